@@ -1,0 +1,18 @@
+"""Every limit on input and on work. Each can be set in the environment, as AUTOPOP_ and its name."""
+
+import os
+
+MIB = 1024 * 1024
+
+
+def _setting(name: str, default: int) -> int:
+    return int(os.environ.get(f"AUTOPOP_{name}", default))
+
+
+MAX_REQUEST_BYTES = _setting("MAX_REQUEST_BYTES", 32 * MIB)
+MAX_TEXT_BYTES = _setting("MAX_TEXT_BYTES", 4 * MIB)  # one message, or one uploaded cell
+MAX_SESSION_MESSAGES = _setting("MAX_SESSION_MESSAGES", 20_000)
+MAX_JSON_DEPTH = _setting("MAX_JSON_DEPTH", 64)
+MAX_COLUMNS = _setting("MAX_COLUMNS", 500)
+MAX_FILTER_CONDITIONS = _setting("MAX_FILTER_CONDITIONS", 50)
+MAX_DELTA_ROWS = _setting("MAX_DELTA_ROWS", 10_000)
