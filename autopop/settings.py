@@ -1,7 +1,13 @@
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import django_stubs_ext
 import environ
+from django.http.request import split_domain_port
+
+from autopop import limits
+from autopop.server import database, datafolder, keys
+from autopop.server.postgres import PrivatePostgres
 
 # Lets Django's classes take type parameters at run time, as strict typing needs.
 django_stubs_ext.monkeypatch()
@@ -9,10 +15,21 @@ django_stubs_ext.monkeypatch()
 env = environ.Env()
 PACKAGE_DIR = Path(__file__).resolve().parent
 
-SECRET_KEY = env.str("AUTOPOP_SECRET_KEY", "unset")
 DEBUG = False
-ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
-DATABASES = {"default": env.db_url("DATABASE_URL", default="postgres:///autopop")}
+# The random key only lets commands such as `check` load: wsgi.py refuses to serve with it.
+SECRET_KEY = env.str(keys.SECRET_KEY, "") or keys.generate()
+ENCRYPTION_KEY = env.str(keys.ENCRYPTION_KEY, "")
+
+BASE_URL = env.str("AUTOPOP_BASE_URL", "").rstrip("/") or "http://127.0.0.1:8000"
+_base = urlsplit(BASE_URL)
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", split_domain_port(_base.netloc)[0]]
+ALLOWED_HOSTS += [host.strip() for host in env.list("AUTOPOP_ALLOWED_HOSTS", default=[])]
+CSRF_TRUSTED_ORIGINS = [BASE_URL]
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _base.scheme == "https"
+DATA_UPLOAD_MAX_MEMORY_SIZE = limits.MAX_REQUEST_BYTES
+
+DATABASE_URL = env.str("DATABASE_URL", "") or PrivatePostgres(datafolder.path()).url
+DATABASES = {"default": database.django_settings(DATABASE_URL)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 INSTALLED_APPS = [
@@ -65,7 +82,8 @@ LOGOUT_REDIRECT_URL = "sign_in"
 TIME_ZONE = "UTC"
 
 STATIC_URL = "/static/"
-STATICFILES_DIRS = [PACKAGE_DIR.parent / "static"]
+# A wheel carries the top-level static/ inside the package, where Django finds it unaided.
+STATICFILES_DIRS = [] if (PACKAGE_DIR / "static").is_dir() else [PACKAGE_DIR.parent / "static"]
 WHITENOISE_USE_FINDERS = True
 
 CACHES = {
@@ -86,4 +104,18 @@ Q_CLUSTER = {
     "save_limit": -1,
     "catch_up": False,
     "ALT_CLUSTERS": {"slow": {"workers": 4, "scheduler": False}},
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"line": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
+    "handlers": {"terminal": {"class": "logging.StreamHandler", "formatter": "line"}},
+    "root": {"handlers": ["terminal"], "level": "WARNING"},
+    "loggers": {
+        "autopop": {"level": env.str("AUTOPOP_LOG_LEVEL", "INFO").upper()},
+        "django": {"handlers": [], "level": "WARNING"},
+        "django.request": {"level": "ERROR"},  # A 4xx answer is the client's to read.
+        "waitress.queue": {"level": "ERROR"},
+    },
 }
