@@ -7,6 +7,7 @@ from django.http.request import split_domain_port
 
 from autopop import limits
 from autopop.server import database, datafolder, keys
+from autopop.server.errors import LaunchError
 from autopop.server.postgres import PrivatePostgres
 
 # Lets Django's classes take type parameters at run time, as strict typing needs.
@@ -22,10 +23,13 @@ ENCRYPTION_KEY = env.str(keys.ENCRYPTION_KEY, "")
 
 BASE_URL = env.str("AUTOPOP_BASE_URL", "").rstrip("/") or "http://127.0.0.1:8000"
 _base = urlsplit(BASE_URL)
+if _base.scheme not in ("http", "https") or not _base.hostname or _base.path:
+    raise LaunchError("AUTOPOP_BASE_URL must look like https://autopop.example.com, with no path.")
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", split_domain_port(_base.netloc)[0]]
 ALLOWED_HOSTS += [host.strip() for host in env.list("AUTOPOP_ALLOWED_HOSTS", default=[])]
 CSRF_TRUSTED_ORIGINS = [BASE_URL]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _base.scheme == "https"
+WEB_THREADS = env.int("AUTOPOP_WEB_THREADS", 8)
 DATA_UPLOAD_MAX_MEMORY_SIZE = limits.MAX_REQUEST_BYTES
 
 DATABASE_URL = env.str("DATABASE_URL", "") or PrivatePostgres(datafolder.path()).url
@@ -97,13 +101,13 @@ WAFFLE_CACHE_NAME = "none"
 Q_CLUSTER = {
     "name": "quick",
     "broker_class": "autopop.server.broker.WakeupBroker",
-    "workers": 2,
+    "workers": env.int("AUTOPOP_QUICK_WORKERS", 2),
     "queue_limit": 1,
     "timeout": 120,
     "retry": 600,
     "save_limit": -1,
     "catch_up": False,
-    "ALT_CLUSTERS": {"slow": {"workers": 4, "scheduler": False}},
+    "ALT_CLUSTERS": {"slow": {"workers": env.int("AUTOPOP_SLOW_WORKERS", 4), "scheduler": False}},
 }
 
 LOGGING = {

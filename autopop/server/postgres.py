@@ -59,7 +59,7 @@ class PrivatePostgres:
         digest = hashlib.sha256(bytes(self.folder)).hexdigest()[:16]
         self.socket_folder = Path("/tmp") / f"autopop-{digest}"
         self.url = f"postgres://{NAME}@{quote(str(self.socket_folder), safe='')}:{PORT}/{NAME}"
-        self._process: Process | None = None
+        self.process: Process | None = None
 
     def __enter__(self) -> Self:
         try:
@@ -74,6 +74,7 @@ class PrivatePostgres:
 
     def start(self) -> Process:
         """Starts the server, making its files first if need be, and returns once it takes connections."""
+        postgres = self.program_folder / "postgres"
         if not self.folder.exists():
             self._make_files()
         self._make_socket_folder()
@@ -81,8 +82,8 @@ class PrivatePostgres:
         config = self.folder / "autopop.conf"
         config.write_text("".join(f"{name} = '{value}'\n" for name, value in tuning.items()))
         os.chown(config, self._owner.pw_uid, -1)
-        self._process = process = self._run(
-            "postgres", self.folder, "-h", "", "-k", str(self.socket_folder), "-p", str(PORT)
+        self.process = process = self._run(
+            postgres, self.folder, "-h", "", "-k", str(self.socket_folder), "-p", str(PORT)
         )
         while self._pid_file()[:1] != [str(process.child.pid)] or "ready" not in self._pid_file():
             if process.child.poll() is not None:
@@ -93,10 +94,10 @@ class PrivatePostgres:
         return process
 
     def stop(self) -> None:
-        if self._process:
-            self._process.ask_to_stop()
-            self._process.end(grace_seconds=WAIT_SECONDS)
-            self._process = None
+        if self.process:
+            self.process.ask_to_stop()
+            self.process.end(grace_seconds=WAIT_SECONDS)
+            self.process = None
             shutil.rmtree(self.socket_folder, ignore_errors=True)
 
     @cached_property
@@ -140,7 +141,7 @@ class PrivatePostgres:
         options = [f"--username={NAME}", "--auth=trust", "--encoding=UTF8", "--locale=C"]
         options += [f"--lc-ctype={letters}", "--no-instructions", *([] if self.durable else ["--no-sync"])]
         draft.mkdir(mode=0o700)
-        initdb = self._run("initdb", draft, *options)
+        initdb = self._run(self.program_folder / "initdb", draft, *options)
         try:
             if initdb.child.wait() != 0:
                 raise self._failure("PostgreSQL could not make its files")
@@ -168,7 +169,7 @@ class PrivatePostgres:
             db.execute("SELECT pg_reload_conf()")
             db.execute(f"CREATE DATABASE {NAME}")
 
-    def _run(self, program: str, folder: Path, *arguments: str) -> Process:
+    def _run(self, program: Path, folder: Path, *arguments: str) -> Process:
         path, account = str(folder), dict[str, Any]()
         handle = os.open(folder, os.O_RDONLY)
         try:
@@ -180,9 +181,9 @@ class PrivatePostgres:
                 path = f"/proc/self/fd/{handle}"
             with self.log.open("ab") as log:
                 return Process(
-                    [self.program_folder / program, "-D", path, *arguments],
+                    [program, "-D", path, *arguments],
                     stop_signal=signal.SIGINT,  # a fast, clean shutdown
-                    orphan_signal=signal.SIGINT if program == "postgres" else signal.SIGKILL,
+                    orphan_signal=signal.SIGINT if program.name == "postgres" else signal.SIGKILL,
                     pass_fds=[handle],
                     cwd="/",
                     env={"PATH": os.defpath, "LC_ALL": "C", "TZ": "UTC"},
@@ -198,7 +199,7 @@ class PrivatePostgres:
         deadline = time.monotonic() + WAIT_SECONDS
         asked_to_stop = False
         while not try_lock(handle):
-            if not asked_to_stop and not self._process and (lines := self._pid_file()):
+            if not asked_to_stop and not self.process and (lines := self._pid_file()):
                 with suppress(ProcessLookupError):
                     os.kill(int(lines[0]), signal.SIGINT)
                 asked_to_stop = True

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+UV := .tools/bin/uv
+BIN := .venv/bin
+
+.PHONY: run test lint setup
+
+run: setup
+	$(BIN)/autopop up --demo $(ARGS)
+
+test: lint
+	@DATABASE_URL= $(BIN)/python scripts/install.py postgres
+	@$(BIN)/python scripts/install.py chromium
+	$(BIN)/pytest $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/autopop makemigrations --check --dry-run
+
+setup: $(UV)
+	@test -d .venv || echo "Installing autopop's Python packages into .venv/."
+	$(UV) sync --locked
+	@$(BIN)/python scripts/install.py postgres
+
+$(UV):
+	@$(PYTHON) scripts/install.py uv

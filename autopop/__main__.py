@@ -1,0 +1,3 @@
+from autopop.cli import main
+
+main()

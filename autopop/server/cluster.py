@@ -1,0 +1,41 @@
+"""The process of the django-q2 cluster that Q_CLUSTER_NAME names. Its argument only labels it in `ps`."""
+
+import gc
+import logging
+import os
+import signal
+import threading
+import uuid
+from importlib import import_module
+from typing import Any
+
+from django_q.cluster import Sentinel  # sets Django up
+
+log = logging.getLogger("autopop.server.cluster")
+IDLE = -1  # a worker's timer while it has no task
+
+
+class Cluster(Sentinel):  # type: ignore[misc]
+    def reincarnate(self, process: Any) -> None:
+        # Between tasks a process holds a lock on the cluster's queues. If it is killed then, the others
+        # would wait for ever, so the launcher has to replace them all.
+        was_killed = process.exitcode is not None and process.exitcode < 0
+        if was_killed and (process not in self.pool or process.timer.value == IDLE):
+            log.error("Process %s of the %s cluster was killed.", process.pid, self.queue_name())
+            os._exit(1)
+        super().reincarnate(process)
+
+
+def run() -> None:
+    stop = threading.Event()
+    cluster = Cluster(stop, threading.Event(), uuid.uuid4(), start=False)
+    # Not SIGTERM: workers inherit this handler, and SIGTERM is what ends one that has timed out.
+    signal.signal(signal.SIGINT, lambda *_: stop.set())
+    # Loaded and frozen before the fork, so that workers share the memory and start at once.
+    import_module("autopop.tasks")
+    gc.freeze()
+    cluster.start()
+
+
+if __name__ == "__main__":
+    run()
