@@ -1,0 +1,75 @@
+"""Writes of many records at once. The ORM spends longer building objects than Postgres storing them.
+
+A record is a dict by column name. All the records of one call have the same keys, in the same order.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from django.db import connection, models
+
+from autopop import jsontext
+
+Record = dict[str, Any]
+
+
+def reserve_ids(model: type[models.Model], count: int) -> list[int]:
+    """Ids for records that must refer to each other before they are stored."""
+    if not count:
+        return []
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT ARRAY(SELECT nextval((SELECT pg_get_serial_sequence(%s, 'id')::regclass)) "
+            "FROM generate_series(1, %s))",
+            [model._meta.db_table, count],
+        )
+        ids: list[int] = cursor.fetchone()[0]
+    return ids
+
+
+def insert(model: type[models.Model], records: Sequence[Record]) -> None:
+    if not records:
+        return
+    types = {field.column: field.db_type(connection) or "" for field in model._meta.concrete_fields}
+    statement = f"COPY {model._meta.db_table} ({_quoted(records[0])}) FROM STDIN (FORMAT BINARY)"
+    with connection.cursor() as cursor, connection.wrap_database_errors, cursor.copy(statement) as copy:
+        copy.set_types([re.sub(r"\(\d+\)", "", types[column]) for column in records[0]])
+        for record in records:
+            copy.write_row(tuple(record.values()))
+
+
+def update(model: type[models.Model], records: Sequence[Record]) -> None:
+    """Set the given columns of the records with the given ids."""
+    if not records:
+        return
+    table = model._meta.db_table
+    changes = ", ".join(f'"{column}" = given."{column}"' for column in records[0] if column != "id")
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"UPDATE {table} SET {changes} FROM json_populate_recordset(NULL::{table}, %s) AS given "
+            # The list of ids keeps the planner on the primary key.
+            f"WHERE {table}.id = given.id AND {table}.id = ANY(%s)",
+            [jsontext.as_text(records), [record["id"] for record in records]],
+        )
+
+
+def add(model: type[models.Model], records: Sequence[Record], *, key: Sequence[str]) -> None:
+    """Add each record's numbers to the stored record with the same key, which is made if absent."""
+    if not records:
+        return
+    table, columns = model._meta.db_table, _quoted(records[0])
+    sums = ", ".join(
+        f'"{column}" = {table}."{column}" + excluded."{column}"' for column in records[0] if column not in key
+    )
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"INSERT INTO {table} ({columns}) "
+            f"SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s) "
+            f"ON CONFLICT ({_quoted(key)}) DO UPDATE SET {sums}",
+            [jsontext.as_text(records)],
+        )
+
+
+def _quoted(columns: Iterable[str]) -> str:
+    return ", ".join(f'"{column}"' for column in columns)

@@ -1,0 +1,151 @@
+"""The append path. Every row and every new version of one goes through `append`."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import F, Q
+
+from autopop import bulk, clock, jsontext, limits
+from autopop.bulk import Record
+from autopop.datasets.signals import rows_appended, rows_superseded
+from autopop.errors import OverLimit
+from autopop.models import Dataset, Origin, Row, RowState, RowVersion
+
+
+@dataclass(slots=True)
+class Case:
+    cells: dict[str, Any]
+    identity: UUID | None = None  # the same identity enters a dataset once
+    key: str = ""
+    occurred_at: datetime | None = None
+    session_id: int | None = None
+    turn: int | None = None
+    source_revision: int = 0
+    edits_row: int | None = None
+
+
+class Appended(NamedTuple):
+    row_ids: list[int]  # for each case, whether its row is new or not
+    added: list[int]
+    revised: list[int]
+
+
+def identity_of(*parts: object) -> UUID:
+    return _hash(jsontext.encode(parts))
+
+
+@transaction.atomic
+def append(*, dataset_id: int, cases: Sequence[Case], origin: Origin, rule_id: int | None = None) -> Appended:
+    # Held until commit, so numbers become visible in order and a config's cursor cannot pass one.
+    dataset = Dataset.objects.locked().get(pk=dataset_id)
+    now = clock.now()
+    known = _known_rows(dataset, cases)
+    free_ids = iter(bulk.reserve_ids(Row, sum((c.edits_row or c.identity) not in known for c in cases)))
+    row_ids: list[int] = []
+    added: list[Record] = []
+    touched: list[Record] = []
+    versions: list[tuple[Record, Record]] = []
+    for case in cases:
+        row = known.get(case.edits_row or case.identity)
+        if row is None:
+            row = _new_row(next(free_ids), case, dataset_id=dataset_id, origin=origin, rule_id=rule_id)
+            row["occurred_at"] = case.occurred_at or now
+            added.append(row)
+            versions.append((row, _version(case.cells)))
+            if case.identity:
+                known[case.identity] = row
+        elif case.edits_row or (rule_id and is_stale(row, rule_id=rule_id, revision=case.source_revision)):
+            version = _version(case.cells)
+            is_same = version["digest"] == row.pop("digest") and row["state"] == RowState.CURRENT
+            if not is_same:
+                dataset.row_count += row["state"] != RowState.CURRENT
+                row.update(state=RowState.CURRENT, edited=bool(case.edits_row))
+                versions.append((row, version))
+            if not case.edits_row:
+                row.update(rule_id=rule_id, session_id=case.session_id, source_revision=case.source_revision)
+            touched.append(row)
+        row_ids.append(row["id"])
+
+    _store_versions(dataset, versions, now=now)
+    bulk.insert(Row, added)
+    bulk.update(Row, touched)
+    added_ids = [row["id"] for row in added]
+    versioned_ids = [row["id"] for row, _ in versions]
+    revised_ids = sorted(set(versioned_ids).difference(added_ids))
+    if revised_ids:
+        rows_superseded.send(Dataset, dataset_id=dataset_id, row_ids=revised_ids)
+    if versions:
+        dataset.row_count += len(added)
+        dataset.save(update_fields=["row_count", "last_number", "columns"])
+        transaction.on_commit(
+            lambda: rows_appended.send_robust(Dataset, dataset_id=dataset_id, row_ids=versioned_ids)
+        )
+    return Appended(row_ids, added_ids, revised_ids)
+
+
+def is_stale(row: Record, *, rule_id: int, revision: int) -> bool:
+    """Whether the rule should refresh the row from messages as of this revision.
+
+    A row that has no rule, or has lost it, passes to the next one that matches it.
+    """
+    is_untouched = not row["edited"] and row["state"] != RowState.DELETED
+    return is_untouched and row["rule_id"] in (rule_id, None) and row["source_revision"] < revision
+
+
+def _known_rows(dataset: Dataset, cases: Sequence[Case]) -> dict[UUID | int | None, Record]:
+    identities = [case.identity for case in cases if case.identity]
+    edited = [case.edits_row for case in cases if case.edits_row]
+    if not identities and not edited:
+        return {}
+    wanted = Q(pk__among=edited) if edited else Q(identity__among=identities, identity__isnull=False)
+    rows = dataset.rows.filter(wanted).values(
+        *("id", "identity", "state", "edited", "version_id", "rule_id", "session_id", "source_revision"),
+        digest=F("version__digest"),
+    )
+    return {row["id"] if edited else row["identity"]: dict(row) for row in rows}
+
+
+def _new_row(pk: int, case: Case, *, dataset_id: int, origin: Origin, rule_id: int | None) -> Record:
+    return {
+        "id": pk,
+        "dataset_id": dataset_id,
+        "identity": case.identity,
+        "key": case.key,
+        "state": RowState.CURRENT,
+        "edited": False,
+        "origin": origin,
+        "rule_id": rule_id,
+        "session_id": case.session_id,
+        "turn": case.turn,
+        "source_revision": case.source_revision,
+    }
+
+
+def _version(cells: dict[str, Any]) -> Record:
+    encoded = jsontext.encode_sorted(cells)
+    return {"cells": cells, "digest": _hash(encoded), "size": len(encoded)}
+
+
+def _store_versions(dataset: Dataset, versions: list[tuple[Record, Record]], *, now: datetime) -> None:
+    columns = dict.fromkeys(dataset.columns)
+    for pk, (row, version) in zip(bulk.reserve_ids(RowVersion, len(versions)), versions, strict=True):
+        dataset.last_number += 1
+        version.update(
+            id=pk, dataset_id=dataset.pk, row_id=row["id"], number=dataset.last_number, created_at=now
+        )
+        row["version_id"] = pk
+        columns.update(version["cells"])
+    if len(columns) > limits.MAX_COLUMNS:
+        problem = f"The dataset would have {len(columns):,} columns, more than {limits.MAX_COLUMNS:,}."
+        raise OverLimit(problem, limit="MAX_COLUMNS")
+    dataset.columns = list(columns)
+    bulk.insert(RowVersion, [version for _, version in versions])
+
+
+def _hash(data: bytes) -> UUID:
+    return UUID(bytes=hashlib.sha256(data).digest()[:16])

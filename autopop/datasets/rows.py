@@ -1,0 +1,72 @@
+"""Adding, editing and removing rows, as people and scripts do."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import QuerySet
+
+from autopop import jsontext, limits
+from autopop.datasets.append import Appended, Case, append, identity_of
+from autopop.datasets.signals import rows_superseded
+from autopop.errors import OverLimit
+from autopop.models import Dataset, Origin, Row, RowState
+
+Cells = dict[str, Any]
+MAX_COLUMN_NAME = 200
+
+
+def add_rows(*, dataset: Dataset, rows: Sequence[tuple[Cells, str | None]], origin: Origin) -> Appended:
+    """Add rows of cells. One whose key the dataset has already seen is left out."""
+    _check(cells for cells, _ in rows)
+    cases = [Case(cells, identity_of("key", key), key) if key else Case(cells) for cells, key in rows]
+    return append(dataset_id=dataset.pk, cases=cases, origin=origin)
+
+
+@transaction.atomic
+def edit_row(row: Row, *, changes: Cells) -> None:
+    """Give the row a new version with these cells changed. Its conversation no longer refreshes it."""
+    dataset = Dataset.objects.locked().get(pk=row.dataset_id)
+    cells = dataset.current_rows().select_related("version").get(pk=row.pk).version.cells | changes
+    _check([changes])
+    append(dataset_id=dataset.pk, cases=[Case(cells, edits_row=row.pk)], origin=Origin.MANUAL)
+
+
+def delete_rows(*, dataset: Dataset, rows: QuerySet[Row]) -> int:
+    """Take rows out for good. Runs that scored them still show them."""
+    return remove(dataset_id=dataset.pk, rows=rows, state=RowState.DELETED)
+
+
+@transaction.atomic
+def remove(*, dataset_id: int, rows: QuerySet[Row], **changes: Any) -> int:
+    dataset = Dataset.objects.locked().get(pk=dataset_id)
+    row_ids = list(rows.filter(dataset=dataset, state=RowState.CURRENT).values_list("pk", flat=True))
+    if row_ids:
+        Row.objects.filter(pk__among=row_ids).update(**changes)
+        rows_superseded.send(Dataset, dataset_id=dataset_id, row_ids=row_ids)
+        dataset.row_count -= len(row_ids)
+        dataset.save(update_fields=["row_count"])
+    return len(row_ids)
+
+
+def check_column_names(names: Iterable[str], *, field: str) -> None:
+    for name in names:
+        if not name.strip() or len(name) > MAX_COLUMN_NAME:
+            problem = f"A column's name needs 1 to {MAX_COLUMN_NAME} characters, but one is “{name[:40]}”."
+            raise ValidationError({field: problem})
+
+
+def _check(rows: Iterable[Cells]) -> None:
+    names: Cells = {}
+    for number, cells in enumerate(rows, start=1):
+        if not cells:
+            raise ValidationError({"cells": f"Row {number} has no cells. Give it at least one."})
+        names.update(cells)
+        for name, value in cells.items():
+            # No character takes more than four bytes, so most text needs no measuring.
+            is_short = type(value) is str and len(value) * 4 <= limits.MAX_TEXT_BYTES
+            if not is_short and len(jsontext.as_text(value).encode()) > limits.MAX_TEXT_BYTES:
+                problem = f"The cell “{name[:40]}” of row {number} is over {limits.MAX_TEXT_BYTES:,} bytes."
+                raise OverLimit(problem, limit="MAX_TEXT_BYTES")
+    check_column_names(names, field="cells")

@@ -1,0 +1,55 @@
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict
+
+from autopop import jsontext
+
+
+@dataclass(slots=True)
+class Verdict:
+    passed: bool | None = None
+    score: float | None = None  # 1 or 0 by `passed`, unless given
+    label: str = ""
+    reason: str = ""
+
+    def __post_init__(self) -> None:
+        if self.score is None and self.passed is not None:
+            self.score = float(self.passed)
+
+
+@dataclass(frozen=True)
+class Input:
+    is_required: bool = True
+    is_text: bool = False
+
+
+class Check(BaseModel):
+    """A kind of evaluator. Its fields are its settings, and the parameters of `evaluate` its inputs."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    kind: ClassVar[str]
+    title: ClassVar[str]
+
+    if TYPE_CHECKING:
+
+        @property
+        def evaluate(self) -> Callable[..., Verdict]: ...
+
+    @cached_property
+    def inputs(self) -> dict[str, Input]:
+        return {
+            name: Input(is_required=p.default is p.empty, is_text=p.annotation in (str, str | None))
+            for name, p in inspect.signature(self.evaluate).parameters.items()
+        }
+
+    def judge(self, values: Mapping[str, Any]) -> Verdict:
+        """Evaluate the inputs that are present, as text where text is expected."""
+        inputs = self.inputs
+        return self.evaluate(
+            **{name: jsontext.as_text(v) if inputs[name].is_text else v for name, v in values.items()}
+        )

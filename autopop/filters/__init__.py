@@ -1,0 +1,19 @@
+"""The filter language, which list pages, previews, explanations, backfills and workers all share."""
+
+from autopop.filters.filterset import ConversationFilter, candidates, check, matching
+from autopop.filters.syntax import Condition, parse, unparse
+from autopop.filters.vocabulary import FIELDS, OPERATORS, Field, Operator
+
+__all__ = [
+    "FIELDS",
+    "OPERATORS",
+    "Condition",
+    "ConversationFilter",
+    "Field",
+    "Operator",
+    "candidates",
+    "check",
+    "matching",
+    "parse",
+    "unparse",
+]

@@ -1,0 +1,75 @@
+"""Turns a valid condition into an ORM expression over sessions, or over the messages that start turns."""
+
+import re
+from typing import Any
+
+from django.db.models import BooleanField, Expression, F, Q
+from django.db.models.expressions import RawSQL
+
+from autopop.filters.syntax import Condition
+from autopop.filters.vocabulary import FIELDS, IN_SESSION, IN_TURN
+from autopop.models import Mode
+
+_PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
+_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,40})(\.[0-9]{1,40})?")
+
+
+class Sql(Expression):
+    """A true-or-false piece of SQL in which each `{name}` stands for an expression."""
+
+    def __init__(self, template: str, parts: dict[str, Any]) -> None:
+        super().__init__(output_field=BooleanField())
+        self.template = template
+        self.parts = parts
+
+    def get_source_expressions(self) -> list[Any]:
+        return list(self.parts.values())
+
+    def set_source_expressions(self, exprs: Any) -> None:
+        self.parts = dict(zip(self.parts, exprs, strict=True))
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, list[Any]]:
+        params: list[Any] = []
+
+        def fill(placeholder: re.Match[str]) -> str:
+            sql, more = compiler.compile(self.parts[placeholder[1]])
+            params.extend(more)
+            return str(sql)
+
+        return f"({_PLACEHOLDER.sub(fill, self.template)})", params
+
+
+def holds(condition: Condition, value: Any, mode: str) -> Q:
+    if condition.operator == "all":
+        return Q(*(_some_value_passes(condition, [item], mode) for item in value))
+    passes = Q(_some_value_passes(condition, value, mode))
+    is_negative = FIELDS[condition.field].operators[condition.operator].is_negative or value is False
+    return ~passes if is_negative else passes
+
+
+def _some_value_passes(condition: Condition, value: Any, mode: str) -> Sql:
+    field = FIELDS[condition.field]
+    test = field.operators[condition.operator].test
+    params = {"given": value, "key": condition.key, "keys": condition.key.split(".")}
+    if condition.key and condition.operator in ("eq", "ne", "any", "all", "none"):
+        # The JSON numbers 1 and 1.0 are equal, though their text is not.
+        items = value if isinstance(value, list) else [value]
+        params["numbers"] = [item for item in items if _JSON_NUMBER.fullmatch(item)]
+        test += " OR item = ANY({numbers}::text[]::jsonb[])"
+
+    is_turn = mode == Mode.MESSAGE
+    places = []
+    if own_values := (is_turn and field.of_turn) or field.of_session:
+        places.append(f"({own_values}) AS found WHERE")
+    if field.of_message:
+        scope = IN_TURN if is_turn else IN_SESSION
+        places.append(f"autopop_message m, LATERAL ({field.of_message}) AS found WHERE {scope} AND")
+    # OFFSET 0 keeps the test on the candidates at hand, where the planner might read every message.
+    template = " OR ".join(f"EXISTS (SELECT FROM {place} ({test}) OFFSET 0)" for place in places)
+
+    def part(name: str) -> Any:
+        if name in params:
+            return RawSQL("%s", [params[name]])
+        return F(f"session__{name}" if is_turn and name != "turn" else name)
+
+    return Sql(template, {name: part(name) for name in _PLACEHOLDER.findall(template)})

@@ -1,0 +1,41 @@
+"""A filter as a query string: `tags__any=refund&or1.metadata.plan__eq=pro`.
+
+Conditions with the same prefix (or none) form a group, in which all must hold. One group must hold.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from urllib.parse import parse_qsl, urlencode
+
+
+@dataclass(frozen=True)
+class Condition:
+    """As it was written, so it may yet prove invalid."""
+
+    field: str
+    operator: str
+    value: str
+    key: str = ""  # into the metadata
+    group: int = 0
+
+    @property
+    def name(self) -> str:
+        prefix = f"or{self.group}." if self.group else ""
+        path = f"{self.field}.{self.key}" if self.key else self.field
+        return f"{prefix}{path}__{self.operator}" if self.operator else f"{prefix}{path}"
+
+
+def parse(query: str) -> list[Condition]:
+    conditions = []
+    for name, value in parse_qsl(query.strip().removeprefix("?"), keep_blank_values=True):
+        group = re.match(r"or([0-9]{1,3})\.", name)
+        path, separator, operator = name[group.end() if group else 0 :].rpartition("__")
+        field, _, key = (path if separator else operator).partition(".")
+        number = int(group[1]) if group else 0
+        conditions.append(Condition(field, operator if separator else "", value, key, number))
+    return conditions
+
+
+def unparse(conditions: Iterable[Condition]) -> str:
+    return urlencode([(condition.name, condition.value) for condition in conditions], safe=",:")

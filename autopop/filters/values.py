@@ -1,0 +1,102 @@
+"""Form fields that read a condition's value."""
+
+import csv
+import re
+from datetime import UTC, datetime, time
+from typing import Any
+
+from django import forms
+from django.db import DataError, connection, transaction
+from django.utils import timezone
+from django.utils.dateparse import parse_date
+
+from autopop.evaluators.text import compile_regex
+from autopop.filters.vocabulary import Operator
+
+MAX_LENGTH = 4000
+_REQUIRED = {"required": "Give a value."}
+
+
+class TextField(forms.CharField):
+    def __init__(self) -> None:
+        super().__init__(strip=False, max_length=MAX_LENGTH, error_messages=_REQUIRED)
+
+
+class ListField(TextField):
+    """Values with commas between them. One that holds a comma goes in double quotes."""
+
+    def clean(self, value: Any) -> list[str]:
+        line = super().clean(value).replace("\r", " ").replace("\n", " ")
+        items = [item.strip() for item in next(csv.reader([line], skipinitialspace=True))]
+        if not any(items):
+            raise forms.ValidationError("Give one or more values, with commas between them.")
+        return [item for item in items if item]
+
+
+class RegexField(TextField):
+    def clean(self, value: Any) -> str:
+        # Postgres spells word boundaries its own way, and reads \b as a backspace.
+        spelling = {r"\b": r"\y", r"\B": r"\Y", r"\z": r"\Z"}
+        pattern = re.sub(r"\\.", lambda escape: spelling.get(escape[0], escape[0]), super().clean(value))
+        try:
+            # RE2 refuses back-references, which can take Postgres exponential time.
+            compile_regex(value)
+            with transaction.atomic(), connection.cursor() as cursor:
+                cursor.execute("""SELECT '' COLLATE "und-x-icu" ~* %s""", [pattern])
+        except ValueError as error:
+            raise forms.ValidationError(str(error)) from None
+        except DataError as error:
+            raise forms.ValidationError(f"{str(error).capitalize()}.") from None
+        return pattern
+
+
+class TimeField(forms.DateTimeField):
+    """ISO 8601, in UTC unless it says otherwise, so that a page and a worker read it alike."""
+
+    default_error_messages = {"invalid": "Give a date or time such as 2026-03-31 or 2026-03-31T14:00."}
+
+    def __init__(self, *, day_means_its_end: bool) -> None:
+        super().__init__(input_formats=[], error_messages=_REQUIRED)
+        self.day_means_its_end = day_means_its_end
+
+    def to_python(self, value: Any) -> datetime | None:
+        with timezone.override(UTC):
+            moment = super().to_python(value)
+        if moment and self.day_means_its_end and parse_date(value.strip()):
+            return datetime.combine(moment, time.max, UTC)
+        return moment
+
+
+class YesOrNoField(forms.Field):
+    def clean(self, value: Any) -> bool:
+        answer = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+        if (spelling := str(value).strip().lower()) not in answer:
+            raise forms.ValidationError("Give true or false.")
+        return answer[spelling]
+
+
+class Refusal(forms.Field):
+    """Stands for a condition that no value can make valid."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__()
+        self.problem = problem
+
+    def clean(self, value: Any) -> None:
+        raise forms.ValidationError(self.problem)
+
+
+def field_for(operator: Operator) -> forms.Field:
+    match operator.takes:
+        case "text":
+            return TextField()
+        case "list":
+            return ListField()
+        case "regex":
+            return RegexField()
+        case "number":
+            return forms.DecimalField(max_digits=40, error_messages=_REQUIRED)
+        case "time":
+            return TimeField(day_means_its_end=operator.name in ("gt", "lte"))
+        case "boolean":
+            return YesOrNoField()

@@ -1,0 +1,66 @@
+"""JSON in and out. What `parse` returns is safe to store in Postgres."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from autopop import limits
+
+encode = msgspec.json.encode
+decode = msgspec.json.decode
+encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+_MAY_BE_UNSTORABLE = re.compile(rb"\\u(?:0000|[dD][89a-fA-F])")
+# Escaped backslashes and whole surrogate pairs are matched too, so that the scan steps over them.
+_ESCAPES = re.compile(rb"\\(?:\\|u[dD][89abAB]..\\u[dD][c-fC-F]..|(?P<unstorable>u0000|u[dD][89a-fA-F]..))")
+
+
+class JsonError(ValueError):
+    pass
+
+
+def parse(data: bytes) -> Any:
+    """Read JSON from outside. NUL and lone surrogates, which Postgres refuses, become U+FFFD."""
+    if _MAY_BE_UNSTORABLE.search(data):
+        data = _ESCAPES.sub(lambda match: rb"\ufffd" if match["unstorable"] else match[0], data)
+    try:
+        value = decode(data.removeprefix(b"\xef\xbb\xbf"))
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise JsonError(f"This is not valid JSON in UTF-8: {error}.") from None
+    except RecursionError:
+        raise _too_deep() from None
+    _check_depth(value)
+    return value
+
+
+def parse_if_json(text: str) -> Any:
+    try:
+        return parse(text.encode())
+    except JsonError:
+        return text
+
+
+def as_text(value: Any) -> str:
+    """Text as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else encode(value).decode()
+
+
+def _check_depth(value: Any) -> None:
+    level: list[Any] = [[value]]
+    for _ in range(limits.MAX_JSON_DEPTH + 1):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return
+    raise _too_deep()
+
+
+def _too_deep() -> JsonError:
+    return JsonError(
+        f"The JSON is nested more than {limits.MAX_JSON_DEPTH} levels deep (AUTOPOP_MAX_JSON_DEPTH)."
+    )

@@ -1,0 +1,1498 @@
+import django.contrib.postgres.fields
+import django.core.validators
+import django.db.models.deletion
+import django.db.models.functions.datetime
+import django.utils.timezone
+from django.conf import settings
+from django.db import migrations, models
+
+import autopop.models.base
+
+
+class Migration(migrations.Migration):
+    initial = True
+
+    dependencies = [
+        ("auth", "0012_alter_user_first_name_max_length"),
+        migrations.swappable_dependency(settings.AUTH_USER_MODEL),
+    ]
+
+    operations = [
+        migrations.CreateModel(
+            name="Dataset",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "name",
+                    models.CharField(
+                        max_length=100,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A[A-Za-z0-9][A-Za-z0-9_-]*\\Z",
+                                "Use letters, digits, hyphens and underscores, starting with a letter or digit, such as refund-chats.",
+                            )
+                        ],
+                    ),
+                ),
+                (
+                    "created_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), editable=False
+                    ),
+                ),
+                (
+                    "mode",
+                    models.CharField(
+                        choices=[
+                            ("message", "A row for each turn"),
+                            ("session", "A row for each conversation"),
+                        ],
+                        default="message",
+                        max_length=10,
+                    ),
+                ),
+                (
+                    "columns",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.TextField(), blank=True, default=list, editable=False, size=None
+                    ),
+                ),
+                ("row_count", models.BigIntegerField(default=0, editable=False)),
+                (
+                    "last_number",
+                    models.BigIntegerField(default=0, editable=False, help_text="Of its row versions."),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Evaluator",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "name",
+                    models.CharField(
+                        max_length=100,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A[A-Za-z0-9][A-Za-z0-9_-]*\\Z",
+                                "Use letters, digits, hyphens and underscores, starting with a letter or digit, such as refund-chats.",
+                            )
+                        ],
+                    ),
+                ),
+                (
+                    "created_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), editable=False
+                    ),
+                ),
+                ("deleted_at", models.DateTimeField(blank=True, editable=False, null=True)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Session",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("external_id", models.TextField()),
+                ("user", models.TextField(blank=True)),
+                (
+                    "tags",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.TextField(), blank=True, size=None
+                    ),
+                ),
+                ("metadata", models.JSONField(blank=True)),
+                ("started_at", models.DateTimeField()),
+                ("ended", models.BooleanField()),
+                ("message_count", models.IntegerField()),
+                ("turn_count", models.IntegerField()),
+                ("size", models.BigIntegerField()),
+                ("revision", models.BigIntegerField()),
+                ("messages_revision", models.BigIntegerField()),
+                ("labels_revision", models.BigIntegerField()),
+                ("messages_changed_at", models.DateTimeField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Source",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "name",
+                    models.CharField(
+                        max_length=100,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A[A-Za-z0-9][A-Za-z0-9_-]*\\Z",
+                                "Use letters, digits, hyphens and underscores, starting with a letter or digit, such as refund-chats.",
+                            )
+                        ],
+                    ),
+                ),
+                (
+                    "created_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), editable=False
+                    ),
+                ),
+                ("revision", models.BigIntegerField(default=0, editable=False)),
+                ("session_count", models.BigIntegerField(default=0, editable=False)),
+                ("message_count", models.BigIntegerField(default=0, editable=False)),
+                ("last_received_at", models.DateTimeField(blank=True, editable=False, null=True)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="DatasetAutoPopulationRule",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "name",
+                    models.CharField(
+                        max_length=100,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A[A-Za-z0-9][A-Za-z0-9_-]*\\Z",
+                                "Use letters, digits, hyphens and underscores, starting with a letter or digit, such as refund-chats.",
+                            )
+                        ],
+                    ),
+                ),
+                (
+                    "created_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), editable=False
+                    ),
+                ),
+                (
+                    "mode",
+                    models.CharField(
+                        choices=[
+                            ("message", "A row for each turn"),
+                            ("session", "A row for each conversation"),
+                        ],
+                        max_length=10,
+                    ),
+                ),
+                ("filter", models.TextField(blank=True)),
+                (
+                    "mapping",
+                    autopop.models.base.ExactJSONField(
+                        blank=True, default=dict, help_text="Empty means the default cells."
+                    ),
+                ),
+                ("is_enabled", models.BooleanField(default=True, verbose_name="enabled")),
+                (
+                    "quiet_seconds",
+                    models.PositiveIntegerField(
+                        blank=True, validators=[django.core.validators.MaxValueValidator(604800)]
+                    ),
+                ),
+                (
+                    "sample_rate",
+                    models.FloatField(
+                        default=1.0,
+                        validators=[
+                            django.core.validators.MinValueValidator(0),
+                            django.core.validators.MaxValueValidator(1),
+                        ],
+                    ),
+                ),
+                ("cursor_revision", models.BigIntegerField(default=0, editable=False)),
+                ("cursor_session", models.BigIntegerField(default=0, editable=False)),
+                ("caught_up_revision", models.BigIntegerField(default=0, editable=False)),
+                ("last_ingested_at", models.DateTimeField(blank=True, editable=False, null=True)),
+                ("last_run_at", models.DateTimeField(blank=True, editable=False, null=True)),
+                (
+                    "last_run_status",
+                    models.CharField(
+                        blank=True,
+                        choices=[("success", "Success"), ("no_op", "Nothing new"), ("error", "Error")],
+                        editable=False,
+                        max_length=10,
+                    ),
+                ),
+                ("last_error", models.TextField(blank=True, editable=False)),
+                ("consecutive_failure_count", models.IntegerField(default=0, editable=False)),
+                ("rows_added", models.BigIntegerField(default=0, editable=False)),
+                (
+                    "dataset",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="rules",
+                        to="autopop.dataset",
+                    ),
+                ),
+                (
+                    "source",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="rules", to="autopop.source"
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "rule",
+            },
+        ),
+        migrations.CreateModel(
+            name="EvaluationConfig",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "name",
+                    models.CharField(
+                        max_length=100,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A[A-Za-z0-9][A-Za-z0-9_-]*\\Z",
+                                "Use letters, digits, hyphens and underscores, starting with a letter or digit, such as refund-chats.",
+                            )
+                        ],
+                    ),
+                ),
+                (
+                    "created_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), editable=False
+                    ),
+                ),
+                ("auto_run_on_append", models.BooleanField(default=False)),
+                (
+                    "debounce_seconds",
+                    models.PositiveIntegerField(
+                        default=30, validators=[django.core.validators.MaxValueValidator(86400)]
+                    ),
+                ),
+                (
+                    "max_concurrent",
+                    models.PositiveIntegerField(
+                        default=5,
+                        validators=[
+                            django.core.validators.MinValueValidator(1),
+                            django.core.validators.MaxValueValidator(256),
+                        ],
+                    ),
+                ),
+                (
+                    "cursor",
+                    models.BigIntegerField(
+                        default=0,
+                        editable=False,
+                        help_text="The last row version's number that an automatic run took.",
+                    ),
+                ),
+                ("deleted_at", models.DateTimeField(blank=True, editable=False, null=True)),
+                (
+                    "dataset",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="configs",
+                        to="autopop.dataset",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Coverage",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "evaluator_ids",
+                    django.contrib.postgres.fields.ArrayField(base_field=models.BigIntegerField(), size=None),
+                ),
+                ("row_count", models.BigIntegerField()),
+                (
+                    "config",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="coverage",
+                        to="autopop.evaluationconfig",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "coverage",
+            },
+        ),
+        migrations.CreateModel(
+            name="EvaluationRun",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("scored", models.BigIntegerField(default=0)),
+                ("passed", models.BigIntegerField(default=0)),
+                ("failed", models.BigIntegerField(default=0)),
+                ("errors", models.BigIntegerField(default=0)),
+                ("skipped", models.BigIntegerField(default=0)),
+                ("score_count", models.BigIntegerField(default=0)),
+                ("score_sum", models.FloatField(default=0)),
+                (
+                    "type",
+                    models.CharField(
+                        choices=[("full", "Full"), ("delta", "Delta"), ("preview", "Preview")], max_length=10
+                    ),
+                ),
+                (
+                    "trigger",
+                    models.CharField(
+                        choices=[("auto", "New rows"), ("manual", "By hand"), ("api", "API")], max_length=10
+                    ),
+                ),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("queued", "Queued"),
+                            ("running", "Running"),
+                            ("completed", "Completed"),
+                            ("partial", "Partial"),
+                            ("failed", "Failed"),
+                            ("cancelled", "Cancelled"),
+                        ],
+                        default="queued",
+                        max_length=10,
+                    ),
+                ),
+                ("error", models.TextField(blank=True, help_text="Why it could not be carried out.")),
+                ("row_count", models.BigIntegerField(default=0)),
+                ("total", models.BigIntegerField(default=0, help_text="How many results it will have.")),
+                ("created_at", models.DateTimeField()),
+                ("started_at", models.DateTimeField(blank=True, null=True)),
+                ("finished_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "config",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="runs",
+                        to="autopop.evaluationconfig",
+                    ),
+                ),
+                (
+                    "dataset",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="runs",
+                        to="autopop.dataset",
+                    ),
+                ),
+                (
+                    "started_by",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="ConfigEvaluator",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("column_mapping", autopop.models.base.ExactJSONField()),
+                (
+                    "config",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="evaluators",
+                        to="autopop.evaluationconfig",
+                    ),
+                ),
+                (
+                    "evaluator",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="uses",
+                        to="autopop.evaluator",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="EvaluatorVersion",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("number", models.IntegerField()),
+                ("kind", models.CharField(max_length=40)),
+                ("settings", autopop.models.base.ExactJSONField()),
+                ("created_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                (
+                    "evaluator",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="versions",
+                        to="autopop.evaluator",
+                    ),
+                ),
+            ],
+        ),
+        migrations.AddField(
+            model_name="evaluator",
+            name="current",
+            field=models.ForeignKey(
+                blank=True,
+                editable=False,
+                null=True,
+                on_delete=django.db.models.deletion.SET_NULL,
+                related_name="+",
+                to="autopop.evaluatorversion",
+            ),
+        ),
+        migrations.CreateModel(
+            name="Row",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "identity",
+                    models.UUIDField(blank=True, help_text="A hash of its source or key.", null=True),
+                ),
+                ("key", models.TextField(blank=True)),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[("current", "Current"), ("retired", "Retired"), ("deleted", "Deleted")],
+                        max_length=10,
+                    ),
+                ),
+                (
+                    "edited",
+                    models.BooleanField(help_text="By a person, so its conversation no longer refreshes it."),
+                ),
+                (
+                    "occurred_at",
+                    models.DateTimeField(help_text="The conversation's own time, else when it was added."),
+                ),
+                (
+                    "origin",
+                    models.CharField(
+                        choices=[
+                            ("rule", "Rule"),
+                            ("api", "API"),
+                            ("picked", "Picked from sessions"),
+                            ("manual", "Added by hand"),
+                        ],
+                        max_length=10,
+                    ),
+                ),
+                ("turn", models.IntegerField(blank=True, null=True)),
+                (
+                    "source_revision",
+                    models.BigIntegerField(help_text="Of the messages that its cells were made from."),
+                ),
+                (
+                    "dataset",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="rows",
+                        to="autopop.dataset",
+                    ),
+                ),
+                (
+                    "rule",
+                    models.ForeignKey(
+                        blank=True,
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="rows",
+                        to="autopop.datasetautopopulationrule",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="RowVersion",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("number", models.BigIntegerField(help_text="In the dataset, in the order of commits.")),
+                ("cells", autopop.models.base.ExactJSONField()),
+                ("digest", models.UUIDField(help_text="Of the cells.")),
+                ("size", models.BigIntegerField(help_text="Of the cells, in bytes.")),
+                ("created_at", models.DateTimeField()),
+                (
+                    "dataset",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="versions",
+                        to="autopop.dataset",
+                    ),
+                ),
+                (
+                    "row",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="versions",
+                        to="autopop.row",
+                    ),
+                ),
+            ],
+        ),
+        migrations.AddField(
+            model_name="row",
+            name="version",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="autopop.rowversion",
+            ),
+        ),
+        migrations.CreateModel(
+            name="EvaluationResult",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[("scored", "Scored"), ("error", "Error"), ("skipped", "Skipped")],
+                        max_length=10,
+                    ),
+                ),
+                ("score", models.FloatField(blank=True, null=True)),
+                ("passed", models.BooleanField(blank=True, null=True)),
+                ("label", models.TextField(blank=True)),
+                ("reason", models.TextField(blank=True)),
+                (
+                    "is_latest",
+                    models.BooleanField(
+                        help_text="Of this config and evaluator, on the row as it now stands. Only these are summarised."
+                    ),
+                ),
+                (
+                    "config",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="autopop.evaluationconfig",
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="results",
+                        to="autopop.evaluationrun",
+                    ),
+                ),
+                (
+                    "evaluator",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="autopop.evaluator",
+                    ),
+                ),
+                (
+                    "row",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="results",
+                        to="autopop.row",
+                    ),
+                ),
+                (
+                    "row_version",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="autopop.rowversion",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="RunJob",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "cursor",
+                    models.BigIntegerField(default=0, help_text="Row versions up to this id are done."),
+                ),
+                ("lease", models.UUIDField(blank=True, null=True)),
+                (
+                    "busy_until",
+                    models.DateTimeField(
+                        blank=True, help_text="When the lease, or a pause, ends.", null=True
+                    ),
+                ),
+                (
+                    "attempts",
+                    models.IntegerField(default=0, help_text="Leases taken since it last made progress."),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="jobs",
+                        to="autopop.evaluationrun",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="RunEvaluator",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("scored", models.BigIntegerField(default=0)),
+                ("passed", models.BigIntegerField(default=0)),
+                ("failed", models.BigIntegerField(default=0)),
+                ("errors", models.BigIntegerField(default=0)),
+                ("skipped", models.BigIntegerField(default=0)),
+                ("score_count", models.BigIntegerField(default=0)),
+                ("score_sum", models.FloatField(default=0)),
+                ("column_mapping", autopop.models.base.ExactJSONField()),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="evaluators",
+                        to="autopop.evaluationrun",
+                    ),
+                ),
+                (
+                    "version",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="autopop.evaluatorversion",
+                    ),
+                ),
+                (
+                    "job",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="evaluators",
+                        to="autopop.runjob",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="ScopedRow",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "evaluator_ids",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.BigIntegerField(),
+                        help_text="Those that are to score it.",
+                        size=None,
+                    ),
+                ),
+                (
+                    "row_version",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="autopop.rowversion",
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="scope",
+                        to="autopop.evaluationrun",
+                    ),
+                ),
+            ],
+        ),
+        migrations.AddField(
+            model_name="evaluationrun",
+            name="scoped_rows",
+            field=models.ManyToManyField(
+                related_name="+", through="autopop.ScopedRow", to="autopop.rowversion"
+            ),
+        ),
+        migrations.AddField(
+            model_name="row",
+            name="session",
+            field=models.ForeignKey(
+                blank=True,
+                db_constraint=False,
+                db_index=False,
+                null=True,
+                on_delete=django.db.models.deletion.SET_NULL,
+                related_name="rows",
+                to="autopop.session",
+            ),
+        ),
+        migrations.CreateModel(
+            name="PendingSession",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("since_revision", models.BigIntegerField(help_text="Its changes after this are unread.")),
+                ("due_at", models.DateTimeField()),
+                (
+                    "rule",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="pending",
+                        to="autopop.datasetautopopulationrule",
+                    ),
+                ),
+                (
+                    "session",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="autopop.session",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Message",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("position", models.IntegerField()),
+                (
+                    "turn",
+                    models.IntegerField(help_text="From 1. Messages before the first user message have 0."),
+                ),
+                ("starts_turn", models.BooleanField()),
+                ("retired", models.BooleanField()),
+                (
+                    "revision",
+                    models.BigIntegerField(help_text="The source's revision when it was stored or retired."),
+                ),
+                ("digest", models.BigIntegerField(help_text="Of the role, content and tool calls.")),
+                ("size", models.IntegerField()),
+                ("external_id", models.TextField(blank=True)),
+                (
+                    "role",
+                    models.CharField(
+                        choices=[
+                            ("system", "System"),
+                            ("user", "User"),
+                            ("assistant", "Assistant"),
+                            ("tool", "Tool"),
+                        ],
+                        max_length=10,
+                    ),
+                ),
+                ("content", models.TextField(blank=True)),
+                (
+                    "tool_calls",
+                    autopop.models.base.ExactJSONField(
+                        blank=True, help_text="In OpenAI's chat form.", null=True
+                    ),
+                ),
+                ("tool_call_id", models.TextField(blank=True)),
+                (
+                    "tools",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.TextField(),
+                        blank=True,
+                        help_text="The names in tool_calls.",
+                        size=None,
+                    ),
+                ),
+                ("name", models.TextField(blank=True)),
+                ("created_at", models.DateTimeField()),
+                ("model", models.TextField(blank=True)),
+                ("tokens", models.BigIntegerField(blank=True, null=True)),
+                ("latency_ms", models.FloatField(blank=True, null=True)),
+                ("error", models.TextField(blank=True)),
+                (
+                    "tags",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.TextField(), blank=True, size=None
+                    ),
+                ),
+                ("metadata", models.JSONField(blank=True, null=True)),
+                ("context", autopop.models.base.ExactJSONField(blank=True, null=True)),
+                (
+                    "session",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="messages",
+                        to="autopop.session",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="DatasetIngestionEntry",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("created_at", models.DateTimeField()),
+                (
+                    "rule",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="entries",
+                        to="autopop.datasetautopopulationrule",
+                    ),
+                ),
+                (
+                    "source_message",
+                    models.ForeignKey(
+                        blank=True,
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="autopop.message",
+                    ),
+                ),
+                (
+                    "row",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="entries",
+                        to="autopop.row",
+                    ),
+                ),
+                (
+                    "source_session",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="autopop.session",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "ingestion entry",
+                "verbose_name_plural": "ingestion entries",
+            },
+        ),
+        migrations.AddField(
+            model_name="session",
+            name="source",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="sessions",
+                to="autopop.source",
+            ),
+        ),
+        migrations.CreateModel(
+            name="Tally",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("scored", models.BigIntegerField(default=0)),
+                ("passed", models.BigIntegerField(default=0)),
+                ("failed", models.BigIntegerField(default=0)),
+                ("errors", models.BigIntegerField(default=0)),
+                ("skipped", models.BigIntegerField(default=0)),
+                ("score_count", models.BigIntegerField(default=0)),
+                ("score_sum", models.FloatField(default=0)),
+                ("hour", models.DateTimeField()),
+                (
+                    "config",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="tallies",
+                        to="autopop.evaluationconfig",
+                    ),
+                ),
+                (
+                    "evaluator",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="autopop.evaluator"
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "tallies",
+            },
+        ),
+        migrations.CreateModel(
+            name="Team",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "name",
+                    models.CharField(
+                        max_length=100,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A[A-Za-z0-9][A-Za-z0-9_-]*\\Z",
+                                "Use letters, digits, hyphens and underscores, starting with a letter or digit, such as refund-chats.",
+                            )
+                        ],
+                    ),
+                ),
+                (
+                    "created_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), editable=False
+                    ),
+                ),
+                ("is_demo", models.BooleanField(default=False)),
+            ],
+            options={
+                "ordering": ["name"],
+                "constraints": [models.UniqueConstraint(fields=("name",), name="team_name")],
+            },
+        ),
+        migrations.AddField(
+            model_name="source",
+            name="team",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="sources", to="autopop.team"
+            ),
+        ),
+        migrations.CreateModel(
+            name="Membership",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "role",
+                    models.CharField(
+                        choices=[("viewer", "Viewer"), ("editor", "Editor"), ("admin", "Admin")],
+                        default="editor",
+                        max_length=10,
+                    ),
+                ),
+                (
+                    "user",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="memberships",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "team",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="memberships",
+                        to="autopop.team",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Flag",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "name",
+                    models.CharField(
+                        help_text="The human/computer readable name.",
+                        max_length=100,
+                        unique=True,
+                        verbose_name="Name",
+                    ),
+                ),
+                (
+                    "everyone",
+                    models.BooleanField(
+                        blank=True,
+                        help_text="Flip this flag on (Yes) or off (No) for everyone, overriding all other settings. Leave as Unknown to use normally.",
+                        null=True,
+                        verbose_name="Everyone",
+                    ),
+                ),
+                (
+                    "percent",
+                    models.DecimalField(
+                        blank=True,
+                        decimal_places=1,
+                        help_text="A number between 0.0 and 99.9 to indicate a percentage of users for whom this flag will be active.",
+                        max_digits=3,
+                        null=True,
+                        verbose_name="Percent",
+                    ),
+                ),
+                (
+                    "testing",
+                    models.BooleanField(
+                        default=False,
+                        help_text="Allow this flag to be set for a session for user testing",
+                        verbose_name="Testing",
+                    ),
+                ),
+                (
+                    "superusers",
+                    models.BooleanField(
+                        default=True,
+                        help_text="Flag always active for superusers?",
+                        verbose_name="Superusers",
+                    ),
+                ),
+                (
+                    "staff",
+                    models.BooleanField(
+                        default=False, help_text="Flag always active for staff?", verbose_name="Staff"
+                    ),
+                ),
+                (
+                    "authenticated",
+                    models.BooleanField(
+                        default=False,
+                        help_text="Flag always active for authenticated users?",
+                        verbose_name="Authenticated",
+                    ),
+                ),
+                (
+                    "languages",
+                    models.TextField(
+                        blank=True,
+                        default="",
+                        help_text="Activate this flag for users with one of these languages (comma-separated list)",
+                        verbose_name="Languages",
+                    ),
+                ),
+                (
+                    "rollout",
+                    models.BooleanField(
+                        default=False, help_text="Activate roll-out mode?", verbose_name="Rollout"
+                    ),
+                ),
+                (
+                    "note",
+                    models.TextField(
+                        blank=True, help_text="Note where this Flag is used.", verbose_name="Note"
+                    ),
+                ),
+                (
+                    "created",
+                    models.DateTimeField(
+                        db_index=True,
+                        default=django.utils.timezone.now,
+                        help_text="Date when this Flag was created.",
+                        verbose_name="Created",
+                    ),
+                ),
+                (
+                    "modified",
+                    models.DateTimeField(
+                        default=django.utils.timezone.now,
+                        help_text="Date when this Flag was last modified.",
+                        verbose_name="Modified",
+                    ),
+                ),
+                (
+                    "groups",
+                    models.ManyToManyField(
+                        blank=True,
+                        help_text="Activate this flag for these user groups.",
+                        to="auth.group",
+                        verbose_name="Groups",
+                    ),
+                ),
+                (
+                    "users",
+                    models.ManyToManyField(
+                        blank=True,
+                        help_text="Activate this flag for these users.",
+                        to=settings.AUTH_USER_MODEL,
+                        verbose_name="Users",
+                    ),
+                ),
+                ("teams", models.ManyToManyField(blank=True, related_name="flags", to="autopop.team")),
+            ],
+            options={
+                "verbose_name": "Flag",
+                "verbose_name_plural": "Flags",
+                "abstract": False,
+            },
+        ),
+        migrations.AddField(
+            model_name="evaluator",
+            name="team",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="evaluators", to="autopop.team"
+            ),
+        ),
+        migrations.AddField(
+            model_name="evaluationrun",
+            name="team",
+            field=models.ForeignKey(
+                db_index=False,
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="runs",
+                to="autopop.team",
+            ),
+        ),
+        migrations.AddField(
+            model_name="dataset",
+            name="team",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="datasets", to="autopop.team"
+            ),
+        ),
+        migrations.CreateModel(
+            name="ApiKey",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=100)),
+                ("prefix", models.CharField(editable=False, max_length=12)),
+                ("digest", models.CharField(editable=False, max_length=64, unique=True)),
+                (
+                    "created_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), editable=False
+                    ),
+                ),
+                (
+                    "team",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="api_keys",
+                        to="autopop.team",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "API key",
+            },
+        ),
+        migrations.CreateModel(
+            name="Wakeup",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("task", models.CharField(max_length=100)),
+                ("target", models.BigIntegerField(help_text="The id that the task is given, or 0 for none.")),
+                ("cluster", models.CharField(max_length=20)),
+                ("due_at", models.DateTimeField()),
+            ],
+            options={
+                "indexes": [models.Index(fields=["cluster", "due_at"], name="wakeup_by_due")],
+                "constraints": [models.UniqueConstraint(fields=("task", "target"), name="wakeup_once")],
+            },
+        ),
+        migrations.AddConstraint(
+            model_name="evaluationconfig",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("deleted_at__isnull", True)),
+                fields=("dataset", "name"),
+                name="config_name",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="coverage",
+            constraint=models.UniqueConstraint(fields=("config", "evaluator_ids"), name="coverage_once"),
+        ),
+        migrations.AddConstraint(
+            model_name="configevaluator",
+            constraint=models.UniqueConstraint(fields=("config", "evaluator"), name="config_evaluator"),
+        ),
+        migrations.AddConstraint(
+            model_name="evaluatorversion",
+            constraint=models.UniqueConstraint(fields=("evaluator", "number"), name="evaluator_version"),
+        ),
+        migrations.AddIndex(
+            model_name="rowversion",
+            index=models.Index(fields=["row"], name="version_by_row"),
+        ),
+        migrations.AddConstraint(
+            model_name="rowversion",
+            constraint=models.UniqueConstraint(fields=("dataset", "number"), name="version_number"),
+        ),
+        migrations.AddIndex(
+            model_name="evaluationresult",
+            index=models.Index(fields=["row"], name="result_by_row"),
+        ),
+        migrations.AddConstraint(
+            model_name="evaluationresult",
+            constraint=models.UniqueConstraint(
+                fields=("run", "row_version", "evaluator"), name="result_once"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="scopedrow",
+            constraint=models.UniqueConstraint(fields=("run", "row_version"), name="scoped_once"),
+        ),
+        migrations.AddIndex(
+            model_name="row",
+            index=models.Index(fields=["dataset", "id"], name="row_by_dataset"),
+        ),
+        migrations.AddIndex(
+            model_name="row",
+            index=models.Index(
+                condition=models.Q(("session__isnull", False)), fields=["session", "turn"], name="row_by_turn"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="row",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("identity__isnull", False)),
+                fields=("dataset", "identity"),
+                name="row_once",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="pendingsession",
+            index=models.Index(fields=["rule", "due_at"], name="pending_by_due"),
+        ),
+        migrations.AddConstraint(
+            model_name="pendingsession",
+            constraint=models.UniqueConstraint(fields=("session", "rule"), name="pending_once"),
+        ),
+        migrations.AddIndex(
+            model_name="message",
+            index=models.Index(fields=["session", "turn", "revision"], name="message_by_turn"),
+        ),
+        migrations.AddIndex(
+            model_name="message",
+            index=models.Index(
+                condition=models.Q(("role", "system")), fields=["session", "turn"], name="message_system"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="message",
+            index=models.Index(
+                condition=models.Q(("external_id", ""), _negated=True),
+                fields=["session", "external_id"],
+                name="message_by_id",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="datasetingestionentry",
+            index=models.Index(fields=["row"], name="entry_by_row"),
+        ),
+        migrations.AddConstraint(
+            model_name="datasetingestionentry",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("source_message__isnull", False)),
+                fields=("rule", "source_message"),
+                name="entry_message_once",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="datasetingestionentry",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("source_message__isnull", True)),
+                fields=("rule", "source_session"),
+                name="entry_session_once",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(fields=["source", "revision", "id"], name="session_by_revision"),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(fields=["source", "started_at", "id"], name="session_by_start"),
+        ),
+        migrations.AddConstraint(
+            model_name="session",
+            constraint=models.UniqueConstraint(fields=("source", "external_id"), name="session_once"),
+        ),
+        migrations.AddConstraint(
+            model_name="datasetautopopulationrule",
+            constraint=models.UniqueConstraint(fields=("dataset", "name"), name="rule_name"),
+        ),
+        migrations.AddConstraint(
+            model_name="tally",
+            constraint=models.UniqueConstraint(fields=("config", "evaluator", "hour"), name="tally_once"),
+        ),
+        migrations.AddConstraint(
+            model_name="source",
+            constraint=models.UniqueConstraint(fields=("team", "name"), name="source_name"),
+        ),
+        migrations.AddConstraint(
+            model_name="membership",
+            constraint=models.UniqueConstraint(fields=("team", "user"), name="membership_once"),
+        ),
+        migrations.AddConstraint(
+            model_name="evaluator",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("deleted_at__isnull", True)),
+                fields=("team", "name"),
+                name="evaluator_name",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="evaluationrun",
+            index=models.Index(fields=["team", "id"], name="run_by_team"),
+        ),
+        migrations.AddIndex(
+            model_name="evaluationrun",
+            index=models.Index(fields=["dataset", "id"], name="run_by_dataset"),
+        ),
+        migrations.AddIndex(
+            model_name="evaluationrun",
+            index=models.Index(fields=["config", "id"], name="run_by_config"),
+        ),
+        migrations.AddIndex(
+            model_name="evaluationrun",
+            index=models.Index(
+                condition=models.Q(("status__in", ("queued", "running"))),
+                fields=["config"],
+                name="run_active",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="dataset",
+            constraint=models.UniqueConstraint(fields=("team", "name"), name="dataset_name"),
+        ),
+    ]

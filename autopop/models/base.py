@@ -1,0 +1,89 @@
+"""Fields and behaviour that the models share."""
+
+from typing import Any, Self, TypeVar
+
+from django.core.exceptions import ValidationError
+from django.core.validators import RegexValidator
+from django.db import models
+from django.db.models.functions import Now
+from psycopg.types import json
+
+from autopop import jsontext
+
+json.set_json_dumps(jsontext.encode)
+json.set_json_loads(jsontext.decode)
+
+M = TypeVar("M", bound=models.Model)
+
+# For links in tables that are written by the thousand. A foreign-key check on each record would
+# halve the speed of a batch, and the lock that its writer holds already keeps the target in place.
+UNCHECKED: dict[str, Any] = {"db_constraint": False, "db_index": False}
+
+NAME_TAKEN = "name_taken"
+validate_name = RegexValidator(
+    r"\A[A-Za-z0-9][A-Za-z0-9_-]*\Z",
+    "Use letters, digits, hyphens and underscores, starting with a letter or digit, such as refund-chats.",
+)
+
+
+class ExactJSONField(models.JSONField):
+    """Postgres's `json`. Unlike `jsonb` it keeps the order of keys, and it is quicker to write and read."""
+
+    def db_type(self, connection: Any) -> str:
+        return "json"
+
+    def get_db_prep_value(self, value: Any, connection: Any, prepared: bool = False) -> Any:
+        return json.Json(value)
+
+    def from_db_value(self, value: Any, expression: Any, connection: Any) -> Any:
+        return value
+
+
+class ArrayLookup(models.Lookup):  # type: ignore[type-arg]
+    """`field__among=values` is `in` with one array parameter, which stays quick for thousands of values."""
+
+    lookup_name = "among"
+    prepare_rhs = False
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, list[Any]]:
+        column, params = self.process_lhs(compiler, connection)
+        kind = self.lhs.output_field.cast_db_type(connection)
+        return f"{column} = ANY(%s::{kind}[])", [*params, list(self.rhs)]
+
+
+models.Field.register_lookup(ArrayLookup)
+models.ForeignKey.register_lookup(ArrayLookup)
+
+
+class LockingQuerySet(models.QuerySet[M]):
+    def locked(self, *, skip_locked: bool = False) -> Self:
+        """Lock in the order source, rule, dataset, config, run.
+
+        Plain FOR UPDATE would deadlock against deferred foreign-key checks.
+        """
+        return self.select_for_update(no_key=True, of=("self",), skip_locked=skip_locked).order_by("pk")
+
+
+class Named(models.Model):
+    """Something that addresses and the API refer to by name."""
+
+    name = models.CharField(max_length=100, validators=[validate_name])
+    created_at = models.DateTimeField(db_default=Now(), editable=False)
+
+    class Meta:
+        abstract = True
+
+    def __str__(self) -> str:
+        return self.name
+
+    def validate(self, *, among: models.QuerySet[Any] | models.Manager[Any]) -> None:
+        """Check the fields, and that the name is free. The caller holds a lock on the parent."""
+        self.clean_fields(exclude={"created_at"})
+        if among.filter(name=self.name).exclude(pk=self.pk).exists():
+            message = f"The name “{self.name}” is taken. Choose another."
+            raise ValidationError({"name": ValidationError(message, code=NAME_TAKEN)})
+
+
+def as_tuple(*parts: Any) -> models.Func:
+    """For comparisons such as (revision, id) > (7, 42), which an index on both columns answers directly."""
+    return models.Func(*parts, function="ROW", output_field=models.Field())

@@ -1,0 +1,103 @@
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models import Q
+from django.urls import reverse
+
+from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, Named
+from autopop.models.teams import Team
+from autopop.models.traffic import Session
+
+
+class Mode(models.TextChoices):
+    MESSAGE = "message", "A row for each turn"
+    SESSION = "session", "A row for each conversation"
+
+
+class Dataset(Named):
+    team = models.ForeignKey(Team, models.CASCADE, related_name="datasets")
+    mode = models.CharField(max_length=10, choices=Mode, default=Mode.MESSAGE)
+    columns = ArrayField(models.TextField(), default=list, blank=True, editable=False)
+    row_count = models.BigIntegerField(default=0, editable=False)
+    last_number = models.BigIntegerField(default=0, editable=False, help_text="Of its row versions.")
+
+    objects = LockingQuerySet["Dataset"].as_manager()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["team", "name"], name="dataset_name")]
+
+    def get_absolute_url(self) -> str:
+        return reverse("dataset", args=[self.team.name, self.name])
+
+    def current_rows(self) -> models.QuerySet["Row"]:
+        return self.rows.filter(state=RowState.CURRENT).order_by("id")
+
+
+class RowState(models.TextChoices):
+    CURRENT = "current"
+    RETIRED = "retired"  # its turn is no longer in the conversation
+    DELETED = "deleted"  # by a person; kept so that it never comes back
+
+
+class Origin(models.TextChoices):
+    RULE = "rule", "Rule"
+    API = "api", "API"
+    PICKED = "picked", "Picked from sessions"
+    MANUAL = "manual", "Added by hand"
+
+
+class Row(models.Model):
+    """A case's lasting identity and origin. Its cells are in its versions."""
+
+    dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="rows", **UNCHECKED)
+    identity = models.UUIDField(null=True, blank=True, help_text="A hash of its source or key.")
+    key = models.TextField(blank=True)
+    state = models.CharField(max_length=10, choices=RowState)
+    edited = models.BooleanField(help_text="By a person, so its conversation no longer refreshes it.")
+    version = models.ForeignKey("RowVersion", models.DO_NOTHING, related_name="+", **UNCHECKED)
+    occurred_at = models.DateTimeField(help_text="The conversation's own time, else when it was added.")
+
+    origin = models.CharField(max_length=10, choices=Origin)
+    rule = models.ForeignKey(
+        "DatasetAutoPopulationRule", models.SET_NULL, null=True, blank=True, related_name="rows", **UNCHECKED
+    )
+    session = models.ForeignKey(
+        Session, models.SET_NULL, null=True, blank=True, related_name="rows", **UNCHECKED
+    )
+    turn = models.IntegerField(null=True, blank=True)
+    source_revision = models.BigIntegerField(help_text="Of the messages that its cells were made from.")
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["dataset", "identity"], condition=Q(identity__isnull=False), name="row_once"
+            )
+        ]
+        indexes = [
+            models.Index(fields=["dataset", "id"], name="row_by_dataset"),
+            models.Index(fields=["session", "turn"], condition=Q(session__isnull=False), name="row_by_turn"),
+        ]
+
+    def __str__(self) -> str:
+        return f"Row {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("row", args=[self.dataset.team.name, self.dataset.name, self.pk])
+
+
+class RowVersion(models.Model):
+    """A row's cells at one time. It never changes, so an old run shows exactly what it saw."""
+
+    dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="versions", **UNCHECKED)
+    row = models.ForeignKey(Row, models.DO_NOTHING, related_name="versions", **UNCHECKED)
+    number = models.BigIntegerField(help_text="In the dataset, in the order of commits.")
+    cells = ExactJSONField()
+    digest = models.UUIDField(help_text="Of the cells.")
+    size = models.BigIntegerField(help_text="Of the cells, in bytes.")
+    created_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["dataset", "number"], name="version_number")]
+        indexes = [models.Index(fields=["row"], name="version_by_row")]
+
+    def __str__(self) -> str:
+        return f"Version {self.number} of row {self.row_id}"

@@ -1,0 +1,96 @@
+"""What to score with. Deleted evaluators and configs are only hidden, because runs refer to them."""
+
+from typing import Any
+
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import models
+from django.db.models import Q
+from django.db.models.functions import Now
+from django.urls import reverse
+
+from autopop.models.base import ExactJSONField, LockingQuerySet, M, Named
+from autopop.models.datasets import Dataset
+from autopop.models.teams import Team
+
+NOT_DELETED = Q(deleted_at__isnull=True)
+DAY_SECONDS = 24 * 3600
+
+
+class LivingManager(models.Manager[M]):
+    def get_queryset(self) -> LockingQuerySet[M]:
+        return LockingQuerySet[Any](self.model).filter(NOT_DELETED)
+
+
+class Evaluator(Named):
+    team = models.ForeignKey(Team, models.CASCADE, related_name="evaluators")
+    # Null only while the first version is being made.
+    current = models.ForeignKey(
+        "EvaluatorVersion", models.SET_NULL, null=True, blank=True, related_name="+", editable=False
+    )
+    deleted_at = models.DateTimeField(null=True, blank=True, editable=False)
+
+    objects = LivingManager["Evaluator"]()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["team", "name"], condition=NOT_DELETED, name="evaluator_name")
+        ]
+
+    def get_absolute_url(self) -> str:
+        return reverse("evaluator", args=[self.team.name, self.name])
+
+    @property
+    def version(self) -> "EvaluatorVersion":
+        assert self.current is not None
+        return self.current
+
+
+class EvaluatorVersion(models.Model):
+    evaluator = models.ForeignKey(Evaluator, models.CASCADE, related_name="versions")
+    number = models.IntegerField()
+    kind = models.CharField(max_length=40)
+    settings = ExactJSONField()
+    created_at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["evaluator", "number"], name="evaluator_version")]
+
+    def __str__(self) -> str:
+        return f"{self.evaluator} v{self.number}"
+
+
+class EvaluationConfig(Named):
+    dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="configs")
+    auto_run_on_append = models.BooleanField(default=False)
+    debounce_seconds = models.PositiveIntegerField(default=30, validators=[MaxValueValidator(DAY_SECONDS)])
+    max_concurrent = models.PositiveIntegerField(
+        default=5, validators=[MinValueValidator(1), MaxValueValidator(256)]
+    )
+    cursor = models.BigIntegerField(
+        default=0, editable=False, help_text="The last row version's number that an automatic run took."
+    )
+    deleted_at = models.DateTimeField(null=True, blank=True, editable=False)
+
+    objects = LivingManager["EvaluationConfig"]()
+    with_deleted = LockingQuerySet["EvaluationConfig"].as_manager()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["dataset", "name"], condition=NOT_DELETED, name="config_name")
+        ]
+
+    def get_absolute_url(self) -> str:
+        return reverse("config", args=[self.dataset.team.name, self.dataset.name, self.name])
+
+
+class ConfigEvaluator(models.Model):
+    config = models.ForeignKey(EvaluationConfig, models.CASCADE, related_name="evaluators")
+    evaluator = models.ForeignKey(Evaluator, models.CASCADE, related_name="uses")
+    column_mapping = ExactJSONField()
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [models.UniqueConstraint(fields=["config", "evaluator"], name="config_evaluator")]
+
+    def __str__(self) -> str:
+        return f"{self.evaluator} in {self.config}"

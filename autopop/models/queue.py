@@ -1,0 +1,17 @@
+from django.db import models
+
+
+class Wakeup(models.Model):
+    """A call of a task that is yet to happen. Waking a task again only moves its time forward."""
+
+    task = models.CharField(max_length=100)
+    target = models.BigIntegerField(help_text="The id that the task is given, or 0 for none.")
+    cluster = models.CharField(max_length=20)
+    due_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["task", "target"], name="wakeup_once")]
+        indexes = [models.Index(fields=["cluster", "due_at"], name="wakeup_by_due")]
+
+    def __str__(self) -> str:
+        return f"{self.task}({self.target or ''})"

@@ -1,0 +1,68 @@
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+
+from autopop.models.base import UNCHECKED
+from autopop.models.datasets import Row, RowVersion
+from autopop.models.evaluation import EvaluationConfig, Evaluator
+from autopop.models.runs import Counts, EvaluationRun
+
+
+class ResultStatus(models.TextChoices):
+    SCORED = "scored"
+    ERROR = "error"
+    SKIPPED = "skipped"
+
+
+class EvaluationResult(models.Model):
+    run = models.ForeignKey(EvaluationRun, models.CASCADE, related_name="results", **UNCHECKED)
+    config = models.ForeignKey(EvaluationConfig, models.DO_NOTHING, related_name="+", **UNCHECKED)
+    row = models.ForeignKey(Row, models.DO_NOTHING, related_name="results", **UNCHECKED)
+    row_version = models.ForeignKey(RowVersion, models.DO_NOTHING, related_name="+", **UNCHECKED)
+    evaluator = models.ForeignKey(Evaluator, models.DO_NOTHING, related_name="+", **UNCHECKED)
+    status = models.CharField(max_length=10, choices=ResultStatus)
+    score = models.FloatField(null=True, blank=True)
+    passed = models.BooleanField(null=True, blank=True)
+    label = models.TextField(blank=True)
+    reason = models.TextField(blank=True)
+    is_latest = models.BooleanField(
+        help_text="Of this config and evaluator, on the row as it now stands. Only these are summarised."
+    )
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["run", "row_version", "evaluator"], name="result_once")
+        ]
+        indexes = [models.Index(fields=["row"], name="result_by_row")]
+
+    def __str__(self) -> str:
+        return f"Result {self.pk}"
+
+
+class Tally(Counts):
+    """Totals over the latest results, by the hour of their conversations, so that summaries are quick."""
+
+    config = models.ForeignKey(EvaluationConfig, models.CASCADE, related_name="tallies", db_index=False)
+    evaluator = models.ForeignKey(Evaluator, models.CASCADE, related_name="+")
+    hour = models.DateTimeField()
+
+    class Meta:
+        verbose_name_plural = "tallies"
+        constraints = [models.UniqueConstraint(fields=["config", "evaluator", "hour"], name="tally_once")]
+
+    def __str__(self) -> str:
+        return f"Tally for {self.hour:%Y-%m-%d %H:00}"
+
+
+class Coverage(models.Model):
+    """How many current rows have results from just these evaluators. It gives the count of unscored rows."""
+
+    config = models.ForeignKey(EvaluationConfig, models.CASCADE, related_name="coverage", db_index=False)
+    evaluator_ids = ArrayField(models.BigIntegerField())
+    row_count = models.BigIntegerField()
+
+    class Meta:
+        verbose_name_plural = "coverage"
+        constraints = [models.UniqueConstraint(fields=["config", "evaluator_ids"], name="coverage_once")]
+
+    def __str__(self) -> str:
+        return f"{self.row_count} rows scored by {self.evaluator_ids}"

@@ -1,0 +1,104 @@
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import models
+from django.db.models import Q
+from django.urls import reverse
+
+from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, Named
+from autopop.models.datasets import Dataset, Mode, Row
+from autopop.models.traffic import Message, Session, Source
+
+DEFAULT_QUIET_SECONDS: dict[str, int] = {Mode.SESSION: 300, Mode.MESSAGE: 15}
+WEEK_SECONDS = 7 * 24 * 3600
+
+
+class TickStatus(models.TextChoices):
+    SUCCESS = "success", "Success"
+    NO_OP = "no_op", "Nothing new"
+    ERROR = "error", "Error"
+
+
+class DatasetAutoPopulationRule(Named):
+    """Appends a source's matching sessions, or turns, to a dataset."""
+
+    dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="rules")
+    source = models.ForeignKey(Source, models.CASCADE, related_name="rules")
+    mode = models.CharField(max_length=10, choices=Mode)
+    filter = models.TextField(blank=True)
+    mapping = ExactJSONField(default=dict, blank=True, help_text="Empty means the default cells.")
+    is_enabled = models.BooleanField("enabled", default=True)
+    quiet_seconds = models.PositiveIntegerField(blank=True, validators=[MaxValueValidator(WEEK_SECONDS)])
+    sample_rate = models.FloatField(default=1.0, validators=[MinValueValidator(0), MaxValueValidator(1)])
+
+    # The last session read, in the order of (revision, id).
+    cursor_revision = models.BigIntegerField(default=0, editable=False)
+    cursor_session = models.BigIntegerField(default=0, editable=False)
+    # Where it last had read everything. A session that keeps changing stays ahead of the cursor, so
+    # its unread messages are those after this, not those after the cursor.
+    caught_up_revision = models.BigIntegerField(default=0, editable=False)
+
+    last_ingested_at = models.DateTimeField(null=True, blank=True, editable=False)
+    last_run_at = models.DateTimeField(null=True, blank=True, editable=False)
+    last_run_status = models.CharField(max_length=10, choices=TickStatus, blank=True, editable=False)
+    last_error = models.TextField(blank=True, editable=False)
+    consecutive_failure_count = models.IntegerField(default=0, editable=False)
+    rows_added = models.BigIntegerField(default=0, editable=False)
+
+    objects = LockingQuerySet["DatasetAutoPopulationRule"].as_manager()
+
+    class Meta:
+        verbose_name = "rule"
+        constraints = [models.UniqueConstraint(fields=["dataset", "name"], name="rule_name")]
+
+    def get_absolute_url(self) -> str:
+        return reverse("rule", args=[self.dataset.team.name, self.dataset.name, self.name])
+
+
+Rule = DatasetAutoPopulationRule
+
+
+class PendingSession(models.Model):
+    """A session that a rule's cursor has passed, but that must wait."""
+
+    rule = models.ForeignKey(Rule, models.CASCADE, related_name="pending", **UNCHECKED)
+    session = models.ForeignKey(Session, models.CASCADE, related_name="+", **UNCHECKED)
+    since_revision = models.BigIntegerField(help_text="Its changes after this are unread.")
+    due_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["session", "rule"], name="pending_once")]
+        indexes = [models.Index(fields=["rule", "due_at"], name="pending_by_due")]
+
+    def __str__(self) -> str:
+        return f"Session {self.session_id} waits for rule {self.rule_id}"
+
+
+class DatasetIngestionEntry(models.Model):
+    """Which rule took which session, or which turn (by its first message), into which row."""
+
+    rule = models.ForeignKey(Rule, models.CASCADE, related_name="entries", **UNCHECKED)
+    row = models.ForeignKey(Row, models.DO_NOTHING, related_name="entries", **UNCHECKED)
+    source_session = models.ForeignKey(Session, models.DO_NOTHING, related_name="+", **UNCHECKED)
+    source_message = models.ForeignKey(
+        Message, models.DO_NOTHING, null=True, blank=True, related_name="+", **UNCHECKED
+    )
+    created_at = models.DateTimeField()
+
+    class Meta:
+        verbose_name = "ingestion entry"
+        verbose_name_plural = "ingestion entries"
+        constraints = [
+            models.UniqueConstraint(
+                fields=["rule", "source_message"],
+                condition=Q(source_message__isnull=False),
+                name="entry_message_once",
+            ),
+            models.UniqueConstraint(
+                fields=["rule", "source_session"],
+                condition=Q(source_message__isnull=True),
+                name="entry_session_once",
+            ),
+        ]
+        indexes = [models.Index(fields=["row"], name="entry_by_row")]
+
+    def __str__(self) -> str:
+        return f"Rule {self.rule_id} took row {self.row_id}"

@@ -1,0 +1,146 @@
+from django.conf import settings
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models import Q
+from django.urls import reverse
+
+from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet
+from autopop.models.datasets import Dataset, RowVersion
+from autopop.models.evaluation import EvaluationConfig, EvaluatorVersion
+from autopop.models.teams import Team
+
+
+class RunType(models.TextChoices):
+    FULL = "full"
+    DELTA = "delta"
+    PREVIEW = "preview"
+
+
+class Trigger(models.TextChoices):
+    AUTO = "auto", "New rows"
+    MANUAL = "manual", "By hand"
+    API = "api", "API"
+
+
+class RunStatus(models.TextChoices):
+    QUEUED = "queued"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    PARTIAL = "partial"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+ACTIVE_STATUSES = (RunStatus.QUEUED, RunStatus.RUNNING)
+
+
+class Counts(models.Model):
+    """Totals over some results. Errors and skips are in neither the pass rate nor the mean."""
+
+    scored = models.BigIntegerField(default=0)
+    passed = models.BigIntegerField(default=0)
+    failed = models.BigIntegerField(default=0)
+    errors = models.BigIntegerField(default=0)
+    skipped = models.BigIntegerField(default=0)
+    score_count = models.BigIntegerField(default=0)
+    score_sum = models.FloatField(default=0)
+
+    class Meta:
+        abstract = True
+
+    @property
+    def done(self) -> int:
+        return self.scored + self.errors + self.skipped
+
+    @property
+    def pass_rate(self) -> float | None:
+        judged = self.passed + self.failed
+        return self.passed / judged if judged else None
+
+    @property
+    def mean(self) -> float | None:
+        return self.score_sum / self.score_count if self.score_count else None
+
+
+COUNT_FIELDS = [field.name for field in Counts._meta.fields]
+
+
+class EvaluationRun(Counts):
+    """Its rows, evaluator versions and mappings are frozen when it is queued."""
+
+    team = models.ForeignKey(Team, models.CASCADE, related_name="runs", db_index=False)
+    dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="runs", db_index=False)
+    config = models.ForeignKey(EvaluationConfig, models.CASCADE, related_name="runs", db_index=False)
+    type = models.CharField(max_length=10, choices=RunType)
+    trigger = models.CharField(max_length=10, choices=Trigger)
+    started_by = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.SET_NULL, null=True, blank=True, related_name="+"
+    )
+    status = models.CharField(max_length=10, choices=RunStatus, default=RunStatus.QUEUED)
+    error = models.TextField(blank=True, help_text="Why it could not be carried out.")
+    scoped_rows: "models.ManyToManyField[RowVersion, ScopedRow]" = models.ManyToManyField(
+        RowVersion, through="ScopedRow", related_name="+"
+    )
+    row_count = models.BigIntegerField(default=0)
+    total = models.BigIntegerField(default=0, help_text="How many results it will have.")
+    created_at = models.DateTimeField()
+    started_at = models.DateTimeField(null=True, blank=True)
+    finished_at = models.DateTimeField(null=True, blank=True)
+
+    objects = LockingQuerySet["EvaluationRun"].as_manager()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["team", "id"], name="run_by_team"),
+            models.Index(fields=["dataset", "id"], name="run_by_dataset"),
+            models.Index(fields=["config", "id"], name="run_by_config"),
+            models.Index(fields=["config"], condition=Q(status__in=ACTIVE_STATUSES), name="run_active"),
+        ]
+
+    def __str__(self) -> str:
+        return f"Run {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("run", args=[self.team.name, self.pk])
+
+    @property
+    def is_active(self) -> bool:
+        return self.status in ACTIVE_STATUSES
+
+
+class ScopedRow(models.Model):
+    run = models.ForeignKey(EvaluationRun, models.CASCADE, related_name="scope", **UNCHECKED)
+    row_version = models.ForeignKey(RowVersion, models.DO_NOTHING, related_name="+", **UNCHECKED)
+    evaluator_ids = ArrayField(models.BigIntegerField(), help_text="Those that are to score it.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "row_version"], name="scoped_once")]
+
+    def __str__(self) -> str:
+        return f"Row version {self.row_version_id} in run {self.run_id}"
+
+
+class RunJob(models.Model):
+    """An unfinished share of a run's evaluators, which one worker at a time takes under a lease."""
+
+    run = models.ForeignKey(EvaluationRun, models.CASCADE, related_name="jobs")
+    cursor = models.BigIntegerField(default=0, help_text="Row versions up to this id are done.")
+    lease = models.UUIDField(null=True, blank=True)
+    busy_until = models.DateTimeField(null=True, blank=True, help_text="When the lease, or a pause, ends.")
+    attempts = models.IntegerField(default=0, help_text="Leases taken since it last made progress.")
+
+    def __str__(self) -> str:
+        return f"Job {self.pk} of run {self.run_id}"
+
+
+class RunEvaluator(Counts):
+    run = models.ForeignKey(EvaluationRun, models.CASCADE, related_name="evaluators")
+    job = models.ForeignKey(RunJob, models.SET_NULL, null=True, blank=True, related_name="evaluators")
+    version = models.ForeignKey(EvaluatorVersion, models.CASCADE, related_name="+")
+    column_mapping = ExactJSONField()
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return f"{self.version} in run {self.run_id}"

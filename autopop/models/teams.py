@@ -1,0 +1,72 @@
+import zlib
+from typing import Any
+
+from django.conf import settings
+from django.db import models
+from django.db.models.functions import Now
+from django.urls import reverse
+from waffle.models import AbstractUserFlag
+
+from autopop.models.base import LockingQuerySet, Named
+
+
+class Team(Named):
+    is_demo = models.BooleanField(default=False)
+
+    objects = LockingQuerySet["Team"].as_manager()
+
+    class Meta:
+        ordering = ["name"]
+        constraints = [models.UniqueConstraint(fields=["name"], name="team_name")]
+
+    def get_absolute_url(self) -> str:
+        return reverse("team", args=[self.name])
+
+
+class Role(models.TextChoices):
+    VIEWER = "viewer"
+    EDITOR = "editor"
+    ADMIN = "admin"
+
+
+class Membership(models.Model):
+    team = models.ForeignKey(Team, models.CASCADE, related_name="memberships")
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="memberships")
+    role = models.CharField(max_length=10, choices=Role, default=Role.EDITOR)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["team", "user"], name="membership_once")]
+
+    def __str__(self) -> str:
+        return f"{self.user} in {self.team}"
+
+
+class ApiKey(models.Model):
+    team = models.ForeignKey(Team, models.CASCADE, related_name="api_keys")
+    name = models.CharField(max_length=100)
+    prefix = models.CharField(max_length=12, editable=False)
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+    created_at = models.DateTimeField(db_default=Now(), editable=False)
+
+    class Meta:
+        verbose_name = "API key"
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.prefix}…)"
+
+
+class Flag(AbstractUserFlag):
+    """A waffle flag that is decided by team alone, so that pages, API and workers always agree."""
+
+    teams = models.ManyToManyField(Team, blank=True, related_name="flags")
+
+    def is_active(self, request: Any, read_only: bool = False) -> bool:
+        team = getattr(request, "team", None)
+        return team is not None and self.is_active_for_team(team.pk)
+
+    def is_active_for_team(self, team_id: int) -> bool:
+        if self.everyone is not None:
+            return bool(self.everyone)
+        if self.percent and zlib.crc32(f"{self.name}/{team_id}".encode()) % 1000 < self.percent * 10:
+            return True
+        return self.teams.filter(pk=team_id).exists()

@@ -1,0 +1,113 @@
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models import Q
+from django.urls import reverse
+
+from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, Named
+from autopop.models.teams import Team
+
+
+class Source(Named):
+    """One chatbot or app that sends traffic."""
+
+    team = models.ForeignKey(Team, models.CASCADE, related_name="sources")
+    revision = models.BigIntegerField(default=0, editable=False)
+    session_count = models.BigIntegerField(default=0, editable=False)
+    message_count = models.BigIntegerField(default=0, editable=False)
+    last_received_at = models.DateTimeField(null=True, blank=True, editable=False)
+
+    objects = LockingQuerySet["Source"].as_manager()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["team", "name"], name="source_name")]
+
+    def get_absolute_url(self) -> str:
+        return reverse("source", args=[self.team.name, self.name])
+
+
+class Session(models.Model):
+    """One conversation."""
+
+    source = models.ForeignKey(Source, models.CASCADE, related_name="sessions", **UNCHECKED)
+    external_id = models.TextField()
+    user = models.TextField(blank=True)
+    tags = ArrayField(models.TextField(), blank=True)
+    metadata = models.JSONField(blank=True)
+    started_at = models.DateTimeField()
+    ended = models.BooleanField()
+
+    # Of the messages that stand. `size` is about their length in bytes, and bounds batches.
+    message_count = models.IntegerField()
+    turn_count = models.IntegerField()
+    size = models.BigIntegerField()
+
+    # The source's revision at the last change of any kind, to the messages, and to the labels
+    # (user, tags, metadata and start).
+    revision = models.BigIntegerField()
+    messages_revision = models.BigIntegerField()
+    labels_revision = models.BigIntegerField()
+    messages_changed_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["source", "external_id"], name="session_once")]
+        indexes = [
+            models.Index(fields=["source", "revision", "id"], name="session_by_revision"),
+            models.Index(fields=["source", "started_at", "id"], name="session_by_start"),
+        ]
+
+    def __str__(self) -> str:
+        return self.external_id
+
+    def get_absolute_url(self) -> str:
+        return reverse("session", args=[self.source.team.name, self.source.name, self.pk])
+
+    def transcript(self) -> models.QuerySet["Message"]:
+        return self.messages.filter(retired=False).order_by("position")
+
+
+class Speaker(models.TextChoices):
+    SYSTEM = "system"
+    USER = "user"
+    ASSISTANT = "assistant"
+    TOOL = "tool"
+
+
+class Message(models.Model):
+    """A message never changes, except to be retired when a regenerated ending takes its position."""
+
+    session = models.ForeignKey(Session, models.CASCADE, related_name="messages", **UNCHECKED)
+    position = models.IntegerField()
+    turn = models.IntegerField(help_text="From 1. Messages before the first user message have 0.")
+    starts_turn = models.BooleanField()
+    retired = models.BooleanField()
+    revision = models.BigIntegerField(help_text="The source's revision when it was stored or retired.")
+    digest = models.BigIntegerField(help_text="Of the role, content and tool calls.")
+    size = models.IntegerField()
+
+    external_id = models.TextField(blank=True)
+    role = models.CharField(max_length=10, choices=Speaker)
+    content = models.TextField(blank=True)
+    tool_calls = ExactJSONField(null=True, blank=True, help_text="In OpenAI's chat form.")
+    tool_call_id = models.TextField(blank=True)
+    tools = ArrayField(models.TextField(), blank=True, help_text="The names in tool_calls.")
+    name = models.TextField(blank=True)
+    created_at = models.DateTimeField()
+    model = models.TextField(blank=True)
+    tokens = models.BigIntegerField(null=True, blank=True)
+    latency_ms = models.FloatField(null=True, blank=True)
+    error = models.TextField(blank=True)
+    tags = ArrayField(models.TextField(), blank=True)
+    metadata = models.JSONField(null=True, blank=True)
+    context = ExactJSONField(null=True, blank=True)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["session", "turn", "revision"], name="message_by_turn"),
+            models.Index(fields=["session", "turn"], condition=Q(role="system"), name="message_system"),
+            models.Index(
+                fields=["session", "external_id"], condition=~Q(external_id=""), name="message_by_id"
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.role} message {self.position}"

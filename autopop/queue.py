@@ -1,0 +1,56 @@
+"""Waking a task. The database holds all state, so a wake-up that is lost or repeated does no harm."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import NamedTuple
+
+from django.db import connection, transaction
+
+
+class Task(NamedTuple):
+    path: str
+    cluster: str = "quick"
+
+
+SWEEP = Task("autopop.tasks.sweep")
+WAKE_RULES = Task("autopop.tasks.wake_rules")
+RUN_RULE = Task("autopop.tasks.run_rule")
+START_DUE_RUNS = Task("autopop.tasks.start_due_runs")
+RUN_JOB = Task("autopop.tasks.run_job")
+
+# The sweep makes up for a lost wake-up, so this commit need not wait for the disk.
+_WAKE = """
+WITH woken AS (
+    INSERT INTO autopop_wakeup (task, cluster, target, due_at)
+    SELECT %(task)s, %(cluster)s, unnest(%(targets)s::bigint[]), coalesce(%(at)s, clock_timestamp())
+    ON CONFLICT (task, target) DO UPDATE SET due_at = excluded.due_at
+    WHERE autopop_wakeup.due_at > excluded.due_at
+    RETURNING 1
+)
+SELECT set_config('synchronous_commit', 'off', true), (SELECT pg_notify(%(channel)s, '') FROM woken LIMIT 1)
+"""
+
+
+def channel(cluster: str) -> str:
+    return f"autopop_{cluster}"
+
+
+def wake(task: Task, target: int = 0, *, at: datetime | None = None) -> None:
+    """Have a worker call the task once the current transaction commits, or at a later time.
+
+    Wake-ups for one task and target merge into the earliest, so a task that has later work to do
+    must always wake itself again.
+    """
+    wake_all(task, [target], at=at)
+
+
+def wake_all(task: Task, targets: Iterable[int], *, at: datetime | None = None) -> None:
+    ids = sorted(set(targets))
+
+    def send() -> None:
+        names = {"task": task.path, "cluster": task.cluster, "channel": channel(task.cluster)}
+        with connection.cursor() as cursor:
+            cursor.execute(_WAKE, {**names, "targets": ids, "at": at})
+
+    if ids:
+        transaction.on_commit(send, robust=True)

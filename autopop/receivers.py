@@ -1,0 +1,30 @@
+"""Connects signals to the parts that act on them."""
+
+from typing import Any
+
+from django.db.models.signals import m2m_changed, post_save
+from django.dispatch import receiver
+from django_q.signals import post_spawn
+
+from autopop import queue
+from autopop.datasets.signals import rows_appended, rows_superseded
+from autopop.models import Flag
+from autopop.runs import latest
+
+
+@receiver(rows_appended)
+def wake_configs(dataset_id: int, **_: Any) -> None:
+    queue.wake(queue.START_DUE_RUNS, dataset_id)
+
+
+@receiver(rows_superseded)
+def withdraw_results(dataset_id: int, row_ids: list[int], **_: Any) -> None:
+    latest.withdraw(dataset_id=dataset_id, row_ids=row_ids)
+
+
+# A new worker may stand in for one that died with a task, and a flag may have held work back.
+@receiver(post_spawn)
+@receiver(post_save, sender=Flag)
+@receiver(m2m_changed, sender=Flag.teams.through)
+def wake_sweep(**_: Any) -> None:
+    queue.wake(queue.SWEEP)

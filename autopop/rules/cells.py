@@ -1,0 +1,105 @@
+"""What a rule's mapping sees of a session or a turn, and the cells that it gives by default."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from autopop import jsontext
+from autopop.bulk import Record
+from autopop.models import Mode
+from autopop.traffic.transcript import system_prompt
+
+HISTORY_MESSAGES = 20
+
+_DEFAULT_CELLS: dict[str, tuple[str, ...]] = {
+    Mode.MESSAGE: ("input", "output", "history", "system", "tool_calls", "context", "metadata"),
+    Mode.SESSION: ("input", "output", "messages", "system", "tool_calls", "context", "metadata"),
+}
+_MORE = ("session_id", "user", "tags", "model", "tokens", "latency_ms", "error", "started_at")
+
+DEFAULT_MAPPING = {mode: {name: name for name in names} for mode, names in _DEFAULT_CELLS.items()}
+FIELDS: dict[str, tuple[str, ...]] = {
+    Mode.MESSAGE: (*_DEFAULT_CELLS[Mode.MESSAGE], "messages", "turn", *_MORE),
+    Mode.SESSION: (*_DEFAULT_CELLS[Mode.SESSION], *_MORE),
+}
+
+
+def session_document(session: Record, messages: Sequence[Record]) -> dict[str, Any]:
+    first_turn = [message for message in messages if message["turn"] == 1]
+    return _document(session, messages, asked=first_turn, prompt=system_prompt(_until_answered(messages)))
+
+
+def turn_document(
+    session: Record, messages: Sequence[Record], *, history: Sequence[Record], prompt: Sequence[Record]
+) -> dict[str, Any]:
+    document = _document(session, messages, asked=messages, prompt=prompt)
+    document["history"] = [message["chat"] for message in history]
+    document["turn"] = messages[0]["turn"]
+    return document
+
+
+def chat_form(message: Record) -> dict[str, Any]:
+    chat = {"role": message["role"], "content": message["content"]}
+    for optional in ("name", "tool_calls", "tool_call_id", "error"):
+        if message[optional]:
+            chat[optional] = message[optional]
+    return chat
+
+
+def _document(
+    session: Record, messages: Sequence[Record], *, asked: Sequence[Record], prompt: Sequence[Record]
+) -> dict[str, Any]:
+    output = model = error = tokens = latency = None
+    tool_calls: list[dict[str, Any]] = []
+    context: list[Any] = []
+    metadata, tags = session["metadata"], session["tags"]
+    for message in messages:
+        if message["role"] == "assistant":
+            output = message["content"] or output or ""
+        elif message["role"] == "tool":
+            context.append(message["content"])
+        if message["tool_calls"]:
+            tool_calls += map(_flat_call, message["tool_calls"])
+        if (retrieved := message["context"]) is not None:
+            context += retrieved if isinstance(retrieved, list) else [retrieved]
+        if message["metadata"]:
+            metadata = metadata | message["metadata"]
+        if message["tags"]:
+            tags = list(dict.fromkeys([*tags, *message["tags"]]))
+        if message["tokens"] is not None:
+            tokens = (tokens or 0) + message["tokens"]
+        if message["latency_ms"] is not None:
+            latency = (latency or 0) + message["latency_ms"]
+        model = message["model"] or model
+        error = message["error"] or error
+    return {
+        "input": _joined([message for message in asked if message["role"] == "user"]),
+        "output": output,
+        "messages": [message["chat"] for message in messages],
+        "system": _joined(prompt),
+        "tool_calls": tool_calls,
+        "context": context,
+        "metadata": metadata,
+        "session_id": session["external_id"],
+        "user": session["user"] or None,
+        "tags": tags,
+        "model": model,
+        "tokens": tokens,
+        "latency_ms": latency,
+        "error": error,
+        "started_at": session["started_at"].isoformat(),
+    }
+
+
+def _until_answered(messages: Sequence[Record]) -> Sequence[Record]:
+    answers = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+    return messages[: answers[-1]] if answers else messages
+
+
+def _flat_call(call: dict[str, Any]) -> dict[str, Any]:
+    function = call["function"]
+    arguments = jsontext.parse_if_json(function["arguments"])
+    return {"id": call["id"], "name": function["name"], "arguments": arguments}
+
+
+def _joined(messages: Sequence[Record]) -> str | None:
+    return "\n\n".join(message["content"] for message in messages) if messages else None

@@ -1,0 +1,83 @@
+"""Which sessions a rule reads next: those that changed after its cursor, and those whose wait is over."""
+
+from datetime import datetime, timedelta
+from itertools import accumulate
+from typing import NamedTuple
+
+from django.db.models import F, Min, Value
+from django.db.models.lookups import GreaterThan
+
+from autopop import bulk
+from autopop.bulk import Record
+from autopop.models import PendingSession, Rule, Session, Source
+from autopop.models.base import as_tuple
+
+FIELDS = ["cursor_revision", "cursor_session", "caught_up_revision"]
+
+BATCH_SESSIONS = 500
+BATCH_BYTES = 16 * 1024 * 1024
+BATCH_TURNS = 5000
+_EVERY_SESSION = 2**63 - 1
+
+
+class Batch(NamedTuple):
+    sessions: list[Record]  # each with `since`, the revision after which its changes are unread
+    has_more: bool
+
+
+def move_to(rule: Rule, *, revision: int) -> None:
+    rule.cursor_revision = rule.caught_up_revision = revision
+    rule.cursor_session = _EVERY_SESSION
+
+
+def advance(rule: Rule, *, now: datetime) -> Batch:
+    """Move the cursor over a batch, and take it off the pending list. The caller saves the rule."""
+    # Read first: every revision up to this one is then visible to the next query.
+    revision = Source.objects.values_list("revision", flat=True).get(pk=rule.source_id)
+    place = as_tuple(Value(rule.cursor_revision), Value(rule.cursor_session))
+    ahead = Session.objects.filter(
+        GreaterThan(as_tuple(F("revision"), F("id")), place), source=rule.source_id
+    )
+    changed, has_more = bounded(list(map(dict, ahead.order_by("revision", "id").values()[:BATCH_SESSIONS])))
+    sessions = {session["id"]: session | {"since": rule.caught_up_revision} for session in changed}
+    if has_more:
+        rule.cursor_revision, rule.cursor_session = changed[-1]["revision"], changed[-1]["id"]
+    else:
+        move_to(rule, revision=max([revision, *(session["revision"] for session in changed)]))
+
+    overdue = rule.pending.filter(due_at__lte=now).order_by("due_at").values_list("session", flat=True)
+    if due_ids := list(overdue[:BATCH_SESSIONS]):
+        due, _ = bounded(list(map(dict, Session.objects.filter(pk__among=due_ids).values())))
+        sessions = {session["id"]: session for session in due} | sessions
+    if sessions:
+        waited = rule.pending.filter(session_id__among=sessions)
+        for session_id, since in waited.values_list("session", "since_revision"):
+            sessions[session_id]["since"] = since
+        waited.delete()
+    return Batch(list(sessions.values()), has_more)
+
+
+def bounded(sessions: list[Record]) -> tuple[list[Record], bool]:
+    """As many of the sessions as one transaction should take, and whether the batch is full."""
+    shares = (max(s["size"] / BATCH_BYTES, s["turn_count"] / BATCH_TURNS) for s in sessions)
+    count = max(1, sum(total <= 1 for total in accumulate(shares)))
+    return sessions[:count], count < len(sessions) or count == BATCH_SESSIONS
+
+
+def quiet_at(rule: Rule, session: Record) -> datetime:
+    """When the rule may read the session, if no more messages come."""
+    changed_at: datetime = session["messages_changed_at"]
+    return changed_at if session["ended"] else changed_at + timedelta(seconds=rule.quiet_seconds)
+
+
+def put_off(rule: Rule, waits: list[tuple[Record, datetime]]) -> None:
+    records = [
+        {"rule_id": rule.pk, "session_id": session["id"], "since_revision": session["since"], "due_at": due}
+        for session, due in waits
+    ]
+    bulk.insert(PendingSession, records)
+
+
+def next_due(rule: Rule) -> datetime | None:
+    due: datetime | None = rule.pending.aggregate(due=Min("due_at"))["due"]
+    return due

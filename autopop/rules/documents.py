@@ -1,0 +1,89 @@
+"""Loads the messages of sessions and turns, and makes the documents that mappings read."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+from django.db import connection
+
+from autopop.bulk import Record
+from autopop.rules import cells
+from autopop.rules.units import Unit
+
+_COLUMNS = (
+    *("session_id", "position", "turn", "role", "content", "tool_calls", "tool_call_id", "name"),
+    *("model", "tokens", "latency_ms", "error", "tags", "metadata", "context"),
+)
+_SELECTED = ", ".join("metadata::json" if column == "metadata" else column for column in _COLUMNS)
+
+# The wanted turns, and before them the last turn that holds a system prompt.
+_MESSAGES = f"""
+SELECT message.* FROM unnest(%s::bigint[], %s::int[], %s::int[]) AS wanted (id, first, last), LATERAL (
+    SELECT {_SELECTED} FROM autopop_message
+    WHERE session_id = wanted.id AND NOT retired AND turn BETWEEN wanted.first AND wanted.last
+    UNION ALL
+    SELECT {_SELECTED} FROM autopop_message
+    WHERE wanted.first > 0 AND session_id = wanted.id AND NOT retired AND role = 'system' AND turn = (
+        SELECT max(turn) FROM autopop_message
+        WHERE session_id = wanted.id AND NOT retired AND role = 'system' AND turn < wanted.first
+    )
+) AS message
+"""
+# Every turn but the last has at least two messages.
+_HISTORY_TURNS = cells.HISTORY_MESSAGES // 2
+
+
+def load(units: Sequence[Unit]) -> dict[Unit, dict[str, Any]]:
+    """Each unit's document. One whose messages have gone since it was listed is left out."""
+    by_session: dict[int, dict[int | None, Unit]] = defaultdict(dict)
+    for unit in units:
+        by_session[unit.session["id"]][unit.turn] = unit
+    documents = {}
+    for session_id, messages in _messages(by_session).items():
+        wanted = by_session[session_id]
+        if whole := wanted.get(None):
+            documents[whole] = cells.session_document(whole.session, messages)
+        else:
+            documents.update(_turn_documents(wanted, messages))
+    return documents
+
+
+def _messages(by_session: dict[int, dict[int | None, Unit]]) -> dict[int, list[Record]]:
+    if not by_session:
+        return {}
+    firsts = [min(turn or 0 for turn in turns) - _HISTORY_TURNS for turns in by_session.values()]
+    lasts = [max(turn or 2**31 - 1 for turn in turns) for turns in by_session.values()]
+    with connection.cursor() as cursor:
+        cursor.execute(_MESSAGES, [list(by_session), firsts, lasts])
+        found = sorted(cursor.fetchall(), key=itemgetter(0, 1))
+    messages: dict[int, list[Record]] = defaultdict(list)
+    for values in found:
+        message = dict(zip(_COLUMNS, values, strict=True))
+        message["chat"] = cells.chat_form(message)
+        messages[message["session_id"]].append(message)
+    return messages
+
+
+def _turn_documents(wanted: dict[int | None, Unit], messages: list[Record]) -> dict[Unit, dict[str, Any]]:
+    documents = {}
+    earlier: list[Record] = []
+    prompt: list[Record] = []
+    for turn, grouped in groupby(messages, itemgetter("turn")):
+        spoken, prompt_when_answered = [], prompt
+        for message in grouped:
+            if message["role"] == "system":
+                continues = prompt and prompt[-1]["position"] == message["position"] - 1
+                prompt = [*prompt, message] if continues else [message]
+            else:
+                spoken.append(message)
+                if message["role"] == "assistant":
+                    prompt_when_answered = prompt
+        if spoken and (unit := wanted.get(turn)):
+            history = earlier[-cells.HISTORY_MESSAGES :]
+            documents[unit] = cells.turn_document(
+                unit.session, spoken, history=history, prompt=prompt_when_answered
+            )
+        earlier += spoken
+    return documents

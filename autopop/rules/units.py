@@ -1,0 +1,73 @@
+"""The things that can each become a row: whole sessions, or their turns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from uuid import UUID
+
+from django.db import connection
+
+from autopop.bulk import Record
+from autopop.datasets.append import identity_of
+from autopop.models import Mode
+
+
+@dataclass(slots=True, eq=False)
+class Unit:
+    session: Record
+    revision: int  # of the last change to its messages
+    occurred_at: datetime
+    # None if it cannot be a row: it has no messages, no answer, or is no longer in the conversation.
+    identity: UUID | None
+    turn: int | None = None
+    message_id: int | None = None  # the one that starts the turn
+
+    @property
+    def pk(self) -> int:
+        """Its id among what filters choose from."""
+        return self.message_id or self.session["id"]
+
+
+# Changes only ever touch the end of a conversation, so the changed turns are those from the first on.
+_CHANGED_TURNS = """
+SELECT wanted.id, turn.* FROM unnest(%s::bigint[], %s::bigint[]) AS wanted (id, since), LATERAL (
+    SELECT turn, max(revision), bool_or(role = 'assistant' AND NOT retired),
+        max(id) FILTER (WHERE starts_turn AND NOT retired),
+        max(digest) FILTER (WHERE starts_turn AND NOT retired),
+        max(created_at) FILTER (WHERE starts_turn AND NOT retired)
+    FROM autopop_message
+    WHERE session_id = wanted.id AND role <> 'system' AND turn >= (
+        SELECT min(turn) FROM autopop_message
+        WHERE session_id = wanted.id AND turn > 0 AND revision > wanted.since AND role <> 'system'
+    )
+    GROUP BY turn ORDER BY turn
+) AS turn
+"""
+
+
+def units_of(sessions: Sequence[Record], *, mode: str) -> list[Unit]:
+    """The sessions or, in message mode, their turns that changed after each one's `since`, if it has one.
+
+    A change to a session's labels counts as a change to all its turns.
+    """
+    if mode == Mode.SESSION:
+        return [
+            Unit(s, s["messages_revision"], s["started_at"], _identity(s) if s["message_count"] else None)
+            for s in sessions
+        ]
+    by_id = {session["id"]: session for session in sessions}
+    since = [0 if s["labels_revision"] > s.get("since", 0) else s["since"] for s in by_id.values()]
+    with connection.cursor() as cursor:
+        cursor.execute(_CHANGED_TURNS, [list(by_id), since])
+        turns = cursor.fetchall()
+    units = []
+    for session_id, turn, revision, is_answered, message_id, question, asked_at in turns:
+        session = by_id[session_id]
+        # A turn is known by its place and question, so a regenerated answer keeps the row.
+        identity = _identity(session, turn, question) if is_answered and message_id else None
+        units.append(Unit(session, revision, asked_at, identity, turn, message_id))
+    return units
+
+
+def _identity(session: Record, *turn: int) -> UUID:
+    return identity_of("session", session["source_id"], session["external_id"], *turn)

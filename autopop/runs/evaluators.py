@@ -1,0 +1,47 @@
+"""Saving evaluators. Each edit makes a new version, and old results keep theirs."""
+
+from typing import Any
+
+import pydantic
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from autopop import clock, errors
+from autopop.evaluators import KINDS, Check
+from autopop.models import Evaluator, EvaluatorVersion, Team
+
+
+def build(kind: str, settings: dict[str, Any]) -> Check:
+    if kind not in KINDS:
+        raise ValidationError({"kind": f"There is no such kind. Use one of: {', '.join(KINDS)}."})
+    try:
+        return KINDS[kind].model_validate(settings)
+    except pydantic.ValidationError as error:
+        raise errors.from_pydantic(error, prefix="settings") from None
+
+
+def check_of(version: EvaluatorVersion) -> Check:
+    return build(version.kind, version.settings)
+
+
+@transaction.atomic
+def save_evaluator(evaluator: Evaluator, *, kind: str, settings: dict[str, Any]) -> Evaluator:
+    team = Team.objects.locked().get(pk=evaluator.team_id)
+    evaluator.validate(among=team.evaluators)
+    settings = build(kind, settings).model_dump(mode="json")
+    evaluator.save(update_fields=["name"] if evaluator.pk else None)
+    last = evaluator.versions.order_by("number").last()
+    if last is None or (last.kind, last.settings) != (kind, settings):
+        number = last.number + 1 if last else 1
+        evaluator.current = evaluator.versions.create(number=number, kind=kind, settings=settings)
+        evaluator.save(update_fields=["current"])
+    return evaluator
+
+
+@transaction.atomic
+def delete_evaluator(evaluator: Evaluator) -> None:
+    """Take it out of every config. Its results stay in their runs."""
+    Team.objects.locked().get(pk=evaluator.team_id)
+    evaluator.uses.all().delete()
+    evaluator.deleted_at = clock.now()
+    evaluator.save(update_fields=["deleted_at"])

@@ -1,0 +1,33 @@
+"""What django-q2's workers call. Each task takes an id, and is safe to call at any time."""
+
+from datetime import timedelta
+
+from django_q.models import Failure
+
+from autopop import clock
+from autopop.rules import ingestion
+from autopop.runs import debounce, execution
+
+
+def wake_rules(source_id: int) -> None:
+    ingestion.wake_rules(source_id=source_id)
+
+
+def run_rule(rule_id: int) -> None:
+    ingestion.tick(rule_id=rule_id)
+
+
+def start_due_runs(dataset_id: int) -> None:
+    debounce.start_due_runs(dataset_id=dataset_id)
+
+
+def run_job(job_id: int) -> None:
+    execution.work(job_id=job_id)
+
+
+def sweep() -> None:
+    """Wake whatever has work to do, in case its own wake-up was lost."""
+    ingestion.sweep()
+    debounce.sweep()
+    execution.sweep()
+    Failure.objects.filter(stopped__lt=clock.now() - timedelta(days=7)).delete()

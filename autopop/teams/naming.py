@@ -1,0 +1,13 @@
+from collections.abc import Sequence
+
+from django.db import transaction
+
+from autopop.models import Dataset, Source, Team
+
+
+@transaction.atomic
+def save_in_team(thing: Source | Dataset, *, fields: Sequence[str]) -> None:
+    """Create it, or save just these fields, so that counters that workers keep are not overwritten."""
+    Team.objects.locked().get(pk=thing.team_id)
+    thing.validate(among=type(thing).objects.filter(team_id=thing.team_id))
+    thing.save(update_fields=fields if thing.pk else None)

@@ -1,0 +1,132 @@
+"""Conversations as clients send them, in OpenAI's chat form."""
+
+import hashlib
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from autopop import jsontext, limits
+from autopop.bulk import Record
+from autopop.errors import OverLimit
+
+_ROLES = {"developer": "system", "function": "tool"}
+_ATTACHMENTS = {"image_url", "input_image", "image", "input_audio", "audio", "file", "input_file", "document"}
+
+
+def _in_utc(moment: datetime) -> datetime:
+    if not 1900 < moment.year < 9000:
+        raise ValueError("The year is out of range.")
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+Moment = Annotated[datetime, AfterValidator(_in_utc)]
+Identifier = Annotated[str, Field(min_length=1, max_length=255, coerce_numbers_to_str=True)]
+Label = Annotated[str, Field(max_length=1000, coerce_numbers_to_str=True)]
+Tags = Annotated[list[Identifier], Field(max_length=1000)]
+
+
+class Function(BaseModel):
+    name: Label
+    arguments: Annotated[str, BeforeValidator(jsontext.as_text)] = "{}"
+
+
+class ToolCall(BaseModel):
+    id: Label | None = None
+    type: str = "function"
+    function: Function
+
+    @model_validator(mode="before")
+    @classmethod
+    def _allow_flat(cls, call: Any) -> Any:
+        if isinstance(call, dict) and "name" in call and "function" not in call:
+            return {"id": call.get("id"), "function": call}
+        return call
+
+
+class ChatMessage(BaseModel):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: str | list[Any] | dict[str, Any] | None = None
+    refusal: str | None = None
+    tool_calls: list[ToolCall] | None = None
+    function_call: Function | None = None
+    tool_call_id: Label | None = None
+    name: Label | None = None
+
+    id: Identifier | None = None
+    created_at: Moment | None = None
+    model: Label | None = None
+    tokens: int | None = Field(None, ge=0, lt=2**53)
+    latency_ms: float | None = Field(None, ge=0, allow_inf_nan=False)
+    error: str | None = None
+    tags: Tags | None = None
+    metadata: dict[str, Any] | None = None
+    context: Any = Field(None, description="Retrieved documents.")
+
+    def as_record(self) -> Record:
+        """The columns of a stored message that do not depend on its place in the session."""
+        role = _ROLES.get(self.role, self.role)
+        content = text_of(self.content) or self.refusal or ""
+        calls = self.tool_calls or ([ToolCall(function=self.function_call)] if self.function_call else [])
+        compared = f"{role}\0{content}".encode()
+        if calls:
+            # Call ids and the spelling of the arguments vary between copies of one message.
+            made = [(call.function.name, jsontext.parse_if_json(call.function.arguments)) for call in calls]
+            compared += b"\0" + jsontext.encode_sorted(made)
+        size = len(compared) - len(role) - 1
+        if self.context or self.metadata or self.error:
+            size += len(jsontext.encode([self.context, self.metadata, self.error]))
+        if size > limits.MAX_TEXT_BYTES:
+            problem = f"A {role} message has {size:,} bytes, more than {limits.MAX_TEXT_BYTES:,}."
+            raise OverLimit(problem, limit="MAX_TEXT_BYTES")
+        return {
+            "digest": int.from_bytes(hashlib.sha256(compared).digest()[:8], signed=True),
+            "size": size,
+            "external_id": self.id or "",
+            "role": role,
+            "content": content,
+            "tool_calls": [call.model_dump() for call in calls] or None,
+            "tool_call_id": self.tool_call_id or "",
+            "tools": [call.function.name for call in calls],
+            "name": self.name or "",
+            "created_at": self.created_at,
+            "model": self.model or "",
+            "tokens": self.tokens,
+            "latency_ms": self.latency_ms,
+            "error": self.error or "",
+            "tags": self.tags or [],
+            "metadata": self.metadata or None,
+            "context": self.context,
+        }
+
+
+class SessionUpdate(BaseModel):
+    # A misspelt key would otherwise lose its data without a word.
+    model_config = ConfigDict(extra="forbid")
+
+    id: Identifier
+    messages: list[ChatMessage] | None = Field(None, description="The transcript so far.")
+    user: Label | None = None
+    tags: Tags | None = Field(None, description="Added to the session's tags.")
+    metadata: dict[str, Any] | None = Field(None, description="Merged into the session's metadata.")
+    started_at: Moment | None = None
+    ended: bool | None = Field(None, description="Lets rules read it without waiting for quiet.")
+
+
+def text_of(content: Any) -> str:
+    """A message's content as text. Attachments become a note, and unknown parts stay as JSON."""
+    match content:
+        case str():
+            return content
+        case None:
+            return ""
+        case list() if all(isinstance(part, dict) and "type" in part for part in content):
+            return "\n".join(map(text_of, content))
+        case {"type": "text" | "input_text" | "output_text", "text": str(text)}:
+            return text
+        case {"type": "refusal", "refusal": str(text)}:
+            return text
+        case {"type": str(kind)} if kind in _ATTACHMENTS:
+            name = kind.removeprefix("input_").removesuffix("_url")
+            return f"[{name} attachment, {len(jsontext.encode(content)):,} bytes]"
+    return jsontext.as_text(content)

@@ -1,0 +1,119 @@
+"""One session as a write changes it in memory, before the whole batch is stored."""
+
+from datetime import datetime
+
+from autopop import jsontext, limits
+from autopop.bulk import Record
+from autopop.errors import OverLimit
+from autopop.traffic import transcript
+from autopop.traffic.chat import SessionUpdate
+
+
+class Draft:
+    def __init__(self, session: Record, *, revision: int, now: datetime) -> None:
+        self.session = session
+        self.revision = revision
+        self.now = now
+        self.messages: list[Record] = []  # the stored ones that matter, then the new ones
+        self.new: list[Record] = []
+        self.retired_ids: list[int] = []
+        self.is_new = session["revision"] == revision
+        self.stored_count: int = session["message_count"]
+
+    @classmethod
+    def blank(cls, *, pk: int, source_id: int, external_id: str, revision: int, now: datetime) -> "Draft":
+        session = {
+            "id": pk,
+            "source_id": source_id,
+            "external_id": external_id,
+            "user": "",
+            "tags": [],
+            "metadata": {},
+            "started_at": None,
+            "ended": False,
+            "message_count": 0,
+            "turn_count": 0,
+            "size": 0,
+            "revision": revision,
+            "messages_revision": revision,
+            "labels_revision": revision,
+            "messages_changed_at": now,
+        }
+        return cls(session, revision=revision, now=now)
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.session["revision"] == self.revision)
+
+    def apply(self, update: SessionUpdate, change: transcript.Change) -> None:
+        session = self.session
+        starts = [update.started_at, change.new[0]["created_at"] if change.new else None]
+        started_at = min(filter(None, [session["started_at"], *starts]), default=self.now)
+        if change.retire_from is not None:
+            self._retire(change.retire_from)
+        if change.new:
+            # Messages that come with their session are as old as it is; later ones are from now.
+            self._add(change.new, default_time=started_at if self.is_new else self.now)
+        self._label(update, started_at=started_at, is_late=change.is_late)
+        if update.ended and not session["ended"] and not change.is_late:
+            session.update(ended=True, revision=self.revision)
+
+    def _retire(self, position: int) -> None:
+        standing = [message for message in self.messages if not message["retired"]]
+        for message in standing[position:]:
+            message["retired"] = True
+            self.session["size"] -= message["size"]
+            if "id" in message:
+                self.retired_ids.append(message["id"])
+        self.session.update(message_count=position, turn_count=standing[position - 1]["turn"])
+
+    def _add(self, messages: list[Record], *, default_time: datetime) -> None:
+        session = self.session
+        position, turn = session["message_count"], session["turn_count"]
+        if position + len(messages) > limits.MAX_SESSION_MESSAGES:
+            problem = f"Session {session['external_id']} would pass {limits.MAX_SESSION_MESSAGES:,} messages."
+            raise OverLimit(problem, limit="MAX_SESSION_MESSAGES")
+        spoken = (m["role"] for m in reversed(self.messages) if m["role"] != "system" and not m["retired"])
+        last_role = next(spoken, None)
+        for message in messages:
+            role = message["role"]
+            starts_turn = role == "user" and last_role != "user"
+            turn += starts_turn
+            last_role = last_role if role == "system" else role
+            message.update(
+                session_id=session["id"],
+                position=position,
+                turn=turn,
+                starts_turn=starts_turn,
+                retired=False,
+                revision=self.revision,
+                created_at=message["created_at"] or default_time,
+            )
+            position += 1
+            session["size"] += message["size"]
+        self.messages += messages
+        self.new += messages
+        session.update(
+            message_count=position,
+            turn_count=turn,
+            ended=False,
+            revision=self.revision,
+            messages_revision=self.revision,
+            messages_changed_at=self.now,
+        )
+
+    def _label(self, update: SessionUpdate, *, started_at: datetime, is_late: bool) -> None:
+        session = self.session
+        old, sent = session["metadata"], update.metadata or {}
+        # A late retry may fill gaps, but must not undo what came after it.
+        labels = {
+            "user": (session["user"] or update.user if is_late else update.user or session["user"]) or "",
+            "tags": list(dict.fromkeys([*session["tags"], *(update.tags or [])])),
+            "metadata": sent | old if is_late else old | sent,
+            "started_at": started_at,
+        }
+        if any(session[name] != value for name, value in labels.items()):
+            if len(jsontext.encode([labels["tags"], labels["metadata"]])) > limits.MAX_TEXT_BYTES:
+                problem = f"The tags and metadata of session {session['external_id']} are too large."
+                raise OverLimit(problem, limit="MAX_TEXT_BYTES")
+            session.update(labels, revision=self.revision, labels_revision=self.revision)

@@ -1,0 +1,103 @@
+"""The write path. Every change to a source's traffic goes through `store`."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from django.db import transaction
+from django.db.models import Q
+
+from autopop import bulk, clock, queue
+from autopop.bulk import Record
+from autopop.models import Message, Session, Source
+from autopop.traffic import transcript
+from autopop.traffic.chat import SessionUpdate
+from autopop.traffic.draft import Draft
+
+_OUTLINE = ("id", "session_id", "position", "turn", "role", "retired", "digest", "size", "external_id")
+
+
+class Stored(NamedTuple):
+    sessions_created: int
+    sessions_updated: int
+    messages_added: int
+
+
+def store(*, source_id: int, updates: Sequence[SessionUpdate], append: bool = False) -> Stored:
+    """Store the updates, all or none.
+
+    Their messages are transcripts to compare with what is stored or, with `append`, just the new ones.
+    """
+    sent = [[message.as_record() for message in update.messages or []] for update in updates]
+    with transaction.atomic():
+        # Held until commit, so revisions become visible in order and a cursor cannot pass one.
+        source = Source.objects.locked().get(pk=source_id)
+        now = clock.now()
+        drafts = _open_drafts(source, updates, now=now)
+        _load_outlines(drafts, updates, append=append)
+        for update, messages in zip(updates, sent, strict=True):
+            draft = drafts[update.id]
+            compare = _without_repeats if append else transcript.compare
+            draft.apply(update, compare(draft.messages, messages))
+        return _save(source, [draft for draft in drafts.values() if draft.changed], now=now)
+
+
+def _open_drafts(source: Source, updates: Sequence[SessionUpdate], *, now: datetime) -> dict[str, Draft]:
+    revision = source.revision + 1
+    ids = dict.fromkeys(update.id for update in updates)
+    drafts = {
+        session["external_id"]: Draft(dict(session), revision=revision, now=now)
+        for session in source.sessions.filter(external_id__among=ids).values()
+    }
+    unknown = [external_id for external_id in ids if external_id not in drafts]
+    for pk, external_id in zip(bulk.reserve_ids(Session, len(unknown)), unknown, strict=True):
+        drafts[external_id] = Draft.blank(
+            pk=pk, source_id=source.pk, external_id=external_id, revision=revision, now=now
+        )
+    return drafts
+
+
+def _load_outlines(drafts: dict[str, Draft], updates: Sequence[SessionUpdate], *, append: bool) -> None:
+    """Give each draft what it must know of its stored messages, without their text."""
+    wanted = [drafts[update.id] for update in updates if update.messages]
+    by_pk = {draft.session["id"]: draft for draft in wanted if draft.stored_count}
+    if not by_pk:
+        return
+    messages = Message.objects.filter(session_id__among=by_pk)
+    if append:
+        last_turn = min(draft.session["turn_count"] for draft in by_pk.values())
+        ids = [message.id for update in updates for message in update.messages or [] if message.id]
+        messages = messages.filter(Q(turn__gte=last_turn) | Q(external_id__among=ids) & ~Q(external_id=""))
+    for message in messages.order_by("id").values(*_OUTLINE):
+        by_pk[message["session_id"]].messages.append(dict(message))
+
+
+def _without_repeats(stored: Sequence[Record], sent: Sequence[Record]) -> transcript.Change:
+    seen = {message["external_id"] for message in stored}
+    new = []
+    for message in sent:
+        if not message["external_id"] or message["external_id"] not in seen:
+            seen.add(message["external_id"])
+            new.append(message)
+    return transcript.Change(new)
+
+
+def _save(source: Source, drafts: list[Draft], *, now: datetime) -> Stored:
+    if not drafts:
+        return Stored(0, 0, 0)
+    source.revision += 1
+    created = [draft.session for draft in drafts if draft.is_new]
+    updated = [draft.session for draft in drafts if not draft.is_new]
+    messages = [message for draft in drafts for message in draft.new]
+    bulk.insert(Session, created)
+    bulk.update(Session, updated)
+    if retired := [pk for draft in drafts for pk in draft.retired_ids]:
+        Message.objects.filter(pk__among=retired).update(retired=True, revision=source.revision)
+    bulk.insert(Message, messages)
+
+    source.session_count += len(created)
+    source.message_count += sum(draft.session["message_count"] - draft.stored_count for draft in drafts)
+    source.last_received_at = now
+    source.save(update_fields=["revision", "session_count", "message_count", "last_received_at"])
+    queue.wake(queue.WAKE_RULES, source.pk)
+    return Stored(len(created), len(updated), len(messages))
