@@ -1,0 +1,89 @@
+"""Keyset paging: the last page of a list costs what the first does."""
+
+import base64
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import accumulate
+from typing import Any, Generic, TypeVar
+
+from django.core.exceptions import ValidationError
+from django.db.models import F, QuerySet, Value
+from django.db.models.lookups import GreaterThan, LessThan
+
+from autopop import jsontext
+from autopop.models.base import as_tuple
+
+T = TypeVar("T")
+
+AFTER, BEFORE = ">", "<"
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    items: list[T]
+    next: str | None
+    previous: str | None
+
+
+def page(
+    queryset: QuerySet[Any, T],
+    *,
+    order: Sequence[str],
+    cursor: str | None,
+    limit: int,
+    fullness: Callable[[T], float] | None = None,
+) -> Page[T]:
+    """One page of models, or of `values()` that include the fields of `order`.
+
+    Those fields are never null, all go the same direction, and together tell any two items apart.
+    `fullness` gives the share of a page that an item takes up, so that large items end a page early.
+    """
+    names = [name.removeprefix("-") for name in order]
+    side, edge = _read_cursor(cursor, queryset, names) if cursor else (AFTER, [])
+    descending = order[0].startswith("-") == (side == AFTER)
+    if edge:
+        beyond = LessThan if descending else GreaterThan
+        queryset = queryset.filter(beyond(as_tuple(*map(F, names)), as_tuple(*edge)))
+    found = list(queryset.order_by(*(f"-{name}" if descending else name for name in names))[: limit + 1])
+    if not found:
+        # What the cursor led to has been deleted, so the way back is to an end of the list.
+        back = _write_cursor(BEFORE if side == AFTER else AFTER, []) if edge else None
+        return Page([], next=back if side == BEFORE else None, previous=back if side == AFTER else None)
+
+    items = found[:limit]
+    if fullness:
+        items = items[: sum(total <= 1 for total in accumulate(map(fullness, items))) or 1]
+    has_next, has_previous = len(found) > len(items), bool(edge)
+    if side == BEFORE:
+        items.reverse()
+        has_next, has_previous = has_previous, has_next
+    return Page(
+        items,
+        next=_write_cursor(AFTER, _values(items[-1], names)) if has_next else None,
+        previous=_write_cursor(BEFORE, _values(items[0], names)) if has_previous else None,
+    )
+
+
+def _values(item: Any, names: list[str]) -> list[Any]:
+    return [
+        item[name] if isinstance(item, dict) else reduce(getattr, name.split("__"), item) for name in names
+    ]
+
+
+def _write_cursor(side: str, values: list[Any]) -> str:
+    return base64.urlsafe_b64encode(jsontext.encode([side, *values])).decode().rstrip("=")
+
+
+def _read_cursor(cursor: str, queryset: QuerySet[Any, Any], names: list[str]) -> tuple[str, list[Value]]:
+    query = queryset.all().query
+    fields = [query.resolve_ref(name).output_field for name in names]
+    try:
+        side, *values = jsontext.parse(base64.urlsafe_b64decode(cursor + "=="))
+        if side not in (AFTER, BEFORE) or None in values:
+            raise ValueError(cursor)
+        pairs = zip(fields, values, strict=bool(values))
+        return side, [Value(field.to_python(value), output_field=field) for field, value in pairs]
+    except (ValueError, TypeError, OverflowError, ValidationError):
+        problem = "This cursor does not belong to this list. Leave it out to start from the first page."
+        raise ValidationError({"cursor": problem}) from None
