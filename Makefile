@@ -21,7 +21,7 @@ lint: setup
 
 setup: $(UV)
 	@test -d .venv || echo "Installing autopop's Python packages into .venv/."
-	$(UV) sync --locked
+	$(UV) sync --locked --compile-bytecode
 	@$(BIN)/python scripts/install.py postgres
 
 $(UV):

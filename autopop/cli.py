@@ -28,7 +28,7 @@ def main() -> None:
         with _database_for(sys.argv[1:]):
             execute_from_command_line(["autopop", *sys.argv[1:]])
     except CommandError as error:
-        sys.exit(f"CommandError: {error}")
+        sys.exit(f"{type(error).__name__}: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
 

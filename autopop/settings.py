@@ -114,12 +114,14 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"line": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
+    "filters": {"refused_host": {"()": "autopop.server.logs.ExplainRefusedHost"}},
     "handlers": {"terminal": {"class": "logging.StreamHandler", "formatter": "line"}},
     "root": {"handlers": ["terminal"], "level": "WARNING"},
     "loggers": {
         "autopop": {"level": env.str("AUTOPOP_LOG_LEVEL", "INFO").upper()},
         "django": {"handlers": [], "level": "WARNING"},
         "django.request": {"level": "ERROR"},  # A 4xx answer is the client's to read.
+        "django.security.DisallowedHost": {"filters": ["refused_host"]},
         "waitress.queue": {"level": "ERROR"},
     },
 }

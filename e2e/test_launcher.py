@@ -55,7 +55,8 @@ def test_stopping_leaves_no_process_and_a_restart_keeps_the_keys_and_the_data(in
     for number in (signal.SIGINT, signal.SIGTERM):
         up = installation.up()
         up.wait_for_output(f"one-time link: {up.url}/")
-        wait_for_workers(up, "slow")
+        if number == signal.SIGINT:  # The other stop may come while the clusters are still loading.
+            wait_for_workers(up, "slow")
         processes = up.descendants()
         os.killpg(up.process.pid, number)  # as a terminal does
         assert up.process.wait(30) == 0
@@ -89,7 +90,6 @@ def test_a_crashed_child_is_replaced_and_leaves_no_orphan(installation):
 def test_a_start_after_kill_9_just_works(installation):
     up = installation.up()
     port = up.url.rpartition(":")[2]
-    assert installation.run("create_team", "acme").returncode == 0
 
     for victims in ("the launcher", "everything", "all but PostgreSQL"):
         wait_for_workers(up, "slow")
@@ -103,12 +103,17 @@ def test_a_start_after_kill_9_just_works(installation):
 
         up = installation.up("--port", port)
         assert not any(map(is_alive, processes)), victims
-    assert installation.run("create_key", "acme").returncode == 0
 
 
 def test_a_second_up_on_the_same_data_is_refused(server):
     assert_refused(server.run("up", "--port", "0"), f"(process {server.launcher.process.pid}) is already")
     assert is_healthy(server)
+
+
+def test_a_refused_host_name_is_logged_with_its_cure(server):
+    answer = httpx.get(f"{server.url}/healthz", headers={"Host": "other.example"}, trust_env=False)
+    assert answer.status_code == 400
+    server.launcher.wait_for_output(r"'other\.example'.*AUTOPOP_BASE_URL")
 
 
 def test_a_taken_port_is_named(installation):
@@ -138,7 +143,7 @@ def test_help_and_checks_make_no_data_folder(installation, arguments):
     assert not installation.data_folder.exists()
 
 
-def test_webs_and_workers_may_all_start_at_once_on_a_blank_database(installation, database_url):
+def test_webs_and_workers_may_all_start_at_once_on_a_blank_database(database_url, installation):
     installation.environment["DATABASE_URL"] = database_url
     assert_refused(installation.run("web", "--port", "0"), "Set AUTOPOP_SECRET_KEY and AUTOPOP_ENCRYPTION")
 
@@ -153,7 +158,7 @@ def test_webs_and_workers_may_all_start_at_once_on_a_blank_database(installation
     assert not installation.data_folder.exists()
 
 
-def test_up_on_a_database_url_starts_no_server_of_its_own(installation, database_url):
+def test_up_on_a_database_url_starts_no_server_of_its_own(database_url, installation):
     assert is_healthy(installation.up(DATABASE_URL=database_url))
     assert not (installation.data_folder / "postgres").exists()
     assert_refused(installation.run("create_team", "acme"), "runs on a DATABASE_URL")

@@ -30,7 +30,7 @@ def run() -> None:
     stop = threading.Event()
     cluster = Cluster(stop, threading.Event(), uuid.uuid4(), start=False)
     # Not SIGTERM: workers inherit this handler, and SIGTERM is what ends one that has timed out.
-    signal.signal(signal.SIGINT, lambda *_: stop.set())
+    signal.signal(signal.SIGUSR1, lambda *_: stop.set())
     # Loaded and frozen before the fork, so that workers share the memory and start at once.
     import_module("autopop.tasks")
     gc.freeze()

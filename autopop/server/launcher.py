@@ -69,7 +69,7 @@ def web(listener: Listener) -> Service:
 def clusters() -> list[Service]:
     def start(name: str) -> Process:
         environment = {**os.environ, "Q_CLUSTER_NAME": name}
-        return _python("autopop.server.cluster", name, env=environment, stop_signal=signal.SIGINT)
+        return _python("autopop.server.cluster", name, env=environment, stop_signal=signal.SIGUSR1)
 
     return [Service(f"{name} cluster", partial(start, name)) for name in ("quick", "slow")]
 
