@@ -3,7 +3,7 @@ from django.db import transaction
 from django.urls import reverse
 from django.utils.crypto import salted_hmac
 
-from autopop.models import Membership, Role, Team
+from autopop.models import EvaluationConfig, Membership, Role, Rule, Team
 
 
 @transaction.atomic
@@ -14,6 +14,20 @@ def create_team(*, name: str, admin: User | None = None, is_demo: bool = False) 
     if admin:
         Membership.objects.create(team=team, user=admin, role=Role.ADMIN)
     return team
+
+
+@transaction.atomic
+def delete_team(team: Team) -> None:
+    """Delete it with all that it holds. The demo's own user goes with the demo."""
+    # The locks wait out every writer, so that none leaves records behind.
+    list(Team.objects.locked().filter(pk=team.pk))
+    list(team.sources.locked())
+    list(Rule.objects.locked().filter(dataset__team=team))
+    list(team.datasets.locked())
+    list(EvaluationConfig.with_deleted.locked().filter(dataset__team=team))
+    members = list(team.memberships.values_list("user", flat=True)) if team.is_demo else []
+    team.delete()
+    User.objects.filter(pk__in=members, is_superuser=False, memberships=None).delete()
 
 
 def first_admin_token() -> str | None:
