@@ -884,6 +884,14 @@ class Migration(migrations.Migration):
                     models.BigIntegerField(help_text="The source's revision when it was stored or retired."),
                 ),
                 ("digest", models.BigIntegerField(help_text="Of the role, content and tool calls.")),
+                (
+                    "gapped_transcript",
+                    models.BigIntegerField(
+                        blank=True,
+                        help_text="A digest of the transcript that brought it, if that had a gap.",
+                        null=True,
+                    ),
+                ),
                 ("size", models.IntegerField()),
                 ("external_id", models.TextField(blank=True)),
                 (

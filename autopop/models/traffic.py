@@ -82,6 +82,9 @@ class Message(models.Model):
     retired = models.BooleanField()
     revision = models.BigIntegerField(help_text="The source's revision when it was stored or retired.")
     digest = models.BigIntegerField(help_text="Of the role, content and tool calls.")
+    gapped_transcript = models.BigIntegerField(
+        null=True, blank=True, help_text="A digest of the transcript that brought it, if that had a gap."
+    )
     size = models.IntegerField()
 
     external_id = models.TextField(blank=True)

@@ -80,7 +80,8 @@ class ChatMessage(BaseModel):
             problem = f"A {role} message has {size:,} bytes, more than {limits.MAX_TEXT_BYTES:,}."
             raise OverLimit(problem, limit="MAX_TEXT_BYTES")
         return {
-            "digest": int.from_bytes(hashlib.sha256(compared).digest()[:8], signed=True),
+            "digest": digest_of(compared),
+            "gapped_transcript": None,
             "size": size,
             "external_id": self.id or "",
             "role": role,
@@ -111,6 +112,10 @@ class SessionUpdate(BaseModel):
     metadata: dict[str, Any] | None = Field(None, description="Merged into the session's metadata.")
     started_at: Moment | None = None
     ended: bool | None = Field(None, description="Lets rules read it without waiting for quiet.")
+
+
+def digest_of(data: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(data).digest()[:8], signed=True)
 
 
 def text_of(content: Any) -> str:

@@ -14,7 +14,10 @@ from autopop.traffic import transcript
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.draft import Draft
 
-_OUTLINE = ("id", "session_id", "position", "turn", "role", "retired", "digest", "size", "external_id")
+_OUTLINE = (
+    *("id", "session_id", "position", "turn", "role", "retired"),
+    *("digest", "gapped_transcript", "size", "external_id"),
+)
 
 
 class Stored(NamedTuple):

@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from autopop import jsontext
 from autopop.bulk import Record
+from autopop.traffic.chat import digest_of
 
 
 class Change(NamedTuple):
@@ -37,6 +39,10 @@ def compare(stored: Sequence[Record], sent: Sequence[Record]) -> Change:
     if not dialogue:
         return Change(_unseen(sent, stored))
 
+    gapped = {message["gapped_transcript"] for message in stored} - {None}
+    if gapped and _fingerprint(dialogue) in gapped:
+        return Change([], is_late=standing_dialogue[-1]["digest"] != dialogue[-1]["digest"])
+
     fit = _fit(stored, dialogue)
     known, kept = fit.at_end, len(standing_dialogue)
     if fit.seen:
@@ -47,11 +53,11 @@ def compare(stored: Sequence[Record], sent: Sequence[Record]) -> Change:
         known = kept = fit.longest
         # Some apps keep the first messages and trim the middle, which is no new ending.
         rest = dialogue[known:]
-        after_gap = _fit(stored, rest)
-        if after_gap.at_end > 1 and _has_history(rest[: after_gap.at_end + 1]):
-            known, kept = known + after_gap.at_end, len(standing_dialogue)
-        elif after_gap.seen and _has_history(rest):
-            return Change([], is_late=True)
+        overlap = _fit(stored, rest).at_end
+        if 1 < overlap < len(rest) and _has_history(rest[: overlap + 1]):
+            known, kept = known + overlap, len(standing_dialogue)
+            # With its gap it is no path in the tree, so a retry is recognised by this.
+            dialogue[known]["gapped_transcript"] = _fingerprint(dialogue)
     elif fit.longest > fit.at_end and _has_history(dialogue[: fit.longest + 1]):
         # A trimmed window with a new ending. Without history it could be a repeated question.
         known, kept = fit.longest, fit.longest_ends_at
@@ -121,6 +127,10 @@ def _dialogue(messages: Sequence[Record]) -> list[Record]:
 
 def _digests(messages: Sequence[Record]) -> list[int]:
     return [message["digest"] for message in messages]
+
+
+def _fingerprint(dialogue: Sequence[Record]) -> int:
+    return digest_of(jsontext.encode(_digests(dialogue)))
 
 
 def _unseen(sent: Sequence[Record], stored: Sequence[Record]) -> list[Record]:

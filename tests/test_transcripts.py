@@ -1,0 +1,154 @@
+"""How a transcript that a client sends changes the stored one."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from autopop import jsontext, limits
+from autopop.errors import OverLimit
+from autopop.models import Message
+from autopop.traffic.chat import SessionUpdate
+from autopop.traffic.store import store
+
+ROLES = {"u": "user", "a": "assistant", "s": "system", "t": "tool"}
+
+
+def messages(text):
+    """ "s1 u1 a1" is a system, a user and an assistant message."""
+    return [{"role": ROLES[word[0]], "content": word} for word in text.split()]
+
+
+def standing(source, session_id="s"):
+    return " ".join(message.content for message in source.sessions.get(external_id=session_id).transcript())
+
+
+CASES = {
+    "the stored transcript and more": (["u1 a1", "u1 a1 u2 a2"], "u1 a1 u2 a2"),
+    "a window over the stored end": (["u1 a1 u2 a2", "u2 a2 u3 a3"], "u1 a1 u2 a2 u3 a3"),
+    "a window of one message": (["u1 a1 u2", "u2 a2"], "u1 a1 u2 a2"),
+    "a late retry": (["u1 a1", "u1 a1 u2 a2", "u1 a1"], "u1 a1 u2 a2"),
+    "a late first try": (["u1 a1 u2 a2", "u1 a1"], "u1 a1 u2 a2"),
+    "a late window": (["u1 a1 u2 a2 u3 a3", "u2 a2"], "u1 a1 u2 a2 u3 a3"),
+    "a regenerated answer": (["u1 a1 u2 a2", "u1 a1 u2 a2b"], "u1 a1 u2 a2b"),
+    "a regenerated first answer": (["u1 a1 u2 a2", "u1 a1b"], "u1 a1b"),
+    "an edited question": (["u1 a1 u2 a2", "u1 a1 u2b a2b"], "u1 a1 u2b a2b"),
+    "a late retry of a retired answer": (["u1 a1", "u1 a1b", "u1 a1"], "u1 a1b"),
+    "going on from a retired answer": (["u1 a1", "u1 a1b", "u1 a1 u2 a2"], "u1 a1 u2 a2"),
+    "a regenerated answer in a window": (["u1 a1 u2 a2 u3 a3", "u2 a2 u3 a3b"], "u1 a1 u2 a2 u3 a3b"),
+    "nothing in common": (["u1 a1", "u2 a2"], "u1 a1 u2 a2"),
+    "the same question again, sent alone": (["u1 a1 uyes a2", "uyes a3"], "u1 a1 uyes a2 uyes a3"),
+    "the same turn twice in a transcript": (["uyes aok", "uyes aok uyes aok"], "uyes aok uyes aok"),
+    "a kept start and a trimmed middle": (
+        ["u1 a1 u2 a2 u3 a3", "u1 a1 u3 a3 u4 a4"],
+        "u1 a1 u2 a2 u3 a3 u4 a4",
+    ),
+    "a trimmed middle, then a new start": (["u1 a1 u2 a2 u3 a3", "u1 a1 u3 a3 u4 a4", "u1 a1b"], "u1 a1b"),
+    "the same system prompt": (["s1 u1 a1", "s1 u1 a1 u2 a2"], "s1 u1 a1 u2 a2"),
+    "a changed system prompt": (["s1 u1 a1", "s2 u1 a1 u2 a2"], "s1 u1 a1 s2 u2 a2"),
+    "a changed system prompt and no more": (["s1 u1 a1", "s2 u1 a1"], "s1 u1 a1"),
+    "a window behind the system prompt": (["s1 u1 a1 u2 a2", "s1 u2 a2 u3 a3"], "s1 u1 a1 u2 a2 u3 a3"),
+    "a system prompt alone, at first": (["s1", "s1", "s1 u1 a1"], "s1 u1 a1"),
+    "a system message along the way": (["s1 u1 a1 s2", "s1 u1 a1 s2 u2 a2"], "s1 u1 a1 s2 u2 a2"),
+    "a regenerated answer to a new prompt": (["s1 u1 a1", "s2 u1 a1b"], "s1 u1 s2 a1b"),
+}
+
+
+@pytest.mark.parametrize(("sent", "expected"), CASES.values(), ids=CASES)
+def test_each_kind_of_transcript_has_its_effect_once(source, send, sent, expected):
+    for transcript in sent:
+        send("s", messages(transcript))
+    assert standing(source) == expected
+
+    for transcript in [*sent, *reversed(sent)]:
+        assert send("s", messages(transcript)) == (0, 0, 0)
+    source.refresh_from_db()
+    assert source.message_count == len(expected.split())
+
+
+@pytest.mark.parametrize(("sent", "expected"), CASES.values(), ids=CASES)
+def test_transcripts_in_one_request_act_as_they_would_one_by_one(source, sent, expected):
+    store(source_id=source.pk, updates=[SessionUpdate(id="s", messages=messages(text)) for text in sent])
+    assert standing(source) == expected
+
+
+WORDS = st.sampled_from(["u1", "u2", "a1", "a2", "t1", "s1", "s2"])
+TRANSCRIPTS = st.lists(WORDS, min_size=1, max_size=7).map(" ".join)
+
+
+@settings(max_examples=150)
+@given(sent=st.lists(TRANSCRIPTS, min_size=2, max_size=5))
+def test_no_sequence_of_transcripts_destroys_a_message_or_makes_a_retry_count(source, send, sent):
+    source.sessions.all().delete()
+    ever_stored = set()
+    for transcript in sent:
+        send("s", messages(transcript))
+        now_stored = set(Message.objects.values_list("pk", "content"))
+        assert now_stored >= ever_stored
+        ever_stored = now_stored
+    for transcript in sent:
+        assert send("s", messages(transcript)) == (0, 0, 0)
+    positions = list(source.sessions.get().transcript().values_list("position", flat=True))
+    assert positions == list(range(len(positions)))
+
+
+def test_tool_calls_are_compared_by_name_and_arguments(source, send):
+    def calling(call_id, arguments):
+        call = {"id": call_id, "function": {"name": "look_up", "arguments": arguments}}
+        return [*messages("u1"), {"role": "assistant", "tool_calls": [call]}]
+
+    send("s", calling("c1", '{"a": 1, "b": 2}'))
+    assert send("s", calling("c2", {"b": 2, "a": 1})).messages_added == 0
+    assert send("s", calling("c1", '{"a": 2}')).messages_added == 1
+    assert Message.objects.filter(retired=True).count() == 1
+
+
+def test_appended_messages_repeat_unless_they_have_ids(source, send):
+    for _ in range(2):
+        send("s", [{"role": "user", "content": "u0", "id": "first"}], append=True)
+        send("s", messages("a1 uyes"), append=True)
+    assert standing(source) == "u0 a1 uyes a1 uyes"
+    assert [message.turn for message in source.sessions.get().transcript()] == [1, 1, 2, 2, 3]
+
+
+def test_tags_are_added_and_metadata_is_merged(source, send):
+    send("s", tags=["a"], metadata={"plan": "free", "region": "eu"}, user="u-1")
+    send("s", tags=["b", "a"], metadata={"plan": "pro"})
+    session = source.sessions.get()
+    assert (session.user, session.tags) == ("u-1", ["a", "b"])
+    assert session.metadata == {"plan": "pro", "region": "eu"}
+
+
+def test_a_late_retry_undoes_neither_metadata_nor_a_resumed_conversation(source, send):
+    first = {"messages": messages("u1 a1"), "metadata": {"plan": "free"}, "ended": True}
+    send("s", **first)
+    send("s", messages("u1 a1 u2"), metadata={"plan": "pro"})
+    assert send("s", **first) == (0, 0, 0)
+    session = source.sessions.get()
+    assert (session.metadata, session.ended) == ({"plan": "pro"}, False)
+
+
+def test_content_parts_become_text_and_attachments_a_note(source, send):
+    parts = [{"type": "text", "text": "Look"}, {"type": "image_url", "image_url": {"url": "data:…"}}]
+    send("s", [{"role": "user", "content": parts}])
+    assert standing(source).startswith("Look\n[image attachment, ")
+
+
+def test_text_that_postgres_refuses_is_stored_with_a_replacement(source, send):
+    body = rb'[{"role": "user", "content": "a\u0000b \ud83d \ud83d\ude00 \\u0000"}]'
+    send("s", jsontext.parse(body))
+    assert standing(source) == "a\ufffdb \ufffd 😀 \\u0000"
+
+
+def test_a_request_past_a_limit_stores_nothing(source, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_SESSION_MESSAGES", 3)
+    updates = [SessionUpdate(id=str(n), messages=messages("u1 a1") * n) for n in (1, 2)]
+    with pytest.raises(OverLimit, match="AUTOPOP_MAX_SESSION_MESSAGES"):
+        store(source_id=source.pk, updates=updates)
+    assert not source.sessions.exists()
+
+
+def test_a_write_takes_as_many_queries_for_many_sessions_as_for_one(source, django_assert_max_num_queries):
+    for transcript in ("u1 a1", "u1 a1b u2"):
+        updates = [SessionUpdate(id=str(n), messages=messages(transcript)) for n in range(50)]
+        with django_assert_max_num_queries(11):
+            store(source_id=source.pk, updates=updates)
