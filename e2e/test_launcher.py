@@ -3,8 +3,10 @@ import re
 import signal
 import socket
 import stat
+from contextlib import suppress
 
 import httpx
+import psutil
 import psycopg
 import pytest
 
@@ -91,13 +93,14 @@ def test_a_start_after_kill_9_just_works(installation):
     up = installation.up()
     port = up.url.rpartition(":")[2]
 
-    for victims in ("the launcher", "everything", "all but PostgreSQL"):
-        wait_for_workers(up, "slow")
+    for victims in ("the launcher", "everything", "all but PostgreSQL and some workers"):
+        workers = wait_for_workers(up, "slow")
         processes = up.descendants()
         postgres = up.child("/postgres -D")
-        spared = {"the launcher": processes, "all but PostgreSQL": [postgres, *postgres.children()]}
-        for process in processes:
-            if process not in spared.get(victims, []) and is_alive(process):
+        spared = {"the launcher": processes, "everything": []}.get(victims, [postgres, *workers])
+        up.process.send_signal(signal.SIGSTOP)  # so that it tidies nothing up
+        for process in set(processes) - set(spared):
+            with suppress(psutil.NoSuchProcess):
                 process.kill()
         up.process.kill()
 

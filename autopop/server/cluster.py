@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import threading
+import time
 import uuid
 from importlib import import_module
 from typing import Any
@@ -31,10 +32,23 @@ def run() -> None:
     cluster = Cluster(stop, threading.Event(), uuid.uuid4(), start=False)
     # Not SIGTERM: workers inherit this handler, and SIGTERM is what ends one that has timed out.
     signal.signal(signal.SIGUSR1, lambda *_: stop.set())
+    cluster_pid = os.getpid()
+    os.register_at_fork(after_in_child=lambda: _exit_with(cluster_pid))
     # Loaded and frozen before the fork, so that workers share the memory and start at once.
     import_module("autopop.tasks")
     gc.freeze()
     cluster.start()
+
+
+def _exit_with(parent_pid: int) -> None:
+    """Ends a worker whose cluster has died, even if the launcher and its watchdog were killed with it."""
+
+    def watch() -> None:
+        while os.getppid() == parent_pid:
+            time.sleep(0.25)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 if __name__ == "__main__":
