@@ -201,7 +201,8 @@ class PrivatePostgres:
         while not try_lock(handle):
             if not asked_to_stop and not self.process and (lines := self._pid_file()):
                 with suppress(ProcessLookupError):
-                    os.kill(int(lines[0]), signal.SIGINT)
+                    # An immediate stop loses nothing, and a gentler one can hang during crash recovery.
+                    os.kill(int(lines[0]), signal.SIGQUIT)
                 asked_to_stop = True
             if time.monotonic() > deadline:
                 raise LaunchError(f"An earlier PostgreSQL still uses {self.folder}. End its processes.")
