@@ -15,7 +15,7 @@ class Contains(Check):
     kind = "contains"
     title = "Contains"
 
-    text: str = Field(min_length=1)
+    text: str = Field(min_length=1, max_length=10_000)  # each result quotes it
     case_sensitive: bool = False
 
     def evaluate(self, output: str) -> Verdict:

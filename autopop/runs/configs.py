@@ -19,7 +19,7 @@ Use = tuple[Evaluator, dict[str, str] | None]
 def save_config(config: EvaluationConfig, *, evaluators: Sequence[Use] | None = None) -> EvaluationConfig:
     """Create the config, or save its settings and, if they are given, its evaluators."""
     dataset = Dataset.objects.locked().get(pk=config.dataset_id)
-    stored = EvaluationConfig.with_deleted.locked().get(pk=config.pk) if config.pk else None
+    stored = EvaluationConfig.with_deleted.locked().get(pk=config.pk, deleted_at=None) if config.pk else None
     config.validate(among=dataset.configs)
     fields = list(SETTINGS)
     if stored is None or not stored.auto_run_on_append:

@@ -48,7 +48,7 @@ class ChatMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | list[Any] | dict[str, Any] | None = None
     refusal: str | None = None
-    tool_calls: list[ToolCall] | None = None
+    tool_calls: list[ToolCall] | None = Field(None, fail_fast=True)
     function_call: Function | None = None
     tool_call_id: Label | None = None
     name: Label | None = None
@@ -106,7 +106,7 @@ class SessionUpdate(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     id: Identifier
-    messages: list[ChatMessage] | None = Field(None, description="The transcript so far.")
+    messages: list[ChatMessage] | None = Field(None, fail_fast=True, description="The transcript so far.")
     user: Label | None = None
     tags: Tags | None = Field(None, description="Added to the session's tags.")
     metadata: dict[str, Any] | None = Field(None, description="Merged into the session's metadata.")
