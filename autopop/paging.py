@@ -3,12 +3,13 @@
 import base64
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import reduce
 from itertools import accumulate
 from typing import Any, Generic, TypeVar
 
 from django.core.exceptions import ValidationError
-from django.db.models import F, QuerySet, Value
+from django.db.models import F, Field, QuerySet, Value
 from django.db.models.lookups import GreaterThan, LessThan
 
 from autopop import jsontext
@@ -83,7 +84,13 @@ def _read_cursor(cursor: str, queryset: QuerySet[Any, Any], names: list[str]) ->
         if side not in (AFTER, BEFORE) or None in values:
             raise ValueError(cursor)
         pairs = zip(fields, values, strict=bool(values))
-        return side, [Value(field.to_python(value), output_field=field) for field, value in pairs]
+        return side, [_as_value(field, value) for field, value in pairs]
     except (ValueError, TypeError, OverflowError, ValidationError):
         problem = "This cursor does not belong to this list. Leave it out to start from the first page."
         raise ValidationError({"cursor": problem}) from None
+
+
+def _as_value(field: "Field[Any, Any]", given: Any) -> Value:
+    value = field.to_python(given)
+    # Python takes wider offsets than Postgres does.
+    return Value(value.astimezone(UTC) if isinstance(value, datetime) else value, output_field=field)

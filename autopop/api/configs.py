@@ -1,0 +1,140 @@
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import prefetch_related_objects
+from ninja import Query
+from pydantic import Field
+
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, find_dataset
+from autopop.api.evaluators import team_evaluators
+from autopop.models import EvaluationConfig
+from autopop.runs import configs, summaries
+from autopop.teams import flags
+
+router = Router("Configs", flag=flags.EVALUATIONS)
+
+
+class Use(Body):
+    evaluator: Name
+    column_mapping: dict[str, str] | None = Field(
+        None,
+        description="A path for each input. By default, each reads the column of its own name.",
+        examples=[{"output": "output"}],
+    )
+
+
+Uses = Annotated[list[Use], Field(fail_fast=True, description="A change replaces them all.")]
+
+
+class ConfigChange(Body):
+    name: Name = OPTIONAL
+    evaluators: Uses = OPTIONAL
+    auto_run_on_append: Annotated[bool, Field(description="False by default.")] = OPTIONAL
+    debounce_seconds: Annotated[int, Field(description="30 by default.", examples=[30])] = OPTIONAL
+    max_concurrent: Annotated[int, Field(description="5 by default.", examples=[5])] = OPTIONAL
+
+
+class NewConfig(ConfigChange):
+    name: Name
+    evaluators: Uses
+
+
+@dataclass
+class UseOut:
+    evaluator: str
+    column_mapping: dict[str, str]
+
+
+@dataclass
+class ConfigOut:
+    id: int
+    name: str
+    evaluators: list[UseOut]
+    auto_run_on_append: bool
+    debounce_seconds: int
+    max_concurrent: int
+    created_at: datetime
+
+
+@dataclass
+class TallyOut:
+    scored: int
+    passed: int
+    failed: int
+    errors: int
+    skipped: int
+    mean: float | None
+    pass_rate: float | None
+
+
+@dataclass
+class SummaryOut:
+    unscored: Annotated[int, Field(description="Current rows that lack a result from some evaluator.")]
+    evaluators: dict[str, TallyOut]
+
+
+def find_config(request: Request, dataset: str, name: str) -> EvaluationConfig:
+    return find(find_dataset(request, dataset).configs.all(), "config", name=name)
+
+
+def _show(config: EvaluationConfig) -> ConfigOut:
+    prefetch_related_objects([config], "evaluators__evaluator")
+    uses = [UseOut(use.evaluator.name, use.column_mapping) for use in config.evaluators.all()]
+    return fill(ConfigOut, config, evaluators=uses)
+
+
+def _save(request: Request, config: EvaluationConfig, body: ConfigChange) -> ConfigOut:
+    uses = _resolve(request, body.evaluators) if "evaluators" in body.model_fields_set else None
+    return _show(configs.save_config(body.apply_to(config), evaluators=uses))
+
+
+def _resolve(request: Request, uses: list[Use]) -> list[configs.Use]:
+    named = team_evaluators(request).filter(name__among={use.evaluator for use in uses})
+    known = {evaluator.name: evaluator for evaluator in named}
+    for position, use in enumerate(uses):
+        if use.evaluator not in known:
+            problem = f"There is no evaluator “{use.evaluator}”. Make it first."
+            raise ValidationError({f"evaluators.{position}.evaluator": problem})
+    return [(known[use.evaluator], use.column_mapping) for use in uses]
+
+
+@router.get("/datasets/{dataset}/configs", response=Listing[ConfigOut])
+def list_configs(request: Request, dataset: str, window: Query[Window]) -> Listing[ConfigOut]:
+    found = find_dataset(request, dataset).configs.prefetch_related("evaluators__evaluator")
+    return window.listing(found, _show)
+
+
+@router.post("/datasets/{dataset}/configs", response={201: ConfigOut})
+def create_config(request: Request, dataset: str, body: NewConfig) -> ConfigOut:
+    """Automatic runs score the rows that come from now on. A delta run scores the older ones."""
+    return _save(request, EvaluationConfig(dataset=find_dataset(request, dataset)), body)
+
+
+@router.get("/datasets/{dataset}/configs/{config}", response=ConfigOut)
+def read_config(request: Request, dataset: str, config: str) -> ConfigOut:
+    return _show(find_config(request, dataset, config))
+
+
+@router.patch("/datasets/{dataset}/configs/{config}", response=ConfigOut)
+@transaction.atomic
+def update_config(request: Request, dataset: str, config: str, body: ConfigChange) -> ConfigOut:
+    # Locked, so that two changes at once cannot undo each other.
+    locked = find(request.auth.datasets.locked(), "dataset", name=dataset)
+    return _save(request, find(locked.configs.all(), "config", name=config), body)
+
+
+@router.delete("/datasets/{dataset}/configs/{config}", response={204: None})
+def delete_config(request: Request, dataset: str, config: str) -> None:
+    """Cancels its active runs. All of its runs stay in the history, with their results."""
+    configs.delete_config(find_config(request, dataset, config))
+
+
+@router.get("/datasets/{dataset}/configs/{config}/summary", response=SummaryOut)
+def read_summary(request: Request, dataset: str, config: str) -> SummaryOut:
+    """Totals over the current rows' latest results. Errors and skips are in no mean or pass rate."""
+    summary = summaries.summary(find_config(request, dataset, config))
+    tallies = {evaluator.name: fill(TallyOut, tally) for evaluator, tally in summary.evaluators.items()}
+    return SummaryOut(summary.unscored, tallies)

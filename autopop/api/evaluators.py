@@ -1,0 +1,93 @@
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from ninja import Query
+from pydantic import Field
+
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find
+from autopop.evaluators import KINDS
+from autopop.models import Evaluator, Team
+from autopop.runs import evaluators
+from autopop.teams import flags
+
+router = Router("Evaluators", flag=flags.EVALUATIONS)
+
+Kind = Annotated[str, Field(json_schema_extra={"enum": list(KINDS)})]
+Settings = Annotated[
+    dict[str, Any],
+    Field(
+        description="Those of its kind. A change replaces them all.",
+        json_schema_extra={"anyOf": [check.model_json_schema() for check in KINDS.values()]},
+    ),
+]
+
+
+class EvaluatorChange(Body):
+    name: Name = OPTIONAL
+    kind: Kind = OPTIONAL
+    settings: Settings = OPTIONAL
+
+
+class NewEvaluator(EvaluatorChange):
+    name: Name
+    kind: Kind
+    settings: Settings = Field(default_factory=dict)
+
+
+@dataclass
+class EvaluatorOut:
+    id: int
+    name: str
+    kind: Kind
+    settings: dict[str, Any]
+    version: int
+    created_at: datetime
+
+
+def team_evaluators(request: Request) -> QuerySet[Evaluator]:
+    return request.auth.evaluators.select_related("current")
+
+
+def _find(request: Request, name: str) -> Evaluator:
+    return find(team_evaluators(request), "evaluator", name=name)
+
+
+def _show(evaluator: Evaluator) -> EvaluatorOut:
+    version = evaluator.version
+    return fill(EvaluatorOut, evaluator, kind=version.kind, settings=version.settings, version=version.number)
+
+
+@router.get("/evaluators", response=Listing[EvaluatorOut])
+def list_evaluators(request: Request, window: Query[Window]) -> Listing[EvaluatorOut]:
+    return window.listing(team_evaluators(request), _show)
+
+
+@router.post("/evaluators", response={201: EvaluatorOut})
+def create_evaluator(request: Request, body: NewEvaluator) -> EvaluatorOut:
+    evaluator = Evaluator(team=request.auth, name=body.name)
+    return _show(evaluators.save_evaluator(evaluator, kind=body.kind, settings=body.settings))
+
+
+@router.get("/evaluators/{evaluator}", response=EvaluatorOut)
+def read_evaluator(request: Request, evaluator: str) -> EvaluatorOut:
+    return _show(_find(request, evaluator))
+
+
+@router.patch("/evaluators/{evaluator}", response=EvaluatorOut)
+@transaction.atomic
+def update_evaluator(request: Request, evaluator: str, body: EvaluatorChange) -> EvaluatorOut:
+    """A new kind or new settings make a new version. Old results keep theirs."""
+    Team.objects.locked().get(pk=request.auth.pk)  # so that two changes at once cannot undo each other
+    found = body.apply_to(_find(request, evaluator))
+    check: dict[str, Any] = {"kind": found.version.kind, "settings": found.version.settings}
+    check |= body.model_dump(include=set(check), exclude_unset=True)
+    return _show(evaluators.save_evaluator(found, **check))
+
+
+@router.delete("/evaluators/{evaluator}", response={204: None})
+def delete_evaluator(request: Request, evaluator: str) -> None:
+    """Takes it out of every config. Its results stay in their runs."""
+    evaluators.delete_evaluator(_find(request, evaluator))

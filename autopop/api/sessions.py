@@ -1,0 +1,145 @@
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlencode
+
+from django.db.models import TextField
+from django.db.models.functions import Cast, Length
+from django.urls import register_converter
+from django.urls.converters import StringConverter
+from ninja import Query
+from pydantic import Field
+
+from autopop import filters, limits
+from autopop.api.base import Body, Listing, Request, Router, Window, fill, find
+from autopop.api.sources import find_source
+from autopop.models import Message, Mode, Session, Speaker
+from autopop.traffic.chat import ChatMessage, Identifier, SessionUpdate, ToolCall
+from autopop.traffic.store import store
+
+router = Router("Sessions", flag=None)
+
+FILTER_PARAMETER = {
+    "in": "query",
+    "name": "filter",
+    "description": "Every other parameter is a condition, written `field__operator=value`. All must hold. "
+    f"Fields: {', '.join(filters.FIELDS)}. Operators: {', '.join(filters.OPERATORS)}.",
+    "style": "form",
+    "explode": True,
+    "schema": {"type": "object", "additionalProperties": {"type": "string"}},
+    "example": {"tags__any": "refund,billing"},
+}
+
+
+class AnyText(StringConverter):
+    """A session's id, which may hold slashes and line breaks."""
+
+    regex = r"[\s\S]+"
+
+    def to_python(self, value: str) -> str:
+        return value.replace("\0", "\ufffd")  # as in JSON bodies
+
+
+register_converter(AnyText, "any_text")
+
+
+class SessionBatch(Body):
+    sessions: list[SessionUpdate] = Field(fail_fast=True)
+
+
+class MessageBatch(Body):
+    messages: list[ChatMessage] = Field(fail_fast=True, description="Only the new ones.")
+
+
+@dataclass
+class StoredOut:
+    sessions_created: int
+    sessions_updated: int
+    messages_added: int
+
+
+@dataclass
+class SessionOut:
+    id: str
+    user: str
+    tags: list[str]
+    metadata: dict[str, Any]
+    started_at: datetime
+    ended: bool
+    message_count: int
+    turn_count: int
+
+
+@dataclass
+class MessageOut:
+    role: Speaker
+    content: str
+    tool_calls: list[ToolCall]
+    tool_call_id: str
+    name: str
+    id: str | None
+    created_at: datetime
+    model: str
+    tokens: int | None
+    latency_ms: float | None
+    error: str
+    tags: list[str]
+    metadata: dict[str, Any] | None
+    context: Any
+
+
+@dataclass
+class TranscriptOut(SessionOut):
+    messages: list[MessageOut]
+
+
+def _show_message(message: Message) -> MessageOut:
+    return fill(MessageOut, message, id=message.external_id or None, tool_calls=message.tool_calls or [])
+
+
+@router.get(
+    "/sources/{source}/sessions",
+    response=Listing[SessionOut],
+    openapi_extra={"parameters": [FILTER_PARAMETER]},
+)
+def list_sessions(request: Request, source: str, window: Query[Window]) -> Listing[SessionOut]:
+    """The latest start comes first."""
+    conditions = [(name, values) for name, values in request.GET.lists() if name not in Window.model_fields]
+    sessions = find_source(request, source).sessions.all()
+    matches = filters.matching(urlencode(conditions, doseq=True), mode=Mode.SESSION, among=sessions)
+    label_size = Length(Cast("metadata", TextField())) + Length(Cast("tags", TextField()))
+    page = window.page(
+        matches.values("id", "started_at", label_size=label_size),
+        order=("-started_at", "-id"),
+        fullness=lambda session: session["label_size"] / limits.MAX_PAGE_BYTES,
+    )
+    shown = Session.objects.filter(pk__among=[session["id"] for session in page.items])
+    items = [fill(SessionOut, each, id=each.external_id) for each in shown.order_by("-started_at", "-id")]
+    return Listing(items, page.next)
+
+
+@router.post("/sources/{source}/sessions", response=StoredOut)
+def send_sessions(request: Request, source: str, body: SessionBatch) -> StoredOut:
+    """Stores all of the sessions or none. Sending the same thing again changes nothing."""
+    return fill(StoredOut, store(source_id=find_source(request, source).pk, updates=body.sessions))
+
+
+@router.post("/sources/{source}/sessions/{any_text:session}/messages", response=StoredOut)
+def append_messages(request: Request, source: str, session: Identifier, body: MessageBatch) -> StoredOut:
+    """Makes the session if it is new. A message whose `id` the session already has is left out."""
+    update = SessionUpdate(id=session, messages=body.messages)
+    return fill(StoredOut, store(source_id=find_source(request, source).pk, updates=[update], append=True))
+
+
+@router.get(
+    "/sources/{source}/sessions/{any_text:session}/messages", response=TranscriptOut, include_in_schema=False
+)
+def read_session_whose_id_ends_in_messages(request: Request, source: str, session: str) -> TranscriptOut:
+    return read_session(request, source, f"{session}/messages")
+
+
+@router.get("/sources/{source}/sessions/{any_text:session}", response=TranscriptOut)
+def read_session(request: Request, source: str, session: str) -> TranscriptOut:
+    found = find(find_source(request, source).sessions.all(), "session", external_id=session)
+    messages = [_show_message(message) for message in found.transcript()]
+    return fill(TranscriptOut, found, id=found.external_id, messages=messages)

@@ -1,0 +1,64 @@
+from dataclasses import dataclass
+from datetime import datetime
+
+from ninja import Query
+
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find
+from autopop.models import Source
+from autopop.traffic import sources
+
+router = Router("Sources", flag=None)
+
+
+class SourceChange(Body):
+    name: Name = OPTIONAL
+
+
+class NewSource(SourceChange):
+    name: Name
+
+
+@dataclass
+class SourceOut:
+    id: int
+    name: str
+    session_count: int
+    message_count: int
+    last_received_at: datetime | None
+    created_at: datetime
+
+
+def find_source(request: Request, name: str) -> Source:
+    cure = f'Make it with POST /api/v1/sources and the body {{"name": "{name}"}}.'
+    return find(request.auth.sources.all(), "source", name=name, cure=cure)
+
+
+def _show(source: Source) -> SourceOut:
+    return fill(SourceOut, source)
+
+
+@router.get("/sources", response=Listing[SourceOut])
+def list_sources(request: Request, window: Query[Window]) -> Listing[SourceOut]:
+    return window.listing(request.auth.sources.all(), _show)
+
+
+@router.post("/sources", response={201: SourceOut})
+def create_source(request: Request, body: NewSource) -> SourceOut:
+    """A source is one chatbot or app that sends traffic."""
+    return _show(sources.save_source(body.apply_to(Source(team=request.auth))))
+
+
+@router.get("/sources/{source}", response=SourceOut)
+def read_source(request: Request, source: str) -> SourceOut:
+    return _show(find_source(request, source))
+
+
+@router.patch("/sources/{source}", response=SourceOut)
+def update_source(request: Request, source: str, body: SourceChange) -> SourceOut:
+    return _show(sources.save_source(body.apply_to(find_source(request, source))))
+
+
+@router.delete("/sources/{source}", response={204: None})
+def delete_source(request: Request, source: str) -> None:
+    """Deletes its sessions and rules too. The rows that came from it stay in their datasets."""
+    sources.delete_source(find_source(request, source))

@@ -1,0 +1,65 @@
+"""The REST API, which is mounted at /api/."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import ninja
+from django.core.exceptions import TooManyFieldsSent
+from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, QueryDict
+from django.urls import URLPattern, path, re_path
+from django.views.decorators.csrf import csrf_exempt
+
+from autopop.api import configs, datasets, errors, evaluators, rows, rules, runs, sessions, sources
+from autopop.api.parsing import Parser
+
+
+class Api(ninja.NinjaAPI):
+    def on_exception(self, request: HttpRequest, exc: Any) -> HttpResponse:
+        return errors.answer(request, exc)
+
+    def validation_error_from_error_contexts(self, error_contexts: Any) -> ninja.errors.ValidationError:
+        return errors.from_contexts(error_contexts)
+
+
+api = Api(
+    title="autopop",
+    version="1",
+    description="Send `Authorization: Bearer KEY`. The key decides the team. Things are addressed by name.",
+    urls_namespace="api",
+    parser=Parser(),
+    docs=ninja.Swagger(settings={"validatorUrl": None}),  # which would call another host
+)
+for part in (sources, sessions, datasets, rows, rules, evaluators, configs, runs):
+    api.add_router("", part.router)
+
+
+@csrf_exempt
+def unknown_path(request: HttpRequest) -> HttpResponse:
+    cure = "There is no such path. Paths have no trailing slash, and /api/v1/docs lists them."
+    return errors.refuse(404, ("path", cure))
+
+
+def _guarded(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    @wraps(view)
+    def guarded(request: HttpRequest, **arguments: Any) -> HttpResponse:
+        try:
+            # Always as UTF-8, where Django would use any codec that Content-Type names.
+            request.GET = QueryDict(request.META.get("QUERY_STRING", "").encode("iso-8859-1"))
+        except TooManyFieldsSent:
+            return errors.refuse(422, ("query", "There are too many parameters. Send fewer."))
+        response = view(request, **arguments)
+        if isinstance(response, HttpResponseNotAllowed):
+            allowed = ", ".join(sorted(response["Allow"].split(", ")))
+            return errors.refuse(405, ("method", f"Use one of: {allowed}."), Allow=allowed)
+        return response
+
+    return guarded
+
+
+patterns, app, namespace = api.urls
+for pattern in patterns:
+    assert isinstance(pattern, URLPattern)
+    pattern.callback = unknown_path if pattern.name == "api-root" else _guarded(pattern.callback)
+
+urlpatterns = [path("v1/", (patterns, app, namespace)), re_path("", unknown_path)]

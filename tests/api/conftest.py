@@ -1,0 +1,64 @@
+import json
+
+import pytest
+from django.test import Client
+
+from autopop.teams.keys import create_key
+
+CHAT = [{"role": "user", "content": "Where is my parcel?"}, {"role": "assistant", "content": "Sorry, lost."}]
+USUAL_STATUS = {"GET": 200, "POST": 201, "PATCH": 200, "DELETE": 204}
+
+
+class Api:
+    """A client that checks each answer's status, and returns its JSON."""
+
+    def __init__(self, team):
+        self.headers = {"Authorization": f"Bearer {create_key(team=team, name='Tests')}"}
+        self.client = Client(enforce_csrf_checks=True)
+
+    def send(self, method, path, body=b"", *, headers=None, **extra):
+        data = body if isinstance(body, bytes) else json.dumps(body)
+        extra = {"content_type": "application/json", "headers": self.headers | (headers or {})} | extra
+        return self.client.generic(method, f"/api/v1{path}", data, **extra)
+
+    def __call__(self, method, path, body=b"", *, status=None, **options):
+        response = self.send(method, path, body, **options)
+        assert response.status_code == (status or USUAL_STATUS[method]), response.content
+        return response.json() if response.content else None
+
+    def refusal(self, status, method, path, body=b"", **options):
+        """The messages of a refusal, by field."""
+        answer = self(method, path, body, status=status, **options)
+        assert set(answer) == {"detail", "errors"}
+        assert answer["errors"][0]["message"] in answer["detail"]
+        return {problem["field"]: problem["message"] for problem in answer["errors"]}
+
+    def pages(self, path):
+        pages = [self("GET", path)]
+        while cursor := pages[-1]["next"]:
+            pages.append(self("GET", f"{path}{'&' if '?' in path else '?'}cursor={cursor}"))
+        return [page["items"] for page in pages]
+
+    def items(self, path):
+        return [item for page in self.pages(path) for item in page]
+
+
+@pytest.fixture
+def api(team):
+    return Api(team)
+
+
+@pytest.fixture
+def outsider(other_team):
+    return Api(other_team)
+
+
+@pytest.fixture
+def names(dataset, make_rule, make_config, send, drain):
+    """One of everything, from a session to its result. Gives the values for the paths' parameters."""
+    make_rule(dataset=dataset)
+    config = make_config(dataset)
+    send("s1", CHAT)
+    drain()
+    named = {"source": "bot", "dataset": "cases", "rule": "rule", "evaluator": "polite", "config": "checks"}
+    return named | {"session": "s1", "row": dataset.rows.get().pk, "run": config.runs.get().pk}

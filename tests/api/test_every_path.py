@@ -1,0 +1,163 @@
+"""Promises that hold for each operation in the OpenAPI document, so for each one that is added later."""
+
+import re
+
+import pytest
+from django.db import connection, transaction
+from django.test.utils import CaptureQueriesContext
+
+from autopop.api.urls import api as ninja_api
+from autopop.models import Flag, Source
+from autopop.teams import flags
+from autopop.traffic.sources import save_source
+from tests.api.conftest import CHAT
+
+PATHS = ninja_api.get_openapi_schema(path_prefix="")["paths"]
+OPERATIONS = {
+    details["operationId"]: (method.upper(), path, details)
+    for path, methods in PATHS.items()
+    for method, details in methods.items()
+}
+BODIES = {
+    "create_source": {"name": "new"},
+    "update_source": {"name": "new"},
+    "send_sessions": {"sessions": [{"id": "new", "messages": CHAT}]},
+    "append_messages": {"messages": CHAT},
+    "create_dataset": {"name": "new", "mode": "session"},
+    "update_dataset": {"name": "new", "mode": "message"},
+    "add_rows": {"rows": [{"cells": {"output": "Hi"}}]},
+    "update_row": {"cells": {"output": "Hi"}},
+    "create_rule": {"name": "new", "source": "bot"},
+    "update_rule": {"is_enabled": False},
+    "create_evaluator": {"name": "new", "kind": "length", "settings": {"max": 5}},
+    "update_evaluator": {"settings": {"text": "thanks"}},
+    "create_config": {"name": "new", "evaluators": [{"evaluator": "polite"}]},
+    "update_config": {"debounce_seconds": 1},
+    "start_run": {"type": "full"},
+}
+LISTS = [name for name in OPERATIONS if name.startswith("list_")]
+
+
+def requests(names):
+    """A valid request for each operation."""
+    for name, (method, path, _) in OPERATIONS.items():
+        yield name, method, path.format(**names), BODIES.get(name, b"")
+
+
+def status_of(api, *request):
+    """Sends it, and undoes what it did."""
+    with transaction.atomic():
+        status = api.send(*request).status_code
+        transaction.set_rollback(True)
+    return status
+
+
+def test_each_operation_answers_with_its_documented_status(api, names):
+    for name, *request in requests(names):
+        assert status_of(api, *request) == min(OPERATIONS[name][2]["responses"]), name
+
+
+@pytest.mark.parametrize("authorization", ["", "Bearer", "Bearer ap_wrong", "Bearer \0é", "Basic eDp5"])
+def test_each_operation_needs_a_valid_key(api, names, authorization):
+    for _, *request in requests(names):
+        assert "Authorization" in api.refusal(401, *request, headers={"Authorization": authorization})
+
+
+def test_another_team_finds_nothing(outsider, names):
+    for name, *request in requests(names):
+        if "{" in OPERATIONS[name][1]:
+            outsider.refusal(404, *request)
+        elif name in LISTS:
+            assert outsider.items(request[1]) == []
+    outsider.refusal(404, "GET", "/runs?dataset=cases")
+
+
+def test_another_team_with_the_same_names_still_finds_nothing(outsider, names):
+    outsider("POST", "/datasets", {"name": "cases"})
+    assert "source" in outsider.refusal(422, "POST", "/datasets/cases/rules", BODIES["create_rule"])
+    refusal = outsider.refusal(422, "POST", "/datasets/cases/configs", BODIES["create_config"])
+    assert "evaluators.0.evaluator" in refusal
+    outsider("POST", "/sources", {"name": "bot"})
+    for name, *request in requests(names):
+        if re.search("{(row|rule|config|run)}", OPERATIONS[name][1]) or name == "read_session":
+            outsider.refusal(404, *request)
+        elif name in LISTS and name not in ("list_sources", "list_datasets"):
+            assert outsider.items(request[1]) == []
+
+
+@pytest.mark.parametrize(
+    ("flag", "gated"),
+    [(flags.EVALUATIONS, "^/(datasets|evaluators|runs)"), (flags.AUTO_POPULATE, "/rules")],
+)
+def test_a_flag_that_is_off_closes_just_its_own_paths(api, names, flag, gated):
+    Flag.objects.filter(name=flag).update(everyone=False)
+    for name, *request in requests(names):
+        if re.search(gated, request[1]):
+            assert flag in api.refusal(403, *request)[None]
+        else:
+            assert status_of(api, *request) < 300, name
+
+
+def test_a_body_must_be_an_object_with_known_keys(api, names):
+    for name, method, path, body in requests(names):
+        if name in BODIES:
+            for bad in (b"", b"{", b"\xff", b"null", b"[]", b'"x"', b"7", b"[" * 100_000):
+                assert list(api.refusal(422, method, path, bad)) == ["body"]
+            assert list(api.refusal(422, method, path, body | {"nmae": 1})) == ["nmae"]
+
+
+def test_no_value_in_a_body_is_a_fault(api, names):
+    schemas = ninja_api.get_openapi_schema(path_prefix="")["components"]["schemas"]
+    values = [None, "", "\0\ud800", "nan", "x" * 5000, -1, 10**30, 1e308, True, [], [None], {}, {"": None}]
+    for name, method, path, body in requests(names):
+        if name in BODIES:
+            reference = OPERATIONS[name][2]["requestBody"]["content"]["application/json"]["schema"]["$ref"]
+            for key in schemas[reference.split("/")[-1]]["properties"]:
+                for value in values:
+                    status = status_of(api, method, path, body | {key: value})
+                    allowed = (422,) if value is None and key != "quiet_seconds" else (200, 201, 422)
+                    assert status in allowed, (name, key, value)
+
+
+@pytest.mark.parametrize("odd", ["%00", "%ff", "9" * 30, "9" * 5000], ids=["NUL", "byte", "huge", "vast"])
+def test_no_value_in_a_path_or_query_is_a_fault(api, names, odd):
+    for name, (method, path, _) in OPERATIONS.items():
+        for parameter in re.findall("{(.*?)}", path):
+            request = method, path.format(**names | {parameter: odd}), BODIES.get(name, b"")
+            makes_it = (name, parameter) == ("append_messages", "session")
+            assert status_of(api, *request) in ((200, 422) if makes_it else (404,)), (name, parameter)
+        if name in LISTS:
+            for parameter in ("limit", "cursor"):
+                assert parameter in api.refusal(422, "GET", f"{path.format(**names)}?{parameter}={odd}")
+    api.refusal(404, "GET", f"/runs?dataset={odd}")
+
+
+def test_lists_page_and_their_query_counts_do_not_grow(
+    api, names, team, dataset, make_dataset, make_rule, make_evaluator, make_config, send, drain
+):
+    def count_queries():
+        counts = {}
+        for name in LISTS:
+            with CaptureQueriesContext(connection) as queries:
+                api("GET", OPERATIONS[name][1].format(**names))
+            counts[name] = len(queries)
+        return counts
+
+    before = count_queries()
+    for name in "abc":
+        make_dataset(name)
+        make_rule(dataset=dataset, name=name, source=save_source(Source(team=team, name=name)))
+        make_config(dataset, make_evaluator(name), make_evaluator(f"{name}2"), name=name)
+        send(name, CHAT)
+    drain()
+    names["run"] = api("POST", "/datasets/cases/configs/a/runs", {"type": "full"})["id"]
+    drain()
+    assert count_queries() == before
+
+    for name in LISTS:
+        path = OPERATIONS[name][1].format(**names)
+        (everything,) = api.pages(f"{path}?limit=1000")
+        assert len(everything) >= 4
+        assert api.pages(f"{path}?limit=3") == [everything[n : n + 3] for n in range(0, len(everything), 3)]
+        for limit in (0, 1001):
+            assert "limit" in api.refusal(422, "GET", f"{path}?limit={limit}")

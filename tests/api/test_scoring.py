@@ -1,0 +1,92 @@
+from autopop.models import Flag
+from autopop.teams import flags
+
+CONFIGS = "/datasets/cases/configs"
+
+
+def test_an_evaluator_gets_a_version_for_each_change_to_its_check(api):
+    made = api("POST", "/evaluators", {"name": "short", "kind": "length", "settings": {"max": 5}})
+    assert (made["settings"], made["version"]) == ({"min": None, "max": 5}, 1)
+    assert api("PATCH", "/evaluators/short", {"name": "brief"}) == made | {"name": "brief"}
+    assert "settings.pattern" in api.refusal(422, "PATCH", "/evaluators/brief", {"kind": "regex"})
+    assert "contains" in api.refusal(422, "PATCH", "/evaluators/brief", {"kind": "vibes"})["kind"]
+    changed = api("PATCH", "/evaluators/brief", {"kind": "regex", "settings": {"pattern": "^.$"}})
+    assert (changed["kind"], changed["settings"], changed["version"]) == ("regex", {"pattern": "^.$"}, 2)
+    assert api.items("/evaluators") == [api("GET", "/evaluators/brief")] == [changed]
+    api("DELETE", "/evaluators/brief")
+    assert api.items("/evaluators") == []
+
+
+def test_a_config_keeps_what_a_change_leaves_out(api, dataset, make_evaluator):
+    make_evaluator()
+    made = api("POST", CONFIGS, {"name": "checks", "evaluators": [{"evaluator": "polite"}]})
+    assert made["evaluators"] == [{"evaluator": "polite", "column_mapping": {"output": "output"}}]
+    assert (made["auto_run_on_append"], made["debounce_seconds"], made["max_concurrent"]) == (False, 30, 5)
+    uses = [{"evaluator": "polite", "column_mapping": {"output": "Best Answer"}}]
+    for change in ({"auto_run_on_append": True}, {"evaluators": uses}, {}):
+        made |= change
+        assert api("PATCH", f"{CONFIGS}/checks", change) == made
+    assert api.items(CONFIGS) == [api("GET", f"{CONFIGS}/checks")] == [made]
+    api("DELETE", f"{CONFIGS}/checks")
+    assert api.items(CONFIGS) == []
+
+
+def test_automatic_runs_need_their_flag(api, dataset, make_config):
+    make_config(dataset, auto_run_on_append=False)
+    Flag.objects.filter(name=flags.AUTO_POPULATE).update(everyone=False)
+    refusal = api.refusal(403, "PATCH", f"{CONFIGS}/checks", {"auto_run_on_append": True})
+    assert flags.AUTO_POPULATE in refusal[None]
+
+
+def test_a_run_gives_results_and_a_summary_that_outlast_its_config(
+    api, dataset, make_dataset, make_config, add_outputs, drain
+):
+    config = make_config(dataset, auto_run_on_append=False)
+    kind, curt, _ = add_outputs(dataset, "So sorry.", "No.", None)
+    assert api("GET", f"{CONFIGS}/checks/summary")["unscored"] == 3
+    run = api("POST", f"{CONFIGS}/checks/runs", {"type": "delta"})
+    expected = {"config": "checks", "config_id": config.pk, "type": "delta", "trigger": "api", "row_count": 3}
+    assert (expected | {"status": "queued"}).items() <= run.items()
+    drain()
+
+    counts = {"scored": 2, "passed": 1, "failed": 1, "errors": 0, "skipped": 1}
+    summary = {"unscored": 0, "evaluators": {"polite": counts | {"mean": 0.5, "pass_rate": 0.5}}}
+    assert api("GET", f"{CONFIGS}/checks/summary") == summary
+    api("DELETE", f"{CONFIGS}/checks")
+    run = api("GET", f"/runs/{run['id']}")
+    assert (expected | counts | {"status": "completed", "done": 3}).items() <= run.items()
+    assert api.items("/runs?dataset=cases") == [run]
+    assert api.items(f"/runs?dataset={make_dataset('other').name}") == []
+    results = api.items(f"/runs/{run['id']}/results")
+    assert results[0] == {
+        "run_id": run["id"],
+        "config_id": config.pk,
+        "row_id": kind,
+        "evaluator": "polite",
+        "status": "scored",
+        "score": 1,
+        "passed": True,
+        "label": "",
+        "reason": "Contains “sorry”",
+    }
+    assert (results[1]["row_id"], results[1]["passed"], results[2]["status"]) == (curt, False, "skipped")
+
+
+def test_a_cancelled_run_scores_nothing_more(api, names, drain):
+    path = f"/runs/{api('POST', f'{CONFIGS}/checks/runs', {'type': 'full'})['id']}"
+    assert api("POST", f"{path}/cancel", status=200)["status"] == "cancelled"
+    drain()
+    assert api.items(f"{path}/results") == []
+
+
+def test_a_row_shows_the_scores_of_two_configs_that_share_an_evaluator(
+    api, dataset, make_config, add_outputs, drain
+):
+    first, second = make_config(dataset), make_config(dataset, name="again")
+    add_outputs(dataset, "So sorry.")
+    drain()
+    score = {"status": "scored", "score": 1, "passed": True, "label": "", "reason": "Contains “sorry”"}
+    assert api.items("/datasets/cases/rows")[0]["scores"] == {
+        "polite": score | {"config": "checks", "run_id": first.runs.get().pk},
+        "again/polite": score | {"config": "again", "run_id": second.runs.get().pk},
+    }
