@@ -1,0 +1,118 @@
+"""Plays a scenario out as one conversation, with its own details, timing and luck."""
+
+import json
+from datetime import datetime, timedelta
+from random import Random
+from string import Template
+from typing import Any, NamedTuple
+
+from autopop.demo.script import Scenario, ToolUse, Turn, shop
+from autopop.traffic.chat import ChatMessage, SessionUpdate
+
+# Each model's usual latency, in milliseconds.
+MODELS = {"made-up-mini": 600, "made-up-large": 1300}
+HANDOVER_TOOL = "transfer_to_human"
+
+
+class Bot(NamedTuple):
+    """A version of the bot, and the chances that one of its answers goes wrong in each way."""
+
+    version: str
+    poor: float = 0.1
+    cut_off: float = 0.01
+    error: float = 0.015
+
+
+class Conversation:
+    def __init__(
+        self, scenario: Scenario, *, bot: Bot, start: datetime, typing_seconds: float, random: Random
+    ) -> None:
+        self.scenario, self.bot, self.random = scenario, bot, random
+        self.start = self.time = start
+        self.typing_seconds = typing_seconds
+        self.model = random.choice(list(MODELS))
+        self.details = _details(scenario.language, random)
+        self.messages: list[ChatMessage] = []
+        self.tags = [scenario.topic]
+
+    def play(self) -> SessionUpdate:
+        random = self.random
+        self._add("system", shop().system)
+        went_well = all(self._play_turn(turn) for turn in self.scenario.turns)
+        if random.random() < 0.4:
+            self.tags.append("thumbs-up" if went_well else "thumbs-down")
+        return SessionUpdate(
+            id=f"made-up-{self.start:%m%d-%H%M%S}-{random.getrandbits(16):04x}",
+            messages=self.messages,
+            user=self.details["customer"],
+            tags=self.tags,
+            metadata={
+                "made_up": True,
+                "plan": random.choice(["free", "free", "free", "plus", "plus", "trade"]),
+                "channel": random.choice(["web", "web", "web", "ios", "android"]),
+                "language": self.scenario.language,
+                "bot_version": self.bot.version,
+            },
+            started_at=self.start,
+            ended=True,
+        )
+
+    def _play_turn(self, turn: Turn) -> bool:
+        """Whether the customer got a proper answer, and so goes on."""
+        random = self.random
+        self._add("user", self._fill(random.choice(turn.user)))
+        if random.random() < self.bot.error:
+            self._reply(shop().apology, error=random.choice(shop().errors))
+            return False
+        for tool in turn.tools:
+            self._call(tool)
+        answer = good = self._fill(turn.good)
+        if random.random() < self.bot.cut_off:
+            answer = good[: int(len(good) * random.uniform(0.2, 0.6))].rstrip()
+        elif turn.poor and random.random() < self.bot.poor:
+            answer = self._fill(turn.poor)
+        articles = [
+            {"url": f"https://help.example.com/{name}", "text": shop().articles[name]}
+            for name in turn.articles
+        ]
+        self._reply(answer, context=articles or None)
+        self.time += timedelta(seconds=self.typing_seconds * random.uniform(1, 2))
+        return answer == good
+
+    def _call(self, tool: ToolUse) -> None:
+        call_id = f"call_{self.random.getrandbits(32):08x}"
+        function = {"name": tool.name, "arguments": self._fill(json.dumps(tool.arguments))}
+        self._reply("", tool_calls=[{"id": call_id, "function": function}])
+        self.time += timedelta(milliseconds=self.random.randint(40, 400))
+        self._add("tool", self._fill(json.dumps(tool.result)), name=tool.name, tool_call_id=call_id)
+        if tool.name == HANDOVER_TOOL:
+            self.tags.append("escalated")
+
+    def _reply(self, text: str, **fields: Any) -> None:
+        latency = round(MODELS[self.model] * self.random.lognormvariate(0, 0.3) + 2 * len(text))
+        characters = len(text) + sum(len(message.content or "") for message in self.messages)
+        self.time += timedelta(milliseconds=latency)
+        self._add("assistant", text, model=self.model, tokens=characters // 4, latency_ms=latency, **fields)
+
+    def _add(self, role: str, content: str, **fields: Any) -> None:
+        fields.update(role=role, content=content, id=f"m{len(self.messages)}", created_at=self.time)
+        self.messages.append(ChatMessage(**fields))
+
+    def _fill(self, text: str) -> str:
+        return Template(text).substitute(self.details)
+
+
+def _details(language: str, random: Random) -> dict[str, str]:
+    customer = f"customer-{random.randint(1000, 1250)}"
+    return {
+        "customer": customer,
+        "email": f"{customer}@example.com",
+        "order": f"TW-{random.randint(10000, 99999)}",
+        "case": f"CASE-{random.randint(1000, 9999)}",
+        "product": random.choice(shop().products[language]),
+        "price": f"€{random.randint(18, 140)}.{random.choice(['00', '50', '95'])}",
+        "carrier": random.choice(["Pigeonwing Post", "Snailfoot Express", "Barrowline"]),
+        "weekday": random.choice(["Monday", "Tuesday", "Wednesday", "Thursday", "Friday"]),
+        "days": str(random.randint(3, 12)),
+        "minutes": str(random.choice([5, 10, 15, 20])),
+    }

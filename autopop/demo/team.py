@@ -1,0 +1,90 @@
+"""The demo's team, with its user, source, datasets, rules and checks."""
+
+from collections.abc import Sequence
+from itertools import chain, count
+from typing import Any, NamedTuple
+
+from django.contrib.auth.models import User
+from django.db import transaction
+from django.db.models import Manager
+from django.utils.crypto import get_random_string
+
+from autopop import clock
+from autopop.datasets.manage import save_dataset
+from autopop.demo import traffic
+from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Mode, Role, Rule, Source, Team
+from autopop.rules.manage import save_rule
+from autopop.runs.configs import save_config
+from autopop.runs.evaluators import save_evaluator
+from autopop.teams.accounts import create_team
+from autopop.traffic.sources import save_source
+from autopop.traffic.store import store
+
+SOURCE = "made-up-shop-bot"
+# Tells the demo's own user from a person who happens to be called demo.
+USER_MARK = {"first_name": "Demo", "last_name": "(made up)", "email": "made-up-demo@example.com"}
+
+SENTENCE_END = r"[.!?。？؟]$"
+TIME_FRAME = r"\d+ ?(working days|hours|minutes|días|Minuten|営業日|أيام)"
+
+
+class Demo(NamedTuple):
+    team: Team
+    username: str
+    password: str
+    source: Source | None  # None once someone has deleted or renamed it
+
+
+@transaction.atomic
+def prepare() -> Demo:
+    """Make the team and its history if there is none, and give its user a fresh password."""
+    team = Team.objects.locked().filter(is_demo=True).first() or _create_team()
+    user = _own_user() or User(username=_free_name(User.objects, "username"), **USER_MARK)
+    password = get_random_string(16)
+    user.set_password(password)
+    user.save()
+    team.memberships.get_or_create(user=user, defaults={"role": Role.ADMIN})
+    return Demo(team, user.username, password, team.sources.filter(name=SOURCE).first())
+
+
+def _own_user() -> User | None:
+    """Its password gets printed, so one that has since gained access to anything real is left alone."""
+    ordinary = User.objects.filter(**USER_MARK, is_active=True, is_staff=False, is_superuser=False)
+    return ordinary.exclude(memberships__team__is_demo=False).first()
+
+
+def _free_name(among: Manager[Any], field: str) -> str:
+    names = chain(["demo"], (f"demo-{number}" for number in count(2)))
+    return next(name for name in names if not among.filter(**{f"{field}__iexact": name}).exists())
+
+
+def _create_team() -> Team:
+    team = create_team(name=_free_name(Team.objects, "name"), is_demo=True)
+    # Where a feature is being rolled out team by team, the demo is one of those teams.
+    team.flags.set(Flag.objects.filter(everyone=None))
+    source = save_source(Source(team=team, name=SOURCE))
+
+    def check(name: str, kind: str, **settings: Any) -> Evaluator:
+        return save_evaluator(Evaluator(team=team, name=name), kind=kind, settings=settings)
+
+    answers = save_dataset(Dataset(team=team, name="support-answers", mode=Mode.MESSAGE))
+    save_rule(Rule(dataset=answers, source=source, name="every-answer", quiet_seconds=4))
+    length = check("sensible-length", "length", min=30, max=500)
+    _score(answers, "answer-quality", [length, check("finishes-its-sentence", "regex", pattern=SENTENCE_END)])
+
+    cases = save_dataset(Dataset(team=team, name="refunds-and-escalations", mode=Mode.SESSION))
+    tagged = "tags__any=refund,escalated"
+    save_rule(Rule(dataset=cases, source=source, name="refund-or-escalated", filter=tagged, quiet_seconds=20))
+    case_number = check("gives-case-number", "contains", text="CASE-", case_sensitive=True)
+    _score(
+        cases, "follow-through", [case_number, check("says-how-long", "regex", pattern=TIME_FRAME), length]
+    )
+
+    # Last, because rules and configs only look forward.
+    store(source_id=source.pk, updates=traffic.history(clock.now()))
+    return team
+
+
+def _score(dataset: Dataset, name: str, evaluators: Sequence[Evaluator]) -> None:
+    config = EvaluationConfig(dataset=dataset, name=name, auto_run_on_append=True, debounce_seconds=2)
+    save_config(config, evaluators=[(evaluator, None) for evaluator in evaluators])

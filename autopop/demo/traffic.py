@@ -1,0 +1,72 @@
+"""When the made-up conversations happen, and how they reach the source."""
+
+import time
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from operator import itemgetter
+from random import Random
+
+from autopop import clock
+from autopop.demo.conversation import Bot, Conversation
+from autopop.demo.script import shop
+from autopop.models import Source
+from autopop.traffic.chat import SessionUpdate
+from autopop.traffic.store import store
+
+SEED = 1
+HISTORY_CONVERSATIONS = 420
+TRICKLE_CONVERSATIONS = 50
+TRICKLE_GAP = timedelta(seconds=6)
+# How busy each hour of the day is, in UTC.
+RHYTHM = (1, 1, 1, 1, 1, 2, 3, 5, 8, 10, 11, 12, 13, 12, 10, 9, 9, 10, 12, 13, 10, 7, 4, 2)
+
+OLD_BOT = Bot("2.3.0")
+BAD_BOT = Bot("2.4.0", poor=0.5, cut_off=0.4, error=0.06)
+FIXED_BOT = Bot("2.4.1", poor=0.07)
+
+
+def history(now: datetime) -> list[SessionUpdate]:
+    """The past week's conversations. The day before yesterday, a bad version of the bot was live."""
+    random = Random(SEED)
+    bad_day = (now - timedelta(days=2)).date()
+    # The latest leave time for their conversations to have ended.
+    minutes = [now - timedelta(minutes=ago) for ago in range(10, 7 * 24 * 60)]
+    starts = random.choices(minutes, [RHYTHM[minute.hour] for minute in minutes], k=HISTORY_CONVERSATIONS)
+    conversations = []
+    for start in sorted(starts):
+        bot = OLD_BOT if start.date() < bad_day else BAD_BOT if start.date() == bad_day else FIXED_BOT
+        start += timedelta(seconds=random.randrange(60))
+        conversations.append(_converse(random, bot=bot, start=start, typing_seconds=25))
+    return conversations
+
+
+def trickle(source: Source) -> None:
+    """Send overlapping conversations as they happen, until they run out or the source is deleted."""
+    random = Random(SEED + source.session_count)
+    now = clock.now()
+    conversations = [
+        _converse(random, bot=FIXED_BOT, start=now + number * TRICKLE_GAP, typing_seconds=6)
+        for number in range(TRICKLE_CONVERSATIONS)
+    ]
+    steps = [step for conversation in conversations for step in _steps(conversation)]
+    for due_at, update in sorted(steps, key=itemgetter(0)):
+        time.sleep(max(0, (due_at - clock.now()).total_seconds()))
+        try:
+            store(source_id=source.pk, updates=[update], append=True)
+        except Source.DoesNotExist:
+            return
+
+
+def _converse(random: Random, *, bot: Bot, start: datetime, typing_seconds: float) -> SessionUpdate:
+    scenarios = shop().scenarios
+    [scenario] = random.choices(scenarios, [each.weight for each in scenarios])
+    return Conversation(scenario, bot=bot, start=start, typing_seconds=typing_seconds, random=random).play()
+
+
+def _steps(conversation: SessionUpdate) -> Iterator[tuple[datetime, SessionUpdate]]:
+    """An update for each message, with its time. The tags and the ending come with the last."""
+    messages = conversation.messages or []
+    for message in messages:
+        assert message.created_at is not None
+        unfinished = {} if message is messages[-1] else {"tags": None, "ended": False}
+        yield message.created_at, conversation.model_copy(update={"messages": [message], **unfinished})

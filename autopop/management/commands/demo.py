@@ -1,0 +1,41 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.conf import settings
+from django.core.management import BaseCommand, CommandError
+
+from autopop.demo import team, traffic
+from autopop.errors import DATABASE_OUTAGE
+from autopop.server import supervisor
+from autopop.teams.flags import FeatureOff
+
+SIGN_IN = """
+The demo is ready. Its shop, customers and conversations are made up.
+
+  Open      {url}
+  Username  {demo.username}
+  Password  {demo.password}
+
+The password changes at each start. To remove the demo, delete the team “{demo.team}”."""
+
+
+class Command(BaseCommand):
+    help = "Adds a demo team, prints its sign-in, and sends it made-up conversations for a few minutes."
+    requires_system_checks = ()
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--url", default=settings.BASE_URL, help="address to print (%(default)s)")
+
+    def handle(self, *, url: str, **options: Any) -> None:
+        try:
+            with supervisor.until_interrupted():
+                demo = team.prepare()
+                self.stdout.write(SIGN_IN.format(url=url, demo=demo))
+                if demo.source:
+                    self.stdout.write("New conversations will arrive for the next few minutes.")
+                    self.stdout.flush()
+                    traffic.trickle(demo.source)
+        except FeatureOff as error:
+            raise CommandError(f"The demo cannot start. {error}") from None
+        except DATABASE_OUTAGE:
+            raise CommandError("The demo lost the database. Run `autopop demo` to start it again.") from None
