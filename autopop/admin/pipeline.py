@@ -1,0 +1,162 @@
+"""What a team sets up: sources, datasets, rules, evaluators and configs."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.core.exceptions import ValidationError
+from django.http import HttpRequest
+
+from autopop.admin.base import CoreAdmin, CoreForm
+from autopop.admin.sites import site
+from autopop.datasets.manage import delete_dataset, save_dataset
+from autopop.evaluators import KINDS
+from autopop.models import Dataset, EvaluationConfig, Evaluator, Rule, Source
+from autopop.rules import manage as rules
+from autopop.runs import configs
+from autopop.runs.evaluators import delete_evaluator, save_evaluator
+from autopop.traffic.sources import delete_source, save_source
+
+
+class ObjectField(forms.JSONField):
+    def __init__(self, *, help_text: str) -> None:
+        widget = forms.Textarea({"rows": 4, "class": "vLargeTextField"})
+        super().__init__(required=False, help_text=help_text, widget=widget)
+
+    def clean(self, value: Any) -> dict[str, Any]:
+        parsed = super().clean(value)
+        if not isinstance(parsed, dict | None):
+            raise ValidationError("Give a JSON object, in curly brackets.")
+        return parsed or {}
+
+
+class SourceForm(CoreForm):
+    def save_through_core(self) -> None:
+        save_source(self.instance)
+
+
+@admin.register(Source, site=site)
+class SourceAdmin(CoreAdmin):
+    form = SourceForm
+    fields = ["team", "name"]
+    fixed_fields = ("team",)
+    autocomplete_fields = ["team"]
+    list_display = ["name", "team", "session_count", "message_count", "last_received_at"]
+    deletion_note = "its conversations and rules go with it. Rows that came from it stay."
+
+    def delete_model(self, request: HttpRequest, obj: Source) -> None:
+        delete_source(obj)
+
+
+class DatasetForm(CoreForm):
+    def save_through_core(self) -> None:
+        save_dataset(self.instance)
+
+
+@admin.register(Dataset, site=site)
+class DatasetAdmin(CoreAdmin):
+    form = DatasetForm
+    fields = ["team", "name", "mode"]
+    fixed_fields = ("team", "mode")
+    autocomplete_fields = ["team"]
+    list_display = ["name", "team", "mode", "row_count", "created_at"]
+    deletion_note = "its rows, rules, configs, runs and results go with it."
+
+    def delete_model(self, request: HttpRequest, obj: Dataset) -> None:
+        delete_dataset(obj)
+
+
+class RuleForm(CoreForm):
+    mapping = ObjectField(help_text='Columns and paths, such as {"answer": "output"}. Empty for the default.')
+
+    def save_through_core(self) -> None:
+        rules.save_rule(self.instance)
+
+
+@admin.register(Rule, site=site)
+class RuleAdmin(CoreAdmin):
+    form = RuleForm
+    fields = ["dataset", *rules.SETTINGS]
+    fixed_fields = ("dataset",)
+    raw_id_fields = ["dataset", "source"]
+    list_display = [
+        "name",
+        "dataset__team",
+        "dataset",
+        "source",
+        "is_enabled",
+        "last_run_status",
+        "rows_added",
+    ]
+    list_select_related = ["dataset__team"]
+    list_filter = ["is_enabled", "last_run_status"]
+    deletion_note = "the rows that it added stay."
+
+    def delete_model(self, request: HttpRequest, obj: Rule) -> None:
+        rules.delete_rule(obj)
+
+
+class EvaluatorForm(CoreForm):
+    kind = forms.ChoiceField(choices=[(kind, check.title) for kind, check in KINDS.items()])
+    settings = ObjectField(help_text='Such as {"text": "sorry"}. A change makes a new version.')
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if version := self.instance.current:
+            self.initial.update(kind=version.kind, settings=version.settings)
+
+    def save_through_core(self) -> None:
+        save_evaluator(self.instance, kind=self.cleaned_data["kind"], settings=self.cleaned_data["settings"])
+
+
+@admin.register(Evaluator, site=site)
+class EvaluatorAdmin(CoreAdmin):
+    form = EvaluatorForm
+    fields = ["team", "name", "kind", "settings"]
+    fixed_fields = ("team",)
+    autocomplete_fields = ["team"]
+    list_display = ["name", "team", "current__kind", "current__number", "created_at"]
+    list_select_related = ["current"]
+    deletion_note = "it leaves every config. Its results stay in their runs."
+
+    def delete_model(self, request: HttpRequest, obj: Evaluator) -> None:
+        delete_evaluator(obj)
+
+
+class ConfigForm(CoreForm):
+    evaluators = ObjectField(
+        help_text='Names and column mappings, such as {"polite": {"output": "answer"}, "short": null}. '
+        "With null, each input reads the column of its own name."
+    )
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.instance.pk:
+            uses = self.instance.evaluators.values_list("evaluator__name", "column_mapping")
+            self.initial["evaluators"] = dict(uses)
+
+    def save_through_core(self) -> None:
+        known = {evaluator.name: evaluator for evaluator in self.instance.dataset.team.evaluators.all()}
+        uses = []
+        for name, columns in self.cleaned_data["evaluators"].items():
+            if name not in known:
+                raise ValidationError({"evaluators": f"The team has no evaluator “{name}”."})
+            if not isinstance(columns, dict | None):
+                raise ValidationError({"evaluators": f"{name}: Give an object of inputs and paths, or null."})
+            uses.append((known[name], columns))
+        configs.save_config(self.instance, evaluators=uses)
+
+
+@admin.register(EvaluationConfig, site=site)
+class ConfigAdmin(CoreAdmin):
+    form = ConfigForm
+    fields = ["dataset", *configs.SETTINGS, "evaluators"]
+    fixed_fields = ("dataset",)
+    raw_id_fields = ["dataset"]
+    list_display = ["name", "dataset__team", "dataset", "auto_run_on_append", "debounce_seconds"]
+    list_select_related = ["dataset__team"]
+    list_filter = ["auto_run_on_append"]
+    deletion_note = "its unfinished runs are cancelled. Its runs and results stay in the history."
+
+    def delete_model(self, request: HttpRequest, obj: EvaluationConfig) -> None:
+        configs.delete_config(obj)

@@ -1,0 +1,63 @@
+"""What the core writes and keeps its promises about. The admin only shows it."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Model, QuerySet
+from django.db.models.functions import Left
+from django.http import HttpRequest
+
+from autopop import models
+from autopop.admin.base import ReadOnlyAdmin
+from autopop.admin.sites import site
+
+_COUNTS = ["scored", "passed", "failed", "errors", "skipped"]
+
+# Links into big tables are listed by id, which needs no join.
+COLUMNS: dict[type[Model], list[str]] = {
+    models.Row: ["dataset", "state", "origin", "rule", "session_id", "turn", "occurred_at"],
+    models.RowVersion: ["dataset", "row_id", "number", "size", "created_at"],
+    models.PendingSession: ["rule", "session_id", "due_at"],
+    models.DatasetIngestionEntry: ["rule", "row_id", "source_session_id", "source_message_id", "created_at"],
+    models.EvaluatorVersion: ["evaluator", "number", "kind", "created_at"],
+    models.ConfigEvaluator: ["config", "evaluator", "column_mapping"],
+    models.EvaluationRun: ["team", "dataset", "config", "type", "status", "row_count", "created_at"],
+    models.ScopedRow: ["run_id", "row_version_id", "evaluator_ids"],
+    models.RunJob: ["run_id", "cursor", "busy_until", "attempts"],
+    models.RunEvaluator: ["run_id", "version_id", *_COUNTS],
+    models.EvaluationResult: ["run_id", "row_id", "evaluator", "status", "passed", "score", "is_latest"],
+    models.Tally: ["config", "evaluator", "hour", *_COUNTS],
+    models.Coverage: ["config", "evaluator_ids", "row_count"],
+    models.Wakeup: ["task", "target", "cluster", "due_at"],
+}
+
+for model, columns in COLUMNS.items():
+    site.register(model, ReadOnlyAdmin, list_display=["id", *columns])
+
+
+@admin.register(models.Session, site=site)
+class SessionAdmin(ReadOnlyAdmin):
+    list_display = ["external_id", "source", "user", "tags", "message_count", "ended", "started_at"]
+    search_fields = ["external_id"]
+    search_help_text = "A session's whole id, as its app sent it."
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
+    ) -> tuple[QuerySet[Any], bool]:
+        if search_term:
+            # The index starts with the source, so naming every source lets it be used.
+            sources = list(models.Source.objects.values_list("pk", flat=True))
+            queryset = queryset.filter(source_id__among=sources, external_id=search_term.strip())
+        return queryset, False
+
+
+@admin.register(models.Message, site=site)
+class MessageAdmin(ReadOnlyAdmin):
+    list_display = ["id", "session_id", "position", "role", "text", "model", "retired", "created_at"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        messages: QuerySet[Any] = super().get_queryset(request).annotate(opening=Left("content", 80))
+        return messages
+
+    def text(self, message: Any) -> Any:
+        return message.opening

@@ -1,0 +1,89 @@
+"""Teams, their people and keys, and the flags that they have."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.contrib.auth.admin import GroupAdmin, UserAdmin
+from django.contrib.auth.models import Group, User
+from django.http import HttpRequest
+
+from autopop.admin.base import BaseAdmin, CoreAdmin, CoreForm
+from autopop.admin.sites import site
+from autopop.models import ApiKey, Flag, Membership, Team
+from autopop.teams.accounts import delete_team
+
+site.register(User, UserAdmin)
+site.register(Group, GroupAdmin)
+
+
+class TeamForm(CoreForm):
+    def save_through_core(self) -> None:
+        self.instance.validate(among=Team.objects)
+        self.instance.save()
+
+
+@admin.register(Team, site=site)
+class TeamAdmin(CoreAdmin):
+    form = TeamForm
+    fields = ["name"]
+    list_display = ["name", "is_demo", "created_at"]
+    deletion_note = "its keys, conversations, datasets, runs and results go with it, for good."
+
+    def delete_model(self, request: HttpRequest, obj: Team) -> None:
+        delete_team(obj)
+
+
+@admin.register(Membership, site=site)
+class MembershipAdmin(BaseAdmin):
+    fields = ["user", "team", "role"]
+    list_display = ["user", "team", "role"]
+    list_filter = ["role"]
+    autocomplete_fields = ["user", "team"]
+    search_fields = ["user__username", "team__name"]
+
+
+@admin.register(ApiKey, site=site)
+class ApiKeyAdmin(BaseAdmin):
+    fields = ["name"]
+    hidden_fields = ("digest",)
+    list_display = ["name", "prefix", "team", "created_at"]
+    search_fields = ["name", "prefix", "team__name"]
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False  # Its secret could not be shown.
+
+
+class FlagForm(forms.ModelForm[Flag]):
+    everyone = forms.NullBooleanField(
+        widget=forms.Select(
+            choices=[(True, "On for every team"), (False, "Off for every team"), ("", "Decide by team")]
+        ),
+        help_text="The percent and the teams below count only with “Decide by team”.",
+    )
+    percent = forms.DecimalField(
+        required=False,
+        min_value=0,
+        max_digits=3,
+        decimal_places=1,
+        help_text="The share of teams that have it, from 0 to 99.9. Raising it only adds teams.",
+    )
+
+
+@admin.register(Flag, site=site)
+class FlagAdmin(BaseAdmin):
+    """The code names its flags, so none is added or deleted here."""
+
+    form = FlagForm
+    fields = ["everyone", "percent", "teams", "note"]
+    list_display = ["name", "everyone", "percent", "note"]
+    autocomplete_fields = ["teams"]
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return self.fields  # waffle's others play no part
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
