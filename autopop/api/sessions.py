@@ -26,8 +26,11 @@ FILTER_PARAMETER = {
     f"Fields: {', '.join(filters.FIELDS)}. Operators: {', '.join(filters.OPERATORS)}.",
     "style": "form",
     "explode": True,
-    "schema": {"type": "object", "additionalProperties": {"type": "string"}},
-    "example": {"tags__any": "refund,billing"},
+    "schema": {
+        "type": "object",
+        "additionalProperties": {"type": "string"},
+        "example": {"tags__any": "refund"},
+    },
 }
 
 
