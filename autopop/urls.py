@@ -1,7 +1,13 @@
-from django.urls import path
+from django.urls import include, path
 
+from autopop import admin
 from autopop.views import health
 
 urlpatterns = [
     path("healthz", health.healthz, name="healthz"),
+    path("api/", include("autopop.api.urls")),
+    path("admin/", admin.site.urls),
+    path("", include("autopop.views.urls")),
 ]
+
+handler400 = "autopop.views.errors.bad_request"

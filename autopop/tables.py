@@ -1,0 +1,85 @@
+"""Run history's table and filter. The caller pages by keyset, so the table neither pages nor sorts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import django_filters
+import django_tables2 as tables
+from django.db.models import QuerySet
+from django.utils.html import format_html
+
+from autopop.models import EvaluationConfig, EvaluationRun, RunStatus, RunType, Team, Trigger
+from autopop.templatetags import ui
+
+
+def listed_runs(runs: QuerySet[EvaluationRun]) -> QuerySet[EvaluationRun]:
+    return runs.select_related("team", "dataset__team", "config__dataset__team")
+
+
+def _styled(classes: str) -> dict[str, Any]:
+    return {"cell": {"class": classes}}
+
+
+def _config_url(value: EvaluationConfig, record: EvaluationRun) -> str | None:
+    return None if record.config.deleted_at else record.config.get_absolute_url()
+
+
+class RunTable(tables.Table):  # type: ignore[misc]
+    id = tables.Column("Run", linkify=True, attrs=_styled("key"))
+    status = tables.Column()
+    dataset = tables.Column(linkify=True, attrs=_styled("wide-only"))
+    config = tables.Column(linkify=_config_url, attrs=_styled("wide-only"))
+    type = tables.Column(attrs=_styled("wide-only"))
+    trigger = tables.Column(attrs=_styled("wide-only"))
+    row_count = tables.Column("Rows", attrs=_styled("number"))
+    pass_rate = tables.Column(attrs=_styled("number"))
+    errors = tables.Column(attrs=_styled("number wide-only"))
+    duration = tables.Column(empty_values=(), attrs=_styled("number wide-only"))
+    created_at = tables.Column("Queued", attrs=_styled("number wide-only"))
+
+    class Meta:
+        orderable = False
+        template_name = "components/table.html"
+
+    def render_id(self, value: int) -> str:
+        return f"Run {value}"
+
+    def render_status(self, record: EvaluationRun) -> str:
+        return ui.status(record.status, record.get_status_display())
+
+    def render_config(self, value: EvaluationConfig) -> str:
+        return (
+            format_html('{} <span class="muted">(deleted)</span>', value) if value.deleted_at else str(value)
+        )
+
+    def render_row_count(self, value: int) -> str:
+        return f"{value:,}"
+
+    def render_pass_rate(self, value: float) -> str:
+        return ui.percent(value)
+
+    def render_errors(self, value: int) -> str:
+        return format_html('<span class="{}">{}</span>', "text-bad" if value else "muted", f"{value:,}")
+
+    def render_duration(self, record: EvaluationRun) -> str:
+        return ui.duration(record)
+
+    def render_created_at(self, record: EvaluationRun) -> str:
+        return ui.when(record.created_at)
+
+
+class RunFilter(django_filters.FilterSet):  # type: ignore[misc]
+    dataset = django_filters.ModelChoiceFilter(
+        label="Dataset", to_field_name="name", empty_label="Any dataset"
+    )
+    status = django_filters.ChoiceFilter(label="Status", choices=RunStatus.choices, empty_label="Any status")
+    type = django_filters.ChoiceFilter(label="Type", choices=RunType.choices, empty_label="Any type")
+    trigger = django_filters.ChoiceFilter(label="Trigger", choices=Trigger.choices, empty_label="Any trigger")
+
+    def __init__(
+        self, data: Any, runs: QuerySet[EvaluationRun], *, team: Team, without: Sequence[str]
+    ) -> None:
+        super().__init__(data, runs)
+        self.filters["dataset"].queryset = team.datasets.order_by("name")
+        for name in without:
+            self.filters.pop(name, None)

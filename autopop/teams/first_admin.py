@@ -1,0 +1,29 @@
+from django.contrib.auth.models import User
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import connection, transaction
+from django.utils.crypto import constant_time_compare
+
+from autopop.models import Team
+from autopop.teams.accounts import create_team, first_admin_token
+
+
+def check_token(token: str) -> None:
+    expected = first_admin_token()
+    if expected is None:
+        raise PermissionDenied("This link has been used: the first admin exists. Sign in instead.")
+    if not constant_time_compare(token, expected):
+        raise PermissionDenied("This link is not right. Copy the whole of it from the server's output.")
+
+
+@transaction.atomic
+def create_first_admin(user: User, *, token: str, team_name: str) -> Team:
+    """Save the new user as the installation's first superuser, with a team of their own."""
+    with connection.cursor() as cursor:
+        # There is no row to lock yet. Of two racing calls, the second waits here and then finds no token.
+        cursor.execute("SELECT pg_advisory_xact_lock(hashtext('autopop.first-admin'))")
+    check_token(token)
+    if User.objects.filter(username__iexact=user.username).exists():
+        raise ValidationError({"username": "This username is taken. Choose another."})
+    user.is_superuser = user.is_staff = True
+    user.save()
+    return create_team(name=team_name, admin=user)

@@ -1,0 +1,106 @@
+"""Users' data as something to read: text as text, a transcript as a chat, and JSON as nested lists."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pydantic
+from django import template
+from django.template.loader import render_to_string
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import mark_safe
+
+from autopop import jsontext
+from autopop.traffic.chat import ChatMessage, text_of
+
+register = template.Library()
+register.filter(text_of)
+
+PREVIEW_CHARACTERS = 240
+# Past these, nested lists would be slow to make and no easier to read, so the value is shown as text.
+MAX_DEPTH = 8
+MAX_ITEMS = 500
+
+NOTHING = mark_safe('<span class="muted">—</span>')
+_TRANSCRIPT = pydantic.TypeAdapter(list[ChatMessage])
+
+
+@register.filter
+def cell(value: Any) -> str:
+    """The whole value. Text is shown exactly, even where it holds JSON."""
+    return _text(value) if isinstance(value, str) and value else _nested(value, 0)
+
+
+@register.filter
+def unpacked(value: Any) -> str:
+    """The whole value, with JSON in text opened up, as tools' arguments and results need."""
+    return _nested(value, 0)
+
+
+@register.filter
+def parsed(value: Any) -> Any:
+    is_packed = isinstance(value, str) and value.startswith(("{", "["))
+    return jsontext.parse_if_json(value) if is_packed else value
+
+
+@register.filter
+def preview(value: Any) -> str:
+    """The start of the value, on one line."""
+    line = ""
+    for piece in _pieces(value):
+        line += piece[: PREVIEW_CHARACTERS + 1]
+        if len(line) > PREVIEW_CHARACTERS:
+            return f"{line[:PREVIEW_CHARACTERS]}…"
+    return line or NOTHING
+
+
+def _nested(value: Any, depth: int) -> str:
+    value = parsed(value)
+    if value in (None, "", [], {}):
+        return NOTHING
+    if depth == 0 and (messages := _as_chat(value)):
+        return render_to_string("components/chat.html", {"chat": messages})
+    if not isinstance(value, dict | list) or depth >= MAX_DEPTH or len(value) > MAX_ITEMS:
+        return _text(jsontext.as_text(value))
+    if isinstance(value, list):
+        items = format_html_join("", "<li>{}</li>", ([_nested(item, depth + 1)] for item in value))
+        return format_html('<ul class="items">{}</ul>', items)
+    entries = ((key, _nested(item, depth + 1)) for key, item in value.items())
+    listed = format_html_join("", '<dt dir="auto">{}</dt><dd>{}</dd>', entries)
+    return format_html('<dl class="entries">{}</dl>', listed)
+
+
+def _text(text: str) -> str:
+    return format_html('<div class="text" dir="auto">{}</div>', text)
+
+
+def _is_message(value: Any) -> bool:
+    return isinstance(value, dict) and "role" in value and ("content" in value or "tool_calls" in value)
+
+
+def _as_chat(value: Any) -> list[ChatMessage]:
+    if not isinstance(value, list) or not all(map(_is_message, value)):
+        return []
+    try:
+        return _TRANSCRIPT.validate_python(value)
+    except pydantic.ValidationError:
+        return []
+
+
+def _pieces(value: Any) -> Iterator[str]:
+    match value:
+        case None:
+            return
+        case {"role": str(role), "content": content}:
+            yield f"{role.capitalize()}: {text_of(content)}"
+        case {"name": str(tool), "arguments": _}:
+            yield tool
+        case dict():
+            for position, (key, item) in enumerate(value.items()):
+                yield f"{', ' if position else ''}{key}: "
+                yield from _pieces(item)
+        case list():
+            for position, item in enumerate(value):
+                yield ", " if position else ""
+                yield from _pieces(item)
+        case _:
+            yield jsontext.as_text(value)

@@ -1,0 +1,146 @@
+"""Small parts that many pages share."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from inspect import getdoc
+from typing import Any
+
+from django import forms, template
+from django.template import RequestContext
+from django.templatetags.static import static
+from django.urls import reverse
+from django.utils.html import format_html
+
+from autopop import filters
+from autopop.evaluators import KINDS
+from autopop.models import EvaluationResult, EvaluationRun, ResultStatus
+
+register = template.Library()
+
+TONES = {
+    **dict.fromkeys(["completed", "success", "pass", "on"], "good"),
+    **dict.fromkeys(["failed", "fail"], "bad"),
+    **dict.fromkeys(["partial", "error"], "warn"),
+    **dict.fromkeys(["queued", "running"], "busy"),
+}
+
+
+@register.simple_tag(takes_context=True)
+def team_url(context: RequestContext, name: str, *arguments: object) -> str:
+    return reverse(name, args=[context["request"].team.name, *arguments])
+
+
+@register.simple_tag
+def icon(name: str) -> str:
+    sprite = static("vendor/tabler-icons/sprite.svg")
+    return format_html('<svg class="glyph" aria-hidden="true"><use href="{}#{}"/></svg>', sprite, name)
+
+
+@register.simple_tag(takes_context=True)
+def nav_link(
+    context: RequestContext, label: str, name: str, *arguments: object, glyph: str = "", exact: bool = False
+) -> str:
+    """A link within the team, marked as current on its page and, unless `exact`, on those below it."""
+    url, here = team_url(context, name, *arguments), context["request"].path
+    current = "page" if here == url or (here.startswith(url) and not exact) else "false"
+    return format_html('<a href="{}" aria-current="{}">{}{}</a>', url, current, glyph and icon(glyph), label)
+
+
+@register.simple_tag
+def status(state: str, label: str) -> str:
+    return format_html('<span class="state tone-{}">{}</span>', TONES.get(state, "none"), label)
+
+
+@register.simple_tag
+def score(result: EvaluationResult, name: str = "") -> str:
+    """A result in a word or a number, after its evaluator's name if that is given."""
+    if result.status != ResultStatus.SCORED:
+        word = str(result.status)
+    elif result.passed is not None:
+        word = "pass" if result.passed else "fail"
+    else:
+        word = result.label[:40] or figure(result.score)
+    return format_html(
+        '<span class="score tone-{}" title="{}">{}<b dir="auto">{}</b></span>',
+        TONES.get(word, "none"),
+        result.reason[:300],
+        name and format_html("<span>{}</span> ", name),
+        word,
+    )
+
+
+@register.inclusion_tag("components/field.html")
+def field(bound: forms.BoundField) -> dict[str, Any]:
+    widget = bound.field.widget
+    is_check = isinstance(widget, forms.CheckboxInput | forms.RadioSelect)
+    style = "form-select" if isinstance(widget, forms.Select) else "form-control"
+    classes = ["form-check-input" if is_check else style, widget.attrs.get("class", "")]
+    attributes: dict[str, str | bool] = {"class": " ".join([*classes, "is-invalid" if bound.errors else ""])}
+    if style == "form-control" and not is_check:
+        attributes["dir"] = "auto"
+    return {"field": bound, "control": bound.as_widget(attrs=attributes)}
+
+
+@register.inclusion_tag("components/filter_reference.html")
+def filter_reference() -> dict[str, Any]:
+    return {"fields": filters.FIELDS.values()}
+
+
+@register.filter
+def when(moment: datetime | None) -> str:
+    """In UTC, until the page's script puts it in the reader's zone."""
+    if not moment:
+        return "Never"
+    exact = moment.isoformat(timespec="seconds")
+    return format_html('<time datetime="{}">{}</time>', exact, f"{moment:%Y-%m-%d %H:%M} UTC")
+
+
+@register.filter
+def duration(run: EvaluationRun) -> str:
+    if not run.started_at or not run.finished_at:
+        return "—"
+    seconds = (run.finished_at - run.started_at).total_seconds()
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
+
+
+@register.filter
+def percent(share: float | None) -> str:
+    if share is None:
+        return "—"
+    # Rounding must not hide the only failure, or the only pass.
+    if 0.999 < share < 1:
+        return ">99.9%"
+    return "<0.1%" if 0 < share < 0.001 else f"{round(share * 100, 1):g}%"
+
+
+@register.filter
+def figure(number: float | None) -> str:
+    return "—" if number is None else f"{number:,.2f}"
+
+
+@register.filter
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+@register.filter
+def at(mapping: Mapping[Any, Any], key: Any) -> Any:
+    return mapping.get(key)
+
+
+@register.filter
+def pairs(mapping: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
+    """For users' data, where `mapping.items` would find a key named "items" first."""
+    return list(mapping.items())
+
+
+@register.filter
+def kind_title(kind: str) -> str:
+    return KINDS[kind].title
+
+
+@register.filter
+def kind_description(kind: str) -> str:
+    return getdoc(KINDS[kind]) or ""

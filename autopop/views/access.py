@@ -1,0 +1,100 @@
+"""Who may see a page. Views reach everything through `request.team`, so none can reach another team's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
+
+from django.contrib.auth.models import User
+from django.contrib.auth.views import redirect_to_login
+from django.core.exceptions import PermissionDenied
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+from django_htmx.http import HttpResponseClientRedirect
+from django_htmx.middleware import HtmxDetails
+
+from autopop.models import Role, Team
+from autopop.teams import flags
+
+View = Callable[..., HttpResponse]
+
+
+@dataclass(frozen=True)
+class Access:
+    """What the reader may do in this team. Templates leave out the rest."""
+
+    role: Role
+    flags: set[str]
+    teams: QuerySet[Team]
+
+    def has(self, role: Role) -> bool:
+        return Role.values.index(self.role) >= Role.values.index(role)
+
+    @property
+    def can_edit(self) -> bool:
+        return self.has(Role.EDITOR)
+
+    @property
+    def is_admin(self) -> bool:
+        return self.has(Role.ADMIN)
+
+    @property
+    def evaluations(self) -> bool:
+        return flags.EVALUATIONS in self.flags
+
+    @property
+    def auto_populate(self) -> bool:
+        return flags.AUTO_POPULATE in self.flags
+
+
+class UserRequest(HttpRequest):
+    user: User
+    htmx: HtmxDetails
+
+
+class TeamRequest(UserRequest):
+    team: Team
+    access: Access
+
+
+def teams_of(user: User) -> QuerySet[Team]:
+    return Team.objects.all() if user.is_superuser else Team.objects.filter(memberships__user=user)
+
+
+def signed_in(view: View) -> View:
+    @wraps(view)
+    def checked(request: UserRequest, **arguments: Any) -> HttpResponse:
+        if request.user.is_authenticated:
+            return view(request, **arguments)
+        if request.htmx:
+            # htmx would follow a plain redirect, and put the sign-in form inside the page.
+            back = request.htmx.current_url_abs_path or request.get_full_path()
+            return HttpResponseClientRedirect(redirect_to_login(back).url)
+        return redirect_to_login(request.get_full_path())
+
+    return checked
+
+
+def team_view(role: Role, *, flag: str | None = None) -> Callable[[View], View]:
+    """Admit members with at least this role, and superusers. To anyone else the team does not exist."""
+
+    def decorate(view: View) -> View:
+        @signed_in
+        @wraps(view)
+        def checked(request: TeamRequest, team: str, **arguments: Any) -> HttpResponse:
+            user, teams = request.user, teams_of(request.user)
+            request.team = get_object_or_404(teams, name=team)
+            held = Role.ADMIN if user.is_superuser else request.team.memberships.get(user=user).role
+            request.access = Access(Role(held), flags.active(request.team.pk), teams)
+            if flag and flag not in request.access.flags:
+                flags.require(flag, request.team.pk)
+            if not request.access.has(role):
+                raise PermissionDenied(
+                    f"This needs the {role} role, and yours is {held}. Ask an admin of this team."
+                )
+            return view(request, **arguments)
+
+        return checked
+
+    return decorate

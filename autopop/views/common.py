@@ -1,0 +1,61 @@
+"""The shapes that most pages take: a list, a form, and a question before deleting."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from django.contrib import messages
+from django.core.exceptions import BadRequest, ValidationError
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import redirect, render
+from django.utils.http import url_has_allowed_host_and_scheme
+
+from autopop import limits, paging
+from autopop.forms import CoreForm
+
+T = TypeVar("T")
+
+PAGE_ITEMS = 50
+PAGE_BYTES = 4 * limits.MIB
+
+
+def page_of(
+    request: HttpRequest,
+    queryset: QuerySet[Any, T],
+    *order: str,
+    limit: int = PAGE_ITEMS,
+    size: Callable[[T], int] | None = None,
+) -> paging.Page[T]:
+    """The page that the address asks for. With `size`, in bytes, large items end it early."""
+    fullness = (lambda item: size(item) / PAGE_BYTES) if size else None
+    try:
+        cursor = request.GET.get("cursor")
+        return paging.page(queryset, order=order, cursor=cursor, limit=limit, fullness=fullness)
+    except ValidationError as error:
+        raise BadRequest(*error.messages) from None
+
+
+def posted(request: HttpRequest) -> QueryDict | None:
+    return request.POST if request.method == "POST" else None
+
+
+def form_page(request: HttpRequest, form: CoreForm, template: str, **context: Any) -> HttpResponse:
+    """Show the form until it saves. Then go to what it saved, or back to the address's `next`."""
+    saved = form.submit()
+    if saved is None:
+        return render(request, template, {"form": form, **context})
+    messages.success(request, f"Saved {saved}.")
+    back = request.GET.get("next", "")
+    is_ours = back.startswith("/") and url_has_allowed_host_and_scheme(back, allowed_hosts=None)
+    return redirect(back if is_ours else saved)
+
+
+def delete_page(
+    request: HttpRequest, thing: T, *, delete: Callable[[T], object], effect: str, then: str
+) -> HttpResponse:
+    """Ask, delete, and go on to the address `then`."""
+    if request.method != "POST":
+        return render(request, "confirm_delete.html", {"thing": thing, "effect": effect, "back": then})
+    delete(thing)
+    messages.success(request, f"Deleted {thing}.")
+    return redirect(then)

@@ -1,0 +1,66 @@
+"""The pages' addresses. No name can start with "+", so "+new" never hides one."""
+
+from django.contrib.auth.views import LogoutView
+from django.urls import include, path
+from django.views.generic import RedirectView
+
+from autopop.views import accounts, configs, datasets, evaluators, rules, runs, sources, teams
+
+of_source = [
+    path("", sources.detail, name="source"),
+    path("edit", sources.edit, name="edit_source"),
+    path("delete", sources.delete, name="delete_source"),
+    path("sessions/<int:session>/", sources.session, name="session"),
+]
+
+of_dataset = [
+    path("", datasets.rows, name="dataset"),
+    path("edit", datasets.edit, name="edit_dataset"),
+    path("delete", datasets.delete, name="delete_dataset"),
+    path("rows/<int:row>/", datasets.row, name="row"),
+    path("rows/<int:row>/versions/<int:version>/", datasets.row, name="row_version"),
+    path("rules/", rules.index, name="rules"),
+    path("rules/+new", rules.edit, name="new_rule"),
+    path("rules/<slug:rule>/", rules.detail, name="rule"),
+    path("rules/<slug:rule>/edit", rules.edit, name="edit_rule"),
+    path("rules/<slug:rule>/delete", rules.delete, name="delete_rule"),
+    path("configs/", configs.index, name="configs"),
+    path("configs/+new", configs.edit, name="new_config"),
+    path("configs/<slug:config>/", configs.detail, name="config"),
+    path("configs/<slug:config>/edit", configs.edit, name="edit_config"),
+    path("configs/<slug:config>/delete", configs.delete, name="delete_config"),
+    path("configs/<slug:config>/run", configs.start_run, name="start_run"),
+    path("runs/", runs.of_dataset, name="dataset_runs"),
+]
+
+of_team = [
+    path("", teams.detail, name="team"),
+    path("sources/", sources.index, name="sources"),
+    path("sources/+new", sources.edit, name="new_source"),
+    path("sources/<slug:source>/", include(of_source)),
+    path("datasets/", datasets.index, name="datasets"),
+    path("datasets/+new", datasets.edit, name="new_dataset"),
+    path("datasets/<slug:dataset>/", include(of_dataset)),
+    path("evaluators/", evaluators.index, name="evaluators"),
+    path("evaluators/+new", evaluators.choose_kind, name="evaluator_kinds"),
+    path("evaluators/+new/<slug:kind>", evaluators.create, name="new_evaluator"),
+    path("evaluators/<slug:evaluator>/", evaluators.detail, name="evaluator"),
+    path("evaluators/<slug:evaluator>/edit", evaluators.edit, name="edit_evaluator"),
+    path("evaluators/<slug:evaluator>/delete", evaluators.delete, name="delete_evaluator"),
+    path("runs/", runs.index, name="runs"),
+    path("runs/<int:run>/", runs.detail, name="run"),
+    path("runs/<int:run>/cancel", runs.cancel, name="cancel_run"),
+    path("settings/", teams.keys, name="keys"),
+    path("settings/keys/<int:key>/delete", teams.delete_key, name="delete_key"),
+    path("settings/delete", teams.delete, name="delete_team"),
+]
+
+urlpatterns = [
+    path("", teams.home, name="home"),
+    path("sign-in", accounts.SignIn.as_view(), name="sign_in"),
+    path("sign-out", LogoutView.as_view(), name="sign_out"),
+    path("first-admin/<str:token>", accounts.first_admin, name="first_admin"),
+    path("favicon.ico", RedirectView.as_view(url="/static/favicon.svg")),
+    path("t/+new", teams.create, name="new_team"),
+    path("t/<slug:team>/", include(of_team)),
+]

@@ -1,0 +1,17 @@
+// Loaded before the first paint. The system decides, until the reader chooses the other theme.
+const systemDark = matchMedia("(prefers-color-scheme: dark)");
+const systemTheme = () => (systemDark.matches ? "dark" : "light");
+
+function applyTheme() {
+  document.documentElement.dataset.bsTheme = localStorage.getItem("theme") ?? systemTheme();
+}
+
+document.addEventListener("click", (event) => {
+  if (!event.target.closest("[data-toggle-theme]")) return;
+  const theme = document.documentElement.dataset.bsTheme === "dark" ? "light" : "dark";
+  if (theme === systemTheme()) localStorage.removeItem("theme");
+  else localStorage.setItem("theme", theme);
+  applyTheme();
+});
+systemDark.addEventListener("change", applyTheme);
+applyTheme();
