@@ -12,8 +12,12 @@ class OverLimit(Exception):
         super().__init__(f"{problem} The limit is the setting AUTOPOP_{limit}.")
 
 
-# Faults of our own database. They pass, and are nobody's failure.
-DATABASE_OUTAGE = (OperationalError, InterfaceError)
+def is_outage(error: BaseException) -> bool:
+    """Whether it is a passing fault of our own database, and so nobody's failure."""
+    # Asking for too much (54) and taking too long (57014) would only happen again.
+    state = getattr(error.__cause__, "sqlstate", None) or ""
+    is_lost = isinstance(error, OperationalError | InterfaceError) or state == "25P03"
+    return is_lost and not state.startswith(("54", "57014"))
 
 
 def from_pydantic(error: pydantic.ValidationError, *, prefix: str) -> ValidationError:

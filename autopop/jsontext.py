@@ -30,7 +30,7 @@ def parse(data: bytes) -> Any:
         raise JsonError(f"This is not valid JSON in UTF-8: {error}.") from None
     except RecursionError:
         raise _too_deep() from None
-    _check_depth(value)
+    _check_shape(value)
     return value
 
 
@@ -46,8 +46,9 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else encode(value).decode()
 
 
-def _check_depth(value: Any) -> None:
+def _check_shape(value: Any) -> None:
     level: list[Any] = [[value]]
+    objects = 0
     for _ in range(limits.MAX_JSON_DEPTH + 1):
         level = [
             child
@@ -57,6 +58,11 @@ def _check_depth(value: Any) -> None:
         ]
         if not level:
             return
+        if (objects := objects + len(level)) > limits.MAX_JSON_OBJECTS:
+            raise JsonError(
+                f"The JSON has over {limits.MAX_JSON_OBJECTS:,} objects and lists (AUTOPOP_MAX_JSON_OBJECTS). "
+                "Send it in smaller batches."
+            )
     raise _too_deep()
 
 

@@ -12,6 +12,9 @@ def _setting(name: str, default: int) -> int:
 MAX_REQUEST_BYTES = _setting("MAX_REQUEST_BYTES", 32 * MIB)
 MAX_TEXT_BYTES = _setting("MAX_TEXT_BYTES", 4 * MIB)  # one message, or one uploaded cell
 MAX_SESSION_MESSAGES = _setting("MAX_SESSION_MESSAGES", 20_000)
+MAX_SESSION_BYTES = _setting("MAX_SESSION_BYTES", 128 * MIB)
+MAX_SESSION_REPEATS = _setting("MAX_SESSION_REPEATS", 500)  # of one session in one request
+MAX_JSON_OBJECTS = _setting("MAX_JSON_OBJECTS", 300_000)
 MAX_JSON_DEPTH = _setting("MAX_JSON_DEPTH", 64)
 MAX_COLUMNS = _setting("MAX_COLUMNS", 500)
 MAX_FILTER_CONDITIONS = _setting("MAX_FILTER_CONDITIONS", 50)

@@ -10,6 +10,8 @@ from jmespath.exceptions import JMESPathError
 from jmespath.functions import Functions
 from jmespath.parser import ParsedResult
 
+from autopop import jsontext
+
 MAX_PATH_LENGTH = 500
 # Each list or object that a path builds can multiply the size of its value.
 MAX_COPIES = 1000
@@ -29,7 +31,7 @@ def resolve(path: str, document: Mapping[str, Any]) -> Any:
     for key in path.split("."):
         if isinstance(value, Mapping) and key in value:
             value = value[key]
-        elif isinstance(value, list) and key.isdecimal() and int(key) < len(value):
+        elif isinstance(value, list) and key.isdecimal() and len(key) < 10 and int(key) < len(value):
             value = value[int(key)]
         else:
             return _search(path, document)
@@ -69,9 +71,11 @@ def _check_expression(path: str, nodes: list[dict[str, Any]]) -> None:
 def _search(path: str, document: Mapping[str, Any]) -> Any:
     expression = _compile(path)
     try:
-        return expression.search(document) if expression else None
-    except (JMESPathError, TypeError, ValueError):
-        # A function was given a missing value, or one of another type.
+        found = expression.search(document) if expression else None
+        # A path can build what is no JSON, or what Postgres cannot store.
+        return jsontext.parse(jsontext.encode(found))
+    except (JMESPathError, ArithmeticError, TypeError, ValueError, RecursionError):
+        # Most often a function was given a missing value, or one of another type.
         return None
 
 

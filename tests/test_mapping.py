@@ -18,6 +18,9 @@ DOCUMENT = {"Best Answer": "a", "6b": {"solution": "b"}, "x.y": "c", "calls": [{
         ("calls.1.name", None),
         ("Worst Answer", None),
         ("length(absent)", None),
+        ("ceil(to_number('inf'))", None),
+        ("[&zero]", None),
+        (r'`"a\u0000"`', "a\ufffd"),
     ],
 )
 def test_a_path_is_an_exact_name_dotted_keys_or_jmespath(path, value):

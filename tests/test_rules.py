@@ -46,6 +46,15 @@ class TestNothingIsMissed:
         drain()
         assert sorted(cells(rule.dataset)) == ["a1", "a2", "other", "other", "other"]
 
+    def test_rows_that_outweigh_a_batch_come_over_several_ticks(self, make_rule, send, drain, monkeypatch):
+        monkeypatch.setattr(selection, "BATCH_BYTES", 1500)
+        rule = make_rule()
+        send("s", [{"role": "system", "content": "x" * 1000}, *chat(*"qaqbqcqdqe")])
+        tick(rule_id=rule.pk)
+        assert cells(rule.dataset) == ["a", "b"]
+        drain()
+        assert (cells(rule.dataset), rule.entries.count()) == (list("abcde"), 5)
+
     def test_a_paused_rule_catches_up(self, make_rule, send, drain):
         rule = make_rule(is_enabled=False)
         send("s", chat("q", "a"))

@@ -314,6 +314,17 @@ def test_errors_and_missing_inputs_are_never_scores(
     )
 
 
+def test_cancelling_a_full_run_hands_new_rows_back_to_auto_run(dataset, make_config, add_outputs, drain):
+    add_outputs(dataset, "old")
+    config = make_config(dataset)
+    new = add_outputs(dataset, "new")
+    full = start(config, "full")
+    drain(only=QUEUE_ONLY)
+    lifecycle.cancel(full)
+    drain()
+    assert (scopes(config)[1:], totals(config)) == ([new], (1, [(1, 0)]))
+
+
 def test_a_cancelled_run_leaves_its_rows_unscored(dataset, make_config, add_outputs, drain):
     config = make_config(dataset)
     add_outputs(dataset, "a")

@@ -42,7 +42,20 @@ CASES = {
         ["u1 a1 u2 a2 u3 a3", "u1 a1 u3 a3 u4 a4"],
         "u1 a1 u2 a2 u3 a3 u4 a4",
     ),
-    "a trimmed middle, then a new start": (["u1 a1 u2 a2 u3 a3", "u1 a1 u3 a3 u4 a4", "u1 a1b"], "u1 a1b"),
+    "a trimmed middle, then a new start": (
+        ["u1 a1 u2 a2 u3 a3", "u1 a1 u3 a3", "u1 a1 u3 a3 u4 a4", "u1 a1b"],
+        "u1 a1b",
+    ),
+    "a kept task and its last steps": (["u1 a1 t1 a2 t2", "u1 a2 t2 a3 t3"], "u1 a1 t1 a2 t2 a3 t3"),
+    "a trimmed middle and nothing new": (
+        ["u1 a1 u2 a2 u3 a3", "u1 a1 u3 a3", "u3 a3 u4 a4"],
+        "u1 a1 u2 a2 u3 a3 u4 a4",
+    ),
+    "a trimmed middle and a regenerated answer": (
+        ["u1 a1 u2 a2 u3 a3 u4 a4", "u1 a1 u3 a3 u4 a4b"],
+        "u1 a1 u2 a2 u3 a3 u4 a4b",
+    ),
+    "the whole history after a window": (["u2 a2", "u1 a1 u2 a2 u3 a3"], "u1 a1 u2 a2 u3 a3"),
     "the same system prompt": (["s1 u1 a1", "s1 u1 a1 u2 a2"], "s1 u1 a1 u2 a2"),
     "a changed system prompt": (["s1 u1 a1", "s2 u1 a1 u2 a2"], "s1 u1 a1 s2 u2 a2"),
     "a changed system prompt and no more": (["s1 u1 a1", "s2 u1 a1"], "s1 u1 a1"),
@@ -127,6 +140,19 @@ def test_a_late_retry_undoes_neither_metadata_nor_a_resumed_conversation(source,
     assert (session.metadata, session.ended) == ({"plan": "pro"}, False)
 
 
+def test_a_retry_does_not_undo_labels_that_came_alone(source, send):
+    send("s", messages("u1 a1"), metadata={"plan": "free"})
+    send("s", metadata={"plan": "pro"})
+    assert send("s", messages("u1 a1"), metadata={"plan": "free"}) == (0, 0, 0)
+    assert send("s", metadata={"plan": "free"}) == (0, 1, 0)
+
+
+def test_metadata_is_compared_as_json(send):
+    send("s", metadata={"big": [1e23], "flag": 1})
+    assert send("s", metadata={"big": [1e23]}).sessions_updated == 0
+    assert send("s", metadata={"flag": True}).sessions_updated == 1
+
+
 def test_content_parts_become_text_and_attachments_a_note(source, send):
     parts = [{"type": "text", "text": "Look"}, {"type": "image_url", "image_url": {"url": "data:…"}}]
     send("s", [{"role": "user", "content": parts}])
@@ -139,10 +165,11 @@ def test_text_that_postgres_refuses_is_stored_with_a_replacement(source, send):
     assert standing(source) == "a\ufffdb \ufffd 😀 \\u0000"
 
 
-def test_a_request_past_a_limit_stores_nothing(source, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_SESSION_MESSAGES", 3)
-    updates = [SessionUpdate(id=str(n), messages=messages("u1 a1") * n) for n in (1, 2)]
-    with pytest.raises(OverLimit, match="AUTOPOP_MAX_SESSION_MESSAGES"):
+@pytest.mark.parametrize("limit", ["MAX_SESSION_MESSAGES", "MAX_SESSION_BYTES", "MAX_SESSION_REPEATS"])
+def test_a_request_past_a_limit_stores_nothing(source, monkeypatch, limit):
+    monkeypatch.setattr(limits, limit, 3)
+    updates = [SessionUpdate(id="s", messages=messages("u1 a1") * n) for n in range(4)]
+    with pytest.raises(OverLimit, match=f"AUTOPOP_{limit}"):
         store(source_id=source.pk, updates=updates)
     assert not source.sessions.exists()
 

@@ -14,7 +14,7 @@ from psycopg.errors import ForeignKeyViolation
 
 from autopop import jsontext
 from autopop.api.parsing import too_large
-from autopop.errors import DATABASE_OUTAGE, OverLimit
+from autopop.errors import OverLimit, is_outage
 from autopop.models.base import NAME_TAKEN
 
 logger = logging.getLogger(__name__)
@@ -80,7 +80,7 @@ def answer(request: HttpRequest, error: BaseException) -> HttpResponse:
             return refuse(409 if is_conflict else 422, *problems)
         case ninja.errors.ValidationError():
             return refuse(422, *((each["field"], each["message"]) for each in error.errors))
-    if isinstance(error, DATABASE_OUTAGE):
+    if is_outage(error):
         logger.warning("The database did not answer %s %r: %s", request.method, request.path, error)
         cure = f"The database is not available. Send this again in {RETRY_SECONDS} seconds."
         return refuse(503, (None, cure), **{"Retry-After": str(RETRY_SECONDS)})

@@ -103,7 +103,7 @@ def _known_rows(dataset: Dataset, cases: Sequence[Case]) -> dict[UUID | int | No
     if not identities and not edited:
         return {}
     wanted = Q(pk__among=edited) if edited else Q(identity__among=identities, identity__isnull=False)
-    rows = dataset.rows.filter(wanted).values(
+    rows = Row.objects.filter(wanted, dataset_id__unindexed=dataset.pk).values(
         *("id", "identity", "state", "edited", "version_id", "rule_id", "session_id", "source_revision"),
         digest=F("version__digest"),
     )

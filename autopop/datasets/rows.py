@@ -41,7 +41,9 @@ def delete_rows(*, dataset: Dataset, rows: QuerySet[Row]) -> int:
 @transaction.atomic
 def remove(*, dataset_id: int, rows: QuerySet[Row], **changes: Any) -> int:
     dataset = Dataset.objects.locked().get(pk=dataset_id)
-    row_ids = list(rows.filter(dataset=dataset, state=RowState.CURRENT).values_list("pk", flat=True))
+    row_ids = list(
+        rows.filter(dataset_id__unindexed=dataset_id, state=RowState.CURRENT).values_list("pk", flat=True)
+    )
     if row_ids:
         Row.objects.filter(pk__among=row_ids).update(**changes)
         rows_superseded.send(Dataset, dataset_id=dataset_id, row_ids=row_ids)

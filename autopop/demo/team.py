@@ -16,13 +16,11 @@ from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Mode, Rol
 from autopop.rules.manage import save_rule
 from autopop.runs.configs import save_config
 from autopop.runs.evaluators import save_evaluator
-from autopop.teams.accounts import create_team
+from autopop.teams.accounts import DEMO_USER, create_team
 from autopop.traffic.sources import save_source
 from autopop.traffic.store import store
 
 SOURCE = "made-up-shop-bot"
-# Tells the demo's own user from a person who happens to be called demo.
-USER_MARK = {"first_name": "Demo", "last_name": "(made up)", "email": "made-up-demo@example.com"}
 
 SENTENCE_END = r"[.!?。？؟]$"
 TIME_FRAME = r"\d+ ?(working days|hours|minutes|días|Minuten|営業日|أيام)"
@@ -39,7 +37,7 @@ class Demo(NamedTuple):
 def prepare() -> Demo:
     """Make the team and its history if there is none, and give its user a fresh password."""
     team = Team.objects.locked().filter(is_demo=True).first() or _create_team()
-    user = _own_user() or User(username=_free_name(User.objects, "username"), **USER_MARK)
+    user = _own_user() or User(username=_free_name(User.objects, "username"), **DEMO_USER)
     password = get_random_string(16)
     user.set_password(password)
     user.save()
@@ -49,7 +47,7 @@ def prepare() -> Demo:
 
 def _own_user() -> User | None:
     """Its password gets printed, so one that has since gained access to anything real is left alone."""
-    ordinary = User.objects.filter(**USER_MARK, is_active=True, is_staff=False, is_superuser=False)
+    ordinary = User.objects.filter(**DEMO_USER, is_active=True, is_staff=False, is_superuser=False)
     return ordinary.exclude(memberships__team__is_demo=False).first()
 
 

@@ -126,6 +126,24 @@ class Migration(migrations.Migration):
                 ("messages_revision", models.BigIntegerField()),
                 ("labels_revision", models.BigIntegerField()),
                 ("messages_changed_at", models.DateTimeField()),
+                (
+                    "gapped",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.BigIntegerField(),
+                        blank=True,
+                        help_text="Digests of transcripts with a trimmed middle.",
+                        size=None,
+                    ),
+                ),
+                (
+                    "receipts",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.BigIntegerField(),
+                        blank=True,
+                        help_text="Digests of the labels sent with the present transcript.",
+                        size=None,
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
@@ -395,6 +413,14 @@ class Migration(migrations.Migration):
                 ("error", models.TextField(blank=True, help_text="Why it could not be carried out.")),
                 ("row_count", models.BigIntegerField(default=0)),
                 ("total", models.BigIntegerField(default=0, help_text="How many results it will have.")),
+                (
+                    "covers_from",
+                    models.BigIntegerField(
+                        blank=True,
+                        help_text="Rows numbered past this were waiting for an automatic run.",
+                        null=True,
+                    ),
+                ),
                 ("created_at", models.DateTimeField()),
                 ("started_at", models.DateTimeField(blank=True, null=True)),
                 ("finished_at", models.DateTimeField(blank=True, null=True)),
@@ -884,14 +910,6 @@ class Migration(migrations.Migration):
                     models.BigIntegerField(help_text="The source's revision when it was stored or retired."),
                 ),
                 ("digest", models.BigIntegerField(help_text="Of the role, content and tool calls.")),
-                (
-                    "gapped_transcript",
-                    models.BigIntegerField(
-                        blank=True,
-                        help_text="A digest of the transcript that brought it, if that had a gap.",
-                        null=True,
-                    ),
-                ),
                 ("size", models.IntegerField()),
                 ("external_id", models.TextField(blank=True)),
                 (
@@ -1393,7 +1411,7 @@ class Migration(migrations.Migration):
             model_name="row",
             constraint=models.UniqueConstraint(
                 condition=models.Q(("identity__isnull", False)),
-                fields=("dataset", "identity"),
+                fields=("identity", "dataset"),
                 name="row_once",
             ),
         ),
@@ -1453,7 +1471,7 @@ class Migration(migrations.Migration):
         ),
         migrations.AddConstraint(
             model_name="session",
-            constraint=models.UniqueConstraint(fields=("source", "external_id"), name="session_once"),
+            constraint=models.UniqueConstraint(fields=("external_id", "source"), name="session_once"),
         ),
         migrations.AddConstraint(
             model_name="datasetautopopulationrule",

@@ -40,7 +40,7 @@ class ExactJSONField(models.JSONField):
 
 
 class ArrayLookup(models.Lookup):  # type: ignore[type-arg]
-    """`field__among=values` is `in` with one array parameter, which stays quick for thousands of values."""
+    """`field__among=values` is `in` with one array parameter, and quick for thousands. Not for subqueries."""
 
     lookup_name = "among"
     prepare_rhs = False
@@ -51,6 +51,20 @@ class ArrayLookup(models.Lookup):  # type: ignore[type-arg]
         return f"{column} = ANY(%s::{kind}[])", [*params, list(self.rhs)]
 
 
+class UnindexedLookup(models.Lookup):  # type: ignore[type-arg]
+    """`parent_id__unindexed=id` is `exact`, but leaves the choice of index to the other conditions.
+
+    Until the next ANALYZE, Postgres takes a new source or dataset to be empty, and would read all of it.
+    """
+
+    lookup_name = "unindexed"
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, list[Any]]:
+        column, params = self.process_lhs(compiler, connection)
+        return f"{column} + 0 = %s", [*params, self.rhs]
+
+
+models.ForeignKey.register_lookup(UnindexedLookup)
 models.Field.register_lookup(ArrayLookup)
 models.ForeignKey.register_lookup(ArrayLookup)
 

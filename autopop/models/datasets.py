@@ -69,7 +69,7 @@ class Row(models.Model):
     class Meta:
         constraints = [
             models.UniqueConstraint(
-                fields=["dataset", "identity"], condition=Q(identity__isnull=False), name="row_once"
+                fields=["identity", "dataset"], condition=Q(identity__isnull=False), name="row_once"
             )
         ]
         indexes = [

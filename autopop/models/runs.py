@@ -83,6 +83,9 @@ class EvaluationRun(Counts):
     )
     row_count = models.BigIntegerField(default=0)
     total = models.BigIntegerField(default=0, help_text="How many results it will have.")
+    covers_from = models.BigIntegerField(
+        null=True, blank=True, help_text="Rows numbered past this were waiting for an automatic run."
+    )
     created_at = models.DateTimeField()
     started_at = models.DateTimeField(null=True, blank=True)
     finished_at = models.DateTimeField(null=True, blank=True)

@@ -47,9 +47,17 @@ class Session(models.Model):
     messages_revision = models.BigIntegerField()
     labels_revision = models.BigIntegerField()
     messages_changed_at = models.DateTimeField()
+    gapped = ArrayField(
+        models.BigIntegerField(), blank=True, help_text="Digests of transcripts with a trimmed middle."
+    )
+    receipts = ArrayField(
+        models.BigIntegerField(),
+        blank=True,
+        help_text="Digests of the labels sent with the present transcript.",
+    )
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["source", "external_id"], name="session_once")]
+        constraints = [models.UniqueConstraint(fields=["external_id", "source"], name="session_once")]
         indexes = [
             models.Index(fields=["source", "revision", "id"], name="session_by_revision"),
             models.Index(fields=["source", "started_at", "id"], name="session_by_start"),
@@ -82,9 +90,6 @@ class Message(models.Model):
     retired = models.BooleanField()
     revision = models.BigIntegerField(help_text="The source's revision when it was stored or retired.")
     digest = models.BigIntegerField(help_text="Of the role, content and tool calls.")
-    gapped_transcript = models.BigIntegerField(
-        null=True, blank=True, help_text="A digest of the transcript that brought it, if that had a gap."
-    )
     size = models.IntegerField()
 
     external_id = models.TextField(blank=True)

@@ -52,6 +52,8 @@ def _document(
     tool_calls: list[dict[str, Any]] = []
     context: list[Any] = []
     metadata, tags = session["metadata"], session["tags"]
+    more_metadata: dict[str, Any] = {}
+    more_tags: list[str] = []
     for message in messages:
         if message["role"] == "assistant":
             output = message["content"] or output or ""
@@ -62,9 +64,8 @@ def _document(
         if (retrieved := message["context"]) is not None:
             context += retrieved if isinstance(retrieved, list) else [retrieved]
         if message["metadata"]:
-            metadata = metadata | message["metadata"]
-        if message["tags"]:
-            tags = list(dict.fromkeys([*tags, *message["tags"]]))
+            more_metadata.update(message["metadata"])
+        more_tags += message["tags"]
         if message["tokens"] is not None:
             tokens = (tokens or 0) + message["tokens"]
         if message["latency_ms"] is not None:
@@ -78,10 +79,10 @@ def _document(
         "system": _joined(prompt),
         "tool_calls": tool_calls,
         "context": context,
-        "metadata": metadata,
+        "metadata": metadata | more_metadata if more_metadata else metadata,
         "session_id": session["external_id"],
         "user": session["user"] or None,
-        "tags": tags,
+        "tags": list(dict.fromkeys(tags + more_tags)) if more_tags else tags,
         "model": model,
         "tokens": tokens,
         "latency_ms": latency,

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from itertools import accumulate
 from typing import NamedTuple
 
-from django.db.models import F, Min, Value
+from django.db.models import F, Min, QuerySet, Value
 from django.db.models.lookups import GreaterThan
 
 from autopop import bulk
@@ -38,7 +38,7 @@ def advance(rule: Rule, *, now: datetime) -> Batch:
     ahead = Session.objects.filter(
         GreaterThan(as_tuple(F("revision"), F("id")), place), source=rule.source_id
     )
-    changed, has_more = bounded(list(map(dict, ahead.order_by("revision", "id").values()[:BATCH_SESSIONS])))
+    changed, has_more = load_batch(ahead.order_by("revision", "id"))
     sessions = {session["id"]: session | {"since": rule.caught_up_revision} for session in changed}
     if has_more:
         rule.cursor_revision, rule.cursor_session = changed[-1]["revision"], changed[-1]["id"]
@@ -47,21 +47,26 @@ def advance(rule: Rule, *, now: datetime) -> Batch:
 
     overdue = rule.pending.filter(due_at__lte=now).order_by("due_at").values_list("session", flat=True)
     if due_ids := list(overdue[:BATCH_SESSIONS]):
-        due, _ = bounded(list(map(dict, Session.objects.filter(pk__among=due_ids).values())))
+        due, _ = load_batch(Session.objects.filter(pk__among=due_ids).order_by("id"))
         sessions = {session["id"]: session for session in due} | sessions
     if sessions:
-        waited = rule.pending.filter(session_id__among=sessions)
+        waited = PendingSession.objects.filter(rule_id__unindexed=rule.pk, session_id__among=sessions)
         for session_id, since in waited.values_list("session", "since_revision"):
             sessions[session_id]["since"] = since
         waited.delete()
     return Batch(list(sessions.values()), has_more)
 
 
-def bounded(sessions: list[Record]) -> tuple[list[Record], bool]:
-    """As many of the sessions as one transaction should take, and whether the batch is full."""
-    shares = (max(s["size"] / BATCH_BYTES, s["turn_count"] / BATCH_TURNS) for s in sessions)
+def load_batch(sessions: QuerySet[Session]) -> tuple[list[Record], bool]:
+    """As many of the first sessions as one transaction should take, and whether there are more."""
+    sizes = sessions.values_list("size", "turn_count")[:BATCH_SESSIONS]
+    shares = [max(size / BATCH_BYTES, turns / BATCH_TURNS) for size, turns in sizes]
+    if not shares:
+        return [], False
     count = max(1, sum(total <= 1 for total in accumulate(shares)))
-    return sessions[:count], count < len(sessions) or count == BATCH_SESSIONS
+    # Some may have moved since they were measured, so one more shows whether these are all.
+    found = list(map(dict, sessions.values()[: count + 1]))
+    return found[:count], len(found) > count
 
 
 def quiet_at(rule: Rule, session: Record) -> datetime:

@@ -7,7 +7,7 @@ from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q
 
 from autopop import clock, queue
-from autopop.errors import DATABASE_OUTAGE
+from autopop.errors import is_outage
 from autopop.models import PendingSession, Rule, TickStatus
 from autopop.rules import cursor
 from autopop.rules.take import take
@@ -47,9 +47,9 @@ def tick(*, rule_id: int) -> None:
     try:
         with transaction.atomic():
             _read_batch(rule, now=now)
-    except DATABASE_OUTAGE:
-        raise
     except Exception as error:
+        if is_outage(error):
+            raise
         logger.exception("Rule %s failed", rule.pk)
         rule.last_run_status, rule.last_error = TickStatus.ERROR, str(error)
         rule.consecutive_failure_count += 1
@@ -61,7 +61,7 @@ def _read_batch(rule: Rule, *, now: datetime) -> None:
     waits = [(session, cursor.quiet_at(rule, session)) for session in batch.sessions]
     taken = take(rule, [session for session, due in waits if due <= now], now=now)
     waits = [(session, due) for session, due in waits if due > now]
-    cursor.put_off(rule, waits + [(session, now) for session in taken.moving])
+    cursor.put_off(rule, waits + [(session, now) for session in taken.unfinished])
 
     changed_rows = taken.added or taken.refreshed
     rule.last_run_status = TickStatus.SUCCESS if changed_rows else TickStatus.NO_OP

@@ -3,11 +3,13 @@
 import hashlib
 from collections.abc import Sequence
 
-from autopop import filters, mapping
+from autopop import filters, jsontext, mapping
 from autopop.datasets.append import Case
 from autopop.models import Message, Mode, Rule, Session
 from autopop.rules import cells, documents
 from autopop.rules.units import Unit
+
+BATCH_BYTES = 64 * 1024 * 1024
 
 
 def matching(rule: Rule, units: Sequence[Unit]) -> list[Unit]:
@@ -30,9 +32,11 @@ def is_sampled(rule: Rule, unit: Unit) -> bool:
 
 
 def cases(rule: Rule, units: Sequence[Unit]) -> dict[Unit, Case]:
+    """Cases for the first units. A long system prompt is in every row, so rows can far outweigh messages."""
     columns = rule.mapping or cells.DEFAULT_MAPPING[rule.mode]
-    return {
-        unit: Case(
+    made, size = {}, 0
+    for unit, document in documents.load(units).items():
+        made[unit] = case = Case(
             cells=mapping.apply(columns, document),
             identity=unit.identity,
             occurred_at=unit.occurred_at,
@@ -40,5 +44,6 @@ def cases(rule: Rule, units: Sequence[Unit]) -> dict[Unit, Case]:
             turn=unit.turn,
             source_revision=unit.revision,
         )
-        for unit, document in documents.load(units).items()
-    }
+        if (size := size + len(jsontext.encode(case.cells))) > BATCH_BYTES:
+            break
+    return made

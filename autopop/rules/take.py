@@ -19,8 +19,8 @@ class Taken:
     matched: int = 0
     added: int = 0
     refreshed: int = 0
-    # Sessions that got more messages while they were being read, and must be read again.
-    moving: list[Record] = field(default_factory=list)
+    # Sessions to read again: they did not fit, or got more messages while they were being read.
+    unfinished: list[Record] = field(default_factory=list)
 
 
 def take(rule: Rule, sessions: Sequence[Record], *, now: datetime) -> Taken:
@@ -37,11 +37,13 @@ def take(rule: Rule, sessions: Sequence[Record], *, now: datetime) -> Taken:
         is_wanted = unit in matched or row["rule_id"] == rule.pk
         return is_wanted and is_stale(row, rule_id=rule.pk, revision=unit.revision)
 
-    cases = selection.cases(rule, [unit for unit in units if needs_cells(unit)])
+    needed = [unit for unit in units if needs_cells(unit)]
+    cases = selection.cases(rule, needed)
     moving = _moving(sessions)
+    unfinished = moving | {unit.session["id"]: unit.session for unit in needed if unit not in cases}
     units = [unit for unit in units if unit.session["id"] not in moving]
     row_ids = {unit: known[unit.identity]["id"] for unit in units if unit.identity in known}
-    taken = Taken(matched=len(matched.intersection(units)), moving=list(moving.values()))
+    taken = Taken(matched=len(matched.intersection(units)), unfinished=list(unfinished.values()))
 
     added: set[int] = set()
     if fresh := [unit for unit in units if unit in cases]:
@@ -60,7 +62,9 @@ def take(rule: Rule, sessions: Sequence[Record], *, now: datetime) -> Taken:
 def _known_rows(rule: Rule, units: Sequence[Unit]) -> dict[UUID | None, Record]:
     if not units:
         return {}
-    found = Row.objects.filter(dataset=rule.dataset_id, session_id__among={u.session["id"] for u in units})
+    found = Row.objects.filter(
+        dataset_id__unindexed=rule.dataset_id, session_id__among={u.session["id"] for u in units}
+    )
     if rule.mode == Mode.MESSAGE:
         found = found.filter(turn__gte=min(unit.turn or 0 for unit in units))
     columns = ("id", "identity", "state", "edited", "rule_id", "session_id", "turn", "source_revision")

@@ -43,11 +43,11 @@ def save_config(config: EvaluationConfig, *, evaluators: Sequence[Use] | None = 
 def delete_config(config: EvaluationConfig) -> None:
     """Hide it and stop its runs, which stay in the history with their results."""
     list(EvaluationConfig.with_deleted.locked().filter(pk=config.pk))
-    for run in config.runs.filter(status__in=ACTIVE_STATUSES).order_by("pk"):
-        lifecycle.cancel(run)
     config.evaluators.all().delete()
     config.deleted_at, config.auto_run_on_append = clock.now(), False
     config.save(update_fields=["deleted_at", "auto_run_on_append"])
+    for run in config.runs.filter(status__in=ACTIVE_STATUSES).order_by("pk"):
+        lifecycle.cancel(run)
 
 
 def _checked(uses: Sequence[Use], dataset: Dataset) -> list[Use]:

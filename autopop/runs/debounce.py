@@ -6,7 +6,7 @@ from django.db import transaction
 from django.db.models import F
 
 from autopop import clock, limits, queue
-from autopop.models import ACTIVE_STATUSES, EvaluationConfig, RowState, RunType, Trigger
+from autopop.models import ACTIVE_STATUSES, EvaluationConfig, Trigger
 from autopop.runs import lifecycle
 from autopop.teams import flags
 
@@ -48,13 +48,8 @@ def _start_if_due(config_id: int) -> None:
 
     dataset = config.dataset
     last = min(dataset.last_number, config.cursor + limits.MAX_DELTA_ROWS)
-    rows = dataset.versions.filter(
-        number__gt=config.cursor, number__lte=last, row__version=F("pk"), row__state=RowState.CURRENT
-    ).values_list("row", "pk")
-    with transaction.atomic():
-        run = lifecycle.queue_run(config=config, type=RunType.DELTA, trigger=Trigger.AUTO, rows=rows)
-        transaction.set_rollback(not run.row_count)
+    versions = dataset.versions.filter(number__gt=config.cursor, number__lte=last)
+    if not lifecycle.queue_automatic(config, versions=versions):
+        queue.wake(queue.START_DUE_RUNS, dataset.pk)
     config.cursor = max(config.cursor, last)
     config.save(update_fields=["cursor"])
-    if not run.row_count:
-        queue.wake(queue.START_DUE_RUNS, dataset.pk)

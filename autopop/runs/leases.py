@@ -41,8 +41,7 @@ def claim(job_id: int) -> RunJob | None:
 @transaction.atomic
 def commit(job: RunJob, results: Sequence[Record], *, is_last: bool) -> bool:
     """Store the results and the job's cursor, and renew the lease. False if it is no longer ours."""
-    list(EvaluationConfig.with_deleted.locked().filter(pk=job.run.config_id).values("pk"))
-    run = EvaluationRun.objects.locked().filter(pk=job.run_id).first()
+    run = _lock_run(job)
     if run is None or not _held(job).update(cursor=job.cursor, attempts=1, busy_until=clock.now() + LEASE):
         return False
     if run.type != RunType.PREVIEW:
@@ -70,9 +69,14 @@ def release(job: RunJob) -> None:
 
 @transaction.atomic
 def give_up(job: RunJob, reason: str) -> None:
-    run = EvaluationRun.objects.locked().filter(pk=job.run_id).first()
+    run = _lock_run(job)
     if run and _held(job).exists():
         lifecycle.finish(run, status=RunStatus.FAILED, error=reason)
+
+
+def _lock_run(job: RunJob) -> EvaluationRun | None:
+    list(EvaluationConfig.with_deleted.locked().filter(pk=job.run.config_id).values("pk"))
+    return EvaluationRun.objects.locked().filter(pk=job.run_id).first()
 
 
 def _held(job: RunJob) -> QuerySet[RunJob]:

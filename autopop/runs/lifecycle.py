@@ -5,10 +5,19 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 
 from autopop import clock, queue
-from autopop.models import EvaluationConfig, EvaluationRun, RunEvaluator, RunStatus, RunType, Trigger
+from autopop.models import (
+    EvaluationConfig,
+    EvaluationRun,
+    RowState,
+    RowVersion,
+    RunEvaluator,
+    RunStatus,
+    RunType,
+    Trigger,
+)
 from autopop.runs import scope
 
 PREVIEW_ROWS = 10
@@ -39,6 +48,7 @@ def queue_run(
         type=type,
         trigger=trigger,
         started_by=by,
+        covers_from=config.cursor if config.auto_run_on_append and trigger != Trigger.AUTO else None,
         created_at=clock.now(),
     )
     scope.freeze(run, rows=rows, evaluator_ids=[use.evaluator_id for use in uses])
@@ -58,10 +68,24 @@ def queue_run(
 @transaction.atomic
 def cancel(run: EvaluationRun) -> EvaluationRun:
     """Stop it. What it has scored stays, and the rest of its rows count as unscored."""
+    config = EvaluationConfig.with_deleted.locked().get(pk=run.config_id)
     run = EvaluationRun.objects.locked().get(pk=run.pk)
     if run.is_active:
         finish(run, status=RunStatus.CANCELLED)
+        if run.covers_from is not None and config.auto_run_on_append and config.evaluators.exists():
+            # Automatic runs left these rows out only because this run had them.
+            owed = run.scoped_rows.filter(number__gt=run.covers_from, number__lte=config.cursor)
+            queue_automatic(config, versions=owed)
     return run
+
+
+@transaction.atomic
+def queue_automatic(config: EvaluationConfig, *, versions: QuerySet[RowVersion]) -> bool:
+    """Queue a delta run of those versions that still stand, unless none of them needs scoring."""
+    rows = versions.filter(row__version=F("pk"), row__state=RowState.CURRENT).values_list("row", "pk")
+    run = queue_run(config=config, type=RunType.DELTA, trigger=Trigger.AUTO, rows=rows)
+    transaction.set_rollback(not run.row_count)
+    return bool(run.row_count)
 
 
 def finish(run: EvaluationRun, *, status: RunStatus | None = None, error: str = "") -> None:

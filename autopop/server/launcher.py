@@ -79,7 +79,7 @@ def database(postgres: PrivatePostgres | None) -> Service | None:
 
 
 def demo(listener: Listener) -> Service:
-    return Service("demo", partial(_python, "autopop", "demo", "--url", listener.local_url), runs_once=True)
+    return Service("demo", partial(_python, "autopop", "demo", "--url", listener.base_url), runs_once=True)
 
 
 def _python(module: str, *arguments: str, **options: Any) -> Process:

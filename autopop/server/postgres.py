@@ -35,6 +35,7 @@ TUNING = {
     "random_page_cost": "1.1",
     "jit": "off",
     "autovacuum_naptime": "15s",
+    "autovacuum_analyze_scale_factor": "0.02",
     "log_checkpoints": "off",
     # A failed statement and its details can hold conversation text.
     "log_min_error_statement": "panic",

@@ -5,6 +5,9 @@ from django.utils.crypto import salted_hmac
 
 from autopop.models import EvaluationConfig, Membership, Role, Rule, Team
 
+# Tells the demo's own user from a person who happens to be called demo.
+DEMO_USER = {"first_name": "Demo", "last_name": "(made up)", "email": "made-up-demo@example.com"}
+
 
 @transaction.atomic
 def create_team(*, name: str, admin: User | None = None, is_demo: bool = False) -> Team:
@@ -25,9 +28,8 @@ def delete_team(team: Team) -> None:
     list(Rule.objects.locked().filter(dataset__team=team))
     list(team.datasets.locked())
     list(EvaluationConfig.with_deleted.locked().filter(dataset__team=team))
-    members = list(team.memberships.values_list("user", flat=True)) if team.is_demo else []
     team.delete()
-    User.objects.filter(pk__in=members, is_superuser=False, memberships=None).delete()
+    User.objects.filter(**DEMO_USER, is_superuser=False, memberships=None).delete()
 
 
 def first_admin_token() -> str | None:

@@ -74,14 +74,13 @@ class ChatMessage(BaseModel):
             made = [(call.function.name, jsontext.parse_if_json(call.function.arguments)) for call in calls]
             compared += b"\0" + jsontext.encode_sorted(made)
         size = len(compared) - len(role) - 1
-        if self.context or self.metadata or self.error:
-            size += len(jsontext.encode([self.context, self.metadata, self.error]))
+        if self.context or self.metadata or self.error or self.tags:
+            size += len(jsontext.encode([self.context, self.metadata, self.error, self.tags]))
         if size > limits.MAX_TEXT_BYTES:
             problem = f"A {role} message has {size:,} bytes, more than {limits.MAX_TEXT_BYTES:,}."
             raise OverLimit(problem, limit="MAX_TEXT_BYTES")
         return {
             "digest": digest_of(compared),
-            "gapped_transcript": None,
             "size": size,
             "external_id": self.id or "",
             "role": role,

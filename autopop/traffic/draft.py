@@ -1,12 +1,15 @@
 """One session as a write changes it in memory, before the whole batch is stored."""
 
 from datetime import datetime
+from decimal import Decimal
 
 from autopop import jsontext, limits
 from autopop.bulk import Record
 from autopop.errors import OverLimit
 from autopop.traffic import transcript
-from autopop.traffic.chat import SessionUpdate
+from autopop.traffic.chat import SessionUpdate, digest_of
+
+MAX_RECEIPTS = 100
 
 
 class Draft:
@@ -18,6 +21,7 @@ class Draft:
         self.new: list[Record] = []
         self.retired_ids: list[int] = []
         self.is_new = session["revision"] == revision
+        self.has_new_digests = False  # which only serve to recognise retries, so they are no change
         self.stored_count: int = session["message_count"]
 
     @classmethod
@@ -38,6 +42,8 @@ class Draft:
             "messages_revision": revision,
             "labels_revision": revision,
             "messages_changed_at": now,
+            "gapped": [],
+            "receipts": [],
         }
         return cls(session, revision=revision, now=now)
 
@@ -45,16 +51,22 @@ class Draft:
     def changed(self) -> bool:
         return bool(self.session["revision"] == self.revision)
 
+    @property
+    def needs_update(self) -> bool:
+        return not self.is_new and (self.changed or self.has_new_digests)
+
     def apply(self, update: SessionUpdate, change: transcript.Change) -> None:
         session = self.session
         starts = [update.started_at, change.new[0]["created_at"] if change.new else None]
         started_at = min(filter(None, [session["started_at"], *starts]), default=self.now)
+        if change.gapped is not None:
+            session["gapped"], self.has_new_digests = [*session["gapped"], change.gapped], True
         if change.retire_from is not None:
             self._retire(change.retire_from)
         if change.new:
             # Messages that come with their session are as old as it is; later ones are from now.
             self._add(change.new, default_time=started_at if self.is_new else self.now)
-        self._label(update, started_at=started_at, is_late=change.is_late)
+        self._label(update, started_at=started_at, is_late=change.is_late or self._is_retry(update))
         if update.ended and not session["ended"] and not change.is_late:
             session.update(ended=True, revision=self.revision)
 
@@ -65,7 +77,9 @@ class Draft:
             self.session["size"] -= message["size"]
             if "id" in message:
                 self.retired_ids.append(message["id"])
-        self.session.update(message_count=position, turn_count=standing[position - 1]["turn"])
+        self.session.update(
+            message_count=position, turn_count=standing[position - 1]["turn"] if position else 0
+        )
 
     def _add(self, messages: list[Record], *, default_time: datetime) -> None:
         session = self.session
@@ -91,19 +105,36 @@ class Draft:
             )
             position += 1
             session["size"] += message["size"]
+        if session["size"] > limits.MAX_SESSION_BYTES:
+            problem = f"Session {session['external_id']} would pass {limits.MAX_SESSION_BYTES:,} bytes."
+            raise OverLimit(problem, limit="MAX_SESSION_BYTES")
         self.messages += messages
         self.new += messages
         session.update(
             message_count=position,
             turn_count=turn,
             ended=False,
+            receipts=[],
             revision=self.revision,
             messages_revision=self.revision,
             messages_changed_at=self.now,
         )
 
+    def _is_retry(self, update: SessionUpdate) -> bool:
+        """Whether these labels came with this transcript before. Sent alone, they always count."""
+        if not update.messages or not (update.user or update.metadata):
+            return False
+        receipt = digest_of(jsontext.encode_sorted([update.user, update.metadata]))
+        if receipt in self.session["receipts"]:
+            return True
+        self.session["receipts"] = [*self.session["receipts"][-MAX_RECEIPTS:], receipt]
+        self.has_new_digests = True
+        return False
+
     def _label(self, update: SessionUpdate, *, started_at: datetime, is_late: bool) -> None:
         session = self.session
+        if not (update.user or update.tags or update.metadata) and started_at == session["started_at"]:
+            return
         old, sent = session["metadata"], update.metadata or {}
         # A late retry may fill gaps, but must not undo what came after it.
         labels = {
@@ -112,8 +143,28 @@ class Draft:
             "metadata": sent | old if is_late else old | sent,
             "started_at": started_at,
         }
-        if any(session[name] != value for name, value in labels.items()):
-            if len(jsontext.encode([labels["tags"], labels["metadata"]])) > limits.MAX_TEXT_BYTES:
+        if not _is_same({name: session[name] for name in labels}, labels):
+            size = _label_size(labels)
+            if size > limits.MAX_TEXT_BYTES:
                 problem = f"The tags and metadata of session {session['external_id']} are too large."
                 raise OverLimit(problem, limit="MAX_TEXT_BYTES")
+            session["size"] += size - _label_size(session)
             session.update(labels, revision=self.revision, labels_revision=self.revision)
+
+
+def _label_size(labels: Record) -> int:
+    return sum(len(jsontext.encode(labels[name])) for name in ("tags", "metadata") if labels[name])
+
+
+def _is_same(stored: object, sent: object) -> bool:
+    """Equality as JSON has it: 1 is not true, and 1e23 comes back from Postgres as a whole number."""
+    match stored, sent:
+        case dict(a), dict(b):
+            return a.keys() == b.keys() and all(_is_same(a[key], b[key]) for key in a)
+        case list(a), list(b):
+            return len(a) == len(b) and all(map(_is_same, a, b))
+        case (bool(), _) | (_, bool()):
+            return stored is sent
+        case int(whole), float(number):
+            return whole == Decimal(repr(number))
+    return stored == sent

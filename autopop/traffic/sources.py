@@ -14,4 +14,5 @@ def delete_source(source: Source) -> None:
     """Delete it with its sessions and rules. The rows that came from it stay in their datasets."""
     list(Source.objects.locked().filter(pk=source.pk))
     list(source.rules.locked())
+    list(source.team.datasets.locked())
     source.delete()

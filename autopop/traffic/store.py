@@ -1,5 +1,6 @@
 """The write path. Every change to a source's traffic goes through `store`."""
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -7,17 +8,15 @@ from typing import NamedTuple
 from django.db import transaction
 from django.db.models import Q
 
-from autopop import bulk, clock, queue
+from autopop import bulk, clock, limits, queue
 from autopop.bulk import Record
+from autopop.errors import OverLimit
 from autopop.models import Message, Session, Source
 from autopop.traffic import transcript
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.draft import Draft
 
-_OUTLINE = (
-    *("id", "session_id", "position", "turn", "role", "retired"),
-    *("digest", "gapped_transcript", "size", "external_id"),
-)
+_OUTLINE = ("id", "session_id", "position", "turn", "role", "retired", "digest", "size", "external_id")
 
 
 class Stored(NamedTuple):
@@ -31,6 +30,11 @@ def store(*, source_id: int, updates: Sequence[SessionUpdate], append: bool = Fa
 
     Their messages are transcripts to compare with what is stored or, with `append`, just the new ones.
     """
+    for session_id, repeats in Counter(update.id for update in updates).most_common(1):
+        # Each is compared with the whole session, under the source's lock.
+        if repeats > limits.MAX_SESSION_REPEATS:
+            problem = f"Session {session_id} is in the request {repeats:,} times. Send its transcript once."
+            raise OverLimit(problem, limit="MAX_SESSION_REPEATS")
     sent = [[message.as_record() for message in update.messages or []] for update in updates]
     with transaction.atomic():
         # Held until commit, so revisions become visible in order and a cursor cannot pass one.
@@ -40,8 +44,12 @@ def store(*, source_id: int, updates: Sequence[SessionUpdate], append: bool = Fa
         _load_outlines(drafts, updates, append=append)
         for update, messages in zip(updates, sent, strict=True):
             draft = drafts[update.id]
-            compare = _without_repeats if append else transcript.compare
-            draft.apply(update, compare(draft.messages, messages))
+            if append:
+                change = _without_repeats(draft.messages, messages)
+            else:
+                change = transcript.compare(draft.messages, messages, gapped=draft.session["gapped"])
+            draft.apply(update, change)
+        bulk.update(Session, [draft.session for draft in drafts.values() if draft.needs_update])
         return _save(source, [draft for draft in drafts.values() if draft.changed], now=now)
 
 
@@ -50,7 +58,7 @@ def _open_drafts(source: Source, updates: Sequence[SessionUpdate], *, now: datet
     ids = dict.fromkeys(update.id for update in updates)
     drafts = {
         session["external_id"]: Draft(dict(session), revision=revision, now=now)
-        for session in source.sessions.filter(external_id__among=ids).values()
+        for session in Session.objects.filter(source_id__unindexed=source.pk, external_id__among=ids).values()
     }
     unknown = [external_id for external_id in ids if external_id not in drafts]
     for pk, external_id in zip(bulk.reserve_ids(Session, len(unknown)), unknown, strict=True):
@@ -90,10 +98,8 @@ def _save(source: Source, drafts: list[Draft], *, now: datetime) -> Stored:
         return Stored(0, 0, 0)
     source.revision += 1
     created = [draft.session for draft in drafts if draft.is_new]
-    updated = [draft.session for draft in drafts if not draft.is_new]
     messages = [message for draft in drafts for message in draft.new]
     bulk.insert(Session, created)
-    bulk.update(Session, updated)
     if retired := [pk for draft in drafts for pk in draft.retired_ids]:
         Message.objects.filter(pk__among=retired).update(retired=True, revision=source.revision)
     bulk.insert(Message, messages)
@@ -103,4 +109,4 @@ def _save(source: Source, drafts: list[Draft], *, now: datetime) -> Stored:
     source.last_received_at = now
     source.save(update_fields=["revision", "session_count", "message_count", "last_received_at"])
     queue.wake(queue.WAKE_RULES, source.pk)
-    return Stored(len(created), len(updated), len(messages))
+    return Stored(len(created), len(drafts) - len(created), len(messages))

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from autopop import jsontext
 from autopop.bulk import Record
 from autopop.traffic.chat import digest_of
 
@@ -18,6 +17,7 @@ class Change(NamedTuple):
     new: list[Record]
     retire_from: int | None = None  # a position
     is_late: bool = False  # it was seen before, and the session has moved on since
+    gapped: int | None = None  # with its middle trimmed it is no path, so this digest must be remembered
 
 
 class _Fit(NamedTuple):
@@ -29,7 +29,7 @@ class _Fit(NamedTuple):
     longest_ends_at: int  # an index into the standing dialogue, exclusive
 
 
-def compare(stored: Sequence[Record], sent: Sequence[Record]) -> Change:
+def compare(stored: Sequence[Record], sent: Sequence[Record], *, gapped: Sequence[int]) -> Change:
     """`stored` is every message of the session, retired ones too, in the order of arrival."""
     if not stored:
         return Change(list(sent))
@@ -39,40 +39,46 @@ def compare(stored: Sequence[Record], sent: Sequence[Record]) -> Change:
     if not dialogue:
         return Change(_unseen(sent, stored))
 
-    gapped = {message["gapped_transcript"] for message in stored} - {None}
     if gapped and _fingerprint(dialogue) in gapped:
         return Change([], is_late=standing_dialogue[-1]["digest"] != dialogue[-1]["digest"])
 
     fit = _fit(stored, dialogue)
-    known, kept = fit.at_end, len(standing_dialogue)
-    if fit.seen:
-        known = len(dialogue)
-        if fit.at_end < known:
-            return Change([], is_late=True)
-    elif fit.longest > fit.at_end and fit.longest == fit.longest_ends_at:
-        known = kept = fit.longest
-        # Some apps keep the first messages and trim the middle, which is no new ending.
-        rest = dialogue[known:]
-        overlap = _fit(stored, rest).at_end
-        if 1 < overlap < len(rest) and _has_history(rest[: overlap + 1]):
-            known, kept = known + overlap, len(standing_dialogue)
-            # With its gap it is no path in the tree, so a retry is recognised by this.
-            dialogue[known]["gapped_transcript"] = _fingerprint(dialogue)
-    elif fit.longest > fit.at_end and _has_history(dialogue[: fit.longest + 1]):
-        # A trimmed window with a new ending. Without history it could be a repeated question.
-        known, kept = fit.longest, fit.longest_ends_at
-
+    known, kept = _join(stored, standing_dialogue, dialogue, fit)
     places = [index for index, message in enumerate(sent) if message["role"] != "system"]
+    digest = _fingerprint(dialogue) if known > fit.longest and not fit.seen else None
     if known == len(dialogue):
-        return Change(_unseen(sent[places[-1] + 1 :], stored))
+        is_late = kept < len(standing_dialogue)
+        return Change([] if is_late else _unseen(sent[places[-1] + 1 :], stored), None, is_late, digest)
+
     retire_from = None
     if kept < len(standing_dialogue):
-        retire_from = standing_dialogue[kept - 1]["position"] + 1
+        retire_from = standing_dialogue[kept - 1]["position"] + 1 if kept else 0
         standing = standing[:retire_from]
     prompt = system_prompt(sent[: places[known]])
     in_force = _digests(system_prompt(standing))
     changed_prompt = [] if in_force[-len(prompt) :] == _digests(prompt) else prompt
-    return Change([*changed_prompt, *sent[places[known] :]], retire_from)
+    return Change([*changed_prompt, *sent[places[known] :]], retire_from, gapped=digest)
+
+
+def _join(
+    stored: Sequence[Record], standing: Sequence[Record], sent: Sequence[Record], fit: _Fit
+) -> tuple[int, int]:
+    """How many of the sent messages are known already, and how many standing ones lead up to the rest."""
+    if fit.seen:
+        return len(sent), len(standing) if fit.at_end == len(sent) else 0
+    if fit.longest > fit.at_end and fit.longest == fit.longest_ends_at:
+        # The same start. Some apps keep that and trim the middle, which is no new ending.
+        rest = _fit(stored, sent[fit.longest :])
+        if rest.longest > 1 and rest.longest_ends_at - rest.longest > fit.longest:
+            return fit.longest + rest.longest, rest.longest_ends_at
+        return fit.longest, fit.longest
+    if fit.longest > fit.at_end and _has_history(sent[: fit.longest + 1]):
+        # A trimmed window with a new ending. Without history it could be a repeated question.
+        return fit.longest, fit.longest_ends_at
+    if not fit.at_end and 1 < len(standing) < len(sent) and _as_text(standing) in _as_text(sent):
+        # The whole history, of which only a window had come.
+        return 0, 0
+    return fit.at_end, len(standing)
 
 
 def system_prompt(messages: Sequence[Record]) -> list[Record]:
@@ -129,8 +135,12 @@ def _digests(messages: Sequence[Record]) -> list[int]:
     return [message["digest"] for message in messages]
 
 
+def _as_text(dialogue: Sequence[Record]) -> str:
+    return "".join(f"<{digest}>" for digest in _digests(dialogue))
+
+
 def _fingerprint(dialogue: Sequence[Record]) -> int:
-    return digest_of(jsontext.encode(_digests(dialogue)))
+    return digest_of(_as_text(dialogue).encode())
 
 
 def _unseen(sent: Sequence[Record], stored: Sequence[Record]) -> list[Record]:

@@ -3,9 +3,9 @@ from typing import Any
 
 from django.conf import settings
 from django.core.management import BaseCommand, CommandError
+from django.db import InterfaceError, OperationalError
 
 from autopop.demo import team, traffic
-from autopop.errors import DATABASE_OUTAGE
 from autopop.server import supervisor
 from autopop.teams.flags import FeatureOff
 
@@ -37,5 +37,5 @@ class Command(BaseCommand):
                     traffic.trickle(demo.source)
         except FeatureOff as error:
             raise CommandError(f"The demo cannot start. {error}") from None
-        except DATABASE_OUTAGE:
+        except (InterfaceError, OperationalError):
             raise CommandError("The demo lost the database. Run `autopop demo` to start it again.") from None
