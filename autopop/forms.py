@@ -147,7 +147,8 @@ def setting_field(schema: dict[str, Any], **options: Any) -> forms.Field:
         case {"enum": choices}:
             return forms.ChoiceField(choices=[(choice, choice) for choice in choices], **options)
         case {"type": "boolean"}:
-            return forms.BooleanField(**options | {"required": False})
+            options["required"] = False  # or it could not be left unticked
+            return forms.BooleanField(**options)
         case {"type": "integer"}:
             return forms.IntegerField(**options)
         case {"type": "number"}:

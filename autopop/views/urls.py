@@ -1,7 +1,7 @@
 """The pages' addresses. No name can start with "+", so "+new" never hides one."""
 
 from django.contrib.auth.views import LogoutView
-from django.urls import include, path
+from django.urls import URLPattern, URLResolver, include, path
 from django.views.generic import RedirectView
 
 from autopop.views import accounts, configs, datasets, evaluators, rules, runs, sources, teams
@@ -33,7 +33,7 @@ of_dataset = [
     path("runs/", runs.of_dataset, name="dataset_runs"),
 ]
 
-of_team = [
+of_team: list[URLPattern | URLResolver] = [
     path("", teams.detail, name="team"),
     path("sources/", sources.index, name="sources"),
     path("sources/+new", sources.edit, name="new_source"),

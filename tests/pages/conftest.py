@@ -1,0 +1,65 @@
+from html import unescape
+from types import SimpleNamespace
+
+import pytest
+from django.contrib.auth.models import User
+from django.test import Client
+from django.urls import URLResolver, reverse
+
+from autopop.models import Flag, Membership
+from autopop.teams.keys import create_key
+from autopop.views.urls import of_team
+from tests.chats import chat
+
+
+def text(response):
+    return unescape(response.text)
+
+
+def switch_off(flag):
+    Flag.objects.filter(name=flag).update(everyone=False)
+
+
+def _routes(patterns, parameters=()):
+    for pattern in patterns:
+        names = (*parameters, *pattern.pattern.converters)
+        if isinstance(pattern, URLResolver):
+            yield from _routes(pattern.url_patterns, names)
+        else:
+            yield pattern.name, names
+
+
+@pytest.fixture
+def member(team):
+    """A signed-in client with this role."""
+
+    def sign_in(role, team=team):
+        user = User.objects.create(username=f"{role}@{team}.example")
+        Membership.objects.create(team=team, user=user, role=role)
+        client = Client()
+        client.force_login(user)
+        return client
+
+    return sign_in
+
+
+@pytest.fixture
+def owner(member):
+    return member("admin")
+
+
+@pytest.fixture
+def loop(team, source, dataset, make_rule, make_config, send, drain):
+    """One conversation that has become a scored row, and the address of each of the team's pages."""
+    rule, config = make_rule(dataset=dataset), make_config(dataset)
+    send("s1", chat("Where is my refund?", "So sorry, it is on its way."), tags=["refund"])
+    drain()
+    create_key(team=team, name="bot")
+    row, run, session = dataset.rows.get(), team.runs.get(), source.sessions.get()
+    values = {
+        "source": source, "dataset": dataset, "rule": rule, "config": config, "evaluator": "polite",
+        "session": session.pk, "row": row.pk, "version": row.version_id, "run": run.pk,
+        "kind": "regex", "key": team.api_keys.get().pk,
+    }
+    urls = {name: reverse(name, args=[team, *map(values.get, names)]) for name, names in _routes(of_team)}
+    return SimpleNamespace(urls=urls, rule=rule, config=config, row=row, run=run, session=session)

@@ -1,0 +1,122 @@
+"""Every page under a team, found from the table of addresses so that new ones are covered."""
+
+import re
+
+import pytest
+from django.contrib.auth.models import User
+from django.db import connection
+from django.test import Client
+from django.test.utils import CaptureQueriesContext
+
+from autopop.teams import flags
+from tests.pages.conftest import switch_off, text
+
+POST_ONLY = {"start_run", "cancel_run"}
+FOR_ADMINS = {"keys", "delete_key", "delete_team"}
+UNFLAGGED = {
+    "team",
+    "sources",
+    "source",
+    "new_source",
+    "edit_source",
+    "delete_source",
+    "session",
+    *FOR_ADMINS,
+}
+
+
+def statuses(request, urls):
+    return {name: request(url).status_code for name, url in urls.items()}
+
+
+def refused(request, urls):
+    return {name for name, status in statuses(request, urls).items() if status == 403}
+
+
+def offered(client, urls):
+    """The addresses in the team that its pages link or post to."""
+    pages = [response.text for response in map(client.get, urls.values()) if response.status_code == 200]
+    return set(re.findall(r'(?:href|action)="(/t/acme/[^"?]*)', "".join(pages)))
+
+
+def test_an_admin_and_a_superuser_can_open_every_page(loop, owner, admin_client):
+    expected = {name: 405 if name in POST_ONLY else 200 for name in loop.urls}
+    assert statuses(owner.get, loop.urls) == expected
+    assert statuses(admin_client.get, loop.urls) == expected
+
+
+def test_to_an_outsider_the_team_does_not_exist(loop, member, other_team):
+    outsider = member("admin", other_team)
+    for request in (outsider.get, outsider.post):
+        assert set(statuses(request, loop.urls).values()) == {404}
+    assert "acme" not in outsider.get("/", follow=True).text
+
+
+def test_nothing_of_one_team_is_found_under_another_teams_address(loop, member, other_team):
+    outsider = member("admin", other_team)
+    named = re.compile(r"/acme/(\w+|settings/keys)/(bot|cases|polite|\d+)/")
+    moved = {name: url.replace("/acme/", "/globex/") for name, url in loop.urls.items() if named.search(url)}
+    assert {"session", "row", "run", "cancel_run", "delete_key"} < set(moved)
+    assert set(statuses(outsider.post, moved).values()) == {404}
+
+
+def test_a_viewer_can_read_but_neither_writes_nor_is_offered_to(loop, member):
+    viewer = member("viewer")
+    writing = {name for name in loop.urls if name.startswith(("new_", "edit_", "delete_"))}
+    writing |= {*POST_ONLY, *FOR_ADMINS, "evaluator_kinds"}
+    assert refused(viewer.get, loop.urls) == refused(viewer.post, loop.urls) == writing
+    assert {viewer.get(url).status_code for url in offered(viewer, loop.urls)} == {200}
+
+
+def test_only_admins_manage_keys_and_delete_the_team(loop, member):
+    assert refused(member("editor").get, loop.urls) == FOR_ADMINS
+
+
+def test_signed_out_readers_are_sent_to_sign_in_and_back(loop, client):
+    for url in loop.urls.values():
+        assert client.post(url).url.startswith("/sign-in?next=/t/acme/")
+    refresh = {"HX-Request": "true", "HX-Current-URL": "http://testserver/t/acme/runs/"}
+    assert client.get("/t/acme/runs/", headers=refresh)["HX-Redirect"] == "/sign-in?next=/t/acme/runs/"
+
+
+@pytest.mark.parametrize("flag", flags.NEEDS)
+def test_a_flag_that_is_off_takes_its_pages_and_their_links_away(flag, loop, owner):
+    switch_off(flag)
+    rules = {name for name in loop.urls if "rule" in name}
+    assert refused(owner.get, loop.urls) == (
+        rules if flag == flags.AUTO_POPULATE else set(loop.urls) - UNFLAGGED
+    )
+    assert f"The flag {flag} is off" in text(owner.get(loop.urls["rules"]))
+    assert {owner.get(url).status_code for url in offered(owner, loop.urls)} <= {200, 405}
+    assert not any("Auto-eval" in owner.get(url).text for url in loop.urls.values())
+
+
+def test_a_post_without_its_csrf_token_changes_nothing_and_says_what_to_do(loop, owner, team):
+    strict = Client(enforce_csrf_checks=True)
+    strict.force_login(User.objects.get())
+    response = strict.post(loop.urls["delete_source"])
+    assert response.status_code == 403
+    assert "That form has expired" in response.text
+    assert team.sources.exists()
+
+
+def test_a_fault_shows_a_page_that_needs_no_database(loop, owner):
+    def fail(*arguments):
+        raise RuntimeError("Made-up fault")
+
+    owner.raise_request_exception = False
+    with connection.execute_wrapper(fail):
+        response = owner.get(loop.urls["team"])
+    assert response.status_code == 500
+    assert "Something went wrong" in response.text
+
+
+def test_no_page_needs_inline_script_or_style(loop, owner):
+    inline = re.compile(r"<style|<script(?![^>]* src=\"/static/)|<[^>]*\s(style|on\w+|hx-on[^=]*)=")
+    assert [name for name, url in loop.urls.items() if inline.search(owner.get(url).text)] == []
+
+
+def test_looking_at_pages_writes_nothing(loop, owner):
+    with CaptureQueriesContext(connection) as queries:
+        statuses(owner.get, loop.urls)
+    assert {query["sql"].split()[0] for query in queries} <= {"SELECT", "DECLARE"}
