@@ -10,7 +10,7 @@ from django.test import Client
 
 from autopop.models import Team
 from autopop.teams import first_admin
-from autopop.teams.accounts import create_team, first_admin_path
+from autopop.teams.accounts import DEMO_USER, create_team, first_admin_path
 from autopop.teams.keys import find_key
 from tests.pages.conftest import text
 
@@ -102,3 +102,13 @@ def test_a_key_is_shown_once_and_works_until_deleted(owner, team):
     assert secret not in listed
     owner.post(f"/t/acme/settings/keys/{key.pk}/delete")
     assert find_key(secret) is None
+
+
+def test_the_demos_own_admin_can_delete_it(client, team):
+    user = User.objects.create(**DEMO_USER)
+    create_team(name="demo", admin=user, is_demo=True)
+    client.force_login(user)
+    assert "Delete the demo" in client.get("/t/demo/").text
+    page = client.post("/t/demo/settings/delete", {"name": "demo"}, follow=True)
+    assert (page.request["PATH_INFO"], list(Team.objects.all())) == ("/sign-in", [team])
+    assert "Deleted the team demo." in page.text
