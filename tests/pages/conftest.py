@@ -57,9 +57,17 @@ def loop(team, source, dataset, make_rule, make_config, send, drain):
     create_key(team=team, name="bot")
     row, run, session = dataset.rows.get(), team.runs.get(), source.sessions.get()
     values = {
-        "source": source, "dataset": dataset, "rule": rule, "config": config, "evaluator": "polite",
-        "session": session.pk, "row": row.pk, "version": row.version_id, "run": run.pk,
-        "kind": "regex", "key": team.api_keys.get().pk,
+        "source": source,
+        "dataset": dataset,
+        "rule": rule,
+        "config": config,
+        "evaluator": "polite",
+        "session": session.pk,
+        "row": row.pk,
+        "version": row.version_id,
+        "run": run.pk,
+        "kind": "regex",
+        "key": team.api_keys.get().pk,
     }
     urls = {name: reverse(name, args=[team, *map(values.get, names)]) for name, names in _routes(of_team)}
     return SimpleNamespace(urls=urls, rule=rule, config=config, row=row, run=run, session=session)
