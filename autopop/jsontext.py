@@ -60,8 +60,8 @@ def _check_shape(value: Any) -> None:
             return
         if (objects := objects + len(level)) > limits.MAX_JSON_OBJECTS:
             raise JsonError(
-                f"The JSON has over {limits.MAX_JSON_OBJECTS:,} objects and lists (AUTOPOP_MAX_JSON_OBJECTS). "
-                "Send it in smaller batches."
+                f"The JSON has over {limits.MAX_JSON_OBJECTS:,} objects and lists "
+                "(AUTOPOP_MAX_JSON_OBJECTS). Send it in smaller batches."
             )
     raise _too_deep()
 
