@@ -2,13 +2,12 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
-from autopop.forms import RuleForm
 from autopop.models import Role, Rule
 from autopop.rules import cells
 from autopop.rules.manage import delete_rule
 from autopop.teams.flags import AUTO_POPULATE
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.common import delete_page, form_page, page_of, posted
+from autopop.views.common import delete_page, page_of
 from autopop.views.datasets import find_dataset
 
 
@@ -33,13 +32,6 @@ def detail(request: TeamRequest, dataset: str, rule: str) -> HttpResponse:
         "next_due_at": found.pending.order_by("due_at").values_list("due_at", flat=True).first(),
     }
     return render(request, "rules/detail.html", context)
-
-
-@team_view(Role.EDITOR, flag=AUTO_POPULATE)
-def edit(request: TeamRequest, dataset: str, rule: str | None = None) -> HttpResponse:
-    found = find_rule(request, dataset, rule) if rule else Rule(dataset=find_dataset(request, dataset))
-    form = RuleForm(posted(request), found)
-    return form_page(request, form, "rules/form.html", dataset=found.dataset, rule=found)
 
 
 @team_view(Role.EDITOR, flag=AUTO_POPULATE)

@@ -4,7 +4,7 @@ from django.contrib.auth.views import LogoutView
 from django.urls import URLPattern, URLResolver, include, path
 from django.views.generic import RedirectView
 
-from autopop.views import accounts, configs, datasets, evaluators, rules, runs, sources, teams
+from autopop.views import accounts, configs, datasets, evaluators, rule_form, rules, runs, sources, teams
 
 of_source = [
     path("", sources.detail, name="source"),
@@ -20,9 +20,9 @@ of_dataset = [
     path("rows/<int:row>/", datasets.row, name="row"),
     path("rows/<int:row>/versions/<int:version>/", datasets.row, name="row_version"),
     path("rules/", rules.index, name="rules"),
-    path("rules/+new", rules.edit, name="new_rule"),
+    path("rules/+new", rule_form.edit, name="new_rule"),
     path("rules/<slug:rule>/", rules.detail, name="rule"),
-    path("rules/<slug:rule>/edit", rules.edit, name="edit_rule"),
+    path("rules/<slug:rule>/edit", rule_form.edit, name="edit_rule"),
     path("rules/<slug:rule>/delete", rules.delete, name="delete_rule"),
     path("configs/", configs.index, name="configs"),
     path("configs/+new", configs.edit, name="new_config"),
