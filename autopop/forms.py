@@ -7,9 +7,8 @@ from django import forms
 from django.core.exceptions import ValidationError
 from django.db.models import Model
 
-from autopop.datasets.manage import save_dataset
 from autopop.evaluators import KINDS
-from autopop.models import Dataset, EvaluationConfig, Evaluator, Rule, Source
+from autopop.models import EvaluationConfig, Evaluator, Rule, Source
 from autopop.models.rules import DEFAULT_QUIET_SECONDS
 from autopop.rules import cells
 from autopop.rules.manage import save_rule
@@ -58,22 +57,6 @@ class SourceForm(NamedForm[Source]):
 
     def store(self) -> Source:
         return save_source(self.instance)
-
-
-class DatasetForm(NamedForm[Dataset]):
-    class Meta:
-        model = Dataset
-        fields = ["name", "mode"]
-        widgets = {"mode": forms.RadioSelect}
-        help_texts = {"mode": "A turn is a user's message and its answer. The mode cannot change later."}
-
-    def __init__(self, data: Any, dataset: Dataset) -> None:
-        super().__init__(data, dataset)
-        if dataset.pk:
-            del self.fields["mode"]
-
-    def store(self) -> Dataset:
-        return save_dataset(self.instance)
 
 
 class MappingField(forms.Field):

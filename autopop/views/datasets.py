@@ -6,13 +6,13 @@ from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
 from autopop.datasets.manage import delete_dataset
-from autopop.forms import DatasetForm
 from autopop.models import Dataset, Role
 from autopop.runs.overview import with_automation
 from autopop.runs.summaries import scores_by_row
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
+from autopop.views.dataset_form import DatasetForm
 
 LISTED_COLUMNS = 4
 # Default cells that are long, or much the same in every row. A row's own page has them.
