@@ -4,12 +4,24 @@ from django.contrib.auth.views import LogoutView
 from django.urls import URLPattern, URLResolver, include, path
 from django.views.generic import RedirectView
 
-from autopop.views import accounts, configs, datasets, evaluators, rule_form, rules, runs, sources, teams
+from autopop.views import (
+    accounts,
+    configs,
+    datasets,
+    evaluators,
+    filter_builder,
+    rule_form,
+    rules,
+    runs,
+    sources,
+    teams,
+)
 
 of_source = [
     path("", sources.detail, name="source"),
     path("edit", sources.edit, name="edit_source"),
     path("delete", sources.delete, name="delete_source"),
+    path("filter", filter_builder.redraw, name="filter_builder"),
     path("sessions/<int:session>/", sources.session, name="session"),
 ]
 

@@ -20,6 +20,7 @@ UNFLAGGED = {
     "new_source",
     "edit_source",
     "delete_source",
+    "filter_builder",
     "session",
     *FOR_ADMINS,
 }

@@ -1,0 +1,70 @@
+"""What a source's recent sessions really hold, to offer while a filter is built."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from django.db.models import Case, F, Func, IntegerField, JSONField, When
+from django.db.models.lookups import LessThan
+
+from autopop import jsontext
+from autopop.models import Message, Source
+
+RECENT_SESSIONS = 200
+RECENT_MESSAGES = 2000
+MAX_OFFERED = 100
+MAX_LENGTH = 100
+MAX_METADATA_BYTES = 2000  # as stored, so compressed
+
+_SMALL_METADATA = Case(
+    When(
+        LessThan(
+            Func("metadata", function="pg_column_size", output_field=IntegerField()), MAX_METADATA_BYTES
+        ),
+        then=F("metadata"),
+    ),
+    output_field=JSONField(),
+)
+
+
+class Suggestions:
+    """Each list has the commonest first."""
+
+    def __init__(self, source: Source) -> None:
+        self._seen: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        recent = source.sessions.order_by("-revision", "-id")[:RECENT_SESSIONS]
+        sessions = list(recent.values_list("pk", "user", "tags", _SMALL_METADATA))
+        for _, user, tags, metadata in sessions:
+            self._note(metadata, user=[user], tags=tags)
+        messages = Message.objects.filter(session__in=[pk for pk, *_ in sessions], retired=False)
+        labels = messages.order_by("-session_id").values_list("model", "tools", "tags", _SMALL_METADATA)
+        for model, tools, tags, metadata in labels[:RECENT_MESSAGES]:
+            self._note(metadata, model=[model], tool=tools, tags=tags)
+
+    def values(self, field: str, key: str = "") -> list[str]:
+        return _offered(self._seen.get((field, key), Counter()))
+
+    def metadata_keys(self) -> list[str]:
+        return _offered(Counter({key: seen.total() for (_, key), seen in self._seen.items()}))
+
+    def _note(self, metadata: Any, **fields: list[str]) -> None:
+        for field, values in fields.items():
+            if values:
+                self._seen[field, ""].update(values)
+        for key, value in _leaves(metadata or {}):
+            self._seen["metadata", key][jsontext.as_text(value)] += 1
+
+
+def _offered(seen: Counter[str]) -> list[str]:
+    fitting = [text for text, _ in seen.most_common() if 0 < len(text) <= MAX_LENGTH and "\n" not in text]
+    return fitting[:MAX_OFFERED]
+
+
+def _leaves(metadata: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in metadata.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{key}.")
+            continue
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, str | int | float):
+                yield f"{prefix}{key}", item

@@ -1,0 +1,118 @@
+from html.parser import HTMLParser
+
+import pytest
+from django.http import QueryDict
+from django.template.loader import render_to_string
+
+from autopop import filters
+from autopop.filter_builder import FilterBuilder
+from autopop.rules.suggestions import Suggestions
+from tests.chats import chat
+from tests.pages.conftest import text
+
+
+class Controls(HTMLParser):
+    """What a browser would send from a page's inputs and selects."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.data, self.select = QueryDict(mutable=True), None
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        given = dict(attributes)
+        if tag == "input" and (given.get("type") != "checkbox" or "checked" in given):
+            value = given.get("value", "on" if "checked" in given else "")
+            self.data.appendlist(given["name"], value.replace("\n", "").replace("\r", ""))
+        elif tag == "select":
+            self.select = given["name"]
+        elif tag == "option" and "selected" in given:
+            self.data[self.select] = given["value"]
+
+
+@pytest.fixture
+def reopen(source):
+    """The builder after a filter has been shown, changed in these controls, and sent."""
+
+    def reopen(query, changes=()):
+        builder = FilterBuilder(source=source, mode="session", conditions=filters.parse(query))
+        data = Controls(render_to_string("components/filter_groups.html", {"builder": builder})).data
+        for name, value in dict(changes).items():
+            data.setlist(name, value if isinstance(value, list) else [value])
+        return FilterBuilder.from_data(data, source=source, mode="session")
+
+    return reopen
+
+
+def test_every_field_and_operator_reopens_unchanged(reopen):
+    values = {"number": "1.5", "time": "2026-03-31", "boolean": "false", "list": "a,b"}
+    for field in filters.FIELDS.values():
+        key = "plan" if field.name == "metadata" else ""
+        conditions = [
+            filters.Condition(field.name, name, values.get(operator.takes, "a"), key)
+            for name, operator in field.operators.items()
+        ]
+        builder = reopen(filters.unparse(conditions))
+        assert (builder.conditions, builder.is_valid) == (conditions, True)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "or7.tags__any=a&input__eq=+b+&or7.user__eq=c",
+        'tags__all=a,+"b,+c",,"say+""hi"""',
+        "output__contains=one%0D%0Atwo%0A&metadata.a%0Ab__c__eq=%22%3E%3C",
+        "error__exists=YES&tokens__gt=1e3&started_at__gte=2026-03-31T14:00%2B02:00",
+        "tag__any=x&tags__gt=1&tags.x__any=1&error__exists=maybe&tags&tags__any=%00",
+    ],
+)
+def test_an_odd_filter_reopens_unchanged(query, reopen):
+    assert reopen(query).conditions == filters.parse(query)
+
+
+def test_a_list_takes_values_with_commas(reopen, send, source):
+    send("wanted", chat("Hi", "Hello"), tags=["late, again"])
+    send("other", chat("Hi", "Hello"), tags=["late"])
+    query = reopen("tags__any=a", {"f.0.value": ["a", "", "late, again", ""]}).query
+    assert [str(each) for each in filters.matching(query, mode="session", among=source.sessions.all())] == [
+        "wanted"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("changes", "query"),
+    [
+        ({"f.action": "add:0"}, "tags__any=a&tags__any="),
+        ({"f.action": "add"}, "tags__any=a&or1.tags__any="),
+        ({"f.0.field": "tokens"}, "tokens__gt="),
+        ({"f.0.field": "metadata"}, "metadata__eq=a"),
+    ],
+)
+def test_an_unfinished_condition_is_kept_and_refused(changes, query, reopen):
+    builder = reopen("tags__any=a", changes)
+    assert (builder.query, builder.is_valid) == (query, False)
+
+
+def test_removing_a_condition_leaves_the_others(reopen):
+    assert reopen("tags__any=a&or1.user__eq=b", {"f.action": "remove:0"}).query == "or1.user__eq=b"
+
+
+def test_a_field_offers_its_own_operators_and_the_sources_own_values(loop, member):
+    typed = {"f.0.field": "tokens", "f.0.operator": "gt", "f.0.value": "many"}
+    viewer = member("viewer")
+    page = text(viewer.post(loop.urls["filter_builder"], typed))
+    assert ("is at least" in page, "contains" in page, "Enter a number" in page) == (True, False, True)
+    assert '<option value="refund">' in viewer.post(loop.urls["filter_builder"], {"f.action": "add"}).text
+
+
+def test_suggestions_put_the_commonest_first_in_two_queries(source, send, django_assert_num_queries):
+    answer = {"role": "assistant", "content": "Hello", "model": "small"}
+    send("s1", [{"role": "user", "content": "Hi"}, answer], tags=["b"], metadata={"shop": {"open": True}})
+    send("s2", chat("Hi", "Hello"), tags=["a", "b"], user="u1", metadata={"plan": ["pro", 2]})
+    with django_assert_num_queries(2):
+        found = Suggestions(source)
+    assert [found.values(field) for field in ("tags", "model", "user")] == [["b", "a"], ["small"], ["u1"]]
+    assert {key: found.values("metadata", key) for key in found.metadata_keys()} == {
+        "plan": ["pro", "2"],
+        "shop.open": ["true"],
+    }
