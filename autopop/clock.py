@@ -1,6 +1,11 @@
-from datetime import datetime
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
 
-from django.db import connection
+from django.db import OperationalError, connection, transaction
+from psycopg.errors import QueryCanceled
+
+from autopop.errors import TooSlow
 
 
 def now() -> datetime:
@@ -9,3 +14,24 @@ def now() -> datetime:
         cursor.execute("SELECT clock_timestamp()")
         moment: datetime = cursor.fetchone()[0]
     return moment
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Cut off any query that takes longer. Only for reading: whatever is written inside is undone."""
+    try:
+        with transaction.atomic():
+            with connection.cursor() as cursor:
+                cursor.execute("SET LOCAL statement_timeout = %s", [max(1, int(seconds * 1000))])
+            yield
+            # In a longer transaction, only a rollback ends the setting.
+            transaction.set_rollback(True)
+    except OperationalError as error:
+        if isinstance(error.__cause__, QueryCanceled):
+            raise TooSlow(seconds) from None
+        raise
+
+
+def start_of_day(moment: datetime) -> datetime:
+    """Daily limits go by UTC, wherever a team is."""
+    return moment.astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0)

@@ -12,6 +12,19 @@ class OverLimit(Exception):
         super().__init__(f"{problem} The limit is the setting AUTOPOP_{limit}.")
 
 
+class TooSlow(ValidationError):
+    def __init__(self, seconds: float) -> None:
+        cure = "Use a simpler regex, or add a condition on tags, metadata or time."
+        super().__init__({"filter": f"The filter was cut off after {seconds:g} seconds. {cure}"})
+
+
+def describe(error: Exception) -> str:
+    """A failure in words for the people whose work it stopped."""
+    if isinstance(error, ValidationError):
+        return " ".join(error.messages)
+    return str(error) if isinstance(error, OverLimit) else f"{type(error).__name__}: {error}"[:1000]
+
+
 def is_outage(error: BaseException) -> bool:
     """Whether it is a passing fault of our own database, and so nobody's failure."""
     # Asking for too much (54) and taking too long (57014) would only happen again.

@@ -1,8 +1,9 @@
 """Keyset paging: the last page of a list costs what the first does."""
 
 import base64
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import reduce
 from itertools import accumulate
@@ -12,12 +13,14 @@ from django.core.exceptions import ValidationError
 from django.db.models import F, Field, QuerySet, Value
 from django.db.models.lookups import GreaterThan, LessThan
 
-from autopop import jsontext
+from autopop import clock, jsontext
 from autopop.models.base import as_tuple
 
 T = TypeVar("T")
 
 AFTER, BEFORE = ">", "<"
+SCAN_SECONDS = 0.6
+SLOWEST_CHUNK_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Page(Generic[T]):
     items: list[T]
     next: str | None
     previous: str | None
+    searched_to: list[Any] | None = None  # where a scan ran out of time
 
 
 def page(
@@ -42,11 +46,7 @@ def page(
     """
     names = [name.removeprefix("-") for name in order]
     side, edge = _read_cursor(cursor, queryset, names) if cursor else (AFTER, [])
-    descending = order[0].startswith("-") == (side == AFTER)
-    if edge:
-        beyond = LessThan if descending else GreaterThan
-        queryset = queryset.filter(beyond(as_tuple(*map(F, names)), as_tuple(*edge)))
-    found = list(queryset.order_by(*(f"-{name}" if descending else name for name in names))[: limit + 1])
+    found = list(_beyond(queryset, order, side, edge)[: limit + 1])
     if not found:
         # What the cursor led to has been deleted, so the way back is to an end of the list.
         back = _write_cursor(BEFORE if side == AFTER else AFTER, []) if edge else None
@@ -64,6 +64,59 @@ def page(
         next=_write_cursor(AFTER, _values(items[-1], names)) if has_next else None,
         previous=_write_cursor(BEFORE, _values(items[0], names)) if has_previous else None,
     )
+
+
+def scan(
+    queryset: QuerySet[Any, T],
+    narrow: Callable[[QuerySet[Any]], QuerySet[Any]],
+    *,
+    order: Sequence[str],
+    cursor: str | None,
+    limit: int,
+    fullness: Callable[[T], float] | None = None,
+) -> Page[T]:
+    """A page of the items that `narrow` keeps, where no index can find them.
+
+    It searches a chunk at a time. When time runs out the page is short, and its cursor goes on from there.
+    """
+    names = [name.removeprefix("-") for name in order]
+    side, edge = _read_cursor(cursor, queryset, names) if cursor else (AFTER, [])
+    everything = queryset.model._base_manager.all()
+    deadline = time.monotonic() + SCAN_SECONDS
+    size, searched_to = max(2 * limit, 100), None
+    kept: list[int] = []
+    while len(kept) <= limit and not searched_to:
+        started = time.monotonic()
+        chunk = list(_beyond(queryset, order, side, edge).values_list("pk", *names)[:size])
+        with clock.time_limit(SLOWEST_CHUNK_SECONDS):
+            kept += narrow(everything.filter(pk__among=[item[0] for item in chunk])).values_list(
+                "pk", flat=True
+            )
+        if len(chunk) < size:
+            break
+        edge = [Value(value) for value in chunk[-1][1:]]
+        if time.monotonic() > deadline and len(kept) <= limit:
+            searched_to = list(chunk[-1][1:])
+        size *= 3 if time.monotonic() - started < SCAN_SECONDS / 10 else 1
+
+    found = page(queryset.filter(pk__among=kept), order=order, cursor=cursor, limit=limit, fullness=fullness)
+    if searched_to is None or len(found.items) < len(kept):
+        return found
+    onward = _write_cursor(side, searched_to)
+    if side == AFTER:
+        return replace(found, next=onward, searched_to=searched_to)
+    return replace(found, previous=onward, searched_to=searched_to)
+
+
+def _beyond(
+    queryset: QuerySet[Any, T], order: Sequence[str], side: str, edge: list[Value]
+) -> QuerySet[Any, T]:
+    names = [name.removeprefix("-") for name in order]
+    descending = order[0].startswith("-") == (side == AFTER)
+    if edge:
+        beyond = LessThan if descending else GreaterThan
+        queryset = queryset.filter(beyond(as_tuple(*map(F, names)), as_tuple(*edge)))
+    return queryset.order_by(*(f"-{name}" if descending else name for name in names))
 
 
 def _values(item: Any, names: list[str]) -> list[Any]:

@@ -15,6 +15,7 @@ class Task(NamedTuple):
 SWEEP = Task("autopop.tasks.sweep")
 WAKE_RULES = Task("autopop.tasks.wake_rules")
 RUN_RULE = Task("autopop.tasks.run_rule")
+RUN_BACKFILL = Task("autopop.tasks.run_backfill")
 START_DUE_RUNS = Task("autopop.tasks.start_due_runs")
 RUN_JOB = Task("autopop.tasks.run_job")
 

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from django.db.models.signals import m2m_changed, post_save
+from django.db.models.signals import m2m_changed, post_save, pre_delete
 from django.dispatch import receiver
 from django_q.signals import post_spawn
 
 from autopop import queue
+from autopop.alerts import incidents
 from autopop.datasets.signals import rows_appended, rows_superseded
-from autopop.models import Flag
+from autopop.models import Flag, Rule
 from autopop.runs import latest
 
 
@@ -20,6 +21,11 @@ def wake_configs(dataset_id: int, **_: Any) -> None:
 @receiver(rows_superseded)
 def withdraw_results(dataset_id: int, row_ids: list[int], **_: Any) -> None:
     latest.withdraw(dataset_id=dataset_id, row_ids=row_ids)
+
+
+@receiver(pre_delete, sender=Rule)
+def resolve_alerts(instance: Rule, **_: Any) -> None:
+    incidents.resolve(instance.alerts.all())
 
 
 # A new worker may stand in for one that died with a task, and a flag may have held work back.

@@ -5,7 +5,7 @@ from datetime import timedelta
 from django_q.models import Failure
 
 from autopop import clock
-from autopop.rules import ingestion
+from autopop.rules import backfill, history, ingestion
 from autopop.runs import debounce, execution
 
 
@@ -15,6 +15,10 @@ def wake_rules(source_id: int) -> None:
 
 def run_rule(rule_id: int) -> None:
     ingestion.tick(rule_id=rule_id)
+
+
+def run_backfill(backfill_id: int) -> None:
+    backfill.step(backfill_id=backfill_id)
 
 
 def start_due_runs(dataset_id: int) -> None:
@@ -28,6 +32,8 @@ def run_job(job_id: int) -> None:
 def sweep() -> None:
     """Wake whatever has work to do, in case its own wake-up was lost."""
     ingestion.sweep()
+    backfill.sweep()
+    history.prune()
     debounce.sweep()
     execution.sweep()
     Failure.objects.filter(stopped__lt=clock.now() - timedelta(days=7)).delete()

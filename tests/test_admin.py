@@ -8,7 +8,9 @@ from django.urls import reverse
 from autopop import models
 from autopop.admin import site
 from autopop.admin.base import BaseAdmin
+from autopop.alerts import incidents
 from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Rule, Source, Team
+from autopop.rules import backfill
 from autopop.runs import lifecycle
 from autopop.teams import flags
 from autopop.teams.keys import create_key
@@ -38,11 +40,14 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
     def fill(name="first"):
         team.memberships.create(user=User.objects.create_user(name))
         create_key(team=team, name=name)
-        rule = make_rule(name=name, quiet_seconds=600)
+        rule = make_rule(name=name, quiet_seconds=600, skip_duplicates=True)
         config = make_config(rule.dataset, make_evaluator(name))
         send(f"{name}-ended", CHAT, ended=True)
         send(f"{name}-waiting", CHAT)
+        send(f"{name}-twin", CHAT, ended=True)
         drain()
+        backfill.start(rule)
+        incidents.open_alert(team_id=team.pk, kind="rule_disabled", subject=name, message=name, rule=rule)
         rows = rule.dataset.current_rows().values_list("pk", "version")
         lifecycle.queue_run(config=config, type="full", trigger="manual", rows=rows)
         return rule

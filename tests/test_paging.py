@@ -63,3 +63,21 @@ def test_a_bad_cursor_is_refused_by_name(sources, cursor):
     with pytest.raises(ValidationError) as refusal:
         page(sources, order=("created_at", "id"), cursor=cursor, limit=3)
     assert list(refusal.value.message_dict) == ["cursor"]
+
+
+def test_a_scan_that_runs_out_of_time_goes_on_where_it_stopped(dataset, add_outputs, monkeypatch):
+    monkeypatch.setattr(paging, "SCAN_SECONDS", 0)
+    ids = add_outputs(dataset, *["x"] * 450)
+    wanted = [*ids[:4], ids[310], ids[449]]
+
+    def scan(cursor):
+        rows = dataset.current_rows()
+        return paging.scan(
+            rows, lambda chunk: chunk.filter(pk__in=wanted), order=("id",), cursor=cursor, limit=3
+        )
+
+    pages = [scan(None)]
+    while pages[-1].next:
+        pages.append(scan(pages[-1].next))
+    assert [row.pk for page in pages for row in page.items] == wanted
+    assert [bool(page.searched_to) for page in pages] == [False, True, True, True, True, False]

@@ -19,6 +19,10 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.RowVersion: ["dataset", "row_id", "number", "size", "created_at"],
     models.PendingSession: ["rule", "session_id", "due_at"],
     models.DatasetIngestionEntry: ["rule", "row_id", "source_session_id", "source_message_id", "created_at"],
+    models.Omission: ["rule", "session_id", "turn", "duplicate_of_id", "reason"],
+    models.RuleActivity: ["rule", "status", "started_at", "read", "matched", "added", "error"],
+    models.Backfill: ["dataset", "source", "rule", "status", "read", "total", "added", "created_at"],
+    models.Alert: ["team", "kind", "message", "opened_at", "resolved_at"],
     models.EvaluatorVersion: ["evaluator", "number", "kind", "created_at"],
     models.ConfigEvaluator: ["config", "evaluator", "column_mapping"],
     models.EvaluationRun: ["team", "dataset", "config", "type", "status", "row_count", "created_at"],
@@ -45,9 +49,7 @@ class SessionAdmin(ReadOnlyAdmin):
         self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
     ) -> tuple[QuerySet[Any], bool]:
         if search_term:
-            # The index starts with the source, so naming every source lets it be used.
-            sources = list(models.Source.objects.values_list("pk", flat=True))
-            queryset = queryset.filter(source_id__among=sources, external_id=search_term.strip())
+            queryset = queryset.filter(external_id=search_term.strip())
         return queryset, False
 
 

@@ -10,7 +10,7 @@ from uuid import UUID
 from django.db import transaction
 from django.db.models import F, Q
 
-from autopop import bulk, clock, jsontext, limits
+from autopop import bulk, clock, jsontext, limits, personal_data
 from autopop.bulk import Record
 from autopop.datasets.signals import rows_appended, rows_superseded
 from autopop.errors import OverLimit
@@ -56,11 +56,11 @@ def append(*, dataset_id: int, cases: Sequence[Case], origin: Origin, rule_id: i
             row = _new_row(next(free_ids), case, dataset_id=dataset_id, origin=origin, rule_id=rule_id)
             row["occurred_at"] = case.occurred_at or now
             added.append(row)
-            versions.append((row, _version(case.cells)))
+            versions.append((row, version_of(masked(dataset, case.cells))))
             if case.identity:
                 known[case.identity] = row
-        elif case.edits_row or (rule_id and is_stale(row, rule_id=rule_id, revision=case.source_revision)):
-            version = _version(case.cells)
+        elif case.edits_row or is_stale(row, rule_id=rule_id, revision=case.source_revision):
+            version = version_of(masked(dataset, case.cells))
             is_same = version["digest"] == row.pop("digest") and row["state"] == RowState.CURRENT
             if not is_same:
                 dataset.row_count += row["state"] != RowState.CURRENT
@@ -88,7 +88,7 @@ def append(*, dataset_id: int, cases: Sequence[Case], origin: Origin, rule_id: i
     return Appended(row_ids, added_ids, revised_ids)
 
 
-def is_stale(row: Record, *, rule_id: int, revision: int) -> bool:
+def is_stale(row: Record, *, rule_id: int | None, revision: int) -> bool:
     """Whether the rule should refresh the row from messages as of this revision.
 
     A row that has no rule, or has lost it, passes to the next one that matches it.
@@ -126,7 +126,13 @@ def _new_row(pk: int, case: Case, *, dataset_id: int, origin: Origin, rule_id: i
     }
 
 
-def _version(cells: dict[str, Any]) -> Record:
+def masked(dataset: Dataset, cells: dict[str, Any]) -> dict[str, Any]:
+    if not dataset.masks:
+        return cells
+    return {column: personal_data.mask(value, dataset.masks) for column, value in cells.items()}
+
+
+def version_of(cells: dict[str, Any]) -> Record:
     encoded = jsontext.encode_sorted(cells)
     return {"cells": cells, "digest": _hash(encoded), "size": len(encoded)}
 

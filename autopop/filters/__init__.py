@@ -1,6 +1,6 @@
 """The filter language, which list pages, previews, explanations, backfills and workers all share."""
 
-from autopop.filters.filterset import ConversationFilter, candidates, check, matching
+from autopop.filters.filterset import ConversationFilter, candidates, check, matching, matching_sessions
 from autopop.filters.syntax import Condition, parse, unparse
 from autopop.filters.vocabulary import FIELDS, OPERATORS, Field, Operator
 
@@ -14,6 +14,7 @@ __all__ = [
     "candidates",
     "check",
     "matching",
+    "matching_sessions",
     "parse",
     "unparse",
 ]

@@ -90,5 +90,13 @@ def matching(query: str, *, mode: str, among: QuerySet[Any]) -> QuerySet[Any]:
     return found
 
 
+def matching_sessions(query: str, *, mode: str, among: QuerySet[Session]) -> QuerySet[Session]:
+    """The sessions that match or, in message mode, that have a turn that does."""
+    if mode == Mode.SESSION:
+        return matching(query, mode=mode, among=among)
+    turns = matching(query, mode=mode, among=candidates(mode).filter(session__in=among.values("pk")))
+    return among.filter(pk__in=turns.values("session"))
+
+
 def check(query: str, *, mode: str) -> None:
     ConversationFilter(parse(query), mode=mode).tests()

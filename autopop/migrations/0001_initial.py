@@ -57,6 +57,24 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "masks",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.CharField(
+                            choices=[
+                                ("api_key", "API keys"),
+                                ("email", "E-mail addresses"),
+                                ("card", "Card numbers"),
+                                ("phone", "Phone numbers"),
+                            ],
+                            max_length=20,
+                        ),
+                        blank=True,
+                        default=list,
+                        help_text="What is masked in each row that is added or changed.",
+                        size=None,
+                    ),
+                ),
+                (
                     "columns",
                     django.contrib.postgres.fields.ArrayField(
                         base_field=models.TextField(), blank=True, default=list, editable=False, size=None
@@ -240,6 +258,18 @@ class Migration(migrations.Migration):
                         ],
                     ),
                 ),
+                (
+                    "daily_cap",
+                    models.PositiveIntegerField(
+                        blank=True,
+                        help_text="The rest wait for the next day.",
+                        null=True,
+                        validators=[django.core.validators.MinValueValidator(1)],
+                    ),
+                ),
+                ("skip_duplicates", models.BooleanField(default=False)),
+                ("start_revision", models.BigIntegerField(default=0, editable=False)),
+                ("changed_revision", models.BigIntegerField(default=0, editable=False)),
                 ("cursor_revision", models.BigIntegerField(default=0, editable=False)),
                 ("cursor_session", models.BigIntegerField(default=0, editable=False)),
                 ("caught_up_revision", models.BigIntegerField(default=0, editable=False)),
@@ -256,6 +286,9 @@ class Migration(migrations.Migration):
                 ),
                 ("last_error", models.TextField(blank=True, editable=False)),
                 ("consecutive_failure_count", models.IntegerField(default=0, editable=False)),
+                ("retry_at", models.DateTimeField(blank=True, editable=False, null=True)),
+                ("cap_day", models.DateTimeField(blank=True, editable=False, null=True)),
+                ("cap_used", models.BigIntegerField(default=0, editable=False)),
                 ("rows_added", models.BigIntegerField(default=0, editable=False)),
                 (
                     "dataset",
@@ -716,6 +749,56 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="RuleActivity",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("read", models.BigIntegerField(default=0, help_text="Sessions.")),
+                (
+                    "matched",
+                    models.BigIntegerField(default=0, help_text="Sessions or, in message mode, turns."),
+                ),
+                ("added", models.BigIntegerField(default=0)),
+                (
+                    "refreshed",
+                    models.BigIntegerField(
+                        default=0, help_text="Rows that got a new version, or were retired."
+                    ),
+                ),
+                ("duplicates", models.BigIntegerField(default=0)),
+                ("skipped", models.BigIntegerField(default=0, help_text="Those that could not be read.")),
+                ("error", models.TextField(blank=True)),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[("success", "Success"), ("no_op", "Nothing new"), ("error", "Error")],
+                        max_length=10,
+                    ),
+                ),
+                ("is_backfill", models.BooleanField(default=False)),
+                ("ticks", models.BigIntegerField(default=0)),
+                ("duration_ms", models.FloatField(default=0, help_text="Of all its ticks.")),
+                ("started_at", models.DateTimeField()),
+                ("ended_at", models.DateTimeField(db_index=True)),
+                (
+                    "rule",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="history",
+                        to="autopop.datasetautopopulationrule",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "rule activities",
+            },
+        ),
+        migrations.CreateModel(
             name="RunJob",
             fields=[
                 (
@@ -868,6 +951,10 @@ class Migration(migrations.Migration):
                 ("since_revision", models.BigIntegerField(help_text="Its changes after this are unread.")),
                 ("due_at", models.DateTimeField()),
                 (
+                    "is_capped",
+                    models.BooleanField(help_text="It waits for the daily cap, and not for quiet."),
+                ),
+                (
                     "rule",
                     models.ForeignKey(
                         db_constraint=False,
@@ -882,6 +969,55 @@ class Migration(migrations.Migration):
                     models.ForeignKey(
                         db_constraint=False,
                         db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="autopop.session",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Omission",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("turn", models.IntegerField(blank=True, null=True)),
+                ("revision", models.BigIntegerField(help_text="The session's, when it was read.")),
+                (
+                    "reason",
+                    models.TextField(
+                        blank=True, help_text="Why it could not be read, if it is no duplicate."
+                    ),
+                ),
+                (
+                    "rule",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="omissions",
+                        to="autopop.datasetautopopulationrule",
+                    ),
+                ),
+                (
+                    "duplicate_of",
+                    models.ForeignKey(
+                        blank=True,
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="autopop.row",
+                    ),
+                ),
+                (
+                    "session",
+                    models.ForeignKey(
+                        db_constraint=False,
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="+",
                         to="autopop.session",
@@ -1035,6 +1171,109 @@ class Migration(migrations.Migration):
                 related_name="sessions",
                 to="autopop.source",
             ),
+        ),
+        migrations.CreateModel(
+            name="Backfill",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("read", models.BigIntegerField(default=0, help_text="Sessions.")),
+                (
+                    "matched",
+                    models.BigIntegerField(default=0, help_text="Sessions or, in message mode, turns."),
+                ),
+                ("added", models.BigIntegerField(default=0)),
+                (
+                    "refreshed",
+                    models.BigIntegerField(
+                        default=0, help_text="Rows that got a new version, or were retired."
+                    ),
+                ),
+                ("duplicates", models.BigIntegerField(default=0)),
+                ("skipped", models.BigIntegerField(default=0, help_text="Those that could not be read.")),
+                ("error", models.TextField(blank=True)),
+                ("since", models.DateTimeField(blank=True, null=True)),
+                ("until", models.DateTimeField(blank=True, null=True)),
+                (
+                    "session_ids",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.BigIntegerField(), blank=True, null=True, size=None
+                    ),
+                ),
+                ("filter", models.TextField(blank=True)),
+                (
+                    "filter_mode",
+                    models.CharField(
+                        choices=[
+                            ("message", "A row for each turn"),
+                            ("session", "A row for each conversation"),
+                        ],
+                        default="session",
+                        max_length=10,
+                    ),
+                ),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("running", "Running"),
+                            ("completed", "Completed"),
+                            ("failed", "Failed"),
+                            ("cancelled", "Cancelled"),
+                        ],
+                        default="running",
+                        max_length=10,
+                    ),
+                ),
+                ("total", models.BigIntegerField(default=0, help_text="Sessions to read.")),
+                ("cursor_time", models.DateTimeField(blank=True, null=True)),
+                ("cursor_session", models.BigIntegerField(default=0)),
+                ("created_at", models.DateTimeField()),
+                ("finished_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "started_by",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "dataset",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="backfills",
+                        to="autopop.dataset",
+                    ),
+                ),
+                (
+                    "rule",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="backfills",
+                        to="autopop.datasetautopopulationrule",
+                    ),
+                ),
+                (
+                    "source",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="backfills",
+                        to="autopop.source",
+                    ),
+                ),
+            ],
+            options={
+                "abstract": False,
+            },
         ),
         migrations.CreateModel(
             name="Tally",
@@ -1337,6 +1576,38 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Alert",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("kind", models.CharField(choices=[("rule_disabled", "Rule disabled")], max_length=30)),
+                ("subject", models.CharField(help_text="What it is about, such as rule/7.", max_length=100)),
+                ("message", models.TextField()),
+                ("opened_at", models.DateTimeField()),
+                ("resolved_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "rule",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="alerts",
+                        to="autopop.datasetautopopulationrule",
+                    ),
+                ),
+                (
+                    "team",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="alerts", to="autopop.team"
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Wakeup",
             fields=[
                 (
@@ -1379,6 +1650,10 @@ class Migration(migrations.Migration):
             model_name="rowversion",
             index=models.Index(fields=["row"], name="version_by_row"),
         ),
+        migrations.AddIndex(
+            model_name="rowversion",
+            index=models.Index(fields=["digest"], name="version_by_digest"),
+        ),
         migrations.AddConstraint(
             model_name="rowversion",
             constraint=models.UniqueConstraint(fields=("dataset", "number"), name="version_number"),
@@ -1392,6 +1667,10 @@ class Migration(migrations.Migration):
             constraint=models.UniqueConstraint(
                 fields=("run", "row_version", "evaluator"), name="result_once"
             ),
+        ),
+        migrations.AddIndex(
+            model_name="ruleactivity",
+            index=models.Index(fields=["rule", "id"], name="activity_by_rule"),
         ),
         migrations.AddConstraint(
             model_name="scopedrow",
@@ -1520,5 +1799,13 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="dataset",
             constraint=models.UniqueConstraint(fields=("team", "name"), name="dataset_name"),
+        ),
+        migrations.AddConstraint(
+            model_name="alert",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("resolved_at__isnull", True)),
+                fields=("team", "kind", "subject"),
+                name="alert_once",
+            ),
         ),
     ]

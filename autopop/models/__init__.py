@@ -1,5 +1,7 @@
+from autopop.models.alerts import Alert, AlertKind
 from autopop.models.datasets import Dataset, Mode, Origin, Row, RowState, RowVersion
 from autopop.models.evaluation import ConfigEvaluator, EvaluationConfig, Evaluator, EvaluatorVersion
+from autopop.models.ingestion import Backfill, BackfillStatus, Omission, Progress, RuleActivity
 from autopop.models.queue import Wakeup
 from autopop.models.results import Coverage, EvaluationResult, ResultStatus, Tally
 from autopop.models.rules import (
@@ -27,7 +29,11 @@ from autopop.models.traffic import Message, Session, Source, Speaker
 __all__ = [
     "ACTIVE_STATUSES",
     "COUNT_FIELDS",
+    "Alert",
+    "AlertKind",
     "ApiKey",
+    "Backfill",
+    "BackfillStatus",
     "ConfigEvaluator",
     "Counts",
     "Coverage",
@@ -43,14 +49,17 @@ __all__ = [
     "Membership",
     "Message",
     "Mode",
+    "Omission",
     "Origin",
     "PendingSession",
+    "Progress",
     "ResultStatus",
     "Role",
     "Row",
     "RowState",
     "RowVersion",
     "Rule",
+    "RuleActivity",
     "RunEvaluator",
     "RunJob",
     "RunStatus",

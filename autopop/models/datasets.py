@@ -3,6 +3,7 @@ from django.db import models
 from django.db.models import Q
 from django.urls import reverse
 
+from autopop import personal_data
 from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, Named
 from autopop.models.teams import Team
 from autopop.models.traffic import Session
@@ -16,6 +17,12 @@ class Mode(models.TextChoices):
 class Dataset(Named):
     team = models.ForeignKey(Team, models.CASCADE, related_name="datasets")
     mode = models.CharField(max_length=10, choices=Mode, default=Mode.MESSAGE)
+    masks = ArrayField(
+        models.CharField(max_length=20, choices=list(personal_data.KINDS.items())),
+        default=list,
+        blank=True,
+        help_text="What is masked in each row that is added or changed.",
+    )
     columns = ArrayField(models.TextField(), default=list, blank=True, editable=False)
     row_count = models.BigIntegerField(default=0, editable=False)
     last_number = models.BigIntegerField(default=0, editable=False, help_text="Of its row versions.")
@@ -97,7 +104,10 @@ class RowVersion(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["dataset", "number"], name="version_number")]
-        indexes = [models.Index(fields=["row"], name="version_by_row")]
+        indexes = [
+            models.Index(fields=["row"], name="version_by_row"),
+            models.Index(fields=["digest"], name="version_by_digest"),
+        ]
 
     def __str__(self) -> str:
         return f"Version {self.number} of row {self.row_id}"

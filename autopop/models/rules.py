@@ -8,6 +8,7 @@ from autopop.models.datasets import Dataset, Mode, Row
 from autopop.models.traffic import Message, Session, Source
 
 DEFAULT_QUIET_SECONDS: dict[str, int] = {Mode.SESSION: 300, Mode.MESSAGE: 15}
+MAX_FAILURES = 3
 WEEK_SECONDS = 7 * 24 * 3600
 
 
@@ -28,7 +29,14 @@ class DatasetAutoPopulationRule(Named):
     is_enabled = models.BooleanField("enabled", default=True)
     quiet_seconds = models.PositiveIntegerField(blank=True, validators=[MaxValueValidator(WEEK_SECONDS)])
     sample_rate = models.FloatField(default=1.0, validators=[MinValueValidator(0), MaxValueValidator(1)])
+    daily_cap = models.PositiveIntegerField(
+        null=True, blank=True, validators=[MinValueValidator(1)], help_text="The rest wait for the next day."
+    )
+    skip_duplicates = models.BooleanField(default=False)
 
+    # The source's revision when the rule began, and when it last changed its mind about what is behind it.
+    start_revision = models.BigIntegerField(default=0, editable=False)
+    changed_revision = models.BigIntegerField(default=0, editable=False)
     # The last session read, in the order of (revision, id).
     cursor_revision = models.BigIntegerField(default=0, editable=False)
     cursor_session = models.BigIntegerField(default=0, editable=False)
@@ -41,6 +49,9 @@ class DatasetAutoPopulationRule(Named):
     last_run_status = models.CharField(max_length=10, choices=TickStatus, blank=True, editable=False)
     last_error = models.TextField(blank=True, editable=False)
     consecutive_failure_count = models.IntegerField(default=0, editable=False)
+    retry_at = models.DateTimeField(null=True, blank=True, editable=False)
+    cap_day = models.DateTimeField(null=True, blank=True, editable=False)
+    cap_used = models.BigIntegerField(default=0, editable=False)
     rows_added = models.BigIntegerField(default=0, editable=False)
 
     objects = LockingQuerySet["DatasetAutoPopulationRule"].as_manager()
@@ -51,6 +62,10 @@ class DatasetAutoPopulationRule(Named):
 
     def get_absolute_url(self) -> str:
         return reverse("rule", args=[self.dataset.team.name, self.dataset.name, self.name])
+
+    @property
+    def is_disabled_by_errors(self) -> bool:
+        return not self.is_enabled and self.consecutive_failure_count >= MAX_FAILURES
 
 
 Rule = DatasetAutoPopulationRule
@@ -63,6 +78,7 @@ class PendingSession(models.Model):
     session = models.ForeignKey(Session, models.CASCADE, related_name="+", **UNCHECKED)
     since_revision = models.BigIntegerField(help_text="Its changes after this are unread.")
     due_at = models.DateTimeField()
+    is_capped = models.BooleanField(help_text="It waits for the daily cap, and not for quiet.")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["session", "rule"], name="pending_once")]

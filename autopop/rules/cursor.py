@@ -1,5 +1,6 @@
 """Which sessions a rule reads next: those that changed after its cursor, and those whose wait is over."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from itertools import accumulate
 from typing import NamedTuple
@@ -45,7 +46,9 @@ def advance(rule: Rule, *, now: datetime) -> Batch:
     else:
         move_to(rule, revision=max([revision, *(session["revision"] for session in changed)]))
 
-    overdue = rule.pending.filter(due_at__lte=now).order_by("due_at").values_list("session", flat=True)
+    overdue = (
+        rule.pending.filter(due_at__lte=now).order_by("due_at", "session").values_list("session", flat=True)
+    )
     if due_ids := list(overdue[:BATCH_SESSIONS]):
         due, _ = load_batch(Session.objects.filter(pk__among=due_ids).order_by("id"))
         sessions = {session["id"]: session for session in due} | sessions
@@ -75,12 +78,22 @@ def quiet_at(rule: Rule, session: Record) -> datetime:
     return changed_at if session["ended"] else changed_at + timedelta(seconds=rule.quiet_seconds)
 
 
-def put_off(rule: Rule, waits: list[tuple[Record, datetime]]) -> None:
+def put_off(rule: Rule, waits: Iterable[tuple[Record, datetime]], *, is_capped: bool = False) -> None:
     records = [
-        {"rule_id": rule.pk, "session_id": session["id"], "since_revision": session["since"], "due_at": due}
+        {
+            "rule_id": rule.pk,
+            "session_id": session["id"],
+            "since_revision": session.get("since", 0),
+            "due_at": due,
+            "is_capped": is_capped,
+        }
         for session, due in waits
     ]
     bulk.insert(PendingSession, records)
+
+
+def is_ahead(rule: Rule, session: Record) -> bool:
+    return bool((session["revision"], session["id"]) > (rule.cursor_revision, rule.cursor_session))
 
 
 def next_due(rule: Rule) -> datetime | None:

@@ -1,7 +1,8 @@
 """Loads the messages of sessions and turns, and makes the documents that mappings read."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -35,19 +36,23 @@ SELECT message.* FROM unnest(%s::bigint[], %s::int[], %s::int[]) AS wanted (id, 
 _HISTORY_TURNS = cells.HISTORY_MESSAGES // 2
 
 
-def load(units: Sequence[Unit]) -> dict[Unit, dict[str, Any]]:
+# Made on demand, so that a caller can stop early, and one that cannot be made fails alone.
+Document = Callable[[], dict[str, Any]]
+
+
+def load(units: Sequence[Unit]) -> dict[Unit, Document]:
     """Each unit's document. One whose messages have gone since it was listed is left out."""
     by_session: dict[int, dict[int | None, Unit]] = defaultdict(dict)
     for unit in units:
         by_session[unit.session["id"]][unit.turn] = unit
-    documents = {}
+    documents: dict[Unit, Document] = {}
     for session_id, messages in _messages(by_session).items():
         wanted = by_session[session_id]
         if whole := wanted.get(None):
-            documents[whole] = cells.session_document(whole.session, messages)
+            documents[whole] = partial(cells.session_document, whole.session, messages)
         else:
             documents.update(_turn_documents(wanted, messages))
-    return documents
+    return {unit: documents[unit] for unit in units if unit in documents}
 
 
 def _messages(by_session: dict[int, dict[int | None, Unit]]) -> dict[int, list[Record]]:
@@ -66,8 +71,8 @@ def _messages(by_session: dict[int, dict[int | None, Unit]]) -> dict[int, list[R
     return messages
 
 
-def _turn_documents(wanted: dict[int | None, Unit], messages: list[Record]) -> dict[Unit, dict[str, Any]]:
-    documents = {}
+def _turn_documents(wanted: dict[int | None, Unit], messages: list[Record]) -> dict[Unit, Document]:
+    documents: dict[Unit, Document] = {}
     earlier: list[Record] = []
     prompt: list[Record] = []
     for turn, grouped in groupby(messages, itemgetter("turn")):
@@ -82,8 +87,8 @@ def _turn_documents(wanted: dict[int | None, Unit], messages: list[Record]) -> d
                     prompt_when_answered = prompt
         if spoken and (unit := wanted.get(turn)):
             history = earlier[-cells.HISTORY_MESSAGES :]
-            documents[unit] = cells.turn_document(
-                unit.session, spoken, history=history, prompt=prompt_when_answered
+            documents[unit] = partial(
+                cells.turn_document, unit.session, spoken, history=history, prompt=prompt_when_answered
             )
         earlier += spoken
     return documents

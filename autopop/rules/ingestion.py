@@ -1,23 +1,23 @@
 """A rule's tick: one batch of sessions, whose rows, entries and cursor commit together."""
 
 import logging
+import time
 from datetime import datetime, timedelta
 
 from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q
 
 from autopop import clock, queue
-from autopop.errors import is_outage
-from autopop.models import PendingSession, Rule, TickStatus
-from autopop.rules import cursor
-from autopop.rules.take import take
+from autopop.errors import describe, is_outage
+from autopop.models import PendingSession, Rule
+from autopop.rules import cursor, history
+from autopop.rules.take import Taken, take
 from autopop.teams import flags
 
 logger = logging.getLogger(__name__)
 
 BUSY_RETRY = timedelta(milliseconds=100)
 _IS_BEHIND = Q(caught_up_revision__lt=F("source__revision"))
-_STATUS = ["last_run_at", "last_run_status", "last_error", "consecutive_failure_count"]
 
 
 def wake_rules(*, source_id: int) -> None:
@@ -32,10 +32,10 @@ def sweep() -> None:
 
 
 @transaction.atomic
-def tick(*, rule_id: int) -> None:
+def tick(*, rule_id: int, is_asked_for: bool = False) -> None:
     enabled = Rule.objects.filter(pk=rule_id, is_enabled=True)
     rule = enabled.locked(skip_locked=True).select_related("dataset").first()
-    now = clock.now()
+    now, started = clock.now(), time.perf_counter()
     if rule is None:
         # Whoever holds the lock may have read before the change that woke us.
         if enabled.exists():
@@ -43,31 +43,39 @@ def tick(*, rule_id: int) -> None:
         return
     if not flags.is_on(flags.AUTO_POPULATE, rule.dataset.team_id):
         return
-    rule.last_run_at = now
+    if rule.retry_at and rule.retry_at > now and not is_asked_for:
+        queue.wake(queue.RUN_RULE, rule_id, at=rule.retry_at)
+        return
     try:
         with transaction.atomic():
-            _read_batch(rule, now=now)
+            counts = _read_batch(rule, now=now).counts
     except Exception as error:
         if is_outage(error):
             raise
         logger.exception("Rule %s failed", rule.pk)
-        rule.last_run_status, rule.last_error = TickStatus.ERROR, str(error)
-        rule.consecutive_failure_count += 1
-        rule.save(update_fields=_STATUS)
+        history.note_failure(rule, describe(error), now=now, started=started)
+    else:
+        # A stray wake-up is no event, and would hide the status of the last real tick.
+        if counts or is_asked_for or rule.last_run_at is None or rule.last_error:
+            history.note_tick(rule, counts, now=now, started=started)
 
 
-def _read_batch(rule: Rule, *, now: datetime) -> None:
+def _read_batch(rule: Rule, *, now: datetime) -> Taken:
     batch = cursor.advance(rule, now=now)
+    today = clock.start_of_day(now)
+    used = rule.cap_used if rule.cap_day == today else 0
+    room = None if rule.daily_cap is None else max(0, rule.daily_cap - used)
     waits = [(session, cursor.quiet_at(rule, session)) for session in batch.sessions]
-    taken = take(rule, [session for session, due in waits if due <= now], now=now)
-    waits = [(session, due) for session, due in waits if due > now]
-    cursor.put_off(rule, waits + [(session, now) for session in taken.unfinished])
+    taken = take(rule, [session for session, due in waits if due <= now], now=now, room=room)
 
-    changed_rows = taken.added or taken.refreshed
-    rule.last_run_status = TickStatus.SUCCESS if changed_rows else TickStatus.NO_OP
-    rule.last_error, rule.consecutive_failure_count = "", 0
-    rule.last_ingested_at = now if changed_rows else rule.last_ingested_at
-    rule.rows_added += taken.added
-    rule.save(update_fields=[*_STATUS, *cursor.FIELDS, "last_ingested_at", "rows_added"])
+    again = taken.moving | taken.unfit
+    capped = [session for pk, session in taken.capped.items() if pk not in again]
+    cursor.put_off(
+        rule, [*(wait for wait in waits if wait[1] > now), *((each, now) for each in again.values())]
+    )
+    cursor.put_off(rule, ((session, today + timedelta(days=1)) for session in capped), is_capped=True)
+    rule.cap_day, rule.cap_used = today, used + taken.counts.get("added", 0)
+    rule.save(update_fields=[*cursor.FIELDS, "cap_day", "cap_used"])
     if next_tick := now if batch.has_more else cursor.next_due(rule):
         queue.wake(queue.RUN_RULE, rule.pk, at=next_tick)
+    return taken

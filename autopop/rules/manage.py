@@ -3,11 +3,13 @@ from django.db import transaction
 
 from autopop import clock, filters, limits, mapping, queue
 from autopop.datasets.rows import check_column_names
-from autopop.models import Dataset, Rule, Source
+from autopop.models import BackfillStatus, Dataset, Rule, Source
 from autopop.models.rules import DEFAULT_QUIET_SECONDS
-from autopop.rules import cells, cursor
+from autopop.rules import cells, cursor, ingestion
 
-SETTINGS = ["name", "source", "filter", "mapping", "is_enabled", "quiet_seconds", "sample_rate"]
+# Those that decide what becomes a row, and the rest.
+CHOICES = ["filter", "mapping", "sample_rate", "skip_duplicates"]
+SETTINGS = ["name", "source", *CHOICES, "quiet_seconds", "daily_cap", "is_enabled"]
 
 
 @transaction.atomic
@@ -20,18 +22,48 @@ def save_rule(rule: Rule) -> Rule:
         rule.quiet_seconds = DEFAULT_QUIET_SECONDS[dataset.mode]
     rule.validate(among=dataset.rules)
     _check(rule, dataset)
+    rule.save(update_fields=SETTINGS if stored else None)
 
-    fields = list(SETTINGS)
-    if stored is None or stored.source_id != rule.source_id:
-        cursor.move_to(rule, revision=Source.objects.get(pk=rule.source_id).revision)
-        fields += cursor.FIELDS
-    rule.save(update_fields=fields if stored else None)
-    if stored and stored.source_id != rule.source_id:
-        rule.pending.all().delete()
-    elif stored and stored.quiet_seconds != rule.quiet_seconds:
+    def changed(*names: str) -> bool:
+        return stored is None or any(getattr(rule, name) != getattr(stored, name) for name in names)
+
+    if changed("source_id"):
+        _skip_ahead(rule)
+        rule.start_revision = rule.caught_up_revision
+        rule.save(update_fields=["start_revision"])
+        rule.backfills.filter(status=BackfillStatus.RUNNING).update(status=BackfillStatus.CANCELLED)
+    if changed(*CHOICES):
+        rule.omissions.all().delete()
+        note_change_of_mind(rule)
+    if changed("quiet_seconds", "daily_cap", *CHOICES):
         rule.pending.update(due_at=clock.now())
+    if rule.is_enabled and changed("is_enabled", "source_id", *CHOICES):
+        # It starts afresh. The last error, and its alert, stay until a tick succeeds.
+        rule.consecutive_failure_count, rule.retry_at = 0, None
+        rule.save(update_fields=["consecutive_failure_count", "retry_at"])
     queue.wake(queue.RUN_RULE, rule.pk)
     return rule
+
+
+def pause(rule: Rule) -> None:
+    Rule.objects.filter(pk=rule.pk).update(is_enabled=False)
+
+
+@transaction.atomic
+def resume(rule: Rule, *, skip_ahead: bool = False) -> Rule:
+    """Switch it on. It catches up on what came meanwhile, unless it is to skip ahead."""
+    rule = Rule.objects.locked().get(pk=rule.pk)
+    if skip_ahead and not rule.is_enabled:
+        _skip_ahead(rule)
+    rule.is_enabled = True
+    return save_rule(rule)
+
+
+def run_now(rule: Rule) -> None:
+    """Read a batch at once, without waiting out the pause after an error."""
+    if not rule.is_enabled:
+        raise ValidationError({"is_enabled": "This rule is off. Resume it first."})
+    ingestion.tick(rule_id=rule.pk, is_asked_for=True)
 
 
 @transaction.atomic
@@ -40,6 +72,19 @@ def delete_rule(rule: Rule) -> None:
     list(Rule.objects.locked().filter(pk=rule.pk))
     list(Dataset.objects.locked().filter(pk=rule.dataset_id))
     rule.delete()
+
+
+def note_change_of_mind(rule: Rule) -> None:
+    """Mark that what the rule passed over until now is no longer what it would choose."""
+    rule.changed_revision = Source.objects.get(pk=rule.source_id).revision
+    rule.save(update_fields=["changed_revision"])
+
+
+def _skip_ahead(rule: Rule) -> None:
+    note_change_of_mind(rule)
+    cursor.move_to(rule, revision=rule.changed_revision)
+    rule.save(update_fields=cursor.FIELDS)
+    rule.pending.all().delete()
 
 
 def _check(rule: Rule, dataset: Dataset) -> None:

@@ -1,6 +1,6 @@
 """Brings a dataset up to date with some sessions, for one rule."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from uuid import UUID
@@ -8,67 +8,95 @@ from uuid import UUID
 from autopop import bulk
 from autopop.bulk import Record
 from autopop.datasets import rows
-from autopop.datasets.append import append, is_stale
-from autopop.models import DatasetIngestionEntry, Mode, Origin, Row, RowState, Rule, Session
-from autopop.rules import selection
+from autopop.datasets.append import Case, append, is_stale
+from autopop.datasets.duplicates import find_duplicates
+from autopop.models import Dataset, DatasetIngestionEntry, Mode, Origin, Row, RowState, Rule, Session
+from autopop.rules import omissions, selection
 from autopop.rules.units import Unit, units_of
 
 
 @dataclass
 class Taken:
-    matched: int = 0
-    added: int = 0
-    refreshed: int = 0
-    # Sessions to read again: they did not fit, or got more messages while they were being read.
-    unfinished: list[Record] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)  # the fields of Progress
+    # Sessions to read again, by id.
+    moving: dict[int, Record] = field(default_factory=dict)  # they got more messages while being read
+    unfit: dict[int, Record] = field(default_factory=dict)  # their rows were too much for one batch
+    capped: dict[int, Record] = field(default_factory=dict)
 
 
-def take(rule: Rule, sessions: Sequence[Record], *, now: datetime) -> Taken:
-    """Add what matches, and refresh or retire rows whose messages changed. The caller locks the rule."""
+def take(rule: Rule, sessions: Sequence[Record], *, now: datetime, room: int | None = None) -> Taken:
+    """Add what matches, up to `room` rows, and refresh or retire rows whose messages changed.
+
+    The caller locks the rule. One that is not saved stands for a person's pick, and leaves no entries.
+    """
     if not sessions:
         return Taken()
     units = units_of(sessions, mode=rule.mode)
-    matched = {unit for unit in selection.matching(rule, units) if selection.is_sampled(rule, unit)}
-    known = _known_rows(rule, units)
+    wanted = set(selection.wanted(rule, units))
+    known = selection.known_rows(rule, units)
+    new, stale = _needing_cells(rule, units, wanted, known)
+    needed = [unit for unit in units if unit in stale or (unit in new and room != 0)]
+    cases, unreadable = selection.cases(rule, needed)
 
-    def needs_cells(unit: Unit) -> bool:
-        if (row := known.get(unit.identity)) is None:
-            return unit in matched
-        is_wanted = unit in matched or row["rule_id"] == rule.pk
-        return is_wanted and is_stale(row, rule_id=rule.pk, revision=unit.revision)
+    taken = Taken(moving=_moving(sessions) if rule.pk else {})
+    taken.unfit = _sessions(unit for unit in needed if unit not in cases and unit not in unreadable)
+    units = [unit for unit in units if unit.session["id"] not in taken.moving]
+    fresh = [unit for unit in units if unit in cases and unit in new]
+    twins = _twins(rule, {unit: cases[unit] for unit in fresh}) if rule.skip_duplicates and fresh else {}
+    admitted = set([unit for unit in fresh if unit not in twins][:room])
+    appending = [unit for unit in units if unit in admitted or (unit in cases and unit in stale)]
 
-    needed = [unit for unit in units if needs_cells(unit)]
-    cases = selection.cases(rule, needed)
-    moving = _moving(sessions)
-    unfinished = moving | {unit.session["id"]: unit.session for unit in needed if unit not in cases}
-    units = [unit for unit in units if unit.session["id"] not in moving]
     row_ids = {unit: known[unit.identity]["id"] for unit in units if unit.identity in known}
-    taken = Taken(matched=len(matched.intersection(units)), unfinished=list(unfinished.values()))
-
     added: set[int] = set()
-    if fresh := [unit for unit in units if unit in cases]:
-        appended = append(
-            dataset_id=rule.dataset_id, cases=[cases[u] for u in fresh], origin=Origin.RULE, rule_id=rule.pk
-        )
-        row_ids.update(zip(fresh, appended.row_ids, strict=True))
-        added = set(appended.added)
-        taken.added, taken.refreshed = len(added), len(appended.revised)
-    if rule.mode == Mode.MESSAGE:
-        taken.refreshed += _retire_vanished(rule, units, known)
-    _add_entries(rule, {unit: pk for unit, pk in row_ids.items() if unit in matched}, added=added, now=now)
+    refreshed = _retire_vanished(rule, units, known) if rule.mode == Mode.MESSAGE else 0
+    if appending:
+        origin = Origin.RULE if rule.pk else Origin.PICKED
+        chosen = [cases[unit] for unit in appending]
+        appended = append(dataset_id=rule.dataset_id, cases=chosen, origin=origin, rule_id=rule.pk)
+        row_ids.update(zip(appending, appended.row_ids, strict=True))
+        added, refreshed = set(appended.added), refreshed + len(appended.revised)
+    originals = {unit: twin if isinstance(twin, int) else row_ids.get(twin) for unit, twin in twins.items()}
+    duplicates = {unit: row_id for unit, row_id in originals.items() if row_id}
+    if len(admitted) == room:
+        taken.capped = _sessions(new.difference(admitted, duplicates, unreadable))
+    if rule.pk:
+        omissions.record(rule, duplicates=duplicates, unreadable=unreadable)
+        _add_entries(rule, {u: pk for u, pk in row_ids.items() if u in wanted}, added=added, now=now)
+    taken.counts = {
+        "read": len(sessions) - len(taken.moving | taken.unfit),
+        "matched": sum(unit in wanted and unit.session["id"] not in taken.unfit for unit in units),
+        "added": len(added),
+        "refreshed": refreshed,
+        "duplicates": len(duplicates),
+        "skipped": len(unreadable),
+    }
     return taken
 
 
-def _known_rows(rule: Rule, units: Sequence[Unit]) -> dict[UUID | None, Record]:
-    if not units:
-        return {}
-    found = Row.objects.filter(
-        dataset_id__unindexed=rule.dataset_id, session_id__among={u.session["id"] for u in units}
-    )
-    if rule.mode == Mode.MESSAGE:
-        found = found.filter(turn__gte=min(unit.turn or 0 for unit in units))
-    columns = ("id", "identity", "state", "edited", "rule_id", "session_id", "turn", "source_revision")
-    return {row["identity"]: dict(row) for row in found.values(*columns)}
+def _needing_cells(
+    rule: Rule, units: Sequence[Unit], wanted: set[Unit], known: dict[UUID | None, Record]
+) -> tuple[set[Unit], set[Unit]]:
+    """Those that have no row yet, and those whose row is this rule's to refresh."""
+    new, stale = set(), set()
+    for unit in units:
+        if (row := known.get(unit.identity)) is None:
+            if unit in wanted:
+                new.add(unit)
+        elif is_stale(row, rule_id=rule.pk, revision=unit.revision) and (unit in wanted or row["rule_id"]):
+            stale.add(unit)
+    left_out = omissions.of(rule, list(new)).items()
+    return new - {unit for unit, why in left_out if why.revision == unit.session["revision"]}, stale
+
+
+def _twins(rule: Rule, cases: dict[Unit, Case]) -> dict[Unit, int | Unit]:
+    """For each duplicate, the row or the earlier unit that has the same cells."""
+    # Locked, so that racing rules cannot each add the same cells.
+    dataset = Dataset.objects.locked().get(pk=rule.dataset_id)
+    return find_duplicates(dataset, cases)
+
+
+def _sessions(units: Iterable[Unit]) -> dict[int, Record]:
+    return {unit.session["id"]: unit.session for unit in units}
 
 
 def _moving(sessions: Sequence[Record]) -> dict[int, Record]:

@@ -1,0 +1,195 @@
+"""Adds past sessions on request: a rule's matches in a period, or sessions that someone picked."""
+
+import logging
+import time
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import F, QuerySet, Value
+from django.db.models.lookups import GreaterThan
+
+from autopop import clock, filters, queue
+from autopop.bulk import Record
+from autopop.errors import describe, is_outage
+from autopop.models import Backfill, BackfillStatus, Dataset, Mode, PendingSession, Rule, Session, Source
+from autopop.models.base import as_tuple
+from autopop.rules import cursor, history, selection
+from autopop.rules.manage import note_change_of_mind
+from autopop.rules.take import take
+from autopop.rules.units import units_of
+from autopop.teams import flags
+
+logger = logging.getLogger(__name__)
+
+COUNT_SECONDS = 2.0
+
+
+class Count(NamedTuple):
+    rows: int  # that are not in the dataset yet, before any are skipped as duplicates
+    is_exact: bool  # else it is scaled up from the sessions that there was time to read
+
+
+def count(rule: Rule, *, since: datetime | None = None, until: datetime | None = None) -> Count:
+    plan = _plan(rule, since=since, until=until)
+    deadline = time.monotonic() + COUNT_SECONDS
+    rows, has_more = 0, True
+    while has_more and time.monotonic() < deadline:
+        sessions, has_more = _next_batch(plan)
+        wanted = selection.wanted(rule, units_of(sessions, mode=rule.mode), seconds=2 * COUNT_SECONDS)
+        known = selection.known_rows(rule, wanted)
+        rows += sum(unit.identity not in known for unit in wanted)
+        _pass(plan, sessions)
+    return Count(round(rows * _sessions(plan).count() / plan.read) if has_more else rows, not has_more)
+
+
+@transaction.atomic
+def start(
+    rule: Rule, *, since: datetime | None = None, until: datetime | None = None, by: User | None = None
+) -> Backfill:
+    """Add the rule's matches among the sessions that started in the period. The daily cap does not apply."""
+    rule = Rule.objects.locked().get(pk=rule.pk)
+    backfill = _plan(rule, since=since, until=until)
+    # What it left out before gets another chance.
+    if rule.omissions.filter(session__in=_sessions(backfill)).delete()[0]:
+        note_change_of_mind(rule)
+    return _queue(backfill, by=by)
+
+
+def pick(
+    *,
+    dataset: Dataset,
+    source: Source,
+    filter: str = "",
+    filter_mode: str = Mode.SESSION,
+    session_ids: Sequence[int] | None = None,
+    by: User | None = None,
+) -> Backfill:
+    """Add the sessions that match, or just some of them, as they now stand and with the default cells.
+
+    If the filter and the dataset are both in message mode, only the matching turns are added.
+    """
+    if source.team_id != dataset.team_id:
+        raise ValidationError({"dataset": "Choose one of this team's datasets."})
+    filters.check(filter, mode=filter_mode)
+    ids = None if session_ids is None else list(session_ids)
+    backfill = Backfill(
+        dataset=dataset, source=source, filter=filter, filter_mode=filter_mode, session_ids=ids
+    )
+    return _queue(backfill, by=by)
+
+
+def cancel(backfill: Backfill) -> None:
+    """Stop it. The rows that it has added stay."""
+    running = Backfill.objects.filter(pk=backfill.pk, status=BackfillStatus.RUNNING)
+    running.update(status=BackfillStatus.CANCELLED, finished_at=clock.now())
+
+
+def sweep() -> None:
+    running = Backfill.objects.filter(status=BackfillStatus.RUNNING)
+    queue.wake_all(queue.RUN_BACKFILL, running.values_list("pk", flat=True))
+
+
+@transaction.atomic
+def step(*, backfill_id: int) -> None:
+    """Take one batch, which commits together with the backfill's cursor."""
+    running = Backfill.objects.filter(pk=backfill_id, status=BackfillStatus.RUNNING)
+    rule = Rule.objects.locked().filter(pk__in=running.values("rule")).first()
+    # A pick has no rule, so its dataset's lock keeps the dataset and its source from being deleted.
+    list(Dataset.objects.locked().filter(pk__in=running.filter(rule=None).values("dataset")))
+    backfill = running.locked().select_related("dataset").first()
+    if backfill is None:
+        return
+    if not flags.is_on(flags.AUTO_POPULATE if rule else flags.EVALUATIONS, backfill.dataset.team_id):
+        return
+    try:
+        with transaction.atomic():
+            has_more = _take_batch(backfill, rule)
+    except Exception as error:
+        if is_outage(error):
+            raise
+        logger.exception("Backfill %s failed", backfill.pk)
+        running.update(status=BackfillStatus.FAILED, error=describe(error), finished_at=clock.now())
+        return
+    if has_more:
+        queue.wake(queue.RUN_BACKFILL, backfill.pk)
+    else:
+        backfill.status, backfill.finished_at = BackfillStatus.COMPLETED, clock.now()
+    backfill.save()
+
+
+def _take_batch(backfill: Backfill, rule: Rule | None) -> bool:
+    now, started = clock.now(), time.perf_counter()
+    sessions, has_more = _next_batch(backfill)
+    if rule:
+        taken = take(rule, [each for each in sessions if cursor.quiet_at(rule, each) <= now], now=now)
+        history.note_work(rule, taken.counts, now=now, started=started, is_backfill=True)
+        # The rule itself takes those that are still going on, once they are quiet.
+        unquiet = [
+            each for each in sessions if cursor.quiet_at(rule, each) > now or each["id"] in taken.moving
+        ]
+        if unquiet:
+            ids = [session["id"] for session in unquiet]
+            PendingSession.objects.filter(rule_id__unindexed=rule.pk, session_id__among=ids).delete()
+            cursor.put_off(rule, ((session, cursor.quiet_at(rule, session)) for session in unquiet))
+            queue.wake(queue.RUN_RULE, rule.pk)
+    else:
+        taken = take(*_picked(backfill, sessions), now=now)
+    # A batch that did not fit is read again, so only its new rows count this time.
+    for name in taken.counts.keys() - ({"read", "matched"} if taken.unfit else {"read"}):
+        setattr(backfill, name, getattr(backfill, name) + taken.counts[name])
+    if not taken.unfit:
+        _pass(backfill, sessions)
+    return has_more or bool(taken.unfit)
+
+
+def _picked(backfill: Backfill, sessions: list[Record]) -> tuple[Rule, list[Record]]:
+    """An unsaved rule that stands for the pick, and the sessions to give it."""
+    chooser = Rule(dataset=backfill.dataset, mode=backfill.filter_mode, filter=backfill.filter)
+    if chooser.mode == backfill.dataset.mode:
+        return chooser, sessions
+    matches = selection.matching(chooser, units_of(sessions, mode=chooser.mode))
+    chosen = {unit.session["id"]: unit.session for unit in matches}
+    return Rule(dataset=backfill.dataset, mode=backfill.dataset.mode), list(chosen.values())
+
+
+def _plan(rule: Rule, *, since: datetime | None, until: datetime | None) -> Backfill:
+    if since and until and since >= until:
+        raise ValidationError({"until": "The period must end after it begins."})
+    return Backfill(rule=rule, dataset_id=rule.dataset_id, source_id=rule.source_id, since=since, until=until)
+
+
+def _queue(backfill: Backfill, *, by: User | None) -> Backfill:
+    backfill.started_by, backfill.created_at = by, clock.now()
+    backfill.total = _sessions(backfill).count()
+    backfill.save()
+    queue.wake(queue.RUN_BACKFILL, backfill.pk)
+    return backfill
+
+
+def _sessions(backfill: Backfill) -> QuerySet[Session]:
+    bounds = {
+        "started_at__gte": backfill.since,
+        "started_at__lt": backfill.until,
+        "pk__among": backfill.session_ids,
+    }
+    return Session.objects.filter(
+        source=backfill.source_id, **{k: v for k, v in bounds.items() if v is not None}
+    )
+
+
+def _next_batch(backfill: Backfill) -> tuple[list[Record], bool]:
+    ahead = _sessions(backfill).order_by("started_at", "id")
+    if backfill.cursor_time:
+        place = as_tuple(Value(backfill.cursor_time), Value(backfill.cursor_session))
+        ahead = ahead.filter(GreaterThan(as_tuple(F("started_at"), F("id")), place))
+    return cursor.load_batch(ahead)
+
+
+def _pass(backfill: Backfill, sessions: Sequence[Record]) -> None:
+    if sessions:
+        backfill.read += len(sessions)
+        backfill.cursor_time, backfill.cursor_session = sessions[-1]["started_at"], sessions[-1]["id"]
