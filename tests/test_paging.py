@@ -5,6 +5,7 @@ import pytest
 from django.core.exceptions import ValidationError
 from django.db.models.functions import Length
 
+from autopop import paging
 from autopop.models import Source
 from autopop.paging import page
 
