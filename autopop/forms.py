@@ -1,17 +1,17 @@
 """Forms turn what was typed into values. The functions that they call to save hold the validation."""
 
 from copy import copy
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from django import forms
 from django.core.exceptions import ValidationError
 from django.db.models import Model
 
+from autopop import paths
 from autopop.evaluators import KINDS
-from autopop.models import EvaluationConfig, Evaluator, Rule, Source
-from autopop.models.rules import DEFAULT_QUIET_SECONDS
-from autopop.rules import cells
-from autopop.rules.manage import save_rule
+from autopop.mapping_editor import MappedPath
+from autopop.models import EvaluationConfig, Evaluator, RowVersion, Source
 from autopop.runs.configs import Use, save_config
 from autopop.runs.evaluators import check_of, save_evaluator
 from autopop.traffic.sources import save_source
@@ -20,6 +20,8 @@ M = TypeVar("M", bound=Model)
 
 NAME_HELP = "Letters, digits, hyphens and underscores. Addresses and the API use it."
 CODE = {"class": "font-monospace", "spellcheck": "false"}
+SAMPLE_ROWS = 50
+SAMPLE_ROW_BYTES = 500_000  # larger rows would slow the form, so paths are not tried on them
 
 
 class CoreForm(forms.BaseForm):
@@ -57,62 +59,6 @@ class SourceForm(NamedForm[Source]):
 
     def store(self) -> Source:
         return save_source(self.instance)
-
-
-class MappingField(forms.Field):
-    """A mapping as lines of `column = path`."""
-
-    widget = forms.Textarea(CODE | {"rows": 3})
-
-    def prepare_value(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return "\n".join(f"{column} = {path}" for column, path in value.items())
-        return value
-
-    def to_python(self, value: Any) -> dict[str, str]:
-        mapping = {}
-        for line in filter(str.strip, forms.CharField(required=False).clean(value).splitlines()):
-            column, equals, path = map(str.strip, line.partition("="))
-            if not equals:
-                raise ValidationError(f"Write “{column}” as column = path, such as question = input.")
-            if column in mapping:
-                raise ValidationError(f"The column “{column}” is there twice. Keep one.")
-            mapping[column] = path
-        return mapping
-
-
-class RuleForm(NamedForm[Rule]):
-    source = forms.ModelChoiceField(Source.objects.none(), to_field_name="name", empty_label=None)
-    mapping = MappingField(label="Columns", required=False)
-
-    class Meta:
-        model = Rule
-        fields = ["name", "source", "filter", "mapping", "quiet_seconds", "sample_rate", "is_enabled"]
-        labels = {"quiet_seconds": "Quiet period, in seconds"}
-        widgets = {
-            "filter": forms.TextInput(CODE | {"placeholder": "tags__any=refund&output__contains=sorry"})
-        }
-        help_texts = {
-            "filter": "Leave it empty to take everything.",
-            "quiet_seconds": "A session is read once it ends, or is silent this long.",
-            "sample_rate": "From 0 to 1: 0.1 takes a tenth of the matches.",
-        }
-
-    def __init__(self, data: Any, rule: Rule) -> None:
-        super().__init__(data, rule)
-        mode, source = rule.dataset.mode, self.fields["source"]
-        assert isinstance(source, forms.ModelChoiceField)
-        source.queryset = self.sources = rule.dataset.team.sources.order_by("name")
-        self.initial["source"] = rule.source.name if rule.pk else None
-        self.initial["quiet_seconds"] = rule.quiet_seconds if rule.pk else DEFAULT_QUIET_SECONDS[mode]
-        self.fields["mapping"].widget.attrs["placeholder"] = "question = input\nplan = metadata.plan"
-        self.fields["mapping"].help_text = (
-            f"One column = path on each line. Leave it empty for {', '.join(cells.DEFAULT_MAPPING[mode])}. "
-            f"A path can also start with {', '.join(cells.FIELDS[mode][len(cells.DEFAULT_MAPPING[mode]) :])}."
-        )
-
-    def store(self) -> Rule:
-        return save_rule(self.instance)
 
 
 class ExactTextField(forms.CharField):
@@ -170,7 +116,7 @@ class EvaluatorForm(NamedForm[Evaluator]):
 class EvaluatorChoice(NamedTuple):
     evaluator: Evaluator
     chosen: forms.BoundField
-    paths: dict[str, forms.BoundField]
+    lines: list[MappedPath]
 
 
 class ConfigForm(NamedForm[EvaluationConfig]):
@@ -204,25 +150,34 @@ class ConfigForm(NamedForm[EvaluationConfig]):
         self.fields[prefix] = forms.BooleanField(
             label=evaluator.name, required=False, initial=stored is not None
         )
-        paths = {}
+        lines = []
         for name, wanted in check_of(evaluator.version).inputs.items():
             suggested = name if wanted.is_required or name in self.instance.dataset.columns else ""
-            self.fields[f"{prefix}.{name}"] = forms.CharField(
-                label=f"Column or path for its {name}",
-                required=False,
-                strip=False,
-                initial=suggested if stored is None else stored.get(name),
-                widget=forms.TextInput(CODE | {"list": "columns"}),
-            )
-            paths[name] = self[f"{prefix}.{name}"]
-        return EvaluatorChoice(evaluator, self[prefix], paths)
+            control = f"{prefix}.{name}"
+            initial = suggested if stored is None else stored.get(name)
+            self.fields[control] = forms.CharField(required=False, strip=False, initial=initial)
+            line = MappedPath(control, name, self[control].value() or "")
+            if line.path:
+                line.check()
+            line.try_on(self._documents)
+            lines.append(line)
+        return EvaluatorChoice(evaluator, self[prefix], lines)
+
+    @cached_property
+    def _documents(self) -> list[dict[str, Any]]:
+        newest = self.instance.dataset.current_rows().reverse().values("version")[:SAMPLE_ROWS]
+        versions = RowVersion.objects.filter(pk__in=newest, size__lte=SAMPLE_ROW_BYTES)
+        return list(versions.order_by("-row_id").values_list("cells", flat=True))
+
+    @property
+    def suggested_paths(self) -> list[str]:
+        return list(dict.fromkeys([*self.instance.dataset.columns, *paths.suggest(self._documents)]))
 
     def store(self) -> EvaluationConfig:
-        typed = self.cleaned_data
         uses: list[Use] = [
-            (evaluator, {name: typed[path.name] for name, path in paths.items() if typed[path.name]})
-            for evaluator, chosen, paths in self.choices
-            if typed[chosen.name]
+            (evaluator, {line.name: line.path for line in lines if line.path})
+            for evaluator, chosen, lines in self.choices
+            if self.cleaned_data[chosen.name]
         ]
         return save_config(self.instance, evaluators=uses)
 

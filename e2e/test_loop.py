@@ -43,7 +43,8 @@ def test_a_rule_and_a_config_made_in_the_browser_score_a_conversation_as_it_arri
     save(page, "refunds")
 
     follow(page, "New rule")
-    page.get_by_label("Filter").fill("tags__any=refund")
+    page.get_by_role("button", name="Add condition").click()
+    page.get_by_label("Value", exact=True).fill("refund")
     save(page, "tagged")
 
     follow(page, "Home", "New config", "New evaluator", "Contains")

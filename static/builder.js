@@ -31,6 +31,12 @@ document.addEventListener("htmx:configRequest", ({ target: region, detail }) => 
   region.addEventListener("htmx:afterSwap", onSwap);
 });
 
+// A redraw can change the filter, as when a condition is removed, so a preview around it must follow.
+document.addEventListener("htmx:afterRequest", ({ target, detail }) => {
+  const isTyping = detail.requestConfig.triggeringEvent?.type === "input";
+  if (target.matches(".builder") && !isTyping) target.dispatchEvent(new Event("redrawn", { bubbles: true }));
+});
+
 // After typing a value, Enter must not save a half-built rule.
 document.addEventListener("keydown", (event) => {
   const { target, key } = event;

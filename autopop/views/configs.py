@@ -50,6 +50,8 @@ def edit(request: TeamRequest, dataset: str, config: str | None = None) -> HttpR
     else:
         found = EvaluationConfig(dataset=find_dataset(request, dataset))
     form = ConfigForm(posted(request), found, can_automate=request.access.auto_populate)
+    if request.htmx:  # asks what the typed paths find, and saves nothing
+        return render(request, "configs/form.html", {"form": form, "dataset": found.dataset, "config": found})
     return form_page(request, form, "configs/form.html", dataset=found.dataset, config=found)
 
 

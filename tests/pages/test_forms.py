@@ -6,7 +6,7 @@ from autopop.teams import flags
 from autopop.traffic.sources import save_source
 from tests.pages.conftest import switch_off, text
 
-RULE = {"name": "refunds", "source": "bot", "sample_rate": "1", "is_enabled": "on"}
+RULE = {"name": "refunds", "source": "bot", "sample_rate": "100"}
 CONFIG = {"name": "more", "debounce_seconds": "30", "max_concurrent": "5"}
 POLITE = {"use.polite": "on", "use.polite.output": "output"}
 
@@ -20,7 +20,7 @@ def test_things_named_new_have_their_own_pages(owner, team):
         ("datasets/new/configs/+new", CONFIG | {"use.new": "on", "use.new.output": "output"}),
     ]:
         response = owner.post(f"/t/acme/{path}", typed | {"name": "new"}, follow=True)
-        assert response.redirect_chain == [(f"/t/acme/{path.split('+')[0]}new/", 302)]
+        assert response.request["PATH_INFO"] == f"/t/acme/{path.split('+')[0]}new/"
         assert ">new</h1>" in response.text
 
 
@@ -31,11 +31,7 @@ def test_things_named_new_have_their_own_pages(owner, team):
         ("edit_source", {"name": "a/b c"}, "name", "Use letters"),
         ("edit_dataset", {"name": "a/b c"}, "name", "Use letters"),
         ("edit_rule", RULE | {"name": "a/b c"}, "name", "Use letters"),
-        ("new_rule", RULE | {"filter": "tag__any=x"}, "filter", "no such field"),
-        ("new_rule", RULE | {"mapping": "question = inptu"}, "mapping", "no field “inptu”"),
-        ("new_rule", RULE | {"mapping": "just words"}, "mapping", "column = path"),
-        ("new_rule", RULE | {"mapping": "a = input\na = output"}, "mapping", "twice"),
-        ("new_rule", RULE | {"sample_rate": "7"}, "sample_rate", "less than or equal to 1"),
+        ("new_rule", RULE | {"sample_rate": "700"}, "sample_rate", "less than or equal to 100"),
         ("new_evaluator", {"name": "x", "settings.pattern": "(oops"}, "settings.pattern", "not valid"),
         ("new_config", CONFIG, "evaluators", "at least one"),
         ("new_config", CONFIG | {"use.polite": "on"}, "use.polite", "Map its input"),
@@ -52,17 +48,6 @@ def test_a_rule_cannot_read_another_teams_source(loop, owner, other_team):
     save_source(Source(team=other_team, name="theirs"))
     response = owner.post(loop.urls["new_rule"], RULE | {"source": "theirs"})
     assert list(response.context["form"].errors) == ["source"]
-
-
-def test_a_rules_columns_can_be_set_reopened_and_cleared(loop, owner):
-    typed = RULE | {"name": "rule", "mapping": "Best Answer = output\r\n\r\nfree=metadata.plan == 'free'"}
-    owner.post(loop.urls["edit_rule"], typed)
-    loop.rule.refresh_from_db()
-    assert loop.rule.mapping == {"Best Answer": "output", "free": "metadata.plan == 'free'"}
-    assert "Best Answer = output\nfree = metadata.plan == 'free'" in text(owner.get(loop.urls["edit_rule"]))
-    owner.post(loop.urls["edit_rule"], typed | {"mapping": ""})
-    loop.rule.refresh_from_db()
-    assert loop.rule.mapping == {}
 
 
 def test_an_evaluators_text_is_saved_exactly_as_a_new_version(loop, owner, team):

@@ -1,0 +1,105 @@
+"""A mapping as form controls, each path beside what it finds in real data."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django.http import QueryDict
+
+from autopop import limits, mapping, paths
+from autopop.controls import as_shown, line_numbers
+
+ACTION = "m.action"
+
+
+@dataclass
+class MappedPath:
+    """One line of `components/mapped_path.html`: a rule's column, or an evaluator's input."""
+
+    prefix: str  # of its controls' names
+    name: str
+    path: str
+    problem: str = ""
+    trial: paths.Trial | None = None
+
+    def check(self, *, fields: Collection[str] | None = None) -> None:
+        try:
+            mapping.check(self.path, fields=fields)
+        except mapping.PathError as error:
+            self.problem = str(error)
+
+    def try_on(self, documents: Sequence[Mapping[str, Any]]) -> None:
+        if documents and self.path and not self.problem:
+            self.trial = paths.trial(self.path, documents)
+
+
+class ColumnEditor:
+    """The columns of a rule, which can be added, named and removed."""
+
+    def __init__(
+        self,
+        data: QueryDict | None,
+        stored: dict[str, str],
+        *,
+        default: dict[str, str],
+        fields: Collection[str],
+    ) -> None:
+        self.default = default
+        self._next_number = 0
+        self.lines: list[MappedPath] = []
+        self.has_acted = data is not None and ACTION in data
+        if data is None:
+            self._add(stored or default)
+        else:
+            self._read(data, stored)
+            self._act(*data.get(ACTION, "").partition(":")[::2])
+        self._check(fields)
+
+    def _add(self, columns: dict[str, str]) -> None:
+        for name, path in columns.items():
+            self.lines.append(MappedPath(f"m.{self._next_number}", name, path))
+            self._next_number += 1
+
+    def _read(self, data: QueryDict, stored: dict[str, str]) -> None:
+        # What was stored and is untouched stays exact, even where an input cannot hold it.
+        exact = {as_shown(text): text for pair in stored.items() for text in pair}
+        for number in line_numbers(data, "m", "path"):
+            typed = (data.get(f"m.{number}.{control}", "") for control in ("name", "path"))
+            name, path = (exact.get(text, as_shown(text).strip()) for text in typed)
+            self.lines.append(MappedPath(f"m.{number}", name, path))
+            self._next_number = number + 1
+
+    def _act(self, action: str, target: str) -> None:
+        if action == "remove":
+            self.lines = [line for line in self.lines if line.prefix != target]
+        elif action == "reset":
+            self.lines = []
+            self._add(self.default)
+        elif action == "add" and len(self.lines) < limits.MAX_COLUMNS:
+            self._add({"": ""})
+
+    def _check(self, fields: Collection[str]) -> None:
+        names = set()
+        for line in self._filled:
+            name = line.name or line.path
+            if not line.path:
+                line.problem = "Choose what goes in this column, or remove it."
+            elif name in names:
+                line.problem = f"The column “{name}” is there twice. Keep one."
+            else:
+                line.check(fields=fields)
+            names.add(name)
+
+    @property
+    def _filled(self) -> list[MappedPath]:
+        return [line for line in self.lines if line.name or line.path]
+
+    @property
+    def is_valid(self) -> bool:
+        return not any(line.problem for line in self.lines)
+
+    @property
+    def mapping(self) -> dict[str, str]:
+        """Of the sound lines. A column without a name is named after its path. Empty means the default."""
+        columns = {line.name or line.path: line.path for line in self._filled if not line.problem}
+        return {} if list(columns.items()) == list(self.default.items()) else columns
