@@ -27,6 +27,9 @@ def _is_phone(text: str) -> bool:
     return (8 if text[0] == "+" else 9) <= len(_digits(text)) <= 15 and not is_date
 
 
+# Of scripts that put spaces between words. In others a match would swallow the sentence around it.
+_LETTER = r"A-Za-z\u00c0-\u05ff"
+
 # Each starts only at the edge of a word, or is bounded in length, so a scan takes linear time.
 _PATTERNS = {
     "api_key": _Pattern(
@@ -41,7 +44,12 @@ _PATTERNS = {
             re.VERBOSE | re.ASCII,
         )
     ),
-    "email": _Pattern(re.compile(r"[\w.%+'-]{1,64}+@(?:[\w-]{1,63}+\.){1,8}[^\W\d_]{2,24}"), needs="@"),
+    "email": _Pattern(
+        re.compile(
+            rf"[{_LETTER}0-9_.%+'-]{{1,64}}+@(?:[{_LETTER}0-9-]{{1,63}}+\.){{1,8}}[{_LETTER}]{{2,24}}"
+        ),
+        needs="@",
+    ),
     "card": _Pattern(
         re.compile(
             r"""(?<![0-9])(?<![0-9]\.)[2-6][0-9]{3}

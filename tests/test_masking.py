@@ -25,6 +25,7 @@ def test_each_kind_is_masked_alone(kind):
     others = set(personal_data.KINDS) - {kind}
     for text in FOUND[kind]:
         assert personal_data.mask(f"Use {text}.", [kind]) == f"Use [{kind}]."
+        assert personal_data.mask(f"連絡先は{text}です", [kind]) == f"連絡先は[{kind}]です"
         assert personal_data.mask(text, others) == text
 
 
