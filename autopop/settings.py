@@ -31,6 +31,7 @@ CSRF_TRUSTED_ORIGINS = [BASE_URL]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _base.scheme == "https"
 WEB_THREADS = env.int("AUTOPOP_WEB_THREADS", 8)
 DATA_UPLOAD_MAX_MEMORY_SIZE = limits.MAX_REQUEST_BYTES
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 1000 + 2 * limits.MAX_COLUMNS  # a row's form has two for each column
 
 DATABASE_URL = env.str("DATABASE_URL", "") or PrivatePostgres(datafolder.path()).url
 DATABASES = {"default": database.django_settings(DATABASE_URL)}

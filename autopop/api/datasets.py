@@ -1,9 +1,12 @@
 from dataclasses import dataclass
 from datetime import datetime
+from enum import StrEnum
+from typing import Annotated
 
 from ninja import Query
 from pydantic import Field
 
+from autopop import personal_data
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find_dataset
 from autopop.datasets import manage
 from autopop.models import Dataset, Mode
@@ -11,10 +14,14 @@ from autopop.teams import flags
 
 router = Router("Datasets", flag=flags.EVALUATIONS)
 
+Mask = StrEnum("Mask", list(personal_data.KINDS))  # type: ignore[misc]
+Masks = Annotated[list[Mask], Field(description="What is masked in rows added or changed from now on.")]
+
 
 class DatasetChange(Body):
     name: Name = OPTIONAL
     mode: Mode = OPTIONAL
+    masks: Masks = OPTIONAL
 
 
 class NewDataset(DatasetChange):
@@ -27,6 +34,7 @@ class DatasetOut:
     id: int
     name: str
     mode: Mode
+    masks: Masks
     row_count: int
     columns: list[str]
     created_at: datetime

@@ -1,17 +1,20 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any
 
 import msgspec
-from django.db.models import TextField
+from django.core.exceptions import ValidationError
+from django.db.models import F, TextField
 from django.db.models.functions import Cast
 from ninja import Query
-from pydantic import Field
+from pydantic import Field, StrictBool, StrictInt
 
-from autopop import limits
-from autopop.api.base import Body, Listing, Request, Router, Window, fill, find, find_dataset
+from autopop import limits, paging
+from autopop.api.base import OPTIONAL, Body, Listing, Request, Router, Window, fill, find, find_dataset
 from autopop.datasets import rows
+from autopop.datasets.search import RowSearch
+from autopop.datasets.selection import Selection
 from autopop.models import EvaluationResult, Origin, ResultStatus, Row
 from autopop.runs.summaries import scores_by_row
 from autopop.teams import flags
@@ -20,6 +23,12 @@ from autopop.traffic.chat import Label
 router = Router("Rows", flag=flags.EVALUATIONS)
 
 Cells = Annotated[dict[str, Any], Field(examples=[{"input": "Where is my order?", "output": "On its way."}])]
+SEARCH = {
+    "parameters": [
+        {"in": "query", "name": name, "description": each.extra["help_text"], "schema": {"type": "string"}}
+        for name, each in RowSearch.base_filters.items()
+    ]
+}
 
 
 class NewRow(Body):
@@ -33,6 +42,27 @@ class RowBatch(Body):
 
 class RowChange(Body):
     cells: Cells
+
+
+class RowChoice(Body):
+    ids: list[Annotated[StrictInt, Field(ge=1, lt=2**63)]] = OPTIONAL
+    all: StrictBool = Field(False, description="In place of `ids`: every row that matches the search.")
+
+
+class RowsChange(RowChoice):
+    cells: Cells
+
+
+@dataclass
+class ChangedOut:
+    changed: Annotated[int, Field(description="How many rows were deleted, or got a new version.")]
+
+
+@dataclass
+class VersionOut:
+    id: int
+    cells: Cells
+    created_at: datetime
 
 
 @dataclass
@@ -90,13 +120,13 @@ def _show(row_ids: Sequence[int]) -> list[RowOut]:
             key=record.key or None,
             session_id=record.session__external_id,
             rule=record.rule__name,
-            scores=_show_scores(scores.get(record.id, [])),
+            scores=show_scores(scores.get(record.id, [])),
         )
         for record in records
     ]
 
 
-def _show_scores(results: list[EvaluationResult]) -> dict[str, ScoreOut]:
+def show_scores(results: list[EvaluationResult]) -> dict[str, ScoreOut]:
     scores: dict[str, ScoreOut] = {}
     for result in results:
         config, evaluator = result.config_name, result.evaluator_name  # type: ignore[attr-defined]
@@ -111,12 +141,40 @@ def _show_one(row: Row) -> RowOut:
     raise Row.DoesNotExist  # its dataset has just been deleted
 
 
-@router.get("/datasets/{dataset}/rows", response=Listing[RowOut])
+def _fullness(item: Mapping[str, Any]) -> float:
+    return float(item["size"] / limits.MAX_PAGE_BYTES)
+
+
+def _select(request: Request, name: str, body: RowChoice) -> Selection:
+    dataset = find_dataset(request, name)
+    if body.all == (body.ids is not None):
+        raise ValidationError({"ids": 'Give either `ids`, or "all": true for every row that matches.'})
+    return Selection(dataset, RowSearch(dataset, request.GET), body.ids, dataset.last_number)
+
+
+@router.get("/datasets/{dataset}/rows", response=Listing[RowOut], openapi_extra=SEARCH)
 def list_rows(request: Request, dataset: str, window: Query[Window]) -> Listing[RowOut]:
-    """The oldest comes first. Large rows end a page before its `limit`."""
-    sizes = find_dataset(request, dataset).current_rows().values("id", "version__size")
-    page = window.page(sizes, fullness=lambda row: row["version__size"] / limits.MAX_PAGE_BYTES)
+    """The oldest comes first. Large rows or a slow search end a page early, so follow `next` to the end."""
+    found = find_dataset(request, dataset)
+    sizes = found.current_rows().values("id", size=F("version__size"))
+    if request.GET.keys() - Window.model_fields:
+        narrow = RowSearch(found, request.GET, besides=Window.model_fields).filter_queryset
+        page = paging.scan(sizes, narrow, order=["id"], fullness=_fullness, **window.model_dump())
+    else:
+        page = window.page(sizes, fullness=_fullness)
     return Listing(_show([row["id"] for row in page.items]), page.next)
+
+
+@router.post("/datasets/{dataset}/rows/update", response=ChangedOut, openapi_extra=SEARCH)
+def update_rows(request: Request, dataset: str, body: RowsChange) -> ChangedOut:
+    """Sets these cells in the chosen rows that match the search. Each batch commits by itself."""
+    return ChangedOut(_select(request, dataset, body).set_cells(body.cells).changed)
+
+
+@router.post("/datasets/{dataset}/rows/delete", response=ChangedOut, openapi_extra=SEARCH)
+def delete_rows(request: Request, dataset: str, body: RowChoice) -> ChangedOut:
+    """Deletes the chosen rows that match the search. Each batch commits by itself."""
+    return ChangedOut(_select(request, dataset, body).delete().changed)
 
 
 @router.post("/datasets/{dataset}/rows", response={201: AddedOut})
@@ -130,6 +188,15 @@ def add_rows(request: Request, dataset: str, body: RowBatch) -> AddedOut:
 @router.get("/datasets/{dataset}/rows/{int:row}", response=RowOut)
 def read_row(request: Request, dataset: str, row: int) -> RowOut:
     return _show_one(_find(request, dataset, row))
+
+
+@router.get("/datasets/{dataset}/rows/{int:row}/versions", response=Listing[VersionOut])
+def list_row_versions(request: Request, dataset: str, row: int, window: Query[Window]) -> Listing[VersionOut]:
+    """The newest comes first."""
+    versions = _find(request, dataset, row).versions
+    page = window.page(versions.values("id", "size"), order=["-id"], fullness=_fullness)
+    shown = versions.filter(pk__among=[version["id"] for version in page.items]).order_by("-id")
+    return Listing([fill(VersionOut, version) for version in shown], page.next)
 
 
 @router.patch("/datasets/{dataset}/rows/{int:row}", response=RowOut)

@@ -11,7 +11,7 @@ from autopop import jsontext, limits
 from autopop.datasets.append import Appended, Case, append, identity_of
 from autopop.datasets.signals import rows_superseded
 from autopop.errors import OverLimit
-from autopop.models import Dataset, Origin, Row, RowState
+from autopop.models import Dataset, Origin, Row, RowState, RowVersion
 
 Cells = dict[str, Any]
 MAX_COLUMN_NAME = 200
@@ -24,13 +24,41 @@ def add_rows(*, dataset: Dataset, rows: Sequence[tuple[Cells, str | None]], orig
     return append(dataset_id=dataset.pk, cases=cases, origin=origin)
 
 
+class ChangedMeanwhile(Exception):
+    """Someone else has changed the very cells that an edit is about."""
+
+    def __init__(self, version: RowVersion, columns: list[str]) -> None:
+        super().__init__(f"Changed meanwhile: {', '.join(columns)}")
+        self.version, self.columns = version, columns
+
+
 @transaction.atomic
-def edit_row(row: Row, *, changes: Cells) -> None:
-    """Give the row a new version with these cells changed. Its conversation no longer refreshes it."""
+def edit_row(row: Row, *, changes: Cells, seen: RowVersion | None = None) -> None:
+    """Give the row a new version with these cells changed. Its conversation no longer refreshes it.
+
+    With `seen`, refuse to overwrite a cell that has changed since that version.
+    """
     dataset = Dataset.objects.locked().get(pk=row.dataset_id)
-    cells = dataset.current_rows().select_related("version").get(pk=row.pk).version.cells | changes
+    version = dataset.current_rows().select_related("version").get(pk=row.pk).version
+    if seen and (clashes := [name for name in changes if _clashes(name, version.cells, seen.cells, changes)]):
+        raise ChangedMeanwhile(version, clashes)
+    edit_rows(dataset=dataset, rows=Row.objects.filter(pk=row.pk), changes=changes)
+
+
+@transaction.atomic
+def edit_rows(*, dataset: Dataset, rows: QuerySet[Row], changes: Cells) -> int:
+    """Change these cells in a batch of rows, and say how many rows differ for it."""
     _check([changes])
-    append(dataset_id=dataset.pk, cases=[Case(cells, edits_row=row.pk)], origin=Origin.MANUAL)
+    Dataset.objects.locked().get(pk=dataset.pk)
+    current = rows.filter(dataset_id__unindexed=dataset.pk, state=RowState.CURRENT).order_by("pk")
+    cases = [Case(cells | changes, edits_row=pk) for pk, cells in current.values_list("pk", "version__cells")]
+    return len(append(dataset_id=dataset.pk, cases=cases, origin=Origin.MANUAL).revised) if cases else 0
+
+
+def _clashes(name: str, current: Cells, *expected: Cells) -> bool:
+    # As JSON, because to Python 1 and true are equal.
+    now, *others = (name in cells and jsontext.encode(cells[name]) for cells in (current, *expected))
+    return now not in others
 
 
 def delete_rows(*, dataset: Dataset, rows: QuerySet[Row]) -> int:

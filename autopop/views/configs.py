@@ -20,6 +20,13 @@ def find_config(request: TeamRequest, dataset: str, name: str) -> EvaluationConf
     return get_object_or_404(find_dataset(request, dataset).configs, name=name)
 
 
+def has_rows_from_before(config: EvaluationConfig) -> bool:
+    """Whether the dataset had rows when the config was made, and nobody has yet asked to score them."""
+    first_stored = config.dataset.versions.order_by("number").values_list("created_at", flat=True).first()
+    was_asked = config.runs.exclude(trigger=Trigger.AUTO).exclude(type=RunType.PREVIEW).exists()
+    return first_stored is not None and first_stored < config.created_at and not was_asked
+
+
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def index(request: TeamRequest, dataset: str) -> HttpResponse:
     found = find_dataset(request, dataset)
@@ -37,6 +44,7 @@ def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
         "config": found,
         "summary": summaries.summary(found),
         "next_run_at": debounce.window_closes_at(found) if is_automatic else None,
+        "offers_past_rows": has_rows_from_before(found),
         "preview_rows": lifecycle.PREVIEW_ROWS,
         **history(request, found.runs.all(), without=("dataset", "config")),
     }

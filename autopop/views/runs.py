@@ -14,7 +14,8 @@ from autopop.tables import RunFilter, RunTable, listed_runs
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import page_of
-from autopop.views.datasets import find_dataset, listed_columns
+from autopop.views.datasets import find_dataset
+from autopop.views.rows import listed_columns
 
 CELLS_BESIDE_RESULTS = 2
 

@@ -6,8 +6,9 @@ import pytest
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
+from autopop import clock
 from autopop.api.urls import api as ninja_api
-from autopop.models import Flag, Source
+from autopop.models import Alert, Flag, Source
 from autopop.teams import flags
 from autopop.traffic.sources import save_source
 from tests.api.conftest import CHAT
@@ -27,21 +28,30 @@ BODIES = {
     "update_dataset": {"name": "new", "mode": "message"},
     "add_rows": {"rows": [{"cells": {"output": "Hi"}}]},
     "update_row": {"cells": {"output": "Hi"}},
+    "update_rows": {"all": True, "cells": {"output": "Hi"}},
+    "delete_rows": {"all": True},
     "create_rule": {"name": "new", "source": "bot"},
     "update_rule": {"is_enabled": False},
+    "preview_rule": {"source": "bot"},
+    "resume_rule": {},
+    "start_backfill": {},
+    "pick_sessions": {"source": "bot", "filter": ""},
     "create_evaluator": {"name": "new", "kind": "length", "settings": {"max": 5}},
     "update_evaluator": {"settings": {"text": "thanks"}},
     "create_config": {"name": "new", "evaluators": [{"evaluator": "polite"}]},
     "update_config": {"debounce_seconds": 1},
     "start_run": {"type": "full"},
 }
+MAY_BE_EMPTY = {"resume_rule", "start_backfill"}
+NULLABLE = {"quiet_seconds", "daily_cap", "since", "until"}
+QUERIES = {"explain_session": "?session=s1"}
 LISTS = [name for name in OPERATIONS if name.startswith("list_")]
 
 
 def requests(names):
     """A valid request for each operation."""
     for name, (method, path, _) in OPERATIONS.items():
-        yield name, method, path.format(**names), BODIES.get(name, b"")
+        yield name, method, path.format(**names) + QUERIES.get(name, ""), BODIES.get(name, b"")
 
 
 def status_of(api, *request):
@@ -79,7 +89,7 @@ def test_another_team_with_the_same_names_still_finds_nothing(outsider, names):
     assert "evaluators.0.evaluator" in refusal
     outsider("POST", "/sources", {"name": "bot"})
     for name, *request in requests(names):
-        if re.search("{(row|rule|config|run)}", OPERATIONS[name][1]) or name == "read_session":
+        if re.search("{(row|rule|config|run|backfill)}", OPERATIONS[name][1]) or name == "read_session":
             outsider.refusal(404, *request)
         elif name in LISTS and name not in ("list_sources", "list_datasets"):
             assert outsider.items(request[1]) == []
@@ -87,7 +97,7 @@ def test_another_team_with_the_same_names_still_finds_nothing(outsider, names):
 
 @pytest.mark.parametrize(
     ("flag", "gated"),
-    [(flags.EVALUATIONS, "^/(datasets|evaluators|runs)"), (flags.AUTO_POPULATE, "/rules")],
+    [(flags.EVALUATIONS, "^/(datasets|evaluators|runs|backfills)"), (flags.AUTO_POPULATE, "/rules")],
 )
 def test_a_flag_that_is_off_closes_just_its_own_paths(api, names, flag, gated):
     Flag.objects.filter(name=flag).update(everyone=False)
@@ -102,7 +112,8 @@ def test_a_body_must_be_an_object_with_known_keys(api, names):
     for name, method, path, body in requests(names):
         if name in BODIES:
             for bad in (b"", b"{", b"\xff", b"null", b"[]", b'"x"', b"7", b"[" * 100_000):
-                assert list(api.refusal(422, method, path, bad)) == ["body"]
+                if bad or name not in MAY_BE_EMPTY:
+                    assert list(api.refusal(422, method, path, bad)) == ["body"]
             assert list(api.refusal(422, method, path, body | {"nmae": 1})) == ["nmae"]
 
 
@@ -111,11 +122,12 @@ def test_no_value_in_a_body_is_a_fault(api, names):
     values = [None, "", "\0\ud800", "nan", "x" * 5000, -1, 10**30, 1e308, True, [], [None], {}, {"": None}]
     for name, method, path, body in requests(names):
         if name in BODIES:
-            reference = OPERATIONS[name][2]["requestBody"]["content"]["application/json"]["schema"]["$ref"]
+            schema = OPERATIONS[name][2]["requestBody"]["content"]["application/json"]["schema"]
+            reference = schema.get("allOf", [schema])[0]["$ref"]
             for key in schemas[reference.split("/")[-1]]["properties"]:
                 for value in values:
                     status = status_of(api, method, path, body | {key: value})
-                    allowed = (422,) if value is None and key != "quiet_seconds" else (200, 201, 422)
+                    allowed = (422,) if value is None and key not in NULLABLE else (200, 201, 202, 422)
                     assert status in allowed, (name, key, value)
 
 
@@ -123,7 +135,8 @@ def test_no_value_in_a_body_is_a_fault(api, names):
 def test_no_value_in_a_path_or_query_is_a_fault(api, names, odd):
     for name, (method, path, _) in OPERATIONS.items():
         for parameter in re.findall("{(.*?)}", path):
-            request = method, path.format(**names | {parameter: odd}), BODIES.get(name, b"")
+            address = path.format(**names | {parameter: odd}) + QUERIES.get(name, "")
+            request = method, address, BODIES.get(name, b"")
             makes_it = (name, parameter) == ("append_messages", "session")
             assert status_of(api, *request) in ((200, 422) if makes_it else (404,)), (name, parameter)
         if name in LISTS:
@@ -149,6 +162,9 @@ def test_lists_page_and_their_query_counts_do_not_grow(
         make_rule(dataset=dataset, name=name, source=save_source(Source(team=team, name=name)))
         make_config(dataset, make_evaluator(name), make_evaluator(f"{name}2"), name=name)
         send(name, CHAT)
+    for name in "abcd":
+        Alert.objects.create(team=team, kind="rule_disabled", subject=name, opened_at=clock.now())
+        api("PATCH", f"/datasets/cases/rows/{names['row']}", {"cells": {"note": name}})
     drain()
     names["run"] = api("POST", "/datasets/cases/configs/a/runs", {"type": "full"})["id"]
     drain()

@@ -1,0 +1,174 @@
+"""Finding a dataset's rows, by plain query parameters that pages, links and the API share."""
+
+from collections.abc import Collection, Iterable
+from functools import reduce
+from operator import or_
+from typing import Any
+
+import django_filters
+from django import forms
+from django.core.exceptions import ValidationError
+from django.db.models import Exists, F, OuterRef, Q, QuerySet, Value
+from django.http import QueryDict
+
+from autopop.filters.sql import Sql
+from autopop.filters.values import MAX_LENGTH, TimeField
+from autopop.filters.vocabulary import fold
+from autopop.models import ConfigEvaluator, Dataset, EvaluationResult, Origin, ResultStatus
+
+OUTCOMES = {
+    "passed": Q(status=ResultStatus.SCORED, passed=True),
+    "failed": Q(status=ResultStatus.SCORED, passed=False),
+    "scored": Q(status=ResultStatus.SCORED),
+    "error": Q(status=ResultStatus.ERROR),
+    "skipped": Q(status=ResultStatus.SKIPPED),
+}
+UNSCORED = "unscored"
+_RESULT_LOOKUPS = {"score_min": "score__gte", "score_max": "score__lte", "label": "label"}
+
+# Only the JSON's leaves are read, so neither keys nor escapes match.
+# OFFSET 0 keeps the test on the rows at hand, where the planner might read every version.
+_HAS_TEXT = f"""EXISTS (
+    SELECT FROM autopop_rowversion v, jsonb_path_query((CELLS)::jsonb, 'strict $.**') leaf
+    WHERE v.id = {{version}} AND jsonb_typeof(leaf) IN ('string', 'number', 'boolean')
+        AND strpos({fold("leaf #>> '{}'")}, {fold("{text}::text")}) > 0
+    OFFSET 0)"""
+
+
+class _Time(django_filters.Filter):  # type: ignore[misc]
+    @property
+    def field(self) -> forms.Field:
+        field = TimeField(day_means_its_end=False)
+        field.required, field.label, field.help_text = False, self.label, self.extra["help_text"]
+        field.widget = forms.TextInput({"placeholder": "2026-03-31T14:00"})
+        return field
+
+
+def _choice(
+    label: str, help_text: str, choices: Iterable[tuple[str, str]] = (), *, blank: str = "Any"
+) -> Any:
+    problem = f"This dataset has no {label.lower()} “%(value)s”."
+    if choices := list(choices):
+        problem = f"Use one of: {', '.join(value for value, _ in choices)}."
+    options = {"choices": choices, "empty_label": blank, "error_messages": {"invalid_choice": problem}}
+    return django_filters.ChoiceFilter(label=label, help_text=help_text, **options)
+
+
+def _score(label: str, help_text: str) -> Any:
+    score = django_filters.Filter(label=label, help_text=help_text)
+    score.field_class = forms.FloatField
+    return score
+
+
+def _text(label: str, help_text: str, *, placeholder: str = "") -> Any:
+    options = {
+        "strip": False,
+        "max_length": MAX_LENGTH,
+        "widget": forms.TextInput({"placeholder": placeholder}),
+    }
+    return django_filters.CharFilter(label=label, help_text=help_text, **options)
+
+
+class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
+    """Unlike a plain FilterSet it never ignores a parameter: an unknown, empty or bad one is an error.
+
+    The conditions on scores all apply to the same result.
+    """
+
+    q = _text("Search", "Text in a cell, in any case.", placeholder="Search the cells")
+    column = _choice("Column", "Look for `q` in this column only.", blank="Any column")
+    outcome = _choice(
+        "Outcome",
+        "passed, failed, scored, error, skipped or unscored.",
+        [(name, name.capitalize()) for name in [*OUTCOMES, UNSCORED]],
+        blank="Any outcome",
+    )
+    evaluator = _choice("Evaluator", "Only this evaluator's results count.")
+    config = _choice("Config", "Only this config's results count.")
+    label = _text("Label", "A result's exact label.")
+    score_min = _score("Score at least", "The lowest score.")
+    score_max = _score("Score at most", "The highest score.")
+    origin = _choice("Origin", "rule, api, picked or manual.", [(o.value, str(o.label)) for o in Origin])
+    rule = _choice("Rule", "The rule that the row came from.")
+    since = _Time(label="From (UTC)", help_text="`occurred_at` is this time or later.")
+    until = _Time(label="Before (UTC)", help_text="`occurred_at` is before this time.")
+
+    def __init__(self, dataset: Dataset, query: QueryDict, *, besides: Collection[str] = ()) -> None:
+        """`besides` names the query's parameters that are the caller's own."""
+        data = query.copy()
+        for name in besides:
+            data.pop(name, None)
+        super().__init__(data, dataset.current_rows())
+        self.rules = dict(dataset.rules.order_by("name").values_list("name", "pk"))
+        uses = ConfigEvaluator.objects.filter(config__dataset=dataset, config__deleted_at=None)
+        self.uses = list(uses.values("config", "evaluator", "config__name", "evaluator__name"))
+        for name, values in {
+            "column": dataset.columns,
+            "rule": list(self.rules),
+            "config": sorted({use["config__name"] for use in self.uses}),
+            "evaluator": sorted({use["evaluator__name"] for use in self.uses}),
+        }.items():
+            self.filters[name].extra["choices"] = [(value, value) for value in values]
+        self.form.is_valid()
+        for name, problem in list(self._problems()):
+            self.form.add_error(name, problem)
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self.data)
+
+    def check(self) -> None:
+        if self.errors:
+            raise ValidationError(self.errors.as_data())
+
+    def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        self.check()
+        given = self._given()
+        lookups = {"origin": "origin", "since": "occurred_at__gte", "until": "occurred_at__lt"}
+        test = Q(**{lookup: given[name] for name, lookup in lookups.items() if name in given})
+        if "rule" in given:
+            test &= Q(rule=self.rules[given["rule"]])
+        if given.keys() & {"outcome", "config", "evaluator", *_RESULT_LOOKUPS}:
+            test &= self._score_test(given)
+        if "q" in given:
+            cells = "v.cells -> {column}::text" if "column" in given else "v.cells"
+            parts = {"version": F("version"), "text": Value(given["q"]), "column": Value(given.get("column"))}
+            test &= Q(Sql(_HAS_TEXT.replace("CELLS", cells), parts))
+        return queryset.filter(test)
+
+    def _given(self) -> dict[str, Any]:
+        return {name: value for name, value in self.form.cleaned_data.items() if value not in (None, "")}
+
+    def _chosen_uses(self, given: dict[str, Any]) -> list[Q]:
+        names = given.keys() & {"config", "evaluator"}
+        chosen = (use for use in self.uses if all(use[f"{name}__name"] == given[name] for name in names))
+        return [Q(config=use["config"], evaluator=use["evaluator"]) for use in chosen]
+
+    def _score_test(self, given: dict[str, Any]) -> Q:
+        uses = self._chosen_uses(given)
+        latest = EvaluationResult.objects.filter(row=OuterRef("pk"), is_latest=True)
+        if given.get("outcome") == UNSCORED:
+            # As in a config's summary: some evaluator has yet to give a result.
+            return reduce(or_, (Q(~Exists(latest.filter(use))) for use in uses), Q())
+        lookups = {lookup: given[name] for name, lookup in _RESULT_LOOKUPS.items() if name in given}
+        outcome = OUTCOMES.get(given.get("outcome", ""), Q())
+        return Q(Exists(latest.filter(reduce(or_, uses, Q(pk__in=[])), outcome, **lookups)))
+
+    def _problems(self) -> Iterable[tuple[str | None, str]]:
+        given = self._given()
+        for name, values in self.data.lists():
+            if name not in self.filters:
+                yield None, f"There is no parameter “{name[:40]}”. Use: {', '.join(self.filters)}."
+            elif len(values) > 1:
+                yield name, "Give this once."
+            elif name not in given and name not in self.errors:
+                yield name, "Give a value, or leave this out."
+        if "column" in given and "q" not in self.data:
+            yield "q", "Give the text to look for in this column."
+        if given.keys() >= {"config", "evaluator"} and not self._chosen_uses(given):
+            yield "evaluator", f"The config “{given['config']}” does not use this evaluator."
+        if given.get("outcome") == UNSCORED and given.keys() & _RESULT_LOOKUPS:
+            yield "outcome", "An unscored row has no score or label. Leave one or the other out."
+        for low, high in [("score_min", "score_max"), ("since", "until")]:
+            if low in given and high in given and given[low] > given[high]:
+                yield high, "The range ends before it starts. Swap its ends."

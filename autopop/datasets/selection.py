@@ -1,0 +1,71 @@
+"""Changing many rows, a batch at a time, so that the dataset's lock is never held for long."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import inf
+from typing import NamedTuple
+
+from django.db.models import QuerySet
+
+from autopop import clock, limits, paging
+from autopop.datasets import rows
+from autopop.datasets.search import RowSearch
+from autopop.errors import TooSlow
+from autopop.models import Dataset, Row, RowState
+
+BATCH_ROWS = 1000
+COUNT_SECONDS = 3
+
+
+class Progress(NamedTuple):
+    changed: int
+    cursor: str | None  # where to go on from, if time ran out
+
+
+@dataclass(frozen=True)
+class Selection:
+    dataset: Dataset
+    search: RowSearch
+    ids: Sequence[int] | None  # None for all that match
+    last_number: int  # rows added or changed after this version are left alone
+
+    def count(self) -> int | None:
+        """None if it takes too long to tell."""
+        try:
+            with clock.time_limit(COUNT_SECONDS):
+                return self._narrow(self._candidates()).count()
+        except TooSlow:
+            return None
+
+    def delete(self, *, cursor: str | None = None, seconds: float = inf) -> Progress:
+        return self._apply(partial(rows.delete_rows, dataset=self.dataset), cursor, seconds)
+
+    def set_cells(self, changes: rows.Cells, *, cursor: str | None = None, seconds: float = inf) -> Progress:
+        return self._apply(partial(rows.edit_rows, dataset=self.dataset, changes=changes), cursor, seconds)
+
+    def _candidates(self) -> QuerySet[Row]:
+        current = self.dataset.current_rows()
+        return current if self.ids is None else current.filter(pk__among=self.ids)
+
+    def _narrow(self, among: QuerySet[Row]) -> QuerySet[Row]:
+        standing = among.filter(state=RowState.CURRENT, version__number__lte=self.last_number)
+        return self.search.filter_queryset(standing)
+
+    def _apply(self, change: Callable[..., int], cursor: str | None, seconds: float) -> Progress:
+        deadline, changed = time.monotonic() + seconds, 0
+        while True:
+            batch = paging.page(
+                self._candidates().values("id", "version__size"),
+                order=["id"],
+                cursor=cursor,
+                limit=BATCH_ROWS,
+                fullness=lambda row: row["version__size"] / limits.MAX_PAGE_BYTES,
+            )
+            among = Row.objects.filter(pk__among=[row["id"] for row in batch.items])
+            # `change` reads the rows under the dataset's lock, so each still matches as it is changed.
+            changed += change(rows=self._narrow(among))
+            cursor = batch.next
+            if cursor is None or time.monotonic() > deadline:
+                return Progress(changed, cursor)

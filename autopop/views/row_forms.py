@@ -1,0 +1,186 @@
+"""Forms that turn typing into cells. A cell is text unless its JSON box is ticked."""
+
+import re
+from dataclasses import replace
+from itertools import count, takewhile
+from typing import Any, NamedTuple
+
+import msgspec
+from django import forms
+from django.core.exceptions import ValidationError
+from django.http import QueryDict
+
+from autopop import jsontext
+from autopop.datasets import rows
+from autopop.datasets.pasted import read_pasted
+from autopop.datasets.selection import Progress, Selection
+from autopop.errors import OverLimit
+from autopop.forms import CoreForm
+from autopop.models import Dataset, Origin, Row, RowVersion
+
+STEP_SECONDS = 2
+
+
+def _plain_breaks(text: str) -> str:
+    """Browsers send every kind of line break as CR LF."""
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def _typed(value: Any) -> tuple[str, bool]:
+    """A cell as its form shows it, and whether that is JSON."""
+    if isinstance(value, str):
+        return _plain_breaks(value), False
+    return msgspec.json.format(jsontext.encode(value)).decode(), True
+
+
+class CellText(forms.CharField):
+    def __init__(self, *, lines: int = 2, **options: Any) -> None:
+        super().__init__(required=False, strip=False, widget=forms.Textarea({"rows": lines}), **options)
+
+    def to_python(self, value: Any) -> str:
+        return _plain_breaks(value or "")
+
+
+class CellInput(NamedTuple):
+    text: forms.BoundField
+    is_json: forms.BoundField
+    name: forms.BoundField | None
+
+
+class CellsForm(CoreForm, forms.Form):
+    def write(self) -> Any:
+        raise NotImplementedError
+
+    def store(self) -> Any:
+        try:
+            return self.write()
+        except OverLimit as error:
+            raise ValidationError(str(error)) from None
+
+    def add_cell(self, key: str, label: str, text: str = "", is_json: bool = False) -> CellInput:
+        lines = min(max(text.count("\n") + 1, len(text) // 80 + 1, 2), 12)
+        self.fields[key] = CellText(label=label, initial=text, lines=lines)
+        self.fields[f"{key}-json"] = forms.BooleanField(label="JSON", required=False, initial=is_json)
+        return CellInput(self[key], self[f"{key}-json"], None)
+
+    def add_named_cell(self, key: str, label: str, *, required: bool) -> CellInput:
+        widget = forms.TextInput({"list": "columns", "autocomplete": "off"})
+        self.fields[f"{key}-name"] = forms.CharField(label=label, required=required, widget=widget)
+        return self.add_cell(key, "Value")._replace(name=self[f"{key}-name"])
+
+    def typed(self, cell: CellInput) -> tuple[str, bool]:
+        return self.cleaned_data[cell.text.name], self.cleaned_data[cell.is_json.name]
+
+    def value(self, cell: CellInput) -> Any:
+        text, is_json = self.typed(cell)
+        try:
+            return jsontext.parse(text.encode()) if is_json else text
+        except jsontext.JsonError as error:
+            raise ValidationError(
+                {cell.text.name: f"{error} Mend it, or untick JSON to store text."}
+            ) from None
+
+
+class RowForm(CellsForm):
+    """Adds a row or, given the version that the form started from, edits one."""
+
+    def __init__(self, data: QueryDict | None, dataset: Dataset, base: RowVersion | None = None) -> None:
+        super().__init__(data)
+        self.dataset, self.base, self.seen = dataset, base, base
+        self.stored = base.cells if base else {}
+        newest = {} if base else dataset.current_rows().values_list("version__cells", flat=True).last() or {}
+        self.cells = {}
+        # A dataset's columns are only ever added to, so their positions outlast the form.
+        for position, column in enumerate(dataset.columns):
+            blank = "", isinstance(newest.get(column), dict | list)
+            shown = _typed(self.stored[column]) if column in self.stored else blank
+            self.cells[column] = self.add_cell(f"cell-{position}", column, *shown)
+        sent = list(takewhile(lambda number: f"new-{number}-name" in self.data, count()))
+        self.new_cells = [self.add_named_cell(f"new-{n}", "New column", required=False) for n in sent or [0]]
+
+    def changes(self) -> rows.Cells:
+        changes = {}
+        for column, cell in self.cells.items():
+            if column in self.stored:
+                is_touched = cell.text.name in self.data and self.typed(cell) != _typed(self.stored[column])
+            else:
+                is_touched = bool(self.typed(cell)[0])
+            if is_touched:
+                changes[column] = self.value(cell)
+        for cell in self.new_cells:
+            key = f"{cell.text.name}-name"
+            name = self.cleaned_data[key]
+            if name in changes or name in self.stored:
+                raise ValidationError({key: "The row already has this column. Choose another name."})
+            if name:
+                changes[name] = self.value(cell)
+            elif self.typed(cell)[0]:
+                raise ValidationError({key: "Name the column for this value."})
+        return changes
+
+    def write(self) -> Row:
+        changes = self.changes()
+        if self.base is None:
+            if not changes:
+                raise ValidationError("Fill in at least one cell.")
+            added = rows.add_rows(dataset=self.dataset, rows=[(changes, None)], origin=Origin.MANUAL)
+            return self.dataset.rows.get(pk=added.row_ids[0])
+        try:
+            if changes:
+                rows.edit_row(self.base.row, changes=changes, seen=self.seen)
+        except Row.DoesNotExist:
+            raise ValidationError("This row has been deleted since you opened it.") from None
+        except rows.ChangedMeanwhile as clash:
+            self.seen = clash.version
+            raise ValidationError([self._describe(name, clash.version) for name in clash.columns]) from None
+        return self.base.row
+
+    def _describe(self, column: str, theirs: RowVersion) -> str:
+        now = jsontext.as_text(theirs.cells.get(column, ""))
+        shown = now if len(now) <= 500 else f"{now[:500]}…"
+        return f"While you were editing, “{column}” was changed to “{shown}”. Save again to replace that."
+
+
+class PasteForm(CellsForm):
+    lines = CellText(
+        label="Rows",
+        lines=14,
+        help_text="Copy them from a spreadsheet, with column names in the first line. Cells stay text.",
+    )
+
+    def __init__(self, data: QueryDict | None, dataset: Dataset) -> None:
+        super().__init__(data)
+        self.dataset = dataset
+
+    def clean_lines(self) -> list[dict[str, str]]:
+        return read_pasted(self.cleaned_data["lines"])
+
+    def write(self) -> int:
+        given = [(cells, None) for cells in self.cleaned_data["lines"]]
+        return len(rows.add_rows(dataset=self.dataset, rows=given, origin=Origin.MANUAL).added)
+
+
+class BulkForm(CellsForm):
+    """One step of a change to many rows. The page sends it again until none is left."""
+
+    last_number = forms.IntegerField(min_value=0, max_value=2**63 - 1)
+    cursor = forms.CharField(required=False)
+    done = forms.IntegerField(min_value=0, required=False)
+
+    def __init__(self, data: QueryDict | None, selection: Selection, *, sets_column: bool) -> None:
+        super().__init__(data)
+        self.selection = selection
+        self.cell = self.add_named_cell("cell", "Column", required=True) if sets_column else None
+
+    def write(self) -> Progress:
+        typed = self.cleaned_data
+        chosen = replace(self.selection, last_number=typed["last_number"])
+        step: dict[str, Any] = {"cursor": typed["cursor"], "seconds": STEP_SECONDS}
+        if self.cell:
+            # A column's own name may have spaces at its ends, which the field trims.
+            exact = self.data["cell-name"]
+            column = exact if exact in chosen.dataset.columns else typed["cell-name"]
+            progress = chosen.set_cells({column: self.value(self.cell)}, **step)
+        else:
+            progress = chosen.delete(**step)
+        return Progress(progress.changed + (typed["done"] or 0), progress.cursor)

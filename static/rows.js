@@ -1,0 +1,81 @@
+// The rows table keeps its selection, columns and open row in the address, which each refresh reads.
+
+function showAddress() {
+  return htmx.ajax("GET", location.href, { source: "#rows", target: "#page", select: "#page", swap: "morph" });
+}
+
+function addressWith(values) {
+  const address = new URL(location);
+  for (const [name, list] of Object.entries(values)) {
+    address.searchParams.delete(name);
+    for (const value of list) address.searchParams.append(name, value);
+  }
+  return address;
+}
+
+const valuesOf = (selector) => [...document.querySelectorAll(selector)].map((input) => input.value);
+
+function keepInAddress(values) {
+  history.replaceState(null, "", addressWith(values));
+  showAddress();
+}
+
+async function followPanelLink(link) {
+  const wanted = new URL(link.href).searchParams;
+  const opener = document.querySelector(".is-open .key a");
+  history.pushState(null, "", addressWith({ open: wanted.getAll("open"), version: wanted.getAll("version") }));
+  getSelection().removeAllRanges();
+  await showAddress();
+  (document.querySelector(".row-panel") ?? opener)?.focus({ preventScroll: true });
+}
+
+if (document.getElementById("rows")) {
+  // An answer for an earlier address would close the panel, or drop what was just ticked.
+  document.addEventListener("htmx:beforeSend", ({ detail }) => (detail.xhr.address = location.href));
+  document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+    detail.shouldSwap &&= detail.xhr.address === location.href;
+  });
+  addEventListener("popstate", () => location.hash || location.reload());
+
+  document.addEventListener("change", ({ target }) => {
+    if (target.id === "pick-page") {
+      for (const box of document.querySelectorAll("[type=checkbox][name=pick]")) box.checked = target.checked;
+    }
+    if (target.id.startsWith("pick-")) keepInAddress({ pick: valuesOf("[name=pick]:is(:checked, [type=hidden])") });
+    if (target.matches("[data-show]")) {
+      // The table always has a column.
+      if (valuesOf("[data-show]:checked").length) keepInAddress({ show: valuesOf("[data-show]:checked") });
+      else target.checked = true;
+    }
+  });
+
+  document.addEventListener("click", (event) => {
+    const link = event.target.closest("a[data-panel]");
+    if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    followPanelLink(link);
+  });
+
+  document.addEventListener("keydown", ({ key }) => key === "Escape" && document.getElementById("close-panel")?.click());
+}
+
+// The forms.
+
+document.querySelector("[data-another-column]")?.addEventListener("click", () => {
+  const cells = document.querySelectorAll(".cell-input.is-new");
+  const copy = cells[0].cloneNode(true);
+  for (const problem of copy.querySelectorAll(".problems")) problem.remove();
+  for (const label of copy.querySelectorAll("label[for]")) label.htmlFor = label.htmlFor.replace("0", cells.length);
+  for (const input of copy.querySelectorAll("[name]")) {
+    input.name = input.name.replace("0", cells.length);
+    input.id = `id_${input.name}`;
+    input.classList.remove("is-invalid");
+    input.removeAttribute("aria-invalid");
+    if (input.type === "checkbox") input.checked = false;
+    else input.value = "";
+  }
+  cells[cells.length - 1].after(copy);
+  copy.querySelector("input").focus();
+});
+
+document.querySelector("[data-continue]")?.click();
