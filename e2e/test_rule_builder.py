@@ -13,7 +13,8 @@ def controls(page):
 
 def test_a_rule_with_an_or_group_and_a_column_is_built_previewed_reopened_and_backfilled(signed_in, team):  # noqa: F811
     page = signed_in
-    team.api.post("/sources", json={"name": "bot"}).raise_for_status()
+    for name in ("another", "bot"):
+        team.api.post("/sources", json={"name": name}).raise_for_status()
     team.api.post("/datasets", json={"name": "cases", "mode": "session"}).raise_for_status()
     send(team, "both", "I want a refund", "Passing you on.", tags=["escalated"], metadata={"plan": "free"})
     send(team, "comma", "Refund, now", "One moment.", tags=["angry, very"])
@@ -23,6 +24,8 @@ def test_a_rule_with_an_or_group_and_a_column_is_built_previewed_reopened_and_ba
 
     page.goto(f"/t/{team.name}/datasets/cases/rules/+new")
     preview, conditions = page.get_by_label("Preview"), page.locator(".condition")
+    expect(preview).to_contain_text("no sessions yet")
+    page.get_by_label("Source", exact=True).select_option("bot")
     expect(preview).to_contain_text("5 of 5 sessions")
 
     page.get_by_role("button", name="Add condition").click()
@@ -52,6 +55,7 @@ def test_a_rule_with_an_or_group_and_a_column_is_built_previewed_reopened_and_ba
     page.get_by_label("Group 2").get_by_role("button", name="Add condition").click()
     expect(preview).to_contain_text("Finish or remove")
     conditions.nth(3).get_by_label("Remove condition").click()
+    expect(page.get_by_role("button", name="Add OR group")).to_be_focused()
     expect(preview).to_contain_text("3 of 5 sessions")
 
     page.get_by_label("Remove column").nth(3).click()

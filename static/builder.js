@@ -26,7 +26,9 @@ document.addEventListener("htmx:configRequest", ({ target: region, detail }) => 
     if (event.target !== region) return;
     region.removeEventListener("htmx:afterSwap", onSwap);
     const added = [...region.querySelectorAll("[data-line]")].find((line) => !before.has(line));
-    added?.querySelector("select, input:not([type=hidden])").focus();
+    if (added) added.querySelector("select, input:not([type=hidden])").focus();
+    // The button that was pressed may be gone, and the keyboard's place with it.
+    else if (document.activeElement === document.body) region.querySelector(`[name="${action[0]}"][value=add]`)?.focus();
   };
   region.addEventListener("htmx:afterSwap", onSwap);
 });
