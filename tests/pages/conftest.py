@@ -66,6 +66,9 @@ def loop(team, source, dataset, make_rule, make_config, send, drain):
         "row": row.pk,
         "version": row.version_id,
         "run": run.pk,
+        "backfill": rule.backfills.create(
+            dataset=dataset, source=source, status="completed", created_at=run.created_at
+        ).pk,
         "kind": "regex",
         "key": team.api_keys.get().pk,
     }

@@ -11,9 +11,18 @@ from django.test.utils import CaptureQueriesContext
 from autopop.teams import flags
 from tests.pages.conftest import switch_off, text
 
-POST_ONLY = {"start_run", "cancel_run"}
+POST_ONLY = {
+    "add_by_rule",
+    "cancel_pick",
+    "run_rule",
+    "pause_rule",
+    "cancel_rule_backfill",
+    "start_run",
+    "cancel_run",
+}
 FOR_ADMINS = {"keys", "delete_key", "delete_team"}
 UNFLAGGED = {
+    "alerts",
     "team",
     "sources",
     "source",
@@ -64,7 +73,7 @@ def test_nothing_of_one_team_is_found_under_another_teams_address(loop, member, 
 def test_a_viewer_can_read_but_neither_writes_nor_is_offered_to(loop, member):
     viewer = member("viewer")
     writing = {name for name in loop.urls if name.startswith(("new_", "edit_", "delete_"))}
-    writing |= {*POST_ONLY, *FOR_ADMINS, "evaluator_kinds"}
+    writing |= {*POST_ONLY, *FOR_ADMINS, "evaluator_kinds", "resume_rule", "count_rule_backfill"}
     assert refused(viewer.get, loop.urls) == refused(viewer.post, loop.urls) == writing
     assert {viewer.get(url).status_code for url in offered(viewer, loop.urls)} == {200}
 
@@ -113,7 +122,9 @@ def test_a_fault_shows_a_page_that_needs_no_database(loop, owner):
 
 
 def test_no_page_needs_inline_script_or_style(loop, owner):
-    inline = re.compile(r"<style|<script(?![^>]* src=\"/static/)|<[^>]*\s(style|on\w+|hx-on[^=]*)=")
+    inline = re.compile(
+        r"<style|<script(?![^>]* (src=\"/static/|type=\"application/json))|<[^>]*\s(style|on\w+|hx-on[^=]*)="
+    )
     assert [name for name, url in loop.urls.items() if inline.search(owner.get(url).text)] == []
 
 

@@ -1,0 +1,59 @@
+"""The figures on a rule's page."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import Count, F, Q, QuerySet, Sum, Value
+from django.db.models.functions import Trunc
+from django.db.models.lookups import GreaterThan
+
+from autopop import clock
+from autopop.models import Rule, Session, TickStatus
+from autopop.models.base import as_tuple
+from autopop.templatetags.ui import counted
+from autopop.views.charts import Chart, Point
+
+MOST_COUNTED = 10_000
+MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)
+
+
+def waiting(rule: Rule) -> list[str]:
+    """How many sessions wait, in a phrase for each reason."""
+    place = as_tuple(Value(rule.cursor_revision), Value(rule.cursor_session))
+    is_ahead = GreaterThan(as_tuple(F("revision"), F("id")), place)
+    unread = Session.objects.filter(is_ahead, source=rule.source_id).order_by("revision", "id")
+    reasons: dict[str, QuerySet[Any]] = {
+        "new or changed since the rule last read": unread,
+        "held for the quiet period": rule.pending.filter(is_capped=False),
+        "held back by the daily cap": rule.pending.filter(is_capped=True),
+    }
+    counts = {
+        reason: sessions.values("pk")[: MOST_COUNTED + 1].aggregate(count=Count("pk"))["count"]
+        for reason, sessions in reasons.items()
+    }
+    return [
+        f"{'Over ' if count > MOST_COUNTED else ''}{counted(min(count, MOST_COUNTED), 'session')} {reason}"
+        for reason, count in counts.items()
+        if count
+    ]
+
+
+def history_chart(rule: Rule) -> Chart:
+    """By the minute while the rule is young, and then by the hour, for up to a week."""
+    now = clock.now()
+    age, last = now - rule.created_at, now.replace(second=0, microsecond=0)
+    unit, step = ("minute", MINUTE) if age < 2 * HOUR else ("hour", HOUR)
+    if step == HOUR:
+        last = last.replace(minute=0)
+    times = [last - step * back for back in reversed(range(min(max(age // step + 2, 24), 7 * 24)))]
+    totals = (
+        rule.history.filter(ended_at__gte=times[0])
+        .values(time=Trunc("started_at", unit))
+        .annotate(
+            new=Sum("added"), again=Sum("refreshed"), errors=Count("pk", filter=Q(status=TickStatus.ERROR))
+        )
+    )
+    values = {each["time"]: [int(each["new"]), int(each["again"]), each["errors"]] for each in totals}
+    points = [Point(time, values.get(time, [0, 0, 0])) for time in times]
+    series = ["Rows added", "Rows updated", "Errors"]
+    return Chart("history-chart", f"Rows and errors by the {unit}", series, points, step)
