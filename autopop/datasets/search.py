@@ -101,7 +101,7 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
         super().__init__(data, dataset.current_rows())
         self.rules = dict(dataset.rules.order_by("name").values_list("name", "pk"))
         uses = ConfigEvaluator.objects.filter(config__dataset=dataset, config__deleted_at=None)
-        self.uses = list(uses.values("config", "evaluator", "config__name", "evaluator__name"))
+        self.uses: list[Any] = list(uses.values("config", "evaluator", "config__name", "evaluator__name"))
         for name, values in {
             "column": dataset.columns,
             "rule": list(self.rules),
@@ -110,8 +110,8 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
         }.items():
             self.filters[name].extra["choices"] = [(value, value) for value in values]
         self.form.is_valid()
-        for name, problem in list(self._problems()):
-            self.form.add_error(name, problem)
+        for field, problem in list(self._problems()):
+            self.form.add_error(field, problem)
 
     @property
     def is_set(self) -> bool:

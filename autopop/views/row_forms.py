@@ -170,17 +170,17 @@ class BulkForm(CellsForm):
     def __init__(self, data: QueryDict | None, selection: Selection, *, sets_column: bool) -> None:
         super().__init__(data)
         self.selection = selection
-        self.cell = self.add_named_cell("cell", "Column", required=True) if sets_column else None
+        self.new_cell = self.add_named_cell("cell", "Column", required=True) if sets_column else None
 
     def write(self) -> Progress:
         typed = self.cleaned_data
         chosen = replace(self.selection, last_number=typed["last_number"])
         step: dict[str, Any] = {"cursor": typed["cursor"], "seconds": STEP_SECONDS}
-        if self.cell:
+        if self.new_cell:
             # A column's own name may have spaces at its ends, which the field trims.
             exact = self.data["cell-name"]
             column = exact if exact in chosen.dataset.columns else typed["cell-name"]
-            progress = chosen.set_cells({column: self.value(self.cell)}, **step)
+            progress = chosen.set_cells({column: self.value(self.new_cell)}, **step)
         else:
             progress = chosen.delete(**step)
         return Progress(progress.changed + (typed["done"] or 0), progress.cursor)

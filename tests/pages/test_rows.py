@@ -134,3 +134,17 @@ def test_a_new_config_offers_to_score_the_rows_already_there(owner, dataset, add
     assert offer in owner.get(late).text
     owner.post(f"{late}run", {"type": "delta"})
     assert offer not in owner.get(late).text
+
+
+def test_a_column_is_set_in_the_selected_rows_step_by_step(owner, dataset, add_outputs, monkeypatch):
+    monkeypatch.setattr(selection, "BATCH_ROWS", 1)
+    monkeypatch.setattr(row_forms, "STEP_SECONDS", 0)
+    first, _, last = add_outputs(dataset, "a", "b", "c")
+    url = f"{TABLE}rows/edit?pick={first}&pick={last}"
+    assert "Set a column in 2 rows?" in owner.get(url).text
+    typed = {"last_number": 3, "cell-name": "code", "cell": "007"}
+    assert "not valid JSON" in owner.post(url, typed | {"cell-json": "on"}).text
+    step = owner.post(url, typed)
+    assert "007</textarea>" in step.text
+    owner.post(url, typed | {"cursor": step.context["progress"].cursor})
+    assert [each.get("code") for each in cells(dataset)] == ["007", None, "007"]
