@@ -20,7 +20,7 @@ MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)
 def waiting(rule: Rule) -> list[str]:
     """How many sessions wait, in a phrase for each reason."""
     place = as_tuple(Value(rule.cursor_revision), Value(rule.cursor_session))
-    is_ahead = GreaterThan(as_tuple(F("revision"), F("id")), place)
+    is_ahead = Q(GreaterThan(as_tuple(F("revision"), F("id")), place))
     unread = Session.objects.filter(is_ahead, source=rule.source_id).order_by("revision", "id")
     reasons: dict[str, QuerySet[Any]] = {
         "new or changed since the rule last read": unread,
