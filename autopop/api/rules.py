@@ -9,7 +9,7 @@ from ninja import Query
 from pydantic import Field
 
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, find_dataset
-from autopop.models import Mode, Rule, TickStatus
+from autopop.models import Mode, Rule, Source, TickStatus
 from autopop.rules import manage
 from autopop.teams import flags
 
@@ -28,12 +28,22 @@ class RuleChange(Body):
         int | None, Field(description="By default, or if null, 300 in session mode and 15 in message mode.")
     ] = OPTIONAL
     sample_rate: Annotated[float, Field(description="From 0 to 1, the default.", examples=[1])] = OPTIONAL
+    daily_cap: Annotated[
+        int | None, Field(description="The most rows in a UTC day. The rest wait. Null means no cap.")
+    ] = OPTIONAL
+    skip_duplicates: Annotated[
+        bool, Field(description="Leave out what has just the same cells as a row. False by default.")
+    ] = OPTIONAL
     is_enabled: Annotated[bool, Field(description="True by default.")] = OPTIONAL
 
 
 class NewRule(RuleChange):
     name: Name
     source: Name
+
+
+class Resumption(Body):
+    skip_ahead: bool = Field(False, description="Leave out what came while it was off.")
 
 
 @dataclass
@@ -46,6 +56,8 @@ class RuleOut:
     mapping: dict[str, str]
     quiet_seconds: int
     sample_rate: float
+    daily_cap: int | None
+    skip_duplicates: bool
     is_enabled: bool
     rows_added: int
     last_ingested_at: datetime | None
@@ -53,7 +65,41 @@ class RuleOut:
     last_run_status: TickStatus | None
     last_error: str
     consecutive_failure_count: int
+    retry_at: datetime | None
     created_at: datetime
+
+
+@dataclass
+class ProgressOut:
+    read: Annotated[int, Field(description="Sessions.")]
+    matched: Annotated[int, Field(description="Sessions or, in message mode, turns.")]
+    added: int
+    refreshed: int
+    duplicates: int
+    skipped: int
+    error: str
+
+
+@dataclass
+class ActivityOut(ProgressOut):
+    status: TickStatus
+    is_backfill: bool
+    ticks: int
+    duration_ms: float
+    started_at: datetime
+    ended_at: datetime
+
+
+def find_rule(request: Request, dataset: str, rule: str) -> Rule:
+    return find(_rules(request, dataset), "rule", name=rule)
+
+
+def named_source(request: Request, name: str) -> Source:
+    """The source that a body names."""
+    source = request.auth.sources.filter(name=name).first()
+    if source is None:
+        raise ValidationError({"source": f"There is no source “{name}”. Make it first."})
+    return source
 
 
 def _rules(request: Request, dataset: str) -> QuerySet[Rule]:
@@ -65,9 +111,7 @@ def _show(rule: Rule) -> RuleOut:
 
 
 def _save(request: Request, rule: Rule, body: RuleChange) -> RuleOut:
-    source = request.auth.sources.filter(name=body.source).first()
-    if "source" in body.model_fields_set and source is None:
-        raise ValidationError({"source": f"There is no source “{body.source}”. Make it first."})
+    source = named_source(request, body.source) if "source" in body.model_fields_set else None
     return _show(manage.save_rule(body.apply_to(rule, source=source)))
 
 
@@ -84,7 +128,7 @@ def create_rule(request: Request, dataset: str, body: NewRule) -> RuleOut:
 
 @router.get("/datasets/{dataset}/rules/{rule}", response=RuleOut)
 def read_rule(request: Request, dataset: str, rule: str) -> RuleOut:
-    return _show(find(_rules(request, dataset), "rule", name=rule))
+    return _show(find_rule(request, dataset, rule))
 
 
 @router.patch("/datasets/{dataset}/rules/{rule}", response=RuleOut)
@@ -98,4 +142,32 @@ def update_rule(request: Request, dataset: str, rule: str, body: RuleChange) -> 
 @router.delete("/datasets/{dataset}/rules/{rule}", response={204: None})
 def delete_rule(request: Request, dataset: str, rule: str) -> None:
     """The rows that it added stay."""
-    manage.delete_rule(find(_rules(request, dataset), "rule", name=rule))
+    manage.delete_rule(find_rule(request, dataset, rule))
+
+
+@router.post("/datasets/{dataset}/rules/{rule}/pause", response=RuleOut)
+def pause_rule(request: Request, dataset: str, rule: str) -> RuleOut:
+    manage.pause(find_rule(request, dataset, rule))
+    return read_rule(request, dataset, rule)
+
+
+@router.post("/datasets/{dataset}/rules/{rule}/resume", response=RuleOut)
+def resume_rule(request: Request, dataset: str, rule: str, body: Resumption = Resumption()) -> RuleOut:  # noqa: B008
+    """It catches up on what came meanwhile, unless it is to skip ahead."""
+    return _show(manage.resume(find_rule(request, dataset, rule), skip_ahead=body.skip_ahead))
+
+
+@router.post("/datasets/{dataset}/rules/{rule}/run", response=RuleOut)
+def run_rule(request: Request, dataset: str, rule: str) -> RuleOut:
+    """Reads a batch at once, without waiting out the pause after an error."""
+    manage.run_now(find_rule(request, dataset, rule))
+    return read_rule(request, dataset, rule)
+
+
+@router.get("/datasets/{dataset}/rules/{rule}/history", response=Listing[ActivityOut])
+def read_rule_history(
+    request: Request, dataset: str, rule: str, window: Query[Window]
+) -> Listing[ActivityOut]:
+    """The newest comes first. An item is an error, a minute's ticks, or a spell that added nothing."""
+    history = find_rule(request, dataset, rule).history.all()
+    return window.listing(history, lambda activity: fill(ActivityOut, activity), order=("-id",))

@@ -1,16 +1,17 @@
+import time
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
 
-from django.db.models import TextField
+from django.db.models import QuerySet, TextField
 from django.db.models.functions import Cast, Length
 from django.urls import register_converter
 from django.urls.converters import StringConverter
 from ninja import Query
 from pydantic import Field
 
-from autopop import filters, limits
+from autopop import filters, limits, paging
 from autopop.api.base import Body, Listing, Request, Router, Window, fill, find
 from autopop.api.sources import find_source
 from autopop.models import Message, Mode, Session, Speaker
@@ -18,6 +19,9 @@ from autopop.traffic.chat import ChatMessage, Identifier, SessionUpdate, ToolCal
 from autopop.traffic.store import store
 
 router = Router("Sessions", flag=None)
+
+ORDER = ("-started_at", "-id")
+SEARCH_SECONDS = 5
 
 FILTER_PARAMETER = {
     "in": "query",
@@ -100,24 +104,41 @@ def _show_message(message: Message) -> MessageOut:
     return fill(MessageOut, message, id=message.external_id or None, tool_calls=message.tool_calls or [])
 
 
+def _fullness(session: Any) -> float:
+    return float(session["label_size"] / limits.MAX_PAGE_BYTES)
+
+
+def _search(sessions: QuerySet[Session, Any], query: str, window: Window) -> paging.Page[Any]:
+    """A script can wait longer than a person, so it is seldom given an empty page."""
+
+    def narrow(chunk: QuerySet[Session]) -> QuerySet[Session]:
+        return filters.matching(query, mode=Mode.SESSION, among=chunk)
+
+    cursor, deadline = window.cursor, time.monotonic() + SEARCH_SECONDS
+    while True:
+        page = paging.scan(
+            sessions, narrow, order=ORDER, cursor=cursor, limit=window.limit, fullness=_fullness
+        )
+        if page.items or not (page.searched_to and page.next) or time.monotonic() > deadline:
+            return page
+        cursor = page.next
+
+
 @router.get(
     "/sources/{source}/sessions",
     response=Listing[SessionOut],
     openapi_extra={"parameters": [FILTER_PARAMETER]},
 )
 def list_sessions(request: Request, source: str, window: Query[Window]) -> Listing[SessionOut]:
-    """The latest start comes first."""
+    """The latest start comes first. A long search gives a short or empty page, and `next` goes on with it."""
     conditions = [(name, values) for name, values in request.GET.lists() if name not in Window.model_fields]
     sessions = find_source(request, source).sessions.all()
-    matches = filters.matching(urlencode(conditions, doseq=True), mode=Mode.SESSION, among=sessions)
     label_size = Length(Cast("metadata", TextField())) + Length(Cast("tags", TextField()))
-    page = window.page(
-        matches.values("id", "started_at", label_size=label_size),
-        order=("-started_at", "-id"),
-        fullness=lambda session: session["label_size"] / limits.MAX_PAGE_BYTES,
-    )
+    sized = sessions.values("id", "started_at", label_size=label_size)
+    query = urlencode(conditions, doseq=True)
+    page = _search(sized, query, window) if query else window.page(sized, ORDER, _fullness)
     shown = Session.objects.filter(pk__among=[session["id"] for session in page.items])
-    items = [fill(SessionOut, each, id=each.external_id) for each in shown.order_by("-started_at", "-id")]
+    items = [fill(SessionOut, each, id=each.external_id) for each in shown.order_by(*ORDER)]
     return Listing(items, page.next)
 
 

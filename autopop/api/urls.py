@@ -10,7 +10,21 @@ from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, Query
 from django.urls import URLPattern, path, re_path
 from django.views.decorators.csrf import csrf_exempt
 
-from autopop.api import configs, datasets, errors, evaluators, rows, rules, runs, sessions, sources
+from autopop.api import (
+    alerts,
+    backfills,
+    configs,
+    datasets,
+    errors,
+    evaluators,
+    explanations,
+    previews,
+    rows,
+    rules,
+    runs,
+    sessions,
+    sources,
+)
 from autopop.api.parsing import Parser
 
 
@@ -30,8 +44,23 @@ api = Api(
     parser=Parser(),
     docs=ninja.Swagger(settings={"validatorUrl": None}),  # which would call another host
 )
-for part in (sources, sessions, datasets, rows, rules, evaluators, configs, runs):
-    api.add_router("", part.router)
+# Previews go before rules, whose paths would take "+preview" for a name.
+PARTS = (
+    sources,
+    sessions,
+    datasets,
+    rows,
+    previews,
+    rules,
+    explanations,
+    backfills,
+    evaluators,
+    configs,
+    runs,
+    alerts,
+)
+for router in (*(part.router for part in PARTS), backfills.of_rules):
+    api.add_router("", router)
 
 
 @csrf_exempt

@@ -3,6 +3,7 @@ import json
 import pytest
 from django.test import Client
 
+from autopop.rules import backfill
 from autopop.teams.keys import create_key
 
 CHAT = [{"role": "user", "content": "Where is my parcel?"}, {"role": "assistant", "content": "Sorry, lost."}]
@@ -56,9 +57,10 @@ def outsider(other_team):
 @pytest.fixture
 def names(dataset, make_rule, make_config, send, drain):
     """One of everything, from a session to its result. Gives the values for the paths' parameters."""
-    make_rule(dataset=dataset)
+    rule = make_rule(dataset=dataset)
     config = make_config(dataset)
     send("s1", CHAT)
     drain()
     named = {"source": "bot", "dataset": "cases", "rule": "rule", "evaluator": "polite", "config": "checks"}
+    named["backfill"] = backfill.start(rule).pk
     return named | {"session": "s1", "row": dataset.rows.get().pk, "run": config.runs.get().pk}

@@ -1,0 +1,126 @@
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, Self
+
+from django.core.exceptions import ValidationError
+from ninja import Query
+from pydantic import AfterValidator, BaseModel, Field, model_validator
+
+from autopop.api.base import OPTIONAL, Body, Name, Request, Router, fill, find, find_dataset
+from autopop.api.rules import ProgressOut, find_rule, named_source
+from autopop.models import Backfill, BackfillStatus, Mode, Source
+from autopop.rules import backfill as backfills
+from autopop.teams import flags
+from autopop.traffic.chat import Identifier
+
+of_rules = Router("Backfills", flag=flags.AUTO_POPULATE)
+router = Router("Backfills", flag=flags.EVALUATIONS)
+
+
+def _in_utc(moment: datetime) -> datetime:
+    try:
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except OverflowError:
+        raise ValueError("Give a time between the years 1 and 9999") from None
+
+
+Moment = Annotated[datetime, AfterValidator(_in_utc)]
+
+
+class Period(BaseModel):
+    since: Moment | None = Field(None, description="Sessions that started at or after this. UTC by default.")
+    until: Moment | None = Field(None, description="Sessions that started before this.")
+
+
+class NewBackfill(Body, Period):
+    pass
+
+
+class Pick(Body):
+    source: Name
+    sessions: Annotated[list[Identifier], Field(description="Their ids.", fail_fast=True)] = OPTIONAL
+    filter: Annotated[str, Field(description="Empty means every session.")] = OPTIONAL
+    filter_mode: Mode = Field(Mode.SESSION, description="In message mode, one turn must meet the filter.")
+
+    @model_validator(mode="after")
+    def _says_which(self) -> Self:
+        if not {"sessions", "filter"} & self.model_fields_set:
+            raise ValueError("Give `sessions` or a `filter`")
+        return self
+
+
+@dataclass
+class CountOut:
+    rows: Annotated[int, Field(description="Not in the dataset yet, before duplicates are skipped.")]
+    is_exact: Annotated[bool, Field(description="If not, it is scaled up from a part of the period.")]
+
+
+@dataclass
+class BackfillOut(ProgressOut):
+    id: int
+    status: BackfillStatus
+    dataset: str
+    source: str
+    rule: str | None
+    since: datetime | None
+    until: datetime | None
+    total: Annotated[int, Field(description="Sessions to read.")]
+    created_at: datetime
+    finished_at: datetime | None
+
+
+def _find(request: Request, backfill: int) -> Backfill:
+    ours = Backfill.objects.filter(dataset__team=request.auth).select_related("dataset", "source", "rule")
+    return find(ours, "backfill", cure="Use the id that starting it gave.", pk=backfill)
+
+
+def _show(backfill: Backfill) -> BackfillOut:
+    rule = backfill.rule.name if backfill.rule else None
+    return fill(BackfillOut, backfill, dataset=backfill.dataset.name, source=backfill.source.name, rule=rule)
+
+
+def _session_ids(source: Source, names: list[str]) -> list[int]:
+    found = dict(source.sessions.filter(external_id__in=names).values_list("external_id", "pk"))
+    if missing := [name for name in names if name not in found]:
+        raise ValidationError({"sessions": f"There is no session “{missing[0]}” in {source}. Leave it out."})
+    return list(found.values())
+
+
+@of_rules.get("/datasets/{dataset}/rules/{rule}/backfill", response=CountOut)
+def count_backfill(request: Request, dataset: str, rule: str, period: Query[Period]) -> CountOut:
+    """How many rows a backfill would add. It changes nothing."""
+    return fill(CountOut, backfills.count(find_rule(request, dataset, rule), **period.model_dump()))
+
+
+@of_rules.post("/datasets/{dataset}/rules/{rule}/backfill", response={202: BackfillOut})
+def start_backfill(
+    request: Request,
+    dataset: str,
+    rule: str,
+    body: NewBackfill = NewBackfill(),  # noqa: B008
+) -> BackfillOut:
+    """Adds the rule's past matches. It never adds one twice, and the daily cap does not apply."""
+    return _show(backfills.start(find_rule(request, dataset, rule), **body.model_dump()))
+
+
+@router.post("/datasets/{dataset}/picks", response={202: BackfillOut})
+def pick_sessions(request: Request, dataset: str, body: Pick) -> BackfillOut:
+    """Adds sessions once, as they now stand and with the default cells. It needs no rule."""
+    target, source = find_dataset(request, dataset), named_source(request, body.source)
+    ids = _session_ids(source, body.sessions) if "sessions" in body.model_fields_set else None
+    picked = backfills.pick(
+        dataset=target, source=source, filter=body.filter or "", filter_mode=body.filter_mode, session_ids=ids
+    )
+    return _show(picked)
+
+
+@router.get("/backfills/{int:backfill}", response=BackfillOut)
+def read_backfill(request: Request, backfill: int) -> BackfillOut:
+    return _show(_find(request, backfill))
+
+
+@router.post("/backfills/{int:backfill}/cancel", response=BackfillOut)
+def cancel_backfill(request: Request, backfill: int) -> BackfillOut:
+    """The rows that it has added stay."""
+    backfills.cancel(_find(request, backfill))
+    return _show(_find(request, backfill))

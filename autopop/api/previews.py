@@ -1,0 +1,51 @@
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from autopop.api.base import Name, Request, Router, fill, find_dataset
+from autopop.api.rules import RuleChange, named_source
+from autopop.models import Rule
+from autopop.rules import manage
+from autopop.rules.preview import preview
+from autopop.teams import flags
+
+router = Router("Rules", flag=flags.AUTO_POPULATE)
+
+
+class DraftRule(RuleChange):
+    source: Name
+
+
+@dataclass
+class SampleOut:
+    session_id: str
+    turn: int | None
+    cells: dict[str, Any]
+
+
+@dataclass
+class PreviewOut:
+    looked_at: Annotated[int, Field(description="How many of the latest sessions were tried.")]
+    since: Annotated[datetime | None, Field(description="When the oldest of them started.")]
+    is_everything: bool
+    sessions: Annotated[int, Field(description="How many of them match.")]
+    rows: Annotated[int, Field(description="How many rows that makes, after sampling.")]
+    rows_per_day: Annotated[float | None, Field(description="Null if they span too little time to tell.")]
+    samples: list[SampleOut]
+    overlaps: Annotated[dict[str, int], Field(description="How many of the rows other rules want too.")]
+
+
+@router.post("/datasets/{dataset}/rules/+preview", response=PreviewOut)
+def preview_rule(request: Request, dataset: str, body: DraftRule) -> PreviewOut:
+    """What a rule would make of recent sessions. It takes a new rule's body, and saves nothing."""
+    target = find_dataset(request, dataset)
+    rule = Rule(dataset=target, mode=target.mode)
+    body.apply_to(rule, source=named_source(request, body.source))
+    rule.clean_fields(exclude={"name", "quiet_seconds"})
+    manage._check(rule, target)
+    found = preview(rule)
+    samples = [SampleOut(each.session["external_id"], each.turn, each.cells) for each in found.samples]
+    overlaps = {other.name: shared for other, shared in found.overlaps}
+    return fill(PreviewOut, found, samples=samples, overlaps=overlaps)
