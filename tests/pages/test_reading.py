@@ -91,7 +91,7 @@ def test_sessions_page_newest_first_and_keep_their_filter(owner, source, send):
 @pytest.mark.parametrize("query", ["tag__any=refund", "output__regex=(", "tokens__gt=many", "user__eq=%00"])
 def test_a_bad_filter_says_so_and_lists_nothing(query, loop, owner):
     page = owner.get(f"{loop.urls['source']}?{query}")
-    assert page.context["problems"]
+    assert page.context["builder"].problems[0] in text(page)
     assert "Where is my refund?" not in page.text
 
 

@@ -1,0 +1,110 @@
+"""Why a session is or is not in each rule's dataset. Its page loads this after the transcript."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from itertools import groupby
+
+from django.contrib import messages
+from django.db import transaction
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from autopop.filters import unparse
+from autopop.models import Role
+from autopop.rules import backfill
+from autopop.rules.explain import Explanation, Place, Whereabouts, explain
+from autopop.runs.summaries import scores_by_row
+from autopop.teams.flags import AUTO_POPULATE
+from autopop.views.access import TeamRequest, team_view
+from autopop.views.common import page_of
+from autopop.views.sessions import find_session
+
+RULES_AT_ONCE = 10
+ROWS_SHOWN = 10
+SPANS_SHOWN = 8
+FOR_BACKFILL = {Place.BEFORE_RULE, Place.PASSED_OVER, Place.MISSING}
+TONES = {
+    Place.IN_ROW: "good",
+    Place.WAITING: "busy",
+    Place.MISSING: "bad",
+    **dict.fromkeys([Place.CAPPED, Place.HELD, Place.SKIPPED], "warn"),
+}
+
+
+@dataclass
+class Outcome:
+    """What became of a session, or of those of its turns that fared alike."""
+
+    members: list[Explanation]
+
+    @property
+    def whereabouts(self) -> Whereabouts:
+        return self.members[0].whereabouts
+
+    @property
+    def tone(self) -> str:
+        return TONES.get(self.whereabouts.place, "none")
+
+    @property
+    def needs_backfill(self) -> bool:
+        return self.whereabouts.place in FOR_BACKFILL
+
+    @property
+    def groups(self) -> list[list[tuple[str, bool]]]:
+        """Each condition, as a filter of its own, with its verdict."""
+        verdicts = sorted(self.members[0].verdicts, key=lambda verdict: verdict[0].group)
+        groups = groupby(verdicts, lambda verdict: verdict[0].group)
+        return [[(unparse([condition]), holds) for condition, holds in group] for _, group in groups]
+
+    @property
+    def turns(self) -> str:
+        """Such as "Turns 1-3, 7"."""
+        turns = [member.turn for member in self.members if member.turn]
+        spans = [[turn for _, turn in run] for _, run in groupby(enumerate(turns), lambda at: at[1] - at[0])]
+        shown = [f"{span[0]}\N{EN DASH}{span[-1]}" if span[1:] else str(span[0]) for span in spans]
+        rest = sum(map(len, spans[SPANS_SHOWN:]))
+        words = ", ".join(shown[:SPANS_SHOWN]) + (f" and {rest:,} more" if rest else "")
+        return words and f"Turn{'s' if turns[1:] else ''} {words}"
+
+    @property
+    def with_rows(self) -> list[Explanation]:
+        return self.members[:ROWS_SHOWN] if self.whereabouts.row_id else []
+
+    @property
+    def rows_not_shown(self) -> int:
+        return len(self.members[ROWS_SHOWN:]) if self.whereabouts.row_id else 0
+
+
+def fold(explanations: list[Explanation]) -> list[Outcome]:
+    outcomes: dict[object, Outcome] = {}
+    for each in explanations:
+        alike = each.whereabouts._replace(row_id=None), tuple(each.verdicts)
+        outcomes.setdefault(alike, Outcome([])).members.append(each)
+    return list(outcomes.values())
+
+
+@team_view(Role.VIEWER, flag=AUTO_POPULATE)
+def of_session(request: TeamRequest, source: str, session: int) -> HttpResponse:
+    found = find_session(request, source, session)
+    page = page_of(request, found.source.rules.select_related("dataset__team"), "id", limit=RULES_AT_ONCE)
+    explained = [(rule, fold(explain(rule, found))) for rule in page.items]
+    shown = [each for _, outcomes in explained for outcome in outcomes for each in outcome.with_rows]
+    scores = scores_by_row(filter(None, (each.whereabouts.row_id for each in shown)))
+    context = {"session": found, "page": page, "explained": explained, "scores": scores}
+    return render(request, "sources/explanations.html", context)
+
+
+@team_view(Role.EDITOR, flag=AUTO_POPULATE)
+@require_POST
+@transaction.atomic
+def add(request: TeamRequest, source: str, session: int, dataset: str, rule: str) -> HttpResponse:
+    found = find_session(request, source, session)
+    chosen = get_object_or_404(found.source.rules, dataset__name=dataset, name=rule)
+    until = found.started_at + timedelta(microseconds=1)
+    started = backfill.start(chosen, since=found.started_at, until=until, by=request.user)
+    # Sessions that were sent in one batch can share their start.
+    started.session_ids, started.total = [found.pk], 1
+    started.save(update_fields=["session_ids", "total"])
+    messages.success(request, f"Adding it to {chosen.dataset}.")
+    return redirect(found)

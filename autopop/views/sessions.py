@@ -1,0 +1,151 @@
+"""A source's sessions: the list, with its filter, and one session's transcript."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Self
+from urllib.parse import urlencode
+
+from django.core.exceptions import BadRequest, ValidationError
+from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.db.models.functions import Left
+from django.http import HttpResponse, QueryDict
+from django.shortcuts import get_object_or_404, redirect, render
+
+from autopop import clock, filters, paging
+from autopop.filter_builder import FilterBuilder
+from autopop.models import Backfill, Message, Mode, Role, Row, RowState, Session, Source, Speaker
+from autopop.runs.summaries import scores_by_row
+from autopop.views.access import TeamRequest, team_view
+from autopop.views.common import PAGE_ITEMS, page_of
+from autopop.views.sources import find_source
+
+CHAT_MESSAGES = 200
+ORDER = ("-started_at", "-id")
+PICK_SHOWN_FOR = timedelta(minutes=2)
+# Only what would change a filter's meaning is escaped, so that it stays readable in its box.
+_ESCAPES = str.maketrans({"%": "%25", "&": "%26", "+": "%2B", "\n": "%0A"})
+
+
+@dataclass(frozen=True)
+class Search:
+    """What an address asks for. Every parameter but `mode` and `cursor` is a condition."""
+
+    conditions: list[filters.Condition]
+    mode: str
+
+    @classmethod
+    def of(cls, parameters: QueryDict) -> Self:
+        given = [(name, values) for name, values in parameters.lists() if name not in ("mode", "cursor")]
+        mode = parameters.get("mode", Mode.SESSION)
+        if mode not in Mode.values:
+            raise BadRequest("The address's mode must be session or message.")
+        return cls(filters.parse(urlencode(given, doseq=True)), mode)
+
+    @property
+    def is_by_turn(self) -> bool:
+        return self.mode == Mode.MESSAGE
+
+    @property
+    def query(self) -> str:
+        return filters.unparse(self.conditions)
+
+    @property
+    def text(self) -> str:
+        return "&".join(
+            f"{each.name.translate(_ESCAPES).replace('=', '%3D')}={each.value.translate(_ESCAPES)}"
+            for each in self.conditions
+        )
+
+    @property
+    def suffix(self) -> str:
+        """For the end of an address."""
+        parameters = "&".join(filter(None, [self.query, "mode=message" if self.is_by_turn else ""]))
+        return parameters and f"?{parameters}"
+
+    def narrow(self, sessions: QuerySet[Session]) -> QuerySet[Session]:
+        return filters.matching_sessions(self.query, mode=self.mode, among=sessions)
+
+
+def find_session(request: TeamRequest, source: str, session: int) -> Session:
+    return get_object_or_404(find_source(request, source).sessions, pk=session)
+
+
+@team_view(Role.VIEWER)
+def index(request: TeamRequest, source: str) -> HttpResponse:
+    found, search = find_source(request, source), Search.of(request.GET)
+    builder = FilterBuilder(source=found, mode=search.mode, conditions=search.conditions)
+    # Both forms lead to the filter's own query string.
+    if "filter" in request.GET:
+        return redirect(request.path + Search(filters.parse(request.GET["filter"]), search.mode).suffix)
+    if "built" in request.GET:
+        builder = FilterBuilder.from_data(request.GET, source=found, mode=search.mode)
+        search = Search(builder.conditions, search.mode)
+        if not builder.has_acted:
+            return redirect(request.path + search.suffix)
+    context: dict[str, Any] = {"source": found, "search": search, "builder": builder}
+    if builder.is_valid:
+        try:
+            context |= _results(request, found, search)
+        except ValidationError as error:
+            context["problems"] = error.messages
+    if request.access.can_edit and request.access.evaluations:
+        context["datasets"] = request.team.datasets.only("name", "mode", "team").order_by("name")
+        context["picks"] = _recent_picks(request, found)
+    return render(request, "sources/detail.html", context)
+
+
+def _results(request: TeamRequest, source: Source, search: Search) -> dict[str, Any]:
+    sessions = _with_snippets(source.sessions.defer("metadata"))
+    if not search.conditions:
+        return {"page": page_of(request, sessions, *ORDER)}
+    page = paging.scan(
+        sessions, search.narrow, order=ORDER, cursor=request.GET.get("cursor"), limit=PAGE_ITEMS
+    )
+    # A search runs towards newer sessions after "Previous".
+    is_going_back = bool(page.searched_to) and page.next == _onward_cursor(page)
+    turns = _matching_turns(page.items, search) if search.is_by_turn else {}
+    return {"page": page, "turns": turns, "is_going_back": is_going_back}
+
+
+def _onward_cursor(page: paging.Page[Session]) -> str:
+    return paging._write_cursor(paging.AFTER, page.searched_to or [])
+
+
+def _matching_turns(sessions: list[Session], search: Search) -> dict[int, list[int]]:
+    among = filters.candidates(Mode.MESSAGE).filter(session_id__among=[each.pk for each in sessions])
+    matches = filters.matching(search.query, mode=Mode.MESSAGE, among=among).order_by("turn")
+    turns = defaultdict(list)
+    with clock.time_limit(paging.SLOWEST_CHUNK_SECONDS):
+        for session_id, turn in matches.values_list("session", "turn"):
+            turns[session_id].append(turn)
+    return turns
+
+
+def _recent_picks(request: TeamRequest, source: Source) -> QuerySet[Backfill]:
+    """Those that are running, whoever started them, and the reader's own that have just ended."""
+    just_ended = Q(started_by=request.user, finished_at__gt=clock.now() - PICK_SHOWN_FOR)
+    picks = source.backfills.filter(Q(finished_at=None) | just_ended, rule=None)
+    return picks.defer("session_ids").select_related("dataset__team").order_by("-pk")[:3]
+
+
+@team_view(Role.VIEWER)
+def detail(request: TeamRequest, source: str, session: int) -> HttpResponse:
+    found = find_session(request, source, session)
+    page = page_of(request, found.transcript(), "position", limit=CHAT_MESSAGES, size=lambda each: each.size)
+    rows = _rows_from(found, page.items) if request.access.evaluations else []
+    context = {"session": found, "page": page, "rows": rows, "scores": scores_by_row(row.pk for row in rows)}
+    return render(request, "sources/session.html", context)
+
+
+def _with_snippets(sessions: QuerySet[Session]) -> QuerySet[Session]:
+    first = Message.objects.filter(session=OuterRef("pk"), turn__lte=1, retired=False)
+    spoken = first.exclude(role=Speaker.SYSTEM).order_by("-turn", "position")
+    return sessions.annotate(snippet=Subquery(spoken.values(text=Left("content", 200))[:1]))
+
+
+def _rows_from(session: Session, messages: list[Message]) -> list[Row]:
+    """The rows made of the whole session, and of the turns that are shown."""
+    shown = Q(turn__isnull=True) | Q(turn__in={message.turn for message in messages})
+    rows = session.rows.filter(shown, state=RowState.CURRENT).select_related("dataset__team")
+    return list(rows.order_by("dataset__name", "turn"))
