@@ -103,4 +103,5 @@ def test_every_rule_is_explained_however_many_there_are(owner, chats, source, ma
         make_rule(dataset=dataset, name=f"r{number}")
     first = owner.get(source.sessions.first().get_absolute_url() + "rules").text
     second = owner.get(re.search('hx-get="(.+?)"', first)[1]).text
+    assert first.count('id="explained-') == 10
     assert len(set(re.findall('id="explained-[0-9]+', first + second))) == Rule.objects.count()
