@@ -14,7 +14,7 @@ class OverLimit(Exception):
 
 class TooSlow(ValidationError):
     def __init__(self, seconds: float) -> None:
-        cure = "Use a simpler regex, or add a condition on tags, metadata or time."
+        cure = "Make it simpler, or give it less to search."
         super().__init__({"filter": f"The filter was cut off after {seconds:g} seconds. {cure}"})
 
 

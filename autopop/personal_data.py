@@ -1,8 +1,10 @@
 """Patterns for personal data and secrets. They go by shape alone, so they find no names or addresses."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
+
+from autopop import jsontext
 
 KINDS = {"api_key": "API keys", "email": "E-mail addresses", "card": "Card numbers", "phone": "Phone numbers"}
 
@@ -39,7 +41,7 @@ _PATTERNS = {
                     [-_](?=[\w-]{0,80}[0-9A-Z])[\w-]{16,}
                 | (?:AKIA|ASIA)[A-Z0-9]{16} | AIza[\w-]{30,}
                 | eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{8,}
-                | (?<=Bearer\ )[\w.~+/=-]{20,}
+                | (?<=[Bb]earer\ )[\w.~+/=-]{20,}
             )""",
             re.VERBOSE | re.ASCII,
         )
@@ -62,10 +64,10 @@ _PATTERNS = {
     # A bare run of digits is more often an order number, so it needs a plus sign or separators.
     "phone": _Pattern(
         re.compile(
-            r"""(?<![A-Za-z0-9.+-])(?:
+            r"""(?<![A-Za-z0-9+])(?<![0-9][.-])(?:
                 \+[1-9][0-9]{0,2}(?:[ .\u00a0-]?\(?[0-9]{1,4}\)?){1,6}(?<!\))
-                | (?:1[ .-])?(?:\([0-9]{3}\)[ ]?|[0-9]{3}[ .-])[0-9]{3}[ .-][0-9]{4}
-                | \(?0[0-9]{1,4}\)?[ ./-][0-9]{2,8}(?:[ .-][0-9]{2,4}){0,3}
+                | (?:1[ .-])?(?:\([0-9]{3}\)[ ]?|[0-9]{3}[ .\u2011\u2013-])[0-9]{3}[ .\u2011\u2013-][0-9]{4}
+                | \(?0[0-9]{1,4}\)?[ ./-][0-9]{2,8}(?:[ .\u2011\u2013-][0-9]{2,4}){0,3}
                 | 1[3-9][0-9][ -][0-9]{4}[ -][0-9]{4}
             )(?![0-9])""",
             re.VERBOSE,
@@ -98,7 +100,32 @@ def mask(value: Any, kinds: Collection[str]) -> Any:
 
 
 def _mask_text(text: str, kinds: Collection[str]) -> str:
-    for kind, (regex, is_real, needs) in _PATTERNS.items():
-        if kind in kinds and needs in text:
-            text = regex.sub(lambda found: f"[{kind}]" if is_real(found[0]) else found[0], text)  # noqa: B023
+    if "\\" not in text:
+        return _mask_plain(text, kinds)
+    # Tool calls and results hold JSON as text, in which escapes would hide a find or be cut in two.
+    if isinstance(parsed := jsontext.parse_if_json(text), dict | list):
+        masked = mask(parsed, kinds)
+        return text if masked == parsed else jsontext.as_text(masked)
+    return "".join(_mask_plain(piece, kinds) for piece in re.split(r"(\\[nrt])", text))
+
+
+def _mask_plain(text: str, kinds: Collection[str]) -> str:
+    for kind, pattern in _PATTERNS.items():
+        if kind in kinds and pattern.needs in text:
+            pieces, done = [], 0
+            for start, end in _finds(pattern, text):
+                pieces += [text[done:start], f"[{kind}]"]
+                done = end
+            text = "".join([*pieces, text[done:]])
     return text
+
+
+def _finds(pattern: _Pattern, text: str) -> Iterator[tuple[int, int]]:
+    position = 0
+    while found := pattern.regex.search(text, position):
+        start, position = found.start(), found.start() + 1
+        # A neighbouring number may have run into it, so try without the last groups, and further on.
+        while found and not pattern.is_real(found[0]):
+            found = pattern.regex.match(text, start, text.rfind(" ", start, found.end()))
+        if found:
+            yield start, (position := found.end())

@@ -29,6 +29,20 @@ def test_each_kind_is_masked_alone(kind):
         assert personal_data.mask(text, others) == text
 
 
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        (r'{"t": "call\n415-555-2671 jos\u00e9@example.com"}', r'{"t":"call\n[phone] [email]"}'),
+        (r"It said: call\n415-555-2671", r"It said: call\n[phone]"),
+        ("exp 2027 4111 1111 1111 1111", "exp 2027 [card]"),
+        ("+44 20 7946 0958 2024", "[phone] 2024"),
+        ("Tel.415–555–2671", "Tel.[phone]"),
+    ],
+)
+def test_escapes_and_neighbours_hide_nothing(text, masked):
+    assert personal_data.mask(text, personal_data.KINDS) == masked
+
+
 def test_ordinary_numbers_and_words_stay():
     assert personal_data.mask(HARMLESS, personal_data.KINDS) == HARMLESS
 

@@ -89,6 +89,37 @@ def test_resuming_catches_up_or_skips_ahead(make_rule, send, drain, skip_ahead, 
     assert places(rule, "meanwhile") + places(rule, "after") == [place, "in_row"]
 
 
+def test_skipping_ahead_still_finishes_conversations_that_have_rows(make_rule, send, drain):
+    rule = make_rule()
+    send("s", chat(*"qaqb"))
+    drain()
+    manage.pause(rule)
+    send("s", chat("q", "a", "edited", "c"))
+    manage.resume(rule, skip_ahead=True)
+    drain()
+    assert cells(rule.dataset) == ["a", "c"]
+
+
+def test_a_retired_row_passes_to_a_rule_that_is_on(make_rule, send, drain):
+    owner = make_rule()
+    send("s", chat(*"qaqb"))
+    drain()
+    manage.pause(owner)
+    make_rule(dataset=owner.dataset, name="other")
+    for texts in ("qaxc", "qaqd"):
+        send("s", chat(*texts))
+        drain()
+    assert cells(owner.dataset) == ["a", "d"]
+
+
+def test_a_duplicate_comes_in_when_its_original_goes(make_rule, send, drain):
+    rule = make_rule(skip_duplicates=True, mapping={"output": "output"})
+    for session_id, texts in [("s", "qa"), ("t", "qa"), ("s", "qb"), ("u", "qcqd"), ("u", "qcxd")]:
+        send(session_id, chat(*texts))
+        drain()
+    assert sorted(cells(rule.dataset)) == list("abcd")
+
+
 class TestBackfill:
     @both_modes
     def test_it_adds_a_period_once_and_no_deleted_row(self, mode, make_rule, send, drain, monkeypatch):
@@ -111,12 +142,19 @@ class TestBackfill:
 
     def test_it_leaves_an_unfinished_conversation_until_it_is_quiet(self, make_rule, send, drain):
         send("s", chat(*"qaqb"))
-        rule = make_rule(quiet_seconds=60)
+        rule = make_rule(quiet_seconds=60, daily_cap=1)
         backfill.start(rule)
         drain()
         assert places(rule, "s") == ["waiting"] * 2
         drain(after=60)
-        assert cells(rule.dataset) == ["a", "b"]
+        assert (cells(rule.dataset), Backfill.objects.get().status) == (["a", "b"], "completed")
+
+    def test_a_count_that_runs_out_of_time_samples_the_whole_period(self, make_rule, send, monkeypatch):
+        monkeypatch.setattr(backfill, "COUNT_SECONDS", 0)
+        monkeypatch.setattr(cursor, "BATCH_SESSIONS", 11)
+        for n in range(20):
+            send(str(n), chat("q", "new" if n >= 12 else "old"))
+        assert backfill.count(make_rule(filter="output__eq=new")) == (8, False)
 
     def test_cancelling_keeps_what_it_added(self, make_rule, send, drain, monkeypatch):
         monkeypatch.setattr(cursor, "BATCH_SESSIONS", 1)

@@ -56,7 +56,7 @@ class DatasetForm(CoreForm):
 @admin.register(Dataset, site=site)
 class DatasetAdmin(CoreAdmin):
     form = DatasetForm
-    fields = ["team", "name", "mode"]
+    fields = ["team", "name", "mode", "masks"]
     fixed_fields = ("team", "mode")
     autocomplete_fields = ["team"]
     list_display = ["name", "team", "mode", "row_count", "created_at"]

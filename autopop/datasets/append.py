@@ -91,10 +91,11 @@ def append(*, dataset_id: int, cases: Sequence[Case], origin: Origin, rule_id: i
 def is_stale(row: Record, *, rule_id: int | None, revision: int) -> bool:
     """Whether the rule should refresh the row from messages as of this revision.
 
-    A row that has no rule, or has lost it, passes to the next one that matches it.
+    A row that has no rule, or is retired, passes to the next rule that matches it.
     """
     is_untouched = not row["edited"] and row["state"] != RowState.DELETED
-    return is_untouched and row["rule_id"] in (rule_id, None) and row["source_revision"] < revision
+    is_ours = row["rule_id"] in (rule_id, None) or row["state"] == RowState.RETIRED
+    return is_untouched and is_ours and row["source_revision"] < revision
 
 
 def _known_rows(dataset: Dataset, cases: Sequence[Case]) -> dict[UUID | int | None, Record]:

@@ -988,6 +988,10 @@ class Migration(migrations.Migration):
                 ("turn", models.IntegerField(blank=True, null=True)),
                 ("revision", models.BigIntegerField(help_text="The session's, when it was read.")),
                 (
+                    "since_revision",
+                    models.BigIntegerField(default=0, help_text="Reading from here brings it in again."),
+                ),
+                (
                     "reason",
                     models.TextField(
                         blank=True, help_text="Why it could not be read, if it is no duplicate."
@@ -1007,7 +1011,6 @@ class Migration(migrations.Migration):
                     models.ForeignKey(
                         blank=True,
                         db_constraint=False,
-                        db_index=False,
                         null=True,
                         on_delete=django.db.models.deletion.DO_NOTHING,
                         related_name="+",
@@ -1232,6 +1235,16 @@ class Migration(migrations.Migration):
                 ("total", models.BigIntegerField(default=0, help_text="Sessions to read.")),
                 ("cursor_time", models.DateTimeField(blank=True, null=True)),
                 ("cursor_session", models.BigIntegerField(default=0)),
+                (
+                    "waiting_ids",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.BigIntegerField(),
+                        blank=True,
+                        default=list,
+                        help_text="Sessions that were not yet quiet.",
+                        size=None,
+                    ),
+                ),
                 ("created_at", models.DateTimeField()),
                 ("finished_at", models.DateTimeField(blank=True, null=True)),
                 (

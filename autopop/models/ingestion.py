@@ -4,7 +4,7 @@ from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
-from autopop.models.base import UNCHECKED, LockingQuerySet
+from autopop.models.base import LockingQuerySet
 from autopop.models.datasets import Dataset, Mode, Row
 from autopop.models.rules import Rule, TickStatus
 from autopop.models.traffic import Session, Source
@@ -17,8 +17,9 @@ class Omission(models.Model):
     session = models.ForeignKey(Session, models.CASCADE, related_name="+", db_constraint=False)
     turn = models.IntegerField(null=True, blank=True)
     revision = models.BigIntegerField(help_text="The session's, when it was read.")
+    since_revision = models.BigIntegerField(default=0, help_text="Reading from here brings it in again.")
     duplicate_of = models.ForeignKey(
-        Row, models.DO_NOTHING, null=True, blank=True, related_name="+", **UNCHECKED
+        Row, models.DO_NOTHING, null=True, blank=True, related_name="+", db_constraint=False
     )
     reason = models.TextField(blank=True, help_text="Why it could not be read, if it is no duplicate.")
 
@@ -82,6 +83,9 @@ class Backfill(Progress):
     # The last session read, in the order of (started_at, id).
     cursor_time = models.DateTimeField(null=True, blank=True)
     cursor_session = models.BigIntegerField(default=0)
+    waiting_ids = ArrayField(
+        models.BigIntegerField(), default=list, blank=True, help_text="Sessions that were not yet quiet."
+    )
     started_by = models.ForeignKey(
         settings.AUTH_USER_MODEL, models.SET_NULL, null=True, blank=True, related_name="+"
     )

@@ -15,9 +15,9 @@ from django.db.models.lookups import GreaterThan
 from autopop import clock, filters, queue
 from autopop.bulk import Record
 from autopop.errors import describe, is_outage
-from autopop.models import Backfill, BackfillStatus, Dataset, Mode, PendingSession, Rule, Session, Source
+from autopop.models import Backfill, BackfillStatus, Dataset, Mode, RowState, Rule, Session, Source
 from autopop.models.base import as_tuple
-from autopop.rules import cursor, history, selection
+from autopop.rules import cursor, history, omissions, selection
 from autopop.rules.manage import note_change_of_mind
 from autopop.rules.take import take
 from autopop.rules.units import units_of
@@ -30,7 +30,7 @@ COUNT_SECONDS = 2.0
 
 class Count(NamedTuple):
     rows: int  # that are not in the dataset yet, before any are skipped as duplicates
-    is_exact: bool  # else it is scaled up from the sessions that there was time to read
+    is_exact: bool  # else the sessions that there was no time to read are estimated from a sample
 
 
 def count(rule: Rule, *, since: datetime | None = None, until: datetime | None = None) -> Count:
@@ -39,11 +39,21 @@ def count(rule: Rule, *, since: datetime | None = None, until: datetime | None =
     rows, has_more = 0, True
     while has_more and time.monotonic() < deadline:
         sessions, has_more = _next_batch(plan)
-        wanted = selection.wanted(rule, units_of(sessions, mode=rule.mode), seconds=2 * COUNT_SECONDS)
-        known = selection.known_rows(rule, wanted)
-        rows += sum(unit.identity not in known for unit in wanted)
+        rows += _count_new(rule, sessions)
         _pass(plan, sessions)
-    return Count(round(rows * _sessions(plan).count() / plan.read) if has_more else rows, not has_more)
+    if not has_more:
+        return Count(rows, is_exact=True)
+    left = _ahead(plan).count()
+    stride = left // cursor.BATCH_SESSIONS + 1
+    sample, _ = cursor.load_batch(_ahead(plan).alias(place=F("id") % stride).filter(place=0))
+    return Count(rows + round(_count_new(rule, sample) * left / max(len(sample), 1)), is_exact=False)
+
+
+def _count_new(rule: Rule, sessions: list[Record]) -> int:
+    wanted = selection.wanted(rule, units_of(sessions, mode=rule.mode), seconds=2 * COUNT_SECONDS)
+    known = selection.known_rows(rule, wanted)
+    present = {identity for identity, row in known.items() if row["state"] != RowState.RETIRED}
+    return sum(unit.identity not in present for unit in wanted)
 
 
 @transaction.atomic
@@ -107,43 +117,51 @@ def step(*, backfill_id: int) -> None:
         return
     try:
         with transaction.atomic():
-            has_more = _take_batch(backfill, rule)
+            goes_on_at = _take_batch(backfill, rule)
     except Exception as error:
         if is_outage(error):
             raise
         logger.exception("Backfill %s failed", backfill.pk)
         running.update(status=BackfillStatus.FAILED, error=describe(error), finished_at=clock.now())
         return
-    if has_more:
-        queue.wake(queue.RUN_BACKFILL, backfill.pk)
+    if goes_on_at:
+        queue.wake(queue.RUN_BACKFILL, backfill.pk, at=goes_on_at)
     else:
         backfill.status, backfill.finished_at = BackfillStatus.COMPLETED, clock.now()
     backfill.save()
 
 
-def _take_batch(backfill: Backfill, rule: Rule | None) -> bool:
+def _take_batch(backfill: Backfill, rule: Rule | None) -> datetime | None:
+    """Take the next sessions or, after the last, those that had to wait. Gives the time to go on at."""
     now, started = clock.now(), time.perf_counter()
-    sessions, has_more = _next_batch(backfill)
+    ahead, has_more = _next_batch(backfill)
+    sessions = ahead
+    if not ahead and backfill.waiting_ids:
+        waiting = Session.objects.filter(pk__among=backfill.waiting_ids).order_by("messages_changed_at")
+        backfill.waiting_ids = list(waiting.values_list("pk", flat=True))
+        sessions, has_more = cursor.load_batch(waiting)
+    waits = {}
     if rule:
-        taken = take(rule, [each for each in sessions if cursor.quiet_at(rule, each) <= now], now=now)
-        history.note_work(rule, taken.counts, now=now, started=started, is_backfill=True)
-        # The rule itself takes those that are still going on, once they are quiet.
-        unquiet = [
-            each for each in sessions if cursor.quiet_at(rule, each) > now or each["id"] in taken.moving
-        ]
-        if unquiet:
-            ids = [session["id"] for session in unquiet]
-            PendingSession.objects.filter(rule_id__unindexed=rule.pk, session_id__among=ids).delete()
-            cursor.put_off(rule, ((session, cursor.quiet_at(rule, session)) for session in unquiet))
-            queue.wake(queue.RUN_RULE, rule.pk)
+        waits = {each["id"]: due for each in sessions if (due := cursor.quiet_at(rule, each)) > now}
+        taken = take(rule, [each for each in sessions if each["id"] not in waits], now=now)
+        waits |= dict.fromkeys(taken.moving, now)
+        omissions.reopen(rule, row_ids=taken.superseded)
     else:
         taken = take(*_picked(backfill, sessions), now=now)
-    # A batch that did not fit is read again, so only its new rows count this time.
-    for name in taken.counts.keys() - ({"read", "matched"} if taken.unfit else {"read"}):
+    if taken.unfit:
+        # The whole batch is read again, so only its new rows count this time.
+        taken.counts.update(read=0, matched=0)
+    if rule and taken.counts:
+        history.note_work(rule, taken.counts, now=now, started=started, is_backfill=True)
+    for name in taken.counts.keys() - {"read"}:
         setattr(backfill, name, getattr(backfill, name) + taken.counts[name])
-    if not taken.unfit:
-        _pass(backfill, sessions)
-    return has_more or bool(taken.unfit)
+    if taken.unfit:
+        return now
+    _pass(backfill, ahead)
+    backfill.waiting_ids = list({*backfill.waiting_ids} - {each["id"] for each in sessions} | {*waits})
+    if has_more and (ahead or len(waits) < len(sessions)):
+        return now
+    return min(waits.values(), default=now) if backfill.waiting_ids else None
 
 
 def _picked(backfill: Backfill, sessions: list[Record]) -> tuple[Rule, list[Record]]:
@@ -182,11 +200,15 @@ def _sessions(backfill: Backfill) -> QuerySet[Session]:
 
 
 def _next_batch(backfill: Backfill) -> tuple[list[Record], bool]:
+    return cursor.load_batch(_ahead(backfill))
+
+
+def _ahead(backfill: Backfill) -> QuerySet[Session]:
     ahead = _sessions(backfill).order_by("started_at", "id")
     if backfill.cursor_time:
         place = as_tuple(Value(backfill.cursor_time), Value(backfill.cursor_session))
         ahead = ahead.filter(GreaterThan(as_tuple(F("started_at"), F("id")), place))
-    return cursor.load_batch(ahead)
+    return ahead
 
 
 def _pass(backfill: Backfill, sessions: Sequence[Record]) -> None:

@@ -1,9 +1,9 @@
 """Which sessions a rule reads next: those that changed after its cursor, and those whose wait is over."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db.models import F, Min, QuerySet, Value
 from django.db.models.lookups import GreaterThan
@@ -78,12 +78,14 @@ def quiet_at(rule: Rule, session: Record) -> datetime:
     return changed_at if session["ended"] else changed_at + timedelta(seconds=rule.quiet_seconds)
 
 
-def put_off(rule: Rule, waits: Iterable[tuple[Record, datetime]], *, is_capped: bool = False) -> None:
+def put_off(
+    rule: Rule, waits: Iterable[tuple[Mapping[str, Any], datetime]], *, is_capped: bool = False
+) -> None:
     records = [
         {
             "rule_id": rule.pk,
             "session_id": session["id"],
-            "since_revision": session.get("since", 0),
+            "since_revision": session["since"],
             "due_at": due,
             "is_capped": is_capped,
         }

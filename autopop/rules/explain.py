@@ -56,6 +56,7 @@ class _Facts:
     session: Record
     pending: PendingSession | None
     is_flag_on: bool
+    is_awaited: bool  # by a backfill
     filter_error: str = ""
     rows: dict[Any, Record] = field(default_factory=dict)
     omissions: dict[Unit, Omission] = field(default_factory=dict)
@@ -70,6 +71,7 @@ def explain(rule: Rule, session: Session) -> list[Explanation]:
         record,
         pending=PendingSession.objects.filter(rule_id__unindexed=rule.pk, session=session).first(),
         is_flag_on=flags.is_on(flags.AUTO_POPULATE, rule.dataset.team_id),
+        is_awaited=rule.backfills.filter(finished_at=None, waiting_ids__contains=[session.pk]).exists(),
         rows=selection.known_rows(rule, units),
         omissions=omissions.of(rule, units),
     )
@@ -129,6 +131,9 @@ def _whereabouts(unit: Unit, matches: bool, facts: _Facts) -> Whereabouts:
                 Place.DUPLICATE, "A row had just the same cells.", row_id=omission.duplicate_of_id
             )
         return Whereabouts(Place.SKIPPED, omission.reason)
+    if facts.is_awaited:
+        reason = "A backfill adds it once the conversation has ended or gone quiet."
+        return Whereabouts(Place.WAITING, reason, until=cursor.quiet_at(rule, session))
     if changed <= rule.start_revision:
         return Whereabouts(
             Place.BEFORE_RULE, "It has not changed since the rule was made. A backfill adds it."

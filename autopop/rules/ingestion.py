@@ -10,7 +10,7 @@ from django.db.models import Exists, F, OuterRef, Q
 from autopop import clock, queue
 from autopop.errors import describe, is_outage
 from autopop.models import PendingSession, Rule
-from autopop.rules import cursor, history
+from autopop.rules import cursor, history, omissions
 from autopop.rules.take import Taken, take
 from autopop.teams import flags
 
@@ -74,6 +74,7 @@ def _read_batch(rule: Rule, *, now: datetime) -> Taken:
         rule, [*(wait for wait in waits if wait[1] > now), *((each, now) for each in again.values())]
     )
     cursor.put_off(rule, ((session, today + timedelta(days=1)) for session in capped), is_capped=True)
+    omissions.reopen(rule, row_ids=taken.superseded)
     rule.cap_day, rule.cap_used = today, used + taken.counts.get("added", 0)
     rule.save(update_fields=[*cursor.FIELDS, "cap_day", "cap_used"])
     if next_tick := now if batch.has_more else cursor.next_due(rule):

@@ -1,9 +1,10 @@
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.db.models import Exists, OuterRef, Value
 
 from autopop import clock, filters, limits, mapping, queue
 from autopop.datasets.rows import check_column_names
-from autopop.models import BackfillStatus, Dataset, Rule, Source
+from autopop.models import BackfillStatus, Dataset, Row, Rule, Source
 from autopop.models.rules import DEFAULT_QUIET_SECONDS
 from autopop.rules import cells, cursor, ingestion
 
@@ -28,10 +29,14 @@ def save_rule(rule: Rule) -> Rule:
         return stored is None or any(getattr(rule, name) != getattr(stored, name) for name in names)
 
     if changed("source_id"):
-        _skip_ahead(rule)
+        if stored:
+            rule.dataset.rows.filter(rule=rule).update(rule=None)
+            rule.backfills.filter(finished_at=None).update(
+                status=BackfillStatus.CANCELLED, finished_at=clock.now()
+            )
+        _skip_ahead(rule, is_new=True)
         rule.start_revision = rule.caught_up_revision
         rule.save(update_fields=["start_revision"])
-        rule.backfills.filter(status=BackfillStatus.RUNNING).update(status=BackfillStatus.CANCELLED)
     if changed(*CHOICES):
         rule.omissions.all().delete()
         note_change_of_mind(rule)
@@ -80,11 +85,22 @@ def note_change_of_mind(rule: Rule) -> None:
     rule.save(update_fields=["changed_revision"])
 
 
-def _skip_ahead(rule: Rule) -> None:
+def _skip_ahead(rule: Rule, *, is_new: bool = False) -> None:
     note_change_of_mind(rule)
+    # Conversations that it already has are still brought up to date, so no row stays half finished.
+    its_rows = Row.objects.filter(rule_id__unindexed=rule.pk, session=OuterRef("pk"))
+    begun = rule.source.sessions.filter(Exists(its_rows))
+    rule.pending.exclude(session__in=begun).delete()
+    if not is_new:
+        skipped = begun.filter(revision__gt=rule.caught_up_revision).exclude(
+            pk__in=rule.pending.values("session")
+        )
+        now = clock.now()
+        cursor.put_off(
+            rule, ((each, now) for each in skipped.values("id", since=Value(rule.caught_up_revision)))
+        )
     cursor.move_to(rule, revision=rule.changed_revision)
     rule.save(update_fields=cursor.FIELDS)
-    rule.pending.all().delete()
 
 
 def _check(rule: Rule, dataset: Dataset) -> None:

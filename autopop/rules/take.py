@@ -18,6 +18,7 @@ from autopop.rules.units import Unit, units_of
 @dataclass
 class Taken:
     counts: dict[str, int] = field(default_factory=dict)  # the fields of Progress
+    superseded: list[int] = field(default_factory=list)  # rows that were refreshed or retired
     # Sessions to read again, by id.
     moving: dict[int, Record] = field(default_factory=dict)  # they got more messages while being read
     unfit: dict[int, Record] = field(default_factory=dict)  # their rows were too much for one batch
@@ -48,13 +49,14 @@ def take(rule: Rule, sessions: Sequence[Record], *, now: datetime, room: int | N
 
     row_ids = {unit: known[unit.identity]["id"] for unit in units if unit.identity in known}
     added: set[int] = set()
-    refreshed = _retire_vanished(rule, units, known) if rule.mode == Mode.MESSAGE else 0
+    taken.superseded = _retire_vanished(rule, units, known) if rule.mode == Mode.MESSAGE else []
     if appending:
         origin = Origin.RULE if rule.pk else Origin.PICKED
         chosen = [cases[unit] for unit in appending]
         appended = append(dataset_id=rule.dataset_id, cases=chosen, origin=origin, rule_id=rule.pk)
         row_ids.update(zip(appending, appended.row_ids, strict=True))
-        added, refreshed = set(appended.added), refreshed + len(appended.revised)
+        added = set(appended.added)
+        taken.superseded += appended.revised
     originals = {unit: twin if isinstance(twin, int) else row_ids.get(twin) for unit, twin in twins.items()}
     duplicates = {unit: row_id for unit, row_id in originals.items() if row_id}
     if len(admitted) == room:
@@ -66,7 +68,7 @@ def take(rule: Rule, sessions: Sequence[Record], *, now: datetime, room: int | N
         "read": len(sessions) - len(taken.moving | taken.unfit),
         "matched": sum(unit in wanted and unit.session["id"] not in taken.unfit for unit in units),
         "added": len(added),
-        "refreshed": refreshed,
+        "refreshed": len(taken.superseded),
         "duplicates": len(duplicates),
         "skipped": len(unreadable),
     }
@@ -82,7 +84,9 @@ def _needing_cells(
         if (row := known.get(unit.identity)) is None:
             if unit in wanted:
                 new.add(unit)
-        elif is_stale(row, rule_id=rule.pk, revision=unit.revision) and (unit in wanted or row["rule_id"]):
+        elif is_stale(row, rule_id=rule.pk, revision=unit.revision) and (
+            unit in wanted or (rule.pk and row["rule_id"] == rule.pk)
+        ):
             stale.add(unit)
     left_out = omissions.of(rule, list(new)).items()
     return new - {unit for unit, why in left_out if why.revision == unit.session["revision"]}, stale
@@ -105,14 +109,19 @@ def _moving(sessions: Sequence[Record]) -> dict[int, Record]:
     return {pk: by_id[pk] for pk, revision in revisions if revision != by_id[pk]["messages_revision"]}
 
 
-def _retire_vanished(rule: Rule, units: Sequence[Unit], known: dict[UUID | None, Record]) -> int:
+def _retire_vanished(rule: Rule, units: Sequence[Unit], known: dict[UUID | None, Record]) -> list[int]:
     now_there = {(unit.session["id"], unit.turn): unit for unit in units}
     vanished: dict[int, list[int]] = {}
     for row in known.values():
         unit = now_there.get((row["session_id"], row["turn"]))
-        if unit and unit.identity != row["identity"] and row["state"] == RowState.CURRENT:
+        if (
+            unit
+            and unit.identity != row["identity"]
+            and row["state"] == RowState.CURRENT
+            and not row["edited"]
+        ):
             vanished.setdefault(unit.revision, []).append(row["id"])
-    return sum(
+    for revision, row_ids in vanished.items():
         rows.remove(
             dataset_id=rule.dataset_id,
             # Another rule may have read a later state, in which the turn is back.
@@ -120,8 +129,7 @@ def _retire_vanished(rule: Rule, units: Sequence[Unit], known: dict[UUID | None,
             state=RowState.RETIRED,
             source_revision=revision,
         )
-        for revision, row_ids in vanished.items()
-    )
+    return [row_id for row_ids in vanished.values() for row_id in row_ids]
 
 
 def _add_entries(rule: Rule, row_ids: dict[Unit, int], *, added: set[int], now: datetime) -> None:
