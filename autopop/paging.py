@@ -29,6 +29,7 @@ class Page(Generic[T]):
     next: str | None
     previous: str | None
     searched_to: list[Any] | None = None  # where a scan ran out of time
+    searched_onward: bool = False  # and whether `next` goes on from there, rather than `previous`
 
 
 def page(
@@ -104,7 +105,7 @@ def scan(
         return found
     onward = _write_cursor(side, searched_to)
     if side == AFTER:
-        return replace(found, next=onward, searched_to=searched_to)
+        return replace(found, next=onward, searched_to=searched_to, searched_onward=True)
     return replace(found, previous=onward, searched_to=searched_to)
 
 

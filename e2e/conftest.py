@@ -105,3 +105,13 @@ def page(browser, server, browser_errors):
         context.on("weberror", lambda failure: browser_errors.append(str(failure.error)))
         yield context.new_page()
     assert browser_errors == []
+
+
+@pytest.fixture
+def signed_in(page, team):
+    page.goto("/")
+    page.get_by_label("Username").fill(team.username)
+    page.get_by_label("Password").fill(team.password)
+    page.get_by_role("button", name="Sign in").click()
+    expect(page.get_by_role("heading", name=team.name)).to_be_visible()
+    return page

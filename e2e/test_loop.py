@@ -2,20 +2,9 @@
 
 import re
 
-import pytest
 from playwright.sync_api import expect
 
 expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-def signed_in(page, team):
-    page.goto("/")
-    page.get_by_label("Username").fill(team.username)
-    page.get_by_label("Password").fill(team.password)
-    page.get_by_role("button", name="Sign in").click()
-    expect(page.get_by_role("heading", name=team.name)).to_be_visible()
-    return page
 
 
 def follow(page, *links):

@@ -1,9 +1,7 @@
 from playwright.sync_api import expect
 
-from e2e.test_loop import signed_in  # noqa: F401
 
-
-def test_rows_are_added_searched_and_changed_while_the_page_refreshes(signed_in, team):  # noqa: F811
+def test_rows_are_added_searched_and_changed_while_the_page_refreshes(signed_in, team):
     page = signed_in
 
     def add(*outputs):

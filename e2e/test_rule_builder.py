@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from e2e.harness import wait_for
-from e2e.test_loop import follow, save, send, signed_in  # noqa: F401
+from e2e.test_loop import follow, save, send
 
 
 def controls(page):
@@ -11,7 +11,7 @@ def controls(page):
     return shown.evaluate_all("(controls) => controls.map((control) => control.value)")
 
 
-def test_a_rule_with_an_or_group_and_a_column_is_built_previewed_reopened_and_backfilled(signed_in, team):  # noqa: F811
+def test_a_rule_with_an_or_group_and_a_column_is_built_previewed_reopened_and_backfilled(signed_in, team):
     page = signed_in
     for name in ("another", "bot"):
         team.api.post("/sources", json={"name": name}).raise_for_status()

@@ -2,10 +2,10 @@
 
 from playwright.sync_api import expect
 
-from e2e.test_loop import send, signed_in  # noqa: F401
+from e2e.test_loop import send
 
 
-def test_refreshes_keep_the_offer_and_the_chart_and_a_backfill_is_counted_first(signed_in, team):  # noqa: F811
+def test_refreshes_keep_the_offer_and_the_chart_and_a_backfill_is_counted_first(signed_in, team):
     page = signed_in
     team.api.post("/sources", json={"name": "bot"}).raise_for_status()
     team.api.post("/datasets", json={"name": "cases", "mode": "session"}).raise_for_status()

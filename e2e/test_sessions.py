@@ -4,10 +4,10 @@ import re
 
 from playwright.sync_api import expect
 
-from e2e.test_loop import follow, send, signed_in  # noqa: F401
+from e2e.test_loop import follow, send
 
 
-def test_sessions_are_searched_picked_and_explained(signed_in, team):  # noqa: F811
+def test_sessions_are_searched_picked_and_explained(signed_in, team):
     page = signed_in
     team.api.post("/sources", json={"name": "bot"}).raise_for_status()
     team.api.post("/datasets", json={"name": "cases", "mode": "message"}).raise_for_status()

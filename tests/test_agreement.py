@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from autopop import filters, paging
+from autopop import filters
 from autopop.models import Session, Source
 from autopop.rules import backfill
 from autopop.rules.explain import explain
@@ -31,12 +31,9 @@ def rows_of(rule):
     return {(row.session.external_id, row.turn): row.version.cells for row in rule.dataset.current_rows()}
 
 
-def listed(source, query, mode):
-    def narrow(among):
-        return filters.matching_sessions(query, mode=mode, among=among)
-
-    page = paging.scan(source.sessions.all(), narrow, order=("-id",), cursor=None, limit=50)
-    return {session.external_id for session in page.items}
+def listed(client, source, query, mode):
+    response = client.get(f"{source.get_absolute_url()}?{query}&mode={mode}")
+    return {session.external_id for session in response.context["page"].items}
 
 
 @both_modes
@@ -47,7 +44,7 @@ def listed(source, query, mode):
     sample_rate=st.sampled_from([1, 1, 0.5]),
 )
 def test_list_preview_explanation_backfill_and_ingestion_agree_with_an_oracle(
-    team, make_rule, drain, mode, sessions, filter, sample_rate
+    admin_client, team, make_rule, drain, mode, sessions, filter, sample_rate
 ):
     source, query = fresh_source(team), filters.unparse(filter)
     rule = {"source": source, "filter": query, "sample_rate": sample_rate}
@@ -61,7 +58,7 @@ def test_list_preview_explanation_backfill_and_ingestion_agree_with_an_oracle(
 
     rows = rows_of(live)
     assert set(rows) == expected if sample_rate == 1 else set(rows) <= expected
-    assert listed(source, query, mode) == {session_id for session_id, _ in expected}
+    assert listed(admin_client, source, query, mode) == {session_id for session_id, _ in expected}
     assert {(unit.session["external_id"], unit.turn) for unit in previewed.wanted} == set(rows)
     assert all(rows[each.session["external_id"], each.turn] == each.cells for each in previewed.samples)
     assert (rows_of(late), counted) == (rows, (len(rows), True))

@@ -44,7 +44,7 @@ def preview_rule(request: Request, dataset: str, body: DraftRule) -> PreviewOut:
     rule = Rule(dataset=target, mode=target.mode)
     body.apply_to(rule, source=named_source(request, body.source))
     rule.clean_fields(exclude={"name", "quiet_seconds"})
-    manage._check(rule, target)
+    manage.check(rule, target)
     found = preview(rule)
     samples = [SampleOut(each.session["external_id"], each.turn, each.cells) for each in found.samples]
     overlaps = {other.name: shared for other, shared in found.overlaps}

@@ -58,11 +58,17 @@ def _count_new(rule: Rule, sessions: list[Record]) -> int:
 
 @transaction.atomic
 def start(
-    rule: Rule, *, since: datetime | None = None, until: datetime | None = None, by: User | None = None
+    rule: Rule,
+    *,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    session_ids: list[int] | None = None,
+    by: User | None = None,
 ) -> Backfill:
     """Add the rule's matches among the sessions that started in the period. The daily cap does not apply."""
     rule = Rule.objects.locked().get(pk=rule.pk)
     backfill = _plan(rule, since=since, until=until)
+    backfill.session_ids = session_ids
     # What it left out before gets another chance.
     if rule.omissions.filter(session__in=_sessions(backfill)).delete()[0]:
         note_change_of_mind(rule)

@@ -22,7 +22,7 @@ def save_rule(rule: Rule) -> Rule:
     if rule.quiet_seconds is None:
         rule.quiet_seconds = DEFAULT_QUIET_SECONDS[dataset.mode]
     rule.validate(among=dataset.rules)
-    _check(rule, dataset)
+    check(rule, dataset)
     rule.save(update_fields=SETTINGS if stored else None)
 
     def changed(*names: str) -> bool:
@@ -103,7 +103,7 @@ def _skip_ahead(rule: Rule, *, is_new: bool = False) -> None:
     rule.save(update_fields=cursor.FIELDS)
 
 
-def _check(rule: Rule, dataset: Dataset) -> None:
+def check(rule: Rule, dataset: Dataset) -> None:
     if rule.source.team_id != dataset.team_id:
         raise ValidationError({"source": "Choose one of this team's sources."})
     if rule.mode != dataset.mode:

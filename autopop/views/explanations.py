@@ -1,11 +1,9 @@
 """Why a session is or is not in each rule's dataset. Its page loads this after the transcript."""
 
 from dataclasses import dataclass
-from datetime import timedelta
 from itertools import groupby
 
 from django.contrib import messages
-from django.db import transaction
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
@@ -97,14 +95,9 @@ def of_session(request: TeamRequest, source: str, session: int) -> HttpResponse:
 
 @team_view(Role.EDITOR, flag=AUTO_POPULATE)
 @require_POST
-@transaction.atomic
 def add(request: TeamRequest, source: str, session: int, dataset: str, rule: str) -> HttpResponse:
     found = find_session(request, source, session)
     chosen = get_object_or_404(found.source.rules, dataset__name=dataset, name=rule)
-    until = found.started_at + timedelta(microseconds=1)
-    started = backfill.start(chosen, since=found.started_at, until=until, by=request.user)
-    # Sessions that were sent in one batch can share their start.
-    started.session_ids, started.total = [found.pk], 1
-    started.save(update_fields=["session_ids", "total"])
+    backfill.start(chosen, session_ids=[found.pk], by=request.user)
     messages.success(request, f"Adding it to {chosen.dataset}.")
     return redirect(found)

@@ -102,14 +102,8 @@ def _results(request: TeamRequest, source: Source, search: Search) -> dict[str, 
     page = paging.scan(
         sessions, search.narrow, order=ORDER, cursor=request.GET.get("cursor"), limit=PAGE_ITEMS
     )
-    # A search runs towards newer sessions after "Previous".
-    is_going_back = bool(page.searched_to) and page.next == _onward_cursor(page)
     turns = _matching_turns(page.items, search) if search.is_by_turn else {}
-    return {"page": page, "turns": turns, "is_going_back": is_going_back}
-
-
-def _onward_cursor(page: paging.Page[Session]) -> str:
-    return paging._write_cursor(paging.AFTER, page.searched_to or [])
+    return {"page": page, "turns": turns, "is_going_back": page.searched_onward}
 
 
 def _matching_turns(sessions: list[Session], search: Search) -> dict[int, list[int]]:
