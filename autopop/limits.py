@@ -19,4 +19,6 @@ MAX_JSON_DEPTH = _setting("MAX_JSON_DEPTH", 64)
 MAX_COLUMNS = _setting("MAX_COLUMNS", 500)
 MAX_FILTER_CONDITIONS = _setting("MAX_FILTER_CONDITIONS", 50)
 MAX_DELTA_ROWS = _setting("MAX_DELTA_ROWS", 10_000)
+MAX_TEAM_CALLS = _setting("MAX_TEAM_CALLS", 64)  # outside calls at once
+MAX_AUTO_RUNS = _setting("MAX_AUTO_RUNS", 120)  # of a team, in a minute
 MAX_PAGE_BYTES = _setting("MAX_PAGE_BYTES", 16 * MIB)  # of the rows or sessions in one page of a REST list

@@ -1,6 +1,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -21,6 +22,16 @@ class Verdict:
             self.score = float(self.passed)
 
 
+class CannotScore(Exception):
+    """This row gets an error, with the message as its reason."""
+
+
+class Lane(StrEnum):
+    QUICK = "quick"  # microseconds a row, so a run's quick checks share one pass over its rows
+    HEAVY = "heavy"  # up to seconds of this machine's time
+    REMOTE = "remote"  # waits on an outside call
+
+
 @dataclass(frozen=True)
 class Input:
     is_required: bool = True
@@ -30,10 +41,12 @@ class Input:
 class Check(BaseModel):
     """A kind of evaluator. Its fields are its settings, and the parameters of `evaluate` its inputs."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     kind: ClassVar[str]
     title: ClassVar[str]
+    group: ClassVar[str] = "Checks"  # in the gallery
+    lane: ClassVar[Lane] = Lane.QUICK
 
     if TYPE_CHECKING:
 

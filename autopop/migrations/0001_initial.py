@@ -118,6 +118,56 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Provider",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "name",
+                    models.CharField(
+                        max_length=100,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A[A-Za-z0-9][A-Za-z0-9_-]*\\Z",
+                                "Use letters, digits, hyphens and underscores, starting with a letter or digit, such as refund-chats.",
+                            )
+                        ],
+                    ),
+                ),
+                (
+                    "created_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), editable=False
+                    ),
+                ),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[
+                            ("openai", "OpenAI or compatible"),
+                            ("anthropic", "Anthropic"),
+                            ("http", "Your own service"),
+                        ],
+                        max_length=10,
+                    ),
+                ),
+                ("base_url", models.CharField(blank=True, max_length=1000, verbose_name="address")),
+                ("encrypted_key", models.TextField(blank=True, editable=False)),
+                (
+                    "prices",
+                    autopop.models.base.ExactJSONField(
+                        blank=True,
+                        default=dict,
+                        help_text="By model: the `input` and `output` price of a million tokens.",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Session",
             fields=[
                 (
@@ -361,6 +411,7 @@ class Migration(migrations.Migration):
                         help_text="The last row version's number that an automatic run took.",
                     ),
                 ),
+                ("consecutive_failure_count", models.IntegerField(default=0, editable=False)),
                 ("deleted_at", models.DateTimeField(blank=True, editable=False, null=True)),
                 (
                     "dataset",
@@ -425,7 +476,14 @@ class Migration(migrations.Migration):
                 (
                     "trigger",
                     models.CharField(
-                        choices=[("auto", "New rows"), ("manual", "By hand"), ("api", "API")], max_length=10
+                        choices=[
+                            ("auto", "New rows"),
+                            ("manual", "By hand"),
+                            ("api", "API"),
+                            ("retry", "Retry of errors"),
+                            ("rescore", "Re-score"),
+                        ],
+                        max_length=10,
                     ),
                 ),
                 (
@@ -446,6 +504,20 @@ class Migration(migrations.Migration):
                 ("error", models.TextField(blank=True, help_text="Why it could not be carried out.")),
                 ("row_count", models.BigIntegerField(default=0)),
                 ("total", models.BigIntegerField(default=0, help_text="How many results it will have.")),
+                (
+                    "is_fresh",
+                    models.BooleanField(
+                        default=False, help_text="It asks judges again, whatever they said before."
+                    ),
+                ),
+                (
+                    "calls",
+                    models.BigIntegerField(
+                        default=0, help_text="Answers from outside, without those that were reused."
+                    ),
+                ),
+                ("tokens", models.BigIntegerField(default=0)),
+                ("cost", models.FloatField(blank=True, null=True)),
                 (
                     "covers_from",
                     models.BigIntegerField(
@@ -476,6 +548,16 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "repeats",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="autopop.evaluationrun",
+                    ),
+                ),
+                (
                     "started_by",
                     models.ForeignKey(
                         blank=True,
@@ -497,6 +579,12 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("column_mapping", autopop.models.base.ExactJSONField()),
+                (
+                    "tag_rules",
+                    autopop.models.base.ExactJSONField(
+                        blank=True, default=list, help_text="Which results tag the row's session."
+                    ),
+                ),
                 (
                     "config",
                     models.ForeignKey(
@@ -552,6 +640,83 @@ class Migration(migrations.Migration):
                 related_name="+",
                 to="autopop.evaluatorversion",
             ),
+        ),
+        migrations.CreateModel(
+            name="Call",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "digest",
+                    models.UUIDField(db_index=True, help_text="Of the evaluator's version and its inputs."),
+                ),
+                ("verdict", autopop.models.base.ExactJSONField(blank=True, null=True)),
+                ("prompt", models.TextField(blank=True)),
+                ("reply", models.TextField(blank=True)),
+                ("input_tokens", models.BigIntegerField()),
+                ("output_tokens", models.BigIntegerField()),
+                (
+                    "cost",
+                    models.FloatField(
+                        blank=True, help_text="Unknown without a price for the model.", null=True
+                    ),
+                ),
+                ("duration_ms", models.FloatField()),
+                ("attempts", models.IntegerField()),
+                ("created_at", models.DateTimeField()),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="autopop.evaluationrun",
+                    ),
+                ),
+                (
+                    "version",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="calls",
+                        to="autopop.evaluatorversion",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Outage",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("reason", models.TextField()),
+                ("failures", models.IntegerField(default=0)),
+                ("retry_at", models.DateTimeField()),
+                (
+                    "version",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="outage",
+                        to="autopop.evaluatorversion",
+                    ),
+                ),
+                (
+                    "provider",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="outages",
+                        to="autopop.provider",
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="Row",
@@ -697,6 +862,18 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "call",
+                    models.ForeignKey(
+                        blank=True,
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="autopop.call",
+                    ),
+                ),
+                (
                     "config",
                     models.ForeignKey(
                         db_constraint=False,
@@ -808,20 +985,35 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "lane",
+                    models.CharField(
+                        choices=[("quick", "quick"), ("heavy", "heavy"), ("remote", "remote")], max_length=10
+                    ),
+                ),
+                (
                     "cursor",
                     models.BigIntegerField(default=0, help_text="Row versions up to this id are done."),
                 ),
                 ("lease", models.UUIDField(blank=True, null=True)),
-                (
-                    "busy_until",
-                    models.DateTimeField(
-                        blank=True, help_text="When the lease, or a pause, ends.", null=True
-                    ),
-                ),
+                ("busy_until", models.DateTimeField(blank=True, help_text="When the lease ends.", null=True)),
                 (
                     "attempts",
                     models.IntegerField(default=0, help_text="Leases taken since it last made progress."),
                 ),
+                (
+                    "waits_for",
+                    models.CharField(
+                        blank=True,
+                        choices=[
+                            ("slots", "Waiting for a turn"),
+                            ("provider", "Waiting for the provider"),
+                            ("budget", "Budget spent"),
+                        ],
+                        max_length=10,
+                    ),
+                ),
+                ("wait_reason", models.TextField(blank=True)),
+                ("waits_until", models.DateTimeField(blank=True, null=True)),
                 (
                     "run",
                     models.ForeignKey(
@@ -849,6 +1041,7 @@ class Migration(migrations.Migration):
                 ("score_count", models.BigIntegerField(default=0)),
                 ("score_sum", models.FloatField(default=0)),
                 ("column_mapping", autopop.models.base.ExactJSONField()),
+                ("tag_rules", autopop.models.base.ExactJSONField(blank=True, default=list)),
                 (
                     "run",
                     models.ForeignKey(
@@ -1353,6 +1546,19 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("is_demo", models.BooleanField(default=False)),
+                (
+                    "daily_call_budget",
+                    models.PositiveIntegerField(default=10000, help_text="Judge and embedding calls."),
+                ),
+                (
+                    "daily_cost_budget",
+                    models.FloatField(
+                        blank=True,
+                        help_text="In the currency of its prices.",
+                        null=True,
+                        validators=[django.core.validators.MinValueValidator(0)],
+                    ),
+                ),
             ],
             options={
                 "ordering": ["name"],
@@ -1364,6 +1570,33 @@ class Migration(migrations.Migration):
             name="team",
             field=models.ForeignKey(
                 on_delete=django.db.models.deletion.CASCADE, related_name="sources", to="autopop.team"
+            ),
+        ),
+        migrations.CreateModel(
+            name="RunAllowance",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("full_at", models.DateTimeField()),
+                (
+                    "team",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="run_allowance",
+                        to="autopop.team",
+                    ),
+                ),
+            ],
+        ),
+        migrations.AddField(
+            model_name="provider",
+            name="team",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="providers", to="autopop.team"
             ),
         ),
         migrations.CreateModel(
@@ -1397,6 +1630,46 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="memberships",
                         to="autopop.team",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Hold",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("slots", models.IntegerField(default=0)),
+                (
+                    "digests",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.UUIDField(),
+                        default=list,
+                        help_text="The inputs that it is paying for.",
+                        size=None,
+                    ),
+                ),
+                ("until", models.DateTimeField()),
+                (
+                    "config",
+                    models.ForeignKey(
+                        blank=True,
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="autopop.evaluationconfig",
+                    ),
+                ),
+                (
+                    "team",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="holds", to="autopop.team"
                     ),
                 ),
             ],
@@ -1597,7 +1870,17 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("kind", models.CharField(choices=[("rule_disabled", "Rule disabled")], max_length=30)),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[
+                            ("rule_disabled", "Rule disabled"),
+                            ("config_failing", "Runs failing"),
+                            ("provider_down", "Provider down"),
+                        ],
+                        max_length=30,
+                    ),
+                ),
                 ("subject", models.CharField(help_text="What it is about, such as rule/7.", max_length=100)),
                 ("message", models.TextField()),
                 ("opened_at", models.DateTimeField()),
@@ -1613,12 +1896,62 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "config",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="alerts",
+                        to="autopop.evaluationconfig",
+                    ),
+                ),
+                (
+                    "provider",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="alerts",
+                        to="autopop.provider",
+                    ),
+                ),
+                (
                     "team",
                     models.ForeignKey(
                         on_delete=django.db.models.deletion.CASCADE, related_name="alerts", to="autopop.team"
                     ),
                 ),
             ],
+        ),
+        migrations.CreateModel(
+            name="Usage",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("day", models.DateTimeField()),
+                (
+                    "calls",
+                    models.BigIntegerField(default=0, help_text="With the few that workers have reserved."),
+                ),
+                ("tokens", models.BigIntegerField(default=0)),
+                ("cost", models.FloatField(default=0)),
+                (
+                    "team",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="usage",
+                        to="autopop.team",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "usage",
+            },
         ),
         migrations.CreateModel(
             name="Wakeup",
@@ -1778,6 +2111,10 @@ class Migration(migrations.Migration):
             constraint=models.UniqueConstraint(fields=("team", "name"), name="source_name"),
         ),
         migrations.AddConstraint(
+            model_name="provider",
+            constraint=models.UniqueConstraint(fields=("team", "name"), name="provider_name"),
+        ),
+        migrations.AddConstraint(
             model_name="membership",
             constraint=models.UniqueConstraint(fields=("team", "user"), name="membership_once"),
         ),
@@ -1820,5 +2157,9 @@ class Migration(migrations.Migration):
                 fields=("team", "kind", "subject"),
                 name="alert_once",
             ),
+        ),
+        migrations.AddConstraint(
+            model_name="usage",
+            constraint=models.UniqueConstraint(fields=("team", "day"), name="usage_once"),
         ),
     ]

@@ -1,4 +1,5 @@
 from autopop.models.alerts import Alert, AlertKind
+from autopop.models.calls import Call, Hold, Outage, Provider, ProviderKind, Usage
 from autopop.models.datasets import Dataset, Mode, Origin, Row, RowState, RowVersion
 from autopop.models.evaluation import ConfigEvaluator, EvaluationConfig, Evaluator, EvaluatorVersion
 from autopop.models.ingestion import Backfill, BackfillStatus, Omission, Progress, RuleActivity
@@ -16,12 +17,14 @@ from autopop.models.runs import (
     COUNT_FIELDS,
     Counts,
     EvaluationRun,
+    RunAllowance,
     RunEvaluator,
     RunJob,
     RunStatus,
     RunType,
     ScopedRow,
     Trigger,
+    Wait,
 )
 from autopop.models.teams import ApiKey, Flag, Membership, Role, Team
 from autopop.models.traffic import Message, Session, Source, Speaker
@@ -34,6 +37,7 @@ __all__ = [
     "ApiKey",
     "Backfill",
     "BackfillStatus",
+    "Call",
     "ConfigEvaluator",
     "Counts",
     "Coverage",
@@ -46,13 +50,17 @@ __all__ = [
     "Evaluator",
     "EvaluatorVersion",
     "Flag",
+    "Hold",
     "Membership",
     "Message",
     "Mode",
     "Omission",
     "Origin",
+    "Outage",
     "PendingSession",
     "Progress",
+    "Provider",
+    "ProviderKind",
     "ResultStatus",
     "Role",
     "Row",
@@ -60,6 +68,7 @@ __all__ = [
     "RowVersion",
     "Rule",
     "RuleActivity",
+    "RunAllowance",
     "RunEvaluator",
     "RunJob",
     "RunStatus",
@@ -72,5 +81,7 @@ __all__ = [
     "Team",
     "TickStatus",
     "Trigger",
+    "Usage",
+    "Wait",
     "Wakeup",
 ]

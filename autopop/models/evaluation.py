@@ -69,6 +69,7 @@ class EvaluationConfig(Named):
     cursor = models.BigIntegerField(
         default=0, editable=False, help_text="The last row version's number that an automatic run took."
     )
+    consecutive_failure_count = models.IntegerField(default=0, editable=False)
     deleted_at = models.DateTimeField(null=True, blank=True, editable=False)
 
     objects = LivingManager["EvaluationConfig"]()
@@ -87,6 +88,7 @@ class ConfigEvaluator(models.Model):
     config = models.ForeignKey(EvaluationConfig, models.CASCADE, related_name="evaluators")
     evaluator = models.ForeignKey(Evaluator, models.CASCADE, related_name="uses")
     column_mapping = ExactJSONField()
+    tag_rules = ExactJSONField(default=list, blank=True, help_text="Which results tag the row's session.")
 
     class Meta:
         ordering = ["id"]

@@ -2,6 +2,7 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
 from autopop.models.base import UNCHECKED
+from autopop.models.calls import Call
 from autopop.models.datasets import Row, RowVersion
 from autopop.models.evaluation import EvaluationConfig, Evaluator
 from autopop.models.runs import Counts, EvaluationRun
@@ -24,6 +25,7 @@ class EvaluationResult(models.Model):
     passed = models.BooleanField(null=True, blank=True)
     label = models.TextField(blank=True)
     reason = models.TextField(blank=True)
+    call = models.ForeignKey(Call, models.DO_NOTHING, null=True, blank=True, related_name="+", **UNCHECKED)
     is_latest = models.BooleanField(
         help_text="Of this config and evaluator, on the row as it now stands. Only these are summarised."
     )

@@ -4,6 +4,7 @@ from django.db import models
 from django.db.models import Q
 from django.urls import reverse
 
+from autopop.evaluators.base import Lane
 from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet
 from autopop.models.datasets import Dataset, RowVersion
 from autopop.models.evaluation import EvaluationConfig, EvaluatorVersion
@@ -20,6 +21,8 @@ class Trigger(models.TextChoices):
     AUTO = "auto", "New rows"
     MANUAL = "manual", "By hand"
     API = "api", "API"
+    RETRY = "retry", "Retry of errors"
+    RESCORE = "rescore", "Re-score"
 
 
 class RunStatus(models.TextChoices):
@@ -65,6 +68,18 @@ class Counts(models.Model):
 COUNT_FIELDS = [field.name for field in Counts._meta.fields]
 
 
+class RunAllowance(models.Model):
+    """A team's token bucket for automatic runs."""
+
+    team = models.OneToOneField(Team, models.CASCADE, related_name="run_allowance")
+    full_at = models.DateTimeField()
+
+    objects = LockingQuerySet["RunAllowance"].as_manager()
+
+    def __str__(self) -> str:
+        return f"Automatic runs of {self.team}"
+
+
 class EvaluationRun(Counts):
     """Its rows, evaluator versions and mappings are frozen when it is queued."""
 
@@ -83,6 +98,15 @@ class EvaluationRun(Counts):
     )
     row_count = models.BigIntegerField(default=0)
     total = models.BigIntegerField(default=0, help_text="How many results it will have.")
+    is_fresh = models.BooleanField(
+        default=False, help_text="It asks judges again, whatever they said before."
+    )
+    repeats = models.ForeignKey("self", models.SET_NULL, null=True, blank=True, related_name="+")
+    calls = models.BigIntegerField(
+        default=0, help_text="Answers from outside, without those that were reused."
+    )
+    tokens = models.BigIntegerField(default=0)
+    cost = models.FloatField(null=True, blank=True)
     covers_from = models.BigIntegerField(
         null=True, blank=True, help_text="Rows numbered past this were waiting for an automatic run."
     )
@@ -123,14 +147,24 @@ class ScopedRow(models.Model):
         return f"Row version {self.row_version_id} in run {self.run_id}"
 
 
+class Wait(models.TextChoices):
+    SLOTS = "slots", "Waiting for a turn"
+    PROVIDER = "provider", "Waiting for the provider"
+    BUDGET = "budget", "Budget spent"
+
+
 class RunJob(models.Model):
     """An unfinished share of a run's evaluators, which one worker at a time takes under a lease."""
 
     run = models.ForeignKey(EvaluationRun, models.CASCADE, related_name="jobs")
+    lane = models.CharField(max_length=10, choices=[(lane.value, lane.value) for lane in Lane])
     cursor = models.BigIntegerField(default=0, help_text="Row versions up to this id are done.")
     lease = models.UUIDField(null=True, blank=True)
-    busy_until = models.DateTimeField(null=True, blank=True, help_text="When the lease, or a pause, ends.")
+    busy_until = models.DateTimeField(null=True, blank=True, help_text="When the lease ends.")
     attempts = models.IntegerField(default=0, help_text="Leases taken since it last made progress.")
+    waits_for = models.CharField(max_length=10, choices=Wait, blank=True)
+    wait_reason = models.TextField(blank=True)
+    waits_until = models.DateTimeField(null=True, blank=True)
 
     def __str__(self) -> str:
         return f"Job {self.pk} of run {self.run_id}"
@@ -141,6 +175,7 @@ class RunEvaluator(Counts):
     job = models.ForeignKey(RunJob, models.SET_NULL, null=True, blank=True, related_name="evaluators")
     version = models.ForeignKey(EvaluatorVersion, models.CASCADE, related_name="+")
     column_mapping = ExactJSONField()
+    tag_rules = ExactJSONField(default=list, blank=True)
 
     class Meta:
         ordering = ["id"]

@@ -2,6 +2,7 @@ import zlib
 from typing import Any
 
 from django.conf import settings
+from django.core.validators import MinValueValidator
 from django.db import models
 from django.db.models.functions import Now
 from django.urls import reverse
@@ -12,6 +13,10 @@ from autopop.models.base import LockingQuerySet, Named
 
 class Team(Named):
     is_demo = models.BooleanField(default=False)
+    daily_call_budget = models.PositiveIntegerField(default=10_000, help_text="Judge and embedding calls.")
+    daily_cost_budget = models.FloatField(
+        null=True, blank=True, validators=[MinValueValidator(0)], help_text="In the currency of its prices."
+    )
 
     objects = LockingQuerySet["Team"].as_manager()
 

@@ -52,7 +52,7 @@ def queue_run(
         created_at=clock.now(),
     )
     scope.freeze(run, rows=rows, evaluator_ids=[use.evaluator_id for use in uses])
-    job = run.jobs.create() if run.row_count else None
+    job = run.jobs.create(lane="quick") if run.row_count else None
     RunEvaluator.objects.bulk_create(
         RunEvaluator(run=run, job=job, version=use.evaluator.version, column_mapping=use.column_mapping)
         for use in uses

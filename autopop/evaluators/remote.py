@@ -1,0 +1,68 @@
+"""What evaluators that call another service have in common."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+from pydantic import Field
+
+from autopop.evaluators.base import Check, Lane, Verdict
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]  # whose names are found in any case
+    body: bytes
+
+
+# Sends a JSON body to an address, with headers.
+Post = Callable[[str, Mapping[str, str], bytes], Awaitable[Reply]]
+
+
+@dataclass
+class Connection:
+    """A provider, and the means to reach it."""
+
+    kind: str
+    base_url: str
+    api_key: str = field(repr=False)
+    post: Post
+    # What the provider has been found to reject. It lasts as long as the worker does.
+    memory: dict[Any, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Exchange:
+    """The record of a call, filled in as it goes so that a failed one is kept too."""
+
+    prompt: str = ""
+    reply: str = ""
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class PassingFault(Exception):
+    """No connection, no answer in time, or a server error. The same call may work later."""
+
+    def __init__(self, message: str, *, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class RateLimited(PassingFault):
+    """It is never the row's fault, however often it happens."""
+
+
+class Refused(Exception):
+    """No call will work until a person acts: a wrong key, no credit, or an address that is not allowed."""
+
+
+class RemoteCheck(Check):
+    lane = Lane.REMOTE
+    provider_kinds: ClassVar[tuple[str, ...]]
+
+    provider: str = Field(min_length=1)
+
+    async def ask(self, values: Mapping[str, Any], connection: Connection, exchange: Exchange) -> Verdict:
+        """One attempt. It raises CannotScore, PassingFault or Refused, and leaves retries to its caller."""
+        raise NotImplementedError

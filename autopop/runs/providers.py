@@ -1,0 +1,114 @@
+"""Saving providers, and reaching them. A key is encrypted at rest, and leaves only for its own address."""
+
+from collections import defaultdict
+from typing import Annotated, Any
+
+import pydantic
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from autopop import errors, outbound, queue
+from autopop.alerts import incidents
+from autopop.evaluators.remote import Connection, Post, Refused
+from autopop.models import Provider, ProviderKind, RunJob, Team, Wait
+from autopop.teams import secrets
+
+DEFAULT_URLS: dict[str, str] = {
+    ProviderKind.OPENAI: "https://api.openai.com/v1",
+    ProviderKind.ANTHROPIC: "https://api.anthropic.com",
+}
+MAX_KEY_LENGTH = 4000
+
+_memories: dict[tuple[str, str], dict[Any, Any]] = defaultdict(dict)
+
+
+class Price(pydantic.BaseModel, extra="forbid", allow_inf_nan=False):
+    """Of a million tokens."""
+
+    input: Annotated[float, pydantic.Field(ge=0, le=1e9)]
+    output: Annotated[float, pydantic.Field(ge=0, le=1e9)] = 0
+
+
+_PRICES = pydantic.TypeAdapter(dict[str, Price])
+
+
+def save_provider(provider: Provider, *, api_key: str | None = None) -> Provider:
+    """With no `api_key` the stored one stays. An empty one is for servers that need none."""
+    provider.base_url = provider.base_url.strip().rstrip("/") or DEFAULT_URLS.get(provider.kind, "")
+    try:
+        provider.prices = _PRICES.dump_python(_PRICES.validate_python(provider.prices))
+        outbound.check_url(provider.base_url)
+    except pydantic.ValidationError as error:
+        raise errors.from_pydantic(error, prefix="prices") from None
+    except outbound.NotAllowed as error:
+        raise ValidationError({"base_url": str(error)}) from None
+    with transaction.atomic():
+        team = Team.objects.locked().get(pk=provider.team_id)
+        provider.validate(among=team.providers)
+        stored = team.providers.get(pk=provider.pk) if provider.pk else None
+        if stored and (stored.name, stored.kind) != (provider.name, provider.kind):
+            _refuse_if_used(stored, field="name" if stored.name != provider.name else "kind")
+        provider.encrypted_key = _encrypted_key(provider, stored, api_key)
+        provider.save()
+        provider.outages.update(retry_at=provider.created_at)
+        _wake_waiting(team, Wait.PROVIDER)
+    return provider
+
+
+@transaction.atomic
+def delete_provider(provider: Provider) -> None:
+    team = Team.objects.locked().get(pk=provider.team_id)
+    _refuse_if_used(provider, field="name")
+    incidents.resolve(provider.alerts.all())
+    provider.delete()
+    _wake_waiting(team, Wait.PROVIDER)
+
+
+@transaction.atomic
+def save_budget(team: Team) -> Team:
+    team.clean_fields(exclude={"created_at"})
+    team.save(update_fields=["daily_call_budget", "daily_cost_budget"])
+    _wake_waiting(team, Wait.BUDGET)
+    return team
+
+
+def connect(provider: Provider, post: Post) -> Connection:
+    try:
+        key = secrets.decrypt(provider.encrypted_key)
+    except secrets.WrongKey as error:
+        raise Refused(f"Its key cannot be read. {error}") from None
+    return Connection(
+        provider.kind, provider.base_url, key, post, _memories[provider.kind, provider.base_url]
+    )
+
+
+def cost_of(provider: Provider, model: str, *, input_tokens: int, output_tokens: int) -> float | None:
+    price = provider.prices.get(model)
+    return (input_tokens * price["input"] + output_tokens * price["output"]) / 1e6 if price else None
+
+
+def _encrypted_key(provider: Provider, stored: Provider | None, api_key: str | None) -> str:
+    if api_key is None:
+        if (
+            stored
+            and stored.encrypted_key
+            and (stored.base_url, stored.kind) != (provider.base_url, provider.kind)
+        ):
+            # Or anyone who can edit a provider could have its key sent to their own server.
+            raise ValidationError({"api_key": "The address has changed, so type the key again."})
+        return stored.encrypted_key if stored else ""
+    api_key = api_key.strip()
+    if len(api_key) > MAX_KEY_LENGTH or not (api_key.isascii() and api_key.isprintable()):
+        raise ValidationError({"api_key": "A key is one line of plain ASCII. Copy it again."})
+    return secrets.encrypt(api_key)
+
+
+def _refuse_if_used(provider: Provider, *, field: str) -> None:
+    evaluators = provider.team.evaluators.select_related("current").order_by("name")
+    if users := [each.name for each in evaluators if each.version.settings.get("provider") == provider.name]:
+        raise ValidationError({field: f"These evaluators use it: {', '.join(users)}. Change them first."})
+
+
+def _wake_waiting(team: Team, wait: Wait) -> None:
+    waiting = RunJob.objects.filter(run__team=team, waits_for=wait)
+    queue.wake_all(queue.RUN_CALLS, waiting.values_list("pk", flat=True))
