@@ -4,7 +4,7 @@ from tests.conftest import shared_data, tau_bench  # noqa: F401
 DATASETS = {"failed": ("session", "tags__any=failed", 116), "turns": ("message", "", 1341)}
 
 
-def test_airline_conversations_posted_over_rest_are_each_scored_once(server, team, tau_bench):
+def test_airline_conversations_posted_over_rest_are_each_scored_once(server, team, tau_bench):  # noqa: F811
     def post(path, **body):
         return team.api.post(path, json=body).raise_for_status().json()
 
