@@ -41,6 +41,11 @@ def parse_if_json(text: str) -> Any:
         return text
 
 
+def storable(text: str) -> str:
+    """The text without NUL and lone surrogates."""
+    return text.encode(errors="replace").decode().replace("\0", "\ufffd")
+
+
 def as_text(value: Any) -> str:
     """Text as it is, and anything else as JSON."""
     return value if isinstance(value, str) else encode(value).decode()

@@ -112,7 +112,10 @@ Q_CLUSTER = {
     "retry": 600,
     "save_limit": -1,
     "catch_up": False,
-    "ALT_CLUSTERS": {"slow": {"workers": env.int("AUTOPOP_SLOW_WORKERS", 4), "scheduler": False}},
+    # Slow workers are never recycled, because their outside calls go on between tasks.
+    "ALT_CLUSTERS": {
+        "slow": {"workers": env.int("AUTOPOP_SLOW_WORKERS", 4), "scheduler": False, "recycle": 10**9}
+    },
 }
 
 LOGGING = {

@@ -6,7 +6,7 @@ from django_q.models import Failure
 
 from autopop import clock
 from autopop.rules import backfill, history, ingestion
-from autopop.runs import debounce, execution
+from autopop.runs import calling, debounce, execution, holds, leases
 
 
 def wake_rules(source_id: int) -> None:
@@ -29,11 +29,20 @@ def run_job(job_id: int) -> None:
     execution.work(job_id=job_id)
 
 
+def run_heavy_job(job_id: int) -> None:
+    execution.work(job_id=job_id)
+
+
+def run_calls(job_id: int) -> None:
+    calling.start(job_id=job_id)
+
+
 def sweep() -> None:
     """Wake whatever has work to do, in case its own wake-up was lost."""
     ingestion.sweep()
     backfill.sweep()
     history.prune()
     debounce.sweep()
-    execution.sweep()
+    leases.sweep()
+    holds.prune()
     Failure.objects.filter(stopped__lt=clock.now() - timedelta(days=7)).delete()

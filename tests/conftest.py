@@ -6,6 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.db import connection
 from hypothesis import HealthCheck, settings
 
@@ -14,6 +15,7 @@ from autopop.datasets.manage import save_dataset
 from autopop.datasets.rows import add_rows
 from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Origin, Rule, Source, Wakeup
 from autopop.rules.manage import save_rule
+from autopop.runs import asking, calling
 from autopop.runs.configs import save_config
 from autopop.runs.evaluators import save_evaluator
 from autopop.teams import flags
@@ -147,8 +149,10 @@ def pass_time(monkeypatch):
 
 
 @pytest.fixture
-def drain(db, pass_time):
+def drain(db, pass_time, monkeypatch):
     """Do what the workers would until nothing is due, optionally after some seconds have passed."""
+    monkeypatch.setattr(calling, "start", async_to_sync(calling.work))
+    monkeypatch.setattr(asking, "FIRST_PAUSE_SECONDS", 0.001)
 
     def drain(after=0, *, only=None):
         pass_time(after)

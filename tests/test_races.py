@@ -15,7 +15,7 @@ from autopop import tasks
 from autopop.datasets.rows import add_rows, edit_row
 from autopop.models import EvaluationResult, Message, Origin, Row, Wakeup
 from autopop.rules import cursor
-from autopop.runs import execution
+from autopop.runs import batches
 from autopop.runs.summaries import summary
 from autopop.server.broker import WakeupBroker
 from tests.chats import cells, chat
@@ -104,7 +104,7 @@ def test_racing_writers_rules_and_workers_miss_nothing_and_repeat_nothing(
     make_rule, make_config, send, drain, monkeypatch
 ):
     monkeypatch.setattr(cursor, "BATCH_SESSIONS", 3)
-    monkeypatch.setattr(execution, "BATCH_ROWS", 2)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 2)
     turns = make_rule(filter="tags__any=wanted")
     rules = [
         turns,

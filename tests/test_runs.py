@@ -12,7 +12,7 @@ from autopop.datasets.rows import add_rows, delete_rows, edit_row
 from autopop.datasets.signals import rows_appended
 from autopop.evaluators.text import Contains
 from autopop.models import EvaluationResult, Flag, Origin, Row, RunJob, Trigger, Wakeup
-from autopop.runs import execution, leases, lifecycle
+from autopop.runs import batches, execution, leases, lifecycle
 from autopop.runs.configs import delete_config, save_config
 from autopop.runs.evaluators import delete_evaluator, save_evaluator
 from autopop.runs.summaries import scores_by_row, summary
@@ -235,7 +235,7 @@ class TestTasksAreOnlyWakeups:
     def test_a_dead_workers_job_is_taken_up_when_its_lease_ends(
         self, dataset, make_config, add_outputs, drain, monkeypatch
     ):
-        monkeypatch.setattr(execution, "BATCH_ROWS", 2)
+        monkeypatch.setattr(batches, "BATCH_ROWS", 2)
         config = make_config(dataset)
         add_outputs(dataset, "a", "b", "fatal", "d")
         real_evaluate = Contains.evaluate

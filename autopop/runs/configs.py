@@ -1,18 +1,28 @@
 from collections.abc import Sequence
+from typing import Annotated, Any, NamedTuple
 
+import pydantic
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from autopop import clock, mapping, queue
+from autopop import clock, errors, mapping, queue
+from autopop.alerts import incidents
+from autopop.evaluators import Check
 from autopop.models import ACTIVE_STATUSES, ConfigEvaluator, Dataset, EvaluationConfig, Evaluator
 from autopop.runs import lifecycle
 from autopop.runs.evaluators import check_of
+from autopop.runs.tagging import TagRule
 from autopop.teams import flags
 
 SETTINGS = ["name", "auto_run_on_append", "debounce_seconds", "max_concurrent"]
 
-# An evaluator and its column mapping. Without one, each input reads the column of its own name.
-Use = tuple[Evaluator, dict[str, str] | None]
+_TAG_RULES = pydantic.TypeAdapter(Annotated[list[TagRule], pydantic.Field(max_length=20)])
+
+
+class Use(NamedTuple):
+    evaluator: Evaluator
+    column_mapping: dict[str, str] | None = None  # without one, each input reads the column of its own name
+    tag_rules: Sequence[dict[str, Any]] = ()
 
 
 @transaction.atomic
@@ -31,10 +41,7 @@ def save_config(config: EvaluationConfig, *, evaluators: Sequence[Use] | None = 
     config.save(update_fields=fields if stored else None)
     if uses is not None:
         config.evaluators.all().delete()
-        ConfigEvaluator.objects.bulk_create(
-            ConfigEvaluator(config=config, evaluator=evaluator, column_mapping=columns)
-            for evaluator, columns in uses
-        )
+        ConfigEvaluator.objects.bulk_create(ConfigEvaluator(config=config, **use._asdict()) for use in uses)
     queue.wake(queue.START_DUE_RUNS, dataset.pk)
     return config
 
@@ -44,6 +51,7 @@ def delete_config(config: EvaluationConfig) -> None:
     """Hide it and stop its runs, which stay in the history with their results."""
     list(EvaluationConfig.with_deleted.locked().filter(pk=config.pk))
     config.evaluators.all().delete()
+    incidents.resolve(config.alerts.all())
     config.deleted_at, config.auto_run_on_append = clock.now(), False
     config.save(update_fields=["deleted_at", "auto_run_on_append"])
     for run in config.runs.filter(status__in=ACTIVE_STATUSES).order_by("pk"):
@@ -53,20 +61,30 @@ def delete_config(config: EvaluationConfig) -> None:
 def _checked(uses: Sequence[Use], dataset: Dataset) -> list[Use]:
     if not uses:
         raise ValidationError({"evaluators": "Choose at least one evaluator."})
-    if any(evaluator.team_id != dataset.team_id or evaluator.deleted_at for evaluator, _ in uses):
+    if any(evaluator.team_id != dataset.team_id or evaluator.deleted_at for evaluator, *_ in uses):
         raise ValidationError({"evaluators": "Choose from this team's evaluators."})
-    if len({evaluator.pk for evaluator, _ in uses}) < len(uses):
+    if len({evaluator.pk for evaluator, *_ in uses}) < len(uses):
         raise ValidationError({"evaluators": "Each evaluator can be in a config only once."})
-    return [(evaluator, _checked_mapping(evaluator, columns, dataset)) for evaluator, columns in uses]
+    return [_checked_use(Use(*use), dataset) for use in uses]
 
 
-def _checked_mapping(
-    evaluator: Evaluator, columns: dict[str, str] | None, dataset: Dataset
-) -> dict[str, str]:
+def _checked_use(use: Use, dataset: Dataset) -> Use:
+    name = use.evaluator.name
+    try:
+        columns = checked_mapping(check_of(use.evaluator.version), use.column_mapping, dataset)
+        return Use(use.evaluator, columns, _TAG_RULES.dump_python(_TAG_RULES.validate_python(use.tag_rules)))
+    except ValidationError as error:
+        raise ValidationError({"column_mapping": f"{name}: {' '.join(error.messages)}"}) from None
+    except pydantic.ValidationError as error:
+        problem = errors.from_pydantic(error, prefix="").messages[0]
+        raise ValidationError({"tag_rules": f"{name}: {problem}"}) from None
+
+
+def checked_mapping(check: Check, columns: dict[str, str] | None, dataset: Dataset) -> dict[str, str]:
     def refuse(problem: str) -> ValidationError:
-        return ValidationError({"column_mapping": f"{evaluator.name}: {problem}"})
+        return ValidationError({"column_mapping": problem})
 
-    inputs = check_of(evaluator.version).inputs
+    inputs = check.inputs
     if columns is None:
         return {name: name for name, each in inputs.items() if each.is_required or name in dataset.columns}
     for name, path in columns.items():

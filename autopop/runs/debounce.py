@@ -6,7 +6,8 @@ from django.db import transaction
 from django.db.models import F
 
 from autopop import clock, limits, queue
-from autopop.models import ACTIVE_STATUSES, EvaluationConfig, Trigger
+from autopop.evaluators.base import Lane
+from autopop.models import EvaluationConfig, RunAllowance, RunJob, Trigger
 from autopop.runs import lifecycle
 from autopop.teams import flags
 
@@ -18,7 +19,10 @@ def sweep() -> None:
 
 
 def start_due_runs(*, dataset_id: int) -> None:
-    behind = list(_BEHIND.filter(dataset=dataset_id).values_list("pk", "dataset__team"))
+    # Those furthest behind go first, so that the team's limit cannot always fall on the same ones.
+    behind = list(
+        _BEHIND.filter(dataset=dataset_id).order_by("cursor", "pk").values_list("pk", "dataset__team")
+    )
     if behind and flags.is_on(flags.AUTO_POPULATE, behind[0][1]):
         for config_id, _ in behind:
             _start_if_due(config_id)
@@ -31,25 +35,47 @@ def window_closes_at(config: EvaluationConfig) -> datetime | None:
     return opened_at + timedelta(seconds=config.debounce_seconds) if opened_at else None
 
 
+def is_still_running(config: EvaluationConfig) -> bool:
+    """Whether new rows are to join the next run. Slow evaluators hold up no others."""
+    jobs = RunJob.objects.filter(run__config=config, run__trigger=Trigger.AUTO)
+    busy = dict(jobs.values_list("evaluators__version__evaluator", "lane").distinct())
+    return Lane.QUICK in busy.values() or not config.evaluators.exclude(evaluator__in=list(busy)).exists()
+
+
+def allowed_at(allowance: RunAllowance) -> datetime:
+    """When the bucket next holds a token. It holds a quarter of a minute's, so bursts stay near the limit."""
+    return allowance.full_at - _token_time() * max(0, limits.MAX_AUTO_RUNS // 4 - 1)
+
+
+def _token_time() -> timedelta:
+    return timedelta(minutes=1) / limits.MAX_AUTO_RUNS
+
+
 @transaction.atomic
 def _start_if_due(config_id: int) -> None:
     config = EvaluationConfig.with_deleted.locked().select_related("dataset").filter(pk=config_id).first()
-    if config is None or not config.auto_run_on_append or not config.evaluators.exists():
+    # The end of a job wakes this again.
+    if config is None or not config.auto_run_on_append or is_still_running(config):
         return
-    # Rows that come during a run join the next, which the end of that run wakes.
-    if config.runs.filter(status__in=ACTIVE_STATUSES, trigger=Trigger.AUTO).exists():
-        return
-    due_at = window_closes_at(config)
+    dataset, now, due_at = config.dataset, clock.now(), window_closes_at(config)
     if due_at is None:
         return
-    if due_at > clock.now():
-        queue.wake(queue.START_DUE_RUNS, config.dataset_id, at=due_at)
+    if due_at > now:
+        queue.wake(queue.START_DUE_RUNS, dataset.pk, at=due_at)
+        return
+    allowance, _ = RunAllowance.objects.locked().get_or_create(
+        team_id=dataset.team_id, defaults={"full_at": now}
+    )
+    if allowed_at(allowance) > now:
+        queue.wake(queue.START_DUE_RUNS, dataset.pk, at=allowed_at(allowance))
         return
 
-    dataset = config.dataset
     last = min(dataset.last_number, config.cursor + limits.MAX_DELTA_ROWS)
     versions = dataset.versions.filter(number__gt=config.cursor, number__lte=last)
-    if not lifecycle.queue_automatic(config, versions=versions):
+    if lifecycle.queue_automatic(config, versions=versions):
+        allowance.full_at = max(allowance.full_at, now) + _token_time()
+        allowance.save()
+    else:
         queue.wake(queue.START_DUE_RUNS, dataset.pk)
     config.cursor = max(config.cursor, last)
     config.save(update_fields=["cursor"])

@@ -8,7 +8,8 @@ from django.db import transaction
 
 from autopop import clock, errors
 from autopop.evaluators import KINDS, Check
-from autopop.models import Evaluator, EvaluatorVersion, Team
+from autopop.evaluators.remote import RemoteCheck
+from autopop.models import Evaluator, EvaluatorVersion, Provider, Team
 
 
 def build(kind: str, settings: dict[str, Any]) -> Check:
@@ -20,6 +21,18 @@ def build(kind: str, settings: dict[str, Any]) -> Check:
         raise errors.from_pydantic(error, prefix="settings") from None
 
 
+def provider_for(check: RemoteCheck, *, team_id: int) -> Provider:
+    provider = Provider.objects.filter(
+        team=team_id, name=check.provider, kind__in=check.provider_kinds
+    ).first()
+    if provider is None:
+        kinds = " or ".join(check.provider_kinds)
+        raise ValidationError(
+            {"settings.provider": f"There is no {kinds} provider “{check.provider}”. Add it."}
+        )
+    return provider
+
+
 def check_of(version: EvaluatorVersion) -> Check:
     return build(version.kind, version.settings)
 
@@ -28,7 +41,10 @@ def check_of(version: EvaluatorVersion) -> Check:
 def save_evaluator(evaluator: Evaluator, *, kind: str, settings: dict[str, Any]) -> Evaluator:
     team = Team.objects.locked().get(pk=evaluator.team_id)
     evaluator.validate(among=team.evaluators)
-    settings = build(kind, settings).model_dump(mode="json")
+    check = build(kind, settings)
+    if isinstance(check, RemoteCheck):
+        provider_for(check, team_id=team.pk)
+    settings = check.model_dump(mode="json")
     evaluator.save(update_fields=["name"] if evaluator.pk else None)
     last = evaluator.versions.order_by("number").last()
     if last is None or (last.kind, last.settings) != (kind, settings):

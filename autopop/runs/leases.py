@@ -3,30 +3,46 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db import transaction
 from django.db.models import F, Q, QuerySet
 
-from autopop import bulk, clock, queue
+from autopop import bulk, clock
 from autopop.bulk import Record
-from autopop.models import EvaluationConfig, EvaluationResult, EvaluationRun, RunJob, RunStatus, RunType
-from autopop.runs import counting, latest, lifecycle
+from autopop.models import (
+    Call,
+    EvaluationConfig,
+    EvaluationResult,
+    EvaluationRun,
+    RunJob,
+    RunStatus,
+    RunType,
+    Trigger,
+    Wait,
+)
+from autopop.runs import counting, latest, lifecycle, tagging
+from autopop.teams import flags
 
 LEASE = timedelta(seconds=20)
 MAX_ATTEMPTS = 6
 
 
+def sweep() -> None:
+    lifecycle.wake(RunJob.objects.exclude(waits_until__gt=clock.now()).only("lane"))
+
+
 def claim(job_id: int) -> RunJob | None:
     """Take the job, unless another worker has it. Either way, wake it again when the lease runs out."""
+    jobs = RunJob.objects.filter(pk=job_id).select_related("run")
+    if (job := jobs.first()) is None or not is_allowed(job.run):
+        return None
     now, lease = clock.now(), uuid.uuid4()
-    jobs = RunJob.objects.filter(pk=job_id)
     is_free = Q(busy_until__isnull=True) | Q(busy_until__lte=now)
     jobs.filter(is_free).update(lease=lease, busy_until=now + LEASE, attempts=F("attempts") + 1)
-    job = jobs.select_related("run").first()
-    if job is None:
+    if (job := jobs.first()) is None:
         return None
-    queue.wake(queue.RUN_JOB, job_id, at=job.busy_until)
+    lifecycle.wake([job], at=job.busy_until)
     if job.lease != lease:
         return None
     if job.attempts > MAX_ATTEMPTS:
@@ -38,40 +54,78 @@ def claim(job_id: int) -> RunJob | None:
     return job
 
 
-@transaction.atomic
-def commit(job: RunJob, results: Sequence[Record], *, is_last: bool) -> bool:
-    """Store the results and the job's cursor, and renew the lease. False if it is no longer ours."""
-    run = _lock_run(job)
-    if run is None or not _held(job).update(cursor=job.cursor, attempts=1, busy_until=clock.now() + LEASE):
-        return False
-    if run.type != RunType.PREVIEW:
-        latest.promote(config_id=run.config_id, results=results)
-    bulk.insert(EvaluationResult, results)
+def is_allowed(run: EvaluationRun) -> bool:
+    return flags.is_on(flags.AUTO_POPULATE if run.trigger == Trigger.AUTO else flags.EVALUATIONS, run.team_id)
 
+
+@transaction.atomic
+def commit(job: RunJob, results: Sequence[Record], *, is_last: bool, calls: Sequence[Record] = ()) -> bool:
+    """Store the results and the job's cursor, and renew the lease. False if it is no longer ours."""
     by_evaluator = defaultdict(list)
     for result in results:
         by_evaluator[result["evaluator_id"]].append(result)
-    for frozen in job.evaluators.annotate(evaluator_id=F("version__evaluator")):
-        counting.add_to(frozen, counting.count(by_evaluator[frozen.evaluator_id]))
-    counting.add_to(run, counting.count(results))
+    frozen = list(job.evaluators.annotate(evaluator_id=F("version__evaluator"))) if results else []
+    counts_for_rows = job.run.type != RunType.PREVIEW
+    if counts_for_rows:
+        # First, because a source's lock comes before a config's.
+        tagging.tag_sessions([(each.tag_rules, by_evaluator[each.evaluator_id]) for each in frozen])
+    run = _lock_run(job)
+    progress = {"attempts": 1} if results else {}
+    if run is None or not _held(job).update(cursor=job.cursor, busy_until=clock.now() + LEASE, **progress):
+        transaction.set_rollback(True)
+        return False
+    if results:
+        if counts_for_rows:
+            latest.promote(config_id=run.config_id, results=results)
+        bulk.insert(EvaluationResult, results)
+        for each in frozen:
+            counting.add_to(each, counting.count(by_evaluator[each.evaluator_id]))
+        counting.add_to(run, counting.count(results))
+    if calls:
+        _add_calls(run, calls)
     if is_last:
-        _held(job).delete()
-        if not run.jobs.exists():
-            lifecycle.finish(run)
+        lifecycle.end_job(run, job)
     return True
 
 
 def release(job: RunJob) -> None:
     """Let go of an unfinished job, and put it behind the other work that waits."""
     _held(job).update(lease=None, busy_until=None, attempts=0)
-    queue.wake(queue.RUN_JOB, job.pk)
+    lifecycle.wake([job])
+
+
+def pause(job: RunJob, wait: Wait | None, reason: str, *, until: datetime | None) -> None:
+    """Let go of a job that cannot go on, and say why. With no time, its lease's wake-up tries it again."""
+    _held(job).update(
+        lease=None, busy_until=None, attempts=0, waits_for=wait or "", wait_reason=reason, waits_until=until
+    )
+    if until:
+        lifecycle.wake([job], at=until)
+
+
+def end_wait(job: RunJob) -> None:
+    if job.waits_for:
+        job.waits_for = ""
+        _held(job).update(waits_for="", wait_reason="", waits_until=None)
 
 
 @transaction.atomic
 def give_up(job: RunJob, reason: str) -> None:
+    """The job's other rows stay unscored, and its run fails once the other jobs have ended."""
     run = _lock_run(job)
     if run and _held(job).exists():
-        lifecycle.finish(run, status=RunStatus.FAILED, error=reason)
+        run.error = reason
+        run.save(update_fields=["error"])
+        lifecycle.end_job(run, job)
+
+
+def _add_calls(run: EvaluationRun, calls: Sequence[Record]) -> None:
+    bulk.insert(Call, calls)
+    run.calls += len(calls)
+    run.tokens += sum(call["input_tokens"] + call["output_tokens"] for call in calls)
+    if costs := [call["cost"] for call in calls if call["cost"] is not None]:
+        run.cost = (run.cost or 0) + sum(costs)
+    run.save(update_fields=["calls", "tokens", "cost"])
 
 
 def _lock_run(job: RunJob) -> EvaluationRun | None:

@@ -1,5 +1,7 @@
 """Queueing a run, and ending it."""
 
+from collections.abc import Iterable
+from datetime import datetime
 from typing import Any
 
 from django.contrib.auth.models import User
@@ -8,12 +10,18 @@ from django.db import transaction
 from django.db.models import F, QuerySet
 
 from autopop import clock, queue
+from autopop.alerts import incidents
+from autopop.evaluators import KINDS
+from autopop.evaluators.base import Lane
 from autopop.models import (
+    AlertKind,
     EvaluationConfig,
     EvaluationRun,
+    ResultStatus,
     RowState,
     RowVersion,
     RunEvaluator,
+    RunJob,
     RunStatus,
     RunType,
     Trigger,
@@ -21,57 +29,113 @@ from autopop.models import (
 from autopop.runs import scope
 
 PREVIEW_ROWS = 10
+FAILURES_TO_ALERT = 3
+_TASKS: dict[str, queue.Task] = {
+    Lane.QUICK: queue.RUN_JOB,
+    Lane.HEAVY: queue.RUN_HEAVY_JOB,
+    Lane.REMOTE: queue.RUN_CALLS,
+}
 
 
 @transaction.atomic
 def start_run(
-    *, config: EvaluationConfig, type: str, trigger: Trigger, by: User | None = None
+    *, config: EvaluationConfig, type: str, trigger: Trigger, fresh: bool = False, by: User | None = None
 ) -> EvaluationRun:
     """Queue a run of every row (full), the unscored rows (delta), or the newest few (preview)."""
-    config = EvaluationConfig.with_deleted.locked().select_related("dataset").get(pk=config.pk)
+    config = _locked(config.pk)
     rows = config.dataset.current_rows().values_list("pk", "version")
     rows = rows.reverse()[:PREVIEW_ROWS] if type == RunType.PREVIEW else rows.order_by()
-    return queue_run(config=config, type=type, trigger=trigger, rows=rows, by=by)
+    return queue_run(config=config, rows=rows, type=type, trigger=trigger, is_fresh=fresh, started_by=by)
 
 
-def queue_run(
-    *, config: EvaluationConfig, type: str, trigger: Trigger, rows: QuerySet[Any], by: User | None = None
-) -> EvaluationRun:
-    """The caller locks the config."""
+@transaction.atomic
+def retry(run: EvaluationRun, *, by: User | None = None) -> EvaluationRun:
+    """Queue a run of just this one's errors, with the evaluators as they now are."""
+    is_preview = run.type == RunType.PREVIEW
+    errors = run.results.filter(status=ResultStatus.ERROR, is_latest=not is_preview)
+    again = queue_run(
+        config=_locked(run.config_id),
+        rows=errors.values_list("row", "row_version").distinct(),
+        type=RunType.PREVIEW if is_preview else RunType.DELTA,
+        trigger=Trigger.RETRY,
+        repeats=run,
+        is_fresh=run.is_fresh,
+        started_by=by,
+    )
+    if not again.row_count:
+        raise ValidationError("There is nothing to retry. Any errors have been scored or queued again since.")
+    return again
+
+
+@transaction.atomic
+def rescore(run: EvaluationRun, *, fresh: bool = False, by: User | None = None) -> EvaluationRun:
+    """Queue a run of the same rows and evaluators, both as they now are."""
+    return queue_run(
+        config=_locked(run.config_id),
+        rows=run.scoped_rows.filter(row__state=RowState.CURRENT).values_list("row", "row__version"),
+        type=RunType.PREVIEW if run.type == RunType.PREVIEW else RunType.FULL,
+        trigger=Trigger.RESCORE,
+        repeats=run,
+        is_fresh=fresh,
+        started_by=by,
+    )
+
+
+@transaction.atomic
+def queue_automatic(config: EvaluationConfig, *, versions: QuerySet[RowVersion]) -> bool:
+    """Queue a delta run of those versions that still stand, unless none of them needs scoring."""
+    rows = versions.filter(row__version=F("pk"), row__state=RowState.CURRENT).values_list("row", "pk")
+    run = queue_run(config=config, rows=rows, type=RunType.DELTA, trigger=Trigger.AUTO)
+    transaction.set_rollback(not run.row_count)
+    return bool(run.row_count)
+
+
+def queue_run(*, config: EvaluationConfig, rows: QuerySet[Any], **details: Any) -> EvaluationRun:
+    """The caller locks the config. `details` are fields of the run."""
     uses = list(config.evaluators.select_related("evaluator__current"))
     if not uses:
-        raise ValidationError({"evaluators": "This config has no evaluators. Add one first."})
-    run = EvaluationRun.objects.create(
-        team_id=config.dataset.team_id,
-        dataset=config.dataset,
-        config=config,
-        type=type,
-        trigger=trigger,
-        started_by=by,
-        covers_from=config.cursor if config.auto_run_on_append and trigger != Trigger.AUTO else None,
-        created_at=clock.now(),
-    )
+        raise ValidationError({"evaluators": "This config has no evaluators, or has been deleted."})
+    run = EvaluationRun(team_id=config.dataset.team_id, dataset=config.dataset, config=config, **details)
+    run.created_at = clock.now()
+    if config.auto_run_on_append and run.trigger != Trigger.AUTO:
+        run.covers_from = config.cursor
+    run.save()
     scope.freeze(run, rows=rows, evaluator_ids=[use.evaluator_id for use in uses])
-    job = run.jobs.create(lane="quick") if run.row_count else None
-    RunEvaluator.objects.bulk_create(
-        RunEvaluator(run=run, job=job, version=use.evaluator.version, column_mapping=use.column_mapping)
-        for use in uses
-    )
-    if job:
-        queue.wake(queue.RUN_JOB, job.pk)
-    else:
+
+    # Quick checks share a job. Each slow evaluator has its own, so that it holds up no other.
+    jobs: dict[int | None, RunJob] = {}
+    frozen = []
+    for use in uses:
+        lane = KINDS[use.evaluator.version.kind].lane
+        key = None if lane == Lane.QUICK else use.pk
+        if run.row_count and key not in jobs:
+            jobs[key] = run.jobs.create(lane=lane)
+        settings = {"column_mapping": use.column_mapping, "tag_rules": use.tag_rules}
+        frozen.append(RunEvaluator(run=run, job=jobs.get(key), version=use.evaluator.version, **settings))
+    RunEvaluator.objects.bulk_create(frozen)
+    wake(jobs.values())
+    if not jobs:
         run.status, run.finished_at = RunStatus.COMPLETED, run.created_at
     run.save()
     return run
 
 
+def wake(jobs: Iterable[RunJob], *, at: datetime | None = None) -> None:
+    jobs = list(jobs)
+    for lane, task in _TASKS.items():
+        queue.wake_all(task, [job.pk for job in jobs if job.lane == lane], at=at)
+
+
 @transaction.atomic
 def cancel(run: EvaluationRun) -> EvaluationRun:
     """Stop it. What it has scored stays, and the rest of its rows count as unscored."""
-    config = EvaluationConfig.with_deleted.locked().get(pk=run.config_id)
+    config = _locked(run.config_id)
     run = EvaluationRun.objects.locked().get(pk=run.pk)
     if run.is_active:
-        finish(run, status=RunStatus.CANCELLED)
+        # A worker that still holds a job finds its lease gone.
+        run.jobs.all().delete()
+        _finish(run, RunStatus.CANCELLED)
+        queue.wake(queue.START_DUE_RUNS, run.dataset_id)
         if run.covers_from is not None and config.auto_run_on_append and config.evaluators.exists():
             # Automatic runs left these rows out only because this run had them.
             owed = run.scoped_rows.filter(number__gt=run.covers_from, number__lte=config.cursor)
@@ -79,21 +143,41 @@ def cancel(run: EvaluationRun) -> EvaluationRun:
     return run
 
 
-@transaction.atomic
-def queue_automatic(config: EvaluationConfig, *, versions: QuerySet[RowVersion]) -> bool:
-    """Queue a delta run of those versions that still stand, unless none of them needs scoring."""
-    rows = versions.filter(row__version=F("pk"), row__state=RowState.CURRENT).values_list("row", "pk")
-    run = queue_run(config=config, type=RunType.DELTA, trigger=Trigger.AUTO, rows=rows)
-    transaction.set_rollback(not run.row_count)
-    return bool(run.row_count)
-
-
-def finish(run: EvaluationRun, *, status: RunStatus | None = None, error: str = "") -> None:
-    """End the run, which the caller has locked. Without a status, its results decide."""
-    if status is None and run.errors:
-        status = RunStatus.PARTIAL if run.scored else RunStatus.FAILED
-    run.status, run.error, run.finished_at = status or RunStatus.COMPLETED, error, clock.now()
-    run.save(update_fields=["status", "error", "finished_at"])
-    # A worker that still holds one finds its lease gone.
-    run.jobs.all().delete()
+def end_job(run: EvaluationRun, job: RunJob) -> None:
+    """End the job, and with its last job the run. The caller locks the config and the run."""
+    run.jobs.filter(pk=job.pk).delete()
     queue.wake(queue.START_DUE_RUNS, run.dataset_id)
+    if run.jobs.exists():
+        return
+    has_failed = bool(run.error or (run.errors and not run.scored))
+    _finish(run, RunStatus.FAILED if has_failed else RunStatus.PARTIAL if run.errors else RunStatus.COMPLETED)
+    if run.type != RunType.PREVIEW and (has_failed or run.scored):
+        _count_failures(run, has_failed=has_failed)
+
+
+def _finish(run: EvaluationRun, status: RunStatus) -> None:
+    run.status, run.finished_at = status, clock.now()
+    run.save(update_fields=["status", "finished_at"])
+
+
+def _count_failures(run: EvaluationRun, *, has_failed: bool) -> None:
+    config = run.config
+    if not has_failed and not config.consecutive_failure_count:
+        return
+    config.consecutive_failure_count = config.consecutive_failure_count + 1 if has_failed else 0
+    config.save(update_fields=["consecutive_failure_count"])
+    if not has_failed:
+        incidents.resolve(config.alerts.filter(kind=AlertKind.CONFIG_FAILING))
+    elif config.consecutive_failure_count >= FAILURES_TO_ALERT:
+        cause = run.error or run.results.filter(status=ResultStatus.ERROR).values_list("reason", flat=True)[0]
+        incidents.open_alert(
+            team_id=run.team_id,
+            kind=AlertKind.CONFIG_FAILING,
+            subject=f"config/{config.pk}",
+            message=f"{FAILURES_TO_ALERT} runs in a row of {run.dataset}/{config} failed. {cause[:300]}",
+            config=config,
+        )
+
+
+def _locked(config_id: int) -> EvaluationConfig:
+    return EvaluationConfig.with_deleted.locked().select_related("dataset").get(pk=config_id)

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from autopop import mapping
+from autopop import jsontext, mapping
 from autopop.bulk import Record
-from autopop.evaluators import Check, Verdict
+from autopop.evaluators.base import CannotScore, Check, Verdict
 from autopop.models import ResultStatus
 
 MAX_REASON_LENGTH = 4000
@@ -14,7 +14,18 @@ MAX_REASON_LENGTH = 4000
 SCORED, ERROR, SKIPPED = ResultStatus.SCORED.value, ResultStatus.ERROR.value, ResultStatus.SKIPPED.value
 
 
+class MissingInput(Exception):
+    pass
+
+
 def score(check: Check, column_mapping: Mapping[str, str], cells: Mapping[str, Any]) -> Record:
+    try:
+        return scored(check.judge(inputs_of(check, column_mapping, cells)))
+    except Exception as error:
+        return unscored(error)
+
+
+def inputs_of(check: Check, column_mapping: Mapping[str, str], cells: Mapping[str, Any]) -> dict[str, Any]:
     values = {}
     for name, wanted in check.inputs.items():
         path = column_mapping.get(name)
@@ -22,18 +33,21 @@ def score(check: Check, column_mapping: Mapping[str, str], cells: Mapping[str, A
             values[name] = value
         elif wanted.is_required:
             cause = f"the row has nothing at “{path}”" if path else "it is not mapped to a column"
-            return _outcome(SKIPPED, Verdict(reason=f"The input “{name}” is missing: {cause}."))
-    try:
-        return _outcome(SCORED, check.judge(values))
-    except Exception as error:
-        return _outcome(ERROR, Verdict(reason=f"{type(error).__name__}: {error}"))
+            raise MissingInput(f"The input “{name}” is missing: {cause}.")
+    return values
 
 
-def _outcome(status: str, verdict: Verdict) -> Record:
+def scored(verdict: Verdict, *, status: str = SCORED) -> Record:
     return {
         "status": status,
         "score": verdict.score,
         "passed": verdict.passed,
-        "label": verdict.label,
-        "reason": verdict.reason[:MAX_REASON_LENGTH],
+        "label": verdict.label and jsontext.storable(verdict.label),
+        "reason": jsontext.storable(verdict.reason[:MAX_REASON_LENGTH]),
     }
+
+
+def unscored(error: Exception) -> Record:
+    is_foreseen = isinstance(error, MissingInput | CannotScore)
+    reason = str(error) if is_foreseen else f"{type(error).__name__}: {error}"
+    return scored(Verdict(reason=reason), status=SKIPPED if isinstance(error, MissingInput) else ERROR)

@@ -1,0 +1,107 @@
+"""Asks a service about rows, with retries, and tells a bad row from a provider that is down."""
+
+import asyncio
+import random
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from autopop import jsontext
+from autopop.bulk import Record
+from autopop.evaluators.base import CannotScore
+from autopop.evaluators.remote import Connection, Exchange, PassingFault, RateLimited, Refused, RemoteCheck
+from autopop.models import Provider
+from autopop.runs import providers, scoring
+
+ATTEMPTS = 4
+FIRST_PAUSE_SECONDS = 0.5
+RETRYING_SECONDS = 45
+# For anything longer the job lets go, and the page says that it waits.
+LONGEST_PAUSE_SECONDS = 5
+
+
+class Unavailable(Exception):
+    """The provider, and not the row, is at fault, so the row stays to be scored later."""
+
+    def __init__(self, cause: Exception) -> None:
+        super().__init__(jsontext.storable(str(cause)[:1000]))
+        self.retry_after: float = getattr(cause, "retry_after", None) or 0
+
+
+@dataclass
+class Answer:
+    outcome: Record
+    call: Record  # the fields of a Call that tell what was said
+
+
+class Asker:
+    def __init__(self, check: RemoteCheck, provider: Provider, connection: Connection) -> None:
+        self.check = check
+        self.provider = provider
+        self.connection = connection
+        self.trouble: Unavailable | None = None  # once set, nothing more is asked
+        self._not_before = 0.0
+
+    async def ask(self, values: Mapping[str, Any]) -> Answer:
+        try:
+            return await self._ask(values)
+        except (PassingFault, Refused) as fault:
+            trouble = Unavailable(fault)
+            if self.trouble is None or trouble.retry_after > self.trouble.retry_after:
+                self.trouble = trouble
+            raise trouble from None
+
+    async def attempt(self, values: Mapping[str, Any], *, number: int = 1) -> Answer:
+        """One call. It raises PassingFault or Refused, and anything else is the row's error."""
+        while (seconds := self._not_before - time.monotonic()) > 0:
+            await asyncio.sleep(seconds)
+        if self.trouble:
+            raise self.trouble
+        exchange, started = Exchange(), time.monotonic()
+        try:
+            outcome = scoring.scored(await self.check.ask(values, self.connection, exchange))
+        except PassingFault as fault:
+            if fault.retry_after and fault.retry_after <= LONGEST_PAUSE_SECONDS:
+                self._not_before = max(self._not_before, time.monotonic() + fault.retry_after)
+            raise
+        except Refused:
+            raise
+        except Exception as error:
+            outcome = scoring.unscored(error)
+        return Answer(outcome, self._call(exchange, attempts=number, started=started))
+
+    async def _ask(self, values: Mapping[str, Any]) -> Answer:
+        started = time.monotonic()
+        for number in range(1, ATTEMPTS + 1):
+            try:
+                return await self.attempt(values, number=number)
+            except PassingFault as fault:
+                is_last = number == ATTEMPTS or time.monotonic() - started > RETRYING_SECONDS
+                if (fault.retry_after or 0) > LONGEST_PAUSE_SECONDS or (
+                    is_last and isinstance(fault, RateLimited)
+                ):
+                    raise
+            if is_last:
+                break
+            await asyncio.sleep(FIRST_PAUSE_SECONDS * 2 ** (number - 1) * random.uniform(0.75, 1.25))
+        # If a trivial question fails too, the provider is down. If not, the row gets one more try.
+        await self.attempt({name: "ok" for name, each in self.check.inputs.items() if each.is_required})
+        try:
+            return await self.attempt(values, number=number + 1)
+        except PassingFault as fault:
+            if isinstance(fault, RateLimited) or (fault.retry_after or 0) > LONGEST_PAUSE_SECONDS:
+                raise
+            error = CannotScore(f"{fault} This row failed {number + 1} times while the provider was up.")
+        return Answer(scoring.unscored(error), self._call(Exchange(), attempts=number + 1, started=started))
+
+    def _call(self, exchange: Exchange, *, attempts: int, started: float) -> Record:
+        tokens = {"input_tokens": exchange.input_tokens, "output_tokens": exchange.output_tokens}
+        return {
+            "prompt": jsontext.storable(exchange.prompt),
+            "reply": jsontext.storable(exchange.reply),
+            **tokens,
+            "cost": providers.cost_of(self.provider, getattr(self.check, "model", ""), **tokens),
+            "duration_ms": (time.monotonic() - started) * 1000,
+            "attempts": attempts,
+        }

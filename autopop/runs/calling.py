@@ -1,0 +1,144 @@
+"""Runs jobs of outside calls.
+
+They share one event loop in each slow worker, so any number can wait on a slow service while the
+worker stays free. A job's lease, as for any other job, is what makes a crash harmless.
+"""
+
+import asyncio
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from functools import cache
+from typing import Any, ParamSpec, TypeVar
+
+from asgiref.sync import sync_to_async
+from django.db import connection
+
+from autopop import outbound
+from autopop.evaluators.remote import Refused
+from autopop.runs import providers
+from autopop.runs.asking import Answer, Asker, Unavailable
+from autopop.runs.ledger import Ledger, Question
+
+logger = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+COMMIT_SECONDS = 0.25
+RENEW_SECONDS = 1.0
+
+
+def start(*, job_id: int) -> None:
+    asyncio.run_coroutine_threadsafe(work(job_id), _loop())
+
+
+async def work(job_id: int) -> None:
+    try:
+        if ledger := await _in_database(_claim, job_id):
+            try:
+                await _call_until_stopped(ledger)
+            finally:
+                await _in_database(ledger.share.release)
+    except Exception:
+        logger.exception("Job %s stopped, and will go on when its lease ends", job_id)
+
+
+async def _call_until_stopped(ledger: Ledger) -> None:
+    async with outbound.client() as post:
+        try:
+            calls = Calls(Asker(ledger.check, ledger.provider, providers.connect(ledger.provider, post)))
+        except Refused as refusal:
+            await _in_database(ledger.wait_for_provider, Unavailable(refusal))
+            return
+        try:
+            while True:
+                answers, calls.answers = calls.answers, []
+                trouble, in_use = calls.asker.trouble, calls.slots_in_use
+                step = await _in_database(
+                    ledger.step, answers, slots_in_use=in_use, is_winding_down=bool(trouble)
+                )
+                if step is None:
+                    return
+                if trouble and not in_use and not step.is_busy:
+                    await _in_database(ledger.wait_for_provider, trouble)
+                    return
+                calls.slots = step.slots
+                calls.ready.extend(step.questions)
+                calls.launch()
+                if not step.is_busy:
+                    await calls.wait()
+        finally:
+            await calls.cancel()
+
+
+class Calls:
+    """Keeps as many calls in flight as there are slots."""
+
+    def __init__(self, asker: Asker) -> None:
+        self.asker = asker
+        self.slots = 0
+        self.ready: deque[Question] = deque()
+        self.answers: list[tuple[Question, Answer]] = []
+        self._flying: set[asyncio.Task[None]] = set()
+        self._one_ended = asyncio.Event()
+
+    @property
+    def slots_in_use(self) -> int:
+        """The most that can be in flight before `slots` is next set."""
+        may_launch = 0 if self.asker.trouble else len(self.ready)
+        return max(len(self._flying), min(self.slots, len(self._flying) + may_launch))
+
+    def launch(self) -> None:
+        while self.ready and len(self._flying) < self.slots and not self.asker.trouble:
+            task = asyncio.create_task(self._ask(self.ready.popleft()))
+            self._flying.add(task)
+            task.add_done_callback(self._ended)
+
+    async def wait(self) -> None:
+        """Until a batch of answers is worth a commit, the questions run low, or the lease needs renewing."""
+        loop = asyncio.get_running_loop()
+        started = loop.time()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(RENEW_SECONDS if self._flying else COMMIT_SECONDS) as limit:
+                while not (self.answers and (not self.ready or not self._flying)):
+                    if self.answers:
+                        limit.reschedule(started + COMMIT_SECONDS)
+                    self._one_ended.clear()
+                    await self._one_ended.wait()
+
+    async def cancel(self) -> None:
+        self.slots = 0
+        for task in self._flying:
+            task.cancel()
+        await asyncio.gather(*self._flying, return_exceptions=True)
+
+    async def _ask(self, question: Question) -> None:
+        with suppress(Unavailable):
+            answer = await self.asker.ask(question.values)
+            self.answers.append((question, answer))
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        self._flying.discard(task)
+        self._one_ended.set()
+        self.launch()
+
+
+def _claim(job_id: int) -> Ledger | None:
+    if not connection.in_atomic_block:
+        connection.close_if_unusable_or_obsolete()
+    return Ledger.claim(job_id)
+
+
+def _in_database(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
+    """All of a worker's jobs share one thread for this, and so one connection."""
+    return sync_to_async(function)(*args, **kwargs)
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="calls", daemon=True).start()
+    return loop

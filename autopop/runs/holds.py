@@ -1,0 +1,116 @@
+"""The limits on outside calls, shared out under the team's lock so that they hold across all workers."""
+
+import math
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import F
+
+from autopop import clock, limits, queue
+from autopop.bulk import Record
+from autopop.models import EvaluationConfig, Hold, Provider, ProviderKind, RunJob, Team, Usage, Wait
+from autopop.runs.leases import LEASE
+
+
+class Share:
+    """What one caller may do: how many calls at once, which inputs it pays for, and how many in all."""
+
+    def __init__(self, *, provider: Provider, job: RunJob | None = None) -> None:
+        self.job = job
+        self.hold = Hold(team_id=provider.team_id, config_id=job.run.config_id if job else None)
+        self.is_paid = provider.kind != ProviderKind.HTTP
+        self.limit = ""  # the one that last held it back
+        self._day: datetime | None = None
+        self._reserved = 0
+
+    def lock(self) -> None:
+        """Call this first, inside a transaction."""
+        self.team = Team.objects.locked().get(pk=self.hold.team_id)
+        self.now = clock.now()
+        self.others = list(self.team.holds.filter(until__gt=self.now).exclude(pk=self.hold.pk))
+
+    def paid_for_by_others(self) -> set[UUID]:
+        return {digest for hold in self.others for digest in hold.digests}
+
+    def slots(self) -> int:
+        """A fair part of what is free. A caller that has more gives it up as its calls end."""
+        config_id = self.hold.config_id
+        waiting = RunJob.objects.filter(run__team=self.team, waits_for=Wait.SLOTS)
+        rivals = list(
+            waiting.exclude(pk=self.job.pk if self.job else None).values_list("run__config", flat=True)
+        )
+        rivals += [hold.config_id for hold in self.others]
+        at_once = EvaluationConfig.with_deleted.filter(pk=config_id).values_list("max_concurrent", flat=True)
+        config_limit = at_once.first() or limits.MAX_TEAM_CALLS
+        config_part = min(config_limit, math.ceil(limits.MAX_TEAM_CALLS / len({config_id, *rivals})))
+        in_config = config_part - sum(hold.slots for hold in self.others if hold.config_id == config_id)
+        in_team = limits.MAX_TEAM_CALLS - sum(hold.slots for hold in self.others)
+        if in_config <= 0 and config_part == config_limit:
+            self.limit = f"The config's limit of {config_limit} calls at once is taken up by other work."
+        else:
+            self.limit = (
+                f"The team's limit of {limits.MAX_TEAM_CALLS} calls at once is taken up by other work."
+            )
+        return max(0, min(in_config, in_team, math.ceil(config_part / (1 + rivals.count(config_id)))))
+
+    def reserve(self, wanted: int) -> int:
+        """Take up to this many calls out of today's budget."""
+        if not self.is_paid or not wanted:
+            return wanted
+        today = clock.start_of_day(self.now)
+        usage, _ = Usage.objects.get_or_create(team=self.team, day=today)
+        if today != self._day:
+            self._day, self._reserved = today, 0
+        calls, cost = self.team.daily_call_budget, self.team.daily_cost_budget
+        if cost is not None and usage.cost >= cost:
+            self.limit = f"The team has spent its daily budget of {cost:,.2f}."
+            return 0
+        self.limit = f"The team has used its daily budget of {calls:,} judge calls."
+        granted = max(0, min(wanted, calls - usage.calls))
+        self._reserved += granted
+        Usage.objects.filter(pk=usage.pk).update(calls=F("calls") + granted)
+        return granted
+
+    @property
+    def budget_renews_at(self) -> datetime:
+        return clock.start_of_day(self.now) + timedelta(days=1)
+
+    def keep(self, *, slots: int, digests: Sequence[UUID] = (), seconds: float = LEASE.seconds) -> None:
+        has_given_up = slots < self.hold.slots
+        self.hold.slots, self.hold.digests = slots, list(digests)
+        self.hold.until = self.now + timedelta(seconds=seconds)
+        self.hold.save()
+        if has_given_up:
+            self._wake_waiting(Wait.SLOTS)
+
+    def spend(self, calls: Sequence[Record]) -> None:
+        if calls and self.is_paid:
+            self._reserved = max(0, self._reserved - len(calls))
+            Usage.objects.filter(team=self.hold.team_id, day=self._day).update(
+                tokens=F("tokens") + sum(call["input_tokens"] + call["output_tokens"] for call in calls),
+                cost=F("cost") + sum(call["cost"] or 0 for call in calls),
+            )
+
+    @transaction.atomic
+    def release(self) -> None:
+        """Give back the slots, and the budget that was reserved but not used."""
+        if self._reserved:
+            Usage.objects.filter(team=self.hold.team_id, day=self._day).update(
+                calls=F("calls") - self._reserved
+            )
+            self._wake_waiting(Wait.BUDGET)
+        if self.hold.slots:
+            self._wake_waiting(Wait.SLOTS)
+        Hold.objects.filter(pk=self.hold.pk).delete()
+
+    def _wake_waiting(self, wait: Wait) -> None:
+        """The oldest of each config. Each one that ends wakes the next."""
+        waiting = RunJob.objects.filter(run__team=self.hold.team_id, waits_for=wait)
+        oldest = waiting.order_by("run__config", "pk").distinct("run__config")
+        queue.wake_all(queue.RUN_CALLS, oldest.values_list("pk", flat=True))
+
+
+def prune() -> None:
+    Hold.objects.filter(until__lt=clock.now() - timedelta(hours=1)).delete()
