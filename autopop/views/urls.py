@@ -8,6 +8,7 @@ from autopop.views import (
     accounts,
     alerts,
     backfills,
+    config_scores,
     configs,
     datasets,
     evaluators,
@@ -63,10 +64,10 @@ of_dataset = [
     path("rules/<slug:rule>/backfills/<int:backfill>/cancel", backfills.cancel, name="cancel_rule_backfill"),
     path("configs/", configs.index, name="configs"),
     path("configs/+new", configs.edit, name="new_config"),
-    path("configs/<slug:config>/", configs.detail, name="config"),
+    path("configs/<slug:config>/", config_scores.detail, name="config"),
     path("configs/<slug:config>/edit", configs.edit, name="edit_config"),
     path("configs/<slug:config>/delete", configs.delete, name="delete_config"),
-    path("configs/<slug:config>/run", configs.start_run, name="start_run"),
+    path("configs/<slug:config>/run", config_scores.start_run, name="start_run"),
     path("runs/", runs.of_dataset, name="dataset_runs"),
 ]
 

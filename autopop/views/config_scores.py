@@ -1,0 +1,49 @@
+from django.contrib import messages
+from django.core.exceptions import BadRequest, ValidationError
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+
+from autopop.models import EvaluationConfig, Role, RunType, Trigger
+from autopop.runs import debounce, lifecycle, summaries
+from autopop.teams.flags import EVALUATIONS
+from autopop.views.access import TeamRequest, team_view
+from autopop.views.configs import find_config
+from autopop.views.runs import history
+
+
+def has_rows_from_before(config: EvaluationConfig) -> bool:
+    """Whether the dataset had rows when the config was made, and nobody has yet asked to score them."""
+    first_stored = config.dataset.versions.order_by("number").values_list("created_at", flat=True).first()
+    was_asked = config.runs.exclude(trigger=Trigger.AUTO).exclude(type=RunType.PREVIEW).exists()
+    return first_stored is not None and first_stored < config.created_at and not was_asked
+
+
+@team_view(Role.VIEWER, flag=EVALUATIONS)
+def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
+    found = find_config(request, dataset, config)
+    is_automatic = found.auto_run_on_append and request.access.auto_populate
+    context = {
+        "dataset": found.dataset,
+        "config": found,
+        "summary": summaries.summary(found),
+        "next_run_at": debounce.window_closes_at(found) if is_automatic else None,
+        "offers_past_rows": has_rows_from_before(found),
+        "preview_rows": lifecycle.PREVIEW_ROWS,
+        **history(request, found.runs.all(), without=("dataset", "config")),
+    }
+    return render(request, "configs/detail.html", context)
+
+
+@team_view(Role.EDITOR, flag=EVALUATIONS)
+@require_POST
+def start_run(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
+    found = find_config(request, dataset, config)
+    type = request.POST.get("type", "")
+    if type not in RunType.values:
+        raise BadRequest(f"A run's type is one of: {', '.join(RunType.values)}.")
+    try:
+        return redirect(lifecycle.start_run(config=found, type=type, trigger=Trigger.MANUAL, by=request.user))
+    except ValidationError as error:
+        messages.error(request, " ".join(error.messages))
+        return redirect(found)
