@@ -20,5 +20,7 @@ MAX_COLUMNS = _setting("MAX_COLUMNS", 500)
 MAX_FILTER_CONDITIONS = _setting("MAX_FILTER_CONDITIONS", 50)
 MAX_DELTA_ROWS = _setting("MAX_DELTA_ROWS", 10_000)
 MAX_TEAM_CALLS = _setting("MAX_TEAM_CALLS", 64)  # outside calls at once
+CALL_SECONDS = _setting("CALL_SECONDS", 60)  # of one outside call
+MAX_REPLY_BYTES = _setting("MAX_REPLY_BYTES", 2 * MIB)  # of its reply, once decompressed
 MAX_AUTO_RUNS = _setting("MAX_AUTO_RUNS", 120)  # of a team, in a minute
 MAX_PAGE_BYTES = _setting("MAX_PAGE_BYTES", 16 * MIB)  # of the rows or sessions in one page of a REST list

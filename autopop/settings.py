@@ -27,6 +27,7 @@ if _base.scheme not in ("http", "https") or not _base.hostname or _base.path:
     raise LaunchError("AUTOPOP_BASE_URL must look like https://autopop.example.com, with no path.")
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", split_domain_port(_base.netloc)[0]]
 ALLOWED_HOSTS += [host.strip() for host in env.list("AUTOPOP_ALLOWED_HOSTS", default=[])]
+ALLOWED_OUTBOUND_HOSTS = [host.strip() for host in env.list("AUTOPOP_ALLOWED_OUTBOUND_HOSTS", default=[])]
 CSRF_TRUSTED_ORIGINS = [BASE_URL]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _base.scheme == "https"
 WEB_THREADS = env.int("AUTOPOP_WEB_THREADS", 8)

@@ -10,19 +10,21 @@ from asgiref.sync import async_to_sync
 from django.db import connection
 from hypothesis import HealthCheck, settings
 
-from autopop import clock
+from autopop import clock, outbound
 from autopop.datasets.manage import save_dataset
 from autopop.datasets.rows import add_rows
-from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Origin, Rule, Source, Wakeup
+from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Origin, Provider, Rule, Source, Wakeup
 from autopop.rules.manage import save_rule
 from autopop.runs import asking, calling
 from autopop.runs.configs import save_config
 from autopop.runs.evaluators import save_evaluator
+from autopop.runs.providers import save_provider
 from autopop.teams import flags
 from autopop.teams.accounts import create_team
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.sources import save_source
 from autopop.traffic.store import store
+from tests.fake_provider import FakeProvider
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -94,6 +96,33 @@ def make_rule(source, make_dataset):
         )
 
     return make
+
+
+@pytest.fixture(autouse=True)
+def dns(monkeypatch):
+    """The only names that resolve, so that no test can reach another machine by name."""
+    names = {"localhost": ["127.0.0.1"]}
+
+    def look_up(host):
+        if host not in names:
+            raise OSError("Name or service not known")
+        return names[host]
+
+    monkeypatch.setattr(outbound, "look_up", look_up)
+    return names
+
+
+@pytest.fixture
+def fake_provider(settings):
+    settings.ALLOWED_OUTBOUND_HOSTS = ["127.0.0.1"]
+    with FakeProvider() as server:
+        yield server
+
+
+@pytest.fixture
+def provider(team, fake_provider):
+    provider = Provider(team=team, name="models", kind="openai", base_url=fake_provider.url)
+    return save_provider(provider, api_key="sk-made-up-key")
 
 
 @pytest.fixture
