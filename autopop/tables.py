@@ -6,9 +6,11 @@ from typing import Any
 import django_filters
 import django_tables2 as tables
 from django.db.models import QuerySet
+from django.template.loader import render_to_string
 from django.utils.html import format_html
 
 from autopop.models import EvaluationConfig, EvaluationRun, RunStatus, RunType, Team, Trigger
+from autopop.runs.waits import waits_of
 from autopop.templatetags import ui
 
 
@@ -35,17 +37,22 @@ class RunTable(tables.Table):  # type: ignore[misc]
     pass_rate = tables.Column(attrs=_styled("number"))
     errors = tables.Column(attrs=_styled("number wide-only"))
     duration = tables.Column(empty_values=(), attrs=_styled("number wide-only"))
+    cost = tables.Column(attrs=_styled("number wide-only"))
     created_at = tables.Column("Queued", attrs=_styled("number wide-only"))
 
     class Meta:
         orderable = False
         template_name = "components/table.html"
 
+    def __init__(self, runs: Sequence[EvaluationRun], *, exclude: Sequence[str] = ()) -> None:
+        super().__init__(runs, exclude=exclude)
+        self.waits = waits_of(runs)
+
     def render_id(self, value: int) -> str:
         return f"Run {value}"
 
     def render_status(self, record: EvaluationRun) -> str:
-        return ui.status(record.status, record.get_status_display())
+        return render_to_string("runs/status.html", {"run": record, "waits": self.waits[record.pk]})
 
     def render_config(self, value: EvaluationConfig) -> str:
         return (
@@ -63,6 +70,9 @@ class RunTable(tables.Table):  # type: ignore[misc]
 
     def render_duration(self, record: EvaluationRun) -> str:
         return ui.duration(record)
+
+    def render_cost(self, value: float) -> str:
+        return ui.money(value)
 
     def render_created_at(self, record: EvaluationRun) -> str:
         return ui.when(record.created_at)

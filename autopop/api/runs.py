@@ -1,21 +1,27 @@
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated
 
-from django.db.models import QuerySet
+from django.db.models import QuerySet, prefetch_related_objects
 from ninja import Query
 from pydantic import Field
 
 from autopop.api.base import Body, Listing, Request, Router, Window, fill, find, find_dataset
-from autopop.api.configs import find_config
+from autopop.api.configs import TallyOut, find_config
 from autopop.models import EvaluationRun, ResultStatus, RunStatus, RunType, Trigger
-from autopop.runs import lifecycle
+from autopop.runs import distributions, lifecycle, trends
+from autopop.runs.results import ResultSearch
+from autopop.runs.waits import Waiting, waits_of
 from autopop.teams import flags
 
 router = Router("Runs", flag=flags.EVALUATIONS)
 
 
-class NewRun(Body):
+class Rescore(Body):
+    fresh: bool = Field(False, description="Ask judges again, even where a verdict is known.")
+
+
+class NewRun(Rescore):
     type: RunType = Field(description="Every row (full), the unscored (delta), or the newest few (preview).")
 
 
@@ -37,6 +43,13 @@ class RunOut:
     failed: int
     errors: int
     skipped: int
+    pass_rate: float | None
+    calls: Annotated[int, Field(description="Answers from outside, without those that were reused.")]
+    tokens: int
+    cost: float | None
+    is_fresh: bool
+    repeats_id: Annotated[int | None, Field(description="The run that it retries or re-scores.")]
+    waits: Annotated[list[Waiting], Field(description="Each `cause` is slots, provider, budget or flag.")]
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
@@ -44,6 +57,7 @@ class RunOut:
 
 @dataclass
 class ResultOut:
+    id: int
     run_id: int
     config_id: int
     row_id: int
@@ -55,19 +69,69 @@ class ResultOut:
     reason: str
 
 
+@dataclass
+class CallOut:
+    run_id: Annotated[int, Field(description="The run that paid. Any other reused its verdict.")]
+    prompt: str
+    reply: str
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+    duration_ms: float
+    attempts: int
+    created_at: datetime
+
+
+@dataclass
+class WholeResultOut(ResultOut):
+    call: CallOut | None
+
+
+@dataclass
+class RunEvaluatorOut(TallyOut):
+    version: int
+    distribution: distributions.Distribution
+
+
+@dataclass
+class RunSummaryOut:
+    evaluators: dict[str, RunEvaluatorOut]
+
+
+@dataclass
+class PeriodOut(TallyOut):
+    since: datetime
+    until: datetime
+
+
+@dataclass
+class TrendOut:
+    by: trends.Unit
+    evaluators: dict[str, list[PeriodOut]]
+    earlier: Annotated[datetime | None, Field(description="The `until` that gives the periods before.")]
+
+
 def _runs(request: Request) -> QuerySet[EvaluationRun]:
     return request.auth.runs.select_related("dataset", "config")
 
 
+def _show_all(runs: list[EvaluationRun]) -> list[RunOut]:
+    waits = waits_of(runs)
+    return [
+        fill(RunOut, run, dataset=run.dataset.name, config=run.config.name, waits=waits[run.pk])
+        for run in runs
+    ]
+
+
 def _show(run: EvaluationRun) -> RunOut:
-    return fill(RunOut, run, dataset=run.dataset.name, config=run.config.name)
+    return _show_all([run])[0]
 
 
 @router.post("/datasets/{dataset}/configs/{config}/runs", response={201: RunOut})
 def start_run(request: Request, dataset: str, config: str, body: NewRun) -> RunOut:
     """Queues a run. Its rows, evaluator versions and mappings are frozen now."""
     found = find_config(request, dataset, config)
-    return _show(lifecycle.start_run(config=found, type=body.type, trigger=Trigger.API))
+    return _show(lifecycle.start_run(config=found, type=body.type, trigger=Trigger.API, fresh=body.fresh))
 
 
 @router.get("/runs", response=Listing[RunOut])
@@ -76,7 +140,8 @@ def list_runs(request: Request, window: Query[Window], dataset: str | None = Non
     runs = _runs(request)
     if dataset is not None:
         runs = runs.filter(dataset=find_dataset(request, dataset))
-    return window.listing(runs, _show, order=("-id",))
+    page = window.page(runs, order=("-id",))
+    return Listing(_show_all(page.items), page.next)
 
 
 @router.get("/runs/{int:run}", response=RunOut)
@@ -90,12 +155,72 @@ def cancel_run(request: Request, run: int) -> RunOut:
     return _show(lifecycle.cancel(find(_runs(request), "run", pk=run)))
 
 
+@router.post("/runs/{int:run}/retry", response={201: RunOut})
+def retry_run(request: Request, run: int) -> RunOut:
+    """Queues a new run of just the errors, with the evaluators as they now are."""
+    return _show(lifecycle.retry(find(_runs(request), "run", pk=run)))
+
+
+@router.post("/runs/{int:run}/rescore", response={201: RunOut})
+def rescore_run(request: Request, run: int, body: Rescore = Rescore()) -> RunOut:  # noqa: B008
+    """Queues a new run of the same rows as they now stand, with the evaluators as they now are."""
+    return _show(lifecycle.rescore(find(_runs(request), "run", pk=run), fresh=body.fresh))
+
+
+@router.get("/runs/{int:run}/summary", response=RunSummaryOut)
+def read_run_summary(request: Request, run: int) -> RunSummaryOut:
+    """Each evaluator's totals, and how its results are spread."""
+    summaries = {}
+    for each in find(_runs(request), "run", pk=run).evaluators.select_related("version__evaluator"):
+        spread = distributions.distribution(each)
+        summaries[each.version.evaluator.name] = fill(
+            RunEvaluatorOut, each, version=each.version.number, distribution=spread
+        )
+    return RunSummaryOut(summaries)
+
+
 @router.get("/runs/{int:run}/results", response=Listing[ResultOut])
-def list_results(request: Request, run: int, window: Query[Window]) -> Listing[ResultOut]:
-    """One for each row and evaluator."""
-    results = find(_runs(request), "run", pk=run).results.select_related("evaluator")
-    return window.listing(
-        results,
-        lambda result: fill(ResultOut, result, evaluator=result.evaluator.name),
-        order=("row_version_id", "evaluator_id"),
-    )
+def list_results(
+    request: Request, run: int, window: Query[Window], outcome: str = "", evaluator: str = "", sort: str = ""
+) -> Listing[ResultOut]:
+    """One for each row and evaluator.
+
+    `outcome` is passed, failed, scored, error or skipped. `sort` is score or -score, within one evaluator.
+    Results with no score come last.
+    """
+    found = find(_runs(request), "run", pk=run)
+    page = ResultSearch(outcome, evaluator, sort).page(found, cursor=window.cursor, limit=window.limit)
+    prefetch_related_objects(page.items, "evaluator")
+    return Listing([fill(ResultOut, each, evaluator=each.evaluator.name) for each in page.items], page.next)
+
+
+@router.get("/runs/{int:run}/results/{int:result}", response=WholeResultOut)
+def read_result(request: Request, run: int, result: int) -> WholeResultOut:
+    """With the call that gave it: the prompt, the raw reply, tokens and cost."""
+    results = find(_runs(request), "run", pk=run).results.select_related("evaluator", "call")
+    found = find(results, "result", pk=result)
+    call = fill(CallOut, found.call) if found.call else None
+    return fill(WholeResultOut, found, evaluator=found.evaluator.name, call=call)
+
+
+@router.get("/datasets/{dataset}/configs/{config}/trend", response=TrendOut)
+def read_trend(
+    request: Request,
+    dataset: str,
+    config: str,
+    by: trends.Unit | None = None,
+    zone: str = "UTC",
+    until: datetime | None = None,
+) -> TrendOut:
+    """The latest results by when their conversations happened: up to 48 hours or 60 days at a time."""
+    found = find_config(request, dataset, config)
+    until = until and until.replace(tzinfo=until.tzinfo or UTC)
+    trend = trends.trend(found, by=by, zone=trends.zone_named(zone), until=until)
+    evaluators = {
+        evaluator.name: [
+            fill(PeriodOut, tally, since=start, until=end)
+            for (start, end), tally in zip(trend.periods, tallies, strict=True)
+        ]
+        for evaluator, tallies in trend.evaluators.items()
+    }
+    return TrendOut(trend.by, evaluators, trend.earlier)

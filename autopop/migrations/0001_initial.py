@@ -1,6 +1,7 @@
 import django.contrib.postgres.fields
 import django.core.validators
 import django.db.models.deletion
+import django.db.models.functions.comparison
 import django.db.models.functions.datetime
 import django.utils.timezone
 from django.conf import settings
@@ -2007,6 +2008,24 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="evaluationresult",
             index=models.Index(fields=["row"], name="result_by_row"),
+        ),
+        migrations.AddIndex(
+            model_name="evaluationresult",
+            index=models.Index(
+                models.F("run"),
+                models.F("evaluator"),
+                django.db.models.functions.comparison.Coalesce("score", 1.7976931348623157e308),
+                models.F("row_version"),
+                name="result_by_score",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="evaluationresult",
+            index=models.Index(
+                condition=models.Q(("status__in", ["error", "skipped"]), ("passed", False), _connector="OR"),
+                fields=["run", "status", "row_version", "evaluator"],
+                name="result_in_trouble",
+            ),
         ),
         migrations.AddConstraint(
             model_name="evaluationresult",

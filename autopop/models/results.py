@@ -1,11 +1,19 @@
+import sys
+
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
+from django.db.models import Q
+from django.db.models.functions import Coalesce
 
 from autopop.models.base import UNCHECKED
 from autopop.models.calls import Call
 from autopop.models.datasets import Row, RowVersion
 from autopop.models.evaluation import EvaluationConfig, Evaluator
 from autopop.models.runs import Counts, EvaluationRun
+
+# Sorts by score, with no nulls, which keyset paging cannot pass.
+UNSCORED_RANK = sys.float_info.max
+RANK = Coalesce("score", UNSCORED_RANK)
 
 
 class ResultStatus(models.TextChoices):
@@ -34,7 +42,15 @@ class EvaluationResult(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["run", "row_version", "evaluator"], name="result_once")
         ]
-        indexes = [models.Index(fields=["row"], name="result_by_row")]
+        indexes = [
+            models.Index(fields=["row"], name="result_by_row"),
+            models.Index("run", "evaluator", RANK, "row_version", name="result_by_score"),
+            models.Index(
+                fields=["run", "status", "row_version", "evaluator"],
+                condition=Q(status__in=["error", "skipped"]) | Q(passed=False),
+                name="result_in_trouble",
+            ),
+        ]
 
     def __str__(self) -> str:
         return f"Result {self.pk}"

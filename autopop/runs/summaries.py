@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from django.db.models import Exists, F, OuterRef, Q, Sum
 
-from autopop.models import COUNT_FIELDS, ConfigEvaluator, EvaluationConfig, EvaluationResult, Evaluator, Tally
+from autopop.models import ConfigEvaluator, EvaluationConfig, EvaluationResult, Evaluator, Tally
+from autopop.runs import overview
 
 
 class Summary(NamedTuple):
@@ -15,13 +16,8 @@ class Summary(NamedTuple):
 
 
 def summary(config: EvaluationConfig) -> Summary:
-    evaluators = [use.evaluator for use in config.evaluators.select_related("evaluator")]
-    sums = config.tallies.values_list("evaluator").annotate(*map(Sum, COUNT_FIELDS))
-    totals = {pk: Tally(**dict(zip(COUNT_FIELDS, counts, strict=True))) for pk, *counts in sums}
-    return Summary(
-        unscored=unscored_count(config, evaluator_ids=[evaluator.pk for evaluator in evaluators]),
-        evaluators={evaluator: totals.get(evaluator.pk, Tally()) for evaluator in evaluators},
-    )
+    ((_, totals),) = overview.totals([config])
+    return Summary(unscored_count(config, evaluator_ids=[evaluator.pk for evaluator in totals]), totals)
 
 
 def unscored_count(config: EvaluationConfig, *, evaluator_ids: list[int]) -> int:

@@ -121,6 +121,16 @@ def figure(number: float | None) -> str:
 
 
 @register.filter
+def money(amount: float | None) -> str:
+    """In the currency of the team's prices. One call can cost far less than a cent."""
+    if amount is None:
+        return "—"
+    if 0 < amount < 0.0001:
+        return "<0.0001"
+    return f"{amount:.4f}" if 0 < amount < 1 else f"{amount:,.2f}"
+
+
+@register.filter
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -5,11 +5,12 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
 from autopop.models import EvaluationConfig, Role, RunType, Trigger
-from autopop.runs import debounce, lifecycle, summaries
+from autopop.runs import lifecycle, outlook, summaries
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.configs import find_config
 from autopop.views.runs import history
+from autopop.views.trend_charts import over_time
 
 
 def has_rows_from_before(config: EvaluationConfig) -> bool:
@@ -22,15 +23,16 @@ def has_rows_from_before(config: EvaluationConfig) -> bool:
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
     found = find_config(request, dataset, config)
-    is_automatic = found.auto_run_on_append and request.access.auto_populate
+    itself = EvaluationConfig.objects.filter(pk=found.pk)
     context = {
         "dataset": found.dataset,
         "config": found,
         "summary": summaries.summary(found),
-        "next_run_at": debounce.window_closes_at(found) if is_automatic else None,
+        "outlook": outlook.outlooks([found])[found.pk],
         "offers_past_rows": has_rows_from_before(found),
         "preview_rows": lifecycle.PREVIEW_ROWS,
-        **history(request, found.runs.all(), without=("dataset", "config")),
+        **over_time(request, found),
+        **history(request, found.runs.all(), itself, without=("dataset", "config")),
     }
     return render(request, "configs/detail.html", context)
 

@@ -1,0 +1,51 @@
+"""Filtering and sorting a run's results, for its page and the API."""
+
+from dataclasses import dataclass
+
+from django.core.exceptions import ValidationError
+from django.db.models import F, QuerySet, Value
+from django.db.models.functions import Coalesce
+
+from autopop import paging
+from autopop.datasets.search import OUTCOMES
+from autopop.models import EvaluationResult, EvaluationRun
+from autopop.models.results import RANK, UNSCORED_RANK
+
+SORTS = {"score": "Lowest score first", "-score": "Highest score first"}
+
+
+@dataclass(frozen=True)
+class ResultSearch:
+    outcome: str = ""
+    evaluator: str = ""
+    sort: str = ""
+
+    def page(self, run: EvaluationRun, *, cursor: str | None, limit: int) -> paging.Page[EvaluationResult]:
+        results = self._matching(run)
+        order: tuple[str, ...] = ("row_version_id", "evaluator_id")
+        if self.sort == "score":
+            results, order = results.annotate(rank=RANK), ("rank", "row_version_id")
+        elif self.sort:
+            order = ("-rank", "-row_version_id")
+            # The index has the unscored at its top. They must come last, so each part is read apart.
+            ranked, last = results.alias(indexed=RANK), Value(-UNSCORED_RANK)
+            parts = [
+                ranked.filter(indexed__lt=UNSCORED_RANK).annotate(rank=F("indexed")),
+                ranked.filter(indexed=UNSCORED_RANK).annotate(rank=last),
+            ]
+            pages = [paging.page(part, order=order, cursor=cursor, limit=limit + 1) for part in parts]
+            near = EvaluationResult.objects.filter(pk__among=[each.pk for p in pages for each in p.items])
+            results = near.annotate(rank=Coalesce("score", last))
+        return paging.page(results, order=order, cursor=cursor, limit=limit)
+
+    def _matching(self, run: EvaluationRun) -> QuerySet[EvaluationResult]:
+        ids = dict(run.evaluators.values_list("version__evaluator__name", "version__evaluator"))
+        for name, choices in {"outcome": OUTCOMES, "evaluator": ids, "sort": SORTS}.items():
+            if getattr(self, name) not in ("", *choices):
+                raise ValidationError({name: f"Use one of: {', '.join(choices)}."})
+        results = run.results.filter(OUTCOMES[self.outcome]) if self.outcome else run.results.all()
+        if not self.evaluator and not self.sort:
+            return results
+        if not self.evaluator and len(ids) > 1:
+            raise ValidationError({"evaluator": "Choose the evaluator whose scores to sort by."})
+        return results.filter(evaluator=ids[self.evaluator or next(iter(ids))])

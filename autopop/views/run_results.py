@@ -1,0 +1,123 @@
+"""A run's page, and its single results."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.db.models import F, prefetch_related_objects
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, render
+
+from autopop.datasets.search import OUTCOMES
+from autopop.evaluators import KINDS
+from autopop.evaluators.base import Lane
+from autopop.models import EvaluationResult, EvaluationRun, Evaluator, Role, RowVersion, ScopedRow
+from autopop.runs import distributions
+from autopop.runs.results import SORTS, ResultSearch
+from autopop.runs.waits import waits_of
+from autopop.tables import listed_runs
+from autopop.teams.flags import EVALUATIONS
+from autopop.views.access import TeamRequest, team_view
+from autopop.views.common import PAGE_BYTES, PAGE_ITEMS, page_of
+from autopop.views.rows import listed_columns
+
+CELLS_BESIDE_RESULTS = 2
+# How many times a distribution is fetched again as its run goes on.
+DISTRIBUTION_STAGES = 5
+
+
+class Outcome(NamedTuple):
+    evaluator: Evaluator
+    result: EvaluationResult | None
+    is_due: bool  # a delta run leaves out what another run has scored
+
+
+class ResultFilter(forms.Form):
+    outcome = forms.ChoiceField(
+        required=False, choices=[("", "Any outcome"), *((name, name.capitalize()) for name in OUTCOMES)]
+    )
+    evaluator = forms.ChoiceField(required=False)
+    sort = forms.ChoiceField(required=False, choices=[("", "In row order"), *SORTS.items()])
+
+    def __init__(self, request: TeamRequest, evaluators: Sequence[Evaluator]) -> None:
+        super().__init__(request.GET)
+        names = [(evaluator.name, evaluator.name) for evaluator in evaluators]
+        self.fields["evaluator"] = forms.ChoiceField(required=False, choices=[("", "Any evaluator"), *names])
+
+
+@team_view(Role.VIEWER, flag=EVALUATIONS)
+def detail(request: TeamRequest, run: int) -> HttpResponse:
+    found = get_object_or_404(listed_runs(request.team.runs.select_related("started_by")), pk=run)
+    frozen = list(found.evaluators.select_related("version__evaluator"))
+    evaluators = [each.version.evaluator for each in frozen]
+    form = ResultFilter(request, evaluators)
+    listed = (
+        _matches(request, found, form, evaluators)
+        if form.has_changed()
+        else _rows(request, found, evaluators)
+    )
+    context = {
+        "run": found,
+        "waits": waits_of([found])[found.pk],
+        "evaluators": frozen,
+        "stage": DISTRIBUTION_STAGES * found.done // found.total if found.is_active else "end",
+        "calls_outside": any(KINDS[each.version.kind].lane == Lane.REMOTE for each in frozen),
+        "filter": form,
+        "columns": listed_columns(found.dataset)[:CELLS_BESIDE_RESULTS],
+        **listed,
+    }
+    return render(request, "runs/detail.html", context)
+
+
+@team_view(Role.VIEWER, flag=EVALUATIONS)
+def distribution(request: TeamRequest, run: int, evaluator: str) -> HttpResponse:
+    frozen = get_object_or_404(request.team.runs, pk=run).evaluators.select_related("version")
+    found = distributions.distribution(get_object_or_404(frozen, version__evaluator__name=evaluator))
+    most = max(bar.count for bar in found.bars)
+    return render(request, "runs/distribution.html", {"distribution": found, "most": most})
+
+
+@team_view(Role.VIEWER, flag=EVALUATIONS)
+def result(request: TeamRequest, run: int, result: int) -> HttpResponse:
+    its_run = get_object_or_404(listed_runs(request.team.runs.all()), pk=run)
+    found = get_object_or_404(its_run.results.select_related("call"), pk=result)
+    frozen = its_run.evaluators.select_related("version__evaluator").get(
+        version__evaluator=found.evaluator_id
+    )
+    return render(request, "runs/result.html", {"run": its_run, "result": found, "frozen": frozen})
+
+
+def _rows(request: TeamRequest, run: EvaluationRun, evaluators: Sequence[Evaluator]) -> dict[str, Any]:
+    """Each row of the run, scored or not, with what each evaluator said."""
+    scope = run.scope.annotate(size=F("row_version__size"))
+    page = page_of(request, scope, "row_version_id", size=lambda each: each.size)
+    prefetch_related_objects(page.items, "row_version")
+    shown = run.results.filter(row_version_id__among=[row.row_version_id for row in page.items])
+    results = {(result.row_version_id, result.evaluator_id): result for result in shown}
+
+    def outcome(row: ScopedRow, evaluator: Evaluator) -> Outcome:
+        result = results.get((row.row_version_id, evaluator.pk))
+        return Outcome(evaluator, result, is_due=evaluator.pk in row.evaluator_ids)
+
+    rows = [(row.row_version, [outcome(row, evaluator) for evaluator in evaluators]) for row in page.items]
+    return {"page": page, "rows": rows}
+
+
+def _matches(
+    request: TeamRequest, run: EvaluationRun, form: ResultFilter, evaluators: Sequence[Evaluator]
+) -> dict[str, Any]:
+    """The results that the filter keeps, one to a line."""
+    if not form.is_valid():
+        return {}
+    try:
+        page = ResultSearch(**form.cleaned_data).page(run, cursor=request.GET.get("cursor"), limit=PAGE_ITEMS)
+    except ValidationError as error:
+        form.add_error("evaluator" if "evaluator" in error.error_dict else None, error.messages[0])
+        return {}
+    wanted = [result.row_version_id for result in page.items]
+    small = RowVersion.objects.filter(pk__among=wanted, size__lte=PAGE_BYTES // PAGE_ITEMS)
+    cells = dict(small.values_list("pk", "cells"))
+    by_id = {evaluator.pk: evaluator for evaluator in evaluators}
+    matches = [(each, by_id[each.evaluator_id], cells.get(each.row_version_id)) for each in page.items]
+    return {"page": page, "matches": matches}
