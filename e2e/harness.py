@@ -50,7 +50,7 @@ class Installation:
             name: value
             for name, value in os.environ.items()
             if name == "AUTOPOP_POSTGRES_BIN" or not name.startswith(("AUTOPOP_", "DATABASE_URL", "PG"))
-        } | {"AUTOPOP_DATA_DIR": str(data_folder), **variables}
+        } | {"AUTOPOP_DATA_DIR": str(data_folder), "AUTOPOP_ALLOWED_OUTBOUND_HOSTS": "127.0.0.1", **variables}
         self._started = []
         self._console = None
 

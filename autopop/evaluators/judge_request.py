@@ -1,0 +1,150 @@
+"""Asks a model for JSON in OpenAI's or Anthropic's way, with fewer options if the provider rejects some."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from autopop import jsontext
+from autopop.evaluators import service
+from autopop.evaluators.base import CannotScore
+from autopop.evaluators.remote import Connection, Exchange
+
+ANTHROPIC_MAX_TOKENS = 4096  # it requires a limit, which must leave room for thinking
+
+# The ways to ask for JSON, best first. After the last, only the prompt asks for it.
+_FORMATS = {"openai": ("json_schema", "json_object"), "anthropic": ("output_config", "tools")}
+_OPTIONS = {
+    "temperature": re.compile(r"temperature"),
+    "max_completion_tokens": re.compile(r"max_completion_tokens"),
+    "system": re.compile(r"\bsystem\W{1,2}(role|message|prompt)|role.*\bsystem\b|developer instruction"),
+}
+_ABOUT_FORMAT = re.compile(r"format|schema|json.(object|mode)|structured|output_config|grammar|tool")
+_OUT_OF_RANGE = re.compile(r"too large|range|less than|at most|maximum|between")
+
+
+@dataclass(frozen=True)
+class Question:
+    model: str
+    system: str
+    prompt: str
+    schema: dict[str, Any]
+    temperature: float | None
+    max_tokens: int | None
+
+
+async def complete(question: Question, connection: Connection, exchange: Exchange) -> str:
+    """The model's whole answer."""
+    exchange.prompt = f"{question.system}\n\n{question.prompt}"
+    is_anthropic = connection.kind == "anthropic"
+    build, read = (_anthropic_body, _anthropic_text) if is_anthropic else (_openai_body, _openai_text)
+    # What one judge's schema or settings ran into says nothing about another's.
+    topic = (question.model, jsontext.encode(question.schema), question.temperature, question.max_tokens)
+    dropped: frozenset[str] = connection.memory.get(topic, frozenset())
+    while True:
+        try:
+            reply = await service.call(connection, _path(connection), build(question, dropped), exchange)
+            break
+        except service.Rejected as rejection:
+            # Until a request has worked, a rejection that names no cause may be about the format.
+            is_proven = connection.memory.get(topic) == dropped
+            option = _blamed(str(rejection).lower(), connection.kind, dropped, is_proven=is_proven)
+            if option is None or build(question, dropped | {option}) == build(question, dropped):
+                raise
+            dropped |= {option}
+    # Only now is it known that the options were at fault, and not the row.
+    connection.memory[topic] = dropped
+    service.count_tokens(reply, exchange)
+    text = read(reply)
+    if not text.strip():
+        raise CannotScore("The model's reply is empty.")
+    exchange.reply = text[: service.MAX_KEPT_REPLY_LENGTH]
+    return text
+
+
+def _blamed(message: str, kind: str, dropped: frozenset[str], *, is_proven: bool) -> str | None:
+    for option, pattern in _OPTIONS.items():
+        if option not in dropped and pattern.search(message):
+            return None if _OUT_OF_RANGE.search(message) else option
+    if is_proven and not _ABOUT_FORMAT.search(message):
+        return None
+    return next((each for each in _FORMATS[kind] if each not in dropped), None)
+
+
+def _path(connection: Connection) -> str:
+    if connection.kind != "anthropic":
+        return "/chat/completions"
+    return "/messages" if urlsplit(connection.base_url).path.endswith("/v1") else "/v1/messages"
+
+
+def _common_body(question: Question, dropped: frozenset[str]) -> dict[str, Any]:
+    prompt = f"{question.system}\n\n{question.prompt}" if "system" in dropped else question.prompt
+    body: dict[str, Any] = {"model": question.model, "messages": [{"role": "user", "content": prompt}]}
+    if question.temperature is not None and "temperature" not in dropped:
+        body["temperature"] = question.temperature
+    return body
+
+
+def _openai_body(question: Question, dropped: frozenset[str]) -> dict[str, Any]:
+    body = _common_body(question, dropped)
+    if "system" not in dropped:
+        body["messages"].insert(0, {"role": "system", "content": question.system})
+    if question.max_tokens:
+        name = "max_tokens" if "max_completion_tokens" in dropped else "max_completion_tokens"
+        body[name] = question.max_tokens
+    if "json_schema" not in dropped:
+        schema = {"name": "verdict", "strict": True, "schema": question.schema}
+        body["response_format"] = {"type": "json_schema", "json_schema": schema}
+    elif "json_object" not in dropped:
+        body["response_format"] = {"type": "json_object"}
+    return body
+
+
+def _anthropic_body(question: Question, dropped: frozenset[str]) -> dict[str, Any]:
+    body = _common_body(question, dropped) | {"max_tokens": question.max_tokens or ANTHROPIC_MAX_TOKENS}
+    if "system" not in dropped:
+        body["system"] = question.system
+    if "output_config" not in dropped:
+        body["output_config"] = {"format": {"type": "json_schema", "schema": question.schema}}
+    elif "tools" not in dropped:
+        body["tools"] = [{"name": "verdict", "description": "Records it.", "input_schema": question.schema}]
+        body["tool_choice"] = {"type": "tool", "name": "verdict"}
+    return body
+
+
+def _openai_text(reply: Any) -> str:
+    match reply:
+        case {"choices": [{"message": {"refusal": str(refusal)}}, *_]} if refusal:
+            raise CannotScore(f"The model refused to judge this row: {service.quoted(refusal)}")
+        case {"choices": [dict(choice), *_]}:
+            _check_finished(choice.get("finish_reason"))
+            message = choice.get("message")
+            return _text_of(message.get("content")) if isinstance(message, dict) else ""
+    raise CannotScore(f"The reply is not a chat completion: {service.quoted(reply)}")
+
+
+def _anthropic_text(reply: Any) -> str:
+    match reply:
+        case {"content": content}:
+            _check_finished(reply.get("stop_reason"))
+            return _text_of(content)
+    raise CannotScore(f"The reply is not an Anthropic message: {service.quoted(reply)}")
+
+
+def _text_of(content: Any) -> str:
+    """Without the blocks of thinking."""
+    match content:
+        case str(text) | {"type": "text", "text": str(text)}:
+            return text
+        case {"type": "tool_use", "input": arguments}:
+            return jsontext.as_text(arguments)
+        case list():
+            return "".join(map(_text_of, content))
+    return ""
+
+
+def _check_finished(cause: Any) -> None:
+    if cause in ("length", "max_tokens", "model_context_window_exceeded"):
+        raise CannotScore("The reply was cut off at the token limit. Raise max tokens, or send less text.")
+    if cause in ("content_filter", "refusal"):
+        raise CannotScore(f"The model refused to judge this row ({cause}).")

@@ -1,0 +1,142 @@
+"""Sends a request to a provider, and says whose fault a failure is: the row's, the moment's or the key's."""
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any
+from urllib.parse import urlsplit
+
+from autopop import jsontext
+from autopop.evaluators.base import CannotScore
+from autopop.evaluators.remote import Connection, Exchange, PassingFault, RateLimited, Refused
+
+ANTHROPIC_VERSION = "2023-06-01"
+MAX_MESSAGE_LENGTH = 500
+MAX_KEPT_REPLY_LENGTH = 100_000
+MAX_RETRY_AFTER_SECONDS = 3600
+MAX_TOKENS = 100_000_000
+SHORTEST_SECRET = 8
+
+_NO_CREDIT_CODE = re.compile(r"insufficient_quota|billing_|credit_balance|(spend|usage)_limit")
+# Matched at the start only, since further on a message may quote the row.
+_NO_ACCESS = re.compile(
+    r"your credit balance is too low|you have reached your [\w ]{0,30}usage limits"
+    r"|api key (not valid|expired)|(incorrect|invalid) api key",
+    re.IGNORECASE,
+)
+_ROWS_FAULT = re.compile(
+    r"context[ _](length|window|size)|(prompt|input) is too long|request[ _]too[ _]large"
+    r"|content[ _](filter|policy|management)|was flagged",
+    re.IGNORECASE,
+)
+
+
+class Rejected(CannotScore):
+    """The provider will not take this request, though it may take one with fewer options."""
+
+
+async def call(connection: Connection, path: str, body: Any, exchange: Exchange) -> Any:
+    """The JSON of a successful reply."""
+    base = urlsplit(connection.base_url)
+    url = base._replace(path=base.path + path).geturl()
+    reply = await connection.post(url, _headers(connection), jsontext.encode(body))
+    is_success = 200 <= reply.status < 300
+    # Encoded afresh, so that no escape can disguise the key.
+    value = jsontext.parse_if_json(reply.body.decode(errors="replace"))
+    text = _without_key(jsontext.as_text(value), connection.api_key)
+    exchange.reply = text[:MAX_KEPT_REPLY_LENGTH]
+    # A placeholder such as "none" or "1" is no secret, and hiding it could spoil a good answer.
+    if not is_success or not _is_placeholder(connection.api_key):
+        value = jsontext.parse_if_json(text)
+    match value:
+        case _ if not is_success:
+            raise _fault(reply.status, value, reply.headers)
+        case {"error": {"code": int(status)}} if 400 <= status < 600:  # as gateways send after a 200
+            raise _fault(status, value, reply.headers)
+        case str():
+            raise CannotScore(
+                f"The reply is not a JSON object: {quoted(value)}. Check the provider's address."
+            )
+    return value
+
+
+def count_tokens(reply: Any, exchange: Exchange) -> None:
+    def count(*names: str) -> int:
+        found = (reply["usage"].get(name) for name in names)
+        return next((n for n in found if type(n) is int and 0 <= n <= MAX_TOKENS), 0)
+
+    if isinstance(reply, dict) and isinstance(reply.get("usage"), dict):
+        exchange.input_tokens = count("prompt_tokens", "input_tokens")
+        exchange.output_tokens = count("completion_tokens", "output_tokens")
+
+
+def quoted(value: Any) -> str:
+    text = jsontext.as_text(value).strip()
+    return f"“{text[:MAX_MESSAGE_LENGTH]}{'…' if len(text) > MAX_MESSAGE_LENGTH else ''}”"
+
+
+def _headers(connection: Connection) -> dict[str, str]:
+    key = connection.api_key
+    if connection.kind == "anthropic":
+        return {"anthropic-version": ANTHROPIC_VERSION} | ({"x-api-key": key} if key else {})
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+def _is_placeholder(key: str) -> bool:
+    return len(key) < SHORTEST_SECRET or key.isdecimal()
+
+
+def _without_key(text: str, key: str) -> str:
+    if key and _is_placeholder(key):
+        return re.sub(rf"(?<![\w.]){re.escape(key)}(?!\w)", "[key]", text)
+    for _ in range(3 if key else 0):  # as it is, in JSON, and in JSON within JSON
+        text = text.replace(key, "[key]")
+        key = jsontext.encode(key).decode()[1:-1]
+    return text
+
+
+def _fault(status: int, body: Any, headers: Mapping[str, str]) -> Exception:
+    message, codes = _error_in(body)
+    said = f"The provider answered {status}" + (f": {quoted(message)}" if message.strip() else ".")
+    if status in (401, 402) or any(map(_NO_CREDIT_CODE.search, codes)) or _NO_ACCESS.match(message):
+        return Refused(f"{said} Check its key and its credit.")
+    if status in (408, 409) or status > 501:
+        return PassingFault(said, retry_after=_retry_after(headers))
+    if _ROWS_FAULT.search(" ".join([message[:MAX_MESSAGE_LENGTH], *codes])):
+        return CannotScore(said)
+    if status == 403:
+        return Refused(f"{said} Check what its key may use.")
+    if status == 429:
+        return RateLimited(said, retry_after=_retry_after(headers))
+    if status >= 500:
+        return PassingFault(said, retry_after=_retry_after(headers))
+    if status < 400:
+        return CannotScore(f"{said} Redirects are not followed, so give the provider its final address.")
+    if status == 404:
+        return CannotScore(f"{said} Check the model's name and the provider's address.")
+    return Rejected(said) if status in (400, 422) else CannotScore(said)
+
+
+def _error_in(body: Any) -> tuple[str, set[str]]:
+    """The message and the codes, from the shapes that servers give an error."""
+    match body:
+        case {"message": str(message)}:
+            return message, {code for name in ("code", "type") if isinstance(code := body.get(name), str)}
+        case {"loc": list(place), "msg": str(message)}:
+            return f"{'.'.join(map(str, place))}: {message}", set()
+        case {"error": inner} | {"detail": inner} | {"message": inner} | [inner, *_]:
+            return _error_in(inner)
+    return jsontext.as_text(body), set()
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(ValueError, OverflowError):
+            text = headers.get(name, "")
+            date = parsedate_tz(text)
+            seconds = mktime_tz(date) - time.time() if date else float(text) * unit
+            if seconds > 0:
+                return min(seconds, MAX_RETRY_AFTER_SECONDS)
+    return None
