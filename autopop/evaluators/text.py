@@ -1,35 +1,108 @@
 """Checks on the text of an answer."""
 
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-import re2
-from pydantic import Field, NonNegativeInt, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from autopop.evaluators.base import Check, Verdict
+from autopop.evaluators.base import Input, Verdict
+from autopop.evaluators.negatable import Negatable
+from autopop.evaluators.patterns import compile_regex as compile_regex
+from autopop.evaluators.patterns import search
+from autopop.evaluators.words import CaseSensitive, Phrase, normal, quoted
 
 
-class Contains(Check):
-    """Passes when the output contains a piece of text."""
+class Equals(Negatable):
+    """Passes when the output is the same as the expected answer, or as a fixed text."""
+
+    kind = "equals"
+    title = "Equals"
+
+    text: str = Field(
+        "", max_length=10_000, description="Leave it empty to compare with each row's expected answer."
+    )
+    case_sensitive: CaseSensitive = False
+    trim: bool = Field(True, title="Ignore spaces at the ends", description="Line breaks count as spaces.")
+
+    @cached_property
+    def inputs(self) -> dict[str, Input]:
+        return dict.fromkeys(["output"] if self.text else ["output", "expected"], Input(is_text=True))
+
+    def evaluate(self, output: str, expected: str = "") -> Verdict:
+        wanted = self.text or expected
+        if self._plain(output) == self._plain(wanted):
+            return Verdict(passed=True, reason=f"Equals {quoted(wanted)}")
+        return Verdict(passed=False, reason=f"Expected {quoted(wanted)}, but got {quoted(output)}")
+
+    def _plain(self, text: str) -> str:
+        return normal(text.strip() if self.trim else text, case_sensitive=self.case_sensitive)
+
+
+class Contains(Negatable):
+    """Passes when the output contains a piece of text, or any or all of several."""
 
     kind = "contains"
     title = "Contains"
 
-    text: str = Field(min_length=1, max_length=10_000)  # each result quotes it
-    case_sensitive: bool = False
+    text: str = Field("", max_length=10_000, description="What to look for.")
+    texts: list[Phrase] = Field([], max_length=200, title="More phrases", description="Also look for these.")
+    match: Literal["any", "all"] = Field(
+        "any", title="How many must appear", description="With several phrases: any one, or all of them."
+    )
+    case_sensitive: CaseSensitive = False
+
+    @model_validator(mode="after")
+    def _has_a_phrase(self) -> Self:
+        if not self.text and not self.texts:
+            raise ValueError("Give the text to look for, or a list of phrases.")
+        return self
+
+    @cached_property
+    def _phrases(self) -> dict[str, str]:
+        given = filter(None, [self.text, *self.texts])
+        return {normal(text, case_sensitive=self.case_sensitive): quoted(text) for text in given}
 
     def evaluate(self, output: str) -> Verdict:
-        found = self.text in output if self.case_sensitive else self.text.casefold() in output.casefold()
-        return Verdict(passed=found, reason=f"{'Contains' if found else 'Does not contain'} “{self.text}”")
+        output = normal(output, case_sensitive=self.case_sensitive)
+        found: list[str] = []
+        missing: list[str] = []
+        for phrase, shown in self._phrases.items():
+            (found if phrase in output else missing).append(shown)
+        if found and (self.match == "any" or not missing):
+            return Verdict(passed=True, reason=f"Contains {', '.join(found)}")
+        return Verdict(passed=False, reason=f"Does not contain {', '.join(missing)}")
 
 
-class Regex(Check):
+class StartsOrEndsWith(Negatable):
+    """Passes when the output starts, or ends, with a piece of text. Spaces around the output are ignored."""
+
+    kind = "starts_or_ends_with"
+    title = "Starts or ends with"
+
+    text: Phrase = Field(description="What to look for.")
+    position: Literal["start", "end"] = Field("start", description="Which end of the output to look at.")
+    case_sensitive: CaseSensitive = False
+
+    def evaluate(self, output: str) -> Verdict:
+        text = normal(self.text, case_sensitive=self.case_sensitive)
+        output = normal(output, case_sensitive=self.case_sensitive)
+        if self.position == "start":
+            found = output.startswith(text) or output.lstrip().startswith(text)
+        else:
+            found = output.endswith(text) or output.rstrip().endswith(text)
+        verb = f"{self.position.capitalize()}s" if found else f"Does not {self.position}"
+        return Verdict(passed=found, reason=f"{verb} with {quoted(self.text)}")
+
+
+class Regex(Negatable):
     """Passes when a regular expression matches somewhere in the output."""
 
     kind = "regex"
     title = "Regex"
 
-    pattern: str = Field(min_length=1, description="RE2 syntax. Start with (?i) to ignore case.")
+    pattern: Phrase = Field(
+        description=r"RE2 syntax. Start with (?i) to ignore case. \pL is a letter of any script."
+    )
 
     @field_validator("pattern")
     @classmethod
@@ -42,36 +115,5 @@ class Regex(Check):
         return compile_regex(self.pattern)
 
     def evaluate(self, output: str) -> Verdict:
-        match = self._regex.search(output)
-        return Verdict(passed=bool(match), reason=f"Matched “{match[0][:100]}”" if match else "No match")
-
-
-class Length(Check):
-    """Passes when the output's length in characters is within bounds."""
-
-    kind = "length"
-    title = "Length"
-
-    min: NonNegativeInt | None = None
-    max: NonNegativeInt | None = None
-
-    @model_validator(mode="after")
-    def _in_order(self) -> Self:
-        if self.min is not None and self.max is not None and self.min > self.max:
-            raise ValueError("The minimum is above the maximum, so nothing could pass.")
-        return self
-
-    def evaluate(self, output: str) -> Verdict:
-        size = len(output)
-        fits = size >= (self.min or 0) and (self.max is None or size <= self.max)
-        return Verdict(passed=fits, reason=f"{size} characters")
-
-
-def compile_regex(pattern: str) -> Any:
-    """RE2 takes linear time whatever the pattern."""
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        return re2.compile(pattern, options)
-    except re2.error as error:
-        raise ValueError(f"This regex is not valid: {error.args[0].decode(errors='replace')}.") from None
+        match = search(self._regex, output)
+        return Verdict(passed=bool(match), reason=f"Matched {quoted(match[0])}" if match else "No match")

@@ -1,0 +1,104 @@
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from autopop import limits
+from autopop.evaluators import KINDS, Verdict, sandbox
+from autopop.evaluators.base import CannotScore, Input
+from autopop.evaluators.returned import verdict_from
+from e2e.harness import wait_for
+from tests.evaluators.judging import judge
+
+
+def run(body, *, output="", before=""):
+    return judge("python", {"code": f"{before}\ndef evaluate(output):\n    {body}"}, output=output)
+
+
+@pytest.mark.parametrize(
+    ("returned", "verdict"),
+    [
+        ("True", Verdict(passed=True)),
+        ("3", Verdict(score=3)),
+        ("{'passed': False, 'score': 0.2}", Verdict(passed=False, score=0.2)),
+        ("{'label': '好', 'reason': 'a\\0'}", Verdict(label="好", reason="a\ufffd")),
+    ],
+)
+def test_a_function_returns_a_bool_a_number_or_fields(returned, verdict):
+    assert run(f"return {returned}") == verdict
+
+
+@pytest.mark.parametrize(
+    "value",
+    [None, "yes", [], math.nan, 1e308, {}, {"pass": True}, {"passed": 1}, {"score": "1"}, {"label": 1}],
+)
+def test_anything_else_is_no_verdict(value):
+    with pytest.raises(CannotScore):
+        verdict_from(value)
+
+
+def test_the_parameters_are_the_inputs():
+    check = KINDS["python"](code="def evaluate(self: str, b=2, *, c, d=4):\n  return len(self) + b + c + d")
+    optional = Input(is_required=False)
+    assert check.inputs == {"self": Input(is_text=True), "b": optional, "c": Input(), "d": optional}
+    assert check.judge({"self": 100, "c": 1}).score == 10
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("\ndef evaluate(:", "Line 2"),
+        ("return 1", "Line 1"),
+        ("def score(output): pass", "named evaluate"),
+        ("def evaluate(**row): pass", "plain parameter"),
+    ],
+)
+def test_code_that_cannot_run_is_refused_when_saved(code, cause):
+    with pytest.raises(ValueError, match=cause):
+        KINDS["python"](code=code)
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("return 1 / 0", "Line 3: ZeroDivisionError"),
+        ("raise SystemExit", "SystemExit"),
+        ("return evaluate(output)", "RecursionError"),
+        ("return float('nan')", "finite"),
+        ("while True: print('a')", "MAX_PYTHON_MILLISECONDS"),
+        ("return len('a' * 10**9)", "MAX_PYTHON_BYTES"),
+        ("return {'passed': True, 'reason': 'a' * 5_000_000}", "too large"),
+        ("return len(open(output).read())", "PermissionError"),
+        ("import socket", "No module"),
+        ("import os; return len(os.environ)", "not supported"),
+    ],
+)
+def test_bad_code_fails_its_own_row_only(body, cause, monkeypatch, tmp_path, capfd):
+    monkeypatch.setattr(limits, "MAX_PYTHON_MILLISECONDS", 200)
+    (file := tmp_path / "private").write_text("made up")
+    with pytest.raises(CannotScore, match=cause):
+        run(body, output=str(file))
+    assert run("return True").passed
+    assert capfd.readouterr().out == ""
+
+
+def test_nothing_carries_over_between_rows_or_threads():
+    def score(number):
+        return run("seen.append(output); return sum(seen)", output=number, before="seen = []").score
+
+    with ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(score, range(200))) == list(range(200))
+    with pytest.raises(CannotScore, match="NameError"):
+        run("return len(seen)")
+
+
+def test_an_idle_sandbox_ends_and_starts_again(monkeypatch):
+    def sandboxes():
+        return [child for child in psutil.Process().children() if child.name() == "monty"]
+
+    run("return True")
+    assert sandboxes()
+    monkeypatch.setattr(sandbox, "IDLE_SECONDS", 0)
+    wait_for(lambda: not sandboxes())
+    assert run("return True").passed
