@@ -1,3 +1,5 @@
+from uuid import uuid4
+
 import pytest
 from django.apps import apps
 from django.contrib.auth.models import Permission, User
@@ -5,7 +7,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
-from autopop import models
+from autopop import clock, models
 from autopop.admin import site
 from autopop.admin.base import BaseAdmin
 from autopop.alerts import incidents
@@ -17,6 +19,7 @@ from autopop.teams.keys import create_key
 
 MODELS = list(apps.get_app_config("autopop").get_models())
 EDITABLE = {Team, models.Membership, models.ApiKey, Flag, Source, Dataset, Rule, Evaluator, EvaluationConfig}
+EDITABLE |= {models.Provider}
 CHAT = [
     {"role": "user", "content": "<b>Late</b> again"},
     {"role": "assistant", "content": "Sorry about that."},
@@ -50,6 +53,13 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         incidents.open_alert(team_id=team.pk, kind="rule_disabled", subject=name, message=name, rule=rule)
         rows = rule.dataset.current_rows().values_list("pk", "version")
         lifecycle.queue_run(config=config, type="full", trigger="manual", rows=rows)
+        run, version = config.runs.last(), config.evaluators.get().evaluator.version
+        provider = team.providers.create(name=name, kind="http")
+        provider.outages.create(version=version, reason=name, retry_at=run.created_at)
+        spent = {"input_tokens": 1, "output_tokens": 1, "duration_ms": 1, "attempts": 1}
+        version.calls.create(run=run, digest=uuid4(), created_at=run.created_at, **spent)
+        team.holds.create(config=config, until=run.created_at)
+        team.usage.create(day=clock.now())
         return rule
 
     return fill

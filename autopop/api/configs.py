@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
@@ -11,7 +11,8 @@ from pydantic import Field
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, find_dataset
 from autopop.api.evaluators import team_evaluators
 from autopop.models import EvaluationConfig
-from autopop.runs import configs, summaries
+from autopop.runs import configs, outlook, summaries
+from autopop.runs.tagging import TagRule
 from autopop.teams import flags
 
 router = Router("Configs", flag=flags.EVALUATIONS)
@@ -23,6 +24,9 @@ class Use(Body):
         None,
         description="A path for each input. By default, each reads the column of its own name.",
         examples=[{"output": "output"}],
+    )
+    tag_rules: list[TagRule] = Field(
+        default_factory=list, description="Which results tag the row's session. Previews tag nothing."
     )
 
 
@@ -46,6 +50,7 @@ class NewConfig(ConfigChange):
 class UseOut:
     evaluator: str
     column_mapping: dict[str, str]
+    tag_rules: list[dict[str, Any]]
 
 
 @dataclass
@@ -76,13 +81,21 @@ class SummaryOut:
     evaluators: dict[str, TallyOut]
 
 
+@dataclass
+class OutlookOut:
+    waiting: Annotated[int, Field(description="New or changed rows that no automatic run has taken.")]
+    next_run_at: datetime | None
+    held_by: str
+    calls_per_day: Annotated[float, Field(description="An estimate of outside calls, from recent rows.")]
+
+
 def find_config(request: Request, dataset: str, name: str) -> EvaluationConfig:
     return find(find_dataset(request, dataset).configs.all(), "config", name=name)
 
 
 def _show(config: EvaluationConfig) -> ConfigOut:
     prefetch_related_objects([config], "evaluators__evaluator")
-    uses = [UseOut(use.evaluator.name, use.column_mapping) for use in config.evaluators.all()]
+    uses = [UseOut(use.evaluator.name, use.column_mapping, use.tag_rules) for use in config.evaluators.all()]
     return fill(ConfigOut, config, evaluators=uses)
 
 
@@ -98,7 +111,9 @@ def _resolve(request: Request, uses: list[Use]) -> list[configs.Use]:
         if use.evaluator not in known:
             problem = f"There is no evaluator “{use.evaluator}”. Make it first."
             raise ValidationError({f"evaluators.{position}.evaluator": problem})
-    return [(known[use.evaluator], use.column_mapping) for use in uses]
+    return [
+        configs.Use(known[use.evaluator], use.column_mapping, use.model_dump()["tag_rules"]) for use in uses
+    ]
 
 
 @router.get("/datasets/{dataset}/configs", response=Listing[ConfigOut])
@@ -138,3 +153,10 @@ def read_summary(request: Request, dataset: str, config: str) -> SummaryOut:
     summary = summaries.summary(find_config(request, dataset, config))
     tallies = {evaluator.name: fill(TallyOut, tally) for evaluator, tally in summary.evaluators.items()}
     return SummaryOut(summary.unscored, tallies)
+
+
+@router.get("/datasets/{dataset}/configs/{config}/outlook", response=OutlookOut)
+def read_outlook(request: Request, dataset: str, config: str) -> OutlookOut:
+    """What automatic runs will do next."""
+    found = find_config(request, dataset, config)
+    return fill(OutlookOut, outlook.outlooks([found])[found.pk])

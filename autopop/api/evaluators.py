@@ -7,10 +7,10 @@ from django.db.models import QuerySet
 from ninja import Query
 from pydantic import Field
 
-from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, find_dataset
 from autopop.evaluators import KINDS
 from autopop.models import Evaluator, Team
-from autopop.runs import evaluators
+from autopop.runs import evaluators, trial
 from autopop.teams import flags
 
 router = Router("Evaluators", flag=flags.EVALUATIONS)
@@ -45,6 +45,30 @@ class EvaluatorOut:
     settings: dict[str, Any]
     version: int
     created_at: datetime
+
+
+class NewTrial(Body):
+    kind: Kind
+    settings: Settings = Field(default_factory=dict)
+    column_mapping: Annotated[
+        dict[str, str], Field(description="By default, each input reads the column of its own name.")
+    ] = OPTIONAL
+
+
+@dataclass
+class TriedOut:
+    row_id: int
+    status: str
+    score: float | None
+    passed: bool | None
+    label: str
+    reason: str
+    call: Annotated[dict[str, Any] | None, Field(description="The prompt, reply, tokens, cost and duration.")]
+
+
+@dataclass
+class TrialOut:
+    results: list[TriedOut]
 
 
 def team_evaluators(request: Request) -> QuerySet[Evaluator]:
@@ -91,3 +115,10 @@ def update_evaluator(request: Request, evaluator: str, body: EvaluatorChange) ->
 def delete_evaluator(request: Request, evaluator: str) -> None:
     """Takes it out of every config. Its results stay in their runs."""
     evaluators.delete_evaluator(_find(request, evaluator))
+
+
+@router.post("/datasets/{dataset}/trials", response=TrialOut)
+def try_evaluator(request: Request, dataset: str, body: NewTrial) -> TrialOut:
+    """Scores the newest five rows as a run would, and stores no result. Calls count towards the budget."""
+    tried = trial.try_on_rows(dataset=find_dataset(request, dataset), **body.model_dump())
+    return TrialOut([TriedOut(row.row_id, call=row.call, **row.result) for row in tried])

@@ -1,14 +1,31 @@
+from collections import defaultdict
+from inspect import getdoc
+from typing import Any, NamedTuple
+
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
+from autopop import jsontext
+from autopop.controls import as_shown
+from autopop.evaluator_form import EvaluatorForm, Trial
 from autopop.evaluators import KINDS
-from autopop.forms import EvaluatorForm
-from autopop.models import Evaluator, Role
-from autopop.runs.evaluators import delete_evaluator
+from autopop.evaluators.prompts import PROMPTS
+from autopop.models import Evaluator, EvaluatorVersion, Role
+from autopop.runs import trial
+from autopop.runs.evaluators import check_of, delete_evaluator
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
+
+JUDGE = "llm_judge"
+
+
+class Card(NamedTuple):
+    kind: str
+    title: str
+    description: str
+    prompt: str | None = None
 
 
 def find_evaluator(request: TeamRequest, name: str) -> Evaluator:
@@ -24,32 +41,69 @@ def index(request: TeamRequest) -> HttpResponse:
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def detail(request: TeamRequest, evaluator: str) -> HttpResponse:
     found = find_evaluator(request, evaluator)
+    page = page_of(request, found.versions.all(), "-number")
+    earlier = found.versions.filter(number__in=[version.number - 1 for version in page.items])
+    before = {version.number + 1: version for version in earlier}
     context = {
         "evaluator": found,
-        "page": page_of(request, found.versions.all(), "-number"),
+        "inputs": check_of(found.version).inputs,
+        "page": page,
+        "versions": [(each, _as_texts(each), _changes(before.get(each.number), each)) for each in page.items],
         "uses": found.uses.select_related("config__dataset__team"),
     }
     return render(request, "evaluators/detail.html", context)
 
 
+def _as_texts(version: EvaluatorVersion) -> list[tuple[str, str]]:
+    given = {name: value for name, value in version.settings.items() if value not in (None, "", [])}
+    return [(name, jsontext.as_text(value)) for name, value in given.items()]
+
+
+def _changes(old: EvaluatorVersion | None, new: EvaluatorVersion) -> list[str]:
+    if old is None:
+        return []
+    changed = [name for name, value in new.settings.items() if old.settings.get(name) != value]
+    return changed if old.kind == new.kind else ["kind"]
+
+
 @team_view(Role.EDITOR, flag=EVALUATIONS)
 def choose_kind(request: TeamRequest) -> HttpResponse:
-    return render(request, "evaluators/kinds.html", {"kinds": list(KINDS)})
+    groups: dict[str, list[Card]] = defaultdict(list)
+    for kind, check in KINDS.items():
+        groups[check.group].append(Card(kind, check.title, (getdoc(check) or "").partition("\n\n")[0]))
+    for name, ready in PROMPTS.items():
+        groups[KINDS[JUDGE].group].append(Card(JUDGE, ready.title, ready.description, name))
+    return render(request, "evaluators/kinds.html", {"groups": list(groups.items())})
 
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)
 def create(request: TeamRequest, kind: str) -> HttpResponse:
     if kind not in KINDS:
         raise Http404
-    form = EvaluatorForm(posted(request), Evaluator(team=request.team), kind=kind)
-    return form_page(request, form, "evaluators/form.html")
+    prompt = request.GET.get("prompt", "")
+    ready = PROMPTS.get(prompt) if kind == JUDGE else None
+    evaluator = Evaluator(team=request.team, name=prompt if ready else "")
+    form = EvaluatorForm(posted(request), evaluator, kind=kind, settings=ready.settings if ready else {})
+    return _save_or_try(request, form, ready_made=ready)
 
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)
 def edit(request: TeamRequest, evaluator: str) -> HttpResponse:
     found = find_evaluator(request, evaluator)
-    form = EvaluatorForm(posted(request), found, kind=found.version.kind)
-    return form_page(request, form, "evaluators/form.html", evaluator=found)
+    form = EvaluatorForm(posted(request), found, kind=found.version.kind, settings=found.version.settings)
+    return _save_or_try(request, form, evaluator=found)
+
+
+def _save_or_try(request: TeamRequest, form: EvaluatorForm, **context: Any) -> HttpResponse:
+    datasets = request.team.datasets
+    if "try" in request.POST:
+        dataset = get_object_or_404(datasets, name=as_shown(request.POST["try"]))
+        return render(request, "evaluators/tried.html", {"trial": Trial(form, dataset)})
+    names = datasets.filter(row_count__gt=0).order_by("name").values_list("name", flat=True)
+    # First the dataset whose config the evaluator is being made for.
+    back = request.GET.get("next", "")
+    context["datasets"] = sorted(names, key=lambda name: f"/datasets/{name}/" not in back)
+    return form_page(request, form, "evaluators/form.html", trial_rows=trial.ROWS, **context)
 
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)

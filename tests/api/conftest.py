@@ -7,6 +7,7 @@ from autopop.rules import backfill
 from autopop.teams.keys import create_key
 
 CHAT = [{"role": "user", "content": "Where is my parcel?"}, {"role": "assistant", "content": "Sorry, lost."}]
+SERVICE_URL = "http://127.0.0.1/score"  # saved, but never called
 USUAL_STATUS = {"GET": 200, "POST": 201, "PATCH": 200, "DELETE": 204}
 
 
@@ -55,12 +56,14 @@ def outsider(other_team):
 
 
 @pytest.fixture
-def names(dataset, make_rule, make_config, send, drain):
+def names(settings, dataset, make_rule, make_config, send, drain):
     """One of everything, from a session to its result. Gives the values for the paths' parameters."""
     rule = make_rule(dataset=dataset)
     config = make_config(dataset)
     send("s1", CHAT)
     drain()
     named = {"source": "bot", "dataset": "cases", "rule": "rule", "evaluator": "polite", "config": "checks"}
+    settings.ALLOWED_OUTBOUND_HOSTS = ["127.0.0.1"]
+    named["provider"] = dataset.team.providers.create(name="service", kind="http", base_url=SERVICE_URL).name
     named["backfill"] = backfill.start(rule).pk
     return named | {"session": "s1", "row": dataset.rows.get().pk, "run": config.runs.get().pk}

@@ -11,7 +11,7 @@ from autopop.api.urls import api as ninja_api
 from autopop.models import Alert, Flag, Source
 from autopop.teams import flags
 from autopop.traffic.sources import save_source
-from tests.api.conftest import CHAT
+from tests.api.conftest import CHAT, SERVICE_URL
 
 PATHS = ninja_api.get_openapi_schema(path_prefix="")["paths"]
 OPERATIONS = {
@@ -38,14 +38,27 @@ BODIES = {
     "pick_sessions": {"source": "bot", "filter": ""},
     "create_evaluator": {"name": "new", "kind": "length", "settings": {"max": 5}},
     "update_evaluator": {"settings": {"text": "thanks"}},
+    "try_evaluator": {"kind": "length", "settings": {"max": 5}},
+    "create_provider": {"name": "new", "kind": "http", "base_url": SERVICE_URL},
+    "update_provider": {"prices": {"small": {"input": 1}}},
+    "update_budget": {"daily_call_budget": 5},
     "create_config": {"name": "new", "evaluators": [{"evaluator": "polite"}]},
     "update_config": {"debounce_seconds": 1},
     "start_run": {"type": "full"},
+    "rescore_run": {},
 }
-MAY_BE_EMPTY = {"resume_rule", "start_backfill"}
-NULLABLE = {"quiet_seconds", "daily_cap", "since", "until"}
+MAY_BE_EMPTY = {"rescore_run", "resume_rule", "start_backfill"}
+NULLABLE = {"daily_cost_budget", "quiet_seconds", "daily_cap", "since", "until"}
 QUERIES = {"explain_session": "?session=s1"}
 LISTS = [name for name in OPERATIONS if name.startswith("list_")]
+
+
+@pytest.fixture
+def names(names, team):
+    """The run's result is an error, so that there is something to retry."""
+    results = team.runs.get(pk=names["run"]).results
+    results.update(status="error")
+    return names | {"result": results.get().pk}
 
 
 def requests(names):
@@ -97,7 +110,7 @@ def test_another_team_with_the_same_names_still_finds_nothing(outsider, names):
 
 @pytest.mark.parametrize(
     ("flag", "gated"),
-    [(flags.EVALUATIONS, "^/(datasets|evaluators|runs|backfills)"), (flags.AUTO_POPULATE, "/rules")],
+    [(flags.EVALUATIONS, "^/(datasets|providers|budget|evaluators|runs|backfills)"), (flags.AUTO_POPULATE, "/rules")],
 )
 def test_a_flag_that_is_off_closes_just_its_own_paths(api, names, flag, gated):
     Flag.objects.filter(name=flag).update(everyone=False)
@@ -158,6 +171,7 @@ def test_lists_page_and_their_query_counts_do_not_grow(
 
     before = count_queries()
     for name in "abc":
+        team.providers.create(name=name, kind="http")
         make_dataset(name)
         make_rule(dataset=dataset, name=name, source=save_source(Source(team=team, name=name)))
         make_config(dataset, make_evaluator(name), make_evaluator(f"{name}2"), name=name)

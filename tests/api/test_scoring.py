@@ -20,9 +20,12 @@ def test_an_evaluator_gets_a_version_for_each_change_to_its_check(api):
 def test_a_config_keeps_what_a_change_leaves_out(api, dataset, make_evaluator):
     make_evaluator()
     made = api("POST", CONFIGS, {"name": "checks", "evaluators": [{"evaluator": "polite"}]})
-    assert made["evaluators"] == [{"evaluator": "polite", "column_mapping": {"output": "output"}}]
+    assert made["evaluators"] == [
+        {"evaluator": "polite", "column_mapping": {"output": "output"}, "tag_rules": []}
+    ]
     assert (made["auto_run_on_append"], made["debounce_seconds"], made["max_concurrent"]) == (False, 30, 5)
-    uses = [{"evaluator": "polite", "column_mapping": {"output": "Best Answer"}}]
+    tag_rules = [{"when": "score_below", "value": 0.5, "tag": "weak"}]
+    uses = [{"evaluator": "polite", "column_mapping": {"output": "Best Answer"}, "tag_rules": tag_rules}]
     for change in ({"auto_run_on_append": True}, {"evaluators": uses}, {}):
         made |= change
         assert api("PATCH", f"{CONFIGS}/checks", change) == made

@@ -10,6 +10,7 @@ from autopop.models import Flag, Membership
 from autopop.teams.keys import create_key
 from autopop.views.urls import of_team
 from tests.chats import chat
+from tests.pages.sent_form import SentForm
 
 
 def text(response):
@@ -49,6 +50,16 @@ def owner(member):
 
 
 @pytest.fixture
+def submit(owner):
+    """Open a form, change some controls, and send it."""
+
+    def submit(url, changes=(), **options):
+        return owner.post(url, SentForm(owner.get(url).text).data | dict(changes), **options)
+
+    return submit
+
+
+@pytest.fixture
 def loop(team, source, dataset, make_rule, make_config, send, drain):
     """One conversation that has become a scored row, and the address of each of the team's pages."""
     rule, config = make_rule(dataset=dataset), make_config(dataset)
@@ -66,9 +77,11 @@ def loop(team, source, dataset, make_rule, make_config, send, drain):
         "row": row.pk,
         "version": row.version_id,
         "run": run.pk,
+        "result": run.results.get().pk,
         "backfill": rule.backfills.create(
             dataset=dataset, source=source, status="completed", created_at=run.created_at
         ).pk,
+        "provider": team.providers.create(name="service", kind="http"),
         "kind": "regex",
         "key": team.api_keys.get().pk,
     }

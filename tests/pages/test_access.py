@@ -18,7 +18,10 @@ POST_ONLY = {
     "pause_rule",
     "cancel_rule_backfill",
     "start_run",
+    "switch_config",
     "cancel_run",
+    "retry_run",
+    "rescore_run",
 }
 FOR_ADMINS = {"keys", "delete_key", "delete_team"}
 UNFLAGGED = {
@@ -64,7 +67,7 @@ def test_to_an_outsider_the_team_does_not_exist(loop, member, other_team):
 
 def test_nothing_of_one_team_is_found_under_another_teams_address(loop, member, other_team):
     outsider = member("admin", other_team)
-    named = re.compile(r"/acme/(\w+|settings/keys)/(bot|cases|polite|\d+)/")
+    named = re.compile(r"/acme/(\w+|settings/keys)/(bot|cases|polite|service|\d+)/")
     moved = {name: url.replace("/acme/", "/globex/") for name, url in loop.urls.items() if named.search(url)}
     assert {"session", "row", "run", "cancel_run", "delete_key"} < set(moved)
     assert set(statuses(outsider.post, moved).values()) == {404}
@@ -79,7 +82,7 @@ def test_a_viewer_can_read_but_neither_writes_nor_is_offered_to(loop, member):
 
 
 def test_only_admins_manage_keys_and_delete_the_team(loop, member):
-    assert refused(member("editor").get, loop.urls) == FOR_ADMINS
+    assert refused(member("editor").get, loop.urls) == {*FOR_ADMINS, "edit_budget"}
 
 
 def test_signed_out_readers_are_sent_to_sign_in_and_back(loop, client):

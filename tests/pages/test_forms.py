@@ -34,7 +34,7 @@ def test_things_named_new_have_their_own_pages(owner, team):
         ("new_rule", RULE | {"sample_rate": "700"}, "sample_rate", "less than or equal to 100"),
         ("new_evaluator", {"name": "x", "settings.pattern": "(oops"}, "settings.pattern", "not valid"),
         ("new_config", CONFIG, "evaluators", "at least one"),
-        ("new_config", CONFIG | {"use.polite": "on"}, "use.polite", "Map its input"),
+        ("new_config", CONFIG | {"use.polite": "on", "use.polite.output": ""}, "use.polite", "Map its input"),
     ],
 )
 def test_a_refusal_is_beside_its_field_and_keeps_what_was_typed(page, typed, field, problem, loop, owner):
@@ -53,7 +53,7 @@ def test_a_rule_cannot_read_another_teams_source(loop, owner, other_team):
 def test_an_evaluators_text_is_saved_exactly_as_a_new_version(loop, owner, team):
     owner.post(loop.urls["edit_evaluator"], {"name": "polite", "settings.text": " so\r\nsorry "})
     version = team.evaluators.get().version
-    assert (version.number, version.settings) == (2, {"text": " so\nsorry ", "case_sensitive": False})
+    assert (version.number, version.settings["text"]) == (2, " so\nsorry ")
 
 
 def test_a_refusal_of_settings_as_a_whole_is_shown(owner):

@@ -1,0 +1,119 @@
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated
+
+from django.db import transaction
+from ninja import Query
+from pydantic import Field
+
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find
+from autopop.models import Provider, ProviderKind, Team
+from autopop.runs import providers
+from autopop.runs.spending import spent_today
+from autopop.teams import flags
+
+router = Router("Providers", flag=flags.EVALUATIONS)
+
+
+class ProviderChange(Body):
+    name: Name = OPTIONAL
+    kind: ProviderKind = OPTIONAL
+    base_url: Annotated[str, Field(description="By default, OpenAI's or Anthropic's own.")] = OPTIONAL
+    api_key: Annotated[
+        str, Field(description="Never read back. Send it again whenever the address changes.", repr=False)
+    ] = OPTIONAL
+    prices: Annotated[
+        dict[str, providers.Price], Field(description="By model. A change replaces them all.")
+    ] = OPTIONAL
+
+
+class NewProvider(ProviderChange):
+    name: Name
+    kind: ProviderKind
+
+
+@dataclass
+class ProviderOut:
+    id: int
+    name: str
+    kind: str
+    base_url: str
+    has_key: bool
+    prices: dict[str, dict[str, float]]
+    outage: Annotated[str | None, Field(description="Why runs wait for it, if they do.")]
+    created_at: datetime
+
+
+class BudgetChange(Body):
+    daily_call_budget: Annotated[int, Field(description="10,000 by default.")] = OPTIONAL
+    daily_cost_budget: float | None = Field(None, description="In the currency of the prices. Null for none.")
+
+
+@dataclass
+class BudgetOut:
+    daily_call_budget: int
+    daily_cost_budget: float | None
+    calls_today: int
+    tokens_today: int
+    cost_today: float
+
+
+def _find(request: Request, name: str) -> Provider:
+    return find(request.auth.providers.all(), "provider", name=name)
+
+
+def _show(provider: Provider) -> ProviderOut:
+    latest = max(provider.outages.all(), key=lambda outage: outage.retry_at, default=None)
+    return fill(ProviderOut, provider, has_key=bool(provider.encrypted_key), outage=latest and latest.reason)
+
+
+def _save(provider: Provider, body: ProviderChange) -> ProviderOut:
+    return _show(providers.save_provider(body.apply_to(provider), api_key=body.api_key))
+
+
+def _show_budget(team: Team) -> BudgetOut:
+    usage = spent_today(team)
+    return fill(BudgetOut, team, calls_today=usage.calls, tokens_today=usage.tokens, cost_today=usage.cost)
+
+
+@router.get("/providers", response=Listing[ProviderOut])
+def list_providers(request: Request, window: Query[Window]) -> Listing[ProviderOut]:
+    return window.listing(request.auth.providers.prefetch_related("outages"), _show)
+
+
+@router.post("/providers", response={201: ProviderOut})
+def create_provider(request: Request, body: NewProvider) -> ProviderOut:
+    return _save(Provider(team=request.auth), body)
+
+
+@router.get("/providers/{provider}", response=ProviderOut)
+def read_provider(request: Request, provider: str) -> ProviderOut:
+    return _show(_find(request, provider))
+
+
+@router.patch("/providers/{provider}", response=ProviderOut)
+@transaction.atomic
+def update_provider(request: Request, provider: str, body: ProviderChange) -> ProviderOut:
+    """Runs that wait for it try again at once."""
+    Team.objects.locked().get(pk=request.auth.pk)  # so that two changes at once cannot undo each other
+    return _save(_find(request, provider), body)
+
+
+@router.delete("/providers/{provider}", response={204: None})
+def delete_provider(request: Request, provider: str) -> None:
+    """Refused while an evaluator uses it."""
+    providers.delete_provider(_find(request, provider))
+
+
+@router.get("/budget", response=BudgetOut)
+def read_budget(request: Request) -> BudgetOut:
+    """For judges and embeddings, by UTC day."""
+    return _show_budget(request.auth)
+
+
+@router.patch("/budget", response=BudgetOut)
+@transaction.atomic
+def update_budget(request: Request, body: BudgetChange) -> BudgetOut:
+    """Runs that wait for the budget try again at once."""
+    team = Team.objects.locked().get(pk=request.auth.pk)
+    return _show_budget(providers.save_budget(body.apply_to(team)))

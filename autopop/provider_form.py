@@ -1,0 +1,99 @@
+"""The forms for a provider and for the team's daily budget."""
+
+from copy import copy
+from typing import Any
+
+from django import forms
+
+from autopop.controls import line_numbers
+from autopop.forms import CoreForm, NamedForm
+from autopop.models import Provider, ProviderKind, Team
+from autopop.runs.providers import save_budget, save_provider
+
+SPARE_PRICES = 2
+
+
+class ProviderForm(NamedForm[Provider]):
+    kind = forms.ChoiceField(choices=ProviderKind.choices, widget=forms.RadioSelect)
+    api_key = forms.CharField(
+        label="API key",
+        required=False,
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        help_text="It is stored encrypted, and never shown again. Leave it empty if the server needs none.",
+    )
+    drops_key = forms.BooleanField(label="Remove the stored key", required=False)
+
+    class Meta:
+        model = Provider
+        fields = ["name", "kind", "base_url"]
+        help_texts = {
+            "base_url": "Leave it empty for OpenAI or Anthropic themselves. A compatible server's "
+            "usually ends in /v1. A private host must be listed in AUTOPOP_ALLOWED_OUTBOUND_HOSTS."
+        }
+
+    def __init__(self, data: Any, provider: Provider) -> None:
+        super().__init__(data, provider)
+        if provider.encrypted_key:
+            self.fields[
+                "api_key"
+            ].help_text = "Leave it empty to keep the stored key, unless the address changes."
+        stored = [(model, price["input"], price["output"]) for model, price in provider.prices.items()]
+        blank = (None, None, None)
+        if data is None:
+            lines = dict(enumerate([*stored, *[blank] * SPARE_PRICES]))
+        else:
+            lines = dict.fromkeys(line_numbers(data, "price", "model"), blank)
+        self.price_lines = [self._price_line(number, *line) for number, line in lines.items()]
+
+    def _price_line(self, number: int, model: Any, paid_in: Any, paid_out: Any) -> list[forms.BoundField]:
+        fields = {
+            f"price.{number}.model": forms.CharField(label="Model", required=False, initial=model),
+            f"price.{number}.input": forms.FloatField(
+                label="Input", required=False, min_value=0, initial=paid_in
+            ),
+            f"price.{number}.output": forms.FloatField(
+                label="Output", required=False, min_value=0, initial=paid_out
+            ),
+        }
+        self.fields.update(fields)
+        return [self[name] for name in fields]
+
+    def clean(self) -> None:
+        self.instance.prices = {}
+        for line in self.price_lines:
+            model, paid_in, paid_out = (self.cleaned_data.get(each.name) for each in line)
+            if model in self.instance.prices:
+                self.add_error(line[0].name, "This model is there twice. Keep one.")
+            elif model and paid_in is None and line[1].name not in self.errors:
+                self.add_error(line[1].name, "Give the price, or clear the line.")
+            elif model:
+                self.instance.prices[model] = {"input": paid_in, "output": paid_out or 0}
+            elif paid_in or paid_out:
+                self.add_error(line[0].name, "Name the model, or clear the line.")
+
+    def store(self) -> Provider:
+        api_key = self.cleaned_data["api_key"] or ("" if self.cleaned_data["drops_key"] else None)
+        return save_provider(self.instance, api_key=api_key)
+
+    def submit(self) -> Any:
+        saved = super().submit()
+        if saved is None and self.data.get("api_key") and "api_key" not in self.errors:
+            self.add_error("api_key", "A key is never sent back to the browser, so type it again.")
+        return saved
+
+
+class BudgetForm(CoreForm, forms.ModelForm[Team]):
+    class Meta:
+        model = Team
+        fields = ["daily_call_budget", "daily_cost_budget"]
+        labels = {"daily_call_budget": "Calls a day", "daily_cost_budget": "Money a day"}
+        help_texts = {
+            "daily_call_budget": "To judges and for embeddings. Calls to your own service do not count.",
+            "daily_cost_budget": "Optional. It counts only the models that have a price in their provider.",
+        }
+
+    def __init__(self, data: Any, team: Team) -> None:
+        super().__init__(data, instance=copy(team))
+
+    def store(self) -> Team:
+        return save_budget(self.instance)

@@ -1,0 +1,85 @@
+"""The form field for each setting of an evaluator, made from its JSON schema."""
+
+import json
+import re
+from typing import Any
+
+from django import forms
+
+from autopop.forms import CODE
+
+LONG = CODE | {"rows": 12}
+
+
+def _with_newlines(text: str) -> str:
+    # Browsers send each line break as CR LF.
+    return re.sub(r"\r\n?", "\n", text)
+
+
+class ExactTextField(forms.CharField):
+    """Spaces at the ends may matter, so they stay."""
+
+    def to_python(self, value: Any) -> str:
+        return _with_newlines(str(value or ""))
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return self.to_python(initial) != self.to_python(data)
+
+
+class LinesField(forms.Field):
+    widget = forms.Textarea(CODE | {"rows": 4, "placeholder": "One on each line"})
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(value) if isinstance(value, list) else value
+
+    def to_python(self, value: Any) -> list[str]:
+        return [line for line in _with_newlines(value or "").split("\n") if line]
+
+
+class JsonField(forms.JSONField):
+    widget = forms.Textarea(CODE | {"rows": 8, "placeholder": "JSON"})
+    empty_values = [None, ""]
+
+    def prepare_value(self, value: Any) -> Any:
+        if value is None or isinstance(value, forms.fields.InvalidJSONInput):
+            return value
+        return json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def setting_field(schema: dict[str, Any], *, initial: Any, required: bool) -> forms.Field:
+    title = schema["title"]
+    options: dict[str, Any] = {
+        "label": title.capitalize() if title.istitle() else title,
+        "help_text": schema.get("description", ""),
+        "initial": initial,
+        "required": required,
+    }
+    match schema | schema.get("anyOf", [{}])[0]:
+        case {"enum": values}:
+            named = {str(value): value for value in values}
+            choices = [(text, text.replace("_", " ").capitalize()) for text in named]
+            blank = [("", "—")] if is_nullable(schema) else []
+            return forms.TypedChoiceField(
+                choices=blank + choices, coerce=lambda text: named[str(text)], empty_value=None, **options
+            )
+        case {"type": "boolean"}:
+            return forms.BooleanField(**options | {"required": False})  # or it could not be left unticked
+        case {"type": "integer"}:
+            return forms.IntegerField(**options)
+        case {"type": "number"}:
+            return forms.FloatField(**options)
+        case {"type": "string", **rest} if isinstance(initial, str | None):
+            is_long = rest.get("format") == "code"
+            lines = LONG if is_long else CODE | {"rows": 1, "class": "font-monospace grows"}
+            return ExactTextField(widget=forms.Textarea(lines), **options)
+        case {"type": "array", "items": {"type": "string"}} if _fits_lines(initial):
+            return LinesField(**options)
+    return JsonField(**options)
+
+
+def is_nullable(schema: dict[str, Any]) -> bool:
+    return {"type": "null"} in schema.get("anyOf", [])
+
+
+def _fits_lines(texts: Any) -> bool:
+    return isinstance(texts, list | None) and all(re.fullmatch(r"[^\r\n]+", text) for text in texts or [])

@@ -1,0 +1,70 @@
+from django.contrib import messages
+from django.core.exceptions import ValidationError
+from django.db.models import Prefetch
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.views.decorators.debug import sensitive_post_parameters
+
+from autopop.models import Outage, Provider, ProviderKind, Role
+from autopop.provider_form import BudgetForm, ProviderForm
+from autopop.runs.providers import delete_provider
+from autopop.runs.spending import spent_today
+from autopop.teams.flags import EVALUATIONS
+from autopop.views.access import TeamRequest, team_view
+from autopop.views.common import delete_page, form_page, page_of, posted
+
+OUTAGES = Prefetch("outages", Outage.objects.order_by("-retry_at"))
+
+
+def find_provider(request: TeamRequest, name: str) -> Provider:
+    return get_object_or_404(request.team.providers.prefetch_related(OUTAGES), name=name)
+
+
+@team_view(Role.VIEWER, flag=EVALUATIONS)
+def index(request: TeamRequest) -> HttpResponse:
+    page = page_of(request, request.team.providers.prefetch_related(OUTAGES), "name")
+    return render(request, "providers/index.html", {"page": page, "usage": spent_today(request.team)})
+
+
+@team_view(Role.VIEWER, flag=EVALUATIONS)
+def detail(request: TeamRequest, provider: str) -> HttpResponse:
+    found = find_provider(request, provider)
+    evaluators = request.team.evaluators.select_related("current").order_by("name")
+    users = [each for each in evaluators if each.version.settings.get("provider") == found.name]
+    return render(request, "providers/detail.html", {"provider": found, "evaluators": users})
+
+
+@sensitive_post_parameters("api_key")
+@team_view(Role.EDITOR, flag=EVALUATIONS)
+def edit(request: TeamRequest, provider: str | None = None) -> HttpResponse:
+    if provider:
+        found = find_provider(request, provider)
+    else:
+        found = Provider(team=request.team, kind=request.GET.get("kind", ProviderKind.OPENAI))
+    return form_page(request, ProviderForm(posted(request), found), "providers/form.html", provider=found)
+
+
+@team_view(Role.EDITOR, flag=EVALUATIONS)
+def delete(request: TeamRequest, provider: str) -> HttpResponse:
+    found = find_provider(request, provider)
+    try:
+        return delete_page(
+            request,
+            found,
+            delete=delete_provider,
+            effect="Its key and prices go with it. Results stay in their runs.",
+            then=reverse("providers", args=[request.team.name]),
+        )
+    except ValidationError as error:
+        messages.error(request, " ".join(error.messages))
+        return redirect(found)
+
+
+@team_view(Role.ADMIN, flag=EVALUATIONS)
+def edit_budget(request: TeamRequest) -> HttpResponse:
+    form = BudgetForm(posted(request), request.team)
+    if form.submit() is None:
+        return render(request, "providers/budget.html", {"form": form})
+    messages.success(request, "Saved the budget.")
+    return redirect("providers", request.team.name)

@@ -1,0 +1,48 @@
+"""Making and trying an evaluator, and switching auto-eval on, in a browser."""
+
+from playwright.sync_api import expect
+
+from e2e.test_loop import follow, save
+from tests.fake_provider import FakeProvider
+
+ROWS = [
+    {"Question": "Where is my kettle?", "response": "So sorry, it is late.", "Best Answer": "It is late."},
+    {"Question": "Do you ship to Malta?", "response": "No.", "Best Answer": "Yes, in five days."},
+]
+
+
+def test_a_newcomer_goes_from_the_empty_tab_to_a_judge_that_scores_rows(signed_in, team):
+    page = signed_in
+    team.api.post("/datasets", json={"name": "cases"}).raise_for_status()
+    team.api.post("/datasets/cases/rows", json={"rows": [{"cells": row} for row in ROWS]}).raise_for_status()
+    page.goto(f"/t/{team.name}/datasets/cases/configs/")
+    follow(page, "Switch auto-eval on", "New evaluator")
+    follow(page, "Correctness", "New provider")
+
+    with FakeProvider() as provider:
+        page.get_by_label("Address").fill(provider.url)
+        page.get_by_label("API key").fill("made-up-key")
+        save(page, "models")
+
+        page.get_by_label("Model", exact=True).fill("small")
+        page.get_by_role("button", name="Try on rows").click()
+        expect(page.locator(".tried-row .score")).to_have_text(["fail", "pass"])
+        expect(page.get_by_label("Column or path for its expected")).to_have_value("Best Answer")
+        save(page, "correct")
+
+        expect(page.get_by_label("correct", exact=True)).to_be_checked()
+        expect(page.get_by_text("About 2 outside calls a day")).to_be_visible()
+        page.get_by_text("Tag the session by the result").click()
+        tags = page.get_by_label("Tag", exact=True)
+        tags.fill("wrong")
+        expect(tags).to_have_count(2)
+        expect(tags.first).to_be_focused()
+        save(page, "quality")
+
+        follow(page, "Auto-eval")
+        page.get_by_role("switch").click()
+        expect(page.get_by_role("switch")).not_to_be_checked()
+        page.get_by_role("button", name="Score 2 unscored rows").click()
+        expect(page.get_by_text("Completed").first).to_be_visible()
+    (use,) = team.api.get("/datasets/cases/configs/quality").json()["evaluators"]
+    assert use["tag_rules"] == [{"when": "failed", "value": None, "tag": "wrong"}]
