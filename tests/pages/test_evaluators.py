@@ -46,7 +46,7 @@ def test_saving_without_a_change_makes_no_version(kind, team, providers, submit)
     if issubclass(KINDS[kind], RemoteCheck):
         settings = settings | {"provider": KINDS[kind].provider_kinds[0]}
     if kind == "local_embedding":
-        pytest.importorskip("model2vec", reason="The local model is an optional extra.")
+        pytest.importorskip("fastembed", reason="The local model is an optional extra.")
     evaluator = save_evaluator(Evaluator(team=team, name="kept"), kind=kind, settings=settings)
     assert submit("/t/acme/evaluators/kept/edit").url == evaluator.get_absolute_url()
     assert evaluator.versions.count() == 1
