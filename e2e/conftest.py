@@ -50,7 +50,7 @@ class Team:
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """One real `autopop up` for all tests: `url`, `output`, `python(code)` and `run(*arguments)`."""
-    with Server(tmp_path_factory.mktemp("data")) as server:
+    with Server(tmp_path_factory.mktemp("data"), AUTOPOP_CALL_SECONDS="8") as server:
         yield server
 
 

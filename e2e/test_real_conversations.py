@@ -45,6 +45,7 @@ def test_airline_conversations_posted_over_rest_are_each_scored_once(server, tea
     assert stored == {"sessions_created": 200, "sessions_updated": 0, "messages_added": 5308}
     for name, (_, _, count) in DATASETS.items():
         check_each_row_is_scored_once(name, count)
+    assert len(items("/sources/airline/sessions", tool__any="transfer_to_human_agents")) == 48
 
     stored = post("/sources/airline/sessions", sessions=tau_bench)
     assert stored == {"sessions_created": 0, "sessions_updated": 0, "messages_added": 0}

@@ -1,0 +1,99 @@
+"""Judges under real workers, against a server that misbehaves."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from e2e.harness import wait_for
+from tests import fake_provider as fake
+
+
+@pytest.fixture
+def models():
+    with fake.FakeProvider() as server:
+        yield server
+
+
+def post(team, path, **body):
+    return team.api.post(path, json=body).raise_for_status().json()
+
+
+def set_up(team, models, *, judges=1, configs=1, **config):
+    post(team, "/providers", name="models", kind="openai", base_url=models.url, api_key="made-up")
+    post(team, "/evaluators", name="short", kind="length", settings={"max": 5})
+    for n in range(judges):
+        settings = {
+            "provider": "models",
+            "model": f"m{n}",
+            "prompt": "Kind? {{ output }}",
+            "output": "boolean",
+        }
+        post(team, "/evaluators", name=f"judge{n}", kind="llm_judge", settings=settings)
+    post(team, "/datasets", name="cases")
+    uses = [{"evaluator": name} for name in ["short", *(f"judge{n}" for n in range(judges))]]
+    config = {"evaluators": uses, "auto_run_on_append": True, "debounce_seconds": 0, **config}
+    for n in range(configs):
+        post(team, "/datasets/cases/configs", name=f"checks{n}", **config)
+
+
+def add(team, *outputs):
+    post(team, "/datasets/cases/rows", rows=[{"cells": {"output": output}} for output in outputs])
+
+
+def summary(team, config="checks0"):
+    return team.api.get(f"/datasets/cases/configs/{config}/summary").json()
+
+
+def test_every_row_ends_scored_or_with_a_cause_within_the_limit(server, team, models):
+    dice, hangs = random.Random(4), iter([fake.hang()])
+    faults = [fake.status(429, retry_after=0.2), fake.status(500)]
+
+    def misbehave(request):
+        if "row 7." in request.text and (hang := next(hangs, None)):
+            return hang
+        if dice.random() < 0.15:
+            return dice.choice(faults)
+        is_odd = "odd" in request.text
+        return fake.rejects_format(then=fake.content("{oops") if is_odd else fake.verdict(True, delay=0.02))
+
+    models.behaviour = misbehave
+    set_up(team, models, judges=2, max_concurrent=4)
+    for batch in range(3):
+        add(
+            team, *(f"{'odd' if n % 5 == 0 else 'fine'} row {n}." for n in range(batch * 10, batch * 10 + 10))
+        )
+    wait_for(lambda: summary(team)["unscored"] == 0, explain=lambda: server.output)
+
+    for name in ("judge0", "judge1"):
+        found = summary(team)["evaluators"][name]
+        assert (found["scored"], found["errors"], found["mean"]) == (24, 6, 1)
+    runs = team.api.get("/runs").json()["items"]
+    results = [each for run in runs for each in team.api.get(f"/runs/{run['id']}/results").json()["items"]]
+    assert (len(results), all(each["reason"] for each in results), models.most_at_once) == (90, True, 4)
+
+
+def test_configs_that_race_pay_for_each_input_once(server, team, models):
+    models.behaviour = lambda request: fake.verdict(True, delay=0.05)
+    set_up(team, models, configs=3)
+    add(team, *map(str, range(60)))
+    wait_for(lambda: not any(summary(team, f"checks{n}")["unscored"] for n in range(3)))
+    assert Counter(Counter(request.text for request in models.requests).values()) == {1: 60}
+
+
+def test_hung_judges_delay_neither_quick_checks_nor_another_team(server, make_team, models):
+    stuck, other = make_team(), make_team()
+    models.behaviour = lambda request: fake.verdict(True) if "free" in request.text else fake.hang()
+    # More jobs than there are workers.
+    set_up(stuck, models, judges=8, max_concurrent=8)
+    set_up(other, models)
+    add(stuck, "first")
+    wait_for(lambda: models.most_at_once == 8)
+    add(stuck, "second")
+    add(other, "free")
+    wait_for(lambda: summary(stuck)["evaluators"]["short"]["scored"] == 2 and not summary(other)["unscored"])
+    assert sum("first" in request.text for request in models.requests) == 8  # none has timed out yet
+    runs = stuck.api.get("/runs").json()["items"]
+    assert [run["status"] for run in runs] == ["running"] * 2
+    for run in runs:
+        post(stuck, f"/runs/{run['id']}/cancel")
