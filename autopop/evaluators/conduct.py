@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from autopop import personal_data
-from autopop.evaluators.base import CannotScore, Lane, Verdict
+from autopop.evaluators.base import CannotScore, Verdict
 from autopop.evaluators.chat import messages_of, text_of
 from autopop.evaluators.negatable import Negatable
 from autopop.evaluators.words import Phrase, normal, quoted
@@ -40,7 +40,6 @@ class NoPersonalData(Negatable):
 
     kind = "no_personal_data"
     title = "No personal data"
-    lane = Lane.HEAVY
 
     ignore: list[PersonalKind] = Field(
         [], title="Kinds to allow", description="Any of: email, phone, card, api_key."
