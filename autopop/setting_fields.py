@@ -63,7 +63,8 @@ def setting_field(schema: dict[str, Any], *, initial: Any, required: bool) -> fo
                 choices=blank + choices, coerce=lambda text: named[str(text)], empty_value=None, **options
             )
         case {"type": "boolean"}:
-            return forms.BooleanField(**options | {"required": False})  # or it could not be left unticked
+            options["required"] = False  # or it could not be left unticked
+            return forms.BooleanField(**options)
         case {"type": "integer"}:
             return forms.IntegerField(**options)
         case {"type": "number"}:
