@@ -40,7 +40,7 @@ class ResultSearch:
 
     def _matching(self, run: EvaluationRun) -> QuerySet[EvaluationResult]:
         ids = dict(run.evaluators.values_list("version__evaluator__name", "version__evaluator"))
-        for name, choices in {"outcome": OUTCOMES, "evaluator": ids, "sort": SORTS}.items():
+        for name, choices in {"outcome": [*OUTCOMES], "evaluator": [*ids], "sort": [*SORTS]}.items():
             if getattr(self, name) not in ("", *choices):
                 raise ValidationError({name: f"Use one of: {', '.join(choices)}."})
         results = run.results.filter(OUTCOMES[self.outcome]) if self.outcome else run.results.all()
