@@ -5,6 +5,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from django.db import connection, transaction
+from django.db.models.functions import Now
+
+from autopop.models import Wakeup
 
 
 class Task(NamedTuple):
@@ -45,6 +48,13 @@ def wake(task: Task, target: int = 0, *, at: datetime | None = None) -> None:
     must always wake itself again.
     """
     wake_all(task, [target], at=at)
+
+
+def postpone(task: Task, target: int, *, until: datetime) -> None:
+    """Move a later wake-up further off, to spare a call that would find nothing to do."""
+    Wakeup.objects.filter(task=task.path, target=target, due_at__gt=Now(), due_at__lt=until).update(
+        due_at=until
+    )
 
 
 def wake_all(task: Task, targets: Iterable[int], *, at: datetime | None = None) -> None:

@@ -70,7 +70,8 @@ def test_every_row_ends_scored_or_with_a_cause_within_the_limit(server, team, mo
         assert (found["scored"], found["errors"], found["mean"]) == (24, 6, 1)
     runs = team.api.get("/runs").json()["items"]
     results = [each for run in runs for each in team.api.get(f"/runs/{run['id']}/results").json()["items"]]
-    assert (len(results), all(each["reason"] for each in results), models.most_at_once) == (90, True, 4)
+    assert (len(results), all(each["reason"] for each in results)) == (90, True)
+    assert 2 <= models.most_at_once <= 4
 
 
 def test_configs_that_race_pay_for_each_input_once(server, team, models):

@@ -137,13 +137,14 @@ class ConfigForm(CoreForm):
 
     def save_through_core(self) -> None:
         known = {evaluator.name: evaluator for evaluator in self.instance.dataset.team.evaluators.all()}
-        uses = []
+        stored = self.instance.evaluators.values_list("evaluator__name", "tag_rules") if self.instance.pk else []
+        uses, tag_rules = [], dict(stored)
         for name, columns in self.cleaned_data["evaluators"].items():
             if name not in known:
                 raise ValidationError({"evaluators": f"The team has no evaluator “{name}”."})
             if not isinstance(columns, dict | None):
                 raise ValidationError({"evaluators": f"{name}: Give an object of inputs and paths, or null."})
-            uses.append((known[name], columns))
+            uses.append(configs.Use(known[name], columns, tag_rules.get(name, [])))
         configs.save_config(self.instance, evaluators=uses)
 
 

@@ -14,7 +14,7 @@ from autopop.datasets.manage import save_dataset
 from autopop.demo import traffic
 from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Mode, Role, Rule, Source, Team
 from autopop.rules.manage import save_rule
-from autopop.runs.configs import save_config
+from autopop.runs.configs import Use, save_config
 from autopop.runs.evaluators import save_evaluator
 from autopop.teams.accounts import DEMO_USER, create_team
 from autopop.traffic.sources import save_source
@@ -85,4 +85,4 @@ def _create_team() -> Team:
 
 def _score(dataset: Dataset, name: str, evaluators: Sequence[Evaluator]) -> None:
     config = EvaluationConfig(dataset=dataset, name=name, auto_run_on_append=True, debounce_seconds=2)
-    save_config(config, evaluators=[(evaluator, None) for evaluator in evaluators])
+    save_config(config, evaluators=[Use(evaluator) for evaluator in evaluators])

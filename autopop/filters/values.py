@@ -10,7 +10,7 @@ from django.db import DataError, connection, transaction
 from django.utils import timezone
 from django.utils.dateparse import parse_date
 
-from autopop.evaluators.text import compile_regex
+from autopop.evaluators.patterns import compile_regex
 from autopop.filters.vocabulary import Operator
 
 MAX_LENGTH = 4000

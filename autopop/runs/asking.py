@@ -52,13 +52,13 @@ class Asker:
                 self.trouble = trouble
             raise trouble from None
 
-    async def attempt(self, values: Mapping[str, Any], *, number: int = 1) -> Answer:
+    async def attempt(self, values: Mapping[str, Any], *, number: int = 1, exchange: Exchange | None = None) -> Answer:
         """One call. It raises PassingFault or Refused, and anything else is the row's error."""
         while (seconds := self._not_before - time.monotonic()) > 0:
             await asyncio.sleep(seconds)
         if self.trouble:
             raise self.trouble
-        exchange, started = Exchange(), time.monotonic()
+        exchange, started = exchange or Exchange(), time.monotonic()
         try:
             outcome = scoring.scored(await self.check.ask(values, self.connection, exchange))
         except PassingFault as fault:
@@ -87,13 +87,14 @@ class Asker:
             await asyncio.sleep(FIRST_PAUSE_SECONDS * 2 ** (number - 1) * random.uniform(0.75, 1.25))
         # If a trivial question fails too, the provider is down. If not, the row gets one more try.
         await self.attempt({name: "ok" for name, each in self.check.inputs.items() if each.is_required})
+        exchange = Exchange()
         try:
-            return await self.attempt(values, number=number + 1)
+            return await self.attempt(values, number=number + 1, exchange=exchange)
         except PassingFault as fault:
             if isinstance(fault, RateLimited) or (fault.retry_after or 0) > LONGEST_PAUSE_SECONDS:
                 raise
             error = CannotScore(f"{fault} This row failed {number + 1} times while the provider was up.")
-        return Answer(scoring.unscored(error), self._call(Exchange(), attempts=number + 1, started=started))
+        return Answer(scoring.unscored(error), self._call(exchange, attempts=number + 1, started=started))
 
     def _call(self, exchange: Exchange, *, attempts: int, started: float) -> Record:
         tokens = {"input_tokens": exchange.input_tokens, "output_tokens": exchange.output_tokens}

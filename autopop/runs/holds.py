@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import F
+from django.db.models import F, QuerySet
 
 from autopop import clock, limits, queue
 from autopop.bulk import Record
@@ -22,7 +22,7 @@ class Share:
         self.hold = Hold(team_id=provider.team_id, config_id=job.run.config_id if job else None)
         self.is_paid = provider.kind != ProviderKind.HTTP
         self.limit = ""  # the one that last held it back
-        self._day: datetime | None = None
+        self._usage_id = 0
         self._reserved = 0
 
     def lock(self) -> None:
@@ -36,12 +36,9 @@ class Share:
 
     def slots(self) -> int:
         """A fair part of what is free. A caller that has more gives it up as its calls end."""
-        config_id = self.hold.config_id
-        waiting = RunJob.objects.filter(run__team=self.team, waits_for=Wait.SLOTS)
-        rivals = list(
-            waiting.exclude(pk=self.job.pk if self.job else None).values_list("run__config", flat=True)
-        )
-        rivals += [hold.config_id for hold in self.others]
+        config_id = self.hold.config_id or 0
+        rivals = [*self._waiting(Wait.SLOTS).values_list("run__config", flat=True)]
+        rivals += [hold.config_id or 0 for hold in self.others]
         at_once = EvaluationConfig.with_deleted.filter(pk=config_id).values_list("max_concurrent", flat=True)
         config_limit = at_once.first() or limits.MAX_TEAM_CALLS
         config_part = min(config_limit, math.ceil(limits.MAX_TEAM_CALLS / len({config_id, *rivals})))
@@ -61,14 +58,15 @@ class Share:
             return wanted
         today = clock.start_of_day(self.now)
         usage, _ = Usage.objects.get_or_create(team=self.team, day=today)
-        if today != self._day:
-            self._day, self._reserved = today, 0
+        if usage.pk != self._usage_id:
+            self._usage_id, self._reserved = usage.pk, 0
         calls, cost = self.team.daily_call_budget, self.team.daily_cost_budget
         if cost is not None and usage.cost >= cost:
             self.limit = f"The team has spent its daily budget of {cost:,.2f}."
             return 0
-        self.limit = f"The team has used its daily budget of {calls:,} judge calls."
         granted = max(0, min(wanted, calls - usage.calls))
+        if granted < wanted:
+            self.limit = f"The team has used its daily budget of {calls:,} judge calls."
         self._reserved += granted
         Usage.objects.filter(pk=usage.pk).update(calls=F("calls") + granted)
         return granted
@@ -78,17 +76,17 @@ class Share:
         return clock.start_of_day(self.now) + timedelta(days=1)
 
     def keep(self, *, slots: int, digests: Sequence[UUID] = (), seconds: float = LEASE.seconds) -> None:
-        has_given_up = slots < self.hold.slots
+        may_leave_room = slots < self.hold.slots or slots > self.hold.slots == 0
         self.hold.slots, self.hold.digests = slots, list(digests)
         self.hold.until = self.now + timedelta(seconds=seconds)
         self.hold.save()
-        if has_given_up:
+        if may_leave_room:
             self._wake_waiting(Wait.SLOTS)
 
     def spend(self, calls: Sequence[Record]) -> None:
         if calls and self.is_paid:
             self._reserved = max(0, self._reserved - len(calls))
-            Usage.objects.filter(team=self.hold.team_id, day=self._day).update(
+            Usage.objects.filter(pk=self._usage_id).update(
                 tokens=F("tokens") + sum(call["input_tokens"] + call["output_tokens"] for call in calls),
                 cost=F("cost") + sum(call["cost"] or 0 for call in calls),
             )
@@ -97,18 +95,19 @@ class Share:
     def release(self) -> None:
         """Give back the slots, and the budget that was reserved but not used."""
         if self._reserved:
-            Usage.objects.filter(team=self.hold.team_id, day=self._day).update(
-                calls=F("calls") - self._reserved
-            )
+            Usage.objects.filter(pk=self._usage_id).update(calls=F("calls") - self._reserved)
             self._wake_waiting(Wait.BUDGET)
-        if self.hold.slots:
+        if self.hold.slots or (self.job and not RunJob.objects.filter(pk=self.job.pk).exists()):
             self._wake_waiting(Wait.SLOTS)
         Hold.objects.filter(pk=self.hold.pk).delete()
 
+    def _waiting(self, wait: Wait) -> QuerySet[RunJob]:
+        waiting = RunJob.objects.filter(run__team=self.hold.team_id, waits_for=wait)
+        return waiting.exclude(pk=self.job.pk) if self.job else waiting
+
     def _wake_waiting(self, wait: Wait) -> None:
         """The oldest of each config. Each one that ends wakes the next."""
-        waiting = RunJob.objects.filter(run__team=self.hold.team_id, waits_for=wait)
-        oldest = waiting.order_by("run__config", "pk").distinct("run__config")
+        oldest = self._waiting(wait).order_by("run__config", "pk").distinct("run__config")
         queue.wake_all(queue.RUN_CALLS, oldest.values_list("pk", flat=True))
 
 

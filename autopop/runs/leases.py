@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from django.db import transaction
 from django.db.models import F, Q, QuerySet
 
-from autopop import bulk, clock
+from autopop import bulk, clock, queue
 from autopop.bulk import Record
 from autopop.models import (
     Call,
@@ -25,6 +25,7 @@ from autopop.runs import counting, latest, lifecycle, tagging
 from autopop.teams import flags
 
 LEASE = timedelta(seconds=20)
+LONGEST_PAUSE = timedelta(minutes=10)
 MAX_ATTEMPTS = 6
 
 
@@ -100,6 +101,7 @@ def pause(job: RunJob, wait: Wait | None, reason: str, *, until: datetime | None
         lease=None, busy_until=None, attempts=0, waits_for=wait or "", wait_reason=reason, waits_until=until
     )
     if until:
+        queue.postpone(queue.RUN_CALLS, job.pk, until=min(until, clock.now() + LONGEST_PAUSE))
         lifecycle.wake([job], at=until)
 
 

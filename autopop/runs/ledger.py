@@ -153,7 +153,7 @@ class Ledger:
             known.order_by("-pk").values_list("digest", "pk", "verdict") if waiting else ()
         ):
             if question := waiting.pop(digest, None):
-                self._settle(question, verdict, call_id=pk)
+                self._settle(question, dict(verdict or {}), call_id=pk)
         taken = self.share.paid_for_by_others()
         return [question for digest, question in waiting.items() if digest not in taken]
 

@@ -9,7 +9,7 @@ from django.db import transaction
 
 from autopop import outbound
 from autopop.bulk import Record
-from autopop.evaluators.base import CannotScore
+from autopop.evaluators.base import CannotScore, Verdict
 from autopop.evaluators.remote import PassingFault, Refused, RemoteCheck
 from autopop.models import Dataset, Provider
 from autopop.runs import providers, scoring
@@ -47,15 +47,15 @@ def try_on_rows(
     answers = _ask_within_limits(
         check, provider_for(check, team_id=dataset.team_id), list(questions.values())
     )
-    for pk, answer in zip(questions, answers, strict=False):
+    for pk, answer in zip(questions, answers, strict=True):
         tried[pk] = Tried(pk, rows[pk], answer.outcome, answer.call or None)
-    return [tried[pk] for pk in rows if pk in tried]
+    return [tried[pk] for pk in rows]
 
 
 def _ask_within_limits(
     check: RemoteCheck, provider: Provider, questions: list[dict[str, Any]]
 ) -> list[Answer]:
-    """As many of the questions as the team's limits allow at once."""
+    """Those that the team's limits do not allow are skipped."""
     if not questions:
         return []
     share = Share(provider=provider)
@@ -68,7 +68,8 @@ def _ask_within_limits(
     try:
         answers = async_to_sync(_ask)(check, provider, questions[:count])
         share.spend([answer.call for answer in answers if answer.call])
-        return answers
+        unasked = Answer(scoring.scored(Verdict(reason=f"Not tried. {share.limit}"), status=scoring.SKIPPED), {})
+        return answers + [unasked] * (len(questions) - count)
     finally:
         share.release()
 

@@ -1,0 +1,298 @@
+"""Runs whose evaluators call a provider, against a real local server."""
+
+from itertools import count
+
+import pytest
+from django.core.exceptions import ValidationError
+
+from autopop import clock, limits, queue
+from autopop.models import Alert, Call, EvaluationResult, Hold, RunJob, Trigger, Usage
+from autopop.runs import asking, lifecycle, providers
+from autopop.runs.configs import save_config
+from autopop.runs.holds import Share
+from autopop.runs.outlook import outlooks
+from autopop.runs.summaries import summary
+from autopop.runs.trial import try_on_rows
+from tests import fake_provider as fake
+from tests.chats import cells, chat
+
+JUDGE = {"provider": "models", "model": "small", "prompt": "Is {{ output }} kind?", "output": "boolean"}
+QUICK = [queue.START_DUE_RUNS, queue.RUN_JOB]
+
+
+@pytest.fixture
+def judge(provider, make_evaluator):
+    return make_evaluator("judge", "llm_judge", **JUDGE)
+
+
+@pytest.fixture
+def config(dataset, make_config, judge):
+    return make_config(dataset, judge)
+
+
+def statuses(config):
+    results = EvaluationResult.objects.filter(config=config, is_latest=True)
+    return list(results.order_by("row", "evaluator").values_list("status", flat=True))
+
+
+def start(config, type="full", **options):
+    return lifecycle.start_run(config=config, type=type, trigger=Trigger.MANUAL, **options)
+
+
+def test_a_call_is_kept_with_its_prompt_reply_tokens_and_cost(config, provider, add_outputs, drain):
+    provider.prices = {"small": {"input": 1000, "output": 5000}}
+    providers.save_provider(provider)
+    add_outputs(config.dataset, "so sorry", None)
+    drain()
+    result, run, usage = EvaluationResult.objects.get(status="scored"), config.runs.get(), Usage.objects.get()
+    assert (statuses(config), result.passed, result.reason) == (["scored", "skipped"], True, "Because.")
+    assert ("so sorry" in result.call.prompt, "Because." in result.call.reply) == (True, True)
+    assert (run.calls, run.tokens, run.cost) == (usage.calls, usage.tokens, usage.cost) == (1, 120, 0.2)
+    assert not Hold.objects.exists()
+
+
+def test_the_same_inputs_are_paid_for_once_unless_a_run_asks_afresh(
+    config, judge, make_dataset, make_config, fake_provider, add_outputs, drain
+):
+    other = make_config(make_dataset("other"), judge)
+    add_outputs(config.dataset, "a", "a", "b")
+    add_outputs(other.dataset, "a")
+    drain()
+    lifecycle.rescore(config.runs.get())
+    drain()
+    assert (len(fake_provider.requests), EvaluationResult.objects.count()) == (2, 7)
+    lifecycle.rescore(config.runs.first(), fresh=True)
+    drain()
+    assert (len(fake_provider.requests), statuses(config)) == (4, ["scored"] * 3)
+
+
+def test_passing_faults_are_retried_and_only_a_row_that_always_fails_is_an_error(
+    config, fake_provider, add_outputs, drain
+):
+    faults = iter([fake.status(500), fake.status(429, retry_after=0), fake.status(503)])
+    fake_provider.behaviour = lambda request: (
+        fake.status(500) if "poison" in request.text else next(faults, fake.verdict(True))
+    )
+    add_outputs(config.dataset, "a", "poison", "b")
+    drain()
+    assert (statuses(config), config.runs.get().status) == (["scored", "error", "scored"], "partial")
+    error = EvaluationResult.objects.get(status="error")
+    assert ("while the provider was up" in error.reason, "poison" in error.call.prompt) == (True, True)
+    assert [tally.mean for tally in summary(config).evaluators.values()] == [1]
+
+
+@pytest.mark.parametrize("code", [401, 429, 503])
+def test_a_provider_that_stays_down_makes_the_run_wait_with_one_alert(
+    config, fake_provider, add_outputs, drain, code
+):
+    fake_provider.behaviour = lambda request: fake.status(code)
+    add_outputs(config.dataset, *"abcdefgh")
+    alerts = []
+    for pause in (0, 5, 10, 20):
+        drain(after=pause)
+        alerts.append(Alert.objects.count())
+    job = RunJob.objects.get()
+    assert (statuses(config), job.waits_for, alerts) == ([], "provider", [0, 0, 1, 1])
+    assert (str(code) in job.wait_reason, Usage.objects.get().calls) == (True, 0)
+
+    fake_provider.behaviour = fake.usual
+    drain(after=40)
+    assert (statuses(config), Alert.objects.get().resolved_at is None) == (["scored"] * 8, False)
+
+
+def test_a_long_retry_after_is_honoured(config, fake_provider, add_outputs, drain):
+    fake_provider.behaviour = lambda request: fake.status(429, retry_after=300)
+    add_outputs(config.dataset, "a")
+    drain()
+    fake_provider.behaviour = fake.usual
+    drain(after=290)
+    assert (len(fake_provider.requests), statuses(config)) == (1, [])
+    drain(after=10)
+    assert statuses(config) == ["scored"]
+
+
+def test_a_short_retry_after_is_waited_out(config, fake_provider, add_outputs, drain):
+    times = []
+
+    def limit_once(request):
+        times.append(asking.time.monotonic())
+        return fake.status(429, retry_after=0.3) if len(times) == 1 else fake.verdict(True)
+
+    fake_provider.behaviour = limit_once
+    add_outputs(config.dataset, "a")
+    drain()
+    assert times[1] - times[0] >= 0.3
+
+
+def test_fixing_the_key_ends_the_wait_at_once(config, provider, fake_provider, add_outputs, drain):
+    fake_provider.behaviour = lambda request: (
+        fake.verdict(True) if request.headers["Authorization"] == "Bearer right" else fake.status(401)
+    )
+    add_outputs(config.dataset, "a")
+    drain()
+    providers.save_provider(provider, api_key="right")
+    drain()
+    assert statuses(config) == ["scored"]
+
+
+def test_a_spent_budget_defers_to_the_next_day(team, config, fake_provider, add_outputs, drain):
+    team.daily_call_budget = 3
+    providers.save_budget(team)
+    add_outputs(config.dataset, *"abcde")
+    drain()
+    job = RunJob.objects.get()
+    assert (len(fake_provider.requests), job.waits_for, "3 judge calls" in job.wait_reason) == (
+        3,
+        "budget",
+        True,
+    )
+    drain(after=(job.waits_until - clock.now()).total_seconds())
+    assert (len(fake_provider.requests), statuses(config)) == (5, ["scored"] * 5)
+
+
+def test_a_money_budget_defers_until_it_is_raised(
+    team, dataset, judge, provider, make_config, add_outputs, drain
+):
+    provider.prices, team.daily_cost_budget = {"small": {"input": 10_000}}, 2
+    providers.save_provider(provider)
+    providers.save_budget(team)
+    config = make_config(dataset, judge, max_concurrent=1)
+    add_outputs(dataset, *"abcdefgh")
+    drain()
+    assert 2 <= len(statuses(config)) <= 3
+    team.daily_cost_budget = None
+    providers.save_budget(team)
+    drain()
+    assert len(statuses(config)) == 8
+
+
+@pytest.mark.parametrize("limit", ["config", "team"])
+def test_calls_at_once_stay_within_limits_that_other_workers_share(
+    config, provider, fake_provider, add_outputs, drain, monkeypatch, limit
+):
+    fake_provider.behaviour = lambda request: fake.verdict(True, delay=0.05)
+    add_outputs(config.dataset, *"abcdefghij")
+    drain(only=QUICK)
+    monkeypatch.setattr(limits, "MAX_TEAM_CALLS", 3 if limit == "team" else 64)
+    elsewhere = Share(provider=provider, job=None if limit == "team" else RunJob.objects.get())
+    elsewhere.lock()
+    elsewhere.keep(slots=3 if limit == "team" else 5)
+    drain()
+    assert (fake_provider.requests, f"The {limit}'s limit" in RunJob.objects.get().wait_reason) == ([], True)
+    drain(after=21)
+    assert (len(statuses(config)), fake_provider.most_at_once) == (10, 3 if limit == "team" else 5)
+
+
+def test_a_waiting_judge_holds_up_no_quick_check_but_a_lone_judge_gathers_its_rows(
+    dataset, judge, make_evaluator, make_config, add_outputs, drain
+):
+    mixed, alone = make_config(dataset, judge, make_evaluator()), make_config(dataset, judge, name="alone")
+    for output in "abc":
+        add_outputs(dataset, output)
+        drain(only=QUICK)
+    alone.refresh_from_db()
+    assert (len(statuses(mixed)), alone.runs.count(), outlooks([alone])[alone.pk].held_by[:9]) == (
+        3,
+        1,
+        "They join",
+    )
+    drain()
+    assert (len(statuses(mixed)), [run.row_count for run in alone.runs.order_by("pk")]) == (6, [1, 2])
+
+
+def test_switching_auto_run_off_lets_the_run_finish_and_starts_no_other(config, add_outputs, drain):
+    add_outputs(config.dataset, "a")
+    drain(only=QUICK)
+    add_outputs(config.dataset, "b")
+    config.auto_run_on_append = False
+    save_config(config)
+    drain(after=60)
+    assert (config.runs.get().status, summary(config).unscored) == ("completed", 1)
+
+
+def test_the_teams_automatic_runs_a_minute_are_deferred(
+    dataset, make_config, add_outputs, drain, monkeypatch
+):
+    monkeypatch.setattr(limits, "MAX_AUTO_RUNS", 8)
+    configs = [make_config(dataset, name=f"c{n}") for n in range(4)]
+    add_outputs(dataset, "a")
+    started = []
+    for pause in (0, 7.5, 7.5):
+        drain(after=pause)
+        started.append(dataset.runs.count())
+        if not pause:
+            configs[-1].refresh_from_db()
+            assert "8 automatic runs a minute" in outlooks(configs[-1:])[configs[-1].pk].held_by
+    assert started == [2, 3, 4]
+
+
+def test_retry_takes_just_the_errors(
+    dataset, judge, make_evaluator, make_config, fake_provider, add_outputs, drain
+):
+    config = make_config(dataset, judge, make_evaluator())
+    fake_provider.behaviour = lambda request: (
+        fake.content("") if "odd" in request.text else fake.verdict(True)
+    )
+    add_outputs(dataset, "fine", "odd")
+    drain()
+    first = config.runs.get()
+    fake_provider.behaviour = fake.usual
+    again = lifecycle.retry(first)
+    with pytest.raises(ValidationError, match="nothing to retry"):
+        lifecycle.retry(first)
+    drain()
+    assert (again.total, statuses(config), config.runs.count()) == (1, ["scored"] * 4, 2)
+
+
+def test_three_failed_runs_raise_one_alert_and_a_success_resolves_it(
+    config, fake_provider, add_outputs, drain
+):
+    serial, seen = count(), []
+    for answer in [*[fake.content("no verdict")] * 4, fake.verdict(True)]:
+        fake_provider.behaviour = lambda request, answer=answer: answer
+        add_outputs(config.dataset, str(next(serial)))
+        drain()
+        config.refresh_from_db()
+        seen.append((config.consecutive_failure_count, Alert.objects.filter(resolved_at=None).count()))
+    assert (seen, Alert.objects.count()) == ([(1, 0), (2, 0), (3, 1), (4, 1), (0, 0)], 1)
+
+
+def test_results_tag_sessions_for_another_rule_but_previews_do_not(
+    make_rule, make_evaluator, make_config, send, drain
+):
+    everything, failures = make_rule(), make_rule("session", filter="tags__any=rude")
+    send("kind", chat("q", "sorry"))
+    send("rude", chat("q", "no"))
+    drain()
+    config = make_config(everything.dataset, (make_evaluator(), None, [{"when": "failed", "tag": "rude"}]))
+    start(config, "preview")
+    drain()
+    assert cells(failures.dataset) == []
+    start(config)
+    drain()
+    assert (cells(failures.dataset), config.runs.count()) == (["no"], 2)
+
+
+def test_a_trial_stores_no_result_and_counts_against_the_budget(team, dataset, provider, add_outputs):
+    add_outputs(dataset, None, "sorry")
+    tried = try_on_rows(dataset=dataset, kind="llm_judge", settings=JUDGE)
+    assert [each.result["status"] for each in tried] == ["scored", "skipped"]
+    assert (EvaluationResult.objects.count(), Call.objects.count(), Usage.objects.get().calls) == (0, 0, 1)
+    team.daily_call_budget = 1
+    providers.save_budget(team)
+    with pytest.raises(ValidationError, match="daily budget"):
+        try_on_rows(dataset=dataset, kind="llm_judge", settings=JUDGE)
+
+
+def test_a_key_is_encrypted_and_must_be_typed_again_for_a_new_address(provider):
+    assert "made-up" not in provider.encrypted_key
+    provider.base_url += "/elsewhere"
+    with pytest.raises(ValidationError, match="type the key again"):
+        providers.save_provider(provider)
+
+
+def test_a_wrong_encryption_key_makes_the_run_wait(config, settings, add_outputs, drain):
+    settings.ENCRYPTION_KEY = "A" * 43 + "="
+    add_outputs(config.dataset, "a")
+    drain()
+    assert "AUTOPOP_ENCRYPTION_KEY" in RunJob.objects.get().wait_reason
