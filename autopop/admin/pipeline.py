@@ -137,7 +137,9 @@ class ConfigForm(CoreForm):
 
     def save_through_core(self) -> None:
         known = {evaluator.name: evaluator for evaluator in self.instance.dataset.team.evaluators.all()}
-        stored = self.instance.evaluators.values_list("evaluator__name", "tag_rules") if self.instance.pk else []
+        stored = (
+            self.instance.evaluators.values_list("evaluator__name", "tag_rules") if self.instance.pk else []
+        )
         uses, tag_rules = [], dict(stored)
         for name, columns in self.cleaned_data["evaluators"].items():
             if name not in known:

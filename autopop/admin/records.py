@@ -37,6 +37,8 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.Hold: ["team", "config_id", "slots", "until"],
     models.Usage: ["team", "day", "calls", "tokens", "cost"],
     models.RunAllowance: ["team", "full_at"],
+    models.Trace: ["source", "trace_id", "session_id", "received_at", "due_at"],
+    models.SourceNote: ["source", "kind", "text", "count", "last_seen_at"],
     models.Wakeup: ["task", "target", "cluster", "due_at"],
 }
 

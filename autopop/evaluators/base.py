@@ -60,6 +60,9 @@ class Check(BaseModel):
             for name, p in inspect.signature(self.evaluate).parameters.items()
         }
 
+    def check_usable(self) -> None:
+        """Raise ValueError if this installation cannot run it. Stored settings must open even then."""
+
     def judge(self, values: Mapping[str, Any]) -> Verdict:
         """Evaluate the inputs that are present, as text where text is expected."""
         inputs = self.inputs

@@ -5,9 +5,9 @@ import time
 from functools import lru_cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from autopop.evaluators.base import CannotScore
 from autopop.evaluators.similarity import Similarity
@@ -34,14 +34,12 @@ class LocalEmbedding(Similarity):
         "multilingual", description="It is downloaded on first use, and reads the first paragraph or so."
     )
 
-    @model_validator(mode="after")
-    def _is_installed(self) -> Self:
+    def check_usable(self) -> None:
         if not find_spec("fastembed"):
             raise ValueError(
                 "Local embeddings are not installed. Ask whoever runs autopop to install its “embeddings” "
                 "extra, or use a provider's embeddings."
             )
-        return self
 
     def compare(self, output: str, expected: str) -> tuple[float, str]:
         if not output.strip():

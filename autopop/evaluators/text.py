@@ -7,8 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from autopop.evaluators.base import Input, Verdict
 from autopop.evaluators.negatable import Negatable
-from autopop.evaluators.patterns import compile_regex
-from autopop.evaluators.patterns import search
+from autopop.evaluators.patterns import compile_regex, search
 from autopop.evaluators.words import CaseSensitive, Phrase, normal, quoted
 
 

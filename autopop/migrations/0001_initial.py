@@ -1289,6 +1289,18 @@ class Migration(migrations.Migration):
                 ("metadata", models.JSONField(blank=True, null=True)),
                 ("context", autopop.models.base.ExactJSONField(blank=True, null=True)),
                 (
+                    "trace_id",
+                    models.UUIDField(
+                        blank=True, help_text="Of the trace that it was derived from.", null=True
+                    ),
+                ),
+                (
+                    "derivation",
+                    models.BigIntegerField(
+                        blank=True, help_text="A digest of all that was derived.", null=True
+                    ),
+                ),
+                (
                     "session",
                     models.ForeignKey(
                         db_constraint=False,
@@ -1481,6 +1493,35 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
             },
+        ),
+        migrations.CreateModel(
+            name="SourceNote",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[("convention", "Convention"), ("problem", "Problem")], max_length=10
+                    ),
+                ),
+                ("text", models.CharField(max_length=500)),
+                ("count", models.BigIntegerField()),
+                ("last_seen_at", models.DateTimeField()),
+                (
+                    "source",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="notes",
+                        to="autopop.source",
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="Tally",
@@ -1925,6 +1966,60 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Trace",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("trace_id", models.UUIDField()),
+                ("spans", autopop.models.base.ExactJSONField()),
+                (
+                    "summary",
+                    autopop.models.base.ExactJSONField(
+                        help_text="Its turns and labels, as last derived from its spans."
+                    ),
+                ),
+                (
+                    "texts",
+                    autopop.models.base.ExactJSONField(
+                        help_text="By digest, the texts that no message of its session holds."
+                    ),
+                ),
+                ("received_at", models.DateTimeField()),
+                (
+                    "due_at",
+                    models.DateTimeField(
+                        blank=True, help_text="When it stops waiting for its root.", null=True
+                    ),
+                ),
+                (
+                    "session",
+                    models.ForeignKey(
+                        blank=True,
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="traces",
+                        to="autopop.session",
+                    ),
+                ),
+                (
+                    "source",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="traces",
+                        to="autopop.source",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Usage",
             fields=[
                 (
@@ -2122,6 +2217,10 @@ class Migration(migrations.Migration):
             constraint=models.UniqueConstraint(fields=("dataset", "name"), name="rule_name"),
         ),
         migrations.AddConstraint(
+            model_name="sourcenote",
+            constraint=models.UniqueConstraint(fields=("source", "kind", "text"), name="note_once"),
+        ),
+        migrations.AddConstraint(
             model_name="tally",
             constraint=models.UniqueConstraint(fields=("config", "evaluator", "hour"), name="tally_once"),
         ),
@@ -2176,6 +2275,30 @@ class Migration(migrations.Migration):
                 fields=("team", "kind", "subject"),
                 name="alert_once",
             ),
+        ),
+        migrations.AddIndex(
+            model_name="trace",
+            index=models.Index(
+                condition=models.Q(("session__isnull", False)), fields=["session"], name="trace_by_session"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="trace",
+            index=models.Index(
+                condition=models.Q(("session__isnull", True)), fields=["received_at"], name="trace_unplaced"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="trace",
+            index=models.Index(
+                condition=models.Q(("due_at__isnull", False)),
+                fields=["source", "due_at"],
+                name="trace_waiting",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="trace",
+            constraint=models.UniqueConstraint(fields=("trace_id", "source"), name="trace_once"),
         ),
         migrations.AddConstraint(
             model_name="usage",

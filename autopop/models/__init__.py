@@ -27,6 +27,7 @@ from autopop.models.runs import (
     Wait,
 )
 from autopop.models.teams import ApiKey, Flag, Membership, Role, Team
+from autopop.models.traces import NoteKind, SourceNote, Trace
 from autopop.models.traffic import Message, Session, Source, Speaker
 
 __all__ = [
@@ -54,6 +55,7 @@ __all__ = [
     "Membership",
     "Message",
     "Mode",
+    "NoteKind",
     "Omission",
     "Origin",
     "Outage",
@@ -76,10 +78,12 @@ __all__ = [
     "ScopedRow",
     "Session",
     "Source",
+    "SourceNote",
     "Speaker",
     "Tally",
     "Team",
     "TickStatus",
+    "Trace",
     "Trigger",
     "Usage",
     "Wait",

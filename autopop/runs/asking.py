@@ -52,7 +52,9 @@ class Asker:
                 self.trouble = trouble
             raise trouble from None
 
-    async def attempt(self, values: Mapping[str, Any], *, number: int = 1, exchange: Exchange | None = None) -> Answer:
+    async def attempt(
+        self, values: Mapping[str, Any], *, number: int = 1, exchange: Exchange | None = None
+    ) -> Answer:
         """One call. It raises PassingFault or Refused, and anything else is the row's error."""
         while (seconds := self._not_before - time.monotonic()) > 0:
             await asyncio.sleep(seconds)

@@ -21,6 +21,15 @@ def build(kind: str, settings: dict[str, Any]) -> Check:
         raise errors.from_pydantic(error, prefix="settings") from None
 
 
+def build_usable(kind: str, settings: dict[str, Any]) -> Check:
+    check = build(kind, settings)
+    try:
+        check.check_usable()
+    except ValueError as error:
+        raise ValidationError({"settings": str(error)}) from None
+    return check
+
+
 def provider_for(check: RemoteCheck, *, team_id: int) -> Provider:
     provider = Provider.objects.filter(
         team=team_id, name=check.provider, kind__in=check.provider_kinds
@@ -41,7 +50,7 @@ def check_of(version: EvaluatorVersion) -> Check:
 def save_evaluator(evaluator: Evaluator, *, kind: str, settings: dict[str, Any]) -> Evaluator:
     team = Team.objects.locked().get(pk=evaluator.team_id)
     evaluator.validate(among=team.evaluators)
-    check = build(kind, settings)
+    check = build_usable(kind, settings)
     if isinstance(check, RemoteCheck):
         provider_for(check, team_id=team.pk)
     settings = check.model_dump(mode="json")

@@ -8,7 +8,7 @@ from autopop.bulk import Record
 from autopop.evaluators import Check
 from autopop.models import RunJob
 from autopop.runs import batches, leases, scoring
-from autopop.runs.evaluators import check_of
+from autopop.runs.evaluators import build_usable
 
 SLICE_SECONDS = 0.5
 
@@ -20,11 +20,14 @@ def work(*, job_id: int) -> None:
         return
     try:
         scorers = {
-            frozen.version.evaluator_id: (check_of(frozen.version), frozen.column_mapping)
+            frozen.version.evaluator_id: (
+                build_usable(frozen.version.kind, frozen.version.settings),
+                frozen.column_mapping,
+            )
             for frozen in job.evaluators.select_related("version")
         }
     except ValidationError as error:
-        leases.give_up(job, f"An evaluator's settings are not valid: {' '.join(error.messages)}")
+        leases.give_up(job, f"An evaluator cannot run. {' '.join(error.messages)}")
         return
 
     deadline = time.monotonic() + SLICE_SECONDS

@@ -1,10 +1,10 @@
 """What the latest results say, of a whole dataset and of single rows."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from django.db.models import Exists, F, OuterRef, Q, Sum
+from django.db.models import Exists, F, OuterRef
 
 from autopop.models import ConfigEvaluator, EvaluationConfig, EvaluationResult, Evaluator, Tally
 from autopop.runs import overview
@@ -16,18 +16,21 @@ class Summary(NamedTuple):
 
 
 def summary(config: EvaluationConfig) -> Summary:
-    ((_, totals),) = overview.totals([config])
-    return Summary(unscored_count(config, evaluator_ids=[evaluator.pk for evaluator in totals]), totals)
+    return summaries([config])[config.pk]
 
 
-def unscored_count(config: EvaluationConfig, *, evaluator_ids: list[int]) -> int:
-    if not evaluator_ids:
-        return 0
-    covered = Sum("coverage__row_count", filter=Q(coverage__evaluator_ids__contains=evaluator_ids), default=0)
-    # One query, so that both counts are from the same moment.
-    counts = EvaluationConfig.with_deleted.filter(pk=config.pk).values_list("dataset__row_count")
-    row_count, scored = counts.annotate(covered=covered).get()
-    return int(row_count - scored)
+def summaries(configs: Sequence[EvaluationConfig]) -> dict[int, Summary]:
+    totals = {config.pk: evaluators for config, evaluators in overview.totals(configs)}
+    # One query, so that a dataset's count and its coverage are from the same moment.
+    coverage = EvaluationConfig.with_deleted.filter(pk__in=totals).values_list(
+        "pk", "dataset__row_count", "coverage__evaluator_ids", "coverage__row_count"
+    )
+    unscored: dict[int, int] = {}
+    for pk, row_count, evaluator_ids, covered in coverage:
+        unscored.setdefault(pk, row_count if totals[pk] else 0)
+        if totals[pk] and {evaluator.pk for evaluator in totals[pk]}.issubset(evaluator_ids or []):
+            unscored[pk] -= covered
+    return {pk: Summary(unscored.get(pk, 0), evaluators) for pk, evaluators in totals.items()}
 
 
 def scores_by_row(row_ids: Iterable[int]) -> dict[int, list[EvaluationResult]]:

@@ -15,7 +15,7 @@ from autopop.models import Dataset, Provider
 from autopop.runs import providers, scoring
 from autopop.runs.asking import Answer, Asker
 from autopop.runs.configs import checked_mapping
-from autopop.runs.evaluators import build, provider_for
+from autopop.runs.evaluators import build_usable, provider_for
 from autopop.runs.holds import Share
 
 ROWS = 5
@@ -32,7 +32,7 @@ class Tried(NamedTuple):
 def try_on_rows(
     *, dataset: Dataset, kind: str, settings: dict[str, Any], column_mapping: dict[str, str] | None = None
 ) -> list[Tried]:
-    check = build(kind, settings)
+    check = build_usable(kind, settings)
     columns = checked_mapping(check, column_mapping, dataset)
     rows = dict(dataset.current_rows().reverse().values_list("pk", "version__cells")[:ROWS])
     if not isinstance(check, RemoteCheck):
@@ -68,7 +68,9 @@ def _ask_within_limits(
     try:
         answers = async_to_sync(_ask)(check, provider, questions[:count])
         share.spend([answer.call for answer in answers if answer.call])
-        unasked = Answer(scoring.scored(Verdict(reason=f"Not tried. {share.limit}"), status=scoring.SKIPPED), {})
+        unasked = Answer(
+            scoring.scored(Verdict(reason=f"Not tried. {share.limit}"), status=scoring.SKIPPED), {}
+        )
         return answers + [unasked] * (len(questions) - count)
     finally:
         share.release()

@@ -1,16 +1,14 @@
 """Conversations as clients send them, in OpenAI's chat form."""
 
-import hashlib
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from autopop import jsontext, limits
-from autopop.bulk import Record
-from autopop.errors import OverLimit
+from autopop import jsontext
+from autopop.traffic.said import Role, Said, tool_call
 
-_ROLES = {"developer": "system", "function": "tool"}
+_ROLES: dict[str, Role] = {"developer": "system", "function": "tool", **{r: r for r in get_args(Role)}}
 _ATTACHMENTS = {"image_url", "input_image", "image", "input_audio", "audio", "file", "input_file", "document"}
 
 
@@ -63,41 +61,24 @@ class ChatMessage(BaseModel):
     metadata: dict[str, Any] | None = None
     context: Any = Field(None, description="Retrieved documents.")
 
-    def as_record(self) -> Record:
-        """The columns of a stored message that do not depend on its place in the session."""
-        role = _ROLES.get(self.role, self.role)
-        content = text_of(self.content) or self.refusal or ""
+    def as_said(self) -> Said:
         calls = self.tool_calls or ([ToolCall(function=self.function_call)] if self.function_call else [])
-        compared = f"{role}\0{content}".encode()
-        if calls:
-            # Call ids and the spelling of the arguments vary between copies of one message.
-            made = [(call.function.name, jsontext.parse_if_json(call.function.arguments)) for call in calls]
-            compared += b"\0" + jsontext.encode_sorted(made)
-        size = len(compared) - len(role) - 1
-        if self.context or self.metadata or self.error or self.tags:
-            size += len(jsontext.encode([self.context, self.metadata, self.error, self.tags]))
-        if size > limits.MAX_TEXT_BYTES:
-            problem = f"A {role} message has {size:,} bytes, more than {limits.MAX_TEXT_BYTES:,}."
-            raise OverLimit(problem, limit="MAX_TEXT_BYTES")
-        return {
-            "digest": digest_of(compared),
-            "size": size,
-            "external_id": self.id or "",
-            "role": role,
-            "content": content,
-            "tool_calls": [call.model_dump() for call in calls] or None,
-            "tool_call_id": self.tool_call_id or "",
-            "tools": [call.function.name for call in calls],
-            "name": self.name or "",
-            "created_at": self.created_at,
-            "model": self.model or "",
-            "tokens": self.tokens,
-            "latency_ms": self.latency_ms,
-            "error": self.error or "",
-            "tags": self.tags or [],
-            "metadata": self.metadata or None,
-            "context": self.context,
-        }
+        return Said(
+            role=_ROLES[self.role],
+            content=text_of(self.content) or self.refusal or "",
+            tool_calls=[tool_call(call.id, call.function.name, call.function.arguments) for call in calls],
+            tool_call_id=self.tool_call_id or "",
+            name=self.name or "",
+            error=self.error or "",
+            id=self.id or "",
+            created_at=self.created_at,
+            model=self.model or "",
+            tokens=self.tokens,
+            latency_ms=self.latency_ms,
+            tags=self.tags or [],
+            metadata=self.metadata,
+            context=self.context,
+        )
 
 
 class SessionUpdate(BaseModel):
@@ -111,10 +92,6 @@ class SessionUpdate(BaseModel):
     metadata: dict[str, Any] | None = Field(None, description="Merged into the session's metadata.")
     started_at: Moment | None = None
     ended: bool | None = Field(None, description="Lets rules read it without waiting for quiet.")
-
-
-def digest_of(data: bytes) -> int:
-    return int.from_bytes(hashlib.sha256(data).digest()[:8], signed=True)
 
 
 def text_of(content: Any) -> str:

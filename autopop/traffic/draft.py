@@ -7,7 +7,8 @@ from autopop import jsontext, limits
 from autopop.bulk import Record
 from autopop.errors import OverLimit
 from autopop.traffic import transcript
-from autopop.traffic.chat import SessionUpdate, digest_of
+from autopop.traffic.chat import SessionUpdate
+from autopop.traffic.said import digest_of
 
 MAX_RECEIPTS = 100
 

@@ -35,7 +35,7 @@ def store(*, source_id: int, updates: Sequence[SessionUpdate], append: bool = Fa
         if repeats > limits.MAX_SESSION_REPEATS:
             problem = f"Session {session_id} is in the request {repeats:,} times. Send its transcript once."
             raise OverLimit(problem, limit="MAX_SESSION_REPEATS")
-    sent = [[message.as_record() for message in update.messages or []] for update in updates]
+    sent = [[message.as_said().as_record() for message in update.messages or []] for update in updates]
     with transaction.atomic():
         # Held until commit, so revisions become visible in order and a cursor cannot pass one.
         source = Source.objects.locked().get(pk=source_id)

@@ -5,9 +5,10 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from autopop.config_form import ConfigForm
-from autopop.models import Coverage, EvaluationConfig, Evaluator, Role, RunJob, Tally, Wait
-from autopop.runs import outlook, overview
+from autopop.models import EvaluationConfig, Role, RunJob, Wait
+from autopop.runs import outlook
 from autopop.runs.configs import delete_config, save_config
+from autopop.runs.summaries import summaries
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
@@ -22,27 +23,17 @@ def find_config(request: TeamRequest, dataset: str, name: str) -> EvaluationConf
 def index(request: TeamRequest, dataset: str) -> HttpResponse:
     found = find_dataset(request, dataset)
     page = page_of(request, found.configs.all(), "name")
-    totals = overview.totals(page.items)
+    scores = summaries(page.items)
     held = RunJob.objects.filter(run__config__in=page.items, waits_for__in=[Wait.PROVIDER, Wait.BUDGET])
     context = {
         "dataset": found,
         "page": page,
-        "configs": totals,
+        "configs": [(config, scores[config.pk].evaluators) for config in page.items],
         "outlooks": outlook.outlooks(page.items),
-        "unscored_counts": _unscored_counts(totals),
+        "unscored_counts": {pk: each.unscored for pk, each in scores.items()},
         "held": held.select_related("run").order_by("run__config", "pk").distinct("run__config"),
     }
     return render(request, "configs/index.html", context)
-
-
-def _unscored_counts(totals: list[tuple[EvaluationConfig, dict[Evaluator, Tally]]]) -> dict[int, int]:
-    wanted = {config.pk: {each.pk for each in evaluators} for config, evaluators in totals if evaluators}
-    counts = {config.pk: config.dataset.row_count for config, evaluators in totals if evaluators}
-    for coverage in Coverage.objects.filter(config__in=wanted):
-        if wanted[coverage.config_id] <= set(coverage.evaluator_ids):
-            counts[coverage.config_id] -= coverage.row_count
-    # Rows may have come, and been scored, since the dataset was read.
-    return {pk: max(0, count) for pk, count in counts.items()}
 
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)

@@ -110,7 +110,10 @@ def test_another_team_with_the_same_names_still_finds_nothing(outsider, names):
 
 @pytest.mark.parametrize(
     ("flag", "gated"),
-    [(flags.EVALUATIONS, "^/(datasets|providers|budget|evaluators|runs|backfills)"), (flags.AUTO_POPULATE, "/rules")],
+    [
+        (flags.EVALUATIONS, "^/(datasets|providers|budget|evaluators|runs|backfills)"),
+        (flags.AUTO_POPULATE, "/rules"),
+    ],
 )
 def test_a_flag_that_is_off_closes_just_its_own_paths(api, names, flag, gated):
     Flag.objects.filter(name=flag).update(everyone=False)

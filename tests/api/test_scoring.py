@@ -6,7 +6,7 @@ CONFIGS = "/datasets/cases/configs"
 
 def test_an_evaluator_gets_a_version_for_each_change_to_its_check(api):
     made = api("POST", "/evaluators", {"name": "short", "kind": "length", "settings": {"max": 5}})
-    assert (made["settings"], made["version"]) == ({"min": None, "max": 5}, 1)
+    assert (made["settings"], made["version"]) == ({"negate": False, "min": None, "max": 5}, 1)
     assert api("PATCH", "/evaluators/short", {"name": "brief"}) == made | {"name": "brief"}
     assert "settings.pattern" in api.refusal(422, "PATCH", "/evaluators/brief", {"kind": "regex"})
     assert "contains" in api.refusal(422, "PATCH", "/evaluators/brief", {"kind": "vibes"})["kind"]

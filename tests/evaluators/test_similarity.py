@@ -69,7 +69,7 @@ def test_a_huge_text_or_an_empty_reference_is_an_error(kind):
 @pytest.mark.skipif(has_extra, reason="The embeddings extra is installed.")
 def test_local_embeddings_say_what_to_install():
     with pytest.raises(ValueError, match="“embeddings” extra"):
-        KINDS["local_embedding"]()
+        KINDS["local_embedding"]().check_usable()
 
 
 @pytest.mark.skipif(not has_extra, reason="The embeddings extra is not installed.")

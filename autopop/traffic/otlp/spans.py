@@ -1,0 +1,65 @@
+"""A span as it came, and what a convention reads from it."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from autopop.traffic.said import Said
+
+Attributes = dict[str, Any]  # plain JSON values, safe to store
+
+
+class Event(msgspec.Struct, gc=False):
+    name: str
+    time: int  # in nanoseconds, as are all times here
+    attributes: Attributes
+    body: Any = None
+
+
+class Span(msgspec.Struct, gc=False):
+    """A log record comes as a span that holds it as its only event, with `is_log` set."""
+
+    trace_id: str  # lower-case hex
+    span_id: str
+    parent_id: str  # empty for a root
+    name: str
+    start: int
+    end: int
+    attributes: Attributes
+    resource: Attributes
+    events: list[Event] = []
+    error: str = ""  # set if its status is an error
+    dropped_attributes: int = 0
+    is_log: bool = False
+
+
+# A model span is one call of a model. An agent span wraps a whole piece of work, such as a turn.
+Kind = Literal["model", "agent", "tool", "retriever", "guardrail", "other"]
+
+
+class Reading(msgspec.Struct, omit_defaults=True, gc=False):
+    """One span in the terms that all conventions share. Log records add theirs to their span's."""
+
+    span_id: str
+    start: int
+    end: int
+    parent_id: str = ""
+    name: str = ""
+    is_log: bool = False
+    kind: Kind = "other"
+
+    # Of a tool span: the assistant's message that holds the call, and the tool's result.
+    inputs: list[Said] = []
+    outputs: list[Said] = []
+    documents: list[Any] = []
+
+    session_id: str = ""
+    user: str = ""
+    tags: list[str] = []
+    metadata: dict[str, Any] = {}
+    model: str = ""
+    tokens: int | None = None  # input and output together
+    error: str = ""
+
+    conventions: list[str] = []  # their titles
+    problems: list[str] = []  # sentences from a fixed set, with no text of the span's
