@@ -10,7 +10,8 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import mark_safe
 
 from autopop import jsontext
-from autopop.traffic.chat import ChatMessage, text_of
+from autopop.traffic.chat import ChatMessage
+from autopop.traffic.parts import text_of
 
 register = template.Library()
 register.filter(text_of)

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from autopop import jsontext
+from autopop.traffic.parts import text_of
 from autopop.traffic.said import Role, Said, tool_call
 
 _ROLES: dict[str, Role] = {"developer": "system", "function": "tool", **{r: r for r in get_args(Role)}}
-_ATTACHMENTS = {"image_url", "input_image", "image", "input_audio", "audio", "file", "input_file", "document"}
 
 
 def _in_utc(moment: datetime) -> datetime:
@@ -92,22 +92,3 @@ class SessionUpdate(BaseModel):
     metadata: dict[str, Any] | None = Field(None, description="Merged into the session's metadata.")
     started_at: Moment | None = None
     ended: bool | None = Field(None, description="Lets rules read it without waiting for quiet.")
-
-
-def text_of(content: Any) -> str:
-    """A message's content as text. Attachments become a note, and unknown parts stay as JSON."""
-    match content:
-        case str():
-            return content
-        case None:
-            return ""
-        case list() if all(isinstance(part, dict) and "type" in part for part in content):
-            return "\n".join(map(text_of, content))
-        case {"type": "text" | "input_text" | "output_text", "text": str(text)}:
-            return text
-        case {"type": "refusal", "refusal": str(text)}:
-            return text
-        case {"type": str(kind)} if kind in _ATTACHMENTS:
-            name = kind.removeprefix("input_").removesuffix("_url")
-            return f"[{name} attachment, {len(jsontext.encode(content)):,} bytes]"
-    return jsontext.as_text(content)

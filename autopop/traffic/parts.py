@@ -1,0 +1,166 @@
+"""The content of a message, which each vendor splits into parts in its own way."""
+
+from typing import Any
+
+from autopop import jsontext
+from autopop.traffic.said import Said, tool_call
+
+MAX_LABEL = 1000
+
+_TEXTS = {"text", "input_text", "output_text", "refusal"}
+_REASONING = {"reasoning", "thinking", "redacted_thinking", "redacted-reasoning", "step-start"}
+_CALLS = {"tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call"}
+_RESULTS = {
+    "tool_call_response", "tool_result", "tool-result", "function_call_output", "custom_tool_call_output",
+}  # fmt: skip
+_ATTACHMENTS = {
+    "image", "image_url", "input_image", "image-data", "image-url", "audio", "audio_url", "input_audio",
+    "video", "video_url", "file", "input_file", "file-data", "document", "blob", "binary", "uri", "media",
+}  # fmt: skip
+_PAYLOADS = (
+    "data", "file_data", "bytes", "base64", "content", "url", "uri", "file_uri", "fileUri", "file_id",
+    "source", "image", "image_url", "audio", "audio_url", "input_audio", "video_url", "file", "value",
+)  # fmt: skip
+# Gemini's and Bedrock's parts have no type: the key that holds the value tells it.
+_KEYED = {
+    "function_call": "tool_call", "functionCall": "tool_call", "toolUse": "tool_call",
+    "function_response": "tool_result", "functionResponse": "tool_result", "toolResult": "tool_result",
+    "inline_data": "file", "inlineData": "file", "file_data": "file", "fileData": "file",
+    "image": "image", "document": "document", "video": "video", "reasoningContent": "reasoning",
+}  # fmt: skip
+_BESIDE_TEXT = {"text", "thought", "thought_signature", "thoughtSignature"}
+
+
+def text_of(content: Any) -> str:
+    """Content as text. Reasoning is left out, attachments become a note, and unknown parts stay as JSON."""
+    if isinstance(content, str):
+        return content
+    if content is None:
+        return ""
+    typed = [_typed(part) for part in (content if isinstance(content, list) else [content])]
+    if not all(kind for kind, _ in typed):
+        return jsontext.as_text(content)
+    return "\n".join(_text(kind, part) for kind, part in typed if kind not in _REASONING)
+
+
+def split(content: Any) -> tuple[list[str], list[dict[str, Any]], list[Said]]:
+    """A message's texts, its tool calls, and the tools' results that it carries."""
+    if not isinstance(content, list | dict):
+        return [text_of(content)], [], []
+    parts = content if isinstance(content, list) else [content]
+    typed = [_typed(part) for part in parts]
+    if not any(kind for kind, _ in typed) and not all(isinstance(part, str) for part in parts):
+        return [jsontext.as_text(content)], [], []
+    texts, calls, results = [], [], []
+    for kind, part in typed:
+        if kind in _CALLS and (call := read_call(part)):
+            calls.append(call)
+        elif kind in _RESULTS:
+            results.append(_read_result(part))
+        elif kind.startswith("tool-") and "toolCallId" in part and "state" in part:
+            # In Vercel's UI messages, a call is named by its type and holds its own result.
+            calls.append(tool_call(label(part["toolCallId"]), label(kind[5:]), part.get("input", {})))
+            results += [_read_result(part)] if "output" in part else []
+        elif kind not in _REASONING:
+            texts.append(_text(kind, part))
+    return texts, calls, results
+
+
+def read_call(call: Any) -> dict[str, Any] | None:
+    """A tool call in OpenAI's chat form, or None if it names no tool."""
+    if isinstance(call, str):
+        call = jsontext.parse_if_json(call)
+    if not isinstance(call, dict):
+        return None
+    function = call.get("function") if isinstance(call.get("function"), dict) else call
+    if not (name := label(first(function, "name", "toolName"))):
+        return read_call(first(call, "tool_call", "value"))
+    arguments = first(function, "arguments", "input", "args", "parameters")
+    return tool_call(_call_id(call) or None, name, {} if arguments in (None, "") else arguments)
+
+
+def result_text(result: Any) -> str:
+    """A tool's result as text. Data stays whole, even where it has a key named `type` or `text`."""
+    match result:
+        case {"type": "text" | "json" | "content" | "error-text" | "error-json", "value": value}:
+            return result_text(value) if len(result) == 2 else jsontext.as_text(result)
+        case {"content": [{"type": str()}, *_] as parts} if result.keys() <= {"content", "isError"}:
+            return result_text(parts)
+        case [{"json": value} as part] if len(part) == 1:
+            return jsontext.as_text(value)
+        case [_, *_] if all(_typed(part)[0] in _TEXTS | _ATTACHMENTS for part in result):
+            return text_of(result)
+        case dict() if _typed(result)[0] in _ATTACHMENTS:
+            return text_of(result)
+    return "" if result is None else jsontext.as_text(result)
+
+
+def first(mapping: Any, *keys: str) -> Any:
+    for key in keys:
+        if (value := mapping.get(key)) is not None:
+            return value
+    return None
+
+
+def label(value: Any) -> str:
+    return str(value)[:MAX_LABEL] if type(value) in (str, int) else ""
+
+
+def _typed(part: Any) -> tuple[str, Any]:
+    """A part's type, which is empty if it is no part, and what holds its fields."""
+    if not isinstance(part, dict):
+        return "", part
+    if isinstance(kind := part.get("type"), str):
+        return kind, part
+    filled = [key for key, value in part.items() if value is not None]
+    if isinstance(part.get("text"), str) and _BESIDE_TEXT.issuperset(filled):
+        return "reasoning" if part.get("thought") else "text", part
+    match [key for key in filled if key not in _BESIDE_TEXT]:
+        case [key] if key in _KEYED and isinstance(part[key], dict):
+            is_data = _KEYED[key] in _ATTACHMENTS and _payload(part[key]) is None
+            return ("", part) if is_data else (_KEYED[key], part[key])
+    return "", part
+
+
+def _text(kind: str, part: Any) -> str:
+    if kind in _TEXTS:
+        text = first(part, "text", "content", "value", "refusal")
+        text = text.get("value") if isinstance(text, dict) else text
+        if isinstance(text, str):
+            return text
+    elif kind in _ATTACHMENTS and (payload := _payload(part)) is not None:
+        return _note(kind, part, payload)
+    return jsontext.as_text(part)
+
+
+def _payload(part: dict[str, Any]) -> Any:
+    payload = first(part, *_PAYLOADS)
+    if isinstance(payload, dict) and (inner := _payload(payload)) is not None:
+        return inner
+    return payload
+
+
+def _note(kind: str, part: dict[str, Any], payload: Any) -> str:
+    """The same for one attachment in any vendor's shape, so that copies of its message match."""
+    text = jsontext.as_text(payload)
+    media = label(first(part, "mime_type", "mimeType", "media_type", "mediaType", "modality"))
+    if text.startswith("data:"):
+        media, _, text = text.removeprefix("data:").partition(",")
+    name = next((name for name in ("image", "audio", "video") if name in kind or name in media), "file")
+    if "://" in text[:12] or "file_id" in part:
+        return f"[{name} attachment, {text[:200]}]"
+    return f"[{name} attachment, {len(text.rstrip('=')) * 3 // 4:,} bytes]"
+
+
+def _call_id(part: dict[str, Any]) -> str:
+    return label(first(part, "call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id"))
+
+
+def _read_result(part: dict[str, Any]) -> Said:
+    result = first(part, "response", "result", "output", "content", "tool_result", "value")
+    text = result_text(result)
+    failed = part.get("is_error") or part.get("isError") or part.get("status") == "error"
+    failed = failed or (isinstance(result, dict) and result.get("type") in ("error-text", "error-json"))
+    error = (text[:MAX_LABEL] or "The tool failed.") if failed else ""
+    name = label(first(part, "name", "toolName"))
+    return Said("tool", text, tool_call_id=_call_id(part), name=name, error=error)
