@@ -47,7 +47,7 @@ class MembershipAdmin(BaseAdmin):
 class ApiKeyAdmin(BaseAdmin):
     fields = ["name"]
     hidden_fields = ("digest",)
-    list_display = ["name", "prefix", "team", "created_at"]
+    list_display = ["name", "prefix", "scope", "team", "created_at"]
     search_fields = ["name", "prefix", "team__name"]
 
     def has_add_permission(self, request: HttpRequest) -> bool:

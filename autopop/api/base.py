@@ -10,13 +10,13 @@ from typing import Annotated, Any, Generic, TypeVar
 
 import ninja
 from django.db.models import QuerySet
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from ninja.security import HttpBearer
 from pydantic import BaseModel, ConfigDict, Field
 
 from autopop import jsontext, paging
 from autopop.api.errors import Refusal
-from autopop.models import Dataset, Team
+from autopop.models import Dataset, KeyScope, Team
 from autopop.models.base import M
 from autopop.teams import flags, keys
 
@@ -39,22 +39,33 @@ class Request(HttpRequest):
 
 
 class ApiKey(HttpBearer):
-    def __init__(self, flag: str | None) -> None:
+    def __init__(self, flag: str | None, scope: KeyScope) -> None:
         super().__init__()
-        self.flag = flag
+        self.flag, self.scope = flag, scope
 
     def authenticate(self, request: HttpRequest, token: str) -> Team | None:
-        key = keys.find_key(token.strip())
-        if key and self.flag:
-            flags.require(self.flag, key.team_id)
-        return key.team if key else None
+        team = keys.authorize(token, needs=self.scope)
+        if team and self.flag:
+            flags.require(self.flag, team.pk)
+        return team
+
+
+def open_to(scope: KeyScope) -> Callable[[T], T]:
+    """Names an endpoint's scope. Without it, a GET needs a read key and anything else a full one."""
+
+    def mark(view: T) -> T:
+        vars(view)["scope"] = scope
+        return view
+
+    return mark
 
 
 class Router(ninja.Router):
     """Endpoints that need a key and, if one is named, a flag."""
 
     def __init__(self, tag: str, *, flag: str | None) -> None:
-        super().__init__(tags=[tag], auth=ApiKey(flag))
+        super().__init__(tags=[tag])
+        self.flag = flag
 
     def add_api_operation(
         self, path: str, methods: list[str], view_func: Callable[..., Any], **options: Any
@@ -63,13 +74,18 @@ class Router(ninja.Router):
         ((status, shape),) = declared.items() if isinstance(declared, dict) else [(200, declared)]
 
         @wraps(view_func)
-        def answer(request: Request, **arguments: Any) -> HttpResponse:
+        def answer(request: Request, **arguments: Any) -> HttpResponseBase:
             result = view_func(request, **arguments)
+            if isinstance(result, HttpResponseBase):
+                return result
             content = jsontext.encode(result) if shape else b""
             return HttpResponse(content, status=status, content_type="application/json")
 
         refusals = (401, 403, 404, 409, 413, 422, 503) if {"POST", "PATCH"} & set(methods) else None
         response = {status: shape, refusals or (401, 403, 404, 422, 503): Refusal}
+        scope = getattr(view_func, "scope", KeyScope.READ if methods == ["GET"] else KeyScope.FULL)
+        options["auth"] = ApiKey(self.flag, scope)
+        options["openapi_extra"] = {"x-key-scope": scope.value, **(options.get("openapi_extra") or {})}
         options["operation_id"] = view_func.__name__
         options["summary"] = view_func.__name__.replace("_", " ").capitalize()
         super().add_api_operation(path, methods, answer, response=response, **options)

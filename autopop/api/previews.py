@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from autopop.api.base import Name, Request, Router, fill, find_dataset
+from autopop.api.base import Name, Request, Router, fill, find_dataset, open_to
 from autopop.api.rules import RuleChange, named_source
-from autopop.models import Rule
+from autopop.models import KeyScope, Rule
 from autopop.rules import manage
 from autopop.rules.preview import preview
 from autopop.teams import flags
@@ -38,6 +38,7 @@ class PreviewOut:
 
 
 @router.post("/datasets/{dataset}/rules/+preview", response=PreviewOut)
+@open_to(KeyScope.READ)
 def preview_rule(request: Request, dataset: str, body: DraftRule) -> PreviewOut:
     """What a rule would make of recent sessions. It takes a new rule's body, and saves nothing."""
     target = find_dataset(request, dataset)

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
 
-from django.db.models import QuerySet, TextField
+from django.db.models import KeyScope, QuerySet, TextField
 from django.db.models.functions import Cast, Length
 from django.urls import register_converter
 from django.urls.converters import StringConverter
@@ -12,7 +12,7 @@ from ninja import Query
 from pydantic import Field
 
 from autopop import filters, limits, paging
-from autopop.api.base import Body, Listing, Request, Router, Window, fill, find
+from autopop.api.base import Body, Listing, Request, Router, Window, fill, find, open_to
 from autopop.api.sources import find_source
 from autopop.models import Message, Mode, Session, Speaker
 from autopop.traffic.chat import ChatMessage, Identifier, SessionUpdate, ToolCall
@@ -143,12 +143,14 @@ def list_sessions(request: Request, source: str, window: Query[Window]) -> Listi
 
 
 @router.post("/sources/{source}/sessions", response=StoredOut)
+@open_to(KeyScope.INGEST)
 def send_sessions(request: Request, source: str, body: SessionBatch) -> StoredOut:
     """Stores all of the sessions or none. Sending the same thing again changes nothing."""
     return fill(StoredOut, store(source_id=find_source(request, source).pk, updates=body.sessions))
 
 
 @router.post("/sources/{source}/sessions/{any_text:session}/messages", response=StoredOut)
+@open_to(KeyScope.INGEST)
 def append_messages(request: Request, source: str, session: Identifier, body: MessageBatch) -> StoredOut:
     """Makes the session if it is new. A message whose `id` the session already has is left out."""
     update = SessionUpdate(id=session, messages=body.messages)

@@ -3,8 +3,8 @@ from datetime import datetime
 
 from ninja import Query
 
-from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find
-from autopop.models import Source
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, open_to
+from autopop.models import KeyScope, Source
 from autopop.traffic import sources
 
 router = Router("Sources", flag=None)
@@ -43,6 +43,7 @@ def list_sources(request: Request, window: Query[Window]) -> Listing[SourceOut]:
 
 
 @router.post("/sources", response={201: SourceOut})
+@open_to(KeyScope.INGEST)
 def create_source(request: Request, body: NewSource) -> SourceOut:
     """A source is one chatbot or app that sends traffic."""
     return _show(sources.save_source(body.apply_to(Source(team=request.auth))))

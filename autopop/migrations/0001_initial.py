@@ -186,6 +186,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("metadata", models.JSONField(blank=True)),
+                ("feedback", models.JSONField(blank=True, db_default=[], help_text="From end users.")),
                 ("started_at", models.DateTimeField()),
                 ("ended", models.BooleanField()),
                 ("message_count", models.IntegerField()),
@@ -1686,6 +1687,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("slots", models.IntegerField(default=0)),
+                ("reserved", models.IntegerField(default=0, help_text="Calls of the day's budget.")),
                 (
                     "digests",
                     django.contrib.postgres.fields.ArrayField(
@@ -1882,6 +1884,28 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("name", models.CharField(max_length=100)),
+                (
+                    "scope",
+                    models.CharField(
+                        choices=[
+                            ("ingest", "Ingest: sends conversations and feedback, and reads nothing"),
+                            ("read", "Read: reads and exports, and changes nothing"),
+                            ("full", "Full: does all that the API can"),
+                        ],
+                        default="full",
+                        max_length=10,
+                    ),
+                ),
+                (
+                    "form_token",
+                    models.UUIDField(
+                        blank=True,
+                        editable=False,
+                        help_text="So that one form makes one key.",
+                        null=True,
+                        unique=True,
+                    ),
+                ),
                 ("prefix", models.CharField(editable=False, max_length=12)),
                 ("digest", models.CharField(editable=False, max_length=64, unique=True)),
                 (
@@ -2029,10 +2053,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("day", models.DateTimeField()),
-                (
-                    "calls",
-                    models.BigIntegerField(default=0, help_text="With the few that workers have reserved."),
-                ),
+                ("calls", models.BigIntegerField(default=0)),
                 ("tokens", models.BigIntegerField(default=0)),
                 ("cost", models.FloatField(default=0)),
                 (

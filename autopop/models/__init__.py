@@ -26,7 +26,7 @@ from autopop.models.runs import (
     Trigger,
     Wait,
 )
-from autopop.models.teams import ApiKey, Flag, Membership, Role, Team
+from autopop.models.teams import ApiKey, Flag, KeyScope, Membership, Role, Team
 from autopop.models.traces import NoteKind, SourceNote, Trace
 from autopop.models.traffic import Message, Session, Source, Speaker
 
@@ -52,6 +52,7 @@ __all__ = [
     "EvaluatorVersion",
     "Flag",
     "Hold",
+    "KeyScope",
     "Membership",
     "Message",
     "Mode",

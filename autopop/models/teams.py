@@ -46,9 +46,19 @@ class Membership(models.Model):
         return f"{self.user} in {self.team}"
 
 
+class KeyScope(models.TextChoices):
+    INGEST = "ingest", "Ingest: sends conversations and feedback, and reads nothing"
+    READ = "read", "Read: reads and exports, and changes nothing"
+    FULL = "full", "Full: does all that the API can"
+
+
 class ApiKey(models.Model):
     team = models.ForeignKey(Team, models.CASCADE, related_name="api_keys")
     name = models.CharField(max_length=100)
+    scope = models.CharField(max_length=10, choices=KeyScope, default=KeyScope.FULL)
+    form_token = models.UUIDField(
+        null=True, blank=True, unique=True, editable=False, help_text="So that one form makes one key."
+    )
     prefix = models.CharField(max_length=12, editable=False)
     digest = models.CharField(max_length=64, unique=True, editable=False)
     created_at = models.DateTimeField(db_default=Now(), editable=False)

@@ -33,6 +33,7 @@ class Session(models.Model):
     user = models.TextField(blank=True)
     tags = ArrayField(models.TextField(), blank=True)
     metadata = models.JSONField(blank=True)
+    feedback = models.JSONField(db_default=[], blank=True, help_text="From end users.")
     started_at = models.DateTimeField()
     ended = models.BooleanField()
 
@@ -42,7 +43,7 @@ class Session(models.Model):
     size = models.BigIntegerField()
 
     # The source's revision at the last change of any kind, to the messages, and to the labels
-    # (user, tags, metadata and start).
+    # (user, tags, metadata, feedback and start).
     revision = models.BigIntegerField()
     messages_revision = models.BigIntegerField()
     labels_revision = models.BigIntegerField()

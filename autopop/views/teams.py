@@ -1,6 +1,7 @@
 """A team's home and settings."""
 
 from typing import Any
+from uuid import uuid4
 
 from django import forms
 from django.contrib import messages
@@ -11,7 +12,7 @@ from django.urls import reverse
 from django.views.decorators.cache import never_cache
 
 from autopop.forms import NAME_HELP, CoreForm
-from autopop.models import ApiKey, EvaluationConfig, Role, Rule, Team
+from autopop.models import ApiKey, EvaluationConfig, KeyScope, Role, Rule, Team
 from autopop.runs import overview
 from autopop.tables import RunTable, listed_runs
 from autopop.teams import accounts
@@ -51,13 +52,15 @@ class KeyForm(CoreForm, forms.Form):
     name = forms.CharField(
         label="Name of a new key", help_text="Say what will use it, such as “production bot”."
     )
+    scope = forms.ChoiceField(choices=KeyScope.choices, initial=KeyScope.INGEST, widget=forms.RadioSelect)
+    form_token = forms.UUIDField(required=False, widget=forms.HiddenInput)
 
     def __init__(self, request: TeamRequest) -> None:
         super().__init__(posted(request))
         self.team = request.team
 
     def store(self) -> str:
-        return create_key(team=self.team, name=self.cleaned_data["name"])
+        return create_key(team=self.team, **self.cleaned_data)
 
 
 @signed_in
@@ -96,7 +99,8 @@ def keys(request: TeamRequest) -> HttpResponse:
     # Shown in this answer alone. To redirect first, the secret would have to be stored.
     secret = form.submit()
     page = page_of(request, request.team.api_keys.all(), "-id")
-    return render(request, "teams/keys.html", {"form": form, "secret": secret, "page": page})
+    context = {"form": form, "form_token": uuid4(), "secret": secret, "page": page}
+    return render(request, "teams/keys.html", context)
 
 
 @team_view(Role.ADMIN)

@@ -13,6 +13,7 @@ from autopop.teams import first_admin
 from autopop.teams.accounts import DEMO_USER, create_team, first_admin_path
 from autopop.teams.keys import find_key
 from tests.pages.conftest import text
+from tests.pages.sent_form import SentForm
 
 PASSWORD = "made-up test password"
 FIRST = {"username": "ada", "password1": PASSWORD, "password2": PASSWORD, "name": "first"}
@@ -92,7 +93,7 @@ def test_a_team_is_deleted_only_once_its_name_is_typed(loop, owner):
 
 
 def test_a_key_is_shown_once_and_works_until_deleted(owner, team):
-    created = owner.post("/t/acme/settings/", {"name": "nightly"})
+    created = owner.post("/t/acme/settings/", {"name": "nightly", "scope": "full"})
     secret = re.search(r"<pre>(ap_.+)</pre>", created.text)[1]
     assert "no-store" in created["Cache-Control"]
     key = find_key(secret)
@@ -112,3 +113,10 @@ def test_the_demos_own_admin_can_delete_it(client, team):
     page = client.post("/t/demo/settings/delete", {"name": "demo"}, follow=True)
     assert (page.request["PATH_INFO"], list(Team.objects.all())) == ("/sign-in", [team])
     assert "Deleted the team demo." in page.text
+
+
+def test_reloading_a_new_key_makes_no_second_one(owner, team):
+    sent = SentForm(owner.get("/t/acme/settings/").text).data | {"name": "bot", "scope": "read"}
+    assert "Your new key" in owner.post("/t/acme/settings/", sent).text
+    assert "already made its key" in owner.post("/t/acme/settings/", sent).text
+    assert team.api_keys.get().scope == "read"

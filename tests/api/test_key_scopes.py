@@ -1,0 +1,19 @@
+import pytest
+
+from autopop.teams.keys import create_key
+from tests.api.test_every_path import names, requests, status_of  # noqa: F401
+
+INGESTING = {"create_source", "send_sessions", "append_messages", "send_feedback"}
+HARMLESS_POSTS = {"preview_rule"}
+
+
+@pytest.mark.parametrize("scope", ["ingest", "read"])
+def test_a_key_opens_just_the_paths_of_its_scope(api, team, names, scope):  # noqa: F811
+    api.headers = {"Authorization": f"Bearer {create_key(team=team, name='Narrow', scope=scope)}"}
+    for name, method, *request in requests(names):
+        is_read = method == "GET" or name in HARMLESS_POSTS
+        needed = "ingest" if name in INGESTING else "read" if is_read else "full"
+        if needed == scope:
+            assert status_of(api, method, *request) < 300, name
+        else:
+            assert f"with the {needed} " in api.refusal(403, method, *request)[None], name
