@@ -22,16 +22,21 @@ class JsonError(ValueError):
 
 def parse(data: bytes) -> Any:
     """Read JSON from outside. NUL and lone surrogates, which Postgres refuses, become U+FFFD."""
-    if _MAY_BE_UNSTORABLE.search(data):
-        data = _ESCAPES.sub(lambda match: rb"\ufffd" if match["unstorable"] else match[0], data)
     try:
-        value = decode(data.removeprefix(b"\xef\xbb\xbf"))
+        value = decode(mended(data))
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise JsonError(f"This is not valid JSON in UTF-8: {error}.") from None
     except RecursionError:
         raise _too_deep() from None
     _check_shape(value)
     return value
+
+
+def mended(data: bytes) -> bytes:
+    """JSON text without a byte-order mark, NUL or lone surrogates."""
+    if _MAY_BE_UNSTORABLE.search(data):
+        data = _ESCAPES.sub(lambda match: rb"\ufffd" if match["unstorable"] else match[0], data)
+    return data.removeprefix(b"\xef\xbb\xbf")
 
 
 def parse_if_json(text: str) -> Any:
