@@ -3,6 +3,7 @@
 import asyncio
 import socket
 from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import Any
@@ -39,6 +40,9 @@ def check_url(url: str) -> None:
 async def client() -> AsyncIterator[Post]:
     import aiohttp  # Most processes never call out, and are spared its memory.
 
+    # Its own threads, so that one caller's slow name server holds up no other.
+    loop, look_ups = asyncio.get_running_loop(), ThreadPoolExecutor(4)
+
     class Resolver(aiohttp.abc.AbstractResolver):
         """The connection is made to what this returns, so a name cannot change after its check."""
 
@@ -52,7 +56,7 @@ async def client() -> AsyncIterator[Post]:
                     "proto": 0,
                     "flags": socket.AI_NUMERICHOST,
                 }
-                for address in await asyncio.to_thread(_checked_addresses, host, port)
+                for address in await loop.run_in_executor(look_ups, _checked_addresses, host, port)
             ]
 
         async def close(self) -> None:
@@ -86,7 +90,10 @@ async def client() -> AsyncIterator[Post]:
         timeout=aiohttp.ClientTimeout(total=limits.CALL_SECONDS),
         headers={"Content-Type": "application/json", "User-Agent": "autopop"},
     ) as session:
-        yield post
+        try:
+            yield post
+        finally:
+            look_ups.shutdown(wait=False, cancel_futures=True)
 
 
 def look_up(host: str) -> list[str]:

@@ -189,7 +189,9 @@ def test_scores_and_labels_must_be_among_those_asked_for(ask):
         (raw({"error": {"code": 429, "message": "Slow down."}}), RateLimited),
         (status(429, message="Request too large for m: Limit 30000, Requested 50000."), CannotScore),
         *((status(code), PassingFault) for code in (408, 409, 500, 503, 529)),
-        *((status(code), CannotScore) for code in (302, 404, 413)),
+        *((status(code), Refused) for code in (302, 404)),
+        (status(404, message="There is no such model."), CannotScore),
+        (status(413), CannotScore),
     ],
 )
 def test_a_failure_is_put_down_to_the_key_the_moment_or_the_row(ask, answer, fault):

@@ -92,10 +92,8 @@ def read_provider(request: Request, provider: str) -> ProviderOut:
 
 
 @router.patch("/providers/{provider}", response=ProviderOut)
-@transaction.atomic
 def update_provider(request: Request, provider: str, body: ProviderChange) -> ProviderOut:
     """Runs that wait for it try again at once."""
-    Team.objects.locked().get(pk=request.auth.pk)  # so that two changes at once cannot undo each other
     return _save(_find(request, provider), body)
 
 

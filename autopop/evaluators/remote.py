@@ -27,7 +27,7 @@ class Connection:
     base_url: str
     api_key: str = field(repr=False)
     post: Post
-    # What the provider has been found to reject. It lasts as long as the worker does.
+    # What the provider has been found to reject.
     memory: dict[Any, Any] = field(default_factory=dict)
 
 

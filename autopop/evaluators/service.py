@@ -113,9 +113,11 @@ def _fault(status: int, body: Any, headers: Mapping[str, str]) -> Exception:
     if status >= 500:
         return PassingFault(said, retry_after=_retry_after(headers))
     if status < 400:
-        return CannotScore(f"{said} Redirects are not followed, so give the provider its final address.")
-    if status == 404:
-        return CannotScore(f"{said} Check the model's name and the provider's address.")
+        return Refused(f"{said} Redirects are not followed, so give the provider its final address.")
+    if status == 404 and "model" in message.lower():
+        return CannotScore(f"{said} Check the model's name.")
+    if status in (404, 405, 410):  # as a proxy answers when nothing is behind it
+        return Refused(f"{said} Check the provider's address.")
     return Rejected(said) if status in (400, 422) else CannotScore(said)
 
 

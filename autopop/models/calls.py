@@ -72,6 +72,7 @@ class Hold(models.Model):
         "EvaluationConfig", models.DO_NOTHING, null=True, blank=True, related_name="+", **UNCHECKED
     )
     slots = models.IntegerField(default=0)
+    reserved = models.IntegerField(default=0, help_text="Calls of the day's budget.")
     digests = ArrayField(models.UUIDField(), default=list, help_text="The inputs that it is paying for.")
     until = models.DateTimeField()
 
@@ -84,7 +85,7 @@ class Usage(models.Model):
 
     team = models.ForeignKey(Team, models.CASCADE, related_name="usage", db_index=False)
     day = models.DateTimeField()
-    calls = models.BigIntegerField(default=0, help_text="With the few that workers have reserved.")
+    calls = models.BigIntegerField(default=0)
     tokens = models.BigIntegerField(default=0)
     cost = models.FloatField(default=0)
 
