@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
 
-from django.db.models import KeyScope, QuerySet, TextField
+from django.db.models import QuerySet, TextField
 from django.db.models.functions import Cast, Length
 from django.urls import register_converter
 from django.urls.converters import StringConverter
@@ -14,7 +14,7 @@ from pydantic import Field
 from autopop import filters, limits, paging
 from autopop.api.base import Body, Listing, Request, Router, Window, fill, find, open_to
 from autopop.api.sources import find_source
-from autopop.models import Message, Mode, Session, Speaker
+from autopop.models import KeyScope, Message, Mode, Session, Speaker
 from autopop.traffic.chat import ChatMessage, Identifier, SessionUpdate, ToolCall
 from autopop.traffic.store import store
 
