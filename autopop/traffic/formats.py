@@ -34,7 +34,7 @@ def read_messages(value: Any, *, details: bool = True) -> list[Said]:
     """Read a list of messages, or one. With `details`, their valid ids, times, tags and the like are kept."""
     messages: list[Said] = []
     for number, message in enumerate(value if isinstance(value, list) else [value], 1):
-        if not isinstance(message, dict):
+        if not isinstance(message, dict) and not (message := _from_pair(message)):
             raise UnreadableMessage(f"Message {number} is not an object with a role and content.")
         if "role" not in message:
             if _is_item(message):
@@ -62,12 +62,19 @@ def looks_like_messages(value: Any) -> bool:
 
 def _is_message(message: Any) -> bool:
     if not isinstance(message, dict):
-        return False
+        return bool(_from_pair(message))
     if _is_item(message):
         return "call_id" in message
     message = _without_wrapper(message)
     role = first(message, "role", "from")
     return isinstance(role, str) and role.strip().lower() in ROLES and not _BODY_KEYS.isdisjoint(message)
+
+
+def _from_pair(pair: Any) -> dict[str, str]:
+    match pair:
+        case [str(role), str(content)] if role.lower() in ROLES:
+            return {"role": role, "content": content}
+    return {}
 
 
 def _is_item(message: dict[str, Any]) -> bool:

@@ -17,6 +17,7 @@ _ATTACHMENTS = {
     "image", "image_url", "input_image", "image-data", "image-url", "audio", "audio_url", "input_audio",
     "video", "video_url", "file", "input_file", "file-data", "document", "blob", "binary", "uri", "media",
 }  # fmt: skip
+_KNOWN = _TEXTS | _REASONING | _CALLS | _RESULTS | _ATTACHMENTS
 _PAYLOADS = (
     "data", "file_data", "bytes", "base64", "content", "url", "uri", "file_uri", "fileUri", "file_id",
     "source", "image", "image_url", "audio", "audio_url", "input_audio", "video_url", "file", "value",
@@ -64,6 +65,15 @@ def split(content: Any) -> tuple[list[str], list[dict[str, Any]], list[Said]]:
         elif kind not in _REASONING:
             texts.append(_text(kind, part))
     return texts, calls, results
+
+
+def as_parts(content: Any) -> Any:
+    """The parts in a text that is their JSON, as where an attribute can hold only text. Else the content."""
+    if isinstance(content, str) and content.startswith("[{"):
+        parts = jsontext.parse_if_json(content)
+        if isinstance(parts, list) and all(_typed(part)[0] in _KNOWN for part in parts):
+            return parts
+    return content
 
 
 def read_call(call: Any) -> dict[str, Any] | None:

@@ -1,0 +1,12 @@
+"""What can be wrong with a span, as its source's page says it."""
+
+NO_CONTENT = (
+    "No message content was captured. Switch it on in the app's instrumentation: for OpenTelemetry's own, "
+    "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT, and export logs as well as traces."
+)
+DROPPED = "Attributes were dropped by the sender. Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT in the app."
+CUT_OFF = (
+    "Messages were cut off or are not valid JSON, so their raw text was kept. "
+    "Raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT in the app."
+)
+UNKNOWN_SHAPE = "Messages came in an unknown shape, so their raw text was kept."

@@ -1,0 +1,49 @@
+"""Attributes' values, which may be of any type whatever their convention says."""
+
+import hashlib
+from typing import Any
+
+from autopop import jsontext
+from autopop.traffic.otlp.spans import Attributes
+
+MAX_ID = 255
+MAX_TAGS = 1000
+
+
+def parsed(value: Any) -> Any:
+    """The value that a JSON string holds. Anything else stays as it is."""
+    if isinstance(value, str) and value[:20].lstrip().startswith(("[", "{", '"')):
+        return jsontext.parse_if_json(value)
+    return value
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value := parsed(value), dict) else {}
+
+
+def identifier(value: Any) -> str:
+    """Long ids that differ stay different."""
+    text = str(value) if type(value) in (str, int) else ""
+    if len(text) <= MAX_ID:
+        return text
+    return f"{text[: MAX_ID - 17]}~{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+
+
+def count(value: Any) -> int | None:
+    if isinstance(value, str) and value.isdecimal() and len(value) < 16:
+        return int(value)
+    return int(value) if type(value) in (int, float) and 0 <= value < 2**40 else None
+
+
+def under(attributes: Attributes, prefix: str) -> Attributes:
+    return {key[len(prefix) :]: value for key, value in attributes.items() if key.startswith(prefix)}
+
+
+def indexed(attributes: Attributes, prefix: str) -> list[Attributes]:
+    """The list that was flattened into keys of the form PREFIX + `N.name`."""
+    items: dict[int, Attributes] = {}
+    for key, value in under(attributes, prefix).items():
+        index, _, name = key.partition(".")
+        if (number := count(index)) is not None:
+            items.setdefault(number, {})[name] = value
+    return [items[number] for number in sorted(items)]
