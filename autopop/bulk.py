@@ -54,13 +54,17 @@ def update(model: type[models.Model], records: Sequence[Record]) -> None:
         )
 
 
-def add(model: type[models.Model], records: Sequence[Record], *, key: Sequence[str]) -> None:
+def add(
+    model: type[models.Model], records: Sequence[Record], *, key: Sequence[str], replacing: Sequence[str] = ()
+) -> None:
     """Add each record's numbers to the stored record with the same key, which is made if absent."""
     if not records:
         return
     table, columns = model._meta.db_table, _quoted(records[0])
     sums = ", ".join(
-        f'"{column}" = {table}."{column}" + excluded."{column}"' for column in records[0] if column not in key
+        f'"{column}" = excluded."{column}"' + ("" if column in replacing else f' + {table}."{column}"')
+        for column in records[0]
+        if column not in key
     )
     with connection.cursor() as cursor:
         cursor.execute(

@@ -10,7 +10,9 @@ from autopop import queue
 from autopop.alerts import incidents
 from autopop.datasets.signals import rows_appended, rows_superseded
 from autopop.models import Flag, Rule
+from autopop.rules import moves as row_moves
 from autopop.runs import latest
+from autopop.traffic.moves import Place, turns_moved
 
 
 @receiver(rows_appended)
@@ -21,6 +23,11 @@ def wake_configs(dataset_id: int, **_: Any) -> None:
 @receiver(rows_superseded)
 def withdraw_results(dataset_id: int, row_ids: list[int], **_: Any) -> None:
     latest.withdraw(dataset_id=dataset_id, row_ids=row_ids)
+
+
+@receiver(turns_moved)
+def move_rows(source_id: int, moves: list[tuple[Place, Place]], emptied: list[int], **_: Any) -> None:
+    row_moves.follow(source_id=source_id, moves=moves, emptied=emptied)
 
 
 @receiver(pre_delete, sender=Rule)

@@ -7,6 +7,11 @@ from django_q.models import Failure
 from autopop import clock
 from autopop.rules import backfill, history, ingestion
 from autopop.runs import calling, debounce, execution, holds, leases
+from autopop.traffic.otlp import intake
+
+
+def settle_traces(source_id: int) -> None:
+    intake.settle(source_id=source_id)
 
 
 def wake_rules(source_id: int) -> None:
@@ -39,6 +44,7 @@ def run_calls(job_id: int) -> None:
 
 def sweep() -> None:
     """Wake whatever has work to do, in case its own wake-up was lost."""
+    intake.sweep()
     ingestion.sweep()
     backfill.sweep()
     history.prune()

@@ -16,6 +16,8 @@ from autopop.rules import backfill
 from autopop.runs import lifecycle
 from autopop.teams import flags
 from autopop.teams.keys import create_key
+from autopop.traffic.otlp.intake import take_in
+from autopop.traffic.otlp.spans import Reading
 
 MODELS = list(apps.get_app_config("autopop").get_models())
 EDITABLE = {Team, models.Membership, models.ApiKey, Flag, Source, Dataset, Rule, Evaluator, EvaluationConfig}
@@ -49,6 +51,8 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         send(f"{name}-waiting", CHAT)
         drain()
         backfill.start(rule)
+        reading = Reading("01", 1, 2, conventions=["GenAI"])
+        take_in(source_id=rule.source_id, traces={name.encode().hex().zfill(32): [reading]})
         rule.omissions.create(session=rule.source.sessions.last(), revision=1, reason=name)
         incidents.open_alert(team_id=team.pk, kind="rule_disabled", subject=name, message=name, rule=rule)
         rows = rule.dataset.current_rows().values_list("pk", "version")

@@ -150,10 +150,10 @@ def _take_batch(backfill: Backfill, rule: Rule | None) -> datetime | None:
     if rule:
         waits = {each["id"]: due for each in sessions if (due := cursor.quiet_at(rule, each)) > now}
         taken = take(rule, [each for each in sessions if each["id"] not in waits], now=now)
-        waits |= dict.fromkeys(taken.moving, now)
         omissions.reopen(rule, row_ids=taken.superseded)
     else:
         taken = take(*_picked(backfill, sessions), now=now)
+    waits |= dict.fromkeys(taken.moving, now)
     if taken.unfit:
         # The whole batch is read again, so only its new rows count this time.
         taken.counts.update(read=0, matched=0)

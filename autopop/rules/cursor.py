@@ -50,7 +50,9 @@ def advance(rule: Rule, *, now: datetime) -> Batch:
         rule.pending.filter(due_at__lte=now).order_by("due_at", "session").values_list("session", flat=True)
     )
     if due_ids := list(overdue[:BATCH_SESSIONS]):
-        due, _ = load_batch(Session.objects.filter(pk__among=due_ids).order_by("id"))
+        due, is_more_due = load_batch(Session.objects.filter(pk__among=due_ids).order_by("id"))
+        if not is_more_due and (gone := set(due_ids) - {session["id"] for session in due}):
+            PendingSession.objects.filter(session_id__among=gone, rule_id__unindexed=rule.pk).delete()
         sessions = {session["id"]: session for session in due} | sessions
     if sessions:
         waited = PendingSession.objects.filter(rule_id__unindexed=rule.pk, session_id__among=sessions)

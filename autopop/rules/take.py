@@ -8,7 +8,7 @@ from uuid import UUID
 from autopop import bulk
 from autopop.bulk import Record
 from autopop.datasets import rows
-from autopop.datasets.append import Case, append, is_stale
+from autopop.datasets.append import append, is_stale
 from autopop.datasets.duplicates import find_duplicates
 from autopop.models import Dataset, DatasetIngestionEntry, Mode, Origin, Row, RowState, Rule, Session
 from autopop.rules import omissions, selection
@@ -20,7 +20,7 @@ class Taken:
     counts: dict[str, int] = field(default_factory=dict)  # the fields of Progress
     superseded: list[int] = field(default_factory=list)  # rows that were refreshed or retired
     # Sessions to read again, by id.
-    moving: dict[int, Record] = field(default_factory=dict)  # they got more messages while being read
+    moving: dict[int, Record] = field(default_factory=dict)  # they changed, or went, while being read
     unfit: dict[int, Record] = field(default_factory=dict)  # their rows were too much for one batch
     capped: dict[int, Record] = field(default_factory=dict)
 
@@ -39,11 +39,14 @@ def take(rule: Rule, sessions: Sequence[Record], *, now: datetime, room: int | N
     needed = [unit for unit in units if unit in stale or (unit in new and room != 0)]
     cases, unreadable = selection.cases(rule, needed)
 
-    taken = Taken(moving=_moving(sessions) if rule.pk else {})
+    # Locked before the last look at the sessions, so that none can move or be erased before we commit,
+    # and so that racing rules cannot each add the same cells.
+    dataset = Dataset.objects.locked().get(pk=rule.dataset_id) if cases else None
+    taken = Taken(moving=_moving(sessions))
     taken.unfit = _sessions(unit for unit in needed if unit not in cases and unit not in unreadable)
     units = [unit for unit in units if unit.session["id"] not in taken.moving]
     fresh = [unit for unit in units if unit in cases and unit in new]
-    twins = _twins(rule, {unit: cases[unit] for unit in fresh}) if rule.skip_duplicates and fresh else {}
+    twins = find_duplicates(dataset, {u: cases[u] for u in fresh}) if dataset and rule.skip_duplicates else {}
     admitted = set([unit for unit in fresh if unit not in twins][:room])
     appending = [unit for unit in units if unit in admitted or (unit in cases and unit in stale)]
 
@@ -92,21 +95,14 @@ def _needing_cells(
     return new - {unit for unit, why in left_out if why.revision == unit.session["revision"]}, stale
 
 
-def _twins(rule: Rule, cases: dict[Unit, Case]) -> dict[Unit, int | Unit]:
-    """For each duplicate, the row or the earlier unit that has the same cells."""
-    # Locked, so that racing rules cannot each add the same cells.
-    dataset = Dataset.objects.locked().get(pk=rule.dataset_id)
-    return find_duplicates(dataset, cases)
-
-
 def _sessions(units: Iterable[Unit]) -> dict[int, Record]:
     return {unit.session["id"]: unit.session for unit in units}
 
 
 def _moving(sessions: Sequence[Record]) -> dict[int, Record]:
     by_id = {session["id"]: session for session in sessions}
-    revisions = Session.objects.filter(pk__among=by_id).values_list("id", "messages_revision")
-    return {pk: by_id[pk] for pk, revision in revisions if revision != by_id[pk]["messages_revision"]}
+    revisions = dict(Session.objects.filter(pk__among=by_id).values_list("id", "messages_revision"))
+    return {pk: session for pk, session in by_id.items() if revisions.get(pk) != session["messages_revision"]}
 
 
 def _retire_vanished(rule: Rule, units: Sequence[Unit], known: dict[UUID | None, Record]) -> list[int]:

@@ -52,7 +52,7 @@ def units_of(sessions: Sequence[Record], *, mode: str) -> list[Unit]:
     """
     if mode == Mode.SESSION:
         return [
-            Unit(s, s["messages_revision"], s["started_at"], _identity(s) if s["message_count"] else None)
+            Unit(s, s["messages_revision"], s["started_at"], identity(s) if s["message_count"] else None)
             for s in sessions
         ]
     by_id = {session["id"]: session for session in sessions}
@@ -64,10 +64,10 @@ def units_of(sessions: Sequence[Record], *, mode: str) -> list[Unit]:
     for session_id, turn, revision, is_answered, message_id, question, asked_at in turns:
         session = by_id[session_id]
         # A turn is known by its place and question, so a regenerated answer keeps the row.
-        identity = _identity(session, turn, question) if is_answered and message_id else None
-        units.append(Unit(session, revision, asked_at, identity, turn, message_id))
+        row_identity = identity(session, turn, question) if is_answered and message_id else None
+        units.append(Unit(session, revision, asked_at, row_identity, turn, message_id))
     return units
 
 
-def _identity(session: Record, *turn: int) -> UUID:
-    return identity_of("session", session["source_id"], session["external_id"], *turn)
+def identity(session: Record, turn: int | None = None, question: int | None = None) -> UUID:
+    return identity_of("session", session["source_id"], session["external_id"], turn, question)

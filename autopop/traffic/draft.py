@@ -6,7 +6,7 @@ from decimal import Decimal
 from autopop import jsontext, limits
 from autopop.bulk import Record
 from autopop.errors import OverLimit
-from autopop.traffic import transcript
+from autopop.traffic import feedback, transcript
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.said import digest_of
 
@@ -34,6 +34,7 @@ class Draft:
             "user": "",
             "tags": [],
             "metadata": {},
+            "feedback": [],
             "started_at": None,
             "ended": False,
             "message_count": 0,
@@ -79,7 +80,11 @@ class Draft:
             if "id" in message:
                 self.retired_ids.append(message["id"])
         self.session.update(
-            message_count=position, turn_count=standing[position - 1]["turn"] if position else 0
+            message_count=position,
+            turn_count=standing[position - 1]["turn"] if position else 0,
+            revision=self.revision,
+            messages_revision=self.revision,
+            messages_changed_at=self.now,
         )
 
     def _add(self, messages: list[Record], *, default_time: datetime) -> None:
@@ -123,9 +128,10 @@ class Draft:
 
     def _is_retry(self, update: SessionUpdate) -> bool:
         """Whether these labels came with this transcript before. Sent alone, they always count."""
-        if not update.messages or not (update.user or update.metadata):
+        if not update.messages or not (update.user or update.metadata or update.feedback):
             return False
-        receipt = digest_of(jsontext.encode_sorted([update.user, update.metadata]))
+        said = [each.as_record() for each in update.feedback or []]
+        receipt = digest_of(jsontext.encode_sorted([update.user, update.metadata, said]))
         if receipt in self.session["receipts"]:
             return True
         self.session["receipts"] = [*self.session["receipts"][-MAX_RECEIPTS:], receipt]
@@ -134,7 +140,8 @@ class Draft:
 
     def _label(self, update: SessionUpdate, *, started_at: datetime, is_late: bool) -> None:
         session = self.session
-        if not (update.user or update.tags or update.metadata) and started_at == session["started_at"]:
+        has_labels = update.user or update.tags or update.metadata or update.feedback
+        if not has_labels and started_at == session["started_at"]:
             return
         old, sent = session["metadata"], update.metadata or {}
         # A late retry may fill gaps, but must not undo what came after it.
@@ -142,9 +149,13 @@ class Draft:
             "user": (session["user"] or update.user if is_late else update.user or session["user"]) or "",
             "tags": list(dict.fromkeys([*session["tags"], *(update.tags or [])])),
             "metadata": sent | old if is_late else old | sent,
+            "feedback": feedback.merged(session["feedback"], update.feedback or [], is_late=is_late),
             "started_at": started_at,
         }
         if not _is_same({name: session[name] for name in labels}, labels):
+            if len(jsontext.encode(labels["feedback"])) > limits.MAX_FEEDBACK_BYTES:
+                problem = f"Session {session['external_id']} would have too much feedback. Send less."
+                raise OverLimit(problem, limit="MAX_FEEDBACK_BYTES")
             size = _label_size(labels)
             if size > limits.MAX_TEXT_BYTES:
                 problem = f"The tags and metadata of session {session['external_id']} are too large."
@@ -154,7 +165,9 @@ class Draft:
 
 
 def _label_size(labels: Record) -> int:
-    return sum(len(jsontext.encode(labels[name])) for name in ("tags", "metadata") if labels[name])
+    return sum(
+        len(jsontext.encode(labels[name])) for name in ("tags", "metadata", "feedback") if labels[name]
+    )
 
 
 def _is_same(stored: object, sent: object) -> bool:

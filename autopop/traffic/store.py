@@ -1,7 +1,8 @@
-"""The write path. Every change to a source's traffic goes through `store`."""
+"""The write path. Every change to a source's traffic goes through a `Write`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import NamedTuple
 
@@ -13,10 +14,14 @@ from autopop.bulk import Record
 from autopop.errors import OverLimit
 from autopop.models import Message, Session, Source
 from autopop.traffic import transcript
-from autopop.traffic.chat import SessionUpdate
+from autopop.traffic.chat import ChatMessage, SessionUpdate
 from autopop.traffic.draft import Draft
+from autopop.traffic.said import Said
 
-_OUTLINE = ("id", "session_id", "position", "turn", "role", "retired", "digest", "size", "external_id")
+_OUTLINE = (
+    *("id", "session_id", "position", "turn", "starts_turn", "role", "retired"),
+    *("digest", "size", "external_id", "trace_id", "derivation"),
+)
 
 
 class Stored(NamedTuple):
@@ -35,13 +40,13 @@ def store(*, source_id: int, updates: Sequence[SessionUpdate], append: bool = Fa
         if repeats > limits.MAX_SESSION_REPEATS:
             problem = f"Session {session_id} is in the request {repeats:,} times. Send its transcript once."
             raise OverLimit(problem, limit="MAX_SESSION_REPEATS")
-    sent = [[message.as_said().as_record() for message in update.messages or []] for update in updates]
-    with transaction.atomic():
-        # Held until commit, so revisions become visible in order and a cursor cannot pass one.
-        source = Source.objects.locked().get(pk=source_id)
-        now = clock.now()
-        drafts = _open_drafts(source, updates, now=now)
-        _load_outlines(drafts, updates, append=append)
+    sent = [[_record(message) for message in update.messages or []] for update in updates]
+    with writing(source_id) as write:
+        drafts = write.open(dict.fromkeys(update.id for update in updates))
+        appended_ids = [m["external_id"] for messages in sent for m in messages] if append else None
+        write.load_outlines(
+            [drafts[update.id] for update in updates if update.messages], ends_and=appended_ids
+        )
         for update, messages in zip(updates, sent, strict=True):
             draft = drafts[update.id]
             if append:
@@ -49,38 +54,58 @@ def store(*, source_id: int, updates: Sequence[SessionUpdate], append: bool = Fa
             else:
                 change = transcript.compare(draft.messages, messages, gapped=draft.session["gapped"])
             draft.apply(update, change)
-        bulk.update(Session, [draft.session for draft in drafts.values() if draft.needs_update])
-        return _save(source, [draft for draft in drafts.values() if draft.changed], now=now)
+        return write.save()
 
 
-def _open_drafts(source: Source, updates: Sequence[SessionUpdate], *, now: datetime) -> dict[str, Draft]:
-    revision = source.revision + 1
-    ids = dict.fromkeys(update.id for update in updates)
-    drafts = {
-        session["external_id"]: Draft(dict(session), revision=revision, now=now)
-        for session in Session.objects.filter(source_id__unindexed=source.pk, external_id__among=ids).values()
-    }
-    unknown = [external_id for external_id in ids if external_id not in drafts]
-    for pk, external_id in zip(bulk.reserve_ids(Session, len(unknown)), unknown, strict=True):
-        drafts[external_id] = Draft.blank(
-            pk=pk, source_id=source.pk, external_id=external_id, revision=revision, now=now
-        )
-    return drafts
+@contextmanager
+def writing(source_id: int) -> Iterator["Write"]:
+    with transaction.atomic():
+        # Held until commit, so revisions become visible in order and a cursor cannot pass one.
+        yield Write(Source.objects.locked().get(pk=source_id))
 
 
-def _load_outlines(drafts: dict[str, Draft], updates: Sequence[SessionUpdate], *, append: bool) -> None:
-    """Give each draft what it must know of its stored messages, without their text."""
-    wanted = [drafts[update.id] for update in updates if update.messages]
-    by_pk = {draft.session["id"]: draft for draft in wanted if draft.stored_count}
-    if not by_pk:
-        return
-    messages = Message.objects.filter(session_id__among=by_pk)
-    if append:
-        last_turn = min(draft.session["turn_count"] for draft in by_pk.values())
-        ids = [message.id for update in updates for message in update.messages or [] if message.id]
-        messages = messages.filter(Q(turn__gte=last_turn) | Q(external_id__among=ids) & ~Q(external_id=""))
-    for message in messages.order_by("id").values(*_OUTLINE):
-        by_pk[message["session_id"]].messages.append(dict(message))
+class Write:
+    """One revision of a source: sessions are opened as drafts, changed in memory, and saved together."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.now = clock.now()
+        self._drafts: dict[str, Draft] = {}
+
+    def open(self, ids: Collection[str], *, also: Collection[int] = ()) -> dict[str, Draft]:
+        """Drafts by id, made blank where need be, and also those of the sessions with these keys."""
+        source, revision = self.source, self.source.revision + 1
+        wanted = Q(external_id__among=ids) | Q(pk__among=also) if also else Q(external_id__among=ids)
+        for session in Session.objects.filter(wanted, source_id__unindexed=source.pk).values():
+            self._drafts[session["external_id"]] = Draft(dict(session), revision=revision, now=self.now)
+        unknown = [external_id for external_id in ids if external_id not in self._drafts]
+        for pk, external_id in zip(bulk.reserve_ids(Session, len(unknown)), unknown, strict=True):
+            self._drafts[external_id] = Draft.blank(
+                pk=pk, source_id=source.pk, external_id=external_id, revision=revision, now=self.now
+            )
+        return self._drafts
+
+    def load_outlines(self, drafts: Iterable[Draft], *, ends_and: list[str] | None = None) -> None:
+        """Give each draft its stored messages without their text: all, or its last turn's and these ids'."""
+        by_pk = {draft.session["id"]: draft for draft in drafts if draft.stored_count}
+        if not by_pk:
+            return
+        messages = Message.objects.filter(session_id__among=by_pk)
+        if ends_and is not None:
+            last_turn = min(draft.session["turn_count"] for draft in by_pk.values())
+            messages = messages.filter(
+                Q(turn__gte=last_turn) | Q(external_id__among=ends_and) & ~Q(external_id="")
+            )
+        for message in messages.order_by("id").values(*_OUTLINE):
+            by_pk[message["session_id"]].messages.append(dict(message))
+
+    def save(self) -> Stored:
+        bulk.update(Session, [draft.session for draft in self._drafts.values() if draft.needs_update])
+        return _save(self.source, [draft for draft in self._drafts.values() if draft.changed], now=self.now)
+
+
+def _record(message: ChatMessage | Said) -> Record:
+    return (message if isinstance(message, Said) else message.as_said()).as_record()
 
 
 def _without_repeats(stored: Sequence[Record], sent: Sequence[Record]) -> transcript.Change:

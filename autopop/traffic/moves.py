@@ -1,0 +1,55 @@
+"""A late span can move turns: to their real session, or behind an earlier turn. Their rows must follow."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from django.db.models import F
+from django.dispatch import Signal
+
+from autopop.bulk import Record
+from autopop.models import Omission, PendingSession, Session, Source
+from autopop.traffic.draft import Draft
+from autopop.traffic.store import Write
+
+# Sent under the source's lock, with `source_id`, the `moves`, and the ids of sessions about to be `emptied`.
+turns_moved = Signal()
+
+
+class Place(NamedTuple):
+    session: Record
+    turn: int | None = None  # none for the whole session
+    question: int | None = None
+
+
+def follow(
+    write: Write, drafts: Mapping[int, Draft], *, moved_to: Mapping[int, int], emptied: Sequence[int]
+) -> None:
+    """`moved_to` names, for each session that a trace has left, where that went."""
+    moves = [
+        (Place(drafts[pk].session), Place(drafts[moved_to[pk]].session)) for pk in emptied if pk in moved_to
+    ]
+    vacated: dict[tuple[int, int], deque[Place]] = defaultdict(deque)
+    for pk, draft in drafts.items():
+        retired = set(draft.retired_ids)
+        for message in draft.messages if retired else ():
+            if message.get("id") in retired and message["starts_turn"]:
+                goes_to = moved_to[pk] if pk in emptied and pk in moved_to else pk
+                vacated[goes_to, message["digest"]].append(
+                    Place(draft.session, message["turn"], message["digest"])
+                )
+    for pk, draft in drafts.items() if vacated else ():
+        for message in draft.new:
+            if message["starts_turn"] and (places := vacated.get((pk, message["digest"]))):
+                was, now = places.popleft(), Place(draft.session, message["turn"], message["digest"])
+                if was.session is not now.session or was.turn != now.turn:
+                    moves.append((was, now))
+    if emptied:
+        # Before any dataset is locked, since a rule that holds these may be waiting for one.
+        PendingSession.objects.filter(session_id__among=emptied).delete()
+        Omission.objects.filter(session_id__among=emptied).delete()
+    if moves or emptied:
+        turns_moved.send(Source, source_id=write.source.pk, moves=moves, emptied=emptied)
+    if emptied:
+        Session.objects.filter(pk__among=emptied).delete()
+        Source.objects.filter(pk=write.source.pk).update(session_count=F("session_count") - len(emptied))

@@ -1,0 +1,104 @@
+"""Takes spans in: each changed trace is summarised again, and its session's transcript made to match."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from uuid import UUID
+
+from autopop import bulk, clock, limits, queue
+from autopop.errors import OverLimit, describe, is_outage
+from autopop.models import NoteKind, Source, SourceNote, Trace
+from autopop.traffic.otlp import traces as stored_traces
+from autopop.traffic.otlp.sessions import rewrite_sessions
+from autopop.traffic.otlp.spans import Reading
+from autopop.traffic.otlp.traces import OpenTrace
+from autopop.traffic.store import Write, writing
+
+logger = logging.getLogger(__name__)
+
+BATCH_TRACES = 500
+# Spans with no conversation are kept this long, in case the rest of their trace has one.
+KEPT_UNPLACED = timedelta(hours=6)
+
+
+def take_in(*, source_id: int, traces: Mapping[str, Sequence[Reading]]) -> dict[str, str]:
+    """Store the readings of each trace. Gives the reason for each trace that is refused."""
+    try:
+        _take_in(source_id, traces)
+    except Exception as error:
+        if is_outage(error) or isinstance(error, Source.DoesNotExist):
+            raise
+        if len(traces) == 1:
+            if not isinstance(error, OverLimit):
+                logger.exception("Could not take in a trace of source %s", source_id)
+            return dict.fromkeys(traces, describe(error))
+        # Halved until the bad trace is alone.
+        items, half = list(traces.items()), len(traces) // 2
+        refused = take_in(source_id=source_id, traces=dict(items[:half]))
+        return refused | take_in(source_id=source_id, traces=dict(items[half:]))
+    return {}
+
+
+def settle(*, source_id: int) -> None:
+    """Give each trace that has waited long enough for its root a session of its own."""
+    waiting = Trace.objects.filter(source=source_id, due_at__isnull=False).order_by("due_at")
+    due = list(waiting.filter(due_at__lte=clock.now()).values_list("trace_id", flat=True)[:BATCH_TRACES])
+    if due:
+        refused = take_in(source_id=source_id, traces={trace_id.hex: [] for trace_id in due})
+        waiting.filter(trace_id__in=list(refused)).update(due_at=None)
+    if next_due := waiting.values_list("due_at", flat=True).first():
+        queue.wake(queue.SETTLE_TRACES, source_id, at=next_due)
+
+
+def sweep() -> None:
+    waiting = Trace.objects.filter(due_at__isnull=False).values_list("source", flat=True).distinct()
+    queue.wake_all(queue.SETTLE_TRACES, waiting)
+    stale = Trace.objects.filter(session=None, due_at=None, received_at__lt=clock.now() - KEPT_UNPLACED)
+    Trace.objects.filter(pk__in=stale.values("pk")[:200_000]).delete()
+
+
+def _take_in(source_id: int, sent: Mapping[str, Sequence[Reading]]) -> None:
+    for readings in sent.values():
+        for reading in readings:
+            for said in reading.inputs + reading.outputs:
+                if not said.digest and said.seal().size > limits.MAX_TEXT_BYTES:
+                    said.as_record()  # which says what is wrong
+    ids = {UUID(trace_id): readings for trace_id, readings in sent.items()}
+    with writing(source_id) as write:
+        found = Trace.objects.filter(trace_id__among=ids, source_id__unindexed=source_id)
+        known = {trace.trace_id: trace for trace in stored_traces.load(found)}
+        changed, new_readings = [], []
+        for trace_id, readings in ids.items():
+            trace = known.get(trace_id) or OpenTrace(trace_id)
+            new_readings += (new := trace.add(readings))
+            if new or (trace.due_at and trace.due_at <= write.now):
+                changed.append(trace)
+        stored_traces.fill_in([trace for trace in changed if trace.pk])
+        for trace in changed:
+            trace.derive()
+            _place(trace, write)
+        rewrite_sessions(write, changed)
+        _note(write, new_readings)
+
+
+def _place(trace: OpenTrace, write: Write) -> None:
+    summary = trace.summary
+    has_waited = bool(trace.session_pk or (trace.due_at and trace.due_at <= write.now))
+    if not summary.exchanges:
+        trace.session_id, trace.due_at = "", None
+    elif summary.session_id or summary.has_root or has_waited:
+        trace.session_id, trace.due_at = summary.session_id or trace.trace_id.hex, None
+    elif trace.due_at is None:
+        trace.due_at = write.now + timedelta(seconds=limits.TRACE_WAIT_SECONDS)
+        queue.wake(queue.SETTLE_TRACES, write.source.pk, at=trace.due_at)
+
+
+def _note(write: Write, readings: Sequence[Reading]) -> None:
+    counts = Counter((NoteKind.CONVENTION.value, text) for each in readings for text in each.conventions)
+    counts.update((NoteKind.PROBLEM.value, text[:500]) for each in readings for text in each.problems)
+    notes = [
+        {"source_id": write.source.pk, "kind": kind, "text": text, "count": count, "last_seen_at": write.now}
+        for (kind, text), count in counts.items()
+    ]
+    bulk.add(SourceNote, notes, key=["source_id", "kind", "text"], replacing=["last_seen_at"])

@@ -1,0 +1,99 @@
+"""Finds which of a trace's prompts are the end user's. The rest are steps on the way to an answer."""
+
+from collections.abc import Sequence
+
+from autopop.traffic.otlp.spans import Reading
+from autopop.traffic.otlp.tree import Tree, split_inputs
+from autopop.traffic.said import Said
+
+# A comparison of each prompt with each other is only worth it among the last few.
+COMPARED = 30
+
+
+class Prompt:
+    """A span, by what it was asked and what it answered."""
+
+    def __init__(self, span: Reading) -> None:
+        self.span = span
+        self.history, self.question, self.tail = split_inputs(span)
+        self.system = [said for said in span.inputs if said.role == "system"]
+        self.answer = next((said for said in reversed(span.outputs) if is_answer(said)), None)
+
+    @property
+    def text(self) -> str:
+        return self.question[-1].content if self.question else ""
+
+    def repeats(self, other: "Prompt") -> bool:
+        return self.text == other.text
+
+    def follows(self, other: "Prompt") -> bool:
+        return any(said.role == "user" and said.content == other.text for said in self.history)
+
+    def comes_after(self, other: "Prompt") -> bool:
+        """Its history ends with the other's answer, so the same words were said twice."""
+        return bool(self.history and other.answer and self.history[-1].digest == other.answer.digest)
+
+    def quotes(self, other: "Prompt") -> bool:
+        quoted = [other.text, other.answer.content if other.answer else ""]
+        return not self.repeats(other) and any(text and text in self.text for text in quoted)
+
+
+def is_answer(said: Said) -> bool:
+    return said.role == "assistant" and said.size > 0 and not said.tool_calls
+
+
+def users_turns(tree: Tree, prompts: Sequence[Prompt]) -> list[list[Prompt]]:
+    """For each turn of the trace, the outermost spans that were given the user's message, last first."""
+    asked = [each for each in prompts if each.question and each.span.kind not in ("tool", "retriever")]
+    if len(asked) > 1:
+        unguarded = [each for each in asked if not tree.is_inside(each.span, "guardrail")]
+        asked = [each for each in unguarded if not tree.is_inside(each.span, "tool")] or unguarded
+        ids = {each.span.span_id for each in asked}
+        asked = [each for each in asked if not any(up.span_id in ids for up in tree.ancestors(each.span))]
+    elif asked and tree.is_inside(asked[0].span, "guardrail"):
+        return []
+    if len(asked) <= 1:
+        return [asked] if asked else []
+
+    main = final(asked)
+    turns = [[main]]
+    for prompt in reversed(asked[: asked.index(main)]):
+        later = turns[-1][0]
+        if later.repeats(prompt) and not later.comes_after(prompt):
+            turns[-1].append(prompt)
+        elif later.follows(prompt) or _is_same_bot(prompt, later):
+            turns.append([prompt])
+    if len(turns) == 1:
+        # The answer may come from a template, around words that another step was given bare.
+        bare = [each for each in asked[-COMPARED:] if each.text and each.text in main.text]
+        main.question = min(bare, key=lambda each: len(each.text), default=main).question
+    return turns[::-1]
+
+
+def final(prompts: Sequence[Prompt]) -> Prompt:
+    """The last one that answers, rather than checks or titles an earlier answer."""
+    recent = prompts[-COMPARED:]
+    for index in range(len(recent) - 1, 0, -1):
+        prompt, earlier = recent[index], [each for each in recent[:index] if each.answer]
+        if not any(_is_about(prompt, each) for each in earlier):
+            return prompt
+    return recent[0]
+
+
+def _is_about(prompt: Prompt, earlier: Prompt) -> bool:
+    assert earlier.answer
+    if prompt.tail and prompt.tail[-1].digest == earlier.answer.digest:
+        return prompt.system != earlier.system
+    if prompt.follows(earlier) and not prompt.quotes(earlier):
+        return False
+    if not prompt.quotes(earlier) or prompt.answer is None:
+        return False
+    verdict = prompt.answer.content
+    return verdict.lstrip().startswith("{") or len(verdict) * 3 < len(earlier.answer.content)
+
+
+def _is_same_bot(prompt: Prompt, later: Prompt) -> bool:
+    """For apps that resend no history: one agent, or one system prompt, asked something unrelated."""
+    is_known = later.span.kind != "model" or bool(later.system)
+    is_same = (prompt.span.name, prompt.system) == (later.span.name, later.system)
+    return is_known and is_same and not later.quotes(prompt) and not prompt.quotes(later)

@@ -1,0 +1,98 @@
+"""Joins a session's traces, oldest first, into one transcript in which resent history counts once.
+
+Turns are compared by question and answer alone, because apps resend tool calls loosely or not at all.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import takewhile
+from uuid import UUID
+
+from autopop.traffic.otlp.prompts import is_answer
+from autopop.traffic.otlp.turns import Exchange
+from autopop.traffic.said import Said
+
+
+@dataclass(slots=True)
+class Turn:
+    messages: list[Said]
+    system: list[Said] = field(default_factory=list)
+    trace_id: UUID | None = None
+    at: datetime | None = None  # for messages that have no time of their own
+
+    @property
+    def question(self) -> int | None:
+        digests = [said.digest for said in self.messages if said.role == "user"]
+        return digests[-1] if digests else None
+
+    @property
+    def answer(self) -> int | None:
+        return next((said.digest for said in reversed(self.messages) if is_answer(said)), None)
+
+
+def stitch(exchanges: Iterable[tuple[UUID, Exchange]], *, earlier: Sequence[Said]) -> list[Turn]:
+    """The turns that follow `earlier`, the messages that came in other ways."""
+    turns = _split(earlier)
+    fixed = len(turns)
+    for trace_id, exchange in exchanges:
+        turn = Turn(exchange.messages, exchange.system, trace_id, exchange.messages[0].created_at)
+        history = _split(exchange.history)
+        place, missing = _align(turns, history)
+        if turn.question is None and len(turns) > fixed:
+            turns[-1].messages = turns[-1].messages + turn.messages
+            continue
+        if not history and turns and (exchange.is_resumed or turns[-1].messages[-1].error):
+            place -= 1
+        if not missing and fixed <= place < len(turns) and turns[place].question == turn.question:
+            # The same question at the same place: the turn goes on, or its answer is regenerated.
+            turn.messages = _carried_on(turns[place], turn) if exchange.is_resumed else turn.messages
+            del turns[place:]
+        turns += [Turn(each.messages, turn.system, trace_id, turn.at) for each in missing]
+        turns.append(turn)
+    return turns[fixed:]
+
+
+def _split(messages: Iterable[Said]) -> list[Turn]:
+    turns: list[Turn] = []
+    last_role = ""
+    for said in messages:
+        if said.role != "system":
+            if not turns or (said.role == "user" and last_role != "user"):
+                turns.append(Turn([]))
+            turns[-1].messages.append(said)
+            last_role = said.role
+    return turns
+
+
+def _align(turns: Sequence[Turn], history: Sequence[Turn]) -> tuple[int, Sequence[Turn]]:
+    """The place among the turns where the history ends, and those of its turns that no trace has brought."""
+    if not history or not turns:
+        return len(turns), history
+    if _both(history[-1]) == _both(turns[-1]):
+        return len(turns), []
+    # An app may put a template around the newest question, or tidy an answer before it keeps it.
+    for key in (_both, lambda turn: turn.answer, lambda turn: turn.question):
+        places = {key(turn): place for place, turn in enumerate(turns, start=1)}
+        for count in range(len(history), 0, -1):
+            wanted = key(history[count - 1])
+            if wanted is not None and (place := places.get(wanted)):
+                while count < len(history) and place < len(turns) and _is_like(history[count], turns[place]):
+                    count, place = count + 1, place + 1
+                return place, history[count:]
+    return len(turns), history
+
+
+def _both(turn: Turn) -> object:
+    return turn.question, turn.answer
+
+
+def _is_like(resent: Turn, turn: Turn) -> bool:
+    return resent.question == turn.question or (resent.answer is not None and resent.answer == turn.answer)
+
+
+def _carried_on(before: Turn, turn: Turn) -> list[Said]:
+    """A later call of the same turn resends the earlier ones' messages, but not their time or tokens."""
+    pairs = zip(before.messages, turn.messages, strict=False)
+    kept = [old for old, _ in takewhile(lambda pair: pair[0].digest == pair[1].digest, pairs)]
+    return kept + turn.messages[len(kept) :]

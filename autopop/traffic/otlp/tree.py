@@ -1,0 +1,68 @@
+"""A trace's spans, with their log records merged in and their places in the tree."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from copy import copy
+
+from autopop.traffic.otlp.spans import Reading
+from autopop.traffic.said import Said
+
+# No real trace is deeper. It also ends a walk through spans that are each other's parents.
+MAX_DEPTH = 100
+
+
+class Tree:
+    def __init__(self, readings: Iterable[Reading]) -> None:
+        self._by_id: dict[str, Reading] = {}
+        logs: dict[str, list[Reading]] = defaultdict(list)
+        for reading in readings:
+            if reading.is_log:
+                logs[reading.span_id].append(reading)
+            else:
+                self._by_id[reading.span_id] = reading
+        self.has_root = any(not span.parent_id for span in self._by_id.values())
+        for span_id, records in logs.items():
+            self._by_id[span_id] = _with_logs(self._by_id.get(span_id), records)
+        self.spans = sorted(self._by_id.values(), key=lambda span: (span.start, -span.end, span.span_id))
+
+    def ancestors(self, span: Reading) -> Iterator[Reading]:
+        parent = self._by_id.get(span.parent_id)
+        for _ in range(MAX_DEPTH):
+            if parent is None or parent is span:
+                return
+            yield parent
+            parent = self._by_id.get(parent.parent_id)
+
+    def depth(self, span: Reading) -> int:
+        return sum(1 for _ in self.ancestors(span))
+
+    def is_inside(self, span: Reading, *kinds: str) -> bool:
+        return span.kind in kinds or any(above.kind in kinds for above in self.ancestors(span))
+
+
+def _with_logs(span: Reading | None, records: list[Reading]) -> Reading:
+    records = sorted(records, key=lambda record: record.start)
+    merged = copy(span or records[0])
+    # A span that has its messages itself needs no second copy.
+    merged.inputs = (span and span.inputs) or [said for record in records for said in record.inputs]
+    merged.outputs = (span and span.outputs) or [said for record in records for said in record.outputs]
+    if merged.kind == "other":
+        merged.kind = "model"
+    for record in records:
+        merged.session_id = merged.session_id or record.session_id
+        merged.user = merged.user or record.user
+        merged.model = merged.model or record.model
+        merged.tokens = merged.tokens or record.tokens
+    return merged
+
+
+def split_inputs(span: Reading) -> tuple[list[Said], list[Said], list[Said]]:
+    """Without system messages: the history, the last user message (or run of them), and what follows it."""
+    spoken = [said for said in span.inputs if said.role != "system"]
+    end = len(spoken)
+    while end and spoken[end - 1].role != "user":
+        end -= 1
+    start = end
+    while start and spoken[start - 1].role == "user":
+        start -= 1
+    return spoken[:start], spoken[start:end], spoken[end:]

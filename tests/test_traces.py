@@ -1,0 +1,245 @@
+"""How spans become the conversation that the end user had."""
+
+from copy import deepcopy
+from itertools import count
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from autopop import limits
+from autopop.datasets.rows import delete_rows
+from autopop.models import EvaluationResult, Message, Row, Source, Trace
+from autopop.tasks import sweep
+from autopop.traffic.otlp.intake import take_in
+from autopop.traffic.otlp.spans import Reading
+from autopop.traffic.said import Said, tool_call
+from autopop.traffic.sources import save_source
+from tests.chats import cells, chat
+
+ROLES = {"u": "user", "a": "assistant", "s": "system", "t": "tool"}
+serial = count(1)
+
+
+def said(*texts):
+    """ "u:Hi" is a user's message, "c:find" a call of a tool, and "t:ok" its result."""
+    return [
+        Said("assistant", tool_calls=[tool_call("c1", text[2:], {})])
+        if text[0] == "c"
+        else Said(ROLES[text[0]], text[2:], tool_call_id="c1" if text[0] == "t" else "")
+        for text in texts
+    ]
+
+
+def trace(*spans, session="s"):
+    """Spans in the order that they start, each as (parent's index, kind, inputs, outputs, other fields)."""
+    number, readings = next(serial), []
+    for index, (parent, kind, inputs, outputs, *more) in enumerate(spans):
+        start = (1_800_000_000 + number * 100 + index) * 10**9
+        is_parent = any(other[0] == index for other in spans)
+        fields = {"session_id": session} if parent is None else {"parent_id": f"{parent:016x}"}
+        end = start + (50 - 2 * index if is_parent else 1) * 10**9
+        fields |= {"kind": kind, "inputs": said(*inputs), "outputs": said(*outputs), **dict(*more)}
+        readings.append((f"{number:032x}", Reading(f"{index:016x}", start, end, **fields)))
+    return readings
+
+
+def call(inputs, *outputs, **fields):
+    return trace((None, "model", inputs, outputs, fields))
+
+
+def post(source, spans):
+    traces = {}
+    for trace_id, reading in deepcopy(spans):
+        traces.setdefault(trace_id, []).append(reading)
+    return take_in(source_id=source.pk, traces=traces)
+
+
+def transcript(source):
+    messages = source.sessions.get().transcript()
+    return [f"c:{m.tools[0]}" if m.tools else f"{m.role[0]}:{m.content}" for m in messages]
+
+
+ANSWER = "a:Your refund is on its way."
+CONVERSATIONS = {
+    "whole history": (
+        call(["s:Be kind", "u:1"], "a:1") + call(["s:Be kind", "u:1", "a:1", "u:2"], "a:2"),
+        ["s:Be kind", "u:1", "a:1", "u:2", "a:2"],
+    ),
+    "trimmed history": (
+        call(["u:1"], "a:1") + call(["u:1", "a:1", "u:2"], "a:2") + call(["u:2", "a:2", "u:3"], "a:3"),
+        ["u:1", "a:1", "u:2", "a:2", "u:3", "a:3"],
+    ),
+    "yes twice, with no history": (call(["u:yes"], "a:ok") + call(["u:yes"], "a:ok"), ["u:yes", "a:ok"] * 2),
+    "yes twice, with history": (
+        call(["u:yes"], "a:ok") + call(["u:yes", "a:ok", "u:yes"], "a:ok"),
+        ["u:yes", "a:ok"] * 2,
+    ),
+    "a lost trace": (
+        call(["u:1"], "a:1") + call(["u:1", "a:1", "u:2", "a:2", "u:3"], "a:3"),
+        ["u:1", "a:1", "u:2", "a:2", "u:3", "a:3"],
+    ),
+    "a regenerated answer": (
+        call(["u:1"], "a:1") + call(["u:1", "a:1", "u:2"], "a:2") + call(["u:1", "a:1", "u:2"], "a:again"),
+        ["u:1", "a:1", "u:2", "a:again"],
+    ),
+    "a failed call and its retry": (call(["u:1"], error="timeout") + call(["u:1"], "a:1"), ["u:1", "a:1"]),
+    "a tool loop over several traces": (
+        call(["u:1"], "c:find") + call(["u:1", "c:find", "t:ok"], "a:1") + call(["u:1", "a:1", "u:2"], "a:2"),
+        ["u:1", "c:find", "t:ok", "a:1", "u:2", "a:2"],
+    ),
+    "an agent that repeats its spans": (
+        trace(
+            (None, "agent", ["u:1"], ["c:find", "t:ok", "a:1"]),
+            (0, "model", ["s:Be kind", "u:1"], ["c:find"]),
+            (0, "tool", ["c:find"], ["t:ok"]),
+            (0, "model", ["s:Be kind", "u:1", "c:find", "t:ok"], ["a:1"]),
+        ),
+        ["s:Be kind", "u:1", "c:find", "t:ok", "a:1"],
+    ),
+    "a sub-agent inside a tool": (
+        trace(
+            (None, "other", [], []),
+            (0, "model", ["u:1"], ["c:research"]),
+            (0, "tool", ["c:research"], ["t:found"]),
+            (2, "model", ["s:You research", "u:Look into it"], ["a:found"]),
+            (0, "model", ["u:1", "c:research", "t:found"], ["a:1"]),
+        ),
+        ["u:1", "c:research", "t:found", "a:1"],
+    ),
+    "a router before and a check after": (
+        trace(
+            (None, "other", [], []),
+            (0, "model", ["u:Classify: refund please"], ["a:billing"]),
+            (0, "model", ["u:refund please"], [ANSWER]),
+            (0, "model", [f"u:Is this safe? {ANSWER[2:]}"], ["a:safe"]),
+        ),
+        ["u:refund please", ANSWER],
+    ),
+    "a guardrail and a template": (
+        trace(
+            (None, "other", [], []),
+            (0, "model", ["s:Screen this", "u:refund please"], ["a:ok"]),
+            (0, "model", ["u:Policy: 30 days. Question: refund please"], [ANSWER]),
+        ),
+        ["u:refund please", ANSWER],
+    ),
+    "several turns in one trace": (
+        trace(
+            (None, "other", [], []),
+            (0, "model", ["u:yes"], ["a:1"]),
+            (0, "model", ["u:yes", "a:1", "u:yes"], ["a:2"]),
+            (0, "model", ["u:yes", "a:2", "u:3"], ["a:3"]),
+            (0, "model", ["u:3", "a:3", "u:4"], ["a:4"]),
+        ),
+        ["u:yes", "a:1", "u:yes", "a:2", "u:3", "a:3", "u:4", "a:4"],
+    ),
+}
+
+
+@pytest.mark.parametrize(("spans", "expected"), CONVERSATIONS.values(), ids=CONVERSATIONS)
+def test_spans_give_the_conversation_that_the_user_had(source, spans, expected):
+    assert post(source, spans) == {}
+    assert transcript(source) == expected
+
+
+def state(source):
+    source.refresh_from_db()
+    session = source.sessions.get()
+    messages = list(session.transcript().values())
+    for message in messages:
+        del message["id"], message["session_id"], message["revision"]
+    return source.session_count, source.message_count, session.external_id, session.started_at, messages
+
+
+@settings(max_examples=60)
+@given(name=st.sampled_from(list(CONVERSATIONS)), data=st.data())
+def test_shuffling_splitting_and_repeating_spans_changes_nothing(team, drain, name, data):
+    spans, _ = CONVERSATIONS[name]
+    at_once, piecemeal = (save_source(Source(team=team, name=f"s{next(serial)}")) for _ in range(2))
+    post(at_once, spans)
+    left = data.draw(st.permutations(spans + data.draw(st.lists(st.sampled_from(spans), max_size=3))))
+    while left:
+        size = data.draw(st.integers(1, 3))
+        assert post(piecemeal, left[:size]) == {}
+        left = left[size:]
+        drain(after=data.draw(st.sampled_from([0, limits.TRACE_WAIT_SECONDS])))
+    assert state(piecemeal) == state(at_once)
+
+
+def test_tokens_count_once_and_the_rest_is_kept(source):
+    labels = {"user": "u1", "tags": ["beta"], "metadata": {"plan": "pro"}}
+    spans = trace(
+        (None, "agent", ["u:1"], ["a:1"], {"tokens": 30, **labels}),
+        (0, "retriever", [], [], {"documents": ["policy"]}),
+        (0, "model", ["u:1"], ["c:find"], {"tokens": 10}),
+        (0, "tool", ["c:find"], ["t:no"], {"error": "not found"}),
+        (0, "model", ["u:1", "c:find", "t:no"], ["a:1"], {"tokens": 20, "model": "small"}),
+    )
+    post(source, spans)
+    session = source.sessions.get()
+    *_, result, answer = session.transcript()
+    assert {name: getattr(session, name) for name in labels} == labels
+    assert (answer.tokens, answer.latency_ms, answer.model, answer.context) == (
+        30,
+        50_000,
+        "small",
+        ["policy"],
+    )
+    assert result.error == "not found"
+
+
+def test_text_is_stored_once_however_often_it_is_resent(source):
+    post(source, call(["u:first words"], "a:1"))
+    post(source, call(["u:first words", "a:1", "u:2"], "a:2"))
+    assert "first words" not in str(list(Trace.objects.values()))
+    assert Message.objects.filter(content="first words").count() == 1
+
+
+def test_spans_with_no_conversation_make_no_session_and_are_forgotten(source, drain):
+    post(source, trace((None, "other", [], []), (0, "other", [], [])))
+    drain(after=24 * 3600)
+    sweep()
+    assert (source.sessions.count(), Trace.objects.count()) == (0, 0)
+
+
+@pytest.mark.parametrize("mode", ["message", "session"])
+def test_rows_follow_a_trace_to_its_real_session(source, make_rule, make_config, drain, mode):
+    rule = make_rule(mode)
+    make_config(rule.dataset)
+    root, child = trace((None, "other", [], []), (0, "model", ["u:1"], ["a:1"]))
+    post(source, [child])
+    drain()
+    assert not source.sessions.exists()
+    drain(after=limits.TRACE_WAIT_SECONDS)
+    row = Row.objects.get(session__external_id=child[0])
+    post(source, [root])
+    drain()
+    moved = Row.objects.get()
+    assert (moved.pk, moved.session.external_id, EvaluationResult.objects.count()) == (row.pk, "s", 1)
+
+
+def test_a_late_earlier_turn_neither_doubles_a_row_nor_brings_one_back(source, make_rule, drain):
+    rule = make_rule()
+    first, *later = (call([f"u:{n}"], f"a:{n}") for n in "123")
+    post(source, later[0] + later[1])
+    drain()
+    delete_rows(dataset=rule.dataset, rows=Row.objects.filter(turn=2))
+    post(source, first)
+    drain()
+    assert (cells(rule.dataset), Row.objects.count()) == (["2", "1"], 3)
+
+
+def test_a_trace_past_a_limit_fails_alone(source, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_TEXT_BYTES", 20)
+    bad = call(["u:" + "x" * 21], "a:no")
+    refused = post(source, call(["u:1"], "a:1") + bad + call(["u:2"], "a:2"))
+    assert (list(refused), "MAX_TEXT_BYTES" in refused[bad[0][0]]) == ([bad[0][0]], True)
+    assert transcript(source) == ["u:1", "a:1", "u:2", "a:2"]
+
+
+def test_traces_carry_on_a_session_that_began_over_rest(source, send):
+    send("s", chat("1", "1"))
+    post(source, call(["u:1", "a:1", "u:2"], "a:2"))
+    post(source, call(["u:3"], "a:3"))
+    assert transcript(source) == ["u:1", "a:1", "u:2", "a:2", "u:3", "a:3"]
