@@ -23,12 +23,20 @@ messages = st.one_of(
     ),
 )
 asides = st.fixed_dictionaries({"role": st.sampled_from(["system", "tool"]), "content": words})
+opinions = st.builds(
+    operator.or_,
+    st.fixed_dictionaries(
+        {"thumb": st.sampled_from(["up", "down"])}, optional={"rating": numbers, "comment": words}
+    ),
+    st.just({}) | st.fixed_dictionaries({"position": st.integers(0, 7)}),
+)
+feedback = st.lists(opinions, max_size=3, unique_by=lambda entry: entry.get("position"))
 sessions = st.fixed_dictionaries(
     {
         "messages": st.lists(messages | messages | asides, min_size=2, max_size=7),
         "started_at": st.sampled_from(DAYS),
     },
-    optional={"tags": name_lists, "metadata": metadata, "user": names},
+    optional={"tags": name_lists, "metadata": metadata, "user": names, "feedback": feedback},
 )
 EVERY_CONDITION = [(field.name, name) for field in FIELDS.values() for name in field.operators]
 
@@ -38,6 +46,7 @@ def conditions(draw, kinds=st.sampled_from(EVERY_CONDITION)):  # noqa: B008
     field, name = draw(kinds)
     texts = words | st.sampled_from(["ref", "NOW", "STRASSE", "%"]) if field in TEXTS else names
     texts = texts | numbers.map(str) if field == "metadata" else texts
+    texts = st.sampled_from(["up", "DOWN"]) if field == "thumb" else texts
     value = {
         "text": texts,
         "list": st.lists(texts, min_size=1, max_size=2).map(",".join),
@@ -50,15 +59,16 @@ def conditions(draw, kinds=st.sampled_from(EVERY_CONDITION)):  # noqa: B008
     return Condition(field, name, draw(value), key, group=draw(st.integers(0, 1)))
 
 
-TEXTS = {"input": "user", "output": "assistant", "error": None}
+TEXTS = {"input": "user", "output": "assistant", "error": None, "comment": None}
 
 
 def units(session, mode):
     """{turn or None: its messages}, for what can be a row."""
     if mode == "session":
         return {None: session["messages"]}
+    numbered = [message | {"position": n} for n, message in enumerate(session["messages"])]
     turns, last_role = [], None
-    for message in (message for message in session["messages"] if message["role"] != "system"):
+    for message in (message for message in numbered if message["role"] != "system"):
         if message["role"] == "user" and last_role != "user":
             turns.append([])
         if turns:
@@ -73,6 +83,11 @@ def values(condition, session, messages):
             found = [m["content"] for m in messages if m["role"] == TEXTS[condition.field]]
         case "tool":
             found = [call["function"]["name"] for m in messages for call in m.get("tool_calls", [])]
+        case "thumb" | "rating" | "comment":
+            places = {None, *(m.get("position") for m in messages)}
+            is_whole = messages is session["messages"]
+            entries = [e for e in session.get("feedback", []) if is_whole or e.get("position") in places]
+            found = [entry.get(condition.field) for entry in entries]
         case "message_count":
             found = [len(messages)]
         case "metadata":

@@ -16,6 +16,7 @@ from autopop.api.base import Body, Listing, Request, Router, Window, fill, find,
 from autopop.api.sources import find_source
 from autopop.models import KeyScope, Message, Mode, Session, Speaker
 from autopop.traffic.chat import ChatMessage, Identifier, SessionUpdate, ToolCall
+from autopop.traffic.feedback import Feedback
 from autopop.traffic.store import store
 
 router = Router("Sessions", flag=None)
@@ -98,6 +99,7 @@ class MessageOut:
 @dataclass
 class TranscriptOut(SessionOut):
     messages: list[MessageOut]
+    feedback: list[Feedback]
 
 
 def _show_message(message: Message) -> MessageOut:
@@ -137,7 +139,7 @@ def list_sessions(request: Request, source: str, window: Query[Window]) -> Listi
     sized = sessions.values("id", "started_at", label_size=label_size)
     query = urlencode(conditions, doseq=True)
     page = _search(sized, query, window) if query else window.page(sized, ORDER, _fullness)
-    shown = Session.objects.filter(pk__among=[session["id"] for session in page.items])
+    shown = Session.objects.defer("feedback").filter(pk__among=[session["id"] for session in page.items])
     items = [fill(SessionOut, each, id=each.external_id) for each in shown.order_by(*ORDER)]
     return Listing(items, page.next)
 
@@ -155,6 +157,21 @@ def append_messages(request: Request, source: str, session: Identifier, body: Me
     """Makes the session if it is new. A message whose `id` the session already has is left out."""
     update = SessionUpdate(id=session, messages=body.messages)
     return fill(StoredOut, store(source_id=find_source(request, source).pk, updates=[update], append=True))
+
+
+@router.post("/sources/{source}/sessions/{any_text:session}/feedback", response=StoredOut)
+@open_to(KeyScope.INGEST)
+def send_feedback(request: Request, source: str, session: Identifier, body: Feedback) -> StoredOut:
+    """On the session or one message, even before either has arrived. Sending it again changes nothing."""
+    update = SessionUpdate(id=session, feedback=[body])
+    return fill(StoredOut, store(source_id=find_source(request, source).pk, updates=[update]))
+
+
+@router.get(
+    "/sources/{source}/sessions/{any_text:session}/feedback", response=TranscriptOut, include_in_schema=False
+)
+def read_session_whose_id_ends_in_feedback(request: Request, source: str, session: str) -> TranscriptOut:
+    return read_session(request, source, f"{session}/feedback")
 
 
 @router.get(

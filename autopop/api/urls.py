@@ -18,6 +18,7 @@ from autopop.api import (
     errors,
     evaluators,
     explanations,
+    exports,
     previews,
     providers,
     rows,
@@ -59,6 +60,7 @@ PARTS = (
     evaluators,
     configs,
     runs,
+    exports,
     alerts,
 )
 for router in (*(part.router for part in PARTS), backfills.of_rules):

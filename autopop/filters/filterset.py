@@ -36,6 +36,10 @@ class ConditionFilter(django_filters.Filter):  # type: ignore[misc]
             problem = "Name the metadata key, as in metadata.plan__eq=pro."
         elif condition.operator not in field.operators:
             problem = f"Write {field.name}__ and one of its operators: {', '.join(field.operators)}."
+        elif (
+            field.choices and condition.operator != "exists" and condition.value.lower() not in field.choices
+        ):
+            problem = f"Give {' or '.join(field.choices)}."
         else:
             return values.field_for(field.operators[condition.operator])
         return values.Refusal(problem)

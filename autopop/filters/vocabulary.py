@@ -84,6 +84,7 @@ class Field:
     of_session: str | None = None
     of_message: str | None = None
     of_turn: str | None = None  # takes the place of `of_session` in message mode
+    choices: tuple[str, ...] = ()  # its only values, if it has few
 
 
 def _text(sql: str, where: str = "true") -> str:
@@ -111,6 +112,19 @@ def _metadata(sql: str) -> str:
 IN_SESSION = "m.session_id = {id} AND NOT m.retired"
 IN_TURN = f"{IN_SESSION} AND m.turn = {{turn}} AND m.role <> 'system'"
 
+# Feedback on the whole session is about each of its turns.
+_ABOUT_TURN = f"""(NOT entry ?| ARRAY['message_id', 'position'] OR EXISTS (
+    SELECT FROM autopop_message m WHERE {IN_TURN}
+        AND (m.external_id = entry ->> 'message_id' OR m.position = (entry ->> 'position')::int)))"""
+
+
+def _feedback(name: str, label: str, operators: dict[str, Operator], *choices: str) -> Field:
+    part = f"entry ->> '{name}'"
+    value = f"({part})::numeric AS number" if operators is _NUMBER else f"{part} AS value"
+    values = f"SELECT {value} FROM jsonb_array_elements({{feedback}}) entry WHERE {part} <> ''"
+    return Field(name, label, operators, values, of_turn=f"{values} AND {_ABOUT_TURN}", choices=choices)
+
+
 FIELDS = {
     field.name: field
     for field in [
@@ -128,6 +142,9 @@ FIELDS = {
             _metadata("m.metadata"),
         ),
         Field("error", "Error", _operators("exists", *_TEXT), of_message=_text("m.error")),
+        _feedback("thumb", "Feedback: thumb", _operators("eq", "ne", "exists"), "up", "down"),
+        _feedback("rating", "Feedback: rating", _NUMBER),
+        _feedback("comment", "Feedback: comment", _TEXT),
         Field(
             "message_count",
             "Number of messages",

@@ -14,7 +14,7 @@ _DEFAULT_CELLS: dict[str, tuple[str, ...]] = {
     Mode.MESSAGE: ("input", "output", "history", "system", "tool_calls", "context", "metadata"),
     Mode.SESSION: ("input", "output", "messages", "system", "tool_calls", "context", "metadata"),
 }
-_MORE = ("session_id", "user", "tags", "model", "tokens", "latency_ms", "error", "started_at")
+_MORE = ("session_id", "user", "tags", "model", "tokens", "latency_ms", "error", "started_at", "feedback")
 
 DEFAULT_MAPPING = {mode: {name: name for name in names} for mode, names in _DEFAULT_CELLS.items()}
 FIELDS: dict[str, tuple[str, ...]] = {
@@ -33,6 +33,7 @@ def turn_document(
 ) -> dict[str, Any]:
     document = _document(session, messages, asked=messages, prompt=prompt)
     document["history"] = [message["chat"] for message in history]
+    document["feedback"] = _feedback_on(session["feedback"], messages)
     document["turn"] = messages[0]["turn"]
     return document
 
@@ -87,8 +88,17 @@ def _document(
         "tokens": tokens,
         "latency_ms": latency,
         "error": error,
+        "feedback": session["feedback"],
         "started_at": session["started_at"].isoformat(),
     }
+
+
+def _feedback_on(entries: Sequence[Record], turn: Sequence[Record]) -> list[Record]:
+    """That on the turn's messages, and that on the whole session."""
+    if not entries:
+        return []
+    named = {None, *(message[name] for message in turn for name in ("external_id", "position"))}
+    return [entry for entry in entries if entry.get("message_id", entry.get("position")) in named]
 
 
 def _until_answered(messages: Sequence[Record]) -> Sequence[Record]:

@@ -15,7 +15,7 @@ from autopop.rules.units import Unit
 
 _COLUMNS = (
     *("session_id", "position", "turn", "role", "content", "tool_calls", "tool_call_id", "name"),
-    *("model", "tokens", "latency_ms", "error", "tags", "metadata", "context"),
+    *("model", "tokens", "latency_ms", "error", "tags", "metadata", "context", "external_id"),
 )
 _SELECTED = ", ".join("metadata::json" if column == "metadata" else column for column in _COLUMNS)
 

@@ -8,6 +8,7 @@ from django.db.models import Case, F, Func, IntegerField, JSONField, When
 from django.db.models.lookups import LessThan
 
 from autopop import jsontext
+from autopop.filters import FIELDS
 from autopop.models import Message, Source
 
 RECENT_SESSIONS = 200
@@ -32,6 +33,7 @@ class Suggestions:
 
     def __init__(self, source: Source) -> None:
         self._seen: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        self._note(None, **{name: list(field.choices) for name, field in FIELDS.items()})
         recent = source.sessions.order_by("-revision", "-id")[:RECENT_SESSIONS]
         sessions = list(recent.values_list("pk", "user", "tags", _SMALL_METADATA))
         for _, user, tags, metadata in sessions:

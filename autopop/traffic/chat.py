@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from autopop import jsontext
 from autopop.traffic.parts import text_of
+from autopop.traffic.feedback import Feedback
 from autopop.traffic.said import Role, Said, tool_call
 
 _ROLES: dict[str, Role] = {"developer": "system", "function": "tool", **{r: r for r in get_args(Role)}}
@@ -90,5 +91,6 @@ class SessionUpdate(BaseModel):
     user: Label | None = None
     tags: Tags | None = Field(None, description="Added to the session's tags.")
     metadata: dict[str, Any] | None = Field(None, description="Merged into the session's metadata.")
+    feedback: list[Feedback] | None = Field(None, max_length=1000, fail_fast=True)
     started_at: Moment | None = None
     ended: bool | None = Field(None, description="Lets rules read it without waiting for quiet.")

@@ -9,7 +9,7 @@ from django.contrib.auth.models import User
 from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import get_object_or_404
 from django_htmx.http import HttpResponseClientRedirect
 from django_htmx.middleware import HtmxDetails
@@ -17,7 +17,7 @@ from django_htmx.middleware import HtmxDetails
 from autopop.models import Role, Team
 from autopop.teams import flags
 
-View = Callable[..., HttpResponse]
+View = Callable[..., HttpResponseBase]
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def teams_of(user: User) -> QuerySet[Team]:
 
 def signed_in(view: View) -> View:
     @wraps(view)
-    def checked(request: UserRequest, **arguments: Any) -> HttpResponse:
+    def checked(request: UserRequest, **arguments: Any) -> HttpResponseBase:
         if request.user.is_authenticated:
             return view(request, **arguments)
         if request.htmx:
@@ -82,7 +82,7 @@ def team_view(role: Role, *, flag: str | None = None) -> Callable[[View], View]:
     def decorate(view: View) -> View:
         @signed_in
         @wraps(view)
-        def checked(request: TeamRequest, team: str, **arguments: Any) -> HttpResponse:
+        def checked(request: TeamRequest, team: str, **arguments: Any) -> HttpResponseBase:
             user, teams = request.user, teams_of(request.user)
             request.team = get_object_or_404(teams, name=team)
             held = Role.ADMIN if user.is_superuser else request.team.memberships.get(user=user).role

@@ -96,7 +96,7 @@ def index(request: TeamRequest, source: str) -> HttpResponse:
 
 
 def _results(request: TeamRequest, source: Source, search: Search) -> dict[str, Any]:
-    sessions = _with_snippets(source.sessions.defer("metadata"))
+    sessions = _with_snippets(source.sessions.defer("metadata", "feedback"))
     if not search.conditions:
         return {"page": page_of(request, sessions, *ORDER)}
     page = paging.scan(
@@ -129,7 +129,16 @@ def detail(request: TeamRequest, source: str, session: int) -> HttpResponse:
     page = page_of(request, found.transcript(), "position", limit=CHAT_MESSAGES, size=lambda each: each.size)
     rows = _rows_from(found, page.items) if request.access.evaluations else []
     context = {"session": found, "page": page, "rows": rows, "scores": scores_by_row(row.pk for row in rows)}
-    return render(request, "sources/session.html", context)
+    return render(request, "sources/session.html", context | _feedback(found, page.items))
+
+
+def _feedback(session: Session, messages: list[Message]) -> dict[str, Any]:
+    """Each entry goes under its message if that is shown, and else beside the transcript."""
+    pks = {name: message.pk for message in messages for name in (message.external_id, message.position)}
+    placed = defaultdict(list)
+    for entry in session.feedback:
+        placed[pks.get(entry.get("message_id", entry.get("position")))].append(entry)
+    return {"other_feedback": placed.pop(None, []), "feedback": placed}
 
 
 def _with_snippets(sessions: QuerySet[Session]) -> QuerySet[Session]:

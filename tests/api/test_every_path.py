@@ -10,6 +10,7 @@ from autopop import clock
 from autopop.api.urls import api as ninja_api
 from autopop.models import Alert, Flag, Source
 from autopop.teams import flags
+from autopop.traffic.feedback import Feedback
 from autopop.traffic.sources import save_source
 from tests.api.conftest import CHAT, SERVICE_URL
 
@@ -24,6 +25,7 @@ BODIES = {
     "update_source": {"name": "new"},
     "send_sessions": {"sessions": [{"id": "new", "messages": CHAT}]},
     "append_messages": {"messages": CHAT},
+    "send_feedback": {"thumb": "up", "rating": 5},
     "create_dataset": {"name": "new", "mode": "session"},
     "update_dataset": {"name": "new", "mode": "message"},
     "add_rows": {"rows": [{"cells": {"output": "Hi"}}]},
@@ -48,7 +50,7 @@ BODIES = {
     "rescore_run": {},
 }
 MAY_BE_EMPTY = {"rescore_run", "resume_rule", "start_backfill"}
-NULLABLE = {"daily_cost_budget", "quiet_seconds", "daily_cap", "since", "until"}
+NULLABLE = {"daily_cost_budget", "quiet_seconds", "daily_cap", "since", "until", *Feedback.model_fields}
 QUERIES = {"explain_session": "?session=s1"}
 LISTS = [name for name in OPERATIONS if name.startswith("list_")]
 
@@ -153,7 +155,7 @@ def test_no_value_in_a_path_or_query_is_a_fault(api, names, odd):
         for parameter in re.findall("{(.*?)}", path):
             address = path.format(**names | {parameter: odd}) + QUERIES.get(name, "")
             request = method, address, BODIES.get(name, b"")
-            makes_it = (name, parameter) == ("append_messages", "session")
+            makes_it = name in ("append_messages", "send_feedback") and parameter == "session"
             assert status_of(api, *request) in ((200, 422) if makes_it else (404,)), (name, parameter)
         if name in LISTS:
             for parameter in ("limit", "cursor"):

@@ -31,6 +31,7 @@ UNFLAGGED = {
     "source",
     "new_source",
     "edit_source",
+    "connect_source",
     "delete_source",
     "filter_builder",
     "session",
@@ -48,7 +49,11 @@ def refused(request, urls):
 
 def offered(client, urls):
     """The addresses in the team that its pages link or post to."""
-    pages = [response.text for response in map(client.get, urls.values()) if response.status_code == 200]
+    pages = [
+        response.getvalue().decode()
+        for response in map(client.get, urls.values())
+        if response.status_code == 200
+    ]
     return set(re.findall(r'(?:href|action)="(/t/acme/[^"?]*)', "".join(pages)))
 
 
@@ -128,7 +133,9 @@ def test_no_page_needs_inline_script_or_style(loop, owner):
     inline = re.compile(
         r"<style|<script(?![^>]* (src=\"/static/|type=\"application/json))|<[^>]*\s(style|on\w+|hx-on[^=]*)="
     )
-    assert [name for name, url in loop.urls.items() if inline.search(owner.get(url).text)] == []
+    assert [
+        name for name, url in loop.urls.items() if inline.search(owner.get(url).getvalue().decode())
+    ] == []
 
 
 def test_looking_at_pages_writes_nothing(loop, owner):

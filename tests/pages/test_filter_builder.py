@@ -49,7 +49,7 @@ def test_every_field_and_operator_reopens_unchanged(reopen):
     for field in filters.FIELDS.values():
         key = "plan" if field.name == "metadata" else ""
         conditions = [
-            filters.Condition(field.name, name, values.get(operator.takes, "a"), key)
+            filters.Condition(field.name, name, values.get(operator.takes, "up"), key)
             for name, operator in field.operators.items()
         ]
         builder = reopen(filters.unparse(conditions))

@@ -1,0 +1,46 @@
+"""Downloading the rows or results that a page lists."""
+
+from collections.abc import Callable
+
+import pydantic
+from django.core.exceptions import BadRequest, ValidationError
+from django.http import HttpResponseBase
+from django.shortcuts import get_object_or_404, render
+
+from autopop.datasets.search import RowSearch
+from autopop.exports import fine_tuning, lines
+from autopop.exports.download import CONTENT_TYPES, Options, download
+from autopop.models import Dataset, EvaluationRun, Role
+from autopop.runs.results import ResultSearch
+from autopop.teams.flags import EVALUATIONS
+from autopop.views.access import TeamRequest, team_view
+from autopop.views.datasets import find_dataset
+from autopop.views.rows import PAGE_STATE
+
+
+@team_view(Role.VIEWER, flag=EVALUATIONS)
+def of_rows(request: TeamRequest, dataset: str) -> HttpResponseBase:
+    found = find_dataset(request, dataset)
+    search = RowSearch(found, request.GET, besides=[*PAGE_STATE, *Options.model_fields])
+    return _download(request, found, lambda: lines.of_rows(found, search))
+
+
+@team_view(Role.VIEWER, flag=EVALUATIONS)
+def of_results(request: TeamRequest, run: int) -> HttpResponseBase:
+    found = get_object_or_404(request.team.runs.select_related("dataset"), pk=run)
+    search = ResultSearch(*(request.GET.get(name, "") for name in ("outcome", "evaluator", "sort")))
+    return _download(request, found, lambda: lines.of_results(found, search))
+
+
+def _download(
+    request: TeamRequest, origin: Dataset | EvaluationRun, choose: Callable[[], lines.Lines]
+) -> HttpResponseBase:
+    try:
+        return download(choose(), Options.model_validate(request.GET.dict()))
+    except pydantic.ValidationError:
+        formats = ", ".join(CONTENT_TYPES)
+        raise BadRequest(f"“format” takes one of {formats}, and “skip_unusable” true or false.") from None
+    except ValidationError as error:
+        can_skip = any(each.code == fine_tuning.SKIPPABLE for each in error.error_dict.get("format", []))
+        context = {"origin": origin, "problems": error.messages, "can_skip": can_skip}
+        return render(request, "exports/refused.html", context, status=400)

@@ -1,0 +1,120 @@
+import csv
+import io
+import json
+import zipfile
+
+import openpyxl
+import pytest
+from openpyxl.utils.escape import unescape
+
+from autopop.datasets.manage import delete_dataset
+from autopop.exports import lines, xlsx
+from tests.api.conftest import CHAT
+
+FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", "  =1", "＝1", "'=1"]
+ODD = ["007", " a\r\nb ", "<r>&</r>", "\x01_x0041_", "返金😀\u2028", "http://example.com"]
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr(lines, "BATCH_LINES", 3)
+    monkeypatch.setattr(lines, "BATCH_BYTES", 100)
+
+
+@pytest.fixture
+def add(api, dataset):
+    return lambda *rows: api("POST", "/datasets/cases/rows", {"rows": [{"cells": cells} for cells in rows]})
+
+
+@pytest.fixture
+def export(api):
+    def export(query, path="/datasets/cases"):
+        response = api.send("GET", f"{path}/export?format={query}")
+        assert response.status_code == 200, response.content
+        content = response.getvalue()
+        if query.startswith("csv"):
+            return list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline="")))
+        if query.startswith("xlsx"):
+            return openpyxl.load_workbook(io.BytesIO(content))
+        return [json.loads(line) for line in content.splitlines()]
+
+    return export
+
+
+def test_an_export_holds_the_matching_rows_or_results_with_scores(
+    api, dataset, add, export, make_config, drain
+):
+    config = make_config(dataset)
+    make_config(dataset, name="again")
+    outputs = [f"{word} {n}" for n in range(5) for word in ("sorry", "no")]
+    add(*({"output": output, "polite.score": "own", "ROW_ID": "own"} for output in outputs))
+    drain()
+    listed = api.items("/datasets/cases/rows?outcome=failed")
+    rows = export("jsonl&outcome=failed")
+    assert [(row["row_id"], row["cells"]) for row in rows] == [(row["id"], row["cells"]) for row in listed]
+    assert [set(row["scores"]) for row in rows] == [{"polite", "again/polite"}] * 5
+    table = export("csv")
+    assert [row["output"] for row in table] == outputs
+    assert [table[0][name] for name in ("polite.score", "ROW_ID", "_polite.score")] == ["own", "own", "1.0"]
+    run = f"/runs/{config.runs.get().pk}"
+    results = export("csv&sort=-score", run)
+    assert [result["polite.passed"] for result in results] == ["true"] * 5 + ["false"] * 5
+    assert [result["cells"]["output"] for result in export("jsonl&outcome=passed", run)] == outputs[::2]
+    for path in (
+        "/datasets/cases/export?outcome=x",
+        "/datasets/cases/export?format=x",
+        f"{run}/export?sort=x",
+    ):
+        api.refusal(422, "GET", path)
+
+
+def test_no_csv_cell_or_header_is_a_formula(add, export):
+    add(*({"=head": value} for value in [*FORMULAS, *ODD, -1]))
+    assert [row["'=head"] for row in export("csv")] == [*(f"'{text}" for text in FORMULAS), *ODD, "-1"]
+
+
+def test_xlsx_holds_text_as_unaltered_text(add, export):
+    add(*({"=head": value} for value in [*FORMULAS, *ODD, 10**20, 1.5, True]))
+    *texts, number, flag = export("xlsx")["Rows"]["B"]
+    assert [unescape(cell.value) for cell in texts] == ["=head", *FORMULAS, *ODD, str(10**20)]
+    assert ({cell.data_type for cell in texts}, number.value, flag.value) == ({"s"}, 1.5, True)
+
+
+def test_the_limits_of_xlsx_lose_nothing(add, export, monkeypatch):
+    monkeypatch.setattr(xlsx, "SHEET_ROWS", 3)
+    fits, long = "x" * 32_767, "😀" * 20_000
+    add(*({"text": text} for text in ["a", fits, "c", long]))
+    book = export("xlsx")
+    assert book.sheetnames == ["Rows", "Rows 2", "Long cells"]
+    assert [cell.value for cell in book["Rows"]["B"]] == ["text", "a", fits]
+    assert "Long cells" in book["Rows 2"]["B3"].value
+    sheet, place, *parts = (cell.value for cell in book["Long cells"][2])
+    assert (sheet, place, "".join(parts)) == ("Rows 2", "B3", long)
+
+
+def test_fine_tuning_examples_come_from_messages_or_from_parts(api, add, export):
+    question, answer = (message["content"] for message in CHAT)
+    system = {"role": "system", "content": "Be kind."}
+    add(
+        {"messages": [*CHAT, {"role": "user", "content": "Bye"}], "output": answer, "system": "Be kind."},
+        {"history": json.dumps(CHAT), "input": question, "output": "Wrong", "expected": answer},
+    )
+    examples = [{"messages": [system, *CHAT]}, {"messages": CHAT * 2}]
+    assert export("openai") == examples
+    bad = add({"input": "Hi"}, {"messages": "Hi"})["ids"][0]
+    refusal = api.refusal(422, "GET", "/datasets/cases/export?format=openai")["format"]
+    assert f"2 of 4 rows cannot be fine-tuning examples. Row {bad} has neither `expected`" in refusal
+    assert export("openai&skip_unusable=true") == examples
+    api.refusal(422, "GET", "/datasets/cases/export?format=openai&skip_unusable=true&q=Hi&column=input")
+
+
+@pytest.mark.parametrize("format", ["csv", "xlsx", "jsonl", "openai"])
+def test_a_failure_midway_does_not_look_like_a_whole_file(api, dataset, add, format):
+    add(*[{"input": "Hi", "output": "Hello"}] * 7)
+    chunks = api.send("GET", f"/datasets/cases/export?format={format}").streaming_content
+    received = [] if format == "xlsx" else [next(chunks)]
+    delete_dataset(dataset)
+    with pytest.raises(dataset.DoesNotExist):
+        received.extend(chunks)
+    assert b"EXPORT FAILED" in received[-1]
+    assert not zipfile.is_zipfile(io.BytesIO(b"".join(received)))
