@@ -6,6 +6,7 @@ from autopop.views import health
 urlpatterns = [
     path("healthz", health.healthz, name="healthz"),
     path("api/", include("autopop.api.urls")),
+    path("v1/", include("autopop.api.otlp")),
     path("admin/", admin.site.urls),
     path("", include("autopop.views.urls")),
 ]

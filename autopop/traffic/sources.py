@@ -1,12 +1,42 @@
+import hashlib
+import re
+import unicodedata
+
 from django.db import transaction
 
-from autopop.models import Source
+from autopop import limits
+from autopop.errors import OverLimit
+from autopop.models import Source, Team
 from autopop.teams.naming import save_in_team
 
 
 def save_source(source: Source) -> Source:
     save_in_team(source, fields=["name"])
     return source
+
+
+def valid_name(text: str) -> str:
+    """The name of the source for a service that calls itself this."""
+    letters = "".join(c for c in unicodedata.normalize("NFKD", text[:1000]) if not unicodedata.combining(c))
+    name = re.sub(r"[^A-Za-z0-9_-]+", " ", letters).lstrip(" _-").rstrip().replace(" ", "-")
+    if 0 < len(name) <= 100 and letters.isascii():
+        return name
+    # Too much is lost to tell it from other services.
+    return f"{name[:91] or 'service'}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+
+
+def find_or_create(*, team: Team, name: str) -> Source:
+    if source := team.sources.filter(name=name).first():
+        return source
+    with transaction.atomic():
+        Team.objects.locked().get(pk=team.pk)
+        if source := team.sources.filter(name=name).first():
+            return source
+        if team.sources.count() >= limits.MAX_TEAM_SOURCES:
+            cure = "Name an existing one in the header X-Autopop-Source, or delete some."
+            problem = f"The team has {limits.MAX_TEAM_SOURCES:,} sources, so no new one is made. {cure}"
+            raise OverLimit(problem, limit="MAX_TEAM_SOURCES")
+        return save_source(Source(team=team, name=name))
 
 
 @transaction.atomic

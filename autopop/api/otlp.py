@@ -1,0 +1,104 @@
+"""OTLP/HTTP, which is mounted at /v1/. Every answer is in the request's own encoding."""
+
+import logging
+from collections import Counter
+from typing import Any
+
+from django.core import exceptions
+from django.db import OperationalError
+from django.http import HttpRequest, HttpResponse
+from django.urls import re_path
+from django.views.decorators.csrf import csrf_exempt
+from google.protobuf import json_format
+from google.protobuf.message import Message
+from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from autopop.api.base import ApiKey
+from autopop.api.errors import RETRY_SECONDS
+from autopop.api.parsing import read_body, too_large
+from autopop.errors import OverLimit, describe, is_outage
+from autopop.models import KeyScope
+from autopop.traffic.otlp import wire
+from autopop.traffic.otlp.receiving import receive
+
+logger = logging.getLogger(__name__)
+
+JSON, PROTOBUF = "application/json", "application/x-protobuf"
+MAX_REASONS = 10
+ANSWERS: dict[str, tuple[Any, str]] = {
+    "traces": (ExportTraceServiceResponse, "rejected_spans"),
+    "logs": (ExportLogsServiceResponse, "rejected_log_records"),
+}
+NO_METRICS = "autopop keeps no metrics, so these were discarded. OTEL_METRICS_EXPORTER=none stops them."
+
+
+@csrf_exempt
+def export(request: HttpRequest, signal: Any) -> HttpResponse:
+    try:
+        return _export(request, signal)
+    except exceptions.PermissionDenied as error:
+        return _refuse(request, 403, str(error))
+    except (wire.BadData, exceptions.ValidationError) as error:
+        return _refuse(request, 400, str(error) if isinstance(error, wire.BadData) else describe(error))
+    except exceptions.RequestDataTooBig:
+        return _refuse(request, 413, str(too_large()))
+    except OverLimit as error:
+        return _refuse(request, 413, str(error))
+    except Exception as error:
+        # Exporters drop a batch after a 500. A source that has just been deleted is made again on retry.
+        if is_outage(error) or isinstance(error, OperationalError | exceptions.ObjectDoesNotExist):
+            logger.warning("Could not store OTLP %s for now: %s", signal, error)
+            cure = f"This could not be stored just now. Send it again in {RETRY_SECONDS} seconds."
+            return _refuse(request, 503, cure, **{"Retry-After": str(RETRY_SECONDS)})
+        logger.exception("Could not store OTLP %s", signal)
+        return _refuse(request, 500, "This is a fault in autopop. The server's log has the details.")
+
+
+def _export(request: HttpRequest, signal: Any) -> HttpResponse:
+    if request.method != "POST":
+        return _refuse(request, 405, "Use POST.", Allow="POST")
+    team = ApiKey(flag=None, scope=KeyScope.INGEST)(request)
+    if team is None:
+        cure = 'Send a valid API key: OTEL_EXPORTER_OTLP_HEADERS="Authorization=Bearer%20KEY".'
+        return _refuse(request, 401, cure, **{"WWW-Authenticate": "Bearer"})
+    if request.content_type not in (JSON, PROTOBUF):
+        return _refuse(request, 415, f"Content-Type must be {PROTOBUF} or {JSON}. gRPC is not served.")
+    if signal == "metrics":
+        return _answer(request, ExportMetricsServiceResponse(partial_success={"error_message": NO_METRICS}))
+    try:
+        body = read_body(request)
+    except exceptions.ValidationError as error:
+        return _refuse(request, 415 if "Content-Encoding" in error.error_dict else 400, describe(error))
+    batch = wire.read(body, signal, is_json=request.content_type == JSON)
+    rejected = receive(team=team, batch=batch, source_name=request.headers.get("X-Autopop-Source", ""))
+    answer, count_field = ANSWERS[signal]
+    if not rejected:
+        return _answer(request, answer())
+    partial = {count_field: rejected.total(), "error_message": _explain(rejected)}
+    return _answer(request, answer(partial_success=partial))
+
+
+def _explain(rejected: Counter[str]) -> str:
+    return " ".join(f"{count:,} rejected: {why[:500]}" for why, count in rejected.most_common(MAX_REASONS))
+
+
+def _refuse(request: HttpRequest, status: int, message: str, **headers: str) -> HttpResponse:
+    return _answer(request, Status(message=message), status, headers)
+
+
+def _answer(request: HttpRequest, message: Message, status: int = 200, headers: Any = None) -> HttpResponse:
+    if request.content_type == PROTOBUF:
+        return HttpResponse(message.SerializeToString(), PROTOBUF, status, headers=headers)
+    return HttpResponse(json_format.MessageToJson(message, indent=None), JSON, status, headers=headers)
+
+
+@csrf_exempt
+def unknown_path(request: HttpRequest) -> HttpResponse:
+    cure = "OTLP is at /v1/traces and /v1/logs. OTEL_EXPORTER_OTLP_ENDPOINT takes the address with no path."
+    return _refuse(request, 404, cure)
+
+
+urlpatterns = [re_path(r"^(?P<signal>traces|logs|metrics)/?\Z", export), re_path("", unknown_path)]
