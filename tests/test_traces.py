@@ -1,5 +1,6 @@
 """How spans become the conversation that the end user had."""
 
+import re
 from copy import deepcopy
 from itertools import count
 
@@ -187,6 +188,14 @@ def test_tokens_count_once_and_the_rest_is_kept(source):
         ["policy"],
     )
     assert result.error == "not found"
+
+
+def test_inner_prompts_can_be_read_as_steps(source, admin_client):
+    post(source, CONVERSATIONS["a sub-agent inside a tool"][0])
+    session = source.sessions.get()
+    page = admin_client.get(session.get_absolute_url()).text
+    steps = admin_client.get(re.search(r'href="([^"]+/steps)"', page)[1]).text
+    assert ("Look into it" in page, "Look into it" in steps, "found" in steps) == (False, True, True)
 
 
 def test_text_is_stored_once_however_often_it_is_resent(source):

@@ -1,8 +1,9 @@
 import time
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import urlencode
+from uuid import UUID
 
 from django.db.models import QuerySet, TextField
 from django.db.models.functions import Cast, Length
@@ -17,6 +18,7 @@ from autopop.api.sources import find_source
 from autopop.models import KeyScope, Message, Mode, Session, Speaker
 from autopop.traffic.chat import ChatMessage, Identifier, SessionUpdate, ToolCall
 from autopop.traffic.feedback import Feedback
+from autopop.traffic.otlp.steps import steps_of
 from autopop.traffic.store import store
 
 router = Router("Sessions", flag=None)
@@ -94,12 +96,21 @@ class MessageOut:
     tags: list[str]
     metadata: dict[str, Any] | None
     context: Any
+    trace_id: UUID | None
 
 
 @dataclass
 class TranscriptOut(SessionOut):
     messages: list[MessageOut]
     feedback: list[Feedback]
+
+
+@dataclass
+class StepsOut:
+    steps: Annotated[
+        list[Any],
+        Field(description="Each has a name, kind, depth, model, tokens, error, inputs and outputs."),
+    ]
 
 
 def _show_message(message: Message) -> MessageOut:
@@ -110,11 +121,11 @@ def _fullness(session: Any) -> float:
     return float(session["label_size"] / limits.MAX_PAGE_BYTES)
 
 
-def _search(sessions: QuerySet[Session, Any], query: str, window: Window) -> paging.Page[Any]:
+def _search(sessions: QuerySet[Session, Any], query: str, mode: Mode, window: Window) -> paging.Page[Any]:
     """A script can wait longer than a person, so it is seldom given an empty page."""
 
     def narrow(chunk: QuerySet[Session]) -> QuerySet[Session]:
-        return filters.matching(query, mode=Mode.SESSION, among=chunk)
+        return filters.matching_sessions(query, mode=mode, among=chunk)
 
     cursor, deadline = window.cursor, time.monotonic() + SEARCH_SECONDS
     while True:
@@ -131,17 +142,29 @@ def _search(sessions: QuerySet[Session, Any], query: str, window: Window) -> pag
     response=Listing[SessionOut],
     openapi_extra={"parameters": [FILTER_PARAMETER]},
 )
-def list_sessions(request: Request, source: str, window: Query[Window]) -> Listing[SessionOut]:
-    """The latest start comes first. A long search gives a short or empty page, and `next` goes on with it."""
-    conditions = [(name, values) for name, values in request.GET.lists() if name not in Window.model_fields]
+def list_sessions(
+    request: Request, source: str, window: Query[Window], mode: Mode = Mode.SESSION
+) -> Listing[SessionOut]:
+    """The latest start comes first. A long search gives a short or empty page, and `next` goes on with it.
+
+    With `mode=message`, one turn must meet the whole filter.
+    """
+    own = {"mode", *Window.model_fields}
+    conditions = [(name, values) for name, values in request.GET.lists() if name not in own]
     sessions = find_source(request, source).sessions.all()
     label_size = Length(Cast("metadata", TextField())) + Length(Cast("tags", TextField()))
     sized = sessions.values("id", "started_at", label_size=label_size)
     query = urlencode(conditions, doseq=True)
-    page = _search(sized, query, window) if query else window.page(sized, ORDER, _fullness)
+    page = _search(sized, query, mode, window) if query else window.page(sized, ORDER, _fullness)
     shown = Session.objects.defer("feedback").filter(pk__among=[session["id"] for session in page.items])
     items = [fill(SessionOut, each, id=each.external_id) for each in shown.order_by(*ORDER)]
     return Listing(items, page.next)
+
+
+@router.get("/sources/{source}/steps", response=StepsOut)
+def read_steps(request: Request, source: str, trace_id: UUID) -> StepsOut:
+    """The spans of a message's trace, inner prompts included. An unknown trace has none."""
+    return StepsOut(steps_of(find_source(request, source).traces.filter(trace_id=trace_id)))
 
 
 @router.post("/sources/{source}/sessions", response=StoredOut)

@@ -27,6 +27,7 @@ from autopop.views import (
     sessions,
     sources,
     teams,
+    traces,
 )
 
 of_source = [
@@ -36,6 +37,7 @@ of_source = [
     path("delete", sources.delete, name="delete_source"),
     path("filter", filter_builder.redraw, name="filter_builder"),
     path("sessions/<int:session>/", sessions.detail, name="session"),
+    path("sessions/<int:session>/messages/<int:message>/steps", traces.steps, name="steps"),
     path("sessions/<int:session>/rules", explanations.of_session, name="session_rules"),
     path("sessions/<int:session>/rules/<slug:dataset>/<slug:rule>", explanations.add, name="add_by_rule"),
     path("rules/+new", picks.dataset_for_rule, name="new_dataset_for_rule"),

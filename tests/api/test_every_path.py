@@ -51,7 +51,11 @@ BODIES = {
 }
 MAY_BE_EMPTY = {"rescore_run", "resume_rule", "start_backfill"}
 NULLABLE = {"daily_cost_budget", "quiet_seconds", "daily_cap", "since", "until", *Feedback.model_fields}
-QUERIES = {"explain_session": "?session=s1"}
+QUERIES = {
+    "read_steps": f"?trace_id={1:032x}",
+    "find_rows_of_session": "?session=s1",
+    "explain_session": "?session=s1",
+}
 LISTS = [name for name in OPERATIONS if name.startswith("list_")]
 
 
@@ -104,7 +108,10 @@ def test_another_team_with_the_same_names_still_finds_nothing(outsider, names):
     assert "evaluators.0.evaluator" in refusal
     outsider("POST", "/sources", {"name": "bot"})
     for name, *request in requests(names):
-        if re.search("{(row|rule|config|run|backfill)}", OPERATIONS[name][1]) or name == "read_session":
+        if (
+            re.search("{(row|rule|config|evaluator|run|backfill)}", OPERATIONS[name][1])
+            or name == "read_session"
+        ):
             outsider.refusal(404, *request)
         elif name in LISTS and name not in ("list_sources", "list_datasets"):
             assert outsider.items(request[1]) == []
@@ -113,7 +120,7 @@ def test_another_team_with_the_same_names_still_finds_nothing(outsider, names):
 @pytest.mark.parametrize(
     ("flag", "gated"),
     [
-        (flags.EVALUATIONS, "^/(datasets|providers|budget|evaluators|runs|backfills)"),
+        (flags.EVALUATIONS, "^/(datasets|providers|budget|evaluators|runs|sources/bot/rows|backfills)"),
         (flags.AUTO_POPULATE, "/rules"),
     ],
 )
@@ -184,6 +191,8 @@ def test_lists_page_and_their_query_counts_do_not_grow(
     for name in "abcd":
         Alert.objects.create(team=team, kind="rule_disabled", subject=name, opened_at=clock.now())
         api("PATCH", f"/datasets/cases/rows/{names['row']}", {"cells": {"note": name}})
+        api("PATCH", "/evaluators/polite", {"settings": {"text": name}})
+        api("POST", "/datasets/cases/picks", {"source": "bot", "sessions": ["s1"]}, status=202)
     drain()
     names["run"] = api("POST", "/datasets/cases/configs/a/runs", {"type": "full"})["id"]
     drain()

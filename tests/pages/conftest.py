@@ -74,6 +74,7 @@ def loop(team, source, dataset, make_rule, make_config, send, drain):
         "config": config,
         "evaluator": "polite",
         "session": session.pk,
+        "message": session.messages.first().pk,
         "row": row.pk,
         "version": row.version_id,
         "run": run.pk,

@@ -110,6 +110,7 @@ def _labels(in_order: Sequence[Summary], arrivals: Sequence[Summary]) -> Session
     keys = {key for summary in arrivals for key in summary.metadata}
     has_user = any(summary.user for summary in arrivals)
     return SessionUpdate.model_construct(
+        id="",
         user=next((each.user for each in reversed(in_order) if each.user), None) if has_user else None,
         tags=[tag for summary in arrivals for tag in summary.tags],
         metadata={k: v for each in in_order for k, v in each.metadata.items() if k in keys} if keys else None,
@@ -119,7 +120,8 @@ def _labels(in_order: Sequence[Summary], arrivals: Sequence[Summary]) -> Session
 
 def _store_traces(write: Write, changed: Sequence[OpenTrace], drafts: dict[int, Draft]) -> None:
     held = {pk: {message["digest"] for message in draft.messages} for pk, draft in drafts.items()}
-    new, updated = [], []
+    new: list[Record] = []
+    updated: list[Record] = []
     for trace in changed:
         in_messages = held.get(trace.session_pk or 0, ())
         record = {

@@ -1,0 +1,39 @@
+"""A trace's steps, for people who want to see how an answer came about."""
+
+from dataclasses import dataclass
+
+from django.db.models import QuerySet
+
+from autopop.models import Trace
+from autopop.traffic.otlp import traces
+from autopop.traffic.otlp.tree import Tree
+from autopop.traffic.said import Said
+
+
+@dataclass
+class Step:
+    name: str
+    kind: str
+    depth: int
+    latency_ms: float
+    model: str
+    tokens: int | None
+    error: str
+    problems: list[str]
+    inputs: list[Said]
+    outputs: list[Said]
+
+
+def steps_of(found: QuerySet[Trace]) -> list[Step]:
+    """The spans that hold messages or a problem, in the order of their starts."""
+    loaded = traces.load(found)
+    traces.fill_in(loaded)
+    tree = Tree(span for trace in loaded for span in trace.spans)
+    return [
+        Step(
+            *(span.name, span.kind, tree.depth(span), max(0, span.end - span.start) / 1e6),
+            *(span.model, span.tokens, span.error, span.problems, span.inputs, span.outputs),
+        )
+        for span in tree.spans
+        if span.inputs or span.outputs or span.problems or span.error
+    ]
