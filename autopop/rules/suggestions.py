@@ -33,7 +33,7 @@ class Suggestions:
 
     def __init__(self, source: Source) -> None:
         self._seen: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-        self._note(None, **{name: list(field.choices) for name, field in FIELDS.items()})
+        self._note(None, **{name: list(field.choices) for name, field in FIELDS.items() if field.choices})
         recent = source.sessions.order_by("-revision", "-id")[:RECENT_SESSIONS]
         sessions = list(recent.values_list("pk", "user", "tags", _SMALL_METADATA))
         for _, user, tags, metadata in sessions:
