@@ -1,5 +1,6 @@
 """The content of a message, which each vendor splits into parts in its own way."""
 
+import re
 from typing import Any
 
 from autopop import jsontext
@@ -29,6 +30,8 @@ _KEYED = {
     "inline_data": "file", "inlineData": "file", "file_data": "file", "fileData": "file",
     "image": "image", "document": "document", "video": "video", "reasoningContent": "reasoning",
 }  # fmt: skip
+# A JSON string that is a whole JPEG, PNG, GIF, RIFF or PDF file in base64.
+_EMBEDDED = re.compile(r'"((?:data:[\w/+.-]+;base64,|/9j/|iVBOR|R0lGOD|UklGR|JVBER)[A-Za-z0-9+/]{1000,}=*)"')
 _BESIDE_TEXT = {"text", "thought", "thought_signature", "thoughtSignature"}
 
 
@@ -102,7 +105,8 @@ def result_text(result: Any) -> str:
             return text_of(result)
         case dict() if _typed(result)[0] in _ATTACHMENTS:
             return text_of(result)
-    return "" if result is None else jsontext.as_text(result)
+    text = "" if result is None else jsontext.as_text(result)
+    return _EMBEDDED.sub(lambda match: f'"{_note("file", {}, match[1])}"', text)
 
 
 def first(mapping: Any, *keys: str) -> Any:

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from autopop.traffic.otlp.spans import Reading
-from autopop.traffic.otlp.tree import Tree, split_inputs
+from autopop.traffic.otlp.tree import Tree, split_messages
 from autopop.traffic.said import Said
 
 # A comparison of each prompt with each other is only worth it among the last few.
 COMPARED = 30
+# A shorter answer can be inside another text by chance.
+DISTINCTIVE = 40
 
 
 class Prompt:
@@ -15,7 +17,7 @@ class Prompt:
 
     def __init__(self, span: Reading) -> None:
         self.span = span
-        self.history, self.question, self.tail = split_inputs(span)
+        self.history, self.question, self.tail = split_messages(span.inputs)
         self.system = [said for said in span.inputs if said.role == "system"]
         self.answer = next((said for said in reversed(span.outputs) if is_answer(said)), None)
 
@@ -37,6 +39,20 @@ class Prompt:
         quoted = [other.text, other.answer.content if other.answer else ""]
         return not self.repeats(other) and any(text and text in self.text for text in quoted)
 
+    def set_notes_aside(self, earlier: Sequence["Prompt"]) -> None:
+        """Some agents paste a step's answer into the chat, and then write the user's side themselves."""
+        steps = [each.answer.content.strip() for each in earlier if each.answer and not self.follows(each)]
+        steps = [text for text in steps if len(text) >= DISTINCTIVE]
+        for index, said in enumerate(self.history if steps else ()):
+            if said.role == "assistant" and any(
+                t in said.content and t != said.content.strip() for t in steps
+            ):
+                history, question, tail = split_messages(self.history[:index])
+                if question:
+                    self.tail = [*tail, *self.history[index:], *self.question, *self.tail]
+                    self.history, self.question = history, question
+                return
+
 
 def is_answer(said: Said) -> bool:
     return said.role == "assistant" and said.size > 0 and not said.tool_calls
@@ -55,6 +71,9 @@ def users_turns(tree: Tree, prompts: Sequence[Prompt]) -> list[list[Prompt]]:
     if len(asked) <= 1:
         return [asked] if asked else []
 
+    recent = asked[-COMPARED:]
+    for index, each in enumerate(recent):
+        each.set_notes_aside(recent[:index])
     main = final(asked)
     turns = [[main]]
     for prompt in reversed(asked[: asked.index(main)]):

@@ -44,7 +44,7 @@ def _with_logs(span: Reading | None, records: list[Reading]) -> Reading:
     records = sorted(records, key=lambda record: record.start)
     merged = copy(span or records[0])
     # A span that has its messages itself needs no second copy.
-    merged.inputs = (span and span.inputs) or [said for record in records for said in record.inputs]
+    merged.inputs = (span and span.inputs) or _once(said for record in records for said in record.inputs)
     merged.outputs = (span and span.outputs) or [said for record in records for said in record.outputs]
     if merged.kind == "other":
         merged.kind = "model"
@@ -56,9 +56,23 @@ def _with_logs(span: Reading | None, records: list[Reading]) -> Reading:
     return merged
 
 
-def split_inputs(span: Reading) -> tuple[list[Said], list[Said], list[Said]]:
+def _once(messages: Iterable[Said]) -> list[Said]:
+    """A tool's result may be logged both by itself and as part of the user's message."""
+    kept: list[Said] = []
+    answered: set[str] = set()
+    for said in messages:
+        if said.role != "tool":
+            answered.clear()
+        elif said.tool_call_id and said.tool_call_id in answered:
+            continue
+        answered.add(said.tool_call_id)
+        kept.append(said)
+    return kept
+
+
+def split_messages(messages: list[Said]) -> tuple[list[Said], list[Said], list[Said]]:
     """Without system messages: the history, the last user message (or run of them), and what follows it."""
-    spoken = [said for said in span.inputs if said.role != "system"]
+    spoken = [said for said in messages if said.role != "system"]
     end = len(spoken)
     while end and spoken[end - 1].role != "user":
         end -= 1

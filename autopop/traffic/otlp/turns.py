@@ -73,7 +73,7 @@ def _exchange(
     speaker = own[-1] if own else last_call
 
     messages = [replace(said, created_at=moment(lead.span.start)) for said in lead.question]
-    messages += map(replace, _tool_messages(working, own={*own, *asked}))
+    messages += map(replace, _tool_messages(tree, working, own={*own, *asked}))
     answer = answerer.answer
     if answer is None and answerer.span.kind != "model":
         answer = _last_answer(answerer, last_call)
@@ -115,7 +115,7 @@ def _last_answer(wrapper: Prompt, last_call: Prompt | None) -> Said | None:
     return last_call.answer if last_call else None
 
 
-def _tool_messages(working: list[Prompt], *, own: set[Prompt]) -> list[Said]:
+def _tool_messages(tree: Tree, working: list[Prompt], *, own: set[Prompt]) -> list[Said]:
     work = ToolWork()
     # Wrappers come last, so they add only what no inner span has told.
     for each in sorted(working, key=lambda each: each.span.kind not in ("model", "tool")):
@@ -127,7 +127,9 @@ def _tool_messages(working: list[Prompt], *, own: set[Prompt]) -> list[Said]:
             ]
             work.add(told, witness="tool")
         else:
-            witness = "model" if span.kind == "model" else f"{span.span_id} outputs"
+            # One call may be traced by several libraries, each inside the last one's span.
+            layer = sum(above.kind == "model" for above in tree.ancestors(span))
+            witness = f"model {layer}" if span.kind == "model" else f"{span.span_id} outputs"
             work.add(each.tail, witness=span.span_id, keeps_text=each in own)
             work.add(span.outputs, witness=witness, keeps_text=each in own)
     return work.messages()

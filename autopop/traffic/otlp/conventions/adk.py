@@ -7,7 +7,9 @@ from autopop.traffic.otlp.conventions.findings import Findings
 from autopop.traffic.otlp.conventions.values import mapping, parsed
 
 TITLE = "Google ADK"
-MARKS = frozenset(f"gcp.vertex.agent.{key}" for key in ("llm_request", "tool_call_args", "session_id"))
+MARKS = frozenset(
+    f"gcp.vertex.agent.{key}" for key in ("llm_request", "tool_call_args", "session_id", "event_id")
+)
 
 
 def read(found: Findings) -> None:
@@ -31,3 +33,5 @@ def read(found: Findings) -> None:
         found.set_tokens(
             None, None, mapping(mapping(response).get("usage_metadata")).get("total_token_count")
         )
+    elif found.kind == "model" and not (found.reading.inputs or found.reading.outputs):
+        found.kind = "other"  # its parent is the same call, and has the messages

@@ -124,9 +124,8 @@ class Findings:
             self._finish_call()
         elif self.kind == "other":
             reading.inputs, reading.outputs, reading.tokens = [], [], None
-        elif self.system and not (reading.inputs and reading.inputs[0].role == "system"):
-            if text := _system_text(self.system):
-                reading.inputs.insert(0, Said("system", text))
+        elif self.system and reading.inputs and reading.inputs[0].role != "system":
+            reading.inputs.insert(0, Said("system", _system_text(self.system)))
         if reading.kind == "model" and not (reading.inputs or reading.outputs):
             self.flag(problems.NO_CONTENT)
         if span.dropped_attributes and reading.conventions:

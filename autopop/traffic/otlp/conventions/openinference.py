@@ -71,7 +71,6 @@ def _visible(value: Any) -> Any:
 
 def _read_task(found: Findings) -> None:
     """CrewAI tells what was asked only in its output."""
-    match output := mapping(found.get("output.value")):
+    match mapping(found.get("output.value")):
         case {"description": str(task), "raw": _} | {"tasks_output": [{"description": str(task)}, *_]}:
             found.set_inputs([{"role": "user", "content": task}])
-            found.set_tokens(None, None, mapping(output.get("token_usage")).get("total_tokens"))
