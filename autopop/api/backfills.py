@@ -3,10 +3,11 @@ from datetime import UTC, datetime
 from typing import Annotated, Self
 
 from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
 from ninja import Query
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from autopop.api.base import OPTIONAL, Body, Name, Request, Router, fill, find, find_dataset
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, find_dataset
 from autopop.api.rules import ProgressOut, find_rule, named_source
 from autopop.models import Backfill, BackfillStatus, Mode, Source
 from autopop.rules import backfill as backfills
@@ -33,7 +34,13 @@ class Period(BaseModel):
 
 
 class NewBackfill(Body, Period):
-    pass
+    sessions: Annotated[list[Identifier], Field(description="Only these, by id.", fail_fast=True)] = OPTIONAL
+
+    @model_validator(mode="after")
+    def _says_which(self) -> Self:
+        if self.sessions is not None and (self.since or self.until):
+            raise ValueError("Give `sessions` or a period, not both")
+        return self
 
 
 class Pick(Body):
@@ -69,9 +76,12 @@ class BackfillOut(ProgressOut):
     finished_at: datetime | None
 
 
+def _backfills(request: Request) -> QuerySet[Backfill]:
+    return Backfill.objects.filter(dataset__team=request.auth).select_related("dataset", "source", "rule")
+
+
 def _find(request: Request, backfill: int) -> Backfill:
-    ours = Backfill.objects.filter(dataset__team=request.auth).select_related("dataset", "source", "rule")
-    return find(ours, "backfill", cure="Use the id that starting it gave.", pk=backfill)
+    return find(_backfills(request), "backfill", pk=backfill)
 
 
 def _show(backfill: Backfill) -> BackfillOut:
@@ -100,7 +110,9 @@ def start_backfill(
     body: NewBackfill = NewBackfill(),  # noqa: B008
 ) -> BackfillOut:
     """Adds the rule's past matches. It never adds one twice, and the daily cap does not apply."""
-    return _show(backfills.start(find_rule(request, dataset, rule), **body.model_dump()))
+    found = find_rule(request, dataset, rule)
+    ids = _session_ids(found.source, body.sessions) if "sessions" in body.model_fields_set else None
+    return _show(backfills.start(found, since=body.since, until=body.until, session_ids=ids))
 
 
 @router.post("/datasets/{dataset}/picks", response={202: BackfillOut})
@@ -112,6 +124,13 @@ def pick_sessions(request: Request, dataset: str, body: Pick) -> BackfillOut:
         dataset=target, source=source, filter=body.filter or "", filter_mode=body.filter_mode, session_ids=ids
     )
     return _show(picked)
+
+
+@router.get("/datasets/{dataset}/backfills", response=Listing[BackfillOut])
+def list_backfills(request: Request, dataset: str, window: Query[Window]) -> Listing[BackfillOut]:
+    """Those of its rules, and its picks. The newest comes first."""
+    found = _backfills(request).filter(dataset=find_dataset(request, dataset))
+    return window.listing(found.defer("session_ids"), _show, order=("-id",))
 
 
 @router.get("/backfills/{int:backfill}", response=BackfillOut)

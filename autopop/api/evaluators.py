@@ -47,6 +47,14 @@ class EvaluatorOut:
     created_at: datetime
 
 
+@dataclass
+class EvaluatorVersionOut:
+    number: int
+    kind: Kind
+    settings: dict[str, Any]
+    created_at: datetime
+
+
 class NewTrial(Body):
     kind: Kind
     settings: Settings = Field(default_factory=dict)
@@ -98,6 +106,15 @@ def create_evaluator(request: Request, body: NewEvaluator) -> EvaluatorOut:
 @router.get("/evaluators/{evaluator}", response=EvaluatorOut)
 def read_evaluator(request: Request, evaluator: str) -> EvaluatorOut:
     return _show(_find(request, evaluator))
+
+
+@router.get("/evaluators/{evaluator}/versions", response=Listing[EvaluatorVersionOut])
+def list_evaluator_versions(
+    request: Request, evaluator: str, window: Query[Window]
+) -> Listing[EvaluatorVersionOut]:
+    """The newest comes first."""
+    versions = _find(request, evaluator).versions.all()
+    return window.listing(versions, lambda version: fill(EvaluatorVersionOut, version), order=("-number",))
 
 
 @router.patch("/evaluators/{evaluator}", response=EvaluatorOut)

@@ -12,10 +12,11 @@ from pydantic import Field, StrictBool, StrictInt
 
 from autopop import limits, paging
 from autopop.api.base import OPTIONAL, Body, Listing, Request, Router, Window, fill, find, find_dataset
+from autopop.api.sources import find_source
 from autopop.datasets import rows
 from autopop.datasets.search import RowSearch
 from autopop.datasets.selection import Selection
-from autopop.models import EvaluationResult, Origin, ResultStatus, Row
+from autopop.models import EvaluationResult, Origin, ResultStatus, Row, RowState
 from autopop.runs.summaries import scores_by_row
 from autopop.teams import flags
 from autopop.traffic.chat import Label
@@ -99,6 +100,13 @@ class RowOut:
     ]
 
 
+@dataclass
+class MadeRowOut:
+    id: int
+    dataset: str
+    turn: int | None
+
+
 def _find(request: Request, dataset: str, row: int) -> Row:
     return find(find_dataset(request, dataset).current_rows(), "row", pk=row)
 
@@ -163,6 +171,16 @@ def list_rows(request: Request, dataset: str, window: Query[Window]) -> Listing[
     else:
         page = window.page(sizes, fullness=_fullness)
     return Listing(_show([row["id"] for row in page.items]), page.next)
+
+
+@router.get("/sources/{source}/rows", response=Listing[MadeRowOut])
+def find_rows_of_session(
+    request: Request, source: str, session: str, window: Query[Window]
+) -> Listing[MadeRowOut]:
+    """The rows made from a session, in every dataset."""
+    found = find(find_source(request, source).sessions.all(), "session", external_id=session)
+    made = found.rows.filter(state=RowState.CURRENT).select_related("dataset")
+    return window.listing(made, lambda row: MadeRowOut(row.pk, row.dataset.name, row.turn))
 
 
 @router.post("/datasets/{dataset}/rows/update", response=ChangedOut, openapi_extra=SEARCH)

@@ -65,3 +65,10 @@ def test_bad_or_too_much_feedback_is_refused(api, give, monkeypatch):
         "MAX_FEEDBACK_BYTES" in api.refusal(413, "POST", f"{SESSION}/feedback", {"comment": "x" * 50})["body"]
     )
     assert api("GET", SESSION)["feedback"] == [{"thumb": "up"}]
+
+
+def test_sessions_can_be_listed_by_what_holds_of_one_turn(api, give, send):
+    send("s1", TWO_TURNS)
+    give(thumb="down", position=3)
+    path = "/sources/bot/sessions?thumb__eq=down&output__contains=sorry&mode="
+    assert [len(api.items(path + mode)) for mode in ("session", "message")] == [1, 0]

@@ -4,6 +4,7 @@ from autopop import paging
 from autopop.api import sessions
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.store import store
+from tests.api.conftest import CHAT
 from tests.chats import chat
 
 RULE = "/datasets/cases/rules/rule"
@@ -104,3 +105,13 @@ def test_a_search_that_stops_early_loses_nothing(api, source, monkeypatch):
     assert [] not in patient
     for pages in (patient, hurried):
         assert sorted(session["id"] for page in pages for session in page) == ["0", "1", "349"]
+
+
+def test_one_past_session_can_be_added_by_a_rule_and_its_rows_found(api, dataset, make_rule, send, drain):
+    send("s1", CHAT)
+    send("s2", CHAT)
+    make_rule(dataset=dataset)
+    api("POST", "/datasets/cases/rules/rule/backfill", {"sessions": ["s2"]}, status=202)
+    drain()
+    made = {"id": dataset.rows.get().pk, "dataset": "cases", "turn": 1}
+    assert [api.items(f"/sources/bot/rows?session={name}") for name in ("s1", "s2")] == [[], [made]]

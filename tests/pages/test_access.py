@@ -106,7 +106,7 @@ def test_a_flag_that_is_off_takes_its_pages_and_their_links_away(flag, loop, own
     )
     assert f"The flag {flag} is off" in text(owner.get(loop.urls["rules"]))
     assert {owner.get(url).status_code for url in offered(owner, loop.urls)} <= {200, 405}
-    assert not any("Auto-eval" in owner.get(url).text for url in loop.urls.values())
+    assert not any(b"Auto-eval" in owner.get(url).getvalue() for url in loop.urls.values())
 
 
 def test_a_post_without_its_csrf_token_changes_nothing_and_says_what_to_do(loop, owner, team):
