@@ -67,7 +67,9 @@ def _export(request: HttpRequest, signal: Any) -> HttpResponse:
     if request.content_type not in (JSON, PROTOBUF):
         return _refuse(request, 415, f"Content-Type must be {PROTOBUF} or {JSON}. gRPC is not served.")
     if signal == "metrics":
-        return _answer(request, ExportMetricsServiceResponse(partial_success={"error_message": NO_METRICS}))
+        warning = ExportMetricsServiceResponse()
+        warning.partial_success.error_message = NO_METRICS
+        return _answer(request, warning)
     try:
         body = read_body(request)
     except exceptions.ValidationError as error:

@@ -1,0 +1,28 @@
+"""What a source's pages say about its spans."""
+
+from typing import Any
+
+from django import template
+
+from autopop.models import NoteKind, Source
+
+register = template.Library()
+
+MOST_NOTES = 50
+MOST_WAITING = 1000
+
+
+@register.simple_tag
+def intake_of(source: Source) -> dict[str, Any] | None:
+    notes = list(source.notes.order_by("kind", "-count", "pk")[:MOST_NOTES])
+    waiting = len(source.traces.filter(due_at__isnull=False).values_list("pk")[: MOST_WAITING + 1])
+    if not (notes or waiting):
+        return None
+    many = f"Over {MOST_WAITING:,}" if waiting > MOST_WAITING else f"{waiting:,}"
+    return {
+        "notes": notes,
+        "conventions": [note for note in notes if note.kind == NoteKind.CONVENTION],
+        "problems": [note for note in notes if note.kind == NoteKind.PROBLEM],
+        "waiting": waiting,
+        "waiting_words": f"{many} trace{'' if waiting == 1 else 's'} waiting",
+    }

@@ -1,0 +1,49 @@
+from uuid import uuid4
+
+from autopop import clock
+from autopop.teams.keys import find_key
+from tests.chats import chat
+from tests.pages.conftest import text
+
+URL = "/t/acme/sources/bot/connect"
+
+
+def test_a_new_source_leads_to_connect_which_waits_and_then_links(owner, source, send):
+    assert URL in owner.get(source.get_absolute_url()).text
+    assert "Waiting for the first conversation…" in text(owner.get(URL))
+    send("s1", chat("Hello", "Hi"))
+    page = text(owner.get(URL))
+    assert source.sessions.get().get_absolute_url() in page
+    assert "Waiting for the first" not in page
+
+
+def test_one_click_makes_one_ingest_key_that_is_shown_once(owner, source, team):
+    form = {"form_token": owner.get(URL).context["form"]["form_token"].value()}
+    response = owner.post(URL, form)
+    secret = response.context["secret"]
+    assert find_key(secret).scope == "ingest"
+    assert response.text.count(secret) == 4
+    assert "no-store" in response["Cache-Control"]
+    assert secret not in owner.post(URL, form).text + owner.get(URL).text
+    assert team.api_keys.count() == 1
+
+
+def test_only_an_admin_can_make_a_key(member, source, team):
+    editor = member("editor")
+    assert "Ask an admin" in text(editor.get(URL))
+    assert editor.post(URL, {"form_token": uuid4()}).status_code == 403
+    editor.post(URL)
+    assert not team.api_keys.exists()
+
+
+def test_a_source_says_what_it_has_seen_in_spans_and_what_waits(owner, source):
+    now = clock.now()
+    assert 'id="intake"' not in owner.get(source.get_absolute_url()).text
+    source.notes.create(kind="convention", text="OpenInference", count=1200, last_seen_at=now)
+    source.notes.create(kind="problem", text="No content was captured.", count=3, last_seen_at=now)
+    for due_at in (now, None):
+        source.traces.create(trace_id=uuid4(), spans=[], summary={}, texts={}, received_at=now, due_at=due_at)
+    for url in (source.get_absolute_url(), URL):
+        page = text(owner.get(url))
+        for words in ("OpenInference", "1,200", "1 problem", "No content was captured.", "1 trace waiting"):
+            assert words in page
