@@ -78,4 +78,4 @@ def test_each_vercel_trace_is_a_session_with_its_failure_and_notes_of_its_files(
     assert failed.error == "The provided model identifier is invalid."
     texts = [each.content for transcript in transcripts for each in transcript]
     assert sum(text.count(" attachment, ") for text in texts) == 5
-    assert max(map(len, texts)) < 2000
+    assert max(map(len, texts)) < 10_000  # no file is left in base64
