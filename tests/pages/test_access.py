@@ -25,6 +25,7 @@ POST_ONLY = {
 }
 FOR_ADMINS = {"keys", "delete_key", "delete_team"}
 UNFLAGGED = {
+    "steps",
     "alerts",
     "team",
     "sources",
