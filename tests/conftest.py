@@ -6,7 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from asgiref.sync import async_to_sync
+from asgiref.sync import async_to_sync, sync_to_async
 from django.db import connection
 from hypothesis import HealthCheck, settings
 
@@ -181,6 +181,8 @@ def pass_time(monkeypatch):
 def drain(db, pass_time, monkeypatch):
     """Do what the workers would until nothing is due, optionally after some seconds have passed."""
     monkeypatch.setattr(calling, "start", async_to_sync(calling.work))
+    # On the test's own thread, and so in its transaction.
+    monkeypatch.setattr(calling, "in_database", lambda call, *args, **kw: sync_to_async(call)(*args, **kw))
     monkeypatch.setattr(asking, "FIRST_PAUSE_SECONDS", 0.001)
 
     def drain(after=0, *, only=None):

@@ -9,7 +9,9 @@ from autopop import clock, limits, queue
 from autopop.models import Alert, Call, EvaluationResult, Hold, RunJob, Trigger, Usage
 from autopop.runs import asking, lifecycle, providers
 from autopop.runs.configs import save_config
+from autopop.runs.evaluators import save_evaluator
 from autopop.runs.holds import Share
+from autopop.runs.ledger import Ledger
 from autopop.runs.outlook import outlooks
 from autopop.runs.summaries import summary
 from autopop.runs.trial import try_on_rows
@@ -81,7 +83,7 @@ def test_passing_faults_are_retried_and_only_a_row_that_always_fails_is_an_error
     assert [tally.mean for tally in summary(config).evaluators.values()] == [1]
 
 
-@pytest.mark.parametrize("code", [401, 429, 503])
+@pytest.mark.parametrize("code", [401, 404, 429, 503])
 def test_a_provider_that_stays_down_makes_the_run_wait_with_one_alert(
     config, fake_provider, add_outputs, drain, code
 ):
@@ -93,11 +95,39 @@ def test_a_provider_that_stays_down_makes_the_run_wait_with_one_alert(
         alerts.append(Alert.objects.count())
     job = RunJob.objects.get()
     assert (statuses(config), job.waits_for, alerts) == ([], "provider", [0, 0, 1, 1])
-    assert (str(code) in job.wait_reason, Usage.objects.get().calls) == (True, 0)
+    assert (str(code) in job.wait_reason, Usage.objects.count()) == (True, 0)
 
     fake_provider.behaviour = fake.usual
     drain(after=40)
     assert (statuses(config), Alert.objects.get().resolved_at is None) == (["scored"] * 8, False)
+
+
+def test_a_row_that_a_firewall_refuses_stops_no_other(dataset, judge, make_config, fake_provider, add_outputs, drain):
+    fake_provider.behaviour = lambda request: fake.status(403) if "DROP" in request.text else fake.verdict(True)
+    config = make_config(dataset, judge, max_concurrent=1)
+    add_outputs(dataset, "DROP", "a")
+    drain()
+    assert (statuses(config), Usage.objects.get().calls) == (["error", "scored"], 2)  # one is the probe
+
+
+def test_a_new_version_is_not_held_up_by_the_old_ones_wait(config, judge, fake_provider, add_outputs, drain):
+    fake_provider.behaviour = lambda request: fake.verdict(True) if request.json["model"] == "b" else fake.status(403)
+    add_outputs(config.dataset, "a")
+    drain()
+    save_evaluator(judge, kind="llm_judge", settings=JUDGE | {"model": "b"})
+    add_outputs(config.dataset, "b")
+    drain()
+    assert statuses(config) == ["scored"]
+
+
+def test_a_dead_worker_keeps_none_of_the_budget(team, config, add_outputs, drain):
+    team.daily_call_budget = 3
+    providers.save_budget(team)
+    add_outputs(config.dataset, *"abc")
+    drain(only=QUICK)
+    assert Ledger.claim(RunJob.objects.get().pk).step([], spent=[], slots_in_use=0, is_winding_down=False).questions
+    drain(after=21)
+    assert statuses(config) == ["scored"] * 3
 
 
 def test_a_long_retry_after_is_honoured(config, fake_provider, add_outputs, drain):

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from autopop import jsontext
+from autopop import jsontext, limits
 from autopop.bulk import Record
 from autopop.evaluators.base import CannotScore
 from autopop.evaluators.remote import Connection, Exchange, PassingFault, RateLimited, Refused, RemoteCheck
-from autopop.models import Provider
+from autopop.models import Provider, ProviderKind
 from autopop.runs import providers, scoring
 
 ATTEMPTS = 4
@@ -41,7 +41,9 @@ class Asker:
         self.provider = provider
         self.connection = connection
         self.trouble: Unavailable | None = None  # once set, nothing more is asked
+        self.spent: list[Record] = []  # each request that may be billed, until the caller takes it
         self._not_before = 0.0
+        self._probe: Mapping[str, Any] = {name: "ok" for name, each in check.inputs.items() if each.is_required}
 
     async def ask(self, values: Mapping[str, Any]) -> Answer:
         try:
@@ -66,34 +68,38 @@ class Asker:
         except PassingFault as fault:
             if fault.retry_after and fault.retry_after <= LONGEST_PAUSE_SECONDS:
                 self._not_before = max(self._not_before, time.monotonic() + fault.retry_after)
+            if time.monotonic() - started >= limits.CALL_SECONDS:  # the provider may bill it all the same
+                self.spent.append(self._call(exchange, attempts=number, started=started))
             raise
         except Refused:
             raise
         except Exception as error:
             outcome = scoring.unscored(error)
-        return Answer(outcome, self._call(exchange, attempts=number, started=started))
+        if self.provider.kind == ProviderKind.HTTP:
+            # A user's service may choke on a made-up question, and asking it again costs nothing.
+            self._probe = values
+        self.spent.append(call := self._call(exchange, attempts=number, started=started))
+        return Answer(outcome, call)
 
     async def _ask(self, values: Mapping[str, Any]) -> Answer:
         started = time.monotonic()
         for number in range(1, ATTEMPTS + 1):
             try:
                 return await self.attempt(values, number=number)
-            except PassingFault as fault:
-                is_last = number == ATTEMPTS or time.monotonic() - started > RETRYING_SECONDS
-                if (fault.retry_after or 0) > LONGEST_PAUSE_SECONDS or (
-                    is_last and isinstance(fault, RateLimited)
-                ):
+            except (PassingFault, Refused) as fault:
+                is_over = number == ATTEMPTS or time.monotonic() - started > RETRYING_SECONDS
+                if _asks_for_long_wait(fault) or (is_over and isinstance(fault, RateLimited)):
                     raise
-            if is_last:
-                break
+                if is_over or isinstance(fault, Refused):
+                    break
             await asyncio.sleep(FIRST_PAUSE_SECONDS * 2 ** (number - 1) * random.uniform(0.75, 1.25))
-        # If a trivial question fails too, the provider is down. If not, the row gets one more try.
-        await self.attempt({name: "ok" for name, each in self.check.inputs.items() if each.is_required})
+        # If an easy question fails too, the provider is at fault. If not, the row gets one more try.
+        await self.attempt(self._probe)
         exchange = Exchange()
         try:
             return await self.attempt(values, number=number + 1, exchange=exchange)
-        except PassingFault as fault:
-            if isinstance(fault, RateLimited) or (fault.retry_after or 0) > LONGEST_PAUSE_SECONDS:
+        except (PassingFault, Refused) as fault:
+            if isinstance(fault, RateLimited) or _asks_for_long_wait(fault):
                 raise
             error = CannotScore(f"{fault} This row failed {number + 1} times while the provider was up.")
         return Answer(scoring.unscored(error), self._call(exchange, attempts=number + 1, started=started))
@@ -108,3 +114,7 @@ class Asker:
             "duration_ms": (time.monotonic() - started) * 1000,
             "attempts": attempts,
         }
+
+
+def _asks_for_long_wait(fault: Exception) -> bool:
+    return isinstance(fault, PassingFault) and (fault.retry_after or 0) > LONGEST_PAUSE_SECONDS

@@ -9,12 +9,13 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from typing import Any, ParamSpec, TypeVar
+from weakref import WeakValueDictionary
 
-from asgiref.sync import sync_to_async
-from django.db import connection
+from django.db import close_old_connections
 
 from autopop import outbound
 from autopop.evaluators.remote import Refused
@@ -30,6 +31,9 @@ T = TypeVar("T")
 COMMIT_SECONDS = 0.25
 RENEW_SECONDS = 1.0
 
+_database_threads = ThreadPoolExecutor(4, thread_name_prefix="ledger")
+_turns: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
+
 
 def start(*, job_id: int) -> None:
     asyncio.run_coroutine_threadsafe(work(job_id), _loop())
@@ -37,11 +41,11 @@ def start(*, job_id: int) -> None:
 
 async def work(job_id: int) -> None:
     try:
-        if ledger := await _in_database(_claim, job_id):
+        if ledger := await in_database(Ledger.claim, job_id):
             try:
                 await _call_until_stopped(ledger)
             finally:
-                await _in_database(ledger.share.release)
+                await _for_team(ledger, ledger.share.release)
     except Exception:
         logger.exception("Job %s stopped, and will go on when its lease ends", job_id)
 
@@ -51,19 +55,20 @@ async def _call_until_stopped(ledger: Ledger) -> None:
         try:
             calls = Calls(Asker(ledger.check, ledger.provider, providers.connect(ledger.provider, post)))
         except Refused as refusal:
-            await _in_database(ledger.wait_for_provider, Unavailable(refusal))
+            await _for_team(ledger, ledger.wait_for_provider, Unavailable(refusal))
             return
         try:
             while True:
                 answers, calls.answers = calls.answers, []
+                spent, calls.asker.spent = calls.asker.spent, []
                 trouble, in_use = calls.asker.trouble, calls.slots_in_use
-                step = await _in_database(
-                    ledger.step, answers, slots_in_use=in_use, is_winding_down=bool(trouble)
+                step = await _for_team(
+                    ledger, ledger.step, answers, spent=spent, slots_in_use=in_use, is_winding_down=bool(trouble)
                 )
                 if step is None:
                     return
                 if trouble and not in_use and not step.is_busy:
-                    await _in_database(ledger.wait_for_provider, trouble)
+                    await _for_team(ledger, ledger.wait_for_provider, trouble)
                     return
                 calls.slots = step.slots
                 calls.ready.extend(step.questions)
@@ -126,15 +131,18 @@ class Calls:
         self.launch()
 
 
-def _claim(job_id: int) -> Ledger | None:
-    if not connection.in_atomic_block:
-        connection.close_if_unusable_or_obsolete()
-    return Ledger.claim(job_id)
+async def _for_team(ledger: Ledger, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """One step of a team's at a time, so that a team that waits on a lock takes up only one thread."""
+    async with _turns.setdefault(ledger.job.run.team_id, asyncio.Lock()):
+        return await in_database(function, *args, **kwargs)
 
 
-def _in_database(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
-    """All of a worker's jobs share one thread for this, and so one connection."""
-    return sync_to_async(function)(*args, **kwargs)
+async def in_database(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    def call() -> T:
+        close_old_connections()
+        return function(*args, **kwargs)
+
+    return await asyncio.get_running_loop().run_in_executor(_database_threads, call)
 
 
 @cache

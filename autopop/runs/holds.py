@@ -8,10 +8,11 @@ from uuid import UUID
 from django.db import transaction
 from django.db.models import F, QuerySet
 
-from autopop import clock, limits, queue
+from autopop import bulk, clock, limits, queue
 from autopop.bulk import Record
 from autopop.models import EvaluationConfig, Hold, Provider, ProviderKind, RunJob, Team, Usage, Wait
 from autopop.runs.leases import LEASE
+from autopop.runs.spending import spent_today
 
 
 class Share:
@@ -22,8 +23,6 @@ class Share:
         self.hold = Hold(team_id=provider.team_id, config_id=job.run.config_id if job else None)
         self.is_paid = provider.kind != ProviderKind.HTTP
         self.limit = ""  # the one that last held it back
-        self._usage_id = 0
-        self._reserved = 0
 
     def lock(self) -> None:
         """Call this first, inside a transaction."""
@@ -52,32 +51,27 @@ class Share:
             )
         return max(0, min(in_config, in_team, math.ceil(config_part / (1 + rivals.count(config_id)))))
 
-    def reserve(self, wanted: int) -> int:
-        """Take up to this many calls out of today's budget."""
+    def affordable(self, wanted: int, *, besides: int = 0) -> int:
+        """How many more calls today's budget has room for, besides those that this caller has in hand."""
         if not self.is_paid or not wanted:
             return wanted
-        today = clock.start_of_day(self.now)
-        usage, _ = Usage.objects.get_or_create(team=self.team, day=today)
-        if usage.pk != self._usage_id:
-            self._usage_id, self._reserved = usage.pk, 0
-        calls, cost = self.team.daily_call_budget, self.team.daily_cost_budget
+        usage, calls, cost = spent_today(self.team), self.team.daily_call_budget, self.team.daily_cost_budget
         if cost is not None and usage.cost >= cost:
             self.limit = f"The team has spent its daily budget of {cost:,.2f}."
             return 0
-        granted = max(0, min(wanted, calls - usage.calls))
-        if granted < wanted:
+        room = max(0, calls - usage.calls - besides - sum(hold.reserved for hold in self.others))
+        if room < wanted:
             self.limit = f"The team has used its daily budget of {calls:,} judge calls."
-        self._reserved += granted
-        Usage.objects.filter(pk=usage.pk).update(calls=F("calls") + granted)
-        return granted
+        return min(wanted, room)
 
     @property
     def budget_renews_at(self) -> datetime:
         return clock.start_of_day(self.now) + timedelta(days=1)
 
-    def keep(self, *, slots: int, digests: Sequence[UUID] = (), seconds: float = LEASE.seconds) -> None:
+    def keep(self, *, slots: int, calls: int = 0, digests: Sequence[UUID] = (), seconds: float = LEASE.seconds) -> None:
         may_leave_room = slots < self.hold.slots or slots > self.hold.slots == 0
         self.hold.slots, self.hold.digests = slots, list(digests)
+        self.hold.reserved = calls if self.is_paid else 0
         self.hold.until = self.now + timedelta(seconds=seconds)
         self.hold.save()
         if may_leave_room:
@@ -85,17 +79,18 @@ class Share:
 
     def spend(self, calls: Sequence[Record]) -> None:
         if calls and self.is_paid:
-            self._reserved = max(0, self._reserved - len(calls))
-            Usage.objects.filter(pk=self._usage_id).update(
-                tokens=F("tokens") + sum(call["input_tokens"] + call["output_tokens"] for call in calls),
-                cost=F("cost") + sum(call["cost"] or 0 for call in calls),
-            )
+            usage = {
+                "team_id": self.hold.team_id,
+                "day": clock.start_of_day(clock.now()),
+                "calls": len(calls),
+                "tokens": sum(call["input_tokens"] + call["output_tokens"] for call in calls),
+                "cost": sum(call["cost"] or 0 for call in calls),
+            }
+            bulk.add(Usage, [usage], key=["team_id", "day"])
 
     @transaction.atomic
     def release(self) -> None:
-        """Give back the slots, and the budget that was reserved but not used."""
-        if self._reserved:
-            Usage.objects.filter(pk=self._usage_id).update(calls=F("calls") - self._reserved)
+        if self.hold.reserved:
             self._wake_waiting(Wait.BUDGET)
         if self.hold.slots or (self.job and not RunJob.objects.filter(pk=self.job.pk).exists()):
             self._wake_waiting(Wait.SLOTS)

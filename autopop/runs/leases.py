@@ -67,13 +67,16 @@ def commit(job: RunJob, results: Sequence[Record], *, is_last: bool, calls: Sequ
         by_evaluator[result["evaluator_id"]].append(result)
     frozen = list(job.evaluators.annotate(evaluator_id=F("version__evaluator"))) if results else []
     counts_for_rows = job.run.type != RunType.PREVIEW
+    before_tags = transaction.savepoint()
     if counts_for_rows:
         # First, because a source's lock comes before a config's.
         tagging.tag_sessions([(each.tag_rules, by_evaluator[each.evaluator_id]) for each in frozen])
     run = _lock_run(job)
     progress = {"attempts": 1} if results else {}
     if run is None or not _held(job).update(cursor=job.cursor, busy_until=clock.now() + LEASE, **progress):
-        transaction.set_rollback(True)
+        transaction.savepoint_rollback(before_tags)
+        if calls and (run := _lock_run(job)):
+            _add_calls(run, calls)  # they are paid for, so their verdicts serve whoever comes next
         return False
     if results:
         if counts_for_rows:

@@ -1,5 +1,6 @@
 """The database's side of a job of outside calls: what to ask next, and storing the answers."""
 
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -66,39 +67,43 @@ class Ledger:
             return None
 
     def step(
-        self, answers: Sequence[tuple[Question, Answer]], *, slots_in_use: int, is_winding_down: bool
+        self, answers: Sequence[tuple[Question, Answer]], *, spent: Sequence[Record], slots_in_use: int, is_winding_down: bool
     ) -> Step | None:
         """Commit what has been answered, and grant more to ask. None when this worker is to stop."""
+        self.share.spend(spent)
         if not self._commit(answers):
             return None
         if self.has_more and len(self.open) < BACKLOG_ROWS and not is_winding_down:
             self._read_rows()
         granted = [question for question in self.open.values() if question.is_granted]
-        is_allowed = leases.is_allowed(self.job.run)
+        is_allowed, outage = leases.is_allowed(self.job.run), outages.ongoing(self.frozen.version_id)
         with transaction.atomic():
             self.share.lock()
-            slots = min(self.share.slots(), len(self.open)) if is_allowed and not is_winding_down else 0
+            may_ask = is_allowed and not outage and not is_winding_down
+            slots = min(self.share.slots(), len(self.open)) if may_ask else 0
             wait = Wait.BUDGET if slots else Wait.SLOTS
             askable = self._askable()
             is_cost_limited = self.share.team.daily_cost_budget is not None
             room = max(0, slots * (2 if is_cost_limited else READY_PER_SLOT) - len(granted))
-            fresh = askable[: self.share.reserve(min(room, len(askable)))]
+            fresh = askable[: self.share.affordable(min(room, len(askable)), besides=len(granted))]
             for question in fresh:
                 question.is_granted = True
-            slots = min(slots, len(granted) + len(fresh))
-            self.share.keep(slots=max(slots, slots_in_use), digests=[each.digest for each in granted + fresh])
+            digests = [question.digest for question in granted + fresh]
+            slots = min(slots, len(digests))
+            self.share.keep(slots=max(slots, slots_in_use), calls=len(digests), digests=digests)
         is_busy = bool(self.results) or not self.open
         if slots:
             leases.end_wait(self.job)
-        elif not (slots_in_use or is_busy or is_winding_down):
-            if not is_allowed:
-                leases.pause(self.job, None, "", until=None)
-                return None
-            if askable or granted:
-                until = self.share.budget_renews_at if wait == Wait.BUDGET else None
-                leases.pause(self.job, wait, self.share.limit, until=until)
-                return None
-        return Step(slots, fresh, is_busy)
+        if slots or slots_in_use or is_busy or is_winding_down or not (askable or granted):
+            return Step(slots, fresh, is_busy)
+        if not is_allowed:
+            leases.pause(self.job, None, "", until=None)
+        elif outage:
+            leases.pause(self.job, Wait.PROVIDER, outage.reason, until=outage.retry_at)
+        else:
+            until = self.share.budget_renews_at if wait == Wait.BUDGET else None
+            leases.pause(self.job, wait, self.share.limit, until=until)
+        return None
 
     def wait_for_provider(self, trouble: Unavailable) -> None:
         outage = outages.note(
@@ -118,7 +123,6 @@ class Ledger:
                 {**names, "digest": question.digest, "verdict": verdict, "created_at": now, **answer.call}
             )
             self._settle(question, answer.outcome, call_id=pk)
-        self.share.spend(calls)
         if calls and not self.has_been_answered:
             self.has_been_answered = True
             outages.end(self.provider, version_id=self.frozen.version_id)
@@ -155,7 +159,11 @@ class Ledger:
             if question := waiting.pop(digest, None):
                 self._settle(question, dict(verdict or {}), call_id=pk)
         taken = self.share.paid_for_by_others()
-        return [question for digest, question in waiting.items() if digest not in taken]
+        askable = [question for digest, question in waiting.items() if digest not in taken]
+        if self.job.waits_for == Wait.PROVIDER:
+            # One row may have passed for an outage, so others get the chance to show that it is none.
+            random.shuffle(askable)
+        return askable
 
     def _settle(self, question: Question, outcome: Record, *, call_id: int) -> None:
         del self.open[question.digest]

@@ -45,7 +45,8 @@ def note(provider: Provider, *, version_id: int, reason: str, retry_after: float
 @transaction.atomic
 def end(provider: Provider, *, version_id: int) -> None:
     """It has answered."""
-    if not provider.outages.exists():
+    # An answer that was on its way when the wait began does not cut it short.
+    if not provider.outages.exists() or ongoing(version_id):
         return
     Team.objects.locked().get(pk=provider.team_id)
     waiting = RunJob.objects.filter(run__team=provider.team_id, waits_for=Wait.PROVIDER)

@@ -1,6 +1,7 @@
 """Saving providers, and reaching them. A key is encrypted at rest, and leaves only for its own address."""
 
-from collections import defaultdict
+import time
+from functools import lru_cache
 from typing import Annotated, Any
 
 import pydantic
@@ -19,7 +20,6 @@ DEFAULT_URLS: dict[str, str] = {
 }
 MAX_KEY_LENGTH = 4000
 
-_memories: dict[tuple[str, str], dict[Any, Any]] = defaultdict(dict)
 
 
 class Price(pydantic.BaseModel, extra="forbid", allow_inf_nan=False):
@@ -78,13 +78,19 @@ def connect(provider: Provider, post: Post) -> Connection:
     except secrets.WrongKey as error:
         raise Refused(f"Its key cannot be read. {error}") from None
     return Connection(
-        provider.kind, provider.base_url, key, post, _memories[provider.kind, provider.base_url]
+        provider.kind, provider.base_url, key, post, _memory(provider.pk, provider.base_url, hour=time.time() // 3600)
     )
 
 
 def cost_of(provider: Provider, model: str, *, input_tokens: int, output_tokens: int) -> float | None:
     price = provider.prices.get(model)
     return (input_tokens * price["input"] + output_tokens * price["output"]) / 1e6 if price else None
+
+
+@lru_cache(maxsize=256)
+def _memory(provider_id: int, base_url: str, *, hour: float) -> dict[Any, Any]:
+    """What a provider rejects is found out afresh each hour, in case that was only a passing fault."""
+    return {}
 
 
 def _encrypted_key(provider: Provider, stored: Provider | None, api_key: str | None) -> str:

@@ -61,10 +61,10 @@ def _ask_within_limits(
     share = Share(provider=provider)
     with transaction.atomic():
         share.lock()
-        count = share.reserve(min(share.slots(), len(questions)))
+        count = share.affordable(min(share.slots(), len(questions)))
         if not count:
             raise ValidationError(share.limit)
-        share.keep(slots=count, seconds=SECONDS)
+        share.keep(slots=count, calls=count, seconds=SECONDS)
     try:
         answers = async_to_sync(_ask)(check, provider, questions[:count])
         share.spend([answer.call for answer in answers if answer.call])
