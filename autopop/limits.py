@@ -10,6 +10,8 @@ def _setting(name: str, default: int) -> int:
 
 
 MAX_REQUEST_BYTES = _setting("MAX_REQUEST_BYTES", 32 * MIB)
+MAX_UPLOAD_BYTES = _setting("MAX_UPLOAD_BYTES", 500 * MIB)
+MAX_WORKBOOK_BYTES = _setting("MAX_WORKBOOK_BYTES", 100 * MIB)  # an xlsx file, once unpacked
 MAX_TEXT_BYTES = _setting("MAX_TEXT_BYTES", 4 * MIB)  # one message, or one uploaded cell
 MAX_SESSION_MESSAGES = _setting("MAX_SESSION_MESSAGES", 20_000)
 MAX_SESSION_BYTES = _setting("MAX_SESSION_BYTES", 128 * MIB)

@@ -23,6 +23,7 @@ RUN_BACKFILL = Task("autopop.tasks.run_backfill")
 START_DUE_RUNS = Task("autopop.tasks.start_due_runs")
 RUN_JOB = Task("autopop.tasks.run_job")
 RUN_HEAVY_JOB = Task("autopop.tasks.run_heavy_job", cluster="slow")
+RUN_IMPORT = Task("autopop.tasks.run_import", cluster="slow")
 RUN_CALLS = Task("autopop.tasks.run_calls", cluster="slow")
 
 # The sweep makes up for a lost wake-up, so this commit need not wait for the disk.

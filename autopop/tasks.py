@@ -5,6 +5,7 @@ from datetime import timedelta
 from django_q.models import Failure
 
 from autopop import clock
+from autopop.imports import work as imports
 from autopop.rules import backfill, history, ingestion
 from autopop.runs import calling, debounce, execution, holds, leases
 from autopop.traffic.otlp import intake
@@ -24,6 +25,10 @@ def run_rule(rule_id: int) -> None:
 
 def run_backfill(backfill_id: int) -> None:
     backfill.step(backfill_id=backfill_id)
+
+
+def run_import(import_id: int) -> None:
+    imports.step(import_id=import_id)
 
 
 def start_due_runs(dataset_id: int) -> None:
@@ -47,6 +52,7 @@ def sweep() -> None:
     intake.sweep()
     ingestion.sweep()
     backfill.sweep()
+    imports.sweep()
     history.prune()
     debounce.sweep()
     leases.sweep()

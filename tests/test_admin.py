@@ -11,11 +11,13 @@ from autopop import clock, models
 from autopop.admin import site
 from autopop.admin.base import BaseAdmin
 from autopop.alerts import incidents
+from autopop.imports import work as imports
 from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Rule, Source, Team
 from autopop.rules import backfill
 from autopop.runs import lifecycle
 from autopop.teams import flags
 from autopop.teams.keys import create_key
+from tests.uploading import started
 from autopop.traffic.otlp.intake import take_in
 from autopop.traffic.otlp.spans import Reading
 
@@ -51,6 +53,7 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         send(f"{name}-waiting", CHAT)
         drain()
         backfill.start(rule)
+        imports.step(import_id=started(rule.dataset, "input\nHello\n").pk)
         reading = Reading("01", 1, 2, conventions=["GenAI"])
         take_in(source_id=rule.source_id, traces={name.encode().hex().zfill(32): [reading]})
         rule.omissions.create(session=rule.source.sessions.last(), revision=1, reason=name)

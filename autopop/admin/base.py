@@ -28,7 +28,8 @@ class KeysetList(ChangeList):
         unlisted = [
             field.name
             for field in self.opts.concrete_fields
-            if isinstance(field, models.TextField | models.JSONField) and field.name not in self.list_display
+            if isinstance(field, models.TextField | models.JSONField | models.BinaryField)
+            and field.name not in self.list_display
         ]
         found = list(self.queryset.defer(*unlisted).order_by("-pk")[: self.list_per_page + 1])
         self.result_list = page = found[: self.list_per_page]

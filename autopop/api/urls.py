@@ -19,6 +19,7 @@ from autopop.api import (
     evaluators,
     explanations,
     exports,
+    imports,
     previews,
     providers,
     rows,
@@ -56,6 +57,7 @@ PARTS = (
     rules,
     explanations,
     backfills,
+    imports,
     providers,
     evaluators,
     configs,
@@ -63,7 +65,7 @@ PARTS = (
     exports,
     alerts,
 )
-for router in (*(part.router for part in PARTS), backfills.of_rules):
+for router in (*(part.router for part in PARTS), backfills.of_rules, imports.of_datasets):
     api.add_router("", router)
 
 

@@ -87,16 +87,20 @@ def check_column_names(names: Iterable[str], *, field: str) -> None:
             raise ValidationError({field: problem})
 
 
+def check_cell_sizes(cells: Cells, *, row: str) -> None:
+    for name, value in cells.items():
+        # No character takes more than four bytes, so most text needs no measuring.
+        is_short = type(value) is str and len(value) * 4 <= limits.MAX_TEXT_BYTES
+        if not is_short and len(jsontext.as_text(value).encode()) > limits.MAX_TEXT_BYTES:
+            problem = f"The cell “{name[:40]}” of {row} is over {limits.MAX_TEXT_BYTES:,} bytes."
+            raise OverLimit(problem, limit="MAX_TEXT_BYTES")
+
+
 def _check(rows: Iterable[Cells]) -> None:
     names: Cells = {}
     for number, cells in enumerate(rows, start=1):
         if not cells:
             raise ValidationError({"cells": f"Row {number} has no cells. Give it at least one."})
         names.update(cells)
-        for name, value in cells.items():
-            # No character takes more than four bytes, so most text needs no measuring.
-            is_short = type(value) is str and len(value) * 4 <= limits.MAX_TEXT_BYTES
-            if not is_short and len(jsontext.as_text(value).encode()) > limits.MAX_TEXT_BYTES:
-                problem = f"The cell “{name[:40]}” of row {number} is over {limits.MAX_TEXT_BYTES:,} bytes."
-                raise OverLimit(problem, limit="MAX_TEXT_BYTES")
+        check_cell_sizes(cells, row=f"row {number}")
     check_column_names(names, field="cells")

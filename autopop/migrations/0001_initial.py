@@ -691,6 +691,157 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Import",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("file_name", models.CharField(max_length=255)),
+                ("size", models.BigIntegerField(default=0, help_text="In bytes, as stored.")),
+                ("options", autopop.models.base.ExactJSONField(default=dict)),
+                (
+                    "layout",
+                    autopop.models.base.ExactJSONField(
+                        default=dict, help_text="The format, and where the header and the data are."
+                    ),
+                ),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("draft", "Not started"),
+                            ("queued", "Queued"),
+                            ("running", "Running"),
+                            ("completed", "Completed"),
+                            ("failed", "Failed"),
+                            ("cancelled", "Cancelled"),
+                        ],
+                        default="draft",
+                        max_length=10,
+                    ),
+                ),
+                ("read_bytes", models.BigIntegerField(default=0)),
+                (
+                    "next_line",
+                    models.BigIntegerField(
+                        default=1, help_text="The number of the file's line at that byte."
+                    ),
+                ),
+                ("is_read", models.BooleanField(default=False)),
+                ("lines_read", models.BigIntegerField(default=0)),
+                ("lines_stored", models.BigIntegerField(default=0)),
+                (
+                    "cursor",
+                    models.BigIntegerField(
+                        default=0, help_text="The place of the last line that was stored."
+                    ),
+                ),
+                ("busy_until", models.DateTimeField(blank=True, null=True)),
+                ("attempts", models.IntegerField(default=0, help_text="Since it last made progress.")),
+                (
+                    "imported",
+                    models.BigIntegerField(default=0, help_text="Rows added, or sessions added or changed."),
+                ),
+                ("duplicates", models.BigIntegerField(default=0, help_text="Those that were there already.")),
+                (
+                    "errors",
+                    autopop.models.base.ExactJSONField(default=list, help_text="The first bad lines."),
+                ),
+                ("error_count", models.BigIntegerField(default=0)),
+                ("error", models.TextField(blank=True, help_text="Why it failed.")),
+                ("created_at", models.DateTimeField()),
+                ("finished_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "dataset",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="imports",
+                        to="autopop.dataset",
+                    ),
+                ),
+                (
+                    "started_by",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "source",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="imports",
+                        to="autopop.source",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="ImportChunk",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("number", models.IntegerField()),
+                ("data", models.BinaryField()),
+                (
+                    "file",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="chunks",
+                        to="autopop.import",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="ImportLine",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("place", models.BigIntegerField(help_text="Among the file's good lines.")),
+                ("number", models.BigIntegerField(help_text="As an editor shows it.")),
+                (
+                    "group",
+                    models.UUIDField(
+                        help_text="A hash of the import and the line's id, or else its content."
+                    ),
+                ),
+                ("rank", models.BigIntegerField(help_text="How many of its group came before it.")),
+                ("is_part", models.BooleanField(help_text="The lines of its group make up one session.")),
+                ("size", models.BigIntegerField()),
+                ("data", models.BinaryField()),
+                (
+                    "file",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="lines",
+                        to="autopop.import",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Outage",
             fields=[
                 (
@@ -757,6 +908,7 @@ class Migration(migrations.Migration):
                             ("api", "API"),
                             ("picked", "Picked from sessions"),
                             ("manual", "Added by hand"),
+                            ("file", "Imported from a file"),
                         ],
                         max_length=10,
                     ),
@@ -1677,6 +1829,13 @@ class Migration(migrations.Migration):
                 ),
             ],
         ),
+        migrations.AddField(
+            model_name="import",
+            name="team",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="imports", to="autopop.team"
+            ),
+        ),
         migrations.CreateModel(
             name="Hold",
             fields=[
@@ -2109,6 +2268,18 @@ class Migration(migrations.Migration):
             model_name="evaluatorversion",
             constraint=models.UniqueConstraint(fields=("evaluator", "number"), name="evaluator_version"),
         ),
+        migrations.AddConstraint(
+            model_name="importchunk",
+            constraint=models.UniqueConstraint(fields=("file", "number"), name="chunk_number"),
+        ),
+        migrations.AddIndex(
+            model_name="importline",
+            index=models.Index(fields=["file", "place"], name="line_by_place"),
+        ),
+        migrations.AddIndex(
+            model_name="importline",
+            index=models.Index(fields=["group", "rank"], name="line_by_group"),
+        ),
         migrations.AddIndex(
             model_name="rowversion",
             index=models.Index(fields=["row"], name="version_by_row"),
@@ -2256,6 +2427,13 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="membership",
             constraint=models.UniqueConstraint(fields=("team", "user"), name="membership_once"),
+        ),
+        migrations.AddConstraint(
+            model_name="import",
+            constraint=models.CheckConstraint(
+                condition=models.Q(("source", None), ("dataset", None), _connector="XOR"),
+                name="import_has_one_target",
+            ),
         ),
         migrations.AddConstraint(
             model_name="evaluator",

@@ -2,6 +2,7 @@ from autopop.models.alerts import Alert, AlertKind
 from autopop.models.calls import Call, Hold, Outage, Provider, ProviderKind, Usage
 from autopop.models.datasets import Dataset, Mode, Origin, Row, RowState, RowVersion
 from autopop.models.evaluation import ConfigEvaluator, EvaluationConfig, Evaluator, EvaluatorVersion
+from autopop.models.imports import Import, ImportChunk, ImportLine, ImportStatus
 from autopop.models.ingestion import Backfill, BackfillStatus, Omission, Progress, RuleActivity
 from autopop.models.queue import Wakeup
 from autopop.models.results import Coverage, EvaluationResult, ResultStatus, Tally
@@ -52,6 +53,10 @@ __all__ = [
     "EvaluatorVersion",
     "Flag",
     "Hold",
+    "Import",
+    "ImportChunk",
+    "ImportLine",
+    "ImportStatus",
     "KeyScope",
     "Membership",
     "Message",

@@ -50,6 +50,7 @@ class Origin(models.TextChoices):
     API = "api", "API"
     PICKED = "picked", "Picked from sessions"
     MANUAL = "manual", "Added by hand"
+    FILE = "file", "Imported from a file"
 
 
 class Row(models.Model):

@@ -1,14 +1,21 @@
 import json
 
 import pytest
+from django.core.files.base import ContentFile
 from django.test import Client
+from django.test.client import BOUNDARY, MULTIPART_CONTENT, encode_multipart
 
 from autopop.rules import backfill
 from autopop.teams.keys import create_key
+from tests.uploading import draft
 
 CHAT = [{"role": "user", "content": "Where is my parcel?"}, {"role": "assistant", "content": "Sorry, lost."}]
 SERVICE_URL = "http://127.0.0.1/score"  # saved, but never called
 USUAL_STATUS = {"GET": 200, "POST": 201, "PATCH": 200, "DELETE": 204}
+
+
+def multipart(content=b"input,output\nHello,Hi\n", name="cases.csv", **fields):
+    return encode_multipart(BOUNDARY, {"file": ContentFile(content, name), **fields})
 
 
 class Api:
@@ -20,7 +27,10 @@ class Api:
 
     def send(self, method, path, body=b"", *, headers=None, **extra):
         data = body if isinstance(body, bytes) else json.dumps(body)
-        extra = {"content_type": "application/json", "headers": self.headers | (headers or {})} | extra
+        kind = (
+            MULTIPART_CONTENT if data[: len(BOUNDARY) + 2] == f"--{BOUNDARY}".encode() else "application/json"
+        )
+        extra = {"content_type": kind, "headers": self.headers | (headers or {})} | extra
         return self.client.generic(method, f"/api/v1{path}", data, **extra)
 
     def __call__(self, method, path, body=b"", *, status=None, **options):
@@ -65,5 +75,6 @@ def names(settings, dataset, make_rule, make_config, send, drain):
     named = {"source": "bot", "dataset": "cases", "rule": "rule", "evaluator": "polite", "config": "checks"}
     settings.ALLOWED_OUTBOUND_HOSTS = ["127.0.0.1"]
     named["provider"] = dataset.team.providers.create(name="service", kind="http", base_url=SERVICE_URL).name
+    named["job"] = draft(rule.source).pk
     named["backfill"] = backfill.start(rule).pk
     return named | {"session": "s1", "row": dataset.rows.get().pk, "run": config.runs.get().pk}

@@ -12,7 +12,7 @@ from autopop.models import Alert, Flag, Source
 from autopop.teams import flags
 from autopop.traffic.feedback import Feedback
 from autopop.traffic.sources import save_source
-from tests.api.conftest import CHAT, SERVICE_URL
+from tests.api.conftest import CHAT, SERVICE_URL, multipart
 
 PATHS = ninja_api.get_openapi_schema(path_prefix="")["paths"]
 OPERATIONS = {
@@ -49,6 +49,7 @@ BODIES = {
     "start_run": {"type": "full"},
     "rescore_run": {},
 }
+UPLOADS = {"import_sessions": multipart(), "import_rows": multipart()}
 MAY_BE_EMPTY = {"rescore_run", "resume_rule", "start_backfill"}
 NULLABLE = {"daily_cost_budget", "quiet_seconds", "daily_cap", "since", "until", *Feedback.model_fields}
 QUERIES = {
@@ -70,7 +71,7 @@ def names(names, team):
 def requests(names):
     """A valid request for each operation."""
     for name, (method, path, _) in OPERATIONS.items():
-        yield name, method, path.format(**names) + QUERIES.get(name, ""), BODIES.get(name, b"")
+        yield name, method, path.format(**names) + QUERIES.get(name, ""), (BODIES | UPLOADS).get(name, b"")
 
 
 def status_of(api, *request):
@@ -109,7 +110,7 @@ def test_another_team_with_the_same_names_still_finds_nothing(outsider, names):
     outsider("POST", "/sources", {"name": "bot"})
     for name, *request in requests(names):
         if (
-            re.search("{(row|rule|config|evaluator|run|backfill)}", OPERATIONS[name][1])
+            re.search("{(row|rule|config|evaluator|run|job|backfill)}", OPERATIONS[name][1])
             or name == "read_session"
         ):
             outsider.refusal(404, *request)
@@ -161,7 +162,7 @@ def test_no_value_in_a_path_or_query_is_a_fault(api, names, odd):
     for name, (method, path, _) in OPERATIONS.items():
         for parameter in re.findall("{(.*?)}", path):
             address = path.format(**names | {parameter: odd}) + QUERIES.get(name, "")
-            request = method, address, BODIES.get(name, b"")
+            request = method, address, (BODIES | UPLOADS).get(name, b"")
             makes_it = name in ("append_messages", "send_feedback") and parameter == "session"
             assert status_of(api, *request) in ((200, 422) if makes_it else (404,)), (name, parameter)
         if name in LISTS:

@@ -11,6 +11,7 @@ from autopop.teams.keys import create_key
 from autopop.views.urls import of_team
 from tests.chats import chat
 from tests.pages.sent_form import SentForm
+from tests.uploading import draft
 
 
 def text(response):
@@ -84,6 +85,7 @@ def loop(team, source, dataset, make_rule, make_config, send, drain):
         ).pk,
         "provider": team.providers.create(name="service", kind="http"),
         "kind": "regex",
+        "job": draft(source).pk,
         "key": team.api_keys.get().pk,
     }
     urls = {name: reverse(name, args=[team, *map(values.get, names)]) for name, names in _routes(of_team)}

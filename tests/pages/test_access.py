@@ -14,6 +14,7 @@ from tests.pages.conftest import switch_off, text
 POST_ONLY = {
     "add_by_rule",
     "cancel_pick",
+    "cancel_import",
     "run_rule",
     "pause_rule",
     "cancel_rule_backfill",
@@ -34,6 +35,10 @@ UNFLAGGED = {
     "edit_source",
     "connect_source",
     "delete_source",
+    "import_sessions",
+    "import",
+    "edit_import",
+    "cancel_import",
     "filter_builder",
     "session",
     *FOR_ADMINS,
@@ -81,7 +86,7 @@ def test_nothing_of_one_team_is_found_under_another_teams_address(loop, member, 
 
 def test_a_viewer_can_read_but_neither_writes_nor_is_offered_to(loop, member):
     viewer = member("viewer")
-    writing = {name for name in loop.urls if name.startswith(("new_", "edit_", "delete_"))}
+    writing = {name for name in loop.urls if name.startswith(("new_", "edit_", "delete_", "import_"))}
     writing |= {*POST_ONLY, *FOR_ADMINS, "evaluator_kinds", "resume_rule", "count_rule_backfill"}
     assert refused(viewer.get, loop.urls) == refused(viewer.post, loop.urls) == writing
     assert {viewer.get(url).status_code for url in offered(viewer, loop.urls)} == {200}

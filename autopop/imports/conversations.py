@@ -1,0 +1,202 @@
+"""A file's lines as sessions. A line holds a whole conversation, or else one message or turn of it."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import msgspec
+import pydantic
+
+from autopop import jsontext
+from autopop.datasets.append import identity_of
+from autopop.errors import from_pydantic
+from autopop.imports import meanings
+from autopop.imports.layout import BadLine, Options
+from autopop.imports.meanings import METADATA, plain
+from autopop.imports.targets import Prepared, Unit
+from autopop.imports.times import read_time
+from autopop.traffic.chat import SessionUpdate
+from autopop.traffic.formats import UnreadableMessage, looks_like_messages, read_messages
+from autopop.traffic.said import Said
+from autopop.traffic.store import store
+
+MESSAGES = "messages"
+_REPLIES = ("response", "output", "completion", "outputs", "answer")
+
+
+class Piece(msgspec.Struct):
+    """What one line says."""
+
+    id: str
+    messages: list[Said]
+    system: list[Said]
+    user: str | None
+    tags: list[str]
+    metadata: dict[str, Any]
+    time: datetime | None
+    order: float | None
+
+
+_decode = msgspec.json.Decoder(Piece).decode
+
+
+class Conversations:
+    def __init__(self, source_id: int, options: Options) -> None:
+        self.source_id, self.options = source_id, options
+
+    def columns(self, value: Any) -> dict[str, Any]:
+        if isinstance(value, list):
+            return {MESSAGES: value}
+        columns: dict[str, Any] = {}
+        for name, held in value.items():
+            # A logged request keeps its messages, and its system prompt, one level down.
+            if isinstance(held, dict) and any(map(_holds_messages, held.values())):
+                columns |= {f"{name}.{key}" if key in value else key: each for key, each in held.items()}
+            else:
+                columns[name] = held
+        return columns
+
+    def mapping(self, names: Sequence[str]) -> dict[str, str | None]:
+        given = {name: self.options.mapping[name] for name in names if name in self.options.mapping}
+        others = tuple(name for name in names if name not in given)
+        guessed = meanings.guess(others, frozenset(filter(None, given.values())))
+        return {name: given[name] if name in given else guessed[name] for name in names}
+
+    def message_lists(self, columns: dict[str, Any]) -> list[str]:
+        """The columns that hold the conversation: a history, and perhaps the reply to it."""
+        mapping = self.options.mapping
+        if chosen := [name for name in columns if mapping.get(name) == MESSAGES]:
+            return chosen
+        found = [name for name, value in columns.items() if name not in mapping and _holds_messages(value)]
+        if found and {"role", "content"} <= {*self.mapping(list(columns)).values()}:
+            found = [name for name in found if self.mapping(list(columns))[name] != "content"]
+        histories = [name for name in found if plain(name) not in _REPLIES]
+        histories.sort(key=lambda name: plain(name) != MESSAGES)
+        return histories[:1] + [name for name in found if name not in histories][:1]
+
+    def prepare(self, value: Any) -> Prepared:
+        columns = self.columns(value)
+        lists = self.message_lists(columns)
+        fields: dict[str, Any] = {}
+        metadata: dict[str, Any] = {}
+        for name, meaning in self.mapping([name for name in columns if name not in lists]).items():
+            held = columns[name]
+            if not meaning or held is None or held == "":
+                continue
+            if meaning == "metadata" and isinstance(inner := _unpacked(held), dict):
+                metadata |= inner
+            elif meaning == "metadata" or _is_misplaced(meaning, held, has_lists=bool(lists)):
+                metadata[name] = held
+            elif meaning in meanings.LABELS:
+                fields[meaning] = held
+            else:
+                metadata[meaning.removeprefix(METADATA)] = held
+        try:
+            piece = self._piece(fields, metadata, [_unpacked(columns[name]) for name in lists])
+        except UnreadableMessage as error:
+            raise BadLine(str(error)) from None
+        except pydantic.ValidationError as error:
+            field, problems = next(iter(from_pydantic(error, prefix="session").message_dict.items()))
+            raise BadLine(f"{field}: {problems[0]}.") from None
+        data = jsontext.encode_sorted(piece)
+        if piece.id:
+            return Prepared(("part" if not lists else "id", piece.id), jsontext.encode(piece), not lists)
+        if "role" in fields and not lists:
+            raise BadLine("This message has no session id. Give it one, or say which column holds it.")
+        return Prepared(("content", identity_of(data).hex), jsontext.encode(piece))
+
+    def _piece(self, fields: dict[str, Any], metadata: dict[str, Any], lists: list[Any]) -> Piece:
+        messages = [said for each in lists for said in read_messages(each)] if lists else _spoken(fields)
+        if lists and "output" in fields:
+            if messages and messages[-1].role != "assistant":
+                messages += _spoken({"output": fields["output"]})
+            else:
+                metadata["output"] = fields["output"]
+        if not messages:
+            raise BadLine(
+                "No messages were found. A line needs a list of messages, a role and its content, "
+                "or an input and an output. Say which columns hold them."
+            )
+        time = read_time(fields["time"], dates=self.options.dates) if "time" in fields else None
+        for said in messages:
+            said.created_at = said.created_at or (None if lists else time)
+            said.as_record()  # refuses one that is too large
+        session_id = jsontext.as_text(fields.get("session", "")).strip()
+        user = jsontext.as_text(fields.get("user", "")).strip() or None
+        tags = _tags(fields.get("tags", []))
+        SessionUpdate(id=session_id or "-", user=user, tags=tags)
+        system = (
+            read_messages([{"role": "system", "content": fields["system"]}]) if "system" in fields else []
+        )
+        order = re.fullmatch(r"\s*(\d{1,15})(\.0+)?\s*", str(fields.get("order", "")))
+        return Piece(session_id, messages, system, user, tags, metadata, time, order and float(order[1]))
+
+    def store(self, units: Sequence[Unit]) -> int:
+        updates = [_joined([_decode(part) for part in unit.parts], rank=unit.rank) for unit in units]
+        stored = store(source_id=self.source_id, updates=updates)
+        return stored.sessions_created + stored.sessions_updated
+
+
+def _unpacked(value: Any) -> Any:
+    """A table's cell may hold JSON."""
+    return jsontext.parse_if_json(value) if isinstance(value, str) and value[:1] in "[{" else value
+
+
+def _holds_messages(value: Any) -> bool:
+    return isinstance(found := _unpacked(value), list) and looks_like_messages(found)
+
+
+def _is_misplaced(meaning: str, value: Any, *, has_lists: bool) -> bool:
+    is_label = meaning in ("session", "user", "time")
+    return (has_lists and meaning in meanings.OF_PARTS) or (is_label and isinstance(value, dict | list))
+
+
+def _spoken(fields: dict[str, Any]) -> list[Said]:
+    if "role" in fields and fields.keys() & {"content", "tool_calls"}:
+        sent = [{"role": str(fields["role"]).strip().lower(), "content": fields.get("content", "")}]
+        if "tool_call_id" in fields:
+            sent[0]["tool_call_id"] = fields["tool_call_id"]
+    else:
+        roles = {"input": "user", "output": "assistant"}
+        sent = [{"role": role, "content": fields[name]} for name, role in roles.items() if name in fields]
+    if sent and "tool_calls" in fields:
+        sent[-1]["tool_calls"] = _unpacked(fields["tool_calls"])
+    return read_messages(sent) if sent else []
+
+
+def _tags(value: Any) -> list[str]:
+    found = _unpacked(value)
+    tags = found if isinstance(found, list) else re.split(r"[,;|]", jsontext.as_text(found))
+    return [text for tag in tags if (text := jsontext.as_text(tag).strip())]
+
+
+def _joined(pieces: list[Piece], *, rank: int) -> SessionUpdate:
+    """The session that these lines make up, in their order, else in that of their times, else the file's."""
+    times = [piece.time for piece in pieces if piece.time]
+    if len(times) == len(pieces):
+        pieces.sort(key=lambda piece: piece.time or 0)
+    if all(piece.order is not None for piece in pieces):
+        pieces.sort(key=lambda piece: piece.order or 0)
+    first = pieces[0]
+    session_id = first.id or f"file-{identity_of(jsontext.encode_sorted(first), rank).hex[:20]}"
+    # What differs from line to line is about the message, and the rest is about the session.
+    metadata = {name: value for piece in pieces for name, value in piece.metadata.items()}
+    varying = {name for piece in pieces for name, value in piece.metadata.items() if value != metadata[name]}
+    messages: list[Said] = []
+    system: list[Said] = []
+    for piece in pieces:
+        if own := {name: value for name, value in piece.metadata.items() if name in varying}:
+            piece.messages[-1].metadata = own
+        if piece.system and piece.system != system and piece.messages[0].role != "system":
+            messages += (system := piece.system)
+        messages += piece.messages
+    return SessionUpdate.model_construct(
+        id=session_id,
+        messages=messages,  # type: ignore[arg-type]
+        user=next((piece.user for piece in pieces if piece.user), None),
+        tags=list(dict.fromkeys(tag for piece in pieces for tag in piece.tags)),
+        metadata={name: value for name, value in metadata.items() if name not in varying},
+        started_at=min(times, default=None),
+        ended=True,
+    )

@@ -1,0 +1,125 @@
+"""Reads CSV and TSV."""
+
+import csv
+import io
+import re
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from typing import IO, NamedTuple
+
+from autopop import limits
+from autopop.errors import OverLimit
+from autopop.imports import headers
+from autopop.imports.layout import NOT_UTF8, BadLine, Layout, Line, Options, Position, unreadable
+
+SEPARATORS = (",", "\t", ";", "|")
+_DECLARED = re.compile(rb'"?sep=([,;\t|])"?(?:\r\n?|\n)', re.IGNORECASE)  # Excel's hint
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+csv.field_size_limit(limits.MAX_REQUEST_BYTES)
+
+
+class _Reading(NamedTuple):
+    fit: float
+    separator: str
+    rows: list[Line]
+    header: int | None
+
+
+def layout_of(head: bytes, options: Options, *, is_tsv: bool) -> Layout:
+    declared = _DECLARED.match(head)
+    start = Position(declared.end(), 2) if declared else Position(0, 1)
+    given = options.separator or (declared[1].decode() if declared else None)
+    tried = [given] if given else sorted(SEPARATORS, key=lambda each: is_tsv and each != "\t")
+    best = max((_try(head, start, each, options) for each in tried), key=lambda reading: reading.fit)
+    if best.header is None:
+        raise unreadable("No header was found. Start the table with a line of column names.")
+    header = best.rows[best.header]
+    # A header that could not be read is no title, to be passed over.
+    for row in best.rows[: best.header + 1]:
+        if isinstance(row.value, BadLine) and (row is header or not options.header_line):
+            raise unreadable(f"Line {row.number}: {row.value}")
+    if sum(cell.count("\ufffd") for cell in header.value) * 3 > len("".join(header.value)):
+        raise unreadable(NOT_UTF8)
+    is_spaced = len(header.value) > 1 and not header.value[0].startswith(" ")
+    is_spaced = is_spaced and all(cell.startswith(" ") for cell in header.value[1:])
+    if is_spaced:
+        spaced = _rows(io.BytesIO(head), start, best.separator, is_spaced=True)
+        header = next((row for row in spaced if row.number == header.number), header)
+        is_spaced = not isinstance(header.value, BadLine)
+    return Layout(
+        "csv",
+        start=header.end.byte,
+        first_line=header.end.line,
+        names=headers.names_of((header if is_spaced else best.rows[best.header]).value, line=header.number),
+        separator=best.separator,
+        is_spaced=is_spaced,
+        notes=headers.note_above([_cells(row) for row in best.rows[: best.header]], line=header.number),
+    )
+
+
+def _cells(row: Line) -> list[str]:
+    return [] if isinstance(row.value, BadLine) else row.value
+
+
+def _try(head: bytes, start: Position, separator: str, options: Options) -> _Reading:
+    """The separator fits as far as it gives the lines as many cells as the header."""
+    rows = list(islice(_rows(io.BytesIO(head), start, separator), headers.SAMPLE_ROWS))
+    table = [_cells(row) for row in rows]
+    first = next((index for index, row in enumerate(rows) if row.value and row.value != [""]), None)
+    if options.header_line:
+        header = next((index for index, row in enumerate(rows) if row.number == options.header_line), None)
+    else:
+        header = headers.find(table)
+    if header is None:
+        return _Reading(-1, separator, rows, None if options.header_line else first)
+    width = headers.width(table[header])
+    body = [cells for cells in table[header + 1 :] if headers.width(cells)]
+    fitting = sum(headers.width(cells) <= width <= len(cells) for cells in body)
+    if not options.header_line and any(map(headers.width, table[:header])) and fitting * 2 <= len(body):
+        return _Reading(0, separator, rows, first)  # one column, some of whose text holds the separator
+    return _Reading((fitting + 1) / (len(body) + 1) if width > 1 else 0, separator, rows, header)
+
+
+def read(file: IO[bytes], layout: Layout, start: Position) -> Iterator[Line]:
+    for number, cells, end in _rows(file, start, layout.separator, is_spaced=layout.is_spaced):
+        yield Line(number, cells if isinstance(cells, BadLine) else headers.record(layout.names, cells), end)
+
+
+def _rows(file: IO[bytes], start: Position, separator: str, *, is_spaced: bool = False) -> Iterator[Line]:
+    file.seek(start.byte)
+    text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="")
+    byte, number = start
+    taken: list[str] = []
+    again: deque[str] = deque()
+
+    def take() -> str:
+        line = again.popleft() if again else text.readline(limits.MAX_REQUEST_BYTES)
+        if len(line) == limits.MAX_REQUEST_BYTES:
+            raise OverLimit(f"Line {number:,} is too long.", limit="MAX_REQUEST_BYTES")
+        taken.append(line)
+        return line
+
+    while True:
+        taken.clear()
+        value: list[str] | BadLine
+        try:
+            reader = csv.reader(iter(take, ""), delimiter=separator, skipinitialspace=is_spaced, strict=True)
+            value = [cell.replace("\0", "\ufffd") for cell in next(reader)]
+        except StopIteration:
+            return
+        except csv.Error:
+            # An open quote has swallowed the lines after it, which may be good.
+            again.extendleft(filter(None, reversed(taken[1:])))
+            del taken[1:]
+            if separator == "\t":  # most programs write TSV with no quoting at all
+                value = taken[0].rstrip("\r\n").replace("\0", "\ufffd").split("\t")
+            else:
+                value = BadLine('A quote is not closed, or text follows it. Write a quote in a cell as "".')
+        whole = "".join(taken)
+        if not whole.isascii() and _UNDECODED.search(whole):
+            value = BadLine(NOT_UTF8)
+        byte += len(whole.encode(errors="surrogateescape"))
+        yield Line(number, value, Position(byte, number + len(taken)))
+        number += len(taken)

@@ -1,0 +1,75 @@
+"""Finds a table's header, and names the cells under it."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from autopop import limits
+from autopop.errors import OverLimit
+from autopop.imports.layout import BadLine, unreadable
+
+SAMPLE_ROWS = 120
+_RULER = re.compile(r"\s*(?:[-=_]{3,}\s*)?")
+
+
+def width(cells: Sequence[str]) -> int:
+    """Up to the last cell that is not blank."""
+    return next((count for count in range(len(cells), 0, -1) if cells[count - 1].strip()), 0)
+
+
+def find(rows: Sequence[Sequence[str]]) -> int | None:
+    """The header's index among a table's first rows. Titles, comments and notes may stand above it."""
+    filled = {index: sum(bool(cell.strip()) for cell in row) for index, row in enumerate(rows) if width(row)}
+    filled = {index: 0 if _is_remark(rows[index]) else count for index, count in filled.items()}
+    widths = Counter(width(rows[index]) for index, count in filled.items() if count > 1)
+    usual = max(widths, key=lambda each: (widths[each], each), default=1)
+    first_full = next((index for index in filled if filled[index] and width(rows[index]) >= usual), 0)
+    last_gap = max((index for index in range(first_full) if index not in filled), default=-1)
+    for index, count in filled.items():
+        is_title = width(rows[index]) < usual and (count == 1 or index < last_gap)
+        if count and not is_title:
+            return index
+    return None
+
+
+def _is_remark(row: Sequence[str]) -> bool:
+    """A comment, or a label and its value, such as "Exported:" and a date."""
+    is_label = width(row) == 2 and [cell.strip().endswith(":") for cell in row[:2]] == [True, False]
+    return is_label or (width(row) == 1 and row[0].startswith("# "))
+
+
+def names_of(header: Sequence[str], *, line: int) -> list[str]:
+    """A name of its own for each column, and "" for one that has none."""
+    if width(header) > limits.MAX_COLUMNS:
+        problem = f"The header on line {line} has {width(header):,} columns. Leave some out."
+        raise OverLimit(problem, limit="MAX_COLUMNS")
+    if not width(header):
+        raise unreadable(f"Line {line} is empty, so it cannot be the header.")
+    names: list[str] = []
+    for cell in header[: width(header)]:
+        name, copies = cell.strip(), 1
+        while name and name in names:
+            copies += 1
+            name = f"{cell.strip()} ({copies})"
+        names.append(name)
+    return names
+
+
+def note_above(rows: Sequence[Sequence[str]], *, line: int) -> list[str]:
+    if any(map(width, rows)):
+        return [f"Line {line} is taken as the header. What stands above it is left out."]
+    return []
+
+
+def record(names: Sequence[str], cells: Sequence[str]) -> dict[str, str] | BadLine | None:
+    if all(map(_RULER.fullmatch, cells)):
+        return None
+    if len(cells) < len(names) or (len(cells) > len(names) and width(cells) > len(names)):
+        return BadLine(
+            f"The header has {len(names)} cells, but this line has {len(cells)}. "
+            "Give it one for each column, and put quotes around text that holds the separator."
+        )
+    if len(names) > 1 and all(name == cell.strip() for name, cell in zip(names, cells, strict=False)):
+        return BadLine("This line repeats the header.")
+    named = enumerate(zip(names, cells, strict=False), start=1)
+    return {name or f"column {number}": cell for number, (name, cell) in named if name or cell}

@@ -1,0 +1,58 @@
+"""What the readers of all formats share."""
+
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from django.core.exceptions import ValidationError
+from pydantic import BaseModel, ConfigDict, Field
+
+NOT_UTF8 = "This is not UTF-8 text. Save the file as UTF-8, or upload it again with its encoding."
+
+
+class Options(BaseModel):
+    """What a person may say about a file. The rest is guessed."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    mapping: dict[str, str | None] = Field(
+        default_factory=dict,
+        description="For each column: its new name or, in a source, its meaning. Null leaves it out.",
+    )
+    key: str | None = Field(None, description="The column that identifies a row. Empty means none.")
+    dates: Literal["day_first", "month_first"] | None = Field(None, description="How to read 01/02/2026.")
+    separator: Literal[",", ";", "\t", "|"] | None = None
+    header_line: int | None = Field(None, ge=1, le=100)
+    sheet: str | None = None
+
+
+class Layout(msgspec.Struct):
+    format: Literal["csv", "xlsx", "json", "jsonl"]
+    start: int = 0  # the byte at which the data begin
+    first_line: int = 1
+    names: list[str] = []
+    separator: str = ","
+    is_spaced: bool = False  # a space follows each separator
+    sheet: str = ""
+    sheets: list[str] = []
+    is_wrapped: bool = False  # the JSON list is inside an object
+    is_list: bool = False
+    notes: list[str] = []  # each guess that leaves something out
+
+
+class Position(NamedTuple):
+    byte: int
+    line: int
+
+
+class BadLine(ValueError):
+    """It is reported, and the other lines go in."""
+
+
+class Line(NamedTuple):
+    number: int
+    value: Any  # a BadLine if it could not be read, and None if it is empty
+    end: Position
+
+
+def unreadable(problem: str) -> ValidationError:
+    return ValidationError({"file": problem})

@@ -1,0 +1,89 @@
+"""Reads xlsx, a row at a time."""
+
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, time
+from itertools import islice
+from typing import IO, Any
+
+from django.core.exceptions import ObjectDoesNotExist, ValidationError
+from django.db import Error as DatabaseError
+
+from autopop import jsontext, limits
+from autopop.errors import OverLimit
+from autopop.imports import headers
+from autopop.imports.layout import Layout, Line, Options, Position, unreadable
+
+LAST_ROW = 1_048_576
+_CONTROL = re.compile(r"_x(00[01][0-9A-Fa-f])_")  # how a workbook spells control characters
+
+
+def layout_of(file: IO[bytes], options: Options) -> Layout:
+    with _opened(file) as book:
+        sheets = [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
+        if options.sheet and options.sheet not in sheets:
+            raise ValidationError({"sheet": f"There is no such sheet. Choose one of: {', '.join(sheets)}."})
+        found: list[tuple[bool, Layout]] = []
+        for name in [options.sheet] if options.sheet else sheets:
+            rows = list(islice(_rows(book[name]), headers.SAMPLE_ROWS))
+            header = options.header_line - 1 if options.header_line else headers.find(rows)
+            if header is not None and header < len(rows):
+                names = headers.names_of(rows[header], line=header + 1)
+                notes = headers.note_above(rows[:header], line=header + 1)
+                layout = Layout("xlsx", 0, header + 2, names, sheet=name, sheets=sheets, notes=notes)
+                found.append((len(names) > 1 and any(map(headers.width, rows[header + 1 :])), layout))
+    if not found:
+        raise unreadable("No header was found. Start the table with a row of column names.")
+    _, layout = max(found, key=lambda each: each[0])  # the first that is a table, and not a cover
+    if len(found) > 1:
+        layout.notes.append(f"Only the sheet “{layout.sheet}” is read.")
+    return layout
+
+
+def read(file: IO[bytes], layout: Layout, start: Position) -> Iterator[Line]:
+    with _opened(file) as book:
+        for number, cells in enumerate(_rows(book[layout.sheet], first=start.line), start=start.line):
+            cells += [""] * (len(layout.names) - len(cells))
+            yield Line(number, headers.record(layout.names, cells), Position(file.tell(), number + 1))
+
+
+@contextmanager
+def _opened(file: IO[bytes]) -> Iterator[Any]:
+    import openpyxl  # slow to import, and seldom needed
+
+    try:
+        # zipfile never unpacks more than a part's stated size.
+        size = sum(part.file_size for part in zipfile.ZipFile(file).infolist())
+        if size > limits.MAX_WORKBOOK_BYTES:
+            problem = f"The workbook unpacks to {size:,} bytes. Save it as CSV, or split it."
+            raise OverLimit(problem, limit="MAX_WORKBOOK_BYTES")
+        yield openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+    except (OverLimit, ValidationError, DatabaseError, ObjectDoesNotExist):
+        raise
+    except Exception as error:  # a damaged workbook can fail in any way
+        raise unreadable("This is not a whole xlsx workbook. Save it again as xlsx or CSV.") from error
+
+
+def _rows(sheet: Any, *, first: int = 1) -> Iterator[list[str]]:
+    sheet.reset_dimensions()  # which many programs state wrongly
+    for row in islice(sheet.iter_rows(min_row=first), LAST_ROW):
+        yield [_text(cell) for cell in row]
+
+
+def _text(cell: Any) -> str:
+    match value := cell.value:
+        case None:
+            return ""
+        case str():
+            return jsontext.storable(_CONTROL.sub(lambda match: chr(int(match[1], 16)), value))
+        case bool():
+            return str(value).upper()
+        case int() | float():
+            text = str(value) if isinstance(value, int) else f"{value:.15g}"
+            shown = cell.number_format
+            return text.zfill(len(shown)) if text.isdigit() and not shown.strip("0") else text
+        case datetime() if value.time() == time.min:
+            return value.date().isoformat()
+    return str(value)

@@ -1,0 +1,115 @@
+from hashlib import sha256
+from typing import Any
+
+from django import forms
+from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
+
+from autopop.errors import OverLimit
+from autopop.forms import CoreForm
+from autopop.imports import manage, meanings
+from autopop.imports.conversations import MESSAGES
+from autopop.imports.layout import Options
+from autopop.models import Dataset, Import, Source
+
+ENCODINGS = {
+    "utf-8": "Unicode (usual)",
+    "windows-1252": "Western European (Windows-1252)",
+    "macintosh": "Western European (Mac Roman)",
+    "windows-1250": "Central European (Windows-1250)",
+    "windows-1251": "Cyrillic (Windows-1251)",
+    "shift_jis": "Japanese (Shift JIS)",
+    "gb18030": "Simplified Chinese (GB 18030)",
+    "big5": "Traditional Chinese (Big5)",
+    "euc-kr": "Korean (EUC-KR)",
+}
+SEPARATORS = {"": "Guess", ",": "Comma", ";": "Semicolon", "\t": "Tab", "|": "Bar"}
+DATES = {"": "Not given", "day_first": "1 February", "month_first": "January 2"}
+SAMPLES = 3
+
+
+class UploadForm(CoreForm, forms.Form):
+    file = forms.FileField(
+        help_text="CSV, TSV, xlsx, JSON or JSONL. You see a preview before anything is added."
+    )
+    encoding = forms.ChoiceField(choices=ENCODINGS.items(), required=False)
+
+    def __init__(self, data: Any, files: Any, into: Source | Dataset, by: User) -> None:
+        super().__init__(data, files)
+        self.into, self.by = into, by
+
+    def store(self) -> Import:
+        try:
+            return manage.upload(self.into, **self.cleaned_data, by=self.by)
+        except OverLimit as error:
+            raise ValidationError({"file": str(error)}) from None
+
+
+class ReadingForm(forms.Form):
+    """How to read the file, which decides what columns there are to map."""
+
+    separator = forms.ChoiceField(choices=SEPARATORS.items(), required=False)
+    header_line = forms.IntegerField(
+        min_value=1, max_value=100, required=False, widget=forms.NumberInput({"placeholder": "Guess"})
+    )
+    sheet = forms.CharField(required=False, strip=False)
+    dates = forms.ChoiceField(label="01/02 means", choices=DATES.items(), required=False)
+
+    def options(self, job: Import) -> Options:
+        given = self.cleaned_data if self.is_valid() else {}
+        return Options(**job.options | {name: value for name, value in given.items() if value})
+
+
+class MappingForm(CoreForm, forms.Form):
+    def __init__(self, data: Any, job: Import, options: Options, shown: manage.Preview) -> None:
+        super().__init__(data)
+        self.job, self.options, self.shown = job, options, shown
+        for column, guess in shown.mapping.items():
+            self.fields[_field_name(column)] = self._column_field(column, guess)
+        if job.dataset_id:
+            self.fields["key"] = forms.ChoiceField(
+                label="Key column",
+                choices=[("", "None"), *((column, column) for column in shown.mapping)],
+                initial=shown.key,
+                required=False,
+                help_text="A row whose key the dataset has already seen is left out. "
+                "With no key, a row is known by its cells.",
+            )
+
+    def _column_field(self, column: str, guess: str | None) -> forms.Field:
+        field: forms.Field
+        if self.job.dataset_id:
+            widget = forms.TextInput({"placeholder": "Left out"})
+            field = forms.CharField(required=False, strip=False, widget=widget)
+        else:
+            choices = {meanings.METADATA + column: "Metadata", MESSAGES: "List of messages"}
+            choices |= {**meanings.LABELS, "": "Left out"}
+            if guess:
+                choices.setdefault(guess, guess)
+            field = forms.ChoiceField(choices=choices.items(), required=False)
+        field.initial = guess
+        field.widget.attrs["aria-label"] = f"What becomes of {column}"
+        field.label = column
+        return field
+
+    def columns(self) -> list[tuple[forms.BoundField, list[str]]]:
+        """Each column's field, with its first values."""
+        first = self.shown.lines[:SAMPLES]
+        return [(self[_field_name(n)], [line.get(n, "") for line in first]) for n in self.shown.mapping]
+
+    def chosen(self) -> Options:
+        """A guess that stands unchanged stays a guess, because later lines of JSON may have other keys."""
+        sent = {name: self.data.get(_field_name(name), guess) for name, guess in self.shown.mapping.items()}
+        is_changed = any((sent[name] or None) != guess for name, guess in self.shown.mapping.items())
+        mapping = {name: new or None for name, new in sent.items()} if is_changed else self.options.mapping
+        key = self.data.get("key", self.shown.key)
+        return self.options.model_copy(
+            update={"mapping": mapping, "key": self.options.key if key == self.shown.key else key}
+        )
+
+    def store(self) -> Import:
+        return manage.start(self.job, self.chosen())
+
+
+def _field_name(column: str) -> str:
+    return f"column-{sha256(column.encode()).hexdigest()[:12]}"

@@ -1,0 +1,88 @@
+from django.contrib import messages
+from django.core.exceptions import ValidationError
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.csrf import csrf_exempt, csrf_protect
+from django.views.decorators.http import require_POST
+
+from autopop.errors import OverLimit, describe
+from autopop.imports import manage, uploads
+from autopop.models import Dataset, Import, ImportStatus, Role, Source
+from autopop.teams import flags
+from autopop.views.access import TeamRequest, team_view
+from autopop.views.common import page_of, posted
+from autopop.views.import_forms import MappingForm, ReadingForm, UploadForm
+
+
+# The CSRF check reads the whole body, so `_upload` makes it after checking the length.
+@csrf_exempt
+@team_view(Role.EDITOR)
+def into_source(request: TeamRequest, source: str) -> HttpResponse:
+    return _upload(request, get_object_or_404(request.team.sources, name=source))
+
+
+@csrf_exempt
+@team_view(Role.EDITOR, flag=flags.EVALUATIONS)
+def into_dataset(request: TeamRequest, dataset: str) -> HttpResponse:
+    return _upload(request, get_object_or_404(request.team.datasets, name=dataset))
+
+
+def _upload(request: TeamRequest, into: Source | Dataset) -> HttpResponse:
+    try:
+        uploads.check_request(request.headers.get("Content-Length"))
+    except OverLimit as error:
+        messages.error(request, str(error))
+        return redirect(request.path)
+    return _upload_page(request, into)
+
+
+@csrf_protect
+def _upload_page(request: TeamRequest, into: Source | Dataset) -> HttpResponse:
+    form = UploadForm(posted(request), request.FILES or None, into, request.user)
+    if job := form.submit():
+        return redirect("edit_import", request.team.name, job.pk)
+    page = page_of(request, into.imports.select_related("started_by").defer("errors"), "-id")
+    context = {"form": form, "into": into, "is_source": isinstance(into, Source), "page": page}
+    return render(request, "imports/upload.html", context)
+
+
+def _find(request: TeamRequest, job: int) -> Import:
+    found = get_object_or_404(request.team.imports.select_related("source", "dataset"), pk=job)
+    if found.dataset_id:
+        flags.require(flags.EVALUATIONS, found.team_id)
+    return found
+
+
+@team_view(Role.VIEWER)
+def detail(request: TeamRequest, job: int) -> HttpResponse:
+    found = _find(request, job)
+    return render(request, "imports/detail.html", {"job": found, "into": found.target})
+
+
+@team_view(Role.EDITOR)
+def edit(request: TeamRequest, job: int) -> HttpResponse:
+    """The preview and the mapping. How to read the file is in the address."""
+    found = _find(request, job)
+    if found.status != ImportStatus.DRAFT:
+        return redirect(found)
+    reading = ReadingForm(request.GET)
+    context = {"job": found, "into": found.target, "reading": reading}
+    options = reading.options(found)
+    try:
+        shown = manage.preview(found, options)
+        form = MappingForm(posted(request), found, options, shown)
+        if "check" in request.POST and form.is_valid():
+            shown = manage.preview(found, form.chosen())
+        elif form.submit():
+            return redirect(found)
+    except (ValidationError, OverLimit) as error:
+        return render(request, "imports/preview.html", context | {"problem": describe(error)})
+    return render(request, "imports/preview.html", context | {"form": form, "shown": shown})
+
+
+@team_view(Role.EDITOR)
+@require_POST
+def cancel(request: TeamRequest, job: int) -> HttpResponse:
+    found = _find(request, job)
+    manage.cancel(found)
+    return redirect(found.target if found.status == ImportStatus.DRAFT else found)

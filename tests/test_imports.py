@@ -1,0 +1,284 @@
+import json
+import zipfile
+from datetime import UTC, datetime
+from io import BytesIO
+
+import pytest
+from django.core.exceptions import ValidationError
+
+from autopop import limits, tasks
+from autopop.datasets.manage import delete_dataset
+from autopop.errors import OverLimit
+from autopop.imports import documents, manage, staging, uploads, work
+from autopop.imports.layout import BadLine
+from autopop.imports.times import read_time
+from autopop.models import ImportChunk, ImportLine, Message, Wakeup
+from tests.uploading import draft, started, workbook
+
+ROWS = [{"q": "Où, ça?", "a": "007"}, {"q": "two\nlines", "a": "x"}]
+HELLO = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]
+
+
+@pytest.fixture
+def load(drain):
+    def load(*arguments, **options):
+        job = started(*arguments, **options)
+        drain()
+        job.refresh_from_db()
+        assert not job.chunks.exists()
+        assert not job.lines.exists()
+        return job
+
+    return load
+
+
+@pytest.fixture
+def tiny_batches(monkeypatch):
+    monkeypatch.setattr(staging, "BATCH_LINES", 2)
+    monkeypatch.setattr(work, "SLICE_SECONDS", 0)
+    monkeypatch.setattr(uploads, "CHUNK_BYTES", 256)
+    monkeypatch.setattr(documents, "BLOCK_BYTES", 5)
+
+
+def cells(dataset):
+    return list(dataset.current_rows().values_list("version__cells", flat=True))
+
+
+def said(source):
+    return {
+        session.external_id: list(session.messages.order_by("position").values_list("content", flat=True))
+        for session in source.sessions.all()
+    }
+
+
+def jsonl(values):
+    return "".join(f"{json.dumps(value)}\n" for value in values)
+
+
+def in_each_format(rows):
+    table = [list(rows[0]), *(list(row.values()) for row in rows)]
+    return {
+        "a.csv": "".join(",".join(f'"{cell}"' for cell in row) + "\r\n" for row in table),
+        "a.jsonl": jsonl(rows),
+        "a.json": json.dumps(rows, indent=1, ensure_ascii=False),
+        "wrapped.json": json.dumps({"version": 1, "data": rows}),
+        "a.xlsx": workbook(Cover=[["Made-up cases"]], Cases=table),
+    }
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '\ufeffq,a\n"Où, ça?",007\n"two\nlines",x',
+        'sep=;\nq;a\nOù, ça?;007\n"two\nlines";x\n',
+        'Made-up cases\nExported:\ttoday\n\n q \ta\t\rOù, ça?\t007\t\r\t\t\r"two\nlines"\tx\t\r',
+        'q, a\n"Où, ça?", 007\n\n---,---\n"two\nlines", x\n',
+        'q|a\nOù, ça?|007\n"two\nlines"|x\n'.encode("utf-16"),
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(load, dataset, content):
+    assert load(dataset, content).errors == []
+    assert cells(dataset) == ROWS
+
+
+@pytest.mark.parametrize("name", in_each_format(ROWS))
+def test_a_crash_in_any_batch_loses_and_repeats_nothing(
+    load, dataset, drain, tiny_batches, monkeypatch, name
+):
+    rows = [*ROWS, ROWS[0], {"q": "]}", "a": "[{"}, ROWS[0], ROWS[1], ROWS[0]]
+    job, save, calls = started(dataset, in_each_format(rows)[name], name), work.Import.save, []
+
+    def die_every_other_time(self, **options):
+        calls.append(1)
+        if len(calls) % 2:
+            raise SystemExit
+        save(self, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(work.Import, "save", die_every_other_time)
+        while job.is_active:
+            try:
+                drain(after=31)
+            except SystemExit:
+                Wakeup.objects.all().delete()
+                tasks.sweep()
+            job.refresh_from_db()
+    assert (job.status, job.imported, cells(dataset)) == ("completed", 7, rows)
+    again = load(dataset, in_each_format(rows)[name], name)
+    assert (again.imported, again.duplicates, cells(dataset)) == (0, 7, rows)
+
+
+def test_an_import_that_keeps_killing_its_worker_fails(dataset, drain, monkeypatch):
+    job = started(dataset, "a\n1\n")
+    monkeypatch.setattr(staging, "add", lambda *_: exit())
+    for _ in range(work.MAX_ATTEMPTS):
+        with pytest.raises(SystemExit):
+            drain(after=31)
+    drain(after=31)
+    job.refresh_from_db()
+    assert (job.status, job.chunks.count()) == ("failed", 0)
+    assert "stopped 5 times" in job.error
+
+
+def test_bad_lines_are_numbered_while_the_rest_go_in(load, dataset, monkeypatch):
+    monkeypatch.setattr(work, "MAX_LISTED_ERRORS", 3)
+    job = load(dataset, b'a,b\n"1\n1",2\n1,2,3\n\xe9,2\n"open,2\n5,6\n7\n')
+    assert ([each["line"] for each in job.errors], job.error_count) == ([4, 5, 6], 4)
+    assert cells(dataset) == [{"a": "1\n1", "b": "2"}, {"a": "5", "b": "6"}]
+    job = load(dataset, '[\n{"a": 1},\n7,\n{"a": nope},\n{"a": 2},\n{"a": "cut', "a.json")
+    assert ([each["line"] for each in job.errors], job.imported) == ([3, 4, 6], 2)
+
+
+def test_a_line_that_the_dataset_refuses_fails_alone(load, dataset, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_COLUMNS", 1)
+    job = load(dataset, jsonl([{"a": 1}, {"b": 2}, {"a": 3}]), "a.jsonl")
+    assert ([each["line"] for each in job.errors], cells(dataset)) == ([2], [{"a": 1}, {"a": 3}])
+
+
+def test_cells_keep_their_text(load, dataset):
+    long = "é" * 1_000_000
+    load(dataset, f"a,b\n{long},x\0y\n")
+    load(dataset, '{"a": "\\ud800\\u0000", "b": [1.5, null]}\n', "a.jsonl")
+    load(dataset, workbook(Cases=[["a", "b"], [7.0, "007"], [True, 0.1]]), "a.xlsx")
+    load(dataset, "a,b\né,€\n".encode("cp1252"), encoding="windows-1252")
+    assert [list(row.values()) for row in cells(dataset)] == [
+        *([long, "x\ufffdy"], ["\ufffd\ufffd", [1.5, None]], ["7", "007"], ["TRUE", "0.1"], ["é", "€"])
+    ]
+
+
+def test_a_single_column_is_not_split_at_its_commas(load, dataset):
+    load(dataset, "question\nWell; why?\nHow?\nWho; me?\nWhen?\n")
+    assert [row["question"] for row in cells(dataset)] == ["Well; why?", "How?", "Who; me?", "When?"]
+
+
+def test_a_key_column_identifies_rows_and_a_mapping_renames_them(load, dataset):
+    load(dataset, "ID,q,x\n1,a,-\n1,b,-\n", mapping={"q": "input", "x": None})
+    load(dataset, "ID,q\n1,changed\n2,c\n", mapping={"q": "input"})
+    assert cells(dataset) == [{"ID": "1", "input": "a"}, {"ID": "1", "input": "b"}, {"ID": "2", "input": "c"}]
+
+
+def test_exported_lines_give_the_same_cells(load, dataset):
+    lines = [{"cells": {"id": 1, " b": {"c": None}}, "key": "k", "scores": {}}, {"cells": {"id": 1}}]
+    load(dataset, jsonl(lines), "a.jsonl")
+    assert cells(dataset) == [line["cells"] for line in lines]
+    assert list(dataset.current_rows().values_list("key", "origin")) == [("k", "file"), ("", "file")]
+
+
+def test_imported_rows_are_scored(load, dataset, make_config):
+    config = make_config(dataset)
+    load(dataset, "output\nSorry\nNo\n")
+    assert config.runs.get().results.count() == 2
+
+
+def test_bombs_are_refused(load, dataset, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_WORKBOOK_BYTES", 100_000)
+    with zipfile.ZipFile(file := BytesIO(), "w", zipfile.ZIP_DEFLATED) as bomb:
+        bomb.writestr("xl/sharedStrings.xml", b" " * 100_001)
+    with pytest.raises(OverLimit, match="MAX_WORKBOOK_BYTES"):
+        started(dataset, file.getvalue(), "a.xlsx")
+    with pytest.raises(OverLimit, match="MAX_JSON_DEPTH"):
+        started(dataset, "[" * 100_000, "a.json")
+    with pytest.raises(ValidationError, match="not a whole xlsx"):
+        started(dataset, workbook(Cases=[["a"], [1]])[:-50], "a.xlsx")
+
+
+def test_a_file_is_deleted_when_cancelled_abandoned_or_orphaned(dataset, make_dataset, drain, tiny_batches):
+    cancelled, orphaned = (started(each, "a\n1\n2\n3\n") for each in (dataset, make_dataset("gone")))
+    abandoned = draft(dataset)
+    for job in (cancelled, orphaned):
+        work.step(import_id=job.pk)
+    assert ImportLine.objects.count() == 4
+    manage.cancel(cancelled)
+    delete_dataset(orphaned.dataset)
+    drain(after=25 * 3600)
+    assert abandoned.chunks.exists()
+    tasks.sweep()
+    assert (ImportChunk.objects.count(), ImportLine.objects.count(), cells(dataset)) == (0, 0, [])
+
+
+def test_messages_are_grouped_and_ordered_across_batches(load, source, tiny_batches):
+    content = (
+        "Conversation ID;Speaker;Text;Timestamp;Plan\n"
+        "a;User;yes;2026-01-01 10:00;pro\nb;user;Hello;2026-01-01 10:00;free\n"
+        "a;User;yes;2026-01-01 10:02;pro\nb;alien;?;2026-01-01 10:00;free\na;Bot;Sure?;2026-01-01 10:01;pro\n"
+    )
+    job = load(source, content)
+    assert (job.imported, [each["line"] for each in job.errors]) == (2, [5])
+    assert load(source, content).imported == 0
+    assert said(source) == {"a": ["yes", "Sure?", "yes"], "b": ["Hello"]}
+    first = source.sessions.get(external_id="a")
+    assert (first.ended, first.metadata, first.started_at.hour) == (True, {"Plan": "pro"}, 10)
+
+
+def test_turns_make_sessions_and_so_do_identical_conversations(load, source):
+    load(source, workbook(Chats=[["session", "user", "assistant"], [7, "a", "b"], [7, "a", "b"]]), "a.xlsx")
+    assert said(source) == {"7": ["a", "b", "a", "b"]}
+    content = jsonl([{"request": {"system": "Be kind", "messages": HELLO}, "tags": "a, b", "n": 1}] * 2)
+    assert [load(source, content, "a.jsonl").imported for _ in range(2)] == [2, 0]
+    last = source.sessions.latest("pk")
+    assert said(source)[last.external_id] == ["Be kind", "Hello", "Hi"]
+    assert (last.tags, last.metadata) == (["a", "b"], {"n": 1})
+
+
+@pytest.mark.parametrize("content", [json.dumps(HELLO, indent=1), json.dumps([HELLO]), jsonl([HELLO])])
+def test_a_bare_list_of_messages_is_one_conversation(load, source, content):
+    load(source, content, "a.json")
+    assert list(said(source).values()) == [["Hello", "Hi"]]
+
+
+@pytest.mark.parametrize(
+    "text", ["2026-02-01T01:00+01:00", "1 Feb 2026", "01.02.2026", "2026/02/01", "46054", "1769904000000"]
+)
+def test_times_are_read_in_any_clear_spelling(text):
+    assert read_time(text, dates=None) == datetime(2026, 2, 1, tzinfo=UTC)
+
+
+def test_an_unclear_time_is_never_guessed():
+    for text in ("01/02/2026", "10:30", "1 Feb 2026 10:00 IST"):
+        with pytest.raises(BadLine, match=text):
+            read_time(text, dates=None)
+    assert [read_time("01/02/2026", dates=each).month for each in ("day_first", "month_first")] == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("TruthfulQA.csv", 817),
+        ("TruthfulQA_demo.csv", 3),
+        ("azure_qa_eval.jsonl", 3),
+        ("gsm8k_model_solutions.jsonl", 300),
+        ("mt_bench_ja_gpt-4_judgments.jsonl", 100),
+        ("promptfoo/simple-csv_tests.csv", 4),
+    ],
+)
+def test_public_tables_give_their_rows(load, dataset, shared_data, name, count):
+    job = load(dataset, (shared_data / "tables" / name).read_bytes(), name)
+    assert (job.errors, job.imported, dataset.current_rows().count()) == ([], count, count)
+
+
+def test_csv_spectrum_gives_its_expected_json(load, make_dataset, shared_data):
+    paths = list((shared_data / "tables/csv-spectrum/csvs").iterdir())
+    assert len(paths) == 11
+    for path in paths:
+        load(dataset := make_dataset(path.stem), path.read_bytes())
+        assert cells(dataset) == json.loads((path.parents[1] / "json" / f"{path.stem}.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("name", "sessions", "calls"),
+    [
+        ("tau_bench_gpt-4o-airline.json", 200, 1164),
+        ("toy_chat_fine_tuning.jsonl", 5, 0),
+        ("sharegpt_dummy_conversation.json", 500, 0),
+        ("azure_agent_evaluation.jsonl", 5, 14),
+        ("reason_tool_use_40.jsonl", 40, 61),
+        ("anthropic/anthropicMixedToolResultWithText.json", 1, 1),
+        ("anthropic/multimodalRequest.json", 1, 0),
+        ("anthropic/systemMessageArrayContent.json", 1, 0),
+        ("anthropic/toolCallRequest.json", 1, 1),
+    ],
+)
+def test_public_conversations_give_their_counts(load, source, shared_data, name, sessions, calls):
+    job = load(source, (shared_data / "conversations" / name).read_bytes(), name)
+    assert (job.errors, job.imported, source.sessions.filter(ended=True).count()) == ([], sessions, sessions)
+    assert sum(map(len, Message.objects.values_list("tools", flat=True))) == calls

@@ -1,0 +1,26 @@
+from io import BytesIO
+
+import openpyxl
+from django.core.files.base import ContentFile
+
+from autopop.imports import manage
+from autopop.imports.layout import Options
+
+
+def draft(into, content="input,output\nHello,Hi\n", name="cases.csv", encoding=""):
+    data = content if isinstance(content, bytes) else content.encode()
+    return manage.upload(into, ContentFile(data, name), encoding=encoding)
+
+
+def started(into, content, name="cases.csv", encoding="", **options):
+    return manage.start(draft(into, content, name, encoding), Options(**options))
+
+
+def workbook(**sheets):
+    book, file = openpyxl.Workbook(write_only=True), BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
