@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.http import StreamingHttpResponse
 from ninja import Query
 
@@ -11,7 +13,7 @@ from autopop.teams import flags
 
 router = Router("Exports", flag=flags.EVALUATIONS)
 
-FILE = {"responses": {200: {"content": {kind: {} for kind in CONTENT_TYPES.values()}}}}
+FILE: dict[str, Any] = {"responses": {200: {"content": {kind: {} for kind in CONTENT_TYPES.values()}}}}
 
 
 @router.get("/datasets/{dataset}/export", response=None, openapi_extra=SEARCH | FILE)

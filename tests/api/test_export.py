@@ -5,6 +5,7 @@ import zipfile
 
 import openpyxl
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 from openpyxl.utils.escape import unescape
 
 from autopop.datasets.manage import delete_dataset
@@ -118,3 +119,25 @@ def test_a_failure_midway_does_not_look_like_a_whole_file(api, dataset, add, for
         received.extend(chunks)
     assert b"EXPORT FAILED" in received[-1]
     assert not zipfile.is_zipfile(io.BytesIO(b"".join(received)))
+
+
+def test_jsonl_round_trips_exactly_through_an_import(
+    api, dataset, add, export, make_dataset, make_config, drain
+):
+    make_config(dataset)
+    values = [*FORMULAS, *ODD, "", None, 1, 1.0, 1e-7, 10**30, True, "[1]", [], {"z": 1, "a": [None]}]
+    add(*({"output": value} for value in values), {"output": "007"}, {"key": "k", "cells": {}, "scores": 1})
+    api("POST", "/datasets/cases/rows", {"rows": [{"cells": {"b": 1, "a": 2}, "key": "case-1"}]})
+    drain()
+    file = SimpleUploadedFile(
+        "cases.jsonl", api.send("GET", "/datasets/cases/export?format=jsonl").getvalue()
+    )
+    make_dataset("copy")
+    answer = api.client.post("/api/v1/datasets/copy/imports", {"file": file}, headers=api.headers)
+    assert answer.status_code == 202, answer.content
+    drain()
+    before, after = (
+        [json.dumps([row["cells"], row.get("key")]) for row in export("jsonl", f"/datasets/{name}")]
+        for name in ("cases", "copy")
+    )
+    assert after == before
