@@ -1,10 +1,11 @@
 """Writes of many records at once. The ORM spends longer building objects than Postgres storing them.
 
-A record is a dict by column name. All the records of one call have the same keys, in the same order.
+A record is a dict by column name. All the records of one call have the same keys.
 """
 
 import re
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Any
 
 from django.db import connection, models
@@ -35,8 +36,8 @@ def insert(model: type[models.Model], records: Sequence[Record]) -> None:
     statement = f"COPY {model._meta.db_table} ({_quoted(records[0])}) FROM STDIN (FORMAT BINARY)"
     with connection.cursor() as cursor, connection.wrap_database_errors, cursor.copy(statement) as copy:
         copy.set_types([re.sub(r"\(\d+\)", "", types[column]) for column in records[0]])
-        for record in records:
-            copy.write_row(tuple(record.values()))
+        for values in map(itemgetter(*records[0]), records):
+            copy.write_row(values)
 
 
 def update(model: type[models.Model], records: Sequence[Record]) -> None:

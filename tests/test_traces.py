@@ -12,6 +12,7 @@ from autopop import limits
 from autopop.datasets.rows import delete_rows
 from autopop.models import EvaluationResult, Message, Row, Source, Trace
 from autopop.tasks import sweep
+from autopop.traffic.otlp.conventions import problems
 from autopop.traffic.otlp.intake import take_in
 from autopop.traffic.otlp.spans import Reading
 from autopop.traffic.said import Said, tool_call
@@ -125,6 +126,31 @@ CONVERSATIONS = {
         ),
         ["u:refund please", ANSWER],
     ),
+    "a fixed greeting and a repeated question": (
+        call(["a:Welcome", "u:hi"], "a:1")
+        + call(["a:Welcome", "u:b"], "a:2")
+        + call(["a:Welcome", "u:hi"], "a:3"),
+        ["a:Welcome", "u:hi", "a:1", "u:b", "a:2", "u:hi", "a:3"],
+    ),
+    "templates and tidied answers": (
+        call(["u:Docs. 1"], "a:one ") + call(["u:1", "a:one", "u:Docs. 2"], "a:two"),
+        ["u:Docs. 1", "a:one ", "u:Docs. 2", "a:two"],
+    ),
+    "a failed call and another question": (
+        call(["u:1"], "a:1")
+        + call(["u:1", "a:1", "u:2"], error="x")
+        + call(["u:1", "a:1", "u:2", "u:3"], "a:3"),
+        ["u:1", "a:1", "u:2", "u:3", "a:3"],
+    ),
+    "a handoff, then a screening of the same words": (
+        trace(
+            (None, "other", [], []),
+            (0, "model", ["s:Triage", "u:1"], ["a:I am passing you on to billing."]),
+            (0, "model", ["s:Billing", "u:1", "a:I am passing you on to billing."], [ANSWER]),
+            (0, "model", ["s:Screen", "u:1"], ["a:safe"]),
+        ),
+        ["s:Billing", "u:1", ANSWER],
+    ),
     "several turns in one trace": (
         trace(
             (None, "other", [], []),
@@ -213,7 +239,7 @@ def test_spans_with_no_conversation_make_no_session_and_are_forgotten(source, dr
 
 
 @pytest.mark.parametrize("mode", ["message", "session"])
-def test_rows_follow_a_trace_to_its_real_session(source, make_rule, make_config, drain, mode):
+def test_rows_follow_a_trace_to_its_real_session(source, make_rule, make_config, send, drain, mode):
     rule = make_rule(mode)
     make_config(rule.dataset)
     root, child = trace((None, "other", [], []), (0, "model", ["u:1"], ["a:1"]))
@@ -222,8 +248,10 @@ def test_rows_follow_a_trace_to_its_real_session(source, make_rule, make_config,
     assert not source.sessions.exists()
     drain(after=limits.TRACE_WAIT_SECONDS)
     row = Row.objects.get(session__external_id=child[0])
+    send(child[0], tags=["early"], feedback=[{"thumb": "up"}])
     post(source, [root])
     drain()
+    assert source.sessions.values_list("tags", "feedback").get() == (["early"], [{"thumb": "up"}])
     moved = Row.objects.get()
     assert (moved.pk, moved.session.external_id, EvaluationResult.objects.count()) == (row.pk, "s", 1)
 
@@ -240,11 +268,41 @@ def test_a_late_earlier_turn_neither_doubles_a_row_nor_brings_one_back(source, m
 
 
 def test_a_trace_past_a_limit_fails_alone(source, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_TEXT_BYTES", 20)
-    bad = call(["u:" + "x" * 21], "a:no")
+    monkeypatch.setattr(limits, "MAX_TRACE_SPANS", 1)
+    bad = CONVERSATIONS["an agent that repeats its spans"][0]
     refused = post(source, call(["u:1"], "a:1") + bad + call(["u:2"], "a:2"))
-    assert (list(refused), "MAX_TEXT_BYTES" in refused[bad[0][0]]) == ([bad[0][0]], True)
+    assert (list(refused), "MAX_TRACE_SPANS" in refused[bad[0][0]]) == ([bad[0][0]], True)
     assert transcript(source) == ["u:1", "a:1", "u:2", "a:2"]
+
+
+def test_an_oversized_message_is_cut_and_flagged(source, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_TEXT_BYTES", 40)
+    assert post(source, call(["u:" + "x" * 41], "a:1")) == {}
+    assert (transcript(source), "only its start" in source.notes.get().text) == (["u:xxxxx…", "a:1"], True)
+
+
+def test_calls_with_no_session_id_make_a_row_each_however_much_history_they_resend(source, make_rule, drain):
+    rule, history = make_rule(), []
+    for n in "123":
+        post(source, trace((None, "model", [*history, f"u:{n}"], [f"a:{n}"]), session=""))
+        history += [f"u:{n}", f"a:{n}"]
+    drain()
+    assert (cells(rule.dataset), [len(each) for each in cells(rule.dataset, "history")]) == (
+        list("123"),
+        [0, 2, 4],
+    )
+
+
+def test_missing_content_is_no_problem_once_log_records_bring_it(source):
+    ((trace_id, span),) = call([], problems=[problems.NO_CONTENT])
+    post(source, [(trace_id, span)])
+    assert source.notes.count() == 1
+    logs = [
+        Reading(span.span_id, 1, 1, is_log=True, inputs=said(text)) for text in ("u:yes", "a:ok", "u:yes")
+    ]
+    for _ in range(2):
+        post(source, [(trace_id, log) for log in logs])
+    assert (source.notes.count(), transcript(source)) == (0, ["u:yes", "a:ok", "u:yes"])
 
 
 def test_traces_carry_on_a_session_that_began_over_rest(source, send):

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from autopop import jsontext
-from autopop.traffic.parts import text_of
 from autopop.traffic.feedback import Feedback
+from autopop.traffic.parts import text_of
 from autopop.traffic.said import Role, Said, tool_call
 
 _ROLES: dict[str, Role] = {"developer": "system", "function": "tool", **{r: r for r in get_args(Role)}}

@@ -72,6 +72,11 @@ class Draft:
         if update.ended and not session["ended"] and not change.is_late:
             session.update(ended=True, revision=self.revision)
 
+    def take_labels_of(self, other: "Draft") -> None:
+        """Fill gaps from a session that is being merged into this one."""
+        labels = {name: other.session[name] for name in ("user", "tags", "metadata", "feedback")}
+        self._label(SessionUpdate(id="merged", **labels), started_at=self.session["started_at"], is_late=True)
+
     def _retire(self, position: int) -> None:
         standing = [message for message in self.messages if not message["retired"]]
         for message in standing[position:]:
@@ -97,7 +102,8 @@ class Draft:
         last_role = next(spoken, None)
         for message in messages:
             role = message["role"]
-            starts_turn = role == "user" and last_role != "user"
+            # One that comes with the turn 0 is only context for what follows.
+            starts_turn = role == "user" and last_role != "user" and message.get("turn") != 0
             turn += starts_turn
             last_role = last_role if role == "system" else role
             message.update(

@@ -10,6 +10,7 @@ from autopop import bulk, clock, limits, queue
 from autopop.errors import OverLimit, describe, is_outage
 from autopop.models import NoteKind, Source, SourceNote, Trace
 from autopop.traffic.otlp import traces as stored_traces
+from autopop.traffic.otlp.conventions import problems
 from autopop.traffic.otlp.sessions import rewrite_sessions
 from autopop.traffic.otlp.spans import Reading
 from autopop.traffic.otlp.traces import OpenTrace
@@ -63,23 +64,28 @@ def _take_in(source_id: int, sent: Mapping[str, Sequence[Reading]]) -> None:
         for reading in readings:
             for said in reading.inputs + reading.outputs:
                 if not said.digest and said.seal().size > limits.MAX_TEXT_BYTES:
-                    said.as_record()  # which says what is wrong
+                    said.content = said.content[: limits.MAX_TEXT_BYTES // 8] + "…"
+                    said.seal()
+                    reading.problems = [*{*reading.problems, problems.TOO_LONG}]
     ids = {UUID(trace_id): readings for trace_id, readings in sent.items()}
     with writing(source_id) as write:
         found = Trace.objects.filter(trace_id__among=ids, source_id__unindexed=source_id)
         known = {trace.trace_id: trace for trace in stored_traces.load(found)}
-        changed, new_readings = [], []
+        changed: list[OpenTrace] = []
+        notes: Counter[tuple[str, str]] = Counter()
         for trace_id, readings in ids.items():
             trace = known.get(trace_id) or OpenTrace(trace_id)
-            new_readings += (new := trace.add(readings))
-            if new or (trace.due_at and trace.due_at <= write.now):
+            noted = _notes(trace) if trace.pk else []
+            if trace.add(readings) or (trace.due_at and trace.due_at <= write.now):
                 changed.append(trace)
+                notes.subtract(noted)
         stored_traces.fill_in([trace for trace in changed if trace.pk])
         for trace in changed:
             trace.derive()
             _place(trace, write)
+            notes.update(_notes(trace))
         rewrite_sessions(write, changed)
-        _note(write, new_readings)
+        _store_notes(write, notes)
 
 
 def _place(trace: OpenTrace, write: Write) -> None:
@@ -94,11 +100,20 @@ def _place(trace: OpenTrace, write: Write) -> None:
         queue.wake(queue.SETTLE_TRACES, write.source.pk, at=trace.due_at)
 
 
-def _note(write: Write, readings: Sequence[Reading]) -> None:
-    counts = Counter((NoteKind.CONVENTION.value, text) for each in readings for text in each.conventions)
-    counts.update((NoteKind.PROBLEM.value, text[:500]) for each in readings for text in each.problems)
+def _notes(trace: OpenTrace) -> list[tuple[str, str]]:
+    # Content often comes apart from its span, as log records.
+    excused = problems.NO_CONTENT if trace.session_id or trace.due_at else ""
+    conventions = [(NoteKind.CONVENTION.value, text) for span in trace.spans for text in span.conventions]
+    found = [text for span in trace.spans for text in span.problems if text != excused]
+    return conventions + [(NoteKind.PROBLEM.value, text) for text in found]
+
+
+def _store_notes(write: Write, counts: Counter[tuple[str, str]]) -> None:
     notes = [
         {"source_id": write.source.pk, "kind": kind, "text": text, "count": count, "last_seen_at": write.now}
         for (kind, text), count in counts.items()
+        if count
     ]
     bulk.add(SourceNote, notes, key=["source_id", "kind", "text"], replacing=["last_seen_at"])
+    if any(count < 0 for count in counts.values()):
+        write.source.notes.filter(count__lte=0).delete()

@@ -8,6 +8,7 @@ from autopop.traffic.said import Said
 
 # A comparison of each prompt with each other is only worth it among the last few.
 COMPARED = 30
+SHORTEST_ANSWER = 20
 # A shorter answer can be inside another text by chance.
 DISTINCTIVE = 40
 
@@ -101,14 +102,22 @@ def final(prompts: Sequence[Prompt]) -> Prompt:
 
 def _is_about(prompt: Prompt, earlier: Prompt) -> bool:
     assert earlier.answer
-    if prompt.tail and prompt.tail[-1].digest == earlier.answer.digest:
-        return prompt.system != earlier.system
-    if prompt.follows(earlier) and not prompt.quotes(earlier):
+    answer = earlier.answer.content
+    # A router's one word is no answer, and a call that fails or goes on to a tool is no verdict.
+    if prompt.answer is None or len(answer) < SHORTEST_ANSWER:
         return False
-    if not prompt.quotes(earlier) or prompt.answer is None:
-        return False
-    verdict = prompt.answer.content
-    return verdict.lstrip().startswith("{") or len(verdict) * 3 < len(earlier.answer.content)
+    is_brief = len(prompt.answer.content) * 3 < len(answer)
+    is_verdict = is_brief or prompt.answer.content.lstrip().startswith("{")
+    is_other_bot = prompt.system != earlier.system
+    if answer in prompt.text or (is_other_bot and prompt.tail and prompt.tail[-1].content == answer):
+        return is_verdict
+    if prompt.repeats(earlier) or prompt.follows(earlier):
+        return (
+            is_other_bot
+            and is_brief
+            and len(prompt.history) <= len(earlier.history) + 2 * prompt.follows(earlier)
+        )
+    return is_brief and prompt.quotes(earlier)
 
 
 def _is_same_bot(prompt: Prompt, later: Prompt) -> bool:

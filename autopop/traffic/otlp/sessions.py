@@ -29,6 +29,7 @@ class Derived(NamedTuple):
     trace_id: UUID | None
     at: datetime | None
     derivation: int
+    is_context: bool
 
 
 def rewrite_sessions(write: Write, changed: Sequence[OpenTrace]) -> None:
@@ -65,11 +66,12 @@ def rewrite_sessions(write: Write, changed: Sequence[OpenTrace]) -> None:
     for pk, (retire_from, new) in plans.items():
         labels = _labels([summary for _, summary in in_order[pk]], arrivals[pk])
         by_pk[pk].apply(labels, Change([_record(each, texts) for each in new], retire_from))
+    emptied = [pk for pk in left if not by_pk[pk].session["message_count"]]
+    for pk in moved_to.keys() & emptied:
+        by_pk[moved_to[pk]].take_labels_of(by_pk[pk])
     write.save()
     _store_traces(write, changed, by_pk)
-    moves.follow(
-        write, by_pk, moved_to=moved_to, emptied=[pk for pk in left if not by_pk[pk].session["message_count"]]
-    )
+    moves.follow(write, by_pk, moved_to=moved_to, emptied=emptied)
 
 
 def _plan(draft: Draft, traces: Sequence[tuple[UUID, Summary]]) -> tuple[int | None, list[Derived]]:
@@ -82,12 +84,15 @@ def _plan(draft: Draft, traces: Sequence[tuple[UUID, Summary]]) -> tuple[int | N
 
     derived: list[Derived] = []
     in_force: list[Said] = []
+    # With no session id each call is a session, and its history has had rows from the calls before.
+    is_context = not fixed and len(traces) == 1 and traces[0][0].hex == draft.session["external_id"]
     for turn in stitch(exchanges, earlier=earlier):
+        is_context = is_context and turn.is_resent
         changed_prompt = turn.system if turn.system and turn.system != in_force else []
         in_force = turn.system or in_force
         for said in changed_prompt + turn.messages:
             derivation = zlib.crc32(jsontext.encode((said, turn.trace_id, turn.at)))
-            derived.append(Derived(said, turn.trace_id, turn.at, derivation))
+            derived.append(Derived(said, turn.trace_id, turn.at, derivation, is_context))
     same = 0
     for message, wanted in zip(standing[fixed:], derived, strict=False):
         if (message["digest"], message["derivation"]) != (wanted.said.digest, wanted.derivation):
@@ -102,6 +107,8 @@ def _record(derived: Derived, texts: stored_traces.Texts) -> Record:
         said, content=texts.get(said.digest, ""), created_at=said.created_at or derived.at
     ).as_record()
     record["trace_id"], record["derivation"] = derived.trace_id, derived.derivation
+    if derived.is_context:
+        record["turn"] = 0
     return record
 
 

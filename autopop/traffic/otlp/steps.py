@@ -6,6 +6,7 @@ from django.db.models import QuerySet
 
 from autopop.models import Trace
 from autopop.traffic.otlp import traces
+from autopop.traffic.otlp.conventions.problems import NO_CONTENT
 from autopop.traffic.otlp.tree import Tree
 from autopop.traffic.said import Said
 
@@ -32,7 +33,14 @@ def steps_of(found: QuerySet[Trace]) -> list[Step]:
     return [
         Step(
             *(span.name, span.kind, tree.depth(span), max(0, span.end - span.start) / 1e6),
-            *(span.model, span.tokens, span.error, span.problems, span.inputs, span.outputs),
+            *(
+                span.model,
+                span.tokens,
+                span.error,
+                [each for each in span.problems if each != NO_CONTENT],
+                span.inputs,
+                span.outputs,
+            ),
         )
         for span in tree.spans
         if span.inputs or span.outputs or span.problems or span.error

@@ -13,6 +13,9 @@ from autopop.traffic.otlp.prompts import is_answer
 from autopop.traffic.otlp.turns import Exchange
 from autopop.traffic.said import Said
 
+# In messages, for the quick look at a history's last turn that nearly always settles its place.
+LONGEST_TURN = 20
+
 
 @dataclass(slots=True)
 class Turn:
@@ -20,6 +23,11 @@ class Turn:
     system: list[Said] = field(default_factory=list)
     trace_id: UUID | None = None
     at: datetime | None = None  # for messages that have no time of their own
+    is_resent: bool = False  # known only from a later trace's history
+
+    @property
+    def has_failed(self) -> bool:
+        return self.answer is None and bool(self.messages[-1].error)
 
     @property
     def question(self) -> int | None:
@@ -37,20 +45,27 @@ def stitch(exchanges: Iterable[tuple[UUID, Exchange]], *, earlier: Sequence[Said
     fixed = len(turns)
     for trace_id, exchange in exchanges:
         turn = Turn(exchange.messages, exchange.system, trace_id, exchange.messages[0].created_at)
-        history = _split(exchange.history)
-        place, missing = _align(turns, history)
-        if turn.question is None and len(turns) > fixed:
-            turns[-1].messages = turns[-1].messages + turn.messages
+        last = turns[-1] if len(turns) > fixed else None
+        if last and turn.question is None:
+            last.messages = last.messages + turn.messages
             continue
-        if not history and turns and (exchange.is_resumed or turns[-1].messages[-1].error):
+        place, missing = _align(turns, exchange.history)
+        if last and not exchange.history and (exchange.is_resumed or last.has_failed):
             place -= 1
-        if not missing and fixed <= place < len(turns) and turns[place].question == turn.question:
-            # The same question at the same place: the turn goes on, or its answer is regenerated.
-            turn.messages = _carried_on(turns[place], turn) if exchange.is_resumed else turn.messages
-            del turns[place:]
-        turns += [Turn(each.messages, turn.system, trace_id, turn.at) for each in missing]
+        # Asked at the last turn's place: that turn goes on, is tried again, or gets a new answer.
+        if last and not missing and place == len(turns) - 1 and _takes_over(turn, last):
+            turn.messages = _carried_on(last, turn) if exchange.is_resumed else turn.messages
+            turns.pop()
+        turns += [Turn(each.messages, turn.system, trace_id, turn.at, is_resent=True) for each in missing]
         turns.append(turn)
     return turns[fixed:]
+
+
+def _takes_over(turn: Turn, last: Turn) -> bool:
+    if last.answer is not None:
+        return turn.question == last.question and not turn.has_failed
+    # An unanswered question may come again with another after it.
+    return any(said.role == "user" and said.digest == last.question for said in turn.messages)
 
 
 def _split(messages: Iterable[Said]) -> list[Turn]:
@@ -65,12 +80,13 @@ def _split(messages: Iterable[Said]) -> list[Turn]:
     return turns
 
 
-def _align(turns: Sequence[Turn], history: Sequence[Turn]) -> tuple[int, Sequence[Turn]]:
+def _align(turns: Sequence[Turn], resent: Sequence[Said]) -> tuple[int, Sequence[Turn]]:
     """The place among the turns where the history ends, and those of its turns that no trace has brought."""
-    if not history or not turns:
-        return len(turns), history
-    if _both(history[-1]) == _both(turns[-1]):
+    if not resent or not turns:
+        return len(turns), _split(resent)
+    if _both(_split(resent[-LONGEST_TURN:])[-1]) == _both(turns[-1]):
         return len(turns), []
+    history = _split(resent)
     # An app may put a template around the newest question, or tidy an answer before it keeps it.
     for key in (_both, lambda turn: turn.answer, lambda turn: turn.question):
         places = {key(turn): place for place, turn in enumerate(turns, start=1)}
@@ -80,7 +96,8 @@ def _align(turns: Sequence[Turn], history: Sequence[Turn]) -> tuple[int, Sequenc
                 while count < len(history) and place < len(turns) and _is_like(history[count], turns[place]):
                     count, place = count + 1, place + 1
                 return place, history[count:]
-    return len(turns), history
+    # Nothing reads alike, but a history of just as many turns is surely these.
+    return len(turns), [] if len(history) == len(turns) else history
 
 
 def _both(turn: Turn) -> object:

@@ -23,6 +23,7 @@ class ToolWork:
     def __init__(self) -> None:
         self._steps: list[tuple[Said, list[_Call]]] = []
         self._by_name: dict[str, list[_Call]] = defaultdict(list)
+        self._by_id: dict[tuple[str, str], _Call] = {}
 
     def add(self, messages: Iterable[Said], *, witness: str, keeps_text: bool = True) -> None:
         """A witness tells of each call once, so two equal calls from one witness are two calls."""
@@ -55,6 +56,10 @@ class ToolWork:
 
     def _find(self, call: dict[str, Any], witness: str, new: list[_Call]) -> _Call:
         function = call["function"]
+        told = self._by_id.get((function["name"], call["id"]))
+        if told and witness not in told.witnesses:
+            told.witnesses.add(witness)
+            return told
         arguments = jsontext.encode_sorted(jsontext.parse_if_json(function["arguments"]))
         namesakes = self._by_name[function["name"]]
         untold = [each for each in namesakes if witness not in each.witnesses]
@@ -65,6 +70,8 @@ class ToolWork:
         if not same:
             same = [_Call(call, arguments)]
             namesakes += same
+            if call["id"]:
+                self._by_id.setdefault((function["name"], call["id"]), same[0])
             new += same
         same[0].witnesses.add(witness)
         return same[0]

@@ -1,5 +1,6 @@
 """Stored traces. Their messages are kept without text, which a digest finds in the session's messages."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -120,10 +121,12 @@ def _texts(stored: dict[str, str]) -> Texts:
 
 
 def _keyed(readings: Iterable[Reading]) -> Iterator[tuple[Any, Reading]]:
-    """A span is known by its id, and a log record by its span, time and messages."""
+    """A span is known by its id, and a log record by its span, time, messages and count among its like."""
+    counts: Counter[bytes] = Counter()
     for reading in readings:
         if reading.is_log:
-            digests = [said.digest for said in reading.inputs + reading.outputs]
-            yield jsontext.encode([reading.span_id, reading.start, digests]), reading
+            said = [(each.digest, each.tool_call_id) for each in reading.inputs + reading.outputs]
+            counts[key := jsontext.encode([reading.span_id, reading.start, said])] += 1
+            yield (key, counts[key]), reading
         else:
             yield reading.span_id, reading

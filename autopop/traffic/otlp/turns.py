@@ -70,7 +70,7 @@ def _exchange(
     own = [each for each in calls if each is lead or each.repeats(lead)]
     last_call = final(calls) if calls else None
     answerer = final(sorted(asked, key=lambda each: each.span.start)) if asked else calls[-1]
-    speaker = own[-1] if own else last_call
+    speaker = last_call if last_call in own or not own else own[-1]
 
     messages = [replace(said, created_at=moment(lead.span.start)) for said in lead.question]
     messages += map(replace, _tool_messages(tree, working, own={*own, *asked}))

@@ -10,3 +10,4 @@ CUT_OFF = (
     "Raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT in the app."
 )
 UNKNOWN_SHAPE = "Messages came in an unknown shape, so their raw text was kept."
+TOO_LONG = "A message was over the limit AUTOPOP_MAX_TEXT_BYTES, so only its start was kept."
