@@ -60,6 +60,7 @@ def in_each_format(rows):
     return {
         "a.csv": "".join(",".join(f'"{cell}"' for cell in row) + "\r\n" for row in table),
         "a.jsonl": jsonl(rows),
+        "returns.jsonl": jsonl(rows).replace("\n", "\r"),
         "a.json": json.dumps(rows, indent=1, ensure_ascii=False),
         "wrapped.json": json.dumps({"version": 1, "data": rows}),
         "a.xlsx": workbook(Cover=[["Made-up cases"]], Cases=table),
@@ -144,6 +145,12 @@ def test_cells_keep_their_text(load, dataset):
     assert [list(row.values()) for row in cells(dataset)] == [
         *([long, "x\ufffdy"], ["\ufffd\ufffd", [1.5, None]], ["7", "007"], ["TRUE", "0.1"], ["é", "€"])
     ]
+
+
+def test_headings_over_the_header_and_totals_under_the_table_are_not_rows(load, dataset):
+    job = load(dataset, "Case,,Result,\nq,a,score,note\n,,-,\nWhy?,So,3,\nTotal,,3,\n")
+    assert cells(dataset) == [{"q": "Why?", "a": "So", "score": "3", "note": ""}]
+    assert ([each["line"] for each in job.errors], "Line 2" in job.layout["notes"][0]) == ([5], True)
 
 
 def test_a_single_column_is_not_split_at_its_commas(load, dataset):

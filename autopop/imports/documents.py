@@ -26,9 +26,12 @@ def layout_of(head: bytes, *, is_jsonl: bool, of_conversations: bool) -> Layout:
     first, _, rest = head.lstrip().partition(b"\n")
     is_whole = not isinstance(_parse(first), BadLine)
     is_spread = first.strip() in (b"[", b"{", b"[{")
-    is_one_list = first.startswith(b"[") and not rest.strip()
-    if (is_whole and rest.strip()) or (is_jsonl and not is_spread and not is_one_list):
+    # With no line feed it is one value, or several between carriage returns.
+    is_one_line = not rest.strip() and (first.startswith(b"[") or b"\r" in first.strip())
+    if (is_whole and rest.strip()) or (is_jsonl and not is_spread and not is_one_line):
         return Layout("jsonl")
+    if not first.startswith((b"[", b"{")):
+        raise unreadable("JSON must start with [ or {. Remove any comment or code fence around it.")
     opening = re.match(rb"\s*\[", head) or _WRAPPER.match(head)
     if opening:
         start = Position(opening.end(), opening[0].count(b"\n") + 1)
@@ -63,6 +66,7 @@ def _parse(data: bytes) -> Any:
 def _lines(file: IO[bytes], start: Position) -> Iterator[Line]:
     byte, number = start
     file.seek(byte)
+    value: Any
     while data := file.readline(limits.MAX_REQUEST_BYTES):
         byte += len(data)
         if len(data) == limits.MAX_REQUEST_BYTES and not data.endswith(b"\n"):

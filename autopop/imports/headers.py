@@ -9,7 +9,9 @@ from autopop.errors import OverLimit
 from autopop.imports.layout import BadLine, unreadable
 
 SAMPLE_ROWS = 120
-_RULER = re.compile(r"\s*(?:[-=_]{3,}\s*)?")
+_RULER = re.compile(r"[\s=_-]*+")
+_NUMBER = re.compile(r"[-+]?\d[\d.,\s]*+%?")
+_TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 
 
 def width(cells: Sequence[str]) -> int:
@@ -28,8 +30,16 @@ def find(rows: Sequence[Sequence[str]]) -> int | None:
     for index, count in filled.items():
         is_title = width(rows[index]) < usual and (count == 1 or index < last_gap)
         if count and not is_title:
-            return index
+            return index + (index + 1 in filled and _spans(rows[index], rows[index + 1]))
     return None
+
+
+def _spans(upper: Sequence[str], lower: Sequence[str]) -> bool:
+    """Whether the upper row only names groups of the lower one's columns, as merged cells do."""
+    names = [cell.strip() for cell in lower[: width(lower)]]
+    is_sparse = 2 * sum(bool(cell.strip()) for cell in upper) <= len(names) <= len(upper)
+    is_header = len(set(names)) == len(names) > 2 and all(names) and not any(map(_NUMBER.fullmatch, names))
+    return is_sparse and is_header
 
 
 def _is_remark(row: Sequence[str]) -> bool:
@@ -62,7 +72,7 @@ def note_above(rows: Sequence[Sequence[str]], *, line: int) -> list[str]:
 
 
 def record(names: Sequence[str], cells: Sequence[str]) -> dict[str, str] | BadLine | None:
-    if all(map(_RULER.fullmatch, cells)):
+    if not width(cells) or (len(names) > 1 and all(map(_RULER.fullmatch, cells))):
         return None
     if len(cells) < len(names) or (len(cells) > len(names) and width(cells) > len(names)):
         return BadLine(
@@ -71,5 +81,9 @@ def record(names: Sequence[str], cells: Sequence[str]) -> dict[str, str] | BadLi
         )
     if len(names) > 1 and all(name == cell.strip() for name, cell in zip(names, cells, strict=False)):
         return BadLine("This line repeats the header.")
+    if _TOTAL.fullmatch(cells[0].strip()):
+        rest = [cell.strip() for cell in cells[1 : len(names)]]
+        if "" in rest and any(rest) and all(map(_NUMBER.fullmatch, filter(None, rest))):
+            return BadLine("This line looks like the table's total. If it is data, fill its empty cells.")
     named = enumerate(zip(names, cells, strict=False), start=1)
     return {name or f"column {number}": cell for number, (name, cell) in named if name or cell}

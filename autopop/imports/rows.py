@@ -30,7 +30,7 @@ class Rows:
     def columns(self, value: Any) -> dict[str, Any]:
         if not isinstance(value, dict):
             raise BadLine('This is a list. Make each row a JSON object, such as {"input": "Hello"}.')
-        return value["cells"] if is_exported(value) else value  # type: ignore[no-any-return]
+        return value["cells"] if is_exported(value) else value
 
     def mapping(self, names: Iterable[str]) -> dict[str, str | None]:
         return {name: self.options.mapping.get(name, name) for name in names}

@@ -56,7 +56,8 @@ def take(job: Import) -> list[Unit]:
         .exclude(is_part=True, rank__gt=0)
         .order_by("place")
     )
-    firsts = list(ahead.values_list("place", "number", "rank", "size", "group", "is_part", named=True))
+    columns = ("place", "number", "rank", "size", "group", "is_part")
+    firsts: list[Any] = list(ahead.values_list(*columns, named=True))
     totals = _totals([line.group for line in firsts if line.is_part])
     sizes = [totals.get(line.group, (1, line.size)) for line in firsts]
     fitting = sum(total <= BATCH_BYTES for total in accumulate(size for _, size in sizes)) or 1

@@ -31,6 +31,7 @@ def test_a_refused_upload_names_its_cause_and_is_not_kept(api, source, monkeypat
         ("file", b"{}"),
         ("file", multipart(b"\x1f\x8b\x08")),
         ("file", multipart(b"input,output\n")),
+        ("file", multipart(b"```json\n[]\n```", "a.json")),
         ("mapping", multipart(b"a,b\n1,2\n")),
         ("mapping", multipart(mapping="{")),
         ("mapping", multipart(mapping='{"nmae": "input"}')),
