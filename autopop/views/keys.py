@@ -1,0 +1,52 @@
+"""A team's API keys."""
+
+from uuid import uuid4
+
+from django import forms
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, render
+from django.urls import reverse
+from django.views.decorators.cache import never_cache
+
+from autopop.forms import CoreForm
+from autopop.models import ApiKey, KeyScope, Role
+from autopop.teams.keys import create_key
+from autopop.views.access import TeamRequest, team_view
+from autopop.views.common import delete_page, page_of, posted
+
+
+class KeyForm(CoreForm, forms.Form):
+    name = forms.CharField(
+        label="Name of a new key", help_text="Say what will use it, such as “production bot”."
+    )
+    scope = forms.ChoiceField(choices=KeyScope.choices, initial=KeyScope.INGEST, widget=forms.RadioSelect)
+    form_token = forms.UUIDField(required=False, widget=forms.HiddenInput)
+
+    def __init__(self, request: TeamRequest) -> None:
+        super().__init__(posted(request))
+        self.team = request.team
+
+    def store(self) -> str:
+        return create_key(team=self.team, **self.cleaned_data)
+
+
+@never_cache
+@team_view(Role.ADMIN)
+def index(request: TeamRequest) -> HttpResponse:
+    form = KeyForm(request)
+    # Shown in this answer alone. To redirect first, the secret would have to be stored.
+    secret = form.submit()
+    page = page_of(request, request.team.api_keys.all(), "-id")
+    context = {"form": form, "form_token": uuid4(), "secret": secret, "page": page}
+    return render(request, "teams/keys.html", context)
+
+
+@team_view(Role.ADMIN)
+def delete(request: TeamRequest, key: int) -> HttpResponse:
+    return delete_page(
+        request,
+        get_object_or_404(request.team.api_keys, pk=key),
+        delete=ApiKey.delete,
+        effect="Whatever uses this key is refused from then on.",
+        then=reverse("keys", args=[request.team.name]),
+    )
