@@ -50,7 +50,12 @@ class NamedForm(CoreForm, forms.ModelForm[M]):
 class SourceForm(NamedForm[Source]):
     class Meta:
         model = Source
-        fields = ["name"]
+        fields = ["name", "retention_days"]
+
+    def __init__(self, data: Any, source: Source) -> None:
+        super().__init__(data, source)
+        if not source.pk:
+            del self.fields["retention_days"]
 
     def store(self) -> Source:
         return save_source(self.instance)

@@ -1,14 +1,10 @@
 """What django-q2's workers call. Each task takes an id, and is safe to call at any time."""
 
-from datetime import timedelta
-
-from django_q.models import Failure
-
-from autopop import clock
 from autopop.imports import work as imports
 from autopop.rules import backfill, history, ingestion
 from autopop.runs import calling, debounce, execution, holds, leases
 from autopop.traffic.otlp import intake
+from autopop.upkeep import purging, retention
 
 
 def settle_traces(source_id: int) -> None:
@@ -47,6 +43,14 @@ def run_calls(job_id: int) -> None:
     calling.start(job_id=job_id)
 
 
+def purge() -> None:
+    purging.step()
+
+
+def apply_retention(source_id: int) -> None:
+    retention.apply(source_id=source_id)
+
+
 def sweep() -> None:
     """Wake whatever has work to do, in case its own wake-up was lost."""
     intake.sweep()
@@ -57,4 +61,5 @@ def sweep() -> None:
     debounce.sweep()
     leases.sweep()
     holds.prune()
-    Failure.objects.filter(stopped__lt=clock.now() - timedelta(days=7)).delete()
+    purging.sweep()
+    retention.sweep()

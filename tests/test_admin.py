@@ -17,9 +17,10 @@ from autopop.rules import backfill
 from autopop.runs import lifecycle
 from autopop.teams import flags
 from autopop.teams.keys import create_key
-from tests.uploading import started
+from autopop.traffic import tombstones
 from autopop.traffic.otlp.intake import take_in
 from autopop.traffic.otlp.spans import Reading
+from tests.uploading import started
 
 MODELS = list(apps.get_app_config("autopop").get_models())
 EDITABLE = {Team, models.Membership, models.ApiKey, Flag, Source, Dataset, Rule, Evaluator, EvaluationConfig}
@@ -64,9 +65,11 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         provider = team.providers.create(name=name, kind="http")
         provider.outages.create(version=version, reason=name, retry_at=run.created_at)
         spent = {"input_tokens": 1, "output_tokens": 1, "duration_ms": 1, "attempts": 1}
-        version.calls.create(run=run, digest=uuid4(), created_at=run.created_at, **spent)
+        version.calls.create(run=run, row_id=1, digest=uuid4(), created_at=run.created_at, **spent)
         team.holds.create(config=config, until=run.created_at)
         team.usage.create(day=clock.now())
+        models.Purge.objects.create(model="autopop.Row", lookups={"pk": 0})
+        tombstones.add(rule.source, users=[name])
         return rule
 
     return fill

@@ -38,7 +38,7 @@ class SourceForm(CoreForm):
 @admin.register(Source, site=site)
 class SourceAdmin(CoreAdmin):
     form = SourceForm
-    fields = ["team", "name"]
+    fields = ["team", "name", "retention_days"]
     fixed_fields = ("team",)
     autocomplete_fields = ["team"]
     list_display = ["name", "team", "session_count", "message_count", "last_received_at"]

@@ -42,6 +42,8 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.RunAllowance: ["team", "full_at"],
     models.Trace: ["source", "trace_id", "session_id", "received_at", "due_at"],
     models.SourceNote: ["source", "kind", "text", "count", "last_seen_at"],
+    models.Purge: ["model"],
+    models.Tombstone: ["team", "erased_at"],
     models.Wakeup: ["task", "target", "cluster", "due_at"],
 }
 

@@ -12,6 +12,7 @@ router = Router("Sources", flag=None)
 
 class SourceChange(Body):
     name: Name = OPTIONAL
+    retention_days: int | None = OPTIONAL
 
 
 class NewSource(SourceChange):
@@ -22,6 +23,7 @@ class NewSource(SourceChange):
 class SourceOut:
     id: int
     name: str
+    retention_days: int | None
     session_count: int
     message_count: int
     last_received_at: datetime | None

@@ -15,6 +15,7 @@ from autopop.api import (
     backfills,
     configs,
     datasets,
+    erasure,
     errors,
     evaluators,
     explanations,
@@ -63,6 +64,7 @@ PARTS = (
     configs,
     runs,
     exports,
+    erasure,
     alerts,
 )
 for router in (*(part.router for part in PARTS), backfills.of_rules, imports.of_datasets):

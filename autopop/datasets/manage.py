@@ -1,8 +1,10 @@
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from autopop.models import Dataset, EvaluationConfig
+from autopop.models import Call, Dataset, EvaluationConfig, EvaluationResult, Row, RowVersion, ScopedRow
+from autopop.rules.manage import let_go_of_rows
 from autopop.teams.naming import save_in_team
+from autopop.upkeep import purging
 
 
 def save_dataset(dataset: Dataset) -> Dataset:
@@ -16,7 +18,15 @@ def save_dataset(dataset: Dataset) -> Dataset:
 def delete_dataset(dataset: Dataset) -> None:
     """Delete it with its rows, rules, configs, runs and results."""
     # The locks wait out every writer, so that none leaves records behind.
-    list(dataset.rules.locked())
+    rules = list(dataset.rules.locked())
     list(Dataset.objects.locked().filter(pk=dataset.pk))
     list(EvaluationConfig.with_deleted.locked().filter(dataset=dataset))
+    for rule in rules:
+        let_go_of_rows(rule, rows_stay=False)
+    run_ids = list(dataset.runs.values_list("pk", flat=True))
+    for start in range(0, len(run_ids), 1000):
+        for model in (Call, EvaluationResult, ScopedRow):
+            purging.later(model, run_id__among=run_ids[start : start + 1000])
+    purging.later(RowVersion, dataset_id=dataset.pk)
+    purging.later(Row, dataset_id=dataset.pk)
     dataset.delete()

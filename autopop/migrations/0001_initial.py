@@ -1,3 +1,5 @@
+import uuid
+
 import django.contrib.postgres.fields
 import django.core.validators
 import django.db.models.deletion
@@ -8,6 +10,7 @@ from django.conf import settings
 from django.db import migrations, models
 
 import autopop.models.base
+import autopop.models.channels
 
 
 class Migration(migrations.Migration):
@@ -169,6 +172,19 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Purge",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("model", models.CharField(max_length=50)),
+                ("lookups", autopop.models.base.ExactJSONField()),
+            ],
+        ),
+        migrations.CreateModel(
             name="Session",
             fields=[
                 (
@@ -243,6 +259,20 @@ class Migration(migrations.Migration):
                         db_default=django.db.models.functions.datetime.Now(), editable=False
                     ),
                 ),
+                (
+                    "retention_days",
+                    models.PositiveIntegerField(
+                        blank=True,
+                        help_text="From their last message. Empty keeps them for good. Dataset rows always stay.",
+                        null=True,
+                        validators=[
+                            django.core.validators.MinValueValidator(1),
+                            django.core.validators.MaxValueValidator(36500),
+                        ],
+                        verbose_name="keep sessions for, in days",
+                    ),
+                ),
+                ("has_tombstones", models.BooleanField(default=False, editable=False)),
                 ("revision", models.BigIntegerField(default=0, editable=False)),
                 ("session_count", models.BigIntegerField(default=0, editable=False)),
                 ("message_count", models.BigIntegerField(default=0, editable=False)),
@@ -644,53 +674,6 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.CreateModel(
-            name="Call",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                (
-                    "digest",
-                    models.UUIDField(db_index=True, help_text="Of the evaluator's version and its inputs."),
-                ),
-                ("verdict", autopop.models.base.ExactJSONField(blank=True, null=True)),
-                ("prompt", models.TextField(blank=True)),
-                ("reply", models.TextField(blank=True)),
-                ("input_tokens", models.BigIntegerField()),
-                ("output_tokens", models.BigIntegerField()),
-                (
-                    "cost",
-                    models.FloatField(
-                        blank=True, help_text="Unknown without a price for the model.", null=True
-                    ),
-                ),
-                ("duration_ms", models.FloatField()),
-                ("attempts", models.IntegerField()),
-                ("created_at", models.DateTimeField()),
-                (
-                    "run",
-                    models.ForeignKey(
-                        db_constraint=False,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="+",
-                        to="autopop.evaluationrun",
-                    ),
-                ),
-                (
-                    "version",
-                    models.ForeignKey(
-                        db_constraint=False,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="calls",
-                        to="autopop.evaluatorversion",
-                    ),
-                ),
-            ],
-        ),
-        migrations.CreateModel(
             name="Import",
             fields=[
                 (
@@ -914,6 +897,9 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("turn", models.IntegerField(blank=True, null=True)),
+                ("session_key", models.UUIDField(blank=True, null=True)),
+                ("user_key", models.UUIDField(blank=True, null=True)),
+                ("is_erased", models.BooleanField(db_default=False)),
                 (
                     "source_revision",
                     models.BigIntegerField(help_text="Of the messages that its cells were made from."),
@@ -923,7 +909,7 @@ class Migration(migrations.Migration):
                     models.ForeignKey(
                         db_constraint=False,
                         db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
                         related_name="rows",
                         to="autopop.dataset",
                     ),
@@ -935,9 +921,66 @@ class Migration(migrations.Migration):
                         db_constraint=False,
                         db_index=False,
                         null=True,
-                        on_delete=django.db.models.deletion.SET_NULL,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
                         related_name="rows",
                         to="autopop.datasetautopopulationrule",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Call",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "digest",
+                    models.UUIDField(db_index=True, help_text="Of the evaluator's version and its inputs."),
+                ),
+                ("verdict", autopop.models.base.ExactJSONField(blank=True, null=True)),
+                ("prompt", models.TextField(blank=True)),
+                ("reply", models.TextField(blank=True)),
+                ("input_tokens", models.BigIntegerField()),
+                ("output_tokens", models.BigIntegerField()),
+                (
+                    "cost",
+                    models.FloatField(
+                        blank=True, help_text="Unknown without a price for the model.", null=True
+                    ),
+                ),
+                ("duration_ms", models.FloatField()),
+                ("attempts", models.IntegerField()),
+                ("created_at", models.DateTimeField()),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="autopop.evaluationrun",
+                    ),
+                ),
+                (
+                    "version",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="calls",
+                        to="autopop.evaluatorversion",
+                    ),
+                ),
+                (
+                    "row",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="autopop.row",
                     ),
                 ),
             ],
@@ -961,7 +1004,7 @@ class Migration(migrations.Migration):
                     models.ForeignKey(
                         db_constraint=False,
                         db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
                         related_name="versions",
                         to="autopop.dataset",
                     ),
@@ -1042,7 +1085,7 @@ class Migration(migrations.Migration):
                     models.ForeignKey(
                         db_constraint=False,
                         db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
                         related_name="results",
                         to="autopop.evaluationrun",
                     ),
@@ -1259,7 +1302,7 @@ class Migration(migrations.Migration):
                     models.ForeignKey(
                         db_constraint=False,
                         db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
                         related_name="scope",
                         to="autopop.evaluationrun",
                     ),
@@ -1272,6 +1315,90 @@ class Migration(migrations.Migration):
             field=models.ManyToManyField(
                 related_name="+", through="autopop.ScopedRow", to="autopop.rowversion"
             ),
+        ),
+        migrations.CreateModel(
+            name="ScoreWatch",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "mode",
+                    models.CharField(
+                        choices=[
+                            ("baseline", "A fall that chance cannot explain"),
+                            ("threshold", "Below a fixed threshold"),
+                            ("off", "Off"),
+                        ],
+                        default="baseline",
+                        max_length=10,
+                    ),
+                ),
+                ("threshold", models.FloatField(blank=True, null=True)),
+                (
+                    "min_rows",
+                    models.PositiveIntegerField(
+                        default=30,
+                        validators=[
+                            django.core.validators.MinValueValidator(10),
+                            django.core.validators.MaxValueValidator(10000),
+                        ],
+                    ),
+                ),
+                (
+                    "seen_run",
+                    models.BigIntegerField(
+                        default=0, help_text="The newest run, if all had ended at the last look."
+                    ),
+                ),
+                (
+                    "basis",
+                    models.JSONField(
+                        blank=True, default=dict, help_text="The version and mapping that score rows."
+                    ),
+                ),
+                (
+                    "basis_since",
+                    models.DateTimeField(blank=True, help_text="Earlier rows had another.", null=True),
+                ),
+                (
+                    "baseline",
+                    models.FloatField(blank=True, help_text="What the latest fall was from.", null=True),
+                ),
+                (
+                    "fell_at",
+                    models.DateTimeField(
+                        blank=True, help_text="The time of that fall's first row.", null=True
+                    ),
+                ),
+                (
+                    "low_at",
+                    models.DateTimeField(
+                        blank=True, help_text="The last look before it was over.", null=True
+                    ),
+                ),
+                (
+                    "config",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="watches",
+                        to="autopop.evaluationconfig",
+                    ),
+                ),
+                (
+                    "evaluator",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="autopop.evaluator"
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "score watches",
+            },
         ),
         migrations.AddField(
             model_name="row",
@@ -1480,7 +1607,7 @@ class Migration(migrations.Migration):
                     models.ForeignKey(
                         db_constraint=False,
                         db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
                         related_name="entries",
                         to="autopop.datasetautopopulationrule",
                     ),
@@ -1529,10 +1656,43 @@ class Migration(migrations.Migration):
             field=models.ForeignKey(
                 db_constraint=False,
                 db_index=False,
-                on_delete=django.db.models.deletion.CASCADE,
+                on_delete=django.db.models.deletion.DO_NOTHING,
                 related_name="sessions",
                 to="autopop.source",
             ),
+        ),
+        migrations.CreateModel(
+            name="Rhythm",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "hours",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.IntegerField(),
+                        default=list,
+                        help_text="Since 1970, in order.",
+                        size=None,
+                    ),
+                ),
+                ("noted_hour", models.DateTimeField(blank=True, help_text="The last of them.", null=True)),
+                (
+                    "judged_hour",
+                    models.IntegerField(default=0, help_text="When its silence was last judged."),
+                ),
+                (
+                    "source",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="rhythm",
+                        to="autopop.source",
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="Backfill",
@@ -2034,6 +2194,105 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.CreateModel(
+            name="Channel",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "name",
+                    models.CharField(
+                        max_length=100,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A[A-Za-z0-9][A-Za-z0-9_-]*\\Z",
+                                "Use letters, digits, hyphens and underscores, starting with a letter or digit, such as refund-chats.",
+                            )
+                        ],
+                    ),
+                ),
+                (
+                    "created_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), editable=False
+                    ),
+                ),
+                (
+                    "type",
+                    models.CharField(
+                        choices=[("slack", "Slack"), ("webhook", "Signed webhook"), ("email", "E-mail")],
+                        max_length=10,
+                    ),
+                ),
+                (
+                    "kinds",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.CharField(
+                            choices=[
+                                ("rule_disabled", "Rule disabled"),
+                                ("config_failing", "Runs failing"),
+                                ("provider_down", "Provider down"),
+                                ("budget_spent", "Budget spent"),
+                                ("source_silent", "Source silent"),
+                                ("work_overdue", "Work overdue"),
+                                ("score_drop", "Score drop"),
+                            ],
+                            max_length=30,
+                        ),
+                        blank=True,
+                        default=autopop.models.channels.every_kind,
+                        size=None,
+                    ),
+                ),
+                (
+                    "recipients",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.EmailField(max_length=254), blank=True, default=list, size=None
+                    ),
+                ),
+                (
+                    "host",
+                    models.TextField(
+                        blank=True, editable=False, help_text="All that is shown of the address."
+                    ),
+                ),
+                ("encrypted_url", models.TextField(blank=True, editable=False)),
+                ("encrypted_secret", models.TextField(blank=True, editable=False)),
+                (
+                    "team",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="channels",
+                        to="autopop.team",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Backlog",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "first_seen",
+                    models.JSONField(default=dict, help_text="In Unix time, by each piece and its position."),
+                ),
+                (
+                    "team",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="backlog", to="autopop.team"
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="ApiKey",
             fields=[
                 (
@@ -2102,14 +2361,27 @@ class Migration(migrations.Migration):
                             ("rule_disabled", "Rule disabled"),
                             ("config_failing", "Runs failing"),
                             ("provider_down", "Provider down"),
+                            ("budget_spent", "Budget spent"),
+                            ("source_silent", "Source silent"),
+                            ("work_overdue", "Work overdue"),
+                            ("score_drop", "Score drop"),
                         ],
                         max_length=30,
                     ),
                 ),
                 ("subject", models.CharField(help_text="What it is about, such as rule/7.", max_length=100)),
-                ("message", models.TextField()),
+                (
+                    "message",
+                    models.TextField(help_text="Never conversation text, which erasure would not find here."),
+                ),
+                (
+                    "row_search",
+                    models.JSONField(
+                        blank=True, default=dict, help_text="Finds the config's rows that show it."
+                    ),
+                ),
                 ("opened_at", models.DateTimeField()),
-                ("resolved_at", models.DateTimeField(blank=True, null=True)),
+                ("resolved_at", models.DateTimeField(blank=True, db_index=True, null=True)),
                 (
                     "rule",
                     models.ForeignKey(
@@ -2131,6 +2403,16 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "evaluator",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="autopop.evaluator",
+                    ),
+                ),
+                (
                     "provider",
                     models.ForeignKey(
                         blank=True,
@@ -2141,9 +2423,40 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "source",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="alerts",
+                        to="autopop.source",
+                    ),
+                ),
+                (
                     "team",
                     models.ForeignKey(
                         on_delete=django.db.models.deletion.CASCADE, related_name="alerts", to="autopop.team"
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Tombstone",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("digest", models.UUIDField(unique=True)),
+                ("erased_at", models.DateTimeField()),
+                (
+                    "team",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="tombstones",
+                        to="autopop.team",
                     ),
                 ),
             ],
@@ -2195,7 +2508,7 @@ class Migration(migrations.Migration):
                     models.ForeignKey(
                         db_constraint=False,
                         db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
                         related_name="traces",
                         to="autopop.source",
                     ),
@@ -2246,6 +2559,74 @@ class Migration(migrations.Migration):
             options={
                 "indexes": [models.Index(fields=["cluster", "due_at"], name="wakeup_by_due")],
                 "constraints": [models.UniqueConstraint(fields=("task", "target"), name="wakeup_once")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Delivery",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "event",
+                    models.CharField(
+                        choices=[
+                            ("alert.opened", "Opened"),
+                            ("alert.resolved", "Resolved"),
+                            ("test", "Test"),
+                        ],
+                        max_length=20,
+                    ),
+                ),
+                ("message_id", models.UUIDField(default=uuid.uuid4, help_text="The same at each attempt.")),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[("pending", "Pending"), ("sent", "Sent"), ("failed", "Failed")],
+                        default="pending",
+                        max_length=10,
+                    ),
+                ),
+                ("attempts", models.IntegerField(default=0)),
+                ("error", models.TextField(blank=True, help_text="Of the last attempt.")),
+                ("created_at", models.DateTimeField(db_index=True)),
+                (
+                    "due_at",
+                    models.DateTimeField(help_text="Of the next attempt, or the end of this one's lease."),
+                ),
+                ("finished_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "alert",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="deliveries",
+                        to="autopop.alert",
+                    ),
+                ),
+                (
+                    "channel",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="deliveries",
+                        to="autopop.channel",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "deliveries",
+                "indexes": [
+                    models.Index(fields=["channel", "id"], name="delivery_by_channel"),
+                    models.Index(
+                        condition=models.Q(("status", "pending")), fields=["due_at"], name="delivery_pending"
+                    ),
+                ],
             },
         ),
         migrations.AddConstraint(
@@ -2328,9 +2709,27 @@ class Migration(migrations.Migration):
             model_name="scopedrow",
             constraint=models.UniqueConstraint(fields=("run", "row_version"), name="scoped_once"),
         ),
+        migrations.AddConstraint(
+            model_name="scorewatch",
+            constraint=models.UniqueConstraint(fields=("config", "evaluator"), name="watch_once"),
+        ),
         migrations.AddIndex(
             model_name="row",
             index=models.Index(fields=["dataset", "id"], name="row_by_dataset"),
+        ),
+        migrations.AddIndex(
+            model_name="row",
+            index=models.Index(
+                condition=models.Q(("session_key__isnull", False)),
+                fields=["session_key"],
+                name="row_by_subject",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="row",
+            index=models.Index(
+                condition=models.Q(("user_key__isnull", False)), fields=["user_key"], name="row_by_user"
+            ),
         ),
         migrations.AddIndex(
             model_name="row",
@@ -2466,6 +2865,10 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="dataset",
             constraint=models.UniqueConstraint(fields=("team", "name"), name="dataset_name"),
+        ),
+        migrations.AddConstraint(
+            model_name="channel",
+            constraint=models.UniqueConstraint(fields=("team", "name"), name="channel_name"),
         ),
         migrations.AddConstraint(
             model_name="alert",

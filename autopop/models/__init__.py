@@ -1,5 +1,6 @@
-from autopop.models.alerts import Alert, AlertKind
+from autopop.models.alerts import Alert, AlertKind, Backlog, Rhythm, ScoreWatch, WatchMode
 from autopop.models.calls import Call, Hold, Outage, Provider, ProviderKind, Usage
+from autopop.models.channels import Channel, ChannelType, Delivery, DeliveryEvent, DeliveryStatus
 from autopop.models.datasets import Dataset, Mode, Origin, Row, RowState, RowVersion
 from autopop.models.evaluation import ConfigEvaluator, EvaluationConfig, Evaluator, EvaluatorVersion
 from autopop.models.imports import Import, ImportChunk, ImportLine, ImportStatus
@@ -30,6 +31,7 @@ from autopop.models.runs import (
 from autopop.models.teams import ApiKey, Flag, KeyScope, Membership, Role, Team
 from autopop.models.traces import NoteKind, SourceNote, Trace
 from autopop.models.traffic import Message, Session, Source, Speaker
+from autopop.models.upkeep import Purge, Tombstone
 
 __all__ = [
     "ACTIVE_STATUSES",
@@ -39,13 +41,19 @@ __all__ = [
     "ApiKey",
     "Backfill",
     "BackfillStatus",
+    "Backlog",
     "Call",
+    "Channel",
+    "ChannelType",
     "ConfigEvaluator",
     "Counts",
     "Coverage",
     "Dataset",
     "DatasetAutoPopulationRule",
     "DatasetIngestionEntry",
+    "Delivery",
+    "DeliveryEvent",
+    "DeliveryStatus",
     "EvaluationConfig",
     "EvaluationResult",
     "EvaluationRun",
@@ -69,7 +77,9 @@ __all__ = [
     "Progress",
     "Provider",
     "ProviderKind",
+    "Purge",
     "ResultStatus",
+    "Rhythm",
     "Role",
     "Row",
     "RowState",
@@ -82,6 +92,7 @@ __all__ = [
     "RunStatus",
     "RunType",
     "ScopedRow",
+    "ScoreWatch",
     "Session",
     "Source",
     "SourceNote",
@@ -89,9 +100,11 @@ __all__ = [
     "Tally",
     "Team",
     "TickStatus",
+    "Tombstone",
     "Trace",
     "Trigger",
     "Usage",
     "Wait",
     "Wakeup",
+    "WatchMode",
 ]

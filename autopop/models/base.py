@@ -17,6 +17,7 @@ M = TypeVar("M", bound=models.Model)
 
 # For links in tables that are written by the thousand. A foreign-key check on each record would
 # halve the speed of a batch, and the lock that its writer holds already keeps the target in place.
+# Where such a link is DO_NOTHING to its owner, deleting the owner leaves a Purge.
 UNCHECKED: dict[str, Any] = {"db_constraint": False, "db_index": False}
 
 NAME_TAKEN = "name_taken"

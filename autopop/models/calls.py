@@ -34,8 +34,9 @@ class Provider(Named):
 class Call(models.Model):
     """One answer from a service. If it gave a verdict, that serves every later row with the same inputs."""
 
-    version = models.ForeignKey(EvaluatorVersion, models.CASCADE, related_name="calls", db_constraint=False)
-    run = models.ForeignKey("EvaluationRun", models.CASCADE, related_name="+", db_constraint=False)
+    version = models.ForeignKey(EvaluatorVersion, models.DO_NOTHING, related_name="calls", **UNCHECKED)
+    run = models.ForeignKey("EvaluationRun", models.DO_NOTHING, related_name="+", db_constraint=False)
+    row = models.ForeignKey("Row", models.DO_NOTHING, related_name="+", db_constraint=False)
     digest = models.UUIDField(db_index=True, help_text="Of the evaluator's version and its inputs.")
     verdict = ExactJSONField(null=True, blank=True)
     prompt = models.TextField(blank=True)

@@ -56,7 +56,7 @@ class Origin(models.TextChoices):
 class Row(models.Model):
     """A case's lasting identity and origin. Its cells are in its versions."""
 
-    dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="rows", **UNCHECKED)
+    dataset = models.ForeignKey(Dataset, models.DO_NOTHING, related_name="rows", **UNCHECKED)
     identity = models.UUIDField(null=True, blank=True, help_text="A hash of its source or key.")
     key = models.TextField(blank=True)
     state = models.CharField(max_length=10, choices=RowState)
@@ -66,12 +66,21 @@ class Row(models.Model):
 
     origin = models.CharField(max_length=10, choices=Origin)
     rule = models.ForeignKey(
-        "DatasetAutoPopulationRule", models.SET_NULL, null=True, blank=True, related_name="rows", **UNCHECKED
+        "DatasetAutoPopulationRule",
+        models.DO_NOTHING,
+        null=True,
+        blank=True,
+        related_name="rows",
+        **UNCHECKED,
     )
     session = models.ForeignKey(
         Session, models.SET_NULL, null=True, blank=True, related_name="rows", **UNCHECKED
     )
     turn = models.IntegerField(null=True, blank=True)
+    # Hashes by which erasure finds it once its session is gone.
+    session_key = models.UUIDField(null=True, blank=True)
+    user_key = models.UUIDField(null=True, blank=True)
+    is_erased = models.BooleanField(db_default=False)
     source_revision = models.BigIntegerField(help_text="Of the messages that its cells were made from.")
 
     class Meta:
@@ -82,6 +91,10 @@ class Row(models.Model):
         ]
         indexes = [
             models.Index(fields=["dataset", "id"], name="row_by_dataset"),
+            models.Index(
+                fields=["session_key"], condition=Q(session_key__isnull=False), name="row_by_subject"
+            ),
+            models.Index(fields=["user_key"], condition=Q(user_key__isnull=False), name="row_by_user"),
             models.Index(fields=["session", "turn"], condition=Q(session__isnull=False), name="row_by_turn"),
         ]
 
@@ -95,7 +108,7 @@ class Row(models.Model):
 class RowVersion(models.Model):
     """A row's cells at one time. It never changes, so an old run shows exactly what it saw."""
 
-    dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="versions", **UNCHECKED)
+    dataset = models.ForeignKey(Dataset, models.DO_NOTHING, related_name="versions", **UNCHECKED)
     row = models.ForeignKey(Row, models.DO_NOTHING, related_name="versions", **UNCHECKED)
     number = models.BigIntegerField(help_text="In the dataset, in the order of commits.")
     cells = ExactJSONField()

@@ -23,7 +23,7 @@ class ResultStatus(models.TextChoices):
 
 
 class EvaluationResult(models.Model):
-    run = models.ForeignKey(EvaluationRun, models.CASCADE, related_name="results", **UNCHECKED)
+    run = models.ForeignKey(EvaluationRun, models.DO_NOTHING, related_name="results", **UNCHECKED)
     config = models.ForeignKey(EvaluationConfig, models.DO_NOTHING, related_name="+", **UNCHECKED)
     row = models.ForeignKey(Row, models.DO_NOTHING, related_name="results", **UNCHECKED)
     row_version = models.ForeignKey(RowVersion, models.DO_NOTHING, related_name="+", **UNCHECKED)

@@ -91,7 +91,7 @@ class PendingSession(models.Model):
 class DatasetIngestionEntry(models.Model):
     """Which rule took which session, or which turn (by its first message), into which row."""
 
-    rule = models.ForeignKey(Rule, models.CASCADE, related_name="entries", **UNCHECKED)
+    rule = models.ForeignKey(Rule, models.DO_NOTHING, related_name="entries", **UNCHECKED)
     row = models.ForeignKey(Row, models.DO_NOTHING, related_name="entries", **UNCHECKED)
     source_session = models.ForeignKey(Session, models.DO_NOTHING, related_name="+", **UNCHECKED)
     source_message = models.ForeignKey(

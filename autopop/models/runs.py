@@ -136,7 +136,7 @@ class EvaluationRun(Counts):
 
 
 class ScopedRow(models.Model):
-    run = models.ForeignKey(EvaluationRun, models.CASCADE, related_name="scope", **UNCHECKED)
+    run = models.ForeignKey(EvaluationRun, models.DO_NOTHING, related_name="scope", **UNCHECKED)
     row_version = models.ForeignKey(RowVersion, models.DO_NOTHING, related_name="+", **UNCHECKED)
     evaluator_ids = ArrayField(models.BigIntegerField(), help_text="Those that are to score it.")
 

@@ -8,7 +8,7 @@ from autopop.models.traffic import Session, Source
 class Trace(models.Model):
     """A trace's spans, from which its session's messages are derived. Text is kept once, in the messages."""
 
-    source = models.ForeignKey(Source, models.CASCADE, related_name="traces", **UNCHECKED)
+    source = models.ForeignKey(Source, models.DO_NOTHING, related_name="traces", **UNCHECKED)
     trace_id = models.UUIDField()
     session = models.ForeignKey(
         Session, models.CASCADE, null=True, blank=True, related_name="traces", **UNCHECKED

@@ -1,4 +1,5 @@
 from django.contrib.postgres.fields import ArrayField
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.db.models import Q
 from django.urls import reverse
@@ -11,6 +12,14 @@ class Source(Named):
     """One chatbot or app that sends traffic."""
 
     team = models.ForeignKey(Team, models.CASCADE, related_name="sources")
+    retention_days = models.PositiveIntegerField(
+        "keep sessions for, in days",
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1), MaxValueValidator(36_500)],
+        help_text="From their last message. Empty keeps them for good. Dataset rows always stay.",
+    )
+    has_tombstones = models.BooleanField(default=False, editable=False)
     revision = models.BigIntegerField(default=0, editable=False)
     session_count = models.BigIntegerField(default=0, editable=False)
     message_count = models.BigIntegerField(default=0, editable=False)
@@ -28,7 +37,7 @@ class Source(Named):
 class Session(models.Model):
     """One conversation."""
 
-    source = models.ForeignKey(Source, models.CASCADE, related_name="sessions", **UNCHECKED)
+    source = models.ForeignKey(Source, models.DO_NOTHING, related_name="sessions", **UNCHECKED)
     external_id = models.TextField()
     user = models.TextField(blank=True)
     tags = ArrayField(models.TextField(), blank=True)

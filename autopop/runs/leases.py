@@ -15,6 +15,7 @@ from autopop.models import (
     EvaluationConfig,
     EvaluationResult,
     EvaluationRun,
+    Row,
     RunJob,
     RunStatus,
     RunType,
@@ -72,11 +73,14 @@ def commit(job: RunJob, results: Sequence[Record], *, is_last: bool, calls: Sequ
         # First, because a source's lock comes before a config's.
         tagging.tag_sessions([(each.tag_rules, by_evaluator[each.evaluator_id]) for each in frozen])
     run = _lock_run(job)
+    calls = _without_erased(results, calls)
     progress = {"attempts": 1} if results else {}
     if run is None or not _held(job).update(cursor=job.cursor, busy_until=clock.now() + LEASE, **progress):
         transaction.savepoint_rollback(before_tags)
         if calls and (run := _lock_run(job)):
-            _add_calls(run, calls)  # they are paid for, so their verdicts serve whoever comes next
+            _add_calls(
+                run, _without_erased([], calls)
+            )  # they are paid for, so their verdicts serve whoever comes next
         return False
     if results:
         if counts_for_rows:
@@ -122,6 +126,20 @@ def give_up(job: RunJob, reason: str) -> None:
         run.error = reason
         run.save(update_fields=["error"])
         lifecycle.end_job(run, job)
+
+
+def _without_erased(results: Sequence[Record], calls: Sequence[Record]) -> list[Record]:
+    """Rows may have been erased while they were being scored. The caller locks the config."""
+    row_ids = {each["row_id"] for each in (*results, *calls)}
+    erased = set(
+        Row.objects.filter(pk__among=row_ids, is_erased=True).values_list("pk", flat=True) if row_ids else ()
+    )
+    dropped = {call["id"] for call in calls if call["row_id"] in erased}
+    for result in results if erased else ():
+        if result["row_id"] in erased:
+            dropped.add(result["call_id"])
+            result.update(reason="", label="", call_id=None)
+    return [call for call in calls if call["id"] not in dropped]
 
 
 def _add_calls(run: EvaluationRun, calls: Sequence[Record]) -> None:

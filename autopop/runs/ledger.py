@@ -67,7 +67,12 @@ class Ledger:
             return None
 
     def step(
-        self, answers: Sequence[tuple[Question, Answer]], *, spent: Sequence[Record], slots_in_use: int, is_winding_down: bool
+        self,
+        answers: Sequence[tuple[Question, Answer]],
+        *,
+        spent: Sequence[Record],
+        slots_in_use: int,
+        is_winding_down: bool,
     ) -> Step | None:
         """Commit what has been answered, and grant more to ask. None when this worker is to stop."""
         self.share.spend(spent)
@@ -118,7 +123,12 @@ class Ledger:
         calls, now = [], clock.now()
         for pk, (question, answer) in zip(bulk.reserve_ids(Call, len(answers)), answers, strict=True):
             verdict = answer.outcome if answer.outcome["status"] == scoring.SCORED else None
-            names = {"id": pk, "version_id": self.frozen.version_id, "run_id": self.job.run_id}
+            names = {
+                "id": pk,
+                "version_id": self.frozen.version_id,
+                "run_id": self.job.run_id,
+                "row_id": question.rows[0].row_id,
+            }
             calls.append(
                 {**names, "digest": question.digest, "verdict": verdict, "created_at": now, **answer.call}
             )

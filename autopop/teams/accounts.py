@@ -3,7 +3,9 @@ from django.db import transaction
 from django.urls import reverse
 from django.utils.crypto import salted_hmac
 
-from autopop.models import EvaluationConfig, Membership, Role, Rule, Team
+from autopop.datasets.manage import delete_dataset
+from autopop.models import Membership, Role, Rule, Team
+from autopop.traffic.sources import delete_source
 
 # Tells the demo's own user from a person who happens to be called demo.
 DEMO_USER = {"first_name": "Demo", "last_name": "(made up)", "email": "made-up-demo@example.com"}
@@ -24,10 +26,12 @@ def delete_team(team: Team) -> None:
     """Delete it with all that it holds. The demo's own user goes with the demo."""
     # The locks wait out every writer, so that none leaves records behind.
     list(Team.objects.locked().filter(pk=team.pk))
-    list(team.sources.locked())
+    sources = list(team.sources.locked())
     list(Rule.objects.locked().filter(dataset__team=team))
-    list(team.datasets.locked())
-    list(EvaluationConfig.with_deleted.locked().filter(dataset__team=team))
+    for dataset in team.datasets.locked():
+        delete_dataset(dataset)
+    for source in sources:
+        delete_source(source, rows_stay=False)
     team.delete()
     User.objects.filter(**DEMO_USER, is_superuser=False, memberships=None).delete()
 

@@ -8,7 +8,7 @@ from django.db.models import F
 from django.dispatch import Signal
 
 from autopop.bulk import Record
-from autopop.models import Omission, PendingSession, Session, Source
+from autopop.models import Omission, PendingSession, Row, Session, Source
 from autopop.traffic.draft import Draft
 from autopop.traffic.store import Write
 
@@ -51,5 +51,8 @@ def follow(
     if moves or emptied:
         turns_moved.send(Source, source_id=write.source.pk, moves=moves, emptied=emptied)
     if emptied:
+        for pk in moved_to.keys() & emptied:
+            # Those that could not move still hold its text, so erasure must be able to find them.
+            Row.objects.filter(session=pk).update(session=moved_to[pk])
         Session.objects.filter(pk__among=emptied).delete()
         Source.objects.filter(pk=write.source.pk).update(session_count=F("session_count") - len(emptied))

@@ -6,12 +6,14 @@ from django.db import transaction
 
 from autopop import limits
 from autopop.errors import OverLimit
-from autopop.models import Source, Team
+from autopop.models import Session, Source, Team, Trace
+from autopop.rules.manage import let_go_of_rows
 from autopop.teams.naming import save_in_team
+from autopop.upkeep import purging, subjects
 
 
 def save_source(source: Source) -> Source:
-    save_in_team(source, fields=["name"])
+    save_in_team(source, fields=["name", "retention_days"])
     return source
 
 
@@ -40,9 +42,14 @@ def find_or_create(*, team: Team, name: str) -> Source:
 
 
 @transaction.atomic
-def delete_source(source: Source) -> None:
+def delete_source(source: Source, *, rows_stay: bool = True) -> None:
     """Delete it with its sessions and rules. The rows that came from it stay in their datasets."""
     list(Source.objects.locked().filter(pk=source.pk))
-    list(source.rules.locked())
-    list(source.team.datasets.locked())
+    rules = list(source.rules.locked())
+    if rows_stay:
+        subjects.detach_rows(source.sessions.all(), team_id=source.team_id)
+    for rule in rules:
+        let_go_of_rows(rule)
+    purging.later(Session, source_id=source.pk)
+    purging.later(Trace, source_id=source.pk, session=None)
     source.delete()

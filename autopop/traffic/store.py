@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import compress
 from typing import NamedTuple
 
 from django.db import transaction
@@ -13,7 +14,7 @@ from autopop import bulk, clock, limits, queue
 from autopop.bulk import Record
 from autopop.errors import OverLimit
 from autopop.models import Message, Session, Source
-from autopop.traffic import transcript
+from autopop.traffic import tombstones, transcript
 from autopop.traffic.chat import ChatMessage, SessionUpdate
 from autopop.traffic.draft import Draft
 from autopop.traffic.said import Said
@@ -42,6 +43,14 @@ def store(*, source_id: int, updates: Sequence[SessionUpdate], append: bool = Fa
             raise OverLimit(problem, limit="MAX_SESSION_REPEATS")
     sent = [[_record(message) for message in update.messages or []] for update in updates]
     with writing(source_id) as write:
+        if write.source.has_tombstones:
+            times = [
+                u.started_at or (m[0]["created_at"] if m else None)
+                for u, m in zip(updates, sent, strict=True)
+            ]
+            arrivals = [tombstones.Arrival(u.id, u.user, at) for u, at in zip(updates, times, strict=True)]
+            is_kept = [not is_erased for is_erased in tombstones.are_erased(write.source, arrivals)]
+            updates, sent = list(compress(updates, is_kept)), list(compress(sent, is_kept))
         drafts = write.open(dict.fromkeys(update.id for update in updates))
         appended_ids = [m["external_id"] for messages in sent for m in messages] if append else None
         write.load_outlines(

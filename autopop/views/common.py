@@ -51,11 +51,25 @@ def form_page(request: HttpRequest, form: CoreForm, template: str, **context: An
 
 
 def delete_page(
-    request: HttpRequest, thing: T, *, delete: Callable[[T], object], effect: str, then: str
+    request: HttpRequest,
+    thing: T,
+    *,
+    delete: Callable[[T], object],
+    effect: str,
+    then: str,
+    is_typed: bool = False,
 ) -> HttpResponse:
-    """Ask, delete, and go on to the address `then`."""
-    if request.method != "POST":
-        return render(request, "confirm_delete.html", {"thing": thing, "effect": effect, "back": then})
+    """Ask, delete, and go on to the address `then`. With `is_typed`, the answer is the thing's name."""
+    is_mistyped = request.method == "POST" and is_typed and request.POST.get("name", "").strip() != str(thing)
+    if request.method != "POST" or is_mistyped:
+        context = {
+            "thing": thing,
+            "effect": effect,
+            "back": then,
+            "is_typed": is_typed,
+            "is_mistyped": is_mistyped,
+        }
+        return render(request, "confirm_delete.html", context)
     delete(thing)
     messages.success(request, f"Deleted {thing}.")
     return redirect(then)

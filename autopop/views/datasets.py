@@ -33,6 +33,7 @@ def delete(request: TeamRequest, dataset: str) -> HttpResponse:
         request,
         find_dataset(request, dataset),
         delete=delete_dataset,
+        is_typed=True,
         effect="Its rows, rules, configs, runs and results are deleted too. Sessions stay in their sources.",
         then=reverse("datasets", args=[request.team.name]),
     )

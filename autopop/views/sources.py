@@ -31,6 +31,7 @@ def delete(request: TeamRequest, source: str) -> HttpResponse:
         request,
         find_source(request, source),
         delete=delete_source,
+        is_typed=True,
         effect="Its sessions, and the rules that read it, are deleted too. Rows made from it stay.",
         then=reverse("sources", args=[request.team.name]),
     )

@@ -21,6 +21,8 @@ OPERATIONS = {
     for method, details in methods.items()
 }
 BODIES = {
+    "erase_session": {"session": "s1"},
+    "erase_user": {"user": "u1"},
     "create_source": {"name": "new"},
     "update_source": {"name": "new"},
     "send_sessions": {"sessions": [{"id": "new", "messages": CHAT}]},

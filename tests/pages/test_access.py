@@ -24,8 +24,10 @@ POST_ONLY = {
     "retry_run",
     "rescore_run",
 }
-FOR_ADMINS = {"keys", "delete_key", "delete_team"}
+FOR_ADMINS = {"erase_session", "erase_user", "keys", "delete_key", "delete_team"}
 UNFLAGGED = {
+    "erase_session",
+    "erase_user",
     "steps",
     "alerts",
     "team",
@@ -118,7 +120,7 @@ def test_a_flag_that_is_off_takes_its_pages_and_their_links_away(flag, loop, own
 def test_a_post_without_its_csrf_token_changes_nothing_and_says_what_to_do(loop, owner, team):
     strict = Client(enforce_csrf_checks=True)
     strict.force_login(User.objects.get())
-    response = strict.post(loop.urls["delete_source"])
+    response = strict.post(loop.urls["delete_source"], {"name": "bot"})
     assert response.status_code == 403
     assert "That form has expired" in response.text
     assert team.sources.exists()

@@ -4,16 +4,19 @@ import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from itertools import compress
 from uuid import UUID
 
 from autopop import bulk, clock, limits, queue
 from autopop.errors import OverLimit, describe, is_outage
 from autopop.models import NoteKind, Source, SourceNote, Trace
+from autopop.traffic import tombstones
 from autopop.traffic.otlp import traces as stored_traces
 from autopop.traffic.otlp.conventions import problems
 from autopop.traffic.otlp.sessions import rewrite_sessions
 from autopop.traffic.otlp.spans import Reading
 from autopop.traffic.otlp.traces import OpenTrace
+from autopop.traffic.otlp.turns import moment
 from autopop.traffic.store import Write, writing
 
 logger = logging.getLogger(__name__)
@@ -82,10 +85,27 @@ def _take_in(source_id: int, sent: Mapping[str, Sequence[Reading]]) -> None:
         stored_traces.fill_in([trace for trace in changed if trace.pk])
         for trace in changed:
             trace.derive()
+        for trace in (changed := _without_erased(changed, write)):
             _place(trace, write)
             notes.update(_notes(trace))
         rewrite_sessions(write, changed)
         _store_notes(write, notes)
+
+
+def _without_erased(traces: list[OpenTrace], write: Write) -> list[OpenTrace]:
+    if not write.source.has_tombstones:
+        return traces
+    arrivals = [
+        tombstones.Arrival(
+            t.summary.session_id or t.trace_id.hex, t.summary.user, moment(t.summary.start), t.trace_id
+        )
+        for t in traces
+    ]
+    erased = list(compress(traces, tombstones.are_erased(write.source, arrivals)))
+    # Their other spans may not say whose they are, and some may be stored already.
+    tombstones.add(write.source, traces=[trace.trace_id for trace in erased])
+    Trace.objects.filter(pk__among=[trace.pk for trace in erased if trace.pk], session=None).delete()
+    return [trace for trace in traces if trace not in erased]
 
 
 def _place(trace: OpenTrace, write: Write) -> None:

@@ -32,15 +32,16 @@ def steps_of(found: QuerySet[Trace]) -> list[Step]:
     tree = Tree(span for trace in loaded for span in trace.spans)
     return [
         Step(
-            *(span.name, span.kind, tree.depth(span), max(0, span.end - span.start) / 1e6),
-            *(
-                span.model,
-                span.tokens,
-                span.error,
-                [each for each in span.problems if each != NO_CONTENT],
-                span.inputs,
-                span.outputs,
-            ),
+            name=span.name,
+            kind=span.kind,
+            depth=tree.depth(span),
+            latency_ms=max(0, span.end - span.start) / 1e6,
+            model=span.model,
+            tokens=span.tokens,
+            error=span.error,
+            problems=[each for each in span.problems if each != NO_CONTENT],
+            inputs=span.inputs,
+            outputs=span.outputs,
         )
         for span in tree.spans
         if span.inputs or span.outputs or span.problems or span.error

@@ -1,0 +1,58 @@
+"""What was erased from a source, and so is left out when it is sent again. Callers lock the source."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import NamedTuple
+from uuid import UUID
+
+from autopop import clock
+from autopop.datasets.append import identity_of
+from autopop.models import Source, Tombstone
+from autopop.upkeep.subjects import session_key
+
+
+class Arrival(NamedTuple):
+    session_id: str
+    user: str | None
+    started_at: datetime | None
+    trace_id: UUID | None = None
+
+
+def add(
+    source: Source,
+    *,
+    session_keys: Iterable[UUID] = (),
+    users: Iterable[str] = (),
+    traces: Iterable[UUID] = (),
+) -> None:
+    digests = {*session_keys, *(identity_of(source.pk, name) for name in (*users, *traces))}
+    now = clock.now()
+    Tombstone.objects.bulk_create(
+        [Tombstone(team_id=source.team_id, digest=digest, erased_at=now) for digest in digests],
+        update_conflicts=True,
+        unique_fields=["digest"],
+        update_fields=["erased_at"],
+    )
+    Source.objects.filter(pk=source.pk).update(has_tombstones=True)
+
+
+def are_erased(source: Source, arrivals: Sequence[Arrival]) -> list[bool]:
+    """An erased user's conversations from before the erasure are. Those that they begin later are not."""
+    if not source.has_tombstones:
+        return [False] * len(arrivals)
+    digests = [
+        (
+            session_key(source.pk, a.session_id),
+            identity_of(source.pk, a.trace_id),
+            identity_of(source.pk, a.user),
+        )
+        for a in arrivals
+    ]
+    found = Tombstone.objects.filter(digest__among=[digest for each in digests for digest in each])
+    erased_at = dict(found.values_list("digest", "erased_at"))
+    return [
+        session in erased_at
+        or trace in erased_at
+        or bool(user in erased_at and arrival.started_at and arrival.started_at <= erased_at[user])
+        for arrival, (session, trace, user) in zip(arrivals, digests, strict=True)
+    ]

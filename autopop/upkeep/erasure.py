@@ -1,0 +1,115 @@
+"""Really deletes a session's text, or an end user's, wherever autopop has copied it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+from uuid import UUID
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.db.models.expressions import RawSQL
+
+from autopop.datasets import rows
+from autopop.imports import manage as imports
+from autopop.models import (
+    Call,
+    EvaluationConfig,
+    EvaluationResult,
+    Import,
+    ImportLine,
+    ImportStatus,
+    Row,
+    RowState,
+    RowVersion,
+    Session,
+    Source,
+    Team,
+    Trace,
+)
+from autopop.traffic import tombstones
+from autopop.upkeep import retention, subjects
+
+
+class Erased(NamedTuple):
+    sessions: int
+    rows: int
+
+
+def erase_session(source: Source, session_id: str) -> Erased:
+    """It need not be there any more, or yet."""
+    _check(session_id, field="session")
+
+    def erase(source: Source) -> int:
+        tombstones.add(source, session_keys=[subjects.session_key(source.pk, session_id)])
+        return _erase_traffic(
+            source, source.sessions.filter(external_id=session_id), label=("session_id", session_id)
+        )
+
+    theirs = Q(session_key=subjects.session_key(source.pk, session_id))
+    return _erase(source.team, Source.objects.filter(pk=source.pk), erase, theirs, action="session.erased")
+
+
+def erase_user(team: Team, user: str) -> Erased:
+    """All of their sessions, in every source of the team."""
+    _check(user, field="user")
+    theirs = Q(user_key=subjects.user_key(user), dataset__team=team)
+
+    def erase(source: Source) -> int:
+        # Rows remember the sessions that retention has deleted.
+        gone = Row.objects.filter(theirs).values_list("session_key", flat=True)
+        tombstones.add(source, users=[user], session_keys=filter(None, gone))
+        for session in source.sessions.filter(feedback__contains=[{"user": user}]).only("feedback"):
+            session.feedback = [entry for entry in session.feedback if entry.get("user") != user]
+            session.save(update_fields=["feedback"])
+        return _erase_traffic(source, source.sessions.filter(user=user), label=("user", user))
+
+    return _erase(team, Source.objects.filter(team=team), erase, theirs, action="user.erased")
+
+
+def _erase(
+    team: Team, sources: QuerySet[Source], erase: Callable[[Source], int], theirs: Q, *, action: str
+) -> Erased:
+    _stop_imports(team)
+    with transaction.atomic():
+        # Deleting the sessions leaves their hashes on their rows.
+        sessions = sum(map(erase, list(sources.select_for_update(no_key=True).order_by("pk"))))
+        datasets = list(team.datasets.locked())
+        list(EvaluationConfig.with_deleted.locked().filter(dataset__team=team).values("pk"))
+        row_ids = list(Row.objects.filter(theirs).values_list("pk", flat=True))
+        found = Row.objects.filter(pk__among=row_ids)
+        for dataset in datasets:
+            rows.delete_rows(dataset=dataset, rows=found)
+        # The row itself stays, so that its identity keeps it from coming back and old runs still add up.
+        found.update(state=RowState.DELETED, is_erased=True, session_key=None, user_key=None)
+        RowVersion.objects.filter(row_id__among=row_ids).update(cells={}, size=0, digest=UUID(int=0))
+        results = EvaluationResult.objects.filter(row_id__among=row_ids)
+        Call.objects.filter(Q(pk__in=results.values("call")) | Q(row_id__among=row_ids)).delete()
+        results.update(reason="", label="", call=None)
+        erased = Erased(sessions, len(row_ids))
+    return erased
+
+
+def _erase_traffic(source: Source, sessions: QuerySet[Session], *, label: tuple[str, str]) -> int:
+    found = dict(sessions.values_list("pk", "external_id"))
+    has_label = RawSQL("summary ->> %s", label[:1])
+    unplaced = source.traces.filter(session=None).alias(label=has_label).filter(label=label[1])
+    placed = Trace.objects.filter(session_id__among=found, session__isnull=False)
+    trace_ids = [*unplaced.values_list("trace_id", flat=True), *placed.values_list("trace_id", flat=True)]
+    keys = [subjects.session_key(source.pk, session_id) for session_id in found.values()]
+    tombstones.add(source, session_keys=keys, traces=trace_ids)
+    unplaced.delete()
+    return retention.delete_sessions(source, Session.objects.filter(pk__among=found))
+
+
+def _stop_imports(team: Team) -> None:
+    """An upload cannot be searched. Importing its file again adds only what is missing and not erased."""
+    of_conversations = team.imports.filter(source__isnull=False)
+    for job in of_conversations.filter(status__in=Import.OPEN):
+        imports.end(job, ImportStatus.FAILED, error="An erasure deleted the upload. Import it again.")
+    ImportLine.objects.filter(file__in=of_conversations).delete()
+    of_conversations.filter(error_count__gt=0).update(errors=[])
+
+
+def _check(text: str, *, field: str) -> None:
+    if not text or "\0" in text:
+        raise ValidationError({field: "Give the id as your app sends it."})
