@@ -2293,6 +2293,49 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="AuditEntry",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("created_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                (
+                    "actor_kind",
+                    models.CharField(
+                        choices=[("user", "A person"), ("key", "An API key"), ("system", "The system")],
+                        max_length=10,
+                    ),
+                ),
+                ("actor", models.TextField(blank=True)),
+                (
+                    "kind",
+                    models.CharField(help_text="Of the subject: the action up to its dot.", max_length=40),
+                ),
+                ("action", models.CharField(max_length=80)),
+                ("subject", models.TextField()),
+                ("before", autopop.models.base.ExactJSONField(blank=True, default=dict)),
+                ("after", autopop.models.base.ExactJSONField(blank=True, default=dict)),
+                (
+                    "team",
+                    models.ForeignKey(
+                        blank=True,
+                        db_index=False,
+                        help_text="Empty for a change to the whole installation.",
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="audit_entries",
+                        to="autopop.team",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "audit entries",
+            },
+        ),
+        migrations.CreateModel(
             name="ApiKey",
             fields=[
                 (
@@ -2332,6 +2375,15 @@ class Migration(migrations.Migration):
                         db_default=django.db.models.functions.datetime.Now(), editable=False
                     ),
                 ),
+                (
+                    "created_by",
+                    models.TextField(blank=True, editable=False, help_text="Empty for the command line."),
+                ),
+                (
+                    "last_used_at",
+                    models.DateTimeField(blank=True, editable=False, help_text="To the minute.", null=True),
+                ),
+                ("revoked_at", models.DateTimeField(blank=True, editable=False, null=True)),
                 (
                     "team",
                     models.ForeignKey(
@@ -2869,6 +2921,14 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="channel",
             constraint=models.UniqueConstraint(fields=("team", "name"), name="channel_name"),
+        ),
+        migrations.AddIndex(
+            model_name="auditentry",
+            index=models.Index(fields=["team", "id"], name="audit_by_team"),
+        ),
+        migrations.AddIndex(
+            model_name="auditentry",
+            index=models.Index(fields=["team", "kind", "id"], name="audit_by_kind"),
         ),
         migrations.AddConstraint(
             model_name="alert",

@@ -1,4 +1,5 @@
 from autopop.models.alerts import Alert, AlertKind, Backlog, Rhythm, ScoreWatch, WatchMode
+from autopop.models.audit import ActorKind, AuditEntry
 from autopop.models.calls import Call, Hold, Outage, Provider, ProviderKind, Usage
 from autopop.models.channels import Channel, ChannelType, Delivery, DeliveryEvent, DeliveryStatus
 from autopop.models.datasets import Dataset, Mode, Origin, Row, RowState, RowVersion
@@ -36,9 +37,11 @@ from autopop.models.upkeep import Purge, Tombstone
 __all__ = [
     "ACTIVE_STATUSES",
     "COUNT_FIELDS",
+    "ActorKind",
     "Alert",
     "AlertKind",
     "ApiKey",
+    "AuditEntry",
     "Backfill",
     "BackfillStatus",
     "Backlog",
