@@ -26,6 +26,7 @@ from autopop.models import (
     Team,
     Trace,
 )
+from autopop.teams import audit
 from autopop.traffic import tombstones
 from autopop.upkeep import retention, subjects
 
@@ -86,6 +87,7 @@ def _erase(
         Call.objects.filter(Q(pk__in=results.values("call")) | Q(row_id__among=row_ids)).delete()
         results.update(reason="", label="", call=None)
         erased = Erased(sessions, len(row_ids))
+        audit.record(team, action, "(not recorded)", after=erased._asdict())
     return erased
 
 
