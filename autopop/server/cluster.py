@@ -1,6 +1,5 @@
 """The process of the django-q2 cluster that Q_CLUSTER_NAME names. Its argument only labels it in `ps`."""
 
-import gc
 import logging
 import os
 import signal
@@ -11,6 +10,8 @@ from importlib import import_module
 from typing import Any
 
 from django_q.cluster import Sentinel  # sets Django up
+
+from autopop.server.tuning import tune_interpreter
 
 log = logging.getLogger("autopop.server.cluster")
 IDLE = -1  # a worker's timer while it has no task
@@ -34,9 +35,8 @@ def run() -> None:
     signal.signal(signal.SIGUSR1, lambda *_: stop.set())
     cluster_pid = os.getpid()
     os.register_at_fork(after_in_child=lambda: _exit_with(cluster_pid))
-    # Loaded and frozen before the fork, so that workers share the memory and start at once.
-    import_module("autopop.tasks")
-    gc.freeze()
+    import_module("autopop.tasks")  # before the fork, so that workers start at once
+    tune_interpreter()
     cluster.start()
 
 

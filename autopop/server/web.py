@@ -10,6 +10,7 @@ import waitress
 from django.conf import settings
 
 from autopop import limits
+from autopop.server.tuning import tune_interpreter
 from autopop.wsgi import application
 
 
@@ -17,6 +18,7 @@ def serve(listener: socket.socket) -> None:
     # On this exception waitress lets the requests in hand finish.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     import_module(settings.ROOT_URLCONF)  # now, so that the first visitor does not wait
+    tune_interpreter()
     waitress.serve(
         application,
         sockets=[listener],
