@@ -38,6 +38,14 @@ DATABASE_URL = env.str("DATABASE_URL", "") or PrivatePostgres(datafolder.path())
 DATABASES = {"default": database.django_settings(DATABASE_URL)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
+HAS_EMAIL = bool(env.str("AUTOPOP_EMAIL_URL", ""))
+if HAS_EMAIL:
+    if urlsplit(env.str("AUTOPOP_EMAIL_URL")).scheme not in env.EMAIL_SCHEMES:
+        raise LaunchError("AUTOPOP_EMAIL_URL must look like smtp+tls://USER:PASSWORD@HOST:587.")
+    vars().update(env.email_url("AUTOPOP_EMAIL_URL"))
+DEFAULT_FROM_EMAIL = env.str("AUTOPOP_EMAIL_FROM", "autopop@localhost")
+EMAIL_TIMEOUT = 15
+
 INSTALLED_APPS = [
     "autopop",
     "django.contrib.admin",
