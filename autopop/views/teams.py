@@ -1,6 +1,4 @@
-"""A team's home and settings."""
-
-from typing import Any
+"""Choosing, making and deleting a team."""
 
 from django import forms
 from django.contrib import messages
@@ -9,14 +7,10 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from autopop.forms import NAME_HELP, CoreForm
-from autopop.models import EvaluationConfig, Role, Rule, Team
-from autopop.runs import overview
-from autopop.tables import RunTable, listed_runs
+from autopop.models import Role, Team
 from autopop.teams import accounts
 from autopop.views.access import TeamRequest, UserRequest, signed_in, team_view, teams_of
 from autopop.views.common import form_page, posted
-
-AT_A_GLANCE = 5
 
 
 class TeamForm(CoreForm, forms.Form):
@@ -56,21 +50,6 @@ def create(request: UserRequest) -> HttpResponse:
     if not request.user.is_superuser:
         raise PermissionDenied("Only an operator of this installation can make a team.")
     return form_page(request, TeamForm(request), "teams/new.html")
-
-
-@team_view(Role.VIEWER)
-def detail(request: TeamRequest) -> HttpResponse:
-    team = request.team
-    context: dict[str, Any] = {"sources": team.sources.order_by("-session_count", "name")[:AT_A_GLANCE]}
-    if request.access.evaluations:
-        configs = EvaluationConfig.objects.filter(dataset__team=team).select_related("dataset__team")
-        context |= {
-            "datasets": overview.with_automation(team.datasets.order_by("-row_count", "name"))[:AT_A_GLANCE],
-            "has_rules": Rule.objects.filter(dataset__team=team).exists(),
-            "scores": overview.totals(list(configs.order_by("-dataset__row_count", "pk")[:AT_A_GLANCE])),
-            "table": RunTable(list(listed_runs(team.runs.order_by("-id"))[:AT_A_GLANCE])),
-        }
-    return render(request, "teams/home.html", context)
 
 
 @team_view(Role.ADMIN)
