@@ -25,7 +25,12 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.Import: ["team", "source", "dataset", "file_name", "status", "imported", "created_at"],
     models.ImportChunk: ["file_id", "number"],
     models.ImportLine: ["file_id", "number", "rank", "size"],
+    models.AuditEntry: ["created_at", "team", "actor", "action", "subject"],
     models.Alert: ["team", "kind", "message", "opened_at", "resolved_at"],
+    models.ScoreWatch: ["config", "evaluator", "mode", "threshold", "min_rows"],
+    models.Rhythm: ["source", "noted_hour"],
+    models.Backlog: ["team"],
+    models.Delivery: ["channel_id", "alert_id", "event", "status", "attempts", "created_at"],
     models.EvaluatorVersion: ["evaluator", "number", "kind", "created_at"],
     models.ConfigEvaluator: ["config", "evaluator", "column_mapping"],
     models.EvaluationRun: ["team", "dataset", "config", "type", "status", "row_count", "created_at"],
@@ -49,6 +54,12 @@ COLUMNS: dict[type[Model], list[str]] = {
 
 for model, columns in COLUMNS.items():
     site.register(model, ReadOnlyAdmin, list_display=["id", *columns])
+
+
+@admin.register(models.Channel, site=site)
+class ChannelAdmin(ReadOnlyAdmin):
+    list_display = ["name", "team", "type", "host"]
+    hidden_fields = ("encrypted_url", "encrypted_secret")
 
 
 @admin.register(models.Session, site=site)

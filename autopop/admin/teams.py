@@ -11,6 +11,7 @@ from django.http import HttpRequest
 from autopop.admin.base import BaseAdmin, CoreAdmin, CoreForm
 from autopop.admin.sites import site
 from autopop.models import ApiKey, Flag, Membership, Team
+from autopop.teams import changes, rollout
 from autopop.teams.accounts import delete_team
 
 site.register(User, UserAdmin)
@@ -20,7 +21,9 @@ site.register(Group, GroupAdmin)
 class TeamForm(CoreForm):
     def save_through_core(self) -> None:
         self.instance.validate(among=Team.objects)
+        before = changes.stored(self.instance)
         self.instance.save()
+        changes.saved(self.instance, before)
 
 
 @admin.register(Team, site=site)
@@ -47,11 +50,20 @@ class MembershipAdmin(BaseAdmin):
 class ApiKeyAdmin(BaseAdmin):
     fields = ["name"]
     hidden_fields = ("digest",)
-    list_display = ["name", "prefix", "scope", "team", "created_at"]
+    list_display = ["name", "prefix", "scope", "team", "created_at", "last_used_at", "revoked_at"]
     search_fields = ["name", "prefix", "team__name"]
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False  # Its secret could not be shown.
+
+    def save_model(self, request: HttpRequest, obj: ApiKey, form: Any, change: bool) -> None:
+        before = changes.stored(obj)
+        obj.save(update_fields=["name"])  # or a revocation that races it would be undone
+        changes.saved(obj, before)
+
+    def delete_model(self, request: HttpRequest, obj: ApiKey) -> None:
+        changes.deleting(obj)
+        obj.delete()
 
 
 class FlagForm(forms.ModelForm[Flag]):
@@ -78,6 +90,11 @@ class FlagAdmin(BaseAdmin):
     fields = ["everyone", "percent", "teams", "note"]
     list_display = ["name", "everyone", "percent", "note"]
     autocomplete_fields = ["teams"]
+
+    def save_model(self, request: HttpRequest, obj: Flag, form: Any, change: bool) -> None:
+        teams = [team.pk for team in form.cleaned_data["teams"]]
+        rollout.set_flag(obj.name, everyone=obj.everyone, percent=obj.percent, teams=teams)
+        obj.save(update_fields=["note"])
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         return self.fields  # waffle's others play no part

@@ -18,7 +18,7 @@ from autopop import jsontext, paging
 from autopop.api.errors import Refusal
 from autopop.models import Dataset, KeyScope, Team
 from autopop.models.base import M
-from autopop.teams import flags, keys
+from autopop.teams import audit, flags, keys
 
 T = TypeVar("T")
 
@@ -44,10 +44,13 @@ class ApiKey(HttpBearer):
         self.flag, self.scope = flag, scope
 
     def authenticate(self, request: HttpRequest, token: str) -> Team | None:
-        team = keys.authorize(token, needs=self.scope)
-        if team and self.flag:
-            flags.require(self.flag, team.pk)
-        return team
+        key = keys.authorize(token, needs=self.scope)
+        if key is None:
+            return None
+        if self.flag:
+            flags.require(self.flag, key.team_id)
+        audit.attribute_request_to(key)
+        return key.team
 
 
 def open_to(scope: KeyScope) -> Callable[[T], T]:

@@ -16,6 +16,7 @@ from autopop import jsontext
 from autopop.api.parsing import too_large
 from autopop.errors import OverLimit, is_outage
 from autopop.models.base import NAME_TAKEN
+from autopop.teams.keys import Revoked
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +58,8 @@ def answer(request: HttpRequest, error: BaseException) -> HttpResponse:
         case ninja.errors.AuthenticationError():
             cure = "Send a valid API key, as “Bearer KEY”. `autopop create_key TEAM` makes one."
             return refuse(401, ("Authorization", cure), **{"WWW-Authenticate": "Bearer"})
+        case Revoked():
+            return refuse(401, ("Authorization", str(error)), **{"WWW-Authenticate": "Bearer"})
         case ninja.errors.HttpError() if error.__cause__:  # ninja wraps whatever the parser raises
             return answer(request, error.__cause__)
         case exceptions.PermissionDenied():

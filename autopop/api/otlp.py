@@ -21,6 +21,7 @@ from autopop.api.errors import RETRY_SECONDS
 from autopop.api.parsing import read_body, too_large
 from autopop.errors import OverLimit, describe, is_outage
 from autopop.models import KeyScope
+from autopop.teams.keys import Revoked
 from autopop.traffic.otlp import wire
 from autopop.traffic.otlp.receiving import receive
 
@@ -39,6 +40,8 @@ NO_METRICS = "autopop keeps no metrics, so these were discarded. OTEL_METRICS_EX
 def export(request: HttpRequest, signal: Any) -> HttpResponse:
     try:
         return _export(request, signal)
+    except Revoked as error:
+        return _refuse(request, 401, str(error), **{"WWW-Authenticate": "Bearer"})
     except exceptions.PermissionDenied as error:
         return _refuse(request, 403, str(error))
     except (wire.BadData, exceptions.ValidationError) as error:

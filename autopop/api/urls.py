@@ -12,7 +12,9 @@ from django.views.decorators.csrf import csrf_exempt
 
 from autopop.api import (
     alerts,
+    audit,
     backfills,
+    channels,
     configs,
     datasets,
     erasure,
@@ -26,6 +28,7 @@ from autopop.api import (
     rows,
     rules,
     runs,
+    score_alerts,
     sessions,
     sources,
 )
@@ -66,6 +69,9 @@ PARTS = (
     exports,
     erasure,
     alerts,
+    audit,
+    channels,
+    score_alerts,
 )
 for router in (*(part.router for part in PARTS), backfills.of_rules, imports.of_datasets):
     api.add_router("", router)

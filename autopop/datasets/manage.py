@@ -3,6 +3,7 @@ from django.db import transaction
 
 from autopop.models import Call, Dataset, EvaluationConfig, EvaluationResult, Row, RowVersion, ScopedRow
 from autopop.rules.manage import let_go_of_rows
+from autopop.teams import changes
 from autopop.teams.naming import save_in_team
 from autopop.upkeep import purging
 
@@ -21,6 +22,8 @@ def delete_dataset(dataset: Dataset) -> None:
     rules = list(dataset.rules.locked())
     list(Dataset.objects.locked().filter(pk=dataset.pk))
     list(EvaluationConfig.with_deleted.locked().filter(dataset=dataset))
+    for thing in (*rules, *dataset.configs.all(), dataset):
+        changes.deleting(thing)
     for rule in rules:
         let_go_of_rows(rule, rows_stay=False)
     run_ids = list(dataset.runs.values_list("pk", flat=True))

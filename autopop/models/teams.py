@@ -82,9 +82,10 @@ class Flag(AbstractUserFlag):
         team = getattr(request, "team", None)
         return team is not None and self.is_active_for_team(team.pk)
 
-    def is_active_for_team(self, team_id: int) -> bool:
+    def is_active_for_team(self, team_id: int, chosen: set[int] | None = None) -> bool:
+        """`chosen` has the ids of its teams, for callers that ask about many."""
         if self.everyone is not None:
             return bool(self.everyone)
         if self.percent and zlib.crc32(f"{self.name}/{team_id}".encode()) % 1000 < self.percent * 10:
             return True
-        return self.teams.filter(pk=team_id).exists()
+        return self.teams.filter(pk=team_id).exists() if chosen is None else team_id in chosen

@@ -8,6 +8,7 @@ from autopop import clock, queue
 from autopop.alerts import incidents
 from autopop.models import AlertKind, Rule, RuleActivity, TickStatus
 from autopop.models.rules import MAX_FAILURES
+from autopop.teams import audit, changes
 
 FIRST_PAUSE = timedelta(seconds=5)
 KEPT_FOR = timedelta(days=30)
@@ -57,11 +58,13 @@ def note_failure(rule: Rule, error: str, *, now: datetime, started: float) -> No
     if rule.is_enabled:
         queue.wake(queue.RUN_RULE, rule.pk, at=rule.retry_at)
     else:
+        with audit.acting_as(None):  # even if someone asked for this tick
+            changes.note(rule, "disabled", before={"is_enabled": True}, after={"is_enabled": False})
         incidents.open_alert(
             team_id=rule.dataset.team_id,
             kind=AlertKind.RULE_DISABLED,
             subject=f"rule/{rule.pk}",
-            message=f"Rule {rule.dataset}/{rule} was disabled after {MAX_FAILURES} errors in a row. {error}",
+            message=f"Rule {rule.dataset}/{rule} was disabled after {MAX_FAILURES} errors in a row.",
             rule=rule,
         )
 

@@ -7,6 +7,7 @@ from autopop.datasets.rows import check_column_names
 from autopop.models import BackfillStatus, Dataset, DatasetIngestionEntry, Row, Rule, Source
 from autopop.models.rules import DEFAULT_QUIET_SECONDS
 from autopop.rules import cells, cursor, ingestion
+from autopop.teams import changes
 from autopop.upkeep import purging
 
 # Those that decide what becomes a row, and the rest.
@@ -24,7 +25,9 @@ def save_rule(rule: Rule) -> Rule:
         rule.quiet_seconds = DEFAULT_QUIET_SECONDS[dataset.mode]
     rule.validate(among=dataset.rules)
     check(rule, dataset)
+    before = changes.stored(rule)
     rule.save(update_fields=SETTINGS if stored else None)
+    changes.saved(rule, before)
 
     def changed(*names: str) -> bool:
         return stored is None or any(getattr(rule, name) != getattr(stored, name) for name in names)
@@ -51,8 +54,10 @@ def save_rule(rule: Rule) -> Rule:
     return rule
 
 
+@transaction.atomic
 def pause(rule: Rule) -> None:
-    Rule.objects.filter(pk=rule.pk).update(is_enabled=False)
+    if Rule.objects.filter(pk=rule.pk, is_enabled=True).update(is_enabled=False):
+        changes.note(rule, "changed", before={"is_enabled": True}, after={"is_enabled": False})
 
 
 @transaction.atomic
@@ -61,6 +66,7 @@ def resume(rule: Rule, *, skip_ahead: bool = False) -> Rule:
     rule = Rule.objects.locked().get(pk=rule.pk)
     if skip_ahead and not rule.is_enabled:
         _skip_ahead(rule)
+        changes.note(rule, "fast_forwarded")
     rule.is_enabled = True
     return save_rule(rule)
 
@@ -77,6 +83,7 @@ def delete_rule(rule: Rule) -> None:
     """Delete it. The rows that it added stay."""
     list(Rule.objects.locked().filter(pk=rule.pk))
     list(Dataset.objects.locked().filter(pk=rule.dataset_id))
+    changes.deleting(rule)
     let_go_of_rows(rule)
     rule.delete()
 

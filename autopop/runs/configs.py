@@ -12,7 +12,7 @@ from autopop.models import ACTIVE_STATUSES, ConfigEvaluator, Dataset, Evaluation
 from autopop.runs import lifecycle
 from autopop.runs.evaluators import check_of
 from autopop.runs.tagging import TagRule
-from autopop.teams import flags
+from autopop.teams import changes, flags
 
 SETTINGS = ["name", "auto_run_on_append", "debounce_seconds", "max_concurrent"]
 
@@ -38,10 +38,12 @@ def save_config(config: EvaluationConfig, *, evaluators: Sequence[Use] | None = 
         config.cursor = dataset.last_number
         fields.append("cursor")
     uses = None if stored and evaluators is None else _checked(evaluators or [], dataset)
+    before = changes.stored(config)
     config.save(update_fields=fields if stored else None)
     if uses is not None:
         config.evaluators.all().delete()
         ConfigEvaluator.objects.bulk_create(ConfigEvaluator(config=config, **use._asdict()) for use in uses)
+    changes.saved(config, before)
     queue.wake(queue.START_DUE_RUNS, dataset.pk)
     return config
 
@@ -50,6 +52,7 @@ def save_config(config: EvaluationConfig, *, evaluators: Sequence[Use] | None = 
 def delete_config(config: EvaluationConfig) -> None:
     """Hide it and stop its runs, which stay in the history with their results."""
     list(EvaluationConfig.with_deleted.locked().filter(pk=config.pk))
+    changes.deleting(config)
     config.evaluators.all().delete()
     incidents.resolve(config.alerts.all())
     config.deleted_at, config.auto_run_on_append = clock.now(), False

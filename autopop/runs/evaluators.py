@@ -10,6 +10,7 @@ from autopop import clock, errors
 from autopop.evaluators import KINDS, Check
 from autopop.evaluators.remote import RemoteCheck
 from autopop.models import Evaluator, EvaluatorVersion, Provider, Team
+from autopop.teams import changes
 
 
 def build(kind: str, settings: dict[str, Any]) -> Check:
@@ -54,12 +55,14 @@ def save_evaluator(evaluator: Evaluator, *, kind: str, settings: dict[str, Any])
     if isinstance(check, RemoteCheck):
         provider_for(check, team_id=team.pk)
     settings = check.model_dump(mode="json")
+    before = changes.stored(evaluator)
     evaluator.save(update_fields=["name"] if evaluator.pk else None)
     last = evaluator.versions.order_by("number").last()
     if last is None or (last.kind, last.settings) != (kind, settings):
         number = last.number + 1 if last else 1
         evaluator.current = evaluator.versions.create(number=number, kind=kind, settings=settings)
         evaluator.save(update_fields=["current"])
+    changes.saved(evaluator, before)
     return evaluator
 
 
@@ -67,6 +70,10 @@ def save_evaluator(evaluator: Evaluator, *, kind: str, settings: dict[str, Any])
 def delete_evaluator(evaluator: Evaluator) -> None:
     """Take it out of every config. Its results stay in their runs."""
     Team.objects.locked().get(pk=evaluator.team_id)
+    changes.deleting(evaluator)
+    configs = [(use.config, changes.stored(use.config)) for use in evaluator.uses.all()]
     evaluator.uses.all().delete()
+    for config, before in configs:
+        changes.saved(config, before)
     evaluator.deleted_at = clock.now()
     evaluator.save(update_fields=["deleted_at"])

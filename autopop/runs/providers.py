@@ -12,14 +12,14 @@ from autopop import errors, outbound, queue
 from autopop.alerts import incidents
 from autopop.evaluators.remote import Connection, Post, Refused
 from autopop.models import Provider, ProviderKind, RunJob, Team, Wait
-from autopop.teams import secrets
+from autopop.teams import audit, changes, secrets
 
 DEFAULT_URLS: dict[str, str] = {
     ProviderKind.OPENAI: "https://api.openai.com/v1",
     ProviderKind.ANTHROPIC: "https://api.anthropic.com",
 }
 MAX_KEY_LENGTH = 4000
-
+BUDGET_FIELDS = ["daily_call_budget", "daily_cost_budget"]
 
 
 class Price(pydantic.BaseModel, extra="forbid", allow_inf_nan=False):
@@ -49,7 +49,9 @@ def save_provider(provider: Provider, *, api_key: str | None = None) -> Provider
         if stored and (stored.name, stored.kind) != (provider.name, provider.kind):
             _refuse_if_used(stored, field="name" if stored.name != provider.name else "kind")
         provider.encrypted_key = _encrypted_key(provider, stored, api_key)
+        before = changes.stored(provider)
         provider.save()
+        changes.saved(provider, before)
         provider.outages.update(retry_at=provider.created_at)
         _wake_waiting(team, Wait.PROVIDER)
     return provider
@@ -60,6 +62,7 @@ def delete_provider(provider: Provider) -> None:
     team = Team.objects.locked().get(pk=provider.team_id)
     _refuse_if_used(provider, field="name")
     incidents.resolve(provider.alerts.all())
+    changes.deleting(provider)
     provider.delete()
     _wake_waiting(team, Wait.PROVIDER)
 
@@ -67,7 +70,11 @@ def delete_provider(provider: Provider) -> None:
 @transaction.atomic
 def save_budget(team: Team) -> Team:
     team.clean_fields(exclude={"created_at"})
-    team.save(update_fields=["daily_call_budget", "daily_cost_budget"])
+    budget = Team.objects.locked().filter(pk=team.pk).values(*BUDGET_FIELDS)
+    before = budget.get()
+    team.save(update_fields=BUDGET_FIELDS)
+    audit.record(team, "budget.changed", team, before=before, after=budget.get())
+    budget.resolve_if_renewed(team)
     _wake_waiting(team, Wait.BUDGET)
     return team
 
@@ -78,7 +85,11 @@ def connect(provider: Provider, post: Post) -> Connection:
     except secrets.WrongKey as error:
         raise Refused(f"Its key cannot be read. {error}") from None
     return Connection(
-        provider.kind, provider.base_url, key, post, _memory(provider.pk, provider.base_url, hour=time.time() // 3600)
+        provider.kind,
+        provider.base_url,
+        key,
+        post,
+        _memory(provider.pk, provider.base_url, hour=time.time() // 3600),
     )
 
 

@@ -51,7 +51,12 @@ def record(
 def entries(
     team: Team, *, kind: str = "", actor_kind: str = "", actor: str = "", subject: str = ""
 ) -> QuerySet[AuditEntry]:
-    wanted = {"kind": kind, "actor_kind": actor_kind, "actor__icontains": actor, "subject__icontains": subject}
+    wanted = {
+        "kind": kind,
+        "actor_kind": actor_kind,
+        "actor__icontains": actor,
+        "subject__icontains": subject,
+    }
     if any("\0" in value for value in wanted.values()):  # Postgres refuses to even look for NUL
         return team.audit_entries.none()
     return team.audit_entries.filter(**{lookup: value for lookup, value in wanted.items() if value})
@@ -80,7 +85,9 @@ def attribute_request_to(key: ApiKey) -> None:
     _actor.set(key)
 
 
-def middleware(respond: Callable[[HttpRequest], HttpResponseBase]) -> Callable[[HttpRequest], HttpResponseBase]:
+def middleware(
+    respond: Callable[[HttpRequest], HttpResponseBase],
+) -> Callable[[HttpRequest], HttpResponseBase]:
     def attributed(request: HttpRequest) -> HttpResponseBase:
         # The user is lazy, so a request that changes nothing pays nothing.
         with acting_as(request.user):

@@ -1,11 +1,24 @@
 import hashlib
 import secrets
+from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.db import transaction
+from django.db import connection, transaction
 
+from autopop import clock
 from autopop.models import ApiKey, KeyScope, Team
+from autopop.teams import audit, changes
+
+USE_NOTED_EVERY = timedelta(minutes=1)
+
+
+class Revoked(Exception):
+    def __init__(self, when: datetime) -> None:
+        super().__init__(
+            f"This key was revoked on {when.astimezone(UTC):%Y-%m-%d at %H:%M} UTC. "
+            "An admin can make another in the team's settings."
+        )
 
 
 @transaction.atomic
@@ -15,31 +28,61 @@ def create_key(*, team: Team, name: str, scope: str = KeyScope.FULL, form_token:
     if form_token and ApiKey.objects.filter(form_token=form_token).exists():
         raise ValidationError(
             "This form has already made its key, which cannot be shown again. "
-            "If you did not copy it, delete it below and make another."
+            "If you did not copy it, revoke it below and make another."
         )
     secret = f"ap_{secrets.token_urlsafe(32)}"
     key = ApiKey(
         team=team, name=name, scope=scope, form_token=form_token, prefix=secret[:9], digest=_digest(secret)
     )
     key.clean_fields(exclude={"created_at"})
+    _, key.created_by = audit.current_actor()
     key.save()
+    changes.saved(key, None)
     return secret
 
 
-def authorize(secret: str, *, needs: KeyScope) -> Team | None:
-    """The key's team, or None if there is no such key. Raises PermissionDenied if its scope falls short."""
+@transaction.atomic
+def revoke_key(key: ApiKey) -> None:
+    if ApiKey.objects.filter(pk=key.pk, revoked_at=None).update(revoked_at=clock.now()):
+        changes.note(key, "revoked")
+
+
+def authorize(secret: str, *, needs: KeyScope) -> ApiKey | None:
+    """None if there is no such key. Raises Revoked, or PermissionDenied if its scope falls short."""
     key = find_key(secret.strip())
-    if key and key.scope not in (needs, KeyScope.FULL):
+    if key is None:
+        return None
+    if key.revoked_at:
+        raise Revoked(key.revoked_at)
+    _note_use(key)
+    if key.scope not in (needs, KeyScope.FULL):
         enough = needs if needs == KeyScope.FULL else f"{needs} or {KeyScope.FULL}"
         raise PermissionDenied(
             f"This needs a key with the {enough} scope, and this key's scope is {key.scope}. "
             "Make one in the team's settings."
         )
-    return key.team if key else None
+    return key
 
 
 def find_key(secret: str) -> ApiKey | None:
     return ApiKey.objects.select_related("team").filter(digest=_digest(secret)).first()
+
+
+def _note_use(key: ApiKey) -> None:
+    if key.last_used_at and datetime.now(UTC) - key.last_used_at < USE_NOTED_EVERY:
+        return
+    # Of requests that race, one writes and the rest pass by. None waits for a lock or for the disk.
+    with connection.cursor() as cursor:
+        cursor.execute(
+            """
+            UPDATE autopop_apikey SET last_used_at = clock_timestamp() WHERE id = (
+                SELECT id FROM autopop_apikey
+                WHERE id = %s AND (last_used_at IS NULL OR last_used_at <= clock_timestamp() - %s)
+                FOR NO KEY UPDATE SKIP LOCKED
+            ) RETURNING set_config('synchronous_commit', 'off', true)
+            """,
+            [key.pk, USE_NOTED_EVERY],
+        )
 
 
 def _digest(secret: str) -> str:

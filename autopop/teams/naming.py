@@ -3,6 +3,7 @@ from collections.abc import Sequence
 from django.db import transaction
 
 from autopop.models import Dataset, Source, Team
+from autopop.teams import changes
 
 
 @transaction.atomic
@@ -12,4 +13,6 @@ def save_in_team(thing: Source | Dataset, *, fields: Sequence[str]) -> None:
     if thing.pk:
         type(thing).objects.locked().get(pk=thing.pk)  # raises DoesNotExist after a racing delete
     thing.validate(among=type(thing).objects.filter(team_id=thing.team_id))
+    before = changes.stored(thing)
     thing.save(update_fields=fields if thing.pk else None)
+    changes.saved(thing, before)

@@ -8,6 +8,7 @@ from autopop import limits
 from autopop.errors import OverLimit
 from autopop.models import Session, Source, Team, Trace
 from autopop.rules.manage import let_go_of_rows
+from autopop.teams import changes
 from autopop.teams.naming import save_in_team
 from autopop.upkeep import purging, subjects
 
@@ -46,6 +47,8 @@ def delete_source(source: Source, *, rows_stay: bool = True) -> None:
     """Delete it with its sessions and rules. The rows that came from it stay in their datasets."""
     list(Source.objects.locked().filter(pk=source.pk))
     rules = list(source.rules.locked())
+    for thing in (*rules, source):
+        changes.deleting(thing)
     if rows_stay:
         subjects.detach_rows(source.sessions.all(), team_id=source.team_id)
     for rule in rules:

@@ -3,16 +3,16 @@
 from uuid import uuid4
 
 from django import forms
+from django.contrib import messages
 from django.http import HttpResponse
-from django.shortcuts import get_object_or_404, render
-from django.urls import reverse
+from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 
 from autopop.forms import CoreForm
-from autopop.models import ApiKey, KeyScope, Role
-from autopop.teams.keys import create_key
+from autopop.models import KeyScope, Role
+from autopop.teams.keys import create_key, revoke_key
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.common import delete_page, page_of, posted
+from autopop.views.common import page_of, posted
 
 
 class KeyForm(CoreForm, forms.Form):
@@ -42,11 +42,10 @@ def index(request: TeamRequest) -> HttpResponse:
 
 
 @team_view(Role.ADMIN)
-def delete(request: TeamRequest, key: int) -> HttpResponse:
-    return delete_page(
-        request,
-        get_object_or_404(request.team.api_keys, pk=key),
-        delete=ApiKey.delete,
-        effect="Whatever uses this key is refused from then on.",
-        then=reverse("keys", args=[request.team.name]),
-    )
+def revoke(request: TeamRequest, key: int) -> HttpResponse:
+    found = get_object_or_404(request.team.api_keys, pk=key)
+    if request.method != "POST":
+        return render(request, "teams/revoke_key.html", {"key": found})
+    revoke_key(found)
+    messages.success(request, f"Revoked {found}.")
+    return redirect("keys", request.team.name)

@@ -45,6 +45,9 @@ BODIES = {
     "try_evaluator": {"kind": "length", "settings": {"max": 5}},
     "create_provider": {"name": "new", "kind": "http", "base_url": SERVICE_URL},
     "update_provider": {"prices": {"small": {"input": 1}}},
+    "create_channel": {"name": "new", "type": "webhook", "url": SERVICE_URL},
+    "update_channel": {"kinds": ["score_drop"]},
+    "update_score_alert": {"min_rows": 50},
     "update_budget": {"daily_call_budget": 5},
     "create_config": {"name": "new", "evaluators": [{"evaluator": "polite"}]},
     "update_config": {"debounce_seconds": 1},
@@ -53,7 +56,7 @@ BODIES = {
 }
 UPLOADS = {"import_sessions": multipart(), "import_rows": multipart()}
 MAY_BE_EMPTY = {"rescore_run", "resume_rule", "start_backfill"}
-NULLABLE = {"daily_cost_budget", "quiet_seconds", "daily_cap", "since", "until", *Feedback.model_fields}
+NULLABLE = {"threshold", "daily_cost_budget", "quiet_seconds", "daily_cap", "since", "until", *Feedback.model_fields}
 QUERIES = {
     "read_steps": f"?trace_id={1:032x}",
     "find_rows_of_session": "?session=s1",
@@ -99,6 +102,8 @@ def test_another_team_finds_nothing(outsider, names):
     for name, *request in requests(names):
         if "{" in OPERATIONS[name][1]:
             outsider.refusal(404, *request)
+        elif name == "list_audit_entries":
+            assert {entry["action"] for entry in outsider.items(request[1])} <= {"key.created", "team.created"}
         elif name in LISTS:
             assert outsider.items(request[1]) == []
     outsider.refusal(404, "GET", "/runs?dataset=cases")
@@ -112,11 +117,11 @@ def test_another_team_with_the_same_names_still_finds_nothing(outsider, names):
     outsider("POST", "/sources", {"name": "bot"})
     for name, *request in requests(names):
         if (
-            re.search("{(row|rule|config|evaluator|run|job|backfill)}", OPERATIONS[name][1])
+            re.search("{(row|rule|config|evaluator|run|job|backfill|channel)}", OPERATIONS[name][1])
             or name == "read_session"
         ):
             outsider.refusal(404, *request)
-        elif name in LISTS and name not in ("list_sources", "list_datasets"):
+        elif name in LISTS and name not in ("list_sources", "list_datasets", "list_audit_entries"):
             assert outsider.items(request[1]) == []
 
 
@@ -184,14 +189,17 @@ def test_lists_page_and_their_query_counts_do_not_grow(
             counts[name] = len(queries)
         return counts
 
+    api("GET", "/sources")  # The first request also notes the key's use.
     before = count_queries()
     for name in "abc":
         team.providers.create(name=name, kind="http")
+        team.channels.create(name=name, type="slack")
         make_dataset(name)
         make_rule(dataset=dataset, name=name, source=save_source(Source(team=team, name=name)))
         make_config(dataset, make_evaluator(name), make_evaluator(f"{name}2"), name=name)
         send(name, CHAT)
     for name in "abcd":
+        api("POST", "/channels/ops/test", status=202)
         Alert.objects.create(team=team, kind="rule_disabled", subject=name, opened_at=clock.now())
         api("PATCH", f"/datasets/cases/rows/{names['row']}", {"cells": {"note": name}})
         api("PATCH", "/evaluators/polite", {"settings": {"text": name}})

@@ -12,6 +12,7 @@ from autopop.teams import flags
 from tests.pages.conftest import switch_off, text
 
 POST_ONLY = {
+    "test_channel",
     "add_by_rule",
     "cancel_pick",
     "cancel_import",
@@ -24,7 +25,8 @@ POST_ONLY = {
     "retry_run",
     "rescore_run",
 }
-FOR_ADMINS = {"erase_session", "erase_user", "keys", "delete_key", "delete_team"}
+FOR_ADMINS = {"erase_session", "erase_user", "keys", "revoke_key", "audit", "delete_team"}
+FOR_ADMINS |= {"channels", "channel", "new_channel", "edit_channel", "test_channel", "delete_channel"}
 UNFLAGGED = {
     "erase_session",
     "erase_user",
@@ -82,7 +84,7 @@ def test_nothing_of_one_team_is_found_under_another_teams_address(loop, member, 
     outsider = member("admin", other_team)
     named = re.compile(r"/acme/(\w+|settings/keys)/(bot|cases|polite|service|\d+)/")
     moved = {name: url.replace("/acme/", "/globex/") for name, url in loop.urls.items() if named.search(url)}
-    assert {"session", "row", "run", "cancel_run", "delete_key"} < set(moved)
+    assert {"session", "row", "run", "cancel_run", "revoke_key"} < set(moved)
     assert set(statuses(outsider.post, moved).values()) == {404}
 
 

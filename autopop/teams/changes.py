@@ -1,0 +1,85 @@
+"""Audit entries for a team's settings. They are read back, so they say what was really stored."""
+
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from django.utils.crypto import salted_hmac
+
+from autopop.models import ApiKey, Dataset, EvaluationConfig, Evaluator, Provider, Rule, Source, Team
+from autopop.teams import audit, secrets
+
+Thing = Team | ApiKey | Source | Dataset | Rule | EvaluationConfig | Evaluator | Provider
+
+# Fields are named one by one, so that a new secret cannot slip in.
+AUDITED: dict[type[Thing], tuple[str, str]] = {
+    Team: ("team", "name"),
+    ApiKey: ("key", "name scope"),
+    Source: ("source", "name retention_days"),
+    Dataset: ("dataset", "name mode masks"),
+    Rule: ("rule", "name filter mapping sample_rate skip_duplicates quiet_seconds daily_cap is_enabled"),
+    EvaluationConfig: ("config", "name auto_run_on_append debounce_seconds max_concurrent"),
+    Evaluator: ("evaluator", "name"),
+    Provider: ("provider", "name kind prices"),
+}
+
+
+def stored(thing: Thing) -> dict[str, Any] | None:
+    """Its settings, if it exists. The caller holds the lock under which they change."""
+    found = type(thing).objects.filter(pk=thing.pk).first() if thing.pk else None
+    if found is None:
+        return None
+    return {name: getattr(found, name) for name in AUDITED[type(thing)][1].split()} | _derived(found)
+
+
+def saved(thing: Thing, before: audit.Values | None) -> None:
+    """`before` is what `stored` gave before the save."""
+    note(thing, "created" if before is None else "changed", before=before, after=stored(thing))
+
+
+def deleting(thing: Thing) -> None:
+    if before := stored(thing):
+        note(thing, "deleted", before=before)
+
+
+def note(
+    thing: Thing, verb: str, *, before: audit.Values | None = None, after: audit.Values | None = None
+) -> None:
+    if isinstance(thing, Rule | EvaluationConfig):
+        team_id, subject = thing.dataset.team_id, f"{thing.dataset}/{thing}"
+    else:
+        team_id, subject = thing.pk if isinstance(thing, Team) else thing.team_id, str(thing)
+    audit.record(team_id, f"{AUDITED[type(thing)][0]}.{verb}", subject, before=before, after=after)
+
+
+def _derived(thing: Thing) -> dict[str, Any]:
+    match thing:
+        case Rule():
+            return {"source": thing.source.name}
+        case EvaluationConfig():
+            uses = thing.evaluators.values_list("evaluator__name", "column_mapping", "tag_rules")
+            return {
+                f"evaluators.{name}": {"column_mapping": columns} | ({"tag_rules": tags} if tags else {})
+                for name, columns, tags in uses
+            }
+        case Evaluator(current=version) if version:
+            settings = {f"settings.{name}": value for name, value in version.settings.items()}
+            return {"version": version.number, "kind": version.kind, **settings}
+        case Provider():
+            key = thing.encrypted_key
+            with suppress(secrets.WrongKey):
+                key = secrets.decrypt(key)
+            return {"base_url": _public_part(thing.base_url), "api_key": _hidden(key) if key else None}
+    return {}
+
+
+def _public_part(url: str) -> str:
+    """Some services take their key in the address."""
+    parts = urlsplit(url)
+    public = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="")
+    return url if public == parts else f"{public.geturl()} {_hidden(url)}"
+
+
+def _hidden(secret: str) -> str:
+    """Shows that it changed. Being keyed, the fingerprint cannot confirm a guess."""
+    return f"(hidden, fingerprint {salted_hmac('autopop.audit', secret, algorithm='sha256').hexdigest()[:8]})"
