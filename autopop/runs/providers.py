@@ -70,10 +70,10 @@ def delete_provider(provider: Provider) -> None:
 @transaction.atomic
 def save_budget(team: Team) -> Team:
     team.clean_fields(exclude={"created_at"})
-    budget = Team.objects.locked().filter(pk=team.pk).values(*BUDGET_FIELDS)
-    before = budget.get()
+    stored = Team.objects.locked().filter(pk=team.pk).values(*BUDGET_FIELDS)
+    before = stored.get()
     team.save(update_fields=BUDGET_FIELDS)
-    audit.record(team, "budget.changed", team, before=before, after=budget.get())
+    audit.record(team, "budget.changed", team, before=before, after=stored.get())
     budget.resolve_if_renewed(team)
     _wake_waiting(team, Wait.BUDGET)
     return team
