@@ -9,7 +9,7 @@ from django_q.signals import post_spawn
 from autopop import queue
 from autopop.alerts import incidents
 from autopop.datasets.signals import rows_appended, rows_superseded
-from autopop.models import Flag, Rule
+from autopop.models import Flag, Rule, Source
 from autopop.rules import moves as row_moves
 from autopop.runs import latest
 from autopop.traffic.moves import Place, turns_moved
@@ -31,7 +31,8 @@ def move_rows(source_id: int, moves: list[tuple[Place, Place]], emptied: list[in
 
 
 @receiver(pre_delete, sender=Rule)
-def resolve_alerts(instance: Rule, **_: Any) -> None:
+@receiver(pre_delete, sender=Source)
+def resolve_alerts(instance: Rule | Source, **_: Any) -> None:
     incidents.resolve(instance.alerts.all())
 
 

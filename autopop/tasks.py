@@ -1,5 +1,6 @@
 """What django-q2's workers call. Each task takes an id, and is safe to call at any time."""
 
+from autopop.alerts import checks, deliveries, score_drops
 from autopop.imports import work as imports
 from autopop.rules import backfill, history, ingestion
 from autopop.runs import calling, debounce, execution, holds, leases
@@ -51,8 +52,17 @@ def apply_retention(source_id: int) -> None:
     retention.apply(source_id=source_id)
 
 
+def check_scores(config_id: int) -> None:
+    score_drops.check(config_id=config_id)
+
+
+def deliver(delivery_id: int) -> None:
+    deliveries.send(delivery_id=delivery_id)
+
+
 def sweep() -> None:
     """Wake whatever has work to do, in case its own wake-up was lost."""
+    checks.sweep()  # First, so that a fault below cannot keep it from reporting the work that then waits.
     intake.sweep()
     ingestion.sweep()
     backfill.sweep()

@@ -203,7 +203,7 @@ class TestFailures:
             broken.refresh_from_db()
             failures.append(broken.consecutive_failure_count)
         assert (failures, broken.is_disabled_by_errors) == ([1, 1, 2, 2, 3, 3], True)
-        assert "no such field" in Alert.objects.get(resolved_at=None).message
+        assert "no such field" in Alert.objects.get(resolved_at=None).rule.last_error
         assert (len(cells(first.dataset)), len(cells(last.dataset)), places(broken, "s0")) == (6, 6, ["held"])
 
         broken.filter, broken.is_enabled = "", True

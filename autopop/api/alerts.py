@@ -3,8 +3,10 @@ from datetime import datetime
 
 from ninja import Query
 
+from autopop.alerts.notices import link_to
 from autopop.api.base import Listing, Request, Router, Window, fill
 from autopop.models import AlertKind
+from autopop.templatetags.alerts import SUBJECTS
 
 router = Router("Alerts", flag=None)
 
@@ -14,6 +16,7 @@ class AlertOut:
     id: int
     kind: AlertKind
     message: str
+    url: str
     opened_at: datetime
     resolved_at: datetime | None
 
@@ -21,4 +24,5 @@ class AlertOut:
 @router.get("/alerts", response=Listing[AlertOut])
 def list_alerts(request: Request, window: Query[Window]) -> Listing[AlertOut]:
     """The newest comes first."""
-    return window.listing(request.auth.alerts.all(), lambda alert: fill(AlertOut, alert), order=("-id",))
+    alerts = request.auth.alerts.select_related(*SUBJECTS)
+    return window.listing(alerts, lambda alert: fill(AlertOut, alert, url=link_to(alert)), order=("-id",))

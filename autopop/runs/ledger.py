@@ -10,6 +10,7 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from autopop import bulk, clock, jsontext
+from autopop.alerts import budget
 from autopop.bulk import Record
 from autopop.datasets.append import identity_of
 from autopop.evaluators.remote import RemoteCheck
@@ -105,9 +106,12 @@ class Ledger:
             leases.pause(self.job, None, "", until=None)
         elif outage:
             leases.pause(self.job, Wait.PROVIDER, outage.reason, until=outage.retry_at)
+        elif wait == Wait.BUDGET:
+            with transaction.atomic():
+                budget.note_pause(self.job.run.team_id)
+                leases.pause(self.job, wait, self.share.limit, until=self.share.budget_renews_at)
         else:
-            until = self.share.budget_renews_at if wait == Wait.BUDGET else None
-            leases.pause(self.job, wait, self.share.limit, until=until)
+            leases.pause(self.job, wait, self.share.limit, until=None)
         return None
 
     def wait_for_provider(self, trouble: Unavailable) -> None:

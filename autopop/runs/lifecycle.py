@@ -169,12 +169,12 @@ def _count_failures(run: EvaluationRun, *, has_failed: bool) -> None:
     if not has_failed:
         incidents.resolve(config.alerts.filter(kind=AlertKind.CONFIG_FAILING))
     elif config.consecutive_failure_count >= FAILURES_TO_ALERT:
-        cause = run.error or run.results.filter(status=ResultStatus.ERROR).values_list("reason", flat=True)[0]
         incidents.open_alert(
             team_id=run.team_id,
             kind=AlertKind.CONFIG_FAILING,
             subject=f"config/{config.pk}",
-            message=f"{FAILURES_TO_ALERT} runs in a row of {run.dataset}/{config} failed. {cause[:300]}",
+            message=f"{FAILURES_TO_ALERT} runs in a row of {run.dataset}/{config} failed.",
+            row_search={} if run.error else {"outcome": "error"},
             config=config,
         )
 

@@ -36,7 +36,7 @@ def note(provider: Provider, *, version_id: int, reason: str, retry_after: float
             team_id=provider.team_id,
             kind=AlertKind.PROVIDER_DOWN,
             subject=f"provider/{provider.pk}",
-            message=f"Runs are waiting for the provider {outage.reason}",
+            message=f"Runs are waiting for the provider {provider}, which is down or refuses them.",
             provider=provider,
         )
     return outage

@@ -74,7 +74,7 @@ def save_budget(team: Team) -> Team:
     before = stored.get()
     team.save(update_fields=BUDGET_FIELDS)
     audit.record(team, "budget.changed", team, before=before, after=stored.get())
-    budget.resolve_if_renewed(team)
+    resolve_if_renewed(team)
     _wake_waiting(team, Wait.BUDGET)
     return team
 

@@ -1,26 +1,41 @@
 from django import template
 from django.db.models import Count, Model, Q, QuerySet
 
-from autopop.models import Alert, Dataset, EvaluationConfig, Provider, Rule, Team
+from autopop.alerts.score_drops import watches_of
+from autopop.models import Alert, AlertKind, Dataset, EvaluationConfig, Provider, Rule, Source, Team
 
 register = template.Library()
+register.filter("watches", watches_of)
 
 BANNERS = 3
 _CONFIG_THAT_WAITS = "provider__outages__version__evaluator__uses__config"
 # How an alert leads to each kind of thing whose pages show it. A team's page here is its run history.
 PATHS: dict[type[Model], list[str]] = {
     Rule: ["rule"],
+    Source: ["source"],
     Provider: ["provider"],
     EvaluationConfig: ["config", _CONFIG_THAT_WAITS],
     Dataset: ["rule__dataset", "config__dataset", f"{_CONFIG_THAT_WAITS}__dataset"],
     Team: ["config__dataset__team", "provider__team"],
 }
-SUBJECTS = ("team", "rule__dataset__team", "config__dataset__team", "provider__team")
+SUBJECTS = (
+    "team",
+    "rule__dataset__team",
+    "config__dataset__team",
+    "provider__team",
+    "source__team",
+    "evaluator",
+)
+# These are about no one thing, and show wherever work would be missed.
+TEAM_WIDE = [AlertKind.BUDGET_SPENT, AlertKind.WORK_OVERDUE]
 
 
 @register.filter
 def open_alerts(thing: Model) -> QuerySet[Alert]:
     is_about = Q(*((path, thing) for path in PATHS[type(thing)]), _connector=Q.OR)
+    if isinstance(thing, Team | Dataset | EvaluationConfig):
+        owner = thing.dataset if isinstance(thing, EvaluationConfig) else thing
+        is_about |= Q(kind__in=TEAM_WIDE, team=owner.pk if isinstance(owner, Team) else owner.team_id)
     alerts = Alert.objects.filter(pk__in=Alert.objects.filter(is_about, resolved_at=None))
     return alerts.select_related(*SUBJECTS).order_by("-pk")[:BANNERS]
 

@@ -1,11 +1,31 @@
+from django import forms
 from django.db.models import BooleanField, ExpressionWrapper, Q
-from django.http import HttpResponse
+from django.http import Http404, HttpResponse
 from django.shortcuts import render
 
-from autopop.models import Role
+from autopop.alerts import score_drops
+from autopop.forms import CoreForm
+from autopop.models import Role, ScoreWatch
+from autopop.teams.flags import EVALUATIONS
 from autopop.templatetags.alerts import SUBJECTS
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.common import page_of
+from autopop.views.common import form_page, page_of, posted
+from autopop.views.configs import find_config
+
+
+class WatchForm(CoreForm, forms.ModelForm[ScoreWatch]):
+    class Meta:
+        model = ScoreWatch
+        fields = score_drops.SETTINGS
+        widgets = {"mode": forms.RadioSelect}
+        labels = {"mode": "Raise an alert for", "min_rows": "Minimum sample"}
+        help_texts = {
+            "threshold": "If fixed: a pass rate such as 0.8, or a mean score if nothing passes or fails.",
+            "min_rows": "The fewest rows to judge by. A fixed threshold applies to this many of the newest.",
+        }
+
+    def store(self) -> ScoreWatch:
+        return score_drops.save_watch(self.instance)
 
 
 @team_view(Role.VIEWER)
@@ -13,3 +33,13 @@ def index(request: TeamRequest) -> HttpResponse:
     is_open = ExpressionWrapper(Q(resolved_at=None), BooleanField())
     alerts = request.team.alerts.select_related(*SUBJECTS).annotate(is_open=is_open)
     return render(request, "alerts/index.html", {"page": page_of(request, alerts, "-is_open", "-id")})
+
+
+@team_view(Role.EDITOR, flag=EVALUATIONS)
+def edit_watch(request: TeamRequest, dataset: str, config: str, evaluator: str) -> HttpResponse:
+    watch = score_drops.watch_named(find_config(request, dataset, config), evaluator)
+    if watch is None:
+        raise Http404
+    return form_page(
+        request, WatchForm(posted(request), instance=watch), "alerts/watch_form.html", watch=watch
+    )

@@ -75,6 +75,7 @@ def names(settings, dataset, make_rule, make_config, send, drain):
     named = {"source": "bot", "dataset": "cases", "rule": "rule", "evaluator": "polite", "config": "checks"}
     settings.ALLOWED_OUTBOUND_HOSTS = ["127.0.0.1"]
     named["provider"] = dataset.team.providers.create(name="service", kind="http", base_url=SERVICE_URL).name
+    named["channel"] = dataset.team.channels.create(name="ops", type="slack").name
     named["job"] = draft(rule.source).pk
     named["backfill"] = backfill.start(rule).pk
     return named | {"session": "s1", "row": dataset.rows.get().pk, "run": config.runs.get().pk}

@@ -84,6 +84,7 @@ def loop(team, source, dataset, make_rule, make_config, send, drain):
             dataset=dataset, source=source, status="completed", created_at=run.created_at
         ).pk,
         "provider": team.providers.create(name="service", kind="http"),
+        "channel": team.channels.create(name="service", type="slack"),
         "kind": "regex",
         "job": draft(source).pk,
         "key": team.api_keys.get().pk,

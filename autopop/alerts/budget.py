@@ -1,0 +1,33 @@
+"""The alert that a team's runs wait for tomorrow's budget."""
+
+from autopop.alerts import incidents
+from autopop.models import AlertKind, Team
+from autopop.runs.spending import spent_today
+from autopop.teams import flags
+
+
+def note_pause(team_id: int) -> None:
+    """A job also pauses while others have only reserved the rest of the budget, which is no incident."""
+    if limit := _limit_reached(Team.objects.locked().get(pk=team_id)):
+        message = (
+            f"The team has used its daily budget of {limit}. Runs wait until it is raised, or 00:00 UTC."
+        )
+        incidents.open_alert(team_id=team_id, kind=AlertKind.BUDGET_SPENT, subject="budget", message=message)
+
+
+def resolve_if_renewed(team: Team) -> None:
+    if not _limit_reached(team) or not flags.is_on(flags.EVALUATIONS, team.pk):
+        incidents.resolve(team.alerts.filter(kind=AlertKind.BUDGET_SPENT))
+
+
+def sweep() -> None:
+    is_open = {"alerts__kind": AlertKind.BUDGET_SPENT, "alerts__resolved_at": None}
+    for team in Team.objects.filter(**is_open):
+        resolve_if_renewed(team)
+
+
+def _limit_reached(team: Team) -> str:
+    usage = spent_today(team)
+    if team.daily_cost_budget is not None and usage.cost >= team.daily_cost_budget:
+        return f"{team.daily_cost_budget:,.2f}"
+    return f"{team.daily_call_budget:,} judge calls" if usage.calls >= team.daily_call_budget else ""

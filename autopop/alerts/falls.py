@@ -1,0 +1,133 @@
+"""Whether scores have fallen by more than chance explains, and whether they are back. Plain arithmetic."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from math import log
+from typing import NamedTuple
+
+DAY = 24 * 3600
+HORIZON = 28 * DAY
+LONGEST_FALL = 14 * DAY
+NEWEST_ROWS = 500
+MIN_BASELINE_ROWS = 100
+MIN_FALL = 0.03  # of the scores' range
+WINDOW_GROWTH = 1.5
+# Each look is another chance of a false alarm, so the evidence needed grows with the week's rows.
+# Past the upper bound, rows arrive faster than the looks. tests/score_simulation.py measures the effect.
+BASE_EVIDENCE, FEWEST_LOOKS, MOST_LOOKS = 4.75, 200, 20_000
+
+
+@dataclass
+class Series:
+    """Scores from 0 to 1 in the order of their conversations, in slices of one row or one hour."""
+
+    times: list[float] = field(default_factory=list)  # when each slice starts
+    # Running totals before each slice, and after the last.
+    rows: list[int] = field(default_factory=lambda: [0])
+    sums: list[float] = field(default_factory=lambda: [0.0])
+    newest: Sequence[tuple[object, float]] = ()  # the conversation and score of the newest rows
+
+    def add(self, time: float, rows: int, total: float) -> None:
+        self.times.append(time)
+        self.rows.append(self.rows[-1] + rows)
+        self.sums.append(self.sums[-1] + total)
+
+    def count(self, start: int, end: int = -1) -> int:
+        return self.rows[end] - self.rows[start]
+
+    def mean(self, start: int, end: int = -1) -> float:
+        return (self.sums[end] - self.sums[start]) / (self.rows[end] - self.rows[start])
+
+    def last(self, rows: float) -> int:
+        """The slice that starts the shortest window of at least this many newest rows, or -1."""
+        return bisect_right(self.rows, self.rows[-1] - rows) - 1
+
+    def windows(self, rows: int, *, first: int) -> Iterator[int]:
+        start = self.last(rows)
+        while start >= first:
+            yield start
+            start = self.last((self.rows[-1] - self.rows[start]) * WINDOW_GROWTH)
+
+    def is_live(self, now: float) -> bool:
+        """Old conversations alone are history, however lately they were scored."""
+        return bool(self.times) and self.times[-1] > now - DAY
+
+
+class Fall(NamedTuple):
+    since: float
+    rows: int
+    mean: float
+    baseline: float
+
+
+def find_fall(series: Series, *, now: float, min_rows: int, after: float = 0) -> Fall | None:
+    """The newest rows that are most clearly below all before them. `after` is when the last fall ended."""
+    if not series.is_live(now):
+        return None
+    first = max(
+        bisect_left(series.times, max(after, now - LONGEST_FALL)),
+        bisect_left(series.rows, series.rows[0] + MIN_BASELINE_ROWS),
+    )
+    starts = [each for each in series.windows(min_rows, first=first) if _drop(series, each) >= MIN_FALL]
+    if not starts or not _is_enough(max(_evidence(series, 0, each) for each in starts), series, now):
+        return None
+    # The windows are coarse. Now that it matters, find where the fall began.
+    starts = [each for each in range(first, series.last(min_rows) + 1) if _drop(series, each) >= MIN_FALL]
+    start = max(starts, key=lambda each: _evidence(series, 0, each))
+    fall = Fall(series.times[start], series.count(start), series.mean(start), series.mean(0, start))
+    is_fading = series.mean(series.last(fall.rows / 2)) > (fall.mean + fall.baseline) / 2
+    return None if is_fading or _has_risen(series, start, fall.baseline, now, min_rows) else fall
+
+
+def has_recovered(series: Series, since: float, baseline: float, *, now: float, min_rows: int) -> bool:
+    """A lucky streak is not enough: the rise needs as much evidence as a fall, or to make up for it."""
+    if not series.times or since < now - HORIZON:
+        return True
+    # The first of the rows at that time, or else the hour that they have since become part of.
+    onset = max(0, min(bisect_left(series.times, since), bisect_right(series.times, since) - 1))
+    return series.mean(onset) > baseline - MIN_FALL / 2 or _has_risen(series, onset, baseline, now, min_rows)
+
+
+def _has_risen(series: Series, onset: int, baseline: float, now: float, min_rows: int) -> bool:
+    return any(
+        series.mean(start) > max(baseline - MIN_FALL, series.mean(onset, start))
+        and _is_enough(_evidence(series, onset, start), series, now)
+        for start in series.windows(min_rows, first=onset + 1)
+    )
+
+
+def _drop(series: Series, split: int) -> float:
+    return series.mean(0, split) - series.mean(split)
+
+
+def _evidence(series: Series, first: int, split: int) -> float:
+    """The log likelihood ratio of a change at `split`, against none.
+
+    It takes scores as passes and failures. Scores between 0 and 1 vary less, so for them it is cautious.
+    """
+    return _fit(series, first, split) + _fit(series, split, -1) - _fit(series, first, -1)
+
+
+def _fit(series: Series, start: int, end: int) -> float:
+    mean = series.mean(start, end)
+    return series.count(start, end) * (mean * log(mean) + (1 - mean) * log(1 - mean)) if 0 < mean < 1 else 0
+
+
+def _is_enough(evidence: float, series: Series, now: float) -> bool:
+    this_week = series.count(bisect_left(series.times, now - 7 * DAY))
+    needed = BASE_EVIDENCE + log(min(max(this_week, FEWEST_LOOKS), MOST_LOOKS))
+    return evidence > needed and evidence > needed * _design_effect(series.newest)
+
+
+def _design_effect(newest: Sequence[tuple[object, float]]) -> float:
+    """How many rows it takes to tell what one would, when a conversation's turns pass or fail together."""
+    if not newest:
+        return 1
+    mean = sum(score for _, score in newest) / len(newest)
+    deviations: defaultdict[object, float] = defaultdict(float)
+    for conversation, score in newest:
+        deviations[conversation] += score - mean
+    if_independent = sum((score - mean) ** 2 for _, score in newest)
+    return sum(each**2 for each in deviations.values()) / if_independent if if_independent else 1

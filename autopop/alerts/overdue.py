@@ -1,0 +1,111 @@
+"""Work that stays due, at the same position, with nothing to explain it. A team has one alert for all of it.
+
+Time counts from when a sweep first sees it, so work that a flag or a limit has just let go is not yet late.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from functools import cache
+from itertools import chain
+from typing import NamedTuple
+
+from django.db import transaction
+from django.db.models import Exists, F, OuterRef, Q, Subquery, Sum
+
+from autopop import clock
+from autopop.alerts import incidents
+from autopop.models import (
+    Alert,
+    AlertKind,
+    Backlog,
+    EvaluationConfig,
+    PendingSession,
+    RowVersion,
+    Rule,
+    RunAllowance,
+    RunJob,
+    Trigger,
+)
+from autopop.runs import debounce
+from autopop.teams import flags
+
+PATIENCE = timedelta(minutes=15)
+NAMED = 3
+
+
+class Work(NamedTuple):
+    team_id: int
+    flag: str
+    position: str
+    words: str
+
+
+def sweep() -> None:
+    now, flags_of = clock.now(), cache(flags.active)
+    due: defaultdict[int, list[Work]] = defaultdict(list)
+    for work in chain(_rules(now), _configs(now), _jobs(now)):
+        if work.flag in flags_of(work.team_id):
+            due[work.team_id].append(work)
+    with transaction.atomic():
+        seen = dict(Backlog.objects.values_list("team", "first_seen"))
+        late_teams = []
+        for team_id, works in sorted(due.items()):
+            since = {w.position: seen.get(team_id, {}).get(w.position, now.timestamp()) for w in works}
+            Backlog.objects.update_or_create(team_id=team_id, defaults={"first_seen": since})
+            if late := [w.words for w in works if now.timestamp() - since[w.position] >= PATIENCE.seconds]:
+                late_teams.append(team_id)
+                _open(team_id, list(dict.fromkeys(late)))
+        Backlog.objects.exclude(team__in=list(due)).delete()
+        incidents.resolve(Alert.objects.filter(kind=AlertKind.WORK_OVERDUE).exclude(team__in=late_teams))
+
+
+def _open(team_id: int, late: list[str]) -> None:
+    more = f" and {len(late) - NAMED:,} more" if len(late) > NAMED else ""
+    incidents.open_alert(
+        team_id=team_id,
+        kind=AlertKind.WORK_OVERDUE,
+        subject="work",
+        message=f"Work is over {PATIENCE.seconds // 60} minutes late: {', '.join(late[:NAMED])}{more}. "
+        "Check that the workers are running and keeping up.",
+    )
+
+
+def _rules(now: datetime) -> Iterator[Work]:
+    waiting = PendingSession.objects.filter(rule=OuterRef("pk"), due_at__lte=now).order_by("due_at")
+    rules = Rule.objects.filter(is_enabled=True).annotate(due=Subquery(waiting.values("due_at")[:1]))
+    late = rules.filter(Q(caught_up_revision__lt=F("source__revision")) | Q(due__isnull=False))
+    for team_id, dataset, name, *position in late.values_list(
+        "dataset__team", "dataset__name", "name", "pk", "caught_up_revision", "due"
+    ):
+        yield Work(team_id, flags.AUTO_POPULATE, f"rule {position}", f"rule {dataset}/{name}")
+
+
+def _configs(now: datetime) -> Iterator[Work]:
+    """Rows that wait for a run. Where they wait for one to end, its jobs answer for them."""
+    waiting = RowVersion.objects.filter(dataset=OuterRef("dataset"), number__gt=OuterRef("cursor"))
+    configs = EvaluationConfig.objects.filter(
+        ~Exists(RunJob.objects.filter(run__config=OuterRef("pk"), run__trigger=Trigger.AUTO)),
+        auto_run_on_append=True,
+        cursor__lt=F("dataset__last_number"),
+    ).annotate(opened_at=Subquery(waiting.order_by("number").values("created_at")[:1]))
+    limited = {
+        each.team_id
+        for each in RunAllowance.objects.filter(full_at__gt=now)
+        if debounce.allowed_at(each) > now
+    }
+    for config in configs.select_related("dataset").exclude(dataset__team__in=limited):
+        if config.opened_at and config.opened_at + timedelta(seconds=config.debounce_seconds) <= now:
+            position, words = f"config {config.pk} {config.cursor}", f"new rows of {config.dataset}/{config}"
+            yield Work(config.dataset.team_id, flags.AUTO_POPULATE, position, words)
+
+
+def _jobs(now: datetime) -> Iterator[Work]:
+    jobs = RunJob.objects.filter(Q(waits_for="") | Q(waits_until__lt=now)).annotate(
+        done=Sum(F("evaluators__scored") + F("evaluators__errors") + F("evaluators__skipped"))
+    )
+    for team_id, trigger, run_id, *position in jobs.values_list(
+        "run__team", "run__trigger", "run", "pk", "cursor", "done", "waits_until"
+    ):
+        flag = flags.AUTO_POPULATE if trigger == Trigger.AUTO else flags.EVALUATIONS
+        yield Work(team_id, flag, f"job {position}", f"run {run_id}")

@@ -1,0 +1,89 @@
+"""Sources that are silent at hours when they have always been busy."""
+
+from collections.abc import Collection
+from datetime import UTC, datetime, timedelta
+
+from django.db import transaction
+from django.db.models import F, Q
+
+from autopop import clock
+from autopop.alerts import incidents
+from autopop.models import Alert, AlertKind, Rhythm, Source
+
+HOUR = timedelta(hours=1)
+WEEK_HOURS = 7 * 24
+WEEKS_KEPT = 4
+FEWEST_BUSY_HOURS = 20
+FEWEST_MISSED_HOURS = 2
+CHANCE = 1e-4
+RETIRED_AFTER = timedelta(days=14)
+
+
+def is_unusual(hours: Collection[int], *, now: int) -> bool:
+    """Whether the whole hours between the last of these and now should have had traffic."""
+    busy, first = set(hours), min(hours)
+
+    def was_amid_traffic(hour: int) -> bool:
+        # With its neighbours, so that neither a day's edges nor a change of the clocks count.
+        return {hour - 1, hour, hour + 1} <= busy
+
+    def is_expected(hour: int) -> bool:
+        weeks = [was_amid_traffic(each) for each in range(hour - WEEK_HOURS, first - 1, -WEEK_HOURS)]
+        # One holiday or outage does not unmake a habit.
+        return any(weeks) and weeks.count(False) <= (len(weeks) >= 3)
+
+    between = [hour + 1 in busy for hour in busy if hour + 2 in busy]
+    chance_of_a_gap = (between.count(False) + 1) / (len(between) + 2)
+    missed = sum(map(is_expected, range(max(hours) + 1, now)))
+    is_busy = len(between) >= FEWEST_BUSY_HOURS
+    return is_busy and missed >= FEWEST_MISSED_HOURS and chance_of_a_gap**missed < CHANCE
+
+
+def sweep() -> None:
+    now = clock.now()
+    _note_arrivals()
+    retired_at = now - RETIRED_AFTER
+    is_over = Q(source__last_received_at__gt=F("opened_at")) | Q(source__last_received_at__lt=retired_at)
+    incidents.resolve(Alert.objects.filter(is_over, kind=AlertKind.SOURCE_SILENT))
+    quiet = Rhythm.objects.filter(
+        source__last_received_at__range=(retired_at, now - FEWEST_MISSED_HOURS * HOUR),
+        judged_hour__lt=_hour(now),
+    )
+    for rhythm in quiet.filter(hours__len__gte=FEWEST_BUSY_HOURS):
+        if is_unusual(rhythm.hours, now=_hour(now)):
+            _open(rhythm)
+    quiet.update(judged_hour=_hour(now))
+
+
+def _note_arrivals() -> None:
+    is_new = Q(rhythm=None) | Q(last_received_at__gte=F("rhythm__noted_hour") + HOUR)
+    sources = Source.objects.filter(is_new, last_received_at__isnull=False)
+    rhythms = []
+    for pk, received_at, hours in sources.values_list("pk", "last_received_at", "rhythm__hours"):
+        assert received_at is not None
+        hour = _hour(received_at)
+        kept = [each for each in hours or [] if each > hour - WEEKS_KEPT * WEEK_HOURS]
+        noted = datetime.fromtimestamp(hour * HOUR.seconds, UTC)
+        rhythms.append(Rhythm(source_id=pk, hours=[*kept, hour], noted_hour=noted))
+    Rhythm.objects.bulk_create(
+        rhythms, update_conflicts=True, unique_fields=["source"], update_fields=["hours", "noted_hour"]
+    )
+
+
+@transaction.atomic
+def _open(rhythm: Rhythm) -> None:
+    # A source that is locked is receiving.
+    source = Source.objects.locked(skip_locked=True).filter(pk=rhythm.source_id).first()
+    if source and source.last_received_at and _hour(source.last_received_at) == rhythm.hours[-1]:
+        incidents.open_alert(
+            team_id=source.team_id,
+            kind=AlertKind.SOURCE_SILENT,
+            subject=f"source/{source.pk}",
+            message=f"Source {source} has sent nothing since {source.last_received_at:%Y-%m-%d %H:%M} UTC, "
+            "though it is usually busy at these hours.",
+            source=source,
+        )
+
+
+def _hour(moment: datetime) -> int:
+    return int(moment.timestamp() // HOUR.seconds)

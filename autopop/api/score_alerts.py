@@ -1,0 +1,49 @@
+from dataclasses import dataclass
+from typing import Annotated
+
+from django.http import Http404
+from pydantic import Field
+
+from autopop.alerts import score_drops
+from autopop.api.base import OPTIONAL, Body, Request, Router, fill
+from autopop.api.configs import find_config
+from autopop.models import ScoreWatch, WatchMode
+from autopop.teams import flags
+
+router = Router("Score alerts", flag=flags.EVALUATIONS)
+PATH = "/datasets/{dataset}/configs/{config}/score-alerts/{evaluator}"
+
+
+class ScoreAlertChange(Body):
+    mode: WatchMode = OPTIONAL
+    threshold: float | None = Field(None, description="A pass rate, or a mean if nothing passes or fails.")
+    min_rows: Annotated[int, Field(description="The fewest rows to judge by. 30 by default.")] = OPTIONAL
+
+
+@dataclass
+class ScoreAlertOut:
+    mode: WatchMode
+    threshold: float | None
+    min_rows: int
+
+
+def _find(request: Request, dataset: str, config: str, evaluator: str) -> ScoreWatch:
+    watch = score_drops.watch_named(find_config(request, dataset, config), evaluator)
+    if watch is None:
+        raise Http404("evaluator", f"The config has no evaluator “{evaluator}”. Read the config to find it.")
+    return watch
+
+
+@router.get(PATH, response=ScoreAlertOut)
+def read_score_alert(request: Request, dataset: str, config: str, evaluator: str) -> ScoreAlertOut:
+    return fill(ScoreAlertOut, _find(request, dataset, config, evaluator))
+
+
+@router.patch(PATH, response=ScoreAlertOut)
+def update_score_alert(
+    request: Request, dataset: str, config: str, evaluator: str, body: ScoreAlertChange
+) -> ScoreAlertOut:
+    """A change resolves its open alert, and the scores are judged afresh."""
+    return fill(
+        ScoreAlertOut, score_drops.save_watch(body.apply_to(_find(request, dataset, config, evaluator)))
+    )

@@ -1,0 +1,101 @@
+from copy import copy
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.contrib import messages
+from django.contrib.postgres.forms import SimpleArrayField
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.views.decorators.cache import never_cache
+from django.views.decorators.debug import sensitive_post_parameters
+from django.views.decorators.http import require_POST
+
+from autopop.alerts import channels
+from autopop.forms import NAME_HELP, CoreForm
+from autopop.models import AlertKind, Channel, ChannelType, Role
+from autopop.views.access import TeamRequest, team_view
+from autopop.views.common import delete_page, page_of, posted
+
+
+class ChannelForm(CoreForm, forms.Form):
+    name = forms.CharField(help_text=NAME_HELP)
+    url = forms.CharField(
+        label="Address",
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        help_text="It is stored encrypted, and only its host is shown again.",
+    )
+    recipients = SimpleArrayField(forms.EmailField(), help_text="E-mail addresses, separated by commas.")
+    kinds = forms.MultipleChoiceField(choices=AlertKind, required=False, widget=forms.CheckboxSelectMultiple)
+
+    def __init__(self, data: Any, channel: Channel) -> None:
+        super().__init__(
+            data, initial={name: getattr(channel, name) for name in ("name", "recipients", "kinds")}
+        )
+        self.instance = copy(channel)
+        self.secret: str | None = None
+        if channel.pk:
+            self.fields["url"].required = False
+            self.fields["url"].help_text = f"Leave it empty to keep the one at {channel.host}."
+        del self.fields["url" if channel.type == ChannelType.EMAIL else "recipients"]
+
+    def store(self) -> Channel:
+        url = self.cleaned_data.pop("url", None)
+        for name, value in self.cleaned_data.items():
+            setattr(self.instance, name, value)
+        self.secret = channels.save_channel(self.instance, url=url or None)
+        return self.instance
+
+
+def find_channel(request: TeamRequest, name: str) -> Channel:
+    return get_object_or_404(request.team.channels, name=name)
+
+
+@team_view(Role.ADMIN)
+def index(request: TeamRequest) -> HttpResponse:
+    page = page_of(request, channels.with_last_status(request.team), "name")
+    context = {"page": page, "kinds": AlertKind.choices, "has_email": settings.HAS_EMAIL}
+    return render(request, "alerts/channels.html", context)
+
+
+@team_view(Role.ADMIN)
+def detail(request: TeamRequest, channel: str) -> HttpResponse:
+    found = find_channel(request, channel)
+    page = page_of(request, found.deliveries.select_related("alert"), "-id")
+    return render(request, "alerts/channel.html", {"channel": found, "page": page})
+
+
+@never_cache
+@sensitive_post_parameters("url")
+@team_view(Role.ADMIN)
+def edit(request: TeamRequest, channel: str | None = None) -> HttpResponse:
+    if channel:
+        found = find_channel(request, channel)
+    else:
+        chosen = request.GET.get("type", "")
+        found = Channel(team=request.team, type=chosen if chosen in ChannelType.values else ChannelType.SLACK)
+    form = ChannelForm(posted(request), found)
+    if (saved := form.submit()) is None:
+        return render(request, "alerts/channel_form.html", {"form": form, "channel": found})
+    if form.secret:
+        return render(request, "alerts/secret.html", {"channel": saved, "secret": form.secret})
+    messages.success(request, f"Saved {saved}.")
+    return redirect(saved)
+
+
+@team_view(Role.ADMIN)
+@require_POST
+def send_test(request: TeamRequest, channel: str) -> HttpResponse:
+    return redirect(channels.send_test(find_channel(request, channel)).channel)
+
+
+@team_view(Role.ADMIN)
+def delete(request: TeamRequest, channel: str) -> HttpResponse:
+    return delete_page(
+        request,
+        find_channel(request, channel),
+        delete=channels.delete_channel,
+        effect="Its delivery log goes with it, and what is still waiting is not sent.",
+        then=reverse("channels", args=[request.team.name]),
+    )
