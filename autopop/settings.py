@@ -30,6 +30,8 @@ ALLOWED_HOSTS += [host.strip() for host in env.list("AUTOPOP_ALLOWED_HOSTS", def
 ALLOWED_OUTBOUND_HOSTS = [host.strip() for host in env.list("AUTOPOP_ALLOWED_OUTBOUND_HOSTS", default=[])]
 CSRF_TRUSTED_ORIGINS = [BASE_URL]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _base.scheme == "https"
+SECURE_HSTS_SECONDS = 365 * 24 * 3600 if _base.scheme == "https" else 0
+PROXY_COUNT: int | None = env.int("AUTOPOP_PROXY_COUNT", None)
 WEB_THREADS = env.int("AUTOPOP_WEB_THREADS", 8)
 DATA_UPLOAD_MAX_MEMORY_SIZE = limits.MAX_REQUEST_BYTES
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 1000 + 2 * limits.MAX_COLUMNS  # a row's form has two for each column
@@ -48,6 +50,10 @@ EMAIL_TIMEOUT = 15
 
 INSTALLED_APPS = [
     "autopop",
+    "allauth",
+    "allauth.account",
+    "allauth.socialaccount",
+    "allauth.socialaccount.providers.openid_connect",
     "django.contrib.admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -66,6 +72,7 @@ INSTALLED_APPS = [
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
+    "csp.middleware.CSPMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -74,6 +81,7 @@ MIDDLEWARE = [
     "autopop.teams.audit.middleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "allauth.account.middleware.AccountMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
 ]
 ROOT_URLCONF = "autopop.urls"
@@ -98,6 +106,40 @@ AUTH_PASSWORD_VALIDATORS = [
 LOGIN_URL = "sign_in"
 LOGIN_REDIRECT_URL = "home"
 LOGOUT_REDIRECT_URL = "sign_in"
+PASSWORD_RESET_TIMEOUT = 24 * 3600
+ACCOUNT_ADAPTER = "autopop.teams.passwords.AccountAdapter"
+ACCOUNT_EMAIL_VERIFICATION = "none"
+ACCOUNT_RATE_LIMITS = {
+    "login_failed": "5/5m/key",
+    "failed_from_address": "30/5m/ip",
+    "reset_password": "3/15m/key",
+}
+
+_issuer = env.str("AUTOPOP_OIDC_ISSUER", "").rstrip("/")
+OIDC_NAME = env.str("AUTOPOP_OIDC_NAME", "single sign-on") if _issuer else ""
+_oidc_app = {
+    "provider_id": "oidc",
+    "name": OIDC_NAME,
+    "client_id": env.str("AUTOPOP_OIDC_CLIENT_ID", ""),
+    "secret": env.str("AUTOPOP_OIDC_CLIENT_SECRET", ""),
+    "settings": {"server_url": _issuer, "oauth_pkce_enabled": True},
+}
+if _issuer and not _oidc_app["client_id"]:
+    raise LaunchError("AUTOPOP_OIDC_ISSUER needs AUTOPOP_OIDC_CLIENT_ID too.")
+SOCIALACCOUNT_ADAPTER = "autopop.teams.oidc.Adapter"
+SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": [_oidc_app] if _issuer else []}}
+
+CONTENT_SECURITY_POLICY = {
+    "DIRECTIVES": {
+        "default-src": ["'self'"],
+        "img-src": ["'self'", "data:"],
+        "object-src": ["'none'"],
+        "base-uri": ["'none'"],
+        "frame-ancestors": ["'none'"],
+        # Browsers apply this to redirects too, and an issuer may pass people on to other hosts.
+        "form-action": ["'self'", *([f"{urlsplit(_issuer).scheme}:"] if _issuer else [])],
+    }
+}
 TIME_ZONE = "UTC"
 
 STATIC_URL = "/static/"
@@ -106,7 +148,13 @@ STATICFILES_DIRS = [] if (PACKAGE_DIR / "static").is_dir() else [PACKAGE_DIR.par
 WHITENOISE_USE_FINDERS = True
 
 CACHES = {
-    "default": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"},
+    # Holds the sign-in limits, which every process must share. A low ceiling would evict them.
+    "default": {
+        "BACKEND": "django.core.cache.backends.db.DatabaseCache",
+        "LOCATION": "autopop_cache",
+        "OPTIONS": {"MAX_ENTRIES": 100_000},
+    },
+    "local": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"},
     "none": {"BACKEND": "django.core.cache.backends.dummy.DummyCache"},
 }
 WAFFLE_FLAG_MODEL = "autopop.Flag"
@@ -117,6 +165,7 @@ Q_CLUSTER = {
     "name": "quick",
     "broker_class": "autopop.server.broker.WakeupBroker",
     "workers": env.int("AUTOPOP_QUICK_WORKERS", 2),
+    "cache": "local",
     "queue_limit": 1,
     "timeout": 120,
     "retry": 600,

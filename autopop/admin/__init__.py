@@ -1,6 +1,6 @@
 """Django's admin, for operators. Importing each module registers its models."""
 
-from autopop.admin import pipeline, providers, records, teams
+from autopop.admin import accounts, pipeline, providers, records, teams
 from autopop.admin.sites import site
 
-__all__ = ["pipeline", "providers", "records", "site", "teams"]
+__all__ = ["accounts", "pipeline", "providers", "records", "site", "teams"]

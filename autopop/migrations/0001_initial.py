@@ -122,6 +122,63 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="FirstAdmin",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "created_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(), editable=False
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Increment",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "metric",
+                    models.CharField(
+                        choices=[
+                            ("sessions", "Sessions"),
+                            ("messages", "Messages"),
+                            ("rows_added", "Rows Added"),
+                            ("triggers", "Triggers"),
+                            ("rows_evaluated", "Rows Evaluated"),
+                            ("failed_ticks", "Failed Ticks"),
+                            ("failed_results", "Failed Results"),
+                            ("failed_calls", "Failed Calls"),
+                            ("lost_leases", "Lost Leases"),
+                            ("judge_calls", "Judge Calls"),
+                            ("input_tokens", "Input Tokens"),
+                            ("output_tokens", "Output Tokens"),
+                        ],
+                        max_length=20,
+                    ),
+                ),
+                ("amount", models.BigIntegerField()),
+                ("team_id", models.BigIntegerField()),
+                (
+                    "hour",
+                    models.IntegerField(blank=True, help_text="Since 1970, if a chart shows it.", null=True),
+                ),
+            ],
+            options={
+                "abstract": False,
+            },
+        ),
+        migrations.CreateModel(
             name="Provider",
             fields=[
                 (
@@ -672,6 +729,67 @@ class Migration(migrations.Migration):
                 related_name="+",
                 to="autopop.evaluatorversion",
             ),
+        ),
+        migrations.CreateModel(
+            name="Heartbeat",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("machine", models.CharField(max_length=255)),
+                ("cluster", models.CharField(max_length=20)),
+                ("pid", models.IntegerField()),
+                ("workers", models.IntegerField()),
+                ("busy", models.IntegerField()),
+                ("seen_at", models.DateTimeField()),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(fields=("machine", "cluster", "pid"), name="heartbeat_once")
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="HourlyCount",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "metric",
+                    models.CharField(
+                        choices=[
+                            ("sessions", "Sessions"),
+                            ("messages", "Messages"),
+                            ("rows_added", "Rows Added"),
+                            ("triggers", "Triggers"),
+                            ("rows_evaluated", "Rows Evaluated"),
+                            ("failed_ticks", "Failed Ticks"),
+                            ("failed_results", "Failed Results"),
+                            ("failed_calls", "Failed Calls"),
+                            ("lost_leases", "Lost Leases"),
+                            ("judge_calls", "Judge Calls"),
+                            ("input_tokens", "Input Tokens"),
+                            ("output_tokens", "Output Tokens"),
+                        ],
+                        max_length=20,
+                    ),
+                ),
+                ("amount", models.BigIntegerField()),
+                ("team_id", models.BigIntegerField()),
+                ("hour", models.IntegerField(help_text="Since 1970, by the conversation's own time.")),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(fields=("team_id", "hour", "metric"), name="hourly_once")
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Import",
@@ -1989,6 +2107,52 @@ class Migration(migrations.Migration):
                 ),
             ],
         ),
+        migrations.CreateModel(
+            name="Invitation",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "email",
+                    models.EmailField(
+                        blank=True,
+                        help_text="Whom it is meant for. The link works for its holder.",
+                        max_length=254,
+                    ),
+                ),
+                (
+                    "role",
+                    models.CharField(
+                        choices=[("viewer", "Viewer"), ("editor", "Editor"), ("admin", "Admin")],
+                        default="editor",
+                        max_length=10,
+                    ),
+                ),
+                ("digest", models.CharField(editable=False, max_length=64, unique=True)),
+                ("expires_at", models.DateTimeField()),
+                (
+                    "invited_by",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "team",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="invitations",
+                        to="autopop.team",
+                    ),
+                ),
+            ],
+        ),
         migrations.AddField(
             model_name="import",
             name="team",
@@ -2512,6 +2676,41 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.CreateModel(
+            name="Total",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "metric",
+                    models.CharField(
+                        choices=[
+                            ("sessions", "Sessions"),
+                            ("messages", "Messages"),
+                            ("rows_added", "Rows Added"),
+                            ("triggers", "Triggers"),
+                            ("rows_evaluated", "Rows Evaluated"),
+                            ("failed_ticks", "Failed Ticks"),
+                            ("failed_results", "Failed Results"),
+                            ("failed_calls", "Failed Calls"),
+                            ("lost_leases", "Lost Leases"),
+                            ("judge_calls", "Judge Calls"),
+                            ("input_tokens", "Input Tokens"),
+                            ("output_tokens", "Output Tokens"),
+                        ],
+                        max_length=20,
+                    ),
+                ),
+                ("amount", models.BigIntegerField()),
+            ],
+            options={
+                "constraints": [models.UniqueConstraint(fields=("metric",), name="total_once")],
+            },
         ),
         migrations.CreateModel(
             name="Trace",

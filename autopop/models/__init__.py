@@ -1,3 +1,4 @@
+from autopop.models.accounts import FirstAdmin, Invitation
 from autopop.models.alerts import Alert, AlertKind, Backlog, Rhythm, ScoreWatch, WatchMode
 from autopop.models.audit import ActorKind, AuditEntry
 from autopop.models.calls import Call, Hold, Outage, Provider, ProviderKind, Usage
@@ -6,6 +7,7 @@ from autopop.models.datasets import Dataset, Mode, Origin, Row, RowState, RowVer
 from autopop.models.evaluation import ConfigEvaluator, EvaluationConfig, Evaluator, EvaluatorVersion
 from autopop.models.imports import Import, ImportChunk, ImportLine, ImportStatus
 from autopop.models.ingestion import Backfill, BackfillStatus, Omission, Progress, RuleActivity
+from autopop.models.monitoring import Amount, Heartbeat, HourlyCount, Increment, Metric, Total
 from autopop.models.queue import Wakeup
 from autopop.models.results import Coverage, EvaluationResult, ResultStatus, Tally
 from autopop.models.rules import (
@@ -40,6 +42,7 @@ __all__ = [
     "ActorKind",
     "Alert",
     "AlertKind",
+    "Amount",
     "ApiKey",
     "AuditEntry",
     "Backfill",
@@ -62,15 +65,21 @@ __all__ = [
     "EvaluationRun",
     "Evaluator",
     "EvaluatorVersion",
+    "FirstAdmin",
     "Flag",
+    "Heartbeat",
     "Hold",
+    "HourlyCount",
     "Import",
     "ImportChunk",
     "ImportLine",
     "ImportStatus",
+    "Increment",
+    "Invitation",
     "KeyScope",
     "Membership",
     "Message",
+    "Metric",
     "Mode",
     "NoteKind",
     "Omission",
@@ -104,6 +113,7 @@ __all__ = [
     "Team",
     "TickStatus",
     "Tombstone",
+    "Total",
     "Trace",
     "Trigger",
     "Usage",

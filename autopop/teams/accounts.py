@@ -4,7 +4,7 @@ from django.urls import reverse
 from django.utils.crypto import salted_hmac
 
 from autopop.datasets.manage import delete_dataset
-from autopop.models import Membership, Role, Rule, Team
+from autopop.models import FirstAdmin, Membership, Role, Rule, Team
 from autopop.traffic.sources import delete_source
 
 # Tells the demo's own user from a person who happens to be called demo.
@@ -37,8 +37,8 @@ def delete_team(team: Team) -> None:
 
 
 def first_admin_token() -> str | None:
-    """The secret in the link that makes the first admin. There is none once that admin exists."""
-    if User.objects.filter(is_superuser=True).exists():
+    """The secret in the link that makes the first admin. There is none once there has been one."""
+    if FirstAdmin.objects.exists():
         return None
     return salted_hmac("autopop.first-admin", "", algorithm="sha256").hexdigest()[:32]
 

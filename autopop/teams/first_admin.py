@@ -10,7 +10,7 @@ from autopop.teams.accounts import create_team, first_admin_token
 def check_token(token: str) -> None:
     expected = first_admin_token()
     if expected is None:
-        raise PermissionDenied("This link has been used: the first admin exists. Sign in instead.")
+        raise PermissionDenied("This link has been used: the first admin was made. Sign in instead.")
     if not constant_time_compare(token, expected):
         raise PermissionDenied("This link is not right. Copy the whole of it from the server's output.")
 

@@ -85,7 +85,11 @@ def team_view(role: Role, *, flag: str | None = None) -> Callable[[View], View]:
         def checked(request: TeamRequest, team: str, **arguments: Any) -> HttpResponseBase:
             user, teams = request.user, teams_of(request.user)
             request.team = get_object_or_404(teams, name=team)
-            held = Role.ADMIN if user.is_superuser else request.team.memberships.get(user=user).role
+            held = (
+                Role.ADMIN
+                if user.is_superuser
+                else get_object_or_404(request.team.memberships, user=user).role
+            )
             request.access = Access(Role(held), flags.active(request.team.pk), teams)
             if flag and flag not in request.access.flags:
                 flags.require(flag, request.team.pk)

@@ -1,39 +1,76 @@
 """Signing in, and the first admin."""
 
-from typing import Any
+from typing import Any, cast
 
+from allauth.socialaccount.providers.openid_connect import views as oidc_views
+from django.conf import settings
 from django.contrib.auth import login
-from django.contrib.auth.forms import BaseUserCreationForm
+from django.contrib.auth.forms import AuthenticationForm, BaseUserCreationForm
 from django.contrib.auth.models import User
 from django.contrib.auth.views import LoginView
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.forms import CharField
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
 
 from autopop.forms import NAME_HELP, CoreForm
 from autopop.models import Team
+from autopop.teams import oidc, passwords
 from autopop.teams.accounts import first_admin_token
 from autopop.teams.first_admin import check_token, create_first_admin
 from autopop.views.common import posted
 
+PASSWORD_HELP = "At least 8 characters, and not a common password."
+
+
+class SignInForm(AuthenticationForm):
+    def clean(self) -> dict[str, Any]:
+        if not self.errors:
+            assert self.request
+            self.user_cache = passwords.authenticate(self.request, **self.cleaned_data)
+            if not self.user_cache:
+                raise self.get_invalid_login_error()
+        return self.cleaned_data
+
 
 class SignIn(LoginView):
+    form_class = SignInForm
     template_name = "accounts/sign_in.html"
 
     def get_context_data(self, **context: Any) -> dict[str, Any]:
-        return super().get_context_data(**context, has_no_admin=first_admin_token() is not None)
+        has_no_admin = first_admin_token() is not None
+        return super().get_context_data(**context, has_no_admin=has_no_admin, oidc_name=settings.OIDC_NAME)
 
 
-class FirstAdminForm(CoreForm, BaseUserCreationForm[User]):
-    name = CharField(label="Team name", help_text=NAME_HELP)
+@require_POST
+def oidc_login(request: HttpRequest, provider_id: str) -> HttpResponse:
+    try:
+        return cast(HttpResponse, oidc_views.login(request, provider_id))
+    except OSError:
+        raise PermissionDenied(oidc.FAILED) from None
+
+
+class NewUserForm(CoreForm, BaseUserCreationForm[User]):
+    """For the holder of a link that admits one person."""
 
     def __init__(self, data: Any, *, token: str) -> None:
         super().__init__(data)
         self.token = token
         self.fields["username"].help_text = "An e-mail address works well."
-        self.fields["password1"].help_text = "At least 8 characters, and not a common password."
+        self.fields["password1"].help_text = PASSWORD_HELP
         self.fields["password2"].help_text = ""
+
+    def clean_username(self) -> str:
+        username: str = self.cleaned_data["username"]
+        if User.objects.filter(username__iexact=username).exists():
+            raise ValidationError("This username is taken. Choose another, or sign in.")
+        return username
+
+
+class FirstAdminForm(NewUserForm):
+    name = CharField(label="Team name", help_text=NAME_HELP)
 
     def store(self) -> Team:
         user = self.save(commit=False)

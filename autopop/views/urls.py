@@ -1,5 +1,6 @@
 """The pages' addresses. No name can start with "+", so "+new" never hides one."""
 
+from allauth.socialaccount.providers.openid_connect.views import callback as oidc_callback
 from django.contrib.auth.views import LogoutView
 from django.urls import URLPattern, URLResolver, include, path
 from django.views.generic import RedirectView
@@ -21,7 +22,9 @@ from autopop.views import (
     filter_builder,
     imports,
     keys,
+    members,
     overview,
+    passwords,
     picks,
     providers,
     rollout,
@@ -133,6 +136,10 @@ of_team: list[URLPattern | URLResolver] = [
     path("settings/keys/<int:key>/revoke", keys.revoke, name="revoke_key"),
     path("settings/audit", audit.index, name="audit"),
     path("settings/erasure", erasure.erase_user, name="erase_user"),
+    path("settings/members/", members.index, name="members"),
+    path("settings/members/<int:member>/role", members.change_role, name="change_role"),
+    path("settings/members/<int:member>/remove", members.remove, name="remove_member"),
+    path("settings/invitations/<int:invitation>/revoke", members.revoke, name="revoke_invitation"),
     path("settings/delete", teams.delete, name="delete_team"),
 ]
 
@@ -140,6 +147,14 @@ urlpatterns = [
     path("", teams.home, name="home"),
     path("sign-in", accounts.SignIn.as_view(), name="sign_in"),
     path("sign-out", LogoutView.as_view(), name="sign_out"),
+    path("oidc/login", accounts.oidc_login, {"provider_id": "oidc"}, name="openid_connect_login"),
+    path("oidc/callback", oidc_callback, {"provider_id": "oidc"}, name="openid_connect_callback"),
+    path("invitation/<str:token>", members.join, name="invitation"),
+    path("account/", passwords.account, name="account"),
+    path("account/password", passwords.change, name="change_password"),
+    path("reset/", passwords.forgotten, name="forgotten_password"),
+    path("reset/+link", passwords.reset_link, name="reset_link"),
+    path("reset/<str:uidb64>/<str:token>", passwords.SetPassword.as_view(), name="set_password"),
     path("first-admin/<str:token>", accounts.first_admin, name="first_admin"),
     path("favicon.ico", RedirectView.as_view(url="/static/favicon.svg")),
     path("rollout", rollout.index, name="rollout"),

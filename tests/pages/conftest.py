@@ -85,6 +85,8 @@ def loop(team, source, dataset, make_rule, make_config, send, drain):
         ).pk,
         "provider": team.providers.create(name="service", kind="http"),
         "channel": team.channels.create(name="service", type="slack"),
+        "member": team.memberships.create(user=User.objects.create(username="colleague")).pk,
+        "invitation": team.invitations.create(digest="made up", expires_at=run.created_at).pk,
         "kind": "regex",
         "job": draft(source).pk,
         "key": team.api_keys.get().pk,

@@ -12,6 +12,8 @@ from autopop.teams import flags
 from tests.pages.conftest import switch_off, text
 
 POST_ONLY = {
+    "change_role",
+    "revoke_invitation",
     "test_channel",
     "add_by_rule",
     "cancel_pick",
@@ -27,6 +29,7 @@ POST_ONLY = {
 }
 FOR_ADMINS = {"erase_session", "erase_user", "keys", "revoke_key", "audit", "delete_team"}
 FOR_ADMINS |= {"channels", "channel", "new_channel", "edit_channel", "test_channel", "delete_channel"}
+FOR_ADMINS |= {"members", "change_role", "remove_member", "revoke_invitation"}
 UNFLAGGED = {
     "erase_session",
     "erase_user",

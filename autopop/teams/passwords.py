@@ -1,0 +1,74 @@
+"""Limits on guessing passwords, and links that reset one."""
+
+from ipaddress import ip_address
+
+from allauth.account.adapter import DefaultAccountAdapter, get_adapter
+from allauth.core import ratelimit
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.contrib.auth.tokens import default_token_generator
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.http import urlsafe_base64_encode
+
+from autopop.teams import audit
+
+TOO_MANY = "There have been too many wrong passwords. Wait five minutes, then try again."
+
+
+class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
+    error_messages = DefaultAccountAdapter.error_messages | {"too_many_login_attempts": TOO_MANY}
+
+    def is_open_for_signup(self, request: HttpRequest) -> bool:
+        return False
+
+    def get_client_ip(self, request: HttpRequest) -> str:
+        return client_address(request) or str(request.META["REMOTE_ADDR"])
+
+    def add_message(self, *args: object, **kwargs: object) -> None:
+        """Our pages say what happened."""
+
+
+def client_address(request: HttpRequest) -> str | None:
+    """None where it may be a proxy's, because a limit on that would lock everyone out."""
+    hops = [request.META.get("REMOTE_ADDR", "")]
+    if settings.PROXY_COUNT:
+        hops += reversed(request.headers.get("X-Forwarded-For", "").split(","))
+    try:
+        address = ip_address(hops[settings.PROXY_COUNT or 0].strip())
+    except (IndexError, ValueError):
+        return None
+    is_known = settings.PROXY_COUNT is not None or (address.is_global and not request.is_secure())
+    return str(address) if is_known else None
+
+
+def authenticate(request: HttpRequest, *, username: str, password: str) -> User | None:
+    """The user, or None for a wrong password. Raises ValidationError after too many of those."""
+    by_address = client_address(request) is not None
+    if by_address and not ratelimit.consume(request, action="failed_from_address", dry_run=True):
+        raise ValidationError(TOO_MANY)
+    user: User | None = get_adapter().authenticate(request, username=username, password=password)
+    if by_address and not user:
+        ratelimit.consume(request, action="failed_from_address")
+    return user
+
+
+def forget_failures(request: HttpRequest, user: User) -> None:
+    ratelimit.clear(request, action="login_failed", key=f"login:{user.username.lower()}")
+
+
+def may_mail_reset(request: HttpRequest, email: str) -> bool:
+    return bool(ratelimit.consume(request, action="reset_password", key=email.casefold()))
+
+
+def reset_link(username: str, *, by: User) -> str:
+    # A team's admin must not: the account may belong to other teams too.
+    if not by.is_superuser:
+        raise PermissionDenied("Only an operator of this installation can make a reset link.")
+    user = User.objects.filter(username=username, is_active=True).first()
+    if not user:
+        raise ValidationError({"username": "No active account has this username."})
+    audit.record(None, "account.reset_link_made", user)
+    parts = [urlsafe_base64_encode(str(user.pk).encode()), default_token_generator.make_token(user)]
+    return settings.BASE_URL + reverse("set_password", args=parts)

@@ -1,0 +1,125 @@
+"""A team's members, and the invitations that bring them in."""
+
+from collections.abc import Callable
+
+from django import forms
+from django.conf import settings
+from django.contrib import messages
+from django.contrib.auth import login
+from django.core.exceptions import ValidationError
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_POST
+
+from autopop.forms import CoreForm
+from autopop.models import Role, Team
+from autopop.teams import invitations, members
+from autopop.views.access import TeamRequest, team_view, teams_of
+from autopop.views.accounts import NewUserForm
+from autopop.views.common import page_of, posted
+
+ROLES = [
+    (Role.VIEWER, "Viewer: reads and exports"),
+    (Role.EDITOR, "Editor: also changes sources, datasets, rules and evaluators"),
+    (Role.ADMIN, "Admin: also manages members, keys and the team's settings"),
+]
+
+
+class InviteForm(CoreForm, forms.Form):
+    email = forms.EmailField(label="E-mail address (optional)", required=False)
+    role = forms.ChoiceField(choices=ROLES, initial=Role.EDITOR, widget=forms.RadioSelect)
+
+    def __init__(self, request: TeamRequest) -> None:
+        super().__init__(posted(request))
+        self.request = request
+        self.fields["email"].help_text = (
+            "The link is sent there." if settings.HAS_EMAIL else "Only a label, since e-mail is not set up."
+        )
+
+    def store(self) -> str:
+        return invitations.invite(self.request.team, by=self.request.user, **self.cleaned_data)
+
+
+class JoinForm(NewUserForm):
+    email = forms.EmailField(
+        label="E-mail address (optional)", required=False, max_length=254, help_text="For password resets."
+    )
+
+    def store(self) -> Team:
+        self.instance.email = self.cleaned_data["email"]
+        return invitations.accept(self.token, self.save(commit=False))
+
+
+@never_cache
+@team_view(Role.ADMIN)
+def index(request: TeamRequest) -> HttpResponse:
+    team, form = request.team, InviteForm(request)
+    # Shown in this answer alone. To redirect first, the link would have to be stored.
+    link = form.submit()
+    if link and settings.HAS_EMAIL and (to := form.cleaned_data["email"]):
+        if invitations.send(link, team=team, by=request.user, to=to):
+            messages.success(request, f"Sent the link to {to}.")
+        else:
+            messages.error(request, "The mail server did not take the e-mail. Pass the link on yourself.")
+    context = {
+        "form": form,
+        "link": link,
+        "roles": Role.choices,
+        "page": page_of(request, team.memberships.select_related("user"), "id"),
+        "invitations": invitations.still_open()
+        .filter(team=team)
+        .select_related("invited_by")
+        .order_by("-id"),
+    }
+    return render(request, "accounts/members.html", context)
+
+
+@require_POST
+@team_view(Role.ADMIN)
+def change_role(request: TeamRequest, member: int) -> HttpResponse:
+    membership, role = get_object_or_404(request.team.memberships, pk=member), request.POST.get("role", "")
+    return _attempt(request, lambda: members.change_role(membership, role), f"Saved {membership.user}.")
+
+
+@team_view(Role.ADMIN)
+def remove(request: TeamRequest, member: int) -> HttpResponse:
+    membership = get_object_or_404(request.team.memberships, pk=member)
+    if request.method != "POST":
+        return render(request, "accounts/remove.html", {"membership": membership})
+    return _attempt(request, lambda: members.remove(membership), f"Removed {membership.user}.")
+
+
+@require_POST
+@team_view(Role.ADMIN)
+def revoke(request: TeamRequest, invitation: int) -> HttpResponse:
+    found = get_object_or_404(request.team.invitations, pk=invitation)
+    return _attempt(request, lambda: invitations.revoke(found), "Revoked the invitation.")
+
+
+def _attempt(request: TeamRequest, change: Callable[[], None], done: str) -> HttpResponse:
+    try:
+        change()
+        messages.success(request, done)
+    except ValidationError as error:
+        messages.error(request, " ".join(error.messages))
+    user = request.user
+    if user.is_superuser or request.team.memberships.filter(user=user, role=Role.ADMIN).exists():
+        return redirect("members", request.team.name)
+    return redirect(request.team if teams_of(user).contains(request.team) else "home")
+
+
+@never_cache
+def join(request: HttpRequest, token: str) -> HttpResponse:
+    invitation = invitations.find(token)
+    context = {"invitation": invitation, "oidc_name": settings.OIDC_NAME}
+    if request.user.is_authenticated:
+        if request.method == "POST":
+            return redirect(invitations.accept(token, request.user))
+        return render(request, "accounts/join.html", context)
+    form = JoinForm(posted(request), token=token)
+    form.initial.update(username=invitation.email, email=invitation.email)
+    if team := form.submit():
+        login(request, form.instance)
+        return redirect(team)
+    return render(request, "accounts/join.html", context | {"form": form})

@@ -1,0 +1,129 @@
+"""One's own account, and the ways to a new password."""
+
+from typing import Any
+
+from allauth.socialaccount.models import SocialAccount
+from django import forms
+from django.conf import settings
+from django.contrib import messages
+from django.contrib.auth import update_session_auth_hash
+from django.contrib.auth.forms import PasswordChangeForm, PasswordResetForm, SetPasswordForm
+from django.contrib.auth.views import PasswordResetConfirmView
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse_lazy
+from django.views.decorators.cache import never_cache
+
+from autopop.forms import CoreForm
+from autopop.teams import passwords
+from autopop.views.access import UserRequest, signed_in
+from autopop.views.accounts import PASSWORD_HELP
+from autopop.views.common import posted
+
+
+def _confirm(request: UserRequest, password: str) -> str:
+    if not passwords.authenticate(request, username=request.user.username, password=password):
+        raise ValidationError("This is not your current password.")
+    return password
+
+
+class NewPasswordForm(SetPasswordForm):  # type: ignore[type-arg]
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields["new_password1"].help_text = PASSWORD_HELP
+        self.fields["new_password2"].help_text = ""
+
+
+class ChangeForm(NewPasswordForm, PasswordChangeForm):
+    def __init__(self, request: UserRequest) -> None:
+        super().__init__(request.user, posted(request))
+        self.request = request
+
+    def clean_old_password(self) -> str:
+        return _confirm(self.request, self.cleaned_data["old_password"])
+
+
+class EmailForm(forms.Form):
+    email = forms.EmailField(
+        label="E-mail address", required=False, max_length=254, help_text="Password resets are sent there."
+    )
+    password = forms.CharField(label="Current password", strip=False, widget=forms.PasswordInput)
+
+    def __init__(self, request: UserRequest) -> None:
+        super().__init__(posted(request), initial={"email": request.user.email})
+        self.request = request
+
+    def clean_password(self) -> str:
+        return _confirm(self.request, self.cleaned_data["password"])
+
+
+class ResetLinkForm(CoreForm, forms.Form):
+    username = forms.CharField()
+
+    def __init__(self, request: UserRequest) -> None:
+        super().__init__(posted(request))
+        self.user = request.user
+
+    def store(self) -> str:
+        return passwords.reset_link(self.cleaned_data["username"], by=self.user)
+
+
+@signed_in
+def account(request: UserRequest) -> HttpResponse:
+    form = EmailForm(request)
+    if form.is_valid():
+        request.user.email = form.cleaned_data["email"]
+        request.user.save(update_fields=["email"])
+        messages.success(request, "Saved your e-mail address.")
+        return redirect("account")
+    is_linked = SocialAccount.objects.filter(user=request.user).exists()
+    context = {"form": form, "oidc_name": settings.OIDC_NAME, "is_linked": is_linked}
+    return render(request, "accounts/account.html", context)
+
+
+@signed_in
+def change(request: UserRequest) -> HttpResponse:
+    form = ChangeForm(request)
+    if form.is_valid():
+        form.save(commit=False).save(update_fields=["password"])
+        update_session_auth_hash(request, request.user)
+        messages.success(request, "Changed your password, and signed you out everywhere else.")
+        return redirect("account")
+    return render(request, "accounts/password.html", {"form": form, "validlink": True})
+
+
+def forgotten(request: HttpRequest) -> HttpResponse:
+    form = PasswordResetForm(posted(request))
+    form.fields["email"].label = "E-mail address"
+    if settings.HAS_EMAIL and form.is_valid():
+        if passwords.may_mail_reset(request, form.cleaned_data["email"]):
+            form.save(
+                domain_override=settings.BASE_URL,
+                subject_template_name="accounts/reset_subject.txt",
+                email_template_name="accounts/reset_mail.txt",
+            )
+            messages.success(request, "If an account has that address, a link is on its way.")
+            return redirect("sign_in")
+        form.add_error(None, "Several links were just sent. Look for them, or try again in 15 minutes.")
+    return render(request, "accounts/forgotten.html", {"form": form, "has_email": settings.HAS_EMAIL})
+
+
+class SetPassword(PasswordResetConfirmView):
+    form_class = NewPasswordForm
+    template_name = "accounts/password.html"
+    success_url = reverse_lazy("sign_in")
+
+    def form_valid(self, form: Any) -> HttpResponse:
+        passwords.forget_failures(self.request, form.user)
+        messages.success(self.request, f"Set the password of {form.user}. Sign in with it.")
+        return super().form_valid(form)
+
+
+@never_cache
+@signed_in
+def reset_link(request: UserRequest) -> HttpResponse:
+    if not request.user.is_superuser:
+        raise PermissionDenied("Only an operator of this installation can make a reset link.")
+    form = ResetLinkForm(request)
+    return render(request, "accounts/reset_link.html", {"link": form.submit(), "form": form})
