@@ -1,0 +1,69 @@
+"""Two teams with one of everything. Acme's ids start at OURS, and Globex's at THEIRS."""
+
+import pytest
+from django.apps import apps
+from django.db import connection
+
+from autopop import clock
+from autopop.models import Source
+from autopop.rules import backfill
+from autopop.teams.accounts import create_team
+from autopop.teams.keys import create_key
+from autopop.traffic.sources import save_source
+from tests.api.conftest import SERVICE_URL
+from tests.chats import chat
+from tests.pages.conftest import loop, member, owner  # noqa: F401
+from tests.uploading import draft
+
+OURS, THEIRS, LATER = 700_001, 800_001, 900_001
+THEIR_NAME, THEIR_TEXT = "theirs", "globex-confidential"
+
+
+def restart_ids(start):
+    """Until the test's transaction ends."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT sequencename FROM pg_sequences WHERE sequencename LIKE 'autopop%'")
+        cursor.execute(";".join(f"ALTER SEQUENCE {name} RESTART {start}" for (name,) in cursor.fetchall()))
+
+
+def contents(*, linked_to=None):
+    """A digest of each table. With `linked_to`, of the records that have or refer to such an id."""
+    queries = []
+    for model in apps.get_models(include_auto_created=True):
+        table, where = model._meta.db_table, "true"
+        if table not in ("waffle_flag", "waffle_flag_users", "waffle_flag_groups") and not model._meta.proxy:
+            if linked_to:
+                links = [f.column for f in model._meta.fields if f.is_relation or f.column == "id"]
+                if model._meta.app_label != "autopop" or not links or table == "autopop_wakeup":
+                    continue
+                where = " OR ".join(f"{link} BETWEEN {linked_to[0]} AND {linked_to[-1]}" for link in links)
+            record = "(to_jsonb(t) - 'last_used_at')::text"
+            queries.append(f"SELECT '{table}', sum(hashtext({record})) FROM {table} t WHERE {where}")
+    with connection.cursor() as cursor:
+        cursor.execute(" UNION ALL ".join(queries))
+        return dict(cursor.fetchall())
+
+
+@pytest.fixture(autouse=True)
+def known_ids(db):
+    restart_ids(OURS)
+
+
+@pytest.fixture
+def globex(loop, settings, make_dataset, make_rule, make_evaluator, make_config, send, drain):  # noqa: F811
+    settings.ALLOWED_OUTBOUND_HOSTS = ["127.0.0.1"]
+    restart_ids(THEIRS)
+    team = create_team(name="globex")
+    source = save_source(Source(team=team, name=THEIR_NAME))
+    dataset = make_dataset(THEIR_NAME, team=team)
+    rule = make_rule(dataset=dataset, source=source, name=THEIR_NAME)
+    make_config(dataset, make_evaluator(THEIR_NAME, team=team, text=THEIR_TEXT), name=THEIR_NAME)
+    send(THEIR_NAME, chat(THEIR_TEXT, THEIR_TEXT), source=source, user=THEIR_NAME, tags=[THEIR_TEXT])
+    backfill.start(rule)
+    drain()
+    team.providers.create(name=THEIR_NAME, kind="http", base_url=f"{SERVICE_URL}/{THEIR_TEXT}")
+    team.alerts.create(kind="rule_disabled", subject="made-up", message=THEIR_TEXT, opened_at=clock.now())
+    draft(source, f"input,output\n{THEIR_TEXT},Hi\n")
+    create_key(team=team, name=THEIR_TEXT)
+    restart_ids(LATER)
+    return team
