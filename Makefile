@@ -2,7 +2,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: run test lint setup
+.PHONY: run bench test lint setup
 
 run: setup
 	$(BIN)/autopop up --demo $(ARGS)
@@ -11,6 +11,9 @@ test: lint
 	@DATABASE_URL= $(BIN)/python scripts/install.py postgres
 	@$(BIN)/python scripts/install.py chromium
 	$(BIN)/pytest $(ARGS)
+
+bench: setup
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check

@@ -28,13 +28,15 @@ def parse(data: bytes) -> Any:
         raise JsonError(f"This is not valid JSON in UTF-8: {error}.") from None
     except RecursionError:
         raise _too_deep() from None
-    _check_shape(value)
+    # Counting brackets is far quicker than the walk, and settles it for most small documents.
+    if len(data) > 100_000 or data.count(b"{") + data.count(b"[") > limits.MAX_JSON_DEPTH:
+        _check_shape(value)
     return value
 
 
 def mended(data: bytes) -> bytes:
     """JSON text without a byte-order mark, NUL or lone surrogates."""
-    if _MAY_BE_UNSTORABLE.search(data):
+    if b"\\u" in data and _MAY_BE_UNSTORABLE.search(data):
         data = _ESCAPES.sub(lambda match: rb"\ufffd" if match["unstorable"] else match[0], data)
     return data.removeprefix(b"\xef\xbb\xbf")
 

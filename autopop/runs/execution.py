@@ -1,16 +1,20 @@
 """Scores a job's rows on this machine for a bounded slice of time, committing in batches."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from django.core.exceptions import ValidationError
 
 from autopop.bulk import Record
 from autopop.evaluators import Check
+from autopop.evaluators.base import Lane
 from autopop.models import RunJob
 from autopop.runs import batches, leases, scoring
 from autopop.runs.evaluators import build_usable
 
 SLICE_SECONDS = 0.5
+# Heavy rows mostly wait for another process, such as the sandbox.
+HEAVY_THREADS = 3
 
 Scorer = tuple[Check, dict[str, str]]
 
@@ -45,12 +49,19 @@ def work(*, job_id: int) -> None:
 def _score(job: RunJob, batch: list[batches.Work], scorers: dict[int, Scorer]) -> list[Record]:
     """Score the batch, or as much of it as one slice allows, and move the job's cursor past that."""
     deadline = time.monotonic() + SLICE_SECONDS
+
+    def score_row(row: batches.Work) -> list[Record] | None:
+        if row is not batch[0] and time.monotonic() > deadline:
+            return None
+        wanted = [evaluator_id for evaluator_id in row.evaluator_ids if evaluator_id in scorers]
+        return [batches.result_of(job, row, pk, scoring.score(*scorers[pk], row.cells)) for pk in wanted]
+
     results = []
-    for row in batch:
-        for evaluator_id in row.evaluator_ids:
-            if scorer := scorers.get(evaluator_id):
-                results.append(batches.result_of(job, row, evaluator_id, scoring.score(*scorer, row.cells)))
-        job.cursor = row.version_id
-        if time.monotonic() > deadline:
-            break
+    with ThreadPoolExecutor(HEAVY_THREADS) as threads:
+        scored = threads.map(score_row, batch) if job.lane == Lane.HEAVY else map(score_row, batch)
+        for row, row_results in zip(batch, scored, strict=True):
+            if row_results is None:
+                break
+            results += row_results
+            job.cursor = row.version_id
     return results

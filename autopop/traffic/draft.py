@@ -158,7 +158,7 @@ class Draft:
             "feedback": feedback.merged(session["feedback"], update.feedback or [], is_late=is_late),
             "started_at": started_at,
         }
-        if not _is_same({name: session[name] for name in labels}, labels):
+        if self.is_new or not _is_same({name: session[name] for name in labels}, labels):
             if len(jsontext.encode(labels["feedback"])) > limits.MAX_FEEDBACK_BYTES:
                 problem = f"Session {session['external_id']} would have too much feedback. Send less."
                 raise OverLimit(problem, limit="MAX_FEEDBACK_BYTES")

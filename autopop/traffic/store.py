@@ -13,6 +13,8 @@ from django.db.models import Q
 from autopop import bulk, clock, limits, queue
 from autopop.bulk import Record
 from autopop.errors import OverLimit
+from autopop.models import Metric
+from autopop.monitoring import counters
 from autopop.models import Message, Session, Source
 from autopop.traffic import tombstones, transcript
 from autopop.traffic.chat import ChatMessage, SessionUpdate
@@ -142,5 +144,12 @@ def _save(source: Source, drafts: list[Draft], *, now: datetime) -> Stored:
     source.message_count += sum(draft.session["message_count"] - draft.stored_count for draft in drafts)
     source.last_received_at = now
     source.save(update_fields=["revision", "session_count", "message_count", "last_received_at"])
+    counters.add_at(
+        source.team_id,
+        {
+            Metric.SESSIONS: (session["started_at"] for session in created),
+            Metric.MESSAGES: (message["created_at"] for message in messages),
+        },
+    )
     queue.wake(queue.WAKE_RULES, source.pk)
     return Stored(len(created), len(drafts) - len(created), len(messages))

@@ -71,20 +71,25 @@ def _take_in(source_id: int, sent: Mapping[str, Sequence[Reading]]) -> None:
                     said.seal()
                     reading.problems = [*{*reading.problems, problems.TOO_LONG}]
     ids = {UUID(trace_id): readings for trace_id, readings in sent.items()}
+    # Most traces come whole, so each is summarised as if it were new before the lock is taken.
+    as_new = {trace_id: OpenTrace(trace_id) for trace_id, readings in ids.items() if readings}
+    for trace_id, trace in as_new.items():
+        trace.add(ids[trace_id])
+        trace.derive()
     with writing(source_id) as write:
         found = Trace.objects.filter(trace_id__among=ids, source_id__unindexed=source_id)
-        known = {trace.trace_id: trace for trace in stored_traces.load(found)}
         changed: list[OpenTrace] = []
         notes: Counter[tuple[str, str]] = Counter()
-        for trace_id, readings in ids.items():
-            trace = known.get(trace_id) or OpenTrace(trace_id)
-            noted = _notes(trace) if trace.pk else []
-            if trace.add(readings) or (trace.due_at and trace.due_at <= write.now):
+        for trace in stored_traces.load(found):
+            as_new.pop(trace.trace_id, None)
+            noted = _notes(trace)
+            if trace.add(ids[trace.trace_id]) or (trace.due_at and trace.due_at <= write.now):
                 changed.append(trace)
                 notes.subtract(noted)
-        stored_traces.fill_in([trace for trace in changed if trace.pk])
+        stored_traces.fill_in(changed)
         for trace in changed:
             trace.derive()
+        changed += as_new.values()
         for trace in (changed := _without_erased(changed, write)):
             _place(trace, write)
             notes.update(_notes(trace))

@@ -73,7 +73,8 @@ def _exchange(
     speaker = last_call if last_call in own or not own else own[-1]
 
     messages = [replace(said, created_at=moment(lead.span.start)) for said in lead.question]
-    messages += map(replace, _tool_messages(tree, working, own={*own, *asked}))
+    if len(working) > 1 or lead.tail or lead.span.outputs != [lead.answer]:
+        messages += map(replace, _tool_messages(tree, working, own={*own, *asked}))
     answer = answerer.answer
     if answer is None and answerer.span.kind != "model":
         answer = _last_answer(answerer, last_call)

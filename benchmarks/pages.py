@@ -1,0 +1,107 @@
+"""Times pages and REST lists on the data that `scale.fill` makes."""
+
+import threading
+import time
+from collections.abc import Iterator
+from functools import partial
+
+import httpx
+
+from benchmarks import texts
+from benchmarks.figures import Figure, p95, seconds
+from benchmarks.product import Product
+
+REQUESTS = 20
+LAST_PAGE = "cursor=WyI8Il0"  # the cursor that reads a list from its far end
+PAGES = """
+    / /sources/ /datasets/ /evaluators/ /evaluators/refund/ /providers/ /runs/ /alerts/ /settings/
+    /sources/{name}/ /sources/{name}/?{last} /sources/{name}/?tags__any=refund /sources/{name}/connect
+    /sources/{name}/?output__contains=refund&metadata.plan__eq=plan-3
+    /sources/{name}/?input__regex=late&mode=message
+    /sources/{name}/sessions/{session}/ /sources/{name}/sessions/{session}/rules
+    /datasets/{name}/ /datasets/{name}/?{last} /datasets/{name}/?q=refund /datasets/{name}/?open={row}
+    /datasets/{name}/?outcome=failed&evaluator=short /datasets/{name}/rows/{row}/
+    /datasets/{name}/rows/{row}/edit
+    /datasets/{name}/rules/ /datasets/{name}/rules/refunds/ /datasets/{name}/rules/refunds/edit
+    /datasets/{name}/configs/ /datasets/{name}/configs/checks/ /datasets/{name}/configs/checks/?by=hour
+    /datasets/{name}/configs/checks/edit /datasets/{name}/runs/
+    /runs/{run}/ /runs/{run}/?{last} /runs/{run}/?outcome=failed /runs/{run}/?evaluator=short&sort=-score
+    /runs/{run}/distributions/short
+"""
+LISTS = """
+    /sources/{name}/sessions /sources/{name}/sessions?{last} /sources/{name}/sessions?tags__any=refund
+    /datasets/{name}/rows /datasets/{name}/rows?{last} /datasets/{name}/rows?outcome=failed
+    /datasets/{name}/configs/checks/summary /datasets/{name}/configs/checks/trend
+    /datasets/{name}/rules/refunds/explain?session=s0 /runs /runs/{run}/results /runs/{run}/results?{last}
+"""
+SEARCHES = (
+    "/sources/{name}/?output__contains=absent /sources/{name}/?input__regex=absent /datasets/{name}/?q=absent"
+)
+_IDS = """
+from autopop.models import Dataset
+dataset = Dataset.objects.get(name={name!r})
+row = dataset.current_rows().last()
+print(row.session_id, row.pk, dataset.runs.order_by("pk").first().pk)
+"""
+
+
+def measure(product: Product) -> Iterator[Figure]:
+    small = _time(product, product.browser, PAGES, "small", requests=5)
+    yield Figure("Slowest page at a tenth of the data, p95", max(small.values()), "ms", at_most=150)
+    for title, client, paths in (("Page", product.browser, PAGES), ("REST", product.api, LISTS)):
+        for path, taken in _time(product, client, paths, "big").items():
+            yield Figure(f"{title} {path}"[:66], taken, "ms", at_most=150)
+    for path, taken in _time(product, product.browser, SEARCHES, "big", requests=5).items():
+        yield Figure(f"Search that finds nothing {path}", taken, "ms", at_most=1000)
+    rule = {"source": "big", "filter": "output__contains=refund"}
+    previews = [
+        seconds(lambda: product.post("/datasets/big/rules/+preview", **rule)) for _ in range(REQUESTS)
+    ]
+    yield Figure("A rule's preview, p95", p95(previews) * 1000, "ms", at_most=150)
+    yield from _during_ingest(product)
+
+
+def _time(
+    product: Product, client: httpx.Client, paths: str, name: str, requests: int = REQUESTS
+) -> dict[str, float]:
+    """For each path, the p95 in milliseconds after one request to warm it."""
+    session, row, run = product.installation.python(_IDS.format(name=name)).split()
+    times = {}
+    for path in paths.split():
+        request = partial(
+            _get, client, path.format(name=name, session=session, row=row, run=run, last=LAST_PAGE)
+        )
+        request()
+        label = path.format(name=name, session="ID", row="ID", run="ID", last="(last page)")
+        times[label] = p95([seconds(request) for _ in range(requests)]) * 1000
+    return times
+
+
+def _get(client: httpx.Client, path: str) -> None:
+    client.get(path).raise_for_status()
+
+
+def _during_ingest(product: Product) -> Iterator[Figure]:
+    def ingest() -> None:
+        for first in range(0, 10**9, 10):
+            started = time.perf_counter()
+            product.post(
+                "/sources/meanwhile/sessions", sessions=list(map(texts.session, range(first, first + 10)))
+            )
+            if done.wait(max(0, 0.1 - (time.perf_counter() - started))):
+                return
+
+    product.post("/sources", name="meanwhile")
+    product.post("/datasets", name="meanwhile")
+    product.post("/datasets/meanwhile/rules", name="all", source="meanwhile")
+    product.add_config("meanwhile", "checks", ["refund"], auto_run_on_append=True, debounce_seconds=0)
+    done, sender = threading.Event(), threading.Thread(target=ingest)
+    sender.start()
+    try:
+        times = _time(product, product.browser, PAGES, "big", requests=5)
+    finally:
+        done.set()
+        sender.join()
+    name = "while 1,000 messages a second are stored and scored"
+    yield Figure(f"Median page {name}", sorted(times.values())[len(times) // 2], "ms", at_most=150)
+    yield Figure(f"Slowest page {name}", max(times.values()), "ms", at_most=150)
