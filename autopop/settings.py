@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -177,10 +178,15 @@ Q_CLUSTER = {
     },
 }
 
+METRICS_TOKEN = env.str("AUTOPOP_METRICS_TOKEN", "")
+
+_log_format = env.str("AUTOPOP_LOG_FORMAT", "") or ("text" if sys.stderr.isatty() else "json")
+if _log_format not in ("json", "text"):
+    raise LaunchError("AUTOPOP_LOG_FORMAT must be json or text.")
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"line": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
+    "formatters": {"line": {"()": "autopop.server.logs.Formatter", "as_json": _log_format == "json"}},
     "filters": {"refused_host": {"()": "autopop.server.logs.ExplainRefusedHost"}},
     "handlers": {"terminal": {"class": "logging.StreamHandler", "formatter": "line"}},
     "root": {"handlers": ["terminal"], "level": "WARNING"},

@@ -2,8 +2,10 @@
 
 from autopop.alerts import checks, deliveries, score_drops
 from autopop.imports import work as imports
+from autopop.monitoring import counters
 from autopop.rules import backfill, history, ingestion
 from autopop.runs import calling, debounce, execution, holds, leases
+from autopop.server import heartbeats
 from autopop.traffic.otlp import intake
 from autopop.upkeep import purging, retention
 
@@ -71,5 +73,7 @@ def sweep() -> None:
     debounce.sweep()
     leases.sweep()
     holds.prune()
+    counters.fold()
+    heartbeats.prune()
     purging.sweep()
     retention.sweep()

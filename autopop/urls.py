@@ -1,10 +1,12 @@
 from django.urls import include, path
 
 from autopop import admin
-from autopop.views import health
+from autopop.views import health, monitoring
 
 urlpatterns = [
     path("healthz", health.healthz, name="healthz"),
+    path("metrics", monitoring.metrics, name="metrics"),
+    path("status", monitoring.status, name="status"),
     path("api/", include("autopop.api.urls")),
     path("v1/", include("autopop.api.otlp")),
     path("admin/", admin.site.urls),

@@ -13,8 +13,10 @@ from autopop.admin.base import BaseAdmin
 from autopop.alerts import incidents
 from autopop.imports import work as imports
 from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Rule, Source, Team
+from autopop.monitoring import counters
 from autopop.rules import backfill
 from autopop.runs import lifecycle
+from autopop.server import heartbeats
 from autopop.teams import flags
 from autopop.teams.keys import create_key
 from autopop.traffic import tombstones
@@ -74,6 +76,9 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         team.invitations.create(digest=name, expires_at=clock.now(), invited_by=User.objects.first())
         models.FirstAdmin.objects.get_or_create(pk=1)
         team.usage.create(day=clock.now())
+        counters.fold()
+        counters.add(team.pk, {models.Metric.TRIGGERS: 1})
+        heartbeats.beat(name, workers=1, busy=0)
         models.Purge.objects.create(model="autopop.Row", lookups={"pk": 0})
         tombstones.add(rule.source, users=[name])
         return rule

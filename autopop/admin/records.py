@@ -49,6 +49,10 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.SourceNote: ["source", "kind", "text", "count", "last_seen_at"],
     models.Purge: ["model"],
     models.Tombstone: ["team", "erased_at"],
+    models.Increment: ["team_id", "metric", "hour", "amount"],
+    models.HourlyCount: ["team_id", "metric", "hour", "amount"],
+    models.Total: ["metric", "amount"],
+    models.Heartbeat: ["machine", "cluster", "workers", "busy", "seen_at"],
     models.Wakeup: ["task", "target", "cluster", "due_at"],
 }
 

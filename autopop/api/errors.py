@@ -84,10 +84,10 @@ def answer(request: HttpRequest, error: BaseException) -> HttpResponse:
         case ninja.errors.ValidationError():
             return refuse(422, *((each["field"], each["message"]) for each in error.errors))
     if is_outage(error):
-        logger.warning("The database did not answer %s %r: %s", request.method, request.path, error)
+        logger.warning("The database did not answer: %s", error, extra={"request": request})
         cure = f"The database is not available. Send this again in {RETRY_SECONDS} seconds."
         return refuse(503, (None, cure), **{"Retry-After": str(RETRY_SECONDS)})
-    logger.error("Could not answer %s %r", request.method, request.path, exc_info=error)
+    logger.error("Could not answer a request", exc_info=error, extra={"request": request})
     return refuse(500, (None, "This is a fault in autopop. The server's log has the details."))
 
 

@@ -23,6 +23,7 @@ from autopop.api import (
     explanations,
     exports,
     imports,
+    overview,
     previews,
     providers,
     rows,
@@ -72,6 +73,7 @@ PARTS = (
     audit,
     channels,
     score_alerts,
+    overview,
 )
 for router in (*(part.router for part in PARTS), backfills.of_rules, imports.of_datasets):
     api.add_router("", router)

@@ -14,7 +14,8 @@ from autopop import bulk, clock, jsontext, limits, personal_data
 from autopop.bulk import Record
 from autopop.datasets.signals import rows_appended, rows_superseded
 from autopop.errors import OverLimit
-from autopop.models import Dataset, Origin, Row, RowState, RowVersion
+from autopop.models import Dataset, Metric, Origin, Row, RowState, RowVersion
+from autopop.monitoring import counters
 
 
 @dataclass(slots=True)
@@ -74,6 +75,7 @@ def append(*, dataset_id: int, cases: Sequence[Case], origin: Origin, rule_id: i
     _store_versions(dataset, versions, now=now)
     bulk.insert(Row, added)
     bulk.update(Row, touched)
+    counters.add_at(dataset.team_id, {Metric.ROWS_ADDED: (row["occurred_at"] for row in added)})
     added_ids = [row["id"] for row in added]
     versioned_ids = [row["id"] for row, _ in versions]
     revised_ids = sorted(set(versioned_ids).difference(added_ids))

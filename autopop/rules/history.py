@@ -6,8 +6,9 @@ from datetime import datetime, timedelta
 
 from autopop import clock, queue
 from autopop.alerts import incidents
-from autopop.models import AlertKind, Rule, RuleActivity, TickStatus
+from autopop.models import AlertKind, Metric, Rule, RuleActivity, TickStatus
 from autopop.models.rules import MAX_FAILURES
+from autopop.monitoring import counters
 from autopop.teams import audit, changes
 
 FIRST_PAUSE = timedelta(seconds=5)
@@ -51,6 +52,7 @@ def note_failure(rule: Rule, error: str, *, now: datetime, started: float) -> No
     rule.is_enabled = rule.consecutive_failure_count < MAX_FAILURES
     rule.retry_at = now + FIRST_PAUSE * rule.consecutive_failure_count**2 if rule.is_enabled else None
     rule.save(update_fields=[*_STATUS, "is_enabled"])
+    counters.add(rule.dataset.team_id, {Metric.FAILED_TICKS: 1})
     duration = _milliseconds_since(started)
     rule.history.create(
         status=TickStatus.ERROR, error=error, ticks=1, duration_ms=duration, started_at=now, ended_at=now

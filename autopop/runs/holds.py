@@ -10,7 +10,8 @@ from django.db.models import F, QuerySet
 
 from autopop import bulk, clock, limits, queue
 from autopop.bulk import Record
-from autopop.models import EvaluationConfig, Hold, Provider, ProviderKind, RunJob, Team, Usage, Wait
+from autopop.models import EvaluationConfig, Hold, Metric, Provider, ProviderKind, RunJob, Team, Usage, Wait
+from autopop.monitoring import counters
 from autopop.runs.leases import LEASE
 from autopop.runs.spending import spent_today
 
@@ -86,7 +87,14 @@ class Share:
                 "tokens": sum(call["input_tokens"] + call["output_tokens"] for call in calls),
                 "cost": sum(call["cost"] or 0 for call in calls),
             }
-            bulk.add(Usage, [usage], key=["team_id", "day"])
+            counted = {
+                Metric.JUDGE_CALLS: len(calls),
+                Metric.INPUT_TOKENS: sum(call["input_tokens"] for call in calls),
+                Metric.OUTPUT_TOKENS: sum(call["output_tokens"] for call in calls),
+            }
+            with transaction.atomic():
+                bulk.add(Usage, [usage], key=["team_id", "day"])
+                counters.add(self.hold.team_id, counted)
 
     @transaction.atomic
     def release(self) -> None:

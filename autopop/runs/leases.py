@@ -15,6 +15,7 @@ from autopop.models import (
     EvaluationConfig,
     EvaluationResult,
     EvaluationRun,
+    Metric,
     Row,
     RunJob,
     RunStatus,
@@ -22,7 +23,8 @@ from autopop.models import (
     Trigger,
     Wait,
 )
-from autopop.runs import counting, latest, lifecycle, tagging
+from autopop.monitoring import counters
+from autopop.runs import counting, latest, lifecycle, scoring, tagging
 from autopop.teams import flags
 
 LEASE = timedelta(seconds=20)
@@ -47,6 +49,7 @@ def claim(job_id: int) -> RunJob | None:
     lifecycle.wake([job], at=job.busy_until)
     if job.lease != lease:
         return None
+    counters.add(job.run.team_id, {Metric.LOST_LEASES: int(job.attempts > 1)})
     if job.attempts > MAX_ATTEMPTS:
         give_up(job, f"Workers stopped {MAX_ATTEMPTS} times in a row while scoring the same rows.")
         return None
@@ -91,6 +94,12 @@ def commit(job: RunJob, results: Sequence[Record], *, is_last: bool, calls: Sequ
         counting.add_to(run, counting.count(results))
     if calls:
         _add_calls(run, calls)
+    counted = {
+        Metric.ROWS_EVALUATED: len(results),
+        Metric.FAILED_RESULTS: sum(result["status"] == scoring.ERROR for result in results),
+        Metric.FAILED_CALLS: sum(call["attempts"] - 1 for call in calls),
+    }
+    counters.add(run.team_id, counted)
     if is_last:
         lifecycle.end_job(run, job)
     return True

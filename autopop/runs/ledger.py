@@ -14,7 +14,8 @@ from autopop.alerts import budget
 from autopop.bulk import Record
 from autopop.datasets.append import identity_of
 from autopop.evaluators.remote import RemoteCheck
-from autopop.models import Call, Provider, RunJob, Wait
+from autopop.models import Call, Metric, Provider, RunJob, Wait
+from autopop.monitoring import counters
 from autopop.runs import batches, leases, outages, scoring
 from autopop.runs.asking import Answer, Unavailable
 from autopop.runs.evaluators import check_of, provider_for
@@ -121,7 +122,9 @@ class Ledger:
             reason=str(trouble),
             retry_after=trouble.retry_after,
         )
-        leases.pause(self.job, Wait.PROVIDER, outage.reason, until=outage.retry_at)
+        with transaction.atomic():
+            leases.pause(self.job, Wait.PROVIDER, outage.reason, until=outage.retry_at)
+            counters.add(self.job.run.team_id, {Metric.FAILED_CALLS: 1})
 
     def _commit(self, answers: Sequence[tuple[Question, Answer]]) -> bool:
         calls, now = [], clock.now()

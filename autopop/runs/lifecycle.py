@@ -17,6 +17,7 @@ from autopop.models import (
     AlertKind,
     EvaluationConfig,
     EvaluationRun,
+    Metric,
     ResultStatus,
     RowState,
     RowVersion,
@@ -26,6 +27,7 @@ from autopop.models import (
     RunType,
     Trigger,
 )
+from autopop.monitoring import counters
 from autopop.runs import scope
 
 PREVIEW_ROWS = 10
@@ -86,6 +88,7 @@ def queue_automatic(config: EvaluationConfig, *, versions: QuerySet[RowVersion])
     """Queue a delta run of those versions that still stand, unless none of them needs scoring."""
     rows = versions.filter(row__version=F("pk"), row__state=RowState.CURRENT).values_list("row", "pk")
     run = queue_run(config=config, rows=rows, type=RunType.DELTA, trigger=Trigger.AUTO)
+    counters.add(run.team_id, {Metric.TRIGGERS: int(run.row_count > 0)})
     transaction.set_rollback(not run.row_count)
     return bool(run.row_count)
 

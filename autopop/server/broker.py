@@ -81,8 +81,8 @@ class WakeupBroker(Broker):  # type: ignore[misc]
 def _package(path: str, target: int) -> str:
     task_id = uuid.uuid4().hex
     task: dict[str, object] = {
-        "func": path,
-        "args": (target,) if target else (),
+        "func": "autopop.server.failures.call",
+        "args": (path, target) if target else (path,),
         "kwargs": {},
         "started": timezone.now(),
     }

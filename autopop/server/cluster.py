@@ -9,8 +9,10 @@ import uuid
 from importlib import import_module
 from typing import Any
 
+from django import db
 from django_q.cluster import Sentinel  # sets Django up
 
+from autopop.server import heartbeats, logs
 from autopop.server.tuning import tune_interpreter
 
 log = logging.getLogger("autopop.server.cluster")
@@ -28,9 +30,30 @@ class Cluster(Sentinel):  # type: ignore[misc]
         super().reincarnate(process)
 
 
+class Pulse(threading.Event):
+    """The order to stop. The cluster waits on it between looks at its workers, be they idle or busy."""
+
+    cluster: Cluster
+    _next_beat = 0.0
+
+    def wait(self, timeout: float | None = None) -> bool:
+        is_stopping = super().wait(timeout)
+        name, pool = self.cluster.queue_name(), self.cluster.pool
+        try:
+            if is_stopping:
+                heartbeats.leave(name)
+            elif time.monotonic() >= self._next_beat:
+                heartbeats.beat(name, workers=len(pool), busy=sum(each.timer.value > 0 for each in pool))
+                self._next_beat = time.monotonic() + heartbeats.EVERY_SECONDS
+        except db.Error:
+            db.connection.close()  # The broker reports the outage.
+        return is_stopping
+
+
 def run() -> None:
-    stop = threading.Event()
-    cluster = Cluster(stop, threading.Event(), uuid.uuid4(), start=False)
+    logs.log_uncaught()
+    stop = Pulse()
+    cluster = stop.cluster = Cluster(stop, threading.Event(), uuid.uuid4(), start=False)
     # Not SIGTERM: workers inherit this handler, and SIGTERM is what ends one that has timed out.
     signal.signal(signal.SIGUSR1, lambda *_: stop.set())
     cluster_pid = os.getpid()

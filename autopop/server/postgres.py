@@ -38,6 +38,7 @@ TUNING = {
     "autovacuum_analyze_scale_factor": "0.02",
     "log_checkpoints": "off",
     # A failed statement and its details can hold conversation text.
+    "log_min_messages": "log",  # which leaves out errors, and keeps what is fatal
     "log_min_error_statement": "panic",
     "log_error_verbosity": "terse",
 }

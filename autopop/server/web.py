@@ -10,6 +10,7 @@ import waitress
 from django.conf import settings
 
 from autopop import limits
+from autopop.server import logs
 from autopop.server.tuning import tune_interpreter
 from autopop.wsgi import application
 
@@ -18,6 +19,7 @@ def serve(listener: socket.socket) -> None:
     # On this exception waitress lets the requests in hand finish.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     import_module(settings.ROOT_URLCONF)  # now, so that the first visitor does not wait
+    logs.log_uncaught()
     tune_interpreter()
     waitress.serve(
         application,

@@ -13,9 +13,8 @@ from django.db.models import Q
 from autopop import bulk, clock, limits, queue
 from autopop.bulk import Record
 from autopop.errors import OverLimit
-from autopop.models import Metric
+from autopop.models import Message, Metric, Session, Source
 from autopop.monitoring import counters
-from autopop.models import Message, Session, Source
 from autopop.traffic import tombstones, transcript
 from autopop.traffic.chat import ChatMessage, SessionUpdate
 from autopop.traffic.draft import Draft

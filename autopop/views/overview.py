@@ -5,24 +5,68 @@ from typing import Any
 from django.http import HttpResponse
 from django.shortcuts import render
 
-from autopop.models import EvaluationConfig, Role, Rule
-from autopop.runs import overview
+from autopop.models import EvaluationConfig, Role
+from autopop.monitoring import checklist
+from autopop.monitoring.activity import PERIODS, Activity, activity
+from autopop.runs import overview, trends
 from autopop.tables import RunTable, listed_runs
+from autopop.templatetags.alerts import SUBJECTS
 from autopop.views.access import TeamRequest, team_view
+from autopop.views.charts import Chart, Point
+from autopop.views.trend_charts import _readers_zone
 
 AT_A_GLANCE = 5
 
 
 @team_view(Role.VIEWER)
 def detail(request: TeamRequest) -> HttpResponse:
-    team = request.team
-    context: dict[str, Any] = {"sources": team.sources.order_by("-session_count", "name")[:AT_A_GLANCE]}
+    team, zone = request.team, _readers_zone(request)
+    period = next((each for each in PERIODS if each == request.GET.get("period")), None) or "week"
+    recent = activity(team, period=period, evaluations=request.access.evaluations, zone=zone)
+    steps = checklist.steps(team, flags_on=request.access.flags)
+    alerts = team.alerts.filter(resolved_at=None).select_related(*SUBJECTS).order_by("-pk")
+    context: dict[str, Any] = {
+        "period": period,
+        "zone": zone,
+        "recent": recent,
+        "charts": _charts(recent),
+        "steps": steps,
+        # A team that scores uploaded rows has started too, with no source or rule.
+        "next_step": None if steps[-1].is_done else next(step for step in steps if not step.is_done),
+        "alerts": alerts[:AT_A_GLANCE],
+        "sources": team.sources.order_by("-session_count", "name")[:AT_A_GLANCE],
+    }
     if request.access.evaluations:
         configs = EvaluationConfig.objects.filter(dataset__team=team).select_related("dataset__team")
         context |= {
-            "datasets": overview.with_automation(team.datasets.order_by("-row_count", "name"))[:AT_A_GLANCE],
-            "has_rules": Rule.objects.filter(dataset__team=team).exists(),
+            "datasets": team.datasets.order_by("-row_count", "name")[:AT_A_GLANCE],
             "scores": overview.totals(list(configs.order_by("-dataset__row_count", "pk")[:AT_A_GLANCE])),
+            "rates": recent.pass_rates[:AT_A_GLANCE],
             "table": RunTable(list(listed_runs(team.runs.order_by("-id"))[:AT_A_GLANCE])),
         }
     return render(request, "teams/home.html", context)
+
+
+def _charts(recent: Activity) -> dict[str, Chart]:
+    def chart(title: str, series: dict[str, Any], **style: Any) -> Chart:
+        points = [Point(time, values) for time, *values in zip(recent.starts, *series.values(), strict=True)]
+        name = title.lower().replace(" ", "-")
+        return Chart(f"chart-{name}", title, list(series), points, trends.STEPS[recent.by], **style)
+
+    charts = {
+        name: chart(title, {title: recent.series[name]})
+        for name, title in (
+            ("messages", "Messages"),
+            ("rows_added", "Rows added"),
+            ("rows_scored", "Rows scored"),
+        )
+        if name in recent.series
+    }
+    if rates := {
+        f"{rate.use.evaluator} in {rate.use.config.dataset}/{rate.use.config}": [
+            s.pass_rate for s in rate.steps
+        ]
+        for rate in recent.pass_rates[:AT_A_GLANCE]
+    }:
+        charts["rates"] = chart("Pass rates", rates, kind="lines", is_percent=True)
+    return charts

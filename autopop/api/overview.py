@@ -1,0 +1,63 @@
+from dataclasses import dataclass
+from datetime import datetime
+
+from autopop.api.base import Request, Router
+from autopop.monitoring import checklist
+from autopop.monitoring.activity import PassRate, Period, activity
+from autopop.runs import trends
+from autopop.server import heartbeats
+from autopop.teams import flags
+
+router = Router("Overview", flag=None)
+
+
+@dataclass
+class PassRateOut:
+    dataset: str
+    config: str
+    evaluator: str
+    passed: int
+    failed: int
+    pass_rate: float | None
+    previous_pass_rate: float | None
+    series: list[float | None]
+
+
+@dataclass
+class OverviewOut:
+    starts: list[datetime]
+    series: dict[str, list[int]]
+    totals: dict[str, int]
+    pass_rates: list[PassRateOut]
+    open_alerts: int
+    checklist: dict[str, bool]
+    missing_clusters: list[str]
+
+
+@router.get("/overview", response=OverviewOut)
+def read_overview(request: Request, period: Period = "week", zone: str = "UTC") -> OverviewOut:
+    """Each series has a figure for each of `starts`, by when the conversations happened."""
+    team, on = request.auth, flags.active(request.auth.pk)
+    recent = activity(team, period=period, evaluations=flags.EVALUATIONS in on, zone=trends.zone_named(zone))
+    return OverviewOut(
+        starts=recent.starts,
+        series=recent.series,
+        totals=recent.totals,
+        pass_rates=[_show(rate) for rate in recent.pass_rates],
+        open_alerts=team.alerts.filter(resolved_at=None).count(),
+        checklist={step.name: step.is_done for step in checklist.steps(team, flags_on=on)},
+        missing_clusters=heartbeats.missing_clusters(),
+    )
+
+
+def _show(rate: PassRate) -> PassRateOut:
+    return PassRateOut(
+        dataset=rate.use.config.dataset.name,
+        config=rate.use.config.name,
+        evaluator=rate.use.evaluator.name,
+        passed=rate.total.passed,
+        failed=rate.total.failed,
+        pass_rate=rate.total.pass_rate,
+        previous_pass_rate=rate.before.pass_rate,
+        series=[step.pass_rate for step in rate.steps],
+    )

@@ -1,0 +1,67 @@
+from django.db import models
+
+
+class Metric(models.TextChoices):
+    SESSIONS = "sessions"
+    MESSAGES = "messages"
+    ROWS_ADDED = "rows_added"
+    TRIGGERS = "triggers"
+    ROWS_EVALUATED = "rows_evaluated"
+    FAILED_TICKS = "failed_ticks"
+    FAILED_RESULTS = "failed_results"
+    FAILED_CALLS = "failed_calls"
+    LOST_LEASES = "lost_leases"
+    JUDGE_CALLS = "judge_calls"
+    INPUT_TOKENS = "input_tokens"
+    OUTPUT_TOKENS = "output_tokens"
+
+
+class Amount(models.Model):
+    metric = models.CharField(max_length=20, choices=Metric)
+    amount = models.BigIntegerField()
+
+    class Meta:
+        abstract = True
+
+    def __str__(self) -> str:
+        return f"{self.amount} {self.metric}"
+
+
+class Increment(Amount):
+    """What one transaction counted. Writers only insert, so none waits for another. The sweep sums them."""
+
+    # Not a link: a check on it would lock the team, and counts outlive it.
+    team_id = models.BigIntegerField()
+    hour = models.IntegerField(null=True, blank=True, help_text="Since 1970, if a chart shows it.")
+
+
+class HourlyCount(Amount):
+    team_id = models.BigIntegerField()
+    hour = models.IntegerField(help_text="Since 1970, by the conversation's own time.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["team_id", "hour", "metric"], name="hourly_once")]
+
+
+class Total(Amount):
+    """Of the whole installation, for all time."""
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["metric"], name="total_once")]
+
+
+class Heartbeat(models.Model):
+    """A cluster of workers on one machine, which is running or did not stop cleanly."""
+
+    machine = models.CharField(max_length=255)
+    cluster = models.CharField(max_length=20)
+    pid = models.IntegerField()
+    workers = models.IntegerField()
+    busy = models.IntegerField()
+    seen_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["machine", "cluster", "pid"], name="heartbeat_once")]
+
+    def __str__(self) -> str:
+        return f"The {self.cluster} cluster on {self.machine}"

@@ -1,0 +1,96 @@
+"""What a team's overview shows over time, by when each conversation happened."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
+from typing import Literal
+
+from django.db.models import F, Func, IntegerField, Sum, Value
+
+from autopop import clock
+from autopop.models import ConfigEvaluator, Metric, Tally, Team
+from autopop.monitoring import counters
+from autopop.runs import trends
+
+Period = Literal["day", "week", "month"]
+PERIODS: dict[Period, tuple[trends.Unit, int]] = {
+    "day": ("hour", 24),
+    "week": ("day", 7),
+    "month": ("day", 30),
+}
+
+
+@dataclass(frozen=True)
+class PassRate:
+    use: ConfigEvaluator
+    steps: list[Tally]
+    total: Tally
+    before: Tally  # over the period before
+
+    @property
+    def change(self) -> float | None:
+        """In percentage points."""
+        rate, earlier = self.total.pass_rate, self.before.pass_rate
+        return None if rate is None or earlier is None else round(100 * (rate - earlier), 1)
+
+
+@dataclass(frozen=True)
+class Activity:
+    by: trends.Unit
+    starts: list[datetime]  # of each step, oldest first
+    series: dict[str, list[int]]  # without evaluations, only `sessions` and `messages`
+    pass_rates: list[PassRate]  # the busiest first
+
+    @property
+    def totals(self) -> dict[str, int]:
+        return {name: sum(amounts) for name, amounts in self.series.items()}
+
+
+def activity(team: Team, *, period: Period, evaluations: bool, zone: tzinfo = UTC) -> Activity:
+    by, count = PERIODS[period]
+    this_hour = clock.now().replace(minute=0, second=0, microsecond=0)
+    with_before = trends._edges(this_hour, by=by, zone=zone, count=2 * count)
+    edges = with_before[count:]
+    hours = [counters.hour_of(edge) for edge in edges]
+    shown = [Metric.SESSIONS, Metric.MESSAGES, *([Metric.ROWS_ADDED] if evaluations else [])]
+    series = {metric.value: [0] * count for metric in shown}
+    for metric, hour, amount in counters.by_hour(team.pk, since=edges[0], until=edges[-1]):
+        if metric in series:
+            series[metric][bisect_right(hours, hour) - 1] += amount
+    if not evaluations:
+        return Activity(by, edges[:-1], series, [])
+    rates = _pass_rates(team, since=with_before[0], edges=edges)
+    series["rows_scored"] = _rows_scored(rates, count=count)
+    return Activity(by, edges[:-1], series, [rate for rate in rates if rate.total.pass_rate is not None])
+
+
+def _pass_rates(team: Team, *, since: datetime, edges: list[datetime]) -> list[PassRate]:
+    in_team = ConfigEvaluator.objects.filter(config__dataset__team=team, config__deleted_at=None)
+    uses = list(in_team.select_related("evaluator", "config__dataset__team").order_by("pk"))
+    # Step 0 is the period before.
+    step = Func(F("hour"), Value(edges), function="width_bucket", output_field=IntegerField())
+    tallies = Tally.objects.filter(
+        config_id__among={use.config_id for use in uses}, hour__gte=since, hour__lt=edges[-1]
+    )
+    sums = tallies.annotate(step=step).values_list("config", "evaluator", "step")
+    found: dict[tuple[int, int], list[Tally]] = defaultdict(lambda: [Tally()] * len(edges))
+    for config, evaluator, place, *counts in sums.annotate(Sum("scored"), Sum("passed"), Sum("failed")):
+        found[config, evaluator][place] = Tally(scored=counts[0], passed=counts[1], failed=counts[2])
+    rates = []
+    for use in uses:
+        before, *steps = found[use.config_id, use.evaluator_id]
+        total = {name: sum(getattr(each, name) for each in steps) for name in ("scored", "passed", "failed")}
+        rates.append(PassRate(use, steps, Tally(**total), before))
+    return sorted(rates, key=lambda rate: -rate.total.scored)
+
+
+def _rows_scored(rates: list[PassRate], *, count: int) -> list[int]:
+    """A dataset's evaluators score the same rows, so it counts as many as the furthest of them has."""
+    by_dataset = defaultdict(list)
+    for rate in rates:
+        by_dataset[rate.use.config.dataset_id].append(rate.steps)
+    return [
+        sum(max(steps[place].scored for steps in evaluators) for evaluators in by_dataset.values())
+        for place in range(count)
+    ]

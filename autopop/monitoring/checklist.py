@@ -1,0 +1,44 @@
+"""The steps from an empty team to its first score, as far as its flags allow."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from django.urls import reverse
+
+from autopop.models import EvaluationConfig, Rule, Tally, Team
+from autopop.teams import flags
+
+
+class Step(NamedTuple):
+    name: str
+    is_done: bool
+    title: str
+    words: str
+    url: str  # empty until an earlier step is done
+
+
+def steps(team: Team, *, flags_on: Collection[str]) -> list[Step]:
+    def url(name: str, *things: object) -> str:
+        return reverse(name, args=[team.name, *things]) if all(things) else ""
+
+    source = team.sources.order_by("-session_count", "pk").first()
+    has_traffic = team.sources.filter(last_received_at__isnull=False).exists()
+    first = "A source is one chatbot or app that sends its conversations here."
+    send = "By OpenTelemetry, by REST or from a file."
+    found = [
+        Step("source", bool(source), "Add a source", first, url("new_source")),
+        Step("traffic", has_traffic, "Send a conversation", send, url("connect_source", source)),
+    ]
+    if flags.EVALUATIONS not in flags_on:
+        return found
+    dataset = team.datasets.order_by("-row_count", "pk").first()
+    words = "A table of cases: a row for each turn, or for each conversation."
+    found.append(Step("dataset", bool(dataset), "Make a dataset", words, url("new_dataset")))
+    if flags.AUTO_POPULATE in flags_on:
+        has_rule = Rule.objects.filter(dataset__team=team).exists()
+        words = "It fills a dataset with the conversations that match its filter."
+        found.append(Step("rule", has_rule, "Add a rule", words, url("new_rule", dataset)))
+    configs = EvaluationConfig.objects.filter(dataset__team=team)
+    has_scores = Tally.objects.filter(config__in=configs, scored__gt=0).exists()
+    words = "A config chooses the evaluators that score a dataset's rows."
+    return [*found, Step("scores", has_scores, "Score the rows", words, url("configs", dataset))]

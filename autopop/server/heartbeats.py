@@ -1,0 +1,45 @@
+"""Which clusters of workers are alive, on any machine."""
+
+import os
+import socket
+from datetime import timedelta
+
+from django.db.models import QuerySet
+from django.db.models.functions import Now
+
+from autopop.models import Heartbeat
+
+CLUSTERS = ("quick", "slow")
+EVERY_SECONDS = 5
+DEAD_AFTER = timedelta(seconds=20)
+FORGOTTEN_AFTER = timedelta(hours=1)
+
+
+def beat(cluster: str, *, workers: int, busy: int) -> None:
+    Heartbeat.objects.bulk_create(
+        [Heartbeat(**_own(cluster), workers=workers, busy=busy, seen_at=Now())],
+        update_conflicts=True,
+        unique_fields=["machine", "cluster", "pid"],
+        update_fields=["workers", "busy", "seen_at"],
+    )
+
+
+def leave(cluster: str) -> None:
+    Heartbeat.objects.filter(**_own(cluster)).delete()
+
+
+def alive() -> QuerySet[Heartbeat]:
+    return Heartbeat.objects.filter(seen_at__gt=Now() - DEAD_AFTER)
+
+
+def missing_clusters() -> list[str]:
+    running = set(alive().values_list("cluster", flat=True))
+    return [cluster for cluster in CLUSTERS if cluster not in running]
+
+
+def prune() -> None:
+    Heartbeat.objects.filter(seen_at__lt=Now() - FORGOTTEN_AFTER).delete()
+
+
+def _own(cluster: str) -> dict[str, str | int]:
+    return {"machine": socket.gethostname(), "cluster": cluster, "pid": os.getpid()}

@@ -1,0 +1,6 @@
+from django import template
+
+from autopop.server.heartbeats import missing_clusters
+
+register = template.Library()
+register.simple_tag(missing_clusters)
