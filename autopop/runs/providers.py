@@ -10,6 +10,7 @@ from django.db import transaction
 
 from autopop import errors, outbound, queue
 from autopop.alerts import incidents
+from autopop.alerts.budget import resolve_if_renewed
 from autopop.evaluators.remote import Connection, Post, Refused
 from autopop.models import Provider, ProviderKind, RunJob, Team, Wait
 from autopop.teams import audit, changes, secrets

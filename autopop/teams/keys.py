@@ -77,11 +77,11 @@ def _note_use(key: ApiKey) -> None:
             """
             UPDATE autopop_apikey SET last_used_at = clock_timestamp() WHERE id = (
                 SELECT id FROM autopop_apikey
-                WHERE id = %s AND (last_used_at IS NULL OR last_used_at <= clock_timestamp() - %s)
+                WHERE id = %s AND (last_used_at IS NULL OR last_used_at <= clock_timestamp() - %s::interval)
                 FOR NO KEY UPDATE SKIP LOCKED
             ) RETURNING set_config('synchronous_commit', 'off', true)
             """,
-            [key.pk, USE_NOTED_EVERY],
+            [key.pk, str(USE_NOTED_EVERY)],
         )
 
 

@@ -59,7 +59,8 @@ def mode_of(flag: Flag) -> str:
 
 
 def _locked(name: str) -> Flag:
-    return Flag.objects.select_for_update(no_key=True).get(name=name)
+    flag: Flag = Flag.objects.select_for_update(no_key=True).get(name=name)
+    return flag
 
 
 def _settings(flag: Flag) -> dict[str, Any]:

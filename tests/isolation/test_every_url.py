@@ -21,7 +21,8 @@ UNKNOWN = ["/v1/unknown", "/api/unknown"]
 
 # By route name. Any other address must refuse whoever is neither a member nor an operator.
 PUBLIC = {"healthz", "sign_in", "sign_out", "first_admin", "favicon.ico", "openapi-json", "openapi-view"}
-OWN_ACCOUNT = {"home"}
+PUBLIC |= {"invitation", "forgotten_password", "set_password"}
+OWN_ACCOUNT = {"home", "account", "change_password"}
 
 
 def routes(patterns, prefix=""):
