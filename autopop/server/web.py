@@ -33,6 +33,8 @@ def serve(listener: socket.socket) -> None:
         recv_bytes=256 * 1024,
         connection_limit=500,
         asyncore_use_poll=True,
+        # Sign-in limits read X-Forwarded-For, and only as far as AUTOPOP_PROXY_COUNT trusts it.
+        clear_untrusted_proxy_headers=False,
         ident="autopop",
     )
 
