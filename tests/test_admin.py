@@ -25,7 +25,7 @@ from autopop.traffic.otlp.spans import Reading
 from tests.uploading import started
 
 MODELS = list(apps.get_app_config("autopop").get_models())
-EDITABLE = {Team, models.Membership, models.ApiKey, Flag, Source, Dataset, Rule, Evaluator, EvaluationConfig}
+EDITABLE = {Team, models.ApiKey, Flag, Source, Dataset, Rule, Evaluator, EvaluationConfig}
 EDITABLE |= {models.Provider}
 CHAT = [
     {"role": "user", "content": "<b>Late</b> again"},

@@ -8,7 +8,7 @@ from django.contrib.auth.admin import GroupAdmin, UserAdmin
 from django.contrib.auth.models import Group, User
 from django.http import HttpRequest
 
-from autopop.admin.base import BaseAdmin, CoreAdmin, CoreForm
+from autopop.admin.base import BaseAdmin, CoreAdmin, CoreForm, ReadOnlyAdmin
 from autopop.admin.sites import site
 from autopop.models import ApiKey, Flag, Membership, Team
 from autopop.teams import changes, rollout
@@ -38,11 +38,12 @@ class TeamAdmin(CoreAdmin):
 
 
 @admin.register(Membership, site=site)
-class MembershipAdmin(BaseAdmin):
+class MembershipAdmin(ReadOnlyAdmin):
+    """A team's Members page changes these, keeps it an admin, and records who did."""
+
     fields = ["user", "team", "role"]
     list_display = ["user", "team", "role"]
     list_filter = ["role"]
-    autocomplete_fields = ["user", "team"]
     search_fields = ["user__username", "team__name"]
 
 
