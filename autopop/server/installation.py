@@ -12,13 +12,22 @@ from django.conf import settings
 from django.db import connections
 from django_q.conf import Conf
 
-from autopop.server import database, datafolder, keys
+from autopop.server import database, datafolder, key_check, keys
 from autopop.server.errors import LaunchError
 from autopop.server.postgres import PrivatePostgres
 
 log = logging.getLogger(__name__)
 
-SCHEMA_COMMANDS = {"dbshell", "migrate", "showmigrations", "sqlmigrate"}
+# These take the database as it is: it is not migrated for them, and its key is not checked.
+SCHEMA_COMMANDS = {
+    "accept_new_key",
+    "backup",
+    "dbshell",
+    "migrate",
+    "restore",
+    "showmigrations",
+    "sqlmigrate",
+}
 
 
 @contextmanager
@@ -41,6 +50,7 @@ def for_up() -> Iterator[PrivatePostgres | None]:
             postgres = stack.enter_context(_private_server(folder)) if me.has_private_database else None
             database.check_server()
             database.migrate()
+            key_check.require(settings.ENCRYPTION_KEY)
             lock.try_to_take(replace(me, is_ready=True))
         yield postgres
 
@@ -52,6 +62,7 @@ def for_role(role: str) -> Iterator[None]:
         keys.require()
         database.check_server()
         database.migrate()
+        key_check.require(settings.ENCRYPTION_KEY)
         yield
     else:
         with _private_database(role, may_start=False):
@@ -63,8 +74,10 @@ def for_command(command: str) -> Iterator[None]:
     if _has_database_url():
         _use_keys(datafolder.path())
         database.check_server()
-        if command not in SCHEMA_COMMANDS and database.is_blank():
-            database.migrate()
+        if command not in SCHEMA_COMMANDS:
+            if database.is_blank():
+                database.migrate()
+            key_check.require(settings.ENCRYPTION_KEY)
         yield
     else:
         with _private_database(command, may_start=True):
@@ -93,6 +106,8 @@ def _private_database(command: str, *, may_start: bool) -> Iterator[None]:
                 raise LaunchError(
                     f"`autopop {command}` needs a running database. Set DATABASE_URL, or run `autopop up`."
                 )
+        if command not in SCHEMA_COMMANDS:
+            key_check.require(settings.ENCRYPTION_KEY)
         yield
 
 

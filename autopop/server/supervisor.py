@@ -85,12 +85,16 @@ class Supervisor:
             time.sleep(0.1)
 
 
-@contextmanager
-def until_interrupted() -> Iterator[None]:
-    """Makes Ctrl-C, SIGTERM and a closed terminal all end the block quietly."""
+def interrupt_on_signals() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
         signal.signal(signal.SIGHUP, signal.default_int_handler)
+
+
+@contextmanager
+def until_interrupted() -> Iterator[None]:
+    """Makes Ctrl-C, SIGTERM and a closed terminal all end the block quietly."""
+    interrupt_on_signals()
     with suppress(KeyboardInterrupt):
         yield

@@ -1,0 +1,20 @@
+from typing import Any
+
+from django.conf import settings
+from django.core.management import BaseCommand
+
+from autopop.server import database, key_check, keys
+
+
+class Command(BaseCommand):
+    help = "Makes the present encryption key the database's, after its own was lost."
+    requires_system_checks = ()
+
+    def handle(self, **options: Any) -> None:
+        keys.require()
+        database.migrate()
+        key_check.replace(settings.ENCRYPTION_KEY)
+        self.stdout.write(
+            "The database now takes this key. Restart every process with it, "
+            "then type provider keys and alert channels' addresses again."
+        )

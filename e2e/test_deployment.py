@@ -1,0 +1,226 @@
+"""Several machines on one database, and backups."""
+
+import json
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
+from zipfile import ZipFile
+
+import httpx
+import psycopg
+import pytest
+
+from autopop.server import keys
+from autopop.server.postgres import TUNING, PrivatePostgres
+from e2e.harness import Installation, wait_for
+from e2e.test_calls import add, post, set_up, summary
+from tests import fake_provider as fake
+from tests.chats import chat
+
+# What docs/deployment.md tells operators to allow.
+WEB_CONNECTIONS, WORKER_CONNECTIONS = 9, 29
+NEW_TEAM = """
+from autopop.teams.accounts import create_team
+from autopop.teams.keys import create_key
+print(create_key(team=create_team(name="acme"), name="Tests"))
+"""
+
+
+@pytest.fixture
+def models():
+    with fake.FakeProvider() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def postgres(tmp_path_factory):
+    with PrivatePostgres(tmp_path_factory.mktemp("shared"), durable=False) as server:
+        yield server
+
+
+@pytest.fixture
+def db(postgres):
+    """Runs SQL on a blank database, and keeps no connection open."""
+
+    def run(statement):
+        with psycopg.connect(postgres.url) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
+    run("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    return run
+
+
+@pytest.fixture
+def shared(postgres, db):
+    return {"DATABASE_URL": postgres.url} | {name: keys.generate() for name in keys.FILES}
+
+
+@contextmanager
+def client(launcher, key):
+    headers = {"Authorization": f"Bearer {key}"}
+    with httpx.Client(base_url=f"{launcher.url}/api/v1", headers=headers, timeout=60, trust_env=False) as api:
+        yield SimpleNamespace(api=api)
+
+
+def send(team, source, *names):
+    sessions = [{"id": name, "messages": chat("q", f"Answer {name}.")} for name in names]
+    post(team, f"/sources/{source}/sessions", sessions=sessions)
+
+
+def refusal(result):
+    assert result.returncode == 1, result.stdout
+    assert "Traceback" not in result.stderr, result.stderr
+    return result.stderr
+
+
+def answer(result):
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_two_webs_and_two_workers_share_the_work_within_the_limits(tmp_path, shared, db, models):
+    def writers(table):
+        return {name for (name,) in db(f"SELECT DISTINCT writer FROM autopop_{table}")}
+
+    models.behaviour = lambda request: fake.verdict(True, delay=0.03)
+    with ExitStack() as stack:
+        machines = {
+            name: stack.enter_context(Installation(tmp_path / name, PGAPPNAME=name, **shared))
+            for name in ("web1", "web2", "worker1", "worker2")
+        }
+        key = answer(machines["web1"].run("shell", "--no-imports", "--command", NEW_TEAM)).strip()
+        for table in ("message", "row", "call"):
+            db(f"ALTER TABLE autopop_{table} ADD writer text DEFAULT current_setting('application_name')")
+        webs = [machines[name].start("web", "--port", "0") for name in ("web1", "web2")]
+        workers = [machines[name].start("worker") for name in ("worker1", "worker2")]
+        one, two = [stack.enter_context(client(web.wait_until_running(), key)) for web in webs]
+        set_up(one, models, judges=3, max_concurrent=4)
+        post(two, "/sources", name="bot")
+        post(one, "/datasets/cases/rules", name="all", source="bot", quiet_seconds=0)
+        sent = []
+
+        def both_workers_have_worked():
+            for web in (one, two):
+                sent.append(f"s{len(sent)}")
+                send(web, "bot", sent[-1])
+            return writers("row") == writers("call") == {"worker1", "worker2"} and len(sent) >= 20
+
+        wait_for(both_workers_have_worked, explain=lambda: workers[0].output + workers[1].output)
+        wait_for(lambda: db("SELECT count(*) FROM autopop_evaluationresult")[0][0] >= 4 * len(sent))
+        connections = Counter(name for (name,) in db("SELECT application_name FROM pg_stat_activity"))
+
+    assert writers("message") == {"web1", "web2"}
+    assert db("SELECT count(*) FROM autopop_row") == [(len(sent),)]
+    assert db("SELECT count(*), count(DISTINCT (row_id, evaluator_id)) FROM autopop_evaluationresult") == [
+        (4 * len(sent), 4 * len(sent))
+    ]
+    assert len({(each.json["model"], each.text) for each in models.requests}) == 3 * len(sent)
+    assert len(models.requests) == 3 * len(sent)
+    assert 2 <= models.most_at_once <= 4
+    print(connections, len(sent))
+    assert 0 < connections["web1"] <= WEB_CONNECTIONS
+    assert 0 < connections["worker1"] <= WORKER_CONNECTIONS
+    assert int(TUNING["max_connections"]) > WEB_CONNECTIONS + WORKER_CONNECTIONS
+
+
+def test_a_process_with_another_encryption_key_is_refused_until_that_key_is_accepted(tmp_path, shared):
+    other = {keys.ENCRYPTION_KEY: keys.generate()}
+    with Installation(tmp_path, **shared) as machine:
+        answer(machine.run("create_team", "acme"))
+        for command in (["web", "--port", "0"], ["worker"]):
+            assert "not the database's" in refusal(machine.run(*command, **other))
+        assert "--without-key" in refusal(machine.run("backup", str(tmp_path / "backup"), **other))
+        answer(machine.run("accept_new_key", **other))
+        answer(machine.run("create_team", "beta", **other))
+
+
+def test_a_restored_backup_carries_on_with_nothing_missed_or_repeated(tmp_path, models):
+    file = tmp_path / "backup"
+    models.behaviour = lambda request: fake.hang() if "slow" in request.text else fake.verdict(True)
+    with Installation(tmp_path / "old") as old:
+        launcher, key = old.up(), old.python(NEW_TEAM)
+        with client(launcher, key) as team:
+            set_up(team, models, max_concurrent=2)
+            post(team, "/sources", name="bot")
+            post(team, "/datasets/cases/rules", name="all", source="bot", quiet_seconds=3600)
+            add(team, "fast 1", "fast 2", "fast 3", "slow 1", "slow 2", "slow 3")
+            wait_for(lambda: summary(team)["evaluators"]["judge0"]["scored"] == 3)
+            config = "/datasets/cases/configs/checks0"
+            team.api.patch(config, json={"debounce_seconds": 300}).raise_for_status()
+            add(team, "waiting")
+            send(team, "bot", "talking")
+            assert "also holds the encryption key" in answer(old.run("backup", str(file)))
+            assert "in use" in refusal(old.run("restore", str(file), "--replace"))
+    assert file.stat().st_mode & 0o777 == 0o600
+
+    models.behaviour, models.requests = lambda request: fake.verdict(True), []
+    with Installation(tmp_path / "new") as new:
+        answer(new.run("restore", str(file)))
+        with client(new.up(), key) as team:
+            # Far less than a lease, which would otherwise have to run out.
+            wait_for(lambda: summary(team)["evaluators"]["judge0"]["scored"] == 6, seconds=10)
+            assert len(team.api.get("/datasets/cases/rows").json()["items"]) == 7
+            team.api.patch(config, json={"debounce_seconds": 0}).raise_for_status()
+            team.api.patch("/datasets/cases/rules/all", json={"quiet_seconds": 0}).raise_for_status()
+            send(team, "bot", "later")
+            wait_for(lambda: summary(team)["evaluators"]["judge0"]["scored"] == 9)
+            wait_for(lambda: not summary(team)["unscored"])
+            runs = [f"/runs/{run['id']}/results" for run in team.api.get("/runs").json()["items"]]
+            assert sum(len(team.api.get(run).json()["items"]) for run in runs) == 18
+    owed = ["slow 1", "slow 2", "slow 3", "waiting", "Answer talking.", "Answer later."]
+    assert [sum(text in each.text for each in models.requests) for text in owed] == [1] * 6
+    assert [each.headers["Authorization"] for each in models.requests] == ["Bearer made-up"] * 6
+
+
+@pytest.fixture
+def backed_up(tmp_path, shared, db):
+    """A machine whose backup, made without its key, has the team `acme`. It is now called `renamed`."""
+    with Installation(tmp_path / "data", **shared) as machine:
+        machine.file = tmp_path / "backup"
+        answer(machine.run("create_team", "acme"))
+        answer(machine.run("backup", str(machine.file), "--without-key"))
+        db("UPDATE autopop_team SET name = 'renamed'")
+        yield machine
+
+
+def altered(file, *, migration=None, dump_bytes=None):
+    copy = file.with_name("altered")
+    with ZipFile(file) as source, ZipFile(copy, "w") as target:
+        manifest = json.loads(source.read("manifest.json"))
+        manifest["migrations"] += [migration] if migration else []
+        target.writestr("manifest.json", json.dumps(manifest))
+        target.writestr("database.dump", source.read("database.dump")[:dump_bytes])
+    return str(copy)
+
+
+def test_a_refused_or_failed_restore_changes_nothing(backed_up, db):
+    def restore(path):
+        return refusal(backed_up.run("restore", str(path), "--replace"))
+
+    file = backed_up.file
+    assert "--overwrite" in refusal(backed_up.run("backup", str(file)))
+    assert "holds data" in refusal(backed_up.run("restore", str(file)))
+    assert "newer autopop" in restore(altered(file, migration=["autopop", "9999_later"]))
+    assert "pg_restore failed" in restore(altered(file, dump_bytes=-200))
+    file.write_bytes(file.read_bytes().replace(b"autopop_team", b"autopop_teem", 1))
+    assert "damaged" in restore(file)
+    assert db("SELECT name FROM autopop_team") == [("renamed",)]
+
+
+def test_a_backup_without_its_key_is_never_paired_with_another(backed_up, shared, db, tmp_path):
+    key, other = shared[keys.ENCRYPTION_KEY], {keys.ENCRYPTION_KEY: keys.generate()}
+    assert key.encode() not in backed_up.file.read_bytes()
+    restore = ["restore", str(backed_up.file), "--replace"]
+    assert "made without its key" in refusal(backed_up.run(*restore, **other))
+    (tmp_path / "key").write_text(f"{key}\n")
+    answer(backed_up.run(*restore, "--key-file", str(tmp_path / "key"), **other))
+    assert db("SELECT name FROM autopop_team") == [("acme",)]
+    assert "typed again" in answer(backed_up.run(*restore, "--lost-key", **other))
+
+
+def test_an_older_backup_is_migrated(backed_up, db):
+    answer(backed_up.run("migrate", "sessions", "zero"))
+    answer(backed_up.run("backup", str(backed_up.file), "--overwrite"))
+    answer(backed_up.run("restore", str(backed_up.file), "--replace"))
+    assert db("SELECT count(*) FROM django_session") == [(0,)]
