@@ -14,6 +14,7 @@ class Step(NamedTuple):
     is_done: bool
     title: str
     words: str
+    action: str
     url: str  # empty until an earlier step is done
 
 
@@ -26,19 +27,22 @@ def steps(team: Team, *, flags_on: Collection[str]) -> list[Step]:
     first = "A source is one chatbot or app that sends its conversations here."
     send = "By OpenTelemetry, by REST or from a file."
     found = [
-        Step("source", bool(source), "Add a source", first, url("new_source")),
-        Step("traffic", has_traffic, "Send a conversation", send, url("connect_source", source)),
+        Step("source", bool(source), "Add a source", first, "New source", url("new_source")),
+        Step("traffic", has_traffic, "Send a conversation", send, "See how", url("connect_source", source)),
     ]
     if flags.EVALUATIONS not in flags_on:
         return found
     dataset = team.datasets.order_by("-row_count", "pk").first()
     words = "A table of cases: a row for each turn, or for each conversation."
-    found.append(Step("dataset", bool(dataset), "Make a dataset", words, url("new_dataset")))
+    found.append(Step("dataset", bool(dataset), "Make a dataset", words, "New dataset", url("new_dataset")))
     if flags.AUTO_POPULATE in flags_on:
         has_rule = Rule.objects.filter(dataset__team=team).exists()
         words = "It fills a dataset with the conversations that match its filter."
-        found.append(Step("rule", has_rule, "Add a rule", words, url("new_rule", dataset)))
+        found.append(Step("rule", has_rule, "Add a rule", words, "New rule", url("new_rule", dataset)))
     configs = EvaluationConfig.objects.filter(dataset__team=team)
     has_scores = Tally.objects.filter(config__in=configs, scored__gt=0).exists()
     words = "A config chooses the evaluators that score a dataset's rows."
-    return [*found, Step("scores", has_scores, "Score the rows", words, url("configs", dataset))]
+    return [
+        *found,
+        Step("scores", has_scores, "Score the rows", words, "New config", url("new_config", dataset)),
+    ]
