@@ -50,7 +50,7 @@ class Activity:
 def activity(team: Team, *, period: Period, evaluations: bool, zone: tzinfo = UTC) -> Activity:
     by, count = PERIODS[period]
     this_hour = clock.now().replace(minute=0, second=0, microsecond=0)
-    with_before = trends._edges(this_hour, by=by, zone=zone, count=2 * count)
+    with_before = trends.step_edges(this_hour, by=by, zone=zone, count=2 * count)
     edges = with_before[count:]
     hours = [counters.hour_of(edge) for edge in edges]
     shown = [Metric.SESSIONS, Metric.MESSAGES, *([Metric.ROWS_ADDED] if evaluations else [])]

@@ -53,7 +53,7 @@ def trend(
         return Trend(by or "hour", [], {evaluator: [] for evaluator in evaluators}, None)
     by = by or ("hour" if last - first < MOST_PERIODS["hour"] * HOUR else "day")
     count = min(max((last - first) // STEPS[by] + 2, FEWEST_PERIODS), MOST_PERIODS[by])
-    edges = _edges(last, by=by, zone=zone, count=count)
+    edges = step_edges(last, by=by, zone=zone, count=count)
     place = Func(F("hour"), Value(edges), function="width_bucket", output_field=IntegerField())
     shown = tallies.filter(hour__gte=edges[0], hour__lt=edges[-1]).annotate(period=place)
     series = {evaluator.pk: [Tally()] * count for evaluator in evaluators}
@@ -63,7 +63,7 @@ def trend(
     return Trend(by, list(pairwise(edges)), by_evaluator, edges[0] if first < edges[0] else None)
 
 
-def _edges(last: datetime, *, by: Unit, zone: tzinfo, count: int) -> list[datetime]:
+def step_edges(last: datetime, *, by: Unit, zone: tzinfo, count: int) -> list[datetime]:
     offsets = [STEPS[by] * step for step in range(1 - count, 2)]
     if by == "hour":
         return [last + offset for offset in offsets]

@@ -13,14 +13,14 @@ from autopop.tables import RunTable, listed_runs
 from autopop.templatetags.alerts import SUBJECTS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.charts import Chart, Point
-from autopop.views.trend_charts import _readers_zone
+from autopop.views.trend_charts import readers_zone
 
 AT_A_GLANCE = 5
 
 
 @team_view(Role.VIEWER)
 def detail(request: TeamRequest) -> HttpResponse:
-    team, zone = request.team, _readers_zone(request)
+    team, zone = request.team, readers_zone(request)
     period = next((each for each in PERIODS if each == request.GET.get("period")), None) or "week"
     recent = activity(team, period=period, evaluations=request.access.evaluations, zone=zone)
     steps = checklist.steps(team, flags_on=request.access.flags)

@@ -22,13 +22,13 @@ def over_time(request: HttpRequest, config: EvaluationConfig) -> dict[str, Any]:
     except ValidationError as error:
         raise BadRequest(*error.messages) from None
     by = next((unit for unit in trends.STEPS if unit == request.GET.get("by")), None)
-    zone = _readers_zone(request)
+    zone = readers_zone(request)
     trend = trends.trend(config, by=by, zone=zone, until=until)
     charts = [chart for evaluator in trend.evaluators for chart in _charts(config, evaluator, trend)]
     return {"trend": trend, "zone": zone, "charts": charts}
 
 
-def _readers_zone(request: HttpRequest) -> tzinfo:
+def readers_zone(request: HttpRequest) -> tzinfo:
     """runs.js sets the cookie."""
     with suppress(ValidationError):
         return trends.zone_named(request.COOKIES.get("zone", "UTC"))
