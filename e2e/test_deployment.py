@@ -118,7 +118,6 @@ def test_two_webs_and_two_workers_share_the_work_within_the_limits(tmp_path, sha
     assert len({(each.json["model"], each.text) for each in models.requests}) == 3 * len(sent)
     assert len(models.requests) == 3 * len(sent)
     assert 2 <= models.most_at_once <= 4
-    print(connections, len(sent))
     assert 0 < connections["web1"] <= WEB_CONNECTIONS
     assert 0 < connections["worker1"] <= WORKER_CONNECTIONS
     assert int(TUNING["max_connections"]) > WEB_CONNECTIONS + WORKER_CONNECTIONS

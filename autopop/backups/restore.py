@@ -27,7 +27,8 @@ WHERE datname = current_database() AND pid <> pg_backend_pid() AND usesysid IS N
 """
 _SECRET_COLUMNS = """
 SELECT table_name, column_name FROM information_schema.columns
-WHERE table_schema = 'public' AND starts_with(table_name, 'autopop_') AND starts_with(column_name, 'encrypted_')
+WHERE table_schema = 'public' AND starts_with(table_name, 'autopop_')
+    AND starts_with(column_name, 'encrypted_')
 """
 
 

@@ -42,6 +42,7 @@ def require(key: str) -> None:
 def replace(key: str) -> None:
     with connection.cursor() as cursor:
         cursor.execute(
-            f"INSERT INTO {TABLE} (digest) VALUES (%s) ON CONFLICT (id) DO UPDATE SET digest = excluded.digest",
+            f"INSERT INTO {TABLE} (digest) VALUES (%s) "
+            "ON CONFLICT (id) DO UPDATE SET digest = excluded.digest",
             [digest(key)],
         )
