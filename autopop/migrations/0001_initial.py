@@ -425,6 +425,10 @@ class Migration(migrations.Migration):
                 ),
                 ("last_error", models.TextField(blank=True, editable=False)),
                 ("consecutive_failure_count", models.IntegerField(default=0, editable=False)),
+                (
+                    "attempts",
+                    models.IntegerField(default=0, editable=False, help_text="Begun since one last ended."),
+                ),
                 ("retry_at", models.DateTimeField(blank=True, editable=False, null=True)),
                 ("cap_day", models.DateTimeField(blank=True, editable=False, null=True)),
                 ("cap_used", models.BigIntegerField(default=0, editable=False)),
@@ -1881,6 +1885,10 @@ class Migration(migrations.Migration):
                         help_text="Sessions that were not yet quiet.",
                         size=None,
                     ),
+                ),
+                (
+                    "attempts",
+                    models.IntegerField(default=0, editable=False, help_text="Begun since one last ended."),
                 ),
                 ("created_at", models.DateTimeField()),
                 ("finished_at", models.DateTimeField(blank=True, null=True)),

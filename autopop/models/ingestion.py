@@ -86,6 +86,7 @@ class Backfill(Progress):
     waiting_ids = ArrayField(
         models.BigIntegerField(), default=list, blank=True, help_text="Sessions that were not yet quiet."
     )
+    attempts = models.IntegerField(default=0, editable=False, help_text="Begun since one last ended.")
     started_by = models.ForeignKey(
         settings.AUTH_USER_MODEL, models.SET_NULL, null=True, blank=True, related_name="+"
     )

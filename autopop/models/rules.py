@@ -49,6 +49,7 @@ class DatasetAutoPopulationRule(Named):
     last_run_status = models.CharField(max_length=10, choices=TickStatus, blank=True, editable=False)
     last_error = models.TextField(blank=True, editable=False)
     consecutive_failure_count = models.IntegerField(default=0, editable=False)
+    attempts = models.IntegerField(default=0, editable=False, help_text="Begun since one last ended.")
     retry_at = models.DateTimeField(null=True, blank=True, editable=False)
     cap_day = models.DateTimeField(null=True, blank=True, editable=False)
     cap_used = models.BigIntegerField(default=0, editable=False)

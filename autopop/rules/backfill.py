@@ -17,7 +17,7 @@ from autopop.bulk import Record
 from autopop.errors import describe, is_outage
 from autopop.models import Backfill, BackfillStatus, Dataset, Mode, RowState, Rule, Session, Source
 from autopop.models.base import as_tuple
-from autopop.rules import cursor, history, omissions, selection
+from autopop.rules import attempts, cursor, history, omissions, selection
 from autopop.rules.manage import note_change_of_mind
 from autopop.rules.take import take
 from autopop.rules.units import units_of
@@ -26,6 +26,7 @@ from autopop.teams import flags
 logger = logging.getLogger(__name__)
 
 COUNT_SECONDS = 2.0
+MAX_STOPS = 9  # as many as disable a rule
 
 
 class Count(NamedTuple):
@@ -109,9 +110,14 @@ def sweep() -> None:
     queue.wake_all(queue.RUN_BACKFILL, running.values_list("pk", flat=True))
 
 
-@transaction.atomic
 def step(*, backfill_id: int) -> None:
     """Take one batch, which commits together with the backfill's cursor."""
+    with attempts.marked(Backfill, backfill_id):
+        _step(backfill_id)
+
+
+@transaction.atomic
+def _step(backfill_id: int) -> None:
     running = Backfill.objects.filter(pk=backfill_id, status=BackfillStatus.RUNNING)
     rule = Rule.objects.locked().filter(pk__in=running.values("rule")).first()
     # A pick has no rule, so its dataset's lock keeps the dataset and its source from being deleted.
@@ -120,8 +126,10 @@ def step(*, backfill_id: int) -> None:
     if backfill is None:
         return
     if not flags.is_on(flags.AUTO_POPULATE if rule else flags.EVALUATIONS, backfill.dataset.team_id):
+        attempts.clear(Backfill, backfill_id)
         return
     try:
+        attempts.check(backfill, limit=MAX_STOPS)
         with transaction.atomic():
             goes_on_at = _take_batch(backfill, rule)
     except Exception as error:

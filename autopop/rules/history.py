@@ -51,7 +51,7 @@ def note_failure(rule: Rule, error: str, *, now: datetime, started: float) -> No
     rule.consecutive_failure_count += 1
     rule.is_enabled = rule.consecutive_failure_count < MAX_FAILURES
     rule.retry_at = now + FIRST_PAUSE * rule.consecutive_failure_count**2 if rule.is_enabled else None
-    rule.save(update_fields=[*_STATUS, "is_enabled"])
+    rule.save(update_fields=[*_STATUS, "is_enabled", "attempts"])
     counters.add(rule.dataset.team_id, {Metric.FAILED_TICKS: 1})
     duration = _milliseconds_since(started)
     rule.history.create(

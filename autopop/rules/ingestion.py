@@ -10,13 +10,14 @@ from django.db.models import Exists, F, OuterRef, Q
 from autopop import clock, queue
 from autopop.errors import describe, is_outage
 from autopop.models import PendingSession, Rule
-from autopop.rules import cursor, history, omissions
+from autopop.rules import attempts, cursor, history, omissions
 from autopop.rules.take import Taken, take
 from autopop.teams import flags
 
 logger = logging.getLogger(__name__)
 
 BUSY_RETRY = timedelta(milliseconds=100)
+STOPS_PER_ERROR = 3
 _IS_BEHIND = Q(caught_up_revision__lt=F("source__revision"))
 
 
@@ -31,10 +32,19 @@ def sweep() -> None:
     queue.wake_all(queue.RUN_RULE, busy.values_list("pk", flat=True))
 
 
-@transaction.atomic
 def tick(*, rule_id: int, is_asked_for: bool = False) -> None:
+    if is_asked_for:  # so nothing will retry it
+        _tick(rule_id, is_asked_for=True)
+        return
+    with attempts.marked(Rule, rule_id) as is_marked:
+        _tick(rule_id, is_marked=is_marked)
+
+
+@transaction.atomic
+def _tick(rule_id: int, *, is_asked_for: bool = False, is_marked: bool = False) -> None:
     enabled = Rule.objects.filter(pk=rule_id, is_enabled=True)
-    rule = enabled.locked(skip_locked=True).select_related("dataset").first()
+    # A marked attempt waits for the lock, because to give up would leave its mark.
+    rule = enabled.locked(skip_locked=not is_marked).select_related("dataset").first()
     now, started = clock.now(), time.perf_counter()
     if rule is None:
         # Whoever holds the lock may have read before the change that woke us.
@@ -42,11 +52,14 @@ def tick(*, rule_id: int, is_asked_for: bool = False) -> None:
             queue.wake(queue.RUN_RULE, rule_id, at=now + BUSY_RETRY)
         return
     if not flags.is_on(flags.AUTO_POPULATE, rule.dataset.team_id):
+        attempts.clear(Rule, rule_id)
         return
     if rule.retry_at and rule.retry_at > now and not is_asked_for:
+        attempts.clear(Rule, rule_id)
         queue.wake(queue.RUN_RULE, rule_id, at=rule.retry_at)
         return
     try:
+        attempts.check(rule, limit=STOPS_PER_ERROR)
         with transaction.atomic():
             counts = _read_batch(rule, now=now).counts
     except Exception as error:
@@ -76,7 +89,7 @@ def _read_batch(rule: Rule, *, now: datetime) -> Taken:
     cursor.put_off(rule, ((session, today + timedelta(days=1)) for session in capped), is_capped=True)
     omissions.reopen(rule, row_ids=taken.superseded)
     rule.cap_day, rule.cap_used = today, used + taken.counts.get("added", 0)
-    rule.save(update_fields=[*cursor.FIELDS, "cap_day", "cap_used"])
+    rule.save(update_fields=[*cursor.FIELDS, "cap_day", "cap_used", "attempts"])
     if next_tick := now if batch.has_more else cursor.next_due(rule):
         queue.wake(queue.RUN_RULE, rule.pk, at=next_tick)
     return taken

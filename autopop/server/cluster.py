@@ -6,12 +6,14 @@ import signal
 import threading
 import time
 import uuid
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 from django import db
 from django_q.cluster import Sentinel  # sets Django up
 
+from autopop import queue
 from autopop.server import heartbeats, logs
 from autopop.server.tuning import tune_interpreter
 
@@ -28,6 +30,9 @@ class Cluster(Sentinel):  # type: ignore[misc]
             log.error("Process %s of the %s cluster was killed.", process.pid, self.queue_name())
             os._exit(1)
         super().reincarnate(process)
+        if was_killed:
+            with suppress(db.Error):  # The broker sweeps after an outage.
+                queue.wake(queue.SWEEP)  # Its task's wake-up went with it.
 
 
 class Pulse(threading.Event):
