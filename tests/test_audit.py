@@ -1,6 +1,7 @@
 """The audit log, and the life of a key."""
 
 import json
+from collections import defaultdict
 from datetime import timedelta
 from threading import Thread
 
@@ -33,7 +34,7 @@ def test_each_change_over_rest_is_recorded_once_and_a_repeat_is_not(api, names):
     nouns = {"source", "dataset", "rule", "config", "evaluator", "provider", "budget"}
     verbs = {"create": "created", "update": "changed", "delete": "deleted"}
     seen = set()
-    for name, *request in requests(names):
+    for name, *request in requests(defaultdict(int, names)):
         verb, _, noun = name.partition("_")
         if verb in verbs and noun in nouns:
             with transaction.atomic():
@@ -56,7 +57,7 @@ def test_a_page_records_what_differs_and_the_entry_outlives_user_and_thing(loop,
     submit(loop.urls["edit_config"], {"debounce_seconds": 77})
     change = {"debounce_seconds": 0}, {"debounce_seconds": 77}
     assert last() == ("user", "config.changed", "cases/checks", *change)
-    team.memberships.get().user.delete()
+    team.memberships.get(user__username="admin@acme.example").user.delete()
     admin_client.post(f"/admin/autopop/dataset/{loop.config.dataset_id}/delete/", {"post": "yes"})
     assert last()[:3] == ("user", "dataset.deleted", "cases")
     found = admin_client.get(loop.urls["audit"], {"kind": "config", "actor": "@acme"})
