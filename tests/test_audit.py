@@ -1,7 +1,6 @@
 """The audit log, and the life of a key."""
 
 import json
-from collections import defaultdict
 from datetime import timedelta
 from threading import Thread
 
@@ -34,7 +33,7 @@ def test_each_change_over_rest_is_recorded_once_and_a_repeat_is_not(api, names):
     nouns = {"source", "dataset", "rule", "config", "evaluator", "provider", "budget"}
     verbs = {"create": "created", "update": "changed", "delete": "deleted"}
     seen = set()
-    for name, *request in requests(defaultdict(int, names)):
+    for name, *request in requests(names | {"result": 0}):
         verb, _, noun = name.partition("_")
         if verb in verbs and noun in nouns:
             with transaction.atomic():
