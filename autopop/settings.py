@@ -142,6 +142,7 @@ CONTENT_SECURITY_POLICY = {
     }
 }
 TIME_ZONE = "UTC"
+USE_I18N = False
 
 STATIC_URL = "/static/"
 # A wheel carries the top-level static/ inside the package, where Django finds it unaided.

@@ -66,7 +66,8 @@ def _document(
             context += retrieved if isinstance(retrieved, list) else [retrieved]
         if message["metadata"]:
             more_metadata.update(message["metadata"])
-        more_tags += message["tags"]
+        if message["tags"]:
+            more_tags += message["tags"]
         if message["tokens"] is not None:
             tokens = (tokens or 0) + message["tokens"]
         if message["latency_ms"] is not None:

@@ -17,7 +17,9 @@ _COLUMNS = (
     *("session_id", "position", "turn", "role", "content", "tool_calls", "tool_call_id", "name"),
     *("model", "tokens", "latency_ms", "error", "tags", "metadata", "context", "external_id"),
 )
-_SELECTED = ", ".join("metadata::json" if column == "metadata" else column for column in _COLUMNS)
+# Most messages have no tags, and a null is much quicker to read than an empty array.
+_READ_AS = {"metadata": "metadata::json", "tags": "nullif(tags, '{}')"}
+_SELECTED = ", ".join(_READ_AS.get(column, column) for column in _COLUMNS)
 
 # The wanted turns, and before them the last turn that holds a system prompt.
 _MESSAGES = f"""

@@ -40,8 +40,16 @@ class Suggestions:
             self._note(metadata, user=[user], tags=tags)
         messages = Message.objects.filter(session__in=[pk for pk, *_ in sessions], retired=False)
         labels = messages.order_by("-session_id").values_list("model", "tools", "tags", _SMALL_METADATA)
-        for model, tools, tags, metadata in labels[:RECENT_MESSAGES]:
-            self._note(metadata, model=[model], tool=tools, tags=tags)
+        found = list(labels[:RECENT_MESSAGES])
+        self._note(
+            None,
+            model=[model for model, *_ in found],
+            tool=[tool for _, tools, *_ in found for tool in tools],
+            tags=[tag for *_, tags, _ in found for tag in tags],
+        )
+        for *_, metadata in found:
+            if metadata:
+                self._note(metadata)
 
     def values(self, field: str, key: str = "") -> list[str]:
         return _offered(self._seen.get((field, key), Counter()))

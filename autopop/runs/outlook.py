@@ -11,7 +11,7 @@ from autopop.models import ConfigEvaluator, Dataset, EvaluationConfig, RunAllowa
 from autopop.runs import debounce
 from autopop.teams import flags
 
-SAMPLE_ROWS = 2000
+SAMPLE_ROWS = 1000
 
 
 class Outlook(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from functools import cache
 from inspect import getdoc
 from typing import Any
 
@@ -31,6 +32,7 @@ def team_url(context: RequestContext, name: str, *arguments: object) -> str:
 
 
 @register.simple_tag
+@cache
 def icon(name: str) -> str:
     sprite = static("vendor/tabler-icons/sprite.svg")
     return format_html('<svg class="glyph" aria-hidden="true"><use href="{}#{}"/></svg>', sprite, name)

@@ -18,6 +18,7 @@ from autopop.models import Role, Team
 from autopop.teams import flags
 
 View = Callable[..., HttpResponseBase]
+_RANKS = {role: rank for rank, role in enumerate(Role)}
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Access:
     teams: QuerySet[Team]
 
     def has(self, role: Role) -> bool:
-        return Role.values.index(self.role) >= Role.values.index(role)
+        return _RANKS[self.role] >= _RANKS[role]
 
     @property
     def can_edit(self) -> bool:
