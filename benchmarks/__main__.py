@@ -6,6 +6,8 @@ from importlib import import_module
 from pathlib import Path
 
 from benchmarks.figures import HEADER
+from benchmarks.peers import compare
+from benchmarks.peers.servers import PEERS
 
 SUITES = ["throughput", "latency", "scale"]
 
@@ -13,13 +15,30 @@ SUITES = ["throughput", "latency", "scale"]
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)} (default: all)")
-    suites = parser.parse_args().suites or SUITES
+    parser.add_argument(
+        "--peers",
+        type=lambda names: names.split(","),
+        default=[],
+        metavar=",".join(PEERS),
+        help="also time these, and compare throughput. Each is installed once, into .tools/peers/",
+    )
+    options = parser.parse_args()
+    suites = options.suites or SUITES
     if unknown := set(suites) - set(SUITES):
         parser.error(f"there is no suite {min(unknown)}")
+    if unknown := set(options.peers) - set(PEERS):
+        parser.error(f"there is no peer {min(unknown)!r}: choose from {', '.join(PEERS)}")
+    if options.peers and "throughput" not in suites:
+        parser.error("--peers needs the suite throughput")
     print(HEADER)
+    ours = {}
     for suite in suites:
         with tempfile.TemporaryDirectory(prefix="autopop-bench-") as folder:
             for figure in import_module(f"benchmarks.{suite}").measure(Path(folder)):
+                ours[figure.name] = figure.value
+                print(figure.line(), flush=True)
+        if suite == "throughput" and options.peers:
+            for figure in compare.measure([PEERS[name] for name in options.peers], ours):
                 print(figure.line(), flush=True)
 
 

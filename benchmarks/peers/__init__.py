@@ -1,0 +1,1 @@
+"""Times other products on the data that the throughput suite sends to autopop."""
