@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.db import transaction
 from django.db.models.signals import m2m_changed, post_save, pre_delete
 from django.dispatch import receiver
 from django_q.signals import post_spawn
@@ -13,6 +14,8 @@ from autopop.models import Flag, Rule, Source
 from autopop.rules import moves as row_moves
 from autopop.runs import latest
 from autopop.traffic.moves import Place, turns_moved
+from autopop.traffic.tombstones import erased_arrived
+from autopop.upkeep import erasure
 
 
 @receiver(rows_appended)
@@ -23,6 +26,11 @@ def wake_configs(dataset_id: int, **_: Any) -> None:
 @receiver(rows_superseded)
 def withdraw_results(dataset_id: int, row_ids: list[int], **_: Any) -> None:
     latest.withdraw(dataset_id=dataset_id, row_ids=row_ids)
+
+
+@receiver(erased_arrived)
+def erase_latecomers(source: Source, session_ids: list[str], **_: Any) -> None:
+    transaction.on_commit(lambda: erasure.erase_stored(source, session_ids))
 
 
 @receiver(turns_moved)

@@ -127,6 +127,28 @@ def test_a_dump_holds_none_of_an_erased_users_text(
     ] * 2
 
 
+def test_erasure_finds_a_former_user_and_a_label_that_comes_late(team, source, make_rule, send, drain):
+    make_rule()
+    for user in ("anonymous-1", "u2"):
+        send("renamed", chat("q", "zebra"), user=user)
+    send("unlabelled", chat("q", "zebra"))
+    drain()
+    assert erase_user(team, "anonymous-1") == (1, 1)
+    send("unlabelled", user="anonymous-1", started_at="2020-01-01T00:00:00Z")
+    drain()
+    assert (sessions(source), Row.objects.filter(is_erased=False).count()) == ([], 0)
+
+
+def test_a_session_that_resumes_after_retention_leaves_its_row_whole(source, make_rule, send, drain):
+    rule = make_rule("session")
+    send("s", chat(*"qaqb"))
+    drain()
+    retention.delete_sessions(source, source.sessions.all())
+    send("s", chat("q", "tail"), append=True)
+    drain()
+    assert cells(rule.dataset) == ["b"]
+
+
 def test_an_erased_user_can_begin_a_new_conversation(team, source, send):
     erase_user(team, "u1")
     send("before", chat("q", "a"), user="u1", started_at=clock.now() - timedelta(hours=1))

@@ -58,6 +58,9 @@ def claim(delivery_id: int) -> Delivery | None:
         queue.wake(queue.DELIVER, delivery.pk, at=delivery.due_at)
         return None
     delivery.attempts += 1
+    if delivery.attempts > len(PAUSES) + 2:
+        _end_attempt(delivery, "Its attempts kept stopping the worker.")
+        return None
     return delivery
 
 

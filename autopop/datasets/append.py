@@ -63,7 +63,9 @@ def append(*, dataset_id: int, cases: Sequence[Case], origin: Origin, rule_id: i
         elif case.edits_row or is_stale(row, rule_id=rule_id, revision=case.source_revision):
             version = version_of(masked(dataset, case.cells))
             is_same = version["digest"] == row.pop("digest") and row["state"] == RowState.CURRENT
-            if not is_same:
+            # After retention, a session that resumes holds only its tail, which must not replace the whole.
+            is_fragment = version["size"] < row.pop("size") and row["session_key"] and not case.edits_row
+            if not is_same and not is_fragment:
                 dataset.row_count += row["state"] != RowState.CURRENT
                 row.update(state=RowState.CURRENT, edited=bool(case.edits_row))
                 versions.append((row, version))
@@ -108,7 +110,9 @@ def _known_rows(dataset: Dataset, cases: Sequence[Case]) -> dict[UUID | int | No
     wanted = Q(pk__among=edited) if edited else Q(identity__among=identities, identity__isnull=False)
     rows = Row.objects.filter(wanted, dataset_id__unindexed=dataset.pk).values(
         *("id", "identity", "state", "edited", "version_id", "rule_id", "session_id", "source_revision"),
+        "session_key",
         digest=F("version__digest"),
+        size=F("version__size"),
     )
     return {row["id"] if edited else row["identity"]: dict(row) for row in rows}
 

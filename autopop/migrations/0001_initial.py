@@ -253,6 +253,15 @@ class Migration(migrations.Migration):
                 ("external_id", models.TextField()),
                 ("user", models.TextField(blank=True)),
                 (
+                    "former_users",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.TextField(),
+                        blank=True,
+                        help_text="Kept so that erasure finds it.",
+                        size=None,
+                    ),
+                ),
+                (
                     "tags",
                     django.contrib.postgres.fields.ArrayField(
                         base_field=models.TextField(), blank=True, size=None
@@ -1020,7 +1029,12 @@ class Migration(migrations.Migration):
                 ),
                 ("turn", models.IntegerField(blank=True, null=True)),
                 ("session_key", models.UUIDField(blank=True, null=True)),
-                ("user_key", models.UUIDField(blank=True, null=True)),
+                (
+                    "user_keys",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.UUIDField(), blank=True, null=True, size=None
+                    ),
+                ),
                 ("is_erased", models.BooleanField(db_default=False)),
                 (
                     "source_revision",
@@ -2982,12 +2996,6 @@ class Migration(migrations.Migration):
                 condition=models.Q(("session_key__isnull", False)),
                 fields=["session_key"],
                 name="row_by_subject",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="row",
-            index=models.Index(
-                condition=models.Q(("user_key__isnull", False)), fields=["user_key"], name="row_by_user"
             ),
         ),
         migrations.AddIndex(

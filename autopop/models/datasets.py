@@ -79,7 +79,7 @@ class Row(models.Model):
     turn = models.IntegerField(null=True, blank=True)
     # Hashes by which erasure finds it once its session is gone.
     session_key = models.UUIDField(null=True, blank=True)
-    user_key = models.UUIDField(null=True, blank=True)
+    user_keys = ArrayField(models.UUIDField(), null=True, blank=True)
     is_erased = models.BooleanField(db_default=False)
     source_revision = models.BigIntegerField(help_text="Of the messages that its cells were made from.")
 
@@ -94,7 +94,6 @@ class Row(models.Model):
             models.Index(
                 fields=["session_key"], condition=Q(session_key__isnull=False), name="row_by_subject"
             ),
-            models.Index(fields=["user_key"], condition=Q(user_key__isnull=False), name="row_by_user"),
             models.Index(fields=["session", "turn"], condition=Q(session__isnull=False), name="row_by_turn"),
         ]
 

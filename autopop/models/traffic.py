@@ -40,6 +40,7 @@ class Session(models.Model):
     source = models.ForeignKey(Source, models.DO_NOTHING, related_name="sessions", **UNCHECKED)
     external_id = models.TextField()
     user = models.TextField(blank=True)
+    former_users = ArrayField(models.TextField(), blank=True, help_text="Kept so that erasure finds it.")
     tags = ArrayField(models.TextField(), blank=True)
     metadata = models.JSONField(blank=True)
     feedback = models.JSONField(db_default=[], blank=True, help_text="From end users.")

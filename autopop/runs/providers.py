@@ -1,5 +1,6 @@
 """Saving providers, and reaching them. A key is encrypted at rest, and leaves only for its own address."""
 
+import re
 import time
 from functools import lru_cache
 from typing import Annotated, Any
@@ -20,6 +21,7 @@ DEFAULT_URLS: dict[str, str] = {
     ProviderKind.ANTHROPIC: "https://api.anthropic.com",
 }
 MAX_KEY_LENGTH = 4000
+_SECRET_IN_QUERY = re.compile(r"[?&][\w-]*(key|token|secret|password|code|sig)[\w-]*=", re.IGNORECASE)
 BUDGET_FIELDS = ["daily_call_budget", "daily_cost_budget"]
 
 
@@ -36,6 +38,10 @@ _PRICES = pydantic.TypeAdapter(dict[str, Price])
 def save_provider(provider: Provider, *, api_key: str | None = None) -> Provider:
     """With no `api_key` the stored one stays. An empty one is for servers that need none."""
     provider.base_url = provider.base_url.strip().rstrip("/") or DEFAULT_URLS.get(provider.kind, "")
+    if _SECRET_IN_QUERY.search(provider.base_url):
+        raise ValidationError(
+            {"base_url": "Every member can read the address, so give its secret as the key."}
+        )
     try:
         provider.prices = _PRICES.dump_python(_PRICES.validate_python(provider.prices))
         outbound.check_url(provider.base_url)

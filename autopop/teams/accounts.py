@@ -5,6 +5,7 @@ from django.utils.crypto import salted_hmac
 
 from autopop.datasets.manage import delete_dataset
 from autopop.models import FirstAdmin, Membership, Role, Rule, Team
+from autopop.teams import audit
 from autopop.traffic.sources import delete_source
 
 # Tells the demo's own user from a person who happens to be called demo.
@@ -32,6 +33,7 @@ def delete_team(team: Team) -> None:
         delete_dataset(dataset)
     for source in sources:
         delete_source(source, rows_stay=False)
+    audit.record(None, "team.deleted", team)
     team.delete()
     User.objects.filter(**DEMO_USER, is_superuser=False, memberships=None).delete()
 

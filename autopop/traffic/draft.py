@@ -32,6 +32,7 @@ class Draft:
             "source_id": source_id,
             "external_id": external_id,
             "user": "",
+            "former_users": [],
             "tags": [],
             "metadata": {},
             "feedback": [],
@@ -167,6 +168,8 @@ class Draft:
                 problem = f"The tags and metadata of session {session['external_id']} are too large."
                 raise OverLimit(problem, limit="MAX_TEXT_BYTES")
             session["size"] += size - _label_size(session)
+            if session["user"] not in ("", labels["user"], *session["former_users"]):
+                session["former_users"] = [*session["former_users"], session["user"]]
             session.update(labels, revision=self.revision, labels_revision=self.revision)
 
 

@@ -2,13 +2,20 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from itertools import compress
 from typing import NamedTuple
 from uuid import UUID
+
+from django.dispatch import Signal
 
 from autopop import clock
 from autopop.datasets.append import identity_of
 from autopop.models import Source, Tombstone
 from autopop.upkeep.subjects import session_key
+
+# Sent with the `source` and the `session_ids` of arrivals that were left out. Some may be stored already,
+# from before a late label said whose they are.
+erased_arrived = Signal()
 
 
 class Arrival(NamedTuple):
@@ -50,9 +57,13 @@ def are_erased(source: Source, arrivals: Sequence[Arrival]) -> list[bool]:
     ]
     found = Tombstone.objects.filter(digest__among=[digest for each in digests for digest in each])
     erased_at = dict(found.values_list("digest", "erased_at"))
-    return [
+    verdicts = [
         session in erased_at
         or trace in erased_at
         or bool(user in erased_at and arrival.started_at and arrival.started_at <= erased_at[user])
         for arrival, (session, trace, user) in zip(arrivals, digests, strict=True)
     ]
+    if erased := list(compress(arrivals, verdicts)):
+        ids = [each.session_id for each in erased] + [each.trace_id.hex for each in erased if each.trace_id]
+        erased_arrived.send(Source, source=source, session_ids=ids)
+    return verdicts

@@ -18,13 +18,16 @@ from autopop.models import (
     Import,
     ImportLine,
     ImportStatus,
+    Outage,
     Row,
     RowState,
     RowVersion,
+    RunJob,
     Session,
     Source,
     Team,
     Trace,
+    Wait,
 )
 from autopop.teams import audit
 from autopop.traffic import tombstones
@@ -50,10 +53,17 @@ def erase_session(source: Source, session_id: str) -> Erased:
     return _erase(source.team, Source.objects.filter(pk=source.pk), erase, theirs, action="session.erased")
 
 
+def erase_stored(source: Source, session_ids: list[str]) -> None:
+    for session_id in source.sessions.filter(external_id__among=session_ids).values_list(
+        "external_id", flat=True
+    ):
+        erase_session(source, session_id)
+
+
 def erase_user(team: Team, user: str) -> Erased:
     """All of their sessions, in every source of the team."""
     _check(user, field="user")
-    theirs = Q(user_key=subjects.user_key(user), dataset__team=team)
+    theirs = Q(session_key__isnull=False, user_keys__contains=[subjects.user_key(user)], dataset__team=team)
 
     def erase(source: Source) -> int:
         # Rows remember the sessions that retention has deleted.
@@ -62,7 +72,11 @@ def erase_user(team: Team, user: str) -> Erased:
         for session in source.sessions.filter(feedback__contains=[{"user": user}]).only("feedback"):
             session.feedback = [entry for entry in session.feedback if entry.get("user") != user]
             session.save(update_fields=["feedback"])
-        return _erase_traffic(source, source.sessions.filter(user=user), label=("user", user))
+        return _erase_traffic(
+            source,
+            source.sessions.filter(Q(user=user) | Q(former_users__contains=[user])),
+            label=("user", user),
+        )
 
     return _erase(team, Source.objects.filter(team=team), erase, theirs, action="user.erased")
 
@@ -81,11 +95,16 @@ def _erase(
         for dataset in datasets:
             rows.delete_rows(dataset=dataset, rows=found)
         # The row itself stays, so that its identity keeps it from coming back and old runs still add up.
-        found.update(state=RowState.DELETED, is_erased=True, session_key=None, user_key=None)
+        found.update(state=RowState.DELETED, is_erased=True, session_key=None, user_keys=None)
         RowVersion.objects.filter(row_id__among=row_ids).update(cells={}, size=0, digest=UUID(int=0))
         results = EvaluationResult.objects.filter(row_id__among=row_ids)
         Call.objects.filter(Q(pk__in=results.values("call")) | Q(row_id__among=row_ids)).delete()
         results.update(reason="", label="", call=None)
+        # A service's error may echo a row. The next attempt says it again if it still holds.
+        Outage.objects.filter(provider__team=team).update(reason="It has not answered.")
+        RunJob.objects.filter(run__team=team, waits_for=Wait.PROVIDER).update(
+            wait_reason="It has not answered."
+        )
         erased = Erased(sessions, len(row_ids))
         audit.record(team, action, "(not recorded)", after=erased._asdict())
     return erased
@@ -109,7 +128,7 @@ def _stop_imports(team: Team) -> None:
     for job in of_conversations.filter(status__in=Import.OPEN):
         imports.end(job, ImportStatus.FAILED, error="An erasure deleted the upload. Import it again.")
     ImportLine.objects.filter(file__in=of_conversations).delete()
-    of_conversations.filter(error_count__gt=0).update(errors=[])
+    of_conversations.filter(error_count__gt=0).update(errors=[], error="")
 
 
 def _check(text: str, *, field: str) -> None:

@@ -12,7 +12,7 @@ from autopop.models import Dataset, Omission, PendingSession, Session
 _DETACH = """
 UPDATE autopop_row SET session_id = NULL,
     session_key = md5(session.source_id || '/' || session.external_id)::uuid,
-    user_key = md5(nullif(session."user", ''))::uuid
+    user_keys = user_keys || ARRAY(SELECT md5(unnest(session.former_users || session."user"))::uuid)
 FROM autopop_session AS session
 WHERE autopop_row.session_id = session.id AND session.id IN ({sessions})
 """
