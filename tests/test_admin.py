@@ -204,7 +204,7 @@ def test_the_cores_refusals_show_on_the_form_and_save_nothing(admin_client, fill
     assert "is off for this team" in refusal(config, auto_run_on_append="on")["__all__"]
 
 
-def test_deleting_keeps_what_the_core_keeps(admin_client, fill, team):
+def test_deleting_keeps_what_the_core_keeps(admin_client, fill, team, drain):
     rule = fill()
 
     def delete(thing):
@@ -217,6 +217,7 @@ def test_deleting_keeps_what_the_core_keeps(admin_client, fill, team):
         assert models.Row.objects.count() == models.EvaluationResult.objects.count() == 1
     for thing in User.objects.get(username="first"), team.api_keys.get(), rule.dataset, team:
         delete(thing)
+    drain()
     assert not models.Row.objects.exists()
 
 

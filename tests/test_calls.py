@@ -102,8 +102,12 @@ def test_a_provider_that_stays_down_makes_the_run_wait_with_one_alert(
     assert (statuses(config), Alert.objects.get().resolved_at is None) == (["scored"] * 8, False)
 
 
-def test_a_row_that_a_firewall_refuses_stops_no_other(dataset, judge, make_config, fake_provider, add_outputs, drain):
-    fake_provider.behaviour = lambda request: fake.status(403) if "DROP" in request.text else fake.verdict(True)
+def test_a_row_that_a_firewall_refuses_stops_no_other(
+    dataset, judge, make_config, fake_provider, add_outputs, drain
+):
+    fake_provider.behaviour = lambda request: (
+        fake.status(403) if "DROP" in request.text else fake.verdict(True)
+    )
     config = make_config(dataset, judge, max_concurrent=1)
     add_outputs(dataset, "DROP", "a")
     drain()
@@ -111,7 +115,9 @@ def test_a_row_that_a_firewall_refuses_stops_no_other(dataset, judge, make_confi
 
 
 def test_a_new_version_is_not_held_up_by_the_old_ones_wait(config, judge, fake_provider, add_outputs, drain):
-    fake_provider.behaviour = lambda request: fake.verdict(True) if request.json["model"] == "b" else fake.status(403)
+    fake_provider.behaviour = lambda request: (
+        fake.verdict(True) if request.json["model"] == "b" else fake.status(403)
+    )
     add_outputs(config.dataset, "a")
     drain()
     save_evaluator(judge, kind="llm_judge", settings=JUDGE | {"model": "b"})
@@ -125,7 +131,11 @@ def test_a_dead_worker_keeps_none_of_the_budget(team, config, add_outputs, drain
     providers.save_budget(team)
     add_outputs(config.dataset, *"abc")
     drain(only=QUICK)
-    assert Ledger.claim(RunJob.objects.get().pk).step([], spent=[], slots_in_use=0, is_winding_down=False).questions
+    assert (
+        Ledger.claim(RunJob.objects.get().pk)
+        .step([], spent=[], slots_in_use=0, is_winding_down=False)
+        .questions
+    )
     drain(after=21)
     assert statuses(config) == ["scored"] * 3
 

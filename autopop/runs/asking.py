@@ -43,7 +43,9 @@ class Asker:
         self.trouble: Unavailable | None = None  # once set, nothing more is asked
         self.spent: list[Record] = []  # each request that may be billed, until the caller takes it
         self._not_before = 0.0
-        self._probe: Mapping[str, Any] = {name: "ok" for name, each in check.inputs.items() if each.is_required}
+        self._probe: Mapping[str, Any] = {
+            name: "ok" for name, each in check.inputs.items() if each.is_required
+        }
 
     async def ask(self, values: Mapping[str, Any]) -> Answer:
         try:

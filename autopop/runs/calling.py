@@ -8,11 +8,11 @@ import asyncio
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
 from django.db import close_old_connections
@@ -63,7 +63,12 @@ async def _call_until_stopped(ledger: Ledger) -> None:
                 spent, calls.asker.spent = calls.asker.spent, []
                 trouble, in_use = calls.asker.trouble, calls.slots_in_use
                 step = await _for_team(
-                    ledger, ledger.step, answers, spent=spent, slots_in_use=in_use, is_winding_down=bool(trouble)
+                    ledger,
+                    ledger.step,
+                    answers,
+                    spent=spent,
+                    slots_in_use=in_use,
+                    is_winding_down=bool(trouble),
                 )
                 if step is None:
                     return

@@ -39,7 +39,10 @@ def is_still_running(config: EvaluationConfig) -> bool:
     """Whether new rows are to join the next run. Slow evaluators hold up no others."""
     jobs = RunJob.objects.filter(run__config=config, run__trigger=Trigger.AUTO)
     busy = dict(jobs.values_list("evaluators__version", "lane").distinct())
-    return Lane.QUICK in busy.values() or not config.evaluators.exclude(evaluator__current__in=list(busy)).exists()
+    return (
+        Lane.QUICK in busy.values()
+        or not config.evaluators.exclude(evaluator__current__in=list(busy)).exists()
+    )
 
 
 def allowed_at(allowance: RunAllowance) -> datetime:

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import F, QuerySet
+from django.db.models import QuerySet
 
 from autopop import bulk, clock, limits, queue
 from autopop.bulk import Record
@@ -69,7 +69,9 @@ class Share:
     def budget_renews_at(self) -> datetime:
         return clock.start_of_day(self.now) + timedelta(days=1)
 
-    def keep(self, *, slots: int, calls: int = 0, digests: Sequence[UUID] = (), seconds: float = LEASE.seconds) -> None:
+    def keep(
+        self, *, slots: int, calls: int = 0, digests: Sequence[UUID] = (), seconds: float = LEASE.seconds
+    ) -> None:
         may_leave_room = slots < self.hold.slots or slots > self.hold.slots == 0
         self.hold.slots, self.hold.digests = slots, list(digests)
         self.hold.reserved = calls if self.is_paid else 0

@@ -75,8 +75,8 @@ def index(request: TeamRequest) -> HttpResponse:
     return render(request, "accounts/members.html", context)
 
 
-@require_POST
 @team_view(Role.ADMIN)
+@require_POST
 def change_role(request: TeamRequest, member: int) -> HttpResponse:
     membership, role = get_object_or_404(request.team.memberships, pk=member), request.POST.get("role", "")
     return _attempt(request, lambda: members.change_role(membership, role), f"Saved {membership.user}.")
@@ -90,8 +90,8 @@ def remove(request: TeamRequest, member: int) -> HttpResponse:
     return _attempt(request, lambda: members.remove(membership), f"Removed {membership.user}.")
 
 
-@require_POST
 @team_view(Role.ADMIN)
+@require_POST
 def revoke(request: TeamRequest, invitation: int) -> HttpResponse:
     found = get_object_or_404(request.team.invitations, pk=invitation)
     return _attempt(request, lambda: invitations.revoke(found), "Revoked the invitation.")

@@ -105,7 +105,7 @@ def test_an_outage_of_the_database_asks_for_a_retry(api):
 )
 def test_a_dataset_that_is_deleted_during_a_write_is_a_404(api, dataset, request_):
     def delete_before_the_lock(execute, sql, *rest):
-        if "FOR NO KEY UPDATE" in sql:
+        if "FOR NO KEY UPDATE" in sql and "autopop_apikey" not in sql:
             Dataset.objects.all().delete()
         return execute(sql, *rest)
 

@@ -56,7 +56,16 @@ BODIES = {
 }
 UPLOADS = {"import_sessions": multipart(), "import_rows": multipart()}
 MAY_BE_EMPTY = {"rescore_run", "resume_rule", "start_backfill"}
-NULLABLE = {"threshold", "daily_cost_budget", "quiet_seconds", "daily_cap", "since", "until", *Feedback.model_fields}
+NULLABLE = {
+    "retention_days",
+    "threshold",
+    "daily_cost_budget",
+    "quiet_seconds",
+    "daily_cap",
+    "since",
+    "until",
+    *Feedback.model_fields,
+}
 QUERIES = {
     "read_steps": f"?trace_id={1:032x}",
     "find_rows_of_session": "?session=s1",
@@ -103,7 +112,10 @@ def test_another_team_finds_nothing(outsider, names):
         if "{" in OPERATIONS[name][1]:
             outsider.refusal(404, *request)
         elif name == "list_audit_entries":
-            assert {entry["action"] for entry in outsider.items(request[1])} <= {"key.created", "team.created"}
+            assert {entry["action"] for entry in outsider.items(request[1])} <= {
+                "key.created",
+                "team.created",
+            }
         elif name in LISTS:
             assert outsider.items(request[1]) == []
     outsider.refusal(404, "GET", "/runs?dataset=cases")

@@ -11,7 +11,9 @@ HARMLESS_POSTS = {"preview_rule"}
 def test_a_key_opens_just_the_paths_of_its_scope(api, team, names, scope):  # noqa: F811
     api.headers = {"Authorization": f"Bearer {create_key(team=team, name='Narrow', scope=scope)}"}
     for name, method, *request in requests(names):
-        is_read = (method == "GET" and not request[0].startswith(("/channels", "/audit"))) or name in HARMLESS_POSTS
+        is_read = (
+            method == "GET" and not request[0].startswith(("/channels", "/audit"))
+        ) or name in HARMLESS_POSTS
         needed = "ingest" if name in INGESTING else "read" if is_read else "full"
         if needed == scope:
             assert status_of(api, method, *request) < 300, name

@@ -11,7 +11,11 @@ def test_an_evaluator_gets_a_version_for_each_change_to_its_check(api):
     assert "settings.pattern" in api.refusal(422, "PATCH", "/evaluators/brief", {"kind": "regex"})
     assert "contains" in api.refusal(422, "PATCH", "/evaluators/brief", {"kind": "vibes"})["kind"]
     changed = api("PATCH", "/evaluators/brief", {"kind": "regex", "settings": {"pattern": "^.$"}})
-    assert (changed["kind"], changed["settings"], changed["version"]) == ("regex", {"pattern": "^.$"}, 2)
+    assert (changed["kind"], changed["settings"], changed["version"]) == (
+        "regex",
+        {"negate": False, "pattern": "^.$"},
+        2,
+    )
     assert api.items("/evaluators") == [api("GET", "/evaluators/brief")] == [changed]
     api("DELETE", "/evaluators/brief")
     assert api.items("/evaluators") == []
@@ -62,6 +66,7 @@ def test_a_run_gives_results_and_a_summary_that_outlast_its_config(
     assert api.items(f"/runs?dataset={make_dataset('other').name}") == []
     results = api.items(f"/runs/{run['id']}/results")
     assert results[0] == {
+        "id": results[0]["id"],
         "run_id": run["id"],
         "config_id": config.pk,
         "row_id": kind,

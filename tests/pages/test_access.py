@@ -124,7 +124,7 @@ def test_a_flag_that_is_off_takes_its_pages_and_their_links_away(flag, loop, own
 
 def test_a_post_without_its_csrf_token_changes_nothing_and_says_what_to_do(loop, owner, team):
     strict = Client(enforce_csrf_checks=True)
-    strict.force_login(User.objects.get())
+    strict.force_login(User.objects.get(username="admin@acme.example"))
     response = strict.post(loop.urls["delete_source"], {"name": "bot"})
     assert response.status_code == 403
     assert "That form has expired" in response.text
@@ -154,4 +154,4 @@ def test_no_page_needs_inline_script_or_style(loop, owner):
 def test_looking_at_pages_writes_nothing(loop, owner):
     with CaptureQueriesContext(connection) as queries:
         statuses(owner.get, loop.urls)
-    assert {query["sql"].split()[0] for query in queries} <= {"SELECT", "DECLARE"}
+    assert {query["sql"].lstrip("(").split()[0] for query in queries} <= {"SELECT", "DECLARE"}

@@ -92,7 +92,7 @@ def test_a_team_is_deleted_only_once_its_name_is_typed(loop, owner):
     assert not Team.objects.exists()
 
 
-def test_a_key_is_shown_once_and_works_until_deleted(owner, team):
+def test_a_key_is_shown_once_and_works_until_revoked(owner, team):
     created = owner.post("/t/acme/settings/", {"name": "nightly", "scope": "full"})
     secret = re.search(r"<pre>(ap_.+)</pre>", created.text)[1]
     assert "no-store" in created["Cache-Control"]
@@ -101,8 +101,8 @@ def test_a_key_is_shown_once_and_works_until_deleted(owner, team):
     listed = owner.get("/t/acme/settings/").text
     assert key.prefix in listed
     assert secret not in listed
-    owner.post(f"/t/acme/settings/keys/{key.pk}/delete")
-    assert find_key(secret) is None
+    owner.post(f"/t/acme/settings/keys/{key.pk}/revoke")
+    assert find_key(secret).revoked_at
 
 
 def test_the_demos_own_admin_can_delete_it(client, team):
