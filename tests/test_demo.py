@@ -127,8 +127,9 @@ def test_no_password_is_printed_for_a_demo_user_who_gained_real_access(run_demo,
     assert User.objects.get(pk=user.pk).password == user.password
 
 
-def test_it_stops_when_its_team_is_deleted_and_can_start_afresh(run_demo):
+def test_it_stops_when_its_team_is_deleted_and_can_start_afresh(run_demo, drain):
     run_demo(lambda: delete_team(Team.objects.get(is_demo=True)))
+    drain()
     assert not Session.objects.exists()
     assert run_demo().memberships.get().team.name == "demo"
 

@@ -46,6 +46,10 @@ class MembershipAdmin(ReadOnlyAdmin):
     list_filter = ["role"]
     search_fields = ["user__username", "team__name"]
 
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        """Only along with its user."""
+        return request.resolver_match is not None and request.resolver_match.url_name == "auth_user_delete"
+
 
 @admin.register(ApiKey, site=site)
 class ApiKeyAdmin(BaseAdmin):

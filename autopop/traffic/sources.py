@@ -47,8 +47,9 @@ def delete_source(source: Source, *, rows_stay: bool = True) -> None:
     """Delete it with its sessions and rules. The rows that came from it stay in their datasets."""
     list(Source.objects.locked().filter(pk=source.pk))
     rules = list(source.rules.locked())
-    for thing in (*rules, source):
-        changes.deleting(thing)
+    for rule in rules:
+        changes.deleting(rule)
+    changes.deleting(source)
     if rows_stay:
         subjects.detach_rows(source.sessions.all(), team_id=source.team_id)
     for rule in rules:

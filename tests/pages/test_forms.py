@@ -83,7 +83,8 @@ def test_a_form_returns_only_to_our_own_pages(back, expected, owner):
 def test_deleting_asks_first_and_breaks_no_other_page(thing, loop, owner):
     assert "cannot be undone" in owner.get(loop.urls[f"delete_{thing}"]).text
     assert owner.get(loop.urls[thing]).status_code == 200
-    assert "Deleted" in owner.post(loop.urls[f"delete_{thing}"], follow=True).text
+    typed = {"name": "bot" if thing == "source" else "cases"}
+    assert "Deleted" in owner.post(loop.urls[f"delete_{thing}"], typed, follow=True).text
     assert owner.get(loop.urls[thing]).status_code == 404
     assert {owner.get(url).status_code for url in loop.urls.values()} <= {200, 404, 405}
 
