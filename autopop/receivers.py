@@ -1,8 +1,9 @@
 """Connects signals to the parts that act on them."""
 
+from contextlib import suppress
 from typing import Any
 
-from django.db import transaction
+from django.db import OperationalError, transaction
 from django.db.models.signals import m2m_changed, post_save, pre_delete
 from django.dispatch import receiver
 from django_q.signals import post_spawn
@@ -49,4 +50,5 @@ def resolve_alerts(instance: Rule | Source, **_: Any) -> None:
 @receiver(post_save, sender=Flag)
 @receiver(m2m_changed, sender=Flag.teams.through)
 def wake_sweep(**_: Any) -> None:
-    queue.wake(queue.SWEEP)
+    with suppress(OperationalError):  # The broker sweeps when the database is back.
+        queue.wake(queue.SWEEP)

@@ -3,7 +3,8 @@
 from contextlib import suppress
 
 import pytest
-from django.db import OperationalError
+from django.db import OperationalError, connection
+from django_q.signals import post_spawn
 
 from autopop.models import BackfillStatus
 from autopop.rules import backfill, ingestion
@@ -81,3 +82,12 @@ def test_waiting_out_a_pause_is_no_attempt(rule, interrupt):
         ingestion.tick(rule_id=rule.pk)
     rule.refresh_from_db()
     assert (rule.consecutive_failure_count, rule.attempts) == (1, 0)
+
+
+def test_a_worker_that_starts_during_an_outage_lives(monkeypatch):
+    def refuse():
+        raise OperationalError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(connection, "ensure_connection", refuse)
+        assert post_spawn.send(sender="django_q", proc_name="worker")

@@ -7,6 +7,7 @@ worker stays free. A job's lease, as for any other job, is what makes a crash ha
 import asyncio
 import logging
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,7 @@ from autopop import outbound
 from autopop.evaluators.remote import Refused
 from autopop.runs import providers
 from autopop.runs.asking import Answer, Asker, Unavailable
+from autopop.runs.leases import LEASE
 from autopop.runs.ledger import Ledger, Question
 
 logger = logging.getLogger(__name__)
@@ -62,6 +64,7 @@ async def _call_until_stopped(ledger: Ledger) -> None:
                 answers, calls.answers = calls.answers, []
                 spent, calls.asker.spent = calls.asker.spent, []
                 trouble, in_use = calls.asker.trouble, calls.slots_in_use
+                leased_until = time.monotonic() + LEASE.total_seconds()
                 step = await _for_team(
                     ledger,
                     ledger.step,
@@ -75,7 +78,7 @@ async def _call_until_stopped(ledger: Ledger) -> None:
                 if trouble and not in_use and not step.is_busy:
                     await _for_team(ledger, ledger.wait_for_provider, trouble)
                     return
-                calls.slots = step.slots
+                calls.slots, calls.leased_until = step.slots, leased_until
                 calls.ready.extend(step.questions)
                 calls.launch()
                 if not step.is_busy:
@@ -90,6 +93,7 @@ class Calls:
     def __init__(self, asker: Asker) -> None:
         self.asker = asker
         self.slots = 0
+        self.leased_until = 0.0
         self.ready: deque[Question] = deque()
         self.answers: list[tuple[Question, Answer]] = []
         self._flying: set[asyncio.Task[None]] = set()
@@ -102,6 +106,8 @@ class Calls:
         return max(len(self._flying), min(self.slots, len(self._flying) + may_launch))
 
     def launch(self) -> None:
+        if time.monotonic() > self.leased_until:
+            return  # This worker was held up, and another may be paying for the same questions.
         while self.ready and len(self._flying) < self.slots and not self.asker.trouble:
             task = asyncio.create_task(self._ask(self.ready.popleft()))
             self._flying.add(task)

@@ -6,18 +6,18 @@ import signal
 import threading
 import time
 import uuid
-from contextlib import suppress
 from importlib import import_module
+from multiprocessing.connection import wait
 from typing import Any
 
 from django import db
 from django_q.cluster import Sentinel  # sets Django up
 
-from autopop import queue
 from autopop.server import heartbeats, logs
 from autopop.server.tuning import tune_interpreter
 
 log = logging.getLogger("autopop.server.cluster")
+STUCK_SECONDS = 2
 IDLE = -1  # a worker's timer while it has no task
 
 
@@ -30,9 +30,20 @@ class Cluster(Sentinel):  # type: ignore[misc]
             log.error("Process %s of the %s cluster was killed.", process.pid, self.queue_name())
             os._exit(1)
         super().reincarnate(process)
-        if was_killed:
-            with suppress(db.Error):  # The broker sweeps after an outage.
-                queue.wake(queue.SWEEP)  # Its task's wake-up went with it.
+
+    def exit_if_stuck(self) -> None:
+        """A worker that is killed with its timer's lock blocks the loop that would replace any worker."""
+        dead: set[Any] = set()
+        while True:
+            time.sleep(STUCK_SECONDS)
+            earlier, dead = dead, {each for each in list(self.pool) if wait([each.sentinel], 0)}
+            if dead & earlier and not self.stop_event.is_set():
+                log.error("The %s cluster could not replace a dead worker.", self.queue_name())
+                os._exit(1)
+
+    def guard(self) -> None:
+        threading.Thread(target=self.exit_if_stuck, daemon=True).start()
+        super().guard()
 
 
 class Pulse(threading.Event):
