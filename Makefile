@@ -2,7 +2,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: run bench test lint setup
+.PHONY: run bench chaos test lint setup
 
 run: setup
 	$(BIN)/autopop up --demo $(ARGS)
@@ -14,6 +14,9 @@ test: lint
 
 bench: setup
 	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: setup
+	$(BIN)/python -m chaos $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check

@@ -1,0 +1,181 @@
+"""Clients that retry until they are acknowledged, and their own record of what was."""
+
+import itertools
+import json
+import random
+import threading
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+import httpx
+
+PAUSE_SECONDS = 0.5
+DATASETS = {"turns": "message", "chats": "session", "cases": "message"}
+EVALUATORS = ("quick", "judge")
+
+
+def set_up(product, judge):
+    post = product.post
+    post("/providers", name="models", kind="openai", base_url=judge.url, api_key="made-up")
+    post("/evaluators", name="quick", kind="contains", settings={"text": "sorry"})
+    asks = {"provider": "models", "model": "m", "prompt": "Kind? {{ output }}", "output": "boolean"}
+    post("/evaluators", name="judge", kind="llm_judge", settings=asks)
+    uses = [{"evaluator": name} for name in EVALUATORS]
+    checks = {"name": "checks", "evaluators": uses, "auto_run_on_append": True, "debounce_seconds": 1}
+    for name, mode in DATASETS.items():
+        post("/datasets", name=name, mode=mode)
+        post(f"/datasets/{name}/configs", **checks)
+    for source in ("bot", "traced"):
+        post("/sources", name=source)
+    for name in ("turns", "chats"):
+        rules = f"/datasets/{name}/rules"
+        post(rules, name="kept", source="bot", filter="tags__any=keep", quiet_seconds=0)
+        post(rules, name="rival", source="bot", filter="tags__any=keep", quiet_seconds=1)
+        post(rules, name="traced", source="traced", quiet_seconds=1)
+
+
+@dataclass
+class Conversation:
+    texts: list = field(default_factory=list)  # questions and answers in turn
+    replaced: list = field(default_factory=list)
+    is_wanted: bool = False
+
+
+def chat(texts):
+    return [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+
+
+class Traffic:
+    """Each client is a generator of requests. It is resumed, and so records one, only after a 2xx answer."""
+
+    def __init__(self, product, seed):
+        self.product = product
+        self.conversations = defaultdict(Conversation)
+        self.rows = {}
+        self.answers = Counter()
+        self.problems = []
+        self._is_stopping, self._is_abandoned = threading.Event(), False
+        self._threads = [
+            threading.Thread(target=self._drive, args=[client(random.Random(f"{seed}/{n}"))], daemon=True)
+            for n, client in enumerate([self._transcripts, self._appends, self._spans, self._keyed_rows])
+        ]
+
+    def __enter__(self):
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *exception):
+        self._is_stopping.set()
+        for thread in self._threads:
+            thread.join(0 if exception[0] else 60)
+            if thread.is_alive():
+                self.problems.append("A client's last request was never acknowledged.")
+        self._is_abandoned = True
+
+    def _drive(self, requests):
+        for path, body in requests:
+            if self._is_stopping.wait(PAUSE_SECONDS):
+                return
+            while not self._send(path, body):
+                if self._is_abandoned:
+                    return
+                time.sleep(PAUSE_SECONDS)
+
+    def _send(self, path, body):
+        if not (url := self.product.url):
+            return False
+        try:
+            answer = self.product.http.post(url + path, json=body, headers={"X-Autopop-Source": "traced"})
+        except httpx.TransportError:
+            self.answers["lost"] += 1
+            return False
+        self.answers["acknowledged" if answer.is_success else answer.status_code] += 1
+        if not answer.is_success and answer.status_code != 503:
+            self.problems.append(f"{path} answered {answer.status_code}: {answer.text[:200]}")
+        return answer.is_success
+
+    def _transcripts(self, dice):
+        untagged = []
+        for number in itertools.count():
+            name = f"transcript-{number}"
+            for turn in range(dice.randint(1, 3)):
+                before = self.conversations[name].texts if turn else []
+                texts = [*before, *_exchange(dice, name, turn)]
+                yield _update(name, messages=chat(texts))
+                self.conversations[name].texts = texts
+                if turn == 0:
+                    yield from self._tag(dice, name, untagged)
+                if dice.random() < 0.3:
+                    again = [*texts[:-1], _answer(dice, f"{name}/{turn}, regenerated")]
+                    yield _update(name, messages=chat(again))
+                    self.conversations[name].texts = again
+                    self.conversations[name].replaced.append(texts[-1])
+
+    def _appends(self, dice):
+        untagged = []
+        for number in itertools.count():
+            name = f"appended-{number}"
+            for turn in range(dice.randint(1, 3)):
+                texts = _exchange(dice, name, turn)
+                messages = [{**each, "id": f"{turn}-{each['role']}"} for each in chat(texts)]
+                yield f"/api/v1/sources/bot/sessions/{name}/messages", {"messages": messages}
+                self.conversations[name].texts += texts
+            yield from self._tag(dice, name, untagged)
+
+    def _tag(self, dice, name, untagged):
+        """Tags this conversation, one from long ago, or none."""
+        untagged.append(name)
+        if (roll := dice.random()) < 0.7:
+            chosen = untagged.pop(-1 if roll < 0.45 else dice.randrange(len(untagged)))
+            yield _update(chosen, tags=["keep"])
+            self.conversations[chosen].is_wanted = True
+
+    def _spans(self, dice):
+        for number in itertools.count():
+            name, texts = f"traced-{number}", []
+            for turn in range(dice.randint(1, 3)):
+                texts = [*texts, *_exchange(dice, name, turn)]
+                yield "/v1/traces", _export(dice, name, texts)
+                self.conversations[name] = Conversation(texts, is_wanted=True)
+
+    def _keyed_rows(self, dice):
+        for number in itertools.count():
+            key = f"case-{number}"
+            output = _answer(dice, key)
+            yield "/api/v1/datasets/cases/rows", {"rows": [{"key": key, "cells": {"output": output}}]}
+            self.rows[key] = output
+            if number % 30 == 5:  # it races the rules, and must add nothing twice
+                yield f"/api/v1/datasets/{dice.choice(['turns', 'chats'])}/rules/kept/backfill", {}
+
+
+def _answer(dice, label):
+    return f"Made-up answer {label}: {dice.choice(['sorry', 'no'])}."
+
+
+def _exchange(dice, name, turn):
+    return [f"Made-up question {name}/{turn}?", _answer(dice, f"{name}/{turn}")]
+
+
+def _update(name, **fields):
+    return "/api/v1/sources/bot/sessions", {"sessions": [{"id": name, **fields}]}
+
+
+def _export(dice, name, texts):
+    said = [{"role": m["role"], "parts": [{"type": "text", "content": m["content"]}]} for m in chat(texts)]
+    attributes = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.conversation.id": name,
+        "gen_ai.input.messages": json.dumps(said[:-1]),
+        "gen_ai.output.messages": json.dumps(said[-1:]),
+    }
+    span = {
+        "traceId": dice.randbytes(16).hex(),
+        "spanId": dice.randbytes(8).hex(),
+        "name": "chat",
+        "startTimeUnixNano": str(time.time_ns() - 10**8),
+        "endTimeUnixNano": str(time.time_ns()),
+        "attributes": [{"key": key, "value": {"stringValue": text}} for key, text in attributes.items()],
+    }
+    return {"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}
