@@ -118,7 +118,7 @@ class Calls:
         loop = asyncio.get_running_loop()
         started = loop.time()
         with suppress(TimeoutError):
-            async with asyncio.timeout(RENEW_SECONDS if self._flying else COMMIT_SECONDS) as limit:
+            async with asyncio.timeout(RENEW_SECONDS) as limit:
                 while not (self.answers and (not self.ready or not self._flying)):
                     if self.answers:
                         limit.reschedule(started + COMMIT_SECONDS)

@@ -121,6 +121,11 @@ def pause(job: RunJob, wait: Wait | None, reason: str, *, until: datetime | None
         lifecycle.wake([job], at=until)
 
 
+def count_attempt(job: RunJob, *, counts: bool) -> None:
+    """Take this lease off the job's attempts, or put it back."""
+    _held(job).update(attempts=F("attempts") + (1 if counts else -1))
+
+
 def end_wait(job: RunJob) -> None:
     if job.waits_for:
         job.waits_for = ""

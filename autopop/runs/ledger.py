@@ -51,6 +51,7 @@ class Ledger:
         self.results: list[Record] = []
         self.read_to, self.has_more = job.cursor, True
         self.has_been_answered = False
+        self.is_idle = False
 
     @classmethod
     def claim(cls, job_id: int) -> "Ledger | None":
@@ -99,6 +100,7 @@ class Ledger:
             slots = min(slots, len(digests))
             self.share.keep(slots=max(slots, slots_in_use), calls=len(digests), digests=digests)
         is_busy = bool(self.results) or not self.open
+        self._note_idle(not (is_busy or askable or granted))
         if slots:
             leases.end_wait(self.job)
         if slots or slots_in_use or is_busy or is_winding_down or not (askable or granted):
@@ -125,6 +127,12 @@ class Ledger:
         with transaction.atomic():
             leases.pause(self.job, Wait.PROVIDER, outage.reason, until=outage.retry_at)
             counters.add(self.job.run.team_id, {Metric.FAILED_CALLS: 1})
+
+    def _note_idle(self, is_idle: bool) -> None:
+        """A job that only waits for others' answers is not to blame if its worker dies."""
+        if is_idle != self.is_idle:
+            self.is_idle = is_idle
+            leases.count_attempt(self.job, counts=not is_idle)
 
     def _commit(self, answers: Sequence[tuple[Question, Answer]]) -> bool:
         calls, now = [], clock.now()

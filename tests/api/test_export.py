@@ -71,7 +71,9 @@ def test_an_export_holds_the_matching_rows_or_results_with_scores(
 
 def test_no_csv_cell_or_header_is_a_formula(add, export):
     add(*({"=head": value} for value in [*FORMULAS, *ODD, -1]))
-    assert [row["'=head"] for row in export("csv")] == [*(f"'{text}" for text in FORMULAS), *ODD, "-1"]
+    after_a_break = {"\t=1": "'\t'=1", "\r=1": "'\r'=1"}
+    guarded = [after_a_break.get(text, f"'{text}") for text in FORMULAS]
+    assert [row["'=head"] for row in export("csv")] == [*guarded, *ODD, "-1"]
 
 
 def test_xlsx_holds_text_as_unaltered_text(add, export):
