@@ -336,3 +336,19 @@ def test_a_wrong_encryption_key_makes_the_run_wait(config, settings, add_outputs
     add_outputs(config.dataset, "a")
     drain()
     assert "AUTOPOP_ENCRYPTION_KEY" in RunJob.objects.get().wait_reason
+
+
+def test_a_crash_counts_against_a_job_only_while_it_has_questions_in_hand(
+    config, judge, make_dataset, make_config, add_outputs
+):
+    def step(ledger):
+        ledger.step([], spent=[], slots_in_use=0, is_winding_down=False)
+        return RunJob.objects.get(pk=ledger.job.pk).attempts
+
+    configs = [config, make_config(make_dataset("other"), judge)]
+    for each in configs:
+        add_outputs(each.dataset, "same")
+    payer, waiter = (Ledger.claim(RunJob.objects.get(run=start(each)).pk) for each in configs)
+    assert [step(payer), step(waiter), step(waiter)] == [1, 0, 0]
+    payer.share.release()
+    assert step(waiter) == 1
