@@ -22,11 +22,12 @@ def delete_dataset(dataset: Dataset) -> None:
     rules = list(dataset.rules.locked())
     list(Dataset.objects.locked().filter(pk=dataset.pk))
     list(EvaluationConfig.with_deleted.locked().filter(dataset=dataset))
+    for rule in rules:
+        changes.deleting(rule)
     for config in dataset.configs.all():
         changes.deleting(config)
     changes.deleting(dataset)
     for rule in rules:
-        changes.deleting(rule)
         let_go_of_rows(rule, rows_stay=False)
     run_ids = list(dataset.runs.values_list("pk", flat=True))
     for start in range(0, len(run_ids), 1000):
