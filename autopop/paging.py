@@ -84,7 +84,8 @@ def scan(
     side, edge = _read_cursor(cursor, queryset, names) if cursor else (AFTER, [])
     everything = queryset.model._base_manager.all()
     deadline = time.monotonic() + SCAN_SECONDS
-    size, searched_to = max(2 * limit, 100), None
+    size = smallest = max(2 * limit, 100)
+    searched, searched_to = 0, None
     kept: list[int] = []
     while len(kept) <= limit and not searched_to:
         started = time.monotonic()
@@ -96,9 +97,13 @@ def scan(
         if len(chunk) < size:
             break
         edge = [Value(value) for value in chunk[-1][1:]]
-        if time.monotonic() > deadline and len(kept) <= limit:
+        now, searched = time.monotonic(), searched + size
+        if now > deadline and len(kept) <= limit:
             searched_to = list(chunk[-1][1:])
-        size *= 3 if time.monotonic() - started < SCAN_SECONDS / 10 else 1
+        # No more than there is time for at this pace, nor than is likely to fill the page.
+        in_time = size * (deadline - now) / (now - started)
+        to_fill = 1.2 * searched * (limit + 1 - len(kept)) / max(len(kept), 1)
+        size = max(smallest, int(min(3 * size, in_time, to_fill)))
 
     found = page(queryset.filter(pk__among=kept), order=order, cursor=cursor, limit=limit, fullness=fullness)
     if searched_to is None or len(found.items) < len(kept):

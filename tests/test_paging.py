@@ -82,3 +82,16 @@ def test_a_scan_that_runs_out_of_time_goes_on_where_it_stopped(dataset, add_outp
         pages.append(scan(pages[-1].next))
     assert [row.pk for page in pages for row in page.items] == wanted
     assert [bool(page.searched_to) for page in pages] == [False, True, True, True, True, False]
+
+
+def test_a_scan_looks_at_little_more_than_fills_its_page(dataset, add_outputs, monkeypatch):
+    monkeypatch.setattr(paging, "SCAN_SECONDS", 60)
+    ids, looked_at = add_outputs(dataset, *["x"] * 2000), []
+
+    def one_in_ten(chunk):
+        looked_at.append(chunk.count())
+        return chunk.filter(pk__in=ids[::10])
+
+    found = paging.scan(dataset.current_rows(), one_in_ten, order=("id",), cursor=None, limit=50)
+    assert [row.pk for row in found.items] == ids[:500:10]
+    assert sum(looked_at) < 700

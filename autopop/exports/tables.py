@@ -16,7 +16,7 @@ Batches = Iterator[list[list[Any]]]
 # Text that only looks escaped is escaped too, so that taking one apostrophe off always undoes it.
 _LIKE_A_FORMULA = re.compile(r"'*[\t\r\n]|['\s\ufeff]*[-=+@－＝＋＠]")
 # Where the list separator is a semicolon, Excel ignores these quotes and starts new cells inside the text.
-_STARTS_A_CELL_ELSEWHERE = re.compile(r"(?<=[;\t\r\n])(?=[\"']*(?:[=@]|[-+][^\n]*[(|]))")
+_STARTS_A_CELL_ELSEWHERE = re.compile(r"[;\t\r\n](?=[\"']*(?:[=@]|[-+][^\n]*[(|]))")
 
 
 def header(lines: Lines) -> list[str]:
@@ -66,6 +66,6 @@ def _csv(rows: list[list[Any]]) -> bytes:
 
 def _inert(value: Any) -> Any:
     if isinstance(value, str):
-        value = _STARTS_A_CELL_ELSEWHERE.sub("'", value)
+        value = _STARTS_A_CELL_ELSEWHERE.sub(lambda separator: f"{separator[0]}'", value)
         return f"'{value}" if _LIKE_A_FORMULA.match(value) else value
     return _inert(jsontext.as_text(value)) if isinstance(value, bool | list | dict) else value

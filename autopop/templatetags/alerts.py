@@ -36,8 +36,9 @@ def open_alerts(thing: Model) -> QuerySet[Alert]:
     if isinstance(thing, Team | Dataset | EvaluationConfig):
         owner = thing.dataset if isinstance(thing, EvaluationConfig) else thing
         is_about |= Q(kind__in=TEAM_WIDE, team=owner.pk if isinstance(owner, Team) else owner.team_id)
-    alerts = Alert.objects.filter(pk__in=Alert.objects.filter(is_about, resolved_at=None))
-    return alerts.select_related(*SUBJECTS).order_by("-pk")[:BANNERS]
+    # In two steps, because there is seldom an alert, and planning all the joins at once takes 10 ms.
+    ids = list(Alert.objects.filter(is_about, resolved_at=None).values_list("pk", flat=True))
+    return Alert.objects.filter(pk__in=ids).select_related(*SUBJECTS).order_by("-pk")[:BANNERS]
 
 
 @register.filter
