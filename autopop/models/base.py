@@ -1,11 +1,17 @@
 """Fields and behaviour that the models share."""
 
+from datetime import UTC, datetime
 from typing import Any, Self, TypeVar
+from uuid import UUID
 
 from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
 from django.db import models
+from django.db.backends.signals import connection_created
 from django.db.models.functions import Now
+from django.dispatch import receiver
+from psycopg.abc import Buffer
+from psycopg.adapt import Loader
 from psycopg.types import json
 
 from autopop import jsontext
@@ -25,6 +31,20 @@ validate_name = RegexValidator(
     r"\A[A-Za-z0-9][A-Za-z0-9_-]*\Z",
     "Use letters, digits, hyphens and underscores, starting with a letter or digit, such as refund-chats.",
 )
+
+
+class TimeLoader(Loader):
+    """Reads a time several times as fast as Django's loader, which parses it in Python."""
+
+    timezone = UTC  # the connection's; Django replaces a loader that names another
+
+    def load(self, data: Buffer) -> datetime:
+        return datetime.fromisoformat(str(data, "ascii"))
+
+
+@receiver(connection_created)
+def _load_times_quickly(connection: Any, **_: Any) -> None:
+    connection.connection.adapters.register_loader("timestamptz", TimeLoader)
 
 
 class ExactJSONField(models.JSONField):
@@ -49,7 +69,11 @@ class ArrayLookup(models.Lookup):  # type: ignore[type-arg]
     def as_sql(self, compiler: Any, connection: Any) -> tuple[str, list[Any]]:
         column, params = self.process_lhs(compiler, connection)
         kind = self.lhs.output_field.cast_db_type(connection)
-        return f"{column} = ANY(%s::{kind}[])", [*params, list(self.rhs)]
+        values = list(self.rhs)
+        # psycopg takes several times as long to write out an array, as it looks at each item for quotes.
+        is_plain = set(map(type, values)) <= {int, UUID}
+        array = f"{{{','.join(map(str, values))}}}" if is_plain else values
+        return f"{column} = ANY(%s::{kind}[])", [*params, array]
 
 
 class UnindexedLookup(models.Lookup):  # type: ignore[type-arg]
