@@ -288,6 +288,20 @@ class TestTasksAreOnlyWakeups:
         drain()
         assert totals(config) == (0, [(3, 0)])
 
+    def test_threads_that_stop_at_the_end_of_a_slice_pass_over_no_row(
+        self, dataset, make_config, make_evaluator, add_outputs, drain, monkeypatch
+    ):
+        monkeypatch.setattr(execution, "SLICE_SECONDS", 0)
+        own = make_evaluator("own", "python", code="def evaluate(output):\n    return int(output)")
+        config = make_config(dataset, own)
+        row_ids = add_outputs(dataset, *map(str, range(20)))
+        drain(only=QUEUE_ONLY)
+        tasks.run_heavy_job(RunJob.objects.get().pk)
+        assert totals(config)[0] == 20 - execution.HEAVY_THREADS
+        drain()
+        stored = EvaluationResult.objects.order_by("pk").values_list("row", "score")
+        assert list(stored) == list(zip(row_ids, range(20), strict=True))
+
 
 @pytest.mark.parametrize(
     ("outputs", "status", "counts"),

@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
 
 from django.core.exceptions import ValidationError
 
@@ -49,19 +50,25 @@ def work(*, job_id: int) -> None:
 def _score(job: RunJob, batch: list[batches.Work], scorers: dict[int, Scorer]) -> list[Record]:
     """Score the batch, or as much of it as one slice allows, and move the job's cursor past that."""
     deadline = time.monotonic() + SLICE_SECONDS
+    waiting = iter(batch)
 
-    def score_row(row: batches.Work) -> list[Record] | None:
-        if row is not batch[0] and time.monotonic() > deadline:
-            return None
-        wanted = [evaluator_id for evaluator_id in row.evaluator_ids if evaluator_id in scorers]
-        return [batches.result_of(job, row, pk, scoring.score(*scorers[pk], row.cells)) for pk in wanted]
-
-    results = []
-    with ThreadPoolExecutor(HEAVY_THREADS) as threads:
-        scored = threads.map(score_row, batch) if job.lane == Lane.HEAVY else map(score_row, batch)
-        for row, row_results in zip(batch, scored, strict=True):
-            if row_results is None:
+    def score_rows() -> list[tuple[int, list[Record]]]:
+        # A row that is taken is finished, so however many threads share them, the done rows come first.
+        done = []
+        for row in waiting:
+            wanted = [pk for pk in row.evaluator_ids if pk in scorers]
+            found = [batches.result_of(job, row, pk, scoring.score(*scorers[pk], row.cells)) for pk in wanted]
+            done.append((row.version_id, found))
+            if time.monotonic() > deadline:
                 break
-            results += row_results
-            job.cursor = row.version_id
+        return done
+
+    # A task for each thread, because one for each row would cost as much as a call to the sandbox.
+    with ThreadPoolExecutor(HEAVY_THREADS) as threads:
+        helpers = [threads.submit(score_rows) for _ in range(HEAVY_THREADS - 1) if job.lane == Lane.HEAVY]
+        done = score_rows() + [each for helper in helpers for each in helper.result()]
+    results = []
+    for version_id, found in sorted(done, key=itemgetter(0)):
+        results += found
+        job.cursor = version_id
     return results
