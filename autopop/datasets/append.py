@@ -28,6 +28,7 @@ class Case:
     turn: int | None = None
     source_revision: int = 0
     edits_row: int | None = None
+    encoded: bytes = b""  # the cells by `encode_sorted`, if the caller has had to do that already
 
 
 class Appended(NamedTuple):
@@ -57,11 +58,11 @@ def append(*, dataset_id: int, cases: Sequence[Case], origin: Origin, rule_id: i
             row = _new_row(next(free_ids), case, dataset_id=dataset_id, origin=origin, rule_id=rule_id)
             row["occurred_at"] = case.occurred_at or now
             added.append(row)
-            versions.append((row, version_of(masked(dataset, case.cells))))
+            versions.append((row, version_in(dataset, case)))
             if case.identity:
                 known[case.identity] = row
         elif case.edits_row or is_stale(row, rule_id=rule_id, revision=case.source_revision):
-            version = version_of(masked(dataset, case.cells))
+            version = version_in(dataset, case)
             is_same = version["digest"] == row.pop("digest") and row["state"] == RowState.CURRENT
             # After retention, a session that resumes holds only its tail, which must not replace the whole.
             is_fragment = version["size"] < row.pop("size") and row["session_key"] and not case.edits_row
@@ -139,8 +140,12 @@ def masked(dataset: Dataset, cells: dict[str, Any]) -> dict[str, Any]:
     return {column: personal_data.mask(value, dataset.masks) for column, value in cells.items()}
 
 
-def version_of(cells: dict[str, Any]) -> Record:
-    encoded = jsontext.encode_sorted(cells)
+def version_in(dataset: Dataset, case: Case) -> Record:
+    return version_of(masked(dataset, case.cells), encoded=b"" if dataset.masks else case.encoded)
+
+
+def version_of(cells: dict[str, Any], *, encoded: bytes = b"") -> Record:
+    encoded = encoded or jsontext.encode_sorted(cells)
     return {"cells": cells, "digest": _hash(encoded), "size": len(encoded)}
 
 

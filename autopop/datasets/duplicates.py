@@ -4,7 +4,7 @@ from uuid import UUID
 
 from django.db.models import F
 
-from autopop.datasets.append import Case, masked, version_of
+from autopop.datasets.append import Case, version_in
 from autopop.models import Dataset, RowState, RowVersion
 
 K = TypeVar("K")
@@ -12,7 +12,7 @@ K = TypeVar("K")
 
 def find_duplicates(dataset: Dataset, cases: Mapping[K, Case]) -> dict[K, int | K]:
     """For each case with just the cells of a current row or an earlier case: that row's id, or that key."""
-    digests = {key: version_of(masked(dataset, case.cells))["digest"] for key, case in cases.items()}
+    digests = {key: version_in(dataset, case)["digest"] for key, case in cases.items()}
     versions = RowVersion.objects.filter(digest__among=digests.values(), dataset_id__unindexed=dataset.pk)
     current = versions.filter(row__version=F("pk"), row__state=RowState.CURRENT).order_by("-row")
     twins: dict[UUID, tuple[int | K, UUID | None]] = {

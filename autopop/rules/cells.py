@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
+
 from autopop import jsontext
 from autopop.bulk import Record
 from autopop.models import Mode
@@ -23,31 +25,57 @@ FIELDS: dict[str, tuple[str, ...]] = {
 }
 
 
-def session_document(session: Record, messages: Sequence[Record]) -> dict[str, Any]:
-    first_turn = [message for message in messages if message["turn"] == 1]
-    return _document(session, messages, asked=first_turn, prompt=system_prompt(_until_answered(messages)))
+class Said(msgspec.Struct, gc=False):
+    """A message as rules read it. This takes a fraction of a dict's time to make."""
+
+    session_id: int
+    position: int
+    turn: int
+    role: str
+    content: str
+    tool_calls: list[dict[str, Any]] | None
+    tool_call_id: str
+    name: str
+    model: str
+    tokens: int | None
+    latency_ms: float | None
+    error: str
+    tags: list[str] | None
+    metadata: dict[str, Any] | None
+    context: Any
+    external_id: str
+    chat: Record = {}
+
+    def __post_init__(self) -> None:
+        self.chat = {"role": self.role, "content": self.content}
+        if self.name:
+            self.chat["name"] = self.name
+        if self.tool_calls:
+            self.chat["tool_calls"] = self.tool_calls
+        if self.tool_call_id:
+            self.chat["tool_call_id"] = self.tool_call_id
+        if self.error:
+            self.chat["error"] = self.error
+
+
+def session_document(session: Record, messages: Sequence[Said]) -> dict[str, Any]:
+    first_turn = [message for message in messages if message.turn == 1]
+    prompt = system_prompt([message.chat for message in _until_answered(messages)])
+    return _document(session, messages, asked=first_turn, prompt=prompt)
 
 
 def turn_document(
-    session: Record, messages: Sequence[Record], *, history: Sequence[Record], prompt: Sequence[Record]
+    session: Record, messages: Sequence[Said], *, history: Sequence[Said], prompt: Sequence[Said]
 ) -> dict[str, Any]:
-    document = _document(session, messages, asked=messages, prompt=prompt)
-    document["history"] = [message["chat"] for message in history]
+    document = _document(session, messages, asked=messages, prompt=[message.chat for message in prompt])
+    document["history"] = [message.chat for message in history]
     document["feedback"] = _feedback_on(session["feedback"], messages)
-    document["turn"] = messages[0]["turn"]
+    document["turn"] = messages[0].turn
     return document
 
 
-def chat_form(message: Record) -> dict[str, Any]:
-    chat = {"role": message["role"], "content": message["content"]}
-    for optional in ("name", "tool_calls", "tool_call_id", "error"):
-        if message[optional]:
-            chat[optional] = message[optional]
-    return chat
-
-
 def _document(
-    session: Record, messages: Sequence[Record], *, asked: Sequence[Record], prompt: Sequence[Record]
+    session: Record, messages: Sequence[Said], *, asked: Sequence[Said], prompt: Sequence[Record]
 ) -> dict[str, Any]:
     output = model = error = tokens = latency = None
     tool_calls: list[dict[str, Any]] = []
@@ -56,28 +84,28 @@ def _document(
     more_metadata: dict[str, Any] = {}
     more_tags: list[str] = []
     for message in messages:
-        if message["role"] == "assistant":
-            output = message["content"] or output or ""
-        elif message["role"] == "tool":
-            context.append(message["content"])
-        if message["tool_calls"]:
-            tool_calls += map(_flat_call, message["tool_calls"])
-        if (retrieved := message["context"]) is not None:
+        if message.role == "assistant":
+            output = message.content or output or ""
+        elif message.role == "tool":
+            context.append(message.content)
+        if message.tool_calls:
+            tool_calls += map(_flat_call, message.tool_calls)
+        if (retrieved := message.context) is not None:
             context += retrieved if isinstance(retrieved, list) else [retrieved]
-        if message["metadata"]:
-            more_metadata.update(message["metadata"])
-        if message["tags"]:
-            more_tags += message["tags"]
-        if message["tokens"] is not None:
-            tokens = (tokens or 0) + message["tokens"]
-        if message["latency_ms"] is not None:
-            latency = (latency or 0) + message["latency_ms"]
-        model = message["model"] or model
-        error = message["error"] or error
+        if message.metadata:
+            more_metadata.update(message.metadata)
+        if message.tags:
+            more_tags += message.tags
+        if message.tokens is not None:
+            tokens = (tokens or 0) + message.tokens
+        if message.latency_ms is not None:
+            latency = (latency or 0) + message.latency_ms
+        model = message.model or model
+        error = message.error or error
     return {
-        "input": _joined([message for message in asked if message["role"] == "user"]),
+        "input": _joined([message.chat for message in asked if message.role == "user"]),
         "output": output,
-        "messages": [message["chat"] for message in messages],
+        "messages": [message.chat for message in messages],
         "system": _joined(prompt),
         "tool_calls": tool_calls,
         "context": context,
@@ -94,16 +122,16 @@ def _document(
     }
 
 
-def _feedback_on(entries: Sequence[Record], turn: Sequence[Record]) -> list[Record]:
+def _feedback_on(entries: Sequence[Record], turn: Sequence[Said]) -> list[Record]:
     """That on the turn's messages, and that on the whole session."""
     if not entries:
         return []
-    named = {None, *(message[name] for message in turn for name in ("external_id", "position"))}
+    named = {None, *(name for message in turn for name in (message.external_id, message.position))}
     return [entry for entry in entries if entry.get("message_id", entry.get("position")) in named]
 
 
-def _until_answered(messages: Sequence[Record]) -> Sequence[Record]:
-    answers = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+def _until_answered(messages: Sequence[Said]) -> Sequence[Said]:
+    answers = [index for index, message in enumerate(messages) if message.role == "assistant"]
     return messages[: answers[-1]] if answers else messages
 
 
@@ -113,5 +141,5 @@ def _flat_call(call: dict[str, Any]) -> dict[str, Any]:
     return {"id": call["id"], "name": function["name"], "arguments": arguments}
 
 
-def _joined(messages: Sequence[Record]) -> str | None:
-    return "\n\n".join(message["content"] for message in messages) if messages else None
+def _joined(chats: Sequence[Record]) -> str | None:
+    return "\n\n".join([chat["content"] for chat in chats]) if chats else None

@@ -15,10 +15,12 @@ from autopop.models.base import as_tuple
 
 FIELDS = ["cursor_revision", "cursor_session", "caught_up_revision"]
 
-BATCH_SESSIONS = 500
+BATCH_SESSIONS = 1000
 BATCH_BYTES = 16 * 1024 * 1024
 BATCH_TURNS = 5000
 _EVERY_SESSION = 2**63 - 1
+_FOR_WRITERS = ("former_users", "gapped", "receipts")
+_COLUMNS = [field.attname for field in Session._meta.fields if field.name not in _FOR_WRITERS]
 
 
 class Batch(NamedTuple):
@@ -70,7 +72,7 @@ def load_batch(sessions: QuerySet[Session]) -> tuple[list[Record], bool]:
         return [], False
     count = max(1, sum(total <= 1 for total in accumulate(shares)))
     # Some may have moved since they were measured, so one more shows whether these are all.
-    found = list(map(dict, sessions.values()[: count + 1]))
+    found = list(sessions.values(*_COLUMNS)[: count + 1])
     return found[:count], len(found) > count
 
 

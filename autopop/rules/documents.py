@@ -3,20 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import groupby
-from operator import itemgetter
+from itertools import groupby, starmap
+from operator import attrgetter
 from typing import Any
 
 from django.db import connection
 
-from autopop.bulk import Record
 from autopop.rules import cells
+from autopop.rules.cells import Said
 from autopop.rules.units import Unit
 
-_COLUMNS = (
-    *("session_id", "position", "turn", "role", "content", "tool_calls", "tool_call_id", "name"),
-    *("model", "tokens", "latency_ms", "error", "tags", "metadata", "context", "external_id"),
-)
+_COLUMNS = [name for name in Said.__struct_fields__ if name != "chat"]
 # Most messages have no tags, and a null is much quicker to read than an empty array.
 _READ_AS = {"metadata": "metadata::json", "tags": "nullif(tags, '{}')"}
 _SELECTED = ", ".join(_READ_AS.get(column, column) for column in _COLUMNS)
@@ -57,35 +54,33 @@ def load(units: Sequence[Unit]) -> dict[Unit, Document]:
     return {unit: documents[unit] for unit in units if unit in documents}
 
 
-def _messages(by_session: dict[int, dict[int | None, Unit]]) -> dict[int, list[Record]]:
+def _messages(by_session: dict[int, dict[int | None, Unit]]) -> dict[int, list[Said]]:
     if not by_session:
         return {}
     firsts = [min(turn or 0 for turn in turns) - _HISTORY_TURNS for turns in by_session.values()]
     lasts = [max(turn or 2**31 - 1 for turn in turns) for turns in by_session.values()]
     with connection.cursor() as cursor:
         cursor.execute(_MESSAGES, [list(by_session), firsts, lasts])
-        found = sorted(cursor.fetchall(), key=itemgetter(0, 1))
-    messages: dict[int, list[Record]] = defaultdict(list)
-    for values in found:
-        message = dict(zip(_COLUMNS, values, strict=True))
-        message["chat"] = cells.chat_form(message)
-        messages[message["session_id"]].append(message)
+        found = sorted(starmap(Said, cursor.fetchall()), key=attrgetter("position"))
+    messages: dict[int, list[Said]] = defaultdict(list)
+    for message in found:
+        messages[message.session_id].append(message)
     return messages
 
 
-def _turn_documents(wanted: dict[int | None, Unit], messages: list[Record]) -> dict[Unit, Document]:
+def _turn_documents(wanted: dict[int | None, Unit], messages: list[Said]) -> dict[Unit, Document]:
     documents: dict[Unit, Document] = {}
-    earlier: list[Record] = []
-    prompt: list[Record] = []
-    for turn, grouped in groupby(messages, itemgetter("turn")):
+    earlier: list[Said] = []
+    prompt: list[Said] = []
+    for turn, grouped in groupby(messages, attrgetter("turn")):
         spoken, prompt_when_answered = [], prompt
         for message in grouped:
-            if message["role"] == "system":
-                continues = prompt and prompt[-1]["position"] == message["position"] - 1
+            if message.role == "system":
+                continues = prompt and prompt[-1].position == message.position - 1
                 prompt = [*prompt, message] if continues else [message]
             else:
                 spoken.append(message)
-                if message["role"] == "assistant":
+                if message.role == "assistant":
                     prompt_when_answered = prompt
         if spoken and (unit := wanted.get(turn)):
             history = earlier[-cells.HISTORY_MESSAGES :]

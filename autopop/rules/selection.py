@@ -73,7 +73,7 @@ def cases(rule: Rule, units: Sequence[Unit]) -> Made:
     for unit, make_document in documents.load(units).items():
         try:
             values = mapping.apply(columns, make_document())
-            size += len(jsontext.encode(values))
+            encoded = jsontext.encode_sorted(values)
         except Exception as error:
             logger.warning("Could not read session %s: %s", unit.session["id"], type(error).__name__)
             made.unreadable[unit] = f"Its messages could not be read. {type(error).__name__}: {error}"[:500]
@@ -85,7 +85,8 @@ def cases(rule: Rule, units: Sequence[Unit]) -> Made:
             session_id=unit.session["id"],
             turn=unit.turn,
             source_revision=unit.revision,
+            encoded=encoded,
         )
-        if size > BATCH_BYTES:
+        if (size := size + len(encoded)) > BATCH_BYTES:
             break
     return made
