@@ -1,3 +1,4 @@
+import os
 import sys
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -33,7 +34,11 @@ CSRF_TRUSTED_ORIGINS = [BASE_URL]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _base.scheme == "https"
 SECURE_HSTS_SECONDS = 365 * 24 * 3600 if _base.scheme == "https" else 0
 PROXY_COUNT: int | None = env.int("AUTOPOP_PROXY_COUNT", None)
-WEB_THREADS = env.int("AUTOPOP_WEB_THREADS", 8)
+WEB_PROCESSES = env.int("AUTOPOP_WEB_PROCESSES", min(max(os.cpu_count() or 2, 2), 4))
+# Each thread keeps a connection to the database, so more processes get fewer each.
+WEB_THREADS = env.int("AUTOPOP_WEB_THREADS", 8 if WEB_PROCESSES <= 2 else 4)
+if min(WEB_PROCESSES, WEB_THREADS) < 1:
+    raise LaunchError("AUTOPOP_WEB_PROCESSES and AUTOPOP_WEB_THREADS must be at least 1.")
 DATA_UPLOAD_MAX_MEMORY_SIZE = limits.MAX_REQUEST_BYTES
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 1000 + 2 * limits.MAX_COLUMNS  # a row's form has two for each column
 

@@ -80,17 +80,19 @@ class Product:
         return int(run["scored"])
 
     def processes(self, label: str = "") -> list[psutil.Process]:
-        """Its own, without PostgreSQL's: all, or those whose command holds the label."""
+        """Its own, without PostgreSQL's: all, or those of the services whose label holds these words."""
+        if label:
+            return list(self.launcher.family(label))
         found = []
         for process in [psutil.Process(self.launcher.process.pid), *self.launcher.descendants()]:
             with suppress(psutil.Error):
-                if "postgres" not in process.name() and label in " ".join(process.cmdline()):
+                if "postgres" not in process.name():
                     found.append(process)
         return found
 
     @contextmanager
     def workers_stopped(self) -> Iterator[None]:
-        workers = self.processes("server.cluster")
+        workers = self.processes("cluster")
         for worker in workers:
             worker.suspend()
         try:

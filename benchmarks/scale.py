@@ -69,7 +69,7 @@ def fill(product: Product) -> Iterator[Figure]:
         )
         product.post(f"/datasets/{name}/rules/refunds/resume")
         making.append(seconds(partial(product.wait_for_rows, name, size * 2)))
-        workers = product.processes("cluster quick")
+        workers = product.processes("quick cluster")
         memory.clear()
         scoring.append(seconds(partial(product.run_all, name, "checks", meanwhile=note_memory)))
     for name, (small, big) in taken.items():

@@ -127,7 +127,9 @@ class Faults:
         return busy or (workers and self.dice.choice(workers))
 
     def _kill_web(self, fault):
-        return _signal([self.product.web()], signal.SIGKILL)
+        """One of its processes, or all."""
+        webs = self.product.webs()
+        return _signal(self.dice.choice([webs, webs[:1], webs[-1:]]), signal.SIGKILL)
 
     def _kill_worker(self, fault):
         fault.cluster = self._choose_cluster()

@@ -72,8 +72,8 @@ class Product(Installation):
             cursor = connection.execute(query, values or None)
             return cursor.fetchall() if cursor.description else None
 
-    def web(self):
-        return self.launcher.child("autopop.server.web")
+    def webs(self):
+        return self.launcher.children("web server")
 
     def postmaster(self):
         with suppress(OSError):
@@ -82,7 +82,7 @@ class Product(Installation):
         return None
 
     def cluster(self, name):
-        return self.launcher.child(f"autopop.server.cluster {name}")
+        return self.launcher.child(f"{name} cluster")
 
     def workers(self, name):
         """None of them until the cluster is whole. It forks its workers first, and then two helpers."""

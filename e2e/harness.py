@@ -131,13 +131,24 @@ class Launcher:
     def descendants(self):
         return [each for each in psutil.Process(self.process.pid).children(recursive=True) if is_alive(each)]
 
+    def family(self, label):
+        """The live processes of the services whose label holds these words, such as "quick cluster"."""
+        groups, members = set(), {}
+        for process in self.descendants():
+            with suppress(psutil.Error, ProcessLookupError):
+                if (group := os.getpgid(process.pid)) != process.pid:
+                    members[process] = group
+                elif label in "".join(process.cmdline()[3:]):  # the shell that leads the group
+                    groups.add(group)
+        return [process for process, group in members.items() if group in groups]
+
+    def children(self, label):
+        """The main process of each such service."""
+        direct = psutil.Process(self.process.pid).children()
+        return [process for process in self.family(label) if process in direct]
+
     def child(self, label):
-        """The direct child whose command line holds the label, if one is alive."""
-        for child in psutil.Process(self.process.pid).children():
-            with suppress(psutil.Error):
-                if label in " ".join(child.cmdline()):
-                    return child
-        return None
+        return next(iter(self.children(label)), None)
 
     def stop(self):
         self.process.terminate()

@@ -3,7 +3,11 @@ import re
 import signal
 import socket
 import stat
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection
+from itertools import pairwise
+from urllib.parse import urlsplit
 
 import httpx
 import psutil
@@ -11,6 +15,7 @@ import psycopg
 import pytest
 
 from autopop.server import keys
+from autopop.server.postgres import PrivatePostgres
 from e2e.harness import Installation, is_alive, wait_for
 
 
@@ -39,8 +44,8 @@ def wait_until_gone(processes):
 
 def wait_for_workers(launcher, name):
     """The processes of a cluster, once it has forked its workers, its monitor and its pusher."""
-    wait_for(lambda: (cluster := launcher.child(f"cluster {name}")) and len(cluster.children()) >= 4)
-    return launcher.child(f"cluster {name}").children()
+    wait_for(lambda: (cluster := launcher.child(f"{name} cluster")) and len(cluster.children()) >= 4)
+    return launcher.child(f"{name} cluster").children()
 
 
 def assert_refused(result, reason):
@@ -74,7 +79,7 @@ def test_stopping_leaves_no_process_and_a_restart_keeps_the_keys_and_the_data(in
 def test_a_crashed_child_is_replaced_and_leaves_no_orphan(installation):
     up = installation.up()
     wait_for_workers(up, "quick")
-    for label in ("server.web", "cluster quick", "/postgres -D"):
+    for label in ("web server 1", "quick cluster", "database"):
         child = up.child(label)
         family = [child, *child.children(recursive=True)]
         child.kill()
@@ -96,7 +101,7 @@ def test_a_start_after_kill_9_just_works(installation):
     for victims in ("the launcher", "everything", "all but PostgreSQL and some workers"):
         workers = wait_for_workers(up, "slow")
         processes = up.descendants()
-        postgres = up.child("/postgres -D")
+        postgres = up.child("database")
         spared = {"the launcher": processes, "everything": []}.get(victims, [postgres, *workers])
         up.process.send_signal(signal.SIGSTOP)  # so that it tidies nothing up
         for process in set(processes) - set(spared):
@@ -183,3 +188,54 @@ def test_a_database_that_cannot_match_text_is_refused(
     with psycopg.connect(database_url) as db:
         db.execute(afterwards)
     assert_refused(installation.run("up", "--port", "0", DATABASE_URL=database_url), reason)
+
+
+def holder(launcher, client):
+    """The web process that has the other end of a client's connection."""
+    for web in launcher.children("web server"):
+        if any(each.raddr == client.getsockname() for each in web.net_connections("tcp4")):
+            return web
+    return None
+
+
+def connect(launcher, stack):
+    connection = stack.enter_context(closing(HTTPConnection(urlsplit(launcher.url).netloc, timeout=30)))
+    connection.request("GET", "/healthz")
+    with connection.getresponse() as answer:
+        assert (answer.status, bool(answer.read())) == (200, True)
+    return connection
+
+
+def test_connections_spread_over_the_web_processes_and_pass_a_frozen_one(installation):
+    up = installation.up(AUTOPOP_WEB_PROCESSES="2")
+    with ExitStack() as stack:
+        holders = [holder(up, connect(up, stack).sock) for _ in range(40)]
+        # Not every time: on a busy machine a process can miss its turn.
+        assert sum(first != second for first, second in pairwise(holders)) >= 30
+
+        frozen, other = up.children("web server")
+        frozen.suspend()
+        stack.callback(frozen.resume)
+        assert {holder(up, connect(up, stack).sock) for _ in range(3)} == {other}
+
+
+def test_a_request_in_hand_is_answered_after_sigterm(installation):
+    up = installation.up(AUTOPOP_WEB_PROCESSES="2")
+    installation.run("create_team", "acme")
+    key = installation.run("create_key", "acme").stdout.strip()
+    url = PrivatePostgres(installation.data_folder).url
+    with psycopg.connect(url) as db, ThreadPoolExecutor() as pool:
+        db.execute("LOCK autopop_dataset")
+        headers = {"Authorization": f"Bearer {key}"}
+        answer = pool.submit(httpx.get, f"{up.url}/api/v1/datasets", headers=headers, trust_env=False)
+        webs = up.children("web server")
+        wait_for(lambda: db.execute("SELECT FROM pg_locks WHERE NOT granted").rowcount)
+        up.process.terminate()
+        wait_for(lambda: not all(map(is_alive, webs)))  # The idle one has obeyed.
+        db.rollback()
+        assert answer.result().status_code == 200
+    assert up.process.wait(30) == 0
+
+
+def test_a_web_server_needs_a_process(installation):
+    assert_refused(installation.run("up", AUTOPOP_WEB_PROCESSES="0"), "must be at least 1")

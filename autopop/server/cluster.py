@@ -1,4 +1,4 @@
-"""The process of the django-q2 cluster that Q_CLUSTER_NAME names. Its argument only labels it in `ps`."""
+"""The process of a django-q2 cluster."""
 
 import logging
 import os
@@ -6,17 +6,17 @@ import signal
 import threading
 import time
 import uuid
-from importlib import import_module
 from multiprocessing.connection import wait
 from typing import Any
 
 from django import db
-from django_q.cluster import Sentinel  # sets Django up
+from django.conf import settings
+from django_q.cluster import Sentinel
+from django_q.conf import Conf
 
-from autopop.server import heartbeats, logs
-from autopop.server.tuning import tune_interpreter
+from autopop.server import heartbeats
 
-log = logging.getLogger("autopop.server.cluster")
+log = logging.getLogger(__name__)
 STUCK_SECONDS = 2
 IDLE = -1  # a worker's timer while it has no task
 
@@ -66,16 +66,17 @@ class Pulse(threading.Event):
         return is_stopping
 
 
-def run() -> None:
-    logs.log_uncaught()
+def run(name: str) -> None:
+    # django-q2 chose its cluster when the launcher imported it.
+    os.environ["Q_CLUSTER_NAME"] = Conf.CLUSTER_NAME = name
+    for option, value in settings.Q_CLUSTER["ALT_CLUSTERS"].get(name, {}).items():
+        setattr(Conf, option.upper(), value)
     stop = Pulse()
     cluster = stop.cluster = Cluster(stop, threading.Event(), uuid.uuid4(), start=False)
     # Not SIGTERM: workers inherit this handler, and SIGTERM is what ends one that has timed out.
     signal.signal(signal.SIGUSR1, lambda *_: stop.set())
     cluster_pid = os.getpid()
     os.register_at_fork(after_in_child=lambda: _exit_with(cluster_pid))
-    import_module("autopop.tasks")  # before the fork, so that workers start at once
-    tune_interpreter()
     cluster.start()
 
 
@@ -88,7 +89,3 @@ def _exit_with(parent_pid: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
-
-
-if __name__ == "__main__":
-    run()

@@ -6,17 +6,23 @@ import signal
 import socket
 import sys
 from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from http.client import HTTPConnection, HTTPException
+from importlib import import_module
 from typing import Any
+from urllib.parse import urlsplit
 
 from django.conf import settings
+from django.http.request import split_domain_port
 
+from autopop.server import cluster, heartbeats, web
 from autopop.server.errors import LaunchError
 from autopop.server.postgres import PrivatePostgres
 from autopop.server.process import Process
 from autopop.server.supervisor import Service
+from autopop.server.tuning import tune_interpreter
 
 LOOPBACK_FOR_ANY = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -60,18 +66,23 @@ def _port(text: str) -> int:
     return int(text)
 
 
-def web(listener: Listener) -> Service:
-    os.environ["AUTOPOP_BASE_URL"] = listener.base_url
-    handle = listener.socket.fileno()
-    return Service("web server", partial(_python, "autopop.server.web", str(handle), pass_fds=[handle]))
+def web_servers(listener: Listener) -> list[Service]:
+    _use_base_url(listener.base_url)
+    _load(settings.ROOT_URLCONF, "autopop.wsgi")
+    loads = [web.Load() for _ in range(settings.WEB_PROCESSES)]
+    handles = [listener.socket.fileno()]
+    return [
+        _forked(f"web server {number}", partial(web.serve, listener.socket, own, loads), pass_fds=handles)
+        for number, own in enumerate(loads, 1)
+    ]
 
 
 def clusters() -> list[Service]:
-    def start(name: str) -> Process:
-        environment = {**os.environ, "Q_CLUSTER_NAME": name}
-        return _python("autopop.server.cluster", name, env=environment, stop_signal=signal.SIGUSR1)
-
-    return [Service(f"{name} cluster", partial(start, name)) for name in ("quick", "slow")]
+    _load("autopop.tasks")
+    return [
+        _forked(f"{name} cluster", partial(cluster.run, name), stop_signal=signal.SIGUSR1)
+        for name in heartbeats.CLUSTERS
+    ]
 
 
 def database(postgres: PrivatePostgres | None) -> Service | None:
@@ -79,12 +90,27 @@ def database(postgres: PrivatePostgres | None) -> Service | None:
 
 
 def demo(listener: Listener) -> Service:
-    return Service("demo", partial(_python, "autopop", "demo", "--url", listener.base_url), runs_once=True)
-
-
-def _python(module: str, *arguments: str, **options: Any) -> Process:
     # -P keeps the current folder's files from being imported.
-    return Process([sys.executable, "-P", "-u", "-m", module, *arguments], **options)
+    command = [sys.executable, "-P", "-u", "-m", "autopop", "demo", "--url", listener.base_url]
+    return Service("demo", partial(Process, command), runs_once=True)
+
+
+def _use_base_url(url: str) -> None:
+    """Without AUTOPOP_BASE_URL, the settings were read before the address was known."""
+    os.environ["AUTOPOP_BASE_URL"] = settings.BASE_URL = url
+    settings.ALLOWED_HOSTS.append(split_domain_port(urlsplit(url).netloc)[0])
+    settings.CSRF_TRUSTED_ORIGINS = [url]
+
+
+def _load(*modules: str) -> None:
+    """Here and only once, for every fork to share."""
+    for module in modules:
+        import_module(module)
+    tune_interpreter()
+
+
+def _forked(name: str, function: Callable[[], None], **options: Any) -> Service:
+    return Service(name, partial(Process, function, label=name, **options))
 
 
 def announce(listener: Listener, first_admin_path: str | None) -> None:

@@ -184,6 +184,7 @@ class PrivatePostgres:
             with self.log.open("ab") as log:
                 return Process(
                     [program, "-D", path, *arguments],
+                    label="database",
                     stop_signal=signal.SIGINT,  # a fast, clean shutdown
                     orphan_signal=signal.SIGINT if program.name == "postgres" else signal.SIGKILL,
                     pass_fds=[handle],

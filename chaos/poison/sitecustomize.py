@@ -24,7 +24,7 @@ def _die_with_the_timers_lock(task, **_):
 
 
 def _poison_worker():
-    if "autopop.tasks" in sys.modules:
+    if "Q_CLUSTER_NAME" in os.environ:
         _poison("autopop.rules.ingestion", "take", lambda rule: rule.dataset)
         _poison("autopop.rules.backfill", "take", lambda rule: rule.dataset)
         _poison("autopop.runs.execution", "_score", lambda job: job.run.dataset)

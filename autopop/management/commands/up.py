@@ -19,7 +19,7 @@ class Command(BaseCommand):
         with supervisor.until_interrupted(), installation.for_up() as postgres:
             listener = launcher.Listener(host, port)
             admin_path = first_admin_path()
-            services = [launcher.web(listener), *launcher.clusters()]
+            services = [*launcher.web_servers(listener), *launcher.clusters()]
             with supervisor.Supervisor(services, database=launcher.database(postgres)) as children:
                 children.tend(until=listener.is_healthy)
                 launcher.announce(listener, admin_path)

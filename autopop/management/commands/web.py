@@ -18,7 +18,7 @@ class Command(BaseCommand):
         with supervisor.until_interrupted(), installation.for_role("web"):
             listener = launcher.Listener(host, port)
             admin_path = first_admin_path()
-            with supervisor.Supervisor([launcher.web(listener)]) as children:
+            with supervisor.Supervisor(launcher.web_servers(listener)) as children:
                 children.tend(until=listener.is_healthy)
                 launcher.announce(listener, admin_path)
                 children.tend()
