@@ -34,11 +34,11 @@ class Load:
         return self._LAYOUT.unpack(self._memory)
 
 
-class Server(TcpWSGIServer):  # type: ignore[misc]
+class Server(TcpWSGIServer):
     """Leaves a new connection to the least loaded process. Unaided, the system gives most to the same one."""
 
     def __init__(self, application: Any, listener: socket.socket, own: Load, loads: list[Load]) -> None:
-        self._own, self._loads = own, loads
+        self._listener, self._own, self._loads = listener, own, loads
         super().__init__(
             application,
             _sock=listener,
@@ -60,7 +60,7 @@ class Server(TcpWSGIServer):  # type: ignore[misc]
 
     def readable(self) -> bool:
         """waitress calls this before each wait."""
-        channels = list(self.active_channels.values())
+        channels = list(self.active_channels.values())  # type: ignore[attr-defined]  # a dict
         self._own.write(
             sum(bool(each.request or each.requests) for each in channels),
             max((each.creation_time for each in channels), default=0),
@@ -72,7 +72,7 @@ class Server(TcpWSGIServer):  # type: ignore[misc]
         deadline = time.monotonic() + PATIENCE_SECONDS
         while self._own.read() > min(map(Load.read, self._loads)) and time.monotonic() < deadline:
             time.sleep(0.0005)
-            if not select.select([self.socket], [], [], 0)[0]:
+            if not select.select([self._listener], [], [], 0)[0]:
                 return
         super().handle_accept()
 
