@@ -28,6 +28,7 @@ lint: setup
 setup: $(UV)
 	@test -d .venv || echo "Installing autopop's Python packages into .venv/."
 	$(UV) sync --locked --compile-bytecode
+	@$(BIN)/python -m compileall -q autopop
 	@$(BIN)/python scripts/install.py postgres
 
 $(UV):

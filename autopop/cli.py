@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 import django
 from django.core.management import CommandError, execute_from_command_line, get_commands
 
+from autopop.server import tuning
+
 OPEN_THE_DATABASE_THEMSELVES = {"up", "web", "worker"}
 NEED_NO_DATABASE = {
     "check",
@@ -23,8 +25,10 @@ def main() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "autopop.settings"
     # makemigrations looks at the database if there is one, and works as well without.
     warnings.filterwarnings("ignore", "Got an error checking a consistent migration history")
+    tuning.tune_interpreter()
     try:
-        django.setup()
+        with tuning.importing():
+            django.setup()
         with _database_for(sys.argv[1:]):
             execute_from_command_line(["autopop", *sys.argv[1:]])
     except CommandError as error:

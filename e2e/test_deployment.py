@@ -18,7 +18,7 @@ from tests import fake_provider as fake
 from tests.chats import chat
 
 # What docs/deployment.md tells operators to allow.
-WEB_CONNECTIONS, WORKER_CONNECTIONS = 9, 29
+WEB_CONNECTIONS, WORKER_CONNECTIONS = 16, 28
 NEW_TEAM = """
 from autopop.teams.accounts import create_team
 from autopop.teams.keys import create_key

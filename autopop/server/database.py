@@ -1,5 +1,6 @@
 """Connects to the database, checks that it can hold autopop's data, and migrates it."""
 
+import sys
 import time
 from typing import Any
 
@@ -28,6 +29,8 @@ def django_settings(url: str) -> dict[str, Any]:
         raise LaunchError("DATABASE_URL must look like postgres://USER:PASSWORD@HOST:5432/DATABASE.")
     address = {setting: options.pop(part, "") for setting, part in ADDRESS_PARTS.items()}
     options["options"] = f"{SESSION_OPTIONS} {options.get('options', '')}"
+    if sys.platform == "darwin":
+        options.setdefault("gssencmode", "disable")  # Looking for a Kerberos ticket crashes a fork there.
     return {
         "ENGINE": "django.db.backends.postgresql",
         **address,

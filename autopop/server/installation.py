@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -31,7 +31,7 @@ SCHEMA_COMMANDS = {
 
 
 @contextmanager
-def for_up() -> Iterator[PrivatePostgres | None]:
+def for_up(*, meanwhile: Callable[[], None]) -> Iterator[PrivatePostgres | None]:
     """Owns the data folder, and yields the private server unless DATABASE_URL names another."""
     folder = datafolder.path()
     with ExitStack() as stack:
@@ -47,7 +47,9 @@ def for_up() -> Iterator[PrivatePostgres | None]:
             keys.store_missing(folder)
             _use_keys(folder)
             keys.require()
-            postgres = stack.enter_context(_private_server(folder)) if me.has_private_database else None
+            postgres = (
+                stack.enter_context(_private_server(folder, meanwhile)) if me.has_private_database else None
+            )
             database.check_server()
             database.migrate()
             key_check.require(settings.ENCRYPTION_KEY)
@@ -133,8 +135,8 @@ def _owners_until_taken(lock: datafolder.Lock, me: datafolder.Owner) -> Iterator
 
 
 @contextmanager
-def _private_server(folder: Path) -> Iterator[PrivatePostgres]:
-    with PrivatePostgres(folder) as postgres:
+def _private_server(folder: Path, meanwhile: Callable[[], None] = lambda: None) -> Iterator[PrivatePostgres]:
+    with PrivatePostgres(folder, meanwhile=meanwhile) as postgres:
         _use_server(postgres)
         try:
             yield postgres

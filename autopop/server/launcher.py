@@ -17,12 +17,11 @@ from urllib.parse import urlsplit
 from django.conf import settings
 from django.http.request import split_domain_port
 
-from autopop.server import cluster, heartbeats, web
+from autopop.server import cluster, heartbeats, tuning, web
 from autopop.server.errors import LaunchError
 from autopop.server.postgres import PrivatePostgres
 from autopop.server.process import Process
 from autopop.server.supervisor import Service
-from autopop.server.tuning import tune_interpreter
 
 LOOPBACK_FOR_ANY = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -66,9 +65,13 @@ def _port(text: str) -> int:
     return int(text)
 
 
+def load_web() -> None:
+    _load(settings.ROOT_URLCONF, "autopop.wsgi")
+
+
 def web_servers(listener: Listener) -> list[Service]:
     _use_base_url(listener.base_url)
-    _load(settings.ROOT_URLCONF, "autopop.wsgi")
+    load_web()
     loads = [web.Load() for _ in range(settings.WEB_PROCESSES)]
     handles = [listener.socket.fileno()]
     return [
@@ -104,9 +107,9 @@ def _use_base_url(url: str) -> None:
 
 def _load(*modules: str) -> None:
     """Here and only once, for every fork to share."""
-    for module in modules:
-        import_module(module)
-    tune_interpreter()
+    with tuning.importing():
+        for module in modules:
+            import_module(module)
 
 
 def _forked(name: str, function: Callable[[], None], **options: Any) -> Service:

@@ -10,6 +10,7 @@ import stat
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -53,7 +54,11 @@ INSTALL_HINT = (
 class PrivatePostgres:
     """The server whose files are in `parent`. The caller makes sure that only one process starts it."""
 
-    def __init__(self, parent: Path, *, durable: bool = True) -> None:
+    def __init__(
+        self, parent: Path, *, durable: bool = True, meanwhile: Callable[[], None] = lambda: None
+    ) -> None:
+        """`meanwhile` is other work for the seconds that making a new server's files takes."""
+        self._meanwhile = meanwhile
         self.folder = parent.resolve() / "postgres"
         self.log = self.folder.with_suffix(".log")
         self.durable = durable
@@ -145,6 +150,7 @@ class PrivatePostgres:
         draft.mkdir(mode=0o700)
         initdb = self._run(self.program_folder / "initdb", draft, *options)
         try:
+            self._meanwhile()
             if initdb.child.wait() != 0:
                 raise self._failure("PostgreSQL could not make its files")
         finally:

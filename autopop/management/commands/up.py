@@ -16,7 +16,7 @@ class Command(BaseCommand):
         parser.add_argument("--demo", action="store_true", help="add a demo team and send it made-up traffic")
 
     def handle(self, *, host: str, port: int, demo: bool, **options: Any) -> None:
-        with supervisor.until_interrupted(), installation.for_up() as postgres:
+        with supervisor.until_interrupted(), installation.for_up(meanwhile=launcher.load_web) as postgres:
             listener = launcher.Listener(host, port)
             admin_path = first_admin_path()
             services = [*launcher.web_servers(listener), *launcher.clusters()]
