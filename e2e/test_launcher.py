@@ -239,3 +239,9 @@ def test_a_request_in_hand_is_answered_after_sigterm(installation):
 
 def test_a_web_server_needs_a_process(installation):
     assert_refused(installation.run("up", AUTOPOP_WEB_PROCESSES="0"), "must be at least 1")
+
+
+def test_each_cluster_has_its_own_number_of_workers(server):
+    server.python("from autopop.server import heartbeats")
+    count = "print(*sorted(heartbeats.alive().values_list('cluster', 'workers')))"
+    wait_for(lambda: server.python(count) == "('quick', 2) ('slow', 4)", explain=lambda: server.python(count))
