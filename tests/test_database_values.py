@@ -1,11 +1,13 @@
-"""The quick ways in which values go to and from Postgres."""
+"""The quick ways in which values go to and from Postgres, and are found there."""
 
 from datetime import UTC, datetime
 
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 
-from autopop.models import Team
+from autopop import queue
+from autopop.models import EvaluationResult, Row, Team
+from tests.chats import chat
 
 
 @pytest.mark.parametrize(
@@ -30,3 +32,29 @@ def test_among_takes_ids_nulls_and_any_text(team, other_team):
     assert found(pk__among=[]) == []
     assert found(pk__among=[team.pk, -1]) == found(pk__among=[None, team.pk]) == [team]
     assert found(name__among=["acme,globex", '"}', "globex"]) == [other_team]
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("model", [Row, EvaluationResult])
+def test_a_batch_does_not_read_all_of_the_table_that_it_fills(make_rule, make_config, send, drain, model):
+    table = model._meta.db_table
+
+    def whole_reads():
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT seq_scan FROM pg_stat_xact_user_tables WHERE relname = %s", [table])
+            return cursor.fetchone()[0]
+
+    rule = make_rule()
+    make_config(rule.dataset)
+    send("first", chat("Where is it?", "On its way."))
+    drain()
+    send("second", chat("Where is it?", "On its way."))
+    with connection.cursor() as cursor:
+        cursor.execute(f"ANALYZE {table}")  # now it is known to be small
+    if model is EvaluationResult:
+        drain(only=[queue.WAKE_RULES, queue.RUN_RULE, queue.START_DUE_RUNS])
+    with transaction.atomic():
+        before = whole_reads()
+        drain(only=[queue.WAKE_RULES, queue.RUN_RULE, queue.RUN_JOB])
+        assert whole_reads() == before
+    assert model.objects.count() == 2

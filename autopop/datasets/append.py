@@ -15,6 +15,7 @@ from autopop.bulk import Record
 from autopop.datasets.signals import rows_appended, rows_superseded
 from autopop.errors import OverLimit
 from autopop.models import Dataset, Metric, Origin, Row, RowState, RowVersion
+from autopop.models.base import prefer_indexes
 from autopop.monitoring import counters
 
 
@@ -108,6 +109,7 @@ def _known_rows(dataset: Dataset, cases: Sequence[Case]) -> dict[UUID | int | No
     edited = [case.edits_row for case in cases if case.edits_row]
     if not identities and not edited:
         return {}
+    prefer_indexes()
     wanted = Q(pk__among=edited) if edited else Q(identity__among=identities, identity__isnull=False)
     rows = Row.objects.filter(wanted, dataset_id__unindexed=dataset.pk).values(
         *("id", "identity", "state", "edited", "version_id", "rule_id", "session_id", "source_revision"),

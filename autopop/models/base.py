@@ -6,7 +6,7 @@ from uuid import UUID
 
 from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
-from django.db import models
+from django.db import connection, models
 from django.db.backends.signals import connection_created
 from django.db.models.functions import Now
 from django.dispatch import receiver
@@ -43,8 +43,8 @@ class TimeLoader(Loader):
 
 
 @receiver(connection_created)
-def _load_times_quickly(connection: Any, **_: Any) -> None:
-    connection.connection.adapters.register_loader("timestamptz", TimeLoader)
+def _load_times_quickly(**sent: Any) -> None:
+    sent["connection"].connection.adapters.register_loader("timestamptz", TimeLoader)
 
 
 class ExactJSONField(models.JSONField):
@@ -92,6 +92,16 @@ class UnindexedLookup(models.Lookup):  # type: ignore[type-arg]
 models.ForeignKey.register_lookup(UnindexedLookup)
 models.Field.register_lookup(ArrayLookup)
 models.ForeignKey.register_lookup(ArrayLookup)
+
+
+def prefer_indexes() -> None:
+    """For the rest of a transaction that looks up a batch of keys in tables that it is filling.
+
+    Until the next ANALYZE, Postgres takes a thousand keys to match most of a table, and would read all of
+    it for each batch.
+    """
+    with connection.cursor() as cursor:
+        cursor.execute("SET LOCAL enable_seqscan = off")
 
 
 class LockingQuerySet(models.QuerySet[M]):

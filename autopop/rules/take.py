@@ -11,6 +11,7 @@ from autopop.datasets import rows
 from autopop.datasets.append import append, is_stale
 from autopop.datasets.duplicates import find_duplicates
 from autopop.models import Dataset, DatasetIngestionEntry, Mode, Origin, Row, RowState, Rule, Session
+from autopop.models.base import prefer_indexes
 from autopop.rules import omissions, selection
 from autopop.rules.units import Unit, units_of
 
@@ -32,6 +33,7 @@ def take(rule: Rule, sessions: Sequence[Record], *, now: datetime, room: int | N
     """
     if not sessions:
         return Taken()
+    prefer_indexes()
     units = units_of(sessions, mode=rule.mode)
     wanted = set(selection.wanted(rule, units))
     known = selection.known_rows(rule, units)

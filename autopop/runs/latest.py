@@ -12,6 +12,7 @@ from django.db.models import F, QuerySet
 from autopop import bulk
 from autopop.bulk import Record
 from autopop.models import Coverage, EvaluationConfig, EvaluationResult, Row, RowState, Tally
+from autopop.models.base import prefer_indexes
 from autopop.runs.counting import count
 
 _COUNTED = ("id", "run_id", "config_id", "row_id", "evaluator_id", "status", "score", "passed")
@@ -20,6 +21,7 @@ _BATCH_ROWS = 5000
 
 def promote(*, config_id: int, results: Sequence[Record]) -> None:
     """Set `is_latest` on results that are about to be stored. The caller locks the config."""
+    prefer_indexes()
     rows = Row.objects.filter(pk__among={result["row_id"] for result in results}, state=RowState.CURRENT)
     current = {pk: (version, at) for pk, version, at in rows.values_list("pk", "version", "occurred_at")}
     before = list(map(dict, _latest(list(current)).filter(config=config_id).values(*_COUNTED)))
