@@ -151,7 +151,7 @@ class TestBackfill:
 
     def test_a_count_that_runs_out_of_time_samples_the_whole_period(self, make_rule, send, monkeypatch):
         monkeypatch.setattr(backfill, "COUNT_SECONDS", 0)
-        monkeypatch.setattr(cursor, "BATCH_SESSIONS", 11)
+        monkeypatch.setattr(cursor, "SAMPLE_SESSIONS", 11)
         for n in range(20):
             send(str(n), chat("q", "new" if n >= 12 else "old"))
         assert backfill.count(make_rule(filter="output__eq=new")) == (8, False)
@@ -280,3 +280,11 @@ def test_a_preview_gives_a_daily_rate_and_overlaps(make_rule, send):
     other = make_rule(filter="output__eq=a")
     found = preview(Rule(dataset=other.dataset, source=other.source, mode="message"))
     assert (found.looked_at, found.rows, found.rows_per_day, found.overlaps) == (5, 5, 1.25, [(other, 3)])
+
+
+def test_a_preview_reads_a_sample_and_not_a_whole_batch(make_rule, send, monkeypatch):
+    monkeypatch.setattr(cursor, "SAMPLE_SESSIONS", 2)
+    for name in "abc":
+        send(name, chat("q", name))
+    found = preview(make_rule())
+    assert (found.looked_at, found.is_everything) == (2, False)

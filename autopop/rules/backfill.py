@@ -45,7 +45,7 @@ def count(rule: Rule, *, since: datetime | None = None, until: datetime | None =
     if not has_more:
         return Count(rows, is_exact=True)
     left = _ahead(plan).count()
-    stride = left // cursor.BATCH_SESSIONS + 1
+    stride = left // cursor.SAMPLE_SESSIONS + 1
     sample, _ = cursor.load_batch(_ahead(plan).alias(place=F("id") % stride).filter(place=0))
     return Count(rows + round(_count_new(rule, sample) * left / max(len(sample), 1)), is_exact=False)
 

@@ -16,6 +16,7 @@ from autopop.models.base import as_tuple
 FIELDS = ["cursor_revision", "cursor_session", "caught_up_revision"]
 
 BATCH_SESSIONS = 1000
+SAMPLE_SESSIONS = 500  # for previews and estimates, which someone waits for
 BATCH_BYTES = 16 * 1024 * 1024
 BATCH_TURNS = 5000
 _EVERY_SESSION = 2**63 - 1
@@ -64,9 +65,9 @@ def advance(rule: Rule, *, now: datetime) -> Batch:
     return Batch(list(sessions.values()), has_more)
 
 
-def load_batch(sessions: QuerySet[Session]) -> tuple[list[Record], bool]:
+def load_batch(sessions: QuerySet[Session], *, limit: int | None = None) -> tuple[list[Record], bool]:
     """As many of the first sessions as one transaction should take, and whether there are more."""
-    sizes = sessions.values_list("size", "turn_count")[:BATCH_SESSIONS]
+    sizes = sessions.values_list("size", "turn_count")[: limit or BATCH_SESSIONS]
     shares = [max(size / BATCH_BYTES, turns / BATCH_TURNS) for size, turns in sizes]
     if not shares:
         return [], False

@@ -48,7 +48,7 @@ def preview(rule: Rule) -> Preview:
     """The rule need not be saved."""
     filters.check(rule.filter, mode=rule.mode)
     recent = Session.objects.filter(source=rule.source_id).order_by("-started_at", "-id")
-    sessions, has_more = cursor.load_batch(recent)
+    sessions, has_more = cursor.load_batch(recent, limit=cursor.SAMPLE_SESSIONS)
     units = units_of(sessions, mode=rule.mode)
     matches = selection.matching(rule, units, seconds=SECONDS)
     wanted = [unit for unit in matches if selection.is_sampled(rule, unit)]
