@@ -213,10 +213,16 @@ def test_connections_spread_over_the_web_processes_and_pass_a_frozen_one(install
         # Not every time: on a busy machine a process can miss its turn.
         assert sum(first != second for first, second in pairwise(holders)) >= 30
 
-        frozen, other = up.children("web server")
-        frozen.suspend()
-        stack.callback(frozen.resume)
-        assert {holder(up, connect(up, stack).sock) for _ in range(3)} == {other}
+        unfinished = connect(up, stack).sock
+        unfinished.sendall(b"GET /healthz")
+        busy = holder(up, unfinished)
+        holders = [holder(up, connect(up, stack).sock) for _ in range(40)]
+        assert holders.count(busy) <= 4
+
+        (idle,) = set(up.children("web server")) - {busy}
+        idle.suspend()
+        stack.callback(idle.resume)
+        assert holder(up, connect(up, stack).sock) == busy
 
 
 def test_a_request_in_hand_is_answered_after_sigterm(installation):

@@ -35,7 +35,7 @@ class Load:
 
 
 class Server(TcpWSGIServer):
-    """Leaves a new connection to the least loaded process. Unaided, the system gives most to the same one."""
+    """Leaves a new connection to the least loaded process. Unaided, a busy one is as likely to get it."""
 
     def __init__(self, application: Any, listener: socket.socket, own: Load, loads: list[Load]) -> None:
         self._listener, self._own, self._loads = listener, own, loads
