@@ -1,5 +1,6 @@
 """What django-q2's workers call. Each task takes an id, and is safe to call at any time."""
 
+from autopop import reports
 from autopop.alerts import checks, deliveries, score_drops
 from autopop.imports import work as imports
 from autopop.monitoring import counters
@@ -46,6 +47,10 @@ def run_calls(job_id: int) -> None:
     calling.start(job_id=job_id)
 
 
+def make_report(report_id: int) -> None:
+    reports.make(report_id=report_id)
+
+
 def purge() -> None:
     purging.step()
 
@@ -73,6 +78,7 @@ def sweep() -> None:
     debounce.sweep()
     leases.sweep()
     holds.prune()
+    reports.prune()
     counters.fold()
     heartbeats.prune()
     purging.sweep()

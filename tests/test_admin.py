@@ -76,6 +76,7 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         team.invitations.create(digest=name, expires_at=clock.now(), invited_by=User.objects.first())
         models.FirstAdmin.objects.get_or_create(pk=1)
         team.usage.create(day=clock.now())
+        rule.dataset.reports.create(key=uuid4(), arguments={}, not_before=clock.now())
         counters.fold()
         counters.add(team.pk, {models.Metric.TRIGGERS: 1})
         heartbeats.beat(name, workers=1, busy=0)

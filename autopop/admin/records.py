@@ -40,6 +40,7 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.EvaluationResult: ["run_id", "row_id", "evaluator", "status", "passed", "score", "is_latest"],
     models.Tally: ["config", "evaluator", "hour", *_COUNTS],
     models.Coverage: ["config", "evaluator_ids", "row_count"],
+    models.Report: ["dataset", "function", "made_at", "error"],
     models.Call: ["run_id", "version_id", "input_tokens", "output_tokens", "cost", "attempts", "created_at"],
     models.Outage: ["provider", "version_id", "reason", "failures", "retry_at"],
     models.Hold: ["team", "config_id", "slots", "until"],

@@ -986,6 +986,40 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Report",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("key", models.UUIDField(help_text="A hash of the function and its arguments.", unique=True)),
+                ("function", models.CharField(max_length=200)),
+                ("arguments", autopop.models.base.ExactJSONField()),
+                ("figures", autopop.models.base.ExactJSONField(blank=True, null=True)),
+                ("error", models.TextField(blank=True)),
+                (
+                    "wanted_stamp",
+                    models.TextField(help_text="The state of the data when the report was last asked for."),
+                ),
+                (
+                    "stamp",
+                    models.TextField(blank=True, help_text="The figures are at least as new as this state."),
+                ),
+                ("made_at", models.DateTimeField(blank=True, null=True)),
+                ("not_before", models.DateTimeField(help_text="When a worker may next start on it.")),
+                (
+                    "dataset",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="reports",
+                        to="autopop.dataset",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Row",
             fields=[
                 (

@@ -9,6 +9,7 @@ from autopop.models.imports import Import, ImportChunk, ImportLine, ImportStatus
 from autopop.models.ingestion import Backfill, BackfillStatus, Omission, Progress, RuleActivity
 from autopop.models.monitoring import Amount, Heartbeat, HourlyCount, Increment, Metric, Total
 from autopop.models.queue import Wakeup
+from autopop.models.reports import Report
 from autopop.models.results import Coverage, EvaluationResult, ResultStatus, Tally
 from autopop.models.rules import (
     DatasetAutoPopulationRule,
@@ -90,6 +91,7 @@ __all__ = [
     "Provider",
     "ProviderKind",
     "Purge",
+    "Report",
     "ResultStatus",
     "Rhythm",
     "Role",

@@ -1,0 +1,95 @@
+"""Figures that read all of a dataset's results, such as a comparison.
+
+For a small dataset they are worked out at once. For a large one a worker does it, and meanwhile a page
+shows the last figures with their time. The page's polling makes up for a lost wake-up.
+"""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Generic, TypeVar, get_type_hints
+from uuid import UUID
+
+import msgspec
+from django.utils.module_loading import import_string
+
+from autopop import clock, jsontext, queue
+from autopop.errors import TooSlow, is_outage
+from autopop.models import Dataset, Report
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+AT_ONCE_RESULTS = 5000
+LONGEST_SECONDS = 100
+# While its data keeps changing, a report rests this many times as long as it took.
+REST = 4
+KEPT = timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Reading(Generic[T]):
+    figures: T | None  # None until they are first ready
+    is_current: bool = True  # if not, newer ones are on their way
+    made_at: datetime | None = None  # of figures that were kept
+    error: str = ""
+
+
+def read(
+    function: Callable[..., T], dataset: Dataset, *, stamp: object, results: int, **arguments: Any
+) -> Reading[T]:
+    """What `function(**arguments)` gives. It only reads, and msgspec can encode its declared return type.
+
+    `results` is about how many it reads. `stamp` is any JSON value that changes whenever they do.
+    """
+    if results <= AT_ONCE_RESULTS:
+        return Reading(function(**arguments))
+    path, wanted = f"{function.__module__}.{function.__name__}", _digest(stamp).hex
+    details = {"function": path, "arguments": arguments, "wanted_stamp": wanted, "not_before": clock.now}
+    report, _ = Report.objects.get_or_create(
+        dataset=dataset, key=_digest([dataset.pk, path, arguments]), defaults=details
+    )
+    is_current = report.stamp == wanted
+    if not is_current:
+        Report.objects.filter(pk=report.pk).exclude(wanted_stamp=wanted).update(wanted_stamp=wanted)
+        queue.wake(queue.MAKE_REPORT, report.pk, at=report.not_before)
+    figures = msgspec.convert(report.figures, get_type_hints(function)["return"] | None)
+    return Reading(figures, is_current, report.made_at, report.error)
+
+
+def make(*, report_id: int) -> None:
+    started, found = clock.now(), Report.objects.filter(pk=report_id)
+    report = found.defer("figures").first()
+    if report is None or report.stamp == report.wanted_stamp:
+        return
+    if not found.filter(not_before__lte=started).update(
+        not_before=started + timedelta(seconds=LONGEST_SECONDS)
+    ):
+        return
+    try:
+        with clock.time_limit(LONGEST_SECONDS):
+            made = {"figures": import_string(report.function)(**report.arguments), "error": ""}
+    except TooSlow:
+        made = {"error": f"These figures took over {LONGEST_SECONDS} seconds to work out."}
+    except Exception as error:
+        if is_outage(error):
+            raise
+        logger.exception("Could not make report %s", report_id)
+        made = {"error": "These figures could not be worked out. The server's log has the details."}
+    now = clock.now()
+    # A failure is tried again, after a long rest.
+    rest = timedelta(minutes=1) if made["error"] else timedelta()
+    if not made["error"]:
+        made |= {"stamp": report.wanted_stamp, "made_at": now}
+    found.update(**made, not_before=now + (now - started) * REST + rest)
+
+
+def prune() -> None:
+    Report.objects.filter(not_before__lt=clock.now() - KEPT).delete()
+
+
+def _digest(value: object) -> UUID:
+    return UUID(bytes=hashlib.sha256(jsontext.encode_sorted(value)).digest()[:16])
