@@ -180,9 +180,9 @@ def pass_time(monkeypatch):
 @pytest.fixture
 def drain(db, pass_time, monkeypatch):
     """Do what the workers would until nothing is due, optionally after some seconds have passed."""
-    monkeypatch.setattr(calling, "start", async_to_sync(calling.work))
+    monkeypatch.setattr(calling, "hand_over", async_to_sync(calling.work))
     # On the test's own thread, and so in its transaction.
-    monkeypatch.setattr(calling, "in_database", lambda call, *args, **kw: sync_to_async(call)(*args, **kw))
+    monkeypatch.setattr(calling, "in_database", lambda call: sync_to_async(call)())
     monkeypatch.setattr(asking, "FIRST_PAUSE_SECONDS", 0.001)
 
     def drain(after=0, *, only=None):

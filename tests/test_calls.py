@@ -6,8 +6,10 @@ import pytest
 from django.core.exceptions import ValidationError
 
 from autopop import clock, limits, queue
-from autopop.models import Alert, Call, EvaluationResult, Hold, RunJob, Trigger, Usage
-from autopop.runs import asking, lifecycle, providers
+from autopop.evaluators.base import Verdict
+from autopop.models import Alert, Call, EvaluationResult, Hold, Metric, RunJob, Trigger, Usage
+from autopop.monitoring import counters
+from autopop.runs import asking, calling, lifecycle, providers, scoring
 from autopop.runs.configs import save_config
 from autopop.runs.evaluators import save_evaluator
 from autopop.runs.holds import Share
@@ -131,11 +133,7 @@ def test_a_dead_worker_keeps_none_of_the_budget(team, config, add_outputs, drain
     providers.save_budget(team)
     add_outputs(config.dataset, *"abc")
     drain(only=QUICK)
-    assert (
-        Ledger.claim(RunJob.objects.get().pk)
-        .step([], spent=[], slots_in_use=0, is_winding_down=False)
-        .questions
-    )
+    assert step(Ledger.claim(RunJob.objects.get().pk)).questions
     drain(after=21)
     assert statuses(config) == ["scored"] * 3
 
@@ -338,17 +336,95 @@ def test_a_wrong_encryption_key_makes_the_run_wait(config, settings, add_outputs
     assert "AUTOPOP_ENCRYPTION_KEY" in RunJob.objects.get().wait_reason
 
 
-def test_a_crash_counts_against_a_job_only_while_it_has_questions_in_hand(
-    config, judge, make_dataset, make_config, add_outputs
-):
-    def step(ledger):
-        ledger.step([], spent=[], slots_in_use=0, is_winding_down=False)
-        return RunJob.objects.get(pk=ledger.job.pk).attempts
+ANSWER = asking.Answer(
+    scoring.scored(Verdict(passed=True)),
+    {
+        "prompt": "",
+        "reply": "",
+        "input_tokens": 1,
+        "output_tokens": 1,
+        "cost": None,
+        "duration_ms": 1,
+        "attempts": 1,
+    },
+)
 
-    configs = [config, make_config(make_dataset("other"), judge)]
-    for each in configs:
-        add_outputs(each.dataset, "same")
-    payer, waiter = (Ledger.claim(RunJob.objects.get(run=start(each)).pk) for each in configs)
-    assert [step(payer), step(waiter), step(waiter)] == [1, 0, 0]
+
+def step(ledger, answers=()):
+    return ledger.step(ledger.store(answers, []), slots_in_use=0, is_winding_down=False)
+
+
+@pytest.fixture
+def payer(config, judge, make_dataset, make_config, add_outputs, drain):
+    """A worker that is paying for two inputs, and another run that has had to wait for one of them."""
+    add_outputs(config.dataset, "same", "more")
+    drain(only=QUICK)
+    payer = Ledger.claim(RunJob.objects.get().pk)
+    step(payer)
+    add_outputs(make_config(make_dataset("other"), judge).dataset, "same")
+    drain()
+    return payer
+
+
+def test_a_job_lets_go_while_another_pays_for_its_inputs_and_is_woken_by_the_answer(
+    payer, fake_provider, drain
+):
+    waiter = RunJob.objects.exclude(pk=payer.job.pk).get()
+    assert (waiter.waits_for, waiter.lease, waiter.attempts) == ("answers", None, 0)
+    step(payer, [(next(iter(payer.open.values())), ANSWER)])
+    drain()
+    assert (statuses(waiter.run.config), fake_provider.requests) == (["scored"], [])
+
+
+def test_an_answer_that_was_stored_just_before_a_crash_is_not_paid_for_again(payer, fake_provider, drain):
+    payer.store([(question, ANSWER) for question in payer.open.values()], [])
+    drain(after=21)
+    assert (EvaluationResult.objects.count(), fake_provider.requests) == (3, [])
+
+
+def test_a_waiting_job_pays_for_itself_once_the_other_gives_up(payer, fake_provider, drain):
     payer.share.release()
-    assert step(waiter) == 1
+    drain()
+    assert (RunJob.objects.get().pk, len(fake_provider.requests)) == (payer.job.pk, 1)
+
+
+@pytest.mark.parametrize(
+    ("rows", "budget", "wait"), [(1, 99, "answers"), (30, 99, "slots"), (2, 1, "budget")]
+)
+def test_a_deadly_job_fails_though_it_waits_on_its_own_hold_after_each_crash(
+    team, config, add_outputs, drain, pass_time, rows, budget, wait
+):
+    team.daily_call_budget = budget
+    providers.save_budget(team)
+    add_outputs(config.dataset, *map(str, range(rows)))
+    drain(only=QUICK)
+    job, waits = RunJob.objects.get(), []
+    while len(waits) < 10 and (ledger := Ledger.claim(job.pk)):
+        assert step(ledger).questions  # and then its worker dies
+        RunJob.objects.update(busy_until=clock.now())  # a lease ends just before its hold
+        drain(only=[queue.RUN_CALLS])
+        waits += RunJob.objects.values_list("waits_for", flat=True)
+        pass_time(21)
+    run = config.runs.get()
+    assert (waits, run.status, "6 times" in run.error) == ([wait] * 5, "failed", True)
+    assert counters.totals()[Metric.LOST_LEASES] == 6
+
+
+def test_a_job_that_must_wait_never_reaches_the_loop_that_commits_answers(payer, monkeypatch):
+    handed = []
+    monkeypatch.setattr(calling, "hand_over", lambda *job: handed.append(job))
+    waiter = RunJob.objects.exclude(pk=payer.job.pk)
+    calling.start(job_id=waiter.get().pk)
+    assert (handed, waiter.get().lease, Hold.objects.get()) == ([], None, payer.share.hold)
+
+
+def test_a_job_goes_on_as_soon_as_a_dead_workers_hold_lapses(config, provider, add_outputs, drain):
+    add_outputs(config.dataset, "a")
+    drain(only=QUICK)
+    dead = Share(provider=provider, job=RunJob.objects.get())
+    dead.lock()
+    dead.keep(slots=5, seconds=3)
+    drain()
+    assert statuses(config) == []
+    drain(after=3)
+    assert statuses(config) == ["scored"]

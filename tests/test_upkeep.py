@@ -181,13 +181,14 @@ def test_a_verdict_in_flight_keeps_none_of_an_erased_rows_text(
     drain(only=[queue.RUN_RULE, queue.START_DUE_RUNS])
     ledger, idle = (
         Ledger.claim(RunJob.objects.get().pk),
-        {"spent": [], "slots_in_use": 0, "is_winding_down": False},
+        {"slots_in_use": 0, "is_winding_down": False},
     )
     (question,) = ledger.step([], **idle).questions
     erase_session(source, "s")
     outcome = {"status": "scored", "score": 1.0, "passed": True, "label": "", "reason": "zebra"}
     call = {"prompt": "zebra", "reply": "", "input_tokens": 0, "output_tokens": 0, "cost": None}
-    ledger.step([(question, Answer(outcome, call | {"duration_ms": 1.0, "attempts": 1}))], **idle)
+    answer = Answer(outcome, call | {"duration_ms": 1.0, "attempts": 1})
+    ledger.step(ledger.store([(question, answer)], []), **idle)
     assert (EvaluationResult.objects.get().reason, Call.objects.count()) == ("", 0)
 
 

@@ -1375,12 +1375,22 @@ class Migration(migrations.Migration):
                             ("slots", "Waiting for a turn"),
                             ("provider", "Waiting for the provider"),
                             ("budget", "Budget spent"),
+                            ("answers", "Waiting for another run"),
                         ],
                         max_length=10,
                     ),
                 ),
                 ("wait_reason", models.TextField(blank=True)),
                 ("waits_until", models.DateTimeField(blank=True, null=True)),
+                (
+                    "awaited",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.UUIDField(),
+                        default=list,
+                        help_text="Inputs that others were paying for.",
+                        size=None,
+                    ),
+                ),
                 (
                     "run",
                     models.ForeignKey(

@@ -1,6 +1,7 @@
 """Asks a service about rows, with retries, and tells a bad row from a provider that is down."""
 
 import asyncio
+import math
 import random
 import time
 from collections.abc import Mapping
@@ -29,6 +30,10 @@ class Unavailable(Exception):
         self.retry_after: float = getattr(cause, "retry_after", None) or 0
 
 
+class Lapsed(Exception):
+    """This worker was held up past its lease, so another may be paying for the same question."""
+
+
 @dataclass
 class Answer:
     outcome: Record
@@ -42,10 +47,24 @@ class Asker:
         self.connection = connection
         self.trouble: Unavailable | None = None  # once set, nothing more is asked
         self.spent: list[Record] = []  # each request that may be billed, until the caller takes it
+        self.leased_until = math.inf
         self._not_before = 0.0
         self._probe: Mapping[str, Any] = {
             name: "ok" for name, each in check.inputs.items() if each.is_required
         }
+
+    @property
+    def has_lapsed(self) -> bool:
+        return time.monotonic() > self.leased_until
+
+    @property
+    def has_stopped(self) -> bool:
+        return bool(self.trouble) or self.has_lapsed
+
+    def renew(self, until: float) -> None:
+        """A lapse is final, because others may have taken over the questions in the meantime."""
+        if not self.has_lapsed:
+            self.leased_until = until
 
     async def ask(self, values: Mapping[str, Any]) -> Answer:
         try:
@@ -64,6 +83,8 @@ class Asker:
             await asyncio.sleep(seconds)
         if self.trouble:
             raise self.trouble
+        if self.has_lapsed:
+            raise Lapsed
         exchange, started = exchange or Exchange(), time.monotonic()
         try:
             outcome = scoring.scored(await self.check.ask(values, self.connection, exchange))

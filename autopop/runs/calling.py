@@ -12,8 +12,8 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
-from typing import ParamSpec, TypeVar
+from functools import cache, partial
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from django.db import close_old_connections
@@ -21,70 +21,90 @@ from django.db import close_old_connections
 from autopop import outbound
 from autopop.evaluators.remote import Refused
 from autopop.runs import providers
-from autopop.runs.asking import Answer, Asker, Unavailable
+from autopop.runs.asking import Answer, Asker, Lapsed, Unavailable
 from autopop.runs.leases import LEASE
-from autopop.runs.ledger import Ledger, Question
+from autopop.runs.ledger import Ledger, Question, Step, Stored
 
 logger = logging.getLogger(__name__)
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 COMMIT_SECONDS = 0.25
 RENEW_SECONDS = 1.0
 
 _database_threads = ThreadPoolExecutor(4, thread_name_prefix="ledger")
-_turns: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
+_turns: WeakValueDictionary[tuple[int, bool], asyncio.Lock] = WeakValueDictionary()
 
 
 def start(*, job_id: int) -> None:
-    asyncio.run_coroutine_threadsafe(work(job_id), _loop())
+    """Only a job that can go on reaches the loop.
+
+    So a crowd of waiting jobs stays among the wake-ups, where it holds no lease and delays no answer.
+    """
+    leased_until = time.monotonic() + LEASE.total_seconds()
+    if (ledger := Ledger.claim(job_id)) and (step := ledger.begin()):
+        hand_over(ledger, step, leased_until)
 
 
-async def work(job_id: int) -> None:
+def hand_over(ledger: Ledger, step: Step, leased_until: float) -> None:
+    asyncio.run_coroutine_threadsafe(work(ledger, step, leased_until), _loop())
+
+
+async def work(ledger: Ledger, step: Step, leased_until: float) -> None:
     try:
-        if ledger := await in_database(Ledger.claim, job_id):
-            try:
-                await _call_until_stopped(ledger)
-            finally:
-                await _for_team(ledger, ledger.share.release)
+        try:
+            await _call_until_stopped(ledger, step, leased_until)
+        finally:
+            await _for_team(ledger, ledger.share.release)
     except Exception:
-        logger.exception("Job %s stopped, and will go on when its lease ends", job_id)
+        logger.exception("Job %s stopped, and will go on when its lease ends", ledger.job.pk)
 
 
-async def _call_until_stopped(ledger: Ledger) -> None:
+async def _call_until_stopped(ledger: Ledger, step: Step | None, leased_until: float) -> None:
     async with outbound.client() as post:
         try:
-            calls = Calls(Asker(ledger.check, ledger.provider, providers.connect(ledger.provider, post)))
+            asker = Asker(ledger.check, ledger.provider, providers.connect(ledger.provider, post))
         except Refused as refusal:
-            await _for_team(ledger, ledger.wait_for_provider, Unavailable(refusal))
+            await _for_team(ledger, partial(ledger.let_go, Unavailable(refusal)))
             return
+        calls, asker.leased_until = Calls(asker), leased_until
         try:
-            while True:
-                answers, calls.answers = calls.answers, []
-                spent, calls.asker.spent = calls.asker.spent, []
-                trouble, in_use = calls.asker.trouble, calls.slots_in_use
-                leased_until = time.monotonic() + LEASE.total_seconds()
-                step = await _for_team(
-                    ledger,
-                    ledger.step,
-                    answers,
-                    spent=spent,
-                    slots_in_use=in_use,
-                    is_winding_down=bool(trouble),
-                )
-                if step is None:
-                    return
-                if trouble and not in_use and not step.is_busy:
-                    await _for_team(ledger, ledger.wait_for_provider, trouble)
-                    return
-                calls.slots, calls.leased_until = step.slots, leased_until
+            while step:
+                asker.renew(leased_until)
+                calls.slots = step.slots
                 calls.ready.extend(step.questions)
                 calls.launch()
                 if not step.is_busy:
                     await calls.wait()
+                has_stopped, in_use = asker.has_stopped, calls.slots_in_use
+                await _store(ledger, calls)
+                leased_until = time.monotonic() + LEASE.total_seconds()
+                step = await _step(ledger, calls, slots_in_use=in_use, is_winding_down=has_stopped)
+                if step and has_stopped and not in_use and not step.is_busy:
+                    await _for_team(ledger, partial(ledger.let_go, asker.trouble))
+                    return
         finally:
             await calls.cancel()
+            await _store(ledger, calls)
+
+
+async def _store(ledger: Ledger, calls: "Calls") -> None:
+    answers, calls.answers = calls.answers, []
+    spent, calls.asker.spent = calls.asker.spent, []
+    if answers or spent:
+        calls.stored += await _for_team(ledger, partial(ledger.store, answers, spent), is_urgent=True)
+
+
+async def _step(ledger: Ledger, calls: "Calls", *, slots_in_use: int, is_winding_down: bool) -> Step | None:
+    """A step may wait long for its turn or for the team's lock. What is answered meanwhile does not."""
+    stored, calls.stored = calls.stored, []
+    step = partial(ledger.step, stored, slots_in_use=slots_in_use, is_winding_down=is_winding_down)
+    stepping = asyncio.create_task(_for_team(ledger, step))
+    while True:
+        await asyncio.wait([stepping], timeout=COMMIT_SECONDS)
+        if stepping.done():
+            return stepping.result()
+        await _store(ledger, calls)
 
 
 class Calls:
@@ -93,22 +113,20 @@ class Calls:
     def __init__(self, asker: Asker) -> None:
         self.asker = asker
         self.slots = 0
-        self.leased_until = 0.0
         self.ready: deque[Question] = deque()
         self.answers: list[tuple[Question, Answer]] = []
+        self.stored: list[Stored] = []  # answers that have yet to become results
         self._flying: set[asyncio.Task[None]] = set()
         self._one_ended = asyncio.Event()
 
     @property
     def slots_in_use(self) -> int:
         """The most that can be in flight before `slots` is next set."""
-        may_launch = 0 if self.asker.trouble else len(self.ready)
+        may_launch = 0 if self.asker.has_stopped else len(self.ready)
         return max(len(self._flying), min(self.slots, len(self._flying) + may_launch))
 
     def launch(self) -> None:
-        if time.monotonic() > self.leased_until:
-            return  # This worker was held up, and another may be paying for the same questions.
-        while self.ready and len(self._flying) < self.slots and not self.asker.trouble:
+        while self.ready and len(self._flying) < self.slots and not self.asker.has_stopped:
             task = asyncio.create_task(self._ask(self.ready.popleft()))
             self._flying.add(task)
             task.add_done_callback(self._ended)
@@ -119,8 +137,8 @@ class Calls:
         started = loop.time()
         with suppress(TimeoutError):
             async with asyncio.timeout(RENEW_SECONDS) as limit:
-                while not (self.answers and (not self.ready or not self._flying)):
-                    if self.answers:
+                while not ((self.answers or self.stored) and (not self.ready or not self._flying)):
+                    if self.answers or self.stored:
                         limit.reschedule(started + COMMIT_SECONDS)
                     self._one_ended.clear()
                     await self._one_ended.wait()
@@ -132,7 +150,7 @@ class Calls:
         await asyncio.gather(*self._flying, return_exceptions=True)
 
     async def _ask(self, question: Question) -> None:
-        with suppress(Unavailable):
+        with suppress(Unavailable, Lapsed):
             answer = await self.asker.ask(question.values)
             self.answers.append((question, answer))
 
@@ -142,16 +160,19 @@ class Calls:
         self.launch()
 
 
-async def _for_team(ledger: Ledger, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """One step of a team's at a time, so that a team that waits on a lock takes up only one thread."""
-    async with _turns.setdefault(ledger.job.run.team_id, asyncio.Lock()):
-        return await in_database(function, *args, **kwargs)
+async def _for_team(ledger: Ledger, function: Callable[[], T], *, is_urgent: bool = False) -> T:
+    """One step of a team's at a time, so that a team that waits on a lock cannot take up every thread.
+
+    Storing answers has a line of its own, because until then a crash would have them paid for twice.
+    """
+    async with _turns.setdefault((ledger.job.run.team_id, is_urgent), asyncio.Lock()):
+        return await in_database(function)
 
 
-async def in_database(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+async def in_database(function: Callable[[], T]) -> T:
     def call() -> T:
         close_old_connections()
-        return function(*args, **kwargs)
+        return function()
 
     return await asyncio.get_running_loop().run_in_executor(_database_threads, call)
 

@@ -1,12 +1,13 @@
 """The limits on outside calls, shared out under the team's lock so that they hold across all workers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from uuid import UUID
 
-from django.db import transaction
+from django.db import OperationalError, connection, transaction
 from django.db.models import QuerySet
+from psycopg.errors import LockNotAvailable
 
 from autopop import bulk, clock, limits, queue
 from autopop.bulk import Record
@@ -14,6 +15,10 @@ from autopop.models import EvaluationConfig, Hold, Metric, Provider, ProviderKin
 from autopop.monitoring import counters
 from autopop.runs.leases import LEASE
 from autopop.runs.spending import spent_today
+
+
+class TeamIsLocked(Exception):
+    pass
 
 
 class Share:
@@ -25,9 +30,20 @@ class Share:
         self.is_paid = provider.kind != ProviderKind.HTTP
         self.limit = ""  # the one that last held it back
 
-    def lock(self) -> None:
-        """Call this first, inside a transaction."""
-        self.team = Team.objects.locked().get(pk=self.hold.team_id)
+    def lock(self, *, within: float | None = None) -> None:
+        """Call this first, inside a transaction. Past so many seconds it raises TeamIsLocked."""
+        if within:
+            with connection.cursor() as cursor:
+                cursor.execute("SET LOCAL lock_timeout = %s", [int(within * 1000)])
+        try:
+            self.team = Team.objects.locked().get(pk=self.hold.team_id)
+        except OperationalError as error:
+            if isinstance(error.__cause__, LockNotAvailable):
+                raise TeamIsLocked from None
+            raise
+        if within:
+            with connection.cursor() as cursor:
+                cursor.execute("SET LOCAL lock_timeout TO DEFAULT")
         self.now = clock.now()
         self.others = list(self.team.holds.filter(until__gt=self.now).exclude(pk=self.hold.pk))
 
@@ -73,6 +89,7 @@ class Share:
         self, *, slots: int, calls: int = 0, digests: Sequence[UUID] = (), seconds: float = LEASE.seconds
     ) -> None:
         may_leave_room = slots < self.hold.slots or slots > self.hold.slots == 0
+        self._wake_awaiting(set(self.hold.digests) - set(digests))
         self.hold.slots, self.hold.digests = slots, list(digests)
         self.hold.reserved = calls if self.is_paid else 0
         self.hold.until = self.now + timedelta(seconds=seconds)
@@ -100,9 +117,13 @@ class Share:
 
     @transaction.atomic
     def release(self) -> None:
+        # Jobs begin to wait under this lock, so none can miss its wake-up.
+        list(Team.objects.locked().filter(pk=self.hold.team_id).values("pk"))
+        self._wake_awaiting(self.hold.digests)
         if self.hold.reserved:
             self._wake_waiting(Wait.BUDGET)
-        if self.hold.slots or (self.job and not RunJob.objects.filter(pk=self.job.pk).exists()):
+        is_in_line = not self.job or RunJob.objects.filter(pk=self.job.pk, waits_for=Wait.SLOTS).exists()
+        if self.hold.slots or not is_in_line:
             self._wake_waiting(Wait.SLOTS)
         Hold.objects.filter(pk=self.hold.pk).delete()
 
@@ -111,9 +132,16 @@ class Share:
         return waiting.exclude(pk=self.job.pk) if self.job else waiting
 
     def _wake_waiting(self, wait: Wait) -> None:
-        """The oldest of each config. Each one that ends wakes the next."""
-        oldest = self._waiting(wait).order_by("run__config", "pk").distinct("run__config")
+        """The oldest of each config that no worker has. Each one that leaves the line wakes the next."""
+        oldest = self._waiting(wait).filter(lease=None).order_by("run__config", "pk").distinct("run__config")
         queue.wake_all(queue.RUN_CALLS, oldest.values_list("pk", flat=True))
+
+    def _wake_awaiting(self, digests: Collection[UUID]) -> None:
+        if digests:
+            # Its own job too, which another worker may have taken before this one let go.
+            waiting = RunJob.objects.filter(run__team=self.hold.team_id, waits_for=Wait.ANSWERS)
+            awaiting = waiting.filter(awaited__overlap=list(digests))
+            queue.wake_all(queue.RUN_CALLS, awaiting.values_list("pk", flat=True))
 
 
 def prune() -> None:

@@ -41,15 +41,17 @@ def claim(job_id: int) -> RunJob | None:
     jobs = RunJob.objects.filter(pk=job_id).select_related("run")
     if (job := jobs.first()) is None or not is_allowed(job.run):
         return None
-    now, lease = clock.now(), uuid.uuid4()
+    now, lease, last_lease = clock.now(), uuid.uuid4(), job.lease
     is_free = Q(busy_until__isnull=True) | Q(busy_until__lte=now)
-    jobs.filter(is_free).update(lease=lease, busy_until=now + LEASE, attempts=F("attempts") + 1)
+    jobs.filter(is_free, lease=last_lease).update(
+        lease=lease, busy_until=now + LEASE, attempts=F("attempts") + 1
+    )
     if (job := jobs.first()) is None:
         return None
     lifecycle.wake([job], at=job.busy_until)
     if job.lease != lease:
         return None
-    counters.add(job.run.team_id, {Metric.LOST_LEASES: int(job.attempts > 1)})
+    counters.add(job.run.team_id, {Metric.LOST_LEASES: int(last_lease is not None)})
     if job.attempts > MAX_ATTEMPTS:
         give_up(job, f"Workers stopped {MAX_ATTEMPTS} times in a row while scoring the same rows.")
         return None
@@ -64,7 +66,7 @@ def is_allowed(run: EvaluationRun) -> bool:
 
 
 @transaction.atomic
-def commit(job: RunJob, results: Sequence[Record], *, is_last: bool, calls: Sequence[Record] = ()) -> bool:
+def commit(job: RunJob, results: Sequence[Record], *, is_last: bool) -> bool:
     """Store the results and the job's cursor, and renew the lease. False if it is no longer ours."""
     by_evaluator = defaultdict(list)
     for result in results:
@@ -76,33 +78,42 @@ def commit(job: RunJob, results: Sequence[Record], *, is_last: bool, calls: Sequ
         # First, because a source's lock comes before a config's.
         tagging.tag_sessions([(each.tag_rules, by_evaluator[each.evaluator_id]) for each in frozen])
     run = _lock_run(job)
-    calls = _without_erased(results, calls)
     progress = {"attempts": 1} if results else {}
     if run is None or not _held(job).update(cursor=job.cursor, busy_until=clock.now() + LEASE, **progress):
         transaction.savepoint_rollback(before_tags)
-        if calls and (run := _lock_run(job)):
-            _add_calls(
-                run, _without_erased([], calls)
-            )  # they are paid for, so their verdicts serve whoever comes next
         return False
     if results:
+        _blank_erased(results)
         if counts_for_rows:
             latest.promote(config_id=run.config_id, results=results)
         bulk.insert(EvaluationResult, results)
         for each in frozen:
             counting.add_to(each, counting.count(by_evaluator[each.evaluator_id]))
         counting.add_to(run, counting.count(results))
-    if calls:
-        _add_calls(run, calls)
     counted = {
         Metric.ROWS_EVALUATED: len(results),
         Metric.FAILED_RESULTS: sum(result["status"] == scoring.ERROR for result in results),
-        Metric.FAILED_CALLS: sum(call["attempts"] - 1 for call in calls),
     }
     counters.add(run.team_id, counted)
     if is_last:
         lifecycle.end_job(run, job)
     return True
+
+
+@transaction.atomic
+def add_calls(job: RunJob, calls: Sequence[Record]) -> None:
+    """With the lease or without: they are paid for, so their verdicts serve whoever comes next."""
+    if not calls or (run := _lock_run(job)) is None:
+        return
+    erased = _erased_rows(calls)
+    calls = [call for call in calls if call["row_id"] not in erased]
+    bulk.insert(Call, calls)
+    run.calls += len(calls)
+    run.tokens += sum(call["input_tokens"] + call["output_tokens"] for call in calls)
+    if costs := [call["cost"] for call in calls if call["cost"] is not None]:
+        run.cost = (run.cost or 0) + sum(costs)
+    run.save(update_fields=["calls", "tokens", "cost"])
+    counters.add(run.team_id, {Metric.FAILED_CALLS: sum(call["attempts"] - 1 for call in calls)})
 
 
 def release(job: RunJob) -> None:
@@ -113,17 +124,13 @@ def release(job: RunJob) -> None:
 
 def pause(job: RunJob, wait: Wait | None, reason: str, *, until: datetime | None) -> None:
     """Let go of a job that cannot go on, and say why. With no time, its lease's wake-up tries it again."""
-    _held(job).update(
-        lease=None, busy_until=None, attempts=0, waits_for=wait or "", wait_reason=reason, waits_until=until
-    )
+    # Only this lease is taken off the count: a deadly job may be waiting on its own dead worker's hold.
+    attempts = 0 if wait == Wait.PROVIDER else F("attempts") - 1
+    waiting = {"waits_for": wait or "", "wait_reason": reason, "waits_until": until, "awaited": job.awaited}
+    _held(job).update(lease=None, busy_until=None, attempts=attempts, **waiting)
     if until:
         queue.postpone(queue.RUN_CALLS, job.pk, until=min(until, clock.now() + LONGEST_PAUSE))
         lifecycle.wake([job], at=until)
-
-
-def count_attempt(job: RunJob, *, counts: bool) -> None:
-    """Take this lease off the job's attempts, or put it back."""
-    _held(job).update(attempts=F("attempts") + (1 if counts else -1))
 
 
 def end_wait(job: RunJob) -> None:
@@ -142,27 +149,18 @@ def give_up(job: RunJob, reason: str) -> None:
         lifecycle.end_job(run, job)
 
 
-def _without_erased(results: Sequence[Record], calls: Sequence[Record]) -> list[Record]:
+def _erased_rows(records: Sequence[Record]) -> set[int]:
     """Rows may have been erased while they were being scored. The caller locks the config."""
-    row_ids = {each["row_id"] for each in (*results, *calls)}
-    erased = set(
-        Row.objects.filter(pk__among=row_ids, is_erased=True).values_list("pk", flat=True) if row_ids else ()
-    )
-    dropped = {call["id"] for call in calls if call["row_id"] in erased}
-    for result in results if erased else ():
-        if result["row_id"] in erased:
-            dropped.add(result["call_id"])
+    row_ids = {each["row_id"] for each in records}
+    return set(Row.objects.filter(pk__among=row_ids, is_erased=True).values_list("pk", flat=True))
+
+
+def _blank_erased(results: Sequence[Record]) -> None:
+    if erased := _erased_rows(results):
+        blanked = [result for result in results if result["row_id"] in erased]
+        Call.objects.filter(pk__in=[result["call_id"] for result in blanked]).delete()
+        for result in blanked:
             result.update(reason="", label="", call_id=None)
-    return [call for call in calls if call["id"] not in dropped]
-
-
-def _add_calls(run: EvaluationRun, calls: Sequence[Record]) -> None:
-    bulk.insert(Call, calls)
-    run.calls += len(calls)
-    run.tokens += sum(call["input_tokens"] + call["output_tokens"] for call in calls)
-    if costs := [call["cost"] for call in calls if call["cost"] is not None]:
-        run.cost = (run.cost or 0) + sum(costs)
-    run.save(update_fields=["calls", "tokens", "cost"])
 
 
 def _lock_run(job: RunJob) -> EvaluationRun | None:

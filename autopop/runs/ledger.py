@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -16,14 +17,16 @@ from autopop.datasets.append import identity_of
 from autopop.evaluators.remote import RemoteCheck
 from autopop.models import Call, Metric, Provider, RunJob, Wait
 from autopop.monitoring import counters
-from autopop.runs import batches, leases, outages, scoring
+from autopop.runs import batches, leases, lifecycle, outages, scoring
 from autopop.runs.asking import Answer, Unavailable
 from autopop.runs.evaluators import check_of, provider_for
-from autopop.runs.holds import Share
+from autopop.runs.holds import Share, TeamIsLocked
 
 BACKLOG_ROWS = 200
 # Questions to have ready for each slot, so that no slot idles while a step commits.
 READY_PER_SLOT = 4
+# The longest that a worker, which has other teams' tasks to do, waits for the team's lock.
+PATIENCE_SECONDS = 0.2
 
 
 @dataclass
@@ -34,6 +37,12 @@ class Question:
     values: dict[str, Any]
     rows: list[batches.Work] = field(default_factory=list)
     is_granted: bool = False
+
+
+class Stored(NamedTuple):
+    question: Question
+    outcome: Record
+    call_id: int
 
 
 class Step(NamedTuple):
@@ -51,7 +60,6 @@ class Ledger:
         self.results: list[Record] = []
         self.read_to, self.has_more = job.cursor, True
         self.has_been_answered = False
-        self.is_idle = False
 
     @classmethod
     def claim(cls, job_id: int) -> "Ledger | None":
@@ -69,73 +77,22 @@ class Ledger:
             leases.give_up(job, f"{version} cannot run. {' '.join(error.messages)}")
             return None
 
-    def step(
-        self,
-        answers: Sequence[tuple[Question, Answer]],
-        *,
-        spent: Sequence[Record],
-        slots_in_use: int,
-        is_winding_down: bool,
-    ) -> Step | None:
-        """Commit what has been answered, and grant more to ask. None when this worker is to stop."""
-        self.share.spend(spent)
-        if not self._commit(answers):
-            return None
-        if self.has_more and len(self.open) < BACKLOG_ROWS and not is_winding_down:
-            self._read_rows()
-        granted = [question for question in self.open.values() if question.is_granted]
-        is_allowed, outage = leases.is_allowed(self.job.run), outages.ongoing(self.frozen.version_id)
-        with transaction.atomic():
-            self.share.lock()
-            may_ask = is_allowed and not outage and not is_winding_down
-            slots = min(self.share.slots(), len(self.open)) if may_ask else 0
-            wait = Wait.BUDGET if slots else Wait.SLOTS
-            askable = self._askable()
-            is_cost_limited = self.share.team.daily_cost_budget is not None
-            room = max(0, slots * (2 if is_cost_limited else READY_PER_SLOT) - len(granted))
-            fresh = askable[: self.share.affordable(min(room, len(askable)), besides=len(granted))]
-            for question in fresh:
-                question.is_granted = True
-            digests = [question.digest for question in granted + fresh]
-            slots = min(slots, len(digests))
-            self.share.keep(slots=max(slots, slots_in_use), calls=len(digests), digests=digests)
-        is_busy = bool(self.results) or not self.open
-        self._note_idle(not (is_busy or askable or granted))
-        if slots:
-            leases.end_wait(self.job)
-        if slots or slots_in_use or is_busy or is_winding_down or not (askable or granted):
-            return Step(slots, fresh, is_busy)
-        if not is_allowed:
-            leases.pause(self.job, None, "", until=None)
-        elif outage:
-            leases.pause(self.job, Wait.PROVIDER, outage.reason, until=outage.retry_at)
-        elif wait == Wait.BUDGET:
+    def begin(self) -> Step | None:
+        """The first step, which waits long for no lock. None when the job has had to let go again."""
+        self._read_rows()
+        try:
             with transaction.atomic():
-                budget.note_pause(self.job.run.team_id)
-                leases.pause(self.job, wait, self.share.limit, until=self.share.budget_renews_at)
-        else:
-            leases.pause(self.job, wait, self.share.limit, until=None)
-        return None
+                self.share.lock(within=PATIENCE_SECONDS)
+                if (step := self._grant(slots_in_use=0, is_winding_down=False)) is None:
+                    self.share.release()
+                return step
+        except TeamIsLocked:
+            return Step(is_busy=True)
 
-    def wait_for_provider(self, trouble: Unavailable) -> None:
-        outage = outages.note(
-            self.provider,
-            version_id=self.frozen.version_id,
-            reason=str(trouble),
-            retry_after=trouble.retry_after,
-        )
-        with transaction.atomic():
-            leases.pause(self.job, Wait.PROVIDER, outage.reason, until=outage.retry_at)
-            counters.add(self.job.run.team_id, {Metric.FAILED_CALLS: 1})
-
-    def _note_idle(self, is_idle: bool) -> None:
-        """A job that only waits for others' answers is not to blame if its worker dies."""
-        if is_idle != self.is_idle:
-            self.is_idle = is_idle
-            leases.count_attempt(self.job, counts=not is_idle)
-
-    def _commit(self, answers: Sequence[tuple[Question, Answer]]) -> bool:
-        calls, now = [], clock.now()
+    def store(self, answers: Sequence[tuple[Question, Answer]], spent: Sequence[Record]) -> list[Stored]:
+        """Keep what has been paid for. It changes nothing in the ledger, so it can run beside a step."""
+        self.share.spend(spent)
+        stored, calls, now = [], [], clock.now()
         for pk, (question, answer) in zip(bulk.reserve_ids(Call, len(answers)), answers, strict=True):
             verdict = answer.outcome if answer.outcome["status"] == scoring.SCORED else None
             names = {
@@ -147,15 +104,86 @@ class Ledger:
             calls.append(
                 {**names, "digest": question.digest, "verdict": verdict, "created_at": now, **answer.call}
             )
-            self._settle(question, answer.outcome, call_id=pk)
-        if calls and not self.has_been_answered:
+            stored.append(Stored(question, answer.outcome, pk))
+        leases.add_calls(self.job, calls)
+        return stored
+
+    def step(self, stored: Sequence[Stored], *, slots_in_use: int, is_winding_down: bool) -> Step | None:
+        """Commit the answers' results, and grant more to ask. None when this worker is to stop."""
+        if not self._commit(stored):
+            return None
+        if self.has_more and len(self.open) < BACKLOG_ROWS and not is_winding_down:
+            self._read_rows()
+        with transaction.atomic():
+            self.share.lock()
+            return self._grant(slots_in_use=slots_in_use, is_winding_down=is_winding_down)
+
+    def let_go(self, trouble: Unavailable | None) -> None:
+        """To wait for the provider if it is in trouble, and otherwise to start afresh."""
+        if trouble is None:
+            leases.release(self.job)
+            return
+        outage = outages.note(
+            self.provider,
+            version_id=self.frozen.version_id,
+            reason=str(trouble),
+            retry_after=trouble.retry_after,
+        )
+        with transaction.atomic():
+            leases.pause(self.job, Wait.PROVIDER, outage.reason, until=outage.retry_at)
+            counters.add(self.job.run.team_id, {Metric.FAILED_CALLS: 1})
+
+    def _grant(self, *, slots_in_use: int, is_winding_down: bool) -> Step | None:
+        """The caller locks the team."""
+        granted = [question for question in self.open.values() if question.is_granted]
+        is_allowed, outage = leases.is_allowed(self.job.run), outages.ongoing(self.frozen.version_id)
+        may_ask = is_allowed and not outage and not is_winding_down
+        offered = min(self.share.slots(), len(self.open)) if may_ask else 0
+        askable = self._askable()
+        is_cost_limited = self.share.team.daily_cost_budget is not None
+        room = max(0, offered * (2 if is_cost_limited else READY_PER_SLOT) - len(granted))
+        fresh = askable[: self.share.affordable(min(room, len(askable)), besides=len(granted))]
+        for question in fresh:
+            question.is_granted = True
+        digests = [question.digest for question in granted + fresh]
+        slots = min(offered, len(digests))
+        self.share.keep(slots=max(slots, slots_in_use), calls=len(digests), digests=digests)
+        is_busy = bool(self.results) or not self.open
+        if slots:
+            leases.end_wait(self.job)
+        if slots or slots_in_use or is_busy or is_winding_down:
+            return Step(slots, fresh, is_busy)
+        if not is_allowed:
+            leases.pause(self.job, None, "", until=None)
+        elif outage:
+            leases.pause(self.job, Wait.PROVIDER, outage.reason, until=outage.retry_at)
+        elif not (askable or granted):
+            self.job.awaited = list(self.open)
+            self._wait_for_others(Wait.ANSWERS, "The same inputs are being paid for by other work.")
+        elif offered:
+            budget.note_pause(self.job.run.team_id)
+            self._wait_for_others(Wait.BUDGET, self.share.limit, until=self.share.budget_renews_at)
+        else:
+            self._wait_for_others(Wait.SLOTS, self.share.limit)
+        return None
+
+    def _wait_for_others(self, wait: Wait, reason: str, *, until: datetime | None = None) -> None:
+        """They wake this job when they let go. A dead worker cannot, so it also wakes as a hold lapses."""
+        leases.pause(self.job, wait, reason, until=until)
+        if self.share.others:
+            lifecycle.wake([self.job], at=min(hold.until for hold in self.share.others))
+
+    def _commit(self, stored: Sequence[Stored]) -> bool:
+        for question, outcome, call_id in stored:
+            self._settle(question, outcome, call_id=call_id)
+        if stored and not self.has_been_answered:
             self.has_been_answered = True
             outages.end(self.provider, version_id=self.frozen.version_id)
         results, self.results = self.results, []
         oldest = next(iter(self.open.values()), None)
         self.job.cursor = oldest.rows[0].version_id - 1 if oldest else self.read_to
         is_last = not self.open and not self.has_more
-        return leases.commit(self.job, results, calls=calls, is_last=is_last) and not is_last
+        return leases.commit(self.job, results, is_last=is_last) and not is_last
 
     def _read_rows(self) -> None:
         evaluator_id = self.frozen.version.evaluator_id

@@ -1,0 +1,88 @@
+"""A job of outside calls whose worker is held up: by a freeze, by a lock, or by other jobs."""
+
+import asyncio
+import threading
+import time
+from datetime import timedelta
+
+import psycopg
+import pytest
+from django.db import connection, connections
+
+from autopop import queue
+from autopop.models import Call, RunJob
+from autopop.runs import calling
+from autopop.runs.calling import in_database
+from e2e.harness import wait_for
+from tests import fake_provider as fake
+from tests.test_calls import JUDGE, QUICK, statuses
+
+
+@pytest.fixture
+def config(dataset, provider, make_evaluator, make_config):
+    return make_config(dataset, make_evaluator("judge", "llm_judge", **JUDGE), max_concurrent=1)
+
+
+@pytest.mark.parametrize("reply", [fake.status(500), fake.verdict(True)])
+def test_a_worker_that_outlasts_its_lease_neither_retries_nor_asks_on(
+    config, fake_provider, add_outputs, drain, monkeypatch, reply
+):
+    def outlast_the_lease(request):
+        time.sleep(0.6)
+        return reply
+
+    add_outputs(config.dataset, "a", "b")
+    drain(only=QUICK)
+    fake_provider.behaviour = outlast_the_lease
+    with monkeypatch.context() as patch:
+        patch.setattr(calling, "LEASE", timedelta(seconds=0.5))
+        calling.start(job_id=RunJob.objects.get().pk)
+    assert (len(fake_provider.requests), RunJob.objects.get().lease) == (1, None)
+
+    fake_provider.behaviour = fake.usual
+    drain(only=[queue.RUN_CALLS])
+    assert (statuses(config), Call.objects.count()) == (["scored"] * 2, 2)
+
+
+@pytest.fixture
+def working(transactional_db, drain, monkeypatch):
+    """Runs jobs as a slow worker does, with a connection for each thread."""
+
+    async def closing(function):
+        def call():
+            try:
+                return function()
+            finally:
+                connections.close_all()
+
+        return await in_database(call)
+
+    def hand_over(*job):
+        working.append(asyncio.run_coroutine_threadsafe(calling.work(*job), calling._loop()))
+
+    working = []
+    monkeypatch.setattr(calling, "in_database", closing)
+    monkeypatch.setattr(calling, "hand_over", hand_over)
+    return working
+
+
+def test_answers_are_committed_while_the_team_is_locked_and_other_jobs_wait_for_it(
+    working, config, make_dataset, make_config, fake_provider, add_outputs, drain
+):
+    may_answer = threading.Event()
+    fake_provider.behaviour = lambda request: may_answer.wait(30) and fake.verdict(True)
+    other = make_config(make_dataset("other"), config.evaluators.get().evaluator)
+    add_outputs(config.dataset, *"abcdef")
+    add_outputs(other.dataset, "g")
+    drain(only=QUICK)
+    calling.start(job_id=RunJob.objects.get(run__config=config).pk)
+    wait_for(lambda: fake_provider.requests)
+    with psycopg.connect(**connection.get_connection_params()) as frozen:
+        frozen.execute("SELECT FROM autopop_team FOR NO KEY UPDATE")
+        calling.start(job_id=RunJob.objects.get(run__config=other).pk)
+        wait_for(lambda: frozen.execute("SELECT FROM pg_locks WHERE NOT granted").rowcount)
+        may_answer.set()
+        wait_for(lambda: Call.objects.count() == 4)  # all that it was granted
+    for each in working:
+        each.result(30)
+    assert (len(statuses(config)), len(fake_provider.requests)) == (6, 7)
