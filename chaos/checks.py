@@ -79,7 +79,7 @@ def wanted_rows(traffic):
 
 
 def repeated_calls(judge, faults):
-    """How old each answer that was asked for again was at its fault, and how many there may be."""
+    """For each answer that was asked for again, its age at its fault and its call's time. And the bound."""
     freezes = [fault for fault in faults if fault.kind == "freeze worker"]
     spans = []
     for fault in faults:
@@ -92,8 +92,14 @@ def repeated_calls(judge, faults):
         ages = [max(0, start - asked_at - judging.SECONDS) for start, end in spans if asked_at <= end]
         return min(ages, default=math.inf)
 
-    ages = [age(moment) for moments in judge.calls.values() for moment in moments[:-1]]
-    bound = sum(age(moment) <= UNCOMMITTED_SECONDS for moments in judge.calls.values() for moment in moments)
+    def begun(moment, port):
+        """A call that a freeze caught between connecting and sending arrives only at the thaw."""
+        caught = [f.at for f in freezes if port in f.ports and f.until <= moment <= f.until + NOTICE_SECONDS]
+        return min(caught, default=moment)
+
+    calls = [sorted(begun(*call) for call in each) for each in judge.calls.values()]
+    ages = [(age(moment), moment) for moments in calls for moment in moments[:-1]]
+    bound = sum(age(moment) <= UNCOMMITTED_SECONDS for moments in calls for moment in moments)
     return ages, bound
 
 

@@ -13,7 +13,9 @@ import psycopg
 from e2e.harness import is_alive, wait_for
 
 MEAN_GAP_SECONDS = 1.5
-FREEZE_SECONDS = 22  # a lease is 20
+LEASE_SECONDS = 20
+FREEZE_SECONDS = LONG_STALL_SECONDS = LEASE_SECONDS + 2
+SETTLE_SECONDS = 90  # past a sweep
 SHARES = {
     "kill web": 8,
     "kill worker": 12,
@@ -39,6 +41,11 @@ SELECT 'autopop.tasks.' || task, cluster, id, now() FROM (
 ON CONFLICT (task, target) DO UPDATE SET due_at = now();
 NOTIFY autopop_quick; NOTIFY autopop_slow
 """
+DROP = "DELETE FROM autopop_wakeup RETURNING task, cluster, target, due_at"
+PUT_BACK = """
+INSERT INTO autopop_wakeup AS w (task, cluster, target, due_at) VALUES (%s, %s, %s, %s)
+ON CONFLICT (task, target) DO UPDATE SET due_at = least(w.due_at, excluded.due_at)
+"""
 
 
 @dataclass
@@ -48,6 +55,8 @@ class Fault:
     until: float  # when it was over: for most, at once
     cluster: str = ""
     held_a_lease: bool = False
+    ports: tuple = ()  # of a frozen worker's connections
+    dropped: tuple = ()  # wake-ups
 
     @property
     def stops_something(self):
@@ -69,24 +78,39 @@ def plan(count, dice):
 
 
 class Faults:
-    def __init__(self, product, judge, seed):
-        self.product, self.judge, self.dice = product, judge, random.Random(seed)
-        self.done = []
+    def __init__(self, product, judge, progress, seed):
+        self.product, self.judge, self.progress, self.dice = product, judge, progress, random.Random(seed)
+        self.done, self.started = [], time.monotonic()
         self._freeze = self._frozen = None
 
     def inflict(self, count, *, say):
         """A fault whose target is down, or that would cut a freeze short, lets the next go first."""
-        deck, started = plan(count, self.dice), time.monotonic()
+        deck = plan(count, self.dice)
         try:
             while deck:
-                behind = time.monotonic() - started - len(self.done) * MEAN_GAP_SECONDS
+                behind = time.monotonic() - self.started - len(self.done) * MEAN_GAP_SECONDS
                 time.sleep(self.dice.uniform(0.5, 1.5) * MEAN_GAP_SECONDS * (0.6 if behind > 0 else 1))
+                self._sit_out_long_stall()
                 self.done.append(fault := wait_for(lambda: self._next(deck)))
-                say(f"{fault.at - started:6.1f} s  {len(self.done):3}  {fault.kind} {fault.cluster}")
+                say(f"{fault.at - self.started:6.1f} s  {len(self.done):3}  {fault.kind} {fault.cluster}")
         finally:
             if self._freeze:
                 self._freeze.cancel()
                 _signal([self._frozen], signal.SIGCONT)
+
+    def _sit_out_long_stall(self):
+        """Or each new restart would excuse the stall, and might cure it."""
+        since = self.progress.stalled_since()
+        if time.monotonic() - since < LONG_STALL_SECONDS:
+            return
+        # It is the restart that is timed. A dropped wake-up would wait for the next minute's sweep.
+        dropped = [each for fault in self.done if fault.at > since - LEASE_SECONDS for each in fault.dropped]
+        while self.progress.stalled_since() == since and time.monotonic() - since < SETTLE_SECONDS:
+            with suppress(psycopg.OperationalError):
+                while dropped:
+                    self.product.sql(PUT_BACK, *dropped[-1])
+                    dropped.pop()
+            time.sleep(0.25)
 
     def _next(self, deck):
         for kind in dict.fromkeys(deck[:-1] or deck):
@@ -168,6 +192,8 @@ class Faults:
         if not _signal([worker], signal.SIGSTOP):
             return False
         fault.until = fault.at + FREEZE_SECONDS
+        with suppress(psutil.Error):
+            fault.ports = tuple(each.laddr.port for each in worker.net_connections("tcp4"))
         self._frozen = worker
         self._freeze = threading.Timer(FREEZE_SECONDS, _signal, [[worker], signal.SIGCONT])
         self._freeze.name = fault.cluster
@@ -184,8 +210,8 @@ class Faults:
 
     def _drop_wakeups(self, fault):
         with suppress(psycopg.OperationalError):
-            return bool(self.product.sql("DELETE FROM autopop_wakeup RETURNING id"))
-        return False
+            fault.dropped = tuple(self.product.sql(DROP))
+        return bool(fault.dropped)
 
     def _flap_judge(self, fault):
         self.judge.down_until = fault.until = fault.at + self.dice.uniform(0.5, 3)

@@ -51,15 +51,20 @@ class Progress:
             for stage, moves in list(self.moves.items())
         }
 
-    def delays(self, faults):
-        """For each restart that had time to show it: the seconds until its last stage moved, and which."""
+    def stalled_since(self):
+        """When the stage that has stood still for longest last moved."""
+        return min(moves[-1][1] for moves in list(self.moves.values()))
+
+    def delays(self, faults, *, until):
+        """Each time that a stage stood still with nothing being stopped: the seconds, the stage, and when."""
         stops = [fault for fault in faults if fault.stops_something]
-        for fault in stops:
-            others = [each.at for each in stops if each is not fault and each.until > fault.until]
-            calm_until = min(others, default=math.inf)
-            stage, moved_at = max(self.resumed(fault.until).items(), key=lambda pair: pair[1])
-            if moved_at <= calm_until or calm_until - fault.until > RESUME_SECONDS:
-                yield moved_at - fault.until, stage, fault
+        for stage, moves in self.moves.items():
+            for (start, _), (_, end) in pairwise([*(each for each in moves if each[1] < until), (0, until)]):
+                for fault in stops:
+                    if fault.at < end and fault.until > start:
+                        yield fault.at - start, stage, start
+                        start = fault.until
+                yield end - start, stage, start
 
     def longest_stalls(self):
         return {

@@ -6,12 +6,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from chaos import checks, killers
-from chaos.faults import Faults
+from chaos.faults import SETTLE_SECONDS, Faults
 from chaos.progress import RESUME_SECONDS, Progress
 from chaos.traffic import DATASETS, EVALUATORS, Traffic, set_up
 from e2e.harness import wait_for
 
-SETTLE_SECONDS = 90  # past a sweep
 OLDEST_LOST_SECONDS = 2  # about a second, with room for a busy machine
 
 
@@ -23,28 +22,29 @@ class Report:
 
 def withstand_faults(product, judge, *, count, seed, say=print):
     set_up(product, judge)
-    faults = Faults(product, judge, seed)
     with Progress(product) as progress, Traffic(product, seed) as traffic:
         stages = 2 + len(DATASETS) * (1 + len(EVALUATORS))
         wait_for(lambda: len(progress.moves) == stages, explain=lambda: f"{traffic.problems}{product.output}")
+        faults = Faults(product, judge, progress, seed)
         faults.inflict(count, say=say)
         last = faults.done[-1].until
         _until(lambda: math.inf not in progress.resumed(last).values(), seconds=SETTLE_SECONDS)
+        delays = list(progress.delays(faults.done, until=time.monotonic()))
     _until(lambda: not checks.wrong_in_database(product, traffic), seconds=SETTLE_SECONDS)
 
     problems = [*dict.fromkeys(traffic.problems), *checks.wrong_in_database(product, traffic)]
     ages, bound = checks.repeated_calls(judge, faults.done)
-    began, repeats, oldest = faults.done[0].at, len(ages), max(ages, default=0)
+    began, repeats, (oldest, asked_at) = faults.started, len(ages), max(ages, default=(0, 0))
     if repeats > bound:
         problems.append(f"{repeats} judge calls were repeated, but the faults could lose only {bound}.")
     if oldest > OLDEST_LOST_SECONDS:
         problems.append(
-            f"The judge was asked again for an answer that it gave {oldest:.1f} s before a fault."
+            f"The judge was asked again for an answer that it gave {oldest:.1f} s before a fault. "
+            f"It was first asked at {asked_at - began:.1f} s."
         )
-    delays = list(progress.delays(faults.done))
     problems += [
-        f"The {stage} took {seconds:.0f} s to resume after '{fault.kind}' at {fault.at - began:.0f} s."
-        for seconds, stage, fault in delays
+        f"The {stage} stood still for {seconds:.0f} s from {since - began:.0f} s, with nothing being stopped."
+        for seconds, stage, since in delays
         if seconds > RESUME_SECONDS
     ]
     results = dict(product.sql("SELECT status, count(*) FROM autopop_evaluationresult GROUP BY 1"))
@@ -57,8 +57,8 @@ def withstand_faults(product, judge, *, count, seed, say=print):
         "Rows": len(list(checks.wanted_rows(traffic))),
         "Results": results,
         "Judge calls": f"{sum(map(len, judge.calls.values()))}, of which {repeats} repeats (bound: {bound})",
-        "Oldest answer lost": f"{oldest:.1f} s ({sum(age > 1 for age in ages)} were over a second)",
-        "Slowest resumption": f"{max(each[0] for each in delays):.1f} s, of {len(delays)} that had time",
+        "Oldest answer lost": f"{oldest:.1f} s ({sum(age > 1 for age, _ in ages)} were over a second)",
+        "Slowest resumption": f"{max(each[0] for each in delays):.1f} s",
         "Longest stalls, in s": {stage: round(s) for stage, s in sorted(progress.longest_stalls().items())},
     }
     return Report(figures, problems)
