@@ -72,6 +72,7 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         provider.outages.create(version=version, reason=name, retry_at=run.created_at)
         spent = {"input_tokens": 1, "output_tokens": 1, "duration_ms": 1, "attempts": 1}
         version.calls.create(run=run, row_id=1, digest=uuid4(), created_at=run.created_at, **spent)
+        run.replays.create(row_id=1, row_version_id=1)
         team.holds.create(config=config, until=run.created_at)
         team.invitations.create(digest=name, expires_at=clock.now(), invited_by=User.objects.first())
         models.FirstAdmin.objects.get_or_create(pk=1)

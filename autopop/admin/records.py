@@ -38,6 +38,7 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.RunJob: ["run_id", "cursor", "busy_until", "attempts"],
     models.RunEvaluator: ["run_id", "version_id", *_COUNTS],
     models.EvaluationResult: ["run_id", "row_id", "evaluator", "status", "passed", "score", "is_latest"],
+    models.Replay: ["run_id", "row_id", "status", "latency_ms", "tokens"],
     models.Tally: ["config", "evaluator", "hour", *_COUNTS],
     models.Coverage: ["config", "evaluator_ids", "row_count"],
     models.Report: ["dataset", "function", "made_at", "error"],

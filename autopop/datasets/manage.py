@@ -1,7 +1,16 @@
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from autopop.models import Call, Dataset, EvaluationConfig, EvaluationResult, Row, RowVersion, ScopedRow
+from autopop.models import (
+    Call,
+    Dataset,
+    EvaluationConfig,
+    EvaluationResult,
+    Replay,
+    Row,
+    RowVersion,
+    ScopedRow,
+)
 from autopop.rules.manage import let_go_of_rows
 from autopop.teams import changes
 from autopop.teams.naming import save_in_team
@@ -31,7 +40,7 @@ def delete_dataset(dataset: Dataset) -> None:
         let_go_of_rows(rule, rows_stay=False)
     run_ids = list(dataset.runs.values_list("pk", flat=True))
     for start in range(0, len(run_ids), 1000):
-        for model in (Call, EvaluationResult, ScopedRow):
+        for model in (Call, EvaluationResult, Replay, ScopedRow):
             purging.later(model, run_id__among=run_ids[start : start + 1000])
     purging.later(RowVersion, dataset_id=dataset.pk)
     purging.later(Row, dataset_id=dataset.pk)

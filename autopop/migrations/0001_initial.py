@@ -506,6 +506,15 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "candidate",
+                    autopop.models.base.ExactJSONField(
+                        blank=True,
+                        editable=False,
+                        help_text="Whom its runs ask for a fresh answer to each row.",
+                        null=True,
+                    ),
+                ),
+                (
                     "cursor",
                     models.BigIntegerField(
                         default=0,
@@ -611,6 +620,16 @@ class Migration(migrations.Migration):
                     models.BooleanField(
                         default=False, help_text="It asks judges again, whatever they said before."
                     ),
+                ),
+                (
+                    "candidate",
+                    autopop.models.base.ExactJSONField(
+                        blank=True, help_text="The config's, when the run was queued.", null=True
+                    ),
+                ),
+                (
+                    "replayed",
+                    models.BigIntegerField(default=0, help_text="Rows that its candidate is done with."),
                 ),
                 (
                     "calls",
@@ -968,8 +987,20 @@ class Migration(migrations.Migration):
                 ("failures", models.IntegerField(default=0)),
                 ("retry_at", models.DateTimeField()),
                 (
+                    "run",
+                    models.OneToOneField(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="autopop.evaluationrun",
+                    ),
+                ),
+                (
                     "version",
                     models.OneToOneField(
+                        blank=True,
+                        null=True,
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="outage",
                         to="autopop.evaluatorversion",
@@ -1137,8 +1168,10 @@ class Migration(migrations.Migration):
                 (
                     "version",
                     models.ForeignKey(
+                        blank=True,
                         db_constraint=False,
                         db_index=False,
+                        null=True,
                         on_delete=django.db.models.deletion.DO_NOTHING,
                         related_name="calls",
                         to="autopop.evaluatorversion",
@@ -1201,6 +1234,78 @@ class Migration(migrations.Migration):
                 related_name="+",
                 to="autopop.rowversion",
             ),
+        ),
+        migrations.CreateModel(
+            name="Replay",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[("answered", "Answered"), ("error", "Error"), ("skipped", "Skipped")],
+                        default="answered",
+                        max_length=10,
+                    ),
+                ),
+                ("error", models.TextField(blank=True)),
+                ("output", models.TextField(blank=True)),
+                ("tool_calls", autopop.models.base.ExactJSONField(blank=True, default=list)),
+                ("context", autopop.models.base.ExactJSONField(blank=True, null=True)),
+                ("latency_ms", models.FloatField(blank=True, null=True)),
+                ("tokens", models.BigIntegerField(blank=True, null=True)),
+                (
+                    "size",
+                    models.IntegerField(
+                        default=0, help_text="About its length in bytes, which bounds batches."
+                    ),
+                ),
+                (
+                    "call",
+                    models.ForeignKey(
+                        blank=True,
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="autopop.call",
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="replays",
+                        to="autopop.evaluationrun",
+                    ),
+                ),
+                (
+                    "row",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="autopop.row",
+                    ),
+                ),
+                (
+                    "row_version",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="autopop.rowversion",
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="EvaluationResult",
@@ -1355,6 +1460,12 @@ class Migration(migrations.Migration):
                     "lane",
                     models.CharField(
                         choices=[("quick", "quick"), ("heavy", "heavy"), ("remote", "remote")], max_length=10
+                    ),
+                ),
+                (
+                    "is_replay",
+                    models.BooleanField(
+                        default=False, help_text="It asks the candidate, and has no evaluator."
                     ),
                 ),
                 (
@@ -2989,6 +3100,10 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="rowversion",
             constraint=models.UniqueConstraint(fields=("dataset", "number"), name="version_number"),
+        ),
+        migrations.AddConstraint(
+            model_name="replay",
+            constraint=models.UniqueConstraint(fields=("run", "row_version"), name="replay_once"),
         ),
         migrations.AddIndex(
             model_name="evaluationresult",

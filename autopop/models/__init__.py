@@ -9,6 +9,7 @@ from autopop.models.imports import Import, ImportChunk, ImportLine, ImportStatus
 from autopop.models.ingestion import Backfill, BackfillStatus, Omission, Progress, RuleActivity
 from autopop.models.monitoring import Amount, Heartbeat, HourlyCount, Increment, Metric, Total
 from autopop.models.queue import Wakeup
+from autopop.models.replays import Replay, ReplayStatus
 from autopop.models.reports import Report
 from autopop.models.results import Coverage, EvaluationResult, ResultStatus, Tally
 from autopop.models.rules import (
@@ -91,6 +92,8 @@ __all__ = [
     "Provider",
     "ProviderKind",
     "Purge",
+    "Replay",
+    "ReplayStatus",
     "Report",
     "ResultStatus",
     "Rhythm",

@@ -34,7 +34,10 @@ class Provider(Named):
 class Call(models.Model):
     """One answer from a service. If it gave a verdict, that serves every later row with the same inputs."""
 
-    version = models.ForeignKey(EvaluatorVersion, models.DO_NOTHING, related_name="calls", **UNCHECKED)
+    # Null in a call to a run's candidate.
+    version = models.ForeignKey(
+        EvaluatorVersion, models.DO_NOTHING, null=True, blank=True, related_name="calls", **UNCHECKED
+    )
     run = models.ForeignKey("EvaluationRun", models.DO_NOTHING, related_name="+", db_constraint=False)
     row = models.ForeignKey("Row", models.DO_NOTHING, related_name="+", db_constraint=False)
     digest = models.UUIDField(db_index=True, help_text="Of the evaluator's version and its inputs.")
@@ -53,10 +56,13 @@ class Call(models.Model):
 
 
 class Outage(models.Model):
-    """An evaluator's provider is down or refuses it, so its jobs wait. The next answer ends this."""
+    """A provider is down for an evaluator's version or a run's candidate. The next answer ends this."""
 
     provider = models.ForeignKey(Provider, models.CASCADE, related_name="outages")
-    version = models.OneToOneField(EvaluatorVersion, models.CASCADE, related_name="outage")
+    version = models.OneToOneField(
+        EvaluatorVersion, models.CASCADE, null=True, blank=True, related_name="outage"
+    )
+    run = models.OneToOneField("EvaluationRun", models.CASCADE, null=True, blank=True, related_name="+")
     reason = models.TextField()
     failures = models.IntegerField(default=0)
     retry_at = models.DateTimeField()

@@ -66,6 +66,9 @@ class EvaluationConfig(Named):
     max_concurrent = models.PositiveIntegerField(
         default=5, validators=[MinValueValidator(1), MaxValueValidator(256)]
     )
+    candidate = ExactJSONField(
+        null=True, blank=True, editable=False, help_text="Whom its runs ask for a fresh answer to each row."
+    )
     cursor = models.BigIntegerField(
         default=0, editable=False, help_text="The last row version's number that an automatic run took."
     )

@@ -81,7 +81,7 @@ class RunAllowance(models.Model):
 
 
 class EvaluationRun(Counts):
-    """Its rows, evaluator versions and mappings are frozen when it is queued."""
+    """Its rows, evaluator versions, mappings and candidate are frozen when it is queued."""
 
     team = models.ForeignKey(Team, models.CASCADE, related_name="runs", db_index=False)
     dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="runs", db_index=False)
@@ -101,6 +101,8 @@ class EvaluationRun(Counts):
     is_fresh = models.BooleanField(
         default=False, help_text="It asks judges again, whatever they said before."
     )
+    candidate = ExactJSONField(null=True, blank=True, help_text="The config's, when the run was queued.")
+    replayed = models.BigIntegerField(default=0, help_text="Rows that its candidate is done with.")
     repeats = models.ForeignKey("self", models.SET_NULL, null=True, blank=True, related_name="+")
     calls = models.BigIntegerField(
         default=0, help_text="Answers from outside, without those that were reused."
@@ -134,6 +136,10 @@ class EvaluationRun(Counts):
     def is_active(self) -> bool:
         return self.status in ACTIVE_STATUSES
 
+    @property
+    def is_replay(self) -> bool:
+        return self.candidate is not None
+
 
 class ScopedRow(models.Model):
     run = models.ForeignKey(EvaluationRun, models.DO_NOTHING, related_name="scope", **UNCHECKED)
@@ -159,6 +165,7 @@ class RunJob(models.Model):
 
     run = models.ForeignKey(EvaluationRun, models.CASCADE, related_name="jobs")
     lane = models.CharField(max_length=10, choices=[(lane.value, lane.value) for lane in Lane])
+    is_replay = models.BooleanField(default=False, help_text="It asks the candidate, and has no evaluator.")
     cursor = models.BigIntegerField(default=0, help_text="Row versions up to this id are done.")
     lease = models.UUIDField(null=True, blank=True)
     busy_until = models.DateTimeField(null=True, blank=True, help_text="When the lease ends.")

@@ -19,6 +19,7 @@ from autopop.models import (
     ImportLine,
     ImportStatus,
     Outage,
+    Replay,
     Report,
     Row,
     RowState,
@@ -101,6 +102,7 @@ def _erase(
         results = EvaluationResult.objects.filter(row_id__among=row_ids)
         Call.objects.filter(Q(pk__in=results.values("call")) | Q(row_id__among=row_ids)).delete()
         results.update(reason="", label="", call=None)
+        Replay.objects.filter(row_id__among=row_ids).update(**Replay.ERASED)
         Report.objects.filter(dataset__team=team).delete()
         # A service's error may echo a row. The next attempt says it again if it still holds.
         Outage.objects.filter(provider__team=team).update(reason="It has not answered.")

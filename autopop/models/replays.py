@@ -1,0 +1,45 @@
+from typing import Any, ClassVar
+
+from django.db import models
+
+from autopop.models.base import UNCHECKED, ExactJSONField
+from autopop.models.calls import Call
+from autopop.models.datasets import Row, RowVersion
+from autopop.models.runs import EvaluationRun
+
+
+class ReplayStatus(models.TextChoices):
+    ANSWERED = "answered"
+    ERROR = "error"
+    SKIPPED = "skipped"
+
+
+class Replay(models.Model):
+    """What a run's candidate answered to one row, or why it did not."""
+
+    ERASED: ClassVar[dict[str, Any]] = {
+        "error": "",
+        "output": "",
+        "tool_calls": [],
+        "context": None,
+        "call_id": None,
+    }
+
+    run = models.ForeignKey(EvaluationRun, models.DO_NOTHING, related_name="replays", **UNCHECKED)
+    row = models.ForeignKey(Row, models.DO_NOTHING, related_name="+", db_constraint=False)
+    row_version = models.ForeignKey(RowVersion, models.DO_NOTHING, related_name="+", **UNCHECKED)
+    status = models.CharField(max_length=10, choices=ReplayStatus, default=ReplayStatus.ANSWERED)
+    error = models.TextField(blank=True)
+    output = models.TextField(blank=True)
+    tool_calls = ExactJSONField(default=list, blank=True)
+    context = ExactJSONField(null=True, blank=True)
+    latency_ms = models.FloatField(null=True, blank=True)
+    tokens = models.BigIntegerField(null=True, blank=True)
+    size = models.IntegerField(default=0, help_text="About its length in bytes, which bounds batches.")
+    call = models.ForeignKey(Call, models.DO_NOTHING, null=True, blank=True, related_name="+", **UNCHECKED)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "row_version"], name="replay_once")]
+
+    def __str__(self) -> str:
+        return f"Replay of row {self.row_id} in run {self.run_id}"
