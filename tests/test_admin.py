@@ -65,6 +65,11 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         models.Rhythm.objects.get_or_create(source=rule.source)
         models.Backlog.objects.get_or_create(team=team)
         incidents.open_alert(team_id=team.pk, kind="rule_disabled", subject=name, message=name, rule=rule)
+        row, about = rule.dataset.rows.first(), {"evaluator": team.evaluators.last(), "column_mapping": {}}
+        rule.dataset.label_imports.create(slot=uuid4(), finished_at=clock.now(), **about)
+        rule.dataset.reviews.create(
+            row=row, row_version=row.version, slot=uuid4(), created_at=clock.now(), **about
+        )
         rows = rule.dataset.current_rows().values_list("pk", "version")
         lifecycle.queue_run(config=config, type="full", trigger="manual", rows=rows)
         run, version = config.runs.last(), config.evaluators.get().evaluator.version

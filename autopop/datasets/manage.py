@@ -7,6 +7,7 @@ from autopop.models import (
     EvaluationConfig,
     EvaluationResult,
     Replay,
+    Review,
     Row,
     RowVersion,
     ScopedRow,
@@ -42,6 +43,7 @@ def delete_dataset(dataset: Dataset) -> None:
     for start in range(0, len(run_ids), 1000):
         for model in (Call, EvaluationResult, Replay, ScopedRow):
             purging.later(model, run_id__among=run_ids[start : start + 1000])
+    purging.later(Review, dataset_id=dataset.pk)
     purging.later(RowVersion, dataset_id=dataset.pk)
     purging.later(Row, dataset_id=dataset.pk)
     dataset.delete()

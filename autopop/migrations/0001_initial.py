@@ -89,6 +89,12 @@ class Migration(migrations.Migration):
                     "last_number",
                     models.BigIntegerField(default=0, editable=False, help_text="Of its row versions."),
                 ),
+                (
+                    "review_revision",
+                    models.BigIntegerField(
+                        db_default=0, editable=False, help_text="Goes up as reviews change."
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
@@ -975,6 +981,57 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="LabelImport",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("path", models.TextField()),
+                (
+                    "reads_as",
+                    models.CharField(
+                        choices=[("passed", "Pass or fail"), ("score", "A score"), ("label", "A label")],
+                        max_length=10,
+                    ),
+                ),
+                ("column_mapping", autopop.models.base.ExactJSONField(blank=True)),
+                ("slot", models.UUIDField(help_text="Of its reviews.")),
+                ("cursor", models.BigIntegerField(default=0, help_text="Rows up to this id are read.")),
+                ("total", models.BigIntegerField(default=0)),
+                ("reviewed", models.BigIntegerField(default=0)),
+                ("empty", models.BigIntegerField(default=0)),
+                ("unreadable", models.BigIntegerField(default=0)),
+                (
+                    "unreadable_rows",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.BigIntegerField(),
+                        blank=True,
+                        default=list,
+                        help_text="The first.",
+                        size=None,
+                    ),
+                ),
+                ("finished_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "dataset",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="label_imports",
+                        to="autopop.dataset",
+                    ),
+                ),
+                (
+                    "evaluator",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="autopop.evaluator"
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Outage",
             fields=[
                 (
@@ -1234,6 +1291,92 @@ class Migration(migrations.Migration):
                 related_name="+",
                 to="autopop.rowversion",
             ),
+        ),
+        migrations.CreateModel(
+            name="Review",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "origin",
+                    models.CharField(
+                        choices=[("page", "Review page"), ("api", "API"), ("column", "Label column")],
+                        max_length=10,
+                    ),
+                ),
+                ("reviewer", models.TextField(help_text="A user's name, a key's, or a label column's path.")),
+                (
+                    "slot",
+                    models.UUIDField(
+                        help_text="A hash of the reviewer, mapping and replay. A new verdict takes it over."
+                    ),
+                ),
+                (
+                    "column_mapping",
+                    autopop.models.base.ExactJSONField(blank=True, help_text="Empty for the row as a whole."),
+                ),
+                ("passed", models.BooleanField(blank=True, null=True)),
+                ("score", models.FloatField(blank=True, null=True)),
+                ("label", models.TextField(blank=True)),
+                ("note", models.TextField(blank=True)),
+                ("created_at", models.DateTimeField()),
+                (
+                    "dataset",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="reviews",
+                        to="autopop.dataset",
+                    ),
+                ),
+                (
+                    "evaluator",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="autopop.evaluator",
+                    ),
+                ),
+                (
+                    "replay",
+                    models.ForeignKey(
+                        blank=True,
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="autopop.evaluationrun",
+                    ),
+                ),
+                (
+                    "row",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="reviews",
+                        to="autopop.row",
+                    ),
+                ),
+                (
+                    "row_version",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="autopop.rowversion",
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="Replay",
@@ -3089,6 +3232,12 @@ class Migration(migrations.Migration):
             model_name="importline",
             index=models.Index(fields=["group", "rank"], name="line_by_group"),
         ),
+        migrations.AddConstraint(
+            model_name="labelimport",
+            constraint=models.UniqueConstraint(
+                fields=("dataset", "evaluator", "slot"), name="label_import_once"
+            ),
+        ),
         migrations.AddIndex(
             model_name="rowversion",
             index=models.Index(fields=["row"], name="version_by_row"),
@@ -3100,6 +3249,14 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="rowversion",
             constraint=models.UniqueConstraint(fields=("dataset", "number"), name="version_number"),
+        ),
+        migrations.AddIndex(
+            model_name="review",
+            index=models.Index(fields=["dataset", "evaluator", "row"], name="review_by_dataset"),
+        ),
+        migrations.AddConstraint(
+            model_name="review",
+            constraint=models.UniqueConstraint(fields=("row", "evaluator", "slot"), name="review_once"),
         ),
         migrations.AddConstraint(
             model_name="replay",

@@ -12,6 +12,7 @@ from autopop.models.queue import Wakeup
 from autopop.models.replays import Replay, ReplayStatus
 from autopop.models.reports import Report
 from autopop.models.results import Coverage, EvaluationResult, ResultStatus, Tally
+from autopop.models.reviews import Aspect, LabelImport, Review, ReviewOrigin
 from autopop.models.rules import (
     DatasetAutoPopulationRule,
     DatasetIngestionEntry,
@@ -46,6 +47,7 @@ __all__ = [
     "AlertKind",
     "Amount",
     "ApiKey",
+    "Aspect",
     "AuditEntry",
     "Backfill",
     "BackfillStatus",
@@ -79,6 +81,7 @@ __all__ = [
     "Increment",
     "Invitation",
     "KeyScope",
+    "LabelImport",
     "Membership",
     "Message",
     "Metric",
@@ -96,6 +99,8 @@ __all__ = [
     "ReplayStatus",
     "Report",
     "ResultStatus",
+    "Review",
+    "ReviewOrigin",
     "Rhythm",
     "Role",
     "Row",

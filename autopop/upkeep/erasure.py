@@ -21,6 +21,7 @@ from autopop.models import (
     Outage,
     Replay,
     Report,
+    Review,
     Row,
     RowState,
     RowVersion,
@@ -103,6 +104,7 @@ def _erase(
         Call.objects.filter(Q(pk__in=results.values("call")) | Q(row_id__among=row_ids)).delete()
         results.update(reason="", label="", call=None)
         Replay.objects.filter(row_id__among=row_ids).update(**Replay.ERASED)
+        Review.objects.filter(row_id__among=row_ids).delete()
         Report.objects.filter(dataset__team=team).delete()
         # A service's error may echo a row. The next attempt says it again if it still holds.
         Outage.objects.filter(provider__team=team).update(reason="It has not answered.")

@@ -1,0 +1,84 @@
+"""People's verdicts. They are kept beside results, and never change one."""
+
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+
+from autopop.models.base import UNCHECKED, ExactJSONField
+from autopop.models.datasets import Dataset, Row, RowVersion
+from autopop.models.evaluation import Evaluator
+from autopop.models.runs import EvaluationRun
+
+
+class ReviewOrigin(models.TextChoices):
+    PAGE = "page", "Review page"
+    API = "api", "API"
+    COLUMN = "column", "Label column"
+
+
+class Aspect(models.TextChoices):
+    """The parts of a verdict."""
+
+    PASSED = "passed", "Pass or fail"
+    SCORE = "score", "A score"
+    LABEL = "label", "A label"
+
+
+class Review(models.Model):
+    dataset = models.ForeignKey(Dataset, models.DO_NOTHING, related_name="reviews", **UNCHECKED)
+    row = models.ForeignKey(Row, models.DO_NOTHING, related_name="reviews", **UNCHECKED)
+    evaluator = models.ForeignKey(Evaluator, models.DO_NOTHING, related_name="+", **UNCHECKED)
+    origin = models.CharField(max_length=10, choices=ReviewOrigin)
+    reviewer = models.TextField(help_text="A user's name, a key's, or a label column's path.")
+    slot = models.UUIDField(
+        help_text="A hash of the reviewer, mapping and replay. A new verdict takes it over."
+    )
+
+    # What was judged.
+    row_version = models.ForeignKey(RowVersion, models.DO_NOTHING, related_name="+", **UNCHECKED)
+    replay = models.ForeignKey(
+        EvaluationRun, models.DO_NOTHING, null=True, blank=True, related_name="+", **UNCHECKED
+    )
+    column_mapping = ExactJSONField(blank=True, help_text="Empty for the row as a whole.")
+
+    passed = models.BooleanField(null=True, blank=True)
+    score = models.FloatField(null=True, blank=True)
+    label = models.TextField(blank=True)
+    note = models.TextField(blank=True)
+    created_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["row", "evaluator", "slot"], name="review_once")]
+        indexes = [models.Index(fields=["dataset", "evaluator", "row"], name="review_by_dataset")]
+
+    def __str__(self) -> str:
+        return f"Review {self.pk}"
+
+
+class LabelImport(models.Model):
+    """The reading of a label column into reviews."""
+
+    dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="label_imports")
+    evaluator = models.ForeignKey(Evaluator, models.CASCADE, related_name="+")
+    path = models.TextField()
+    reads_as = models.CharField(max_length=10, choices=Aspect)
+    column_mapping = ExactJSONField(blank=True)
+    slot = models.UUIDField(help_text="Of its reviews.")
+    cursor = models.BigIntegerField(default=0, help_text="Rows up to this id are read.")
+    total = models.BigIntegerField(default=0)
+    reviewed = models.BigIntegerField(default=0)
+    empty = models.BigIntegerField(default=0)
+    unreadable = models.BigIntegerField(default=0)
+    unreadable_rows = ArrayField(models.BigIntegerField(), default=list, blank=True, help_text="The first.")
+    finished_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["dataset", "evaluator", "slot"], name="label_import_once")
+        ]
+
+    def __str__(self) -> str:
+        return f"Labels from {self.path}"
+
+    @property
+    def read(self) -> int:
+        return self.reviewed + self.empty + self.unreadable
