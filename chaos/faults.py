@@ -100,16 +100,18 @@ class Faults:
 
     def _sit_out_long_stall(self):
         """Or each new restart would excuse the stall, and might cure it."""
-        since = self.progress.stalled_since()
-        if time.monotonic() - since < LONG_STALL_SECONDS:
-            return
-        # It is the restart that is timed. A dropped wake-up would wait for the next minute's sweep.
-        dropped = [each for fault in self.done if fault.at > since - LEASE_SECONDS for each in fault.dropped]
-        while self.progress.stalled_since() == since and time.monotonic() - since < SETTLE_SECONDS:
-            with suppress(psycopg.OperationalError):
-                while dropped:
-                    self.product.sql(PUT_BACK, *dropped[-1])
-                    dropped.pop()
+        put_back = set()
+        while (
+            LONG_STALL_SECONDS < time.monotonic() - (since := self.progress.stalled_since()) < SETTLE_SECONDS
+        ):
+            # It is the restart that is timed. A dropped wake-up would wait for the next minute's sweep.
+            dropped = {
+                each for fault in self.done if fault.at > since - LEASE_SECONDS for each in fault.dropped
+            }
+            with suppress(psycopg.OperationalError), self.product.connect() as connection:
+                for wakeup in dropped - put_back:
+                    connection.execute(PUT_BACK, wakeup)
+                put_back |= dropped
             time.sleep(0.25)
 
     def _next(self, deck):
