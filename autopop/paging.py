@@ -2,6 +2,7 @@
 
 import base64
 import time
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -112,6 +113,16 @@ def scan(
     if side == AFTER:
         return replace(found, next=onward, searched_to=searched_to, searched_onward=True)
     return replace(found, previous=onward, searched_to=searched_to)
+
+
+def near(queryset: QuerySet[Any], ids: Sequence[int], *, cursor: str | None, limit: int) -> Sequence[int]:
+    """The few of these ascending ids that `page` needs, so that a long list is not sent to the database."""
+    side, edge = _read_cursor(cursor, queryset, ["id"]) if cursor else (AFTER, [])
+    if side == AFTER:
+        start = bisect_right(ids, edge[0].value) if edge else 0
+        return ids[start : start + limit + 1]
+    end = bisect_left(ids, edge[0].value) if edge else len(ids)
+    return ids[max(0, end - limit - 1) : end]
 
 
 def _beyond(

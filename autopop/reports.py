@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, Generic, TypeVar, get_type_hints
+from typing import Any, Generic, TypeVar, cast, get_type_hints
 from uuid import UUID
 
 import msgspec
@@ -47,17 +47,39 @@ def read(
     """
     if results <= AT_ONCE_RESULTS:
         return Reading(function(**arguments))
-    path, wanted = f"{function.__module__}.{function.__name__}", _digest(stamp).hex
-    details = {"function": path, "arguments": arguments, "wanted_stamp": wanted, "not_before": clock.now}
-    report, _ = Report.objects.get_or_create(
-        dataset=dataset, key=_digest([dataset.pk, path, arguments]), defaults=details
-    )
+    wanted = _digest(stamp).hex
+    report = _report(function, dataset, arguments, wanted=wanted)
     is_current = report.stamp == wanted
     if not is_current:
         Report.objects.filter(pk=report.pk).exclude(wanted_stamp=wanted).update(wanted_stamp=wanted)
         queue.wake(queue.MAKE_REPORT, report.pk, at=report.not_before)
-    figures = msgspec.convert(report.figures, get_type_hints(function)["return"] | None)
-    return Reading(figures, is_current, report.made_at, report.error)
+    return Reading(_figures(report, function), is_current, report.made_at, report.error)
+
+
+@dataclass(frozen=True)
+class Question(Generic[T]):
+    """The arguments of `read`, for figures that a page and its REST twin both want."""
+
+    function: Callable[..., T]
+    dataset: Dataset
+    stamp: object
+    results: int
+    arguments: dict[str, Any]
+
+    def read(self) -> Reading[T]:
+        return read(self.function, self.dataset, stamp=self.stamp, results=self.results, **self.arguments)
+
+    def answer(self) -> T:
+        """Never stale or missing: unless the kept figures are current, they are worked out here and kept."""
+        if self.results <= AT_ONCE_RESULTS:
+            return self.function(**self.arguments)
+        wanted = _digest(self.stamp).hex
+        report = _report(self.function, self.dataset, self.arguments, wanted=wanted)
+        if report.stamp == wanted:
+            return cast(T, _figures(report, self.function))
+        figures, now = self.function(**self.arguments), clock.now()
+        Report.objects.filter(pk=report.pk).update(figures=figures, stamp=wanted, made_at=now, error="")
+        return figures
 
 
 def make(*, report_id: int) -> None:
@@ -89,6 +111,20 @@ def make(*, report_id: int) -> None:
 
 def prune() -> None:
     Report.objects.filter(not_before__lt=clock.now() - KEPT).delete()
+
+
+def _report(
+    function: Callable[..., Any], dataset: Dataset, arguments: dict[str, Any], *, wanted: str
+) -> Report:
+    path = f"{function.__module__}.{function.__name__}"
+    details = {"function": path, "arguments": arguments, "wanted_stamp": wanted, "not_before": clock.now}
+    key = _digest([dataset.pk, path, arguments])
+    return Report.objects.get_or_create(dataset=dataset, key=key, defaults=details)[0]
+
+
+def _figures(report: Report, function: Callable[..., T]) -> T | None:
+    figures: T | None = msgspec.convert(report.figures, get_type_hints(function)["return"] | None)
+    return figures
 
 
 def _digest(value: object) -> UUID:

@@ -7,6 +7,7 @@ import django_filters
 import django_tables2 as tables
 from django.db.models import QuerySet
 from django.template.loader import render_to_string
+from django.urls import reverse
 from django.utils.html import format_html
 
 from autopop.models import EvaluationConfig, EvaluationRun, RunStatus, RunType, Team, Trigger
@@ -39,6 +40,9 @@ class RunTable(tables.Table):  # type: ignore[misc]
     duration = tables.Column(empty_values=(), attrs=_styled("number wide-only"))
     cost = tables.Column(attrs=_styled("number wide-only"))
     created_at = tables.Column("Queued", attrs=_styled("number wide-only"))
+    compare = tables.Column("Compare", empty_values=(), attrs=_styled("key"))
+
+    against: EvaluationRun | None = None  # the run that another is being chosen for
 
     class Meta:
         orderable = False
@@ -76,6 +80,14 @@ class RunTable(tables.Table):  # type: ignore[misc]
 
     def render_created_at(self, record: EvaluationRun) -> str:
         return ui.when(record.created_at)
+
+    def render_compare(self, record: EvaluationRun) -> str:
+        if self.against is None:
+            url = reverse("choose_comparison", args=[record.team.name, record.pk])
+            return format_html('<a href="{}" aria-label="Compare run {} with…">With…</a>', url, record.pk)
+        earlier, later = sorted([record.pk, self.against.pk])
+        url = reverse("comparison", args=[record.team.name, later, earlier])
+        return format_html('<a href="{}" aria-label="Compare with run {}">Compare</a>', url, record.pk)
 
 
 class RunFilter(django_filters.FilterSet):  # type: ignore[misc]

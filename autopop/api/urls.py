@@ -12,6 +12,7 @@ from django.views.decorators.csrf import csrf_exempt
 
 from autopop.api import (
     alerts,
+    analysis,
     audit,
     backfills,
     channels,
@@ -67,6 +68,7 @@ PARTS = (
     evaluators,
     configs,
     runs,
+    analysis,
     exports,
     erasure,
     alerts,

@@ -15,7 +15,7 @@ SOUTHEAST_ASIAN = r"\p{Line_Break=SA}"  # Thai, Lao, Khmer, Burmese and their ne
 UNSPACED = rf"[[\p{{Han}}{KANA}{SOUTHEAST_ASIAN}]&&[\p{{L}}\p{{Nl}}]]"
 _SPACED = rf"[[\p{{L}}\p{{N}}]--{UNSPACED}]"
 _RUN = rf"{_SPACED}[{_SPACED}\p{{M}}\u200c\u200d]*+"
-_WORD = rf"{_RUN}(?:(?:['’]|(?<=\d)[.,](?=\d)){_RUN})*+|{UNSPACED}\p{{M}}*+"
+WORD = rf"{_RUN}(?:(?:['’]|(?<=\d)[.,](?=\d)){_RUN})*+|{UNSPACED}\p{{M}}*+"
 _ASCII_WORD = r"[A-Za-z0-9]++(?:(?:'|(?<=\d)[.,](?=\d))[A-Za-z0-9]++)*+"  # the same, but faster
 
 
@@ -42,7 +42,7 @@ def normal(text: str, *, case_sensitive: bool = True) -> str:
 def words(text: str) -> list[str]:
     """Without case or punctuation. In scripts without spaces, each letter with its marks is a word."""
     text = normal(text, case_sensitive=False).replace("’", "'")
-    found: list[str] = pattern(_ASCII_WORD if text.isascii() else _WORD).findall(text)
+    found: list[str] = pattern(_ASCII_WORD if text.isascii() else WORD).findall(text)
     return found
 
 

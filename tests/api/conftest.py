@@ -77,5 +77,6 @@ def names(settings, dataset, make_rule, make_config, send, drain):
     named["provider"] = dataset.team.providers.create(name="service", kind="http", base_url=SERVICE_URL).name
     named["channel"] = dataset.team.channels.create(name="ops", type="slack").name
     named["job"] = draft(rule.source).pk
+    named["baseline"] = config.runs.get().pk
     named["backfill"] = backfill.start(rule).pk
     return named | {"session": "s1", "row": dataset.rows.get().pk, "run": config.runs.get().pk}

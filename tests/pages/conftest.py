@@ -79,6 +79,7 @@ def loop(team, source, dataset, make_rule, make_config, send, drain):
         "row": row.pk,
         "version": row.version_id,
         "run": run.pk,
+        "baseline": run.pk,
         "result": run.results.get().pk,
         "backfill": rule.backfills.create(
             dataset=dataset, source=source, status="completed", created_at=run.created_at

@@ -1,0 +1,164 @@
+"""How each evaluator's results changed from one run to another."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from django.core.exceptions import ValidationError
+
+from autopop import reports, stats
+from autopop.analysis import pairs
+from autopop.bulk import Record
+from autopop.models import EvaluationRun, RunEvaluator
+
+Direction = Literal["up", "down", "same", "unclear"]
+
+
+@dataclass(frozen=True)
+class Change:
+    """Of a pass rate or a mean, over the rows that have one in both runs."""
+
+    count: int
+    before: float
+    after: float
+    change: float
+    interval: stats.Interval | None  # paired, at 95%
+    direction: Direction  # up or down only if the whole interval is
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One evaluator's. Its counts are of rows."""
+
+    compared: int = 0  # scored in both runs
+    uncompared: int = 0  # in both runs, but with an error, a skip or no result in one
+    passed_before: int = 0
+    passed_after: int = 0
+    fixed: int = 0
+    broken: int = 0
+    higher: int = 0
+    lower: int = 0
+    relabelled: int = 0
+    pass_rate: Change | None = None
+    mean: Change | None = None  # only where scores say more than pass or fail
+
+    @property
+    def is_regression(self) -> bool:
+        decisive = self.pass_rate or self.mean
+        return decisive is not None and decisive.direction == "down"
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    shared: int
+    edited: int  # shared, but with different cells
+    only_before: int
+    only_after: int
+
+
+@dataclass(frozen=True)
+class Figures:
+    rows: RowCounts
+    evaluators: dict[str, Difference]  # by id, since a name can change while figures are kept
+
+
+@dataclass(frozen=True)
+class Shared:
+    """An evaluator that both runs have, as each froze it."""
+
+    before: RunEvaluator
+    after: RunEvaluator
+
+    @property
+    def id(self) -> int:
+        return self.after.version.evaluator_id
+
+    @property
+    def remapped(self) -> dict[str, tuple[str | None, str | None]]:
+        """The inputs that come from another path, with both paths."""
+        old, new = self.before.column_mapping, self.after.column_mapping
+        return {name: (old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)}
+
+    def difference(self, figures: Figures) -> Difference:
+        return figures.evaluators[str(self.id)]
+
+
+class Comparison:
+    def __init__(self, before: EvaluationRun, after: EvaluationRun) -> None:
+        if before.dataset_id != after.dataset_id:
+            problem = f"{before} is on the dataset “{before.dataset}”. Choose a run on “{after.dataset}”."
+            raise ValidationError({"baseline": problem})
+        self.before, self.after = before, after
+        old, new = _frozen(before), _frozen(after)
+        self.shared = {_name(each): Shared(old[pk], each) for pk, each in new.items() if pk in old}
+        self.only_before = [each for pk, each in old.items() if pk not in new]
+        self.only_after = [each for pk, each in new.items() if pk not in old]
+
+    def figures(self) -> reports.Question[Figures]:
+        return self._ask(work_out, evaluators=[each.id for each in self.shared.values()])
+
+    def row_ids(self, change: str, evaluator: str) -> reports.Question[list[int]]:
+        changes = [*pairs.OF_RESULTS, pairs.UNCOMPARED, *pairs.OF_ROWS]
+        if change not in changes:
+            raise ValidationError({"change": f"Use one of: {', '.join(changes)}."})
+        if evaluator not in self.shared and (evaluator or change not in pairs.OF_ROWS):
+            names = ", ".join(self.shared) or "there is none"
+            raise ValidationError({"evaluator": f"Name an evaluator that both runs have: {names}."})
+        chosen = None if change in pairs.OF_ROWS else self.shared[evaluator].id
+        return self._ask(pairs.row_ids, evaluator=chosen, change=change)
+
+    def _ask(self, function: Any, **arguments: Any) -> reports.Question[Any]:
+        runs = self.before, self.after
+        return reports.Question(
+            function,
+            self.after.dataset,
+            stamp=[run.done for run in runs],  # a run's rows are frozen, and its results only added to
+            results=sum(run.total for run in runs),
+            arguments={"before": self.before.pk, "after": self.after.pk, **arguments},
+        )
+
+
+def work_out(*, before: int, after: int, evaluators: list[int]) -> Figures:
+    rows = RowCounts(**pairs.count_rows(before=before, after=after))
+    counts = pairs.count_results(before=before, after=after, evaluators=evaluators)
+    return Figures(rows, {str(pk): _difference(counts.get(pk), shared=rows.shared) for pk in evaluators})
+
+
+def _difference(found: Record | None, *, shared: int) -> Difference:
+    if found is None:
+        return Difference(uncompared=shared)
+    judged, fixed, broken = found["judged"], found["fixed"], found["broken"]
+    before, after = found["kept"] + broken, found["kept"] + fixed
+    pass_rate = mean = None
+    if judged:
+        # Each row's change is 1, -1 or 0.
+        deviation = math.sqrt((fixed + broken - (fixed - broken) ** 2 / judged) / max(judged - 1, 1))
+        pass_rate = _change(judged, before / judged, after / judged, (fixed - broken) / judged, deviation)
+    if found["measured"] and found["graded"]:
+        means = found["mean_before"], found["mean_after"], found["mean_change"]
+        mean = _change(found["measured"], *means, found["deviation"] or 0)
+    return Difference(
+        compared=found["compared"],
+        uncompared=shared - found["compared"],
+        passed_before=before,
+        passed_after=after,
+        pass_rate=pass_rate,
+        mean=mean,
+        **{name: found[name] for name in pairs.OF_RESULTS},
+    )
+
+
+def _change(count: int, before: float, after: float, change: float, deviation: float) -> Change:
+    interval = stats.mean_interval(mean=change, deviation=deviation, count=count)
+    direction: Direction = "unclear" if change or deviation else "same"
+    if interval and (interval.low > 0 or interval.high < 0):
+        direction = "up" if change > 0 else "down"
+    return Change(count, before, after, change, interval, direction)
+
+
+def _frozen(run: EvaluationRun) -> dict[int, RunEvaluator]:
+    return {each.version.evaluator_id: each for each in run.evaluators.select_related("version__evaluator")}
+
+
+def _name(frozen: RunEvaluator) -> str:
+    return frozen.version.evaluator.name

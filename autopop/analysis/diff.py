@@ -1,0 +1,69 @@
+"""A word-level diff whose time and size are bounded, however long the texts are."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+from rapidfuzz.distance import Indel, Prefix
+
+from autopop.evaluators.words import WORD, pattern
+
+# Aligning is quadratic, so it is done in a few short windows. Equal text between them costs next to nothing.
+WINDOW_CHARACTERS = 4000
+MOST_WINDOWS = 6
+ANCHOR_CHARACTERS = 60
+CONTEXT_CHARACTERS = 300
+
+_TOKEN = rf"\s*+(?:{WORD}|\X)|\s++"
+
+
+class Piece(NamedTuple):
+    # The text of a `folded` piece is equal on both sides, and that of an `unread` one was not compared.
+    kind: Literal["same", "changed", "folded", "unread"]
+    before: str
+    after: str
+
+
+def diff(before: str, after: str) -> list[Piece]:
+    """Each side's pieces add up to its text."""
+    pieces = []
+    for piece in _joined(_aligned(before, after)):
+        if piece.kind == "same" and len(text := piece.before) > 3 * CONTEXT_CHARACTERS:
+            edge = CONTEXT_CHARACTERS
+            head, middle, tail = text[:edge], text[edge:-edge], text[-edge:]
+            pieces += [Piece("same", head, head), Piece("folded", middle, middle), Piece("same", tail, tail)]
+        else:
+            pieces.append(piece)
+    return pieces
+
+
+def _aligned(before: str, after: str) -> Iterator[Piece]:
+    for _ in range(MOST_WINDOWS):
+        if before == after:
+            break
+        # It starts a little early, so that the first changed word is whole.
+        equal = before[: max(0, Prefix.similarity(before, after) - ANCHOR_CHARACTERS)]
+        starts = (text[len(equal) : len(equal) + WINDOW_CHARACTERS] for text in (before, after))
+        pieces = _in_window(*starts)
+        if max(len(before), len(after)) > len(equal) + WINDOW_CHARACTERS:
+            # What follows the last sure match may only differ because the window cut it.
+            sure = [n for n, p in enumerate(pieces) if p.kind == "same" and len(p.before) > ANCHOR_CHARACTERS]
+            pieces = pieces[: sure[-1] + 1] if any(sure) else pieces
+        pieces.insert(0, Piece("same", equal, equal))
+        yield from pieces
+        before = before[sum(len(piece.before) for piece in pieces) :]
+        after = after[sum(len(piece.after) for piece in pieces) :]
+    yield Piece("same" if before == after else "unread", before, after)
+
+
+def _in_window(before: str, after: str) -> list[Piece]:
+    old, new = map(pattern(_TOKEN).findall, (before, after))
+    steps = Indel.opcodes(old, new).as_list()
+    pairs = (("".join(old[start:end]), "".join(new[to:till])) for _, start, end, to, till in steps)
+    return [Piece("same" if one == other else "changed", one, other) for one, other in pairs]
+
+
+def _joined(pieces: Iterator[Piece]) -> Iterator[Piece]:
+    for kind, run in groupby((piece for piece in pieces if piece.before or piece.after), lambda p: p.kind):
+        _, befores, afters = zip(*run, strict=True)
+        yield Piece(kind, "".join(befores), "".join(afters))

@@ -1,0 +1,101 @@
+"""Rows as each of two runs saw and scored them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+from autopop import mapping, paging
+from autopop.analysis.comparison import Comparison
+from autopop.models import EvaluationResult, EvaluationRun, Row, RowVersion, RunEvaluator
+from autopop.runs.inputs import cells_seen
+
+
+@dataclass(frozen=True)
+class Side:
+    version_id: int
+    digest: UUID
+    cells: dict[str, Any]
+    inputs: dict[str, Any]  # what the evaluator was given or, without one, the cells
+    result: EvaluationResult | None
+
+
+@dataclass(frozen=True)
+class PairedRow:
+    row_id: int
+    before: Side | None  # None if that run does not have the row
+    after: Side | None
+
+    @property
+    def is_edited(self) -> bool:
+        return bool(self.before and self.after and self.before.digest != self.after.digest)
+
+
+def page(
+    comparison: Comparison,
+    row_ids: Sequence[int],
+    *,
+    evaluator: str,
+    cursor: str | None,
+    limit: int,
+    size: int,
+) -> paging.Page[PairedRow]:
+    """A page of those rows. It ends early once it holds `size` bytes."""
+    runs = comparison.before, comparison.after
+    near = paging.near(Row.objects.all(), row_ids, cursor=cursor, limit=limit)
+    scopes = [_versions(run, near) for run in runs]
+    sizes = sum(map(_sizes, runs, scopes), Counter[int]())
+    found = paging.page(
+        Row.objects.filter(pk__among=near).values("id"),
+        order=["id"],
+        cursor=cursor,
+        limit=limit,
+        fullness=lambda row: sizes[row["id"]] / size,
+    )
+    shown = [row["id"] for row in found.items]
+    shared = comparison.shared.get(evaluator)
+    before, after = (
+        _sides(run, frozen, [scope[pk] for pk in shown if pk in scope])
+        for run, frozen, scope in zip(
+            runs, (shared and shared.before, shared and shared.after), scopes, strict=True
+        )
+    )
+    return paging.Page(
+        [PairedRow(pk, before.get(pk), after.get(pk)) for pk in shown], found.next, found.previous
+    )
+
+
+def _versions(run: EvaluationRun, row_ids: Sequence[int]) -> dict[int, RowVersion]:
+    """By row. Two look-ups by key, where a join might read the run's whole scope."""
+    versions = RowVersion.objects.filter(row_id__among=row_ids).only("row", "size", "digest").in_bulk()
+    scoped = run.scope.filter(row_version_id__among=versions).values_list("row_version", flat=True)
+    return {versions[pk].row_id: versions[pk] for pk in scoped}
+
+
+def _sizes(run: EvaluationRun, versions: dict[int, RowVersion]) -> Counter[int]:
+    sizes = Counter({row_id: version.size for row_id, version in versions.items()})
+    if run.is_replay:
+        answers = run.replays.filter(row_version_id__among=[version.pk for version in versions.values()])
+        sizes.update(dict(answers.values_list("row", "size")))
+    return sizes
+
+
+def _sides(run: EvaluationRun, frozen: RunEvaluator | None, versions: list[RowVersion]) -> dict[int, Side]:
+    ids = [version.pk for version in versions]
+    cells, results = cells_seen(run, ids), {}
+    if frozen:
+        found = run.results.filter(
+            row_version_id__among=ids, evaluator_id__unindexed=frozen.version.evaluator_id
+        )
+        results = {result.row_id: result for result in found}
+    return {
+        each.row_id: Side(
+            each.pk,
+            each.digest,
+            cells[each.pk],
+            mapping.apply(frozen.column_mapping, cells[each.pk]) if frozen else cells[each.pk],
+            results.get(each.row_id),
+        )
+        for each in versions
+    }

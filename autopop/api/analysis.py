@@ -1,0 +1,148 @@
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from ninja import Query
+from pydantic import Field
+
+from autopop import limits
+from autopop.analysis import pairs, sides
+from autopop.analysis.comparison import Comparison, Difference, RowCounts
+from autopop.api.base import Listing, Request, Router, Window, fill, find
+from autopop.models import EvaluationRun, ResultStatus, RunEvaluator, RunStatus
+from autopop.teams import flags
+
+router = Router("Comparisons and breakdowns", flag=flags.EVALUATIONS)
+
+
+@dataclass
+class ComparedRunOut:
+    id: int
+    config: str
+    status: RunStatus
+    is_replay: bool
+    done: int
+    total: int
+    own_evaluators: Annotated[list[str], Field(description="Those that the other run lacks.")]
+
+
+@dataclass
+class FrozenOut:
+    version: int
+    column_mapping: dict[str, str]
+    errors: int
+    skipped: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class DifferenceOut(Difference):
+    before: FrozenOut
+    after: FrozenOut
+
+
+@dataclass
+class ComparisonOut:
+    before: ComparedRunOut
+    after: ComparedRunOut
+    rows: RowCounts
+    evaluators: Annotated[dict[str, DifferenceOut], Field(description="Those that both runs have.")]
+    regressions: Annotated[
+        list[str],
+        Field(description="Those whose pass rate, or without one whose mean, is clearly down."),
+    ]
+
+
+@dataclass
+class SideResultOut:
+    id: int
+    status: ResultStatus
+    score: float | None
+    passed: bool | None
+    label: str
+    reason: str
+
+
+@dataclass
+class SideOut:
+    version_id: int
+    inputs: Annotated[
+        dict[str, Any], Field(description="What the evaluator was given or, without one, the cells.")
+    ]
+    result: SideResultOut | None
+
+
+@dataclass
+class PairedRowOut:
+    row_id: int
+    is_edited: Annotated[bool, Field(description="Its cells differ between the runs.")]
+    before: SideOut | None
+    after: SideOut | None
+
+
+def _comparison(request: Request, run: int, baseline: int) -> Comparison:
+    runs = request.auth.runs.select_related("dataset", "config")
+    after = find(runs, "run", pk=run)
+    return Comparison(find(runs, "run", pk=baseline), after)
+
+
+def _show_run(run: EvaluationRun, own: list[RunEvaluator]) -> ComparedRunOut:
+    names = [each.version.evaluator.name for each in own]
+    return fill(ComparedRunOut, run, config=run.config.name, own_evaluators=names)
+
+
+def _show_frozen(frozen: RunEvaluator) -> FrozenOut:
+    return fill(FrozenOut, frozen, version=frozen.version.number)
+
+
+def _show_side(side: sides.Side | None) -> SideOut | None:
+    return side and fill(SideOut, side, result=side.result and fill(SideResultOut, side.result))
+
+
+@router.get("/runs/{int:run}/comparisons/{int:baseline}", response=ComparisonOut)
+def read_comparison(request: Request, run: int, baseline: int) -> ComparisonOut:
+    """What changed from `baseline` (before) to `run` (after), over the rows that both scored."""
+    comparison = _comparison(request, run, baseline)
+    figures = comparison.figures().answer()
+    evaluators = {
+        name: fill(
+            DifferenceOut,
+            each.difference(figures),
+            before=_show_frozen(each.before),
+            after=_show_frozen(each.after),
+        )
+        for name, each in comparison.shared.items()
+    }
+    return ComparisonOut(
+        before=_show_run(comparison.before, comparison.only_before),
+        after=_show_run(comparison.after, comparison.only_after),
+        rows=figures.rows,
+        evaluators=evaluators,
+        regressions=[name for name, each in evaluators.items() if each.is_regression],
+    )
+
+
+@router.get("/runs/{int:run}/comparisons/{int:baseline}/rows", response=Listing[PairedRowOut])
+def list_compared_rows(
+    request: Request,
+    run: int,
+    baseline: int,
+    window: Query[Window],
+    change: str = "broken",
+    evaluator: str = "",
+) -> Listing[PairedRowOut]:
+    """The rows behind one of a comparison's counts.
+
+    `change` is broken, fixed, lower, higher, relabelled or uncompared, which need an `evaluator` where the
+    runs share several, or else only_before, only_after or edited.
+    """
+    comparison = _comparison(request, run, baseline)
+    if not evaluator and change not in pairs.OF_ROWS and len(comparison.shared) == 1:
+        (evaluator,) = comparison.shared
+    row_ids = comparison.row_ids(change, evaluator).answer()
+    page = sides.page(
+        comparison, row_ids, evaluator=evaluator, size=limits.MAX_PAGE_BYTES, **window.model_dump()
+    )
+    rows = [
+        fill(PairedRowOut, row, before=_show_side(row.before), after=_show_side(row.after))
+        for row in page.items
+    ]
+    return Listing(rows, page.next)

@@ -1,0 +1,97 @@
+"""Choosing two runs, and their comparison."""
+
+from typing import Any
+
+from django.core.exceptions import BadRequest, ValidationError
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, render
+
+from autopop.analysis import sides
+from autopop.analysis.comparison import Comparison, Figures
+from autopop.models import EvaluationRun, Role, RunStatus, RunType
+from autopop.tables import listed_runs
+from autopop.teams.flags import EVALUATIONS
+from autopop.views.access import TeamRequest, team_view
+from autopop.views.rows import listed_columns
+from autopop.views.runs import history
+
+PAGE_ROWS = 20
+# Small, because all of it may be diffed.
+PAGE_BYTES = 160 * 1024
+TITLES = {
+    "broken": "Broken rows",
+    "fixed": "Fixed rows",
+    "lower": "Rows that scored lower",
+    "higher": "Rows that scored higher",
+    "relabelled": "Rows with another label",
+    "uncompared": "Rows that lack a score in one run or both",
+    "only_before": "Rows that only the run before has",
+    "only_after": "Rows that only the run after has",
+    "edited": "Rows whose cells differ",
+}
+
+
+def _find(request: TeamRequest, run: int) -> EvaluationRun:
+    return get_object_or_404(listed_runs(request.team.runs.all()), pk=run)
+
+
+@team_view(Role.VIEWER, flag=EVALUATIONS)
+def choose(request: TeamRequest, run: int) -> HttpResponse:
+    found = _find(request, run)
+    others = found.dataset.runs.exclude(pk=found.pk)
+    context = history(request, others, found.dataset.configs.none(), without=("dataset",))
+    context["table"].against = found
+    whole = others.filter(
+        pk__lt=found.pk, type=RunType.FULL, status__in=[RunStatus.COMPLETED, RunStatus.PARTIAL]
+    )
+    previous = whole.filter(config=found.config_id).last() or whole.last()
+    return render(request, "analysis/choose.html", {"run": found, "previous": previous, **context})
+
+
+@team_view(Role.VIEWER, flag=EVALUATIONS)
+def detail(request: TeamRequest, run: int, baseline: int) -> HttpResponse:
+    try:
+        comparison = Comparison(_find(request, baseline), _find(request, run))
+        reading = comparison.figures().read()
+        context: dict[str, Any] = {"before": comparison.before, "after": comparison.after, "reading": reading}
+        context |= {"comparison": comparison, "runs": [comparison.before, comparison.after]}
+        if figures := reading.figures:
+            context["evaluators"] = [
+                (n, each, each.difference(figures)) for n, each in comparison.shared.items()
+            ]
+            context |= {"counts": figures.rows, **_listed(request, comparison, figures)}
+    except ValidationError as error:
+        raise BadRequest(*error.messages) from None
+    if reading.is_current and "listing" in context:
+        context["reading"] = context["listing"]
+    return render(request, "analysis/comparison.html", context)
+
+
+def _listed(request: TeamRequest, comparison: Comparison, figures: Figures) -> dict[str, Any]:
+    """The rows that the address asks for, or else the most telling ones."""
+    change, evaluator = request.GET.get("change", ""), request.GET.get("evaluator", "")
+    if not change:
+        change, evaluator = _most_telling(comparison, figures, evaluator)
+    if not change:
+        return {}
+    listing = comparison.row_ids(change, evaluator).read()
+    row_ids, cursor = listing.figures or [], request.GET.get("cursor")
+    return {
+        "change": change,
+        "evaluator": evaluator,
+        "shared": comparison.shared.get(evaluator),
+        "title": TITLES[change],
+        "listing": listing,
+        "page": sides.page(
+            comparison, row_ids, evaluator=evaluator, cursor=cursor, limit=PAGE_ROWS, size=PAGE_BYTES
+        ),
+        "column": next(iter(listed_columns(comparison.after.dataset)), ""),
+    }
+
+
+def _most_telling(comparison: Comparison, figures: Figures, wanted: str) -> tuple[str, str]:
+    for change in ("broken", "fixed", "lower", "higher", "relabelled"):
+        counts = {n: getattr(each.difference(figures), change) for n, each in comparison.shared.items()}
+        if names := [name for name, count in counts.items() if count and wanted in ("", name)]:
+            return change, max(names, key=counts.__getitem__)
+    return "broken" if wanted else "", wanted
