@@ -1,9 +1,12 @@
+# ruff: noqa: F811
 import json
 import random
 import re
 from types import SimpleNamespace
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from scipy import stats as scipy
 
 from autopop import reports
@@ -32,7 +35,7 @@ def run(drain):
 
 
 @pytest.fixture
-def compare(api, owner):  # noqa: F811
+def compare(api, owner):
     def compare(before, after):
         path = f"/runs/{after.pk}/comparisons/{before.pk}"
         url = after.get_absolute_url() + f"compare/{before.pk}/"
@@ -199,7 +202,7 @@ def test_a_large_comparison_is_kept_and_the_api_never_answers_with_an_old_one(
     assert api("GET", compared.path)["regressions"] == ["polite"]
 
 
-def test_rows_page_both_ways_and_their_text_stays_text(monkeypatch, owner, make_evaluator, old_and_new):  # noqa: F811
+def test_rows_page_both_ways_and_their_text_stays_text(monkeypatch, owner, make_evaluator, old_and_new):
     monkeypatch.setattr(comparisons, "PAGE_ROWS", 2)
     ids, compared = old_and_new(make_evaluator(), [("sorry <b>", "<script>{0}</script>")] * 5)
     assert "<script>{" not in owner.get(compared.url).text
@@ -214,6 +217,16 @@ def test_rows_page_both_ways_and_their_text_stays_text(monkeypatch, owner, make_
     assert shown == [ids[:2], ids[2:4], ids[4:], ids[2:4], ids[:2]]
     assert 'rel="next"' not in pages[2]
     assert 'rel="prev"' not in pages[4]
+
+
+def test_more_rows_take_no_more_queries(api, make_evaluator, old_and_new):
+    _, compared = old_and_new(make_evaluator(), [("sorry", "no")] * 6)
+    counts = set()
+    for limit in (1, 6):
+        with CaptureQueriesContext(connection) as queries:
+            assert len(api("GET", f"{compared.path}/rows?limit={limit}")["items"]) == limit
+        counts.add(len(queries))
+    assert len(counts) == 1
 
 
 def test_an_erased_conversation_is_gone_from_comparisons(
@@ -254,7 +267,7 @@ def test_bad_requests_name_their_cause(
         assert owner.get(f"{compared.url}?change=broken&evaluator=polite&{field}=x%00").status_code == 400
 
 
-def test_history_and_a_runs_page_lead_to_a_comparison(owner, dataset, make_config, run, compare):  # noqa: F811
+def test_history_and_a_runs_page_lead_to_a_comparison(owner, dataset, make_config, run, compare):
     config = make_config(dataset)
     earlier, later = run(config), run(config)
     chooser = f"{earlier.get_absolute_url()}compare/"

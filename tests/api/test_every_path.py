@@ -72,6 +72,7 @@ QUERIES = {
     "explain_session": "?session=s1",
 }
 LISTS = [name for name in OPERATIONS if name.startswith("list_")]
+LISTS.remove("list_compared_rows")  # it needs two runs that differ, which test_comparison.py has
 
 
 @pytest.fixture
