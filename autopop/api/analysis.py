@@ -1,13 +1,16 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
+from urllib.parse import urlencode
 
+from django.core.exceptions import ValidationError
 from ninja import Query
 from pydantic import Field
 
 from autopop import limits
-from autopop.analysis import pairs, sides
+from autopop.analysis import breakdown, pairs, sides
 from autopop.analysis.comparison import Comparison, Difference, RowCounts
-from autopop.api.base import Listing, Request, Router, Window, fill, find
+from autopop.api.base import Listing, Request, Router, Window, fill, find, find_dataset
+from autopop.api.configs import find_config
 from autopop.models import EvaluationRun, ResultStatus, RunEvaluator, RunStatus
 from autopop.teams import flags
 
@@ -78,6 +81,23 @@ class PairedRowOut:
     after: SideOut | None
 
 
+@dataclass(frozen=True)
+class GroupOut(breakdown.Group):
+    search: Annotated[str, Field(description="The query string that lists or exports just its rows.")]
+
+
+@dataclass
+class BreakdownOut:
+    evaluator: str
+    groups: Annotated[list[GroupOut], Field(description="The worst first. A null `value` means none.")]
+    groups_left_out: int
+
+
+@dataclass
+class FacetsOut:
+    facets: list[str]
+
+
 def _comparison(request: Request, run: int, baseline: int) -> Comparison:
     runs = request.auth.runs.select_related("dataset", "config")
     after = find(runs, "run", pk=run)
@@ -146,3 +166,32 @@ def list_compared_rows(
         for row in page.items
     ]
     return Listing(rows, page.next)
+
+
+@router.get("/datasets/{dataset}/configs/{config}/breakdown", response=BreakdownOut)
+def read_breakdown(
+    request: Request, dataset: str, config: str, by: str = "model", evaluator: str = ""
+) -> BreakdownOut:
+    """An evaluator's latest results by model, tags, tool, metadata.KEY or column.NAME.
+
+    Name the `evaluator` where the config has several.
+    """
+    found = find_config(request, dataset, config)
+    used = {use.evaluator.name: use.evaluator for use in found.evaluators.select_related("evaluator")}
+    if not evaluator and len(used) == 1:
+        (evaluator,) = used
+    if evaluator not in used:
+        raise ValidationError({"evaluator": f"Name one of the config's: {', '.join(used) or 'it has none'}."})
+    figures = breakdown.of(found, used[evaluator], by).answer()
+    groups = [
+        fill(GroupOut, each, search=urlencode(breakdown.search(found, used[evaluator], by, each)))
+        for each in figures.groups
+    ]
+    return BreakdownOut(evaluator, groups, figures.groups_left_out)
+
+
+@router.get("/datasets/{dataset}/facets", response=FacetsOut)
+def read_facets(request: Request, dataset: str) -> FacetsOut:
+    """What a breakdown can be `by`, with the commonest metadata keys. A large dataset's are minutes old."""
+    found = find_dataset(request, dataset)
+    return FacetsOut(breakdown.facets_of(found, breakdown.keys_of(found).answer()))

@@ -11,6 +11,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import Exists, F, OuterRef, Q, QuerySet, Value
 from django.http import QueryDict
 
+from autopop.datasets import facets
 from autopop.filters.sql import Sql
 from autopop.filters.values import MAX_LENGTH, TimeField
 from autopop.filters.vocabulary import fold
@@ -60,8 +61,8 @@ def _score(label: str, help_text: str) -> Any:
     return score
 
 
-def _text(label: str, help_text: str, *, placeholder: str = "") -> Any:
-    options = {
+def _text(label: str, help_text: str, *, placeholder: str = "", **more: Any) -> Any:
+    options = more | {
         "strip": False,
         "max_length": MAX_LENGTH,
         "widget": forms.TextInput({"placeholder": placeholder}),
@@ -92,6 +93,19 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
     rule = _choice("Rule", "The rule that the row came from.")
     since = _Time(label="From (UTC)", help_text="`occurred_at` is this time or later.")
     until = _Time(label="Before (UTC)", help_text="`occurred_at` is before this time.")
+    by = _text(
+        "Group by",
+        "model, tags, tool, metadata.KEY or column.NAME.",
+        placeholder="metadata.plan",
+        validators=[facets.check],
+    )
+    group = _text("Group", "One of the row's values for `by`, exactly.")
+    without = _text(
+        "With no",
+        "The row has no value for this, which is named as in `by`.",
+        placeholder="model",
+        validators=[facets.check],
+    )
 
     def __init__(self, dataset: Dataset, query: QueryDict, *, besides: Collection[str] = ()) -> None:
         """`besides` names the query's parameters that are the caller's own."""
@@ -134,6 +148,11 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
             cells = "v.cells -> {column}::text" if "column" in given else "v.cells"
             parts = {"version": F("version"), "text": Value(given["q"]), "column": Value(given.get("column"))}
             test &= Q(Sql(_HAS_TEXT.replace("CELLS", cells), parts))
+        if "by" in given:
+            parts = {"group": Value(given["group"]), "values": facets.values_of(given["by"])}
+            test &= Q(Sql("ARRAY[{group}::text] <@ {values}", parts))
+        if "without" in given:
+            test &= Q(Sql("cardinality({values}) = 0", {"values": facets.values_of(given["without"])}))
         return queryset.filter(test)
 
     def _given(self) -> dict[str, Any]:
@@ -165,6 +184,9 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
                 yield name, "Give a value, or leave this out."
         if "column" in given and "q" not in self.data:
             yield "q", "Give the text to look for in this column."
+        for name, other in [("by", "group"), ("group", "by")]:
+            if name in given and other not in self.data:
+                yield other, "Give both what to group by and the group, or neither."
         if given.keys() >= {"config", "evaluator"} and not self._chosen_uses(given):
             yield "evaluator", f"The config “{given['config']}” does not use this evaluator."
         if given.get("outcome") == UNSCORED and given.keys() & _RESULT_LOOKUPS:

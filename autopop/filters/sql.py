@@ -15,10 +15,10 @@ _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,40})(\.[0-9]{1,40})?")
 
 
 class Sql(Expression):
-    """A true-or-false piece of SQL in which each `{name}` stands for an expression."""
+    """A piece of SQL, true or false unless told otherwise, in which each `{name}` stands for an expression."""
 
-    def __init__(self, template: str, parts: dict[str, Any]) -> None:
-        super().__init__(output_field=BooleanField())
+    def __init__(self, template: str, parts: dict[str, Any], output_field: Any = None) -> None:
+        super().__init__(output_field=output_field or BooleanField())
         self.template = template
         self.parts = parts
 

@@ -8,6 +8,7 @@ from autopop.models import EvaluationConfig, Role, RunType, Trigger
 from autopop.runs import lifecycle, outlook, summaries
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
+from autopop.views.breakdowns import broken_down
 from autopop.views.configs import find_config
 from autopop.views.runs import history
 from autopop.views.trend_charts import over_time
@@ -24,14 +25,16 @@ def has_rows_from_before(config: EvaluationConfig) -> bool:
 def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
     found = find_config(request, dataset, config)
     itself = EvaluationConfig.objects.filter(pk=found.pk)
+    summary = summaries.summary(found)
     context = {
         "dataset": found.dataset,
         "config": found,
-        "summary": summaries.summary(found),
+        "summary": summary,
         "outlook": outlook.outlooks([found])[found.pk],
         "offers_past_rows": has_rows_from_before(found),
         "preview_rows": lifecycle.PREVIEW_ROWS,
         **over_time(request, found),
+        **broken_down(request, found, [each for each, tally in summary.evaluators.items() if tally.done]),
         **history(request, found.runs.all(), itself, without=("dataset", "config")),
     }
     return render(request, "configs/detail.html", context)

@@ -1,0 +1,149 @@
+"""An evaluator's latest results in a config, grouped by a facet of their rows."""
+
+import heapq
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db import connection
+from django.db.models import F, Q, QuerySet, Sum
+
+from autopop import clock, reports, stats
+from autopop.datasets import facets
+from autopop.models import Dataset, EvaluationConfig, Evaluator, Row, RowState
+
+MOST_GROUPS = 50
+MOST_KEYS = 100
+FEW_ROWS = 5
+KEYS_SECONDS = 600
+# Finding a row's values takes about as long as reading this many results.
+ROW_COST = 10
+
+
+@dataclass(frozen=True)
+class Group:
+    value: str | None  # None for the rows that have no value
+    scored: int
+    passed: int
+    failed: int
+    errors: int
+    skipped: int
+    pass_rate: float | None
+    interval: stats.Interval | None  # Wilson's
+    mean: float | None
+    mean_interval: stats.Interval | None  # Student's
+
+    @property
+    def is_small(self) -> bool:
+        return (self.passed + self.failed or self.scored) < FEW_ROWS
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    groups: list[Group]  # the worst first
+    groups_left_out: int
+
+
+def of(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Question[Breakdown]:
+    try:
+        facets.check(by)
+    except ValidationError as error:
+        raise ValidationError({"by": error.messages}) from None
+    dataset = config.dataset
+    # Tags and metadata can change, and sessions expire, without any change to the dataset.
+    traffic = dataset.team.sources.order_by("pk").values_list("pk", "revision", "session_count")
+    results = config.runs.aggregate(done=Sum(F("scored") + F("errors") + F("skipped")))["done"]
+    return reports.Question(
+        work_out,
+        dataset,
+        stamp=[dataset.last_number, dataset.row_count, results, list(traffic)],
+        results=dataset.row_count * ROW_COST,
+        arguments={"dataset_id": dataset.pk, "config": config.pk, "evaluator": evaluator.pk, "by": by},
+    )
+
+
+def search(config: EvaluationConfig, evaluator: Evaluator, by: str, group: Group) -> dict[str, str]:
+    """The parameters of the row search that finds just the group's rows."""
+    its_own = {"without": by} if group.value is None else {"by": by, "group": group.value}
+    return {"config": config.name, "evaluator": evaluator.name, **its_own}
+
+
+def keys_of(dataset: Dataset) -> reports.Question[list[str]]:
+    """New keys are rare, so a large dataset is searched for them only now and then."""
+    return reports.Question(
+        find_keys,
+        dataset,
+        stamp=[clock.now().timestamp() // KEYS_SECONDS, dataset.row_count.bit_length()],
+        results=dataset.row_count * ROW_COST,
+        arguments={"dataset_id": dataset.pk},
+    )
+
+
+def facets_of(dataset: Dataset, keys: Iterable[str]) -> list[str]:
+    keyed = {facets.METADATA: keys, facets.COLUMN: dataset.columns[:MOST_KEYS]}
+    return [*facets.FIXED, *(f"{kind}.{name}" for kind, names in keyed.items() for name in names if name)]
+
+
+def find_keys(*, dataset_id: int) -> list[str]:
+    """The metadata keys that most rows have."""
+    rows = _current(dataset_id).values(keys=facets.metadata_keys())
+    query = "SELECT key FROM ({}) AS r, unnest(keys) AS key GROUP BY key ORDER BY count(*) DESC, key"
+    return sorted(key for (key,) in _select(f"{query} LIMIT {MOST_KEYS}", rows))
+
+
+_GROUPS = """
+SELECT value, count(*) FILTER (WHERE status = 'scored'), count(*) FILTER (WHERE passed),
+    count(*) FILTER (WHERE NOT passed), count(*) FILTER (WHERE status = 'error'),
+    count(*) FILTER (WHERE status = 'skipped'), count(score), avg(score), stddev_samp(score)
+FROM ({}) AS r LEFT JOIN unnest(found) AS value ON true GROUP BY value"""
+
+
+def work_out(*, dataset_id: int, config: int, evaluator: int, by: str) -> Breakdown:
+    is_its = Q(results__config=config, results__evaluator=evaluator, results__is_latest=True)
+    rows = _current(dataset_id).filter(is_its)
+    rows = rows.values(
+        found=facets.values_of(by), **{name: F(f"results__{name}") for name in ("status", "passed", "score")}
+    )
+    groups = [_group(*counts) for counts in _select(_GROUPS, rows)]
+    has_verdicts = any(group.interval for group in groups)
+
+    def badness(group: Group) -> tuple[Any, ...]:
+        """The best that it could well be. A group of a few rows proves little, so it follows the rest."""
+        interval = group.interval if has_verdicts else group.mean_interval
+        best = interval.high if interval else math.inf
+        return not group.scored, group.is_small, best, group.mean or 0, -group.scored, group.value or ""
+
+    named = [group for group in groups if group.value is not None]
+    shown = heapq.nsmallest(MOST_GROUPS, named, key=badness) + [each for each in groups if each.value is None]
+    return Breakdown(sorted(shown, key=badness), groups_left_out=len(groups) - len(shown))
+
+
+def _group(
+    value: str | None,
+    scored: int,
+    passed: int,
+    failed: int,
+    errors: int,
+    skipped: int,
+    measured: int,
+    mean: float | None,
+    deviation: float | None,
+) -> Group:
+    judged = passed + failed
+    rate = (passed / judged if judged else None, stats.rate_interval(passed, judged))
+    spread = stats.mean_interval(mean=mean or 0, deviation=deviation or 0, count=measured)
+    return Group(value, scored, passed, failed, errors, skipped, *rate, mean, spread)
+
+
+def _current(dataset_id: int) -> QuerySet[Row]:
+    return Row.objects.filter(dataset=dataset_id, state=RowState.CURRENT)
+
+
+def _select(query: str, rows: QuerySet[Row, Any]) -> list[Any]:
+    """The ORM cannot group by the items of an array."""
+    sql, params = rows.query.sql_with_params()
+    with connection.cursor() as cursor:
+        cursor.execute(query.format(sql), params)
+        return list(cursor.fetchall())

@@ -1,0 +1,91 @@
+"""The values that a row has for a facet, such as its model. Breakdowns and the row search share them.
+
+They come from the row's conversation, as filters read it. Where that has none, they come from its cells.
+"""
+
+from typing import Any
+
+from django.contrib.postgres.fields import ArrayField
+from django.core.exceptions import ValidationError
+from django.db.models import F, TextField
+from django.db.models.expressions import RawSQL
+
+from autopop.filters.sql import Sql
+from autopop.filters.values import MAX_LENGTH
+from autopop.filters.vocabulary import FIELDS, IN_SESSION
+
+FIXED = {"model": "Model", "tags": "Tag", "tool": "Tool"}
+METADATA, COLUMN = "metadata", "column"
+LONGEST_VALUE = 200
+
+# A row of a whole session has no turn.
+_ITS_MESSAGES = f"""{IN_SESSION} AND m.turn BETWEEN coalesce({{turn}}, 0) AND coalesce({{turn}}, {2**31 - 1})
+    AND ({{turn}} IS NULL OR m.role <> 'system')"""
+_ITEMS = "jsonb_path_query(({})::jsonb, 'lax $[*]') item"
+_UNDER_KEY = "coalesce({0} -> {{key}}::text, {0} #> {{keys}}::text[])"
+# For each kind of facet: the JSON in the cells, and the value of one of its items.
+_IN_CELLS = {
+    "model": ("v.cells -> 'model'", "item"),
+    "tags": ("v.cells -> 'tags'", "item"),
+    "tool": ("v.cells -> 'tool_calls'", "coalesce(item -> 'name', item #> ARRAY['function', 'name'])"),
+    METADATA: (_UNDER_KEY.format("(v.cells -> 'metadata')"), "item"),
+    COLUMN: (_UNDER_KEY.format("v.cells"), "item"),
+}
+# A key that holds an object gives that object's keys in its place.
+_KEYS = """SELECT concat_ws('.', entry.key, inner_key) AS value
+    FROM jsonb_each(CASE jsonb_typeof({0}) WHEN 'object' THEN {0} END) AS entry
+    LEFT JOIN jsonb_object_keys(CASE jsonb_typeof(entry.value) WHEN 'object' THEN entry.value END) AS inner_key
+        ON true"""
+
+
+def check(facet: str) -> None:
+    kind, _, key = facet.partition(".")
+    is_keyed = kind in (METADATA, COLUMN) and key and len(key) <= MAX_LENGTH and "\0" not in key
+    if facet not in FIXED and not is_keyed:
+        raise ValidationError(f"Use one of: {', '.join(FIXED)}, {METADATA}.KEY, {COLUMN}.NAME.")
+
+
+def title(facet: str) -> str:
+    return FIXED.get(facet) or facet.partition(".")[2]
+
+
+def values_of(facet: str) -> Sql:
+    """An array of distinct texts, for a query on rows."""
+    kind, _, key = facet.partition(".")
+    found, value = _IN_CELLS[kind]
+    in_cells = f"SELECT {value} #>> '{{}}' AS value FROM {_ITEMS.format(found)}"
+    field = FIELDS.get(kind)
+    return _array(field and field.of_session, field and field.of_message, in_cells, key=key)
+
+
+def metadata_keys() -> Sql:
+    """Likewise, the keys of a row's metadata."""
+    places = ("{metadata}", "m.metadata", "(v.cells -> 'metadata')::jsonb")
+    return _array(*map(_KEYS.format, places))
+
+
+def _array(of_session: str | None, of_message: str | None, of_cells: str, *, key: str = "") -> Sql:
+    def distinct(values: str) -> str:
+        return (
+            f"ARRAY(SELECT DISTINCT left(value, {LONGEST_VALUE}) FROM ({values}) AS every WHERE value <> '')"
+        )
+
+    def within(table: str, values: str, where: str) -> str:
+        return f"SELECT value FROM {table}, LATERAL ({values}) AS found WHERE {where}"
+
+    template = distinct(within("autopop_rowversion v", of_cells, "v.id = {version}"))
+    if of_message:
+        values = within("autopop_message m", of_message, _ITS_MESSAGES)
+        values += f" UNION ALL SELECT value FROM ({of_session}) AS own" if of_session else ""
+        template = f"coalesce(nullif({distinct(values)}, '{{}}'), {template})"
+    parts: dict[str, Any] = {
+        "id": F("session"),
+        "turn": F("turn"),
+        "version": F("version"),
+        "tags": F("session__tags"),
+        "metadata": F("session__metadata"),
+        "key": RawSQL("%s", [key]),
+        "keys": RawSQL("%s", [key.split(".")]),
+    }
+    used = {name: part for name, part in parts.items() if f"{{{name}}}" in template}
+    return Sql(template, used, output_field=ArrayField(TextField()))
