@@ -32,9 +32,9 @@ _IN_CELLS = {
     COLUMN: (_UNDER_KEY.format("v.cells"), "item"),
 }
 # A key that holds an object gives that object's keys in its place.
-_KEYS = """SELECT concat_ws('.', entry.key, inner_key) AS value
+_KEYS = """SELECT concat_ws('.', entry.key, below) AS value
     FROM jsonb_each(CASE jsonb_typeof({0}) WHEN 'object' THEN {0} END) AS entry
-    LEFT JOIN jsonb_object_keys(CASE jsonb_typeof(entry.value) WHEN 'object' THEN entry.value END) AS inner_key
+    LEFT JOIN jsonb_object_keys(CASE jsonb_typeof(entry.value) WHEN 'object' THEN entry.value END) AS below
         ON true"""
 
 

@@ -15,7 +15,7 @@ _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,40})(\.[0-9]{1,40})?")
 
 
 class Sql(Expression):
-    """A piece of SQL, true or false unless told otherwise, in which each `{name}` stands for an expression."""
+    """A piece of SQL, by default true or false, in which each `{name}` stands for an expression."""
 
     def __init__(self, template: str, parts: dict[str, Any], output_field: Any = None) -> None:
         super().__init__(output_field=output_field or BooleanField())

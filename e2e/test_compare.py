@@ -1,0 +1,80 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from e2e.harness import wait_for
+
+DOC = Path(__file__).parents[1] / "docs/compare.md"
+
+
+@pytest.fixture
+def baseline(team):
+    """A finished run on the column `old`, in which all twelve rows pass."""
+
+    def post(path, **body):
+        return team.api.post(path, json=body).raise_for_status().json()
+
+    post("/datasets", name="cases")
+    cells = [
+        {
+            "old": f"So sorry about {n}",
+            "new": f"So what about {n}" if n < 8 else "Sorry",
+            "model": f"m{n // 6}",
+        }
+        for n in range(12)
+    ]
+    post("/datasets/cases/rows", rows=[{"cells": each} for each in cells])
+    post("/evaluators", name="polite", kind="contains", settings={"text": "sorry"})
+    post("/datasets/cases/configs", name="checks", evaluators=reading("old"))
+    run = post("/datasets/cases/configs/checks/runs", type="full")["id"]
+    wait_for(lambda: team.api.get(f"/runs/{run}").json()["status"] == "completed")
+    return run
+
+
+def reading(column):
+    return [{"evaluator": "polite", "column_mapping": {"output": column}}]
+
+
+def score_instead(team, column):
+    team.api.patch("/datasets/cases/configs/checks", json={"evaluators": reading(column)}).raise_for_status()
+
+
+def test_the_documented_recipe_fails_the_build_unless_the_scores_hold(server, team, baseline):
+    (recipe,) = re.findall(r"```python\n(.*?)```", DOC.read_text(), re.DOTALL)
+    given = {"AUTOPOP_URL": server.url, "AUTOPOP_KEY": team.key, "BASELINE": str(baseline), "no_proxy": "*"}
+
+    def build(column):
+        score_instead(team, column)
+        done = subprocess.run(
+            [sys.executable, "-c", recipe], env=os.environ | given, capture_output=True, text=True, timeout=60
+        )
+        return done.returncode, done.stdout.strip(), re.sub(r"^Run \d+ ", "", done.stderr.strip())
+
+    assert build("old") == (0, "polite: 0 broken and 0 fixed of 12", "")
+    assert build("new") == (1, "polite: 8 broken and 0 fixed of 12", "is worse on: polite.")
+    assert build("old.absent")[::2] == (1, "has no scores to compare with the baseline's.")
+
+
+def test_a_breakdown_opens_its_rows_and_a_run_opens_its_diffs(signed_in, team, baseline):
+    page, config = signed_in, f"/t/{team.name}/datasets/cases/configs/checks/"
+    score_instead(team, "new")
+    page.goto(config)
+    page.get_by_role("button", name="Score all rows").click()
+    page.get_by_role("link", name="Compare", exact=True).click()
+    page.get_by_role("link", name=f"Compare with run {baseline}", exact=True).click()
+    expect(page.locator("#difference-polite")).to_contain_text("12 against 4 of 12", timeout=15_000)
+    page.get_by_role("link", name="8 broken").click()
+    expect(page.locator(".paired del")).to_have_text(["sorry"] * 8)
+    expect(page.locator(".paired ins")).to_have_text(["what"] * 8)
+
+    page.goto(config)
+    page.get_by_label("Break down by").select_option("column.model")
+    page.get_by_role("button", name="Break down").click()
+    expect(page.locator("#breakdown .group-name")).to_have_text(["m0", "m1"])
+    page.locator("#breakdown tr", has_text="m1").get_by_role("link", name="2", exact=True).click()
+    expect(page.locator("#row-table tbody tr")).to_have_count(2)
