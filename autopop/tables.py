@@ -34,7 +34,7 @@ class RunTable(tables.Table):  # type: ignore[misc]
     config = tables.Column(linkify=_config_url, attrs=_styled("wide-only"))
     type = tables.Column(attrs=_styled("wide-only"))
     trigger = tables.Column(attrs=_styled("wide-only"))
-    row_count = tables.Column("Rows", attrs=_styled("number"))
+    row_count = tables.Column("Rows", attrs=_styled("number wide-only"))
     pass_rate = tables.Column(attrs=_styled("number"))
     errors = tables.Column(attrs=_styled("number wide-only"))
     duration = tables.Column(empty_values=(), attrs=_styled("number wide-only"))

@@ -14,7 +14,11 @@ texts = st.lists(st.sampled_from(["a", "bc", " ", "\n", "猫", "\u0301", "שלו
 
 
 def changes(before, after):
-    return [(piece.before, piece.after) for piece in diff(before, after) if piece.kind == "changed"]
+    return [
+        (piece.before.strip(), piece.after.strip())
+        for piece in diff(before, after)
+        if piece.kind == "changed"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -22,8 +26,9 @@ def changes(before, after):
     [
         ("She pays $1,250.50 today.", "She pays $1,350.50 today.", [("1,250.50", "1,350.50")]),
         ("今日は晴れです", "今日は雨です", [("晴れ", "雨")]),
-        ("أريد استرداد المال", "أريد تحويل المال", [(" استرداد", " تحويل")]),
-        ("ok 👩‍💻", "ok 👩‍🚀", [(" 👩‍💻", " 👩‍🚀")]),
+        ("أريد استرداد المال", "أريد تحويل المال", [("استرداد", "تحويل")]),
+        ("ok 👩‍💻", "ok 👩‍🚀", [("👩‍💻", "👩‍🚀")]),
+        ("Well yes", "yes", [("Well", "")]),
         ("", "new", [("", "new")]),
         ("same", "same", []),
     ],
@@ -42,7 +47,7 @@ def test_the_pieces_add_up_to_each_text(before, after):
 def test_changes_far_apart_in_a_huge_text_are_all_found():
     filler = " ".join(f"word{n}" for n in range(MIB // 5))
     before, after = f"one {filler} two {filler} three", f"uno dos {filler} {filler} tres"
-    assert changes(before, after) == [("one", "uno dos"), (" two", ""), (" three", " tres")]
+    assert changes(before, after) == [("one", "uno dos"), ("two", ""), ("three", "tres")]
 
 
 def test_the_work_on_huge_unlike_texts_is_bounded(monkeypatch):

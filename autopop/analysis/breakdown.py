@@ -102,10 +102,8 @@ FROM ({}) AS r LEFT JOIN unnest(found) AS value ON true GROUP BY value"""
 
 def work_out(*, dataset_id: int, config: int, evaluator: int, by: str) -> Breakdown:
     is_its = Q(results__config=config, results__evaluator=evaluator, results__is_latest=True)
-    rows = _current(dataset_id).filter(is_its)
-    rows = rows.values(
-        found=facets.values_of(by), **{name: F(f"results__{name}") for name in ("status", "passed", "score")}
-    )
+    outcome = {name: F(f"results__{name}") for name in ("status", "passed", "score")}
+    rows = _current(dataset_id).filter(is_its).values(found=facets.values_of(by), **outcome)
     groups = [_group(*counts) for counts in _select(_GROUPS, rows)]
     has_verdicts = any(group.interval for group in groups)
 

@@ -1,7 +1,7 @@
 """A word-level diff whose time and size are bounded, however long the texts are."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Literal, NamedTuple
 
 from rapidfuzz.distance import Indel, Prefix
@@ -14,7 +14,7 @@ MOST_WINDOWS = 6
 ANCHOR_CHARACTERS = 60
 CONTEXT_CHARACTERS = 300
 
-_TOKEN = rf"\s*+(?:{WORD}|\X)|\s++"
+_TOKEN = rf"(\s*+)({WORD}|\X|\Z)"
 
 
 class Piece(NamedTuple):
@@ -57,10 +57,13 @@ def _aligned(before: str, after: str) -> Iterator[Piece]:
 
 
 def _in_window(before: str, after: str) -> list[Piece]:
+    """A token is a word with the space before it. Only words are aligned, or spaces would all match."""
     old, new = map(pattern(_TOKEN).findall, (before, after))
-    steps = Indel.opcodes(old, new).as_list()
-    pairs = (("".join(old[start:end]), "".join(new[to:till])) for _, start, end, to, till in steps)
-    return [Piece("same" if one == other else "changed", one, other) for one, other in pairs]
+    pairs: list[tuple[str, str]] = []
+    for step, start, end, to, till in Indel.opcodes([w for _, w in old], [w for _, w in new]).as_list():
+        ones, others = chain(*old[start:end]), chain(*new[to:till])
+        pairs += zip(ones, others, strict=True) if step == "equal" else [("".join(ones), "".join(others))]
+    return list(_joined(Piece("same" if one == other else "changed", one, other) for one, other in pairs))
 
 
 def _joined(pieces: Iterator[Piece]) -> Iterator[Piece]:

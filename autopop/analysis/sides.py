@@ -55,12 +55,9 @@ def page(
     )
     shown = [row["id"] for row in found.items]
     shared = comparison.shared.get(evaluator)
-    before, after = (
-        _sides(run, frozen, [scope[pk] for pk in shown if pk in scope])
-        for run, frozen, scope in zip(
-            runs, (shared and shared.before, shared and shared.after), scopes, strict=True
-        )
-    )
+    frozen = (shared.before, shared.after) if shared else (None, None)
+    versions = ([scope[pk] for pk in shown if pk in scope] for scope in scopes)
+    before, after = map(_sides, runs, frozen, versions)
     return paging.Page(
         [PairedRow(pk, before.get(pk), after.get(pk)) for pk in shown], found.next, found.previous
     )

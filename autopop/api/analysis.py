@@ -114,7 +114,7 @@ def _show_frozen(frozen: RunEvaluator) -> FrozenOut:
 
 
 def _show_side(side: sides.Side | None) -> SideOut | None:
-    return side and fill(SideOut, side, result=side.result and fill(SideResultOut, side.result))
+    return fill(SideOut, side, result=side.result and fill(SideResultOut, side.result)) if side else None
 
 
 @router.get("/runs/{int:run}/comparisons/{int:baseline}", response=ComparisonOut)

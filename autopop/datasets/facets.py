@@ -54,8 +54,9 @@ def values_of(facet: str) -> Sql:
     kind, _, key = facet.partition(".")
     found, value = _IN_CELLS[kind]
     in_cells = f"SELECT {value} #>> '{{}}' AS value FROM {_ITEMS.format(found)}"
-    field = FIELDS.get(kind)
-    return _array(field and field.of_session, field and field.of_message, in_cells, key=key)
+    if kind == COLUMN:
+        return _array(None, None, in_cells, key=key)
+    return _array(FIELDS[kind].of_session, FIELDS[kind].of_message, in_cells, key=key)
 
 
 def metadata_keys() -> Sql:

@@ -83,6 +83,10 @@ def _marked(pieces: list[Piece], side: str) -> str:
         if piece.kind in _LEFT_OUT:
             note = _LEFT_OUT[piece.kind].format(counted(len(text), "character"))
             parts.append(f'<span class="left-out" dir="ltr">{note}</span>')
+        elif piece.kind == "changed":
+            # The space around changed words is left plain.
+            start, words, end = map(escape, text.partition(text.strip() or text))
+            parts.append(f"{start}<{tag}>{words}</{tag}>{end}")
         else:
-            parts.append(f"<{tag}>{escape(text)}</{tag}>" if piece.kind == "changed" else escape(text))
+            parts.append(escape(text))
     return mark_safe(_TEXT.format("".join(parts)))

@@ -164,8 +164,8 @@ def test_what_only_one_run_has_is_apart_and_what_differs_is_said(
         "v1 before, v2 after",
         "Cells differ",
         "short v1</a> only in",
-        "so<del> sorry</del>",
-        "so<ins> what</ins>",
+        "so <del>sorry</del>",
+        "so <ins>what</ins>",
     ):
         assert words in page
     assert "sorry, gone" in compared.page("change=only_before")
