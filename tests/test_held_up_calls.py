@@ -86,3 +86,17 @@ def test_answers_are_committed_while_the_team_is_locked_and_other_jobs_wait_for_
     for each in working:
         each.result(30)
     assert (len(statuses(config)), len(fake_provider.requests)) == (6, 7)
+
+
+def test_no_job_starts_to_ask_while_its_answers_could_not_be_stored(
+    working, config, fake_provider, add_outputs, drain
+):
+    add_outputs(config.dataset, "a")
+    drain(only=QUICK)
+    with psycopg.connect(**connection.get_connection_params()) as frozen:
+        frozen.execute("SELECT FROM autopop_evaluationconfig FOR NO KEY UPDATE")
+        calling.start(job_id=RunJob.objects.get().pk)
+        wait_for(lambda: frozen.execute("SELECT FROM pg_locks WHERE NOT granted").rowcount)
+        assert fake_provider.requests == []
+    working[0].result(30)
+    assert statuses(config) == ["scored"]

@@ -5,9 +5,8 @@ from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from uuid import UUID
 
-from django.db import OperationalError, connection, transaction
+from django.db import transaction
 from django.db.models import QuerySet
-from psycopg.errors import LockNotAvailable
 
 from autopop import bulk, clock, limits, queue
 from autopop.bulk import Record
@@ -15,10 +14,6 @@ from autopop.models import EvaluationConfig, Hold, Metric, Provider, ProviderKin
 from autopop.monitoring import counters
 from autopop.runs.leases import LEASE
 from autopop.runs.spending import spent_today
-
-
-class TeamIsLocked(Exception):
-    pass
 
 
 class Share:
@@ -30,20 +25,9 @@ class Share:
         self.is_paid = provider.kind != ProviderKind.HTTP
         self.limit = ""  # the one that last held it back
 
-    def lock(self, *, within: float | None = None) -> None:
-        """Call this first, inside a transaction. Past so many seconds it raises TeamIsLocked."""
-        if within:
-            with connection.cursor() as cursor:
-                cursor.execute("SET LOCAL lock_timeout = %s", [int(within * 1000)])
-        try:
-            self.team = Team.objects.locked().get(pk=self.hold.team_id)
-        except OperationalError as error:
-            if isinstance(error.__cause__, LockNotAvailable):
-                raise TeamIsLocked from None
-            raise
-        if within:
-            with connection.cursor() as cursor:
-                cursor.execute("SET LOCAL lock_timeout TO DEFAULT")
+    def lock(self) -> None:
+        """Call this first, inside a transaction."""
+        self.team = Team.objects.locked().get(pk=self.hold.team_id)
         self.now = clock.now()
         self.others = list(self.team.holds.filter(until__gt=self.now).exclude(pk=self.hold.pk))
 

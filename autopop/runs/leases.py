@@ -77,7 +77,7 @@ def commit(job: RunJob, results: Sequence[Record], *, is_last: bool) -> bool:
     if counts_for_rows:
         # First, because a source's lock comes before a config's.
         tagging.tag_sessions([(each.tag_rules, by_evaluator[each.evaluator_id]) for each in frozen])
-    run = _lock_run(job)
+    run = lock_run(job)
     progress = {"attempts": 1} if results else {}
     if run is None or not _held(job).update(cursor=job.cursor, busy_until=clock.now() + LEASE, **progress):
         transaction.savepoint_rollback(before_tags)
@@ -103,7 +103,7 @@ def commit(job: RunJob, results: Sequence[Record], *, is_last: bool) -> bool:
 @transaction.atomic
 def add_calls(job: RunJob, calls: Sequence[Record]) -> None:
     """With the lease or without: they are paid for, so their verdicts serve whoever comes next."""
-    if not calls or (run := _lock_run(job)) is None:
+    if not calls or (run := lock_run(job)) is None:
         return
     erased = _erased_rows(calls)
     calls = [call for call in calls if call["row_id"] not in erased]
@@ -142,7 +142,7 @@ def end_wait(job: RunJob) -> None:
 @transaction.atomic
 def give_up(job: RunJob, reason: str) -> None:
     """The job's other rows stay unscored, and its run fails once the other jobs have ended."""
-    run = _lock_run(job)
+    run = lock_run(job)
     if run and _held(job).exists():
         run.error = reason
         run.save(update_fields=["error"])
@@ -163,7 +163,7 @@ def _blank_erased(results: Sequence[Record]) -> None:
             result.update(reason="", label="", call_id=None)
 
 
-def _lock_run(job: RunJob) -> EvaluationRun | None:
+def lock_run(job: RunJob) -> EvaluationRun | None:
     list(EvaluationConfig.with_deleted.locked().filter(pk=job.run.config_id).values("pk"))
     return EvaluationRun.objects.locked().filter(pk=job.run_id).first()
 

@@ -1,14 +1,16 @@
 """The database's side of a job of outside calls: what to ask next, and storing the answers."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
-from django.db import transaction
+from django.db import OperationalError, connection, transaction
+from psycopg.errors import LockNotAvailable
 
 from autopop import bulk, clock, jsontext
 from autopop.alerts import budget
@@ -20,12 +22,12 @@ from autopop.monitoring import counters
 from autopop.runs import batches, leases, lifecycle, outages, scoring
 from autopop.runs.asking import Answer, Unavailable
 from autopop.runs.evaluators import check_of, provider_for
-from autopop.runs.holds import Share, TeamIsLocked
+from autopop.runs.holds import Share
 
 BACKLOG_ROWS = 200
 # Questions to have ready for each slot, so that no slot idles while a step commits.
 READY_PER_SLOT = 4
-# The longest that a worker, which has other teams' tasks to do, waits for the team's lock.
+# The longest that a worker, which has other teams' tasks to do, waits for a lock.
 PATIENCE_SECONDS = 0.2
 
 
@@ -81,12 +83,19 @@ class Ledger:
         """The first step, which waits long for no lock. None when the job has had to let go again."""
         self._read_rows()
         try:
-            with transaction.atomic():
-                self.share.lock(within=PATIENCE_SECONDS)
+            with _impatient_transaction():
+                # Nothing is asked while the config is stuck, because the answers could not be stored.
+                leases.lock_run(self.job)
+            with _impatient_transaction():
+                self.share.lock()
                 if (step := self._grant(slots_in_use=0, is_winding_down=False)) is None:
                     self.share.release()
                 return step
-        except TeamIsLocked:
+        except OperationalError as error:
+            if not isinstance(error.__cause__, LockNotAvailable):
+                raise
+            for question in self.open.values():
+                question.is_granted = False
             return Step(is_busy=True)
 
     def store(self, answers: Sequence[tuple[Question, Answer]], spent: Sequence[Record]) -> list[Stored]:
@@ -224,3 +233,10 @@ class Ledger:
         self.results += [
             batches.result_of(self.job, row, evaluator_id, outcome, call_id) for row in question.rows
         ]
+
+
+@contextmanager
+def _impatient_transaction() -> Iterator[None]:
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute("SET LOCAL lock_timeout = %s", [int(PATIENCE_SECONDS * 1000)])
+        yield
