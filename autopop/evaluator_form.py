@@ -12,11 +12,14 @@ from autopop.forms import NamedForm
 from autopop.input_paths import InputPaths, mapping_of
 from autopop.mapping_editor import MappedPath
 from autopop.models import Dataset, EvaluationResult, Evaluator
+from autopop.reviews import drafts
+from autopop.reviews.scopes import Scope
 from autopop.runs import trial
 from autopop.runs.evaluators import build, save_evaluator
 from autopop.setting_fields import is_nullable, setting_field
 
 PREFIX = "settings."
+LISTED_DIFFERENCES = 50
 
 
 class EvaluatorForm(NamedForm[Evaluator]):
@@ -72,7 +75,7 @@ class Trial:
     def __init__(self, form: EvaluatorForm, dataset: Dataset) -> None:
         self.paths = InputPaths(dataset, form.data)  # type: ignore[arg-type]
         self.lines: list[MappedPath] = []
-        self.rows: list[tuple[trial.Tried, EvaluationResult, dict[str, Any]]] = []
+        self.rows: list[Any] = []
         form.errors.pop("name", None)
         try:
             if not form.errors:
@@ -94,3 +97,20 @@ class Trial:
         for row in tried:
             inputs = {name: mapping.resolve(path, row.cells) for name, path in columns.items()}
             self.rows.append((row, EvaluationResult(**row.result), inputs))
+
+
+class ReviewedTrial(Trial):
+    """The form's settings against the current version, on rows that people have reviewed."""
+
+    def __init__(self, form: EvaluatorForm, scope: Scope) -> None:
+        self.scope = scope
+        self.test: drafts.DraftTest | None = None
+        super().__init__(form, scope.config.dataset)
+
+    def _run(self, form: EvaluatorForm, dataset: Dataset) -> None:
+        lines = self.paths.lines(build(form.kind, form.settings), f"test.{self.scope.config.pk}")
+        self.lines = [line for line in lines if line.name not in self.scope.mapping]
+        self.test = drafts.try_draft(
+            self.scope, kind=form.kind, settings=form.settings, column_mapping=mapping_of(self.lines)
+        )
+        self.rows = self.test.differences[:LISTED_DIFFERENCES]

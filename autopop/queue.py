@@ -28,6 +28,7 @@ DELIVER = Task("autopop.tasks.deliver", cluster="slow")
 RUN_JOB = Task("autopop.tasks.run_job")
 RUN_HEAVY_JOB = Task("autopop.tasks.run_heavy_job", cluster="slow")
 RUN_IMPORT = Task("autopop.tasks.run_import", cluster="slow")
+READ_LABELS = Task("autopop.tasks.read_labels", cluster="slow")
 MAKE_REPORT = Task("autopop.tasks.make_report", cluster="slow")
 RUN_CALLS = Task("autopop.tasks.run_calls", cluster="slow")
 

@@ -4,6 +4,7 @@ from autopop import reports
 from autopop.alerts import checks, deliveries, score_drops
 from autopop.imports import work as imports
 from autopop.monitoring import counters
+from autopop.reviews import labels
 from autopop.rules import backfill, history, ingestion
 from autopop.runs import calling, debounce, execution, holds, leases
 from autopop.server import heartbeats
@@ -29,6 +30,10 @@ def run_backfill(backfill_id: int) -> None:
 
 def run_import(import_id: int) -> None:
     imports.step(import_id=import_id)
+
+
+def read_labels(label_import_id: int) -> None:
+    labels.step(label_import_id=label_import_id)
 
 
 def start_due_runs(dataset_id: int) -> None:
@@ -74,6 +79,7 @@ def sweep() -> None:
     ingestion.sweep()
     backfill.sweep()
     imports.sweep()
+    labels.sweep()
     history.prune()
     debounce.sweep()
     leases.sweep()

@@ -11,6 +11,7 @@ from django.urls import URLPattern, path, re_path
 from django.views.decorators.csrf import csrf_exempt
 
 from autopop.api import (
+    agreement,
     alerts,
     analysis,
     audit,
@@ -27,6 +28,7 @@ from autopop.api import (
     overview,
     previews,
     providers,
+    reviews,
     rows,
     rules,
     runs,
@@ -69,6 +71,8 @@ PARTS = (
     configs,
     runs,
     analysis,
+    reviews,
+    agreement,
     exports,
     erasure,
     alerts,

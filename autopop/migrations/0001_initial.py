@@ -91,9 +91,7 @@ class Migration(migrations.Migration):
                 ),
                 (
                     "review_revision",
-                    models.BigIntegerField(
-                        db_default=0, editable=False, help_text="Goes up as reviews change."
-                    ),
+                    models.BigIntegerField(db_default=0, editable=False, help_text="Of its reviews."),
                 ),
             ],
         ),
@@ -1309,12 +1307,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("reviewer", models.TextField(help_text="A user's name, a key's, or a label column's path.")),
-                (
-                    "slot",
-                    models.UUIDField(
-                        help_text="A hash of the reviewer, mapping and replay. A new verdict takes it over."
-                    ),
-                ),
+                ("slot", models.UUIDField(help_text="A hash of the reviewer, mapping and replay.")),
                 (
                     "column_mapping",
                     autopop.models.base.ExactJSONField(blank=True, help_text="Empty for the row as a whole."),

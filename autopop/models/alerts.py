@@ -72,6 +72,13 @@ class Alert(models.Model):
             search["until"] = f"{self.resolved_at:%Y-%m-%dT%H:%M:%S}"
         return f"{self.config.dataset.get_absolute_url()}?{urlencode(search)}"
 
+    @property
+    def review_url(self) -> str:
+        if self.kind != AlertKind.SCORE_DROP or not (self.rows_url and self.config and self.evaluator):
+            return ""
+        names = [self.team.name, self.config.dataset.name, self.config.name, self.evaluator.name]
+        return f"{reverse('review', args=names)}?{self.rows_url.partition('?')[2]}"
+
 
 class WatchMode(models.TextChoices):
     BASELINE = "baseline", "A fall that chance cannot explain"

@@ -26,9 +26,7 @@ class Dataset(Named):
     columns = ArrayField(models.TextField(), default=list, blank=True, editable=False)
     row_count = models.BigIntegerField(default=0, editable=False)
     last_number = models.BigIntegerField(default=0, editable=False, help_text="Of its row versions.")
-    review_revision = models.BigIntegerField(
-        db_default=0, editable=False, help_text="Goes up as reviews change."
-    )
+    review_revision = models.BigIntegerField(db_default=0, editable=False, help_text="Of its reviews.")
 
     objects = LockingQuerySet["Dataset"].as_manager()
 

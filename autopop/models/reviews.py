@@ -29,9 +29,7 @@ class Review(models.Model):
     evaluator = models.ForeignKey(Evaluator, models.DO_NOTHING, related_name="+", **UNCHECKED)
     origin = models.CharField(max_length=10, choices=ReviewOrigin)
     reviewer = models.TextField(help_text="A user's name, a key's, or a label column's path.")
-    slot = models.UUIDField(
-        help_text="A hash of the reviewer, mapping and replay. A new verdict takes it over."
-    )
+    slot = models.UUIDField(help_text="A hash of the reviewer, mapping and replay.")
 
     # What was judged.
     row_version = models.ForeignKey(RowVersion, models.DO_NOTHING, related_name="+", **UNCHECKED)

@@ -9,7 +9,7 @@ from django.db import transaction
 
 from autopop import outbound
 from autopop.bulk import Record
-from autopop.evaluators.base import CannotScore, Verdict
+from autopop.evaluators.base import CannotScore, Check, Verdict
 from autopop.evaluators.remote import PassingFault, Refused, RemoteCheck
 from autopop.models import Dataset, Provider
 from autopop.runs import providers, scoring
@@ -35,6 +35,13 @@ def try_on_rows(
     check = build_usable(kind, settings)
     columns = checked_mapping(check, column_mapping, dataset)
     rows = dict(dataset.current_rows().reverse().values_list("pk", "version__cells")[:ROWS])
+    return try_on(check, columns, rows, team_id=dataset.team_id)
+
+
+def try_on(
+    check: Check, columns: dict[str, str], rows: dict[int, dict[str, Any]], *, team_id: int
+) -> list[Tried]:
+    """`rows` has each row's cells by its id. Outside calls for all of them are made at once."""
     if not isinstance(check, RemoteCheck):
         return [Tried(pk, cells, scoring.score(check, columns, cells)) for pk, cells in rows.items()]
 
@@ -44,9 +51,7 @@ def try_on_rows(
             questions[pk] = scoring.inputs_of(check, columns, cells)
         except scoring.MissingInput as error:
             tried[pk] = Tried(pk, cells, scoring.unscored(error))
-    answers = _ask_within_limits(
-        check, provider_for(check, team_id=dataset.team_id), list(questions.values())
-    )
+    answers = _ask_within_limits(check, provider_for(check, team_id=team_id), list(questions.values()))
     for pk, answer in zip(questions, answers, strict=True):
         tried[pk] = Tried(pk, rows[pk], answer.outcome, answer.call or None)
     return [tried[pk] for pk in rows]

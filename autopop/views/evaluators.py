@@ -2,16 +2,19 @@ from collections import defaultdict
 from inspect import getdoc
 from typing import Any, NamedTuple
 
+from django.db.models import Exists, OuterRef
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
 from autopop import jsontext
 from autopop.controls import as_shown
-from autopop.evaluator_form import EvaluatorForm, Trial
+from autopop.evaluator_form import EvaluatorForm, ReviewedTrial, Trial
 from autopop.evaluators import KINDS
 from autopop.evaluators.prompts import PROMPTS
-from autopop.models import Evaluator, EvaluatorVersion, Role
+from autopop.models import Evaluator, EvaluatorVersion, Review, Role
+from autopop.reviews import drafts
+from autopop.reviews.scopes import Scope
 from autopop.runs import trial
 from autopop.runs.evaluators import check_of, delete_evaluator
 from autopop.teams.flags import EVALUATIONS
@@ -91,7 +94,17 @@ def create(request: TeamRequest, kind: str) -> HttpResponse:
 def edit(request: TeamRequest, evaluator: str) -> HttpResponse:
     found = find_evaluator(request, evaluator)
     form = EvaluatorForm(posted(request), found, kind=found.version.kind, settings=found.version.settings)
-    return _save_or_try(request, form, evaluator=found)
+    reviews = Review.objects.filter(evaluator=found, dataset=OuterRef("config__dataset"))
+    uses = found.uses.filter(Exists(reviews)).select_related("config__dataset").order_by("pk")
+    if "test" in request.POST:
+        use = next((each for each in uses if str(each.config_id) == request.POST["test"]), None)
+        if use is None:
+            raise Http404
+        scope = Scope(use.config, found.version, use.column_mapping)
+        return render(request, "reviews/draft.html", {"trial": ReviewedTrial(form, scope)})
+    back = request.GET.get("next", "")
+    reviewed = sorted(uses, key=lambda use: f"/{use.config.dataset}/configs/{use.config}/" not in back)
+    return _save_or_try(request, form, evaluator=found, reviewed=reviewed, test_calls=drafts.SLOW_ROWS)
 
 
 def _save_or_try(request: TeamRequest, form: EvaluatorForm, **context: Any) -> HttpResponse:

@@ -7,6 +7,7 @@ from django.views.generic import RedirectView
 
 from autopop.views import (
     accounts,
+    agreement,
     alerts,
     audit,
     backfills,
@@ -28,6 +29,7 @@ from autopop.views import (
     passwords,
     picks,
     providers,
+    reviews,
     rollout,
     row_edits,
     rows,
@@ -92,6 +94,12 @@ of_dataset = [
     path("configs/<slug:config>/delete", configs.delete, name="delete_config"),
     path("configs/<slug:config>/score-alerts/<slug:evaluator>", alerts.edit_watch, name="edit_score_alert"),
     path("configs/<slug:config>/run", config_scores.start_run, name="start_run"),
+    path("review/", reviews.index, name="reviews"),
+    path("review/labels/<int:labels_id>/delete", agreement.delete_labels, name="delete_labels"),
+    path("configs/<slug:config>/review/<slug:evaluator>", reviews.step, name="review"),
+    path("configs/<slug:config>/labels/<slug:evaluator>", agreement.import_labels, name="import_labels"),
+    path("configs/<slug:config>/agreement/", agreement.detail, name="agreement"),
+    path("configs/<slug:config>/agreement/<slug:evaluator>", agreement.rows, name="agreement_rows"),
     path("runs/", runs.of_dataset, name="dataset_runs"),
 ]
 

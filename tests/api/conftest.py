@@ -5,6 +5,8 @@ from django.core.files.base import ContentFile
 from django.test import Client
 from django.test.client import BOUNDARY, MULTIPART_CONTENT, encode_multipart
 
+from autopop.reviews import labels
+from autopop.reviews.subjects import Subject
 from autopop.rules import backfill
 from autopop.teams.keys import create_key
 from tests.uploading import draft
@@ -76,6 +78,8 @@ def names(settings, dataset, make_rule, make_config, send, drain):
     settings.ALLOWED_OUTBOUND_HOSTS = ["127.0.0.1"]
     named["provider"] = dataset.team.providers.create(name="service", kind="http", base_url=SERVICE_URL).name
     named["channel"] = dataset.team.channels.create(name="ops", type="slack").name
+    named["label_import"] = labels.start(Subject(dataset, "polite"), path="output", reads_as="label").pk
+    named["review"] = dataset.reviews.get().pk
     named["job"] = draft(rule.source).pk
     named["baseline"] = config.runs.get().pk
     named["backfill"] = backfill.start(rule).pk

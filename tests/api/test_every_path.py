@@ -53,6 +53,10 @@ BODIES = {
     "update_config": {"debounce_seconds": 1},
     "start_run": {"type": "full"},
     "rescore_run": {},
+    "create_review": {"evaluator": "polite", "passed": True},
+    "add_reviews": {"reviews": []},
+    "import_labels": {"evaluator": "polite", "path": "output"},
+    "try_on_reviewed_rows": {"evaluator": "polite", "settings": {"text": "lost"}},
 }
 UPLOADS = {"import_sessions": multipart(), "import_rows": multipart()}
 MAY_BE_EMPTY = {"rescore_run", "resume_rule", "start_backfill"}
@@ -130,7 +134,10 @@ def test_another_team_with_the_same_names_still_finds_nothing(outsider, names):
     outsider("POST", "/sources", {"name": "bot"})
     for name, *request in requests(names):
         if (
-            re.search("{(row|rule|config|evaluator|run|job|backfill|channel)}", OPERATIONS[name][1])
+            re.search(
+                "{(row|review|label_import|rule|config|evaluator|run|job|backfill|channel)}",
+                OPERATIONS[name][1],
+            )
             or name == "read_session"
         ):
             outsider.refusal(404, *request)
@@ -215,6 +222,13 @@ def test_lists_page_and_their_query_counts_do_not_grow(
         api("POST", "/channels/ops/test", status=202)
         Alert.objects.create(team=team, kind="rule_disabled", subject=name, opened_at=clock.now())
         api("PATCH", f"/datasets/cases/rows/{names['row']}", {"cells": {"note": name}})
+        labelled = {"evaluator": "polite", "path": f"note.{name}"}
+        api("POST", "/datasets/cases/label-imports", labelled, status=202)
+        api(
+            "POST",
+            f"/datasets/cases/rows/{names['row']}/reviews",
+            BODIES["create_review"] | {"reviewer": name},
+        )
         api("PATCH", "/evaluators/polite", {"settings": {"text": name}})
         api("POST", "/datasets/cases/picks", {"source": "bot", "sessions": ["s1"]}, status=202)
     drain()

@@ -1,5 +1,6 @@
 from html import unescape
 from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
 from django.contrib.auth.models import User
@@ -88,6 +89,9 @@ def loop(team, source, dataset, make_rule, make_config, send, drain):
         "channel": team.channels.create(name="service", type="slack"),
         "member": team.memberships.create(user=User.objects.create(username="colleague")).pk,
         "invitation": team.invitations.create(digest="made up", expires_at=run.created_at).pk,
+        "labels_id": dataset.label_imports.create(
+            evaluator=team.evaluators.get(), slot=uuid4(), column_mapping={}, finished_at=run.created_at
+        ).pk,
         "kind": "regex",
         "job": draft(source).pk,
         "key": team.api_keys.get().pk,

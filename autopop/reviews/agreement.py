@@ -1,0 +1,174 @@
+"""How often each version of an evaluator agrees with people."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from django.db.models import Count, Sum
+
+from autopop import reports, stats
+from autopop.models import EvaluationConfig, EvaluatorVersion, Review
+from autopop.reviews import scopes
+from autopop.reviews.cases import Case, reviewed_cases
+from autopop.reviews.consensus import Pairs, consensus, paired
+from autopop.reviews.scales import LABEL, PASSED, SCORE, Opinion, Scale
+from autopop.runs.evaluators import check_of
+from autopop.runs.scoring import ERROR, SCORED, SKIPPED
+
+T = TypeVar("T")
+
+# Besides an error and a skip, why a reviewed row is in no figure.
+UNSCORED, SPLIT, UNLIKE = "unscored", "split", "unlike"
+REASONS = (ERROR, SKIPPED, UNSCORED, SPLIT, UNLIKE)
+# A review and its results take about as long to read as this many results do in SQL.
+REVIEW_COST = 5
+
+
+@dataclass
+class Cell:
+    people: str
+    evaluator: str
+    rows: int
+
+
+@dataclass
+class Matrix:
+    aspect: str
+    rows: int
+    accuracy: float | None
+    interval: tuple[float, float] | None
+    kappa: float | None
+    cells: list[Cell]
+
+
+@dataclass
+class Figures:
+    """Of one version. Accuracy and kappa are those of the first matrix, which has the most rows."""
+
+    version: int
+    reviewed: int
+    accuracy: float | None
+    kappa: float | None
+    matrices: list[Matrix]
+    score_pairs: int
+    pearson: float | None
+    spearman: float | None
+    left_out: dict[str, int]
+
+
+@dataclass
+class Agreement:
+    versions: list[Figures]  # the current one, then the earlier ones that scored a reviewed row
+    outdated: int
+
+
+@dataclass
+class Counts:
+    pairs: dict[str, Counter[Any]] = field(default_factory=lambda: defaultdict(Counter))
+    left_out: Counter[str] = field(default_factory=Counter)
+    reviewed: int = 0
+
+    def add(self, outcome: Pairs | str) -> None:
+        if isinstance(outcome, str):
+            self.left_out[outcome] += 1
+            return
+        self.reviewed += 1
+        for aspect, pair in outcome.items():
+            self.pairs[aspect][pair] += 1
+
+    def figures(self, version: int) -> Figures:
+        matrices = [_matrix(aspect, self.pairs[aspect]) for aspect in (LABEL, PASSED) if self.pairs[aspect]]
+        matrices.sort(key=lambda matrix: -matrix.rows)
+        scores = self.pairs[SCORE]
+        return Figures(
+            version=version,
+            reviewed=self.reviewed,
+            accuracy=matrices[0].accuracy if matrices else None,
+            kappa=matrices[0].kappa if matrices else None,
+            matrices=matrices,
+            score_pairs=scores.total(),
+            pearson=stats.pearson(scores),
+            spearman=stats.spearman(scores),
+            left_out={reason: self.left_out[reason] for reason in REASONS},
+        )
+
+
+def outcome_of(status: str, judge: Opinion, opinions: list[Opinion], scale: Scale) -> Pairs | str:
+    """What a row adds to the figures, or why it adds nothing."""
+    if status != SCORED:
+        return status
+    if pairs := paired(consensus(opinions, scale), judge):
+        return pairs
+    return SPLIT if any(paired(consensus([each], scale), judge) for each in opinions) else UNLIKE
+
+
+def of_config(config_id: int) -> dict[str, Agreement]:
+    config = EvaluationConfig.with_deleted.get(pk=config_id)
+    return {name: _of_scope(scope) for name, scope in scopes.of_config(config).items()}
+
+
+def rows_behind(config_id: int, evaluator: str, version: int, part: list[str]) -> list[int]:
+    """The ids of the rows in a cell, `[aspect, people's, evaluator's]`, or left out for a `[reason]`."""
+    scope = scopes.of_config(EvaluationConfig.with_deleted.get(pk=config_id)).get(evaluator)
+    if scope is None:
+        return []
+    versions, ids = _Versions(scope.evaluator.versions.filter(number=version)), []
+    for case in reviewed_cases(scope):
+        for _, outcome in versions.outcomes(case):
+            found = [outcome] if isinstance(outcome, str) else [part[0], *outcome.get(part[0], [None])]
+            if found == part:
+                ids.append(case.row_id)
+    return ids
+
+
+def read(function: Callable[..., T], config: EvaluationConfig, **arguments: Any) -> reports.Reading[T]:
+    """One of the two above, for a page."""
+    dataset, uses = config.dataset, config.evaluators.values_list
+    runs = config.runs.aggregate(Count("pk"), Sum("scored"), Sum("errors"), Sum("skipped"))
+    stamp = [dataset.review_revision, dataset.last_number, dataset.row_count, runs, config.candidate]
+    stamp.append(list(uses("evaluator__name", "evaluator__current", "column_mapping")))
+    reviews = Review.objects.filter(dataset=dataset, evaluator_id__among=list(uses("evaluator", flat=True)))
+    size = reviews.order_by("evaluator_id", "row_id")[: reports.AT_ONCE_RESULTS].count() * REVIEW_COST
+    return reports.read(function, dataset, stamp=stamp, results=size, config_id=config.pk, **arguments)
+
+
+class _Versions:
+    def __init__(self, versions: Iterable[EvaluatorVersion]) -> None:
+        self.scales = [(each.pk, each.number, Scale.of(check_of(each))) for each in versions]
+
+    def outcomes(self, case: Case) -> Iterator[tuple[int, Pairs | str]]:
+        for pk, number, scale in self.scales:
+            result, reviews = case.results.get(pk, (None, None))
+            if result and reviews:
+                opinions = [review.opinion for review in reviews]
+                yield number, outcome_of(result.status, result.opinion, opinions, scale)
+            elif case.reviews:
+                yield number, UNSCORED
+
+
+def _of_scope(scope: scopes.Scope) -> Agreement:
+    versions, outdated = _Versions(scope.evaluator.versions.all()), 0
+    counts = defaultdict(Counts, {scope.version.number: Counts()})
+    for case in reviewed_cases(scope):
+        outdated += case.is_outdated
+        for number, outcome in versions.outcomes(case):
+            counts[number].add(outcome)
+    shown = [
+        each.figures(number)
+        for number, each in sorted(counts.items(), reverse=True)
+        if number == scope.version.number or each.reviewed or each.left_out.keys() - {UNSCORED}
+    ]
+    return Agreement(shown, outdated)
+
+
+def _matrix(aspect: str, pairs: Counter[tuple[str, str]]) -> Matrix:
+    agreed = sum(count for (people, judge), count in pairs.items() if people == judge)
+    return Matrix(
+        aspect=aspect,
+        rows=pairs.total(),
+        accuracy=stats.accuracy(pairs),
+        interval=stats.rate_interval(agreed, pairs.total()),
+        kappa=stats.kappa(pairs),
+        cells=[Cell(*pair, count) for pair, count in sorted(pairs.items())],
+    )

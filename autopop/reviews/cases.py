@@ -1,0 +1,214 @@
+"""Which reviews and results are about the same thing. Each holds while the evaluator's inputs stay."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from autopop import jsontext, mapping
+from autopop.models import (
+    EvaluationResult,
+    EvaluationRun,
+    Review,
+    Row,
+    RowState,
+    RowVersion,
+    RunEvaluator,
+    RunType,
+)
+from autopop.reviews.scales import Opinion
+from autopop.reviews.scopes import Scope
+from autopop.runs.evaluators import check_of
+from autopop.runs.inputs import cells_seen
+
+BATCH_ROWS = 2000
+BATCH_CELLS = 100
+
+
+class Seen(NamedTuple):
+    """What a person or an evaluator was shown."""
+
+    version_id: int
+    replay_id: int | None
+    mapping: dict[str, str]
+
+
+class Given(NamedTuple):
+    id: int
+    by: tuple[str, str]  # origin and reviewer
+    opinion: Opinion
+    seen: Seen
+
+
+class Judged(NamedTuple):
+    id: int
+    status: str
+    opinion: Opinion
+    seen: Seen
+
+
+class Case(NamedTuple):
+    row_id: int
+    seen: Seen | None  # None where a replay has no answer yet
+    reviews: list[Given]  # each reviewer's newest that holds
+    is_outdated: bool  # it was reviewed, but its inputs have changed
+    # By evaluator version, its newest result that holds and the reviews of what it read. The newest is first.
+    results: dict[int, tuple[Judged, list[Given]]]
+
+
+def cells_of(version_ids: Collection[int], replay_id: int | None) -> dict[int, dict[str, Any]]:
+    if replay_id:
+        return cells_seen(EvaluationRun.objects.get(pk=replay_id), version_ids)
+    return dict(RowVersion.objects.filter(pk__among=version_ids).values_list("pk", "cells"))
+
+
+def reviewed_cases(scope: Scope) -> Iterator[Case]:
+    """Every current row that has ever been reviewed for the evaluator, by id."""
+    ids = list(scope.reviews.order_by("row_id").values_list("row_id", flat=True).distinct())
+    for start in range(0, len(ids), BATCH_ROWS):
+        yield from cases_of(scope, current_versions(scope, ids[start : start + BATCH_ROWS]))
+
+
+def current_versions(scope: Scope, row_ids: Collection[int]) -> dict[int, int]:
+    """The version to review of each row that is still there: the run's, if there is a run."""
+    rows = Row.objects.filter(
+        pk__among=row_ids, dataset_id__unindexed=scope.config.dataset_id, state=RowState.CURRENT
+    )
+    current = dict(rows.order_by("pk").values_list("pk", "version"))
+    if scope.run is None:
+        return current
+    row_of = dict(RowVersion.objects.filter(row_id__among=current).values_list("pk", "row"))
+    scoped = scope.run.scope.filter(row_version_id__among=row_of).values_list("row_version", flat=True)
+    return {row_of[pk]: pk for pk in scoped}
+
+
+def cases_of(scope: Scope, versions: Mapping[int, int]) -> list[Case]:
+    """`versions` has the version of each row, by the row's id."""
+    reviews, results = _reviews(scope, versions), _results(scope, versions)
+    now = {row_id: Seen(version_id, None, scope.mapping) for row_id, version_id in versions.items()}
+    inputs = _Inputs(
+        [seen, *(each.seen for each in reviews[row_id]), *(each.seen for _, each in results[row_id])]
+        for row_id, seen in now.items()
+    )
+    cases = []
+    for row_id, recorded in now.items():
+        given, standing = reviews[row_id], {}
+        for evaluator_version, result in results[row_id]:
+            if evaluator_version not in standing and inputs.are_unchanged(result.seen, recorded.version_id):
+                standing[evaluator_version] = result, inputs.holding(given, result.seen)
+        seen: Seen | None = recorded
+        if scope.is_replay:
+            answered = (result.seen for result, _ in standing.values() if result.seen.replay_id)
+            seen = next((each._replace(mapping=scope.mapping) for each in answered), None)
+        holding = inputs.holding(given, seen) if seen else []
+        is_outdated = not holding and any(_fit(each.seen.mapping, scope.mapping) for each in given)
+        cases.append(Case(row_id, seen, holding, is_outdated, standing))
+    return cases
+
+
+class _Inputs:
+    """Compares what was seen. Cells are read only for the rows that were seen in more than one state."""
+
+    def __init__(self, by_row: Iterable[list[Seen]]) -> None:
+        wanted: dict[int | None, set[int]] = defaultdict(set)
+        paths: set[str] = set()
+        for states in by_row:
+            if len({state[:2] for state in states}) > 1:
+                for state in states:
+                    wanted[state.replay_id].add(state.version_id)
+                    wanted[None].add(state.version_id)
+                    paths.update(state.mapping.values())
+        self.digests: dict[tuple[int, int | None], dict[str, bytes]] = {}
+        for replay_id, version_ids in wanted.items():
+            ids = sorted(version_ids)
+            for start in range(0, len(ids), BATCH_CELLS):
+                for pk, cells in cells_of(ids[start : start + BATCH_CELLS], replay_id).items():
+                    self.digests[pk, replay_id] = {path: _digest(path, cells) for path in paths}
+
+    def are_unchanged(self, seen: Seen, version_id: int) -> bool:
+        return self._same((seen.version_id, None), (version_id, None), seen.mapping)
+
+    def holding(self, reviews: list[Given], seen: Seen) -> list[Given]:
+        newest = {
+            review.by: review
+            for review in reviews
+            if _fit(review.seen.mapping, seen.mapping) and self._same(review.seen[:2], seen[:2], seen.mapping)
+        }
+        return list(newest.values())
+
+    def _same(self, one: tuple[int, int | None], other: tuple[int, int | None], read: dict[str, str]) -> bool:
+        return one == other or all(
+            self.digests[one][path] == self.digests[other][path] for path in read.values()
+        )
+
+
+def _fit(one: dict[str, str], other: dict[str, str]) -> bool:
+    """Not where an input is read from two places: a verdict on one model's answer is none on another's."""
+    return one == other or all(other.get(name, path) == path for name, path in one.items())
+
+
+def _digest(path: str, cells: dict[str, Any]) -> bytes:
+    return hashlib.sha256(jsontext.encode_sorted(mapping.resolve(path, cells))).digest()
+
+
+def _reviews(scope: Scope, row_ids: Collection[int]) -> dict[int, list[Given]]:
+    """The oldest first."""
+    found = Review.objects.filter(row_id__among=row_ids, evaluator_id__unindexed=scope.version.evaluator_id)
+    records = found.order_by("created_at", "pk").values_list(
+        *(
+            "row",
+            "pk",
+            "origin",
+            "reviewer",
+            "passed",
+            "score",
+            "label",
+            "row_version",
+            "replay",
+            "column_mapping",
+        )
+    )
+    reviews = defaultdict(list)
+    for row_id, pk, origin, reviewer, passed, score, label, *seen in records:
+        reviews[row_id].append(Given(pk, (origin, reviewer), Opinion(passed, score, label), Seen(*seen)))
+    return reviews
+
+
+def _results(scope: Scope, row_ids: Collection[int]) -> dict[int, list[tuple[int, Judged]]]:
+    """With its evaluator version's id, the newest first."""
+    found = EvaluationResult.objects.filter(
+        row_id__among=row_ids,
+        config_id__unindexed=scope.config.pk,
+        evaluator_id__unindexed=scope.version.evaluator_id,
+    )
+    if scope.run:
+        found = found.filter(run_id__unindexed=scope.run.pk)
+    records = list(
+        found.order_by("-run_id").values_list(
+            "row", "run", "pk", "status", "passed", "score", "label", "row_version"
+        )
+    )
+    runs = _runs(scope, {record[1] for record in records})
+    results = defaultdict(list)
+    for row_id, run_id, pk, status, passed, score, label, version_id in records:
+        if run_id in runs:
+            evaluator_version, replay_id, read = runs[run_id]
+            judged = Judged(pk, status, Opinion(passed, score, label), Seen(version_id, replay_id, read))
+            results[row_id].append((evaluator_version, judged))
+    return results
+
+
+def _runs(scope: Scope, run_ids: set[int]) -> dict[int, tuple[int, int | None, dict[str, str]]]:
+    """For each run that counts: the evaluator's version, its own id if it is a replay, and what was read."""
+    frozen = RunEvaluator.objects.filter(run_id__among=run_ids, version__evaluator=scope.version.evaluator_id)
+    if scope.run is None:
+        frozen = frozen.exclude(run__type=RunType.PREVIEW)
+    records = list(frozen.values_list("run", "version", "run__candidate", "column_mapping"))
+    versions = scope.evaluator.versions.filter(pk__among={record[1] for record in records})
+    inputs = {version.pk: check_of(version).inputs for version in versions}
+    runs = {}
+    for run_id, version_id, candidate, columns in records:
+        read = {name: path for name, path in columns.items() if name in inputs[version_id]}
+        if _fit(read, scope.mapping):
+            runs[run_id] = version_id, None if candidate is None else run_id, read
+    return runs

@@ -1,0 +1,181 @@
+"""Tests an evaluator's unsaved settings against its current version, on the same reviewed rows."""
+
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from django.core.exceptions import ValidationError
+
+from autopop import mapping
+from autopop.bulk import Record
+from autopop.evaluators import Check
+from autopop.evaluators.base import Lane
+from autopop.reviews.agreement import Counts, Figures, outcome_of
+from autopop.reviews.cases import Case, cases_of, cells_of, current_versions
+from autopop.reviews.consensus import Pairs, agrees, consensus
+from autopop.reviews.queues import shuffled
+from autopop.reviews.scales import SCORE, Opinion, Scale
+from autopop.reviews.scopes import Scope
+from autopop.runs import trial
+from autopop.runs.configs import checked_mapping
+from autopop.runs.evaluators import build_usable, check_of
+from autopop.runs.scoring import SCORED
+
+QUICK_ROWS = 500
+SLOW_ROWS = 50
+SECONDS = 40  # after which no more rows are started
+CHANCE = 0.05
+
+
+class Difference(NamedTuple):
+    row_id: int
+    people: Opinion
+    current: Opinion
+    draft: Opinion
+    reason: str  # the draft's
+    change: int  # 1 where the draft is nearer to people, -1 where it is further
+    inputs: dict[str, Any]  # the draft's
+
+
+@dataclass
+class DraftTest:
+    current: Figures
+    draft: Figures
+    tried: int
+    has_more: bool  # there are more reviewed rows than were tried
+    differences: list[Difference]
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def fixed(self) -> int:
+        return sum(each.change > 0 for each in self.differences)
+
+    @property
+    def broken(self) -> int:
+        return sum(each.change < 0 for each in self.differences)
+
+    @property
+    def chance(self) -> float:
+        """How often two equally good versions would be this far apart: the exact sign test."""
+        count, fewer = self.fixed + self.broken, min(self.fixed, self.broken)
+        return min(1.0, 2 * sum(math.comb(count, k) for k in range(fewer + 1)) / (1 << count))
+
+    @property
+    def is_clear(self) -> bool:
+        return self.chance < CHANCE
+
+
+def try_draft(
+    scope: Scope, *, kind: str, settings: dict[str, Any], column_mapping: dict[str, str] | None = None
+) -> DraftTest:
+    """It stores nothing. A row counts only if both versions give a verdict on it."""
+    draft, dataset = build_usable(kind, settings), scope.config.dataset
+    kept = {name: path for name, path in scope.mapping.items() if name in draft.inputs}
+    columns = checked_mapping(
+        draft, checked_mapping(draft, None, dataset) | kept | (column_mapping or {}), dataset
+    )
+    is_quick = draft.lane == check_of(scope.version).lane == Lane.QUICK
+    cases, has_more = _sample(scope, QUICK_ROWS if is_quick else SLOW_ROWS)
+    tester = _Tester(scope, draft, columns)
+    deadline, at_once = time.monotonic() + SECONDS, SLOW_ROWS if is_quick else scope.config.max_concurrent
+    for start in range(0, len(cases), at_once):
+        try:
+            if time.monotonic() > deadline:
+                raise ValidationError(f"It stopped after {SECONDS} seconds.")
+            tester.try_on(cases[start : start + at_once])
+        except ValidationError as error:
+            if not start:
+                raise
+            tester.problems |= dict.fromkeys(error.messages)
+            break
+    return DraftTest(
+        current=tester.before.figures(scope.version.number),
+        draft=tester.after.figures(scope.version.number + 1),
+        tried=tester.tried,
+        has_more=has_more or tester.tried < len(cases),
+        differences=sorted(tester.differences, key=lambda each: each.change),
+        problems=list(tester.problems)[:3],
+    )
+
+
+class _Tester:
+    def __init__(self, scope: Scope, draft: Check, columns: dict[str, str]) -> None:
+        self.scope, self.draft, self.columns, self.scale = scope, draft, columns, Scale.of(draft)
+        self.before, self.after, self.tried = Counts(), Counts(), 0
+        self.differences: list[Difference] = []
+        self.problems: dict[str, None] = {}
+
+    def try_on(self, cases: list[Case]) -> None:
+        cells = _cells(cases)
+        current = {case.row_id: known for case in cases if (known := self._stored(case))}
+        lacking = {pk: each for pk, each in cells.items() if pk not in current}
+        current |= self._score(check_of(self.scope.version), self.scope.mapping, lacking)
+        drafted = self._score(self.draft, self.columns, cells)
+        for case in cases:
+            self._count(case, current[case.row_id], drafted[case.row_id], cells[case.row_id])
+
+    def _stored(self, case: Case) -> Record | None:
+        result, reviews = case.results.get(self.scope.version.pk, (None, None))
+        is_usable = result is not None and reviews and result.status == SCORED
+        return {"status": SCORED, **result.opinion._asdict()} if result and is_usable else None
+
+    def _score(
+        self, check: Check, columns: dict[str, str], rows: dict[int, dict[str, Any]]
+    ) -> dict[int, Record]:
+        tried = trial.try_on(check, columns, rows, team_id=self.scope.config.dataset.team_id)
+        return {each.row_id: each.result for each in tried}
+
+    def _count(self, case: Case, old: Record, new: Record, cells: dict[str, Any]) -> None:
+        self.tried += 1
+        opinions = [review.opinion for review in case.reviews]
+        was, now = (Opinion(each["passed"], each["score"], each["label"]) for each in (old, new))
+        before = outcome_of(old["status"], was, opinions, self.scope.scale)
+        after = outcome_of(new["status"], now, opinions, self.scale)
+        if isinstance(before, str) or isinstance(after, str):
+            self.problems |= {each["reason"]: None for each in (old, new) if each["status"] != SCORED}
+            for counts, outcome in ((self.before, before), (self.after, after)):
+                if isinstance(outcome, str):
+                    counts.add(outcome)
+            return
+        self.before.add(before)
+        self.after.add(after)
+        if before != after:
+            people = consensus(opinions, self.scope.scale)
+            change = _change(before, after)
+            inputs = mapping.apply(self.columns, cells)
+            self.differences.append(Difference(case.row_id, people, was, now, new["reason"], change, inputs))
+
+
+def _change(before: Pairs, after: Pairs) -> int:
+    was, now = agrees(before), agrees(after)
+    if was is not None and now is not None:
+        return now - was
+    if SCORE not in before or SCORE not in after:
+        return 0
+    old, new = (abs(pairs[SCORE][0] - pairs[SCORE][1]) for pairs in (before, after))
+    return int(new < old) - int(new > old)
+
+
+def _sample(scope: Scope, size: int) -> tuple[list[Case], bool]:
+    """The same rows each time, so that two drafts can be compared."""
+    places = scope.reviews.annotate(place=shuffled("row")).order_by("place").values_list("place", "row")
+    cases: list[Case] = []
+    found = list(places[: 2 * size])
+    while found and len(cases) <= size:
+        order = {row_id: place for place, row_id in found}
+        holding = [case for case in cases_of(scope, current_versions(scope, order)) if case.reviews]
+        cases += sorted(holding, key=lambda case: order[case.row_id])
+        found = list(places.filter(place__gt=found[-1][0])[:5000]) if len(cases) <= size else []
+    return cases[:size], len(cases) > size
+
+
+def _cells(cases: list[Case]) -> dict[int, dict[str, Any]]:
+    seen = {case.row_id: case.seen for case in cases if case.seen}
+    found = {
+        replay_id: cells_of(
+            [each.version_id for each in seen.values() if each.replay_id == replay_id], replay_id
+        )
+        for replay_id in {each.replay_id for each in seen.values()}
+    }
+    return {row_id: found[each.replay_id][each.version_id] for row_id, each in seen.items()}

@@ -1,0 +1,96 @@
+"""Which rows to review next. A round is picked once, so it stays as it is while someone works through it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.db.models import BigIntegerField, Exists, F, Func, OuterRef, QuerySet, TextField, Value
+from django.db.models.functions import Cast
+
+from autopop import jsontext
+from autopop.models import EvaluationResult, ReviewOrigin, Row, RowState, RowVersion
+from autopop.reviews.cases import cases_of
+from autopop.reviews.scopes import Scope
+from autopop.runs.scoring import SCORED
+
+RANDOM, FAILURES, DISAGREE = "random", "failures", "disagree"
+QUEUES = {RANDOM: "Random sample", FAILURES: "Failures", DISAGREE: "Evaluators disagree"}
+LARGEST_CHUNK = 5000
+
+Narrow = Callable[[QuerySet[Row]], QuerySet[Row]]
+
+
+def shuffled(field: str) -> Func:
+    """A place that depends on the id alone: the same on every visit, and unrelated to age or content."""
+    return Func(F(field), Value(0), function="hashint8extended", output_field=BigIntegerField())
+
+
+def pick_round(
+    scope: Scope,
+    queue: str,
+    *,
+    size: int,
+    after: int | None = None,
+    only_by: str = "",
+    narrow: Narrow | None = None,
+) -> tuple[list[int], int | None]:
+    """Rows with no review that holds, or none by the user `only_by`. Also the `after` of the next round.
+
+    `narrow` is a search of the dataset's rows, and so not for a run.
+    """
+    waiting = _waiting(scope, queue, only_by).order_by("-place")
+    if narrow:
+        waiting = narrow(waiting)
+    picked: list[tuple[int, int]] = []
+    limit = 2 * size + 1
+    while len(picked) <= size:
+        ahead = waiting if after is None else waiting.filter(place__lt=after)
+        places = dict(ahead.values_list("version_pk", "place")[:limit])
+        versions = RowVersion.objects.filter(pk__among=places, row__state=RowState.CURRENT)
+        version_of = dict(versions.values_list("row", "pk"))
+        for case in cases_of(scope, version_of):
+            others = [each for each in case.reviews if only_by and each.by != (ReviewOrigin.PAGE, only_by)]
+            if case.seen and len(others) == len(case.reviews):
+                picked.append((places[version_of[case.row_id]], case.row_id))
+        if len(places) < limit:
+            break
+        after, limit = min(places.values()), min(4 * limit, LARGEST_CHUNK)
+    picked.sort(reverse=True)
+    return [row_id for _, row_id in picked[:size]], picked[size - 1][0] if len(picked) > size else None
+
+
+def _waiting(scope: Scope, queue: str, only_by: str) -> QuerySet[Any]:
+    """Records with a `place` and a `version_pk`, less those whose very version has been reviewed."""
+    dataset, evaluator_id = scope.config.dataset, scope.version.evaluator_id
+    waiting: QuerySet[Any]
+    if scope.run:
+        waiting = scope.run.scope.annotate(version_pk=F("row_version"))
+        waiting = waiting.filter(evaluator_ids__contains=[evaluator_id])
+        results = scope.run.results.filter(row_version=OuterRef("row_version"))
+        key = "row_version"
+    else:
+        waiting = dataset.current_rows().annotate(version_pk=F("version"))
+        results = EvaluationResult.objects.filter(row=OuterRef("pk"), config=scope.config, is_latest=True)
+        key = "id"
+    if queue == FAILURES:
+        waiting = waiting.filter(Exists(results.filter(evaluator=evaluator_id, status=SCORED, passed=False)))
+    elif queue == DISAGREE:
+        if not scope.run:
+            results = results.filter(
+                evaluator_id__among=[use.evaluator_id for use in scope.config.evaluators.all()]
+            )
+        waiting = waiting.filter(
+            Exists(results.filter(status=SCORED, passed=False)),
+            Exists(results.filter(passed=True)),
+            Exists(results.filter(evaluator=evaluator_id, passed__isnull=False)),
+        )
+    if not scope.is_replay:
+        reviews = scope.reviews.filter(row_version=OuterRef("version_pk"), replay=None)
+        if not scope.run:
+            reviews = reviews.filter(row=OuterRef("pk"))
+        if only_by:
+            reviews = reviews.filter(origin=ReviewOrigin.PAGE, reviewer=only_by)
+        as_text = Cast("column_mapping", TextField())
+        waiting = waiting.filter(
+            ~Exists(reviews.alias(read=as_text).filter(read=jsontext.as_text(scope.mapping)))
+        )
+    return waiting.annotate(place=shuffled(key) if queue == RANDOM else F(key))

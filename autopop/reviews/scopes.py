@@ -1,0 +1,53 @@
+"""What is being reviewed: one evaluator as a config uses it now, or as one of its runs did."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from django.db.models import QuerySet
+
+from autopop.models import EvaluationConfig, EvaluationRun, Evaluator, EvaluatorVersion, Review
+from autopop.reviews.scales import Scale
+from autopop.runs.evaluators import check_of
+
+
+@dataclass
+class Scope:
+    config: EvaluationConfig
+    version: EvaluatorVersion
+    column_mapping: dict[str, str]
+    run: EvaluationRun | None = None
+
+    @property
+    def evaluator(self) -> Evaluator:
+        return self.version.evaluator
+
+    @cached_property
+    def mapping(self) -> dict[str, str]:
+        """Only the inputs that this version reads."""
+        inputs = check_of(self.version).inputs
+        return {name: path for name, path in self.column_mapping.items() if name in inputs}
+
+    @cached_property
+    def scale(self) -> Scale:
+        return Scale.of(check_of(self.version))
+
+    @property
+    def is_replay(self) -> bool:
+        return (self.run or self.config).candidate is not None
+
+    @property
+    def reviews(self) -> QuerySet[Review]:
+        return Review.objects.filter(dataset=self.config.dataset_id, evaluator=self.version.evaluator_id)
+
+
+def of_config(config: EvaluationConfig) -> dict[str, Scope]:
+    uses = config.evaluators.select_related("evaluator__current__evaluator")
+    return {use.evaluator.name: Scope(config, use.evaluator.version, use.column_mapping) for use in uses}
+
+
+def of_run(run: EvaluationRun) -> dict[str, Scope]:
+    frozen = run.evaluators.filter(version__evaluator__deleted_at=None).select_related("version__evaluator")
+    return {
+        each.version.evaluator.name: Scope(run.config, each.version, each.column_mapping, run)
+        for each in frozen
+    }

@@ -1,0 +1,105 @@
+"""Storing and deleting reviews. Each write holds the dataset's lock, as erasure and deletion do."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+from uuid import UUID
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import F, QuerySet
+
+from autopop import bulk, clock, jsontext, personal_data
+from autopop.datasets.append import identity_of
+from autopop.datasets.rows import edit_row
+from autopop.models import Dataset, Review, Row, RowState, RowVersion
+from autopop.models.base import prefer_indexes
+from autopop.reviews.cases import Seen
+from autopop.reviews.scales import Opinion
+
+MAX_NOTE_LENGTH = 10_000
+EXPECTED = "expected"
+
+
+class Entry(NamedTuple):
+    row_id: int
+    evaluator_id: int
+    seen: Seen
+    origin: str
+    reviewer: str
+    opinion: Opinion  # checked by its scale
+    note: str = ""
+
+
+def slot_of(origin: str, reviewer: str, seen: Seen) -> UUID:
+    return _slot(origin, reviewer, seen.replay_id, *sorted(seen.mapping.items()))
+
+
+_slot = lru_cache(maxsize=256)(identity_of)
+
+
+@transaction.atomic
+def save_reviews(dataset_id: int, entries: Sequence[Entry]) -> list[int]:
+    """Each entry's id. A reviewer's new verdict on a row takes the place, and the id, of their last."""
+    dataset, now = _lock(dataset_id), clock.now()
+    row_ids = {entry.row_id for entry in entries}
+    rows = Row.objects.filter(pk__among=row_ids, dataset_id__unindexed=dataset_id, state=RowState.CURRENT)
+    if gone := row_ids.difference(rows.values_list("pk", flat=True)):
+        raise ValidationError({"row": f"Row {min(gone)} is no longer in this dataset."})
+    keys = [
+        (each.row_id, each.evaluator_id, slot_of(each.origin, each.reviewer, each.seen)) for each in entries
+    ]
+    last = dict(zip(keys, entries, strict=True))
+    stored = Review.objects.filter(row_id__among=row_ids).values_list("row", "evaluator", "slot", "pk")
+    ids = {record[:3]: record[3] for record in stored if record[:3] in last}
+    Review.objects.filter(pk__among=ids.values()).delete()
+    fresh = [key for key in last if key not in ids]
+    ids.update(zip(fresh, bulk.reserve_ids(Review, len(fresh)), strict=True))
+    records = [
+        {
+            "id": ids[key],
+            "dataset_id": dataset_id,
+            "row_id": entry.row_id,
+            "evaluator_id": entry.evaluator_id,
+            "origin": entry.origin,
+            "reviewer": entry.reviewer,
+            "slot": key[2],
+            "row_version_id": entry.seen.version_id,
+            "replay_id": entry.seen.replay_id,
+            "column_mapping": entry.seen.mapping,
+            "passed": entry.opinion.passed,
+            "score": entry.opinion.score,
+            "label": entry.opinion.label,
+            "note": entry.note and personal_data.mask(jsontext.storable(entry.note), dataset.masks),
+            "created_at": now,
+        }
+        for key, entry in last.items()
+    ]
+    bulk.insert(Review, records)
+    return [ids[key] for key in keys]
+
+
+@transaction.atomic
+def delete_reviews(dataset_id: int, reviews: QuerySet[Review]) -> int:
+    _lock(dataset_id)
+    return reviews.filter(dataset_id__unindexed=dataset_id).delete()[0]
+
+
+@transaction.atomic
+def write_expected(row: Row, *, text: str, base: RowVersion, seen: Seen) -> Seen:
+    """Write the answer that should have been given, and say what its writer has now seen.
+
+    It raises ChangedMeanwhile if someone has changed that cell since `base`.
+    """
+    Dataset.objects.locked().get(pk=row.dataset_id)
+    version_id = Row.objects.filter(pk=row.pk).values_list("version", flat=True)
+    is_all_seen = version_id.get() == seen.version_id and not seen.replay_id
+    edit_row(row, changes={EXPECTED: text}, seen=base)
+    return seen._replace(version_id=version_id.get()) if is_all_seen else seen
+
+
+def _lock(dataset_id: int) -> Dataset:
+    dataset = Dataset.objects.locked().get(pk=dataset_id)
+    Dataset.objects.filter(pk=dataset_id).update(review_revision=F("review_revision") + 1)
+    prefer_indexes()
+    return dataset

@@ -1,0 +1,193 @@
+"""A config's agreement with people, the rows behind its figures, and reviews from a label column."""
+
+from bisect import bisect_right
+from collections import Counter
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+from django import forms
+from django.core.exceptions import BadRequest
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+
+from autopop import mapping
+from autopop.forms import CODE, CoreForm
+from autopop.input_paths import InputPaths
+from autopop.models import Aspect, EvaluationResult, LabelImport, Review, Role, Row
+from autopop.reviews import agreement, labels
+from autopop.reviews.cases import cases_of, cells_of, current_versions
+from autopop.reviews.scales import PASSED
+from autopop.reviews.scopes import Scope
+from autopop.reviews.subjects import Subject
+from autopop.teams.flags import EVALUATIONS
+from autopop.views.access import TeamRequest, team_view
+from autopop.views.common import PAGE_ITEMS, delete_page, posted
+from autopop.views.configs import find_config
+from autopop.views.datasets import find_dataset
+from autopop.views.reviews import find_scope
+from autopop.views.rows import ids_in
+
+GRID_CLASSES = 12  # past which a matrix is a list of its fullest cells
+LISTED_CELLS = 50
+FEW_ROWS = 30
+REASONS = {
+    "error": "with an error",
+    "skipped": "skipped",
+    agreement.UNSCORED: "not scored by this version",
+    agreement.SPLIT: "where reviewers are tied",
+    agreement.UNLIKE: "with another kind of verdict",
+}
+
+
+class Link(NamedTuple):
+    people: str
+    evaluator: str
+    rows: int
+    query: str
+
+
+def _query(version: int, *part: str) -> str:
+    return urlencode({"version": version, "part": part}, doseq=True)
+
+
+def _table(version: int, matrix: agreement.Matrix) -> dict[str, Any]:
+    counts = Counter({(cell.people, cell.evaluator): cell.rows for cell in matrix.cells})
+    classes = (
+        ["pass", "fail"] if matrix.aspect == PASSED else sorted({name for pair in counts for name in pair})
+    )
+
+    def link(people: str, judge: str) -> Link:
+        return Link(people, judge, counts[people, judge], _query(version, matrix.aspect, people, judge))
+
+    if len(classes) > GRID_CLASSES:
+        return {"matrix": matrix, "fullest": [link(*pair) for pair, _ in counts.most_common(LISTED_CELLS)]}
+    return {"matrix": matrix, "classes": classes, "grid": [[link(a, b) for b in classes] for a in classes]}
+
+
+def _section(figures: agreement.Figures) -> dict[str, Any]:
+    left_out = [(REASONS[why], n, _query(figures.version, why)) for why, n in figures.left_out.items() if n]
+    tables = [_table(figures.version, matrix) for matrix in figures.matrices]
+    return {"figures": figures, "tables": tables, "left_out": left_out}
+
+
+@team_view(Role.VIEWER, flag=EVALUATIONS)
+def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
+    found = find_config(request, dataset, config)
+    reading = agreement.read(agreement.of_config, found)
+    evaluators = [
+        (name, each.outdated, list(map(_section, each.versions)))
+        for name, each in (reading.figures or {}).items()
+    ]
+    context = {"dataset": found.dataset, "config": found, "reading": reading, "evaluators": evaluators}
+    return render(request, "reviews/agreement.html", context | {"few_rows": FEW_ROWS})
+
+
+@team_view(Role.VIEWER, flag=EVALUATIONS)
+def rows(request: TeamRequest, dataset: str, config: str, evaluator: str) -> HttpResponse:
+    scope = find_scope(find_config(request, dataset, config), evaluator)
+    number = next(iter(ids_in(request, "version")), scope.version.number)
+    version = get_object_or_404(scope.evaluator.versions, number=number)
+    part = request.GET.getlist("part") or [PASSED, "fail", "pass"]
+    is_cell = len(part) == 3 and part[0] in (Aspect.PASSED, Aspect.LABEL) and "\0" not in "".join(part)
+    if not is_cell and not (len(part) == 1 and part[0] in REASONS):
+        raise BadRequest("The address names no cell of a matrix. Open one from the agreement page.")
+    reading = agreement.read(
+        agreement.rows_behind, scope.config, evaluator=evaluator, version=number, part=part
+    )
+    ids = reading.figures or []
+    start = bisect_right(ids, next(iter(ids_in(request, "after")), 0))
+    page = ids[start : start + PAGE_ITEMS]
+    context = {
+        "dataset": scope.config.dataset,
+        "config": scope.config,
+        "version": version,
+        "part": part,
+        "reason": "" if is_cell else REASONS[part[0]],
+        "reading": reading,
+        "count": len(ids),
+        "lines": _lines(scope, version.pk, page),
+        "has_previous": start > 0,
+        "previous": ids[start - PAGE_ITEMS - 1] if start > PAGE_ITEMS else None,
+        "next": page[-1] if start + PAGE_ITEMS < len(ids) else None,
+    }
+    return render(request, "reviews/rows.html", context)
+
+
+def _lines(scope: Scope, version_id: int, row_ids: list[int]) -> list[dict[str, Any]]:
+    lines: list[dict[str, Any]] = []
+    for case in cases_of(scope, current_versions(scope, row_ids)):
+        judged, given = case.results.get(version_id, (None, None))
+        if seen := judged.seen if judged else case.seen:
+            review_ids = [each.id for each in given or case.reviews]
+            lines.append(
+                {"id": case.row_id, "seen": seen, "result": judged and judged.id, "reviews": review_ids}
+            )
+    results = EvaluationResult.objects.in_bulk([line["result"] for line in lines if line["result"]])
+    reviews = Review.objects.in_bulk([pk for line in lines for pk in line["reviews"]])
+    for replay_id in {line["seen"].replay_id for line in lines}:
+        alike = [line for line in lines if line["seen"].replay_id == replay_id]
+        cells = cells_of([line["seen"].version_id for line in alike], replay_id)
+        for line in alike:
+            line["inputs"] = mapping.apply(line["seen"].mapping, cells[line["seen"].version_id])
+            line["result"] = results.get(line["result"])
+            line["reviews"] = [reviews[pk] for pk in line["reviews"] if pk in reviews]
+    return lines
+
+
+class LabelsForm(CoreForm, forms.Form):
+    path = forms.CharField(
+        label="Column or path",
+        help_text="Such as is_correct or grading.verdict.",
+        widget=forms.TextInput({**CODE, "list": "paths", "autocomplete": "off"}),
+    )
+    reads_as = forms.ChoiceField(
+        label="It holds",
+        choices=Aspect.choices,
+        widget=forms.RadioSelect,
+        help_text="Pass or fail is true, yes, pass or 1, and false, no, fail or 0, in any case.",
+    )
+
+    def __init__(self, data: Any, subject: Subject) -> None:
+        super().__init__(data, initial={"reads_as": subject.scale.aspects[0]})
+        self.subject = subject
+
+    def store(self) -> LabelImport:
+        return labels.start(self.subject, **self.cleaned_data)
+
+
+@team_view(Role.EDITOR, flag=EVALUATIONS)
+def import_labels(request: TeamRequest, dataset: str, config: str, evaluator: str) -> HttpResponse:
+    scope = find_scope(find_config(request, dataset, config), evaluator)
+    found = scope.config.dataset
+    form = LabelsForm(posted(request), Subject(found, evaluator, config=config))
+    if form.submit():
+        return redirect(request.path)
+    jobs = list(found.label_imports.filter(evaluator=scope.evaluator).order_by("-pk")[:PAGE_ITEMS])
+    named = Row.objects.filter(pk__among=[pk for job in jobs for pk in job.unreadable_rows], is_erased=False)
+    cells = dict(named.values_list("pk", "version__cells"))
+    context = {
+        "dataset": found,
+        "config": scope.config,
+        "scope": scope,
+        "form": form,
+        "paths": InputPaths(found, None).known_paths,
+        "is_reading": any(not job.finished_at for job in jobs),
+        "jobs": [
+            (job, [(pk, mapping.resolve(job.path, cells[pk])) for pk in job.unreadable_rows if pk in cells])
+            for job in jobs
+        ],
+    }
+    return render(request, "reviews/labels.html", context)
+
+
+@team_view(Role.EDITOR, flag=EVALUATIONS)
+def delete_labels(request: TeamRequest, dataset: str, labels_id: int) -> HttpResponse:
+    found = find_dataset(request, dataset)
+    return delete_page(
+        request,
+        get_object_or_404(found.label_imports, pk=labels_id),
+        delete=labels.remove,
+        effect="The reviews made from this column are deleted. The column and all other reviews stay.",
+        then=reverse("reviews", args=[request.team.name, found.name]),
+    )

@@ -1,0 +1,117 @@
+"""The address of a round of reviews, and the form for one of its rows."""
+
+from typing import Any
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from autopop import jsontext
+from autopop.datasets.rows import ChangedMeanwhile
+from autopop.errors import OverLimit
+from autopop.forms import CoreForm
+from autopop.models import Review, ReviewOrigin, Row, RowVersion
+from autopop.reviews import queues, store
+from autopop.reviews.cases import Seen, cases_of
+from autopop.reviews.scales import LABEL, PASSED, SCORE, Opinion
+from autopop.reviews.scopes import Scope
+
+SIZES = (10, 20, 50, 100)
+_ID: dict[str, Any] = {"min_value": 1, "max_value": 2**63 - 1}
+_PLACE: dict[str, Any] = {"min_value": -(2**63), "max_value": 2**63 - 1, "required": False}
+
+
+class RoundForm(forms.Form):
+    queue = forms.ChoiceField(choices=list(queues.QUEUES.items()), required=False)
+    run = forms.IntegerField(required=False, **_ID)
+    size = forms.IntegerField(min_value=1, max_value=max(SIZES), required=False)
+    again = forms.BooleanField(required=False)
+    after = forms.IntegerField(**_PLACE)
+    # Once the round is picked:
+    rows = forms.RegexField(rf"\A[0-9]{{1,18}}(-[0-9]{{1,18}}){{0,{max(SIZES)}}}\Z", required=False)
+    at = forms.IntegerField(min_value=1, required=False)
+    then = forms.IntegerField(**_PLACE)
+
+
+def own_review(scope: Scope, row: Row, version_id: int, username: str) -> Review | None:
+    (case,) = cases_of(scope, {row.pk: version_id})
+    own = [each.id for each in case.reviews if each.by == (ReviewOrigin.PAGE, username)]
+    return Review.objects.filter(pk__in=own).first()
+
+
+def _lines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def expected_in(cells: dict[str, Any]) -> str:
+    return "" if cells.get(store.EXPECTED) is None else _lines(jsontext.as_text(cells[store.EXPECTED]))
+
+
+class ReviewForm(CoreForm, forms.Form):
+    """It names what was on the screen, so that a verdict is never put on a row that has changed since."""
+
+    version = forms.IntegerField(widget=forms.HiddenInput, **_ID)
+    base = forms.IntegerField(widget=forms.HiddenInput, **_ID)
+    replay = forms.IntegerField(widget=forms.HiddenInput, required=False, **_ID)
+    pick = forms.RegexField(r"(?s)\A(passed:(true|false)|score:[0-9]|label:.+)\Z", required=False)
+    score = forms.FloatField(
+        required=False, widget=forms.TextInput({"inputmode": "decimal", "autocomplete": "off"})
+    )
+    label = forms.CharField(required=False, widget=forms.TextInput({"autocomplete": "off"}))
+    note = forms.CharField(
+        required=False, max_length=store.MAX_NOTE_LENGTH, widget=forms.Textarea({"rows": 2})
+    )
+    expected = forms.CharField(required=False, strip=False, widget=forms.Textarea({"rows": 3}))
+
+    def __init__(self, data: Any, scope: Scope, row: Row, username: str, **options: Any) -> None:
+        super().__init__(data, **options)
+        self.scope, self.row, self.username = scope, row, username
+        self.fields["expected"].help_text = "The answer that should have been given. It goes into the row."
+        if scope.scale.is_bounded:
+            self.fields["score"].label = f"Score, from {scope.scale.low:g} to {scope.scale.high:g}"
+
+    def store(self) -> Seen:
+        given = self.cleaned_data
+        versions = self.row.versions.in_bulk([given["version"], given["base"]])
+        replays = self.scope.config.runs.filter(pk=given["replay"])
+        if {given["version"], given["base"]} - versions.keys() or (given["replay"] and not replays.exists()):
+            raise ValidationError("This form is of another row. Open the page again.")
+        shown = seen = Seen(given["version"], given["replay"], self.scope.mapping)
+        own = own_review(self.scope, self.row, seen.version_id, self.username)
+        before = (Opinion(own.passed, own.score, own.label), own.note) if own else (Opinion(), "")
+        opinion, note = self._opinion(before[0]), _lines(given["note"])
+        if opinion.is_given or note:
+            opinion = self.scope.scale.checked(opinion)
+        with transaction.atomic():
+            base, expected = versions[given["base"]], _lines(given["expected"])
+            if "expected" in self.data and expected != expected_in(base.cells):
+                seen = self._write_expected(expected, base, seen)
+            if opinion.is_given and ((opinion, note) != before or seen != shown):
+                by = ReviewOrigin.PAGE.value, self.username
+                entry = store.Entry(self.row.pk, self.scope.evaluator.pk, seen, *by, opinion, note)
+                store.save_reviews(self.row.dataset_id, [entry])
+        return seen
+
+    def _opinion(self, before: Opinion) -> Opinion:
+        """The last one, changed by what is typed and then by the button that was pressed."""
+        typed = {name: self.cleaned_data[name] for name in (SCORE, LABEL) if name in self.data}
+        aspect, _, value = self.cleaned_data["pick"].partition(":")
+        if aspect:
+            typed[aspect] = (
+                value == "true" if aspect == PASSED else float(value) if aspect == SCORE else value
+            )
+        return before._replace(**typed)
+
+    def _write_expected(self, text: str, base: RowVersion, seen: Seen) -> Seen:
+        try:
+            return store.write_expected(self.row, text=text, base=base, seen=seen)
+        except ChangedMeanwhile as clash:
+            self.data = self.data.copy()  # type: ignore[attr-defined]
+            self.data["base"] = clash.version.pk
+            theirs = expected_in(clash.version.cells)[:300]
+            problem = f"Someone has just written “{theirs}” here. Save again to replace it."
+        except OverLimit as error:
+            problem = str(error)
+        except Row.DoesNotExist:
+            problem = "This row is no longer in the dataset."
+        raise ValidationError({"expected": problem})

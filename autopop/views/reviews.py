@@ -1,0 +1,184 @@
+"""Choosing what to review, and stepping through a round of rows."""
+
+from typing import Any, NamedTuple
+
+from django.contrib import messages
+from django.core.exceptions import BadRequest
+from django.http import Http404, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+
+from autopop import mapping
+from autopop.datasets.search import RowSearch
+from autopop.models import EvaluationConfig, EvaluationResult, Review, ReviewOrigin, Role, Row
+from autopop.reviews import queues, scopes
+from autopop.reviews.cases import Case, Seen, cases_of, cells_of, current_versions
+from autopop.reviews.consensus import agrees, consensus, paired
+from autopop.reviews.scales import Opinion
+from autopop.reviews.scopes import Scope
+from autopop.runs.scoring import SCORED
+from autopop.teams.flags import EVALUATIONS
+from autopop.views.access import TeamRequest, team_view
+from autopop.views.configs import find_config
+from autopop.views.datasets import find_dataset
+from autopop.views.review_form import SIZES, ReviewForm, RoundForm, expected_in, own_review
+
+USUAL_SIZE = 20
+LISTED_REVIEWS = 20
+CONVERSATION = ["system", "history", "messages", "input", "tool_calls", "context", "output"]
+_MOVES = {"next": 1, "previous": -1}
+
+
+class Shown(NamedTuple):
+    path: str
+    value: Any
+    read_as: list[str]  # the evaluator's inputs
+    is_open: bool
+
+
+def find_scope(config: EvaluationConfig, evaluator: str, run: int | None = None) -> Scope:
+    offered = scopes.of_run(get_object_or_404(config.runs, pk=run)) if run else scopes.of_config(config)
+    if evaluator not in offered:
+        raise Http404
+    return offered[evaluator]
+
+
+@team_view(Role.VIEWER, flag=EVALUATIONS)
+def index(request: TeamRequest, dataset: str) -> HttpResponse:
+    found, run = find_dataset(request, dataset), None
+    if run_id := _address(request)["run"]:
+        run = get_object_or_404(found.runs.filter(config__deleted_at=None), pk=run_id)
+        groups = [(run.config, scopes.of_run(run))]
+    else:
+        groups = [(config, scopes.of_config(config)) for config in found.configs.order_by("name")]
+    context = {"dataset": found, "run": run, "groups": groups, "sizes": SIZES, "usual_size": USUAL_SIZE}
+    return render(request, "reviews/index.html", context)
+
+
+@team_view(Role.EDITOR, flag=EVALUATIONS)
+def step(request: TeamRequest, dataset: str, config: str, evaluator: str) -> HttpResponse:
+    address, username = _address(request), request.user.get_username()
+    scope = find_scope(find_config(request, dataset, config), evaluator, address["run"])
+    row_ids, then = _round(request, scope, address)
+    at = min(address["at"] or 1, len(row_ids) + 1)
+
+    def url(**changes: object) -> str:
+        query = request.GET.copy()
+        for name, value in ({"rows": "-".join(map(str, row_ids)), "then": then, "at": at} | changes).items():
+            query.setlist(name, [] if value in (None, "") else [str(value)])
+        return f"{request.path}?{query.urlencode()}"
+
+    row = scope.config.dataset.rows.filter(pk__in=row_ids[at - 1 : at], is_erased=False).first()
+    form = None
+    if request.method == "POST":
+        if not address["rows"]:
+            raise BadRequest("The address does not say which row this is about. Open the page again.")
+        form = ReviewForm(request.POST, scope, row, username) if row and "version" in request.POST else None
+        if form is None or (seen := form.submit()):
+            if form and seen and row:
+                _warn_if_changed(request, scope, row, seen)
+            return redirect(url(at=max(1, at + _MOVES.get(request.POST.get("go", ""), 0))))
+
+    cases = {case.row_id: case for case in cases_of(scope, current_versions(scope, row_ids))}
+    own = {
+        pk for pk, case in cases.items() for each in case.reviews if each.by == (ReviewOrigin.PAGE, username)
+    }
+    context = {
+        "scope": scope,
+        "config": scope.config,
+        "dataset": scope.config.dataset,
+        "queue": address["queue"] or queues.RANDOM,
+        "title": "Rows of an alert or search"
+        if _is_narrowed(request)
+        else queues.QUEUES[address["queue"] or queues.RANDOM],
+        "is_chosen_by_verdict": _is_narrowed(request) or address["queue"] not in ("", queues.RANDOM),
+        "places": [(url(at=number), pk in own) for number, pk in enumerate(row_ids, 1)],
+        "at": at,
+        "done": len(own),
+        "here": url(),
+        "next_round": then is not None and url(rows=None, at=None, then=None, after=then),
+        "form": form,
+    }
+    if row and (case := cases.get(row.pk)) and case.seen:
+        context |= _row_context(scope, row, case, case.seen, form, username)
+    return render(request, "reviews/step.html", context, status=422 if form else 200)
+
+
+def _address(request: TeamRequest) -> dict[str, Any]:
+    form = RoundForm(request.GET)
+    if not form.is_valid():
+        raise BadRequest(f"In the address, “{next(iter(form.errors))}” is not valid. Start the review again.")
+    return form.cleaned_data
+
+
+def _is_narrowed(request: TeamRequest) -> bool:
+    return bool(request.GET.keys() - RoundForm.base_fields.keys())
+
+
+def _round(request: TeamRequest, scope: Scope, address: dict[str, Any]) -> tuple[list[int], int | None]:
+    if address["rows"]:
+        return list(dict.fromkeys(map(int, address["rows"].split("-")))), address["then"]
+    narrow = None
+    if _is_narrowed(request):
+        search = RowSearch(scope.config.dataset, request.GET, besides=RoundForm.base_fields)
+        if search.errors or scope.run:
+            problems = [problem for found in search.errors.values() for problem in found]
+            raise BadRequest(" ".join(problems) or "A run's rows cannot be searched here.")
+        narrow = search.filter_queryset
+    return queues.pick_round(
+        scope,
+        address["queue"] or queues.RANDOM,
+        size=address["size"] or USUAL_SIZE,
+        after=address["after"],
+        only_by=request.user.get_username() if address["again"] else "",
+        narrow=narrow,
+    )
+
+
+def _warn_if_changed(request: TeamRequest, scope: Scope, row: Row, seen: Seen) -> None:
+    now, username = current_versions(scope, [row.pk]).get(row.pk), request.user.get_username()
+    if now is None or now == seen.version_id or own_review(scope, row, now, username):
+        return
+    if own_review(scope, row, seen.version_id, username):
+        messages.error(request, f"{row} changed while you read it. Your verdict is on what it said before.")
+
+
+def _row_context(
+    scope: Scope, row: Row, case: Case, seen: Seen, form: ReviewForm | None, username: str
+) -> dict[str, Any]:
+    reviews = Review.objects.filter(pk__among=[each.id for each in case.reviews])
+    own = reviews.filter(origin=ReviewOrigin.PAGE, reviewer=username).first()
+    initial = {"version": seen.version_id, "replay": seen.replay_id, "base": row.version_id}
+    context: dict[str, Any] = {"row": row, "own": own, "cells": _shown(scope, seen)}
+    typed = {"score": own.score, "label": own.label, "note": own.note} if own else {}
+    typed["expected"] = expected_in(row.version.cells)
+    context["form"] = form or ReviewForm(None, scope, row, username, initial=initial | typed)
+    if own is None:
+        # No other verdict is so much as read, so none can reach the page.
+        return context
+    context["others"] = reviews.exclude(pk=own.pk).order_by("-created_at")[:LISTED_REVIEWS]
+    for judged, holding in case.results.values():
+        if any(each.id == own.pk for each in holding):
+            pairs = paired(
+                consensus([Opinion(own.passed, own.score, own.label)], scope.scale), judged.opinion
+            )
+            context["result"] = EvaluationResult.objects.get(pk=judged.id)
+            context["agrees"] = agrees(pairs) if judged.status == SCORED else None
+            break
+    return context
+
+
+def _shown(scope: Scope, seen: Seen) -> list[Shown]:
+    """The conversation in its order, then the other cells. What the evaluator reads is always open."""
+    cells = cells_of([seen.version_id], seen.replay_id)[seen.version_id]
+    paths = dict.fromkeys(
+        [*(name for name in CONVERSATION if name in cells), *cells, *scope.mapping.values()]
+    )
+    shown = []
+    for path in paths:
+        value, read_as = mapping.resolve(path, cells), [n for n, p in scope.mapping.items() if p == path]
+        is_aside = (
+            path in ("system", "context") or isinstance(value, dict) or (path == "output" and scope.is_replay)
+        )
+        if read_as or value not in (None, "", [], {}):
+            shown.append(Shown(path, value, read_as, bool(read_as) or not is_aside))
+    return sorted(shown, key=lambda each: not each.is_open)

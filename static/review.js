@@ -1,0 +1,99 @@
+// Reviewing from the keyboard. Keys and clicks wait their turn, so each acts on the page that the last one led to.
+{
+  const waiting = [];
+  let isBusy = false;
+  let isEdited = false;
+
+  const form = () => document.getElementById("review");
+  const isField = (element) => element.matches("input, textarea, select, [contenteditable]");
+  const notice = document.getElementById("request-problem");
+
+  function stop(problem) {
+    const lost = waiting.splice(0).length;
+    notice.textContent = [problem, lost && `${lost} later key ${lost > 1 ? "presses were" : "press was"} not applied.`].filter(Boolean).join(" ");
+    notice.hidden = !notice.textContent;
+  }
+
+  async function save(button) {
+    const sent = form();
+    const body = new URLSearchParams(new FormData(sent, button));
+    // What is typed from now on waits for the next page.
+    document.activeElement.blur();
+    let response, page;
+    try {
+      response = await fetch(sent.action, { method: "POST", body, signal: AbortSignal.timeout(30000) });
+      page = new DOMParser().parseFromString(await response.text(), "text/html");
+    } catch {
+      return stop("Not saved, because the server cannot be reached. Try again.");
+    }
+    if (!page.getElementById("review")) {
+      return stop(`Not saved: ${response.ok ? "you are signed out. Sign in in another tab, then reload" : `the server answered with error ${response.status}. Try again`}.`);
+    }
+    document.querySelector(".sheet").replaceWith(page.querySelector(".sheet"));
+    isEdited = false;
+    notice.hidden = true;
+    if (form().action !== sent.action) {
+      history.pushState(null, "", form().action);
+      scrollTo(0, 0);
+    }
+    if (!response.ok) stop("Not saved. The form says why.");
+  }
+
+  // A key that was pressed while the page was busy, for the field that an earlier one has since opened.
+  function type(field, { key, ctrlKey }) {
+    if (key === "Escape") return field.blur();
+    if (key === "Enter" && (ctrlKey || field.matches("input"))) return save();
+    if (key === "Backspace") field.value = field.value.slice(0, -1);
+    else if (key === "Enter" || [...key].length === 1) field.setRangeText(key === "Enter" ? "\n" : key, field.selectionStart, field.selectionEnd, "end");
+    isEdited = true;
+  }
+
+  const controlFor = (key) => [...form().querySelectorAll("[data-keys]")].find((each) => each.dataset.keys.split(" ").includes(key.length === 1 ? key.toLowerCase() : key));
+
+  function press(stroke) {
+    if (isField(document.activeElement)) return type(document.activeElement, stroke);
+    const control = controlFor(stroke.key);
+    if (!control || control.disabled) return;
+    if (control.matches("button")) return save(control);
+    if (control.matches("a")) return void (waiting.splice(0), setTimeout(() => control.click()));
+    const field = control.querySelector("input, textarea");
+    field.focus();
+    field.setSelectionRange(field.matches("input") ? 0 : field.value.length, field.value.length);
+  }
+
+  async function enqueue(action) {
+    waiting.push(action);
+    if (isBusy) return;
+    isBusy = true;
+    try {
+      while (waiting.length) await waiting.shift()();
+    } finally {
+      isBusy = false;
+    }
+  }
+
+  document.addEventListener("keydown", (event) => {
+    const { key, target, altKey } = event;
+    const ctrlKey = event.ctrlKey || event.metaKey;
+    if (event.isComposing || altKey || (ctrlKey && key !== "Enter")) return;
+    if (isField(target)) {
+      if (!form().contains(target) || !(key === "Escape" || (key === "Enter" && ctrlKey))) return;
+    } else if (isBusy ? key === "Tab" || /^F\d/.test(key) : !controlFor(key)) return;
+    event.preventDefault();
+    // A key that is held down must not judge row after row.
+    if (!event.repeat) enqueue(() => press({ key, ctrlKey }));
+  });
+
+  document.addEventListener("submit", (event) => {
+    if (event.target !== form()) return;
+    event.preventDefault();
+    const { name, value } = event.submitter ?? {};
+    enqueue(() => save([...form().querySelectorAll("button")].find((each) => each.name === name && each.value === value)));
+  });
+
+  document.addEventListener("input", ({ target }) => (isEdited ||= form().contains(target)));
+  addEventListener("beforeunload", (event) => (isBusy || isEdited || form().matches("[data-unsaved]")) && event.preventDefault());
+  addEventListener("popstate", () => location.hash || location.reload());
+  // The address now names the round's rows, so that a reload shows the same ones.
+  history.replaceState(null, "", form().action);
+}
