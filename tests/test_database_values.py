@@ -5,8 +5,10 @@ from datetime import UTC, datetime
 import pytest
 from django.db import connection, transaction
 
-from autopop import queue
-from autopop.models import EvaluationResult, Row, Team
+from autopop import filters, queue
+from autopop.models import EvaluationResult, Message, Row, Team
+from autopop.traffic.chat import SessionUpdate
+from autopop.traffic.store import store
 from tests.chats import chat
 
 
@@ -58,3 +60,16 @@ def test_a_batch_does_not_read_all_of_the_table_that_it_fills(make_rule, make_co
         drain(only=[queue.WAKE_RULES, queue.RUN_RULE, queue.RUN_JOB])
         assert whole_reads() == before
     assert model.objects.count() == 2
+
+
+def test_a_filter_on_turns_looks_up_only_their_own_sessions(source):
+    updates = [SessionUpdate(id=str(n), messages=chat("Hi", "Hello"), tags=["a"]) for n in range(500)]
+    store(source_id=source.pk, updates=updates)
+    with connection.cursor() as cursor:
+        cursor.execute("ANALYZE autopop_session, autopop_message")
+    turns = Message.objects.filter(starts_turn=True).values_list("pk", flat=True)[:250]
+    found = filters.matching(
+        "tags__any=a", mode="message", among=Message.objects.filter(pk__among=list(turns))
+    )
+    assert found.count() == 250
+    assert "Seq Scan on autopop_session" not in found.explain()

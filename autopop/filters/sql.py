@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
-from django.db.models import BooleanField, Expression, F, Q
+from django.db.models import BooleanField, Expression, F, OuterRef, Q, Subquery
 from django.db.models.expressions import RawSQL
 
 from autopop.filters.syntax import Condition
 from autopop.filters.vocabulary import FIELDS, IN_SESSION, IN_TURN
-from autopop.models import Mode
+from autopop.models import Mode, Session
 
 _PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,40})(\.[0-9]{1,40})?")
@@ -70,6 +70,10 @@ def _some_value_passes(condition: Condition, value: Any, mode: str) -> Sql:
     def part(name: str) -> Any:
         if name in params:
             return RawSQL("%s", [params[name]])
-        return F(f"session__{name}" if is_turn and name != "turn" else name)
+        if not is_turn or name == "turn":
+            return F(name)
+        # Not a join, for which the planner might read every session.
+        session = Session.objects.filter(pk=OuterRef("session"))
+        return F("session") if name == "id" else Subquery(session.values(name))
 
     return Sql(template, {name: part(name) for name in _PLACEHOLDER.findall(template)})
