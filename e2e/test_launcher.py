@@ -141,7 +141,7 @@ def test_the_database_is_durable_and_listens_on_no_port(server):
     show = "from django.db import connection; print(*connection.cursor().execute('SHOW {}').fetchone())"
     assert server.python(show.format("fsync")) == "on"
     assert server.python(show.format("listen_addresses")) == ""
-    assert server.python(show.format("idle_in_transaction_session_timeout")) == "30s"
+    assert server.python(show.format("idle_in_transaction_session_timeout")) == "15s"
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["migrate", "--help"], ["makemigrations", "--dry-run"]])

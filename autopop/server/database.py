@@ -14,8 +14,8 @@ from autopop.server.errors import LaunchError
 from autopop.server.programs import OLDEST_VERSION
 
 MIGRATION_LOCK = int.from_bytes(b"autopop")
-# The timeout makes a frozen process let go of its locks.
-SESSION_OPTIONS = "-c idle_in_transaction_session_timeout=30s -c jit=off"
+# A frozen process lets go of its locks before those who wait for them lose their leases.
+SESSION_OPTIONS = "-c idle_in_transaction_session_timeout=15s -c jit=off"
 ADDRESS_PARTS = {"NAME": "dbname", "USER": "user", "PASSWORD": "password", "HOST": "host", "PORT": "port"}
 
 
