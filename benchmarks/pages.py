@@ -26,13 +26,17 @@ PAGES = """
     /datasets/{name}/configs/ /datasets/{name}/configs/checks/ /datasets/{name}/configs/checks/?by=hour
     /datasets/{name}/configs/checks/edit /datasets/{name}/runs/
     /runs/{run}/ /runs/{run}/?{last} /runs/{run}/?outcome=failed /runs/{run}/?evaluator=short&sort=-score
-    /runs/{run}/distributions/short
+    /runs/{run}/distributions/short /runs/{run}/compare/ /runs/{later}/compare/{run}/
+    /runs/{later}/compare/{run}/?{last} /datasets/{name}/configs/checks/?breakdown=metadata.plan
+    /datasets/{name}/?config=checks&evaluator=short&by=metadata.plan&group=plan-3
 """
 LISTS = """
     /sources/{name}/sessions /sources/{name}/sessions?{last} /sources/{name}/sessions?tags__any=refund
     /datasets/{name}/rows /datasets/{name}/rows?{last} /datasets/{name}/rows?outcome=failed
     /datasets/{name}/configs/checks/summary /datasets/{name}/configs/checks/trend
     /datasets/{name}/rules/refunds/explain?session=s0 /runs /runs/{run}/results /runs/{run}/results?{last}
+    /runs/{later}/comparisons/{run} /runs/{later}/comparisons/{run}/rows?change=broken
+    /datasets/{name}/configs/checks/breakdown?evaluator=short&by=metadata.plan
 """
 SEARCHES = (
     "/sources/{name}/?output__contains=absent /sources/{name}/?input__regex=absent /datasets/{name}/?q=absent"
@@ -41,11 +45,13 @@ _IDS = """
 from autopop.models import Dataset
 dataset = Dataset.objects.get(name={name!r})
 row = dataset.current_rows().last()
-print(row.session_id, row.pk, dataset.runs.order_by("pk").first().pk)
+print(row.session_id, row.pk, dataset.runs.order_by("pk").first().pk, dataset.runs.order_by("pk").last().pk)
 """
 
 
 def measure(product: Product) -> Iterator[Figure]:
+    for name in ("small", "big"):
+        _prepare_comparison(product, name)
     small = _time(product, product.browser, PAGES, "small", requests=5)
     yield Figure("Slowest page at a tenth of the data, p95", max(small.values()), "ms", at_most=150)
     for title, client, paths in (("Page", product.browser, PAGES), ("REST", product.api, LISTS)):
@@ -61,18 +67,36 @@ def measure(product: Product) -> Iterator[Figure]:
     yield from _during_ingest(product)
 
 
+def _prepare_comparison(product: Product, name: str) -> None:
+    """A second run in which rows are broken, and the figures that a worker makes for the pages."""
+    uses = [{"evaluator": "refund", "column_mapping": {"output": "input"}}]
+    product.post(f"/datasets/{name}/configs", name="other", evaluators=uses)
+    product.run_all(name, "other")
+    product.api.delete(f"/datasets/{name}/configs/other").raise_for_status()
+    *_, run, later = product.installation.python(_IDS.format(name=name)).split()
+    config = f"/datasets/{name}/configs/checks/"
+
+    def is_ready() -> bool:
+        paths = (f"/runs/{later}/compare/{run}/", config, f"{config}?breakdown=metadata.plan")
+        return not any("report-state" in product.browser.get(path).text for path in paths)
+
+    product.wait(is_ready, every=1)
+
+
 def _time(
     product: Product, client: httpx.Client, paths: str, name: str, requests: int = REQUESTS
 ) -> dict[str, float]:
     """For each path, the p95 in milliseconds after one request to warm it."""
-    session, row, run = product.installation.python(_IDS.format(name=name)).split()
+    session, row, run, later = product.installation.python(_IDS.format(name=name)).split()
     times = {}
     for path in paths.split():
         request = partial(
-            _get, client, path.format(name=name, session=session, row=row, run=run, last=LAST_PAGE)
+            _get,
+            client,
+            path.format(name=name, session=session, row=row, run=run, later=later, last=LAST_PAGE),
         )
         request()
-        label = path.format(name=name, session="ID", row="ID", run="ID", last="(last page)")
+        label = path.format(name=name, session="ID", row="ID", run="ID", later="ID", last="(last page)")
         times[label] = p95([seconds(request) for _ in range(requests)]) * 1000
     return times
 

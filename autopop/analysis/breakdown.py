@@ -8,17 +8,17 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import connection
-from django.db.models import F, Q, QuerySet, Sum
+from django.db.models import F, OuterRef, Q, QuerySet, Subquery, Sum
 
 from autopop import clock, reports, stats
 from autopop.datasets import facets
-from autopop.models import Dataset, EvaluationConfig, Evaluator, Row, RowState
+from autopop.models import Dataset, EvaluationConfig, Evaluator, Row, RowState, RowVersion
 
 MOST_GROUPS = 50
 MOST_KEYS = 100
 FEW_ROWS = 5
 KEYS_SECONDS = 600
-# Finding a row's values takes about as long as reading this many results.
+# Finding a row's values takes about as long as reading this many results, and one more for each kilobyte.
 ROW_COST = 10
 
 
@@ -53,13 +53,19 @@ def of(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Quest
         raise ValidationError({"by": error.messages}) from None
     dataset = config.dataset
     # Tags and metadata can change, and sessions expire, without any change to the dataset.
-    traffic = dataset.team.sources.order_by("pk").values_list("pk", "revision", "session_count")
+    cost, traffic = _cost(dataset), dataset.team.sources.order_by("pk")
+    if cost > reports.AT_ONCE_RESULTS:
+        its_own = reports.read(
+            find_sources, dataset, stamp=dataset.last_number, results=cost, dataset_id=dataset.pk
+        )
+        traffic = traffic.filter(pk__in=its_own.figures or []) if its_own.is_current else traffic
+    revisions = list(traffic.values_list("pk", "revision", "session_count"))
     results = config.runs.aggregate(done=Sum(F("scored") + F("errors") + F("skipped")))["done"]
     return reports.Question(
         work_out,
         dataset,
-        stamp=[dataset.last_number, dataset.row_count, results, list(traffic)],
-        results=dataset.row_count * ROW_COST,
+        stamp=[dataset.last_number, dataset.row_count, results, revisions],
+        results=cost,
         arguments={"dataset_id": dataset.pk, "config": config.pk, "evaluator": evaluator.pk, "by": by},
     )
 
@@ -76,7 +82,7 @@ def keys_of(dataset: Dataset) -> reports.Question[list[str]]:
         find_keys,
         dataset,
         stamp=[clock.now().timestamp() // KEYS_SECONDS, dataset.row_count.bit_length()],
-        results=dataset.row_count * ROW_COST,
+        results=_cost(dataset),
         arguments={"dataset_id": dataset.pk},
     )
 
@@ -84,6 +90,12 @@ def keys_of(dataset: Dataset) -> reports.Question[list[str]]:
 def facets_of(dataset: Dataset, keys: Iterable[str]) -> list[str]:
     keyed = {facets.METADATA: keys, facets.COLUMN: dataset.columns[:MOST_KEYS]}
     return [*facets.FIXED, *(f"{kind}.{name}" for kind, names in keyed.items() for name in names if name)]
+
+
+def find_sources(*, dataset_id: int) -> list[int]:
+    """Those that its rows' sessions are in. Any other's traffic leaves a breakdown as it is."""
+    linked = _current(dataset_id).filter(session__isnull=False)
+    return list(linked.values_list("session__source", flat=True).distinct())
 
 
 def find_keys(*, dataset_id: int) -> list[str]:
@@ -133,6 +145,14 @@ def _group(
     rate = (passed / judged if judged else None, stats.rate_interval(passed, judged))
     spread = stats.mean_interval(mean=mean or 0, deviation=deviation or 0, count=measured)
     return Group(value, scored, passed, failed, errors, skipped, *rate, mean, spread)
+
+
+def _cost(dataset: Dataset) -> int:
+    cost = dataset.row_count * ROW_COST
+    if cost <= reports.AT_ONCE_RESULTS:
+        size = Subquery(RowVersion.objects.filter(pk=OuterRef("version")).values("size"))
+        cost += _current(dataset.pk).aggregate(size=Sum(size, default=0))["size"] // 1000
+    return cost
 
 
 def _current(dataset_id: int) -> QuerySet[Row]:

@@ -7,12 +7,13 @@ from typing import Any
 
 from django.contrib.postgres.fields import ArrayField
 from django.core.exceptions import ValidationError
-from django.db.models import F, TextField
+from django.db.models import F, OuterRef, Subquery, TextField
 from django.db.models.expressions import RawSQL
 
 from autopop.filters.sql import Sql
 from autopop.filters.values import MAX_LENGTH
 from autopop.filters.vocabulary import FIELDS, IN_SESSION
+from autopop.models import Session
 
 FIXED = {"model": "Model", "tags": "Tag", "tool": "Tool"}
 METADATA, COLUMN = "metadata", "column"
@@ -79,12 +80,14 @@ def _array(of_session: str | None, of_message: str | None, of_cells: str, *, key
         values = within("autopop_message m", of_message, _ITS_MESSAGES)
         values += f" UNION ALL SELECT value FROM ({of_session}) AS own" if of_session else ""
         template = f"coalesce(nullif({distinct(values)}, '{{}}'), {template})"
+    session = Session.objects.filter(pk=OuterRef("session"))
     parts: dict[str, Any] = {
         "id": F("session"),
         "turn": F("turn"),
         "version": F("version"),
-        "tags": F("session__tags"),
-        "metadata": F("session__metadata"),
+        # Not a join, for which Postgres might read every session.
+        "tags": Subquery(session.values("tags")),
+        "metadata": Subquery(session.values("metadata")),
         "key": RawSQL("%s", [key]),
         "keys": RawSQL("%s", [key.split(".")]),
     }

@@ -9,7 +9,8 @@ from scipy import stats as scipy
 from autopop import reports
 from autopop.analysis import breakdown
 from autopop.datasets.rows import add_rows
-from autopop.models import Origin
+from autopop.models import Origin, Source
+from autopop.traffic.sources import save_source
 from tests.pages.conftest import member, owner, text  # noqa: F401
 
 PATH = "/datasets/cases/configs/checks/breakdown"
@@ -155,9 +156,16 @@ def test_a_large_breakdown_follows_late_tags(
     drain()
     page = owner.get(url).text
     assert all(part in page for part in ("(none)", "0% to 79.3%", 'value="metadata.plan"'))
+    send("s2", turn("b"), source=save_source(Source(team=dataset.team, name="unrelated")))
+    assert "updating…" not in owner.get(url).text
     send("s1", tags=["late"])
     assert "updating…" in owner.get(url).text
     assert outputs("tags") == {"late": ["a"]}
+
+
+def test_a_few_huge_rows_are_left_to_a_worker_too(owner, add):
+    add([{"output": "x" * 3_000_000}] * 2)
+    assert "Working out" in owner.get("/t/acme/datasets/cases/configs/checks/").text
 
 
 def test_bad_requests_name_their_cause(api, owner, add):
