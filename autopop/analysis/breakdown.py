@@ -12,7 +12,16 @@ from django.db.models import F, OuterRef, Q, QuerySet, Subquery, Sum
 
 from autopop import clock, reports, stats
 from autopop.datasets import facets
-from autopop.models import Dataset, EvaluationConfig, Evaluator, Row, RowState, RowVersion
+from autopop.models import (
+    ACTIVE_STATUSES,
+    Dataset,
+    EvaluationConfig,
+    EvaluationRun,
+    Evaluator,
+    Row,
+    RowState,
+    RowVersion,
+)
 
 MOST_GROUPS = 50
 MOST_KEYS = 100
@@ -60,7 +69,11 @@ def of(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Quest
         )
         traffic = traffic.filter(pk__in=its_own.figures or []) if its_own.is_current else traffic
     revisions = list(traffic.values_list("pk", "revision", "session_count"))
-    results = config.runs.aggregate(done=Sum(F("scored") + F("errors") + F("skipped")))["done"]
+    # Only a run under way adds results. The newest tells of those that have ended since.
+    newest = config.runs.order_by("-pk").values("pk")[:1]
+    active = config.runs.filter(status__in=ACTIVE_STATUSES).values("pk")
+    runs = EvaluationRun.objects.filter(pk__in=active.union(newest)).order_by("pk")
+    results = list(runs.values_list("pk", "scored", "errors", "skipped"))
     return reports.Question(
         work_out,
         dataset,

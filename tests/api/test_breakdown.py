@@ -163,6 +163,16 @@ def test_a_large_breakdown_follows_late_tags(
     assert outputs("tags") == {"late": ["a"]}
 
 
+def test_a_large_breakdown_follows_a_new_runs_results(monkeypatch, api, add, drain):
+    monkeypatch.setattr(reports, "AT_ONCE_RESULTS", 0)
+    add([{"output": "thanks"}])
+    api("PATCH", "/evaluators/polite", {"settings": {"text": "thanks"}})
+    api("POST", "/datasets/cases/configs/checks/runs", {"type": "full"})
+    assert api("GET", PATH)["groups"][0]["passed"] == 0
+    drain()
+    assert api("GET", PATH)["groups"][0]["passed"] == 1
+
+
 def test_a_few_huge_rows_are_left_to_a_worker_too(owner, add):
     add([{"output": "x" * 3_000_000}] * 2)
     assert "Working out" in owner.get("/t/acme/datasets/cases/configs/checks/").text
