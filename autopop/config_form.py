@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 from django import forms
 from django.http import QueryDict
 
+from autopop.candidate_form import CandidateControls
 from autopop.controls import as_shown, line_numbers
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
 from autopop.forms import NamedForm
-from autopop.input_paths import InputPaths, mapping_of
+from autopop.input_paths import InputPaths, ReplayPaths, mapping_of
 from autopop.mapping_editor import MappedPath
-from autopop.models import ConfigEvaluator, EvaluationConfig, Evaluator
+from autopop.models import ConfigEvaluator, EvaluationConfig, Evaluator, Mode
 from autopop.runs import outlook
 from autopop.runs.configs import Use, save_config
 from autopop.runs.evaluators import check_of
@@ -85,7 +86,7 @@ class ConfigForm(NamedForm[EvaluationConfig]):
         help_texts = {
             "auto_run_on_append": "Rows that are already there stay unscored until you ask.",
             "debounce_seconds": "Rows that arrive within this time share one run.",
-            "max_concurrent": "For judges, embeddings and your own services.",
+            "max_concurrent": "For the candidate, judges, embeddings and your own services.",
         }
 
     def __init__(
@@ -98,7 +99,11 @@ class ConfigForm(NamedForm[EvaluationConfig]):
             self.initial.update(name=self._free_name(), auto_run_on_append=True)
         # It takes no input, and is where refusals of the choice as a whole are shown.
         self.fields["evaluators"] = forms.Field(required=False, disabled=True)
-        self.paths = InputPaths(config.dataset, data)
+        self.candidate = CandidateControls(self, config) if config.dataset.mode == Mode.MESSAGE else None
+        self.is_replay = bool(self.candidate and self.candidate.is_chosen)
+        has_switched = data is not None and self.is_replay != (data.get("paths_for") == "fresh")
+        paths = ReplayPaths if self.is_replay else InputPaths
+        self.paths = paths(config.dataset, data, has_switched=has_switched)
         stored = {use.evaluator_id: use for use in config.evaluators.all()} if config.pk else {}
         evaluators = list(config.dataset.team.evaluators.select_related("current").order_by("name"))
         # Those in use come first and keep their order, which is that of their scores on every page.
@@ -133,13 +138,14 @@ class ConfigForm(NamedForm[EvaluationConfig]):
     def estimate(self) -> dict[str, int] | None:
         """Of outside calls a day, if any chosen evaluator makes them."""
         callers = sum(KINDS[each.evaluator.version.kind].lane == Lane.REMOTE for each in self.chosen)
-        if not callers:
+        if not (callers := callers + self.is_replay):
             return None
         rows = outlook.rows_per_day(self.instance.dataset)
         return {"rows": round(rows), "callers": callers, "calls": round(rows * callers)}
 
     def store(self) -> EvaluationConfig:
         uses = [Use(each.evaluator, mapping_of(each.lines), each.tag_rules) for each in self.chosen]
+        self.instance.candidate = self.candidate.settings() if self.candidate else None
         return save_config(self.instance, evaluators=uses)
 
     def show_refusal(self, name: str, problem: str) -> None:
@@ -147,4 +153,7 @@ class ConfigForm(NamedForm[EvaluationConfig]):
             evaluator, _, problem = problem.partition(": ")
             problem = f"Tag rule: {problem}" if name == "tag_rules" else problem
             name = f"use.{evaluator}"
+        elif name.startswith("candidate") and name not in self.fields:
+            problem = f"Sent from each row: {problem}" if "column_mapping" in name else problem
+            name = "candidate.tools" if name.startswith("candidate.tools") else "candidate.provider"
         super().show_refusal(name, problem)

@@ -1,7 +1,7 @@
 """An evaluator's inputs as form controls: a path suggested for each, beside what it finds in real rows."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,8 @@ from autopop.evaluators import Check
 from autopop.mapping_editor import MappedPath
 from autopop.models import Dataset, RowVersion
 from autopop.rules.cells import DEFAULT_MAPPING
+from autopop.runs.inputs import ANSWER_FIELDS, CANDIDATE, with_answer
+from autopop.runs.replay_configs import FRESH_PATHS, reads_answer
 
 SAMPLE_ROWS = 50
 SAMPLE_ROW_BYTES = 500_000  # larger rows would slow the form, so paths are not tried on them
@@ -30,10 +32,10 @@ SYNONYMS = [
 ]
 
 
-def suggest(check: Check, columns: list[str]) -> dict[str, str]:
+def suggest(inputs: Iterable[str], columns: list[str]) -> dict[str, str]:
     """A column for each input that has one of its own name, or else of a like name that is still free."""
     known = {_plain(column): column for column in reversed(columns)}
-    found = {name: name if name in columns else known.get(_plain(name), "") for name in check.inputs}
+    found = {name: name if name in columns else known.get(_plain(name), "") for name in inputs}
     for name in [name for name, column in found.items() if not column]:
         alike = [word for words in map(str.split, SYNONYMS) if name in words for word in words]
         # Beside a model's response, a column of answers holds the right ones.
@@ -49,27 +51,41 @@ def _plain(name: str) -> str:
 
 
 class InputPaths:
-    def __init__(self, dataset: Dataset, data: QueryDict | None) -> None:
-        self.dataset, self.data = dataset, data
+    def __init__(self, dataset: Dataset, data: QueryDict | None, *, has_switched: bool = False) -> None:
+        """`has_switched` says that a candidate has been chosen or dropped since the paths were shown."""
+        self.dataset, self.data, self.has_switched = dataset, data, has_switched
         # An empty dataset is taken to have the columns that a rule would give it.
         self.columns = list(dataset.columns or DEFAULT_MAPPING[dataset.mode])
         self._trials: dict[str, paths.Trial | None] = {}
 
     def lines(self, check: Check, prefix: str, stored: Mapping[str, str] | None = None) -> list[MappedPath]:
-        offered = suggest(check, self.columns) if stored is None else stored
-        return [self._line(f"{prefix}.{name}", name, offered.get(name, "")) for name in check.inputs]
+        suggested = self._suggest(check)
+        offered = suggested if stored is None else stored
+        lines = [self._line(f"{prefix}.{name}", name, offered.get(name, "")) for name in check.inputs]
+        for line in lines:
+            if self.has_switched and self._is_outdated(line.name, line.path):
+                line.path = suggested[line.name]
+            if line.path:
+                line.check()
+            self._try(line)
+        return lines
+
+    def _suggest(self, check: Check) -> dict[str, str]:
+        return suggest(check.inputs, self.columns)
+
+    def _is_outdated(self, name: str, path: str) -> bool:
+        return reads_answer(path)
 
     def _line(self, control: str, name: str, offered: str) -> MappedPath:
         typed = self.data.get(control, offered) if self.data else offered
-        line = MappedPath(
+        return MappedPath(
             control, name, offered if typed in (offered, as_shown(offered)) else as_shown(typed)
         )
-        if line.path:
-            line.check()
+
+    def _try(self, line: MappedPath) -> None:
         if line.path not in self._trials:
             line.try_on(self._documents)
         line.trial = self._trials.setdefault(line.path, line.trial)
-        return line
 
     @cached_property
     def _documents(self) -> list[dict[str, Any]]:
@@ -80,6 +96,33 @@ class InputPaths:
     @property
     def known_paths(self) -> list[str]:
         return list(dict.fromkeys([*self.columns, *paths.suggest(self._documents)]))
+
+
+class ReplayPaths(InputPaths):
+    """For a config that has a candidate."""
+
+    def __init__(self, dataset: Dataset, data: QueryDict | None, *, has_switched: bool) -> None:
+        super().__init__(dataset, data, has_switched=has_switched)
+        self.columns = list(with_answer(dict.fromkeys(self.columns), None))
+
+    def _suggest(self, check: Check) -> dict[str, str]:
+        return {name: FRESH_PATHS.get(name, path) for name, path in super()._suggest(check).items()}
+
+    def _is_outdated(self, name: str, path: str) -> bool:
+        return name in FRESH_PATHS and not reads_answer(path)
+
+    def _try(self, line: MappedPath) -> None:
+        line.is_fresh = reads_answer(line.path)
+        if not line.is_fresh:
+            super()._try(line)
+
+    @cached_property
+    def _documents(self) -> list[dict[str, Any]]:
+        return [with_answer(cells, None) for cells in super()._documents]
+
+    @property
+    def known_paths(self) -> list[str]:
+        return [*(f"{CANDIDATE}.{name}" for name in ANSWER_FIELDS), *super().known_paths]
 
 
 def mapping_of(lines: list[MappedPath]) -> dict[str, str]:

@@ -59,6 +59,21 @@ def check(path: object, *, fields: Collection[str] | None = None) -> None:
         raise PathError(f"There is no field “{start}”. Start the path with one of: {', '.join(fields)}.")
 
 
+def fields_read(path: str) -> set[str]:
+    """The document's own keys that the path starts from."""
+    expression = _compile(path)
+    return _roots(expression.parsed) if expression else {path.split(".")[0]}
+
+
+def _roots(node: Any) -> set[str]:
+    if not isinstance(node, dict):
+        return set()
+    if node["type"] == "field":
+        return {node["value"]}
+    is_chain = node["type"] in ("subexpression", "pipe") or node["type"].endswith("projection")
+    return {name for child in node["children"][: 1 if is_chain else None] for name in _roots(child)}
+
+
 def _check_expression(path: str, nodes: list[dict[str, Any]]) -> None:
     for node in nodes:
         if node["type"] == "function_expression" and node["value"] not in _FUNCTIONS:

@@ -63,6 +63,9 @@ class RunTable(tables.Table):  # type: ignore[misc]
             format_html('{} <span class="muted">(deleted)</span>', value) if value.deleted_at else str(value)
         )
 
+    def render_type(self, value: str, record: EvaluationRun) -> str:
+        return f"{value} replay" if record.is_replay else value
+
     def render_row_count(self, value: int) -> str:
         return f"{value:,}"
 

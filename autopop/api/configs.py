@@ -12,6 +12,7 @@ from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Win
 from autopop.api.evaluators import team_evaluators
 from autopop.models import EvaluationConfig
 from autopop.runs import configs, outlook, summaries
+from autopop.runs.candidate import Candidate
 from autopop.runs.tagging import TagRule
 from autopop.teams import flags
 
@@ -22,7 +23,8 @@ class Use(Body):
     evaluator: Name
     column_mapping: dict[str, str] | None = Field(
         None,
-        description="A path for each input. By default, each reads the column of its own name.",
+        description="A path for each input. By default, each reads the column of its own name. "
+        "With a candidate, `output` reads `candidate.output`.",
         examples=[{"output": "output"}],
     )
     tag_rules: list[TagRule] = Field(
@@ -36,6 +38,9 @@ Uses = Annotated[list[Use], Field(fail_fast=True, description="A change replaces
 class ConfigChange(Body):
     name: Name = OPTIONAL
     evaluators: Uses = OPTIONAL
+    candidate: Candidate | None = Field(
+        None, description="Makes its runs replays. A change replaces it whole.", examples=[None]
+    )
     auto_run_on_append: Annotated[bool, Field(description="False by default.")] = OPTIONAL
     debounce_seconds: Annotated[int, Field(description="30 by default.", examples=[30])] = OPTIONAL
     max_concurrent: Annotated[int, Field(description="5 by default.", examples=[5])] = OPTIONAL
@@ -58,6 +63,7 @@ class ConfigOut:
     id: int
     name: str
     evaluators: list[UseOut]
+    candidate: dict[str, Any] | None
     auto_run_on_append: bool
     debounce_seconds: int
     max_concurrent: int
@@ -101,7 +107,8 @@ def _show(config: EvaluationConfig) -> ConfigOut:
 
 def _save(request: Request, config: EvaluationConfig, body: ConfigChange) -> ConfigOut:
     uses = _resolve(request, body.evaluators) if "evaluators" in body.model_fields_set else None
-    return _show(configs.save_config(body.apply_to(config), evaluators=uses))
+    candidate = body.candidate and body.candidate.model_dump(mode="json")
+    return _show(configs.save_config(body.apply_to(config, candidate=candidate), evaluators=uses))
 
 
 def _resolve(request: Request, uses: list[Use]) -> list[configs.Use]:

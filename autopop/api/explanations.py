@@ -54,7 +54,7 @@ def _show(explanation: Explanation, scores: dict[int, list[EvaluationResult]]) -
 
 
 def _how_far(outcome: OutcomeOut) -> tuple[bool, bool, bool, int]:
-    is_wanted = outcome.place not in (Place.NOT_READY, Place.NO_MATCH, Place.SAMPLED_OUT)
+    is_wanted = outcome.place not in (Place.NOT_READY, Place.REPLAY, Place.NO_MATCH, Place.SAMPLED_OUT)
     held = sum(verdict.holds for verdict in outcome.conditions)
     is_ready = outcome.place != Place.NOT_READY
     return outcome.place == Place.IN_ROW, is_wanted, is_ready and outcome.matches, held if is_ready else -1

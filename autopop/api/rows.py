@@ -81,6 +81,7 @@ class ScoreOut:
     reason: str
     config: str
     run_id: int
+    is_replay: Annotated[bool, Field(description="It is of a fresh answer, not of the recorded one.")]
 
 
 @dataclass
@@ -138,7 +139,8 @@ def show_scores(results: list[EvaluationResult]) -> dict[str, ScoreOut]:
     scores: dict[str, ScoreOut] = {}
     for result in results:
         config, evaluator = result.config_name, result.evaluator_name  # type: ignore[attr-defined]
-        name = f"{config}/{evaluator}" if evaluator in scores else evaluator
+        is_replay = vars(result)["is_replay"]
+        name = f"{config}/{evaluator}" if evaluator in scores or is_replay else evaluator
         scores[name] = fill(ScoreOut, result, config=config)
     return scores
 

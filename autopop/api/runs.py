@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from django.db.models import QuerySet, prefetch_related_objects
 from ninja import Query
@@ -8,8 +8,8 @@ from pydantic import Field
 
 from autopop.api.base import Body, Listing, Request, Router, Window, fill, find, find_dataset
 from autopop.api.configs import TallyOut, find_config
-from autopop.models import EvaluationRun, ResultStatus, RunStatus, RunType, Trigger
-from autopop.runs import distributions, lifecycle, trends
+from autopop.models import EvaluationRun, ReplayStatus, ResultStatus, RunStatus, RunType, Trigger
+from autopop.runs import distributions, inputs, lifecycle, trends
 from autopop.runs.results import ResultSearch
 from autopop.runs.waits import Waiting, waits_of
 from autopop.teams import flags
@@ -48,6 +48,8 @@ class RunOut:
     tokens: int
     cost: float | None
     is_fresh: bool
+    candidate: Annotated[dict[str, Any] | None, Field(description="Whom it asks, if it is a replay.")]
+    replayed: Annotated[int, Field(description="Rows that the candidate is done with.")]
     repeats_id: Annotated[int | None, Field(description="The run that it retries or re-scores.")]
     waits: Annotated[list[Waiting], Field(description="Each `cause` is slots, provider, budget or flag.")]
     created_at: datetime
@@ -83,8 +85,21 @@ class CallOut:
 
 
 @dataclass
+class ReplayOut:
+    status: ReplayStatus
+    error: str
+    output: str
+    tool_calls: list[Any]
+    context: Any
+    latency_ms: float | None
+    tokens: int | None
+    call: CallOut | None
+
+
+@dataclass
 class WholeResultOut(ResultOut):
     call: CallOut | None
+    candidate: Annotated[ReplayOut | None, Field(description="In a replay, the answer that was scored.")]
 
 
 @dataclass
@@ -197,10 +212,12 @@ def list_results(
 @router.get("/runs/{int:run}/results/{int:result}", response=WholeResultOut)
 def read_result(request: Request, run: int, result: int) -> WholeResultOut:
     """With the call that gave it: the prompt, the raw reply, tokens and cost."""
-    results = find(_runs(request), "run", pk=run).results.select_related("evaluator", "call")
-    found = find(results, "result", pk=result)
+    its_run = find(_runs(request), "run", pk=run)
+    found = find(its_run.results.select_related("evaluator", "call"), "result", pk=result)
+    replay = inputs.replays_of(its_run, [found.row_version_id]).get(found.row_version_id)
+    candidate = replay and fill(ReplayOut, replay, call=replay.call and fill(CallOut, replay.call))
     call = fill(CallOut, found.call) if found.call else None
-    return fill(WholeResultOut, found, evaluator=found.evaluator.name, call=call)
+    return fill(WholeResultOut, found, evaluator=found.evaluator.name, call=call, candidate=candidate)
 
 
 @router.get("/datasets/{dataset}/configs/{config}/trend", response=TrendOut)

@@ -12,7 +12,7 @@ from django.urls.converters import StringConverter
 from ninja import Query
 from pydantic import Field
 
-from autopop import filters, limits, paging
+from autopop import filters, limits, paging, replay_marks
 from autopop.api.base import Body, Listing, Request, Router, Window, fill, find, open_to
 from autopop.api.sources import find_source
 from autopop.models import KeyScope, Message, Mode, Session, Speaker
@@ -117,6 +117,13 @@ def _show_message(message: Message) -> MessageOut:
     return fill(MessageOut, message, id=message.external_id or None, tool_calls=message.tool_calls or [])
 
 
+def _store(request: Request, source: str, updates: list[SessionUpdate], *, append: bool = False) -> StoredOut:
+    if mark := replay_marks.mark_in(request.headers):
+        for update in updates:
+            update.id = replay_marks.marked(update.id, mark)
+    return fill(StoredOut, store(source_id=find_source(request, source).pk, updates=updates, append=append))
+
+
 def _fullness(session: Any) -> float:
     return float(session["label_size"] / limits.MAX_PAGE_BYTES)
 
@@ -171,7 +178,7 @@ def read_steps(request: Request, source: str, trace_id: UUID) -> StepsOut:
 @open_to(KeyScope.INGEST)
 def send_sessions(request: Request, source: str, body: SessionBatch) -> StoredOut:
     """Stores all of the sessions or none. Sending the same thing again changes nothing."""
-    return fill(StoredOut, store(source_id=find_source(request, source).pk, updates=body.sessions))
+    return _store(request, source, body.sessions)
 
 
 @router.post("/sources/{source}/sessions/{any_text:session}/messages", response=StoredOut)
@@ -179,7 +186,7 @@ def send_sessions(request: Request, source: str, body: SessionBatch) -> StoredOu
 def append_messages(request: Request, source: str, session: Identifier, body: MessageBatch) -> StoredOut:
     """Makes the session if it is new. A message whose `id` the session already has is left out."""
     update = SessionUpdate(id=session, messages=body.messages)
-    return fill(StoredOut, store(source_id=find_source(request, source).pk, updates=[update], append=True))
+    return _store(request, source, [update], append=True)
 
 
 @router.post("/sources/{source}/sessions/{any_text:session}/feedback", response=StoredOut)
@@ -187,7 +194,7 @@ def append_messages(request: Request, source: str, session: Identifier, body: Me
 def send_feedback(request: Request, source: str, session: Identifier, body: Feedback) -> StoredOut:
     """On the session or one message, even before either has arrived. Sending it again changes nothing."""
     update = SessionUpdate(id=session, feedback=[body])
-    return fill(StoredOut, store(source_id=find_source(request, source).pk, updates=[update]))
+    return _store(request, source, [update])
 
 
 @router.get(

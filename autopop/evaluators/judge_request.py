@@ -43,7 +43,7 @@ async def complete(question: Question, connection: Connection, exchange: Exchang
     dropped: frozenset[str] = connection.memory.get(topic, frozenset())
     while True:
         try:
-            reply = await service.call(connection, _path(connection), build(question, dropped), exchange)
+            reply = await service.call(connection, path_of(connection), build(question, dropped), exchange)
             break
         except service.Rejected as rejection:
             # Until a request has worked, a rejection that names no cause may be about the format.
@@ -71,7 +71,7 @@ def _blamed(message: str, kind: str, dropped: frozenset[str], *, is_proven: bool
     return next((each for each in _FORMATS[kind] if each not in dropped), None)
 
 
-def _path(connection: Connection) -> str:
+def path_of(connection: Connection) -> str:
     if connection.kind != "anthropic":
         return "/chat/completions"
     return "/messages" if urlsplit(connection.base_url).path.endswith("/v1") else "/v1/messages"

@@ -14,11 +14,13 @@ from autopop import limits, paging
 from autopop.bulk import Record
 from autopop.datasets.search import RowSearch
 from autopop.models import Dataset, EvaluationResult, EvaluationRun, RowVersion
+from autopop.runs import inputs
 from autopop.runs.results import ResultSearch
 
 BATCH_LINES = 2000
 BATCH_BYTES = 4 * limits.MIB
 SCORE_PARTS = ("status", "score", "passed", "label", "reason")
+ANSWER_COLUMNS = {name: f"{inputs.CANDIDATE}.{name}" for name in inputs.ANSWER_FIELDS}
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,12 @@ def of_rows(dataset: Dataset, search: RowSearch) -> Lines:
     search.check()
     last = dataset.rows.aggregate(last=Max("id", default=0))["last"]
     dataset.refresh_from_db(fields=["columns"])
+    replaying = {config.pk for config in dataset.configs.all() if config.candidate}
     names: dict[tuple[int, int], str] = {}
     for use in sorted(search.uses, key=lambda use: (use["config"], use["evaluator"])):
         name = use["evaluator__name"]
-        is_taken = name in names.values()
+        # A replay's score is not the recorded answer's, so it never has the evaluator's plain name.
+        is_taken = name in names.values() or use["config"] in replaying
         names[use["config"], use["evaluator"]] = f"{use['config__name']}/{name}" if is_taken else name
     facts = ("row_id", "key", "session_id", "turn", "occurred_at")
     batches = partial(_row_batches, dataset, search, last=last, names=names)
@@ -54,7 +58,10 @@ def of_results(run: EvaluationRun, search: ResultSearch) -> Lines:
     names = {pk: name for pk, name in evaluators if search.evaluator in ("", name)}
     batches = partial(_result_batches, run, search, names=names)
     name = f"{run.dataset.name}-run-{run.pk}"
-    return Lines(name, run.dataset.columns, ("row_id", "evaluator"), list(names.values()), batches)
+    columns = run.dataset.columns
+    if run.is_replay:
+        columns = [*(inputs.name_in_replay(column, columns) for column in columns), *ANSWER_COLUMNS.values()]
+    return Lines(name, columns, ("row_id", "evaluator"), list(names.values()), batches)
 
 
 def _row_batches(
@@ -83,9 +90,12 @@ def _result_batches(
     for results in _pages(partial(search.page, run)):
         versions = RowVersion.objects.filter(pk__among={result.row_version_id for result in results})
         sizes = dict(versions.values_list("pk", "size"))
+        for pk, size in inputs.answer_sizes(run, sizes).items():
+            sizes[pk] += size
         for batch in _by_size(results, sizes):
-            wanted = RowVersion.objects.filter(pk__among={result.row_version_id for result in batch})
-            cells = dict(wanted.values_list("pk", "cells"))
+            cells = inputs.cells_seen(run, {result.row_version_id for result in batch})
+            for seen in cells.values() if run.is_replay else ():
+                seen.update({ANSWER_COLUMNS[name]: v for name, v in seen.pop(inputs.CANDIDATE, {}).items()})
             yield [
                 {
                     "cells": cells[result.row_version_id],

@@ -18,7 +18,8 @@ class Replay(models.Model):
     """What a run's candidate answered to one row, or why it did not."""
 
     ERASED: ClassVar[dict[str, Any]] = {
-        "error": "",
+        "status": ReplayStatus.SKIPPED.value,
+        "error": "The row was erased.",
         "output": "",
         "tool_calls": [],
         "context": None,

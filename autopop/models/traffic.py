@@ -4,6 +4,7 @@ from django.db import models
 from django.db.models import Q
 from django.urls import reverse
 
+from autopop import replay_marks
 from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, Named
 from autopop.models.teams import Team
 
@@ -79,6 +80,10 @@ class Session(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("session", args=[self.source.team.name, self.source.name, self.pk])
+
+    @property
+    def is_replayed(self) -> bool:
+        return replay_marks.is_marked(self.external_id)
 
     def transcript(self) -> models.QuerySet["Message"]:
         return self.messages.filter(retired=False).order_by("position")

@@ -23,6 +23,7 @@ class Place(models.TextChoices):
     IN_ROW = "in_row", "In the dataset"
     DELETED = "deleted", "Deleted"
     NOT_READY = "not_ready", "Nothing to add yet"
+    REPLAY = "replay", "From a replay"
     NO_MATCH = "no_match", "Does not match"
     SAMPLED_OUT = "sampled_out", "Sampled out"
     WAITING = "waiting", "Waiting"
@@ -110,6 +111,9 @@ def _whereabouts(unit: Unit, matches: bool, facts: _Facts) -> Whereabouts:
         return Whereabouts(Place.IN_ROW, how, row_id=row["id"])
     if row and row["state"] == RowState.DELETED:
         return Whereabouts(Place.DELETED, "Someone deleted its row, so it will not be added again.")
+    if selection.is_replayed(unit):
+        reason = "The bot said this in answer to a replay, not to a user, so it can never become a row."
+        return Whereabouts(Place.REPLAY, reason)
     if unit.identity is None:
         return Whereabouts(
             Place.NOT_READY, "It has no answer yet." if unit.turn else "It has no messages yet."

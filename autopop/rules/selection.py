@@ -8,7 +8,7 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 
-from autopop import clock, filters, jsontext, mapping
+from autopop import clock, filters, jsontext, mapping, replay_marks
 from autopop.bulk import Record
 from autopop.datasets.append import Case
 from autopop.models import Message, Mode, Row, Rule, Session
@@ -32,13 +32,17 @@ def wanted(rule: Rule, units: Sequence[Unit], *, seconds: float | None = None) -
 
 def matching(rule: Rule, units: Sequence[Unit], *, seconds: float | None = None) -> list[Unit]:
     """The units that can be rows and that the rule's filter matches."""
-    units = [unit for unit in units if unit.identity]
+    units = [unit for unit in units if unit.identity and not is_replayed(unit)]
     if not units or not rule.filter:
         return units
     with clock.time_limit(seconds or FILTER_SECONDS):
         found = filters.matching(rule.filter, mode=rule.mode, among=as_queryset(units, mode=rule.mode))
         ids = set(found.values_list("pk", flat=True))
     return [unit for unit in units if unit.pk in ids]
+
+
+def is_replayed(unit: Unit) -> bool:
+    return replay_marks.is_marked(unit.session["external_id"])
 
 
 def as_queryset(units: Sequence[Unit], *, mode: str) -> QuerySet[Any]:

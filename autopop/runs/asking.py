@@ -10,7 +10,7 @@ from typing import Any
 
 from autopop import jsontext, limits
 from autopop.bulk import Record
-from autopop.evaluators.base import CannotScore
+from autopop.evaluators.base import CannotScore, Verdict
 from autopop.evaluators.remote import Connection, Exchange, PassingFault, RateLimited, Refused, RemoteCheck
 from autopop.models import Provider, ProviderKind
 from autopop.runs import providers, scoring
@@ -41,6 +41,8 @@ class Answer:
 
 
 class Asker:
+    probes_with_rows = True
+
     def __init__(self, check: RemoteCheck, provider: Provider, connection: Connection) -> None:
         self.check = check
         self.provider = provider
@@ -87,7 +89,7 @@ class Asker:
             raise Lapsed
         exchange, started = exchange or Exchange(), time.monotonic()
         try:
-            outcome = scoring.scored(await self.check.ask(values, self.connection, exchange))
+            outcome = self._outcome(await self.check.ask(values, self.connection, exchange))
         except PassingFault as fault:
             if fault.retry_after and fault.retry_after <= LONGEST_PAUSE_SECONDS:
                 self._not_before = max(self._not_before, time.monotonic() + fault.retry_after)
@@ -98,7 +100,7 @@ class Asker:
             raise
         except Exception as error:
             outcome = scoring.unscored(error)
-        if self.provider.kind == ProviderKind.HTTP:
+        if self.provider.kind == ProviderKind.HTTP and self.probes_with_rows:
             # A user's service may choke on a made-up question, and asking it again costs nothing.
             self._probe = values
         self.spent.append(call := self._call(exchange, attempts=number, started=started))
@@ -126,6 +128,9 @@ class Asker:
                 raise
             error = CannotScore(f"{fault} This row failed {number + 1} times while the provider was up.")
         return Answer(scoring.unscored(error), self._call(exchange, attempts=number + 1, started=started))
+
+    def _outcome(self, verdict: Verdict) -> Record:
+        return scoring.scored(verdict)
 
     def _call(self, exchange: Exchange, *, attempts: int, started: float) -> Record:
         tokens = {"input_tokens": exchange.input_tokens, "output_tokens": exchange.output_tokens}

@@ -63,7 +63,7 @@ async def work(ledger: Ledger, step: Step, leased_until: float) -> None:
 async def _call_until_stopped(ledger: Ledger, step: Step | None, leased_until: float) -> None:
     async with outbound.client() as post:
         try:
-            asker = Asker(ledger.check, ledger.provider, providers.connect(ledger.provider, post))
+            asker = ledger.errand.asker(ledger.provider, providers.connect(ledger.provider, post))
         except Refused as refusal:
             await _for_team(ledger, partial(ledger.let_go, Unavailable(refusal)))
             return

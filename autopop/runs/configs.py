@@ -9,12 +9,12 @@ from autopop import clock, errors, mapping, queue
 from autopop.alerts import incidents
 from autopop.evaluators import Check
 from autopop.models import ACTIVE_STATUSES, ConfigEvaluator, Dataset, EvaluationConfig, Evaluator
-from autopop.runs import lifecycle
+from autopop.runs import lifecycle, replay_configs
 from autopop.runs.evaluators import check_of
 from autopop.runs.tagging import TagRule
 from autopop.teams import changes, flags
 
-SETTINGS = ["name", "auto_run_on_append", "debounce_seconds", "max_concurrent"]
+SETTINGS = ["name", "auto_run_on_append", "debounce_seconds", "max_concurrent", "candidate"]
 
 _TAG_RULES = pydantic.TypeAdapter(Annotated[list[TagRule], pydantic.Field(max_length=20)])
 
@@ -37,7 +37,14 @@ def save_config(config: EvaluationConfig, *, evaluators: Sequence[Use] | None = 
             flags.require(flags.AUTO_POPULATE, dataset.team_id)
         config.cursor = dataset.last_number
         fields.append("cursor")
-    uses = None if stored and evaluators is None else _checked(evaluators or [], dataset)
+    if stored is None or config.candidate != stored.candidate:
+        if config.candidate is not None:
+            config.candidate = replay_configs.checked_candidate(config.candidate, dataset)
+        if stored and evaluators is None:
+            kept = stored.evaluators.select_related("evaluator__current")
+            evaluators = [Use(use.evaluator, use.column_mapping, use.tag_rules) for use in kept]
+    is_replay = config.candidate is not None
+    uses = None if stored and evaluators is None else _checked(evaluators or [], dataset, is_replay=is_replay)
     before = changes.stored(config)
     config.save(update_fields=fields if stored else None)
     if uses is not None:
@@ -61,20 +68,31 @@ def delete_config(config: EvaluationConfig) -> None:
         lifecycle.cancel(run)
 
 
-def _checked(uses: Sequence[Use], dataset: Dataset) -> list[Use]:
+def _checked(uses: Sequence[Use], dataset: Dataset, *, is_replay: bool) -> list[Use]:
     if not uses:
         raise ValidationError({"evaluators": "Choose at least one evaluator."})
     if any(evaluator.team_id != dataset.team_id or evaluator.deleted_at for evaluator, *_ in uses):
         raise ValidationError({"evaluators": "Choose from this team's evaluators."})
     if len({evaluator.pk for evaluator, *_ in uses}) < len(uses):
         raise ValidationError({"evaluators": "Each evaluator can be in a config only once."})
-    return [_checked_use(Use(*use), dataset) for use in uses]
+    checked = [_checked_use(Use(*use), dataset, is_replay=is_replay) for use in uses]
+    paths = [path for use in checked for path in (use.column_mapping or {}).values()]
+    if is_replay and not any(map(replay_configs.reads_answer, paths)):
+        problem = "No evaluator reads the candidate's answer. Map an input to candidate.output."
+        raise ValidationError({"evaluators": problem})
+    return checked
 
 
-def _checked_use(use: Use, dataset: Dataset) -> Use:
+def _checked_use(use: Use, dataset: Dataset, *, is_replay: bool) -> Use:
     name = use.evaluator.name
+    if is_replay and use.tag_rules:
+        problem = "A fresh answer's score says nothing of the recorded session, so a replay cannot tag it."
+        raise ValidationError({"tag_rules": f"{name}: {problem}"})
     try:
-        columns = checked_mapping(check_of(use.evaluator.version), use.column_mapping, dataset)
+        check = check_of(use.evaluator.version)
+        fresh = replay_configs.FRESH_PATHS if is_replay else {}
+        columns = checked_mapping(check, use.column_mapping, dataset, defaults=fresh)
+        replay_configs.check_paths(columns, dataset, is_replay=is_replay)
         return Use(use.evaluator, columns, _TAG_RULES.dump_python(_TAG_RULES.validate_python(use.tag_rules)))
     except ValidationError as error:
         raise ValidationError({"column_mapping": f"{name}: {' '.join(error.messages)}"}) from None
@@ -83,13 +101,18 @@ def _checked_use(use: Use, dataset: Dataset) -> Use:
         raise ValidationError({"tag_rules": f"{name}: {problem}"}) from None
 
 
-def checked_mapping(check: Check, columns: dict[str, str] | None, dataset: Dataset) -> dict[str, str]:
+def checked_mapping(
+    check: Check, columns: dict[str, str] | None, dataset: Dataset, *, defaults: dict[str, str] | None = None
+) -> dict[str, str]:
     def refuse(problem: str) -> ValidationError:
         return ValidationError({"column_mapping": problem})
 
     inputs = check.inputs
+    defaults = {name: path for name, path in (defaults or {}).items() if name in inputs}
     if columns is None:
-        return {name: name for name, each in inputs.items() if each.is_required or name in dataset.columns}
+        own = {name: name for name, each in inputs.items() if each.is_required or name in dataset.columns}
+        return own | defaults
+    columns = {name: path for name, path in defaults.items() if inputs[name].is_required} | columns
     for name, path in columns.items():
         if name not in inputs:
             raise refuse(f"It has no input “{name}”. Its inputs are: {', '.join(inputs)}.")

@@ -38,6 +38,10 @@ def window_closes_at(config: EvaluationConfig) -> datetime | None:
 def is_still_running(config: EvaluationConfig) -> bool:
     """Whether new rows are to join the next run. Slow evaluators hold up no others."""
     jobs = RunJob.objects.filter(run__config=config, run__trigger=Trigger.AUTO)
+    if jobs.filter(is_replay=True).exists():
+        # A run that waits on a candidate which the config no longer names holds up nothing.
+        asked = dict(jobs.values_list("run", "run__candidate"))
+        jobs = jobs.filter(run__in=[pk for pk, candidate in asked.items() if candidate == config.candidate])
     busy = dict(jobs.values_list("evaluators__version", "lane").distinct())
     return (
         Lane.QUICK in busy.values()

@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from operator import itemgetter
 
 from django.core.exceptions import ValidationError
@@ -38,6 +39,11 @@ def work(*, job_id: int) -> None:
     deadline = time.monotonic() + SLICE_SECONDS
     while True:
         batch, has_more = batches.next_batch(job, after=job.cursor)
+        if has_more and not batch:
+            leases.wait_for_replay(
+                job, next_batch=partial(batches.next_batch, job, after=job.cursor, limit=1)
+            )
+            return
         results = _score(job, batch, scorers)
         is_last = not has_more and (not batch or job.cursor == batch[-1].version_id)
         if not leases.commit(job, results, is_last=is_last) or is_last:
@@ -57,7 +63,10 @@ def _score(job: RunJob, batch: list[batches.Work], scorers: dict[int, Scorer]) -
         done = []
         for row in waiting:
             wanted = [pk for pk in row.evaluator_ids if pk in scorers]
-            found = [batches.result_of(job, row, pk, scoring.score(*scorers[pk], row.cells)) for pk in wanted]
+            found = [
+                batches.result_of(job, row, pk, row.outcome or scoring.score(*scorers[pk], row.cells))
+                for pk in wanted
+            ]
             done.append((row.version_id, found))
             if time.monotonic() > deadline:
                 break

@@ -25,6 +25,11 @@ def replays_of(run: EvaluationRun, version_ids: Collection[int]) -> dict[int, Re
     return {replay.row_version_id: replay for replay in found}
 
 
+def answer_sizes(run: EvaluationRun, version_ids: Collection[int]) -> dict[int, int]:
+    found = run.replays.filter(row_version_id__among=version_ids)
+    return dict(found.values_list("row_version", "size")) if run.is_replay else {}
+
+
 def with_answer(recorded: Mapping[str, Any], replay: Replay | None) -> Cells:
     cells = {name_in_replay(name, recorded): value for name, value in recorded.items()}
     if replay and replay.status == ReplayStatus.ANSWERED:

@@ -2,7 +2,7 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 
 from django.db import transaction
@@ -16,6 +16,7 @@ from autopop.models import (
     EvaluationResult,
     EvaluationRun,
     Metric,
+    Replay,
     Row,
     RunJob,
     RunStatus,
@@ -78,8 +79,7 @@ def commit(job: RunJob, results: Sequence[Record], *, is_last: bool) -> bool:
         # First, because a source's lock comes before a config's.
         tagging.tag_sessions([(each.tag_rules, by_evaluator[each.evaluator_id]) for each in frozen])
     run = lock_run(job)
-    progress = {"attempts": 1} if results else {}
-    if run is None or not _held(job).update(cursor=job.cursor, busy_until=clock.now() + LEASE, **progress):
+    if run is None or not _renew(job, has_progressed=bool(results)):
         transaction.savepoint_rollback(before_tags)
         return False
     if results:
@@ -98,6 +98,37 @@ def commit(job: RunJob, results: Sequence[Record], *, is_last: bool) -> bool:
     if is_last:
         lifecycle.end_job(run, job)
     return True
+
+
+@transaction.atomic
+def commit_replays(job: RunJob, replays: Sequence[Record], *, is_last: bool) -> bool:
+    """As `commit`, for a candidate's answers. The run's other jobs may score up to this one's cursor."""
+    run = lock_run(job)
+    if run is None or not _renew(job, has_progressed=bool(replays)):
+        return False
+    if replays:
+        erased = _erased_rows(replays)
+        bulk.insert(Replay, [each | Replay.ERASED if each["row_id"] in erased else each for each in replays])
+        run.replayed += len(replays)
+        run.save(update_fields=["replayed"])
+    if replays or is_last:
+        lifecycle.wake(run.jobs.filter(is_replay=False, waits_for=""))
+    if is_last:
+        lifecycle.end_job(run, job)
+    return True
+
+
+def wait_for_replay(job: RunJob, *, next_batch: Callable[[], tuple[Sequence[object], bool]]) -> None:
+    """Let go until the candidate has answered more rows."""
+
+    def wake_if_answered() -> None:
+        # A wake-up that came while the job was still held found it taken.
+        rows, has_more = next_batch()
+        if rows or not has_more:
+            lifecycle.wake([job])
+
+    pause(job, None, "", until=None)
+    transaction.on_commit(wake_if_answered, robust=True)
 
 
 @transaction.atomic
@@ -147,6 +178,11 @@ def give_up(job: RunJob, reason: str) -> None:
         run.error = reason
         run.save(update_fields=["error"])
         lifecycle.end_job(run, job)
+
+
+def _renew(job: RunJob, *, has_progressed: bool) -> bool:
+    progress = {"attempts": 1} if has_progressed else {}
+    return bool(_held(job).update(cursor=job.cursor, busy_until=clock.now() + LEASE, **progress))
 
 
 def _erased_rows(records: Sequence[Record]) -> set[int]:

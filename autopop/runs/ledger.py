@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -12,16 +13,14 @@ from django.core.exceptions import ValidationError
 from django.db import OperationalError, connection, transaction
 from psycopg.errors import LockNotAvailable
 
-from autopop import bulk, clock, jsontext
+from autopop import bulk, clock
 from autopop.alerts import budget
 from autopop.bulk import Record
-from autopop.datasets.append import identity_of
-from autopop.evaluators.remote import RemoteCheck
 from autopop.models import Call, Metric, Provider, RunJob, Wait
 from autopop.monitoring import counters
 from autopop.runs import batches, leases, lifecycle, outages, scoring
 from autopop.runs.asking import Answer, Unavailable
-from autopop.runs.evaluators import check_of, provider_for
+from autopop.runs.errands import Errand, Judging, Replaying
 from autopop.runs.holds import Share
 
 BACKLOG_ROWS = 200
@@ -54,29 +53,26 @@ class Step(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, job: RunJob, check: RemoteCheck, provider: Provider) -> None:
-        self.job, self.check, self.provider = job, check, provider
-        self.frozen = job.evaluators.select_related("version").get()
+    def __init__(self, job: RunJob, errand: Errand, provider: Provider) -> None:
+        self.job, self.errand, self.provider = job, errand, provider
         self.share = Share(provider=provider, job=job)
         self.open: dict[UUID, Question] = {}  # oldest first
         self.results: list[Record] = []
         self.read_to, self.has_more = job.cursor, True
-        self.has_been_answered = False
+        self.has_been_answered = self.awaits_replay = False
 
     @classmethod
     def claim(cls, job_id: int) -> "Ledger | None":
         if (job := leases.claim(job_id)) is None:
             return None
-        version = job.evaluators.select_related("version").get().version
-        if outage := outages.ongoing(version.pk):
+        errand = Replaying(job) if job.is_replay else Judging(job)
+        if outage := outages.ongoing(errand.caller):
             leases.pause(job, Wait.PROVIDER, outage.reason, until=outage.retry_at)
             return None
         try:
-            check = check_of(version)
-            assert isinstance(check, RemoteCheck)
-            return cls(job, check, provider_for(check, team_id=job.run.team_id))
+            return cls(job, errand, errand.prepare())
         except ValidationError as error:
-            leases.give_up(job, f"{version} cannot run. {' '.join(error.messages)}")
+            leases.give_up(job, " ".join(error.messages))
             return None
 
     def begin(self) -> Step | None:
@@ -106,7 +102,7 @@ class Ledger:
             verdict = answer.outcome if answer.outcome["status"] == scoring.SCORED else None
             names = {
                 "id": pk,
-                "version_id": self.frozen.version_id,
+                "version_id": self.errand.caller.version_id,
                 "run_id": self.job.run_id,
                 "row_id": question.rows[0].row_id,
             }
@@ -134,7 +130,7 @@ class Ledger:
             return
         outage = outages.note(
             self.provider,
-            version_id=self.frozen.version_id,
+            caller=self.errand.caller,
             reason=str(trouble),
             retry_after=trouble.retry_after,
         )
@@ -145,7 +141,7 @@ class Ledger:
     def _grant(self, *, slots_in_use: int, is_winding_down: bool) -> Step | None:
         """The caller locks the team."""
         granted = [question for question in self.open.values() if question.is_granted]
-        is_allowed, outage = leases.is_allowed(self.job.run), outages.ongoing(self.frozen.version_id)
+        is_allowed, outage = leases.is_allowed(self.job.run), outages.ongoing(self.errand.caller)
         may_ask = is_allowed and not outage and not is_winding_down
         offered = min(self.share.slots(), len(self.open)) if may_ask else 0
         askable = self._askable()
@@ -157,13 +153,17 @@ class Ledger:
         digests = [question.digest for question in granted + fresh]
         slots = min(offered, len(digests))
         self.share.keep(slots=max(slots, slots_in_use), calls=len(digests), digests=digests)
-        is_busy = bool(self.results) or not self.open
+        is_busy = bool(self.results) or not (self.open or self.awaits_replay)
         if slots:
             leases.end_wait(self.job)
         if slots or slots_in_use or is_busy or is_winding_down:
             return Step(slots, fresh, is_busy)
         if not is_allowed:
             leases.pause(self.job, None, "", until=None)
+        elif not self.open:
+            leases.wait_for_replay(
+                self.job, next_batch=partial(self.errand.next_batch, after=self.read_to, limit=1)
+            )
         elif outage:
             leases.pause(self.job, Wait.PROVIDER, outage.reason, until=outage.retry_at)
         elif not (askable or granted):
@@ -187,34 +187,32 @@ class Ledger:
             self._settle(question, outcome, call_id=call_id)
         if stored and not self.has_been_answered:
             self.has_been_answered = True
-            outages.end(self.provider, version_id=self.frozen.version_id)
+            outages.end(self.provider, caller=self.errand.caller)
         results, self.results = self.results, []
         oldest = next(iter(self.open.values()), None)
         self.job.cursor = oldest.rows[0].version_id - 1 if oldest else self.read_to
         is_last = not self.open and not self.has_more
-        return leases.commit(self.job, results, is_last=is_last) and not is_last
+        return self.errand.commit(results, is_last=is_last) and not is_last
 
     def _read_rows(self) -> None:
-        evaluator_id = self.frozen.version.evaluator_id
-        rows, self.has_more = batches.next_batch(
-            self.job, after=self.read_to, limit=BACKLOG_ROWS, lacking=evaluator_id
-        )
+        rows, self.has_more = self.errand.next_batch(after=self.read_to, limit=BACKLOG_ROWS)
+        self.awaits_replay = self.has_more and not rows
         for row in rows:
             self.read_to = row.version_id
-            try:
-                values = scoring.inputs_of(self.check, self.frozen.column_mapping, row.cells)
-            except Exception as error:
-                self.results.append(batches.result_of(self.job, row, evaluator_id, scoring.unscored(error)))
+            if row.outcome:
+                self.results.append(self.errand.record(row, row.outcome))
                 continue
-            digest = identity_of(self.frozen.version_id, jsontext.encode_sorted(values).decode())
+            try:
+                digest, values = self.errand.question(row)
+            except Exception as error:
+                self.results.append(self.errand.record(row, scoring.unscored(error)))
+                continue
             self.open.setdefault(digest, Question(digest, values)).rows.append(row._replace(cells={}))
 
     def _askable(self) -> list[Question]:
         """Settle what has a verdict already, and give what nobody else is paying for."""
         waiting = {digest: question for digest, question in self.open.items() if not question.is_granted}
-        known = Call.objects.filter(digest__among=waiting, verdict__isnull=False)
-        if self.job.run.is_fresh:
-            known = known.filter(run_id__unindexed=self.job.run_id)
+        known = self.errand.reusable(Call.objects.filter(digest__among=waiting, verdict__isnull=False))
         for digest, pk, verdict in (
             known.order_by("-pk").values_list("digest", "pk", "verdict") if waiting else ()
         ):
@@ -229,10 +227,7 @@ class Ledger:
 
     def _settle(self, question: Question, outcome: Record, *, call_id: int) -> None:
         del self.open[question.digest]
-        evaluator_id = self.frozen.version.evaluator_id
-        self.results += [
-            batches.result_of(self.job, row, evaluator_id, outcome, call_id) for row in question.rows
-        ]
+        self.results += [self.errand.record(row, outcome, call_id) for row in question.rows]
 
 
 @contextmanager

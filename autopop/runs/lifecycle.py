@@ -99,7 +99,7 @@ def queue_run(*, config: EvaluationConfig, rows: QuerySet[Any], **details: Any) 
     if not uses:
         raise ValidationError({"evaluators": "This config has no evaluators, or has been deleted."})
     run = EvaluationRun(team_id=config.dataset.team_id, dataset=config.dataset, config=config, **details)
-    run.created_at = clock.now()
+    run.created_at, run.candidate = clock.now(), config.candidate
     if config.auto_run_on_append and run.trigger != Trigger.AUTO:
         run.covers_from = config.cursor
     run.save()
@@ -116,7 +116,8 @@ def queue_run(*, config: EvaluationConfig, rows: QuerySet[Any], **details: Any) 
         settings = {"column_mapping": use.column_mapping, "tag_rules": use.tag_rules}
         frozen.append(RunEvaluator(run=run, job=jobs.get(key), version=use.evaluator.version, **settings))
     RunEvaluator.objects.bulk_create(frozen)
-    wake(jobs.values())
+    # A replay's evaluators are woken as its answers come.
+    wake([run.jobs.create(lane=Lane.REMOTE, is_replay=True)] if jobs and run.is_replay else jobs.values())
     if not jobs:
         run.status, run.finished_at = RunStatus.COMPLETED, run.created_at
     run.save()

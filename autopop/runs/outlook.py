@@ -29,7 +29,7 @@ def outlooks(configs: Iterable[EvaluationConfig]) -> dict[int, Outlook]:
     callers = list(uses.values_list("config", flat=True))
     return {
         config.pk: _next_run(config)._replace(
-            calls_per_day=rates[config.dataset_id] * callers.count(config.pk)
+            calls_per_day=rates[config.dataset_id] * (callers.count(config.pk) + bool(config.candidate))
         )
         for config in configs
     }

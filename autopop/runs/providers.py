@@ -13,7 +13,7 @@ from autopop import errors, outbound, queue
 from autopop.alerts import incidents
 from autopop.alerts.budget import resolve_if_renewed
 from autopop.evaluators.remote import Connection, Post, Refused
-from autopop.models import Provider, ProviderKind, RunJob, Team, Wait
+from autopop.models import ACTIVE_STATUSES, EvaluationConfig, Provider, ProviderKind, RunJob, Team, Wait
 from autopop.teams import audit, changes, secrets
 
 DEFAULT_URLS: dict[str, str] = {
@@ -131,6 +131,14 @@ def _refuse_if_used(provider: Provider, *, field: str) -> None:
     evaluators = provider.team.evaluators.select_related("current").order_by("name")
     if users := [each.name for each in evaluators if each.version.settings.get("provider") == provider.name]:
         raise ValidationError({field: f"These evaluators use it: {', '.join(users)}. Change them first."})
+    # A config checks its candidate's provider under this lock.
+    list(Provider.objects.select_for_update(no_key=True).filter(pk=provider.pk))
+    configs = EvaluationConfig.objects.filter(dataset__team=provider.team_id).select_related("dataset")
+    if users := [f"{c.dataset}/{c}" for c in configs if (c.candidate or {}).get("provider") == provider.name]:
+        raise ValidationError({field: f"It is the candidate of: {', '.join(users)}. Change them first."})
+    runs = provider.team.runs.filter(status__in=ACTIVE_STATUSES, jobs__is_replay=True)
+    if run := next((run for run in runs if (run.candidate or {})["provider"] == provider.name), None):
+        raise ValidationError({field: f"{run} is replaying against it. Wait for its end, or cancel it."})
 
 
 def _wake_waiting(team: Team, wait: Wait) -> None:

@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from django.db.models import Exists, F, OuterRef
+from django.db.models import BooleanField, Exists, ExpressionWrapper, F, OuterRef, Q
 
 from autopop.models import ConfigEvaluator, EvaluationConfig, EvaluationResult, Evaluator, Tally
 from autopop.runs import overview
+
+IS_REPLAY = ExpressionWrapper(Q(run__replayed__gt=0), BooleanField())
 
 
 class Summary(NamedTuple):
@@ -34,10 +36,12 @@ def summaries(configs: Sequence[EvaluationConfig]) -> dict[int, Summary]:
 
 
 def scores_by_row(row_ids: Iterable[int]) -> dict[int, list[EvaluationResult]]:
-    """Each row's latest results from the evaluators now in use, with `evaluator_name` and `config_name`."""
+    """Each row's latest results from the evaluators now in use, with their names and `is_replay`."""
     in_use = ConfigEvaluator.objects.filter(config=OuterRef("config"), evaluator=OuterRef("evaluator"))
     results = EvaluationResult.objects.filter(Exists(in_use), row_id__among=list(row_ids), is_latest=True)
-    named = results.annotate(evaluator_name=F("evaluator__name"), config_name=F("config__name"))
+    named = results.annotate(
+        evaluator_name=F("evaluator__name"), config_name=F("config__name"), is_replay=IS_REPLAY
+    )
     scores: dict[int, list[EvaluationResult]] = defaultdict(list)
     for result in named.order_by("config", "evaluator"):
         scores[result.row_id].append(result)

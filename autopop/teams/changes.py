@@ -61,7 +61,7 @@ def _derived(thing: Thing) -> dict[str, Any]:
             return {
                 f"evaluators.{name}": {"column_mapping": columns} | ({"tag_rules": tags} if tags else {})
                 for name, columns, tags in uses
-            }
+            } | {f"candidate.{name}": value for name, value in (thing.candidate or {}).items()}
         case Evaluator(current=version) if version:
             settings = {f"settings.{name}": value for name, value in version.settings.items()}
             return {"version": version.number, "kind": version.kind, **settings}

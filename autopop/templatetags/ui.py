@@ -62,6 +62,8 @@ def score(result: EvaluationResult, name: str = "") -> str:
         word = "pass" if result.passed else "fail"
     else:
         word = result.label[:40] or figure(result.score)
+    if name and getattr(result, "is_replay", False):
+        name = f"{name} (replay)"
     return format_html(
         '<span class="score tone-{}" title="{}">{}<b dir="auto">{}</b></span>',
         TONES.get(word, "none"),

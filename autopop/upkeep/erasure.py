@@ -9,6 +9,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.db.models.expressions import RawSQL
 
+from autopop import replay_marks
 from autopop.datasets import rows
 from autopop.imports import manage as imports
 from autopop.models import (
@@ -89,12 +90,19 @@ def _erase(
 ) -> Erased:
     _stop_imports(team)
     with transaction.atomic():
+        # Any source may hold a record of the rows' replays, and sources are locked before datasets.
+        has_replayed = team.runs.filter(replayed__gt=0).exists()
+        replay_sources = (
+            list(team.sources.select_for_update(no_key=True).order_by("pk")) if has_replayed else []
+        )
         # Deleting the sessions leaves their hashes on their rows.
         sessions = sum(map(erase, list(sources.select_for_update(no_key=True).order_by("pk"))))
         datasets = list(team.datasets.locked())
         list(EvaluationConfig.with_deleted.locked().filter(dataset__team=team).values("pk"))
         row_ids = list(Row.objects.filter(theirs).values_list("pk", flat=True))
         found = Row.objects.filter(pk__among=row_ids)
+        for source in replay_sources:
+            _erase_replays(source, set(row_ids))
         for dataset in datasets:
             rows.delete_rows(dataset=dataset, rows=found)
         # The row itself stays, so that its identity keeps it from coming back and old runs still add up.
@@ -126,6 +134,20 @@ def _erase_traffic(source: Source, sessions: QuerySet[Session], *, label: tuple[
     tombstones.add(source, session_keys=keys, traces=trace_ids)
     unplaced.delete()
     return retention.delete_sessions(source, Session.objects.filter(pk__among=found))
+
+
+def _erase_replays(source: Source, row_ids: set[int]) -> None:
+    """What a traced bot sent back when these rows were replayed against it."""
+    marked = source.sessions.filter(external_id__startswith=replay_marks.SESSION_PREFIX)
+    found = {
+        pk: name
+        for pk, name in marked.values_list("pk", "external_id")
+        if replay_marks.row_of(name) in row_ids
+    }
+    if found:
+        _erase_traffic(
+            source, Session.objects.filter(pk__among=found), label=("session_id", found[min(found)])
+        )
 
 
 def _stop_imports(team: Team) -> None:

@@ -6,14 +6,17 @@ from typing import Any, NamedTuple
 from django import forms
 from django.core.exceptions import ValidationError
 from django.db.models import F, prefetch_related_objects
+from django.db.models.functions import Left
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 
+from autopop import mapping
 from autopop.datasets.search import OUTCOMES
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
+from autopop.input_paths import suggest
 from autopop.models import EvaluationResult, EvaluationRun, Evaluator, Role, RowVersion, ScopedRow
-from autopop.runs import distributions
+from autopop.runs import distributions, inputs
 from autopop.runs.results import SORTS, ResultSearch
 from autopop.runs.waits import waits_of
 from autopop.tables import listed_runs
@@ -23,6 +26,7 @@ from autopop.views.common import PAGE_BYTES, PAGE_ITEMS, page_of
 from autopop.views.rows import listed_columns
 
 CELLS_BESIDE_RESULTS = 2
+OPENING_LENGTH = 400
 # How many times a distribution is fetched again as its run goes on.
 DISTRIBUTION_STAGES = 5
 
@@ -85,7 +89,23 @@ def result(request: TeamRequest, run: int, result: int) -> HttpResponse:
     frozen = its_run.evaluators.select_related("version__evaluator").get(
         version__evaluator=found.evaluator_id
     )
-    return render(request, "runs/result.html", {"run": its_run, "result": found, "frozen": frozen})
+    context: dict[str, Any] = {"run": its_run, "result": found, "frozen": frozen}
+    if its_run.candidate:
+        recorded = found.row_version.cells
+        answer_columns = suggest(["output", "tool_calls"], list(recorded))
+        context |= {
+            "recorded": {name: recorded.get(column) for name, column in answer_columns.items()},
+            "asked": mapping.resolve(its_run.candidate["column_mapping"].get("input", "input"), recorded),
+            "replay": inputs.replays_of(its_run, [found.row_version_id]).get(found.row_version_id),
+        }
+    return render(request, "runs/result.html", context)
+
+
+def _fresh_answers(run: EvaluationRun, version_ids: Sequence[int]) -> dict[int, Any]:
+    """Only as much of each as a list shows."""
+    found = run.replays.filter(row_version_id__among=version_ids) if run.is_replay else run.replays.none()
+    shown = found.values("row_version", "status", "tool_calls", opening=Left("output", OPENING_LENGTH))
+    return {each["row_version"]: each for each in shown}
 
 
 def _rows(request: TeamRequest, run: EvaluationRun, evaluators: Sequence[Evaluator]) -> dict[str, Any]:
@@ -100,7 +120,15 @@ def _rows(request: TeamRequest, run: EvaluationRun, evaluators: Sequence[Evaluat
         result = results.get((row.row_version_id, evaluator.pk))
         return Outcome(evaluator, result, is_due=evaluator.pk in row.evaluator_ids)
 
-    rows = [(row.row_version, [outcome(row, evaluator) for evaluator in evaluators]) for row in page.items]
+    fresh = _fresh_answers(run, [row.row_version_id for row in page.items])
+    rows = [
+        (
+            row.row_version,
+            fresh.get(row.row_version_id),
+            [outcome(row, evaluator) for evaluator in evaluators],
+        )
+        for row in page.items
+    ]
     return {"page": page, "rows": rows}
 
 
@@ -119,5 +147,9 @@ def _matches(
     small = RowVersion.objects.filter(pk__among=wanted, size__lte=PAGE_BYTES // PAGE_ITEMS)
     cells = dict(small.values_list("pk", "cells"))
     by_id = {evaluator.pk: evaluator for evaluator in evaluators}
-    matches = [(each, by_id[each.evaluator_id], cells.get(each.row_version_id)) for each in page.items]
+    fresh = _fresh_answers(run, wanted)
+    matches = [
+        (each, by_id[each.evaluator_id], cells.get(each.row_version_id), fresh.get(each.row_version_id))
+        for each in page.items
+    ]
     return {"page": page, "matches": matches}

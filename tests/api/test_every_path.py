@@ -61,6 +61,7 @@ BODIES = {
 UPLOADS = {"import_sessions": multipart(), "import_rows": multipart()}
 MAY_BE_EMPTY = {"rescore_run", "resume_rule", "start_backfill"}
 NULLABLE = {
+    "candidate",
     "retention_days",
     "threshold",
     "daily_cost_budget",

@@ -94,6 +94,7 @@ def test_a_row_shows_the_scores_of_two_configs_that_share_an_evaluator(
     add_outputs(dataset, "So sorry.")
     drain()
     score = {"status": "scored", "score": 1, "passed": True, "label": "", "reason": "Contains “sorry”"}
+    score["is_replay"] = False
     assert api.items("/datasets/cases/rows")[0]["scores"] == {
         "polite": score | {"config": "checks", "run_id": first.runs.get().pk},
         "again/polite": score | {"config": "again", "run_id": second.runs.get().pk},

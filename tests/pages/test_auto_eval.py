@@ -23,7 +23,7 @@ class Reads(Check):
     ],
 )
 def test_paths_are_suggested_by_name(columns, suggested):
-    assert list(suggest(Reads(), columns).values()) == suggested
+    assert list(suggest(Reads().inputs, columns).values()) == suggested
 
 
 def test_ticking_an_evaluator_is_all_that_auto_eval_takes(

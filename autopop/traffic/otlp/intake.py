@@ -7,7 +7,7 @@ from datetime import timedelta
 from itertools import compress
 from uuid import UUID
 
-from autopop import bulk, clock, limits, queue
+from autopop import bulk, clock, limits, queue, replay_marks
 from autopop.errors import OverLimit, describe, is_outage
 from autopop.models import NoteKind, Source, SourceNote, Trace
 from autopop.traffic import tombstones
@@ -118,6 +118,9 @@ def _place(trace: OpenTrace, write: Write) -> None:
     has_waited = bool(trace.session_pk or (trace.due_at and trace.due_at <= write.now))
     if not summary.exchanges:
         trace.session_id, trace.due_at = "", None
+    elif replayed := replay_marks.session_of_trace(trace.trace_id.hex):
+        # Whatever session the bot names, a replay must not add to a real one.
+        trace.session_id, trace.due_at = replayed, None
     elif summary.session_id or summary.has_root or has_waited:
         trace.session_id, trace.due_at = summary.session_id or trace.trace_id.hex, None
     elif trace.due_at is None:
