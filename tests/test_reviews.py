@@ -6,6 +6,7 @@ import pytest
 from scipy import stats as scipy_stats
 from sklearn.metrics import cohen_kappa_score
 
+from autopop import queue, tasks
 from autopop.datasets.manage import delete_dataset
 from autopop.models import EvaluationResult, LabelImport, Review, Wakeup
 from autopop.reviews import agreement, cases, labels, queues, scopes
@@ -187,9 +188,9 @@ def test_a_label_column_is_read_in_batches_and_never_guessed(
     def read():
         job = client("POST", "/datasets/cases/label-imports", body, status=202)
         assert job["status"] == "running"
-        drain(only=[labels.queue.SWEEP])
-        Wakeup.objects.all().delete()
-        labels.sweep()
+        drain(only=[queue.SWEEP])
+        Wakeup.objects.all().delete()  # as if the wake-up were lost
+        tasks.sweep()
         drain()
         return client("GET", f"/datasets/cases/label-imports/{job['id']}")
 
@@ -226,9 +227,11 @@ def test_each_models_gsm8k_labels_pair_with_its_own_answers(
         assert sum(c["rows"] for c in found["matrices"][0]["cells"] if c["people"] == "pass") == correct
 
 
+@pytest.mark.parametrize("few_failures", [0, 1000])
 def test_queues_are_stable_and_skip_what_is_reviewed(
-    dataset, make_evaluator, make_config, add, drain, review, edit
+    few_failures, monkeypatch, dataset, make_evaluator, make_config, add, drain, review, edit
 ):
+    monkeypatch.setattr(queues, "FEW_FAILURES", few_failures)
     config = make_config(dataset, make_evaluator(), make_evaluator("short", "length", max=5))
     rows = add(*({"output": text} for text in ["sorry", "so sorry", "no", "no, never"] * 25))
     drain()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from django.db.models import BigIntegerField, Exists, F, Func, OuterRef, QuerySet, TextField, Value
+from django.db.models import BigIntegerField, Exists, F, Func, OuterRef, Q, QuerySet, Sum, TextField, Value
 from django.db.models.functions import Cast
 
 from autopop import jsontext
@@ -15,6 +15,7 @@ from autopop.runs.scoring import SCORED
 RANDOM, FAILURES, DISAGREE = "random", "failures", "disagree"
 QUEUES = {RANDOM: "Random sample", FAILURES: "Failures", DISAGREE: "Evaluators disagree"}
 LARGEST_CHUNK = 5000
+FEW_FAILURES = 2000
 
 Narrow = Callable[[QuerySet[Row]], QuerySet[Row]]
 
@@ -35,11 +36,13 @@ def pick_round(
 ) -> tuple[list[int], int | None]:
     """Rows with no review that holds, or none by the user `only_by`. Also the `after` of the next round.
 
-    `narrow` is a search of the dataset's rows, and so not for a run.
+    `narrow` is a search of the dataset's rows, and so not for a run. Its rows come newest first.
     """
-    waiting = _waiting(scope, queue, only_by).order_by("-place")
+    waiting, key = _waiting(scope, queue, only_by), "row_version" if scope.run else "id"
     if narrow:
         waiting = narrow(waiting)
+    place = shuffled(key) if queue == RANDOM and not narrow else F(key)
+    waiting = waiting.annotate(place=place).order_by("-place")
     picked: list[tuple[int, int]] = []
     limit = 2 * size + 1
     while len(picked) <= size:
@@ -59,18 +62,18 @@ def pick_round(
 
 
 def _waiting(scope: Scope, queue: str, only_by: str) -> QuerySet[Any]:
-    """Records with a `place` and a `version_pk`, less those whose very version has been reviewed."""
+    """Records with a `version_pk`, less those whose very version has been reviewed."""
     dataset, evaluator_id = scope.config.dataset, scope.version.evaluator_id
     waiting: QuerySet[Any]
     if scope.run:
         waiting = scope.run.scope.annotate(version_pk=F("row_version"))
         waiting = waiting.filter(evaluator_ids__contains=[evaluator_id])
         results = scope.run.results.filter(row_version=OuterRef("row_version"))
-        key = "row_version"
     else:
         waiting = dataset.current_rows().annotate(version_pk=F("version"))
         results = EvaluationResult.objects.filter(row=OuterRef("pk"), config=scope.config, is_latest=True)
-        key = "id"
+        if queue != RANDOM and (few := _few_failures(scope, queue)) is not None:
+            waiting = waiting.filter(pk__among=few)
     if queue == FAILURES:
         waiting = waiting.filter(Exists(results.filter(evaluator=evaluator_id, status=SCORED, passed=False)))
     elif queue == DISAGREE:
@@ -93,4 +96,13 @@ def _waiting(scope: Scope, queue: str, only_by: str) -> QuerySet[Any]:
         waiting = waiting.filter(
             ~Exists(reviews.alias(read=as_text).filter(read=jsontext.as_text(scope.mapping)))
         )
-    return waiting.annotate(place=shuffled(key) if queue == RANDOM else F(key))
+    return waiting
+
+
+def _few_failures(scope: Scope, queue: str) -> list[int] | None:
+    """The rows with a failure, if they are so rare that a walk through the dataset would take long."""
+    own = Q(evaluator=scope.version.evaluator_id) if queue == FAILURES else Q()
+    if scope.config.tallies.filter(own).aggregate(count=Sum("failed", default=0))["count"] > FEW_FAILURES:
+        return None
+    failed = EvaluationResult.objects.filter(own, status=SCORED, passed=False, is_latest=True)
+    return list(failed.filter(run__in=scope.config.runs.all()).values_list("row", flat=True))
