@@ -4,9 +4,14 @@ from html import unescape
 import pytest
 
 from autopop import clock, reports
-from autopop.datasets.rows import edit_row
+from autopop.datasets.rows import add_rows, edit_row
 from autopop.models import Review, Row
+from autopop.reviews.agreement import of_config
+from autopop.reviews.scales import Opinion
+from autopop.reviews.store import Entry, save_reviews
+from autopop.reviews.subjects import Subject
 from autopop.views import agreement
+from tests.fake_provider import content
 from tests.pages.conftest import text
 from tests.pages.sent_form import SentForm
 
@@ -137,3 +142,32 @@ def test_a_draft_on_few_rows_is_not_called_better(rows, open_row, post, submit, 
     page = submit("/t/acme/evaluators/polite/edit", {"settings.text": "o", "test": dataset.configs.get().pk})
     assert "nearer to people on 2 rows, and further on 0" in page.text
     assert "That could be chance" in page.text
+
+
+def test_a_replays_answer_needs_a_review_of_its_own(
+    dataset, make_config, provider, fake_provider, drain, owner, open_row, post
+):
+    def replay(answer):
+        fake_provider.behaviour = lambda request: content(answer)
+        owner.post(f"{CONFIG}/run", {"type": "full"})
+        drain()
+
+    def reviewed():
+        return of_config(config.pk)["polite"].versions[0].reviewed
+
+    config = make_config(dataset, candidate={"provider": "models", "model": "next"}, auto_run_on_append=False)
+    (row,) = add_rows(dataset=dataset, rows=[({"input": "Hi", "output": "Old"}, None)], origin="api").row_ids
+    seen = Subject(dataset, "polite").seen([row])[row]
+    save_reviews(dataset.pk, [Entry(row, dataset.team.evaluators.get().pk, seen, "api", "a", Opinion(True))])
+    assert "Nothing is waiting" in owner.get(f"{CONFIG}/review/polite").text
+    replay("Fresh, sorry")
+    assert reviewed() == 0
+    page = owner.get(f"{CONFIG}/review/polite")
+    assert "Fresh, sorry" in page.text
+    assert "You agree" in post(page, pick="passed:true", expected="Better").text
+    assert reviewed() == 1
+    replay("Fresh, sorry")
+    assert reviewed() == 1
+    replay("Another")
+    assert reviewed() == 0
+    assert "Another" in open_row(row).text
