@@ -29,6 +29,11 @@ PAGES = """
     /runs/{run}/distributions/short /runs/{run}/compare/ /runs/{later}/compare/{run}/
     /runs/{later}/compare/{run}/?{last} /datasets/{name}/configs/checks/?breakdown=metadata.plan
     /datasets/{name}/?config=checks&evaluator=short&by=metadata.plan&group=plan-3
+    /datasets/{name}/review/ /datasets/{name}/configs/checks/review/short
+    /datasets/{name}/configs/checks/review/short?queue=failures
+    /datasets/{name}/configs/checks/review/short?queue=disagree
+    /datasets/{name}/configs/checks/review/short?rows={row}
+    /datasets/{name}/configs/checks/agreement/ /datasets/{name}/configs/checks/agreement/short
 """
 LISTS = """
     /sources/{name}/sessions /sources/{name}/sessions?{last} /sources/{name}/sessions?tags__any=refund
@@ -37,6 +42,7 @@ LISTS = """
     /datasets/{name}/rules/refunds/explain?session=s0 /runs /runs/{run}/results /runs/{run}/results?{last}
     /runs/{later}/comparisons/{run} /runs/{later}/comparisons/{run}/rows?change=broken
     /datasets/{name}/configs/checks/breakdown?evaluator=short&by=metadata.plan
+    /datasets/{name}/reviews /datasets/{name}/configs/checks/agreement
 """
 SEARCHES = (
     "/sources/{name}/?output__contains=absent /sources/{name}/?input__regex=absent /datasets/{name}/?q=absent"
@@ -52,6 +58,7 @@ print(row.session_id, row.pk, dataset.runs.order_by("pk").first().pk, dataset.ru
 def measure(product: Product) -> Iterator[Figure]:
     for name in ("small", "big"):
         _prepare_comparison(product, name)
+        _prepare_reviews(product, name)
     small = _time(product, product.browser, PAGES, "small", requests=5)
     yield Figure("Slowest page at a tenth of the data, p95", max(small.values()), "ms", at_most=150)
     for title, client, paths in (("Page", product.browser, PAGES), ("REST", product.api, LISTS)):
@@ -81,6 +88,13 @@ def _prepare_comparison(product: Product, name: str) -> None:
         return not any("report-state" in product.browser.get(path).text for path in paths)
 
     product.wait(is_ready, every=1)
+
+
+def _prepare_reviews(product: Product, name: str) -> None:
+    """A thousand, which is the most that a page works out at once."""
+    rows = product.get(f"/datasets/{name}/rows", limit=1000)["items"]
+    reviews = [{"row": row["id"], "evaluator": "short", "passed": row["id"] % 3 > 0} for row in rows]
+    product.post(f"/datasets/{name}/reviews", reviews=reviews)
 
 
 def _time(

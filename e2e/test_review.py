@@ -3,7 +3,7 @@ from playwright.sync_api import expect
 from e2e.harness import wait_for
 
 
-def test_ten_rows_are_reviewed_from_the_keyboard_and_the_agreement_changes(signed_in, team):
+def test_ten_rows_are_reviewed_from_the_keyboard_and_the_agreement_changes(signed_in, team, browser_errors):
     page, api = signed_in, team.api
     api.post("/datasets", json={"name": "cases"})
     api.post("/evaluators", json={"name": "polite", "kind": "contains", "settings": {"text": "sorry"}})
@@ -27,14 +27,25 @@ def test_ten_rows_are_reviewed_from_the_keyboard_and_the_agreement_changes(signe
     page.keyboard.type("njust a pfaff")
     page.keyboard.press("Escape")
 
-    # The rest is typed while the server's first answer is held back.
+    def held_save():
+        wait_for(lambda: page.evaluate("true") and held)  # Playwright calls handlers only during a call.
+        return held.pop()
+
     held = []
-    page.route("**/review/polite?*", lambda route: held.append(route), times=1)
+    to_hold = [held.append, held.append]
+    page.route("**/review/polite?*", lambda route: to_hold.pop()(route) if to_hold else route.continue_())
+    page.keyboard.press("j")
+    held_save().abort()
+    expect(page.get_by_role("alert")).to_contain_text("Not saved")
+    expect(page.get_by_label("Note")).to_have_value("just a pfaff")
+    assert "ERR_FAILED" in browser_errors.pop()
+
+    # The rest is typed while the server's first answer is held back.
     page.keyboard.type(f"j{keys[1]}eJust find it")
     page.keyboard.press("Escape")
     page.keyboard.type("".join(f"j{key}" for key in keys[2:]) + "kj")
     expect(page.get_by_text("Row 1 of 10")).to_be_visible()
-    held[0].continue_()
+    held_save().continue_()
     page.keyboard.press("ArrowRight")
     expect(page.get_by_text("You reviewed 10 of 10 rows.")).to_be_visible(timeout=30_000)
 
