@@ -28,6 +28,7 @@ PAGES = """
     /runs/{run}/ /runs/{run}/?{last} /runs/{run}/?outcome=failed /runs/{run}/?evaluator=short&sort=-score
     /runs/{run}/distributions/short /runs/{run}/compare/ /runs/{later}/compare/{run}/
     /runs/{later}/compare/{run}/?{last} /datasets/{name}/configs/checks/?breakdown=metadata.plan
+    /runs/{later}/ /runs/{later}/?outcome=failed
     /datasets/{name}/?config=checks&evaluator=short&by=metadata.plan&group=plan-3
     /datasets/{name}/review/ /datasets/{name}/configs/checks/review/short
     /datasets/{name}/configs/checks/review/short?queue=failures
@@ -53,12 +54,27 @@ dataset = Dataset.objects.get(name={name!r})
 row = dataset.current_rows().last()
 print(row.session_id, row.pk, dataset.runs.order_by("pk").first().pk, dataset.runs.order_by("pk").last().pk)
 """
+# Gives the last run a stored answer for each row, so that its pages read as a replay's do.
+_AS_REPLAY = """
+from django.db import connection
+from autopop.models import EvaluationRun
+run = EvaluationRun.objects.filter(dataset__name={name!r}).latest("pk")
+run.candidate, run.replayed = dict(provider="bot", column_mapping=dict()), run.row_count
+run.save()
+connection.cursor().execute(
+    "INSERT INTO autopop_replay (run_id, row_id, row_version_id, status, error, output, tool_calls, size) "
+    "SELECT run_id, row_id, row_version_id, 'answered', '', repeat('Fresh. ', 50), '[]', 350 "
+    "FROM autopop_evaluationresult WHERE run_id = %s ON CONFLICT DO NOTHING",
+    [run.pk],
+)
+"""
 
 
 def measure(product: Product) -> Iterator[Figure]:
     for name in ("small", "big"):
         _prepare_comparison(product, name)
         _prepare_reviews(product, name)
+        product.installation.python(_AS_REPLAY.format(name=name))
     small = _time(product, product.browser, PAGES, "small", requests=5)
     yield Figure("Slowest page at a tenth of the data, p95", max(small.values()), "ms", at_most=150)
     for title, client, paths in (("Page", product.browser, PAGES), ("REST", product.api, LISTS)):

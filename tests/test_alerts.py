@@ -10,6 +10,7 @@ from django.test.utils import CaptureQueriesContext
 
 from autopop import clock, queue, tasks
 from autopop.alerts import budget, checks, incidents, score_drops, silence
+from autopop.datasets.rows import add_rows
 from autopop.models import Alert, Flag, Source, Wakeup
 from autopop.runs import batches, lifecycle
 from autopop.runs.evaluators import save_evaluator
@@ -200,6 +201,17 @@ class TestOverdue:
         )
         drain()
         assert wait() == [("work_overdue", "resolved")]
+
+    def test_evaluators_that_wait_for_a_held_replay_are_not_late(
+        self, dataset, make_config, provider, wait, drain
+    ):
+        dataset.team.daily_call_budget = 0
+        dataset.team.save()
+        make_config(dataset, candidate={"provider": "models", "model": "next"})
+        add_rows(dataset=dataset, rows=[({"input": "Hi"}, None)], origin="api")
+        drain()
+        assert dataset.runs.get().jobs.count() == 2
+        assert "work_overdue" not in dict(wait() + wait())
 
     def test_work_held_by_a_flag_is_not_late_even_as_it_is_let_go(self, make_rule, send, wait):
         make_rule()

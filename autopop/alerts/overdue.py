@@ -101,7 +101,10 @@ def _configs(now: datetime) -> Iterator[Work]:
 
 
 def _jobs(now: datetime) -> Iterator[Work]:
-    jobs = RunJob.objects.filter(Q(waits_for="") | Q(waits_until__lt=now)).annotate(
+    # Until its candidate is done, a replay is late only if the job that asks the candidate is.
+    is_replaying = Exists(RunJob.objects.filter(run=OuterRef("run"), is_replay=True))
+    due = RunJob.objects.filter(Q(waits_for="") | Q(waits_until__lt=now), Q(is_replay=True) | ~is_replaying)
+    jobs = due.annotate(
         done=Sum(F("evaluators__scored") + F("evaluators__errors") + F("evaluators__skipped"))
     )
     for team_id, trigger, run_id, *position in jobs.values_list(
