@@ -12,7 +12,7 @@ from django.contrib.auth.models import User
 from django.core.management import CommandError, call_command
 
 from autopop.demo import traffic
-from autopop.demo.conversation import Bot, Conversation
+from autopop.demo.conversation import NEW_BOT, OLD_BOT, Bot, Conversation
 from autopop.demo.script import shop
 from autopop.demo.team import prepare
 from autopop.models import EvaluationResult, Flag, Message, Session, Team
@@ -48,18 +48,19 @@ def test_real_runs_score_the_history_and_show_the_bad_version(team, drain, monke
     drain()
     drain(after=5)
 
-    answers, cases = demo.team.datasets.order_by("pk")
+    answers, cases, _ = demo.team.datasets.order_by("pk")
     assert answers.row_count == Message.objects.filter(starts_turn=True).count()
     assert cases.row_count == Session.objects.filter(tags__overlap=["refund", "escalated"]).count() > 50
-    assert EvaluationResult.objects.count() == 2 * answers.row_count + 3 * cases.row_count
-    for evaluator in demo.team.evaluators.all():
-        results = EvaluationResult.objects.filter(evaluator=evaluator)
+    of_traffic = EvaluationResult.objects.filter(row__dataset__in=[answers, cases])
+    assert of_traffic.count() == 2 * answers.row_count + 3 * cases.row_count
+    for evaluator in demo.team.evaluators.filter(pk__in=of_traffic.values("evaluator")):
+        results = of_traffic.filter(evaluator=evaluator)
         seen = Counter(results.values_list("row__session__metadata__bot_version", "passed"))
-        old, bad, fixed = (
+        old, new = (
             seen[bot.version, True] / (seen[bot.version, True] + seen[bot.version, False])
-            for bot in (traffic.OLD_BOT, traffic.BAD_BOT, traffic.FIXED_BOT)
+            for bot in (OLD_BOT, NEW_BOT)
         )
-        assert bad < min(old, fixed) - 0.1, evaluator
+        assert new < old - 0.05, evaluator
         assert 0.75 < old < 1, evaluator
 
 

@@ -22,6 +22,16 @@ class Bot(NamedTuple):
     cut_off: float = 0.01
     error: float = 0.015
 
+    def answer(self, turn: Turn, details: dict[str, str], random: Random) -> str:
+        good = fill(turn.good, details)
+        if random.random() < self.cut_off:
+            return good[: int(len(good) * random.uniform(0.2, 0.6))].rstrip()
+        return fill(turn.poor, details) if turn.poor and random.random() < self.poor else good
+
+
+OLD_BOT = Bot("2.3.0")
+NEW_BOT = Bot("2.4.0", poor=0.3, cut_off=0.35, error=0.03)
+
 
 class Conversation:
     def __init__(
@@ -31,7 +41,7 @@ class Conversation:
         self.start = self.time = start
         self.typing_seconds = typing_seconds
         self.model = random.choice(list(MODELS))
-        self.details = _details(scenario.language, random)
+        self.details = make_details(scenario.language, random)
         self.messages: list[ChatMessage] = []
         self.tags = [scenario.topic]
 
@@ -66,18 +76,14 @@ class Conversation:
             return False
         for tool in turn.tools:
             self._call(tool)
-        answer = good = self._fill(turn.good)
-        if random.random() < self.bot.cut_off:
-            answer = good[: int(len(good) * random.uniform(0.2, 0.6))].rstrip()
-        elif turn.poor and random.random() < self.bot.poor:
-            answer = self._fill(turn.poor)
+        answer = self.bot.answer(turn, self.details, random)
         articles = [
             {"url": f"https://help.example.com/{name}", "text": shop().articles[name]}
             for name in turn.articles
         ]
         self._reply(answer, context=articles or None)
         self.time += timedelta(seconds=self.typing_seconds * random.uniform(1, 2))
-        return answer == good
+        return answer == self._fill(turn.good)
 
     def _call(self, tool: ToolUse) -> None:
         call_id = f"call_{self.random.getrandbits(32):08x}"
@@ -99,10 +105,14 @@ class Conversation:
         self.messages.append(ChatMessage(**fields))
 
     def _fill(self, text: str) -> str:
-        return Template(text).substitute(self.details)
+        return fill(text, self.details)
 
 
-def _details(language: str, random: Random) -> dict[str, str]:
+def fill(text: str, details: dict[str, str]) -> str:
+    return Template(text).substitute(details)
+
+
+def make_details(language: str, random: Random) -> dict[str, str]:
     customer = f"customer-{random.randint(1000, 1250)}"
     return {
         "customer": customer,

@@ -11,7 +11,7 @@ from django.utils.crypto import get_random_string
 
 from autopop import clock
 from autopop.datasets.manage import save_dataset
-from autopop.demo import traffic
+from autopop.demo import release_check, traffic
 from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Mode, Role, Rule, Source, Team
 from autopop.rules.manage import save_rule
 from autopop.runs.configs import Use, save_config
@@ -77,6 +77,8 @@ def _create_team() -> Team:
     _score(
         cases, "follow-through", [case_number, check("says-how-long", "regex", pattern=TIME_FRAME), length]
     )
+
+    release_check.create(team)
 
     # Last, because rules and configs only look forward.
     store(source_id=source.pk, updates=traffic.history(clock.now()))

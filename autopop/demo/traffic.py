@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 from operator import itemgetter
 from random import Random
 
-from autopop import clock
-from autopop.demo.conversation import Bot, Conversation
+from autopop import clock, queue
+from autopop.demo.conversation import NEW_BOT, OLD_BOT, Bot, Conversation
 from autopop.demo.script import shop
-from autopop.models import Source
+from autopop.models import EvaluationConfig, Source
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.store import store
 
@@ -19,22 +19,19 @@ TRICKLE_CONVERSATIONS = 50
 TRICKLE_GAP = timedelta(seconds=6)
 # How busy each hour of the day is, in UTC.
 RHYTHM = (1, 1, 1, 1, 1, 2, 3, 5, 8, 10, 11, 12, 13, 12, 10, 9, 9, 10, 12, 13, 10, 7, 4, 2)
-
-OLD_BOT = Bot("2.3.0")
-BAD_BOT = Bot("2.4.0", poor=0.5, cut_off=0.4, error=0.06)
-FIXED_BOT = Bot("2.4.1", poor=0.07)
+# It is still live, because a dip that is over raises no alert.
+NEW_BOT_AGE = timedelta(hours=36)
 
 
 def history(now: datetime) -> list[SessionUpdate]:
-    """The past week's conversations. The day before yesterday, a bad version of the bot was live."""
+    """The past week's conversations. The newest are with a worse version of the bot."""
     random = Random(SEED)
-    bad_day = (now - timedelta(days=2)).date()
     # The latest leave time for their conversations to have ended.
     minutes = [now - timedelta(minutes=ago) for ago in range(10, 7 * 24 * 60)]
     starts = random.choices(minutes, [RHYTHM[minute.hour] for minute in minutes], k=HISTORY_CONVERSATIONS)
     conversations = []
     for start in sorted(starts):
-        bot = OLD_BOT if start.date() < bad_day else BAD_BOT if start.date() == bad_day else FIXED_BOT
+        bot = OLD_BOT if start < now - NEW_BOT_AGE else NEW_BOT
         start += timedelta(seconds=random.randrange(60))
         conversations.append(_converse(random, bot=bot, start=start, typing_seconds=25))
     return conversations
@@ -45,16 +42,25 @@ def trickle(source: Source) -> None:
     random = Random(SEED + source.session_count)
     now = clock.now()
     conversations = [
-        _converse(random, bot=FIXED_BOT, start=now + number * TRICKLE_GAP, typing_seconds=6)
+        _converse(random, bot=NEW_BOT, start=now + number * TRICKLE_GAP, typing_seconds=6)
         for number in range(TRICKLE_CONVERSATIONS)
     ]
     steps = [step for conversation in conversations for step in _steps(conversation)]
+    starts = {conversation.started_at for conversation in conversations}
     for due_at, update in sorted(steps, key=itemgetter(0)):
         time.sleep(max(0, (due_at - clock.now()).total_seconds()))
         try:
             store(source_id=source.pk, updates=[update], append=True)
         except Source.DoesNotExist:
             return
+        if due_at in starts:
+            _check_scores(source)
+
+
+def _check_scores(source: Source) -> None:
+    """Workers look for a fall once a minute, which is long for a visitor to wait."""
+    configs = EvaluationConfig.objects.filter(dataset__team=source.team_id, auto_run_on_append=True)
+    queue.wake_all(queue.CHECK_SCORES, configs.values_list("pk", flat=True))
 
 
 def _converse(random: Random, *, bot: Bot, start: datetime, typing_seconds: float) -> SessionUpdate:

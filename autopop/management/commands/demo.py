@@ -10,12 +10,13 @@ from autopop.server import supervisor
 from autopop.teams.flags import FeatureOff
 
 SIGN_IN = """
-The demo is ready. Its shop, customers and conversations are made up.
+The demo is ready. Its shop, customers, conversations and labels are made up.
 
   Open      {url}
   Username  {demo.username}
   Password  {demo.password}
 
+Its bot has got worse. Start at Alerts, where that shows as soon as the conversations are scored.
 The password changes at each start. To remove the demo, delete the team “{demo.team}”."""
 
 
