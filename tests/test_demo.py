@@ -1,6 +1,5 @@
 import re
 import signal
-import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from io import StringIO
@@ -29,7 +28,7 @@ def run_demo(team, monkeypatch):
     monkeypatch.setattr(traffic, "TRICKLE_CONVERSATIONS", 3)
 
     def run(meanwhile=lambda: None):
-        monkeypatch.setattr(time, "sleep", lambda seconds: meanwhile())
+        monkeypatch.setattr(traffic, "sleep", lambda seconds: meanwhile())
         call_command("demo", url="http://localhost:8123", stdout=(output := StringIO()))
         found = re.search(r"http://localhost:8123\s+Username +(\S+)\s+Password +(\S+)", output.getvalue())
         return authenticate(username=found[1], password=found[2])

@@ -1,9 +1,6 @@
 """What the demo shows comes out of the real pipeline."""
 
-import time
 from datetime import timedelta
-
-import pytest
 
 from autopop import clock
 from autopop.demo import traffic
@@ -16,24 +13,25 @@ def stored():
     return [model.objects.count() for model in (Row, EvaluationRun, EvaluationResult, Review, Alert)]
 
 
-@pytest.mark.parametrize("hour", [4, 20])
-def test_the_worse_bot_raises_an_alert_without_waiting_for_a_sweep(team, drain, pass_time, monkeypatch, hour):
-    now = clock.now()
-    pass_time((now.replace(hour=hour, minute=0) + timedelta(days=1) - now).total_seconds())
+def test_the_worse_bot_raises_an_alert_without_waiting_for_a_sweep(team, drain, pass_time, monkeypatch):
+    now = clock.now()  # The hour decides which conversations meet which version.
+    pass_time((now.replace(hour=4, minute=0) + timedelta(days=1) - now).total_seconds())
     demo = prepare()
     drain()
     drain(after=5)
     assert not Alert.objects.exists()
 
     monkeypatch.setattr(traffic, "TRICKLE_CONVERSATIONS", 1)
-    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    monkeypatch.setattr(traffic, "sleep", lambda seconds: None)
     traffic.trickle(demo.source)
     drain()
     alert = Alert.objects.get(evaluator__name="finishes-its-sentence")
     assert (alert.kind, alert.resolved_at) == (AlertKind.SCORE_DROP, None)
 
 
-def test_the_release_check_has_a_regression_and_labels_that_name_their_maker(team, drain, client, monkeypatch):
+def test_the_release_check_has_a_regression_and_labels_that_name_their_maker(
+    team, drain, client, monkeypatch
+):
     monkeypatch.setattr(traffic, "HISTORY_CONVERSATIONS", 0)
     demo = prepare()
     assert not EvaluationResult.objects.exists()

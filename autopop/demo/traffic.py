@@ -1,10 +1,10 @@
 """When the made-up conversations happen, and how they reach the source."""
 
-import time
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from operator import itemgetter
 from random import Random
+from time import sleep
 
 from autopop import clock, queue
 from autopop.demo.conversation import NEW_BOT, OLD_BOT, Bot, Conversation
@@ -48,7 +48,7 @@ def trickle(source: Source) -> None:
     steps = [step for conversation in conversations for step in _steps(conversation)]
     starts = {conversation.started_at for conversation in conversations}
     for due_at, update in sorted(steps, key=itemgetter(0)):
-        time.sleep(max(0, (due_at - clock.now()).total_seconds()))
+        sleep(max(0, (due_at - clock.now()).total_seconds()))
         try:
             store(source_id=source.pk, updates=[update], append=True)
         except Source.DoesNotExist:
