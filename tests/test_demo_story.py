@@ -29,9 +29,7 @@ def test_the_worse_bot_raises_an_alert_without_waiting_for_a_sweep(team, drain, 
     assert (alert.kind, alert.resolved_at) == (AlertKind.SCORE_DROP, None)
 
 
-def test_the_release_check_has_a_regression_and_labels_that_name_their_maker(
-    team, drain, client, monkeypatch
-):
+def test_the_release_check_has_a_regression_and_script_made_labels(team, drain, client, monkeypatch):
     monkeypatch.setattr(traffic, "HISTORY_CONVERSATIONS", 0)
     demo = prepare()
     assert not EvaluationResult.objects.exists()
