@@ -39,7 +39,7 @@ def test_the_release_check_has_a_regression_and_script_made_labels(team, drain, 
 
     comparison = client.get(f"/api/v1/runs/{new.pk}/comparisons/{old.pk}", headers=headers).json()
     assert sorted(comparison["regressions"]) == ["close-to-expected", "looks-helpful"]
-    report = client.get("/api/v1/datasets/release-check/configs/new-bot/agreement", headers=headers).json()
+    report = client.get(f"/api/v1/datasets/{new.dataset}/configs/new-bot/agreement", headers=headers).json()
     agreement = report["evaluators"]["looks-helpful"]
     assert agreement["reviewed"] == new.row_count
     assert 0.7 < agreement["accuracy"] < 1

@@ -29,7 +29,7 @@ LOOKS_HELPFUL = """def evaluate(output):
 
 
 def create(team: Team) -> None:
-    dataset = save_dataset(Dataset(team=team, name="release-check", mode=Mode.MESSAGE))
+    dataset = save_dataset(Dataset(team=team, name="script-labelled-cases", mode=Mode.MESSAGE))
     add_rows(dataset=dataset, rows=[(cells, None) for cells in _rows()], origin=Origin.API)
     helpful = save_evaluator(
         Evaluator(team=team, name="looks-helpful"), kind="python", settings={"code": LOOKS_HELPFUL}

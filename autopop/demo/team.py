@@ -68,7 +68,7 @@ def _create_team() -> Team:
     answers = save_dataset(Dataset(team=team, name="support-answers", mode=Mode.MESSAGE))
     save_rule(Rule(dataset=answers, source=source, name="every-answer", quiet_seconds=4))
     length = check("sensible-length", "length", min=30, max=500)
-    _score(answers, "answer-quality", [length, check("finishes-its-sentence", "regex", pattern=SENTENCE_END)])
+    _score(answers, "answer-quality", [check("finishes-its-sentence", "regex", pattern=SENTENCE_END), length])
 
     cases = save_dataset(Dataset(team=team, name="refunds-and-escalations", mode=Mode.SESSION))
     tagged = "tags__any=refund,escalated"
