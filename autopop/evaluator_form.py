@@ -9,7 +9,7 @@ from autopop import mapping
 from autopop.evaluators import KINDS
 from autopop.evaluators.remote import RemoteCheck
 from autopop.forms import NamedForm
-from autopop.input_paths import InputPaths, mapping_of
+from autopop.input_paths import InputPaths, ReplayPaths, mapping_of
 from autopop.mapping_editor import MappedPath
 from autopop.models import Dataset, EvaluationResult, Evaluator
 from autopop.reviews import drafts
@@ -108,6 +108,8 @@ class ReviewedTrial(Trial):
         super().__init__(form, scope.config.dataset)
 
     def _run(self, form: EvaluatorForm, dataset: Dataset) -> None:
+        if self.scope.is_replay:
+            self.paths = ReplayPaths(dataset, self.paths.data, has_switched=False)
         lines = self.paths.lines(build(form.kind, form.settings), f"test.{self.scope.config.pk}")
         self.lines = [line for line in lines if line.name not in self.scope.mapping]
         self.test = drafts.try_draft(

@@ -29,7 +29,7 @@ def new_mark(row_id: int) -> tuple[str, dict[str, str]]:
 
 
 def is_marked(session_id: str) -> bool:
-    return session_id.startswith(SESSION_PREFIX)
+    return row_of(session_id) is not None
 
 
 def row_of(session_id: str) -> int | None:

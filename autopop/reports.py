@@ -38,47 +38,54 @@ class Reading(Generic[T]):
     error: str = ""
 
 
-def read(
-    function: Callable[..., T], dataset: Dataset, *, stamp: object, results: int, **arguments: Any
-) -> Reading[T]:
-    """What `function(**arguments)` gives. It only reads, and msgspec can encode its declared return type.
-
-    `results` is about how many it reads. `stamp` is any JSON value that changes whenever they do.
-    """
-    if results <= AT_ONCE_RESULTS:
-        return Reading(function(**arguments))
-    wanted = _digest(stamp).hex
-    report = _report(function, dataset, arguments, wanted=wanted)
-    is_current = report.stamp == wanted
-    if not is_current:
-        Report.objects.filter(pk=report.pk).exclude(wanted_stamp=wanted).update(wanted_stamp=wanted)
-        queue.wake(queue.MAKE_REPORT, report.pk, at=report.not_before)
-    return Reading(_figures(report, function), is_current, report.made_at, report.error)
-
-
 @dataclass(frozen=True)
 class Question(Generic[T]):
-    """The arguments of `read`, for figures that a page and its REST twin both want."""
+    """What `function(**arguments)` gives. It only reads, and msgspec can encode its declared return type."""
 
     function: Callable[..., T]
     dataset: Dataset
-    stamp: object
-    results: int
+    stamp: object  # any JSON value that changes whenever what it reads does
+    results: int  # about how many it reads
     arguments: dict[str, Any]
 
     def read(self) -> Reading[T]:
-        return read(self.function, self.dataset, stamp=self.stamp, results=self.results, **self.arguments)
+        """For a page, which does not wait."""
+        if self.results <= AT_ONCE_RESULTS:
+            return Reading(self.function(**self.arguments))
+        report, wanted = self._report()
+        is_current = report.stamp == wanted
+        if not is_current:
+            Report.objects.filter(pk=report.pk).exclude(wanted_stamp=wanted).update(wanted_stamp=wanted)
+            queue.wake(queue.MAKE_REPORT, report.pk, at=report.not_before)
+        return Reading(self._figures(report), is_current, report.made_at, report.error)
 
     def answer(self) -> T:
         """Never stale or missing: unless the kept figures are current, they are worked out here and kept."""
         if self.results <= AT_ONCE_RESULTS:
             return self.function(**self.arguments)
-        wanted = _digest(self.stamp).hex
-        report = _report(self.function, self.dataset, self.arguments, wanted=wanted)
+        report, wanted = self._report()
         if report.stamp == wanted:
-            return cast(T, _figures(report, self.function))
+            return cast(T, self._figures(report))
         figures, now = self.function(**self.arguments), clock.now()
-        Report.objects.filter(pk=report.pk).update(figures=figures, stamp=wanted, made_at=now, error="")
+        Report.objects.filter(pk=report.pk).update(
+            figures=figures, stamp=wanted, wanted_stamp=wanted, made_at=now, error=""
+        )
+        return figures
+
+    def _report(self) -> tuple[Report, str]:
+        """Also the stamp that current figures have."""
+        path, wanted = f"{self.function.__module__}.{self.function.__name__}", _digest(self.stamp).hex
+        details = {
+            "function": path,
+            "arguments": self.arguments,
+            "wanted_stamp": wanted,
+            "not_before": clock.now,
+        }
+        key = _digest([self.dataset.pk, path, self.arguments])
+        return Report.objects.get_or_create(dataset=self.dataset, key=key, defaults=details)[0], wanted
+
+    def _figures(self, report: Report) -> T | None:
+        figures: T | None = msgspec.convert(report.figures, get_type_hints(self.function)["return"] | None)
         return figures
 
 
@@ -111,20 +118,6 @@ def make(*, report_id: int) -> None:
 
 def prune() -> None:
     Report.objects.filter(not_before__lt=clock.now() - KEPT).delete()
-
-
-def _report(
-    function: Callable[..., Any], dataset: Dataset, arguments: dict[str, Any], *, wanted: str
-) -> Report:
-    path = f"{function.__module__}.{function.__name__}"
-    details = {"function": path, "arguments": arguments, "wanted_stamp": wanted, "not_before": clock.now}
-    key = _digest([dataset.pk, path, arguments])
-    return Report.objects.get_or_create(dataset=dataset, key=key, defaults=details)[0]
-
-
-def _figures(report: Report, function: Callable[..., T]) -> T | None:
-    figures: T | None = msgspec.convert(report.figures, get_type_hints(function)["return"] | None)
-    return figures
 
 
 def _digest(value: object) -> UUID:

@@ -12,12 +12,17 @@ from typing import NamedTuple, TypeVar
 H = TypeVar("H", bound=Hashable)
 
 CONFIDENCE = 0.95
+FEW_ROWS = 30  # under which a figure is rough
 _Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 
 
 class Interval(NamedTuple):
     low: float
     high: float
+
+    @property
+    def excludes_zero(self) -> bool:
+        return self.low > 0 or self.high < 0
 
 
 def rate_interval(passed: int, count: int) -> Interval | None:
@@ -35,6 +40,23 @@ def mean_interval(*, mean: float, deviation: float, count: int) -> Interval | No
         return None
     reach = _t_quantile(count - 1) * deviation / math.sqrt(count)
     return Interval(mean - reach, mean + reach)
+
+
+def sign_test(ups: int, downs: int) -> float:
+    """The exact chance of counts at least this far apart, were each change as likely up as down."""
+    count, fewer = ups + downs, min(ups, downs)
+    # From the largest term down, since the exact binomials of a large dataset would take minutes.
+    ways = math.lgamma(count + 1) - math.lgamma(fewer + 1) - math.lgamma(count - fewer + 1)
+    term, tail = math.exp(ways - count * math.log(2)), 0.0
+    for each in range(fewer, -1, -1):
+        tail += term
+        term *= each / (count - each + 1)
+    return min(1.0, 2 * tail)
+
+
+def is_beyond_chance(ups: int, downs: int) -> bool:
+    """It takes at least six changes."""
+    return sign_test(ups, downs) < 1 - CONFIDENCE
 
 
 def accuracy(pairs: Mapping[tuple[H, H], int]) -> float | None:

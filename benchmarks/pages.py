@@ -45,6 +45,10 @@ LISTS = """
     /datasets/{name}/configs/checks/breakdown?evaluator=short&by=metadata.plan
     /datasets/{name}/reviews /datasets/{name}/configs/checks/agreement
 """
+REPORTS = """
+    /runs/{later}/compare/{run}/ /datasets/{name}/configs/checks/
+    /datasets/{name}/configs/checks/?breakdown=metadata.plan
+"""
 SEARCHES = (
     "/sources/{name}/?output__contains=absent /sources/{name}/?input__regex=absent /datasets/{name}/?q=absent"
 )
@@ -75,6 +79,7 @@ def measure(product: Product) -> Iterator[Figure]:
         _prepare_comparison(product, name)
         _prepare_reviews(product, name)
         product.installation.python(_AS_REPLAY.format(name=name))
+    yield from _first_figures(product)
     small = _time(product, product.browser, PAGES, "small", requests=5)
     yield Figure("Slowest page at a tenth of the data, p95", max(small.values()), "ms", at_most=150)
     for title, client, paths in (("Page", product.browser, PAGES), ("REST", product.api, LISTS)):
@@ -91,19 +96,11 @@ def measure(product: Product) -> Iterator[Figure]:
 
 
 def _prepare_comparison(product: Product, name: str) -> None:
-    """A second run in which rows are broken, and the figures that a worker makes for the pages."""
+    """A second run, in which rows are broken."""
     uses = [{"evaluator": "refund", "column_mapping": {"output": "input"}}]
     product.post(f"/datasets/{name}/configs", name="other", evaluators=uses)
     product.run_all(name, "other")
     product.api.delete(f"/datasets/{name}/configs/other").raise_for_status()
-    *_, run, later = product.installation.python(_IDS.format(name=name)).split()
-    config = f"/datasets/{name}/configs/checks/"
-
-    def is_ready() -> bool:
-        paths = (f"/runs/{later}/compare/{run}/", config, f"{config}?breakdown=metadata.plan")
-        return not any("report-state" in product.browser.get(path).text for path in paths)
-
-    product.wait(is_ready, every=1)
 
 
 def _prepare_reviews(product: Product, name: str) -> None:
@@ -113,21 +110,35 @@ def _prepare_reviews(product: Product, name: str) -> None:
     product.post(f"/datasets/{name}/reviews", reviews=reviews)
 
 
+def _first_figures(product: Product) -> Iterator[Figure]:
+    for label, path in _paths(product, REPORTS, "big").items():
+        taken = seconds(partial(_until_ready, product, product.browser, path))
+        yield Figure(f"First figures {label}"[:66], taken, "s")
+
+
+def _paths(product: Product, paths: str, name: str) -> dict[str, str]:
+    """By their labels."""
+    session, row, run, later = product.installation.python(_IDS.format(name=name)).split()
+    ids = {"session": session, "row": row, "run": run, "later": later}
+    shown, real = {**dict.fromkeys(ids, "ID"), "last": "(last page)"}, {**ids, "last": LAST_PAGE}
+    return {path.format(name=name, **shown): path.format(name=name, **real) for path in paths.split()}
+
+
+def _until_ready(product: Product, client: httpx.Client, path: str) -> None:
+    def is_ready() -> bool:
+        return 'id="report-state"' not in client.get(path).raise_for_status().text
+
+    product.wait(is_ready, every=0.25, seconds=300)
+
+
 def _time(
     product: Product, client: httpx.Client, paths: str, name: str, requests: int = REQUESTS
 ) -> dict[str, float]:
-    """For each path, the p95 in milliseconds after one request to warm it."""
-    session, row, run, later = product.installation.python(_IDS.format(name=name)).split()
+    """For each path, the p95 in milliseconds, once it is warm and has the figures that a worker makes."""
     times = {}
-    for path in paths.split():
-        request = partial(
-            _get,
-            client,
-            path.format(name=name, session=session, row=row, run=run, later=later, last=LAST_PAGE),
-        )
-        request()
-        label = path.format(name=name, session="ID", row="ID", run="ID", later="ID", last="(last page)")
-        times[label] = p95([seconds(request) for _ in range(requests)]) * 1000
+    for label, path in _paths(product, paths, name).items():
+        _until_ready(product, client, path)
+        times[label] = p95([seconds(partial(_get, client, path)) for _ in range(requests)]) * 1000
     return times
 
 

@@ -19,10 +19,8 @@ def size_of(*, dataset_id, per=1) -> Size:
 @pytest.fixture
 def read(dataset):
     def read(*, results=10**6, **arguments):
-        stamp = dataset.rows.count()
-        return reports.read(
-            size_of, dataset, stamp=stamp, results=results, dataset_id=dataset.pk, **arguments
-        )
+        arguments["dataset_id"] = dataset.pk
+        return reports.Question(size_of, dataset, dataset.rows.count(), results, arguments).read()
 
     return read
 

@@ -32,6 +32,17 @@ def test_accuracy_and_kappa(pairs):
     assert stats.kappa(Counter(pairs)) == theirs(metrics.cohen_kappa_score(people, machine))
 
 
+@given(st.integers(0, 40), st.integers(1, 40))
+@example(100_000, 99_000)
+@example(0, 200_000)
+def test_the_sign_test(ups, downs):
+    assert stats.sign_test(ups, downs) == pytest.approx(scipy.binomtest(ups, ups + downs).pvalue)
+
+
+def test_it_takes_six_changes_to_rule_out_chance():
+    assert [stats.is_beyond_chance(0, count) for count in (0, 5, 6)] == [False, False, True]
+
+
 @given(st.lists(st.tuples(scores, scores), min_size=2, max_size=40))
 @example([(1.0, 0.2), (1.0, 0.7), (1.0, 0.9)])
 @example([(1e300, 1.0), (-1e300, 2.0), (5e299, 2.0)])

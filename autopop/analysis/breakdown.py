@@ -64,9 +64,13 @@ def of(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Quest
     # Tags and metadata can change, and sessions expire, without any change to the dataset.
     cost, traffic = _cost(dataset), dataset.team.sources.order_by("pk")
     if cost > reports.AT_ONCE_RESULTS:
-        its_own = reports.read(
-            find_sources, dataset, stamp=dataset.last_number, results=cost, dataset_id=dataset.pk
-        )
+        its_own = reports.Question(
+            find_sources,
+            dataset,
+            stamp=dataset.last_number,
+            results=cost,
+            arguments={"dataset_id": dataset.pk},
+        ).read()
         traffic = traffic.filter(pk__in=its_own.figures or []) if its_own.is_current else traffic
     revisions = list(traffic.values_list("pk", "revision", "session_count"))
     # Only a run under way adds results. The newest tells of those that have ended since.

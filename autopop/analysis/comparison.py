@@ -23,7 +23,7 @@ class Change:
     after: float
     change: float
     interval: stats.Interval | None  # paired, at 95%
-    direction: Direction  # up or down only if the whole interval is
+    direction: Direction  # up or down only if the whole interval is, and enough rows changed
 
 
 @dataclass(frozen=True)
@@ -133,10 +133,13 @@ def _difference(found: Record | None, *, shared: int) -> Difference:
     if judged:
         # Each row's change is 1, -1 or 0.
         deviation = math.sqrt((fixed + broken - (fixed - broken) ** 2 / judged) / max(judged - 1, 1))
-        pass_rate = _change(judged, before / judged, after / judged, (fixed - broken) / judged, deviation)
+        rates = before / judged, after / judged, (fixed - broken) / judged
+        pass_rate = _change(judged, *rates, deviation, is_telling=stats.is_beyond_chance(fixed, broken))
     if found["measured"] and found["graded"]:
         means = found["mean_before"], found["mean_after"], found["mean_change"]
-        mean = _change(found["measured"], *means, found["deviation"] or 0)
+        # A few large falls can outweigh many small rises, so only the number of changes is tested.
+        is_telling = stats.is_beyond_chance(found["higher"] + found["lower"], 0)
+        mean = _change(found["measured"], *means, found["deviation"] or 0, is_telling=is_telling)
     return Difference(
         compared=found["compared"],
         uncompared=shared - found["compared"],
@@ -148,10 +151,13 @@ def _difference(found: Record | None, *, shared: int) -> Difference:
     )
 
 
-def _change(count: int, before: float, after: float, change: float, deviation: float) -> Change:
+def _change(
+    count: int, before: float, after: float, change: float, deviation: float, *, is_telling: bool
+) -> Change:
+    """The interval alone is no proof: of two rows that changed alike, it has no width."""
     interval = stats.mean_interval(mean=change, deviation=deviation, count=count)
     direction: Direction = "unclear" if change or deviation else "same"
-    if interval and (interval.low > 0 or interval.high < 0):
+    if is_telling and interval and interval.excludes_zero:
         direction = "up" if change > 0 else "down"
     return Change(count, before, after, change, interval, direction)
 

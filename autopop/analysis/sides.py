@@ -9,7 +9,7 @@ from uuid import UUID
 from autopop import mapping, paging
 from autopop.analysis.comparison import Comparison
 from autopop.models import EvaluationResult, EvaluationRun, Row, RowVersion, RunEvaluator
-from autopop.runs.inputs import cells_seen
+from autopop.runs.inputs import answer_sizes, cells_seen
 
 
 @dataclass(frozen=True)
@@ -71,11 +71,8 @@ def _versions(run: EvaluationRun, row_ids: Sequence[int]) -> dict[int, RowVersio
 
 
 def _sizes(run: EvaluationRun, versions: dict[int, RowVersion]) -> Counter[int]:
-    sizes = Counter({row_id: version.size for row_id, version in versions.items()})
-    if run.is_replay:
-        answers = run.replays.filter(row_version_id__among=[version.pk for version in versions.values()])
-        sizes.update(dict(answers.values_list("row", "size")))
-    return sizes
+    answers = answer_sizes(run, [version.pk for version in versions.values()])
+    return Counter({row_id: each.size + answers.get(each.pk, 0) for row_id, each in versions.items()})
 
 
 def _sides(run: EvaluationRun, frozen: RunEvaluator | None, versions: list[RowVersion]) -> dict[int, Side]:

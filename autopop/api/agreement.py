@@ -56,8 +56,8 @@ class DraftTestOut:
 @router.get("/datasets/{dataset}/configs/{config}/agreement", response=AgreementOut)
 def read_agreement(request: Request, dataset: str, config: str) -> AgreementOut:
     """Each evaluator's current version against people. A figure that is not defined is null."""
-    evaluators = {}
-    for name, each in agreement.of_config(find_config(request, dataset, config).pk).items():
+    found, evaluators = find_config(request, dataset, config), {}
+    for name, each in agreement.ask(agreement.of_config, found).answer().items():
         current, *earlier = each.versions
         evaluators[name] = fill(
             EvaluatorAgreementOut, current, outdated=each.outdated, earlier_versions=earlier

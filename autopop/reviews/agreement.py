@@ -122,15 +122,15 @@ def rows_behind(config_id: int, evaluator: str, version: int, part: list[str]) -
     return ids
 
 
-def read(function: Callable[..., T], config: EvaluationConfig, **arguments: Any) -> reports.Reading[T]:
-    """One of the two above, for a page."""
+def ask(function: Callable[..., T], config: EvaluationConfig, **arguments: Any) -> reports.Question[T]:
+    """For one of the two above."""
     dataset, uses = config.dataset, config.evaluators.values_list
     runs = config.runs.aggregate(Count("pk"), Sum("scored"), Sum("errors"), Sum("skipped"))
     stamp = [dataset.review_revision, dataset.last_number, dataset.row_count, runs, config.candidate]
     stamp.append(list(uses("evaluator__name", "evaluator__current", "column_mapping")))
     reviews = Review.objects.filter(dataset=dataset, evaluator_id__among=list(uses("evaluator", flat=True)))
     size = reviews.order_by("evaluator_id", "row_id")[: reports.AT_ONCE_RESULTS].count() * REVIEW_COST
-    return reports.read(function, dataset, stamp=stamp, results=size, config_id=config.pk, **arguments)
+    return reports.Question(function, dataset, stamp, size, {"config_id": config.pk, **arguments})
 
 
 class _Versions:

@@ -9,6 +9,8 @@ from autopop import jsontext, mapping
 from autopop.models import (
     EvaluationResult,
     EvaluationRun,
+    Replay,
+    ReplayStatus,
     Review,
     Row,
     RowState,
@@ -49,7 +51,7 @@ class Judged(NamedTuple):
 
 class Case(NamedTuple):
     row_id: int
-    seen: Seen | None  # None where a replay has no answer yet
+    seen: Seen | None  # None where a replay has no answer
     reviews: list[Given]  # each reviewer's newest that holds
     is_outdated: bool  # it was reviewed, but its inputs have changed
     # By evaluator version, its newest result that holds and the reviews of what it read. The newest is first.
@@ -90,6 +92,7 @@ def cases_of(scope: Scope, versions: Mapping[int, int]) -> list[Case]:
         [seen, *(each.seen for each in reviews[row_id]), *(each.seen for _, each in results[row_id])]
         for row_id, seen in now.items()
     )
+    answers = _answers(versions) if scope.is_replay else set()
     cases = []
     for row_id, recorded in now.items():
         given, standing = reviews[row_id], {}
@@ -98,9 +101,13 @@ def cases_of(scope: Scope, versions: Mapping[int, int]) -> list[Case]:
                 standing[evaluator_version] = result, inputs.holding(given, result.seen)
         seen: Seen | None = recorded
         if scope.is_replay:
-            answered = (result.seen for result, _ in standing.values() if result.seen.replay_id)
+            answered = (result.seen for result, _ in standing.values() if result.seen[:2] in answers)
             seen = next((each._replace(mapping=scope.mapping) for each in answered), None)
         holding = inputs.holding(given, seen) if seen else []
+        if scope.is_replay:
+            # A review of the recorded answer, or of another config's replay, never held here.
+            its_own = {result.seen.replay_id for _, result in results[row_id]}
+            given = [each for each in given if each.seen.replay_id in its_own]
         is_outdated = not holding and any(_fit(each.seen.mapping, scope.mapping) for each in given)
         cases.append(Case(row_id, seen, holding, is_outdated, standing))
     return cases
@@ -149,6 +156,12 @@ def _fit(one: dict[str, str], other: dict[str, str]) -> bool:
 
 def _digest(path: str, cells: dict[str, Any]) -> bytes:
     return hashlib.sha256(jsontext.encode_sorted(mapping.resolve(path, cells))).digest()
+
+
+def _answers(row_ids: Collection[int]) -> set[tuple[int, int]]:
+    """The version and run of each fresh answer."""
+    found = Replay.objects.filter(row_id__among=row_ids, status=ReplayStatus.ANSWERED)
+    return set(found.values_list("row_version", "run"))
 
 
 def _reviews(scope: Scope, row_ids: Collection[int]) -> dict[int, list[Given]]:

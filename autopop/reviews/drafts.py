@@ -1,13 +1,12 @@
 """Tests an evaluator's unsaved settings against its current version, on the same reviewed rows."""
 
-import math
 import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from django.core.exceptions import ValidationError
 
-from autopop import mapping
+from autopop import mapping, stats
 from autopop.bulk import Record
 from autopop.evaluators import Check
 from autopop.evaluators.base import Lane
@@ -20,12 +19,12 @@ from autopop.reviews.scopes import Scope
 from autopop.runs import trial
 from autopop.runs.configs import checked_mapping
 from autopop.runs.evaluators import build_usable, check_of
+from autopop.runs.replay_configs import FRESH_PATHS
 from autopop.runs.scoring import SCORED
 
 QUICK_ROWS = 500
 SLOW_ROWS = 50
 SECONDS = 40  # after which no more rows are started
-CHANCE = 0.05
 
 
 class Difference(NamedTuple):
@@ -57,13 +56,12 @@ class DraftTest:
 
     @property
     def chance(self) -> float:
-        """How often two equally good versions would be this far apart: the exact sign test."""
-        count, fewer = self.fixed + self.broken, min(self.fixed, self.broken)
-        return min(1.0, 2 * sum(math.comb(count, k) for k in range(fewer + 1)) / (1 << count))
+        """How often two equally good versions would be this far apart."""
+        return stats.sign_test(self.fixed, self.broken)
 
     @property
     def is_clear(self) -> bool:
-        return self.chance < CHANCE
+        return stats.is_beyond_chance(self.fixed, self.broken)
 
 
 def try_draft(
@@ -72,9 +70,8 @@ def try_draft(
     """It stores nothing. A row counts only if both versions give a verdict on it."""
     draft, dataset = build_usable(kind, settings), scope.config.dataset
     kept = {name: path for name, path in scope.mapping.items() if name in draft.inputs}
-    columns = checked_mapping(
-        draft, checked_mapping(draft, None, dataset) | kept | (column_mapping or {}), dataset
-    )
+    usual = checked_mapping(draft, None, dataset, defaults=FRESH_PATHS if scope.is_replay else None)
+    columns = checked_mapping(draft, usual | kept | (column_mapping or {}), dataset)
     is_quick = draft.lane == check_of(scope.version).lane == Lane.QUICK
     cases, has_more = _sample(scope, QUICK_ROWS if is_quick else SLOW_ROWS)
     tester = _Tester(scope, draft, columns)

@@ -93,9 +93,8 @@ def _waiting(scope: Scope, queue: str, only_by: str) -> QuerySet[Any]:
         if only_by:
             reviews = reviews.filter(origin=ReviewOrigin.PAGE, reviewer=only_by)
         as_text = Cast("column_mapping", TextField())
-        waiting = waiting.filter(
-            ~Exists(reviews.alias(read=as_text).filter(read=jsontext.as_text(scope.mapping)))
-        )
+        fitting = [jsontext.as_text(each) for each in (scope.mapping, {})]
+        waiting = waiting.filter(~Exists(reviews.alias(read=as_text).filter(read__in=fitting)))
     return waiting
 
 

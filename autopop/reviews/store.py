@@ -46,12 +46,21 @@ def save_reviews(dataset_id: int, entries: Sequence[Entry]) -> list[int]:
     rows = Row.objects.filter(pk__among=row_ids, dataset_id__unindexed=dataset_id, state=RowState.CURRENT)
     if gone := row_ids.difference(rows.values_list("pk", flat=True)):
         raise ValidationError({"row": f"Row {min(gone)} is no longer in this dataset."})
-    keys = [
-        (each.row_id, each.evaluator_id, slot_of(each.origin, each.reviewer, each.seen)) for each in entries
-    ]
+    found = Review.objects.filter(row_id__among=row_ids)
+    stored = {
+        each[:3]: each[3:] for each in found.values_list("row", "evaluator", "slot", "pk", "row_version")
+    }
+
+    def key_of(entry: Entry) -> tuple[int, int, UUID]:
+        key = entry.row_id, entry.evaluator_id, slot_of(entry.origin, entry.reviewer, entry.seen)
+        if key in stored and stored[key][1] > entry.seen.version_id:
+            # A verdict on a row as it once was must not replace one on the row as it has become.
+            return entry.row_id, entry.evaluator_id, identity_of(key[2].hex, entry.seen.version_id)
+        return key
+
+    keys = list(map(key_of, entries))
     last = dict(zip(keys, entries, strict=True))
-    stored = Review.objects.filter(row_id__among=row_ids).values_list("row", "evaluator", "slot", "pk")
-    ids = {record[:3]: record[3] for record in stored if record[:3] in last}
+    ids = {key: stored[key][0] for key in last if key in stored}
     Review.objects.filter(pk__among=ids.values()).delete()
     fresh = [key for key in last if key not in ids]
     ids.update(zip(fresh, bulk.reserve_ids(Review, len(fresh)), strict=True))

@@ -7,7 +7,7 @@ from django import template
 from django.utils.html import escape
 from django.utils.safestring import mark_safe
 
-from autopop import jsontext
+from autopop import jsontext, stats
 from autopop.analysis.comparison import Change
 from autopop.analysis.diff import Piece, diff
 from autopop.analysis.sides import PairedRow
@@ -16,7 +16,6 @@ from autopop.templatetags.ui import counted
 register = template.Library()
 
 MOST_INPUTS = 12
-FEW_ROWS = 30
 _TEXT = '<div class="text diff" dir="auto">{}</div>'
 _LEFT_OUT = {"folded": "{} not shown", "unread": "{} more, not compared. Open the row to read on."}
 
@@ -39,9 +38,11 @@ def in_words(change: Change, kind: str) -> str:
     moved = f"{subject} {verb} by {amount}" if change.change else f"{subject} is level"
     if change.interval is None:
         return f"{moved}, but one row cannot show whether that is chance."
+    if change.direction == "unclear" and change.interval.excludes_zero:
+        return f"{moved}, but too few rows changed to rule out chance."
     low, high = (_amount(end, kind) for end in change.interval)
     chance = "That could be chance." if change.direction == "unclear" else "That is unlikely to be chance."
-    caution = " With so few rows the interval is rough." if change.count < FEW_ROWS else ""
+    caution = " With so few rows the interval is rough." if change.count < stats.FEW_ROWS else ""
     return f"{moved} (95% interval {low} to {high}). {chance if change.change else ''}{caution}".strip()
 
 

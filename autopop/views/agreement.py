@@ -11,7 +11,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
-from autopop import mapping
+from autopop import mapping, stats
 from autopop.forms import CODE, CoreForm
 from autopop.input_paths import InputPaths
 from autopop.models import Aspect, EvaluationResult, LabelImport, Review, Role, Row
@@ -30,7 +30,6 @@ from autopop.views.rows import ids_in
 
 GRID_CLASSES = 12  # past which a matrix is a list of its fullest cells
 LISTED_CELLS = 50
-FEW_ROWS = 30
 REASONS = {
     "error": "with an error",
     "skipped": "skipped",
@@ -74,13 +73,13 @@ def _section(figures: agreement.Figures) -> dict[str, Any]:
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
     found = find_config(request, dataset, config)
-    reading = agreement.read(agreement.of_config, found)
+    reading = agreement.ask(agreement.of_config, found).read()
     evaluators = [
         (name, each.outdated, list(map(_section, each.versions)))
         for name, each in (reading.figures or {}).items()
     ]
     context = {"dataset": found.dataset, "config": found, "reading": reading, "evaluators": evaluators}
-    return render(request, "reviews/agreement.html", context | {"few_rows": FEW_ROWS})
+    return render(request, "reviews/agreement.html", context | {"few_rows": stats.FEW_ROWS})
 
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)
@@ -92,9 +91,9 @@ def rows(request: TeamRequest, dataset: str, config: str, evaluator: str) -> Htt
     is_cell = len(part) == 3 and part[0] in (Aspect.PASSED, Aspect.LABEL) and "\0" not in "".join(part)
     if not is_cell and not (len(part) == 1 and part[0] in REASONS):
         raise BadRequest("The address names no cell of a matrix. Open one from the agreement page.")
-    reading = agreement.read(
+    reading = agreement.ask(
         agreement.rows_behind, scope.config, evaluator=evaluator, version=number, part=part
-    )
+    ).read()
     ids = reading.figures or []
     start = bisect_right(ids, next(iter(ids_in(request, "after")), 0))
     page = ids[start : start + PAGE_ITEMS]

@@ -1,5 +1,6 @@
 """The address of a round of reviews, and the form for one of its rows."""
 
+from dataclasses import replace
 from typing import Any
 
 from django import forms
@@ -33,7 +34,12 @@ class RoundForm(forms.Form):
     then = forms.IntegerField(**_PLACE)
 
 
-def own_review(scope: Scope, row: Row, version_id: int, username: str) -> Review | None:
+def own_review(
+    scope: Scope, row: Row, version_id: int, username: str, *, replay_id: int | None = None
+) -> Review | None:
+    """Of that replay's answer, or else of the newest."""
+    if replay_id:
+        scope = replace(scope, run=scope.config.runs.get(pk=replay_id))
     (case,) = cases_of(scope, {row.pk: version_id})
     own = [each.id for each in case.reviews if each.by == (ReviewOrigin.PAGE, username)]
     return Review.objects.filter(pk__in=own).first()
@@ -77,7 +83,7 @@ class ReviewForm(CoreForm, forms.Form):
         if {given["version"], given["base"]} - versions.keys() or (given["replay"] and not replays.exists()):
             raise ValidationError("This form is of another row. Open the page again.")
         shown = seen = Seen(given["version"], given["replay"], self.scope.mapping)
-        own = own_review(self.scope, self.row, seen.version_id, self.username)
+        own = own_review(self.scope, self.row, seen.version_id, self.username, replay_id=seen.replay_id)
         before = (Opinion(own.passed, own.score, own.label), own.note) if own else (Opinion(), "")
         opinion, note = self._opinion(before[0]), _lines(given["note"])
         if opinion.is_given or note:

@@ -136,9 +136,13 @@ def _round(request: TeamRequest, scope: Scope, address: dict[str, Any]) -> tuple
 
 def _warn_if_changed(request: TeamRequest, scope: Scope, row: Row, seen: Seen) -> None:
     now, username = current_versions(scope, [row.pk]).get(row.pk), request.user.get_username()
-    if now is None or now == seen.version_id or own_review(scope, row, now, username):
+    if (
+        now is None
+        or (now == seen.version_id and not seen.replay_id)
+        or own_review(scope, row, now, username)
+    ):
         return
-    if own_review(scope, row, seen.version_id, username):
+    if own_review(scope, row, seen.version_id, username, replay_id=seen.replay_id):
         messages.error(request, f"{row} changed while you read it. Your verdict is on what it said before.")
 
 

@@ -120,6 +120,16 @@ def test_the_changes_and_their_intervals_equal_scipys_paired_ones(make_evaluator
     )
 
 
+@pytest.mark.parametrize("pair", [(True, False), ({"score": 4}, {"score": 3})])
+@pytest.mark.parametrize(("changed", "steady"), [(2, 0), (5, 95), (6, 0)])
+def test_a_few_changed_rows_are_not_called_worse(make_evaluator, old_and_new, pair, changed, steady):
+    pairs = [pair] * changed + [(pair[0], pair[0])] * steady
+    _, compared = old_and_new(make_evaluator("echo", "python", code=ECHO), pairs)
+    page, is_clear = compared.page(), changed == 6
+    assert (compared.figures["regressions"] == ["echo"], ">Worse<" in page) == (is_clear, is_clear)
+    assert ("too few rows changed to rule out chance" in page) != is_clear
+
+
 def test_an_error_or_a_skip_is_neither_broken_nor_fixed(make_evaluator, old_and_new):
     pairs = [(True, False), (False, True), (True, True), (True, [1]), (None, True)]
     ids, compared = old_and_new(make_evaluator("echo", "python", code=ECHO), pairs)
@@ -183,7 +193,7 @@ def test_a_large_comparison_is_kept_and_the_api_never_answers_with_an_old_one(
     monkeypatch, api, dataset, make_config, make_evaluator, add_outputs, run, compare, drain
 ):
     monkeypatch.setattr(reports, "AT_ONCE_RESULTS", 0)
-    ids, polite = add_outputs(dataset, "sorry", "sorry"), make_evaluator()
+    ids, polite = add_outputs(dataset, *["sorry"] * 6), make_evaluator()
     config = make_config(dataset, polite)
     before = run(config)
     save_evaluator(polite, kind="contains", settings={"text": "thanks"})
@@ -191,7 +201,7 @@ def test_a_large_comparison_is_kept_and_the_api_never_answers_with_an_old_one(
     assert compared.figures["evaluators"]["polite"]["broken"] == 0
     drain()
     assert "updating…" in compared.page()
-    assert api("GET", compared.path)["evaluators"]["polite"]["broken"] == 2
+    assert api("GET", compared.path)["evaluators"]["polite"]["broken"] == 6
 
     Report.objects.all().delete()
     for waiting in ("Working out", "Finding the rows"):
