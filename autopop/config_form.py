@@ -1,6 +1,5 @@
 """A config's form: its settings, and for each evaluator the paths of its inputs and its tag rules."""
 
-import itertools
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from autopop.controls import as_shown, line_numbers
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
 from autopop.forms import NamedForm
+from autopop.free_names import free_name
 from autopop.input_paths import InputPaths, ReplayPaths, mapping_of
 from autopop.mapping_editor import MappedPath
 from autopop.models import ConfigEvaluator, EvaluationConfig, Evaluator, Mode
@@ -80,13 +80,13 @@ class ConfigForm(NamedForm[EvaluationConfig]):
         fields = ["name", "auto_run_on_append", "debounce_seconds", "max_concurrent"]
         labels = {
             "auto_run_on_append": "Score new rows automatically",
-            "debounce_seconds": "Debounce, in seconds",
+            "debounce_seconds": "Wait for more rows (debounce), in seconds",
             "max_concurrent": "Outside calls at once",
         }
         help_texts = {
             "auto_run_on_append": "Rows that are already there stay unscored until you ask.",
             "debounce_seconds": "Rows that arrive within this time share one run.",
-            "max_concurrent": "For the candidate, judges, embeddings and your own services.",
+            "max_concurrent": "Matters only where a model or your own service is called.",
         }
 
     def __init__(
@@ -96,7 +96,7 @@ class ConfigForm(NamedForm[EvaluationConfig]):
         if not can_automate:
             del self.fields["auto_run_on_append"], self.fields["debounce_seconds"]
         if not config.pk:
-            self.initial.update(name=self._free_name(), auto_run_on_append=True)
+            self.initial.update(name=free_name("checks", config.dataset.configs), auto_run_on_append=True)
         # It takes no input, and is where refusals of the choice as a whole are shown.
         self.fields["evaluators"] = forms.Field(required=False, disabled=True)
         self.candidate = CandidateControls(self, config) if config.dataset.mode == Mode.MESSAGE else None
@@ -111,11 +111,6 @@ class ConfigForm(NamedForm[EvaluationConfig]):
         evaluators.sort(key=lambda each: places.get(each.pk, len(places)))
         added = max((each.pk for each in evaluators), default=None) if adds_newest else None
         self.choices = [self._choice(each, stored.get(each.pk), each.pk == added) for each in evaluators]
-
-    def _free_name(self) -> str:
-        taken = set(self.instance.dataset.configs.values_list("name", flat=True))
-        names = itertools.chain(["checks"], (f"checks-{number}" for number in itertools.count(2)))
-        return next(name for name in names if name not in taken)
 
     def _choice(self, evaluator: Evaluator, use: ConfigEvaluator | None, is_added: bool) -> EvaluatorChoice:
         prefix = f"use.{evaluator.name}"

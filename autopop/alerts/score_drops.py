@@ -46,6 +46,8 @@ def save_watch(watch: ScoreWatch) -> ScoreWatch:
     watch.clean_fields()
     if watch.mode == WatchMode.THRESHOLD and watch.threshold is None:
         raise ValidationError({"threshold": "Give the threshold, such as 0.8 for a pass rate of 80%."})
+    if watch.mode == WatchMode.THRESHOLD and not 0 <= (watch.threshold or 0) <= 1 and _has_pass_rate(watch):
+        raise ValidationError({"threshold": "A pass rate goes from 0 to 1. For 80%, give 0.8."})
     list(EvaluationConfig.with_deleted.locked().filter(pk=watch.config_id))
     stored, _ = watch.config.watches.get_or_create(evaluator=watch.evaluator)
     before, after = ({name: getattr(each, name) for name in SETTINGS} for each in (stored, watch))
@@ -56,6 +58,10 @@ def save_watch(watch: ScoreWatch) -> ScoreWatch:
         subject = f"{dataset}/{watch.config}/{watch.evaluator}"
         audit.record(dataset.team_id, "score_alert.changed", subject, before=before, after=after)
     return watch
+
+
+def _has_pass_rate(watch: ScoreWatch) -> bool:
+    return watch.config.tallies.filter(Q(passed__gt=0) | Q(failed__gt=0), evaluator=watch.evaluator).exists()
 
 
 def sweep() -> None:

@@ -28,7 +28,7 @@ def steps(team: Team, *, flags_on: Collection[str]) -> list[Step]:
     send = "By OpenTelemetry, by REST or from a file."
     found = [
         Step("source", bool(source), "Add a source", first, "New source", url("new_source")),
-        Step("traffic", has_traffic, "Send a conversation", send, "See how", url("connect_source", source)),
+        Step("traffic", has_traffic, "Send a conversation", send, "Connect or import", url("source", source)),
     ]
     if flags.EVALUATIONS not in flags_on:
         return found

@@ -1,7 +1,6 @@
-from django.contrib import messages
-from django.core.exceptions import BadRequest, ValidationError
+from django.core.exceptions import BadRequest
 from django.http import HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import render
 from django.views.decorators.http import require_POST
 
 from autopop.models import EvaluationConfig, Role, RunType, Trigger
@@ -9,7 +8,7 @@ from autopop.runs import lifecycle, outlook, summaries
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.breakdowns import broken_down
-from autopop.views.configs import find_config
+from autopop.views.configs import find_config, score
 from autopop.views.runs import history
 from autopop.views.trend_charts import over_time
 
@@ -47,8 +46,4 @@ def start_run(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
     type = request.POST.get("type", "")
     if type not in RunType.values:
         raise BadRequest(f"A run's type is one of: {', '.join(RunType.values)}.")
-    try:
-        return redirect(lifecycle.start_run(config=found, type=type, trigger=Trigger.MANUAL, by=request.user))
-    except ValidationError as error:
-        messages.error(request, " ".join(error.messages))
-        return redirect(found)
+    return score(request, found, type)

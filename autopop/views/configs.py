@@ -1,3 +1,5 @@
+from django.contrib import messages
+from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -5,8 +7,8 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from autopop.config_form import ConfigForm
-from autopop.models import EvaluationConfig, Role, RunJob, Wait
-from autopop.runs import outlook
+from autopop.models import EvaluationConfig, Role, RunJob, RunType, Trigger, Wait
+from autopop.runs import lifecycle, outlook
 from autopop.runs.configs import delete_config, save_config
 from autopop.runs.summaries import summaries
 from autopop.teams.flags import EVALUATIONS
@@ -17,6 +19,17 @@ from autopop.views.datasets import find_dataset
 
 def find_config(request: TeamRequest, dataset: str, name: str) -> EvaluationConfig:
     return get_object_or_404(find_dataset(request, dataset).configs, name=name)
+
+
+def score(request: TeamRequest, config: EvaluationConfig, type: str) -> HttpResponse:
+    """Start a run, and go to it."""
+    try:
+        return redirect(
+            lifecycle.start_run(config=config, type=type, trigger=Trigger.MANUAL, by=request.user)
+        )
+    except ValidationError as error:
+        messages.error(request, " ".join(error.messages))
+        return redirect(config)
 
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)
@@ -57,9 +70,12 @@ def edit(request: TeamRequest, dataset: str, config: str | None = None) -> HttpR
     form = ConfigForm(
         posted(request), found, can_automate=request.access.auto_populate, adds_newest="newest" in request.GET
     )
-    if request.htmx:  # asks what the typed paths find, and saves nothing
-        return render(request, "configs/form.html", {"form": form, "dataset": found.dataset, "config": found})
-    return form_page(request, form, "configs/form.html", dataset=found.dataset, config=found)
+    if not request.htmx:  # which asks what the typed paths find, and saves nothing
+        if "score" not in request.POST:
+            return form_page(request, form, "configs/form.html", dataset=found.dataset, config=found)
+        if saved := form.submit():
+            return score(request, saved, RunType.DELTA)
+    return render(request, "configs/form.html", {"form": form, "dataset": found.dataset, "config": found})
 
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)

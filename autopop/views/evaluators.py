@@ -12,6 +12,7 @@ from autopop.controls import as_shown
 from autopop.evaluator_form import EvaluatorForm, ReviewedTrial, Trial
 from autopop.evaluators import KINDS
 from autopop.evaluators.prompts import PROMPTS
+from autopop.free_names import free_name
 from autopop.models import Evaluator, EvaluatorVersion, Review, Role
 from autopop.reviews import drafts
 from autopop.reviews.scopes import Scope
@@ -22,6 +23,7 @@ from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
 
 JUDGE = "llm_judge"
+FIRST_CHOICES = {"No refusal", "No tool errors", "Number in range"}
 
 
 class Card(NamedTuple):
@@ -76,7 +78,11 @@ def choose_kind(request: TeamRequest) -> HttpResponse:
         groups[check.group].append(Card(kind, check.title, (getdoc(check) or "").partition("\n\n")[0]))
     for name, ready in PROMPTS.items():
         groups[KINDS[JUDGE].group].append(Card(JUDGE, ready.title, ready.description, name))
-    return render(request, "evaluators/kinds.html", {"groups": list(groups.items())})
+    context = {
+        "groups": list(groups.items()),
+        "first_choices": [card for cards in groups.values() for card in cards if card.title in FIRST_CHOICES],
+    }
+    return render(request, "evaluators/kinds.html", context)
 
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)
@@ -85,7 +91,8 @@ def create(request: TeamRequest, kind: str) -> HttpResponse:
         raise Http404
     prompt = request.GET.get("prompt", "")
     ready = PROMPTS.get(prompt) if kind == JUDGE else None
-    evaluator = Evaluator(team=request.team, name=prompt if ready else "")
+    name = free_name(prompt if ready else kind.replace("_", "-"), request.team.evaluators)
+    evaluator = Evaluator(team=request.team, name=name)
     form = EvaluatorForm(posted(request), evaluator, kind=kind, settings=ready.settings if ready else {})
     return _save_or_try(request, form, ready_made=ready)
 

@@ -53,7 +53,7 @@ class ReadingForm(forms.Form):
         min_value=1, max_value=100, required=False, widget=forms.NumberInput({"placeholder": "Guess"})
     )
     sheet = forms.CharField(required=False, strip=False)
-    dates = forms.ChoiceField(label="01/02 means", choices=DATES.items(), required=False)
+    dates = forms.ChoiceField(label="The date 01/02 means", choices=DATES.items(), required=False)
 
     def options(self, job: Import) -> Options:
         given = self.cleaned_data if self.is_valid() else {}

@@ -2,6 +2,7 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
+from autopop.free_names import free_name
 from autopop.models import Dataset, Role, Rule
 from autopop.rule_form import RuleForm
 from autopop.teams.flags import AUTO_POPULATE
@@ -37,4 +38,5 @@ def _new_rule(request: TeamRequest, dataset: Dataset) -> Rule:
     sources = request.team.sources.order_by("name")
     name = request.GET.get("source")
     source = get_object_or_404(sources, name=name) if name else sources[0]
-    return Rule(dataset=dataset, source=source, filter=request.GET.get("filter", ""))
+    name = free_name("matches", dataset.rules)
+    return Rule(dataset=dataset, name=name, source=source, filter=request.GET.get("filter", ""))
