@@ -1,7 +1,7 @@
 """The REST API, which is mounted at /api/."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 import ninja
@@ -9,6 +9,7 @@ from django.core.exceptions import TooManyFieldsSent
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, QueryDict
 from django.urls import URLPattern, path, re_path
 from django.views.decorators.csrf import csrf_exempt
+from ninja.openapi.schema import OpenAPISchema, get_schema
 
 from autopop.api import (
     agreement,
@@ -38,8 +39,13 @@ from autopop.api import (
 )
 from autopop.api.parsing import Parser
 
+_schema = cache(get_schema)  # It is slow to build, and anyone may ask for it.
+
 
 class Api(ninja.NinjaAPI):
+    def get_openapi_schema(self, *, path_prefix: str | None = None, path_params: Any = None) -> OpenAPISchema:
+        return _schema(self, self.get_root_path({}) if path_prefix is None else path_prefix)
+
     def on_exception(self, request: HttpRequest, exc: Any) -> HttpResponse:
         return errors.answer(request, exc)
 

@@ -7,6 +7,7 @@ import pytest
 from django.db import OperationalError, connection
 
 from autopop import limits
+from autopop.api.urls import api as ninja_api
 from autopop.models import Dataset
 from tests.api.conftest import CHAT
 
@@ -119,3 +120,7 @@ def test_the_docs_need_no_key_and_no_other_host(client):
     addresses = re.findall('(?:src|href)="(.*?)"', page)
     assert any("swagger" in address for address in addresses)
     assert "/api/v1/sources" in client.get("/api/v1/openapi.json").json()["paths"]
+
+
+def test_the_schema_is_built_only_once():
+    assert ninja_api.get_openapi_schema() is ninja_api.get_openapi_schema(path_params={})
