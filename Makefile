@@ -2,15 +2,23 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: run bench chaos test lint setup
+.PHONY: run bench chaos test test-unit test-e2e lint setup
 
 run: setup
 	$(BIN)/autopop up --demo $(ARGS)
 
-test: lint
+test: setup
 	@DATABASE_URL= $(BIN)/python scripts/install.py postgres
 	@$(BIN)/python scripts/install.py chromium
-	$(BIN)/pytest $(ARGS)
+	@PYTHONDONTWRITEBYTECODE= $(MAKE) --no-print-directory --jobs 3 --keep-going --old-file setup test-e2e test-unit lint
+
+# These mostly wait, so the rest runs beside them and gives way. The two folders never share a
+# process, as Django refuses queries in a thread where Playwright's event loop runs.
+test-e2e: setup
+	$(BIN)/pytest e2e --quiet --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+test-unit: setup
+	nice $(BIN)/pytest tests --quiet --numprocesses 2 $(ARGS)
 
 bench: setup
 	$(BIN)/python -m benchmarks $(ARGS)

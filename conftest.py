@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from django.conf import settings
 
-from autopop.server import database, keys
+from autopop.server import database, keys, tuning
 from autopop.server.postgres import PrivatePostgres
 
 
@@ -16,8 +16,18 @@ def pytest_configure(config):
     config.postgres = PrivatePostgres(Path(folder.name), durable=False)
     # Before any test runs, so that not even a stray query can reach a real database.
     settings.DATABASES["default"].update(database.django_settings(config.postgres.url))
+    # A test is one long transaction, which a busy machine can leave idle.
+    settings.DATABASES["default"]["OPTIONS"]["options"] += " -c idle_in_transaction_session_timeout=0"
     settings.ENCRYPTION_KEY = keys.generate()
     settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]  # quick, for tests only
+    settings.WHITENOISE_AUTOREFRESH = True  # or each new test client would list every static file
+    tuning.tune_interpreter()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with tuning.importing():
+        return (yield)
 
 
 @pytest.fixture(scope="session")

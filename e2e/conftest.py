@@ -1,9 +1,13 @@
+import fcntl
 import itertools
+import shutil
 from dataclasses import dataclass
 
 import httpx
 import pytest
+from django.conf import settings
 from playwright.sync_api import expect, sync_playwright
+from xdist import is_xdist_worker
 
 from e2e.harness import Installation
 from scripts.install import find_chromium
@@ -22,7 +26,16 @@ user = User.objects.create(username={username!r}, email={username!r}, password=p
 Membership.objects.create(team=team, user=user, role="admin")
 print(create_key(team=team, name="Tests"))
 """
+SIGN_IN = """
+from django.contrib.auth.models import User
+from django.test import Client
+
+client = Client()
+client.force_login(User.objects.get(username={username!r}))
+print(client.session.session_key)
+"""
 team_numbers = itertools.count(1)
+expect.set_options(timeout=30_000)
 
 
 class Server(Installation):
@@ -48,9 +61,30 @@ class Team:
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
+def migrated(request, tmp_path_factory):
+    """Gives a new data folder a copy of one migrated database, which spares it the work of a first start."""
+    base = tmp_path_factory.getbasetemp()
+    original = (base.parent if is_xdist_worker(request) else base) / "migrated"
+    with original.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not original.exists():
+            draft = tmp_path_factory.mktemp("draft")
+            result = Installation(draft).run("migrate", "--skip-checks")
+            assert result.returncode == 0, result.stderr
+            (draft / "postgres").rename(original)
+
+    def copy_into(folder):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        shutil.copytree(original, folder / "postgres")
+        return folder
+
+    return copy_into
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory, migrated):
     """One real `autopop up` for all tests: `url`, `output`, `python(code)` and `run(*arguments)`."""
-    with Server(tmp_path_factory.mktemp("data"), AUTOPOP_CALL_SECONDS="8") as server:
+    with Server(migrated(tmp_path_factory.mktemp("data")), AUTOPOP_CALL_SECONDS="8") as server:
         yield server
 
 
@@ -108,10 +142,10 @@ def page(browser, server, browser_errors):
 
 
 @pytest.fixture
-def signed_in(page, team):
-    page.goto("/")
-    page.get_by_label("Username").fill(team.username)
-    page.get_by_label("Password").fill(team.password)
-    page.get_by_role("button", name="Sign in").click()
+def signed_in(page, server, team):
+    """On the team's home page. It skips the sign-in form, whose password check is slow by design."""
+    session = server.python(SIGN_IN.format(username=team.username))
+    page.context.add_cookies([{"name": settings.SESSION_COOKIE_NAME, "value": session, "url": server.url}])
+    page.goto(f"/t/{team.name}/")
     expect(page.get_by_role("heading", name=team.name)).to_be_visible()
     return page

@@ -28,10 +28,11 @@ for line in sys.stdin:
 
 def wait_for(condition, *, seconds=60, explain=lambda: ""):
     """Returns the condition's first true value."""
-    deadline = time.monotonic() + seconds
+    start = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"Still not true after {seconds} s.\n{explain()}"
-        time.sleep(0.05)
+        waited = time.monotonic() - start
+        assert waited < seconds, f"Still not true after {seconds} s.\n{explain()}"
+        time.sleep(min(0.05 + waited / 10, 0.3))  # Asking takes processor time from the work in hand.
     return value
 
 

@@ -26,8 +26,8 @@ def test_work_that_always_kills_its_worker_ends_as_a_visible_failure(tried):
     assert trial.withstand_killers(product).problems == []
 
 
-def test_a_worker_killed_with_its_timers_lock_does_not_leave_its_cluster_stuck(tmp_path):
-    with Product(tmp_path) as product:
+def test_a_worker_killed_with_its_timers_lock_does_not_leave_its_cluster_stuck(tmp_path, migrated):
+    with Product(migrated(tmp_path)) as product:
         wait_for(lambda: product.workers("quick"))
         cluster = product.cluster("quick")
         product.sql(

@@ -67,7 +67,7 @@ def test_a_breakdown_opens_its_rows_and_a_run_opens_its_diffs(signed_in, team, b
     page.get_by_role("button", name="Score all rows").click()
     page.get_by_role("link", name="Compare", exact=True).click()
     page.get_by_role("link", name=f"Compare with run {baseline}", exact=True).click()
-    expect(page.locator("#difference-polite")).to_contain_text("12 against 4 of 12", timeout=15_000)
+    expect(page.locator("#difference-polite")).to_contain_text("12 against 4 of 12")
     page.get_by_role("link", name="8 broken").click()
     expect(page.locator(".paired del")).to_have_text(["sorry"] * 8)
     expect(page.locator(".paired ins")).to_have_text(["what"] * 8)

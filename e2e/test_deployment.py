@@ -33,21 +33,28 @@ def models():
 
 
 @pytest.fixture(scope="module")
-def postgres(tmp_path_factory):
-    with PrivatePostgres(tmp_path_factory.mktemp("shared"), durable=False) as server:
+def postgres(tmp_path_factory, migrated):
+    with PrivatePostgres(migrated(tmp_path_factory.mktemp("shared")), durable=False) as server:
+        copy_database(server, "autopop", "migrated")
         yield server
+
+
+def copy_database(server, original, copy):
+    with psycopg.connect(server.url, dbname="postgres", autocommit=True) as connection:
+        connection.execute(f"DROP DATABASE IF EXISTS {copy} WITH (FORCE)")
+        connection.execute(f"CREATE DATABASE {copy} TEMPLATE {original}")
 
 
 @pytest.fixture
 def db(postgres):
-    """Runs SQL on a blank database, and keeps no connection open."""
+    """Runs SQL on a newly migrated database, and keeps no connection open."""
 
     def run(statement):
         with psycopg.connect(postgres.url) as connection:
             cursor = connection.execute(statement)
             return cursor.fetchall() if cursor.description else None
 
-    run("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    copy_database(postgres, "migrated", "autopop")
     return run
 
 
@@ -123,7 +130,8 @@ def test_two_webs_and_two_workers_share_the_work_within_the_limits(tmp_path, sha
     assert int(TUNING["max_connections"]) > WEB_CONNECTIONS + WORKER_CONNECTIONS
 
 
-def test_a_process_with_another_encryption_key_is_refused_until_that_key_is_accepted(tmp_path, shared):
+def test_a_process_with_another_encryption_key_is_refused_until_that_key_is_accepted(tmp_path, shared, db):
+    db("DROP SCHEMA public CASCADE; CREATE SCHEMA public")  # for the first command to migrate
     other = {keys.ENCRYPTION_KEY: keys.generate()}
     with Installation(tmp_path, **shared) as machine:
         answer(machine.run("create_team", "acme"))
@@ -134,10 +142,10 @@ def test_a_process_with_another_encryption_key_is_refused_until_that_key_is_acce
         answer(machine.run("create_team", "beta", **other))
 
 
-def test_a_restored_backup_carries_on_with_nothing_missed_or_repeated(tmp_path, models):
+def test_a_restored_backup_carries_on_with_nothing_missed_or_repeated(tmp_path, models, migrated):
     file = tmp_path / "backup"
     models.behaviour = lambda request: fake.hang() if "slow" in request.text else fake.verdict(True)
-    with Installation(tmp_path / "old") as old:
+    with Installation(migrated(tmp_path / "old")) as old:
         launcher, key = old.up(), old.python(NEW_TEAM)
         with client(launcher, key) as team:
             set_up(team, models, max_concurrent=2)

@@ -9,7 +9,6 @@ from playwright.sync_api import expect
 from tests.fake_provider import FakeProvider, content, usual
 
 PROMPT = "Does this apologise? {{ reply }}"
-SOON = {"timeout": 20_000}
 
 
 @pytest.fixture
@@ -58,7 +57,7 @@ def test_a_judge_is_set_up_watched_filtered_and_retried(signed_in, team, models)
     page.get_by_role("link", name=re.compile(r"^Run \d+")).click()
     expect(page.locator(".progress-line")).to_contain_text("0 of 3 results")
     may_answer.set()
-    expect(page.locator(".headline")).to_contain_text("Partial", **SOON)
+    expect(page.locator(".headline")).to_contain_text("Partial")
     expect(page.locator(".tile")).to_contain_text("50% pass")
     expect(page.locator(".spread")).to_have_text(re.compile(r"Pass\s+1\s+Fail\s+1"))
 
@@ -74,7 +73,7 @@ def test_a_judge_is_set_up_watched_filtered_and_retried(signed_in, team, models)
 
     models.behaviour, asked = usual, len(models.requests)
     page.get_by_role("button", name="Retry errors").click()
-    expect(page.locator(".headline")).to_contain_text("Completed", **SOON)
+    expect(page.locator(".headline")).to_contain_text("Completed")
     expect(results).to_have_text([re.compile(r"A zebra.*pass", re.DOTALL)])
     assert len(models.requests) == asked + 1
 
@@ -103,13 +102,13 @@ def test_three_failed_runs_raise_one_alert_and_a_success_resolves_it(signed_in, 
 
     for failures in range(1, 5):
         append(team, f"Answer {failures}")
-        expect(count).to_contain_text(f"{failures} failed run", **SOON)
+        expect(count).to_contain_text(f"{failures} failed run")
         expect(banners).to_have_count(int(failures >= 3))
     expect(banners).to_contain_text("3 runs in a row of cases/checks failed")
 
     models.behaviour = usual
     append(team, "So sorry")
-    expect(banners).to_have_count(0, **SOON)
+    expect(banners).to_have_count(0)
     expect(count).to_have_count(0)
     (alert,) = team.api.get("/alerts").json()["items"]
     assert alert["resolved_at"]

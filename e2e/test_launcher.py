@@ -27,6 +27,12 @@ def installation(tmp_path):
 
 
 @pytest.fixture
+def up(installation, migrated):
+    migrated(installation.data_folder)
+    return installation.up(AUTOPOP_WEB_PROCESSES="2")
+
+
+@pytest.fixture
 def database_url(postgres):
     with psycopg.connect(postgres.url, autocommit=True) as db:
         db.execute("CREATE DATABASE shared")
@@ -76,8 +82,7 @@ def test_stopping_leaves_no_process_and_a_restart_keeps_the_keys_and_the_data(in
     assert {stat.S_IMODE(folder.stat().st_mode) for folder in (tmp_path, installation.data_folder)} == {0o700}
 
 
-def test_a_crashed_child_is_replaced_and_leaves_no_orphan(installation):
-    up = installation.up()
+def test_a_crashed_child_is_replaced_and_leaves_no_orphan(up):
     wait_for_workers(up, "quick")
     for label in ("web server 1", "quick cluster", "database"):
         child = up.child(label)
@@ -94,8 +99,7 @@ def test_a_crashed_child_is_replaced_and_leaves_no_orphan(installation):
     wait_for_workers(up, "slow")
 
 
-def test_a_start_after_kill_9_just_works(installation):
-    up = installation.up()
+def test_a_start_after_kill_9_just_works(installation, up):
     port = up.url.rpartition(":")[2]
 
     for victims in ("the launcher", "everything", "all but PostgreSQL and some workers"):
@@ -206,8 +210,7 @@ def connect(launcher, stack):
     return connection
 
 
-def test_connections_spread_over_the_web_processes_and_pass_a_frozen_one(installation):
-    up = installation.up(AUTOPOP_WEB_PROCESSES="2")
+def test_connections_spread_over_the_web_processes_and_pass_a_frozen_one(up):
     with ExitStack() as stack:
         holders = [holder(up, connect(up, stack).sock) for _ in range(40)]
         # Not every time: on a busy machine a process can miss its turn.
@@ -225,8 +228,7 @@ def test_connections_spread_over_the_web_processes_and_pass_a_frozen_one(install
         assert holder(up, connect(up, stack).sock) == busy
 
 
-def test_a_request_in_hand_is_answered_after_sigterm(installation):
-    up = installation.up(AUTOPOP_WEB_PROCESSES="2")
+def test_a_request_in_hand_is_answered_after_sigterm(installation, up):
     installation.run("create_team", "acme")
     key = installation.run("create_key", "acme").stdout.strip()
     url = PrivatePostgres(installation.data_folder).url

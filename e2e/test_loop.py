@@ -4,8 +4,6 @@ import re
 
 from playwright.sync_api import expect
 
-expect.set_options(timeout=30_000)
-
 
 def follow(page, *links):
     for link in links:
@@ -24,8 +22,12 @@ def send(team, session_id, *texts, **fields):
     team.api.post("/sources/bot/sessions", json={"sessions": [session]}).raise_for_status()
 
 
-def test_a_rule_and_a_config_made_in_the_browser_score_a_conversation_as_it_arrives(signed_in, team):
-    page = signed_in
+def test_a_rule_and_a_config_made_in_the_browser_score_a_conversation_as_it_arrives(page, team):
+    page.goto("/")
+    page.get_by_label("Username").fill(team.username)
+    page.get_by_label("Password").fill(team.password)
+    page.get_by_role("button", name="Sign in").click()
+    expect(page.get_by_role("heading", name=team.name)).to_be_visible()
     follow(page, "New source")
     save(page, "bot")
     follow(page, "Home", "New dataset")

@@ -70,7 +70,7 @@ def test_a_replay_shows_a_broken_rows_diff_and_feeds_no_rule(signed_in, team, bo
     expect(page.get_by_label("Column or path for its output")).to_have_value("candidate.output")
     page.get_by_role("button", name="Save").click()
     page.get_by_role("button", name="Score all rows").click()
-    expect(page.get_by_text("Completed", exact=True)).to_be_visible(timeout=30_000)
+    expect(page.get_by_text("Completed", exact=True)).to_be_visible()
     expect(page.locator("#results")).to_contain_text("I am sure it is late.")
     page.get_by_role("link", name="Compare", exact=True).click()
     page.get_by_role("link", name=f"Compare with run {before}", exact=True).click()

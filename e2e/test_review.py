@@ -47,7 +47,7 @@ def test_ten_rows_are_reviewed_from_the_keyboard_and_the_agreement_changes(signe
     expect(page.get_by_text("Row 1 of 10")).to_be_visible()
     held_save().continue_()
     page.keyboard.press("ArrowRight")
-    expect(page.get_by_text("You reviewed 10 of 10 rows.")).to_be_visible(timeout=30_000)
+    expect(page.get_by_text("You reviewed 10 of 10 rows.")).to_be_visible()
 
     page.keyboard.press("a")
     expect(page.locator(".measures dd")).to_contain_text(["10", "90%", "0.80"])
