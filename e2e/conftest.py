@@ -1,5 +1,6 @@
 import fcntl
 import itertools
+import os
 import shutil
 from dataclasses import dataclass
 
@@ -114,7 +115,9 @@ def team(make_team):
 
 @pytest.fixture(scope="session")
 def browser():
-    chromium = find_chromium()
+    # The shell opens a page for a third of the work, as it builds no window around it.
+    shell = not os.environ.get("AUTOPOP_CHROMIUM") and shutil.which("chromium-headless-shell")
+    chromium = shell or find_chromium()
     assert chromium, "Chromium was not found. Run `make test`, or name its program in AUTOPOP_CHROMIUM."
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
         yield browser
