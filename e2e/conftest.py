@@ -8,7 +8,6 @@ import httpx
 import pytest
 from django.conf import settings
 from playwright.sync_api import expect, sync_playwright
-from xdist import is_xdist_worker
 
 from e2e.harness import Installation
 from scripts.install import find_chromium
@@ -65,7 +64,7 @@ class Team:
 def migrated(request, tmp_path_factory):
     """Gives a new data folder a copy of one migrated database, which spares it the work of a first start."""
     base = tmp_path_factory.getbasetemp()
-    original = (base.parent if is_xdist_worker(request) else base) / "migrated"
+    original = (base.parent if hasattr(request.config, "workerinput") else base) / "migrated"
     with original.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not original.exists():
