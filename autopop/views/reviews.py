@@ -97,6 +97,7 @@ def step(request: TeamRequest, dataset: str, config: str, evaluator: str) -> Htt
         "here": url(),
         "next_round": then is not None and url(rows=None, at=None, then=None, after=then),
         "form": form,
+        "is_unanswered": row and row.pk in cases and not cases[row.pk].seen,
     }
     if row and (case := cases.get(row.pk)) and case.seen:
         context |= _row_context(scope, row, case, case.seen, form, username)
@@ -135,12 +136,9 @@ def _round(request: TeamRequest, scope: Scope, address: dict[str, Any]) -> tuple
 
 
 def _warn_if_changed(request: TeamRequest, scope: Scope, row: Row, seen: Seen) -> None:
-    now, username = current_versions(scope, [row.pk]).get(row.pk), request.user.get_username()
-    if (
-        now is None
-        or (now == seen.version_id and not seen.replay_id)
-        or own_review(scope, row, now, username)
-    ):
+    username = request.user.get_username()
+    now = next(iter(cases_of(scope, current_versions(scope, [row.pk]))), None)
+    if not now or not now.seen or now.seen == seen or own_review(scope, row, now.seen.version_id, username):
         return
     if own_review(scope, row, seen.version_id, username, replay_id=seen.replay_id):
         messages.error(request, f"{row} changed while you read it. Your verdict is on what it said before.")

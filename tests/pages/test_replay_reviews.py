@@ -71,6 +71,19 @@ def test_a_replay_that_ends_while_its_row_is_open_loses_no_verdict(config, row, 
     assert "changed while you read it" not in post(page, pick="passed:false").text
 
 
+def test_writing_an_expected_answer_that_a_replay_reads_is_no_error(
+    dataset, make_config, make_evaluator, provider, row, run, open_row, post
+):
+    same = make_evaluator(
+        "polite", "python", code="def evaluate(output, expected):\n    return output == expected"
+    )
+    use = same, {"output": "candidate.output", "expected": "expected"}
+    run(make_config(dataset, use, candidate=CANDIDATE, auto_run_on_append=False))
+    page = post(open_row(row), pick="passed:false", expected="Better").text
+    assert ("needs a new replay" in page, "changed while you read it" in page) == (True, False)
+    assert (dataset.rows.get().version.cells["expected"], Review.objects.get().passed) == ("Better", False)
+
+
 def test_only_a_replays_own_reviews_can_be_outdated(config, row, run, dataset, make_config, api):
     evaluator = config.evaluators.get().evaluator
     other = make_config(dataset, evaluator, name="other", candidate=CANDIDATE, auto_run_on_append=False)
