@@ -1,0 +1,124 @@
+"""The manual's examples, as they are written, against a running autopop."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from e2e.harness import wait_for
+from tests.fake_provider import FakeProvider, content, raw, usual
+from tests.manual import examples
+
+# Only so that an error answer fails the script.
+STRICT = 'set -e; curl() { command curl --fail --silent --show-error "$@"; }\n'
+TRACED_APP = """
+from openai import OpenAI
+from openinference.instrumentation.openai import OpenAIInstrumentor
+from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+trace.set_tracer_provider(provider := TracerProvider())
+provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+OpenAIInstrumentor().instrument()
+tracer, client, model, chat_id = trace.get_tracer("app"), OpenAI(), "any", "traced"
+messages = [{"role": "user", "content": "Hi"}]
+"""
+
+
+@pytest.fixture
+def shell(server, team, tmp_path):
+    def shell(script, **variables):
+        variables |= {"AUTOPOP_URL": server.url, "AUTOPOP_KEY": team.key, "no_proxy": "*"}
+        done = subprocess.run(
+            ["sh", "-c", STRICT + script], env=os.environ | variables, cwd=tmp_path, capture_output=True
+        )
+        assert done.returncode == 0, done
+        return done.stdout.decode()
+
+    return shell
+
+
+@pytest.fixture
+def models():
+    with FakeProvider() as server:
+        yield server
+
+
+def example(page, language="sh"):
+    (only,) = examples(f"docs/{page}.md", language)
+    return only
+
+
+def json_examples(page):
+    return [json.loads(each) for each in examples(f"docs/{page}.md", "json")]
+
+
+def test_the_rest_examples_run_and_answer_as_shown(shell, team, models, tmp_path):
+    def get(path):
+        return team.api.get(path).raise_for_status().json()
+
+    def post(path, body):
+        return team.api.post(path, json=body).raise_for_status().json()
+
+    explanation, scores, error = json_examples("api")
+    assert "My kettle arrived broken." in shell(example("api") + "api /sources/bot/sessions/chat-1")
+    (row,) = wait_for(lambda: [row for row in get("/datasets/refunds/rows")["items"] if row["scores"]])
+    assert {"apologises": row["scores"]["apologises"] | {"run_id": 1}} == scores
+    assert get("/datasets/refunds/rules/tagged/explain?session=chat-1").keys() == explanation.keys()
+    assert team.api.post("/sources/bot/sessions", json={"sessions": [{}]}).json() == error
+    assert get("/audit")["items"][0].keys() == json_examples("audit")[0].keys()
+    post("/sources/bot/sessions/chat-1/feedback", json_examples("traffic")[0])
+    assert get("/sources/bot/sessions?thumb__eq=down")["items"]
+
+    shell(example("review"), ROW=str(row["id"]))
+    assert get("/datasets/refunds/configs/checks/agreement")["evaluators"]["apologises"]["accuracy"] == 0
+
+    post("/providers", {"name": "models", "kind": "openai", "base_url": models.url})
+    post("/evaluators", json_examples("judges")[0])
+    models.behaviour = lambda request: usual(request) if request.is_structured else content("So sorry.")
+    shell(example("replay"))
+    run = post("/datasets/refunds/configs/new-prompt/runs", {"type": "full"})["id"]
+    wait_for(lambda: get(f"/runs/{run}")["status"] == "completed")
+    assert get(f"/runs/{run}")["passed"] == 1
+
+    (tmp_path / "cases.csv").write_text("Question,output,Notes\nWhere is it?,No idea.,Private\n")
+    shell(example("files"))
+    (row,) = wait_for(lambda: get("/datasets/refunds/rows?outcome=failed")["items"])
+    assert row["cells"] == {"input": "Where is it?", "output": "No idea."}
+    shell(example("export"))
+    exported = json.loads((tmp_path / "refunds.jsonl").read_text())
+    assert exported["cells"] == row["cells"]
+    assert exported.keys() | {"key"} == json_examples("export")[0].keys()
+
+
+def test_an_endpoint_that_follows_the_replay_page_is_understood(team, models):
+    def post(path, **body):
+        return team.api.post(path, json=body).raise_for_status().json()
+
+    request, reply = json_examples("replay")
+    models.behaviour = lambda _: raw(reply)
+    post("/providers", name="bot", kind="http", base_url=models.url)
+    post("/evaluators", name="found", kind="contains", settings={"text": "Leeds"})
+    post("/datasets", name="cases")
+    post("/datasets/cases/rows", rows=[{"cells": request}])
+    post(
+        "/datasets/cases/configs",
+        name="new",
+        candidate={"provider": "bot"},
+        evaluators=[{"evaluator": "found"}],
+    )
+    run = post("/datasets/cases/configs/new/runs", type="full")["id"]
+    wait_for(lambda: team.api.get(f"/runs/{run}").json()["passed"])
+    sent = models.requests[0].json
+    assert sent == request | {name: sent[name] for name in ("session_id", "messages")}
+
+
+def test_the_opentelemetry_examples_give_a_session(shell, team, models, tmp_path):
+    (tmp_path / "app.py").write_text(TRACED_APP + example("opentelemetry", "python"))
+    app = {"OPENAI_BASE_URL": models.url, "OPENAI_API_KEY": "none", "OTEL_SERVICE_NAME": "app"}
+    shell(example("opentelemetry") + '"$PYTHON" app.py', PYTHON=sys.executable, **app)
+    assert team.api.get("/sources/app/sessions/traced").json()["messages"][0]["content"] == "Hi"

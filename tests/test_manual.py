@@ -1,0 +1,68 @@
+"""The manual's links lead somewhere, and CONTRIBUTING's recipes work. e2e/ runs the other examples."""
+
+import re
+from types import ModuleType
+
+import pytest
+
+from autopop import filters
+from autopop.evaluators import KINDS
+from autopop.filters import vocabulary
+from autopop.traffic.otlp import conventions
+from autopop.traffic.otlp.spans import Span
+from tests.manual import PAGES, ROOT, examples
+
+EVALUATOR, FIELD, CONVENTION = examples("CONTRIBUTING.md", "python")
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def as_module(code):
+    module = ModuleType("example")
+    exec(code, vars(module))
+    return module
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\(docs/(\w+\.md)", (ROOT / "README.md").read_text()))
+    assert listed == {page.name for page in ROOT.glob("docs/*.md")}
+
+
+def test_adding_an_evaluator(monkeypatch, dataset, make_evaluator, make_config, add_outputs, drain):
+    monkeypatch.setitem(KINDS, "few_questions", as_module(EVALUATOR).FewQuestions)
+    config = make_config(dataset, make_evaluator(kind="few_questions", most=1))
+    add_outputs(dataset, "Why?", "Why? How?")
+    drain()
+    assert [result.passed for result in config.runs.get().results.order_by("row")] == [True, False]
+
+
+def test_adding_a_filter_field(monkeypatch, send):
+    monkeypatch.setitem(filters.FIELDS, "speaker", eval(FIELD, vars(vocabulary)))
+    for name in ("agent", "guest"):
+        send(name, [{"role": "user", "content": "Hi", "name": name}])
+    found = filters.matching("speaker__any=GUEST", mode="session", among=filters.candidates("session"))
+    assert [session.external_id for session in found] == ["guest"]
+
+
+def test_adding_a_tracing_convention(monkeypatch):
+    added = as_module(CONVENTION)
+    monkeypatch.setattr(conventions, "_CONVENTIONS", (*conventions._CONVENTIONS, added))
+    monkeypatch.setattr(conventions, "_MARKS", conventions._MARKS | added.MARKS)
+    sent = {"example.messages": '[{"role": "user", "content": "Hi"}]', "example.reply": "Hello"}
+    reading = conventions.read(Span("t", "s", "", "chat", 1, 2, sent | {"example.chat_id": "c"}, {}))
+    assert [(said.role, said.content) for said in reading.inputs + reading.outputs] == [
+        ("user", "Hi"),
+        ("assistant", "Hello"),
+    ]
+    assert (reading.session_id, reading.conventions) == ("c", ["Example SDK"])
