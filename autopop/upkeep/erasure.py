@@ -121,6 +121,8 @@ def _erase(
         )
         erased = Erased(sessions, len(row_ids))
         audit.record(team, action, "(not recorded)", after=erased._asdict())
+    # Again, for any that was asked for meanwhile, from the rows as they were.
+    Report.objects.filter(dataset__team=team).delete()
     return erased
 
 
