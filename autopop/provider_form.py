@@ -6,7 +6,7 @@ from typing import Any
 from django import forms
 
 from autopop.controls import line_numbers
-from autopop.forms import CoreForm, NamedForm
+from autopop.forms import EditForm, NamedForm
 from autopop.models import Provider, ProviderKind, Team
 from autopop.runs.providers import save_budget, save_provider
 
@@ -82,7 +82,7 @@ class ProviderForm(NamedForm[Provider]):
         return saved
 
 
-class BudgetForm(CoreForm, forms.ModelForm[Team]):
+class BudgetForm(EditForm, forms.ModelForm[Team]):
     class Meta:
         model = Team
         fields = ["daily_call_budget", "daily_cost_budget"]
@@ -94,6 +94,7 @@ class BudgetForm(CoreForm, forms.ModelForm[Team]):
 
     def __init__(self, data: Any, team: Team) -> None:
         super().__init__(data, instance=copy(team))
+        self.start_from(team)
 
     def store(self) -> Team:
         return save_budget(self.instance)

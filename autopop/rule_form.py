@@ -92,6 +92,8 @@ class RuleForm(NamedForm[Rule]):
             raise ValidationError("Nothing was saved. Finish or remove the marked conditions.")
         if not self.columns.is_valid:
             raise ValidationError("Nothing was saved. Correct or remove the marked columns.")
+        if isinstance(self.edited, Rule):  # it may have been paused since this request read it
+            self.instance.is_enabled = self.edited.is_enabled
         return save_rule(self.instance)
 
     def load_preview(self) -> None:

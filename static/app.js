@@ -26,7 +26,6 @@ showLocalTimes();
 // A live page fetches itself again and morphs into the answer, so focus and scroll stay where they are.
 
 const REFRESH_MS = 2000;
-const livePage = document.querySelector("[data-live]");
 
 // What the reader has opened or typed is theirs.
 Idiomorph.defaults.callbacks.beforeAttributeUpdated = (name) => name !== "open";
@@ -34,12 +33,12 @@ Idiomorph.defaults.callbacks.beforeNodeMorphed = (node) => !node.matches?.("inpu
 
 const isReaderBusy = () => document.hidden || !getSelection().isCollapsed;
 
-function refreshAfter(delay) {
-  setTimeout(() => (isReaderBusy() ? refreshAfter(500) : htmx.trigger(livePage, "refresh")), delay);
-}
-
-if (livePage) {
+function keepLive() {
+  const livePage = document.querySelector("[data-live]");
+  if (!livePage) return;
   let sentAt;
+  const refreshAfter = (delay) =>
+    setTimeout(() => (isReaderBusy() ? refreshAfter(500) : htmx.trigger(livePage, "refresh")), delay);
   const onRefresh = (name, handle) =>
     livePage.addEventListener(name, (event) => event.target === livePage && handle(event));
   onRefresh("htmx:beforeSend", () => (sentAt = performance.now()));
@@ -49,22 +48,8 @@ if (livePage) {
   refreshAfter(REFRESH_MS);
 }
 
-// Failed requests.
-
-const PROBLEMS = {
-  0: "The server cannot be reached, so this page may be out of date.",
-  403: "You no longer have access to this. Reload the page to see why.",
-  404: "This has been renamed or deleted since the page was loaded.",
-};
-
-document.addEventListener("htmx:afterRequest", ({ detail }) => {
-  const { status } = detail.xhr;
-  const notice = document.getElementById("request-problem");
-  notice.hidden = status >= 200 && status < 400;
-  notice.textContent = notice.hidden
-    ? ""
-    : (PROBLEMS[status] ?? `The server answered with error ${status}, so this page may be out of date.`);
-});
+document.addEventListener("page:replaced", keepLive);
+keepLive();
 
 // Menus and copy buttons.
 

@@ -61,7 +61,8 @@ if (document.getElementById("rows")) {
 
 // The forms.
 
-document.querySelector("[data-another-column]")?.addEventListener("click", () => {
+document.addEventListener("click", ({ target }) => {
+  if (!target.closest("[data-another-column]")) return;
   const cells = document.querySelectorAll(".cell-input.is-new");
   const copy = cells[0].cloneNode(true);
   for (const problem of copy.querySelectorAll(".problems")) problem.remove();
@@ -78,4 +79,6 @@ document.querySelector("[data-another-column]")?.addEventListener("click", () =>
   copy.querySelector("input").focus();
 });
 
-document.querySelector("[data-continue]")?.click();
+const goOn = () => document.querySelector("[data-continue]")?.click();
+document.addEventListener("page:replaced", goOn);
+goOn();

@@ -2,12 +2,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated
 
+from django.db import transaction
 from ninja import Query
 from pydantic import Field
 
 from autopop.alerts import channels
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, open_to
 from autopop.models import AlertKind, Channel, ChannelType, DeliveryEvent, DeliveryStatus, KeyScope
+from autopop.teams import edits
 
 router = Router("Alert channels", flag=None)
 
@@ -80,9 +82,10 @@ def read_channel(request: Request, channel: str) -> ChannelOut:
 
 
 @router.patch("/channels/{channel}", response=ChannelOut)
+@transaction.atomic
 def update_channel(request: Request, channel: str, body: ChannelChange) -> ChannelOut:
     """Sending a webhook's `url` again replaces its signing secret."""
-    return _save(_find(request, channel), body)
+    return _save(edits.locked(_find(request, channel)), body)
 
 
 @router.delete("/channels/{channel}", response={204: None})

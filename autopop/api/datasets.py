@@ -3,6 +3,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
 
+from django.db import transaction
 from ninja import Query
 from pydantic import Field
 
@@ -10,7 +11,7 @@ from autopop import personal_data
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find_dataset
 from autopop.datasets import manage
 from autopop.models import Dataset, Mode
-from autopop.teams import flags
+from autopop.teams import edits, flags
 
 router = Router("Datasets", flag=flags.EVALUATIONS)
 
@@ -60,8 +61,9 @@ def read_dataset(request: Request, dataset: str) -> DatasetOut:
 
 
 @router.patch("/datasets/{dataset}", response=DatasetOut)
+@transaction.atomic
 def update_dataset(request: Request, dataset: str, body: DatasetChange) -> DatasetOut:
-    return _show(manage.save_dataset(body.apply_to(find_dataset(request, dataset))))
+    return _show(manage.save_dataset(body.apply_to(edits.locked(find_dataset(request, dataset)))))
 
 
 @router.delete("/datasets/{dataset}", response={204: None})

@@ -10,7 +10,7 @@ from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Win
 from autopop.models import Provider, ProviderKind, Team
 from autopop.runs import providers
 from autopop.runs.spending import spent_today
-from autopop.teams import flags
+from autopop.teams import edits, flags
 
 router = Router("Providers", flag=flags.EVALUATIONS)
 
@@ -92,9 +92,10 @@ def read_provider(request: Request, provider: str) -> ProviderOut:
 
 
 @router.patch("/providers/{provider}", response=ProviderOut)
+@transaction.atomic
 def update_provider(request: Request, provider: str, body: ProviderChange) -> ProviderOut:
     """Runs that wait for it try again at once."""
-    return _save(_find(request, provider), body)
+    return _save(edits.locked(_find(request, provider)), body)
 
 
 @router.delete("/providers/{provider}", response={204: None})

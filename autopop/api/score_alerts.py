@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
+from django.db import transaction
 from django.http import Http404
 from pydantic import Field
 
@@ -8,7 +9,7 @@ from autopop.alerts import score_drops
 from autopop.api.base import OPTIONAL, Body, Request, Router, fill
 from autopop.api.configs import find_config
 from autopop.models import ScoreWatch, WatchMode
-from autopop.teams import flags
+from autopop.teams import edits, flags
 
 router = Router("Score alerts", flag=flags.EVALUATIONS)
 PATH = "/datasets/{dataset}/configs/{config}/score-alerts/{evaluator}"
@@ -40,10 +41,10 @@ def read_score_alert(request: Request, dataset: str, config: str, evaluator: str
 
 
 @router.patch(PATH, response=ScoreAlertOut)
+@transaction.atomic
 def update_score_alert(
     request: Request, dataset: str, config: str, evaluator: str, body: ScoreAlertChange
 ) -> ScoreAlertOut:
     """A change resolves its open alert, and the scores are judged afresh."""
-    return fill(
-        ScoreAlertOut, score_drops.save_watch(body.apply_to(_find(request, dataset, config, evaluator)))
-    )
+    watch = edits.locked(_find(request, dataset, config, evaluator))
+    return fill(ScoreAlertOut, score_drops.save_watch(body.apply_to(watch)))

@@ -1,10 +1,12 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from django.db import transaction
 from ninja import Query
 
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, open_to
 from autopop.models import KeyScope, Source
+from autopop.teams import edits
 from autopop.traffic import sources
 
 router = Router("Sources", flag=None)
@@ -57,8 +59,9 @@ def read_source(request: Request, source: str) -> SourceOut:
 
 
 @router.patch("/sources/{source}", response=SourceOut)
+@transaction.atomic
 def update_source(request: Request, source: str, body: SourceChange) -> SourceOut:
-    return _show(sources.save_source(body.apply_to(find_source(request, source))))
+    return _show(sources.save_source(body.apply_to(edits.locked(find_source(request, source)))))
 
 
 @router.delete("/sources/{source}", response={204: None})

@@ -1,5 +1,6 @@
 """The log of who changed what."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -60,6 +61,29 @@ def entries(
     if any("\0" in value for value in wanted.values()):  # Postgres refuses to even look for NUL
         return team.audit_entries.none()
     return team.audit_entries.filter(**{lookup: value for lookup, value in wanted.items() if value})
+
+
+def lines(before: Values, after: Values) -> list[tuple[str, str, str]]:
+    """Each setting's name, and its two values as text."""
+    found = [(name, _readable(before.get(name)), _readable(after.get(name))) for name in {**after, **before}]
+    return [line for line in found if any(line[1:])]
+
+
+def _readable(value: Any) -> str:
+    match value:
+        case None:
+            return ""
+        case bool():
+            return "yes" if value else "no"
+        case dict():
+            return "\n".join(f"{name}: {_inline(each)}" for name, each in value.items())
+        case list():
+            return "\n".join(map(_inline, value))
+    return str(value)
+
+
+def _inline(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def current_actor() -> tuple[ActorKind, str]:

@@ -27,9 +27,11 @@ AUDITED: dict[type[Thing], tuple[str, str]] = {
 def stored(thing: Thing) -> dict[str, Any] | None:
     """Its settings, if it exists. The caller holds the lock under which they change."""
     found = type(thing).objects.filter(pk=thing.pk).first() if thing.pk else None
-    if found is None:
-        return None
-    return {name: getattr(found, name) for name in AUDITED[type(thing)][1].split()} | _derived(found)
+    return None if found is None else described(found)
+
+
+def described(thing: Thing) -> dict[str, Any]:
+    return {name: getattr(thing, name) for name in AUDITED[type(thing)][1].split()} | _derived(thing)
 
 
 def saved(thing: Thing, before: audit.Values | None) -> None:
@@ -69,7 +71,7 @@ def _derived(thing: Thing) -> dict[str, Any]:
             key = thing.encrypted_key
             with suppress(secrets.WrongKey):
                 key = secrets.decrypt(key)
-            return {"base_url": _public_part(thing.base_url), "api_key": _hidden(key) if key else None}
+            return {"base_url": _public_part(thing.base_url), "api_key": hidden(key) if key else None}
     return {}
 
 
@@ -77,9 +79,9 @@ def _public_part(url: str) -> str:
     """Some services take their key in the address."""
     parts = urlsplit(url)
     public = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="")
-    return url if public == parts else f"{public.geturl()} {_hidden(url)}"
+    return url if public == parts else f"{public.geturl()} {hidden(url)}"
 
 
-def _hidden(secret: str) -> str:
+def hidden(secret: str) -> str:
     """Shows that it changed. Being keyed, the fingerprint cannot confirm a guess."""
     return f"(hidden, fingerprint {salted_hmac('autopop.audit', secret, algorithm='sha256').hexdigest()[:8]})"

@@ -6,16 +6,15 @@ from functools import wraps
 from typing import Any
 
 from django.contrib.auth.models import User
-from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import get_object_or_404
-from django_htmx.http import HttpResponseClientRedirect
 from django_htmx.middleware import HtmxDetails
 
 from autopop.models import Role, Team
 from autopop.teams import flags
+from autopop.views.sending import ask_to_sign_in
 
 View = Callable[..., HttpResponseBase]
 _RANKS = {role: rank for rank, role in enumerate(Role)}
@@ -68,11 +67,7 @@ def signed_in(view: View) -> View:
     def checked(request: UserRequest, **arguments: Any) -> HttpResponseBase:
         if request.user.is_authenticated:
             return view(request, **arguments)
-        if request.htmx:
-            # htmx would follow a plain redirect, and put the sign-in form inside the page.
-            back = request.htmx.current_url_abs_path or request.get_full_path()
-            return HttpResponseClientRedirect(redirect_to_login(back).url)
-        return redirect_to_login(request.get_full_path())
+        return ask_to_sign_in(request)
 
     return checked
 

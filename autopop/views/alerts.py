@@ -1,10 +1,12 @@
+from typing import Any
+
 from django import forms
 from django.db.models import BooleanField, ExpressionWrapper, Q
 from django.http import Http404, HttpResponse
 from django.shortcuts import render
 
 from autopop.alerts import score_drops
-from autopop.forms import CoreForm
+from autopop.forms import EditForm
 from autopop.models import Role, ScoreWatch
 from autopop.teams.flags import EVALUATIONS
 from autopop.templatetags.alerts import SUBJECTS
@@ -13,7 +15,7 @@ from autopop.views.common import form_page, page_of, posted
 from autopop.views.configs import find_config
 
 
-class WatchForm(CoreForm, forms.ModelForm[ScoreWatch]):
+class WatchForm(EditForm, forms.ModelForm[ScoreWatch]):
     class Meta:
         model = ScoreWatch
         fields = score_drops.SETTINGS
@@ -23,6 +25,10 @@ class WatchForm(CoreForm, forms.ModelForm[ScoreWatch]):
             "threshold": "If fixed: a pass rate such as 0.8, or a mean score if nothing passes or fails.",
             "min_rows": "The fewest rows to judge by. A fixed threshold applies to this many of the newest.",
         }
+
+    def __init__(self, data: Any, instance: ScoreWatch) -> None:
+        super().__init__(data, instance=instance)
+        self.start_from(instance)
 
     def store(self) -> ScoreWatch:
         return score_drops.save_watch(self.instance)

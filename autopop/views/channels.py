@@ -13,13 +13,13 @@ from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_POST
 
 from autopop.alerts import channels
-from autopop.forms import NAME_HELP, CoreForm
+from autopop.forms import NAME_HELP, EditForm
 from autopop.models import AlertKind, Channel, ChannelType, Role
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, page_of, posted
 
 
-class ChannelForm(CoreForm, forms.Form):
+class ChannelForm(EditForm, forms.Form):
     name = forms.CharField(help_text=NAME_HELP)
     url = forms.CharField(
         label="Address",
@@ -36,6 +36,7 @@ class ChannelForm(CoreForm, forms.Form):
         self.instance = copy(channel)
         self.secret: str | None = None
         if channel.pk:
+            self.start_from(channel)
             self.fields["url"].required = False
             self.fields["url"].help_text = f"Leave it empty to keep the one at {channel.host}."
         del self.fields["url" if channel.type == ChannelType.EMAIL else "recipients"]

@@ -107,7 +107,7 @@ def test_signed_out_readers_are_sent_to_sign_in_and_back(loop, client):
     for url in loop.urls.values():
         assert client.post(url).url.startswith("/sign-in?next=/t/acme/")
     refresh = {"HX-Request": "true", "HX-Current-URL": "http://testserver/t/acme/runs/"}
-    assert client.get("/t/acme/runs/", headers=refresh)["HX-Redirect"] == "/sign-in?next=/t/acme/runs/"
+    assert client.get("/t/acme/runs/", headers=refresh).status_code == 401
 
 
 @pytest.mark.parametrize("flag", flags.NEEDS)

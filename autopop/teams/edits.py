@@ -1,0 +1,50 @@
+"""Keeps two changes to one thing's settings from undoing each other."""
+
+from typing import Any, TypeVar
+
+from django.db import connection
+from django.db.models import Model
+
+from autopop.models import Channel, Dataset, EvaluationConfig, Provider, Rule, ScoreWatch, Team
+from autopop.teams import changes
+
+M = TypeVar("M", bound=Model)
+
+
+def locked(thing: M) -> M:
+    """Read it again, and keep other edits out until the transaction ends. It may have been deleted."""
+    # Each is the first lock that saving it takes, so the order of locks holds.
+    match thing:
+        case Rule() | Team():
+            type(thing).objects.locked().get(pk=thing.pk)
+        case EvaluationConfig():
+            Dataset.objects.locked().get(pk=thing.dataset_id)
+        case ScoreWatch():
+            config = EvaluationConfig.with_deleted.locked().get(pk=thing.config_id)
+            watch: Any = config.watches.filter(evaluator=thing.evaluator).first()
+            return watch or thing  # it is stored only once it is needed
+        case Provider() | Channel():
+            # Saving these looks up a host, and the team's outside calls must not wait for that.
+            with connection.cursor() as cursor:
+                name = f"{thing._meta.label} {thing.pk}"
+                cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [name])
+        case _:
+            Team.objects.locked().get(pk=thing.serializable_value("team"))
+    return type(thing)._default_manager.get(pk=thing.pk)
+
+
+def settings_of(thing: Any) -> dict[str, Any]:
+    """What its form can change, with no secret, and nothing that workers keep."""
+    match thing:
+        case Team():
+            return _fields(thing, "daily_call_budget daily_cost_budget")
+        case ScoreWatch():
+            return _fields(thing, "mode threshold min_rows")
+        case Channel():
+            address = thing.encrypted_url and changes.hidden(thing.encrypted_url)
+            return _fields(thing, "name kinds recipients") | {"address": address}
+    return {name: value for name, value in changes.described(thing).items() if name != "is_enabled"}
+
+
+def _fields(thing: Model, names: str) -> dict[str, Any]:
+    return {name: getattr(thing, name) for name in names.split()}
