@@ -9,10 +9,14 @@ from e2e.test_rule_builder import controls
 SET_ROLE = (
     "from autopop.models import Membership; Membership.objects.filter(team__name={!r}).update(role={!r})"
 )
-# The database refuses one name, which the server cannot foresee.
-ALTER_RULES = "from django.db import connection; connection.cursor().execute({!r})"
-BREAK = "ALTER TABLE autopop_rule ADD CONSTRAINT mishap CHECK (daily_cap <> 7707)"
-MEND = "ALTER TABLE autopop_rule DROP CONSTRAINT mishap"
+ALTER_RULES = """
+from django.db import connection
+from autopop.models import Rule
+connection.cursor().execute(f"ALTER TABLE {{Rule._meta.db_table}} {}")
+"""
+# The database refuses one value, which the server cannot foresee.
+BREAK = "ADD CONSTRAINT mishap CHECK (daily_cap <> 7707)"
+MEND = "DROP CONSTRAINT mishap"
 
 
 def test_a_rule_s_form_keeps_its_text_through_every_failure(signed_in, team, server, browser_errors):
@@ -37,7 +41,6 @@ def test_a_rule_s_form_keeps_its_text_through_every_failure(signed_in, team, ser
     def is_told(words):
         expect(notice).to_contain_text(words)
         assert controls(page) == typed
-        page.screenshot(path=f"/tmp/s3/sturdy/{words[-12:].replace(' ', '_')}.png")  # SHOT
 
     page.context.set_offline(True)
     save.click()
@@ -78,7 +81,6 @@ def test_a_rule_s_form_keeps_its_text_through_every_failure(signed_in, team, ser
     expect(page.locator(".overtaken")).to_contain_text("tags__any=theirs")
     expect(page.get_by_label("Preview")).to_contain_text("no sessions yet")
     assert controls(page) == typed
-    page.screenshot(path="/tmp/s3/sturdy/overtaken.png")  # SHOT
     save.click()
     expect(page.get_by_role("status")).to_have_text("Saved refunds.")
     saved = team.api.get(rule).json()

@@ -93,6 +93,7 @@
     // Scripts that were only parsed do not run. Those in the body set up its elements, so they run again.
     const loaded = new Set([...document.scripts].map(({ src }) => src));
     const scripts = [...page.scripts].filter(({ src, parentNode }) => src && (parentNode !== page.head || !loaded.has(src)));
+    const secrets = [...document.querySelectorAll("input[type=password]")];
     document.title = page.title;
     page.getElementById(notice.id).remove();
     document.body.replaceChildren(...page.body.children, notice);
@@ -100,6 +101,11 @@
     for (const name of ["htmx:afterSwap", "page:replaced"]) document.dispatchEvent(new Event(name));
     document.body.append(...scripts.map(({ src }) => element("script", { src, async: false })));
     scrollTo(0, 0);
+    // The server never sends a secret back, so it is carried over, unless it is the thing to type again.
+    for (const { id, value } of secrets) {
+      const field = document.getElementById(id);
+      if (field?.form.querySelector("[role=alert]") && !field.ariaInvalid) field.value = value;
+    }
     const refusal = document.querySelector("form [role=alert]");
     refusal?.setAttribute("tabindex", "-1");
     refusal?.focus();

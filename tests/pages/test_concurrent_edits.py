@@ -54,8 +54,10 @@ def things(api, team, source, make_rule, make_config):
 
 
 def form_address(kind):
+    if kind == "channel":
+        return reverse("edit_channel", args=["acme", "chat"])
     if kind == "watch":
-        return reverse("edit_watch", args=["acme", "cases", "checks", "polite"])
+        return reverse("edit_score_alert", args=["acme", "cases", "checks", "polite"])
     return reverse("edit_budget", args=["acme"]) if kind == "budget" else f"/t/acme{EDITS[kind][0]}/edit"
 
 
