@@ -95,10 +95,11 @@ def test_a_failed_refresh_says_so_and_an_expired_sign_in_asks_again(signed_in, t
     expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
     page.context.set_offline(False)
     expect(page.get_by_role("alert")).to_be_hidden()
-    browser_errors[:] = [error for error in browser_errors if not re.search("DISCONNECTED|htmx:", error)]
 
     page.context.clear_cookies()
     expect(page).to_have_url(f"/sign-in?next=/t/{team.name}/")
+    expected = r"DISCONNECTED|htmx:|(status of|Error Code) 401"
+    browser_errors[:] = [error for error in browser_errors if not re.search(expected, error)]
 
 
 def test_the_theme_follows_the_system_until_it_is_switched(signed_in):
