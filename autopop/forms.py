@@ -18,8 +18,18 @@ from autopop.traffic.sources import save_source
 
 M = TypeVar("M", bound=Model)
 
-NAME_HELP = "Letters, digits, hyphens and underscores. Addresses and the API use it."
 CODE = {"class": "font-monospace", "spellcheck": "false"}
+
+
+class NameField(forms.CharField):
+    def __init__(self, **options: Any) -> None:
+        hint = (
+            "Letters, digits, hyphens and underscores, for addresses and the API. Spaces become hyphens."
+        )
+        super().__init__(help_text=hint, **options)
+
+    def to_python(self, value: Any) -> str:
+        return "-".join((super().to_python(value) or "").split())
 
 
 class CoreForm(forms.BaseForm):
@@ -93,12 +103,13 @@ class EditForm(CoreForm):
 
 
 class NamedForm(EditForm, forms.ModelForm[M]):
+    name = NameField(max_length=100)
+
     def __init__(self, data: Any, thing: M) -> None:
         # A copy, so that the page around a refused form still shows, and links to, the stored name.
         super().__init__(data, instance=copy(thing))
         if thing.pk:
             self.start_from(thing)
-        self.fields["name"].help_text = NAME_HELP
         self.fields["name"].widget.attrs.update(autofocus=not thing.pk and not data, autocomplete="off")
 
 

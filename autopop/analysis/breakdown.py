@@ -26,6 +26,7 @@ from autopop.models import (
 MOST_GROUPS = 50
 MOST_KEYS = 100
 FEW_ROWS = 5
+SAMPLE_ROWS = 20
 KEYS_SECONDS = 600
 # Finding a row's values takes about as long as reading this many results, and one more for each kilobyte.
 ROW_COST = 10
@@ -107,6 +108,14 @@ def keys_of(dataset: Dataset) -> reports.Question[list[str]]:
 def facets_of(dataset: Dataset, keys: Iterable[str]) -> list[str]:
     keyed = {facets.METADATA: keys, facets.COLUMN: dataset.columns[:MOST_KEYS]}
     return [*facets.FIXED, *(f"{kind}.{name}" for kind, names in keyed.items() for name in names if name)]
+
+
+def first_facet(dataset: Dataset) -> str:
+    """The one to start with: the first that tells some of the newest rows apart."""
+    newest = list(dataset.current_rows().reverse().values_list("pk", flat=True)[:SAMPLE_ROWS])
+    found = Row.objects.filter(pk__among=newest).values_list(*map(facets.values_of, facets.FIXED))
+    columns = zip(facets.FIXED, zip(*found, strict=True), strict=False)
+    return next((facet for facet, values in columns if len(set(map(frozenset, values))) > 1), "model")
 
 
 def find_sources(*, dataset_id: int) -> list[int]:

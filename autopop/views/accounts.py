@@ -9,13 +9,12 @@ from django.contrib.auth.forms import AuthenticationForm, BaseUserCreationForm
 from django.contrib.auth.models import User
 from django.contrib.auth.views import LoginView
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.forms import CharField
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
-from autopop.forms import NAME_HELP, CoreForm
+from autopop.forms import CoreForm, NameField
 from autopop.models import Team
 from autopop.teams import oidc, passwords
 from autopop.teams.accounts import first_admin_token
@@ -70,7 +69,7 @@ class NewUserForm(CoreForm, BaseUserCreationForm[User]):
 
 
 class FirstAdminForm(NewUserForm):
-    name = CharField(label="Team name", help_text=NAME_HELP)
+    name = NameField(label="Team name")
 
     def store(self) -> Team:
         user = self.save(commit=False)

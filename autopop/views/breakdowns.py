@@ -29,7 +29,7 @@ def broken_down(
     evaluator = next(
         (each for each in evaluators if each.name == request.GET.get("of")), next(iter(evaluators))
     )
-    by = request.GET.get("breakdown", "model")
+    by = request.GET.get("breakdown") or breakdown.first_facet(config.dataset)
     try:
         reading = breakdown.of(config, evaluator, by).read()
     except ValidationError as error:

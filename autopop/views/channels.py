@@ -13,14 +13,14 @@ from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_POST
 
 from autopop.alerts import channels
-from autopop.forms import NAME_HELP, EditForm
+from autopop.forms import EditForm, NameField
 from autopop.models import AlertKind, Channel, ChannelType, Role
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, page_of, posted
 
 
 class ChannelForm(EditForm, forms.Form):
-    name = forms.CharField(help_text=NAME_HELP)
+    name = NameField()
     url = forms.CharField(
         label="Address",
         widget=forms.PasswordInput({"autocomplete": "new-password"}),

@@ -6,7 +6,7 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from autopop.forms import NAME_HELP, CoreForm
+from autopop.forms import CoreForm, NameField
 from autopop.models import Role, Team
 from autopop.teams import accounts
 from autopop.views.access import TeamRequest, UserRequest, signed_in, team_view, teams_of
@@ -14,7 +14,7 @@ from autopop.views.common import form_page, posted
 
 
 class TeamForm(CoreForm, forms.Form):
-    name = forms.CharField(help_text=NAME_HELP)
+    name = NameField()
 
     def __init__(self, request: UserRequest) -> None:
         super().__init__(posted(request))

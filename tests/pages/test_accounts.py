@@ -39,7 +39,7 @@ def test_a_wrong_link_makes_nobody(token, client, db):
     [
         ({"password1": "password", "password2": "password"}, "password2"),
         ({"name": "acme"}, "name"),
-        ({"name": "two words"}, "name"),
+        ({"name": "a/b"}, "name"),
         ({"username": "admin@acme.example"}, "username"),
     ],
 )
