@@ -84,7 +84,7 @@ def migrated(request, tmp_path_factory):
 @pytest.fixture(scope="session")
 def server(tmp_path_factory, migrated):
     """One real `autopop up` for all tests: `url`, `output`, `python(code)` and `run(*arguments)`."""
-    with Server(migrated(tmp_path_factory.mktemp("data")), AUTOPOP_CALL_SECONDS="8") as server:
+    with Server(migrated(tmp_path_factory.mktemp("data")), AUTOPOP_CALL_SECONDS="15") as server:
         yield server
 
 

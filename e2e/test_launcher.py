@@ -128,7 +128,8 @@ def test_a_refused_host_name_is_logged_with_its_cure(server):
     server.launcher.wait_for_output(r"'other\.example'.*AUTOPOP_BASE_URL")
 
 
-def test_a_taken_port_is_named(installation):
+def test_a_taken_port_is_named(installation, migrated):
+    migrated(installation.data_folder)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert_refused(installation.run("up", "--port", str(port)), f"Port {port} is already in use")

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from datetime import timedelta
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -11,7 +11,7 @@ from django.db import connection, connections
 
 from autopop import queue
 from autopop.models import Call, RunJob
-from autopop.runs import calling
+from autopop.runs import asking, calling
 from autopop.runs.calling import in_database
 from e2e.harness import wait_for
 from tests import fake_provider as fake
@@ -27,15 +27,19 @@ def config(dataset, provider, make_evaluator, make_config):
 def test_a_worker_that_outlasts_its_lease_neither_retries_nor_asks_on(
     config, fake_provider, add_outputs, drain, monkeypatch, reply
 ):
+    skipped = []
+    skipping_time = SimpleNamespace(monotonic=lambda: time.monotonic() + sum(skipped))
+
     def outlast_the_lease(request):
-        time.sleep(0.6)
+        skipped.append(calling.LEASE.total_seconds())
         return reply
 
     add_outputs(config.dataset, "a", "b")
     drain(only=QUICK)
     fake_provider.behaviour = outlast_the_lease
     with monkeypatch.context() as patch:
-        patch.setattr(calling, "LEASE", timedelta(seconds=0.5))
+        patch.setattr(calling, "time", skipping_time)
+        patch.setattr(asking, "time", skipping_time)
         calling.start(job_id=RunJob.objects.get().pk)
     assert (len(fake_provider.requests), RunJob.objects.get().lease) == (1, None)
 
