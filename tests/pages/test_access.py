@@ -1,6 +1,8 @@
 """Every page under a team, found from the table of addresses so that new ones are covered."""
 
 import re
+from functools import cache
+from types import SimpleNamespace
 
 import pytest
 from django.contrib.auth.models import User
@@ -50,30 +52,50 @@ UNFLAGGED = {
     "session",
     *FOR_ADMINS,
 }
+INLINE = re.compile(
+    r"<style|<script(?![^>]* (src=\"/static/|type=\"application/json))|<[^>]*\s(style|on\w+|hx-on[^=]*)="
+)
 
 
 def statuses(request, urls):
     return {name: request(url).status_code for name, url in urls.items()}
 
 
+def all_open(urls):
+    return {name: 405 if name in POST_ONLY else 200 for name in urls}
+
+
 def refused(request, urls):
     return {name for name, status in statuses(request, urls).items() if status == 403}
 
 
-def offered(client, urls):
+def reader(client):
+    """Fetches each address once, however often it is asked for."""
+
+    @cache
+    def read(url):
+        response = client.get(url)
+        return SimpleNamespace(status_code=response.status_code, text=response.getvalue().decode())
+
+    return read
+
+
+def offered(read, urls):
     """The addresses in the team that its pages link or post to."""
-    pages = [
-        response.getvalue().decode()
-        for response in map(client.get, urls.values())
-        if response.status_code == 200
-    ]
+    pages = [page.text for page in map(read, urls.values()) if page.status_code == 200]
     return set(re.findall(r'(?:href|action)="(/t/acme/[^"?]*)', "".join(pages)))
 
 
-def test_an_admin_and_a_superuser_can_open_every_page(loop, owner, admin_client):
-    expected = {name: 405 if name in POST_ONLY else 200 for name in loop.urls}
-    assert statuses(owner.get, loop.urls) == expected
-    assert statuses(admin_client.get, loop.urls) == expected
+def test_an_admin_opens_every_page_with_no_write_and_no_inline_script_or_style(loop, owner):
+    read = reader(owner)
+    with CaptureQueriesContext(connection) as queries:
+        assert statuses(read, loop.urls) == all_open(loop.urls)
+    assert {query["sql"].lstrip("(").split()[0] for query in queries} <= {"SELECT", "DECLARE"}
+    assert [name for name, url in loop.urls.items() if INLINE.search(read(url).text)] == []
+
+
+def test_a_superuser_can_open_every_page(loop, admin_client):
+    assert statuses(admin_client.get, loop.urls) == all_open(loop.urls)
 
 
 def test_to_an_outsider_the_team_does_not_exist(loop, member, other_team):
@@ -95,8 +117,10 @@ def test_a_viewer_can_read_but_neither_writes_nor_is_offered_to(loop, member):
     viewer = member("viewer")
     writing = {name for name in loop.urls if name.startswith(("new_", "edit_", "delete_", "import_"))}
     writing |= {*POST_ONLY, *FOR_ADMINS, "evaluator_kinds", "resume_rule", "count_rule_backfill", "review"}
-    assert refused(viewer.get, loop.urls) == refused(viewer.post, loop.urls) == writing
-    assert {viewer.get(url).status_code for url in offered(viewer, loop.urls)} == {200}
+    assert refused(viewer.post, loop.urls) == writing
+    read = reader(viewer)
+    assert refused(read, loop.urls) == writing
+    assert {read(url).status_code for url in offered(read, loop.urls)} == {200}
 
 
 def test_only_admins_manage_keys_and_delete_the_team(loop, member):
@@ -114,12 +138,11 @@ def test_signed_out_readers_are_sent_to_sign_in_and_back(loop, client):
 def test_a_flag_that_is_off_takes_its_pages_and_their_links_away(flag, loop, owner):
     switch_off(flag)
     rules = {name for name in loop.urls if "rule" in name}
-    assert refused(owner.get, loop.urls) == (
-        rules if flag == flags.AUTO_POPULATE else set(loop.urls) - UNFLAGGED
-    )
-    assert f"The flag {flag} is off" in text(owner.get(loop.urls["rules"]))
-    assert {owner.get(url).status_code for url in offered(owner, loop.urls)} <= {200, 405}
-    assert not any(b"Auto-eval" in owner.get(url).getvalue() for url in loop.urls.values())
+    read = reader(owner)
+    assert refused(read, loop.urls) == (rules if flag == flags.AUTO_POPULATE else set(loop.urls) - UNFLAGGED)
+    assert f"The flag {flag} is off" in text(read(loop.urls["rules"]))
+    assert {read(url).status_code for url in offered(read, loop.urls)} <= {200, 405}
+    assert not any("Auto-eval" in read(url).text for url in loop.urls.values())
 
 
 def test_a_post_without_its_csrf_token_changes_nothing_and_says_what_to_do(loop, owner, team):
@@ -140,18 +163,3 @@ def test_a_fault_shows_a_page_that_needs_no_database(loop, owner):
         response = owner.get(loop.urls["team"])
     assert response.status_code == 500
     assert "Something went wrong" in response.text
-
-
-def test_no_page_needs_inline_script_or_style(loop, owner):
-    inline = re.compile(
-        r"<style|<script(?![^>]* (src=\"/static/|type=\"application/json))|<[^>]*\s(style|on\w+|hx-on[^=]*)="
-    )
-    assert [
-        name for name, url in loop.urls.items() if inline.search(owner.get(url).getvalue().decode())
-    ] == []
-
-
-def test_looking_at_pages_writes_nothing(loop, owner):
-    with CaptureQueriesContext(connection) as queries:
-        statuses(owner.get, loop.urls)
-    assert {query["sql"].lstrip("(").split()[0] for query in queries} <= {"SELECT", "DECLARE"}

@@ -18,6 +18,9 @@ from tests.pages.conftest import text
 
 MARKUP = "\"'><xmp>{{ 7 }}"
 
+# Counting is fine where it stops at a limit.
+UNBOUNDED = re.compile(r"OFFSET|COUNT\(\*\)(?! FROM \(.* LIMIT \d+\) subquery$)")
+
 
 def listed(response):
     return [session.external_id for session in response.context["page"].items]
@@ -59,7 +62,7 @@ def test_no_pages_queries_grow_with_its_data(
     def count(url):
         with CaptureQueriesContext(connection) as queries:
             owner.get(url)
-        assert not any("OFFSET" in query["sql"] or "COUNT(*)" in query["sql"] for query in queries)
+        assert [query["sql"] for query in queries if UNBOUNDED.search(query["sql"])] == [], url
         return len(queries)
 
     del loop.urls["session_rules"]  # it asks about each rule, but only about ten at once
