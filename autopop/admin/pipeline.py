@@ -153,7 +153,7 @@ class ConfigForm(CoreForm):
 @admin.register(EvaluationConfig, site=site)
 class ConfigAdmin(CoreAdmin):
     form = ConfigForm
-    fields = ["dataset", *configs.SETTINGS, "evaluators"]
+    fields = ["dataset", *(name for name in configs.SETTINGS if name != "candidate"), "evaluators"]
     fixed_fields = ("dataset",)
     raw_id_fields = ["dataset"]
     list_display = ["name", "dataset__team", "dataset", "auto_run_on_append", "debounce_seconds"]

@@ -1,11 +1,19 @@
 """What is being reviewed: one evaluator as a config uses it now, or as one of its runs did."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from django.db.models import QuerySet
 
-from autopop.models import EvaluationConfig, EvaluationRun, Evaluator, EvaluatorVersion, Review
+from autopop.models import (
+    ConfigEvaluator,
+    EvaluationConfig,
+    EvaluationRun,
+    Evaluator,
+    EvaluatorVersion,
+    Review,
+)
 from autopop.reviews.scales import Scale
 from autopop.runs.evaluators import check_of
 
@@ -41,8 +49,17 @@ class Scope:
 
 
 def of_config(config: EvaluationConfig) -> dict[str, Scope]:
-    uses = config.evaluators.select_related("evaluator__current__evaluator")
-    return {use.evaluator.name: Scope(config, use.evaluator.version, use.column_mapping) for use in uses}
+    return of_configs([config])[config]
+
+
+def of_configs(configs: Iterable[EvaluationConfig]) -> dict[EvaluationConfig, dict[str, Scope]]:
+    by_id = {config.pk: config for config in configs}
+    found: dict[EvaluationConfig, dict[str, Scope]] = {config: {} for config in by_id.values()}
+    uses = ConfigEvaluator.objects.filter(config__in=list(by_id))
+    for use in uses.select_related("evaluator__current__evaluator"):
+        config = by_id[use.config_id]
+        found[config][use.evaluator.name] = Scope(config, use.evaluator.version, use.column_mapping)
+    return found
 
 
 def of_run(run: EvaluationRun) -> dict[str, Scope]:

@@ -49,7 +49,7 @@ def index(request: TeamRequest, dataset: str) -> HttpResponse:
         run = get_object_or_404(found.runs.filter(config__deleted_at=None), pk=run_id)
         groups = [(run.config, scopes.of_run(run))]
     else:
-        groups = [(config, scopes.of_config(config)) for config in found.configs.order_by("name")]
+        groups = list(scopes.of_configs(found.configs.order_by("name")).items())
     context = {"dataset": found, "run": run, "groups": groups, "sizes": SIZES, "usual_size": USUAL_SIZE}
     return render(request, "reviews/index.html", context)
 
