@@ -23,9 +23,7 @@ CODE = {"class": "font-monospace", "spellcheck": "false"}
 
 class NameField(forms.CharField):
     def __init__(self, **options: Any) -> None:
-        hint = (
-            "Letters, digits, hyphens and underscores, for addresses and the API. Spaces become hyphens."
-        )
+        hint = "Letters, digits, hyphens and underscores, for addresses and the API. Spaces become hyphens."
         super().__init__(help_text=hint, **options)
 
     def to_python(self, value: Any) -> str:
