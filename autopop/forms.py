@@ -1,125 +1,268 @@
-"""Forms turn what was typed into values. The functions that they call to save hold the validation."""
+"""The rule, config and evaluator forms, with their mappings. Other forms sit beside their views."""
 
-import json
-from copy import copy
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 from django import forms
-from django.core.exceptions import ObjectDoesNotExist, ValidationError
-from django.core.signing import BadSignature, Signer
-from django.db import transaction
-from django.db.models import Model
-from django.forms.utils import pretty_name
-from django.http import Http404
+from django.core.exceptions import ValidationError
+from django.http import QueryDict
 
-from autopop.models import Source
-from autopop.teams import audit, edits
-from autopop.traffic.sources import save_source
+from autopop import filters, paths, personal_data
+from autopop.evaluators import KINDS
+from autopop.evaluators.base import Lane
+from autopop.evaluators.remote import RemoteCheck
+from autopop.form_parts.base import NamedForm
+from autopop.form_parts.candidate import CandidateControls
+from autopop.form_parts.fields import PercentField
+from autopop.form_parts.filter_builder import FilterBuilder
+from autopop.form_parts.free_names import free_name
+from autopop.form_parts.input_paths import InputPaths, ReplayPaths, mapping_of
+from autopop.form_parts.mapping_editor import ColumnEditor, MappedPath
+from autopop.form_parts.setting_fields import is_nullable, setting_field
+from autopop.form_parts.tag_rules import OUTCOMES, TagLine, tag_lines
+from autopop.models import (
+    ConfigEvaluator,
+    EvaluationConfig,
+    Evaluator,
+    Mode,
+    Rule,
+    Source,
+)
+from autopop.models.rules import DEFAULT_QUIET_SECONDS
+from autopop.rules import cells
+from autopop.rules.manage import save_rule
+from autopop.rules.preview import Preview, preview
+from autopop.runs import outlook
+from autopop.runs.configs import Use, save_config
+from autopop.runs.evaluators import check_of, save_evaluator
 
-M = TypeVar("M", bound=Model)
-
-CODE = {"class": "font-monospace", "spellcheck": "false"}
+SETTING = "settings."
 
 
-class NameField(forms.CharField):
-    def __init__(self, **options: Any) -> None:
-        hint = "Letters, digits, hyphens and underscores, for addresses and the API. Spaces become hyphens."
-        super().__init__(help_text=hint, **options)
+class RuleForm(NamedForm[Rule]):
+    """The rule, even a new one, must have a source."""
 
-    def to_python(self, value: Any) -> str:
-        return "-".join((super().to_python(value) or "").split())
+    source = forms.ModelChoiceField(Source.objects.none(), to_field_name="name", empty_label=None)
+    sample_rate = PercentField(
+        label="Share to keep, in %", help_text="10 keeps a tenth of the matches, and always the same tenth."
+    )
+    # These take no input, and are where refusals of the filter or the columns as a whole are shown.
+    filter = forms.Field(required=False, disabled=True)
+    mapping = forms.Field(required=False, disabled=True)
 
+    preview: Preview | None = None
+    preview_problem = ""
 
-class CoreForm(forms.BaseForm):
-    def store(self) -> Any:
-        raise NotImplementedError
+    class Meta:
+        model = Rule
+        fields = ["name", "source", "sample_rate", "daily_cap", "quiet_seconds", "skip_duplicates"]
+        labels = {
+            "daily_cap": "Most rows a day",
+            "quiet_seconds": "Quiet period, in seconds",
+            "skip_duplicates": "Skip exact duplicates of rows that are already in the dataset",
+        }
+        widgets = {"daily_cap": forms.NumberInput({"placeholder": "No limit"})}
+        help_texts = {
+            "daily_cap": "The rest are not lost: they wait for the next day.",
+            "quiet_seconds": "A conversation is read once it ends, or has been silent this long.",
+        }
+
+    def __init__(self, data: QueryDict | None, rule: Rule, *, is_draft: bool = False) -> None:
+        """A draft is sent while it is being edited, to be previewed and not saved."""
+        super().__init__(data, rule)
+        mode = self.instance.mode = rule.dataset.mode
+        sources, choice = rule.dataset.team.sources.order_by("name"), self.fields["source"]
+        assert isinstance(choice, forms.ModelChoiceField)
+        choice.queryset = sources
+        del self.fields["name"].widget.attrs["autofocus"]  # htmx would go back to it after each redraw
+        self.initial["source"] = rule.source.name
+        if rule.quiet_seconds is None:
+            self.initial["quiet_seconds"] = DEFAULT_QUIET_SECONDS[mode]
+
+        self.columns = ColumnEditor(
+            data, rule.mapping, default=cells.DEFAULT_MAPPING[mode], fields=cells.FIELDS[mode]
+        )
+        conditions = filters.parse(rule.filter)
+        if data is None:
+            self.builder = FilterBuilder(source=rule.source, mode=mode, conditions=conditions)
+        else:
+            source = next((each for each in sources if each.name == data.get("source")), rule.source)
+            self.builder = FilterBuilder.from_data(data, source=source, mode=mode)
+        if self.builder.conditions != conditions:
+            self.instance.filter = self.builder.query
+        self.instance.mapping = self.columns.mapping
+        self.is_draft = is_draft or self.builder.has_acted or self.columns.has_acted
+        self.fields["name"].required = not self.is_draft
 
     def submit(self) -> Any:
-        """What was stored. Or None, with each refusal beside its field."""
-        if not self.is_valid():
-            return None
-        try:
-            return self.store()
-        except ValidationError as error:
-            self.show_refusals(error)
-            return None
+        return None if self.is_draft else super().submit()
 
-    def show_refusals(self, error: ValidationError) -> None:
-        for name, problems in error.update_error_dict({}).items():
-            for problem in ValidationError(problems).messages:
-                self.show_refusal(name, problem)
+    def store(self) -> Rule:
+        if not self.builder.is_valid:
+            raise ValidationError("Nothing was saved. Finish or remove the marked conditions.")
+        if not self.columns.is_valid:
+            raise ValidationError("Nothing was saved. Correct or remove the marked columns.")
+        if isinstance(self.edited, Rule):  # it may have been paused since this request read it
+            self.instance.is_enabled = self.edited.is_enabled
+        return save_rule(self.instance)
+
+    def load_preview(self) -> None:
+        self.is_valid()  # puts the sound options on the instance
+        if not self.builder.is_valid:
+            self.preview_problem = "Finish or remove each condition to see what matches."
+            return
+        try:
+            self.preview = preview(self.instance)
+        except ValidationError as error:
+            self.preview_problem = " ".join(error.messages)
+            return
+        for line in self.columns.lines:
+            line.try_on(self.preview.documents)
+
+    @property
+    def suggested_paths(self) -> list[str]:
+        found = paths.suggest(self.preview.documents) if self.preview else []
+        return list(dict.fromkeys([*cells.FIELDS[self.instance.mode], *found]))
+
+    @property
+    def masks(self) -> list[str]:
+        return [label for kind, label in personal_data.KINDS.items() if kind in self.instance.dataset.masks]
+
+
+class EvaluatorChoice(NamedTuple):
+    evaluator: Evaluator
+    chosen: forms.BoundField
+    lines: list[MappedPath]
+    tag_lines: list[TagLine]
+
+    @property
+    def tag_rules(self) -> list[dict[str, Any]]:
+        return [line.rule for line in self.tag_lines if line.tag.strip()]
+
+
+class ConfigForm(NamedForm[EvaluationConfig]):
+    outcomes = OUTCOMES
+
+    class Meta:
+        model = EvaluationConfig
+        fields = ["name", "auto_run_on_append", "debounce_seconds", "max_concurrent"]
+        labels = {
+            "auto_run_on_append": "Score new rows automatically",
+            "debounce_seconds": "Wait for more rows (debounce), in seconds",
+            "max_concurrent": "Outside calls at once",
+        }
+        help_texts = {
+            "auto_run_on_append": "Rows that are already there stay unscored until you ask.",
+            "debounce_seconds": "Rows that arrive within this time share one run.",
+            "max_concurrent": "Matters only where a model or your own service is called.",
+        }
+
+    def __init__(
+        self, data: Any, config: EvaluationConfig, *, can_automate: bool, adds_newest: bool = False
+    ) -> None:
+        super().__init__(data, config)
+        if not can_automate:
+            del self.fields["auto_run_on_append"], self.fields["debounce_seconds"]
+        if not config.pk:
+            self.initial.update(name=free_name("checks", config.dataset.configs), auto_run_on_append=True)
+        # It takes no input, and is where refusals of the choice as a whole are shown.
+        self.fields["evaluators"] = forms.Field(required=False, disabled=True)
+        self.candidate = CandidateControls(self, config) if config.dataset.mode == Mode.MESSAGE else None
+        self.is_replay = bool(self.candidate and self.candidate.is_chosen)
+        has_switched = data is not None and self.is_replay != (data.get("paths_for") == "fresh")
+        paths = ReplayPaths if self.is_replay else InputPaths
+        self.paths = paths(config.dataset, data, has_switched=has_switched)
+        stored = {use.evaluator_id: use for use in config.evaluators.all()} if config.pk else {}
+        evaluators = list(config.dataset.team.evaluators.select_related("current").order_by("name"))
+        # Those in use come first and keep their order, which is that of their scores on every page.
+        places = {pk: place for place, pk in enumerate(stored)}
+        evaluators.sort(key=lambda each: places.get(each.pk, len(places)))
+        added = max((each.pk for each in evaluators), default=None) if adds_newest else None
+        self.choices = [self._choice(each, stored.get(each.pk), each.pk == added) for each in evaluators]
+
+    def _choice(self, evaluator: Evaluator, use: ConfigEvaluator | None, is_added: bool) -> EvaluatorChoice:
+        prefix = f"use.{evaluator.name}"
+        self.fields[prefix] = forms.BooleanField(
+            label=evaluator.name, required=False, initial=use is not None or is_added
+        )
+        check = check_of(evaluator.version)
+        lines = self.paths.lines(check, prefix, use.column_mapping if use else None)
+        for line in lines:
+            if not line.path and check.inputs[line.name].is_required:
+                line.problem = "Choose the column that holds this."
+        tags = tag_lines(self.paths.data, f"tags.{evaluator.name}", use.tag_rules if use else [])
+        return EvaluatorChoice(evaluator, self[prefix], lines, tags)
+
+    @property
+    def chosen(self) -> list[EvaluatorChoice]:
+        return [choice for choice in self.choices if choice.chosen.value()]
+
+    @property
+    def estimate(self) -> dict[str, int] | None:
+        """Of outside calls a day, if any chosen evaluator makes them."""
+        callers = sum(KINDS[each.evaluator.version.kind].lane == Lane.REMOTE for each in self.chosen)
+        if not (callers := callers + self.is_replay):
+            return None
+        rows = outlook.rows_per_day(self.instance.dataset)
+        return {"rows": round(rows), "callers": callers, "calls": round(rows * callers)}
+
+    def store(self) -> EvaluationConfig:
+        uses = [Use(each.evaluator, mapping_of(each.lines), each.tag_rules) for each in self.chosen]
+        self.instance.candidate = self.candidate.settings() if self.candidate else None
+        return save_config(self.instance, evaluators=uses)
 
     def show_refusal(self, name: str, problem: str) -> None:
-        self.add_error(name if name in self.fields else None, problem)
+        if name in ("column_mapping", "tag_rules"):
+            evaluator, _, problem = problem.partition(": ")
+            problem = f"Tag rule: {problem}" if name == "tag_rules" else problem
+            name = f"use.{evaluator}"
+        elif name.startswith("candidate") and name not in self.fields:
+            problem = f"Sent from each row: {problem}" if "column_mapping" in name else problem
+            name = "candidate.tools" if name.startswith("candidate.tools") else "candidate.provider"
+        super().show_refusal(name, problem)
 
 
-class EditForm(CoreForm):
-    """Carries the settings that its reader started from, and refuses once if they have changed since."""
-
-    seen_settings = ""
-    changes_by_others: list[tuple[str, str, str]] | None = None
-    edited: Model | None = None
-    _signer = Signer(salt="autopop.edits")
-
-    def start_from(self, thing: Model) -> None:
-        self.edited = copy(thing)
-        if self.is_bound:
-            self.seen_settings = self.data.get("seen_settings", "")
-        else:
-            self.seen_settings = self._signer.sign_object(edits.settings_of(thing), compress=True)
-
-    def submit(self) -> Any:
-        if self.edited is None or not self.is_valid():
-            return super().submit()
-        with transaction.atomic():
-            try:
-                self.edited = edits.locked(self.edited)
-            except ObjectDoesNotExist:
-                raise Http404 from None
-            if self.seen_settings and self._is_overtaken(edits.settings_of(self.edited)):
-                return None
-            return super().submit()
-
-    def _is_overtaken(self, current: dict[str, Any]) -> bool:
-        try:
-            seen = self._signer.unsign_object(self.seen_settings)
-        except BadSignature:  # the installation's key has changed, so every setting is shown
-            seen = {}
-        # As text, because the order of a rule's columns counts.
-        names = [
-            name for name in current | seen if json.dumps(seen.get(name)) != json.dumps(current.get(name))
-        ]
-        lines = audit.lines(*({name: side.get(name) for name in names} for side in (seen, current)))
-        self.changes_by_others = [(self._label(name), before, after) for name, before, after in lines]
-        self.seen_settings = self._signer.sign_object(current, compress=True)
-        return bool(lines)
-
-    def _label(self, name: str) -> str:
-        # A share is typed as a percentage but shown as stored, so its label would mislead.
-        is_labelled = name in self.fields and name != "sample_rate"
-        return str(self[name].label) if is_labelled else pretty_name(name.replace(".", ": "))
-
-
-class NamedForm(EditForm, forms.ModelForm[M]):
-    name = NameField(max_length=100)
-
-    def __init__(self, data: Any, thing: M) -> None:
-        # A copy, so that the page around a refused form still shows, and links to, the stored name.
-        super().__init__(data, instance=copy(thing))
-        if thing.pk:
-            self.start_from(thing)
-        self.fields["name"].widget.attrs.update(autofocus=not thing.pk and not data, autocomplete="off")
-
-
-class SourceForm(NamedForm[Source]):
+class EvaluatorForm(NamedForm[Evaluator]):
     class Meta:
-        model = Source
-        fields = ["name", "retention_days"]
+        model = Evaluator
+        fields = ["name"]
 
-    def __init__(self, data: Any, source: Source) -> None:
-        super().__init__(data, source)
-        if not source.pk:
-            del self.fields["retention_days"]
+    def __init__(self, data: Any, evaluator: Evaluator, *, kind: str, settings: dict[str, Any]) -> None:
+        super().__init__(data, evaluator)
+        self.kind, self.starting_settings = kind, settings
+        check = KINDS[kind]
+        self.schemas = check.model_json_schema()["properties"]
+        for name, schema in self.schemas.items():
+            self.fields[SETTING + name] = setting_field(
+                schema,
+                initial=settings.get(name, schema.get("default")),
+                required=check.model_fields[name].is_required(),
+            )
+        self.provider_kinds = check.provider_kinds if issubclass(check, RemoteCheck) else ()
+        if self.provider_kinds:
+            fitting = evaluator.team.providers.filter(kind__in=self.provider_kinds)
+            self.providers = list(fitting.order_by("-pk").values_list("name", flat=True))
+            self.fields[f"{SETTING}provider"] = forms.ChoiceField(
+                label="Provider",
+                choices=[(name, name) for name in self.providers],
+                initial=settings.get("provider"),
+            )
 
-    def store(self) -> Source:
-        return save_source(self.instance)
+    @property
+    def settings(self) -> dict[str, Any]:
+        settings = {}
+        for name, schema in self.schemas.items():
+            value = self.cleaned_data[SETTING + name]
+            if name in self.starting_settings and SETTING + name not in self.changed_data:
+                # Exact, even where a control cannot hold it.
+                settings[name] = self.starting_settings[name]
+            elif value in (None, "", []) and is_nullable(schema):
+                settings[name] = None
+            elif value is not None and (SETTING + name in self.data or value is False):
+                settings[name] = value
+        return settings
+
+    def store(self) -> Evaluator:
+        return save_evaluator(self.instance, kind=self.kind, settings=self.settings)
+
+    def show_refusal(self, name: str, problem: str) -> None:
+        super().show_refusal(".".join(name.split(".")[:2]), problem)

@@ -14,7 +14,8 @@ from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
-from autopop.forms import CoreForm, NameField
+from autopop.form_parts.base import CoreForm
+from autopop.form_parts.fields import NameField
 from autopop.models import Team
 from autopop.teams import oidc, passwords
 from autopop.teams.accounts import first_admin_token

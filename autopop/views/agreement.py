@@ -12,8 +12,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
 from autopop import mapping, stats
-from autopop.forms import CODE, CoreForm
-from autopop.input_paths import InputPaths
+from autopop.form_parts.base import CoreForm
+from autopop.form_parts.fields import CODE
+from autopop.form_parts.input_paths import InputPaths
 from autopop.models import Aspect, EvaluationResult, LabelImport, Review, Role, Row
 from autopop.reviews import agreement, labels
 from autopop.reviews.cases import cases_of, cells_of, current_versions

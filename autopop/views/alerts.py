@@ -6,7 +6,7 @@ from django.http import Http404, HttpResponse
 from django.shortcuts import render
 
 from autopop.alerts import score_drops
-from autopop.forms import EditForm
+from autopop.form_parts.base import EditForm
 from autopop.models import Role, ScoreWatch
 from autopop.teams.flags import EVALUATIONS
 from autopop.templatetags.alerts import SUBJECTS

@@ -13,7 +13,8 @@ from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_POST
 
 from autopop.alerts import channels
-from autopop.forms import EditForm, NameField
+from autopop.form_parts.base import EditForm
+from autopop.form_parts.fields import NameField
 from autopop.models import AlertKind, Channel, ChannelType, Role
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, page_of, posted

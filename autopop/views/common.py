@@ -11,7 +11,7 @@ from django.shortcuts import redirect, render
 from django.utils.http import url_has_allowed_host_and_scheme
 
 from autopop import limits, paging
-from autopop.forms import CoreForm
+from autopop.form_parts.base import CoreForm
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
-from autopop.config_form import ConfigForm
+from autopop.forms import ConfigForm
 from autopop.models import EvaluationConfig, Role, RunJob, RunType, Trigger, Wait
 from autopop.runs import lifecycle, outlook
 from autopop.runs.configs import delete_config, save_config

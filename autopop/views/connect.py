@@ -8,7 +8,7 @@ from django.http import HttpResponse
 from django.shortcuts import render
 from django.views.decorators.cache import never_cache
 
-from autopop.forms import CoreForm
+from autopop.form_parts.base import CoreForm
 from autopop.models import KeyScope, Role, Source
 from autopop.teams.keys import create_key
 from autopop.views.access import TeamRequest, team_view

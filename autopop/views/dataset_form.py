@@ -4,7 +4,7 @@ from django import forms
 
 from autopop import personal_data
 from autopop.datasets.manage import save_dataset
-from autopop.forms import NamedForm
+from autopop.form_parts.base import NamedForm
 from autopop.models import Dataset
 
 

@@ -8,11 +8,11 @@ from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
 from autopop import jsontext
-from autopop.controls import as_shown
-from autopop.evaluator_form import EvaluatorForm, ReviewedTrial, Trial
 from autopop.evaluators import KINDS
 from autopop.evaluators.prompts import PROMPTS
-from autopop.free_names import free_name
+from autopop.form_parts.free_names import free_name
+from autopop.form_parts.lines import as_shown
+from autopop.forms import EvaluatorForm
 from autopop.models import Evaluator, EvaluatorVersion, Review, Role
 from autopop.reviews import drafts
 from autopop.reviews.scopes import Scope
@@ -21,6 +21,7 @@ from autopop.runs.evaluators import check_of, delete_evaluator
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
+from autopop.views.evaluator_trials import ReviewedTrial, Trial
 
 JUDGE = "llm_judge"
 FIRST_CHOICES = {"No refusal", "No tool errors", "Number in range"}

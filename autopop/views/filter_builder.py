@@ -1,7 +1,7 @@
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 
-from autopop.filter_builder import FilterBuilder
+from autopop.form_parts.filter_builder import FilterBuilder
 from autopop.models import Mode, Role
 from autopop.views.access import TeamRequest, team_view
 

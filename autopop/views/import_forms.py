@@ -6,7 +6,7 @@ from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 
 from autopop.errors import OverLimit
-from autopop.forms import CoreForm
+from autopop.form_parts.base import CoreForm
 from autopop.imports import manage, meanings
 from autopop.imports.conversations import MESSAGES
 from autopop.imports.layout import Options

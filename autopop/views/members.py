@@ -12,7 +12,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
-from autopop.forms import CoreForm
+from autopop.form_parts.base import CoreForm
 from autopop.models import Role, Team
 from autopop.teams import invitations, members
 from autopop.views.access import TeamRequest, team_view, teams_of

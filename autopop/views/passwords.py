@@ -15,7 +15,7 @@ from django.shortcuts import redirect, render
 from django.urls import reverse_lazy
 from django.views.decorators.cache import never_cache
 
-from autopop.forms import CoreForm
+from autopop.form_parts.base import CoreForm
 from autopop.teams import passwords
 from autopop.views.access import UserRequest, signed_in
 from autopop.views.accounts import PASSWORD_HELP

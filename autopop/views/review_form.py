@@ -10,7 +10,7 @@ from django.db import transaction
 from autopop import jsontext
 from autopop.datasets.rows import ChangedMeanwhile
 from autopop.errors import OverLimit
-from autopop.forms import CoreForm
+from autopop.form_parts.base import CoreForm
 from autopop.models import Review, ReviewOrigin, Row, RowVersion
 from autopop.reviews import queues, store
 from autopop.reviews.cases import Seen, cases_of

@@ -15,7 +15,7 @@ from autopop.datasets import rows
 from autopop.datasets.pasted import read_pasted
 from autopop.datasets.selection import Progress, Selection
 from autopop.errors import OverLimit
-from autopop.forms import CoreForm
+from autopop.form_parts.base import CoreForm
 from autopop.models import Dataset, Origin, Row, RowVersion
 
 STEP_SECONDS = 2

@@ -14,7 +14,7 @@ from autopop import mapping
 from autopop.datasets.search import OUTCOMES
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
-from autopop.input_paths import suggest
+from autopop.form_parts.input_paths import suggest
 from autopop.models import EvaluationResult, EvaluationRun, Evaluator, Role, RowVersion, ScopedRow
 from autopop.runs import distributions, inputs
 from autopop.runs.results import SORTS, ResultSearch

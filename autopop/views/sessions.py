@@ -13,7 +13,7 @@ from django.http import HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 
 from autopop import clock, filters, paging
-from autopop.filter_builder import FilterBuilder
+from autopop.form_parts.filter_builder import FilterBuilder
 from autopop.models import Backfill, Message, Mode, Role, Row, RowState, Session, Source, Speaker
 from autopop.runs.summaries import scores_by_row
 from autopop.views.access import TeamRequest, team_view

@@ -6,7 +6,8 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
-from autopop.forms import CoreForm, NameField
+from autopop.form_parts.base import CoreForm
+from autopop.form_parts.fields import NameField
 from autopop.models import Role, Team
 from autopop.teams import accounts
 from autopop.views.access import TeamRequest, UserRequest, signed_in, team_view, teams_of

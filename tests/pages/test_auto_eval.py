@@ -1,7 +1,7 @@
 import pytest
 
 from autopop.evaluators import Check
-from autopop.input_paths import suggest
+from autopop.form_parts.input_paths import suggest
 from autopop.teams import flags
 from tests.pages.conftest import switch_off, text
 

@@ -5,7 +5,7 @@ from django.http import QueryDict
 from django.template.loader import render_to_string
 
 from autopop import filters
-from autopop.filter_builder import FilterBuilder
+from autopop.form_parts.filter_builder import FilterBuilder
 from autopop.rules.suggestions import Suggestions
 from tests.chats import chat
 from tests.pages.conftest import text

@@ -102,7 +102,7 @@ def test_a_preview_that_is_cut_off_says_so(loop, submit, monkeypatch):
     def cut_off(rule):
         raise TooSlow(3)
 
-    monkeypatch.setattr("autopop.rule_form.preview", cut_off)
+    monkeypatch.setattr("autopop.forms.preview", cut_off)
     assert "cut off after 3 seconds" in submit(loop.urls["new_rule"], headers=LIVE).text
 
 

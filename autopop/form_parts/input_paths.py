@@ -8,9 +8,9 @@ from typing import Any
 from django.http import QueryDict
 
 from autopop import paths
-from autopop.controls import as_shown
 from autopop.evaluators import Check
-from autopop.mapping_editor import MappedPath
+from autopop.form_parts.lines import as_shown
+from autopop.form_parts.mapping_editor import MappedPath
 from autopop.models import Dataset, RowVersion
 from autopop.rules.cells import DEFAULT_MAPPING
 from autopop.runs.inputs import ANSWER_FIELDS, CANDIDATE, with_answer

@@ -4,10 +4,10 @@ from typing import Any
 
 from django import forms
 
-from autopop.input_paths import InputPaths
+from autopop.form_parts.fields import ExactTextField, JsonField
+from autopop.form_parts.input_paths import InputPaths
 from autopop.models import EvaluationConfig
 from autopop.runs.candidate import Candidate
-from autopop.setting_fields import ExactTextField, JsonField
 
 
 class CandidateControls:

@@ -14,9 +14,9 @@ from django.http import QueryDict
 from django.urls import reverse
 
 from autopop import limits
-from autopop.controls import as_shown, line_numbers
 from autopop.filters import FIELDS, Condition, ConversationFilter, parse, unparse
 from autopop.filters.values import ListField, YesOrNoField
+from autopop.form_parts.lines import as_shown, line_numbers
 from autopop.models import Source
 from autopop.rules.suggestions import Suggestions
 

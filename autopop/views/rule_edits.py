@@ -2,9 +2,9 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
-from autopop.free_names import free_name
+from autopop.form_parts.free_names import free_name
+from autopop.forms import RuleForm
 from autopop.models import Dataset, Role, Rule
-from autopop.rule_form import RuleForm
 from autopop.teams.flags import AUTO_POPULATE
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import posted

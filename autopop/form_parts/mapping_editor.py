@@ -7,7 +7,7 @@ from typing import Any
 from django.http import QueryDict
 
 from autopop import limits, mapping, paths
-from autopop.controls import as_shown, line_numbers
+from autopop.form_parts.lines import as_shown, line_numbers
 
 ACTION = "m.action"
 

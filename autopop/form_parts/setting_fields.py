@@ -1,49 +1,13 @@
 """The form field for each setting of an evaluator, made from its JSON schema."""
 
-import json
 import re
 from typing import Any
 
 from django import forms
 
-from autopop.forms import CODE
+from autopop.form_parts.fields import CODE, ExactTextField, JsonField, LinesField
 
 LONG = CODE | {"rows": 12}
-
-
-def _with_newlines(text: str) -> str:
-    # Browsers send each line break as CR LF.
-    return re.sub(r"\r\n?", "\n", text)
-
-
-class ExactTextField(forms.CharField):
-    """Spaces at the ends may matter, so they stay."""
-
-    def to_python(self, value: Any) -> str:
-        return _with_newlines(str(value or ""))
-
-    def has_changed(self, initial: Any, data: Any) -> bool:
-        return self.to_python(initial) != self.to_python(data)
-
-
-class LinesField(forms.Field):
-    widget = forms.Textarea(CODE | {"rows": 4, "placeholder": "One on each line"})
-
-    def prepare_value(self, value: Any) -> Any:
-        return "\n".join(value) if isinstance(value, list) else value
-
-    def to_python(self, value: Any) -> list[str]:
-        return [line for line in _with_newlines(value or "").split("\n") if line]
-
-
-class JsonField(forms.JSONField):
-    widget = forms.Textarea(CODE | {"rows": 8, "placeholder": "JSON"})
-    empty_values = [None, ""]
-
-    def prepare_value(self, value: Any) -> Any:
-        if value is None or isinstance(value, forms.fields.InvalidJSONInput):
-            return value
-        return json.dumps(value, ensure_ascii=False, indent=2)
 
 
 def setting_field(schema: dict[str, Any], *, initial: Any, required: bool) -> forms.Field:

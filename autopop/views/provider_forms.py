@@ -5,8 +5,8 @@ from typing import Any
 
 from django import forms
 
-from autopop.controls import line_numbers
-from autopop.forms import EditForm, NamedForm
+from autopop.form_parts.base import EditForm, NamedForm
+from autopop.form_parts.lines import line_numbers
 from autopop.models import Provider, ProviderKind, Team
 from autopop.runs.providers import save_budget, save_provider
 

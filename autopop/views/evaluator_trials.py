@@ -1,0 +1,66 @@
+"""Trying what is typed in an evaluator's form on rows."""
+
+from typing import Any
+
+from django.core.exceptions import ValidationError
+
+from autopop import mapping
+from autopop.form_parts.input_paths import InputPaths, ReplayPaths, mapping_of
+from autopop.form_parts.mapping_editor import MappedPath
+from autopop.forms import EvaluatorForm
+from autopop.models import Dataset, EvaluationResult
+from autopop.reviews import drafts
+from autopop.reviews.scopes import Scope
+from autopop.runs import trial
+from autopop.runs.evaluators import build
+
+LISTED_DIFFERENCES = 50
+
+
+class Trial:
+    """What the form's settings make of a dataset's newest rows. The evaluator needs no name for this."""
+
+    def __init__(self, form: EvaluatorForm, dataset: Dataset) -> None:
+        self.paths = InputPaths(dataset, form.data)  # type: ignore[arg-type]
+        self.lines: list[MappedPath] = []
+        self.rows: list[Any] = []
+        form.errors.pop("name", None)
+        try:
+            if not form.errors:
+                self._run(form, dataset)
+        except ValidationError as error:
+            form.show_refusals(error)
+        self.problems = [
+            f"{form[name].label}: {problem}" if name in form.fields else str(problem)
+            for name, problems in form.errors.items()
+            for problem in problems
+        ]
+
+    def _run(self, form: EvaluatorForm, dataset: Dataset) -> None:
+        self.lines = self.paths.lines(build(form.kind, form.settings), f"try.{dataset.name}")
+        columns = mapping_of(self.lines)
+        tried = trial.try_on_rows(
+            dataset=dataset, kind=form.kind, settings=form.settings, column_mapping=columns
+        )
+        for row in tried:
+            inputs = {name: mapping.resolve(path, row.cells) for name, path in columns.items()}
+            self.rows.append((row, EvaluationResult(**row.result), inputs))
+
+
+class ReviewedTrial(Trial):
+    """The form's settings against the current version, on rows that people have reviewed."""
+
+    def __init__(self, form: EvaluatorForm, scope: Scope) -> None:
+        self.scope = scope
+        self.test: drafts.DraftTest | None = None
+        super().__init__(form, scope.config.dataset)
+
+    def _run(self, form: EvaluatorForm, dataset: Dataset) -> None:
+        if self.scope.is_replay:
+            self.paths = ReplayPaths(dataset, self.paths.data, has_switched=False)
+        lines = self.paths.lines(build(form.kind, form.settings), f"test.{self.scope.config.pk}")
+        self.lines = [line for line in lines if line.name not in self.scope.mapping]
+        self.test = drafts.try_draft(
+            self.scope, kind=form.kind, settings=form.settings, column_mapping=mapping_of(self.lines)
+        )
+        self.rows = self.test.differences[:LISTED_DIFFERENCES]
