@@ -32,6 +32,11 @@ def time_limit(seconds: float) -> Iterator[None]:
         raise
 
 
+def in_utc(moment: datetime) -> datetime:
+    """A time that names no zone is taken to be in UTC."""
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
 def start_of_day(moment: datetime) -> datetime:
     """Daily limits go by UTC, wherever a team is."""
     return moment.astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0)

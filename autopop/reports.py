@@ -4,7 +4,6 @@ For a small dataset they are worked out at once. For a large one a worker does i
 shows the last figures with their time. The page's polling makes up for a lost wake-up.
 """
 
-import hashlib
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from django.utils.module_loading import import_string
 
 from autopop import clock, jsontext, queue
 from autopop.errors import TooSlow, is_outage
+from autopop.identities import hash_of
 from autopop.models import Dataset, Report
 
 logger = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Reading(Generic[T]):
 
 
 @dataclass(frozen=True)
-class Question(Generic[T]):
+class Query(Generic[T]):
     """What `function(**arguments)` gives. It only reads, and msgspec can encode its declared return type."""
 
     function: Callable[..., T]
@@ -121,4 +121,4 @@ def prune() -> None:
 
 
 def _digest(value: object) -> UUID:
-    return UUID(bytes=hashlib.sha256(jsontext.encode_sorted(value)).digest()[:16])
+    return hash_of(jsontext.encode_sorted(value))

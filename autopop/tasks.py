@@ -1,9 +1,9 @@
 """What django-q2's workers call. Each task takes an id, and is safe to call at any time."""
 
-from autopop import reports
-from autopop.alerts import checks, deliveries, score_drops
+from autopop import counters, reports
+from autopop.alerts import deliveries, score_drops
 from autopop.imports import work as imports
-from autopop.monitoring import counters
+from autopop.monitoring import checks
 from autopop.reviews import labels
 from autopop.rules import backfill, history, ingestion
 from autopop.runs import calling, debounce, execution, holds, leases

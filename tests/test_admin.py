@@ -7,13 +7,12 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
-from autopop import clock, models
+from autopop import clock, counters, models
 from autopop.admin import site
 from autopop.admin.base import BaseAdmin
 from autopop.alerts import incidents
 from autopop.imports import work as imports
 from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Rule, Source, Team
-from autopop.monitoring import counters
 from autopop.rules import backfill
 from autopop.runs import lifecycle
 from autopop.server import heartbeats

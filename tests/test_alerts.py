@@ -9,13 +9,14 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from autopop import clock, queue, tasks
-from autopop.alerts import budget, checks, incidents, score_drops, silence
+from autopop.alerts import incidents, score_drops, silence
 from autopop.datasets.rows import add_rows
 from autopop.models import Alert, Flag, Source, Wakeup
-from autopop.runs import batches, lifecycle
+from autopop.monitoring import checks
+from autopop.runs import batches, budget, lifecycle
 from autopop.runs.evaluators import save_evaluator
 from autopop.runs.providers import save_budget
-from autopop.traffic.sources import delete_source
+from autopop.upkeep.deletion import delete_source
 from tests.api.conftest import Api
 from tests.chats import chat
 from tests.fake_provider import status

@@ -5,10 +5,9 @@ from itertools import count
 import pytest
 from django.core.exceptions import ValidationError
 
-from autopop import clock, limits, queue
+from autopop import clock, counters, limits, queue
 from autopop.evaluators.base import Verdict
 from autopop.models import Alert, Call, EvaluationResult, Hold, Metric, RunJob, Trigger, Usage
-from autopop.monitoring import counters
 from autopop.runs import asking, calling, lifecycle, providers, scoring
 from autopop.runs.configs import save_config
 from autopop.runs.evaluators import save_evaluator

@@ -6,8 +6,9 @@ import pytest
 from django.db import connection, transaction
 
 from autopop import jsontext
-from autopop.alerts import channels, checks, deliveries, incidents, notices
+from autopop.alerts import channels, deliveries, incidents, notices
 from autopop.models import AuditEntry, Channel, Delivery, Team
+from autopop.monitoring import checks
 from tests.api.conftest import Api
 from tests.fake_provider import raw
 

@@ -7,12 +7,12 @@ import pytest
 from django.core.exceptions import ValidationError
 
 from autopop import limits, tasks
-from autopop.datasets.manage import delete_dataset
 from autopop.errors import OverLimit
 from autopop.imports import documents, manage, staging, uploads, work
 from autopop.imports.layout import BadLine
 from autopop.imports.times import read_time
 from autopop.models import ImportChunk, ImportLine, Message, Wakeup
+from autopop.upkeep.deletion import delete_dataset
 from tests.uploading import draft, started, workbook
 
 ROWS = [{"q": "Où, ça?", "a": "007"}, {"q": "two\nlines", "a": "x"}]

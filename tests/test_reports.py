@@ -20,7 +20,7 @@ def size_of(*, dataset_id, per=1) -> Size:
 def read(dataset):
     def read(*, results=10**6, **arguments):
         arguments["dataset_id"] = dataset.pk
-        return reports.Question(size_of, dataset, dataset.rows.count(), results, arguments).read()
+        return reports.Query(size_of, dataset, dataset.rows.count(), results, arguments).read()
 
     return read
 

@@ -7,10 +7,10 @@ from scipy import stats as scipy_stats
 from sklearn.metrics import cohen_kappa_score
 
 from autopop import queue, tasks
-from autopop.datasets.manage import delete_dataset
 from autopop.models import EvaluationResult, LabelImport, Review, Wakeup
 from autopop.reviews import agreement, cases, labels, queues, scopes
 from autopop.upkeep import erasure
+from autopop.upkeep.deletion import delete_dataset
 from tests.api.conftest import api  # noqa: F401
 from tests.chats import chat
 from tests.fake_provider import status, verdict

@@ -12,6 +12,7 @@ from autopop.models import Alert, Backfill, Message, Row, Rule
 from autopop.rules import backfill, cursor, manage, selection
 from autopop.rules.explain import explain
 from autopop.rules.preview import preview
+from autopop.upkeep import deletion
 from tests.chats import cells, chat
 
 both_modes = pytest.mark.parametrize("mode", ["message", "session"])
@@ -217,7 +218,7 @@ class TestFailures:
         send("s", chat("q", "a"))
         for pause in (0, 5, 20):
             drain(after=pause)
-        manage.delete_rule(rule)
+        deletion.delete_rule(rule)
         assert Alert.objects.get().resolved_at
 
     def test_an_unreadable_session_is_skipped_with_its_reason(self, make_rule, send, drain):

@@ -8,7 +8,6 @@ from django.apps import apps
 from django.db import connection, transaction
 
 from autopop import clock, queue, tasks
-from autopop.datasets.manage import delete_dataset
 from autopop.datasets.rows import edit_row
 from autopop.models import Call, EvaluationResult, Message, Purge, Row, RunJob
 from autopop.rules import manage, selection
@@ -16,9 +15,9 @@ from autopop.runs.asking import Answer
 from autopop.runs.ledger import Ledger
 from autopop.runs.summaries import summary
 from autopop.server import programs
-from autopop.teams.accounts import delete_team
-from autopop.traffic.sources import delete_source, save_source
+from autopop.traffic.sources import save_source
 from autopop.upkeep import purging, retention
+from autopop.upkeep.deletion import delete_dataset, delete_source, delete_team
 from autopop.upkeep.erasure import erase_session, erase_user
 from tests import fake_provider as fake
 from tests import test_traces as traces

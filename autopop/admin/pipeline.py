@@ -9,13 +9,15 @@ from django.http import HttpRequest
 
 from autopop.admin.base import CoreAdmin, CoreForm
 from autopop.admin.sites import site
-from autopop.datasets.manage import delete_dataset, save_dataset
+from autopop.datasets.manage import save_dataset
 from autopop.evaluators import KINDS
 from autopop.models import Dataset, EvaluationConfig, Evaluator, Rule, Source
 from autopop.rules import manage as rules
 from autopop.runs import configs
 from autopop.runs.evaluators import delete_evaluator, save_evaluator
-from autopop.traffic.sources import delete_source, save_source
+from autopop.traffic.sources import save_source
+from autopop.upkeep import deletion
+from autopop.upkeep.deletion import delete_dataset, delete_source
 
 
 class ObjectField(forms.JSONField):
@@ -93,7 +95,7 @@ class RuleAdmin(CoreAdmin):
     deletion_note = "the rows that it added stay."
 
     def delete_model(self, request: HttpRequest, obj: Rule) -> None:
-        rules.delete_rule(obj)
+        deletion.delete_rule(obj)
 
 
 class EvaluatorForm(CoreForm):

@@ -12,7 +12,7 @@ from autopop.admin.base import BaseAdmin, CoreAdmin, CoreForm, ReadOnlyAdmin
 from autopop.admin.sites import site
 from autopop.models import ApiKey, Flag, Membership, Team
 from autopop.teams import changes, rollout
-from autopop.teams.accounts import delete_team
+from autopop.upkeep.deletion import delete_team
 
 site.register(User, UserAdmin)
 site.register(Group, GroupAdmin)

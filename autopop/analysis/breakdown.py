@@ -56,7 +56,7 @@ class Breakdown:
     groups_left_out: int
 
 
-def of(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Question[Breakdown]:
+def of(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Query[Breakdown]:
     try:
         facets.check(by)
     except ValidationError as error:
@@ -65,7 +65,7 @@ def of(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Quest
     # Tags and metadata can change, and sessions expire, without any change to the dataset.
     cost, traffic = _cost(dataset), dataset.team.sources.order_by("pk")
     if cost > reports.AT_ONCE_RESULTS:
-        its_own = reports.Question(
+        its_own = reports.Query(
             find_sources,
             dataset,
             stamp=dataset.last_number,
@@ -79,7 +79,7 @@ def of(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Quest
     active = config.runs.filter(status__in=ACTIVE_STATUSES).values("pk")
     runs = EvaluationRun.objects.filter(pk__in=active.union(newest)).order_by("pk")
     results = list(runs.values_list("pk", "scored", "errors", "skipped"))
-    return reports.Question(
+    return reports.Query(
         work_out,
         dataset,
         stamp=[dataset.last_number, dataset.row_count, results, revisions],
@@ -94,9 +94,9 @@ def search(config: EvaluationConfig, evaluator: Evaluator, by: str, group: Group
     return {"config": config.name, "evaluator": evaluator.name, **its_own}
 
 
-def keys_of(dataset: Dataset) -> reports.Question[list[str]]:
+def keys_of(dataset: Dataset) -> reports.Query[list[str]]:
     """New keys are rare, so a large dataset is searched for them only now and then."""
-    return reports.Question(
+    return reports.Query(
         find_keys,
         dataset,
         stamp=[clock.now().timestamp() // KEYS_SECONDS, dataset.row_count.bit_length()],

@@ -94,10 +94,10 @@ class Comparison:
         self.only_before = [each for pk, each in old.items() if pk not in new]
         self.only_after = [each for pk, each in new.items() if pk not in old]
 
-    def figures(self) -> reports.Question[Figures]:
+    def figures(self) -> reports.Query[Figures]:
         return self._ask(work_out, evaluators=[each.id for each in self.shared.values()])
 
-    def row_ids(self, change: str, evaluator: str) -> reports.Question[list[int]]:
+    def row_ids(self, change: str, evaluator: str) -> reports.Query[list[int]]:
         changes = [*pairs.OF_RESULTS, pairs.UNCOMPARED, *pairs.OF_ROWS]
         if change not in changes:
             raise ValidationError({"change": f"Use one of: {', '.join(changes)}."})
@@ -107,9 +107,9 @@ class Comparison:
         chosen = None if change in pairs.OF_ROWS else self.shared[evaluator].id
         return self._ask(pairs.row_ids, evaluator=chosen, change=change)
 
-    def _ask(self, function: Any, **arguments: Any) -> reports.Question[Any]:
+    def _ask(self, function: Any, **arguments: Any) -> reports.Query[Any]:
         runs = self.before, self.after
-        return reports.Question(
+        return reports.Query(
             function,
             self.after.dataset,
             stamp=[run.done for run in runs],  # a run's rows are frozen, and its results only added to

@@ -1,5 +1,5 @@
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Self
 
 from django.core.exceptions import ValidationError
@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 from ninja import Query
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
+from autopop import clock
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, find_dataset
 from autopop.api.rules import ProgressOut, find_rule, named_source
 from autopop.models import Backfill, BackfillStatus, Mode, Source
@@ -20,7 +21,7 @@ router = Router("Backfills", flag=flags.EVALUATIONS)
 
 def _in_utc(moment: datetime) -> datetime:
     try:
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return clock.in_utc(moment)
     except OverflowError:
         raise ValueError("Give a time between the years 1 and 9999") from None
 

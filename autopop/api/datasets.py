@@ -12,6 +12,7 @@ from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Win
 from autopop.datasets import manage
 from autopop.models import Dataset, Mode
 from autopop.teams import edits, flags
+from autopop.upkeep import deletion
 
 router = Router("Datasets", flag=flags.EVALUATIONS)
 
@@ -69,4 +70,4 @@ def update_dataset(request: Request, dataset: str, body: DatasetChange) -> Datas
 @router.delete("/datasets/{dataset}", response={204: None})
 def delete_dataset(request: Request, dataset: str) -> None:
     """Deletes its rows, rules, configs, runs and results too."""
-    manage.delete_dataset(find_dataset(request, dataset))
+    deletion.delete_dataset(find_dataset(request, dataset))

@@ -9,7 +9,7 @@ from pydantic import Field
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find
 from autopop.models import Provider, ProviderKind, Team
 from autopop.runs import providers
-from autopop.runs.spending import spent_today
+from autopop.runs.budget import spent_today
 from autopop.teams import edits, flags
 
 router = Router("Providers", flag=flags.EVALUATIONS)

@@ -12,6 +12,7 @@ from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Win
 from autopop.models import Mode, Rule, Source, TickStatus
 from autopop.rules import manage
 from autopop.teams import flags
+from autopop.upkeep import deletion
 
 router = Router("Rules", flag=flags.AUTO_POPULATE)
 
@@ -142,7 +143,7 @@ def update_rule(request: Request, dataset: str, rule: str, body: RuleChange) -> 
 @router.delete("/datasets/{dataset}/rules/{rule}", response={204: None})
 def delete_rule(request: Request, dataset: str, rule: str) -> None:
     """The rows that it added stay."""
-    manage.delete_rule(find_rule(request, dataset, rule))
+    deletion.delete_rule(find_rule(request, dataset, rule))
 
 
 @router.post("/datasets/{dataset}/rules/{rule}/pause", response=RuleOut)

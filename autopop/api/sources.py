@@ -8,6 +8,7 @@ from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Win
 from autopop.models import KeyScope, Source
 from autopop.teams import edits
 from autopop.traffic import sources
+from autopop.upkeep import deletion
 
 router = Router("Sources", flag=None)
 
@@ -67,4 +68,4 @@ def update_source(request: Request, source: str, body: SourceChange) -> SourceOu
 @router.delete("/sources/{source}", response={204: None})
 def delete_source(request: Request, source: str) -> None:
     """Deletes its sessions and rules too. The rows that came from it stay in their datasets."""
-    sources.delete_source(find_source(request, source))
+    deletion.delete_source(find_source(request, source))

@@ -1,6 +1,5 @@
 """The append path. Every row and every new version of one goes through `append`."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,13 +9,13 @@ from uuid import UUID
 from django.db import transaction
 from django.db.models import F, Q
 
-from autopop import bulk, clock, jsontext, limits, personal_data
+from autopop import bulk, clock, counters, jsontext, limits, personal_data
 from autopop.bulk import Record
 from autopop.datasets.signals import rows_appended, rows_superseded
 from autopop.errors import OverLimit
+from autopop.identities import hash_of
 from autopop.models import Dataset, Metric, Origin, Row, RowState, RowVersion
 from autopop.models.base import prefer_indexes
-from autopop.monitoring import counters
 
 
 @dataclass(slots=True)
@@ -36,10 +35,6 @@ class Appended(NamedTuple):
     row_ids: list[int]  # for each case, whether its row is new or not
     added: list[int]
     revised: list[int]
-
-
-def identity_of(*parts: object) -> UUID:
-    return _hash(jsontext.encode(parts))
 
 
 @transaction.atomic
@@ -148,7 +143,7 @@ def version_in(dataset: Dataset, case: Case) -> Record:
 
 def version_of(cells: dict[str, Any], *, encoded: bytes = b"") -> Record:
     encoded = encoded or jsontext.encode_sorted(cells)
-    return {"cells": cells, "digest": _hash(encoded), "size": len(encoded)}
+    return {"cells": cells, "digest": hash_of(encoded), "size": len(encoded)}
 
 
 def _store_versions(dataset: Dataset, versions: list[tuple[Record, Record]], *, now: datetime) -> None:
@@ -165,7 +160,3 @@ def _store_versions(dataset: Dataset, versions: list[tuple[Record, Record]], *, 
         raise OverLimit(problem, limit="MAX_COLUMNS")
     dataset.columns = list(columns)
     bulk.insert(RowVersion, [version for _, version in versions])
-
-
-def _hash(data: bytes) -> UUID:
-    return UUID(bytes=hashlib.sha256(data).digest()[:16])

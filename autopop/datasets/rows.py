@@ -8,9 +8,10 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from autopop import jsontext, limits
-from autopop.datasets.append import Appended, Case, append, identity_of
+from autopop.datasets.append import Appended, Case, append
 from autopop.datasets.signals import rows_superseded
 from autopop.errors import OverLimit
+from autopop.identities import identity_of
 from autopop.models import Dataset, Origin, Row, RowState, RowVersion
 
 Cells = dict[str, Any]

@@ -28,7 +28,7 @@ class CannotScore(Exception):
 
 class Lane(StrEnum):
     QUICK = "quick"  # microseconds a row, so a run's quick checks share one pass over its rows
-    HEAVY = "heavy"  # up to seconds of this machine's time
+    HEAVY = "heavy"  # up to seconds of a worker's own time
     REMOTE = "remote"  # waits on an outside call
 
 

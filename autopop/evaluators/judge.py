@@ -12,7 +12,7 @@ from autopop import jsontext
 from autopop.evaluators import judge_prompt
 from autopop.evaluators.base import CannotScore, Input, Verdict
 from autopop.evaluators.judge_reply import read_answer
-from autopop.evaluators.judge_request import Question, complete
+from autopop.evaluators.judge_request import JudgeRequest, complete
 from autopop.evaluators.remote import Connection, Exchange, RemoteCheck
 from autopop.evaluators.returned import MAX_LABEL_LENGTH
 
@@ -96,8 +96,8 @@ class LlmJudge(RemoteCheck):
             "additionalProperties": False,
         }
         system = _SYSTEM.format(tag=tag, wanted=wanted)
-        question = Question(self.model, system, prompt, schema, self.temperature, self.max_tokens)
-        answer = read_answer(await complete(question, connection, exchange))
+        request = JudgeRequest(self.model, system, prompt, schema, self.temperature, self.max_tokens)
+        answer = read_answer(await complete(request, connection, exchange))
         verdict = self._verdict(answer["verdict"])
         if verdict is None:
             raise CannotScore(f"The verdict must be {wanted}, but it is {reprlib.repr(answer['verdict'])}.")

@@ -24,7 +24,7 @@ _OUT_OF_RANGE = re.compile(r"too large|range|less than|at most|maximum|between")
 
 
 @dataclass(frozen=True)
-class Question:
+class JudgeRequest:
     model: str
     system: str
     prompt: str
@@ -33,23 +33,23 @@ class Question:
     max_tokens: int | None
 
 
-async def complete(question: Question, connection: Connection, exchange: Exchange) -> str:
+async def complete(request: JudgeRequest, connection: Connection, exchange: Exchange) -> str:
     """The model's whole answer."""
-    exchange.prompt = f"{question.system}\n\n{question.prompt}"
+    exchange.prompt = f"{request.system}\n\n{request.prompt}"
     is_anthropic = connection.kind == "anthropic"
     build, read = (_anthropic_body, _anthropic_text) if is_anthropic else (_openai_body, _openai_text)
     # What one judge's schema or settings ran into says nothing about another's.
-    topic = (question.model, jsontext.encode(question.schema), question.temperature, question.max_tokens)
+    topic = (request.model, jsontext.encode(request.schema), request.temperature, request.max_tokens)
     dropped: frozenset[str] = connection.memory.get(topic, frozenset())
     while True:
         try:
-            reply = await service.call(connection, path_of(connection), build(question, dropped), exchange)
+            reply = await service.call(connection, path_of(connection), build(request, dropped), exchange)
             break
         except service.Rejected as rejection:
             # Until a request has worked, a rejection that names no cause may be about the format.
             is_proven = connection.memory.get(topic) == dropped
             option = _blamed(str(rejection).lower(), connection.kind, dropped, is_proven=is_proven)
-            if option is None or build(question, dropped | {option}) == build(question, dropped):
+            if option is None or build(request, dropped | {option}) == build(request, dropped):
                 raise
             dropped |= {option}
     # Only now is it known that the options were at fault, and not the row.
@@ -77,37 +77,37 @@ def path_of(connection: Connection) -> str:
     return "/messages" if urlsplit(connection.base_url).path.endswith("/v1") else "/v1/messages"
 
 
-def _common_body(question: Question, dropped: frozenset[str]) -> dict[str, Any]:
-    prompt = f"{question.system}\n\n{question.prompt}" if "system" in dropped else question.prompt
-    body: dict[str, Any] = {"model": question.model, "messages": [{"role": "user", "content": prompt}]}
-    if question.temperature is not None and "temperature" not in dropped:
-        body["temperature"] = question.temperature
+def _common_body(request: JudgeRequest, dropped: frozenset[str]) -> dict[str, Any]:
+    prompt = f"{request.system}\n\n{request.prompt}" if "system" in dropped else request.prompt
+    body: dict[str, Any] = {"model": request.model, "messages": [{"role": "user", "content": prompt}]}
+    if request.temperature is not None and "temperature" not in dropped:
+        body["temperature"] = request.temperature
     return body
 
 
-def _openai_body(question: Question, dropped: frozenset[str]) -> dict[str, Any]:
-    body = _common_body(question, dropped)
+def _openai_body(request: JudgeRequest, dropped: frozenset[str]) -> dict[str, Any]:
+    body = _common_body(request, dropped)
     if "system" not in dropped:
-        body["messages"].insert(0, {"role": "system", "content": question.system})
-    if question.max_tokens:
+        body["messages"].insert(0, {"role": "system", "content": request.system})
+    if request.max_tokens:
         name = "max_tokens" if "max_completion_tokens" in dropped else "max_completion_tokens"
-        body[name] = question.max_tokens
+        body[name] = request.max_tokens
     if "json_schema" not in dropped:
-        schema = {"name": "verdict", "strict": True, "schema": question.schema}
+        schema = {"name": "verdict", "strict": True, "schema": request.schema}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
     elif "json_object" not in dropped:
         body["response_format"] = {"type": "json_object"}
     return body
 
 
-def _anthropic_body(question: Question, dropped: frozenset[str]) -> dict[str, Any]:
-    body = _common_body(question, dropped) | {"max_tokens": question.max_tokens or ANTHROPIC_MAX_TOKENS}
+def _anthropic_body(request: JudgeRequest, dropped: frozenset[str]) -> dict[str, Any]:
+    body = _common_body(request, dropped) | {"max_tokens": request.max_tokens or ANTHROPIC_MAX_TOKENS}
     if "system" not in dropped:
-        body["system"] = question.system
+        body["system"] = request.system
     if "output_config" not in dropped:
-        body["output_config"] = {"format": {"type": "json_schema", "schema": question.schema}}
+        body["output_config"] = {"format": {"type": "json_schema", "schema": request.schema}}
     elif "tools" not in dropped:
-        body["tools"] = [{"name": "verdict", "description": "Records it.", "input_schema": question.schema}]
+        body["tools"] = [{"name": "verdict", "description": "Records it.", "input_schema": request.schema}]
         body["tool_choice"] = {"type": "tool", "name": "verdict"}
     return body
 

@@ -1,4 +1,4 @@
-"""Embeddings made on this machine, by the optional fastembed."""
+"""Embeddings made in the worker itself, by the optional fastembed."""
 
 import threading
 import time

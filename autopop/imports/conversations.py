@@ -9,8 +9,8 @@ import msgspec
 import pydantic
 
 from autopop import jsontext
-from autopop.datasets.append import identity_of
 from autopop.errors import from_pydantic
+from autopop.identities import identity_of
 from autopop.imports import meanings
 from autopop.imports.layout import BadLine, Options
 from autopop.imports.meanings import METADATA, plain

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from autopop import jsontext, limits
-from autopop.datasets.append import Case, append, identity_of, version_of
+from autopop.datasets.append import Case, append, version_of
 from autopop.datasets.rows import check_cell_sizes, check_column_names
 from autopop.errors import OverLimit
+from autopop.identities import identity_of
 from autopop.imports.layout import BadLine, Options
 from autopop.imports.targets import Prepared, Unit
 from autopop.models import Origin

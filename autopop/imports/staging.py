@@ -8,7 +8,7 @@ from uuid import UUID
 from django.db import connection
 
 from autopop import bulk, limits
-from autopop.datasets.append import identity_of
+from autopop.identities import identity_of
 from autopop.imports.targets import Prepared, Unit
 from autopop.models import Import, ImportLine
 

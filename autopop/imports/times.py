@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from dateutil import parser
 
+from autopop import clock
 from autopop.imports.layout import BadLine
 
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
@@ -24,7 +25,7 @@ def read_time(value: object, *, dates: str | None) -> datetime:
     with suppress(ValueError, ArithmeticError, OSError):
         moment = _parse(text, is_day_first=is_day_first)
         if 1900 < moment.year < 9000:
-            return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+            return clock.in_utc(moment)
     raise BadLine(f"“{text}” is not a time. Write it as 2026-01-31 14:05 +01:00, or leave the column out.")
 
 

@@ -8,9 +8,8 @@ from typing import Literal
 
 from django.db.models import F, Func, IntegerField, Sum, Value
 
-from autopop import clock
+from autopop import clock, counters
 from autopop.models import ConfigEvaluator, Metric, Tally, Team
-from autopop.monitoring import counters
 from autopop.runs import trends
 
 Period = Literal["day", "week", "month"]

@@ -7,7 +7,7 @@ from django.db.models import Case, Exists, F, Min, OuterRef, Subquery, When
 from django.db.models.functions import Least
 from django.db.models.lookups import GreaterThan
 
-from autopop.models import Message, PendingSession, Rule, RunJob, Session, Trigger, Wakeup
+from autopop.models import Message, PendingSession, Rule, RunJob, Session, Wakeup
 from autopop.models.base import as_tuple
 from autopop.server.heartbeats import CLUSTERS
 from autopop.teams import flags
@@ -43,7 +43,7 @@ def oldest_run(now: datetime) -> float:
     jobs = RunJob.objects.values_list("run__team", "run__trigger").annotate(since=Min("run__created_at"))
     flags_of = cache(flags.active)
     for team, trigger, since in jobs.order_by("since"):
-        if (flags.AUTO_POPULATE if trigger == Trigger.AUTO else flags.EVALUATIONS) in flags_of(team):
+        if flags.of_run(trigger) in flags_of(team):
             return _seconds(since, now)
     return 0
 

@@ -122,7 +122,7 @@ def rows_behind(config_id: int, evaluator: str, version: int, part: list[str]) -
     return ids
 
 
-def ask(function: Callable[..., T], config: EvaluationConfig, **arguments: Any) -> reports.Question[T]:
+def ask(function: Callable[..., T], config: EvaluationConfig, **arguments: Any) -> reports.Query[T]:
     """For one of the two above."""
     dataset, uses = config.dataset, config.evaluators.values_list
     runs = config.runs.aggregate(Count("pk"), Sum("scored"), Sum("errors"), Sum("skipped"))
@@ -130,7 +130,7 @@ def ask(function: Callable[..., T], config: EvaluationConfig, **arguments: Any) 
     stamp.append(list(uses("evaluator__name", "evaluator__current", "column_mapping")))
     reviews = Review.objects.filter(dataset=dataset, evaluator_id__among=list(uses("evaluator", flat=True)))
     size = reviews.order_by("evaluator_id", "row_id")[: reports.AT_ONCE_RESULTS].count() * REVIEW_COST
-    return reports.Question(function, dataset, stamp, size, {"config_id": config.pk, **arguments})
+    return reports.Query(function, dataset, stamp, size, {"config_id": config.pk, **arguments})
 
 
 class _Versions:

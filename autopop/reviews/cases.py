@@ -21,7 +21,7 @@ from autopop.models import (
 from autopop.reviews.scales import Opinion
 from autopop.reviews.scopes import Scope
 from autopop.runs.evaluators import check_of
-from autopop.runs.inputs import cells_seen
+from autopop.runs.inputs import cells_seen, recorded_cells
 
 BATCH_ROWS = 2000
 BATCH_CELLS = 100
@@ -61,7 +61,7 @@ class Case(NamedTuple):
 def cells_of(version_ids: Collection[int], replay_id: int | None) -> dict[int, dict[str, Any]]:
     if replay_id:
         return cells_seen(EvaluationRun.objects.get(pk=replay_id), version_ids)
-    return dict(RowVersion.objects.filter(pk__among=version_ids).values_list("pk", "cells"))
+    return recorded_cells(version_ids)
 
 
 def reviewed_cases(scope: Scope) -> Iterator[Case]:

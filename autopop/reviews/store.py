@@ -10,8 +10,8 @@ from django.db import transaction
 from django.db.models import F, QuerySet
 
 from autopop import bulk, clock, jsontext, personal_data
-from autopop.datasets.append import identity_of
 from autopop.datasets.rows import edit_row
+from autopop.identities import identity_of
 from autopop.models import Dataset, Review, Row, RowState, RowVersion
 from autopop.models.base import prefer_indexes
 from autopop.reviews.cases import Seen

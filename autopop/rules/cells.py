@@ -25,7 +25,7 @@ FIELDS: dict[str, tuple[str, ...]] = {
 }
 
 
-class Said(msgspec.Struct, gc=False):
+class StoredMessage(msgspec.Struct, gc=False):
     """A message as rules read it. This takes a fraction of a dict's time to make."""
 
     session_id: int
@@ -58,14 +58,18 @@ class Said(msgspec.Struct, gc=False):
             self.chat["error"] = self.error
 
 
-def session_document(session: Record, messages: Sequence[Said]) -> dict[str, Any]:
+def session_document(session: Record, messages: Sequence[StoredMessage]) -> dict[str, Any]:
     first_turn = [message for message in messages if message.turn == 1]
     prompt = system_prompt([message.chat for message in _until_answered(messages)])
     return _document(session, messages, asked=first_turn, prompt=prompt)
 
 
 def turn_document(
-    session: Record, messages: Sequence[Said], *, history: Sequence[Said], prompt: Sequence[Said]
+    session: Record,
+    messages: Sequence[StoredMessage],
+    *,
+    history: Sequence[StoredMessage],
+    prompt: Sequence[StoredMessage],
 ) -> dict[str, Any]:
     document = _document(session, messages, asked=messages, prompt=[message.chat for message in prompt])
     document["history"] = [message.chat for message in history]
@@ -75,7 +79,11 @@ def turn_document(
 
 
 def _document(
-    session: Record, messages: Sequence[Said], *, asked: Sequence[Said], prompt: Sequence[Record]
+    session: Record,
+    messages: Sequence[StoredMessage],
+    *,
+    asked: Sequence[StoredMessage],
+    prompt: Sequence[Record],
 ) -> dict[str, Any]:
     output = model = error = tokens = latency = None
     tool_calls: list[dict[str, Any]] = []
@@ -122,7 +130,7 @@ def _document(
     }
 
 
-def _feedback_on(entries: Sequence[Record], turn: Sequence[Said]) -> list[Record]:
+def _feedback_on(entries: Sequence[Record], turn: Sequence[StoredMessage]) -> list[Record]:
     """That on the turn's messages, and that on the whole session."""
     if not entries:
         return []
@@ -130,7 +138,7 @@ def _feedback_on(entries: Sequence[Record], turn: Sequence[Said]) -> list[Record
     return [entry for entry in entries if entry.get("message_id", entry.get("position")) in named]
 
 
-def _until_answered(messages: Sequence[Said]) -> Sequence[Said]:
+def _until_answered(messages: Sequence[StoredMessage]) -> Sequence[StoredMessage]:
     answers = [index for index, message in enumerate(messages) if message.role == "assistant"]
     return messages[: answers[-1]] if answers else messages
 

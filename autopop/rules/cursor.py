@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from django.db.models import F, Min, QuerySet, Value
+from django.db.models import F, Min, Q, QuerySet, Value
 from django.db.models.lookups import GreaterThan
 
 from autopop import bulk
@@ -34,15 +34,18 @@ def move_to(rule: Rule, *, revision: int) -> None:
     rule.cursor_session = _EVERY_SESSION
 
 
+def unread(rule: Rule) -> QuerySet[Session]:
+    """The sessions ahead of the cursor, in the order that it will reach them."""
+    place = as_tuple(Value(rule.cursor_revision), Value(rule.cursor_session))
+    is_ahead = Q(GreaterThan(as_tuple(F("revision"), F("id")), place))
+    return Session.objects.filter(is_ahead, source=rule.source_id).order_by("revision", "id")
+
+
 def advance(rule: Rule, *, now: datetime) -> Batch:
     """Move the cursor over a batch, and take it off the pending list. The caller saves the rule."""
     # Read first: every revision up to this one is then visible to the next query.
     revision = Source.objects.values_list("revision", flat=True).get(pk=rule.source_id)
-    place = as_tuple(Value(rule.cursor_revision), Value(rule.cursor_session))
-    ahead = Session.objects.filter(
-        GreaterThan(as_tuple(F("revision"), F("id")), place), source=rule.source_id
-    )
-    changed, has_more = load_batch(ahead.order_by("revision", "id"))
+    changed, has_more = load_batch(unread(rule))
     sessions = {session["id"]: session | {"since": rule.caught_up_revision} for session in changed}
     if has_more:
         rule.cursor_revision, rule.cursor_session = changed[-1]["revision"], changed[-1]["id"]

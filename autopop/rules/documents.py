@@ -10,10 +10,10 @@ from typing import Any
 from django.db import connection
 
 from autopop.rules import cells
-from autopop.rules.cells import Said
+from autopop.rules.cells import StoredMessage
 from autopop.rules.units import Unit
 
-_COLUMNS = [name for name in Said.__struct_fields__ if name != "chat"]
+_COLUMNS = [name for name in StoredMessage.__struct_fields__ if name != "chat"]
 # Most messages have no tags, and a null is much quicker to read than an empty array.
 _READ_AS = {"metadata": "metadata::json", "tags": "nullif(tags, '{}')"}
 _SELECTED = ", ".join(_READ_AS.get(column, column) for column in _COLUMNS)
@@ -54,24 +54,24 @@ def load(units: Sequence[Unit]) -> dict[Unit, Document]:
     return {unit: documents[unit] for unit in units if unit in documents}
 
 
-def _messages(by_session: dict[int, dict[int | None, Unit]]) -> dict[int, list[Said]]:
+def _messages(by_session: dict[int, dict[int | None, Unit]]) -> dict[int, list[StoredMessage]]:
     if not by_session:
         return {}
     firsts = [min(turn or 0 for turn in turns) - _HISTORY_TURNS for turns in by_session.values()]
     lasts = [max(turn or 2**31 - 1 for turn in turns) for turns in by_session.values()]
     with connection.cursor() as cursor:
         cursor.execute(_MESSAGES, [list(by_session), firsts, lasts])
-        found = sorted(starmap(Said, cursor.fetchall()), key=attrgetter("position"))
-    messages: dict[int, list[Said]] = defaultdict(list)
+        found = sorted(starmap(StoredMessage, cursor.fetchall()), key=attrgetter("position"))
+    messages: dict[int, list[StoredMessage]] = defaultdict(list)
     for message in found:
         messages[message.session_id].append(message)
     return messages
 
 
-def _turn_documents(wanted: dict[int | None, Unit], messages: list[Said]) -> dict[Unit, Document]:
+def _turn_documents(wanted: dict[int | None, Unit], messages: list[StoredMessage]) -> dict[Unit, Document]:
     documents: dict[Unit, Document] = {}
-    earlier: list[Said] = []
-    prompt: list[Said] = []
+    earlier: list[StoredMessage] = []
+    prompt: list[StoredMessage] = []
     for turn, grouped in groupby(messages, attrgetter("turn")):
         spoken, prompt_when_answered = [], prompt
         for message in grouped:

@@ -4,11 +4,10 @@ import time
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 
-from autopop import clock, queue
+from autopop import clock, counters, queue
 from autopop.alerts import incidents
 from autopop.models import AlertKind, Metric, Rule, RuleActivity, TickStatus
 from autopop.models.rules import MAX_FAILURES
-from autopop.monitoring import counters
 from autopop.teams import audit, changes
 
 FIRST_PAUSE = timedelta(seconds=5)

@@ -4,11 +4,10 @@ from django.db.models import Exists, OuterRef, Value
 
 from autopop import clock, filters, limits, mapping, queue
 from autopop.datasets.rows import check_column_names
-from autopop.models import BackfillStatus, Dataset, DatasetIngestionEntry, Row, Rule, Source
+from autopop.models import BackfillStatus, Dataset, Row, Rule, Source
 from autopop.models.rules import DEFAULT_QUIET_SECONDS
 from autopop.rules import cells, cursor, ingestion
 from autopop.teams import changes
-from autopop.upkeep import purging
 
 # Those that decide what becomes a row, and the rest.
 CHOICES = ["filter", "mapping", "sample_rate", "skip_duplicates"]
@@ -76,24 +75,6 @@ def run_now(rule: Rule) -> None:
     if not rule.is_enabled:
         raise ValidationError({"is_enabled": "This rule is off. Resume it first."})
     ingestion.tick(rule_id=rule.pk, is_asked_for=True)
-
-
-@transaction.atomic
-def delete_rule(rule: Rule) -> None:
-    """Delete it. The rows that it added stay."""
-    list(Rule.objects.locked().filter(pk=rule.pk))
-    list(Dataset.objects.locked().filter(pk=rule.dataset_id))
-    changes.deleting(rule)
-    let_go_of_rows(rule)
-    rule.delete()
-
-
-def let_go_of_rows(rule: Rule, *, rows_stay: bool = True) -> None:
-    """Before the rule is deleted. The caller locks it and its dataset."""
-    if rows_stay:
-        Row.objects.filter(dataset=rule.dataset_id, rule=rule).update(rule=None)
-    for is_whole_session in (True, False):
-        purging.later(DatasetIngestionEntry, rule_id=rule.pk, source_message__isnull=is_whole_session)
 
 
 def note_change_of_mind(rule: Rule) -> None:

@@ -8,7 +8,7 @@ from uuid import UUID
 from django.db import connection
 
 from autopop.bulk import Record
-from autopop.datasets.append import identity_of
+from autopop.identities import identity_of
 from autopop.models import Mode
 
 

@@ -9,9 +9,9 @@ from django.db.models import QuerySet
 
 from autopop import jsontext, personal_data
 from autopop.bulk import Record
-from autopop.datasets.append import identity_of
 from autopop.evaluators.base import Verdict
 from autopop.evaluators.remote import Connection, RemoteCheck
+from autopop.identities import identity_of
 from autopop.models import Call, EvaluationRun, Provider, ReplayStatus, RunJob, Trigger
 from autopop.runs import batches, leases, scoring
 from autopop.runs.asking import Asker

@@ -1,4 +1,4 @@
-"""Scores a job's rows on this machine for a bounded slice of time, committing in batches."""
+"""Scores a job's rows in the worker itself for a bounded slice of time, committing in batches."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor

@@ -8,12 +8,11 @@ from uuid import UUID
 from django.db import transaction
 from django.db.models import QuerySet
 
-from autopop import bulk, clock, limits, queue
+from autopop import bulk, clock, counters, limits, queue
 from autopop.bulk import Record
 from autopop.models import EvaluationConfig, Hold, Metric, Provider, ProviderKind, RunJob, Team, Usage, Wait
-from autopop.monitoring import counters
+from autopop.runs.budget import spent_today
 from autopop.runs.leases import LEASE
-from autopop.runs.spending import spent_today
 
 
 class Share:

@@ -11,9 +11,13 @@ CANDIDATE = "candidate"
 ANSWER_FIELDS = ("output", "tool_calls", "context", "latency_ms", "tokens")
 
 
+def recorded_cells(version_ids: Collection[int]) -> dict[int, Cells]:
+    return dict(RowVersion.objects.filter(pk__among=version_ids).values_list("pk", "cells"))
+
+
 def cells_seen(run: EvaluationRun, version_ids: Collection[int]) -> dict[int, Cells]:
     """By the version's id. `candidate` is absent from a row that the candidate has not answered."""
-    recorded = dict(RowVersion.objects.filter(pk__among=version_ids).values_list("pk", "cells"))
+    recorded = recorded_cells(version_ids)
     if not run.is_replay:
         return recorded
     replays = replays_of(run, recorded)

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from django.db import transaction
 from django.db.models import F, Q, QuerySet
 
-from autopop import bulk, clock, queue
+from autopop import bulk, clock, counters, queue
 from autopop.bulk import Record
 from autopop.models import (
     Call,
@@ -21,10 +21,8 @@ from autopop.models import (
     RunJob,
     RunStatus,
     RunType,
-    Trigger,
     Wait,
 )
-from autopop.monitoring import counters
 from autopop.runs import counting, latest, lifecycle, scoring, tagging
 from autopop.teams import flags
 
@@ -63,7 +61,7 @@ def claim(job_id: int) -> RunJob | None:
 
 
 def is_allowed(run: EvaluationRun) -> bool:
-    return flags.is_on(flags.AUTO_POPULATE if run.trigger == Trigger.AUTO else flags.EVALUATIONS, run.team_id)
+    return flags.is_on(flags.of_run(run.trigger), run.team_id)
 
 
 @transaction.atomic

@@ -13,12 +13,10 @@ from django.core.exceptions import ValidationError
 from django.db import OperationalError, connection, transaction
 from psycopg.errors import LockNotAvailable
 
-from autopop import bulk, clock
-from autopop.alerts import budget
+from autopop import bulk, clock, counters
 from autopop.bulk import Record
 from autopop.models import Call, Metric, Provider, RunJob, Wait
-from autopop.monitoring import counters
-from autopop.runs import batches, leases, lifecycle, outages, scoring
+from autopop.runs import batches, budget, leases, lifecycle, outages, scoring
 from autopop.runs.asking import Answer, Unavailable
 from autopop.runs.errands import Errand, Judging, Replaying
 from autopop.runs.holds import Share

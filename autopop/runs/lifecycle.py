@@ -9,7 +9,7 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import F, QuerySet
 
-from autopop import clock, queue
+from autopop import clock, counters, queue
 from autopop.alerts import incidents
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
@@ -27,7 +27,6 @@ from autopop.models import (
     RunType,
     Trigger,
 )
-from autopop.monitoring import counters
 from autopop.runs import scope
 
 PREVIEW_ROWS = 10

@@ -11,9 +11,9 @@ from django.db import transaction
 
 from autopop import errors, outbound, queue
 from autopop.alerts import incidents
-from autopop.alerts.budget import resolve_if_renewed
 from autopop.evaluators.remote import Connection, Post, Refused
 from autopop.models import ACTIVE_STATUSES, EvaluationConfig, Provider, ProviderKind, RunJob, Team, Wait
+from autopop.runs.budget import resolve_if_renewed
 from autopop.teams import audit, changes, secrets
 
 DEFAULT_URLS: dict[str, str] = {

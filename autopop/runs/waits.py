@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from autopop.models import EvaluationRun, RunJob, Trigger, Wait
+from autopop.models import EvaluationRun, RunJob, Wait
 from autopop.teams import flags
 
 FLAG = "flag"
@@ -35,7 +35,7 @@ def waits_of(runs: Sequence[EvaluationRun]) -> dict[int, list[Waiting]]:
         waits[run_id].append(Waiting(cause, evaluator, reason, until))
     on = flags.active(active[0].team_id)
     for run in active:
-        needed = flags.NEEDS[flags.AUTO_POPULATE if run.trigger == Trigger.AUTO else flags.EVALUATIONS]
+        needed = flags.NEEDS[flags.of_run(run.trigger)]
         if off := [flag for flag in needed if flag not in on]:
             waits[run.pk] = [Waiting(FLAG, None, str(flags.FeatureOff(off[0])), None)]
     return waits

@@ -2,7 +2,7 @@
 
 from django.core.exceptions import PermissionDenied
 
-from autopop.models import Flag
+from autopop.models import Flag, Trigger
 
 EVALUATIONS = "flag_evaluations"
 AUTO_POPULATE = "flag_auto_populate_eval_datasets"
@@ -19,6 +19,11 @@ def active(team_id: int) -> set[str]:
     """The flags that are on for the team, and whose prerequisites are too."""
     on = {flag.name for flag in Flag.objects.filter(name__in=NEEDS) if flag.is_active_for_team(team_id)}
     return {name for name, needed in NEEDS.items() if on.issuperset(needed)}
+
+
+def of_run(trigger: str) -> str:
+    """The flag that a run with this trigger needs."""
+    return AUTO_POPULATE if trigger == Trigger.AUTO else EVALUATIONS
 
 
 def is_on(flag: str, team_id: int) -> bool:

@@ -62,10 +62,14 @@ def may_mail_reset(request: HttpRequest, email: str) -> bool:
     return bool(ratelimit.consume(request, action="reset_password", key=email.casefold()))
 
 
-def reset_link(username: str, *, by: User) -> str:
+def check_may_reset(by: User) -> None:
     # A team's admin must not: the account may belong to other teams too.
     if not by.is_superuser:
         raise PermissionDenied("Only an operator of this installation can make a reset link.")
+
+
+def reset_link(username: str, *, by: User) -> str:
+    check_may_reset(by)
     user = User.objects.filter(username=username, is_active=True).first()
     if not user:
         raise ValidationError({"username": "No active account has this username."})

@@ -1,11 +1,11 @@
 """Conversations as clients send them, in OpenAI's chat form."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from autopop import jsontext
+from autopop import clock, jsontext
 from autopop.traffic.feedback import Feedback
 from autopop.traffic.parts import text_of
 from autopop.traffic.said import Role, Said, tool_call
@@ -16,7 +16,7 @@ _ROLES: dict[str, Role] = {"developer": "system", "function": "tool", **{r: r fo
 def _in_utc(moment: datetime) -> datetime:
     if not 1900 < moment.year < 9000:
         raise ValueError("The year is out of range.")
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return clock.in_utc(moment)
 
 
 Moment = Annotated[datetime, AfterValidator(_in_utc)]

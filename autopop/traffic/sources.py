@@ -6,11 +6,8 @@ from django.db import transaction
 
 from autopop import limits
 from autopop.errors import OverLimit
-from autopop.models import Session, Source, Team, Trace
-from autopop.rules.manage import let_go_of_rows
-from autopop.teams import changes
+from autopop.models import Source, Team
 from autopop.teams.naming import save_in_team
-from autopop.upkeep import purging, subjects
 
 
 def save_source(source: Source) -> Source:
@@ -40,20 +37,3 @@ def find_or_create(*, team: Team, name: str) -> Source:
             problem = f"The team has {limits.MAX_TEAM_SOURCES:,} sources, so no new one is made. {cure}"
             raise OverLimit(problem, limit="MAX_TEAM_SOURCES")
         return save_source(Source(team=team, name=name))
-
-
-@transaction.atomic
-def delete_source(source: Source, *, rows_stay: bool = True) -> None:
-    """Delete it with its sessions and rules. The rows that came from it stay in their datasets."""
-    list(Source.objects.locked().filter(pk=source.pk))
-    rules = list(source.rules.locked())
-    for rule in rules:
-        changes.deleting(rule)
-    changes.deleting(source)
-    if rows_stay:
-        subjects.detach_rows(source.sessions.all(), team_id=source.team_id)
-    for rule in rules:
-        let_go_of_rows(rule)
-    purging.later(Session, source_id=source.pk)
-    purging.later(Trace, source_id=source.pk, session=None)
-    source.delete()

@@ -10,11 +10,10 @@ from typing import NamedTuple
 from django.db import transaction
 from django.db.models import Q
 
-from autopop import bulk, clock, limits, queue
+from autopop import bulk, clock, counters, limits, queue
 from autopop.bulk import Record
 from autopop.errors import OverLimit
 from autopop.models import Message, Metric, Session, Source
-from autopop.monitoring import counters
 from autopop.traffic import tombstones, transcript
 from autopop.traffic.chat import ChatMessage, SessionUpdate
 from autopop.traffic.draft import Draft

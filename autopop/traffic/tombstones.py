@@ -9,9 +9,8 @@ from uuid import UUID
 from django.dispatch import Signal
 
 from autopop import clock
-from autopop.datasets.append import identity_of
+from autopop.identities import identity_of, session_key
 from autopop.models import Source, Tombstone
-from autopop.upkeep.subjects import session_key
 
 # Sent with the `source` and the `session_ids` of arrivals that were left out. Some may be stored already,
 # from before a late label said whose they are.

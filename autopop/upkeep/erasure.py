@@ -9,7 +9,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.db.models.expressions import RawSQL
 
-from autopop import replay_marks
+from autopop import identities, replay_marks
 from autopop.datasets import rows
 from autopop.imports import manage as imports
 from autopop.models import (
@@ -35,7 +35,7 @@ from autopop.models import (
 )
 from autopop.teams import audit
 from autopop.traffic import tombstones
-from autopop.upkeep import retention, subjects
+from autopop.upkeep import retention
 
 
 class Erased(NamedTuple):
@@ -48,12 +48,12 @@ def erase_session(source: Source, session_id: str) -> Erased:
     _check(session_id, field="session")
 
     def erase(source: Source) -> int:
-        tombstones.add(source, session_keys=[subjects.session_key(source.pk, session_id)])
+        tombstones.add(source, session_keys=[identities.session_key(source.pk, session_id)])
         return _erase_traffic(
             source, source.sessions.filter(external_id=session_id), label=("session_id", session_id)
         )
 
-    theirs = Q(session_key=subjects.session_key(source.pk, session_id))
+    theirs = Q(session_key=identities.session_key(source.pk, session_id))
     return _erase(source.team, Source.objects.filter(pk=source.pk), erase, theirs, action="session.erased")
 
 
@@ -67,7 +67,7 @@ def erase_stored(source: Source, session_ids: list[str]) -> None:
 def erase_user(team: Team, user: str) -> Erased:
     """All of their sessions, in every source of the team."""
     _check(user, field="user")
-    theirs = Q(session_key__isnull=False, user_keys__contains=[subjects.user_key(user)], dataset__team=team)
+    theirs = Q(session_key__isnull=False, user_keys__contains=[identities.user_key(user)], dataset__team=team)
 
     def erase(source: Source) -> int:
         # Rows remember the sessions that retention has deleted.
@@ -132,7 +132,7 @@ def _erase_traffic(source: Source, sessions: QuerySet[Session], *, label: tuple[
     unplaced = source.traces.filter(session=None).alias(label=has_label).filter(label=label[1])
     placed = Trace.objects.filter(session_id__among=found, session__isnull=False)
     trace_ids = [*unplaced.values_list("trace_id", flat=True), *placed.values_list("trace_id", flat=True)]
-    keys = [subjects.session_key(source.pk, session_id) for session_id in found.values()]
+    keys = [identities.session_key(source.pk, session_id) for session_id in found.values()]
     tombstones.add(source, session_keys=keys, traces=trace_ids)
     unplaced.delete()
     return retention.delete_sessions(source, Session.objects.filter(pk__among=found))

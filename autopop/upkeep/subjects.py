@@ -1,8 +1,6 @@
 """Whose a row is. It keeps hashes of its session and end user when they go, for erasure to find."""
 
-import hashlib
 from typing import Any
-from uuid import UUID
 
 from django.db import connection
 from django.db.models import QuerySet
@@ -18,14 +16,6 @@ WHERE autopop_row.session_id = session.id AND session.id IN ({sessions})
 """
 
 
-def session_key(source_id: int, session_id: str) -> UUID:
-    return _key(f"{source_id}/{session_id}")
-
-
-def user_key(user: str) -> UUID:
-    return _key(user)
-
-
 def detach_rows(sessions: QuerySet[Session], *, team_id: int) -> None:
     """Ready the sessions for deletion. The caller locks their source."""
     # Before any dataset is locked, since a rule that holds these may be waiting for one.
@@ -37,7 +27,3 @@ def detach_rows(sessions: QuerySet[Session], *, team_id: int) -> None:
     arguments: Any = params
     with connection.cursor() as cursor:
         cursor.execute(_DETACH.format(sessions=sql), arguments)
-
-
-def _key(text: str) -> UUID:
-    return UUID(bytes=hashlib.md5(text.encode(), usedforsecurity=False).digest())

@@ -2,10 +2,10 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
-from autopop.datasets.manage import delete_dataset
 from autopop.models import Dataset, Role
 from autopop.runs.overview import with_automation
 from autopop.teams.flags import EVALUATIONS
+from autopop.upkeep.deletion import delete_dataset
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
 from autopop.views.dataset_form import DatasetForm

@@ -17,7 +17,7 @@ from autopop.runs.evaluators import build
 LISTED_DIFFERENCES = 50
 
 
-class Trial:
+class RowTrial:
     """What the form's settings make of a dataset's newest rows. The evaluator needs no name for this."""
 
     def __init__(self, form: EvaluatorForm, dataset: Dataset) -> None:
@@ -47,7 +47,7 @@ class Trial:
             self.rows.append((row, EvaluationResult(**row.result), inputs))
 
 
-class ReviewedTrial(Trial):
+class ReviewedTrial(RowTrial):
     """The form's settings against the current version, on rows that people have reviewed."""
 
     def __init__(self, form: EvaluatorForm, scope: Scope) -> None:

@@ -21,7 +21,7 @@ from autopop.runs.evaluators import check_of, delete_evaluator
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
-from autopop.views.evaluator_trials import ReviewedTrial, Trial
+from autopop.views.evaluator_trials import ReviewedTrial, RowTrial
 
 JUDGE = "llm_judge"
 FIRST_CHOICES = {"No refusal", "No tool errors", "Number in range"}
@@ -119,7 +119,7 @@ def _save_or_try(request: TeamRequest, form: EvaluatorForm, **context: Any) -> H
     datasets = request.team.datasets
     if "try" in request.POST:
         dataset = get_object_or_404(datasets, name=as_shown(request.POST["try"]))
-        return render(request, "evaluators/tried.html", {"trial": Trial(form, dataset)})
+        return render(request, "evaluators/tried.html", {"trial": RowTrial(form, dataset)})
     names = datasets.filter(row_count__gt=0).order_by("name").values_list("name", flat=True)
     # First the dataset whose config the evaluator is being made for.
     back = request.GET.get("next", "")

@@ -9,7 +9,7 @@ from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
 from django.contrib.auth.forms import PasswordChangeForm, PasswordResetForm, SetPasswordForm
 from django.contrib.auth.views import PasswordResetConfirmView
-from django.core.exceptions import PermissionDenied, ValidationError
+from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse_lazy
@@ -123,7 +123,6 @@ class SetPassword(PasswordResetConfirmView):
 @never_cache
 @signed_in
 def reset_link(request: UserRequest) -> HttpResponse:
-    if not request.user.is_superuser:
-        raise PermissionDenied("Only an operator of this installation can make a reset link.")
+    passwords.check_may_reset(request.user)
     form = ResetLinkForm(request)
     return render(request, "accounts/reset_link.html", {"link": form.submit(), "form": form})

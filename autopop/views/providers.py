@@ -7,8 +7,8 @@ from django.urls import reverse
 from django.views.decorators.debug import sensitive_post_parameters
 
 from autopop.models import Outage, Provider, ProviderKind, Role
+from autopop.runs.budget import spent_today
 from autopop.runs.providers import delete_provider
-from autopop.runs.spending import spent_today
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted

@@ -3,13 +3,12 @@
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Count, F, Q, QuerySet, Sum, Value
+from django.db.models import Count, Q, QuerySet, Sum
 from django.db.models.functions import Trunc
-from django.db.models.lookups import GreaterThan
 
 from autopop import clock
-from autopop.models import Rule, Session, TickStatus
-from autopop.models.base import as_tuple
+from autopop.models import Rule, TickStatus
+from autopop.rules import cursor
 from autopop.templatetags.ui import counted
 from autopop.views.charts import Chart, Point
 
@@ -19,11 +18,8 @@ MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)
 
 def waiting(rule: Rule) -> list[str]:
     """How many sessions wait, in a phrase for each reason."""
-    place = as_tuple(Value(rule.cursor_revision), Value(rule.cursor_session))
-    is_ahead = Q(GreaterThan(as_tuple(F("revision"), F("id")), place))
-    unread = Session.objects.filter(is_ahead, source=rule.source_id).order_by("revision", "id")
     reasons: dict[str, QuerySet[Any]] = {
-        "new or changed since the rule last read": unread,
+        "new or changed since the rule last read": cursor.unread(rule),
         "held for the quiet period": rule.pending.filter(is_capped=False),
         "held back by the daily cap": rule.pending.filter(is_capped=True),
     }

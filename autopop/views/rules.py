@@ -9,6 +9,7 @@ from autopop.errors import describe
 from autopop.models import Role, Rule
 from autopop.rules import cells, cursor, manage
 from autopop.teams.flags import AUTO_POPULATE
+from autopop.upkeep import deletion
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, page_of
 from autopop.views.datasets import find_dataset
@@ -92,7 +93,7 @@ def delete(request: TeamRequest, dataset: str, rule: str) -> HttpResponse:
     return delete_page(
         request,
         find_rule(request, dataset, rule),
-        delete=manage.delete_rule,
+        delete=deletion.delete_rule,
         effect="It adds no more rows. Those that it has added stay in the dataset.",
         then=reverse("rules", args=[request.team.name, dataset]),
     )

@@ -6,7 +6,8 @@ from django.urls import reverse
 
 from autopop.form_parts.base import NamedForm
 from autopop.models import Role, Source
-from autopop.traffic.sources import delete_source, save_source
+from autopop.traffic.sources import save_source
+from autopop.upkeep.deletion import delete_source
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
 

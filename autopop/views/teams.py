@@ -10,6 +10,7 @@ from autopop.form_parts.base import CoreForm
 from autopop.form_parts.fields import NameField
 from autopop.models import Role, Team
 from autopop.teams import accounts
+from autopop.upkeep import deletion
 from autopop.views.access import TeamRequest, UserRequest, signed_in, team_view, teams_of
 from autopop.views.common import form_page, posted
 
@@ -35,7 +36,7 @@ class DeleteTeamForm(CoreForm, forms.Form):
     def store(self) -> Team:
         if self.cleaned_data["name"] != self.team.name:
             raise ValidationError({"name": f"That is not this team's name. Type {self.team.name}."})
-        accounts.delete_team(self.team)
+        deletion.delete_team(self.team)
         return self.team
 
 

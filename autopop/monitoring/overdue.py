@@ -110,5 +110,5 @@ def _jobs(now: datetime) -> Iterator[Work]:
     for team_id, trigger, run_id, *position in jobs.values_list(
         "run__team", "run__trigger", "run", "pk", "cursor", "done", "waits_until"
     ):
-        flag = flags.AUTO_POPULATE if trigger == Trigger.AUTO else flags.EVALUATIONS
+        flag = flags.of_run(trigger)
         yield Work(team_id, flag, f"job {position}", f"run {run_id}")

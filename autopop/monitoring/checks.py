@@ -7,8 +7,10 @@ from datetime import timedelta
 from django.db.models import Q
 
 from autopop import clock
-from autopop.alerts import budget, deliveries, incidents, overdue, score_drops, silence
+from autopop.alerts import deliveries, incidents, score_drops, silence
 from autopop.models import Alert, AlertKind, Delivery
+from autopop.monitoring import overdue
+from autopop.runs import budget
 
 logger = logging.getLogger(__name__)
 

@@ -1,9 +1,14 @@
-"""The alert that a team's runs wait for tomorrow's budget."""
+"""What a team has spent today, and the alert that its runs wait for tomorrow's budget."""
 
+from autopop import clock
 from autopop.alerts import incidents
-from autopop.models import AlertKind, Team
-from autopop.runs.spending import spent_today
+from autopop.models import AlertKind, Team, Usage
 from autopop.teams import flags
+
+
+def spent_today(team: Team) -> Usage:
+    today = clock.start_of_day(clock.now())
+    return team.usage.filter(day=today).first() or Usage(team=team, day=today)
 
 
 def note_pause(team_id: int) -> None:
