@@ -30,7 +30,7 @@ def key_of(provider):
 def test_a_key_is_shown_nowhere(ours, owner, admin_client, api, submit):
     answers = [
         *map(owner.get, [PAGES, f"{PAGES}ours/", EDIT]),
-        submit(EDIT, {"name": "a b", "api_key": KEY}),
+        submit(EDIT, {"name": "a/b", "api_key": KEY}),
         admin_client.get(f"/admin/autopop/provider/{ours.pk}/change/"),
         api.send("GET", "/providers"),
         api.send("PATCH", "/providers/ours", {"api_key": KEY}),
