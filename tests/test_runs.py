@@ -12,7 +12,7 @@ from autopop.datasets.rows import add_rows, delete_rows, edit_row
 from autopop.datasets.signals import rows_appended
 from autopop.evaluators.text import Contains
 from autopop.models import EvaluationResult, Flag, Origin, Row, RunJob, Trigger, Wakeup
-from autopop.runs import batches, execution, leases, lifecycle
+from autopop.runs import batches, commits, execution, leases, lifecycle
 from autopop.runs.configs import delete_config, save_config
 from autopop.runs.evaluators import delete_evaluator, save_evaluator
 from autopop.runs.summaries import scores_by_row, summary
@@ -262,8 +262,8 @@ class TestTasksAreOnlyWakeups:
         assert leases.claim(frozen.pk) is None
         pass_time(leases.LEASE.total_seconds())
         successor = leases.claim(frozen.pk)
-        assert not leases.commit(frozen, [], is_last=True)
-        assert leases.commit(successor, [], is_last=False)
+        assert not commits.save_results(frozen, [], is_last=True)
+        assert commits.save_results(successor, [], is_last=False)
 
     def test_a_job_that_always_kills_its_worker_ends_as_a_failure(
         self, dataset, make_config, add_outputs, drain, pass_time

@@ -13,7 +13,7 @@ from autopop.evaluators.base import Verdict
 from autopop.evaluators.remote import Connection, RemoteCheck
 from autopop.identities import identity_of
 from autopop.models import Call, EvaluationRun, Provider, ReplayStatus, RunJob, Trigger
-from autopop.runs import batches, leases, scoring
+from autopop.runs import batches, commits, scoring
 from autopop.runs.asking import Asker
 from autopop.runs.candidate import Candidate, FreshAnswer
 from autopop.runs.evaluators import check_of, provider_for
@@ -58,7 +58,7 @@ class Judging:
         return batches.result_of(self.job, row, self.frozen.version.evaluator_id, outcome, call_id)
 
     def commit(self, records: Sequence[Record], *, is_last: bool) -> bool:
-        return leases.commit(self.job, records, is_last=is_last)
+        return commits.save_results(self.job, records, is_last=is_last)
 
 
 class Replaying:
@@ -105,7 +105,7 @@ class Replaying:
         }
 
     def commit(self, records: Sequence[Record], *, is_last: bool) -> bool:
-        return leases.commit_replays(self.job, records, is_last=is_last)
+        return commits.save_replays(self.job, records, is_last=is_last)
 
 
 Errand = Judging | Replaying

@@ -11,7 +11,7 @@ from autopop.bulk import Record
 from autopop.evaluators import Check
 from autopop.evaluators.base import Lane
 from autopop.models import RunJob
-from autopop.runs import batches, leases, scoring
+from autopop.runs import batches, commits, leases, scoring
 from autopop.runs.evaluators import build_usable
 
 SLICE_SECONDS = 0.5
@@ -46,7 +46,7 @@ def work(*, job_id: int) -> None:
             return
         results = _score(job, batch, scorers)
         is_last = not has_more and (not batch or job.cursor == batch[-1].version_id)
-        if not leases.commit(job, results, is_last=is_last) or is_last:
+        if not commits.save_results(job, results, is_last=is_last) or is_last:
             return
         if time.monotonic() > deadline:
             leases.release(job)

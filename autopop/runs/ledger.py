@@ -16,7 +16,7 @@ from psycopg.errors import LockNotAvailable
 from autopop import bulk, clock, counters
 from autopop.bulk import Record
 from autopop.models import Call, Metric, Provider, RunJob, Wait
-from autopop.runs import batches, budget, leases, lifecycle, outages, scoring
+from autopop.runs import batches, budget, commits, leases, lifecycle, outages, scoring
 from autopop.runs.asking import Answer, Unavailable
 from autopop.runs.errands import Errand, Judging, Replaying
 from autopop.runs.holds import Share
@@ -108,7 +108,7 @@ class Ledger:
                 {**names, "digest": question.digest, "verdict": verdict, "created_at": now, **answer.call}
             )
             stored.append(Stored(question, answer.outcome, pk))
-        leases.add_calls(self.job, calls)
+        commits.save_calls(self.job, calls)
         return stored
 
     def step(self, stored: Sequence[Stored], *, slots_in_use: int, is_winding_down: bool) -> Step | None:

@@ -1,0 +1,102 @@
+"""What a job stores: results, a candidate's answers, and calls. Each commit is one transaction."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from django.db import transaction
+from django.db.models import F
+
+from autopop import bulk, counters
+from autopop.bulk import Record
+from autopop.models import (
+    Call,
+    EvaluationResult,
+    Metric,
+    Replay,
+    Row,
+    RunJob,
+    RunType,
+)
+from autopop.runs import counting, latest, leases, lifecycle, scoring, tagging
+
+
+@transaction.atomic
+def save_results(job: RunJob, results: Sequence[Record], *, is_last: bool) -> bool:
+    """Store the results and the job's cursor, and renew the lease. False if it is no longer ours."""
+    by_evaluator = defaultdict(list)
+    for result in results:
+        by_evaluator[result["evaluator_id"]].append(result)
+    frozen = list(job.evaluators.annotate(evaluator_id=F("version__evaluator"))) if results else []
+    counts_for_rows = job.run.type != RunType.PREVIEW
+    before_tags = transaction.savepoint()
+    if counts_for_rows:
+        # First, because a source's lock comes before a config's.
+        tagging.tag_sessions([(each.tag_rules, by_evaluator[each.evaluator_id]) for each in frozen])
+    run = leases.lock_run(job)
+    if run is None or not leases.renew(job, has_progressed=bool(results)):
+        transaction.savepoint_rollback(before_tags)
+        return False
+    if results:
+        _blank_erased(results)
+        if counts_for_rows:
+            latest.promote(config_id=run.config_id, results=results)
+        bulk.insert(EvaluationResult, results)
+        for each in frozen:
+            counting.add_to(each, counting.count(by_evaluator[each.evaluator_id]))
+        counting.add_to(run, counting.count(results))
+    counted = {
+        Metric.ROWS_EVALUATED: len(results),
+        Metric.FAILED_RESULTS: sum(result["status"] == scoring.ERROR for result in results),
+    }
+    counters.add(run.team_id, counted)
+    if is_last:
+        lifecycle.end_job(run, job)
+    return True
+
+
+@transaction.atomic
+def save_replays(job: RunJob, replays: Sequence[Record], *, is_last: bool) -> bool:
+    """As `save_results`, for fresh answers. The run's other jobs may score up to this one's cursor."""
+    run = leases.lock_run(job)
+    if run is None or not leases.renew(job, has_progressed=bool(replays)):
+        return False
+    if replays:
+        erased = _erased_rows(replays)
+        bulk.insert(Replay, [each | Replay.ERASED if each["row_id"] in erased else each for each in replays])
+        run.replayed += len(replays)
+        run.save(update_fields=["replayed"])
+    if replays or is_last:
+        lifecycle.wake(run.jobs.filter(is_replay=False, waits_for=""))
+    if is_last:
+        lifecycle.end_job(run, job)
+    return True
+
+
+@transaction.atomic
+def save_calls(job: RunJob, calls: Sequence[Record]) -> None:
+    """With the lease or without: they are paid for, so their verdicts serve whoever comes next."""
+    if not calls or (run := leases.lock_run(job)) is None:
+        return
+    erased = _erased_rows(calls)
+    calls = [call for call in calls if call["row_id"] not in erased]
+    bulk.insert(Call, calls)
+    run.calls += len(calls)
+    run.tokens += sum(call["input_tokens"] + call["output_tokens"] for call in calls)
+    if costs := [call["cost"] for call in calls if call["cost"] is not None]:
+        run.cost = (run.cost or 0) + sum(costs)
+    run.save(update_fields=["calls", "tokens", "cost"])
+    counters.add(run.team_id, {Metric.FAILED_CALLS: sum(call["attempts"] - 1 for call in calls)})
+
+
+def _erased_rows(records: Sequence[Record]) -> set[int]:
+    """Rows may have been erased while they were being scored. The caller locks the config."""
+    row_ids = {each["row_id"] for each in records}
+    return set(Row.objects.filter(pk__among=row_ids, is_erased=True).values_list("pk", flat=True))
+
+
+def _blank_erased(results: Sequence[Record]) -> None:
+    if erased := _erased_rows(results):
+        blanked = [result for result in results if result["row_id"] in erased]
+        Call.objects.filter(pk__in=[result["call_id"] for result in blanked]).delete()
+        for result in blanked:
+            result.update(reason="", label="", call_id=None)
