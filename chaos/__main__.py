@@ -17,9 +17,10 @@ say = partial(print, flush=True)
 
 def show(report):
     say("", *(f"{name}: {figure}" for name, figure in report.figures.items()), sep="\n")
-    for problem in report.problems:
-        say(f"FAILED  {problem}")
-    return report.problems
+    failures = report.problems + report.too_slow
+    for failure in failures:
+        say(f"FAILED  {failure}")
+    return failures
 
 
 def main():

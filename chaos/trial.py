@@ -18,6 +18,7 @@ OLDEST_LOST_SECONDS = 2  # about a second, with room for a busy machine
 class Report:
     figures: dict = field(default_factory=dict)
     problems: list = field(default_factory=list)
+    too_slow: list = field(default_factory=list)  # bounds on time, which only hold on a quiet machine
 
 
 def withstand_faults(product, judge, *, count, seed, say=print):
@@ -35,14 +36,17 @@ def withstand_faults(product, judge, *, count, seed, say=print):
     problems = [*dict.fromkeys(traffic.problems), *checks.wrong_in_database(product, traffic)]
     ages, bound = checks.repeated_calls(judge, faults.done)
     began, repeats, (oldest, asked_at) = faults.started, len(ages), max(ages, default=(0, 0))
+    too_slow = []
+    if oldest == math.inf:
+        problems.append("The judge was asked again for an answer that no fault could have lost.")
     if repeats > bound:
-        problems.append(f"{repeats} judge calls were repeated, but the faults could lose only {bound}.")
+        too_slow.append(f"{repeats} judge calls were repeated, but the faults could lose only {bound}.")
     if oldest > OLDEST_LOST_SECONDS:
-        problems.append(
+        too_slow.append(
             f"The judge was asked again for an answer that it gave {oldest:.1f} s before a fault. "
             f"It was first asked at {asked_at - began:.1f} s."
         )
-    problems += [
+    too_slow += [
         f"The {stage} stood still for {seconds:.0f} s from {since - began:.0f} s, with nothing being stopped."
         for seconds, stage, since in delays
         if seconds > RESUME_SECONDS
@@ -61,7 +65,7 @@ def withstand_faults(product, judge, *, count, seed, say=print):
         "Slowest resumption": f"{max(each[0] for each in delays):.1f} s",
         "Longest stalls, in s": {stage: round(s) for stage, s in sorted(progress.longest_stalls().items())},
     }
-    return Report(figures, problems)
+    return Report(figures, problems, too_slow)
 
 
 def withstand_killers(product):
