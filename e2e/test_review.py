@@ -1,3 +1,4 @@
+from django.conf import settings
 from playwright.sync_api import expect
 
 from e2e.harness import wait_for
@@ -20,12 +21,20 @@ def test_ten_rows_are_reviewed_from_the_keyboard_and_the_agreement_changes(signe
     order = [int(pk) for pk in page.url.partition("rows=")[2].partition("&")[0].split("-")]
     keys = ["p" if pk in passing else "f" for pk in order]
 
+    expect(page.locator("[aria-pressed=true]")).to_have_count(0)
     assert "ontain" not in page.locator("#reveal").inner_html()
     page.keyboard.press("f" if keys[0] == "p" else "p")
     expect(page.locator("#reveal")).to_contain_text("You disagree")
     expect(page.locator("#reveal")).to_contain_text("ontain")
     page.keyboard.type("njust a pfaff")
     page.keyboard.press("Escape")
+
+    cookies = page.context.cookies()
+    page.context.clear_cookies(name=settings.SESSION_COOKIE_NAME)
+    page.keyboard.press("j")
+    expect(page.get_by_role("alert")).to_contain_text("Not saved. You are signed out")
+    expect(page.get_by_role("alert").get_by_role("link", name="Sign in")).to_be_visible()
+    page.context.add_cookies(cookies)
 
     def held_save():
         wait_for(lambda: page.evaluate("true") and held)  # Playwright calls handlers only during a call.
@@ -36,7 +45,7 @@ def test_ten_rows_are_reviewed_from_the_keyboard_and_the_agreement_changes(signe
     page.route("**/review/polite?*", lambda route: to_hold.pop()(route) if to_hold else route.continue_())
     page.keyboard.press("j")
     held_save().abort()
-    expect(page.get_by_role("alert")).to_contain_text("Not saved")
+    expect(page.get_by_role("alert")).to_contain_text("may not have been saved")
     expect(page.get_by_label("Note")).to_have_value("just a pfaff")
     assert "ERR_FAILED" in browser_errors.pop()
 

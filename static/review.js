@@ -1,5 +1,6 @@
 // Reviewing from the keyboard. Keys and clicks wait their turn, so each acts on the page that the last one led to.
 {
+  const SIGNED_OUT = 401;
   const waiting = [];
   let isBusy = false;
   let isEdited = false;
@@ -8,10 +9,9 @@
   const isField = (element) => element.matches("input, textarea, select, [contenteditable]");
   const notice = document.getElementById("request-problem");
 
-  function stop(problem) {
+  function dropWaiting() {
     const lost = waiting.splice(0).length;
-    notice.textContent = [problem, lost && `${lost} later key ${lost > 1 ? "presses were" : "press was"} not applied.`].filter(Boolean).join(" ");
-    notice.hidden = !notice.textContent;
+    return lost ? `${lost} later key ${lost > 1 ? "presses were" : "press was"} not applied.` : "";
   }
 
   async function save(button) {
@@ -24,19 +24,21 @@
       response = await fetch(sent.action, { method: "POST", body, signal: AbortSignal.timeout(30000) });
       page = new DOMParser().parseFromString(await response.text(), "text/html");
     } catch {
-      return stop("Not saved, because the server cannot be reached. Try again.");
+      response = Response.error();
     }
-    if (!page.getElementById("review")) {
-      return stop(`Not saved: ${response.ok ? "you are signed out. Sign in in another tab, then reload" : `the server answered with error ${response.status}. Try again`}.`);
+    if (!page?.getElementById("review")) {
+      // The only other page that a save leads to is the sign-in.
+      const detail = { status: response.ok ? SIGNED_OUT : response.status, page, more: dropWaiting() };
+      return document.dispatchEvent(new CustomEvent("form:failed", { detail }));
     }
     document.querySelector(".sheet").replaceWith(page.querySelector(".sheet"));
     isEdited = false;
-    notice.hidden = true;
+    notice.hidden = response.ok;
     if (form().action !== sent.action) {
       history.pushState(null, "", form().action);
       scrollTo(0, 0);
     }
-    if (!response.ok) stop("Not saved. The form says why.");
+    if (!response.ok) notice.textContent = `Not saved. The form says why. ${dropWaiting()}`;
   }
 
   // A key that was pressed while the page was busy, for the field that an earlier one has since opened.

@@ -34,6 +34,15 @@
     isAboutSaving = false;
   }
 
+  function tellUnsaved(status, page, ...more) {
+    isAboutSaving = true;
+    // With no answer, or a broken one, the change may have been made all the same.
+    const outcome = status >= 400 && status < 500 ? "Not saved." : "This may not have been saved.";
+    tell(status, outcome, causeOf(status, page), "What you typed is still here.", status === SIGNED_OUT && "Sign in, then send it again.", ...more);
+  }
+
+  // From scripts that send their own forms.
+  document.addEventListener("form:failed", ({ detail: { status, page, more } }) => tellUnsaved(status, page, more));
   document.addEventListener("input", () => (hasTyped = true));
 
   // Signing in changes the CSRF token, so the one that the page came with may be stale.
@@ -127,10 +136,7 @@
     if (headers.has("Location")) return goTo(new URL(headers.get("Location"), address));
     form.ariaBusy = null;
     if (page?.getElementById(notice.id) && ok) return show(page, url);
-    isAboutSaving = true;
-    // With no answer, or a broken one, the change may have been made all the same.
-    const outcome = status >= 400 && status < 500 ? "Not saved." : "This may not have been saved.";
-    tell(status, outcome, causeOf(status, page), "What you typed is still here.", status === SIGNED_OUT && "Sign in, then send it again.");
+    tellUnsaved(status, page);
   }
 
   // On the window, so that scripts that send their own forms come first.

@@ -59,7 +59,8 @@ api = Api(
     description="Send `Authorization: Bearer KEY`. The key decides the team. Things are addressed by name.",
     urls_namespace="api",
     parser=Parser(),
-    docs=ninja.Swagger(settings={"validatorUrl": None}),  # which would call another host
+    # A validator would call another host, and deep links put a link inside each button.
+    docs=ninja.Swagger(settings={"validatorUrl": None, "deepLinking": False}),
 )
 # Previews go before rules, whose paths would take "+preview" for a name.
 PARTS = (

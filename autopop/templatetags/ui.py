@@ -11,6 +11,7 @@ from django.template import RequestContext
 from django.templatetags.static import static
 from django.urls import reverse
 from django.utils.html import format_html
+from django.utils.safestring import mark_safe
 
 from autopop import filters
 from autopop.evaluators import KINDS
@@ -62,13 +63,13 @@ def score(result: EvaluationResult, name: str = "") -> str:
         word = "pass" if result.passed else "fail"
     else:
         word = result.label[:40] or figure(result.score)
-    if name and getattr(result, "is_replay", False):
-        name = f"{name} (replay)"
+    # Outside the name, which may be cut short.
+    mark = mark_safe("<i>(replay)</i> ") if getattr(result, "is_replay", False) else ""
     return format_html(
         '<span class="score tone-{}" title="{}">{}<b dir="auto">{}</b></span>',
         TONES.get(word, "none"),
         result.reason[:300],
-        name and format_html("<span>{}</span> ", name),
+        name and format_html("<span>{}</span> {}", name, mark),
         word,
     )
 

@@ -47,4 +47,4 @@ def test_pages_show_the_fresh_answer_as_text_and_mark_its_scores(
             True,
         )
     for name in ("dataset", "row", "session"):
-        assert "polite (replay)" in text(owner.get(loop.urls[name]))
+        assert "polite</span> <i>(replay)" in text(owner.get(loop.urls[name]))
