@@ -120,7 +120,8 @@ def _paths(product: Product, paths: str, name: str) -> dict[str, str]:
     """By their labels."""
     session, row, run, later = product.installation.python(_IDS.format(name=name)).split()
     ids = {"session": session, "row": row, "run": run, "later": later}
-    shown, real = {**dict.fromkeys(ids, "ID"), "last": "(last page)"}, {**ids, "last": LAST_PAGE}
+    shown = {**dict.fromkeys(ids, "ID"), "later": "REPLAY", "last": "(last page)"}
+    real = {**ids, "last": LAST_PAGE}
     return {path.format(name=name, **shown): path.format(name=name, **real) for path in paths.split()}
 
 
