@@ -1,6 +1,5 @@
 import fcntl
 import itertools
-import os
 import shutil
 from dataclasses import dataclass
 
@@ -114,9 +113,7 @@ def team(make_team):
 
 @pytest.fixture(scope="session")
 def browser():
-    # The shell opens a page for a third of the work, as it builds no window around it.
-    shell = not os.environ.get("AUTOPOP_CHROMIUM") and shutil.which("chromium-headless-shell")
-    chromium = shell or find_chromium()
+    chromium = find_chromium()
     assert chromium, "Chromium was not found. Run `make test`, or name its program in AUTOPOP_CHROMIUM."
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
         yield browser

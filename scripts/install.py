@@ -18,9 +18,15 @@ PACKAGES = {
         "dnf": ["postgresql-server", "postgresql-contrib"],
         "brew": ["postgresql@17"],
     },
-    "Chromium": {"apt-get": ["chromium"], "dnf": ["chromium"], "brew": ["--cask", "google-chrome"]},
+    "Chromium": {
+        # A pattern, since apt skips one that matches nothing, and not every system has the shell.
+        "apt-get": ["chromium", "?exact-name(chromium-headless-shell)"],
+        "dnf": ["chromium"],
+        "brew": ["--cask", "google-chrome"],
+    },
 }
 BROWSERS = [
+    "chromium-headless-shell",  # opens a page for a third of the work, as it builds no window around it
     "chromium",
     "chromium-browser",
     "google-chrome",
