@@ -132,12 +132,12 @@ class Calls:
             task.add_done_callback(self._ended)
 
     async def wait(self) -> None:
-        """Until a batch of answers is worth a commit, the questions run low, or the lease needs renewing."""
+        """Until questions run low or stop, the answers are worth a commit, or the lease needs renewing."""
         loop = asyncio.get_running_loop()
         started = loop.time()
         with suppress(TimeoutError):
             async with asyncio.timeout(RENEW_SECONDS) as limit:
-                while not ((self.answers or self.stored) and (not self.ready or not self._flying)):
+                while not self._needs_a_step():
                     if self.answers or self.stored:
                         limit.reschedule(started + COMMIT_SECONDS)
                     self._one_ended.clear()
@@ -148,6 +148,11 @@ class Calls:
         for task in self._flying:
             task.cancel()
         await asyncio.gather(*self._flying, return_exceptions=True)
+
+    def _needs_a_step(self) -> bool:
+        if self.asker.has_stopped and not self._flying:
+            return True
+        return bool(self.answers or self.stored) and not (self.ready and self._flying)
 
     async def _ask(self, question: Question) -> None:
         with suppress(Unavailable, Lapsed):
