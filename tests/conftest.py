@@ -57,9 +57,8 @@ def tau_bench(shared_data):
 
 @pytest.fixture
 def team(db):
-    # Tests with real commits end by emptying every table, the flags' too.
-    for name in flags.NEEDS:
-        Flag.objects.get_or_create(name=name, defaults={"everyone": True})
+    # Tests with real commits end by emptying every table, the flags' too. Saving one would wake a sweep.
+    Flag.objects.bulk_create([Flag(name=name, everyone=True) for name in flags.NEEDS], ignore_conflicts=True)
     return create_team(name="acme")
 
 
