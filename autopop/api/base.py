@@ -22,6 +22,9 @@ from autopop.teams import audit, flags, keys
 
 T = TypeVar("T")
 
+# ninja makes a model for each status of each endpoint. Only OpenAPI reads them, so they can wait.
+ninja.Schema.model_config["defer_build"] = True
+
 # The default of a key that may be left out, but is never null.
 OPTIONAL: Any = Field(default_factory=lambda: None)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, wraps
+from threading import Lock
 from typing import Any
 
 import ninja
@@ -40,11 +41,13 @@ from autopop.api import (
 from autopop.api.parsing import Parser
 
 _schema = cache(get_schema)  # It is slow to build, and anyone may ask for it.
+_building_schema = Lock()  # Two threads must not finish the same deferred model.
 
 
 class Api(ninja.NinjaAPI):
     def get_openapi_schema(self, *, path_prefix: str | None = None, path_params: Any = None) -> OpenAPISchema:
-        return _schema(self, self.get_root_path({}) if path_prefix is None else path_prefix)
+        with _building_schema:
+            return _schema(self, self.get_root_path({}) if path_prefix is None else path_prefix)
 
     def on_exception(self, request: HttpRequest, exc: Any) -> HttpResponse:
         return errors.answer(request, exc)
