@@ -10,6 +10,7 @@ from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import get_object_or_404
+from django.views.decorators.http import require_http_methods
 from django_htmx.middleware import HtmxDetails
 
 from autopop.models import Role, Team
@@ -63,6 +64,7 @@ def teams_of(user: User) -> QuerySet[Team]:
 
 
 def signed_in(view: View) -> View:
+    @require_http_methods(["GET", "HEAD", "POST"])
     @wraps(view)
     def checked(request: UserRequest, **arguments: Any) -> HttpResponseBase:
         if request.user.is_authenticated:

@@ -35,16 +35,22 @@ def routes(patterns, prefix=""):
 
 
 @pytest.fixture
-def addresses(loop, owner, globex):
-    """For each address in Acme or outside any team, the bodies that would be accepted there, by method."""
+def api_addresses(globex):
+    """For each address that takes a key, the bodies that would be accepted there, by method."""
     named = {"source": "bot", "dataset": "cases", "rule": "rule", "config": "checks", "session": "s1"}
     named = defaultdict(lambda: OURS, named, evaluator="polite", provider="service")
     found = defaultdict(dict)
-    for url in loop.urls.values():
-        found[url]["POST"] = SentForm(owner.get(url).getvalue().decode()).data | {"name": "new"}
     for name, (method, path, _) in OPERATIONS.items():
         found[f"/api/v1{path.format_map(named)}{QUERIES.get(name, '')}"][method] = BODIES.get(name, {})
-    found.update({url: {} for url in OTLP + UNKNOWN})
+    return found | {url: {} for url in OTLP + UNKNOWN}
+
+
+@pytest.fixture
+def addresses(api_addresses, loop, owner):
+    """The same for every address in Acme or outside any team."""
+    found = dict(api_addresses)
+    for url in loop.urls.values():
+        found[url] = {"POST": SentForm(owner.get(url).getvalue().decode()).data | {"name": "new"}}
     reached = {resolve(url.partition("?")[0]).route for url in found}
     for route, _ in routes(get_resolver().url_patterns):
         if route not in reached:
@@ -104,22 +110,31 @@ def scope_needed(url, method):
     return None
 
 
-def test_a_stranger_an_outsider_and_a_revoked_key_get_nothing(addresses, team, globex, member):
-    revoke_key(find_key(secret := create_key(team=team, name="Revoked")))
+def test_a_stranger_and_an_outsider_get_nothing_and_a_key_opens_no_page(
+    addresses, api_addresses, team, globex, member
+):
     assert walk(Client(), addresses, methods=as_person, hidden=[*OUR_TEXT, THEIR_TEXT]) == set()
-    assert walk(holding(secret), addresses, methods=as_key, hidden=[*OUR_TEXT, THEIR_TEXT]) == set()
     assert walk(member("admin", globex), addresses, methods=as_person, hidden=OUR_TEXT) == set()
+    pages = {url: bodies for url, bodies in addresses.items() if url not in api_addresses}
+    ours = holding(create_key(team=team, name="Ours"))
+    assert walk(ours, pages, methods=as_key, hidden=[*OUR_TEXT, THEIR_TEXT]) == set()
+
+
+def test_a_revoked_key_gets_nothing(api_addresses, team):
+    revoke_key(find_key(secret := create_key(team=team, name="Revoked")))
+    assert walk(holding(secret), api_addresses, methods=as_key, hidden=[*OUR_TEXT, THEIR_TEXT]) == set()
 
 
 def test_a_viewer_reads_just_their_teams_pages_and_changes_nothing(addresses, loop, member):
     viewer = member("viewer")
     admitted = walk(viewer, addresses, methods=as_person, hidden=[THEIR_TEXT, "globex"])
     assert {url for _, url in admitted} < set(loop.urls.values())
+    assert {method for method, _ in admitted} == {"GET", "HEAD", "POST"}
     assert OUR_TEXT[0] in viewer.get(loop.urls["row"]).text
 
 
 @pytest.mark.parametrize("scope", KeyScope.values)
-def test_a_key_reaches_just_its_scope_in_its_own_team(addresses, team, globex, scope):
+def test_a_key_reaches_just_its_scope_in_its_own_team(api_addresses, team, globex, scope):
     def is_allowed(url, method):
         needed = scope_needed(url, method)
         return needed is not None and scope in (needed, "full")
@@ -128,7 +143,7 @@ def test_a_key_reaches_just_its_scope_in_its_own_team(addresses, team, globex, s
         return method != "GET" and scope != "read" and is_allowed(url, method)
 
     ours = holding(create_key(team=team, name="Ours", scope=scope))
-    admitted = walk(ours, addresses, methods=as_key, hidden=[THEIR_TEXT, "globex"], may_write=may_write)
+    admitted = walk(ours, api_addresses, methods=as_key, hidden=[THEIR_TEXT, "globex"], may_write=may_write)
     assert {request for request in admitted if not is_allowed(*request[::-1])} == set()
     assert (("GET", "/api/v1/datasets/cases/rows") in admitted) == (scope != "ingest")
 
@@ -138,7 +153,7 @@ def test_a_key_reaches_just_its_scope_in_its_own_team(addresses, team, globex, s
     theirs = holding(create_key(team=globex, name="Theirs", scope=scope))
     admitted = walk(
         theirs,
-        {url: bodies for url, bodies in addresses.items() if url.startswith(("/api/", "/v1/"))},
+        api_addresses,
         methods=as_key,
         hidden=OUR_TEXT,
         may_write=lambda url, method: may_write(url, method) and not is_of_ours(url),
