@@ -15,10 +15,10 @@ test: setup
 # These mostly wait, so the rest runs beside them and gives way. The two folders never share a
 # process, as Django refuses queries in a thread where Playwright's event loop runs.
 test-e2e: setup
-	$(BIN)/pytest e2e --quiet --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest e2e --quiet --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-unit: setup
-	nice $(BIN)/pytest tests --quiet --numprocesses 2 $(ARGS)
+	nice $(BIN)/pytest tests --quiet --numprocesses 2 --dist worksteal $(ARGS)
 
 bench: setup
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -10,8 +10,8 @@ from e2e.harness import is_alive, wait_for
 
 
 @pytest.fixture(scope="module")
-def tried(tmp_path_factory):
-    with Judge() as judge, Product(tmp_path_factory.mktemp("chaos")) as product:
+def tried(tmp_path_factory, migrated):
+    with Judge() as judge, Product(migrated(tmp_path_factory.mktemp("chaos"))) as product:
         yield product, trial.withstand_faults(product, judge, count=len(SHARES), seed=1)
 
 

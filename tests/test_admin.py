@@ -3,6 +3,7 @@ from uuid import uuid4
 import pytest
 from django.apps import apps
 from django.contrib.auth.models import Permission, User
+from django.contrib.contenttypes.models import ContentType
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
@@ -118,7 +119,7 @@ def test_no_page_counts_or_asks_more_as_the_data_grows(admin_client, fill):
         return found
 
     fill()
-    costs()  # fills Django's cache of content types
+    ContentType.objects.get_for_models(*MODELS)  # fills Django's cache of them
     before = costs()
     fill("second")
     assert costs() == before

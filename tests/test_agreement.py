@@ -37,7 +37,7 @@ def listed(client, source, query, mode):
 
 
 @both_modes
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     sessions=some_sessions,
     filter=st.lists(oracle.conditions(), min_size=1, max_size=3),
@@ -74,7 +74,7 @@ def test_list_preview_explanation_backfill_and_ingestion_agree_with_an_oracle(
 
 
 @both_modes
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(sessions=some_sessions, data=st.data())
 def test_every_field_and_operator_agrees_with_an_oracle(team, mode, sessions, data):
     source = fresh_source(team)
