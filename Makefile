@@ -10,15 +10,15 @@ run: setup
 test: setup
 	@DATABASE_URL= $(BIN)/python scripts/install.py postgres
 	@$(BIN)/python scripts/install.py chromium
-	@PYTHONDONTWRITEBYTECODE= $(MAKE) --no-print-directory --jobs 3 --keep-going --old-file setup test-e2e test-unit lint
+	@PYTHONDONTWRITEBYTECODE= $(MAKE) --no-print-directory --keep-going --old-file setup lint test-unit test-e2e
 
-# These mostly wait, so the rest runs beside them and gives way. The two folders never share a
-# process, as Django refuses queries in a thread where Playwright's event loop runs.
-test-e2e: setup
-	$(BIN)/pytest e2e --quiet --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
-
+# The two folders never share a process, as Django refuses queries in a thread where Playwright's loop runs.
 test-unit: setup
-	nice $(BIN)/pytest tests --quiet --numprocesses 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest tests --quiet --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+# These often wait, so even two cores have room for four.
+test-e2e: setup
+	$(BIN)/pytest e2e --quiet --numprocesses 4 --dist loadfile $(ARGS)
 
 bench: setup
 	$(BIN)/python -m benchmarks $(ARGS)

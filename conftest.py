@@ -1,5 +1,6 @@
 """Gives each pytest process a PostgreSQL of its own, whatever the environment says."""
 
+import gc
 import tempfile
 from pathlib import Path
 
@@ -22,6 +23,7 @@ def pytest_configure(config):
     settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]  # quick, for tests only
     settings.WHITENOISE_AUTOREFRESH = True  # or each new test client would list every static file
     tuning.tune_interpreter()
+    gc.set_threshold(200_000)  # A test process has memory to spare.
 
 
 @pytest.hookimpl(wrapper=True)

@@ -49,8 +49,8 @@ def chat(texts):
 class Traffic:
     """Each client is a generator of requests. It is resumed, and so records one, only after a 2xx answer."""
 
-    def __init__(self, product, seed):
-        self.product = product
+    def __init__(self, product, seed, *, pause=PAUSE_SECONDS):
+        self.product, self.pause = product, pause
         self.conversations = defaultdict(Conversation)
         self.rows = {}
         self.answers = Counter()
@@ -76,7 +76,7 @@ class Traffic:
 
     def _drive(self, requests):
         for path, body in requests:
-            if self._is_stopping.wait(PAUSE_SECONDS):
+            if self._is_stopping.wait(self.pause):
                 return
             while not self._send(path, body):
                 if self._is_abandoned:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from chaos import checks, killers
 from chaos.faults import SETTLE_SECONDS, Faults
 from chaos.progress import RESUME_SECONDS, Progress
-from chaos.traffic import DATASETS, EVALUATORS, Traffic, set_up
+from chaos.traffic import DATASETS, EVALUATORS, PAUSE_SECONDS, Traffic, set_up
 from e2e.harness import wait_for
 
 OLDEST_LOST_SECONDS = 2  # about a second, with room for a busy machine
@@ -21,9 +21,9 @@ class Report:
     too_slow: list = field(default_factory=list)  # bounds on time, which only hold on a quiet machine
 
 
-def withstand_faults(product, judge, *, count, seed, say=print):
+def withstand_faults(product, judge, *, count, seed, pause=PAUSE_SECONDS, say=print):
     set_up(product, judge)
-    with Progress(product) as progress, Traffic(product, seed) as traffic:
+    with Progress(product) as progress, Traffic(product, seed, pause=pause) as traffic:
         stages = 2 + len(DATASETS) * (1 + len(EVALUATORS))
         wait_for(lambda: len(progress.moves) == stages, explain=lambda: f"{traffic.problems}{product.output}")
         faults = Faults(product, judge, progress, seed)

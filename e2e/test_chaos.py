@@ -12,7 +12,7 @@ from e2e.harness import is_alive, wait_for
 @pytest.fixture(scope="module")
 def tried(tmp_path_factory, migrated):
     with Judge() as judge, Product(migrated(tmp_path_factory.mktemp("chaos"))) as product:
-        yield product, trial.withstand_faults(product, judge, count=len(SHARES), seed=1)
+        yield product, trial.withstand_faults(product, judge, count=len(SHARES), seed=1, pause=1)
 
 
 def test_every_guarantee_holds_through_each_kind_of_fault(tried):

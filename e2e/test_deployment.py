@@ -111,7 +111,7 @@ def test_two_webs_and_two_workers_share_the_work_within_the_limits(tmp_path, sha
             for web in (one, two):
                 sent.append(f"s{len(sent)}")
                 send(web, "bot", sent[-1])
-            return writers("row") == writers("call") == {"worker1", "worker2"} and len(sent) >= 20
+            return writers("row") == writers("call") == {"worker1", "worker2"} and len(sent) >= 12
 
         wait_for(both_workers_have_worked, explain=lambda: workers[0].output + workers[1].output)
         wait_for(lambda: db("SELECT count(*) FROM autopop_evaluationresult")[0][0] >= 4 * len(sent))

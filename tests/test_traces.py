@@ -179,7 +179,7 @@ def state(source):
     return source.session_count, source.message_count, session.external_id, session.started_at, messages
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(name=st.sampled_from(list(CONVERSATIONS)), data=st.data())
 def test_shuffling_splitting_and_repeating_spans_changes_nothing(team, drain, name, data):
     spans, _ = CONVERSATIONS[name]

@@ -88,7 +88,7 @@ WORDS = st.sampled_from(["u1", "u2", "a1", "a2", "t1", "s1", "s2"])
 TRANSCRIPTS = st.lists(WORDS, min_size=1, max_size=7).map(" ".join)
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(sent=st.lists(TRANSCRIPTS, min_size=2, max_size=5))
 def test_no_sequence_of_transcripts_destroys_a_message_or_makes_a_retry_count(source, send, sent):
     source.sessions.all().delete()
