@@ -164,10 +164,11 @@ def _during_ingest(product: Product) -> Iterator[Figure]:
     done, sender = threading.Event(), threading.Thread(target=ingest)
     sender.start()
     try:
-        times = _time(product, product.browser, PAGES, "big", requests=5)
+        times = _time(product, product.browser, PAGES, "big")
     finally:
         done.set()
         sender.join()
     name = "while 1,000 messages a second are stored and scored"
     yield Figure(f"Median page {name}", sorted(times.values())[len(times) // 2], "ms", at_most=150)
-    yield Figure(f"Slowest page {name}", max(times.values()), "ms", at_most=150)
+    for path in sorted(times, key=times.__getitem__)[-3:]:
+        yield Figure(f"  and {path}"[:66], times[path], "ms", at_most=150)
