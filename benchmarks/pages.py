@@ -47,7 +47,7 @@ LISTS = """
 """
 REPORTS = """
     /runs/{later}/compare/{run}/ /datasets/{name}/configs/checks/
-    /datasets/{name}/configs/checks/?breakdown=metadata.plan
+    /datasets/{name}/configs/checks/?breakdown=metadata.plan /runs/{run}/distributions/short
 """
 SEARCHES = (
     "/sources/{name}/?output__contains=absent /sources/{name}/?input__regex=absent /datasets/{name}/?q=absent"
@@ -127,7 +127,7 @@ def _paths(product: Product, paths: str, name: str) -> dict[str, str]:
 
 def _until_ready(product: Product, client: httpx.Client, path: str) -> None:
     def is_ready() -> bool:
-        return 'id="report-state"' not in client.get(path).raise_for_status().text
+        return 'id="report-state' not in client.get(path).raise_for_status().text
 
     product.wait(is_ready, every=0.25, seconds=300)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from autopop.reports import AT_ONCE_RESULTS
 from e2e.harness import wait_for
 
 DOC = Path(__file__).parents[1] / "docs/compare.md"
@@ -78,3 +79,17 @@ def test_a_breakdown_opens_its_rows_and_a_run_opens_its_diffs(signed_in, team, b
     expect(page.locator("#breakdown .group-name")).to_have_text(["m0", "m1"])
     page.locator("#breakdown tr", has_text="m1").get_by_role("link", name="2", exact=True).click()
     expect(page.locator("#row-table tbody tr")).to_have_count(2)
+
+
+def test_a_worker_fills_in_the_distribution_of_a_large_run(signed_in, team, baseline):
+    rows = [{"cells": {"old": "So what"}}] * 1000
+    for _ in range(AT_ONCE_RESULTS // len(rows)):
+        team.api.post("/datasets/cases/rows", json={"rows": rows}).raise_for_status()
+    run = team.api.post("/datasets/cases/configs/checks/runs", json={"type": "full"}).json()["id"]
+    wait_for(lambda: team.api.get(f"/runs/{run}").json()["status"] == "completed")
+
+    with signed_in.expect_response("**/distributions/polite") as first:
+        signed_in.goto(f"/t/{team.name}/runs/{run}/")
+    assert "Working out the figures" in first.value.text()
+    expect(signed_in.locator(".spread")).to_have_text(re.compile(r"Pass\s+12\s+Fail\s+5,000"))
+    expect(signed_in.get_by_text("Working out the figures")).to_have_count(0)

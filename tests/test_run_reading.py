@@ -53,7 +53,7 @@ def test_sorted_pages_hold_each_result_once_both_ways_with_the_unscored_last(run
     ],
 )
 def test_a_distribution_counts_each_score_or_label_once(run_with, field, values, bars):
-    found = distribution(run_with(field, values).evaluators.get())
+    found = distribution(run_with(field, values).evaluators.get()).answer()
     assert {bar.name: bar.count for bar in found.bars if bar.count} == bars
 
 

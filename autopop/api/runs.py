@@ -187,7 +187,7 @@ def read_run_summary(request: Request, run: int) -> RunSummaryOut:
     """Each evaluator's totals, and how its results are spread."""
     summaries = {}
     for each in find(_runs(request), "run", pk=run).evaluators.select_related("version__evaluator"):
-        spread = distributions.distribution(each)
+        spread = distributions.distribution(each).answer()
         summaries[each.version.evaluator.name] = fill(
             RunEvaluatorOut, each, version=each.version.number, distribution=spread
         )

@@ -6,6 +6,7 @@ from typing import Literal
 from django.db.models import Count, F, Func, IntegerField, Max, Min, Q, QuerySet, Value
 from django.db.models.functions import Least
 
+from autopop import reports
 from autopop.models import EvaluationResult, ResultStatus, RunEvaluator
 
 BINS = 10
@@ -24,8 +25,19 @@ class Distribution:
     bars: list[Bar]
 
 
-def distribution(frozen: RunEvaluator) -> Distribution:
-    """Over the scored results. It reads them all, so a page asks for it apart."""
+def distribution(frozen: RunEvaluator) -> reports.Query[Distribution]:
+    """Over the scored results, which are only ever added to."""
+    return reports.Query(
+        work_out,
+        frozen.run.dataset,
+        stamp=frozen.scored,
+        results=frozen.scored,
+        arguments={"frozen_id": frozen.pk},
+    )
+
+
+def work_out(*, frozen_id: int) -> Distribution:
+    frozen = RunEvaluator.objects.select_related("version").get(pk=frozen_id)
     results = EvaluationResult.objects.filter(
         run=frozen.run_id, evaluator=frozen.version.evaluator_id, status=ResultStatus.SCORED
     )

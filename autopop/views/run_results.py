@@ -76,10 +76,13 @@ def detail(request: TeamRequest, run: int) -> HttpResponse:
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def distribution(request: TeamRequest, run: int, evaluator: str) -> HttpResponse:
-    frozen = get_object_or_404(request.team.runs, pk=run).evaluators.select_related("version")
-    found = distributions.distribution(get_object_or_404(frozen, version__evaluator__name=evaluator))
-    most = max(bar.count for bar in found.bars)
-    return render(request, "runs/distribution.html", {"distribution": found, "most": most})
+    its_run = get_object_or_404(request.team.runs, pk=run)
+    frozen = get_object_or_404(its_run.evaluators, version__evaluator__name=evaluator)
+    reading = distributions.distribution(frozen).read()
+    bars = reading.figures.bars if reading.figures else []
+    most = max((bar.count for bar in bars), default=0)
+    context = {"frozen": frozen, "reading": reading, "bars": bars, "most": most}
+    return render(request, "runs/distribution.html", context)
 
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)
