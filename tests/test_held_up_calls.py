@@ -11,7 +11,7 @@ from django.db import connection, connections
 
 from autopop import queue
 from autopop.models import Call, RunJob
-from autopop.runs import asking, calling
+from autopop.runs import asking, calling, ledger
 from autopop.runs.calling import in_database
 from e2e.harness import wait_for
 from tests import fake_provider as fake
@@ -23,10 +23,12 @@ def config(dataset, provider, make_evaluator, make_config):
     return make_config(dataset, make_evaluator("judge", "llm_judge", **JUDGE), max_concurrent=1)
 
 
+@pytest.mark.parametrize("backlog", [1, 2])
 @pytest.mark.parametrize("reply", [fake.status(500), fake.verdict(True)])
 def test_a_worker_that_outlasts_its_lease_neither_retries_nor_asks_on(
-    config, fake_provider, add_outputs, drain, monkeypatch, reply
+    config, fake_provider, add_outputs, drain, monkeypatch, reply, backlog
 ):
+    monkeypatch.setattr(ledger, "BACKLOG_ROWS", backlog)
     skipped = []
     skipping_time = SimpleNamespace(monotonic=lambda: time.monotonic() + sum(skipped))
 
@@ -46,6 +48,17 @@ def test_a_worker_that_outlasts_its_lease_neither_retries_nor_asks_on(
     fake_provider.behaviour = fake.usual
     drain(only=[queue.RUN_CALLS])
     assert (statuses(config), Call.objects.count()) == (["scored"] * 2, 2)
+
+
+def test_a_job_that_has_stopped_asking_does_not_wait_for_its_next_renewal(monkeypatch):
+    monkeypatch.setattr(calling, "RENEW_SECONDS", 3600)
+
+    async def ends():
+        waiting = asyncio.create_task(calling.Calls(SimpleNamespace(has_stopped=True)).wait())
+        await asyncio.wait([waiting], timeout=30)
+        return waiting.done()
+
+    assert asyncio.run(ends())
 
 
 @pytest.fixture

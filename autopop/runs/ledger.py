@@ -151,7 +151,7 @@ class Ledger:
         digests = [question.digest for question in granted + fresh]
         slots = min(offered, len(digests))
         self.share.keep(slots=max(slots, slots_in_use), calls=len(digests), digests=digests)
-        is_busy = bool(self.results) or not (self.open or self.awaits_replay)
+        is_busy = bool(self.results) or not (self.open or self.awaits_replay or is_winding_down)
         if slots:
             leases.end_wait(self.job)
         if slots or slots_in_use or is_busy or is_winding_down:
