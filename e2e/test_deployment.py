@@ -130,7 +130,8 @@ def test_two_webs_and_two_workers_share_the_work_within_the_limits(tmp_path, sha
     assert int(TUNING["max_connections"]) > WEB_CONNECTIONS + WORKER_CONNECTIONS
 
 
-def test_up_on_a_database_url_starts_no_server_of_its_own(tmp_path, postgres, db):
+def test_up_migrates_a_database_url_and_starts_no_server_of_its_own(tmp_path, postgres, db):
+    db("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
     with Installation(tmp_path) as machine:
         up = machine.up(DATABASE_URL=postgres.url)
         assert httpx.get(f"{up.url}/healthz", timeout=30, trust_env=False).status_code == 200
