@@ -130,15 +130,6 @@ def test_two_webs_and_two_workers_share_the_work_within_the_limits(tmp_path, sha
     assert int(TUNING["max_connections"]) > WEB_CONNECTIONS + WORKER_CONNECTIONS
 
 
-def test_up_migrates_a_database_url_and_starts_no_server_of_its_own(tmp_path, postgres, db):
-    db("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
-    with Installation(tmp_path) as machine:
-        up = machine.up(DATABASE_URL=postgres.url)
-        assert httpx.get(f"{up.url}/healthz", timeout=30, trust_env=False).status_code == 200
-        assert not (tmp_path / "postgres").exists()
-        assert "runs on a DATABASE_URL" in refusal(machine.run("create_team", "acme"))
-
-
 def test_a_process_with_another_encryption_key_is_refused_until_that_key_is_accepted(tmp_path, shared, db):
     db("DROP SCHEMA public CASCADE; CREATE SCHEMA public")  # for the first command to migrate
     other = {keys.ENCRYPTION_KEY: keys.generate()}

@@ -171,6 +171,12 @@ def test_webs_and_workers_may_all_start_at_once_on_a_blank_database(database_url
     assert not installation.data_folder.exists()
 
 
+def test_up_on_a_database_url_starts_no_server_of_its_own(database_url, installation):
+    assert is_healthy(installation.up(DATABASE_URL=database_url))
+    assert not (installation.data_folder / "postgres").exists()
+    assert_refused(installation.run("create_team", "acme"), "runs on a DATABASE_URL")
+
+
 @pytest.mark.parametrize(
     ("options", "afterwards", "reason"),
     [
