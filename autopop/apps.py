@@ -8,3 +8,4 @@ class AutopopConfig(AppConfig):
 
     def ready(self) -> None:
         import_module("autopop.receivers")
+        import_module("autopop.demo.services")

@@ -2,15 +2,30 @@
 
 from datetime import timedelta
 
-from autopop import clock
+import pytest
+
+from autopop import clock, outbound
 from autopop.demo import traffic
 from autopop.demo.team import prepare
-from autopop.models import Alert, AlertKind, EvaluationResult, EvaluationRun, Review, Row
+from autopop.models import Alert, AlertKind, Call, EvaluationResult, EvaluationRun, Review, Row
 from autopop.teams.keys import create_key
 
 
 def stored():
     return [model.objects.count() for model in (Row, EvaluationRun, EvaluationResult, Review, Alert)]
+
+
+@pytest.fixture
+def release_check(team, monkeypatch):
+    """The demo without its week of traffic, on a machine that can reach nobody."""
+    monkeypatch.setattr(traffic, "HISTORY_CONVERSATIONS", 0)
+    monkeypatch.setattr(outbound, "look_up", lambda host: pytest.fail(f"It looked up {host}."))
+    return prepare()
+
+
+@pytest.fixture
+def headers(release_check):
+    return {"Authorization": f"Bearer {create_key(team=release_check.team, name='test')}"}
 
 
 def test_the_worse_bot_raises_an_alert_without_waiting_for_a_sweep(team, drain, pass_time, monkeypatch):
@@ -29,16 +44,13 @@ def test_the_worse_bot_raises_an_alert_without_waiting_for_a_sweep(team, drain, 
     assert (alert.kind, alert.resolved_at) == (AlertKind.SCORE_DROP, None)
 
 
-def test_the_release_check_has_a_regression_and_script_made_labels(team, drain, client, monkeypatch):
-    monkeypatch.setattr(traffic, "HISTORY_CONVERSATIONS", 0)
-    demo = prepare()
+def test_the_release_check_has_a_regression_and_script_made_labels(headers, drain, client):
     assert not EvaluationResult.objects.exists()
     drain()
-    headers = {"Authorization": f"Bearer {create_key(team=demo.team, name='test')}"}
-    old, new = EvaluationRun.objects.order_by("pk")
+    old, new, _ = EvaluationRun.objects.order_by("pk")
 
     comparison = client.get(f"/api/v1/runs/{new.pk}/comparisons/{old.pk}", headers=headers).json()
-    assert sorted(comparison["regressions"]) == ["close-to-expected", "looks-helpful"]
+    assert sorted(comparison["regressions"]) == ["close-to-expected", "judged-correct", "looks-helpful"]
     report = client.get(f"/api/v1/datasets/{new.dataset}/configs/new-bot/agreement", headers=headers).json()
     agreement = report["evaluators"]["looks-helpful"]
     assert agreement["reviewed"] == new.row_count
@@ -49,3 +61,37 @@ def test_the_release_check_has_a_regression_and_script_made_labels(team, drain, 
     prepare()
     drain()
     assert stored() == before
+
+
+def test_the_judge_finds_that_a_replay_against_the_fixed_bot_mends_the_regression(headers, drain):
+    drain()
+    _, new, fixed = EvaluationRun.objects.order_by("pk")
+    verdicts = EvaluationResult.objects.filter(evaluator__name="judged-correct")
+    pairs = {
+        (each.passed, each.row.version.cells["new_script_made_label"]) for each in verdicts.filter(run=new)
+    }
+    assert pairs == {(True, "pass"), (False, "fail")}
+    assert all(each.reason.startswith("Scripted verdict") for each in verdicts)
+    assert verdicts.filter(run=fixed, passed=True).count() > verdicts.filter(run=new, passed=True).count()
+    assert Call.objects.filter(run=fixed, version=None).count() == fixed.row_count
+    assert all(call.cost > 0 for call in Call.objects.exclude(version=None))
+
+
+def test_the_scripts_make_up_no_score_for_what_they_do_not_know(headers, drain, client):
+    def send(method, path, **body):
+        response = method(f"/api/v1{path}", body, content_type="application/json", headers=headers)
+        assert response.status_code < 300, response.json()
+        return response.json()
+
+    dataset, question = "/datasets/script-labelled-cases", "Is {{ output }} ruder than {{ expected }}?"
+    settings = {"provider": "scripted-judge", "model": "any", "prompt": question}
+    send(client.post, "/evaluators", name="rude", kind="llm_judge", settings=settings)
+    send(client.post, f"{dataset}/rows", rows=[{"cells": {"input": "Who are you?", "expected": "A bot."}}])
+    candidate, uses = {"provider": "made-up-fixed-bot"}, [{"evaluator": "rude"}]
+    send(client.post, f"{dataset}/configs", name="own", candidate=candidate, evaluators=uses)
+    run = send(client.post, f"{dataset}/configs/own/runs", type="full")
+    drain()
+    results = EvaluationResult.objects.filter(run=run["id"]).order_by("row")
+    assert {each.status for each in results} == {"error"}
+    assert "knows only the Correctness prompt" in results.first().reason
+    assert "knows only the questions of its own dataset" in results.last().reason

@@ -31,6 +31,7 @@ class Bot(NamedTuple):
 
 OLD_BOT = Bot("2.3.0")
 NEW_BOT = Bot("2.4.0", poor=0.3, cut_off=0.35, error=0.03)
+FIXED_BOT = Bot("2.4.1", cut_off=0)
 
 
 class Conversation:

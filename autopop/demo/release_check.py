@@ -1,21 +1,31 @@
-"""A dataset with both bots' answers to the same questions, for comparison, review and agreement."""
+"""A dataset of each bot's answers to the same questions, for comparison, a judge, replay and agreement."""
 
 from collections.abc import Iterator
-from random import Random
 
 from autopop.datasets.manage import save_dataset
 from autopop.datasets.rows import Cells, add_rows
-from autopop.demo.conversation import NEW_BOT, OLD_BOT, fill, make_details
-from autopop.demo.script import shop
-from autopop.models import Dataset, EvaluationConfig, Evaluator, Mode, Origin, RunType, Team, Trigger
+from autopop.demo import cases, services
+from autopop.demo.conversation import NEW_BOT, OLD_BOT
+from autopop.models import (
+    Dataset,
+    EvaluationConfig,
+    Evaluator,
+    Mode,
+    Origin,
+    Provider,
+    ProviderKind,
+    RunType,
+    Team,
+    Trigger,
+)
 from autopop.reviews import labels
 from autopop.reviews.subjects import Subject
 from autopop.runs.configs import Use, save_config
 from autopop.runs.evaluators import save_evaluator
 from autopop.runs.lifecycle import start_run
+from autopop.runs.providers import save_provider
 
-SEED = 1
-BOTS = {"old": OLD_BOT, "new": NEW_BOT}
+RECORDED = {"old": OLD_BOT, "new": NEW_BOT}
 # The script knows which answers it spoiled. The name says that no person judged them.
 LABEL = "script_made_label"
 # It cannot tell a fluent wrong answer, so agreement has real mistakes to show.
@@ -26,6 +36,7 @@ LOOKS_HELPFUL = """def evaluate(output):
         return {"passed": False, "reason": "Too curt to help"}
     return {"passed": True, "reason": "A full, finished answer"}
 """
+MODEL = "a-script"
 
 
 def create(team: Team) -> None:
@@ -37,29 +48,40 @@ def create(team: Team) -> None:
     close = save_evaluator(
         Evaluator(team=team, name="close-to-expected"), kind="token_f1", settings={"threshold": 0.8}
     )
-    for age in BOTS:
-        answer = {"output": f"{age}_output"}
-        config = save_config(
-            EvaluationConfig(dataset=dataset, name=f"{age}-bot"),
-            evaluators=[Use(helpful, answer), Use(close, answer | {"expected": "expected"})],
-        )
-        start_run(config=config, type=RunType.FULL, trigger=Trigger.API)
-        labels.start(Subject(dataset, helpful.name, config=config.name), path=f"{age}_{LABEL}")
+    correct = _create_judge(team)
+
+    def run(config: EvaluationConfig, output: str) -> None:
+        uses = [
+            Use(helpful, {"output": output}),
+            Use(close, {"output": output, "expected": "expected"}),
+            Use(correct, {"input": "input", "output": output, "expected": "expected"}),
+        ]
+        start_run(config=save_config(config, evaluators=uses), type=RunType.FULL, trigger=Trigger.API)
+
+    for age in RECORDED:
+        run(EvaluationConfig(dataset=dataset, name=f"{age}-bot"), f"{age}_output")
+        labels.start(Subject(dataset, helpful.name, config=f"{age}-bot"), path=f"{age}_{LABEL}")
+    bot = Provider(team=team, name="made-up-fixed-bot", kind=ProviderKind.HTTP, base_url=services.BOT_URL)
+    candidate = {"provider": save_provider(bot).name}
+    run(EvaluationConfig(dataset=dataset, name="fixed-bot", candidate=candidate), "candidate.output")
+
+
+def _create_judge(team: Team) -> Evaluator:
+    provider = Provider(
+        team=team, name="scripted-judge", kind=ProviderKind.OPENAI, base_url=services.JUDGE_URL
+    )
+    provider.prices = {MODEL: {"input": 1, "output": 4}}
+    settings = services.JUDGE_SETTINGS | {"provider": save_provider(provider).name, "model": MODEL}
+    return save_evaluator(Evaluator(team=team, name="judged-correct"), kind="llm_judge", settings=settings)
 
 
 def _rows() -> Iterator[Cells]:
-    """One for each way to open a conversation."""
-    random = Random(SEED)
-    for scenario in shop().scenarios:
-        turn = scenario.turns[0]
-        for question in turn.user:
-            details = make_details(scenario.language, random)
-            expected = fill(turn.good, details)
-            answers = {age: bot.answer(turn, details, random) for age, bot in BOTS.items()}
-            yield {
-                "input": fill(question, details),
-                **{f"{age}_output": answer for age, answer in answers.items()},
-                "expected": expected,
-                **{f"{age}_{LABEL}": "pass" if each == expected else "fail" for age, each in answers.items()},
-                "metadata": {"made_up": True, "topic": scenario.topic, "language": scenario.language},
-            }
+    for question, (scenario, expected, answers) in cases.by_question().items():
+        recorded = {age: answers[bot] for age, bot in RECORDED.items()}
+        yield {
+            "input": question,
+            **{f"{age}_output": answer for age, answer in recorded.items()},
+            "expected": expected,
+            **{f"{age}_{LABEL}": "pass" if each == expected else "fail" for age, each in recorded.items()},
+            "metadata": {"made_up": True, "topic": scenario.topic, "language": scenario.language},
+        }

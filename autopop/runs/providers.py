@@ -13,6 +13,7 @@ from autopop import errors, outbound, queue
 from autopop.alerts import incidents
 from autopop.evaluators.remote import Connection, Post, Refused
 from autopop.models import ACTIVE_STATUSES, EvaluationConfig, Provider, ProviderKind, RunJob, Team, Wait
+from autopop.runs import scripts
 from autopop.runs.budget import resolve_if_renewed
 from autopop.teams import audit, changes, secrets
 
@@ -44,7 +45,8 @@ def save_provider(provider: Provider, *, api_key: str | None = None) -> Provider
         )
     try:
         provider.prices = _PRICES.dump_python(_PRICES.validate_python(provider.prices))
-        outbound.check_url(provider.base_url)
+        if provider.base_url not in scripts.BY_ADDRESS:
+            outbound.check_url(provider.base_url)
     except pydantic.ValidationError as error:
         raise errors.from_pydantic(error, prefix="prices") from None
     except outbound.NotAllowed as error:
@@ -95,7 +97,7 @@ def connect(provider: Provider, post: Post) -> Connection:
         provider.kind,
         provider.base_url,
         key,
-        post,
+        scripts.BY_ADDRESS.get(provider.base_url, post),
         _memory(provider.pk, provider.base_url, hour=time.time() // 3600),
     )
 
