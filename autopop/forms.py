@@ -1,5 +1,6 @@
 """The rule, config and evaluator forms, with their mappings. Other forms sit beside their views."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from django import forms
@@ -15,7 +16,7 @@ from autopop.form_parts.candidate import CandidateControls
 from autopop.form_parts.fields import PercentField
 from autopop.form_parts.filter_builder import FilterBuilder
 from autopop.form_parts.free_names import free_name
-from autopop.form_parts.input_paths import InputPaths, ReplayPaths, mapping_of
+from autopop.form_parts.input_paths import InputPaths, ReplayPaths, mapping_of, tried_on
 from autopop.form_parts.mapping_editor import ColumnEditor, MappedPath
 from autopop.form_parts.setting_fields import is_nullable, setting_field
 from autopop.form_parts.tag_rules import OUTCOMES, TagLine, tag_lines
@@ -157,8 +158,9 @@ class ConfigForm(NamedForm[EvaluationConfig]):
         }
 
     def __init__(
-        self, data: Any, config: EvaluationConfig, *, can_automate: bool, adds_newest: bool = False
+        self, data: Any, config: EvaluationConfig, *, can_automate: bool, asked: Mapping[str, str] = {}
     ) -> None:
+        """`asked` is the address's query, which on the way back from a new evaluator has `newest`."""
         super().__init__(data, config)
         if not can_automate:
             del self.fields["auto_run_on_append"], self.fields["debounce_seconds"]
@@ -176,7 +178,8 @@ class ConfigForm(NamedForm[EvaluationConfig]):
         # Those in use come first and keep their order, which is that of their scores on every page.
         places = {pk: place for place, pk in enumerate(stored)}
         evaluators.sort(key=lambda each: places.get(each.pk, len(places)))
-        added = max((each.pk for each in evaluators), default=None) if adds_newest else None
+        added = max((each.pk for each in evaluators), default=None) if "newest" in asked else None
+        self._tried = tried_on(config.dataset, asked)
         self.choices = [self._choice(each, stored.get(each.pk), each.pk == added) for each in evaluators]
 
     def _choice(self, evaluator: Evaluator, use: ConfigEvaluator | None, is_added: bool) -> EvaluatorChoice:
@@ -185,10 +188,9 @@ class ConfigForm(NamedForm[EvaluationConfig]):
             label=evaluator.name, required=False, initial=use is not None or is_added
         )
         check = check_of(evaluator.version)
-        lines = self.paths.lines(check, prefix, use.column_mapping if use else None)
-        for line in lines:
-            if not line.path and check.inputs[line.name].is_required:
-                line.problem = "Choose the column that holds this."
+        lines = self.paths.lines(
+            check, prefix, use.column_mapping if use else None, self._tried if is_added else {}
+        )
         tags = tag_lines(self.paths.data, f"tags.{evaluator.name}", use.tag_rules if use else [])
         return EvaluatorChoice(evaluator, self[prefix], lines, tags)
 

@@ -16,6 +16,7 @@ from autopop.rules.cells import DEFAULT_MAPPING
 from autopop.runs.inputs import ANSWER_FIELDS, CANDIDATE, with_answer
 from autopop.runs.replay_configs import FRESH_PATHS, reads_answer
 
+TRIED = "tried."  # then a dataset's name, a dot and an input's name
 SAMPLE_ROWS = 50
 SAMPLE_ROW_BYTES = 500_000  # larger rows would slow the form, so paths are not tried on them
 
@@ -58,11 +59,19 @@ class InputPaths:
         self.columns = list(dataset.columns or DEFAULT_MAPPING[dataset.mode])
         self._trials: dict[str, paths.Trial | None] = {}
 
-    def lines(self, check: Check, prefix: str, stored: Mapping[str, str] | None = None) -> list[MappedPath]:
+    def lines(
+        self,
+        check: Check,
+        prefix: str,
+        stored: Mapping[str, str] | None = None,
+        tried: Mapping[str, str] = {},
+    ) -> list[MappedPath]:
+        """The paths on offer are those stored, or else those tried in the evaluator's form, or a guess."""
         suggested = self._suggest(check)
-        offered = suggested if stored is None else stored
+        offered = {**suggested, **tried} if stored is None else stored
         lines = [self._line(f"{prefix}.{name}", name, offered.get(name, "")) for name in check.inputs]
         for line in lines:
+            line.is_required = check.inputs[line.name].is_required
             if self.has_switched and self._is_outdated(line.name, line.path):
                 line.path = suggested[line.name]
             if line.path:
@@ -127,3 +136,8 @@ class ReplayPaths(InputPaths):
 
 def mapping_of(lines: list[MappedPath]) -> dict[str, str]:
     return {line.name: line.path for line in lines if line.path}
+
+
+def tried_on(dataset: Dataset, given: Mapping[str, str]) -> dict[str, str]:
+    prefix = f"{TRIED}{dataset.name}."
+    return {name.removeprefix(prefix): path for name, path in given.items() if name.startswith(prefix)}

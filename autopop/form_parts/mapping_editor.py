@@ -21,6 +21,7 @@ class MappedPath:
     path: str
     problem: str = ""
     trial: paths.Trial | None = None
+    is_required: bool = False
     is_fresh: bool = False  # it reads a candidate's answer, which no row has yet
 
     def check(self, *, fields: Collection[str] | None = None) -> None:

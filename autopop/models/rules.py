@@ -65,6 +65,12 @@ class DatasetAutoPopulationRule(Named):
         return reverse("rule", args=[self.dataset.team.name, self.dataset.name, self.name])
 
     @property
+    def was_backfilled_last(self) -> bool:
+        """Only a backfill stores rows later than the last run. An error stays in view all the same."""
+        stored, ran = self.last_ingested_at, self.last_run_at
+        return bool(stored and not self.last_error and (not ran or stored > ran))
+
+    @property
     def is_disabled_by_errors(self) -> bool:
         return not self.is_enabled and self.consecutive_failure_count >= MAX_FAILURES
 

@@ -43,8 +43,12 @@ def icon(name: str) -> str:
 def nav_link(
     context: RequestContext, label: str, name: str, *arguments: object, glyph: str = "", exact: bool = False
 ) -> str:
-    """A link within the team, marked as current on its page and, unless `exact`, on those below it."""
-    url, here = team_url(context, name, *arguments), context["request"].path
+    """A link within the team, marked as current on its page and, unless `exact`, on those below it.
+
+    A page about something that goes `into` a source or dataset counts as below that.
+    """
+    url, into = team_url(context, name, *arguments), context.get("into")
+    here = into.get_absolute_url() if into else context["request"].path
     current = "page" if here == url or (here.startswith(url) and not exact) else "false"
     return format_html('<a href="{}" aria-current="{}">{}{}</a>', url, current, glyph and icon(glyph), label)
 

@@ -1,6 +1,6 @@
 """The shapes that most pages take: a list, a form, and a question before deleting."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from django.contrib import messages
@@ -8,7 +8,7 @@ from django.core.exceptions import BadRequest, ValidationError
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
-from django.utils.http import url_has_allowed_host_and_scheme
+from django.utils.http import url_has_allowed_host_and_scheme, urlencode
 
 from autopop import limits, paging
 from autopop.form_parts.base import CoreForm
@@ -39,14 +39,21 @@ def posted(request: HttpRequest) -> QueryDict | None:
     return request.POST if request.method == "POST" else None
 
 
-def form_page(request: HttpRequest, form: CoreForm, template: str, **context: Any) -> HttpResponse:
-    """Show the form until it saves. Then go to what it saved, or back to the address's `next`."""
+def form_page(
+    request: HttpRequest, form: CoreForm, template: str, *, passing_on: Mapping[str, str] = {}, **context: Any
+) -> HttpResponse:
+    """Show the form until it saves. Then go to what it saved, or back to the address's `next`.
+
+    `passing_on` is added to the query of that.
+    """
     saved = form.submit()
     if saved is None:
         return render(request, template, {"form": form, **context})
     messages.success(request, f"Saved {saved}.")
     back = request.GET.get("next", "")
     is_ours = back.startswith("/") and url_has_allowed_host_and_scheme(back, allowed_hosts=None)
+    if passing_on:
+        back += ("&" if "?" in back else "?") + urlencode(passing_on)
     return redirect(back if is_ours else saved)
 
 

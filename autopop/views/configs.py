@@ -68,7 +68,7 @@ def edit(request: TeamRequest, dataset: str, config: str | None = None) -> HttpR
     else:
         found = EvaluationConfig(dataset=find_dataset(request, dataset))
     form = ConfigForm(
-        posted(request), found, can_automate=request.access.auto_populate, adds_newest="newest" in request.GET
+        posted(request), found, can_automate=request.access.auto_populate, asked=request.GET.dict()
     )
     if not request.htmx:  # which asks what the typed paths find, and saves nothing
         if "score" not in request.POST:

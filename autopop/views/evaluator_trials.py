@@ -38,6 +38,8 @@ class RowTrial:
 
     def _run(self, form: EvaluatorForm, dataset: Dataset) -> None:
         self.lines = self.paths.lines(build(form.kind, form.settings), f"try.{dataset.name}")
+        if any(line.is_required and not line.path for line in self.lines):
+            return
         columns = mapping_of(self.lines)
         tried = trial.try_on_rows(
             dataset=dataset, kind=form.kind, settings=form.settings, column_mapping=columns

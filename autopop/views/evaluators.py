@@ -11,6 +11,7 @@ from autopop import jsontext
 from autopop.evaluators import KINDS
 from autopop.evaluators.prompts import PROMPTS
 from autopop.form_parts.free_names import free_name
+from autopop.form_parts.input_paths import TRIED
 from autopop.form_parts.lines import as_shown
 from autopop.forms import EvaluatorForm
 from autopop.models import Evaluator, EvaluatorVersion, Review, Role
@@ -124,7 +125,10 @@ def _save_or_try(request: TeamRequest, form: EvaluatorForm, **context: Any) -> H
     # First the dataset whose config the evaluator is being made for.
     back = request.GET.get("next", "")
     context["datasets"] = sorted(names, key=lambda name: f"/datasets/{name}/" not in back)
-    return form_page(request, form, "evaluators/form.html", trial_rows=trial.ROWS, **context)
+    tried = {name: path for name, path in request.POST.dict().items() if name.startswith(TRIED)}
+    return form_page(
+        request, form, "evaluators/form.html", passing_on=tried, trial_rows=trial.ROWS, **context
+    )
 
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)

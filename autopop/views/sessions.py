@@ -1,13 +1,14 @@
 """A source's sessions: the list, with its filter, and one session's transcript."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Self
 from urllib.parse import urlencode
 
 from django.core.exceptions import BadRequest, ValidationError
-from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.db.models import Count, OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import Left
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
@@ -22,6 +23,7 @@ from autopop.views.sources import find_source
 
 CHAT_MESSAGES = 200
 ORDER = ("-started_at", "-id")
+MOST_COUNTED, COUNT_SECONDS = 10_000, 2
 PICK_SHOWN_FOR = timedelta(minutes=2)
 # Only what would change a filter's meaning is escaped, so that it stays readable in its box.
 _ESCAPES = str.maketrans({"%": "%25", "&": "%26", "+": "%2B", "\n": "%0A"})
@@ -104,6 +106,17 @@ def _results(request: TeamRequest, source: Source, search: Search) -> dict[str, 
     )
     turns = _matching_turns(page.items, search) if search.is_by_turn else {}
     return {"page": page, "turns": turns, "is_going_back": page.searched_onward}
+
+
+@team_view(Role.VIEWER)
+def count(request: TeamRequest, source: str) -> HttpResponse:
+    """A fragment, for a search of several pages. It reads far more than a page, and so only once."""
+    found = find_source(request, source)
+    newest = Session.objects.filter(pk__in=found.sessions.order_by(*ORDER).values("pk")[:MOST_COUNTED])
+    context: dict[str, Any] = {"among": MOST_COUNTED if found.session_count > MOST_COUNTED else None}
+    with suppress(ValidationError), clock.time_limit(COUNT_SECONDS):  # The list reports a bad filter.
+        context["matches"] = Search.of(request.GET).narrow(newest).aggregate(count=Count("pk"))["count"]
+    return render(request, "sources/match_count.html", context)
 
 
 def _matching_turns(sessions: list[Session], search: Search) -> dict[int, list[int]]:

@@ -50,6 +50,7 @@ of_source = [
     path("delete", sources.delete, name="delete_source"),
     path("imports/", imports.into_source, name="import_sessions"),
     path("filter", filter_builder.redraw, name="filter_builder"),
+    path("sessions/+count", sessions.count, name="count_sessions"),
     path("sessions/<int:session>/", sessions.detail, name="session"),
     path("sessions/<int:session>/messages/<int:message>/steps", traces.steps, name="steps"),
     path("sessions/<int:session>/erase", erasure.erase_session, name="erase_session"),

@@ -49,6 +49,7 @@ UNFLAGGED = {
     "edit_import",
     "cancel_import",
     "filter_builder",
+    "count_sessions",
     "session",
     *FOR_ADMINS,
 }
@@ -90,7 +91,8 @@ def test_an_admin_opens_every_page_with_no_write_and_no_inline_script_or_style(l
     read = reader(owner)
     with CaptureQueriesContext(connection) as queries:
         assert statuses(read, loop.urls) == all_open(loop.urls)
-    assert {query["sql"].lstrip("(").split()[0] for query in queries} <= {"SELECT", "DECLARE"}
+    time_limit = {"SAVEPOINT", "SET", "ROLLBACK", "RELEASE"}
+    assert {query["sql"].lstrip("(").split()[0] for query in queries} <= {"SELECT", "DECLARE", *time_limit}
     assert [name for name, url in loop.urls.items() if INLINE.search(read(url).text)] == []
 
 

@@ -91,7 +91,7 @@ def test_trying_needs_no_name_maps_by_name_and_stores_nothing(team, dataset, sub
     [
         ({"settings.pattern": "(oops"}, "Pattern: "),
         ({"settings.pattern": ""}, "Pattern: This field is required"),
-        ({"settings.pattern": "a", "try.cases.output": ""}, "Map its input “output”"),
+        ({"settings.pattern": "a", "try.cases.output": ""}, "Fill in the paths, and try again."),
     ],
 )
 def test_a_trial_that_cannot_run_says_why(typed, problem, dataset, add_outputs, submit):

@@ -1,5 +1,9 @@
+import re
+
 from autopop.datasets.rows import add_rows
 from autopop.models import Origin
+from tests.pages.conftest import text
+from tests.pages.sent_form import SentForm
 
 
 def test_spaces_in_a_typed_name_become_hyphens(owner, team):
@@ -13,3 +17,31 @@ def test_a_breakdown_opens_on_something_that_tells_rows_apart(owner, dataset, ma
     add_rows(dataset=dataset, rows=[(each, None) for each in cells], origin=Origin.API)
     drain()
     assert owner.get(config.get_absolute_url()).context["breakdown"]["by"] == "tool"
+
+
+def test_a_path_tried_on_rows_is_not_asked_for_again(owner, dataset):
+    add_rows(dataset=dataset, rows=[({"reward": 1}, None)], origin=Origin.API)
+    url = "/t/acme/evaluators/+new/regex?next=/t/acme/datasets/cases/configs/%2Bnew%3Fnewest"
+    typed = {"name": "won", "settings.pattern": "1"}
+    tried = owner.post(url, typed | {"try": "cases", "try.cases.output": "reward"})
+    kept = dict(re.findall(r'form="evaluator-form" name="(.+?)" value="(.*?)"', tried.text))
+    config_form = owner.post(url, typed | kept, follow=True)
+    assert SentForm(config_form.text).data["use.won.output"] == "reward"
+
+
+def test_a_path_that_nobody_has_touched_is_asked_for_and_not_an_error(owner, dataset, make_evaluator):
+    add_rows(dataset=dataset, rows=[({"reward": 1}, None)], origin=Origin.API)
+    make_evaluator()
+    form = owner.get("/t/acme/datasets/cases/configs/+new?newest")
+    tried = owner.post("/t/acme/evaluators/+new/regex", {"settings.pattern": "1", "try": "cases"})
+    for page in (text(form), text(tried)):
+        assert "Choose the column that holds this." in page
+        assert not re.search(r'class="(problems|notice tone-bad)" role="alert">\w', page)
+
+
+def test_each_page_of_a_team_marks_one_section_of_the_sidebar(loop, owner):
+    pages = {name: page.text for name, url in loop.urls.items() if not (page := owner.get(url)).streaming}
+    sidebars = {name: re.search("<aside.*?</aside>", page, re.DOTALL) for name, page in pages.items()}
+    marked = {name: found[0].count('aria-current="page"') for name, found in sidebars.items() if found}
+    assert len(marked) > 60
+    assert {name: count for name, count in marked.items() if count != 1} == {}

@@ -154,3 +154,15 @@ def test_open_alerts_come_first_on_every_page_and_only_to_their_team(owner, team
     first = owner.get("/t/acme/alerts/").context["page"]
     second = owner.get("/t/acme/alerts/", {"cursor": first.next}).context["page"]
     assert first.items + second.items == [made[0], *reversed(made[1:])]
+
+
+def test_after_a_backfill_the_rule_does_not_say_that_nothing_was_new(owner, rule, drain):
+    def last_runs():
+        pages = [rule.get_absolute_url(), "/t/acme/datasets/cases/rules/"]
+        return [re.search("Backfilled|Nothing new", read(owner, page))[0] for page in pages]
+
+    owner.post(f"{rule.get_absolute_url()}run")
+    assert last_runs() == ["Nothing new"] * 2
+    backfill.start(rule)
+    drain()
+    assert last_runs() == ["Backfilled"] * 2

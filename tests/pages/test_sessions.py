@@ -6,6 +6,7 @@ from autopop import paging
 from autopop.models import Backfill, Rule
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.store import store
+from autopop.views import sessions
 from tests.chats import chat
 from tests.pages.conftest import text
 
@@ -105,3 +106,21 @@ def test_every_rule_is_explained_however_many_there_are(owner, chats, source, ma
     second = owner.get(re.search('hx-get="(.+?)"', first)[1]).text
     assert first.count('id="explained-') == 10
     assert len(set(re.findall('id="explained-[0-9]+', first + second))) == Rule.objects.count()
+
+
+def test_a_search_says_how_many_sessions_match(owner, send, monkeypatch):
+    for number in range(5):
+        send(f"s{number}", chat("Hi", "Hello"), tags=["odd"] * (number % 2) + ["last"] * (number == 4))
+    assert "<b>2 sessions</b> match\n" in owner.get(f"{LIST}?tags__any=odd").text
+    assert "<b>1 session</b> matches\n" in owner.get(f"{LIST}?tags__any=last").text
+
+    monkeypatch.setattr(sessions, "PAGE_ITEMS", 1)
+    counter = re.search(r'hx-get="([^"]+count[^"]+)"', text(owner.get(f"{LIST}?tags__any=odd")))[1]
+    assert "<b>2 sessions</b> match" in owner.get(counter).text
+    monkeypatch.setattr(sessions, "MOST_COUNTED", 3)
+    assert "<b>1</b> of the newest 3 sessions matches" in owner.get(counter).text
+    monkeypatch.setattr(
+        sessions.Search, "narrow", lambda self, among: among.extra(where=["pg_sleep(1) IS NULL"])
+    )
+    monkeypatch.setattr(sessions, "COUNT_SECONDS", 0.01)
+    assert "too slow to count" in owner.get(counter).text
