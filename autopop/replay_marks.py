@@ -7,11 +7,12 @@ import re
 import secrets
 from collections.abc import Mapping
 
+from autopop import limits
+
 HEADER = "X-Autopop-Replay"
 SESSION_PREFIX = "autopop-replay-"
 # 48 bits of a trace id. The row's id and a random part fill the rest.
 TRACE_PREFIX = "a07090be91a7"
-MAX_SESSION_ID = 255
 
 _SESSION = re.compile(rf"{SESSION_PREFIX}(\d{{1,13}})-[0-9a-f]{{10}}")
 _TRACE = re.compile(rf"{TRACE_PREFIX}([0-9a-f]{{10}})([0-9a-f]{{10}})")
@@ -50,4 +51,4 @@ def mark_in(headers: Mapping[str, str]) -> str:
 
 def marked(session_id: str, mark: str) -> str:
     """A replay must never add to a real session, whichever one the bot names."""
-    return session_id if is_marked(session_id) else f"{mark}-{session_id}"[:MAX_SESSION_ID]
+    return session_id if is_marked(session_id) else f"{mark}-{session_id}"[: limits.MAX_ID_LENGTH]

@@ -1,3 +1,4 @@
+import logging
 import os
 import sys
 from pathlib import Path
@@ -34,12 +35,10 @@ CSRF_TRUSTED_ORIGINS = [BASE_URL]
 CSRF_FAILURE_VIEW = "autopop.views.errors.csrf_failure"
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _base.scheme == "https"
 SECURE_HSTS_SECONDS = 365 * 24 * 3600 if _base.scheme == "https" else 0
-PROXY_COUNT: int | None = env.int("AUTOPOP_PROXY_COUNT", None)
-WEB_PROCESSES = env.int("AUTOPOP_WEB_PROCESSES", min(max(os.cpu_count() or 2, 2), 4))
+PROXY_COUNT = limits.whole_number("PROXY_COUNT", 0, least=0) if env.str("AUTOPOP_PROXY_COUNT", "") else None
+WEB_PROCESSES = limits.whole_number("WEB_PROCESSES", min(max(os.cpu_count() or 2, 2), 4))
 # Each thread keeps a connection to the database, so more processes get fewer each.
-WEB_THREADS = env.int("AUTOPOP_WEB_THREADS", 8 if WEB_PROCESSES <= 2 else 4)
-if min(WEB_PROCESSES, WEB_THREADS) < 1:
-    raise LaunchError("AUTOPOP_WEB_PROCESSES and AUTOPOP_WEB_THREADS must be at least 1.")
+WEB_THREADS = limits.whole_number("WEB_THREADS", 8 if WEB_PROCESSES <= 2 else 4)
 DATA_UPLOAD_MAX_MEMORY_SIZE = limits.MAX_REQUEST_BYTES
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 1000 + 2 * limits.MAX_COLUMNS  # a row's form has two for each column
 
@@ -173,7 +172,7 @@ WAFFLE_CACHE_NAME = "none"
 Q_CLUSTER = {
     "name": "quick",
     "broker_class": "autopop.server.broker.WakeupBroker",
-    "workers": env.int("AUTOPOP_QUICK_WORKERS", 2),
+    "workers": limits.whole_number("QUICK_WORKERS", 2),
     "cache": "local",
     "queue_limit": 1,
     "timeout": 120,
@@ -182,7 +181,7 @@ Q_CLUSTER = {
     "catch_up": False,
     # Slow workers are never recycled, because their outside calls go on between tasks.
     "ALT_CLUSTERS": {
-        "slow": {"workers": env.int("AUTOPOP_SLOW_WORKERS", 4), "scheduler": False, "recycle": 10**9}
+        "slow": {"workers": limits.whole_number("SLOW_WORKERS", 4), "scheduler": False, "recycle": 10**9}
     },
 }
 
@@ -191,6 +190,9 @@ METRICS_TOKEN = env.str("AUTOPOP_METRICS_TOKEN", "")
 _log_format = env.str("AUTOPOP_LOG_FORMAT", "") or ("text" if sys.stderr.isatty() else "json")
 if _log_format not in ("json", "text"):
     raise LaunchError("AUTOPOP_LOG_FORMAT must be json or text.")
+_log_level = env.str("AUTOPOP_LOG_LEVEL", "").upper() or "INFO"
+if _log_level not in logging.getLevelNamesMapping():
+    raise LaunchError("AUTOPOP_LOG_LEVEL must be DEBUG, INFO, WARNING or ERROR.")
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
@@ -199,7 +201,7 @@ LOGGING = {
     "handlers": {"terminal": {"class": "logging.StreamHandler", "formatter": "line"}},
     "root": {"handlers": ["terminal"], "level": "WARNING"},
     "loggers": {
-        "autopop": {"level": env.str("AUTOPOP_LOG_LEVEL", "INFO").upper()},
+        "autopop": {"level": _log_level},
         "django": {"handlers": [], "level": "WARNING"},
         "django.request": {"level": "ERROR"},  # A 4xx answer is the client's to read.
         "django.security.DisallowedHost": {"filters": ["refused_host"]},

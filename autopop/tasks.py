@@ -89,3 +89,4 @@ def sweep() -> None:
     heartbeats.prune()
     purging.sweep()
     retention.sweep()
+    retention.prune()

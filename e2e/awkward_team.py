@@ -1,6 +1,6 @@
 """A team with one of everything, in text that is hard to lay out: very long, right-to-left and CJK."""
 
-from e2e.harness import wait_for
+from e2e.harness import post, wait_for
 from tests.chats import chat
 from tests.fake_provider import content, status, verdict
 from tests.otlp.conftest import chat_span, traces
@@ -68,16 +68,11 @@ def _sessions():
 def fill(team, server, models):
     """Returns a value for each parameter of the pages' addresses, and a few others."""
 
-    def post(path, /, **body):
-        response = team.api.post(path, json=body)
-        assert response.is_success, response.text
-        return response.json()
-
     def get(path):
         return team.api.get(path).raise_for_status().json()
 
     def run(config):
-        started = post(f"{rows}/configs/{config}/runs", type="full")["id"]
+        started = post(team, f"{rows}/configs/{config}/runs", type="full")["id"]
         wait_for(lambda: get(f"/runs/{started}")["finished_at"])
         return started
 
@@ -92,21 +87,21 @@ def fill(team, server, models):
     rows = f"/datasets/{dataset}"
     models.behaviour = _answer
 
-    post("/sources", name=source)
-    post("/datasets", name=dataset, mode="message")
-    post("/providers", name=provider, kind="openai", base_url=models.url, api_key="sk-made-up")
-    post("/channels", name=channel, type="webhook", url=models.url, kinds=["source_silent"])
+    post(team, "/sources", name=source)
+    post(team, "/datasets", name=dataset, mode="message")
+    post(team, "/providers", name=provider, kind="openai", base_url=models.url, api_key="sk-made-up")
+    post(team, "/channels", name=channel, type="webhook", url=models.url, kinds=["source_silent"])
     settings = {"provider": provider, "model": UNBROKEN, "prompt": f"{ARABIC}\n{{{{ output }}}}"}
     settings |= {"output": "label", "labels": LABELS, "passing_labels": LABELS[:2]}
-    post("/evaluators", name=judge, kind="llm_judge", settings=settings)
-    post("/evaluators", name=check, kind="contains", settings={"text": HEBREW})
+    post(team, "/evaluators", name=judge, kind="llm_judge", settings=settings)
+    post(team, "/evaluators", name=check, kind="contains", settings={"text": HEBREW})
     uses = [{"evaluator": judge}, {"evaluator": check}]
     tagging = {"tag_rules": [{"when": "failed", "tag": ARABIC}]}
-    post(f"{rows}/configs", name=config, evaluators=[uses[0] | tagging, uses[1]])
+    post(team, f"{rows}/configs", name=config, evaluators=[uses[0] | tagging, uses[1]])
     candidate = {"provider": provider, "model": CJK, "system": ARABIC}
-    post(f"{rows}/configs", name=replay, evaluators=uses, candidate=candidate)
-    post(f"{rows}/rules", name=rule, source=source, quiet_seconds=0, filter=f"tags__any={LABELS[0]}")
-    post(f"/sources/{source}/sessions", sessions=list(_sessions()))
+    post(team, f"{rows}/configs", name=replay, evaluators=uses, candidate=candidate)
+    post(team, f"{rows}/rules", name=rule, source=source, quiet_seconds=0, filter=f"tags__any={LABELS[0]}")
+    post(team, f"/sources/{source}/sessions", sessions=list(_sessions()))
     traced = traces(chat_span(ARABIC, UNBROKEN, session="traced"), service=source)
     team.api.post(f"{server.url}/v1/traces", json=traced).raise_for_status()
     imported = upload()
@@ -121,11 +116,12 @@ def fill(team, server, models):
         {"label": label, "note": text, "reviewer": text} for label, text in zip(LABELS, TEXTS, strict=True)
     ]
     post(
+        team,
         f"{rows}/reviews",
         reviews=[about | each | {"row": row} for each, row in zip(verdicts, ids, strict=False)],
     )
-    post(f"/channels/{channel}/test")
-    post(f"{rows}/rules/{rule}/backfill")
+    post(team, f"/channels/{channel}/test")
+    post(team, f"{rows}/rules/{rule}/backfill")
     colleague = f"{UNBROKEN[:60]}@{team.name[:20]}.example"
     made = server.python(
         FINISH.format(team=team.name, username=team.username, colleague=colleague, key=ARABIC)
@@ -138,7 +134,7 @@ def fill(team, server, models):
         "run": replayed,
         "baseline": baseline,
         "result": get(f"/runs/{replayed}/results")["items"][0]["id"],
-        "labels_id": post(f"{rows}/label-imports", **about, path="expected", reads_as="label")["id"],
+        "labels_id": post(team, f"{rows}/label-imports", **about, path="expected", reads_as="label")["id"],
         "job": upload(draft="true"),
         "imported": imported,
     }

@@ -36,6 +36,13 @@ def wait_for(condition, *, seconds=60, explain=lambda: ""):
     return value
 
 
+def post(team, path, /, **body):
+    """To the team's API, which must accept it."""
+    response = team.api.post(path, json=body)
+    assert response.is_success, response.text
+    return response.json()
+
+
 def is_alive(process):
     with suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
@@ -45,8 +52,8 @@ def is_alive(process):
 class Installation:
     """A data folder and an environment. Leaving the block stops everything that was started in it."""
 
-    def __init__(self, data_folder, **variables):
-        self.data_folder = data_folder
+    def __init__(self, data_folder, *, working_folder=None, **variables):
+        self.data_folder, self.working_folder = data_folder, working_folder
         self.environment = {
             name: value
             for name, value in os.environ.items()
@@ -95,6 +102,7 @@ class Installation:
         return subprocess.Popen(
             [sys.executable, "-m", "autopop", *arguments],
             env=self.environment | variables,
+            cwd=self.working_folder,
             stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=stderr,

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from e2e.harness import wait_for
+from e2e.harness import post, wait_for
 from tests import fake_provider as fake
 
 
@@ -13,10 +13,6 @@ from tests import fake_provider as fake
 def models():
     with fake.FakeProvider() as server:
         yield server
-
-
-def post(team, path, **body):
-    return team.api.post(path, json=body).raise_for_status().json()
 
 
 def set_up(team, models, *, judges=1, configs=1, **config):

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from autopop.reports import AT_ONCE_RESULTS
-from e2e.harness import wait_for
+from e2e.harness import post, wait_for
 
 DOC = Path(__file__).parents[1] / "docs/compare.md"
 
@@ -17,10 +17,7 @@ DOC = Path(__file__).parents[1] / "docs/compare.md"
 def baseline(team):
     """A finished run on the column `old`, in which all twelve rows pass."""
 
-    def post(path, **body):
-        return team.api.post(path, json=body).raise_for_status().json()
-
-    post("/datasets", name="cases")
+    post(team, "/datasets", name="cases")
     cells = [
         {
             "old": f"So sorry about {n}",
@@ -29,10 +26,10 @@ def baseline(team):
         }
         for n in range(12)
     ]
-    post("/datasets/cases/rows", rows=[{"cells": each} for each in cells])
-    post("/evaluators", name="polite", kind="contains", settings={"text": "sorry"})
-    post("/datasets/cases/configs", name="checks", evaluators=reading("old"))
-    run = post("/datasets/cases/configs/checks/runs", type="full")["id"]
+    post(team, "/datasets/cases/rows", rows=[{"cells": each} for each in cells])
+    post(team, "/evaluators", name="polite", kind="contains", settings={"text": "sorry"})
+    post(team, "/datasets/cases/configs", name="checks", evaluators=reading("old"))
+    run = post(team, "/datasets/cases/configs/checks/runs", type="full")["id"]
     wait_for(lambda: team.api.get(f"/runs/{run}").json()["status"] == "completed")
     return run
 

@@ -12,9 +12,10 @@ import pytest
 
 from autopop.server import keys
 from autopop.server.postgres import TUNING, PrivatePostgres
-from e2e.harness import Installation, wait_for
-from e2e.test_calls import add, post, set_up, summary
+from e2e.harness import Installation, post, wait_for
+from e2e.test_calls import add, set_up, summary
 from tests import fake_provider as fake
+from tests import manual
 from tests.chats import chat
 
 # What docs/deployment.md tells operators to allow.
@@ -90,6 +91,9 @@ def test_two_webs_and_two_workers_share_the_work_within_the_limits(tmp_path, sha
     def writers(table):
         return {name for (name,) in db(f"SELECT DISTINCT writer FROM autopop_{table}")}
 
+    *exports, (_, [_, *web_command]), (_, [_, *worker_command]) = manual.commands(manual.MACHINES)
+    assert {name for variables, _ in exports for name in variables} == {*shared, "AUTOPOP_BASE_URL"}
+    web_command += ["--host", "127.0.0.1", "--port", "0"]
     models.behaviour = lambda request: fake.verdict(True, delay=0.03)
     with ExitStack() as stack:
         machines = {
@@ -99,8 +103,8 @@ def test_two_webs_and_two_workers_share_the_work_within_the_limits(tmp_path, sha
         key = answer(machines["web1"].run("shell", "--no-imports", "--command", NEW_TEAM)).strip()
         for table in ("message", "row", "call"):
             db(f"ALTER TABLE autopop_{table} ADD writer text DEFAULT current_setting('application_name')")
-        webs = [machines[name].start("web", "--port", "0") for name in ("web1", "web2")]
-        workers = [machines[name].start("worker") for name in ("worker1", "worker2")]
+        webs = [machines[name].start(*web_command) for name in ("web1", "web2")]
+        workers = [machines[name].start(*worker_command) for name in ("worker1", "worker2")]
         one, two = [stack.enter_context(client(web.wait_until_running(), key)) for web in webs]
         set_up(one, models, judges=3, max_concurrent=4)
         post(two, "/sources", name="bot")
@@ -143,9 +147,9 @@ def test_a_process_with_another_encryption_key_is_refused_until_that_key_is_acce
 
 
 def test_a_restored_backup_carries_on_with_nothing_missed_or_repeated(tmp_path, models, migrated):
-    file = tmp_path / "backup"
+    backup, restore = (words[1:] for _, words in manual.commands(manual.BACKUPS))
     models.behaviour = lambda request: fake.hang() if "slow" in request.text else fake.verdict(True)
-    with Installation(migrated(tmp_path / "old")) as old:
+    with Installation(migrated(tmp_path / "old"), working_folder=tmp_path) as old:
         launcher, key = old.up(), old.python(NEW_TEAM)
         with client(launcher, key) as team:
             set_up(team, models, max_concurrent=2)
@@ -157,13 +161,13 @@ def test_a_restored_backup_carries_on_with_nothing_missed_or_repeated(tmp_path, 
             team.api.patch(config, json={"debounce_seconds": 300}).raise_for_status()
             add(team, "waiting")
             send(team, "bot", "talking")
-            assert "also holds the encryption key" in answer(old.run("backup", str(file)))
-            assert "in use" in refusal(old.run("restore", str(file), "--replace"))
-    assert file.stat().st_mode & 0o777 == 0o600
+            assert "also holds the encryption key" in answer(old.run(*backup))
+            assert "in use" in refusal(old.run(*restore, "--replace"))
+    assert (tmp_path / backup[-1]).stat().st_mode & 0o777 == 0o600
 
     models.behaviour, models.requests = lambda request: fake.verdict(True), []
-    with Installation(tmp_path / "new") as new:
-        answer(new.run("restore", str(file)))
+    with Installation(tmp_path / "new", working_folder=tmp_path) as new:
+        answer(new.run(*restore))
         with client(new.up(), key) as team:
             # Far less than a lease, which would otherwise have to run out.
             wait_for(lambda: summary(team)["evaluators"]["judge0"]["scored"] == 6, seconds=10)

@@ -246,8 +246,10 @@ def test_a_request_in_hand_is_answered_after_sigterm(installation, up):
     assert up.process.wait(30) == 0
 
 
-def test_a_web_server_needs_a_process(installation):
-    assert_refused(installation.run("up", AUTOPOP_WEB_PROCESSES="0"), "must be at least 1")
+@pytest.mark.parametrize("setting", ["WEB_PROCESSES=0", "MAX_REQUEST_BYTES=64MB", "LOG_LEVEL=verbose"])
+def test_a_bad_setting_is_named(installation, setting):
+    name, value = f"AUTOPOP_{setting}".split("=")
+    assert_refused(installation.run("up", AUTOPOP_MAX_COLUMNS="", **{name: value}), f"{name} must be")
 
 
 def test_each_cluster_has_its_own_number_of_workers(server):

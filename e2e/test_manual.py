@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from e2e.harness import wait_for
+from e2e.harness import post, wait_for
 from tests.fake_provider import FakeProvider, content, raw, usual
 from tests.manual import examples
 
@@ -61,9 +61,6 @@ def test_the_rest_examples_run_and_answer_as_shown(shell, team, models, tmp_path
     def get(path):
         return team.api.get(path).raise_for_status().json()
 
-    def post(path, body):
-        return team.api.post(path, json=body).raise_for_status().json()
-
     explanation, scores, error = json_examples("api")
     assert "My kettle arrived broken." in shell(example("api") + "api /sources/bot/sessions/chat-1")
     (row,) = wait_for(lambda: [row for row in get("/datasets/refunds/rows")["items"] if row["scores"]])
@@ -71,17 +68,17 @@ def test_the_rest_examples_run_and_answer_as_shown(shell, team, models, tmp_path
     assert get("/datasets/refunds/rules/tagged/explain?session=chat-1").keys() == explanation.keys()
     assert team.api.post("/sources/bot/sessions", json={"sessions": [{}]}).json() == error
     assert get("/audit")["items"][0].keys() == json_examples("audit")[0].keys()
-    post("/sources/bot/sessions/chat-1/feedback", json_examples("traffic")[0])
+    post(team, "/sources/bot/sessions/chat-1/feedback", **json_examples("traffic")[0])
     assert get("/sources/bot/sessions?thumb__eq=down")["items"]
 
     shell(example("review"), ROW=str(row["id"]))
     assert get("/datasets/refunds/configs/checks/agreement")["evaluators"]["apologises"]["accuracy"] == 0
 
-    post("/providers", {"name": "models", "kind": "openai", "base_url": models.url})
-    post("/evaluators", json_examples("judges")[0])
+    post(team, "/providers", name="models", kind="openai", base_url=models.url)
+    post(team, "/evaluators", **json_examples("judges")[0])
     models.behaviour = lambda request: usual(request) if request.is_structured else content("So sorry.")
     shell(example("replay"))
-    run = post("/datasets/refunds/configs/new-prompt/runs", {"type": "full"})["id"]
+    run = post(team, "/datasets/refunds/configs/new-prompt/runs", type="full")["id"]
     wait_for(lambda: get(f"/runs/{run}")["status"] == "completed")
     assert get(f"/runs/{run}")["passed"] == 1
 
@@ -96,22 +93,20 @@ def test_the_rest_examples_run_and_answer_as_shown(shell, team, models, tmp_path
 
 
 def test_an_endpoint_that_follows_the_replay_page_is_understood(team, models):
-    def post(path, **body):
-        return team.api.post(path, json=body).raise_for_status().json()
-
     request, reply = json_examples("replay")
     models.behaviour = lambda _: raw(reply)
-    post("/providers", name="bot", kind="http", base_url=models.url)
-    post("/evaluators", name="found", kind="contains", settings={"text": "Leeds"})
-    post("/datasets", name="cases")
-    post("/datasets/cases/rows", rows=[{"cells": request}])
+    post(team, "/providers", name="bot", kind="http", base_url=models.url)
+    post(team, "/evaluators", name="found", kind="contains", settings={"text": "Leeds"})
+    post(team, "/datasets", name="cases")
+    post(team, "/datasets/cases/rows", rows=[{"cells": request}])
     post(
+        team,
         "/datasets/cases/configs",
         name="new",
         candidate={"provider": "bot"},
         evaluators=[{"evaluator": "found"}],
     )
-    run = post("/datasets/cases/configs/new/runs", type="full")["id"]
+    run = post(team, "/datasets/cases/configs/new/runs", type="full")["id"]
     wait_for(lambda: team.api.get(f"/runs/{run}").json()["passed"])
     sent = models.requests[0].json
     assert sent == request | {name: sent[name] for name in ("session_id", "messages")}

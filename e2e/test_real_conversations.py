@@ -1,13 +1,10 @@
-from e2e.harness import wait_for
+from e2e.harness import post, wait_for
 from tests.conftest import shared_data, tau_bench  # noqa: F401
 
 DATASETS = {"failed": ("session", "tags__any=failed", 116), "turns": ("message", "", 1341)}
 
 
 def test_airline_conversations_posted_over_rest_are_each_scored_once(server, team, tau_bench):  # noqa: F811
-    def post(path, **body):
-        return team.api.post(path, json=body).raise_for_status().json()
-
     def get(path, **query):
         return team.api.get(path, params=query).raise_for_status().json()
 
@@ -33,24 +30,26 @@ def test_airline_conversations_posted_over_rest_are_each_scored_once(server, tea
         for row in rows:
             assert row["scores"]["polite"]["passed"] == ("thank" in row["cells"]["output"].lower())
 
-    post("/sources", name="airline")
-    post("/evaluators", name="polite", kind="contains", settings={"text": "thank"})
+    post(team, "/sources", name="airline")
+    post(team, "/evaluators", name="polite", kind="contains", settings={"text": "thank"})
     checks = {"evaluators": [{"evaluator": "polite"}], "auto_run_on_append": True, "debounce_seconds": 0}
     for name, (mode, query, _) in DATASETS.items():
-        post("/datasets", name=name, mode=mode)
-        post(f"/datasets/{name}/rules", name="rule", source="airline", filter=query, quiet_seconds=0)
-        post(f"/datasets/{name}/configs", name="checks", **checks)
+        post(team, "/datasets", name=name, mode=mode)
+        post(team, f"/datasets/{name}/rules", name="rule", source="airline", filter=query, quiet_seconds=0)
+        post(team, f"/datasets/{name}/configs", name="checks", **checks)
 
-    stored = post("/sources/airline/sessions", sessions=tau_bench)
+    stored = post(team, "/sources/airline/sessions", sessions=tau_bench)
     assert stored == {"sessions_created": 200, "sessions_updated": 0, "messages_added": 5308}
     for name, (_, _, count) in DATASETS.items():
         check_each_row_is_scored_once(name, count)
     assert len(items("/sources/airline/sessions", tool__any="transfer_to_human_agents")) == 48
 
-    stored = post("/sources/airline/sessions", sessions=tau_bench)
+    stored = post(team, "/sources/airline/sessions", sessions=tau_bench)
     assert stored == {"sessions_created": 0, "sessions_updated": 0, "messages_added": 0}
     # Once one more session is scored, the workers have read past the resend.
     chat = [{"role": "user", "content": "Hello?"}, {"role": "assistant", "content": "Thank you for waiting."}]
-    post("/sources/airline/sessions", sessions=[{"id": "made-up", "messages": chat, "tags": ["failed"]}])
+    post(
+        team, "/sources/airline/sessions", sessions=[{"id": "made-up", "messages": chat, "tags": ["failed"]}]
+    )
     for name, (_, _, count) in DATASETS.items():
         check_each_row_is_scored_once(name, count + 1)

@@ -9,7 +9,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from e2e.harness import wait_for
+from e2e.harness import post, wait_for
 from tests.chats import chat
 from tests.fake_provider import FakeProvider, content
 
@@ -42,24 +42,22 @@ def bot(server, team):
 
 
 def test_a_replay_shows_a_broken_rows_diff_and_feeds_no_rule(signed_in, team, bot):
-    def post(path, **body):
-        return team.api.post(path, json=body).raise_for_status().json()
-
     def get(path):
         return team.api.get(path).raise_for_status().json()
 
-    post("/sources", name="bot")
-    post("/datasets", name="cases", mode="message")
-    post("/datasets/cases/rules", name="all", source="bot", quiet_seconds=0)
-    post("/providers", name="staging", kind="http", base_url=bot, api_key="")
-    post("/evaluators", name="polite", kind="contains", settings={"text": "sorry"})
-    post("/datasets/cases/configs", name="recorded", evaluators=[{"evaluator": "polite"}])
+    post(team, "/sources", name="bot")
+    post(team, "/datasets", name="cases", mode="message")
+    post(team, "/datasets/cases/rules", name="all", source="bot", quiet_seconds=0)
+    post(team, "/providers", name="staging", kind="http", base_url=bot, api_key="")
+    post(team, "/evaluators", name="polite", kind="contains", settings={"text": "sorry"})
+    post(team, "/datasets/cases/configs", name="recorded", evaluators=[{"evaluator": "polite"}])
     post(
+        team,
         "/sources/bot/sessions",
         sessions=[{"id": asked, "messages": chat(asked, said)} for asked, said in RECORDED.items()],
     )
     wait_for(lambda: get("/datasets/cases")["row_count"] == 2)
-    before = post("/datasets/cases/configs/recorded/runs", type="full")["id"]
+    before = post(team, "/datasets/cases/configs/recorded/runs", type="full")["id"]
     wait_for(lambda: get(f"/runs/{before}")["status"] == "completed")
 
     page = signed_in

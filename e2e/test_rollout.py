@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from e2e.harness import wait_for
+from e2e.harness import post, wait_for
 from tests.chats import chat
 
 FLAG = "flag_auto_populate_eval_datasets"
@@ -21,9 +21,6 @@ def operator(server, team, signed_in):
 
 
 def test_only_the_chosen_teams_rules_run_and_the_other_catches_up(operator, server, team, make_team):
-    def post(team, path, **body):
-        team.api.post(path, json=body).raise_for_status()
-
     def send(team, session):
         post(team, "/sources/bot/sessions", sessions=[{"id": session, "messages": chat("q", "sorry")}])
 

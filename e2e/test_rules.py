@@ -1,17 +1,14 @@
 """Rules under real workers."""
 
-from e2e.harness import wait_for
+from e2e.harness import post, wait_for
 from tests.chats import chat
 
 BREAK = "from autopop.models import Rule; Rule.objects.filter(pk={id}).update(filter='gone__eq=1')"
 
 
 def test_late_tags_changes_deletions_and_a_broken_rule_in_both_modes(server, team):
-    def post(path, **body):
-        return team.api.post(path, json=body).raise_for_status().json()
-
     def send(session_id, *texts, **labels):
-        post("/sources/bot/sessions", sessions=[{"id": session_id, "messages": chat(*texts), **labels}])
+        post(team, "/sources/bot/sessions", sessions=[{"id": session_id, "messages": chat(*texts), **labels}])
 
     def rows(mode):
         return team.api.get(f"/datasets/{mode}/rows").json()["items"]
@@ -23,16 +20,23 @@ def test_late_tags_changes_deletions_and_a_broken_rule_in_both_modes(server, tea
         wait_for(lambda: all(passed(mode) == list(expected) for mode in modes), explain=lambda: server.output)
 
     modes = ["message", "session"]
-    post("/sources", name="bot")
-    post("/evaluators", name="polite", kind="contains", settings={"text": "sorry"})
+    post(team, "/sources", name="bot")
+    post(team, "/evaluators", name="polite", kind="contains", settings={"text": "sorry"})
     checks = {"evaluators": [{"evaluator": "polite"}], "auto_run_on_append": True, "debounce_seconds": 0}
     for mode in modes:
-        post("/datasets", name=mode, mode=mode)
-        post(f"/datasets/{mode}/configs", name="checks", **checks)
+        post(team, "/datasets", name=mode, mode=mode)
+        post(team, f"/datasets/{mode}/configs", name="checks", **checks)
         for name in ("one", "two"):
-            post(f"/datasets/{mode}/rules", name=name, source="bot", filter="tags__any=x", quiet_seconds=0)
+            post(
+                team,
+                f"/datasets/{mode}/rules",
+                name=name,
+                source="bot",
+                filter="tags__any=x",
+                quiet_seconds=0,
+            )
     server.python(
-        BREAK.format(**post("/datasets/session/rules", name="broken", source="bot", quiet_seconds=0))
+        BREAK.format(**post(team, "/datasets/session/rules", name="broken", source="bot", quiet_seconds=0))
     )
 
     send("late", "q", "no")

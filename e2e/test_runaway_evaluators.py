@@ -1,6 +1,6 @@
 """Evaluators that would run for ever or take all memory, on real workers."""
 
-from e2e.harness import wait_for
+from e2e.harness import post, wait_for
 
 CODE = r"""
 import re
@@ -16,15 +16,12 @@ def evaluate(output):
 
 
 def start_run(team, outputs, **evaluators):
-    def post(path, **body):
-        return team.api.post(path, json=body).raise_for_status().json()
-
-    post("/datasets", name="cases")
-    post("/datasets/cases/rows", rows=[{"cells": {"output": output}} for output in outputs])
+    post(team, "/datasets", name="cases")
+    post(team, "/datasets/cases/rows", rows=[{"cells": {"output": output}} for output in outputs])
     for kind, settings in evaluators.items():
-        post("/evaluators", name=kind, kind=kind, settings=settings)
-    post("/datasets/cases/configs", name="all", evaluators=[{"evaluator": kind} for kind in evaluators])
-    return f"/runs/{post('/datasets/cases/configs/all/runs', type='full')['id']}"
+        post(team, "/evaluators", name=kind, kind=kind, settings=settings)
+    post(team, "/datasets/cases/configs", name="all", evaluators=[{"evaluator": kind} for kind in evaluators])
+    return f"/runs/{post(team, '/datasets/cases/configs/all/runs', type='full')['id']}"
 
 
 def results(team, run, evaluator):

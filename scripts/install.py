@@ -1,4 +1,4 @@
-"""Installs one thing that `make` needs, if it is missing: uv, postgres or chromium."""
+"""Installs one thing that `make` needs, if it is missing: uv, postgres, chromium or nginx."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ PACKAGES = {
         "dnf": ["chromium"],
         "brew": ["--cask", "google-chrome"],
     },
+    "nginx": {"apt-get": ["nginx"], "dnf": ["nginx"], "brew": ["nginx"]},
 }
 BROWSERS = [
     "chromium-headless-shell",  # opens a page for a third of the work, as it builds no window around it
@@ -63,6 +64,15 @@ def chromium() -> None:
         sys.exit("Chromium was not found. Install it, or name its program in AUTOPOP_CHROMIUM.")
 
 
+def nginx() -> None:
+    if not find_nginx():
+        install_from_system("nginx")
+
+
+def find_nginx() -> str | None:
+    return shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
+
+
 def find_chromium() -> str | None:
     chosen = os.environ.get("AUTOPOP_CHROMIUM")
     return next(filter(None, map(shutil.which, [chosen] if chosen else BROWSERS)), None)
@@ -93,4 +103,4 @@ def run(command: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    {"uv": uv, "postgres": postgres, "chromium": chromium}[sys.argv[1]]()
+    {"uv": uv, "postgres": postgres, "chromium": chromium, "nginx": nginx}[sys.argv[1]]()

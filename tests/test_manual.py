@@ -1,16 +1,19 @@
 """The manual's links lead somewhere, and CONTRIBUTING's recipes work. e2e/ runs the other examples."""
 
 import re
+import subprocess
 from types import ModuleType
 
 import pytest
+import yaml
+from cryptography.fernet import Fernet
 
-from autopop import filters
+from autopop import filters, outbound
 from autopop.evaluators import KINDS
 from autopop.filters import vocabulary
 from autopop.traffic.otlp import conventions
 from autopop.traffic.otlp.spans import Span
-from tests.manual import PAGES, ROOT, examples
+from tests.manual import DOCKER, PAGES, ROOT, commands, examples
 
 EVALUATOR, FIELD, CONVENTION = examples("CONTRIBUTING.md", "python")
 
@@ -37,6 +40,28 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"\(docs/(\w+\.md)", (ROOT / "README.md").read_text()))
     assert listed == {page.name for page in ROOT.glob("docs/*.md")}
+
+
+def test_the_docker_example_makes_the_secrets_and_names_the_services_of_the_compose_file(tmp_path):
+    """Docker itself is not run."""
+    make_secrets, *with_docker = DOCKER.split("\ndocker compose ")
+    subprocess.run(["sh", "-ec", make_secrets], cwd=tmp_path, check=True)
+    made = dict(line.split("=", 1) for line in (tmp_path / ".env").read_text().splitlines())
+    compose = (ROOT / "compose.yaml").read_text()
+    assert made.keys() == set(re.findall(r"\$\{(\w+):\?", compose))
+    assert (tmp_path / ".env").stat().st_mode & 0o777 == 0o600
+    Fernet(made["AUTOPOP_ENCRYPTION_KEY"])
+    named = {re.search(r"(?:scale|logs|exec) (\w+)", line)[1] for line in with_docker}
+    assert named <= yaml.safe_load(compose)["services"].keys()
+
+
+def test_the_llama_example_allows_its_servers_address_and_no_other(settings):
+    (_, server), (variables, _) = commands(*examples("docs/judges.md", "sh"))
+    port = int(server[server.index("--port") + 1])
+    settings.ALLOWED_OUTBOUND_HOSTS = [variables["AUTOPOP_ALLOWED_OUTBOUND_HOSTS"]]
+    outbound.check_url(f"http://127.0.0.1:{port}/v1")
+    with pytest.raises(outbound.NotAllowed):
+        outbound.check_url(f"http://127.0.0.1:{port + 1}/v1")
 
 
 def test_adding_an_evaluator(monkeypatch, dataset, make_evaluator, make_config, add_outputs, drain):

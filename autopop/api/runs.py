@@ -8,7 +8,7 @@ from pydantic import Field
 
 from autopop.api.base import Body, Listing, Request, Router, Window, fill, find, find_dataset
 from autopop.api.configs import TallyOut, find_config
-from autopop.models import EvaluationRun, ReplayStatus, ResultStatus, RunStatus, RunType, Trigger
+from autopop.models import EvaluationRun, ReplayStatus, ResultStatus, RunStatus, RunType, Trigger, Wait
 from autopop.runs import distributions, inputs, lifecycle, trends
 from autopop.runs.results import ResultSearch
 from autopop.runs.waits import Waiting, waits_of
@@ -51,7 +51,7 @@ class RunOut:
     candidate: Annotated[dict[str, Any] | None, Field(description="Whom it asks, if it is a replay.")]
     replayed: Annotated[int, Field(description="Rows that the candidate is done with.")]
     repeats_id: Annotated[int | None, Field(description="The run that it retries or re-scores.")]
-    waits: Annotated[list[Waiting], Field(description="Each `cause` is slots, provider, budget or flag.")]
+    waits: Annotated[list[Waiting], Field(description=f"Each `cause` is one of: {', '.join(Wait.values)}.")]
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None

@@ -144,7 +144,7 @@ def _text_of(content: Any) -> str:
 
 
 def _check_finished(cause: Any) -> None:
-    if cause in ("length", "max_tokens", "model_context_window_exceeded"):
+    if cause in service.CUT_OFF:
         raise CannotScore("The reply was cut off at the token limit. Raise max tokens, or send less text.")
     if cause in ("content_filter", "refusal"):
         raise CannotScore(f"The model refused to judge this row ({cause}).")

@@ -18,6 +18,7 @@ MAX_KEPT_REPLY_LENGTH = 100_000
 MAX_RETRY_AFTER_SECONDS = 3600
 MAX_TOKENS = 100_000_000
 SHORTEST_SECRET = 8
+CUT_OFF = ("length", "max_tokens", "model_context_window_exceeded")  # of the causes for a reply's end
 
 _NO_CREDIT_CODE = re.compile(r"insufficient_quota|billing_|credit_balance|(spend|usage)_limit")
 # Matched at the start only, since further on a message may quote the row.

@@ -111,6 +111,7 @@ class Migration(migrations.Migration):
                 ),
                 ("has_tombstones", models.BooleanField(default=False, editable=False)),
                 ("revision", models.BigIntegerField(default=0, editable=False)),
+                ("revised_at", models.DateTimeField(blank=True, editable=False, null=True)),
                 ("session_count", models.BigIntegerField(default=0, editable=False)),
                 ("message_count", models.BigIntegerField(default=0, editable=False)),
                 ("last_received_at", models.DateTimeField(blank=True, editable=False, null=True)),

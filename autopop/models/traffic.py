@@ -22,6 +22,7 @@ class Source(Named):
     )
     has_tombstones = models.BooleanField(default=False, editable=False)
     revision = models.BigIntegerField(default=0, editable=False)
+    revised_at = models.DateTimeField(null=True, blank=True, editable=False)
     session_count = models.BigIntegerField(default=0, editable=False)
     message_count = models.BigIntegerField(default=0, editable=False)
     last_received_at = models.DateTimeField(null=True, blank=True, editable=False)

@@ -21,7 +21,7 @@ def rule_lag(now: datetime) -> float:
     )
     # A change to tags alone leaves no time on the session, so the source's latest write stands in.
     has_new_messages = Exists(Message.objects.filter(session=OuterRef("pk"), revision=OuterRef("revision")))
-    changed_at = Case(When(has_new_messages, then="messages_changed_at"), default="source__last_received_at")
+    changed_at = Case(When(has_new_messages, then="messages_changed_at"), default="source__revised_at")
     pending = PendingSession.objects.filter(rule=OuterRef("pk"))
     since = Least(
         Subquery(unread.order_by("revision", "id").values(at=changed_at)[:1]),

@@ -68,10 +68,10 @@ def try_draft(
     scope: Scope, *, kind: str, settings: dict[str, Any], column_mapping: dict[str, str] | None = None
 ) -> DraftTest:
     """It stores nothing. A row counts only if both versions give a verdict on it."""
-    draft, dataset = build_usable(kind, settings), scope.config.dataset
+    draft = build_usable(kind, settings)
     kept = {name: path for name, path in scope.mapping.items() if name in draft.inputs}
-    usual = checked_mapping(draft, None, dataset, defaults=FRESH_PATHS if scope.is_replay else None)
-    columns = checked_mapping(draft, usual | kept | (column_mapping or {}), dataset)
+    usual = checked_mapping(draft, None, defaults=FRESH_PATHS if scope.is_replay else None)
+    columns = checked_mapping(draft, usual | kept | (column_mapping or {}))
     is_quick = draft.lane == check_of(scope.version).lane == Lane.QUICK
     cases, has_more = _sample(scope, QUICK_ROWS if is_quick else SLOW_ROWS)
     tester = _Tester(scope, draft, columns)

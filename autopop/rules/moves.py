@@ -20,10 +20,10 @@ def follow(*, source_id: int, moves: Sequence[tuple[Place, Place]], emptied: Seq
     destinations = {identity(*was): (identity(*now), now) for was, now in moves}
     for dataset in datasets:
         in_dataset = Row.objects.filter(dataset_id__unindexed=dataset.pk)
+        # A row that outlived its session is of an earlier conversation with this id.
+        at_places = in_dataset.filter(identity__among=destinations, identity__isnull=False)
         moving = dict(
-            in_dataset.filter(identity__among=destinations, identity__isnull=False).values_list(
-                "pk", "identity"
-            )
+            at_places.exclude(session=None, session_key__isnull=False).values_list("pk", "identity")
         )
         # Cleared first, because one may be moving to where another still is.
         Row.objects.filter(pk__among=moving).update(identity=None)

@@ -91,7 +91,7 @@ def _checked_use(use: Use, dataset: Dataset, *, is_replay: bool) -> Use:
     try:
         check = check_of(use.evaluator.version)
         fresh = replay_configs.FRESH_PATHS if is_replay else {}
-        columns = checked_mapping(check, use.column_mapping, dataset, defaults=fresh)
+        columns = checked_mapping(check, use.column_mapping, defaults=fresh)
         replay_configs.check_paths(columns, dataset, is_replay=is_replay)
         return Use(use.evaluator, columns, _TAG_RULES.dump_python(_TAG_RULES.validate_python(use.tag_rules)))
     except ValidationError as error:
@@ -102,7 +102,7 @@ def _checked_use(use: Use, dataset: Dataset, *, is_replay: bool) -> Use:
 
 
 def checked_mapping(
-    check: Check, columns: dict[str, str] | None, dataset: Dataset, *, defaults: dict[str, str] | None = None
+    check: Check, columns: dict[str, str] | None, *, defaults: dict[str, str] | None = None
 ) -> dict[str, str]:
     def refuse(problem: str) -> ValidationError:
         return ValidationError({"column_mapping": problem})
@@ -110,8 +110,8 @@ def checked_mapping(
     inputs = check.inputs
     defaults = {name: path for name, path in (defaults or {}).items() if name in inputs}
     if columns is None:
-        own = {name: name for name, each in inputs.items() if each.is_required or name in dataset.columns}
-        return own | defaults
+        # Optional inputs too, since their columns may come later.
+        return {name: name for name in inputs} | defaults
     columns = {name: path for name, path in defaults.items() if inputs[name].is_required} | columns
     for name, path in columns.items():
         if name not in inputs:

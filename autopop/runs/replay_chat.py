@@ -103,7 +103,7 @@ def _answer(output: str, calls: Any, context: Any = None) -> Json:
 
 
 def _check_whole(cause: Any) -> None:
-    if cause in ("length", "max_tokens", "model_context_window_exceeded"):
+    if cause in service.CUT_OFF:
         raise CannotScore("The answer was cut off at the token limit. Raise the candidate's max tokens.")
 
 

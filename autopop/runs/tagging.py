@@ -2,17 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, model_validator
 
 from autopop.bulk import Record
-from autopop.errors import OverLimit
 from autopop.models import Row, RowState
 from autopop.runs.scoring import ERROR
-from autopop.traffic.chat import Identifier, SessionUpdate
-from autopop.traffic.store import store
+from autopop.traffic.chat import Identifier
+from autopop.traffic.store import add_tags
 
 
 class TagRule(BaseModel, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True):
@@ -56,13 +54,8 @@ def tag_sessions(evaluators: Sequence[tuple[list[dict[str, Any]], list[Record]]]
     if not tags:
         return
     rows = Row.objects.filter(pk__among=[pk for pk, _ in tags], state=RowState.CURRENT, session__isnull=False)
-    by_source: dict[int, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for pk, version, source_id, session in rows.values_list(
-        "pk", "version", "session__source", "session__external_id"
-    ):
+    by_source: dict[int, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for pk, version, source_id, session in rows.values_list("pk", "version", "session__source", "session"):
         by_source[source_id][session].update(tags.get((pk, version), []))
     for source_id, sessions in sorted(by_source.items()):
-        updates = [SessionUpdate(id=session, tags=sorted(added)) for session, added in sessions.items()]
-        # A session with no room for more tags must not stop the run.
-        with suppress(OverLimit):
-            store(source_id=source_id, updates=updates)
+        add_tags(source_id=source_id, tags=sessions)

@@ -33,7 +33,7 @@ def try_on_rows(
     *, dataset: Dataset, kind: str, settings: dict[str, Any], column_mapping: dict[str, str] | None = None
 ) -> list[Tried]:
     check = build_usable(kind, settings)
-    columns = checked_mapping(check, column_mapping, dataset)
+    columns = checked_mapping(check, column_mapping)
     rows = dict(dataset.current_rows().reverse().values_list("pk", "version__cells")[:ROWS])
     return try_on(check, columns, rows, team_id=dataset.team_id)
 

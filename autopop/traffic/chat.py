@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from autopop import clock, jsontext
+from autopop import clock, jsontext, limits
 from autopop.traffic.feedback import Feedback
 from autopop.traffic.parts import text_of
 from autopop.traffic.said import Role, Said, tool_call
@@ -20,7 +20,7 @@ def _in_utc(moment: datetime) -> datetime:
 
 
 Moment = Annotated[datetime, AfterValidator(_in_utc)]
-Identifier = Annotated[str, Field(min_length=1, max_length=255, coerce_numbers_to_str=True)]
+Identifier = Annotated[str, Field(min_length=1, max_length=limits.MAX_ID_LENGTH, coerce_numbers_to_str=True)]
 Label = Annotated[str, Field(max_length=1000, coerce_numbers_to_str=True)]
 Tags = Annotated[list[Identifier], Field(max_length=1000)]
 

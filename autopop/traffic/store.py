@@ -1,8 +1,8 @@
 """The write path. Every change to a source's traffic goes through a `Write`."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import compress
 from typing import NamedTuple
@@ -66,6 +66,16 @@ def store(*, source_id: int, updates: Sequence[SessionUpdate], append: bool = Fa
         return write.save()
 
 
+def add_tags(*, source_id: int, tags: Mapping[int, Collection[str]]) -> None:
+    """Tags of autopop's own, by the sessions' keys. A session with no room for them holds up no other."""
+    with writing(source_id) as write:
+        for draft in write.open([], also=tags).values():
+            update = SessionUpdate(id=draft.session["external_id"], tags=sorted(tags[draft.session["id"]]))
+            with suppress(OverLimit):
+                draft.apply(update, transcript.Change([]))
+        write.save(is_received=False)
+
+
 @contextmanager
 def writing(source_id: int) -> Iterator["Write"]:
     with transaction.atomic():
@@ -108,8 +118,10 @@ class Write:
         for message in messages.order_by("id").values(*_OUTLINE):
             by_pk[message["session_id"]].messages.append(dict(message))
 
-    def save(self) -> Stored:
+    def save(self, *, is_received: bool = True) -> Stored:
         bulk.update(Session, [draft.session for draft in self._drafts.values() if draft.needs_update])
+        if is_received:
+            self.source.last_received_at = self.now
         return _save(self.source, [draft for draft in self._drafts.values() if draft.changed], now=self.now)
 
 
@@ -140,8 +152,10 @@ def _save(source: Source, drafts: list[Draft], *, now: datetime) -> Stored:
 
     source.session_count += len(created)
     source.message_count += sum(draft.session["message_count"] - draft.stored_count for draft in drafts)
-    source.last_received_at = now
-    source.save(update_fields=["revision", "session_count", "message_count", "last_received_at"])
+    source.revised_at = now
+    source.save(
+        update_fields=["revision", "revised_at", "session_count", "message_count", "last_received_at"]
+    )
     counters.add_at(
         source.team_id,
         {

@@ -18,6 +18,9 @@ BATCH_SESSIONS = 500
 def sweep() -> None:
     retained = Source.objects.filter(retention_days__isnull=False)
     queue.wake_all(queue.APPLY_RETENTION, retained.values_list("pk", flat=True))
+
+
+def prune() -> None:
     now = clock.now()
     Failure.objects.filter(stopped__lt=now - timedelta(days=7)).delete()
     SignIn.objects.filter(expire_date__lt=now).delete()

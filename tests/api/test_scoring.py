@@ -1,5 +1,6 @@
 from autopop.models import Flag
 from autopop.teams import flags
+from tests.chats import chat
 
 CONFIGS = "/datasets/cases/configs"
 
@@ -99,3 +100,17 @@ def test_a_row_shows_the_scores_of_two_configs_that_share_an_evaluator(
         "polite": score | {"config": "checks", "run_id": first.runs.get().pk},
         "again/polite": score | {"config": "again", "run_id": second.runs.get().pk},
     }
+
+
+def test_a_config_made_before_any_row_reads_optional_inputs_too(api, dataset, drain):
+    api("POST", "/evaluators", {"name": "fresh", "kind": "no_repeated_replies", "settings": {}})
+    uses = [{"evaluator": "fresh"}]
+    api(
+        "POST",
+        CONFIGS,
+        {"name": "checks", "evaluators": uses, "auto_run_on_append": True, "debounce_seconds": 0},
+    )
+    cells = {"output": "The same long reply.", "history": chat("Hi", "The same long reply.")}
+    api("POST", "/datasets/cases/rows", {"rows": [{"cells": cells}]})
+    drain()
+    assert api.items("/datasets/cases/rows")[0]["scores"]["fresh"]["passed"] is False

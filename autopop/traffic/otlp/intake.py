@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from itertools import compress
 from uuid import UUID
@@ -62,14 +62,18 @@ def sweep() -> None:
     Trace.objects.filter(pk__in=stale.values("pk")[:200_000]).delete()
 
 
+def _seal(readings: Iterable[Reading]) -> None:
+    """Give each message its digest, and keep only the start of one that is too long."""
+    for reading in readings:
+        for said in reading.inputs + reading.outputs:
+            if not said.digest and said.seal().size > limits.MAX_TEXT_BYTES:
+                said.content = said.content[: limits.MAX_TEXT_BYTES // 8] + "…"
+                said.seal()
+                reading.problems = [*{*reading.problems, problems.TOO_LONG}]
+
+
 def _take_in(source_id: int, sent: Mapping[str, Sequence[Reading]]) -> None:
-    for readings in sent.values():
-        for reading in readings:
-            for said in reading.inputs + reading.outputs:
-                if not said.digest and said.seal().size > limits.MAX_TEXT_BYTES:
-                    said.content = said.content[: limits.MAX_TEXT_BYTES // 8] + "…"
-                    said.seal()
-                    reading.problems = [*{*reading.problems, problems.TOO_LONG}]
+    _seal(reading for readings in sent.values() for reading in readings)
     ids = {UUID(trace_id): readings for trace_id, readings in sent.items()}
     # Most traces come whole, so each is summarised as if it were new before the lock is taken.
     as_new = {trace_id: OpenTrace(trace_id) for trace_id, readings in ids.items() if readings}

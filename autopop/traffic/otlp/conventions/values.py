@@ -3,10 +3,9 @@
 import hashlib
 from typing import Any
 
-from autopop import jsontext
+from autopop import jsontext, limits
 from autopop.traffic.otlp.spans import Attributes
 
-MAX_ID = 255
 MAX_TAGS = 1000
 
 
@@ -24,9 +23,9 @@ def mapping(value: Any) -> dict[str, Any]:
 def identifier(value: Any) -> str:
     """Long ids that differ stay different."""
     text = str(value) if type(value) in (str, int) else ""
-    if len(text) <= MAX_ID:
+    if len(text) <= limits.MAX_ID_LENGTH:
         return text
-    return f"{text[: MAX_ID - 17]}~{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+    return f"{text[: limits.MAX_ID_LENGTH - 17]}~{hashlib.sha256(text.encode()).hexdigest()[:16]}"
 
 
 def count(value: Any) -> int | None:

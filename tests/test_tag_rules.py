@@ -1,0 +1,41 @@
+import pytest
+
+from autopop import clock, limits
+from autopop.models import Session
+from autopop.monitoring.gauges import rule_lag
+from autopop.queue import RUN_JOB, START_DUE_RUNS
+from autopop.runs.lifecycle import start_run
+from tests.chats import chat
+
+
+@pytest.fixture
+def tag_failures(make_rule, make_config, make_evaluator, drain):
+    """Scores what a rule has collected, days later, and stops before the rule reads the new tags."""
+    dataset = make_rule("session").dataset
+
+    def run():
+        drain()
+        drain(after=3 * 24 * 3600)
+        config = make_config(dataset, (make_evaluator(), None, [{"when": "failed", "tag": "look"}]))
+        start_run(config=config, type="full", trigger="manual")
+        drain(only=[START_DUE_RUNS, RUN_JOB])
+        return dict(Session.objects.values_list("external_id", "tags"))
+
+    return run
+
+
+def test_a_session_with_no_room_for_a_tag_keeps_none_from_the_others(tag_failures, send, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_TEXT_BYTES", 100)
+    send("full", chat("q", "No."), metadata={"x": "a" * 90})
+    send("other", chat("q", "No."))
+    assert tag_failures() == {"full": [], "other": ["look"]}
+
+
+def test_a_tag_is_not_traffic_and_does_not_make_a_rule_late(tag_failures, send, source):
+    send("s", chat("q", "No."))
+    source.refresh_from_db()
+    received_at = source.last_received_at
+    assert tag_failures() == {"s": ["look"]}
+    source.refresh_from_db()
+    assert source.last_received_at == received_at
+    assert 0 < rule_lag(clock.now()) < 3600
