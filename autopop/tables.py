@@ -30,8 +30,8 @@ def _config_url(value: EvaluationConfig, record: EvaluationRun) -> str | None:
 class RunTable(tables.Table):  # type: ignore[misc]
     id = tables.Column("Run", linkify=True, attrs=_styled("key"))
     status = tables.Column()
-    dataset = tables.Column(linkify=True, attrs=_styled("wide-only"))
-    config = tables.Column(linkify=_config_url, attrs=_styled("wide-only"))
+    dataset = tables.Column(linkify=True, attrs=_styled("name wide-only"))
+    config = tables.Column(linkify=_config_url, attrs=_styled("name wide-only"))
     type = tables.Column(attrs=_styled("wide-only"))
     trigger = tables.Column(attrs=_styled("wide-only"))
     row_count = tables.Column("Rows", attrs=_styled("number wide-only"))
@@ -56,7 +56,9 @@ class RunTable(tables.Table):  # type: ignore[misc]
         return f"Run {value}"
 
     def render_status(self, record: EvaluationRun) -> str:
-        return render_to_string("runs/status.html", {"run": record, "waits": self.waits[record.pk]})
+        status = render_to_string("runs/status.html", {"run": record, "waits": self.waits[record.pk]})
+        # A phone has no room for the columns that say what the run scored.
+        return format_html('{}<span class="phone-only">{} / {}</span>', status, record.dataset, record.config)
 
     def render_config(self, value: EvaluationConfig) -> str:
         return (

@@ -52,6 +52,10 @@ FAULTS = """async ([theme, only, isHome]) => {
   const { violations } = await axe.run({ exclude: isHome ? [] : [".sidebar"] }, options);
   const faults = violations.flatMap(({ id, nodes }) => nodes.map(({ html }) => `${theme}: ${id}: ${html}`));
   if (root.scrollWidth > root.clientWidth) faults.push(`${root.scrollWidth} pixels wide in ${innerWidth}`);
+  for (const cell of document.querySelectorAll("main td")) {
+    const spills = cell.scrollWidth > cell.clientWidth + 1 && getComputedStyle(cell).overflowX === "visible";
+    if (spills) faults.push(`spills out of its cell in ${innerWidth}: ${cell.outerHTML.slice(0, 200)}`);
+  }
   return faults;
 }"""
 
@@ -112,7 +116,35 @@ def test_the_check_finds_a_pale_wide_page_with_an_unnamed_button(page):
     page.locator("h1").evaluate("""(heading) => {
       Object.assign(heading.style, { color: "var(--line)", width: "500px" });
       heading.after(document.createElement("button"));
+      heading.insertAdjacentHTML("afterend", "<table><tr><td>Far_too_long_for_its_cell</td></tr></table>");
+      Object.assign(document.querySelector("td").style, { maxWidth: "20px", whiteSpace: "nowrap" });
     }""")
     found = " ".join(faults(page, is_home=False))
-    for fault in ["light: color-contrast", "dark: color-contrast", "button-name", "pixels wide in 390"]:
+    for fault in [
+        "light: color-contrast",
+        "dark: color-contrast",
+        "button-name",
+        "pixels wide in 390",
+        "spills",
+    ]:
         assert fault in found
+
+
+def test_the_api_reference_and_djangos_admin_are_accessible_too(signed_in, server, team):
+    page = signed_in
+    page.add_init_script(path=AXE)
+    # As the admin switches its theme. The reference has only one.
+    page.add_init_script("applyTheme = () => (document.documentElement.dataset.theme = localStorage.theme)")
+    server.python(PROMOTE.format(team.username, True))
+    found = {}
+    for address in [
+        "/api/v1/docs",
+        "/admin/",
+        "/admin/autopop/team/",
+        "/admin/autopop/datasetautopopulationrule/add/",
+    ]:
+        assert page.goto(address).ok
+        page.locator(".opblock, #content").first.wait_for()
+        found[address] = faults(page, is_home=False)
+    server.python(PROMOTE.format(team.username, False))
+    assert {address: each for address, each in found.items() if each} == {}

@@ -8,7 +8,8 @@ from tests.chats import chat
 
 FLAG = "flag_auto_populate_eval_datasets"
 PROMOTE = (
-    "from django.contrib.auth.models import User; User.objects.filter(username={!r}).update(is_superuser={})"
+    "from django.contrib.auth.models import User\n"
+    "User.objects.filter(username={0!r}).update(is_superuser={1}, is_staff={1})"
 )
 
 

@@ -22,6 +22,7 @@ from autopop.teams.keys import create_key
 from autopop.traffic import tombstones
 from autopop.traffic.otlp.intake import take_in
 from autopop.traffic.otlp.spans import Reading
+from tests.pages.sent_form import SentForm
 from tests.uploading import started
 
 MODELS = list(apps.get_app_config("autopop").get_models())
@@ -263,3 +264,17 @@ def test_the_admin_uses_the_apps_sign_in_and_refuses_ordinary_users(client, db, 
     assert client.get(login).url == f"/the-apps-sign-in?next={url(Team, 'changelist')}"
     client.force_login(User.objects.create_user("ordinary"))
     assert client.get(url(Team, "changelist"), follow=True).status_code == 403
+
+
+def test_an_edit_does_not_silently_undo_one_made_meanwhile(admin_client, make_rule):
+    rule = make_rule()
+    typed = SentForm(admin_client.get(url(rule)).text).data | {"quiet_seconds": "7"}
+    Rule.objects.update(filter="tags__any=theirs")
+    refused = admin_client.post(url(rule), typed)
+    assert "Filter is now “tags__any=theirs”" in errors(refused)["__all__"]
+    assert Rule.objects.values_list("filter", "quiet_seconds").get() == (
+        "tags__any=theirs",
+        rule.quiet_seconds,
+    )
+    admin_client.post(url(rule), SentForm(refused.text).data)
+    assert Rule.objects.values_list("filter", "quiet_seconds").get() == ("", 7)

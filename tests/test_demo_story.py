@@ -95,3 +95,8 @@ def test_the_scripts_make_up_no_score_for_what_they_do_not_know(headers, drain, 
     assert {each.status for each in results} == {"error"}
     assert "knows only the Correctness prompt" in results.first().reason
     assert "knows only the questions of its own dataset" in results.last().reason
+
+
+def test_a_providers_page_names_the_evaluator_or_replay_that_uses_it(release_check, admin_client):
+    for provider, user in {"scripted-judge": "judged-correct", "made-up-fixed-bot": "/ fixed-bot"}.items():
+        assert f"{user}</a>" in admin_client.get(f"/t/{release_check.team}/providers/{provider}/").text

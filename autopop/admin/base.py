@@ -12,6 +12,7 @@ from django.db import models
 from django.forms.models import construct_instance
 from django.http import HttpRequest
 
+from autopop.form_parts.base import EditForm
 from autopop.teams.flags import FeatureOff
 
 OLDER_THAN = "id__lt"
@@ -81,14 +82,25 @@ class ReadOnlyAdmin(BaseAdmin):
         return False
 
 
-class CoreForm(forms.ModelForm[Any]):
+class CoreForm(EditForm, forms.ModelForm[Any]):
     """Saves as the last step of validation, because the core checks and saves under one lock."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.instance.pk:
+            self.start_from(self.instance)
 
     def save_through_core(self) -> None:
         raise NotImplementedError
 
     def _post_clean(self) -> None:
         if self.errors:
+            return
+        if self.is_overtaken():
+            changes = "; ".join(f"{name} is now “{now}”" for name, _, now in self.changes_by_others or [])
+            self.add_error(
+                None, f"Someone changed this while you were editing: {changes}. Save again to replace that."
+            )
             return
         self.instance = construct_instance(self, self.instance)
         try:

@@ -60,15 +60,19 @@ class EditForm(CoreForm):
         if self.edited is None or not self.is_valid():
             return super().submit()
         with transaction.atomic():
-            try:
-                self.edited = edits.locked(self.edited)
-            except ObjectDoesNotExist:
-                raise Http404 from None
-            if self.seen_settings and self._is_overtaken(edits.settings_of(self.edited)):
-                return None
-            return super().submit()
+            return None if self.is_overtaken() else super().submit()
 
-    def _is_overtaken(self, current: dict[str, Any]) -> bool:
+    def is_overtaken(self) -> bool:
+        """It keeps other edits out until the transaction ends."""
+        if self.edited is None:
+            return False
+        try:
+            self.edited = edits.locked(self.edited)
+        except ObjectDoesNotExist:
+            raise Http404 from None
+        return bool(self.seen_settings) and self._note_changes(edits.settings_of(self.edited))
+
+    def _note_changes(self, current: dict[str, Any]) -> bool:
         try:
             seen = self._signer.unsign_object(self.seen_settings)
         except BadSignature:  # the installation's key has changed, so every setting is shown

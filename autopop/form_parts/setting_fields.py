@@ -8,6 +8,7 @@ from django import forms
 from autopop.form_parts.fields import CODE, ExactTextField, JsonField, LinesField
 
 LONG = CODE | {"rows": 12}
+ONE_LINE_CHARACTERS = 200  # a text that short is a name, such as a model's
 
 
 def setting_field(schema: dict[str, Any], *, initial: Any, required: bool) -> forms.Field:
@@ -33,6 +34,8 @@ def setting_field(schema: dict[str, Any], *, initial: Any, required: bool) -> fo
             return forms.IntegerField(**options)
         case {"type": "number"}:
             return forms.FloatField(**options)
+        case {"type": "string", "maxLength": most} if most <= ONE_LINE_CHARACTERS:
+            return forms.CharField(widget=forms.TextInput({"class": "font-monospace"}), **options)
         case {"type": "string", **rest} if isinstance(initial, str | None):
             is_long = rest.get("format") == "code"
             lines = LONG if is_long else CODE | {"rows": 1, "class": "font-monospace grows"}

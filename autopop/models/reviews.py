@@ -75,7 +75,7 @@ class LabelImport(models.Model):
         ]
 
     def __str__(self) -> str:
-        return f"Labels from {self.path}"
+        return f"the labels from {self.path}"
 
     @property
     def read(self) -> int:

@@ -12,7 +12,16 @@ from django.db import transaction
 from autopop import errors, outbound, queue
 from autopop.alerts import incidents
 from autopop.evaluators.remote import Connection, Post, Refused
-from autopop.models import ACTIVE_STATUSES, EvaluationConfig, Provider, ProviderKind, RunJob, Team, Wait
+from autopop.models import (
+    ACTIVE_STATUSES,
+    EvaluationConfig,
+    Evaluator,
+    Provider,
+    ProviderKind,
+    RunJob,
+    Team,
+    Wait,
+)
 from autopop.runs import scripts
 from autopop.runs.budget import resolve_if_renewed
 from autopop.teams import audit, changes, secrets
@@ -129,14 +138,22 @@ def _encrypted_key(provider: Provider, stored: Provider | None, api_key: str | N
     return secrets.encrypt(api_key)
 
 
-def _refuse_if_used(provider: Provider, *, field: str) -> None:
+def evaluators_of(provider: Provider) -> list[Evaluator]:
     evaluators = provider.team.evaluators.select_related("current").order_by("name")
-    if users := [each.name for each in evaluators if each.version.settings.get("provider") == provider.name]:
+    return [each for each in evaluators if each.version.settings.get("provider") == provider.name]
+
+
+def replays_of(provider: Provider) -> list[EvaluationConfig]:
+    configs = EvaluationConfig.objects.filter(dataset__team=provider.team_id).select_related("dataset__team")
+    return [each for each in configs if (each.candidate or {}).get("provider") == provider.name]
+
+
+def _refuse_if_used(provider: Provider, *, field: str) -> None:
+    if users := [each.name for each in evaluators_of(provider)]:
         raise ValidationError({field: f"These evaluators use it: {', '.join(users)}. Change them first."})
     # A config checks its candidate's provider under this lock.
     list(Provider.objects.select_for_update(no_key=True).filter(pk=provider.pk))
-    configs = EvaluationConfig.objects.filter(dataset__team=provider.team_id).select_related("dataset")
-    if users := [f"{c.dataset}/{c}" for c in configs if (c.candidate or {}).get("provider") == provider.name]:
+    if users := [f"{config.dataset}/{config}" for config in replays_of(provider)]:
         raise ValidationError({field: f"It is the candidate of: {', '.join(users)}. Change them first."})
     runs = provider.team.runs.filter(status__in=ACTIVE_STATUSES, jobs__is_replay=True)
     if run := next((run for run in runs if (run.candidate or {})["provider"] == provider.name), None):

@@ -8,7 +8,7 @@ from django.views.decorators.debug import sensitive_post_parameters
 
 from autopop.models import Outage, Provider, ProviderKind, Role
 from autopop.runs.budget import spent_today
-from autopop.runs.providers import delete_provider
+from autopop.runs.providers import delete_provider, evaluators_of, replays_of
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
@@ -30,9 +30,8 @@ def index(request: TeamRequest) -> HttpResponse:
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def detail(request: TeamRequest, provider: str) -> HttpResponse:
     found = find_provider(request, provider)
-    evaluators = request.team.evaluators.select_related("current").order_by("name")
-    users = [each for each in evaluators if each.version.settings.get("provider") == found.name]
-    return render(request, "providers/detail.html", {"provider": found, "evaluators": users})
+    context = {"provider": found, "evaluators": evaluators_of(found), "replays": replays_of(found)}
+    return render(request, "providers/detail.html", context)
 
 
 @sensitive_post_parameters("api_key")

@@ -14,7 +14,7 @@ class SentForm(HTMLParser):
         given = dict(attributes)
         if tag == "form":
             self.is_posted = given.get("method") == "post"
-        elif not self.is_posted:
+        elif not self.is_posted or (tag == "input" and "name" not in given):
             return
         elif tag == "input" and (given.get("type") not in ("checkbox", "radio") or "checked" in given):
             self.data[given["name"]] = re.sub("[\r\n]", "", given.get("value", "on" * ("checked" in given)))

@@ -121,7 +121,7 @@ def test_a_drafts_new_input_reads_the_fresh_answer(
     body = {"evaluator": "polite", "settings": {"code": code}}
     assert api("POST", "/datasets/cases/configs/checks/agreement/trials", body, status=200)["fixed"] == 1
     page = submit("/t/acme/evaluators/polite/edit", {"settings.code": code, "test": config.pk})
-    assert "nearer to people on 1 row" in page.text
+    assert "nearer to the reviews on 1 row" in page.text
 
 
 def test_two_replays_are_compared_and_reviewed_until_their_row_is_erased(

@@ -140,7 +140,7 @@ def test_a_draft_on_few_rows_is_not_called_better(rows, open_row, post, submit, 
     for row in rows:
         post(open_row(row), pick="passed:true")
     page = submit("/t/acme/evaluators/polite/edit", {"settings.text": "o", "test": dataset.configs.get().pk})
-    assert "nearer to people on 2 rows, and further on 0" in page.text
+    assert "nearer to the reviews on 2 rows, and further on 0" in page.text
     assert "That could be chance" in page.text
 
 
