@@ -278,3 +278,9 @@ def test_an_edit_does_not_silently_undo_one_made_meanwhile(admin_client, make_ru
     )
     admin_client.post(url(rule), SentForm(refused.text).data)
     assert Rule.objects.values_list("filter", "quiet_seconds").get() == ("", 7)
+
+
+def test_an_edit_does_not_silently_undo_a_teams_new_name(admin_client, team):
+    typed = SentForm(admin_client.get(url(team)).text).data
+    Team.objects.update(name="renamed")
+    assert "Name is now “renamed”" in errors(admin_client.post(url(team), typed))["__all__"]

@@ -6,6 +6,7 @@ import pytest
 
 from autopop import clock, outbound
 from autopop.demo import traffic
+from autopop.demo.services import JUDGE_SETTINGS
 from autopop.demo.team import prepare
 from autopop.models import Alert, AlertKind, Call, EvaluationResult, EvaluationRun, Review, Row
 from autopop.teams.keys import create_key
@@ -83,7 +84,10 @@ def test_the_scripts_make_up_no_score_for_what_they_do_not_know(headers, drain, 
         assert response.status_code < 300, response.json()
         return response.json()
 
-    dataset, question = "/datasets/script-labelled-cases", "Is {{ output }} ruder than {{ expected }}?"
+    dataset, question = (
+        "/datasets/script-labelled-cases",
+        f"Fail it unless it is French. {JUDGE_SETTINGS['prompt']}",
+    )
     settings = {"provider": "scripted-judge", "model": "any", "prompt": question}
     send(client.post, "/evaluators", name="rude", kind="llm_judge", settings=settings)
     send(client.post, f"{dataset}/rows", rows=[{"cells": {"input": "Who are you?", "expected": "A bot."}}])

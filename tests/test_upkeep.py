@@ -8,7 +8,6 @@ from django.apps import apps
 from django.db import connection, transaction
 
 from autopop import clock, queue, tasks
-from autopop.datasets.append import Case, append
 from autopop.datasets.rows import edit_row
 from autopop.models import Call, EvaluationResult, Message, Purge, Row, RunJob
 from autopop.rules import manage, selection
@@ -137,48 +136,6 @@ def test_erasure_finds_a_former_user_and_a_label_that_comes_late(team, source, m
     send("unlabelled", user="anonymous-1", started_at="2020-01-01T00:00:00Z")
     drain()
     assert (sessions(source), Row.objects.filter(is_erased=False).count()) == ([], 0)
-
-
-@pytest.fixture
-def outlived(source, make_rule, send, drain):
-    """A rule whose row has outlived its session."""
-
-    def make(mode):
-        rule = make_rule(mode)
-        send("s", chat("hi", "Old answer"))
-        drain()
-        retention.delete_sessions(source, source.sessions.all())
-        return rule
-
-    return make
-
-
-@pytest.mark.parametrize("mode", ["session", "message"])
-@pytest.mark.parametrize("answer", ["Short", "An answer that is far longer than the old one"])
-def test_a_session_that_resumes_after_retention_gets_a_new_row(outlived, send, drain, mode, answer):
-    rule = outlived(mode)
-    send("s", chat("hi", answer), append=True)
-    drain()
-    assert cells(rule.dataset) == ["Old answer", answer]
-    send("s", chat("hi", "No"))
-    drain()
-    assert cells(rule.dataset) == ["Old answer", "No"]
-
-
-@pytest.mark.parametrize("mode", ["session", "message"])
-@pytest.mark.parametrize("is_edited", [False, True])
-def test_a_session_that_is_sent_again_after_retention_keeps_its_row(outlived, send, drain, mode, is_edited):
-    rule = outlived(mode)
-    row = rule.dataset.rows.get()
-    if is_edited:
-        append(dataset_id=rule.dataset_id, cases=[Case({"output": "Mine"}, edits_row=row.pk)], origin="api")
-    send("s", chat("hi", "Old answer"))
-    drain()
-    assert rule.dataset.rows.get().session.external_id == "s"
-    assert row.versions.count() == 1 + is_edited
-    send("s", chat("hi", "New"))
-    drain()
-    assert cells(rule.dataset) == ["Mine" if is_edited else "New"]
 
 
 def test_an_erased_user_can_begin_a_new_conversation(team, source, send):

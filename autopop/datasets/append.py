@@ -43,7 +43,6 @@ def append(*, dataset_id: int, cases: Sequence[Case], origin: Origin, rule_id: i
     dataset = Dataset.objects.locked().get(pk=dataset_id)
     now = clock.now()
     known = _known_rows(dataset, cases)
-    _meet_outlived(dataset, cases, known)
     free_ids = iter(bulk.reserve_ids(Row, sum((c.edits_row or c.identity) not in known for c in cases)))
     row_ids: list[int] = []
     added: list[Record] = []
@@ -107,31 +106,9 @@ def _known_rows(dataset: Dataset, cases: Sequence[Case]) -> dict[UUID | int | No
     wanted = Q(pk__among=edited) if edited else Q(identity__among=identities, identity__isnull=False)
     rows = Row.objects.filter(wanted, dataset_id__unindexed=dataset.pk).values(
         *("id", "identity", "state", "edited", "version_id", "rule_id", "session_id", "source_revision"),
-        "session_key",
         digest=F("version__digest"),
     )
     return {row["id"] if edited else row["identity"]: dict(row) for row in rows}
-
-
-def _meet_outlived(dataset: Dataset, cases: Sequence[Case], known: dict[UUID | int | None, Record]) -> None:
-    """Retention took these rows' sessions, and now sessions with the same ids have come.
-
-    With the same cells it is a resend, and the row follows its session again. Anything else may be only a
-    tail, so the row stays as it is and leaves its identity to a new one.
-    """
-    met = [(case, known[case.identity]) for case in cases if case.session_id and case.identity in known]
-    outlived = [(case, row) for case, row in met if row["session_key"] and not row["session_id"]]
-    if not outlived:
-        return
-    edited = RowVersion.objects.filter(row_id__among=[row["id"] for _, row in outlived if row["edited"]])
-    had = {*edited.values_list("row", "digest"), *((row["id"], row["digest"]) for _, row in outlived)}
-    for case, row in outlived:
-        if (row["id"], version_in(dataset, case)["digest"]) in had:
-            row["session_id"] = case.session_id
-        else:
-            row["identity"] = None
-            del known[case.identity]
-    bulk.update(Row, [{name: row[name] for name in ("id", "identity", "session_id")} for _, row in outlived])
 
 
 def _new_row(pk: int, case: Case, *, dataset_id: int, origin: Origin, rule_id: int | None) -> Record:

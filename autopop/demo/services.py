@@ -5,6 +5,7 @@ from typing import Any
 
 from autopop.demo import cases
 from autopop.demo.conversation import FIXED_BOT
+from autopop.evaluators.judge_prompt import fill
 from autopop.evaluators.prompts import PROMPTS
 from autopop.jsontext import as_text
 from autopop.runs.scripts import CannotAnswer, script
@@ -13,7 +14,6 @@ JUDGE_URL = "https://scripted-judge.invalid/v1"
 BOT_URL = "https://made-up-shop-bot.invalid/chat"
 JUDGE_SETTINGS = PROMPTS["correctness"].settings
 
-_TASK = JUDGE_SETTINGS["prompt"].rpartition("}}")[2]
 _FENCED = re.compile(r'<(data-\w+) name="(\w+)">\n(.*?)\n</\1>', re.DOTALL)
 
 
@@ -22,7 +22,7 @@ def judge(request: dict[str, Any]) -> dict[str, Any]:
     """It only compares two texts, so it gives no verdict on any other question."""
     prompt = as_text(request.get("messages", [{}])[-1].get("content", ""))
     texts = {name: text for _, name, text in _FENCED.findall(prompt)}
-    if not (prompt.endswith(_TASK) and {"expected", "output"} <= texts.keys()):
+    if not {"expected", "output"} <= texts.keys() or prompt != fill(JUDGE_SETTINGS["prompt"], texts)[0]:
         raise CannotAnswer("The demo's judge is a script that knows only the Correctness prompt.")
     if is_correct := texts["output"] == texts["expected"]:
         finding = "says all that the reference says"

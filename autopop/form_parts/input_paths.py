@@ -68,7 +68,8 @@ class InputPaths:
     ) -> list[MappedPath]:
         """The paths on offer are those stored, or else those tried in the evaluator's form, or a guess."""
         suggested = self._suggest(check)
-        offered = {**suggested, **tried} if stored is None else stored
+        fitting = {name: path for name, path in tried.items() if not self._is_outdated(name, path)}
+        offered = suggested | fitting if stored is None else stored
         lines = [self._line(f"{prefix}.{name}", name, offered.get(name, "")) for name in check.inputs]
         for line in lines:
             line.is_required = check.inputs[line.name].is_required

@@ -558,6 +558,12 @@ class Migration(migrations.Migration):
                         base_field=models.UUIDField(), blank=True, null=True, size=None
                     ),
                 ),
+                (
+                    "outlived_digests",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.BigIntegerField(), blank=True, null=True, size=None
+                    ),
+                ),
                 ("is_erased", models.BooleanField(db_default=False)),
                 (
                     "source_revision",
@@ -605,6 +611,11 @@ class Migration(migrations.Migration):
                         condition=models.Q(("session_key__isnull", False)),
                         fields=["session_key"],
                         name="row_by_subject",
+                    ),
+                    models.Index(
+                        condition=models.Q(("outlived_digests__isnull", False)),
+                        fields=["identity"],
+                        name="row_outlived",
                     ),
                     models.Index(
                         condition=models.Q(("session__isnull", False)),

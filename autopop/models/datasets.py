@@ -81,6 +81,8 @@ class Row(models.Model):
     # Hashes by which erasure finds it once its session is gone.
     session_key = models.UUIDField(null=True, blank=True)
     user_keys = ArrayField(models.UUIDField(), null=True, blank=True)
+    # Of the messages that retention took, by which a resend of them is known.
+    outlived_digests = ArrayField(models.BigIntegerField(), null=True, blank=True)
     is_erased = models.BooleanField(db_default=False)
     source_revision = models.BigIntegerField(help_text="Of the messages that its cells were made from.")
 
@@ -94,6 +96,9 @@ class Row(models.Model):
             models.Index(fields=["dataset", "id"], name="row_by_dataset"),
             models.Index(
                 fields=["session_key"], condition=Q(session_key__isnull=False), name="row_by_subject"
+            ),
+            models.Index(
+                fields=["identity"], condition=Q(outlived_digests__isnull=False), name="row_outlived"
             ),
             models.Index(fields=["session", "turn"], condition=Q(session__isnull=False), name="row_by_turn"),
         ]

@@ -10,6 +10,9 @@ from autopop.models import Dataset, Row, RowState, Rule
 from autopop.rules.units import identity
 from autopop.traffic.moves import Place
 
+# Such a row is of an earlier conversation with the same id, so it does not move, and gives way to a new one.
+_OUTLIVED = Q(session=None, outlived_digests__isnull=False)
+
 
 def follow(*, source_id: int, moves: Sequence[tuple[Place, Place]], emptied: Sequence[int]) -> None:
     sessions = {*emptied, *(was.session["id"] for was, _ in moves)}
@@ -20,19 +23,15 @@ def follow(*, source_id: int, moves: Sequence[tuple[Place, Place]], emptied: Seq
     destinations = {identity(*was): (identity(*now), now) for was, now in moves}
     for dataset in datasets:
         in_dataset = Row.objects.filter(dataset_id__unindexed=dataset.pk)
-        # A row that outlived its session is of an earlier conversation with this id.
         at_places = in_dataset.filter(identity__among=destinations, identity__isnull=False)
-        moving = dict(
-            at_places.exclude(session=None, session_key__isnull=False).values_list("pk", "identity")
-        )
+        moving = dict(at_places.exclude(_OUTLIVED).values_list("pk", "identity"))
         # Cleared first, because one may be moving to where another still is.
         Row.objects.filter(pk__among=moving).update(identity=None)
         wanted = [destinations[old][0] for old in moving.values() if old]
-        taken = set(
-            in_dataset.filter(identity__among=wanted, identity__isnull=False).values_list(
-                "identity", flat=True
-            )
-        )
+        in_the_way = in_dataset.filter(identity__among=wanted, identity__isnull=False)
+        resent = Q(version__digest__in=Row.objects.filter(pk__among=moving).values("version__digest"))
+        in_the_way.filter(_OUTLIVED).exclude(resent).update(identity=None, outlived_digests=None)
+        taken = set(in_the_way.values_list("identity", flat=True))
         records = []
         for pk, old in moving.items():
             assert old

@@ -12,7 +12,7 @@ from autopop.datasets.append import append, is_stale
 from autopop.datasets.duplicates import find_duplicates
 from autopop.models import Dataset, DatasetIngestionEntry, Mode, Origin, Row, RowState, Rule, Session
 from autopop.models.base import prefer_indexes
-from autopop.rules import omissions, selection
+from autopop.rules import omissions, outlived, selection
 from autopop.rules.units import Unit, units_of
 
 
@@ -36,6 +36,7 @@ def take(rule: Rule, sessions: Sequence[Record], *, now: datetime, room: int | N
     prefer_indexes()
     units = units_of(sessions, mode=rule.mode)
     wanted = set(selection.wanted(rule, units))
+    outlived.meet(rule.dataset_id, units)
     known = selection.known_rows(rule, units)
     new, stale = _needing_cells(rule, units, wanted, known)
     needed = [unit for unit in units if unit in stale or (unit in new and room != 0)]

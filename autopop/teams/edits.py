@@ -37,7 +37,7 @@ def settings_of(thing: Any) -> dict[str, Any]:
     """What its form can change, with no secret, and nothing that workers keep."""
     match thing:
         case Team():
-            return _fields(thing, "daily_call_budget daily_cost_budget")
+            return _fields(thing, "name daily_call_budget daily_cost_budget")
         case ScoreWatch():
             return _fields(thing, "mode threshold min_rows")
         case Channel():

@@ -50,7 +50,7 @@ def delete_source(source: Source, *, rows_stay: bool = True) -> None:
         changes.deleting(rule)
     changes.deleting(source)
     if rows_stay:
-        subjects.detach_rows(source.sessions.all(), team_id=source.team_id)
+        subjects.detach_rows(source.sessions.all(), team_id=source.team_id, may_return=False)
     for rule in rules:
         _let_go_of_rows(rule)
     purging.later(Session, source_id=source.pk)

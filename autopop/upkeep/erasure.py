@@ -35,7 +35,7 @@ from autopop.models import (
 )
 from autopop.teams import audit
 from autopop.traffic import tombstones
-from autopop.upkeep import retention
+from autopop.upkeep import retention, subjects
 
 
 class Erased(NamedTuple):
@@ -69,20 +69,25 @@ def erase_user(team: Team, user: str) -> Erased:
     _check(user, field="user")
     theirs = Q(session_key__isnull=False, user_keys__contains=[identities.user_key(user)], dataset__team=team)
 
+    # Rows remember the sessions that retention has deleted. One that resumed may not have named them again.
+    gone = Row.objects.filter(theirs).values_list("session_key", flat=True)
+    of_resumed = Q(session_key__in=gone, user_keys=[identities.user_key("")])
+
     def erase(source: Source) -> int:
-        # Rows remember the sessions that retention has deleted.
-        gone = Row.objects.filter(theirs).values_list("session_key", flat=True)
-        tombstones.add(source, users=[user], session_keys=filter(None, gone))
+        resumed = Q(key__in=gone, user="", former_users=[])
+        tombstones.add(source, users=[user], session_keys=filter(None, gone.all()))
         for session in source.sessions.filter(feedback__contains=[{"user": user}]).only("feedback"):
             session.feedback = [entry for entry in session.feedback if entry.get("user") != user]
             session.save(update_fields=["feedback"])
         return _erase_traffic(
             source,
-            source.sessions.filter(Q(user=user) | Q(former_users__contains=[user])),
+            source.sessions.alias(key=subjects.SESSION_KEY).filter(
+                Q(user=user) | Q(former_users__contains=[user]) | resumed
+            ),
             label=("user", user),
         )
 
-    return _erase(team, Source.objects.filter(team=team), erase, theirs, action="user.erased")
+    return _erase(team, Source.objects.filter(team=team), erase, theirs | of_resumed, action="user.erased")
 
 
 def _erase(
@@ -106,7 +111,9 @@ def _erase(
         for dataset in datasets:
             rows.delete_rows(dataset=dataset, rows=found)
         # The row itself stays, so that its identity keeps it from coming back and old runs still add up.
-        found.update(state=RowState.DELETED, is_erased=True, session_key=None, user_keys=None)
+        found.update(
+            state=RowState.DELETED, is_erased=True, session_key=None, user_keys=None, outlived_digests=None
+        )
         RowVersion.objects.filter(row_id__among=row_ids).update(cells={}, size=0, digest=UUID(int=0))
         results = EvaluationResult.objects.filter(row_id__among=row_ids)
         Call.objects.filter(Q(pk__in=results.values("call")) | Q(row_id__among=row_ids)).delete()

@@ -43,7 +43,7 @@ def apply(*, source_id: int) -> None:
 
 def delete_sessions(source: Source, sessions: QuerySet[Session]) -> int:
     """With their messages and traces. The caller locks the source."""
-    subjects.detach_rows(sessions, team_id=source.team_id)
+    subjects.detach_rows(sessions, team_id=source.team_id, may_return=True)
     gone = sessions.aggregate(sessions=Count("pk"), messages=Sum("message_count", default=0))
     sessions.delete()
     Source.objects.filter(pk=source.pk).update(

@@ -1,9 +1,10 @@
-"""Whose a row is. It keeps hashes of its session and end user when they go, for erasure to find."""
+"""Whose a row is. When its session goes it keeps hashes, by which erasure and a resend find it."""
 
 from typing import Any
 
 from django.db import connection
-from django.db.models import QuerySet
+from django.db.models import QuerySet, UUIDField
+from django.db.models.expressions import RawSQL
 
 from autopop.models import Dataset, Omission, PendingSession, Session
 
@@ -14,9 +15,19 @@ UPDATE autopop_row SET session_id = NULL,
 FROM autopop_session AS session
 WHERE autopop_row.session_id = session.id AND session.id IN ({sessions})
 """
+_NOTE_MESSAGES = """
+UPDATE autopop_row SET outlived_digests = ARRAY(
+    SELECT digest FROM autopop_message AS message
+    WHERE message.session_id = autopop_row.session_id AND role <> 'system' AND NOT retired
+        AND (autopop_row.turn IS NULL OR message.turn = autopop_row.turn)
+    ORDER BY position
+)
+WHERE session_id IN ({sessions}) AND outlived_digests IS NULL
+"""
+SESSION_KEY = RawSQL("md5(source_id || '/' || external_id)::uuid", [], UUIDField())
 
 
-def detach_rows(sessions: QuerySet[Session], *, team_id: int) -> None:
+def detach_rows(sessions: QuerySet[Session], *, team_id: int, may_return: bool) -> None:
     """Ready the sessions for deletion. The caller locks their source."""
     # Before any dataset is locked, since a rule that holds these may be waiting for one.
     PendingSession.objects.filter(session__in=sessions).delete()
@@ -26,4 +37,6 @@ def detach_rows(sessions: QuerySet[Session], *, team_id: int) -> None:
     sql, params = sessions.values("pk").query.sql_with_params()
     arguments: Any = params
     with connection.cursor() as cursor:
+        if may_return:
+            cursor.execute(_NOTE_MESSAGES.format(sessions=sql), arguments)
         cursor.execute(_DETACH.format(sessions=sql), arguments)

@@ -170,7 +170,7 @@ def _row_context(
 
 
 def _shown(scope: Scope, seen: Seen) -> list[Shown]:
-    """The conversation in its order, then the other cells. What the evaluator reads is always open."""
+    """The conversation in its order, then the other cells. What the evaluator finds is always open."""
     cells = cells_of([seen.version_id], seen.replay_id)[seen.version_id]
     paths = dict.fromkeys(
         [*(name for name in CONVERSATION if name in cells), *cells, *scope.mapping.values()]
@@ -181,6 +181,6 @@ def _shown(scope: Scope, seen: Seen) -> list[Shown]:
         is_aside = (
             path in ("system", "context") or isinstance(value, dict) or (path == "output" and scope.is_replay)
         )
-        if read_as or value not in (None, "", [], {}):
+        if (read_as and value is not None) or value not in (None, "", [], {}):
             shown.append(Shown(path, value, read_as, bool(read_as) or not is_aside))
     return sorted(shown, key=lambda each: not each.is_open)

@@ -14,6 +14,7 @@ from django.http import HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 
 from autopop import clock, filters, paging
+from autopop.errors import TooSlow
 from autopop.form_parts.filter_builder import FilterBuilder
 from autopop.models import Backfill, Message, Mode, Role, Row, RowState, Session, Source, Speaker
 from autopop.runs.summaries import scores_by_row
@@ -114,8 +115,12 @@ def count(request: TeamRequest, source: str) -> HttpResponse:
     found = find_source(request, source)
     newest = Session.objects.filter(pk__in=found.sessions.order_by(*ORDER).values("pk")[:MOST_COUNTED])
     context: dict[str, Any] = {"among": MOST_COUNTED if found.session_count > MOST_COUNTED else None}
-    with suppress(ValidationError), clock.time_limit(COUNT_SECONDS):  # The list reports a bad filter.
-        context["matches"] = Search.of(request.GET).narrow(newest).aggregate(count=Count("pk"))["count"]
+    try:
+        matching = Search.of(request.GET).narrow(newest)
+    except ValidationError as error:
+        raise BadRequest(*error.messages) from None
+    with suppress(TooSlow), clock.time_limit(COUNT_SECONDS):
+        context["matches"] = matching.aggregate(count=Count("pk"))["count"]
     return render(request, "sources/match_count.html", context)
 
 

@@ -45,3 +45,12 @@ def test_each_page_of_a_team_marks_one_section_of_the_sidebar(loop, owner):
     marked = {name: found[0].count('aria-current="page"') for name, found in sidebars.items() if found}
     assert len(marked) > 60
     assert {name: count for name, count in marked.items() if count != 1} == {}
+
+
+def test_a_path_tried_on_recorded_rows_does_not_keep_a_replay_from_its_fresh_answers(
+    loop, provider, owner, submit, make_evaluator
+):
+    submit(loop.urls["edit_config"], {"candidate.provider": "models", "candidate.model": "next"})
+    make_evaluator("new")
+    form = owner.get(f"{loop.urls['edit_config']}?newest&tried.cases.output=output")
+    assert SentForm(form.text).data["use.new.output"] == "candidate.output"

@@ -5,11 +5,12 @@ import pytest
 
 from autopop import clock, reports
 from autopop.datasets.rows import add_rows, edit_row
-from autopop.models import Review, Row
+from autopop.models import Evaluator, Review, Row
 from autopop.reviews.agreement import of_config
 from autopop.reviews.scales import Opinion
 from autopop.reviews.store import Entry, save_reviews
 from autopop.reviews.subjects import Subject
+from autopop.runs.evaluators import save_evaluator
 from autopop.views import agreement
 from tests.fake_provider import content
 from tests.pages.conftest import text
@@ -171,3 +172,16 @@ def test_a_replays_answer_needs_a_review_of_its_own(
     replay("Another")
     assert reviewed() == 0
     assert "Another" in open_row(row).text
+
+
+def test_an_optional_input_that_the_row_lacks_gets_no_section(
+    owner, team, dataset, make_config, add_outputs, drain
+):
+    make_config(
+        dataset, save_evaluator(Evaluator(team=team, name="fresh"), kind="no_repeated_replies", settings={})
+    )
+    add_outputs(dataset, "Hello there")
+    drain()
+    page = owner.get(f"{CONFIG}/review/fresh", follow=True)
+    assert "Hello there" in page.text
+    assert re.findall(r"<summary[^>]*>(?:<[^>]+>)*(output|history|messages)", page.text) == ["output"]

@@ -117,6 +117,7 @@ def test_a_search_says_how_many_sessions_match(owner, send, monkeypatch):
     monkeypatch.setattr(sessions, "PAGE_ITEMS", 1)
     counter = re.search(r'hx-get="([^"]+count[^"]+)"', text(owner.get(f"{LIST}?tags__any=odd")))[1]
     assert "<b>2 sessions</b> match" in owner.get(counter).text
+    assert owner.get(f"{counter}&nope=1").status_code == 400
     monkeypatch.setattr(sessions, "MOST_COUNTED", 3)
     assert "<b>1</b> of the newest 3 sessions matches" in owner.get(counter).text
     monkeypatch.setattr(

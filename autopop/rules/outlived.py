@@ -1,0 +1,56 @@
+"""Rows that have outlived their sessions, when sessions with the same ids come again."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from uuid import UUID
+
+from autopop import bulk
+from autopop.bulk import Record
+from autopop.models import Dataset, Message, Row, RowState, Speaker
+from autopop.rules.units import Unit
+
+
+def meet(dataset_id: int, units: Sequence[Unit]) -> None:
+    """Give each such row back to its conversation, or its identity to a different one."""
+    by_identity: dict[UUID | None, Unit] = {unit.identity: unit for unit in units if unit.identity}
+    outlived = Row.objects.filter(
+        identity__among=by_identity, outlived_digests__isnull=False, dataset_id__unindexed=dataset_id
+    )
+    if not outlived.exists():
+        return
+    Dataset.objects.locked().get(pk=dataset_id)
+    rows = list(outlived.values("id", "identity", "state", "source_revision", "outlived_digests"))
+    said = _digests({by_identity[row["identity"]].session["id"] for row in rows})
+    changes = []
+    for row in rows:
+        unit = by_identity[row["identity"]]
+        # Else retention has taken this session too, since it was read.
+        if (session := said.get(unit.session["id"])) is not None:
+            digests = [digest for turn, digest in session if unit.turn in (None, turn)]
+            changes.append(_met(dict(row), unit, digests))
+    bulk.update(Row, changes)
+
+
+def _met(row: Record, unit: Unit, now: list[int]) -> Record:
+    before = row["outlived_digests"]
+    if now == before[: len(now)]:
+        # A resend, or so far the start of one, which has nothing to add to the row.
+        awaited = before if len(now) < len(before) else None
+        return row | {
+            "session_id": unit.session["id"],
+            "source_revision": unit.revision,
+            "outlived_digests": awaited,
+        }
+    if now[: len(before)] == before or row["state"] == RowState.DELETED:
+        return row | {"session_id": unit.session["id"], "outlived_digests": None}
+    # It may be only the conversation's tail, which must not replace the whole.
+    return row | {"session_id": None, "identity": None, "outlived_digests": None}
+
+
+def _digests(session_ids: set[int]) -> dict[int, list[tuple[int, int]]]:
+    """By session, each message's turn and digest, as `upkeep/subjects.py` notes them."""
+    messages = Message.objects.filter(session_id__among=session_ids, retired=False).order_by("position")
+    found: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    for session_id, role, turn, digest in messages.values_list("session", "role", "turn", "digest"):
+        found[session_id] += [] if role == Speaker.SYSTEM else [(turn, digest)]
+    return found
