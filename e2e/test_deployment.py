@@ -61,7 +61,8 @@ def db(postgres):
 
 @pytest.fixture
 def shared(postgres, db):
-    return {"DATABASE_URL": postgres.url} | {name: keys.generate() for name in keys.FILES}
+    as_openssl_writes = {name: f"+/{keys.generate()[2:]}" for name in keys.FILES}
+    return {"DATABASE_URL": postgres.url} | as_openssl_writes
 
 
 @contextmanager

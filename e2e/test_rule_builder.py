@@ -64,7 +64,7 @@ def test_a_rule_with_an_or_group_and_a_column_is_built_previewed_reopened_and_ba
     page.keyboard.type("plan")
     page.keyboard.press("Tab")
     page.keyboard.type("metadata.plan", delay=40)
-    expect(page.locator(".mapped").last).to_contain_text("resolves on 2 of 3")
+    expect(page.locator(".mapped").last).to_contain_text("found in 2 of 3")
     expect(preview).to_contain_text("plan pro")
 
     page.get_by_label("Name").fill("escalated")

@@ -5,11 +5,13 @@ from datetime import timedelta
 import pytest
 
 from autopop import clock, outbound
+from autopop.datasets.rows import add_rows
 from autopop.demo import traffic
 from autopop.demo.services import JUDGE_SETTINGS
 from autopop.demo.team import prepare
 from autopop.models import Alert, AlertKind, Call, EvaluationResult, EvaluationRun, Review, Row
 from autopop.teams.keys import create_key
+from tests.pages.sent_form import SentForm
 
 
 def stored():
@@ -56,6 +58,7 @@ def test_the_release_check_has_a_regression_and_script_made_labels(headers, drai
     agreement = report["evaluators"]["looks-helpful"]
     assert agreement["reviewed"] == new.row_count
     assert 0.7 < agreement["accuracy"] < 1
+    assert all(each["accuracy"] > 0.7 for each in report["evaluators"].values())
     assert all("script_made" in review.reviewer for review in Review.objects.all())
 
     before = stored()
@@ -104,3 +107,22 @@ def test_the_scripts_make_up_no_score_for_what_they_do_not_know(headers, drain, 
 def test_a_providers_page_names_the_evaluator_or_replay_that_uses_it(release_check, admin_client):
     for provider, user in {"scripted-judge": "judged-correct", "made-up-fixed-bot": "/ fixed-bot"}.items():
         assert f"{user}</a>" in admin_client.get(f"/t/{release_check.team}/providers/{provider}/").text
+
+
+def test_a_runs_table_shows_the_answer_that_it_scored(release_check, drain, admin_client):
+    drain()
+    pages = [admin_client.get(run.get_absolute_url()) for run in EvaluationRun.objects.order_by("pk")]
+    shown = [page.context["columns"] for page in pages]
+    assert shown == [["input", "old_output"], ["input", "new_output"], ["input"]]
+
+
+def test_an_evaluator_is_tried_on_the_dataset_and_columns_that_it_scores(release_check, admin_client):
+    add_rows(
+        dataset=release_check.team.datasets.get(name="refunds-and-escalations"),
+        rows=[({"a": 1}, None)],
+        origin="api",
+    )
+    url = f"/t/{release_check.team}/evaluators/judged-correct/edit"
+    form = admin_client.get(url)
+    tried = admin_client.post(url, SentForm(form.text).data | {"try": form.context["datasets"][0]})
+    assert tried.text.count('class="text reason" dir="auto">Scripted verdict') == 5

@@ -6,11 +6,11 @@ from types import ModuleType
 
 import pytest
 import yaml
-from cryptography.fernet import Fernet
 
 from autopop import filters, outbound
 from autopop.evaluators import KINDS
 from autopop.filters import vocabulary
+from autopop.teams import secrets
 from autopop.traffic.otlp import conventions
 from autopop.traffic.otlp.spans import Span
 from tests.manual import DOCKER, PAGES, ROOT, commands, examples
@@ -50,9 +50,14 @@ def test_the_docker_example_makes_the_secrets_and_names_the_services_of_the_comp
     compose = (ROOT / "compose.yaml").read_text()
     assert made.keys() == set(re.findall(r"\$\{(\w+):\?", compose))
     assert (tmp_path / ".env").stat().st_mode & 0o777 == 0o600
-    Fernet(made["AUTOPOP_ENCRYPTION_KEY"])
+    secrets.cipher(made["AUTOPOP_ENCRYPTION_KEY"])
     named = {re.search(r"(?:scale|logs|exec) (\w+)", line)[1] for line in with_docker}
     assert named <= yaml.safe_load(compose)["services"].keys()
+
+
+def test_a_key_as_openssl_writes_it_encrypts(settings):
+    settings.ENCRYPTION_KEY = "+/" * 21 + "A="
+    assert secrets.decrypt(secrets.encrypt("made up")) == "made up"
 
 
 def test_the_llama_example_allows_its_servers_address_and_no_other(settings):

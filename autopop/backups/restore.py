@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import psycopg
-from cryptography.fernet import Fernet, InvalidToken, MultiFernet
+from cryptography.fernet import InvalidToken, MultiFernet
 from django.conf import settings
 from django.core.management import CommandError
 from django.db import connection
@@ -16,6 +16,7 @@ from psycopg.sql import SQL, Identifier
 from autopop.backups import archive, client
 from autopop.models import Hold, RunJob
 from autopop.server import database, key_check, keys
+from autopop.teams.secrets import cipher
 
 Database = psycopg.Connection[Any]
 
@@ -126,7 +127,7 @@ def _change_key(db: Database, old_key: str | None) -> None:
     db.execute(insert, [key_check.digest(new_key)])
     if old_key in (None, new_key):
         return
-    both = MultiFernet([Fernet(new_key), Fernet(str(old_key))])
+    both = MultiFernet([cipher(new_key), cipher(str(old_key))])
     for found in db.execute(_SECRET_COLUMNS):
         names = [Identifier(name) for name in found]
         update = SQL("UPDATE {} SET {} = %s WHERE id = %s").format(*names)

@@ -60,7 +60,8 @@ def create(team: Team) -> None:
 
     for age in RECORDED:
         run(EvaluationConfig(dataset=dataset, name=f"{age}-bot"), f"{age}_output")
-        labels.start(Subject(dataset, helpful.name, config=f"{age}-bot"), path=f"{age}_{LABEL}")
+        for evaluator in (helpful, close, correct):
+            labels.start(Subject(dataset, evaluator.name, config=f"{age}-bot"), path=f"{age}_{LABEL}")
     bot = Provider(team=team, name="made-up-fixed-bot", kind=ProviderKind.HTTP, base_url=services.BOT_URL)
     candidate = {"provider": save_provider(bot).name}
     run(EvaluationConfig(dataset=dataset, name="fixed-bot", candidate=candidate), "candidate.output")

@@ -64,11 +64,11 @@ class InputPaths:
         check: Check,
         prefix: str,
         stored: Mapping[str, str] | None = None,
-        tried: Mapping[str, str] = {},
+        known: Mapping[str, str] = {},
     ) -> list[MappedPath]:
-        """The paths on offer are those stored, or else those tried in the evaluator's form, or a guess."""
+        """The paths on offer are those stored, or else those known from elsewhere, or a guess."""
         suggested = self._suggest(check)
-        fitting = {name: path for name, path in tried.items() if not self._is_outdated(name, path)}
+        fitting = {name: path for name, path in known.items() if not self._is_outdated(name, path)}
         offered = suggested | fitting if stored is None else stored
         lines = [self._line(f"{prefix}.{name}", name, offered.get(name, "")) for name in check.inputs]
         for line in lines:
@@ -96,6 +96,8 @@ class InputPaths:
         if line.path not in self._trials:
             line.try_on(self._documents)
         line.trial = self._trials.setdefault(line.path, line.trial)
+        if line.trial and not line.trial.resolved:
+            line.nearest = next((path for path in self.known_paths if path.endswith(f".{line.path}")), "")
 
     @cached_property
     def _documents(self) -> list[dict[str, Any]]:
@@ -103,7 +105,7 @@ class InputPaths:
         versions = RowVersion.objects.filter(pk__in=newest, size__lte=SAMPLE_ROW_BYTES)
         return list(versions.order_by("-row_id").values_list("cells", flat=True))
 
-    @property
+    @cached_property
     def known_paths(self) -> list[str]:
         return list(dict.fromkeys([*self.columns, *paths.suggest(self._documents)]))
 
@@ -130,7 +132,7 @@ class ReplayPaths(InputPaths):
     def _documents(self) -> list[dict[str, Any]]:
         return [with_answer(cells, None) for cells in super()._documents]
 
-    @property
+    @cached_property
     def known_paths(self) -> list[str]:
         return [*(f"{CANDIDATE}.{name}" for name in ANSWER_FIELDS), *super().known_paths]
 

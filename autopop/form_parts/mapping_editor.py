@@ -22,6 +22,7 @@ class MappedPath:
     problem: str = ""
     trial: paths.Trial | None = None
     is_required: bool = False
+    nearest: str = ""  # a path that ends like this one, where this one finds nothing
     is_fresh: bool = False  # it reads a candidate's answer, which no row has yet
 
     def check(self, *, fields: Collection[str] | None = None) -> None:

@@ -6,13 +6,13 @@ from django.db import connection
 
 from autopop.server import keys
 from autopop.server.errors import LaunchError
+from autopop.server.keys import for_fernet
 
 TABLE = "autopop_key_digest"
 
 
 def digest(key: str) -> str:
-    # Fernet reads both of base64's alphabets as the same key.
-    return hashlib.sha256(key.replace("+", "-").replace("/", "_").encode()).hexdigest()
+    return hashlib.sha256(for_fernet(key).encode()).hexdigest()
 
 
 def stored() -> str | None:

@@ -19,6 +19,11 @@ def generate() -> str:
     return base64.urlsafe_b64encode(secrets.token_bytes(32)).decode()
 
 
+def for_fernet(key: str) -> str:
+    """openssl writes the other of base64's two alphabets, which Fernet refuses."""
+    return key.replace("+", "-").replace("/", "_")
+
+
 def store_missing(folder: Path) -> None:
     for name, file in FILES.items():
         if not os.environ.get(name) and not (folder / file).exists():

@@ -3,6 +3,8 @@
 from cryptography.fernet import Fernet, InvalidToken
 from django.conf import settings
 
+from autopop.server.keys import for_fernet
+
 
 class WrongKey(Exception):
     def __init__(self) -> None:
@@ -11,12 +13,16 @@ class WrongKey(Exception):
         )
 
 
+def cipher(key: str) -> Fernet:
+    return Fernet(for_fernet(key))
+
+
 def encrypt(secret: str) -> str:
-    return Fernet(settings.ENCRYPTION_KEY).encrypt(secret.encode()).decode() if secret else ""
+    return cipher(settings.ENCRYPTION_KEY).encrypt(secret.encode()).decode() if secret else ""
 
 
 def decrypt(token: str) -> str:
     try:
-        return Fernet(settings.ENCRYPTION_KEY).decrypt(token).decode() if token else ""
+        return cipher(settings.ENCRYPTION_KEY).decrypt(token).decode() if token else ""
     except InvalidToken:
         raise WrongKey from None

@@ -1,8 +1,19 @@
 from django import template
 from django.db.models import Count, Model, Q, QuerySet
 
+from autopop.alerts.falls import MIN_BASELINE_ROWS
 from autopop.alerts.score_drops import watches_of
-from autopop.models import Alert, AlertKind, Dataset, EvaluationConfig, Provider, Rule, Source, Team
+from autopop.models import (
+    Alert,
+    AlertKind,
+    Dataset,
+    EvaluationConfig,
+    Provider,
+    Rule,
+    ScoreWatch,
+    Source,
+    Team,
+)
 
 register = template.Library()
 register.filter("watches", watches_of)
@@ -45,3 +56,8 @@ def open_alerts(thing: Model) -> QuerySet[Alert]:
 def open_alert_count(team: Team) -> int:
     count: int = team.alerts.filter(resolved_at=None).aggregate(count=Count("pk"))["count"]
     return count
+
+
+@register.filter
+def rows_for_a_fall(watch: ScoreWatch) -> int:
+    return MIN_BASELINE_ROWS + watch.min_rows

@@ -22,7 +22,7 @@ class WatchForm(EditForm, forms.ModelForm[ScoreWatch]):
         widgets = {"mode": forms.RadioSelect}
         labels = {"mode": "Raise an alert for", "min_rows": "Minimum sample"}
         help_texts = {
-            "threshold": "If fixed: a pass rate such as 0.8, or a mean score if nothing passes or fails.",
+            "threshold": "A pass rate such as 0.8, or a mean score if nothing passes or fails.",
             "min_rows": "The fewest rows to judge by. A fixed threshold applies to this many of the newest.",
         }
 

@@ -122,9 +122,14 @@ def _save_or_try(request: TeamRequest, form: EvaluatorForm, **context: Any) -> H
         dataset = get_object_or_404(datasets, name=as_shown(request.POST["try"]))
         return render(request, "evaluators/tried.html", {"trial": RowTrial(form, dataset)})
     names = datasets.filter(row_count__gt=0).order_by("name").values_list("name", flat=True)
-    # First the dataset whose config the evaluator is being made for.
+    # First the dataset whose config the evaluator is being made for, and then those that it scores.
     back = request.GET.get("next", "")
-    context["datasets"] = sorted(names, key=lambda name: f"/datasets/{name}/" not in back)
+    scored = set(
+        form.instance.uses.values_list("config__dataset__name", flat=True) if form.instance.pk else []
+    )
+    context["datasets"] = sorted(
+        names, key=lambda name: (f"/datasets/{name}/" not in back, name not in scored)
+    )
     tried = {name: path for name, path in request.POST.dict().items() if name.startswith(TRIED)}
     return form_page(
         request, form, "evaluators/form.html", passing_on=tried, trial_rows=trial.ROWS, **context

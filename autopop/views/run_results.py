@@ -15,7 +15,15 @@ from autopop.datasets.search import OUTCOMES
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
 from autopop.form_parts.input_paths import suggest
-from autopop.models import EvaluationResult, EvaluationRun, Evaluator, Role, RowVersion, ScopedRow
+from autopop.models import (
+    EvaluationResult,
+    EvaluationRun,
+    Evaluator,
+    Role,
+    RowVersion,
+    RunEvaluator,
+    ScopedRow,
+)
 from autopop.runs import distributions, inputs
 from autopop.runs.results import SORTS, ResultSearch
 from autopop.runs.waits import waits_of
@@ -68,10 +76,22 @@ def detail(request: TeamRequest, run: int) -> HttpResponse:
         "stage": DISTRIBUTION_STAGES * found.done // found.total if found.is_active else "end",
         "calls_outside": any(KINDS[each.version.kind].lane == Lane.REMOTE for each in frozen),
         "filter": form,
-        "columns": listed_columns(found.dataset)[:CELLS_BESIDE_RESULTS],
+        "columns": _columns_beside_results(found, frozen),
         **listed,
     }
     return render(request, "runs/detail.html", context)
+
+
+def _columns_beside_results(run: EvaluationRun, frozen: Sequence[RunEvaluator]) -> list[str]:
+    """The dataset's first, and the answer that was scored. Any other answer would seem to be that one."""
+    columns, listed = run.dataset.columns, listed_columns(run.dataset)
+    if run.is_replay:
+        answers = list(suggest(["output"], columns).values())
+    else:
+        paths = filter(None, (each.column_mapping.get("output") for each in frozen))
+        answers = [name for path in paths for name in (path, *mapping.fields_read(path))] + listed
+    wanted = dict.fromkeys([*listed[:1], *answers])
+    return [name for name in wanted if name in columns][:CELLS_BESIDE_RESULTS]
 
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)

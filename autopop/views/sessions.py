@@ -80,7 +80,7 @@ def index(request: TeamRequest, source: str) -> HttpResponse:
     builder = FilterBuilder(source=found, mode=search.mode, conditions=search.conditions)
     # Both forms lead to the filter's own query string.
     if "filter" in request.GET:
-        return redirect(request.path + Search(filters.parse(request.GET["filter"]), search.mode).suffix)
+        return redirect(request.path + Search(_typed(request.GET["filter"]), search.mode).suffix)
     if "built" in request.GET:
         builder = FilterBuilder.from_data(request.GET, source=found, mode=search.mode)
         search = Search(builder.conditions, search.mode)
@@ -96,6 +96,14 @@ def index(request: TeamRequest, source: str) -> HttpResponse:
         context["datasets"] = request.team.datasets.only("name", "mode", "team").order_by("name")
         context["picks"] = _recent_picks(request, found)
     return render(request, "sources/detail.html", context)
+
+
+def _typed(text: str) -> list[filters.Condition]:
+    """A filter, or plain words to look for in what either side said."""
+    words = text.strip()
+    if not words or "=" in words:
+        return filters.parse(text)
+    return [filters.Condition(side, "contains", words, group=n) for n, side in enumerate(("input", "output"))]
 
 
 def _results(request: TeamRequest, source: Source, search: Search) -> dict[str, Any]:

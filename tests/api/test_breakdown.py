@@ -109,7 +109,9 @@ def test_rows_with_no_conversation_are_grouped_by_their_cells(api, owner, add, o
     assert outputs("model") == {"(none)": ["a"], None: ["b", None]}
     assert outputs("tags") == {"x": ["a", "b"], odd: ["a"], None: [None]}
     assert outputs("tool") == {"pay": ["b", None], None: ["a"]}
-    assert outputs("column.Topic") == {long[:200]: ["a", "b"], None: [None]}
+    by_topic = outputs("column.Topic")
+    assert by_topic.pop(None) == [None]
+    assert sorted((len(topic), rows) for topic, rows in by_topic.items()) == [(200, ["a"]), (200, ["b"])]
     assert outputs(quote(f"metadata.{odd}")) == {"true": ["a"], None: ["b", None]}
     assert f"metadata.{odd}" in api("GET", "/datasets/cases/facets")["facets"]
     page = owner.get("/t/acme/datasets/cases/configs/checks/?breakdown=tags").text

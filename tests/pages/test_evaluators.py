@@ -80,7 +80,7 @@ def test_trying_needs_no_name_maps_by_name_and_stores_nothing(team, dataset, sub
     )
     page = submit(f"{NEW}/regex", {"settings.pattern": "Sorry", "try": "cases"})
     assert [result.status for _, result, _ in page.context["trial"].rows] == ["skipped", "scored"]
-    assert "resolves on 1 of 2" in page.text
+    assert "found in 1 of 2" in page.text
     assert "<i>" not in page.text
     assert not team.evaluators.exists()
     assert not EvaluationResult.objects.exists()

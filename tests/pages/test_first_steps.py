@@ -54,3 +54,11 @@ def test_a_path_tried_on_recorded_rows_does_not_keep_a_replay_from_its_fresh_ans
     make_evaluator("new")
     form = owner.get(f"{loop.urls['edit_config']}?newest&tried.cases.output=output")
     assert SentForm(form.text).data["use.new.output"] == "candidate.output"
+
+
+def test_a_path_that_finds_nothing_is_offered_one_that_ends_like_it(owner, dataset):
+    add_rows(dataset=dataset, rows=[({"metadata": {"reward": 1}}, None)], origin=Origin.API)
+    typed = {"settings.pattern": "1", "try": "cases", "try.cases.output": "reward"}
+    assert (
+        "Did you mean <code>metadata.reward</code>" in owner.post("/t/acme/evaluators/+new/regex", typed).text
+    )

@@ -88,7 +88,7 @@ def test_the_preview_shows_counts_masked_rows_and_overlaps_and_saves_nothing(loo
     page = text(submit(url, {"name": "new", "m.9.path": "metadata.plan"}, headers=LIVE))
     for expected in [
         "2 <small>of 3 sessions",
-        "resolves on 1 of 2",
+        "found in 1 of 2",
         "also matches 2",
         "Write to",
         "E-mail addresses",
@@ -107,10 +107,9 @@ def test_a_preview_that_is_cut_off_says_so(loop, submit, monkeypatch):
 
 
 def test_a_configs_paths_are_tried_on_its_rows_without_saving(loop, submit):
-    assert "resolves on 1 of 1" in submit(loop.urls["edit_config"], headers=LIVE).text
+    assert "found in 1 of 1" in submit(loop.urls["edit_config"], headers=LIVE).text
     assert (
-        "resolves on 0 of 1"
-        in submit(loop.urls["edit_config"], {"use.polite.output": "x"}, headers=LIVE).text
+        "found in 0 of 1" in submit(loop.urls["edit_config"], {"use.polite.output": "x"}, headers=LIVE).text
     )
     assert loop.config.evaluators.get().column_mapping == {"output": "output"}
 

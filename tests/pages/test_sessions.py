@@ -125,3 +125,9 @@ def test_a_search_says_how_many_sessions_match(owner, send, monkeypatch):
     )
     monkeypatch.setattr(sessions, "COUNT_SECONDS", 0.01)
     assert "too slow to count" in owner.get(counter).text
+
+
+def test_plain_words_are_looked_for_in_what_either_side_said(owner, send):
+    for name, said in {"asked": ("R&D 100%", "No"), "told": ("Hi", "r&d 100%"), "other": ("R", "D")}.items():
+        send(name, chat(*said))
+    assert sorted(listed(owner.get(LIST, {"filter": " r&d 100% "}, follow=True))) == ["asked", "told"]
