@@ -1,4 +1,5 @@
 import math
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -95,7 +96,9 @@ def test_nothing_carries_over_between_rows_or_threads():
 
 def test_an_idle_sandbox_ends_and_starts_again(monkeypatch):
     def sandboxes():
-        return [child for child in psutil.Process().children() if child.name() == "monty"]
+        # This passes over a process that ends while it is being read.
+        found = [each.info for each in psutil.process_iter(["name", "ppid"])]
+        return [each for each in found if each == {"name": "monty", "ppid": os.getpid()}]
 
     run("return True")
     assert sandboxes()
