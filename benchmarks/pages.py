@@ -52,6 +52,9 @@ REPORTS = """
 SEARCHES = (
     "/sources/{name}/?output__contains=absent /sources/{name}/?input__regex=absent /datasets/{name}/?q=absent"
 )
+COUNTS = (
+    "/sources/{name}/sessions/+count?tags__any=refund /sources/{name}/sessions/+count?output__contains=refund"
+)
 _IDS = """
 from autopop.models import Dataset
 dataset = Dataset.objects.get(name={name!r})
@@ -87,6 +90,8 @@ def measure(product: Product) -> Iterator[Figure]:
             yield Figure(f"{title} {path}"[:66], taken, "ms", at_most=150)
     for path, taken in _time(product, product.browser, SEARCHES, "big", requests=5).items():
         yield Figure(f"Search that finds nothing {path}", taken, "ms", at_most=1000)
+    for path, taken in _time(product, product.browser, COUNTS, "big", requests=5).items():
+        yield Figure(f"Count {path}"[:66], taken, "ms", at_most=1000)
     rule = {"source": "big", "filter": "output__contains=refund"}
     previews = [
         seconds(lambda: product.post("/datasets/big/rules/+preview", **rule)) for _ in range(REQUESTS)
