@@ -38,7 +38,7 @@ class RowTrial:
 
     def _run(self, form: EvaluatorForm, dataset: Dataset) -> None:
         uses = form.instance.uses.filter(config__dataset=dataset).order_by("pk") if form.instance.pk else []
-        in_use = next((use.column_mapping for use in uses if use.config.candidate is None), {})
+        in_use: dict[str, str] = next((use.column_mapping for use in uses if not use.config.candidate), {})
         self.lines = self.paths.lines(build(form.kind, form.settings), f"try.{dataset.name}", known=in_use)
         if any(line.is_required and not line.path for line in self.lines):
             return
