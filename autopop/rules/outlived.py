@@ -9,6 +9,8 @@ from autopop.bulk import Record
 from autopop.models import Dataset, Message, Row, RowState, Speaker
 from autopop.rules.units import Unit
 
+Turns = dict[int | None, list[int]]  # the digests of each turn's messages, and under None the whole session's
+
 
 def meet(dataset_id: int, units: Sequence[Unit]) -> None:
     """Give each such row back to its conversation, or its identity to a different one."""
@@ -25,9 +27,8 @@ def meet(dataset_id: int, units: Sequence[Unit]) -> None:
     for row in rows:
         unit = by_identity[row["identity"]]
         # Else retention has taken this session too, since it was read.
-        if (session := said.get(unit.session["id"])) is not None:
-            digests = [digest for turn, digest in session if unit.turn in (None, turn)]
-            changes.append(_met(dict(row), unit, digests))
+        if (turns := said.get(unit.session["id"])) is not None:
+            changes.append(_met(dict(row), unit, turns[unit.turn]))
     bulk.update(Row, changes)
 
 
@@ -47,10 +48,13 @@ def _met(row: Record, unit: Unit, now: list[int]) -> Record:
     return row | {"session_id": None, "identity": None, "outlived_digests": None}
 
 
-def _digests(session_ids: set[int]) -> dict[int, list[tuple[int, int]]]:
-    """By session, each message's turn and digest, as `upkeep/subjects.py` notes them."""
+def _digests(session_ids: set[int]) -> dict[int, Turns]:
+    """By session, as `upkeep/subjects.py` notes them."""
     messages = Message.objects.filter(session_id__among=session_ids, retired=False).order_by("position")
-    found: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    found: dict[int, Turns] = defaultdict(lambda: defaultdict(list))
     for session_id, role, turn, digest in messages.values_list("session", "role", "turn", "digest"):
-        found[session_id] += [] if role == Speaker.SYSTEM else [(turn, digest)]
+        turns = found[session_id]
+        if role != Speaker.SYSTEM:
+            turns[turn].append(digest)
+            turns[None].append(digest)
     return found

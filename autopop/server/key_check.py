@@ -6,13 +6,12 @@ from django.db import connection
 
 from autopop.server import keys
 from autopop.server.errors import LaunchError
-from autopop.server.keys import for_fernet
 
 TABLE = "autopop_key_digest"
 
 
 def digest(key: str) -> str:
-    return hashlib.sha256(for_fernet(key).encode()).hexdigest()
+    return hashlib.sha256(keys.for_fernet(key).encode()).hexdigest()
 
 
 def stored() -> str | None:

@@ -8,12 +8,13 @@ from django.db.models.expressions import RawSQL
 
 from autopop.models import Dataset, Omission, PendingSession, Session
 
-_DETACH = """
+_SESSION_KEY = "md5(source_id || '/' || external_id)::uuid"
+_DETACH = f"""
 UPDATE autopop_row SET session_id = NULL,
-    session_key = md5(session.source_id || '/' || session.external_id)::uuid,
+    session_key = {_SESSION_KEY},
     user_keys = user_keys || ARRAY(SELECT md5(unnest(session.former_users || session."user"))::uuid)
 FROM autopop_session AS session
-WHERE autopop_row.session_id = session.id AND session.id IN ({sessions})
+WHERE autopop_row.session_id = session.id AND session.id IN ({{sessions}})
 """
 _NOTE_MESSAGES = """
 UPDATE autopop_row SET outlived_digests = ARRAY(
@@ -24,7 +25,7 @@ UPDATE autopop_row SET outlived_digests = ARRAY(
 )
 WHERE session_id IN ({sessions}) AND outlived_digests IS NULL
 """
-SESSION_KEY = RawSQL("md5(source_id || '/' || external_id)::uuid", [], UUIDField())
+SESSION_KEY = RawSQL(_SESSION_KEY, [], UUIDField())
 
 
 def detach_rows(sessions: QuerySet[Session], *, team_id: int, may_return: bool) -> None:

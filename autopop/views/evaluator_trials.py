@@ -8,7 +8,7 @@ from autopop import mapping
 from autopop.form_parts.input_paths import InputPaths, ReplayPaths, mapping_of
 from autopop.form_parts.mapping_editor import MappedPath
 from autopop.forms import EvaluatorForm
-from autopop.models import Dataset, EvaluationResult
+from autopop.models import ConfigEvaluator, Dataset, EvaluationResult
 from autopop.reviews import drafts
 from autopop.reviews.scopes import Scope
 from autopop.runs import trial
@@ -37,7 +37,11 @@ class RowTrial:
         ]
 
     def _run(self, form: EvaluatorForm, dataset: Dataset) -> None:
-        uses = form.instance.uses.filter(config__dataset=dataset).order_by("pk") if form.instance.pk else []
+        uses = (
+            ConfigEvaluator.objects.filter(evaluator=form.instance.pk, config__dataset=dataset)
+            .select_related("config")
+            .order_by("pk")
+        )
         in_use: dict[str, str] = next((use.column_mapping for use in uses if not use.config.candidate), {})
         self.lines = self.paths.lines(build(form.kind, form.settings), f"try.{dataset.name}", known=in_use)
         if any(line.is_required and not line.path for line in self.lines):
