@@ -44,3 +44,8 @@ document.addEventListener("keydown", (event) => {
   const { target, key } = event;
   if (key === "Enter" && target.matches("form[method=post] [data-line] input")) event.preventDefault();
 });
+
+// A path that is typed beside an evaluator's form goes with it, whether or not it has been tried.
+document.addEventListener("input", ({ target }) => {
+  if (target.matches("#tried .mapped input")) target.closest(".mapped").nextElementSibling.value = target.value;
+});

@@ -26,7 +26,7 @@ from autopop.models import (
 MOST_GROUPS = 50
 MOST_KEYS = 100
 FEW_ROWS = 5
-SAMPLE_ROWS = 20
+SAMPLE_ROWS, SAMPLE_KEYS = 20, 3
 KEYS_SECONDS = 600
 # Finding a row's values takes about as long as reading this many results, and one more for each kilobyte.
 ROW_COST = 10
@@ -113,9 +113,21 @@ def facets_of(dataset: Dataset, keys: Iterable[str]) -> list[str]:
 def first_facet(dataset: Dataset) -> str:
     """The one to start with: the first that tells some of the newest rows apart."""
     newest = list(dataset.current_rows().reverse().values_list("pk", flat=True)[:SAMPLE_ROWS])
-    found = Row.objects.filter(pk__among=newest).values_list(*map(facets.values_of, facets.FIXED))
-    columns = zip(facets.FIXED, zip(*found, strict=True), strict=False)
-    return next((facet for facet, values in columns if len(set(map(frozenset, values))) > 1), "model")
+    sample = Row.objects.filter(pk__among=newest)
+    if fixed := _telling_apart(sample, list(facets.FIXED), most_groups=SAMPLE_ROWS):
+        return fixed
+    keys = sorted(set().union(*sample.values_list(facets.metadata_keys(), flat=True)))[:SAMPLE_KEYS]
+    keyed = [f"{facets.METADATA}.{key}" for key in keys]
+    # A key with a value of its own in every row is an id.
+    return _telling_apart(sample, keyed, most_groups=len(newest) - 1) or "model"
+
+
+def _telling_apart(rows: QuerySet[Row], offered: list[str], *, most_groups: int) -> str | None:
+    found = rows.values_list(*map(facets.values_of, offered)) if offered else []
+    columns = zip(offered, zip(*found, strict=True), strict=False)
+    return next(
+        (name for name, values in columns if 1 < len(set(map(frozenset, values))) <= most_groups), None
+    )
 
 
 def find_sources(*, dataset_id: int) -> list[int]:

@@ -89,7 +89,9 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
     label = _text("Label", "A result's exact label.")
     score_min = _score("Score at least", "The lowest score.")
     score_max = _score("Score at most", "The highest score.")
-    origin = _choice("Origin", "rule, api, picked or manual.", [(o.value, str(o.label)) for o in Origin])
+    origin = _choice(
+        "Origin", "rule, api, picked, file or manual.", [(o.value, str(o.label)) for o in Origin]
+    )
     rule = _choice("Rule", "The rule that the row came from.")
     since = _Time(label="From (UTC)", help_text="`occurred_at` is this time or later.")
     until = _Time(label="Before (UTC)", help_text="`occurred_at` is before this time.")

@@ -5,6 +5,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 
 from autopop import mapping
+from autopop.evaluators import KINDS, Check
 from autopop.form_parts.input_paths import InputPaths, ReplayPaths, mapping_of
 from autopop.form_parts.mapping_editor import MappedPath
 from autopop.forms import EvaluatorForm
@@ -15,6 +16,21 @@ from autopop.runs import trial
 from autopop.runs.evaluators import build
 
 LISTED_DIFFERENCES = 50
+
+
+def first_paths(form: EvaluatorForm, dataset: Dataset) -> dict[str, Any]:
+    """The paths to offer before any trial, unless the inputs depend on what is yet to be typed."""
+    kind, paths = KINDS[form.kind], InputPaths(dataset, form.data)  # type: ignore[arg-type]
+    if kind.inputs is not Check.inputs:
+        return {}
+    return {"paths": paths, "lines": _lines(paths, form, kind.model_construct())}
+
+
+def _lines(paths: InputPaths, form: EvaluatorForm, check: Check) -> list[MappedPath]:
+    uses = ConfigEvaluator.objects.filter(evaluator=form.instance.pk, config__dataset=paths.dataset)
+    recorded = (use for use in uses.select_related("config").order_by("pk") if not use.config.candidate)
+    in_use: dict[str, str] = next((use.column_mapping for use in recorded), {})
+    return paths.lines(check, f"try.{paths.dataset.name}", known=in_use)
 
 
 class RowTrial:
@@ -37,13 +53,7 @@ class RowTrial:
         ]
 
     def _run(self, form: EvaluatorForm, dataset: Dataset) -> None:
-        uses = (
-            ConfigEvaluator.objects.filter(evaluator=form.instance.pk, config__dataset=dataset)
-            .select_related("config")
-            .order_by("pk")
-        )
-        in_use: dict[str, str] = next((use.column_mapping for use in uses if not use.config.candidate), {})
-        self.lines = self.paths.lines(build(form.kind, form.settings), f"try.{dataset.name}", known=in_use)
+        self.lines = _lines(self.paths, form, build(form.kind, form.settings))
         if any(line.is_required and not line.path for line in self.lines):
             return
         columns = mapping_of(self.lines)

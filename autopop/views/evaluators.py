@@ -22,7 +22,7 @@ from autopop.runs.evaluators import check_of, delete_evaluator
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
-from autopop.views.evaluator_trials import ReviewedTrial, RowTrial
+from autopop.views.evaluator_trials import ReviewedTrial, RowTrial, first_paths
 
 JUDGE = "llm_judge"
 FIRST_CHOICES = {"No refusal", "No tool errors", "Number in range"}
@@ -130,6 +130,8 @@ def _save_or_try(request: TeamRequest, form: EvaluatorForm, **context: Any) -> H
     context["datasets"] = sorted(
         names, key=lambda name: (f"/datasets/{name}/" not in back, name not in scored)
     )
+    if context["datasets"]:
+        context["trial"] = first_paths(form, datasets.get(name=context["datasets"][0]))
     tried = {name: path for name, path in request.POST.dict().items() if name.startswith(TRIED)}
     return form_page(
         request, form, "evaluators/form.html", passing_on=tried, trial_rows=trial.ROWS, **context

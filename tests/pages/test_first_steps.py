@@ -62,3 +62,13 @@ def test_a_path_that_finds_nothing_is_offered_one_that_ends_like_it(owner, datas
     assert (
         "Did you mean <code>metadata.reward</code>" in owner.post("/t/acme/evaluators/+new/regex", typed).text
     )
+
+
+def test_a_breakdown_falls_back_on_a_metadata_key_that_is_no_id(owner, dataset, make_config, drain):
+    config = make_config(dataset)
+    cells = [
+        {"output": "Sorry", "metadata": {"id": number, "topic": topic}} for number, topic in enumerate("aab")
+    ]
+    add_rows(dataset=dataset, rows=[(each, None) for each in cells], origin=Origin.API)
+    drain()
+    assert owner.get(config.get_absolute_url()).context["breakdown"]["by"] == "metadata.topic"
