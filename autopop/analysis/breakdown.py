@@ -114,20 +114,15 @@ def first_facet(dataset: Dataset) -> str:
     """The one to start with: the first that tells some of the newest rows apart."""
     newest = list(dataset.current_rows().reverse().values_list("pk", flat=True)[:SAMPLE_ROWS])
     sample = Row.objects.filter(pk__among=newest)
-    if fixed := _telling_apart(sample, list(facets.FIXED), most_groups=SAMPLE_ROWS):
-        return fixed
     keys = sorted(set().union(*sample.values_list(facets.metadata_keys(), flat=True)))[:SAMPLE_KEYS]
-    keyed = [f"{facets.METADATA}.{key}" for key in keys]
-    # A key with a value of its own in every row is an id.
-    return _telling_apart(sample, keyed, most_groups=len(newest) - 1) or "model"
-
-
-def _telling_apart(rows: QuerySet[Row], offered: list[str], *, most_groups: int) -> str | None:
-    found = rows.values_list(*map(facets.values_of, offered)) if offered else []
-    columns = zip(offered, zip(*found, strict=True), strict=False)
-    return next(
-        (name for name, values in columns if 1 < len(set(map(frozenset, values))) <= most_groups), None
-    )
+    offered = [*facets.FIXED, *(f"{facets.METADATA}.{key}" for key in keys)]
+    found = sample.values_list(*map(facets.values_of, offered))
+    for facet, values in zip(offered, zip(*found, strict=True), strict=False):
+        groups = len(set(map(frozenset, values)))
+        # A key with a value of its own in every row is an id.
+        if groups > 1 and (facet in facets.FIXED or groups < len(newest)):
+            return facet
+    return "model"
 
 
 def find_sources(*, dataset_id: int) -> list[int]:
