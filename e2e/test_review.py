@@ -14,6 +14,9 @@ def test_ten_rows_are_reviewed_from_the_keyboard_and_the_agreement_changes(signe
     run = api.post("/datasets/cases/configs/checks/runs", json={"type": "full"}).json()
     wait_for(lambda: api.get(f"/runs/{run['id']}").json()["status"] == "completed")
 
+    # Before any page loads, so that no request can slip by while the route is being set up.
+    held, to_hold = [], []
+    page.route("**/review/polite?*", lambda route: to_hold.pop()(route) if to_hold else route.continue_())
     page.goto(f"/t/{team.name}/datasets/cases/configs/checks/agreement/")
     expect(page.locator(".measures dd")).to_have_text(["0", "—", "—"])
     page.get_by_role("link", name="Review rows").press("Enter")
@@ -40,9 +43,7 @@ def test_ten_rows_are_reviewed_from_the_keyboard_and_the_agreement_changes(signe
         wait_for(lambda: page.evaluate("true") and held)  # Playwright calls handlers only during a call.
         return held.pop()
 
-    held = []
-    to_hold = [held.append, held.append]
-    page.route("**/review/polite?*", lambda route: to_hold.pop()(route) if to_hold else route.continue_())
+    to_hold += [held.append, held.append]
     page.keyboard.press("j")
     held_save().abort()
     expect(page.get_by_role("alert")).to_contain_text("may not have been saved")
