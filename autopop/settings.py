@@ -2,6 +2,7 @@ import logging
 import os
 import sys
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import django_stubs_ext
@@ -169,7 +170,7 @@ WAFFLE_FLAG_MODEL = "autopop.Flag"
 # A cache in each process would serve stale flags.
 WAFFLE_CACHE_NAME = "none"
 
-Q_CLUSTER = {
+Q_CLUSTER: dict[str, Any] = {
     "name": "quick",
     "broker_class": "autopop.server.broker.WakeupBroker",
     "workers": limits.whole_number("QUICK_WORKERS", 2),
