@@ -6,11 +6,13 @@ from random import Random
 
 import pytest
 from django.db import connection
+from django.http import QueryDict
 from django.test.utils import CaptureQueriesContext
 
 from autopop import clock, queue, tasks
 from autopop.alerts import incidents, score_drops, silence
 from autopop.datasets.rows import add_rows
+from autopop.datasets.search import RowSearch
 from autopop.models import Alert, Flag, Source, Wakeup
 from autopop.monitoring import checks
 from autopop.runs import batches, budget, lifecycle
@@ -68,6 +70,28 @@ class TestScoreDrop:
         assert "See the failing rows" in admin_client.get(alert.config.get_absolute_url()).text
         assert score(180, 20) == score(9, 1) == [("score_drop", "resolved")]
         assert score(30, 30) == [("score_drop", "resolved"), ("score_drop", "open")]
+
+    @pytest.mark.parametrize("mode", ["baseline", "threshold"])
+    def test_the_link_lists_only_the_rows_counted_where_one_upload_holds_them_and_others(
+        self, mode, config, add_outputs, drain, admin_client
+    ):
+        (watch,) = score_drops.watches_of(config)
+        watch.mode, watch.threshold = mode, 0.5
+        score_drops.save_watch(watch)
+        add_outputs(config.dataset, *(["no"] + ["sorry"] * 9) * 30, *["no"] * 30)
+        drain()
+        checks.sweep()
+        drain()
+        alert = Alert.objects.get()
+        assert "0% in the newest 30 rows" in alert.message
+        listed = admin_client.get(alert.rows_url).context["page"].items
+        assert listed == list(config.dataset.rows.order_by("-pk")[:30])
+
+    def test_the_link_keeps_a_fall_that_began_before_the_newest_rows(self, score, config):
+        score(540, 60)
+        assert score(0, 600) == [("score_drop", "open")]
+        search = QueryDict(Alert.objects.get().rows_url.partition("?")[2])
+        assert RowSearch(config.dataset, search).qs.count() == 600
 
     def test_a_stricter_version_starts_a_baseline_of_its_own(self, score, team):
         score(540, 60)

@@ -33,8 +33,9 @@ def test_a_fall_lasts_through_lucky_streaks_and_ends_with_its_cause(seed):
     def recoveries(rate, minutes):
         for _ in range(minutes):
             traffic.minute(traffic.passing(rate))
+            since = traffic.series.times[fall.start]
             yield falls.has_recovered(
-                traffic.series, fall.since, fall.baseline, now=traffic.now, min_rows=MIN_ROWS
+                traffic.series, since, fall.baseline, now=traffic.now, min_rows=MIN_ROWS
             )
 
     for _ in range(1500):

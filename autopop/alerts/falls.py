@@ -56,7 +56,7 @@ class Series:
 
 
 class Fall(NamedTuple):
-    since: float
+    start: int  # its first slice
     rows: int
     mean: float
     baseline: float
@@ -76,7 +76,7 @@ def find_fall(series: Series, *, now: float, min_rows: int, after: float = 0) ->
     # The windows are coarse. Now that it matters, find where the fall began.
     starts = [each for each in range(first, series.last(min_rows) + 1) if _drop(series, each) >= MIN_FALL]
     start = max(starts, key=lambda each: _evidence(series, 0, each))
-    fall = Fall(series.times[start], series.count(start), series.mean(start), series.mean(0, start))
+    fall = Fall(start, series.count(start), series.mean(start), series.mean(0, start))
     is_fading = series.mean(series.last(fall.rows / 2)) > (fall.mean + fall.baseline) / 2
     return None if is_fading or _has_risen(series, start, fall.baseline, now, min_rows) else fall
 

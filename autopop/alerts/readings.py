@@ -1,6 +1,6 @@
 """Reads an evaluator's recent scores in a config: the newest rows one by one, and the rest by the hour."""
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from autopop.alerts import falls
@@ -14,12 +14,20 @@ class Reading(NamedTuple):
     is_pass_rate: bool
     low: float  # the scores that the series has as 0 and 1
     high: float
+    row_ids: list[int]  # of each slice, or 0 for an hour
 
     def score(self, share: float) -> float:
         return self.low + share * (self.high - self.low)
 
     def share(self, score: float) -> float:
         return (score - self.low) / (self.high - self.low)
+
+    def rows_from(self, start: int) -> dict[str, str]:
+        """The search for the rows of this slice and later ones."""
+        since = datetime.fromtimestamp(self.series.times[start], UTC)
+        # The rows of one upload share a time, so only their ids tell where a window starts.
+        first = min(self.row_ids[start:])
+        return {"since": f"{since:%Y-%m-%dT%H:%M:%S}"} | ({"from_row": str(first)} if first else {})
 
     def words(self, score: float) -> str:
         return f"{round(score * 100, 1):g}%" if self.is_pass_rate else f"{score:,.4g}"
@@ -51,19 +59,20 @@ def read(watch: ScoreWatch, *, now: datetime) -> Reading:
         status=ResultStatus.SCORED,
     )
     scores = results.values_list("row", "passed" if is_pass_rate else "score")
-    newest = [(*places[row], float(score)) for row, score in sorted(scores) if score is not None]
-    for at, _, score in newest:
+    newest = [(row, *places[row], float(score)) for row, score in sorted(scores) if score is not None]
+    for _, at, _, score in newest:
         count, total = hours[_hour(at)]
         hours[_hour(at)] = count - 1, total - score
 
-    slices = [(hour, count, total) for hour, (count, total) in hours.items() if count > 0]
-    slices += [(at, 1, score) for at, _, score in newest]
-    means = [0.0, 1.0] if is_pass_rate or not slices else [total / count for _, count, total in slices]
+    slices = [(hour, 0, count, total) for hour, (count, total) in hours.items() if count > 0]
+    slices = sorted(slices + [(at, row, 1, score) for row, at, _, score in newest])
+    means = [0.0, 1.0] if is_pass_rate or not slices else [total / count for *_, count, total in slices]
     low, high = min(means), max(means)
-    reading = Reading(falls.Series(), is_pass_rate, low, high if high > low else low + max(1, abs(low)))
-    for at, count, total in sorted(slices, key=lambda each: each[0]):
+    high = high if high > low else low + max(1, abs(low))
+    reading = Reading(falls.Series(), is_pass_rate, low, high, [row for _, row, _, _ in slices])
+    for at, _, count, total in slices:
         reading.series.add(at.timestamp(), count, count * reading.share(total / count))
-    reading.series.newest = [(conversation, reading.share(score)) for _, conversation, score in newest]
+    reading.series.newest = [(conversation, reading.share(score)) for *_, conversation, score in newest]
     return reading
 
 

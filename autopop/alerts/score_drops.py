@@ -134,7 +134,7 @@ def _against_baseline(watch: ScoreWatch, reading: Reading, now: datetime) -> Non
         change = (
             f"fell from {reading.words(before)} to {reading.words(mean)} in the newest {fall.rows:,} rows"
         )
-        _open(watch, reading, change, since=fall.since, below=before)
+        _open(watch, reading, change, start=fall.start, below=before)
 
 
 def _against_threshold(watch: ScoreWatch, reading: Reading, now: datetime) -> None:
@@ -149,13 +149,13 @@ def _against_threshold(watch: ScoreWatch, reading: Reading, now: datetime) -> No
                 f"is {reading.words(mean)} in the newest {series.count(start):,} rows, "
                 f"below the threshold of {reading.words(watch.threshold)}"
             )
-            _open(watch, reading, change, since=series.times[start], below=watch.threshold)
+            _open(watch, reading, change, start=start, below=watch.threshold)
     elif not watch.low_at or now - watch.low_at >= CALM_TO_RESOLVE:
         incidents.resolve(_alerts(watch))
 
 
-def _open(watch: ScoreWatch, reading: Reading, change: str, *, since: float, below: float) -> None:
-    watch.fell_at, watch.baseline = datetime.fromtimestamp(since, UTC), below
+def _open(watch: ScoreWatch, reading: Reading, change: str, *, start: int, below: float) -> None:
+    watch.fell_at, watch.baseline = datetime.fromtimestamp(reading.series.times[start], UTC), below
     config, measure = watch.config, "pass rate" if reading.is_pass_rate else "mean score"
     low_rows = {"outcome": "failed"} if reading.is_pass_rate else {"score_max": f"{below:.6g}"}
     incidents.open_alert(
@@ -163,7 +163,7 @@ def _open(watch: ScoreWatch, reading: Reading, change: str, *, since: float, bel
         kind=AlertKind.SCORE_DROP,
         subject=f"config/{config.pk}/evaluator/{watch.evaluator_id}",
         message=f"The {measure} of {watch.evaluator} in {config.dataset}/{config} {change}.",
-        row_search={**low_rows, "since": f"{watch.fell_at:%Y-%m-%dT%H:%M:%S}"},
+        row_search=low_rows | reading.rows_from(start),
         config=config,
         evaluator=watch.evaluator,
     )

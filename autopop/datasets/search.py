@@ -25,6 +25,12 @@ OUTCOMES = {
     "skipped": Q(status=ResultStatus.SKIPPED),
 }
 UNSCORED = "unscored"
+_ROW_LOOKUPS = {
+    "origin": "origin",
+    "since": "occurred_at__gte",
+    "until": "occurred_at__lt",
+    "from_row": "pk__gte",
+}
 _RESULT_LOOKUPS = {"score_min": "score__gte", "score_max": "score__lte", "label": "label"}
 
 # Only the JSON's leaves are read, so neither keys nor escapes match.
@@ -55,10 +61,10 @@ def _choice(
     return django_filters.ChoiceFilter(label=label, help_text=help_text, **options)
 
 
-def _score(label: str, help_text: str) -> Any:
-    score = django_filters.Filter(label=label, help_text=help_text)
-    score.field_class = forms.FloatField
-    return score
+def _number(field: type[forms.Field], label: str, help_text: str) -> Any:
+    number = django_filters.Filter(label=label, help_text=help_text)
+    number.field_class = field
+    return number
 
 
 def _text(label: str, help_text: str, *, placeholder: str = "", **more: Any) -> Any:
@@ -87,14 +93,15 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
     evaluator = _choice("Evaluator", "Only this evaluator's results count.")
     config = _choice("Config", "Only this config's results count.")
     label = _text("Label", "A result's exact label.")
-    score_min = _score("Score at least", "The lowest score.")
-    score_max = _score("Score at most", "The highest score.")
+    score_min = _number(forms.FloatField, "Score at least", "The lowest score.")
+    score_max = _number(forms.FloatField, "Score at most", "The highest score.")
     origin = _choice(
         "Origin", "rule, api, picked, file or manual.", [(o.value, str(o.label)) for o in Origin]
     )
     rule = _choice("Rule", "The rule that the row came from.")
     since = _Time(label="From (UTC)", help_text="`occurred_at` is this time or later.")
     until = _Time(label="Before (UTC)", help_text="`occurred_at` is before this time.")
+    from_row = _number(forms.IntegerField, "From row", "The row's id is this or higher.")
     by = _text(
         "Group by",
         "model, tags, tool, metadata.KEY or column.NAME.",
@@ -140,8 +147,7 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
     def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
         self.check()
         given = self._given()
-        lookups = {"origin": "origin", "since": "occurred_at__gte", "until": "occurred_at__lt"}
-        test = Q(**{lookup: given[name] for name, lookup in lookups.items() if name in given})
+        test = Q(**{lookup: given[name] for name, lookup in _ROW_LOOKUPS.items() if name in given})
         if "rule" in given:
             test &= Q(rule=self.rules[given["rule"]])
         if given.keys() & {"outcome", "config", "evaluator", *_RESULT_LOOKUPS}:
