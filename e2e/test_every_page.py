@@ -133,7 +133,7 @@ def test_the_check_finds_a_pale_wide_page_with_an_unnamed_button(page):
 def test_the_api_reference_and_djangos_admin_are_accessible_too(signed_in, server, team):
     page = signed_in
     page.add_init_script(path=AXE)
-    # As the admin switches its theme. The reference has only one.
+    # As the admin switches its theme. The reference declares ours over it.
     page.add_init_script("applyTheme = () => (document.documentElement.dataset.theme = localStorage.theme)")
     server.python(PROMOTE.format(team.username, True))
     found = {}

@@ -3,7 +3,9 @@ const systemDark = matchMedia("(prefers-color-scheme: dark)");
 const systemTheme = () => (systemDark.matches ? "dark" : "light");
 
 function applyTheme() {
-  document.documentElement.dataset.bsTheme = localStorage.getItem("theme") ?? systemTheme();
+  const theme = localStorage.getItem("theme") ?? systemTheme();
+  document.documentElement.dataset.bsTheme = theme;
+  document.documentElement.classList.toggle("dark-mode", theme === "dark"); // for the API reference
 }
 
 document.addEventListener("click", (event) => {
