@@ -20,6 +20,8 @@ PREVIEW_CHARACTERS = 240
 # Past these, nested lists would be slow to make and no easier to read, so the value is shown as text.
 MAX_DEPTH = 8
 MAX_ITEMS = 500
+# About a screenful. A list takes a line for each small item.
+TALL_TEXT_CHARACTERS, TALL_LIST_CHARACTERS = 5000, 1000
 
 NOTHING = mark_safe('<span class="muted">—</span>')
 _TRANSCRIPT = pydantic.TypeAdapter(list[ChatMessage])
@@ -54,6 +56,14 @@ def preview(value: Any) -> str:
     return line or NOTHING
 
 
+@register.filter
+def is_tall(value: Any) -> bool:
+    """A chat never is, since it folds its own steps, and is what the reader came for."""
+    if isinstance(value, str):
+        return len(value) > TALL_TEXT_CHARACTERS
+    return not _is_chat(value) and len(jsontext.as_text(value)) > TALL_LIST_CHARACTERS
+
+
 def _nested(value: Any, depth: int) -> str:
     value = parsed(value)
     if value in (None, "", [], {}):
@@ -78,8 +88,12 @@ def _is_message(value: Any) -> bool:
     return isinstance(value, dict) and "role" in value and ("content" in value or "tool_calls" in value)
 
 
+def _is_chat(value: Any) -> bool:
+    return isinstance(value, list) and all(map(_is_message, value))
+
+
 def _as_chat(value: Any) -> list[ChatMessage]:
-    if not isinstance(value, list) or not all(map(_is_message, value)):
+    if not _is_chat(value):
         return []
     try:
         return _TRANSCRIPT.validate_python(value)
@@ -98,10 +112,10 @@ def _pieces(value: Any) -> Iterator[str]:
         case dict():
             for position, (key, item) in enumerate(value.items()):
                 yield f"{', ' if position else ''}{key}: "
-                yield from _pieces(item)
+                yield from _pieces(parsed(item))
         case list():
             for position, item in enumerate(value):
                 yield ", " if position else ""
-                yield from _pieces(item)
+                yield from _pieces(parsed(item))
         case _:
             yield jsontext.as_text(value)

@@ -118,6 +118,19 @@ def test_the_panel_links_to_session_and_rule_and_shows_earlier_versions(loop, ow
     assert "Rewritten" not in panel
 
 
+def test_tall_cells_start_folded_but_a_long_chat_does_not(owner, dataset):
+    cells = {
+        "output": "word " * 500,
+        "essay": "word " * 5000,
+        "context": ['{"seat": "4A"}'] * 200,
+        "messages": [{"role": "user", "content": "word " * 5000}],
+    }
+    add_rows(dataset=dataset, rows=[(cells, None)], origin=Origin.API)
+    page = text(owner.get(dataset.rows.get().get_absolute_url()))
+    assert re.findall(r"<details open>\s*<summary><bdi>(\w+)", page) == ["output", "messages"]
+    assert "seat: 4A, seat: 4A" in page
+
+
 def test_masks_are_set_and_cleared_on_the_form(owner, dataset):
     for masks in (["email", "phone"], []):
         owner.post(f"{TABLE}edit", {"name": "cases", "masks": masks})
