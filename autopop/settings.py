@@ -186,6 +186,7 @@ Q_CLUSTER: dict[str, Any] = {
     },
 }
 
+CURRENCY = env.str("AUTOPOP_CURRENCY", "") or "USD"
 METRICS_TOKEN = env.str("AUTOPOP_METRICS_TOKEN", "")
 
 _log_format = env.str("AUTOPOP_LOG_FORMAT", "") or ("text" if sys.stderr.isatty() else "json")

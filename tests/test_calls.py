@@ -1,5 +1,6 @@
 """Runs whose evaluators call a provider, against a real local server."""
 
+import re
 from itertools import count
 
 import pytest
@@ -188,8 +189,9 @@ def test_a_spent_budget_defers_to_the_next_day(team, config, fake_provider, add_
 
 
 def test_a_money_budget_defers_until_it_is_raised(
-    team, dataset, judge, provider, make_config, add_outputs, drain
+    team, dataset, judge, provider, make_config, add_outputs, drain, settings, admin_client
 ):
+    settings.CURRENCY = "EUR"
     provider.prices, team.daily_cost_budget = {"small": {"input": 10_000}}, 2
     providers.save_provider(provider)
     providers.save_budget(team)
@@ -197,6 +199,8 @@ def test_a_money_budget_defers_until_it_is_raised(
     add_outputs(dataset, *"abcdefgh")
     drain()
     assert 2 <= len(statuses(config)) <= 3
+    assert "daily budget of 2.00 EUR" in team.alerts.get().message
+    assert re.search(r"cost [\d.]+ EUR", admin_client.get(config.runs.get().get_absolute_url()).text)
     team.daily_cost_budget = None
     providers.save_budget(team)
     drain()

@@ -1,5 +1,7 @@
 """What a team has spent today, and the alert that its runs wait for tomorrow's budget."""
 
+from django.conf import settings
+
 from autopop import clock
 from autopop.alerts import incidents
 from autopop.models import AlertKind, Team, Usage
@@ -34,5 +36,5 @@ def sweep() -> None:
 def _limit_reached(team: Team) -> str:
     usage = spent_today(team)
     if team.daily_cost_budget is not None and usage.cost >= team.daily_cost_budget:
-        return f"{team.daily_cost_budget:,.2f}"
+        return f"{team.daily_cost_budget:,.2f} {settings.CURRENCY}"
     return f"{team.daily_call_budget:,} judge calls" if usage.calls >= team.daily_call_budget else ""

@@ -7,6 +7,7 @@ from inspect import getdoc
 from typing import Any
 
 from django import forms, template
+from django.conf import settings
 from django.template import RequestContext
 from django.templatetags.static import static
 from django.urls import reverse
@@ -131,12 +132,16 @@ def figure(number: float | None) -> str:
 
 @register.filter
 def money(amount: float | None) -> str:
-    """In the currency of the team's prices. One call can cost far less than a cent."""
+    """One call can cost far less than a cent."""
     if amount is None:
         return "—"
-    if 0 < amount < 0.0001:
-        return "<0.0001"
-    return f"{amount:.4f}" if 0 < amount < 1 else f"{amount:,.2f}"
+    number = f"{amount:.4f}" if 0 < amount < 1 else f"{amount:,.2f}"
+    return f"{'<0.0001' if 0 < amount < 0.0001 else number} {currency()}"
+
+
+@register.simple_tag
+def currency() -> str:
+    return settings.CURRENCY
 
 
 @register.filter

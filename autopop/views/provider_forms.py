@@ -4,6 +4,7 @@ from copy import copy
 from typing import Any
 
 from django import forms
+from django.conf import settings
 
 from autopop.form_parts.base import EditForm, NamedForm
 from autopop.form_parts.lines import line_numbers
@@ -86,7 +87,10 @@ class BudgetForm(EditForm, forms.ModelForm[Team]):
     class Meta:
         model = Team
         fields = ["daily_call_budget", "daily_cost_budget"]
-        labels = {"daily_call_budget": "Calls a day", "daily_cost_budget": "Money a day"}
+        labels = {
+            "daily_call_budget": "Calls a day",
+            "daily_cost_budget": f"Money a day, in {settings.CURRENCY}",
+        }
         help_texts = {
             "daily_call_budget": "To judges and for embeddings. Calls to your own service do not count.",
             "daily_cost_budget": "Optional. It counts only the models that have a price in their provider.",
