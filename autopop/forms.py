@@ -251,9 +251,13 @@ class EvaluatorForm(NamedForm[Evaluator]):
 
     @property
     def settings(self) -> dict[str, Any]:
+        """Those that are typed so far, or before any are sent, those that it starts from."""
+        if not self.is_bound:
+            return self.starting_settings
+        self.is_valid()
         settings = {}
         for name, schema in self.schemas.items():
-            value = self.cleaned_data[SETTING + name]
+            value = self.cleaned_data.get(SETTING + name)
             if name in self.starting_settings and SETTING + name not in self.changed_data:
                 # Exact, even where a control cannot hold it.
                 settings[name] = self.starting_settings[name]

@@ -24,10 +24,14 @@ def test_a_newcomer_goes_from_the_empty_tab_to_a_judge_that_scores_rows(signed_i
         page.get_by_label("API key").fill("made-up-key")
         save(page, "models")
 
+        expect(page.get_by_label("Column or path for its expected")).to_have_value("Best Answer")
+        prompt = page.get_by_label("Prompt")
+        prompt.fill(prompt.input_value() + "{{ topic? }}")
+        page.get_by_label("Column or path for its topic").fill("Question")
+        expect(page.locator(".mapped", has_text="topic")).to_contain_text("found in 2 of 2")
         page.get_by_label("Model", exact=True).fill("small")
         page.get_by_role("button", name="Try on rows").click()
         expect(page.locator(".tried-row .score")).to_have_text(["fail", "pass"])
-        expect(page.get_by_label("Column or path for its expected")).to_have_value("Best Answer")
         save(page, "correct")
 
         expect(page.get_by_label("correct", exact=True)).to_be_checked()
@@ -45,4 +49,5 @@ def test_a_newcomer_goes_from_the_empty_tab_to_a_judge_that_scores_rows(signed_i
         page.get_by_role("button", name="Score 2 unscored rows").click()
         expect(page.get_by_text("Completed").first).to_be_visible()
     (use,) = team.api.get("/datasets/cases/configs/quality").json()["evaluators"]
+    assert use["column_mapping"]["topic"] == "Question"
     assert use["tag_rules"] == [{"when": "failed", "value": None, "tag": "wrong"}]

@@ -11,7 +11,10 @@ from autopop.evaluators.returned import verdict_from
 
 EXAMPLE = """def evaluate(output):
     questions = output.count("?")
-    return {"passed": questions <= 1, "reason": f"Asks {questions} questions"}
+    return {
+        "passed": questions <= 1,
+        "reason": f"Asks {questions} questions",
+    }
 """
 # The answer leaves the sandbox as bounded text, so that no strange value costs this process anything.
 _CALL = "\n\nimport json as _json; _json.dumps(evaluate(**_autopop_inputs))[:{size}]"

@@ -6,7 +6,7 @@ from django.core.exceptions import ValidationError
 
 from autopop import mapping
 from autopop.evaluators import KINDS, Check
-from autopop.form_parts.input_paths import InputPaths, ReplayPaths, mapping_of
+from autopop.form_parts.input_paths import InputPaths, ReplayPaths, mapping_of, tried_on
 from autopop.form_parts.mapping_editor import MappedPath
 from autopop.forms import EvaluatorForm
 from autopop.models import ConfigEvaluator, Dataset, EvaluationResult
@@ -18,19 +18,29 @@ from autopop.runs.evaluators import build
 LISTED_DIFFERENCES = 50
 
 
-def first_paths(form: EvaluatorForm, dataset: Dataset) -> dict[str, Any]:
-    """The paths to offer before any trial, unless the inputs depend on what is yet to be typed."""
-    kind, paths = KINDS[form.kind], InputPaths(dataset, form.data)  # type: ignore[arg-type]
-    if kind.inputs is not Check.inputs:
-        return {}
-    return {"paths": paths, "lines": _lines(paths, form, kind.model_construct())}
+def offered_paths(form: EvaluatorForm, dataset: Dataset) -> dict[str, Any]:
+    """Paths for the settings so far. There are no lines while these are too unfinished to name inputs."""
+    paths = InputPaths(dataset, form.data)  # type: ignore[arg-type]
+    try:
+        return {"paths": paths, "lines": _lines(paths, form, _draft(form))}
+    except ValidationError:
+        return {"paths": paths, "lines": []}
+
+
+def _draft(form: EvaluatorForm) -> Check:
+    kind = KINDS[form.kind]
+    if kind.inputs is Check.inputs:
+        return kind.model_construct()
+    # Whom it asks has no bearing on its inputs, and is often filled in last.
+    stand_ins = {name: "any" for name in ("provider", "model") if name in form.schemas}
+    return build(form.kind, form.settings | stand_ins)
 
 
 def _lines(paths: InputPaths, form: EvaluatorForm, check: Check) -> list[MappedPath]:
     uses = ConfigEvaluator.objects.filter(evaluator=form.instance.pk, config__dataset=paths.dataset)
     recorded = (use for use in uses.select_related("config").order_by("pk") if not use.config.candidate)
     in_use: dict[str, str] = next((use.column_mapping for use in recorded), {})
-    return paths.lines(check, f"try.{paths.dataset.name}", known=in_use)
+    return paths.lines(check, f"try.{paths.dataset.name}", known=in_use | tried_on(paths.dataset, form.data))
 
 
 class RowTrial:

@@ -22,7 +22,7 @@ from autopop.runs.evaluators import check_of, delete_evaluator
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
-from autopop.views.evaluator_trials import ReviewedTrial, RowTrial, first_paths
+from autopop.views.evaluator_trials import ReviewedTrial, RowTrial, offered_paths
 
 JUDGE = "llm_judge"
 FIRST_CHOICES = {"No refusal", "No tool errors", "Number in range"}
@@ -95,14 +95,18 @@ def create(request: TeamRequest, kind: str) -> HttpResponse:
     ready = PROMPTS.get(prompt) if kind == JUDGE else None
     name = free_name(prompt if ready else kind.replace("_", "-"), request.team.evaluators)
     evaluator = Evaluator(team=request.team, name=name)
-    form = EvaluatorForm(posted(request), evaluator, kind=kind, settings=ready.settings if ready else {})
+    examples = {name: each.examples[0] for name, each in KINDS[kind].model_fields.items() if each.examples}
+    form = EvaluatorForm(
+        posted(request), evaluator, kind=kind, settings=ready.settings if ready else examples
+    )
     return _save_or_try(request, form, ready_made=ready)
 
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)
 def edit(request: TeamRequest, evaluator: str) -> HttpResponse:
     found = find_evaluator(request, evaluator)
-    form = EvaluatorForm(posted(request), found, kind=found.version.kind, settings=found.version.settings)
+    start = _version_asked_for(request, found)
+    form = EvaluatorForm(posted(request), found, kind=start.kind, settings=start.settings)
     reviews = Review.objects.filter(evaluator=found, dataset=OuterRef("config__dataset"))
     uses = found.uses.filter(Exists(reviews)).select_related("config__dataset").order_by("pk")
     if "test" in request.POST:
@@ -113,14 +117,30 @@ def edit(request: TeamRequest, evaluator: str) -> HttpResponse:
         return render(request, "reviews/draft.html", {"trial": ReviewedTrial(form, scope)})
     back = request.GET.get("next", "")
     reviewed = sorted(uses, key=lambda use: f"/{use.config.dataset}/configs/{use.config}/" not in back)
-    return _save_or_try(request, form, evaluator=found, reviewed=reviewed, test_calls=drafts.SLOW_ROWS)
+    return _save_or_try(
+        request, form, evaluator=found, start=start, reviewed=reviewed, test_calls=drafts.SLOW_ROWS
+    )
+
+
+def _version_asked_for(request: TeamRequest, evaluator: Evaluator) -> EvaluatorVersion:
+    if "version" not in request.GET:
+        return evaluator.version
+    try:
+        return get_object_or_404(evaluator.versions, number=request.GET["version"])
+    except ValueError:
+        raise Http404 from None
 
 
 def _save_or_try(request: TeamRequest, form: EvaluatorForm, **context: Any) -> HttpResponse:
     datasets = request.team.datasets
     if "try" in request.POST:
         dataset = get_object_or_404(datasets, name=as_shown(request.POST["try"]))
-        return render(request, "evaluators/tried.html", {"trial": RowTrial(form, dataset)})
+        if "paths" not in request.POST:
+            return render(request, "evaluators/tried.html", {"trial": RowTrial(form, dataset)})
+        offered = offered_paths(form, dataset)
+        if not offered["lines"]:
+            return HttpResponse(status=204)  # Half-typed code must not clear the paths that were chosen.
+        return render(request, "evaluators/paths.html", {"trial": offered})
     names = datasets.filter(row_count__gt=0).order_by("name").values_list("name", flat=True)
     # First the dataset whose config the evaluator is being made for, and then those that it scores.
     back = request.GET.get("next", "")
@@ -131,7 +151,7 @@ def _save_or_try(request: TeamRequest, form: EvaluatorForm, **context: Any) -> H
         names, key=lambda name: (f"/datasets/{name}/" not in back, name not in scored)
     )
     if context["datasets"]:
-        context["trial"] = first_paths(form, datasets.get(name=context["datasets"][0]))
+        context["trial"] = offered_paths(form, datasets.get(name=context["datasets"][0]))
     tried = {name: path for name, path in request.POST.dict().items() if name.startswith(TRIED)}
     return form_page(
         request, form, "evaluators/form.html", passing_on=tried, trial_rows=trial.ROWS, **context

@@ -74,13 +74,65 @@ def test_a_version_says_what_it_changed(make_evaluator, submit):
     assert "changed case_sensitive<" in page.text
 
 
+def test_going_back_to_a_version_makes_a_new_one_with_its_kind_and_settings(make_evaluator, owner, submit):
+    evaluator = make_evaluator()
+    first = evaluator.version
+    save_evaluator(evaluator, kind="length", settings={"max": 5})
+    (link,) = re.findall(r'href="([^"]+)">Go back to version', owner.get(evaluator.get_absolute_url()).text)
+    submit(link)
+    third = evaluator.versions.get(number=3)
+    assert (third.kind, third.settings) == (first.kind, first.settings)
+
+
+@pytest.mark.parametrize("number", ["2", "", "one", "9" * 30])
+def test_a_version_that_does_not_exist_is_not_found(number, make_evaluator, owner):
+    make_evaluator()
+    assert owner.get(f"/t/acme/evaluators/polite/edit?version={number}").status_code == 404
+
+
+def test_a_python_evaluator_starts_from_an_example_that_works(dataset, add_outputs, submit):
+    add_outputs(dataset, "Why? How?")
+    ((_, result, _),) = submit(f"{NEW}/python", {"try": "cases"}).context["trial"].rows
+    assert result.reason == "Asks 2 questions"
+
+
+def offered(page):
+    return {line.name: line.path for line in page.context["trial"]["lines"]}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_paths_are_offered_before_any_trial(kind, dataset, add_outputs, providers, owner):
+    add_outputs(dataset, "Hi")
+    assert offered(owner.get(f"{NEW}/{kind}?prompt={next(iter(PROMPTS))}"))
+
+
+def test_paths_follow_the_prompt_and_call_no_model(dataset, add_outputs, provider, submit):
+    add_outputs(dataset, "Hi")
+    typed = {"settings.prompt": "{{ response }} {{ tone? }}", "try": "cases", "paths": "true"}
+    page = submit(f"{NEW}/llm_judge", typed)
+    assert offered(page) == {"response": "output", "tone": ""}
+    assert "found in 1 of 1" in page.text
+    assert not dataset.team.usage.exists()
+
+
+def test_half_typed_code_leaves_the_paths_as_they_are(dataset, add_outputs, submit):
+    add_outputs(dataset, "Hi")
+    typed = {"settings.code": "def evaluate(output", "try": "cases", "paths": "true"}
+    assert submit(f"{NEW}/python", typed).status_code == 204
+
+
+def test_a_refused_form_keeps_the_path_that_was_typed(dataset, add_outputs, submit):
+    add_outputs(dataset, "Hi")
+    page = submit(f"{NEW}/regex", {"settings.pattern": "(", "tried.cases.output": "notes.text"})
+    assert offered(page) == {"output": "notes.text"}
+
+
 def test_trying_needs_no_name_maps_by_name_and_stores_nothing(team, dataset, submit):
     add_rows(
         dataset=dataset, rows=[({"Response": "<i>Sorry</i>"}, None), ({"x": "y"}, None)], origin=Origin.API
     )
     page = submit(f"{NEW}/regex", {"settings.pattern": "Sorry", "try": "cases"})
     assert [result.status for _, result, _ in page.context["trial"].rows] == ["skipped", "scored"]
-    assert "found in 1 of 2" in page.text
     assert "<i>" not in page.text
     assert not team.evaluators.exists()
     assert not EvaluationResult.objects.exists()

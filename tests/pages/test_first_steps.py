@@ -5,6 +5,8 @@ from autopop.models import Origin
 from tests.pages.conftest import text
 from tests.pages.sent_form import SentForm
 
+PATHS = {"try": "cases", "paths": "true"}  # as the form asks while someone types
+
 
 def test_spaces_in_a_typed_name_become_hyphens(owner, team):
     owner.post("/t/acme/sources/+new", {"name": " Support  bot "})
@@ -23,7 +25,7 @@ def test_a_path_tried_on_rows_is_not_asked_for_again(owner, dataset):
     add_rows(dataset=dataset, rows=[({"reward": 1}, None)], origin=Origin.API)
     url = "/t/acme/evaluators/+new/regex?next=/t/acme/datasets/cases/configs/%2Bnew%3Fnewest"
     typed = {"name": "won", "settings.pattern": "1"}
-    tried = owner.post(url, typed | {"try": "cases", "try.cases.output": "reward"})
+    tried = owner.post(url, typed | PATHS | {"try.cases.output": "reward"})
     kept = dict(re.findall(r'form="evaluator-form" name="(.+?)" value="(.*?)"', tried.text))
     config_form = owner.post(url, typed | kept, follow=True)
     assert SentForm(config_form.text).data["use.won.output"] == "reward"
@@ -33,7 +35,7 @@ def test_a_path_that_nobody_has_touched_is_asked_for_and_not_an_error(owner, dat
     add_rows(dataset=dataset, rows=[({"reward": 1}, None)], origin=Origin.API)
     make_evaluator()
     form = owner.get("/t/acme/datasets/cases/configs/+new?newest")
-    tried = owner.post("/t/acme/evaluators/+new/regex", {"settings.pattern": "1", "try": "cases"})
+    tried = owner.post("/t/acme/evaluators/+new/regex", PATHS)
     for page in (text(form), text(tried)):
         assert "Choose the column that holds this." in page
         assert not re.search(r'class="(problems|notice tone-bad)" role="alert">\w', page)
@@ -58,7 +60,7 @@ def test_a_path_tried_on_recorded_rows_does_not_keep_a_replay_from_its_fresh_ans
 
 def test_a_path_that_finds_nothing_is_offered_one_that_ends_like_it(owner, dataset):
     add_rows(dataset=dataset, rows=[({"metadata": {"reward": 1}}, None)], origin=Origin.API)
-    typed = {"settings.pattern": "1", "try": "cases", "try.cases.output": "reward"}
+    typed = PATHS | {"try.cases.output": "reward"}
     assert (
         "Did you mean <code>metadata.reward</code>" in owner.post("/t/acme/evaluators/+new/regex", typed).text
     )
