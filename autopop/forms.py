@@ -243,10 +243,11 @@ class EvaluatorForm(NamedForm[Evaluator]):
         if self.provider_kinds:
             fitting = evaluator.team.providers.filter(kind__in=self.provider_kinds)
             self.providers = list(fitting.order_by("-pk").values_list("name", flat=True))
+            # An old version's provider may be gone, and rows must not go to another unasked.
+            named = settings.get("provider")
+            gone = [("", f"Choose one in place of {named}")] if named and named not in self.providers else []
             self.fields[f"{SETTING}provider"] = forms.ChoiceField(
-                label="Provider",
-                choices=[(name, name) for name in self.providers],
-                initial=settings.get("provider"),
+                label="Provider", choices=gone + [(name, name) for name in self.providers], initial=named
             )
 
     @property

@@ -2,6 +2,7 @@
 
 from playwright.sync_api import expect
 
+from e2e.harness import post
 from e2e.test_loop import follow, save
 from tests.fake_provider import FakeProvider
 
@@ -51,3 +52,28 @@ def test_a_newcomer_goes_from_the_empty_tab_to_a_judge_that_scores_rows(signed_i
     (use,) = team.api.get("/datasets/cases/configs/quality").json()["evaluators"]
     assert use["column_mapping"]["topic"] == "Question"
     assert use["tag_rules"] == [{"when": "failed", "value": None, "tag": "wrong"}]
+
+
+def test_a_typed_path_outlives_broken_code_another_dataset_and_a_refused_save(signed_in, team):
+    page = signed_in
+    for name in ("first", "second"):
+        post(team, "/datasets", name=name)
+        post(team, f"/datasets/{name}/rows", rows=[{"cells": ROWS[0]}])
+    page.goto(f"/t/{team.name}/evaluators/+new/python")
+    code, datasets = page.get_by_label("Code"), page.get_by_label("Dataset to try it on")
+    path = page.get_by_label("Column or path for its output")
+    datasets.select_option("second")
+    expect(path).to_have_attribute("name", "try.second.output")
+    path.fill("Question")
+    datasets.select_option("first")
+    expect(path).to_have_value("response")
+    datasets.select_option("second")
+    expect(path).to_have_value("Question")
+
+    code.fill("def evaluate(output")
+    expect(path).to_have_count(0)
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_role("alert")).to_contain_text("not valid Python")
+    code.fill("def evaluate(output): return True")
+    expect(path).to_have_value("Question")
+    expect(datasets).to_have_value("second")

@@ -47,5 +47,5 @@ document.addEventListener("keydown", (event) => {
 
 // A path that is typed beside an evaluator's form goes with it, whether or not it has been tried.
 document.addEventListener("input", ({ target }) => {
-  if (target.matches("#input-paths .mapped input")) target.closest(".mapped").nextElementSibling.value = target.value;
+  if (target.matches("#input-paths .mapped input")) document.getElementById(target.name.replace("try.", "tried.")).value = target.value;
 });

@@ -24,10 +24,12 @@ class Reading(NamedTuple):
 
     def rows_from(self, start: int) -> dict[str, str]:
         """The search for the rows of this slice and later ones."""
-        since = datetime.fromtimestamp(self.series.times[start], UTC)
+        second = int(self.series.times[start])
+        search = {"since": f"{datetime.fromtimestamp(second, UTC):%Y-%m-%dT%H:%M:%S}"}
         # The rows of one upload share a time, so only their ids tell where a window starts.
-        first = min(self.row_ids[start:])
-        return {"since": f"{since:%Y-%m-%dT%H:%M:%S}"} | ({"from_row": str(first)} if first else {})
+        if start and self.series.times[start - 1] >= second and (first := min(self.row_ids[start:])):
+            search["from_row"] = str(first)
+        return search
 
     def words(self, score: float) -> str:
         return f"{round(score * 100, 1):g}%" if self.is_pass_rate else f"{score:,.4g}"

@@ -46,7 +46,7 @@ class ProviderOut:
 
 class BudgetChange(Body):
     daily_call_budget: Annotated[int, Field(description="10,000 by default.")] = OPTIONAL
-    daily_cost_budget: float | None = Field(None, description="In the currency of the prices. Null for none.")
+    daily_cost_budget: float | None = Field(None, description="In AUTOPOP_CURRENCY. Null for none.")
 
 
 @dataclass

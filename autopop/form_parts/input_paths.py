@@ -141,6 +141,10 @@ def mapping_of(lines: list[MappedPath]) -> dict[str, str]:
     return {line.name: line.path for line in lines if line.path}
 
 
+def all_tried(given: Mapping[str, Any]) -> dict[str, str]:
+    return {name: path for name, path in given.items() if name.startswith(TRIED)}
+
+
 def tried_on(dataset: Dataset, given: Mapping[str, str]) -> dict[str, str]:
     prefix = f"{TRIED}{dataset.name}."
     return {name.removeprefix(prefix): path for name, path in given.items() if name.startswith(prefix)}

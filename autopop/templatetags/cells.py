@@ -20,8 +20,8 @@ PREVIEW_CHARACTERS = 240
 # Past these, nested lists would be slow to make and no easier to read, so the value is shown as text.
 MAX_DEPTH = 8
 MAX_ITEMS = 500
-# About a screenful. A list takes a line for each small item.
-TALL_TEXT_CHARACTERS, TALL_LIST_CHARACTERS = 5000, 1000
+# About two screenfuls. A list takes a line for each small item.
+TALL_TEXT_CHARACTERS, TALL_TEXT_LINES, TALL_LIST_CHARACTERS = 5000, 80, 1000
 
 NOTHING = mark_safe('<span class="muted">—</span>')
 _TRANSCRIPT = pydantic.TypeAdapter(list[ChatMessage])
@@ -60,7 +60,7 @@ def preview(value: Any) -> str:
 def is_tall(value: Any) -> bool:
     """A chat never is, since it folds its own steps, and is what the reader came for."""
     if isinstance(value, str):
-        return len(value) > TALL_TEXT_CHARACTERS
+        return len(value) > TALL_TEXT_CHARACTERS or value.count("\n") > TALL_TEXT_LINES
     return not _is_chat(value) and len(jsontext.as_text(value)) > TALL_LIST_CHARACTERS
 
 
@@ -101,10 +101,12 @@ def _as_chat(value: Any) -> list[ChatMessage]:
         return []
 
 
-def _pieces(value: Any) -> Iterator[str]:
+def _pieces(value: Any, depth: int = 0) -> Iterator[str]:
     match value:
         case None:
             return
+        case _ if depth >= MAX_DEPTH:
+            yield jsontext.as_text(value)
         case {"role": str(role), "content": content}:
             yield f"{role.capitalize()}: {text_of(content)}"
         case {"name": str(tool), "arguments": _}:
@@ -112,10 +114,10 @@ def _pieces(value: Any) -> Iterator[str]:
         case dict():
             for position, (key, item) in enumerate(value.items()):
                 yield f"{', ' if position else ''}{key}: "
-                yield from _pieces(parsed(item))
+                yield from _pieces(parsed(item), depth + 1)
         case list():
             for position, item in enumerate(value):
                 yield ", " if position else ""
-                yield from _pieces(parsed(item))
+                yield from _pieces(parsed(item), depth + 1)
         case _:
             yield jsontext.as_text(value)

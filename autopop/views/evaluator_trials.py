@@ -6,7 +6,7 @@ from django.core.exceptions import ValidationError
 
 from autopop import mapping
 from autopop.evaluators import KINDS, Check
-from autopop.form_parts.input_paths import InputPaths, ReplayPaths, mapping_of, tried_on
+from autopop.form_parts.input_paths import TRIED, InputPaths, ReplayPaths, all_tried, mapping_of, tried_on
 from autopop.form_parts.mapping_editor import MappedPath
 from autopop.forms import EvaluatorForm
 from autopop.models import ConfigEvaluator, Dataset, EvaluationResult
@@ -22,9 +22,12 @@ def offered_paths(form: EvaluatorForm, dataset: Dataset) -> dict[str, Any]:
     """Paths for the settings so far. There are no lines while these are too unfinished to name inputs."""
     paths = InputPaths(dataset, form.data)  # type: ignore[arg-type]
     try:
-        return {"paths": paths, "lines": _lines(paths, form, _draft(form))}
+        lines = _lines(paths, form, _draft(form))
     except ValidationError:
-        return {"paths": paths, "lines": []}
+        lines = []
+    # Paths are kept while their lines are away, as when code is half typed or another dataset is chosen.
+    kept = all_tried(form.data) | {f"{TRIED}{dataset.name}.{line.name}": line.path for line in lines}
+    return {"paths": paths, "lines": lines, "kept": kept}
 
 
 def _draft(form: EvaluatorForm) -> Check:

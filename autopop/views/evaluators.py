@@ -11,7 +11,7 @@ from autopop import jsontext
 from autopop.evaluators import KINDS
 from autopop.evaluators.prompts import PROMPTS
 from autopop.form_parts.free_names import free_name
-from autopop.form_parts.input_paths import TRIED
+from autopop.form_parts.input_paths import all_tried
 from autopop.form_parts.lines import as_shown
 from autopop.forms import EvaluatorForm
 from autopop.models import Evaluator, EvaluatorVersion, Review, Role
@@ -135,24 +135,21 @@ def _save_or_try(request: TeamRequest, form: EvaluatorForm, **context: Any) -> H
     datasets = request.team.datasets
     if "try" in request.POST:
         dataset = get_object_or_404(datasets, name=as_shown(request.POST["try"]))
-        if "paths" not in request.POST:
-            return render(request, "evaluators/tried.html", {"trial": RowTrial(form, dataset)})
-        offered = offered_paths(form, dataset)
-        if not offered["lines"]:
-            return HttpResponse(status=204)  # Half-typed code must not clear the paths that were chosen.
-        return render(request, "evaluators/paths.html", {"trial": offered})
+        if "paths" in request.POST:
+            return render(request, "evaluators/paths.html", {"trial": offered_paths(form, dataset)})
+        return render(request, "evaluators/tried.html", {"trial": RowTrial(form, dataset)})
     names = datasets.filter(row_count__gt=0).order_by("name").values_list("name", flat=True)
-    # First the dataset whose config the evaluator is being made for, and then those that it scores.
-    back = request.GET.get("next", "")
+    # First the dataset last chosen, then the one whose config it is for, then those that it scores.
+    chosen, back = request.POST.get("chosen_dataset"), request.GET.get("next", "")
     scored = set(
         form.instance.uses.values_list("config__dataset__name", flat=True) if form.instance.pk else []
     )
     context["datasets"] = sorted(
-        names, key=lambda name: (f"/datasets/{name}/" not in back, name not in scored)
+        names, key=lambda name: (name != chosen, f"/datasets/{name}/" not in back, name not in scored)
     )
     if context["datasets"]:
         context["trial"] = offered_paths(form, datasets.get(name=context["datasets"][0]))
-    tried = {name: path for name, path in request.POST.dict().items() if name.startswith(TRIED)}
+    tried = all_tried(request.POST)
     return form_page(
         request, form, "evaluators/form.html", passing_on=tried, trial_rows=trial.ROWS, **context
     )

@@ -106,25 +106,27 @@ def test_paths_are_offered_before_any_trial(kind, dataset, add_outputs, provider
     assert offered(owner.get(f"{NEW}/{kind}?prompt={next(iter(PROMPTS))}"))
 
 
-def test_paths_follow_the_prompt_and_call_no_model(dataset, add_outputs, provider, submit):
+@pytest.mark.parametrize("model", ["", "small"])
+def test_paths_follow_the_prompt_and_call_no_model(
+    model, dataset, add_outputs, provider, fake_provider, submit
+):
     add_outputs(dataset, "Hi")
-    typed = {"settings.prompt": "{{ response }} {{ tone? }}", "try": "cases", "paths": "true"}
-    page = submit(f"{NEW}/llm_judge", typed)
+    typed = {"settings.prompt": "{{ response }} {{ tone? }}", "settings.model": model}
+    page = submit(f"{NEW}/llm_judge", typed | {"try": "cases", "paths": "true"})
     assert offered(page) == {"response": "output", "tone": ""}
     assert "found in 1 of 1" in page.text
-    assert not dataset.team.usage.exists()
+    assert not fake_provider.requests
 
 
-def test_half_typed_code_leaves_the_paths_as_they_are(dataset, add_outputs, submit):
-    add_outputs(dataset, "Hi")
-    typed = {"settings.code": "def evaluate(output", "try": "cases", "paths": "true"}
-    assert submit(f"{NEW}/python", typed).status_code == 204
-
-
-def test_a_refused_form_keeps_the_path_that_was_typed(dataset, add_outputs, submit):
-    add_outputs(dataset, "Hi")
-    page = submit(f"{NEW}/regex", {"settings.pattern": "(", "tried.cases.output": "notes.text"})
-    assert offered(page) == {"output": "notes.text"}
+def test_going_back_to_a_version_whose_provider_is_gone_asks_for_another(
+    team, provider, make_evaluator, submit
+):
+    evaluator = make_evaluator("judge", "llm_judge", provider="models", model="small", prompt="{{ output }}")
+    team.providers.create(name="other", kind="openai")
+    save_evaluator(evaluator, kind="llm_judge", settings=evaluator.version.settings | {"provider": "other"})
+    provider.delete()
+    assert "Choose one in place of models" in submit("/t/acme/evaluators/judge/edit?version=1").text
+    assert evaluator.versions.count() == 2
 
 
 def test_trying_needs_no_name_maps_by_name_and_stores_nothing(team, dataset, submit):

@@ -26,7 +26,7 @@ def test_a_path_tried_on_rows_is_not_asked_for_again(owner, dataset):
     url = "/t/acme/evaluators/+new/regex?next=/t/acme/datasets/cases/configs/%2Bnew%3Fnewest"
     typed = {"name": "won", "settings.pattern": "1"}
     tried = owner.post(url, typed | PATHS | {"try.cases.output": "reward"})
-    kept = dict(re.findall(r'form="evaluator-form" name="(.+?)" value="(.*?)"', tried.text))
+    kept = dict(re.findall(r'form="evaluator-form" id="\S+" name="(.+?)" value="(.*?)"', tried.text))
     config_form = owner.post(url, typed | kept, follow=True)
     assert SentForm(config_form.text).data["use.won.output"] == "reward"
 

@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -122,6 +123,7 @@ def test_tall_cells_start_folded_but_a_long_chat_does_not(owner, dataset):
     cells = {
         "output": "word " * 500,
         "essay": "word " * 5000,
+        "log": "a\n" * 500,
         "context": ['{"seat": "4A"}'] * 200,
         "messages": [{"role": "user", "content": "word " * 5000}],
     }
@@ -129,6 +131,14 @@ def test_tall_cells_start_folded_but_a_long_chat_does_not(owner, dataset):
     page = text(owner.get(dataset.rows.get().get_absolute_url()))
     assert re.findall(r"<details open>\s*<summary><bdi>(\w+)", page) == ["output", "messages"]
     assert "seat: 4A, seat: 4A" in page
+
+
+def test_json_that_is_packed_in_text_many_times_over_still_shows(owner, dataset):
+    packed = "x"
+    for _ in range(18):
+        packed = "[" * 60 + json.dumps(packed) + "]" * 60
+    add_rows(dataset=dataset, rows=[({"context": [packed]}, None)], origin=Origin.API)
+    assert owner.get(dataset.rows.get().get_absolute_url()).status_code == 200
 
 
 def test_masks_are_set_and_cleared_on_the_form(owner, dataset):
