@@ -138,20 +138,21 @@ def _save_or_try(request: TeamRequest, form: EvaluatorForm, **context: Any) -> H
         if "paths" in request.POST:
             return render(request, "evaluators/paths.html", {"trial": offered_paths(form, dataset)})
         return render(request, "evaluators/tried.html", {"trial": RowTrial(form, dataset)})
-    names = datasets.filter(row_count__gt=0).order_by("name").values_list("name", flat=True)
-    # First the dataset last chosen, then the one whose config it is for, then those that it scores.
-    chosen, back = request.POST.get("chosen_dataset"), request.GET.get("next", "")
-    scored = set(
-        form.instance.uses.values_list("config__dataset__name", flat=True) if form.instance.pk else []
-    )
-    context["datasets"] = sorted(
-        names, key=lambda name: (name != chosen, f"/datasets/{name}/" not in back, name not in scored)
-    )
-    if context["datasets"]:
-        context["trial"] = offered_paths(form, datasets.get(name=context["datasets"][0]))
+    if names := _datasets_to_try(request, form.instance):
+        context.update(datasets=names, trial=offered_paths(form, datasets.get(name=names[0])))
     tried = all_tried(request.POST)
     return form_page(
         request, form, "evaluators/form.html", passing_on=tried, trial_rows=trial.ROWS, **context
+    )
+
+
+def _datasets_to_try(request: TeamRequest, evaluator: Evaluator) -> list[str]:
+    """First the one last chosen, then the one whose config it is for, then those that it scores."""
+    names = request.team.datasets.filter(row_count__gt=0).order_by("name").values_list("name", flat=True)
+    chosen, back = request.POST.get("chosen_dataset"), request.GET.get("next", "")
+    scored = set(evaluator.uses.values_list("config__dataset__name", flat=True) if evaluator.pk else [])
+    return sorted(
+        names, key=lambda name: (name != chosen, f"/datasets/{name}/" not in back, name not in scored)
     )
 
 

@@ -135,7 +135,9 @@ def test_trying_needs_no_name_maps_by_name_and_stores_nothing(team, dataset, sub
     )
     page = submit(f"{NEW}/regex", {"settings.pattern": "Sorry", "try": "cases"})
     assert [result.status for _, result, _ in page.context["trial"].rows] == ["skipped", "scored"]
-    assert "<i>" not in page.text
+    paths = submit(f"{NEW}/regex", {"try": "cases", "paths": "true"})
+    assert "found in 1 of 2" in paths.text
+    assert "<i>" not in page.text + paths.text
     assert not team.evaluators.exists()
     assert not EvaluationResult.objects.exists()
 
