@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import threading
@@ -41,6 +42,11 @@ def post(team, path, /, **body):
     response = team.api.post(path, json=body)
     assert response.is_success, response.text
     return response.json()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
 
 
 def is_alive(process):

@@ -1,6 +1,5 @@
 """The manual's way to run autopop for a team: its commands, behind its nginx, with its metrics."""
 
-import socket
 import ssl
 import subprocess
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ import httpx
 import pytest
 import yaml
 
-from e2e.harness import Installation, wait_for
+from e2e.harness import Installation, free_port, wait_for
 from scripts.install import find_nginx
 from tests import manual
 from tests.pages.sent_form import SentForm
@@ -27,11 +26,6 @@ http {{
 CERTIFY = f"""openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={HOST}
     -addext subjectAltName=DNS:{HOST} -keyout privkey.pem -out fullchain.pem"""
 ADMIN = {"username": "first", "password": "made-up test password"}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
 
 
 @contextmanager

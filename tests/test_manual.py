@@ -1,6 +1,7 @@
 """The manual's links lead somewhere, and CONTRIBUTING's recipes work. e2e/ runs the other examples."""
 
 import re
+import shutil
 import subprocess
 from types import ModuleType
 
@@ -16,6 +17,7 @@ from autopop.traffic.otlp.spans import Span
 from tests.manual import DOCKER, PAGES, ROOT, commands, examples
 
 EVALUATOR, FIELD, CONVENTION = examples("CONTRIBUTING.md", "python")
+MAKE_SECRETS, *WITH_DOCKER = DOCKER.split("\ndocker compose ")
 
 
 def anchors(page):
@@ -44,15 +46,27 @@ def test_the_readme_lists_every_page():
 
 def test_the_docker_example_makes_the_secrets_and_names_the_services_of_the_compose_file(tmp_path):
     """Docker itself is not run."""
-    make_secrets, *with_docker = DOCKER.split("\ndocker compose ")
-    subprocess.run(["sh", "-ec", make_secrets], cwd=tmp_path, check=True)
+    subprocess.run(["sh", "-ec", MAKE_SECRETS], cwd=tmp_path, check=True)
     made = dict(line.split("=", 1) for line in (tmp_path / ".env").read_text().splitlines())
     compose = (ROOT / "compose.yaml").read_text()
     assert made.keys() == set(re.findall(r"\$\{(\w+):\?", compose))
     assert (tmp_path / ".env").stat().st_mode & 0o777 == 0o600
     secrets.cipher(made["AUTOPOP_ENCRYPTION_KEY"])
-    named = {re.search(r"(?:scale|logs|exec) (\w+)", line)[1] for line in with_docker}
+    named = {re.search(r"(?:scale|logs|exec) (\w+)", line)[1] for line in WITH_DOCKER}
     assert named <= yaml.safe_load(compose)["services"].keys()
+
+
+@pytest.mark.skipif(not shutil.which("docker-compose"), reason="Docker Compose is not installed.")
+def test_compose_accepts_its_file_only_with_the_docker_examples_secrets(tmp_path):
+    def problems():
+        checked = subprocess.run(["docker-compose", "config", "--quiet"], cwd=tmp_path, capture_output=True)
+        return checked.stderr.decode() if checked.returncode else None
+
+    shutil.copy(ROOT / "compose.yaml", tmp_path)
+    (tmp_path / ".env").touch()
+    assert "Set it in .env" in problems()
+    subprocess.run(["sh", "-ec", MAKE_SECRETS], cwd=tmp_path, check=True)
+    assert problems() is None
 
 
 def test_a_key_as_openssl_writes_it_encrypts(settings):
