@@ -20,7 +20,5 @@ ENV PATH=/opt/autopop/bin:$PATH
 USER 10001
 WORKDIR /home/autopop
 EXPOSE 8000
-HEALTHCHECK --start-period=60s --timeout=10s \
-    CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000); c.request('GET', '/healthz'); raise SystemExit(c.getresponse().status != 200)"]
 ENTRYPOINT ["autopop"]
 CMD ["web", "--host", "0.0.0.0"]

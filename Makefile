@@ -2,7 +2,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: run bench chaos test test-unit test-e2e lint setup
+.PHONY: run bench chaos test test-unit test-e2e test-docker lint setup
 
 run: setup
 	$(BIN)/autopop up --demo $(ARGS)
@@ -19,6 +19,9 @@ test-unit: setup
 # These often wait, so even two cores have room for four.
 test-e2e: setup
 	$(BIN)/pytest e2e --quiet --numprocesses 4 --dist loadfile $(ARGS)
+
+test-docker: setup
+	WITH_DOCKER=1 $(BIN)/pytest e2e/test_docker.py --quiet $(ARGS)
 
 bench: setup
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -23,12 +23,23 @@ services:
       - 127.0.0.1:8000:8000
     volumes:
       - backups:/backups
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - |
+          from http.client import HTTPConnection
+          web = HTTPConnection("127.0.0.1", 8000)
+          web.request("GET", "/healthz")
+          raise SystemExit(web.getresponse().status != 200)
+      interval: 10s
+      timeout: 10s
+      start_period: 10m # A start may have to migrate.
 
   worker:
     <<: *autopop
     command: worker
-    healthcheck:
-      disable: true # The image's check asks the web server.
 
   database:
     image: postgres:17

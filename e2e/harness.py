@@ -10,6 +10,7 @@ import threading
 import time
 from contextlib import suppress
 
+import httpx
 import psutil
 
 # Runs each line of its input as Python, and answers with a line: what it printed, and any traceback.
@@ -42,6 +43,12 @@ def post(team, path, /, **body):
     response = team.api.post(path, json=body)
     assert response.is_success, response.text
     return response.json()
+
+
+def answers(url):
+    with suppress(httpx.TransportError):
+        return httpx.get(url, trust_env=False).is_success
+    return False
 
 
 def free_port():

@@ -2,14 +2,12 @@
 
 import shutil
 import subprocess
-from contextlib import suppress
 
 import gguf
-import httpx
 import numpy as np
 import pytest
 
-from e2e.harness import free_port, post, wait_for
+from e2e.harness import answers, free_port, post, wait_for
 from e2e.test_manual import example, json_examples
 from tests.manual import commands
 
@@ -47,11 +45,6 @@ def write_model(path):
     model.close()
 
 
-def is_ready(address):
-    with suppress(httpx.TransportError):
-        return httpx.get(f"{address}/health", trust_env=False).is_success
-
-
 @pytest.fixture
 def llama(tmp_path):
     port = free_port()
@@ -59,7 +52,7 @@ def llama(tmp_path):
     write_model(tmp_path / "model.gguf")
     with subprocess.Popen([*command, "--threads", "1"], cwd=tmp_path) as server:
         try:
-            wait_for(lambda: is_ready(f"http://127.0.0.1:{port}"))
+            wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"))
             yield f"http://127.0.0.1:{port}/v1"
         finally:
             server.kill()

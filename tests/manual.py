@@ -24,4 +24,4 @@ def commands(script):
     ]
 
 
-ONE_MACHINE, COMMANDS, PUBLIC, MACHINES, DOCKER, BACKUPS = examples("docs/deployment.md", "sh")
+ONE_MACHINE, COMMANDS, PUBLIC, MACHINES, *DOCKER, BACKUPS = examples("docs/deployment.md", "sh")

@@ -17,7 +17,7 @@ from autopop.traffic.otlp.spans import Span
 from tests.manual import DOCKER, PAGES, ROOT, commands, examples
 
 EVALUATOR, FIELD, CONVENTION = examples("CONTRIBUTING.md", "python")
-MAKE_SECRETS, *WITH_DOCKER = DOCKER.split("\ndocker compose ")
+MAKE_SECRETS, *WITH_DOCKER = "".join(DOCKER).split("\ndocker compose ")
 
 
 def anchors(page):
@@ -45,14 +45,14 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_docker_example_makes_the_secrets_and_names_the_services_of_the_compose_file(tmp_path):
-    """Docker itself is not run."""
+    """The part that needs no Docker engine. e2e/test_docker.py runs it all."""
     subprocess.run(["sh", "-ec", MAKE_SECRETS], cwd=tmp_path, check=True)
     made = dict(line.split("=", 1) for line in (tmp_path / ".env").read_text().splitlines())
     compose = (ROOT / "compose.yaml").read_text()
     assert made.keys() == set(re.findall(r"\$\{(\w+):\?", compose))
     assert (tmp_path / ".env").stat().st_mode & 0o777 == 0o600
     secrets.cipher(made["AUTOPOP_ENCRYPTION_KEY"])
-    named = {re.search(r"(?:scale|logs|exec) (\w+)", line)[1] for line in WITH_DOCKER}
+    named = {re.match(r"\w+(?: -\S+)* (\w+)", line)[1] for line in WITH_DOCKER}
     assert named <= yaml.safe_load(compose)["services"].keys()
 
 
