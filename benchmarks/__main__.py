@@ -1,6 +1,7 @@
 """Times a default `autopop up` through its real interfaces, and prints a table."""
 
 import argparse
+import sys
 import tempfile
 from importlib import import_module
 from pathlib import Path
@@ -12,7 +13,8 @@ from benchmarks.peers.servers import PEERS
 SUITES = ["throughput", "latency", "scale"]
 
 
-def main() -> None:
+def parse(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """The chosen suites and peers."""
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)} (default: all)")
     parser.add_argument(
@@ -22,7 +24,7 @@ def main() -> None:
         metavar=",".join(PEERS),
         help="also time these, and compare throughput. Each is installed once, into .tools/peers/",
     )
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     suites = options.suites or SUITES
     if unknown := set(suites) - set(SUITES):
         parser.error(f"there is no suite {min(unknown)}")
@@ -30,6 +32,11 @@ def main() -> None:
         parser.error(f"there is no peer {min(unknown)!r}: choose from {', '.join(PEERS)}")
     if options.peers and "throughput" not in suites:
         parser.error("--peers needs the suite throughput")
+    return suites, options.peers
+
+
+def main() -> None:
+    suites, peers = parse(sys.argv[1:])
     print(HEADER)
     ours = {}
     for suite in suites:
@@ -37,8 +44,8 @@ def main() -> None:
             for figure in import_module(f"benchmarks.{suite}").measure(Path(folder)):
                 ours[figure.name] = figure.value
                 print(figure.line(), flush=True)
-        if suite == "throughput" and options.peers:
-            for figure in compare.measure([PEERS[name] for name in options.peers], ours):
+        if suite == "throughput" and peers:
+            for figure in compare.measure([PEERS[name] for name in peers], ours):
                 print(figure.line(), flush=True)
 
 

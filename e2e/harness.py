@@ -65,8 +65,9 @@ def is_alive(process):
 class Installation:
     """A data folder and an environment. Leaving the block stops everything that was started in it."""
 
-    def __init__(self, data_folder, *, working_folder=None, **variables):
+    def __init__(self, data_folder, *, working_folder=None, program=None, **variables):
         self.data_folder, self.working_folder = data_folder, working_folder
+        self.program = program or [sys.executable, "-m", "autopop"]
         self.environment = {
             name: value
             for name, value in os.environ.items()
@@ -113,7 +114,7 @@ class Installation:
 
     def _popen(self, arguments, variables, *, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT):
         return subprocess.Popen(
-            [sys.executable, "-m", "autopop", *arguments],
+            [*self.program, *arguments],
             env=self.environment | variables,
             cwd=self.working_folder,
             stdin=stdin,

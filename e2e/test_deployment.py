@@ -12,7 +12,7 @@ import pytest
 
 from autopop.server import keys
 from autopop.server.postgres import TUNING, PrivatePostgres
-from e2e.harness import Installation, post, wait_for
+from e2e.harness import Installation, free_port, post, wait_for
 from e2e.test_calls import add, set_up, summary
 from tests import fake_provider as fake
 from tests import manual
@@ -66,9 +66,9 @@ def shared(postgres, db):
 
 
 @contextmanager
-def client(launcher, key):
+def client(url, key):
     headers = {"Authorization": f"Bearer {key}"}
-    with httpx.Client(base_url=f"{launcher.url}/api/v1", headers=headers, timeout=60, trust_env=False) as api:
+    with httpx.Client(base_url=f"{url}/api/v1", headers=headers, timeout=60, trust_env=False) as api:
         yield SimpleNamespace(api=api)
 
 
@@ -92,21 +92,25 @@ def test_two_webs_and_two_workers_share_the_work_within_the_limits(tmp_path, sha
     def writers(table):
         return {name for (name,) in db(f"SELECT DISTINCT writer FROM autopop_{table}")}
 
-    *exports, (_, [_, *web_command]), (_, [_, *worker_command]) = manual.commands(manual.MACHINES)
-    assert {name for variables, _ in exports for name in variables} == {*shared, "AUTOPOP_BASE_URL"}
-    web_command += ["--host", "127.0.0.1", "--port", "0"]
+    (exported, web_command), (_, worker_command) = manual.commands(manual.MACHINES, "autopop")
+    assert exported.keys() > shared.keys()
     models.behaviour = lambda request: fake.verdict(True, delay=0.03)
     with ExitStack() as stack:
         machines = {
-            name: stack.enter_context(Installation(tmp_path / name, PGAPPNAME=name, **shared))
+            name: stack.enter_context(Installation(tmp_path / name, PGAPPNAME=name, **exported | shared))
             for name in ("web1", "web2", "worker1", "worker2")
         }
         key = answer(machines["web1"].run("shell", "--no-imports", "--command", NEW_TEAM)).strip()
         for table in ("message", "row", "call"):
             db(f"ALTER TABLE autopop_{table} ADD writer text DEFAULT current_setting('application_name')")
-        webs = [machines[name].start(*web_command) for name in ("web1", "web2")]
+        ports = {name: str(free_port()) for name in ("web1", "web2")}
+        webs = [
+            machines[name].start(*web_command, "--host", "127.0.0.1", "--port", port)
+            for name, port in ports.items()
+        ]
         workers = [machines[name].start(*worker_command) for name in ("worker1", "worker2")]
-        one, two = [stack.enter_context(client(web.wait_until_running(), key)) for web in webs]
+        assert [web.wait_until_running().url for web in webs] == [exported["AUTOPOP_BASE_URL"]] * 2
+        one, two = [stack.enter_context(client(f"http://127.0.0.1:{port}", key)) for port in ports.values()]
         set_up(one, models, judges=3, max_concurrent=4)
         post(two, "/sources", name="bot")
         post(one, "/datasets/cases/rules", name="all", source="bot", quiet_seconds=0)
@@ -148,11 +152,11 @@ def test_a_process_with_another_encryption_key_is_refused_until_that_key_is_acce
 
 
 def test_a_restored_backup_carries_on_with_nothing_missed_or_repeated(tmp_path, models, migrated):
-    backup, restore = (words[1:] for _, words in manual.commands(manual.BACKUPS))
+    backup, restore = (arguments for _, arguments in manual.commands(manual.BACKUPS, "autopop"))
     models.behaviour = lambda request: fake.hang() if "slow" in request.text else fake.verdict(True)
     with Installation(migrated(tmp_path / "old"), working_folder=tmp_path) as old:
         launcher, key = old.up(), old.python(NEW_TEAM)
-        with client(launcher, key) as team:
+        with client(launcher.url, key) as team:
             set_up(team, models, max_concurrent=2)
             post(team, "/sources", name="bot")
             post(team, "/datasets/cases/rules", name="all", source="bot", quiet_seconds=3600)
@@ -169,7 +173,7 @@ def test_a_restored_backup_carries_on_with_nothing_missed_or_repeated(tmp_path, 
     models.behaviour, models.requests = lambda request: fake.verdict(True), []
     with Installation(tmp_path / "new", working_folder=tmp_path) as new:
         answer(new.run(*restore))
-        with client(new.up(), key) as team:
+        with client(new.up().url, key) as team:
             # Far less than a lease, which would otherwise have to run out.
             wait_for(lambda: summary(team)["evaluators"]["judge0"]["scored"] == 6, seconds=10)
             assert len(team.api.get("/datasets/cases/rows").json()["items"]) == 7

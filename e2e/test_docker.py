@@ -15,31 +15,41 @@ from e2e.harness import answers, free_port, post, wait_for
 from e2e.test_calls import summary
 from e2e.test_deployment import client, send
 from e2e.test_manual import example
-from tests.manual import DOCKER, ROOT
+from tests.manual import DOCKER, ROOT, SECRETS
 
 pytestmark = pytest.mark.skipif(not os.environ.get("WITH_DOCKER"), reason="Run `make test-docker`.")
 
-START, BACK_UP, RESTORE = DOCKER
+START, BACK_UP, PIPE_IN, RESTORE = DOCKER
+BUILT_FROM = re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
 
 
 @contextmanager
 def machine(folder):
-    """A clone with its own port and project name, so that a real installation is left alone."""
+    """Its own secrets, port and project name, and no local override, keep it from a real installation."""
 
     def shell(script):
         done = subprocess.run(
-            ["sh", "-ec", script], cwd=folder, env=environment, input="", capture_output=True, text=True
+            ["sh", "-ec", script],
+            cwd=folder,
+            env=environment,
+            input="",
+            capture_output=True,
+            text=True,
+            timeout=1800,
         )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
     address = f"127.0.0.1:{free_port()}"
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("AUTOPOP_")}
+    inherited = ("AUTOPOP_", "COMPOSE_", "POSTGRES_")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(inherited)}
     environment["COMPOSE_PROJECT_NAME"] = f"autopop-test-{uuid4().hex}"
-    shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(".*"))
-    shutil.copy(ROOT / ".dockerignore", folder)
-    compose = folder / "compose.yaml"
-    compose.write_text(compose.read_text().replace("127.0.0.1:8000", address))
+    folder.mkdir()
+    subprocess.run(["cp", "-R", "Dockerfile", ".dockerignore", *BUILT_FROM, folder], cwd=ROOT, check=True)
+    (folder / "compose.yaml").write_text(
+        (ROOT / "compose.yaml").read_text().replace("127.0.0.1:8000", address)
+    )
+    shell(SECRETS)
     try:
         yield SimpleNamespace(shell=shell, folder=folder, url=f"http://{address}")
     finally:
@@ -62,7 +72,7 @@ def test_compose_scores_conversations_and_its_backup_carries_on_elsewhere(tmp_pa
 
         old.shell("docker compose exec web autopop create_team acme")
         key = old.shell("docker compose exec web autopop create_key acme").strip()
-        with client(old, key) as team:
+        with client(old.url, key) as team:
             code = example("evaluators", "python")
             post(team, "/evaluators", name="links", kind="python", settings={"code": code})
             post(team, "/sources", name="bot")
@@ -77,9 +87,12 @@ def test_compose_scores_conversations_and_its_backup_carries_on_elsewhere(tmp_pa
     with machine(tmp_path / "new") as new:
         shutil.copy(old.folder / "monday.backup", new.folder)
         new.shell(START)
+        new.shell(PIPE_IN)
         new.shell(RESTORE)
         wait_for(lambda: answers(f"{new.url}/healthz"), seconds=300)
-        with client(new, key) as team:
+        with client(new.url, key) as team:
             send(team, "bot", "third")
             wait_for_scores(team, 3)
             assert len(team.api.get("/datasets/cases/rows").json()["items"]) == 3
+        running = new.shell("docker compose ps --status running --format '{{.Service}}'").split()
+        assert sorted(running) == ["database", "web", "worker", "worker"]

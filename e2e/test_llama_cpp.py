@@ -2,12 +2,14 @@
 
 import shutil
 import subprocess
+from contextlib import ExitStack
 
 import gguf
 import numpy as np
 import pytest
 
-from e2e.harness import answers, free_port, post, wait_for
+from e2e.harness import Installation, answers, free_port, post, wait_for
+from e2e.test_deployment import NEW_TEAM, client
 from e2e.test_manual import example, json_examples
 from tests.manual import commands
 
@@ -46,21 +48,30 @@ def write_model(path):
 
 
 @pytest.fixture
-def llama(tmp_path):
-    port = free_port()
-    (_, [*command, _]), _ = commands(example("judges").replace("8080", str(port)))
+def port():
+    return free_port()
+
+
+@pytest.fixture
+def team(port, tmp_path, migrated):
+    """Of an autopop that was started with the server, by the manual's two lines."""
+    script = example("judges").replace("8080", str(port))
+    ((_, [*options, _]),), ((variables, up),) = commands(script, "llama-server"), commands(script, "autopop")
     write_model(tmp_path / "model.gguf")
-    with subprocess.Popen([*command, "--threads", "1"], cwd=tmp_path) as server:
-        try:
-            wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"))
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            server.kill()
+    with ExitStack() as stack:
+        llama = stack.enter_context(
+            subprocess.Popen(["llama-server", *options, "--threads", "1"], cwd=tmp_path)
+        )
+        stack.callback(llama.kill)
+        installation = stack.enter_context(Installation(migrated(tmp_path / "data"), **variables))
+        launcher = installation.start(*up, "--port", "0").wait_until_running()
+        wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"))
+        yield stack.enter_context(client(launcher.url, installation.python(NEW_TEAM)))
 
 
 @pytest.mark.skipif(not shutil.which("llama-server"), reason="llama.cpp is not installed.")
-def test_the_manuals_judge_gets_a_verdict_from_the_manuals_server(team, llama):
-    post(team, "/providers", name="models", kind="openai", base_url=llama)
+def test_the_manuals_judge_gets_a_verdict_from_the_manuals_server(team, port):
+    post(team, "/providers", name="models", kind="openai", base_url=f"http://127.0.0.1:{port}/v1")
     post(team, "/evaluators", **json_examples("judges")[0])
     post(team, "/datasets", name="cases")
     post(team, "/datasets/cases/rows", rows=[{"cells": {"input": "Where is it?", "output": "Sorry, late."}}])

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from e2e.harness import post, wait_for
+from e2e.harness import Installation, answers, post, wait_for
 from tests.fake_provider import FakeProvider, content, raw, usual
-from tests.manual import examples
+from tests.manual import ROOT, commands, examples
 
 # Only so that an error answer fails the script.
 STRICT = 'set -e; curl() { command curl --fail --silent --show-error "$@"; }\n'
@@ -57,6 +57,15 @@ def json_examples(page):
     return [json.loads(each) for each in examples(f"docs/{page}.md", "json")]
 
 
+def test_the_readmes_first_command_starts_the_demo(tmp_path, migrated):
+    (_, run), _ = commands(*examples("README.md", "sh"), "make")
+    make = ["make", "--old-file", "setup"]  # `make test` has done that, and other tests are using .venv.
+    with Installation(migrated(tmp_path), working_folder=ROOT, program=make) as clone:
+        launcher = clone.start(*run, "ARGS=--port 0").wait_until_running()
+        launcher.wait_for_output(r"Password +\S+\n")
+        assert answers(f"{launcher.url}/sign-in")
+
+
 def test_the_rest_examples_run_and_answer_as_shown(shell, team, models, tmp_path):
     def get(path):
         return team.api.get(path).raise_for_status().json()
@@ -86,10 +95,14 @@ def test_the_rest_examples_run_and_answer_as_shown(shell, team, models, tmp_path
     shell(example("files"))
     (row,) = wait_for(lambda: get("/datasets/refunds/rows?outcome=failed")["items"])
     assert row["cells"] == {"input": "Where is it?", "output": "No idea."}
+    post(team, "/datasets/refunds/rows", rows=[{"cells": {"output": "No."}, "key": "case-1"}])
+    wait_for(lambda: len(get("/datasets/refunds/rows?outcome=failed")["items"]) == 2)
     shell(example("export"))
-    exported = json.loads((tmp_path / "refunds.jsonl").read_text())
-    assert exported["cells"] == row["cells"]
-    assert exported.keys() | {"key"} == json_examples("export")[0].keys()
+    imported, with_key = map(json.loads, (tmp_path / "refunds.jsonl").read_text().splitlines())
+    (shown,) = json_examples("export")
+    assert imported["cells"] == row["cells"]
+    assert with_key.keys() == shown.keys()
+    assert with_key["scores"]["apologises"].keys() == shown["scores"]["polite"].keys()
 
 
 def test_an_endpoint_that_follows_the_replay_page_is_understood(team, models):

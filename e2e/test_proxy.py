@@ -1,14 +1,16 @@
 """The manual's way to run autopop for a team: its commands, behind its nginx, with its metrics."""
 
+import os
+import shutil
 import ssl
 import subprocess
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import httpx
 import pytest
-import yaml
 
-from e2e.harness import Installation, free_port, wait_for
+from e2e.harness import Installation, answers, free_port, wait_for
 from scripts.install import find_nginx
 from tests import manual
 from tests.pages.sent_form import SentForm
@@ -24,8 +26,10 @@ http {{
   {server}
 }}"""
 CERTIFY = f"""openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={HOST}
-    -addext subjectAltName=DNS:{HOST} -keyout privkey.pem -out fullchain.pem"""
+    -addext subjectAltName=DNS:{HOST},IP:127.0.0.1 -keyout privkey.pem -out fullchain.pem"""
 ADMIN = {"username": "first", "password": "made-up test password"}
+
+pytestmark = pytest.mark.skipif(not NGINX, reason="nginx is not installed.")
 
 
 @contextmanager
@@ -53,35 +57,57 @@ def through_nginx(port, folder):
             nginx.terminate()
 
 
-@pytest.mark.skipif(not NGINX, reason="nginx is not installed.")
-def test_people_apps_and_prometheus_get_in_through_nginx(tmp_path, migrated):
-    ((_, [_, up, *usual]),) = manual.commands(manual.ONE_MACHINE)
-    ((public, _),) = manual.commands(manual.PUBLIC)
-    new_team, new_key, new_admin = (words[1:] for _, words in manual.commands(manual.COMMANDS))
-    ((scrape,),) = (
-        yaml.safe_load(each)["scrape_configs"] for each in manual.examples("docs/monitoring.md", "yaml")
-    )
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, migrated):
+    """Set up by the manual's commands, and sent one session."""
+    folder = tmp_path_factory.mktemp("site")
+    ((_, [up, *usual]),) = manual.commands(manual.ONE_MACHINE, "autopop")
+    ((public, public_up),) = manual.commands(manual.PUBLIC, "autopop")
+    assert public_up == [up]
+    new_team, new_key, new_admin = (arguments for _, arguments in manual.commands(manual.COMMANDS, "autopop"))
     settings = public | {"AUTOPOP_PROXY_COUNT": "1", "AUTOPOP_METRICS_TOKEN": "made-up"}
-    with Installation(migrated(tmp_path / "data"), **settings) as installation:
+    with Installation(migrated(folder / "data"), **settings) as installation:
         installation.start(up, *usual, "--port", str(port := free_port())).wait_until_running()
         installation.run(*new_team).check_returncode()
-        key = installation.run(*new_key).stdout.strip()
-        answers = {f"DJANGO_SUPERUSER_{name.upper()}": value for name, value in ADMIN.items()}
-        installation.run(*new_admin, "--noinput", "--email", "", **answers).check_returncode()
+        as_app = {"Authorization": f"Bearer {installation.run(*new_key).stdout.strip()}"}
+        typed = {f"DJANGO_SUPERUSER_{name.upper()}": value for name, value in ADMIN.items()}
+        installation.run(*new_admin, "--noinput", "--email", "", **typed).check_returncode()
 
-        with through_nginx(port, tmp_path) as client:
-            form = SentForm(client.get("/sign-in").text).data
-            signed_in = client.post("/sign-in", data=form | ADMIN)
-            assert signed_in.is_redirect
-            assert all(cookie.secure for cookie in client.cookies.jar)
-
+        with through_nginx(port, folder) as client:
             # Larger than nginx would take by default.
             session = {"id": "long", "messages": [{"role": "user", "content": "Hi " * 500_000}]}
-            as_app = {"Authorization": f"Bearer {key}"}
             client.post("/api/v1/sources", json={"name": "bot"}, headers=as_app).raise_for_status()
             client.post("/api/v1/sources/bot/sessions", json={"sessions": [session]}, headers=as_app)
-            assert f"https://{HOST}" in client.get("/t/support/sources/bot/connect").text
+            yield SimpleNamespace(client=client, certificate=folder / "fullchain.pem")
 
-            assert (scrape["scheme"], scrape["static_configs"]) == ("https", [{"targets": [HOST]}])
-            metrics = client.get("/metrics", headers={"Authorization": "Bearer made-up"})
-            assert "autopop_sessions_received_total 1.0" in metrics.text
+
+def test_people_and_apps_get_in_through_nginx(site):
+    client = site.client
+    form = SentForm(client.get("/sign-in").text).data
+    assert client.post("/sign-in", data=form | ADMIN).is_redirect
+    assert all(cookie.secure for cookie in client.cookies.jar)
+    assert f"https://{HOST}" in client.get("/t/support/sources/bot/connect").text
+    metrics = client.get("/metrics", headers={"Authorization": "Bearer made-up"})
+    assert "autopop_sessions_received_total 1.0" in metrics.text
+
+
+@pytest.mark.skipif(not shutil.which("prometheus"), reason="Prometheus is not installed.")
+def test_prometheus_reads_the_metrics_with_the_manuals_settings(site, tmp_path):
+    (config,) = manual.examples("docs/monitoring.md", "yaml")
+    assert f"[{HOST}]" in config
+    config = config.replace(HOST, site.client.base_url.netloc.decode()).replace(
+        "/etc/prometheus", str(tmp_path)
+    )
+    (tmp_path / "prometheus.yml").write_text(config + "global: {scrape_interval: 1s}")
+    (tmp_path / "autopop-token").write_text("made-up\n")
+    address = f"127.0.0.1:{free_port()}"
+    command = ["prometheus", f"--web.listen-address={address}"]
+    query = f"http://{address}/api/v1/query?query=autopop_sessions_received_total"
+    environment = {"PATH": os.environ["PATH"], "SSL_CERT_FILE": site.certificate}
+    with subprocess.Popen(command, cwd=tmp_path, env=environment) as prometheus:
+        try:
+            wait_for(lambda: answers(query))
+            (series,) = wait_for(lambda: httpx.get(query, trust_env=False).json()["data"]["result"])
+        finally:
+            prometheus.kill()
+    assert series["value"][1] == "1"

@@ -82,11 +82,10 @@ def test_without_postgresql_its_command_says_what_to_install(prefix, tmp_path):
     assert "Traceback" not in ended.stderr
 
 
-def test_it_runs_the_demo_and_serves_its_own_static_files(prefix, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "executable", str(prefix / "bin/python"))
+def test_it_runs_the_demo_and_serves_its_own_static_files(prefix, tmp_path):
     package = site_packages(prefix) / "autopop"
-    with Installation(tmp_path / "data") as installation:
+    program = [prefix / "bin/python", "-m", "autopop"]
+    with Installation(tmp_path / "data", working_folder=tmp_path, program=program) as installation:
         launcher = installation.up("--demo")
         assert installation.python("import autopop; print(*autopop.__path__)") == str(package)
         password = launcher.wait_for_output(r"Password +(\S+)\n")[1]

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from itertools import takewhile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -12,16 +13,20 @@ def examples(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
-def commands(script):
-    """Each line's variables and its other words, as a shell would split them."""
-    lines = filter(None, (shlex.split(line, comments=True) for line in script.splitlines()))
-    return [
-        (
-            dict(word.split("=", 1) for word in words if "=" in word),
-            [word for word in words if "=" not in word],
-        )
-        for words in lines
-    ]
+def commands(script, program):
+    """The variables and arguments of each line that runs the program, as a shell would split them."""
+    found, exported = [], {}
+    for words in filter(None, (shlex.split(line, comments=True) for line in script.splitlines())):
+        assigned = list(takewhile(lambda word: "=" in word, words))
+        if words[0] == "export":
+            exported |= _variables(words[1:])
+        elif words[len(assigned)] == program:
+            found.append((exported | _variables(assigned), words[len(assigned) + 1 :]))
+    return found
 
 
-ONE_MACHINE, COMMANDS, PUBLIC, MACHINES, *DOCKER, BACKUPS = examples("docs/deployment.md", "sh")
+def _variables(assignments):
+    return dict(word.split("=", 1) for word in assignments)
+
+
+ONE_MACHINE, COMMANDS, PUBLIC, MACHINES, SECRETS, *DOCKER, BACKUPS = examples("docs/deployment.md", "sh")

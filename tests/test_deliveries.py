@@ -1,5 +1,6 @@
 """Alerts on their way to Slack, webhooks and e-mail. The receiver is a local server of the test's own."""
 
+import json
 import re
 
 import pytest
@@ -11,6 +12,7 @@ from autopop.models import AuditEntry, Channel, Delivery, Team
 from autopop.monitoring import checks
 from tests.api.conftest import Api
 from tests.fake_provider import raw
+from tests.manual import examples
 
 HOSTILE = "<!channel> <https://evil.example|click> <b>&\r\nBcc: someone@evil.example"
 
@@ -64,7 +66,9 @@ def test_start_and_end_go_signed_and_once_to_those_who_want_them(
     drain()
     assert [each.json["type"] for each in receiver.requests] == ["alert.opened", "alert.resolved"]
     assert log() == [("sent", 1)] * 2
+    (shown,) = map(json.loads, examples("docs/alerts.md", "json"))
     for each in receiver.requests:
+        assert (each.json.keys(), each.json["data"].keys()) == (shown.keys(), shown["data"].keys())
         names = {"message_id": each.headers["webhook-id"], "timestamp": each.headers["webhook-timestamp"]}
         expected = notices.signed_headers(jsontext.encode(each.json), secret=secret, **names)
         assert each.headers["webhook-signature"] == expected["webhook-signature"]

@@ -1,8 +1,12 @@
-"""The manual's links lead somewhere, and CONTRIBUTING's recipes work. e2e/ runs the other examples."""
+"""The manual's links, and those of its examples that need no running autopop."""
 
+import os
 import re
+import shlex
 import shutil
 import subprocess
+import sys
+from importlib import import_module
 from types import ModuleType
 
 import pytest
@@ -14,10 +18,10 @@ from autopop.filters import vocabulary
 from autopop.teams import secrets
 from autopop.traffic.otlp import conventions
 from autopop.traffic.otlp.spans import Span
-from tests.manual import DOCKER, PAGES, ROOT, commands, examples
+from benchmarks import __main__ as benchmarks
+from tests.manual import DOCKER, PAGES, ROOT, SECRETS, commands, examples
 
 EVALUATOR, FIELD, CONVENTION = examples("CONTRIBUTING.md", "python")
-MAKE_SECRETS, *WITH_DOCKER = "".join(DOCKER).split("\ndocker compose ")
 
 
 def anchors(page):
@@ -44,16 +48,49 @@ def test_the_readme_lists_every_page():
     assert listed == {page.name for page in ROOT.glob("docs/*.md")}
 
 
-def test_the_docker_example_makes_the_secrets_and_names_the_services_of_the_compose_file(tmp_path):
-    """The part that needs no Docker engine. e2e/test_docker.py runs it all."""
-    subprocess.run(["sh", "-ec", MAKE_SECRETS], cwd=tmp_path, check=True)
-    made = dict(line.split("=", 1) for line in (tmp_path / ".env").read_text().splitlines())
-    compose = (ROOT / "compose.yaml").read_text()
-    assert made.keys() == set(re.findall(r"\$\{(\w+):\?", compose))
+def would_run(script):
+    """The lines that the script's `make` commands would run."""
+    plans = [["make", "--dry-run", *arguments] for _, arguments in commands(script, "make")]
+    environment = {"PATH": os.environ["PATH"]}  # without the flags of a make that runs this test
+    return "".join(subprocess.check_output(plan, cwd=ROOT, env=environment, text=True) for plan in plans)
+
+
+@pytest.mark.parametrize("page", ["README.md", "CONTRIBUTING.md"])
+def test_the_test_command_lints_and_runs_both_folders(page):
+    """A dry run, since the tests cannot run themselves."""
+    plan = would_run(*examples(page, "sh"))
+    assert [part for part in ("ruff check", "mypy", "pytest tests", "pytest e2e") if part not in plan] == []
+
+
+def test_the_example_of_running_some_tests_finds_them():
+    ((_, arguments),) = commands(*examples("CONTRIBUTING.md", "sh"), ".venv/bin/pytest")
+    subprocess.run([sys.executable, "-m", "pytest", "--collect-only", *arguments], cwd=ROOT, check=True)
+
+
+def test_the_benchmark_example_is_understood_and_every_suite_loads():
+    """Nothing is timed here."""
+    arguments = re.search(r"-m benchmarks (.*)", would_run(*examples("docs/performance.md", "sh")))[1]
+    assert benchmarks.parse(shlex.split(arguments)) == (["throughput"], ["mlflow", "phoenix"])
+    assert all(import_module(f"benchmarks.{suite}").measure for suite in benchmarks.SUITES)
+
+
+def test_the_docker_secrets_are_those_of_the_compose_file_and_are_never_replaced(tmp_path):
+    subprocess.run(["sh", "-c", SECRETS], cwd=tmp_path, check=True)
+    written = (tmp_path / ".env").read_text()
+    made = dict(line.split("=", 1) for line in written.splitlines())
+    assert made.keys() == set(re.findall(r"\$\{(\w+):\?", (ROOT / "compose.yaml").read_text()))
     assert (tmp_path / ".env").stat().st_mode & 0o777 == 0o600
     secrets.cipher(made["AUTOPOP_ENCRYPTION_KEY"])
-    named = {re.match(r"\w+(?: -\S+)* (\w+)", line)[1] for line in WITH_DOCKER}
-    assert named <= yaml.safe_load(compose)["services"].keys()
+    assert subprocess.run(["sh", "-c", SECRETS], cwd=tmp_path).returncode
+    assert (tmp_path / ".env").read_text() == written
+
+
+def test_the_docker_examples_name_services_of_the_compose_file():
+    """For machines with no Docker engine. e2e/test_docker.py runs them."""
+    named = {
+        re.match(r"\w+(?: -\S+)* (\w+)", line)[1] for line in "".join(DOCKER).split("docker compose ")[1:]
+    }
+    assert named == yaml.safe_load((ROOT / "compose.yaml").read_text())["services"].keys() - {"database"}
 
 
 @pytest.mark.skipif(not shutil.which("docker-compose"), reason="Docker Compose is not installed.")
@@ -65,7 +102,8 @@ def test_compose_accepts_its_file_only_with_the_docker_examples_secrets(tmp_path
     shutil.copy(ROOT / "compose.yaml", tmp_path)
     (tmp_path / ".env").touch()
     assert "Set it in .env" in problems()
-    subprocess.run(["sh", "-ec", MAKE_SECRETS], cwd=tmp_path, check=True)
+    (tmp_path / ".env").unlink()
+    subprocess.run(["sh", "-c", SECRETS], cwd=tmp_path, check=True)
     assert problems() is None
 
 
@@ -75,7 +113,8 @@ def test_a_key_as_openssl_writes_it_encrypts(settings):
 
 
 def test_the_llama_example_allows_its_servers_address_and_no_other(settings):
-    (_, server), (variables, _) = commands(*examples("docs/judges.md", "sh"))
+    (script,) = examples("docs/judges.md", "sh")
+    ((_, server),), ((variables, _),) = commands(script, "llama-server"), commands(script, "autopop")
     port = int(server[server.index("--port") + 1])
     settings.ALLOWED_OUTBOUND_HOSTS = [variables["AUTOPOP_ALLOWED_OUTBOUND_HOSTS"]]
     outbound.check_url(f"http://127.0.0.1:{port}/v1")
