@@ -93,7 +93,7 @@ def test_two_webs_and_two_workers_share_the_work_within_the_limits(tmp_path, sha
         return {name for (name,) in db(f"SELECT DISTINCT writer FROM autopop_{table}")}
 
     (exported, web_command), (_, worker_command) = manual.commands(manual.MACHINES, "autopop")
-    assert exported.keys() > shared.keys()
+    assert exported.keys() == {*shared, "AUTOPOP_BASE_URL"}
     models.behaviour = lambda request: fake.verdict(True, delay=0.03)
     with ExitStack() as stack:
         machines = {
