@@ -101,7 +101,7 @@ def test_the_rest_examples_run_and_answer_as_shown(shell, team, models, tmp_path
     imported, with_key = map(json.loads, (tmp_path / "refunds.jsonl").read_text().splitlines())
     (shown,) = json_examples("export")
     assert imported["cells"] == row["cells"]
-    assert with_key.keys() == shown.keys()
+    assert imported.keys() | {"key"} == with_key.keys() == shown.keys()
     assert with_key["scores"]["apologises"].keys() == shown["scores"]["polite"].keys()
 
 

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
+import yaml
 
 from e2e.harness import Installation, answers, free_port, wait_for
 from scripts.install import find_nginx
@@ -27,6 +28,7 @@ http {{
 }}"""
 CERTIFY = f"""openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={HOST}
     -addext subjectAltName=DNS:{HOST},IP:127.0.0.1 -keyout privkey.pem -out fullchain.pem"""
+(SCRAPING,) = manual.examples("docs/monitoring.md", "yaml")
 ADMIN = {"username": "first", "password": "made-up test password"}
 
 pytestmark = pytest.mark.skipif(not NGINX, reason="nginx is not installed.")
@@ -87,17 +89,17 @@ def test_people_and_apps_get_in_through_nginx(site):
     assert client.post("/sign-in", data=form | ADMIN).is_redirect
     assert all(cookie.secure for cookie in client.cookies.jar)
     assert f"https://{HOST}" in client.get("/t/support/sources/bot/connect").text
+    (scrape,) = yaml.safe_load(SCRAPING)["scrape_configs"]
+    assert (scrape["scheme"], scrape["static_configs"]) == ("https", [{"targets": [HOST]}])
     metrics = client.get("/metrics", headers={"Authorization": "Bearer made-up"})
     assert "autopop_sessions_received_total 1.0" in metrics.text
 
 
 @pytest.mark.skipif(not shutil.which("prometheus"), reason="Prometheus is not installed.")
 def test_prometheus_reads_the_metrics_with_the_manuals_settings(site, tmp_path):
-    (config,) = manual.examples("docs/monitoring.md", "yaml")
-    assert f"[{HOST}]" in config
-    config = config.replace(HOST, site.client.base_url.netloc.decode()).replace(
-        "/etc/prometheus", str(tmp_path)
-    )
+    assert f"[{HOST}]" in SCRAPING
+    nginx = site.client.base_url.netloc.decode()
+    config = SCRAPING.replace(HOST, nginx).replace("/etc/prometheus", str(tmp_path))
     (tmp_path / "prometheus.yml").write_text(config + "global: {scrape_interval: 1s}")
     (tmp_path / "autopop-token").write_text("made-up\n")
     address = f"127.0.0.1:{free_port()}"
