@@ -8,7 +8,7 @@ import pytest
 from django.conf import settings
 from playwright.sync_api import expect, sync_playwright
 
-from e2e.harness import Installation
+from e2e.harness import Installation, api_client
 from scripts.install import find_chromium
 
 PASSWORD = "made-up test password"
@@ -96,9 +96,7 @@ def make_team(server):
         name = f"team-{next(team_numbers)}"
         username = f"admin@{name}.example"
         key = server.python(MAKE_TEAM.format(name=name, username=username, password=PASSWORD))
-        headers = {"Authorization": f"Bearer {key}"}
-        api = httpx.Client(base_url=f"{server.url}/api/v1", headers=headers, timeout=60, trust_env=False)
-        teams.append(Team(name, username, PASSWORD, key, api))
+        teams.append(Team(name, username, PASSWORD, key, api_client(server.url, key)))
         return teams[-1]
 
     yield make

@@ -38,6 +38,11 @@ def wait_for(condition, *, seconds=60, explain=lambda: ""):
     return value
 
 
+def api_client(url, key):
+    headers = {"Authorization": f"Bearer {key}"}
+    return httpx.Client(base_url=f"{url}/api/v1", headers=headers, timeout=60, trust_env=False)
+
+
 def post(team, path, /, **body):
     """To the team's API, which must accept it."""
     response = team.api.post(path, json=body)

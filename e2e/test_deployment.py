@@ -6,13 +6,12 @@ from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from zipfile import ZipFile
 
-import httpx
 import psycopg
 import pytest
 
 from autopop.server import keys
 from autopop.server.postgres import TUNING, PrivatePostgres
-from e2e.harness import Installation, free_port, post, wait_for
+from e2e.harness import Installation, api_client, free_port, post, wait_for
 from e2e.test_calls import add, set_up, summary
 from tests import fake_provider as fake
 from tests import manual
@@ -67,8 +66,7 @@ def shared(postgres, db):
 
 @contextmanager
 def client(url, key):
-    headers = {"Authorization": f"Bearer {key}"}
-    with httpx.Client(base_url=f"{url}/api/v1", headers=headers, timeout=60, trust_env=False) as api:
+    with api_client(url, key) as api:
         yield SimpleNamespace(api=api)
 
 

@@ -1,7 +1,6 @@
 """Installs a peer into an environment of its own, and runs it on a PostgreSQL of its own."""
 
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -10,11 +9,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import httpx
 import psycopg
 
 from autopop.server.postgres import NAME, PrivatePostgres
 from autopop.server.process import Process
+from e2e.harness import answers, free_port
 
 TOOLS = Path(__file__).resolve().parents[2] / ".tools"
 UV = TOOLS / "bin/uv"
@@ -88,8 +87,7 @@ PEERS = {
 
 class Server:
     def __init__(self, peer: Peer, folder: Path, postgres: PrivatePostgres) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
         self.peer, self.folder, self.postgres = peer, folder, postgres
         self.url, self.log = f"http://127.0.0.1:{port}", folder / "server.log"
         places = {"port": port, "database": f"{NAME}@/{NAME}?host={postgres.socket_folder}"}
@@ -101,10 +99,7 @@ class Server:
             self.process = Process(command, cwd=folder, env=self.environment, stdout=log, stderr=log)
 
     def is_ready(self) -> bool:
-        try:
-            return httpx.get(self.url, trust_env=False).is_success
-        except httpx.TransportError:
-            return False
+        return answers(self.url)
 
     def wait(self, condition: Callable[[], bool]) -> None:
         deadline = time.monotonic() + WAIT_SECONDS
