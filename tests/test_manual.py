@@ -17,7 +17,7 @@ from autopop.evaluators import KINDS
 from autopop.filters import vocabulary
 from autopop.teams import secrets
 from autopop.traffic.otlp import conventions
-from autopop.traffic.otlp.spans import Span
+from autopop.traffic.otlp.spans import RawSpan
 from benchmarks import __main__ as benchmarks
 from tests.manual import DOCKER, PAGES, ROOT, SECRETS, commands, examples
 
@@ -143,7 +143,7 @@ def test_adding_a_tracing_convention(monkeypatch):
     monkeypatch.setattr(conventions, "_CONVENTIONS", (*conventions._CONVENTIONS, added))
     monkeypatch.setattr(conventions, "_MARKS", conventions._MARKS | added.MARKS)
     sent = {"example.messages": '[{"role": "user", "content": "Hi"}]', "example.reply": "Hello"}
-    reading = conventions.read(Span("t", "s", "", "chat", 1, 2, sent | {"example.chat_id": "c"}, {}))
+    reading = conventions.read(RawSpan("t", "s", "", "chat", 1, 2, sent | {"example.chat_id": "c"}, {}))
     assert [(said.role, said.content) for said in reading.inputs + reading.outputs] == [
         ("user", "Hi"),
         ("assistant", "Hello"),

@@ -12,10 +12,10 @@ from autopop import limits
 from autopop.datasets.rows import delete_rows
 from autopop.models import EvaluationResult, Message, Row, Source, Trace
 from autopop.tasks import sweep
+from autopop.traffic.messages import ParsedMessage, tool_call
 from autopop.traffic.otlp.conventions import problems
 from autopop.traffic.otlp.intake import take_in
-from autopop.traffic.otlp.spans import Reading
-from autopop.traffic.said import Said, tool_call
+from autopop.traffic.otlp.spans import ParsedSpan
 from autopop.traffic.sources import save_source
 from tests.chats import cells, chat
 
@@ -26,9 +26,9 @@ serial = count(1)
 def said(*texts):
     """ "u:Hi" is a user's message, "c:find" a call of a tool, and "t:ok" its result."""
     return [
-        Said("assistant", tool_calls=[tool_call("c1", text[2:], {})])
+        ParsedMessage("assistant", tool_calls=[tool_call("c1", text[2:], {})])
         if text[0] == "c"
-        else Said(ROLES[text[0]], text[2:], tool_call_id="c1" if text[0] == "t" else "")
+        else ParsedMessage(ROLES[text[0]], text[2:], tool_call_id="c1" if text[0] == "t" else "")
         for text in texts
     ]
 
@@ -42,7 +42,7 @@ def trace(*spans, session="s"):
         fields = {"session_id": session} if parent is None else {"parent_id": f"{parent:016x}"}
         end = start + (50 - 2 * index if is_parent else 1) * 10**9
         fields |= {"kind": kind, "inputs": said(*inputs), "outputs": said(*outputs), **dict(*more)}
-        readings.append((f"{number:032x}", Reading(f"{index:016x}", start, end, **fields)))
+        readings.append((f"{number:032x}", ParsedSpan(f"{index:016x}", start, end, **fields)))
     return readings
 
 
@@ -175,7 +175,8 @@ def state(source):
     session = source.sessions.get()
     messages = list(session.transcript().values())
     for message in messages:
-        del message["id"], message["session_id"], message["revision"]
+        for name in ("id", "source_id", "session_id", "revision", "received_at"):
+            del message[name]
     return source.session_count, source.message_count, session.external_id, session.started_at, messages
 
 
@@ -298,7 +299,7 @@ def test_missing_content_is_no_problem_once_log_records_bring_it(source):
     post(source, [(trace_id, span)])
     assert source.notes.count() == 1
     logs = [
-        Reading(span.span_id, 1, 1, is_log=True, inputs=said(text)) for text in ("u:yes", "a:ok", "u:yes")
+        ParsedSpan(span.span_id, 1, 1, is_log=True, inputs=said(text)) for text in ("u:yes", "a:ok", "u:yes")
     ]
     for _ in range(2):
         post(source, [(trace_id, log) for log in logs])

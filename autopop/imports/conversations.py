@@ -18,7 +18,7 @@ from autopop.imports.targets import Prepared, Unit
 from autopop.imports.times import read_time
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.formats import UnreadableMessage, looks_like_messages, read_messages
-from autopop.traffic.said import Said
+from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.store import store
 
 MESSAGES = "messages"
@@ -29,8 +29,8 @@ class Piece(msgspec.Struct):
     """What one line says."""
 
     id: str
-    messages: list[Said]
-    system: list[Said]
+    messages: list[ParsedMessage]
+    system: list[ParsedMessage]
     user: str | None
     tags: list[str]
     metadata: dict[str, Any]
@@ -152,7 +152,7 @@ def _is_misplaced(meaning: str, value: Any, *, has_lists: bool) -> bool:
     return (has_lists and meaning in meanings.OF_PARTS) or (is_label and isinstance(value, dict | list))
 
 
-def _spoken(fields: dict[str, Any]) -> list[Said]:
+def _spoken(fields: dict[str, Any]) -> list[ParsedMessage]:
     if "role" in fields and fields.keys() & {"content", "tool_calls"}:
         sent = [{"role": str(fields["role"]).strip().lower(), "content": fields.get("content", "")}]
         if "tool_call_id" in fields:
@@ -183,8 +183,8 @@ def _joined(pieces: list[Piece], *, rank: int) -> SessionUpdate:
     # What differs from line to line is about the message, and the rest is about the session.
     metadata = {name: value for piece in pieces for name, value in piece.metadata.items()}
     varying = {name for piece in pieces for name, value in piece.metadata.items() if value != metadata[name]}
-    messages: list[Said] = []
-    system: list[Said] = []
+    messages: list[ParsedMessage] = []
+    system: list[ParsedMessage] = []
     for piece in pieces:
         if own := {name: value for name, value in piece.metadata.items() if name in varying}:
             piece.messages[-1].metadata = own

@@ -100,6 +100,7 @@ class Speaker(models.TextChoices):
 class Message(models.Model):
     """A message never changes, except to be retired when a regenerated ending takes its position."""
 
+    source = models.ForeignKey(Source, models.DO_NOTHING, related_name="messages", **UNCHECKED)
     session = models.ForeignKey(Session, models.CASCADE, related_name="messages", **UNCHECKED)
     position = models.IntegerField()
     turn = models.IntegerField(help_text="From 1. Messages before the first user message have 0.")
@@ -116,9 +117,13 @@ class Message(models.Model):
     tool_call_id = models.TextField(blank=True)
     tools = ArrayField(models.TextField(), blank=True, help_text="The names in tool_calls.")
     name = models.TextField(blank=True)
-    created_at = models.DateTimeField()
+    created_at = models.DateTimeField(help_text="By the sender's clock.")
+    received_at = models.DateTimeField()
     model = models.TextField(blank=True)
-    tokens = models.BigIntegerField(null=True, blank=True)
+    tokens = models.BigIntegerField(null=True, blank=True, help_text="Input and output together.")
+    input_tokens = models.BigIntegerField(null=True, blank=True)
+    output_tokens = models.BigIntegerField(null=True, blank=True)
+    cost = models.FloatField(null=True, blank=True, help_text="In the installation's currency.")
     latency_ms = models.FloatField(null=True, blank=True)
     error = models.TextField(blank=True)
     tags = ArrayField(models.TextField(), blank=True)

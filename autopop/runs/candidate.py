@@ -15,7 +15,7 @@ from autopop.evaluators.chat import parsed
 from autopop.evaluators.remote import Connection, Exchange, RemoteCheck
 from autopop.runs import replay_chat, scoring
 from autopop.runs.replay_chat import Json
-from autopop.traffic.said import Said
+from autopop.traffic.messages import ParsedMessage
 
 _OPTIONAL_INPUTS = ("history", "system", "metadata")
 
@@ -78,7 +78,7 @@ class Candidate(RemoteCheck):
             case [{"role": _}, *_] as chat:
                 asked = replay_chat.read_messages(chat, "input")
             case _:
-                asked = [Said("user", content=jsontext.as_text(found["input"]))]
+                asked = [ParsedMessage("user", content=jsontext.as_text(found["input"]))]
         if asked[-1].role != "user":
             raise CannotScore("“input” is a conversation that does not end with the user's message.")
         if not asked[-1].content.strip():

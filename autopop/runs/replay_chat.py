@@ -10,7 +10,7 @@ from autopop.evaluators import service
 from autopop.evaluators.base import CannotScore
 from autopop.evaluators.chat import calls_of, parsed, text_of
 from autopop.traffic.chat import ChatMessage
-from autopop.traffic.said import Said
+from autopop.traffic.messages import ParsedMessage
 
 Json = dict[str, Any]
 
@@ -20,15 +20,15 @@ OPENING = "(The conversation begins.)"
 _MESSAGES = pydantic.TypeAdapter(list[ChatMessage])
 
 
-def read_messages(value: Any, name: str) -> list[Said]:
+def read_messages(value: Any, name: str) -> list[ParsedMessage]:
     try:
-        return [message.as_said() for message in _MESSAGES.validate_python(parsed(value) or [])]
+        return [message.as_parsed() for message in _MESSAGES.validate_python(parsed(value) or [])]
     except pydantic.ValidationError as error:
         problem = errors.from_pydantic(error, prefix=name).messages[0]
         raise CannotScore(f"“{name}” must be a list of chat messages. {problem}.") from None
 
 
-def well_formed(said: list[Said]) -> list[Json]:
+def well_formed(said: list[ParsedMessage]) -> list[Json]:
     """In OpenAI's form, with each tool call followed by one result, as providers demand.
 
     A history is a window on a conversation, so it may hold half of such a pair. Calls get new

@@ -7,8 +7,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from autopop import clock, jsontext, limits
 from autopop.traffic.feedback import Feedback
+from autopop.traffic.messages import ParsedMessage, Role, tool_call
 from autopop.traffic.parts import text_of
-from autopop.traffic.said import Role, Said, tool_call
 
 _ROLES: dict[str, Role] = {"developer": "system", "function": "tool", **{r: r for r in get_args(Role)}}
 
@@ -62,9 +62,9 @@ class ChatMessage(BaseModel):
     metadata: dict[str, Any] | None = None
     context: Any = Field(None, description="Retrieved documents.")
 
-    def as_said(self) -> Said:
+    def as_parsed(self) -> ParsedMessage:
         calls = self.tool_calls or ([ToolCall(function=self.function_call)] if self.function_call else [])
-        return Said(
+        return ParsedMessage(
             role=_ROLES[self.role],
             content=text_of(self.content) or self.refusal or "",
             tool_calls=[tool_call(call.id, call.function.name, call.function.arguments) for call in calls],

@@ -8,7 +8,7 @@ from autopop.bulk import Record
 from autopop.errors import OverLimit
 from autopop.traffic import feedback, transcript
 from autopop.traffic.chat import SessionUpdate
-from autopop.traffic.said import digest_of
+from autopop.traffic.messages import digest_of
 
 MAX_RECEIPTS = 100
 
@@ -108,7 +108,9 @@ class Draft:
             turn += starts_turn
             last_role = last_role if role == "system" else role
             message.update(
+                source_id=session["source_id"],
                 session_id=session["id"],
+                received_at=self.now,
                 position=position,
                 turn=turn,
                 starts_turn=starts_turn,

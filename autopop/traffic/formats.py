@@ -6,8 +6,8 @@ from pydantic import ValidationError
 
 from autopop import jsontext
 from autopop.traffic.chat import ChatMessage
+from autopop.traffic.messages import ParsedMessage, Role
 from autopop.traffic.parts import first, label, read_call, result_text, split
-from autopop.traffic.said import Role, Said
 
 ROLES: dict[str, Role] = {
     "system": "system", "developer": "system",
@@ -30,9 +30,9 @@ class UnreadableMessage(ValueError):
     pass
 
 
-def read_messages(value: Any, *, details: bool = True) -> list[Said]:
+def read_messages(value: Any, *, details: bool = True) -> list[ParsedMessage]:
     """Read a list of messages, or one. With `details`, their valid ids, times, tags and the like are kept."""
-    messages: list[Said] = []
+    messages: list[ParsedMessage] = []
     for number, message in enumerate(value if isinstance(value, list) else [value], 1):
         if not isinstance(message, dict) and not (message := _from_pair(message)):
             raise UnreadableMessage(f"Message {number} is not an object with a role and content.")
@@ -82,7 +82,7 @@ def _is_item(message: dict[str, Any]) -> bool:
     return "role" not in message and isinstance(kind, str) and kind.endswith(_ITEM_ENDINGS)
 
 
-def _add_item(messages: list[Said], item: dict[str, Any]) -> None:
+def _add_item(messages: list[ParsedMessage], item: dict[str, Any]) -> None:
     if item["type"] in ("reasoning", "item_reference"):
         return
     texts, calls, results = split(item)
@@ -90,7 +90,7 @@ def _add_item(messages: list[Said], item: dict[str, Any]) -> None:
         # One reply's text and calls are separate items, but one message in every other shape.
         messages[-1].tool_calls = [*messages[-1].tool_calls, *calls]
     else:
-        messages += results or [Said("assistant", "".join(texts), calls)]
+        messages += results or [ParsedMessage("assistant", "".join(texts), calls)]
 
 
 def _without_wrapper(message: dict[str, Any]) -> dict[str, Any]:
@@ -105,10 +105,10 @@ def _without_wrapper(message: dict[str, Any]) -> dict[str, Any]:
     return message
 
 
-def _read(role_name: str, message: dict[str, Any]) -> list[Said]:
+def _read(role_name: str, message: dict[str, Any]) -> list[ParsedMessage]:
     role, content = ROLES[role_name], first(message, *_CONTENT_KEYS)
     if role_name == "function_call" and (calls := _read_calls(content)):
-        return [Said(role, tool_calls=calls)]
+        return [ParsedMessage(role, tool_calls=calls)]
     texts, calls, results = split(content)
     name = label(message["name"]) if "name" in message else ""
     if role == "tool":
@@ -116,8 +116,10 @@ def _read(role_name: str, message: dict[str, Any]) -> list[Said]:
         for result in results:
             result.tool_call_id, result.name = result.tool_call_id or call_id, result.name or name
         if not results:
-            return [Said(role, result_text(content), tool_call_id=call_id, name=name)]
-        return results + [Said(role, text, tool_call_id=call_id, name=name) for text in texts if text]
+            return [ParsedMessage(role, result_text(content), tool_call_id=call_id, name=name)]
+        return results + [
+            ParsedMessage(role, text, tool_call_id=call_id, name=name) for text in texts if text
+        ]
     text = "\n".join(filter(None, texts))
     if role == "assistant":
         # Where calls are both listed and among the parts, they are the same calls.
@@ -129,7 +131,7 @@ def _read(role_name: str, message: dict[str, Any]) -> list[Said]:
             text = message["refusal"]
     if content and not (text or calls) and (results or not texts):
         return results  # it held only results, or only reasoning
-    said = Said(role, text, calls, name=name)
+    said = ParsedMessage(role, text, calls, name=name)
     return [said, *results] if calls else [*results, said]
 
 
@@ -141,7 +143,7 @@ def _read_calls(value: Any) -> list[dict[str, Any]]:
     return calls if len(calls) == len(listed) else []
 
 
-def _add_details(said: Said, message: dict[str, Any]) -> None:
+def _add_details(said: ParsedMessage, message: dict[str, Any]) -> None:
     given = {key: message[key] for key in _DETAILS.intersection(message) if message[key] is not None}
     if "createdAt" in message:
         given.setdefault("created_at", message["createdAt"])

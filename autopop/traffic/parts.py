@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from autopop import jsontext
-from autopop.traffic.said import Said, tool_call
+from autopop.traffic.messages import ParsedMessage, tool_call
 
 MAX_LABEL = 1000
 
@@ -47,7 +47,7 @@ def text_of(content: Any) -> str:
     return "\n".join(_text(kind, part) for kind, part in typed if kind not in _REASONING)
 
 
-def split(content: Any) -> tuple[list[str], list[dict[str, Any]], list[Said]]:
+def split(content: Any) -> tuple[list[str], list[dict[str, Any]], list[ParsedMessage]]:
     """A message's texts, its tool calls, and the tools' results that it carries."""
     if not isinstance(content, list | dict):
         return [text_of(content)], [], []
@@ -170,11 +170,11 @@ def _call_id(part: dict[str, Any]) -> str:
     return label(first(part, "call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id"))
 
 
-def _read_result(part: dict[str, Any]) -> Said:
+def _read_result(part: dict[str, Any]) -> ParsedMessage:
     result = first(part, "response", "result", "output", "content", "tool_result", "value")
     text = result_text(result)
     failed = part.get("is_error") or part.get("isError") or part.get("status") == "error"
     failed = failed or (isinstance(result, dict) and result.get("type") in ("error-text", "error-json"))
     error = (text[:MAX_LABEL] or "The tool failed.") if failed else ""
     name = label(first(part, "name", "toolName"))
-    return Said("tool", text, tool_call_id=_call_id(part), name=name, error=error)
+    return ParsedMessage("tool", text, tool_call_id=_call_id(part), name=name, error=error)

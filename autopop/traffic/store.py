@@ -17,7 +17,7 @@ from autopop.models import Message, Metric, Session, Source
 from autopop.traffic import tombstones, transcript
 from autopop.traffic.chat import ChatMessage, SessionUpdate
 from autopop.traffic.draft import Draft
-from autopop.traffic.said import Said
+from autopop.traffic.messages import ParsedMessage
 
 _OUTLINE = (
     *("id", "session_id", "position", "turn", "starts_turn", "role", "retired"),
@@ -125,8 +125,8 @@ class Write:
         return _save(self.source, [draft for draft in self._drafts.values() if draft.changed], now=self.now)
 
 
-def _record(message: ChatMessage | Said) -> Record:
-    return (message if isinstance(message, Said) else message.as_said()).as_record()
+def _record(message: ChatMessage | ParsedMessage) -> Record:
+    return (message if isinstance(message, ParsedMessage) else message.as_parsed()).as_record()
 
 
 def _without_repeats(stored: Sequence[Record], sent: Sequence[Record]) -> transcript.Change:

@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from autopop.bulk import Record
-from autopop.traffic.said import digest_of
+from autopop.traffic.messages import digest_of
 
 
 class Change(NamedTuple):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from autopop.traffic.otlp import conventions
 from autopop.traffic.otlp.conventions import problems
-from autopop.traffic.otlp.spans import Event, Span
+from autopop.traffic.otlp.spans import Event, RawSpan
 
 ASKED = json.dumps([{"role": "user", "content": "Hi"}])
 ANSWERED = json.dumps([{"role": "assistant", "content": "Hello"}])
@@ -18,7 +18,7 @@ CHAT = {"gen_ai.operation.name": "chat"}
 
 
 def read(attributes, events=(), **fields):
-    return conventions.read(Span("t", "s", "", "name", 1, 2, attributes, {}, list(events), **fields))
+    return conventions.read(RawSpan("t", "s", "", "name", 1, 2, attributes, {}, list(events), **fields))
 
 
 def said(reading):

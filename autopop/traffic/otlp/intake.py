@@ -14,7 +14,7 @@ from autopop.traffic import tombstones
 from autopop.traffic.otlp import traces as stored_traces
 from autopop.traffic.otlp.conventions import problems
 from autopop.traffic.otlp.sessions import rewrite_sessions
-from autopop.traffic.otlp.spans import Reading
+from autopop.traffic.otlp.spans import ParsedSpan
 from autopop.traffic.otlp.traces import OpenTrace
 from autopop.traffic.otlp.turns import moment
 from autopop.traffic.store import Write, writing
@@ -26,7 +26,7 @@ BATCH_TRACES = 500
 KEPT_UNPLACED = timedelta(hours=6)
 
 
-def take_in(*, source_id: int, traces: Mapping[str, Sequence[Reading]]) -> dict[str, str]:
+def take_in(*, source_id: int, traces: Mapping[str, Sequence[ParsedSpan]]) -> dict[str, str]:
     """Store the readings of each trace. Gives the reason for each trace that is refused."""
     try:
         _take_in(source_id, traces)
@@ -62,7 +62,7 @@ def sweep() -> None:
     Trace.objects.filter(pk__in=stale.values("pk")[:200_000]).delete()
 
 
-def _seal(readings: Iterable[Reading]) -> None:
+def _seal(readings: Iterable[ParsedSpan]) -> None:
     """Give each message its digest, and keep only the start of one that is too long."""
     for reading in readings:
         for said in reading.inputs + reading.outputs:
@@ -72,7 +72,7 @@ def _seal(readings: Iterable[Reading]) -> None:
                 reading.problems = [*{*reading.problems, problems.TOO_LONG}]
 
 
-def _take_in(source_id: int, sent: Mapping[str, Sequence[Reading]]) -> None:
+def _take_in(source_id: int, sent: Mapping[str, Sequence[ParsedSpan]]) -> None:
     _seal(reading for readings in sent.values() for reading in readings)
     ids = {UUID(trace_id): readings for trace_id, readings in sent.items()}
     # Most traces come whole, so each is summarised as if it were new before the lock is taken.

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from autopop.traffic.otlp.spans import Reading
+from autopop.traffic.messages import ParsedMessage
+from autopop.traffic.otlp.spans import ParsedSpan
 from autopop.traffic.otlp.tree import Tree, split_messages
-from autopop.traffic.said import Said
 
 # A comparison of each prompt with each other is only worth it among the last few.
 COMPARED = 30
@@ -16,7 +16,7 @@ DISTINCTIVE = 40
 class Prompt:
     """A span, by what it was asked and what it answered."""
 
-    def __init__(self, span: Reading) -> None:
+    def __init__(self, span: ParsedSpan) -> None:
         self.span = span
         self.history, self.question, self.tail = split_messages(span.inputs)
         self.system = [said for said in span.inputs if said.role == "system"]
@@ -55,7 +55,7 @@ class Prompt:
                 return
 
 
-def is_answer(said: Said) -> bool:
+def is_answer(said: ParsedMessage) -> bool:
     return said.role == "assistant" and said.size > 0 and not said.tool_calls
 
 

@@ -7,7 +7,7 @@ from autopop.errors import OverLimit
 from autopop.models import Team
 from autopop.traffic import sources
 from autopop.traffic.otlp import conventions, intake
-from autopop.traffic.otlp.spans import Reading, Span
+from autopop.traffic.otlp.spans import ParsedSpan, RawSpan
 from autopop.traffic.otlp.wire import Batch
 
 logger = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ UNREADABLE = "autopop could not read its attributes. The server's log has the de
 def receive(*, team: Team, batch: Batch, source_name: str = "") -> Counter[str]:
     """Store what can be stored. Returns how many spans were rejected, by reason."""
     rejected = +batch.rejected
-    by_source: dict[str, dict[str, list[Reading]]] = defaultdict(lambda: defaultdict(list))
+    by_source: dict[str, dict[str, list[ParsedSpan]]] = defaultdict(lambda: defaultdict(list))
     for resource, spans in batch.groups:
         name = sources.valid_name(source_name or str(resource.get("service.name") or UNNAMED))
         for span in spans:
@@ -37,7 +37,7 @@ def receive(*, team: Team, batch: Batch, source_name: str = "") -> Counter[str]:
     return rejected
 
 
-def _read(span: Span, rejected: Counter[str]) -> Reading | None:
+def _read(span: RawSpan, rejected: Counter[str]) -> ParsedSpan | None:
     try:
         return conventions.read(span)
     except Exception:

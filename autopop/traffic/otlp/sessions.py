@@ -15,17 +15,17 @@ from autopop.models import Trace
 from autopop.traffic import moves
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.draft import Draft
+from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp import traces as stored_traces
 from autopop.traffic.otlp.stitching import stitch
 from autopop.traffic.otlp.traces import OpenTrace
-from autopop.traffic.otlp.turns import Summary, moment
-from autopop.traffic.said import Said
+from autopop.traffic.otlp.turns import TraceSummary, moment
 from autopop.traffic.store import Write
 from autopop.traffic.transcript import Change
 
 
 class Derived(NamedTuple):
-    said: Said  # without its text
+    said: ParsedMessage  # without its text
     trace_id: UUID | None
     at: datetime | None
     derivation: int
@@ -38,11 +38,11 @@ def rewrite_sessions(write: Write, changed: Sequence[OpenTrace]) -> None:
     write.load_outlines(drafts.values())
     by_pk = {draft.session["id"]: draft for draft in drafts.values()}
 
-    summaries: dict[int, dict[UUID, Summary]] = defaultdict(dict)
+    summaries: dict[int, dict[UUID, TraceSummary]] = defaultdict(dict)
     if stored := [pk for pk, draft in by_pk.items() if not draft.is_new]:
         for session_pk, trace_id, summary in stored_traces.summaries(stored):
             summaries[session_pk][trace_id] = summary
-    arrivals: dict[int, list[Summary]] = defaultdict(list)
+    arrivals: dict[int, list[TraceSummary]] = defaultdict(list)
     moved_to: dict[int, int] = {}
     texts: stored_traces.Texts = {}
     for trace in changed:
@@ -74,16 +74,16 @@ def rewrite_sessions(write: Write, changed: Sequence[OpenTrace]) -> None:
     moves.follow(write, by_pk, moved_to=moved_to, emptied=emptied)
 
 
-def _plan(draft: Draft, traces: Sequence[tuple[UUID, Summary]]) -> tuple[int | None, list[Derived]]:
+def _plan(draft: Draft, traces: Sequence[tuple[UUID, TraceSummary]]) -> tuple[int | None, list[Derived]]:
     """The position to retire messages from, and those to add. What came in other ways stays as it is."""
     standing = [message for message in draft.messages if not message["retired"]]
     fixed = max((message["position"] + 1 for message in standing if message["trace_id"] is None), default=0)
     settled = {message["trace_id"] for message in standing[:fixed]}
-    earlier = [Said(m["role"], digest=m["digest"], size=m["size"]) for m in standing[:fixed]]
+    earlier = [ParsedMessage(m["role"], digest=m["digest"], size=m["size"]) for m in standing[:fixed]]
     exchanges = ((pk, each) for pk, summary in traces if pk not in settled for each in summary.exchanges)
 
     derived: list[Derived] = []
-    in_force: list[Said] = []
+    in_force: list[ParsedMessage] = []
     # With no session id each call is a session, and its history has had rows from the calls before.
     is_context = not fixed and len(traces) == 1 and traces[0][0].hex == draft.session["external_id"]
     for turn in stitch(exchanges, earlier=earlier):
@@ -112,7 +112,7 @@ def _record(derived: Derived, texts: stored_traces.Texts) -> Record:
     return record
 
 
-def _labels(in_order: Sequence[Summary], arrivals: Sequence[Summary]) -> SessionUpdate:
+def _labels(in_order: Sequence[TraceSummary], arrivals: Sequence[TraceSummary]) -> SessionUpdate:
     """Of what the arrivals speak of, the newest trace's word holds, whichever came last."""
     keys = {key for summary in arrivals for key in summary.metadata}
     has_user = any(summary.user for summary in arrivals)

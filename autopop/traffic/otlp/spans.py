@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from autopop.traffic.said import Said
+from autopop.traffic.messages import ParsedMessage
 
 Attributes = dict[str, Any]  # plain JSON values, safe to store
 
@@ -16,7 +16,7 @@ class Event(msgspec.Struct, gc=False):
     body: Any = None
 
 
-class Span(msgspec.Struct, gc=False):
+class RawSpan(msgspec.Struct, gc=False):
     """A log record comes as a span that holds it as its only event, with `is_log` set."""
 
     trace_id: str  # lower-case hex
@@ -37,7 +37,7 @@ class Span(msgspec.Struct, gc=False):
 Kind = Literal["model", "agent", "tool", "retriever", "guardrail", "other"]
 
 
-class Reading(msgspec.Struct, omit_defaults=True, gc=False):
+class ParsedSpan(msgspec.Struct, omit_defaults=True, gc=False):
     """One span in the terms that all conventions share. Log records add theirs to their span's."""
 
     span_id: str
@@ -49,8 +49,8 @@ class Reading(msgspec.Struct, omit_defaults=True, gc=False):
     kind: Kind = "other"
 
     # Of a tool span: the assistant's message that holds the call, and the tool's result.
-    inputs: list[Said] = []
-    outputs: list[Said] = []
+    inputs: list[ParsedMessage] = []
+    outputs: list[ParsedMessage] = []
     documents: list[Any] = []
 
     session_id: str = ""
@@ -59,6 +59,11 @@ class Reading(msgspec.Struct, omit_defaults=True, gc=False):
     metadata: dict[str, Any] = {}
     model: str = ""
     tokens: int | None = None  # input and output together
+    input_tokens: int | None = None  # with those that were read from or written to a cache
+    output_tokens: int | None = None  # with those spent on reasoning
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    cost: float | None = None
     error: str = ""
 
     conventions: list[str] = []  # their titles

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from django.db.models import QuerySet
 
 from autopop.models import Trace
+from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp import traces
 from autopop.traffic.otlp.conventions.problems import NO_CONTENT
 from autopop.traffic.otlp.tree import Tree
-from autopop.traffic.said import Said
 
 
 @dataclass
@@ -21,8 +21,8 @@ class Step:
     tokens: int | None
     error: str
     problems: list[str]
-    inputs: list[Said]
-    outputs: list[Said]
+    inputs: list[ParsedMessage]
+    outputs: list[ParsedMessage]
 
 
 def steps_of(found: QuerySet[Trace]) -> list[Step]:

@@ -9,9 +9,9 @@ from datetime import datetime
 from itertools import takewhile
 from uuid import UUID
 
+from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp.prompts import is_answer
-from autopop.traffic.otlp.turns import Exchange
-from autopop.traffic.said import Said
+from autopop.traffic.otlp.turns import TraceTurn
 
 # In messages, for the quick look at a history's last turn that nearly always settles its place.
 LONGEST_TURN = 20
@@ -19,8 +19,8 @@ LONGEST_TURN = 20
 
 @dataclass(slots=True)
 class Turn:
-    messages: list[Said]
-    system: list[Said] = field(default_factory=list)
+    messages: list[ParsedMessage]
+    system: list[ParsedMessage] = field(default_factory=list)
     trace_id: UUID | None = None
     at: datetime | None = None  # for messages that have no time of their own
     is_resent: bool = False  # known only from a later trace's history
@@ -39,7 +39,7 @@ class Turn:
         return next((said.digest for said in reversed(self.messages) if is_answer(said)), None)
 
 
-def stitch(exchanges: Iterable[tuple[UUID, Exchange]], *, earlier: Sequence[Said]) -> list[Turn]:
+def stitch(exchanges: Iterable[tuple[UUID, TraceTurn]], *, earlier: Sequence[ParsedMessage]) -> list[Turn]:
     """The turns that follow `earlier`, the messages that came in other ways."""
     turns = _split(earlier)
     fixed = len(turns)
@@ -68,7 +68,7 @@ def _takes_over(turn: Turn, last: Turn) -> bool:
     return any(said.role == "user" and said.digest == last.question for said in turn.messages)
 
 
-def _split(messages: Iterable[Said]) -> list[Turn]:
+def _split(messages: Iterable[ParsedMessage]) -> list[Turn]:
     turns: list[Turn] = []
     last_role = ""
     for said in messages:
@@ -80,7 +80,7 @@ def _split(messages: Iterable[Said]) -> list[Turn]:
     return turns
 
 
-def _align(turns: Sequence[Turn], resent: Sequence[Said]) -> tuple[int, Sequence[Turn]]:
+def _align(turns: Sequence[Turn], resent: Sequence[ParsedMessage]) -> tuple[int, Sequence[Turn]]:
     """The place among the turns where the history ends, and those of its turns that no trace has brought."""
     if not resent or not turns:
         return len(turns), _split(resent)
@@ -108,7 +108,7 @@ def _is_like(resent: Turn, turn: Turn) -> bool:
     return resent.question == turn.question or (resent.answer is not None and resent.answer == turn.answer)
 
 
-def _carried_on(before: Turn, turn: Turn) -> list[Said]:
+def _carried_on(before: Turn, turn: Turn) -> list[ParsedMessage]:
     """A later call of the same turn resends the earlier ones' messages, but not their time or tokens."""
     pairs = zip(before.messages, turn.messages, strict=False)
     kept = [old for old, _ in takewhile(lambda pair: pair[0].digest == pair[1].digest, pairs)]

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from autopop import jsontext
-from autopop.traffic.said import Said
+from autopop.traffic.messages import ParsedMessage
 
 
 @dataclass(eq=False)
@@ -16,16 +16,16 @@ class _Call:
     call: dict[str, Any]
     arguments: bytes
     witnesses: set[str] = field(default_factory=set)
-    result: Said | None = None
+    result: ParsedMessage | None = None
 
 
 class ToolWork:
     def __init__(self) -> None:
-        self._steps: list[tuple[Said, list[_Call]]] = []
+        self._steps: list[tuple[ParsedMessage, list[_Call]]] = []
         self._by_name: dict[str, list[_Call]] = defaultdict(list)
         self._by_id: dict[tuple[str, str], _Call] = {}
 
-    def add(self, messages: Iterable[Said], *, witness: str, keeps_text: bool = True) -> None:
+    def add(self, messages: Iterable[ParsedMessage], *, witness: str, keeps_text: bool = True) -> None:
         """A witness tells of each call once, so two equal calls from one witness are two calls."""
         unanswered: list[_Call] = []
         for said in messages:
@@ -43,7 +43,7 @@ class ToolWork:
                 else:
                     self._add_lone_result(said)
 
-    def messages(self) -> list[Said]:
+    def messages(self) -> list[ParsedMessage]:
         found = []
         for said, calls in self._steps:
             found.append(said)
@@ -76,7 +76,7 @@ class ToolWork:
         same[0].witnesses.add(witness)
         return same[0]
 
-    def _add_lone_result(self, result: Said) -> None:
+    def _add_lone_result(self, result: ParsedMessage) -> None:
         """With state kept by the provider, a request holds the result but not its call."""
         for said, calls in self._steps:
             if said.digest == result.digest and said.tool_call_id == result.tool_call_id:

@@ -15,14 +15,14 @@ from msgspec.structs import replace
 from autopop import jsontext, limits
 from autopop.errors import OverLimit
 from autopop.models import Message, Trace
-from autopop.traffic.otlp.spans import Reading
-from autopop.traffic.otlp.turns import Summary, summarise
-from autopop.traffic.said import Said
+from autopop.traffic.messages import ParsedMessage
+from autopop.traffic.otlp.spans import ParsedSpan
+from autopop.traffic.otlp.turns import TraceSummary, summarise
 
 Texts = dict[int, str]
 
-_read_spans = msgspec.json.Decoder(list[Reading]).decode
-_read_summary = msgspec.json.Decoder(Summary).decode
+_read_spans = msgspec.json.Decoder(list[ParsedSpan]).decode
+_read_summary = msgspec.json.Decoder(TraceSummary).decode
 
 
 @dataclass(slots=True, eq=False)
@@ -32,11 +32,11 @@ class OpenTrace:
     session_pk: int | None = None
     session_id: str = ""  # its external id, once the trace has a place
     due_at: datetime | None = None
-    spans: list[Reading] = field(default_factory=list)
+    spans: list[ParsedSpan] = field(default_factory=list)
     texts: Texts = field(default_factory=dict)
-    summary: Summary = field(init=False)
+    summary: TraceSummary = field(init=False)
 
-    def add(self, readings: Iterable[Reading]) -> list[Reading]:
+    def add(self, readings: Iterable[ParsedSpan]) -> list[ParsedSpan]:
         """Take those that it does not have yet, and return them."""
         had = dict(_keyed(self.spans)) if self.spans else {}
         new = [reading for key, reading in _keyed(readings) if had.setdefault(key, reading) is reading]
@@ -58,7 +58,7 @@ class OpenTrace:
             for span in self.spans
         ]
 
-    def _without_text(self, messages: list[Said]) -> list[Said]:
+    def _without_text(self, messages: list[ParsedMessage]) -> list[ParsedMessage]:
         for said in messages:
             if said.content:
                 self.texts[said.digest] = said.content
@@ -91,7 +91,7 @@ def fill_in(traces: Sequence[OpenTrace]) -> None:
         said.content = trace.texts.get(said.digest) or texts.get(said.digest, "")
 
 
-def summaries(session_pks: Iterable[int]) -> Iterator[tuple[int, UUID, Summary]]:
+def summaries(session_pks: Iterable[int]) -> Iterator[tuple[int, UUID, TraceSummary]]:
     found = Trace.objects.filter(session_id__among=session_pks, session__isnull=False)
     for session_pk, trace_id, text in found.values_list(
         F("session"), "trace_id", Cast("summary", TextField())
@@ -120,7 +120,7 @@ def _texts(stored: dict[str, str]) -> Texts:
     return {int(digest): text for digest, text in stored.items()}
 
 
-def _keyed(readings: Iterable[Reading]) -> Iterator[tuple[Any, Reading]]:
+def _keyed(readings: Iterable[ParsedSpan]) -> Iterator[tuple[Any, ParsedSpan]]:
     """A span is known by its id, and a log record by its span, time, messages and count among its like."""
     counts: Counter[bytes] = Counter()
     for reading in readings:

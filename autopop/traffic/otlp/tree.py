@@ -4,17 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from copy import copy
 
-from autopop.traffic.otlp.spans import Reading
-from autopop.traffic.said import Said
+from autopop.traffic.messages import ParsedMessage
+from autopop.traffic.otlp.spans import ParsedSpan
 
 # No real trace is deeper. It also ends a walk through spans that are each other's parents.
 MAX_DEPTH = 100
 
 
 class Tree:
-    def __init__(self, readings: Iterable[Reading]) -> None:
-        self._by_id: dict[str, Reading] = {}
-        logs: dict[str, list[Reading]] = defaultdict(list)
+    def __init__(self, readings: Iterable[ParsedSpan]) -> None:
+        self._by_id: dict[str, ParsedSpan] = {}
+        logs: dict[str, list[ParsedSpan]] = defaultdict(list)
         for reading in readings:
             if reading.is_log:
                 logs[reading.span_id].append(reading)
@@ -25,7 +25,7 @@ class Tree:
             self._by_id[span_id] = _with_logs(self._by_id.get(span_id), records)
         self.spans = sorted(self._by_id.values(), key=lambda span: (span.start, -span.end, span.span_id))
 
-    def ancestors(self, span: Reading) -> Iterator[Reading]:
+    def ancestors(self, span: ParsedSpan) -> Iterator[ParsedSpan]:
         parent = self._by_id.get(span.parent_id)
         for _ in range(MAX_DEPTH):
             if parent is None or parent is span:
@@ -33,14 +33,14 @@ class Tree:
             yield parent
             parent = self._by_id.get(parent.parent_id)
 
-    def depth(self, span: Reading) -> int:
+    def depth(self, span: ParsedSpan) -> int:
         return sum(1 for _ in self.ancestors(span))
 
-    def is_inside(self, span: Reading, *kinds: str) -> bool:
+    def is_inside(self, span: ParsedSpan, *kinds: str) -> bool:
         return span.kind in kinds or any(above.kind in kinds for above in self.ancestors(span))
 
 
-def _with_logs(span: Reading | None, records: list[Reading]) -> Reading:
+def _with_logs(span: ParsedSpan | None, records: list[ParsedSpan]) -> ParsedSpan:
     records = sorted(records, key=lambda record: record.start)
     merged = copy(span or records[0])
     # A span that has its messages itself needs no second copy.
@@ -56,9 +56,9 @@ def _with_logs(span: Reading | None, records: list[Reading]) -> Reading:
     return merged
 
 
-def _once(messages: Iterable[Said]) -> list[Said]:
+def _once(messages: Iterable[ParsedMessage]) -> list[ParsedMessage]:
     """A tool's result may be logged both by itself and as part of the user's message."""
-    kept: list[Said] = []
+    kept: list[ParsedMessage] = []
     answered: set[str] = set()
     for said in messages:
         if said.role != "tool":
@@ -70,7 +70,9 @@ def _once(messages: Iterable[Said]) -> list[Said]:
     return kept
 
 
-def split_messages(messages: list[Said]) -> tuple[list[Said], list[Said], list[Said]]:
+def split_messages(
+    messages: list[ParsedMessage],
+) -> tuple[list[ParsedMessage], list[ParsedMessage], list[ParsedMessage]]:
     """Without system messages: the history, the last user message (or run of them), and what follows it."""
     spoken = [said for said in messages if said.role != "system"]
     end = len(spoken)

@@ -7,23 +7,23 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp.prompts import Prompt, final, users_turns
-from autopop.traffic.otlp.spans import Reading
+from autopop.traffic.otlp.spans import ParsedSpan
 from autopop.traffic.otlp.toolwork import ToolWork
 from autopop.traffic.otlp.tree import Tree
-from autopop.traffic.said import Said
 
 
-class Exchange(msgspec.Struct, omit_defaults=True, gc=False):
-    messages: list[Said]  # the user's, and all that came of them
-    history: list[Said] = []  # as the app resent it
-    system: list[Said] = []
+class TraceTurn(msgspec.Struct, omit_defaults=True, gc=False):
+    messages: list[ParsedMessage]  # the user's, and all that came of them
+    history: list[ParsedMessage] = []  # as the app resent it
+    system: list[ParsedMessage] = []
     is_resumed: bool = False  # its turn began before it: its prompt already held tool results
 
 
-class Summary(msgspec.Struct, omit_defaults=True, gc=False):
+class TraceSummary(msgspec.Struct, omit_defaults=True, gc=False):
     start: int
-    exchanges: list[Exchange] = []
+    exchanges: list[TraceTurn] = []
     has_root: bool = False
     session_id: str = ""
     user: str = ""
@@ -31,10 +31,10 @@ class Summary(msgspec.Struct, omit_defaults=True, gc=False):
     metadata: dict[str, Any] = {}
 
 
-def summarise(readings: Iterable[Reading]) -> Summary:
+def summarise(readings: Iterable[ParsedSpan]) -> TraceSummary:
     """The same readings give the same summary, in whatever order. Their messages must be sealed."""
     tree = Tree(readings)
-    summary = Summary(start=tree.spans[0].start, has_root=tree.has_root)
+    summary = TraceSummary(start=tree.spans[0].start, has_root=tree.has_root)
     # Outer spans come last, and have the last word.
     for span in sorted(tree.spans, key=tree.depth, reverse=True) if len(tree.spans) > 1 else tree.spans:
         summary.session_id = span.session_id or summary.session_id
@@ -60,7 +60,7 @@ def moment(nanoseconds: int) -> datetime:
 
 def _exchange(
     tree: Tree, asked: list[Prompt], part: list[Prompt], *, is_whole_trace: bool
-) -> Exchange | None:
+) -> TraceTurn | None:
     working = [each for each in part if not tree.is_inside(each.span, "guardrail")]
     calls = [each for each in working if each.span.kind == "model" and not tree.is_inside(each.span, "tool")]
     if not asked and not any(each.span.outputs for each in calls):
@@ -88,7 +88,7 @@ def _exchange(
     error = answerer.span.error or root.error or (last_call.span.error if last_call and not answer else "")
     reply = next((said for said in reversed(messages) if said.role == "assistant"), None)
     if error and (reply is None or reply is not messages[-1]):
-        messages.append(reply := Said("assistant").seal())
+        messages.append(reply := ParsedMessage("assistant").seal())
     start, end = min(root.start, lead.span.start), max(root.end, answerer.span.end)
     if reply:
         reply.error = error or reply.error
@@ -101,7 +101,7 @@ def _exchange(
     if not messages:
         return None
     first = min([lead, *own], key=lambda each: each.span.start)
-    return Exchange(
+    return TraceTurn(
         messages,
         history=lead.history or (own[0].history if own else []),
         system=(speaker.system if speaker else []) or lead.system,
@@ -109,14 +109,14 @@ def _exchange(
     )
 
 
-def _last_answer(wrapper: Prompt, last_call: Prompt | None) -> Said | None:
+def _last_answer(wrapper: Prompt, last_call: Prompt | None) -> ParsedMessage | None:
     """Of a wrapping span that gives no output: the end of its transcript, or its last call's answer."""
     if wrapper.tail and wrapper.tail[-1].role == "assistant" and not wrapper.tail[-1].tool_calls:
         return wrapper.tail[-1]
     return last_call.answer if last_call else None
 
 
-def _tool_messages(tree: Tree, working: list[Prompt], *, own: set[Prompt]) -> list[Said]:
+def _tool_messages(tree: Tree, working: list[Prompt], *, own: set[Prompt]) -> list[ParsedMessage]:
     work = ToolWork()
     # Wrappers come last, so they add only what no inner span has told.
     for each in sorted(working, key=lambda each: each.span.kind not in ("model", "tool")):
@@ -136,7 +136,7 @@ def _tool_messages(tree: Tree, working: list[Prompt], *, own: set[Prompt]) -> li
     return work.messages()
 
 
-def _tokens(tree: Tree, spans: Sequence[Reading]) -> int | None:
+def _tokens(tree: Tree, spans: Sequence[ParsedSpan]) -> int | None:
     """Outer spans repeat the counts of those inside them, so only the innermost are added."""
     counted = [span for span in spans if span.tokens is not None]
     outer = {above.span_id for span in counted for above in tree.ancestors(span)}

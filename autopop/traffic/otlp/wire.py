@@ -16,7 +16,7 @@ from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from autopop.traffic.otlp import envelopes, json_messages
-from autopop.traffic.otlp.spans import Attributes, Event, Span
+from autopop.traffic.otlp.spans import Attributes, Event, RawSpan
 
 Signal = Literal["traces", "logs"]
 
@@ -43,7 +43,7 @@ class BadData(ValueError):
 
 @dataclass
 class Batch:
-    groups: list[tuple[Attributes, list[Span]]] = field(default_factory=list)  # resources, and their spans
+    groups: list[tuple[Attributes, list[RawSpan]]] = field(default_factory=list)  # resources, and their spans
     rejected: Counter[str] = field(default_factory=Counter)  # how many, by reason
 
 
@@ -95,7 +95,7 @@ class _Reader:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)[:300]
         return f"It is not valid OTLP in {'JSON' if self.is_json else 'protobuf'}: {cause}."
 
-    def span(self, record: Any, resource: Attributes) -> Span:
+    def span(self, record: Any, resource: Attributes) -> RawSpan:
         end = _time(record.end_time_unix_nano)
         start = _time(record.start_time_unix_nano) or end or self.now
         events = []
@@ -107,7 +107,7 @@ class _Reader:
             ]
         status = record.status
         has_failed = status is not None and status.code in (2, "2", "STATUS_CODE_ERROR")
-        return Span(
+        return RawSpan(
             trace_id=_id(record.trace_id, "trace id", 32),
             span_id=_id(record.span_id, "span id", 16),
             parent_id=_id(record.parent_span_id, "parent span id", 16, is_needed=False),
@@ -121,7 +121,7 @@ class _Reader:
             dropped_attributes=_integer(record.dropped_attributes_count),
         )
 
-    def log(self, record: Any, resource: Attributes) -> Span | None:
+    def log(self, record: Any, resource: Attributes) -> RawSpan | None:
         attributes = self.attributes(record.attributes)
         name = _text(record.event_name) or str(attributes.get("event.name") or "")
         is_needed = name.startswith("gen_ai.")
@@ -130,7 +130,7 @@ class _Reader:
         if not (trace_id and span_id):
             return None  # an ordinary line of the app's log
         at = _time(record.time_unix_nano) or _time(record.observed_time_unix_nano) or self.now
-        return Span(
+        return RawSpan(
             trace_id=trace_id,
             span_id=span_id,
             parent_id="",

@@ -10,20 +10,20 @@ from autopop.traffic.otlp.conventions import (
     pydantic_ai,
     vercel,
 )
-from autopop.traffic.otlp.conventions.findings import Findings
-from autopop.traffic.otlp.spans import Reading, Span
+from autopop.traffic.otlp.conventions.builder import SpanBuilder
+from autopop.traffic.otlp.spans import ParsedSpan, RawSpan
 
 # The first to find a thing wins, so those that may have only free-form input and output come last.
 _CONVENTIONS = (genai, vercel, adk, pydantic_ai, openllmetry, openinference, langfuse)
 _MARKS = frozenset().union(*(convention.MARKS for convention in _CONVENTIONS))
 
 
-def read(span: Span) -> Reading | None:
+def read(span: RawSpan) -> ParsedSpan | None:
     """None for a placeholder, and for a log record that is not about a conversation."""
     attributes = span.events[0].attributes if span.is_log else span.attributes
     if attributes.get("logfire.span_type") == "pending_span":
         return None
-    found = Findings(span, attributes)
+    found = SpanBuilder(span, attributes)
     if span.events:
         genai_events.read(found)
     if marks := _MARKS.intersection(attributes):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from autopop.traffic.otlp.conventions import genai
-from autopop.traffic.otlp.conventions.findings import Findings
+from autopop.traffic.otlp.conventions.builder import SpanBuilder
 from autopop.traffic.otlp.conventions.values import mapping, parsed
 
 TITLE = "Google ADK"
@@ -12,7 +12,7 @@ MARKS = frozenset(
 )
 
 
-def read(found: Findings) -> None:
+def read(found: SpanBuilder) -> None:
     def get(key: str) -> Any:
         return found.get(f"gcp.vertex.agent.{key}")
 

@@ -1,6 +1,6 @@
 """OpenTelemetry's GenAI conventions, with the messages in attributes."""
 
-from autopop.traffic.otlp.conventions.findings import Findings
+from autopop.traffic.otlp.conventions.builder import SpanBuilder
 from autopop.traffic.otlp.conventions.values import parsed
 from autopop.traffic.otlp.spans import Kind
 from autopop.traffic.parts import label
@@ -17,7 +17,7 @@ _KINDS: dict[str, Kind] = {
 }  # fmt: skip
 
 
-def read(found: Findings) -> None:
+def read(found: SpanBuilder) -> None:
     get = found.attributes.get
     if operation := label(get("gen_ai.operation.name")):
         found.set_kind(_KINDS.get(operation))
@@ -39,13 +39,13 @@ def read(found: Findings) -> None:
     read_usage(found)
 
 
-def read_exchange(found: Findings, attributes: dict[str, object]) -> None:
+def read_exchange(found: SpanBuilder, attributes: dict[str, object]) -> None:
     found.system = found.system or attributes.get("gen_ai.system_instructions")
     found.set_inputs(attributes.get("gen_ai.input.messages"))
     found.set_outputs(attributes.get("gen_ai.output.messages"))
 
 
-def read_usage(found: Findings) -> None:
+def read_usage(found: SpanBuilder) -> None:
     """The model and the tokens, which several conventions name in this way."""
     found.set_model(found.get("gen_ai.response.model", "gen_ai.request.model"))
     found.set_tokens(

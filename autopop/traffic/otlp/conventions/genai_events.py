@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from autopop.traffic.messages import Role
 from autopop.traffic.otlp.conventions import genai, problems
-from autopop.traffic.otlp.conventions.findings import Findings
+from autopop.traffic.otlp.conventions.builder import SpanBuilder
 from autopop.traffic.otlp.conventions.values import count, mapping, parsed
 from autopop.traffic.parts import as_parts, first
-from autopop.traffic.said import Role
 
 TITLE = "OpenTelemetry GenAI events"
 
@@ -16,7 +16,7 @@ _ROLES: dict[str, Role] = {
 }  # fmt: skip
 
 
-def read(found: Findings) -> None:
+def read(found: SpanBuilder) -> None:
     events = [event for event in found.span.events if event.name.startswith("gen_ai.")]
     if not events:
         return
@@ -42,7 +42,7 @@ def read(found: Findings) -> None:
         found.set_kind("model")
 
 
-def read_bodies(found: Findings, events: list[tuple[str, dict[str, Any]]]) -> None:
+def read_bodies(found: SpanBuilder, events: list[tuple[str, dict[str, Any]]]) -> None:
     """Events of one message each, as their names and bodies."""
     inputs: list[dict[str, Any]] = []
     outputs: list[dict[str, Any]] = []

@@ -1,6 +1,6 @@
 """The attributes of Langfuse's SDKs."""
 
-from autopop.traffic.otlp.conventions.findings import Findings
+from autopop.traffic.otlp.conventions.builder import SpanBuilder
 from autopop.traffic.otlp.conventions.values import identifier, mapping, parsed, under
 from autopop.traffic.otlp.spans import Kind
 from autopop.traffic.parts import first, label
@@ -20,7 +20,7 @@ _KINDS: dict[str, Kind] = {
 }  # fmt: skip
 
 
-def read(found: Findings) -> None:
+def read(found: SpanBuilder) -> None:
     own, reading = under(found.attributes, "langfuse."), found.reading
     found.set_kind(_KINDS.get(label(own.get("observation.type")).lower()))
     found.set_free_form(own.get("observation.input"), own.get("observation.output"))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from autopop.traffic.otlp.conventions.findings import Findings
+from autopop.traffic.otlp.conventions.builder import SpanBuilder
 from autopop.traffic.otlp.conventions.values import count, indexed, mapping, parsed, under
 from autopop.traffic.otlp.spans import Attributes, Kind
 from autopop.traffic.parts import as_parts, first, label
@@ -17,7 +17,7 @@ _KINDS: dict[str, Kind] = {
 }  # fmt: skip
 
 
-def read(found: Findings) -> None:
+def read(found: SpanBuilder) -> None:
     get, attributes = found.get, found.attributes
     inputs = [_message(each) for each in indexed(attributes, "llm.input_messages.")]
     outputs = [_message(each) for each in indexed(attributes, "llm.output_messages.")]
@@ -69,7 +69,7 @@ def _visible(value: Any) -> Any:
     return None if value == "__REDACTED__" else value
 
 
-def _read_task(found: Findings) -> None:
+def _read_task(found: SpanBuilder) -> None:
     """CrewAI tells what was asked only in its output."""
     match mapping(found.get("output.value")):
         case {"description": str(task), "raw": _} | {"tasks_output": [{"description": str(task)}, *_]}:

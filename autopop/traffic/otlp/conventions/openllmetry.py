@@ -3,7 +3,7 @@
 from typing import Any
 
 from autopop.traffic.otlp.conventions import genai
-from autopop.traffic.otlp.conventions.findings import Findings
+from autopop.traffic.otlp.conventions.builder import SpanBuilder
 from autopop.traffic.otlp.conventions.values import indexed, under
 from autopop.traffic.otlp.spans import Attributes, Kind
 from autopop.traffic.parts import as_parts, label
@@ -23,7 +23,7 @@ _KINDS: dict[str, Kind] = {
 }  # fmt: skip
 
 
-def read(found: Findings) -> None:
+def read(found: SpanBuilder) -> None:
     get, attributes = found.get, found.attributes
     inputs = _messages(attributes, "gen_ai.prompt.", "user")
     outputs = _messages(attributes, "gen_ai.completion.", "assistant")

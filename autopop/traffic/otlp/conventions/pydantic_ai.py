@@ -4,7 +4,7 @@ from typing import Any
 
 from autopop import jsontext
 from autopop.traffic.otlp.conventions import genai_events
-from autopop.traffic.otlp.conventions.findings import Findings, after_last_question
+from autopop.traffic.otlp.conventions.builder import SpanBuilder, after_last_question
 from autopop.traffic.otlp.conventions.values import mapping, parsed
 from autopop.traffic.parts import MAX_LABEL, label
 
@@ -17,7 +17,7 @@ MARKS = frozenset(
 )  # fmt: skip
 
 
-def read(found: Findings) -> None:
+def read(found: SpanBuilder) -> None:
     get = found.get
     found.add_tags(get("logfire.tags"))
     found.set_call(arguments=get("tool_arguments"), result=get("tool_response"))
@@ -32,7 +32,7 @@ def read(found: Findings) -> None:
         found.add_metadata({name: value for name, value in own.items() if len(str(value)) <= MAX_LABEL})
 
 
-def _read_run(found: Findings) -> None:
+def _read_run(found: SpanBuilder) -> None:
     get, reading = found.get, found.reading
     found.set_kind("agent")
     found.set_inputs(get("pydantic_ai.all_messages"))
@@ -54,7 +54,7 @@ def _read_run(found: Findings) -> None:
     found.add_metadata(mapping(get("metadata")))
 
 
-def _read_events(found: Findings, given: Any) -> None:
+def _read_events(found: SpanBuilder, given: Any) -> None:
     if isinstance(events := parsed(given), list):
         genai_events.read_bodies(
             found, [(label(body.get("event.name")), body) for body in map(mapping, events)]

@@ -2,7 +2,7 @@
 
 from autopop import jsontext
 from autopop.traffic.otlp.conventions import genai
-from autopop.traffic.otlp.conventions.findings import Findings
+from autopop.traffic.otlp.conventions.builder import SpanBuilder
 from autopop.traffic.otlp.conventions.values import parsed, under
 from autopop.traffic.otlp.spans import Kind
 from autopop.traffic.parts import label
@@ -11,7 +11,7 @@ TITLE = "Vercel AI SDK"
 MARKS = frozenset({"ai.operationId", "ai.prompt", "ai.prompt.messages", "ai.toolCall.name"})
 
 
-def read(found: Findings) -> None:
+def read(found: SpanBuilder) -> None:
     get = found.get
     found.set_kind(_kind(found))
     found.set_call(
@@ -41,7 +41,7 @@ def read(found: Findings) -> None:
     found.add_metadata(metadata)
 
 
-def _kind(found: Findings) -> Kind:
+def _kind(found: SpanBuilder) -> Kind:
     operation = label(found.get("ai.operationId")) or found.span.name
     if operation == "ai.toolCall" or "ai.toolCall.name" in found.attributes:
         return "tool"

@@ -5,19 +5,19 @@ from typing import Any
 
 from autopop import jsontext
 from autopop.traffic.formats import UnreadableMessage, read_messages
+from autopop.traffic.messages import ParsedMessage, Role, tool_call
 from autopop.traffic.otlp.conventions import free_form, problems
 from autopop.traffic.otlp.conventions.values import MAX_TAGS, count, identifier, parsed
-from autopop.traffic.otlp.spans import Attributes, Kind, Reading, Span
+from autopop.traffic.otlp.spans import Attributes, Kind, ParsedSpan, RawSpan
 from autopop.traffic.parts import first, label, result_text, text_of
-from autopop.traffic.said import Role, Said, tool_call
 
 _OPENS_JSON = re.compile(r'\s*(\{\s*"|\[\s*[\[{"])')
 
 
-class Findings:
-    def __init__(self, span: Span, attributes: Attributes) -> None:
+class SpanBuilder:
+    def __init__(self, span: RawSpan, attributes: Attributes) -> None:
         self.span, self.attributes = span, attributes
-        self.reading = Reading(span.span_id, span.start, span.end, span.parent_id, label(span.name))
+        self.reading = ParsedSpan(span.span_id, span.start, span.end, span.parent_id, label(span.name))
         self.reading.is_log, self.reading.error = span.is_log, span.error
         self.kind: Kind | None = None
         self.system: Any = None
@@ -96,22 +96,22 @@ class Findings:
                 self.set_outputs(free_form.answered(value) or (is_model and _whole("assistant", made)))
                 reading.outputs = after_last_question(reading.outputs)
 
-    def messages(self, given: Any, role: Role) -> list[Said]:
+    def messages(self, given: Any, role: Role) -> list[ParsedMessage]:
         """What cannot be read is kept as raw text, said by `role`."""
         value = parsed(given)
         if isinstance(value, str):
-            return [Said(role, self._checked(given))]
-        messages: list[Said]
+            return [ParsedMessage(role, self._checked(given))]
+        messages: list[ParsedMessage]
         try:
             messages = read_messages(value, details=False)
         except UnreadableMessage:
             if isinstance(value, list) and len(value) > 1:
                 return [said for each in value for said in self.messages([each], role)]
             self.flag(problems.UNKNOWN_SHAPE)
-            return [Said(role, jsontext.as_text(given))]
+            return [ParsedMessage(role, jsontext.as_text(given))]
         return join_calls(messages) if len(messages) > 1 else messages
 
-    def finish(self) -> Reading:
+    def finish(self) -> ParsedSpan:
         reading, span = self.reading, self.span
         reading.kind = self.kind or ("agent" if reading.inputs or reading.outputs else "other")
         self.set_ids(
@@ -125,7 +125,7 @@ class Findings:
         elif self.kind == "other":
             reading.inputs, reading.outputs, reading.tokens = [], [], None
         elif self.system and reading.inputs and reading.inputs[0].role != "system":
-            reading.inputs.insert(0, Said("system", _system_text(self.system)))
+            reading.inputs.insert(0, ParsedMessage("system", _system_text(self.system)))
         if reading.kind == "model" and not (reading.inputs or reading.outputs):
             self.flag(problems.NO_CONTENT)
         if span.dropped_attributes and reading.conventions:
@@ -146,13 +146,13 @@ class Findings:
         if isinstance(raw, str) and not isinstance(result, str) and text == jsontext.as_text(result):
             text = raw  # in the tool's own spelling
         made = tool_call(call_id or None, name, call.get("arguments", {}))
-        reading.inputs = [Said("assistant", tool_calls=[made])]
-        reading.outputs = [Said("tool", text, tool_call_id=call_id, name=name, error=reading.error)]
+        reading.inputs = [ParsedMessage("assistant", tool_calls=[made])]
+        reading.outputs = [ParsedMessage("tool", text, tool_call_id=call_id, name=name, error=reading.error)]
 
 
-def join_calls(messages: list[Said]) -> list[Said]:
+def join_calls(messages: list[ParsedMessage]) -> list[ParsedMessage]:
     """Some senders give each tool call of one reply a message of its own."""
-    joined: list[Said] = []
+    joined: list[ParsedMessage] = []
     for said in messages:
         if said.tool_calls and not said.content and joined and joined[-1].role == "assistant":
             joined[-1].tool_calls = [*joined[-1].tool_calls, *said.tool_calls]
@@ -161,7 +161,7 @@ def join_calls(messages: list[Said]) -> list[Said]:
     return joined
 
 
-def after_last_question(messages: list[Said]) -> list[Said]:
+def after_last_question(messages: list[ParsedMessage]) -> list[ParsedMessage]:
     last = max((index for index, said in enumerate(messages) if said.role == "user"), default=-1)
     return messages[last + 1 :]
 

@@ -13,7 +13,7 @@ from autopop.errors import OverLimit
 Role = Literal["system", "user", "assistant", "tool"]
 
 
-class Said(msgspec.Struct, omit_defaults=True, gc=False):
+class ParsedMessage(msgspec.Struct, omit_defaults=True, gc=False):
     role: Role
     content: str = ""
     tool_calls: list[dict[str, Any]] = []  # each made by `tool_call`
@@ -24,7 +24,10 @@ class Said(msgspec.Struct, omit_defaults=True, gc=False):
     id: str = ""
     created_at: datetime | None = None
     model: str = ""
-    tokens: int | None = None
+    tokens: int | None = None  # input and output together
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
     latency_ms: float | None = None
     tags: list[str] = []
     metadata: dict[str, Any] | None = None
@@ -34,7 +37,7 @@ class Said(msgspec.Struct, omit_defaults=True, gc=False):
     digest: int = 0
     size: int = 0
 
-    def seal(self) -> "Said":
+    def seal(self) -> "ParsedMessage":
         compared = f"{self.role}\0{self.content}".encode()
         if self.tool_calls:
             # Call ids and the spelling of the arguments vary between copies of one message.
@@ -65,6 +68,9 @@ class Said(msgspec.Struct, omit_defaults=True, gc=False):
             "created_at": self.created_at,
             "model": self.model,
             "tokens": self.tokens,
+            "input_tokens": self.input_tokens,
+            "output_tokens": self.output_tokens,
+            "cost": self.cost,
             "latency_ms": self.latency_ms,
             "error": self.error,
             "tags": self.tags,
