@@ -1,6 +1,6 @@
-"""Figures that read all of a dataset's results, such as a comparison.
+"""Figures that read all of a dataset's results or a source's messages, such as a comparison.
 
-For a small dataset they are worked out at once. For a large one a worker does it, and meanwhile a page
+Where those are few, they are worked out at once. Otherwise a worker does it, and meanwhile a page
 shows the last figures with their time. The page's polling makes up for a lost wake-up.
 """
 
@@ -12,12 +12,13 @@ from typing import Any, Generic, TypeVar, cast, get_type_hints
 from uuid import UUID
 
 import msgspec
+from django.db.models import Q
 from django.utils.module_loading import import_string
 
 from autopop import clock, jsontext, queue
 from autopop.errors import TooSlow, is_outage
 from autopop.identities import hash_of
-from autopop.models import Dataset, Report
+from autopop.models import Dataset, Report, Source, Team
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ class Query(Generic[T]):
     """What `function(**arguments)` gives. It only reads, and msgspec can encode its declared return type."""
 
     function: Callable[..., T]
-    dataset: Dataset
+    about: Dataset | Source  # kept figures are deleted with it
     stamp: object  # any JSON value that changes whenever what it reads does
     results: int  # about how many it reads
     arguments: dict[str, Any]
@@ -81,8 +82,8 @@ class Query(Generic[T]):
             "wanted_stamp": wanted,
             "not_before": clock.now,
         }
-        key = _digest([self.dataset.pk, path, self.arguments])
-        return Report.objects.get_or_create(dataset=self.dataset, key=key, defaults=details)[0], wanted
+        key = _digest([self.about.pk, path, self.arguments])
+        return self.about.reports.get_or_create(key=key, defaults=details)[0], wanted
 
     def _figures(self, report: Report) -> T | None:
         figures: T | None = msgspec.convert(report.figures, get_type_hints(self.function)["return"] | None)
@@ -114,6 +115,11 @@ def make(*, report_id: int) -> None:
     if not made["error"]:
         made |= {"stamp": report.wanted_stamp, "made_at": now}
     found.update(**made, not_before=now + (now - started) * REST + rest)
+
+
+def delete_all(team: Team) -> None:
+    """For an erasure, because the name of a group can be an end user's text."""
+    Report.objects.filter(Q(dataset__team=team) | Q(source__team=team)).delete()
 
 
 def prune() -> None:

@@ -18,6 +18,7 @@ PAGES = """
     /sources/{name}/ /sources/{name}/?{last} /sources/{name}/?tags__any=refund /sources/{name}/connect
     /sources/{name}/?output__contains=refund&metadata.plan__eq=plan-3
     /sources/{name}/?input__regex=late&mode=message
+    /sources/{name}/usage /sources/{name}/usage?by=metadata.plan&days=all
     /sources/{name}/sessions/{session}/ /sources/{name}/sessions/{session}/rules
     /datasets/{name}/ /datasets/{name}/?{last} /datasets/{name}/?q=refund /datasets/{name}/?open={row}
     /datasets/{name}/?outcome=failed&evaluator=short /datasets/{name}/rows/{row}/
@@ -38,6 +39,7 @@ PAGES = """
 """
 LISTS = """
     /sources/{name}/sessions /sources/{name}/sessions?{last} /sources/{name}/sessions?tags__any=refund
+    /sources/{name}/usage?by=day /sources/{name}/usage?by=metadata.plan
     /datasets/{name}/rows /datasets/{name}/rows?{last} /datasets/{name}/rows?outcome=failed
     /datasets/{name}/configs/checks/summary /datasets/{name}/configs/checks/trend
     /datasets/{name}/rules/refunds/explain?session=s0 /runs /runs/{run}/results /runs/{run}/results?{last}
@@ -48,6 +50,7 @@ LISTS = """
 REPORTS = """
     /runs/{later}/compare/{run}/ /datasets/{name}/configs/checks/
     /datasets/{name}/configs/checks/?breakdown=metadata.plan /runs/{run}/distributions/short
+    /sources/{name}/usage
 """
 SEARCHES = (
     "/sources/{name}/?output__contains=absent /sources/{name}/?input__regex=absent /datasets/{name}/?q=absent"

@@ -8,6 +8,7 @@
     dark: { series: ["#9fa3ff", "#4fd1c5", "#ff8d8a", "#edbb5c", "#dc9bec", "#989ca8"], text: "#989ca8", grid: "#2b2d34" },
   };
   const WHOLE_STEPS = Array.from({ length: 12 }, (_, power) => [1, 2, 5].map((n) => n * 10 ** power)).flat();
+  const MONEY = { maximumFractionDigits: 2, maximumSignificantDigits: 3, roundingPriority: "morePrecision" };
   const colours = () => COLOURS[document.documentElement.dataset.bsTheme];
   const drawn = new Map(); // by the element that holds the plot
 
@@ -25,12 +26,12 @@
   }
 
   function options(chart, width) {
-    const { kind, isPercent, step, series } = chart;
-    const style = isPercent ? { style: "percent", maximumFractionDigits: 1 } : { maximumFractionDigits: 2 };
+    const { kind, isPercent, isMoney, step, series } = chart;
+    const style = isPercent ? { style: "percent", maximumFractionDigits: 1 } : isMoney ? MONEY : { maximumFractionDigits: 2 };
     const number = new Intl.NumberFormat(undefined, style).format;
     const short = new Intl.NumberFormat(undefined, { ...style, notation: "compact" }).format;
     const axis = { stroke: () => colours().text, ticks: { show: false }, font: `11px ${getComputedStyle(document.body).fontFamily}` };
-    const range = (_, low, high) => (isPercent ? [0, 1] : uPlot.rangeNum(Math.min(low, 0), Math.max(high, 1), 0.1, true));
+    const range = (_, low, high) => (isPercent ? [0, 1] : uPlot.rangeNum(Math.min(low, 0), (isMoney && high) || Math.max(high, 1), 0.1, true));
     return {
       width,
       height: HEIGHT,
@@ -39,7 +40,7 @@
       scales: { x: { range: (plot) => [plot.data[0][0] - step / 2, plot.data[0].at(-1) + step / 2] }, y: { range } },
       axes: [
         { ...axis, size: 28, space: 80, grid: { show: false }, values: (_, times) => times.map((time) => (isMidnight(time) ? day(time) : step < DAY ? hour(time) : "")) },
-        { ...axis, size: 44, grid: { stroke: () => colours().grid, width: 1 }, values: (_, values) => values.map(short), ...(kind === "bars" && !isPercent && { incrs: WHOLE_STEPS }) },
+        { ...axis, size: isMoney ? 56 : 44, grid: { stroke: () => colours().grid, width: 1 }, values: (_, values) => values.map(short), ...(kind === "bars" && !isPercent && !isMoney && { incrs: WHOLE_STEPS }) },
       ],
       series: [
         { label: "Time", value: (_, time) => (time == null ? "–" : step < DAY ? `${day(time)}, ${hour(time)}` : day(time)) },

@@ -14,7 +14,8 @@ words, names, numbers = st.sampled_from(WORDS), st.sampled_from(NAMES), st.integ
 name_lists = st.lists(names, max_size=2)
 metadata = st.dictionaries(st.sampled_from(["k", "n"]), names | numbers | name_lists | st.none(), max_size=2)
 calls = st.lists(names.map(lambda name: {"function": {"name": name}}), max_size=2)
-extras = {"tags": name_lists, "metadata": metadata, "error": words, "tokens": numbers, "latency_ms": numbers}
+extras = {"tags": name_lists, "metadata": metadata, "error": words}
+extras |= dict.fromkeys(["tokens", "cost", "latency_ms"], numbers)
 messages = st.one_of(
     st.fixed_dictionaries({"role": st.just("user"), "content": words}, optional={"tags": name_lists}),
     st.fixed_dictionaries(
@@ -46,6 +47,7 @@ def conditions(draw, kinds=st.sampled_from(EVERY_CONDITION)):  # noqa: B008
     field, name = draw(kinds)
     texts = words | st.sampled_from(["ref", "NOW", "STRASSE", "%"]) if field in TEXTS else names
     texts = texts | numbers.map(str) if field == "metadata" else texts
+    texts = st.sampled_from(["s0", "S1", "s", "2"]) if field == "session" else texts
     texts = st.sampled_from(["up", "DOWN"]) if field == "thumb" else texts
     value = {
         "text": texts,
@@ -88,6 +90,8 @@ def values(condition, session, messages):
             is_whole = messages is session["messages"]
             entries = [e for e in session.get("feedback", []) if is_whole or e.get("position") in places]
             found = [entry.get(condition.field) for entry in entries]
+        case "session":
+            found = [session["id"]]
         case "message_count":
             found = [len(messages)]
         case "metadata":

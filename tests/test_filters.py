@@ -11,7 +11,7 @@ CALL = {"function": {"name": "issue_refund", "arguments": "{}"}}
 def found(send):
     """What a filter finds: session ids, or in message mode the user texts of turns."""
     refund = chat("Money back, 100%!", "So SORRY.", "Danke", "Große Straße")
-    refund[1] |= {"tool_calls": [CALL], "model": "small", "tokens": 50, "latency_ms": 1200.5}
+    refund[1] |= {"tool_calls": [CALL], "model": "small", "tokens": 50, "latency_ms": 1200.5, "cost": 0.002}
     refund[3] |= {"tags": ["german"], "error": "timeout", "metadata": {"step": 2}}
     metadata = {"plan": "Pro", "seats": 5.0, "a": {"b": True}, "topics": ["x", "y,z"]}
     send("refund", refund, tags=["Refund"], user="u1", metadata=metadata, started_at="2026-03-01T12:00:00Z")
@@ -31,6 +31,7 @@ def test_each_condition_picks_its_sessions(found):
             *("input__contains=100%25", "output__contains=STRASSE", "output__starts_with=so"),
             *("output__ends_with=sorry.", r"output__regex=\bsorry\b", "tool__any=issue_refund"),
             *("model__eq=small", "error__exists=yes", "tokens__gte=50", "latency_ms__gt=1200"),
+            *("session__eq=refund", "session__starts_with=REF", "cost__gt=0.001", "cost__eq=0.002"),
             *("message_count__eq=4", "started_at__lte=2026-03-01", "metadata.plan__eq=pro"),
             *("metadata.seats__eq=5", "metadata.seats__gt=4.5", "metadata.a.b__eq=true"),
             *('metadata.topics__all=x,"y,z"', "metadata.step__exists=true"),
@@ -39,6 +40,7 @@ def test_each_condition_picks_its_sessions(found):
             *("input__contains=οδος", "input__contains=iade", "output__regex=^привет", 'tags__any="A,B"'),
             *("tags__none=german", "output__not_contains=sorry", "metadata.plan__ne=pro"),
             *("tokens__exists=false", "started_at__gt=2026-03-01", "user__ne=u1"),
+            *("cost__exists=false", "session__any=greek,other"),
         ],
         "": ["input__contains=_", "tags__all=refund,other", "metadata.plan__gt=1", "tokens__lt=50"],
         "refund greek": ["", "tags__any=refund&or1.input__contains=iade"],

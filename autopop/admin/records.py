@@ -41,7 +41,7 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.Replay: ["run_id", "row_id", "status", "latency_ms", "tokens"],
     models.Tally: ["config", "evaluator", "hour", *_COUNTS],
     models.Coverage: ["config", "evaluator_ids", "row_count"],
-    models.Report: ["dataset", "function", "made_at", "error"],
+    models.Report: ["dataset", "source", "function", "made_at", "error"],
     models.Review: ["row_id", "evaluator", "origin", "reviewer", "passed", "score", "created_at"],
     models.LabelImport: ["dataset", "evaluator", "path", "reviewed", "unreadable", "finished_at"],
     models.Call: ["run_id", "version_id", "input_tokens", "output_tokens", "cost", "attempts", "created_at"],

@@ -91,6 +91,9 @@ class MessageOut:
     created_at: datetime
     model: str
     tokens: int | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cost: float | None
     latency_ms: float | None
     error: str
     tags: list[str]

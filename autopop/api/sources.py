@@ -1,16 +1,23 @@
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Annotated
 
+from django.conf import settings
 from django.db import transaction
 from ninja import Query
+from pydantic import BaseModel, Field
 
+from autopop.analysis import usage
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, open_to
 from autopop.models import KeyScope, Source
 from autopop.teams import edits
 from autopop.traffic import sources
+from autopop.traffic.chat import Moment
 from autopop.upkeep import deletion
 
 router = Router("Sources", flag=None)
+
+MOST_USAGE_GROUPS = 10_000
 
 
 class SourceChange(Body):
@@ -31,6 +38,19 @@ class SourceOut:
     message_count: int
     last_received_at: datetime | None
     created_at: datetime
+
+
+class UsageQuery(BaseModel):
+    by: str = Field("day", description="`day`, `week`, `model` or `metadata.KEY`.")
+    since: Moment | None = Field(None, description="Only the turns that began at or after this.")
+    until: Moment | None = Field(None, description="Only the turns that began before this.")
+    zone: str = Field("UTC", description="The time zone of days and weeks.")
+
+
+@dataclass(frozen=True)
+class UsageOut(usage.Summary):
+    currency: str
+    next: Annotated[None, Field(description="Always null, because the groups come in one answer.")]
 
 
 def find_source(request: Request, name: str) -> Source:
@@ -57,6 +77,13 @@ def create_source(request: Request, body: NewSource) -> SourceOut:
 @router.get("/sources/{source}", response=SourceOut)
 def read_source(request: Request, source: str) -> SourceOut:
     return _show(find_source(request, source))
+
+
+@router.get("/sources/{source}/usage", response=UsageOut)
+def read_usage(request: Request, source: str, query: Query[UsageQuery]) -> UsageOut:
+    """Turns, tokens, cost and latency. Days and weeks come oldest first, and other groups costliest first."""
+    summary = usage.of(find_source(request, source), **dict(query), limit=MOST_USAGE_GROUPS).answer()
+    return fill(UsageOut, summary, currency=settings.CURRENCY, next=None)
 
 
 @router.patch("/sources/{source}", response=SourceOut)

@@ -19,7 +19,7 @@ FIXED = {"model": "Model", "tags": "Tag", "tool": "Tool"}
 METADATA, COLUMN = "metadata", "column"
 LONGEST_VALUE = 200
 # A long value ends in its hash, so that two with the same start stay apart.
-_SHORTENED = f"""CASE WHEN length(value) <= {LONGEST_VALUE} THEN value
+SHORTENED = f"""CASE WHEN length(value) <= {LONGEST_VALUE} THEN value
     ELSE left(value, {LONGEST_VALUE - 13}) || '…' || left(md5(value), 12) END"""
 
 # A row of a whole session has no turn.
@@ -71,7 +71,7 @@ def metadata_keys() -> Sql:
 
 def _array(of_session: str | None, of_message: str | None, of_cells: str, *, key: str = "") -> Sql:
     def distinct(values: str) -> str:
-        return f"ARRAY(SELECT DISTINCT {_SHORTENED} FROM ({values}) AS every WHERE value <> '')"
+        return f"ARRAY(SELECT DISTINCT {SHORTENED} FROM ({values}) AS every WHERE value <> '')"
 
     def within(table: str, values: str, where: str) -> str:
         return f"SELECT value FROM {table}, LATERAL ({values}) AS found WHERE {where}"

@@ -9,8 +9,15 @@ from typing import Any, NamedTuple
 from autopop.demo.script import Scenario, ToolUse, Turn, shop
 from autopop.traffic.chat import ChatMessage, SessionUpdate
 
-# Each model's usual latency, in milliseconds.
-MODELS = {"made-up-mini": 600, "made-up-large": 1300}
+
+class Model(NamedTuple):
+    usual_latency_ms: int
+    input_price: float  # of a million tokens
+    output_price: float
+
+
+MODELS = {"made-up-mini": Model(600, 0.4, 1.6), "made-up-large": Model(1300, 3, 15)}
+TOOL_CALL_TOKENS = 20
 HANDOVER_TOOL = "transfer_to_human"
 
 
@@ -96,10 +103,14 @@ class Conversation:
             self.tags.append("escalated")
 
     def _reply(self, text: str, **fields: Any) -> None:
-        latency = round(MODELS[self.model] * self.random.lognormvariate(0, 0.3) + 2 * len(text))
-        characters = len(text) + sum(len(message.content or "") for message in self.messages)
+        model = MODELS[self.model]
+        latency = round(model.usual_latency_ms * self.random.lognormvariate(0, 0.3) + 2 * len(text))
+        input_tokens = sum(len(message.content or "") for message in self.messages) // 4
+        output_tokens = len(text) // 4 + TOOL_CALL_TOKENS * len(fields.get("tool_calls", []))
+        cost = round((input_tokens * model.input_price + output_tokens * model.output_price) / 10**6, 8)
+        fields.update(input_tokens=input_tokens, output_tokens=output_tokens, cost=cost)
         self.time += timedelta(milliseconds=latency)
-        self._add("assistant", text, model=self.model, tokens=characters // 4, latency_ms=latency, **fields)
+        self._add("assistant", text, model=self.model, latency_ms=latency, **fields)
 
     def _add(self, role: str, content: str, **fields: Any) -> None:
         fields.update(role=role, content=content, id=f"m{len(self.messages)}", created_at=self.time)

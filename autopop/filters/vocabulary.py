@@ -133,6 +133,7 @@ FIELDS = {
         Field("output", "Assistant's text", _TEXT, of_message=_text("m.content", "m.role = 'assistant'")),
         Field("tool", "Tool called", _NAMES, of_message=_each("m.tools")),
         Field("model", "Model", _NAMES, of_message=_text("m.model")),
+        Field("session", "Session id", _NAME, of_session=_text("{external_id}")),
         Field("user", "End user", _NAME, of_session=_text("{user}")),
         Field(
             "metadata",
@@ -153,6 +154,7 @@ FIELDS = {
             of_turn=f"SELECT count(*) AS number FROM autopop_message m WHERE {IN_TURN}",
         ),
         Field("tokens", "Tokens", _NUMBER, of_message=_number("m.tokens")),
+        Field("cost", "Cost", _NUMBER, of_message=_number("m.cost")),
         Field("latency_ms", "Latency (ms)", _NUMBER, of_message=_number("m.latency_ms")),
         Field("started_at", "Start (UTC)", _TIME, of_session=_number("{started_at}")),
     ]

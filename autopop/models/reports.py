@@ -1,13 +1,16 @@
 from django.db import models
+from django.db.models import Q
 
 from autopop.models.base import ExactJSONField
 from autopop.models.datasets import Dataset
+from autopop.models.traffic import Source
 
 
 class Report(models.Model):
-    """Figures over a large dataset, kept because they take too long to work out for a page."""
+    """Figures over a large dataset or source, kept because they take too long to work out for a page."""
 
-    dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="reports")
+    dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="reports", null=True, blank=True)
+    source = models.ForeignKey(Source, models.CASCADE, related_name="reports", null=True, blank=True)
     key = models.UUIDField(unique=True, help_text="A hash of the function and its arguments.")
     function = models.CharField(max_length=200)
     arguments = ExactJSONField()
@@ -17,6 +20,11 @@ class Report(models.Model):
     stamp = models.TextField(blank=True, help_text="The figures are at least as new as this state.")
     made_at = models.DateTimeField(null=True, blank=True)
     not_before = models.DateTimeField(help_text="When a worker may next start on it.")
+
+    class Meta:
+        constraints = [
+            models.CheckConstraint(condition=Q(dataset=None) ^ Q(source=None), name="report_of_one_thing")
+        ]
 
     def __str__(self) -> str:
         return f"Report {self.pk}"

@@ -8,6 +8,7 @@ import msgspec
 from autopop import jsontext
 from autopop.bulk import Record
 from autopop.models import Mode
+from autopop.traffic.prices import rounded_cost
 from autopop.traffic.transcript import system_prompt
 
 HISTORY_MESSAGES = 20
@@ -16,7 +17,8 @@ _DEFAULT_CELLS: dict[str, tuple[str, ...]] = {
     Mode.MESSAGE: ("input", "output", "history", "system", "tool_calls", "context", "metadata"),
     Mode.SESSION: ("input", "output", "messages", "system", "tool_calls", "context", "metadata"),
 }
-_MORE = ("session_id", "user", "tags", "model", "tokens", "latency_ms", "error", "started_at", "feedback")
+_TOTALS = ("tokens", "input_tokens", "output_tokens", "cost", "latency_ms")
+_MORE = ("session_id", "user", "tags", "model", *_TOTALS, "error", "started_at", "feedback")
 
 DEFAULT_MAPPING = {mode: {name: name for name in names} for mode, names in _DEFAULT_CELLS.items()}
 FIELDS: dict[str, tuple[str, ...]] = {
@@ -38,6 +40,9 @@ class StoredMessage(msgspec.Struct, gc=False):
     name: str
     model: str
     tokens: int | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cost: float | None
     latency_ms: float | None
     error: str
     tags: list[str] | None
@@ -85,7 +90,7 @@ def _document(
     asked: Sequence[StoredMessage],
     prompt: Sequence[Record],
 ) -> dict[str, Any]:
-    output = model = error = tokens = latency = None
+    output = model = error = tokens = input_tokens = output_tokens = cost = latency = None
     tool_calls: list[dict[str, Any]] = []
     context: list[Any] = []
     metadata, tags = session["metadata"], session["tags"]
@@ -106,6 +111,12 @@ def _document(
             more_tags += message.tags
         if message.tokens is not None:
             tokens = (tokens or 0) + message.tokens
+        if message.input_tokens is not None:
+            input_tokens = (input_tokens or 0) + message.input_tokens
+        if message.output_tokens is not None:
+            output_tokens = (output_tokens or 0) + message.output_tokens
+        if message.cost is not None:
+            cost = (cost or 0) + message.cost
         if message.latency_ms is not None:
             latency = (latency or 0) + message.latency_ms
         model = message.model or model
@@ -123,6 +134,9 @@ def _document(
         "tags": list(dict.fromkeys(tags + more_tags)) if more_tags else tags,
         "model": model,
         "tokens": tokens,
+        "input_tokens": input_tokens,
+        "output_tokens": output_tokens,
+        "cost": rounded_cost(cost),
         "latency_ms": latency,
         "error": error,
         "feedback": session["feedback"],

@@ -131,12 +131,21 @@ def figure(number: float | None) -> str:
 
 
 @register.filter
-def money(amount: float | None) -> str:
-    """One call can cost far less than a cent."""
-    if amount is None:
-        return "—"
-    number = f"{amount:.4f}" if 0 < amount < 1 else f"{amount:,.2f}"
-    return f"{'<0.0001' if 0 < amount < 0.0001 else number} {currency()}"
+def whole(number: float | None) -> str:
+    return "—" if number is None else f"{number:,.0f}"
+
+
+@register.filter
+def amount(cost: float | None) -> str:
+    """Without its currency. One call can cost far less than a cent."""
+    if cost is not None and 0 < cost < 1:
+        return "<0.0001" if cost < 0.0001 else f"{cost:.4f}"
+    return figure(cost)
+
+
+@register.filter
+def money(cost: float | None) -> str:
+    return "—" if cost is None else f"{amount(cost)} {currency()}"
 
 
 @register.simple_tag

@@ -9,14 +9,25 @@ from autopop import clock, jsontext, limits
 from autopop.traffic.feedback import Feedback
 from autopop.traffic.messages import ParsedMessage, Role, tool_call
 from autopop.traffic.parts import text_of
+from autopop.traffic.prices import cost_of, is_in_dollars
+from autopop.traffic.usage import Cost, Tokens, TokenUsage
 
 _ROLES: dict[str, Role] = {"developer": "system", "function": "tool", **{r: r for r in get_args(Role)}}
+_NO_USAGE = TokenUsage()
 
 
 def _in_utc(moment: datetime) -> datetime:
     if not 1900 < moment.year < 9000:
         raise ValueError("The year is out of range.")
     return clock.in_utc(moment)
+
+
+def _object_or_none(value: Any) -> Any:
+    return value if isinstance(value, dict | TokenUsage) else None
+
+
+def _first(*values: Any) -> Any:
+    return next((value for value in values if value is not None), None)
 
 
 Moment = Annotated[datetime, AfterValidator(_in_utc)]
@@ -55,7 +66,11 @@ class ChatMessage(BaseModel):
     id: Identifier | None = None
     created_at: Moment | None = None
     model: Label | None = None
-    tokens: int | None = Field(None, ge=0, lt=2**53)
+    tokens: Tokens | None = Field(None, description="Input and output together.")
+    input_tokens: Tokens | None = Field(None, description="With the cached ones.")
+    output_tokens: Tokens | None = None
+    cost: Cost = Field(None, description="In AUTOPOP_CURRENCY. By default, the model's list price.")
+    usage: Annotated[TokenUsage | None, BeforeValidator(_object_or_none)] = None
     latency_ms: float | None = Field(None, ge=0, allow_inf_nan=False)
     error: str | None = None
     tags: Tags | None = None
@@ -64,7 +79,7 @@ class ChatMessage(BaseModel):
 
     def as_parsed(self) -> ParsedMessage:
         calls = self.tool_calls or ([ToolCall(function=self.function_call)] if self.function_call else [])
-        return ParsedMessage(
+        parsed = ParsedMessage(
             role=_ROLES[self.role],
             content=text_of(self.content) or self.refusal or "",
             tool_calls=[tool_call(call.id, call.function.name, call.function.arguments) for call in calls],
@@ -75,11 +90,32 @@ class ChatMessage(BaseModel):
             created_at=self.created_at,
             model=self.model or "",
             tokens=self.tokens,
+            cost=self.cost,
             latency_ms=self.latency_ms,
             tags=self.tags or [],
             metadata=self.metadata,
             context=self.context,
         )
+        if self.usage or self.input_tokens is not None or self.output_tokens is not None:
+            self._add_usage(parsed, self.usage or _NO_USAGE)
+        return parsed
+
+    def _add_usage(self, parsed: ParsedMessage, usage: TokenUsage) -> None:
+        """What the message states wins over its `usage`, and that wins over what can be worked out."""
+        parsed.input_tokens = _first(self.input_tokens, usage.all_input_tokens)
+        parsed.output_tokens = _first(self.output_tokens, usage.completion_tokens, usage.output_tokens)
+        counts = [count for count in (parsed.input_tokens, parsed.output_tokens) if count is not None]
+        parsed.tokens = _first(self.tokens, usage.total_tokens, sum(counts) if counts else None)
+        parsed.cost = _first(self.cost, usage.cost if is_in_dollars() else None)
+        if parsed.cost is None and parsed.model:
+            parsed.cost = cost_of(
+                parsed.model,
+                input_tokens=parsed.input_tokens,
+                output_tokens=parsed.output_tokens,
+                cache_read_tokens=usage.cached_tokens or usage.cache_read_input_tokens,
+                cache_write_tokens=usage.cache_write_tokens or usage.cache_creation_input_tokens,
+                at=self.created_at,
+            )
 
 
 class SessionUpdate(BaseModel):

@@ -46,6 +46,10 @@ class _Tier(NamedTuple):
     request: int
 
 
+def is_in_dollars() -> bool:
+    return bool(settings.CURRENCY == "USD")
+
+
 def cost_of(
     model: str,
     *,
@@ -59,7 +63,7 @@ def cost_of(
 
     `input_tokens` includes the tokens that were read from the cache or written to it.
     """
-    if input_tokens is None or output_tokens is None or settings.CURRENCY != "USD":
+    if input_tokens is None or output_tokens is None or not is_in_dollars():
         return None
     read, written = cache_read_tokens or 0, cache_write_tokens or 0
     uncached = input_tokens - read - written
@@ -71,6 +75,11 @@ def cost_of(
             for_input = uncached * per_input + read * per_read + written * per_write
             return (for_input + output_tokens * per_output + per_request) / _UNITS_PER_DOLLAR
     return None
+
+
+def rounded_cost(total: float | None) -> float | None:
+    """A sum of costs without the noise of floating point, in which 0.1 + 0.2 is not 0.3."""
+    return total and float(f"{total:.12g}")
 
 
 @lru_cache(maxsize=_CACHE_SIZE)

@@ -9,7 +9,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.db.models.expressions import RawSQL
 
-from autopop import identities, replay_marks
+from autopop import identities, replay_marks, reports
 from autopop.datasets import rows
 from autopop.imports import manage as imports
 from autopop.models import (
@@ -21,7 +21,6 @@ from autopop.models import (
     ImportStatus,
     Outage,
     Replay,
-    Report,
     Review,
     Row,
     RowState,
@@ -120,7 +119,7 @@ def _erase(
         results.update(reason="", label="", call=None)
         Replay.objects.filter(row_id__among=row_ids).update(**Replay.ERASED)
         Review.objects.filter(row_id__among=row_ids).delete()
-        Report.objects.filter(dataset__team=team).delete()
+        reports.delete_all(team)
         # A service's error may echo a row. The next attempt says it again if it still holds.
         Outage.objects.filter(provider__team=team).update(reason="It has not answered.")
         RunJob.objects.filter(run__team=team, waits_for=Wait.PROVIDER).update(
@@ -129,7 +128,7 @@ def _erase(
         erased = Erased(sessions, len(row_ids))
         audit.record(team, action, "(not recorded)", after=erased._asdict())
     # Again, for any that was asked for meanwhile, from the rows as they were.
-    Report.objects.filter(dataset__team=team).delete()
+    reports.delete_all(team)
     return erased
 
 

@@ -21,6 +21,7 @@ class Chart:
     step: timedelta
     kind: Literal["bars", "lines"] = "bars"
     is_percent: bool = False  # values are then shares, from 0 to 1
+    is_money: bool = False  # values may then be far below 1
 
     @property
     def listed(self) -> list[Point]:
@@ -33,6 +34,7 @@ class Chart:
         return {
             "kind": self.kind,
             "isPercent": self.is_percent,
+            "isMoney": self.is_money,
             "step": self.step.total_seconds(),
             "series": list(self.series),
             "points": [[point.time.timestamp(), *point.values] for point in self.points],

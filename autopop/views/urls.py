@@ -41,10 +41,12 @@ from autopop.views import (
     sources,
     teams,
     traces,
+    usage,
 )
 
 of_source = [
     path("", sessions.index, name="source"),
+    path("usage", usage.index, name="source_usage"),
     path("connect", connect.connect, name="connect_source"),
     path("edit", sources.edit, name="edit_source"),
     path("delete", sources.delete, name="delete_source"),
