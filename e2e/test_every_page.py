@@ -23,6 +23,7 @@ NOT_OPENED = ACTIONS | FRAGMENTS | DOWNLOADS | ONE_TIME | REDIRECTS
 SIGNED_OUT = {"sign_in", "forgotten_password", "invitation"}
 QUERIES = {
     "dataset": "?open={row}",
+    "source_usage": "?by=metadata.topic&days=all",
     "config": "?breakdown=metadata.topic",
     "agreement_rows": "?part=passed&part=fail&part=fail",
     "edit_rows": "?all=true",
