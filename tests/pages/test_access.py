@@ -42,6 +42,7 @@ UNFLAGGED = {
     "source",
     "new_source",
     "edit_source",
+    "source_usage",
     "connect_source",
     "delete_source",
     "import_sessions",
