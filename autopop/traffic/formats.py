@@ -1,13 +1,25 @@
 """Messages in the shapes of the known vendors, frameworks and training sets."""
 
+import re
+from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
 from pydantic import ValidationError
 
 from autopop import jsontext
 from autopop.traffic.chat import ChatMessage
 from autopop.traffic.messages import ParsedMessage, Role
-from autopop.traffic.parts import first, label, read_call, result_text, split
+from autopop.traffic.parts import (
+    MAX_LABEL,
+    ends_in_text,
+    first,
+    label,
+    read_call,
+    result_text,
+    split,
+    transcript_of,
+)
 
 ROLES: dict[str, Role] = {
     "system": "system", "developer": "system",
@@ -20,39 +32,122 @@ ROLES: dict[str, Role] = {
 }  # fmt: skip
 
 _CONTENT_KEYS = ("content", "parts", "value", "text", "message")
-_BODY_KEYS = {*_CONTENT_KEYS, "tool_calls", "function_call", "refusal"}
+_BODY_KEYS = {
+    *_CONTENT_KEYS,
+    "tool_calls",
+    "toolCalls",
+    "function_call",
+    "refusal",
+    "audio",
+    "additional_kwargs",
+}
 _DETAILS = {"id", "created_at", "model", "tokens", "latency_ms", "error", "tags", "metadata", "context"}
 # The items of OpenAI's Responses API that have no role.
 _ITEM_ENDINGS = ("_call", "_call_output", "reasoning", "item_reference")
+# The tools that a provider runs itself, such as `web_search_preview` or `bash_20250124`.
+_BUILT_IN_TOOL = re.compile(
+    r"web_search(_preview)?|file_search|code_interpreter|image_generation|computer_use_preview|mcp"
+    r"|\w+_20\d{6}"
+)
 
 
 class UnreadableMessage(ValueError):
     pass
 
 
-def read_messages(value: Any, *, details: bool = True) -> list[ParsedMessage]:
-    """Read a list of messages, or one. With `details`, their valid ids, times, tags and the like are kept."""
+def read_messages(
+    value: Any, *, details: bool = True, fallback: Callable[[Any], ParsedMessage] | None = None
+) -> list[ParsedMessage]:
+    """Read a list of messages, or one. With `details`, their valid ids, times, tags and the like are kept.
+
+    An unreadable item raises UnreadableMessage, unless there is a `fallback` to make a message of it.
+    """
     messages: list[ParsedMessage] = []
-    for number, message in enumerate(value if isinstance(value, list) else [value], 1):
-        if not isinstance(message, dict) and not (message := _from_pair(message)):
-            raise UnreadableMessage(f"Message {number} is not an object with a role and content.")
-        if "role" not in message:
-            if _is_item(message):
-                _add_item(messages, message)
-                continue
-            message = _without_wrapper(message)
-        role = first(message, "role", "from")
-        if not isinstance(role, str):
-            raise UnreadableMessage(f'Message {number} has no role. Give it a "role", such as "user".')
-        if (known := role.strip().lower()) not in ROLES:
+    for number, item in enumerate(value if isinstance(value, list) else [value], 1):
+        if plain := None if details else _plain_message(item):
+            messages.append(plain)
+            continue
+        try:
+            _add_message(messages, item, number, details=details)
+        except UnreadableMessage:
+            if fallback is None:
+                raise
+            messages.append(fallback(item))
+    return messages
+
+
+def _plain_message(item: Any) -> ParsedMessage | None:
+    """A quick way to read the commonest message, which has only a role and one text."""
+    if type(item) is not dict or len(item) - ("finish_reason" in item) != 2:
+        return None
+    role, text, parts = item.get("role"), item.get("content"), item.get("parts")
+    if type(parts) is list and len(parts) == 1:
+        part = parts[0]
+        if type(part) is dict and len(part) == 2 and part.get("type") == "text":
+            text = part.get("content")
+    return (
+        ParsedMessage(role, text) if type(text) is str and role in ("user", "assistant", "system") else None
+    )
+
+
+def _add_message(messages: list[ParsedMessage], item: Any, number: int, *, details: bool) -> None:
+    if not isinstance(item, dict) and not (item := _from_pair(item)):
+        raise UnreadableMessage(f"Message {number} is not an object with a role and content.")
+    if "role" not in item:
+        if _is_item(item):
+            _add_item(messages, item)
+            return
+        item = _without_wrapper(item)
+    role = first(item, "role", "from")
+    if not isinstance(role, str):
+        raise UnreadableMessage(f'Message {number} has no role. Give it a "role", such as "user".')
+    role_name = role.strip().lower()
+    if role_name in ("reasoning", "thinking"):
+        return
+    if role_name not in ROLES:
+        if not (first(item, "tool_call_id", "toolCallId") or _was_called(role, messages)):
             raise UnreadableMessage(
                 f'Message {number} has the role "{role[:40]}". Use system, user, assistant or tool.'
             )
-        read = _read(known, message)
-        if details and read:
-            _add_details(read[-1], message)
-        messages += read
-    return messages
+        # Some senders give a tool's result the tool's name as its role.
+        role_name, item = "tool", {"name": role} | item
+    elif role_name == "tool" and _is_tool_definition(item):
+        return
+    new = _read(role_name, item)
+    if details and new:
+        _add_details(new[-1], item)
+    messages += new
+
+
+def _was_called(name: str, messages: list[ParsedMessage]) -> bool:
+    """Whether the last message that is not a tool's result calls this tool."""
+    last = next((message for message in reversed(messages) if message.role != "tool"), None)
+    return last is not None and any(call["function"]["name"] == name for call in last.tool_calls)
+
+
+def _is_tool_definition(message: dict[str, Any]) -> bool:
+    """Langfuse lists the tools on offer as messages. Unlike a result, a definition answers no call."""
+    if first(message, "tool_call_id", "toolCallId", "name"):
+        return False
+    content = message.get("content")
+    if isinstance(content, str) and content.startswith("{"):
+        content = jsontext.parse_if_json(content)
+    match content:
+        case (
+            {"type": "function", "function": {"name": str()}}
+            | {"type": "function", "name": str()}
+            | {"name": str(), "input_schema": dict()}
+            | {"name": str(), "inputSchema": dict()}
+            | {"name": str(), "parameters": {"properties": dict()}}
+            | {"name": str(), "description": str(), "parameters": dict()}
+            | {"function_declarations": list()}
+            | {"functionDeclarations": list()}
+            | {"toolSpec": dict()}
+        ):
+            return True
+        case {"type": str(kind)}:
+            return bool(_BUILT_IN_TOOL.fullmatch(kind)) and content.keys().isdisjoint(("results", "content"))
+    return False
 
 
 def looks_like_messages(value: Any) -> bool:
@@ -88,7 +183,7 @@ def _add_item(messages: list[ParsedMessage], item: dict[str, Any]) -> None:
     texts, calls, results = split(item)
     if calls and messages and messages[-1].role == "assistant":
         # One reply's text and calls are separate items, but one message in every other shape.
-        messages[-1].tool_calls = [*messages[-1].tool_calls, *calls]
+        messages[-1] = replace(messages[-1], tool_calls=[*messages[-1].tool_calls, *calls])
     else:
         messages += results or [ParsedMessage("assistant", "".join(texts), calls)]
 
@@ -116,23 +211,42 @@ def _read(role_name: str, message: dict[str, Any]) -> list[ParsedMessage]:
         for result in results:
             result.tool_call_id, result.name = result.tool_call_id or call_id, result.name or name
         if not results:
-            return [ParsedMessage(role, result_text(content), tool_call_id=call_id, name=name)]
+            text = result_text(content)
+            error = (text[:MAX_LABEL] or "The tool failed.") if message.get("status") == "error" else ""
+            return [ParsedMessage(role, text, tool_call_id=call_id, name=name, error=error)]
         return results + [
             ParsedMessage(role, text, tool_call_id=call_id, name=name) for text in texts if text
         ]
     text = "\n".join(filter(None, texts))
     if role == "assistant":
+        # LangChain keeps the provider's own fields a level down.
+        extra = message.get("additional_kwargs")
+        extra = extra if isinstance(extra, dict) else {}
         # Where calls are both listed and among the parts, they are the same calls.
-        if listed := message.get("tool_calls") or message.get("toolCalls") or message.get("function_call"):
-            calls = _read_calls(listed)
-            if not calls:
-                raise UnreadableMessage('A tool call names no tool. Give it a "name" and "arguments".')
-        if not text and isinstance(message.get("refusal"), str):
-            text = message["refusal"]
+        calls = _listed_calls(message) or calls or _listed_calls(extra)
+        text = text or _other_text(message) or _other_text(extra)
+        if text and calls and len(results) >= len(calls) and ends_in_text(content):
+            # The tools ran within this reply, and the text that follows them is the answer.
+            return [ParsedMessage(role, "", calls, name=name), *results, ParsedMessage(role, text, name=name)]
     if content and not (text or calls) and (results or not texts):
         return results  # it held only results, or only reasoning
-    said = ParsedMessage(role, text, calls, name=name)
-    return [said, *results] if calls else [*results, said]
+    parsed = ParsedMessage(role, text, calls, name=name)
+    return [parsed, *results] if calls else [*results, parsed]
+
+
+def _listed_calls(fields: dict[str, Any]) -> list[dict[str, Any]]:
+    listed = fields.get("tool_calls") or fields.get("toolCalls") or fields.get("function_call")
+    if not listed:
+        return []
+    if calls := _read_calls(listed):
+        return calls
+    raise UnreadableMessage('A tool call names no tool. Give it a "name" and "arguments".')
+
+
+def _other_text(fields: dict[str, Any]) -> str:
+    """The words of a reply that has no content, because it is a refusal or was spoken."""
+    refusal = fields.get("refusal")
+    return refusal if refusal and isinstance(refusal, str) else transcript_of(fields)
 
 
 def _read_calls(value: Any) -> list[dict[str, Any]]:
@@ -143,7 +257,7 @@ def _read_calls(value: Any) -> list[dict[str, Any]]:
     return calls if len(calls) == len(listed) else []
 
 
-def _add_details(said: ParsedMessage, message: dict[str, Any]) -> None:
+def _add_details(parsed: ParsedMessage, message: dict[str, Any]) -> None:
     given = {key: message[key] for key in _DETAILS.intersection(message) if message[key] is not None}
     if "createdAt" in message:
         given.setdefault("created_at", message["createdAt"])
@@ -156,4 +270,4 @@ def _add_details(said: ParsedMessage, message: dict[str, Any]) -> None:
         given = {key: value for key, value in given.items() if key not in invalid}
         checked = ChatMessage(role="user", **given)
     for key in given:
-        setattr(said, key, getattr(checked, key))
+        setattr(parsed, key, getattr(checked, key))

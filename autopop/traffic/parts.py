@@ -1,6 +1,7 @@
 """The content of a message, which each vendor splits into parts in its own way."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from autopop import jsontext
@@ -9,16 +10,32 @@ from autopop.traffic.messages import ParsedMessage, tool_call
 MAX_LABEL = 1000
 
 _TEXTS = {"text", "input_text", "output_text", "refusal"}
-_REASONING = {"reasoning", "thinking", "redacted_thinking", "redacted-reasoning", "step-start"}
-_CALLS = {"tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call"}
+# These parts are not addressed to the user, so they are left out.
+_HIDDEN = {"reasoning", "step-start", "usage", "cache_breakpoint"}
+_CALLS = {
+    "tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call", "server_tool_call",
+    "server_tool_use", "mcp_tool_use",
+}  # fmt: skip
 _RESULTS = {
     "tool_call_response", "tool_result", "tool-result", "function_call_output", "custom_tool_call_output",
+    "server_tool_call_response",
 }  # fmt: skip
 _ATTACHMENTS = {
     "image", "image_url", "input_image", "image-data", "image-url", "audio", "audio_url", "input_audio",
     "video", "video_url", "file", "input_file", "file-data", "document", "blob", "binary", "uri", "media",
+    "output_audio", "audio_content", "image_content",
 }  # fmt: skip
-_KNOWN = _TEXTS | _REASONING | _CALLS | _RESULTS | _ATTACHMENTS
+_KNOWN = _TEXTS | _HIDDEN | _CALLS | _RESULTS | _ATTACHMENTS
+# Matches `thinking`, `redacted_thinking`, `reasoning.text`, `Microsoft.Extensions.AI.TextReasoningContent`...
+_REASONING_TYPE = re.compile(
+    r"(.*\.)?(text|redacted|encrypted)?[_-]?(reasoning|thinking|thought)"
+    r"([._-]?(content|block|part|chunk|text|summary|details?|delta|encrypted|signature))*",
+    re.IGNORECASE,
+)
+_DOTNET_TYPES = {
+    "TextContent": "text", "FunctionCallContent": "tool_call", "FunctionResultContent": "tool_result",
+    "UsageContent": "usage", "functionCall": "tool_call", "functionResult": "tool_result",
+}  # fmt: skip
 _PAYLOADS = (
     "data", "file_data", "bytes", "base64", "content", "url", "uri", "file_uri", "fileUri", "file_id",
     "source", "image", "image_url", "audio", "audio_url", "input_audio", "video_url", "file", "value",
@@ -29,6 +46,7 @@ _KEYED = {
     "function_response": "tool_result", "functionResponse": "tool_result", "toolResult": "tool_result",
     "inline_data": "file", "inlineData": "file", "file_data": "file", "fileData": "file",
     "image": "image", "document": "document", "video": "video", "reasoningContent": "reasoning",
+    "reasoning_content": "reasoning", "cachePoint": "cache_breakpoint",
 }  # fmt: skip
 # A JSON string that is a whole JPEG, PNG, GIF, RIFF or PDF file in base64.
 _EMBEDDED = re.compile(r'"((?:data:[\w/+.-]+;base64,|/9j/|iVBOR|R0lGOD|UklGR|JVBER)[A-Za-z0-9+/]{1000,}=*)"')
@@ -44,7 +62,7 @@ def text_of(content: Any) -> str:
     typed = [_typed(part) for part in (content if isinstance(content, list) else [content])]
     if not all(kind for kind, _ in typed):
         return jsontext.as_text(content)
-    return "\n".join(_text(kind, part) for kind, part in typed if kind not in _REASONING)
+    return "\n".join(_text(kind, part) for kind, part in typed if kind not in _HIDDEN)
 
 
 def split(content: Any) -> tuple[list[str], list[dict[str, Any]], list[ParsedMessage]]:
@@ -65,7 +83,7 @@ def split(content: Any) -> tuple[list[str], list[dict[str, Any]], list[ParsedMes
             # In Vercel's UI messages, a call is named by its type and holds its own result.
             calls.append(tool_call(label(part["toolCallId"]), label(kind[5:]), part.get("input", {})))
             results += [_read_result(part)] if "output" in part else []
-        elif kind not in _REASONING:
+        elif kind not in _HIDDEN:
             texts.append(_text(kind, part))
     return texts, calls, results
 
@@ -79,13 +97,17 @@ def as_parts(content: Any) -> Any:
     return content
 
 
+def ends_in_text(content: Any) -> bool:
+    return isinstance(content, list) and bool(content) and _typed(content[-1])[0] in _TEXTS
+
+
 def read_call(call: Any) -> dict[str, Any] | None:
     """A tool call in OpenAI's chat form, or None if it names no tool."""
     if isinstance(call, str):
         call = jsontext.parse_if_json(call)
     if not isinstance(call, dict):
         return None
-    function = call.get("function") if isinstance(call.get("function"), dict) else call
+    function = call["function"] if isinstance(call.get("function"), dict) else call
     if not (name := label(first(function, "name", "toolName"))):
         return read_call(first(call, "tool_call", "value"))
     arguments = first(function, "arguments", "input", "args", "parameters")
@@ -124,8 +146,10 @@ def _typed(part: Any) -> tuple[str, Any]:
     """A part's type, which is empty if it is no part, and what holds its fields."""
     if not isinstance(part, dict):
         return "", part
-    if isinstance(kind := part.get("type"), str):
-        return kind, part
+    if isinstance(kind := part.get("type") or part.get("$type"), str):
+        if kind == "text" and part.get("thought") is True:
+            return "reasoning", part
+        return kind if kind in _KNOWN else _common_type(kind[:200]), part
     filled = [key for key, value in part.items() if value is not None]
     if isinstance(part.get("text"), str) and _BESIDE_TEXT.issuperset(filled):
         return "reasoning" if part.get("thought") else "text", part
@@ -136,14 +160,35 @@ def _typed(part: Any) -> tuple[str, Any]:
     return "", part
 
 
+@lru_cache(maxsize=256)
+def _common_type(kind: str) -> str:
+    """The usual name of a part's type, for a vendor that spells it in its own way."""
+    if _REASONING_TYPE.fullmatch(kind):
+        return "reasoning"
+    if kind.endswith("_tool_result"):
+        return "tool_result"
+    return _DOTNET_TYPES.get(kind.rpartition(".")[2], kind)
+
+
+def transcript_of(part: Any) -> str:
+    """The words in a piece of audio, if the sender wrote them down."""
+    match part:
+        case {"transcript": str(text)} | {"audio": {"transcript": str(text)}}:
+            return text
+    return ""
+
+
 def _text(kind: str, part: Any) -> str:
     if kind in _TEXTS:
         text = first(part, "text", "content", "value", "refusal")
         text = text.get("value") if isinstance(text, dict) else text
         if isinstance(text, str):
             return text
-    elif kind in _ATTACHMENTS and (payload := _payload(part)) is not None:
-        return _note(kind, part, payload)
+    elif kind in _ATTACHMENTS:
+        if transcript := transcript_of(part):
+            return transcript
+        if (payload := _payload(part)) is not None:
+            return _note(kind, part, payload)
     return jsontext.as_text(part)
 
 
@@ -167,11 +212,13 @@ def _note(kind: str, part: dict[str, Any], payload: Any) -> str:
 
 
 def _call_id(part: dict[str, Any]) -> str:
-    return label(first(part, "call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id"))
+    keys = ("call_id", "callId", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id")
+    return label(first(part, *keys))
 
 
 def _read_result(part: dict[str, Any]) -> ParsedMessage:
-    result = first(part, "response", "result", "output", "content", "tool_result", "value")
+    keys = ("response", "result", "output", "content", "tool_result", "value", "server_tool_call_response")
+    result = first(part, *keys)
     text = result_text(result)
     failed = part.get("is_error") or part.get("isError") or part.get("status") == "error"
     failed = failed or (isinstance(result, dict) and result.get("type") in ("error-text", "error-json"))

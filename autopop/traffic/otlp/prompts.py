@@ -1,4 +1,16 @@
-"""Finds which of a trace's prompts are the end user's. The rest are steps on the way to an answer."""
+"""Finds which of a trace's prompts are the end user's. The rest are steps on the way to an answer.
+
+Take a trace of three model calls:
+
+    1. "Classify: refund please"                 answered  "billing"
+    2. "refund please"                           answered  "Your refund is on its way."
+    3. "Is this safe? Your refund is on its way."  answered  "safe"
+
+Call 3 quotes an earlier answer and replies briefly, so it is a check, and call 2 is the last that answers.
+Call 1 has another question and is not in call 2's history, so it is a step. The turn is call 2's question and
+answer. If a span around the three had the user's message, that span would be chosen and nothing would be
+compared.
+"""
 
 from collections.abc import Sequence
 
@@ -6,21 +18,28 @@ from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp.spans import ParsedSpan
 from autopop.traffic.otlp.tree import Tree, split_messages
 
-# A comparison of each prompt with each other is only worth it among the last few.
-COMPARED = 30
-SHORTEST_ANSWER = 20
+# Only this many of the last prompts are compared with each other, so that a long trace stays cheap.
+MAX_COMPARED = 30
+# A shorter answer is taken for a router's label, which nothing would check.
+MIN_ANSWER_LENGTH = 20
 # A shorter answer can be inside another text by chance.
-DISTINCTIVE = 40
+MIN_QUOTE_LENGTH = 40
 
 
 class Prompt:
     """A span, by what it was asked and what it answered."""
 
+    __slots__ = ("answer", "history", "question", "span", "system", "tail")
+
     def __init__(self, span: ParsedSpan) -> None:
         self.span = span
+        # The tail is what follows the question: the tool calls and results of this turn so far.
         self.history, self.question, self.tail = split_messages(span.inputs)
-        self.system = [said for said in span.inputs if said.role == "system"]
-        self.answer = next((said for said in reversed(span.outputs) if is_answer(said)), None)
+        count = len(span.inputs) - len(self.history) - len(self.question) - len(self.tail)
+        self.system = span.inputs[:count]
+        if count and any(message.role != "system" for message in self.system):
+            self.system = [message for message in span.inputs if message.role == "system"]
+        self.answer = _answer_in(span)
 
     @property
     def text(self) -> str:
@@ -30,24 +49,27 @@ class Prompt:
         return self.text == other.text
 
     def follows(self, other: "Prompt") -> bool:
-        return any(said.role == "user" and said.content == other.text for said in self.history)
+        """Whether the other's question is in this one's history."""
+        text = other.text
+        return any(message.role == "user" and message.content == text for message in reversed(self.history))
 
     def comes_after(self, other: "Prompt") -> bool:
-        """Its history ends with the other's answer, so the same words were said twice."""
+        """Whether its history ends with the other's answer, so that the same words were said twice."""
         return bool(self.history and other.answer and self.history[-1].digest == other.answer.digest)
 
     def quotes(self, other: "Prompt") -> bool:
         quoted = [other.text, other.answer.content if other.answer else ""]
         return not self.repeats(other) and any(text and text in self.text for text in quoted)
 
-    def set_notes_aside(self, earlier: Sequence["Prompt"]) -> None:
+    def skip_agents_notes(self, earlier: Sequence["Prompt"]) -> None:
         """Some agents paste a step's answer into the chat, and then write the user's side themselves."""
-        steps = [each.answer.content.strip() for each in earlier if each.answer and not self.follows(each)]
-        steps = [text for text in steps if len(text) >= DISTINCTIVE]
-        for index, said in enumerate(self.history if steps else ()):
-            if said.role == "assistant" and any(
-                t in said.content and t != said.content.strip() for t in steps
-            ):
+        if not self.history:
+            return
+        steps = [step.answer.content.strip() for step in earlier if step.answer and not self.follows(step)]
+        steps = [text for text in steps if len(text) >= MIN_QUOTE_LENGTH]
+        for index, message in enumerate(self.history if steps else ()):
+            content = message.content
+            if message.role == "assistant" and any(t in content and t != content.strip() for t in steps):
                 history, question, tail = split_messages(self.history[:index])
                 if question:
                     self.tail = [*tail, *self.history[index:], *self.question, *self.tail]
@@ -55,27 +77,39 @@ class Prompt:
                 return
 
 
-def is_answer(said: ParsedMessage) -> bool:
-    return said.role == "assistant" and said.size > 0 and not said.tool_calls
+def is_answer(message: ParsedMessage) -> bool:
+    return message.role == "assistant" and message.size > 0 and not message.tool_calls
 
 
-def users_turns(tree: Tree, prompts: Sequence[Prompt]) -> list[list[Prompt]]:
+def _answer_in(span: ParsedSpan) -> ParsedMessage | None:
+    for message in reversed(span.outputs):
+        if is_answer(message):
+            return message
+        if span.is_resume:
+            return None  # a resumed run's output repeats what it said before the pause
+    return None
+
+
+def prompts_by_turn(tree: Tree, prompts: Sequence[Prompt]) -> list[list[Prompt]]:
     """For each turn of the trace, the outermost spans that were given the user's message, last first."""
-    asked = [each for each in prompts if each.question and each.span.kind not in ("tool", "retriever")]
+    asked = [
+        prompt for prompt in prompts if prompt.question and prompt.span.kind not in ("tool", "retriever")
+    ]
     if len(asked) > 1:
-        unguarded = [each for each in asked if not tree.is_inside(each.span, "guardrail")]
-        asked = [each for each in unguarded if not tree.is_inside(each.span, "tool")] or unguarded
-        ids = {each.span.span_id for each in asked}
-        asked = [each for each in asked if not any(up.span_id in ids for up in tree.ancestors(each.span))]
+        unguarded = [prompt for prompt in asked if not tree.is_inside(prompt.span, "guardrail")]
+        asked = [prompt for prompt in unguarded if not tree.is_inside(prompt.span, "tool")] or unguarded
+        asked = _outermost(tree, asked)
     elif asked and tree.is_inside(asked[0].span, "guardrail"):
         return []
+    if any(prompt.span.is_turn for prompt in prompts):
+        return _marked_turns(tree, prompts, asked)
     if len(asked) <= 1:
         return [asked] if asked else []
 
-    recent = asked[-COMPARED:]
-    for index, each in enumerate(recent):
-        each.set_notes_aside(recent[:index])
-    main = final(asked)
+    recent = asked[-MAX_COMPARED:]
+    for index, prompt in enumerate(recent):
+        prompt.skip_agents_notes(recent[:index])
+    main = last_answering(asked)
     turns = [[main]]
     for prompt in reversed(asked[: asked.index(main)]):
         later = turns[-1][0]
@@ -85,27 +119,58 @@ def users_turns(tree: Tree, prompts: Sequence[Prompt]) -> list[list[Prompt]]:
             turns.append([prompt])
     if len(turns) == 1:
         # The answer may come from a template, around words that another step was given bare.
-        bare = [each for each in asked[-COMPARED:] if each.text and each.text in main.text]
-        main.question = min(bare, key=lambda each: len(each.text), default=main).question
+        bare = [prompt for prompt in recent if prompt.text and prompt.text in main.text]
+        main.question = min(bare, key=lambda prompt: len(prompt.text), default=main).question
     return turns[::-1]
 
 
-def final(prompts: Sequence[Prompt]) -> Prompt:
+def last_answering(prompts: Sequence[Prompt]) -> Prompt:
     """The last one that answers, rather than checks or titles an earlier answer."""
-    recent = prompts[-COMPARED:]
+    recent = prompts[-MAX_COMPARED:]
     for index in range(len(recent) - 1, 0, -1):
-        prompt, earlier = recent[index], [each for each in recent[:index] if each.answer]
-        if not any(_is_about(prompt, each) for each in earlier):
-            return prompt
+        if not any(_is_about(recent[index], earlier) for earlier in recent[:index]):
+            return recent[index]
     return recent[0]
 
 
+def _outermost(tree: Tree, prompts: list[Prompt]) -> list[Prompt]:
+    ids = {prompt.span.span_id for prompt in prompts}
+    siblings = {prompt.span.parent_id: prompt.span for prompt in prompts}
+    inner = {key for key, span in siblings.items() if any(s.span_id in ids for s in tree.ancestors(span))}
+    return [prompt for prompt in prompts if prompt.span.parent_id not in inner]
+
+
+def _marked_turns(tree: Tree, prompts: Sequence[Prompt], asked: Sequence[Prompt]) -> list[list[Prompt]]:
+    """The turns of a trace that marks them, as a voice agent's does. A turn may have several marks."""
+    marked_end = max(prompt.span.end for prompt in prompts if prompt.span.is_turn)
+    # The model calls of the turn in progress arrive before the span that marks it.
+    unmarked = set() if tree.has_root else {prompt for prompt in asked if prompt.span.end > marked_end}
+    turns: list[list[Prompt]] = []
+    is_answered = ran_tool = False
+    for prompt in prompts:
+        ran_tool |= prompt.span.kind == "tool"
+        if not (prompt.span.is_turn or prompt in unmarked):
+            continue
+        question = turns[-1][0].text if turns else ""
+        if prompt.question:
+            # A reply may be begun while the user is still speaking, on a part of the final question.
+            is_same_question = bool(question) and (prompt.text in question or question in prompt.text)
+            continues = is_same_question and not is_answered
+        else:
+            continues = bool(turns) and (ran_tool or not is_answered)
+        if continues:
+            turns[-1].insert(0 if len(prompt.text) >= len(question) else len(turns[-1]), prompt)
+        else:
+            turns.append([prompt])
+        is_answered, ran_tool = prompt.answer is not None, False
+    return turns
+
+
 def _is_about(prompt: Prompt, earlier: Prompt) -> bool:
-    assert earlier.answer
-    answer = earlier.answer.content
     # A router's one word is no answer, and a call that fails or goes on to a tool is no verdict.
-    if prompt.answer is None or len(answer) < SHORTEST_ANSWER:
+    if prompt.answer is None or earlier.answer is None or len(earlier.answer.content) < MIN_ANSWER_LENGTH:
         return False
+    answer = earlier.answer.content
     is_brief = len(prompt.answer.content) * 3 < len(answer)
     is_verdict = is_brief or prompt.answer.content.lstrip().startswith("{")
     is_other_bot = prompt.system != earlier.system
@@ -121,7 +186,7 @@ def _is_about(prompt: Prompt, earlier: Prompt) -> bool:
 
 
 def _is_same_bot(prompt: Prompt, later: Prompt) -> bool:
-    """For apps that resend no history: one agent, or one system prompt, asked something unrelated."""
+    """For apps that resend no history: one agent, or one system prompt, was asked something unrelated."""
     is_known = later.span.kind != "model" or bool(later.system)
     is_same = (prompt.span.name, prompt.system) == (later.span.name, later.system)
     return is_known and is_same and not later.quotes(prompt) and not prompt.quotes(later)

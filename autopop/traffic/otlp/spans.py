@@ -68,3 +68,10 @@ class ParsedSpan(msgspec.Struct, omit_defaults=True, gc=False):
 
     conventions: list[str] = []  # their titles
     problems: list[str] = []  # sentences from a fixed set, with no text of the span's
+
+    # Spans are stored by the order of their fields, so new fields go at the end and have a default.
+    response_id: str = ""  # the provider's id of a model's response
+    has_raw_output: bool = False  # the output is data or a stream, so a model call's text is a better answer
+    is_resume: bool = False  # its input is the user's reply to a paused run
+    is_turn: bool = False  # it is part of exactly one turn, in a trace that lasts for a whole session
+    fallback_session_id: str = ""  # used only if no span of the trace has a session id

@@ -1,58 +1,84 @@
 """A trace's spans, with their log records merged in and their places in the tree."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from copy import copy
+from typing import NamedTuple
 
 from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp.spans import ParsedSpan
 
-# No real trace is deeper. It also ends a walk through spans that are each other's parents.
+# No real trace is deeper.
 MAX_DEPTH = 100
+
+_USAGE_FIELDS = ("tokens", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "cost")
+
+
+class _Lineage(NamedTuple):
+    ancestors: tuple[ParsedSpan, ...]  # nearest first
+    kinds: tuple[str, ...]
 
 
 class Tree:
-    def __init__(self, readings: Iterable[ParsedSpan]) -> None:
+    def __init__(self, spans: Iterable[ParsedSpan]) -> None:
         self._by_id: dict[str, ParsedSpan] = {}
+        self._lineages: dict[str, _Lineage] = {}  # by the parent's id, so that siblings share one
         logs: dict[str, list[ParsedSpan]] = defaultdict(list)
-        for reading in readings:
-            if reading.is_log:
-                logs[reading.span_id].append(reading)
+        for span in spans:
+            if span.is_log:
+                logs[span.span_id].append(span)
             else:
-                self._by_id[reading.span_id] = reading
+                self._by_id[span.span_id] = span
         self.has_root = any(not span.parent_id for span in self._by_id.values())
         for span_id, records in logs.items():
             self._by_id[span_id] = _with_logs(self._by_id.get(span_id), records)
         self.spans = sorted(self._by_id.values(), key=lambda span: (span.start, -span.end, span.span_id))
 
-    def ancestors(self, span: ParsedSpan) -> Iterator[ParsedSpan]:
-        parent = self._by_id.get(span.parent_id)
-        for _ in range(MAX_DEPTH):
-            if parent is None or parent is span:
-                return
-            yield parent
-            parent = self._by_id.get(parent.parent_id)
+    def ancestors(self, span: ParsedSpan) -> tuple[ParsedSpan, ...]:
+        return self._lineage(span.parent_id).ancestors
 
     def depth(self, span: ParsedSpan) -> int:
-        return sum(1 for _ in self.ancestors(span))
+        return len(self._lineage(span.parent_id).ancestors)
 
-    def is_inside(self, span: ParsedSpan, *kinds: str) -> bool:
-        return span.kind in kinds or any(above.kind in kinds for above in self.ancestors(span))
+    def count_above(self, span: ParsedSpan, kind: str) -> int:
+        return self._lineage(span.parent_id).kinds.count(kind)
+
+    def is_inside(self, span: ParsedSpan, kind: str) -> bool:
+        """Whether the span or one of its ancestors is of this kind."""
+        return span.kind == kind or kind in self._lineage(span.parent_id).kinds
+
+    def _lineage(self, parent_id: str) -> _Lineage:
+        if (lineage := self._lineages.get(parent_id)) is None:
+            ancestors: dict[str, ParsedSpan] = {}
+            parent = self._by_id.get(parent_id)
+            while parent is not None and len(ancestors) < MAX_DEPTH:
+                if parent.span_id in ancestors:
+                    ancestors.clear()  # spans that are each other's parents have no place in the tree
+                    break
+                ancestors[parent.span_id] = parent
+                parent = self._by_id.get(parent.parent_id)
+            lineage = _Lineage(tuple(ancestors.values()), tuple(span.kind for span in ancestors.values()))
+            self._lineages[parent_id] = lineage
+        return lineage
 
 
 def _with_logs(span: ParsedSpan | None, records: list[ParsedSpan]) -> ParsedSpan:
+    # Records with the same time keep their order of arrival, which is all that orders their messages.
     records = sorted(records, key=lambda record: record.start)
     merged = copy(span or records[0])
     # A span that has its messages itself needs no second copy.
-    merged.inputs = (span and span.inputs) or _once(said for record in records for said in record.inputs)
-    merged.outputs = (span and span.outputs) or [said for record in records for said in record.outputs]
+    merged.inputs = (span and span.inputs) or _once(m for record in records for m in record.inputs)
+    merged.outputs = (span and span.outputs) or [m for record in records for m in record.outputs]
     if merged.kind == "other":
         merged.kind = "model"
     for record in records:
         merged.session_id = merged.session_id or record.session_id
         merged.user = merged.user or record.user
         merged.model = merged.model or record.model
-        merged.tokens = merged.tokens or record.tokens
+        merged.response_id = merged.response_id or record.response_id
+        for name in _USAGE_FIELDS:
+            if not getattr(merged, name) and getattr(record, name) is not None:
+                setattr(merged, name, getattr(record, name))
     return merged
 
 
@@ -60,13 +86,13 @@ def _once(messages: Iterable[ParsedMessage]) -> list[ParsedMessage]:
     """A tool's result may be logged both by itself and as part of the user's message."""
     kept: list[ParsedMessage] = []
     answered: set[str] = set()
-    for said in messages:
-        if said.role != "tool":
+    for message in messages:
+        if message.role != "tool":
             answered.clear()
-        elif said.tool_call_id and said.tool_call_id in answered:
+        elif message.tool_call_id and message.tool_call_id in answered:
             continue
-        answered.add(said.tool_call_id)
-        kept.append(said)
+        answered.add(message.tool_call_id)
+        kept.append(message)
     return kept
 
 
@@ -74,9 +100,11 @@ def split_messages(
     messages: list[ParsedMessage],
 ) -> tuple[list[ParsedMessage], list[ParsedMessage], list[ParsedMessage]]:
     """Without system messages: the history, the last user message (or run of them), and what follows it."""
-    spoken = [said for said in messages if said.role != "system"]
+    spoken = [message for message in messages if message.role != "system"]
     end = len(spoken)
-    while end and spoken[end - 1].role != "user":
+    for message in reversed(spoken):
+        if message.role == "user":
+            break
         end -= 1
     start = end
     while start and spoken[start - 1].role == "user":

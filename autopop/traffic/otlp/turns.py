@@ -1,6 +1,16 @@
-"""What a trace adds to a conversation: as a rule one turn, however many spans it took."""
+"""What a trace adds to a conversation: as a rule one turn, however many spans it took.
 
-from collections.abc import Iterable, Sequence
+    agent   asked "Where is my parcel?"   answered "In Oslo."
+      model   asked "Where is my parcel?"   called track()       30 tokens
+      tool    track()                       returned "Oslo"
+      model   asked the same, with those    answered "In Oslo."  40 tokens
+
+gives one turn of four messages: the question, the call, its result, and the answer with 70 tokens.
+`prompts` chooses the question, `tool_calls` merges the calls, and `turn_usage` adds up the tokens.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -8,10 +18,12 @@ import msgspec
 from msgspec.structs import replace
 
 from autopop.traffic.messages import ParsedMessage
-from autopop.traffic.otlp.prompts import Prompt, final, users_turns
+from autopop.traffic.otlp.model_calls import ModelCall, group_model_calls
+from autopop.traffic.otlp.prompts import Prompt, is_answer, last_answering, prompts_by_turn
 from autopop.traffic.otlp.spans import ParsedSpan
-from autopop.traffic.otlp.toolwork import ToolWork
+from autopop.traffic.otlp.tool_calls import ToolCallMerger
 from autopop.traffic.otlp.tree import Tree
+from autopop.traffic.otlp.turn_usage import TurnUsage
 
 
 class TraceTurn(msgspec.Struct, omit_defaults=True, gc=False):
@@ -19,6 +31,7 @@ class TraceTurn(msgspec.Struct, omit_defaults=True, gc=False):
     history: list[ParsedMessage] = []  # as the app resent it
     system: list[ParsedMessage] = []
     is_resumed: bool = False  # its turn began before it: its prompt already held tool results
+    is_open: bool = False  # its trace's root has not come, and the agent is still at work
 
 
 class TraceSummary(msgspec.Struct, omit_defaults=True, gc=False):
@@ -31,26 +44,24 @@ class TraceSummary(msgspec.Struct, omit_defaults=True, gc=False):
     metadata: dict[str, Any] = {}
 
 
-def summarise(readings: Iterable[ParsedSpan]) -> TraceSummary:
-    """The same readings give the same summary, in whatever order. Their messages must be sealed."""
-    tree = Tree(readings)
-    summary = TraceSummary(start=tree.spans[0].start, has_root=tree.has_root)
-    # Outer spans come last, and have the last word.
-    for span in sorted(tree.spans, key=tree.depth, reverse=True) if len(tree.spans) > 1 else tree.spans:
-        summary.session_id = span.session_id or summary.session_id
-        summary.user = span.user or summary.user
-        summary.tags += span.tags
-        summary.metadata.update(span.metadata)
-    summary.tags = sorted(set(summary.tags))
-
+def summarise(spans: Iterable[ParsedSpan]) -> TraceSummary:
+    """The same spans give the same summary, in whatever order. Their messages must be sealed."""
+    spans = list(spans)
+    if len(spans) == 1 and (summary := _summarise_one_call(spans[0])):
+        return summary
+    tree = Tree(spans)
+    summary = _labels(tree)
+    calls = group_model_calls(tree.spans)
     prompts = [Prompt(span) for span in tree.spans]
-    turns = users_turns(tree, prompts)
-    starts = [0, *(min(each.span.start for each in turn) for turn in turns[1:]), 2**64]
-    for index, asked in enumerate(turns or [[]]):
-        part = [each for each in prompts if starts[index] <= each.span.start < starts[index + 1]]
-        if exchange := _exchange(tree, asked, part or asked, is_whole_trace=len(turns) <= 1):
-            exchange.messages[0].metadata = summary.metadata or None
-            summary.exchanges.append(exchange)
+    builders = [_TurnBuilder(tree, calls, *turn) for turn in _split_into_turns(tree, prompts)]
+    turns = [(builder, turn) for builder in builders if (turn := builder.build())]
+    for _, turn in turns:
+        turn.messages[0].metadata = summary.metadata or None
+        summary.exchanges.append(turn)
+    if turns and not tree.has_root:
+        last, turn = turns[-1]
+        waiting = [span for builder in builders for span in builder.tool_calls.waiting_spans()]
+        turn.is_open = last.is_open(turn, waiting)
     return summary
 
 
@@ -58,87 +69,190 @@ def moment(nanoseconds: int) -> datetime:
     return datetime.fromtimestamp(nanoseconds // 1000 / 1e6, UTC)
 
 
-def _exchange(
-    tree: Tree, asked: list[Prompt], part: list[Prompt], *, is_whole_trace: bool
-) -> TraceTurn | None:
-    working = [each for each in part if not tree.is_inside(each.span, "guardrail")]
-    calls = [each for each in working if each.span.kind == "model" and not tree.is_inside(each.span, "tool")]
-    if not asked and not any(each.span.outputs for each in calls):
+def _summarise_one_call(span: ParsedSpan) -> TraceSummary | None:
+    """A quick way to the same result for the commonest trace: one call with a question and an answer."""
+    if span.kind != "model" or span.is_log or span.error or span.documents or len(span.outputs) != 1:
         return None
-    lead = asked[0] if asked else calls[0]
-    # The calls that were given the user's very words hold the history and prompt that a wrapper lacks.
-    own = [each for each in calls if each is lead or each.repeats(lead)]
-    last_call = final(calls) if calls else None
-    answerer = final(sorted(asked, key=lambda each: each.span.start)) if asked else calls[-1]
-    speaker = last_call if last_call in own or not own else own[-1]
+    prompt = Prompt(span)
+    if len(prompt.question) != 1 or prompt.tail or prompt.answer is None:
+        return None
+    metadata = dict(span.metadata)
+    question = replace(prompt.question[0], created_at=moment(span.start), metadata=metadata or None)
+    answer = replace(
+        prompt.answer,
+        created_at=moment(span.end),
+        model=span.model,
+        tokens=span.tokens,
+        input_tokens=span.input_tokens,
+        output_tokens=span.output_tokens,
+        cost=span.cost,
+        latency_ms=max(0, span.end - span.start) / 1e6,
+    )
+    turn = TraceTurn([question, answer], prompt.history, prompt.system)
+    session_id, tags = span.session_id or span.fallback_session_id, sorted(set(span.tags))
+    return TraceSummary(span.start, [turn], not span.parent_id, session_id, span.user, tags, metadata)
 
-    messages = [replace(said, created_at=moment(lead.span.start)) for said in lead.question]
-    if len(working) > 1 or lead.tail or lead.span.outputs != [lead.answer]:
-        messages += map(replace, _tool_messages(tree, working, own={*own, *asked}))
-    answer = answerer.answer
-    if answer is None and answerer.span.kind != "model":
-        answer = _last_answer(answerer, last_call)
-    if answer and not (
-        messages and messages[-1].role == "assistant" and messages[-1].content == answer.content
-    ):
-        messages.append(replace(answer))
 
-    # The turn's time and failure are the whole request's, where a span covers that.
-    root = part[0].span if is_whole_trace else answerer.span
-    error = answerer.span.error or root.error or (last_call.span.error if last_call and not answer else "")
-    reply = next((said for said in reversed(messages) if said.role == "assistant"), None)
-    if error and (reply is None or reply is not messages[-1]):
-        messages.append(reply := ParsedMessage("assistant").seal())
-    start, end = min(root.start, lead.span.start), max(root.end, answerer.span.end)
-    if reply:
+def _labels(tree: Tree) -> TraceSummary:
+    """A summary with the session, user, tags and metadata. Where spans disagree, the outermost wins."""
+    summary = TraceSummary(start=tree.spans[0].start, has_root=tree.has_root)
+    tags: set[str] = set()
+    fallback_session_id = ""
+    for span in sorted(tree.spans, key=tree.depth, reverse=True):
+        summary.session_id = span.session_id or summary.session_id
+        fallback_session_id = span.fallback_session_id or fallback_session_id
+        summary.user = span.user or summary.user
+        tags.update(span.tags)
+        summary.metadata.update(span.metadata)
+    summary.session_id, summary.tags = summary.session_id or fallback_session_id, sorted(tags)
+    return summary
+
+
+def _split_into_turns(tree: Tree, prompts: list[Prompt]) -> Iterator[tuple[list[Prompt], list[Prompt], bool]]:
+    """For each turn: the spans given its question, all of its spans, and whether it is the whole trace."""
+    turns = prompts_by_turn(tree, prompts) or [[]]
+    if len(turns) == 1 and not any(prompt.span.is_turn for prompt in turns[0]):
+        yield turns[0], prompts, True
+        return
+    starts = [prompt.span.start for prompt in prompts]
+    bounds = [0, *(bisect_left(starts, min(p.span.start for p in turn)) for turn in turns[1:]), len(prompts)]
+    for index, asked in enumerate(turns):
+        # A span around several turns has the usage of them all, so it belongs to none.
+        following = turns[index + 1][0] if index + 1 < len(turns) else None
+        shared = {span.span_id for span in tree.ancestors(following.span)} if following else set()
+        own = [p for p in prompts[bounds[index] : bounds[index + 1]] if p.span.span_id not in shared]
+        yield asked, own or asked, False
+
+
+class _TurnBuilder:
+    def __init__(
+        self,
+        tree: Tree,
+        calls: dict[str, ModelCall],
+        asked: list[Prompt],
+        prompts: list[Prompt],
+        is_whole_trace: bool,
+    ) -> None:
+        self.tree, self.calls, self.asked, self.prompts = tree, calls, asked, prompts
+        self.is_whole_trace = is_whole_trace
+        self.steps = [prompt for prompt in prompts if not tree.is_inside(prompt.span, "guardrail")]
+        # A model call inside a tool is the tool's own business.
+        self.models = [p for p in self.steps if p.span.kind == "model" and not tree.is_inside(p.span, "tool")]
+        self.tool_calls = ToolCallMerger()
+
+    def build(self) -> TraceTurn | None:
+        asked, models = self.asked, self.models
+        if not asked and not any(prompt.span.outputs for prompt in models):
+            return None
+        lead = asked[0] if asked else models[0]
+        # The calls that were given the user's very words hold the history and prompt that a wrapper lacks.
+        direct = [prompt for prompt in models if prompt is lead or prompt.repeats(lead)]
+        # A span with no messages, such as an HTTP client's, cannot say how the turn ended.
+        recorded = [p for p in models if p.span.inputs or p.span.outputs or p.span.error] or models
+        last_call = last_answering(recorded) if recorded else None
+        answerer = last_answering(sorted(asked, key=lambda p: p.span.start)) if asked else models[-1]
+
+        messages = [replace(message, created_at=moment(lead.span.start)) for message in lead.question]
+        messages += self._tool_messages(lead, keeps_text={*direct, *asked})
+        answer = self._answer(answerer, last_call)
+        last = messages[-1] if messages else None
+        if answer and not (last and last.role == "assistant" and last.content == answer.content):
+            messages.append(replace(answer))
+        self._finish_reply(messages, lead, answerer, last_call, is_answered=answer is not None)
+        if not messages:
+            return None
+
+        speaker = last_call if last_call in direct or not direct else direct[-1]
+        first = min([lead, *direct], key=lambda prompt: prompt.span.start)
+        return TraceTurn(
+            messages,
+            history=lead.history or (direct[0].history if direct else []),
+            system=(speaker.system if speaker else []) or lead.system,
+            is_resumed=first.span.kind == "model" and bool(first.tail),
+        )
+
+    def is_open(self, turn: TraceTurn, waiting: list[ParsedSpan]) -> bool:
+        """`waiting` are the trace's model calls that asked for a tool whose result has not come."""
+        last = turn.messages[-1]
+        if last.tool_calls or last.role == "tool":
+            return True
+        if not self.asked:
+            return False
+        lead = self.asked[0]
+        if lead.span.is_turn:
+            return last.role == "user"  # a voice agent's transcript of the user arrives before its reply
+        # A sub-agent's spans arrive before the span of the tool that runs it, so its answer looks like the
+        # turn's.
+        callers = (Prompt(span) for span in waiting if span.start < lead.span.start)
+        return any(not lead.repeats(caller) and not lead.follows(caller) for caller in callers)
+
+    def _tool_messages(self, lead: Prompt, *, keeps_text: set[Prompt]) -> list[ParsedMessage]:
+        merger = self.tool_calls
+        for prompt in self.steps:
+            span, has_text = prompt.span, prompt in keeps_text
+            if span.kind == "tool":
+                merger.add_tool_span(span)
+            elif span.kind == "model":
+                merger.add_history(prompt.tail, span.start, keeps_text=has_text)
+                if (call := self.calls[span.span_id])[0] is span:
+                    fullest = max(call, key=_detail) if len(call) > 1 else span
+                    layer = self.tree.count_above(span, "model")
+                    merger.add_model_output(fullest, layer=layer, keeps_text=has_text)
+        # Wrappers come last, so they add only what no inner span has recorded.
+        for prompt in self.steps:
+            if prompt.span.kind not in ("model", "tool"):
+                merger.add_history(prompt.tail, prompt.span.start, keeps_text=prompt in keeps_text)
+                merger.add_history(prompt.span.outputs, prompt.span.end, keeps_text=prompt in keeps_text)
+        # In these turns the model's last question is an earlier turn's, so its history has that turn's calls.
+        continues = lead.span.is_resume or (lead.span.is_turn and not lead.question)
+        merged = merger.messages(only_new=continues and bool(self.models))
+        return [replace(message, created_at=moment(time)) for message, time in merged]
+
+    def _answer(self, answerer: Prompt, last_call: Prompt | None) -> ParsedMessage | None:
+        span = answerer.span
+        if span.kind == "model":
+            # Another instrumentor's span of the same call may have the output that this one lacks.
+            others = (message for other in self.calls[span.span_id] for message in other.outputs[-1:])
+            return answerer.answer or next(filter(is_answer, others), None)
+        if answerer.answer and not span.has_raw_output:
+            return answerer.answer
+        # The wrapper gave no clean output. Its own transcript or its last model call may have the answer.
+        if answerer.tail and is_answer(answerer.tail[-1]):
+            return answerer.tail[-1]
+        return (last_call and last_call.answer) or answerer.answer
+
+    def _finish_reply(
+        self,
+        messages: list[ParsedMessage],
+        lead: Prompt,
+        answerer: Prompt,
+        last_call: Prompt | None,
+        *,
+        is_answered: bool,
+    ) -> None:
+        """Put the turn's error, model, usage, latency and documents on its last assistant message."""
+        # The turn's time and failure are the whole request's, where a span covers that.
+        root = self.prompts[0].span if self.is_whole_trace else answerer.span
+        error = answerer.span.error or (root.error if root.end >= answerer.span.end else "")
+        if last_call and not is_answered:
+            error = error or last_call.span.error
+        reply = next((message for message in reversed(messages) if message.role == "assistant"), None)
+        if error and (reply is None or reply is not messages[-1]):
+            messages.append(reply := ParsedMessage("assistant").seal())
+        if reply is None:
+            return
+        start, end = min(root.start, lead.span.start), max(root.end, answerer.span.end)
+        spans = [prompt.span for prompt in self.prompts]
+        reply.created_at = reply.created_at or moment(end)
         reply.error = error or reply.error
         reply.model = (last_call.span.model if last_call else "") or answerer.span.model
-        reply.tokens = _tokens(tree, [each.span for each in part])
+        reply.model = reply.model or next((p.span.model for p in reversed(self.models) if p.span.model), "")
         reply.latency_ms = max(0, end - start) / 1e6
-        reply.context = [document for each in part for document in each.span.documents] or None
-    for said in messages:
-        said.created_at = said.created_at or moment(end)
-    if not messages:
-        return None
-    first = min([lead, *own], key=lambda each: each.span.start)
-    return TraceTurn(
-        messages,
-        history=lead.history or (own[0].history if own else []),
-        system=(speaker.system if speaker else []) or lead.system,
-        is_resumed=first.span.kind == "model" and bool(first.tail),
-    )
+        reply.context = [document for span in spans for document in span.documents] or None
+        TurnUsage(self.tree, spans, self.calls).write_to(reply)
 
 
-def _last_answer(wrapper: Prompt, last_call: Prompt | None) -> ParsedMessage | None:
-    """Of a wrapping span that gives no output: the end of its transcript, or its last call's answer."""
-    if wrapper.tail and wrapper.tail[-1].role == "assistant" and not wrapper.tail[-1].tool_calls:
-        return wrapper.tail[-1]
-    return last_call.answer if last_call else None
-
-
-def _tool_messages(tree: Tree, working: list[Prompt], *, own: set[Prompt]) -> list[ParsedMessage]:
-    work = ToolWork()
-    # Wrappers come last, so they add only what no inner span has told.
-    for each in sorted(working, key=lambda each: each.span.kind not in ("model", "tool")):
-        span = each.span
-        if span.kind == "tool":
-            told = [
-                replace(s, error=s.error or span.error) if s.role == "tool" else s
-                for s in span.inputs + span.outputs
-            ]
-            work.add(told, witness="tool")
-        else:
-            # One call may be traced by several libraries, each inside the last one's span.
-            layer = sum(above.kind == "model" for above in tree.ancestors(span))
-            witness = f"model {layer}" if span.kind == "model" else f"{span.span_id} outputs"
-            work.add(each.tail, witness=span.span_id, keeps_text=each in own)
-            work.add(span.outputs, witness=witness, keeps_text=each in own)
-    return work.messages()
-
-
-def _tokens(tree: Tree, spans: Sequence[ParsedSpan]) -> int | None:
-    """Outer spans repeat the counts of those inside them, so only the innermost are added."""
-    counted = [span for span in spans if span.tokens is not None]
-    outer = {above.span_id for span in counted for above in tree.ancestors(span)}
-    total = sum(span.tokens or 0 for span in counted if span.span_id not in outer)
-    return min(total, 2**53) if counted else None
+def _detail(span: ParsedSpan) -> tuple[int, int]:
+    """How fully a span records a model's tool calls."""
+    calls = [call for message in span.outputs for call in message.tool_calls]
+    return len(calls), sum(bool(call["id"]) for call in calls)

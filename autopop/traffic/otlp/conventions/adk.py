@@ -12,26 +12,24 @@ MARKS = frozenset(
 )
 
 
-def read(found: SpanBuilder) -> None:
+def read(builder: SpanBuilder) -> None:
     def get(key: str) -> Any:
-        return found.get(f"gcp.vertex.agent.{key}")
+        return builder.get(f"gcp.vertex.agent.{key}")
 
-    found.set_ids(get("session_id"), None)
+    builder.set_ids(get("session_id"), None)
     if get("tool_call_args") is not None:
         # After parallel calls, one more span repeats all of their results.
-        if found.get("gen_ai.tool.name") == "(merged tools)":
-            found.kind = "other"
-        found.set_kind("tool")
-        found.set_call(arguments=get("tool_call_args"), result=get("tool_response"))
+        if builder.get("gen_ai.tool.name") == "(merged tools)":
+            builder.kind = "other"
+        builder.set_kind("tool")
+        builder.set_call(arguments=get("tool_call_args"), result=get("tool_response"))
     elif get("llm_request") is not None:
-        found.set_kind("model")
+        builder.set_kind("model")
         request, response = parsed(get("llm_request")), parsed(get("llm_response"))
-        found.system = found.system or mapping(mapping(request).get("config")).get("system_instruction")
-        found.set_inputs(request.get("contents") if isinstance(request, dict) else request)
-        found.set_outputs(response.get("content") if isinstance(response, dict) else response)
-        genai.read_usage(found)
-        found.set_tokens(
-            None, None, mapping(mapping(response).get("usage_metadata")).get("total_token_count")
-        )
-    elif found.kind == "model" and not (found.reading.inputs or found.reading.outputs):
-        found.kind = "other"  # its parent is the same call, and has the messages
+        builder.system = builder.system or mapping(mapping(request).get("config")).get("system_instruction")
+        builder.set_inputs(request.get("contents") if isinstance(request, dict) else request)
+        builder.set_outputs(response.get("content") if isinstance(response, dict) else response)
+        genai.read_usage(builder)
+        builder.read_response(response)
+    elif builder.kind == "model" and not (builder.span.inputs or builder.span.outputs):
+        builder.kind = "other"  # its parent is the same call, and has the messages

@@ -1,187 +1,268 @@
-"""What the conventions find in one span. The first to find a thing wins, so each counts once."""
+"""Collects what the conventions find in one span. The first to find a thing wins, so each counts once."""
 
 import re
 from typing import Any
 
-from autopop import jsontext
-from autopop.traffic.formats import UnreadableMessage, read_messages
-from autopop.traffic.messages import ParsedMessage, Role, tool_call
-from autopop.traffic.otlp.conventions import free_form, problems
-from autopop.traffic.otlp.conventions.values import MAX_TAGS, count, identifier, parsed
-from autopop.traffic.otlp.spans import Attributes, Kind, ParsedSpan, RawSpan
-from autopop.traffic.parts import first, label, result_text, text_of
+from msgspec.structs import replace
 
-_OPENS_JSON = re.compile(r'\s*(\{\s*"|\[\s*[\[{"])')
+from autopop import jsontext
+from autopop.traffic.formats import read_messages
+from autopop.traffic.messages import ParsedMessage, Role
+from autopop.traffic.otlp.conventions import control_flow, free_form, problems, streams, tool_spans, usage
+from autopop.traffic.otlp.conventions.usage import Usage
+from autopop.traffic.otlp.conventions.values import MAX_TAGS, identifier, parsed
+from autopop.traffic.otlp.spans import Attributes, Kind, ParsedSpan, RawSpan
+from autopop.traffic.parts import first, label, text_of
+
+# Open models write their reasoning into the text, before the answer.
+_THINKING = re.compile(r"<(think|thinking)>.*?</\1>\s*", re.DOTALL)
+# LangChain adds metadata of its own, which describes one step rather than the conversation.
+_STEP_METADATA = ("ls_", "lc_", "langgraph_", "checkpoint_ns", "checkpoint_id")
 
 
 class SpanBuilder:
-    def __init__(self, span: RawSpan, attributes: Attributes) -> None:
-        self.span, self.attributes = span, attributes
-        self.reading = ParsedSpan(span.span_id, span.start, span.end, span.parent_id, label(span.name))
-        self.reading.is_log, self.reading.error = span.is_log, span.error
+    def __init__(self, raw: RawSpan, attributes: Attributes) -> None:
+        self.raw, self.attributes = raw, attributes
+        self.span = ParsedSpan(raw.span_id, raw.start, raw.end, raw.parent_id, label(raw.name), raw.is_log)
+        self.span.error = raw.error
         self.kind: Kind | None = None
         self.system: Any = None
         self.call: dict[str, Any] = {}
+        self.usage: Usage | None = None
+        self.ignores_usage = False  # set if the span's counts are copied from another span
+        self._has_unreadable_output = False
 
     def get(self, *keys: str) -> Any:
+        """The value of the first of these attributes that the span has."""
         return first(self.attributes, *keys)
 
-    def follows(self, title: str) -> None:
-        if title not in self.reading.conventions:
-            self.reading.conventions.append(title)
+    def add_convention(self, title: str) -> None:
+        if title not in self.span.conventions:
+            self.span.conventions.append(title)
 
     def flag(self, problem: str) -> None:
-        if problem not in self.reading.problems:
-            self.reading.problems.append(problem)
+        if problem not in self.span.problems:
+            self.span.problems.append(problem)
 
     def set_kind(self, kind: Kind | None) -> None:
         if self.kind is None or kind == "guardrail":
             self.kind = kind
 
     def set_ids(self, session: Any, user: Any) -> None:
-        self.reading.session_id = self.reading.session_id or identifier(session)
-        self.reading.user = self.reading.user or label(user)
+        if session is not None and not self.span.session_id:
+            self.span.session_id = identifier(session)
+        if user is not None and not self.span.user:
+            self.span.user = label(user)
 
     def set_model(self, name: Any) -> None:
-        self.reading.model = self.reading.model or label(name)
+        self.span.model = self.span.model or label(name)
 
-    def set_tokens(self, given: Any, made: Any, total: Any = None) -> None:
-        if self.reading.tokens is None:
-            given, made = count(given), count(made)
-            self.reading.tokens = (
-                count(total) if given is None and made is None else (given or 0) + (made or 0)
-            )
+    def set_response_id(self, value: Any) -> None:
+        # LangChain makes up an id for each run, which no other instrumentor sees.
+        if not self.span.response_id and not label(value).startswith(("run-", "lc_run")):
+            self.span.response_id = identifier(value)
+
+    def set_usage(self, counts: Usage) -> None:
+        if self.usage is None:
+            self.usage = counts
+        else:
+            self.usage.fill_from(counts)
+
+    def set_cost(self, value: Any) -> None:
+        if self.span.cost is None:
+            self.span.cost = usage.amount(value)
+
+    def read_response(self, response: Any) -> None:
+        """Take from a model's whole response the usage, id and model that no attribute has given."""
+        if fields := usage.in_response(response):
+            self.set_usage(usage.from_object(fields))
+            self.set_cost(first(fields, "cost", "total_cost"))
+        self.set_response_id(usage.response_id(response))
+        if fields and isinstance(response, dict):
+            self.set_model(first(response, "model", "modelVersion", "model_version"))
 
     def add_tags(self, tags: Any) -> None:
         if tags := parsed(tags):
-            given = map(identifier, tags if isinstance(tags, list) else [tags])
-            self.reading.tags = list(dict.fromkeys(filter(None, [*self.reading.tags, *given])))[:MAX_TAGS]
+            new = map(identifier, tags if isinstance(tags, list) else [tags])
+            self.span.tags = list(dict.fromkeys(filter(None, [*self.span.tags, *new])))[:MAX_TAGS]
 
     def add_metadata(self, metadata: dict[str, Any]) -> None:
-        self.reading.metadata = metadata | self.reading.metadata
+        if metadata:
+            own = {key: value for key, value in metadata.items() if not key.startswith(_STEP_METADATA)}
+            self.span.metadata = own | self.span.metadata
 
     def set_call(self, **fields: Any) -> None:
-        """Of a tool span: `name`, `id`, `arguments` and `result`."""
+        """Describe a tool span by its `name`, `id`, `arguments`, `parameters` and `result`."""
         self.call = {key: value for key, value in fields.items() if value is not None} | self.call
 
     def set_inputs(self, messages: Any) -> None:
-        if messages and not self.reading.inputs:
-            self.reading.inputs = self.messages(messages, "user")
+        if messages and not self.span.inputs:
+            self.span.inputs = self.messages(messages, "user")
 
     def set_outputs(self, messages: Any) -> None:
-        if not messages or self.reading.outputs:
+        if not messages or self.span.outputs:
             return
-        messages = parsed(messages)
         outputs = self.messages(messages, "assistant")
-        if len(outputs) > 1 and self.kind == "model" and _are_choices(messages):
-            del outputs[1:]
-        self.reading.outputs = outputs
+        if len(outputs) > 1 and self.kind == "model" and _are_choices(choices := parsed(messages)):
+            outputs = self.messages(choices[:1], "assistant")
+        # An empty reply is not kept, so that another attribute can still give its words.
+        self.span.outputs = [m for m in outputs if m.content or m.tool_calls or m.role != "assistant"]
+        if not self.span.outputs and self.kind == "model":
+            self._has_unreadable_output = True
 
-    def set_free_form(self, given: Any, made: Any) -> None:
-        """Input and output whose shape is up to the app."""
-        reading, is_model = self.reading, self.kind == "model"
+    def set_free_form(self, input_value: Any, output_value: Any) -> None:
+        """Read an input and an output whose shape is up to the app. Read usage attributes first."""
         if self.kind == "tool":
-            self.set_call(arguments=given, result=made)
+            self.set_call(arguments=input_value, result=output_value)
         elif self.kind == "retriever":
-            if not reading.documents and made:
-                documents = parsed(made)
-                reading.documents = documents if isinstance(documents, list) else [documents]
+            if not self.span.documents and output_value:
+                documents = parsed(output_value)
+                self.span.documents = documents if isinstance(documents, list) else [documents]
         elif self.kind != "other":
-            if given and not reading.inputs:
-                value = self._checked(given)
-                self.system = self.system or free_form.system(value)
-                self.set_inputs(free_form.asked(value) or (is_model and _whole("user", given)))
-            if made and not reading.outputs:
-                value = self._checked(made)
-                self.set_outputs(free_form.answered(value) or (is_model and _whole("assistant", made)))
-                reading.outputs = after_last_question(reading.outputs)
+            if input_value and not self.span.inputs:
+                self._read_input(input_value)
+            if output_value:
+                self._read_output(output_value)
 
-    def messages(self, given: Any, role: Role) -> list[ParsedMessage]:
-        """What cannot be read is kept as raw text, said by `role`."""
-        value = parsed(given)
-        if isinstance(value, str):
-            return [ParsedMessage(role, self._checked(given))]
-        messages: list[ParsedMessage]
-        try:
-            messages = read_messages(value, details=False)
-        except UnreadableMessage:
-            if isinstance(value, list) and len(value) > 1:
-                return [said for each in value for said in self.messages([each], role)]
+    def messages(self, value: Any, role: Role) -> list[ParsedMessage]:
+        """Read a list of messages, or its JSON. What cannot be read is kept as raw text, with this role."""
+        items = parsed(value)
+        if isinstance(items, str):
+            if free_form.is_cut_off(items):
+                self.flag(problems.CUT_OFF)
+            return [ParsedMessage(role, items)]
+
+        def as_raw_text(item: Any) -> ParsedMessage:
             self.flag(problems.UNKNOWN_SHAPE)
-            return [ParsedMessage(role, jsontext.as_text(given))]
-        return join_calls(messages) if len(messages) > 1 else messages
+            return ParsedMessage(role, jsontext.as_text(item))
+
+        return tidy(read_messages(items, details=False, fallback=as_raw_text))
 
     def finish(self) -> ParsedSpan:
-        reading, span = self.reading, self.span
-        reading.kind = self.kind or ("agent" if reading.inputs or reading.outputs else "other")
+        span, get = self.span, self.attributes.get
         self.set_ids(
-            self.get("session.id", "gen_ai.conversation.id") or span.resource.get("session.id"),
+            get("session.id") or get("gen_ai.conversation.id") or self.raw.resource.get("session.id"),
             self.get("user.id", "enduser.id"),
         )
-        if not reading.error and "error.type" in self.attributes:
-            reading.error = label(self.attributes["error.type"])
-        if reading.kind == "tool":
-            self._finish_call()
-        elif self.kind == "other":
-            reading.inputs, reading.outputs, reading.tokens = [], [], None
-        elif self.system and reading.inputs and reading.inputs[0].role != "system":
-            reading.inputs.insert(0, ParsedMessage("system", _system_text(self.system)))
-        if reading.kind == "model" and not (reading.inputs or reading.outputs):
-            self.flag(problems.NO_CONTENT)
-        if span.dropped_attributes and reading.conventions:
-            self.flag(problems.DROPPED)
-        return reading
+        if not span.error and "error.type" in self.attributes:
+            span.error = label(get("error.type"))
+        is_paused = bool(span.error) and control_flow.is_control_flow(self.raw, span.error)
+        if is_paused:
+            span.error = ""
+        if self.kind == "tool" and tool_spans.is_handoff(self.call, span.name):
+            self.kind = "other"
+        span.kind = self.kind or ("agent" if span.inputs or span.outputs else "other")
 
-    def _checked(self, given: Any) -> Any:
-        value = parsed(given)
-        if value is given and isinstance(value, str) and _OPENS_JSON.match(value):
-            self.flag(problems.CUT_OFF)
-        return value
-
-    def _finish_call(self) -> None:
-        reading, call = self.reading, self.call
-        name, call_id = label(call.get("name")) or reading.name, label(call.get("id"))
-        result = parsed(raw := call.get("result"))
-        text = result_text(result)
-        if isinstance(raw, str) and not isinstance(result, str) and text == jsontext.as_text(result):
-            text = raw  # in the tool's own spelling
-        made = tool_call(call_id or None, name, call.get("arguments", {}))
-        reading.inputs = [ParsedMessage("assistant", tool_calls=[made])]
-        reading.outputs = [ParsedMessage("tool", text, tool_call_id=call_id, name=name, error=reading.error)]
-
-
-def join_calls(messages: list[ParsedMessage]) -> list[ParsedMessage]:
-    """Some senders give each tool call of one reply a message of its own."""
-    joined: list[ParsedMessage] = []
-    for said in messages:
-        if said.tool_calls and not said.content and joined and joined[-1].role == "assistant":
-            joined[-1].tool_calls = [*joined[-1].tool_calls, *said.tool_calls]
+        if self.kind == "other" or self.ignores_usage:
+            span.cost = None
+        elif self.usage is not None:
+            self.usage.write_to(span)
+        if self.kind == "other":
+            span.inputs, span.outputs = [], []
+        elif self.kind == "tool":
+            call, result = tool_spans.read(self.call, span.name, span.error)
+            span.inputs, span.outputs = [call], [] if is_paused else [result]
         else:
-            joined.append(said)
-    return joined
+            self._finish_messages()
+        if self.raw.dropped_attributes and span.conventions:
+            self.flag(problems.DROPPED)
+        return span
+
+    def _read_input(self, original: Any) -> None:
+        value = free_form.decode(original)
+        if free_form.is_cut_off(value):
+            self.flag(problems.CUT_OFF)
+        if self.kind != "model" and (reply := free_form.resume_reply(value)) is not None:
+            self.span.is_resume = True
+            self.set_inputs(free_form.as_message("user", reply))
+            return
+        self.system = self.system or free_form.system(value)
+        self.set_inputs(free_form.question(value))
+        if self.kind == "model" and not self.span.inputs:
+            self.set_inputs(free_form.as_message("user", original))
+
+    def _read_output(self, original: Any) -> None:
+        span, is_model = self.span, self.kind == "model"
+        earlier = span.outputs
+        if earlier and not is_model and not earlier[-1].tool_calls and earlier[-1].role != "tool":
+            return
+        value = free_form.decode(original)
+        if is_model:
+            self.read_response(streams.chunks_of(value) or value)
+            if earlier:
+                return
+        output = free_form.answer(original, value, is_model=is_model)
+        self._has_unreadable_output |= output.is_unreadable
+        # Most steps of a chain return data. It can be an answer only if the step was asked a question.
+        if output.is_raw and not (is_model or span.inputs or streams.chunks_of(value)):
+            return
+        if free_form.is_cut_off(value):
+            self.flag(problems.CUT_OFF)
+        span.outputs = []
+        self.set_outputs(output.messages)
+        new = after_last_question(span.outputs)
+        # A wrapper's listed messages may stop at its last tool call, with the answer only in its output.
+        span.outputs = earlier + [m for m in new[-1:] if not m.tool_calls] if earlier else new
+        span.has_raw_output = output.is_raw and not is_model
+
+    def _finish_messages(self) -> None:
+        span = self.span
+        if self.system and span.inputs and span.inputs[0].role != "system":
+            span.inputs = [ParsedMessage("system", _system_text(self.system)), *span.inputs]
+        if span.kind == "agent" and span.outputs:
+            self._check_wrappers_answer()
+        if self._has_unreadable_output and not (span.outputs or span.error or span.is_log):
+            # Inner steps often return objects, and nothing is lost by that.
+            if span.kind == "model" or (span.inputs and not span.parent_id):
+                self.flag(problems.UNREADABLE_OUTPUT)
+        elif span.kind == "model" and not (span.inputs or span.outputs):
+            self.flag(problems.NO_CONTENT)
+
+    def _check_wrappers_answer(self) -> None:
+        """A wrapper may record a stream or an object even where its convention asks for a message."""
+        span = self.span
+        *earlier, last = span.outputs
+        if last.role != "assistant" or last.tool_calls or free_form.is_plain_text(last.content):
+            return
+        output = free_form.answer(last.content, free_form.decode(last.content), is_model=False)
+        span.outputs = earlier + self.messages(output.messages or [], "assistant")[-1:]
+        span.has_raw_output = True
+        self._has_unreadable_output |= output.is_unreadable
+
+
+def tidy(messages: list[ParsedMessage]) -> list[ParsedMessage]:
+    """Join the tool calls of one reply that came as separate messages, and leave out reasoning in tags."""
+    result: list[ParsedMessage] = []
+    for message in messages:
+        if message.role != "assistant":
+            result.append(message)
+        elif message.tool_calls and not message.content and result and result[-1].role == "assistant":
+            calls = [*result[-1].tool_calls, *message.tool_calls]
+            result[-1] = replace(result[-1], tool_calls=calls, digest=0)
+        elif message.content.startswith("<think") and (thinking := _THINKING.match(message.content)):
+            result.append(replace(message, content=message.content[thinking.end() :], digest=0))
+        else:
+            result.append(message)
+    return result
 
 
 def after_last_question(messages: list[ParsedMessage]) -> list[ParsedMessage]:
-    last = max((index for index, said in enumerate(messages) if said.role == "user"), default=-1)
+    last = max((index for index, message in enumerate(messages) if message.role == "user"), default=-1)
     return messages[last + 1 :]
 
 
 def _are_choices(messages: Any) -> bool:
     return isinstance(messages, list) and all(
-        isinstance(each, dict) and each.get("finish_reason") for each in messages
+        isinstance(message, dict) and message.get("finish_reason") for message in messages
     )
 
 
-def _whole(role: Role, value: Any) -> list[dict[str, Any]]:
-    return [{"role": role, "content": jsontext.as_text(value)}]
-
-
-def _system_text(given: Any) -> str:
-    match parsed(given):
+def _system_text(value: Any) -> str:
+    match parsed(value):
         case {"parts": parts} | {"role": _, "content": parts} | ([dict(), *_] as parts):
             return text_of(parts)
         case list(lines):
             return "\n".join(map(text_of, lines))
         case str(text):
             return text
-    return text_of(given)
+    return text_of(value)

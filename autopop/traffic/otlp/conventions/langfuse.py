@@ -1,7 +1,10 @@
 """The attributes of Langfuse's SDKs."""
 
+from typing import Any
+
+from autopop.traffic.otlp.conventions import usage
 from autopop.traffic.otlp.conventions.builder import SpanBuilder
-from autopop.traffic.otlp.conventions.values import identifier, mapping, parsed, under
+from autopop.traffic.otlp.conventions.values import count, identifier, mapping, parsed, under
 from autopop.traffic.otlp.spans import Kind
 from autopop.traffic.parts import first, label
 
@@ -20,25 +23,42 @@ _KINDS: dict[str, Kind] = {
 }  # fmt: skip
 
 
-def read(found: SpanBuilder) -> None:
-    own, reading = under(found.attributes, "langfuse."), found.reading
-    found.set_kind(_KINDS.get(label(own.get("observation.type")).lower()))
-    found.set_free_form(own.get("observation.input"), own.get("observation.output"))
-    if found.kind in (None, "agent"):
-        found.set_free_form(own.get("trace.input"), own.get("trace.output"))
-    reading.session_id = identifier(own.get("session.id")) or reading.session_id
-    reading.user = label(own.get("user.id")) or reading.user
-    found.set_model(own.get("observation.model.name"))
-    usage = mapping(own.get("observation.usage_details"))
-    found.set_tokens(None, None, first(usage, "total", "total_tokens"))
-    found.set_tokens(
-        first(usage, "input", "input_tokens", "prompt_tokens"),
-        first(usage, "output", "output_tokens", "completion_tokens"),
-    )
-    found.add_tags(own.get("trace.tags"))
+def read(builder: SpanBuilder) -> None:
+    own, span = under(builder.attributes, "langfuse."), builder.span
+    builder.set_kind(_KINDS.get(label(own.get("observation.type")).lower()))
+    builder.set_model(own.get("observation.model.name"))
+    builder.set_usage(_usage(mapping(own.get("observation.usage_details"))))
+    costs = mapping(own.get("observation.cost_details"))
+    builder.set_cost(first(costs, "total", "total_cost", "totalCost"))
+    builder.set_cost(usage.sum_of(*costs.values()))
+    builder.set_free_form(own.get("observation.input"), own.get("observation.output"))
+    if builder.kind in (None, "agent"):
+        builder.set_free_form(own.get("trace.input"), own.get("trace.output"))
+    span.session_id = identifier(own.get("session.id")) or span.session_id
+    span.user = label(own.get("user.id")) or span.user
+    builder.add_tags(own.get("trace.tags"))
     for key in ("trace.metadata", "observation.metadata"):
         flattened = {name: parsed(value) for name, value in under(own, f"{key}.").items()}
-        found.add_metadata(mapping(own.get(key)) | flattened)
-    found.add_metadata({key: own[key] for key in ("environment", "release", "version") if key in own})
-    if own.get("observation.level") == "ERROR" and not reading.error:
-        reading.error = label(own.get("observation.status_message")) or "The span failed."
+        metadata = mapping(own.get(key)) | flattened
+        if "langgraph_step" in metadata:
+            metadata.pop("tags", None)  # such as `graph:step:3`
+        builder.add_metadata(metadata)
+    builder.add_metadata({key: own[key] for key in ("environment", "release", "version") if key in own})
+    if own.get("observation.level") == "ERROR" and not span.error:
+        span.error = label(own.get("observation.status_message")) or "The span failed."
+
+
+def _usage(details: dict[str, Any]) -> usage.Usage:
+    """Langfuse takes kinds of tokens such as `input_cache_read` out of `input`, and likewise for `output`."""
+    counts = usage.from_object(details)
+    if counts.input is None or counts.output is None or "input" not in details:
+        return counts
+    more_input, more_output = (
+        sum(count(value) or 0 for key, value in under(details, prefix).items() if key != "tokens")
+        for prefix in ("input_", "output_")
+    )
+    # Older releases left them in, which the total shows.
+    if counts.total is None or counts.input + counts.output + more_input + more_output <= counts.total:
+        counts.input += more_input
+        counts.output += more_output
+    return counts

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from autopop.traffic.otlp.conventions import genai, usage
 from autopop.traffic.otlp.conventions.builder import SpanBuilder
 from autopop.traffic.otlp.conventions.values import count, indexed, mapping, parsed, under
 from autopop.traffic.otlp.spans import Attributes, Kind
@@ -17,35 +18,55 @@ _KINDS: dict[str, Kind] = {
 }  # fmt: skip
 
 
-def read(found: SpanBuilder) -> None:
-    get, attributes = found.get, found.attributes
+def read(builder: SpanBuilder) -> None:
+    get, attributes = builder.get, builder.attributes
     inputs = [_message(each) for each in indexed(attributes, "llm.input_messages.")]
     outputs = [_message(each) for each in indexed(attributes, "llm.output_messages.")]
-    found.set_kind(_KINDS.get(label(get("openinference.span.kind")).upper(), "model" if inputs else None))
+    builder.set_kind(_KINDS.get(label(get("openinference.span.kind")).upper(), "model" if inputs else None))
     if len(outputs) > 1 and (count(mapping(get("llm.invocation_parameters")).get("n")) or 1) > 1:
         del outputs[1:]
-    found.set_inputs(inputs)
-    found.set_outputs(outputs)
-    if found.kind == "tool":
-        found.set_call(name=get("tool.name"), id=get("tool.id", "tool_call.id"))
-    if found.kind == "retriever" and not found.reading.documents:
+    builder.set_inputs(inputs)
+    builder.set_outputs(outputs)
+    if builder.kind == "tool":
+        builder.set_call(
+            name=get("tool.name"), id=get("tool.id", "tool_call.id"), parameters=_parameters(builder)
+        )
+    if builder.kind == "retriever" and not builder.span.documents:
         documents = indexed(attributes, "retrieval.documents.")
         documents = documents or indexed(attributes, "reranker.output_documents.")
-        found.reading.documents = [_document(each) for each in documents]
-    found.set_free_form(_visible(get("input.value")), _visible(get("output.value")))
-    if found.kind == "agent" and not found.reading.inputs:
-        _read_task(found)
-    found.set_model(get("llm.response.model_name", "llm.model_name", "llm.request.model_name"))
-    found.set_tokens(
-        get("llm.token_count.prompt"), get("llm.token_count.completion"), get("llm.token_count.total")
-    )
-    found.add_tags(get("tag.tags"))
-    found.add_metadata(mapping(get("metadata")))
+        builder.span.documents = [_document(each) for each in documents]
+    _read_usage(builder)
+    builder.set_free_form(_visible(get("input.value")), _visible(get("output.value")))
+    if builder.kind == "agent" and not builder.span.inputs:
+        _read_task(builder)
+    builder.add_tags(get("tag.tags"))
+    builder.add_metadata(mapping(get("metadata")))
+
+
+def _read_usage(builder: SpanBuilder) -> None:
+    get = builder.get
+    builder.set_model(get("llm.response.model_name", "llm.model_name", "llm.request.model_name"))
+    builder.set_response_id(get("llm.response.id"))
+    keys = ("prompt", "completion", "total", "prompt_details.cache_read", "prompt_details.cache_write")
+    builder.set_usage(usage.from_counts(*(get(f"llm.token_count.{key}") for key in keys)))
+    builder.set_cost(get("llm.cost.total"))
+    builder.set_cost(usage.sum_of(get("llm.cost.prompt"), get("llm.cost.completion")))
+    genai.read_usage(builder)
+
+
+def _parameters(builder: SpanBuilder) -> Any:
+    """A tool's parameters by name, which some senders give inside a JSON schema."""
+    parameters = mapping(builder.get("tool.parameters"))
+    return parameters.get("properties", parameters)
 
 
 def _message(flat: Attributes) -> dict[str, Any]:
     message = under(flat, "message.")
     parts = [_part(under(each, "message_content.")) for each in indexed(message, "contents.")]
+    # Some senders number a message's texts, as `content.0` or `content.0.text`.
+    numbered = {n: text for key, text in under(message, "content.").items() if (n := count(key)) is not None}
+    parts = parts or [{"type": "text", "text": numbered[number]} for number in sorted(numbered)]
+    parts = parts or [_part(under(each, "message_content.") or each) for each in indexed(message, "content.")]
     calls = [
         {"id": each.get("tool_call.id"), **under(each, "tool_call.function.")}
         for each in indexed(message, "tool_calls.")
@@ -57,7 +78,8 @@ def _message(flat: Attributes) -> dict[str, Any]:
 
 def _part(part: Attributes) -> dict[str, Any]:
     url = first(part, "image.image.url", "audio.audio.url")
-    return {"type": "text", **part} | ({} if url is None else {"url": url})
+    fields = {"url": url, "transcript": first(part, "audio.audio.transcript", "audio.transcript")}
+    return {"type": "text", **part} | {key: value for key, value in fields.items() if value is not None}
 
 
 def _document(flat: Attributes) -> dict[str, Any]:
@@ -69,8 +91,8 @@ def _visible(value: Any) -> Any:
     return None if value == "__REDACTED__" else value
 
 
-def _read_task(found: SpanBuilder) -> None:
-    """CrewAI tells what was asked only in its output."""
-    match mapping(found.get("output.value")):
+def _read_task(builder: SpanBuilder) -> None:
+    """CrewAI records what was asked only in its output."""
+    match mapping(builder.get("output.value")):
         case {"description": str(task), "raw": _} | {"tasks_output": [{"description": str(task)}, *_]}:
-            found.set_inputs([{"role": "user", "content": task}])
+            builder.set_inputs([{"role": "user", "content": task}])

@@ -11,3 +11,7 @@ CUT_OFF = (
 )
 UNKNOWN_SHAPE = "Messages came in an unknown shape, so their raw text was kept."
 TOO_LONG = "A message was over the limit AUTOPOP_MAX_TEXT_BYTES, so only its start was kept."
+UNREADABLE_OUTPUT = (
+    "An output had no text or tool call that could be read. It may be a printed object or a stream. "
+    "Record the final text as the span's output."
+)

@@ -1,12 +1,10 @@
 """What Pydantic AI and Logfire add to the GenAI conventions."""
 
-from typing import Any
-
 from autopop import jsontext
-from autopop.traffic.otlp.conventions import genai_events
+from autopop.traffic.otlp.conventions import genai, genai_events, usage
 from autopop.traffic.otlp.conventions.builder import SpanBuilder, after_last_question
-from autopop.traffic.otlp.conventions.values import mapping, parsed
-from autopop.traffic.parts import MAX_LABEL, label
+from autopop.traffic.otlp.conventions.values import mapping
+from autopop.traffic.parts import MAX_LABEL
 
 TITLE = "Pydantic AI"
 MARKS = frozenset(
@@ -17,47 +15,41 @@ MARKS = frozenset(
 )  # fmt: skip
 
 
-def read(found: SpanBuilder) -> None:
-    get = found.get
-    found.add_tags(get("logfire.tags"))
-    found.set_call(arguments=get("tool_arguments"), result=get("tool_response"))
+def read(builder: SpanBuilder) -> None:
+    get = builder.get
+    builder.add_tags(get("logfire.tags"))
+    builder.set_call(arguments=get("tool_arguments"), result=get("tool_response"))
     if get("pydantic_ai.all_messages", "all_messages_events", "final_result") is not None:
-        _read_run(found)
-    elif found.kind == "model":
-        _read_events(found, get("events"))
-    elif found.kind is None:
+        _read_run(builder)
+    elif builder.kind == "model" or get("request_data") is not None:
+        builder.set_kind("model" if "messages" in mapping(get("request_data")) or get("events") else "other")
+        genai.read_usage(builder)
+        genai_events.read_list(builder, get("events"))
+        # Logfire's own spans for the OpenAI and Anthropic clients hold the request and the response.
+        builder.set_free_form(get("request_data"), get("response_data"))
+    elif builder.kind is None:
         # Logfire lists the attributes that the app gave a span of its own.
         names = mapping(mapping(get("logfire.json_schema")).get("properties"))
         own = {name: get(name) for name in names if "." not in name and get(name) is not None}
-        found.add_metadata({name: value for name, value in own.items() if len(str(value)) <= MAX_LABEL})
+        builder.add_metadata({name: value for name, value in own.items() if len(str(value)) <= MAX_LABEL})
 
 
-def _read_run(found: SpanBuilder) -> None:
-    get, reading = found.get, found.reading
-    found.set_kind("agent")
-    found.set_inputs(get("pydantic_ai.all_messages"))
-    _read_events(found, get("all_messages_events"))
-    if answer := after_last_question(reading.inputs):
-        del reading.inputs[-len(answer) :]
-    reading.outputs = reading.outputs or answer
-    last = reading.outputs[-1] if reading.outputs else None
+def _read_run(builder: SpanBuilder) -> None:
+    get, span = builder.get, builder.span
+    builder.set_kind("agent")
+    builder.set_inputs(get("pydantic_ai.all_messages"))
+    genai_events.read_list(builder, get("all_messages_events"))
+    if answer := after_last_question(span.inputs):
+        span.inputs = span.inputs[: -len(answer)]
+    span.outputs = span.outputs or answer
+    last = span.outputs[-1] if span.outputs else None
     is_answered = last and last.role == "assistant" and not last.tool_calls
     if not is_answered and (result := get("final_result")) is not None:
         # A structured result is given through a tool call, and is in no message.
-        reading.outputs += found.messages(
+        span.outputs += builder.messages(
             {"role": "assistant", "content": jsontext.as_text(result)}, "assistant"
         )
-    found.set_model(get("model_name"))
-    found.set_tokens(
-        get("gen_ai.aggregated_usage.input_tokens"), get("gen_ai.aggregated_usage.output_tokens")
-    )
-    found.add_metadata(mapping(get("metadata")))
-
-
-def _read_events(found: SpanBuilder, given: Any) -> None:
-    if isinstance(events := parsed(given), list):
-        genai_events.read_bodies(
-            found, [(label(body.get("event.name")), body) for body in map(mapping, events)]
-        )
-    else:
-        found.set_inputs(given)
+    builder.set_model(get("model_name"))
+    keys = ("input_tokens", "output_tokens")
+    builder.set_usage(usage.from_counts(*(get(f"gen_ai.aggregated_usage.{key}") for key in keys)))
+    builder.add_metadata(mapping(get("metadata")))

@@ -29,9 +29,11 @@ def identifier(value: Any) -> str:
 
 
 def count(value: Any) -> int | None:
+    if type(value) is int:
+        return value if 0 <= value < 2**40 else None
     if isinstance(value, str) and value.isdecimal() and len(value) < 16:
         return int(value)
-    return int(value) if type(value) in (int, float) and 0 <= value < 2**40 else None
+    return int(value) if type(value) is float and 0 <= value < 2**40 else None
 
 
 def under(attributes: Attributes, prefix: str) -> Attributes:

@@ -1,0 +1,79 @@
+"""LiveKit Agents. One trace lasts for a whole call, and has a span for each turn."""
+
+from typing import Any
+
+from autopop import jsontext
+from autopop.traffic.otlp.conventions import usage
+from autopop.traffic.otlp.conventions.builder import SpanBuilder
+from autopop.traffic.otlp.conventions.values import identifier, mapping, parsed, under
+from autopop.traffic.otlp.spans import Attributes
+from autopop.traffic.parts import first, label
+
+TITLE = "LiveKit Agents"
+# Newer releases put `pii.` before the attributes that hold personal data.
+MARKS = frozenset(
+    f"{prefix}{key}"
+    for prefix in ("lk.", "lk.pii.")
+    for key in (
+        "user_input", "user_transcript", "response.text", "response.function_calls", "chat_ctx", "room_name",
+        "function_tool.name", "llm_metrics", "realtime_model_metrics", "participant_identity",
+    )
+)  # fmt: skip
+
+_ITEM_TYPES = (None, "message", "function_call", "function_call_output")
+
+
+def read(builder: SpanBuilder) -> None:
+    fields = {key.removeprefix("pii."): value for key, value in under(builder.attributes, "lk.").items()}
+    span = builder.span
+    span.fallback_session_id = identifier(fields.get("room_name"))
+    builder.set_ids(None, builder.get("user.id") or fields.get("participant_identity"))
+    if metrics := mapping(first(fields, "llm_metrics", "realtime_model_metrics")):
+        builder.set_usage(usage.from_object(metrics))
+        builder.set_response_id(metrics.get("request_id"))
+        builder.set_model(
+            builder.get("gen_ai.request.model") or mapping(metrics.get("metadata")).get("model_name")
+        )
+
+    question = first(fields, "user_input", "user_transcript")
+    if span.name == "eou_detection" or any(key.startswith("eou.prob") for key in fields):
+        builder.set_kind("other")  # it reads the chat only to judge whether the user has finished speaking
+    elif "function_tool.name" in fields:
+        _read_tool(builder, under(fields, "function_tool."))
+    elif question is not None or ("response.text" in fields and "chat_ctx" not in fields):
+        builder.set_kind("agent")
+        builder.system = fields.get("instructions")
+        builder.set_inputs(question and [{"role": "user", "content": jsontext.as_text(question)}])
+        _read_reply(builder, fields)
+        span.is_turn = span.name != "llm_node" and bool(span.inputs or span.outputs)
+    elif "chat_ctx" in fields:
+        builder.set_kind("model")
+        builder.set_inputs(_chat_items(fields["chat_ctx"]))
+        _read_reply(builder, fields)
+    elif "llm_metrics" in fields:
+        builder.set_kind("model")
+
+
+def _read_tool(builder: SpanBuilder, tool: Attributes) -> None:
+    builder.set_kind("tool")
+    builder.set_call(
+        name=tool["name"], id=tool.get("id"), arguments=tool.get("arguments"), result=tool.get("output")
+    )
+    if tool.get("is_error") is True and not builder.span.error:
+        builder.span.error = label(tool.get("output")) or "The tool failed."
+
+
+def _read_reply(builder: SpanBuilder, fields: Attributes) -> None:
+    text, calls = fields.get("response.text"), parsed(fields.get("response.function_calls"))
+    if text or calls:
+        builder.set_outputs(
+            [{"role": "assistant", "content": jsontext.as_text(text or ""), "tool_calls": calls}]
+        )
+
+
+def _chat_items(context: Any) -> Any:
+    """The messages, calls and results, without records of handoffs and changes of settings."""
+    items = mapping(context).get("items", parsed(context))
+    if not isinstance(items, list):
+        return items
+    return [item for item in items if not isinstance(item, dict) or item.get("type") in _ITEM_TYPES]

@@ -1,0 +1,40 @@
+"""MLflow Tracing, which writes every attribute's value as JSON."""
+
+from typing import Any
+
+from autopop.traffic.otlp.conventions import usage
+from autopop.traffic.otlp.conventions.builder import SpanBuilder
+from autopop.traffic.otlp.conventions.values import mapping, parsed, under
+from autopop.traffic.otlp.spans import Kind
+from autopop.traffic.parts import label
+
+TITLE = "MLflow"
+MARKS = frozenset({"mlflow.spanType", "mlflow.spanInputs", "mlflow.spanOutputs", "mlflow.traceRequestId"})
+
+_KINDS: dict[str, Kind] = {
+    "LLM": "model", "CHAT_MODEL": "model", "AGENT": "agent", "CHAIN": "agent", "WORKFLOW": "agent",
+    "TASK": "agent", "TOOL": "tool", "RETRIEVER": "retriever", "RERANKER": "retriever",
+    "GUARDRAIL": "guardrail", "EVALUATOR": "guardrail", "EMBEDDING": "other", "PARSER": "other",
+    "MEMORY": "other",
+}  # fmt: skip
+
+
+def read(builder: SpanBuilder) -> None:
+    def get(*keys: str) -> Any:
+        value = builder.get(*keys)
+        return None if value == "null" else value
+
+    builder.set_kind(_KINDS.get(label(parsed(get("mlflow.spanType"))).upper()))
+    builder.set_model(parsed(get("mlflow.llm.model")))
+    builder.set_usage(usage.from_object(mapping(get("mlflow.chat.tokenUsage"))))
+    cost = mapping(get("mlflow.llm.cost"))
+    builder.set_cost(cost.get("total_cost"))
+    builder.set_cost(usage.sum_of(cost.get("input_cost"), cost.get("output_cost")))
+    builder.set_call(id=parsed(get("tool_call_id")))
+    builder.set_free_form(get("mlflow.spanInputs"), get("mlflow.spanOutputs"))
+    builder.set_ids(
+        parsed(get("session.id", "mlflow.trace.session", "gen_ai.conversation.id")),
+        parsed(get("user.id", "mlflow.trace.user")),
+    )
+    tags = under(builder.attributes, "mlflow.traceTag.")
+    builder.add_metadata({key: parsed(value) for key, value in tags.items() if not key.startswith("mlflow.")})

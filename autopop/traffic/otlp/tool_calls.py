@@ -1,0 +1,231 @@
+"""Keeps each of a turn's tool calls and results once, though model, tool and agent spans all repeat them.
+
+    model span   outputs  call find(a)
+    tool span             call find(a), result 1
+    model span   inputs   call find(a), result 1     outputs  call find(a)
+    tool span             call find(a), result 2
+
+gives call, result 1, call, result 2. Each place where calls are recorded is a view: the models' outputs, the
+tools' spans, or one history. A view records each call once. So equal calls in two views are the same call,
+and equal calls in one view are two calls.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from autopop import jsontext
+from autopop.traffic.messages import ParsedMessage
+from autopop.traffic.otlp.spans import ParsedSpan
+
+# How many histories that begin alike are remembered. Each instrumentor may spell the same history its own
+# way.
+SIMILAR_HISTORIES = 4
+# How far back a result's call is looked for.
+MAX_UNANSWERED = 200
+
+
+@dataclass(eq=False, slots=True)
+class _Step:
+    """An assistant's message with the calls that were new in it, or a result that has no call."""
+
+    message: ParsedMessage
+    time: int
+    text: str = ""
+    calls: list["_Call"] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
+class _Call:
+    call: dict[str, Any]
+    step: _Step
+    result: ParsedMessage | None = None
+    result_time: int = 0
+    model_span: ParsedSpan | None = None  # the model call that made it
+    has_tool_span: bool = False
+    is_in_history: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class _View:
+    seen: set[_Call] = field(default_factory=set)
+    cursors: dict[Hashable, int] = field(default_factory=dict)  # into the index, past the calls it has seen
+    unanswered: list[_Call] = field(default_factory=list)
+    messages: list[ParsedMessage] = field(default_factory=list)  # of a history: those read so far
+
+
+class ToolCallMerger:
+    def __init__(self) -> None:
+        self._steps: list[_Step] = []
+        self._index: dict[Hashable, list[_Call]] = defaultdict(list)
+        self._by_id: dict[str, _Call] = {}
+        self._results: set[tuple[int, str]] = set()  # their digests and call ids
+        self._tool_view = _View()
+        self._model_views: dict[int, _View] = defaultdict(_View)
+        self._histories: dict[Hashable, list[_View]] = defaultdict(list)
+        self._has_unrequested_call = False
+
+    def add_model_output(self, span: ParsedSpan, *, layer: int, keeps_text: bool) -> None:
+        """`layer` counts the model spans around this one. Each layer is one library's view."""
+        view = self._model_views[layer]
+        view.unanswered = []
+        for call in self._add(span.outputs, view, span.end, keeps_text=keeps_text):
+            call.model_span = call.model_span or span
+
+    def add_tool_span(self, span: ParsedSpan) -> None:
+        view = self._tool_view
+        view.unanswered = []
+        for call in self._add(span.inputs, view, span.start, keeps_text=False):
+            call.has_tool_span = True
+            self._has_unrequested_call |= call.model_span is None
+        results = [replace(m, error=span.error) if span.error and not m.error else m for m in span.outputs]
+        self._add(results, view, span.end, keeps_text=False)
+
+    def add_history(self, messages: list[ParsedMessage], time: int, *, keeps_text: bool) -> None:
+        """Add messages that a span repeats. Only those that extend an earlier span's are read."""
+        if not messages:
+            return
+        first = messages[0]
+        similar = self._histories[first.digest, first.tool_calls[0]["id"] if first.tool_calls else None]
+        for view in similar:
+            shared = min(len(view.messages), len(messages))
+            if view.messages[:shared] == messages[:shared]:
+                break
+        else:
+            view, shared = _View(), 0
+            similar[:] = [view, *similar[: SIMILAR_HISTORIES - 1]]
+        if shared < len(messages):
+            view.messages = messages
+            for call in self._add(messages[shared:], view, time, keeps_text=keeps_text):
+                call.is_in_history = True
+
+    def messages(self, *, only_new: bool = False) -> Iterator[tuple[ParsedMessage, int]]:
+        """Each message with its time. `only_new` leaves out the calls that an earlier turn made."""
+        for step in self._steps:
+            if not step.calls:
+                yield step.message, step.time
+                continue
+            calls = step.calls
+            if only_new:
+                calls = [call for call in calls if call.model_span or not call.is_in_history]
+            if calls:
+                yield _with_calls(step.message, step.text, [call.call for call in calls]), step.time
+            for call in step.calls:
+                if (result := call.result) and (not only_new or call.has_tool_span or call in calls):
+                    if call.call["id"] and call.call["id"] != result.tool_call_id:
+                        result = replace(result, tool_call_id=call.call["id"])
+                    yield result, call.result_time
+
+    def waiting_spans(self) -> list[ParsedSpan]:
+        """The model calls that asked for a tool whose result has not come."""
+        calls = (call for step in self._steps for call in step.calls)
+        return [call.model_span for call in calls if call.model_span and not call.result]
+
+    def _add(
+        self, messages: Iterable[ParsedMessage], view: _View, time: int, *, keeps_text: bool
+    ) -> list[_Call]:
+        added: list[_Call] = []
+        for message in messages:
+            if message.tool_calls:
+                step = _Step(message, time)
+                calls = [
+                    self._match(call, view) or self._new(call, step, view) for call in message.tool_calls
+                ]
+                if step.calls:
+                    self._steps.append(step)
+                if keeps_text and not calls[0].step.text:
+                    calls[0].step.text = message.content
+                view.unanswered += calls
+                added += calls
+            elif message.role == "tool":
+                self._add_result(message, view, time)
+        return added
+
+    def _match(self, call: dict[str, Any], view: _View) -> _Call | None:
+        """The same call as another view recorded it."""
+        name, call_id = call["function"]["name"], call["id"]
+        match = self._first_unseen(("id", name, call_id), view) if call_id else None
+        if match is None and self._first_unseen(("name", name), view):
+            match = self._first_unseen(_arguments_key(call), view)
+            if match is None and view is self._tool_view:
+                # A tool's own span may have no id, and may spell the arguments its own way.
+                match = self._first_unseen(("no id" if call_id else "name", name), view)
+        if match:
+            view.seen.add(match)
+            if call_id and not match.call["id"]:
+                match.call = match.call | {"id": call_id}
+                self._index_by_id(match)
+        return match
+
+    def _new(self, call: dict[str, Any], step: _Step, view: _View) -> _Call:
+        new, name = _Call(call, step), call["function"]["name"]
+        step.calls.append(new)
+        view.seen.add(new)
+        self._index["name", name].append(new)
+        self._index[_arguments_key(call)].append(new)
+        if call["id"]:
+            self._index_by_id(new)
+        else:
+            self._index["no id", name].append(new)
+        return new
+
+    def _index_by_id(self, call: _Call) -> None:
+        self._index["id", call.call["function"]["name"], call.call["id"]].append(call)
+        self._by_id[call.call["id"]] = call
+
+    def _first_unseen(self, key: Hashable, view: _View) -> _Call | None:
+        if not (calls := self._index.get(key)):
+            return None
+        position = view.cursors.get(key, 0)
+        while position < len(calls) and calls[position] in view.seen:
+            position += 1
+        view.cursors[key] = position
+        return calls[position] if position < len(calls) else None
+
+    def _add_result(self, result: ParsedMessage, view: _View, time: int) -> None:
+        call = _answered_call(result, view.unanswered[-MAX_UNANSWERED:])
+        if call:
+            view.unanswered.remove(call)
+        else:
+            # When the provider keeps the state, a request holds the result but not its call.
+            call = self._by_id.get(result.tool_call_id)
+        key = (result.digest, result.tool_call_id)
+        if call and call.result is None:
+            call.result, call.result_time = result, time
+        elif call and call.result and result.size and not call.result.size:
+            call.result = replace(result, error=result.error or call.result.error)  # its span had no content
+        elif not call and key not in self._results:
+            # An agent that writes code runs tools that no model asked for by name, and then reports their
+            # output.
+            if result.tool_call_id or not self._has_unrequested_call:
+                self._steps.append(_Step(result, time))
+            self._has_unrequested_call = False
+        self._results.add(key)
+
+
+def _answered_call(result: ParsedMessage, calls: list[_Call]) -> _Call | None:
+    for call in calls:
+        if call.call["id"] == result.tool_call_id:
+            return call
+    namesakes = (call for call in calls if call.call["function"]["name"] == result.name)
+    return next(namesakes, calls[0] if calls else None)
+
+
+def _arguments_key(call: dict[str, Any]) -> Hashable:
+    function = call["function"]
+    return (
+        "arguments",
+        function["name"],
+        jsontext.encode_sorted(jsontext.parse_if_json(function["arguments"])),
+    )
+
+
+def _with_calls(message: ParsedMessage, text: str, calls: list[dict[str, Any]]) -> ParsedMessage:
+    if text == message.content and len(calls) == len(message.tool_calls):
+        return (
+            message if calls == message.tool_calls else replace(message, tool_calls=calls)
+        )  # ids are not sealed
+    return replace(message, content=text, tool_calls=calls).seal()
