@@ -145,8 +145,8 @@ def _is_tool_definition(message: dict[str, Any]) -> bool:
             | {"toolSpec": dict()}
         ):
             return True
-        case {"type": str(kind)}:
-            return bool(_BUILT_IN_TOOL.fullmatch(kind)) and content.keys().isdisjoint(("results", "content"))
+        case {"type": str(kind), **fields}:
+            return bool(_BUILT_IN_TOOL.fullmatch(kind)) and not {"results", "content"}.intersection(fields)
     return False
 
 

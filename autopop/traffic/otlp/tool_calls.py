@@ -15,6 +15,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from autopop import jsontext
@@ -28,25 +29,22 @@ SIMILAR_HISTORIES = 4
 MAX_UNANSWERED = 200
 
 
-@dataclass(eq=False, slots=True)
-class _Step:
-    """An assistant's message with the calls that were new in it, or a result that has no call."""
-
-    message: ParsedMessage
-    time: int
-    text: str = ""
-    calls: list["_Call"] = field(default_factory=list)
-
-
-@dataclass(eq=False, slots=True)
-class _Call:
+class _Call(msgspec.Struct, eq=False, gc=False):
     call: dict[str, Any]
-    step: _Step
+    text: str = ""  # what the assistant said as it made the call
     result: ParsedMessage | None = None
     result_time: int = 0
     model_span: ParsedSpan | None = None  # the model call that made it
     has_tool_span: bool = False
     is_in_history: bool = False
+
+
+class _Step(msgspec.Struct, gc=False):
+    """An assistant's message with the calls that were new in it, or a result that has no call."""
+
+    message: ParsedMessage
+    time: int
+    calls: list[_Call] = []
 
 
 @dataclass(eq=False, slots=True)
@@ -112,7 +110,7 @@ class ToolCallMerger:
             if only_new:
                 calls = [call for call in calls if call.model_span or not call.is_in_history]
             if calls:
-                yield _with_calls(step.message, step.text, [call.call for call in calls]), step.time
+                yield _with_calls(step.message, calls), step.time
             for call in step.calls:
                 if (result := call.result) and (not only_new or call.has_tool_span or call in calls):
                     if call.call["id"] and call.call["id"] != result.tool_call_id:
@@ -136,8 +134,8 @@ class ToolCallMerger:
                 ]
                 if step.calls:
                     self._steps.append(step)
-                if keeps_text and not calls[0].step.text:
-                    calls[0].step.text = message.content
+                if keeps_text and not calls[0].text:
+                    calls[0].text = message.content
                 view.unanswered += calls
                 added += calls
             elif message.role == "tool":
@@ -161,7 +159,7 @@ class ToolCallMerger:
         return match
 
     def _new(self, call: dict[str, Any], step: _Step, view: _View) -> _Call:
-        new, name = _Call(call, step), call["function"]["name"]
+        new, name = _Call(call), call["function"]["name"]
         step.calls.append(new)
         view.seen.add(new)
         self._index["name", name].append(new)
@@ -223,7 +221,8 @@ def _arguments_key(call: dict[str, Any]) -> Hashable:
     )
 
 
-def _with_calls(message: ParsedMessage, text: str, calls: list[dict[str, Any]]) -> ParsedMessage:
+def _with_calls(message: ParsedMessage, merged: list[_Call]) -> ParsedMessage:
+    text, calls = merged[0].text, [call.call for call in merged]
     if text == message.content and len(calls) == len(message.tool_calls):
         return (
             message if calls == message.tool_calls else replace(message, tool_calls=calls)
