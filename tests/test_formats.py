@@ -69,8 +69,8 @@ def test_an_attachment_becomes_the_same_note_in_every_shape(part):
 
 
 def test_only_valid_details_are_kept():
-    [said] = read_messages({"role": "user", "content": "Hi", "id": 7, "tokens": -1, "tags": ["a"]})
-    assert (said.id, said.tokens, said.tags) == ("7", None, ["a"])
+    [message] = read_messages({"role": "user", "content": "Hi", "id": 7, "tokens": -1, "tags": ["a"]})
+    assert (message.id, message.tokens, message.tags) == ("7", None, ["a"])
 
 
 def test_an_unknown_role_is_named():

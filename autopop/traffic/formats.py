@@ -121,7 +121,7 @@ def _add_message(messages: list[ParsedMessage], item: Any, number: int, *, detai
 
 def _was_called(name: str, messages: list[ParsedMessage]) -> bool:
     """Whether the last message that is not a tool's result calls this tool."""
-    last = next((message for message in reversed(messages) if message.role != "tool"), None)
+    last = next((message for message in reversed(messages[-100:]) if message.role != "tool"), None)
     return last is not None and any(call["function"]["name"] == name for call in last.tool_calls)
 
 

@@ -21,8 +21,8 @@ def read(attributes, events=(), **fields):
     return conventions.read(RawSpan("t", "s", "", "name", 1, 2, attributes, {}, list(events), **fields))
 
 
-def said(reading):
-    return [(each.role, each.content) for each in reading.inputs + reading.outputs]
+def texts(span):
+    return [(each.role, each.content) for each in span.inputs + span.outputs]
 
 
 EXCHANGES = {
@@ -105,14 +105,14 @@ EXCHANGES = {
 
 @pytest.mark.parametrize("name", EXCHANGES)
 def test_an_exchange_is_read_once(name):
-    reading = read(*EXCHANGES[name])
-    assert said(reading) == [("user", "Hi"), ("assistant", "Hello")]
-    assert not reading.problems
+    span = read(*EXCHANGES[name])
+    assert texts(span) == [("user", "Hi"), ("assistant", "Hello")]
+    assert not span.problems
 
 
 def test_a_chains_arbitrary_json_is_no_message():
     assert (
-        said(read({"openinference.span.kind": "CHAIN", "input.value": '{"id": 4}', "output.value": "[1]"}))
+        texts(read({"openinference.span.kind": "CHAIN", "input.value": '{"id": 4}', "output.value": "[1]"}))
         == []
     )
 
@@ -123,8 +123,8 @@ def test_indexes_are_sorted_as_numbers():
 
 
 def test_cut_off_messages_keep_their_text_and_are_flagged():
-    reading = read(CHAT | {"gen_ai.input.messages": ASKED[:-4]})
-    assert (said(reading), reading.problems) == ([("user", ASKED[:-4])], [problems.CUT_OFF])
+    span = read(CHAT | {"gen_ai.input.messages": ASKED[:-4]})
+    assert (texts(span), span.problems) == ([("user", ASKED[:-4])], [problems.CUT_OFF])
 
 
 def test_missing_content_and_dropped_attributes_are_flagged():
@@ -174,12 +174,15 @@ VALUES = st.recursive(
     max_leaves=8,
 )
 KEYS = sorted(
-    {*re.findall(r'"((?:gen_ai|ai|llm|traceloop|input|output)\.[\w.]+)"', SOURCE), *conventions._MARKS}
+    {
+        *re.findall(r'"((?:gen_ai|ai|llm|traceloop|input|output|mlflow|langsmith|logfire)\.[\w.]+)"', SOURCE),
+        *conventions._MARKS,
+    }
 )
 
 
 @settings(max_examples=200)
 @given(st.dictionaries(st.sampled_from(KEYS), VALUES | VALUES.map(json.dumps), min_size=4, max_size=12))
 def test_values_of_the_wrong_type_never_raise(attributes):
-    reading = read(attributes)
-    assert all(isinstance(each.seal().content, str) for each in reading.inputs + reading.outputs)
+    span = read(attributes)
+    assert all(isinstance(each.seal().content, str) for each in span.inputs + span.outputs)

@@ -59,6 +59,7 @@ class ToolCallMerger:
     def __init__(self) -> None:
         self._steps: list[_Step] = []
         self._index: dict[Hashable, list[_Call]] = defaultdict(list)
+        self._unparsed: list[_Call] = []  # indexed by their arguments only once an id fails to match
         self._by_id: dict[str, _Call] = {}
         self._results: set[tuple[int, str]] = set()  # their digests and call ids
         self._tool_view = _View()
@@ -147,6 +148,9 @@ class ToolCallMerger:
         name, call_id = call["function"]["name"], call["id"]
         match = self._first_unseen(("id", name, call_id), view) if call_id else None
         if match is None and self._first_unseen(("name", name), view):
+            for unparsed in self._unparsed:
+                self._index[_arguments_key(unparsed.call)].append(unparsed)
+            self._unparsed.clear()
             match = self._first_unseen(_arguments_key(call), view)
             if match is None and view is self._tool_view:
                 # A tool's own span may have no id, and may spell the arguments its own way.
@@ -163,7 +167,7 @@ class ToolCallMerger:
         step.calls.append(new)
         view.seen.add(new)
         self._index["name", name].append(new)
-        self._index[_arguments_key(call)].append(new)
+        self._unparsed.append(new)
         if call["id"]:
             self._index_by_id(new)
         else:
@@ -177,6 +181,8 @@ class ToolCallMerger:
     def _first_unseen(self, key: Hashable, view: _View) -> _Call | None:
         if not (calls := self._index.get(key)):
             return None
+        if len(calls) == 1:
+            return None if calls[0] in view.seen else calls[0]
         position = view.cursors.get(key, 0)
         while position < len(calls) and calls[position] in view.seen:
             position += 1

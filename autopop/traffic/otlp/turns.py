@@ -152,18 +152,18 @@ class _TurnBuilder:
         last_call = last_answering(recorded) if recorded else None
         answerer = last_answering(sorted(asked, key=lambda p: p.span.start)) if asked else models[-1]
 
-        messages = [replace(message, created_at=moment(lead.span.start)) for message in lead.question]
+        first = min([lead, *direct], key=lambda prompt: prompt.span.start)
+        messages = [replace(message, created_at=moment(first.span.start)) for message in lead.question]
         messages += self._tool_messages(lead, keeps_text={*direct, *asked})
         answer = self._answer(answerer, last_call)
         last = messages[-1] if messages else None
         if answer and not (last and last.role == "assistant" and last.content == answer.content):
             messages.append(replace(answer))
-        self._finish_reply(messages, lead, answerer, last_call, is_answered=answer is not None)
+        self._finish_reply(messages, first, answerer, last_call, is_answered=answer is not None)
         if not messages:
             return None
 
         speaker = last_call if last_call in direct or not direct else direct[-1]
-        first = min([lead, *direct], key=lambda prompt: prompt.span.start)
         return TraceTurn(
             messages,
             history=lead.history or (direct[0].history if direct else []),
@@ -213,7 +213,7 @@ class _TurnBuilder:
         if span.kind == "model":
             # Another instrumentor's span of the same call may have the output that this one lacks.
             others = (message for other in self.calls[span.span_id] for message in other.outputs[-1:])
-            return answerer.answer or next(filter(is_answer, others), None)
+            return answerer.answer or next(filter(is_answer, others), None) or self._wrappers_answer(span)
         if answerer.answer and not span.has_raw_output:
             return answerer.answer
         # The wrapper gave no clean output. Its own transcript or its last model call may have the answer.
@@ -221,10 +221,17 @@ class _TurnBuilder:
             return answerer.tail[-1]
         return (last_call and last_call.answer) or answerer.answer
 
+    def _wrappers_answer(self, span: ParsedSpan) -> ParsedMessage | None:
+        """The output of the outermost wrapper that has one, as when a model gave its answer to a tool."""
+        if span.error or not self.is_whole_trace:
+            return None
+        wrappers = [ancestor for ancestor in reversed(self.tree.ancestors(span)) if ancestor.kind == "agent"]
+        return next((w.outputs[-1] for w in wrappers if w.outputs and is_answer(w.outputs[-1])), None)
+
     def _finish_reply(
         self,
         messages: list[ParsedMessage],
-        lead: Prompt,
+        first: Prompt,
         answerer: Prompt,
         last_call: Prompt | None,
         *,
@@ -241,7 +248,7 @@ class _TurnBuilder:
             messages.append(reply := ParsedMessage("assistant").seal())
         if reply is None:
             return
-        start, end = min(root.start, lead.span.start), max(root.end, answerer.span.end)
+        start, end = min(root.start, first.span.start), max(root.end, answerer.span.end)
         spans = [prompt.span for prompt in self.prompts]
         reply.created_at = reply.created_at or moment(end)
         reply.error = error or reply.error

@@ -194,7 +194,7 @@ class SpanBuilder:
         output = free_form.answer(original, value, is_model=is_model)
         self._has_unreadable_output |= output.is_unreadable
         # Most steps of a chain return data. It can be an answer only if the step was asked a question.
-        if output.is_raw and not (is_model or span.inputs or streams.chunks_of(value)):
+        if output.is_unlabelled and not span.inputs:
             return
         if free_form.is_cut_off(value):
             self.flag(problems.CUT_OFF)

@@ -28,7 +28,7 @@ _COMMAND_KEYS = {"resume", "update", "goto", "graph", "type", "lg_name", "lc_dir
 # An object with one of these keys is a provider's response or a paused run, and is not itself the answer.
 _ENVELOPE_KEYS = {
     "choices", "candidates", "generations", "usage", "usage_metadata", "messages", "__interrupt__",
-    "status_code", "body_iterator",
+    "status_code", "body_iterator", "tool_calls", "toolCalls",
 }  # fmt: skip
 _OPENS_JSON = re.compile(r'\s*(\{\s*"|\[\s*[\[{"])')
 
@@ -37,6 +37,7 @@ class Output(NamedTuple):
     messages: Any = None  # for `read_messages`
     is_raw: bool = False
     is_unreadable: bool = False
+    is_unlabelled: bool = False  # it is data with no key such as `answer` to say what it is
 
 
 def decode(value: Any) -> Any:
@@ -95,14 +96,18 @@ def answer(original: Any, value: Any, *, is_model: bool) -> Output:
     is_envelope = isinstance(value, dict) and not _ENVELOPE_KEYS.isdisjoint(value)
     if is_envelope and (data is value or "choices" in value):
         return Output(is_unreadable=True)
+    if data is not value and streams.chunks_of(data) is not None:
+        return answer(data, data, is_model=is_model)
     if isinstance(data, str) and (printed.is_opaque(data) or not is_model):
         return Output(is_unreadable=bool(data.strip()))
     if is_model:
         # A model may well write JSON or code, so its output is kept as it wrote it.
         return Output(as_message("assistant", original))
-    if isinstance(text := parsed(original), str) and printed.is_object(text) and data is value:
+    if data is not value:
+        return Output(as_message("assistant", data), is_raw=True)
+    if isinstance(text := parsed(original), str) and printed.is_object(text):
         return Output(is_unreadable=True)
-    return Output(as_message("assistant", data), is_raw=True)
+    return Output(as_message("assistant", original), is_raw=True, is_unlabelled=True)
 
 
 def is_plain_text(text: str) -> bool:

@@ -15,6 +15,7 @@ from autopop import jsontext
 
 # Python's parser takes far more time and memory than JSON's.
 MAX_LENGTH = 100_000
+MAX_OPAQUE_LENGTH = 2000
 
 _LITERAL = re.compile(r"[\[(]*\{'|[\[(]+'.*'[,\])]+$|\{\"[^\"]*\": ?'", re.DOTALL)
 _CONSTRUCTOR = re.compile(r"[\[(]*(\w+\.)*[A-Z]\w+\(\w+=.*([)\]]|\.\.\.)$", re.DOTALL)
@@ -22,7 +23,8 @@ _CONSTRUCTOR = re.compile(r"[\[(]*(\w+\.)*[A-Z]\w+\(\w+=.*([)\]]|\.\.\.)$", re.D
 _FIELDS = re.compile(
     r"""(content|id|role)=['"\[].* (additional_kwargs|tool_call_id|role|choices)=""", re.DOTALL
 )
-_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+# The closing quote is optional, so that an unclosed string is scanned only once.
+_STRING = r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?"""
 _FIELD_GAP = re.compile(rf"({_STRING})|(?<!,) (?=\w+=)")
 _INNER_OBJECT = re.compile(rf"({_STRING})|<[^<>]*+>")
 _OPAQUE = re.compile(
@@ -40,7 +42,7 @@ _OPAQUE = re.compile(
 
 def is_opaque(text: str) -> bool:
     """Whether the text only names an object."""
-    return bool(_OPAQUE.fullmatch(text))
+    return len(text) <= MAX_OPAQUE_LENGTH and bool(_OPAQUE.fullmatch(text))
 
 
 def is_printed(text: str) -> bool:

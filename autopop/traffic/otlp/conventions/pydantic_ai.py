@@ -1,6 +1,7 @@
 """What Pydantic AI and Logfire add to the GenAI conventions."""
 
 from autopop import jsontext
+from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp.conventions import genai, genai_events, usage
 from autopop.traffic.otlp.conventions.builder import SpanBuilder, after_last_question
 from autopop.traffic.otlp.conventions.values import mapping
@@ -46,9 +47,7 @@ def _read_run(builder: SpanBuilder) -> None:
     is_answered = last and last.role == "assistant" and not last.tool_calls
     if not is_answered and (result := get("final_result")) is not None:
         # A structured result is given through a tool call, and is in no message.
-        span.outputs += builder.messages(
-            {"role": "assistant", "content": jsontext.as_text(result)}, "assistant"
-        )
+        span.outputs = [*span.outputs, ParsedMessage("assistant", jsontext.as_text(result))]
     builder.set_model(get("model_name"))
     keys = ("input_tokens", "output_tokens")
     builder.set_usage(usage.from_counts(*(get(f"gen_ai.aggregated_usage.{key}") for key in keys)))

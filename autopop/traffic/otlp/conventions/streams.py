@@ -24,7 +24,9 @@ _TEXT_KEYS = (
     "delta", "textDelta", "contentBlockDelta", "chunk", "token", "content", "parts", "text", "message",
     "response", "answer", "data", "kwargs",
 )  # fmt: skip
-_STREAM_KEYS = {"delta", "textDelta", "contentBlockDelta", "chunk", "token", "choices", "candidates", "done"}
+_DELTA_KEYS = {"delta", "textDelta", "contentBlockDelta", "chunk", "token"}
+# An object with any other key is a record of the app's, such as {"token": "Oslo", "label": "city"}.
+_CHUNK_KEYS = {*_TEXT_KEYS, "type", "event", "id", "index", "role", "model", "created_at"}
 # Events of these types are not the reply's text, or repeat text that earlier events brought.
 _OTHER_EVENT = re.compile(
     r"reason|think|tool|function|error|status|start|added|created|progress|done|complete|finish|(\b|_)end\b"
@@ -52,9 +54,16 @@ def join(chunks: list[Any]) -> dict[str, Any] | None:
 
 
 def _is_chunk(item: dict[str, Any]) -> bool:
-    kind = item.get("type") or item.get("id")
-    kind = label(kind[-1] if isinstance(kind, list) and kind else kind).lower()
-    return not _STREAM_KEYS.isdisjoint(item) or kind.endswith(("chunk", "delta", "token"))
+    match item:
+        case {"choices": [dict(), *_]} | {"candidates": [{"content": _}, *_]}:
+            return True
+        case {"done": bool(), "message": dict()} | {"done": bool(), "response": str()}:  # Ollama
+            return True
+        case {"lc": _, "id": [*_, str(kind)]} | {"type": str(kind)} if kind.lower().endswith(
+            ("chunk", "delta")
+        ):
+            return True
+    return item.keys() <= _CHUNK_KEYS and not _DELTA_KEYS.isdisjoint(item)
 
 
 def _chunks_of_text(text: str) -> list[Any] | None:
@@ -74,8 +83,9 @@ def _chunks_of_text(text: str) -> list[Any] | None:
         return [parsed(line[2:]) if line[0] == "0" else None for line in lines]
     if all(line.startswith("{") for line in lines):
         chunks = [jsontext.parse_if_json(line) for line in lines]
-        if all(isinstance(chunk, dict) for chunk in chunks) and any(_is_chunk(c) or _text(c) for c in chunks):
-            return chunks
+        if all(isinstance(chunk, dict) for chunk in chunks):
+            is_stream = any(map(_is_chunk, chunks)) or all(chunk.keys() <= _CHUNK_KEYS for chunk in chunks)
+            return chunks if is_stream else None
     return None
 
 
