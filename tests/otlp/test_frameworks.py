@@ -300,6 +300,12 @@ def test_a_real_tool_may_be_named_after_a_handoff(store):
     assert lines(session) == ["u:Q", "c:handoff_to_human", "t:ok", "a:A"]
 
 
+@pytest.mark.parametrize("name", ["execute_tool find", "running tool: find", "find.tool"])
+def test_a_tool_is_known_by_its_spans_name(store, name):
+    tool = step(3, langfuse("tool", {"item": "atlas"}, "2"), name=name)
+    assert lines(store(root(), step(2, genai(ASKED, assistant("", FIND))), tool)) == WITH_TOOL[:3]
+
+
 def errors_after(store, fields):
     tool = step(3, genai_tool("find", None, "c1"), **fields)
     session = store(root(), step(2, genai(ASKED, assistant("", FIND))), tool)

@@ -17,7 +17,7 @@ from autopop.traffic.parts import first, label, text_of
 # Open models write their reasoning into the text, before the answer.
 _THINKING = re.compile(r"<(think|thinking)>.*?</\1>\s*", re.DOTALL)
 # LangChain adds metadata of its own, which describes one step rather than the conversation.
-_STEP_METADATA = ("ls_", "lc_", "langgraph_", "checkpoint_ns", "checkpoint_id")
+_STEP_METADATA = ("ls_", "lc_", "langgraph_", "checkpoint_ns", "checkpoint_id", "is_langchain_root")
 
 
 class SpanBuilder:

@@ -41,7 +41,9 @@ def read(builder: SpanBuilder) -> None:
         flattened = {name: parsed(value) for name, value in under(own, f"{key}.").items()}
         metadata = mapping(own.get(key)) | flattened
         if "langgraph_step" in metadata:
-            metadata.pop("tags", None)  # such as `graph:step:3`
+            # LangChain's handler adds these to each step, such as the tag `graph:step:3`.
+            builder.set_call(id=metadata.get("tool_call_id"))
+            metadata = {k: v for k, v in metadata.items() if k not in ("tags", "color", "tool_call_id")}
         builder.add_metadata(metadata)
     builder.add_metadata({key: own[key] for key in ("environment", "release", "version") if key in own})
     if own.get("observation.level") == "ERROR" and not span.error:

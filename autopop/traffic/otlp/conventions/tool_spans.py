@@ -12,6 +12,10 @@ from autopop.traffic.parts import label, result_text
 
 # A real tool's name has no spaces, so `handoff_to_human` does not match.
 _HANDOFF = re.compile(r"hand[ -]?off(:| to | from )|.* (→|->) .*handoff$", re.IGNORECASE)
+# What instrumentors put around a tool's name to make its span's name.
+_SPAN_NAME_AFFIX = re.compile(
+    r"^(execute_tool|tools/call|(running tool|tool|function):) +|\.tool$", re.IGNORECASE
+)
 _WRAPPER_KEYS = {"args", "kwargs", "sanitize_inputs_outputs"}
 
 
@@ -24,7 +28,7 @@ def is_handoff(call: dict[str, Any], span_name: str) -> bool:
 
 def read(call: dict[str, Any], span_name: str, error: str) -> tuple[ParsedMessage, ParsedMessage]:
     """The assistant's message that holds the call, and the tool's result."""
-    name = label(call.get("name")) or span_name
+    name = label(call.get("name")) or _SPAN_NAME_AFFIX.sub("", span_name)
     result = _result(call.get("result"))
     call_id = label(call.get("id")) or result.tool_call_id
     arguments = _arguments(call.get("arguments", {}), list(mapping(call.get("parameters"))))
