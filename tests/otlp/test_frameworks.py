@@ -127,6 +127,10 @@ CONVERSATIONS = {
         ],
         WITH_TOOL,
     ),
+    "a tool span with an empty object for its result": (
+        [root(), step(3, genai_tool("find", "{}", "c1")), step(4, genai(WITH_RESULT, assistant("A")))],
+        WITH_TOOL,
+    ),
     "a structured answer through a tool call": (
         [
             root(langfuse("span", "Q", {"response": {"comment": "Up"}})),

@@ -199,7 +199,7 @@ class ToolCallMerger:
         key = (result.digest, result.tool_call_id)
         if call and call.result is None:
             call.result, call.result_time = result, time
-        elif call and call.result and result.size and not call.result.size:
+        elif call and call.result and result.content and call.result.content in ("", "{}"):
             call.result = replace(result, error=result.error or call.result.error)  # its span had no content
         elif not call and key not in self._results:
             # An agent that writes code runs tools that no model asked for by name, and then reports their
