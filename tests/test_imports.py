@@ -289,3 +289,34 @@ def test_public_conversations_give_their_counts(load, source, shared_data, name,
     job = load(source, (shared_data / "conversations" / name).read_bytes(), name)
     assert (job.errors, job.imported, source.sessions.filter(ended=True).count()) == ([], sessions, sessions)
     assert sum(map(len, Message.objects.values_list("tools", flat=True))) == calls
+
+
+def usage_of_answers(source):
+    answers = source.messages.filter(role="assistant").order_by("pk")
+    return list(answers.values_list("input_tokens", "output_tokens", "tokens", "cost"))
+
+
+def test_an_imported_message_keeps_its_usage_and_is_priced(load, source):
+    usage = {"model": "gpt-4o", "usage": {"prompt_tokens": 1000, "completion_tokens": 100}}
+    details = [usage, usage | {"cost": 0}, {"input_tokens": -1, "output_tokens": 5, "cost": 2}]
+    lines = [{"id": n, "messages": [HELLO[0], HELLO[1] | each]} for n, each in enumerate(details, 1)]
+    load(source, jsonl(lines), "chats.jsonl")
+    assert usage_of_answers(source) == [(1000, 100, 1100, 0.0035), (1000, 100, 1100, 0), (None, 5, 5, 2)]
+
+
+def test_a_turns_columns_give_its_answers_usage(load, source):
+    header = "session,input,output,Model,Prompt tokens,Completion tokens,Cost\n"
+    load(source, header + "s,a,b,gpt-4o,1000,100,\ns,c,d,own,1,2,0.5\ns,e,f,own,n/a,,n/a\n")
+    assert usage_of_answers(source) == [(1000, 100, 1100, 0.0035), (1, 2, 3, 0.5), (None, None, None, None)]
+
+
+def test_a_whole_conversations_cost_is_not_put_on_one_of_its_answers(load, source):
+    load(source, jsonl([{"messages": HELLO * 2, "cost": 3}]), "chats.jsonl")
+    assert usage_of_answers(source) == [(None, None, None, None)] * 2
+
+
+def test_a_conversation_with_no_id_is_the_same_one_when_its_price_has_changed(load, source, settings):
+    answer = HELLO[1] | {"model": "gpt-4o", "input_tokens": 1, "output_tokens": 1}
+    for settings.CURRENCY in ("USD", "EUR"):
+        load(source, jsonl([{"messages": [HELLO[0], answer]}]), "chats.jsonl")
+    assert source.sessions.count() == 1

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 import pydantic
+from msgspec.structs import replace
 
 from autopop import jsontext
 from autopop.errors import from_pydantic
@@ -25,7 +26,7 @@ MESSAGES = "messages"
 _REPLIES = ("response", "output", "completion", "outputs", "answer")
 
 
-class Piece(msgspec.Struct):
+class Piece(msgspec.Struct, omit_defaults=True):
     """What one line says."""
 
     id: str
@@ -36,6 +37,7 @@ class Piece(msgspec.Struct):
     metadata: dict[str, Any]
     time: datetime | None
     order: float | None
+    of_answer: dict[str, Any] = {}
 
 
 _decode = msgspec.json.Decoder(Piece).decode
@@ -80,6 +82,7 @@ class Conversations:
         lists = self.message_lists(columns)
         fields: dict[str, Any] = {}
         metadata: dict[str, Any] = {}
+        of_answer: dict[str, Any] = {}
         for name, meaning in self.mapping([name for name in columns if name not in lists]).items():
             held = columns[name]
             if not meaning or held is None or held == "":
@@ -88,6 +91,8 @@ class Conversations:
                 metadata |= inner
             elif meaning == "metadata" or _is_misplaced(meaning, held, has_lists=bool(lists)):
                 metadata[name] = held
+            elif meaning in meanings.OF_ANSWER:
+                metadata[name], of_answer[meaning] = held, _unpacked(held)
             elif meaning in meanings.LABELS:
                 fields[meaning] = held
             else:
@@ -99,12 +104,12 @@ class Conversations:
         except pydantic.ValidationError as error:
             field, problems = next(iter(from_pydantic(error, prefix="session").message_dict.items()))
             raise BadLine(f"{field}: {problems[0]}.") from None
-        data = jsontext.encode_sorted(piece)
+        piece.of_answer = of_answer
         if piece.id:
             return Prepared(("part" if not lists else "id", piece.id), jsontext.encode(piece), not lists)
         if "role" in fields and not lists:
             raise BadLine("This message has no session id. Give it one, or say which column holds it.")
-        return Prepared(("content", identity_of(data).hex), jsontext.encode(piece))
+        return Prepared(("content", identity_of(_content(piece)).hex), jsontext.encode(piece))
 
     def _piece(self, fields: dict[str, Any], metadata: dict[str, Any], lists: list[Any]) -> Piece:
         messages = [said for each in lists for said in read_messages(each)] if lists else _spoken(fields)
@@ -171,6 +176,32 @@ def _tags(value: Any) -> list[str]:
     return [text for tag in tags if (text := jsontext.as_text(tag).strip())]
 
 
+def _content(piece: Piece) -> bytes:
+    """What a line with no id is known by. Usage is left out, so that a new price makes no new session."""
+
+    def without_usage(message: ParsedMessage) -> ParsedMessage:
+        tokens = message.tokens if message.input_tokens is message.output_tokens is None else None
+        return replace(message, tokens=tokens, input_tokens=None, output_tokens=None, cost=None)
+
+    return jsontext.encode_sorted(
+        replace(piece, messages=[*map(without_usage, piece.messages)], of_answer={})
+    )
+
+
+def _add_to_answer(piece: Piece) -> None:
+    """Fill the gaps in the line's answer. With several answers, nothing says which one the columns are of."""
+    answers = [message for message in piece.messages if message.role == "assistant"]
+    if not piece.of_answer or len(answers) != 1:
+        return
+    [answer] = answers
+    names = [name for name in meanings.OF_ANSWER if name != "usage"]
+    own = {name: value for name in names if (value := getattr(answer, name)) not in (None, "")}
+    time = answer.created_at or piece.time
+    [filled] = read_messages({"role": "assistant", "content": "", "created_at": time} | piece.of_answer | own)
+    for name in names:
+        setattr(answer, name, getattr(filled, name))
+
+
 def _joined(pieces: list[Piece], *, rank: int) -> SessionUpdate:
     """The session that these lines make up, in their order, else in that of their times, else the file's."""
     times = [piece.time for piece in pieces if piece.time]
@@ -179,13 +210,14 @@ def _joined(pieces: list[Piece], *, rank: int) -> SessionUpdate:
     if all(piece.order is not None for piece in pieces):
         pieces.sort(key=lambda piece: piece.order or 0)
     first = pieces[0]
-    session_id = first.id or f"file-{identity_of(jsontext.encode_sorted(first), rank).hex[:20]}"
+    session_id = first.id or f"file-{identity_of(_content(first), rank).hex[:20]}"
     # What differs from line to line is about the message, and the rest is about the session.
     metadata = {name: value for piece in pieces for name, value in piece.metadata.items()}
     varying = {name for piece in pieces for name, value in piece.metadata.items() if value != metadata[name]}
     messages: list[ParsedMessage] = []
     system: list[ParsedMessage] = []
     for piece in pieces:
+        _add_to_answer(piece)
         if own := {name: value for name, value in piece.metadata.items() if name in varying}:
             piece.messages[-1].metadata = own
         if piece.system and piece.system != system and piece.messages[0].role != "system":

@@ -21,11 +21,20 @@ _MEANINGS = {
     "time": ("Time", "startedat createdat timestamp time datetime date created sentat starttime start"),
     "user": ("User id", "userid user customerid username"),
     "tags": ("Tags", "tags tag"),
+    "model": ("Model", "model modelname"),
+    "input_tokens": ("Input tokens", "inputtokens prompttokens"),
+    "output_tokens": ("Output tokens", "outputtokens completiontokens"),
+    "tokens": ("Total tokens", "totaltokens tokens"),
+    "usage": ("Token usage, as a JSON object", "usage"),
+    "cost": ("Cost of the answer", "cost totalcost"),
+    "latency_ms": ("Latency in milliseconds", "latencyms"),
     "metadata": ("Metadata, as a JSON object", "metadata"),
 }  # fmt: skip
 LABELS = {meaning: label for meaning, (label, _) in _MEANINGS.items()}
 # A line that holds a whole conversation has no single speaker or place.
 OF_PARTS = ("role", "content", "input", "tool_calls", "tool_call_id", "order")
+# These go on the line's answer, and are kept as metadata too.
+OF_ANSWER = ("model", "input_tokens", "output_tokens", "tokens", "usage", "cost", "latency_ms")
 
 
 def plain(name: str) -> str:

@@ -41,7 +41,19 @@ _BODY_KEYS = {
     "audio",
     "additional_kwargs",
 }
-_DETAILS = {"id", "created_at", "model", "tokens", "latency_ms", "error", "tags", "metadata", "context"}
+_USAGE = ("tokens", "input_tokens", "output_tokens", "cost")
+_DETAILS = {
+    "id",
+    "created_at",
+    "model",
+    "latency_ms",
+    "error",
+    "tags",
+    "metadata",
+    "context",
+    "usage",
+    *_USAGE,
+}
 # The items of OpenAI's Responses API that have no role.
 _ITEM_ENDINGS = ("_call", "_call_output", "reasoning", "item_reference")
 # The tools that a provider runs itself, such as `web_search_preview` or `bash_20250124`.
@@ -269,5 +281,6 @@ def _add_details(parsed: ParsedMessage, message: dict[str, Any]) -> None:
         invalid = {each["loc"][0] for each in error.errors()}
         given = {key: value for key, value in given.items() if key not in invalid}
         checked = ChatMessage(role="user", **given)
-    for key in given:
-        setattr(parsed, key, getattr(checked, key))
+    details = checked.as_parsed()
+    for key in {*given, *_USAGE} - {"usage"}:
+        setattr(parsed, key, getattr(details, key))
