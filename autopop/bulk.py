@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from operator import itemgetter
 from typing import Any
+from uuid import UUID
 
 from django.db import connection, models
 
@@ -38,6 +39,19 @@ def insert(model: type[models.Model], records: Sequence[Record]) -> None:
         copy.set_types([re.sub(r"\(\d+\)", "", types[column]) for column in records[0]])
         for values in map(itemgetter(*records[0]), records):
             copy.write_row(values)
+
+
+def insert_missing(model: type[models.Model], records: Sequence[Record]) -> None:
+    """Like `insert`, but leaves out the records whose unique keys are taken."""
+    if not records:
+        return
+    table, columns = model._meta.db_table, _quoted(records[0])
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"INSERT INTO {table} ({columns}) "
+            f"SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s) ON CONFLICT DO NOTHING",
+            [jsontext.as_text(records)],
+        )
 
 
 def update(model: type[models.Model], records: Sequence[Record]) -> None:
@@ -74,6 +88,11 @@ def add(
             f"ON CONFLICT ({_quoted(key)}) DO UPDATE SET {sums}",
             [jsontext.as_text(records)],
         )
+
+
+def array(numbers: Iterable[int | UUID]) -> str:
+    """An array's literal. psycopg takes several times as long, as it looks at each item for quotes."""
+    return f"{{{','.join(map(str, numbers))}}}"
 
 
 def _quoted(columns: Iterable[str]) -> str:

@@ -24,6 +24,7 @@ MAX_SESSION_REPEATS = whole_number("MAX_SESSION_REPEATS", 500)  # of one session
 MAX_FEEDBACK_BYTES = whole_number("MAX_FEEDBACK_BYTES", MIB // 4)  # of one session
 MAX_TRACE_SPANS = whole_number("MAX_TRACE_SPANS", 10_000)
 TRACE_WAIT_SECONDS = whole_number("TRACE_WAIT_SECONDS", 60, least=0)  # for a root span or a session id
+OPEN_TURN_SECONDS = whole_number("OPEN_TURN_SECONDS", 600)  # for the next span of an unfinished turn
 MAX_JSON_OBJECTS = whole_number("MAX_JSON_OBJECTS", 300_000)
 MAX_JSON_DEPTH = whole_number("MAX_JSON_DEPTH", 64)
 MAX_OTLP_SPANS = whole_number("MAX_OTLP_SPANS", 50_000)  # or log records, in one request

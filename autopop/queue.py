@@ -16,7 +16,7 @@ class Task(NamedTuple):
 
 
 SWEEP = Task("autopop.tasks.sweep")
-SETTLE_TRACES = Task("autopop.tasks.settle_traces")
+DERIVE_TRACES = Task("autopop.tasks.derive_traces")
 WAKE_RULES = Task("autopop.tasks.wake_rules")
 RUN_RULE = Task("autopop.tasks.run_rule")
 RUN_BACKFILL = Task("autopop.tasks.run_backfill")

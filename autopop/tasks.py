@@ -12,8 +12,8 @@ from autopop.traffic.otlp import intake
 from autopop.upkeep import purging, retention
 
 
-def settle_traces(source_id: int) -> None:
-    intake.settle(source_id=source_id)
+def derive_traces(source_id: int) -> None:
+    intake.derive_due(source_id=source_id)
 
 
 def wake_rules(source_id: int) -> None:

@@ -20,8 +20,9 @@ from autopop.server import heartbeats
 from autopop.teams import flags
 from autopop.teams.keys import create_key
 from autopop.traffic import tombstones
-from autopop.traffic.otlp.intake import take_in
-from autopop.traffic.otlp.spans import Reading
+from autopop.traffic.messages import ParsedMessage
+from autopop.traffic.otlp.intake import ingest
+from autopop.traffic.otlp.spans import ParsedSpan
 from tests.pages.sent_form import SentForm
 from tests.uploading import started
 
@@ -58,8 +59,8 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         drain()
         backfill.start(rule)
         imports.step(import_id=started(rule.dataset, "input\nHello\n").pk)
-        reading = Reading("01", 1, 2, conventions=["GenAI"])
-        take_in(source_id=rule.source_id, traces={name.encode().hex().zfill(32): [reading]})
+        span = ParsedSpan("01", 1, 2, inputs=[ParsedMessage("system", name * 100)], conventions=["GenAI"])
+        ingest(source_id=rule.source_id, spans={name.encode().hex().zfill(32): [span]})
         rule.omissions.create(session=rule.source.sessions.last(), revision=1, reason=name)
         team.channels.create(name=name, type="slack")
         config.watches.create(evaluator=config.evaluators.get().evaluator)

@@ -1,8 +1,7 @@
 """How spans become the conversation that the end user had."""
 
 import re
-from copy import deepcopy
-from itertools import count
+from itertools import chain
 
 import pytest
 from hypothesis import given, settings
@@ -10,57 +9,13 @@ from hypothesis import strategies as st
 
 from autopop import limits
 from autopop.datasets.rows import delete_rows
-from autopop.models import EvaluationResult, Message, Row, Source, Trace
+from autopop.models import EvaluationResult, Row, Source, Trace
 from autopop.tasks import sweep
-from autopop.traffic.messages import ParsedMessage, tool_call
 from autopop.traffic.otlp.conventions import problems
-from autopop.traffic.otlp.intake import take_in
 from autopop.traffic.otlp.spans import ParsedSpan
 from autopop.traffic.sources import save_source
 from tests.chats import cells, chat
-
-ROLES = {"u": "user", "a": "assistant", "s": "system", "t": "tool"}
-serial = count(1)
-
-
-def said(*texts):
-    """ "u:Hi" is a user's message, "c:find" a call of a tool, and "t:ok" its result."""
-    return [
-        ParsedMessage("assistant", tool_calls=[tool_call("c1", text[2:], {})])
-        if text[0] == "c"
-        else ParsedMessage(ROLES[text[0]], text[2:], tool_call_id="c1" if text[0] == "t" else "")
-        for text in texts
-    ]
-
-
-def trace(*spans, session="s"):
-    """Spans in the order that they start, each as (parent's index, kind, inputs, outputs, other fields)."""
-    number, readings = next(serial), []
-    for index, (parent, kind, inputs, outputs, *more) in enumerate(spans):
-        start = (1_800_000_000 + number * 100 + index) * 10**9
-        is_parent = any(other[0] == index for other in spans)
-        fields = {"session_id": session} if parent is None else {"parent_id": f"{parent:016x}"}
-        end = start + (50 - 2 * index if is_parent else 1) * 10**9
-        fields |= {"kind": kind, "inputs": said(*inputs), "outputs": said(*outputs), **dict(*more)}
-        readings.append((f"{number:032x}", ParsedSpan(f"{index:016x}", start, end, **fields)))
-    return readings
-
-
-def call(inputs, *outputs, **fields):
-    return trace((None, "model", inputs, outputs, fields))
-
-
-def post(source, spans):
-    traces = {}
-    for trace_id, reading in deepcopy(spans):
-        traces.setdefault(trace_id, []).append(reading)
-    return take_in(source_id=source.pk, traces=traces)
-
-
-def transcript(source):
-    messages = source.sessions.get().transcript()
-    return [f"c:{m.tools[0]}" if m.tools else f"{m.role[0]}:{m.content}" for m in messages]
-
+from tests.spans import call, parsed, post, serial, skewed, state, trace, transcript
 
 ANSWER = "a:Your refund is on its way."
 CONVERSATIONS = {
@@ -170,29 +125,87 @@ def test_spans_give_the_conversation_that_the_user_had(source, spans, expected):
     assert transcript(source) == expected
 
 
-def state(source):
-    source.refresh_from_db()
-    session = source.sessions.get()
-    messages = list(session.transcript().values())
-    for message in messages:
-        for name in ("id", "source_id", "session_id", "revision", "received_at"):
-            del message[name]
-    return source.session_count, source.message_count, session.external_id, session.started_at, messages
+def post_in_pieces(source, spans, data, drain):
+    left = data.draw(st.permutations(spans + data.draw(st.lists(st.sampled_from(spans), max_size=3))))
+    while left:
+        size = data.draw(st.integers(1, 3))
+        assert post(source, left[:size]) == {}
+        left = left[size:]
+        drain(after=data.draw(st.sampled_from([0, 5, limits.TRACE_WAIT_SECONDS])))
+
+
+def new_sources(team):
+    return [save_source(Source(team=team, name=f"s{next(serial)}")) for _ in range(2)]
+
+
+def with_skewed_clocks(spans, data):
+    shifts = {trace_id: data.draw(st.sampled_from([0, 0, 145, -145, 1000])) for trace_id in dict(spans)}
+    return [moved for each in spans for moved in skewed([each], shifts[each[0]])]
 
 
 @settings(max_examples=40)
 @given(name=st.sampled_from(list(CONVERSATIONS)), data=st.data())
 def test_shuffling_splitting_and_repeating_spans_changes_nothing(team, drain, name, data):
-    spans, _ = CONVERSATIONS[name]
-    at_once, piecemeal = (save_source(Source(team=team, name=f"s{next(serial)}")) for _ in range(2))
+    spans = with_skewed_clocks(CONVERSATIONS[name][0], data)
+    at_once, piecemeal = new_sources(team)
     post(at_once, spans)
-    left = data.draw(st.permutations(spans + data.draw(st.lists(st.sampled_from(spans), max_size=3))))
-    while left:
-        size = data.draw(st.integers(1, 3))
-        assert post(piecemeal, left[:size]) == {}
-        left = left[size:]
-        drain(after=data.draw(st.sampled_from([0, limits.TRACE_WAIT_SECONDS])))
+    post_in_pieces(piecemeal, spans, data, drain)
     assert state(piecemeal) == state(at_once)
+
+
+@settings(max_examples=30)
+@given(
+    questions=st.lists(st.sampled_from(["yes", "no", "why? " * 30]), min_size=2, max_size=7),
+    window=st.sampled_from([1, 2, 100]),
+    data=st.data(),
+)
+def test_history_gives_the_order_whatever_the_clocks_say(team, drain, questions, window, data):
+    spans, turns = [], []
+    for number, question in enumerate(questions):
+        asked, answer = f"u:{question}", f"a:{number}" * data.draw(st.sampled_from([1, 60]))
+        inputs = ["s:" + "Be kind. " * 20, *chain(*turns[-window:]), asked]
+        if data.draw(st.booleans()):
+            spans += call(inputs, answer)
+        else:
+            spans += trace((None, "other", [], []), (0, "model", inputs, [answer]))
+        turns.append([asked, answer])
+    source, _ = new_sources(team)
+    post_in_pieces(source, with_skewed_clocks(spans, data), data, drain)
+    assert transcript(source) == [inputs[0], *chain(*turns)]
+
+
+def four_turns(*skews):
+    history, traces = [], []
+    for number, seconds in enumerate(skews):
+        traces.append(skewed(call([*history, f"u:q{number}"], f"a:{number}"), seconds))
+        history += [f"u:q{number}", f"a:{number}"]
+    return traces
+
+
+@pytest.mark.parametrize("skews", [(0, 450, 0, 0), (450, 0, 0, 0), (0, 0, -450, 0), (900, 600, 300, 0)])
+def test_a_wrong_clock_makes_no_extra_row(source, make_rule, drain, skews):
+    rule = make_rule()
+    for spans in four_turns(*skews):
+        post(source, spans)
+        drain()
+    assert (cells(rule.dataset), Row.objects.count()) == (["0", "1", "2", "3"], 4)
+
+
+def test_the_same_turn_again_and_again_is_ordered_by_the_length_of_its_history(source):
+    traces = [call(["u:yes", "a:ok"] * turn + ["u:yes"], "a:ok", model=f"m{turn}") for turn in range(5)]
+    post(source, skewed(traces[1], 1000) + traces[0] + traces[2] + traces[3] + traces[4])
+    assert [each.model for each in source.sessions.get().transcript()[1::2]] == ["m0", "m1", "m2", "m3", "m4"]
+
+
+def test_a_tool_loop_over_two_servers_keeps_its_answer(source):
+    post(source, skewed(call(["u:1"], "c:find"), 450) + call(["u:1", "c:find", "t:ok"], "a:1"))
+    assert transcript(source) == ["u:1", "c:find", "t:ok", "a:1"]
+
+
+def test_a_question_from_the_prompts_examples_does_not_move_to_the_front(source):
+    examples = ["u:example", "a:like so"]
+    post(source, call([*examples, "u:1"], "a:1") + call([*examples, "u:example"], "a:2"))
+    assert transcript(source) == [*examples, "u:1", "a:1", "u:example", "a:2"]
 
 
 def test_tokens_count_once_and_the_rest_is_kept(source):
@@ -223,13 +236,6 @@ def test_inner_prompts_can_be_read_as_steps(source, admin_client):
     page = admin_client.get(session.get_absolute_url()).text
     steps = admin_client.get(re.search(r'href="([^"]+/steps)"', page)[1]).text
     assert ("Look into it" in page, "Look into it" in steps, "found" in steps) == (False, True, True)
-
-
-def test_text_is_stored_once_however_often_it_is_resent(source):
-    post(source, call(["u:first words"], "a:1"))
-    post(source, call(["u:first words", "a:1", "u:2"], "a:2"))
-    assert "first words" not in str(list(Trace.objects.values()))
-    assert Message.objects.filter(content="first words").count() == 1
 
 
 def test_spans_with_no_conversation_make_no_session_and_are_forgotten(source, drain):
@@ -299,7 +305,8 @@ def test_missing_content_is_no_problem_once_log_records_bring_it(source):
     post(source, [(trace_id, span)])
     assert source.notes.count() == 1
     logs = [
-        ParsedSpan(span.span_id, 1, 1, is_log=True, inputs=said(text)) for text in ("u:yes", "a:ok", "u:yes")
+        ParsedSpan(span.span_id, 1, 1, is_log=True, inputs=parsed(text))
+        for text in ("u:yes", "a:ok", "u:yes")
     ]
     for _ in range(2):
         post(source, [(trace_id, log) for log in logs])

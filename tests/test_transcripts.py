@@ -37,6 +37,22 @@ CASES = {
     "a regenerated answer in a window": (["u1 a1 u2 a2 u3 a3", "u2 a2 u3 a3b"], "u1 a1 u2 a2 u3 a3b"),
     "nothing in common": (["u1 a1", "u2 a2"], "u1 a1 u2 a2"),
     "the same question again, sent alone": (["u1 a1 uyes a2", "uyes a3"], "u1 a1 uyes a2 uyes a3"),
+    "the first question again, from a client that sends no history": (
+        ["u1 a1", "u2 a2", "u3 a3", "u1 a4"],
+        "u1 a1 u2 a2 u3 a3 u1 a4",
+    ),
+    "a question and then its answer, from such a client": (
+        ["u1", "u1 a1", "u2", "u2 a2", "u1", "u1 a3"],
+        "u1 a1 u2 a2 u1 a3",
+    ),
+    "a changed system prompt, from such a client": (
+        ["s1 u1 a1", "s1 u2 a2", "s1 u3 a3", "s2 u1 a4"],
+        "s1 u1 a1 u2 a2 u3 a3 s2 u1 a4",
+    ),
+    "a regenerated first answer, once the client has resent history": (
+        ["u1 a1", "u2 a2", "u1 a1 u2 a2 u3 a3", "u1 a1b"],
+        "u1 a1b",
+    ),
     "the same turn twice in a transcript": (["uyes aok", "uyes aok uyes aok"], "uyes aok uyes aok"),
     "a kept start and a trimmed middle": (
         ["u1 a1 u2 a2 u3 a3", "u1 a1 u3 a3 u4 a4"],
@@ -95,13 +111,38 @@ def test_no_sequence_of_transcripts_destroys_a_message_or_makes_a_retry_count(so
     ever_stored = set()
     for transcript in sent:
         send("s", messages(transcript))
-        now_stored = set(Message.objects.values_list("pk", "content"))
+        now_stored = set(Message.objects.values_list("pk", "own_content"))
         assert now_stored >= ever_stored
         ever_stored = now_stored
     for transcript in sent:
         assert send("s", messages(transcript)) == (0, 0, 0)
     positions = list(source.sessions.get().transcript().values_list("position", flat=True))
     assert positions == list(range(len(positions)))
+
+
+def stamped(text, name, number):
+    values = {
+        "id": lambda role: f"{role}-{number}",
+        "created_at": lambda role: f"2026-05-0{number}T12:00:00Z",
+    }
+    return [message | {name: values[name](message["role"])} for message in messages(text)]
+
+
+@pytest.mark.parametrize("name", ["id", "created_at"])
+@pytest.mark.parametrize(
+    "turns", [["u1 a1", "u1 a1"], ["u1 a1", "u2 a2", "u1 a1"], ["u1 a1", "u2 a2", "u2 a2"]]
+)
+def test_an_identical_turn_is_new_if_its_ids_or_times_differ(source, send, name, turns):
+    for _ in range(2):
+        for number, text in enumerate(turns, 1):
+            send("s", stamped(text, name, number))
+    assert standing(source) == " ".join(turns)
+
+
+def test_a_client_that_resends_history_may_stamp_it_anew(source, send):
+    for number, text in enumerate(["u1 a1", "u1 a1 u2 a2", "u1 a1"], 1):
+        send("s", stamped(text, "created_at", number))
+    assert standing(source) == "u1 a1 u2 a2"
 
 
 def test_tool_calls_are_compared_by_name_and_arguments(source, send):

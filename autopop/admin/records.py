@@ -10,6 +10,7 @@ from django.http import HttpRequest
 from autopop import models
 from autopop.admin.base import ReadOnlyAdmin
 from autopop.admin.sites import site
+from autopop.models.traffic import message_content
 
 _COUNTS = ["scored", "passed", "failed", "errors", "skipped"]
 
@@ -50,6 +51,8 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.Usage: ["team", "day", "calls", "tokens", "cost"],
     models.RunAllowance: ["team", "full_at"],
     models.Trace: ["source", "trace_id", "session_id", "received_at", "due_at"],
+    models.Span: ["source", "trace_id"],
+    models.Text: ["source", "digest"],
     models.SourceNote: ["source", "kind", "text", "count", "last_seen_at"],
     models.Purge: ["model"],
     models.Tombstone: ["team", "erased_at"],
@@ -89,8 +92,8 @@ class MessageAdmin(ReadOnlyAdmin):
     list_display = ["id", "session_id", "position", "role", "text", "model", "retired", "created_at"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        messages: QuerySet[Any] = super().get_queryset(request).annotate(opening=Left("content", 80))
-        return messages
+        messages: QuerySet[Any] = super().get_queryset(request)
+        return messages.annotate(opening=Left(message_content(), 80))
 
     def text(self, message: Any) -> Any:
         return message.opening

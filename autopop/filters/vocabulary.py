@@ -7,6 +7,8 @@ negative one if none does. In the SQL, `m` is a message and `{name}` a column of
 from dataclasses import dataclass
 from typing import Literal
 
+from autopop.models.traffic import MESSAGE_CONTENT
+
 ValueType = Literal["text", "list", "regex", "number", "time", "boolean"]
 
 
@@ -87,8 +89,13 @@ class Field:
     choices: tuple[str, ...] = ()  # its only values, if it has few
 
 
-def _text(sql: str, where: str = "true") -> str:
-    return f"SELECT {sql} AS value WHERE {where} AND {sql} <> ''"
+def _text(sql: str) -> str:
+    return f"SELECT {sql} AS value WHERE {sql} <> ''"
+
+
+def _content(role: str) -> str:
+    """A shared text is never empty, so it need not be looked up to find that out."""
+    return f"SELECT {MESSAGE_CONTENT} AS value WHERE m.role = '{role}' AND m.own_content IS DISTINCT FROM ''"
 
 
 def _number(sql: str) -> str:
@@ -129,8 +136,8 @@ FIELDS = {
     field.name: field
     for field in [
         Field("tags", "Tags", _NAMES, of_session=_each("{tags}"), of_message=_each("m.tags")),
-        Field("input", "User's text", _TEXT, of_message=_text("m.content", "m.role = 'user'")),
-        Field("output", "Assistant's text", _TEXT, of_message=_text("m.content", "m.role = 'assistant'")),
+        Field("input", "User's text", _TEXT, of_message=_content("user")),
+        Field("output", "Assistant's text", _TEXT, of_message=_content("assistant")),
         Field("tool", "Tool called", _NAMES, of_message=_each("m.tools")),
         Field("model", "Model", _NAMES, of_message=_text("m.model")),
         Field("session", "Session id", _NAME, of_session=_text("{external_id}")),

@@ -35,8 +35,8 @@ from autopop.models.runs import (
     Wait,
 )
 from autopop.models.teams import ApiKey, Flag, KeyScope, Membership, Role, Team
-from autopop.models.traces import NoteKind, SourceNote, Trace
-from autopop.models.traffic import Message, Session, Source, Speaker
+from autopop.models.traces import NoteKind, SourceNote, Span, Trace
+from autopop.models.traffic import Message, Session, Source, Speaker, Text
 from autopop.models.upkeep import Purge, Tombstone
 
 __all__ = [
@@ -118,9 +118,11 @@ __all__ = [
     "Session",
     "Source",
     "SourceNote",
+    "Span",
     "Speaker",
     "Tally",
     "Team",
+    "Text",
     "TickStatus",
     "Tombstone",
     "Total",

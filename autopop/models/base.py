@@ -14,7 +14,7 @@ from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.types import json
 
-from autopop import jsontext
+from autopop import bulk, jsontext
 
 json.set_json_dumps(jsontext.encode)
 json.set_json_loads(jsontext.decode)
@@ -70,9 +70,7 @@ class ArrayLookup(models.Lookup):  # type: ignore[type-arg]
         column, params = self.process_lhs(compiler, connection)
         kind = self.lhs.output_field.cast_db_type(connection)
         values = list(self.rhs)
-        # psycopg takes several times as long to write out an array, as it looks at each item for quotes.
-        is_plain = set(map(type, values)) <= {int, UUID}
-        array = f"{{{','.join(map(str, values))}}}" if is_plain else values
+        array = bulk.array(values) if set(map(type, values)) <= {int, UUID} else values
         return f"{column} = ANY(%s::{kind}[])", [*params, array]
 
 

@@ -1,28 +1,40 @@
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 
-from autopop.models.base import UNCHECKED, ExactJSONField
-from autopop.models.traffic import Session, Source
+from autopop.models.base import UNCHECKED
+from autopop.models.traffic import Session, Source, references_index
 
 
 class Trace(models.Model):
-    """A trace's spans, from which its session's messages are derived. Text is kept once, in the messages."""
+    """A trace, from whose spans a turn of a session is derived."""
 
     source = models.ForeignKey(Source, models.DO_NOTHING, related_name="traces", **UNCHECKED)
     trace_id = models.UUIDField()
+    has_root = models.BooleanField()
+    span_count = models.IntegerField()
+    received_at = models.DateTimeField(help_text="When its latest span came.")
+    due_at = models.DateTimeField(null=True, blank=True, help_text="When a worker derives it next.")
+
+    summary = models.BinaryField(null=True, help_text="Its turns as last derived, in MessagePack.")
+    derived_spans = models.IntegerField(db_default=0, help_text="How many spans the summary was made from.")
+
     session = models.ForeignKey(
         Session, models.CASCADE, null=True, blank=True, related_name="traces", **UNCHECKED
     )
-    spans = ExactJSONField()
-    summary = ExactJSONField(help_text="Its turns and labels, as last derived from its spans.")
-    texts = ExactJSONField(help_text="By digest, the texts that no message of its session holds.")
-    received_at = models.DateTimeField()
-    due_at = models.DateTimeField(null=True, blank=True, help_text="When it stops waiting for its root.")
+    position = models.IntegerField(db_default=0, help_text="Where its turn begins in the transcript.")
+    turns_before = models.IntegerField(db_default=0, help_text="The session's turns before that position.")
+
+    # What its spans name, for as long as it has no session through which erasure could find it.
+    named_session = models.TextField(db_default="", blank=True)
+    named_user = models.TextField(db_default="", blank=True)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["trace_id", "source"], name="trace_once")]
         indexes = [
-            models.Index(fields=["session"], condition=Q(session__isnull=False), name="trace_by_session"),
+            models.Index(
+                fields=["session", "position"], condition=Q(session__isnull=False), name="trace_by_position"
+            ),
             models.Index(fields=["received_at"], condition=Q(session__isnull=True), name="trace_unplaced"),
             models.Index(
                 fields=["source", "due_at"], condition=Q(due_at__isnull=False), name="trace_waiting"
@@ -31,6 +43,25 @@ class Trace(models.Model):
 
     def __str__(self) -> str:
         return self.trace_id.hex
+
+
+class Span(models.Model):
+    """A span or log record as it was parsed. `traffic/otlp/packing.py` describes its data."""
+
+    source = models.ForeignKey(Source, models.DO_NOTHING, related_name="+", **UNCHECKED)
+    trace = models.ForeignKey(Trace, models.CASCADE, related_name="spans", **UNCHECKED)
+    key = models.BigIntegerField(help_text="A span's id, or a digest of a log record.")
+    data = models.BinaryField()
+    refs = ArrayField(
+        models.BigIntegerField(), null=True, blank=True, help_text="Digests of the texts that it refers to."
+    )
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["trace", "key"], name="span_once")]
+        indexes = [references_index("span_refs")]
+
+    def __str__(self) -> str:
+        return f"span {self.key % 2**64:016x}"
 
 
 class NoteKind(models.TextChoices):
@@ -44,11 +75,13 @@ class SourceNote(models.Model):
     source = models.ForeignKey(Source, models.CASCADE, related_name="notes", db_index=False)
     kind = models.CharField(max_length=10, choices=NoteKind)
     text = models.CharField(max_length=500)
+    sender = models.CharField(max_length=200, db_default="", blank=True, help_text="The tracing library.")
+    attribute_names = ArrayField(models.TextField(), db_default=[], blank=True, help_text="A recent sample.")
     count = models.BigIntegerField()
     last_seen_at = models.DateTimeField()
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["source", "kind", "text"], name="note_once")]
+        constraints = [models.UniqueConstraint(fields=["source", "kind", "text", "sender"], name="note_once")]
 
     def __str__(self) -> str:
         return self.text

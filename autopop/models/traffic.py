@@ -1,7 +1,11 @@
+from typing import Any
+
 from django.contrib.postgres.fields import ArrayField
+from django.contrib.postgres.indexes import GinIndex
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
-from django.db.models import Q
+from django.db.models import OuterRef, Q, Subquery
+from django.db.models.functions import Coalesce
 from django.urls import reverse
 
 from autopop import replay_marks
@@ -68,6 +72,11 @@ class Session(models.Model):
         blank=True,
         help_text="Digests of the labels sent with the present transcript.",
     )
+    resends_history = models.BooleanField(
+        null=True,
+        blank=True,
+        help_text="Whether its client posts earlier turns again. Null until that shows.",
+    )
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["external_id", "source"], name="session_once")]
@@ -87,7 +96,42 @@ class Session(models.Model):
         return replay_marks.is_marked(self.external_id)
 
     def transcript(self) -> models.QuerySet["Message"]:
-        return self.messages.filter(retired=False).order_by("position")
+        return self.messages.filter(retired=False).annotate(content=message_content()).order_by("position")
+
+
+def references_index(name: str) -> GinIndex:
+    """Finds what refers to a text. Every lookup reads its list of new entries, so that is kept short."""
+    return GinIndex(fields=["refs"], condition=Q(refs__isnull=False), gin_pending_list_limit=64, name=name)
+
+
+class Text(models.Model):
+    """A text that a source stores once, for all the messages and spans that hold it."""
+
+    source = models.ForeignKey(Source, models.DO_NOTHING, related_name="texts", **UNCHECKED)
+    digest = models.BigIntegerField()
+    content = models.TextField()
+    refs = ArrayField(
+        models.BigIntegerField(), null=True, blank=True, help_text="Digests of the texts that it refers to."
+    )
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["source", "digest"], name="text_once")]
+        indexes = [references_index("text_refs")]
+
+    def __str__(self) -> str:
+        return f"text {self.digest}"
+
+
+def message_content() -> Any:
+    """A message's text as an ORM expression, whether it is its own or shared."""
+    shared = Text.objects.filter(source=OuterRef("source"), digest=OuterRef("digest"))
+    return Coalesce("own_content", Subquery(shared.values("content")))
+
+
+# The same in SQL, for a message named `m`.
+MESSAGE_CONTENT = """coalesce(m.own_content, (
+    SELECT content FROM autopop_text WHERE source_id = m.source_id AND digest = m.digest
+))"""
 
 
 class Speaker(models.TextChoices):
@@ -98,7 +142,12 @@ class Speaker(models.TextChoices):
 
 
 class Message(models.Model):
-    """A message never changes, except to be retired when a regenerated ending takes its position."""
+    """A message's words never change. It is retired when a regenerated ending takes its position.
+
+    A late span can still bring its details up to date, such as its tokens and latency.
+    """
+
+    content: str  # only where a query adds `message_content`
 
     source = models.ForeignKey(Source, models.DO_NOTHING, related_name="messages", **UNCHECKED)
     session = models.ForeignKey(Session, models.CASCADE, related_name="messages", **UNCHECKED)
@@ -106,13 +155,16 @@ class Message(models.Model):
     turn = models.IntegerField(help_text="From 1. Messages before the first user message have 0.")
     starts_turn = models.BooleanField()
     retired = models.BooleanField()
-    revision = models.BigIntegerField(help_text="The source's revision when it was stored or retired.")
+    is_open = models.BooleanField(db_default=False, help_text="It ends a turn that an agent is still at.")
+    revision = models.BigIntegerField(help_text="The source's revision when it last changed.")
     digest = models.BigIntegerField(help_text="Of the role, content and tool calls.")
     size = models.IntegerField()
 
     external_id = models.TextField(blank=True)
     role = models.CharField(max_length=10, choices=Speaker)
-    content = models.TextField(blank=True)
+    own_content = models.TextField(  # noqa: DJ001
+        null=True, blank=True, help_text="Null if its content is the shared text with the same digest."
+    )
     tool_calls = ExactJSONField(null=True, blank=True, help_text="In OpenAI's chat form.")
     tool_call_id = models.TextField(blank=True)
     tools = ArrayField(models.TextField(), blank=True, help_text="The names in tool_calls.")
@@ -139,6 +191,8 @@ class Message(models.Model):
             models.Index(
                 fields=["session", "external_id"], condition=~Q(external_id=""), name="message_by_id"
             ),
+            models.Index(fields=["digest", "source"], condition=Q(own_content=None), name="message_by_text"),
+            models.Index(fields=["session"], condition=Q(is_open=True, retired=False), name="message_open"),
         ]
 
     def __str__(self) -> str:

@@ -9,22 +9,23 @@ from typing import Any
 
 from django.db import connection
 
+from autopop.models.traffic import MESSAGE_CONTENT
 from autopop.rules import cells
 from autopop.rules.cells import StoredMessage
 from autopop.rules.units import Unit
 
 _COLUMNS = [name for name in StoredMessage.__struct_fields__ if name != "chat"]
 # Most messages have no tags, and a null is much quicker to read than an empty array.
-_READ_AS = {"metadata": "metadata::json", "tags": "nullif(tags, '{}')"}
+_READ_AS = {"content": MESSAGE_CONTENT, "metadata": "metadata::json", "tags": "nullif(tags, '{}')"}
 _SELECTED = ", ".join(_READ_AS.get(column, column) for column in _COLUMNS)
 
 # The wanted turns, and before them the last turn that holds a system prompt.
 _MESSAGES = f"""
 SELECT message.* FROM unnest(%s::bigint[], %s::int[], %s::int[]) AS wanted (id, first, last), LATERAL (
-    SELECT {_SELECTED} FROM autopop_message
+    SELECT {_SELECTED} FROM autopop_message m
     WHERE session_id = wanted.id AND NOT retired AND turn BETWEEN wanted.first AND wanted.last
     UNION ALL
-    SELECT {_SELECTED} FROM autopop_message
+    SELECT {_SELECTED} FROM autopop_message m
     WHERE wanted.first > 0 AND session_id = wanted.id AND NOT retired AND role = 'system' AND turn = (
         SELECT max(turn) FROM autopop_message
         WHERE session_id = wanted.id AND NOT retired AND role = 'system' AND turn < wanted.first

@@ -8,7 +8,7 @@ from django.core.exceptions import ValidationError
 from django.db import models
 from django.db.models import BooleanField, ExpressionWrapper
 
-from autopop import clock, filters
+from autopop import clock, filters, limits
 from autopop.bulk import Record
 from autopop.errors import describe
 from autopop.models import Mode, Omission, PendingSession, RowState, Rule, Session
@@ -114,6 +114,12 @@ def _whereabouts(unit: Unit, matches: bool, facts: _Facts) -> Whereabouts:
     if selection.is_replayed(unit):
         reason = "The bot said this in answer to a replay, not to a user, so it can never become a row."
         return Whereabouts(Place.REPLAY, reason)
+    if unit.is_open:
+        reason = (
+            "The agent is still at work. The rule waits for its answer or its root span, "
+            f"or until no span has come for {limits.OPEN_TURN_SECONDS:,} seconds."
+        )
+        return Whereabouts(Place.WAITING, reason)
     if unit.identity is None:
         return Whereabouts(
             Place.NOT_READY, "It has no answer yet." if unit.turn else "It has no messages yet."

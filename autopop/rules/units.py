@@ -9,7 +9,7 @@ from django.db import connection
 
 from autopop.bulk import Record
 from autopop.identities import identity_of
-from autopop.models import Mode
+from autopop.models import Message, Mode
 
 
 @dataclass(slots=True, eq=False)
@@ -17,10 +17,11 @@ class Unit:
     session: Record
     revision: int  # of the last change to its messages
     occurred_at: datetime
-    # None if it cannot be a row: it has no messages, no answer, or is no longer in the conversation.
+    # None if it cannot be a row: it has no messages, no answer, is open, or has left the conversation.
     identity: UUID | None
     turn: int | None = None
     message_id: int | None = None  # the one that starts the turn
+    is_open: bool = False  # an agent is still at work on it
 
     @property
     def pk(self) -> int:
@@ -32,6 +33,7 @@ class Unit:
 _CHANGED_TURNS = """
 SELECT wanted.id, turn.* FROM unnest(%s::bigint[], %s::bigint[]) AS wanted (id, since), LATERAL (
     SELECT turn, max(revision), bool_or(role = 'assistant' AND NOT retired),
+        bool_or(is_open AND NOT retired),
         max(id) FILTER (WHERE starts_turn AND NOT retired),
         max(digest) FILTER (WHERE starts_turn AND NOT retired),
         max(created_at) FILTER (WHERE starts_turn AND NOT retired)
@@ -50,23 +52,28 @@ def units_of(sessions: Sequence[Record], *, mode: str) -> list[Unit]:
 
     A change to a session's labels counts as a change to all its turns.
     """
-    if mode == Mode.SESSION:
-        return [
-            Unit(s, s["messages_revision"], s["started_at"], identity(s) if s["message_count"] else None)
-            for s in sessions
-        ]
     by_id = {session["id"]: session for session in sessions}
+    if mode == Mode.SESSION:
+        open_ends = Message.objects.filter(session_id__among=by_id, is_open=True, retired=False)
+        open_ids = set(open_ends.values_list("session", flat=True))
+        return [_whole_session(session, is_open=session["id"] in open_ids) for session in sessions]
     since = [0 if s["labels_revision"] > s.get("since", 0) else s["since"] for s in by_id.values()]
     with connection.cursor() as cursor:
         cursor.execute(_CHANGED_TURNS, [list(by_id), since])
         turns = cursor.fetchall()
     units = []
-    for session_id, turn, revision, is_answered, message_id, question, asked_at in turns:
+    for session_id, turn, revision, is_answered, is_open, message_id, question, asked_at in turns:
         session = by_id[session_id]
         # A turn is known by its place and question, so a regenerated answer keeps the row.
-        row_identity = identity(session, turn, question) if is_answered and message_id else None
-        units.append(Unit(session, revision, asked_at, row_identity, turn, message_id))
+        is_ready = is_answered and message_id and not is_open
+        row_identity = identity(session, turn, question) if is_ready else None
+        units.append(Unit(session, revision, asked_at, row_identity, turn, message_id, is_open))
     return units
+
+
+def _whole_session(session: Record, *, is_open: bool) -> Unit:
+    row_identity = identity(session) if session["message_count"] and not is_open else None
+    return Unit(session, session["messages_revision"], session["started_at"], row_identity, is_open=is_open)
 
 
 def identity(session: Record, turn: int | None = None, question: int | None = None) -> UUID:

@@ -11,6 +11,11 @@ from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.messages import digest_of
 
 MAX_RECEIPTS = 100
+# What a late span can change about a message, apart from its size.
+_DETAILS = (
+    *("tool_calls", "tool_call_id", "name", "created_at", "model", "tokens", "input_tokens", "output_tokens"),
+    *("cost", "latency_ms", "error", "metadata", "context", "trace_id", "derivation", "is_open"),
+)
 
 
 class Draft:
@@ -20,6 +25,7 @@ class Draft:
         self.now = now
         self.messages: list[Record] = []  # the stored ones that matter, then the new ones
         self.new: list[Record] = []
+        self.updated: list[Record] = []
         self.retired_ids: list[int] = []
         self.is_new = session["revision"] == revision
         self.has_new_digests = False  # which only serve to recognise retries, so they are no change
@@ -47,6 +53,7 @@ class Draft:
             "messages_changed_at": now,
             "gapped": [],
             "receipts": [],
+            "resends_history": None,
         }
         return cls(session, revision=revision, now=now)
 
@@ -64,6 +71,8 @@ class Draft:
         started_at = min(filter(None, [session["started_at"], *starts]), default=self.now)
         if change.gapped is not None:
             session["gapped"], self.has_new_digests = [*session["gapped"], change.gapped], True
+        if change.resends_history not in (None, session["resends_history"]):
+            session["resends_history"], self.has_new_digests = change.resends_history, True
         if change.retire_from is not None:
             self._retire(change.retire_from)
         if change.new:
@@ -73,25 +82,32 @@ class Draft:
         if update.ended and not session["ended"] and not change.is_late:
             session.update(ended=True, revision=self.revision)
 
+    def update_details(self, message: Record, wanted: Record) -> None:
+        """Bring a stored message up to date. Its words stay as they are."""
+        details = {name: wanted[name] for name in (*_DETAILS, "size")}
+        self.updated.append({"id": message["id"], "revision": self.revision, **details})
+        self.session["size"] += wanted["size"] - message["size"]
+        self._messages_changed()
+
     def take_labels_of(self, other: "Draft") -> None:
         """Fill gaps from a session that is being merged into this one."""
         labels = {name: other.session[name] for name in ("user", "tags", "metadata", "feedback")}
         self._label(SessionUpdate(id="merged", **labels), started_at=self.session["started_at"], is_late=True)
 
     def _retire(self, position: int) -> None:
-        standing = [message for message in self.messages if not message["retired"]]
-        for message in standing[position:]:
-            message["retired"] = True
-            self.session["size"] -= message["size"]
-            if "id" in message:
-                self.retired_ids.append(message["id"])
-        self.session.update(
-            message_count=position,
-            turn_count=standing[position - 1]["turn"] if position else 0,
-            revision=self.revision,
-            messages_revision=self.revision,
-            messages_changed_at=self.now,
-        )
+        turn_count = 0
+        for message in self.messages:
+            if message["retired"]:
+                continue
+            if message["position"] < position:
+                turn_count = message["turn"]
+            else:
+                message["retired"] = True
+                self.session["size"] -= message["size"]
+                if "id" in message:
+                    self.retired_ids.append(message["id"])
+        self.session.update(message_count=position, turn_count=turn_count)
+        self._messages_changed()
 
     def _add(self, messages: list[Record], *, default_time: datetime) -> None:
         session = self.session
@@ -125,14 +141,12 @@ class Draft:
             raise OverLimit(problem, limit="MAX_SESSION_BYTES")
         self.messages += messages
         self.new += messages
-        session.update(
-            message_count=position,
-            turn_count=turn,
-            ended=False,
-            receipts=[],
-            revision=self.revision,
-            messages_revision=self.revision,
-            messages_changed_at=self.now,
+        session.update(message_count=position, turn_count=turn, ended=False, receipts=[])
+        self._messages_changed()
+
+    def _messages_changed(self) -> None:
+        self.session.update(
+            revision=self.revision, messages_revision=self.revision, messages_changed_at=self.now
         )
 
     def _is_retry(self, update: SessionUpdate) -> bool:

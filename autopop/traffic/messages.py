@@ -60,7 +60,7 @@ class ParsedMessage(msgspec.Struct, omit_defaults=True, gc=False):
             "size": size,
             "external_id": self.id,
             "role": self.role,
-            "content": self.content,
+            "own_content": self.content,
             "tool_calls": self.tool_calls or None,
             "tool_call_id": self.tool_call_id,
             "tools": [call["function"]["name"] for call in self.tool_calls],
@@ -78,6 +78,7 @@ class ParsedMessage(msgspec.Struct, omit_defaults=True, gc=False):
             "context": self.context,
             "trace_id": None,
             "derivation": None,
+            "is_open": False,
         }
 
 

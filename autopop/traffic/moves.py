@@ -9,6 +9,7 @@ from django.dispatch import Signal
 
 from autopop.bulk import Record
 from autopop.models import Omission, PendingSession, Row, Session, Source
+from autopop.traffic import texts
 from autopop.traffic.draft import Draft
 from autopop.traffic.store import Write
 
@@ -54,5 +55,6 @@ def follow(
         for pk in moved_to.keys() & emptied:
             # Those that could not move still hold its text, so erasure must be able to find them.
             Row.objects.filter(session=pk).update(session=moved_to[pk])
-        Session.objects.filter(pk__among=emptied).delete()
+        with texts.releasing_sessions(write.source.pk, sessions := Session.objects.filter(pk__among=emptied)):
+            sessions.delete()
         Source.objects.filter(pk=write.source.pk).update(session_count=F("session_count") - len(emptied))

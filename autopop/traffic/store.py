@@ -1,28 +1,52 @@
 """The write path. Every change to a source's traffic goes through a `Write`."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import compress
 from typing import NamedTuple
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import Q
 
 from autopop import bulk, clock, counters, limits, queue
 from autopop.bulk import Record
 from autopop.errors import OverLimit
 from autopop.models import Message, Metric, Session, Source
-from autopop.traffic import tombstones, transcript
+from autopop.traffic import texts, tombstones, transcript
 from autopop.traffic.chat import ChatMessage, SessionUpdate
 from autopop.traffic.draft import Draft
 from autopop.traffic.messages import ParsedMessage
 
 _OUTLINE = (
-    *("id", "session_id", "position", "turn", "starts_turn", "role", "retired"),
-    *("digest", "size", "external_id", "trace_id", "derivation"),
+    *("id", "session_id", "position", "turn", "starts_turn", "role", "retired", "digest", "size"),
+    *("external_id", "created_at", "received_at", "tools", "trace_id", "derivation"),
 )
+# Most messages call no tool, and a null is much quicker to read than an empty array.
+_SELECTED = ", ".join(_OUTLINE).replace("tools", "nullif(tools, '{}')")
+_OUTLINES = f"""
+SELECT message.* FROM unnest(%(sessions)s::bigint[], %(turns)s::int[]) AS wanted (id, turn), LATERAL (
+    SELECT {_SELECTED} FROM autopop_message WHERE session_id = wanted.id AND turn >= wanted.turn
+    UNION ALL
+    SELECT {_SELECTED} FROM autopop_message WHERE wanted.turn > 0 AND id IN (
+        SELECT id FROM autopop_message
+        WHERE session_id = wanted.id AND NOT retired AND role = 'system' AND turn = (
+            SELECT max(turn) FROM autopop_message
+            WHERE session_id = wanted.id AND NOT retired AND role = 'system' AND turn < wanted.turn
+        )
+        UNION ALL
+        SELECT id FROM autopop_message
+        WHERE session_id = wanted.id AND turn < wanted.turn
+            AND external_id <> '' AND external_id = ANY(%(ids)s)
+        UNION ALL
+        SELECT id FROM autopop_message WHERE %(questions)s <> '{{}}' AND session_id = wanted.id AND turn IN (
+            SELECT turn FROM autopop_message
+            WHERE session_id = wanted.id AND turn < wanted.turn AND digest = ANY(%(questions)s::bigint[])
+        )
+    )
+) AS message ORDER BY id
+"""
 
 
 class Stored(NamedTuple):
@@ -52,16 +76,13 @@ def store(*, source_id: int, updates: Sequence[SessionUpdate], append: bool = Fa
             is_kept = [not is_erased for is_erased in tombstones.are_erased(write.source, arrivals)]
             updates, sent = list(compress(updates, is_kept)), list(compress(sent, is_kept))
         drafts = write.open(dict.fromkeys(update.id for update in updates))
-        appended_ids = [m["external_id"] for messages in sent for m in messages] if append else None
-        write.load_outlines(
-            [drafts[update.id] for update in updates if update.messages], ends_and=appended_ids
-        )
-        for update, messages in zip(updates, sent, strict=True):
-            draft = drafts[update.id]
+        batch = [(drafts[update.id], messages) for update, messages in zip(updates, sent, strict=True)]
+        _load_what_is_compared(write, batch, append=append)
+        for update, (draft, messages) in zip(updates, batch, strict=True):
             if append:
                 change = _without_repeats(draft.messages, messages)
             else:
-                change = transcript.compare(draft.messages, messages, gapped=draft.session["gapped"])
+                change = transcript.compare(draft.messages, messages, session=draft.session)
             draft.apply(update, change)
         return write.save()
 
@@ -104,19 +125,29 @@ class Write:
             )
         return self._drafts
 
-    def load_outlines(self, drafts: Iterable[Draft], *, ends_and: list[str] | None = None) -> None:
-        """Give each draft its stored messages without their text: all, or its last turn's and these ids'."""
-        by_pk = {draft.session["id"]: draft for draft in drafts if draft.stored_count}
+    def load_outlines(
+        self, first_turns: Mapping[Draft, int], *, ids: Sequence[str] = (), questions: Sequence[int] = ()
+    ) -> None:
+        """Give each draft its stored messages from a turn on, without their text.
+
+        Of the earlier ones, it gets the system prompt in force, those with these ids, and the turns that
+        have one of these digests.
+        """
+        by_pk = {draft.session["id"]: draft for draft in first_turns if draft.stored_count}
         if not by_pk:
             return
-        messages = Message.objects.filter(session_id__among=by_pk)
-        if ends_and is not None:
-            last_turn = min(draft.session["turn_count"] for draft in by_pk.values())
-            messages = messages.filter(
-                Q(turn__gte=last_turn) | Q(external_id__among=ends_and) & ~Q(external_id="")
-            )
-        for message in messages.order_by("id").values(*_OUTLINE):
-            by_pk[message["session_id"]].messages.append(dict(message))
+        for draft in by_pk.values():
+            draft.messages = []
+        turns = [first_turns[draft] for draft in by_pk.values()]
+        wanted = {
+            "sessions": bulk.array(by_pk),
+            "turns": bulk.array(turns),
+            "questions": bulk.array(questions),
+        }
+        with connection.cursor() as cursor:
+            cursor.execute(_OUTLINES, {**wanted, "ids": list(ids)})
+            for row in cursor.fetchall():
+                by_pk[row[1]].messages.append(dict(zip(_OUTLINE, row, strict=True)))
 
     def save(self, *, is_received: bool = True) -> Stored:
         bulk.update(Session, [draft.session for draft in self._drafts.values() if draft.needs_update])
@@ -127,6 +158,26 @@ class Write:
 
 def _record(message: ChatMessage | ParsedMessage) -> Record:
     return (message if isinstance(message, ParsedMessage) else message.as_parsed()).as_record()
+
+
+def _load_what_is_compared(
+    write: Write, batch: Sequence[tuple[Draft, list[Record]]], *, append: bool
+) -> None:
+    """A transcript is compared with the whole session. Appended messages and lone turns need far less."""
+    first_turns: dict[Draft, int] = {}
+    ids, questions = [], []
+    for draft, messages in batch:
+        if not messages or not draft.stored_count:
+            continue
+        first_turn = draft.session["turn_count"]
+        if append:
+            ids += [message["external_id"] for message in messages if message["external_id"]]
+        elif transcript.is_lone_turn(messages, session=draft.session):
+            questions += [message["digest"] for message in messages if message["role"] == "user"]
+        else:
+            first_turn = 0
+        first_turns[draft] = min(first_turn, first_turns.get(draft, first_turn))
+    write.load_outlines(first_turns, ids=ids, questions=questions)
 
 
 def _without_repeats(stored: Sequence[Record], sent: Sequence[Record]) -> transcript.Change:
@@ -146,8 +197,10 @@ def _save(source: Source, drafts: list[Draft], *, now: datetime) -> Stored:
     created = [draft.session for draft in drafts if draft.is_new]
     messages = [message for draft in drafts for message in draft.new]
     bulk.insert(Session, created)
+    bulk.update(Message, [message for draft in drafts for message in draft.updated])
     if retired := [pk for draft in drafts for pk in draft.retired_ids]:
         Message.objects.filter(pk__among=retired).update(retired=True, revision=source.revision)
+    texts.share_long(source.pk, messages)
     bulk.insert(Message, messages)
 
     source.session_count += len(created)

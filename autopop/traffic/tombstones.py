@@ -46,23 +46,28 @@ def are_erased(source: Source, arrivals: Sequence[Arrival]) -> list[bool]:
     """An erased user's conversations from before the erasure are. Those that they begin later are not."""
     if not source.has_tombstones:
         return [False] * len(arrivals)
+    verdicts = find(source.pk, arrivals)
+    if erased := list(compress(arrivals, verdicts)):
+        ids = [each.session_id for each in erased] + [each.trace_id.hex for each in erased if each.trace_id]
+        erased_arrived.send(Source, source=source, session_ids=ids)
+    return verdicts
+
+
+def find(source_id: int, arrivals: Sequence[Arrival]) -> list[bool]:
+    """For each arrival, whether a tombstone stands against it."""
     digests = [
         (
-            session_key(source.pk, a.session_id),
-            identity_of(source.pk, a.trace_id),
-            identity_of(source.pk, a.user),
+            session_key(source_id, a.session_id),
+            identity_of(source_id, a.trace_id),
+            identity_of(source_id, a.user),
         )
         for a in arrivals
     ]
     found = Tombstone.objects.filter(digest__among=[digest for each in digests for digest in each])
     erased_at = dict(found.values_list("digest", "erased_at"))
-    verdicts = [
+    return [
         session in erased_at
         or trace in erased_at
         or bool(user in erased_at and arrival.started_at and arrival.started_at <= erased_at[user])
         for arrival, (session, trace, user) in zip(arrivals, digests, strict=True)
     ]
-    if erased := list(compress(arrivals, verdicts)):
-        ids = [each.session_id for each in erased] + [each.trace_id.hex for each in erased if each.trace_id]
-        erased_arrived.send(Source, source=source, session_ids=ids)
-    return verdicts

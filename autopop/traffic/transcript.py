@@ -3,6 +3,12 @@
 A session's messages form a tree, in which each regenerated ending is a branch and one path stands.
 Whatever was sent once is a path in that tree for good, which is how a late retry is recognised.
 System messages take no part in the comparison.
+
+    stored              sent                result
+    q1 a1 q2 a2         q2 a2 q3 a3         q1 a1 q2 a2 q3 a3   the overlap is known, and the rest is new
+    q1 a1 q2 a2         q1 a1 q2 b2         q1 a1 q2 b2         a2 is retired
+    q1 a1 q2 a2         q1 b1               q1 b1               unless the client posts only its newest turn:
+                                            q1 a1 q2 a2 q1 b1   then it is the same question asked again
 """
 
 from collections.abc import Sequence
@@ -18,6 +24,7 @@ class Change(NamedTuple):
     retire_from: int | None = None  # a position
     is_late: bool = False  # it was seen before, and the session has moved on since
     gapped: int | None = None  # with its middle trimmed it is no path, so this digest must be remembered
+    resends_history: bool | None = None  # what the request shows about its client, if anything
 
 
 class _Fit(NamedTuple):
@@ -29,8 +36,11 @@ class _Fit(NamedTuple):
     longest_ends_at: int  # an index into the standing dialogue, exclusive
 
 
-def compare(stored: Sequence[Record], sent: Sequence[Record], *, gapped: Sequence[int]) -> Change:
-    """`stored` is every message of the session, retired ones too, in the order of arrival."""
+def compare(stored: Sequence[Record], sent: Sequence[Record], *, session: Record) -> Change:
+    """`stored` has the session's messages, retired ones too, in the order of arrival.
+
+    For a lone turn it needs only the last turn, the system prompt and the turns with the same question.
+    """
     if not stored:
         return Change(list(sent))
     dialogue = _dialogue(sent)
@@ -38,17 +48,22 @@ def compare(stored: Sequence[Record], sent: Sequence[Record], *, gapped: Sequenc
     standing_dialogue = _dialogue(standing)
     if not dialogue:
         return Change(_unseen(sent, stored))
-
-    if gapped and _fingerprint(dialogue) in gapped:
+    if session["gapped"] and _fingerprint(dialogue) in session["gapped"]:
         return Change([], is_late=standing_dialogue[-1]["digest"] != dialogue[-1]["digest"])
 
-    fit = _fit(stored, dialogue)
-    known, kept = _join(stored, standing_dialogue, dialogue, fit)
+    gapped = None
+    if is_lone_turn(sent, session=session):
+        known, kept = _join_turn(stored, standing_dialogue, dialogue)
+    else:
+        fit = _fit(stored, dialogue)
+        known, kept = _join(stored, standing_dialogue, dialogue, fit)
+        gapped = _fingerprint(dialogue) if known > fit.longest and not fit.seen else None
+        if fit.seen and not session["resends_history"] and _is_said_again(stored, dialogue):
+            known, kept = 0, len(standing_dialogue)
     places = [index for index, message in enumerate(sent) if message["role"] != "system"]
-    digest = _fingerprint(dialogue) if known > fit.longest and not fit.seen else None
     if known == len(dialogue):
         is_late = kept < len(standing_dialogue)
-        return Change([] if is_late else _unseen(sent[places[-1] + 1 :], stored), None, is_late, digest)
+        return Change([] if is_late else _unseen(sent[places[-1] + 1 :], stored), None, is_late, gapped)
 
     retire_from = None
     if kept < len(standing_dialogue):
@@ -57,7 +72,63 @@ def compare(stored: Sequence[Record], sent: Sequence[Record], *, gapped: Sequenc
     prompt = system_prompt(sent[: places[known]])
     in_force = _digests(system_prompt(standing))
     changed_prompt = [] if in_force[-len(prompt) :] == _digests(prompt) else prompt
-    return Change([*changed_prompt, *sent[places[known] :]], retire_from, gapped=digest)
+    resends_history = None
+    if not _is_one_turn(dialogue):
+        resends_history = True if known and _has_history(dialogue) else None
+    elif not known and standing_dialogue:
+        resends_history = False
+    return Change([*changed_prompt, *sent[places[known] :]], retire_from, False, gapped, resends_history)
+
+
+def is_lone_turn(sent: Sequence[Record], *, session: Record) -> bool:
+    """Whether this is one turn, from a client whose earlier requests show that it sends no history."""
+    return session["resends_history"] is False and _is_one_turn(_dialogue(sent))
+
+
+def _is_one_turn(dialogue: Sequence[Record]) -> bool:
+    return bool(dialogue) and dialogue[0]["role"] == "user" and not _has_history(dialogue)
+
+
+def _join_turn(
+    stored: Sequence[Record], standing: Sequence[Record], sent: Sequence[Record]
+) -> tuple[int, int]:
+    """Like `_join`, for a lone turn. It is a retry, the rest of the last turn, or else new."""
+    if copies := _copies(stored, sent):
+        return len(sent), len(standing) if copies[-1] is standing[-1] else 0
+    # The client may have posted its question, and now posts that again with the answer.
+    last_turn = _digests([message for message in standing if message["turn"] == standing[-1]["turn"]])
+    digests = _digests(sent)
+    overlaps = (count for count in range(len(sent) - 1, 0, -1) if last_turn[-count:] == digests[:count])
+    return next(overlaps, 0), len(standing)
+
+
+def _is_said_again(stored: Sequence[Record], sent: Sequence[Record]) -> bool:
+    """Whether a turn that was seen before has other ids or times, and so is no retry."""
+    return _is_one_turn(sent) and sent[-1]["role"] != "user" and not _copies(stored, sent)
+
+
+def _copies(stored: Sequence[Record], sent: Sequence[Record]) -> list[Record]:
+    """The last message of each stored run, on any branch, that is the sent one with no other ids or times."""
+    wanted, copies = _digests(sent), []
+    path: list[Record] = []
+    digests: list[int] = []
+    for message in stored:
+        while path and path[-1]["position"] >= message["position"]:
+            del path[-1], digests[-1]
+        if message["role"] != "system":
+            path.append(message)
+            digests.append(message["digest"])
+            is_alike = digests[-1] == wanted[-1] and digests[-len(sent) :] == wanted
+            if is_alike and all(map(_may_be_same, path[-len(sent) :], sent)):
+                copies.append(message)
+    return copies
+
+
+def _may_be_same(stored: Record, sent: Record) -> bool:
+    if stored["external_id"] and sent["external_id"] and stored["external_id"] != sent["external_id"]:
+        return False
+    # A message that came with no time was given that of its arrival.
+    return sent["created_at"] in (None, stored["created_at"]) or stored["created_at"] == stored["received_at"]
 
 
 def _join(

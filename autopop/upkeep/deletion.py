@@ -18,10 +18,12 @@ from autopop.models import (
     Session,
     Source,
     Team,
+    Text,
     Trace,
 )
 from autopop.teams import audit, changes
 from autopop.teams.accounts import DEMO_USER
+from autopop.traffic import texts
 from autopop.upkeep import purging, subjects
 
 
@@ -45,6 +47,7 @@ def delete_team(team: Team) -> None:
 def delete_source(source: Source, *, rows_stay: bool = True) -> None:
     """Delete it with its sessions and rules. The rows that came from it stay in their datasets."""
     list(Source.objects.locked().filter(pk=source.pk))
+    texts.lock(source.pk)
     rules = list(source.rules.locked())
     for rule in rules:
         changes.deleting(rule)
@@ -55,6 +58,7 @@ def delete_source(source: Source, *, rows_stay: bool = True) -> None:
         _let_go_of_rows(rule)
     purging.later(Session, source_id=source.pk)
     purging.later(Trace, source_id=source.pk, session=None)
+    purging.later(Text, source_id=source.pk)
     source.delete()
 
 

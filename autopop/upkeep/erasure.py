@@ -7,7 +7,6 @@ from uuid import UUID
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Q, QuerySet
-from django.db.models.expressions import RawSQL
 
 from autopop import identities, replay_marks, reports
 from autopop.datasets import rows
@@ -33,7 +32,8 @@ from autopop.models import (
     Wait,
 )
 from autopop.teams import audit
-from autopop.traffic import tombstones
+from autopop.traffic import texts, tombstones
+from autopop.traffic.otlp.traces import delete_unplaced
 from autopop.upkeep import retention, subjects
 
 
@@ -49,7 +49,7 @@ def erase_session(source: Source, session_id: str) -> Erased:
     def erase(source: Source) -> int:
         tombstones.add(source, session_keys=[identities.session_key(source.pk, session_id)])
         return _erase_traffic(
-            source, source.sessions.filter(external_id=session_id), label=("session_id", session_id)
+            source, source.sessions.filter(external_id=session_id), naming=Q(named_session=session_id)
         )
 
     theirs = Q(session_key=identities.session_key(source.pk, session_id))
@@ -83,7 +83,7 @@ def erase_user(team: Team, user: str) -> Erased:
             source.sessions.alias(key=subjects.SESSION_KEY).filter(
                 Q(user=user) | Q(former_users__contains=[user]) | resumed
             ),
-            label=("user", user),
+            naming=Q(named_user=user),
         )
 
     return _erase(team, Source.objects.filter(team=team), erase, theirs | of_resumed, action="user.erased")
@@ -132,15 +132,16 @@ def _erase(
     return erased
 
 
-def _erase_traffic(source: Source, sessions: QuerySet[Session], *, label: tuple[str, str]) -> int:
+def _erase_traffic(source: Source, sessions: QuerySet[Session], *, naming: Q) -> int:
+    """`naming` finds the traces that are theirs, among those that have no session yet."""
+    texts.lock(source.pk)
     found = dict(sessions.values_list("pk", "external_id"))
-    has_label = RawSQL("summary ->> %s", label[:1])
-    unplaced = source.traces.filter(session=None).alias(label=has_label).filter(label=label[1])
+    unplaced = source.traces.filter(naming, session=None)
     placed = Trace.objects.filter(session_id__among=found, session__isnull=False)
     trace_ids = [*unplaced.values_list("trace_id", flat=True), *placed.values_list("trace_id", flat=True)]
     keys = [identities.session_key(source.pk, session_id) for session_id in found.values()]
     tombstones.add(source, session_keys=keys, traces=trace_ids)
-    unplaced.delete()
+    delete_unplaced(source.pk, unplaced)
     return retention.delete_sessions(source, Session.objects.filter(pk__among=found))
 
 
@@ -154,7 +155,7 @@ def _erase_replays(source: Source, row_ids: set[int]) -> None:
     }
     if found:
         _erase_traffic(
-            source, Session.objects.filter(pk__among=found), label=("session_id", found[min(found)])
+            source, Session.objects.filter(pk__among=found), naming=Q(named_session__in=found.values())
         )
 
 

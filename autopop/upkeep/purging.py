@@ -7,10 +7,10 @@ from django.db import transaction
 from django.db.models import Model
 
 from autopop import queue
-from autopop.models import Purge, Session
+from autopop.models import Purge, Session, Trace
 
 BATCH_RECORDS = 20_000
-BATCH_SESSIONS = 500  # each takes its messages with it
+BATCH_SESSIONS = 500  # or traces, each of which takes its messages or spans with it
 
 
 def later(model: type[Model], **lookups: Any) -> None:
@@ -30,7 +30,7 @@ def step() -> None:
     if purge is None:
         return
     model = apps.get_model(purge.model)
-    size = BATCH_SESSIONS if model is Session else BATCH_RECORDS
+    size = BATCH_SESSIONS if model in (Session, Trace) else BATCH_RECORDS
     ids = list(model._base_manager.filter(**purge.lookups).values_list("pk", flat=True)[:size])
     model._base_manager.filter(pk__among=ids).delete()
     if len(ids) < size:

@@ -10,6 +10,7 @@ from django_q.models import Failure
 from autopop import clock, queue
 from autopop.models import Backfill, Import, PendingSession, Session, Source, Usage
 from autopop.models.rules import MAX_FAILURES
+from autopop.traffic import texts
 from autopop.upkeep import subjects
 
 BATCH_SESSIONS = 500
@@ -42,10 +43,11 @@ def apply(*, source_id: int) -> None:
 
 
 def delete_sessions(source: Source, sessions: QuerySet[Session]) -> int:
-    """With their messages and traces. The caller locks the source."""
-    subjects.detach_rows(sessions, team_id=source.team_id, may_return=True)
-    gone = sessions.aggregate(sessions=Count("pk"), messages=Sum("message_count", default=0))
-    sessions.delete()
+    """With their messages, traces and texts. The caller locks the source."""
+    with texts.releasing_sessions(source.pk, sessions):
+        subjects.detach_rows(sessions, team_id=source.team_id, may_return=True)
+        gone = sessions.aggregate(sessions=Count("pk"), messages=Sum("message_count", default=0))
+        sessions.delete()
     Source.objects.filter(pk=source.pk).update(
         session_count=F("session_count") - gone["sessions"],
         message_count=F("message_count") - gone["messages"],

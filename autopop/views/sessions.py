@@ -17,6 +17,7 @@ from autopop import clock, filters, paging
 from autopop.errors import TooSlow
 from autopop.form_parts.filter_builder import FilterBuilder
 from autopop.models import Backfill, Message, Mode, Role, Row, RowState, Session, Source, Speaker
+from autopop.models.traffic import message_content
 from autopop.runs.summaries import scores_by_row
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import PAGE_ITEMS, page_of
@@ -170,7 +171,7 @@ def _feedback(session: Session, messages: list[Message]) -> dict[str, Any]:
 def _with_snippets(sessions: QuerySet[Session]) -> QuerySet[Session]:
     first = Message.objects.filter(session=OuterRef("pk"), turn__lte=1, retired=False)
     spoken = first.exclude(role=Speaker.SYSTEM).order_by("-turn", "position")
-    return sessions.annotate(snippet=Subquery(spoken.values(text=Left("content", 200))[:1]))
+    return sessions.annotate(snippet=Subquery(spoken.values(text=Left(message_content(), 200))[:1]))
 
 
 def _rows_from(session: Session, messages: list[Message]) -> list[Row]:

@@ -94,7 +94,7 @@ def test_a_passing_fault_asks_for_a_retry(post, content_type, monkeypatch):
     def fail(**_):
         raise OperationalError("The connection is lost.")
 
-    monkeypatch.setattr(intake, "take_in", fail)
+    monkeypatch.setattr(intake, "ingest", fail)
     assert post(traces(chat_span()), content_type=content_type, status=503)["Retry-After"] == "5"
 
 

@@ -1,151 +1,182 @@
-"""Takes spans in: each changed trace is summarised again, and its session's transcript made to match."""
+"""Takes spans in. They are appended to their traces, and a trace that is complete is derived at once.
+
+A trace that is still open is left to a worker, so that a span costs the same however long its trace is.
+"""
 
 import logging
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from datetime import timedelta
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
 from itertools import compress
+from typing import TypeVar
 from uuid import UUID
 
-from autopop import bulk, clock, limits, queue, replay_marks
+from django.db import IntegrityError, transaction
+
+from autopop import clock, limits, queue
 from autopop.errors import OverLimit, describe, is_outage
-from autopop.models import NoteKind, Source, SourceNote, Trace
-from autopop.traffic import tombstones
-from autopop.traffic.otlp import traces as stored_traces
+from autopop.models import Source, Trace
+from autopop.traffic import prices, texts, tombstones
+from autopop.traffic.otlp import derivation, notes, traces
 from autopop.traffic.otlp.conventions import problems
-from autopop.traffic.otlp.sessions import rewrite_sessions
+from autopop.traffic.otlp.prompts import is_answer
 from autopop.traffic.otlp.spans import ParsedSpan
-from autopop.traffic.otlp.traces import OpenTrace
+from autopop.traffic.otlp.traces import Spans, TraceState
 from autopop.traffic.otlp.turns import moment
-from autopop.traffic.store import Write, writing
 
 logger = logging.getLogger(__name__)
 
-BATCH_TRACES = 500
+K = TypeVar("K")
+V = TypeVar("V")
+
+# Up to this many spans, a trace that has an answer is so cheap to derive that it need not wait for its root.
+SHORT_TRACE = 20
+BATCH_TRACES, BATCH_SPANS = 500, 5000
 # Spans with no conversation are kept this long, in case the rest of their trace has one.
 KEPT_UNPLACED = timedelta(hours=6)
+SWEPT_TRACES = 50_000
+
+_NEW_TRACE = TraceState()
 
 
-def take_in(*, source_id: int, traces: Mapping[str, Sequence[ParsedSpan]]) -> dict[str, str]:
-    """Store the readings of each trace. Gives the reason for each trace that is refused."""
-    try:
-        _take_in(source_id, traces)
-    except Exception as error:
-        if is_outage(error) or isinstance(error, Source.DoesNotExist):
-            raise
-        if len(traces) == 1:
-            if not isinstance(error, OverLimit):
-                logger.exception("Could not take in a trace of source %s", source_id)
-            return dict.fromkeys(traces, describe(error))
-        # Halved until the bad trace is alone.
-        items, half = list(traces.items()), len(traces) // 2
-        refused = take_in(source_id=source_id, traces=dict(items[:half]))
-        return refused | take_in(source_id=source_id, traces=dict(items[half:]))
-    return {}
+def ingest(*, source_id: int, spans: Mapping[str, Sequence[ParsedSpan]]) -> dict[str, str]:
+    """Store the spans of each trace. Gives the reason for each trace that is refused."""
+    sent = {UUID(trace_id): traces.by_key(map(_prepared, own)) for trace_id, own in spans.items()}
+    refused = _isolating_failures(source_id, sent, _ingest)
+    return {trace_id.hex: reason for trace_id, reason in refused.items()}
 
 
-def settle(*, source_id: int) -> None:
-    """Give each trace that has waited long enough for its root a session of its own."""
+def derive_due(*, source_id: int) -> None:
+    """Derive the open traces that have new spans, and those whose wait for a root or an answer is over."""
     waiting = Trace.objects.filter(source=source_id, due_at__isnull=False).order_by("due_at")
-    due = list(waiting.filter(due_at__lte=clock.now()).values_list("trace_id", flat=True)[:BATCH_TRACES])
-    if due:
-        refused = take_in(source_id=source_id, traces={trace_id.hex: [] for trace_id in due})
-        waiting.filter(trace_id__in=list(refused)).update(due_at=None)
+    due: dict[int, None] = {}
+    span_total = 0
+    for pk, span_count in waiting.filter(due_at__lte=clock.now()).values_list("pk", "span_count")[
+        :BATCH_TRACES
+    ]:
+        due[pk] = None
+        if (span_total := span_total + span_count) > BATCH_SPANS:
+            break
+    if due and (refused := _isolating_failures(source_id, due, _derive_stored)):
+        waiting.filter(pk__in=list(refused)).update(due_at=None)
     if next_due := waiting.values_list("due_at", flat=True).first():
-        queue.wake(queue.SETTLE_TRACES, source_id, at=next_due)
+        queue.wake(queue.DERIVE_TRACES, source_id, at=next_due)
 
 
 def sweep() -> None:
     waiting = Trace.objects.filter(due_at__isnull=False).values_list("source", flat=True).distinct()
-    queue.wake_all(queue.SETTLE_TRACES, waiting)
+    queue.wake_all(queue.DERIVE_TRACES, waiting)
     stale = Trace.objects.filter(session=None, due_at=None, received_at__lt=clock.now() - KEPT_UNPLACED)
-    Trace.objects.filter(pk__in=stale.values("pk")[:200_000]).delete()
+    by_source: dict[int, list[int]] = {}
+    for pk, source_id in stale.values_list("pk", "source")[:SWEPT_TRACES]:
+        by_source.setdefault(source_id, []).append(pk)
+    for source_id, pks in by_source.items():
+        for start in range(0, len(pks), BATCH_SPANS):
+            with transaction.atomic():
+                list(Source.objects.locked().filter(pk=source_id))
+                traces.delete_unplaced(source_id, stale.filter(pk__among=pks[start : start + BATCH_SPANS]))
 
 
-def _seal(readings: Iterable[ParsedSpan]) -> None:
-    """Give each message its digest, and keep only the start of one that is too long."""
-    for reading in readings:
-        for said in reading.inputs + reading.outputs:
-            if not said.digest and said.seal().size > limits.MAX_TEXT_BYTES:
-                said.content = said.content[: limits.MAX_TEXT_BYTES // 8] + "…"
-                said.seal()
-                reading.problems = [*{*reading.problems, problems.TOO_LONG}]
-
-
-def _take_in(source_id: int, sent: Mapping[str, Sequence[ParsedSpan]]) -> None:
-    _seal(reading for readings in sent.values() for reading in readings)
-    ids = {UUID(trace_id): readings for trace_id, readings in sent.items()}
-    # Most traces come whole, so each is summarised as if it were new before the lock is taken.
-    as_new = {trace_id: OpenTrace(trace_id) for trace_id, readings in ids.items() if readings}
-    for trace_id, trace in as_new.items():
-        trace.add(ids[trace_id])
-        trace.derive()
-    with writing(source_id) as write:
-        found = Trace.objects.filter(trace_id__among=ids, source_id__unindexed=source_id)
-        changed: list[OpenTrace] = []
-        notes: Counter[tuple[str, str]] = Counter()
-        for trace in stored_traces.load(found):
-            as_new.pop(trace.trace_id, None)
-            noted = _notes(trace)
-            if trace.add(ids[trace.trace_id]) or (trace.due_at and trace.due_at <= write.now):
-                changed.append(trace)
-                notes.subtract(noted)
-        stored_traces.fill_in(changed)
-        for trace in changed:
-            trace.derive()
-        changed += as_new.values()
-        for trace in (changed := _without_erased(changed, write)):
-            _place(trace, write)
-            notes.update(_notes(trace))
-        rewrite_sessions(write, changed)
-        _store_notes(write, notes)
-
-
-def _without_erased(traces: list[OpenTrace], write: Write) -> list[OpenTrace]:
-    if not write.source.has_tombstones:
-        return traces
-    arrivals = [
-        tombstones.Arrival(
-            t.summary.session_id or t.trace_id.hex, t.summary.user, moment(t.summary.start), t.trace_id
+def _prepared(span: ParsedSpan) -> ParsedSpan:
+    """Give the span its cost, and each message its digest. Only the start of an overlong message is kept."""
+    for message in span.inputs + span.outputs:
+        if not message.digest and message.seal().size > limits.MAX_TEXT_BYTES:
+            message.content = message.content[: limits.MAX_TEXT_BYTES // 8] + "…"
+            message.seal()
+            span.problems = [*{*span.problems, problems.TOO_LONG}]
+    if span.cost is None and span.model:
+        span.cost = prices.cost_of(
+            span.model,
+            input_tokens=span.input_tokens,
+            output_tokens=span.output_tokens,
+            cache_read_tokens=span.cache_read_tokens,
+            cache_write_tokens=span.cache_write_tokens,
         )
-        for t in traces
+    return span
+
+
+def _isolating_failures(
+    source_id: int, batch: Mapping[K, V], work: Callable[[int, Mapping[K, V]], None]
+) -> dict[K, str]:
+    """Do the work on a batch of traces, which is halved until a bad one is alone. Gives why those failed."""
+    try:
+        try:
+            work(source_id, batch)
+        except (IntegrityError, KeyError):
+            # Another request has just stored or moved one of these traces.
+            work(source_id, batch)
+    except Exception as error:
+        if is_outage(error) or isinstance(error, Source.DoesNotExist):
+            raise
+        if len(batch) == 1:
+            if not isinstance(error, OverLimit):
+                logger.exception("Could not take in a trace of source %s", source_id)
+            notes.note_refusal(source_id, error)
+            return dict.fromkeys(batch, describe(error))
+        items, half = list(batch.items()), len(batch) // 2
+        refused = _isolating_failures(source_id, dict(items[:half]), work)
+        return refused | _isolating_failures(source_id, dict(items[half:]), work)
+    return {}
+
+
+def _ingest(source_id: int, sent: Mapping[UUID, Spans]) -> None:
+    whole: dict[UUID, Spans] = {}  # They are new and complete, so they are stored with their turns.
+    appended: dict[UUID, Spans] = {}
+    due_at: dict[UUID, datetime] = {}
+    complete: list[UUID] = []
+    wake_at = None
+    with transaction.atomic():
+        texts.lock(source_id, shared=True)
+        now = clock.now()
+        has_tombstones, states = traces.look_up(source_id, sent)
+        erased = _erased(source_id, sent) if has_tombstones else ()
+        for trace_id, spans in sent.items():
+            state = states.get(trace_id, _NEW_TRACE)
+            known = set(state.known_keys)
+            new = {key: span for key, span in spans.items() if key not in known} if known else spans
+            span_count = state.span_count + len(new)
+            if span_count > limits.MAX_TRACE_SPANS:
+                raise OverLimit(
+                    f"The trace has over {limits.MAX_TRACE_SPANS:,} spans.", limit="MAX_TRACE_SPANS"
+                )
+            is_complete = trace_id in erased or _is_complete(spans.values(), state, span_count)
+            if is_complete and not state.pk:
+                whole[trace_id] = spans
+                continue
+            if is_complete and span_count > state.derived_spans:
+                complete.append(trace_id)
+            if new:
+                appended[trace_id], due = new, now + derivation.delay(span_count)
+                due_at[trace_id] = due
+                if not is_complete and not (state.due_at and state.due_at <= due):
+                    wake_at = min(due, wake_at or due)
+        if appended:
+            traces.append(source_id, appended, now=now, due=due_at)
+        if wake_at:
+            queue.wake(queue.DERIVE_TRACES, source_id, at=wake_at)
+    stored = Trace.objects.filter(trace_id__among=complete, source_id__unindexed=source_id)
+    if whole or complete:
+        derivation.derive(source_id, whole=whole, stored=stored if complete else None)
+
+
+def _derive_stored(source_id: int, pks: Mapping[int, None]) -> None:
+    derivation.derive(source_id, whole={}, stored=Trace.objects.filter(pk__among=pks))
+
+
+def _is_complete(spans: Iterable[ParsedSpan], state: TraceState, span_count: int) -> bool:
+    """Whether these spans may be the trace's last, so that its turn should show when they are answered."""
+    is_short = span_count <= SHORT_TRACE
+    return (is_short and state.has_root) or any(
+        traces.is_root(span)
+        or (is_short and (span.session_id or state.names_session) and any(map(is_answer, span.outputs)))
+        for span in spans
+    )
+
+
+def _erased(source_id: int, sent: Mapping[UUID, Spans]) -> set[UUID | None]:
+    """The traces that may be of an erased conversation. Deriving them at once finds out, and drops them."""
+    arrivals = [
+        tombstones.Arrival(span.session_id or trace_id.hex, span.user, moment(span.start), trace_id)
+        for trace_id, spans in sent.items()
+        for span in spans.values()
     ]
-    erased = list(compress(traces, tombstones.are_erased(write.source, arrivals)))
-    # Their other spans may not say whose they are, and some may be stored already.
-    tombstones.add(write.source, traces=[trace.trace_id for trace in erased])
-    Trace.objects.filter(pk__among=[trace.pk for trace in erased if trace.pk], session=None).delete()
-    return [trace for trace in traces if trace not in erased]
-
-
-def _place(trace: OpenTrace, write: Write) -> None:
-    summary = trace.summary
-    has_waited = bool(trace.session_pk or (trace.due_at and trace.due_at <= write.now))
-    if not summary.exchanges:
-        trace.session_id, trace.due_at = "", None
-    elif replayed := replay_marks.session_of_trace(trace.trace_id.hex):
-        # Whatever session the bot names, a replay must not add to a real one.
-        trace.session_id, trace.due_at = replayed, None
-    elif summary.session_id or summary.has_root or has_waited:
-        trace.session_id, trace.due_at = summary.session_id or trace.trace_id.hex, None
-    elif trace.due_at is None:
-        trace.due_at = write.now + timedelta(seconds=limits.TRACE_WAIT_SECONDS)
-        queue.wake(queue.SETTLE_TRACES, write.source.pk, at=trace.due_at)
-
-
-def _notes(trace: OpenTrace) -> list[tuple[str, str]]:
-    # Content often comes apart from its span, as log records.
-    excused = problems.NO_CONTENT if trace.session_id or trace.due_at else ""
-    conventions = [(NoteKind.CONVENTION.value, text) for span in trace.spans for text in span.conventions]
-    found = [text for span in trace.spans for text in span.problems if text != excused]
-    return conventions + [(NoteKind.PROBLEM.value, text) for text in found]
-
-
-def _store_notes(write: Write, counts: Counter[tuple[str, str]]) -> None:
-    notes = [
-        {"source_id": write.source.pk, "kind": kind, "text": text, "count": count, "last_seen_at": write.now}
-        for (kind, text), count in counts.items()
-        if count
-    ]
-    bulk.add(SourceNote, notes, key=["source_id", "kind", "text"], replacing=["last_seen_at"])
-    if any(count < 0 for count in counts.values()):
-        write.source.notes.filter(count__lte=0).delete()
+    return {arrival.trace_id for arrival in compress(arrivals, tombstones.find(source_id, arrivals))}

@@ -31,7 +31,7 @@ def receive(*, team: Team, batch: Batch, source_name: str = "") -> Counter[str]:
         except OverLimit as error:
             refused = dict.fromkeys(traces, str(error))
         else:
-            refused = intake.take_in(source_id=source.pk, traces=dict(traces))
+            refused = intake.ingest(source_id=source.pk, spans=traces)
         for trace_id, reason in refused.items():
             rejected[reason] += len(traces[trace_id])
     return rejected

@@ -27,9 +27,9 @@ class Step:
 
 def steps_of(found: QuerySet[Trace]) -> list[Step]:
     """The spans that hold messages or a problem, in the order of their starts."""
-    loaded = traces.load(found)
-    traces.fill_in(loaded)
-    tree = Tree(span for trace in loaded for span in trace.spans)
+    if (trace := found.only("source").first()) is None:
+        return []
+    tree = Tree(traces.load_spans(trace.source_id, [trace.pk]).spans[trace.pk].values())
     return [
         Step(
             name=span.name,

@@ -1,115 +1,157 @@
-"""Joins a session's traces, oldest first, into one transcript in which resent history counts once.
+"""Joins a session's traces into one transcript, in which resent history counts once.
 
-Turns are compared by question and answer alone, because apps resend tool calls loosely or not at all.
+    trace   history     turn        effect
+      1     none        q1 a1       a new turn
+      2     q1 a1 q2 a2 q3 a3       q2 a2 is filled in, since no trace brought it, and then a new turn
+      3     q1 a1 q2 a2 q3 b3       asked at the last turn's place, so b3 replaces a3
+
+The result is q1 a1 q2 a2 q3 b3. A trace can change only the turn before it. So a new trace is usually
+stitched to the end of the session alone, and `NeedsWholeSession` is raised when that is not enough.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import takewhile
+from operator import attrgetter
+from typing import NamedTuple
 from uuid import UUID
 
 from autopop.traffic.messages import ParsedMessage
-from autopop.traffic.otlp.prompts import is_answer
-from autopop.traffic.otlp.turns import TraceTurn
+from autopop.traffic.otlp.summaries import StoredTurn, TurnKey, key_of, split_turns
+from autopop.traffic.otlp.traces import SessionTrace
 
-# In messages, for the quick look at a history's last turn that nearly always settles its place.
-LONGEST_TURN = 20
+# A history nearly always ends at the last turn or, when an answer is regenerated, at the one before.
+RECENT_TURNS = 2
+
+# Gives the whole history that came with one of a trace's turns. It may have to read the trace's spans.
+HistoryLoader = Callable[[SessionTrace, int], list[ParsedMessage]]
+
+
+class NeedsWholeSession(Exception):
+    pass
 
 
 @dataclass(slots=True)
 class Turn:
     messages: list[ParsedMessage]
+    key: TurnKey
     system: list[ParsedMessage] = field(default_factory=list)
     trace_id: UUID | None = None
     at: datetime | None = None  # for messages that have no time of their own
+    is_open: bool = False
     is_resent: bool = False  # known only from a later trace's history
 
     @property
     def has_failed(self) -> bool:
-        return self.answer is None and bool(self.messages[-1].error)
-
-    @property
-    def question(self) -> int | None:
-        digests = [said.digest for said in self.messages if said.role == "user"]
-        return digests[-1] if digests else None
-
-    @property
-    def answer(self) -> int | None:
-        return next((said.digest for said in reversed(self.messages) if is_answer(said)), None)
+        return self.key.answer is None and bool(self.messages[-1].error)
 
 
-def stitch(exchanges: Iterable[tuple[UUID, TraceTurn]], *, earlier: Sequence[ParsedMessage]) -> list[Turn]:
-    """The turns that follow `earlier`, the messages that came in other ways."""
-    turns = _split(earlier)
-    fixed = len(turns)
-    for trace_id, exchange in exchanges:
-        turn = Turn(exchange.messages, exchange.system, trace_id, exchange.messages[0].created_at)
-        last = turns[-1] if len(turns) > fixed else None
-        if last and turn.question is None:
-            last.messages = last.messages + turn.messages
-            continue
-        place, missing = _align(turns, exchange.history)
-        if last and not exchange.history and (exchange.is_resumed or last.has_failed):
-            place -= 1
-        # Asked at the last turn's place: that turn goes on, is tried again, or gets a new answer.
-        if last and not missing and place == len(turns) - 1 and _takes_over(turn, last):
-            turn.messages = _carried_on(last, turn) if exchange.is_resumed else turn.messages
-            turns.pop()
-        turns += [Turn(each.messages, turn.system, trace_id, turn.at, is_resent=True) for each in missing]
-        turns.append(turn)
-    return turns[fixed:]
+class Stitched(NamedTuple):
+    turns: list[Turn]
+    # For each trace, the first turn that must be stitched again if the trace changes.
+    first_turns: list[int]
+
+
+def stitch(
+    traces: Sequence[SessionTrace],
+    *,
+    earlier: Sequence[ParsedMessage],
+    is_whole: bool,
+    load_history: HistoryLoader,
+) -> Stitched:
+    """The turns that follow `earlier`. That is all that came in other ways or, if not whole, just its end."""
+    turns = [Turn(messages, key_of(messages)) for messages in split_turns(earlier)]
+    fixed = first_turn = len(turns)
+    first_turns, had_history = [], False
+    for trace in traces:
+        for index, stored in enumerate(trace.summary.turns):
+            at, messages = stored.messages[0].created_at, stored.messages
+            turn = Turn(messages, key_of(messages), stored.system, trace.trace_id, at, stored.is_open)
+            place, missing = _recent_place(turns, stored), []
+            if not is_whole and (place is None or (had_history and not stored.history_end)):
+                raise NeedsWholeSession
+            if place is None:
+                place, missing = _place_in_whole(turns, stored, lambda: load_history(trace, index))  # noqa: B023
+            had_history = bool(stored.history_end)
+
+            joined = _joined(turns[-1], turn, stored, len(turns) - place) if turns and not missing else None
+            if joined and len(turns) > fixed:
+                turns[-1] = joined
+            elif joined and not is_whole:
+                raise NeedsWholeSession
+            else:
+                first_turn = first_turn if index else len(turns)
+                turns += [
+                    Turn(each, key_of(each), turn.system, trace.trace_id, at, is_resent=True)
+                    for each in missing
+                ]
+                turns.append(turn)
+        first_turns.append(first_turn - fixed)
+    return Stitched(turns[fixed:], first_turns)
+
+
+def _joined(last: Turn, turn: Turn, stored: StoredTurn, turns_back: int) -> Turn | None:
+    """What becomes of the last turn if this one carries it on, tries it again or answers it anew."""
+    if turn.key.question is None:
+        messages = last.messages + turn.messages
+        return Turn(messages, key_of(messages), last.system, last.trace_id, last.at, turn.is_open)
+    if not stored.history_end and (stored.is_resumed or last.has_failed):
+        turns_back = 1
+    if turns_back != 1 or not _takes_over(turn, last):
+        return None
+    if stored.is_resumed:
+        # A later call of the same turn resends the earlier ones' messages, but not their time or tokens.
+        pairs = zip(last.messages, turn.messages, strict=False)
+        kept = [old for old, _ in takewhile(lambda pair: pair[0].digest == pair[1].digest, pairs)]
+        turn.messages = kept + turn.messages[len(kept) :]
+    return turn
 
 
 def _takes_over(turn: Turn, last: Turn) -> bool:
-    if last.answer is not None:
-        return turn.question == last.question and not turn.has_failed
+    if last.key.answer is not None:
+        return turn.key.question == last.key.question and not turn.has_failed
     # An unanswered question may come again with another after it.
-    return any(said.role == "user" and said.digest == last.question for said in turn.messages)
+    return any(each.role == "user" and each.digest == last.key.question for each in turn.messages)
 
 
-def _split(messages: Iterable[ParsedMessage]) -> list[Turn]:
-    turns: list[Turn] = []
-    last_role = ""
-    for said in messages:
-        if said.role != "system":
-            if not turns or (said.role == "user" and last_role != "user"):
-                turns.append(Turn([]))
-            turns[-1].messages.append(said)
-            last_role = said.role
-    return turns
+def _recent_place(turns: Sequence[Turn], stored: StoredTurn) -> int | None:
+    """How many turns lead up to this one, if its history ends among the last few."""
+    if not stored.history_end or (turns and stored.history_end[-1] == turns[-1].key):
+        return len(turns)
+    recent = turns[-RECENT_TURNS:]
+    place, matched = _align(recent, stored.history_end)
+    return len(turns) - len(recent) + place if matched == len(stored.history_end) else None
 
 
-def _align(turns: Sequence[Turn], resent: Sequence[ParsedMessage]) -> tuple[int, Sequence[Turn]]:
-    """The place among the turns where the history ends, and those of its turns that no trace has brought."""
-    if not resent or not turns:
-        return len(turns), _split(resent)
-    if _both(_split(resent[-LONGEST_TURN:])[-1]) == _both(turns[-1]):
-        return len(turns), []
-    history = _split(resent)
-    # An app may put a template around the newest question, or tidy an answer before it keeps it.
-    for key in (_both, lambda turn: turn.answer, lambda turn: turn.question):
-        places = {key(turn): place for place, turn in enumerate(turns, start=1)}
-        for count in range(len(history), 0, -1):
-            wanted = key(history[count - 1])
-            if wanted is not None and (place := places.get(wanted)):
-                while count < len(history) and place < len(turns) and _is_like(history[count], turns[place]):
-                    count, place = count + 1, place + 1
-                return place, history[count:]
+def _place_in_whole(
+    turns: Sequence[Turn], stored: StoredTurn, load_history: Callable[[], list[ParsedMessage]]
+) -> tuple[int, list[list[ParsedMessage]]]:
+    """How many turns lead up to this one, and those of its history that no trace has brought."""
+    place, matched = _align(turns, stored.history_end)
+    if matched == len(stored.history_end):
+        return place, []
+    history = split_turns(load_history())
+    place, matched = _align(turns, list(map(key_of, history)))
     # Nothing reads alike, but a history of just as many turns is surely these.
-    return len(turns), [] if len(history) == len(turns) else history
+    return place, [] if not matched and len(history) == len(turns) else history[matched:]
 
 
-def _both(turn: Turn) -> object:
-    return turn.question, turn.answer
+def _align(turns: Sequence[Turn], history: Sequence[TurnKey]) -> tuple[int, int]:
+    """Where the history last meets the turns: the number of turns and of history's turns up to there."""
+    # An app may put a template around the newest question, or tidy an answer before it keeps it.
+    for part in (tuple, attrgetter("answer"), attrgetter("question")):
+        places = {part(turn.key): place for place, turn in enumerate(turns, start=1)}
+        for count in range(len(history), 0, -1):
+            wanted = part(history[count - 1])
+            if wanted is not None and (place := places.get(wanted)):
+                while (
+                    count < len(history) and place < len(turns) and _is_like(history[count], turns[place].key)
+                ):
+                    count, place = count + 1, place + 1
+                return place, count
+    return len(turns), 0
 
 
-def _is_like(resent: Turn, turn: Turn) -> bool:
-    return resent.question == turn.question or (resent.answer is not None and resent.answer == turn.answer)
-
-
-def _carried_on(before: Turn, turn: Turn) -> list[ParsedMessage]:
-    """A later call of the same turn resends the earlier ones' messages, but not their time or tokens."""
-    pairs = zip(before.messages, turn.messages, strict=False)
-    kept = [old for old, _ in takewhile(lambda pair: pair[0].digest == pair[1].digest, pairs)]
-    return kept + turn.messages[len(kept) :]
+def _is_like(resent: TurnKey, key: TurnKey) -> bool:
+    return resent.question == key.question or (resent.answer is not None and resent.answer == key.answer)

@@ -1,132 +1,224 @@
-"""Stored traces. Their messages are kept without text, which a digest finds in the session's messages."""
+"""Traces and their spans in the database. Spans are only ever appended."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import NamedTuple
 from uuid import UUID
 
-import msgspec
-from django.db.models import F, QuerySet, TextField
-from django.db.models.functions import Cast
-from msgspec.structs import replace
+from django.db import connection
+from django.db.models import QuerySet
 
-from autopop import jsontext, limits
-from autopop.errors import OverLimit
-from autopop.models import Message, Trace
-from autopop.traffic.messages import ParsedMessage
+from autopop import bulk, jsontext
+from autopop.bulk import Record
+from autopop.models import Message, Source, Span, Trace
+from autopop.traffic import texts
+from autopop.traffic.messages import ParsedMessage, digest_of
+from autopop.traffic.otlp import summaries
+from autopop.traffic.otlp.packing import Packer, Unpacker
 from autopop.traffic.otlp.spans import ParsedSpan
-from autopop.traffic.otlp.turns import TraceSummary, summarise
+from autopop.traffic.otlp.summaries import StoredSummary
+from autopop.traffic.otlp.turns import TraceSummary
 
-Texts = dict[int, str]
+Spans = dict[int, ParsedSpan]  # by key, in the order of arrival
 
-_read_spans = msgspec.json.Decoder(list[ParsedSpan]).decode
-_read_summary = msgspec.json.Decoder(TraceSummary).decode
+_LOOK_UP = """
+SELECT has_tombstones, (
+    SELECT json_agg(json_build_array(
+        trace_id, id, has_root, span_count, derived_spans, session_id IS NOT NULL OR named_session <> '',
+        due_at,
+        ARRAY(SELECT key FROM autopop_span WHERE trace_id = trace.id AND key = ANY(sent.keys::bigint[]))
+    ))
+    FROM json_each_text(%s) AS sent (hex, keys), LATERAL (
+        SELECT * FROM autopop_trace WHERE trace_id = sent.hex::uuid AND source_id + 0 = source.id OFFSET 0
+    ) AS trace
+) FROM autopop_source AS source WHERE id = %s
+"""
+# Traces are locked in one order, so that two requests cannot deadlock.
+_APPEND = """
+WITH trace AS (
+    INSERT INTO autopop_trace AS old
+        (source_id, trace_id, has_root, span_count, received_at, due_at, named_session, named_user)
+    SELECT source_id, trace_id, has_root, span_count, received_at, due_at, named_session, named_user
+    FROM json_populate_recordset(NULL::autopop_trace, %s) ORDER BY trace_id
+    ON CONFLICT (trace_id, source_id) DO UPDATE SET
+        has_root = old.has_root OR excluded.has_root,
+        span_count = old.span_count + excluded.span_count,
+        received_at = excluded.received_at,
+        due_at = least(old.due_at, excluded.due_at),
+        named_session = coalesce(nullif(old.named_session, ''), excluded.named_session),
+        named_user = coalesce(nullif(old.named_user, ''), excluded.named_user)
+    RETURNING id, source_id, trace_id
+)
+INSERT INTO autopop_span (source_id, trace_id, key, data, refs)
+SELECT source_id, id, key, decode(data, 'base64'), refs
+FROM ROWS FROM (json_to_recordset(%s) AS (trace_id uuid, key bigint, data text, refs bigint[]))
+    WITH ORDINALITY AS span JOIN trace USING (trace_id)
+ORDER BY ordinality
+ON CONFLICT DO NOTHING
+"""
+# For each session, the traces from a position on. The last turn's are always among them.
+_LAST_TRACES = """
+SELECT wanted.id, trace.* FROM unnest(%s::bigint[], %s::int[]) AS wanted (id, position), LATERAL (
+    SELECT trace_id, summary, id, position, turns_before FROM autopop_trace
+    WHERE session_id = wanted.id AND position >= least(
+        wanted.position, (SELECT max(position) FROM autopop_trace WHERE session_id = wanted.id)
+    )
+) AS trace
+"""
+
+
+class TraceState(NamedTuple):
+    """A stored trace, as a request that adds to it finds it."""
+
+    pk: int = 0
+    has_root: bool = False
+    span_count: int = 0
+    derived_spans: int = 0
+    names_session: bool = False
+    due_at: datetime | None = None
+    known_keys: Sequence[int] = ()  # those of the request's spans that it has already
 
 
 @dataclass(slots=True, eq=False)
-class OpenTrace:
+class SessionTrace:
+    """A trace as a part of its session."""
+
     trace_id: UUID
+    summary: StoredSummary
     pk: int | None = None
+    position: int | None = None  # none if it is new to the session
+    turns_before: int = 0
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class DerivedTrace(SessionTrace):
+    """A trace that has just been derived from its spans."""
+
+    derived: TraceSummary
+    shared_texts: set[int]  # digests of its spans' messages, except those whose texts only messages hold
+    old_session: int | None = None
+    session_id: str = ""  # the client's id of the session that it belongs in
     session_pk: int | None = None
-    session_id: str = ""  # its external id, once the trace has a place
-    due_at: datetime | None = None
-    spans: list[ParsedSpan] = field(default_factory=list)
-    texts: Texts = field(default_factory=dict)
-    summary: TraceSummary = field(init=False)
-
-    def add(self, readings: Iterable[ParsedSpan]) -> list[ParsedSpan]:
-        """Take those that it does not have yet, and return them."""
-        had = dict(_keyed(self.spans)) if self.spans else {}
-        new = [reading for key, reading in _keyed(readings) if had.setdefault(key, reading) is reading]
-        self.spans += new
-        if len(self.spans) > limits.MAX_TRACE_SPANS:
-            raise OverLimit(f"The trace has over {limits.MAX_TRACE_SPANS:,} spans.", limit="MAX_TRACE_SPANS")
-        return new
-
-    def derive(self) -> None:
-        """Summarise the spans, and move all their text into `texts`."""
-        self.summary = summarise(self.spans)
-        self.texts = {}
-        for exchange in self.summary.exchanges:
-            exchange.messages = self._without_text(exchange.messages)
-            exchange.history = self._without_text(exchange.history)
-            exchange.system = self._without_text(exchange.system)
-        self.spans = [
-            replace(span, inputs=self._without_text(span.inputs), outputs=self._without_text(span.outputs))
-            for span in self.spans
-        ]
-
-    def _without_text(self, messages: list[ParsedMessage]) -> list[ParsedMessage]:
-        for said in messages:
-            if said.content:
-                self.texts[said.digest] = said.content
-        return [replace(said, content="") for said in messages]
+    session_texts: Set[int] = frozenset()  # digests of the messages that now stand there
 
 
-def load(traces: QuerySet[Trace]) -> list[OpenTrace]:
-    """With their spans, whose text `fill_in` brings back."""
-    columns = (
-        "trace_id",
-        "pk",
-        "session",
-        "session__external_id",
-        "due_at",
-        Cast("spans", TextField()),
-        "texts",
-    )
-    return [
-        OpenTrace(trace_id, pk, session_pk, session_id or "", due_at, _read_spans(spans), _texts(texts))
-        for trace_id, pk, session_pk, session_id, due_at, spans, texts in traces.values_list(*columns)
-    ]
+class LoadedSpans(NamedTuple):
+    spans: dict[int, Spans]  # of each trace
+    in_messages: set[int]  # digests of the texts that were found in the traces' messages
 
 
-def fill_in(traces: Sequence[OpenTrace]) -> None:
-    bare = [(trace, said) for trace in traces for span in trace.spans for said in span.inputs + span.outputs]
-    bare = [(trace, said) for trace, said in bare if said.size and not said.content]
-    elsewhere = [(trace.session_pk, said.digest) for trace, said in bare if said.digest not in trace.texts]
-    texts = message_texts({pk for pk, _ in elsewhere if pk}, {digest for _, digest in elsewhere})
-    for trace, said in bare:
-        said.content = trace.texts.get(said.digest) or texts.get(said.digest, "")
-
-
-def summaries(session_pks: Iterable[int]) -> Iterator[tuple[int, UUID, TraceSummary]]:
-    found = Trace.objects.filter(session_id__among=session_pks, session__isnull=False)
-    for session_pk, trace_id, text in found.values_list(
-        F("session"), "trace_id", Cast("summary", TextField())
-    ):
-        yield session_pk, trace_id, _read_summary(text)
-
-
-def find_texts(session_pks: set[int], digests: set[int]) -> Texts:
-    texts = message_texts(session_pks, digests)
-    if digests - texts.keys():
-        for kept in Trace.objects.filter(session_id__among=session_pks, session__isnull=False).values_list(
-            "texts", flat=True
-        ):
-            texts.update(_texts(kept))
-    return texts
-
-
-def message_texts(session_pks: set[int], digests: set[int]) -> Texts:
-    if not session_pks or not digests:
-        return {}
-    found = Message.objects.filter(session_id__among=session_pks, digest__among=digests)
-    return dict(found.values_list("digest", "content"))
-
-
-def _texts(stored: dict[str, str]) -> Texts:
-    return {int(digest): text for digest, text in stored.items()}
-
-
-def _keyed(readings: Iterable[ParsedSpan]) -> Iterator[tuple[Any, ParsedSpan]]:
+def by_key(spans: Iterable[ParsedSpan]) -> Spans:
     """A span is known by its id, and a log record by its span, time, messages and count among its like."""
-    counts: Counter[bytes] = Counter()
-    for reading in readings:
-        if reading.is_log:
-            said = [(each.digest, each.tool_call_id) for each in reading.inputs + reading.outputs]
-            counts[key := jsontext.encode([reading.span_id, reading.start, said])] += 1
-            yield (key, counts[key]), reading
+    keyed: Spans = {}
+    logs: dict[bytes, int] = {}
+    for span in spans:
+        if span.is_log:
+            messages = [(each.digest, each.tool_call_id) for each in span.inputs + span.outputs]
+            record = jsontext.encode([span.span_id, span.start, messages])
+            logs[record] = logs.get(record, 0) + 1
+            keyed[digest_of(b"%b%d" % (record, logs[record]))] = span
         else:
-            yield reading.span_id, reading
+            keyed.setdefault(int.from_bytes(bytes.fromhex(span.span_id), signed=True), span)
+    return keyed
+
+
+def look_up(source_id: int, sent: Mapping[UUID, Spans]) -> tuple[bool, dict[UUID, TraceState]]:
+    """Whether anything was ever erased from the source, and those of the traces that it has."""
+    keys = {trace_id: bulk.array(spans) for trace_id, spans in sent.items()}
+    with connection.cursor() as cursor:
+        cursor.execute(_LOOK_UP, [jsontext.as_text(keys), source_id])
+        if (found := cursor.fetchone()) is None:
+            raise Source.DoesNotExist
+    has_tombstones, rows = found
+    return has_tombstones, {
+        UUID(trace_id): TraceState(*state, due_at and datetime.fromisoformat(due_at), known_keys)
+        for trace_id, *state, due_at, known_keys in rows or ()
+    }
+
+
+def append(source_id: int, new: Mapping[UUID, Spans], *, now: datetime, due: Mapping[UUID, datetime]) -> None:
+    """Add spans to their traces, which are made if need be. The caller shares the lock of `texts`."""
+    packer, traces, records = Packer(), [], []
+    for trace_id, spans in new.items():
+        traces.append(
+            {
+                "source_id": source_id,
+                "trace_id": trace_id,
+                "has_root": any(map(is_root, spans.values())),
+                "span_count": len(spans),
+                "received_at": now,
+                "due_at": due[trace_id],
+                "named_session": next((span.session_id for span in spans.values() if span.session_id), ""),
+                "named_user": next((span.user for span in spans.values() if span.user), ""),
+            }
+        )
+        records += [{"trace_id": trace_id, **record} for record in pack(packer, spans)]
+    with connection.cursor() as cursor:
+        cursor.execute(_APPEND, [jsontext.as_text(traces), jsontext.as_text(records)])
+    save_texts(source_id, packer, records)
+
+
+def is_root(span: ParsedSpan) -> bool:
+    return not span.parent_id and not span.is_log
+
+
+def pack(packer: Packer, spans: Spans, *, in_messages: Collection[int] = ()) -> list[Record]:
+    records = []
+    for key, span in spans.items():
+        data, refs = packer.pack(span, in_messages=in_messages)
+        records.append({"key": key, "data": data, "refs": refs or None})
+    return records
+
+
+def save_texts(source_id: int, packer: Packer, records: Iterable[Record]) -> None:
+    if refs := {ref for record in records for ref in record["refs"] or ()}:
+        stored = texts.stored(source_id, packer.digests())
+        texts.save(packer.new_texts(source_id, refs, stored=stored))
+
+
+def load_spans(source_id: int, trace_pks: Collection[int]) -> LoadedSpans:
+    """The spans of each trace, with their messages' texts."""
+    found = Span.objects.filter(trace_id__among=trace_pks).values_list("id", "trace", "key", "data", "refs")
+    records = sorted(found)
+    unpacker = Unpacker(texts.load(source_id, {ref for *_, refs in records for ref in refs or ()}))
+    spans: dict[int, Spans] = defaultdict(dict)
+    for _, trace_pk, key, data, _ in records:
+        spans[trace_pk][key] = unpacker.unpack(data)
+    if unpacker.lacking:
+        sessions = Trace.objects.filter(pk__among=trace_pks).exclude(session=None)
+        contents = find_texts(source_id, set(sessions.values_list("session", flat=True)), unpacker.lacking)
+        for message in unpacker.lacking:
+            message.content = contents[message.digest]
+    return LoadedSpans(spans, {message.digest for message in unpacker.lacking})
+
+
+def find_texts(
+    source_id: int, session_pks: Collection[int], messages: Iterable[ParsedMessage]
+) -> dict[int, str]:
+    """By digest, the texts of these messages, which are shared or else in the sessions' own messages."""
+    digests = {message.digest for message in messages}
+    contents = texts.load(source_id, digests)
+    if lacking := digests - contents.keys():
+        own = Message.objects.filter(session_id__among=session_pks, digest__among=lacking)
+        contents.update((digest, text) for digest, text in own.values_list("digest", "own_content") if text)
+    return contents
+
+
+def last_of_sessions(positions: Mapping[int, int | None]) -> dict[int, list[SessionTrace]]:
+    """For each session, its traces from the given position on or, with none given, those of its last turn."""
+    traces: dict[int, list[SessionTrace]] = {pk: [] for pk in positions}
+    if positions:
+        with connection.cursor() as cursor:
+            cursor.execute(_LAST_TRACES, [list(positions), list(positions.values())])
+            for session_pk, trace_id, summary, *place in cursor.fetchall():
+                traces[session_pk].append(SessionTrace(trace_id, summaries.decode(summary), *place))
+    return traces
+
+
+def delete_unplaced(source_id: int, traces: QuerySet[Trace]) -> None:
+    """Delete traces that have no session, with their spans and texts. The caller locks the source."""
+    spans = Span.objects.filter(trace__in=traces)
+    with texts.releasing(source_id, spans=spans, messages=Message.objects.none()):
+        traces.delete()

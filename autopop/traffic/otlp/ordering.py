@@ -1,0 +1,109 @@
+"""Puts a session's traces in the order of the conversation, whatever their senders' clocks say.
+
+A trace comes after the trace whose turn its history ends with. The clock decides the rest. Here the
+second turn is from a server whose clock is 45 seconds ahead:
+
+    start   history     turn
+      0     none        q0
+     20     q0 q1       q2      waits for q1
+     30     q0 q1 q2    q3      waits for q2
+     55     q0          q1                      so the order is q0 q1 q2 q3
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from autopop.traffic.otlp.summaries import StoredTurn, TurnKey, key_of
+from autopop.traffic.otlp.traces import SessionTrace
+
+
+class _Candidate(NamedTuple):
+    trace: int  # its rank by the clock
+    turn: StoredTurn
+
+
+def in_order(traces: Iterable[SessionTrace]) -> list[SessionTrace]:
+    by_clock = sorted(traces, key=lambda trace: (trace.summary.start, trace.trace_id))
+    turns = [trace.summary.turns for trace in by_clock]
+    if len(turns) < 2 or not any(own[0].history_end or own[0].is_resumed for own in turns):
+        return by_clock
+    predecessors = _predecessors(turns)
+    followers = defaultdict(list)
+    for rank, predecessor in predecessors.items():
+        followers[predecessor].append(rank)
+    ready, ordered = [rank for rank in range(len(turns)) if rank not in predecessors], []
+    while ready:
+        ordered.append(by_clock[rank := heapq.heappop(ready)])
+        for follower in followers[rank]:
+            heapq.heappush(ready, follower)
+    return ordered
+
+
+def _predecessors(turns: Sequence[list[StoredTurn]]) -> dict[int, int]:
+    """For each trace that follows another, that other's rank. There are no cycles."""
+    by_key: dict[TurnKey, list[_Candidate]] = defaultdict(list)
+    for rank, own in enumerate(turns):
+        for turn in own:
+            for key in _variants(key_of(turn.messages)):
+                by_key[key].append(_Candidate(rank, turn))
+    found = {}
+    for rank, (first, *_) in enumerate(turns):
+        predecessor = _resumed_from(rank, first, by_key) if first.is_resumed else None
+        if predecessor is None:
+            predecessor = _last_in_history(rank, first, by_key)
+        if predecessor is not None:
+            found[rank] = predecessor
+    predecessors = {rank: earlier for rank, earlier in found.items() if earlier < rank}
+    for rank, later in found.items():
+        # A later turn may just repeat one of this trace's history. It then follows this trace itself.
+        ancestor = later
+        while later > rank and ancestor != rank and ancestor in predecessors:
+            ancestor = predecessors[ancestor]
+        if ancestor != rank:
+            predecessors[rank] = later
+    return predecessors
+
+
+def _variants(key: TurnKey) -> list[TurnKey]:
+    """An app may put a template around the newest question, or tidy an answer before it keeps it."""
+    variants = dict.fromkeys([key, TurnKey(None, key.answer), TurnKey(key.question, None)])
+    return [each for each in variants if each != (None, None)]
+
+
+def _resumed_from(rank: int, turn: StoredTurn, by_key: dict[TurnKey, list[_Candidate]]) -> int | None:
+    """The trace that made the tool call which this one carries on from."""
+    digests = [message.digest for message in turn.messages]
+    begun = [
+        (len(other.messages), trace)
+        for trace, other in by_key.get(TurnKey(key_of(turn.messages).question, None), ())
+        if trace != rank
+        and (other.history_turns, other.history_end) == (turn.history_turns, turn.history_end)
+        and len(other.messages) < len(digests)
+        and all(message.digest == digest for message, digest in zip(other.messages, digests, strict=False))
+    ]
+    longest = max((length for length, _ in begun), default=0)
+    return _nearest(rank, [trace for length, trace in begun if length == longest])
+
+
+def _last_in_history(rank: int, turn: StoredTurn, by_key: dict[TurnKey, list[_Candidate]]) -> int | None:
+    """The trace of the latest turn in this one's history that any trace has brought."""
+    for distance, key in enumerate(reversed(turn.history_end), 1):
+        for variant in _variants(key):
+            # One that had the same turn in as long a history only repeats it, as with a prompt's examples.
+            candidates = [
+                (trace, other.history_turns)
+                for trace, other in by_key.get(variant, ())
+                if trace < rank or other.history_turns < turn.history_turns or key not in other.history_end
+                if trace != rank
+            ]
+            exact = [trace for trace, length in candidates if length + distance == turn.history_turns]
+            if candidates:
+                return _nearest(rank, exact or [trace for trace, _ in candidates])
+    return None
+
+
+def _nearest(rank: int, candidates: list[int]) -> int | None:
+    """The last one that the clock puts before this trace, or else the first one after it."""
+    return max((each for each in candidates if each < rank), default=min(candidates, default=None))

@@ -1,0 +1,183 @@
+"""The form in which spans are stored, so that a span takes the same room however much history it resends.
+
+A message's text is replaced by its digest, and stored once as a `Text`. A long list of messages is cut
+into blocks, which are stored once in the same way, and a long list of blocks is cut again. A block ends
+at a message whose digest divides by four, so the same messages give the same blocks wherever they stand:
+
+    span 1 sends  a b c d e f       and stores  [abc] [de] f
+    span 2 sends  a b c d e f g h   and stores  [abc] [de] [fg] h    of which only [fg] is new
+    span 3 sends      c d e f g h   and stores  [cde] [fg] h         of which only [cde] is new
+
+The field names of `ParsedSpan` and `ParsedMessage` are part of this form. A new field needs a default,
+and renaming one needs a migration.
+"""
+
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from autopop import jsontext
+from autopop.bulk import Record
+from autopop.traffic import texts
+from autopop.traffic.messages import ParsedMessage, digest_of
+from autopop.traffic.otlp.spans import ParsedSpan
+
+AVERAGE_BLOCK, LONGEST_BLOCK = 4, 16
+
+T = TypeVar("T")
+Item = ParsedMessage | int  # a number is the digest of a block
+
+
+def encode(value: object) -> bytes:
+    try:
+        return _encode(value)
+    except OverflowError:
+        return _encode(_with_long_numbers(msgspec.to_builtins(value, builtin_types=[datetime])))
+
+
+def decoder(kind: type[T]) -> Callable[[bytes], T]:
+    return msgspec.msgpack.Decoder(kind, ext_hook=lambda _, digits: int(bytes(digits))).decode
+
+
+def _with_long_numbers(value: Any) -> Any:
+    """MessagePack has no integer past 64 bits, though JSON has. Those become an extension of their digits."""
+    match value:
+        case int() if not -(2**63) <= value < 2**64:
+            return msgspec.msgpack.Ext(0, b"%d" % value)
+        case dict():
+            return {key: _with_long_numbers(item) for key, item in value.items()}
+        case list() | tuple():
+            return list(map(_with_long_numbers, value))
+    return value
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_span = decoder(tuple[ParsedSpan, list[Item], list[Item]])
+_decode_block = msgspec.json.Decoder(list[Item]).decode
+
+
+class PackedSpan(NamedTuple):
+    data: bytes
+    refs: list[int]
+
+
+def is_shareable(message: ParsedMessage) -> bool:
+    """Whether its text can be stored under its digest, which also covers any tool calls."""
+    return message.size >= texts.SHORTEST_SHARED and not message.tool_calls
+
+
+def has_blocks(span: ParsedSpan) -> bool:
+    return len(span.inputs) > AVERAGE_BLOCK or len(span.outputs) > AVERAGE_BLOCK
+
+
+class Packer:
+    """Packs the spans of one request, and collects the texts and blocks that they refer to."""
+
+    def __init__(self) -> None:
+        self._contents: dict[int, str] = {}
+        self._blocks: dict[int, Sequence[Item]] = {}
+
+    def pack(self, span: ParsedSpan, *, in_messages: Container[int] = ()) -> PackedSpan:
+        """`in_messages` has the digests of texts that the trace's own messages will hold."""
+        refs: list[int] = []
+        inputs = self._without_texts(self._in_blocks(span.inputs), refs, in_messages)
+        outputs = self._without_texts(self._in_blocks(span.outputs), refs, in_messages)
+        return PackedSpan(encode((replace(span, inputs=[], outputs=[]), inputs, outputs)), refs)
+
+    def digests(self) -> list[int]:
+        """Of the texts and blocks that the source may well have already."""
+        return [*self._contents, *self._blocks]
+
+    def new_texts(self, source_id: int, refs: Iterable[int], *, stored: Collection[int]) -> list[Record]:
+        """What must be stored for these references. A stored block's own references are stored already."""
+        records, seen, waiting = [], set(stored), list(refs)
+        while waiting:
+            if (digest := waiting.pop()) in seen:
+                continue
+            seen.add(digest)
+            inner: list[int] = []
+            if digest in self._blocks:
+                content = jsontext.as_text(self._without_texts(self._blocks[digest], inner))
+            else:
+                content = self._contents[digest]
+            records.append(texts.record(source_id, digest, content, inner))
+            waiting += inner
+        return records
+
+    def _in_blocks(self, messages: list[ParsedMessage]) -> Sequence[Item]:
+        if len(messages) <= AVERAGE_BLOCK:
+            return messages
+        # A system prompt may change with each call, which must not change the blocks after it.
+        start = int(messages[0].role == "system")
+        rest = messages[start:]
+        return [*messages[:start], *self._cut(rest, [message.digest for message in rest])]
+
+    def _cut(self, items: Sequence[Item], digests: list[int]) -> Sequence[Item]:
+        if len(items) <= AVERAGE_BLOCK:
+            return items
+        blocks, start = [], 0
+        for end, digest in enumerate(digests, 1):
+            if (digest % AVERAGE_BLOCK == 0 and end - start > 1) or end - start == LONGEST_BLOCK:
+                blocks.append(digest_of(encode(block := items[start:end])))
+                self._blocks[blocks[-1]], start = block, end
+        return [*self._cut(blocks, blocks), *items[start:]]
+
+    def _without_texts(
+        self, items: Sequence[Item], refs: list[int], in_messages: Container[int] = ()
+    ) -> list[Item]:
+        """Adds to `refs` the digest of everything that is left out."""
+        packed = []
+        for item in items:
+            if isinstance(item, int):
+                refs.append(item)
+            elif is_shareable(item):
+                if item.digest not in in_messages:
+                    self._contents[item.digest] = item.content
+                    refs.append(item.digest)
+                item = replace(item, content="")
+            elif item.size >= texts.SHORTEST_SHARED:
+                # A long tool call is stored whole, as a block of one message.
+                block = jsontext.encode([item])
+                item = digest_of(block)
+                self._contents[item] = block.decode()
+                refs.append(item)
+            packed.append(item)
+        return packed
+
+
+class Unpacker:
+    """Reads stored spans back, given every text that they refer to."""
+
+    def __init__(self, contents: Mapping[int, str]) -> None:
+        self._contents = contents
+        self._blocks: dict[int, list[ParsedMessage]] = {}
+        self._messages: dict[int, ParsedMessage] = {}
+        self.lacking: list[ParsedMessage] = []  # whose text is in the trace's own messages
+
+    def unpack(self, data: bytes) -> ParsedSpan:
+        span, inputs, outputs = _decode_span(data)
+        span.inputs, span.outputs = self._expand(inputs), self._expand(outputs)
+        return span
+
+    def _expand(self, items: list[Item]) -> list[ParsedMessage]:
+        messages = []
+        for item in items:
+            if isinstance(item, int):
+                if item not in self._blocks:
+                    self._blocks[item] = self._expand(_decode_block(self._contents[item]))
+                messages += self._blocks[item]
+            else:
+                messages.append(self._with_text(item))
+        return messages
+
+    def _with_text(self, message: ParsedMessage) -> ParsedMessage:
+        if not message.content and is_shareable(message):
+            message.content = self._contents.get(message.digest, "")
+            if not message.content:
+                self.lacking.append(message)
+        # Copies of a message become one object, by which later steps can tell at once that it was resent.
+        first = self._messages.setdefault(message.digest, message)
+        return first if first == message else message

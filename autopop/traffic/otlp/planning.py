@@ -1,0 +1,166 @@
+"""Works out which of a session's messages must change for it to match its traces.
+
+Each trace remembers where its turn begins. So a session is stitched again only from its first changed
+trace, or from its last turn if all the changed traces are new.
+"""
+
+import zlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from autopop import jsontext
+from autopop.bulk import Record
+from autopop.traffic import transcript
+from autopop.traffic.draft import Draft
+from autopop.traffic.messages import ParsedMessage
+from autopop.traffic.otlp import traces
+from autopop.traffic.otlp.ordering import in_order
+from autopop.traffic.otlp.stitching import RECENT_TURNS, HistoryLoader, NeedsWholeSession, Turn, stitch
+from autopop.traffic.otlp.traces import DerivedTrace, SessionTrace
+from autopop.traffic.otlp.turns import moment, summarise
+from autopop.traffic.store import Write
+
+
+class PlannedMessage(NamedTuple):
+    message: ParsedMessage
+    turn: Turn
+    is_open: bool
+    is_context: bool
+    derivation: int  # a checksum of its details
+
+
+@dataclass(slots=True)
+class Plan:
+    positions: dict[SessionTrace, int]  # where each trace's turn begins, in the order of the conversation
+    new: list[PlannedMessage]
+    retire_from: int | None = None
+    updated: list[tuple[Record, PlannedMessage]] = field(default_factory=list)
+
+
+def plan_sessions(
+    write: Write,
+    drafts: Mapping[int, Draft],
+    arrivals: Mapping[int, list[DerivedTrace]],
+    *,
+    changed_pks: Collection[int | None],
+    whole: Collection[int],
+) -> dict[int, Plan]:
+    """`arrivals` has each session's changed traces, and `whole` the sessions to stitch from their start."""
+    first_changes = {
+        pk: 0
+        if pk in whole
+        else min((t.position for t in arrivals[pk] if t.position is not None), default=None)
+        for pk, draft in drafts.items()
+        if not draft.is_new
+    }
+    stored = traces.last_of_sessions(first_changes)
+    starts = {
+        pk: min((trace.position or 0, trace.turns_before) for trace in own)
+        for pk, own in stored.items()
+        if own and pk not in whole
+    }
+    write.load_outlines(
+        {drafts[pk]: starts[pk][1] - RECENT_TURNS + 1 if pk in starts else 0 for pk in stored}
+    )
+
+    plans, unsettled = {}, {}
+    load_history = partial(_load_history, write.source.pk)
+    for pk, draft in drafts.items():
+        own = [*(trace for trace in stored.get(pk, ()) if trace.pk not in changed_pks), *arrivals[pk]]
+        try:
+            plans[pk] = _plan(draft, own, starts[pk][0] if pk in starts else 0, load_history)
+        except NeedsWholeSession:
+            unsettled[pk] = draft
+    if unsettled:
+        plans |= plan_sessions(write, unsettled, arrivals, changed_pks=changed_pks, whole=unsettled)
+    return plans
+
+
+def _plan(draft: Draft, own: list[SessionTrace], start: int, load_history: HistoryLoader) -> Plan:
+    """What to change from this position on. Messages that came in other ways stay, as do all before them."""
+    standing = [message for message in draft.messages if not message["retired"]]
+    is_whole = start == 0
+    if not is_whole and not any(message["position"] == start - 1 for message in standing):
+        raise NeedsWholeSession
+    start = max([start, *(message["position"] + 1 for message in standing if message["trace_id"] is None)])
+    earlier = [message for message in standing if message["position"] < start]
+    ordered = in_order(trace for trace in own if trace.position is None or trace.position >= start)
+    if not is_whole and ordered and _may_belong_earlier(ordered[0], earlier):
+        raise NeedsWholeSession
+    turns, first_turns = stitch(
+        ordered, earlier=list(map(_as_message, earlier)), is_whole=is_whole, load_history=load_history
+    )
+    # With no session id each call is a session, and its history has had rows from the calls before.
+    is_alone = not start and len(ordered) == 1 and ordered[0].trace_id.hex == draft.session["external_id"]
+    messages, offsets = _messages(turns, prompt=transcript.system_prompt(earlier), is_alone=is_alone)
+    plan = Plan(
+        {trace: start + offsets[turn] for trace, turn in zip(ordered, first_turns, strict=True)}, messages
+    )
+    if replaceable := standing[len(earlier) :]:
+        _keep_what_stands(plan, replaceable)
+    return plan
+
+
+def _may_belong_earlier(first: SessionTrace, earlier: Sequence[Record]) -> bool:
+    """Whether the first of a session's last traces might belong among those that were not loaded."""
+    if first.position != earlier[-1]["position"] + 1:
+        return True
+    asked_at = [message["created_at"] for message in earlier if message["starts_turn"]]
+    return isinstance(first, DerivedTrace) and bool(asked_at) and moment(first.summary.start) <= asked_at[-1]
+
+
+def _as_message(outline: Record) -> ParsedMessage:
+    """Enough of a stored message to tell which turn it is a question or an answer of."""
+    calls = [{"function": {"name": name}} for name in outline["tools"] or ()]
+    return ParsedMessage(outline["role"], tool_calls=calls, digest=outline["digest"], size=outline["size"])
+
+
+def _messages(
+    turns: Sequence[Turn], *, prompt: Sequence[Record], is_alone: bool
+) -> tuple[list[PlannedMessage], list[int]]:
+    """The turns' messages, with the system prompt wherever it changes, and the index of each turn's first."""
+    planned: list[PlannedMessage] = []
+    offsets = []
+    in_force, is_context = [message["digest"] for message in prompt], is_alone
+    for turn in turns:
+        offsets.append(len(planned))
+        is_context = is_context and turn.is_resent
+        messages = turn.messages
+        if turn.system and (digests := [message.digest for message in turn.system]) != in_force:
+            messages, in_force = turn.system + messages, digests
+        for count, message in enumerate(messages, 1):
+            is_open = turn.is_open and count == len(messages)
+            details = jsontext.encode((replace(message, content=""), turn.trace_id, turn.at, is_open))
+            planned.append(PlannedMessage(message, turn, is_open, is_context, zlib.crc32(details)))
+    return planned, offsets
+
+
+def _keep_what_stands(plan: Plan, standing: Sequence[Record]) -> None:
+    """Messages with the same words stay, though their details may change. The rest are retired."""
+    first_change = min(
+        (position for trace, position in plan.positions.items() if isinstance(trace, DerivedTrace)), default=0
+    )
+    same = 0
+    for message, planned in zip(standing, plan.new, strict=False):
+        if message["digest"] != planned.message.digest:
+            break
+        same += 1
+        may_differ = message["position"] >= first_change or message["trace_id"] != planned.turn.trace_id
+        if may_differ and message["derivation"] != planned.derivation:
+            plan.updated.append((message, planned))
+    plan.retire_from = standing[same]["position"] if same < len(standing) else None
+    del plan.new[:same]
+
+
+def _load_history(source_id: int, trace: SessionTrace, index: int) -> list[ParsedMessage]:
+    if isinstance(trace, DerivedTrace):
+        turns = trace.derived.exchanges
+    else:
+        assert trace.pk
+        turns = summarise(traces.load_spans(source_id, [trace.pk]).spans[trace.pk].values()).exchanges
+    # A span may have come since the trace's summary was made.
+    return turns[index].history if index < len(turns) else []

@@ -1,0 +1,96 @@
+"""What is kept of a trace's turns, so that a session can be put together without reading spans again.
+
+The field names here are stored. A new field needs a default, and renaming one needs a migration.
+"""
+
+from collections.abc import Container, Iterable, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from autopop.traffic.messages import ParsedMessage
+from autopop.traffic.otlp import packing
+from autopop.traffic.otlp.prompts import is_answer
+from autopop.traffic.otlp.turns import TraceSummary, TraceTurn
+
+KEPT_HISTORY_TURNS = 3
+
+
+class TurnKey(NamedTuple):
+    """The digests by which a turn is known again. Apps resend tool calls loosely, so those play no part."""
+
+    question: int | None
+    answer: int | None
+
+
+class StoredTurn(msgspec.Struct, omit_defaults=True, gc=False):
+    messages: list[ParsedMessage]
+    system: list[ParsedMessage] = []
+    history_end: list[TurnKey] = []  # the last turns of the history that the app resent
+    history_turns: int = 0
+    is_resumed: bool = False
+    is_open: bool = False
+
+
+class StoredSummary(msgspec.Struct, omit_defaults=True, gc=False):
+    start: int
+    turns: list[StoredTurn] = []
+    user: str = ""
+    metadata: dict[str, Any] = {}
+    problems: list[tuple[str, str]] = []  # as counted on the source's page, each with its sender
+    waiting_since: datetime | None = None  # for its root span
+
+
+def from_trace(summary: TraceSummary) -> StoredSummary:
+    return StoredSummary(summary.start, list(map(_stored, summary.exchanges)), summary.user, summary.metadata)
+
+
+def encode(summary: StoredSummary, *, in_spans: Container[int]) -> bytes:
+    """`in_spans` has the digests of the spans' messages, whose texts are stored already."""
+
+    def without_texts(messages: list[ParsedMessage]) -> list[ParsedMessage]:
+        return [
+            replace(each, content="") if packing.is_shareable(each) and each.digest in in_spans else each
+            for each in messages
+        ]
+
+    turns = [
+        replace(turn, messages=without_texts(turn.messages), system=without_texts(turn.system))
+        for turn in summary.turns
+    ]
+    return packing.encode(replace(summary, turns=turns))
+
+
+decode = packing.decoder(StoredSummary)
+
+
+def key_of(messages: Sequence[ParsedMessage]) -> TurnKey:
+    question = answer = None
+    for message in messages:
+        if message.role == "user":
+            question = message.digest
+        elif is_answer(message):
+            answer = message.digest
+    return TurnKey(question, answer)
+
+
+def split_turns(messages: Iterable[ParsedMessage]) -> list[list[ParsedMessage]]:
+    """Without the system messages."""
+    turns: list[list[ParsedMessage]] = []
+    last_role = ""
+    for message in messages:
+        if (role := message.role) != "system":
+            if not turns or (role == "user" and last_role != "user"):
+                turns.append([message])
+            else:
+                turns[-1].append(message)
+            last_role = role
+    return turns
+
+
+def _stored(turn: TraceTurn) -> StoredTurn:
+    history = split_turns(turn.history)
+    history_end = list(map(key_of, history[-KEPT_HISTORY_TURNS:]))
+    return StoredTurn(turn.messages, turn.system, history_end, len(history), turn.is_resumed, turn.is_open)

@@ -1,0 +1,113 @@
+"""Texts that a source stores once, by digest, for all the messages and spans that hold them.
+
+A text lives for as long as a message, a span or another text refers to it. Whatever deletes messages or
+spans does so inside `releasing`, which then deletes the texts that nothing else needs.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from operator import itemgetter
+
+from django.db import connection
+from django.db.models import BigIntegerField, Func, QuerySet
+
+from autopop import bulk
+from autopop.bulk import Record
+from autopop.models import Message, Session, Span, Text
+
+# In bytes. A shorter text takes less room where it is than a record of its own would.
+SHORTEST_SHARED = 100
+# A message this long is shared even if nothing else holds its text yet.
+LONG_MESSAGE = 2000
+
+_LOCK = "SELECT pg_advisory_xact_lock{mode}(hashtext('autopop_span'), (%s %% 2147483647)::int)"
+
+# The references are tried from the cheapest to the dearest, which CASE guarantees.
+_RELEASE = """
+DELETE FROM autopop_text AS text WHERE source_id = %s AND digest = ANY(%s::bigint[]) AND CASE
+    WHEN EXISTS (
+        SELECT FROM autopop_message
+        WHERE own_content IS NULL AND digest = text.digest AND source_id = text.source_id
+    ) THEN false
+    WHEN EXISTS (
+        SELECT FROM autopop_text WHERE refs @> ARRAY[text.digest] AND source_id + 0 = text.source_id
+    ) THEN false
+    ELSE NOT EXISTS (SELECT FROM autopop_span WHERE refs @> ARRAY[text.digest] AND source_id = text.source_id)
+END
+RETURNING refs
+"""
+
+
+def lock(source_id: int, *, shared: bool = False) -> None:
+    """Lock the source's spans and texts until commit.
+
+    Requests that only append spans share this lock, and take no other. Whatever derives or deletes spans
+    holds it alone, after the source's own lock. Both look up keys in tables that they are filling, so
+    sequential scans are turned off as well.
+    """
+    statement = _LOCK.format(mode="_shared" if shared else "") + ", set_config('enable_seqscan', 'off', true)"
+    with connection.cursor() as cursor:
+        cursor.execute(statement, [source_id])
+
+
+def share_long(source_id: int, messages: Sequence[Record]) -> None:
+    """Move system prompts and long texts out of messages that are about to be stored."""
+    contents = {}
+    for message in messages:
+        shortest = SHORTEST_SHARED if message["role"] == "system" else LONG_MESSAGE
+        if (content := message["own_content"]) and len(content) >= shortest and not message["tool_calls"]:
+            contents[message["digest"]], message["own_content"] = content, None
+    save(
+        [
+            record(source_id, digest, contents[digest])
+            for digest in contents.keys() - stored(source_id, contents)
+        ]
+    )
+
+
+def record(source_id: int, digest: int, content: str, refs: list[int] | None = None) -> Record:
+    return {"source_id": source_id, "digest": digest, "content": content, "refs": refs or None}
+
+
+def save(records: Sequence[Record]) -> None:
+    """Store those that are new. They go in one order, so that two writers cannot deadlock."""
+    bulk.insert_missing(Text, sorted(records, key=itemgetter("digest")))
+
+
+def stored(source_id: int, digests: Collection[int]) -> set[int]:
+    """Those of the digests whose texts the source has."""
+    return set(_find(source_id, digests).values_list("digest", flat=True)) if digests else set()
+
+
+def load(source_id: int, digests: Collection[int]) -> dict[int, str]:
+    """The texts that the source has for these digests, and all that those refer to."""
+    contents: dict[int, str] = {}
+    while digests:
+        found = list(_find(source_id, digests).values_list("digest", "content", "refs"))
+        contents.update((digest, content) for digest, content, _ in found)
+        digests = {ref for *_, refs in found for ref in refs or ()} - contents.keys()
+    return contents
+
+
+@contextmanager
+def releasing(source_id: int, *, spans: QuerySet[Span], messages: QuerySet[Message]) -> Iterator[None]:
+    """For a block that deletes these spans and messages. The caller locks the source."""
+    lock(source_id)
+    digests = {
+        *spans.values_list(Func("refs", function="unnest", output_field=BigIntegerField()), flat=True),
+        *messages.filter(own_content=None).values_list("digest", flat=True),
+    }
+    yield
+    while digests:
+        with connection.cursor() as cursor:
+            cursor.execute(_RELEASE, [source_id, bulk.array(digests)])
+            digests = {ref for (refs,) in cursor.fetchall() for ref in refs or ()}
+
+
+def releasing_sessions(source_id: int, sessions: QuerySet[Session]) -> AbstractContextManager[None]:
+    spans = Span.objects.filter(trace__session__in=sessions)
+    return releasing(source_id, spans=spans, messages=Message.objects.filter(session__in=sessions))
+
+
+def _find(source_id: int, digests: Collection[int]) -> QuerySet[Text]:
+    return Text.objects.filter(source=source_id, digest__among=digests)

@@ -1,0 +1,268 @@
+"""What spans cost follows what is new in them, and their texts are stored once and deleted with them."""
+
+import pytest
+from django.apps import apps
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from autopop import filters, limits
+from autopop.models import Message, Source, Span, Text, Trace
+from autopop.tasks import sweep
+from autopop.traffic.otlp.steps import steps_of
+from autopop.traffic.sources import save_source
+from autopop.upkeep import erasure, retention
+from autopop.upkeep.deletion import delete_source
+from tests.chats import cells
+from tests.spans import call, parsed, post, serial, trace, transcript
+
+PROMPT = "s:" + "You are a careful assistant. " * 10
+NAMED = {"session_id": "s"}
+
+
+def long(text):
+    return text + " And so on." * 12
+
+
+def copies(text):
+    """How often the text stands in the database, in any table."""
+    count = 0
+    with connection.cursor() as cursor:
+        for model in apps.get_app_config("autopop").get_models():
+            cursor.execute(f"SELECT string_agg(t::text, '') FROM {model._meta.db_table} t")
+            dump = cursor.fetchone()[0] or ""
+            count += dump.count(text) + dump.count(text.encode().hex())
+    return count
+
+
+def chat(turns, *, window=1000, session="s", root_apart=False, name="turn"):
+    """The requests of a chat that resends its history. With `root_apart`, only the root names the session."""
+    history = []
+    for number in range(turns):
+        question, answer = long(f"u:{name} {number}?"), long(f"a:{name} {number}!")
+        model = ("model", [PROMPT, *history[-2 * window :], question], [answer])
+        if root_apart:
+            root, child = trace((None, "other", [], []), (0, *model), session=session)
+            yield from ([child], [root])
+        else:
+            yield trace((None, *model), session=session)
+        history += [question, answer]
+
+
+def agent(rounds):
+    """The spans of an agent that resends its history, in the order in which they end."""
+    history, steps = [PROMPT, "u:Go"], []
+    for number in range(rounds):
+        calling, result = f"c:tool{number}", long(f"t:result {number}")
+        steps += [(0, "model", list(history), [calling], NAMED), (0, "tool", [calling], [result], NAMED)]
+        history += [calling, result]
+    root, *children = trace((None, "agent", ["u:Go"], ["a:Done"]), *steps)
+    return [*children, root]
+
+
+def rows_read(action):
+    """How many records of messages, spans and traces the action's queries gave back."""
+    counts = []
+
+    def count(execute, sql, params, many, context):
+        result = execute(sql, params, many, context)
+        counts.append(context["cursor"].rowcount if sql.lstrip().startswith("SELECT") else 0)
+        return result
+
+    with connection.execute_wrapper(count):
+        action()
+    return sum(counts)
+
+
+def test_an_agents_messages_are_each_written_once(source, drain):
+    for span in agent(15):
+        post(source, [span])
+        drain(after=5)
+    assert (Message.objects.count(), len(transcript(source))) == (33, 33)
+
+
+def test_a_span_of_an_open_trace_leaves_the_source_and_the_other_spans_alone(source):
+    *spans, last, _ = agent(15)
+    post(source, spans)
+    with CaptureQueriesContext(connection) as queries:
+        post(source, [last])
+    assert not [query for query in queries if "FOR NO KEY UPDATE" in query["sql"] or '"data"' in query["sql"]]
+
+
+def test_a_trace_shows_as_soon_as_its_root_is_answered(source):
+    for span in agent(15):
+        post(source, [span])
+    assert transcript(source)[-1] == "a:Done"
+
+
+def test_a_resent_span_changes_nothing(source, drain):
+    post(source, spans := agent(3))
+    before = list(Trace.objects.values()), Span.objects.count(), Text.objects.count()
+    post(source, spans[:2])
+    post(source, spans)
+    assert (list(Trace.objects.values()), Span.objects.count(), Text.objects.count()) == before
+
+
+def test_a_late_span_brings_details_up_to_date_and_retires_nothing(source):
+    root, first, late = trace(
+        (None, "agent", ["u:1"], ["a:1"]),
+        (0, "model", ["u:1"], ["a:1"], {"tokens": 10}),
+        (0, "model", ["u:Title this"], ["a:Title"], {"tokens": 5}),
+    )
+    post(source, [root, first, *call(["u:1", "a:1", "u:2"], "a:2")])
+    post(source, [late])
+    assert list(Message.objects.order_by("pk").values_list("tokens", flat=True)) == [None, 15, None, None]
+
+
+@pytest.mark.parametrize("window", [0, 3])
+def test_a_turn_reads_as_much_late_in_a_session_as_early(source, window):
+    history, costs = [], []
+    for number in range(30):
+        spans = call([*(history[-2 * window :] if window else []), f"u:{number}"], f"a:{number}")
+        costs.append(rows_read(lambda: post(source, spans)))  # noqa: B023
+        history += [f"u:{number}", f"a:{number}"]
+    assert costs[29] == costs[9]
+
+
+def test_a_lone_turn_over_rest_reads_as_much_late_in_a_session_as_early(send):
+    def cost(number):
+        turn = [{"role": "user", "content": f"q{number}"}, {"role": "assistant", "content": f"a{number}"}]
+        return rows_read(lambda: send("s", turn))
+
+    costs = list(map(cost, range(30)))
+    assert costs[29] == costs[9]
+
+
+@pytest.mark.parametrize("root_apart", [False, True])
+@pytest.mark.parametrize("window", [4, 1000])
+def test_a_resent_text_is_stored_once(source, window, root_apart):
+    for request in chat(20, window=window, root_apart=root_apart):
+        post(source, request)
+    assert [copies(text) for text in ("turn 7?", "turn 7!", PROMPT[2:])] == [1, 1, 1]
+    assert transcript(source)[15:17] == [long("u:turn 7?"), long("a:turn 7!")]
+
+
+def test_a_span_does_not_grow_with_its_history(source):
+    for request in chat(100):
+        post(source, request)
+    assert max(len(span.data) for span in Span.objects.all()) < 1500
+
+
+def test_a_text_that_is_not_resent_is_only_in_its_message(source):
+    post(source, call([long("u:once")], long("a:only")))
+    assert (copies(long("once")), Text.objects.count()) == (1, 0)
+
+
+def test_a_system_prompt_is_stored_once_for_all_sessions(source, send):
+    for name in "ab":
+        send(name, [{"role": "system", "content": PROMPT[2:]}, {"role": "user", "content": "Hi"}])
+    post(source, call([PROMPT, "u:Hi"], "a:Hello"))
+    assert copies(PROMPT[2:]) == 1
+    assert {session.transcript()[0].content for session in source.sessions.all()} == {PROMPT[2:]}
+
+
+def test_filters_and_rows_see_shared_texts(source, make_rule, drain):
+    rule = make_rule(filter="input__contains=turn+1&output__contains=so+on")
+    for request in chat(3):
+        post(source, request)
+    drain()
+    assert filters.matching_sessions("output__exists=true", mode="message", among=source.sessions.all())
+    assert (cells(rule.dataset), cells(rule.dataset, "system")) == ([long("turn 1!")], [PROMPT[2:]])
+
+
+TEXTS = st.sampled_from(
+    ["u:a", "a:b", long("u:c"), long("a:d"), long("t:e"), PROMPT, "c:f", "c:" + "g" * 200]
+)
+
+
+@settings(max_examples=25)
+@given(first=st.lists(TEXTS, max_size=70), more=st.lists(TEXTS, max_size=9))
+def test_a_span_is_read_back_as_it_was_sent(team, first, more):
+    source = save_source(Source(team=team, name=f"s{next(serial)}"))
+    root, *children = trace(
+        (None, "other", [], []), (0, "model", first, more), (0, "model", first + more, ["a:z"])
+    )
+    for span in (*children, root):
+        post(source, [span])
+    assert steps_of(source.traces.all())[-1].inputs == [each.seal() for each in parsed(*first, *more)]
+
+
+def test_a_number_of_any_size_survives(source):
+    root, child = trace(
+        (None, "other", [], []), (0, "model", ["u:1"], ["a:1"], {"metadata": {"n": [10**30]}})
+    )
+    post(source, [child])
+    post(source, [root])
+    assert source.sessions.get().metadata == {"n": [10**30]}
+
+
+def test_a_trace_that_moves_to_another_session_keeps_its_steps(source):
+    outer, inner = trace(
+        (None, "agent", ["u:1"], ["a:1"]), (0, "model", [long("u:Docs")], ["a:1"], {"session_id": "x"})
+    )
+    post(source, [inner])
+    post(source, [outer])
+    assert (source.sessions.get().external_id, transcript(source)) == ("s", ["u:1", "a:1"])
+    assert steps_of(source.traces.all())[-1].inputs[0].content == long("Docs")
+
+
+def test_an_answer_that_is_replaced_in_the_same_request_keeps_its_steps(source):
+    post(source, call(["u:1"], long("a:lost"), error="x") + call(["u:1", "c:find", "t:ok"], "a:1"))
+    assert steps_of(source.traces.order_by("pk"))[0].outputs[0].content == long("lost")
+
+
+class TestDeleting:
+    @pytest.fixture(autouse=True)
+    def two_sessions(self, source):
+        """The second begins just as the first does, so they share blocks of messages as well as texts."""
+        for request in [*chat(20, session="gone", root_apart=True), *chat(10, session="kept")]:
+            post(source, request)
+
+    def assert_only_the_second_is_left(self, source):
+        assert [number for number in range(20) if copies(f"turn {number}?")] == list(range(10))
+        inputs = steps_of(source.traces.order_by("-pk"))[0].inputs
+        assert [each.content for each in inputs] == [text[2:] for text in transcript(source)[:-1]]
+
+    def test_erasure_takes_what_no_other_session_holds(self, source):
+        erasure.erase_session(source, "gone")
+        self.assert_only_the_second_is_left(source)
+
+    def test_so_does_retention(self, source):
+        source.sessions.filter(external_id="gone").update(messages_changed_at="2020-01-01T00:00Z")
+        Source.objects.update(retention_days=1)
+        retention.apply(source_id=source.pk)
+        self.assert_only_the_second_is_left(source)
+
+    def test_the_last_session_takes_every_text_with_it(self, source, other_team):
+        theirs = save_source(Source(team=other_team, name="bot"))
+        for request in chat(10):
+            post(theirs, request)
+        for name in ("gone", "kept"):
+            erasure.erase_session(source, name)
+        assert not source.texts.exists()
+        assert len(steps_of(theirs.traces.order_by("-pk"))[0].inputs) == 20
+
+    def test_a_deleted_source_leaves_nothing(self, source, drain):
+        post(source, agent(2)[:1])
+        delete_source(source)
+        drain()
+        assert [model.objects.count() for model in (Trace, Span, Text)] == [0, 0, 0]
+
+
+@pytest.mark.parametrize("erase_first", [False, True])
+def test_erasure_reaches_spans_that_no_worker_has_derived(source, team, erase_first):
+    _, child = trace((None, "other", [], []), (0, "model", [long("u:secret")], ["c:find"], {"user": "ann"}))
+    child[1].start = child[1].end = 1_700_000_000 * 10**9
+    steps = [lambda: post(source, [child]), lambda: erasure.erase_user(team, "ann")]
+    for step in reversed(steps) if erase_first else steps:
+        step()
+    assert copies("secret") == 0
+
+
+def test_spans_that_never_make_a_conversation_take_their_texts_with_them(source, drain):
+    post(source, trace((None, "other", [], []), (0, "guardrail", [long("u:secret")], [])))
+    assert copies("secret") == 1
+    drain(after=limits.TRACE_WAIT_SECONDS + 24 * 3600)
+    sweep()
+    assert copies("secret") == 0
