@@ -10,6 +10,8 @@ UNCOMMITTED_SECONDS = 1
 # A cluster that loses an idle worker ends at its next look, and calls go on until a commit fails.
 NOTICE_SECONDS = 1.5
 
+CONTENT = """coalesce(m.own_content,
+    (SELECT content FROM autopop_text t WHERE (t.source_id, t.digest) = (m.source_id, m.digest)))"""
 ROWS = """
 SELECT d.name, coalesce(s.external_id, r.key), r.turn, v.cells->>'output' FROM autopop_row r
 JOIN autopop_dataset d ON d.id = r.dataset_id JOIN autopop_rowversion v ON v.id = r.version_id
@@ -48,7 +50,7 @@ MUST_BE_EMPTY = {
 def wrong_in_database(product, traffic):
     rows, latest = list(wanted_rows(traffic)), product.sql(LATEST)
     stored = product.sql(
-        """SELECT s.external_id, CASE WHEN NOT m.retired THEN m.position END, m.content
+        f"""SELECT s.external_id, CASE WHEN NOT m.retired THEN m.position END, {CONTENT}
         FROM autopop_message m JOIN autopop_session s ON s.id = m.session_id"""
     )
     results = [(dataset, evaluator, output) for dataset, _, _, output in rows for evaluator in EVALUATORS]

@@ -19,7 +19,7 @@ def found(send):
 
     def found(query, mode="session"):
         matches = filters.matching(query, mode=mode, among=filters.candidates(mode)).order_by("pk")
-        return list(matches.values_list("external_id" if mode == "session" else "content", flat=True))
+        return list(matches.values_list("external_id" if mode == "session" else "own_content", flat=True))
 
     return found
 

@@ -24,6 +24,12 @@ class _Candidate(NamedTuple):
     turn: StoredTurn
 
 
+class _Link(NamedTuple):
+    rank: int
+    predecessor: int
+    is_by_question: bool = False  # only the question is the same, which says little
+
+
 def in_order(traces: Iterable[SessionTrace]) -> list[SessionTrace]:
     by_clock = sorted(traces, key=lambda trace: (trace.summary.start, trace.trace_id))
     turns = [trace.summary.turns for trace in by_clock]
@@ -48,21 +54,20 @@ def _predecessors(turns: Sequence[list[StoredTurn]]) -> dict[int, int]:
         for turn in own:
             for key in _variants(key_of(turn.messages)):
                 by_key[key].append(_Candidate(rank, turn))
-    found = {}
+    links = []
     for rank, (first, *_) in enumerate(turns):
-        predecessor = _resumed_from(rank, first, by_key) if first.is_resumed else None
-        if predecessor is None:
-            predecessor = _last_in_history(rank, first, by_key)
-        if predecessor is not None:
-            found[rank] = predecessor
-    predecessors = {rank: earlier for rank, earlier in found.items() if earlier < rank}
-    for rank, later in found.items():
-        # A later turn may just repeat one of this trace's history. It then follows this trace itself.
-        ancestor = later
-        while later > rank and ancestor != rank and ancestor in predecessors:
+        if link := (first.is_resumed and _resumed_from(rank, first, by_key)) or _after_history(rank, first, by_key):
+            links.append(link)
+    predecessors: dict[int, int] = {}
+    followed = set()
+    # A later turn may just repeat one of a trace's history. That would close a cycle, so sure links go first.
+    for link in sorted(links, key=lambda link: (link.is_by_question, link.predecessor > link.rank)):
+        ancestor = link.predecessor
+        while link.rank in followed and ancestor in predecessors:
             ancestor = predecessors[ancestor]
-        if ancestor != rank:
-            predecessors[rank] = later
+        if ancestor != link.rank:
+            predecessors[link.rank] = link.predecessor
+            followed.add(link.predecessor)
     return predecessors
 
 
@@ -72,8 +77,8 @@ def _variants(key: TurnKey) -> list[TurnKey]:
     return [each for each in variants if each != (None, None)]
 
 
-def _resumed_from(rank: int, turn: StoredTurn, by_key: dict[TurnKey, list[_Candidate]]) -> int | None:
-    """The trace that made the tool call which this one carries on from."""
+def _resumed_from(rank: int, turn: StoredTurn, by_key: dict[TurnKey, list[_Candidate]]) -> _Link | None:
+    """Links the trace to the one that made the tool call which it carries on from."""
     digests = [message.digest for message in turn.messages]
     begun = [
         (len(other.messages), trace)
@@ -83,12 +88,14 @@ def _resumed_from(rank: int, turn: StoredTurn, by_key: dict[TurnKey, list[_Candi
         and len(other.messages) < len(digests)
         and all(message.digest == digest for message, digest in zip(other.messages, digests, strict=False))
     ]
-    longest = max((length for length, _ in begun), default=0)
-    return _nearest(rank, [trace for length, trace in begun if length == longest])
+    if not begun:
+        return None
+    longest, _ = max(begun)
+    return _Link(rank, _nearest(rank, [trace for length, trace in begun if length == longest]))
 
 
-def _last_in_history(rank: int, turn: StoredTurn, by_key: dict[TurnKey, list[_Candidate]]) -> int | None:
-    """The trace of the latest turn in this one's history that any trace has brought."""
+def _after_history(rank: int, turn: StoredTurn, by_key: dict[TurnKey, list[_Candidate]]) -> _Link | None:
+    """Links the trace to that of the latest turn in its history that any trace has brought."""
     for distance, key in enumerate(reversed(turn.history_end), 1):
         for variant in _variants(key):
             # One that had the same turn in as long a history only repeats it, as with a prompt's examples.
@@ -100,10 +107,11 @@ def _last_in_history(rank: int, turn: StoredTurn, by_key: dict[TurnKey, list[_Ca
             ]
             exact = [trace for trace, length in candidates if length + distance == turn.history_turns]
             if candidates:
-                return _nearest(rank, exact or [trace for trace, _ in candidates])
+                nearest = _nearest(rank, exact or [trace for trace, _ in candidates])
+                return _Link(rank, nearest, is_by_question=variant.answer != key.answer)
     return None
 
 
-def _nearest(rank: int, candidates: list[int]) -> int | None:
+def _nearest(rank: int, candidates: list[int]) -> int:
     """The last one that the clock puts before this trace, or else the first one after it."""
-    return max((each for each in candidates if each < rank), default=min(candidates, default=None))
+    return max((each for each in candidates if each < rank), default=min(candidates))

@@ -12,6 +12,7 @@ stitched to the end of the session alone, and `NeedsWholeSession` is raised when
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from itertools import takewhile
 from operator import attrgetter
 from typing import NamedTuple
@@ -63,17 +64,18 @@ def stitch(
     """The turns that follow `earlier`. That is all that came in other ways or, if not whole, just its end."""
     turns = [Turn(messages, key_of(messages)) for messages in split_turns(earlier)]
     fixed = first_turn = len(turns)
-    first_turns, had_history = [], False
+    first_turns, previous, is_certain = [], None, True
     for trace in traces:
         for index, stored in enumerate(trace.summary.turns):
             at, messages = stored.messages[0].created_at, stored.messages
             turn = Turn(messages, key_of(messages), stored.system, trace.trace_id, at, stored.is_open)
             place, missing = _recent_place(turns, stored), []
-            if not is_whole and (place is None or (had_history and not stored.history_end)):
+            is_certain = is_certain and (previous is None or _surely_follows(stored, previous, turns))
+            if not is_whole and (place is None or not is_certain):
                 raise NeedsWholeSession
             if place is None:
-                place, missing = _place_in_whole(turns, stored, lambda: load_history(trace, index))  # noqa: B023
-            had_history = bool(stored.history_end)
+                place, missing = _place_in_whole(turns, stored, partial(load_history, trace, index))
+            previous = stored
 
             joined = _joined(turns[-1], turn, stored, len(turns) - place) if turns and not missing else None
             if joined and len(turns) > fixed:
@@ -88,7 +90,19 @@ def stitch(
                 ]
                 turns.append(turn)
         first_turns.append(first_turn - fixed)
-    return Stitched(turns[fixed:], first_turns)
+    # Where only the clocks order two runs of turns, a trace that is still to come may link them otherwise.
+    return Stitched(turns[fixed:], first_turns if is_certain else [0] * len(traces))
+
+
+def _surely_follows(stored: StoredTurn, previous: StoredTurn, turns: Sequence[Turn]) -> bool:
+    """Whether its history ties it to the turns before it or, in a session with no histories, nothing can."""
+    if not stored.history_end:
+        return not previous.history_end
+    # A question alone says little, as users often repeat one.
+    answers = {key.answer for key in stored.history_end}
+    return stored.history_turns == previous.history_turns + 1 or any(
+        turn.key.answer in answers for turn in reversed(turns)
+    )
 
 
 def _joined(last: Turn, turn: Turn, stored: StoredTurn, turns_back: int) -> Turn | None:
