@@ -1,5 +1,7 @@
 """Gives messages their source, time of arrival, and tokens and cost in detail."""
 
+from typing import Any
+
 import django.db.models.deletion
 from django.db import migrations, models
 
@@ -11,14 +13,14 @@ FROM autopop_session AS session WHERE session.id = session_id
 """
 
 
-def source(**options: bool) -> models.Field:  # type: ignore[type-arg]
+def source(*, null: bool = False) -> Any:
     return models.ForeignKey(
         "autopop.source",
         django.db.models.deletion.DO_NOTHING,
         related_name="messages",
         db_constraint=False,
         db_index=False,
-        **options,
+        null=null,
     )
 
 

@@ -90,6 +90,7 @@ def _prepared(span: ParsedSpan) -> ParsedSpan:
             output_tokens=span.output_tokens,
             cache_read_tokens=span.cache_read_tokens,
             cache_write_tokens=span.cache_write_tokens,
+            at=moment(span.start),
         )
     return span
 

@@ -56,7 +56,9 @@ def _predecessors(turns: Sequence[list[StoredTurn]]) -> dict[int, int]:
                 by_key[key].append(_Candidate(rank, turn))
     links = []
     for rank, (first, *_) in enumerate(turns):
-        if link := (first.is_resumed and _resumed_from(rank, first, by_key)) or _after_history(rank, first, by_key):
+        if link := (first.is_resumed and _resumed_from(rank, first, by_key)) or _after_history(
+            rank, first, by_key
+        ):
             links.append(link)
     predecessors: dict[int, int] = {}
     followed = set()
@@ -96,19 +98,20 @@ def _resumed_from(rank: int, turn: StoredTurn, by_key: dict[TurnKey, list[_Candi
 
 def _after_history(rank: int, turn: StoredTurn, by_key: dict[TurnKey, list[_Candidate]]) -> _Link | None:
     """Links the trace to that of the latest turn in its history that any trace has brought."""
-    for distance, key in enumerate(reversed(turn.history_end), 1):
-        for variant in _variants(key):
-            # One that had the same turn in as long a history only repeats it, as with a prompt's examples.
-            candidates = [
-                (trace, other.history_turns)
-                for trace, other in by_key.get(variant, ())
-                if trace < rank or other.history_turns < turn.history_turns or key not in other.history_end
-                if trace != rank
-            ]
+    history = list(enumerate(reversed(turn.history_end), 1))
+    variants = [(variant, distance, key) for distance, key in history for variant in _variants(key)]
+    for variant, distance, key in sorted(variants, key=lambda each: each[0].answer != each[2].answer):
+        # One that had the same turn in as long a history only repeats it, as with a prompt's examples.
+        candidates = [
+            (trace, other.history_turns)
+            for trace, other in by_key.get(variant, ())
+            if trace < rank or other.history_turns < turn.history_turns or key not in other.history_end
+            if trace != rank
+        ]
+        if candidates:
             exact = [trace for trace, length in candidates if length + distance == turn.history_turns]
-            if candidates:
-                nearest = _nearest(rank, exact or [trace for trace, _ in candidates])
-                return _Link(rank, nearest, is_by_question=variant.answer != key.answer)
+            nearest = _nearest(rank, exact or [trace for trace, _ in candidates])
+            return _Link(rank, nearest, is_by_question=variant.answer != key.answer)
     return None
 
 

@@ -100,9 +100,7 @@ def _surely_follows(stored: StoredTurn, previous: StoredTurn, turns: Sequence[Tu
         return not previous.history_end
     # A question alone says little, as users often repeat one.
     answers = {key.answer for key in stored.history_end}
-    return stored.history_turns == previous.history_turns + 1 or any(
-        turn.key.answer in answers for turn in reversed(turns)
-    )
+    return any(turn.key.answer in answers for turn in reversed(turns))
 
 
 def _joined(last: Turn, turn: Turn, stored: StoredTurn, turns_back: int) -> Turn | None:
