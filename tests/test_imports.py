@@ -46,7 +46,7 @@ def cells(dataset):
 
 def said(source):
     return {
-        session.external_id: list(session.messages.order_by("position").values_list("content", flat=True))
+        session.external_id: list(session.transcript().values_list("content", flat=True))
         for session in source.sessions.all()
     }
 

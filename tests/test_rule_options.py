@@ -225,7 +225,7 @@ class TestFailures:
         rule = make_rule()
         send("bad", chat("q", "bad"))
         send("good", chat("q", "good"))
-        Message.objects.filter(content="bad").update(tool_calls=[{"function": None}])
+        Message.objects.filter(own_content="bad").update(tool_calls=[{"function": None}])
         drain()
         assert (cells(rule.dataset), places(rule, "bad"), rule.last_run_status) == (
             ["good"],

@@ -92,8 +92,8 @@ class MessageAdmin(ReadOnlyAdmin):
     list_display = ["id", "session_id", "position", "role", "text", "model", "retired", "created_at"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        messages: QuerySet[Any] = super().get_queryset(request)
-        return messages.annotate(opening=Left(message_content(), 80))
+        messages: QuerySet[Any] = super().get_queryset(request).annotate(opening=Left(message_content(), 80))
+        return messages
 
     def text(self, message: Any) -> Any:
         return message.opening

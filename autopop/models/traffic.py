@@ -147,8 +147,6 @@ class Message(models.Model):
     A late span can still bring its details up to date, such as its tokens and latency.
     """
 
-    content: str  # only where a query adds `message_content`
-
     source = models.ForeignKey(Source, models.DO_NOTHING, related_name="messages", **UNCHECKED)
     session = models.ForeignKey(Session, models.CASCADE, related_name="messages", **UNCHECKED)
     position = models.IntegerField()

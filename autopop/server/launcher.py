@@ -66,7 +66,8 @@ def _port(text: str) -> int:
 
 
 def load_web() -> None:
-    _load(settings.ROOT_URLCONF, "autopop.wsgi")
+    # The price table too, or the first request to each process would wait for it.
+    _load(settings.ROOT_URLCONF, "autopop.wsgi", "genai_prices.data", "genai_prices.data_snapshot")
 
 
 def web_servers(listener: Listener) -> list[Service]:

@@ -15,7 +15,9 @@ MOST_WAITING = 1000
 @register.simple_tag
 def intake_of(source: Source) -> dict[str, Any] | None:
     notes = list(source.notes.order_by("kind", "-count", "pk")[:MOST_NOTES])
-    waiting = len(source.traces.filter(due_at__isnull=False).values_list("pk")[: MOST_WAITING + 1])
+    waiting = len(
+        source.traces.filter(due_at__isnull=False, has_root=False).values_list("pk")[: MOST_WAITING + 1]
+    )
     if not (notes or waiting):
         return None
     many = f"Over {MOST_WAITING:,}" if waiting > MOST_WAITING else f"{waiting:,}"

@@ -3,7 +3,7 @@
 For example, `openai/GPT-4o` with 1,000 input and 100 output tokens costs 0.0035 dollars.
 
 The library takes tens of microseconds to price a call, which is too slow for every span. So it only finds
-a model's rates, and the sum is done here. It also takes 30 MB, so it is imported at the first look-up.
+a model's rates, and the sum is done here. It also takes 30 MB, so only what needs it imports it.
 """
 
 from __future__ import annotations

@@ -169,7 +169,7 @@ def _load_what_is_compared(
     for draft, messages in batch:
         if not messages or not draft.stored_count:
             continue
-        first_turn = draft.session["turn_count"]
+        first_turn: int = draft.session["turn_count"]
         if append:
             ids += [message["external_id"] for message in messages if message["external_id"]]
         elif transcript.is_lone_turn(messages, session=draft.session):

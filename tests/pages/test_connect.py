@@ -42,7 +42,7 @@ def test_a_source_says_what_it_has_seen_in_spans_and_what_waits(owner, source):
     source.notes.create(kind="convention", text="OpenInference", count=1200, last_seen_at=now)
     source.notes.create(kind="problem", text="No content was captured.", count=3, last_seen_at=now)
     for due_at in (now, None):
-        source.traces.create(trace_id=uuid4(), spans=[], summary={}, texts={}, received_at=now, due_at=due_at)
+        source.traces.create(trace_id=uuid4(), has_root=False, span_count=1, received_at=now, due_at=due_at)
     for url in (source.get_absolute_url(), URL):
         page = text(owner.get(url))
         for words in ("OpenInference", "1,200", "1 problem", "No content was captured.", "1 trace waiting"):

@@ -166,7 +166,7 @@ def _save(write: Write, jobs: Sequence[_Job], packer: packing.Packer) -> None:
             job.new_spans = traces.pack(packer, job.spans)
             if trace.pk:
                 Span.objects.filter(trace=trace.pk, key__among=job.spans).delete()
-        record = {
+        record: Record = {
             "id": trace.pk or next(new_ids),
             "summary": summaries.encode(trace.summary, in_spans=trace.shared_texts | job.in_messages),
             "derived_spans": job.span_count,

@@ -148,7 +148,7 @@ def _ingest(source_id: int, sent: Mapping[UUID, Spans]) -> None:
             if new:
                 appended[trace_id], due = new, now + derivation.delay(span_count)
                 due_at[trace_id] = due
-                if not is_complete and not (state.due_at and state.due_at <= due):
+                if not is_complete and not state.is_due_soon:
                     wake_at = min(due, wake_at or due)
         if appended:
             traces.append(source_id, appended, now=now, due=due_at)

@@ -69,10 +69,11 @@ def stitch(
         for index, stored in enumerate(trace.summary.turns):
             at, messages = stored.messages[0].created_at, stored.messages
             turn = Turn(messages, key_of(messages), stored.system, trace.trace_id, at, stored.is_open)
-            place, missing = _recent_place(turns, stored), []
+            place = _recent_place(turns, stored)
             is_certain = is_certain and (previous is None or _surely_follows(stored, previous, turns))
             if not is_whole and (place is None or not is_certain):
                 raise NeedsWholeSession
+            missing: list[list[ParsedMessage]] = []
             if place is None:
                 place, missing = _place_in_whole(turns, stored, partial(load_history, trace, index))
             previous = stored

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.db import connection
@@ -27,7 +27,7 @@ _LOOK_UP = """
 SELECT has_tombstones, (
     SELECT json_agg(json_build_array(
         trace_id, id, has_root, span_count, derived_spans, session_id IS NOT NULL OR named_session <> '',
-        due_at,
+        due_at IS NOT NULL AND span_count > derived_spans,
         ARRAY(SELECT key FROM autopop_span WHERE trace_id = trace.id AND key = ANY(sent.keys::bigint[]))
     ))
     FROM json_each_text(%s) AS sent (hex, keys), LATERAL (
@@ -77,7 +77,7 @@ class TraceState(NamedTuple):
     span_count: int = 0
     derived_spans: int = 0
     names_session: bool = False
-    due_at: datetime | None = None
+    is_due_soon: bool = False  # a worker has been asked to derive its latest spans
     known_keys: Sequence[int] = ()  # those of the request's spans that it has already
 
 
@@ -132,10 +132,7 @@ def look_up(source_id: int, sent: Mapping[UUID, Spans]) -> tuple[bool, dict[UUID
         if (found := cursor.fetchone()) is None:
             raise Source.DoesNotExist
     has_tombstones, rows = found
-    return has_tombstones, {
-        UUID(trace_id): TraceState(*state, due_at and datetime.fromisoformat(due_at), known_keys)
-        for trace_id, *state, due_at, known_keys in rows or ()
-    }
+    return has_tombstones, {UUID(trace_id): TraceState(*state) for trace_id, *state in rows or ()}
 
 
 def append(source_id: int, new: Mapping[UUID, Spans], *, now: datetime, due: Mapping[UUID, datetime]) -> None:
@@ -181,7 +178,7 @@ def save_texts(source_id: int, packer: Packer, records: Iterable[Record]) -> Non
 def load_spans(source_id: int, trace_pks: Collection[int]) -> LoadedSpans:
     """The spans of each trace, with their messages' texts."""
     found = Span.objects.filter(trace_id__among=trace_pks).values_list("id", "trace", "key", "data", "refs")
-    records = sorted(found)
+    records: list[Any] = sorted(found)
     unpacker = Unpacker(texts.load(source_id, {ref for *_, refs in records for ref in refs or ()}))
     spans: dict[int, Spans] = defaultdict(dict)
     for _, trace_pk, key, data, _ in records:
