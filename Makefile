@@ -2,7 +2,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: run bench chaos test test-unit test-e2e test-docker lint setup
+.PHONY: run bench chaos conformance test test-unit test-e2e test-docker lint setup
 
 run: setup
 	$(BIN)/autopop up --demo $(ARGS)
@@ -28,6 +28,9 @@ bench: setup
 
 chaos: setup
 	$(BIN)/python -m chaos $(ARGS)
+
+conformance: setup
+	$(BIN)/python -m conformance $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check
