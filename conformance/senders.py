@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -98,21 +99,13 @@ class NodeSender(Sender):
     interpreter = "node"
 
     def install(self):
-        self.folder.mkdir(parents=True, exist_ok=True)
-        packages = [f"{package}@latest" for package in [*self.recipe.packages, *self.app_packages]]
+        # npm keeps the versions that a folder has, so only an empty one gets the current releases.
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir(parents=True)
+        (self.folder / "package.json").write_text("{}")
         # With --engine-strict, a Node.js that is too old is refused here, with the version that is needed.
-        _call(
-            "npm",
-            "install",
-            "--engine-strict",
-            "--ignore-scripts",
-            "--no-audit",
-            "--no-fund",
-            "--no-update-notifier",
-            "--prefix",
-            self.folder.resolve(),
-            *packages,
-        )
+        options = ["--engine-strict", "--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
+        _call("npm", "install", *options, *self.recipe.packages, *self.app_packages, cwd=self.folder)
 
     def version_of(self, package):
         return json.loads((self.folder / "node_modules" / package / "package.json").read_text())["version"]
@@ -139,9 +132,17 @@ SENDERS = {
         PythonSender("openai-agents", "openai_agent.py"),
         PythonSender("pydantic-ai", "pydantic_agent.py", ["pydantic-ai-slim[openai]"]),
         NodeSender("vercel-ai", "vercel_agent.mjs", ["@ai-sdk/openai", "zod"]),
-        PythonSender("google-adk", "adk_agent.py"),
+        PythonSender(
+            "google-adk",
+            "adk_agent.py",
+            system_prompt=f'{INSTRUCTIONS}\n\nYou are an agent. Your internal name is "shop".',
+        ),
         PythonSender("llamaindex", "llamaindex_agent.py", ["llama-index-llms-openai"]),
-        PythonSender("crewai", "crewai_agent.py"),
+        PythonSender(
+            "crewai",
+            "crewai_agent.py",
+            system_prompt=f"You are Clerk. {INSTRUCTIONS}\nYour personal goal is: Answer.",
+        ),
         PythonSender("strands", "strands_agent.py", ["strands-agents[openai]"]),
         PythonSender("livekit", "livekit_agent.py", ["livekit-plugins-openai"]),
         PythonSender("litellm", "litellm_client.py"),

@@ -64,6 +64,14 @@ def test_the_snippets_run_as_shown_and_the_wait_turns_into_a_link(page, team, sn
     assert {each["id"]: each["message_count"] for each in sessions} == {"example-1": 2, "example-2": 2}
 
 
+def test_choosing_a_framework_shows_its_recipe_alone_and_lasts_when_a_key_is_made(page, snippet):
+    page.get_by_text("Pydantic AI", exact=True).click()
+    page.get_by_role("button", name="Create an ingest key").click()
+    expect(page.locator("#pydantic-ai-exports")).to_contain_text(snippet("key"))
+    shown = page.locator(".ways pre:visible").evaluate_all("(snippets) => snippets.map((each) => each.id)")
+    assert shown == [f"pydantic-ai-{part}" for part in ("install", "exports", "setup", "turn")]
+
+
 @pytest.mark.parametrize(
     ("instrumentation", "capture"),
     [

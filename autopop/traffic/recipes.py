@@ -34,6 +34,8 @@ def exports(recipe: Recipe | None, *, address: str, key: str, source: str) -> st
     variables = {
         "OTEL_EXPORTER_OTLP_ENDPOINT": address,
         "OTEL_EXPORTER_OTLP_HEADERS": f"Authorization=Bearer%20{key},X-Autopop-Source={source}",
+        # Each span may hold the whole chat so far, so the default batch of 512 can be too big to accept.
+        "OTEL_BSP_MAX_EXPORT_BATCH_SIZE": "64",
     } | (recipe.variables if recipe else {})
     return "\n".join(f'export {name}="{value}"' for name, value in variables.items())
 

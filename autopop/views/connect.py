@@ -1,5 +1,6 @@
 """How to send conversations to a source."""
 
+from functools import partial
 from uuid import uuid4
 
 from django import forms
@@ -11,6 +12,7 @@ from django.views.decorators.cache import never_cache
 from autopop.form_parts.base import CoreForm
 from autopop.models import KeyScope, Role, Source
 from autopop.teams.keys import create_key
+from autopop.traffic.recipes import exports, recipes
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import posted
 from autopop.views.sources import find_source
@@ -35,11 +37,19 @@ def connect(request: TeamRequest, source: str) -> HttpResponse:
     if request.POST.get("form_token") and not request.access.is_admin:
         raise PermissionDenied("Only an admin of this team can create a key.")
     form = IngestKeyForm(request, found)
+    secret = form.submit()  # shown in this answer alone
+    address = f"{request.scheme}://{request.get_host()}"
+    exports_for = partial(exports, address=address, key=secret or "$AUTOPOP_KEY", source=found.name)
+    way = request.POST.get("way") or request.GET.get("way")
     context = {
         "source": found,
         "form": form,
-        "secret": form.submit(),  # shown in this answer alone
-        "address": f"{request.scheme}://{request.get_host()}",
+        "secret": secret,
+        "address": address,
+        "way": way if way in {*recipes(), "curl", "python"} else "opentelemetry",
+        "recipes": [(recipe, exports_for(recipe)) for recipe in recipes().values()],
+        "plain_exports": exports_for(None),
+        "plain_turn": recipes()["openai"].turn,  # a span around the turn, which works with any framework
         "latest": found.sessions.defer("metadata").order_by("-revision", "-id").first(),
     }
     return render(request, "sources/connect.html", context)

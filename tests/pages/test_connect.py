@@ -1,11 +1,26 @@
+import re
+from html import unescape
 from uuid import uuid4
+
+import pytest
 
 from autopop import clock
 from autopop.teams.keys import find_key
+from autopop.traffic.recipes import exports, recipes
 from tests.chats import chat
 from tests.pages.conftest import text
 
 URL = "/t/acme/sources/bot/connect"
+
+
+def snippets(response):
+    return {
+        id: unescape(code) for id, code in re.findall(r'<pre id="(.+?)">(.*?)</pre>', response.text, re.S)
+    }
+
+
+def chosen_ways(response):
+    return re.findall(r'name="way" value="([^"]+)"[^>]* checked', response.text)
 
 
 def test_a_new_source_leads_to_connect_which_waits_and_then_links(owner, source, send):
@@ -22,10 +37,33 @@ def test_one_click_makes_one_ingest_key_that_is_shown_once(owner, source, team):
     response = owner.post(URL, form)
     secret = response.context["secret"]
     assert find_key(secret).scope == "ingest"
-    assert response.text.count(secret) == 4
+    assert snippets(response)["key"] == secret
     assert "no-store" in response["Cache-Control"]
     assert secret not in owner.post(URL, form).text + owner.get(URL).text
     assert team.api_keys.count() == 1
+
+
+def test_a_new_key_is_filled_into_every_snippet_that_needs_one(owner, source):
+    without_key = snippets(owner.get(URL))
+    response = owner.post(URL, {"form_token": uuid4()})
+    filled = {id for id, code in snippets(response).items() if response.context["secret"] in code}
+    assert filled == {"key"} | {id for id, code in without_key.items() if "AUTOPOP_KEY" in code}
+
+
+def test_the_page_shows_the_text_that_the_conformance_run_executes(owner, source):
+    shown = snippets(owner.get(URL))
+    for name, recipe in recipes().items():
+        variables = exports(recipe, address="http://testserver", key="$AUTOPOP_KEY", source="bot")
+        parts = [shown[f"{name}-{part}"] for part in ("install", "exports", "setup", "turn")]
+        assert parts == [recipe.install_command, variables, recipe.setup, recipe.turn]
+
+
+@pytest.mark.parametrize(
+    ("query", "way"),
+    [("", "opentelemetry"), ("?way=crewai", "crewai"), ("?way=curl", "curl"), ("?way=x", "opentelemetry")],
+)
+def test_a_link_can_choose_the_way_to_send(owner, source, query, way):
+    assert chosen_ways(owner.get(URL + query)) == [way]
 
 
 def test_only_an_admin_can_make_a_key(member, source, team):
