@@ -70,7 +70,7 @@ def _expected_tool_calls(chat):
 
 def _usage(messages):
     """The total, input and output tokens of each message that has any."""
-    counts = [(each["tokens"], each.get("input_tokens"), each.get("output_tokens")) for each in messages]
+    counts = [(each["tokens"], each["input_tokens"], each["output_tokens"]) for each in messages]
     return [count for count in counts if any(count)]
 
 
