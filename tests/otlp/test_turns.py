@@ -174,3 +174,14 @@ def test_summarising_leaves_the_spans_as_they_were(spans):
 
 def test_spans_that_are_each_others_parents_still_give_their_turn():
     assert reply(span("1", 1, 4, parent="2"), span("2", 2, 3, parent="1")).content == "A"
+
+
+@pytest.mark.parametrize(
+    ("by_model", "by_wrapper", "stored"),
+    [("Yes.", "Yes.\n", "Yes."), ("\nYes.", "Yes.", "Yes."), ("Yes.", "Yes!\n", "Yes!\n")],
+    ids=["padded", "trimmed", "reworded"],
+)
+def test_white_space_that_a_wrapper_adds_to_the_models_answer_is_left_out(by_model, by_wrapper, stored):
+    wrapper = replace(root(), outputs=[message(f"a:{by_wrapper}")])
+    call = replace(span("1", 1, 2), outputs=[message(f"a:{by_model}")])
+    assert reply(wrapper, call).content == stored

@@ -214,8 +214,10 @@ class _TurnBuilder:
             # Another instrumentor's span of the same call may have the output that this one lacks.
             others = (message for other in self.calls[span.span_id] for message in other.outputs[-1:])
             return answerer.answer or next(filter(is_answer, others), None) or self._wrappers_answer(span)
-        if answerer.answer and not span.has_raw_output:
-            return answerer.answer
+        if (answer := answerer.answer) and not span.has_raw_output:
+            # A wrapper that prints its result may add a newline, which the resent history will not have.
+            said = last_call.answer if last_call else None
+            return said if said and said.content == answer.content.strip() != answer.content else answer
         # The wrapper gave no clean output. Its own transcript or its last model call may have the answer.
         if answerer.tail and is_answer(answerer.tail[-1]):
             return answerer.tail[-1]
