@@ -1,7 +1,7 @@
 """What autopop must hold after a chat. The real run and the replayed captures both use these checks."""
 
 import json
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 
 from conformance.script import TOOL
 
@@ -16,7 +16,7 @@ def prepare(post, name):
     post(f"/datasets/{name}/configs", {"name": "checks"} | config)
 
 
-def problems(get, name, chat, system_prompt):
+def problems(get, name, chat, sender):
     """Sentences that say how the source and the dataset differ from the chat. `get` reads the REST API."""
     sessions = get(f"/sources/{name}/sessions")["items"]
     if wrong_sessions := _differences("session", [session["id"] for session in sessions], [chat.id]):
@@ -24,8 +24,8 @@ def problems(get, name, chat, system_prompt):
     messages = get(f"/sources/{name}/sessions/{chat.id}")["messages"]
     rows = get(f"/datasets/{name}/rows?limit=100")["items"]
     return [
-        *_differences("message", _transcript(messages), _expected_transcript(chat, system_prompt)),
-        *_differences("tool call", _tool_calls(messages), _expected_tool_calls(chat)),
+        *_differences("message", _transcript(messages), _expected_transcript(chat, sender)),
+        *_differences("tool call", _tool_calls(messages), _expected_tool_calls(chat, sender)),
         *_differences("token count", _usage(messages), _expected_usage(chat)),
         *_differences("row", _rows(rows), _expected_rows(chat)),
     ]
@@ -43,29 +43,30 @@ def _transcript(messages):
     return [(message["role"], message["content"]) for message in messages]
 
 
-def _expected_transcript(chat, system_prompt):
-    transcript = [("system", system_prompt)]
+def _expected_transcript(chat, sender):
+    transcript = [("system", sender.system_prompt)]
     for turn in chat.turns:
-        tool_work = [("assistant", ""), ("tool", turn.result)] if turn.calls_tool else []
+        tool_work = [("assistant", ""), ("tool", sender.tool_result % turn.result)] if turn.calls_tool else []
         transcript += [("user", turn.question), *tool_work, ("assistant", turn.answer)]
     return transcript
 
 
 def _tool_calls(messages):
-    """Each call's name and arguments, with the results that carry its id."""
+    """Each call's name and arguments, with the results that follow it and carry its id."""
+    calls = []
+    for index, message in enumerate(messages):
+        # A later call may have the same id. Google ADK names every first call of this tool find_order_0.
+        results = list(takewhile(lambda later: later["role"] == "tool", messages[index + 1 :]))
+        for call in message["tool_calls"] or []:
+            own = [result["content"] for result in results if result["tool_call_id"] == call["id"]]
+            calls.append((call["function"]["name"], json.loads(call["function"]["arguments"]), own))
+    return calls
+
+
+def _expected_tool_calls(chat, sender):
     return [
-        (
-            call["function"]["name"],
-            json.loads(call["function"]["arguments"]),
-            [result["content"] for result in messages if result["tool_call_id"] == call["id"]],
-        )
-        for message in messages
-        for call in message["tool_calls"] or []
+        (TOOL, turn.arguments, [sender.tool_result % turn.result]) for turn in chat.turns if turn.calls_tool
     ]
-
-
-def _expected_tool_calls(chat):
-    return [(TOOL, turn.arguments, [turn.result]) for turn in chat.turns if turn.calls_tool]
 
 
 def _usage(messages):

@@ -43,7 +43,9 @@ class Sender:
     name: str  # of its recipe
     app: str
     app_packages: list[str] = field(default_factory=list)  # what the app needs besides the recipe's packages
-    system_prompt: str = INSTRUCTIONS  # what the framework makes of the app's instructions
+    # What the framework gives the model, where it adds to the app's instructions or wraps a tool's result.
+    system_prompt: str = INSTRUCTIONS
+    tool_result: str = "%s"
 
     @property
     def recipe(self):
@@ -136,6 +138,7 @@ SENDERS = {
             "google-adk",
             "adk_agent.py",
             system_prompt=f'{INSTRUCTIONS}\n\nYou are an agent. Your internal name is "shop".',
+            tool_result='{"result": "%s"}',  # Gemini takes only an object.
         ),
         PythonSender("llamaindex", "llamaindex_agent.py", ["llama-index-llms-openai"]),
         PythonSender(

@@ -62,9 +62,7 @@ def _try_chat(sender, chat, product, *, record):
 
     # Rows and scores follow the spans by a moment.
     deadline = time.monotonic() + SETTLE_SECONDS
-    while (
-        problems := checks.problems(product.get, source, chat, sender.system_prompt)
-    ) and time.monotonic() < deadline:
+    while (problems := checks.problems(product.get, source, chat, sender)) and time.monotonic() < deadline:
         time.sleep(0.5)
     return problems + [f"The sender tried to reach {host}." for host in sorted(relay.refused)]
 

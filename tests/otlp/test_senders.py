@@ -4,10 +4,12 @@ import json
 import re
 from functools import partial
 
+import httpx
 import pytest
 
 from autopop.traffic.recipes import recipes
 from conformance import captures, checks
+from conformance.relay import Relay
 from conformance.script import SHORT_CHAT
 from conformance.senders import SENDERS
 from tests.api.conftest import Api
@@ -44,7 +46,7 @@ def replay(api, post, drain):
 
 
 def problems(api, name):
-    return checks.problems(partial(api, "GET"), "bot", SHORT_CHAT, SENDERS[name].system_prompt)
+    return checks.problems(partial(api, "GET"), "bot", SHORT_CHAT, SENDERS[name])
 
 
 @pytest.mark.parametrize("batching", [list, one_span_a_request], ids=["as sent", "span by span"])
@@ -86,3 +88,9 @@ def test_a_capture_is_scrubbed_of_the_machine_that_recorded_it():
     attributes = {"host.name": "box", "exception.stacktrace": "…", "script": "/home/ada/bot/app.py"}
     (found,) = captures.scrubbed([{"attributes": pairs(attributes)}], folders=["/home/ada/bot"])
     assert found == {"attributes": pairs({"script": "/app/app.py"})}
+
+
+def test_the_relay_notes_a_request_for_another_host_and_does_not_pass_it_on():
+    with Relay("unused") as relay, httpx.Client(proxy=relay.url, trust_env=False) as client:
+        assert client.post("http://elsewhere.invalid/v1/traces").status_code == 403
+    assert relay.refused == {"http://elsewhere.invalid/v1/traces"}
