@@ -5,13 +5,14 @@ A record is a dict by column name. All the records of one call have the same key
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import cache
 from operator import itemgetter
 from typing import Any
 from uuid import UUID
 
 from django.db import connection, models
 
-from autopop import jsontext
+from autopop import jsontext, prepared
 
 Record = dict[str, Any]
 
@@ -20,25 +21,28 @@ def reserve_ids(model: type[models.Model], count: int) -> list[int]:
     """Ids for records that must refer to each other before they are stored."""
     if not count:
         return []
-    with connection.cursor() as cursor:
-        cursor.execute(
-            "SELECT ARRAY(SELECT nextval((SELECT pg_get_serial_sequence(%s, 'id')::regclass)) "
-            "FROM generate_series(1, %s))",
-            [model._meta.db_table, count],
-        )
-        ids: list[int] = cursor.fetchone()[0]
+    sequence = f"(SELECT pg_get_serial_sequence('{model._meta.db_table}', 'id')::regclass)"
+    ids: list[int] = prepared.rows(
+        f"SELECT ARRAY(SELECT nextval({sequence}) FROM generate_series(1, %s))", count
+    )[0][0]
     return ids
 
 
 def insert(model: type[models.Model], records: Sequence[Record]) -> None:
     if not records:
         return
-    types = {field.column: field.db_type(connection) or "" for field in model._meta.concrete_fields}
-    statement = f"COPY {model._meta.db_table} ({_quoted(records[0])}) FROM STDIN (FORMAT BINARY)"
+    statement, types = _copy_statement(model, tuple(records[0]))
     with connection.cursor() as cursor, connection.wrap_database_errors, cursor.copy(statement) as copy:
-        copy.set_types([re.sub(r"\(\d+\)", "", types[column]) for column in records[0]])
+        copy.set_types(types)
         for values in map(itemgetter(*records[0]), records):
             copy.write_row(values)
+
+
+@cache
+def _copy_statement(model: type[models.Model], columns: tuple[str, ...]) -> tuple[str, list[str]]:
+    types = {field.column: field.db_type(connection) or "" for field in model._meta.concrete_fields}
+    statement = f"COPY {model._meta.db_table} ({_quoted(columns)}) FROM STDIN (FORMAT BINARY)"
+    return statement, [re.sub(r"\(\d+\)", "", types[column]) for column in columns]
 
 
 def insert_missing(model: type[models.Model], records: Sequence[Record]) -> None:
@@ -46,12 +50,11 @@ def insert_missing(model: type[models.Model], records: Sequence[Record]) -> None
     if not records:
         return
     table, columns = model._meta.db_table, _quoted(records[0])
-    with connection.cursor() as cursor:
-        cursor.execute(
-            f"INSERT INTO {table} ({columns}) "
-            f"SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s) ON CONFLICT DO NOTHING",
-            [jsontext.as_text(records)],
-        )
+    prepared.rows(
+        f"INSERT INTO {table} ({columns}) "
+        f"SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s) ON CONFLICT DO NOTHING",
+        jsontext.as_text(records),
+    )
 
 
 def update(model: type[models.Model], records: Sequence[Record]) -> None:
@@ -81,13 +84,11 @@ def add(
         for column in records[0]
         if column not in key
     )
-    with connection.cursor() as cursor:
-        cursor.execute(
-            f"INSERT INTO {table} ({columns}) "
-            f"SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s) "
-            f"ON CONFLICT ({_quoted(key)}) DO UPDATE SET {sums}",
-            [jsontext.as_text(records)],
-        )
+    prepared.rows(
+        f"INSERT INTO {table} ({columns}) SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s) "
+        f"ON CONFLICT ({_quoted(key)}) DO UPDATE SET {sums}",
+        jsontext.as_text(records),
+    )
 
 
 def array(numbers: Iterable[int | UUID]) -> str:

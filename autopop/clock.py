@@ -5,14 +5,13 @@ from datetime import UTC, datetime
 from django.db import OperationalError, connection, transaction
 from psycopg.errors import QueryCanceled
 
+from autopop import prepared
 from autopop.errors import TooSlow
 
 
 def now() -> datetime:
     """The database's time, which every process and machine agrees on."""
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT clock_timestamp()")
-        moment: datetime = cursor.fetchone()[0]
+    moment: datetime = prepared.rows("SELECT clock_timestamp()")[0][0]
     return moment
 
 

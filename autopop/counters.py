@@ -7,14 +7,14 @@ from datetime import datetime, timedelta
 from django.db import connection, transaction
 from django.db.models import Q, Sum
 
-from autopop import clock
+from autopop import clock, prepared
 from autopop.models import HourlyCount, Increment, Metric, Team, Total
 
 HOURS_KEPT_FOR = timedelta(days=90)
 
 _ADD = """
 INSERT INTO autopop_increment (team_id, metric, hour, amount)
-SELECT %s, * FROM unnest(%s::text[], %s::int[], %s::bigint[])
+SELECT %s::bigint, * FROM unnest(%s::text[], %s::int[], %s::bigint[])
 """
 _FOLD = """
 WITH taken AS (DELETE FROM autopop_increment RETURNING *),
@@ -74,5 +74,4 @@ def fold() -> None:
 def _insert(team_id: int, increments: list[tuple[Metric, int | None, int]]) -> None:
     if increments:
         metrics, hours, amounts = zip(*increments, strict=True)
-        with connection.cursor() as cursor:
-            cursor.execute(_ADD, [team_id, list(map(str, metrics)), list(hours), list(amounts)])
+        prepared.rows(_ADD, team_id, list(map(str, metrics)), list(hours), list(amounts))

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models.functions import Now
 
+from autopop import prepared
 from autopop.models import Wakeup
 
 
@@ -36,12 +37,12 @@ RUN_CALLS = Task("autopop.tasks.run_calls", cluster="slow")
 _WAKE = """
 WITH woken AS (
     INSERT INTO autopop_wakeup (task, cluster, target, due_at)
-    SELECT %(task)s, %(cluster)s, unnest(%(targets)s::bigint[]), coalesce(%(at)s, clock_timestamp())
+    SELECT %s::text, %s::text, unnest(%s::bigint[]), coalesce(%s::timestamptz, clock_timestamp())
     ON CONFLICT (task, target) DO UPDATE SET due_at = excluded.due_at
     WHERE autopop_wakeup.due_at > excluded.due_at
     RETURNING 1
 )
-SELECT set_config('synchronous_commit', 'off', true), (SELECT pg_notify(%(channel)s, '') FROM woken LIMIT 1)
+SELECT set_config('synchronous_commit', 'off', true), (SELECT pg_notify(%s, '') FROM woken LIMIT 1)
 """
 
 
@@ -69,9 +70,7 @@ def wake_all(task: Task, targets: Iterable[int], *, at: datetime | None = None) 
     ids = sorted(set(targets))
 
     def send() -> None:
-        names = {"task": task.path, "cluster": task.cluster, "channel": channel(task.cluster)}
-        with connection.cursor() as cursor:
-            cursor.execute(_WAKE, {**names, "targets": ids, "at": at})
+        prepared.rows(_WAKE, task.path, task.cluster, ids, at, channel(task.cluster))
 
     if ids:
         transaction.on_commit(send, robust=True)

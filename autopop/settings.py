@@ -78,6 +78,7 @@ INSTALLED_APPS = [
     "waffle",
 ]
 MIDDLEWARE = [
+    "autopop.api.otlp.middleware",
     "django.middleware.security.SecurityMiddleware",
     "csp.middleware.CSPMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",

@@ -53,7 +53,9 @@ def post_agents(url: str, agents: Sequence[Sequence[bytes]], headers: Mapping[st
     """The agents run at once, and each sends its requests in turn. Gives the seconds taken."""
     start = time.perf_counter()
     with ThreadPoolExecutor(len(agents)) as pool:
-        list(pool.map(lambda bodies: post_batches(url, bodies, headers, connections=1, timeout_s=900), agents))
+        list(
+            pool.map(lambda bodies: post_batches(url, bodies, headers, connections=1, timeout_s=900), agents)
+        )
     return time.perf_counter() - start
 
 
@@ -76,8 +78,15 @@ def _attributes(rng: random.Random, session: str, rounds: int, *, resend: bool) 
         call_id, arguments, result = f"call-{number}", {"query": _text(rng, 60)}, _text(rng, 500)
         call = _message("assistant", type="tool_call", id=call_id, name="search", arguments=arguments)
         spans.append(chat("chat", history if resend else history[:2], call))
-        tool = {"name": "search", "call.id": call_id, "call.arguments": json.dumps(arguments), "call.result": result}
-        spans.append({"gen_ai.operation.name": "execute_tool"} | {f"gen_ai.tool.{k}": v for k, v in tool.items()})
+        tool = {
+            "name": "search",
+            "call.id": call_id,
+            "call.arguments": json.dumps(arguments),
+            "call.result": result,
+        }
+        spans.append(
+            {"gen_ai.operation.name": "execute_tool"} | {f"gen_ai.tool.{k}": v for k, v in tool.items()}
+        )
         history += [call, _message("tool", type="tool_call_response", id=call_id, response=result)]
     return [*spans, chat("invoke_agent", [question], answer)]
 

@@ -390,5 +390,5 @@ def test_erasure_deletes_fresh_answers_and_the_bots_own_record_of_them(
     drain()
     assert (source.sessions.count(), rule.dataset.current_rows().count()) == (4, 2)
     erasure.erase_session(source, "s1")
-    left = f"{[*Replay.objects.values(), *Call.objects.values(), *source.sessions.values('messages__own_content')]}"
+    left = f"{[*Replay.objects.values(), *Call.objects.values(), *source.messages.values()]}"
     assert ("My secret" in left, "Hello" in left, source.sessions.count()) == (False, True, 2)

@@ -2,13 +2,13 @@
 
 import logging
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from django.core import exceptions
 from django.db import OperationalError
-from django.http import HttpRequest, HttpResponse
-from django.urls import re_path
-from django.views.decorators.csrf import csrf_exempt
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.urls import re_path, resolve
 from google.protobuf import json_format
 from google.protobuf.message import Message
 from google.rpc.status_pb2 import Status
@@ -21,6 +21,7 @@ from autopop.api.errors import RETRY_SECONDS
 from autopop.api.parsing import read_body, too_large
 from autopop.errors import OverLimit, describe, is_outage
 from autopop.models import KeyScope
+from autopop.teams import audit
 from autopop.teams.keys import Revoked
 from autopop.traffic.otlp import wire
 from autopop.traffic.otlp.receiving import receive
@@ -36,7 +37,23 @@ ANSWERS: dict[str, tuple[Any, str]] = {
 NO_METRICS = "autopop keeps no metrics, so these were discarded. OTEL_METRICS_EXPORTER=none stops them."
 
 
-@csrf_exempt
+def middleware(
+    respond: Callable[[HttpRequest], HttpResponseBase],
+) -> Callable[[HttpRequest], HttpResponseBase]:
+    """Exporters send many small requests, and need none of the middleware that pages do. This skips it."""
+
+    def answer(request: HttpRequest) -> HttpResponseBase:
+        if not request.path_info.startswith("/v1/"):
+            return respond(request)
+        view, _, arguments = resolve(request.path_info)
+        with audit.acting_as(None):
+            response: HttpResponse = view(request, **arguments)
+        response["Content-Length"] = len(response.content)
+        return response
+
+    return answer
+
+
 def export(request: HttpRequest, signal: Any) -> HttpResponse:
     try:
         return _export(request, signal)
@@ -100,7 +117,6 @@ def _answer(request: HttpRequest, message: Message, status: int = 200, headers: 
     return HttpResponse(json_format.MessageToJson(message, indent=None), JSON, status, headers=headers)
 
 
-@csrf_exempt
 def unknown_path(request: HttpRequest) -> HttpResponse:
     cure = "OTLP is at /v1/traces and /v1/logs. OTEL_EXPORTER_OTLP_ENDPOINT takes the address with no path."
     return _refuse(request, 404, cure)

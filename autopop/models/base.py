@@ -43,8 +43,10 @@ class TimeLoader(Loader):
 
 
 @receiver(connection_created)
-def _load_times_quickly(**sent: Any) -> None:
-    sent["connection"].connection.adapters.register_loader("timestamptz", TimeLoader)
+def _tune_connection(**sent: Any) -> None:
+    driver = sent["connection"].connection
+    driver.adapters.register_loader("timestamptz", TimeLoader)
+    driver.prepare_threshold = 0  # Django's own cursors never prepare, so this is for `prepared.rows` alone.
 
 
 class ExactJSONField(models.JSONField):

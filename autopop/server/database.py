@@ -15,7 +15,9 @@ from autopop.server.programs import OLDEST_VERSION
 
 MIGRATION_LOCK = int.from_bytes(b"autopop")
 # A frozen process lets go of its locks before those who wait for them lose their leases.
-SESSION_OPTIONS = "-c idle_in_transaction_session_timeout=15s -c jit=off"
+SESSION_OPTIONS = (
+    "-c idle_in_transaction_session_timeout=15s -c jit=off -c plan_cache_mode=force_generic_plan"
+)
 ADDRESS_PARTS = {"NAME": "dbname", "USER": "user", "PASSWORD": "password", "HOST": "host", "PORT": "port"}
 
 

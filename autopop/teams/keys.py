@@ -6,11 +6,15 @@ from uuid import UUID
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import connection, transaction
 
-from autopop import clock
+from autopop import clock, prepared
 from autopop.models import ApiKey, KeyScope, Team
 from autopop.teams import audit, changes
 
 USE_NOTED_EVERY = timedelta(minutes=1)
+_FIND_KEY = f"""
+SELECT {prepared.columns(ApiKey, "key")}, {prepared.columns(Team, "team")}
+FROM autopop_apikey AS key JOIN autopop_team AS team ON team.id = key.team_id WHERE key.digest = %s
+"""
 
 
 class Revoked(Exception):
@@ -65,7 +69,12 @@ def authorize(secret: str, *, needs: KeyScope) -> ApiKey | None:
 
 
 def find_key(secret: str) -> ApiKey | None:
-    return ApiKey.objects.select_related("team").filter(digest=_digest(secret)).first()
+    for row in prepared.rows(_FIND_KEY, _digest(secret)):
+        count = len(ApiKey._meta.concrete_fields)
+        key = prepared.instance(ApiKey, row[:count])
+        key.team = prepared.instance(Team, row[count:])
+        return key
+    return None
 
 
 def _note_use(key: ApiKey) -> None:

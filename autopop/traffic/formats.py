@@ -67,6 +67,10 @@ class UnreadableMessage(ValueError):
     pass
 
 
+class AlreadyRead(tuple[ParsedMessage, ...]):
+    """Stands in a list for an item that `read_alone` has read. Its messages are shared, and never change."""
+
+
 def read_messages(
     value: Any, *, details: bool = True, fallback: Callable[[Any], ParsedMessage] | None = None
 ) -> list[ParsedMessage]:
@@ -76,6 +80,9 @@ def read_messages(
     """
     messages: list[ParsedMessage] = []
     for number, item in enumerate(value if isinstance(value, list) else [value], 1):
+        if type(item) is AlreadyRead:
+            messages += item
+            continue
         if plain := None if details else _plain_message(item):
             messages.append(plain)
             continue
@@ -86,6 +93,16 @@ def read_messages(
                 raise
             messages.append(fallback(item))
     return messages
+
+
+def read_alone(item: Any) -> list[ParsedMessage] | None:
+    """The messages in one item of a list. None if it is unreadable, or depends on the items before it."""
+    if isinstance(item, dict) and _is_item(item) and item["type"].endswith("_call"):
+        return None
+    try:
+        return read_messages([item], details=False)
+    except UnreadableMessage:
+        return None
 
 
 def _plain_message(item: Any) -> ParsedMessage | None:
@@ -195,7 +212,7 @@ def _add_item(messages: list[ParsedMessage], item: dict[str, Any]) -> None:
     texts, calls, results = split(item)
     if calls and messages and messages[-1].role == "assistant":
         # One reply's text and calls are separate items, but one message in every other shape.
-        messages[-1] = replace(messages[-1], tool_calls=[*messages[-1].tool_calls, *calls])
+        messages[-1] = replace(messages[-1], tool_calls=[*messages[-1].tool_calls, *calls], digest=0)
     else:
         messages += results or [ParsedMessage("assistant", "".join(texts), calls)]
 

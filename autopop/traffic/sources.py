@@ -4,7 +4,7 @@ import unicodedata
 
 from django.db import transaction
 
-from autopop import limits
+from autopop import limits, prepared
 from autopop.errors import OverLimit
 from autopop.models import Source, Team
 from autopop.teams.naming import save_in_team
@@ -25,15 +25,21 @@ def valid_name(text: str) -> str:
     return f"{name[:91] or 'service'}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
-def find_or_create(*, team: Team, name: str) -> Source:
-    if source := team.sources.filter(name=name).first():
-        return source
+def find_id(team: Team, name: str) -> int | None:
+    found = prepared.rows("SELECT id FROM autopop_source WHERE team_id = %s AND name = %s", team.pk, name)
+    return found[0][0] if found else None
+
+
+def find_or_create(*, team: Team, name: str) -> int:
+    """The source's id."""
+    if source_id := find_id(team, name):
+        return source_id
     with transaction.atomic():
         Team.objects.locked().get(pk=team.pk)
-        if source := team.sources.filter(name=name).first():
-            return source
+        if source_id := find_id(team, name):
+            return source_id
         if team.sources.count() >= limits.MAX_TEAM_SOURCES:
             cure = "Name an existing one in the header X-Autopop-Source, or delete some."
             problem = f"The team has {limits.MAX_TEAM_SOURCES:,} sources, so no new one is made. {cure}"
             raise OverLimit(problem, limit="MAX_TEAM_SOURCES")
-        return save_source(Source(team=team, name=name))
+        return save_source(Source(team=team, name=name)).pk

@@ -7,10 +7,9 @@ from datetime import datetime
 from itertools import compress
 from typing import NamedTuple
 
-from django.db import connection, transaction
-from django.db.models import Q
+from django.db import transaction
 
-from autopop import bulk, clock, counters, limits, queue
+from autopop import bulk, clock, counters, limits, prepared, queue
 from autopop.bulk import Record
 from autopop.errors import OverLimit
 from autopop.models import Message, Metric, Session, Source
@@ -19,6 +18,22 @@ from autopop.traffic.chat import ChatMessage, SessionUpdate
 from autopop.traffic.draft import Draft
 from autopop.traffic.messages import ParsedMessage
 
+_LOCK_SOURCE = f"""
+SELECT {prepared.columns(Source, "source")}, set_config('enable_seqscan', 'off', true)
+FROM autopop_source AS source WHERE id = %s FOR NO KEY UPDATE
+"""
+_SAVE_SOURCE = """
+UPDATE autopop_source
+SET revision = %s, revised_at = %s, session_count = %s, message_count = %s, last_received_at = %s
+WHERE id = %s
+"""
+_SESSION = [field.attname for field in Session._meta.concrete_fields]
+_SESSION_COLUMNS = [f"{name}::json" if name in ("metadata", "feedback") else f'"{name}"' for name in _SESSION]
+# The "+ 0" keeps the plan on the ids, even for a source that Postgres still takes to be empty.
+_SESSIONS = f"""
+SELECT {", ".join(_SESSION_COLUMNS)}
+FROM autopop_session WHERE (external_id = ANY(%s::text[]) OR id = ANY(%s::bigint[])) AND source_id + 0 = %s
+"""
 _OUTLINE = (
     *("id", "session_id", "position", "turn", "starts_turn", "role", "retired", "digest", "size"),
     *("external_id", "created_at", "received_at", "tools", "trace_id", "derivation"),
@@ -26,7 +41,9 @@ _OUTLINE = (
 # Most messages call no tool, and a null is much quicker to read than an empty array.
 _SELECTED = ", ".join(_OUTLINE).replace("tools", "nullif(tools, '{}')")
 _OUTLINES = f"""
-SELECT message.* FROM unnest(%(sessions)s::bigint[], %(turns)s::int[]) AS wanted (id, turn), LATERAL (
+SELECT message.* FROM unnest(%s::bigint[], %s::int[]) AS wanted (id, turn), (
+    SELECT %s::text[] AS ids, %s::bigint[] AS questions
+) AS sent, LATERAL (
     SELECT {_SELECTED} FROM autopop_message WHERE session_id = wanted.id AND turn >= wanted.turn
     UNION ALL
     SELECT {_SELECTED} FROM autopop_message WHERE wanted.turn > 0 AND id IN (
@@ -38,11 +55,11 @@ SELECT message.* FROM unnest(%(sessions)s::bigint[], %(turns)s::int[]) AS wanted
         UNION ALL
         SELECT id FROM autopop_message
         WHERE session_id = wanted.id AND turn < wanted.turn
-            AND external_id <> '' AND external_id = ANY(%(ids)s)
+            AND external_id <> '' AND external_id = ANY(ids)
         UNION ALL
-        SELECT id FROM autopop_message WHERE %(questions)s <> '{{}}' AND session_id = wanted.id AND turn IN (
+        SELECT id FROM autopop_message WHERE questions <> '{{}}' AND session_id = wanted.id AND turn IN (
             SELECT turn FROM autopop_message
-            WHERE session_id = wanted.id AND turn < wanted.turn AND digest = ANY(%(questions)s::bigint[])
+            WHERE session_id = wanted.id AND turn < wanted.turn AND digest = ANY(questions)
         )
     )
 ) AS message ORDER BY id
@@ -101,7 +118,9 @@ def add_tags(*, source_id: int, tags: Mapping[int, Collection[str]]) -> None:
 def writing(source_id: int) -> Iterator["Write"]:
     with transaction.atomic():
         # Held until commit, so revisions become visible in order and a cursor cannot pass one.
-        yield Write(Source.objects.locked().get(pk=source_id))
+        if not (found := prepared.rows(_LOCK_SOURCE, source_id)):
+            raise Source.DoesNotExist
+        yield Write(prepared.instance(Source, found[0][:-1]))
 
 
 class Write:
@@ -115,9 +134,9 @@ class Write:
     def open(self, ids: Collection[str], *, also: Collection[int] = ()) -> dict[str, Draft]:
         """Drafts by id, made blank where need be, and also those of the sessions with these keys."""
         source, revision = self.source, self.source.revision + 1
-        wanted = Q(external_id__among=ids) | Q(pk__among=also) if also else Q(external_id__among=ids)
-        for session in Session.objects.filter(wanted, source_id__unindexed=source.pk).values():
-            self._drafts[session["external_id"]] = Draft(dict(session), revision=revision, now=self.now)
+        for row in prepared.rows(_SESSIONS, list(ids), bulk.array(also), source.pk):
+            session = dict(zip(_SESSION, row, strict=True))
+            self._drafts[session["external_id"]] = Draft(session, revision=revision, now=self.now)
         unknown = [external_id for external_id in ids if external_id not in self._drafts]
         for pk, external_id in zip(bulk.reserve_ids(Session, len(unknown)), unknown, strict=True):
             self._drafts[external_id] = Draft.blank(
@@ -139,15 +158,9 @@ class Write:
         for draft in by_pk.values():
             draft.messages = []
         turns = [first_turns[draft] for draft in by_pk.values()]
-        wanted = {
-            "sessions": bulk.array(by_pk),
-            "turns": bulk.array(turns),
-            "questions": bulk.array(questions),
-        }
-        with connection.cursor() as cursor:
-            cursor.execute(_OUTLINES, {**wanted, "ids": list(ids)})
-            for row in cursor.fetchall():
-                by_pk[row[1]].messages.append(dict(zip(_OUTLINE, row, strict=True)))
+        wanted = bulk.array(by_pk), bulk.array(turns), list(ids), bulk.array(questions)
+        for row in prepared.rows(_OUTLINES, *wanted):
+            by_pk[row[1]].messages.append(dict(zip(_OUTLINE, row, strict=True)))
 
     def save(self, *, is_received: bool = True) -> Stored:
         bulk.update(Session, [draft.session for draft in self._drafts.values() if draft.needs_update])
@@ -205,10 +218,8 @@ def _save(source: Source, drafts: list[Draft], *, now: datetime) -> Stored:
 
     source.session_count += len(created)
     source.message_count += sum(draft.session["message_count"] - draft.stored_count for draft in drafts)
-    source.revised_at = now
-    source.save(
-        update_fields=["revision", "revised_at", "session_count", "message_count", "last_received_at"]
-    )
+    counts = source.session_count, source.message_count
+    prepared.rows(_SAVE_SOURCE, source.revision, now, *counts, source.last_received_at, source.pk)
     counters.add_at(
         source.team_id,
         {

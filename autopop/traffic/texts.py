@@ -11,7 +11,7 @@ from operator import itemgetter
 from django.db import connection
 from django.db.models import BigIntegerField, Func, QuerySet
 
-from autopop import bulk
+from autopop import bulk, prepared
 from autopop.bulk import Record
 from autopop.models import Message, Session, Span, Text
 
@@ -20,7 +20,11 @@ SHORTEST_SHARED = 100
 # A message this long is shared even if nothing else holds its text yet.
 LONG_MESSAGE = 2000
 
-_LOCK = "SELECT pg_advisory_xact_lock{mode}(hashtext('autopop_span'), (%s %% 2147483647)::int)"
+_LOCK = """
+SELECT pg_advisory_xact_lock{mode}(hashtext('autopop_span'), mod(%s, 2147483647)::int),
+    set_config('enable_seqscan', 'off', true)
+"""
+_OF_DIGESTS = "FROM autopop_text WHERE source_id = %s AND digest = ANY(%s::bigint[])"
 
 # The references are tried from the cheapest to the dearest, which CASE guarantees.
 _RELEASE = """
@@ -45,9 +49,7 @@ def lock(source_id: int, *, shared: bool = False) -> None:
     holds it alone, after the source's own lock. Both look up keys in tables that they are filling, so
     sequential scans are turned off as well.
     """
-    statement = _LOCK.format(mode="_shared" if shared else "") + ", set_config('enable_seqscan', 'off', true)"
-    with connection.cursor() as cursor:
-        cursor.execute(statement, [source_id])
+    prepared.rows(_LOCK.format(mode="_shared" if shared else ""), source_id)
 
 
 def share_long(source_id: int, messages: Sequence[Record]) -> None:
@@ -76,14 +78,15 @@ def save(records: Sequence[Record]) -> None:
 
 def stored(source_id: int, digests: Collection[int]) -> set[int]:
     """Those of the digests whose texts the source has."""
-    return set(_find(source_id, digests).values_list("digest", flat=True)) if digests else set()
+    found = prepared.rows(f"SELECT digest {_OF_DIGESTS}", source_id, bulk.array(digests)) if digests else []
+    return {digest for (digest,) in found}
 
 
 def load(source_id: int, digests: Collection[int]) -> dict[int, str]:
     """The texts that the source has for these digests, and all that those refer to."""
     contents: dict[int, str] = {}
     while digests:
-        found = list(_find(source_id, digests).values_list("digest", "content", "refs"))
+        found = prepared.rows(f"SELECT digest, content, refs {_OF_DIGESTS}", source_id, bulk.array(digests))
         contents.update((digest, content) for digest, content, _ in found)
         digests = {ref for *_, refs in found for ref in refs or ()} - contents.keys()
     return contents
@@ -107,7 +110,3 @@ def releasing(source_id: int, *, spans: QuerySet[Span], messages: QuerySet[Messa
 def releasing_sessions(source_id: int, sessions: QuerySet[Session]) -> AbstractContextManager[None]:
     spans = Span.objects.filter(trace__session__in=sessions)
     return releasing(source_id, spans=spans, messages=Message.objects.filter(session__in=sessions))
-
-
-def _find(source_id: int, digests: Collection[int]) -> QuerySet[Text]:
-    return Text.objects.filter(source=source_id, digest__among=digests)

@@ -121,7 +121,7 @@ def test_each_service_gets_a_source_unless_the_header_names_one(post):
 
 def test_names_that_lose_much_stay_apart(team):
     services = ["客服", "销售", "bot-客服", "bot-销售", "x" * 200, "x" * 201, "!", "?", "_a", "Café", "b-"]
-    made = {sources.find_or_create(team=team, name=sources.valid_name(each)).name for each in services}
+    made = {sources.find_or_create(team=team, name=sources.valid_name(each)) for each in services}
     assert len(made) == len(services)
     assert {"Cafe", "b-"} < made
 
@@ -142,7 +142,7 @@ def test_racing_requests_make_one_source(team):
         try:
             connection.ensure_connection()
             barrier.wait()
-            return sources.find_or_create(team=team, name="new").pk
+            return sources.find_or_create(team=team, name="new")
         finally:
             connection.close()
 

@@ -6,20 +6,18 @@ from datetime import datetime, timedelta
 from itertools import compress
 from uuid import UUID
 
-from django.db.models import QuerySet
-
-from autopop import bulk, limits, queue, replay_marks
+from autopop import bulk, limits, prepared, queue, replay_marks
 from autopop.bulk import Record
 from autopop.models import Span, Trace
 from autopop.traffic import texts, tombstones
 from autopop.traffic.otlp import notes, packing, sessions, summaries, traces
-from autopop.traffic.otlp.traces import DerivedTrace, Spans
+from autopop.traffic.otlp.traces import DerivedTrace, LoadedTrace, Spans
 from autopop.traffic.otlp.turns import TraceSummary, moment, summarise
 from autopop.traffic.store import Write, writing
 
 _STATE = (
     "id",
-    "session",
+    "session_id",
     "position",
     "turns_before",
     "summary",
@@ -27,6 +25,7 @@ _STATE = (
     "derived_spans",
     "received_at",
 )
+_STATES = f"SELECT {', '.join(_STATE)} FROM autopop_trace WHERE id = ANY(%s::bigint[])"
 
 
 @dataclass(slots=True, eq=False)
@@ -47,16 +46,12 @@ def delay(span_count: int) -> timedelta:
     return timedelta(seconds=3 + span_count / 200)
 
 
-def derive(source_id: int, *, whole: Mapping[UUID, Spans], stored: QuerySet[Trace] | None) -> None:
+def derive(source_id: int, *, whole: Mapping[UUID, Spans], stored: Sequence[LoadedTrace]) -> None:
     """`whole` has new traces, whose spans are not stored yet. The slow part needs no lock."""
     packer = packing.Packer()
     jobs = [_new_job(trace_id, spans, packer) for trace_id, spans in whole.items()]
-    if stored is not None:
-        found = list(stored.values_list("pk", "trace_id", "span_count"))
-        loaded, in_messages = traces.load_spans(source_id, [pk for pk, *_ in found])
-        for pk, trace_id, span_count in found:
-            if spans := loaded.get(pk):
-                jobs.append(_job(trace_id, spans, summarise(spans.values()), span_count, in_messages, pk))
+    for pk, trace_id, span_count, spans, in_messages in stored:
+        jobs.append(_job(trace_id, spans, summarise(spans.values()), span_count, in_messages, pk))
     with writing(source_id) as write:
         texts.lock(source_id)
         jobs = _without_erased(_still_current(jobs), write)
@@ -98,13 +93,14 @@ def _new_job(trace_id: UUID, spans: Spans, packer: packing.Packer) -> _Job:
 def _still_current(jobs: list[_Job]) -> list[_Job]:
     """Leaves out stored traces that have since been deleted, or derived from more spans."""
     if by_pk := {job.trace.pk: job for job in jobs if job.trace.pk}:
-        for record in Trace.objects.filter(pk__among=by_pk).values(*_STATE):
+        for row in prepared.rows(_STATES, bulk.array(by_pk)):
+            record = dict(zip(_STATE, row, strict=True))
             job = by_pk[record["id"]]
             if record["derived_spans"] <= job.span_count:
                 summary = record["summary"] and summaries.decode(record["summary"])
                 job.stored = {**record, "summary": summary}
-                if record["session"]:
-                    job.trace.old_session = record["session"]
+                if record["session_id"]:
+                    job.trace.old_session = record["session_id"]
                     job.trace.position, job.trace.turns_before = record["position"], record["turns_before"]
                 job.trace.summary.waiting_since = summary.waiting_since if summary else None
     return [job for job in jobs if job.stored or not job.trace.pk]

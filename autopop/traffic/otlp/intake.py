@@ -48,12 +48,10 @@ def ingest(*, source_id: int, spans: Mapping[str, Sequence[ParsedSpan]]) -> dict
 def derive_due(*, source_id: int) -> None:
     """Derive the open traces that have new spans, and those whose wait for a root or an answer is over."""
     waiting = Trace.objects.filter(source=source_id, due_at__isnull=False).order_by("due_at")
-    due: dict[int, None] = {}
-    span_total = 0
-    for pk, span_count in waiting.filter(due_at__lte=clock.now()).values_list("pk", "span_count")[
-        :BATCH_TRACES
-    ]:
-        due[pk] = None
+    first_due = waiting.filter(due_at__lte=clock.now()).values_list("pk", "trace_id", "span_count")
+    due, span_total = {}, 0
+    for pk, trace_id, span_count in first_due[:BATCH_TRACES]:
+        due[pk] = pk, trace_id, span_count
         if (span_total := span_total + span_count) > BATCH_SPANS:
             break
     if due and (refused := _isolating_failures(source_id, due, _derive_stored)):
@@ -102,8 +100,8 @@ def _isolating_failures(
     try:
         try:
             work(source_id, batch)
-        except (IntegrityError, KeyError):
-            # Another request has just stored or moved one of these traces.
+        except IntegrityError:
+            # Another request has just stored one of the traces that were new to this one.
             work(source_id, batch)
     except Exception as error:
         if is_outage(error) or isinstance(error, Source.DoesNotExist):
@@ -123,7 +121,7 @@ def _ingest(source_id: int, sent: Mapping[UUID, Spans]) -> None:
     whole: dict[UUID, Spans] = {}  # They are new and complete, so they are stored with their turns.
     appended: dict[UUID, Spans] = {}
     due_at: dict[UUID, datetime] = {}
-    complete: list[UUID] = []
+    complete: list[tuple[int, UUID, int]] = []
     wake_at = None
     with transaction.atomic():
         texts.lock(source_id, shared=True)
@@ -144,7 +142,7 @@ def _ingest(source_id: int, sent: Mapping[UUID, Spans]) -> None:
                 whole[trace_id] = spans
                 continue
             if is_complete and span_count > state.derived_spans:
-                complete.append(trace_id)
+                complete.append((state.pk, trace_id, span_count))
             if new:
                 appended[trace_id], due = new, now + derivation.delay(span_count)
                 due_at[trace_id] = due
@@ -154,13 +152,16 @@ def _ingest(source_id: int, sent: Mapping[UUID, Spans]) -> None:
             traces.append(source_id, appended, now=now, due=due_at)
         if wake_at:
             queue.wake(queue.DERIVE_TRACES, source_id, at=wake_at)
-    stored = Trace.objects.filter(trace_id__among=complete, source_id__unindexed=source_id)
-    if whole or complete:
-        derivation.derive(source_id, whole=whole, stored=stored if complete else None)
+        stored = traces.load(source_id, complete)
+    if whole or stored:
+        derivation.derive(source_id, whole=whole, stored=stored)
 
 
-def _derive_stored(source_id: int, pks: Mapping[int, None]) -> None:
-    derivation.derive(source_id, whole={}, stored=Trace.objects.filter(pk__among=pks))
+def _derive_stored(source_id: int, due: Mapping[int, tuple[int, UUID, int]]) -> None:
+    with transaction.atomic():
+        texts.lock(source_id, shared=True)
+        stored = traces.load(source_id, list(due.values()))
+    derivation.derive(source_id, whole={}, stored=stored)
 
 
 def _is_complete(spans: Iterable[ParsedSpan], state: TraceState, span_count: int) -> bool:

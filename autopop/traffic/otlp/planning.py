@@ -161,6 +161,6 @@ def _load_history(source_id: int, trace: SessionTrace, index: int) -> list[Parse
         turns = trace.derived.exchanges
     else:
         assert trace.pk
-        turns = summarise(traces.load_spans(source_id, [trace.pk]).spans[trace.pk].values()).exchanges
+        turns = summarise(traces.spans_of(source_id, trace.pk, trace.trace_id)).exchanges
     # A span may have come since the trace's summary was made.
     return turns[index].history if index < len(turns) else []

@@ -27,11 +27,11 @@ def receive(*, team: Team, batch: Batch, source_name: str = "") -> Counter[str]:
                 by_source[name][span.trace_id].append(reading)
     for name, traces in by_source.items():
         try:
-            source = sources.find_or_create(team=team, name=name)
+            source_id = sources.find_or_create(team=team, name=name)
         except OverLimit as error:
             refused = dict.fromkeys(traces, str(error))
         else:
-            refused = intake.ingest(source_id=source.pk, spans=traces)
+            refused = intake.ingest(source_id=source_id, spans=traces)
         for trace_id, reason in refused.items():
             rejected[reason] += len(traces[trace_id])
     return rejected

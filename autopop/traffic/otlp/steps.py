@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from django.db import transaction
 from django.db.models import QuerySet
 
 from autopop.models import Trace
+from autopop.models.base import prefer_indexes
 from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp import traces
 from autopop.traffic.otlp.conventions.problems import NO_CONTENT
@@ -27,9 +29,10 @@ class Step:
 
 def steps_of(found: QuerySet[Trace]) -> list[Step]:
     """The spans that hold messages or a problem, in the order of their starts."""
-    if (trace := found.only("source").first()) is None:
-        return []
-    tree = Tree(traces.load_spans(trace.source_id, [trace.pk]).spans[trace.pk].values())
+    with transaction.atomic():
+        prefer_indexes()
+        wanted = found.values_list("source", "pk", "trace_id").first()
+        tree = Tree(traces.spans_of(*wanted) if wanted else [])
     return [
         Step(
             name=span.name,

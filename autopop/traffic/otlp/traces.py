@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from uuid import UUID
 
-from django.db import connection
 from django.db.models import QuerySet
 
-from autopop import bulk, jsontext
+from autopop import bulk, jsontext, prepared
 from autopop.bulk import Record
 from autopop.models import Message, Source, Span, Trace
 from autopop.traffic import texts
@@ -58,6 +57,7 @@ FROM ROWS FROM (json_to_recordset(%s) AS (trace_id uuid, key bigint, data text, 
 ORDER BY ordinality
 ON CONFLICT DO NOTHING
 """
+_SPANS = "SELECT trace_id, key, data, refs FROM autopop_span WHERE trace_id = ANY(%s::bigint[]) ORDER BY id"
 # For each session, the traces from a position on. The last turn's are always among them.
 _LAST_TRACES = """
 SELECT wanted.id, trace.* FROM unnest(%s::bigint[], %s::int[]) AS wanted (id, position), LATERAL (
@@ -104,9 +104,12 @@ class DerivedTrace(SessionTrace):
     session_texts: Set[int] = frozenset()  # digests of the messages that now stand there
 
 
-class LoadedSpans(NamedTuple):
-    spans: dict[int, Spans]  # of each trace
-    in_messages: set[int]  # digests of the texts that were found in the traces' messages
+class LoadedTrace(NamedTuple):
+    pk: int
+    trace_id: UUID
+    span_count: int  # as it stood before the spans were read
+    spans: Spans
+    in_messages: set[int]  # digests of the texts that were found in messages, and not among shared texts
 
 
 def by_key(spans: Iterable[ParsedSpan]) -> Spans:
@@ -127,11 +130,9 @@ def by_key(spans: Iterable[ParsedSpan]) -> Spans:
 def look_up(source_id: int, sent: Mapping[UUID, Spans]) -> tuple[bool, dict[UUID, TraceState]]:
     """Whether anything was ever erased from the source, and those of the traces that it has."""
     keys = {trace_id: bulk.array(spans) for trace_id, spans in sent.items()}
-    with connection.cursor() as cursor:
-        cursor.execute(_LOOK_UP, [jsontext.as_text(keys), source_id])
-        if (found := cursor.fetchone()) is None:
-            raise Source.DoesNotExist
-    has_tombstones, rows = found
+    if not (found := prepared.rows(_LOOK_UP, jsontext.as_text(keys), source_id)):
+        raise Source.DoesNotExist
+    [(has_tombstones, rows)] = found
     return has_tombstones, {UUID(trace_id): TraceState(*state) for trace_id, *state in rows or ()}
 
 
@@ -152,8 +153,7 @@ def append(source_id: int, new: Mapping[UUID, Spans], *, now: datetime, due: Map
             }
         )
         records += [{"trace_id": trace_id, **record} for record in pack(packer, spans)]
-    with connection.cursor() as cursor:
-        cursor.execute(_APPEND, [jsontext.as_text(traces), jsontext.as_text(records)])
+    prepared.rows(_APPEND, jsontext.as_text(traces), jsontext.as_text(records))
     save_texts(source_id, packer, records)
 
 
@@ -175,20 +175,31 @@ def save_texts(source_id: int, packer: Packer, records: Iterable[Record]) -> Non
         texts.save(packer.new_texts(source_id, refs, stored=stored))
 
 
-def load_spans(source_id: int, trace_pks: Collection[int]) -> LoadedSpans:
-    """The spans of each trace, with their messages' texts."""
-    found = Span.objects.filter(trace_id__among=trace_pks).values_list("id", "trace", "key", "data", "refs")
-    records: list[Any] = sorted(found)
+def load(source_id: int, wanted: Sequence[tuple[int, UUID, int]]) -> list[LoadedTrace]:
+    """The traces with these keys, ids and span counts, with their spans and their messages' texts."""
+    if not wanted:
+        return []
+    pks = [pk for pk, *_ in wanted]
+    records = prepared.rows(_SPANS, bulk.array(pks))
     unpacker = Unpacker(texts.load(source_id, {ref for *_, refs in records for ref in refs or ()}))
     spans: dict[int, Spans] = defaultdict(dict)
-    for _, trace_pk, key, data, _ in records:
-        spans[trace_pk][key] = unpacker.unpack(data)
+    for pk, key, data, _ in records:
+        spans[pk][key] = unpacker.unpack(data)
     if unpacker.lacking:
-        sessions = Trace.objects.filter(pk__among=trace_pks).exclude(session=None)
-        contents = find_texts(source_id, set(sessions.values_list("session", flat=True)), unpacker.lacking)
+        sessions = Trace.objects.filter(pk__among=pks).exclude(session=None).values_list("session", flat=True)
+        contents = find_texts(source_id, set(sessions), unpacker.lacking)
         for message in unpacker.lacking:
             message.content = contents[message.digest]
-    return LoadedSpans(spans, {message.digest for message in unpacker.lacking})
+    in_messages = {message.digest for message in unpacker.lacking}
+    return [
+        LoadedTrace(pk, trace_id, count, spans[pk], in_messages)
+        for pk, trace_id, count in wanted
+        if pk in spans
+    ]
+
+
+def spans_of(source_id: int, pk: int, trace_id: UUID) -> list[ParsedSpan]:
+    return [span for trace in load(source_id, [(pk, trace_id, 0)]) for span in trace.spans.values()]
 
 
 def find_texts(
@@ -207,10 +218,9 @@ def last_of_sessions(positions: Mapping[int, int | None]) -> dict[int, list[Sess
     """For each session, its traces from the given position on or, with none given, those of its last turn."""
     traces: dict[int, list[SessionTrace]] = {pk: [] for pk in positions}
     if positions:
-        with connection.cursor() as cursor:
-            cursor.execute(_LAST_TRACES, [list(positions), list(positions.values())])
-            for session_pk, trace_id, summary, *place in cursor.fetchall():
-                traces[session_pk].append(SessionTrace(trace_id, summaries.decode(summary), *place))
+        found = prepared.rows(_LAST_TRACES, list(positions), list(positions.values()))
+        for session_pk, trace_id, summary, *place in found:
+            traces[session_pk].append(SessionTrace(trace_id, summaries.decode(summary), *place))
     return traces
 
 

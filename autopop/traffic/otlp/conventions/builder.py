@@ -8,7 +8,15 @@ from msgspec.structs import replace
 from autopop import jsontext
 from autopop.traffic.formats import read_messages
 from autopop.traffic.messages import ParsedMessage, Role
-from autopop.traffic.otlp.conventions import control_flow, free_form, problems, streams, tool_spans, usage
+from autopop.traffic.otlp.conventions import (
+    control_flow,
+    free_form,
+    problems,
+    resent,
+    streams,
+    tool_spans,
+    usage,
+)
 from autopop.traffic.otlp.conventions.usage import Usage
 from autopop.traffic.otlp.conventions.values import MAX_TAGS, identifier, parsed
 from autopop.traffic.otlp.spans import Attributes, Kind, ParsedSpan, RawSpan
@@ -126,7 +134,7 @@ class SpanBuilder:
 
     def messages(self, value: Any, role: Role) -> list[ParsedMessage]:
         """Read a list of messages, or its JSON. What cannot be read is kept as raw text, with this role."""
-        items = parsed(value)
+        items = resent.items_of(value) or parsed(value)
         if isinstance(items, str):
             if free_form.is_cut_off(items):
                 self.flag(problems.CUT_OFF)
