@@ -3,7 +3,6 @@
 import pytest
 from django.apps import apps
 from django.db import connection
-from django.test.utils import CaptureQueriesContext
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -61,18 +60,22 @@ def agent(rounds):
     return [*children, root]
 
 
-def rows_read(action):
-    """How many records of messages, spans and traces the action's queries gave back."""
-    counts = []
+def queries_of(action):
+    """Each query's text, and the number of rows that it gave."""
+    queries = []
 
-    def count(execute, sql, params, many, context):
+    def note(execute, sql, params, many, context):
         result = execute(sql, params, many, context)
-        counts.append(context["cursor"].rowcount if sql.lstrip().startswith("SELECT") else 0)
+        queries.append((sql, context["cursor"].rowcount))
         return result
 
-    with connection.execute_wrapper(count):
+    with connection.execute_wrapper(note):
         action()
-    return sum(counts)
+    return queries
+
+
+def rows_read(action):
+    return sum(count for sql, count in queries_of(action) if sql.lstrip().startswith("SELECT"))
 
 
 def test_an_agents_messages_are_each_written_once(source, drain):
@@ -85,11 +88,10 @@ def test_an_agents_messages_are_each_written_once(source, drain):
 def test_a_span_of_an_open_trace_leaves_the_source_and_the_other_spans_alone(source):
     *spans, last, _ = agent(15)
     post(source, spans)
-    with CaptureQueriesContext(connection) as queries:
-        post(source, [last])
-    sql = " ".join(query["sql"] for query in queries)
+    sql = " ".join(sql for sql, _ in queries_of(lambda: post(source, [last])))
+    assert "INSERT INTO autopop_span" in sql
     assert "FOR NO KEY UPDATE" not in sql
-    assert '"autopop_span"."data"' not in sql
+    assert "data, refs FROM autopop_span" not in sql
 
 
 def test_a_trace_shows_as_soon_as_its_root_is_answered(source):

@@ -16,6 +16,13 @@ from django.db.models import Q
 
 BATCH_TRACES = 200
 SHORTEST_SHARED = 100
+# In the order in which they are stored, with their defaults.
+SPAN_FIELDS: dict[str, Any] = {
+    "span_id": "", "start": 0, "end": 0, "parent_id": "", "name": "", "is_log": False, "kind": "other",
+    "inputs": [], "outputs": [], "documents": [], "session_id": "", "user": "", "tags": [], "metadata": {},
+    "model": "", "tokens": None, "input_tokens": None, "output_tokens": None, "cache_read_tokens": None,
+    "cache_write_tokens": None, "cost": None, "error": "", "conventions": [], "problems": [],
+}  # fmt: skip
 
 # A session's traces are taken as one group, which begins after any messages that came in other ways.
 # The next span to arrive gives each its own place.
@@ -50,7 +57,7 @@ def move_spans(apps: Any, schema_editor: Any) -> None:
             for key, span in keyed(trace.old_spans):
                 sides = [with_short_texts(span.pop(side, []), contents) for side in ("inputs", "outputs")]
                 refs = {each["digest"] for side in sides for each in side if is_long(each)} & own.keys()
-                data = pack([span, *sides])
+                data = pack([[span.get(name, default) for name, default in SPAN_FIELDS.items()], *sides])
                 spans.append(
                     Span(source_id=trace.source_id, trace=trace, key=key, data=data, refs=list(refs) or None)
                 )
@@ -112,17 +119,11 @@ def convert_summary(trace: Any, contents: dict[int, str], *, inline: set[int]) -
     old, turns = trace.old_summary, []
     for turn in old.get("exchanges", []):
         history = turn_keys(turn.pop("history", []))
-        for name in ("messages", "system"):
-            turn[name] = with_short_texts(turn.get(name, []), contents, inline)
-        turns.append(turn | {"history_end": history[-3:], "history_turns": len(history)})
-    trace.summary = pack(
-        {
-            "start": old["start"],
-            "turns": turns,
-            "user": old.get("user", ""),
-            "metadata": old.get("metadata", {}),
-        }
-    )
+        messages, system = (
+            with_short_texts(turn.get(name, []), contents, inline) for name in ("messages", "system")
+        )
+        turns.append([messages, system, history[-3:], len(history), turn.get("is_resumed", False)])
+    trace.summary = pack([old["start"], turns, old.get("user", ""), old.get("metadata", {})])
     trace.has_root = old.get("has_root", False)
     if trace.session_id is None:
         trace.named_session, trace.named_user = old.get("session_id", ""), old.get("user", "")
@@ -191,6 +192,7 @@ class Migration(migrations.Migration):
                 help_text="Whether its client posts earlier turns again. Null until that shows.",
             ),
         ),
+        migrations.RemoveField("message", "derivation"),
         migrations.RenameField("message", "content", "own_content"),
         migrations.AlterField(
             "message",

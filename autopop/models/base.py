@@ -6,7 +6,7 @@ from uuid import UUID
 
 from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
-from django.db import connection, models
+from django.db import models
 from django.db.backends.signals import connection_created
 from django.db.models.functions import Now
 from django.dispatch import receiver
@@ -14,7 +14,7 @@ from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.types import json
 
-from autopop import bulk, jsontext
+from autopop import bulk, jsontext, prepared
 
 json.set_json_dumps(jsontext.encode)
 json.set_json_loads(jsontext.decode)
@@ -100,8 +100,7 @@ def prefer_indexes() -> None:
     Until the next ANALYZE, Postgres takes a thousand keys to match most of a table, and would read all of
     it for each batch.
     """
-    with connection.cursor() as cursor:
-        cursor.execute("SET LOCAL enable_seqscan = off")
+    prepared.rows("SET LOCAL enable_seqscan = off")
 
 
 class LockingQuerySet(models.QuerySet[M]):

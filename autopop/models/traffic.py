@@ -180,7 +180,6 @@ class Message(models.Model):
     metadata = models.JSONField(null=True, blank=True)
     context = ExactJSONField(null=True, blank=True)
     trace_id = models.UUIDField(null=True, blank=True, help_text="Of the trace that it was derived from.")
-    derivation = models.BigIntegerField(null=True, blank=True, help_text="A digest of all that was derived.")
 
     class Meta:
         indexes = [

@@ -11,10 +11,10 @@ from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.messages import digest_of
 
 MAX_RECEIPTS = 100
-# What a late span can change about a message, apart from its size.
-_DETAILS = (
+# What a late span can change about a message.
+DETAILS = (
     *("tool_calls", "tool_call_id", "name", "created_at", "model", "tokens", "input_tokens", "output_tokens"),
-    *("cost", "latency_ms", "error", "metadata", "context", "trace_id", "derivation", "is_open"),
+    *("cost", "latency_ms", "error", "metadata", "context", "trace_id", "is_open", "size"),
 )
 
 
@@ -84,10 +84,11 @@ class Draft:
 
     def update_details(self, message: Record, wanted: Record) -> None:
         """Bring a stored message up to date. Its words stay as they are."""
-        details = {name: wanted[name] for name in (*_DETAILS, "size")}
-        self.updated.append({"id": message["id"], "revision": self.revision, **details})
-        self.session["size"] += wanted["size"] - message["size"]
-        self._messages_changed()
+        details = {name: wanted[name] for name in DETAILS}
+        if not _is_same({name: message[name] for name in DETAILS}, details):
+            self.updated.append({"id": message["id"], "revision": self.revision, **details})
+            self.session["size"] += wanted["size"] - message["size"]
+            self._messages_changed()
 
     def take_labels_of(self, other: "Draft") -> None:
         """Fill gaps from a session that is being merged into this one."""

@@ -77,7 +77,6 @@ class ParsedMessage(msgspec.Struct, omit_defaults=True, gc=False):
             "metadata": self.metadata or None,
             "context": self.context,
             "trace_id": None,
-            "derivation": None,
             "is_open": False,
         }
 

@@ -15,7 +15,7 @@ from autopop.errors import OverLimit
 from autopop.models import Message, Metric, Session, Source
 from autopop.traffic import texts, tombstones, transcript
 from autopop.traffic.chat import ChatMessage, SessionUpdate
-from autopop.traffic.draft import Draft
+from autopop.traffic.draft import DETAILS, Draft
 from autopop.traffic.messages import ParsedMessage
 
 _LOCK_SOURCE = f"""
@@ -36,7 +36,7 @@ FROM autopop_session WHERE (external_id = ANY(%s::text[]) OR id = ANY(%s::bigint
 """
 _OUTLINE = (
     *("id", "session_id", "position", "turn", "starts_turn", "role", "retired", "digest", "size"),
-    *("external_id", "created_at", "received_at", "tools", "trace_id", "derivation"),
+    *("external_id", "created_at", "received_at", "tools", "trace_id"),
 )
 # Most messages call no tool, and a null is much quicker to read than an empty array.
 _SELECTED = ", ".join(_OUTLINE).replace("tools", "nullif(tools, '{}')")
@@ -161,6 +161,13 @@ class Write:
         wanted = bulk.array(by_pk), bulk.array(turns), list(ids), bulk.array(questions)
         for row in prepared.rows(_OUTLINES, *wanted):
             by_pk[row[1]].messages.append(dict(zip(_OUTLINE, row, strict=True)))
+
+    def update_details(self, wanted: Mapping[Draft, Mapping[int, Record]]) -> None:
+        """Make each draft's stored messages with these ids match these records, in all but their words."""
+        if drafts := {pk: draft for draft, records in wanted.items() for pk in records}:
+            for message in Message.objects.filter(pk__among=drafts).values("id", *DETAILS):
+                draft = drafts[message["id"]]
+                draft.update_details(message, wanted[draft][message["id"]])
 
     def save(self, *, is_received: bool = True) -> Stored:
         bulk.update(Session, [draft.session for draft in self._drafts.values() if draft.needs_update])

@@ -123,7 +123,7 @@ def test_names_that_lose_much_stay_apart(team):
     services = ["客服", "销售", "bot-客服", "bot-销售", "x" * 200, "x" * 201, "!", "?", "_a", "Café", "b-"]
     made = {sources.find_or_create(team=team, name=sources.valid_name(each)) for each in services}
     assert len(made) == len(services)
-    assert {"Cafe", "b-"} < made
+    assert {"Cafe", "b-"} < {source.name for source in team.sources.all()}
 
 
 def test_a_team_at_its_limit_gets_no_new_source_and_keeps_receiving(post, source, monkeypatch):

@@ -1,31 +1,37 @@
 """Derives traces: works out their turns from their spans, puts those in their sessions, and saves both."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import compress
+from typing import NamedTuple
 from uuid import UUID
 
 from autopop import bulk, limits, prepared, queue, replay_marks
 from autopop.bulk import Record
-from autopop.models import Span, Trace
+from autopop.models import Message, Span, Trace
 from autopop.traffic import texts, tombstones
-from autopop.traffic.otlp import notes, packing, sessions, summaries, traces
+from autopop.traffic.otlp import notes, sessions, summaries, traces
+from autopop.traffic.otlp.packing import PackedSpan, Packer
 from autopop.traffic.otlp.traces import DerivedTrace, LoadedTrace, Spans
-from autopop.traffic.otlp.turns import TraceSummary, moment, summarise
+from autopop.traffic.otlp.turns import moment, summarise
 from autopop.traffic.store import Write, writing
 
-_STATE = (
-    "id",
-    "session_id",
-    "position",
-    "turns_before",
-    "summary",
-    "span_count",
-    "derived_spans",
-    "received_at",
-)
-_STATES = f"SELECT {', '.join(_STATE)} FROM autopop_trace WHERE id = ANY(%s::bigint[])"
+
+class _State(NamedTuple):
+    """A stored trace, as it stands once the lock is held."""
+
+    id: int
+    session_id: int | None
+    position: int
+    turns_before: int
+    summary: bytes | None
+    span_count: int
+    derived_spans: int
+    received_at: datetime
+
+
+_STATES = f"SELECT {', '.join(_State._fields)} FROM autopop_trace WHERE id = ANY(%s::bigint[])"
 
 
 @dataclass(slots=True, eq=False)
@@ -33,11 +39,13 @@ class _Job:
     """One trace on its way through a derivation."""
 
     trace: DerivedTrace
-    spans: Spans
     span_count: int  # as it stood before the spans were read
-    in_messages: set[int]  # digests of its spans' texts that only its messages hold
-    stored: Record = field(default_factory=dict)  # its record, if it has one
-    new_spans: list[Record] = field(default_factory=list)
+    digests: set[int]  # of its spans' messages
+    summary: bytes
+    findings: notes.Findings
+    packed: Sequence[PackedSpan] = ()  # the spans that are still to be stored
+    loaded: LoadedTrace | None = None
+    state: _State | None = None
     due_at: datetime | None = None
 
 
@@ -47,63 +55,63 @@ def delay(span_count: int) -> timedelta:
 
 
 def derive(source_id: int, *, whole: Mapping[UUID, Spans], stored: Sequence[LoadedTrace]) -> None:
-    """`whole` has new traces, whose spans are not stored yet. The slow part needs no lock."""
-    packer = packing.Packer()
+    """`whole` has new traces, whose spans are not stored yet. As much as can be is done before the lock."""
+    packer = Packer()
     jobs = [_new_job(trace_id, spans, packer) for trace_id, spans in whole.items()]
-    for pk, trace_id, span_count, spans, in_messages in stored:
-        jobs.append(_job(trace_id, spans, summarise(spans.values()), span_count, in_messages, pk))
+    jobs += map(_stored_job, stored)
     with writing(source_id) as write:
         texts.lock(source_id)
-        jobs = _without_erased(_still_current(jobs), write)
+        counts = notes.Counts()
+        jobs = _without_erased(_still_current(jobs, counts) if stored else jobs, write)
         for job in jobs:
-            _place(job, write.now)
-        notes.update(write, [(job.trace, job.spans.values(), job.stored.get("summary")) for job in jobs])
+            if job.state or not job.trace.derived.has_root:
+                _wait(job, write.now)
+            counts.add(job.findings, is_first=not (job.state and job.state.summary))
+        counts.save(source_id, now=write.now)
         with sessions.rewriting(write, [job.trace for job in jobs]):
             _save(write, jobs, packer)
         if due := [job.due_at for job in jobs if job.due_at]:
             queue.wake(queue.DERIVE_TRACES, source_id, at=min(due))
 
 
-def _job(
-    trace_id: UUID,
-    spans: Spans,
-    derived: TraceSummary,
-    count: int,
-    in_messages: set[int],
-    pk: int | None = None,
-) -> _Job:
+def _job(trace_id: UUID, spans: Spans, span_count: int) -> _Job:
+    derived = summarise(spans.values())
+    findings = notes.find(derived, spans.values())
+    trace = DerivedTrace(trace_id, summaries.from_trace(derived, findings.problems), derived=derived)
+    if derived.exchanges:
+        # Whatever session the bot names, a replay must not add to a real one.
+        trace.session_id = replay_marks.session_of_trace(name := trace_id.hex) or derived.session_id or name
     digests = {message.digest for span in spans.values() for message in span.inputs + span.outputs}
-    summary = summaries.from_trace(derived)
-    trace = DerivedTrace(trace_id, summary, pk, derived=derived, shared_texts=digests - in_messages)
-    return _Job(trace, spans, count, in_messages & digests)
+    return _Job(trace, span_count, digests, summaries.encode(trace.summary, in_spans=digests), findings)
 
 
-def _new_job(trace_id: UUID, spans: Spans, packer: packing.Packer) -> _Job:
-    derived, in_messages = summarise(spans.values()), set()
-    # Texts that are not resent are of no use to other spans, so the trace's messages alone can hold them.
-    if not any(turn.history for turn in derived.exchanges) and not any(
-        map(packing.has_blocks, spans.values())
-    ):
-        in_messages = {message.digest for turn in derived.exchanges for message in turn.messages}
-    job = _job(trace_id, spans, derived, len(spans), in_messages)
-    job.new_spans = traces.pack(packer, spans, in_messages=in_messages)
+def _new_job(trace_id: UUID, spans: Spans, packer: Packer) -> _Job:
+    job = _job(trace_id, spans, len(spans))
+    job.packed = [packer.pack(key, span, session_id=job.trace.session_id) for key, span in spans.items()]
     return job
 
 
-def _still_current(jobs: list[_Job]) -> list[_Job]:
+def _stored_job(loaded: LoadedTrace) -> _Job:
+    job = _job(loaded.trace_id, loaded.spans, loaded.span_count)
+    job.loaded, job.trace.pk, job.trace.shared_texts = loaded, loaded.pk, job.digests - loaded.in_messages
+    return job
+
+
+def _still_current(jobs: list[_Job], counts: notes.Counts) -> list[_Job]:
     """Leaves out stored traces that have since been deleted, or derived from more spans."""
-    if by_pk := {job.trace.pk: job for job in jobs if job.trace.pk}:
-        for row in prepared.rows(_STATES, bulk.array(by_pk)):
-            record = dict(zip(_STATE, row, strict=True))
-            job = by_pk[record["id"]]
-            if record["derived_spans"] <= job.span_count:
-                summary = record["summary"] and summaries.decode(record["summary"])
-                job.stored = {**record, "summary": summary}
-                if record["session_id"]:
-                    job.trace.old_session = record["session_id"]
-                    job.trace.position, job.trace.turns_before = record["position"], record["turns_before"]
-                job.trace.summary.waiting_since = summary.waiting_since if summary else None
-    return [job for job in jobs if job.stored or not job.trace.pk]
+    by_pk = {job.trace.pk: job for job in jobs if job.trace.pk}
+    for state in map(_State._make, prepared.rows(_STATES, bulk.array(by_pk))):
+        job = by_pk[state.id]
+        if state.derived_spans > job.span_count:
+            continue
+        job.state, trace = state, job.trace
+        if state.session_id:
+            trace.old_session, trace.position, trace.turns_before = state[1:4]
+        if state.summary:
+            before = summaries.decode(state.summary)
+            trace.summary.waiting_since = before.waiting_since
+            counts.withdraw(before.problems)
+    return [job for job in jobs if job.state or not job.loaded]
 
 
 def _without_erased(jobs: list[_Job], write: Write) -> list[_Job]:
@@ -122,67 +130,69 @@ def _without_erased(jobs: list[_Job], write: Write) -> list[_Job]:
     return [job for job in jobs if job not in erased]
 
 
-def _place(job: _Job, now: datetime) -> None:
-    """Choose the trace's session, if it can have one yet, and when a worker must look at it again."""
+def _wait(job: _Job, now: datetime) -> None:
+    """Note what the trace still waits for, if anything, and when a worker must look at it again."""
     trace, derived, summary = job.trace, job.trace.derived, job.trace.summary
-    last_span_at = job.stored.get("received_at", now)
+    last_span_at = job.state.received_at if job.state else now
 
     def waits(since: datetime, duration: timedelta) -> bool:
         if is_waiting := (until := since + duration) > now:
             job.due_at = min(until, job.due_at or until)
         return is_waiting
 
-    if job.stored and job.stored["span_count"] > job.span_count:
+    if job.state and job.state.span_count > job.span_count:
         waits(now, delay(job.span_count))
-    if not summary.turns:
+    if derived.has_root or not summary.turns:
         return
     if summary.turns[-1].is_open:
         summary.turns[-1].is_open = waits(last_span_at, timedelta(seconds=limits.OPEN_TURN_SECONDS))
-    # Whatever session the bot names, a replay must not add to a real one.
-    session_id = replay_marks.session_of_trace(trace.trace_id.hex) or derived.session_id
-    if not (session_id or derived.has_root or trace.old_session):
+    if trace.session_id == trace.trace_id.hex and not derived.session_id and not trace.old_session:
         summary.waiting_since = summary.waiting_since or last_span_at
         if waits(summary.waiting_since, timedelta(seconds=limits.TRACE_WAIT_SECONDS)):
-            return
-    trace.session_id = session_id or trace.trace_id.hex
+            trace.session_id = ""
+    job.summary = summaries.encode(summary, in_spans=job.digests)
 
 
-def _save(write: Write, jobs: Sequence[_Job], packer: packing.Packer) -> None:
+def _save(write: Write, jobs: Sequence[_Job], packer: Packer) -> None:
     source_id = write.source.pk
-    new_ids = iter(bulk.reserve_ids(Trace, sum(not job.trace.pk for job in jobs)))
+    new_ids = iter(bulk.reserve_ids(Trace, sum(not job.state for job in jobs)))
     new: list[Record] = []
     changed: list[Record] = []
     spans: list[Record] = []
     for job in jobs:
         trace, derived = job.trace, job.trace.derived
-        is_placed = trace.session_pk is not None
-        has_moved = trace.old_session not in (None, trace.session_pk)
-        if job.in_messages and (has_moved if trace.pk else not job.in_messages <= trace.session_texts):
-            # The messages that were to hold its texts are gone, or were never written.
-            job.new_spans = traces.pack(packer, job.spans)
-            if trace.pk:
-                Span.objects.filter(trace=trace.pk, key__among=job.spans).delete()
         record: Record = {
-            "id": trace.pk or next(new_ids),
-            "summary": summaries.encode(trace.summary, in_spans=trace.shared_texts | job.in_messages),
+            "id": (pk := trace.pk or next(new_ids)),
+            "summary": rf"\x{job.summary.hex()}" if job.state else job.summary,
             "derived_spans": job.span_count,
             "due_at": job.due_at,
             "session_id": trace.session_pk,
             "position": trace.position or 0,
             "turns_before": trace.turns_before,
-            "named_session": "" if is_placed else derived.session_id,
-            "named_user": "" if is_placed else derived.user,
+            "named_session": "" if trace.session_pk else derived.session_id,
+            "named_user": "" if trace.session_pk else derived.user,
         }
-        if trace.pk:
-            changed.append(record | {"summary": rf"\x{record['summary'].hex()}"})
+        if job.state:
+            changed.append(record)
         else:
-            record.update(source_id=source_id, trace_id=trace.trace_id, received_at=write.now)
-            record.update(has_root=derived.has_root, span_count=job.span_count)
+            record["source_id"], record["trace_id"], record["received_at"] = (
+                source_id,
+                trace.trace_id,
+                write.now,
+            )
+            record["has_root"], record["span_count"] = derived.has_root, job.span_count
             new.append(record)
-        for span in job.new_spans:
-            span.update(source_id=source_id, trace_id=record["id"])
-        spans += job.new_spans
+        in_messages = trace.session_texts
+        if job.loaded and job.loaded.in_messages and trace.old_session != trace.session_pk:
+            # It has left the messages that held its texts, so its spans are stored again with their own.
+            job.packed, in_messages = [packer.pack(*each) for each in job.loaded.spans.items()], frozenset()
+            old = Span.objects.filter(trace=pk, key__among=job.loaded.spans)
+            with texts.releasing(source_id, spans=old, messages=Message.objects.none()):
+                old.delete()
+        for key, data, refs in job.packed:
+            refs = packer.keep(refs, in_messages=in_messages)
+            spans.append({"source_id": source_id, "trace_id": pk, "key": key, "data": data, "refs": refs})
     bulk.insert(Trace, new)
     bulk.update(Trace, changed)
     bulk.insert(Span, spans)
-    traces.save_texts(source_id, packer, spans)
+    packer.save_texts(source_id)

@@ -20,7 +20,7 @@ from autopop.traffic.otlp import derivation, notes, traces
 from autopop.traffic.otlp.conventions import problems
 from autopop.traffic.otlp.prompts import is_answer
 from autopop.traffic.otlp.spans import ParsedSpan
-from autopop.traffic.otlp.traces import Spans, TraceState
+from autopop.traffic.otlp.traces import LoadedTrace, Spans, TraceState
 from autopop.traffic.otlp.turns import moment
 
 logger = logging.getLogger(__name__)
@@ -118,43 +118,46 @@ def _isolating_failures(
 
 
 def _ingest(source_id: int, sent: Mapping[UUID, Spans]) -> None:
-    whole: dict[UUID, Spans] = {}  # They are new and complete, so they are stored with their turns.
-    appended: dict[UUID, Spans] = {}
-    due_at: dict[UUID, datetime] = {}
-    complete: list[tuple[int, UUID, int]] = []
-    wake_at = None
-    with transaction.atomic():
-        texts.lock(source_id, shared=True)
-        now = clock.now()
-        has_tombstones, states = traces.look_up(source_id, sent)
-        erased = _erased(source_id, sent) if has_tombstones else ()
-        for trace_id, spans in sent.items():
-            state = states.get(trace_id, _NEW_TRACE)
-            known = set(state.known_keys)
-            new = {key: span for key, span in spans.items() if key not in known} if known else spans
-            span_count = state.span_count + len(new)
-            if span_count > limits.MAX_TRACE_SPANS:
-                raise OverLimit(
-                    f"The trace has over {limits.MAX_TRACE_SPANS:,} spans.", limit="MAX_TRACE_SPANS"
-                )
-            is_complete = trace_id in erased or _is_complete(spans.values(), state, span_count)
-            if is_complete and not state.pk:
-                whole[trace_id] = spans
-                continue
-            if is_complete and span_count > state.derived_spans:
-                complete.append((state.pk, trace_id, span_count))
-            if new:
-                appended[trace_id], due = new, now + derivation.delay(span_count)
-                due_at[trace_id] = due
-                if not is_complete and not state.is_due_soon:
-                    wake_at = min(due, wake_at or due)
-        if appended:
-            traces.append(source_id, appended, now=now, due=due_at)
-        if wake_at:
-            queue.wake(queue.DERIVE_TRACES, source_id, at=wake_at)
-        stored = traces.load(source_id, complete)
-    if whole or stored:
-        derivation.derive(source_id, whole=whole, stored=stored)
+    # A new trace that comes complete is stored together with its turn.
+    whole = {
+        key: spans for key, spans in sent.items() if _is_complete(spans.values(), _NEW_TRACE, len(spans))
+    }
+    for trace_id in traces.existing(source_id, whole):
+        del whole[trace_id]
+    rest = {trace_id: spans for trace_id, spans in sent.items() if trace_id not in whole}
+    complete = _append(source_id, rest) if rest else []
+    if whole or complete:
+        derivation.derive(source_id, whole=whole, stored=complete)
+
+
+@transaction.atomic
+def _append(source_id: int, sent: Mapping[UUID, Spans]) -> list[LoadedTrace]:
+    """Append the spans that are new. Gives the traces to derive at once, and wakes a worker for the rest."""
+    texts.lock(source_id, shared=True)
+    now = clock.now()
+    has_tombstones, states = traces.look_up(source_id, sent)
+    erased = _erased(source_id, sent) if has_tombstones else ()
+    new: dict[UUID, Spans] = {}
+    due: dict[UUID, datetime] = {}
+    complete: dict[UUID, int] = {}
+    for trace_id, spans in sent.items():
+        state = states.get(trace_id, _NEW_TRACE)
+        known = set(state.known_keys)
+        span_count = state.span_count + len(spans) - len(known)
+        if len(known) < len(spans):
+            new[trace_id] = {key: span for key, span in spans.items() if key not in known}
+            due[trace_id] = now + derivation.delay(span_count)
+        is_complete = _is_complete(spans.values(), state, span_count) or trace_id in erased
+        if is_complete and span_count > state.derived_spans:
+            complete[trace_id] = span_count
+    pks = {trace_id: state.pk for trace_id, state in states.items()}
+    pks |= traces.append(source_id, new, now=now, due=due) if new else {}
+    unasked = [
+        at for key, at in due.items() if key not in complete and not states.get(key, _NEW_TRACE).is_due_soon
+    ]
+    if unasked:
+        queue.wake(queue.DERIVE_TRACES, source_id, at=min(unasked))
+    return traces.load(source_id, [(pks[key], key, span_count) for key, span_count in complete.items()])
 
 
 def _derive_stored(source_id: int, due: Mapping[int, tuple[int, UUID, int]]) -> None:
@@ -166,6 +169,8 @@ def _derive_stored(source_id: int, due: Mapping[int, tuple[int, UUID, int]]) -> 
 
 def _is_complete(spans: Iterable[ParsedSpan], state: TraceState, span_count: int) -> bool:
     """Whether these spans may be the trace's last, so that its turn should show when they are answered."""
+    if span_count > limits.MAX_TRACE_SPANS:
+        raise OverLimit(f"The trace has over {limits.MAX_TRACE_SPANS:,} spans.", limit="MAX_TRACE_SPANS")
     is_short = span_count <= SHORT_TRACE
     return (is_short and state.has_root) or any(
         traces.is_root(span)

@@ -8,11 +8,14 @@ at a message whose digest divides by four, so the same messages give the same bl
     span 2 sends  a b c d e f g h   and stores  [abc] [de] [fg] h    of which only [fg] is new
     span 3 sends      c d e f g h   and stores  [cde] [fg] h         of which only [cde] is new
 
-The field names of `ParsedSpan` and `ParsedMessage` are part of this form. A new field needs a default,
-and renaming one needs a migration.
+A trace that comes whole needs no copy of the texts that its session's messages hold. Its blocks are then
+of use only in that session, so their digests also cover the session's id.
+
+The field names of `ParsedMessage` are part of this form. A new field needs a default, and renaming one
+needs a migration.
 """
 
-from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,7 +23,6 @@ import msgspec
 from msgspec.structs import replace
 
 from autopop import jsontext
-from autopop.bulk import Record
 from autopop.traffic import texts
 from autopop.traffic.messages import ParsedMessage, digest_of
 from autopop.traffic.otlp.spans import ParsedSpan
@@ -60,6 +62,7 @@ _decode_block = msgspec.json.Decoder(list[Item]).decode
 
 
 class PackedSpan(NamedTuple):
+    key: int
     data: bytes
     refs: list[int]
 
@@ -69,74 +72,77 @@ def is_shareable(message: ParsedMessage) -> bool:
     return message.size >= texts.SHORTEST_SHARED and not message.tool_calls
 
 
-def has_blocks(span: ParsedSpan) -> bool:
-    return len(span.inputs) > AVERAGE_BLOCK or len(span.outputs) > AVERAGE_BLOCK
-
-
 class Packer:
-    """Packs the spans of one request, and collects the texts and blocks that they refer to."""
+    """Packs the spans of one request, and stores the texts and blocks that they need."""
 
     def __init__(self) -> None:
         self._contents: dict[int, str] = {}
         self._blocks: dict[int, Sequence[Item]] = {}
+        self._kept: list[tuple[list[int], Container[int]]] = []
 
-    def pack(self, span: ParsedSpan, *, in_messages: Container[int] = ()) -> PackedSpan:
-        """`in_messages` has the digests of texts that the trace's own messages will hold."""
+    def pack(self, key: int, span: ParsedSpan, *, session_id: str = "") -> PackedSpan:
         refs: list[int] = []
-        inputs = self._without_texts(self._in_blocks(span.inputs), refs, in_messages)
-        outputs = self._without_texts(self._in_blocks(span.outputs), refs, in_messages)
-        return PackedSpan(encode((replace(span, inputs=[], outputs=[]), inputs, outputs)), refs)
+        inputs, outputs = (
+            self._without_texts(
+                self._in_blocks(side, session_id) if len(side) > AVERAGE_BLOCK else side, refs
+            )
+            for side in (span.inputs, span.outputs)
+        )
+        return PackedSpan(key, encode((replace(span, inputs=[], outputs=[]), inputs, outputs)), refs)
 
-    def digests(self) -> list[int]:
-        """Of the texts and blocks that the source may well have already."""
-        return [*self._contents, *self._blocks]
+    def keep(self, refs: list[int], *, in_messages: Container[int] = ()) -> list[int] | None:
+        """Note that a span is being stored, and give the references that its record must have."""
+        if needed := [digest for digest in refs if digest not in in_messages]:
+            self._kept.append((needed, in_messages))
+        return needed or None
 
-    def new_texts(self, source_id: int, refs: Iterable[int], *, stored: Collection[int]) -> list[Record]:
-        """What must be stored for these references. A stored block's own references are stored already."""
-        records, seen, waiting = [], set(stored), list(refs)
-        while waiting:
-            if (digest := waiting.pop()) in seen:
-                continue
-            seen.add(digest)
-            inner: list[int] = []
-            if digest in self._blocks:
-                content = jsontext.as_text(self._without_texts(self._blocks[digest], inner))
-            else:
-                content = self._contents[digest]
-            records.append(texts.record(source_id, digest, content, inner))
-            waiting += inner
-        return records
+    def save_texts(self, source_id: int) -> None:
+        """Store what the kept spans need. What a stored block refers to is there already."""
+        if not self._kept:
+            return
+        records = []
+        done = texts.stored(source_id, {*self._blocks, *(ref for refs, _ in self._kept for ref in refs)})
+        for refs, in_messages in self._kept:
+            waiting = list(refs)
+            while waiting:
+                if (digest := waiting.pop()) in done:
+                    continue
+                done.add(digest)
+                inner: list[int] = []
+                if digest in self._blocks:
+                    content = jsontext.as_text(self._without_texts(self._blocks[digest], inner))
+                    inner = [ref for ref in inner if ref not in in_messages]
+                else:
+                    content = self._contents[digest]
+                records.append(texts.record(source_id, digest, content, inner))
+                waiting += inner
+        texts.save(records)
 
-    def _in_blocks(self, messages: list[ParsedMessage]) -> Sequence[Item]:
-        if len(messages) <= AVERAGE_BLOCK:
-            return messages
+    def _in_blocks(self, messages: list[ParsedMessage], session_id: str) -> Sequence[Item]:
         # A system prompt may change with each call, which must not change the blocks after it.
         start = int(messages[0].role == "system")
         rest = messages[start:]
-        return [*messages[:start], *self._cut(rest, [message.digest for message in rest])]
+        return [*messages[:start], *self._cut(rest, [message.digest for message in rest], session_id)]
 
-    def _cut(self, items: Sequence[Item], digests: list[int]) -> Sequence[Item]:
+    def _cut(self, items: Sequence[Item], digests: list[int], session_id: str) -> Sequence[Item]:
         if len(items) <= AVERAGE_BLOCK:
             return items
         blocks, start = [], 0
         for end, digest in enumerate(digests, 1):
             if (digest % AVERAGE_BLOCK == 0 and end - start > 1) or end - start == LONGEST_BLOCK:
-                blocks.append(digest_of(encode(block := items[start:end])))
+                blocks.append(digest_of(_encode((session_id, block := items[start:end]))))
                 self._blocks[blocks[-1]], start = block, end
-        return [*self._cut(blocks, blocks), *items[start:]]
+        return [*self._cut(blocks, blocks, session_id), *items[start:]]
 
-    def _without_texts(
-        self, items: Sequence[Item], refs: list[int], in_messages: Container[int] = ()
-    ) -> list[Item]:
+    def _without_texts(self, items: Sequence[Item], refs: list[int]) -> list[Item]:
         """Adds to `refs` the digest of everything that is left out."""
         packed = []
         for item in items:
             if isinstance(item, int):
                 refs.append(item)
             elif is_shareable(item):
-                if item.digest not in in_messages:
-                    self._contents[item.digest] = item.content
-                    refs.append(item.digest)
+                self._contents[item.digest] = item.content
+                refs.append(item.digest)
                 item = replace(item, content="")
             elif item.size >= texts.SHORTEST_SHARED:
                 # A long tool call is stored whole, as a block of one message.
@@ -155,7 +161,7 @@ class Unpacker:
         self._contents = contents
         self._blocks: dict[int, list[ParsedMessage]] = {}
         self._messages: dict[int, ParsedMessage] = {}
-        self.lacking: list[ParsedMessage] = []  # whose text is in the trace's own messages
+        self.lacking: list[ParsedMessage] = []  # whose text is in their session's messages
 
     def unpack(self, data: bytes) -> ParsedSpan:
         span, inputs, outputs = _decode_span(data)

@@ -4,15 +4,10 @@ Each trace remembers where its turn begins. So a session is stitched again only 
 trace, or from its last turn if all the changed traces are new.
 """
 
-import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from autopop import jsontext
 from autopop.bulk import Record
 from autopop.traffic import transcript
 from autopop.traffic.draft import Draft
@@ -24,21 +19,17 @@ from autopop.traffic.otlp.traces import DerivedTrace, SessionTrace
 from autopop.traffic.otlp.turns import moment, summarise
 from autopop.traffic.store import Write
 
-
-class PlannedMessage(NamedTuple):
-    message: ParsedMessage
-    turn: Turn
-    is_open: bool
-    is_context: bool
-    derivation: int  # a checksum of its details
+# A message that a session should have, and its record. Either may still lack its text.
+Planned = tuple[ParsedMessage, Record]
 
 
 @dataclass(slots=True)
 class Plan:
     positions: dict[SessionTrace, int]  # where each trace's turn begins, in the order of the conversation
-    new: list[PlannedMessage]
+    new: list[Planned]
     retire_from: int | None = None
-    updated: list[tuple[Record, PlannedMessage]] = field(default_factory=list)
+    # Stored messages whose details may have changed, by id, each with the record that it should match.
+    kept: dict[int, Record] = field(default_factory=dict)
 
 
 def plan_sessions(
@@ -88,7 +79,7 @@ def _plan(draft: Draft, own: list[SessionTrace], start: int, load_history: Histo
         raise NeedsWholeSession
     start = max([start, *(message["position"] + 1 for message in standing if message["trace_id"] is None)])
     earlier = [message for message in standing if message["position"] < start]
-    ordered = in_order(trace for trace in own if trace.position is None or trace.position >= start)
+    ordered = in_order([trace for trace in own if trace.position is None or trace.position >= start])
     if not is_whole and ordered and _may_belong_earlier(ordered[0], earlier):
         raise NeedsWholeSession
     turns, first_turns = stitch(
@@ -121,9 +112,9 @@ def _as_message(outline: Record) -> ParsedMessage:
 
 def _messages(
     turns: Sequence[Turn], *, prompt: Sequence[Record], is_alone: bool
-) -> tuple[list[PlannedMessage], list[int]]:
+) -> tuple[list[Planned], list[int]]:
     """The turns' messages, with the system prompt wherever it changes, and the index of each turn's first."""
-    planned: list[PlannedMessage] = []
+    planned: list[Planned] = []
     offsets = []
     in_force, is_context = [message["digest"] for message in prompt], is_alone
     for turn in turns:
@@ -132,10 +123,13 @@ def _messages(
         messages = turn.messages
         if turn.system and (digests := [message.digest for message in turn.system]) != in_force:
             messages, in_force = turn.system + messages, digests
-        for count, message in enumerate(messages, 1):
-            is_open = turn.is_open and count == len(messages)
-            details = jsontext.encode((replace(message, content=""), turn.trace_id, turn.at, is_open))
-            planned.append(PlannedMessage(message, turn, is_open, is_context, zlib.crc32(details)))
+        for message in messages:
+            record = message.as_record()
+            record["trace_id"], record["created_at"] = turn.trace_id, message.created_at or turn.at
+            if is_context:
+                record["turn"] = 0
+            planned.append((message, record))
+        record["is_open"] = turn.is_open
     return planned, offsets
 
 
@@ -145,13 +139,12 @@ def _keep_what_stands(plan: Plan, standing: Sequence[Record]) -> None:
         (position for trace, position in plan.positions.items() if isinstance(trace, DerivedTrace)), default=0
     )
     same = 0
-    for message, planned in zip(standing, plan.new, strict=False):
-        if message["digest"] != planned.message.digest:
+    for message, (_, record) in zip(standing, plan.new, strict=False):
+        if message["digest"] != record["digest"]:
             break
         same += 1
-        may_differ = message["position"] >= first_change or message["trace_id"] != planned.turn.trace_id
-        if may_differ and message["derivation"] != planned.derivation:
-            plan.updated.append((message, planned))
+        if message["position"] >= first_change or message["trace_id"] != record["trace_id"]:
+            plan.kept[message["id"]] = record
     plan.retire_from = standing[same]["position"] if same < len(standing) else None
     del plan.new[:same]
 

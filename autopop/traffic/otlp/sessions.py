@@ -3,18 +3,24 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from autopop import bulk
+from autopop import bulk, prepared
 from autopop.bulk import Record
 from autopop.models import Trace
 from autopop.traffic import moves
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.draft import Draft
 from autopop.traffic.otlp import packing, traces
-from autopop.traffic.otlp.planning import Plan, PlannedMessage, plan_sessions
+from autopop.traffic.otlp.planning import Plan, plan_sessions
+from autopop.traffic.otlp.stitching import RECENT_TURNS
 from autopop.traffic.otlp.traces import DerivedTrace
 from autopop.traffic.otlp.turns import moment
 from autopop.traffic.store import Write
 from autopop.traffic.transcript import Change
+
+_DIGESTS = """
+SELECT id, ARRAY(SELECT digest FROM autopop_message WHERE session_id = wanted.id AND turn >= wanted.turn)
+FROM unnest(%s::bigint[], %s::int[]) AS wanted (id, turn)
+"""
 
 
 @contextmanager
@@ -35,17 +41,14 @@ def rewriting(write: Write, changed: Sequence[DerivedTrace]) -> Iterator[None]:
             left[trace.old_session], trace.position = trace.session_pk, None
 
     plans = plan_sessions(write, by_pk, arrivals, changed_pks={trace.pk for trace in changed}, whole=left)
-    new = (each.message for plan in plans.values() for each in plan.new if not each.message.content)
-    lacking = [message for message in new if packing.is_shareable(message) and message.digest not in shared]
-    contents = traces.find_texts(write.source.pk, by_pk, lacking) if lacking else {}
+    _give_texts(write, plans, shared)
+    write.update_details({by_pk[pk]: plan.kept for pk, plan in plans.items() if plan.kept})
     shifted: list[Record] = []
     for pk, plan in plans.items():
-        draft = by_pk[pk]
-        for message, planned in plan.updated:
-            draft.update_details(message, _record(planned))
-        records = [_with_text(planned, shared, contents) for planned in plan.new]
-        draft.apply(_labels(plan, arrivals[pk]), Change(records, plan.retire_from))
-        shifted += _note_places(draft, plan)
+        change = Change([record for _, record in plan.new], plan.retire_from)
+        by_pk[pk].apply(_labels(plan, arrivals[pk]), change)
+        shifted += _note_places(by_pk[pk], plan)
+    _note_texts(by_pk, arrivals)
     emptied = [pk for pk in left if not by_pk[pk].session["message_count"]]
     moved_to = {pk: destination for pk, destination in left.items() if destination}
     for pk in moved_to.keys() & emptied:
@@ -56,23 +59,20 @@ def rewriting(write: Write, changed: Sequence[DerivedTrace]) -> Iterator[None]:
     moves.follow(write, by_pk, moved_to=moved_to, emptied=emptied)
 
 
-def _record(planned: PlannedMessage) -> Record:
-    message, turn, is_open, is_context, derivation = planned
-    record = message.as_record()
-    record["trace_id"], record["derivation"], record["is_open"] = turn.trace_id, derivation, is_open
-    record["created_at"] = message.created_at or turn.at
-    if is_context:
-        record["turn"] = 0
-    return record
-
-
-def _with_text(planned: PlannedMessage, shared: set[int], contents: Mapping[int, str]) -> Record:
-    message, record = planned.message, _record(planned)
-    if packing.is_shareable(message):
-        record["own_content"] = (
-            None if message.digest in shared else message.content or contents[message.digest]
-        )
-    return record
+def _give_texts(write: Write, plans: Mapping[int, Plan], shared: set[int]) -> None:
+    """A new message shares its text if its spans do. One from a stored summary must have its text found."""
+    lacking = []
+    for plan in plans.values():
+        for message, record in plan.new:
+            if (not message.content or message.digest in shared) and packing.is_shareable(message):
+                if message.digest in shared:
+                    record["own_content"] = None
+                else:
+                    lacking.append(record)
+    if lacking:
+        contents = traces.find_texts(write.source.pk, plans, {record["digest"] for record in lacking})
+        for record in lacking:
+            record["own_content"] = contents[record["digest"]]
 
 
 def _labels(plan: Plan, arrivals: Sequence[DerivedTrace]) -> SessionUpdate:
@@ -94,13 +94,27 @@ def _labels(plan: Plan, arrivals: Sequence[DerivedTrace]) -> SessionUpdate:
 def _note_places(draft: Draft, plan: Plan) -> list[Record]:
     """Tell each trace where it now begins. Gives the new places of those that did not change themselves."""
     standing = {message["position"]: message for message in draft.messages if not message["retired"]}
-    held = {message["digest"] for message in standing.values()}
     shifted = []
     for trace, position in plan.positions.items():
         place = position, standing[position - 1]["turn"] if position else 0
-        if isinstance(trace, DerivedTrace):
-            trace.session_texts = held
-        elif place != (trace.position, trace.turns_before):
+        if not isinstance(trace, DerivedTrace) and place != (trace.position, trace.turns_before):
             shifted.append({"id": trace.pk, "position": place[0], "turns_before": place[1]})
         trace.position, trace.turns_before = place
     return shifted
+
+
+def _note_texts(drafts: Mapping[int, Draft], arrivals: Mapping[int, list[DerivedTrace]]) -> None:
+    """Tell each new trace which texts its session's messages hold, as far back as its history may reach."""
+    first_turns, held = {}, {}
+    for pk, draft in drafts.items():
+        held[pk] = digests = {message["digest"] for message in draft.messages}
+        history_turns = 0
+        for trace in arrivals[pk]:
+            if not trace.pk:
+                trace.session_texts = digests
+                history_turns = max(history_turns, trace.summary.turns[0].history_turns)
+        if history_turns > RECENT_TURNS and draft.stored_count:
+            first_turns[pk] = draft.session["turn_count"] - len(arrivals[pk]) - history_turns
+    if first_turns:
+        for pk, stored in prepared.rows(_DIGESTS, bulk.array(first_turns), bulk.array(first_turns.values())):
+            held[pk].update(stored)

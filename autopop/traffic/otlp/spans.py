@@ -37,7 +37,7 @@ class RawSpan(msgspec.Struct, gc=False):
 Kind = Literal["model", "agent", "tool", "retriever", "guardrail", "other"]
 
 
-class ParsedSpan(msgspec.Struct, omit_defaults=True, gc=False):
+class ParsedSpan(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """One span in the terms that all conventions share. Log records add theirs to their span's."""
 
     span_id: str
@@ -75,3 +75,5 @@ class ParsedSpan(msgspec.Struct, omit_defaults=True, gc=False):
     is_resume: bool = False  # its input is the user's reply to a paused run
     is_turn: bool = False  # it is part of exactly one turn, in a trace that lasts for a whole session
     fallback_session_id: str = ""  # used only if no span of the trace has a session id
+    sender: str = ""  # the tracing library, kept only if the span has no answer
+    attribute_names: list[str] = []  # a sample, likewise

@@ -1,6 +1,6 @@
 """What is kept of a trace's turns, so that a session can be put together without reading spans again.
 
-The field names here are stored. A new field needs a default, and renaming one needs a migration.
+These are stored by the order of their fields, so a new field goes at the end and has a default.
 """
 
 from collections.abc import Container, Iterable, Sequence
@@ -17,6 +17,8 @@ from autopop.traffic.otlp.turns import TraceSummary, TraceTurn
 
 KEPT_HISTORY_TURNS = 3
 
+Problem = tuple[str, str]  # its text, and the sender that has it
+
 
 class TurnKey(NamedTuple):
     """The digests by which a turn is known again. Apps resend tool calls loosely, so those play no part."""
@@ -25,7 +27,7 @@ class TurnKey(NamedTuple):
     answer: int | None
 
 
-class StoredTurn(msgspec.Struct, omit_defaults=True, gc=False):
+class StoredTurn(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     messages: list[ParsedMessage]
     system: list[ParsedMessage] = []
     history_end: list[TurnKey] = []  # the last turns of the history that the app resent
@@ -34,17 +36,18 @@ class StoredTurn(msgspec.Struct, omit_defaults=True, gc=False):
     is_open: bool = False
 
 
-class StoredSummary(msgspec.Struct, omit_defaults=True, gc=False):
+class StoredSummary(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     start: int
     turns: list[StoredTurn] = []
     user: str = ""
     metadata: dict[str, Any] = {}
-    problems: list[tuple[str, str]] = []  # as counted on the source's page, each with its sender
+    problems: list[Problem] = []  # as counted on the source's page
     waiting_since: datetime | None = None  # for its root span
 
 
-def from_trace(summary: TraceSummary) -> StoredSummary:
-    return StoredSummary(summary.start, list(map(_stored, summary.exchanges)), summary.user, summary.metadata)
+def from_trace(summary: TraceSummary, problems: Iterable[Problem]) -> StoredSummary:
+    turns = list(map(_stored, summary.exchanges))
+    return StoredSummary(summary.start, turns, summary.user, summary.metadata, list(problems))
 
 
 def encode(summary: StoredSummary, *, in_spans: Container[int]) -> bytes:
@@ -57,7 +60,9 @@ def encode(summary: StoredSummary, *, in_spans: Container[int]) -> bytes:
         ]
 
     turns = [
-        replace(turn, messages=without_texts(turn.messages), system=without_texts(turn.system))
+        replace(
+            turn, messages=without_texts(turn.messages), system=turn.system and without_texts(turn.system)
+        )
         for turn in summary.turns
     ]
     return packing.encode(replace(summary, turns=turns))
@@ -91,6 +96,11 @@ def split_turns(messages: Iterable[ParsedMessage]) -> list[list[ParsedMessage]]:
 
 
 def _stored(turn: TraceTurn) -> StoredTurn:
-    history = split_turns(turn.history)
-    history_end = list(map(key_of, history[-KEPT_HISTORY_TURNS:]))
-    return StoredTurn(turn.messages, turn.system, history_end, len(history), turn.is_resumed, turn.is_open)
+    stored = StoredTurn(turn.messages, turn.system, is_resumed=turn.is_resumed, is_open=turn.is_open)
+    if turn.history:
+        history = split_turns(turn.history)
+        stored.history_end, stored.history_turns = (
+            list(map(key_of, history[-KEPT_HISTORY_TURNS:])),
+            len(history),
+        )
+    return stored

@@ -4,16 +4,18 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import starmap
 from typing import NamedTuple
 from uuid import UUID
 
+from django.db import transaction
 from django.db.models import QuerySet
 
 from autopop import bulk, jsontext, prepared
-from autopop.bulk import Record
 from autopop.models import Message, Source, Span, Trace
+from autopop.models.base import prefer_indexes
 from autopop.traffic import texts
-from autopop.traffic.messages import ParsedMessage, digest_of
+from autopop.traffic.messages import digest_of
 from autopop.traffic.otlp import summaries
 from autopop.traffic.otlp.packing import Packer, Unpacker
 from autopop.traffic.otlp.spans import ParsedSpan
@@ -22,6 +24,10 @@ from autopop.traffic.otlp.turns import TraceSummary
 
 Spans = dict[int, ParsedSpan]  # by key, in the order of arrival
 
+_EXISTING = """
+SELECT trace_id FROM autopop_trace
+WHERE trace_id = ANY(ARRAY(SELECT json_array_elements_text(%s)::uuid)) AND source_id + 0 = %s
+"""
 _LOOK_UP = """
 SELECT has_tombstones, (
     SELECT json_agg(json_build_array(
@@ -49,13 +55,15 @@ WITH trace AS (
         named_session = coalesce(nullif(old.named_session, ''), excluded.named_session),
         named_user = coalesce(nullif(old.named_user, ''), excluded.named_user)
     RETURNING id, source_id, trace_id
+), spans AS (
+    INSERT INTO autopop_span (source_id, trace_id, key, data, refs)
+    SELECT source_id, id, key, decode(data, 'base64'), refs
+    FROM ROWS FROM (json_to_recordset(%s) AS (trace_id uuid, key bigint, data text, refs bigint[]))
+        WITH ORDINALITY AS span JOIN trace USING (trace_id)
+    ORDER BY ordinality
+    ON CONFLICT DO NOTHING
 )
-INSERT INTO autopop_span (source_id, trace_id, key, data, refs)
-SELECT source_id, id, key, decode(data, 'base64'), refs
-FROM ROWS FROM (json_to_recordset(%s) AS (trace_id uuid, key bigint, data text, refs bigint[]))
-    WITH ORDINALITY AS span JOIN trace USING (trace_id)
-ORDER BY ordinality
-ON CONFLICT DO NOTHING
+SELECT trace_id, id FROM trace
 """
 _SPANS = "SELECT trace_id, key, data, refs FROM autopop_span WHERE trace_id = ANY(%s::bigint[]) ORDER BY id"
 # For each session, the traces from a position on. The last turn's are always among them.
@@ -97,11 +105,11 @@ class DerivedTrace(SessionTrace):
     """A trace that has just been derived from its spans."""
 
     derived: TraceSummary
-    shared_texts: set[int]  # digests of its spans' messages, except those whose texts only messages hold
+    shared_texts: Set[int] = frozenset()  # digests of the texts that its stored spans keep as shared ones
     old_session: int | None = None
     session_id: str = ""  # the client's id of the session that it belongs in
     session_pk: int | None = None
-    session_texts: Set[int] = frozenset()  # digests of the messages that now stand there
+    session_texts: Set[int] = frozenset()  # digests of that session's latest messages
 
 
 class LoadedTrace(NamedTuple):
@@ -127,6 +135,16 @@ def by_key(spans: Iterable[ParsedSpan]) -> Spans:
     return keyed
 
 
+def existing(source_id: int, trace_ids: Collection[UUID]) -> list[UUID]:
+    if not trace_ids:
+        return []
+    with transaction.atomic():
+        prefer_indexes()
+        return [
+            trace_id for (trace_id,) in prepared.rows(_EXISTING, jsontext.as_text(list(trace_ids)), source_id)
+        ]
+
+
 def look_up(source_id: int, sent: Mapping[UUID, Spans]) -> tuple[bool, dict[UUID, TraceState]]:
     """Whether anything was ever erased from the source, and those of the traces that it has."""
     keys = {trace_id: bulk.array(spans) for trace_id, spans in sent.items()}
@@ -136,8 +154,10 @@ def look_up(source_id: int, sent: Mapping[UUID, Spans]) -> tuple[bool, dict[UUID
     return has_tombstones, {UUID(trace_id): TraceState(*state) for trace_id, *state in rows or ()}
 
 
-def append(source_id: int, new: Mapping[UUID, Spans], *, now: datetime, due: Mapping[UUID, datetime]) -> None:
-    """Add spans to their traces, which are made if need be. The caller shares the lock of `texts`."""
+def append(
+    source_id: int, new: Mapping[UUID, Spans], *, now: datetime, due: Mapping[UUID, datetime]
+) -> dict[UUID, int]:
+    """Add spans to their traces, which are made if need be. Gives the traces' keys."""
     packer, traces, records = Packer(), [], []
     for trace_id, spans in new.items():
         traces.append(
@@ -152,27 +172,15 @@ def append(source_id: int, new: Mapping[UUID, Spans], *, now: datetime, due: Map
                 "named_user": next((span.user for span in spans.values() if span.user), ""),
             }
         )
-        records += [{"trace_id": trace_id, **record} for record in pack(packer, spans)]
-    prepared.rows(_APPEND, jsontext.as_text(traces), jsontext.as_text(records))
-    save_texts(source_id, packer, records)
+        for key, data, refs in starmap(packer.pack, spans.items()):
+            records.append({"trace_id": trace_id, "key": key, "data": data, "refs": packer.keep(refs)})
+    pks = dict(prepared.rows(_APPEND, jsontext.as_text(traces), jsontext.as_text(records)))
+    packer.save_texts(source_id)
+    return pks
 
 
 def is_root(span: ParsedSpan) -> bool:
     return not span.parent_id and not span.is_log
-
-
-def pack(packer: Packer, spans: Spans, *, in_messages: Collection[int] = ()) -> list[Record]:
-    records = []
-    for key, span in spans.items():
-        data, refs = packer.pack(span, in_messages=in_messages)
-        records.append({"key": key, "data": data, "refs": refs or None})
-    return records
-
-
-def save_texts(source_id: int, packer: Packer, records: Iterable[Record]) -> None:
-    if refs := {ref for record in records for ref in record["refs"] or ()}:
-        stored = texts.stored(source_id, packer.digests())
-        texts.save(packer.new_texts(source_id, refs, stored=stored))
 
 
 def load(source_id: int, wanted: Sequence[tuple[int, UUID, int]]) -> list[LoadedTrace]:
@@ -185,12 +193,11 @@ def load(source_id: int, wanted: Sequence[tuple[int, UUID, int]]) -> list[Loaded
     spans: dict[int, Spans] = defaultdict(dict)
     for pk, key, data, _ in records:
         spans[pk][key] = unpacker.unpack(data)
-    if unpacker.lacking:
+    if in_messages := {message.digest for message in unpacker.lacking}:
         sessions = Trace.objects.filter(pk__among=pks).exclude(session=None).values_list("session", flat=True)
-        contents = find_texts(source_id, set(sessions), unpacker.lacking)
+        contents = find_texts(source_id, set(sessions), in_messages)
         for message in unpacker.lacking:
             message.content = contents[message.digest]
-    in_messages = {message.digest for message in unpacker.lacking}
     return [
         LoadedTrace(pk, trace_id, count, spans[pk], in_messages)
         for pk, trace_id, count in wanted
@@ -202,11 +209,8 @@ def spans_of(source_id: int, pk: int, trace_id: UUID) -> list[ParsedSpan]:
     return [span for trace in load(source_id, [(pk, trace_id, 0)]) for span in trace.spans.values()]
 
 
-def find_texts(
-    source_id: int, session_pks: Collection[int], messages: Iterable[ParsedMessage]
-) -> dict[int, str]:
-    """By digest, the texts of these messages, which are shared or else in the sessions' own messages."""
-    digests = {message.digest for message in messages}
+def find_texts(source_id: int, session_pks: Collection[int], digests: set[int]) -> dict[int, str]:
+    """The texts with these digests, which are shared or else in the sessions' own messages."""
     contents = texts.load(source_id, digests)
     if lacking := digests - contents.keys():
         own = Message.objects.filter(session_id__among=session_pks, digest__among=lacking)

@@ -148,7 +148,13 @@ class _Reader:
         if not pairs:
             return {}
         self.budget.spend(values=len(pairs))
-        return {_text(pair.key): self.value(pair.value, depth) for pair in pairs}
+        attributes = {}
+        for pair in pairs:
+            # Most values are plain text, which this reads in half the time.
+            value = pair.value
+            text = value and value.string_value
+            attributes[_text(pair.key)] = text if text and "\0" not in text else self.value(value, depth)
+        return attributes
 
     def value(self, value: Any, depth: int) -> Any:
         match None if value is None else value.WhichOneof("value"):
@@ -179,6 +185,8 @@ def _text(text: str | None) -> str:
 
 
 def _id(given: bytes | str | None, noun: str, digits: int, *, is_needed: bool = True) -> str:
+    if type(given) is bytes and 2 * len(given) == digits and any(given):
+        return given.hex()
     text = given.hex() if isinstance(given, bytes) else (given or "").lower()
     if not text.strip("0"):
         if is_needed:
@@ -209,6 +217,8 @@ def _double(number: int | float | str) -> float | str:
 
 def _time(number: json_messages.Number) -> int:
     """Nanoseconds, also from a sender that counts in a larger unit. Zero if it is missing or absurd."""
+    if type(number) is int and EARLIEST <= number < LATEST:
+        return number
     given = _integer(number)
     for scale in (1, 10**3, 10**6, 10**9):
         if EARLIEST <= given * scale < LATEST:

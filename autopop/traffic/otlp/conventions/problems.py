@@ -15,3 +15,8 @@ UNREADABLE_OUTPUT = (
     "An output had no text or tool call that could be read. It may be a printed object or a stream. "
     "Record the final text as the span's output."
 )
+UNKNOWN_CONVENTION = (
+    "Spans look like a model's calls, but their attributes are in no convention that autopop reads."
+)
+NO_ANSWER = "A turn ended with no answer."
+NO_CONVERSATION = "Spans were accepted, but held no conversation, so nothing was stored."
