@@ -36,7 +36,7 @@ def parse(data: bytes) -> Any:
 
 def mended(data: bytes) -> bytes:
     """JSON text without a byte-order mark, NUL or lone surrogates."""
-    if b"\\u" in data and _MAY_BE_UNSTORABLE.search(data):
+    if b"\\" in data and _MAY_BE_UNSTORABLE.search(data):
         data = _ESCAPES.sub(lambda match: rb"\ufffd" if match["unstorable"] else match[0], data)
     return data.removeprefix(b"\xef\xbb\xbf")
 

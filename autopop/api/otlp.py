@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 MAX_REASONS = 10
+_authenticate = ApiKey(flag=None, scope=KeyScope.INGEST)
 ANSWERS: dict[str, tuple[Any, str]] = {
     "traces": (ExportTraceServiceResponse, "rejected_spans"),
     "logs": (ExportLogsServiceResponse, "rejected_log_records"),
@@ -80,7 +81,7 @@ def export(request: HttpRequest, signal: Any) -> HttpResponse:
 def _export(request: HttpRequest, signal: Any) -> HttpResponse:
     if request.method != "POST":
         return _refuse(request, 405, "Use POST.", Allow="POST")
-    team = ApiKey(flag=None, scope=KeyScope.INGEST)(request)
+    team = _authenticate(request)
     if team is None:
         cure = 'Send a valid API key: OTEL_EXPORTER_OTLP_HEADERS="Authorization=Bearer%20KEY".'
         return _refuse(request, 401, cure, **{"WWW-Authenticate": "Bearer"})

@@ -63,7 +63,7 @@ class ParsedMessage(msgspec.Struct, omit_defaults=True, gc=False):
             "own_content": self.content,
             "tool_calls": self.tool_calls or None,
             "tool_call_id": self.tool_call_id,
-            "tools": [call["function"]["name"] for call in self.tool_calls],
+            "tools": [call["function"]["name"] for call in self.tool_calls] if self.tool_calls else [],
             "name": self.name,
             "created_at": self.created_at,
             "model": self.model,

@@ -11,7 +11,7 @@ from autopop import bulk, limits, prepared, queue, replay_marks
 from autopop.bulk import Record
 from autopop.models import Message, Span, Trace
 from autopop.traffic import texts, tombstones
-from autopop.traffic.otlp import notes, sessions, summaries, traces
+from autopop.traffic.otlp import notes, planning, sessions, summaries, traces
 from autopop.traffic.otlp.packing import PackedSpan, Packer
 from autopop.traffic.otlp.traces import DerivedTrace, LoadedTrace, Spans
 from autopop.traffic.otlp.turns import moment, summarise
@@ -59,6 +59,7 @@ def derive(source_id: int, *, whole: Mapping[UUID, Spans], stored: Sequence[Load
     packer = Packer()
     jobs = [_new_job(trace_id, spans, packer) for trace_id, spans in whole.items()]
     jobs += map(_stored_job, stored)
+    beginnings = planning.plan_beginnings(job.trace for job in jobs)
     with writing(source_id) as write:
         texts.lock(source_id)
         counts = notes.Counts()
@@ -68,7 +69,7 @@ def derive(source_id: int, *, whole: Mapping[UUID, Spans], stored: Sequence[Load
                 _wait(job, write.now)
             counts.add(job.findings, is_first=not (job.state and job.state.summary))
         counts.save(source_id, now=write.now)
-        with sessions.rewriting(write, [job.trace for job in jobs]):
+        with sessions.rewriting(write, [job.trace for job in jobs], beginnings):
             _save(write, jobs, packer)
         if due := [job.due_at for job in jobs if job.due_at]:
             queue.wake(queue.DERIVE_TRACES, source_id, at=min(due))

@@ -14,6 +14,7 @@ from django.db import IntegrityError, transaction
 
 from autopop import clock, limits, queue
 from autopop.errors import OverLimit, describe, is_outage
+from autopop.group_commit import GroupCommit
 from autopop.models import Source, Trace
 from autopop.traffic import prices, texts, tombstones
 from autopop.traffic.otlp import derivation, notes, traces
@@ -41,8 +42,19 @@ _NEW_TRACE = TraceState()
 def ingest(*, source_id: int, spans: Mapping[str, Sequence[ParsedSpan]]) -> dict[str, str]:
     """Store the spans of each trace. Gives the reason for each trace that is refused."""
     sent = {UUID(trace_id): traces.by_key(map(_prepared, own)) for trace_id, own in spans.items()}
-    refused = _isolating_failures(source_id, sent, _ingest)
-    return {trace_id.hex: reason for trace_id, reason in refused.items()}
+    refused = _group_commit.submit(source_id, sent)
+    return {trace_id.hex: reason for trace_id, reason in refused.items() if trace_id in sent}
+
+
+def _ingest_together(source_id: int, requests: list[dict[UUID, Spans]]) -> dict[UUID, str]:
+    sent, *others = requests
+    for request in others:
+        sent = sent | {trace_id: sent.get(trace_id, {}) | spans for trace_id, spans in request.items()}
+    return _isolating_failures(source_id, sent, _ingest)
+
+
+# Most of a small request's cost is its queries, which requests that come at once can share.
+_group_commit = GroupCommit(_ingest_together)
 
 
 def derive_due(*, source_id: int) -> None:

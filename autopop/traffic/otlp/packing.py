@@ -17,6 +17,7 @@ needs a migration.
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from datetime import datetime
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -56,6 +57,9 @@ def _with_long_numbers(value: Any) -> Any:
     return value
 
 
+_digest = attrgetter("digest")
+# All that a span's message has. Its digest stands for its text.
+_identity = attrgetter("digest", "tool_calls", "tool_call_id", "name", "error")
 _encode = msgspec.msgpack.Encoder().encode
 _decode_span = decoder(tuple[ParsedSpan, list[Item], list[Item]])
 _decode_block = msgspec.json.Decoder(list[Item]).decode
@@ -122,17 +126,20 @@ class Packer:
         # A system prompt may change with each call, which must not change the blocks after it.
         start = int(messages[0].role == "system")
         rest = messages[start:]
-        return [*messages[:start], *self._cut(rest, [message.digest for message in rest], session_id)]
+        digests = list(map(_digest, rest))
+        return [*messages[:start], *self._cut(rest, digests, list(map(_identity, rest)), session_id)]
 
-    def _cut(self, items: Sequence[Item], digests: list[int], session_id: str) -> Sequence[Item]:
+    def _cut(
+        self, items: Sequence[Item], digests: list[int], identities: Sequence[object], session_id: str
+    ) -> Sequence[Item]:
         if len(items) <= AVERAGE_BLOCK:
             return items
         blocks, start = [], 0
         for end, digest in enumerate(digests, 1):
             if (digest % AVERAGE_BLOCK == 0 and end - start > 1) or end - start == LONGEST_BLOCK:
-                blocks.append(digest_of(_encode((session_id, block := items[start:end]))))
-                self._blocks[blocks[-1]], start = block, end
-        return [*self._cut(blocks, blocks, session_id), *items[start:]]
+                blocks.append(digest_of(_encode((session_id, identities[start:end]))))
+                self._blocks[blocks[-1]], start = items[start:end], end
+        return [*self._cut(blocks, blocks, blocks, session_id), *items[start:]]
 
     def _without_texts(self, items: Sequence[Item], refs: list[int]) -> list[Item]:
         """Adds to `refs` the digest of everything that is left out."""

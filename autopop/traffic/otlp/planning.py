@@ -4,7 +4,8 @@ Each trace remembers where its turn begins. So a session is stitched again only 
 trace, or from its last turn if all the changed traces are new.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -30,6 +31,21 @@ class Plan:
     retire_from: int | None = None
     # Stored messages whose details may have changed, by id, each with the record that it should match.
     kept: dict[int, Record] = field(default_factory=dict)
+
+
+def plan_beginnings(changed: Iterable[DerivedTrace]) -> dict[str, Plan]:
+    """By session id, the plans of sessions that seem to begin with these traces. They need no lock.
+
+    Such a plan holds if its session does turn out to be new.
+    """
+    by_session = defaultdict(list)
+    for trace in changed:
+        by_session[trace.session_id].append(trace)
+    return {
+        session_id: _plan([], session_id, list(own), 0, partial(_load_history, 0))
+        for session_id, own in by_session.items()
+        if session_id and not own[0].summary.turns[0].history_end and not any(trace.pk for trace in own)
+    }
 
 
 def plan_sessions(
@@ -63,7 +79,13 @@ def plan_sessions(
     for pk, draft in drafts.items():
         own = [*(trace for trace in stored.get(pk, ()) if trace.pk not in changed_pks), *arrivals[pk]]
         try:
-            plans[pk] = _plan(draft, own, starts[pk][0] if pk in starts else 0, load_history)
+            plans[pk] = _plan(
+                draft.messages,
+                draft.session["external_id"],
+                own,
+                starts[pk][0] if pk in starts else 0,
+                load_history,
+            )
         except NeedsWholeSession:
             unsettled[pk] = draft
     if unsettled:
@@ -71,9 +93,15 @@ def plan_sessions(
     return plans
 
 
-def _plan(draft: Draft, own: list[SessionTrace], start: int, load_history: HistoryLoader) -> Plan:
+def _plan(
+    stored: Sequence[Record],
+    session_id: str,
+    own: list[SessionTrace],
+    start: int,
+    load_history: HistoryLoader,
+) -> Plan:
     """What to change from this position on. Messages that came in other ways stay, as do all before them."""
-    standing = [message for message in draft.messages if not message["retired"]]
+    standing = [message for message in stored if not message["retired"]]
     is_whole = start == 0
     if not is_whole and not any(message["position"] == start - 1 for message in standing):
         raise NeedsWholeSession
@@ -86,7 +114,7 @@ def _plan(draft: Draft, own: list[SessionTrace], start: int, load_history: Histo
         ordered, earlier=list(map(_as_message, earlier)), is_whole=is_whole, load_history=load_history
     )
     # With no session id each call is a session, and its history has had rows from the calls before.
-    is_alone = not start and len(ordered) == 1 and ordered[0].trace_id.hex == draft.session["external_id"]
+    is_alone = not start and len(ordered) == 1 and ordered[0].trace_id.hex == session_id
     messages, offsets = _messages(turns, prompt=transcript.system_prompt(earlier), is_alone=is_alone)
     plan = Plan(
         {trace: start + offsets[turn] for trace, turn in zip(ordered, first_turns, strict=True)}, messages

@@ -24,7 +24,9 @@ FROM unnest(%s::bigint[], %s::int[]) AS wanted (id, turn)
 
 
 @contextmanager
-def rewriting(write: Write, changed: Sequence[DerivedTrace]) -> Iterator[None]:
+def rewriting(
+    write: Write, changed: Sequence[DerivedTrace], beginnings: Mapping[str, Plan]
+) -> Iterator[None]:
     """Gives each trace its place. The block saves the traces, and then any emptied session is deleted."""
     old = {trace.old_session for trace in changed if trace.old_session}
     drafts = write.open(dict.fromkeys(trace.session_id for trace in changed if trace.session_id), also=old)
@@ -40,7 +42,17 @@ def rewriting(write: Write, changed: Sequence[DerivedTrace]) -> Iterator[None]:
         if trace.old_session and trace.old_session != trace.session_pk:
             left[trace.old_session], trace.position = trace.session_pk, None
 
-    plans = plan_sessions(write, by_pk, arrivals, changed_pks={trace.pk for trace in changed}, whole=left)
+    plans = {
+        pk: plan
+        for pk, draft in by_pk.items()
+        if draft.is_new
+        and (plan := beginnings.get(draft.session["external_id"]))
+        and len(plan.positions) == len(arrivals[pk])  # none was erased
+    }
+    unplanned = {pk: draft for pk, draft in by_pk.items() if pk not in plans}
+    plans |= plan_sessions(
+        write, unplanned, arrivals, changed_pks={trace.pk for trace in changed}, whole=left
+    )
     _give_texts(write, plans, shared)
     write.update_details({by_pk[pk]: plan.kept for pk, plan in plans.items() if plan.kept})
     shifted: list[Record] = []
