@@ -35,6 +35,7 @@ TUNING = {
     "checkpoint_timeout": "15min",
     "random_page_cost": "1.1",
     "jit": "off",
+    "wal_init_zero": "off",
     "autovacuum_naptime": "15s",
     "autovacuum_analyze_scale_factor": "0.02",
     "log_checkpoints": "off",

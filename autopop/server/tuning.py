@@ -1,7 +1,12 @@
+import ctypes
 import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from autopop.limits import MIB
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 
 
 @contextmanager
@@ -20,3 +25,8 @@ def tune_interpreter() -> None:
     gc.set_threshold(20_000, 4, 4)
     # A thread that is back from the database must not wait long for one that is parsing a request.
     sys.setswitchinterval(0.0005)
+    # glibc would hand each batch's memory back to the system, and the next batch would fault it in again.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(M_ARENA_MAX, 1)
+        mallopt(M_TRIM_THRESHOLD, 16 * MIB)
+        mallopt(M_MMAP_THRESHOLD, 4 * MIB)

@@ -12,6 +12,15 @@ from autopop.errors import OverLimit
 
 Role = Literal["system", "user", "assistant", "tool"]
 
+_BLANK_RECORD: Record = dict.fromkeys(
+    [
+        *("source_id", "session_id", "position", "turn", "starts_turn", "retired", "revision", "received_at"),
+        *("digest", "size", "external_id", "role", "own_content", "tool_calls", "tool_call_id", "name"),
+        *("created_at", "model", "tokens", "input_tokens", "output_tokens", "cost", "latency_ms", "error"),
+        *("tags", "metadata", "context", "trace_id"),
+    ]
+) | {"tools": [], "is_open": False}
+
 
 class ParsedMessage(msgspec.Struct, omit_defaults=True, gc=False):
     role: Role
@@ -55,30 +64,19 @@ class ParsedMessage(msgspec.Struct, omit_defaults=True, gc=False):
         if size > limits.MAX_TEXT_BYTES:
             problem = f"A {self.role} message has {size:,} bytes, more than {limits.MAX_TEXT_BYTES:,}."
             raise OverLimit(problem, limit="MAX_TEXT_BYTES")
-        return {
-            "digest": self.digest,
-            "size": size,
-            "external_id": self.id,
-            "role": self.role,
-            "own_content": self.content,
-            "tool_calls": self.tool_calls or None,
-            "tool_call_id": self.tool_call_id,
-            "tools": [call["function"]["name"] for call in self.tool_calls] if self.tool_calls else [],
-            "name": self.name,
-            "created_at": self.created_at,
-            "model": self.model,
-            "tokens": self.tokens,
-            "input_tokens": self.input_tokens,
-            "output_tokens": self.output_tokens,
-            "cost": self.cost,
-            "latency_ms": self.latency_ms,
-            "error": self.error,
-            "tags": self.tags,
-            "metadata": self.metadata or None,
-            "context": self.context,
-            "trace_id": None,
-            "is_open": False,
-        }
+        # Copying a blank record takes a fraction of the time that it takes to build one.
+        record = _BLANK_RECORD.copy()
+        record["digest"], record["size"], record["role"] = self.digest, size, self.role
+        record["own_content"], record["external_id"], record["name"] = self.content, self.id, self.name
+        record["created_at"], record["model"], record["latency_ms"] = self.created_at, self.model, self.latency_ms
+        record["tokens"], record["cost"] = self.tokens, self.cost
+        record["input_tokens"], record["output_tokens"] = self.input_tokens, self.output_tokens
+        record["tool_call_id"], record["error"], record["tags"] = self.tool_call_id, self.error, self.tags
+        record["metadata"], record["context"] = self.metadata or None, self.context
+        if self.tool_calls:
+            record["tool_calls"] = self.tool_calls
+            record["tools"] = [call["function"]["name"] for call in self.tool_calls]
+        return record
 
 
 def tool_call(call_id: str | None, name: str, arguments: Any) -> dict[str, Any]:
