@@ -6,6 +6,7 @@ A record is a dict by column name. All the records of one call have the same key
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import repeat
 from operator import itemgetter
 from typing import Any
 from uuid import UUID
@@ -31,11 +32,19 @@ def reserve_ids(model: type[models.Model], count: int) -> list[int]:
 def insert(model: type[models.Model], records: Sequence[Record]) -> None:
     if not records:
         return
-    statement, types = _copy_statement(model, tuple(records[0]))
+    # psycopg is slow to write an array, even an empty one, so a column of those is left to its default.
+    unused = {name for name in _empty_by_default(model) if not any(map(dict.get, records, repeat(name)))}
+    columns = tuple(name for name in records[0] if name not in unused)
+    statement, types = _copy_statement(model, columns)
     with connection.cursor() as cursor, connection.wrap_database_errors, cursor.copy(statement) as copy:
         copy.set_types(types)
-        for values in map(itemgetter(*records[0]), records):
+        for values in map(itemgetter(*columns), records):
             copy.write_row(values)
+
+
+@cache
+def _empty_by_default(model: type[models.Model]) -> list[str]:
+    return [field.attname for field in model._meta.concrete_fields if field.db_default == []]
 
 
 @cache

@@ -193,6 +193,8 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.RemoveField("message", "derivation"),
+        migrations.AlterField("message", "tags", ArrayField(models.TextField(), db_default=[], blank=True)),
+        migrations.AlterField("message", "tools", ArrayField(models.TextField(), db_default=[], blank=True, help_text="The names in tool_calls.")),
         migrations.RenameField("message", "content", "own_content"),
         migrations.AlterField(
             "message",

@@ -36,6 +36,8 @@ def find(summary: TraceSummary, spans: Collection[ParsedSpan]) -> Findings:
         conventions.update(span.conventions)
         for text in span.problems:
             found[text, span.sender] = span.attribute_names
+    if not found and len(summary.exchanges) == 1 and is_answer(summary.exchanges[0].messages[-1]):
+        return Findings(conventions, found)
     last_messages = [turn.messages[-1] for turn in summary.exchanges]
     if last_messages and all(is_answer(message) or message.error for message in last_messages):
         # Another instrumentor's span of the same call, or a log record, had what one span lacked.

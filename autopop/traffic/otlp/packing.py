@@ -86,12 +86,8 @@ class Packer:
 
     def pack(self, key: int, span: ParsedSpan, *, session_id: str = "") -> PackedSpan:
         refs: list[int] = []
-        inputs, outputs = (
-            self._without_texts(
-                self._in_blocks(side, session_id) if len(side) > AVERAGE_BLOCK else side, refs
-            )
-            for side in (span.inputs, span.outputs)
-        )
+        inputs = self._without_texts(self._in_blocks(span.inputs, session_id), refs)
+        outputs = self._without_texts(self._in_blocks(span.outputs, session_id), refs)
         return PackedSpan(key, encode((replace(span, inputs=[], outputs=[]), inputs, outputs)), refs)
 
     def keep(self, refs: list[int], *, in_messages: Container[int] = ()) -> list[int] | None:
@@ -123,6 +119,8 @@ class Packer:
         texts.save(records)
 
     def _in_blocks(self, messages: list[ParsedMessage], session_id: str) -> Sequence[Item]:
+        if len(messages) <= AVERAGE_BLOCK:
+            return messages
         # A system prompt may change with each call, which must not change the blocks after it.
         start = int(messages[0].role == "system")
         rest = messages[start:]

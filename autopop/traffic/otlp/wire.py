@@ -107,18 +107,19 @@ class _Reader:
             ]
         status = record.status
         has_failed = status is not None and status.code in (2, "2", "STATUS_CODE_ERROR")
+        parent_id, dropped = record.parent_span_id, record.dropped_attributes_count
         return RawSpan(
-            trace_id=_id(record.trace_id, "trace id", 32),
-            span_id=_id(record.span_id, "span id", 16),
-            parent_id=_id(record.parent_span_id, "parent span id", 16, is_needed=False),
-            name=_text(record.name),
-            start=start,
-            end=max(start, end),
-            attributes=self.attributes(record.attributes),
-            resource=resource,
-            events=events,
-            error=(_text(status.message) or _cause(events)) if has_failed else "",
-            dropped_attributes=_integer(record.dropped_attributes_count),
+            _id(record.trace_id, "trace id", 32),
+            _id(record.span_id, "span id", 16),
+            _id(parent_id, "parent span id", 16, is_needed=False) if parent_id else "",
+            _text(record.name),
+            start,
+            max(start, end),
+            self.attributes(record.attributes),
+            resource,
+            events,
+            (_text(status.message) or _cause(events)) if has_failed else "",
+            _integer(dropped) if dropped else 0,
         )
 
     def log(self, record: Any, resource: Attributes) -> RawSpan | None:
@@ -151,9 +152,12 @@ class _Reader:
         attributes = {}
         for pair in pairs:
             # Most values are plain text, which this reads in half the time.
-            value = pair.value
+            key, value = pair.key, pair.value
             text = value and value.string_value
-            attributes[_text(pair.key)] = text if text and "\0" not in text else self.value(value, depth)
+            if text and key and "\0" not in text and "\0" not in key:
+                attributes[key] = text
+            else:
+                attributes[_text(key)] = self.value(value, depth)
         return attributes
 
     def value(self, value: Any, depth: int) -> Any:
