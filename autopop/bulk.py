@@ -44,7 +44,7 @@ def insert(model: type[models.Model], records: Sequence[Record]) -> None:
 
 @cache
 def _empty_by_default(model: type[models.Model]) -> list[str]:
-    return [field.attname for field in model._meta.concrete_fields if field.db_default == []]
+    return [field.attname for field in model._meta.concrete_fields if isinstance(field.db_default, list)]
 
 
 @cache

@@ -10,6 +10,7 @@ class OverLimit(Exception):
 
     def __init__(self, problem: str, *, limit: str) -> None:
         super().__init__(f"{problem} The limit is the setting AUTOPOP_{limit}.")
+        self.limit = limit
 
 
 class TooSlow(ValidationError):

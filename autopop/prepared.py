@@ -22,7 +22,9 @@ def rows(sql: str, *params: Any) -> list[Any]:
     db.ensure_connection()
     with db.wrap_database_errors:
         cursor = psycopg.Cursor(db.connection)
-    (db.make_debug_cursor if db.queries_logged else db.make_cursor)(cursor).execute(sql, params)
+    if db.queries_logged:
+        db.queries_log.append({"sql": sql, "time": "0.000"})
+    db.make_cursor(cursor).execute(sql, params)
     return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 
 

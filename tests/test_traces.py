@@ -303,14 +303,16 @@ def test_calls_with_no_session_id_make_a_row_each_however_much_history_they_rese
 def test_missing_content_is_no_problem_once_log_records_bring_it(source):
     ((trace_id, span),) = call([], problems=[problems.NO_CONTENT])
     post(source, [(trace_id, span)])
-    assert source.notes.count() == 1
+    assert source.notes.get().count == 1
     logs = [
         ParsedSpan(span.span_id, 1, 1, is_log=True, inputs=parsed(text))
         for text in ("u:yes", "a:ok", "u:yes")
     ]
+    logs.append(ParsedSpan(span.span_id, 2, 2, is_log=True, outputs=parsed("a:fine")))
     for _ in range(2):
         post(source, [(trace_id, log) for log in logs])
-    assert (source.notes.count(), transcript(source)) == (0, ["u:yes", "a:ok", "u:yes"])
+    assert transcript(source) == ["u:yes", "a:ok", "u:yes", "a:fine"]
+    assert not source.notes.filter(count__gt=0).exists()
 
 
 def test_traces_carry_on_a_session_that_began_over_rest(source, send):

@@ -24,7 +24,8 @@ from autopop.models import KeyScope
 from autopop.teams import audit
 from autopop.teams.keys import Revoked
 from autopop.traffic.otlp import wire
-from autopop.traffic.otlp.receiving import receive
+from autopop.traffic.otlp.conventions import problems
+from autopop.traffic.otlp.receiving import note, receive
 
 logger = logging.getLogger(__name__)
 
@@ -87,7 +88,10 @@ def _export(request: HttpRequest, signal: Any) -> HttpResponse:
         return _refuse(request, 401, cure, **{"WWW-Authenticate": "Bearer"})
     if request.content_type not in (JSON, PROTOBUF):
         return _refuse(request, 415, f"Content-Type must be {PROTOBUF} or {JSON}. gRPC is not served.")
+    source_name = request.headers.get("X-Autopop-Source", "")
     if signal == "metrics":
+        if source_name:
+            note(team, source_name, problems.ONLY_METRICS)
         warning = ExportMetricsServiceResponse()
         warning.partial_success.error_message = NO_METRICS
         return _answer(request, warning)
@@ -96,7 +100,7 @@ def _export(request: HttpRequest, signal: Any) -> HttpResponse:
     except exceptions.ValidationError as error:
         return _refuse(request, 415 if "Content-Encoding" in error.error_dict else 400, describe(error))
     batch = wire.read(body, signal, is_json=request.content_type == JSON)
-    rejected = receive(team=team, batch=batch, source_name=request.headers.get("X-Autopop-Source", ""))
+    rejected = receive(team=team, batch=batch, signal=signal, source_name=source_name)
     answer, count_field = ANSWERS[signal]
     if not rejected:
         return _answer(request, answer())

@@ -16,6 +16,8 @@ from django.db.models import Q
 
 BATCH_TRACES = 200
 SHORTEST_SHARED = 100
+# This problem's text no longer has advice in it, since that now depends on the sender.
+NO_CONTENT = "No message content was captured."
 # In the order in which they are stored, with their defaults.
 SPAN_FIELDS: dict[str, Any] = {
     "span_id": "", "start": 0, "end": 0, "parent_id": "", "name": "", "is_log": False, "kind": "other",
@@ -43,6 +45,9 @@ def move_spans(apps: Any, schema_editor: Any) -> None:
     Trace, Span, Text, Message = (
         apps.get_model("autopop", name) for name in ("Trace", "Span", "Text", "Message")
     )
+    apps.get_model("autopop", "SourceNote").objects.filter(text__startswith=NO_CONTENT).update(
+        text=NO_CONTENT
+    )
     last = 0
     while traces := list(Trace.objects.filter(pk__gt=last).order_by("pk")[:BATCH_TRACES]):
         last = traces[-1].pk
@@ -55,6 +60,9 @@ def move_spans(apps: Any, schema_editor: Any) -> None:
             own = {int(digest): content for digest, content in trace.texts.items()}
             contents, shared = in_sessions[trace.session_id] | own, set()
             for key, span in keyed(trace.old_spans):
+                span["problems"] = [
+                    NO_CONTENT if NO_CONTENT in text else text for text in span.get("problems", [])
+                ]
                 sides = [with_short_texts(span.pop(side, []), contents) for side in ("inputs", "outputs")]
                 refs = {each["digest"] for side in sides for each in side if is_long(each)} & own.keys()
                 data = pack([[span.get(name, default) for name, default in SPAN_FIELDS.items()], *sides])
@@ -194,7 +202,11 @@ class Migration(migrations.Migration):
         ),
         migrations.RemoveField("message", "derivation"),
         migrations.AlterField("message", "tags", ArrayField(models.TextField(), db_default=[], blank=True)),
-        migrations.AlterField("message", "tools", ArrayField(models.TextField(), db_default=[], blank=True, help_text="The names in tool_calls.")),
+        migrations.AlterField(
+            "message",
+            "tools",
+            ArrayField(models.TextField(), db_default=[], blank=True, help_text="The names in tool_calls."),
+        ),
         migrations.RenameField("message", "content", "own_content"),
         migrations.AlterField(
             "message",
@@ -237,6 +249,13 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             "sourcenote",
             models.UniqueConstraint(fields=["source", "kind", "text", "sender"], name="note_once"),
+        ),
+        migrations.AlterField(
+            "sourcenote",
+            "kind",
+            models.CharField(
+                max_length=10, choices=[(kind, kind.title()) for kind in ("convention", "problem", "skipped")]
+            ),
         ),
         migrations.RemoveIndex("trace", "trace_by_session"),
         migrations.RenameField("trace", "spans", "old_spans"),

@@ -67,6 +67,7 @@ class Span(models.Model):
 class NoteKind(models.TextChoices):
     CONVENTION = "convention"
     PROBLEM = "problem"
+    SKIPPED = "skipped"
 
 
 class SourceNote(models.Model):

@@ -68,7 +68,11 @@ class ParsedMessage(msgspec.Struct, omit_defaults=True, gc=False):
         record = _BLANK_RECORD.copy()
         record["digest"], record["size"], record["role"] = self.digest, size, self.role
         record["own_content"], record["external_id"], record["name"] = self.content, self.id, self.name
-        record["created_at"], record["model"], record["latency_ms"] = self.created_at, self.model, self.latency_ms
+        record["created_at"], record["model"], record["latency_ms"] = (
+            self.created_at,
+            self.model,
+            self.latency_ms,
+        )
         record["tokens"], record["cost"] = self.tokens, self.cost
         record["input_tokens"], record["output_tokens"] = self.input_tokens, self.output_tokens
         record["tool_call_id"], record["error"], record["tags"] = self.tool_call_id, self.error, self.tags

@@ -12,6 +12,8 @@ from autopop.bulk import Record
 from autopop.models import Message, Span, Trace
 from autopop.traffic import texts, tombstones
 from autopop.traffic.otlp import notes, planning, sessions, summaries, traces
+from autopop.traffic.otlp.conventions import problems
+from autopop.traffic.otlp.diagnosis import Diagnosis, diagnose
 from autopop.traffic.otlp.packing import PackedSpan, Packer
 from autopop.traffic.otlp.traces import DerivedTrace, LoadedTrace, Spans
 from autopop.traffic.otlp.turns import moment, summarise
@@ -42,7 +44,7 @@ class _Job:
     span_count: int  # as it stood before the spans were read
     digests: set[int]  # of its spans' messages
     summary: bytes
-    findings: notes.Findings
+    diagnosis: Diagnosis
     packed: Sequence[PackedSpan] = ()  # the spans that are still to be stored
     loaded: LoadedTrace | None = None
     state: _State | None = None
@@ -67,7 +69,7 @@ def derive(source_id: int, *, whole: Mapping[UUID, Spans], stored: Sequence[Load
         for job in jobs:
             if job.state or not job.trace.derived.has_root:
                 _wait(job, write.now)
-            counts.add(job.findings, is_first=not (job.state and job.state.summary))
+            counts.add(job.diagnosis, is_new=not (job.state and job.state.summary))
         counts.save(source_id, now=write.now)
         with sessions.rewriting(write, [job.trace for job in jobs], beginnings):
             _save(write, jobs, packer)
@@ -77,13 +79,13 @@ def derive(source_id: int, *, whole: Mapping[UUID, Spans], stored: Sequence[Load
 
 def _job(trace_id: UUID, spans: Spans, span_count: int) -> _Job:
     derived = summarise(spans.values())
-    findings = notes.find(derived, spans.values())
-    trace = DerivedTrace(trace_id, summaries.from_trace(derived, findings.problems), derived=derived)
+    diagnosis = diagnose(derived, spans.values())
+    trace = DerivedTrace(trace_id, summaries.from_trace(derived, diagnosis.problems), derived=derived)
     if derived.exchanges:
         # Whatever session the bot names, a replay must not add to a real one.
         trace.session_id = replay_marks.session_of_trace(name := trace_id.hex) or derived.session_id or name
     digests = {message.digest for span in spans.values() for message in span.inputs + span.outputs}
-    return _Job(trace, span_count, digests, summaries.encode(trace.summary, in_spans=digests), findings)
+    return _Job(trace, span_count, digests, summaries.encode(trace.summary, in_spans=digests), diagnosis)
 
 
 def _new_job(trace_id: UUID, spans: Spans, packer: Packer) -> _Job:
@@ -145,8 +147,10 @@ def _wait(job: _Job, now: datetime) -> None:
         waits(now, delay(job.span_count))
     if derived.has_root or not summary.turns:
         return
-    if summary.turns[-1].is_open:
-        summary.turns[-1].is_open = waits(last_span_at, timedelta(seconds=limits.OPEN_TURN_SECONDS))
+    if summary.turns[-1].is_open and not waits(last_span_at, timedelta(seconds=limits.OPEN_TURN_SECONDS)):
+        summary.turns[-1].is_open = False
+        job.diagnosis.problems.setdefault((problems.ENDS_AT_TOOL_CALL, ""), ())
+        summary.problems = list(job.diagnosis.problems)
     if trace.session_id == trace.trace_id.hex and not derived.session_id and not trace.old_session:
         summary.waiting_since = summary.waiting_since or last_span_at
         if waits(summary.waiting_since, timedelta(seconds=limits.TRACE_WAIT_SECONDS)):
@@ -191,8 +195,8 @@ def _save(write: Write, jobs: Sequence[_Job], packer: Packer) -> None:
             with texts.releasing(source_id, spans=old, messages=Message.objects.none()):
                 old.delete()
         for key, data, refs in job.packed:
-            refs = packer.keep(refs, in_messages=in_messages)
-            spans.append({"source_id": source_id, "trace_id": pk, "key": key, "data": data, "refs": refs})
+            kept = packer.keep(refs, in_messages=in_messages)
+            spans.append({"source_id": source_id, "trace_id": pk, "key": key, "data": data, "refs": kept})
     bulk.insert(Trace, new)
     bulk.update(Trace, changed)
     bulk.insert(Span, spans)

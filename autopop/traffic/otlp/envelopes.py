@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from autopop import jsontext, limits
 from autopop.errors import OverLimit
 
-Group = tuple[Any, list[Any]]  # a resource and its records
+Group = tuple[Any, list[tuple[Any, list[Any]]]]  # a resource, and its scopes with their records
 
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _VARINT, _FIXED_64, _SIZED, _FIXED_32 = 0, 1, 2, 5
@@ -44,9 +44,9 @@ def split_json(body: bytes, envelope: Any, budget: Budget) -> list[Group]:
         Budget().spend(values=_json_values(_JSON_STRING.sub(b"", body)))
     groups = []
     for each in msgspec.json.decode(jsontext.mended(body), type=envelope).items or ():
-        records = [record for scope in each.items or () for record in scope.items or ()]
-        budget.spend(records=len(records) or 1)
-        groups.append((each.resource, records))
+        scopes = [(scope.scope, scope.items or []) for scope in each.items or ()]
+        budget.spend(records=sum(len(records) for _, records in scopes) or 1)
+        groups.append((each.resource, scopes))
     return groups
 
 
@@ -60,18 +60,26 @@ def split_protobuf(body: bytes, budget: Budget) -> list[Group]:
     for number, group in _fields(memoryview(body), budget):
         if number != 1:
             continue
-        resource, records = b"", []
+        resource, scopes = b"", []
         for part, content in _fields(group, budget):
             if part == 1:
                 resource = bytes(content)
             elif part == 2:
-                for field, record in _fields(content, budget):
-                    if field == 2:
-                        budget.spend(records=1)
-                        records.append(record)
-        budget.spend(records=0 if records else 1)
-        groups.append((resource, records))
+                scopes.append(_split_scope(content, budget))
+        budget.spend(records=0 if any(records for _, records in scopes) else 1)
+        groups.append((resource, scopes))
     return groups
+
+
+def _split_scope(data: memoryview, budget: Budget) -> tuple[bytes, list[memoryview]]:
+    scope, records = b"", []
+    for field, content in _fields(data, budget):
+        if field == 1:
+            scope = bytes(content)
+        elif field == 2:
+            budget.spend(records=1)
+            records.append(content)
+    return scope, records
 
 
 def parse_protobuf(kind: Any, data: bytes | memoryview) -> Any:

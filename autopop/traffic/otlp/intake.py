@@ -119,9 +119,11 @@ def _isolating_failures(
         if is_outage(error) or isinstance(error, Source.DoesNotExist):
             raise
         if len(batch) == 1:
-            if not isinstance(error, OverLimit):
+            if isinstance(error, OverLimit):
+                notes.note_problem(source_id, problems.OVER_LIMIT.format(limit=error.limit))
+            else:
                 logger.exception("Could not take in a trace of source %s", source_id)
-            notes.note_refusal(source_id, error)
+                notes.note_problem(source_id, problems.FAILED)
             return dict.fromkeys(batch, describe(error))
         items, half = list(batch.items()), len(batch) // 2
         refused = _isolating_failures(source_id, dict(items[:half]), work)

@@ -56,6 +56,10 @@ class Resource(Message):
     attributes: list[KeyValue] | None = None
 
 
+class Scope(Message):
+    name: str | None = None
+
+
 class Event(Resource):
     name: str | None = None
     time_unix_nano: Number = None
@@ -94,5 +98,5 @@ def envelope(resources: str, scopes: str, records: str) -> Any:
     def holder(key: str, item: Any, *more: Any) -> Any:
         return msgspec.defstruct(key, [("items", list[item] | None, None), *more], rename={"items": key})
 
-    scope = holder(records, msgspec.Raw)
+    scope = holder(records, msgspec.Raw, ("scope", msgspec.Raw, msgspec.Raw(b"null")))
     return holder(resources, holder(scopes, scope, ("resource", msgspec.Raw, msgspec.Raw(b"null"))))

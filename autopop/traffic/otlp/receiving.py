@@ -6,9 +6,10 @@ from collections import Counter, defaultdict
 from autopop.errors import OverLimit
 from autopop.models import Team
 from autopop.traffic import sources
-from autopop.traffic.otlp import conventions, intake
+from autopop.traffic.otlp import conventions, diagnosis, intake, notes
+from autopop.traffic.otlp.conventions import problems
 from autopop.traffic.otlp.spans import ParsedSpan, RawSpan
-from autopop.traffic.otlp.wire import Batch
+from autopop.traffic.otlp.wire import Batch, Signal
 
 logger = logging.getLogger(__name__)
 
@@ -16,32 +17,50 @@ UNNAMED = "unknown_service"  # OpenTelemetry's own default
 UNREADABLE = "autopop could not read its attributes. The server's log has the details."
 
 
-def receive(*, team: Team, batch: Batch, source_name: str = "") -> Counter[str]:
+def receive(*, team: Team, batch: Batch, signal: Signal, source_name: str = "") -> Counter[str]:
     """Store what can be stored. Returns how many spans were rejected, by reason."""
     rejected = +batch.rejected
-    by_source: dict[str, dict[str, list[ParsedSpan]]] = defaultdict(lambda: defaultdict(list))
-    for resource, spans in batch.groups:
+    by_source: dict[str, dict[str, list[ParsedSpan]]] = {}
+    for resource, spans in batch.groups or [({}, [])]:
         name = sources.valid_name(source_name or str(resource.get("service.name") or UNNAMED))
-        for span in spans:
-            if reading := _read(span, rejected):
-                by_source[name][span.trace_id].append(reading)
+        traces = by_source.setdefault(name, defaultdict(list))
+        for raw in spans:
+            if span := _read(raw, rejected):
+                traces[raw.trace_id].append(span)
+    invalid = [problems.FAILED if reason == UNREADABLE else problems.INVALID for reason in rejected]
     for name, traces in by_source.items():
-        try:
-            source_id = sources.find_or_create(team=team, name=name)
-        except OverLimit as error:
-            refused = dict.fromkeys(traces, str(error))
-        else:
-            refused = intake.ingest(source_id=source_id, spans=traces)
+        refused = _ingest(team, name, traces) if traces else {}
         for trace_id, reason in refused.items():
             rejected[reason] += len(traces[trace_id])
+        # A request names nearly always one source, so a span that is not even valid is taken to be its.
+        for problem in set(invalid):
+            note(team, name, problem)
+        if not traces and not invalid:
+            note(team, name, problems.ONLY_LOGS if signal == "logs" else problems.NO_CONVERSATION)
     return rejected
 
 
-def _read(span: RawSpan, rejected: Counter[str]) -> ParsedSpan | None:
+def note(team: Team, source_name: str, problem: str) -> None:
+    """Say on the source's page why nothing was stored. That alone makes no new source."""
+    if source_id := sources.find_id(team, sources.valid_name(source_name)):
+        notes.note_problem(source_id, problem)
+
+
+def _ingest(team: Team, name: str, traces: dict[str, list[ParsedSpan]]) -> dict[str, str]:
     try:
-        return conventions.read(span)
+        source_id = sources.find_or_create(team=team, name=name)
+    except OverLimit as error:
+        return dict.fromkeys(traces, str(error))
+    return intake.ingest(source_id=source_id, spans=traces)
+
+
+def _read(raw: RawSpan, rejected: Counter[str]) -> ParsedSpan | None:
+    try:
+        if span := conventions.read(raw):
+            diagnosis.describe(span, raw)
     except Exception:
         if UNREADABLE not in rejected:  # one traceback a request is enough
-            logger.exception("Could not read span %s of trace %s", span.span_id, span.trace_id)
+            logger.exception("Could not read span %s of trace %s", raw.span_id, raw.trace_id)
         rejected[UNREADABLE] += 1
         return None
+    return span

@@ -31,6 +31,7 @@ class RawSpan(msgspec.Struct, gc=False):
     error: str = ""  # set if its status is an error
     dropped_attributes: int = 0
     is_log: bool = False
+    scope: str = ""  # the name of the library that made it
 
 
 # A model span is one call of a model. An agent span wraps a whole piece of work, such as a turn.
@@ -75,5 +76,5 @@ class ParsedSpan(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     is_resume: bool = False  # its input is the user's reply to a paused run
     is_turn: bool = False  # it is part of exactly one turn, in a trace that lasts for a whole session
     fallback_session_id: str = ""  # used only if no span of the trace has a session id
-    sender: str = ""  # the tracing library, kept only if the span has no answer
+    sender: str = ""  # the tracing library, kept only if the span may be at fault
     attribute_names: list[str] = []  # a sample, likewise

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import msgspec
 from google.protobuf.message import DecodeError
+from opentelemetry.proto.common.v1 import common_pb2
 from opentelemetry.proto.logs.v1 import logs_pb2
 from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
@@ -21,6 +22,7 @@ from autopop.traffic.otlp.spans import Attributes, Event, RawSpan
 Signal = Literal["traces", "logs"]
 
 MAX_DEPTH = 32
+MAX_SCOPE_LENGTH = 200
 TOO_DEEP = "[nested too deeply]"
 EARLIEST, LATEST = 946_684_800 * 10**9, 4_102_444_800 * 10**9  # the years 2000 and 2100
 
@@ -31,6 +33,7 @@ _ENVELOPES = {
 _KINDS: dict[str, tuple[Any, msgspec.json.Decoder[Any]]] = {
     "traces": (trace_pb2.Span, msgspec.json.Decoder(json_messages.Span)),
     "logs": (logs_pb2.LogRecord, msgspec.json.Decoder(json_messages.LogRecord)),
+    "scope": (common_pb2.InstrumentationScope, msgspec.json.Decoder(json_messages.Scope | None)),
     "resource": (resource_pb2.Resource, msgspec.json.Decoder(json_messages.Resource | None)),
 }
 _HEX = re.compile("[0-9a-f]*")
@@ -50,19 +53,22 @@ class Batch:
 def read(body: bytes, signal: Signal, *, is_json: bool) -> Batch:
     reader, batch = _Reader(is_json), Batch()
     convert = reader.span if signal == "traces" else reader.log
-    for encoded, records in reader.split(body, signal):
+    for encoded, scopes in reader.split(body, signal):
         try:
             found = reader.parse("resource", encoded)
         except BadData as error:
-            batch.rejected[f"Its resource is at fault. {error}"] += len(records)
+            batch.rejected[f"Its resource is at fault. {error}"] += sum(len(records) for _, records in scopes)
             continue
         resource, spans = reader.attributes(found and found.attributes), []
-        for record in records:
-            try:
-                if span := convert(reader.parse(signal, record), resource):
-                    spans.append(span)
-            except BadData as error:
-                batch.rejected[str(error)] += 1
+        for scope, records in scopes:
+            name = reader.scope_name(scope) if records else ""
+            for record in records:
+                try:
+                    if span := convert(reader.parse(signal, record), resource):
+                        span.scope = name
+                        spans.append(span)
+                except BadData as error:
+                    batch.rejected[str(error)] += 1
         batch.groups.append((resource, spans))
     return batch
 
@@ -90,6 +96,14 @@ class _Reader:
             return decoder.decode(data) if self.is_json else envelopes.parse_protobuf(message, data)
         except _UNREADABLE as error:
             raise BadData(self.describe(error)) from None
+
+    def scope_name(self, data: Any) -> str:
+        """It only chooses advice, so one that cannot be read is no reason to reject its spans."""
+        try:
+            scope = self.parse("scope", data)
+        except BadData:
+            return ""
+        return _text(scope and scope.name)[:MAX_SCOPE_LENGTH]
 
     def describe(self, error: Exception) -> str:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)[:300]
