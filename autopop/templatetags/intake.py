@@ -1,34 +1,44 @@
 """What a source's pages say about its spans."""
 
+from datetime import timedelta
 from typing import Any
 
 from django import template
 
-from autopop.models import NoteKind, Source
+from autopop import clock
+from autopop.models import NoteKind, Source, SourceNote
 from autopop.traffic.otlp.advice import advice_for
 
 register = template.Library()
 
 MOST_NOTES = 50
 MOST_WAITING = 1000
+# A problem that has not come again for this long is taken to be fixed.
+PROBLEM_LIFETIME = timedelta(days=1)
 
 
 @register.simple_tag
 def intake_of(source: Source) -> dict[str, Any] | None:
-    notes = list(source.notes.filter(count__gt=0).order_by("kind", "-count", "pk")[:MOST_NOTES])
-    waiting = len(
-        source.traces.filter(due_at__isnull=False, has_root=False).values_list("pk")[: MOST_WAITING + 1]
-    )
+    notes = list(source.notes.filter(count__gt=0).order_by("kind", "-last_seen_at", "pk")[:MOST_NOTES])
+    rootless = source.traces.filter(due_at__isnull=False, has_root=False)
+    waiting = len(rootless.values_list("pk")[: MOST_WAITING + 1])
     if not (notes or waiting):
         return None
-    # What an app sends beside its conversations is a problem only while none has come.
-    at_fault = [NoteKind.PROBLEM] if source.session_count else [NoteKind.PROBLEM, NoteKind.SKIPPED]
-    problems = [note for note in notes if note.kind in at_fault]
+    problems = _current_problems(source, notes)
     many = f"Over {MOST_WAITING:,}" if waiting > MOST_WAITING else f"{waiting:,}"
     return {
-        "notes": [(note, note in problems, advice_for(note.text, note.sender)) for note in notes],
-        "conventions": [note for note in notes if note.kind == NoteKind.CONVENTION],
-        "problems": problems,
+        "problems": [(note, advice_for(note.text, note.sender)) for note in problems],
+        "other_notes": [note for note in notes if note not in problems],
+        "conventions": sorted(note.text for note in notes if note.kind == NoteKind.CONVENTION),
         "waiting": waiting,
         "waiting_words": f"{many} trace{'' if waiting == 1 else 's'} waiting",
     }
+
+
+def _current_problems(source: Source, notes: list[SourceNote]) -> list[SourceNote]:
+    problems = [note for note in notes if note.kind == NoteKind.PROBLEM]
+    if source.session_count:
+        since = clock.now() - PROBLEM_LIFETIME
+        return [note for note in problems if note.last_seen_at > since]
+    # What an app sends beside its conversations is a problem only if nothing else explains an empty source.
+    return problems or [note for note in notes if note.kind == NoteKind.SKIPPED]

@@ -1,7 +1,15 @@
-"""Finds what is wrong with a trace, so that no input is misread or dropped in silence."""
+"""Finds what is wrong with a trace, so that no input is misread or dropped in silence.
+
+    agent   asked "Where is my parcel?"   no output
+      model   asked the same              no output
+
+gives the problem NO_OUTPUT, with the sender and the attribute names of the model's span. A trace is diagnosed
+again whenever it gains a span, so a late span with the answer takes the problem away.
+"""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from autopop.traffic.otlp.conventions import problems
@@ -15,12 +23,15 @@ SAMPLED_NAMES, LONGEST_NAME = 12, 80
 # call has this in place of a problem, and is counted against the trace that ended at the call.
 CONTINUES_TOOL_CALL = "continues a tool call"
 
-# What a span says of itself, though another span or a log record may have what it lacks.
-_CURED_BY_AN_ANSWER = (problems.NO_CONTENT, problems.UNREADABLE_OUTPUT)
-_OF_A_MODEL = re.compile(
-    r"(?<![a-z])(llm|gen_?ai|prompts?|completions?|tokens|messages)(?![a-z])", re.IGNORECASE
+# A span has these by itself, but another span or a log record may have the text that it lacks.
+_MISSING_TEXT = (problems.NO_CONTENT, problems.UNREADABLE_OUTPUT)
+_MODEL_WORD = re.compile(
+    r"(?<![a-z])(llm|gen_?ai|model|prompt|completion|token|message|question|answer|reply)s?(?![a-z])"
 )
+_CAMEL_CASE_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _INDEX = re.compile(r"\.\d+(?=\.|$)")
+# A name with other characters, such as spaces or an @, may have been made from someone's words.
+_PLAIN_NAME = re.compile(r"[\w.:/-]+", re.ASCII)
 
 
 class Diagnosis(NamedTuple):
@@ -30,59 +41,96 @@ class Diagnosis(NamedTuple):
 
 def describe(span: ParsedSpan, raw: RawSpan) -> None:
     """Keep on a span that may be at fault who sent it, and the names of some of its attributes."""
-    if not span.conventions and not span.is_log and _OF_A_MODEL.search(" ".join(raw.attributes)):
+    if not span.conventions and not span.is_log and _looks_like_model_call(raw.attributes):
         span.problems = [*span.problems, problems.UNKNOWN_CONVENTION]
-    is_answered = span.outputs and is_answer(span.outputs[-1])
-    if span.problems or not (is_answered or (span.parent_id and span.conventions)):
+    if span.problems or _may_be_at_fault(span):
         names = dict.fromkeys(_INDEX.sub(".N", name[:LONGEST_NAME]) for name in raw.attributes)
-        span.attribute_names = sorted(names, key=lambda name: not _OF_A_MODEL.search(name))[:SAMPLED_NAMES]
-        span.sender = raw.scope
+        ranked = sorted(filter(_PLAIN_NAME.fullmatch, names), key=lambda name: not _model_words(name))
+        span.attribute_names, span.sender = ranked[:SAMPLED_NAMES], raw.scope
 
 
 def diagnose(summary: TraceSummary, spans: Collection[ParsedSpan]) -> Diagnosis:
+    turns = summary.exchanges
     conventions: set[str] = set()
     found: dict[Problem, Sequence[str]] = {}
     for span in spans:
         conventions.update(span.conventions)
         for text in span.problems:
             found[text, span.sender] = span.attribute_names
-    turns = summary.exchanges
-    if found and turns:
-        cured = _CURED_BY_AN_ANSWER if all(map(_has_ended, turns)) else ()
-        is_model_read = any(span.kind == "model" and span.outputs for span in spans)
-        for key in list(found):
-            if key[0] in cured or (key[0] == problems.UNKNOWN_CONVENTION and is_model_read):
-                del found[key]
-    if not turns or not _is_in_order(turns, spans):
-        _explain(summary, spans, found)
-    if turns and turns[0].is_resumed:
+    if found:
+        cured = _cured(turns, spans)
+        found = {problem: names for problem, names in found.items() if problem[0] not in cured}
+    has_cause = found and any(text in (*_MISSING_TEXT, problems.UNKNOWN_CONVENTION) for text, _ in found)
+    if not has_cause and (text := _what_is_missing(turns, spans)):
+        suspect = max(spans, key=_suspicion)
+        # The trace that continues a tool call must find this count, whichever library sent that trace.
+        sender = "" if text == problems.ENDS_AT_TOOL_CALL else suspect.sender
+        found[text, sender] = suspect.attribute_names
+    if turns and _continues_tool_call(turns[0], spans):
         found[CONTINUES_TOOL_CALL, ""] = ()
     return Diagnosis(conventions, found)
+
+
+@lru_cache(maxsize=4096)
+def _model_words(name: str) -> list[str]:
+    return _MODEL_WORD.findall(_CAMEL_CASE_BREAK.sub(".", name).lower())
+
+
+def _looks_like_model_call(names: Iterable[str]) -> bool:
+    """Most of the words prove nothing alone: a queue has messages, and a rate limiter has tokens."""
+    words = {word for name in names for word in _model_words(name[:LONGEST_NAME])}
+    return "llm" in words or len(words) > 1
+
+
+def _may_be_at_fault(span: ParsedSpan) -> bool:
+    if span.kind == "model" and not (span.inputs and span.outputs):
+        return True
+    if span.parent_id and span.conventions:
+        return False  # an agent's inner steps are many, and the root is sampled in their place
+    return not (span.outputs and is_answer(span.outputs[-1]))
+
+
+def _suspicion(span: ParsedSpan) -> tuple[bool, bool, bool, int]:
+    return bool(span.attribute_names), span.kind == "model", bool(span.conventions), span.end
+
+
+def _cured(turns: Sequence[TraceTurn], spans: Collection[ParsedSpan]) -> list[str]:
+    """The problems of single spans that the rest of the trace makes up for."""
+    cured = list(_MISSING_TEXT) if turns and all(map(_has_ended, turns)) else []
+    if any(span.kind == "model" for span in spans):
+        cured.append(problems.UNKNOWN_CONVENTION)
+    return cured
 
 
 def _has_ended(turn: TraceTurn) -> bool:
     return is_answer(turn.messages[-1]) or bool(turn.messages[-1].error)
 
 
-def _is_in_order(turns: Sequence[TraceTurn], spans: Collection[ParsedSpan]) -> bool:
-    has_question = turns[0].messages[0].role == "user" or any(span.inputs or span.is_turn for span in spans)
-    return has_question and all(turn.is_open or _has_ended(turn) for turn in turns)
+def _what_is_missing(turns: Sequence[TraceTurn], spans: Collection[ParsedSpan]) -> str | None:
+    if not turns:
+        return problems.NO_CONVERSATION
+    for turn in turns:
+        if not (turn.is_open or _has_ended(turn)):
+            return _why_unanswered(turn, spans)
+    if turns[0].messages[0].role == "user":
+        return None
+    # A bot may speak first, from its instructions alone.
+    is_prompted = any(span.is_turn or (span.inputs and span.kind != "tool") for span in spans)
+    return None if is_prompted else problems.NO_QUESTION
 
 
-def _explain(
-    summary: TraceSummary, spans: Collection[ParsedSpan], found: dict[Problem, Sequence[str]]
-) -> None:
-    """Add the problem of a trace with no whole turn, unless one of its spans has named the cause."""
-    if any(text in (*_CURED_BY_AN_ANSWER, problems.UNKNOWN_CONVENTION) for text, _ in found):
-        return
-    span = max(spans, key=lambda span: (bool(span.attribute_names), bool(span.conventions), span.end))
-    last_messages = [turn.messages[-1] for turn in summary.exchanges if not _has_ended(turn)]
-    if not summary.exchanges:
-        problem = problems.NO_CONVERSATION, span.sender
-    elif not last_messages:
-        problem = problems.NO_QUESTION, span.sender
-    elif last_messages[0].tool_calls and span.kind == "model":
-        problem = problems.ENDS_AT_TOOL_CALL, ""
-    else:
-        problem = problems.NO_ANSWER, span.sender
-    found[problem] = span.attribute_names
+def _why_unanswered(turn: TraceTurn, spans: Collection[ParsedSpan]) -> str:
+    calls = [span for span in spans if span.kind == "model"]
+    if calls and not any(span.outputs for span in calls):
+        return problems.NO_OUTPUT
+    last = turn.messages[-1]
+    return problems.ENDS_AT_TOOL_CALL if last.tool_calls or last.role == "tool" else problems.NO_ANSWER
+
+
+def _continues_tool_call(turn: TraceTurn, spans: Collection[ParsedSpan]) -> bool:
+    """Whether the trace's first model call was already given a tool's result."""
+    if turn.is_resumed or len(spans) == 1:
+        return turn.is_resumed
+    calls = (span for span in spans if span.kind == "model" and span.inputs and not span.is_log)
+    first = min(calls, key=lambda span: (span.start, len(span.inputs)), default=None)
+    return first is not None and first.inputs[-1].role == "tool"

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
+from contextlib import suppress
 
 from autopop.errors import OverLimit
 from autopop.models import Team
@@ -21,7 +22,9 @@ def receive(*, team: Team, batch: Batch, signal: Signal, source_name: str = "") 
     """Store what can be stored. Returns how many spans were rejected, by reason."""
     rejected = +batch.rejected
     by_source: dict[str, dict[str, list[ParsedSpan]]] = {}
-    for resource, spans in batch.groups or [({}, [])]:
+    # An empty request with no header names no source, so there is no page to say so on.
+    groups = batch.groups or ([({}, [])] if source_name or rejected else [])
+    for resource, spans in groups:
         name = sources.valid_name(source_name or str(resource.get("service.name") or UNNAMED))
         traces = by_source.setdefault(name, defaultdict(list))
         for raw in spans:
@@ -32,18 +35,18 @@ def receive(*, team: Team, batch: Batch, signal: Signal, source_name: str = "") 
         refused = _ingest(team, name, traces) if traces else {}
         for trace_id, reason in refused.items():
             rejected[reason] += len(traces[trace_id])
-        # A request names nearly always one source, so a span that is not even valid is taken to be its.
+        # Nearly every request is for one source, so invalid spans are not traced back to their own.
         for problem in set(invalid):
             note(team, name, problem)
         if not traces and not invalid:
-            note(team, name, problems.ONLY_LOGS if signal == "logs" else problems.NO_CONVERSATION)
+            note(team, name, problems.ONLY_LOGS if signal == "logs" else problems.NO_SPANS)
     return rejected
 
 
 def note(team: Team, source_name: str, problem: str) -> None:
-    """Say on the source's page why nothing was stored. That alone makes no new source."""
-    if source_id := sources.find_id(team, sources.valid_name(source_name)):
-        notes.note_problem(source_id, problem)
+    """Say on the source's page why nothing was stored. A new name makes a source, if the team has room."""
+    with suppress(OverLimit):
+        notes.note_problem(sources.find_or_create(team=team, name=sources.valid_name(source_name)), problem)
 
 
 def _ingest(team: Team, name: str, traces: dict[str, list[ParsedSpan]]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from autopop.traffic.otlp.conventions import genai
+from autopop.traffic.otlp.conventions import genai, problems
 from autopop.traffic.otlp.conventions.builder import SpanBuilder
 from autopop.traffic.otlp.conventions.values import mapping, parsed
 
@@ -32,4 +32,6 @@ def read(builder: SpanBuilder) -> None:
         genai.read_usage(builder)
         builder.read_response(response)
     elif builder.kind == "model" and not (builder.span.inputs or builder.span.outputs):
-        builder.kind = "other"  # its parent is the same call, and has the messages
+        # In older releases its parent is the same call and has the messages, which cures the problem.
+        builder.kind = "other"
+        builder.flag(problems.NO_CONTENT)

@@ -12,6 +12,7 @@ from autopop.traffic.otlp.conventions import (
     control_flow,
     free_form,
     problems,
+    redaction,
     resent,
     streams,
     tool_spans,
@@ -186,7 +187,8 @@ class SpanBuilder:
             return
         self.system = self.system or free_form.system(value)
         self.set_inputs(free_form.question(value))
-        if self.kind == "model" and not self.span.inputs:
+        # LangSmith sends an empty object in place of an input that it hides.
+        if self.kind == "model" and not self.span.inputs and value not in ({}, []):
             self.set_inputs(free_form.as_message("user", original))
 
     def _read_output(self, original: Any) -> None:
@@ -217,13 +219,14 @@ class SpanBuilder:
         span = self.span
         if self.system and span.inputs and span.inputs[0].role != "system":
             span.inputs = [ParsedMessage("system", _system_text(self.system)), *span.inputs]
+        is_redacted = redaction.remove_placeholders(span)
         if span.kind == "agent" and span.outputs:
             self._check_wrappers_answer()
         if self._has_unreadable_output and not (span.outputs or span.error or span.is_log):
             # Inner steps often return objects, and nothing is lost by that.
             if span.kind == "model" or (span.inputs and not span.parent_id):
                 self.flag(problems.UNREADABLE_OUTPUT)
-        elif span.kind == "model" and not (span.inputs or span.outputs):
+        elif (span.kind == "model" or is_redacted) and not (span.inputs or span.outputs):
             self.flag(problems.NO_CONTENT)
 
     def _check_wrappers_answer(self) -> None:

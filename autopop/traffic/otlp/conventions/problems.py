@@ -15,13 +15,15 @@ UNREADABLE_OUTPUT = (
 UNKNOWN_CONVENTION = "Spans look like a model's calls, but follow no convention that autopop reads."
 NO_ANSWER = "A turn ended with no answer."
 ENDS_AT_TOOL_CALL = "A turn ended at a tool call, with no answer."
+NO_OUTPUT = "A turn has no answer, because the model's output was not captured."
 NO_QUESTION = "An answer came with no question, so it cannot become a row."
 INVALID = "Spans were rejected, because they are not valid OTLP. The exporter's log says why."
 FAILED = "Spans were rejected, because of a fault in autopop. The server's log has the details."
-OVER_LIMIT = "Spans were rejected, because they would pass the limit AUTOPOP_{limit}."
+OVER_LIMIT = "Spans were rejected, because they would pass the limit AUTOPOP_{limit}. Raise it, or send less."
 
 NO_CONVERSATION = "Spans were accepted, but held no conversation, so nothing was stored."
+NO_SPANS = "Requests were accepted, but held no spans."
 ONLY_LOGS = "Log records were accepted, but held no conversation, so nothing was stored."
 ONLY_METRICS = "Metrics were accepted and discarded."
 # An app sends these beside its conversations. They are a problem only if nothing else comes.
-HARMLESS = (NO_CONVERSATION, ONLY_LOGS, ONLY_METRICS)
+HARMLESS = (NO_CONVERSATION, NO_SPANS, ONLY_LOGS, ONLY_METRICS)
