@@ -8,7 +8,7 @@ from django.contrib.auth.models import User
 from django.utils.html import strip_tags
 
 from autopop import limits
-from autopop.models import Membership, Message, SourceNote
+from autopop.models import Membership, Message, Session, SourceNote
 from autopop.traffic.otlp.conventions import problems
 from tests.otlp.conftest import chat_span, logs, span, traces
 from tests.otlp.senders import (
@@ -206,7 +206,7 @@ def test_a_placeholder_is_reported_and_not_stored_as_someones_words(post, page, 
 
 def test_a_message_with_only_a_part_redacted_is_kept(post):
     post(traces(chat_span("[REDACTED] is my name.")))
-    assert Message.objects.get(role="user").content == "[REDACTED] is my name."
+    assert Session.objects.get().transcript()[0].content == "[REDACTED] is my name."
 
 
 FIRST_CALL, SECOND_CALL = genai([QUESTION], CALL) | SESSION, genai([QUESTION, CALL, RESULT], ANSWER) | SESSION
