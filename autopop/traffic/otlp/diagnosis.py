@@ -61,11 +61,11 @@ def diagnose(summary: TraceSummary, spans: Collection[ParsedSpan]) -> Diagnosis:
         cured = _cured(turns, spans)
         found = {problem: names for problem, names in found.items() if problem[0] not in cured}
     has_cause = found and any(text in (*_MISSING_TEXT, problems.UNKNOWN_CONVENTION) for text, _ in found)
-    if not has_cause and (text := _what_is_missing(turns, spans)):
+    if not has_cause and (missing := _what_is_missing(turns, spans)):
         suspect = max(spans, key=_suspicion)
         # The trace that continues a tool call must find this count, whichever library sent that trace.
-        sender = "" if text == problems.ENDS_AT_TOOL_CALL else suspect.sender
-        found[text, sender] = suspect.attribute_names
+        sender = "" if missing == problems.ENDS_AT_TOOL_CALL else suspect.sender
+        found[missing, sender] = suspect.attribute_names
     if turns and _continues_tool_call(turns[0], spans):
         found[CONTINUES_TOOL_CALL, ""] = ()
     return Diagnosis(conventions, found)
