@@ -5,6 +5,7 @@ It uses none of the project's code, so that it keeps writing the form that the n
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import django.db.models.deletion
@@ -14,7 +15,7 @@ from django.contrib.postgres.indexes import GinIndex
 from django.db import migrations, models
 from django.db.models import Q
 
-BATCH_TRACES = 200
+BATCH_TRACES, BATCH_BYTES = 2000, 2_000_000
 SHORTEST_SHARED = 100
 # This problem's text no longer has advice in it, since that now depends on the sender.
 NO_CONTENT = "No message content was captured."
@@ -26,71 +27,123 @@ SPAN_FIELDS: dict[str, Any] = {
     "cache_write_tokens": None, "cost": None, "error": "", "conventions": [], "problems": [],
 }  # fmt: skip
 
+# A deleted source may still await its purge, which would not know of any shared texts made for it.
+DROP_DELETED = "DELETE FROM autopop_trace WHERE NOT EXISTS (SELECT FROM autopop_source WHERE id = source_id)"
+
 # A session's traces are taken as one group, which begins after any messages that came in other ways.
-# The next span to arrive gives each its own place.
+# The next span to arrive gives each its own place. A trace that was replaced by a later one has no
+# standing message, and must stay out of the group if its turn is among the earlier messages.
 PLACE_TRACES = """
 UPDATE autopop_trace SET position = fixed.position FROM (
-    SELECT session_id, max(position) + 1 AS position FROM autopop_message
-    WHERE trace_id IS NULL AND NOT retired GROUP BY session_id
+    SELECT session_id, max(position) FILTER (WHERE trace_id IS NULL) + 1 AS position
+    FROM autopop_message WHERE NOT retired GROUP BY session_id
+    HAVING max(position) FILTER (WHERE trace_id IS NULL) < max(position)
 ) AS fixed
-WHERE autopop_trace.session_id = fixed.session_id AND NOT EXISTS (
-    SELECT FROM autopop_message WHERE session_id = fixed.session_id AND NOT retired
-        AND position < fixed.position AND trace_id = autopop_trace.trace_id
-);
+WHERE autopop_trace.session_id = fixed.session_id AND coalesce((
+    SELECT position >= fixed.position FROM autopop_message
+    WHERE session_id = fixed.session_id AND trace_id = autopop_trace.trace_id
+    ORDER BY retired, position LIMIT 1
+), true)
+"""
+RENAME_TASK = """
 UPDATE autopop_wakeup SET task = 'autopop.tasks.derive_traces' WHERE task = 'autopop.tasks.settle_traces'
+"""
+
+SIZES = """
+SELECT id, length(old_spans::text) + length(old_summary::text) + length(texts::text)
+FROM autopop_trace WHERE id > %s ORDER BY id LIMIT %s
+"""
+OLD_TRACES = """
+SELECT id, source_id, session_id, old_spans::text, old_summary::text, texts::text
+FROM autopop_trace WHERE id BETWEEN %s AND %s ORDER BY id
+"""
+# Of a long text that stays in its message, it is enough to know that it is there.
+MESSAGE_TEXTS = f"""
+SELECT session_id, digest,
+    CASE WHEN tools <> '{{}}' OR octet_length(own_content) < {SHORTEST_SHARED} THEN own_content ELSE '' END
+FROM autopop_message
+WHERE session_id = ANY(ARRAY(SELECT DISTINCT session_id FROM autopop_trace WHERE id BETWEEN %s AND %s))
+"""
+# The new values are gathered with COPY, and then stored by one statement for each table.
+STAGE = """
+CREATE TEMPORARY TABLE new_trace (
+    id bigint, span_count int, summary bytea, has_root boolean, named_session text, named_user text
+) ON COMMIT DROP;
+CREATE TEMPORARY TABLE new_text (source_id bigint, digest bigint, content text) ON COMMIT DROP
+"""
+STORE = """
+INSERT INTO autopop_text (source_id, digest, content)
+SELECT DISTINCT ON (source_id, digest) source_id, digest, content FROM new_text;
+UPDATE autopop_trace SET summary = new.summary, has_root = new.has_root, span_count = new.span_count,
+    derived_spans = new.span_count, named_session = new.named_session, named_user = new.named_user,
+    old_spans = '[]', old_summary = '{}', texts = '{}'
+FROM new_trace AS new WHERE new.id = autopop_trace.id
 """
 
 
 def move_spans(apps: Any, schema_editor: Any) -> None:
-    Trace, Span, Text, Message = (
-        apps.get_model("autopop", name) for name in ("Trace", "Span", "Text", "Message")
-    )
-    apps.get_model("autopop", "SourceNote").objects.filter(text__startswith=NO_CONTENT).update(
-        text=NO_CONTENT
-    )
+    notes = apps.get_model("autopop", "SourceNote").objects
+    notes.filter(text__startswith=NO_CONTENT).update(text=NO_CONTENT)
+    with schema_editor.connection.cursor() as cursor:
+        cursor.execute(STAGE)
+        for bounds in batches(cursor):
+            move_batch(cursor, bounds)
+        cursor.execute(STORE)
+
+
+def batches(cursor: Any) -> Iterator[tuple[int, int]]:
+    """The first and last id of each batch. One trace can hold megabytes, so bytes are counted too."""
     last = 0
-    while traces := list(Trace.objects.filter(pk__gt=last).order_by("pk")[:BATCH_TRACES]):
-        last = traces[-1].pk
-        in_sessions: dict[int | None, dict[int, str]] = defaultdict(dict)
-        messages = Message.objects.filter(session__in={trace.session_id for trace in traces})
-        for session_id, digest, content in messages.values_list("session", "digest", "own_content"):
-            in_sessions[session_id][digest] = content
-        spans, texts = [], {}
-        for trace in traces:
-            own = {int(digest): content for digest, content in trace.texts.items()}
-            contents, shared = in_sessions[trace.session_id] | own, set()
-            for key, span in keyed(trace.old_spans):
-                span["problems"] = [
-                    NO_CONTENT if NO_CONTENT in text else text for text in span.get("problems", [])
-                ]
-                sides = [with_short_texts(span.pop(side, []), contents) for side in ("inputs", "outputs")]
-                refs = {each["digest"] for side in sides for each in side if is_long(each)} & own.keys()
-                data = pack([[span.get(name, default) for name, default in SPAN_FIELDS.items()], *sides])
-                spans.append(
-                    Span(source_id=trace.source_id, trace=trace, key=key, data=data, refs=list(refs) or None)
-                )
-                shared |= refs
-                trace.span_count += 1
-            texts.update({(trace.source_id, digest): own[digest] for digest in shared})
-            convert_summary(trace, contents, inline=own.keys() - shared)
-        Span.objects.bulk_create(spans, batch_size=1000)
-        Text.objects.bulk_create(
-            [
-                Text(source_id=source_id, digest=digest, content=text)
-                for (source_id, digest), text in texts.items()
-            ],
-            batch_size=1000,
-            ignore_conflicts=True,
-        )
-        with schema_editor.connection.cursor() as cursor:
-            cursor.executemany(
-                "UPDATE autopop_trace SET summary = %s, has_root = %s, span_count = %s, derived_spans = %s, "
-                "named_session = %s, named_user = %s, old_spans = '[]', old_summary = '{}', texts = '{}' WHERE id = %s",
-                [
-                    (t.summary, t.has_root, t.span_count, t.span_count, t.named_session, t.named_user, t.pk)
-                    for t in traces
-                ],
-            )
+    while sizes := fetch(cursor, SIZES, (last, BATCH_TRACES)):
+        first, total = last + 1, 0
+        for last, size in sizes:
+            total += size
+            if total >= BATCH_BYTES or last == sizes[-1][0]:
+                yield first, last
+                first, total = last + 1, 0
+
+
+def move_batch(cursor: Any, bounds: tuple[int, int]) -> None:
+    in_sessions: dict[int | None, dict[int, str]] = defaultdict(dict)
+    for session_id, digest, content in fetch(cursor, MESSAGE_TEXTS, bounds):
+        in_sessions[session_id][digest] = content
+    traces, spans, texts = [], [], {}
+    for pk, source_id, session_id, *stored in fetch(cursor, OLD_TRACES, bounds):
+        old_spans, old_summary, old_texts = map(msgspec.json.decode, stored)
+        own = {int(digest): content for digest, content in old_texts.items()}
+        contents = in_sessions[session_id] | own if own else in_sessions[session_id]
+        by_key, shared = keyed(old_spans), set()
+        for key, span in by_key:
+            data, long_texts = convert_span(span, contents)
+            refs = long_texts & own.keys()
+            spans.append((source_id, pk, key, data, list(refs) or None))
+            shared |= refs
+        texts.update({(source_id, digest): own[digest] for digest in shared})
+        summary = convert_summary(old_summary, contents, inline=own.keys() - shared)
+        names = ["" if session_id else old_summary.get(name, "") for name in ("session_id", "user")]
+        traces.append((pk, len(by_key), summary, old_summary.get("has_root", False), *names))
+    copy(cursor, "autopop_span (source_id, trace_id, key, data, refs)", spans)
+    copy(cursor, "new_text", ((*key, content) for key, content in texts.items()))
+    copy(cursor, "new_trace", traces)
+
+
+def fetch(cursor: Any, query: str, values: Any) -> Any:
+    cursor.execute(query, values)
+    return cursor.fetchall()
+
+
+def copy(cursor: Any, table: str, records: Iterable[Any]) -> None:
+    with cursor.copy(f"COPY {table} FROM STDIN") as stream:
+        for record in records:
+            stream.write_row(record)
+
+
+def convert_span(span: Any, contents: dict[int, str]) -> tuple[bytes, set[int]]:
+    """Its new form, and the digests of the texts that this leaves out."""
+    span["problems"] = [NO_CONTENT if NO_CONTENT in text else text for text in span.get("problems", [])]
+    sides = [with_short_texts(span.pop(side, []), contents) for side in ("inputs", "outputs")]
+    data = pack([[span.get(name, default) for name, default in SPAN_FIELDS.items()], *sides])
+    return data, {message["digest"] for side in sides for message in side if is_long(message)}
 
 
 def keyed(spans: list[Any]) -> Any:
@@ -123,18 +176,15 @@ def with_short_texts(messages: list[Any], contents: dict[int, str], inline: Any 
     return messages
 
 
-def convert_summary(trace: Any, contents: dict[int, str], *, inline: set[int]) -> None:
-    old, turns = trace.old_summary, []
+def convert_summary(old: Any, contents: dict[int, str], *, inline: set[int]) -> bytes:
+    turns = []
     for turn in old.get("exchanges", []):
         history = turn_keys(turn.pop("history", []))
         messages, system = (
             with_short_texts(turn.get(name, []), contents, inline) for name in ("messages", "system")
         )
         turns.append([messages, system, history[-3:], len(history), turn.get("is_resumed", False)])
-    trace.summary = pack([old["start"], turns, old.get("user", ""), old.get("metadata", {})])
-    trace.has_root = old.get("has_root", False)
-    if trace.session_id is None:
-        trace.named_session, trace.named_user = old.get("session_id", ""), old.get("user", "")
+    return pack([old["start"], turns, old.get("user", ""), old.get("metadata", {})])
 
 
 def turn_keys(history: list[Any]) -> list[list[int | None]]:
@@ -315,8 +365,9 @@ class Migration(migrations.Migration):
             ],
             options={"constraints": [models.UniqueConstraint(fields=["trace", "key"], name="span_once")]},
         ),
+        migrations.RunSQL(DROP_DELETED),
         migrations.RunPython(move_spans),
-        migrations.RunSQL(PLACE_TRACES),
+        migrations.RunSQL([PLACE_TRACES, RENAME_TASK]),
         migrations.RemoveField("trace", "old_spans"),
         migrations.RemoveField("trace", "old_summary"),
         migrations.RemoveField("trace", "texts"),
