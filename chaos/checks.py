@@ -3,6 +3,8 @@
 import math
 from collections import Counter
 
+import httpx
+
 from chaos import judge as judging
 from chaos.traffic import DATASETS, EVALUATORS
 
@@ -21,6 +23,11 @@ LATEST = """
 SELECT d.name, e.name, v.cells->>'output', x.status, x.passed, x.reason FROM autopop_evaluationresult x
 JOIN autopop_rowversion v ON v.id = x.row_version_id JOIN autopop_dataset d ON d.id = v.dataset_id
 JOIN autopop_evaluator e ON e.id = x.evaluator_id WHERE x.is_latest
+"""
+# Every version that a row ever had, since a later one would hide that it was made too soon.
+VERSIONS = """
+SELECT v.cells->>'output', count(x.id) FROM autopop_rowversion v
+LEFT JOIN autopop_evaluationresult x ON x.row_version_id = v.id GROUP BY v.id
 """
 # Each finds the records that break a promise.
 MUST_BE_EMPTY = {
@@ -54,10 +61,15 @@ def wrong_in_database(product, traffic):
         FROM autopop_message m JOIN autopop_session s ON s.id = m.session_id"""
     )
     results = [(dataset, evaluator, output) for dataset, _, _, output in rows for evaluator in EVALUATORS]
+    answers = sent_answers(traffic)
+    too_soon = [(output, scores) for output, scores in product.sql(VERSIONS) if output not in answers]
     found = {
         **_compare("messages", stored, sent_messages(traffic)),
         **_compare("rows", product.sql(ROWS), rows),
         **_compare("results", [each[:3] for each in latest], results),
+        "Rows made from unfinished turns": [output for output, _ in too_soon],
+        "Scores of unfinished turns": [output for output, scores in too_soon if scores],
+        "Traces with spans or texts missing": list(_incomplete_traces(product, traffic)),
         "Wrong verdicts": [each for each in latest if not _is_right(*each[2:])],
         **{name: product.sql(query) for name, query in MUST_BE_EMPTY.items()},
         "Summaries that differ from a recount": list(_wrong_summaries(product, latest)),
@@ -67,8 +79,14 @@ def wrong_in_database(product, traffic):
 
 def sent_messages(traffic):
     for name, conversation in traffic.conversations.items():
-        yield from ((name, position, text) for position, text in enumerate(conversation.texts))
+        texts = conversation.transcript or conversation.texts
+        yield from ((name, position, text) for position, text in enumerate(texts))
         yield from ((name, None, text) for text in conversation.replaced)
+
+
+def sent_answers(traffic):
+    chats = traffic.conversations.values()
+    return {*traffic.rows.values(), *(text for each in chats for text in each.texts[1::2] + each.replaced)}
 
 
 def wanted_rows(traffic):
@@ -108,6 +126,24 @@ def repeated_calls(judge, faults):
 def _compare(name, found, wanted):
     found, wanted = Counter(found), Counter(wanted)
     return {f"Missing {name}": list(wanted - found), f"Unwanted or doubled {name}": list(found - wanted)}
+
+
+def _incomplete_traces(product, traffic):
+    """Reading a trace's steps needs every text that its spans refer to."""
+    for trace_id, calls in traffic.traces.items():
+        try:
+            steps = product.get(f"/sources/traced/steps?trace_id={trace_id}")["steps"]
+        except httpx.HTTPError as error:
+            yield trace_id, str(error).partition("\n")[0]
+            continue
+        texts = {"model": [], "tool": []}
+        for step in steps:
+            texts[step["kind"]].append(
+                [message.get("content") for message in step["inputs"] + step["outputs"]]
+            )
+        results = [each[-1] for each in texts["tool"]]
+        if texts["model"] != calls or results != [call[-2] for call in calls[1:]]:
+            yield trace_id, "Its steps differ from its spans."
 
 
 def _is_right(output, status, passed, reason):

@@ -32,7 +32,7 @@ DUPLICATE = """
 INSERT INTO autopop_wakeup (task, cluster, target, due_at)
 SELECT 'autopop.tasks.' || task, cluster, id, now() FROM (
     SELECT 'run_rule', 'quick', id FROM autopop_datasetautopopulationrule
-    UNION SELECT unnest(ARRAY['wake_rules', 'settle_traces']), 'quick', id FROM autopop_source
+    UNION SELECT unnest(ARRAY['wake_rules', 'derive_traces']), 'quick', id FROM autopop_source
     UNION SELECT 'start_due_runs', 'quick', id FROM autopop_dataset
     UNION SELECT 'run_backfill', 'quick', id FROM autopop_backfill WHERE status = 'running'
     UNION SELECT 'run_job', 'quick', id FROM autopop_runjob WHERE lane = 'quick'

@@ -7,10 +7,14 @@ import threading
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import httpx
 
+from chaos import agents
+
 PAUSE_SECONDS = 0.5
+SLOW_TOOL_SECONDS = 4  # long enough for a worker to derive the open trace
 DATASETS = {"turns": "message", "chats": "session", "cases": "message"}
 EVALUATORS = ("quick", "judge")
 
@@ -40,6 +44,14 @@ class Conversation:
     texts: list = field(default_factory=list)  # questions and answers in turn
     replaced: list = field(default_factory=list)
     is_wanted: bool = False
+    transcript: list | None = None  # every message's text, if it has more than questions and answers
+
+
+class Request(NamedTuple):
+    path: str
+    body: dict
+    is_mid_turn: bool = False  # it is sent even if the traffic is stopping
+    delay: float = 0
 
 
 def chat(texts):
@@ -53,12 +65,14 @@ class Traffic:
         self.product, self.pause = product, pause
         self.conversations = defaultdict(Conversation)
         self.rows = {}
+        self.traces = {}  # by id, the texts of each model call in an agent's trace
         self.answers = Counter()
         self.problems = []
         self._is_stopping, self._is_abandoned = threading.Event(), False
+        clients = [self._transcripts, self._appends, self._spans, self._keyed_rows, self._agent, self._agent]
         self._threads = [
             threading.Thread(target=self._drive, args=[client(random.Random(f"{seed}/{n}"))], daemon=True)
-            for n, client in enumerate([self._transcripts, self._appends, self._spans, self._keyed_rows])
+            for n, client in enumerate(clients)
         ]
 
     def __enter__(self):
@@ -75,8 +89,8 @@ class Traffic:
         self._is_abandoned = True
 
     def _drive(self, requests):
-        for path, body in requests:
-            if self._is_stopping.wait(self.pause):
+        for path, body, is_mid_turn, delay in itertools.starmap(Request, requests):
+            if self._is_stopping.wait(self.pause + delay) and not is_mid_turn:
                 return
             while not self._send(path, body):
                 if self._is_abandoned:
@@ -140,6 +154,22 @@ class Traffic:
                 yield "/v1/traces", _export(dice, name, texts)
                 self.conversations[name] = Conversation(texts, is_wanted=True)
 
+    def _agent(self, dice):
+        client = dice.randbytes(4).hex()
+        for number in itertools.count():
+            name, texts = f"agent-{client}-{number}", []
+            history = [agents.Message("system", agents.PROMPT)]
+            for turn in range(dice.randint(2, 12)):
+                exchange = [text + agents.FILLER for text in _exchange(dice, name, turn)]
+                messages = agents.turn(f"{name}/{turn}", *exchange, rounds=dice.choice([1, 2, 2, 3, 4, 11]))
+                is_named = dice.random() < 0.6
+                spans = list(agents.spans(dice, name, history, messages, names_every_span=is_named))
+                yield from _in_batches(dice, spans, is_named=is_named)
+                self.traces[spans[0]["traceId"]] = agents.model_texts(history, messages)
+                texts, history = texts + exchange, history + messages
+                transcript = [message.content for message in history]
+                self.conversations[name] = Conversation(texts, is_wanted=True, transcript=transcript)
+
     def _keyed_rows(self, dice):
         for number in itertools.count():
             key = f"case-{number}"
@@ -156,6 +186,19 @@ def _answer(dice, label):
 
 def _exchange(dice, name, turn):
     return [f"Made-up question {name}/{turn}?", _answer(dice, f"{name}/{turn}")]
+
+
+def _in_batches(dice, spans, *, is_named):
+    """A few spans a request. Sometimes a tool is slow, and the turn stands unfinished for a while."""
+    # An answer that waited alone for its session id would rightly get a row in a session of its own.
+    last = len(spans) - (1 if is_named else 2)
+    starts = [0]
+    while starts[-1] < last:
+        starts.append(min(starts[-1] + dice.randint(1, 5), last))
+    slow = dice.randrange(1, len(starts)) if dice.random() < 0.3 else None
+    for index, (start, end) in enumerate(itertools.pairwise([*starts, len(spans)])):
+        delay = SLOW_TOOL_SECONDS if index == slow else 0
+        yield Request("/v1/traces", _envelope(spans[start:end]), is_mid_turn=index > 0, delay=delay)
 
 
 def _update(name, **fields):
@@ -178,4 +221,8 @@ def _export(dice, name, texts):
         "endTimeUnixNano": str(time.time_ns()),
         "attributes": [{"key": key, "value": {"stringValue": text}} for key, text in attributes.items()],
     }
-    return {"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}
+    return _envelope([span])
+
+
+def _envelope(spans):
+    return {"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}
