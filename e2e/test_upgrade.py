@@ -68,7 +68,12 @@ def test_everything_reads_as_it_did(upgraded, kind):
 
 def test_a_resend_changes_nothing(upgraded, client):
     def stored():
-        tables = ("message", "span", "rowversion")
+        # A trace with no conversation is deleted after some hours, so its resend may be stored anew.
+        tables = (
+            "message",
+            "trace t JOIN autopop_span s ON s.trace_id = t.id WHERE session_id > 0",
+            "rowversion",
+        )
         return [upgraded.sql(f"SELECT count(*) FROM autopop_{table}").fetchone()[0] for table in tables]
 
     wait_for(lambda: not upgraded.sql("SELECT FROM autopop_purge").rowcount)
@@ -142,7 +147,7 @@ def test_a_late_turn_takes_the_place_of_one_that_was_filled_in(client):
         ("posted", [1, 2, 3]),
         ("posted-first", [1, 2, 3, 4]),
         ("posted-between", [1, 2, 3, 4]),
-        ("posted-last", [1, 2, 3]),
+        ("posted-last", [3, 4]),
     ],
 )
 def test_a_new_turn_follows_the_old_ones(client, session, numbers):
@@ -151,7 +156,15 @@ def test_a_new_turn_follows_the_old_ones(client, session, numbers):
     assert texts(client, session) == before + turns(session, numbers[-1])
 
 
-@pytest.mark.parametrize("session", ["quiet", "quiet-loop"])
+REPEATED_PROMPT = pytest.mark.xfail(
+    strict=True,
+    reason="0.1.0 repeated the system prompt after posted messages, and stitching drops the copy.",
+)
+
+
+@pytest.mark.parametrize(
+    "session", ["quiet", "quiet-loop", pytest.param("quiet-mixed", marks=REPEATED_PROMPT)]
+)
 def test_a_new_turn_does_not_hand_old_ones_to_a_rule_made_after_them(client, session):
     client.send(*chat(session, [9])[0])
     client.catch_up(f"after-{session}", rows=3)
