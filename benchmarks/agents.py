@@ -6,15 +6,41 @@ An agent's transcript is `2 * rounds + 3` messages.
 
 import json
 import random
+import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from benchmarks.spans import EPOCH_NS, WORDS, post_batches
 
-AGENTS = 20
+AGENTS, REPEATS = 20, 3
+ROUNDS = (15, 100)
+
+
+def title(rounds: int) -> str:
+    return f"Agents' spans stored, {AGENTS} agents of {rounds} rounds"
+
+
+def warm_up(url: str, headers: Mapping[str, str]) -> int:
+    """Reaches each of a server's processes and threads. Gives the number of spans that it sent."""
+    post_agents(url, [make_agent(-1 - seed, 8) for seed in range(AGENTS)], headers)
+    return AGENTS * span_count(8)
+
+
+def rate(
+    url: str, headers: Mapping[str, str], rounds: int, *, wait: Callable[[], None] = lambda: None
+) -> float:
+    """The median of a few runs, in spans a second. `wait` is for a server that answers before it stores."""
+    rates = []
+    for run in range(REPEATS):
+        sent = [make_agent(1000 * rounds + AGENTS * run + seed, rounds) for seed in range(AGENTS)]
+        started = time.perf_counter()
+        post_agents(url, sent, headers)
+        wait()
+        rates.append(AGENTS * span_count(rounds) / (time.perf_counter() - started))
+    return statistics.median(rates)
 
 
 def span_count(rounds: int) -> int:

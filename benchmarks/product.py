@@ -42,6 +42,9 @@ class Product:
             base_url=f"{self.url}/t/{TEAM}", cookies={"sessionid": cookie}, timeout=600, trust_env=False
         )
 
+    def otlp_headers(self, source: str) -> dict[str, str]:
+        return self.headers | {"X-Autopop-Source": source}
+
     def get(self, path: str, **query: Any) -> Any:
         return self.api.get(path, params=query or None).raise_for_status().json()
 

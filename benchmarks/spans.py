@@ -8,6 +8,7 @@ import urllib.request
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import lru_cache
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceRequest,
@@ -45,6 +46,7 @@ def _message(role: str, text: str) -> dict[str, object]:
     return {"role": role, "parts": [{"type": "text", "content": text}]}
 
 
+@lru_cache(maxsize=1024)
 def turn_text(index: int, seed: int) -> tuple[str, str]:
     """The prompt and reply of span `index`."""
     rng = random.Random(f"text/{seed}/{index}")
@@ -57,13 +59,13 @@ def _attribute(key: str, value: str | int) -> KeyValue:
     return KeyValue(key=key, value=AnyValue(string_value=value))
 
 
-def make_span(index: int, seed: int, history: bool) -> Span:
+def make_span(index: int, seed: int, history: bool, turns: int = TURNS) -> Span:
     rng = random.Random(f"{seed}/{index}")
-    conversation = index // TURNS
+    conversation = index // turns
     model = MODELS[conversation % len(MODELS)]
     prompt, reply = turn_text(index, seed)
     inputs = []
-    for earlier in range(conversation * TURNS, index) if history else ():
+    for earlier in range(conversation * turns, index) if history else ():
         asked, answered = turn_text(earlier, seed)
         inputs += [_message("user", asked), _message("assistant", answered)]
     inputs.append(_message("user", prompt))
@@ -91,15 +93,15 @@ def make_span(index: int, seed: int, history: bool) -> Span:
     )
 
 
-def make_batches(count: int, seed: int = 0, history: bool = False) -> list[bytes]:
+def make_batches(count: int, seed: int = 0, history: bool = False, size: int = BATCH_SIZE) -> list[bytes]:
     """Serialise `count` spans as export requests. The same seed gives the same bytes."""
     batches = []
-    for first in range(0, count, BATCH_SIZE):
+    for first in range(0, count, size):
         request = ExportTraceServiceRequest()
         resource_spans = request.resource_spans.add()
         resource_spans.resource.attributes.append(_attribute("service.name", "otlp-load"))
         resource_spans.scope_spans.add().spans.extend(
-            make_span(index, seed, history) for index in range(first, min(first + BATCH_SIZE, count))
+            make_span(index, seed, history) for index in range(first, min(first + size, count))
         )
         batches.append(request.SerializeToString())
     return batches

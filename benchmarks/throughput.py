@@ -1,10 +1,11 @@
 """How fast traffic is stored, made into rows and scored."""
 
+import statistics
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import spans, texts
+from benchmarks import agents, spans, texts
 from benchmarks.figures import Figure, seconds
 from benchmarks.product import Product, add_checks, bodies, running
 from tests import fake_provider
@@ -13,7 +14,7 @@ SPANS, ROWS, SESSIONS = 20_480, 10_000, 10_000
 JUDGE_ROWS, JUDGE_AT_ONCE, JUDGE_SECONDS = 2400, 32, 0.2
 PYTHON = "def evaluate(output):\n    return 'refund' in output\n"
 OTLP, APPEND, PYTHON_SCORES = (
-    "OTLP spans stored",
+    "One-span traces stored",
     "Rows appended over REST",
     "Python evaluator, scores stored",
 )
@@ -36,18 +37,32 @@ with connection.cursor() as cursor:
 
 def measure(folder: Path) -> Iterator[Figure]:
     with running(folder) as product:
-        for part in (_otlp, _rules, _real_text, _rows_and_scores):
+        for part in (_agents, _otlp, _rules, _real_text, _rows_and_scores):
             yield from part(product)
 
 
+def _agents(product: Product) -> Iterator[Figure]:
+    url = f"{product.url}/v1/traces"
+    agents.warm_up(url, product.otlp_headers("warm-up"))
+    for rounds in agents.ROUNDS:
+        rate = agents.rate(url, product.otlp_headers(source := f"agents-{rounds}"), rounds)
+        messages = agents.REPEATS * agents.AGENTS * agents.message_count(rounds)
+        assert product.get(f"/sources/{source}")["message_count"] == messages
+        yield Figure(agents.title(rounds), rate, "a second")
+
+
 def _otlp(product: Product) -> Iterator[Figure]:
-    for name, history in ((OTLP, False), (f"{OTLP}, each resending its history", True)):
-        source = f"otlp-{int(history)}"
-        batches = spans.make_batches(SPANS, history=history)
-        headers = product.headers | {"X-Autopop-Source": source}
-        taken = spans.post_batches(f"{product.url}/v1/traces", batches, headers).seconds
-        assert product.get(f"/sources/{source}")["message_count"] == 2 * SPANS
-        yield Figure(name, SPANS / taken, "a second", at_least=None if history else 6400)
+    def rate(source: str, batches: list[bytes], count: int) -> float:
+        taken = spans.post_batches(f"{product.url}/v1/traces", batches, product.otlp_headers(source)).seconds
+        assert product.get(f"/sources/{source}")["message_count"] == 2 * count
+        return count / taken
+
+    batches = spans.make_batches(SPANS)
+    rates = [rate(f"otlp-{run}", batches, SPANS) for run in range(agents.REPEATS)]
+    yield Figure(OTLP, statistics.median(rates), "a second", at_least=6400)
+    resending = rate("history", spans.make_batches(SPANS, history=True), SPANS)
+    yield Figure(f"{OTLP}, each resending its history", resending, "a second")
+    yield Figure(f"{OTLP}, one a request", rate("single", spans.make_batches(1000, size=1), 1000), "a second")
     copy_seconds = float(product.installation.python(_COPY.format(count=SPANS)))
     yield Figure("The limit: a bare COPY of the same text, spans", SPANS / copy_seconds, "a second")
 

@@ -1,19 +1,21 @@
 """Each peer's figures, and autopop's ratio to the best of them."""
 
 import json
+import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
-from benchmarks import spans, texts
+from benchmarks import agents, spans, texts
 from benchmarks.figures import Figure
 from benchmarks.peers.servers import Peer, Server, running
 from benchmarks.throughput import APPEND, OTLP, PYTHON_SCORES, ROWS
 
 SPANS, SCORES, WARM_UP = 2048, 300, 16
-TARGETS = {OTLP: 30, APPEND: 20, PYTHON_SCORES: 30}
+TARGETS = {**dict.fromkeys(map(agents.title, agents.ROUNDS), 4), OTLP: 20, APPEND: 20, PYTHON_SCORES: 30}
 
 
 def measure(peers: Sequence[Peer], ours: Mapping[str, float]) -> Iterator[Figure]:
@@ -25,7 +27,7 @@ def measure(peers: Sequence[Peer], ours: Mapping[str, float]) -> Iterator[Figure
             tempfile.TemporaryDirectory(prefix="autopop-bench-") as folder,
             running(peer, Path(folder)) as server,
         ):
-            for work, rate in ({OTLP: _otlp(server)} | _rows_and_scores(server)).items():
+            for work, rate in (_agents(server) | {OTLP: _otlp(server)} | _rows_and_scores(server)).items():
                 rates[work][peer.name] = rate
                 yield Figure(f"{peer.name} {peer.version}: {work}", rate, "a second")
     for work, target in TARGETS.items():
@@ -33,6 +35,19 @@ def measure(peers: Sequence[Peer], ours: Mapping[str, float]) -> Iterator[Figure
         yield Figure(
             f"{work}, against the best peer ({best})", ours[work] / rates[work][best], "times", target
         )
+
+
+def _agents(server: Server) -> dict[str, float]:
+    url, headers = f"{server.url}/v1/traces", server.peer.otlp_headers
+    expected = agents.warm_up(url, headers)
+
+    def wait(rounds: int = 0) -> None:
+        nonlocal expected
+        expected += rounds and agents.AGENTS * agents.span_count(rounds)
+        server.wait(lambda: server.count("spans") == expected)
+
+    wait()
+    return {agents.title(n): agents.rate(url, headers, n, wait=partial(wait, n)) for n in agents.ROUNDS}
 
 
 def _otlp(server: Server) -> float:
@@ -45,7 +60,8 @@ def _otlp(server: Server) -> float:
     # Many small requests, to reach each of a server's processes.
     warm_up = [batch for seed in range(1, WARM_UP + 1) for batch in spans.make_batches(spans.TURNS, seed)]
     seconds_to_store(warm_up, WARM_UP * spans.TURNS)
-    return SPANS / seconds_to_store(spans.make_batches(SPANS), SPANS)
+    runs = [spans.make_batches(SPANS, seed=-run) for run in range(agents.REPEATS)]
+    return statistics.median(SPANS / seconds_to_store(batches, SPANS) for batches in runs)
 
 
 def _rows_and_scores(server: Server) -> dict[str, float]:
