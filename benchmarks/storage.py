@@ -12,6 +12,9 @@ from benchmarks.figures import Figure
 from benchmarks.product import Product, running
 
 ROUNDS, TURNS, REPEATS = 100, 500, 3
+_MESSAGE_ROWS = (
+    "SELECT count(*) FROM autopop_message JOIN autopop_source s ON s.id = source_id WHERE s.name = 'agents'"
+)
 _ASK = """
 from django.db import connection
 with connection.cursor() as cursor:
@@ -35,10 +38,7 @@ def _agents(product: Product) -> Iterator[Figure]:
     growth = _database_size(product) - before
     messages = agents.AGENTS * agents.message_count(ROUNDS)
     assert product.get("/sources/agents")["message_count"] == messages
-    rows = _ask(
-        product,
-        "SELECT count(*) FROM autopop_message m, autopop_source s WHERE s.id = source_id AND s.name = 'agents'",
-    )
+    rows = _ask(product, _MESSAGE_ROWS)
     yield Figure(
         f"Message rows written for each, agents of {ROUNDS} rounds", rows / messages, "", at_most=1.1
     )
@@ -77,7 +77,7 @@ def _long_session(product: Product) -> Iterator[Figure]:
 
 
 def _with_root_apart(span: Span) -> list[bytes]:
-    """The span as the child of a root that alone names the session, and that comes in a request of its own."""
+    """The span as the child of a root that alone names the session, and comes in a request of its own."""
     root = Span(trace_id=span.trace_id, span_id=span.span_id[::-1], name="turn")
     root.start_time_unix_nano, root.end_time_unix_nano = span.start_time_unix_nano, span.end_time_unix_nano
     [session] = [each for each in span.attributes if each.key == "gen_ai.conversation.id"]

@@ -7,12 +7,14 @@ import socket
 import struct
 import sys
 import time
+from collections import deque
 from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
 
 from django.conf import settings
 from waitress.server import TcpWSGIServer
+from waitress.task import ThreadedTaskDispatcher
 
 from autopop import limits
 
@@ -34,6 +36,21 @@ class Load:
         return self._LAYOUT.unpack(self._memory)
 
 
+class Threads(ThreadedTaskDispatcher):
+    """Gives a request to the thread that worked last, whose database connection is open and warm.
+
+    waitress would take each thread in turn, and so use all their connections even for a single client.
+    """
+
+    class _Stack(deque[Any]):
+        append = deque.appendleft
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.queue_cv._waiters = self._Stack()  # type: ignore[attr-defined]
+        self.set_thread_count(count)
+
+
 class Server(TcpWSGIServer):
     """Leaves a new connection to the least loaded process. Unaided, a busy one is as likely to get it."""
 
@@ -44,7 +61,7 @@ class Server(TcpWSGIServer):
             _sock=listener,
             bind_socket=False,
             sockinfo=(listener.family, listener.type, listener.proto, listener.getsockname()),
-            threads=settings.WEB_THREADS,
+            dispatcher=Threads(settings.WEB_THREADS),
             # Behind an HTTPS proxy every request counts as secure, so no header has to be trusted.
             url_scheme=urlsplit(settings.BASE_URL).scheme,
             # Above every limit of ours, which answer with a clearer error.
