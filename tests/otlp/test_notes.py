@@ -8,7 +8,7 @@ from django.contrib.auth.models import User
 from django.utils.html import strip_tags
 
 from autopop import limits
-from autopop.models import Membership, Message, Session, SourceNote
+from autopop.models import Membership, Message, Session, SourceNote, Span
 from autopop.traffic.otlp.conventions import problems
 from tests.otlp.conftest import chat_span, logs, span, traces
 from tests.otlp.senders import (
@@ -271,3 +271,13 @@ def test_a_late_answer_takes_the_problem_away(post, page):
     assert causes(page()) == [problems.ENDS_AT_TOOL_CALL]
     post(traces(span(SECOND_CALL, id=3, parent=1, start=2)))
     assert causes(page()) == []
+
+
+def test_logs_of_other_services_take_up_no_source(post, team):
+    post(logs({"body": {"stringValue": "Started."}}, service="database"))
+    assert not team.sources.exists()
+
+
+def test_an_answered_span_keeps_no_attribute_names(post):
+    post(traces(chat_span()))
+    assert b"gen_ai.operation.name" not in Span.objects.get().data

@@ -87,7 +87,7 @@ def _may_be_at_fault(span: ParsedSpan) -> bool:
         return True
     if span.parent_id and span.conventions:
         return False  # an agent's inner steps are many, and the root is sampled in their place
-    return not (span.outputs and is_answer(span.outputs[-1]))
+    return not (span.outputs and span.outputs[-1].content and not span.outputs[-1].tool_calls)
 
 
 def _suspicion(span: ParsedSpan) -> tuple[bool, bool, bool, int]:

@@ -38,7 +38,8 @@ def receive(*, team: Team, batch: Batch, signal: Signal, source_name: str = "") 
         # Nearly every request is for one source, so invalid spans are not traced back to their own.
         for problem in set(invalid):
             note(team, name, problem)
-        if not traces and not invalid:
+        # A collector may forward the logs of many services, which must not each take up a source.
+        if not traces and not invalid and (source_name or sources.find_id(team, name)):
             note(team, name, problems.ONLY_LOGS if signal == "logs" else problems.NO_SPANS)
     return rejected
 
