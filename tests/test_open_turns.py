@@ -4,6 +4,7 @@ import pytest
 
 from autopop import limits
 from autopop.models import EvaluationResult, Row
+from autopop.rules import backfill
 from autopop.rules.explain import Place, explain
 from tests.chats import cells
 from tests.spans import call, post, trace, transcript
@@ -84,3 +85,35 @@ def test_the_rule_says_what_it_waits_for(source, make_rule, drain, mode):
     [explanation] = explain(rule, source.sessions.get())
     assert explanation.whereabouts.place == Place.WAITING
     assert "still at work" in explanation.whereabouts.reason
+
+
+@MODES
+def test_messages_that_come_over_rest_close_it(source, make_rule, send, drain, mode):
+    rule = make_rule(mode)
+    post(source, agent()[1:2])
+    drain(after=5)
+    send("s", [{"role": "assistant", "content": "A person here."}], append=True)
+    drain()
+    assert cells(rule.dataset) == ["A person here."]
+
+
+def test_a_trace_that_cannot_be_derived_does_not_hold_up_its_session(source, make_rule, drain, monkeypatch):
+    rule = make_rule("session")
+    _, calling, tool, _ = agent()
+    post(source, [calling])
+    drain(after=5)
+    monkeypatch.setattr(limits, "MAX_SESSION_MESSAGES", 2)
+    post(source, [tool])
+    drain(after=5)
+    assert cells(rule.dataset) == [""]
+
+
+def test_a_pick_waits_for_it(source, dataset, drain):
+    root, calling, *rest = agent()
+    post(source, [calling])
+    drain(after=5)
+    backfill.pick(dataset=dataset, source=source, session_ids=[source.sessions.get().pk])
+    drain()
+    post(source, [*rest, root])
+    drain(after=5)
+    assert cells(dataset) == ["Sorry, lost."]

@@ -1,5 +1,7 @@
 """What spans cost follows what is new in them, and their texts are stored once and deleted with them."""
 
+from functools import partial
+
 import pytest
 from django.apps import apps
 from django.db import connection
@@ -8,7 +10,7 @@ from hypothesis import strategies as st
 
 from autopop import filters, limits
 from autopop.models import Message, Source, Span, Text, Trace
-from autopop.tasks import sweep
+from autopop.tasks import derive_traces, sweep
 from autopop.traffic.otlp.steps import steps_of
 from autopop.traffic.sources import save_source
 from autopop.upkeep import erasure, retention
@@ -119,21 +121,31 @@ def test_a_late_span_brings_details_up_to_date_and_retires_nothing(source):
     assert list(Message.objects.order_by("pk").values_list("tokens", flat=True)) == [None, 15, None, None]
 
 
-@pytest.mark.parametrize("window", [0, 3])
-def test_a_turn_reads_as_much_late_in_a_session_as_early(source, window):
+HISTORIES = {
+    "none": lambda history, number: [],
+    "a window": lambda history, number: history[-6:],
+    "cleared once": lambda history, number: history[-6:] if number != 3 else [],
+    "with tidied answers": lambda history, number: [text.removesuffix(" [1]") for text in history[-6:]],
+}
+
+
+@pytest.mark.parametrize("resent", HISTORIES.values(), ids=HISTORIES)
+def test_a_turn_reads_as_much_late_in_a_session_as_early(source, resent):
     history, costs = [], []
     for number in range(30):
-        spans = call([*(history[-2 * window :] if window else []), f"u:{number}"], f"a:{number}")
-        costs.append(rows_read(lambda: post(source, spans)))  # noqa: B023
-        history += [f"u:{number}", f"a:{number}"]
-    assert max(costs[20:]) < max(costs[:10]) + 5  # a few more or fewer texts are looked up
+        spans = call([*resent(history, number), f"u:{number}"], f"a:{number} [1]")
+        costs.append(rows_read(partial(post, source, spans)))
+        history += [f"u:{number}", f"a:{number} [1]"]
+    assert transcript(source) == history
+    assert max(costs[20:]) < max(costs[:10]) + 5  # A few more or fewer texts may be looked up.
 
 
 def test_a_lone_turn_over_rest_reads_as_much_late_in_a_session_as_early(send):
     def cost(number):
-        turn = [{"role": "user", "content": f"q{number}"}, {"role": "assistant", "content": f"a{number}"}]
+        turn = [{"role": "user", "content": "Go on."}, {"role": "assistant", "content": f"a{number}"}]
         return rows_read(lambda: send("s", turn))
 
+    send("s", [{"role": "user", "content": "Tell a story."}, {"role": "assistant", "content": "Once."}])
     costs = list(map(cost, range(30)))
     assert costs[29] == costs[9]
 
@@ -270,3 +282,47 @@ def test_spans_that_never_make_a_conversation_take_their_texts_with_them(source,
     drain(after=limits.TRACE_WAIT_SECONDS + 24 * 3600)
     sweep()
     assert copies("secret") == 0
+
+
+def test_a_trace_that_moves_does_not_lean_on_another_traces_text(source):
+    outer, inner = trace(
+        (None, "agent", ["u:1"], ["a:1"]), (0, "model", [long("u:Docs")], ["a:1"], {"session_id": "x"})
+    )
+    other_root, other_child = trace(
+        (None, "other", [], []), (0, "model", [long("u:Docs")], ["a:2"]), session="other"
+    )
+    for request in ([inner], [other_child], [outer, other_root]):
+        post(source, request)
+    erasure.erase_session(source, "other")
+    assert steps_of(source.traces.all())[-1].inputs[0].content == long("Docs")
+
+
+def test_a_root_that_names_an_erased_session_is_not_kept(source):
+    root, child = trace(
+        (None, "agent", [long("u:secret")], []), (0, "model", ["u:1"], ["a:1"], {"session_id": "x"})
+    )
+    erasure.erase_session(source, "s")
+    post(source, [child])
+    post(source, [root])
+    assert copies("secret") == 0
+
+
+def test_documents_and_arguments_past_the_limit_are_cut_and_the_answer_is_kept(source, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_TEXT_BYTES", 1000)
+    spans = trace(
+        (None, "agent", ["u:1"], ["a:1"]),
+        (0, "retriever", [], [], {"documents": ["x" * 400] * 5}),
+        (0, "tool", ["c:save"], ["t:ok"]),
+    )
+    spans[2][1].inputs[0].tool_calls[0]["function"]["arguments"] = "y" * 2000
+    assert post(source, spans) == {}
+    assert (transcript(source), len(source.messages.last().context)) == (["u:1", "c:save", "t:ok", "a:1"], 2)
+
+
+def test_a_deleted_sources_open_traces_trouble_no_worker(source):
+    post(source, agent(2)[:1])
+    source_id = source.pk
+    Trace.objects.update(due_at="2020-01-01T00:00Z")
+    delete_source(source)
+    derive_traces(source_id)
+    assert not Message.objects.exists()

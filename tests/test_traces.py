@@ -197,6 +197,16 @@ def test_the_same_turn_again_and_again_is_ordered_by_the_length_of_its_history(s
     assert [each.model for each in source.sessions.get().transcript()[1::2]] == ["m0", "m1", "m2", "m3", "m4"]
 
 
+def test_repeated_answers_do_not_hide_a_missing_turn(source):
+    history, traces = [], []
+    for number, seconds in enumerate([0, 1000, -450, 0, 1000, 0, 0]):
+        traces.append(skewed(call([*history[-2:], f"u:q{number}"], "a:ok"), seconds))
+        history += [f"u:q{number}", "a:ok"]
+    for number in (3, 2, 5, 6, 0, 4, 1):
+        post(source, traces[number])
+    assert transcript(source) == history
+
+
 def test_a_tool_loop_over_two_servers_keeps_its_answer(source):
     post(source, skewed(call(["u:1"], "c:find"), 450) + call(["u:1", "c:find", "t:ok"], "a:1"))
     assert transcript(source) == ["u:1", "c:find", "t:ok", "a:1"]

@@ -41,6 +41,10 @@ CASES = {
         ["u1 a1", "u2 a2", "u3 a3", "u1 a4"],
         "u1 a1 u2 a2 u3 a3 u1 a4",
     ),
+    "the first question again, among several new turns": (
+        ["u1 a1 u2 a2", "u3 a3 u4 a4", "u1 a5", "u1 a6 u7 a7"],
+        "u1 a1 u2 a2 u3 a3 u4 a4 u1 a5 u1 a6 u7 a7",
+    ),
     "a question and then its answer, from such a client": (
         ["u1", "u1 a1", "u2", "u2 a2", "u1", "u1 a3"],
         "u1 a1 u2 a2 u1 a3",
@@ -130,13 +134,20 @@ def stamped(text, name, number):
 
 @pytest.mark.parametrize("name", ["id", "created_at"])
 @pytest.mark.parametrize(
-    "turns", [["u1 a1", "u1 a1"], ["u1 a1", "u2 a2", "u1 a1"], ["u1 a1", "u2 a2", "u2 a2"]]
+    "turns",
+    [["u1 a1", "u1 a2"], ["u1 a1", "u1 a1"], ["u1 a1", "u2 a2", "u1 a1"], ["u1 a1", "u2 a2", "u2 a2"]],
 )
 def test_an_identical_turn_is_new_if_its_ids_or_times_differ(source, send, name, turns):
     for _ in range(2):
         for number, text in enumerate(turns, 1):
             send("s", stamped(text, name, number))
     assert standing(source) == " ".join(turns)
+
+
+def test_a_retry_may_add_the_times_that_it_lacked(source, send):
+    send("s", messages("u1 a1"), started_at="2026-04-01T12:00:00Z")
+    send("s", stamped("u1 a1", "created_at", 1))
+    assert standing(source) == "u1 a1"
 
 
 def test_a_client_that_resends_history_may_stamp_it_anew(source, send):

@@ -77,6 +77,12 @@ class Session(models.Model):
         blank=True,
         help_text="Whether its client posts earlier turns again. Null until that shows.",
     )
+    awaited_turns = ArrayField(
+        models.BigIntegerField(),
+        db_default=[],
+        blank=True,
+        help_text="Digests of turns that its traces' histories name, and whose own traces have not come.",
+    )
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["external_id", "source"], name="session_once")]
@@ -168,6 +174,7 @@ class Message(models.Model):
     tools = ArrayField(models.TextField(), db_default=[], blank=True, help_text="The names in tool_calls.")
     name = models.TextField(blank=True)
     created_at = models.DateTimeField(help_text="By the sender's clock.")
+    has_sent_time = models.BooleanField(db_default=False, help_text="If not, `created_at` is a default.")
     received_at = models.DateTimeField()
     model = models.TextField(blank=True)
     tokens = models.BigIntegerField(null=True, blank=True, help_text="Input and output together.")

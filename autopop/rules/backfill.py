@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from django.contrib.auth.models import User
@@ -20,11 +20,12 @@ from autopop.models.base import as_tuple
 from autopop.rules import attempts, cursor, history, omissions, selection
 from autopop.rules.manage import note_change_of_mind
 from autopop.rules.take import take
-from autopop.rules.units import units_of
+from autopop.rules.units import units_of, with_open_turns
 from autopop.teams import flags
 
 logger = logging.getLogger(__name__)
 
+OPEN_TURN_RETRY = timedelta(seconds=5)
 COUNT_SECONDS = 2.0
 MAX_STOPS = 9  # as many as disable a rule
 
@@ -154,13 +155,13 @@ def _take_batch(backfill: Backfill, rule: Rule | None) -> datetime | None:
         waiting = Session.objects.filter(pk__among=backfill.waiting_ids).order_by("messages_changed_at")
         backfill.waiting_ids = list(waiting.values_list("pk", flat=True))
         sessions, has_more = cursor.load_batch(waiting)
-    waits = {}
+    waits = dict.fromkeys(with_open_turns([each["id"] for each in sessions]), now + OPEN_TURN_RETRY)
     if rule:
-        waits = {each["id"]: due for each in sessions if (due := cursor.quiet_at(rule, each)) > now}
-        taken = take(rule, [each for each in sessions if each["id"] not in waits], now=now)
+        waits |= {each["id"]: due for each in sessions if (due := cursor.quiet_at(rule, each)) > now}
+    ready = [each for each in sessions if each["id"] not in waits]
+    taken = take(rule, ready, now=now) if rule else take(*_picked(backfill, ready), now=now)
+    if rule:
         omissions.reopen(rule, row_ids=taken.superseded)
-    else:
-        taken = take(*_picked(backfill, sessions), now=now)
     waits |= dict.fromkeys(taken.moving, now)
     if taken.unfit:
         # The whole batch is read again, so only its new rows count this time.

@@ -1,6 +1,6 @@
 """The things that can each become a row: whole sessions, or their turns."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from uuid import UUID
@@ -54,9 +54,8 @@ def units_of(sessions: Sequence[Record], *, mode: str) -> list[Unit]:
     """
     by_id = {session["id"]: session for session in sessions}
     if mode == Mode.SESSION:
-        open_ends = Message.objects.filter(session_id__among=by_id, is_open=True, retired=False)
-        open_ids = set(open_ends.values_list("session", flat=True))
-        return [_whole_session(session, is_open=session["id"] in open_ids) for session in sessions]
+        open_ids = with_open_turns(by_id)
+        return [_session_unit(session, is_open=session["id"] in open_ids) for session in sessions]
     since = [0 if s["labels_revision"] > s.get("since", 0) else s["since"] for s in by_id.values()]
     with connection.cursor() as cursor:
         cursor.execute(_CHANGED_TURNS, [list(by_id), since])
@@ -71,7 +70,12 @@ def units_of(sessions: Sequence[Record], *, mode: str) -> list[Unit]:
     return units
 
 
-def _whole_session(session: Record, *, is_open: bool) -> Unit:
+def with_open_turns(session_ids: Collection[int]) -> set[int]:
+    open_ends = Message.objects.filter(session_id__among=session_ids, is_open=True, retired=False)
+    return set(open_ends.values_list("session", flat=True))
+
+
+def _session_unit(session: Record, *, is_open: bool) -> Unit:
     row_identity = identity(session) if session["message_count"] and not is_open else None
     return Unit(session, session["messages_revision"], session["started_at"], row_identity, is_open=is_open)
 

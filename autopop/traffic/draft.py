@@ -28,7 +28,7 @@ class Draft:
         self.updated: list[Record] = []
         self.retired_ids: list[int] = []
         self.is_new = session["revision"] == revision
-        self.has_new_digests = False  # which only serve to recognise retries, so they are no change
+        self.has_new_notes = False
         self.stored_count: int = session["message_count"]
 
     @classmethod
@@ -54,6 +54,7 @@ class Draft:
             "gapped": [],
             "receipts": [],
             "resends_history": None,
+            "awaited_turns": [],
         }
         return cls(session, revision=revision, now=now)
 
@@ -63,16 +64,16 @@ class Draft:
 
     @property
     def needs_update(self) -> bool:
-        return not self.is_new and (self.changed or self.has_new_digests)
+        return not self.is_new and (self.changed or self.has_new_notes)
 
     def apply(self, update: SessionUpdate, change: transcript.Change) -> None:
         session = self.session
         starts = [update.started_at, change.new[0]["created_at"] if change.new else None]
         started_at = min(filter(None, [session["started_at"], *starts]), default=self.now)
         if change.gapped is not None:
-            session["gapped"], self.has_new_digests = [*session["gapped"], change.gapped], True
-        if change.resends_history not in (None, session["resends_history"]):
-            session["resends_history"], self.has_new_digests = change.resends_history, True
+            self.remember(gapped=[*session["gapped"], change.gapped])
+        if change.resends_history is not None:
+            self.remember(resends_history=change.resends_history)
         if change.retire_from is not None:
             self._retire(change.retire_from)
         if change.new:
@@ -82,13 +83,19 @@ class Draft:
         if update.ended and not session["ended"] and not change.is_late:
             session.update(ended=True, revision=self.revision)
 
+    def remember(self, **notes: object) -> None:
+        """Set fields that only help to understand later requests. Rules do not see that as a change."""
+        if not notes.items() <= self.session.items():
+            self.session.update(notes)
+            self.has_new_notes = True
+
     def update_details(self, message: Record, wanted: Record) -> None:
         """Bring a stored message up to date. Its words stay as they are."""
         details = {name: wanted[name] for name in DETAILS}
         if not _is_same({name: message[name] for name in DETAILS}, details):
             self.updated.append({"id": message["id"], "revision": self.revision, **details})
             self.session["size"] += wanted["size"] - message["size"]
-            self._messages_changed()
+            self.mark_messages_changed()
 
     def take_labels_of(self, other: "Draft") -> None:
         """Fill gaps from a session that is being merged into this one."""
@@ -108,7 +115,7 @@ class Draft:
                 if "id" in message:
                     self.retired_ids.append(message["id"])
         self.session.update(message_count=position, turn_count=turn_count)
-        self._messages_changed()
+        self.mark_messages_changed()
 
     def _add(self, messages: list[Record], *, default_time: datetime) -> None:
         session = self.session
@@ -133,6 +140,7 @@ class Draft:
                 starts_turn=starts_turn,
                 retired=False,
                 revision=self.revision,
+                has_sent_time=message["created_at"] is not None,
                 created_at=message["created_at"] or default_time,
             )
             position += 1
@@ -143,9 +151,9 @@ class Draft:
         self.messages += messages
         self.new += messages
         session.update(message_count=position, turn_count=turn, ended=False, receipts=[])
-        self._messages_changed()
+        self.mark_messages_changed()
 
-    def _messages_changed(self) -> None:
+    def mark_messages_changed(self) -> None:
         self.session.update(
             revision=self.revision, messages_revision=self.revision, messages_changed_at=self.now
         )
@@ -158,8 +166,7 @@ class Draft:
         receipt = digest_of(jsontext.encode_sorted([update.user, update.metadata, said]))
         if receipt in self.session["receipts"]:
             return True
-        self.session["receipts"] = [*self.session["receipts"][-MAX_RECEIPTS:], receipt]
-        self.has_new_digests = True
+        self.remember(receipts=[*self.session["receipts"][-MAX_RECEIPTS:], receipt])
         return False
 
     def _label(self, update: SessionUpdate, *, started_at: datetime, is_late: bool) -> None:

@@ -17,7 +17,7 @@ _BLANK_RECORD: Record = dict.fromkeys(
         *("source_id", "session_id", "position", "turn", "starts_turn", "retired", "revision", "received_at"),
         *("digest", "size", "external_id", "role", "own_content", "tool_calls", "tool_call_id", "name"),
         *("created_at", "model", "tokens", "input_tokens", "output_tokens", "cost", "latency_ms", "error"),
-        *("tags", "metadata", "context", "trace_id"),
+        *("tags", "metadata", "context", "trace_id", "has_sent_time"),
     ]
 ) | {"tools": [], "is_open": False}
 

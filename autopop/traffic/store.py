@@ -36,13 +36,13 @@ FROM autopop_session WHERE (external_id = ANY(%s::text[]) OR id = ANY(%s::bigint
 """
 _OUTLINE = (
     *("id", "session_id", "position", "turn", "starts_turn", "role", "retired", "digest", "size"),
-    *("external_id", "created_at", "received_at", "tools", "trace_id"),
+    *("external_id", "created_at", "has_sent_time", "tools", "trace_id"),
 )
 # Most messages call no tool, and a null is much quicker to read than an empty array.
 _SELECTED = ", ".join(_OUTLINE).replace("tools", "nullif(tools, '{}')")
 _OUTLINES = f"""
 SELECT message.* FROM unnest(%s::bigint[], %s::int[]) AS wanted (id, turn), (
-    SELECT %s::text[] AS ids, %s::bigint[] AS questions
+    SELECT %s::text[] AS ids, %s::bigint[] AS digests
 ) AS sent, LATERAL (
     SELECT {_SELECTED} FROM autopop_message WHERE session_id = wanted.id AND turn >= wanted.turn
     UNION ALL
@@ -57,9 +57,9 @@ SELECT message.* FROM unnest(%s::bigint[], %s::int[]) AS wanted (id, turn), (
         WHERE session_id = wanted.id AND turn < wanted.turn
             AND external_id <> '' AND external_id = ANY(ids)
         UNION ALL
-        SELECT id FROM autopop_message WHERE questions <> '{{}}' AND session_id = wanted.id AND turn IN (
+        SELECT id FROM autopop_message WHERE digests <> '{{}}' AND session_id = wanted.id AND turn IN (
             SELECT turn FROM autopop_message
-            WHERE session_id = wanted.id AND turn < wanted.turn AND digest = ANY(questions)
+            WHERE session_id = wanted.id AND turn < wanted.turn AND digest = ANY(digests)
         )
     )
 ) AS message ORDER BY id
@@ -101,6 +101,10 @@ def store(*, source_id: int, updates: Sequence[SessionUpdate], append: bool = Fa
             else:
                 change = transcript.compare(draft.messages, messages, session=draft.session)
             draft.apply(update, change)
+        # No span updates a turn that other messages follow, so it would otherwise stay open for good.
+        write.close_turns(
+            [d for d in drafts.values() if d.new and any(message["trace_id"] for message in d.messages)]
+        )
         return write.save()
 
 
@@ -145,7 +149,7 @@ class Write:
         return self._drafts
 
     def load_outlines(
-        self, first_turns: Mapping[Draft, int], *, ids: Sequence[str] = (), questions: Sequence[int] = ()
+        self, first_turns: Mapping[Draft, int], *, ids: Sequence[str] = (), digests: Sequence[int] = ()
     ) -> None:
         """Give each draft its stored messages from a turn on, without their text.
 
@@ -158,7 +162,7 @@ class Write:
         for draft in by_pk.values():
             draft.messages = []
         turns = [first_turns[draft] for draft in by_pk.values()]
-        wanted = bulk.array(by_pk), bulk.array(turns), list(ids), bulk.array(questions)
+        wanted = bulk.array(by_pk), bulk.array(turns), list(ids), bulk.array(digests)
         for row in prepared.rows(_OUTLINES, *wanted):
             by_pk[row[1]].messages.append(dict(zip(_OUTLINE, row, strict=True)))
 
@@ -168,6 +172,14 @@ class Write:
             for message in Message.objects.filter(pk__among=drafts).values("id", *DETAILS):
                 draft = drafts[message["id"]]
                 draft.update_details(message, wanted[draft][message["id"]])
+
+    def close_turns(self, drafts: Collection[Draft]) -> None:
+        """Let rules read these sessions' open turns as they are."""
+        if by_pk := {draft.session["id"]: draft for draft in drafts}:
+            open_ends = Message.objects.filter(session_id__among=by_pk, is_open=True, retired=False)
+            for pk, session_pk in open_ends.values_list("pk", "session"):
+                Message.objects.filter(pk=pk).update(is_open=False, revision=self.source.revision + 1)
+                by_pk[session_pk].mark_messages_changed()
 
     def save(self, *, is_received: bool = True) -> Stored:
         bulk.update(Session, [draft.session for draft in self._drafts.values() if draft.needs_update])
@@ -185,7 +197,7 @@ def _load_what_is_compared(
 ) -> None:
     """A transcript is compared with the whole session. Appended messages and lone turns need far less."""
     first_turns: dict[Draft, int] = {}
-    ids, questions = [], []
+    ids, digests = [], []
     for draft, messages in batch:
         if not messages or not draft.stored_count:
             continue
@@ -193,11 +205,11 @@ def _load_what_is_compared(
         if append:
             ids += [message["external_id"] for message in messages if message["external_id"]]
         elif transcript.is_lone_turn(messages, session=draft.session):
-            questions += [message["digest"] for message in messages if message["role"] == "user"]
+            digests.append(next(each["digest"] for each in reversed(messages) if each["role"] != "system"))
         else:
             first_turn = 0
         first_turns[draft] = min(first_turn, first_turns.get(draft, first_turn))
-    write.load_outlines(first_turns, ids=ids, questions=questions)
+    write.load_outlines(first_turns, ids=ids, digests=digests)
 
 
 def _without_repeats(stored: Sequence[Record], sent: Sequence[Record]) -> transcript.Change:

@@ -24,7 +24,12 @@ _LOCK = """
 SELECT pg_advisory_xact_lock{mode}(hashtext('autopop_span'), mod(%s, 2147483647)::int),
     set_config('enable_seqscan', 'off', true)
 """
-_OF_DIGESTS = "FROM autopop_text WHERE source_id = %s AND digest = ANY(%s::bigint[])"
+# OFFSET 0 makes each digest a look-up of its own, even in a source that Postgres still takes to be empty.
+_OF_DIGESTS = """
+FROM unnest(%s::bigint[]) AS wanted, LATERAL (
+    SELECT digest, content, refs FROM autopop_text WHERE source_id = %s AND digest = wanted OFFSET 0
+) AS text
+"""
 
 # The references are tried from the cheapest to the dearest, which CASE guarantees.
 _RELEASE = """
@@ -78,7 +83,7 @@ def save(records: Sequence[Record]) -> None:
 
 def stored(source_id: int, digests: Collection[int]) -> set[int]:
     """Those of the digests whose texts the source has."""
-    found = prepared.rows(f"SELECT digest {_OF_DIGESTS}", source_id, bulk.array(digests)) if digests else []
+    found = prepared.rows(f"SELECT digest {_OF_DIGESTS}", bulk.array(digests), source_id) if digests else []
     return {digest for (digest,) in found}
 
 
@@ -86,7 +91,7 @@ def load(source_id: int, digests: Collection[int]) -> dict[int, str]:
     """The texts that the source has for these digests, and all that those refer to."""
     contents: dict[int, str] = {}
     while digests:
-        found = prepared.rows(f"SELECT digest, content, refs {_OF_DIGESTS}", source_id, bulk.array(digests))
+        found = prepared.rows(f"SELECT digest, content, refs {_OF_DIGESTS}", bulk.array(digests), source_id)
         contents.update((digest, content) for digest, content, _ in found)
         digests = {ref for *_, refs in found for ref in refs or ()} - contents.keys()
     return contents

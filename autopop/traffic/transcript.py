@@ -39,7 +39,7 @@ class _Fit(NamedTuple):
 def compare(stored: Sequence[Record], sent: Sequence[Record], *, session: Record) -> Change:
     """`stored` has the session's messages, retired ones too, in the order of arrival.
 
-    For a lone turn it needs only the last turn, the system prompt and the turns with the same question.
+    For a lone turn it needs only the last turn, the system prompt and the turns that hold its last message.
     """
     if not stored:
         return Change(list(sent))
@@ -58,8 +58,10 @@ def compare(stored: Sequence[Record], sent: Sequence[Record], *, session: Record
         fit = _fit(stored, dialogue)
         known, kept = _join(stored, standing_dialogue, dialogue, fit)
         gapped = _fingerprint(dialogue) if known > fit.longest and not fit.seen else None
-        if fit.seen and not session["resends_history"] and _is_said_again(stored, dialogue):
-            known, kept = 0, len(standing_dialogue)
+        if not session["resends_history"] and _is_asked_again(
+            stored, dialogue, fit, session["resends_history"]
+        ):
+            known, kept, gapped = 0, len(standing_dialogue), None
     places = [index for index, message in enumerate(sent) if message["role"] != "system"]
     if known == len(dialogue):
         is_late = kept < len(standing_dialogue)
@@ -73,9 +75,9 @@ def compare(stored: Sequence[Record], sent: Sequence[Record], *, session: Record
     in_force = _digests(system_prompt(standing))
     changed_prompt = [] if in_force[-len(prompt) :] == _digests(prompt) else prompt
     resends_history = None
-    if not _is_one_turn(dialogue):
-        resends_history = True if known and _has_history(dialogue) else None
-    elif not known and standing_dialogue:
+    if known and _has_history(dialogue):
+        resends_history = True
+    elif not known and kept:
         resends_history = False
     return Change([*changed_prompt, *sent[places[known] :]], retire_from, False, gapped, resends_history)
 
@@ -102,9 +104,16 @@ def _join_turn(
     return next(overlaps, 0), len(standing)
 
 
-def _is_said_again(stored: Sequence[Record], sent: Sequence[Record]) -> bool:
-    """Whether a turn that was seen before has other ids or times, and so is no retry."""
-    return _is_one_turn(sent) and sent[-1]["role"] != "user" and not _copies(stored, sent)
+def _is_asked_again(
+    stored: Sequence[Record], sent: Sequence[Record], fit: _Fit, resends_history: bool | None
+) -> bool:
+    """Whether what looks like a retry or a regenerated answer is a new turn with an old question."""
+    if fit.seen:
+        return _is_one_turn(sent) and sent[-1]["role"] != "user" and not _copies(stored, sent)
+    matched = sent[: fit.longest]
+    if fit.longest == fit.at_end or any(message["role"] != "user" for message in matched):
+        return False
+    return resends_history is False or not _copies(stored, matched)
 
 
 def _copies(stored: Sequence[Record], sent: Sequence[Record]) -> list[Record]:
@@ -127,8 +136,7 @@ def _copies(stored: Sequence[Record], sent: Sequence[Record]) -> list[Record]:
 def _may_be_same(stored: Record, sent: Record) -> bool:
     if stored["external_id"] and sent["external_id"] and stored["external_id"] != sent["external_id"]:
         return False
-    # A message that came with no time was given that of its arrival.
-    return sent["created_at"] in (None, stored["created_at"]) or stored["created_at"] == stored["received_at"]
+    return not stored["has_sent_time"] or sent["created_at"] in (None, stored["created_at"])
 
 
 def _join(

@@ -33,7 +33,7 @@ def root(**fields):
 
 
 def turn(*spans):
-    return summarise(spans).exchanges[-1]
+    return summarise(spans).turns[-1]
 
 
 def reply(*spans):
@@ -95,7 +95,7 @@ def test_a_log_records_usage_is_its_spans():
 def test_the_usage_of_a_span_around_several_turns_is_no_turns():
     around = span("root", 0, 99, "", "", parent="", kind="agent", **TEN)
     summary = summarise([around, span("1", 1, 2), span("2", 3, 4, "u:Q a:A u:R")])
-    assert [each.messages[-1].tokens for each in summary.exchanges] == [None, None]
+    assert [each.messages[-1].tokens for each in summary.turns] == [None, None]
 
 
 CALL, TOOL = span("1", 1, 2, outputs="c:find"), span("2", 3, 6, "c:find", "t:ok", kind="tool")
@@ -123,7 +123,7 @@ def test_a_turn_is_open_while_its_agent_is_at_work(spans):
 
 @pytest.mark.parametrize("spans", CLOSED.values(), ids=CLOSED)
 def test_a_finished_turn_is_not_open(spans):
-    assert not any(each.is_open for each in summarise(spans).exchanges)
+    assert not any(each.is_open for each in summarise(spans).turns)
 
 
 def test_earlier_tool_messages_do_not_change_as_the_trace_grows():
@@ -135,7 +135,7 @@ def test_earlier_tool_messages_do_not_change_as_the_trace_grows():
 
 def test_a_voice_turn_in_progress_leaves_the_last_one_as_it_was():
     done = span("turn", 1, 3, kind="agent", is_turn=True)
-    first, _ = summarise([done, span("2", 5, 6, "u:Q a:A u:R", "c:find", parent="next")]).exchanges
+    first, _ = summarise([done, span("2", 5, 6, "u:Q a:A u:R", "c:find", parent="next")]).turns
     assert first == turn(done)
 
 

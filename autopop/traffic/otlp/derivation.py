@@ -3,14 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from itertools import compress
+from itertools import accumulate, compress
 from typing import NamedTuple
 from uuid import UUID
 
-from autopop import bulk, limits, prepared, queue, replay_marks
+from autopop import bulk, jsontext, limits, prepared, queue, replay_marks
 from autopop.bulk import Record
 from autopop.models import Message, Span, Trace
 from autopop.traffic import texts, tombstones
+from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp import notes, planning, sessions, summaries, traces
 from autopop.traffic.otlp.conventions import problems
 from autopop.traffic.otlp.diagnosis import Diagnosis, diagnose
@@ -24,7 +25,7 @@ class _State(NamedTuple):
     """A stored trace, as it stands once the lock is held."""
 
     id: int
-    session_id: int | None
+    session_pk: int | None
     position: int
     turns_before: int
     summary: bytes | None
@@ -33,7 +34,10 @@ class _State(NamedTuple):
     received_at: datetime
 
 
-_STATES = f"SELECT {', '.join(_State._fields)} FROM autopop_trace WHERE id = ANY(%s::bigint[])"
+_STATES = """
+SELECT id, session_id, position, turns_before, summary, span_count, derived_spans, received_at
+FROM autopop_trace WHERE id = ANY(%s::bigint[])
+"""
 
 
 @dataclass(slots=True, eq=False)
@@ -56,22 +60,22 @@ def delay(span_count: int) -> timedelta:
     return timedelta(seconds=3 + span_count / 200)
 
 
-def derive(source_id: int, *, whole: Mapping[UUID, Spans], stored: Sequence[LoadedTrace]) -> None:
-    """`whole` has new traces, whose spans are not stored yet. As much as can be is done before the lock."""
+def derive(source_id: int, *, new: Mapping[UUID, Spans], stored: Sequence[LoadedTrace]) -> None:
+    """`new` has new traces, whose spans are not stored yet. As much as can be is done before the lock."""
     packer = Packer()
-    jobs = [_new_job(trace_id, spans, packer) for trace_id, spans in whole.items()]
+    jobs = [_new_job(trace_id, spans, packer) for trace_id, spans in new.items()]
     jobs += map(_stored_job, stored)
-    beginnings = planning.plan_beginnings(job.trace for job in jobs)
+    new_sessions = planning.plan_new_sessions(job.trace for job in jobs)
     with writing(source_id) as write:
         texts.lock(source_id)
         counts = notes.Counts()
         jobs = _without_erased(_still_current(jobs, counts) if stored else jobs, write)
         for job in jobs:
             if job.state or not job.trace.derived.has_root:
-                _wait(job, write.now)
+                _set_deadlines(job, write.now)
             counts.add(job.diagnosis, is_new=not (job.state and job.state.summary))
         counts.save(source_id, now=write.now)
-        with sessions.rewriting(write, [job.trace for job in jobs], beginnings):
+        with sessions.rewriting(write, [job.trace for job in jobs], new_sessions):
             _save(write, jobs, packer)
         if due := [job.due_at for job in jobs if job.due_at]:
             queue.wake(queue.DERIVE_TRACES, source_id, at=min(due))
@@ -80,12 +84,26 @@ def derive(source_id: int, *, whole: Mapping[UUID, Spans], stored: Sequence[Load
 def _job(trace_id: UUID, spans: Spans, span_count: int) -> _Job:
     derived = summarise(spans.values())
     diagnosis = diagnose(derived, spans.values())
+    for turn in derived.turns:
+        for message in turn.messages:
+            if message.context and _shorten_context(message):
+                diagnosis.problems[problems.TOO_LONG, ""] = ()
     trace = DerivedTrace(trace_id, summaries.from_trace(derived, diagnosis.problems), derived=derived)
-    if derived.exchanges:
+    if derived.turns:
         # Whatever session the bot names, a replay must not add to a real one.
         trace.session_id = replay_marks.session_of_trace(name := trace_id.hex) or derived.session_id or name
     digests = {message.digest for span in spans.values() for message in span.inputs + span.outputs}
     return _Job(trace, span_count, digests, summaries.encode(trace.summary, in_spans=digests), diagnosis)
+
+
+def _shorten_context(message: ParsedMessage) -> bool:
+    """Keep only the first documents that fit in the message. Gives whether any had to go."""
+    room = (
+        limits.MAX_TEXT_BYTES - message.size - len(jsontext.encode([message.metadata, message.error])) - 100
+    )
+    sizes = accumulate(len(jsontext.encode(document)) + 1 for document in message.context)
+    documents, message.context = message.context, message.context[: sum(size <= room for size in sizes)]
+    return len(message.context) < len(documents)
 
 
 def _new_job(trace_id: UUID, spans: Spans, packer: Packer) -> _Job:
@@ -108,8 +126,9 @@ def _still_current(jobs: list[_Job], counts: notes.Counts) -> list[_Job]:
         if state.derived_spans > job.span_count:
             continue
         job.state, trace = state, job.trace
-        if state.session_id:
-            trace.old_session, trace.position, trace.turns_before = state[1:4]
+        if state.session_pk:
+            trace.old_session_pk = state.session_pk
+            trace.position, trace.turns_before = state.position, state.turns_before
         if state.summary:
             before = summaries.decode(state.summary)
             trace.summary.waiting_since = before.waiting_since
@@ -124,17 +143,32 @@ def _without_erased(jobs: list[_Job], write: Write) -> list[_Job]:
         tombstones.Arrival(derived.session_id or trace_id.hex, derived.user, moment(derived.start), trace_id)
         for trace_id, derived in ((job.trace.trace_id, job.trace.derived) for job in jobs)
     ]
-    erased = list(compress(jobs, tombstones.are_erased(write.source, arrivals)))
+    if not (erased := list(compress(jobs, tombstones.are_erased(write.source, arrivals)))):
+        return jobs
     # Their other spans may not say whose they are, and some may be stored already.
     tombstones.add(write.source, traces=[job.trace.trace_id for job in erased])
-    if pks := [job.trace.pk for job in erased if job.trace.pk]:
-        traces.delete_unplaced(write.source.pk, Trace.objects.filter(pk__among=pks, session=None))
-        Trace.objects.filter(pk__among=pks).update(due_at=None)
+    for state in (job.state for job in erased if job.state):
+        trace = Trace.objects.filter(pk=state.id)
+        if state.session_pk is None:
+            traces.delete_unplaced(write.source.pk, trace)
+        else:
+            # Its earlier spans belong to the session that they named, and go if that is erased.
+            spans = Span.objects.filter(trace=state.id)
+            latest = spans.order_by("pk").values_list("pk", flat=True)[state.derived_spans :]
+            traces.delete_spans(write.source.pk, spans.filter(pk__among=list(latest)))
+            trace.update(due_at=None, span_count=state.derived_spans, named_session="", named_user="")
+            Message.objects.filter(session=state.session_pk, is_open=True, retired=False).update(
+                is_open=False
+            )
     return [job for job in jobs if job not in erased]
 
 
-def _wait(job: _Job, now: datetime) -> None:
-    """Note what the trace still waits for, if anything, and when a worker must look at it again."""
+def _set_deadlines(job: _Job, now: datetime) -> None:
+    """Set when a worker must look at the trace again, and act on the waits that are over.
+
+    An open turn is closed once its spans have stopped. A trace that names no session gets one of its own,
+    once it has waited long enough for its root.
+    """
     trace, derived, summary = job.trace, job.trace.derived, job.trace.summary
     last_span_at = job.state.received_at if job.state else now
 
@@ -151,7 +185,7 @@ def _wait(job: _Job, now: datetime) -> None:
         summary.turns[-1].is_open = False
         job.diagnosis.problems.setdefault((problems.ENDS_AT_TOOL_CALL, ""), ())
         summary.problems = list(job.diagnosis.problems)
-    if trace.session_id == trace.trace_id.hex and not derived.session_id and not trace.old_session:
+    if trace.session_id == trace.trace_id.hex and not derived.session_id and not trace.old_session_pk:
         summary.waiting_since = summary.waiting_since or last_span_at
         if waits(summary.waiting_since, timedelta(seconds=limits.TRACE_WAIT_SECONDS)):
             trace.session_id = ""
@@ -188,12 +222,10 @@ def _save(write: Write, jobs: Sequence[_Job], packer: Packer) -> None:
             record["has_root"], record["span_count"] = derived.has_root, job.span_count
             new.append(record)
         in_messages = trace.session_texts
-        if job.loaded and job.loaded.in_messages and trace.old_session != trace.session_pk:
-            # It has left the messages that held its texts, so its spans are stored again with their own.
+        if job.loaded and trace.old_session_pk not in (None, trace.session_pk):
+            # It has left the messages that may hold its texts, so its spans are stored again with their own.
             job.packed, in_messages = [packer.pack(*each) for each in job.loaded.spans.items()], frozenset()
-            old = Span.objects.filter(trace=pk, key__among=job.loaded.spans)
-            with texts.releasing(source_id, spans=old, messages=Message.objects.none()):
-                old.delete()
+            traces.delete_spans(source_id, Span.objects.filter(trace=pk, key__among=job.loaded.spans))
         for key, data, refs in job.packed:
             kept = packer.keep(refs, in_messages=in_messages)
             spans.append({"source_id": source_id, "trace_id": pk, "key": key, "data": data, "refs": kept})

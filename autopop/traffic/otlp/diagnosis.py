@@ -50,7 +50,7 @@ def describe(span: ParsedSpan, raw: RawSpan) -> None:
 
 
 def diagnose(summary: TraceSummary, spans: Collection[ParsedSpan]) -> Diagnosis:
-    turns = summary.exchanges
+    turns = summary.turns
     conventions: set[str] = set()
     found: dict[Problem, Sequence[str]] = {}
     for span in spans:

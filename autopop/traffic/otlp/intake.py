@@ -4,7 +4,7 @@ A trace that is still open is left to a worker, so that a span costs the same ho
 """
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import compress
 from typing import TypeVar
@@ -17,12 +17,14 @@ from autopop.errors import OverLimit, describe, is_outage
 from autopop.group_commit import GroupCommit
 from autopop.models import Source, Trace
 from autopop.traffic import prices, texts, tombstones
+from autopop.traffic.messages import tool_call
 from autopop.traffic.otlp import derivation, notes, traces
 from autopop.traffic.otlp.conventions import problems
 from autopop.traffic.otlp.prompts import is_answer
 from autopop.traffic.otlp.spans import ParsedSpan
 from autopop.traffic.otlp.traces import LoadedTrace, Spans, TraceState
 from autopop.traffic.otlp.turns import moment
+from autopop.traffic.store import writing
 
 logger = logging.getLogger(__name__)
 
@@ -66,10 +68,24 @@ def derive_due(*, source_id: int) -> None:
         due[pk] = pk, trace_id, span_count
         if (span_total := span_total + span_count) > BATCH_SPANS:
             break
-    if due and (refused := _isolating_failures(source_id, due, _derive_stored)):
-        waiting.filter(pk__in=list(refused)).update(due_at=None)
+    try:
+        if due and (refused := _isolating_failures(source_id, due, _derive_stored)):
+            _give_up(source_id, refused)
+    except Source.DoesNotExist:
+        return  # Its traces are about to be purged.
     if next_due := waiting.values_list("due_at", flat=True).first():
         queue.wake(queue.DERIVE_TRACES, source_id, at=next_due)
+
+
+def _give_up(source_id: int, pks: Collection[int]) -> None:
+    """Stop trying traces that cannot be derived, and do not let their open turns hold up their sessions."""
+    with writing(source_id) as write:
+        texts.lock(source_id)
+        failed = Trace.objects.filter(pk__among=pks)
+        failed.update(due_at=None)
+        session_pks = list(failed.exclude(session=None).values_list("session", flat=True))
+        write.close_turns(write.open([], also=session_pks).values())
+        write.save(is_received=False)
 
 
 def sweep() -> None:
@@ -87,10 +103,14 @@ def sweep() -> None:
 
 
 def _prepared(span: ParsedSpan) -> ParsedSpan:
-    """Give the span its cost, and each message its digest. Only the start of an overlong message is kept."""
+    """Give the span its cost, and each message its digest. Only the start of what is too long is kept."""
     for message in span.inputs + span.outputs:
         if not message.digest and message.seal().size > limits.MAX_TEXT_BYTES:
-            message.content = message.content[: limits.MAX_TEXT_BYTES // 8] + "…"
+            message.content = _start_of(message.content)
+            message.tool_calls = [
+                tool_call(call["id"], call["function"]["name"], _start_of(call["function"]["arguments"]))
+                for call in message.tool_calls
+            ]
             message.seal()
             span.problems = [*{*span.problems, problems.TOO_LONG}]
     if span.cost is None and span.model:
@@ -103,6 +123,11 @@ def _prepared(span: ParsedSpan) -> ParsedSpan:
             at=moment(span.start),
         )
     return span
+
+
+def _start_of(text: str) -> str:
+    kept = limits.MAX_TEXT_BYTES // 8
+    return text if len(text) <= kept else text[:kept] + "…"
 
 
 def _isolating_failures(
@@ -133,15 +158,13 @@ def _isolating_failures(
 
 def _ingest(source_id: int, sent: Mapping[UUID, Spans]) -> None:
     # A new trace that comes complete is stored together with its turn.
-    whole = {
-        key: spans for key, spans in sent.items() if _is_complete(spans.values(), _NEW_TRACE, len(spans))
-    }
-    for trace_id in traces.existing(source_id, whole):
-        del whole[trace_id]
-    rest = {trace_id: spans for trace_id, spans in sent.items() if trace_id not in whole}
+    new = {key: spans for key, spans in sent.items() if _is_complete(spans.values(), _NEW_TRACE, len(spans))}
+    for trace_id in traces.existing(source_id, new):
+        del new[trace_id]
+    rest = {trace_id: spans for trace_id, spans in sent.items() if trace_id not in new}
     complete = _append(source_id, rest) if rest else []
-    if whole or complete:
-        derivation.derive(source_id, whole=whole, stored=complete)
+    if new or complete:
+        derivation.derive(source_id, new=new, stored=complete)
 
 
 @transaction.atomic
@@ -166,11 +189,11 @@ def _append(source_id: int, sent: Mapping[UUID, Spans]) -> list[LoadedTrace]:
             complete[trace_id] = span_count
     pks = {trace_id: state.pk for trace_id, state in states.items()}
     pks |= traces.append(source_id, new, now=now, due=due) if new else {}
-    unasked = [
-        at for key, at in due.items() if key not in complete and not states.get(key, _NEW_TRACE).is_due_soon
+    to_queue = [
+        at for key, at in due.items() if key not in complete and not states.get(key, _NEW_TRACE).is_queued
     ]
-    if unasked:
-        queue.wake(queue.DERIVE_TRACES, source_id, at=min(unasked))
+    if to_queue:
+        queue.wake(queue.DERIVE_TRACES, source_id, at=min(to_queue))
     return traces.load(source_id, [(pks[key], key, span_count) for key, span_count in complete.items()])
 
 
@@ -178,7 +201,7 @@ def _derive_stored(source_id: int, due: Mapping[int, tuple[int, UUID, int]]) -> 
     with transaction.atomic():
         texts.lock(source_id, shared=True)
         stored = traces.load(source_id, list(due.values()))
-    derivation.derive(source_id, whole={}, stored=stored)
+    derivation.derive(source_id, new={}, stored=stored)
 
 
 def _is_complete(spans: Iterable[ParsedSpan], state: TraceState, span_count: int) -> bool:

@@ -13,6 +13,7 @@ second turn is from a server whose clock is 45 seconds ahead:
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from autopop.traffic.otlp.summaries import StoredTurn, TurnKey, key_of
@@ -45,6 +46,26 @@ def in_order(traces: Iterable[SessionTrace]) -> list[SessionTrace]:
         for follower in followers[rank]:
             heapq.heappush(ready, follower)
     return ordered
+
+
+def awaited_turns(traces: Sequence[SessionTrace], known: Iterable[TurnKey]) -> list[int]:
+    """Marks of the turns that end these traces' histories, but that neither they nor `known` have.
+
+    When such a turn's own trace comes, it belongs before the one that named it, wherever that now stands.
+    """
+    turns = [turn for trace in traces for turn in trace.summary.turns]
+    if not any(turn.history_end for turn in turns):
+        return []
+    brought = {*known, *(key_of(turn.messages) for turn in turns)}
+    return [
+        mark_of(key)
+        for turn in turns
+        for key in takewhile(lambda key: key not in brought, reversed(turn.history_end))
+    ]
+
+
+def mark_of(key: TurnKey) -> int:
+    return key.answer or key.question or 0
 
 
 def _predecessors(turns: Sequence[list[StoredTurn]]) -> dict[int, int]:
@@ -101,18 +122,21 @@ def _after_history(rank: int, turn: StoredTurn, by_key: dict[TurnKey, list[_Cand
     history = list(enumerate(reversed(turn.history_end), 1))
     variants = [(variant, distance, key) for distance, key in history for variant in _variants(key)]
     for variant, distance, key in sorted(variants, key=lambda each: each[0].answer != each[2].answer):
-        # One that had the same turn in as long a history only repeats it, as with a prompt's examples.
         candidates = [
             (trace, other.history_turns)
             for trace, other in by_key.get(variant, ())
-            if trace < rank or other.history_turns < turn.history_turns or key not in other.history_end
-            if trace != rank
+            if trace < rank or (trace > rank and not _only_repeats(other, key, turn))
         ]
         if candidates:
             exact = [trace for trace, length in candidates if length + distance == turn.history_turns]
             nearest = _nearest(rank, exact or [trace for trace, _ in candidates])
             return _Link(rank, nearest, is_by_question=variant.answer != key.answer)
     return None
+
+
+def _only_repeats(other: StoredTurn, key: TurnKey, turn: StoredTurn) -> bool:
+    """Whether the other turn was itself given this one as history, as happens with a prompt's examples."""
+    return key in other.history_end and other.history_turns >= turn.history_turns
 
 
 def _nearest(rank: int, candidates: list[int]) -> int:

@@ -14,11 +14,14 @@ from autopop.traffic import transcript
 from autopop.traffic.draft import Draft
 from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp import traces
-from autopop.traffic.otlp.ordering import in_order
+from autopop.traffic.otlp.ordering import awaited_turns, in_order, mark_of
 from autopop.traffic.otlp.stitching import RECENT_TURNS, HistoryLoader, NeedsWholeSession, Turn, stitch
+from autopop.traffic.otlp.summaries import key_of, split_turns
 from autopop.traffic.otlp.traces import DerivedTrace, SessionTrace
 from autopop.traffic.otlp.turns import moment, summarise
 from autopop.traffic.store import Write
+
+MAX_AWAITED_TURNS = 30
 
 # A message that a session should have, and its record. Either may still lack its text.
 Planned = tuple[ParsedMessage, Record]
@@ -28,12 +31,13 @@ Planned = tuple[ParsedMessage, Record]
 class Plan:
     positions: dict[SessionTrace, int]  # where each trace's turn begins, in the order of the conversation
     new: list[Planned]
+    awaited_turns: list[int]
     retire_from: int | None = None
     # Stored messages whose details may have changed, by id, each with the record that it should match.
     kept: dict[int, Record] = field(default_factory=dict)
 
 
-def plan_beginnings(changed: Iterable[DerivedTrace]) -> dict[str, Plan]:
+def plan_new_sessions(changed: Iterable[DerivedTrace]) -> dict[str, Plan]:
     """By session id, the plans of sessions that seem to begin with these traces. They need no lock.
 
     Such a plan holds if its session does turn out to be new.
@@ -42,7 +46,7 @@ def plan_beginnings(changed: Iterable[DerivedTrace]) -> dict[str, Plan]:
     for trace in changed:
         by_session[trace.session_id].append(trace)
     return {
-        session_id: _plan([], session_id, list(own), 0, partial(_load_history, 0))
+        session_id: _plan([], session_id, [], list(own), 0, partial(_load_history, 0))
         for session_id, own in by_session.items()
         if session_id and not own[0].summary.turns[0].history_end and not any(trace.pk for trace in own)
     }
@@ -54,48 +58,49 @@ def plan_sessions(
     arrivals: Mapping[int, list[DerivedTrace]],
     *,
     changed_pks: Collection[int | None],
-    whole: Collection[int],
+    from_start: Collection[int],
 ) -> dict[int, Plan]:
-    """`arrivals` has each session's changed traces, and `whole` the sessions to stitch from their start."""
+    """`arrivals` has each session's changed traces, and `from_start` the sessions to stitch in full."""
     first_changes = {
-        pk: 0
-        if pk in whole
-        else min((t.position for t in arrivals[pk] if t.position is not None), default=None)
+        pk: 0 if pk in from_start else _first_change(draft, arrivals[pk])
         for pk, draft in drafts.items()
         if not draft.is_new
     }
     stored = traces.last_of_sessions(first_changes)
-    starts = {
+    starts = dict.fromkeys(drafts, (0, 0)) | {
         pk: min((trace.position or 0, trace.turns_before) for trace in own)
         for pk, own in stored.items()
-        if own and pk not in whole
+        if own and first_changes[pk] != 0
     }
-    write.load_outlines(
-        {drafts[pk]: starts[pk][1] - RECENT_TURNS + 1 if pk in starts else 0 for pk in stored}
-    )
+    write.load_outlines({drafts[pk]: starts[pk][1] - RECENT_TURNS + 1 for pk in stored})
 
     plans, unsettled = {}, {}
     load_history = partial(_load_history, write.source.pk)
     for pk, draft in drafts.items():
         own = [*(trace for trace in stored.get(pk, ()) if trace.pk not in changed_pks), *arrivals[pk]]
+        session_id, awaited = draft.session["external_id"], draft.session["awaited_turns"]
         try:
-            plans[pk] = _plan(
-                draft.messages,
-                draft.session["external_id"],
-                own,
-                starts[pk][0] if pk in starts else 0,
-                load_history,
-            )
+            plans[pk] = _plan(draft.messages, session_id, awaited, own, starts[pk][0], load_history)
         except NeedsWholeSession:
             unsettled[pk] = draft
     if unsettled:
-        plans |= plan_sessions(write, unsettled, arrivals, changed_pks=changed_pks, whole=unsettled)
+        plans |= plan_sessions(write, unsettled, arrivals, changed_pks=changed_pks, from_start=unsettled)
     return plans
+
+
+def _first_change(draft: Draft, arrivals: Sequence[DerivedTrace]) -> int | None:
+    """The position from which these traces may change the session, or none if they only add to its end."""
+    if awaited := draft.session["awaited_turns"]:
+        marks = {mark_of(key_of(turn.messages)) for trace in arrivals for turn in trace.summary.turns}
+        if not marks.isdisjoint(awaited):
+            return 0
+    return min((trace.position for trace in arrivals if trace.position is not None), default=None)
 
 
 def _plan(
     stored: Sequence[Record],
     session_id: str,
+    awaited: list[int],
     own: list[SessionTrace],
     start: int,
     load_history: HistoryLoader,
@@ -110,15 +115,15 @@ def _plan(
     ordered = in_order([trace for trace in own if trace.position is None or trace.position >= start])
     if not is_whole and ordered and _may_belong_earlier(ordered[0], earlier):
         raise NeedsWholeSession
-    turns, first_turns = stitch(
-        ordered, earlier=list(map(_as_message, earlier)), is_whole=is_whole, load_history=load_history
-    )
+    earlier_turns = split_turns(map(_as_message, earlier))
+    turns, first_turns = stitch(ordered, earlier=earlier_turns, is_whole=is_whole, load_history=load_history)
+    awaited = [*([] if is_whole else awaited), *awaited_turns(ordered, map(key_of, earlier_turns))]
+
     # With no session id each call is a session, and its history has had rows from the calls before.
     is_alone = not start and len(ordered) == 1 and ordered[0].trace_id.hex == session_id
     messages, offsets = _messages(turns, prompt=transcript.system_prompt(earlier), is_alone=is_alone)
-    plan = Plan(
-        {trace: start + offsets[turn] for trace, turn in zip(ordered, first_turns, strict=True)}, messages
-    )
+    positions = {trace: start + offsets[turn] for trace, turn in zip(ordered, first_turns, strict=True)}
+    plan = Plan(positions, messages, list(dict.fromkeys(awaited))[-MAX_AWAITED_TURNS:])
     if replaceable := standing[len(earlier) :]:
         _keep_what_stands(plan, replaceable)
     return plan
@@ -179,9 +184,9 @@ def _keep_what_stands(plan: Plan, standing: Sequence[Record]) -> None:
 
 def _load_history(source_id: int, trace: SessionTrace, index: int) -> list[ParsedMessage]:
     if isinstance(trace, DerivedTrace):
-        turns = trace.derived.exchanges
+        turns = trace.derived.turns
     else:
         assert trace.pk
-        turns = summarise(traces.spans_of(source_id, trace.pk, trace.trace_id)).exchanges
+        turns = summarise(traces.spans_of(source_id, trace.pk, trace.trace_id)).turns
     # A span may have come since the trace's summary was made.
     return turns[index].history if index < len(turns) else []

@@ -25,10 +25,10 @@ FROM unnest(%s::bigint[], %s::int[]) AS wanted (id, turn)
 
 @contextmanager
 def rewriting(
-    write: Write, changed: Sequence[DerivedTrace], beginnings: Mapping[str, Plan]
+    write: Write, changed: Sequence[DerivedTrace], new_sessions: Mapping[str, Plan]
 ) -> Iterator[None]:
     """Gives each trace its place. The block saves the traces, and then any emptied session is deleted."""
-    old = {trace.old_session for trace in changed if trace.old_session}
+    old = {trace.old_session_pk for trace in changed if trace.old_session_pk}
     drafts = write.open(dict.fromkeys(trace.session_id for trace in changed if trace.session_id), also=old)
     by_pk = {draft.session["id"]: draft for draft in drafts.values()}
     arrivals: dict[int, list[DerivedTrace]] = {pk: [] for pk in by_pk}
@@ -39,26 +39,27 @@ def rewriting(
             trace.session_pk = pk = drafts[trace.session_id].session["id"]
             arrivals[pk].append(trace)
             shared |= trace.shared_texts
-        if trace.old_session and trace.old_session != trace.session_pk:
-            left[trace.old_session], trace.position = trace.session_pk, None
+        if trace.old_session_pk and trace.old_session_pk != trace.session_pk:
+            left[trace.old_session_pk], trace.position = trace.session_pk, None
 
     plans = {
         pk: plan
         for pk, draft in by_pk.items()
         if draft.is_new
-        and (plan := beginnings.get(draft.session["external_id"]))
+        and (plan := new_sessions.get(draft.session["external_id"]))
         and len(plan.positions) == len(arrivals[pk])  # none was erased
     }
     unplanned = {pk: draft for pk, draft in by_pk.items() if pk not in plans}
     plans |= plan_sessions(
-        write, unplanned, arrivals, changed_pks={trace.pk for trace in changed}, whole=left
+        write, unplanned, arrivals, changed_pks={trace.pk for trace in changed}, from_start=left
     )
-    _give_texts(write, plans, shared)
+    _fill_in_texts(write, plans, shared)
     write.update_details({by_pk[pk]: plan.kept for pk, plan in plans.items() if plan.kept})
     shifted: list[Record] = []
     for pk, plan in plans.items():
         change = Change([record for _, record in plan.new], plan.retire_from)
         by_pk[pk].apply(_labels(plan, arrivals[pk]), change)
+        by_pk[pk].remember(awaited_turns=plan.awaited_turns)
         shifted += _note_places(by_pk[pk], plan)
     _note_texts(by_pk, arrivals)
     emptied = [pk for pk in left if not by_pk[pk].session["message_count"]]
@@ -71,7 +72,7 @@ def rewriting(
     moves.follow(write, by_pk, moved_to=moved_to, emptied=emptied)
 
 
-def _give_texts(write: Write, plans: Mapping[int, Plan], shared: set[int]) -> None:
+def _fill_in_texts(write: Write, plans: Mapping[int, Plan], shared: set[int]) -> None:
     """A new message shares its text if its spans do. One from a stored summary must have its text found."""
     lacking = []
     for plan in plans.values():

@@ -5,8 +5,9 @@
       2     q1 a1 q2 a2 q3 a3       q2 a2 is filled in, since no trace brought it, and then a new turn
       3     q1 a1 q2 a2 q3 b3       asked at the last turn's place, so b3 replaces a3
 
-The result is q1 a1 q2 a2 q3 b3. A trace can change only the turn before it. So a new trace is usually
-stitched to the end of the session alone, and `NeedsWholeSession` is raised when that is not enough.
+The result is q1 a1 q2 a2 q3 b3. A trace can replace or extend the turn just before it, but no earlier one.
+So a new trace is usually stitched to the end of the session alone. `NeedsWholeSession` is raised when that
+is not enough.
 """
 
 from collections.abc import Callable, Sequence
@@ -57,32 +58,30 @@ class Stitched(NamedTuple):
 def stitch(
     traces: Sequence[SessionTrace],
     *,
-    earlier: Sequence[ParsedMessage],
+    earlier: Sequence[list[ParsedMessage]],
     is_whole: bool,
     load_history: HistoryLoader,
 ) -> Stitched:
-    """The turns that follow `earlier`. That is all that came in other ways or, if not whole, just its end."""
-    turns = [Turn(messages, key_of(messages)) for messages in split_turns(earlier)]
+    """The turns that follow the `earlier` ones. Unless `is_whole`, those are only the session's last few."""
+    turns = [Turn(messages, key_of(messages)) for messages in earlier]
     fixed = first_turn = len(turns)
-    first_turns, previous, is_certain = [], None, True
+    first_turns = []
     for trace in traces:
         for index, stored in enumerate(trace.summary.turns):
             at, messages = stored.messages[0].created_at, stored.messages
             turn = Turn(messages, key_of(messages), stored.system, trace.trace_id, at, stored.is_open)
             place = _recent_place(turns, stored)
-            is_certain = is_certain and (previous is None or _surely_follows(stored, previous, turns))
-            if not is_whole and (place is None or not is_certain):
+            if not is_whole and place is None:
                 raise NeedsWholeSession
             missing: list[list[ParsedMessage]] = []
             if place is None:
                 place, missing = _place_in_whole(turns, stored, partial(load_history, trace, index))
-            previous = stored
 
             joined = _joined(turns[-1], turn, stored, len(turns) - place) if turns and not missing else None
+            if joined and not is_whole and (len(turns) == fixed or _is_placed_by_question(stored, turns)):
+                raise NeedsWholeSession
             if joined and len(turns) > fixed:
                 turns[-1] = joined
-            elif joined and not is_whole:
-                raise NeedsWholeSession
             else:
                 first_turn = first_turn if index else len(turns)
                 turns += [
@@ -91,17 +90,13 @@ def stitch(
                 ]
                 turns.append(turn)
         first_turns.append(first_turn - fixed)
-    # Where only the clocks order two runs of turns, a trace that is still to come may link them otherwise.
-    return Stitched(turns[fixed:], first_turns if is_certain else [0] * len(traces))
+    return Stitched(turns[fixed:], first_turns)
 
 
-def _surely_follows(stored: StoredTurn, previous: StoredTurn, turns: Sequence[Turn]) -> bool:
-    """Whether its history ties it to the turns before it or, in a session with no histories, nothing can."""
-    if not stored.history_end:
-        return not previous.history_end
-    # A question alone says little, as users often repeat one.
-    answers = {key.answer for key in stored.history_end}
-    return any(turn.key.answer in answers for turn in reversed(turns))
+def _is_placed_by_question(stored: StoredTurn, turns: Sequence[Turn]) -> bool:
+    """Users often repeat a question, so an earlier turn that was not loaded may fit its history better."""
+    answers = [turn.key.answer for turn in turns[-RECENT_TURNS:]]
+    return bool(stored.history_end) and stored.history_end[-1].answer not in answers
 
 
 def _joined(last: Turn, turn: Turn, stored: StoredTurn, turns_back: int) -> Turn | None:
@@ -146,7 +141,7 @@ def _place_in_whole(
         return place, []
     history = split_turns(load_history())
     place, matched = _align(turns, list(map(key_of, history)))
-    # Nothing reads alike, but a history of just as many turns is surely these.
+    # If no turn matches, a history with as many turns as the session is taken to be the session, reworded.
     return place, [] if not matched and len(history) == len(turns) else history[matched:]
 
 

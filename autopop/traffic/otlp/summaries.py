@@ -46,7 +46,7 @@ class StoredSummary(msgspec.Struct, array_like=True, omit_defaults=True, gc=Fals
 
 
 def from_trace(summary: TraceSummary, problems: Iterable[Problem]) -> StoredSummary:
-    turns = list(map(_stored, summary.exchanges))
+    turns = list(map(_stored, summary.turns))
     return StoredSummary(summary.start, turns, summary.user, summary.metadata, list(problems))
 
 

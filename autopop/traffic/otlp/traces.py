@@ -72,7 +72,7 @@ SELECT wanted.id, trace.* FROM unnest(%s::bigint[], %s::int[]) AS wanted (id, po
     SELECT trace_id, summary, id, position, turns_before FROM autopop_trace
     WHERE session_id = wanted.id AND position >= least(
         wanted.position, (SELECT max(position) FROM autopop_trace WHERE session_id = wanted.id)
-    )
+    ) OFFSET 0
 ) AS trace
 """
 
@@ -85,7 +85,7 @@ class TraceState(NamedTuple):
     span_count: int = 0
     derived_spans: int = 0
     names_session: bool = False
-    is_due_soon: bool = False  # a worker has been asked to derive its latest spans
+    is_queued: bool = False  # a worker has been woken to derive its latest spans
     known_keys: Sequence[int] = ()  # those of the request's spans that it has already
 
 
@@ -106,7 +106,7 @@ class DerivedTrace(SessionTrace):
 
     derived: TraceSummary
     shared_texts: Set[int] = frozenset()  # digests of the texts that its stored spans keep as shared ones
-    old_session: int | None = None
+    old_session_pk: int | None = None
     session_id: str = ""  # the client's id of the session that it belongs in
     session_pk: int | None = None
     session_texts: Set[int] = frozenset()  # digests of that session's latest messages
@@ -233,3 +233,8 @@ def delete_unplaced(source_id: int, traces: QuerySet[Trace]) -> None:
     spans = Span.objects.filter(trace__in=traces)
     with texts.releasing(source_id, spans=spans, messages=Message.objects.none()):
         traces.delete()
+
+
+def delete_spans(source_id: int, spans: QuerySet[Span]) -> None:
+    with texts.releasing(source_id, spans=spans, messages=Message.objects.none()):
+        spans.delete()

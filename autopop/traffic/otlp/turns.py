@@ -36,7 +36,7 @@ class TraceTurn(msgspec.Struct, omit_defaults=True, gc=False):
 
 class TraceSummary(msgspec.Struct, omit_defaults=True, gc=False):
     start: int
-    exchanges: list[TraceTurn] = []
+    turns: list[TraceTurn] = []
     has_root: bool = False
     session_id: str = ""
     user: str = ""
@@ -57,7 +57,7 @@ def summarise(spans: Iterable[ParsedSpan]) -> TraceSummary:
     turns = [(builder, turn) for builder in builders if (turn := builder.build())]
     for _, turn in turns:
         turn.messages[0].metadata = summary.metadata or None
-        summary.exchanges.append(turn)
+        summary.turns.append(turn)
     if turns and not tree.has_root:
         last, turn = turns[-1]
         waiting = [span for builder in builders for span in builder.tool_calls.waiting_spans()]
