@@ -156,15 +156,7 @@ def test_a_new_turn_follows_the_old_ones(client, session, numbers):
     assert texts(client, session) == before + turns(session, numbers[-1])
 
 
-REPEATED_PROMPT = pytest.mark.xfail(
-    strict=True,
-    reason="0.1.0 repeated the system prompt after posted messages, and stitching drops the copy.",
-)
-
-
-@pytest.mark.parametrize(
-    "session", ["quiet", "quiet-loop", pytest.param("quiet-mixed", marks=REPEATED_PROMPT)]
-)
+@pytest.mark.parametrize("session", ["quiet", "quiet-loop", "quiet-mixed"])
 def test_a_new_turn_does_not_hand_old_ones_to_a_rule_made_after_them(client, session):
     client.send(*chat(session, [9])[0])
     client.catch_up(f"after-{session}", rows=3)

@@ -45,6 +45,13 @@ WHERE autopop_trace.session_id = fixed.session_id AND coalesce((
     ORDER BY retired, position LIMIT 1
 ), true)
 """
+# ANALYZE would copy samples of these columns into the catalog, where they take room and help no plan.
+NO_STATISTICS = """
+ALTER TABLE autopop_message ALTER own_content SET STATISTICS 0;
+ALTER TABLE autopop_text ALTER content SET STATISTICS 0, ALTER refs SET STATISTICS 0;
+ALTER TABLE autopop_span ALTER data SET STATISTICS 0, ALTER refs SET STATISTICS 0;
+ALTER TABLE autopop_trace ALTER summary SET STATISTICS 0
+"""
 RENAME_TASK = """
 UPDATE autopop_wakeup SET task = 'autopop.tasks.derive_traces' WHERE task = 'autopop.tasks.settle_traces'
 """
@@ -250,6 +257,21 @@ class Migration(migrations.Migration):
                 help_text="Whether its client posts earlier turns again. Null until that shows.",
             ),
         ),
+        migrations.AddField(
+            "session",
+            "awaited_turns",
+            ArrayField(
+                models.BigIntegerField(),
+                db_default=[],
+                blank=True,
+                help_text="Digests of turns that its traces' histories name, and whose own traces have not come.",
+            ),
+        ),
+        migrations.AddField(
+            "message",
+            "has_sent_time",
+            models.BooleanField(db_default=False, help_text="If not, `created_at` is a default."),
+        ),
         migrations.RemoveField("message", "derivation"),
         migrations.AlterField("message", "tags", ArrayField(models.TextField(), db_default=[], blank=True)),
         migrations.AlterField(
@@ -367,7 +389,7 @@ class Migration(migrations.Migration):
         ),
         migrations.RunSQL(DROP_DELETED),
         migrations.RunPython(move_spans),
-        migrations.RunSQL([PLACE_TRACES, RENAME_TASK]),
+        migrations.RunSQL([PLACE_TRACES, RENAME_TASK, NO_STATISTICS]),
         migrations.RemoveField("trace", "old_spans"),
         migrations.RemoveField("trace", "old_summary"),
         migrations.RemoveField("trace", "texts"),

@@ -11,7 +11,7 @@ from autopop.bulk import Record
 from autopop.models import Omission, PendingSession, Row, Session, Source
 from autopop.traffic import texts
 from autopop.traffic.draft import Draft
-from autopop.traffic.store import Write
+from autopop.traffic.write import Write
 
 # Sent under the source's lock, with `source_id`, the `moves`, and the ids of sessions about to be `emptied`.
 turns_moved = Signal()

@@ -1,75 +1,18 @@
-"""The write path. Every change to a source's traffic goes through a `Write`."""
+"""Stores the sessions, messages and tags that come over REST, from files and from tag rules."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from datetime import datetime
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from itertools import compress
-from typing import NamedTuple
 
-from django.db import transaction
-
-from autopop import bulk, clock, counters, limits, prepared, queue
+from autopop import limits
 from autopop.bulk import Record
 from autopop.errors import OverLimit
-from autopop.models import Message, Metric, Session, Source
-from autopop.traffic import texts, tombstones, transcript
+from autopop.traffic import tombstones, transcript
 from autopop.traffic.chat import ChatMessage, SessionUpdate
-from autopop.traffic.draft import DETAILS, Draft
+from autopop.traffic.draft import Draft
 from autopop.traffic.messages import ParsedMessage
-
-_LOCK_SOURCE = f"""
-SELECT {prepared.columns(Source, "source")}, set_config('enable_seqscan', 'off', true)
-FROM autopop_source AS source WHERE id = %s FOR NO KEY UPDATE
-"""
-_SAVE_SOURCE = """
-UPDATE autopop_source
-SET revision = %s, revised_at = %s, session_count = %s, message_count = %s, last_received_at = %s
-WHERE id = %s
-"""
-_SESSION = [field.attname for field in Session._meta.concrete_fields]
-_SESSION_COLUMNS = [f"{name}::json" if name in ("metadata", "feedback") else f'"{name}"' for name in _SESSION]
-# The "+ 0" keeps the plan on the ids, even for a source that Postgres still takes to be empty.
-_SESSIONS = f"""
-SELECT {", ".join(_SESSION_COLUMNS)}
-FROM autopop_session WHERE (external_id = ANY(%s::text[]) OR id = ANY(%s::bigint[])) AND source_id + 0 = %s
-"""
-_OUTLINE = (
-    *("id", "session_id", "position", "turn", "starts_turn", "role", "retired", "digest", "size"),
-    *("external_id", "created_at", "has_sent_time", "tools", "trace_id"),
-)
-# Most messages call no tool, and a null is much quicker to read than an empty array.
-_SELECTED = ", ".join(_OUTLINE).replace("tools", "nullif(tools, '{}')")
-_OUTLINES = f"""
-SELECT message.* FROM unnest(%s::bigint[], %s::int[]) AS wanted (id, turn), (
-    SELECT %s::text[] AS ids, %s::bigint[] AS digests
-) AS sent, LATERAL (
-    SELECT {_SELECTED} FROM autopop_message WHERE session_id = wanted.id AND turn >= wanted.turn
-    UNION ALL
-    SELECT {_SELECTED} FROM autopop_message WHERE wanted.turn > 0 AND id IN (
-        SELECT id FROM autopop_message
-        WHERE session_id = wanted.id AND NOT retired AND role = 'system' AND turn = (
-            SELECT max(turn) FROM autopop_message
-            WHERE session_id = wanted.id AND NOT retired AND role = 'system' AND turn < wanted.turn
-        )
-        UNION ALL
-        SELECT id FROM autopop_message
-        WHERE session_id = wanted.id AND turn < wanted.turn
-            AND external_id <> '' AND external_id = ANY(ids)
-        UNION ALL
-        SELECT id FROM autopop_message WHERE digests <> '{{}}' AND session_id = wanted.id AND turn IN (
-            SELECT turn FROM autopop_message
-            WHERE session_id = wanted.id AND turn < wanted.turn AND digest = ANY(digests)
-        )
-    )
-) AS message ORDER BY id
-"""
-
-
-class Stored(NamedTuple):
-    sessions_created: int
-    sessions_updated: int
-    messages_added: int
+from autopop.traffic.write import Stored, Write, writing
 
 
 def store(*, source_id: int, updates: Sequence[SessionUpdate], append: bool = False) -> Stored:
@@ -118,76 +61,6 @@ def add_tags(*, source_id: int, tags: Mapping[int, Collection[str]]) -> None:
         write.save(is_received=False)
 
 
-@contextmanager
-def writing(source_id: int) -> Iterator["Write"]:
-    with transaction.atomic():
-        # Held until commit, so revisions become visible in order and a cursor cannot pass one.
-        if not (found := prepared.rows(_LOCK_SOURCE, source_id)):
-            raise Source.DoesNotExist
-        yield Write(prepared.instance(Source, found[0][:-1]))
-
-
-class Write:
-    """One revision of a source: sessions are opened as drafts, changed in memory, and saved together."""
-
-    def __init__(self, source: Source) -> None:
-        self.source = source
-        self.now = clock.now()
-        self._drafts: dict[str, Draft] = {}
-
-    def open(self, ids: Collection[str], *, also: Collection[int] = ()) -> dict[str, Draft]:
-        """Drafts by id, made blank where need be, and also those of the sessions with these keys."""
-        source, revision = self.source, self.source.revision + 1
-        for row in prepared.rows(_SESSIONS, list(ids), bulk.array(also), source.pk):
-            session = dict(zip(_SESSION, row, strict=True))
-            self._drafts[session["external_id"]] = Draft(session, revision=revision, now=self.now)
-        unknown = [external_id for external_id in ids if external_id not in self._drafts]
-        for pk, external_id in zip(bulk.reserve_ids(Session, len(unknown)), unknown, strict=True):
-            self._drafts[external_id] = Draft.blank(
-                pk=pk, source_id=source.pk, external_id=external_id, revision=revision, now=self.now
-            )
-        return self._drafts
-
-    def load_outlines(
-        self, first_turns: Mapping[Draft, int], *, ids: Sequence[str] = (), digests: Sequence[int] = ()
-    ) -> None:
-        """Give each draft its stored messages from a turn on, without their text.
-
-        Of the earlier ones, it gets the system prompt in force, those with these ids, and the turns that
-        have one of these digests.
-        """
-        by_pk = {draft.session["id"]: draft for draft in first_turns if draft.stored_count}
-        if not by_pk:
-            return
-        for draft in by_pk.values():
-            draft.messages = []
-        turns = [first_turns[draft] for draft in by_pk.values()]
-        wanted = bulk.array(by_pk), bulk.array(turns), list(ids), bulk.array(digests)
-        for row in prepared.rows(_OUTLINES, *wanted):
-            by_pk[row[1]].messages.append(dict(zip(_OUTLINE, row, strict=True)))
-
-    def update_details(self, wanted: Mapping[Draft, Mapping[int, Record]]) -> None:
-        """Make each draft's stored messages with these ids match these records, in all but their words."""
-        if drafts := {pk: draft for draft, records in wanted.items() for pk in records}:
-            for message in Message.objects.filter(pk__among=drafts).values("id", *DETAILS):
-                draft = drafts[message["id"]]
-                draft.update_details(message, wanted[draft][message["id"]])
-
-    def close_turns(self, drafts: Collection[Draft]) -> None:
-        """Let rules read these sessions' open turns as they are."""
-        if by_pk := {draft.session["id"]: draft for draft in drafts}:
-            open_ends = Message.objects.filter(session_id__among=by_pk, is_open=True, retired=False)
-            for pk, session_pk in open_ends.values_list("pk", "session"):
-                Message.objects.filter(pk=pk).update(is_open=False, revision=self.source.revision + 1)
-                by_pk[session_pk].mark_messages_changed()
-
-    def save(self, *, is_received: bool = True) -> Stored:
-        bulk.update(Session, [draft.session for draft in self._drafts.values() if draft.needs_update])
-        if is_received:
-            self.source.last_received_at = self.now
-        return _save(self.source, [draft for draft in self._drafts.values() if draft.changed], now=self.now)
-
-
 def _record(message: ChatMessage | ParsedMessage) -> Record:
     return (message if isinstance(message, ParsedMessage) else message.as_parsed()).as_record()
 
@@ -220,31 +93,3 @@ def _without_repeats(stored: Sequence[Record], sent: Sequence[Record]) -> transc
             seen.add(message["external_id"])
             new.append(message)
     return transcript.Change(new)
-
-
-def _save(source: Source, drafts: list[Draft], *, now: datetime) -> Stored:
-    if not drafts:
-        return Stored(0, 0, 0)
-    source.revision += 1
-    created = [draft.session for draft in drafts if draft.is_new]
-    messages = [message for draft in drafts for message in draft.new]
-    bulk.insert(Session, created)
-    bulk.update(Message, [message for draft in drafts for message in draft.updated])
-    if retired := [pk for draft in drafts for pk in draft.retired_ids]:
-        Message.objects.filter(pk__among=retired).update(retired=True, revision=source.revision)
-    texts.share_long(source.pk, messages)
-    bulk.insert(Message, messages)
-
-    source.session_count += len(created)
-    source.message_count += sum(draft.session["message_count"] - draft.stored_count for draft in drafts)
-    counts = source.session_count, source.message_count
-    prepared.rows(_SAVE_SOURCE, source.revision, now, *counts, source.last_received_at, source.pk)
-    counters.add_at(
-        source.team_id,
-        {
-            Metric.SESSIONS: (session["started_at"] for session in created),
-            Metric.MESSAGES: (message["created_at"] for message in messages),
-        },
-    )
-    queue.wake(queue.WAKE_RULES, source.pk)
-    return Stored(len(created), len(drafts) - len(created), len(messages))

@@ -18,7 +18,7 @@ from autopop.traffic.otlp.diagnosis import Diagnosis, diagnose
 from autopop.traffic.otlp.packing import PackedSpan, Packer
 from autopop.traffic.otlp.traces import DerivedTrace, LoadedTrace, Spans
 from autopop.traffic.otlp.turns import moment, summarise
-from autopop.traffic.store import Write, writing
+from autopop.traffic.write import Write, writing
 
 
 class _State(NamedTuple):

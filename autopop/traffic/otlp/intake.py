@@ -24,7 +24,7 @@ from autopop.traffic.otlp.prompts import is_answer
 from autopop.traffic.otlp.spans import ParsedSpan
 from autopop.traffic.otlp.traces import LoadedTrace, Spans, TraceState
 from autopop.traffic.otlp.turns import moment
-from autopop.traffic.store import writing
+from autopop.traffic.write import writing
 
 logger = logging.getLogger(__name__)
 

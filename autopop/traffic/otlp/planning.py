@@ -19,7 +19,7 @@ from autopop.traffic.otlp.stitching import RECENT_TURNS, HistoryLoader, NeedsWho
 from autopop.traffic.otlp.summaries import key_of, split_turns
 from autopop.traffic.otlp.traces import DerivedTrace, SessionTrace
 from autopop.traffic.otlp.turns import moment, summarise
-from autopop.traffic.store import Write
+from autopop.traffic.write import Write
 
 MAX_AWAITED_TURNS = 30
 
@@ -110,7 +110,8 @@ def _plan(
     is_whole = start == 0
     if not is_whole and not any(message["position"] == start - 1 for message in standing):
         raise NeedsWholeSession
-    start = max([start, *(message["position"] + 1 for message in standing if message["trace_id"] is None)])
+    traced_from = max((each["position"] + 1 for each in standing if each["trace_id"] is None), default=0)
+    start = max(start, traced_from)
     earlier = [message for message in standing if message["position"] < start]
     ordered = in_order([trace for trace in own if trace.position is None or trace.position >= start])
     if not is_whole and ordered and _may_belong_earlier(ordered[0], earlier):
@@ -121,7 +122,8 @@ def _plan(
 
     # With no session id each call is a session, and its history has had rows from the calls before.
     is_alone = not start and len(ordered) == 1 and ordered[0].trace_id.hex == session_id
-    messages, offsets = _messages(turns, prompt=transcript.system_prompt(earlier), is_alone=is_alone)
+    prompt = transcript.system_prompt([each for each in earlier if each["position"] >= traced_from])
+    messages, offsets = _messages(turns, prompt=prompt, is_alone=is_alone)
     positions = {trace: start + offsets[turn] for trace, turn in zip(ordered, first_turns, strict=True)}
     plan = Plan(positions, messages, list(dict.fromkeys(awaited))[-MAX_AWAITED_TURNS:])
     if replaceable := standing[len(earlier) :]:

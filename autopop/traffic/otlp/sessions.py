@@ -14,8 +14,8 @@ from autopop.traffic.otlp.planning import Plan, plan_sessions
 from autopop.traffic.otlp.stitching import RECENT_TURNS
 from autopop.traffic.otlp.traces import DerivedTrace
 from autopop.traffic.otlp.turns import moment
-from autopop.traffic.store import Write
 from autopop.traffic.transcript import Change
+from autopop.traffic.write import Write
 
 _DIGESTS = """
 SELECT id, ARRAY(SELECT digest FROM autopop_message WHERE session_id = wanted.id AND turn >= wanted.turn)
