@@ -22,7 +22,7 @@ def importing() -> Iterator[None]:
 
 def tune_interpreter() -> None:
     # A batch makes a great many objects and next to no cycles, so frequent collections are wasted.
-    gc.set_threshold(20_000, 4, 4)
+    gc.set_threshold(100_000, 4, 4)
     # A thread that is back from the database must not wait long for one that is parsing a request.
     sys.setswitchinterval(0.0005)
     # glibc would hand each batch's memory back to the system, and the next batch would fault it in again.

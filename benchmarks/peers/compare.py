@@ -27,7 +27,7 @@ def measure(peers: Sequence[Peer], ours: Mapping[str, float]) -> Iterator[Figure
             tempfile.TemporaryDirectory(prefix="autopop-bench-") as folder,
             running(peer, Path(folder)) as server,
         ):
-            for work, rate in (_agents(server) | {OTLP: _otlp(server)} | _rows_and_scores(server)).items():
+            for work, rate in ({OTLP: _otlp(server)} | _rows_and_scores(server) | _agents(server)).items():
                 rates[work][peer.name] = rate
                 yield Figure(f"{peer.name} {peer.version}: {work}", rate, "a second")
     for work, target in TARGETS.items():
@@ -39,7 +39,7 @@ def measure(peers: Sequence[Peer], ours: Mapping[str, float]) -> Iterator[Figure
 
 def _agents(server: Server) -> dict[str, float]:
     url, headers = f"{server.url}/v1/traces", server.peer.otlp_headers
-    expected = agents.warm_up(url, headers)
+    expected = server.count("spans") + agents.warm_up(url, headers)
 
     def wait(rounds: int = 0) -> None:
         nonlocal expected

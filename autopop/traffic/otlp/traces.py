@@ -33,7 +33,10 @@ SELECT has_tombstones, (
     SELECT json_agg(json_build_array(
         trace_id, id, has_root, span_count, derived_spans, session_id IS NOT NULL OR named_session <> '',
         due_at IS NOT NULL AND span_count > derived_spans,
-        ARRAY(SELECT key FROM autopop_span WHERE trace_id = trace.id AND key = ANY(sent.keys::bigint[]))
+        ARRAY(
+            SELECT sent_key FROM unnest(sent.keys::bigint[]) AS sent_key
+            WHERE EXISTS (SELECT FROM autopop_span WHERE trace_id = trace.id AND key = sent_key OFFSET 0)
+        )
     ))
     FROM json_each_text(%s) AS sent (hex, keys), LATERAL (
         SELECT * FROM autopop_trace WHERE trace_id = sent.hex::uuid AND source_id + 0 = source.id OFFSET 0
