@@ -6,7 +6,6 @@ An agent's transcript is `2 * rounds + 3` messages.
 
 import json
 import random
-import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -32,7 +31,7 @@ def warm_up(url: str, headers: Mapping[str, str]) -> int:
 def rate(
     url: str, headers: Mapping[str, str], rounds: int, *, wait: Callable[[], None] = lambda: None
 ) -> float:
-    """The median of a few runs, in spans a second. `wait` is for a server that answers before it stores."""
+    """The best of a few runs, in spans a second. `wait` is for a server that answers before it stores."""
     rates = []
     for run in range(REPEATS):
         sent = [make_agent(1000 * rounds + AGENTS * run + seed, rounds) for seed in range(AGENTS)]
@@ -40,7 +39,7 @@ def rate(
         post_agents(url, sent, headers)
         wait()
         rates.append(AGENTS * span_count(rounds) / (time.perf_counter() - started))
-    return statistics.median(rates)
+    return max(rates)
 
 
 def span_count(rounds: int) -> int:

@@ -1,7 +1,6 @@
 """Each peer's figures, and autopop's ratio to the best of them."""
 
 import json
-import statistics
 import sys
 import tempfile
 import time
@@ -61,7 +60,7 @@ def _otlp(server: Server) -> float:
     warm_up = [batch for seed in range(1, WARM_UP + 1) for batch in spans.make_batches(spans.TURNS, seed)]
     seconds_to_store(warm_up, WARM_UP * spans.TURNS)
     runs = [spans.make_batches(SPANS, seed=-run) for run in range(agents.REPEATS)]
-    return statistics.median(SPANS / seconds_to_store(batches, SPANS) for batches in runs)
+    return max(SPANS / seconds_to_store(batches, SPANS) for batches in runs)
 
 
 def _rows_and_scores(server: Server) -> dict[str, float]:

@@ -180,6 +180,8 @@ class _Reader:
                 return _text(value.string_value)
             case "int_value":
                 number = value.int_value
+                if type(number) is int and not self.is_json:
+                    return number
                 return _integer(number) or (0 if number in (0, "0") else str(number))
             case "double_value":
                 return _double(value.double_value)

@@ -11,9 +11,9 @@ from autopop.traffic.messages import ParsedMessage, Role
 from autopop.traffic.otlp.conventions import (
     control_flow,
     free_form,
+    message_lists,
     problems,
     redaction,
-    resent,
     streams,
     tool_spans,
     usage,
@@ -135,7 +135,9 @@ class SpanBuilder:
 
     def messages(self, value: Any, role: Role) -> list[ParsedMessage]:
         """Read a list of messages, or its JSON. What cannot be read is kept as raw text, with this role."""
-        items = resent.items_of(value) or parsed(value)
+        if plain := message_lists.plain_messages(value):
+            return tidy(plain)
+        items = message_lists.items_of(value) or parsed(value)
         if isinstance(items, str):
             if free_form.is_cut_off(items):
                 self.flag(problems.CUT_OFF)

@@ -1,4 +1,4 @@
-"""Remembering resent messages changes how long a list takes to read, and nothing else."""
+"""The quick ways to read a list of messages change how long it takes, and nothing else."""
 
 import json
 
@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from autopop.traffic.otlp import conventions
-from autopop.traffic.otlp.conventions import resent
+from autopop.traffic.otlp.conventions import message_lists
 from autopop.traffic.otlp.spans import RawSpan
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "stock", "arguments": "{}"}}
@@ -40,7 +40,7 @@ def read(items):
 def test_a_list_reads_the_same_with_and_without_the_memory(items):
     remembered = read(items := [ITEMS[0], *items])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(resent, "SHORTEST_LIST", 10**9)
+        patch.setattr(message_lists, "SHORTEST_LIST", 10**9)
         assert remembered == read(items)
 
 
@@ -49,7 +49,31 @@ def test_a_resent_message_is_not_read_again():
 
 
 def test_the_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr(resent, "CAPACITY", 10_000)
+    monkeypatch.setattr(message_lists, "CAPACITY", 10_000)
     for number in range(20):
         read([{"role": "user", "content": f"{number} " * 1200}])
-    assert sum(map(len, resent._memory)) <= 10_000
+    assert sum(map(len, message_lists._memory)) <= 10_000
+
+
+PARTS = st.fixed_dictionaries(
+    {
+        "type": st.sampled_from(["text", "text", "reasoning"]),
+        "content": st.sampled_from(["Hi", "", "a\0b", "\ud83d", 7]),
+    }
+)
+MESSAGES = st.fixed_dictionaries(
+    {
+        "role": st.sampled_from(["user", "assistant", "tool"]),
+        "parts": st.lists(PARTS, min_size=1, max_size=2),
+    },
+    optional={"finish_reason": st.just("stop"), "name": st.just("Ann")},
+)
+
+
+@settings(max_examples=150)
+@given(items=st.lists(MESSAGES, max_size=2))
+def test_a_short_list_reads_the_same_whichever_way_it_is_decoded(items):
+    quick = read(items)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(message_lists, "plain_messages", lambda value: None)
+        assert quick == read(items)

@@ -1,15 +1,17 @@
-"""Reads a JSON list of messages of which most were sent before, as when an agent resends its history.
+"""Two quick ways to read a JSON list of messages. Each gives just what `read_messages` would.
 
-Each message's JSON is remembered with what was read from it, so a resent one costs a look-up. The result
-depends on that JSON alone, which is why all sources can share the memory.
+A short list of plain texts is decoded straight into messages. A long list is mostly history that was sent
+before, so each item's JSON is remembered with what was read from it, and a resent one costs a look-up.
+That result depends on the JSON alone, which is why all sources can share the memory.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from autopop import jsontext, limits
 from autopop.traffic.formats import AlreadyRead, read_alone
+from autopop.traffic.messages import ParsedMessage
 
 # In characters. A shorter list is as quick to read again.
 SHORTEST_LIST = 2000
@@ -18,6 +20,19 @@ CAPACITY = 16 * limits.MIB
 LARGEST_MESSAGE = CAPACITY // 16
 _OVERHEAD = 200
 
+
+class _TextPart(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    type: Literal["text"]
+    content: str
+
+
+class _PlainMessage(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    role: Literal["system", "user", "assistant"]
+    parts: tuple[_TextPart]
+    finish_reason: str | None = None
+
+
+_decode_plain = msgspec.json.Decoder(list[_PlainMessage]).decode
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
@@ -40,6 +55,17 @@ class _Memory(dict[bytes, Any]):
 
 
 _memory = _Memory()
+
+
+def plain_messages(value: Any) -> list[ParsedMessage] | None:
+    """The messages of a short JSON list in which each has one text part. None for any other value."""
+    if type(value) is not str or len(value) >= SHORTEST_LIST:
+        return None
+    try:
+        messages = [ParsedMessage(each.role, each.parts[0].content) for each in _decode_plain(value)]
+    except msgspec.DecodeError:
+        return None
+    return None if any("\0" in message.content for message in messages) else messages
 
 
 def items_of(value: Any) -> list[Any] | None:
