@@ -20,6 +20,7 @@ from msgspec.structs import replace
 
 from autopop import jsontext
 from autopop.traffic.messages import ParsedMessage
+from autopop.traffic.otlp.model_calls import MAX_RUNNING
 from autopop.traffic.otlp.spans import ParsedSpan
 
 # How many histories that begin alike are remembered. Each instrumentor may spell the same history its own
@@ -49,6 +50,7 @@ class _Step(msgspec.Struct, gc=False):
 
 @dataclass(eq=False, slots=True)
 class _View:
+    is_of_tools: bool = False
     seen: set[_Call] = field(default_factory=set)
     cursors: dict[Hashable, int] = field(default_factory=dict)  # into the index, past the calls it has seen
     unanswered: list[_Call] = field(default_factory=list)
@@ -62,7 +64,8 @@ class ToolCallMerger:
         self._unparsed: list[_Call] = []  # indexed by their arguments only once an id fails to match
         self._by_id: dict[str, _Call] = {}
         self._results: set[tuple[int, str]] = set()  # their digests and call ids
-        self._tool_view = _View()
+        self._tool_views: dict[int, _View] = defaultdict(lambda: _View(is_of_tools=True))
+        self._running_tools: list[ParsedSpan] = []
         self._model_views: dict[int, _View] = defaultdict(_View)
         self._histories: dict[Hashable, list[_View]] = defaultdict(list)
         self._has_unrequested_call = False
@@ -75,7 +78,10 @@ class ToolCallMerger:
             call.model_span = call.model_span or span
 
     def add_tool_span(self, span: ParsedSpan) -> None:
-        view = self._tool_view
+        """The spans must come in the order of their starts."""
+        running = [other for other in self._running_tools[-MAX_RUNNING:] if other.end > span.start]
+        view = self._tool_views[sum(_is_same_run(other, span) for other in running)]
+        self._running_tools = [*running, span]
         view.unanswered = []
         for call in self._add(span.inputs, view, span.start, keeps_text=False):
             call.has_tool_span = True
@@ -152,7 +158,7 @@ class ToolCallMerger:
                 self._index[_arguments_key(unparsed.call)].append(unparsed)
             self._unparsed.clear()
             match = self._first_unseen(_arguments_key(call), view)
-            if match is None and view is self._tool_view:
+            if match is None and view.is_of_tools:
                 # A tool's own span may have no id, and may spell the arguments its own way.
                 match = self._first_unseen(("no id" if call_id else "name", name), view)
         if match:
@@ -208,6 +214,19 @@ class ToolCallMerger:
                 self._steps.append(_Step(result, time))
             self._has_unrequested_call = False
         self._results.add(key)
+
+
+def _is_same_run(earlier: ParsedSpan, span: ParsedSpan) -> bool:
+    """Whether two overlapping spans are two instrumentors' records of one run of a tool."""
+    if span.parent_id != earlier.span_id and span.conventions == earlier.conventions:
+        return False
+    calls = [call for message in (*earlier.inputs, *span.inputs) for call in message.tool_calls]
+    match calls:
+        case [one, other] if one["id"] and other["id"]:
+            return bool(one["id"] == other["id"])
+        case [one, other]:
+            return _arguments_key(one) == _arguments_key(other)
+    return False
 
 
 def _answered_call(result: ParsedMessage, calls: list[_Call]) -> _Call | None:
