@@ -56,7 +56,9 @@ def _is_same_call(call: ModelCall, span: ParsedSpan) -> bool:
         if _is_same_instrumentor(other, span) or _differ(other.response_id, span.response_id):
             return False
     first = call[0]
-    if first.model not in span.model and span.model not in first.model:
+    # One instrumentor may put a provider's name before the model's, and the other a version after it.
+    one, another = first.model.rpartition("/")[2], span.model.rpartition("/")[2]
+    if one not in another and another not in one:
         return False
     if _differ(_question(first), _question(span)) or _differ(_system(first), _system(span)):
         return False

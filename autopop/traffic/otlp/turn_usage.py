@@ -24,6 +24,9 @@ class TurnUsage:
         self._tree, self._spans = tree, spans
         # The spans of one call share a key. Any other span is its own key.
         self._keys = {s.span_id: call[0].span_id for s in spans if len(call := calls.get(s.span_id, [])) > 1}
+        if self._keys:
+            # The last span of a call speaks for it. That is the fullest, as another may have missed tokens.
+            self._spans = sorted(spans, key=lambda span: (span.tokens or 0, span.input_tokens is not None))
 
     def write_to(self, reply: ParsedMessage) -> None:
         if counted := self._innermost([span for span in self._spans if span.tokens is not None]):

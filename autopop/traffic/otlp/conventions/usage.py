@@ -89,10 +89,11 @@ def from_object(fields: dict[str, Any]) -> Usage:
 
 
 def in_response(response: Any) -> dict[str, Any]:
-    """The `usage` object in a model's response, or in the last chunk of its stream that has one."""
+    """The `usage` object in a model's response, or in its stream, where later chunks update the counts."""
     match response:
         case list():
-            return next((fields for chunk in reversed(response) if (fields := in_response(chunk))), {})
+            counts = (item for chunk in response for item in in_response(chunk).items())
+            return {key: value for key, value in counts if value is not None}
         case {"prompt_eval_count": _}:  # Ollama
             return dict(response)
         case dict():
