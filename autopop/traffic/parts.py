@@ -97,6 +97,17 @@ def as_parts(content: Any) -> Any:
     return content
 
 
+def are_parts(content: Any, *, needs_text: bool = True) -> bool:
+    """Whether this is a message's content, and not data. Without `needs_text`, tool calls count as well."""
+    if not isinstance(content, list):
+        return False
+    typed = [_typed(part) for part in content]
+    return all(kind in _KNOWN for kind, _ in typed) and any(
+        isinstance(part.get("text"), str) if kind in _TEXTS else kind in _CALLS and not needs_text
+        for kind, part in typed
+    )
+
+
 def ends_in_text(content: Any) -> bool:
     return isinstance(content, list) and bool(content) and _typed(content[-1])[0] in _TEXTS
 
@@ -109,7 +120,7 @@ def read_call(call: Any) -> dict[str, Any] | None:
         return None
     function = call["function"] if isinstance(call.get("function"), dict) else call
     if not (name := label(first(function, "name", "toolName"))):
-        return read_call(first(call, "tool_call", "value"))
+        return read_call(first(call, "tool_call", "functionCall", "value"))
     arguments = first(function, "arguments", "input", "args", "parameters")
     return tool_call(_call_id(call) or None, name, {} if arguments in (None, "") else arguments)
 

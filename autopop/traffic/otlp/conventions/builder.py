@@ -24,7 +24,7 @@ from autopop.traffic.otlp.spans import Attributes, Kind, ParsedSpan, RawSpan
 from autopop.traffic.parts import first, label, text_of
 
 # Open models write their reasoning into the text, before the answer.
-_THINKING = re.compile(r"<(think|thinking)>.*?</\1>\s*", re.DOTALL)
+_THINKING = re.compile(r"\s*<(think|thinking)>.*?</\1>\s*", re.DOTALL)
 # LangChain adds metadata of its own, which describes one step rather than the conversation.
 _STEP_METADATA = ("ls_", "lc_", "langgraph_", "checkpoint_ns", "checkpoint_id", "is_langchain_root")
 
@@ -252,7 +252,7 @@ def tidy(messages: list[ParsedMessage]) -> list[ParsedMessage]:
         elif message.tool_calls and not message.content and result and result[-1].role == "assistant":
             calls = [*result[-1].tool_calls, *message.tool_calls]
             result[-1] = replace(result[-1], tool_calls=calls, digest=0)
-        elif message.content.startswith("<think") and (thinking := _THINKING.match(message.content)):
+        elif "<think" in message.content[:16] and (thinking := _THINKING.match(message.content)):
             result.append(replace(message, content=message.content[thinking.end() :], digest=0))
         else:
             result.append(message)

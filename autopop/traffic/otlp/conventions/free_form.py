@@ -10,18 +10,25 @@ import re
 from typing import Any, NamedTuple
 
 from autopop import jsontext
-from autopop.traffic.formats import looks_like_messages
+from autopop.traffic.formats import UnreadableMessage, looks_like_messages, read_messages
+from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp.conventions import printed, streams
 from autopop.traffic.otlp.conventions.values import parsed
-from autopop.traffic.parts import first
+from autopop.traffic.parts import are_parts, first
 
 _QUESTION_KEYS = (
     "messages", "contents", "new_message", "input", "inputs", "question", "query", "prompt", "user_input",
-    "user_message", "user_msg", "user_query", "message", "task", "text", "kwargs", "args",
+    "user_message", "user_msg", "user_query", "user_prompt", "user_question", "newMessage", "userInput",
+    "userMessage", "userQuery", "userPrompt", "userQuestion", "message", "task", "text", "kwargs", "args",
 )  # fmt: skip
+# A handler's argument that holds the whole request.
+_REQUEST_KEYS = ("request", "req", "body", "payload")
+# Beside a list of messages, these hold the user's new words. A `query` or a `prompt` may be the agent's own.
+_NEW_QUESTION_KEYS = ("question", "user_input", "user_message", "userInput", "userMessage", "message")
 _ANSWER_KEYS = (
-    "messages", "output", "outputs", "answer", "final_output", "finalOutput", "final_answer", "response",
-    "reply", "result", "message", "completion", "content", "text", "raw",
+    "messages", "output", "outputs", "answer", "final_output", "finalOutput", "final_answer", "finalAnswer",
+    "response", "reply", "result", "generation", "assistant_message", "assistantMessage", "message",
+    "completion", "content", "text", "raw",
 )  # fmt: skip
 # The fields of LangGraph's Command, in Python and JavaScript.
 _COMMAND_KEYS = {"resume", "update", "goto", "graph", "type", "lg_name", "lc_direct_tool_output", "PARENT"}
@@ -56,6 +63,8 @@ def is_cut_off(value: Any) -> bool:
 
 
 def question(value: Any) -> Any:
+    if text := _question_beside_history(value):
+        return [*value["messages"], *as_message("user", text)]
     return _find(value, "user", _QUESTION_KEYS)
 
 
@@ -88,8 +97,13 @@ def answer(original: Any, value: Any, *, is_model: bool) -> Output:
     if (chunks := streams.chunks_of(value)) is not None:
         message = streams.join(chunks)
         return Output(message, is_raw=True, is_unreadable=message is None)
+    if is_model and (reply := _reply_without_role(value)):
+        return Output([reply])
+    if not is_model and (output := _answer_beside_messages(value)):
+        return output
     if messages := _find(_first_choice(value), "assistant", _ANSWER_KEYS):
-        return Output(messages, is_raw=is_cut_off(value))
+        # A function that returns nothing has its result printed as one of these words.
+        return Output(messages, is_raw=is_cut_off(value) or value in ("None", "undefined"))
     data = _unwrapped(value)
     if data in (None, "", "null", [], {}):
         return Output()
@@ -116,6 +130,55 @@ def is_plain_text(text: str) -> bool:
 
 def as_message(role: str, value: Any) -> list[dict[str, Any]]:
     return [{"role": role, "content": jsontext.as_text(value)}]
+
+
+def _reply_without_role(value: Any) -> dict[str, Any] | None:
+    """Code that traces a model's call by hand often records only the reply's content or its calls."""
+    match value:
+        case {"role": _} | {"type": _}:
+            return None
+        case {"tool_calls": [dict(), *_]} | {"toolCalls": [dict(), *_]}:
+            return {"role": "assistant", **value}
+        case {"content": parts} | {"parts": parts} | parts if are_parts(parts, needs_text=False):
+            return None if looks_like_messages(parts) else {"role": "assistant", "content": parts}
+    return None
+
+
+def _messages_in(state: dict[str, Any], *, last: int = 0) -> list[ParsedMessage]:
+    """An agent's state's list of messages, or the `last` few. It is empty if any is unreadable."""
+    messages = state.get("messages")
+    try:
+        return read_messages(messages[-last:], details=False) if isinstance(messages, list) else []
+    except UnreadableMessage:
+        return []
+
+
+def _question_beside_history(state: Any) -> str:
+    """The new question, where `messages` holds only the turns before it."""
+    if not isinstance(state, dict) or not isinstance(text := first(state, *_NEW_QUESTION_KEYS), str):
+        return ""
+    history = _messages_in(state)
+    if not history or history[-1].role != "assistant" or history[-1].tool_calls:
+        return ""
+    return "" if any(message.role == "user" and text in message.content for message in history) else text
+
+
+def _answer_beside_messages(state: Any) -> Output | None:
+    """The answer in an agent's state whose `messages` do not end with it."""
+    if not isinstance(state, dict) or "messages" not in state or len(state) == 1 or "__interrupt__" in state:
+        return None
+    rest = {key: value for key, value in state.items() if key not in ("messages", *_QUESTION_KEYS)}
+    found = _find(rest, "assistant", _ANSWER_KEYS)
+    if not found and (data := first(rest, "structured_response", "structuredResponse")):
+        found = as_message("assistant", data)
+    if not isinstance(found, list):
+        return None
+    if _question_beside_history(state):
+        return Output(found)
+    if any(message.role != "assistant" for message in _messages_in(state, last=1)):
+        # The state may have kept this answer from an earlier turn, so a model call's text is preferred.
+        return Output([*state["messages"], *found], is_raw=True)
+    return None
 
 
 def _first_choice(value: Any) -> Any:
@@ -149,10 +212,27 @@ def _find(value: Any, role: str, keys: tuple[str, ...]) -> Any:
             return as_message(role, value)
         case [str(instance), *arguments] if role == "user" and printed.is_opaque(instance):
             return _find(arguments, role, keys)  # a method's arguments begin with `self`
+        case {"parts": parts} | parts if are_parts(parts):
+            return [{"role": role, "content": parts}]
         case [only] if role == "user" or isinstance(only, list):
             return _find(only, role, keys)  # a function's one argument, or a batch of one
         case {"update": dict(update)} if role == "user" and value.keys() <= _COMMAND_KEYS:
             return _find(update, role, keys)
+        case list() if role == "user":
+            # Of several arguments, a bare string may be an id. Only one that names its question is read.
+            found = [m for each in value if isinstance(each, dict) and (m := _find(each, role, keys))]
+            return found[0] if len(found) == 1 else None
         case dict():
-            return next((messages for key in keys if (messages := _find(value.get(key), role, keys))), None)
+            candidates = [*map(value.get, keys), *_containers(value, role)]
+            return next((messages for each in candidates if (messages := _find(each, role, keys))), None)
     return None
+
+
+def _containers(value: dict[str, Any], role: str) -> list[dict[str, Any]]:
+    """The objects inside this one that may hold the question or the answer under a key of their own."""
+    if role == "user":
+        return [inner for key in _REQUEST_KEYS if isinstance(inner := value.get(key), dict)]
+    match list(value.values()):
+        case [{"messages": list(messages)}]:  # a graph's last update, under the name of its node
+            return [{"messages": messages}]
+    return []

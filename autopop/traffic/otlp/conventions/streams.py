@@ -72,6 +72,8 @@ def _chunks_of_text(text: str) -> list[Any] | None:
         return None
     if all(map(_EVENT_LINE.match, lines)):
         chunks = _server_sent_events(lines)
+        if len(chunks) > 1 and isinstance(chunks[0], dict) and str(chunks[-1]).startswith('{"'):
+            chunks[-1] = {}  # a limit on the attribute's length cut the last event short
         # A person may begin a line with "data:" too, but does not frame it.
         is_framed = text.endswith(("\n\n", "\r\n\r\n", "[DONE]")) or (
             len(chunks) > 1 and all(isinstance(chunk, dict) for chunk in chunks)
