@@ -213,7 +213,7 @@ def _add_item(messages: list[ParsedMessage], item: dict[str, Any]) -> None:
     if calls and messages and messages[-1].role == "assistant":
         # One reply's text and calls are separate items, but one message in every other shape.
         messages[-1] = replace(messages[-1], tool_calls=[*messages[-1].tool_calls, *calls], digest=0)
-    else:
+    elif texts or calls or results:
         messages += results or [ParsedMessage("assistant", "".join(texts), calls)]
 
 

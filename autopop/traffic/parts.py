@@ -12,6 +12,8 @@ MAX_LABEL = 1000
 _TEXTS = {"text", "input_text", "output_text", "refusal"}
 # These parts are not addressed to the user, so they are left out.
 _HIDDEN = {"reasoning", "step-start", "usage", "cache_breakpoint"}
+# OpenAI runs these tools within one reply, whose text is the answer.
+_HOSTED_TOOLS = {"web_search_call", "file_search_call", "code_interpreter_call"}
 _CALLS = {
     "tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call", "server_tool_call",
     "server_tool_use", "mcp_tool_use",
@@ -83,7 +85,7 @@ def split(content: Any) -> tuple[list[str], list[dict[str, Any]], list[ParsedMes
             # In Vercel's UI messages, a call is named by its type and holds its own result.
             calls.append(tool_call(label(part["toolCallId"]), label(kind[5:]), part.get("input", {})))
             results += [_read_result(part)] if "output" in part else []
-        elif kind not in _HIDDEN:
+        elif kind not in _HIDDEN and kind not in _HOSTED_TOOLS:
             texts.append(_text(kind, part))
     return texts, calls, results
 

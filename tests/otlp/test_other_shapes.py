@@ -130,3 +130,28 @@ def test_a_streams_tokens_are_taken_from_its_first_and_last_chunks(store):
         {"type": "message_delta", "usage": {"input_tokens": None, "output_tokens": 2}},
     ]
     assert token_counts(store(root(langfuse("generation", ASKED, chunks)))) == (5, 2)
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "RunResult:\n- Last agent: Agent(...)\n- 1 new item(s)\n(See `RunResult` for more details)",
+        """b'data: {"piece": "A"}\\n\\n'b'data: [DONE]\\n\\n'""",
+    ],
+    ids=["a run's report", "frames as bytes"],
+)
+def test_the_models_text_beats_other_printed_outputs(store, output):
+    assert lines(store(root(openinference("AGENT", "Q", output)), step(2, ANSWERED))) == PLAIN
+
+
+def test_a_hosted_tools_part_is_not_in_the_answer(store):
+    reply = {
+        "role": "assistant",
+        "content": [{"type": "web_search_call", "id": "w", "status": "completed"}, TEXT],
+    }
+    assert lines(store(root(langfuse("generation", ASKED, reply)))) == PLAIN
+
+
+def test_a_completion_with_no_messages_is_a_turn(store):
+    texts = {"llm.prompts.0.prompt.text": "Q", "llm.choices.0.completion.text": "A"}
+    assert lines(store(root({"openinference.span.kind": "LLM", **texts}))) == PLAIN

@@ -37,6 +37,8 @@ def read(builder: SpanBuilder) -> None:
         builder.span.documents = [_document(each) for each in documents]
     _read_usage(builder)
     builder.set_free_form(_visible(get("input.value")), _visible(get("output.value")))
+    if builder.kind == "model":  # The older completions API has texts in place of messages.
+        builder.set_free_form(get("llm.prompts.0.prompt.text"), get("llm.choices.0.completion.text"))
     if builder.kind == "agent" and not builder.span.inputs:
         _read_task(builder)
     builder.add_tags(get("tag.tags"))

@@ -9,6 +9,7 @@ The text is only parsed, and never run.
 
 import ast
 import re
+from contextlib import suppress
 from typing import Any
 
 from autopop import jsontext
@@ -23,6 +24,8 @@ _CONSTRUCTOR = re.compile(r"[\[(]*(\w+\.)*[A-Z]\w+\(\w+=.*([)\]]|\.\.\.)$", re.D
 _FIELDS = re.compile(
     r"""(content|id|role)=['"\[].* (additional_kwargs|tool_call_id|role|choices)=""", re.DOTALL
 )
+# How OpenAI Agents prints a run's result.
+_REPORT = re.compile(r"(\w+):\n- .*\(See `\1` for more details\)\s*$", re.DOTALL)
 # The closing quote is optional, so that an unclosed string is scanned only once.
 _STRING = r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?"""
 _FIELD_GAP = re.compile(rf"({_STRING})|(?<!,) (?=\w+=)")
@@ -47,11 +50,22 @@ def is_opaque(text: str) -> bool:
 
 def is_printed(text: str) -> bool:
     """Whether the text looks like printed data or a printed object, rather than someone's words."""
-    return bool(_LITERAL.match(text) or _CONSTRUCTOR.match(text) or _FIELDS.match(text))
+    return bool(
+        _LITERAL.match(text) or _CONSTRUCTOR.match(text) or _FIELDS.match(text) or _REPORT.match(text)
+    )
 
 
 def is_object(text: str) -> bool:
     return is_printed(text) and not _LITERAL.match(text)
+
+
+def decode_bytes(text: str) -> str:
+    """The text in printed bytes, such as `b'one'b'two'`. Any other text stays as it is."""
+    if text.startswith(("b'", 'b"')) and len(text) <= MAX_LENGTH:
+        with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            if isinstance(value := ast.literal_eval(text), bytes):
+                return jsontext.storable(value.decode())
+    return text
 
 
 def parse(text: str) -> Any:

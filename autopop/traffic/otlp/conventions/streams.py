@@ -13,6 +13,7 @@ import re
 from typing import Any
 
 from autopop import jsontext
+from autopop.traffic.otlp.conventions import printed
 from autopop.traffic.otlp.conventions.values import parsed
 from autopop.traffic.parts import first, label
 
@@ -36,6 +37,7 @@ _OTHER_EVENT = re.compile(
 def chunks_of(value: Any) -> list[Any] | None:
     """The chunks of a recorded stream, or None if the value is not one."""
     if isinstance(value, str):
+        value = printed.decode_bytes(value)
         return _chunks_of_text(value) if "\n" in value and _STARTS.match(value) else None
     if not isinstance(value, list) or not value:
         return None
