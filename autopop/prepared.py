@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import psycopg
-from django.db import DEFAULT_DB_ALIAS, connections, models
+from django.db import DEFAULT_DB_ALIAS, InterfaceError, OperationalError, connections, models
 
 M = TypeVar("M", bound=models.Model)
 
@@ -26,6 +26,19 @@ def rows(sql: str, *params: Any) -> list[Any]:
         db.queries_log.append({"sql": sql, "time": "0.000"})
     db.make_cursor(cursor).execute(sql, params)
     return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
+
+
+def first_read(sql: str, *params: Any) -> list[Any]:
+    """For the query that a request begins with. It takes the place of Django's check of the connection."""
+    db: Any = connections[DEFAULT_DB_ALIAS]
+    db.health_check_done = True
+    try:
+        return rows(sql, *params)
+    except (InterfaceError, OperationalError):
+        if db.in_atomic_block or db.connection is None:
+            raise
+        db.close()
+        return rows(sql, *params)
 
 
 def columns(model: type[models.Model], alias: str) -> str:

@@ -2,11 +2,13 @@
 
 from datetime import UTC, datetime
 
+import psycopg
 import pytest
 from django.db import connection, transaction
 
 from autopop import filters, queue
 from autopop.models import EvaluationResult, Message, Row, Team
+from autopop.teams import keys
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.store import store
 from tests.chats import chat
@@ -73,3 +75,11 @@ def test_a_filter_on_turns_looks_up_only_their_own_sessions(source):
     )
     assert found.count() == 250
     assert "Seq Scan on autopop_session" not in found.explain()
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_key_is_found_after_the_connection_was_cut(team):
+    secret = keys.create_key(team=team, name="Tests")
+    with pytest.raises(psycopg.OperationalError):
+        connection.connection.execute("SELECT pg_terminate_backend(pg_backend_pid())")
+    assert keys.find_key(secret).team == team

@@ -47,7 +47,7 @@ def middleware(
     def answer(request: HttpRequest) -> HttpResponseBase:
         if not request.path_info.startswith("/v1/"):
             return respond(request)
-        view, _, arguments = resolve(request.path_info)
+        view, _, arguments = resolve(request.path_info.removeprefix("/v1"), urlconf=__name__)
         with audit.acting_as(None):
             response: HttpResponse = view(request, **arguments)
         response["Content-Length"] = len(response.content)

@@ -272,6 +272,34 @@ class Migration(migrations.Migration):
             "has_sent_time",
             models.BooleanField(db_default=False, help_text="If not, `created_at` is a default."),
         ),
+        migrations.AlterField(
+            "session",
+            "former_users",
+            ArrayField(
+                models.TextField(), db_default=[], blank=True, help_text="Kept so that erasure finds it."
+            ),
+        ),
+        migrations.AlterField("session", "tags", ArrayField(models.TextField(), db_default=[], blank=True)),
+        migrations.AlterField(
+            "session",
+            "gapped",
+            ArrayField(
+                models.BigIntegerField(),
+                db_default=[],
+                blank=True,
+                help_text="Digests of transcripts with a trimmed middle.",
+            ),
+        ),
+        migrations.AlterField(
+            "session",
+            "receipts",
+            ArrayField(
+                models.BigIntegerField(),
+                db_default=[],
+                blank=True,
+                help_text="Digests of the labels sent with the present transcript.",
+            ),
+        ),
         migrations.RemoveField("message", "derivation"),
         migrations.AlterField("message", "tags", ArrayField(models.TextField(), db_default=[], blank=True)),
         migrations.AlterField(

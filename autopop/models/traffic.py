@@ -46,8 +46,10 @@ class Session(models.Model):
     source = models.ForeignKey(Source, models.DO_NOTHING, related_name="sessions", **UNCHECKED)
     external_id = models.TextField()
     user = models.TextField(blank=True)
-    former_users = ArrayField(models.TextField(), blank=True, help_text="Kept so that erasure finds it.")
-    tags = ArrayField(models.TextField(), blank=True)
+    former_users = ArrayField(
+        models.TextField(), db_default=[], blank=True, help_text="Kept so that erasure finds it."
+    )
+    tags = ArrayField(models.TextField(), db_default=[], blank=True)
     metadata = models.JSONField(blank=True)
     feedback = models.JSONField(db_default=[], blank=True, help_text="From end users.")
     started_at = models.DateTimeField()
@@ -65,10 +67,14 @@ class Session(models.Model):
     labels_revision = models.BigIntegerField()
     messages_changed_at = models.DateTimeField()
     gapped = ArrayField(
-        models.BigIntegerField(), blank=True, help_text="Digests of transcripts with a trimmed middle."
+        models.BigIntegerField(),
+        db_default=[],
+        blank=True,
+        help_text="Digests of transcripts with a trimmed middle.",
     )
     receipts = ArrayField(
         models.BigIntegerField(),
+        db_default=[],
         blank=True,
         help_text="Digests of the labels sent with the present transcript.",
     )

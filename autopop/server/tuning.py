@@ -24,7 +24,7 @@ def tune_interpreter() -> None:
     # A batch makes a great many objects and next to no cycles, so frequent collections are wasted.
     gc.set_threshold(100_000, 4, 4)
     # A thread that is back from the database must not wait long for one that is parsing a request.
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(0.001)
     # glibc would hand each batch's memory back to the system, and the next batch would fault it in again.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(M_ARENA_MAX, 1)

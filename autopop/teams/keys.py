@@ -69,7 +69,7 @@ def authorize(secret: str, *, needs: KeyScope) -> ApiKey | None:
 
 
 def find_key(secret: str) -> ApiKey | None:
-    for row in prepared.rows(_FIND_KEY, _digest(secret)):
+    for row in prepared.first_read(_FIND_KEY, _digest(secret)):
         count = len(ApiKey._meta.concrete_fields)
         key = prepared.instance(ApiKey, row[:count])
         key.team = prepared.instance(Team, row[count:])

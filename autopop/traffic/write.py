@@ -9,7 +9,7 @@ from django.db import transaction
 
 from autopop import bulk, clock, counters, prepared, queue
 from autopop.bulk import Record
-from autopop.models import Message, Metric, Session, Source
+from autopop.models import Message, Metric, Rule, Session, Source
 from autopop.traffic import texts
 from autopop.traffic.draft import DETAILS, Draft
 
@@ -17,10 +17,11 @@ _LOCK_SOURCE = f"""
 SELECT {prepared.columns(Source, "source")}, set_config('enable_seqscan', 'off', true)
 FROM autopop_source AS source WHERE id = %s FOR NO KEY UPDATE
 """
-_SAVE_SOURCE = """
+# A source with no rules wakes no worker. The sweep makes up for a rule that is made at this very moment.
+_SAVE_SOURCE = f"""
 UPDATE autopop_source
 SET revision = %s, revised_at = %s, session_count = %s, message_count = %s, last_received_at = %s
-WHERE id = %s
+WHERE id = %s RETURNING EXISTS (SELECT FROM {Rule._meta.db_table} WHERE source_id = autopop_source.id)
 """
 _SESSION = [field.attname for field in Session._meta.concrete_fields]
 _SESSION_COLUMNS = [f"{name}::json" if name in ("metadata", "feedback") else f'"{name}"' for name in _SESSION]
@@ -153,7 +154,9 @@ def _save(source: Source, drafts: list[Draft], *, now: datetime) -> Stored:
     source.session_count += len(created)
     source.message_count += sum(draft.session["message_count"] - draft.stored_count for draft in drafts)
     counts = source.session_count, source.message_count
-    prepared.rows(_SAVE_SOURCE, source.revision, now, *counts, source.last_received_at, source.pk)
+    [(has_rules,)] = prepared.rows(
+        _SAVE_SOURCE, source.revision, now, *counts, source.last_received_at, source.pk
+    )
     counters.add_at(
         source.team_id,
         {
@@ -161,5 +164,6 @@ def _save(source: Source, drafts: list[Draft], *, now: datetime) -> Stored:
             Metric.MESSAGES: (message["created_at"] for message in messages),
         },
     )
-    queue.wake(queue.WAKE_RULES, source.pk)
+    if has_rules:
+        queue.wake(queue.WAKE_RULES, source.pk)
     return Stored(len(created), len(drafts) - len(created), len(messages))

@@ -43,7 +43,9 @@ _NEW_TRACE = TraceState()
 
 def ingest(*, source_id: int, spans: Mapping[str, Sequence[ParsedSpan]]) -> dict[str, str]:
     """Store the spans of each trace. Gives the reason for each trace that is refused."""
-    sent = {UUID(trace_id): traces.by_key(map(_prepared, own)) for trace_id, own in spans.items()}
+    sent = {
+        UUID(int=int(trace_id, 16)): traces.by_key(map(_prepared, own)) for trace_id, own in spans.items()
+    }
     refused = _group_commit.submit(source_id, sent)
     return {trace_id.hex: reason for trace_id, reason in refused.items() if trace_id in sent}
 
