@@ -297,6 +297,21 @@ def test_a_trace_that_moves_does_not_lean_on_another_traces_text(source):
     assert steps_of(source.traces.all())[-1].inputs[0].content == long("Docs")
 
 
+@pytest.mark.parametrize("question", ["u:secret", long("u:secret"), "u:secret" + " and more" * 300])
+def test_erasure_reaches_what_a_trace_left_in_its_former_session(source, question):
+    post(source, call(["u:0"], "a:0", session_id="x"))
+    root, child = trace(
+        (None, "agent", [question], ["a:1"]), (0, "model", [question], ["a:1"], {"session_id": "x"})
+    )
+    post(source, [child])
+    post(source, [root])
+    assert Message.objects.filter(session__external_id="x", retired=True).count() == 2
+    erasure.erase_session(source, "s")
+    assert copies("secret") == 0
+    post(source, call(["u:0", "a:0", "u:2"], "a:2", session_id="x"))
+    assert transcript(source) == ["u:0", "a:0", "u:2", "a:2"]
+
+
 def test_a_root_that_names_an_erased_session_is_not_kept(source):
     root, child = trace(
         (None, "agent", [long("u:secret")], []), (0, "model", ["u:1"], ["a:1"], {"session_id": "x"})

@@ -18,6 +18,7 @@ from autopop.models import (
     Import,
     ImportLine,
     ImportStatus,
+    Message,
     Outage,
     Replay,
     Review,
@@ -27,6 +28,7 @@ from autopop.models import (
     RunJob,
     Session,
     Source,
+    Span,
     Team,
     Trace,
     Wait,
@@ -142,7 +144,27 @@ def _erase_traffic(source: Source, sessions: QuerySet[Session], *, naming: Q) ->
     keys = [identities.session_key(source.pk, session_id) for session_id in found.values()]
     tombstones.add(source, session_keys=keys, traces=trace_ids)
     delete_unplaced(source.pk, unplaced)
-    return retention.delete_sessions(source, Session.objects.filter(pk__among=found))
+    deleted = retention.delete_sessions(source, Session.objects.filter(pk__among=found))
+    if trace_ids:
+        _empty_messages(source, source.messages.filter(retired=True, trace_id__among=trace_ids))
+    return deleted
+
+
+def _empty_messages(source: Source, messages: QuerySet[Message]) -> None:
+    """A trace that moved left retired messages in its former session. Rules still need their places."""
+    found = Message.objects.filter(pk__among=list(messages.values_list("pk", flat=True)))
+    with texts.releasing(source.pk, spans=Span.objects.none(), messages=found):
+        found.update(
+            own_content="",
+            digest=0,
+            size=0,
+            name="",
+            error="",
+            tags=[],
+            tool_calls=None,
+            metadata=None,
+            context=None,
+        )
 
 
 def _erase_replays(source: Source, row_ids: set[int]) -> None:

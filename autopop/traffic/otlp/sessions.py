@@ -85,7 +85,7 @@ def _fill_in_texts(write: Write, plans: Mapping[int, Plan], shared: set[int]) ->
     if lacking:
         contents = traces.find_texts(write.source.pk, plans, {record["digest"] for record in lacking})
         for record in lacking:
-            record["own_content"] = contents[record["digest"]]
+            record["own_content"] = contents.get(record["digest"], "")  # It may have been erased.
 
 
 def _labels(plan: Plan, arrivals: Sequence[DerivedTrace]) -> SessionUpdate:
