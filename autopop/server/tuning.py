@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from autopop.limits import MIB
 
+# The numbers of mallopt's parameters, from glibc's malloc.h.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 
 

@@ -47,6 +47,7 @@ class Threads(ThreadedTaskDispatcher):
 
     def __init__(self, count: int) -> None:
         super().__init__()
+        # A Condition wakes the first of its waiters, so the newest is put first.
         self.queue_cv._waiters = self._Stack()  # type: ignore[attr-defined]
         self.set_thread_count(count)
 

@@ -151,7 +151,10 @@ def _erase_traffic(source: Source, sessions: QuerySet[Session], *, naming: Q) ->
 
 
 def _empty_messages(source: Source, messages: QuerySet[Message]) -> None:
-    """A trace that moved left retired messages in its former session. Rules still need their places."""
+    """Remove the text of the retired messages that a trace left behind when it moved to another session.
+
+    The records stay, because rules find changed turns by their messages' revisions.
+    """
     found = Message.objects.filter(pk__among=list(messages.values_list("pk", flat=True)))
     with texts.releasing(source.pk, spans=Span.objects.none(), messages=found):
         found.update(

@@ -9,6 +9,7 @@ from google.protobuf import json_format
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from autopop.models import Session
 from autopop.teams.keys import create_key
 
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
@@ -100,3 +101,15 @@ def post(team):
         return response
 
     return post
+
+
+@pytest.fixture
+def store(post, drain):
+    """Post the spans, and return their one session."""
+
+    def store(*spans):
+        post(traces(*spans))
+        drain(after=3600)
+        return Session.objects.get()
+
+    return store

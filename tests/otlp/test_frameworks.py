@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from autopop.models import Session
-from tests.otlp.conftest import span, traces
+from tests.otlp.conftest import span
 from tests.otlp.senders import (
     assistant,
     call,
@@ -29,18 +28,6 @@ ASKED = [user("Q")]
 FIND = call("find", "c1", item="atlas")
 WITH_RESULT = [*ASKED, assistant("", FIND), result("2", "c1")]
 PLAIN, WITH_TOOL = ["u:Q", "a:A"], ["u:Q", "c:find", "t:2", "a:A"]
-
-
-@pytest.fixture
-def store(post, drain):
-    """Post the spans, and return their one session."""
-
-    def store(*spans):
-        post(traces(*spans))
-        drain(after=3600)
-        return Session.objects.get()
-
-    return store
 
 
 def lines(session):

@@ -2,8 +2,6 @@
 
 import pytest
 
-from autopop.models import Session
-from tests.otlp.conftest import traces
 from tests.otlp.senders import assistant, genai, genai_tool, langfuse, openinference, result, tokens, user
 from tests.otlp.test_frameworks import ASKED, FIND, PLAIN, WITH_TOOL, lines, root, step
 
@@ -12,16 +10,6 @@ HISTORY = [user("Hi"), assistant("Hello")]
 ANSWERED = genai(ASKED, assistant("A"))
 FIND_SPAN = genai_tool("find", "2", item="atlas")
 OTHER_FIND_SPAN = openinference("TOOL", {"item": "atlas"}, "2") | {"tool.name": "find"}
-
-
-@pytest.fixture
-def store(post, drain):
-    def store(*spans):
-        post(traces(*spans))
-        drain(after=3600)
-        return Session.objects.get()
-
-    return store
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def delay(span_count: int) -> timedelta:
 
 
 def derive(source_id: int, *, new: Mapping[UUID, Spans], stored: Sequence[LoadedTrace]) -> None:
-    """`new` has new traces, whose spans are not stored yet. As much as can be is done before the lock."""
+    """The spans in `new` are not stored yet. Turns are worked out before the source is locked."""
     packer = Packer()
     jobs = [_new_job(trace_id, spans, packer) for trace_id, spans in new.items()]
     jobs += map(_stored_job, stored)
