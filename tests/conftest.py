@@ -24,6 +24,7 @@ from autopop.teams.accounts import create_team
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.sources import save_source
 from autopop.traffic.store import store
+from tests.fake_mail_server import MailServer
 from tests.fake_provider import FakeProvider
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -199,3 +200,13 @@ def drain(db, pass_time, monkeypatch):
         pytest.fail("The tasks keep waking each other.")
 
     return drain
+
+
+@pytest.fixture
+def mail_server(settings):
+    server = MailServer()
+    settings.HAS_EMAIL = True
+    settings.EMAIL_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
+    settings.EMAIL_HOST, settings.EMAIL_PORT = server.server_address
+    yield server
+    server.stop()
