@@ -97,7 +97,8 @@ class LlmJudge(RemoteCheck):
         }
         system = _SYSTEM.format(tag=tag, wanted=wanted)
         request = JudgeRequest(self.model, system, prompt, schema, self.temperature, self.max_tokens)
-        answer = read_answer(await complete(request, connection, exchange))
+        reply = await complete(request, connection, exchange)
+        answer = read_answer(reply, judged=map(judge_prompt.readable, values.values()), is_fail=self._is_fail)
         verdict = self._verdict(answer["verdict"])
         if verdict is None:
             raise CannotScore(f"The verdict must be {wanted}, but it is {reprlib.repr(answer['verdict'])}.")
@@ -123,6 +124,10 @@ class LlmJudge(RemoteCheck):
             passed = _BOOLEANS.get(text.lower())
             return None if passed is None else Verdict(passed=passed)
         return self._score(text) if self.output == "score" else self._label(text)
+
+    def _is_fail(self, value: Any) -> bool:
+        verdict = self._verdict(value)
+        return verdict is not None and verdict.passed is False
 
     def _score(self, text: str) -> Verdict | None:
         with suppress(ValueError):

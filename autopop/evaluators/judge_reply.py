@@ -2,30 +2,66 @@
 
 import json
 import re
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 from autopop.evaluators.base import CannotScore
+from autopop.evaluators.judge_quotes import JudgedText
 from autopop.evaluators.service import quoted
 
-# Each can cost a pass over the text, so a limit on them keeps the time linear.
+# Each can cost a pass over the reply or the judged text, so limits on them keep the time linear.
 MAX_FALSE_STARTS = 20
+MAX_FIELDS = 200
 
-_DECODER = json.JSONDecoder(strict=False)  # which takes raw newlines inside strings
 _OBJECT_START = re.compile(r'\{\s*"')
 _VERDICT_KEY = re.compile(r'"verdict"\s*:', re.IGNORECASE)
 _THINKING_START = re.compile(r"\s*<(think|thinking|thought|reasoning)>")
+_WRAPPING = re.compile(r"[`\s]*+(?:json\s*)?")
 
 
-def read_answer(reply: str) -> dict[str, Any]:
-    """The object that holds `verdict`, with its keys in lower case."""
+class Found(NamedTuple):
+    """An object in the reply that has a verdict."""
+
+    fields: dict[str, Any]
+    start: int
+    end: int
+
+    @property
+    def verdict(self) -> Any:
+        return self.fields["verdict"]
+
+
+def read_answer(reply: str, *, judged: Iterable[str], is_fail: Callable[[Any], bool]) -> dict[str, Any]:
+    """The judge's own object with a `verdict`, with its keys in lower case.
+
+    An object that stands in the judged text may be a quotation, or the judge's answer by coincidence.
+    Where that is in doubt only a fail stands, so planting an object gains a text neither a pass nor an error.
+    """
     text = _after_thinking(reply)
-    answers, end = _answers_in(text)
-    if not answers or _VERDICT_KEY.search(text, end):
+    found = _objects_in(text)
+    if not found or _VERDICT_KEY.search(text, found[-1].end):
         raise CannotScore(f"The reply holds no whole JSON object with a “verdict”: {quoted(reply)}")
-    # An earlier object is a draft or a quotation, if the reply ends on the last.
-    if text[end:].strip("` \r\n\t") and any(each["verdict"] != answers[-1]["verdict"] for each in answers):
+    if sum(len(each.fields) for each in found) > MAX_FIELDS:
+        raise CannotScore(f"The reply holds too much JSON to tell which is the answer: {quoted(reply)}")
+    last = found[-1]
+    ends_on_last = _WRAPPING.fullmatch(text, last.end)
+    if ends_on_last and _WRAPPING.fullmatch(text, 0, last.start) and is_fail(last.verdict):
+        return last.fields
+    judged_text = JudgedText(judged)
+    own = [each for each in found if not judged_text.holds(text[each.start : each.end], each.fields)]
+    if not own:
+        raise CannotScore(
+            "The reply's only verdict also stands in the judged text, so it may be a quotation. "
+            f"Use a model that supports structured output, or review this row: {quoted(reply)}"
+        )
+    answer = own[-1]
+    # An earlier object is a draft, if the reply ends on the judge's own.
+    rivals = [] if ends_on_last and answer is last else own
+    if ends_on_last and not is_fail(answer.verdict):
+        rivals = [*rivals, last]
+    if any(each.verdict != answer.verdict for each in rivals if each is not answer):
         raise CannotScore(f"The reply holds verdicts that disagree: {quoted(reply)}")
-    return answers[-1]
+    return answer.fields
 
 
 def _after_thinking(text: str) -> str:
@@ -41,26 +77,30 @@ def _after_thinking(text: str) -> str:
     return text[position:]
 
 
-def _answers_in(text: str) -> tuple[list[dict[str, Any]], int]:
-    """The outermost objects that have a verdict, and where the last of them ends."""
-    answers = []
-    position = end = false_starts = 0
+def _objects_in(text: str) -> list[Found]:
+    """The outermost objects that have a verdict."""
+    # Without `strict` it takes raw newlines inside strings.
+    decoder = json.JSONDecoder(strict=False, object_pairs_hook=_fields)
+    found = []
+    position = false_starts = 0
     while false_starts < MAX_FALSE_STARTS and (start := _OBJECT_START.search(text, position)):
         try:
-            found, position = _DECODER.raw_decode(text, start.start())
+            fields, position = decoder.raw_decode(text, start.start())
         except (ValueError, RecursionError) as error:
             false_starts += 1
             position = start.end()
             # What follows a broken answer's opening may be a verdict that it quotes.
-            if text.startswith('reason"', position) and text[: start.start()].strip() in (
-                "",
-                "```json",
-                "```",
-            ):
+            if text.startswith('reason"', position) and _WRAPPING.fullmatch(text, 0, start.start()):
                 raise CannotScore(f"The reply's JSON is broken or cut off: {quoted(text)}") from error
             continue
-        fields = {name.lower(): value for name, value in found.items()}
         if "verdict" in fields:
-            answers.append(fields)
-            end = position
-    return answers, end
+            found.append(Found(fields, start.start(), position))
+    return found
+
+
+def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = {name.lower(): value for name, value in pairs}
+    # A model that quotes text without escaping it lets that text add a key to the answer.
+    if any(name.lower() == "verdict" and str(value) != str(fields["verdict"]) for name, value in pairs):
+        raise CannotScore("The reply holds an object with two verdicts that disagree.")
+    return fields
