@@ -68,6 +68,7 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         models.Backlog.objects.get_or_create(team=team)
         incidents.open_alert(team_id=team.pk, kind="rule_disabled", subject=name, message=name, rule=rule)
         row, about = rule.dataset.rows.first(), {"evaluator": team.evaluators.last(), "column_mapping": {}}
+        rule.dataset.history_turns.create(messages=CHAT, total_size=1, session_pk=1, next_message_pk=1)
         rule.dataset.label_imports.create(slot=uuid4(), finished_at=clock.now(), **about)
         rule.dataset.reviews.create(
             row=row, row_version=row.version, slot=uuid4(), created_at=clock.now(), **about

@@ -11,6 +11,8 @@ from django.db.models import F, Q
 
 from autopop import bulk, clock, counters, jsontext, limits, personal_data
 from autopop.bulk import Record
+from autopop.datasets import histories
+from autopop.datasets.histories import History
 from autopop.datasets.signals import rows_appended, rows_superseded
 from autopop.errors import OverLimit
 from autopop.identities import hash_of
@@ -29,6 +31,7 @@ class Case:
     source_revision: int = 0
     edits_row: int | None = None
     encoded: bytes = b""  # the cells by `encode_sorted`, if the caller has had to do that already
+    history: History = histories.NONE  # an edit's is worked out from the version that it replaces
 
 
 class Appended(NamedTuple):
@@ -48,6 +51,7 @@ def append(*, dataset_id: int, cases: Sequence[Case], origin: Origin, rule_id: i
     added: list[Record] = []
     touched: list[Record] = []
     versions: list[tuple[Record, Record]] = []
+    edits: dict[int, Record] = {}  # by the version that each replaces
     for case in cases:
         row = known.get(case.edits_row or case.identity)
         if row is None:
@@ -59,16 +63,21 @@ def append(*, dataset_id: int, cases: Sequence[Case], origin: Origin, rule_id: i
                 known[case.identity] = row
         elif case.edits_row or is_stale(row, rule_id=rule_id, revision=case.source_revision):
             version = version_in(dataset, case)
-            is_same = version["digest"] == row.pop("digest") and row["state"] == RowState.CURRENT
-            if not is_same:
+            digest, history_id = row.pop("digest"), row.pop("history_id")
+            is_same = version["digest"] == digest and (case.edits_row or case.history.end_id == history_id)
+            if not is_same or row["state"] != RowState.CURRENT:
                 dataset.row_count += row["state"] != RowState.CURRENT
                 row.update(state=RowState.CURRENT, edited=bool(case.edits_row))
                 versions.append((row, version))
+                if case.edits_row:
+                    edits[row["version_id"]] = version
             if not case.edits_row:
                 row.update(rule_id=rule_id, session_id=case.session_id, source_revision=case.source_revision)
             touched.append(row)
         row_ids.append(row["id"])
 
+    for pk, kept in histories.after_edits(dataset, {pk: new["cells"] for pk, new in edits.items()}).items():
+        edits[pk]["history"] = kept
     _store_versions(dataset, versions, now=now)
     bulk.insert(Row, added)
     bulk.update(Row, touched)
@@ -107,6 +116,7 @@ def _known_rows(dataset: Dataset, cases: Sequence[Case]) -> dict[UUID | int | No
     rows = Row.objects.filter(wanted, dataset_id__unindexed=dataset.pk).values(
         *("id", "identity", "state", "edited", "version_id", "rule_id", "session_id", "source_revision"),
         digest=F("version__digest"),
+        history_id=F("version__history"),
     )
     return {row["id"] if edited else row["identity"]: dict(row) for row in rows}
 
@@ -134,7 +144,9 @@ def masked(dataset: Dataset, cells: dict[str, Any]) -> dict[str, Any]:
 
 
 def version_in(dataset: Dataset, case: Case) -> Record:
-    return version_of(masked(dataset, case.cells), encoded=b"" if dataset.masks else case.encoded)
+    version = version_of(masked(dataset, case.cells), encoded=b"" if dataset.masks else case.encoded)
+    version["history"] = case.history
+    return version
 
 
 def version_of(cells: dict[str, Any], *, encoded: bytes = b"") -> Record:
@@ -144,11 +156,13 @@ def version_of(cells: dict[str, Any], *, encoded: bytes = b"") -> Record:
 
 def _store_versions(dataset: Dataset, versions: list[tuple[Record, Record]], *, now: datetime) -> None:
     columns = dict.fromkeys(dataset.columns)
+    histories.store([version["history"] for _, version in versions])
     for pk, (row, version) in zip(bulk.reserve_ids(RowVersion, len(versions)), versions, strict=True):
         dataset.last_number += 1
         version.update(
             id=pk, dataset_id=dataset.pk, row_id=row["id"], number=dataset.last_number, created_at=now
         )
+        version["history_id"], version["history_columns"], _ = version.pop("history")
         row["version_id"] = pk
         columns.update(version["cells"])
     if len(columns) > limits.MAX_COLUMNS:

@@ -3,7 +3,7 @@ from autopop.models.alerts import Alert, AlertKind, Backlog, Rhythm, ScoreWatch,
 from autopop.models.audit import ActorKind, AuditEntry
 from autopop.models.calls import Call, Hold, Outage, Provider, ProviderKind, Usage
 from autopop.models.channels import Channel, ChannelType, Delivery, DeliveryEvent, DeliveryStatus
-from autopop.models.datasets import Dataset, Mode, Origin, Row, RowState, RowVersion
+from autopop.models.datasets import Dataset, HistoryTurn, Mode, Origin, Row, RowState, RowVersion
 from autopop.models.evaluation import ConfigEvaluator, EvaluationConfig, Evaluator, EvaluatorVersion
 from autopop.models.imports import Import, ImportChunk, ImportLine, ImportStatus
 from autopop.models.ingestion import Backfill, BackfillStatus, Omission, Progress, RuleActivity
@@ -72,6 +72,7 @@ __all__ = [
     "FirstAdmin",
     "Flag",
     "Heartbeat",
+    "HistoryTurn",
     "Hold",
     "HourlyCount",
     "Import",

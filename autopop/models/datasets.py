@@ -119,6 +119,20 @@ class RowVersion(models.Model):
     cells = ExactJSONField()
     digest = models.UUIDField(help_text="Of the cells.")
     size = models.BigIntegerField(help_text="Of the cells, in bytes.")
+    history = models.ForeignKey(
+        "HistoryTurn",
+        models.DO_NOTHING,
+        null=True,
+        blank=True,
+        related_name="+",
+        help_text="The last turn of its whole history, if that is longer than its cells hold.",
+        **UNCHECKED,
+    )
+    history_columns = ExactJSONField(
+        null=True,
+        blank=True,
+        help_text="The columns that hold only the end of its history, and the paths that fill them.",
+    )
     created_at = models.DateTimeField()
 
     class Meta:
@@ -126,7 +140,31 @@ class RowVersion(models.Model):
         indexes = [
             models.Index(fields=["row"], name="version_by_row"),
             models.Index(fields=["digest"], name="version_by_digest"),
+            models.Index(fields=["history"], condition=Q(history__isnull=False), name="version_by_history"),
         ]
 
     def __str__(self) -> str:
         return f"Version {self.number} of row {self.row_id}"
+
+
+class HistoryTurn(models.Model):
+    """An earlier turn of a long conversation, which a dataset stores once for all the rows that follow it."""
+
+    dataset = models.ForeignKey(Dataset, models.DO_NOTHING, related_name="history_turns", **UNCHECKED)
+    previous = models.ForeignKey(
+        "self", models.DO_NOTHING, null=True, blank=True, related_name="+", **UNCHECKED
+    )
+    messages = ExactJSONField()
+    masks = ArrayField(models.CharField(max_length=20), db_default=[], blank=True)
+    total_size = models.BigIntegerField(help_text="About the bytes of memory that it and earlier turns take.")
+    # Plain numbers, because the turn outlives its session and messages.
+    session_pk = models.BigIntegerField()
+    next_message_pk = models.BigIntegerField(help_text="Of the message that starts the next turn.")
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["dataset", "session_pk", "next_message_pk"], name="history_by_session")
+        ]
+
+    def __str__(self) -> str:
+        return f"History turn {self.pk}"

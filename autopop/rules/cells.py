@@ -11,8 +11,6 @@ from autopop.models import Mode
 from autopop.traffic.prices import rounded_cost
 from autopop.traffic.transcript import system_prompt
 
-HISTORY_MESSAGES = 20
-
 _DEFAULT_CELLS: dict[str, tuple[str, ...]] = {
     Mode.MESSAGE: ("input", "output", "history", "system", "tool_calls", "context", "metadata"),
     Mode.SESSION: ("input", "output", "messages", "system", "tool_calls", "context", "metadata"),
@@ -30,6 +28,7 @@ FIELDS: dict[str, tuple[str, ...]] = {
 class StoredMessage(msgspec.Struct, gc=False):
     """A message as rules read it. This takes a fraction of a dict's time to make."""
 
+    id: int
     session_id: int
     position: int
     turn: int

@@ -1,7 +1,7 @@
 """Loads the messages of sessions and turns, and makes the documents that mappings read."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import groupby, starmap
 from operator import attrgetter
@@ -9,6 +9,7 @@ from typing import Any
 
 from django.db import connection
 
+from autopop.datasets.histories import CELL_MESSAGES
 from autopop.models.traffic import MESSAGE_CONTENT
 from autopop.rules import cells
 from autopop.rules.cells import StoredMessage
@@ -32,8 +33,8 @@ SELECT message.* FROM unnest(%s::bigint[], %s::int[], %s::int[]) AS wanted (id, 
     )
 ) AS message
 """
-# Every turn but the last has at least two messages.
-_HISTORY_TURNS = cells.HISTORY_MESSAGES // 2
+# Every turn but the last has at least two messages. One turn more shows whether the cell leaves any out.
+_HISTORY_TURNS = CELL_MESSAGES // 2 + 1
 
 
 # Made on demand, so that a caller can stop early, and one that cannot be made fails alone.
@@ -46,7 +47,11 @@ def load(units: Sequence[Unit]) -> dict[Unit, Document]:
     for unit in units:
         by_session[unit.session["id"]][unit.turn] = unit
     documents: dict[Unit, Document] = {}
-    for session_id, messages in _messages(by_session).items():
+    ranges = {
+        pk: (min(turn or 0 for turn in turns) - _HISTORY_TURNS, max(turn or 2**31 - 1 for turn in turns))
+        for pk, turns in by_session.items()
+    }
+    for session_id, messages in load_messages(ranges).items():
         wanted = by_session[session_id]
         if whole := wanted.get(None):
             documents[whole] = partial(cells.session_document, whole.session, messages)
@@ -55,13 +60,13 @@ def load(units: Sequence[Unit]) -> dict[Unit, Document]:
     return {unit: documents[unit] for unit in units if unit in documents}
 
 
-def _messages(by_session: dict[int, dict[int | None, Unit]]) -> dict[int, list[StoredMessage]]:
-    if not by_session:
+def load_messages(ranges: Mapping[int, tuple[int, int]]) -> dict[int, list[StoredMessage]]:
+    """By session, the messages from its first wanted turn to its last, and the system prompt before them."""
+    if not ranges:
         return {}
-    firsts = [min(turn or 0 for turn in turns) - _HISTORY_TURNS for turns in by_session.values()]
-    lasts = [max(turn or 2**31 - 1 for turn in turns) for turns in by_session.values()]
+    firsts, lasts = map(list, zip(*ranges.values(), strict=True))
     with connection.cursor() as cursor:
-        cursor.execute(_MESSAGES, [list(by_session), firsts, lasts])
+        cursor.execute(_MESSAGES, [list(ranges), firsts, lasts])
         found = sorted(starmap(StoredMessage, cursor.fetchall()), key=attrgetter("position"))
     messages: dict[int, list[StoredMessage]] = defaultdict(list)
     for message in found:
@@ -84,7 +89,7 @@ def _turn_documents(wanted: dict[int | None, Unit], messages: list[StoredMessage
                 if message.role == "assistant":
                     prompt_when_answered = prompt
         if spoken and (unit := wanted.get(turn)):
-            history = earlier[-cells.HISTORY_MESSAGES :]
+            history, unit.has_long_history = earlier[-CELL_MESSAGES:], len(earlier) > CELL_MESSAGES
             documents[unit] = partial(
                 cells.turn_document, unit.session, spoken, history=history, prompt=prompt_when_answered
             )

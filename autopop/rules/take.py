@@ -12,7 +12,7 @@ from autopop.datasets.append import append, is_stale
 from autopop.datasets.duplicates import find_duplicates
 from autopop.models import Dataset, DatasetIngestionEntry, Mode, Origin, Row, RowState, Rule, Session
 from autopop.models.base import prefer_indexes
-from autopop.rules import omissions, outlived, selection
+from autopop.rules import omissions, outlived, selection, whole_history
 from autopop.rules.units import Unit, units_of
 
 
@@ -45,6 +45,8 @@ def take(rule: Rule, sessions: Sequence[Record], *, now: datetime, room: int | N
     # Locked before the last look at the sessions, so that none can move or be erased before we commit,
     # and so that racing rules cannot each add the same cells.
     dataset = Dataset.objects.locked().get(pk=rule.dataset_id) if cases else None
+    if dataset:
+        whole_history.attach(rule, dataset, cases)
     taken = Taken(moving=_moving(sessions))
     taken.unfit = _sessions(unit for unit in needed if unit not in cases and unit not in unreadable)
     units = [unit for unit in units if unit.session["id"] not in taken.moving]

@@ -22,6 +22,7 @@ class Unit:
     turn: int | None = None
     message_id: int | None = None  # the one that starts the turn
     is_open: bool = False  # an agent is still at work on it
+    has_long_history: bool = False  # more than a cell holds; known once its messages are loaded
 
     @property
     def pk(self) -> int:

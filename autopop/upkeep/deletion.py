@@ -9,6 +9,7 @@ from autopop.models import (
     DatasetIngestionEntry,
     EvaluationConfig,
     EvaluationResult,
+    HistoryTurn,
     Replay,
     Review,
     Row,
@@ -82,6 +83,7 @@ def delete_dataset(dataset: Dataset) -> None:
             purging.later(model, run_id__among=run_ids[start : start + 1000])
     purging.later(Review, dataset_id=dataset.pk)
     purging.later(RowVersion, dataset_id=dataset.pk)
+    purging.later(HistoryTurn, dataset_id=dataset.pk)
     purging.later(Row, dataset_id=dataset.pk)
     dataset.delete()
 

@@ -1,0 +1,215 @@
+"""Rows' whole histories, of which a `history` cell holds only the last 20 messages.
+
+A dataset stores each earlier turn of a long conversation once, as a `HistoryTurn` that names the turn before
+it. A row version points at the end of such a chain, and lists the columns that it completes:
+
+    turn 1 <- turn 2 <- ... <- turn 29 <- turn 30
+                               ^          ^
+                               |          the row of turn 31, {"history": "history"}
+                               the row of turn 30, {"history": "history"}
+
+So a new turn adds one record. A regenerated turn starts a branch, and older versions keep the old one.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from django.db.models import BooleanField, F, QuerySet
+from django.db.models.expressions import RawSQL
+
+from autopop import bulk, jsontext, mapping, personal_data
+from autopop.bulk import Record
+from autopop.models import Dataset, HistoryTurn, RowVersion
+
+Cells = dict[str, Any]
+# For each column that holds only the end of a history, the rule's path that makes it from the whole one.
+# The path is None if the whole one cannot be had.
+Columns = dict[str, str | None]
+Turns = dict[int, tuple[int | None, list[Record]]]  # by id, the previous turn's id and the messages
+
+FIELD = "history"
+CELL_MESSAGES = 20
+BATCH_BYTES = 16 * 1024 * 1024
+MASKED_AT_ONCE = 200
+# What a parsed message takes besides its text. It keeps a batch of very short messages small too.
+MESSAGE_OVERHEAD = 200
+
+# Each step is a subquery, so that it stays a look-up by key whatever the table's statistics say.
+_IN_CHAINS = """id = ANY(ARRAY(
+    WITH RECURSIVE chain (id) AS (
+        SELECT unnest(%s::bigint[])
+        UNION
+        SELECT (SELECT previous_id FROM autopop_historyturn WHERE id = chain.id) FROM chain
+    )
+    SELECT id FROM chain
+))"""
+
+
+class History(NamedTuple):
+    """What a new row version is to keep."""
+
+    end_id: int | None = None
+    columns: Columns | None = None
+    # Turns by id, which are stored only if a version comes to need them.
+    unsaved: Mapping[int, Record] = {}
+
+
+NONE = History()
+
+
+def new_turn(dataset: Dataset, messages: list[Record], *, previous: Record | None, **fields: int) -> Record:
+    """A turn that is yet to be stored."""
+    masked = _masked(messages, dataset.masks)
+    size = len(jsontext.encode(masked)) + MESSAGE_OVERHEAD * len(masked)
+    return {
+        "dataset_id": dataset.pk,
+        "previous_id": previous and previous["id"],
+        "messages": masked,
+        "masks": sorted(dataset.masks),
+        "total_size": size + (previous["total_size"] if previous else 0),
+        **fields,
+    }
+
+
+def store(histories: Sequence[History]) -> None:
+    """The caller locks the dataset, and stores the versions that point at these."""
+    needed: dict[int, Record] = {}
+    for pk, _, unsaved in histories:
+        while pk in unsaved and pk not in needed:
+            needed[pk] = unsaved[pk]
+            pk = unsaved[pk]["previous_id"]
+    bulk.insert(HistoryTurn, [needed[pk] for pk in sorted(needed)])
+
+
+def after_edits(dataset: Dataset, edits: Mapping[int, Cells]) -> dict[int, History]:
+    """What each version's successor keeps, given its masked cells. A changed cell is taken as it stands."""
+    if not edits:
+        return {}
+    kept = {pk: History(None, {}) for pk in edits}
+    partial = {pk: columns for pk, columns in _partial_columns(edits).items() if columns}
+    versions = RowVersion.objects.filter(pk__among=partial).values_list("pk", "history", "cells")
+    for pk, end_id, old in versions:
+        columns = {
+            name: path
+            for name, path in partial[pk].items()
+            if name in edits[pk] and edits[pk][name] in (old.get(name), _masked(old.get(name), dataset.masks))
+        }
+        kept[pk] = History(end_id if any(columns.values()) else None, columns)
+    return kept
+
+
+def with_whole_history(cells: Mapping[int, Cells]) -> Iterator[tuple[int, Cells]]:
+    """Takes cells by their version's id, and gives them in that order with each history made whole."""
+    chained = RowVersion.objects.filter(pk__among=cells, history__isnull=False).values(
+        "id", "history_id", "history_columns", total=F("history__total_size"), masks=F("dataset__masks")
+    )
+    versions = {version["id"]: version for version in chained}
+    for batch in _batches(cells, {pk: version["total"] for pk, version in versions.items()}):
+        wanted = [versions[pk] for pk in batch if pk in versions]
+        turns = _load([each["history_id"] for each in wanted], wanted[0]["masks"]) if wanted else {}
+        for pk in batch:
+            whole = {}
+            # An erasure may have deleted the turns since the version was read.
+            if (version := versions.get(pk)) and version["history_id"] in turns:
+                document = {FIELD: _messages(turns, version["history_id"])}
+                for name, path in version["history_columns"].items():
+                    if path and name in cells[pk]:
+                        whole[name] = mapping.resolve(path, document)
+            yield pk, cells[pk] | whole
+
+
+def cut_columns(version_ids: Collection[int]) -> dict[int, list[str]]:
+    """By version, the columns that hold only the end of a history whose start is not kept."""
+    found = _partial_columns(version_ids)
+    return {pk: [name for name, path in found.get(pk, {}).items() if not path] for pk in version_ids}
+
+
+def erase(row_ids: Collection[int]) -> None:
+    """Delete the turns that only these rows need. The caller locks their datasets."""
+    versions = RowVersion.objects.filter(row_id__among=row_ids, history__isnull=False)
+    sessions = set(versions.values_list("dataset", "history__session_pk"))
+    versions.update(history=None, history_columns={})
+    for dataset_id, session_pk in sessions:
+        turns = HistoryTurn.objects.filter(dataset=dataset_id, session_pk=session_pk)
+        ids = set(turns.values_list("pk", flat=True))
+        others = RowVersion.objects.filter(history_id__among=ids, history__isnull=False)
+        needed = _chains(set(others.values_list("history", flat=True)))
+        HistoryTurn.objects.filter(pk__among=ids.difference(needed.values_list("pk", flat=True))).delete()
+
+
+def mask_stored(dataset: Dataset) -> bool:
+    """Apply the dataset's masks to a batch of the turns that lack one, and say whether more may be left."""
+    lacking = HistoryTurn.objects.filter(dataset=dataset).exclude(masks__contains=dataset.masks)
+    batch = lacking.order_by("session_pk", "next_message_pk").values_list("id", "messages", "masks")
+    changes = [
+        {
+            "id": pk,
+            "messages": personal_data.mask(messages, dataset.masks),
+            "masks": sorted({*masks, *dataset.masks}),
+        }
+        for pk, messages, masks in batch[:MASKED_AT_ONCE]
+    ]
+    bulk.update(HistoryTurn, changes)
+    return len(changes) == MASKED_AT_ONCE
+
+
+def _partial_columns(version_ids: Collection[int]) -> dict[int, Columns]:
+    versions = RowVersion.objects.filter(pk__among=version_ids, row__turn__isnull=False)
+    found = dict(versions.values_list("pk", "history_columns"))
+    # Versions from before whole histories were kept say nothing, so their cells have to tell.
+    older = RowVersion.objects.filter(pk__among=[pk for pk, columns in found.items() if columns is None])
+    for pk, cells, turn, is_edited in older.values_list("pk", "cells", "row__turn", "row__edited").iterator(
+        50
+    ):
+        found[pk] = {
+            name: None
+            for name, value in cells.items()
+            if isinstance(value, list)
+            and (len(value) == CELL_MESSAGES or (name == FIELD and turn > 1 and not is_edited))
+            and _count_turns(value) not in (None, turn - 1)
+        }
+    return found
+
+
+def _count_turns(messages: list[Any]) -> int | None:
+    """How many turns start among them, or None if they are no chat messages."""
+    if not all(isinstance(message, dict) and "role" in message for message in messages):
+        return None
+    roles = [None, *(message["role"] for message in messages)]
+    return sum(before != "user" and role == "user" for before, role in pairwise(roles))
+
+
+def _batches(version_ids: Collection[int], sizes: Mapping[int, int]) -> Iterator[list[int]]:
+    batch, total = list[int](), 0
+    for pk in version_ids:
+        batch.append(pk)
+        if (total := total + sizes.get(pk, 0)) > BATCH_BYTES:
+            yield batch
+            batch, total = [], 0
+    yield batch
+
+
+def _chains(end_ids: Collection[int]) -> QuerySet[HistoryTurn]:
+    return HistoryTurn.objects.filter(RawSQL(_IN_CHAINS, [bulk.array(end_ids)], BooleanField()))
+
+
+def _load(end_ids: Collection[int], masks: list[str]) -> Turns:
+    """A mask that was switched on after a turn was stored applies too."""
+    found = _chains(end_ids).values_list("pk", "previous", "messages", "masks")
+    return {
+        pk: (previous_id, _masked(messages, set(masks).difference(applied)))
+        for pk, previous_id, messages, applied in found
+    }
+
+
+def _messages(turns: Turns, end_id: int | None) -> list[Record]:
+    newest_first = []
+    while end_id in turns:
+        end_id, messages = turns[end_id]
+        newest_first.append(messages)
+    return [message for messages in reversed(newest_first) for message in messages]
+
+
+def _masked(value: Any, masks: Collection[str]) -> Any:
+    return personal_data.mask(value, masks) if masks else value

@@ -1,0 +1,108 @@
+"""Gives the rows of long conversations their whole history, reading only the turns that a dataset lacks."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import groupby, pairwise
+from operator import attrgetter
+
+from django.db import connection
+
+from autopop import bulk, mapping
+from autopop.bulk import Record
+from autopop.datasets import histories
+from autopop.datasets.append import Case
+from autopop.models import Dataset, HistoryTurn, Mode, Rule
+from autopop.rules import cells, documents
+from autopop.rules.units import Unit
+
+# A change retires every message from the first that differs. So while a message is not retired, all that
+# came before it still stands.
+_STANDING = """
+SELECT stored.next_message_pk, message.turn, stored.id, stored.total_size
+FROM autopop_historyturn AS stored, LATERAL (
+    SELECT turn FROM autopop_message WHERE id = stored.next_message_pk AND NOT retired OFFSET 0
+) AS message
+WHERE dataset_id = %(dataset)s AND session_pk = wanted.id AND masks = %(masks)s::varchar[]
+"""
+# The stored turns that lead up to the wanted messages, and the last one before those.
+_STORED_TURNS = f"""
+SELECT wanted.id, found.*
+FROM unnest(%(ids)s::bigint[], %(firsts)s::bigint[], %(lasts)s::bigint[]) AS wanted (id, first, last),
+LATERAL (
+    ({_STANDING} AND next_message_pk < wanted.first ORDER BY next_message_pk DESC LIMIT 1)
+    UNION ALL
+    ({_STANDING} AND next_message_pk BETWEEN wanted.first AND wanted.last)
+) AS found ORDER BY found.next_message_pk, found.id
+"""
+
+
+def attach(rule: Rule, dataset: Dataset, cases: Mapping[Unit, Case]) -> None:
+    """Set each case's `history`. The caller locks the dataset, and then checks that no session changed."""
+    if rule.mode != Mode.MESSAGE:
+        return
+    columns = _history_columns(rule)
+    long = [unit for unit in cases if unit.has_long_history] if any(columns.values()) else []
+    ends, unsaved = _chains(dataset, long) if long else ({}, {})
+    whole, cut = histories.History(None, {}), histories.History(None, dict.fromkeys(columns))
+    for unit, case in cases.items():
+        if not unit.has_long_history:
+            case.history = whole
+        elif unit.message_id in ends:
+            case.history = histories.History(ends[unit.message_id]["id"], columns, unsaved)
+        else:
+            case.history = cut
+
+
+def _history_columns(rule: Rule) -> histories.Columns:
+    """A path that also reads other fields cannot be run again later, because only the history is kept."""
+    return {
+        column: path if fields == {histories.FIELD} else None
+        for column, path in (rule.mapping or cells.DEFAULT_MAPPING[rule.mode]).items()
+        if histories.FIELD in (fields := mapping.fields_read(path))
+    }
+
+
+def _chains(dataset: Dataset, units: Sequence[Unit]) -> tuple[dict[int, Record], dict[int, Record]]:
+    """The turns by the id of the message that follows each, and the new ones by their own ids."""
+    by_session: dict[int, list[Unit]] = defaultdict(list)
+    for unit in sorted(units, key=attrgetter("turn")):
+        by_session[unit.session["id"]].append(unit)
+    ends: dict[int, Record] = {}
+    newest: dict[int, Record] = {}  # by session
+    for session_id, message_id, turn, pk, size in _stored_turns(dataset, by_session):
+        ends[message_id] = newest[session_id] = {"id": pk, "total_size": size, "next_turn": turn}
+
+    lacking = {}
+    for session_id, wanted in by_session.items():
+        first = newest[session_id]["next_turn"] if session_id in newest else 0
+        if first < (last := wanted[-1].turn or 0):
+            lacking[session_id] = first, last
+    pairs = []
+    for messages in documents.load_messages(lacking).values():
+        spoken = (message for message in messages if message.role != "system")
+        pairs += pairwise(list(turn) for _, turn in groupby(spoken, attrgetter("turn")))
+
+    unsaved = {}
+    for pk, (turn, (following, *_)) in zip(bulk.reserve_ids(HistoryTurn, len(pairs)), pairs, strict=True):
+        unsaved[pk] = ends[following.id] = newest[following.session_id] = histories.new_turn(
+            dataset,
+            [message.chat for message in turn],
+            previous=newest.get(following.session_id),
+            id=pk,
+            session_pk=following.session_id,
+            next_message_pk=following.id,
+        )
+    return ends, unsaved
+
+
+def _stored_turns(dataset: Dataset, by_session: Mapping[int, Sequence[Unit]]) -> list[tuple[int, ...]]:
+    parameters = {
+        "dataset": dataset.pk,
+        "masks": sorted(dataset.masks),
+        "ids": bulk.array(by_session),
+        "firsts": bulk.array(units[0].pk for units in by_session.values()),
+        "lasts": bulk.array(units[-1].pk for units in by_session.values()),
+    }
+    with connection.cursor() as cursor:
+        cursor.execute(_STORED_TURNS, parameters)
+        return list(cursor.fetchall())
