@@ -1,7 +1,8 @@
+import csv
 import json
 import zipfile
 from datetime import UTC, datetime
-from io import BytesIO
+from io import BytesIO, StringIO
 
 import pytest
 from django.core.exceptions import ValidationError
@@ -148,9 +149,59 @@ def test_cells_keep_their_text(load, dataset):
 
 
 def test_headings_over_the_header_and_totals_under_the_table_are_not_rows(load, dataset):
-    job = load(dataset, "Case,,Result,\nq,a,score,note\n,,-,\nWhy?,So,3,\nTotal,,3,\n")
+    job = load(dataset, "Case,,Result,\nq,a,score,note\n,,---,\nWhy?,So,3,\nTotal,,3,\n")
     assert cells(dataset) == [{"q": "Why?", "a": "So", "score": "3", "note": ""}]
     assert ([each["line"] for each in job.errors], "Line 2" in job.layout["notes"][0]) == ([5], True)
+
+
+@pytest.mark.parametrize("title", ["", "Refund cases 2026;;\n", "Refund cases, 2026\n", "Refunds\n\n"])
+@pytest.mark.parametrize("count", [1, 4, 200])
+def test_decimal_commas_do_not_split_a_semicolon_file(load, dataset, title, count):
+    load(dataset, f"{title}code;question;amount\n" + "007;Where is it?;12,50\n" * count)
+    assert cells(dataset) == [{"code": "007", "question": "Where is it?", "amount": "12,50"}] * count
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", "|"])
+@pytest.mark.parametrize(
+    "text", ["Well, yes, no", '["a","b","c"]', "|a|b|\n|-|-|\n|1|2|", "a;\n\tb;\n\tc;", "It's 'a', 'b', or"]
+)
+def test_separators_in_the_text_do_not_split_it(load, dataset, separator, text):
+    csv.writer(file := StringIO(), delimiter=separator).writerows([["q", "a"], *[[text, text]] * 3])
+    load(dataset, file.getvalue())
+    assert cells(dataset) == [{"q": text, "a": text}] * 3
+
+
+def test_a_single_column_of_decimal_commas_keeps_its_header(load, dataset):
+    job = load(dataset, "amount\n12,50\n3,20\n")
+    assert job.error.startswith("No line could be imported. The header has 1 cells, but this line has 2.")
+
+
+@pytest.mark.parametrize(
+    "title",
+    [
+        [["Refund cases", "", "2026-01-05", ""]],
+        [["Refund cases", "", "5 January 2026"]],
+        [["Refund cases", "Support", "05.01.2026"]],
+        [["Refund cases", "Support", "Ann", "1/5/26 10:30"]],
+        [["Refund cases", "", "", "Exported 2026-01-05"], [], ["By", "", "", "Ann"]],
+        [["Refund cases", "", "Draft", "Ann"]],
+    ],
+)
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx"])
+def test_a_title_of_several_cells_is_not_the_header(load, dataset, title, name):
+    table = [*title, ["code", "q", "a", "amount"], ["007", "Why?", "So", "12"]]
+    load(dataset, workbook(Cases=table) if name == "a.xlsx" else "\n".join(map(";".join, table)), name)
+    assert cells(dataset) == [{"code": "007", "q": "Why?", "a": "So", "amount": "12"}]
+
+
+@pytest.mark.parametrize("header", ["q,2026-01-05,2026-02-05", ",q,a 2026", "q,,a", "q,a,a 2026-01-05"])
+def test_a_header_may_have_dates_and_gaps(load, dataset, header):
+    assert load(dataset, f"{header}\nWhy?,So,Thus\nHow?,Well,Ill\n").imported == 2
+
+
+def test_a_dash_for_no_value_is_a_cell(load, dataset):
+    load(dataset, "q;a\n-;-\n-----;-----\n_;\n=;--\n")
+    assert cells(dataset) == [{"q": "-", "a": "-"}, {"q": "_", "a": ""}, {"q": "=", "a": "--"}]
 
 
 def test_a_single_column_is_not_split_at_its_commas(load, dataset):

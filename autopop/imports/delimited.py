@@ -6,7 +6,7 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice
-from typing import IO, NamedTuple
+from typing import IO
 
 from autopop import limits
 from autopop.errors import OverLimit
@@ -17,27 +17,31 @@ SEPARATORS = (",", "\t", ";", "|")
 _DECLARED = re.compile(rb'"?sep=([,;\t|])"?(?:\r\n?|\n)', re.IGNORECASE)  # Excel's hint
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
+_TEXT = re.compile(rb'(?:"[^"]*+"?|, |[^",;\t|\r\n])++')
+_OUTLINE_BYTES = 20_000
+
 csv.field_size_limit(limits.MAX_REQUEST_BYTES)
-
-
-class _Reading(NamedTuple):
-    fit: float
-    separator: str
-    rows: list[Line]
-    header: int | None
 
 
 def layout_of(head: bytes, options: Options, *, is_tsv: bool) -> Layout:
     declared = _DECLARED.match(head)
     start = Position(declared.end(), 2) if declared else Position(0, 1)
     given = options.separator or (declared[1].decode() if declared else None)
-    tried = [given] if given else sorted(SEPARATORS, key=lambda each: is_tsv and each != "\t")
-    best = max((_try(head, start, each, options) for each in tried), key=lambda reading: reading.fit)
-    if best.header is None:
+    usual = "\t" if is_tsv else ","
+    separator = given or _guess_separator(head) or usual
+    rows = list(islice(_rows(io.BytesIO(head), start, separator), headers.SAMPLE_ROWS))
+    if options.header_line:
+        index = next((index for index, row in enumerate(rows) if row.number == options.header_line), None)
+    elif (index := headers.find_among_lines(list(map(_cells, rows)))) is None:
+        # It is a single column, so any separator in it belongs to the text.
+        separator = given or usual
+        rows = list(islice(_rows(io.BytesIO(head), start, separator), headers.SAMPLE_ROWS))
+        index = next((index for index, row in enumerate(rows) if row.value and row.value != [""]), None)
+    if index is None:
         raise unreadable("No header was found. Start the table with a line of column names.")
-    header = best.rows[best.header]
+    header = rows[index]
     # A header that could not be read is no title, to be passed over.
-    for row in best.rows[: best.header + 1]:
+    for row in rows[: index + 1]:
         if isinstance(row.value, BadLine) and (row is header or not options.header_line):
             raise unreadable(f"Line {row.number}: {row.value}")
     if sum(cell.count("\ufffd") for cell in header.value) * 3 > len("".join(header.value)):
@@ -45,17 +49,17 @@ def layout_of(head: bytes, options: Options, *, is_tsv: bool) -> Layout:
     is_spaced = len(header.value) > 1 and not header.value[0].startswith(" ")
     is_spaced = is_spaced and all(cell.startswith(" ") for cell in header.value[1:])
     if is_spaced:
-        spaced = _rows(io.BytesIO(head), start, best.separator, is_spaced=True)
+        spaced = _rows(io.BytesIO(head), start, separator, is_spaced=True)
         header = next((row for row in spaced if row.number == header.number), header)
         is_spaced = not isinstance(header.value, BadLine)
     return Layout(
         "csv",
         start=header.end.byte,
         first_line=header.end.line,
-        names=headers.names_of((header if is_spaced else best.rows[best.header]).value, line=header.number),
-        separator=best.separator,
+        names=headers.names_of((header if is_spaced else rows[index]).value, line=header.number),
+        separator=separator,
         is_spaced=is_spaced,
-        notes=headers.note_above([_cells(row) for row in best.rows[: best.header]], line=header.number),
+        notes=headers.note_above([_cells(row) for row in rows[:index]], line=header.number),
     )
 
 
@@ -63,23 +67,13 @@ def _cells(row: Line) -> list[str]:
     return [] if isinstance(row.value, BadLine) else row.value
 
 
-def _try(head: bytes, start: Position, separator: str, options: Options) -> _Reading:
-    """The separator fits as far as it gives the lines as many cells as the header."""
-    rows = list(islice(_rows(io.BytesIO(head), start, separator), headers.SAMPLE_ROWS))
-    table = [_cells(row) for row in rows]
-    first = next((index for index, row in enumerate(rows) if row.value and row.value != [""]), None)
-    if options.header_line:
-        header = next((index for index, row in enumerate(rows) if row.number == options.header_line), None)
-    else:
-        header = headers.find(table)
-    if header is None:
-        return _Reading(-1, separator, rows, None if options.header_line else first)
-    width = headers.width(table[header])
-    body = [cells for cells in table[header + 1 :] if headers.width(cells)]
-    fitting = sum(headers.width(cells) <= width <= len(cells) for cells in body)
-    if not options.header_line and any(map(headers.width, table[:header])) and fitting * 2 <= len(body):
-        return _Reading(0, separator, rows, first)  # one column, some of whose text holds the separator
-    return _Reading((fitting + 1) / (len(body) + 1) if width > 1 else 0, separator, rows, header)
+def _guess_separator(head: bytes) -> str | None:
+    """The library is shown each run of text as one letter, because prose and JSON in cells mislead it."""
+    import clevercsv  # slow to import, and seldom needed
+
+    outline = b"\n".join(_TEXT.sub(b"x", head)[:_OUTLINE_BYTES].splitlines()[: headers.SAMPLE_ROWS])
+    dialect = clevercsv.Detector().detect(outline.decode(), delimiters=SEPARATORS)
+    return dialect.delimiter if dialect else None
 
 
 def read(file: IO[bytes], layout: Layout, start: Position) -> Iterator[Line]:

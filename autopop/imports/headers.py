@@ -9,8 +9,13 @@ from autopop.errors import OverLimit
 from autopop.imports.layout import BadLine, unreadable
 
 SAMPLE_ROWS = 120
-_RULER = re.compile(r"[\s=_-]*+")
+_TITLE_ROWS = 5
+# One or two dashes are how people write "no value".
+_RULER = re.compile(r"\s*+(?:[=_-]{3}[\s=_-]*+)?")
 _NUMBER = re.compile(r"[-+]?\d[\d.,\s]*+%?")
+_DATE = re.compile(
+    r"(?:\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|(?:\d\d?\.? \w{3,9}|\w{3,9} \d\d?),? \d{4})(?:[ T]\d\d?:.*)?"
+)
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 
 
@@ -21,7 +26,7 @@ def width(cells: Sequence[str]) -> int:
 
 def find(rows: Sequence[Sequence[str]]) -> int | None:
     """The header's index among a table's first rows. Titles, comments and notes may stand above it."""
-    filled = {index: sum(bool(cell.strip()) for cell in row) for index, row in enumerate(rows) if width(row)}
+    filled = {index: _filled(row) for index, row in enumerate(rows) if width(row)}
     filled = {index: 0 if _is_remark(rows[index]) else count for index, count in filled.items()}
     widths = Counter(width(rows[index]) for index, count in filled.items() if count > 1)
     usual = max(widths, key=lambda each: (widths[each], each), default=1)
@@ -29,17 +34,50 @@ def find(rows: Sequence[Sequence[str]]) -> int | None:
     last_gap = max((index for index in range(first_full) if index not in filled), default=-1)
     for index, count in filled.items():
         is_title = width(rows[index]) < usual and (count == 1 or index < last_gap)
-        if count and not is_title:
+        if count and not is_title and not _is_wide_title(rows[index], rows[index + 1 :], usual=usual):
             return index + (index + 1 in filled and _spans(rows[index], rows[index + 1]))
     return None
 
 
+def find_among_lines(rows: Sequence[Sequence[str]]) -> int | None:
+    """Like `find`, for text that was split at a separator. None if the text is really a single column."""
+    index = find(rows)
+    if index is None or not any(map(width, rows[:index])):
+        return index
+    body = [cells for cells in rows[index + 1 :] if width(cells)]
+    fitting = sum(width(cells) <= width(rows[index]) <= len(cells) for cells in body)
+    return index if fitting * 2 > len(body) and not all(map(_NUMBER.fullmatch, rows[index])) else None
+
+
+def _is_wide_title(row: Sequence[str], below: Sequence[Sequence[str]], *, usual: int) -> bool:
+    """Whether a row of several cells, such as a title and its date, stands above a better header."""
+    full = (index for index, each in enumerate(below[:_TITLE_ROWS]) if _filled(each) >= usual)
+    if (index := next(full, None)) is None or not row[0].strip() or not _are_names(below[index]):
+        return False
+    if _filled(row) >= usual:
+        return sum(bool(_DATE.fullmatch(cell.strip())) for cell in row) == 1
+    body = [each for each in below[index + 1 :] if width(each)]
+    has_figures = any(all(map(_is_figure, column)) for column in zip(*body, strict=False))
+    return has_figures or any(map(_DATE.search, row))
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _is_figure(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.strip()) or _DATE.fullmatch(cell.strip()))
+
+
+def _are_names(row: Sequence[str]) -> bool:
+    names = [cell.strip() for cell in row[: width(row)]]
+    return len(set(names)) == len(names) and all(names) and not any(map(_is_figure, names))
+
+
 def _spans(upper: Sequence[str], lower: Sequence[str]) -> bool:
     """Whether the upper row only names groups of the lower one's columns, as merged cells do."""
-    names = [cell.strip() for cell in lower[: width(lower)]]
-    is_sparse = 2 * sum(bool(cell.strip()) for cell in upper) <= len(names) <= len(upper)
-    is_header = len(set(names)) == len(names) > 2 and all(names) and not any(map(_NUMBER.fullmatch, names))
-    return is_sparse and is_header
+    is_sparse = 2 * _filled(upper) <= width(lower) <= len(upper)
+    return is_sparse and width(lower) > 2 and _are_names(lower)
 
 
 def _is_remark(row: Sequence[str]) -> bool:

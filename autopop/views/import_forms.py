@@ -4,6 +4,7 @@ from typing import Any
 from django import forms
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
+from django.utils.http import urlencode
 
 from autopop.errors import OverLimit
 from autopop.form_parts.base import CoreForm
@@ -55,9 +56,14 @@ class ReadingForm(forms.Form):
     sheet = forms.CharField(required=False, strip=False)
     dates = forms.ChoiceField(label="The date 01/02 means", choices=DATES.items(), required=False)
 
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in self.cleaned_data.items() if value} if self.is_valid() else {}
+
     def options(self, job: Import) -> Options:
-        given = self.cleaned_data if self.is_valid() else {}
-        return Options(**job.options | {name: value for name, value in given.items() if value})
+        return Options(**job.options | self.given())
+
+    def query(self) -> str:
+        return f"?{urlencode(self.given())}".removesuffix("?")
 
 
 class MappingForm(CoreForm, forms.Form):
@@ -96,6 +102,12 @@ class MappingForm(CoreForm, forms.Form):
         """Each column's field, with its first values."""
         first = self.shown.lines[:SAMPLES]
         return [(self[_field_name(n)], [line.get(n, "") for line in first]) for n in self.shown.mapping]
+
+    def posted_columns(self) -> set[str]:
+        return {name for name in self.data if name.startswith("column-")}
+
+    def own_columns(self) -> set[str]:
+        return set(map(_field_name, self.shown.mapping))
 
     def chosen(self) -> Options:
         """A guess that stands unchanged stays a guess, because later lines of JSON may have other keys."""

@@ -7,6 +7,7 @@ from django.views.decorators.http import require_POST
 
 from autopop.errors import OverLimit, describe
 from autopop.imports import manage, uploads
+from autopop.imports.layout import Options
 from autopop.models import Dataset, Import, ImportStatus, Role, Source
 from autopop.teams import flags
 from autopop.views.access import TeamRequest, team_view
@@ -61,23 +62,42 @@ def detail(request: TeamRequest, job: int) -> HttpResponse:
 
 @team_view(Role.EDITOR)
 def edit(request: TeamRequest, job: int) -> HttpResponse:
-    """The preview and the mapping. How to read the file is in the address."""
+    """The preview and the mapping. How the file was read for the page is in its address."""
     found = _find(request, job)
     if found.status != ImportStatus.DRAFT:
         return redirect(found)
-    reading = ReadingForm(request.GET)
+    reading = ReadingForm(request.GET.dict() | request.POST.dict())
     context = {"job": found, "into": found.target, "reading": reading}
     options = reading.options(found)
     try:
         shown = manage.preview(found, options)
         form = MappingForm(posted(request), found, options, shown)
-        if "check" in request.POST and form.is_valid():
-            shown = manage.preview(found, form.chosen())
-        elif form.submit():
-            return redirect(found)
+        if form.is_bound and reading.is_valid():
+            if "check" in request.POST:
+                if form.posted_columns() != form.own_columns():
+                    return redirect(request.path + reading.query())
+                shown = manage.preview(found, form.chosen()) if form.is_valid() else shown
+            elif form.posted_columns() - form.own_columns():
+                is_started = _start_with_new_columns(request, found, options)
+                return redirect(found if is_started else request.path + reading.query())
+            elif form.submit():
+                return redirect(found)
     except (ValidationError, OverLimit) as error:
         return render(request, "imports/preview.html", context | {"problem": describe(error)})
     return render(request, "imports/preview.html", context | {"form": form, "shown": shown})
+
+
+def _start_with_new_columns(request: TeamRequest, job: Import, options: Options) -> bool:
+    """The file now reads otherwise than the page showed. Choices made for the old columns cannot apply."""
+    seen = ReadingForm(request.GET).options(job)
+    try:
+        if MappingForm(request.POST, job, seen, manage.preview(job, seen)).chosen() == seen:
+            manage.start(job, options)
+            return True
+        messages.warning(request, "Read this way, the file has other columns. Check them, and press Import.")
+    except ValidationError as error:
+        messages.error(request, describe(error))
+    return False
 
 
 @team_view(Role.EDITOR)

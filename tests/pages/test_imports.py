@@ -31,3 +31,40 @@ def test_an_upload_needs_its_csrf_token_and_a_size_within_the_limit(owner, datas
         answer = owner.post(UPLOAD, {"file": ContentFile(b"a" * size, "a.csv")}, follow=True)
         assert "MAX_UPLOAD_BYTES" in answer.text
     assert not dataset.imports.exists()
+
+
+BOTH_WAYS = b"a,b;c\n1,2;3\n"
+
+
+def test_import_uses_the_separator_on_the_screen(owner, dataset, drain):
+    for separator in ",;":
+        preview = owner.post(UPLOAD, {"file": ContentFile(BOTH_WAYS, "a.csv")}).url
+        shown = {field.name: field.value() for field in owner.get(preview).context["form"]}
+        owner.post(preview, shown | {"separator": separator})
+        drain()
+    cells = [row.version.cells for row in dataset.current_rows()]
+    assert cells == [{"a": "1", "b;c": "2;3"}, {"a,b": "1,2", "c": "3"}]
+
+
+def test_names_typed_for_other_columns_lead_to_a_new_preview(owner, dataset):
+    preview = owner.post(UPLOAD, {"file": ContentFile(BOTH_WAYS, "a.csv")}).url + "?separator=,"
+    (first, _), _ = owner.get(preview).context["form"].columns()
+    page = owner.post(preview, {first.name: "input", "separator": ";"}, follow=True)
+    assert list(page.context["shown"].mapping) == ["a,b", "c"]
+    assert "Check them" in text(page)
+    assert dataset.imports.get().status == "draft"
+
+
+def test_import_uses_the_order_of_dates_on_the_screen(owner, source, drain):
+    file = ContentFile(b"frage,output,date\nWo?,Hier,01/02/2026\n", "a.csv")
+    preview = owner.post("/t/acme/sources/bot/imports/", {"file": file}).url
+    (first, _), *_ = owner.get(preview).context["form"].columns()
+    owner.post(preview, {first.name: "input", "dates": "day_first"})
+    drain()
+    assert (source.sessions.get().started_at.month, source.sessions.get().message_count) == (2, 2)
+
+
+def test_a_bad_header_line_starts_nothing(owner, dataset):
+    preview = owner.post(UPLOAD, {"file": ContentFile(BOTH_WAYS, "a.csv")}).url
+    assert "less than or equal to 100" in text(owner.post(preview, {"header_line": "500"}))
+    assert dataset.imports.get().status == "draft"
