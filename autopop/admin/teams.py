@@ -4,8 +4,6 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
-from django.contrib.auth.admin import GroupAdmin, UserAdmin
-from django.contrib.auth.models import Group, User
 from django.http import HttpRequest
 
 from autopop.admin.base import BaseAdmin, CoreAdmin, CoreForm, ReadOnlyAdmin
@@ -13,9 +11,6 @@ from autopop.admin.sites import site
 from autopop.models import ApiKey, Flag, Membership, Team
 from autopop.teams import changes, rollout
 from autopop.upkeep.deletion import delete_team
-
-site.register(User, UserAdmin)
-site.register(Group, GroupAdmin)
 
 
 class TeamForm(CoreForm):

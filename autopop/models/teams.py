@@ -33,6 +33,9 @@ class Role(models.TextChoices):
     EDITOR = "editor"
     ADMIN = "admin"
 
+    def outranks(self, other: str) -> bool:
+        return Role.values.index(self) > Role.values.index(other)
+
 
 class Membership(models.Model):
     team = models.ForeignKey(Team, models.CASCADE, related_name="memberships")

@@ -4,6 +4,7 @@ from django.db import connection, transaction
 from django.utils.crypto import constant_time_compare
 
 from autopop.models import Team
+from autopop.teams import account_changes, audit, usernames
 from autopop.teams.accounts import create_team, first_admin_token
 
 
@@ -22,8 +23,10 @@ def create_first_admin(user: User, *, token: str, team_name: str) -> Team:
         # There is no row to lock yet. Of two racing calls, the second waits here and then finds no token.
         cursor.execute("SELECT pg_advisory_xact_lock(hashtext('autopop.first-admin'))")
     check_token(token)
-    if User.objects.filter(username__iexact=user.username).exists():
-        raise ValidationError({"username": "This username is taken. Choose another."})
+    if usernames.is_taken(user.username):
+        raise ValidationError({"username": usernames.TAKEN})
     user.is_superuser = user.is_staff = True
     user.save()
+    with audit.acting_as(user):
+        account_changes.created(user)
     return create_team(name=team_name, admin=user)

@@ -4,18 +4,21 @@ import hashlib
 import logging
 import secrets
 from datetime import timedelta
+from typing import Any
 
+from allauth.socialaccount.models import SocialAccount
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.core.mail import send_mail
 from django.db import IntegrityError, transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models.functions import Lower
 from django.urls import reverse
 
 from autopop import clock
-from autopop.models import Invitation, Membership, Role, Team
-from autopop.teams import audit
+from autopop.models import AuditEntry, Invitation, Membership, Role, Team
+from autopop.teams import audit, usernames
 
 LIFETIME = timedelta(days=7)
 
@@ -27,6 +30,22 @@ def still_open() -> QuerySet[Invitation]:
     as_admin = Membership.objects.filter(team=OuterRef("team"), user=OuterRef("invited_by"), role=Role.ADMIN)
     may_invite = Q(invited_by__is_superuser=True) | Exists(as_admin)
     return Invitation.objects.filter(may_invite, invited_by__is_active=True, expires_at__gt=clock.now())
+
+
+def addressed_to(user: User) -> QuerySet[Invitation]:
+    """In every team. A person is known by their username, their addresses and those they were invited at."""
+    joins = AuditEntry.objects.filter(
+        team__memberships__user=user, kind="member", action="member.joined", subject=user.username
+    )
+    addresses: list[str | None] = [user.username, user.email]
+    addresses += [_claims(identity).get("email") for identity in SocialAccount.objects.filter(user=user)]
+    addresses += [entry.after.get("invitation") for entry in joins]
+    known = {address.lower() for address in addresses if address}
+    return Invitation.objects.alias(address=Lower("email")).filter(address__in=known)
+
+
+def _claims(identity: SocialAccount) -> dict[str, Any]:
+    return {**identity.extra_data.get("id_token", {}), **identity.extra_data.get("userinfo", {})}
 
 
 @transaction.atomic
@@ -65,10 +84,16 @@ def send(link: str, *, team: Team, by: User, to: str) -> bool:
 @transaction.atomic
 def revoke(invitation: Invitation) -> None:
     list(Team.objects.locked().filter(pk=invitation.team_id))
-    deleted, _ = Invitation.objects.filter(pk=invitation.pk).delete()
-    if not deleted:
+    if not revoke_all(Invitation.objects.filter(pk=invitation.pk)):
         raise ValidationError("This invitation has already been used or revoked.")
-    audit.record(invitation.team, "invitation.revoked", invitation, before={"role": invitation.role})
+
+
+def revoke_all(chosen: QuerySet[Invitation]) -> int:
+    found = list(chosen.order_by("pk"))
+    for invitation in found:
+        audit.record(invitation.team_id, "invitation.revoked", invitation, before={"role": invitation.role})
+        invitation.delete()
+    return len(found)
 
 
 def find(token: str) -> Invitation:
@@ -79,28 +104,49 @@ def find(token: str) -> Invitation:
     )
 
 
+def check_may_accept(invitation: Invitation, user: User) -> None:
+    """An admin's decision to remove or demote someone outweighs every link that was made before it."""
+    since = invitation.team.audit_entries.filter(
+        kind="member", subject=user.username, created_at__gt=invitation.expires_at - LIFETIME
+    )
+    for entry in since:
+        old, new = entry.before.get("role"), entry.after.get("role")
+        if old and (not new or Role(old).outranks(new)):
+            raise PermissionDenied(
+                "This invitation is older than your removal from the team, or the lowering of your role. "
+                "Ask an admin of the team for a new one."
+            )
+
+
 @transaction.atomic
-def accept(token: str, user: User) -> Team:
-    """Add the user, who is saved first if new. A member keeps their role, and leaves the link unused."""
+def accept(token: str, user: User) -> Membership:
+    """Add the user, who is saved first if new, or raise their role. If neither, the link stays unused."""
     list(Team.objects.locked().filter(pk=find(token).team_id))
     invitation = find(token)  # again, now that no other use of it is under way
-    team = invitation.team
-    if not user.pk:
+    team, role = invitation.team, Role(invitation.role)
+    if user.pk:
+        check_may_accept(invitation, user)
+    else:
         _sign_up(user)
-    _, is_new = team.memberships.get_or_create(user=user, defaults={"role": invitation.role})
-    if is_new:
-        joined = {"role": invitation.role, "invitation": str(invitation)}
-        with audit.acting_as(user):
-            audit.record(team, "member.joined", user, after=joined)
-        invitation.delete()
-    return team
+    membership, is_new = team.memberships.get_or_create(user=user, defaults={"role": role})
+    if not is_new and not role.outranks(membership.role):
+        return membership
+    action, before = ("member.joined", None) if is_new else ("member.changed", {"role": membership.role})
+    membership.role = role
+    membership.save(update_fields=["role"])
+    with audit.acting_as(user):
+        audit.record(
+            team, action, user, before=before, after={"role": role.value, "invitation": str(invitation)}
+        )
+    invitation.delete()
+    return membership
 
 
 def _sign_up(user: User) -> None:
     try:
         user.save()
     except IntegrityError:
-        raise ValidationError({"username": "This username is taken. Choose another."}) from None
+        raise ValidationError({"username": usernames.TAKEN}) from None
 
 
 def _digest(token: str) -> str:

@@ -3,8 +3,10 @@ import secrets
 from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
+from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import connection, transaction
+from django.db.models import QuerySet
 
 from autopop import clock, prepared
 from autopop.models import ApiKey, KeyScope, Team
@@ -49,6 +51,12 @@ def create_key(*, team: Team, name: str, scope: str = KeyScope.FULL, form_token:
 def revoke_key(key: ApiKey) -> None:
     if ApiKey.objects.filter(pk=key.pk, revoked_at=None).update(revoked_at=clock.now()):
         changes.note(key, "revoked")
+
+
+def made_by(user: User) -> QuerySet[ApiKey]:
+    """The keys that this person made and that still work, in every team."""
+    working = ApiKey.objects.filter(created_by=user.username, revoked_at=None)
+    return working.select_related("team").order_by("pk")
 
 
 def authorize(secret: str, *, needs: KeyScope) -> ApiKey | None:

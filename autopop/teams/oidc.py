@@ -37,7 +37,7 @@ class Adapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
         token, told = _invitation_token(sociallogin.state.get("next", "")), sociallogin.user
         user = User(username=self._free_username(told))
         user.set_unusable_password()
-        sociallogin.state["next"] = invitations.accept(token, user).get_absolute_url()
+        sociallogin.state["next"] = invitations.accept(token, user).team.get_absolute_url()
         sociallogin.user = user
         sociallogin.save(request, connect=True)
 

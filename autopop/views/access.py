@@ -18,7 +18,6 @@ from autopop.teams import flags
 from autopop.views.sending import ask_to_sign_in
 
 View = Callable[..., HttpResponseBase]
-_RANKS = {role: rank for rank, role in enumerate(Role)}
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Access:
     teams: QuerySet[Team]
 
     def has(self, role: Role) -> bool:
-        return _RANKS[self.role] >= _RANKS[role]
+        return not role.outranks(self.role)
 
     @property
     def can_edit(self) -> bool:

@@ -3,7 +3,9 @@
 from typing import Any, cast
 
 from allauth.socialaccount.providers.openid_connect import views as oidc_views
+from django import forms
 from django.conf import settings
+from django.contrib import messages
 from django.contrib.auth import login
 from django.contrib.auth.forms import AuthenticationForm, BaseUserCreationForm
 from django.contrib.auth.models import User
@@ -11,13 +13,15 @@ from django.contrib.auth.views import LoginView
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils.html import format_html
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
 from autopop.form_parts.base import CoreForm
 from autopop.form_parts.fields import NameField
 from autopop.models import Team
-from autopop.teams import oidc, passwords
+from autopop.teams import oidc, passwords, usernames
 from autopop.teams.accounts import first_admin_token
 from autopop.teams.first_admin import check_token, create_first_admin
 from autopop.views.common import posted
@@ -35,6 +39,12 @@ class SignInForm(AuthenticationForm):
         return self.cleaned_data
 
 
+def ask_for_missing_address(request: HttpRequest, user: User) -> None:
+    if settings.HAS_EMAIL and not passwords.reset_address(user):
+        words = 'Your account has no e-mail address, which password resets need. <a href="{}">Add one</a>.'
+        messages.warning(request, format_html(words, reverse("account")))
+
+
 class SignIn(LoginView):
     form_class = SignInForm
     template_name = "accounts/sign_in.html"
@@ -42,6 +52,10 @@ class SignIn(LoginView):
     def get_context_data(self, **context: Any) -> dict[str, Any]:
         has_no_admin = first_admin_token() is not None
         return super().get_context_data(**context, has_no_admin=has_no_admin, oidc_name=settings.OIDC_NAME)
+
+    def form_valid(self, form: AuthenticationForm) -> HttpResponse:
+        ask_for_missing_address(self.request, form.get_user())
+        return super().form_valid(form)
 
 
 @require_POST
@@ -55,6 +69,16 @@ def oidc_login(request: HttpRequest, provider_id: str) -> HttpResponse:
 class NewUserForm(CoreForm, BaseUserCreationForm[User]):
     """For the holder of a link that admits one person."""
 
+    email = forms.EmailField(
+        label="E-mail address (optional)",
+        required=False,
+        max_length=254,
+        help_text="For password resets. Leave it empty if your username is your address.",
+    )
+
+    class Meta(BaseUserCreationForm.Meta):  # type: ignore[name-defined, misc]
+        fields = ("username", "email")
+
     def __init__(self, data: Any, *, token: str) -> None:
         super().__init__(data)
         self.token = token
@@ -64,7 +88,7 @@ class NewUserForm(CoreForm, BaseUserCreationForm[User]):
 
     def clean_username(self) -> str:
         username: str = self.cleaned_data["username"]
-        if User.objects.filter(username__iexact=username).exists():
+        if usernames.is_taken(username):
             raise ValidationError("This username is taken. Choose another, or sign in.")
         return username
 
@@ -83,5 +107,6 @@ def first_admin(request: HttpRequest, token: str) -> HttpResponse:
     form = FirstAdminForm(posted(request), token=token)
     if team := form.submit():
         login(request, form.instance)
+        ask_for_missing_address(request, form.instance)
         return redirect(team)
     return render(request, "accounts/first_admin.html", {"form": form})

@@ -9,14 +9,15 @@ from django.contrib.auth import login
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.template.loader import render_to_string
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
 from autopop.form_parts.base import CoreForm
-from autopop.models import Role, Team
-from autopop.teams import invitations, members
+from autopop.models import Membership, Role, Team
+from autopop.teams import invitations, keys, members
 from autopop.views.access import TeamRequest, team_view, teams_of
-from autopop.views.accounts import NewUserForm
+from autopop.views.accounts import NewUserForm, ask_for_missing_address
 from autopop.views.common import page_of, posted
 
 ROLES = [
@@ -42,13 +43,8 @@ class InviteForm(CoreForm, forms.Form):
 
 
 class JoinForm(NewUserForm):
-    email = forms.EmailField(
-        label="E-mail address (optional)", required=False, max_length=254, help_text="For password resets."
-    )
-
     def store(self) -> Team:
-        self.instance.email = self.cleaned_data["email"]
-        return invitations.accept(self.token, self.save(commit=False))
+        return invitations.accept(self.token, self.save(commit=False)).team
 
 
 @never_cache
@@ -79,15 +75,45 @@ def index(request: TeamRequest) -> HttpResponse:
 @require_POST
 def change_role(request: TeamRequest, member: int) -> HttpResponse:
     membership, role = get_object_or_404(request.team.memberships, pk=member), request.POST.get("role", "")
-    return _attempt(request, lambda: members.change_role(membership, role), f"Saved {membership.user}.")
+
+    def change() -> None:
+        members.change_role(membership, role)
+        if membership.role == Role.ADMIN != role:
+            _offer_to_revoke_keys(request, membership)
+
+    return _attempt(request, change, f"Saved {membership.user}.")
 
 
 @team_view(Role.ADMIN)
 def remove(request: TeamRequest, member: int) -> HttpResponse:
     membership = get_object_or_404(request.team.memberships, pk=member)
+    own = members.own_invitations(membership).values("pk")
+    others = invitations.still_open().filter(team=request.team).exclude(pk__in=own)
+    their_keys = keys.made_by(membership.user).filter(team=request.team)
     if request.method != "POST":
-        return render(request, "accounts/remove.html", {"membership": membership})
-    return _attempt(request, lambda: members.remove(membership), f"Removed {membership.user}.")
+        listed = others.select_related("invited_by").order_by("pk")
+        context = {"membership": membership, "keys": their_keys, "invitations": listed}
+        return render(request, "accounts/remove.html", context)
+
+    def change() -> None:
+        members.remove(
+            membership,
+            revoke_keys=[key for key in their_keys if str(key.pk) in request.POST.getlist("keys")],
+            revoke_invitations=[
+                each for each in others if str(each.pk) in request.POST.getlist("invitations")
+            ],
+        )
+        _offer_to_revoke_keys(request, membership)
+
+    return _attempt(request, change, f"Removed {membership.user}.")
+
+
+def _offer_to_revoke_keys(request: TeamRequest, membership: Membership) -> None:
+    working = keys.made_by(membership.user).filter(team=request.team)
+    # An admin who has just stepped down could not follow the links.
+    if working and membership.user != request.user:
+        offer = render_to_string("accounts/working_keys.html", {"maker": membership.user, "keys": working})
+        messages.warning(request, offer)
 
 
 @team_view(Role.ADMIN)
@@ -115,11 +141,17 @@ def join(request: HttpRequest, token: str) -> HttpResponse:
     context = {"invitation": invitation, "oidc_name": settings.OIDC_NAME}
     if request.user.is_authenticated:
         if request.method == "POST":
-            return redirect(invitations.accept(token, request.user))
-        return render(request, "accounts/join.html", context)
+            membership = invitations.accept(token, request.user)
+            messages.success(request, f"Your role in {membership.team} is {membership.role}.")
+            return redirect(membership.team)
+        invitations.check_may_accept(invitation, request.user)
+        held = invitation.team.memberships.filter(user=request.user).first()
+        is_promotion = held is not None and Role(invitation.role).outranks(held.role)
+        return render(request, "accounts/join.html", context | {"held": held, "is_promotion": is_promotion})
     form = JoinForm(posted(request), token=token)
     form.initial.update(username=invitation.email, email=invitation.email)
     if team := form.submit():
         login(request, form.instance)
+        ask_for_missing_address(request, form.instance)
         return redirect(team)
     return render(request, "accounts/join.html", context | {"form": form})

@@ -7,7 +7,8 @@ from django import forms
 from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
-from django.contrib.auth.forms import PasswordChangeForm, PasswordResetForm, SetPasswordForm
+from django.contrib.auth.forms import PasswordChangeForm, SetPasswordForm
+from django.contrib.auth.models import User
 from django.contrib.auth.views import PasswordResetConfirmView
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
@@ -46,16 +47,41 @@ class ChangeForm(NewPasswordForm, PasswordChangeForm):
 
 class EmailForm(forms.Form):
     email = forms.EmailField(
-        label="E-mail address", required=False, max_length=254, help_text="Password resets are sent there."
+        label="E-mail address",
+        required=False,
+        max_length=254,
+        help_text="Password resets are sent there. If it is empty, to a username that is an address.",
     )
     password = forms.CharField(label="Current password", strip=False, widget=forms.PasswordInput)
 
     def __init__(self, request: UserRequest) -> None:
-        super().__init__(posted(request), initial={"email": request.user.email})
+        super().__init__(posted(request), initial={"email": passwords.reset_address(request.user)})
         self.request = request
 
     def clean_password(self) -> str:
         return _confirm(self.request, self.cleaned_data["password"])
+
+
+class ForgottenForm(CoreForm, forms.Form):
+    """No answer depends on whether an account has the address."""
+
+    email = forms.EmailField(
+        label="E-mail address", max_length=254, widget=forms.EmailInput({"autocomplete": "email"})
+    )
+
+    def __init__(self, request: HttpRequest) -> None:
+        super().__init__(posted(request))
+        self.request = request
+
+    def store(self) -> bool:
+        if not passwords.is_mail_server_up():
+            raise ValidationError(
+                "No link was sent, because the mail server cannot be used. Try again later."
+            )
+        if not passwords.may_mail_reset(self.request, self.cleaned_data["email"]):
+            raise ValidationError("This address was just tried several times. Try again in 15 minutes.")
+        passwords.mail_reset_links(self.cleaned_data["email"])
+        return True
 
 
 class ResetLinkForm(CoreForm, forms.Form):
@@ -94,18 +120,14 @@ def change(request: UserRequest) -> HttpResponse:
 
 
 def forgotten(request: HttpRequest) -> HttpResponse:
-    form = PasswordResetForm(posted(request))
-    form.fields["email"].label = "E-mail address"
-    if settings.HAS_EMAIL and form.is_valid():
-        if passwords.may_mail_reset(request, form.cleaned_data["email"]):
-            form.save(
-                domain_override=settings.BASE_URL,
-                subject_template_name="accounts/reset_subject.txt",
-                email_template_name="accounts/reset_mail.txt",
-            )
-            messages.success(request, "If an account has that address, a link is on its way.")
-            return redirect("sign_in")
-        form.add_error(None, "Several links were just sent. Look for them, or try again in 15 minutes.")
+    form = ForgottenForm(request)
+    if settings.HAS_EMAIL and form.submit():
+        messages.success(
+            request,
+            "A link is mailed only if that address belongs to an active account with a password. "
+            "If none arrives in a few minutes, ask an operator for a reset link.",
+        )
+        return redirect("sign_in")
     return render(request, "accounts/forgotten.html", {"form": form, "has_email": settings.HAS_EMAIL})
 
 
@@ -113,6 +135,10 @@ class SetPassword(PasswordResetConfirmView):
     form_class = NewPasswordForm
     template_name = "accounts/password.html"
     success_url = reverse_lazy("sign_in")
+
+    def get_user(self, uidb64: str) -> User | None:
+        user = super().get_user(uidb64)
+        return user if user and user.is_active else None
 
     def form_valid(self, form: Any) -> HttpResponse:
         passwords.forget_failures(self.request, form.user)

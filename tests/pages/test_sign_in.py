@@ -8,7 +8,7 @@ import pytest
 from django.contrib.auth.models import User
 from django.test import Client
 
-from autopop.teams import invitations
+from autopop.teams import invitations, members
 from autopop.teams.accounts import first_admin_path
 
 OLD, NEW = "made-up old password", "made-up new password"
@@ -138,3 +138,10 @@ def test_single_sign_on_admits_a_linked_account_while_it_is_active(ada, client, 
     assert single_sign_on(Client()).context["user"] == ada
     User.objects.update(is_active=False)
     assert single_sign_on(Client()).status_code == 403
+
+
+def test_removal_revokes_an_invitation_to_the_address_that_single_sign_on_gave(ada, team, single_sign_on):
+    single_sign_on(Client(), next=urlsplit(invitations.invite(team, by=ada, role="viewer")).path)
+    invitations.invite(team, by=ada, role="admin", email="ada@example.com")
+    members.remove(team.memberships.get(role="viewer"))
+    assert not team.invitations.exists()
