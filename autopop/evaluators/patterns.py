@@ -1,27 +1,94 @@
-"""Users' regular expressions. RE2 takes time in proportion to the text, times the pattern at worst."""
+r"""Users' regular expressions. RE2 takes time in proportion to the text, times the pattern at worst.
 
+RE2's \b, \w, \d and \s know only ASCII, and the engines that know more can take exponential time. So each
+character of other text is put between two ASCII stand-ins of its class, which is where RE2 then looks:
+
+    the text      é ٣ !       becomes   aéa      0٣0     !!!
+    the pattern   \bé \d .    becomes   \b\Cé\C  \d.\C   \C.\C      (\C is any byte; the spaces are for show)
+"""
+
+from functools import cached_property, lru_cache
 from typing import Any
 
 import re2
 
 from autopop import limits
+from autopop.evaluators import words
 from autopop.evaluators.base import CannotScore
+from autopop.evaluators.regex_syntax import PERL_CLASSES, UNSPACED_CHARACTER, WORD_CHARACTER, Token, tokens
+
+_ANY = "(?s:.)"
+_STAND_INS = {r"\d": "0", WORD_CHARACTER: "a", r"\s": " "}
+_SPACED_LETTER = rf"[[\p{{L}}\p{{Nd}}_]--{UNSPACED_CHARACTER}]"
+_CHANGE_OF_SCRIPT = (
+    rf"(?<={UNSPACED_CHARACTER})(?={_SPACED_LETTER})|(?<={_SPACED_LETTER})(?={UNSPACED_CHARACTER})"
+)
 
 
-def compile_regex(pattern: str) -> Any:
+class UserRegex:
+    def __init__(self, pattern: str) -> None:
+        """It raises ValueError if the pattern is not valid."""
+        self._pattern = pattern
+        self._plain = _compile(pattern, never_capture=True)
+
+    def search(self, text: str) -> str | None:
+        """The text of the first match."""
+        if self._plain.programsize * len(text) > limits.MAX_REGEX_STEPS:
+            raise CannotScore(
+                f"This regex is too large for a text of {len(text):,} characters (AUTOPOP_MAX_REGEX_STEPS). "
+                "Use smaller counts in {…}."
+            )
+        if text.isascii() or self._for_stand_ins is None:
+            match = self._plain.search(text)
+            return str(match[0]) if match else None
+        match = self._for_stand_ins.match(_with_stand_ins(text))
+        return str(match[1][1::3]) if match else None
+
+    @cached_property
+    def _for_stand_ins(self) -> Any:
+        """None for a pattern that has no need of them."""
+        found = list(tokens(self._pattern))
+        if not any(each.text in (r"\b", r"\B") or PERL_CLASSES.intersection(each.members) for each in found):
+            return None
+        # The prefix skips whole characters, so that no match starts between a character and its stand-in.
+        return _compile(rf"(?:\C{_ANY}\C)*?({''.join(map(_rewritten, found))})", never_capture=False)
+
+
+def _compile(pattern: str, *, never_capture: bool) -> Any:
     options = re2.Options()
     options.log_errors = False
-    options.never_capture = True
+    options.never_capture = never_capture
     try:
         return re2.compile(pattern, options)
     except re2.error as error:
         raise ValueError(f"This regex is not valid: {error.args[0].decode(errors='replace')}.") from None
 
 
-def search(regex: Any, text: str) -> Any:
-    if regex.programsize * len(text) > limits.MAX_REGEX_STEPS:
-        raise CannotScore(
-            f"This regex is too large for a text of {len(text):,} characters (AUTOPOP_MAX_REGEX_STEPS). "
-            "Use smaller counts in {…}."
-        )
-    return regex.search(text)
+def _rewritten(token: Token) -> str:
+    if token.is_operator:
+        return token.text
+    classes = "".join(each for each in token.members if each in PERL_CLASSES)
+    if not classes:
+        atom = _ANY if token.text == r"\C" else token.text
+        return rf"(?:\C{atom}\C)"
+    # An empty class holds each Perl class's place, so that its neighbours do not join into a range.
+    others = "".join(r"\P{Any}" if each in PERL_CLASSES else each for each in token.members)
+    if token.is_negated:
+        return rf"(?:[^{classes}][^{others}]\C)"
+    return rf"(?:(?:[{classes}]{_ANY}|\C[{others}])\C)"
+
+
+def _with_stand_ins(text: str) -> str:
+    table = {ord(character): _between_stand_ins(character) for character in set(text)}
+    # A hyphen in place of the last stand-in of a piece ends the word there.
+    *pieces, last = (piece.translate(table) for piece in words.pattern(_CHANGE_OF_SCRIPT).split(text))
+    return "".join(f"{piece[:-1]}-" for piece in pieces) + last
+
+
+@lru_cache(maxsize=20_000)
+def _between_stand_ins(character: str) -> str:
+    if character.isascii():
+        return character * 3
+    fitting = (stand_in for kind, stand_in in _STAND_INS.items() if words.pattern(kind).match(character))
+    stand_in = next(fitting, "-")
+    return stand_in + character + stand_in

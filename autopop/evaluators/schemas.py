@@ -16,7 +16,7 @@ from referencing.jsonschema import DRAFT202012
 from autopop import jsontext, limits
 from autopop.evaluators.base import CannotScore
 from autopop.evaluators.canonical import canonical
-from autopop.evaluators.patterns import compile_regex, search
+from autopop.evaluators.patterns import UserRegex
 
 MAX_SCHEMA_BYTES = 100_000
 MAX_UNEVALUATED = 5000  # jsonschema takes quadratic time over these
@@ -24,7 +24,7 @@ MAX_UNEVALUATED = 5000  # jsonschema takes quadratic time over these
 Faults = Iterator[ValidationError]
 
 _deadline: ContextVar[float] = ContextVar("deadline")
-_regex = lru_cache(maxsize=64)(compile_regex)
+_regex = lru_cache(maxsize=64)(UserRegex)
 
 
 def check(schema: dict[str, Any]) -> None:
@@ -130,7 +130,7 @@ def _check_time() -> None:
 
 def _matches(pattern: str, text: str) -> bool:
     _check_time()
-    return bool(search(_regex(pattern), text))
+    return _regex(pattern).search(text) is not None
 
 
 def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Faults:

@@ -1,13 +1,13 @@
 """Checks on the text of an answer."""
 
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from autopop.evaluators.base import Input, Verdict
 from autopop.evaluators.negatable import Negatable
-from autopop.evaluators.patterns import compile_regex, search
+from autopop.evaluators.patterns import UserRegex
 from autopop.evaluators.words import CaseSensitive, Phrase, normal, quoted
 
 
@@ -100,19 +100,22 @@ class Regex(Negatable):
     title = "Regex"
 
     pattern: Phrase = Field(
-        description=r"RE2 syntax. Start with (?i) to ignore case. \pL is a letter of any script."
+        description=r"RE2 syntax. Start with (?i) to ignore case. \b, \w, \d and \s work in any script."
     )
 
     @field_validator("pattern")
     @classmethod
     def _compiles(cls, pattern: str) -> str:
-        compile_regex(pattern)
+        UserRegex(pattern)
         return pattern
 
     @cached_property
-    def _regex(self) -> Any:
-        return compile_regex(self.pattern)
+    def _regex(self) -> UserRegex:
+        return UserRegex(self.pattern)
 
     def evaluate(self, output: str) -> Verdict:
-        match = search(self._regex, output)
-        return Verdict(passed=bool(match), reason=f"Matched {quoted(match[0])}" if match else "No match")
+        # An accent may be a character of its own, while a pattern is typed with composed letters.
+        for text in dict.fromkeys([output, normal(output)]):
+            if (match := self._regex.search(text)) is not None:
+                return Verdict(passed=True, reason=f"Matched {quoted(match)}")
+        return Verdict(passed=False, reason="No match")

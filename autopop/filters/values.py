@@ -1,7 +1,6 @@
 """Form fields that read a condition's value."""
 
 import csv
-import re
 from datetime import UTC, datetime, time
 from typing import Any
 
@@ -10,7 +9,8 @@ from django.db import DataError, connection, transaction
 from django.utils import timezone
 from django.utils.dateparse import parse_date
 
-from autopop.evaluators.patterns import compile_regex
+from autopop.evaluators.patterns import UserRegex
+from autopop.filters.regexes import for_postgres
 from autopop.filters.vocabulary import Operator
 
 MAX_LENGTH = 4000
@@ -35,12 +35,11 @@ class ListField(TextField):
 
 class RegexField(TextField):
     def clean(self, value: Any) -> str:
-        # Postgres spells word boundaries its own way, and reads \b as a backspace.
-        spelling = {r"\b": r"\y", r"\B": r"\Y", r"\z": r"\Z"}
-        pattern = re.sub(r"\\.", lambda escape: spelling.get(escape[0], escape[0]), super().clean(value))
+        given = super().clean(value)
         try:
             # RE2 refuses back-references, which can take Postgres exponential time.
-            compile_regex(value)
+            UserRegex(given)
+            pattern = for_postgres(given)
             with transaction.atomic(), connection.cursor() as cursor:
                 cursor.execute("""SELECT '' COLLATE "und-x-icu" ~* %s""", [pattern])
         except ValueError as error:
