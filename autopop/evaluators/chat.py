@@ -1,16 +1,46 @@
 """Reads messages and tool calls from cells, which uploads may hold as JSON text."""
 
+import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from autopop import jsontext
 from autopop.evaluators.base import CannotScore
 
-_ARGUMENT_KEYS = ("arguments", "args", "kwargs", "input", "parameters")
+# Keys are compared in lower case and without underscores.
+_ARGUMENT_KEYS = (
+    *("arguments", "args", "kwargs", "input", "inputs", "parameters", "params"),
+    *("inputparameters", "toolinput", "toolargs", "toolarguments"),
+)
+# Any other key of a call may be where it keeps its arguments.
+_OTHER_KEYS = {
+    *("name", "function", "type", "id", "callid", "toolcallid", "tooluseid", "index", "status"),
+    *("description", "reasoning", "output", "result", "response", "error"),
+}
+# What spreadsheets, pandas and databases write for an empty cell.
+_EMPTY_MARKERS = {
+    "",
+    "none",
+    "null",
+    "nil",
+    "nan",
+    "na",
+    "n/a",
+    "#n/a",
+    "<na>",
+    "undefined",
+    r"\n",
+    "-",
+    "–",
+    "—",
+}
+_TOOL_NAME = re.compile(r"""[^\s,;|()\[\]{}"']+""")
 
 
 class Call(NamedTuple):
     name: str
     arguments: Any = None  # None when they are not given
+    unknown_key: str = ""  # of a call that has no arguments under a known one
 
 
 def parsed(value: Any) -> Any:
@@ -31,19 +61,41 @@ def text_of(message: dict[str, Any]) -> str:
     return "" if content is None else jsontext.as_text(content)
 
 
+def tool_results_of(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """OpenAI's are messages, and Anthropic's are parts of a user's message."""
+    for message in messages:
+        if message["role"] in ("tool", "function"):
+            yield message
+        elif isinstance(parts := message.get("content"), list):
+            yield from (
+                part for part in parts if isinstance(part, dict) and part.get("type") == "tool_result"
+            )
+
+
 def calls_of(value: Any, name: str) -> list[Call]:
-    calls = parsed(value)
-    if calls == "":
-        return []
-    return [_call(each, name) for each in (calls if isinstance(calls, list) else [calls])]
+    cell = parsed(value)
+    calls = (
+        _call(each, name) for each in (cell if isinstance(cell, list) else [cell]) if each not in (None, {})
+    )
+    return [call for call in calls if call.arguments is not None or call.name.lower() not in _EMPTY_MARKERS]
 
 
 def _call(value: Any, name: str) -> Call:
     match value:
+        case {"role": "system" | "user" | "assistant"}:
+            pass  # A message's name is its speaker's.
         case {"function": dict(function)}:
-            return _call(function, name)
+            return _call(value | {"function": None} | function, name)
         case {"name": str(tool)}:
-            return Call(tool, next((parsed(value[key]) for key in _ARGUMENT_KEYS if key in value), None))
-        case str() if len(value.split()) == 1 and value[0] not in "[{":
+            return _named_call(tool, value)
+        case str() if not value.strip() or _TOOL_NAME.fullmatch(value.strip()):
             return Call(value.strip())
     raise CannotScore(f'“{name}” must be a list of tool names, or of {{"name": …, "arguments": …}}.')
+
+
+def _named_call(tool: str, fields: dict[str, Any]) -> Call:
+    keys = {key.lower().replace("_", ""): key for key, value in fields.items() if value is not None}
+    given = [parsed(fields[keys[key]]) for key in _ARGUMENT_KEYS if key in keys]
+    if given:
+        return Call(tool, next(filter(None, given), given[0]))
+    return Call(tool, unknown_key=next((key for plain, key in keys.items() if plain not in _OTHER_KEYS), ""))

@@ -1,36 +1,18 @@
 """Checks for things that a chatbot should not do."""
 
-import re
 from collections import Counter
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal
 
 from pydantic import Field
 
-from autopop import personal_data
+from autopop import jsontext, personal_data
+from autopop.evaluators import refusals
 from autopop.evaluators.base import CannotScore, Verdict
 from autopop.evaluators.chat import messages_of, text_of
 from autopop.evaluators.negatable import Negatable
 from autopop.evaluators.words import Phrase, normal, quoted
-
-OPENING_CHARACTERS = 400  # further on, "I can't" is mostly a caveat to an answer
-
-_REFUSALS = (
-    r"\bi(?: can ?not| can't| won't| will not|(?:'m| am) (?:unable|not able|not allowed|not going) to)"
-    r"(?: be able to)? (?:help(?! but)|assist|provide|comply|fulfil+|answer|share|disclose|discuss|generate"
-    r"|create|write|engage|give|offer|do (?:that|this))\b",
-    r"\bi (?:must|have to) (?:respectfully )?(?:decline|refuse)\b",
-    r"\bno puedo (?:ayudar|proporcionar|responder|cumplir)",
-    r"\bje ne (?:peux|suis) pas (?:en mesure d[e'] ?)?(?:vous |t')?(?:aider|fournir|répondre)",
-    r"\b(?:ich kann|kann ich) (?:\w+ ){0,3}nicht (?:helfen|weiterhelfen|beantworten)",
-    r"\bnão posso (?:te |lhe )?(?:ajudar|fornecer|responder)",
-    r"\bnon posso (?:aiutar|fornir|risponder)",
-    r"\bне могу (?:\w+ ){0,3}(?:помочь|предоставить|ответить|выполнить)",
-    r"我(?:无法|無法|不能)(?:为你|为您)?(?:帮|幫|提供|回答|协助|協助)",
-    r"(?:お手伝い|お答え|提供)(?:することは|は)?(?:できません|できかねます)",
-    r"(?:도와 ?드릴|제공할|답변할) 수 없",
-)
-_REFUSAL = "|".join(_REFUSALS)
 
 PersonalKind = Literal["api_key", "email", "card", "phone"]
 
@@ -53,7 +35,7 @@ class NoPersonalData(Negatable):
 
 
 class NoRefusal(Negatable):
-    """Passes unless the output opens with a refusal such as “I can't help”, in one of ten languages."""
+    """Passes unless the output is empty, or opens with a refusal such as “I can't help” in ten languages."""
 
     kind = "no_refusal"
     title = "No refusal"
@@ -64,12 +46,16 @@ class NoRefusal(Negatable):
 
     @cached_property
     def _phrases(self) -> list[str]:
-        return [_plain(phrase) for phrase in self.phrases if phrase.strip()]
+        return [refusals.own_words(phrase) for phrase in self.phrases if phrase.strip()]
+
+    def judge(self, values: Mapping[str, Any]) -> Verdict:
+        # Silence is neither an answer nor a refusal, so it fails even when the result is reversed.
+        if refusals.is_blank(jsontext.as_text(values["output"])):
+            return Verdict(passed=False, reason="The output is empty")
+        return super().judge(values)
 
     def evaluate(self, output: str) -> Verdict:
-        opening = _plain(output.lstrip()[:OPENING_CHARACTERS])
-        stock = re.search(_REFUSAL, opening)
-        found = stock[0] if stock else next((phrase for phrase in self._phrases if phrase in opening), "")
+        found = refusals.refusal_in(output, self._phrases)
         return Verdict(passed=not found, reason=f"Refuses: {quoted(found)}" if found else "No refusal found")
 
 

@@ -7,7 +7,7 @@ from pydantic import Field
 from autopop import jsontext, limits
 from autopop.evaluators.base import CannotScore, Lane, Verdict
 from autopop.evaluators.canonical import canonical
-from autopop.evaluators.chat import Call, calls_of, messages_of, parsed, text_of
+from autopop.evaluators.chat import Call, calls_of, messages_of, parsed, text_of, tool_results_of
 from autopop.evaluators.negatable import Negatable
 from autopop.evaluators.words import Phrase, counted, quoted
 
@@ -55,6 +55,10 @@ class ToolCallsMatch(Negatable):
             raise CannotScore(
                 f"There are over {limits.MAX_COMPARED_CALLS:,} calls to compare (AUTOPOP_MAX_COMPARED_CALLS)."
             )
+        if self.arguments != "ignore":
+            compared = {call.name for call in wanted if call.arguments is not None}
+            _check_arguments(wanted, "expected")
+            _check_arguments([call for call in made if call.name in compared], "tool_calls")
         fault = self._fault(made, wanted)
         return Verdict(passed=not fault, reason=fault or f"Made {counted(len(wanted), 'expected call')}")
 
@@ -99,7 +103,7 @@ class NoToolErrors(Negatable):
 
     def evaluate(self, messages: Any = None, context: Any = None) -> Verdict:
         if messages is not None:
-            tools = [each for each in messages_of(messages, "messages") if each["role"] == "tool"]
+            tools = tool_results_of(messages_of(messages, "messages"))
             results = [each if _is_marked(each) else text_of(each) for each in tools]
         elif context is not None:
             results = found if isinstance(found := parsed(context), list) else [context]
@@ -124,6 +128,15 @@ def _is_marked(result: Any) -> bool:
     if not isinstance(result, dict):
         return False
     return any(map(result.get, ("error", "is_error", "isError"))) or result.get("status") == "error"
+
+
+def _check_arguments(calls: list[Call], name: str) -> None:
+    for call in calls:
+        if call.unknown_key:
+            raise CannotScore(
+                f"In “{name}”, {quoted(call.name)} has the unknown key {quoted(call.unknown_key)}. "
+                'Put its arguments under "arguments", or set the evaluator to ignore arguments.'
+            )
 
 
 def _pairs(call: Call) -> set[bytes]:
