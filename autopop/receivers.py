@@ -41,8 +41,9 @@ def move_rows(source_id: int, moves: list[tuple[Place, Place]], emptied: list[in
 
 @receiver(pre_delete, sender=Rule)
 @receiver(pre_delete, sender=Source)
-def resolve_alerts(instance: Rule | Source, **_: Any) -> None:
-    incidents.resolve(instance.alerts.all())
+def close_alerts(instance: Rule | Source, **_: Any) -> None:
+    kind = "Rule" if isinstance(instance, Rule) else "Source"
+    incidents.close(instance.alerts.all(), f"{kind} {instance} was deleted.")
 
 
 # A new worker may stand in for one that died with a task, and a flag may have held work back.

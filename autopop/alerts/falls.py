@@ -44,6 +44,10 @@ class Series:
         """The slice that starts the shortest window of at least this many newest rows, or -1."""
         return bisect_right(self.rows, self.rows[-1] - rows) - 1
 
+    def newest_rows(self, rows: int) -> int:
+        """Like `last`, but with too few rows it is the first slice."""
+        return max(self.last(rows), 0)
+
     def windows(self, rows: int, *, first: int) -> Iterator[int]:
         start = self.last(rows)
         while start >= first:
@@ -83,8 +87,9 @@ def find_fall(series: Series, *, now: float, min_rows: int, after: float = 0) ->
 
 def has_recovered(series: Series, since: float, baseline: float, *, now: float, min_rows: int) -> bool:
     """A lucky streak is not enough: the rise needs as much evidence as a fall, or to make up for it."""
-    if not series.times or since < now - HORIZON:
-        return True
+    # The hour in which a fall began can hold so many earlier rows that they would make up for it alone.
+    if not series.times or series.mean(series.newest_rows(min_rows)) <= baseline - MIN_FALL:
+        return False
     # The first of the rows at that time, or else the hour that they have since become part of.
     onset = max(0, min(bisect_left(series.times, since), bisect_right(series.times, since) - 1))
     return series.mean(onset) > baseline - MIN_FALL / 2 or _has_risen(series, onset, baseline, now, min_rows)

@@ -1,4 +1,4 @@
-"""Opening and resolving alerts. Call these in the transaction that begins or ends the cause."""
+"""Opening and ending alerts. Call these in the transaction that begins or ends the cause."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -9,6 +9,16 @@ from django.db.models import QuerySet
 
 from autopop import clock, queue
 from autopop.models import Alert, AlertKind, Channel, Delivery, DeliveryEvent
+
+_RECOVERIES = {
+    AlertKind.RULE_DISABLED: "The rule is running again.",
+    AlertKind.CONFIG_FAILING: "A run of the config has given scores again.",
+    AlertKind.PROVIDER_DOWN: "No run is waiting for the provider now.",
+    AlertKind.BUDGET_SPENT: "The team has budget left for today.",
+    AlertKind.SOURCE_SILENT: "The source is sending again.",
+    AlertKind.WORK_OVERDUE: "The late work is moving again.",
+    AlertKind.SCORE_DROP: "The scores are back.",
+}
 
 
 @transaction.atomic
@@ -23,15 +33,28 @@ def open_alert(*, team_id: int, kind: AlertKind, subject: str, message: str, **a
         _deliver([(alert.pk, channel) for channel in channels], DeliveryEvent.OPENED, alert.opened_at)
 
 
+def resolve(alerts: QuerySet[Alert], resolution: str = "") -> None:
+    """End alerts whose cause has ended. Without a `resolution`, each gets its kind's usual words."""
+    _end(alerts, DeliveryEvent.RESOLVED, resolution)
+
+
+def close(alerts: QuerySet[Alert], reason: str) -> None:
+    """End alerts whose cause may well go on, such as when their subject is deleted or switched off."""
+    _end(alerts, DeliveryEvent.CLOSED, reason)
+
+
 @transaction.atomic(savepoint=False)
-def resolve(alerts: QuerySet[Alert]) -> None:
+def _end(alerts: QuerySet[Alert], event: DeliveryEvent, resolution: str) -> None:
     """The channels that were told of an alert's start are told of its end."""
     still_open = alerts.filter(resolved_at=None).select_for_update(no_key=True, of=("self",)).order_by("pk")
-    if ids := list(still_open.values_list("pk", flat=True)):
+    for pk, kind in list(still_open.values_list("pk", "kind")):
         now = clock.now()
-        Alert.objects.filter(pk__in=ids).update(resolved_at=now)
-        told = Delivery.objects.filter(alert__in=ids).values_list("alert", "channel")
-        _deliver(told, DeliveryEvent.RESOLVED, now)
+        Alert.objects.filter(pk=pk).update(
+            resolved_at=now,
+            is_closed=event == DeliveryEvent.CLOSED,
+            resolution=resolution or _RECOVERIES[AlertKind(kind)],
+        )
+        _deliver(Delivery.objects.filter(alert=pk).values_list("alert", "channel"), event, now)
 
 
 def _deliver(targets: Iterable[tuple[int | None, int]], event: DeliveryEvent, now: datetime) -> None:

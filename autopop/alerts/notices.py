@@ -25,7 +25,7 @@ def email(delivery: Delivery) -> EmailMessage:
 
 def slack(delivery: Delivery) -> dict[str, Any]:
     title, text, link = _words(delivery)
-    said = f"{title}\n{text[:400]}"  # Escaped, it stays under Slack's 3,000 characters.
+    said = f"{title}\n{text[:500]}"  # Escaped, it stays under Slack's 3,000 characters.
     return {
         "text": escape(title, quote=False),
         "mrkdwn": False,
@@ -47,8 +47,10 @@ def webhook(delivery: Delivery) -> dict[str, Any]:
     _, text, link = _words(delivery)
     data: dict[str, Any] = {"team": delivery.channel.team.name, "message": text, "url": link}
     if alert := delivery.alert:
-        resolved_at = alert.resolved_at if delivery.event == DeliveryEvent.RESOLVED else None
-        data |= {"id": alert.pk, "kind": alert.kind, "opened_at": alert.opened_at, "resolved_at": resolved_at}
+        has_ended = delivery.event != DeliveryEvent.OPENED
+        data |= {"id": alert.pk, "kind": alert.kind, "opened_at": alert.opened_at}
+        data["resolved_at"] = alert.resolved_at if has_ended else None
+        data["resolution"] = alert.resolution if has_ended else ""
     return {"type": delivery.event, "timestamp": delivery.created_at, "data": data}
 
 
@@ -68,4 +70,7 @@ def _words(delivery: Delivery) -> tuple[str, str, str]:
     title, alert = f"[autopop/{delivery.channel.team}] {delivery.get_event_display()}", delivery.alert
     if alert is None:
         return title, TEST_MESSAGE, settings.BASE_URL + delivery.channel.get_absolute_url()
-    return f"{title}: {alert.get_kind_display()}", alert.message, link_to(alert)
+    text = alert.message
+    if delivery.event != DeliveryEvent.OPENED and alert.resolution:
+        text = f"{alert.resolution}\nThe alert was: {alert.message}"
+    return f"{title}: {alert.get_kind_display()}", text, link_to(alert)

@@ -9,6 +9,8 @@ from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 from autopop import clock, queue
 from autopop.alerts import falls, incidents, readings
 from autopop.alerts.readings import Reading
+from autopop.evaluators import KINDS
+from autopop.evaluators.scores import Scores, scores_of
 from autopop.models import (
     ACTIVE_STATUSES,
     Alert,
@@ -26,14 +28,20 @@ from autopop.teams import audit, flags
 
 SETTINGS = ["mode", "threshold", "min_rows"]
 CALM_TO_RESOLVE = timedelta(hours=1)
+HORIZON = timedelta(seconds=falls.HORIZON)
+_BASIS_CHANGES = {
+    "version": "{evaluator} has a new version",
+    "mapping": "The column mapping of {evaluator} was changed",
+    "candidate": "The config's candidate was changed",
+}
 
 
 def watches_of(config: EvaluationConfig) -> list[ScoreWatch]:
     """One for each of its evaluators. One that is not stored yet has the defaults."""
-    stored = {watch.evaluator_id: watch for watch in config.watches.select_related("evaluator")}
+    stored = {watch.evaluator_id: watch for watch in config.watches.select_related("evaluator__current")}
     return [
         stored.get(use.evaluator_id) or ScoreWatch(config=config, evaluator=use.evaluator)
-        for use in config.evaluators.select_related("evaluator")
+        for use in config.evaluators.select_related("evaluator__current")
     ]
 
 
@@ -44,28 +52,59 @@ def watch_named(config: EvaluationConfig, evaluator: str) -> ScoreWatch | None:
 @transaction.atomic
 def save_watch(watch: ScoreWatch) -> ScoreWatch:
     watch.clean_fields()
-    if watch.mode == WatchMode.THRESHOLD and watch.threshold is None:
-        raise ValidationError({"threshold": "Give the threshold, such as 0.8 for a pass rate of 80%."})
-    if watch.mode == WatchMode.THRESHOLD and not 0 <= (watch.threshold or 0) <= 1 and _has_pass_rate(watch):
-        raise ValidationError({"threshold": "A pass rate goes from 0 to 1. For 80%, give 0.8."})
+    if problem := threshold_problem(watch):
+        raise ValidationError({"threshold": problem})
     list(EvaluationConfig.with_deleted.locked().filter(pk=watch.config_id))
     stored, _ = watch.config.watches.get_or_create(evaluator=watch.evaluator)
     before, after = ({name: getattr(each, name) for name in SETTINGS} for each in (stored, watch))
     if before != after:
-        watch.config.watches.filter(pk=stored.pk).update(**after, seen_run=0)
-        incidents.resolve(_alerts(watch))
+        for name, value in after.items():
+            setattr(stored, name, value)
+        _follow_change(stored, has_new_mode=before["mode"] != after["mode"])
+        stored.seen_run = 0
+        stored.save()
         dataset = watch.config.dataset
         subject = f"{dataset}/{watch.config}/{watch.evaluator}"
         audit.record(dataset.team_id, "score_alert.changed", subject, before=before, after=after)
     return watch
 
 
-def _has_pass_rate(watch: ScoreWatch) -> bool:
-    return watch.config.tallies.filter(Q(passed__gt=0) | Q(failed__gt=0), evaluator=watch.evaluator).exists()
+def threshold_problem(watch: ScoreWatch, *, is_pass_rate: bool | None = None) -> str:
+    """Why its threshold cannot be used, if it needs one. An edit to the evaluator can bring this about."""
+    if watch.mode != WatchMode.THRESHOLD:
+        return ""
+    if watch.threshold is None:
+        return "Give the threshold, such as 0.8 for a pass rate of 80%."
+    version = watch.evaluator.version
+    scores = scores_of(KINDS[version.kind].model_validate(version.settings))
+    if is_pass_rate is None and scores.has_verdicts is None:
+        newest = RunEvaluator.objects.filter(version=version, scored__gt=0).last()
+        is_pass_rate = newest is not None and newest.pass_rate is not None
+    if is_pass_rate:
+        scores = Scores(has_verdicts=True)
+    if not scores.has_numbers:
+        return f"{watch.evaluator} gives only labels. To get a pass rate, choose its passing labels."
+    if scores.low <= watch.threshold <= scores.high:
+        return ""
+    if scores.has_verdicts:
+        return "A pass rate goes from 0 to 1. For 80%, give 0.8."
+    return f"The scores of {watch.evaluator} go from {scores.low:g} to {scores.high:g}."
+
+
+def _follow_change(watch: ScoreWatch, *, has_new_mode: bool) -> None:
+    """An open alert outlasts a change of settings, unless the new ones would not have opened it."""
+    if _alerts(watch).exists():
+        reading = _read(watch, clock.now())
+        if has_new_mode or (watch.mode == WatchMode.THRESHOLD and not _is_past_threshold(watch, reading)):
+            is_off = watch.mode == WatchMode.OFF
+            reason = "The alert was switched off." if is_off else "The alert's settings were changed."
+            _close(watch, reason, reading)
+    if has_new_mode:
+        watch.low_at = None
 
 
 def sweep() -> None:
-    """Wake the configs that may have new results, and those with an alert to resolve."""
+    """Wake the configs that may have new results, and those with an alert that may end."""
     runs = EvaluationRun.objects.filter(config=OuterRef("config")).order_by("-pk")
     seen = ScoreWatch.objects.filter(
         Q(seen_run=OuterRef("newest_run")) | Q(mode=WatchMode.OFF),
@@ -83,32 +122,40 @@ def check(*, config_id: int) -> None:
     config = EvaluationConfig.with_deleted.locked().select_related("dataset").filter(pk=config_id).first()
     if config is None:
         return
+    alerts, now = config.alerts.filter(kind=AlertKind.SCORE_DROP, resolved_at=None), clock.now()
     uses = {use.evaluator_id: use for use in config.evaluators.select_related("evaluator__current")}
-    is_on = flags.is_on(flags.EVALUATIONS, config.dataset.team_id)
-    watches = [watch for watch in watches_of(config) if is_on and watch.mode != WatchMode.OFF]
-    alerts = config.alerts.filter(kind=AlertKind.SCORE_DROP)
-    incidents.resolve(alerts.exclude(evaluator__in=[watch.evaluator_id for watch in watches]))
+    for alert in alerts.exclude(evaluator__in=uses):
+        reason = f"{alert.evaluator} is no longer in {config.dataset}/{config}."
+        incidents.close(alerts.filter(pk=alert.pk), reason)
+        config.watches.filter(evaluator=alert.evaluator).update(low_at=None, seen_run=0)
+    if not flags.is_on(flags.EVALUATIONS, config.dataset.team_id):
+        # Nothing is scored meanwhile, so an open alert is still true.
+        incidents.close(alerts.filter(opened_at__lt=now - HORIZON), "Evaluations are switched off.")
+        return
     newest_run = config.runs.order_by("-pk").values_list("pk", flat=True).first() or 0
-    is_busy, now = config.runs.filter(status__in=ACTIVE_STATUSES).exists(), clock.now()
-    for watch in watches:
-        _note_basis(watch, uses[watch.evaluator_id], now)
-        judge = _against_threshold if watch.mode == WatchMode.THRESHOLD else _against_baseline
-        judge(watch, readings.read(watch, now=now), now)
-        watch.seen_run = 0 if is_busy else newest_run
-        watch.save()
+    is_busy = config.runs.filter(status__in=ACTIVE_STATUSES).exists()
+    for watch in watches_of(config):
+        if watch.mode != WatchMode.OFF:
+            _note_basis(watch, uses[watch.evaluator_id], now)
+            _judge(watch, now)
+            watch.seen_run = 0 if is_busy else newest_run
+            watch.save()
 
 
 def _note_basis(watch: ScoreWatch, use: ConfigEvaluator, now: datetime) -> None:
     """Scores by another version or mapping are no baseline, until a full run has replaced them."""
     version = use.evaluator.version
-    basis = {"version": version.pk, "mapping": use.column_mapping}
+    basis = {"version": version.pk, "mapping": use.column_mapping, "candidate": watch.config.candidate}
     if not watch.basis:
         earlier = RunEvaluator.objects.filter(run__config=watch.config, version__evaluator=use.evaluator)
         if version.number > 1 and earlier.exclude(version=version).exists():
             watch.basis_since = version.created_at
-    elif watch.basis != basis:
-        watch.basis_since = version.created_at if watch.basis["mapping"] == use.column_mapping else now
-        incidents.resolve(_alerts(watch))
+    elif changed := [name for name, value in basis.items() if watch.basis.get(name, value) != value]:
+        # Another candidate's results leave the totals by themselves.
+        if changed != ["candidate"]:
+            watch.basis_since = now if "mapping" in changed else version.created_at
+        change = _BASIS_CHANGES[changed[0]].format(evaluator=watch.evaluator)
+        _close(watch, f"{change}, so new scores cannot be compared with the earlier ones.")
     watch.basis = basis
     if watch.basis_since:
         rescored = watch.config.runs.filter(
@@ -117,16 +164,44 @@ def _note_basis(watch: ScoreWatch, use: ConfigEvaluator, now: datetime) -> None:
             status__in=[RunStatus.COMPLETED, RunStatus.PARTIAL],
             created_at__gte=watch.basis_since,
         )
-        if (now - watch.basis_since).total_seconds() > falls.HORIZON or rescored.exists():
+        if now - watch.basis_since > HORIZON or rescored.exists():
             watch.basis_since = None
+
+
+def _read(watch: ScoreWatch, now: datetime) -> Reading:
+    return readings.read(watch, now=now)
+
+
+def _judge(watch: ScoreWatch, now: datetime) -> None:
+    reading = _read(watch, now)
+    is_unusable = bool(threshold_problem(watch, is_pass_rate=reading.is_pass_rate))
+    if _alerts(watch).exists():
+        if is_unusable and watch.baseline == watch.threshold:
+            _close(watch, "The alert's threshold does not fit the evaluator's scores.", reading)
+        elif watch.fell_at and not _has_scores_since(reading, watch.fell_at):
+            _close(watch, "The alert's rows no longer have scores, or are too old to count.", reading)
+    if watch.mode == WatchMode.THRESHOLD and not is_unusable:
+        _against_threshold(watch, reading, now)
+    else:
+        _against_baseline(watch, reading, now)
+
+
+def _has_scores_since(reading: Reading, moment: datetime) -> bool:
+    if not reading.series.times:
+        return False
+    is_whole_hour = not reading.row_ids[-1]
+    return reading.series.times[-1] + 3600 * is_whole_hour >= moment.timestamp()
 
 
 def _against_baseline(watch: ScoreWatch, reading: Reading, now: datetime) -> None:
     series, seconds = reading.series, now.timestamp()
     if watch.fell_at and watch.baseline is not None and _alerts(watch).exists():
         watch.low_at, since, baseline = now, watch.fell_at.timestamp(), reading.share(watch.baseline)
-        if falls.has_recovered(series, since, baseline, now=seconds, min_rows=watch.min_rows):
-            incidents.resolve(_alerts(watch))
+        if now - watch.fell_at > HORIZON:
+            reason = f"After {HORIZON.days} days, the newer scores are the baseline."
+            incidents.close(_alerts(watch), f"{reason} {_current(watch, reading)}.")
+        elif falls.has_recovered(series, since, baseline, now=seconds, min_rows=watch.min_rows):
+            _resolve(watch, reading, against=f"a baseline of {reading.words(watch.baseline)}")
         return
     after = watch.low_at.timestamp() if watch.low_at else 0
     if fall := falls.find_fall(series, now=seconds, min_rows=watch.min_rows, after=after):
@@ -134,39 +209,70 @@ def _against_baseline(watch: ScoreWatch, reading: Reading, now: datetime) -> Non
         change = (
             f"fell from {reading.words(before)} to {reading.words(mean)} in the newest {fall.rows:,} rows"
         )
-        _open(watch, reading, change, start=fall.start, below=before)
+        _open(watch, reading, change, start=fall.start, limit=before)
 
 
 def _against_threshold(watch: ScoreWatch, reading: Reading, now: datetime) -> None:
     assert watch.threshold is not None
-    series = reading.series
-    start = series.last(watch.min_rows)
-    # Rounded, so that a mean that is exactly at the threshold is not below it.
-    if start >= 0 and (mean := round(reading.score(series.mean(start)), 9)) < watch.threshold:
+    series, threshold = reading.series, reading.words(watch.threshold)
+    if _is_past_threshold(watch, reading):
         watch.low_at = now
-        if series.is_live(now.timestamp()):
-            change = (
-                f"is {reading.words(mean)} in the newest {series.count(start):,} rows, "
-                f"below the threshold of {reading.words(watch.threshold)}"
-            )
-            _open(watch, reading, change, start=start, below=watch.threshold)
-    elif not watch.low_at or now - watch.low_at >= CALM_TO_RESOLVE:
-        incidents.resolve(_alerts(watch))
+        if (start := series.last(watch.min_rows)) >= 0 and series.is_live(now.timestamp()):
+            change = f"{_level(watch, reading)}, below the threshold of {threshold}"
+            _open(watch, reading, change, start=start, limit=watch.threshold)
+    elif series.times and (not watch.low_at or now - watch.low_at >= CALM_TO_RESOLVE):
+        _resolve(watch, reading, against=f"a threshold of {threshold}")
 
 
-def _open(watch: ScoreWatch, reading: Reading, change: str, *, start: int, below: float) -> None:
-    watch.fell_at, watch.baseline = datetime.fromtimestamp(reading.series.times[start], UTC), below
-    config, measure = watch.config, "pass rate" if reading.is_pass_rate else "mean score"
-    low_rows = {"outcome": "failed"} if reading.is_pass_rate else {"score_max": f"{below:.6g}"}
+def _is_past_threshold(watch: ScoreWatch, reading: Reading) -> bool:
+    """Judges by all the rows where there are fewer than the minimum sample."""
+    series = reading.series
+    if not series.times or watch.threshold is None:
+        return False
+    # Rounded, so that a mean that is exactly at the threshold is not past it.
+    return round(reading.score(series.mean(series.newest_rows(watch.min_rows))), 9) < watch.threshold
+
+
+def _subject(watch: ScoreWatch, reading: Reading) -> str:
+    measure = "pass rate" if reading.is_pass_rate else "mean score"
+    return f"The {measure} of {watch.evaluator} in {watch.config.dataset}/{watch.config}"
+
+
+def _level(watch: ScoreWatch, reading: Reading) -> str:
+    start = reading.series.newest_rows(watch.min_rows)
+    mean, rows = reading.score(reading.series.mean(start)), reading.series.count(start)
+    return f"is {reading.words(mean)} in the newest {f'{rows:,} rows' if rows > 1 else 'row'}"
+
+
+def _current(watch: ScoreWatch, reading: Reading) -> str:
+    return f"{_subject(watch, reading)} {_level(watch, reading)}"
+
+
+def _open(watch: ScoreWatch, reading: Reading, change: str, *, start: int, limit: float) -> None:
+    watch.fell_at, watch.baseline = datetime.fromtimestamp(reading.series.times[start], UTC), limit
+    config = watch.config
+    low_rows = {"outcome": "failed"} if reading.is_pass_rate else {"score_max": f"{limit:.6g}"}
     incidents.open_alert(
         team_id=config.dataset.team_id,
         kind=AlertKind.SCORE_DROP,
         subject=f"config/{config.pk}/evaluator/{watch.evaluator_id}",
-        message=f"The {measure} of {watch.evaluator} in {config.dataset}/{config} {change}.",
+        message=f"{_subject(watch, reading)} {change}.",
         row_search=low_rows | reading.rows_from(start),
         config=config,
         evaluator=watch.evaluator,
     )
+
+
+def _resolve(watch: ScoreWatch, reading: Reading, *, against: str) -> None:
+    incidents.resolve(_alerts(watch), f"{_current(watch, reading)}, against {against}.")
+
+
+def _close(watch: ScoreWatch, reason: str, reading: Reading | None = None) -> None:
+    """The fall may not be over, so the next look is free to find it again."""
+    if _alerts(watch).exists():
+        current = f" {_current(watch, reading)}." if reading and reading.series.times else ""
+        incidents.close(_alerts(watch), reason + current)
+        watch.low_at = None
 
 
 def _alerts(watch: ScoreWatch) -> QuerySet[Alert]:

@@ -43,8 +43,12 @@ def sweep() -> None:
     now = clock.now()
     _note_arrivals()
     retired_at = now - RETIRED_AFTER
-    is_over = Q(source__last_received_at__gt=F("opened_at")) | Q(source__last_received_at__lt=retired_at)
-    incidents.resolve(Alert.objects.filter(is_over, kind=AlertKind.SOURCE_SILENT))
+    alerts = Alert.objects.filter(kind=AlertKind.SOURCE_SILENT)
+    incidents.resolve(alerts.filter(source__last_received_at__gt=F("opened_at")))
+    incidents.close(
+        alerts.filter(source__last_received_at__lt=retired_at),
+        f"The source is still silent after {RETIRED_AFTER.days} days, and is taken to be retired.",
+    )
     quiet = Rhythm.objects.filter(
         source__last_received_at__range=(retired_at, now - FEWEST_MISSED_HOURS * HOUR),
         judged_hour__lt=_hour(now),

@@ -45,6 +45,6 @@ def read_score_alert(request: Request, dataset: str, config: str, evaluator: str
 def update_score_alert(
     request: Request, dataset: str, config: str, evaluator: str, body: ScoreAlertChange
 ) -> ScoreAlertOut:
-    """A change resolves its open alert, and the scores are judged afresh."""
+    """An open alert is closed by a new mode, or by settings under which it would not have opened."""
     watch = edits.locked(_find(request, dataset, config, evaluator))
     return fill(ScoreAlertOut, score_drops.save_watch(body.apply_to(watch)))

@@ -1,3 +1,4 @@
+from functools import cached_property
 from urllib.parse import urlencode
 
 from django.contrib.postgres.fields import ArrayField
@@ -23,8 +24,14 @@ class AlertKind(models.TextChoices):
     SCORE_DROP = "score_drop", "Score drop"
 
 
+class AlertState(models.TextChoices):
+    OPEN = "open"
+    RESOLVED = "resolved"
+    CLOSED = "closed"
+
+
 class Alert(models.Model):
-    """One incident, from when its cause begins until it ends."""
+    """One incident. It is resolved when its cause ends, and closed when it ends for any other reason."""
 
     team = models.ForeignKey(Team, models.CASCADE, related_name="alerts")
     kind = models.CharField(max_length=30, choices=AlertKind)
@@ -39,7 +46,9 @@ class Alert(models.Model):
     evaluator = models.ForeignKey(Evaluator, models.SET_NULL, null=True, blank=True, related_name="+")
     row_search = models.JSONField(default=dict, blank=True, help_text="Finds the config's rows that show it.")
     opened_at = models.DateTimeField()
-    resolved_at = models.DateTimeField(null=True, blank=True, db_index=True)
+    resolved_at = models.DateTimeField(null=True, blank=True, db_index=True, help_text="When it ended.")
+    is_closed = models.BooleanField(default=False, db_default=False, help_text="Its cause had not ended.")
+    resolution = models.TextField(blank=True, db_default="", help_text="How or why it ended.")
 
     class Meta:
         constraints = [
@@ -62,8 +71,17 @@ class Alert(models.Model):
         return about.get_absolute_url() if about else reverse(page, args=[self.team.name])
 
     @property
+    def state(self) -> AlertState:
+        if self.resolved_at is None:
+            return AlertState.OPEN
+        return AlertState.CLOSED if self.is_closed else AlertState.RESOLVED
+
+    @cached_property
     def rows_url(self) -> str:
-        if not self.row_search or not self.config or self.config.deleted_at:
+        if not self.row_search or not self.config:
+            return ""
+        # A search can name only a config that has evaluators, and only those evaluators.
+        if not self.config.evaluators.filter(Q(evaluator=self.evaluator) if self.evaluator else Q()).exists():
             return ""
         search = {"config": self.config.name, **self.row_search}
         if self.evaluator:
@@ -81,8 +99,8 @@ class Alert(models.Model):
 
 
 class WatchMode(models.TextChoices):
-    BASELINE = "baseline", "A fall that chance cannot explain"
-    THRESHOLD = "threshold", "Below a fixed threshold"
+    BASELINE = "baseline", "A worsening that chance cannot explain"
+    THRESHOLD = "threshold", "Worse than a fixed threshold"
     OFF = "off", "Off"
 
 
@@ -100,7 +118,7 @@ class ScoreWatch(models.Model):
     seen_run = models.BigIntegerField(
         default=0, help_text="The newest run, if all had ended at the last look."
     )
-    basis = models.JSONField(default=dict, blank=True, help_text="The version and mapping that score rows.")
+    basis = models.JSONField(default=dict, blank=True, help_text="What scored rows at the last look.")
     basis_since = models.DateTimeField(null=True, blank=True, help_text="Earlier rows had another.")
     baseline = models.FloatField(null=True, blank=True, help_text="What the latest fall was from.")
     fell_at = models.DateTimeField(null=True, blank=True, help_text="The time of that fall's first row.")

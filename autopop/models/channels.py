@@ -41,6 +41,7 @@ class Channel(Named):
 class DeliveryEvent(models.TextChoices):
     OPENED = "alert.opened", "Opened"
     RESOLVED = "alert.resolved", "Resolved"
+    CLOSED = "alert.closed", "Closed"
     TEST = "test", "Test"
 
 

@@ -4,8 +4,6 @@ import logging
 from collections.abc import Callable
 from datetime import timedelta
 
-from django.db.models import Q
-
 from autopop import clock
 from autopop.alerts import deliveries, incidents, score_drops, silence
 from autopop.models import Alert, AlertKind, Delivery
@@ -17,10 +15,15 @@ logger = logging.getLogger(__name__)
 KEPT_FOR = timedelta(days=180)
 
 
-def resolve_orphans() -> None:
-    """For subjects that went with a dataset, or in a batch that sent no signal."""
-    of_configs = Q(kind__in=[AlertKind.CONFIG_FAILING, AlertKind.SCORE_DROP], config=None)
-    incidents.resolve(Alert.objects.filter(of_configs | Q(kind=AlertKind.SOURCE_SILENT, source=None)))
+def close_orphans() -> None:
+    """For subjects that went with a dataset or an evaluator, or in a batch that sent no signal."""
+    of_configs = Alert.objects.filter(kind__in=[AlertKind.CONFIG_FAILING, AlertKind.SCORE_DROP])
+    incidents.close(of_configs.filter(config=None), "The config was deleted with its dataset.")
+    failing = Alert.objects.filter(kind=AlertKind.CONFIG_FAILING, config__isnull=False)
+    incidents.close(failing.filter(config__evaluators=None), "The config has no evaluators left.")
+    incidents.close(
+        Alert.objects.filter(kind=AlertKind.SOURCE_SILENT, source=None), "The source was deleted."
+    )
 
 
 def prune() -> None:
@@ -35,7 +38,7 @@ CHECKS: list[Callable[[], None]] = [
     silence.sweep,
     overdue.sweep,
     score_drops.sweep,
-    resolve_orphans,
+    close_orphans,
     prune,
 ]
 

@@ -3,6 +3,7 @@
 Time counts from when a sweep first sees it, so work that a flag or a limit has just let go is not yet late.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -20,11 +21,13 @@ from autopop.models import (
     AlertKind,
     Backlog,
     EvaluationConfig,
+    EvaluationRun,
     PendingSession,
     RowVersion,
     Rule,
     RunAllowance,
     RunJob,
+    RunStatus,
     Trigger,
 )
 from autopop.runs import debounce
@@ -32,12 +35,14 @@ from autopop.teams import flags
 
 PATIENCE = timedelta(minutes=15)
 NAMED = 3
+_POSITION = re.compile(r"(rule|config|run) \[?(\d+)")
+_FLAG_OFF = "A flag that the late work needs is off."
 
 
 class Work(NamedTuple):
     team_id: int
     flag: str
-    position: str
+    position: str  # starts with its kind and id, and changes when it moves
     words: str
 
 
@@ -57,7 +62,50 @@ def sweep() -> None:
                 late_teams.append(team_id)
                 _open(team_id, list(dict.fromkeys(late)))
         Backlog.objects.exclude(team__in=list(due)).delete()
-        incidents.resolve(Alert.objects.filter(kind=AlertKind.WORK_OVERDUE).exclude(team__in=late_teams))
+        alerts = Alert.objects.filter(kind=AlertKind.WORK_OVERDUE, resolved_at=None)
+        for team_id in alerts.exclude(team__in=late_teams).values_list("team", flat=True):
+            late_from = now.timestamp() - PATIENCE.seconds
+            was_late = [position for position, at in seen.get(team_id, {}).items() if at <= late_from]
+            reasons = dict.fromkeys(_why_stopped(position, flags_of(team_id)) for position in was_late)
+            if reason := " ".join([each for each in reasons if each][:NAMED]):
+                incidents.close(alerts.filter(team=team_id), reason)
+            else:
+                incidents.resolve(alerts.filter(team=team_id))
+
+
+def _why_stopped(position: str, flags_on: set[str]) -> str:
+    """Why work that was late is no longer due, or nothing if that is because it has moved."""
+    match _POSITION.findall(position):
+        case [("rule", pk)]:
+            rule = Rule.objects.filter(pk=pk).first()
+            if rule is None:
+                return "A late rule was deleted."
+            if not rule.is_enabled:
+                return f"Rule {rule.dataset}/{rule} was {'disabled' if rule.last_error else 'paused'}."
+            return "" if flags.AUTO_POPULATE in flags_on else _FLAG_OFF
+        case [("config", pk)]:
+            config = EvaluationConfig.objects.filter(pk=pk).first()
+            if config is None:
+                return "A config with late rows was deleted."
+            if not config.auto_run_on_append:
+                return f"Auto-eval was switched off for {config.dataset}/{config}."
+            if flags.AUTO_POPULATE not in flags_on:
+                return _FLAG_OFF
+            if position == _position_of(config):
+                return f"The new rows of {config.dataset}/{config} now wait for a debounce, a limit or a run."
+        case [("run", pk)]:
+            run = EvaluationRun.objects.filter(pk=pk).first()
+            if run is None:
+                return f"Run {pk} was deleted with its dataset."
+            if run.status == RunStatus.CANCELLED:
+                return f"Run {pk} was cancelled."
+            if run.is_active and flags.of_run(run.trigger) not in flags_on:
+                return _FLAG_OFF
+    return ""
+
+
+def _position_of(config: EvaluationConfig) -> str:
+    return f"config {config.pk} {config.cursor}"
 
 
 def _open(team_id: int, late: list[str]) -> None:
@@ -96,8 +144,8 @@ def _configs(now: datetime) -> Iterator[Work]:
     }
     for config in configs.select_related("dataset").exclude(dataset__team__in=limited):
         if config.opened_at and config.opened_at + timedelta(seconds=config.debounce_seconds) <= now:
-            position, words = f"config {config.pk} {config.cursor}", f"new rows of {config.dataset}/{config}"
-            yield Work(config.dataset.team_id, flags.AUTO_POPULATE, position, words)
+            words = f"new rows of {config.dataset}/{config}"
+            yield Work(config.dataset.team_id, flags.AUTO_POPULATE, _position_of(config), words)
 
 
 def _jobs(now: datetime) -> Iterator[Work]:
@@ -111,4 +159,4 @@ def _jobs(now: datetime) -> Iterator[Work]:
         "run__team", "run__trigger", "run", "pk", "cursor", "done", "waits_until"
     ):
         flag = flags.of_run(trigger)
-        yield Work(team_id, flag, f"job {position}", f"run {run_id}")
+        yield Work(team_id, flag, f"run {run_id} {position}", f"run {run_id}")

@@ -5,7 +5,6 @@ from django.conf import settings
 from autopop import clock
 from autopop.alerts import incidents
 from autopop.models import AlertKind, Team, Usage
-from autopop.teams import flags
 
 
 def spent_today(team: Team) -> Usage:
@@ -23,7 +22,7 @@ def note_pause(team_id: int) -> None:
 
 
 def resolve_if_renewed(team: Team) -> None:
-    if not _limit_reached(team) or not flags.is_on(flags.EVALUATIONS, team.pk):
+    if not _limit_reached(team):
         incidents.resolve(team.alerts.filter(kind=AlertKind.BUDGET_SPENT))
 
 
