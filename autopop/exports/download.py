@@ -9,6 +9,7 @@ from django.utils.http import content_disposition_header
 from pydantic import BaseModel, Field
 
 from autopop import jsontext
+from autopop.bulk import Record
 from autopop.exports import fine_tuning, tables, xlsx
 from autopop.exports.lines import Lines
 
@@ -23,6 +24,9 @@ CONTENT_TYPES = {
 class Options(BaseModel):
     format: Literal["csv", "xlsx", "jsonl", "openai"] = "csv"
     skip_unusable: bool = Field(False, description="For `openai`: leave out rows that cannot be examples.")
+    allow_cut_history: bool = Field(
+        False, description="For `openai`: export rows that have only the end of their history too."
+    )
 
 
 def download(lines: Lines, options: Options) -> StreamingHttpResponse:
@@ -32,15 +36,20 @@ def download(lines: Lines, options: Options) -> StreamingHttpResponse:
         case "xlsx":
             chunks = xlsx.as_xlsx(lines)
         case "jsonl":
-            chunks = (b"".join(jsontext.encode(line) + b"\n" for line in batch) for batch in lines.batches())
+            chunks = (b"".join(map(_as_jsonl, batch)) for batch in lines.batches())
         case "openai":
-            fine_tuning.check(lines, skip_unusable=options.skip_unusable)
-            chunks = fine_tuning.as_examples(lines, skip_unusable=options.skip_unusable)
+            choices = options.model_dump(exclude={"format"})
+            fine_tuning.check(lines, **choices)
+            chunks = fine_tuning.as_examples(lines, **choices)
     name = f"{lines.name}.{'openai.jsonl' if options.format == 'openai' else options.format}"
     headers = {"Content-Disposition": content_disposition_header(True, name), "Cache-Control": "no-store"}
     return StreamingHttpResponse(
         _marking_failure(chunks), content_type=CONTENT_TYPES[options.format], headers=headers
     )
+
+
+def _as_jsonl(line: Record) -> bytes:
+    return jsontext.encode({name: value for name, value in line.items() if name != "version_id"}) + b"\n"
 
 
 def _marking_failure(chunks: Iterator[bytes]) -> Iterator[bytes]:

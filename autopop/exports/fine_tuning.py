@@ -8,10 +8,10 @@ from django.core.exceptions import ValidationError
 
 from autopop import jsontext
 from autopop.bulk import Record
+from autopop.datasets import histories
 from autopop.exports.lines import Lines
 
 NAMED_ROWS = 3
-SKIPPABLE = "skippable"
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _KEYS = ("role", "content", "name", "tool_calls", "tool_call_id", "function_call", "weight")
 
@@ -20,12 +20,23 @@ class Unusable(Exception):
     pass
 
 
-def check(lines: Lines, *, skip_unusable: bool) -> None:
+class Refused(ValidationError):
+    def __init__(self, message: str, *, can_skip: bool, has_cut: bool) -> None:
+        super().__init__({"format": message})
+        self.can_skip, self.has_cut = can_skip, has_cut
+
+
+class CutHistory(Unusable):
+    """The row could be an example, but its answer may rest on messages that the example would lack."""
+
+
+def check(lines: Lines, *, skip_unusable: bool, allow_cut_history: bool) -> None:
     """Reads the rows through, because a refusal cannot follow the start of the file."""
-    usable, unusable, reasons = 0, 0, list[str]()
-    for row_id, made in _examples(lines):
+    usable, unusable, cut, reasons = 0, 0, 0, list[str]()
+    for row_id, made in _examples(lines, allow_cut_history):
         if isinstance(made, Unusable):
             unusable += 1
+            cut += isinstance(made, CutHistory)
             reasons = [*reasons, f"Row {row_id} {made}."][:NAMED_ROWS]
         elif skip_unusable:
             return
@@ -36,12 +47,14 @@ def check(lines: Lines, *, skip_unusable: bool) -> None:
         cure = "Mend them, or leave them out with skip_unusable=true."
         if not usable:
             cure = "A row needs `messages`, or else `input` and either `expected` or `output`."
-        error = ValidationError(" ".join([problem, *reasons, cure]), code=SKIPPABLE if usable else None)
-        raise ValidationError({"format": error})
+        cures = [cure] if usable or unusable > cut else []
+        if cut:
+            cures.append(f"To export the {cut:,} with a cut history as they are, add allow_cut_history=true.")
+        raise Refused(" ".join([problem, *reasons, *cures]), can_skip=bool(usable), has_cut=bool(cut))
 
 
-def as_examples(lines: Lines, *, skip_unusable: bool) -> Iterator[bytes]:
-    for row_id, made in _examples(lines):
+def as_examples(lines: Lines, *, skip_unusable: bool, allow_cut_history: bool) -> Iterator[bytes]:
+    for row_id, made in _examples(lines, allow_cut_history):
         if not isinstance(made, Unusable):
             yield jsontext.encode(made) + b"\n"
         elif not skip_unusable:
@@ -78,16 +91,21 @@ def example(cells: Record) -> Record:
     return {"messages": messages, "tools": tools} if has_tools else {"messages": messages}
 
 
-def _examples(lines: Lines) -> Iterator[tuple[int, Record | Unusable]]:
+def _examples(lines: Lines, allow_cut_history: bool) -> Iterator[tuple[int, Record | Unusable]]:
     previous = None
     for batch in lines.batches():
-        for line in batch:
-            if line["row_id"] != previous:  # a run has a line for each of a row's results
-                previous = line["row_id"]
-                try:
-                    yield previous, example(line["cells"])
-                except Unusable as reason:
-                    yield previous, reason
+        # A run has a line for each of a row's results.
+        by_version = {line["version_id"]: line for line in batch if line["row_id"] != previous}
+        previous = batch[-1]["row_id"] if batch else previous
+        cut = {} if allow_cut_history else histories.cut_columns(by_version)
+        for pk, cells in histories.with_whole_history({pk: line["cells"] for pk, line in by_version.items()}):
+            try:
+                made: Record | Unusable = example(cells)
+                if "history" in cut.get(pk, ()):
+                    made = CutHistory("has only the end of its history")
+            except Unusable as reason:
+                made = reason
+            yield by_version[pk]["row_id"], made
 
 
 def _messages(cells: Record, name: str) -> list[Record]:

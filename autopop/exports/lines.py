@@ -25,7 +25,10 @@ ANSWER_COLUMNS = {name: f"{inputs.CANDIDATE}.{name}" for name in inputs.ANSWER_F
 
 @dataclass(frozen=True)
 class Lines:
-    """A line is `{"cells": …, "scores": …}` and its facts, less those that it lacks."""
+    """A line is `{"cells": …, "scores": …}` and its facts, less those that it lacks.
+
+    Its `version_id` is only for finding the row's history, and is in no file.
+    """
 
     name: str
     columns: list[str]
@@ -70,10 +73,18 @@ def _row_batches(
     sized = dataset.current_rows().filter(pk__lte=last).values("id", size=F("version__size"))
     for batch in _pages(partial(paging.page, sized, order=["id"], fullness=_fullness)):
         rows = search.filter_queryset(dataset.current_rows().filter(pk__among=[row["id"] for row in batch]))
-        found = rows.values_list("id", "version__cells", "key", "session__external_id", "turn", "occurred_at")
+        found = rows.values_list(
+            "id", "version", "version__cells", "key", "session__external_id", "turn", "occurred_at"
+        )
         lines: dict[int, Record] = {}
-        for pk, cells, key, session_id, turn, occurred_at in found:
-            facts = {"key": key, "row_id": pk, "session_id": session_id, "turn": turn}
+        for pk, version_id, cells, key, session_id, turn, occurred_at in found:
+            facts = {
+                "key": key,
+                "row_id": pk,
+                "session_id": session_id,
+                "turn": turn,
+                "version_id": version_id,
+            }
             lines[pk] = {"cells": cells, **{name: fact for name, fact in facts.items() if fact}}
             lines[pk]["occurred_at"] = occurred_at.isoformat()
         results = EvaluationResult.objects.filter(row_id__among=lines, is_latest=True)
@@ -100,6 +111,7 @@ def _result_batches(
                 {
                     "cells": cells[result.row_version_id],
                     "row_id": result.row_id,
+                    "version_id": result.row_version_id,
                     "evaluator": names[result.evaluator_id],
                     "scores": {names[result.evaluator_id]: {p: getattr(result, p) for p in SCORE_PARTS}},
                 }

@@ -7,6 +7,7 @@ from django.db.models import Exists, OuterRef, QuerySet, Subquery
 from django.db.models.functions import Coalesce
 
 from autopop.bulk import Record
+from autopop.datasets import histories
 from autopop.evaluators.base import CannotScore
 from autopop.models import EvaluationResult, Replay, ReplayStatus, RowVersion, RunJob, ScopedRow
 from autopop.runs import inputs, scoring
@@ -49,8 +50,13 @@ def next_batch(
 
 
 def next_to_replay(job: RunJob, *, after: int, limit: int) -> tuple[list[Work], bool]:
+    """The rows that the candidate has yet to answer, each with its whole history."""
     done = job.run.replays.filter(row_version=OuterRef("row_version"))
-    return _read(_ahead(job, after).filter(~Exists(done)), limit)
+    history_size = RowVersion.objects.filter(pk=OuterRef("row_version")).values("history__total_size")
+    ahead = _ahead(job, after).filter(~Exists(done))
+    rows, has_more = _read(ahead, limit, more_bytes=Coalesce(Subquery(history_size), 0))
+    whole = dict(histories.with_whole_history({row.version_id: row.cells for row in rows}))
+    return [row._replace(cells=whole[row.version_id]) for row in rows], has_more
 
 
 def _ahead(job: RunJob, after: int) -> QuerySet[ScopedRow]:

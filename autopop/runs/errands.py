@@ -21,6 +21,9 @@ from autopop.runs.outages import Caller
 
 Values = dict[str, Any]
 
+# Each request repeats its conversation so far. Kept whole, a long one's would take quadratic space.
+RECORDED_REQUEST_CHARACTERS = 100_000
+
 
 class Judging:
     """Asks an evaluator's service for verdicts, which become results."""
@@ -127,10 +130,17 @@ class _CandidateAsker(Asker):
 
     def _call(self, *arguments: Any, **options: Any) -> Record:
         call = super()._call(*arguments, **options)
-        return call | self._masked({"reply": call["reply"]})
+        return call | {"prompt": _without_middle(call["prompt"])} | self._masked({"reply": call["reply"]})
 
     def _masked(self, cells: Mapping[str, Any]) -> Record:
         return {name: personal_data.mask(v, self.masks) if self.masks else v for name, v in cells.items()}
+
+
+def _without_middle(request: str) -> str:
+    if (excess := len(request) - RECORDED_REQUEST_CHARACTERS) <= 0:
+        return request
+    half = RECORDED_REQUEST_CHARACTERS // 2
+    return f"{request[:half]}\n[{excess:,} characters left out of this record]\n{request[-half:]}"
 
 
 def _first_attempt(run: EvaluationRun) -> EvaluationRun:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -13,7 +13,7 @@ from django.core.exceptions import ValidationError
 from django.db import OperationalError, connection, transaction
 from psycopg.errors import LockNotAvailable
 
-from autopop import bulk, clock, counters
+from autopop import bulk, clock, counters, jsontext
 from autopop.bulk import Record
 from autopop.models import Call, Metric, Provider, RunJob, Wait
 from autopop.runs import batches, budget, commits, leases, lifecycle, outages, scoring
@@ -22,6 +22,7 @@ from autopop.runs.errands import Errand, Judging, Replaying
 from autopop.runs.holds import Share
 
 BACKLOG_ROWS = 200
+BACKLOG_BYTES = 64 * 1024 * 1024
 # Questions to have ready for each slot, so that no slot idles while a step commits.
 READY_PER_SLOT = 4
 # The longest that a worker, which has other teams' tasks to do, waits for a lock.
@@ -36,6 +37,10 @@ class Question:
     values: dict[str, Any]
     rows: list[batches.Work] = field(default_factory=list)
     is_granted: bool = False
+
+    @cached_property
+    def size(self) -> int:
+        return len(jsontext.encode(self.values))
 
 
 class Stored(NamedTuple):
@@ -115,7 +120,7 @@ class Ledger:
         """Commit the answers' results, and grant more to ask. None when this worker is to stop."""
         if not self._commit(stored):
             return None
-        if self.has_more and len(self.open) < BACKLOG_ROWS and not is_winding_down:
+        if self.has_more and self._has_room() and not is_winding_down:
             self._read_rows()
         with transaction.atomic():
             self.share.lock()
@@ -191,6 +196,9 @@ class Ledger:
         self.job.cursor = oldest.rows[0].version_id - 1 if oldest else self.read_to
         is_last = not self.open and not self.has_more
         return self.errand.commit(results, is_last=is_last) and not is_last
+
+    def _has_room(self) -> bool:
+        return len(self.open) < BACKLOG_ROWS and sum(each.size for each in self.open.values()) < BACKLOG_BYTES
 
     def _read_rows(self) -> None:
         rows, self.has_more = self.errand.next_batch(after=self.read_to, limit=BACKLOG_ROWS)

@@ -8,7 +8,7 @@ from django.http import HttpResponseBase
 from django.shortcuts import get_object_or_404, render
 
 from autopop.datasets.search import RowSearch
-from autopop.exports import fine_tuning, lines
+from autopop.exports import lines
 from autopop.exports.download import CONTENT_TYPES, Options, download
 from autopop.models import Dataset, EvaluationRun, Role
 from autopop.runs.results import ResultSearch
@@ -39,8 +39,6 @@ def _download(
         return download(choose(), Options.model_validate(request.GET.dict()))
     except pydantic.ValidationError:
         formats = ", ".join(CONTENT_TYPES)
-        raise BadRequest(f"“format” takes one of {formats}, and “skip_unusable” true or false.") from None
+        raise BadRequest(f"“format” takes one of {formats}, and the other options true or false.") from None
     except ValidationError as error:
-        can_skip = any(each.code == fine_tuning.SKIPPABLE for each in error.error_dict.get("format", []))
-        context = {"origin": origin, "problems": error.messages, "can_skip": can_skip}
-        return render(request, "exports/refused.html", context, status=400)
+        return render(request, "exports/refused.html", {"origin": origin, "error": error}, status=400)
