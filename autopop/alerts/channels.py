@@ -21,7 +21,9 @@ MAX_URL_LENGTH = 2000
 
 def with_last_status(team: Team) -> QuerySet[Channel]:
     newest = Delivery.objects.filter(channel=OuterRef("pk")).order_by("-pk")
-    return team.channels.annotate(last_status=Subquery(newest.values("status")[:1]))
+    return team.channels.annotate(
+        last_status=Subquery(newest.values("status")[:1]), last_sent_to=Subquery(newest.values("sent_to")[:1])
+    )
 
 
 def save_channel(channel: Channel, *, url: str | None = None) -> str | None:

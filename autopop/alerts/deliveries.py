@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import Mapping
 from datetime import timedelta
+from smtplib import SMTPDataError, SMTPRecipientsRefused
 
 from django.conf import settings
-from django.db.models import F
+from django.db.models import F, QuerySet
 
 from autopop import clock, jsontext, outbound, queue
 from autopop.alerts import notices
@@ -21,7 +22,7 @@ _PENDING = Delivery.objects.filter(status=DeliveryStatus.PENDING)
 
 
 class NotSent(Exception):
-    """Its words go in the delivery log, so they quote neither an address nor a reply."""
+    """Its words go in the delivery log, so they quote neither a URL nor a reply's text."""
 
 
 def sweep() -> None:
@@ -48,9 +49,7 @@ def claim(delivery_id: int) -> Delivery | None:
     delivery = _PENDING.filter(pk=delivery_id).select_related("channel__team", "alert").first()
     if delivery is None:
         return None
-    if delivery.alert and delivery.alert.deliveries.filter(
-        channel=delivery.channel, status=DeliveryStatus.PENDING, pk__lt=delivery.pk
-    ):
+    if _unfinished_before(delivery).filter(sent_to=[]):
         return None  # An alert's end must not overtake its start.
     now = clock.now()
     free = _PENDING.filter(pk=delivery.pk, attempts=delivery.attempts, due_at__lte=now)
@@ -62,6 +61,12 @@ def claim(delivery_id: int) -> Delivery | None:
         _end_attempt(delivery, "Its attempts kept stopping the worker.")
         return None
     return delivery
+
+
+def _unfinished_before(delivery: Delivery) -> QuerySet[Delivery]:
+    if delivery.alert is None:
+        return _PENDING.none()
+    return _PENDING.filter(alert=delivery.alert, channel=delivery.channel, pk__lt=delivery.pk)
 
 
 def _end_attempt(delivery: Delivery, error: str) -> None:
@@ -79,9 +84,7 @@ def _end_attempt(delivery: Delivery, error: str) -> None:
 def _send(delivery: Delivery) -> None:
     channel = delivery.channel
     if channel.type == ChannelType.EMAIL:
-        if not settings.HAS_EMAIL:
-            raise NotSent("E-mail is not set up on this installation.")
-        notices.email(delivery).send()
+        _send_email(delivery)
         return
     if channel.type == ChannelType.SLACK:
         body, headers = jsontext.encode(notices.slack(delivery)), {}
@@ -96,6 +99,34 @@ def _send(delivery: Delivery) -> None:
     status = asyncio.run(_post(secrets.decrypt(channel.encrypted_url), headers, body))
     if not 200 <= status < 300:
         raise NotSent(f"{channel.host} answered {status}.")
+
+
+def _send_email(delivery: Delivery) -> None:
+    """One mail for each recipient, because Django hides a refusal of only some of a mail's recipients."""
+    if not settings.HAS_EMAIL:
+        raise NotSent("E-mail is not set up on this installation.")
+    earlier, problems = list(_unfinished_before(delivery)), []
+    for recipient in dict.fromkeys(delivery.channel.recipients):
+        if recipient in delivery.sent_to:
+            continue
+        if any(recipient not in each.sent_to for each in earlier):
+            problems.append(f"{recipient} must get the alert's start first.")
+            continue
+        message = notices.email(delivery)
+        message.extra_headers["To"], message.to = ", ".join(message.to), [recipient]
+        try:
+            message.send()
+        except SMTPRecipientsRefused as refusal:
+            [(code, _)] = refusal.recipients.values()
+            problems.append(f"The mail server refused {recipient} ({code}).")
+        except SMTPDataError as refusal:
+            problems.append(f"The mail server refused {recipient} ({refusal.smtp_code}).")
+        else:
+            # Stored at once, so that no retry sends it again, even after a crash.
+            delivery.sent_to.append(recipient)
+            Delivery.objects.filter(pk=delivery.pk).update(sent_to=delivery.sent_to)
+    if problems:
+        raise NotSent(" ".join(problems))
 
 
 async def _post(url: str, headers: Mapping[str, str], body: bytes) -> int:

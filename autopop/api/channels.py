@@ -48,6 +48,7 @@ class DeliveryOut:
     status: DeliveryStatus
     attempts: int
     error: str
+    sent_to: Annotated[list[str], Field(description="The recipients that an e-mail has gone to.")]
     created_at: datetime
     finished_at: datetime | None
 

@@ -60,6 +60,9 @@ class Delivery(models.Model):
     status = models.CharField(max_length=10, choices=DeliveryStatus, default=DeliveryStatus.PENDING)
     attempts = models.IntegerField(default=0)
     error = models.TextField(blank=True, help_text="Of the last attempt.")
+    sent_to = ArrayField(
+        models.EmailField(), default=list, blank=True, help_text="The recipients that an e-mail has gone to."
+    )
     created_at = models.DateTimeField(db_index=True)
     due_at = models.DateTimeField(help_text="Of the next attempt, or the end of this one's lease.")
     finished_at = models.DateTimeField(null=True, blank=True)
