@@ -28,7 +28,7 @@ def test_a_rule_s_form_keeps_its_text_through_every_failure(signed_in, team, ser
     notice, save = page.locator("#request-problem"), page.get_by_role("button", name="Save")
     page.get_by_role("button", name="Add condition").click()
     page.get_by_label("Value", exact=True).fill("half built")
-    expect(page.get_by_label("Value 2")).to_be_visible()
+    expect(page.get_by_label("Preview")).to_contain_text("no sessions yet")
     page.get_by_role("button", name="Add column").click()
     expect(page.locator("[data-line] input:focus")).to_have_value("")
     page.keyboard.type("mine")

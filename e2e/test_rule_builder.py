@@ -7,7 +7,7 @@ from e2e.test_loop import follow, save, send
 
 
 def controls(page):
-    shown = page.locator("#rule-form :is(select, input:not([type=hidden]))")
+    shown = page.locator("#rule-form :is(select, input):visible")
     return shown.evaluate_all("(controls) => controls.map((control) => control.value)")
 
 
@@ -34,10 +34,11 @@ def test_a_rule_with_an_or_group_and_a_column_is_built_previewed_reopened_and_ba
     expect(preview).to_contain_text("Finish or remove")
     value = conditions.get_by_label("Value", exact=True)
     value.press_sequentially("esca")
-    expect(conditions.get_by_label("Value 2")).to_be_visible()
+    expect(preview).to_contain_text("0 of 5 sessions")
     page.keyboard.type("lated")  # the redraw has kept the focus and the text
     expect(preview).to_contain_text("2 of 5 sessions")
-    conditions.get_by_label("Value 2").fill("angry, very")
+    page.keyboard.type(', "angry, very"')
+    expect(conditions).to_contain_text("2 values: escalated angry, very")
     expect(preview).to_contain_text("3 of 5 sessions")
 
     page.get_by_role("button", name="Add condition").click()
@@ -48,7 +49,7 @@ def test_a_rule_with_an_or_group_and_a_column_is_built_previewed_reopened_and_ba
 
     page.get_by_role("button", name="Add OR group").click()
     conditions.nth(2).get_by_label("Field").select_option(label="Metadata")
-    page.get_by_label("Metadata key").fill("plan")
+    conditions.nth(2).get_by_label("Metadata key").fill("plan")
     value.nth(2).fill("pro")
     expect(preview).to_contain_text("3 of 5 sessions")
 
@@ -73,7 +74,7 @@ def test_a_rule_with_an_or_group_and_a_column_is_built_previewed_reopened_and_ba
     saved_page = page.url
     rule = team.api.get("/datasets/cases/rules/escalated").json()
     assert rule["filter"] == (
-        "tags__any=escalated,%22angry,+very%22&input__contains=refund&or1.metadata.plan__eq=pro"
+        "tags__any=escalated,+%22angry,+very%22&input__contains=refund&or1.metadata.plan__eq=pro"
     )
     assert list(rule["mapping"]) == [
         "input",

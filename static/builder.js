@@ -1,42 +1,114 @@
-// The filter builder and the mapping editor: lines of controls that the server redraws.
+// The filter builder and the column editor.
+//
+// Only the reader adds, removes or changes a control, and it happens at once. The server's answers bring
+// feedback, such as problems and previews. So however late an answer is, a form sends what it shows.
 
 const mayMorph = Idiomorph.defaults.callbacks.beforeNodeMorphed;
 Idiomorph.defaults.callbacks.beforeNodeMorphed = (node, ...rest) =>
   !node.matches?.("[data-no-morph]") && mayMorph(node, ...rest);
 
-// An action button submits its form where there is no script. Here it joins the next redraw of its region.
+// hx-swap="feedback" updates each element that hx-select picks from the answer, if the page still has its id.
+htmx.defineExtension("feedback", {
+  handleSwap(style, target, fragment) {
+    if (style !== "feedback") return false;
+    for (const update of [...fragment.children]) {
+      const shown = document.getElementById(update.id);
+      if (shown) Idiomorph.morph(shown, update);
+    }
+    return [];
+  },
+});
 
-const waitingActions = new WeakMap();
+// Adding and removing lines. Where there is no script, these buttons submit the form and the server does it.
+
+function fromTemplate(template, numbers) {
+  const copy = document.createElement("template");
+  copy.innerHTML = template.innerHTML.replace(/__(\w+?)__/g, (_, name) => numbers[name]);
+  return copy.content.firstElementChild;
+}
+
+function nextLineNumber(editor) {
+  const numbers = [...editor.querySelectorAll("[data-line]")].map((line) => Number(line.dataset.line.match(/\d+$/)));
+  return Math.max(-1, ...numbers) + 1;
+}
+
+function addGroup(builder) {
+  let group = 0;
+  while (builder.querySelector(`[data-group="${group}"]`)) group++;
+  return builder.querySelector(".builder-groups").appendChild(fromTemplate(builder.querySelector("#f-new-group"), { group }));
+}
+
+function addColumn(editor, template) {
+  return editor.querySelector("#columns").appendChild(fromTemplate(template, { line: nextLineNumber(editor) }));
+}
+
+// Each action returns the element that should then have the focus.
+const LINE_ACTIONS = {
+  addCondition(builder, button) {
+    const group = button.closest("[data-group]") ?? addGroup(builder);
+    const line = fromTemplate(builder.querySelector("#f-new-line"), { line: nextLineNumber(builder), group: group.dataset.group });
+    group.lastElementChild.before(line);
+    return line.querySelector("select");
+  },
+  removeCondition(builder, button) {
+    const group = button.closest("[data-group]");
+    button.closest("[data-line]").remove();
+    if (!group.querySelector("[data-line]")) group.remove();
+    return builder.querySelector("#f-add");
+  },
+  addColumn: (editor) => addColumn(editor, editor.querySelector("#m-new-line")).querySelector("input"),
+  removeColumn(editor, button) {
+    button.closest("[data-line]").remove();
+    return editor.querySelector("#m-add");
+  },
+  resetColumns(editor, button) {
+    editor.querySelector("#columns").replaceChildren();
+    for (const template of editor.querySelectorAll("template.default-column")) addColumn(editor, template);
+    return button;
+  },
+};
 
 document.addEventListener("click", (event) => {
   const button = event.target.closest("[data-action]");
-  const region = button?.closest("[hx-post]");
-  if (!region) return;
+  const editor = button?.closest("[data-lines]");
+  if (!editor) return;
   event.preventDefault();
-  waitingActions.set(region, [...(waitingActions.get(region) ?? []), [button.name, button.value]]);
-  region.dispatchEvent(new Event("act"));
+  LINE_ACTIONS[button.dataset.action](editor, button).focus();
+  editor.querySelectorAll("[data-group]").forEach((group, place) => (group.ariaLabel = `Group ${place + 1}`));
+  editor.dispatchEvent(new Event("input", { bubbles: true }));
 });
 
-document.addEventListener("htmx:configRequest", ({ target: region, detail }) => {
-  const action = waitingActions.get(region)?.shift();
-  if (!action) return;
-  detail.formData.set(...action);
-  const before = new Set(region.querySelectorAll("[data-line]"));
-  const onSwap = (event) => {
-    if (event.target !== region) return;
-    region.removeEventListener("htmx:afterSwap", onSwap);
-    const added = [...region.querySelectorAll("[data-line]")].find((line) => !before.has(line));
-    if (added) added.querySelector("select, input:not([type=hidden])").focus();
-    // The button that was pressed may be gone, and the keyboard's place with it.
-    else if (document.activeElement === document.body) region.querySelector(`[name="${action[0]}"][value=add]`)?.focus();
-  };
-  region.addEventListener("htmx:afterSwap", onSwap);
-});
+// A condition's later controls follow its field and operator. Its value is never cleared.
 
-// A redraw can change the filter, as when a condition is removed, so a preview around it must follow.
-document.addEventListener("htmx:afterRequest", ({ target, detail }) => {
-  const isTyping = detail.requestConfig.triggeringEvent?.type === "input";
-  if (target.matches(".builder") && !isTyping) target.dispatchEvent(new Event("redrawn", { bubbles: true }));
+const controlOf = (line, name) => line.querySelector(`[name$=".${name}"]`);
+
+function followField(line) {
+  const [field, key, operator, value] = ["field", "key", "operator", "value"].map((name) => controlOf(line, name));
+  key.hidden = key.disabled = field.value !== "metadata";
+  const options = document.getElementById(`f-operators-${field.value}`);
+  if (!options) return;
+  // An untouched line takes the new field's usual operator.
+  const chosen = value.value || operator.selectedIndex > 0 ? operator.value : null;
+  operator.replaceChildren(options.content.cloneNode(true));
+  operator.selectedIndex = Math.max(0, [...operator.options].findIndex((option) => option.value === chosen));
+}
+
+function followOperator(line) {
+  const [operator, value, isPresent] = ["operator", "value", "is_present"].map((name) => controlOf(line, name));
+  const { input = "text", placeholder = "Value" } = operator.selectedOptions[0].dataset;
+  const typed = value.value;
+  value.hidden = input === "boolean";
+  isPresent.hidden = !value.hidden;
+  Object.assign(value, { type: value.hidden ? "text" : input, placeholder });
+  // Browsers empty a number or date input whose value has another form.
+  if (value.value !== typed) Object.assign(value, { type: "text", value: typed });
+}
+
+document.addEventListener("change", ({ target }) => {
+  const line = target.closest(".condition");
+  if (!line || !target.matches("select")) return;
+  if (target === controlOf(line, "field")) followField(line);
+  followOperator(line);
 });
 
 // After typing a value, Enter must not save a half-built rule.

@@ -120,12 +120,19 @@
     refusal?.focus();
   }
 
+  // The answer replaces the form, so nothing can be typed into it meanwhile.
+  function setBusy(form, isBusy) {
+    form.ariaBusy = isBusy ? "true" : null;
+    form.inert = isBusy;
+  }
+
   async function send(form, button) {
     const address = new URL(button?.getAttribute("formaction") ?? form.getAttribute("action") ?? "", location);
     const request = { method: "POST", body: bodyOf(form, button), headers: { "X-Autopop-Form": "1" } };
+    const focused = document.activeElement;
     let response, page;
     dismiss();
-    form.ariaBusy = "true";
+    setBusy(form, true);
     try {
       response = await fetch(address, request);
       page = parse(await response.text());
@@ -134,8 +141,9 @@
     }
     const { status, headers, ok, url } = response;
     if (headers.has("Location")) return goTo(new URL(headers.get("Location"), address));
-    form.ariaBusy = null;
+    setBusy(form, false);
     if (page?.getElementById(notice.id) && ok) return show(page, url);
+    focused.focus();
     tellUnsaved(status, page);
   }
 
@@ -149,5 +157,5 @@
   });
 
   // Back can bring a sent form to life again.
-  addEventListener("pageshow", () => document.querySelectorAll("form[aria-busy]").forEach((form) => (form.ariaBusy = null)));
+  addEventListener("pageshow", () => document.querySelectorAll("form[aria-busy]").forEach((form) => setBusy(form, false)));
 }

@@ -19,7 +19,12 @@ class CandidateControls:
         providers = config.dataset.team.providers.order_by("name").values_list("name", flat=True)
         choices = [("", "Recorded answers"), *((name, f"Fresh answers from {name}") for name in providers)]
         fields = {
-            "provider": forms.ChoiceField(label="Answers to score", choices=choices),
+            "provider": forms.ChoiceField(
+                label="Answers to score",
+                choices=choices,
+                # After Back, a browser would restore this choice but not the controls that follow it.
+                widget=forms.Select({"autocomplete": "off"}),
+            ),
             "model": forms.CharField(label="Model", help_text="Your own endpoint needs none."),
             "system": ExactTextField(
                 label="System prompt",
@@ -38,7 +43,7 @@ class CandidateControls:
         paths = InputPaths(config.dataset, form.data if form.is_bound else None)  # type: ignore[arg-type]
         own_names = {name: name for name in Candidate(provider="any").inputs if name in paths.columns}
         mapped = own_names | stored["column_mapping"] if stored else None
-        self.lines = paths.lines(Candidate(provider="any"), "sent", mapped) if self.is_chosen else []
+        self.lines = paths.lines(Candidate(provider="any"), "sent", mapped)
 
     @property
     def has_options(self) -> bool:

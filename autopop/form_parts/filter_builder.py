@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
-from typing import Self
+from typing import NamedTuple, Self
 
 from django.core.exceptions import ValidationError
 from django.http import QueryDict
@@ -15,7 +15,7 @@ from django.urls import reverse
 
 from autopop import limits
 from autopop.filters import FIELDS, Condition, ConversationFilter, parse, unparse
-from autopop.filters.values import ListField, YesOrNoField
+from autopop.filters.values import MAX_LENGTH, ListField, YesOrNoField
 from autopop.form_parts.lines import as_shown, line_numbers
 from autopop.models import Source
 from autopop.rules.suggestions import Suggestions
@@ -25,18 +25,44 @@ ACTION = "f.action"
 _INPUTS = {"number": "number", "time": "date", "boolean": "boolean"}
 # Browsers empty such an input if its value has any other form.
 _FITS = {"number": r"(-?[0-9]+(\.[0-9]+)?)?", "date": r"([0-9]{4}-[0-9]{2}-[0-9]{2})?"}
+# The start of a list, up to its last comma that is not in quotes.
+_FINISHED_ITEMS = re.compile(r'(?:(?:"[^"]*"|[^",])*, *)*')
+
+
+class OperatorChoice(NamedTuple):
+    name: str
+    label: str
+    takes: str = ""  # empty if the field has no such operator
+
+    @property
+    def is_list(self) -> bool:
+        return self.takes == "list"
+
+    @property
+    def input(self) -> str:
+        return _INPUTS.get(self.takes, "text")
+
+    @property
+    def placeholder(self) -> str:
+        return "Values, with commas between" if self.is_list else "Value"
+
+
+def operators_of(field: str) -> list[OperatorChoice]:
+    known = FIELDS[field].operators if field in FIELDS else {}
+    return [OperatorChoice(name, operator.label, operator.takes) for name, operator in known.items()]
 
 
 @dataclass
 class Line:
-    """One condition's controls."""
+    """One condition's controls. A list is typed in one input, as it is written in a filter."""
 
     number: int
     group: int
-    field: str
-    operator: str
-    key: str
-    values: list[str]
+    field: str = "tags"
+    operator: str = "any"
+    key: str = ""
+    value: str = ""
+    is_present: str = "true"  # takes the place of the value for the operator `exists`
     # The condition that it opened with. Controls cannot hold every spelling, so untouched ones give this.
     original: str = ""
     problem: str = ""
@@ -44,16 +70,15 @@ class Line:
 
     @classmethod
     def of(cls, condition: Condition, number: int) -> Self:
-        key, values = as_shown(condition.key), [as_shown(condition.value)]
-        line = cls(number, condition.group, condition.field, condition.operator, key, values)
+        line = cls(number, condition.group, condition.field, condition.operator, as_shown(condition.key))
         line.original = unparse([condition])
+        if line.choice.input != "boolean":
+            line.value = as_shown(condition.value)
+            return line
         try:
-            if line.is_list:
-                line.values = [as_shown(item) for item in ListField().clean(condition.value)]
-            elif line.input == "boolean":
-                line.values = [str(YesOrNoField().clean(condition.value)).lower()]
+            line.is_present = str(YesOrNoField().clean(condition.value)).lower()
         except ValidationError:
-            pass  # It is shown as it was written, beside its problem.
+            line.is_present = as_shown(condition.value)  # It is shown as it was written, beside its problem.
         return line
 
     @classmethod
@@ -62,21 +87,8 @@ class Line:
             return data.get(f"f.{number}.{name}", "")
 
         group = int(control("group")) if re.fullmatch("[0-9]{1,3}", control("group")) else 0
-        values = data.getlist(f"f.{number}.value") or [""]
-        line = cls(number, group, control("field"), control("operator"), control("key"), values)
-        line.original = control("original")
-        if control("shown"):
-            line._follow_choices(*control("shown").rpartition(":")[::2])
-        return line
-
-    def _follow_choices(self, field_before: str, input_before: str) -> None:
-        """Fit the later controls to a field or operator that has just been chosen."""
-        if self.field != field_before and self.field in FIELDS:
-            self.key = ""
-            if self.operator not in self.operators or self.operator == _first_operator(field_before):
-                self.operator = _first_operator(self.field)
-        if self.input != input_before:
-            self.values = ["true" if self.input == "boolean" else ""]
+        names = ("field", "operator", "key", "value", "is_present", "original")
+        return cls(number, group, *map(control, names))
 
     @property
     def condition(self) -> Condition:
@@ -86,45 +98,48 @@ class Line:
         return self._as_typed()
 
     def _as_typed(self) -> Condition:
-        value = _listed(self.values) if self.is_list else self.values[0]
+        value = self.is_present if self.choice.input == "boolean" else self.value
         return Condition(self.field, self.operator, value, self.key, self.group)
 
     @property
-    def operators(self) -> dict[str, str]:
-        known = FIELDS[self.field].operators if self.field in FIELDS else {}
-        return {name: operator.label for name, operator in known.items()}
+    def operators(self) -> list[OperatorChoice]:
+        """The field's own, after the chosen one if that is not among them."""
+        known = operators_of(self.field)
+        return known if self.choice in known else [self.choice, *known]
 
     @property
-    def _takes(self) -> str:
-        return FIELDS[self.field].operators[self.operator].takes if self.operator in self.operators else ""
-
-    @property
-    def is_list(self) -> bool:
-        return self._takes == "list"
-
-    @property
-    def input(self) -> str:
-        return _INPUTS.get(self._takes, "text")
+    def choice(self) -> OperatorChoice:
+        chosen = (each for each in operators_of(self.field) if each.name == self.operator)
+        return next(chosen, OperatorChoice(self.operator, self.operator))
 
     @property
     def input_type(self) -> str:
-        return self.input if re.fullmatch(_FITS.get(self.input, ""), self.values[0]) else "text"
+        wanted = self.choice.input
+        return wanted if wanted in _FITS and re.fullmatch(_FITS[wanted], self.value) else "text"
 
     @property
-    def slots(self) -> list[str]:
-        """An input's text for each value. A list ends in an empty one, for its next value."""
-        if not self.is_list:
-            return self.values[:1]
-        filled = max((n for n, value in enumerate(self.values, 1) if value), default=0)
-        return [*self.values[:filled], ""]
+    def items(self) -> list[str]:
+        """The values that a sound list is read as."""
+        return ListField().clean(self.value)
+
+    @property
+    def completions(self) -> list[str]:
+        """What the input offers. For a list, each is the values typed so far and one more."""
+        if not self.choice.is_list:
+            return list(self.offered)
+        finished = _FINISHED_ITEMS.match(self.value)
+        start = finished[0] if finished and len(self.value) <= MAX_LENGTH else ""
+        return [start + _as_item(value) for value in self.offered]
 
     @property
     def is_unfinished(self) -> bool:
-        return bool(self.problem) and self.operator in self.operators and not any(self.values)
+        return bool(self.problem and self.choice.takes) and not self._as_typed().value
 
 
 class FilterBuilder:
     fields = FIELDS
+    operators_by_field = [(name, operators_of(name)) for name in FIELDS]
+    blank_line = Line(0, 0)
 
     def __init__(self, *, source: Source, mode: str, conditions: Iterable[Condition] = ()) -> None:
         self.source, self.mode = source, mode
@@ -145,10 +160,10 @@ class FilterBuilder:
         groups = {str(line.group): line.group for line in self.lines}
         if action == "remove":
             self.lines = [line for line in self.lines if str(line.number) != target]
-        elif action == "add" and self.has_room:
+        elif action == "add" and len(self.lines) < limits.MAX_FILTER_CONDITIONS:
             group = groups.get(target, next(n for n in count() if str(n) not in groups))
             number = max((line.number for line in self.lines), default=-1) + 1
-            self.lines.append(Line(number, group, "tags", _first_operator("tags"), "", [""]))
+            self.lines.append(Line(number, group))
 
     @property
     def conditions(self) -> list[Condition]:
@@ -166,10 +181,6 @@ class FilterBuilder:
     @property
     def is_valid(self) -> bool:
         return not any(self.problems)
-
-    @property
-    def has_room(self) -> bool:
-        return len(self.lines) < limits.MAX_FILTER_CONDITIONS
 
     @cached_property
     def suggestions(self) -> Suggestions:
@@ -192,11 +203,8 @@ class FilterBuilder:
         )
 
 
-def _first_operator(field: str) -> str:
-    return next(iter(FIELDS[field].operators)) if field in FIELDS else ""
-
-
-def _listed(values: list[str]) -> str:
+def _as_item(value: str) -> str:
+    """The value as a list holds it: in quotes, if it needs them."""
     line = io.StringIO()
-    csv.writer(line, lineterminator="").writerow(filter(None, map(str.strip, values)))
+    csv.writer(line, lineterminator="").writerow([value])
     return line.getvalue()

@@ -75,6 +75,7 @@ class InputPaths:
             line.is_required = check.inputs[line.name].is_required
             if self.has_switched and self._is_outdated(line.name, line.path):
                 line.path = suggested[line.name]
+            line.other_path = self._other_path(line, check)
             if line.path:
                 line.check()
             self._try(line)
@@ -85,6 +86,9 @@ class InputPaths:
 
     def _is_outdated(self, name: str, path: str) -> bool:
         return reads_answer(path)
+
+    def _other_path(self, line: MappedPath, check: Check) -> str | None:
+        return FRESH_PATHS.get(line.name)
 
     def _line(self, control: str, name: str, offered: str) -> MappedPath:
         typed = self.data.get(control, offered) if self.data else offered
@@ -115,6 +119,7 @@ class ReplayPaths(InputPaths):
 
     def __init__(self, dataset: Dataset, data: QueryDict | None, *, has_switched: bool) -> None:
         super().__init__(dataset, data, has_switched=has_switched)
+        self._recorded_columns = self.columns
         self.columns = list(with_answer(dict.fromkeys(self.columns), None))
 
     def _suggest(self, check: Check) -> dict[str, str]:
@@ -122,6 +127,9 @@ class ReplayPaths(InputPaths):
 
     def _is_outdated(self, name: str, path: str) -> bool:
         return name in FRESH_PATHS and not reads_answer(path)
+
+    def _other_path(self, line: MappedPath, check: Check) -> str | None:
+        return suggest(check.inputs, self._recorded_columns)[line.name] if reads_answer(line.path) else None
 
     def _try(self, line: MappedPath) -> None:
         line.is_fresh = reads_answer(line.path)

@@ -1,6 +1,6 @@
 """Reading the numbered lines of controls that the filter builder and the mapping editor are made of.
 
-A line keeps its number while others come and go, so the browser keeps its elements, and what is typed.
+A line keeps its number while others come and go, so the server's feedback finds the line that it is about.
 """
 
 import re

@@ -10,6 +10,7 @@ from autopop import limits, mapping, paths
 from autopop.form_parts.lines import as_shown, line_numbers
 
 ACTION = "m.action"
+_TEMPLATE_PREFIX = "m.__line__"  # builder.js numbers each copy
 
 
 @dataclass
@@ -24,6 +25,7 @@ class MappedPath:
     is_required: bool = False
     nearest: str = ""  # a path that ends like this one, where this one finds nothing
     is_fresh: bool = False  # it reads a candidate's answer, which no row has yet
+    other_path: str | None = None  # what it becomes when its config gains or loses a candidate
 
     def check(self, *, fields: Collection[str] | None = None) -> None:
         try:
@@ -48,6 +50,8 @@ class ColumnEditor:
         fields: Collection[str],
     ) -> None:
         self.default = default
+        self.blank_line = MappedPath(_TEMPLATE_PREFIX, "", "")
+        self.default_lines = [MappedPath(_TEMPLATE_PREFIX, name, path) for name, path in default.items()]
         self._next_number = 0
         self.lines: list[MappedPath] = []
         self.has_acted = data is not None and ACTION in data

@@ -8,7 +8,7 @@ from autopop.views.access import TeamRequest, team_view
 
 @team_view(Role.VIEWER)
 def redraw(request: TeamRequest, source: str) -> HttpResponse:
-    """The builder's controls after a change to one of them, or to the source that its form has chosen."""
+    """The builder after a change to it or to its form's source. The page takes the notes and suggestions."""
     found = get_object_or_404(request.team.sources, name=request.POST.get("source", source))
     mode = Mode.MESSAGE if request.GET.get("mode") == Mode.MESSAGE else Mode.SESSION
     builder = FilterBuilder.from_data(request.POST, source=found, mode=mode)

@@ -38,7 +38,7 @@ def reopen(source):
         builder = FilterBuilder(source=source, mode="session", conditions=filters.parse(query))
         data = Controls(render_to_string("components/filter_groups.html", {"builder": builder})).data
         for name, value in dict(changes).items():
-            data.setlist(name, value if isinstance(value, list) else [value])
+            data[name] = value
         return FilterBuilder.from_data(data, source=source, mode="session")
 
     return reopen
@@ -70,13 +70,34 @@ def test_an_odd_filter_reopens_unchanged(query, reopen):
     assert reopen(query).conditions == filters.parse(query)
 
 
-def test_a_list_takes_values_with_commas(reopen, send, source):
-    send("wanted", chat("Hi", "Hello"), tags=["late, again"])
-    send("other", chat("Hi", "Hello"), tags=["late"])
-    query = reopen("tags__any=a", {"f.0.value": ["a", "", "late, again", ""]}).query
-    assert [str(each) for each in filters.matching(query, mode="session", among=source.sessions.all())] == [
-        "wanted"
-    ]
+@pytest.mark.parametrize(
+    ("typed", "found"), [('a, "late, again"', ["with-comma"]), ("late, again", ["again", "late"])]
+)
+def test_commas_part_a_lists_values_unless_they_are_in_quotes(typed, found, reopen, send, source):
+    for name, tag in [("with-comma", "late, again"), ("late", "late"), ("again", "again")]:
+        send(name, chat("Hi", "Hello"), tags=[tag])
+    query = reopen("tags__any=a", {"f.0.value": typed}).query
+    assert sorted(map(str, filters.matching(query, mode="session", among=source.sessions.all()))) == found
+
+
+def test_a_list_offers_one_more_value_in_the_quotes_that_it_needs(reopen, send):
+    send("s", chat("Hi", "Hello"), tags=["late, again"])
+    [[line]] = reopen("tags__any=a", {"f.0.value": '"b, c", la'}).groups
+    assert line.completions == ['"b, c", "late, again"']
+
+
+@pytest.mark.parametrize(
+    ("before", "changes", "after"),
+    [
+        ("tags__any=a,b", {"f.0.operator": "contains"}, "tags__contains=a,b"),
+        ("tags__eq=a,b", {"f.0.operator": "none"}, "tags__none=a,b"),
+        ("metadata.n__eq=5", {"f.0.operator": "gt"}, "metadata.n__gt=5"),
+        ("tags__any=a,b", {"f.0.field": "input"}, "input__any=a,b"),
+        ("tags__any=a,b", {"f.0.operator": "exists"}, "tags__exists=true"),
+    ],
+)
+def test_a_new_field_or_operator_is_read_as_it_is_shown(before, changes, after, reopen):
+    assert reopen(before, changes).query == after
 
 
 @pytest.mark.parametrize(
@@ -84,8 +105,8 @@ def test_a_list_takes_values_with_commas(reopen, send, source):
     [
         ({"f.action": "add:0"}, "tags__any=a&tags__any="),
         ({"f.action": "add"}, "tags__any=a&or1.tags__any="),
-        ({"f.0.field": "tokens"}, "tokens__gt="),
-        ({"f.0.field": "metadata"}, "metadata__eq=a"),
+        ({"f.0.field": "tokens"}, "tokens__any=a"),
+        ({"f.0.field": "metadata"}, "metadata__any=a"),
     ],
 )
 def test_an_unfinished_condition_is_kept_and_refused(changes, query, reopen):
