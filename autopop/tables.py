@@ -5,7 +5,7 @@ from typing import Any
 
 import django_filters
 import django_tables2 as tables
-from django.db.models import QuerySet
+from django.db.models import QuerySet, prefetch_related_objects
 from django.template.loader import render_to_string
 from django.urls import reverse
 from django.utils.html import format_html
@@ -35,7 +35,7 @@ class RunTable(tables.Table):  # type: ignore[misc]
     type = tables.Column(attrs=_styled("wide-only"))
     trigger = tables.Column(attrs=_styled("wide-only"))
     row_count = tables.Column("Rows", attrs=_styled("number wide-only"))
-    pass_rate = tables.Column(attrs=_styled("number"))
+    rates = tables.Column("Pass rates", empty_values=(), attrs=_styled("number"))
     errors = tables.Column(attrs=_styled("number wide-only"))
     duration = tables.Column(empty_values=(), attrs=_styled("number wide-only"))
     cost = tables.Column(attrs=_styled("number wide-only"))
@@ -51,6 +51,7 @@ class RunTable(tables.Table):  # type: ignore[misc]
     def __init__(self, runs: Sequence[EvaluationRun], *, exclude: Sequence[str] = ()) -> None:
         super().__init__(runs, exclude=exclude)
         self.waits = waits_of(runs)
+        prefetch_related_objects(list(runs), "evaluators__version__evaluator")
 
     def render_id(self, value: int) -> str:
         return f"Run {value}"
@@ -71,8 +72,8 @@ class RunTable(tables.Table):  # type: ignore[misc]
     def render_row_count(self, value: int) -> str:
         return f"{value:,}"
 
-    def render_pass_rate(self, value: float) -> str:
-        return ui.percent(value)
+    def render_rates(self, record: EvaluationRun) -> str:
+        return render_to_string("runs/rates.html", {"run": record})
 
     def render_errors(self, value: int) -> str:
         return format_html('<span class="{}">{}</span>', "text-bad" if value else "muted", f"{value:,}")
