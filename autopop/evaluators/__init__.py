@@ -7,7 +7,7 @@ from autopop.evaluators.judge import LlmJudge
 from autopop.evaluators.local_embedding import LocalEmbedding
 from autopop.evaluators.numeric import NumericMatch
 from autopop.evaluators.python import Python
-from autopop.evaluators.ranges import Length, NumberInRange, WordCount
+from autopop.evaluators.ranges import Length, Number, NumberInRange, WordCount
 from autopop.evaluators.similarity import FuzzyMatch, RougeL, TokenF1
 from autopop.evaluators.structure import JsonSchema, ValidJson
 from autopop.evaluators.text import Contains, Equals, Regex, StartsOrEndsWith
@@ -24,6 +24,7 @@ KINDS: dict[str, type[Check]] = {
         Length,
         WordCount,
         NumberInRange,
+        Number,
         NumericMatch,
         ValidJson,
         JsonSchema,

@@ -52,7 +52,11 @@ class LlmJudge(RemoteCheck):
     passing_labels: list[Label] = Field(default=[], max_length=100, description="Those that are a pass.")
     min_score: Score = Field(default=0, description="For a score: the lowest.")
     max_score: Score = Field(default=1, description="For a score: the highest.")
-    threshold: Score | None = Field(default=None, description="The lowest score that is a pass.")
+    threshold: Score | None = Field(default=None, description="The worst score that is still a pass.")
+    # It is stored only where it changes verdicts, so that other judges keep their versions and paid results.
+    lower_is_better: bool = Field(
+        default=False, exclude_if=lambda value: not value, description="Scores up to the threshold pass."
+    )
     temperature: float | None = Field(default=None, ge=0, le=2, description="Empty leaves it to the model.")
     max_tokens: int | None = Field(default=None, gt=0, le=1_000_000, description="Of a reply, with thinking.")
 
@@ -132,9 +136,10 @@ class LlmJudge(RemoteCheck):
     def _score(self, text: str) -> Verdict | None:
         with suppress(ValueError):
             if self.min_score <= (score := float(text)) <= self.max_score:
-                return Verdict(
-                    passed=None if self.threshold is None else score >= self.threshold, score=score
-                )
+                if self.threshold is None:
+                    return Verdict(score=score)
+                passed = score <= self.threshold if self.lower_is_better else score >= self.threshold
+                return Verdict(passed=passed, score=score)
         return None
 
     def _label(self, text: str) -> Verdict | None:

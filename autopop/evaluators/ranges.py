@@ -1,12 +1,13 @@
-"""Checks that a size or a number is within bounds."""
+"""Checks that a size or a number is within bounds, and a number as a score."""
 
 import math
 from typing import Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from autopop.evaluators.base import CannotScore, Verdict
+from autopop.evaluators.base import CannotScore, Check, Verdict
 from autopop.evaluators.negatable import Negatable
+from autopop.evaluators.returned import verdict_from
 from autopop.evaluators.words import counted, quoted, words
 
 _LEAST = "The least that passes. Leave it empty for no minimum."
@@ -64,10 +65,25 @@ class NumberInRange(_Range):
     title = "Number in range"
 
     def evaluate(self, value: str) -> Verdict:
-        try:
-            number = float(value)
-        except ValueError:
-            number = math.nan
-        if not math.isfinite(number):
-            raise CannotScore(f"{quoted(value)} is not a number. Map “value” to a column of numbers.")
+        number = _number_in(value)
         return self._within(number, f"{number:.15g}")
+
+
+class Number(Check):
+    """Takes a number, such as the latency, the cost or the tokens used, as the score, to follow its mean."""
+
+    kind = "number"
+    title = "Number from a cell"
+
+    def evaluate(self, value: str) -> Verdict:
+        return verdict_from(_number_in(value))
+
+
+def _number_in(value: str) -> float:
+    try:
+        number = float(value)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise CannotScore(f"{quoted(value)} is not a number. Map “value” to a column of numbers.")
+    return number

@@ -9,6 +9,7 @@ from autopop.evaluators.endpoints import Http
 from autopop.evaluators.judge import LlmJudge
 from autopop.evaluators.local_embedding import LocalEmbedding
 from autopop.evaluators.python import Python
+from autopop.evaluators.ranges import Number
 from autopop.evaluators.similarity import Similarity
 
 
@@ -27,6 +28,8 @@ def scores_of(check: Check) -> Scores:
             return Scores(has_verdicts=True)
         case Python() | Http():
             return Scores(has_verdicts=None, low=-math.inf, high=math.inf)
+        case Number():
+            return Scores(has_verdicts=False, low=-math.inf, high=math.inf)
         case LlmJudge(output="score", threshold=None):
             return Scores(has_verdicts=False, low=check.min_score, high=check.max_score)
         case LlmJudge(output="label", passing_labels=[]):

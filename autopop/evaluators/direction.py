@@ -1,0 +1,113 @@
+"""Whether an evaluator's lower scores are the better ones.
+
+Most kinds settle it themselves. For the others a person can choose, and otherwise it follows from what is
+measured. `return latency_ms / 1000` grows with a cost, so lower is better. `return 1 - latency_ms / 5000`
+shrinks with one, so higher is better. Where the code does not tell, a name such as `edit-distance` does.
+"""
+
+import ast
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+
+from autopop.evaluators.base import Check
+from autopop.evaluators.endpoints import Http
+from autopop.evaluators.judge import LlmJudge
+from autopop.evaluators.python import Python
+from autopop.evaluators.ranges import Number
+from autopop.evaluators.scores import evaluate_of, returned_by
+from autopop.evaluators.similarity import Similarity
+
+# The kinds for which a person may have a choice, depending on their settings.
+WITH_A_CHOICE = (Number, Python, Http, LlmJudge, Similarity)
+
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_COST = re.compile(
+    r"latenc(y|ies)|(duration|delay|time|runtime|second|millisecond|sec|minute|cost|price|dollar|cent|token"
+    r"|distance|error|mistake|typo|violation|failure)s?|ms|millis|elapsed|lag|ttft|ttfb|spend|usd|eur|retries"
+    r"|levenshtein|dist|deviation|wer|cer|mae|mse|rmse|mape|loss|perplexity|penalty|slowness"
+)
+# These can follow the name of a measure without changing what it measures.
+_FILLER = re.compile(
+    r"[psv]|count|rate|total|sum|avg|average|mean|median|max|used|usage|spent|taken|out|value|metric|check"
+    r"|eval|evaluator|service|api|py|python"
+)
+_NOT_A_COST = re.compile(r"^(no|not|low|on|in|within|under|inverse|negative) | per (s|sec|second|minute)$")
+_QUALIFIER = re.compile(r" (per|to|of|in|from|for|by)\b.*")
+
+
+def known_direction(check: Check) -> bool | None:
+    """Whether lower is better, if the settings say. A pass is always better than a fail."""
+    match check:
+        case LlmJudge(output="score"):
+            return None if check.threshold is None else check.lower_is_better
+        case LlmJudge():
+            return False
+        case Similarity():
+            return None if check.threshold is None else check.negate
+    return None if isinstance(check, WITH_A_CHOICE) else False
+
+
+def lower_is_better(check: Check, *, chosen: bool | None, name: str, columns: Mapping[str, str]) -> bool:
+    """`chosen` is the evaluator's own setting, and `columns` its mapping in a config."""
+    if (known := known_direction(check)) is not None:
+        return known
+    if chosen is not None:
+        return chosen
+    costs = {each for each in check.inputs if names_a_cost(each) or names_a_cost(columns.get(each, ""))}
+    if isinstance(check, Python):
+        with suppress(RecursionError):
+            if slope := _slope_of(evaluate_of(check), costs):
+                return slope > 0
+    if isinstance(check, Number) and costs:
+        return True
+    return isinstance(check, Number | Python | Http) and names_a_cost(name)
+
+
+def names_a_cost(name: str) -> bool:
+    """It goes by the head noun: `response_time_p95` is a time, but `error-handling` is no error."""
+    phrase = " ".join(_WORD.findall(name)).lower()
+    words = [word for word in _QUALIFIER.sub("", phrase).split() if not _FILLER.fullmatch(word)]
+    return bool(words and _COST.fullmatch(words[-1]) and not _NOT_A_COST.search(phrase))
+
+
+def _slope_of(function: ast.FunctionDef, costs: set[str]) -> int:
+    """1 if what it returns grows with a cost, -1 if it shrinks, and 0 if the code does not tell."""
+    slopes = dict.fromkeys(costs, 1)
+    assignments = [node for node in ast.walk(function) if isinstance(node, ast.Assign | ast.AnnAssign)]
+    for node in sorted(assignments, key=lambda node: node.lineno):
+        for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+            if isinstance(target, ast.Name) and node.value and (slope := _slope(node.value, slopes)):
+                slopes[target.id] = slope
+    returned = list(map(_score_in, returned_by(function)))
+    if costs and all(isinstance(value, ast.Constant) for value in returned):
+        return -1  # It gives marks for a cost, rather than the cost itself.
+    is_named = any(isinstance(value, ast.Name) and names_a_cost(value.id) for value in returned)
+    return next(filter(None, (_slope(value, slopes) for value in returned)), int(is_named))
+
+
+def _score_in(value: ast.expr) -> ast.expr:
+    if not isinstance(value, ast.Dict):
+        return value
+    fields = zip(value.keys, value.values, strict=True)
+    return next((each for key, each in fields if getattr(key, "value", "") == "score"), ast.Constant(None))
+
+
+def _slope(node: ast.AST, slopes: Mapping[str, int]) -> int:
+    match node:
+        case ast.Name(name):
+            return slopes.get(name, 0)
+        case ast.Subscript(_, ast.Constant(str(key))) | ast.Call(
+            ast.Attribute(attr="get"), [ast.Constant(str(key)), *_]
+        ):
+            return int(names_a_cost(key))
+        case ast.BinOp(left, ast.Sub() | ast.Div() | ast.FloorDiv(), right):
+            return max(-1, min(1, _slope(left, slopes) - _slope(right, slopes)))
+        case ast.UnaryOp(ast.USub(), operand):
+            return -_slope(operand, slopes)
+        case ast.IfExp(test, body, otherwise):
+            return _slope(body, slopes) or _slope(otherwise, slopes) or _slope(test, slopes)
+        case ast.Call(ast.Name(name)) if name not in ("float", "int", "round", "abs", "sum", "min", "max"):
+            return int(names_a_cost(name))
+    slope = next(filter(None, (_slope(child, slopes) for child in ast.iter_child_nodes(node))), 0)
+    return -abs(slope) if isinstance(node, ast.Compare) else slope
