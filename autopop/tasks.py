@@ -6,7 +6,7 @@ from autopop.imports import work as imports
 from autopop.monitoring import checks
 from autopop.reviews import labels
 from autopop.rules import backfill, history, ingestion
-from autopop.runs import calling, debounce, execution, holds, leases
+from autopop.runs import calling, debounce, execution, holds, leases, outages
 from autopop.server import heartbeats
 from autopop.traffic.otlp import intake
 from autopop.upkeep import purging, retention
@@ -83,6 +83,7 @@ def sweep() -> None:
     history.prune()
     debounce.sweep()
     leases.sweep()
+    outages.sweep()
     holds.prune()
     reports.prune()
     counters.fold()

@@ -1,6 +1,7 @@
 """Sorting a run's results, their distributions, and a config's trend."""
 
 from datetime import UTC, datetime, timedelta
+from uuid import uuid4
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -66,7 +67,15 @@ def test_a_day_is_the_readers_and_holds_just_its_own_hours(dataset, make_config,
     evaluator, first = config.evaluators.get().evaluator, datetime(2020, 3, 6, tzinfo=UTC)
     for n in range(100):
         hour = first + timedelta(hours=n)
-        Tally.objects.create(config=config, evaluator=evaluator, hour=hour, scored=1, passed=1, errors=3)
+        Tally.objects.create(
+            config=config,
+            evaluator=evaluator,
+            hour=hour,
+            settings_digest=uuid4(),
+            scored=1,
+            passed=1,
+            errors=3,
+        )
     found = trend(config, zone=ZoneInfo(zone))
     days = {f"{p[0]:%dT%H}": t for p, t in zip(found.periods, found.evaluators[evaluator], strict=True)}
     assert (days[start].scored, days[start].pass_rate) == (hours, 1)

@@ -1,9 +1,11 @@
 import pytest
 
 from autopop import clock, limits
-from autopop.models import Session
+from autopop.models import EvaluationConfig, Session
 from autopop.monitoring.gauges import rule_lag
 from autopop.queue import RUN_JOB, START_DUE_RUNS
+from autopop.runs import execution
+from autopop.runs.evaluators import save_evaluator
 from autopop.runs.lifecycle import start_run
 from tests.chats import chat
 
@@ -39,3 +41,49 @@ def test_a_tag_is_not_traffic_and_does_not_make_a_rule_late(tag_failures, send, 
     source.refresh_from_db()
     assert source.last_received_at == received_at
     assert 0 < rule_lag(clock.now()) < 3600
+
+
+@pytest.fixture
+def tagged(make_rule, make_config, make_evaluator, drain):
+    """Gives the tags of the one session, whose turns are scored as they come."""
+    rules = [{"when": "failed", "tag": "look"}, {"when": "passed", "tag": "fine"}]
+    make_config(make_rule().dataset, (make_evaluator(), None, rules))
+
+    def tags():
+        drain()
+        return set(Session.objects.get().tags)
+
+    return tags
+
+
+def test_a_tag_goes_when_its_result_has_become_a_pass(tagged, send):
+    send("s", chat("q", "No."))
+    assert tagged() == {"look"}
+    send("s", chat("q", "So sorry."))
+    assert tagged() == {"fine"}
+
+
+def test_a_tag_stays_while_another_turn_still_fails(tagged, send):
+    send("s", chat("q", "No.", "r", "Never."))
+    assert tagged() == {"look"}
+    send("s", chat("q", "No.", "r", "So sorry."))
+    assert tagged() == {"look", "fine"}
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_tag_that_the_client_sent_too_stays(when, tagged, send):
+    send("s", chat("q", "No."), tags=["look"] if when == "before" else [])
+    tagged()
+    send("s", chat("q", "So sorry."), tags=["look"] if when == "after" else [])
+    assert tagged() == {"look", "fine"}
+
+
+def test_a_slower_run_of_an_earlier_version_changes_no_tag(tagged, send, team, drain):
+    send("s", chat("q", "No."))
+    tagged()
+    config = EvaluationConfig.objects.get()
+    start_run(config=config, type="full", trigger="manual")
+    save_evaluator(team.evaluators.get(), kind="contains", settings={"text": "No"})
+    later = start_run(config=config, type="full", trigger="manual")
+    execution.work(job_id=later.jobs.get().pk)
+    assert tagged() == {"fine"}

@@ -3,9 +3,9 @@
 from typing import Any
 
 from django import forms
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.core.exceptions import ValidationError
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 
 from autopop.admin.base import CoreAdmin, CoreForm
 from autopop.admin.sites import site
@@ -14,7 +14,7 @@ from autopop.evaluators import KINDS
 from autopop.models import Dataset, EvaluationConfig, Evaluator, Rule, Source
 from autopop.rules import manage as rules
 from autopop.runs import configs
-from autopop.runs.evaluators import delete_evaluator, save_evaluator
+from autopop.runs.evaluators import delete_evaluator, save_evaluator, warnings_of
 from autopop.traffic.sources import save_source
 from autopop.upkeep import deletion
 from autopop.upkeep.deletion import delete_dataset, delete_source
@@ -120,6 +120,11 @@ class EvaluatorAdmin(CoreAdmin):
     list_display = ["name", "team", "current__kind", "current__number", "created_at"]
     list_select_related = ["current"]
     deletion_note = "it leaves every config. Its results stay in their runs."
+
+    def response_change(self, request: HttpRequest, obj: Evaluator) -> HttpResponse:
+        for warning in warnings_of(obj):
+            self.message_user(request, warning, messages.WARNING)
+        return super().response_change(request, obj)
 
     def delete_model(self, request: HttpRequest, obj: Evaluator) -> None:
         delete_evaluator(obj)

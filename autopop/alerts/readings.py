@@ -3,6 +3,8 @@
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from django.db.models import Sum
+
 from autopop.alerts import falls
 from autopop.models import EvaluationResult, ResultStatus, ScoreWatch
 
@@ -41,7 +43,9 @@ def read(watch: ScoreWatch, *, now: datetime) -> Reading:
     since = _hour(max(since, watch.basis_since or since)) + HOUR
     until = _hour(now + timedelta(minutes=5)) + HOUR  # an app's clock may be a little ahead
     tallies = watch.config.tallies.filter(evaluator=watch.evaluator_id, hour__gte=since, hour__lt=until)
-    totals = list(tallies.values_list("hour", "passed", "failed", "score_count", "score_sum"))
+    totals = list(
+        tallies.values_list("hour").annotate(*map(Sum, ("passed", "failed", "score_count", "score_sum")))
+    )
     is_pass_rate = any(passed + failed for _, passed, failed, _, _ in totals)
     hours: dict[datetime, tuple[int, float]] = {
         hour: (passed + failed, passed) if is_pass_rate else (count, total)

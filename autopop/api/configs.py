@@ -82,9 +82,15 @@ class TallyOut:
 
 
 @dataclass
+class TotalsOut(TallyOut):
+    unscored: Annotated[int, Field(description="Current rows that lack a result from this evaluator.")]
+    outdated: Annotated[int, Field(description="Counted results from an earlier version or mapping.")]
+
+
+@dataclass
 class SummaryOut:
     unscored: Annotated[int, Field(description="Current rows that lack a result from some evaluator.")]
-    evaluators: dict[str, TallyOut]
+    evaluators: dict[str, TotalsOut]
 
 
 @dataclass
@@ -158,8 +164,11 @@ def delete_config(request: Request, dataset: str, config: str) -> None:
 def read_summary(request: Request, dataset: str, config: str) -> SummaryOut:
     """Totals over the current rows' latest results. Errors and skips are in no mean or pass rate."""
     summary = summaries.summary(find_config(request, dataset, config))
-    tallies = {evaluator.name: fill(TallyOut, tally) for evaluator, tally in summary.evaluators.items()}
-    return SummaryOut(summary.unscored, tallies)
+    totals = {
+        each.evaluator.name: fill(TotalsOut, each.counts, unscored=each.unscored, outdated=each.outdated)
+        for each in summary.totals
+    }
+    return SummaryOut(summary.unscored, totals)
 
 
 @router.get("/datasets/{dataset}/configs/{config}/outlook", response=OutlookOut)

@@ -44,6 +44,7 @@ class EvaluatorOut:
     kind: Kind
     settings: dict[str, Any]
     version: int
+    warnings: Annotated[list[str], Field(description="Names each config that cannot supply an input.")]
     created_at: datetime
 
 
@@ -89,12 +90,19 @@ def _find(request: Request, name: str) -> Evaluator:
 
 def _show(evaluator: Evaluator) -> EvaluatorOut:
     version = evaluator.version
-    return fill(EvaluatorOut, evaluator, kind=version.kind, settings=version.settings, version=version.number)
+    return fill(
+        EvaluatorOut,
+        evaluator,
+        kind=version.kind,
+        settings=version.settings,
+        version=version.number,
+        warnings=evaluators.warnings_of(evaluator),
+    )
 
 
 @router.get("/evaluators", response=Listing[EvaluatorOut])
 def list_evaluators(request: Request, window: Query[Window]) -> Listing[EvaluatorOut]:
-    return window.listing(team_evaluators(request), _show)
+    return window.listing(team_evaluators(request).prefetch_related("uses__config__dataset"), _show)
 
 
 @router.post("/evaluators", response={201: EvaluatorOut})
@@ -120,7 +128,10 @@ def list_evaluator_versions(
 @router.patch("/evaluators/{evaluator}", response=EvaluatorOut)
 @transaction.atomic
 def update_evaluator(request: Request, evaluator: str, body: EvaluatorChange) -> EvaluatorOut:
-    """A new kind or new settings make a new version. Old results keep theirs."""
+    """A new kind or new settings make a new version. Old results keep theirs.
+
+    In each config that uses it, a new input reads the column of its own name.
+    """
     Team.objects.locked().get(pk=request.auth.pk)  # so that two changes at once cannot undo each other
     found = body.apply_to(_find(request, evaluator))
     check: dict[str, Any] = {"kind": found.version.kind, "settings": found.version.settings}

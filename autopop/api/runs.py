@@ -172,7 +172,7 @@ def cancel_run(request: Request, run: int) -> RunOut:
 
 @router.post("/runs/{int:run}/retry", response={201: RunOut})
 def retry_run(request: Request, run: int) -> RunOut:
-    """Queues a new run of just the errors, with the evaluators as they now are."""
+    """Queues a new run of the errors and skipped rows, with the rows and evaluators as they now are."""
     return _show(lifecycle.retry(find(_runs(request), "run", pk=run)))
 
 

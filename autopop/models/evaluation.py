@@ -1,6 +1,7 @@
 """What to score with. Deleted evaluators and configs are only hidden, because runs refer to them."""
 
 from typing import Any
+from uuid import UUID
 
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
@@ -8,12 +9,18 @@ from django.db.models import Q
 from django.db.models.functions import Now
 from django.urls import reverse
 
+from autopop.identities import identity_of
 from autopop.models.base import ExactJSONField, LockingQuerySet, M, Named
 from autopop.models.datasets import Dataset
 from autopop.models.teams import Team
 
 NOT_DELETED = Q(deleted_at__isnull=True)
 DAY_SECONDS = 24 * 3600
+
+
+def settings_digest(version_id: int | None, column_mapping: dict[str, str]) -> UUID:
+    """Identifies an evaluator version together with a mapping, so that totals can be kept apart by them."""
+    return identity_of(version_id, sorted(column_mapping.items()))
 
 
 class LivingManager(models.Manager[M]):
@@ -91,6 +98,9 @@ class ConfigEvaluator(models.Model):
     config = models.ForeignKey(EvaluationConfig, models.CASCADE, related_name="evaluators")
     evaluator = models.ForeignKey(Evaluator, models.CASCADE, related_name="uses")
     column_mapping = ExactJSONField()
+    unused_mapping = ExactJSONField(
+        default=dict, blank=True, help_text="Paths of inputs that the evaluator had, in case they come back."
+    )
     tag_rules = ExactJSONField(default=list, blank=True, help_text="Which results tag the row's session.")
 
     class Meta:
@@ -99,3 +109,7 @@ class ConfigEvaluator(models.Model):
 
     def __str__(self) -> str:
         return f"{self.evaluator} in {self.config}"
+
+    @property
+    def settings_digest(self) -> UUID:
+        return settings_digest(self.evaluator.current_id, self.column_mapping)

@@ -35,7 +35,7 @@ class EvaluationResult(models.Model):
     reason = models.TextField(blank=True)
     call = models.ForeignKey(Call, models.DO_NOTHING, null=True, blank=True, related_name="+", **UNCHECKED)
     is_latest = models.BooleanField(
-        help_text="Of this config and evaluator, on the row as it now stands. Only these are summarised."
+        help_text="Of this config and evaluator, on the row's present inputs. Only these are summarised."
     )
 
     class Meta:
@@ -62,10 +62,17 @@ class Tally(Counts):
     config = models.ForeignKey(EvaluationConfig, models.CASCADE, related_name="tallies", db_index=False)
     evaluator = models.ForeignKey(Evaluator, models.CASCADE, related_name="+")
     hour = models.DateTimeField()
+    settings_digest = models.UUIDField(
+        help_text="Of the evaluator version and mapping that made the results."
+    )
 
     class Meta:
         verbose_name_plural = "tallies"
-        constraints = [models.UniqueConstraint(fields=["config", "evaluator", "hour"], name="tally_once")]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["config", "evaluator", "hour", "settings_digest"], name="tally_once"
+            ),
+        ]
 
     def __str__(self) -> str:
         return f"Tally for {self.hour:%Y-%m-%d %H:00}"

@@ -1,3 +1,5 @@
+from uuid import UUID
+
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
@@ -7,7 +9,7 @@ from django.urls import reverse
 from autopop.evaluators.base import Lane
 from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet
 from autopop.models.datasets import Dataset, RowVersion
-from autopop.models.evaluation import EvaluationConfig, EvaluatorVersion
+from autopop.models.evaluation import EvaluationConfig, EvaluatorVersion, settings_digest
 from autopop.models.teams import Team
 
 
@@ -21,7 +23,7 @@ class Trigger(models.TextChoices):
     AUTO = "auto", "New rows"
     MANUAL = "manual", "By hand"
     API = "api", "API"
-    RETRY = "retry", "Retry of errors"
+    RETRY = "retry", "Retry"
     RESCORE = "rescore", "Re-score"
 
 
@@ -191,3 +193,7 @@ class RunEvaluator(Counts):
 
     def __str__(self) -> str:
         return f"{self.version} in run {self.run_id}"
+
+    @property
+    def settings_digest(self) -> UUID:
+        return settings_digest(self.version_id, self.column_mapping)

@@ -50,6 +50,9 @@ class Session(models.Model):
         models.TextField(), db_default=[], blank=True, help_text="Kept so that erasure finds it."
     )
     tags = ArrayField(models.TextField(), db_default=[], blank=True)
+    rule_tags = models.JSONField(
+        null=True, blank=True, help_text="For each tag that only tag rules have set, the results that set it."
+    )
     metadata = models.JSONField(blank=True)
     feedback = models.JSONField(db_default=[], blank=True, help_text="From end users.")
     started_at = models.DateTimeField()

@@ -26,6 +26,7 @@ class PassRate:
     steps: list[Tally]
     total: Tally
     before: Tally  # over the period before
+    has_outdated: bool  # some results of either period are from an earlier version or mapping
 
     @property
     def change(self) -> float | None:
@@ -76,11 +77,17 @@ def _pass_rates(team: Team, *, since: datetime, edges: list[datetime]) -> list[P
     found: dict[tuple[int, int], list[Tally]] = defaultdict(lambda: [Tally()] * len(edges))
     for config, evaluator, place, *counts in sums.annotate(Sum("scored"), Sum("passed"), Sum("failed")):
         found[config, evaluator][place] = Tally(scored=counts[0], passed=counts[1], failed=counts[2])
+    digests = defaultdict(set)
+    for config, evaluator, digest in (
+        tallies.filter(scored__gt=0).values_list("config", "evaluator", "settings_digest").distinct()
+    ):
+        digests[config, evaluator].add(digest)
     rates = []
     for use in uses:
         before, *steps = found[use.config_id, use.evaluator_id]
         total = {name: sum(getattr(each, name) for each in steps) for name in ("scored", "passed", "failed")}
-        rates.append(PassRate(use, steps, Tally(**total), before))
+        has_outdated = bool(digests[use.config_id, use.evaluator_id] - {use.settings_digest})
+        rates.append(PassRate(use, steps, Tally(**total), before, has_outdated))
     return sorted(rates, key=lambda rate: -rate.total.scored)
 
 

@@ -222,6 +222,6 @@ def _runs(scope: Scope, run_ids: set[int]) -> dict[int, tuple[int, int | None, d
     runs = {}
     for run_id, version_id, candidate, columns in records:
         read = {name: path for name, path in columns.items() if name in inputs[version_id]}
-        if _fit(read, scope.mapping):
+        if _fit(read, scope.mapping) and candidate == (scope.run or scope.config).candidate:
             runs[run_id] = version_id, None if candidate is None else run_id, read
     return runs

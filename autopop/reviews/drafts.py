@@ -17,8 +17,8 @@ from autopop.reviews.queues import shuffled
 from autopop.reviews.scales import SCORE, Opinion, Scale
 from autopop.reviews.scopes import Scope
 from autopop.runs import trial
-from autopop.runs.configs import checked_mapping
 from autopop.runs.evaluators import build_usable, check_of
+from autopop.runs.mappings import checked_mapping
 from autopop.runs.replay_configs import FRESH_PATHS
 from autopop.runs.scoring import SCORED
 

@@ -71,9 +71,14 @@ class Candidate(RemoteCheck):
     def inputs(self) -> dict[str, Input]:
         return {"input": Input()} | dict.fromkeys(_OPTIONAL_INPUTS, Input(is_required=False))
 
+    @cached_property
+    def paths(self) -> dict[str, str]:
+        """Where it reads each input that it sends."""
+        return {name: path for name in self.inputs if (path := self.column_mapping.get(name, name))}
+
     def question(self, row_id: int, cells: Mapping[str, Any]) -> Json:
         """What `ask` takes. It raises MissingInput or CannotScore for a row that is not worth a call."""
-        found = scoring.inputs_of(self, {name: name for name in self.inputs} | self.column_mapping, cells)
+        found = scoring.inputs_of(self, self.paths, cells)
         match parsed(found["input"]):
             case [{"role": _}, *_] as chat:
                 asked = replay_chat.read_messages(chat, "input")

@@ -28,18 +28,17 @@ def save_results(job: RunJob, results: Sequence[Record], *, is_last: bool) -> bo
         by_evaluator[result["evaluator_id"]].append(result)
     frozen = list(job.evaluators.annotate(evaluator_id=F("version__evaluator"))) if results else []
     counts_for_rows = job.run.type != RunType.PREVIEW
-    before_tags = transaction.savepoint()
-    if counts_for_rows:
-        # First, because a source's lock comes before a config's.
-        tagging.tag_sessions([(each.tag_rules, by_evaluator[each.evaluator_id]) for each in frozen])
+    taggings = tagging.prepare(
+        [(each, by_evaluator[each.evaluator_id]) for each in frozen if counts_for_rows]
+    )
     run = leases.lock_run(job)
     if run is None or not leases.renew(job, has_progressed=bool(results)):
-        transaction.savepoint_rollback(before_tags)
         return False
     if results:
         _blank_erased(results)
         if counts_for_rows:
-            latest.promote(config_id=run.config_id, results=results)
+            latest.promote(run, results)
+            tagging.apply(taggings)
         bulk.insert(EvaluationResult, results)
         for each in frozen:
             counting.add_to(each, counting.count(by_evaluator[each.evaluator_id]))

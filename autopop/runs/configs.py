@@ -5,11 +5,10 @@ import pydantic
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from autopop import clock, errors, mapping, queue
+from autopop import clock, errors, queue
 from autopop.alerts import incidents
-from autopop.evaluators import Check
 from autopop.models import ACTIVE_STATUSES, ConfigEvaluator, Dataset, EvaluationConfig, Evaluator
-from autopop.runs import lifecycle, replay_configs
+from autopop.runs import latest, lifecycle, mappings, replay_configs
 from autopop.runs.evaluators import check_of
 from autopop.runs.tagging import TagRule
 from autopop.teams import changes, flags
@@ -47,9 +46,15 @@ def save_config(config: EvaluationConfig, *, evaluators: Sequence[Use] | None = 
     uses = None if stored and evaluators is None else _checked(evaluators or [], dataset, is_replay=is_replay)
     before = changes.stored(config)
     config.save(update_fields=fields if stored else None)
+    if stored and config.candidate != stored.candidate:
+        latest.withdraw_all(config)
     if uses is not None:
+        unused = dict(config.evaluators.values_list("evaluator", "unused_mapping"))
         config.evaluators.all().delete()
-        ConfigEvaluator.objects.bulk_create(ConfigEvaluator(config=config, **use._asdict()) for use in uses)
+        ConfigEvaluator.objects.bulk_create(
+            ConfigEvaluator(config=config, unused_mapping=unused.get(use.evaluator.pk, {}), **use._asdict())
+            for use in uses
+        )
     changes.saved(config, before)
     queue.wake(queue.START_DUE_RUNS, dataset.pk)
     return config
@@ -61,7 +66,7 @@ def delete_config(config: EvaluationConfig) -> None:
     list(EvaluationConfig.with_deleted.locked().filter(pk=config.pk))
     changes.deleting(config)
     config.evaluators.all().delete()
-    incidents.resolve(config.alerts.all())
+    incidents.close(config.alerts.all(), "The config was deleted.")
     config.deleted_at, config.auto_run_on_append = clock.now(), False
     config.save(update_fields=["deleted_at", "auto_run_on_append"])
     for run in config.runs.filter(status__in=ACTIVE_STATUSES).order_by("pk"):
@@ -91,7 +96,7 @@ def _checked_use(use: Use, dataset: Dataset, *, is_replay: bool) -> Use:
     try:
         check = check_of(use.evaluator.version)
         fresh = replay_configs.FRESH_PATHS if is_replay else {}
-        columns = checked_mapping(check, use.column_mapping, defaults=fresh)
+        columns = mappings.checked_mapping(check, use.column_mapping, defaults=fresh)
         replay_configs.check_paths(columns, dataset, is_replay=is_replay)
         return Use(use.evaluator, columns, _TAG_RULES.dump_python(_TAG_RULES.validate_python(use.tag_rules)))
     except ValidationError as error:
@@ -99,28 +104,3 @@ def _checked_use(use: Use, dataset: Dataset, *, is_replay: bool) -> Use:
     except pydantic.ValidationError as error:
         problem = errors.from_pydantic(error, prefix="").messages[0]
         raise ValidationError({"tag_rules": f"{name}: {problem}"}) from None
-
-
-def checked_mapping(
-    check: Check, columns: dict[str, str] | None, *, defaults: dict[str, str] | None = None
-) -> dict[str, str]:
-    def refuse(problem: str) -> ValidationError:
-        return ValidationError({"column_mapping": problem})
-
-    inputs = check.inputs
-    defaults = {name: path for name, path in (defaults or {}).items() if name in inputs}
-    if columns is None:
-        # Optional inputs too, since their columns may come later.
-        return {name: name for name in inputs} | defaults
-    columns = {name: path for name, path in defaults.items() if inputs[name].is_required} | columns
-    for name, path in columns.items():
-        if name not in inputs:
-            raise refuse(f"It has no input “{name}”. Its inputs are: {', '.join(inputs)}.")
-        try:
-            mapping.check(path)
-        except mapping.PathError as error:
-            raise refuse(f"{name}: {error}") from None
-    for name, each in inputs.items():
-        if each.is_required and name not in columns:
-            raise refuse(f"Map its input “{name}” to a column.")
-    return columns

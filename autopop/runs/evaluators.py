@@ -1,5 +1,6 @@
 """Saving evaluators. Each edit makes a new version, and old results keep theirs."""
 
+from collections.abc import Collection
 from typing import Any
 
 import pydantic
@@ -9,7 +10,8 @@ from django.db import transaction
 from autopop import clock, errors
 from autopop.evaluators import KINDS, Check
 from autopop.evaluators.remote import RemoteCheck
-from autopop.models import Evaluator, EvaluatorVersion, Provider, Team
+from autopop.models import ConfigEvaluator, EvaluationConfig, Evaluator, EvaluatorVersion, Provider, Team
+from autopop.runs import mappings
 from autopop.teams import changes
 
 
@@ -62,8 +64,43 @@ def save_evaluator(evaluator: Evaluator, *, kind: str, settings: dict[str, Any])
         number = last.number + 1 if last else 1
         evaluator.current = evaluator.versions.create(number=number, kind=kind, settings=settings)
         evaluator.save(update_fields=["current"])
+        if last:
+            _follow_inputs(evaluator, before=check_of(last), after=check)
     changes.saved(evaluator, before)
     return evaluator
+
+
+def _follow_inputs(evaluator: Evaluator, *, before: Check, after: Check) -> None:
+    # Locked, so that no run freezes the new version with the old mapping.
+    for config in EvaluationConfig.with_deleted.locked().filter(pk__in=evaluator.uses.values("config")):
+        settings = changes.stored(config)
+        for use in config.evaluators.filter(evaluator=evaluator):
+            mappings.follow_inputs(use, before=before, after=after)
+        changes.saved(config, settings)
+
+
+def warnings_of(evaluator: Evaluator) -> list[str]:
+    """Names the configs that cannot supply a required input, or an optional one that is new."""
+    if not (uses := [use for use in evaluator.uses.all() if mappings.inputs_without_column(use)]):
+        return []
+    earlier = evaluator.versions.filter(number=evaluator.version.number - 1).first()
+    new = check_of(evaluator.version).inputs.keys() - check_of(earlier or evaluator.version).inputs.keys()
+    return [warning for use in uses for warning in input_warnings(use, also=new)]
+
+
+def input_warnings(use: ConfigEvaluator, *, also: Collection[str] = ()) -> list[str]:
+    """Of the required inputs, and those in `also`, for which the config's dataset has no column."""
+    warnings = []
+    for name in mappings.inputs_without_column(use):
+        is_required = check_of(use.evaluator.version).inputs[name].is_required
+        if is_required or name in also:
+            effect = "skips every row" if is_required else "runs without it"
+            warnings.append(
+                f"{use.config.dataset}/{use.config} cannot supply the input “{name}”: the dataset has no "
+                f"column for “{use.column_mapping[name]}”. {use.evaluator} {effect} there until you map the "
+                "input or add the column."
+            )
+    return warnings
 
 
 @transaction.atomic

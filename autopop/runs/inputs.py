@@ -1,8 +1,9 @@
 """What a run's evaluators see of a row: its recorded cells and, in a replay, the candidate's answer."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from autopop import jsontext, mapping
 from autopop.models import EvaluationRun, Replay, ReplayStatus, RowVersion
 
 Cells = dict[str, Any]
@@ -32,6 +33,15 @@ def replays_of(run: EvaluationRun, version_ids: Collection[int]) -> dict[int, Re
 def answer_sizes(run: EvaluationRun, version_ids: Collection[int]) -> dict[int, int]:
     found = run.replays.filter(row_version_id__among=version_ids)
     return dict(found.values_list("row_version", "size")) if run.is_replay else {}
+
+
+def are_same(paths: Iterable[str], one: Cells, other: Cells) -> bool:
+    # They are compared as JSON, because to Python 1 and true are equal.
+    return all(
+        jsontext.encode_sorted(mapping.resolve(path, one))
+        == jsontext.encode_sorted(mapping.resolve(path, other))
+        for path in paths
+    )
 
 
 def with_answer(recorded: Mapping[str, Any], replay: Replay | None) -> Cells:

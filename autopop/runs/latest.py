@@ -1,74 +1,164 @@
 """Keeps track of the latest results on current rows, and of the totals over them.
 
-Both change only under their config's lock, so a summary never has to read results.
+A result holds while its inputs do. If an evaluator reads `output` and someone edits `expected`, the row gets
+a new version, and the result on the old version stays its latest. An edit to `output` withdraws it.
+
+Results and totals change only under their config's lock, so a summary never has to read results.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from operator import itemgetter
+from uuid import UUID
 
 from django.db.models import F, QuerySet
 
 from autopop import bulk
 from autopop.bulk import Record
-from autopop.models import Coverage, EvaluationConfig, EvaluationResult, Row, RowState, Tally
+from autopop.models import (
+    ConfigEvaluator,
+    Coverage,
+    EvaluationConfig,
+    EvaluationResult,
+    EvaluationRun,
+    Replay,
+    Row,
+    RowState,
+    RowVersion,
+    RunEvaluator,
+    Tally,
+)
 from autopop.models.base import prefer_indexes
+from autopop.runs import inputs
+from autopop.runs.candidate import Candidate
 from autopop.runs.counting import count
 
-_COUNTED = ("id", "run_id", "config_id", "row_id", "evaluator_id", "status", "score", "passed")
+_COUNTED = (
+    *("id", "run_id", "config_id", "row_id", "row_version_id", "evaluator_id"),
+    *("status", "score", "passed"),
+)
 _BATCH_ROWS = 5000
+_BATCH_COMPARISONS = 500
 
 
-def promote(*, config_id: int, results: Sequence[Record]) -> None:
-    """Set `is_latest` on results that are about to be stored. The caller locks the config."""
+def promote(run: EvaluationRun, results: Sequence[Record]) -> None:
+    """Set `is_latest` on the run's results that are about to be stored. The caller locks the config."""
+    if run.candidate != run.config.candidate:
+        return
     prefer_indexes()
     rows = Row.objects.filter(pk__among={result["row_id"] for result in results}, state=RowState.CURRENT)
-    current = {pk: (version, at) for pk, version, at in rows.values_list("pk", "version", "occurred_at")}
-    before = list(map(dict, _latest(list(current)).filter(config=config_id).values(*_COUNTED)))
+    found = list(rows.values_list("pk", "version", "occurred_at"))
+    versions = {pk: version for pk, version, _ in found}
+    before = list(map(dict, _latest(list(versions)).filter(config=run.config_id).values(*_COUNTED)))
     latest = {(result["row_id"], result["evaluator_id"]): result for result in before}
-    for result in results:
+    for result in _holding(results, versions):
         key = result["row_id"], result["evaluator_id"]
-        is_current = key[0] in current and current[key[0]][0] == result["row_version_id"]
         # A slow, older run must not replace what a newer one has said.
-        if is_current and (key not in latest or latest[key]["run_id"] < result["run_id"]):
+        if key not in latest or latest[key]["run_id"] < run.pk:
             result["is_latest"] = True
             latest[key] = result
     if replaced := [old["id"] for old in before if latest[old["row_id"], old["evaluator_id"]] is not old]:
         EvaluationResult.objects.filter(pk__among=replaced).update(is_latest=False)
-    _recount(before, list(latest.values()), times={pk: at for pk, (_, at) in current.items()})
+    _recount(before, list(latest.values()), times={pk: at for pk, _, at in found})
 
 
 def withdraw(*, dataset_id: int, row_ids: Sequence[int]) -> None:
-    """Stop counting the rows' results, because their cells no longer stand."""
+    """Stop counting the results that these changed or removed rows no longer bear out."""
     if not list(EvaluationConfig.with_deleted.locked().filter(dataset=dataset_id)):
         return
     for start in range(0, len(row_ids), _BATCH_ROWS):
-        results = _latest(row_ids[start : start + _BATCH_ROWS])
-        if before := list(map(dict, results.values(*_COUNTED, occurred_at=F("row__occurred_at")))):
-            results.update(is_latest=False)
-            _recount(before, [], times={result["row_id"]: result["occurred_at"] for result in before})
+        batch = row_ids[start : start + _BATCH_ROWS]
+        if before := list(map(dict, _latest(batch).values(*_COUNTED))):
+            rows = Row.objects.filter(pk__among=batch)
+            found = list(rows.values_list("pk", "state", "version", "occurred_at"))
+            versions = {pk: version for pk, state, version, _ in found if state == RowState.CURRENT}
+            after = list(_holding(before, versions))
+            withdrawn = {each["id"] for each in before} - {each["id"] for each in after}
+            EvaluationResult.objects.filter(pk__among=withdrawn).update(is_latest=False)
+            _recount(before, after, times={pk: at for pk, _, _, at in found})
+
+
+def withdraw_all(config: EvaluationConfig) -> None:
+    """For a change of candidate, after which no result is of the answers that the config scores."""
+    EvaluationResult.objects.filter(run__in=config.runs.values("pk"), is_latest=True).update(is_latest=False)
+    config.tallies.all().delete()
+    config.coverage.all().delete()
 
 
 def _latest(row_ids: Sequence[int]) -> QuerySet[EvaluationResult]:
     return EvaluationResult.objects.filter(row_id__among=row_ids, is_latest=True)
 
 
+def _made_with(results: Sequence[Record]) -> dict[tuple[int, int], RunEvaluator]:
+    """What each result was made with, by its run's id and its evaluator's."""
+    frozen = RunEvaluator.objects.filter(run_id__among={result["run_id"] for result in results})
+    named = frozen.annotate(evaluator_id=F("version__evaluator")).only("run", "version", "column_mapping")
+    return {(each.run_id, each.evaluator_id): each for each in named}
+
+
+def _holding(results: Sequence[Record], versions: Mapping[int, int]) -> Iterator[Record]:
+    """The results whose inputs are the same in their rows' versions. A row with no version has none."""
+    on_older = []
+    for result in results:
+        if versions.get(result["row_id"]) == result["row_version_id"]:
+            yield result
+        elif result["row_id"] in versions:
+            on_older.append(result)
+    on_older.sort(key=itemgetter("row_id"))
+    for start in range(0, len(on_older), _BATCH_COMPARISONS):
+        yield from _with_same_inputs(on_older[start : start + _BATCH_COMPARISONS], versions)
+
+
+def _with_same_inputs(results: Sequence[Record], versions: Mapping[int, int]) -> Iterator[Record]:
+    config_ids = {result["config_id"] for result in results}
+    made_with = _made_with(results)
+    uses = ConfigEvaluator.objects.filter(config_id__among=config_ids)
+    mappings = {(use.config_id, use.evaluator_id): use.column_mapping for use in uses}
+    # Results hold only under their config's present candidate, so that is the one that made them.
+    replaying = EvaluationConfig.with_deleted.filter(pk__among=config_ids, candidate__isnull=False)
+    candidates = {config.pk: Candidate.model_validate(config.candidate) for config in replaying}
+    version_ids = {pk for each in results for pk in (each["row_version_id"], versions[each["row_id"]])}
+    stored = RowVersion.objects.only("cells", "history").in_bulk(version_ids)
+    replay_runs = {result["run_id"] for result in results if result["config_id"] in candidates}
+    found = Replay.objects.filter(run_id__among=replay_runs, row_version_id__among=version_ids)
+    replays = {(replay.run_id, replay.row_version_id): replay for replay in found} if replay_runs else {}
+    for result in results:
+        old, new = stored[result["row_version_id"]], stored[versions[result["row_id"]]]
+        cells = old.cells, new.cells
+        if candidate := candidates.get(result["config_id"]):
+            if old.history_id != new.history_id or not inputs.are_same(candidate.paths.values(), *cells):
+                continue
+            replay = replays.get((result["run_id"], old.pk))
+            cells = inputs.with_answer(old.cells, replay), inputs.with_answer(new.cells, replay)
+        # The present mapping counts too, so that filling a newly mapped column gets the row scored.
+        present = mappings.get((result["config_id"], result["evaluator_id"]), {})
+        used = made_with[result["run_id"], result["evaluator_id"]].column_mapping
+        if inputs.are_same({*used.values(), *present.values()}, *cells):
+            yield result
+
+
 def _recount(before: Sequence[Record], after: Sequence[Record], *, times: dict[int, datetime]) -> None:
     """Apply the difference between two states of some rows' latest results."""
     hours = {pk: at.replace(minute=0, second=0, microsecond=0) for pk, at in times.items()}
-    tallies: dict[tuple[int, int, datetime], Record] = {}
+    digests = {key: each.settings_digest for key, each in _made_with([*before, *after]).items()}
+    tallies: dict[tuple[int, int, datetime, UUID], Record] = {}
     coverage: Counter[tuple[int, tuple[int, ...]]] = Counter()
     for sign, results in ((-1, before), (1, after)):
-        by_tally, by_row = defaultdict(list), defaultdict(list)
+        by_run, by_row = defaultdict(list), defaultdict(list)
         for result in results:
-            by_tally[result["config_id"], result["evaluator_id"], hours[result["row_id"]]].append(result)
-            by_row[result["config_id"], result["row_id"]].append(result["evaluator_id"])
-        for key, members in by_tally.items():
+            config_id, evaluator_id, row_id = result["config_id"], result["evaluator_id"], result["row_id"]
+            by_run[config_id, evaluator_id, hours[row_id], result["run_id"]].append(result)
+            by_row[config_id, row_id].append(evaluator_id)
+        for (config_id, evaluator_id, hour, run_id), members in by_run.items():
+            key = config_id, evaluator_id, hour, digests[run_id, evaluator_id]
             tallies[key] = count(members, sign=sign, into=tallies.get(key))
         for (config_id, _), evaluator_ids in by_row.items():
             coverage[config_id, tuple(sorted(evaluator_ids))] += sign
 
-    tally_key, coverage_key = ("config_id", "evaluator_id", "hour"), ("config_id", "evaluator_ids")
-    bulk.add(Tally, [dict(zip(tally_key, k, strict=True), **v) for k, v in tallies.items()], key=tally_key)
+    tally_key = ("config_id", "evaluator_id", "hour", "settings_digest")
+    changed = {key: counts for key, counts in tallies.items() if any(counts.values())}
+    bulk.add(Tally, [dict(zip(tally_key, k, strict=True), **v) for k, v in changed.items()], key=tally_key)
+    coverage_key = ("config_id", "evaluator_ids")
     changes = [dict(zip(coverage_key, k, strict=True), row_count=v) for k, v in coverage.items() if v]
     bulk.add(Coverage, changes, key=coverage_key)

@@ -26,11 +26,13 @@ from autopop.models import (
     RunStatus,
     RunType,
     Trigger,
+    Wait,
 )
-from autopop.runs import scope
+from autopop.runs import outages, scope
 
 PREVIEW_ROWS = 10
 FAILURES_TO_ALERT = 3
+TAKEN_OVER = "It was waiting for a provider with settings that have since changed. A later run took over."
 _TASKS: dict[str, queue.Task] = {
     Lane.QUICK: queue.RUN_JOB,
     Lane.HEAVY: queue.RUN_HEAVY_JOB,
@@ -42,21 +44,37 @@ _TASKS: dict[str, queue.Task] = {
 def start_run(
     *, config: EvaluationConfig, type: str, trigger: Trigger, fresh: bool = False, by: User | None = None
 ) -> EvaluationRun:
-    """Queue a run of every row (full), the unscored rows (delta), or the newest few (preview)."""
+    """Queue a run of every row (full), the unscored rows (delta), or the newest few (preview).
+
+    A full or delta run takes over from the runs that are stranded.
+    """
     config = _locked(config.pk)
+    if type != RunType.PREVIEW:
+        _stop(stranded_runs(config), team_id=config.dataset.team_id, error=TAKEN_OVER)
     rows = config.dataset.current_rows().values_list("pk", "version")
     rows = rows.reverse()[:PREVIEW_ROWS] if type == RunType.PREVIEW else rows.order_by()
     return queue_run(config=config, rows=rows, type=type, trigger=trigger, is_fresh=fresh, started_by=by)
 
 
+def stranded_runs(config: EvaluationConfig) -> list[int]:
+    """Those that wait for a provider on behalf of an evaluator version or candidate that is out of use."""
+    judging = RunEvaluator.objects.filter(job__run__config=config, version__outage__isnull=False)
+    outdated = judging.exclude(version__in=config.evaluators.values("evaluator__current"))
+    waiting = RunJob.objects.filter(run__config=config, waits_for=Wait.PROVIDER)
+    replays = (
+        pk for pk, candidate in waiting.values_list("run", "run__candidate") if candidate != config.candidate
+    )
+    return sorted({*outdated.values_list("run", flat=True), *replays})
+
+
 @transaction.atomic
 def retry(run: EvaluationRun, *, by: User | None = None) -> EvaluationRun:
-    """Queue a run of just this one's errors, with the evaluators as they now are."""
+    """Queue a run of this one's errors and skips, with the rows and evaluators as they now are."""
     is_preview = run.type == RunType.PREVIEW
-    errors = run.results.filter(status=ResultStatus.ERROR, is_latest=not is_preview)
+    unscored = run.results.filter(status__in=[ResultStatus.ERROR, ResultStatus.SKIPPED])
     again = queue_run(
         config=_locked(run.config_id),
-        rows=errors.values_list("row", "row_version").distinct(),
+        rows=unscored.filter(row__state=RowState.CURRENT).values_list("row", "row__version").distinct(),
         type=RunType.PREVIEW if is_preview else RunType.DELTA,
         trigger=Trigger.RETRY,
         repeats=run,
@@ -64,7 +82,9 @@ def retry(run: EvaluationRun, *, by: User | None = None) -> EvaluationRun:
         started_by=by,
     )
     if not again.row_count:
-        raise ValidationError("There is nothing to retry. Any errors have been scored or queued again since.")
+        raise ValidationError(
+            "There is nothing to retry. Its errors and skips have been run again or deleted since."
+        )
     return again
 
 
@@ -102,7 +122,7 @@ def queue_run(*, config: EvaluationConfig, rows: QuerySet[Any], **details: Any) 
     if config.auto_run_on_append and run.trigger != Trigger.AUTO:
         run.covers_from = config.cursor
     run.save()
-    scope.freeze(run, rows=rows, evaluator_ids=[use.evaluator_id for use in uses])
+    scope.freeze(run, rows=rows, uses=uses)
 
     # Quick checks share a job. Each slow evaluator has its own, so that it holds up no other.
     jobs: dict[int | None, RunJob] = {}
@@ -133,17 +153,24 @@ def wake(jobs: Iterable[RunJob], *, at: datetime | None = None) -> None:
 def cancel(run: EvaluationRun) -> EvaluationRun:
     """Stop it. What it has scored stays, and the rest of its rows count as unscored."""
     config = _locked(run.config_id)
-    run = EvaluationRun.objects.locked().get(pk=run.pk)
-    if run.is_active:
-        # A worker that still holds a job finds its lease gone.
-        run.jobs.all().delete()
-        _finish(run, RunStatus.CANCELLED)
+    if EvaluationRun.objects.locked().get(pk=run.pk).is_active:
+        _stop([run.pk], team_id=run.team_id)
         queue.wake(queue.START_DUE_RUNS, run.dataset_id)
         if run.covers_from is not None and config.auto_run_on_append and config.evaluators.exists():
             # Automatic runs left these rows out only because this run had them.
             owed = run.scoped_rows.filter(number__gt=run.covers_from, number__lte=config.cursor)
             queue_automatic(config, versions=owed)
-    return run
+    return EvaluationRun.objects.get(pk=run.pk)
+
+
+def _stop(run_ids: list[int], *, team_id: int, **changes: Any) -> None:
+    """The caller locks their config. A worker that still holds one of their jobs finds its lease gone."""
+    if run_ids:
+        runs = EvaluationRun.objects.filter(pk__among=run_ids)
+        runs.update(status=RunStatus.CANCELLED, finished_at=clock.now(), **changes)
+        RunJob.objects.filter(run_id__among=run_ids).delete()
+        # This takes the team's lock, which must not be taken after a config's.
+        transaction.on_commit(lambda: outages.end_unawaited(team_id), robust=True)
 
 
 def end_job(run: EvaluationRun, job: RunJob) -> None:
@@ -152,15 +179,15 @@ def end_job(run: EvaluationRun, job: RunJob) -> None:
     queue.wake(queue.START_DUE_RUNS, run.dataset_id)
     if run.jobs.exists():
         return
+    if run.skipped and run.skipped == run.done and not run.error:
+        reasons = run.results.filter(status=ResultStatus.SKIPPED).values_list("reason", flat=True)
+        run.error = f"Every row was skipped. {reasons[0]}"
     has_failed = bool(run.error or (run.errors and not run.scored))
-    _finish(run, RunStatus.FAILED if has_failed else RunStatus.PARTIAL if run.errors else RunStatus.COMPLETED)
+    run.status = RunStatus.FAILED if has_failed else RunStatus.PARTIAL if run.errors else RunStatus.COMPLETED
+    run.finished_at = clock.now()
+    run.save(update_fields=["status", "error", "finished_at"])
     if run.type != RunType.PREVIEW and (has_failed or run.scored):
         _count_failures(run, has_failed=has_failed)
-
-
-def _finish(run: EvaluationRun, status: RunStatus) -> None:
-    run.status, run.finished_at = status, clock.now()
-    run.save(update_fields=["status", "finished_at"])
 
 
 def _count_failures(run: EvaluationRun, *, has_failed: bool) -> None:
@@ -177,7 +204,7 @@ def _count_failures(run: EvaluationRun, *, has_failed: bool) -> None:
             kind=AlertKind.CONFIG_FAILING,
             subject=f"config/{config.pk}",
             message=f"{FAILURES_TO_ALERT} runs in a row of {run.dataset}/{config} failed.",
-            row_search={} if run.error else {"outcome": "error"},
+            row_search={"outcome": "error" if run.errors else "skipped"} if run.done else {},
             config=config,
         )
 

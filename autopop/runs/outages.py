@@ -8,7 +8,7 @@ from django.db.models import Q
 
 from autopop import clock, queue
 from autopop.alerts import incidents
-from autopop.models import AlertKind, Outage, Provider, RunJob, Team, Wait
+from autopop.models import Alert, AlertKind, Outage, Provider, RunEvaluator, RunJob, Team, Wait
 
 FIRST_WAIT_SECONDS = 5
 LONGEST_WAIT_SECONDS = 120
@@ -64,11 +64,26 @@ def end(provider: Provider, *, caller: Caller) -> None:
     if not provider.outages.exists() or ongoing(caller):
         return
     Team.objects.locked().get(pk=provider.team_id)
-    waiting = RunJob.objects.filter(run__team=provider.team_id, waits_for=Wait.PROVIDER)
-    queue.wake_all(queue.RUN_CALLS, waiting.filter(caller.its_jobs).values_list("pk", flat=True))
-    # Another caller's outage stands only while some job still waits on it.
-    others = waiting.exclude(caller.its_jobs)
-    by_evaluators = Q(version__in=others.filter(evaluators__isnull=False).values("evaluators__version"))
-    provider.outages.exclude(by_evaluators | Q(run__in=others.filter(is_replay=True).values("run"))).delete()
-    if not provider.outages.exists():
-        incidents.resolve(provider.alerts.all())
+    waiting = RunJob.objects.filter(caller.its_jobs, run__team=provider.team_id, waits_for=Wait.PROVIDER)
+    queue.wake_all(queue.RUN_CALLS, waiting.values_list("pk", flat=True))
+    provider.outages.filter(**caller._asdict()).delete()
+    end_unawaited(provider.team_id)
+
+
+@transaction.atomic
+def end_unawaited(team_id: int) -> None:
+    """An outage stands only while some job still has to make its calls, and an alert while an outage does."""
+    list(Team.objects.locked().filter(pk=team_id))
+    judging = RunEvaluator.objects.filter(job__run__team=team_id).values("version")
+    replaying = RunJob.objects.filter(run__team=team_id, is_replay=True).values("run")
+    outages = Outage.objects.filter(provider__team=team_id)
+    outages.exclude(Q(version__in=judging) | Q(run__in=replaying)).delete()
+    alerts = Alert.objects.filter(team=team_id, kind=AlertKind.PROVIDER_DOWN)
+    incidents.resolve(alerts.exclude(provider__in=outages.values("provider")))
+
+
+def sweep() -> None:
+    """Jobs also go when their dataset is deleted, or when they give up."""
+    alerting = Alert.objects.filter(kind=AlertKind.PROVIDER_DOWN, resolved_at=None).values_list("team")
+    for (team_id,) in alerting.union(Outage.objects.values_list("provider__team")):
+        end_unawaited(team_id)

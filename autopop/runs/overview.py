@@ -1,11 +1,8 @@
-"""Figures for many datasets or configs at once, in a fixed number of queries."""
+"""Figures for many datasets at once, in a fixed number of queries."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from django.db.models import Count, Q, QuerySet
 
-from django.db.models import Count, Q, QuerySet, Sum
-
-from autopop.models import COUNT_FIELDS, ConfigEvaluator, Dataset, EvaluationConfig, Evaluator, Tally
+from autopop.models import Dataset
 
 
 def with_automation(datasets: QuerySet[Dataset]) -> QuerySet[Dataset]:
@@ -16,16 +13,3 @@ def with_automation(datasets: QuerySet[Dataset]) -> QuerySet[Dataset]:
         auto_evals=Count("configs__evaluators__evaluator", filter=is_automatic, distinct=True),
     )
     return counted
-
-
-def totals(configs: Sequence[EvaluationConfig]) -> list[tuple[EvaluationConfig, dict[Evaluator, Tally]]]:
-    """Each config, with the totals over its evaluators' latest results."""
-    tallies = Tally.objects.filter(config__in=configs).values_list("config", "evaluator")
-    sums = {
-        (config_id, evaluator_id): Tally(**dict(zip(COUNT_FIELDS, counts, strict=True)))
-        for config_id, evaluator_id, *counts in tallies.annotate(*map(Sum, COUNT_FIELDS))
-    }
-    by_config: dict[int, dict[Evaluator, Tally]] = defaultdict(dict)
-    for use in ConfigEvaluator.objects.filter(config__in=configs).select_related("evaluator"):
-        by_config[use.config_id][use.evaluator] = sums.get((use.config_id, use.evaluator_id), Tally())
-    return [(config, by_config[config.pk]) for config in configs]

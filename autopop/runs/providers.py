@@ -79,7 +79,7 @@ def save_provider(provider: Provider, *, api_key: str | None = None) -> Provider
 def delete_provider(provider: Provider) -> None:
     team = Team.objects.locked().get(pk=provider.team_id)
     _refuse_if_used(provider, field="name")
-    incidents.resolve(provider.alerts.all())
+    incidents.close(provider.alerts.all(), "The provider was deleted.")
     changes.deleting(provider)
     provider.delete()
     _wake_waiting(team, Wait.PROVIDER)

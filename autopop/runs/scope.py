@@ -3,13 +3,20 @@
 from typing import Any
 
 from django.db import connection
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 
-from autopop.models import ACTIVE_STATUSES, EvaluationRun, RunType, Trigger
+from autopop.models import ConfigEvaluator, EvaluationRun, RunEvaluator, RunType, Trigger
 
 _EVERY_EVALUATOR = "SELECT %(evaluators)s::bigint[]"
+_QUEUED = """
+SELECT evaluator FROM autopop_scopedrow, unnest(evaluator_ids) AS evaluator
+WHERE run_id = ANY(%(queued_runs)s::bigint[]) AND row_version_id = wanted.version_id
+    AND (run_id, evaluator) IN (
+        SELECT * FROM unnest(%(queued_runs)s::bigint[], %(queued_evaluators)s::bigint[])
+    )
+"""
 # OFFSET 0 makes Postgres work out the array once for each row.
-_THOSE_YET_TO_SCORE = """
+_THOSE_YET_TO_SCORE = f"""
 SELECT ARRAY(
     SELECT evaluator FROM unnest(%(evaluators)s::bigint[]) AS evaluator
     WHERE evaluator <> ALL(scored) AND evaluator <> ALL(queued)
@@ -17,19 +24,21 @@ SELECT ARRAY(
     SELECT ARRAY(
         SELECT evaluator_id FROM autopop_evaluationresult
         WHERE row_id = wanted.row_id AND config_id = %(config)s AND is_latest
-    ) AS scored, ARRAY(
-        SELECT unnest(evaluator_ids) FROM autopop_scopedrow
-        WHERE run_id = ANY(%(active_runs)s::bigint[]) AND row_version_id = wanted.version_id
-    ) AS queued OFFSET 0
+    ) AS scored, ARRAY({_QUEUED}) AS queued OFFSET 0
 ) AS so_far OFFSET 0
 """
-_THOSE_THAT_FAILED = """
+# A skip that would only be repeated is left out. Another run's result replaces one that is not a preview's.
+_THOSE_TO_RETRY = f"""
 SELECT ARRAY(
     SELECT evaluator_id FROM autopop_evaluationresult
-    WHERE run_id = %(repeats)s AND row_version_id = wanted.version_id AND status = 'error'
-        AND is_latest <> %(is_preview)s AND evaluator_id = ANY(%(evaluators)s::bigint[])
-    EXCEPT SELECT unnest(evaluator_ids) FROM autopop_scopedrow
-    WHERE run_id = ANY(%(active_runs)s::bigint[]) AND row_version_id = wanted.version_id
+    WHERE row_id = wanted.row_id AND run_id + 0 = %(repeats)s AND evaluator_id = ANY(%(evaluators)s::bigint[])
+        AND (status = 'error' OR status = 'skipped' AND NOT (
+            row_version_id = wanted.version_id AND evaluator_id = ANY(%(would_skip_again)s::bigint[])
+        ))
+    EXCEPT SELECT evaluator_id FROM autopop_evaluationresult
+    WHERE NOT %(is_preview)s AND row_id = wanted.row_id AND config_id = %(config)s AND is_latest
+        AND run_id <> %(repeats)s
+    EXCEPT {_QUEUED}
 ) OFFSET 0
 """
 _FREEZE = """
@@ -44,30 +53,49 @@ SELECT count(*), coalesce(sum(results), 0) FROM frozen
 """
 
 
-def freeze(run: EvaluationRun, *, rows: QuerySet[Any], evaluator_ids: list[int]) -> None:
+def freeze(run: EvaluationRun, *, rows: QuerySet[Any], uses: list[ConfigEvaluator]) -> None:
     """`rows` gives pairs of a row's id and its version's. The caller locks the config and saves the run.
 
-    A delta run leaves out what the config has scored, or has queued in another run. A retry
-    takes only errors that nothing has replaced.
+    A delta run leaves out what the config has scored, or has queued in another run with its present
+    settings. A retry takes only the errors and skips that nothing has replaced.
     """
-    others = (
-        run.config.runs.filter(status__in=ACTIVE_STATUSES).exclude(type=RunType.PREVIEW).exclude(pk=run.pk)
+    unfinished = RunEvaluator.objects.filter(job__run__config=run.config_id).exclude(
+        run__type=RunType.PREVIEW
     )
     if run.trigger == Trigger.AUTO:
         # They cannot have its rows, and a provider that is down can leave thousands of them waiting.
-        others = others.exclude(trigger=Trigger.AUTO)
+        unfinished = unfinished.exclude(run__trigger=Trigger.AUTO)
+    queued = with_present_settings(unfinished, uses=uses, candidate=run.candidate)
     params: dict[str, Any] = {
         "run": run.pk,
         "config": run.config_id,
-        "evaluators": evaluator_ids,
-        "repeats": run.repeats_id,
-        "is_preview": run.type == RunType.PREVIEW,
-        "active_runs": list(others.values_list("pk", flat=True)),
+        "evaluators": [use.evaluator_id for use in uses],
+        "queued_runs": [run_id for run_id, _ in queued],
+        "queued_evaluators": [evaluator_id for _, evaluator_id in queued],
     }
     evaluators = _THOSE_YET_TO_SCORE if run.type == RunType.DELTA else _EVERY_EVALUATOR
-    if run.trigger == Trigger.RETRY:
-        evaluators = _THOSE_THAT_FAILED
+    if run.trigger == Trigger.RETRY and run.repeats:
+        evaluators = _THOSE_TO_RETRY
+        unchanged = with_present_settings(run.repeats.evaluators.all(), uses=uses, candidate=run.candidate)
+        params |= {
+            "repeats": run.repeats_id,
+            "is_preview": run.type == RunType.PREVIEW,
+            # With no errors to retry, the skips are what was asked for.
+            "would_skip_again": [evaluator_id for _, evaluator_id in unchanged if run.repeats.errors],
+        }
     with connection.cursor() as cursor:
         rows_sql = cursor.mogrify(*rows.query.sql_with_params()).replace("%", "%%")
         cursor.execute(_FREEZE.format(rows=rows_sql, evaluators=evaluators), params)
         run.row_count, run.total = cursor.fetchone()
+
+
+def with_present_settings(
+    frozen: QuerySet[RunEvaluator], *, uses: list[ConfigEvaluator], candidate: dict[str, Any] | None
+) -> list[tuple[int, int]]:
+    """The run and evaluator ids of those that have the version, mapping and candidate that are in use."""
+    present = {use.settings_digest: use.evaluator_id for use in uses}
+    return [
+        (each.run_id, present[each.settings_digest])
+        for each in frozen.annotate(candidate=F("run__candidate"))
+        if each.settings_digest in present and each.candidate == candidate
+    ]

@@ -3,18 +3,39 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+from uuid import UUID
 
-from django.db.models import BooleanField, Exists, ExpressionWrapper, F, OuterRef, Q
+from django.db.models import BooleanField, Exists, ExpressionWrapper, F, OuterRef, Q, Sum
 
-from autopop.models import ConfigEvaluator, EvaluationConfig, EvaluationResult, Evaluator, Tally
-from autopop.runs import overview
+from autopop.models import COUNT_FIELDS, ConfigEvaluator, EvaluationConfig, EvaluationResult, Evaluator, Tally
 
 IS_REPLAY = ExpressionWrapper(Q(run__replayed__gt=0), BooleanField())
 
 
+class Totals(NamedTuple):
+    """Of one evaluator's latest results in a config."""
+
+    evaluator: Evaluator
+    counts: Tally
+    present: Tally  # of those that its present version and mapping made
+    unscored: int  # current rows that have no result from it
+
+    @property
+    def outdated(self) -> int:
+        return self.counts.done - self.present.done
+
+
 class Summary(NamedTuple):
     unscored: int  # current rows that lack a result from some evaluator
-    evaluators: dict[Evaluator, Tally]
+    totals: list[Totals]
+
+    @property
+    def evaluators(self) -> dict[Evaluator, Tally]:
+        return {each.evaluator: each.counts for each in self.totals}
+
+    @property
+    def has_outdated(self) -> bool:
+        return any(each.outdated for each in self.totals)
 
 
 def summary(config: EvaluationConfig) -> Summary:
@@ -22,17 +43,45 @@ def summary(config: EvaluationConfig) -> Summary:
 
 
 def summaries(configs: Sequence[EvaluationConfig]) -> dict[int, Summary]:
-    totals = {config.pk: evaluators for config, evaluators in overview.totals(configs)}
+    """By the config's id, in a fixed number of queries."""
+    sums: dict[tuple[int, int], dict[UUID, list[float]]] = defaultdict(dict)
+    tallies = Tally.objects.filter(config__in=configs).values_list("config", "evaluator", "settings_digest")
+    for config_id, evaluator_id, digest, *counts in tallies.annotate(*map(Sum, COUNT_FIELDS)):
+        sums[config_id, evaluator_id][digest] = counts
+    uses = defaultdict(list)
+    for use in ConfigEvaluator.objects.filter(config__in=configs).select_related("evaluator__current"):
+        uses[use.config_id].append(use)
     # One query, so that a dataset's count and its coverage are from the same moment.
-    coverage = EvaluationConfig.with_deleted.filter(pk__in=totals).values_list(
+    found = EvaluationConfig.with_deleted.filter(pk__in=list(uses)).values_list(
         "pk", "dataset__row_count", "coverage__evaluator_ids", "coverage__row_count"
     )
-    unscored: dict[int, int] = {}
-    for pk, row_count, evaluator_ids, covered in coverage:
-        unscored.setdefault(pk, row_count if totals[pk] else 0)
-        if totals[pk] and {evaluator.pk for evaluator in totals[pk]}.issubset(evaluator_ids or []):
-            unscored[pk] -= covered
-    return {pk: Summary(unscored.get(pk, 0), evaluators) for pk, evaluators in totals.items()}
+    row_counts, coverage = {}, defaultdict(list)
+    for pk, row_count, evaluator_ids, covered in found:
+        row_counts[pk] = row_count
+        coverage[pk].append((set(evaluator_ids or []), covered or 0))
+
+    def unscored(config_id: int, evaluator_ids: set[int]) -> int:
+        covered = sum(rows for scored_by, rows in coverage[config_id] if evaluator_ids <= scored_by)
+        return int(row_counts.get(config_id, 0) - covered)
+
+    def totals(use: ConfigEvaluator) -> Totals:
+        by_digest = sums[use.config_id, use.evaluator_id]
+        present = _added([by_digest.get(use.settings_digest, [])])
+        return Totals(
+            use.evaluator, _added(by_digest.values()), present, unscored(use.config_id, {use.evaluator_id})
+        )
+
+    return {
+        config.pk: Summary(
+            unscored(config.pk, {use.evaluator_id for use in uses[config.pk]}),
+            list(map(totals, uses[config.pk])),
+        )
+        for config in configs
+    }
+
+
+def _added(counts: Iterable[list[float]]) -> Tally:
+    return Tally(**dict(zip(COUNT_FIELDS, map(sum, zip(*counts, strict=True)), strict=False)))
 
 
 def scores_by_row(row_ids: Iterable[int]) -> dict[int, list[EvaluationResult]]:

@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, model_validator
 
 from autopop.bulk import Record
-from autopop.models import Row, RowState
-from autopop.runs.scoring import ERROR
+from autopop.models import Row, RunEvaluator, Source
+from autopop.runs.scoring import ERROR, SCORED
 from autopop.traffic.chat import Identifier
-from autopop.traffic.store import add_tags
+from autopop.traffic.store import set_rule_tags
 
 
 class TagRule(BaseModel, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True):
@@ -44,18 +44,53 @@ class TagRule(BaseModel, extra="forbid", allow_inf_nan=False, str_strip_whitespa
         )
 
 
-def tag_sessions(evaluators: Sequence[tuple[list[dict[str, Any]], list[Record]]]) -> None:
-    """Apply each evaluator's tag rules to its results, on rows that still stand as they were scored."""
-    tags: dict[tuple[int, int], list[str]] = defaultdict(list)
-    for rules, results in evaluators:
-        for rule in map(TagRule.model_validate, rules):
-            for result in filter(rule.applies_to, results):
-                tags[result["row_id"], result["row_version_id"]].append(rule.tag)
-    if not tags:
-        return
-    rows = Row.objects.filter(pk__among=[pk for pk, _ in tags], state=RowState.CURRENT, session__isnull=False)
-    by_source: dict[int, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for pk, version, source_id, session in rows.values_list("pk", "version", "session__source", "session"):
-        by_source[source_id][session].update(tags.get((pk, version), []))
-    for source_id, sessions in sorted(by_source.items()):
-        add_tags(source_id=source_id, tags=sessions)
+class Tagging(NamedTuple):
+    result: Record
+    source_id: int
+    session_id: int
+    tags: set[str]  # all that the result gives its session, in place of those that the last one gave
+
+
+def prepare(evaluators: Sequence[tuple[RunEvaluator, list[Record]]]) -> list[Tagging]:
+    """Work out the tags of each evaluator's results, and lock the sources whose sessions may change.
+
+    This is a step of its own because a source's lock must be taken before a config's.
+    """
+    ruled = [(list(map(TagRule.model_validate, each.tag_rules)), found) for each, found in evaluators]
+    ruled = [(rules, results) for rules, results in ruled if rules]
+    if not ruled:
+        return []
+    row_ids = {result["row_id"] for _, results in ruled for result in results}
+    rows = Row.objects.filter(pk__among=row_ids, session__isnull=False)
+    found = rows.values_list("pk", "session__source", "session", "session__rule_tags")
+    sessions: dict[int, list[Any]] = {pk: session for pk, *session in found}
+    taggings = []
+    for rules, results in ruled:
+        for result in results:
+            if result["row_id"] not in sessions:
+                continue
+            source_id, session_id, rule_tags = sessions[result["row_id"]]
+            had = {tag for tag, setters in (rule_tags or {}).items() if _setter(result) in setters}
+            tags = {rule.tag for rule in rules if rule.applies_to(result)}
+            # An error or a skip is no verdict, so it takes no tag off.
+            tags |= set() if result["status"] == SCORED else had
+            if tags != had:
+                taggings.append(Tagging(result, source_id, session_id, tags))
+    sources = Source.objects.filter(pk__among={each.source_id for each in taggings})
+    list(sources.select_for_update(no_key=True).order_by("pk").values("pk"))
+    return taggings
+
+
+def apply(taggings: Sequence[Tagging]) -> None:
+    """Only a result that has become its row's latest changes any tag."""
+    by_source: dict[int, dict[int, dict[str, set[str]]]] = defaultdict(lambda: defaultdict(dict))
+    for result, source_id, session_id, tags in taggings:
+        if result["is_latest"]:
+            by_source[source_id][session_id][_setter(result)] = tags
+    for source_id, sessions in by_source.items():
+        set_rule_tags(source_id=source_id, tags=sessions)
+
+
+def _setter(result: Record) -> str:
+    """The same for a result and those that replace it."""
+    return f"{result['config_id']}/{result['evaluator_id']}/{result['row_id']}"

@@ -14,9 +14,9 @@ from autopop.evaluators.remote import PassingFault, Refused, RemoteCheck
 from autopop.models import Dataset, Provider
 from autopop.runs import providers, scoring
 from autopop.runs.asking import Answer, Asker
-from autopop.runs.configs import checked_mapping
 from autopop.runs.evaluators import build_usable, provider_for
 from autopop.runs.holds import Share
+from autopop.runs.mappings import checked_mapping
 
 ROWS = 5
 SECONDS = 60

@@ -1,5 +1,6 @@
 """One session as a write changes it in memory, before the whole batch is stored."""
 
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from decimal import Decimal
 
@@ -11,6 +12,7 @@ from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.messages import digest_of
 
 MAX_RECEIPTS = 100
+LABELS = ("user", "tags", "metadata", "feedback")
 # What a late span can change about a message.
 DETAILS = (
     *("tool_calls", "tool_call_id", "name", "created_at", "model", "tokens", "input_tokens", "output_tokens"),
@@ -40,6 +42,7 @@ class Draft:
             "user": "",
             "former_users": [],
             "tags": [],
+            "rule_tags": None,
             "metadata": {},
             "feedback": [],
             "started_at": None,
@@ -80,6 +83,10 @@ class Draft:
             # Messages that come with their session are as old as it is; later ones are from now.
             self._add(change.new, default_time=started_at if self.is_new else self.now)
         self._label(update, started_at=started_at, is_late=change.is_late or self._is_retry(update))
+        if update.tags and session["rule_tags"]:
+            # A tag that the client sends is the client's, so no result takes it off.
+            others = {tag: setters for tag, setters in session["rule_tags"].items() if tag not in update.tags}
+            self.remember(rule_tags=others or None)
         if update.ended and not session["ended"] and not change.is_late:
             session.update(ended=True, revision=self.revision)
 
@@ -99,8 +106,24 @@ class Draft:
 
     def take_labels_of(self, other: "Draft") -> None:
         """Fill gaps from a session that is being merged into this one."""
-        labels = {name: other.session[name] for name in ("user", "tags", "metadata", "feedback")}
+        labels = {name: other.session[name] for name in LABELS}
+        its_own = set(self.session["tags"])
         self._label(SessionUpdate(id="merged", **labels), started_at=self.session["started_at"], is_late=True)
+        if moved := {tag: by for tag, by in (other.session["rule_tags"] or {}).items() if tag not in its_own}:
+            self.remember(rule_tags=moved | (self.session["rule_tags"] or {}))
+
+    def set_rule_tags(self, tags_by_setter: Mapping[str, Collection[str]]) -> None:
+        """Replace the tags that each setter gives. A tag stays for as long as some setter gives it."""
+        session = self.session
+        before: dict[str, list[str]] = session["rule_tags"] or {}
+        setters = {tag: [each for each in by if each not in tags_by_setter] for tag, by in before.items()}
+        for setter, tags in tags_by_setter.items():
+            for tag in tags:
+                if tag in before or tag not in session["tags"]:
+                    setters.setdefault(tag, []).append(setter)
+        tags = [tag for tag in dict.fromkeys([*session["tags"], *sorted(setters)]) if setters.get(tag, True)]
+        self._set_labels({name: session[name] for name in LABELS} | {"tags": tags})
+        self.remember(rule_tags={tag: sorted(by) for tag, by in setters.items() if by} or None)
 
     def _retire(self, position: int) -> None:
         turn_count = 0
@@ -183,6 +206,10 @@ class Draft:
             "feedback": feedback.merged(session["feedback"], update.feedback or [], is_late=is_late),
             "started_at": started_at,
         }
+        self._set_labels(labels)
+
+    def _set_labels(self, labels: Record) -> None:
+        session = self.session
         if self.is_new or not _is_same({name: session[name] for name in labels}, labels):
             if len(jsontext.encode(labels["feedback"])) > limits.MAX_FEEDBACK_BYTES:
                 problem = f"Session {session['external_id']} would have too much feedback. Send less."

@@ -51,13 +51,12 @@ def store(*, source_id: int, updates: Sequence[SessionUpdate], append: bool = Fa
         return write.save()
 
 
-def add_tags(*, source_id: int, tags: Mapping[int, Collection[str]]) -> None:
-    """Tags of autopop's own, by the sessions' keys. A session with no room for them holds up no other."""
+def set_rule_tags(*, source_id: int, tags: Mapping[int, Mapping[str, Collection[str]]]) -> None:
+    """`tags` has, by session key, the tags that each setter gives. A session with no room gets none."""
     with writing(source_id) as write:
         for draft in write.open([], also=tags).values():
-            update = SessionUpdate(id=draft.session["external_id"], tags=sorted(tags[draft.session["id"]]))
             with suppress(OverLimit):
-                draft.apply(update, transcript.Change([]))
+                draft.set_rule_tags(tags[draft.session["id"]])
         write.save(is_received=False)
 
 

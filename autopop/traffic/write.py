@@ -24,7 +24,8 @@ SET revision = %s, revised_at = %s, session_count = %s, message_count = %s, last
 WHERE id = %s RETURNING EXISTS (SELECT FROM {Rule._meta.db_table} WHERE source_id = autopop_source.id)
 """
 _SESSION = [field.attname for field in Session._meta.concrete_fields]
-_SESSION_COLUMNS = [f"{name}::json" if name in ("metadata", "feedback") else f'"{name}"' for name in _SESSION]
+_JSON = ("metadata", "feedback", "rule_tags")
+_SESSION_COLUMNS = [f"{name}::json" if name in _JSON else f'"{name}"' for name in _SESSION]
 # The "+ 0" keeps the plan on the ids, even for a source that Postgres still takes to be empty.
 _SESSIONS = f"""
 SELECT {", ".join(_SESSION_COLUMNS)}

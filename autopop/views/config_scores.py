@@ -5,6 +5,7 @@ from django.views.decorators.http import require_POST
 
 from autopop.models import EvaluationConfig, Role, RunType, Trigger
 from autopop.runs import lifecycle, outlook, summaries
+from autopop.runs.evaluators import input_warnings
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.breakdowns import broken_down
@@ -25,11 +26,14 @@ def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
     found = find_config(request, dataset, config)
     itself = EvaluationConfig.objects.filter(pk=found.pk)
     summary = summaries.summary(found)
+    uses = found.evaluators.select_related("evaluator__current")
     context = {
         "dataset": found.dataset,
         "config": found,
         "summary": summary,
         "outlook": outlook.outlooks([found])[found.pk],
+        "stranded_runs": len(lifecycle.stranded_runs(found)),
+        "warnings": [warning for use in uses for warning in input_warnings(use)],
         "offers_past_rows": has_rows_from_before(found),
         "preview_rows": lifecycle.PREVIEW_ROWS,
         **over_time(request, found),

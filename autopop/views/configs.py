@@ -7,7 +7,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from autopop.forms import ConfigForm
-from autopop.models import EvaluationConfig, Role, RunJob, RunType, Trigger, Wait
+from autopop.models import ACTIVE_STATUSES, EvaluationConfig, Role, RunJob, RunType, Trigger, Wait
 from autopop.runs import lifecycle, outlook
 from autopop.runs.configs import delete_config, save_config
 from autopop.runs.summaries import summaries
@@ -22,11 +22,16 @@ def find_config(request: TeamRequest, dataset: str, name: str) -> EvaluationConf
 
 
 def score(request: TeamRequest, config: EvaluationConfig, type: str) -> HttpResponse:
-    """Start a run, and go to it."""
+    """Start a run, and go to it. If other runs have all of its rows, go to the last of those."""
     try:
-        return redirect(
-            lifecycle.start_run(config=config, type=type, trigger=Trigger.MANUAL, by=request.user)
-        )
+        with transaction.atomic():
+            run = lifecycle.start_run(config=config, type=type, trigger=Trigger.MANUAL, by=request.user)
+            other = config.runs.filter(status__in=ACTIVE_STATUSES).order_by("pk").last()
+            if run.row_count or other is None:
+                return redirect(run)
+            run.delete()
+        messages.info(request, "No new run was needed: every unscored row is already queued.")
+        return redirect(other)
     except ValidationError as error:
         messages.error(request, " ".join(error.messages))
         return redirect(config)
@@ -41,9 +46,8 @@ def index(request: TeamRequest, dataset: str) -> HttpResponse:
     context = {
         "dataset": found,
         "page": page,
-        "configs": [(config, scores[config.pk].evaluators) for config in page.items],
+        "configs": [(config, scores[config.pk]) for config in page.items],
         "outlooks": outlook.outlooks(page.items),
-        "unscored_counts": {pk: each.unscored for pk, each in scores.items()},
         "held": held.select_related("run").order_by("run__config", "pk").distinct("run__config"),
     }
     return render(request, "configs/index.html", context)

@@ -2,8 +2,9 @@ from collections import defaultdict
 from inspect import getdoc
 from typing import Any, NamedTuple
 
+from django.contrib import messages
 from django.db.models import Exists, OuterRef
-from django.http import Http404, HttpResponse
+from django.http import Http404, HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
@@ -17,8 +18,8 @@ from autopop.forms import EvaluatorForm
 from autopop.models import Evaluator, EvaluatorVersion, Review, Role
 from autopop.reviews import drafts
 from autopop.reviews.scopes import Scope
-from autopop.runs import trial
-from autopop.runs.evaluators import check_of, delete_evaluator
+from autopop.runs import lifecycle, trial
+from autopop.runs.evaluators import check_of, delete_evaluator, warnings_of
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
@@ -51,12 +52,13 @@ def detail(request: TeamRequest, evaluator: str) -> HttpResponse:
     page = page_of(request, found.versions.all(), "-number")
     earlier = found.versions.filter(number__in=[version.number - 1 for version in page.items])
     before = {version.number + 1: version for version in earlier}
+    uses = found.uses.select_related("config__dataset__team")
     context = {
         "evaluator": found,
         "inputs": check_of(found.version).inputs,
         "page": page,
         "versions": [(each, _as_texts(each), _changes(before.get(each.number), each)) for each in page.items],
-        "uses": found.uses.select_related("config__dataset__team"),
+        "uses": [(use, lifecycle.stranded_runs(use.config)) for use in uses],
     }
     return render(request, "evaluators/detail.html", context)
 
@@ -117,9 +119,13 @@ def edit(request: TeamRequest, evaluator: str) -> HttpResponse:
         return render(request, "reviews/draft.html", {"trial": ReviewedTrial(form, scope)})
     back = request.GET.get("next", "")
     reviewed = sorted(uses, key=lambda use: f"/{use.config.dataset}/configs/{use.config}/" not in back)
-    return _save_or_try(
+    response = _save_or_try(
         request, form, evaluator=found, start=start, reviewed=reviewed, test_calls=drafts.SLOW_ROWS
     )
+    if isinstance(response, HttpResponseRedirect):
+        for warning in warnings_of(form.instance):
+            messages.warning(request, warning)
+    return response
 
 
 def _version_asked_for(request: TeamRequest, evaluator: Evaluator) -> EvaluatorVersion:

@@ -8,7 +8,8 @@ from django.shortcuts import render
 from autopop.models import EvaluationConfig, Role
 from autopop.monitoring import checklist
 from autopop.monitoring.activity import PERIODS, Activity, activity
-from autopop.runs import overview, trends
+from autopop.runs import trends
+from autopop.runs.summaries import summaries
 from autopop.tables import RunTable, listed_runs
 from autopop.templatetags.alerts import SUBJECTS
 from autopop.views.access import TeamRequest, team_view
@@ -38,9 +39,10 @@ def detail(request: TeamRequest) -> HttpResponse:
     }
     if request.access.evaluations:
         configs = EvaluationConfig.objects.filter(dataset__team=team).select_related("dataset__team")
+        shown = list(configs.order_by("-dataset__row_count", "pk")[:AT_A_GLANCE])
         context |= {
             "datasets": team.datasets.order_by("-row_count", "name")[:AT_A_GLANCE],
-            "scores": overview.totals(list(configs.order_by("-dataset__row_count", "pk")[:AT_A_GLANCE])),
+            "scores": list(zip(shown, summaries(shown).values(), strict=True)),
             "rates": recent.pass_rates[:AT_A_GLANCE],
             "table": RunTable(list(listed_runs(team.runs.order_by("-id"))[:AT_A_GLANCE])),
         }

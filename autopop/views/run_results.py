@@ -24,7 +24,7 @@ from autopop.models import (
     RunEvaluator,
     ScopedRow,
 )
-from autopop.runs import distributions, inputs
+from autopop.runs import distributions, inputs, lifecycle
 from autopop.runs.results import SORTS, ResultSearch
 from autopop.runs.waits import waits_of
 from autopop.tables import listed_runs
@@ -72,6 +72,7 @@ def detail(request: TeamRequest, run: int) -> HttpResponse:
     context = {
         "run": found,
         "waits": waits_of([found])[found.pk],
+        "is_stranded": found.is_active and found.pk in lifecycle.stranded_runs(found.config),
         "evaluators": frozen,
         "stage": DISTRIBUTION_STAGES * found.done // found.total if found.is_active else "end",
         "calls_outside": any(KINDS[each.version.kind].lane == Lane.REMOTE for each in frozen),
