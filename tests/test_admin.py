@@ -90,7 +90,9 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         counters.add(team.pk, {models.Metric.TRIGGERS: 1})
         heartbeats.beat(name, workers=1, busy=0)
         models.Purge.objects.create(model="autopop.Row", lookups={"pk": 0})
-        tombstones.add(rule.source, users=[name])
+        tombstones.add_user(team, name)
+        models.TeamSalt.objects.get_or_create(team=team)
+        models.MaskJob.objects.create(dataset=rule.dataset, last_row=0, total=0)
         return rule
 
     return fill

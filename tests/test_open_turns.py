@@ -6,6 +6,7 @@ from autopop import limits
 from autopop.models import EvaluationResult, Row
 from autopop.rules import backfill
 from autopop.rules.explain import Place, explain
+from autopop.upkeep.erasure import erase_session
 from tests.chats import cells
 from tests.spans import call, post, trace, transcript
 
@@ -117,3 +118,15 @@ def test_a_pick_waits_for_it(source, dataset, drain):
     post(source, [*rest, root])
     drain(after=5)
     assert cells(dataset) == ["Sorry, lost."]
+
+
+@MODES
+def test_a_turn_whose_root_names_an_erased_session_is_closed_and_read(source, make_rule, drain, mode):
+    rule = make_rule(mode)
+    erase_session(source, "s")
+    root, calling = trace((None, "other", [], []), (0, "model", ["u:1"], ["c:find"], {"session_id": "x"}))
+    post(source, [calling])
+    drain(after=55)
+    post(source, [root])
+    drain(after=55)
+    assert cells(rule.dataset) == [""]

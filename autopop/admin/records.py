@@ -57,6 +57,8 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.SourceNote: ["source", "kind", "text", "count", "last_seen_at"],
     models.Purge: ["model"],
     models.Tombstone: ["team", "erased_at"],
+    models.SourceName: ["team", "name", "source_pk"],
+    models.MaskJob: ["dataset", "read", "total", "changed", "finished_at"],
     models.Increment: ["team_id", "metric", "hour", "amount"],
     models.HourlyCount: ["team_id", "metric", "hour", "amount"],
     models.Total: ["metric", "amount"],
@@ -72,6 +74,12 @@ for model, columns in COLUMNS.items():
 class ChannelAdmin(ReadOnlyAdmin):
     list_display = ["name", "team", "type", "host"]
     hidden_fields = ("encrypted_url", "encrypted_secret")
+
+
+@admin.register(models.TeamSalt, site=site)
+class TeamSaltAdmin(ReadOnlyAdmin):
+    list_display = ["id", "team"]
+    hidden_fields = ("secret",)
 
 
 @admin.register(models.Session, site=site)

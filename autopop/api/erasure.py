@@ -1,11 +1,19 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated
+
+from django.core.exceptions import ValidationError
+from pydantic import Field
 
 from autopop.api.base import Body, Request, Router, fill
+from autopop.api.rows import SEARCH, ChangedOut, RowChoice, _select
 from autopop.api.sources import find_source
+from autopop.teams import flags
 from autopop.traffic.chat import Identifier, Label
 from autopop.upkeep import erasure
 
 router = Router("Erasure", flag=None)
+of_rows = Router("Erasure", flag=flags.EVALUATIONS)
 
 
 class SessionErasure(Body):
@@ -20,6 +28,7 @@ class UserErasure(Body):
 class ErasedOut:
     sessions: int
     rows: int
+    rules: Annotated[list[str], Field(description="Those whose filters were redacted, as DATASET/RULE.")]
 
 
 # The ids go in the body, which no proxy logs.
@@ -33,3 +42,13 @@ def erase_session(request: Request, source: str, body: SessionErasure) -> Erased
 def erase_user(request: Request, body: UserErasure) -> ErasedOut:
     """Erases all of an end user's sessions, in every source."""
     return fill(ErasedOut, erasure.erase_user(request.auth, body.user))
+
+
+@of_rows.post("/datasets/{dataset}/rows/erase", response=ChangedOut, openapi_extra=SEARCH)
+def erase_rows(request: Request, dataset: str, body: RowChoice) -> ChangedOut:
+    """Erases the chosen rows that match the search, deleted ones too. Each batch commits by itself."""
+    chosen = replace(_select(request, dataset, body), with_removed=True)
+    known = chosen.dataset.rows.filter(pk__among=body.ids or []).values_list("pk", flat=True)
+    if unknown := set(body.ids or []).difference(known):
+        raise ValidationError({"ids": f"There is no row {min(unknown)} in {chosen.dataset}. Leave it out."})
+    return ChangedOut(chosen.apply(partial(erasure.erase_rows, dataset=chosen.dataset)).changed)

@@ -91,7 +91,7 @@ PARTS = (
     score_alerts,
     overview,
 )
-for router in (*(part.router for part in PARTS), backfills.of_rules, imports.of_datasets):
+for router in (*(part.router for part in PARTS), backfills.of_rules, erasure.of_rows, imports.of_datasets):
     api.add_router("", router)
 
 

@@ -1,7 +1,7 @@
 """The append path. Every row and every new version of one goes through `append`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -13,6 +13,7 @@ from autopop import bulk, clock, counters, jsontext, limits, personal_data
 from autopop.bulk import Record
 from autopop.datasets import histories
 from autopop.datasets.histories import History
+from autopop.datasets.keys import RowKeys, is_hashed
 from autopop.datasets.signals import rows_appended, rows_superseded
 from autopop.errors import OverLimit
 from autopop.identities import hash_of
@@ -45,6 +46,8 @@ def append(*, dataset_id: int, cases: Sequence[Case], origin: Origin, rule_id: i
     # Held until commit, so numbers become visible in order and a config's cursor cannot pass one.
     dataset = Dataset.objects.locked().get(pk=dataset_id)
     now = clock.now()
+    keys = RowKeys(dataset)
+    cases = [_with_masked_key(case, keys) if case.key else case for case in cases]
     known = _known_rows(dataset, cases)
     free_ids = iter(bulk.reserve_ids(Row, sum((c.edits_row or c.identity) not in known for c in cases)))
     row_ids: list[int] = []
@@ -73,6 +76,7 @@ def append(*, dataset_id: int, cases: Sequence[Case], origin: Origin, rule_id: i
                     edits[row["version_id"]] = version
             if not case.edits_row:
                 row.update(rule_id=rule_id, session_id=case.session_id, source_revision=case.source_revision)
+            row["key"] = keys.masked(row["key"])
             touched.append(row)
         row_ids.append(row["id"])
 
@@ -106,6 +110,12 @@ def is_stale(row: Record, *, rule_id: int | None, revision: int) -> bool:
     return is_untouched and is_ours and row["source_revision"] < revision
 
 
+def _with_masked_key(case: Case, keys: RowKeys) -> Case:
+    if is_hashed(case.key):
+        return replace(case, identity=keys.identity(case.key))
+    return case if (key := keys.masked(case.key)) == case.key else replace(case, key=key)
+
+
 def _known_rows(dataset: Dataset, cases: Sequence[Case]) -> dict[UUID | int | None, Record]:
     identities = [case.identity for case in cases if case.identity]
     edited = [case.edits_row for case in cases if case.edits_row]
@@ -115,6 +125,7 @@ def _known_rows(dataset: Dataset, cases: Sequence[Case]) -> dict[UUID | int | No
     wanted = Q(pk__among=edited) if edited else Q(identity__among=identities, identity__isnull=False)
     rows = Row.objects.filter(wanted, dataset_id__unindexed=dataset.pk).values(
         *("id", "identity", "state", "edited", "version_id", "rule_id", "session_id", "source_revision"),
+        "key",
         digest=F("version__digest"),
         history_id=F("version__history"),
     )

@@ -7,7 +7,7 @@ from functools import partial
 from math import inf
 from typing import NamedTuple
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from autopop import clock, limits, paging
 from autopop.datasets import rows
@@ -30,6 +30,7 @@ class Selection:
     search: RowSearch
     ids: Sequence[int] | None  # None for all that match
     last_number: int  # rows added or changed after this version are left alone
+    with_removed: bool = False  # deleted and retired rows count too, unless they are erased
 
     def count(self) -> int | None:
         """None if it takes too long to tell."""
@@ -40,20 +41,24 @@ class Selection:
             return None
 
     def delete(self, *, cursor: str | None = None, seconds: float = inf) -> Progress:
-        return self._apply(partial(rows.delete_rows, dataset=self.dataset), cursor, seconds)
+        return self.apply(partial(rows.delete_rows, dataset=self.dataset), cursor, seconds)
 
     def set_cells(self, changes: rows.Cells, *, cursor: str | None = None, seconds: float = inf) -> Progress:
-        return self._apply(partial(rows.edit_rows, dataset=self.dataset, changes=changes), cursor, seconds)
+        return self.apply(partial(rows.edit_rows, dataset=self.dataset, changes=changes), cursor, seconds)
 
     def _candidates(self) -> QuerySet[Row]:
-        current = self.dataset.current_rows()
-        return current if self.ids is None else current.filter(pk__among=self.ids)
+        chosen = self.dataset.rows.filter(self._state()).order_by("id")
+        return chosen if self.ids is None else chosen.filter(pk__among=self.ids)
+
+    def _state(self) -> Q:
+        return Q(is_erased=False) if self.with_removed else Q(state=RowState.CURRENT)
 
     def _narrow(self, among: QuerySet[Row]) -> QuerySet[Row]:
-        standing = among.filter(state=RowState.CURRENT, version__number__lte=self.last_number)
+        standing = among.filter(self._state(), version__number__lte=self.last_number)
         return self.search.filter_queryset(standing)
 
-    def _apply(self, change: Callable[..., int], cursor: str | None, seconds: float) -> Progress:
+    def apply(self, change: Callable[..., int], cursor: str | None = None, seconds: float = inf) -> Progress:
+        """Call `change(rows=...)` for each batch. It says how many rows it changed."""
         deadline, changed = time.monotonic() + seconds, 0
         while True:
             batch = paging.page(

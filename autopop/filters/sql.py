@@ -6,6 +6,7 @@ from typing import Any
 from django.db.models import BooleanField, Expression, F, OuterRef, Q, Subquery
 from django.db.models.expressions import RawSQL
 
+from autopop.filters import erased
 from autopop.filters.syntax import Condition
 from autopop.filters.vocabulary import FIELDS, IN_SESSION, IN_TURN
 from autopop.models import Mode, Session
@@ -40,6 +41,10 @@ class Sql(Expression):
 
 
 def holds(condition: Condition, value: Any, mode: str) -> Q:
+    if erased.ERASED in (value if isinstance(value, list) else [condition.value]):
+        if condition.operator != "any":
+            return Q(Sql("false", {}))
+        value = [item for item in value if item != erased.ERASED]
     if condition.operator == "all":
         return Q(*(_some_value_passes(condition, [item], mode) for item in value))
     passes = Q(_some_value_passes(condition, value, mode))
@@ -56,6 +61,9 @@ def _some_value_passes(condition: Condition, value: Any, mode: str) -> Sql:
         items = value if isinstance(value, list) else [value]
         params["numbers"] = [item for item in items if _JSON_NUMBER.fullmatch(item)]
         test += " OR item = ANY({numbers}::text[]::jsonb[])"
+    if condition.operator in erased.KEEPS_HASH and (hashes := erased.hashes_in(condition.value)):
+        params["hashes"] = hashes
+        test += f" OR {erased.hash_sql('value')} = ANY({{hashes}}::text[])"
 
     is_turn = mode == Mode.MESSAGE
     places = []

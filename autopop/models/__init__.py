@@ -37,7 +37,7 @@ from autopop.models.runs import (
 from autopop.models.teams import ApiKey, Flag, KeyScope, Membership, Role, Team
 from autopop.models.traces import NoteKind, SourceNote, Span, Trace
 from autopop.models.traffic import Message, Session, Source, Speaker, Text
-from autopop.models.upkeep import Purge, Tombstone
+from autopop.models.upkeep import MaskJob, Purge, SourceName, TeamSalt, Tombstone
 
 __all__ = [
     "ACTIVE_STATUSES",
@@ -83,6 +83,7 @@ __all__ = [
     "Invitation",
     "KeyScope",
     "LabelImport",
+    "MaskJob",
     "Membership",
     "Message",
     "Metric",
@@ -118,11 +119,13 @@ __all__ = [
     "ScoreWatch",
     "Session",
     "Source",
+    "SourceName",
     "SourceNote",
     "Span",
     "Speaker",
     "Tally",
     "Team",
+    "TeamSalt",
     "Text",
     "TickStatus",
     "Tombstone",

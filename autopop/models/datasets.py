@@ -81,6 +81,7 @@ class Row(models.Model):
     # Hashes by which erasure finds it once its session is gone.
     session_key = models.UUIDField(null=True, blank=True)
     user_keys = ArrayField(models.UUIDField(), null=True, blank=True)
+    feedback_keys = ArrayField(models.UUIDField(), null=True, blank=True)
     # Of the messages that retention took, by which a resend of them is known.
     outlived_digests = ArrayField(models.BigIntegerField(), null=True, blank=True)
     is_erased = models.BooleanField(db_default=False)

@@ -1,6 +1,9 @@
+from uuid import uuid4
+
 from django.db import models
 
 from autopop.models.base import ExactJSONField
+from autopop.models.datasets import Dataset
 from autopop.models.teams import Team
 
 
@@ -23,3 +26,48 @@ class Tombstone(models.Model):
 
     def __str__(self) -> str:
         return self.digest.hex
+
+
+class SourceName(models.Model):
+    """A source's name, which outlives it. Erasure treats a source made again as the same source."""
+
+    team = models.ForeignKey(Team, models.CASCADE, related_name="source_names", db_index=False)
+    name = models.CharField(max_length=100)
+    source_pk = models.BigIntegerField()
+
+    class Meta:
+        indexes = [models.Index(fields=["team", "name"], name="source_name_by_team")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class TeamSalt(models.Model):
+    """What a team's hashes are made with. It is in the database, so hashes survive a restore."""
+
+    team = models.OneToOneField(Team, models.CASCADE, related_name="salt")
+    secret = models.UUIDField(default=uuid4, help_text="The key of the hashes that stand for masked keys.")
+    tombstone_scope = models.BigIntegerField(
+        null=True,
+        blank=True,
+        help_text="Version 0.1.0 hashed erased users with each source's id. This is the oldest of those.",
+    )
+
+    def __str__(self) -> str:
+        return f"Salt of team {self.team_id}"
+
+
+class MaskJob(models.Model):
+    """The latest masking of what a dataset already held."""
+
+    dataset = models.OneToOneField(Dataset, models.CASCADE, related_name="mask_job")
+    last_row = models.BigIntegerField(help_text="Later rows were masked as they came.")
+    row_cursor = models.BigIntegerField(default=0, help_text="Rows up to this id are done.")
+    turn_cursor = models.BigIntegerField(default=0, help_text="History turns up to this id are done.")
+    total = models.BigIntegerField(help_text="Rows to read, deleted ones included.")
+    read = models.BigIntegerField(default=0)
+    changed = models.BigIntegerField(default=0, help_text="Rows whose cells or key held something to mask.")
+    finished_at = models.DateTimeField(null=True, blank=True)
+
+    def __str__(self) -> str:
+        return f"Masking of dataset {self.dataset_id}"

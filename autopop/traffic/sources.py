@@ -8,10 +8,13 @@ from autopop import limits, prepared
 from autopop.errors import OverLimit
 from autopop.models import Source, Team
 from autopop.teams.naming import save_in_team
+from autopop.traffic import tombstones
 
 
+@transaction.atomic
 def save_source(source: Source) -> Source:
     save_in_team(source, fields=["name", "retention_days"])
+    tombstones.inherit(source)
     return source
 
 

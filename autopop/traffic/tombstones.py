@@ -1,20 +1,31 @@
-"""What was erased from a source, and so is left out when it is sent again. Callers lock the source."""
+"""What was erased, and so is left out when it is sent again. Callers lock the source.
+
+An end user is erased from the whole team. A session or trace is erased from its source, and so from any that
+is later made under the same name.
+"""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from itertools import compress
+from itertools import chain, compress
 from typing import NamedTuple
 from uuid import UUID
 
+from django.db import transaction
 from django.dispatch import Signal
 
-from autopop import clock
+from autopop import clock, prepared
 from autopop.identities import identity_of, session_key
-from autopop.models import Source, Tombstone
+from autopop.models import Source, SourceName, Team, TeamSalt, Tombstone
 
 # Sent with the `source` and the `session_ids` of arrivals that were left out. Some may be stored already,
 # from before a late label said whose they are.
 erased_arrived = Signal()
+
+_SCOPES = """
+SELECT team_id, (SELECT tombstone_scope FROM autopop_teamsalt WHERE team_id = source.team_id),
+    ARRAY(SELECT source_pk FROM autopop_sourcename WHERE team_id = source.team_id AND name = source.name)
+FROM autopop_source AS source WHERE id = %s
+"""
 
 
 class Arrival(NamedTuple):
@@ -24,22 +35,41 @@ class Arrival(NamedTuple):
     trace_id: UUID | None = None
 
 
-def add(
-    source: Source,
-    *,
-    session_keys: Iterable[UUID] = (),
-    users: Iterable[str] = (),
-    traces: Iterable[UUID] = (),
-) -> None:
-    digests = {*session_keys, *(identity_of(source.pk, name) for name in (*users, *traces))}
-    now = clock.now()
-    Tombstone.objects.bulk_create(
-        [Tombstone(team_id=source.team_id, digest=digest, erased_at=now) for digest in digests],
-        update_conflicts=True,
-        unique_fields=["digest"],
-        update_fields=["erased_at"],
-    )
+def add(source: Source, *, session_keys: Iterable[UUID] = (), traces: Iterable[UUID] = ()) -> None:
+    _save(source.team_id, {*session_keys, *(identity_of(source.pk, trace_id) for trace_id in traces)})
     Source.objects.filter(pk=source.pk).update(has_tombstones=True)
+
+
+def add_sessions(team: Team, session_keys: Iterable[UUID]) -> None:
+    """For an erased user's sessions that are no longer stored, after `add_user`."""
+    _save(team.pk, set(session_keys))
+
+
+@transaction.atomic
+def add_user(team: Team, user: str) -> None:
+    """For all of the team's sources, and for those that it makes later. It takes its own locks."""
+    Team.objects.locked().get(pk=team.pk)  # No source can be made meanwhile.
+    scope = TeamSalt.objects.filter(team=team).values_list("tombstone_scope", flat=True).first()
+    _save(team.pk, {_user_digest(team.pk, scope, user)})
+    unaware = list(team.sources.locked().filter(has_tombstones=False).values_list("pk", flat=True))
+    Source.objects.filter(pk__among=unaware).update(has_tombstones=True)
+
+
+def inherit(source: Source) -> None:
+    """For a source that was just made or renamed, under the team's lock."""
+    names = SourceName.objects.filter(team=source.team_id)
+    if old_name := names.filter(source_pk=source.pk).values_list("name", flat=True).first():
+        names.filter(name=old_name).update(name=source.name)
+    else:
+        names.create(team_id=source.team_id, name=source.name, source_pk=source.pk)
+    if Tombstone.objects.filter(team=source.team_id).exists():
+        Source.objects.filter(pk=source.pk).update(has_tombstones=True)
+
+
+def namesakes(source: Source) -> list[int]:
+    """Its own id, and those of the deleted sources that had its name."""
+    names = SourceName.objects.filter(team=source.team_id, name=source.name)
+    return list({source.pk, *names.values_list("source_pk", flat=True)})
 
 
 def are_erased(source: Source, arrivals: Sequence[Arrival]) -> list[bool]:
@@ -55,19 +85,45 @@ def are_erased(source: Source, arrivals: Sequence[Arrival]) -> list[bool]:
 
 def find(source_id: int, arrivals: Sequence[Arrival]) -> list[bool]:
     """For each arrival, whether a tombstone stands against it."""
+    if not (found := prepared.rows(_SCOPES, source_id)):
+        raise Source.DoesNotExist
+    [(team_id, scope, earlier_pks)] = found
+    source_pks = {source_id, *earlier_pks}
+    users = {a.user: _user_digest(team_id, scope, a.user) for a in arrivals if a.user}
     digests = [
-        (
-            session_key(source_id, a.session_id),
-            identity_of(source_id, a.trace_id),
-            identity_of(source_id, a.user),
-        )
+        [d for pk in source_pks for d in (session_key(pk, a.session_id), identity_of(pk, a.trace_id))]
         for a in arrivals
     ]
-    found = Tombstone.objects.filter(digest__among=[digest for each in digests for digest in each])
-    erased_at = dict(found.values_list("digest", "erased_at"))
+    erased_at = _look_up(team_id, chain(users.values(), *digests))
+    erased_users = {user: erased_at[digest] for user, digest in users.items() if digest in erased_at}
+    if erased_users:
+        # A conversation that gives no time is known by its id, in whichever source it was.
+        all_pks = list(SourceName.objects.filter(team=team_id).values_list("source_pk", flat=True))
+        for arrival, own in zip(arrivals, digests, strict=True):
+            if arrival.user in erased_users and not arrival.started_at:
+                own += [session_key(pk, arrival.session_id) for pk in all_pks]
+        erased_at = _look_up(team_id, chain(*digests))
     return [
-        session in erased_at
-        or trace in erased_at
-        or bool(user in erased_at and arrival.started_at and arrival.started_at <= erased_at[user])
-        for arrival, (session, trace, user) in zip(arrivals, digests, strict=True)
+        any(digest in erased_at for digest in own)
+        or bool(a.user in erased_users and a.started_at and a.started_at <= erased_users[a.user])
+        for a, own in zip(arrivals, digests, strict=True)
     ]
+
+
+def _user_digest(team_id: int, scope: int | None, user: str) -> UUID:
+    return identity_of(scope or f"team {team_id}", user)
+
+
+def _look_up(team_id: int, digests: Iterable[UUID]) -> dict[UUID, datetime]:
+    found = Tombstone.objects.filter(digest__among=set(digests), team_id__unindexed=team_id)
+    return dict(found.values_list("digest", "erased_at"))
+
+
+def _save(team_id: int, digests: set[UUID]) -> None:
+    now = clock.now()
+    Tombstone.objects.bulk_create(
+        [Tombstone(team_id=team_id, digest=digest, erased_at=now) for digest in digests],
+        update_conflicts=True,
+        unique_fields=["digest"],
+        update_fields=["erased_at"],
+    )

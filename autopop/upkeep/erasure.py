@@ -1,7 +1,8 @@
-"""Really deletes a session's text, or an end user's, wherever autopop has copied it."""
+"""Really deletes the text of a session, an end user or a row, wherever autopop has copied it."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
@@ -9,10 +10,12 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from autopop import identities, replay_marks, reports
-from autopop.datasets import rows
+from autopop.datasets import histories
+from autopop.datasets.rows import delete_rows
 from autopop.imports import manage as imports
 from autopop.models import (
     Call,
+    Dataset,
     EvaluationConfig,
     EvaluationResult,
     Import,
@@ -36,26 +39,34 @@ from autopop.models import (
 from autopop.teams import audit
 from autopop.traffic import texts, tombstones
 from autopop.traffic.otlp.traces import delete_unplaced
-from autopop.upkeep import retention, subjects
+from autopop.upkeep import erased_copies, erased_filters, retention, subjects
+from autopop.upkeep.erased_text import ErasedText
 
 
 class Erased(NamedTuple):
     sessions: int
     rows: int
+    rules: list[str]  # whose filters held an erased id or erased words, as DATASET/RULE
 
 
 def erase_session(source: Source, session_id: str) -> Erased:
     """It need not be there any more, or yet."""
     _check(session_id, field="session")
-
-    def erase(source: Source) -> int:
-        tombstones.add(source, session_keys=[identities.session_key(source.pk, session_id)])
-        return _erase_traffic(
-            source, source.sessions.filter(external_id=session_id), naming=Q(named_session=session_id)
-        )
-
-    theirs = Q(session_key=identities.session_key(source.pk, session_id))
-    return _erase(source.team, Source.objects.filter(pk=source.pk), erase, theirs, action="session.erased")
+    team, source_pks = source.team, tombstones.namesakes(source)
+    theirs = Q(session_key__among=[identities.session_key(pk, session_id) for pk in source_pks])
+    their_rows = Row.objects.filter(theirs, session_key__isnull=False, dataset__team=team)
+    sessions = source.sessions.filter(external_id=session_id)
+    text = ErasedText("", {session_id.lower()}, _ids(sessions), set(), their_rows, source_pks)
+    rules = erased_filters.redact(team, text)
+    _stop_imports(team)
+    with _erasing(team, Q(pk=source.pk)) as sources:
+        count = 0
+        if source in sources:
+            tombstones.add(source, session_keys=[identities.session_key(source.pk, session_id)])
+            count = _erase_traffic(source, sessions, naming=Q(named_session=session_id))
+        erased = Erased(count, _erase_rows(team, their_rows, sources), rules)
+        audit.record(team, "session.erased", "(not recorded)", after=_counts(erased))
+    return erased
 
 
 def erase_stored(source: Source, session_ids: list[str]) -> None:
@@ -68,70 +79,94 @@ def erase_stored(source: Source, session_ids: list[str]) -> None:
 def erase_user(team: Team, user: str) -> Erased:
     """All of their sessions, in every source of the team."""
     _check(user, field="user")
-    theirs = Q(session_key__isnull=False, user_keys__contains=[identities.user_key(user)], dataset__team=team)
-
+    tombstones.add_user(team, user)
     # Rows remember the sessions that retention has deleted. One that resumed may not have named them again.
+    theirs = Q(session_key__isnull=False, user_keys__contains=[identities.user_key(user)], dataset__team=team)
     gone = Row.objects.filter(theirs).values_list("session_key", flat=True)
-    of_resumed = Q(session_key__in=gone, user_keys=[identities.user_key("")])
+    their_rows = Row.objects.filter(theirs | Q(session_key__in=gone, user_keys=[identities.user_key("")]))
+    in_team = Session.objects.filter(source__team=team)
+    sessions = in_team.alias(key=subjects.SESSION_KEY).filter(
+        Q(user=user) | Q(former_users__contains=[user]) | Q(key__in=gone, user="", former_users=[])
+    )
+    with_feedback = in_team.filter(feedback__contains=[{"user": user}])
 
-    def erase(source: Source) -> int:
-        resumed = Q(key__in=gone, user="", former_users=[])
-        tombstones.add(source, users=[user], session_keys=filter(None, gone.all()))
-        for session in source.sessions.filter(feedback__contains=[{"user": user}]).only("feedback"):
-            session.feedback = [entry for entry in session.feedback if entry.get("user") != user]
-            session.save(update_fields=["feedback"])
-        return _erase_traffic(
-            source,
-            source.sessions.alias(key=subjects.SESSION_KEY).filter(
-                Q(user=user) | Q(former_users__contains=[user]) | resumed
-            ),
-            naming=Q(named_user=user),
-        )
-
-    return _erase(team, Source.objects.filter(team=team), erase, theirs | of_resumed, action="user.erased")
-
-
-def _erase(
-    team: Team, sources: QuerySet[Source], erase: Callable[[Source], int], theirs: Q, *, action: str
-) -> Erased:
+    found = dict(sessions.values_list("pk", "external_id"))
+    source_pks = list(team.source_names.values_list("source_pk", flat=True))
+    session_ids = {session_id.lower() for session_id in found.values()}
+    text = ErasedText(user, session_ids, set(found), _ids(with_feedback), their_rows, source_pks)
+    rules = erased_filters.redact(team, text)
     _stop_imports(team)
+    with _erasing(team, Q()) as sources:
+        feedback_pks = _remove_feedback(with_feedback, user)
+        tombstones.add_sessions(team, filter(None, gone.all()))
+        count = sum(
+            _erase_traffic(source, sessions.filter(source=source), naming=Q(named_user=user))
+            for source in sources
+        )
+        erased = Erased(count, _erase_rows(team, their_rows, sources), rules)
+        erased_copies.remove_feedback(team, user, feedback_pks)
+        audit.record(team, "user.erased", "(not recorded)", after=_counts(erased))
+    return erased
+
+
+def erase_rows(*, dataset: Dataset, rows: QuerySet[Row]) -> int:
+    """Wherever they came from, and even if they were deleted. Their sessions stay."""
+    team = dataset.team
+    chosen = rows.filter(dataset_id__unindexed=dataset.pk, is_erased=False)
+    if not chosen.exists():
+        return 0
+    with _erasing(team, Q(pk__in=[])) as sources:
+        if count := _erase_rows(team, chosen, sources):
+            audit.record(team, "rows.erased", dataset, after={"rows": count})
+    return count
+
+
+@contextmanager
+def _erasing(team: Team, sources: Q) -> Iterator[list[Source]]:
+    """A transaction that locks these sources. It ends by clearing what may echo any of the team's rows."""
     with transaction.atomic():
         # Any source may hold a record of the rows' replays, and sources are locked before datasets.
-        has_replayed = team.runs.filter(replayed__gt=0).exists()
-        replay_sources = (
-            list(team.sources.select_for_update(no_key=True).order_by("pk")) if has_replayed else []
-        )
-        # Deleting the sessions leaves their hashes on their rows.
-        sessions = sum(map(erase, list(sources.select_for_update(no_key=True).order_by("pk"))))
-        datasets = list(team.datasets.locked())
-        list(EvaluationConfig.with_deleted.locked().filter(dataset__team=team).values("pk"))
-        row_ids = list(Row.objects.filter(theirs).values_list("pk", flat=True))
-        found = Row.objects.filter(pk__among=row_ids)
-        for source in replay_sources:
-            _erase_replays(source, set(row_ids))
-        for dataset in datasets:
-            rows.delete_rows(dataset=dataset, rows=found)
-        # The row itself stays, so that its identity keeps it from coming back and old runs still add up.
-        found.update(
-            state=RowState.DELETED, is_erased=True, session_key=None, user_keys=None, outlived_digests=None
-        )
-        RowVersion.objects.filter(row_id__among=row_ids).update(cells={}, size=0, digest=UUID(int=0))
-        results = EvaluationResult.objects.filter(row_id__among=row_ids)
-        Call.objects.filter(Q(pk__in=results.values("call")) | Q(row_id__among=row_ids)).delete()
-        results.update(reason="", label="", call=None)
-        Replay.objects.filter(row_id__among=row_ids).update(**Replay.ERASED)
-        Review.objects.filter(row_id__among=row_ids).delete()
+        yield list(team.sources.locked().filter(Q() if _has_replayed(team) else sources))
         reports.delete_all(team)
         # A service's error may echo a row. The next attempt says it again if it still holds.
         Outage.objects.filter(provider__team=team).update(reason="It has not answered.")
         RunJob.objects.filter(run__team=team, waits_for=Wait.PROVIDER).update(
             wait_reason="It has not answered."
         )
-        erased = Erased(sessions, len(row_ids))
-        audit.record(team, action, "(not recorded)", after=erased._asdict())
     # Again, for any that was asked for meanwhile, from the rows as they were.
     reports.delete_all(team)
-    return erased
+
+
+def _erase_rows(team: Team, chosen: QuerySet[Row], sources: list[Source]) -> int:
+    """Sessions are deleted first, which leaves on their rows the hashes that `chosen` looks for."""
+    datasets = list(team.datasets.locked())
+    list(EvaluationConfig.with_deleted.locked().filter(dataset__team=team).values("pk"))
+    count = chosen.filter(is_erased=False).count()
+    row_ids = _ids(chosen)
+    found = Row.objects.filter(pk__among=row_ids)
+    for source in sources if row_ids and _has_replayed(team) else ():
+        _erase_replays(source, row_ids)
+    for dataset in datasets:
+        delete_rows(dataset=dataset, rows=found)
+    # The row itself stays, so that its identity keeps it from coming back and old runs still add up.
+    hashes = dict.fromkeys(["session_key", "user_keys", "feedback_keys", "outlived_digests"])
+    found.update(state=RowState.DELETED, is_erased=True, key="", **hashes)
+    histories.erase(row_ids)
+    RowVersion.objects.filter(row_id__among=row_ids).update(cells={}, size=0, digest=UUID(int=0))
+    results = EvaluationResult.objects.filter(row_id__among=row_ids)
+    Call.objects.filter(Q(pk__in=results.values("call")) | Q(row_id__among=row_ids)).delete()
+    results.update(reason="", label="", call=None)
+    Replay.objects.filter(row_id__among=row_ids).update(**Replay.ERASED)
+    Review.objects.filter(row_id__among=row_ids).delete()
+    return count
+
+
+def _remove_feedback(sessions: QuerySet[Session], user: str) -> list[int]:
+    found = list(sessions.only("feedback"))
+    for session in found:
+        session.feedback = [entry for entry in session.feedback if entry.get("user") != user]
+        session.save(update_fields=["feedback"])
+    return [session.pk for session in found]
 
 
 def _erase_traffic(source: Source, sessions: QuerySet[Session], *, naming: Q) -> int:
@@ -156,6 +191,7 @@ def _empty_messages(source: Source, messages: QuerySet[Message]) -> None:
     The records stay, because rules find changed turns by their messages' revisions.
     """
     found = Message.objects.filter(pk__among=list(messages.values_list("pk", flat=True)))
+    erased_copies.remove_moved(found)
     with texts.releasing(source.pk, spans=Span.objects.none(), messages=found):
         found.update(
             own_content="",
@@ -196,3 +232,15 @@ def _stop_imports(team: Team) -> None:
 def _check(text: str, *, field: str) -> None:
     if not text or "\0" in text:
         raise ValidationError({field: "Give the id as your app sends it."})
+
+
+def _has_replayed(team: Team) -> bool:
+    return team.runs.filter(replayed__gt=0).exists()
+
+
+def _ids(records: QuerySet[Any]) -> set[int]:
+    return set(records.values_list("pk", flat=True))
+
+
+def _counts(erased: Erased) -> dict[str, int]:
+    return {"sessions": erased.sessions, "rows": erased.rows}

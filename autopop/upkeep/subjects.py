@@ -12,7 +12,11 @@ _SESSION_KEY = "md5(source_id || '/' || external_id)::uuid"
 _DETACH = f"""
 UPDATE autopop_row SET session_id = NULL,
     session_key = {_SESSION_KEY},
-    user_keys = user_keys || ARRAY(SELECT md5(unnest(session.former_users || session."user"))::uuid)
+    user_keys = user_keys || ARRAY(SELECT md5(unnest(session.former_users || session."user"))::uuid),
+    feedback_keys = feedback_keys || ARRAY(
+        SELECT md5(entry ->> 'user')::uuid FROM jsonb_array_elements(session.feedback) AS entry
+        WHERE entry ? 'user'
+    )
 FROM autopop_session AS session
 WHERE autopop_row.session_id = session.id AND session.id IN ({{sessions}})
 """

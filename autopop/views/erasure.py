@@ -1,12 +1,15 @@
 from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import get_object_or_404, redirect, render
 
 from autopop.models import Role
+from autopop.teams.flags import EVALUATIONS
+from autopop.templatetags.ui import counted
 from autopop.upkeep import erasure
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import posted
+from autopop.views.datasets import find_dataset
 from autopop.views.sessions import find_session
 
 
@@ -32,8 +35,26 @@ def erase_user(request: TeamRequest) -> HttpResponse:
     return redirect("erase_user", request.team.name)
 
 
+@team_view(Role.ADMIN, flag=EVALUATIONS)
+def erase_row(request: TeamRequest, dataset: str, row: int) -> HttpResponse:
+    found = find_dataset(request, dataset)
+    chosen = get_object_or_404(found.rows, pk=row)
+    if request.method != "POST":
+        return render(request, "erasure/row.html", {"dataset": found, "row": chosen})
+    erased = erasure.erase_rows(dataset=found, rows=found.rows.filter(pk=row))
+    messages.success(request, f"Erased {counted(erased, 'row')}.")
+    return redirect(found)
+
+
 def _report(request: TeamRequest, erased: erasure.Erased) -> None:
+    if erased.rules:
+        names = ", ".join(erased.rules)
+        messages.warning(
+            request, f"Erased values were taken out of these rules' filters. Check them: {names}."
+        )
     if any(erased):
         messages.success(request, f"Erased. Sessions: {erased.sessions:,}. Rows: {erased.rows:,}.")
     else:
-        messages.warning(request, "Nothing was stored under that id. Check its spelling and letter case.")
+        messages.warning(
+            request, "No session or row was stored under that id. Check its spelling and letter case."
+        )

@@ -14,7 +14,7 @@ from autopop.templatetags.ui import counted
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, posted
 from autopop.views.datasets import find_dataset
-from autopop.views.row_forms import BulkForm, PasteForm, RowForm
+from autopop.views.row_forms import BulkAction, BulkForm, PasteForm, RowForm
 from autopop.views.rows import PAGE_STATE, ids_in
 
 
@@ -85,15 +85,20 @@ def delete(request: TeamRequest, dataset: str, row: int) -> HttpResponse:
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)
 def edit_many(request: TeamRequest, dataset: str) -> HttpResponse:
-    return _bulk_page(request, find_dataset(request, dataset), sets_column=True)
+    return _bulk_page(request, find_dataset(request, dataset), action="edit")
 
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)
 def delete_many(request: TeamRequest, dataset: str) -> HttpResponse:
-    return _bulk_page(request, find_dataset(request, dataset), sets_column=False)
+    return _bulk_page(request, find_dataset(request, dataset), action="delete")
 
 
-def _bulk_page(request: TeamRequest, dataset: Dataset, *, sets_column: bool) -> HttpResponse:
+@team_view(Role.ADMIN, flag=EVALUATIONS)
+def erase_many(request: TeamRequest, dataset: str) -> HttpResponse:
+    return _bulk_page(request, find_dataset(request, dataset), action="erase")
+
+
+def _bulk_page(request: TeamRequest, dataset: Dataset, *, action: BulkAction) -> HttpResponse:
     """Ask, then change the picked rows or, with `all=true` and none picked, all that match."""
     search = RowSearch(dataset, request.GET, besides=[*PAGE_STATE, "all"])
     if search.errors:
@@ -101,15 +106,18 @@ def _bulk_page(request: TeamRequest, dataset: Dataset, *, sets_column: bool) -> 
         raise BadRequest(f"Nothing was changed, because the search is not valid. {problems}")
     picked = ids_in(request, "pick")
     takes_all = not picked and request.GET.get("all") == "true"
-    selection = Selection(dataset, search, None if takes_all else picked, dataset.last_number)
-    form = BulkForm(posted(request), selection, sets_column=sets_column)
+    selection = Selection(
+        dataset, search, None if takes_all else picked, dataset.last_number, with_removed=action == "erase"
+    )
+    form = BulkForm(posted(request), selection, action=action)
     progress = form.submit()
     if progress and not progress.cursor:
-        verb = "Changed" if sets_column else "Deleted"
+        verb = {"edit": "Changed", "delete": "Deleted", "erase": "Erased"}[action]
         messages.success(request, f"{verb} {counted(progress.changed, 'row')}.")
         return redirect(_table_url(request, dataset, "pick", "cursor"))
     context = {
         "form": form,
+        "action": action,
         "dataset": dataset,
         "selection": selection,
         "conditions": [(search.form[name].label, value) for name, value in search.data.items()],

@@ -2,8 +2,9 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from itertools import count, takewhile
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from django import forms
@@ -17,8 +18,10 @@ from autopop.datasets.selection import Progress, Selection
 from autopop.errors import OverLimit
 from autopop.form_parts.base import CoreForm
 from autopop.models import Dataset, Origin, Row, RowVersion
+from autopop.upkeep import erasure
 
 STEP_SECONDS = 2
+BulkAction = Literal["edit", "delete", "erase"]
 
 
 def _plain_breaks(text: str) -> str:
@@ -167,10 +170,10 @@ class BulkForm(CellsForm):
     cursor = forms.CharField(required=False)
     done = forms.IntegerField(min_value=0, required=False)
 
-    def __init__(self, data: QueryDict | None, selection: Selection, *, sets_column: bool) -> None:
+    def __init__(self, data: QueryDict | None, selection: Selection, *, action: BulkAction) -> None:
         super().__init__(data)
-        self.selection = selection
-        self.new_cell = self.add_named_cell("cell", "Column", required=True) if sets_column else None
+        self.selection, self.action = selection, action
+        self.new_cell = self.add_named_cell("cell", "Column", required=True) if action == "edit" else None
 
     def write(self) -> Progress:
         typed = self.cleaned_data
@@ -181,6 +184,8 @@ class BulkForm(CellsForm):
             exact = self.data["cell-name"]
             column = exact if exact in chosen.dataset.columns else typed["cell-name"]
             progress = chosen.set_cells({column: self.value(self.new_cell)}, **step)
+        elif self.action == "erase":
+            progress = chosen.apply(partial(erasure.erase_rows, dataset=chosen.dataset), **step)
         else:
             progress = chosen.delete(**step)
         return Progress(progress.changed + (typed["done"] or 0), progress.cursor)

@@ -34,6 +34,7 @@ BODIES = {
     "update_row": {"cells": {"output": "Hi"}},
     "update_rows": {"all": True, "cells": {"output": "Hi"}},
     "delete_rows": {"all": True},
+    "erase_rows": {"all": True},
     "create_rule": {"name": "new", "source": "bot"},
     "update_rule": {"is_enabled": False},
     "preview_rule": {"source": "bot"},

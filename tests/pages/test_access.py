@@ -54,6 +54,7 @@ UNFLAGGED = {
     "session",
     *FOR_ADMINS,
 }
+FOR_ADMINS |= {"erase_row", "erase_rows"}
 INLINE = re.compile(
     r"<style|<script(?![^>]* (src=\"/static/|type=\"application/json))|<[^>]*\s(style|on\w+|hx-on[^=]*)="
 )

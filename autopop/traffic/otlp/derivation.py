@@ -9,7 +9,7 @@ from uuid import UUID
 
 from autopop import bulk, jsontext, limits, prepared, queue, replay_marks
 from autopop.bulk import Record
-from autopop.models import Message, Span, Trace
+from autopop.models import Span, Trace
 from autopop.traffic import texts, tombstones
 from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp import notes, planning, sessions, summaries, traces
@@ -157,9 +157,10 @@ def _without_erased(jobs: list[_Job], write: Write) -> list[_Job]:
             latest = spans.order_by("pk").values_list("pk", flat=True)[state.derived_spans :]
             traces.delete_spans(write.source.pk, spans.filter(pk__among=list(latest)))
             trace.update(due_at=None, span_count=state.derived_spans, named_session="", named_user="")
-            Message.objects.filter(session=state.session_pk, is_open=True, retired=False).update(
-                is_open=False
-            )
+            # It is a revision of its own, because the write goes on to open its sessions afresh.
+            closing = Write(write.source)
+            closing.close_turns(closing.open([], also=[state.session_pk]).values())
+            closing.save(is_received=False)
     return [job for job in jobs if job not in erased]
 
 

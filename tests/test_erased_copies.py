@@ -1,0 +1,100 @@
+"""Erased text that a rule had copied into other people's rows."""
+
+import pytest
+from django.db import transaction
+
+from autopop.datasets.manage import save_dataset
+from autopop.models import Row
+from autopop.rules import backfill
+from autopop.rules.manage import save_rule
+from autopop.runs.summaries import summary
+from autopop.upkeep import retention
+from autopop.upkeep.erasure import erase_session, erase_user
+from tests import fake_provider as fake
+from tests.chats import cells, chat
+from tests.erasing import columns_holding
+from tests.spans import call, post, trace
+
+ANN = "zebra@example.com"
+FEEDBACK = [{"comment": "Zebra says no", "user": ANN}, {"comment": "Fine by me", "user": "bob"}]
+MAPPING = {"output": "output", "all": "feedback", "first": "feedback.0.comment", "said": "feedback[].comment"}
+
+
+@pytest.fixture
+def judge(provider, fake_provider, make_evaluator):
+    fake_provider.behaviour = lambda request: fake.verdict(True, reason=request.text)
+    return make_evaluator("judge", "llm_judge", provider="models", model="small", prompt="{{ output }}?")
+
+
+@pytest.mark.parametrize("masks", [[], ["email"]])
+def test_their_feedback_leaves_other_rows_and_the_rest_stays(team, make_rule, send, drain, masks):
+    dataset = make_rule(mapping=MAPPING).dataset
+    dataset.masks = masks
+    save_dataset(dataset)
+    send("s", chat("q", "a"), user="bob", feedback=FEEDBACK)
+    drain()
+    erase_user(team, ANN)
+    left = {"output": "a", "all": FEEDBACK[1:], "first": None, "said": ["Fine by me"]}
+    assert dataset.current_rows().get().version.cells == left
+
+
+@pytest.mark.parametrize("then", ["nothing", "a new comment", "a new mapping", "retention"])
+@pytest.mark.parametrize("path", ["feedback", "feedback.0.comment", "to_string(feedback)"])
+def test_nothing_keeps_their_feedback(team, source, make_rule, make_config, judge, send, drain, path, then):
+    rule = make_rule(mapping={"output": path})
+    make_config(rule.dataset, judge)
+    send("s", chat("q", "a"), user="bob", feedback=FEEDBACK)
+    drain()
+    if then == "a new comment":
+        send("s", feedback=[{"comment": "Now yes", "user": ANN}])
+    elif then == "a new mapping":
+        rule.mapping = {}
+        send("s", chat("q", "again"), source=save_rule(rule).source)
+    elif then == "retention":
+        with transaction.atomic():
+            retention.delete_sessions(source, source.sessions.all())
+    drain()
+    assert "Call.prompt" in columns_holding("zebra")
+    erase_user(team, ANN)
+    drain()
+    assert columns_holding("zebra") == []
+
+
+def test_a_row_that_lost_feedback_is_scored_again_and_still_refreshed(
+    team, make_rule, make_config, make_evaluator, send, drain
+):
+    rule = make_rule(mapping={"output": "feedback[].comment", "answer": "output"})
+    config = make_config(rule.dataset, make_evaluator(text="says no"))
+    send("s", chat("q", "a"), feedback=FEEDBACK)
+    drain()
+    erase_user(team, ANN)
+    drain()
+    assert [tally.pass_rate for tally in summary(config).evaluators.values()] == [0]
+    send("s", chat("q", "again"))
+    drain()
+    assert cells(rule.dataset, "answer") == ["again"]
+
+
+@pytest.mark.parametrize("question", ["u:zebra", "u:zebra" + " and more" * 300])
+@pytest.mark.parametrize("mode", ["message", "session"])
+def test_what_a_trace_left_in_its_former_sessions_rows_goes(
+    source, make_rule, make_dataset, make_config, judge, drain, mode, question
+):
+    rule, picked = make_rule(mode), make_dataset("picked", mode)
+    make_config(rule.dataset, judge)
+    post(source, call(["u:0"], "a:0", session_id="a"))
+    named = {"session_id": "a"}
+    root, child = trace(
+        (None, "agent", [question], ["a:Hello zebra"]), (0, "model", [question], ["a:Hello zebra"], named)
+    )
+    post(source, [child])
+    post(source, call(["u:2"], "a:2", session_id="a"))
+    backfill.pick(dataset=picked, source=source)
+    drain(after=60)
+    assert "RowVersion.cells" in columns_holding("zebra")
+    post(source, [root])
+    drain(after=60)
+    erase_session(source, "s")
+    assert columns_holding("zebra") == []
+    assert cells(rule.dataset)[-1] == "2"
+    assert Row.objects.filter(dataset=picked, is_erased=False).exists()
