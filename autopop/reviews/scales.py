@@ -1,17 +1,18 @@
 """The verdicts that a person can give for an evaluator, and reading one from a cell."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from django.core.exceptions import ValidationError
 
 from autopop.evaluators import Check
-from autopop.evaluators.endpoints import Http
+from autopop.evaluators.endpoints import EmbeddingSimilarity, Http
 from autopop.evaluators.judge import LlmJudge
 from autopop.evaluators.python import Python
 from autopop.evaluators.returned import MAX_LABEL_LENGTH
+from autopop.evaluators.similarity import Similarity
 from autopop.models import Aspect
 
 # Plain strings, because enum members are slow to look up.
@@ -39,6 +40,7 @@ class Scale:
     low: float = -LARGEST_SCORE
     high: float = LARGEST_SCORE
     threshold: float | None = None
+    is_reversed: bool = False  # a score passes below the threshold
 
     @classmethod
     def of(cls, check: Check) -> "Scale":
@@ -51,9 +53,10 @@ class Scale:
         if isinstance(check, LlmJudge) and check.output == "score":
             aspects = [SCORE] if check.threshold is None else [SCORE, PASSED]
             return cls(aspects, low=check.min_score, high=check.max_score, threshold=check.threshold)
-        if isinstance(check, LlmJudge) or getattr(check, "negate", False) or not hasattr(check, "threshold"):
+        if not isinstance(check, Similarity | EmbeddingSimilarity):
             return cls([PASSED])
-        return cls([SCORE] if check.threshold is None else [PASSED, SCORE], threshold=check.threshold)
+        aspects = [SCORE] if check.threshold is None else [PASSED, SCORE]
+        return cls(aspects, threshold=check.threshold, is_reversed=getattr(check, "negate", False))
 
     @property
     def is_bounded(self) -> bool:
@@ -78,7 +81,18 @@ class Scale:
         opinion = Opinion(opinion.passed, opinion.score, label)
         if not opinion.is_given:
             raise ValidationError({"passed": "Give a verdict: pass or fail, a score or a label."})
+        if self.contradicts(opinion):
+            by_label = opinion.label and self.passing_labels
+            detail = f"The label “{opinion.label}”" if by_label else f"A score of {opinion.score:g}"
+            implied, given = ("fail", "pass") if opinion.passed else ("pass", "fail")
+            problem = f"{detail} is a {implied} for this evaluator, but the verdict is a {given}."
+            raise ValidationError({"passed": f"{problem} Give one of them, or two that agree."})
         return opinion
+
+    def amended(self, before: Opinion, changes: Mapping[str, Any]) -> Opinion:
+        """What is said now replaces whatever it contradicts of what was said before."""
+        opinion = before._replace(**changes)
+        return Opinion(**changes) if changes and self.contradicts(opinion) else opinion
 
     def read(self, value: Any, aspect: str) -> Opinion | None:
         """None for a cell that does not plainly say it."""
@@ -95,8 +109,23 @@ class Scale:
 
     def passes(self, opinion: Opinion) -> bool | None:
         """A person's score or label passes where the evaluator's own would."""
-        if opinion.passed is None and opinion.label and self.passing_labels:
+        return self._implied(opinion) if opinion.passed is None else opinion.passed
+
+    def contradicts(self, opinion: Opinion) -> bool | None:
+        """Whether its pass or fail goes against its own score or label. None if they cannot be compared."""
+        implied = self._implied(opinion)
+        if list(self.aspects) == [PASSED] and opinion.score in (0, 1):
+            implied = bool(opinion.score)
+        return None if implied is None or opinion.passed is None else implied != opinion.passed
+
+    def _implied(self, opinion: Opinion) -> bool | None:
+        if opinion.label and self.passing_labels:
             return opinion.label.casefold() in map(str.casefold, self.passing_labels)
-        if opinion.passed is None and opinion.score is not None and self.threshold is not None:
-            return opinion.score >= self.threshold
-        return opinion.passed
+        if opinion.score is not None and self.threshold is not None:
+            return (opinion.score >= self.threshold) != self.is_reversed
+        return None
+
+
+def contradicts_itself(opinion: Opinion, scales: Iterable[Scale]) -> bool:
+    """On the scales of all of an evaluator's versions. A threshold that has moved since is not to blame."""
+    return {scale.contradicts(opinion) for scale in scales} - {None} == {True}

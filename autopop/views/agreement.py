@@ -35,7 +35,7 @@ REASONS = {
     "error": "with an error",
     "skipped": "skipped",
     agreement.UNSCORED: "not scored by this version",
-    agreement.SPLIT: "where reviewers are tied",
+    agreement.SPLIT: "where verdicts are tied",
     agreement.UNLIKE: "with another kind of verdict",
 }
 

@@ -60,6 +60,7 @@ class ReviewForm(CoreForm, forms.Form):
     base = forms.IntegerField(widget=forms.HiddenInput, **_ID)
     replay = forms.IntegerField(widget=forms.HiddenInput, required=False, **_ID)
     pick = forms.RegexField(r"(?s)\A(passed:(true|false)|score:[0-9]|label:.+)\Z", required=False)
+    withdraw = forms.BooleanField(required=False)
     score = forms.FloatField(
         required=False, widget=forms.TextInput({"inputmode": "decimal", "autocomplete": "off"})
     )
@@ -83,10 +84,13 @@ class ReviewForm(CoreForm, forms.Form):
         if {given["version"], given["base"]} - versions.keys() or (given["replay"] and not replays.exists()):
             raise ValidationError("This form is of another row. Open the page again.")
         shown = seen = Seen(given["version"], given["replay"], self.scope.mapping)
-        own = own_review(self.scope, self.row, seen.version_id, self.username, replay_id=seen.replay_id)
+        own = self._own_review(shown)
         before = (Opinion(own.passed, own.score, own.label), own.note) if own else (Opinion(), "")
-        opinion, note = self._opinion(before[0]), _lines(given["note"])
-        if opinion.is_given or note:
+        opinion, note = (
+            (Opinion(), "") if given["withdraw"] else (self._opinion(before[0]), _lines(given["note"]))
+        )
+        # What was stored is not checked again, since the scale may have changed and it may be left as it is.
+        if (opinion.is_given and opinion != before[0]) or (note and not opinion.is_given):
             opinion = self.scope.scale.checked(opinion)
         with transaction.atomic():
             base, expected = versions[given["base"]], _lines(given["expected"])
@@ -96,17 +100,25 @@ class ReviewForm(CoreForm, forms.Form):
                 by = ReviewOrigin.PAGE.value, self.username
                 entry = store.Entry(self.row.pk, self.scope.evaluator.pk, seen, *by, opinion, note)
                 store.save_reviews(self.row.dataset_id, [entry])
+            # A verdict on an earlier state of the row, with the same inputs, would take this one's place.
+            while own and given["withdraw"]:
+                store.delete_reviews(self.row.dataset_id, Review.objects.filter(pk=own.pk))
+                own = self._own_review(shown)
         return seen
+
+    def _own_review(self, seen: Seen) -> Review | None:
+        return own_review(self.scope, self.row, seen.version_id, self.username, replay_id=seen.replay_id)
 
     def _opinion(self, before: Opinion) -> Opinion:
         """The last one, changed by what is typed and then by the button that was pressed."""
         typed = {name: self.cleaned_data[name] for name in (SCORE, LABEL) if name in self.data}
+        typed = {name: value for name, value in typed.items() if value != getattr(before, name)}
         aspect, _, value = self.cleaned_data["pick"].partition(":")
         if aspect:
             typed[aspect] = (
                 value == "true" if aspect == PASSED else float(value) if aspect == SCORE else value
             )
-        return before._replace(**typed)
+        return self.scope.scale.amended(before, typed)
 
     def _write_expected(self, text: str, base: RowVersion, seen: Seen) -> Seen:
         try:

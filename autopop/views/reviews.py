@@ -13,7 +13,6 @@ from autopop.models import EvaluationConfig, EvaluationResult, Review, ReviewOri
 from autopop.reviews import queues, scopes
 from autopop.reviews.cases import Case, Seen, cases_of, cells_of, current_versions
 from autopop.reviews.consensus import agrees, consensus, paired
-from autopop.reviews.scales import Opinion
 from autopop.reviews.scopes import Scope
 from autopop.runs.scoring import SCORED
 from autopop.teams.flags import EVALUATIONS
@@ -158,11 +157,11 @@ def _row_context(
         # No other verdict is so much as read, so none can reach the page.
         return context
     context["others"] = reviews.exclude(pk=own.pk).order_by("-created_at")[:LISTED_REVIEWS]
+    opinion = next(each.opinion for each in case.reviews if each.id == own.pk)
+    context["is_contradictory"] = not opinion.is_given
     for judged, holding in case.results.values():
         if any(each.id == own.pk for each in holding):
-            pairs = paired(
-                consensus([Opinion(own.passed, own.score, own.label)], scope.scale), judged.opinion
-            )
+            pairs = paired(consensus([opinion], scope.scale), judged.opinion)
             context["result"] = EvaluationResult.objects.get(pk=judged.id)
             context["agrees"] = agrees(pairs) if judged.status == SCORED else None
             break
