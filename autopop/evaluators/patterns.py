@@ -80,8 +80,9 @@ def _rewritten(token: Token) -> str:
 
 def _with_stand_ins(text: str) -> str:
     table = {ord(character): _between_stand_ins(character) for character in set(text)}
+    by_script: list[str] = words.pattern(_CHANGE_OF_SCRIPT).split(text)
     # A hyphen in place of the last stand-in of a piece ends the word there.
-    *pieces, last = (piece.translate(table) for piece in words.pattern(_CHANGE_OF_SCRIPT).split(text))
+    *pieces, last = (piece.translate(table) for piece in by_script)
     return "".join(f"{piece[:-1]}-" for piece in pieces) + last
 
 

@@ -100,7 +100,8 @@ def outcome_of(status: str, judge: Opinion, opinions: list[Opinion], scale: Scal
         return status
     if pairs := paired(consensus(opinions, scale), judge):
         return pairs
-    return SPLIT if any(paired(consensus([each], scale), judge) for each in opinions) else UNLIKE
+    is_tied = any(not each.is_given or paired(consensus([each], scale), judge) for each in opinions)
+    return SPLIT if is_tied else UNLIKE
 
 
 def of_config(config_id: int) -> dict[str, Agreement]:

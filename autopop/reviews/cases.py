@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 from autopop import jsontext, mapping
@@ -18,7 +19,7 @@ from autopop.models import (
     RunEvaluator,
     RunType,
 )
-from autopop.reviews.scales import Opinion
+from autopop.reviews.scales import Opinion, Scale, contradicts_itself
 from autopop.reviews.scopes import Scope
 from autopop.runs.evaluators import check_of
 from autopop.runs.inputs import cells_seen, recorded_cells
@@ -38,7 +39,7 @@ class Seen(NamedTuple):
 class Given(NamedTuple):
     id: int
     by: tuple[str, str]  # origin and reviewer
-    opinion: Opinion
+    opinion: Opinion  # empty if the review contradicts itself
     seen: Seen
 
 
@@ -181,9 +182,13 @@ def _reviews(scope: Scope, row_ids: Collection[int]) -> dict[int, list[Given]]:
             "column_mapping",
         )
     )
+    scales = cache(lambda: [Scale.of(check_of(version)) for version in scope.evaluator.versions.all()])
     reviews = defaultdict(list)
     for row_id, pk, origin, reviewer, passed, score, label, *seen in records:
-        reviews[row_id].append(Given(pk, (origin, reviewer), Opinion(passed, score, label), Seen(*seen)))
+        opinion = Opinion(passed, score, label)
+        if passed is not None and (score is not None or label) and contradicts_itself(opinion, scales()):
+            opinion = Opinion()
+        reviews[row_id].append(Given(pk, (origin, reviewer), opinion, Seen(*seen)))
     return reviews
 
 
