@@ -68,6 +68,7 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         models.Backlog.objects.get_or_create(team=team)
         incidents.open_alert(team_id=team.pk, kind="rule_disabled", subject=name, message=name, rule=rule)
         row, about = rule.dataset.rows.first(), {"evaluator": team.evaluators.last(), "column_mapping": {}}
+        rule.dataset.imports.get().held_lines.create(number=2, row=row, is_deleted=True, size=0, data=b"")
         rule.dataset.history_turns.create(messages=CHAT, total_size=1, session_pk=1, next_message_pk=1)
         rule.dataset.label_imports.create(slot=uuid4(), finished_at=clock.now(), **about)
         rule.dataset.reviews.create(

@@ -27,6 +27,7 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.Import: ["team", "source", "dataset", "file_name", "status", "imported", "created_at"],
     models.ImportChunk: ["file_id", "number"],
     models.ImportLine: ["file_id", "number", "rank", "size"],
+    models.HeldLine: ["file_id", "number", "row_id", "is_deleted"],
     models.AuditEntry: ["created_at", "team", "actor", "action", "subject"],
     models.Alert: ["team", "kind", "message", "opened_at", "resolved_at"],
     models.ScoreWatch: ["config", "evaluator", "mode", "threshold", "min_rows"],

@@ -49,6 +49,15 @@ class ImportOut:
     percent: int
     imported: Annotated[int, Field(description="Rows added, or sessions added or changed.")]
     duplicates: Annotated[int, Field(description="Those that were there already.")]
+    deleted: Annotated[int, Field(description="Lines left out because their rows are deleted.")]
+    changed: Annotated[int, Field(description="Lines left out although they differ from their rows.")]
+    erased: Annotated[int, Field(description="Rows or sessions left out because they are erased.")]
+    restored: Annotated[int, Field(description="Deleted rows that it brought back.")]
+    updated: Annotated[int, Field(description="Rows that it gave other cells.")]
+    joined: Annotated[int, Field(description="Known sessions to which it gave new messages.")]
+    kept_apart: Annotated[
+        int, Field(description="Sessions given a new id, as another conversation has theirs.")
+    ]
     errors: Annotated[list[LineError], Field(description="The first 100 bad lines.")]
     error_count: int
     error: Annotated[str, Field(description="Why it failed.")]
@@ -63,6 +72,7 @@ class ImportPreviewOut:
     key: str
     lines: Annotated[list[dict[str, str]], Field(description="The first lines, with long cells cut short.")]
     errors: list[LineError]
+    known_ids: Annotated[int, Field(description="How many of these lines' session ids the source has.")]
     notes: list[str]
 
 
@@ -138,6 +148,20 @@ def preview_import(request: Request, job: int, body: Options = Options()) -> Imp
 def start_import(request: Request, job: int, body: Options = Options()) -> ImportOut:  # noqa: B008
     found = _find(request, job)
     return _show(manage.start(found, _options(found, body)))
+
+
+@router.post("/imports/{int:job}/restore", response={202: ImportOut})
+def restore_rows(request: Request, job: int) -> ImportOut:
+    """Brings back the rows that it counts as `deleted`, for a day after it has completed."""
+    manage.accept(_find(request, job), "restore")
+    return _show(_find(request, job))
+
+
+@router.post("/imports/{int:job}/update", response={202: ImportOut})
+def update_changed_rows(request: Request, job: int) -> ImportOut:
+    """Applies the lines that it counts as `changed`, for a day after it has completed."""
+    manage.accept(_find(request, job), "update")
+    return _show(_find(request, job))
 
 
 @router.post("/imports/{int:job}/cancel", response=ImportOut)

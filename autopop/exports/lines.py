@@ -13,13 +13,13 @@ from django.db.models import F, Max
 from autopop import limits, paging
 from autopop.bulk import Record
 from autopop.datasets.search import RowSearch
+from autopop.datasets.table_cells import SCORE_PARTS
 from autopop.models import Dataset, EvaluationResult, EvaluationRun, RowVersion
 from autopop.runs import inputs
 from autopop.runs.results import ResultSearch
 
 BATCH_LINES = 2000
 BATCH_BYTES = 4 * limits.MIB
-SCORE_PARTS = ("status", "score", "passed", "label", "reason")
 ANSWER_COLUMNS = {name: f"{inputs.CANDIDATE}.{name}" for name in inputs.ANSWER_FIELDS}
 
 

@@ -2,28 +2,27 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from django.core.exceptions import ValidationError
 
 from autopop import jsontext
-from autopop.exports.lines import SCORE_PARTS, Lines
+from autopop.datasets.table_cells import SCORE_PARTS, TYPES_COLUMN, guarded, types_of
+from autopop.exports.lines import Lines
 
 Batches = Iterator[list[list[Any]]]
 
-# Text that only looks escaped is escaped too, so that taking one apostrophe off always undoes it.
-_LIKE_A_FORMULA = re.compile(r"'*[\t\r\n]|['\s\ufeff]*[-=+@－＝＋＠]")
-# Where the list separator is a semicolon, Excel ignores these quotes and starts new cells inside the text.
-_STARTS_A_CELL_ELSEWHERE = re.compile(r"[;\t\r\n](?=[\"']*(?:[=@]|[-+][^\n]*[(|]))")
-
 
 def header(lines: Lines) -> list[str]:
-    """The row's id, its cells, its other facts, and its scores. Added names give way to the dataset's."""
+    """The row's id, its cells, its other facts, its scores and its cells' types.
+
+    Added names give way to the dataset's.
+    """
     taken = {column.casefold() for column in lines.columns}
     added = []
-    for name in [*lines.facts, *(f"{score}.{part}" for score in lines.score_names for part in SCORE_PARTS)]:
+    scores = [f"{score}.{part}" for score in lines.score_names for part in SCORE_PARTS]
+    for name in [*lines.facts, *scores, TYPES_COLUMN]:
         while name.casefold() in taken:
             name = f"_{name}"
         taken.add(name.casefold())
@@ -43,6 +42,7 @@ def body(lines: Lines) -> Batches:
                 *map(line["cells"].get, lines.columns),
                 *map(line.get, others),
                 *_scores(line, lines),
+                types_of(line["cells"], lines.columns),
             ]
             for line in batch
         ]
@@ -65,7 +65,4 @@ def _csv(rows: list[list[Any]]) -> bytes:
 
 
 def _inert(value: Any) -> Any:
-    if isinstance(value, str):
-        value = _STARTS_A_CELL_ELSEWHERE.sub(lambda separator: f"{separator[0]}'", value)
-        return f"'{value}" if _LIKE_A_FORMULA.match(value) else value
-    return _inert(jsontext.as_text(value)) if isinstance(value, bool | list | dict) else value
+    return guarded(jsontext.as_text(value)) if isinstance(value, str | bool | list | dict) else value

@@ -11,6 +11,7 @@ from itertools import chain
 from typing import IO, Any
 
 from autopop import jsontext, limits
+from autopop.datasets.table_cells import LONG_CELLS, shortened
 from autopop.exports import tables
 from autopop.exports.lines import Lines
 
@@ -19,7 +20,6 @@ SHEET_BYTES = 1024 * limits.MIB  # so that no part needs Zip64, which Excel read
 CELL_UNITS = 32_767  # of UTF-16
 PART_CHARACTERS = 16_000  # which fit in a cell even at two units each
 CHUNK_BYTES = 64 * 1024
-LONG_CELLS = "Long cells"
 
 _SCHEMAS = "http://schemas.openxmlformats.org"
 _MAIN = f"{_SCHEMAS}/spreadsheetml/2006/main"
@@ -79,7 +79,7 @@ class _Workbook:
         if len(text) > PART_CHARACTERS and len(text.encode("utf-16-le")) > 2 * CELL_UNITS:
             parts = [text[n : n + PART_CHARACTERS] for n in range(0, len(text), PART_CHARACTERS)]
             self.long_cells.write(jsontext.encode([self.sheets[-1], place, *parts]) + b"\n")
-            text = f"[Too long for a cell. The sheet “{LONG_CELLS}” has all of it.] {parts[0]}…"
+            text = shortened(parts[0], place=place)
         text = _UNWRITABLE.sub(lambda found: f"_x{ord(found[0]):04X}_", escape(text, quote=False))
         text = text.replace("\r", "&#13;")
         return f'<c r="{place}" t="inlineStr"><is><t xml:space="preserve">{text}</t></is></c>'

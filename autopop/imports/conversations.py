@@ -1,6 +1,7 @@
 """A file's lines as sessions. A line holds a whole conversation, or else one message or turn of it."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -12,11 +13,13 @@ from msgspec.structs import replace
 from autopop import jsontext
 from autopop.errors import from_pydantic
 from autopop.identities import identity_of
-from autopop.imports import meanings
+from autopop.imports import known_sessions, meanings
+from autopop.imports.known_sessions import Conversation
 from autopop.imports.layout import BadLine, Options
 from autopop.imports.meanings import METADATA, plain
 from autopop.imports.targets import Prepared, Unit
 from autopop.imports.times import read_time
+from autopop.models import Import, Session, Source
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.formats import UnreadableMessage, looks_like_messages, read_messages
 from autopop.traffic.messages import ParsedMessage
@@ -39,13 +42,18 @@ class Piece(msgspec.Struct, omit_defaults=True):
     order: float | None
     of_answer: dict[str, Any] = {}
 
+    @property
+    def speaker(self) -> str | None:
+        """The user column may name the bot on its own lines, so only a user's message says who that is."""
+        return self.user if any(message.role == "user" for message in self.messages) else None
+
 
 _decode = msgspec.json.Decoder(Piece).decode
 
 
 class Conversations:
-    def __init__(self, source_id: int, options: Options) -> None:
-        self.source_id, self.options = source_id, options
+    def __init__(self, job: Import, options: Options) -> None:
+        self.job, self.options = job, options
 
     def columns(self, value: Any) -> dict[str, Any]:
         if isinstance(value, list):
@@ -137,10 +145,46 @@ class Conversations:
         order = re.fullmatch(r"\s*(\d{1,15})(\.0+)?\s*", str(fields.get("order", "")))
         return Piece(session_id, messages, system, user, tags, metadata, time, order and float(order[1]))
 
-    def store(self, units: Sequence[Unit]) -> int:
-        updates = [_joined([_decode(part) for part in unit.parts], rank=unit.rank) for unit in units]
-        stored = store(source_id=self.source_id, updates=updates)
-        return stored.sessions_created + stored.sessions_updated
+    def store(self, units: Sequence[Unit]) -> Counter[str]:
+        apart_as = f"{self.job.file_name}/{self.job.size}" if self.options.keep_apart else ""
+        # Conversations with one id go in separate rounds, so that each is compared with those before it.
+        rounds: dict[int, list[Conversation]] = {}
+        seen: Counter[str] = Counter()
+        for unit in units:
+            for pieces in _split([_decode(part) for part in unit.parts]):
+                conversation = _conversation(pieces, rank=unit.rank, apart_as=apart_as)
+                rounds.setdefault(seen[conversation.update.id], []).append(conversation)
+                seen[conversation.update.id] += 1
+        source = Source.objects.get(pk=self.job.target.pk)
+        counts: Counter[str] = Counter()
+        sessions: set[tuple[str, str]] = set()
+        for conversations in rounds.values():
+            ids = known_sessions.choose_ids(source, conversations)
+            before = _revisions(source, ids)
+            pairs = list(zip(ids, conversations, strict=True))
+            store(
+                source_id=source.pk,
+                updates=[each.update.model_copy(update={"id": name}) for name, each in pairs],
+            )
+            after = _revisions(source, ids)
+            for name, each in pairs:
+                if name not in after or after[name] == before.get(name):
+                    counts["duplicates" if name in after else "erased"] += 1
+                    continue
+                sessions.add(("imported", name))
+                if name in before and after[name].messages_revision != before[name].messages_revision:
+                    sessions.add(("joined", name))
+                elif name not in before and name != each.update.id:
+                    sessions.add(("kept_apart", name))
+        return counts + Counter(outcome for outcome, _ in sessions)
+
+
+def _revisions(source: Source, ids: Sequence[str]) -> dict[str, Any]:
+    found = Session.objects.filter(external_id__among=ids, source_id__unindexed=source.pk)
+    return {
+        each.external_id: each
+        for each in found.values_list("external_id", "revision", "messages_revision", named=True)
+    }
 
 
 def _unpacked(value: Any) -> Any:
@@ -202,6 +246,47 @@ def _add_to_answer(piece: Piece) -> None:
         setattr(answer, name, getattr(filled, name))
 
 
+def _split(pieces: list[Piece]) -> list[list[Piece]]:
+    """The conversations among lines with one id. Another user has their own, and so has a new first turn."""
+    speakers = dict.fromkeys(filter(None, (piece.speaker for piece in pieces)))
+    by_user: dict[str | None, list[Piece]] = {}
+    user = next(iter(speakers), None)
+    for piece in pieces:
+        user = piece.user if piece.user in speakers else user
+        by_user.setdefault(user, []).append(piece)
+    return [part for theirs in by_user.values() for part in _split_at_new_starts(theirs)]
+
+
+def _split_at_new_starts(pieces: list[Piece]) -> list[list[Piece]]:
+    if any(piece.order is None for piece in pieces):
+        return [pieces]
+    first = min(pieces, key=lambda piece: piece.order or 0)
+    parts: list[list[Piece]] = [[]]
+    roles: set[str] = set()  # of the messages since the last start
+    for piece in pieces:
+        is_start = (piece.order, piece.messages[0].role) == (first.order, first.messages[0].role)
+        if is_start and roles >= {"user", "assistant"}:
+            parts.append([])
+            roles.clear()
+        if is_start or roles:
+            roles.update(message.role for message in piece.messages)
+        parts[-1].append(piece)
+    return parts
+
+
+def _conversation(pieces: list[Piece], *, rank: int, apart_as: str) -> Conversation:
+    update = _joined(pieces, rank=rank)
+    dialogue = [message for piece in pieces for message in piece.messages if message.role != "system"]
+    return Conversation(
+        update,
+        digests=[message.digest for message in dialogue],
+        opens_with_user=bool(dialogue) and dialogue[0].role == "user",
+        first_number=min((piece.order for piece in pieces if piece.order is not None), default=None),
+        apart_as=apart_as,
+        is_repeat=bool(rank),
+    )
+
+
 def _joined(pieces: list[Piece], *, rank: int) -> SessionUpdate:
     """The session that these lines make up, in their order, else in that of their times, else the file's."""
     times = [piece.time for piece in pieces if piece.time]
@@ -226,7 +311,9 @@ def _joined(pieces: list[Piece], *, rank: int) -> SessionUpdate:
     return SessionUpdate.model_construct(
         id=session_id,
         messages=messages,  # type: ignore[arg-type]
-        user=next((piece.user for piece in pieces if piece.user), None),
+        user=next(
+            filter(None, [*(piece.speaker for piece in pieces), *(piece.user for piece in pieces)]), None
+        ),
         tags=list(dict.fromkeys(tag for piece in pieces for tag in piece.tags)),
         metadata={name: value for name, value in metadata.items() if name not in varying},
         started_at=min(times, default=None),

@@ -9,8 +9,9 @@ from itertools import islice
 from typing import IO
 
 from autopop import limits
+from autopop.datasets.table_cells import unguarded
 from autopop.errors import OverLimit
-from autopop.imports import headers
+from autopop.imports import exported, headers
 from autopop.imports.layout import NOT_UTF8, BadLine, Layout, Line, Options, Position, unreadable
 
 SEPARATORS = (",", "\t", ";", "|")
@@ -52,13 +53,18 @@ def layout_of(head: bytes, options: Options, *, is_tsv: bool) -> Layout:
         spaced = _rows(io.BytesIO(head), start, separator, is_spaced=True)
         header = next((row for row in spaced if row.number == header.number), header)
         is_spaced = not isinstance(header.value, BadLine)
+    names = (header if is_spaced else rows[index]).value
+    added = exported.added_columns(list(map(unguarded, names)))
     return Layout(
         "csv",
         start=header.end.byte,
         first_line=header.end.line,
-        names=headers.names_of((header if is_spaced else rows[index]).value, line=header.number),
+        names=headers.names_of(
+            list(map(unguarded, names)) if added else names, line=header.number, is_exact=bool(added)
+        ),
         separator=separator,
         is_spaced=is_spaced,
+        added=added,
         notes=headers.note_above([_cells(row) for row in rows[:index]], line=header.number),
     )
 
@@ -78,7 +84,9 @@ def _guess_separator(head: bytes) -> str | None:
 
 def read(file: IO[bytes], layout: Layout, start: Position) -> Iterator[Line]:
     for number, cells, end in _rows(file, start, layout.separator, is_spaced=layout.is_spaced):
-        yield Line(number, cells if isinstance(cells, BadLine) else headers.record(layout.names, cells), end)
+        if not isinstance(cells, BadLine):
+            cells = headers.record(layout.names, list(map(unguarded, cells)) if layout.added else cells)
+        yield Line(number, cells, end)
 
 
 def _rows(file: IO[bytes], start: Position, separator: str, *, is_spaced: bool = False) -> Iterator[Line]:

@@ -86,8 +86,8 @@ def _is_remark(row: Sequence[str]) -> bool:
     return is_label or (width(row) == 1 and row[0].startswith("# "))
 
 
-def names_of(header: Sequence[str], *, line: int) -> list[str]:
-    """A name of its own for each column, and "" for one that has none."""
+def names_of(header: Sequence[str], *, line: int, is_exact: bool) -> list[str]:
+    """A name of its own for each column, and "" for one that has none. Exact names keep their spaces."""
     if width(header) > limits.MAX_COLUMNS:
         problem = f"The header on line {line} has {width(header):,} columns. Leave some out."
         raise OverLimit(problem, limit="MAX_COLUMNS")
@@ -95,7 +95,7 @@ def names_of(header: Sequence[str], *, line: int) -> list[str]:
         raise unreadable(f"Line {line} is empty, so it cannot be the header.")
     names: list[str] = []
     for cell in header[: width(header)]:
-        name, copies = cell.strip(), 1
+        name, copies = cell if is_exact else cell.strip(), 1
         while name and name in names:
             copies += 1
             name = f"{cell.strip()} ({copies})"

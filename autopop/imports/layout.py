@@ -23,6 +23,9 @@ class Options(BaseModel):
     separator: Literal[",", ";", "\t", "|"] | None = None
     header_line: int | None = Field(None, ge=1, le=100)
     sheet: str | None = None
+    restore: bool = Field(False, description="Bring back the rows of this file that were deleted.")
+    update: bool = Field(False, description="Where a line differs from its row, give the row its cells.")
+    keep_apart: bool = Field(False, description="Take a known session id with other messages as a clash.")
 
 
 class Layout(msgspec.Struct):
@@ -34,6 +37,7 @@ class Layout(msgspec.Struct):
     is_spaced: bool = False  # a space follows each separator
     sheet: str = ""
     sheets: list[str] = []
+    added: dict[str, str] = {}  # in autopop's own export, the usual name of each column that is no cell
     is_wrapped: bool = False  # the JSON list is inside an object
     is_list: bool = False
     notes: list[str] = []  # each guess that leaves something out

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from django.contrib.auth.models import User
@@ -16,8 +16,9 @@ from autopop.datasets.rows import check_column_names
 from autopop.errors import OverLimit, describe
 from autopop.imports import files, uploads
 from autopop.imports.conversations import MESSAGES, Conversations
+from autopop.imports.exported import is_exported
 from autopop.imports.layout import BadLine, Layout, Line, Options, Position, unreadable
-from autopop.imports.rows import Rows, is_exported
+from autopop.imports.rows import Rows
 from autopop.imports.targets import Prepared, Target
 from autopop.models import Dataset, Import, ImportStatus, Source
 
@@ -32,12 +33,11 @@ class Preview:
     key: str
     lines: list[dict[str, str]]  # the start of each cell
     errors: list[dict[str, Any]]
+    known_ids: int = 0  # of sessions in these lines, which the source already has
 
 
-def target_of(job: Import, options: Options) -> Target:
-    if job.dataset_id:
-        return Rows(job.dataset_id, options)
-    return Conversations(job.target.pk, options)
+def target_of(job: Import, options: Options, layout: Layout) -> Target:
+    return Rows(job, options, layout) if job.dataset_id else Conversations(job, options)
 
 
 def prepare(target: Target, line: Line) -> Prepared | str:
@@ -81,15 +81,21 @@ def preview(job: Import, options: Options) -> Preview:
     """What would become of the first lines."""
     if job.status != ImportStatus.DRAFT:
         raise ValidationError("This import has been started or cancelled. Upload the file again.")
-    layout, target = files.layout_of(job, options), target_of(job, options)
+    layout = files.layout_of(job, options)
+    target = target_of(job, options, layout)
+    if layout.added and job.dataset_id:
+        layout.notes.append("This is an export from autopop, so the columns that it added are left out.")
     lines = files.read(job, layout, Position(layout.start, layout.first_line))
     shown = Preview(layout, {}, "", [], [])
     names = dict.fromkeys(filter(None, layout.names))
     lists: set[str] = set()
+    session_ids: set[str] = set()
     has_own_keys = False
     for line in islice((line for line in islice(lines, 10_000) if line.value is not None), PREVIEW_LINES):
-        if isinstance(problem := prepare(target, line), str):
-            shown.errors.append({"line": line.number, "message": problem})
+        if isinstance(prepared := prepare(target, line), str):
+            shown.errors.append({"line": line.number, "message": prepared})
+        else:
+            session_ids.add(prepared.group[1])
         if isinstance(line.value, dict) or (job.source_id and isinstance(line.value, list)):
             columns = target.columns(line.value)
             names |= dict.fromkeys(columns)
@@ -103,6 +109,8 @@ def preview(job: Import, options: Options) -> Preview:
     shown.mapping = {name: mapping.get(name, MESSAGES) for name in names}
     if isinstance(target, Rows):
         shown.key = (options.key or "") if has_own_keys else target.key_column(names)
+    elif job.source:
+        shown.known_ids = job.source.sessions.filter(external_id__among=session_ids).count()
     return shown
 
 
@@ -140,6 +148,23 @@ def _check(job: Import, options: Options, shown: Preview) -> None:
             )
         if "content" in kept and "session" not in kept:
             raise ValidationError({"mapping": "Say which column holds the session id."})
+
+
+@transaction.atomic
+def accept(job: Import, offer: Literal["restore", "update"]) -> None:
+    """Set this option. A completed import then goes on with the lines that it held."""
+    job = Import.objects.locked().get(pk=job.pk)
+    if job.is_active and not job.options.get(offer):
+        raise ValidationError("This import is still running. Ask again when it has completed.")
+    if job.status not in Import.OPEN and not job.has_open_offer:
+        raise ValidationError(
+            f"Its lines are no longer kept. Import the file again, and choose to {offer} rows."
+        )
+    job.options[offer] = True
+    if job.has_open_offer:
+        job.status, job.finished_at = ImportStatus.QUEUED, None
+        queue.wake(queue.RUN_IMPORT, job.pk)
+    job.save(update_fields=["options", "status", "finished_at"])
 
 
 @transaction.atomic

@@ -1,32 +1,39 @@
 """A file's lines as rows of a dataset."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from autopop import jsontext, limits
+import msgspec
+
+from autopop import bulk, jsontext, limits
+from autopop.bulk import Record
 from autopop.datasets.append import Case, append, version_of
-from autopop.datasets.rows import check_cell_sizes, check_column_names
+from autopop.datasets.keys import RowKeys
+from autopop.datasets.rows import Cells, check_cell_sizes, check_column_names
+from autopop.datasets.table_cells import TYPES_COLUMN, with_types
 from autopop.errors import OverLimit
 from autopop.identities import identity_of
-from autopop.imports.layout import BadLine, Options
+from autopop.imports import exported, known_rows
+from autopop.imports.exported import ExportedRow, is_exported
+from autopop.imports.known_rows import RowLine
+from autopop.imports.layout import BadLine, Layout, Options
 from autopop.imports.targets import Prepared, Unit
-from autopop.models import Origin
-
-# What an export, or the API's list of rows, puts beside the cells.
-_BESIDE_CELLS = {"id", "row_id", "key", "session_id", "rule", "turn", "origin", "occurred_at"}
+from autopop.models import Dataset, HeldLine, Import, Origin, RowState
 
 
-def is_exported(value: Any) -> bool:
-    return (
-        isinstance(value, dict)
-        and isinstance(value.get("cells"), dict)
-        and ("scores" in value or value.keys() - {"cells"} <= _BESIDE_CELLS)
-    )
+class _Staged(msgspec.Struct, array_like=True):
+    group: tuple[str, str]
+    cells: Cells
+    row: ExportedRow | None = None
+
+
+_decode = msgspec.json.Decoder(_Staged).decode
 
 
 class Rows:
-    def __init__(self, dataset_id: int, options: Options) -> None:
-        self.dataset_id, self.options = dataset_id, options
+    def __init__(self, job: Import, options: Options, layout: Layout) -> None:
+        self.job, self.options, self.layout = job, options, layout
 
     def columns(self, value: Any) -> dict[str, Any]:
         if not isinstance(value, dict):
@@ -34,17 +41,29 @@ class Rows:
         return value["cells"] if is_exported(value) else value
 
     def mapping(self, names: Iterable[str]) -> dict[str, str | None]:
-        return {name: self.options.mapping.get(name, name) for name in names}
+        added = self.layout.added
+        return {name: self.options.mapping.get(name, None if name in added else name) for name in names}
 
     def key_column(self, names: Iterable[str]) -> str:
         if self.options.key is not None:
             return self.options.key
+        if self.layout.added:
+            return next((name for name, usual in self.layout.added.items() if usual == "key"), "")
         found = {name.lower(): name for name in names}
         return found.get("key") or found.get("id") or ""
 
     def prepare(self, value: Any) -> Prepared:
         cells = given = self.columns(value)
-        if self.options.mapping:
+        has_own_key = given is not value and not self.options.key
+        facts = (
+            value if given is not value else {usual: value[name] for name, usual in self.layout.added.items()}
+        )
+        if self.layout.added:
+            try:
+                given = with_types(given, facts.get(TYPES_COLUMN, ""))
+            except ValueError as error:
+                raise BadLine(str(error)) from None
+        if self.options.mapping or self.layout.added:
             kept = [(new, given[name]) for name, new in self.mapping(given).items() if new]
             if len(cells := dict(kept)) < len(kept):
                 raise BadLine("Two of its columns would have the same name. Rename one.")
@@ -54,17 +73,77 @@ class Rows:
             raise OverLimit(f"It has {len(cells):,} columns.", limit="MAX_COLUMNS")
         check_column_names(cells, field="cells")
         check_cell_sizes(cells, row="this line")
-        has_own_key = given is not value and not self.options.key
         found = value.get("key") if has_own_key else given.get(self.key_column(given))
         key = "" if found is None else jsontext.as_text(found)
-        group = ("key", key) if key.strip() else ("cells", version_of(cells)["digest"].hex)
-        return Prepared(group, jsontext.encode([group, cells]))
+        row = exported.row_of(facts) if facts else None
+        if key.strip():
+            group = "key", key
+        elif row:
+            group = "row", jsontext.as_text(row)
+        else:
+            group = "cells", version_of(cells)["digest"].hex
+        return Prepared(group, jsontext.encode(_Staged(group, cells, row)))
 
-    def store(self, units: Sequence[Unit]) -> int:
-        cases = []
-        for unit in units:
-            (kind, name), cells = jsontext.decode(unit.parts[0])
-            # Counting repeats keeps every line of one file, and still knows each of them the next time.
-            identity = identity_of(kind, name, unit.rank) if unit.rank else identity_of(kind, name)
-            cases.append(Case(cells, identity, key=name if kind == "key" and not unit.rank else ""))
-        return len(append(dataset_id=self.dataset_id, cases=cases, origin=Origin.FILE).added)
+    def store(self, units: Sequence[Unit]) -> Counter[str]:
+        dataset = Dataset.objects.get(pk=self.job.target.pk)
+        keys = RowKeys(dataset)
+        lines = [line for unit in units if (line := _line(unit, keys))]
+        counts = Counter(duplicates=len(units) - len(lines))
+        new: list[Case] = []
+        known: dict[int, list[tuple[RowLine, Record]]] = {}  # by the row's version
+        for line, row in zip(lines, known_rows.find(dataset, lines, since=self.job.created_at), strict=True):
+            if row is None:
+                new.append(line.case)
+            elif row["is_erased"]:
+                counts["erased"] += 1
+            elif row["state"] == RowState.CURRENT and not (line.is_keyed or line.row):
+                counts["duplicates"] += 1  # it is the line that made the row, even if that was edited since
+            else:
+                known.setdefault(row["version_id"], []).append((line, row))
+        added = append(dataset_id=dataset.pk, cases=new, origin=Origin.FILE).added if new else []
+        counts.update(imported=len(added), duplicates=len(new) - len(added))
+        return counts + self._store_known(dataset, known)
+
+    def _store_known(self, dataset: Dataset, known: dict[int, list[tuple[RowLine, Record]]]) -> Counter[str]:
+        """Restore or update the rows if the options say so. Otherwise hold the lines, to offer that."""
+        counts: Counter[str] = Counter()
+        edits: dict[int, Case] = {}
+        held: list[Record] = []
+        for version_id, stored in known_rows.stored_cells(list(known)):
+            for line, row in known[version_id]:
+                changes = known_rows.differences(
+                    dataset, line.case.cells, stored, is_table=bool(self.layout.names)
+                )
+                is_deleted = row["state"] != RowState.CURRENT
+                if not (is_deleted or changes):
+                    counts["duplicates"] += 1
+                elif self.options.restore if is_deleted else self.options.update:
+                    counts["restored" if is_deleted else "updated"] += 1
+                    # A deleted row may still hold a column that has since been removed.
+                    kept = {name: stored[name] for name in stored if name in dataset.columns}
+                    edits[row["id"]] = Case(kept | changes, edits_row=row["id"])
+                else:
+                    counts["deleted" if is_deleted else "changed"] += 1
+                    data = jsontext.encode(_Staged(("row", ""), changes, ExportedRow(row["id"], None)))
+                    place = {"file_id": self.job.pk, "number": line.number, "row_id": row["id"]}
+                    held.append({**place, "is_deleted": is_deleted, "size": len(data), "data": data})
+        if edits:
+            append(dataset_id=dataset.pk, cases=list(edits.values()), origin=Origin.FILE)
+        bulk.insert(HeldLine, held)
+        return counts
+
+
+def _line(unit: Unit, keys: RowKeys) -> RowLine | None:
+    """None for a row's further lines in a run's export, which has one for each evaluator."""
+    staged = _decode(unit.parts[0])
+    kind, name = staged.group
+    if unit.rank and kind == "row" and staged.row and staged.row.occurred_at is None:
+        return None
+    # Counting repeats keeps every line of one file, and still knows each of them the next time.
+    if unit.rank:
+        case = Case(staged.cells, identity_of(kind, name, unit.rank))
+    elif kind == "key":
+        case = Case(staged.cells, keys.identity(name), key=name)
+    else:
+        case = Case(staged.cells, identity_of(kind, name))
+    return RowLine(unit.number, case, staged.row, is_keyed=kind == "key", is_repeat=bool(unit.rank))

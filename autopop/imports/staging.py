@@ -1,6 +1,6 @@
 """The lines of a file between reading and storing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 from uuid import UUID
@@ -10,7 +10,7 @@ from django.db import connection
 from autopop import bulk, limits
 from autopop.identities import identity_of
 from autopop.imports.targets import Prepared, Unit
-from autopop.models import Import, ImportLine
+from autopop.models import HeldLine, Import, ImportLine
 
 BATCH_LINES = 2000
 BATCH_BYTES = 4 * limits.MIB
@@ -61,7 +61,7 @@ def take(job: Import) -> list[Unit]:
     firsts: list[Any] = list(ahead.values_list(*columns, named=True))
     totals = _totals([line.group for line in firsts if line.is_part])
     sizes = [totals.get(line.group, (1, line.size)) for line in firsts]
-    fitting = sum(total <= BATCH_BYTES for total in accumulate(size for _, size in sizes)) or 1
+    fitting = _fitting(size for _, size in sizes)
     if fitting < len(firsts):
         firsts, sizes, end = firsts[:fitting], sizes[:fitting], firsts[fitting - 1].place
     units = {line.place: Unit(line.number, line.rank, []) for line in firsts}
@@ -80,6 +80,25 @@ def take(job: Import) -> list[Unit]:
     return list(units.values())
 
 
+def take_held(job: Import, *, is_deleted: bool) -> list[Unit]:
+    """The next lines that were held for a deleted row, or for one that differs. They are held no longer."""
+    ahead = job.held_lines.filter(is_deleted=is_deleted).order_by("number")
+    sizes = dict(ahead.values_list("pk", "size")[:BATCH_LINES])
+    taken = HeldLine.objects.filter(pk__among=list(sizes)[: _fitting(sizes.values())])
+    lines = taken.order_by("number").values_list("number", "data")
+    units = [Unit(number, 0, [bytes(data)]) for number, data in lines]
+    taken.delete()
+    if is_deleted:
+        job.deleted -= len(units)
+    else:
+        job.changed -= len(units)
+    return units
+
+
+def _fitting(sizes: Iterable[int]) -> int:
+    return sum(total <= BATCH_BYTES for total in accumulate(sizes)) or 1
+
+
 def _totals(groups: list[UUID]) -> dict[UUID, tuple[int, int]]:
     """The number of lines in each group, and their bytes."""
     with connection.cursor() as cursor:
@@ -89,5 +108,8 @@ def _totals(groups: list[UUID]) -> dict[UUID, tuple[int, int]]:
 
 def clear_some(job: Import) -> bool:
     """Whether there were any left."""
+    held = HeldLine.objects.filter(pk__in=job.held_lines.values("pk")[: 25 * BATCH_LINES])
+    if not job.has_open_offer and held.delete()[0]:
+        return True
     last = job.lines.order_by("-place").values_list("place", flat=True).first()
     return bool(last and job.lines.filter(place__gt=last - 25 * BATCH_LINES).delete()[0])

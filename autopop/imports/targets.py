@@ -1,5 +1,6 @@
 """What an import asks of the place that its lines go to."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -28,5 +29,5 @@ class Target(Protocol):
     def prepare(self, value: Any) -> Prepared:
         """Check and map one line."""
 
-    def store(self, units: Sequence[Unit]) -> int:
-        """Store all or none, and say how many were new."""
+    def store(self, units: Sequence[Unit]) -> Counter[str]:
+        """Store all or none, and say what to add to the import's counts, by their names."""

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from itertools import compress
 
 import msgspec
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
@@ -16,7 +17,7 @@ from autopop.errors import OverLimit, describe, is_outage
 from autopop.imports import files, manage, staging
 from autopop.imports.layout import Layout, Options, Position
 from autopop.imports.targets import Prepared, Target, Unit
-from autopop.models import Import, ImportLine, ImportStatus
+from autopop.models import HeldLine, Import, ImportLine, ImportStatus
 from autopop.teams import flags
 
 logger = logging.getLogger(__name__)
@@ -37,7 +38,9 @@ def sweep() -> None:
     for job in abandoned:
         manage.end(job, ImportStatus.CANCELLED, error="It was not started within a day.")
     has_lines = Exists(ImportLine.objects.filter(file=OuterRef("pk")))
-    unfinished = Import.objects.filter(Q(status__in=Import.ACTIVE) | has_lines)
+    has_held_lines = Exists(HeldLine.objects.filter(file=OuterRef("pk")))
+    has_lapsed_offer = Q(has_held_lines, finished_at__lte=clock.now() - Import.OFFER_LIFE)
+    unfinished = Import.objects.filter(Q(status__in=Import.ACTIVE) | has_lines | has_lapsed_offer)
     queue.wake_all(queue.RUN_IMPORT, unfinished.values_list("pk", flat=True))
 
 
@@ -80,16 +83,25 @@ def _work(job: Import) -> None:
             "Split the file and import it again."
         )
     deadline = time.monotonic() + SLICE_SECONDS
-    target = manage.target_of(job, Options(**job.options))
+    options, layout = Options(**job.options), msgspec.convert(job.layout, Layout)
+    target = manage.target_of(job, options, layout)
     if not job.is_read:
-        _read(job, target, deadline=deadline)
+        _read(job, target, layout, deadline=deadline)
         return
     while job.cursor < job.lines_read:
         with _batch(job):
             _store(job, target, staging.take(job))
         if time.monotonic() > deadline:
             return
-    if job.error_count and not (job.imported or job.duplicates):
+    for is_deleted in compress((False, True), (options.update, options.restore)):
+        while job.held_lines.filter(is_deleted=is_deleted).exists():
+            with _batch(job):
+                _store(job, target, staging.take_held(job, is_deleted=is_deleted))
+            if time.monotonic() > deadline:
+                return
+    if job.error_count and not (
+        job.imported or job.duplicates or job.left_out or job.restored or job.updated
+    ):
         manage.end(job, ImportStatus.FAILED, error=f"No line could be imported. {job.errors[0]['message']}")
     else:
         manage.end(job, ImportStatus.COMPLETED)
@@ -108,8 +120,7 @@ def _batch(job: Import) -> Iterator[None]:
         job.save()
 
 
-def _read(job: Import, target: Target, *, deadline: float) -> None:
-    layout = msgspec.convert(job.layout, Layout)
+def _read(job: Import, target: Target, layout: Layout, *, deadline: float) -> None:
     position = Position(job.read_bytes, job.next_line)
     lines = files.read(job, layout, position)
     while not job.is_read:
@@ -142,7 +153,7 @@ def _store(job: Import, target: Target, units: Sequence[Unit]) -> None:
         if not all(unit.parts for unit in units):
             raise OverLimit("The session that starts here is too long.", limit="MAX_SESSION_MESSAGES")
         with transaction.atomic():
-            new = target.store(units)
+            counts = target.store(units)
     except (ValidationError, OverLimit) as error:
         if len(units) == 1:
             _report(job, units[0].number, describe(error))
@@ -150,8 +161,8 @@ def _store(job: Import, target: Target, units: Sequence[Unit]) -> None:
             _store(job, target, units[: len(units) // 2])
             _store(job, target, units[len(units) // 2 :])
     else:
-        job.imported += new
-        job.duplicates += len(units) - new
+        for name, count in counts.items():
+            setattr(job, name, getattr(job, name) + count)
 
 
 def _report(job: Import, number: int, problem: str) -> None:

@@ -12,12 +12,14 @@ from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.db import Error as DatabaseError
 
 from autopop import jsontext, limits
+from autopop.datasets.table_cells import LONG_CELL_NOTE, LONG_CELLS, shortened
 from autopop.errors import OverLimit
-from autopop.imports import headers
-from autopop.imports.layout import Layout, Line, Options, Position, unreadable
+from autopop.imports import exported, headers
+from autopop.imports.layout import BadLine, Layout, Line, Options, Position, unreadable
 
 LAST_ROW = 1_048_576
-_CONTROL = re.compile(r"_x(00[01][0-9A-Fa-f])_")  # how a workbook spells control characters
+# How a workbook spells what XML cannot hold, and the underscore of text that looks like that.
+_ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_", re.IGNORECASE)
 
 
 def layout_of(file: IO[bytes], options: Options) -> Layout:
@@ -30,23 +32,39 @@ def layout_of(file: IO[bytes], options: Options) -> Layout:
             rows = list(islice(_rows(book[name]), headers.SAMPLE_ROWS))
             header = options.header_line - 1 if options.header_line else headers.find(rows)
             if header is not None and header < len(rows):
-                names = headers.names_of(rows[header], line=header + 1)
+                added = exported.added_columns(rows[header])
+                names = headers.names_of(rows[header], line=header + 1, is_exact=bool(added))
                 notes = headers.note_above(rows[:header], line=header + 1)
-                layout = Layout("xlsx", 0, header + 2, names, sheet=name, sheets=sheets, notes=notes)
+                layout = Layout(
+                    "xlsx", 0, header + 2, names, sheet=name, sheets=sheets, added=added, notes=notes
+                )
                 found.append((len(names) > 1 and any(map(headers.width, rows[header + 1 :])), layout))
     if not found:
         raise unreadable("No header was found. Start the table with a row of column names.")
     _, layout = max(found, key=lambda each: each[0])  # the first that is a table, and not a cover
-    if len(found) > 1:
+    if sum(not (layout.added and each.sheet == LONG_CELLS) for _, each in found) > 1:
         layout.notes.append(f"Only the sheet “{layout.sheet}” is read.")
     return layout
 
 
 def read(file: IO[bytes], layout: Layout, start: Position) -> Iterator[Line]:
     with _opened(file) as book:
-        for number, cells in enumerate(_rows(book[layout.sheet], first=start.line), start=start.line):
+        long_cells = _long_cells(book, layout.sheet) if layout.added else {}
+        rows = _rows(book[layout.sheet], first=start.line, is_exact=bool(layout.added))
+        for number, cells in enumerate(rows, start=start.line):
             cells += [""] * (len(layout.names) - len(cells))
-            yield Line(number, headers.record(layout.names, cells), Position(file.tell(), number + 1))
+            value = headers.record(layout.names, [long_cells.get(cell, cell) for cell in cells])
+            if isinstance(value, dict) and any(cell.startswith(LONG_CELL_NOTE) for cell in value.values()):
+                value = BadLine(
+                    f"A cell is cut short, and the sheet “{LONG_CELLS}” lacks it. Export the rows again."
+                )
+            yield Line(number, value, Position(file.tell(), number + 1))
+
+
+def _long_cells(book: Any, sheet: str) -> dict[str, str]:
+    """The whole text of each cell that an export cut short, by what the cell shows."""
+    rows = _rows(book[LONG_CELLS], first=2) if LONG_CELLS in book.sheetnames else ()
+    return {shortened(row[2], place=row[1]): "".join(row[2:]) for row in rows if row[2:] and row[0] == sheet}
 
 
 @contextmanager
@@ -66,22 +84,23 @@ def _opened(file: IO[bytes]) -> Iterator[Any]:
         raise unreadable("This is not a whole xlsx workbook. Save it again as xlsx or CSV.") from error
 
 
-def _rows(sheet: Any, *, first: int = 1) -> Iterator[list[str]]:
+def _rows(sheet: Any, *, first: int = 1, is_exact: bool = False) -> Iterator[list[str]]:
     sheet.reset_dimensions()  # which many programs state wrongly
     for row in islice(sheet.iter_rows(min_row=first), LAST_ROW):
-        yield [_text(cell) for cell in row]
+        yield [_text(cell, is_exact=is_exact) for cell in row]
 
 
-def _text(cell: Any) -> str:
+def _text(cell: Any, *, is_exact: bool) -> str:
+    """A number has the 15 digits that Excel shows, unless it is to be exact."""
     match value := cell.value:
         case None:
             return ""
         case str():
-            return jsontext.storable(_CONTROL.sub(lambda match: chr(int(match[1], 16)), value))
+            return jsontext.storable(_ESCAPE.sub(lambda match: chr(int(match[1], 16)), value))
         case bool():
             return str(value).upper()
         case int() | float():
-            text = str(value) if isinstance(value, int) else f"{value:.15g}"
+            text = str(value) if is_exact or isinstance(value, int) else f"{value:.15g}"
             shown = cell.number_format
             return text.zfill(len(shown)) if text.isdigit() and not shown.strip("0") else text
         case datetime() if value.time() == time.min:

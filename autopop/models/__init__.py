@@ -5,7 +5,7 @@ from autopop.models.calls import Call, Hold, Outage, Provider, ProviderKind, Usa
 from autopop.models.channels import Channel, ChannelType, Delivery, DeliveryEvent, DeliveryStatus
 from autopop.models.datasets import Dataset, HistoryTurn, Mode, Origin, Row, RowState, RowVersion
 from autopop.models.evaluation import ConfigEvaluator, EvaluationConfig, Evaluator, EvaluatorVersion
-from autopop.models.imports import Import, ImportChunk, ImportLine, ImportStatus
+from autopop.models.imports import HeldLine, Import, ImportChunk, ImportLine, ImportStatus
 from autopop.models.ingestion import Backfill, BackfillStatus, Omission, Progress, RuleActivity
 from autopop.models.monitoring import Amount, Heartbeat, HourlyCount, Increment, Metric, Total
 from autopop.models.queue import Wakeup
@@ -72,6 +72,7 @@ __all__ = [
     "FirstAdmin",
     "Flag",
     "Heartbeat",
+    "HeldLine",
     "HistoryTurn",
     "Hold",
     "HourlyCount",

@@ -1,12 +1,15 @@
 """Files on their way into a source or a dataset."""
 
+from datetime import timedelta
+
 from django.conf import settings
 from django.db import models
 from django.db.models import Q
 from django.urls import reverse
 
+from autopop import clock
 from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet
-from autopop.models.datasets import Dataset
+from autopop.models.datasets import Dataset, Row
 from autopop.models.teams import Team
 from autopop.models.traffic import Source
 
@@ -20,11 +23,16 @@ class ImportStatus(models.TextChoices):
     CANCELLED = "cancelled"
 
 
+def _count(help_text: str) -> "models.BigIntegerField[int, int]":
+    return models.BigIntegerField(default=0, db_default=0, help_text=help_text)
+
+
 class Import(models.Model):
     """A file is first read into `ImportLine`s, which are then stored as rows or sessions."""
 
     ACTIVE = (ImportStatus.QUEUED, ImportStatus.RUNNING)
     OPEN = (ImportStatus.DRAFT, *ACTIVE)
+    OFFER_LIFE = timedelta(hours=24)
 
     team = models.ForeignKey(Team, models.CASCADE, related_name="imports")
     source = models.ForeignKey(Source, models.CASCADE, null=True, blank=True, related_name="imports")
@@ -46,6 +54,13 @@ class Import(models.Model):
 
     imported = models.BigIntegerField(default=0, help_text="Rows added, or sessions added or changed.")
     duplicates = models.BigIntegerField(default=0, help_text="Those that were there already.")
+    deleted = _count("Lines that were left out because their rows are deleted.")
+    changed = _count("Lines that were left out although they differ from their rows.")
+    erased = _count("Rows or sessions that were left out because they are erased.")
+    restored = _count("Deleted rows that it brought back.")
+    updated = _count("Rows that it gave other cells.")
+    joined = _count("Known sessions to which it gave new messages.")
+    kept_apart = _count("Sessions that got a new id, because another conversation has theirs.")
     errors = ExactJSONField(default=list, help_text="The first bad lines.")
     error_count = models.BigIntegerField(default=0)
     error = models.TextField(blank=True, help_text="Why it failed.")
@@ -77,6 +92,17 @@ class Import(models.Model):
     @property
     def is_active(self) -> bool:
         return self.status in self.ACTIVE
+
+    @property
+    def left_out(self) -> int:
+        """Good lines that it did not store, and that were not there already."""
+        return self.deleted + self.changed + self.erased
+
+    @property
+    def has_open_offer(self) -> bool:
+        """Whether its held lines can still restore or update their rows."""
+        is_recent = bool(self.finished_at and self.finished_at > clock.now() - self.OFFER_LIFE)
+        return self.status == ImportStatus.COMPLETED and is_recent
 
     @property
     def percent(self) -> int:
@@ -122,3 +148,23 @@ class ImportLine(models.Model):
 
     def __str__(self) -> str:
         return f"Line {self.number} of import {self.file_id}"
+
+
+class HeldLine(models.Model):
+    """A line whose row is deleted or has other cells. It waits for someone to restore or update the row."""
+
+    file = models.ForeignKey(Import, models.CASCADE, related_name="held_lines", **UNCHECKED)
+    number = models.BigIntegerField(help_text="As an editor shows it.")
+    row = models.ForeignKey(Row, models.DO_NOTHING, related_name="+", **UNCHECKED)
+    is_deleted = models.BooleanField()
+    size = models.BigIntegerField()
+    data = models.BinaryField(help_text="Only the cells that differ, masked as the dataset would mask them.")
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["file", "is_deleted", "number"], name="held_line_by_number"),
+            models.Index(fields=["row"], name="held_line_by_row"),
+        ]
+
+    def __str__(self) -> str:
+        return f"Held line {self.number} of import {self.file_id}"

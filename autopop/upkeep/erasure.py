@@ -18,6 +18,7 @@ from autopop.models import (
     Dataset,
     EvaluationConfig,
     EvaluationResult,
+    HeldLine,
     Import,
     ImportLine,
     ImportStatus,
@@ -158,6 +159,7 @@ def _erase_rows(team: Team, chosen: QuerySet[Row], sources: list[Source]) -> int
     results.update(reason="", label="", call=None)
     Replay.objects.filter(row_id__among=row_ids).update(**Replay.ERASED)
     Review.objects.filter(row_id__among=row_ids).delete()
+    HeldLine.objects.filter(row_id__among=row_ids).delete()
     return count
 
 

@@ -27,6 +27,8 @@ ENCODINGS = {
 SEPARATORS = {"": "Guess", ",": "Comma", ";": "Semicolon", "\t": "Tab", "|": "Bar"}
 DATES = {"": "Not given", "day_first": "1 February", "month_first": "January 2"}
 SAMPLES = 3
+OF_ROWS = {"restore": "Restore rows that were deleted", "update": "Update rows whose cells differ"}
+OF_SESSIONS = {"keep_apart": "Keep apart every conversation whose id is known but whose messages are not"}
 
 
 class UploadForm(CoreForm, forms.Form):
@@ -78,8 +80,12 @@ class MappingForm(CoreForm, forms.Form):
                 choices=[("", "None"), *((column, column) for column in shown.mapping)],
                 initial=shown.key,
                 required=False,
-                help_text="A row whose key the dataset has already seen is left out. "
-                "With no key, a row is known by its cells.",
+                help_text="A row is known by its key or, with no key, by its cells. None is added twice.",
+            )
+        self.switches = OF_ROWS if job.dataset_id else OF_SESSIONS
+        for name, label in self.switches.items():
+            self.fields[name] = forms.BooleanField(
+                label=label, required=False, initial=getattr(options, name)
             )
 
     def _column_field(self, column: str, guess: str | None) -> forms.Field:
@@ -103,6 +109,12 @@ class MappingForm(CoreForm, forms.Form):
         first = self.shown.lines[:SAMPLES]
         return [(self[_field_name(n)], [line.get(n, "") for line in first]) for n in self.shown.mapping]
 
+    def choices(self) -> list[forms.BoundField]:
+        return [self[name] for name in ("key", *self.switches) if name in self.fields]
+
+    def switched(self) -> Options:
+        return self.options.model_copy(update={name: name in self.data for name in self.switches})
+
     def posted_columns(self) -> set[str]:
         return {name for name in self.data if name.startswith("column-")}
 
@@ -115,7 +127,7 @@ class MappingForm(CoreForm, forms.Form):
         is_changed = any((sent[name] or None) != guess for name, guess in self.shown.mapping.items())
         mapping = {name: new or None for name, new in sent.items()} if is_changed else self.options.mapping
         key = self.data.get("key", self.shown.key)
-        return self.options.model_copy(
+        return self.switched().model_copy(
             update={"mapping": mapping, "key": self.options.key if key == self.shown.key else key}
         )
 

@@ -14,6 +14,8 @@ from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import page_of, posted
 from autopop.views.import_forms import MappingForm, ReadingForm, UploadForm
 
+LISTED_LINES = 20
+
 
 # The CSRF check reads the whole body, so `_upload` makes it after checking the length.
 @csrf_exempt
@@ -57,7 +59,9 @@ def _find(request: TeamRequest, job: int) -> Import:
 @team_view(Role.VIEWER)
 def detail(request: TeamRequest, job: int) -> HttpResponse:
     found = _find(request, job)
-    return render(request, "imports/detail.html", {"job": found, "into": found.target})
+    held = found.held_lines.order_by("is_deleted", "number").defer("data")[:LISTED_LINES]
+    context = {"job": found, "into": found.target, "held": held if found.has_open_offer else ()}
+    return render(request, "imports/detail.html", context)
 
 
 @team_view(Role.EDITOR)
@@ -65,7 +69,7 @@ def edit(request: TeamRequest, job: int) -> HttpResponse:
     """The preview and the mapping. How the file was read for the page is in its address."""
     found = _find(request, job)
     if found.status != ImportStatus.DRAFT:
-        return redirect(found)
+        return _accept_offer(request, found)
     reading = ReadingForm(request.GET.dict() | request.POST.dict())
     context = {"job": found, "into": found.target, "reading": reading}
     options = reading.options(found)
@@ -78,7 +82,7 @@ def edit(request: TeamRequest, job: int) -> HttpResponse:
                     return redirect(request.path + reading.query())
                 shown = manage.preview(found, form.chosen()) if form.is_valid() else shown
             elif form.posted_columns() - form.own_columns():
-                is_started = _start_with_new_columns(request, found, options)
+                is_started = _start_with_new_columns(request, found, form.switched())
                 return redirect(found if is_started else request.path + reading.query())
             elif form.submit():
                 return redirect(found)
@@ -87,11 +91,22 @@ def edit(request: TeamRequest, job: int) -> HttpResponse:
     return render(request, "imports/preview.html", context | {"form": form, "shown": shown})
 
 
+def _accept_offer(request: TeamRequest, job: Import) -> HttpResponse:
+    """All that is left to choose once an import has started."""
+    try:
+        if offer := request.POST.get("offer"):
+            manage.accept(job, "restore" if offer == "restore" else "update")
+    except ValidationError as error:
+        messages.error(request, describe(error))
+    return redirect(job)
+
+
 def _start_with_new_columns(request: TeamRequest, job: Import, options: Options) -> bool:
     """The file now reads otherwise than the page showed. Choices made for the old columns cannot apply."""
     seen = ReadingForm(request.GET).options(job)
     try:
-        if MappingForm(request.POST, job, seen, manage.preview(job, seen)).chosen() == seen:
+        old = MappingForm(request.POST, job, seen, manage.preview(job, seen))
+        if old.chosen() == old.switched():
             manage.start(job, options)
             return True
         messages.warning(request, "Read this way, the file has other columns. Check them, and press Import.")

@@ -43,3 +43,22 @@ def test_a_refused_upload_names_its_cause_and_is_not_kept(api, source, monkeypat
     for body in (multipart(), b"x" * 100_000):
         assert "MAX_UPLOAD_BYTES" in api.refusal(413, "POST", "/sources/bot/imports", body)["body"]
     assert not Import.objects.exists()
+
+
+def test_left_out_lines_are_counted_and_can_restore_or_update_their_rows(api, dataset, drain):
+    def load(content, **options):
+        job = api("POST", "/datasets/cases/imports", multipart(content, **options), status=202)
+        drain()
+        return api("GET", f"/imports/{job['id']}")
+
+    load(b"id,q\n1,a\n2,b\n")
+    api("POST", "/datasets/cases/rows/delete?q=a", {"all": True}, status=200)
+    job = load(b"id,q\n1,a\n2,B\n")
+    assert (job["duplicates"], job["deleted"], job["changed"]) == (0, 1, 1)
+    api("POST", f"/imports/{job['id']}/restore", status=202)
+    api.refusal(422, "POST", f"/imports/{job['id']}/update")
+    drain()
+    api("POST", f"/imports/{job['id']}/update", status=202)
+    drain()
+    assert [row["cells"]["q"] for row in api.items("/datasets/cases/rows")] == ["a", "B"]
+    assert load(b"id,q\n1,A\n", update=True)["updated"] == 1

@@ -3,6 +3,7 @@ from django.core.files.base import ContentFile
 from django.test import Client
 
 from autopop import limits
+from autopop.datasets.rows import delete_rows
 from tests.pages.conftest import text
 
 UPLOAD = "/t/acme/datasets/cases/imports/"
@@ -68,3 +69,40 @@ def test_a_bad_header_line_starts_nothing(owner, dataset):
     preview = owner.post(UPLOAD, {"file": ContentFile(BOTH_WAYS, "a.csv")}).url
     assert "less than or equal to 100" in text(owner.post(preview, {"header_line": "500"}))
     assert dataset.imports.get().status == "draft"
+
+
+def imported(owner, drain, content, path=UPLOAD, **choices):
+    preview = owner.post(path, {"file": ContentFile(content, "a.csv")}).url
+    progress = owner.post(preview, {"separator": "", **choices}).url
+    drain()
+    return owner.get(progress)
+
+
+def test_the_page_offers_to_restore_and_to_update(owner, dataset, drain):
+    imported(owner, drain, b"id,q\n1,a\n2,b\n")
+    delete_rows(dataset=dataset, rows=dataset.rows.filter(key="1"))
+    page = imported(owner, drain, b"id,q\n1,a\n2,B\n")
+    assert "0 already there · 2 left out" in text(page)
+    assert "Restore 1 row" in text(page)
+    assert "Update 1 row" in text(page)
+    for offer in ("restore", "update"):
+        progress = owner.post(f"{page.request['PATH_INFO']}edit", {"offer": offer}).url
+        drain()
+    assert "1 restored · 1 updated" in text(owner.get(progress))
+    assert [row.version.cells["q"] for row in dataset.current_rows()] == ["a", "B"]
+
+
+def test_updating_can_be_chosen_in_the_preview(owner, dataset, drain):
+    imported(owner, drain, b"id,q\n1,a\n")
+    assert "1 updated" in text(imported(owner, drain, b"id,q\n1,A\n", update="on"))
+
+
+def test_the_pages_name_known_session_ids_and_what_became_of_them(owner, source, drain):
+    path, header = "/t/acme/sources/bot/imports/", b"id,user_id,input,output\n"
+    imported(owner, drain, header + b"1,ann,a,b\n2,bo,a,b\n", path)
+    second = header + b"1,ann,c,d\n2,cy,c,d\n3,di,c,d\n"
+    preview = owner.post(path, {"file": ContentFile(second, "a.csv")}, follow=True)
+    assert "2 session ids are already in this source" in text(preview)
+    page = text(imported(owner, drain, second, path))
+    assert "1 conversation was kept apart" in page
+    assert "1 conversation was joined" in page

@@ -9,51 +9,15 @@ from django.core.exceptions import ValidationError
 
 from autopop import limits, tasks
 from autopop.errors import OverLimit
-from autopop.imports import documents, manage, staging, uploads, work
+from autopop.imports import manage, staging, work
 from autopop.imports.layout import BadLine
 from autopop.imports.times import read_time
 from autopop.models import ImportChunk, ImportLine, Message, Wakeup
 from autopop.upkeep.deletion import delete_dataset
+from tests.imports.conftest import HELLO, cells, jsonl, said
 from tests.uploading import draft, started, workbook
 
 ROWS = [{"q": "Où, ça?", "a": "007"}, {"q": "two\nlines", "a": "x"}]
-HELLO = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]
-
-
-@pytest.fixture
-def load(drain):
-    def load(*arguments, **options):
-        job = started(*arguments, **options)
-        drain()
-        job.refresh_from_db()
-        assert not job.chunks.exists()
-        assert not job.lines.exists()
-        return job
-
-    return load
-
-
-@pytest.fixture
-def tiny_batches(monkeypatch):
-    monkeypatch.setattr(staging, "BATCH_LINES", 2)
-    monkeypatch.setattr(work, "SLICE_SECONDS", 0)
-    monkeypatch.setattr(uploads, "CHUNK_BYTES", 256)
-    monkeypatch.setattr(documents, "BLOCK_BYTES", 5)
-
-
-def cells(dataset):
-    return list(dataset.current_rows().values_list("version__cells", flat=True))
-
-
-def said(source):
-    return {
-        session.external_id: list(session.transcript().values_list("content", flat=True))
-        for session in source.sessions.all()
-    }
-
-
-def jsonl(values):
-    return "".join(f"{json.dumps(value)}\n" for value in values)
 
 
 def in_each_format(rows):
