@@ -89,7 +89,8 @@ def _turn_documents(wanted: dict[int | None, Unit], messages: list[StoredMessage
                 if message.role == "assistant":
                     prompt_when_answered = prompt
         if spoken and (unit := wanted.get(turn)):
-            history, unit.has_long_history = earlier[-CELL_MESSAGES:], len(earlier) > CELL_MESSAGES
+            history = earlier[-CELL_MESSAGES:]
+            unit.loaded, unit.has_long_history = earlier, len(earlier) > CELL_MESSAGES
             documents[unit] = partial(
                 cells.turn_document, unit.session, spoken, history=history, prompt=prompt_when_answered
             )

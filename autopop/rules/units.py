@@ -10,6 +10,7 @@ from django.db import connection
 from autopop.bulk import Record
 from autopop.identities import identity_of
 from autopop.models import Message, Mode
+from autopop.rules.cells import StoredMessage
 
 
 @dataclass(slots=True, eq=False)
@@ -22,7 +23,9 @@ class Unit:
     turn: int | None = None
     message_id: int | None = None  # the one that starts the turn
     is_open: bool = False  # an agent is still at work on it
-    has_long_history: bool = False  # more than a cell holds; known once its messages are loaded
+    # Set when its document is loaded. The turns of one session share the list, which has no system messages.
+    loaded: Sequence[StoredMessage] = ()
+    has_long_history: bool = False  # more than a cell holds
 
     @property
     def pk(self) -> int:

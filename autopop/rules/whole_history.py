@@ -13,6 +13,7 @@ from autopop.datasets import histories
 from autopop.datasets.append import Case
 from autopop.models import Dataset, HistoryTurn, Mode, Rule
 from autopop.rules import cells, documents
+from autopop.rules.cells import StoredMessage
 from autopop.rules.units import Unit
 
 # A change retires every message from the first that differs. So while a message is not retired, all that
@@ -72,18 +73,9 @@ def _chains(dataset: Dataset, units: Sequence[Unit]) -> tuple[dict[int, Record],
     for session_id, message_id, turn, pk, size in _stored_turns(dataset, by_session):
         ends[message_id] = newest[session_id] = {"id": pk, "total_size": size, "next_turn": turn}
 
-    lacking = {}
-    for session_id, wanted in by_session.items():
-        first = newest[session_id]["next_turn"] if session_id in newest else 0
-        if first < (last := wanted[-1].turn or 0):
-            lacking[session_id] = first, last
-    pairs = []
-    for messages in documents.load_messages(lacking).values():
-        spoken = (message for message in messages if message.role != "system")
-        pairs += pairwise(list(turn) for _, turn in groupby(spoken, attrgetter("turn")))
-
+    pairs = _unstored_turns(by_session, {pk: turn["next_turn"] for pk, turn in newest.items()})
     unsaved = {}
-    for pk, (turn, (following, *_)) in zip(bulk.reserve_ids(HistoryTurn, len(pairs)), pairs, strict=True):
+    for pk, (turn, following) in zip(bulk.reserve_ids(HistoryTurn, len(pairs)), pairs, strict=True):
         unsaved[pk] = ends[following.id] = newest[following.session_id] = histories.new_turn(
             dataset,
             [message.chat for message in turn],
@@ -93,6 +85,25 @@ def _chains(dataset: Dataset, units: Sequence[Unit]) -> tuple[dict[int, Record],
             next_message_pk=following.id,
         )
     return ends, unsaved
+
+
+def _unstored_turns(
+    by_session: Mapping[int, Sequence[Unit]], first_turns: Mapping[int, int]
+) -> list[tuple[list[StoredMessage], StoredMessage]]:
+    """Each turn from a session's first unstored one on, with the message that follows it."""
+    # The rows' own cells needed the latest turns, so only any gap before those is left to read.
+    ranges = {pk: (first_turns.get(pk, 0), units[0].loaded[0].turn - 1) for pk, units in by_session.items()}
+    gaps = documents.load_messages(
+        {pk: (first, last) for pk, (first, last) in ranges.items() if first <= last}
+    )
+    pairs = []
+    for pk, units in by_session.items():
+        first, last = first_turns.get(pk, 0), units[-1].turn or 0
+        messages = [*gaps.get(pk, ()), *units[0].loaded]
+        spoken = (each for each in messages if each.role != "system" and first <= each.turn <= last)
+        turns = (list(turn) for _, turn in groupby(spoken, attrgetter("turn")))
+        pairs += [(turn, following[0]) for turn, following in pairwise(turns)]
+    return pairs
 
 
 def _stored_turns(dataset: Dataset, by_session: Mapping[int, Sequence[Unit]]) -> list[tuple[int, ...]]:
