@@ -165,3 +165,42 @@ def test_a_cut_history_is_exported_for_fine_tuning_only_on_request(long_row, api
     assert "allow_cut_history=true" in api.refusal(422, "GET", EXPORT)["format"]
     assert examples(api, f"{EXPORT}&allow_cut_history=true") == [turns(15)[-22:]]
     assert 'allow_cut_history=true">' in owner.get(f"/t/acme{EXPORT}").text
+
+
+def says_cut(run, api, client):
+    """In the API's list and its single result, and on the run's page, its filtered list and the result's."""
+    (listed,) = api.items(f"/runs/{run.pk}/results")
+    page = run.get_absolute_url()
+    pages = [page, f"{page}?outcome=scored", f"{page}results/{listed['id']}/"]
+    return [
+        listed["is_history_cut"],
+        api("GET", f"/runs/{run.pk}/results/{listed['id']}")["is_history_cut"],
+        *("History cut" in client.get(each).text for each in pages),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("is_older", "column", "path", "is_cut"),
+    [
+        (False, "history", "past", False),
+        (False, "[history, messages][]", "past", True),
+        (True, "history", "past", True),
+        (True, "history", "", False),
+    ],
+)
+def test_a_result_says_whether_its_history_was_cut(
+    long_row, replay, api, owner, is_older, column, path, is_cut
+):
+    long_row(mapping={"input": "input", "past": column})
+    if is_older:
+        as_before_the_upgrade()
+    assert says_cut(replay(history=path), api, owner) == [is_cut] * 5
+
+
+def test_the_api_gives_a_rows_whole_history_or_names_the_columns_that_are_cut(long_row, api):
+    path = f"/datasets/cases/rows/{long_row().pk}/history"
+    whole = api("GET", path)
+    as_before_the_upgrade()
+    cut = api("GET", path)
+    assert (whole["cells"]["history"], whole["cut_columns"]) == (turns(14), [])
+    assert (cut["cells"]["history"], cut["cut_columns"]) == (turns(14)[-20:], ["history"])

@@ -1,5 +1,7 @@
 """A row keeps its whole history, although its `history` cell holds only the last 20 messages."""
 
+from random import Random
+
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -9,6 +11,7 @@ from autopop.datasets.rows import edit_row
 from autopop.models import HistoryTurn, Row, RowVersion
 from autopop.rules import backfill, documents
 from autopop.upkeep import deletion, retention
+from tests import spans
 from tests.chats import chat
 
 
@@ -21,7 +24,7 @@ def last_row(dataset):
 
 
 def whole(version, column="history"):
-    return dict(histories.with_whole_history({version.pk: version.cells}))[version.pk][column]
+    return histories.whole_cells(version)[column]
 
 
 def set_masks(dataset, *masks):
@@ -227,3 +230,39 @@ def test_a_new_turn_costs_the_same_in_a_session_of_5000_messages(make_rule, data
         return len(on_rows), sum(read), HistoryTurn.objects.count() - before
 
     assert cost("long", 2500) == cost("short", 15)
+
+
+def assert_every_row_has_its_transcript(dataset, source):
+    said = list(source.sessions.get().transcript().exclude(role="system"))
+    for row in dataset.current_rows():
+        earlier = [message.content for message in said if message.turn < row.turn]
+        assert [message["content"] for message in whole(row.version)] == earlier
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rows_have_their_transcript_through_any_regenerations(make_rule, dataset, source, talk, seed):
+    dice, texts = Random(seed), ["Hello", "Hi", "Help"]
+    make_rule(dataset=dataset, sample_rate=dice.choice([0.1, 0.5, 1]))
+    for step in range(15):
+        kept = dice.choice([len(texts), len(texts), len(texts) - 1, dice.randint(3, len(texts))])
+        texts = texts[: max(kept, 3)] + [f"{step}.{number}" for number in range(dice.randint(1, 40))]
+        texts += [f"{step} ends"] * (len(texts) % 2)
+        talk(chat(*texts))
+        assert_every_row_has_its_transcript(dataset, source)
+    assert HistoryTurn.objects.exists()
+
+
+def test_a_trace_that_comes_late_enters_the_history_of_the_turns_after_it(rule, dataset, source, drain):
+    traces = [spans.call([f"u:question {number}"], f"a:answer {number}") for number in range(15)]
+    for trace in [*traces[:1], *traces[2:], traces[1]]:
+        spans.post(source, trace)
+        drain()
+    assert whole(last_row(dataset).version)[2]["content"] == "question 1"
+    assert_every_row_has_its_transcript(dataset, source)
+
+
+def test_a_picked_row_has_its_whole_history(dataset, source, talk, drain):
+    talk(turns(15))
+    backfill.pick(dataset=dataset, source=source, session_ids=[source.sessions.get().pk])
+    drain()
+    assert whole(last_row(dataset).version) == turns(14)

@@ -13,7 +13,7 @@ from pydantic import Field, StrictBool, StrictInt
 from autopop import limits, paging
 from autopop.api.base import OPTIONAL, Body, Listing, Request, Router, Window, fill, find, find_dataset
 from autopop.api.sources import find_source
-from autopop.datasets import rows
+from autopop.datasets import histories, rows
 from autopop.datasets.search import RowSearch
 from autopop.datasets.selection import Selection
 from autopop.models import EvaluationResult, Origin, ResultStatus, Row, RowState
@@ -64,6 +64,12 @@ class VersionOut:
     id: int
     cells: Cells
     created_at: datetime
+
+
+@dataclass
+class HistoryOut:
+    cells: Cells
+    cut_columns: Annotated[list[str], Field(description="Those that still hold only the end of the history.")]
 
 
 @dataclass
@@ -208,6 +214,13 @@ def add_rows(request: Request, dataset: str, body: RowBatch) -> AddedOut:
 @router.get("/datasets/{dataset}/rows/{int:row}", response=RowOut)
 def read_row(request: Request, dataset: str, row: int) -> RowOut:
     return _show_one(_find(request, dataset, row))
+
+
+@router.get("/datasets/{dataset}/rows/{int:row}/history", response=HistoryOut)
+def read_row_history(request: Request, dataset: str, row: int) -> HistoryOut:
+    """The row's cells as a replay reads them: with the whole history in place of the last 20 messages."""
+    version = _find(request, dataset, row).version
+    return HistoryOut(histories.whole_cells(version), histories.cut_columns([version.pk])[version.pk])
 
 
 @router.get("/datasets/{dataset}/rows/{int:row}/versions", response=Listing[VersionOut])

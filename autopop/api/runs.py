@@ -10,6 +10,7 @@ from autopop.api.base import Body, Listing, Request, Router, Window, fill, find,
 from autopop.api.configs import TallyOut, find_config
 from autopop.models import EvaluationRun, ReplayStatus, ResultStatus, RunStatus, RunType, Trigger, Wait
 from autopop.runs import distributions, inputs, lifecycle, trends
+from autopop.runs.cut_history import versions_cut
 from autopop.runs.results import ResultSearch
 from autopop.runs.waits import Waiting, waits_of
 from autopop.teams import flags
@@ -69,6 +70,9 @@ class ResultOut:
     passed: bool | None
     label: str
     reason: str
+    is_history_cut: Annotated[
+        bool, Field(description="A replay could send only the end of the row's history.")
+    ]
 
 
 @dataclass
@@ -206,7 +210,12 @@ def list_results(
     found = find(_runs(request), "run", pk=run)
     page = ResultSearch(outcome, evaluator, sort).page(found, cursor=window.cursor, limit=window.limit)
     prefetch_related_objects(page.items, "evaluator")
-    return Listing([fill(ResultOut, each, evaluator=each.evaluator.name) for each in page.items], page.next)
+    cut = versions_cut(found, {each.row_version_id for each in page.items})
+    results = [
+        fill(ResultOut, each, evaluator=each.evaluator.name, is_history_cut=each.row_version_id in cut)
+        for each in page.items
+    ]
+    return Listing(results, page.next)
 
 
 @router.get("/runs/{int:run}/results/{int:result}", response=WholeResultOut)
@@ -217,7 +226,15 @@ def read_result(request: Request, run: int, result: int) -> WholeResultOut:
     replay = inputs.replays_of(its_run, [found.row_version_id]).get(found.row_version_id)
     candidate = replay and fill(ReplayOut, replay, call=replay.call and fill(CallOut, replay.call))
     call = fill(CallOut, found.call) if found.call else None
-    return fill(WholeResultOut, found, evaluator=found.evaluator.name, call=call, candidate=candidate)
+    is_cut = bool(versions_cut(its_run, [found.row_version_id]))
+    return fill(
+        WholeResultOut,
+        found,
+        evaluator=found.evaluator.name,
+        call=call,
+        candidate=candidate,
+        is_history_cut=is_cut,
+    )
 
 
 @router.get("/datasets/{dataset}/configs/{config}/trend", response=TrendOut)

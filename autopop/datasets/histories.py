@@ -119,6 +119,10 @@ def with_whole_history(cells: Mapping[int, Cells]) -> Iterator[tuple[int, Cells]
             yield pk, cells[pk] | whole
 
 
+def whole_cells(version: RowVersion) -> Cells:
+    return dict(with_whole_history({version.pk: version.cells}))[version.pk]
+
+
 def cut_columns(version_ids: Collection[int]) -> dict[int, list[str]]:
     """By version, the columns that hold only the end of a history whose start is not kept."""
     found = _partial_columns(version_ids)

@@ -25,6 +25,7 @@ from autopop.models import (
     ScopedRow,
 )
 from autopop.runs import distributions, inputs, lifecycle
+from autopop.runs.cut_history import versions_cut
 from autopop.runs.results import SORTS, ResultSearch
 from autopop.runs.waits import waits_of
 from autopop.tables import listed_runs
@@ -121,6 +122,7 @@ def result(request: TeamRequest, run: int, result: int) -> HttpResponse:
             "recorded": {name: recorded.get(column) for name, column in answer_columns.items()},
             "asked": mapping.resolve(its_run.candidate["column_mapping"].get("input", "input"), recorded),
             "replay": inputs.replays_of(its_run, [found.row_version_id]).get(found.row_version_id),
+            "is_history_cut": bool(versions_cut(its_run, [found.row_version_id])),
         }
     return render(request, "runs/result.html", context)
 
@@ -129,7 +131,8 @@ def _fresh_answers(run: EvaluationRun, version_ids: Sequence[int]) -> dict[int, 
     """Only as much of each as a list shows."""
     found = run.replays.filter(row_version_id__among=version_ids) if run.is_replay else run.replays.none()
     shown = found.values("row_version", "status", "tool_calls", opening=Left("output", OPENING_LENGTH))
-    return {each["row_version"]: each for each in shown}
+    cut = versions_cut(run, version_ids)
+    return {each["row_version"]: {**each, "is_history_cut": each["row_version"] in cut} for each in shown}
 
 
 def _rows(request: TeamRequest, run: EvaluationRun, evaluators: Sequence[Evaluator]) -> dict[str, Any]:
