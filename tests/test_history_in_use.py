@@ -1,6 +1,7 @@
 """Replays, exports and pages get a row's whole history, or say that it was cut."""
 
 import json
+import re
 
 import pytest
 
@@ -10,10 +11,12 @@ from autopop.models import Provider, RowVersion, Trigger
 from autopop.runs import batches, errands, ledger, lifecycle
 from autopop.runs.ledger import Ledger
 from autopop.runs.providers import save_provider
+from autopop.upkeep import deletion, erasure
 from tests import fake_provider as fake
 from tests.api.conftest import Api
 from tests.pages.conftest import member, owner  # noqa: F401
-from tests.test_whole_history import last_row, talk, turns  # noqa: F401
+from tests.test_trace_storage import copies
+from tests.test_whole_history import last_row, talk, turns, whole  # noqa: F401
 
 # ruff: noqa: F811
 
@@ -204,3 +207,31 @@ def test_the_api_gives_a_rows_whole_history_or_names_the_columns_that_are_cut(lo
     cut = api("GET", path)
     assert (whole["cells"]["history"], whole["cut_columns"]) == (turns(14), [])
     assert (cut["cells"]["history"], cut["cut_columns"]) == (turns(14)[-20:], ["history"])
+
+
+def test_a_rows_page_leads_to_its_whole_history_or_says_that_it_is_cut(long_row, owner):
+    page = long_row().get_absolute_url()
+    link = re.search(r'href="([^"]+)">Show the whole history', owner.get(page).text)[1]
+    assert "I want a refund" not in owner.get(page).text
+    assert "I want a refund" in owner.get(link).text
+    as_before_the_upgrade()
+    assert "History cut" in owner.get(page).text
+
+
+@pytest.mark.parametrize("subject", ["session", "user", "user of a deleted source"])
+def test_erasure_leaves_no_turn_of_the_history(make_rule, dataset, source, talk, drain, subject):
+    make_rule(dataset=dataset)
+    talk(turns(15, first="My secret"), "ann", user="ann")
+    talk(turns(16, first="My other secret"), "ann", user="ann")
+    talk(turns(15), "bob", user="bob")
+    assert copies("secret")
+    if subject == "user of a deleted source":
+        deletion.delete_source(source)
+        drain()
+    if subject == "session":
+        erasure.erase_session(source, "ann")
+    else:
+        erasure.erase_user(dataset.team, "ann")
+    drain()
+    assert copies("secret") == 0
+    assert whole(last_row(dataset).version) == turns(14)

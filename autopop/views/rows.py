@@ -10,6 +10,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
 from autopop import paging
+from autopop.datasets import histories
 from autopop.datasets.search import RowSearch
 from autopop.errors import TooSlow
 from autopop.models import Dataset, Role
@@ -74,6 +75,8 @@ def _row_context(dataset: Dataset, row_id: int, version_id: int | None) -> dict[
     return {
         "row": row,
         "version": shown,
+        "cut_columns": histories.cut_columns([shown.pk])[shown.pk] if row.turn else [],
+        "longer_columns": [name for name, path in (shown.history_columns or {}).items() if path],
         "versions": list(row.versions.order_by("-id").values("id", "created_at")[:LISTED_VERSIONS]),
         "most_versions": LISTED_VERSIONS,
         "results": scores_by_row([row.pk])[row.pk] if shown.pk == row.version_id else [],
@@ -116,4 +119,7 @@ def index(request: TeamRequest, dataset: str) -> HttpResponse:
 def detail(request: TeamRequest, dataset: str, row: int, version: int | None = None) -> HttpResponse:
     """The row as it stands or, for a run's sake, as it was at one version."""
     found = find_dataset(request, dataset)
-    return render(request, "datasets/row.html", {"dataset": found, **_row_context(found, row, version)})
+    context = {"dataset": found, **_row_context(found, row, version)}
+    if request.GET.get("history") == "whole":
+        context["whole_cells"] = histories.whole_cells(context["version"])
+    return render(request, "datasets/row.html", context)
