@@ -13,6 +13,7 @@ from autopop.alerts import incidents
 from autopop.datasets.signals import rows_appended, rows_superseded
 from autopop.models import Flag, Rule, Source
 from autopop.rules import moves as row_moves
+from autopop.rules import omissions
 from autopop.runs import latest
 from autopop.traffic.moves import Place, turns_moved
 from autopop.traffic.tombstones import erased_arrived
@@ -27,6 +28,11 @@ def wake_configs(dataset_id: int, **_: Any) -> None:
 @receiver(rows_superseded)
 def withdraw_results(dataset_id: int, row_ids: list[int], **_: Any) -> None:
     latest.withdraw(dataset_id=dataset_id, row_ids=row_ids)
+
+
+@receiver(rows_superseded)
+def reconsider_duplicates(row_ids: list[int], **_: Any) -> None:
+    omissions.mark_outdated(row_ids=row_ids)
 
 
 @receiver(erased_arrived)

@@ -61,6 +61,7 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         imports.step(import_id=started(rule.dataset, "input\nHello\n").pk)
         span = ParsedSpan("01", 1, 2, inputs=[ParsedMessage("system", name * 100)], conventions=["GenAI"])
         ingest(source_id=rule.source_id, spans={name.encode().hex().zfill(32): [span]})
+        rule.former_filters.create(source=rule.source, sample_rate=1, last_message_id=0)
         rule.omissions.create(session=rule.source.sessions.last(), revision=1, reason=name)
         team.channels.create(name=name, type="slack")
         config.watches.create(evaluator=config.evaluators.get().evaluator)

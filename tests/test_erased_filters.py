@@ -165,3 +165,12 @@ def test_another_teams_filters_stay(other_team, make_rule):
     rule = make_rule(filter=f"user__eq={ANN}")
     erase_user(other_team, ANN)
     assert rule.dataset.rules.get().filter == rule.filter
+
+
+def test_a_filter_from_before_an_edit_is_redacted_too(team, make_rule, traffic):
+    rule = make_rule(filter=f"user__any=bob,{ANN}")
+    traffic()
+    rule.filter = "tags__any=other"
+    save_rule(rule)
+    erase_user(team, ANN)
+    assert rule.former_filters.get().filter == "user__any=bob,%5Berased%5D"

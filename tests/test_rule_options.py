@@ -6,13 +6,13 @@ import pytest
 from django.db import OperationalError, connection
 
 from autopop import clock, queue, tasks
-from autopop.datasets.rows import delete_rows
+from autopop.datasets.rows import delete_rows, edit_row
 from autopop.errors import TooSlow
 from autopop.models import Alert, Backfill, Message, Row, Rule
 from autopop.rules import backfill, cursor, manage, selection
 from autopop.rules.explain import explain
 from autopop.rules.preview import preview
-from autopop.upkeep import deletion
+from autopop.upkeep import deletion, erasure
 from tests.chats import cells, chat
 
 both_modes = pytest.mark.parametrize("mode", ["message", "session"])
@@ -101,6 +101,34 @@ def test_skipping_ahead_still_finishes_conversations_that_have_rows(make_rule, s
     assert cells(rule.dataset) == ["a", "c"]
 
 
+@pytest.mark.parametrize("wait", ["resume", "quiet", "cap"])
+def test_skipping_ahead_leaves_out_the_waiting_turns_of_a_known_conversation(make_rule, send, drain, wait):
+    rule = make_rule(quiet_seconds=60 * (wait == "quiet"), daily_cap=1 if wait == "cap" else None)
+    send("s", chat(*"qa"))
+    drain(after=60)
+    if wait == "resume":
+        manage.pause(rule)
+    send("s", chat(*"qaqb"))
+    drain()
+    manage.pause(rule)
+    manage.resume(rule, skip_ahead=True)
+    send("s", chat(*"qaqbqc"))
+    drain(after=DAY)
+    drain(after=DAY)
+    assert places(rule, "s") == ["in_row", "passed_over", "in_row"]
+
+
+def test_a_backfill_adds_the_turns_that_were_skipped(make_rule, send, drain):
+    rule = make_rule()
+    send("s", chat(*"qa"))
+    drain()
+    manage.pause(rule)
+    send("s", chat(*"qaqb"))
+    backfill.start(manage.resume(rule, skip_ahead=True))
+    drain()
+    assert cells(rule.dataset) == ["a", "b"]
+
+
 def test_a_retired_row_passes_to_a_rule_that_is_on(make_rule, send, drain):
     owner = make_rule()
     send("s", chat(*"qaqb"))
@@ -119,6 +147,59 @@ def test_a_duplicate_comes_in_when_its_original_goes(make_rule, send, drain):
         send(session_id, chat(*texts))
         drain()
     assert sorted(cells(rule.dataset)) == list("abcd")
+
+
+@both_modes
+@pytest.mark.parametrize("change", ["deleted", "edited", "erased", "refreshed by another rule"])
+def test_a_duplicate_comes_in_whoever_changes_its_original(mode, change, make_rule, source, send, drain):
+    owner = make_rule(mode, filter="session__eq=first", mapping={"output": "output"})
+    rule = make_rule(mode, dataset=owner.dataset, name="second", skip_duplicates=True, mapping=owner.mapping)
+    for session_id in ("first", "second", "third"):
+        send(session_id, chat("q", "a"))
+        drain()
+    if change == "deleted":
+        delete_rows(dataset=rule.dataset, rows=Row.objects.all())
+    elif change == "edited":
+        edit_row(Row.objects.get(), changes={"output": "b"})
+    elif change == "erased":
+        erasure.erase_session(source, "first")
+    else:
+        send("first", chat("q", "b"))
+    drain()
+    assert places(rule, "second") + places(rule, "third") == ["in_row", "duplicate"]
+
+
+class TestADuplicateOfADeletedRow:
+    @pytest.fixture
+    def rule(self, make_rule, send, drain):
+        rule = make_rule(skip_duplicates=True, mapping={"output": "output"})
+        for session_id in "st":
+            send(session_id, chat("q", "a"))
+            drain()
+        return rule
+
+    def test_it_waits_for_a_paused_rule(self, rule, drain):
+        manage.pause(rule)
+        delete_rows(dataset=rule.dataset, rows=Row.objects.all())
+        drain()
+        seen = places(rule, "t")
+        manage.resume(rule)
+        drain()
+        assert seen + places(rule, "t") == ["held", "in_row"]
+
+    def test_it_comes_after_an_earlier_skip_ahead(self, rule, drain):
+        manage.pause(rule)
+        manage.resume(rule, skip_ahead=True)
+        delete_rows(dataset=rule.dataset, rows=Row.objects.all())
+        drain()
+        assert places(rule, "t") == ["in_row"]
+
+    def test_it_comes_when_the_wakeup_is_lost(self, rule, drain):
+        delete_rows(dataset=rule.dataset, rows=Row.objects.all())
+        connection.run_on_commit.clear()
+        tasks.sweep()
+        drain()
+        assert places(rule, "t") == ["in_row"]
 
 
 class TestBackfill:

@@ -19,6 +19,7 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.Row: ["dataset", "state", "origin", "rule", "session_id", "turn", "occurred_at"],
     models.RowVersion: ["dataset", "row_id", "number", "size", "created_at"],
     models.HistoryTurn: ["dataset", "session_pk", "previous_id", "total_size"],
+    models.FormerFilter: ["rule", "source", "filter", "sample_rate"],
     models.PendingSession: ["rule", "session_id", "due_at"],
     models.DatasetIngestionEntry: ["rule", "row_id", "source_session_id", "source_message_id", "created_at"],
     models.Omission: ["rule", "session_id", "turn", "duplicate_of_id", "reason"],

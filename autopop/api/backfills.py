@@ -72,6 +72,7 @@ class BackfillOut(ProgressOut):
     rule: str | None
     since: datetime | None
     until: datetime | None
+    chosen_sessions: Annotated[int | None, Field(description="How many were named by id, if any were.")]
     total: Annotated[int, Field(description="Sessions to read.")]
     created_at: datetime
     finished_at: datetime | None
@@ -87,7 +88,9 @@ def _find(request: Request, backfill: int) -> Backfill:
 
 def _show(backfill: Backfill) -> BackfillOut:
     rule = backfill.rule.name if backfill.rule else None
-    return fill(BackfillOut, backfill, dataset=backfill.dataset.name, source=backfill.source.name, rule=rule)
+    names = {"dataset": backfill.dataset.name, "source": backfill.source.name, "rule": rule}
+    chosen = None if backfill.session_ids is None else backfill.total
+    return fill(BackfillOut, backfill, chosen_sessions=chosen, **names)
 
 
 def _session_ids(source: Source, names: list[str]) -> list[int]:
@@ -131,7 +134,7 @@ def pick_sessions(request: Request, dataset: str, body: Pick) -> BackfillOut:
 def list_backfills(request: Request, dataset: str, window: Query[Window]) -> Listing[BackfillOut]:
     """Those of its rules, and its picks. The newest comes first."""
     found = _backfills(request).filter(dataset=find_dataset(request, dataset))
-    return window.listing(found.defer("session_ids"), _show, order=("-id",))
+    return window.listing(found, _show, order=("-id",))
 
 
 @router.get("/backfills/{int:backfill}", response=BackfillOut)

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, find_dataset
 from autopop.models import Mode, Rule, Source, TickStatus
-from autopop.rules import manage
+from autopop.rules import manage, waiting
 from autopop.teams import flags
 from autopop.upkeep import deletion
 
@@ -43,6 +43,12 @@ class NewRule(RuleChange):
     source: Name
 
 
+class RuleEdit(RuleChange):
+    drop_waiting: bool = Field(
+        False, description="Leave out the waiting sessions that only the earlier settings would add."
+    )
+
+
 class Resumption(Body):
     skip_ahead: bool = Field(False, description="Leave out what came while it was off.")
 
@@ -68,6 +74,19 @@ class RuleOut:
     consecutive_failure_count: int
     retry_at: datetime | None
     created_at: datetime
+
+
+@dataclass
+class WaitingOut:
+    """The waiting sessions that would give a row under the earlier settings, but not under the new ones."""
+
+    sessions: int
+    is_exact: Annotated[bool, Field(description="If not, it is scaled up from a sample.")]
+
+
+@dataclass
+class EditedRuleOut(RuleOut):
+    waiting: WaitingOut
 
 
 @dataclass
@@ -111,9 +130,9 @@ def _show(rule: Rule) -> RuleOut:
     return fill(RuleOut, rule, source=rule.source.name, last_run_status=rule.last_run_status or None)
 
 
-def _save(request: Request, rule: Rule, body: RuleChange) -> RuleOut:
+def _changed(request: Request, rule: Rule, body: RuleChange) -> Rule:
     source = named_source(request, body.source) if "source" in body.model_fields_set else None
-    return _show(manage.save_rule(body.apply_to(rule, source=source)))
+    return body.apply_to(rule, source=source)
 
 
 @router.get("/datasets/{dataset}/rules", response=Listing[RuleOut])
@@ -124,7 +143,7 @@ def list_rules(request: Request, dataset: str, window: Query[Window]) -> Listing
 @router.post("/datasets/{dataset}/rules", response={201: RuleOut})
 def create_rule(request: Request, dataset: str, body: NewRule) -> RuleOut:
     """A rule appends a source's matching sessions, or turns, that change from now on."""
-    return _save(request, Rule(dataset=find_dataset(request, dataset)), body)
+    return _show(manage.save_rule(_changed(request, Rule(dataset=find_dataset(request, dataset)), body)))
 
 
 @router.get("/datasets/{dataset}/rules/{rule}", response=RuleOut)
@@ -132,12 +151,16 @@ def read_rule(request: Request, dataset: str, rule: str) -> RuleOut:
     return _show(find_rule(request, dataset, rule))
 
 
-@router.patch("/datasets/{dataset}/rules/{rule}", response=RuleOut)
+@router.patch("/datasets/{dataset}/rules/{rule}", response=EditedRuleOut)
 @transaction.atomic
-def update_rule(request: Request, dataset: str, rule: str, body: RuleChange) -> RuleOut:
-    """A new filter or mapping affects only the future."""
+def update_rule(request: Request, dataset: str, rule: str, body: RuleEdit) -> EditedRuleOut:
+    """An edit changes no row. Waiting sessions that matched before it are still added, unless dropped."""
     # Locked, so that two changes at once cannot undo each other.
-    return _save(request, find(find_dataset(request, dataset).rules.locked(), "rule", name=rule), body)
+    edited = _changed(request, find(find_dataset(request, dataset).rules.locked(), "rule", name=rule), body)
+    manage.check(edited, edited.dataset)
+    affected = fill(WaitingOut, waiting.count_dropped(edited))
+    saved = manage.save_rule(edited, drop_waiting=body.drop_waiting)
+    return fill(EditedRuleOut, _show(saved), waiting=affected)
 
 
 @router.delete("/datasets/{dataset}/rules/{rule}", response={204: None})

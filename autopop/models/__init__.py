@@ -6,7 +6,7 @@ from autopop.models.channels import Channel, ChannelType, Delivery, DeliveryEven
 from autopop.models.datasets import Dataset, HistoryTurn, Mode, Origin, Row, RowState, RowVersion
 from autopop.models.evaluation import ConfigEvaluator, EvaluationConfig, Evaluator, EvaluatorVersion
 from autopop.models.imports import HeldLine, Import, ImportChunk, ImportLine, ImportStatus
-from autopop.models.ingestion import Backfill, BackfillStatus, Omission, Progress, RuleActivity
+from autopop.models.ingestion import Backfill, BackfillStatus, Omission, OmissionState, Progress, RuleActivity
 from autopop.models.monitoring import Amount, Heartbeat, HourlyCount, Increment, Metric, Total
 from autopop.models.queue import Wakeup
 from autopop.models.replays import Replay, ReplayStatus
@@ -16,6 +16,7 @@ from autopop.models.reviews import Aspect, LabelImport, Review, ReviewOrigin
 from autopop.models.rules import (
     DatasetAutoPopulationRule,
     DatasetIngestionEntry,
+    FormerFilter,
     PendingSession,
     Rule,
     TickStatus,
@@ -71,6 +72,7 @@ __all__ = [
     "EvaluatorVersion",
     "FirstAdmin",
     "Flag",
+    "FormerFilter",
     "Heartbeat",
     "HeldLine",
     "HistoryTurn",
@@ -91,6 +93,7 @@ __all__ = [
     "Mode",
     "NoteKind",
     "Omission",
+    "OmissionState",
     "Origin",
     "Outage",
     "PendingSession",

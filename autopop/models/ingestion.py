@@ -10,6 +10,12 @@ from autopop.models.rules import Rule, TickStatus
 from autopop.models.traffic import Session, Source
 
 
+class OmissionState(models.TextChoices):
+    STANDING = "standing"
+    OUTDATED = "outdated"  # The row that it duplicated has changed or gone.
+    REOPENED = "reopened"  # It was outdated, and the rule has put its session on the pending list.
+
+
 class Omission(models.Model):
     """Why a rule left out a session or turn that it wanted."""
 
@@ -22,6 +28,12 @@ class Omission(models.Model):
         Row, models.DO_NOTHING, null=True, blank=True, related_name="+", db_constraint=False
     )
     reason = models.TextField(blank=True, help_text="Why it could not be read, if it is no duplicate.")
+    state = models.CharField(max_length=10, choices=OmissionState, db_default=OmissionState.STANDING.value)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["rule"], condition=models.Q(state="outdated"), name="omission_outdated")
+        ]
 
     def __str__(self) -> str:
         return f"Rule {self.rule_id} left out session {self.session_id}"
@@ -77,6 +89,9 @@ class Backfill(Progress):
     session_ids = ArrayField(models.BigIntegerField(), null=True, blank=True)
     filter = models.TextField(blank=True)
     filter_mode = models.CharField(max_length=10, choices=Mode, default=Mode.SESSION)
+    sample_rate = models.FloatField(
+        null=True, blank=True, help_text="With `filter`, its rule's before an edit. Empty if there was none."
+    )
 
     status = models.CharField(max_length=10, choices=BackfillStatus, default=BackfillStatus.RUNNING)
     total = models.BigIntegerField(default=0, help_text="Sessions to read.")

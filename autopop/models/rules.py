@@ -1,6 +1,6 @@
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
-from django.db.models import Q
+from django.db.models import Q, Sum
 from django.urls import reverse
 
 from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, Named
@@ -37,6 +37,8 @@ class DatasetAutoPopulationRule(Named):
     # The source's revision when the rule began, and when it last changed its mind about what is behind it.
     start_revision = models.BigIntegerField(default=0, editable=False)
     changed_revision = models.BigIntegerField(default=0, editable=False)
+    # The source's revision when the rule last skipped ahead. It adds nothing that is unchanged since.
+    skipped_revision = models.BigIntegerField(default=0, db_default=0, editable=False)
     # The last session read, in the order of (revision, id).
     cursor_revision = models.BigIntegerField(default=0, editable=False)
     cursor_session = models.BigIntegerField(default=0, editable=False)
@@ -71,11 +73,34 @@ class DatasetAutoPopulationRule(Named):
         return bool(stored and not self.last_error and (not ran or stored > ran))
 
     @property
+    def has_period_backfill(self) -> bool:
+        return self.backfills.filter(session_ids=None).exists()
+
+    @property
+    def awaits_first_rows(self) -> bool:
+        """Whether its dataset is empty, but for single sessions that someone had it add."""
+        chosen = self.backfills.exclude(session_ids=None).aggregate(rows=Sum("added", default=0))["rows"]
+        return bool(self.dataset.row_count <= chosen)
+
+    @property
     def is_disabled_by_errors(self) -> bool:
         return not self.is_enabled and self.consecutive_failure_count >= MAX_FAILURES
 
 
 Rule = DatasetAutoPopulationRule
+
+
+class FormerFilter(models.Model):
+    """How a rule chose before an edit. It is kept while sessions that it would have added still wait."""
+
+    rule = models.ForeignKey(Rule, models.CASCADE, related_name="former_filters")
+    source = models.ForeignKey(Source, models.CASCADE, related_name="+")
+    filter = models.TextField(blank=True)
+    sample_rate = models.FloatField()
+    last_message_id = models.BigIntegerField(help_text="Turns that start after this came after the edit.")
+
+    def __str__(self) -> str:
+        return f"Former filter {self.pk} of rule {self.rule_id}"
 
 
 class PendingSession(models.Model):
@@ -86,10 +111,20 @@ class PendingSession(models.Model):
     since_revision = models.BigIntegerField(help_text="Its changes after this are unread.")
     due_at = models.DateTimeField()
     is_capped = models.BooleanField(help_text="It waits for the daily cap, and not for quiet.")
+    first_filter_id = models.BigIntegerField(
+        null=True, blank=True, help_text="This former filter of the rule, and each later one, can add it too."
+    )
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["session", "rule"], name="pending_once")]
-        indexes = [models.Index(fields=["rule", "due_at"], name="pending_by_due")]
+        indexes = [
+            models.Index(fields=["rule", "due_at"], name="pending_by_due"),
+            models.Index(
+                fields=["rule", "first_filter_id"],
+                condition=Q(first_filter_id__isnull=False),
+                name="pending_kept",
+            ),
+        ]
 
     def __str__(self) -> str:
         return f"Session {self.session_id} waits for rule {self.rule_id}"

@@ -17,10 +17,11 @@ from autopop.bulk import Record
 from autopop.errors import describe, is_outage
 from autopop.models import Backfill, BackfillStatus, Dataset, Mode, RowState, Rule, Session, Source
 from autopop.models.base import as_tuple
-from autopop.rules import attempts, cursor, history, omissions, selection
+from autopop.rules import attempts, cursor, history, selection
 from autopop.rules.manage import note_change_of_mind
 from autopop.rules.take import take
 from autopop.rules.units import units_of, with_open_turns
+from autopop.rules.waiting import with_criteria
 from autopop.teams import flags
 
 logger = logging.getLogger(__name__)
@@ -159,9 +160,7 @@ def _take_batch(backfill: Backfill, rule: Rule | None) -> datetime | None:
     if rule:
         waits |= {each["id"]: due for each in sessions if (due := cursor.quiet_at(rule, each)) > now}
     ready = [each for each in sessions if each["id"] not in waits]
-    taken = take(rule, ready, now=now) if rule else take(*_picked(backfill, ready), now=now)
-    if rule:
-        omissions.reopen(rule, row_ids=taken.superseded)
+    taken = take(*((_as_begun(backfill, rule), ready) if rule else _picked(backfill, ready)), now=now)
     waits |= dict.fromkeys(taken.moving, now)
     if taken.unfit:
         # The whole batch is read again, so only its new rows count this time.
@@ -177,6 +176,13 @@ def _take_batch(backfill: Backfill, rule: Rule | None) -> datetime | None:
     if has_more and (ahead or len(waits) < len(sessions)):
         return now
     return min(waits.values(), default=now) if backfill.waiting_ids else None
+
+
+def _as_begun(backfill: Backfill, rule: Rule) -> Rule:
+    """The rule with the filter and sample rate that it had when the backfill began."""
+    if backfill.sample_rate is None:
+        return rule
+    return with_criteria(rule, filter=backfill.filter, sample_rate=backfill.sample_rate)
 
 
 def _picked(backfill: Backfill, sessions: list[Record]) -> tuple[Rule, list[Record]]:

@@ -62,10 +62,15 @@ def advance(rule: Rule, *, now: datetime) -> Batch:
         sessions = {session["id"]: session for session in due} | sessions
     if sessions:
         waited = PendingSession.objects.filter(rule_id__unindexed=rule.pk, session_id__among=sessions)
-        for session_id, since in waited.values_list("session", "since_revision"):
-            sessions[session_id]["since"] = since
+        note_waits(sessions, waited)
         waited.delete()
     return Batch(list(sessions.values()), has_more)
+
+
+def note_waits(sessions: Mapping[int, Record], pending: QuerySet[PendingSession]) -> None:
+    """Give each of the sessions what its entry on the pending list says."""
+    for session_id, since, filter_id in pending.values_list("session", "since_revision", "first_filter_id"):
+        sessions[session_id].update(since=since, first_filter_id=filter_id)
 
 
 def load_batch(sessions: QuerySet[Session], *, limit: int | None = None) -> tuple[list[Record], bool]:
@@ -96,6 +101,7 @@ def put_off(
             "since_revision": session["since"],
             "due_at": due,
             "is_capped": is_capped,
+            "first_filter_id": session.get("first_filter_id"),
         }
         for session, due in waits
     ]

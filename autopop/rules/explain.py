@@ -11,8 +11,8 @@ from django.db.models import BooleanField, ExpressionWrapper
 from autopop import clock, filters, limits
 from autopop.bulk import Record
 from autopop.errors import describe
-from autopop.models import Mode, Omission, PendingSession, RowState, Rule, Session
-from autopop.rules import cursor, omissions, selection
+from autopop.models import Mode, Omission, OmissionState, PendingSession, RowState, Rule, Session
+from autopop.rules import cursor, omissions, selection, waiting
 from autopop.rules.units import Unit, units_of
 from autopop.teams import flags
 
@@ -61,6 +61,8 @@ class _Facts:
     filter_error: str = ""
     rows: dict[Any, Record] = field(default_factory=dict)
     omissions: dict[Unit, Omission] = field(default_factory=dict)
+    skipped: set[Unit] = field(default_factory=set)
+    kept: set[Unit] = field(default_factory=set)  # by an edit, as matches of the filter before it
 
 
 def explain(rule: Rule, session: Session) -> list[Explanation]:
@@ -75,10 +77,13 @@ def explain(rule: Rule, session: Session) -> list[Explanation]:
         is_awaited=rule.backfills.filter(finished_at=None, waiting_ids__contains=[session.pk]).exists(),
         rows=selection.known_rows(rule, units),
         omissions=omissions.of(rule, units),
+        skipped=waiting.skipped(rule, units),
     )
+    record["first_filter_id"] = facts.pending and facts.pending.first_filter_id
     conditions = filters.parse(rule.filter)
     try:
         verdicts = _verdicts(rule, units, conditions)
+        facts.kept = waiting.kept_matches(rule, units, seconds=SECONDS)
     except ValidationError as error:
         verdicts, facts.filter_error = {}, describe(error)
     explanations = []
@@ -126,16 +131,21 @@ def _whereabouts(unit: Unit, matches: bool, facts: _Facts) -> Whereabouts:
         )
     if facts.filter_error:
         return Whereabouts(Place.HELD, f"The rule's filter cannot be run. {facts.filter_error}")
+
+    changed, omission = waiting.last_change(unit), facts.omissions.get(unit)
+    unread_since = rule.caught_up_revision if cursor.is_ahead(rule, session) else changed
+    is_unread = changed > (facts.pending.since_revision if facts.pending else unread_since)
+    is_unread = is_unread and unit not in facts.skipped
+    if is_unread and unit in facts.kept:
+        wait = _wait(facts)
+        return wait._replace(reason=f"It matched before the rule was edited. {wait.reason}")
     if not matches:
         return Whereabouts(Place.NO_MATCH, "The filter does not match it.")
     if not selection.is_sampled(rule, unit):
         return Whereabouts(Place.SAMPLED_OUT, f"It is outside the rule's {rule.sample_rate * 100:g}% sample.")
-
-    changed = max(unit.revision, session["labels_revision"]) if unit.turn else session["revision"]
-    unread_since = rule.caught_up_revision if cursor.is_ahead(rule, session) else changed
-    if changed > (facts.pending.since_revision if facts.pending else unread_since):
+    if is_unread or (omission and omission.state == OmissionState.OUTDATED):
         return _wait(facts)
-    if omission := facts.omissions.get(unit):
+    if omission and omission.state == OmissionState.STANDING:
         if omission.duplicate_of_id:
             return Whereabouts(
                 Place.DUPLICATE, "A row had just the same cells.", row_id=omission.duplicate_of_id

@@ -2,21 +2,25 @@
 
 import logging
 import time
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q
 
 from autopop import clock, queue
+from autopop.bulk import Record
 from autopop.errors import describe, is_outage
-from autopop.models import PendingSession, Rule
-from autopop.rules import attempts, cursor, history, omissions
+from autopop.models import Omission, OmissionState, PendingSession, Row, Rule
+from autopop.rules import attempts, cursor, history, omissions, waiting
 from autopop.rules.take import Taken, take
+from autopop.rules.units import with_open_turns
 from autopop.teams import flags
 
 logger = logging.getLogger(__name__)
 
 BUSY_RETRY = timedelta(milliseconds=100)
+OPEN_TURN_RETRY = timedelta(seconds=30)
 STOPS_PER_ERROR = 3
 _IS_BEHIND = Q(caught_up_revision__lt=F("source__revision"))
 
@@ -28,7 +32,8 @@ def wake_rules(*, source_id: int) -> None:
 
 def sweep() -> None:
     is_waiting = Exists(PendingSession.objects.filter(rule=OuterRef("pk")))
-    busy = Rule.objects.filter(_IS_BEHIND | Q(is_waiting), is_enabled=True)
+    has_outdated = Exists(Omission.objects.filter(rule=OuterRef("pk"), state=OmissionState.OUTDATED))
+    busy = Rule.objects.filter(_IS_BEHIND | Q(is_waiting) | Q(has_outdated), is_enabled=True)
     queue.wake_all(queue.RUN_RULE, busy.values_list("pk", flat=True))
 
 
@@ -74,12 +79,17 @@ def _tick(rule_id: int, *, is_asked_for: bool = False, is_marked: bool = False) 
 
 
 def _read_batch(rule: Rule, *, now: datetime) -> Taken:
+    has_reopened = omissions.reopen(rule)
     batch = cursor.advance(rule, now=now)
     today = clock.start_of_day(now)
     used = rule.cap_used if rule.cap_day == today else 0
     room = None if rule.daily_cap is None else max(0, rule.daily_cap - used)
     waits = [(session, cursor.quiet_at(rule, session)) for session in batch.sessions]
-    taken = take(rule, [session for session, due in waits if due <= now], now=now, room=room)
+    ready = [session for session, due in waits if due <= now]
+    kept = {session["id"]: session for session in ready if session.get("first_filter_id")}
+    # Asked before they are read, so that a turn that closes in between is not missed.
+    unfinished = with_open_turns(kept) if kept else set()
+    taken = take(rule, ready, now=now, room=room, choose=waiting.wanted)
 
     again = taken.moving | taken.unfit
     capped = [session for pk, session in taken.capped.items() if pk not in again]
@@ -87,9 +97,20 @@ def _read_batch(rule: Rule, *, now: datetime) -> Taken:
         rule, [*(wait for wait in waits if wait[1] > now), *((each, now) for each in again.values())]
     )
     cursor.put_off(rule, ((session, today + timedelta(days=1)) for session in capped), is_capped=True)
-    omissions.reopen(rule, row_ids=taken.superseded)
+    # A session that an edit kept would lose its mark if it left the pending list with a turn still open.
+    unfinished -= {*again, *taken.capped}
+    cursor.put_off(rule, ((kept[pk], now + OPEN_TURN_RETRY) for pk in unfinished))
+    if kept:
+        _release_former_sources_rows(rule, kept.values())
+        waiting.delete_unused_filters(rule)
     rule.cap_day, rule.cap_used = today, used + taken.counts.get("added", 0)
     rule.save(update_fields=[*cursor.FIELDS, "cap_day", "cap_used", "attempts"])
-    if next_tick := now if batch.has_more else cursor.next_due(rule):
+    if next_tick := now if batch.has_more or has_reopened else cursor.next_due(rule):
         queue.wake(queue.RUN_RULE, rule.pk, at=next_tick)
     return taken
+
+
+def _release_former_sources_rows(rule: Rule, sessions: Iterable[Record]) -> None:
+    """The rule no longer follows these conversations, so another rule may keep their rows up to date."""
+    if ids := [session["id"] for session in sessions if session["source_id"] != rule.source_id]:
+        Row.objects.filter(rule_id__unindexed=rule.pk, session_id__among=ids).update(rule=None)

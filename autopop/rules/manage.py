@@ -4,9 +4,9 @@ from django.db.models import Exists, OuterRef, Value
 
 from autopop import clock, filters, limits, mapping, queue
 from autopop.datasets.rows import check_column_names
-from autopop.models import BackfillStatus, Dataset, Row, Rule, Source
+from autopop.models import BackfillStatus, Dataset, OmissionState, Row, Rule, Source
 from autopop.models.rules import DEFAULT_QUIET_SECONDS
-from autopop.rules import cells, cursor, ingestion
+from autopop.rules import cells, cursor, ingestion, waiting
 from autopop.teams import changes
 
 # Those that decide what becomes a row, and the rest.
@@ -15,8 +15,11 @@ SETTINGS = ["name", "source", *CHOICES, "quiet_seconds", "daily_cap", "is_enable
 
 
 @transaction.atomic
-def save_rule(rule: Rule) -> Rule:
-    """Create the rule, or save its settings. A new rule, like a new filter, affects only the future."""
+def save_rule(rule: Rule, *, drop_waiting: bool = False) -> Rule:
+    """Create the rule, or save its settings. It never goes back to what it has read or passed over.
+
+    Waiting sessions that only the earlier settings want are still added, unless `drop_waiting` is set.
+    """
     stored = Rule.objects.locked().get(pk=rule.pk) if rule.pk else None
     dataset = Dataset.objects.locked().get(pk=rule.dataset_id)
     rule.mode = rule.mode or dataset.mode
@@ -31,17 +34,20 @@ def save_rule(rule: Rule) -> Rule:
     def changed(*names: str) -> bool:
         return stored is None or any(getattr(rule, name) != getattr(stored, name) for name in names)
 
+    if stored and changed(*waiting.CRITERIA):
+        if drop_waiting:
+            waiting.drop(stored)
+        else:
+            waiting.keep(stored, rule)
+        # A backfill that is running ends with the criteria that it began with.
+        running = rule.backfills.filter(finished_at=None, sample_rate=None)
+        running.update(filter=stored.filter, filter_mode=stored.mode, sample_rate=stored.sample_rate)
     if changed("source_id"):
         if stored:
-            rule.dataset.rows.filter(rule=rule).update(rule=None)
-            rule.backfills.filter(finished_at=None).update(
-                status=BackfillStatus.CANCELLED, finished_at=clock.now()
-            )
-        _skip_ahead(rule, is_new=True)
-        rule.start_revision = rule.caught_up_revision
-        rule.save(update_fields=["start_revision"])
+            _leave_source(rule)
+        _start_from_now(rule)
     if changed(*CHOICES):
-        rule.omissions.all().delete()
+        rule.omissions.filter(state=OmissionState.STANDING).delete()
         note_change_of_mind(rule)
     if changed("quiet_seconds", "daily_cap", *CHOICES):
         rule.pending.update(due_at=clock.now())
@@ -83,22 +89,33 @@ def note_change_of_mind(rule: Rule) -> None:
     rule.save(update_fields=["changed_revision"])
 
 
-def _skip_ahead(rule: Rule, *, is_new: bool = False) -> None:
+def _leave_source(rule: Rule) -> None:
+    rule.dataset.rows.filter(rule=rule).update(rule=None)
+    rule.backfills.filter(finished_at=None).update(status=BackfillStatus.CANCELLED, finished_at=clock.now())
+    rule.pending.filter(first_filter_id=None).delete()
+
+
+def _start_from_now(rule: Rule) -> None:
     note_change_of_mind(rule)
-    # Conversations that it already has are still brought up to date, so no row stays half finished.
+    cursor.move_to(rule, revision=rule.changed_revision)
+    rule.start_revision, rule.skipped_revision = rule.changed_revision, 0
+    rule.save(update_fields=[*cursor.FIELDS, "start_revision", "skipped_revision"])
+
+
+def _skip_ahead(rule: Rule) -> None:
+    note_change_of_mind(rule)
+    waiting.drop(rule)
+    rule.omissions.exclude(state=OmissionState.STANDING).delete()
+    # The rows that it already has are still brought up to date, so that none stays half finished.
     its_rows = Row.objects.filter(rule_id__unindexed=rule.pk, session=OuterRef("pk"))
     begun = rule.source.sessions.filter(Exists(its_rows))
     rule.pending.exclude(session__in=begun).delete()
-    if not is_new:
-        skipped = begun.filter(revision__gt=rule.caught_up_revision).exclude(
-            pk__in=rule.pending.values("session")
-        )
-        now = clock.now()
-        cursor.put_off(
-            rule, ((each, now) for each in skipped.values("id", since=Value(rule.caught_up_revision)))
-        )
+    unread = begun.filter(revision__gt=rule.caught_up_revision).exclude(pk__in=rule.pending.values("session"))
+    now = clock.now()
+    cursor.put_off(rule, ((each, now) for each in unread.values("id", since=Value(rule.caught_up_revision))))
     cursor.move_to(rule, revision=rule.changed_revision)
-    rule.save(update_fields=cursor.FIELDS)
+    rule.skipped_revision = rule.changed_revision
+    rule.save(update_fields=[*cursor.FIELDS, "skipped_revision"])
 
 
 def check(rule: Rule, dataset: Dataset) -> None:

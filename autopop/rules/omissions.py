@@ -6,26 +6,46 @@ from django.db import connection
 
 from autopop import bulk, queue
 from autopop.models import Omission, Rule
+from autopop.rules import cursor
 from autopop.rules.units import Unit
 
+# An omission that is locked is being deleted, by someone who may be waiting for the dataset's lock.
+_OUTDATE = """
+UPDATE autopop_omission SET state = 'outdated' WHERE id IN (
+    SELECT id FROM autopop_omission WHERE duplicate_of_id = ANY(%s::bigint[]) AND state = 'standing'
+    FOR UPDATE SKIP LOCKED
+)
+RETURNING rule_id
+"""
 _REOPEN = """
-WITH dropped AS (
-    DELETE FROM autopop_omission WHERE rule_id + 0 = %(rule)s AND duplicate_of_id = ANY(%(rows)s::bigint[])
+WITH reopened AS (
+    UPDATE autopop_omission SET state = 'reopened' WHERE id IN (
+        SELECT id FROM autopop_omission WHERE rule_id = %(rule)s AND state = 'outdated' LIMIT %(limit)s
+    )
     RETURNING session_id, since_revision
 )
 INSERT INTO autopop_pendingsession AS pending (rule_id, session_id, since_revision, due_at, is_capped)
-SELECT %(rule)s, session_id, min(since_revision), now(), false FROM dropped GROUP BY session_id
+SELECT %(rule)s, session_id, min(since_revision), now(), false FROM reopened GROUP BY session_id
 ON CONFLICT (session_id, rule_id) DO UPDATE
 SET since_revision = least(pending.since_revision, excluded.since_revision)
 """
 
 
-def reopen(rule: Rule, *, row_ids: list[int]) -> None:
-    """Have the rule read again what it took for duplicates of these rows, whose cells no longer stand."""
-    if rule.skip_duplicates and row_ids:
-        with connection.cursor() as cursor:
-            cursor.execute(_REOPEN, {"rule": rule.pk, "rows": row_ids})
-        queue.wake(queue.RUN_RULE, rule.pk)
+def mark_outdated(*, row_ids: Sequence[int]) -> None:
+    """Have rules read again what they took for duplicates of these rows, whose cells no longer stand.
+
+    The caller locks the dataset, and so cannot wait for a rule. Each rule reopens its own omissions.
+    """
+    with connection.cursor() as database:
+        database.execute(_OUTDATE, [list(row_ids)])
+        queue.wake_all(queue.RUN_RULE, (rule_id for (rule_id,) in database.fetchall()))
+
+
+def reopen(rule: Rule) -> bool:
+    """Put a batch of the outdated omissions' sessions on the pending list. Says whether there were any."""
+    with connection.cursor() as database:
+        database.execute(_REOPEN, {"rule": rule.pk, "limit": cursor.BATCH_SESSIONS})
+        return bool(database.rowcount)
 
 
 def of(rule: Rule, units: Sequence[Unit]) -> dict[Unit, Omission]:

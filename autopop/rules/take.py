@@ -1,6 +1,6 @@
 """Brings a dataset up to date with some sessions, for one rule."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from uuid import UUID
@@ -10,7 +10,17 @@ from autopop.bulk import Record
 from autopop.datasets import rows
 from autopop.datasets.append import append, is_stale
 from autopop.datasets.duplicates import find_duplicates
-from autopop.models import Dataset, DatasetIngestionEntry, Mode, Origin, Row, RowState, Rule, Session
+from autopop.models import (
+    Dataset,
+    DatasetIngestionEntry,
+    Mode,
+    OmissionState,
+    Origin,
+    Row,
+    RowState,
+    Rule,
+    Session,
+)
 from autopop.models.base import prefer_indexes
 from autopop.rules import omissions, outlived, selection, whole_history
 from autopop.rules.units import Unit, units_of
@@ -19,15 +29,21 @@ from autopop.rules.units import Unit, units_of
 @dataclass
 class Taken:
     counts: dict[str, int] = field(default_factory=dict)  # the fields of Progress
-    superseded: list[int] = field(default_factory=list)  # rows that were refreshed or retired
     # Sessions to read again, by id.
     moving: dict[int, Record] = field(default_factory=dict)  # they changed, or went, while being read
     unfit: dict[int, Record] = field(default_factory=dict)  # their rows were too much for one batch
     capped: dict[int, Record] = field(default_factory=dict)
 
 
-def take(rule: Rule, sessions: Sequence[Record], *, now: datetime, room: int | None = None) -> Taken:
-    """Add what matches, up to `room` rows, and refresh or retire rows whose messages changed.
+def take(
+    rule: Rule,
+    sessions: Sequence[Record],
+    *,
+    now: datetime,
+    room: int | None = None,
+    choose: Callable[[Rule, Sequence[Unit]], list[Unit]] = selection.wanted,
+) -> Taken:
+    """Add what is chosen, up to `room` rows, and refresh or retire rows whose messages changed.
 
     The caller locks the rule. One that is not saved stands for a person's pick, and leaves no entries.
     """
@@ -35,7 +51,7 @@ def take(rule: Rule, sessions: Sequence[Record], *, now: datetime, room: int | N
         return Taken()
     prefer_indexes()
     units = units_of(sessions, mode=rule.mode)
-    wanted = set(selection.wanted(rule, units))
+    wanted = set(choose(rule, units))
     outlived.meet(rule.dataset_id, units)
     known = selection.known_rows(rule, units)
     new, stale = _needing_cells(rule, units, wanted, known)
@@ -57,26 +73,29 @@ def take(rule: Rule, sessions: Sequence[Record], *, now: datetime, room: int | N
 
     row_ids = {unit: known[unit.identity]["id"] for unit in units if unit.identity in known}
     added: set[int] = set()
-    taken.superseded = _retire_vanished(rule, units, known) if rule.mode == Mode.MESSAGE else []
+    superseded = _retire_vanished(rule, units, known) if rule.mode == Mode.MESSAGE else []
     if appending:
         origin = Origin.RULE if rule.pk else Origin.PICKED
         chosen = [cases[unit] for unit in appending]
         appended = append(dataset_id=rule.dataset_id, cases=chosen, origin=origin, rule_id=rule.pk)
         row_ids.update(zip(appending, appended.row_ids, strict=True))
         added = set(appended.added)
-        taken.superseded += appended.revised
+        superseded += appended.revised
     originals = {unit: twin if isinstance(twin, int) else row_ids.get(twin) for unit, twin in twins.items()}
     duplicates = {unit: row_id for unit, row_id in originals.items() if row_id}
     if len(admitted) == room:
         taken.capped = _sessions(new.difference(admitted, duplicates, unreadable))
     if rule.pk:
         omissions.record(rule, duplicates=duplicates, unreadable=unreadable)
+        # An original may have been refreshed just above, before its duplicates were recorded.
+        if duplicates and superseded:
+            omissions.mark_outdated(row_ids=superseded)
         _add_entries(rule, {u: pk for u, pk in row_ids.items() if u in wanted}, added=added, now=now)
     taken.counts = {
         "read": len(sessions) - len(taken.moving | taken.unfit),
         "matched": sum(unit in wanted and unit.session["id"] not in taken.unfit for unit in units),
         "added": len(added),
-        "refreshed": len(taken.superseded),
+        "refreshed": len(superseded),
         "duplicates": len(duplicates),
         "skipped": len(unreadable),
     }
@@ -96,7 +115,9 @@ def _needing_cells(
             unit in wanted or (rule.pk and row["rule_id"] == rule.pk)
         ):
             stale.add(unit)
-    left_out = omissions.of(rule, list(new)).items()
+    left_out = [
+        pair for pair in omissions.of(rule, list(new)).items() if pair[1].state == OmissionState.STANDING
+    ]
     return new - {unit for unit, why in left_out if why.revision == unit.session["revision"]}, stale
 
 

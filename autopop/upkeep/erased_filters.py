@@ -20,7 +20,7 @@ from django.db import transaction
 from autopop import filters
 from autopop.filters import Condition, erased
 from autopop.filters.values import ListField
-from autopop.models import AuditEntry, Backfill, BackfillStatus, Mode, Rule, Session, Team
+from autopop.models import AuditEntry, Backfill, BackfillStatus, FormerFilter, Mode, Rule, Session, Team
 from autopop.rules import manage as rules
 from autopop.teams import changes
 from autopop.upkeep.erased_text import ErasedText, has_word
@@ -54,6 +54,9 @@ def redact(team: Team, text: ErasedText) -> list[str]:
         for rule in Rule.objects.locked().filter(dataset__team=team, filter__among=queries):
             _redact_rule(rule, theirs)
             changed.append(f"{rule.dataset}/{rule}")
+        for former in FormerFilter.objects.filter(source__team=team, filter__among=queries):
+            redacted = _redacted(former.filter, theirs, is_in_use=True)
+            FormerFilter.objects.filter(pk=former.pk).update(filter=redacted)
         for backfill in Backfill.objects.locked().filter(dataset__team=team, filter__among=queries):
             backfill.filter = _redacted(backfill.filter, theirs, is_in_use=backfill.is_active)
             backfill.save(update_fields=["filter"])
@@ -85,7 +88,9 @@ def _stored_filters(team: Team) -> Iterator[_Stored]:
             if query := side.get("filter"):
                 written[query] = entry.created_at
                 yield _Stored(query, entry.created_at, False)
-    for query, made in Rule.objects.filter(dataset__team=team).values_list("filter", "created_at"):
+    present = Rule.objects.filter(dataset__team=team).values_list("filter", "created_at")
+    former = FormerFilter.objects.filter(source__team=team).values_list("filter", "rule__created_at")
+    for query, made in (*present, *former):
         yield _Stored(query, written.get(query, made), True)
     backfills = Backfill.objects.filter(dataset__team=team).exclude(filter="")
     for query, made, status in backfills.values_list("filter", "created_at", "status"):

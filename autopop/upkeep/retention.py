@@ -8,7 +8,7 @@ from django.db.models import Count, Exists, F, Min, OuterRef, Q, QuerySet, Sum
 from django_q.models import Failure
 
 from autopop import clock, queue
-from autopop.models import Backfill, Import, PendingSession, Session, Source, Usage
+from autopop.models import Backfill, Import, PendingSession, Rule, Session, Source, Usage
 from autopop.models.rules import MAX_FAILURES
 from autopop.traffic import texts
 from autopop.upkeep import subjects
@@ -61,8 +61,10 @@ def _expired(source: Source) -> QuerySet[Session]:
         return Session.objects.none()
     cutoff = clock.now() - timedelta(days=source.retention_days)
     # Nobody chose to switch off a rule that errors disabled, so it is spared too.
-    rules = source.rules.filter(Q(is_enabled=True) | Q(consecutive_failure_count__gte=MAX_FAILURES))
-    read_to = rules.aggregate(read=Min("caught_up_revision", default=source.revision))["read"]
+    live = Q(is_enabled=True) | Q(consecutive_failure_count__gte=MAX_FAILURES)
+    read_to = source.rules.filter(live).aggregate(at=Min("caught_up_revision", default=source.revision))["at"]
+    # A rule that has moved to another source may still be waiting for some of these.
+    rules = Rule.objects.filter(live, dataset__team=source.team_id)
     is_waiting = Exists(PendingSession.objects.filter(session=OuterRef("pk"), rule__in=rules))
     old = source.sessions.filter(messages_changed_at__lt=cutoff, revision__lte=read_to)
     return old.filter(~is_waiting).order_by("revision", "id")

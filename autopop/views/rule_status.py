@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Count, Q, QuerySet, Sum
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Sum
 from django.db.models.functions import Trunc
 
 from autopop import clock
@@ -18,10 +18,15 @@ MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)
 
 def waiting(rule: Rule) -> list[str]:
     """How many sessions wait, in a phrase for each reason."""
+    kept = rule.pending.filter(first_filter_id__isnull=False)
+    pending = rule.pending.filter(first_filter_id=None)
     reasons: dict[str, QuerySet[Any]] = {
-        "new or changed since the rule last read": cursor.unread(rule),
-        "held for the quiet period": rule.pending.filter(is_capped=False),
-        "held back by the daily cap": rule.pending.filter(is_capped=True),
+        "new or changed since the rule last read": cursor.unread(rule).filter(
+            ~Exists(kept.filter(session=OuterRef("pk")))
+        ),
+        "held for the quiet period": pending.filter(is_capped=False),
+        "held back by the daily cap": pending.filter(is_capped=True),
+        "that matched before an edit": kept,
     }
     counts = {
         reason: sessions.values("pk")[: MOST_COUNTED + 1].aggregate(count=Count("pk"))["count"]

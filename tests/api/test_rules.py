@@ -29,6 +29,37 @@ def test_a_cap_and_skipping_duplicates_can_be_set_and_the_cap_lifted(api, past):
     assert "daily_cap" in api.refusal(422, "PATCH", RULE, {"daily_cap": 0})
 
 
+class TestAnEditWhileASessionWaits:
+    EDIT = {"filter": "output__contains=thanks"}
+
+    @pytest.fixture(autouse=True)
+    def waiting(self, past, send):
+        send("waits", chat("Refund?", "Sorry"))
+
+    def test_the_preview_counts_it(self, api):
+        draft = self.EDIT | {"source": "bot", "replaces": "rule"}
+        found = api("POST", "/datasets/cases/rules/+preview", draft, status=200)
+        assert found["waiting"] == {"sessions": 1, "is_exact": True}
+
+    def test_the_answer_counts_it(self, api):
+        assert api("PATCH", RULE, self.EDIT)["waiting"] == {"sessions": 1, "is_exact": True}
+
+    @pytest.mark.parametrize(("choice", "rows"), [({}, [("waits", 1)]), ({"drop_waiting": True}, [])])
+    def test_it_is_taken_unless_it_is_dropped(self, api, drain, choice, rows):
+        api("PATCH", RULE, self.EDIT | choice)
+        drain()
+        assert taken(api) == rows
+
+    def test_a_bad_filter_is_still_refused(self, api):
+        assert "filter" in api.refusal(422, "PATCH", RULE, {"filter": "nothing__eq=1"})
+
+
+@pytest.mark.parametrize(("body", "chosen"), [({"sessions": ["s1"]}, 1), ({}, None)])
+def test_a_backfill_says_how_many_sessions_were_chosen_for_it(api, past, body, chosen):
+    api("POST", f"{RULE}/backfill", body, status=202)
+    assert [each["chosen_sessions"] for each in api.items("/datasets/cases/backfills")] == [chosen]
+
+
 def test_a_backfill_adds_what_its_count_said_and_only_once(api, past, drain):
     assert api("GET", f"{RULE}/backfill") == {"rows": 2, "is_exact": True}
     assert api("GET", f"{RULE}/backfill?since=2024-01-02")["rows"] == 1

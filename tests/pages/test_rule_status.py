@@ -9,6 +9,7 @@ from django.utils.html import strip_tags
 
 from autopop.models import Rule
 from autopop.rules import backfill
+from autopop.rules.manage import save_rule
 from autopop.views import rule_status
 from tests.chats import chat
 from tests.pages.conftest import text
@@ -50,6 +51,29 @@ def test_past_matches_are_offered_and_added_once(owner, url, dataset, drain):
     assert dataset.rows.count() == 2
     assert "All time Completed 2 2 2 0 0" in read(owner, url)
     assert read(owner, f"{url}backfills/+count", period="all", offer=1) == ""
+
+
+class TestAddingOneSession:
+    @pytest.fixture(autouse=True)
+    def added(self, owner, rule, drain):
+        backfill.start(rule, session_ids=[rule.source.sessions.first().pk])
+        drain()
+
+    def test_it_is_listed_as_one_session(self, owner, url):
+        assert "1 chosen session Completed" in read(owner, url)
+
+    def test_the_rule_still_offers_the_rest(self, owner, url):
+        assert "past-matches" in owner.get(url).text
+
+    def test_the_dataset_still_offers_the_rest(self, owner, dataset):
+        assert "past-matches" in owner.get(dataset.get_absolute_url()).text
+
+
+def test_sessions_that_an_edit_kept_are_counted_once(owner, url, rule, send):
+    send("waits", chat("Hi", "Hello"))
+    rule.filter = "tags__any=other"
+    save_rule(rule)
+    assert "Waiting 1 session that matched before an edit The next" in read(owner, url)
 
 
 def test_an_estimate_says_so(owner, url, monkeypatch):

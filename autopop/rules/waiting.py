@@ -1,0 +1,209 @@
+"""Sessions that wait for a rule, and what an edit or skipping ahead does to them.
+
+A session waits if the rule has not read its latest change, has put it off, or found a turn still open.
+Say `s1` waits with the tag `refund`, and the filter goes from `tags__any=refund` to `tags__any=billing`.
+The first filter is stored as a `FormerFilter`, and `s1` is marked on the pending list. When its wait is
+over, either filter can add it. A session that is tagged `refund` after the edit has no mark, and stays out.
+"""
+
+import logging
+import time
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from django.core.exceptions import ValidationError
+from django.db import connection
+from django.db.models import F, Max, Min, Q, QuerySet
+
+from autopop import clock, filters
+from autopop.bulk import Record
+from autopop.errors import TooSlow
+from autopop.models import Message, OmissionState, PendingSession, RowState, Rule, Session
+from autopop.rules import cursor, omissions, selection
+from autopop.rules.units import Unit, identity, units_of, with_open_turns
+
+logger = logging.getLogger(__name__)
+
+COUNT_SECONDS = 2.0
+# The settings that choose among sessions. The others apply to every row that is written after an edit.
+CRITERIA = ("source_id", "filter", "sample_rate")
+
+_MARK = """
+INSERT INTO autopop_pendingsession AS pending
+    (rule_id, session_id, since_revision, due_at, is_capped, first_filter_id)
+SELECT %s, kept.id, %s, %s, false, %s FROM ({sessions}) AS kept (id)
+ON CONFLICT (session_id, rule_id) DO UPDATE
+SET first_filter_id = coalesce(pending.first_filter_id, excluded.first_filter_id)
+"""
+
+
+class Count(NamedTuple):
+    sessions: int
+    is_exact: bool  # else those that there was no time to read are estimated
+
+
+class _Scan(NamedTuple):
+    dropped: set[int]
+    rest: QuerySet[Session] | None  # those that there was no time to read
+
+
+def count_dropped(edited: Rule) -> Count:
+    """How many waiting sessions would give a row under the stored settings, but not under these."""
+    stored = Rule.objects.get(pk=edited.pk)
+    dropped, rest = _scan(stored, edited)
+    if rest is None:
+        return Count(len(dropped), is_exact=True)
+    left = rest.count()
+    stride = left // cursor.SAMPLE_SESSIONS + 1
+    sample, _ = cursor.load_batch(rest.alias(place=F("id") % stride).filter(place=0))
+    try:
+        share = len(_dropped_among(sample, stored, edited)) / max(len(sample), 1)
+    except TooSlow:
+        share = 1
+    return Count(len(dropped) + round(share * left), is_exact=False)
+
+
+def keep(stored: Rule, edited: Rule) -> None:
+    """Let the sessions that the edit would drop be read with the stored settings too. Lock the rule first."""
+    dropped, rest = _scan(stored, edited)
+    kept = [Session.objects.filter(pk__among=dropped)] if dropped else []
+    if rest is not None:
+        kept.append(rest)
+    if not kept:
+        return
+    former = stored.former_filters.create(
+        **{name: getattr(stored, name) for name in CRITERIA},
+        last_message_id=Message.objects.aggregate(last=Max("pk", default=0))["last"],
+    )
+    for sessions in kept:
+        sql, params = sessions.order_by().values("pk").query.sql_with_params()
+        with connection.cursor() as database:
+            given: list[Any] = [stored.pk, stored.caught_up_revision, clock.now(), former.pk, *params]
+            database.execute(_MARK.format(sessions=sql), given)
+
+
+def drop(rule: Rule) -> None:
+    """From now on, only the rule's present settings choose among the sessions that wait."""
+    rule.former_filters.all().delete()
+    rule.pending.filter(first_filter_id__isnull=False).update(first_filter_id=None)
+
+
+def delete_unused_filters(rule: Rule) -> None:
+    first = rule.pending.filter(first_filter_id__isnull=False).aggregate(id=Min("first_filter_id"))["id"]
+    rule.former_filters.filter(Q() if first is None else Q(pk__lt=first)).delete()
+
+
+def wanted(rule: Rule, units: Sequence[Unit], *, seconds: float | None = None) -> list[Unit]:
+    """What the rule's own reading takes: its matches and those that an edit kept, less what it skipped."""
+    own = [unit for unit in units if unit.session["source_id"] == rule.source_id]
+    chosen = {*selection.wanted(rule, own, seconds=seconds), *kept_matches(rule, units, seconds=seconds)}
+    chosen -= skipped(rule, own)
+    return [unit for unit in units if unit in chosen]
+
+
+def kept_matches(rule: Rule, units: Sequence[Unit], *, seconds: float | None = None) -> set[Unit]:
+    """Those that a former filter matches. Give `seconds` wherever a person waits for the answer."""
+    marked = [unit for unit in units if unit.session.get("first_filter_id")]
+    matches: set[Unit] = set()
+    for former in rule.former_filters.all() if marked else []:
+        earlier = [
+            unit
+            for unit in marked
+            if unit.session["first_filter_id"] <= former.pk
+            and unit.session["source_id"] == former.source_id
+            and (unit.message_id or 0) <= former.last_message_id
+        ]
+        chooser = with_criteria(rule, filter=former.filter, sample_rate=former.sample_rate)
+        try:
+            matches.update(selection.wanted(chooser, earlier, seconds=seconds))
+        except ValidationError as error:
+            if seconds and isinstance(error, TooSlow):
+                raise
+            # It could have added nothing before the edit either, and must not stop the mended rule.
+            if not seconds:
+                logger.warning("Rule %s gave up a former filter: %s", rule.pk, type(error).__name__)
+                former.delete()
+    return matches
+
+
+def with_criteria(rule: Rule, *, filter: str, sample_rate: float) -> Rule:
+    """A copy that chooses as the rule once did. It must not be saved."""
+    chooser = copy(rule)
+    chooser.filter, chooser.sample_rate = filter, sample_rate
+    return chooser
+
+
+def skipped(rule: Rule, units: Sequence[Unit]) -> set[Unit]:
+    """Those that have not changed since the rule skipped ahead.
+
+    Two kinds are still wanted: a turn that replaces one with a row, and a duplicate whose original is gone.
+    """
+    old = [unit for unit in units if last_change(unit) <= rule.skipped_revision and not unit.is_open]
+    rows = selection.known_rows(rule, old).values()
+    places = {(row["session_id"], row["turn"]) for row in rows if row["state"] != RowState.DELETED}
+    reopened = {unit for unit, why in omissions.of(rule, old).items() if why.state != OmissionState.STANDING}
+    return {unit for unit in old if (unit.session["id"], unit.turn) not in places} - reopened
+
+
+def last_change(unit: Unit) -> int:
+    """The revision of the last change that makes a rule read it."""
+    session = unit.session
+    return int(max(unit.revision, session["labels_revision"]) if unit.turn else session["revision"])
+
+
+def _scan(stored: Rule, edited: Rule) -> _Scan:
+    dropped: set[int] = set()
+    if all(getattr(stored, name) == getattr(edited, name) for name in CRITERIA) or not _can_run(stored):
+        return _Scan(dropped, None)
+    everything = rest = _waiting(stored)
+    deadline = time.monotonic() + COUNT_SECONDS
+    while time.monotonic() < deadline:
+        sessions, has_more = cursor.load_batch(rest)
+        try:
+            dropped |= _dropped_among(sessions, stored, edited)
+        except TooSlow:
+            break
+        if not has_more:
+            return _Scan(dropped, None)
+        rest = everything.filter(pk__gt=sessions[-1]["id"])
+    return _Scan(dropped, rest)
+
+
+def _can_run(rule: Rule) -> bool:
+    try:
+        filters.check(rule.filter, mode=rule.mode)
+    except ValidationError:
+        return False
+    return True
+
+
+def _waiting(rule: Rule) -> QuerySet[Session]:
+    open_ends = Message.objects.filter(is_open=True, retired=False, session__source=rule.source_id)
+    ids = rule.pending.values("session").union(
+        cursor.unread(rule).order_by().values("pk"), open_ends.values("session")
+    )
+    return Session.objects.filter(pk__in=ids).order_by("id")
+
+
+def _dropped_among(sessions: Sequence[Record], stored: Rule, edited: Rule) -> set[int]:
+    seconds = 2 * COUNT_SECONDS
+    promised = wanted(stored, _unread_units(stored, sessions), seconds=seconds)
+    known = selection.known_rows(stored, promised)
+    present = {key for key, row in known.items() if row["state"] != RowState.RETIRED}
+    promised = [unit for unit in promised if unit.identity not in present]
+    in_source = [unit for unit in promised if unit.session["source_id"] == edited.source_id]
+    still_wanted = set(selection.wanted(edited, in_source, seconds=seconds))
+    return {unit.session["id"] for unit in promised if unit not in still_wanted}
+
+
+def _unread_units(rule: Rule, sessions: Sequence[Record]) -> list[Unit]:
+    """What the rule has yet to read of these sessions. An open turn is taken as it stands."""
+    by_id = {session["id"]: session | {"since": rule.caught_up_revision} for session in sessions}
+    pending = PendingSession.objects.filter(rule_id__unindexed=rule.pk, session_id__among=by_id)
+    cursor.note_waits(by_id, pending)
+    units = [unit for unit in units_of(list(by_id.values()), mode=rule.mode) if not unit.is_open]
+    # The cursor may have passed an open turn, so these sessions are read from their start.
+    whole = units_of([by_id[pk] | {"since": 0} for pk in with_open_turns(by_id)], mode=rule.mode)
+    return units + [replace(u, identity=identity(u.session, u.turn)) for u in whole if u.is_open]
