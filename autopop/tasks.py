@@ -9,7 +9,7 @@ from autopop.rules import backfill, history, ingestion
 from autopop.runs import calling, debounce, execution, holds, leases, outages
 from autopop.server import heartbeats
 from autopop.traffic.otlp import intake
-from autopop.upkeep import purging, retention
+from autopop.upkeep import masking, purging, retention
 
 
 def derive_traces(source_id: int) -> None:
@@ -64,6 +64,10 @@ def apply_retention(source_id: int) -> None:
     retention.apply(source_id=source_id)
 
 
+def mask_dataset(dataset_id: int) -> None:
+    masking.step(dataset_id=dataset_id)
+
+
 def check_scores(config_id: int) -> None:
     score_drops.check(config_id=config_id)
 
@@ -88,6 +92,7 @@ def sweep() -> None:
     reports.prune()
     counters.fold()
     heartbeats.prune()
+    masking.sweep()
     purging.sweep()
     retention.sweep()
     retention.prune()

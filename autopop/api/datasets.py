@@ -5,14 +5,14 @@ from typing import Annotated
 
 from django.db import transaction
 from ninja import Query
-from pydantic import Field
+from pydantic import Field, StrictBool
 
 from autopop import personal_data
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find_dataset
 from autopop.datasets import manage
 from autopop.models import Dataset, Mode
 from autopop.teams import edits, flags
-from autopop.upkeep import deletion
+from autopop.upkeep import deletion, masking
 
 router = Router("Datasets", flag=flags.EVALUATIONS)
 
@@ -20,15 +20,29 @@ Mask = StrEnum("Mask", list(personal_data.KINDS))  # type: ignore[misc]
 Masks = Annotated[list[Mask], Field(description="What is masked in rows added or changed from now on.")]
 
 
-class DatasetChange(Body):
+class DatasetSettings(Body):
     name: Name = OPTIONAL
     mode: Mode = OPTIONAL
     masks: Masks = OPTIONAL
 
 
-class NewDataset(DatasetChange):
+class DatasetChange(DatasetSettings):
+    mask_existing: StrictBool = Field(
+        False, description="Also mask what is there, for good: every version, and what runs have quoted."
+    )
+
+
+class NewDataset(DatasetSettings):
     name: Name
     mode: Mode = Field(Mode.MESSAGE, description="A row for each turn, or each session. It cannot change.")
+
+
+@dataclass
+class MaskingOut:
+    total: Annotated[int, Field(description="Rows to read, deleted ones included.")]
+    read: int
+    changed: Annotated[int, Field(description="Rows whose cells or key held something to mask.")]
+    finished_at: datetime | None
 
 
 @dataclass
@@ -37,18 +51,20 @@ class DatasetOut:
     name: str
     mode: Mode
     masks: Masks
+    masking: Annotated[MaskingOut | None, Field(description="The progress of the latest `mask_existing`.")]
     row_count: int
     columns: list[str]
     created_at: datetime
 
 
 def _show(dataset: Dataset) -> DatasetOut:
-    return fill(DatasetOut, dataset)
+    job = getattr(dataset, "mask_job", None)
+    return fill(DatasetOut, dataset, masking=job and fill(MaskingOut, job))
 
 
 @router.get("/datasets", response=Listing[DatasetOut])
 def list_datasets(request: Request, window: Query[Window]) -> Listing[DatasetOut]:
-    return window.listing(request.auth.datasets.all(), _show)
+    return window.listing(request.auth.datasets.select_related("mask_job"), _show)
 
 
 @router.post("/datasets", response={201: DatasetOut})
@@ -64,7 +80,10 @@ def read_dataset(request: Request, dataset: str) -> DatasetOut:
 @router.patch("/datasets/{dataset}", response=DatasetOut)
 @transaction.atomic
 def update_dataset(request: Request, dataset: str, body: DatasetChange) -> DatasetOut:
-    return _show(manage.save_dataset(body.apply_to(edits.locked(find_dataset(request, dataset)))))
+    saved = manage.save_dataset(body.apply_to(edits.locked(find_dataset(request, dataset))))
+    if body.mask_existing:
+        masking.start(saved)
+    return _show(saved)
 
 
 @router.delete("/datasets/{dataset}", response={204: None})

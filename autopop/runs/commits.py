@@ -17,7 +17,7 @@ from autopop.models import (
     RunJob,
     RunType,
 )
-from autopop.runs import counting, latest, leases, lifecycle, scoring, tagging
+from autopop.runs import counting, latest, leases, lifecycle, quotes, scoring, tagging
 
 
 @transaction.atomic
@@ -36,6 +36,7 @@ def save_results(job: RunJob, results: Sequence[Record], *, is_last: bool) -> bo
         return False
     if results:
         _blank_erased(results)
+        quotes.mask_late(run, EvaluationResult, results)
         if counts_for_rows:
             latest.promote(run, results)
             tagging.apply(taggings)
@@ -61,6 +62,7 @@ def save_replays(job: RunJob, replays: Sequence[Record], *, is_last: bool) -> bo
         return False
     if replays:
         erased = _erased_rows(replays)
+        quotes.mask_late(run, Replay, replays)
         bulk.insert(Replay, [each | Replay.ERASED if each["row_id"] in erased else each for each in replays])
         run.replayed += len(replays)
         run.save(update_fields=["replayed"])
@@ -78,6 +80,7 @@ def save_calls(job: RunJob, calls: Sequence[Record]) -> None:
         return
     erased = _erased_rows(calls)
     calls = [call for call in calls if call["row_id"] not in erased]
+    quotes.mask_late(run, Call, calls)
     bulk.insert(Call, calls)
     run.calls += len(calls)
     run.tokens += sum(call["input_tokens"] + call["output_tokens"] for call in calls)

@@ -6,13 +6,14 @@ Only erasure and masking may do this. The caller locks the dataset.
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from django.db.models import Model, QuerySet
+from django.db.models import QuerySet
 
 from autopop import bulk, jsontext
 from autopop.bulk import Record
 from autopop.datasets.append import Case, append, version_of
 from autopop.datasets.rows import Cells
-from autopop.models import Call, EvaluationResult, Origin, Replay, Review, Row, RowState, RowVersion
+from autopop.models import Origin, Review, Row, RowState, RowVersion
+from autopop.runs import quotes
 
 BATCH_RECORDS = 1000
 BATCH_BYTES = 8 * 1024 * 1024
@@ -44,13 +45,7 @@ def rewrite_cells(
 
 def rewrite_derived(row_ids: Collection[int], change: Callable[[Any], Any]) -> None:
     """Pass whatever may quote these rows through `change`, which takes any JSON value."""
-    quoting: dict[type[Model], list[str]] = {
-        EvaluationResult: ["reason", "label"],
-        Call: ["prompt", "reply", "verdict"],
-        Replay: ["output", "tool_calls", "context", "error"],
-        Review: ["note", "label"],
-    }
-    for model, fields in quoting.items():
+    for model, fields in [*quotes.FIELDS.items(), (Review, ["note", "label"])]:
         rewrite(model._base_manager.filter(row_id__among=row_ids), fields, change)
 
 

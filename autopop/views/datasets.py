@@ -1,10 +1,15 @@
-from django.http import HttpResponse
-from django.shortcuts import get_object_or_404, render
+from contextlib import suppress
+
+from django.core.exceptions import ValidationError
+from django.http import HttpResponse, HttpResponseRedirect
+from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
-from autopop.models import Dataset, Role
+from autopop import personal_data
+from autopop.models import Dataset, MaskJob, Role
 from autopop.runs.overview import with_automation
 from autopop.teams.flags import EVALUATIONS
+from autopop.upkeep import masking
 from autopop.upkeep.deletion import delete_dataset
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
@@ -24,7 +29,27 @@ def index(request: TeamRequest) -> HttpResponse:
 @team_view(Role.EDITOR, flag=EVALUATIONS)
 def edit(request: TeamRequest, dataset: str | None = None) -> HttpResponse:
     found = find_dataset(request, dataset) if dataset else Dataset(team=request.team)
-    return form_page(request, DatasetForm(posted(request), found), "datasets/form.html", dataset=found)
+    form = DatasetForm(posted(request), found)
+    response = form_page(request, form, "datasets/form.html", dataset=found)
+    is_saved = isinstance(response, HttpResponseRedirect)
+    if is_saved and found.last_number and set(form.instance.masks) - set(found.masks):
+        return redirect("mask_dataset", request.team.name, form.instance.name)
+    return response
+
+
+@team_view(Role.EDITOR, flag=EVALUATIONS)
+def mask(request: TeamRequest, dataset: str) -> HttpResponse:
+    found = find_dataset(request, dataset)
+    if request.method == "POST":
+        with suppress(ValidationError):  # The page says that there are no masks.
+            masking.start(found)
+        return redirect(request.path)
+    context = {
+        "dataset": found,
+        "job": MaskJob.objects.filter(dataset=found).first(),
+        "kinds": [label for kind, label in personal_data.KINDS.items() if kind in found.masks],
+    }
+    return render(request, "datasets/mask.html", context)
 
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)

@@ -66,6 +66,7 @@ of_source = [
 of_dataset = [
     path("", rows.index, name="dataset"),
     path("edit", datasets.edit, name="edit_dataset"),
+    path("mask", datasets.mask, name="mask_dataset"),
     path("delete", datasets.delete, name="delete_dataset"),
     path("export", exports.of_rows, name="export_rows"),
     path("imports/", imports.into_dataset, name="import_rows"),
