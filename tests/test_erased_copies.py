@@ -4,7 +4,7 @@ import pytest
 from django.db import transaction
 
 from autopop.datasets.manage import save_dataset
-from autopop.models import Row
+from autopop.models import EvaluationResult, Row
 from autopop.rules import backfill
 from autopop.rules.manage import save_rule
 from autopop.runs.summaries import summary
@@ -98,3 +98,15 @@ def test_what_a_trace_left_in_its_former_sessions_rows_goes(
     assert columns_holding("zebra") == []
     assert cells(rule.dataset)[-1] == "2"
     assert Row.objects.filter(dataset=picked, is_erased=False).exists()
+
+
+def test_a_verdict_that_never_saw_their_feedback_keeps_its_reason(
+    team, make_rule, make_config, judge, send, drain
+):
+    make_config(make_rule(mapping=MAPPING).dataset, judge)
+    send("s", chat("q", "a"), feedback=FEEDBACK)
+    drain()
+    before = list(EvaluationResult.objects.values("reason", "call__prompt", "is_latest"))
+    erase_user(team, ANN)
+    drain()
+    assert list(EvaluationResult.objects.values("reason", "call__prompt", "is_latest")) == before

@@ -4,7 +4,8 @@ import pytest
 
 from autopop import queue, tasks
 from autopop.datasets.rows import add_rows, delete_rows, edit_row
-from autopop.models import Call, EvaluationResult, MaskJob, Origin, Row, RunJob, Wakeup
+from autopop.imports import manage
+from autopop.models import Call, EvaluationResult, Import, MaskJob, Origin, Row, RunJob, Wakeup
 from autopop.runs.asking import Answer
 from autopop.runs.ledger import Ledger
 from autopop.runs.summaries import summary
@@ -14,6 +15,7 @@ from tests.api.conftest import Api
 from tests.chats import cells, chat
 from tests.erasing import columns_holding
 from tests.test_masked_keys import add, keys, set_masks
+from tests.uploading import started
 
 ANN = "ann@example.com"
 
@@ -138,3 +140,27 @@ def test_it_is_started_and_followed_over_rest(team, dataset, add_outputs, drain)
     drain()
     assert api("GET", "/datasets/cases")["masking"]["finished_at"]
     assert cells(dataset) == ["[email]", "clean"]
+
+
+def test_lines_that_an_import_holds_are_masked_and_can_still_be_taken(dataset, drain, mask):
+    for answer in ("first", ANN):
+        job = started(dataset, f"id,output\n1,{answer}\n")
+        drain()
+    mask()
+    assert columns_holding(ANN) == []
+    manage.accept(job, "update")
+    drain()
+    assert cells(dataset) == ["[email]"]
+
+
+@pytest.mark.parametrize("form", ["csv", "jsonl"])
+def test_an_export_has_no_raw_key_and_finds_its_rows_when_it_is_imported(team, dataset, drain, form):
+    set_masks(dataset, "email")
+    original = f"id,output\n{ANN},a\nbob@example.com,a\n"
+    started(dataset, original)
+    drain()
+    exported = b"".join(Api(team).send("GET", f"/datasets/cases/export?format={form}").streaming_content)
+    assert b"@" not in exported
+    jobs = [started(dataset, exported, f"cases.{form}"), started(dataset, original)]
+    drain()
+    assert [Import.objects.get(pk=job.pk).duplicates for job in jobs] == [2, 2]

@@ -177,7 +177,8 @@ def test_stored_turns_can_be_masked_afterwards(rule, dataset, talk, monkeypatch)
     monkeypatch.setattr(histories, "MASKED_AT_ONCE", 4)
     talk(chat(*(f"Write to ann{number}@example.com" for number in range(30))))
     set_masks(dataset, "email")
-    while histories.mask_stored(dataset):
+    last = 0
+    while last := histories.mask_stored(dataset, after=last):
         pass
     assert "@" not in stored_text()
 

@@ -6,7 +6,7 @@ from django.core.exceptions import ValidationError
 from pydantic import Field
 
 from autopop.api.base import Body, Request, Router, fill
-from autopop.api.rows import SEARCH, ChangedOut, RowChoice, _select
+from autopop.api.rows import SEARCH, ChangedOut, RowChoice, select_rows
 from autopop.api.sources import find_source
 from autopop.teams import flags
 from autopop.traffic.chat import Identifier, Label
@@ -47,7 +47,7 @@ def erase_user(request: Request, body: UserErasure) -> ErasedOut:
 @of_rows.post("/datasets/{dataset}/rows/erase", response=ChangedOut, openapi_extra=SEARCH)
 def erase_rows(request: Request, dataset: str, body: RowChoice) -> ChangedOut:
     """Erases the chosen rows that match the search, deleted ones too. Each batch commits by itself."""
-    chosen = replace(_select(request, dataset, body), with_removed=True)
+    chosen = replace(select_rows(request, dataset, body), with_removed=True)
     known = chosen.dataset.rows.filter(pk__among=body.ids or []).values_list("pk", flat=True)
     if unknown := set(body.ids or []).difference(known):
         raise ValidationError({"ids": f"There is no row {min(unknown)} in {chosen.dataset}. Leave it out."})

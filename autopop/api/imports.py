@@ -85,7 +85,8 @@ def _find(request: Request, job: int) -> Import:
 
 def _show(job: Import) -> ImportOut:
     names = {"source": job.source and job.source.name, "dataset": job.dataset and job.dataset.name}
-    return fill(ImportOut, job, **names, notes=job.layout.get("notes", []))
+    errors = [LineError(entry["line"], entry["message"]) for entry in job.errors]
+    return fill(ImportOut, job, **names, errors=errors, notes=job.layout.get("notes", []))
 
 
 def _read_form(request: Request) -> tuple[Any, Upload]:

@@ -161,7 +161,7 @@ def _fullness(item: Mapping[str, Any]) -> float:
     return float(item["size"] / limits.MAX_PAGE_BYTES)
 
 
-def _select(request: Request, name: str, body: RowChoice) -> Selection:
+def select_rows(request: Request, name: str, body: RowChoice) -> Selection:
     dataset = find_dataset(request, name)
     if body.all == (body.ids is not None):
         raise ValidationError({"ids": 'Give either `ids`, or "all": true for every row that matches.'})
@@ -194,13 +194,13 @@ def find_rows_of_session(
 @router.post("/datasets/{dataset}/rows/update", response=ChangedOut, openapi_extra=SEARCH)
 def update_rows(request: Request, dataset: str, body: RowsChange) -> ChangedOut:
     """Sets these cells in the chosen rows that match the search. Each batch commits by itself."""
-    return ChangedOut(_select(request, dataset, body).set_cells(body.cells).changed)
+    return ChangedOut(select_rows(request, dataset, body).set_cells(body.cells).changed)
 
 
 @router.post("/datasets/{dataset}/rows/delete", response=ChangedOut, openapi_extra=SEARCH)
 def delete_rows(request: Request, dataset: str, body: RowChoice) -> ChangedOut:
     """Deletes the chosen rows that match the search. Each batch commits by itself."""
-    return ChangedOut(_select(request, dataset, body).delete().changed)
+    return ChangedOut(select_rows(request, dataset, body).delete().changed)
 
 
 @router.post("/datasets/{dataset}/rows", response={201: AddedOut})

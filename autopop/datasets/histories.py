@@ -142,11 +142,11 @@ def erase(row_ids: Collection[int]) -> None:
         HistoryTurn.objects.filter(pk__among=ids.difference(needed.values_list("pk", flat=True))).delete()
 
 
-def mask_stored(dataset: Dataset) -> bool:
-    """Apply the dataset's masks to a batch of the turns that lack one, and say whether more may be left."""
+def mask_stored(dataset: Dataset, *, after: int) -> int | None:
+    """Apply the dataset's masks to the next turns that lack one. Gives the last one's id, if any."""
     lacking = HistoryTurn.objects.filter(dataset=dataset).exclude(masks__contains=dataset.masks)
-    batch = lacking.order_by("session_pk", "next_message_pk").values_list("id", "messages", "masks")
-    changes = [
+    batch = lacking.filter(pk__gt=after).order_by("pk").values_list("id", "messages", "masks")
+    changes: list[Record] = [
         {
             "id": pk,
             "messages": personal_data.mask(messages, dataset.masks),
@@ -155,7 +155,7 @@ def mask_stored(dataset: Dataset) -> bool:
         for pk, messages, masks in batch[:MASKED_AT_ONCE]
     ]
     bulk.update(HistoryTurn, changes)
-    return len(changes) == MASKED_AT_ONCE
+    return changes[-1]["id"] if changes else None
 
 
 def _partial_columns(version_ids: Collection[int]) -> dict[int, Columns]:

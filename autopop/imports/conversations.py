@@ -73,6 +73,15 @@ class Conversations:
         guessed = meanings.guess(others, frozenset(filter(None, given.values())))
         return {name: given[name] if name in given else guessed[name] for name in names}
 
+    def ids_of(self, value: Any) -> dict[str, str]:
+        """The `session` and `user` that a line names, even if it is bad."""
+        columns = self.columns(value) if isinstance(value, dict) else {}
+        return {
+            meaning: jsontext.as_text(columns[name]).strip()
+            for name, meaning in self.mapping(list(columns)).items()
+            if meaning and meaning in ("session", "user")
+        }
+
     def message_lists(self, columns: dict[str, Any]) -> list[str]:
         """The columns that hold the conversation: a history, and perhaps the reply to it."""
         mapping = self.options.mapping
@@ -165,6 +174,7 @@ class Conversations:
             store(
                 source_id=source.pk,
                 updates=[each.update.model_copy(update={"id": name}) for name, each in pairs],
+                began_by=self.job.created_at,
             )
             after = _revisions(source, ids)
             for name, each in pairs:

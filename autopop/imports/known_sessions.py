@@ -48,9 +48,11 @@ def choose_ids(source: Source, conversations: Sequence[Conversation]) -> list[st
     known = _load(source, ids)
     erased: set[str] = set()
     if source.has_tombstones:
-        erased.update(
-            compress(ids, tombstones.find(source.pk, [tombstones.Arrival(i, None, None) for i in ids]))
-        )
+        pairs = zip(conversations, choices, strict=True)
+        arrivals = [
+            tombstones.Arrival(name, each.update.user, None) for each, names in pairs for name in names
+        ]
+        erased.update(compress(ids, tombstones.find(source.pk, arrivals)))
     chosen = []
     for each, names in zip(conversations, choices, strict=True):
         fitting = [name for name in reversed(names) if name in known and not _clashes(each, known[name])]

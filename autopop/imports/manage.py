@@ -14,7 +14,7 @@ from django.db import transaction
 from autopop import clock, jsontext, queue
 from autopop.datasets.rows import check_column_names
 from autopop.errors import OverLimit, describe
-from autopop.imports import files, uploads
+from autopop.imports import erased, files, uploads
 from autopop.imports.conversations import MESSAGES, Conversations
 from autopop.imports.exported import is_exported
 from autopop.imports.layout import BadLine, Layout, Line, Options, Position, unreadable
@@ -173,6 +173,7 @@ def end(job: Import, status: ImportStatus, *, error: str = "") -> None:
     still_open = Import.objects.filter(pk=job.pk, status__in=Import.OPEN)
     if still_open.update(status=status, error=error, finished_at=clock.now(), busy_until=None):
         job.chunks.all().delete()
+        erased.redact_errors(job.pk)
         queue.wake(queue.RUN_IMPORT, job.pk)
 
 

@@ -14,7 +14,7 @@ from django.db.models import Exists, F, OuterRef, Q
 
 from autopop import clock, queue
 from autopop.errors import OverLimit, describe, is_outage
-from autopop.imports import files, manage, staging
+from autopop.imports import erased, files, manage, staging
 from autopop.imports.layout import Layout, Options, Position
 from autopop.imports.targets import Prepared, Target, Unit
 from autopop.models import HeldLine, Import, ImportLine, ImportStatus
@@ -117,6 +117,7 @@ def _batch(job: Import) -> Iterator[None]:
             raise _Overtaken
         yield
         job.attempts, job.busy_until = 0, clock.now() + LEASE
+        job.refresh_from_db(fields=["file_name"])  # An erasure may have redacted it.
         job.save()
 
 
@@ -131,7 +132,7 @@ def _read(job: Import, target: Target, layout: Layout, *, deadline: float) -> No
             if line.value is not None:
                 prepared = manage.prepare(target, line)
                 if isinstance(prepared, str):
-                    _report(job, line.number, prepared)
+                    _report(job, line.number, prepared, line.value)
                 else:
                     good.append((line.number, prepared))
             if count == staging.BATCH_LINES or position.byte - start.byte > staging.BATCH_BYTES:
@@ -165,7 +166,7 @@ def _store(job: Import, target: Target, units: Sequence[Unit]) -> None:
             setattr(job, name, getattr(job, name) + count)
 
 
-def _report(job: Import, number: int, problem: str) -> None:
+def _report(job: Import, number: int, problem: str, value: object = None) -> None:
     job.error_count += 1
     if len(job.errors) < MAX_LISTED_ERRORS:
-        job.errors.append({"line": number, "message": problem[:1000]})
+        job.errors.append({"line": number, "message": problem[:1000]} | erased.marks_of(job, value))

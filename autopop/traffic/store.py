@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from itertools import compress
 
 from autopop import limits
@@ -15,10 +16,17 @@ from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.write import Stored, Write, writing
 
 
-def store(*, source_id: int, updates: Sequence[SessionUpdate], append: bool = False) -> Stored:
+def store(
+    *,
+    source_id: int,
+    updates: Sequence[SessionUpdate],
+    append: bool = False,
+    began_by: datetime | None = None,
+) -> Stored:
     """Store the updates, all or none.
 
     Their messages are transcripts to compare with what is stored or, with `append`, just the new ones.
+    Conversations that give no time are known to have begun by `began_by`, as those in an upload are.
     """
     for session_id, repeats in Counter(update.id for update in updates).most_common(1):
         # Each is compared with the whole session, under the source's lock.
@@ -28,11 +36,10 @@ def store(*, source_id: int, updates: Sequence[SessionUpdate], append: bool = Fa
     sent = [[_record(message) for message in update.messages or []] for update in updates]
     with writing(source_id) as write:
         if write.source.has_tombstones:
-            times = [
-                u.started_at or (m[0]["created_at"] if m else None)
+            arrivals = [
+                tombstones.Arrival(u.id, u.user, u.started_at or (m and m[0]["created_at"]) or began_by)
                 for u, m in zip(updates, sent, strict=True)
             ]
-            arrivals = [tombstones.Arrival(u.id, u.user, at) for u, at in zip(updates, times, strict=True)]
             is_kept = [not is_erased for is_erased in tombstones.are_erased(write.source, arrivals)]
             updates, sent = list(compress(updates, is_kept)), list(compress(sent, is_kept))
         drafts = write.open(dict.fromkeys(update.id for update in updates))

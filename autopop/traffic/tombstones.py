@@ -49,8 +49,7 @@ def add_sessions(team: Team, session_keys: Iterable[UUID]) -> None:
 def add_user(team: Team, user: str) -> None:
     """For all of the team's sources, and for those that it makes later. It takes its own locks."""
     Team.objects.locked().get(pk=team.pk)  # No source can be made meanwhile.
-    scope = TeamSalt.objects.filter(team=team).values_list("tombstone_scope", flat=True).first()
-    _save(team.pk, {_user_digest(team.pk, scope, user)})
+    _save(team.pk, {_user_digest(team.pk, _scope(team.pk), user)})
     unaware = list(team.sources.locked().filter(has_tombstones=False).values_list("pk", flat=True))
     Source.objects.filter(pk__among=unaware).update(has_tombstones=True)
 
@@ -94,15 +93,15 @@ def find(source_id: int, arrivals: Sequence[Arrival]) -> list[bool]:
         [d for pk in source_pks for d in (session_key(pk, a.session_id), identity_of(pk, a.trace_id))]
         for a in arrivals
     ]
-    erased_at = _look_up(team_id, chain(users.values(), *digests))
+    erased_at = look_up(team_id, chain(users.values(), *digests))
     erased_users = {user: erased_at[digest] for user, digest in users.items() if digest in erased_at}
     if erased_users:
         # A conversation that gives no time is known by its id, in whichever source it was.
         all_pks = list(SourceName.objects.filter(team=team_id).values_list("source_pk", flat=True))
         for arrival, own in zip(arrivals, digests, strict=True):
-            if arrival.user in erased_users and not arrival.started_at:
+            if arrival.user in erased_users:
                 own += [session_key(pk, arrival.session_id) for pk in all_pks]
-        erased_at = _look_up(team_id, chain(*digests))
+        erased_at = look_up(team_id, chain(*digests))
     return [
         any(digest in erased_at for digest in own)
         or bool(a.user in erased_users and a.started_at and a.started_at <= erased_users[a.user])
@@ -110,11 +109,20 @@ def find(source_id: int, arrivals: Sequence[Arrival]) -> list[bool]:
     ]
 
 
+def digests_of(source: Source, *, session: str = "", user: str = "") -> list[UUID]:
+    """What the tombstones of this session and user are, or would be."""
+    return [session_key(source.pk, session), _user_digest(source.team_id, _scope(source.team_id), user)]
+
+
+def _scope(team_id: int) -> int | None:
+    return TeamSalt.objects.filter(team=team_id).values_list("tombstone_scope", flat=True).first()
+
+
 def _user_digest(team_id: int, scope: int | None, user: str) -> UUID:
     return identity_of(scope or f"team {team_id}", user)
 
 
-def _look_up(team_id: int, digests: Iterable[UUID]) -> dict[UUID, datetime]:
+def look_up(team_id: int, digests: Iterable[UUID]) -> dict[UUID, datetime]:
     found = Tombstone.objects.filter(digest__among=set(digests), team_id__unindexed=team_id)
     return dict(found.values_list("digest", "erased_at"))
 

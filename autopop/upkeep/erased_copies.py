@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any
 
-from django.db.models import Q, QuerySet, TextField
+from django.db.models import Exists, OuterRef, Q, QuerySet, TextField
 from django.db.models.functions import Cast
 
 from autopop import identities, jsontext, mapping, personal_data
@@ -135,13 +135,18 @@ def _without(texts: Collection[str], value: Any) -> Any:
 
 
 def _remove_derived(versions: dict[int, int], change: Callable[[Any], Any]) -> None:
-    """A judge may have put the text in its own words, so what it said of these versions goes whole."""
+    """A model may have put the text in its own words, so what it said of these versions goes whole.
+
+    A result that still counts has the same inputs as before, so it never saw the text.
+    """
     row_ids = set(versions.values())
-    results = EvaluationResult.objects.filter(row_id__among=row_ids, row_version_id__among=versions)
-    Call.objects.filter(Q(pk__in=results.values("call")) | Q(row_id__among=row_ids)).delete()
-    EvaluationResult.objects.filter(row_id__among=row_ids).update(call=None)
-    Replay.objects.filter(row_id__among=row_ids).update(call=None)
-    results.update(reason="")
+    of_versions = {"row_id__among": row_ids, "row_version_id__among": versions}
+    results = EvaluationResult.objects.filter(**of_versions)
+    counts = results.filter(is_latest=True, run=OuterRef("run"), row_version=OuterRef("row_version"))
+    outdated, replays = results.filter(is_latest=False), Replay.objects.filter(~Exists(counts), **of_versions)
+    Call.objects.filter(Q(pk__in=outdated.values("call")) | Q(pk__in=replays.values("call"))).delete()
+    outdated.update(reason="", call=None)
+    replays.update(**Replay.ERASED | {"error": "It held text that was erased."})
     rewriting.rewrite_derived(row_ids, change)
 
 

@@ -82,6 +82,11 @@ def texts_in(value: Any) -> Iterator[str]:
             yield from texts_in(item)
 
 
+def is_distinctive(name: str) -> bool:
+    """Whether an id can be looked for outside its own field. A short number is too easily something else."""
+    return len(name) >= (4 if name.isdecimal() else 3)
+
+
 def whole_word(word: str) -> re.Pattern[str]:
     """Only Latin letters and digits join it to a neighbour, because some scripts have no spaces."""
     return re.compile(rf"(?<![a-z0-9]){re.escape(word)}(?![a-z0-9])", re.IGNORECASE)

@@ -12,16 +12,12 @@ from django.db.models import Q, QuerySet
 from autopop import identities, replay_marks, reports
 from autopop.datasets import histories
 from autopop.datasets.rows import delete_rows
-from autopop.imports import manage as imports
 from autopop.models import (
     Call,
     Dataset,
     EvaluationConfig,
     EvaluationResult,
     HeldLine,
-    Import,
-    ImportLine,
-    ImportStatus,
     Message,
     Outage,
     Replay,
@@ -40,7 +36,7 @@ from autopop.models import (
 from autopop.teams import audit
 from autopop.traffic import texts, tombstones
 from autopop.traffic.otlp.traces import delete_unplaced
-from autopop.upkeep import erased_copies, erased_filters, retention, subjects
+from autopop.upkeep import erased_copies, erased_filters, erased_imports, retention, subjects
 from autopop.upkeep.erased_text import ErasedText
 
 
@@ -59,7 +55,8 @@ def erase_session(source: Source, session_id: str) -> Erased:
     sessions = source.sessions.filter(external_id=session_id)
     text = ErasedText("", {session_id.lower()}, _ids(sessions), set(), their_rows, source_pks)
     rules = erased_filters.redact(team, text)
-    _stop_imports(team)
+    erased_imports.redact(team, text)
+    erased_imports.cancel_drafts(Q(source=source), meaning="session", name=session_id)
     with _erasing(team, Q(pk=source.pk)) as sources:
         count = 0
         if source in sources:
@@ -67,6 +64,7 @@ def erase_session(source: Source, session_id: str) -> Erased:
             count = _erase_traffic(source, sessions, naming=Q(named_session=session_id))
         erased = Erased(count, _erase_rows(team, their_rows, sources), rules)
         audit.record(team, "session.erased", "(not recorded)", after=_counts(erased))
+    erased_imports.redact_own_lines(team)
     return erased
 
 
@@ -96,7 +94,8 @@ def erase_user(team: Team, user: str) -> Erased:
     session_ids = {session_id.lower() for session_id in found.values()}
     text = ErasedText(user, session_ids, set(found), _ids(with_feedback), their_rows, source_pks)
     rules = erased_filters.redact(team, text)
-    _stop_imports(team)
+    erased_imports.redact(team, text)
+    erased_imports.cancel_drafts(Q(team=team), meaning="user", name=user)
     with _erasing(team, Q()) as sources:
         feedback_pks = _remove_feedback(with_feedback, user)
         tombstones.add_sessions(team, filter(None, gone.all()))
@@ -107,6 +106,7 @@ def erase_user(team: Team, user: str) -> Erased:
         erased = Erased(count, _erase_rows(team, their_rows, sources), rules)
         erased_copies.remove_feedback(team, user, feedback_pks)
         audit.record(team, "user.erased", "(not recorded)", after=_counts(erased))
+    erased_imports.redact_own_lines(team)
     return erased
 
 
@@ -136,6 +136,7 @@ def _erasing(team: Team, sources: Q) -> Iterator[list[Source]]:
         )
     # Again, for any that was asked for meanwhile, from the rows as they were.
     reports.delete_all(team)
+    erased_imports.clear_staged_lines(team)
 
 
 def _erase_rows(team: Team, chosen: QuerySet[Row], sources: list[Source]) -> int:
@@ -220,15 +221,6 @@ def _erase_replays(source: Source, row_ids: set[int]) -> None:
         _erase_traffic(
             source, Session.objects.filter(pk__among=found), naming=Q(named_session__in=found.values())
         )
-
-
-def _stop_imports(team: Team) -> None:
-    """An upload cannot be searched. Importing its file again adds only what is missing and not erased."""
-    of_conversations = team.imports.filter(source__isnull=False)
-    for job in of_conversations.filter(status__in=Import.OPEN):
-        imports.end(job, ImportStatus.FAILED, error="An erasure deleted the upload. Import it again.")
-    ImportLine.objects.filter(file__in=of_conversations).delete()
-    of_conversations.filter(error_count__gt=0).update(errors=[], error="")
 
 
 def _check(text: str, *, field: str) -> None:

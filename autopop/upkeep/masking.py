@@ -7,11 +7,11 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Count, Max
 
-from autopop import bulk, clock, personal_data, queue
+from autopop import bulk, clock, jsontext, personal_data, queue
 from autopop.datasets import histories
 from autopop.datasets.append import masked
 from autopop.datasets.keys import RowKeys
-from autopop.models import Call, Dataset, EvaluationConfig, EvaluationResult, MaskJob, Row
+from autopop.models import Call, Dataset, EvaluationConfig, EvaluationResult, HeldLine, MaskJob, Row
 from autopop.models.base import prefer_indexes
 from autopop.teams import changes
 from autopop.upkeep import rewriting
@@ -52,7 +52,9 @@ def step(*, dataset_id: int) -> None:
     if row_ids := _next_rows(job):
         job.changed += _mask_rows(dataset, row_ids)
         job.read, job.row_cursor = job.read + len(row_ids), row_ids[-1]
-    elif not histories.mask_stored(dataset):
+    elif last_turn := histories.mask_stored(dataset, after=job.turn_cursor):
+        job.turn_cursor = last_turn
+    else:
         rewriting.rewrite(
             dataset.imports.all(), ["errors", "error"], partial(personal_data.mask, kinds=dataset.masks)
         )
@@ -80,6 +82,9 @@ def _mask_rows(dataset: Dataset, row_ids: list[int]) -> int:
     # The locks wait out any run that is storing results which it has not masked.
     list(EvaluationConfig.with_deleted.locked().filter(dataset=dataset).values("pk"))
     rewriting.rewrite_derived(row_ids, partial(personal_data.mask, kinds=dataset.masks))
+    for line in HeldLine.objects.filter(row_id__among=row_ids).iterator(100):
+        line.data = jsontext.encode(personal_data.mask(jsontext.decode(line.data), dataset.masks))
+        line.save(update_fields=["data"])
     # A verdict that was reused from another dataset would go on showing that dataset's prompt.
     results = EvaluationResult.objects.filter(row_id__among=set(versions.values()), call__isnull=False)
     borrowed = Call.objects.filter(pk__in=results.values("call")).exclude(run__dataset=dataset)

@@ -36,7 +36,7 @@ def rewrite_cells(
         append(dataset_id=dataset_id, cases=cases, origin=Origin.MANUAL)
     # No person edited them, so their conversations go on refreshing them.
     Row.objects.filter(pk__among=unedited, edited=True).update(edited=False)
-    changed = {}
+    changed: dict[int, int] = {}
     for batch in _changed_versions(RowVersion.objects.filter(row_id__among=row_ids), change):
         bulk.update(RowVersion, [{"id": pk, **version_of(cells)} for pk, _, cells in batch])
         changed |= {pk: row_id for pk, row_id, _ in batch}
@@ -45,8 +45,9 @@ def rewrite_cells(
 
 def rewrite_derived(row_ids: Collection[int], change: Callable[[Any], Any]) -> None:
     """Pass whatever may quote these rows through `change`, which takes any JSON value."""
-    for model, fields in [*quotes.FIELDS.items(), (Review, ["note", "label"])]:
+    for model, fields in quotes.FIELDS.items():
         rewrite(model._base_manager.filter(row_id__among=row_ids), fields, change)
+    rewrite(Review.objects.filter(row_id__among=row_ids), ["note", "label"], change)
 
 
 def rewrite(records: QuerySet[Any], fields: list[str], change: Callable[[Any], Any]) -> None:

@@ -33,7 +33,7 @@ def edit(request: TeamRequest, dataset: str | None = None) -> HttpResponse:
     response = form_page(request, form, "datasets/form.html", dataset=found)
     is_saved = isinstance(response, HttpResponseRedirect)
     if is_saved and found.last_number and set(form.instance.masks) - set(found.masks):
-        return redirect("mask_dataset", request.team.name, form.instance.name)
+        return redirect("edit_masking", request.team.name, form.instance.name)
     return response
 
 
