@@ -163,9 +163,8 @@ def _partial_columns(version_ids: Collection[int]) -> dict[int, Columns]:
     found = dict(versions.values_list("pk", "history_columns"))
     # Versions from before whole histories were kept say nothing, so their cells have to tell.
     older = RowVersion.objects.filter(pk__among=[pk for pk, columns in found.items() if columns is None])
-    for pk, cells, turn, is_edited in older.values_list("pk", "cells", "row__turn", "row__edited").iterator(
-        50
-    ):
+    records = older.values_list("pk", "cells", "row__turn", "row__edited")
+    for pk, cells, turn, is_edited in records.iterator(chunk_size=50):
         found[pk] = {
             name: None
             for name, value in cells.items()
