@@ -34,6 +34,9 @@ _decode = msgspec.json.Decoder(_Staged).decode
 class Rows:
     def __init__(self, job: Import, options: Options, layout: Layout) -> None:
         self.job, self.options, self.layout = job, options, layout
+        assert job.dataset
+        guessed = dict.fromkeys(layout.added) or _in_other_case(layout.names, job.dataset.columns)
+        self.new_names: dict[str, str | None] = {**guessed, **options.mapping}
 
     def columns(self, value: Any) -> dict[str, Any]:
         if not isinstance(value, dict):
@@ -41,8 +44,7 @@ class Rows:
         return value["cells"] if is_exported(value) else value
 
     def mapping(self, names: Iterable[str]) -> dict[str, str | None]:
-        added = self.layout.added
-        return {name: self.options.mapping.get(name, None if name in added else name) for name in names}
+        return {name: self.new_names.get(name, name) for name in names}
 
     def key_column(self, names: Iterable[str]) -> str:
         if self.options.key is not None:
@@ -63,7 +65,7 @@ class Rows:
                 given = with_types(given, facts.get(TYPES_COLUMN, ""))
             except ValueError as error:
                 raise BadLine(str(error)) from None
-        if self.options.mapping or self.layout.added:
+        if self.new_names:
             kept = [(new, given[name]) for name, new in self.mapping(given).items() if new]
             if len(cells := dict(kept)) < len(kept):
                 raise BadLine("Two of its columns would have the same name. Rename one.")
@@ -131,6 +133,14 @@ class Rows:
             append(dataset_id=dataset.pk, cases=list(edits.values()), origin=Origin.FILE)
         bulk.insert(HeldLine, held)
         return counts
+
+
+def _in_other_case(header: Sequence[str], columns: Sequence[str]) -> dict[str, str]:
+    """The dataset's column for each name of the header that differs from it only in letter case."""
+    known = {column.casefold(): column for column in columns}
+    repeats = Counter(map(str.casefold, header))
+    unknown = [name for name in header if name not in columns and repeats[name.casefold()] == 1]
+    return {name: known[name.casefold()] for name in unknown if name.casefold() in known}
 
 
 def _line(unit: Unit, keys: RowKeys) -> RowLine | None:

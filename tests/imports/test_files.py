@@ -179,6 +179,13 @@ def test_a_key_column_identifies_rows_and_a_mapping_renames_them(load, dataset):
     assert cells(dataset) == [{"ID": "1", "input": "a"}, {"ID": "1", "input": "b"}, {"ID": "2", "input": "c"}]
 
 
+def test_a_header_in_another_letter_case_fills_the_datasets_own_column(load, dataset):
+    load(dataset, "input,output\na,b\n")
+    assert load(dataset, "INPUT,Output\na,b\nc,d\n").duplicates == 1
+    load(dataset, "Input,input\ne,f\n")
+    assert cells(dataset)[1:] == [{"input": "c", "output": "d"}, {"Input": "e", "input": "f"}]
+
+
 def test_exported_lines_give_the_same_cells(load, dataset):
     lines = [{"cells": {"id": 1, " b": {"c": None}}, "key": "k", "scores": {}}, {"cells": {"id": 1}}]
     load(dataset, jsonl(lines), "a.jsonl")
