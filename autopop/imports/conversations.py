@@ -290,6 +290,7 @@ def _conversation(pieces: list[Piece], *, rank: int, apart_as: str) -> Conversat
     return Conversation(
         update,
         digests=[message.digest for message in dialogue],
+        names={piece.user for piece in pieces if piece.user},
         opens_with_user=bool(dialogue) and dialogue[0].role == "user",
         first_number=min((piece.order for piece in pieces if piece.order is not None), default=None),
         apart_as=apart_as,

@@ -26,6 +26,7 @@ _OPENINGS = (2, 4, 8, 16, None)
 class Conversation(NamedTuple):
     update: SessionUpdate
     digests: list[int]  # of its messages, less the system's
+    names: set[str]  # all in its user column, which may name the bot too
     opens_with_user: bool
     first_number: float | None  # the lowest in the file's order column
     apart_as: str  # if known ids are to be kept apart in any case, what names its file
@@ -88,7 +89,8 @@ def _load(source: Source, ids: list[str]) -> dict[str, _Known]:
 
 def _clashes(each: Conversation, known: _Known) -> bool:
     if each.update.user and known.users and each.update.user not in known.users:
-        return True
+        # Version 0.1.0 took the first name as the user's, even on a line of the bot's.
+        return known.users[0] not in each.names or not _agrees(each, known)
     is_new_start = _starts_again(each, known) or bool(each.apart_as and not each.is_repeat)
     return is_new_start and not _agrees(each, known)
 

@@ -100,6 +100,15 @@ def test_the_bots_own_name_is_not_another_user(load, source):
     assert (transcripts(source), source.sessions.get().user) == (["abcd"], "ann")
 
 
+def test_a_session_that_the_first_release_gave_the_bots_name_is_not_doubled(load, source):
+    content = "id,username,role,content\n1,bot,assistant,a\n1,ann,user,b\n"
+    load(source, content)
+    source.sessions.update(user="bot")
+    load(source, content)
+    load(source, content.replace("ann,user,b", "bo,user,c"))
+    assert transcripts(source) == ["ab", "ac"]
+
+
 def test_files_with_neither_users_nor_turns_can_be_kept_apart(load, source):
     load(source, "id,input,output\n1,a,b\n")
     assert [load(source, "id,input,output\n1,w,x\n", keep_apart=True).imported for _ in range(2)] == [1, 0]
