@@ -31,6 +31,7 @@ class Case:
     turn: int | None = None
     source_revision: int = 0
     edits_row: int | None = None
+    is_upkeep: bool = False  # such an edit does not stop the row's conversation from refreshing it
     encoded: bytes = b""  # the cells by `encode_sorted`, if the caller has had to do that already
     history: History = histories.NONE  # an edit's is worked out from the version that it replaces
 
@@ -70,7 +71,8 @@ def append(*, dataset_id: int, cases: Sequence[Case], origin: Origin, rule_id: i
             is_same = version["digest"] == digest and (case.edits_row or case.history.end_id == history_id)
             if not is_same or row["state"] != RowState.CURRENT:
                 dataset.row_count += row["state"] != RowState.CURRENT
-                row.update(state=RowState.CURRENT, edited=bool(case.edits_row))
+                is_edited = row["edited"] if case.is_upkeep else bool(case.edits_row)
+                row.update(state=RowState.CURRENT, edited=is_edited)
                 versions.append((row, version))
                 if case.edits_row:
                     edits[row["version_id"]] = version

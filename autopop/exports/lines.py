@@ -61,7 +61,7 @@ def of_results(run: EvaluationRun, search: ResultSearch) -> Lines:
     names = {pk: name for pk, name in evaluators if search.evaluator in ("", name)}
     batches = partial(_result_batches, run, search, names=names)
     name = f"{run.dataset.name}-run-{run.pk}"
-    columns = run.dataset.columns
+    columns = run.dataset.columns_since(run.created_at)
     if run.is_replay:
         columns = [*(inputs.name_in_replay(column, columns) for column in columns), *ANSWER_COLUMNS.values()]
     return Lines(name, columns, ("row_id", "evaluator"), list(names.values()), batches)

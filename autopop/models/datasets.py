@@ -1,3 +1,5 @@
+from datetime import datetime
+
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
@@ -24,6 +26,9 @@ class Dataset(Named):
         help_text="What is masked in each row that is added or changed.",
     )
     columns = ArrayField(models.TextField(), default=list, blank=True, editable=False)
+    removed_columns = models.JSONField(
+        db_default=[], blank=True, editable=False, help_text="Each one's name, position and time of removal."
+    )
     row_count = models.BigIntegerField(default=0, editable=False)
     last_number = models.BigIntegerField(default=0, editable=False, help_text="Of its row versions.")
     review_revision = models.BigIntegerField(db_default=0, editable=False, help_text="Of its reviews.")
@@ -35,6 +40,14 @@ class Dataset(Named):
 
     def get_absolute_url(self) -> str:
         return reverse("dataset", args=[self.team.name, self.name])
+
+    def columns_since(self, time: datetime) -> list[str]:
+        """Its columns and those that it has lost since then, which a run of that time may have scored."""
+        columns = list(self.columns)
+        for removed in reversed(self.removed_columns):
+            if removed["at"] >= time.timestamp() and removed["name"] not in columns:
+                columns.insert(removed["position"], removed["name"])
+        return columns
 
     def current_rows(self) -> models.QuerySet["Row"]:
         return self.rows.filter(state=RowState.CURRENT).order_by("id")

@@ -30,12 +30,9 @@ def rewrite_cells(
     current = RowVersion.objects.filter(
         pk__among=list(rows.filter(state=RowState.CURRENT).values_list("version", flat=True))
     )
-    unedited = list(rows.filter(edited=False).values_list("pk", flat=True))
     for batch in _changed_versions(current, change):
-        cases = [Case(cells, edits_row=row_id) for _, row_id, cells in batch]
+        cases = [Case(cells, edits_row=row_id, is_upkeep=True) for _, row_id, cells in batch]
         append(dataset_id=dataset_id, cases=cases, origin=Origin.MANUAL)
-    # No person edited them, so their conversations go on refreshing them.
-    Row.objects.filter(pk__among=unedited, edited=True).update(edited=False)
     changed: dict[int, int] = {}
     for batch in _changed_versions(RowVersion.objects.filter(row_id__among=row_ids), change):
         bulk.update(RowVersion, [{"id": pk, **version_of(cells)} for pk, _, cells in batch])

@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 from django import forms
-from django.core.exceptions import ValidationError
+from django.core.exceptions import BadRequest, ValidationError
 from django.http import QueryDict
 
-from autopop import jsontext
+from autopop import jsontext, limits
 from autopop.datasets import rows
 from autopop.datasets.pasted import read_pasted
 from autopop.datasets.selection import Progress, Selection
@@ -93,13 +93,23 @@ class RowForm(CellsForm):
         self.stored = base.cells if base else {}
         newest = {} if base else dataset.current_rows().values_list("version__cells", flat=True).last() or {}
         self.cells = {}
-        # A dataset's columns are only ever added to, so their positions outlast the form.
-        for position, column in enumerate(dataset.columns):
+        # The form carries its columns, because removing one meanwhile would move the others' positions.
+        self.columns = list(dict.fromkeys([*self._shown_columns(), *dataset.columns]))
+        for position, column in enumerate(self.columns):
             blank = "", isinstance(newest.get(column), dict | list)
             shown = _typed(self.stored[column]) if column in self.stored else blank
             self.cells[column] = self.add_cell(f"cell-{position}", column, *shown)
         sent = list(takewhile(lambda number: f"new-{number}-name" in self.data, count()))
         self.new_cells = [self.add_named_cell(f"new-{n}", "New column", required=False) for n in sent or [0]]
+
+    def columns_as_json(self) -> str:
+        return jsontext.as_text(self.columns)
+
+    def _shown_columns(self) -> list[str]:
+        try:
+            return msgspec.json.decode(self.data.get("columns", "[]"), type=list[str])[: limits.MAX_COLUMNS]
+        except msgspec.DecodeError:
+            raise BadRequest("The form does not say which columns it shows. Open it again.") from None
 
     def changes(self) -> rows.Cells:
         changes = {}

@@ -38,8 +38,11 @@ def ids_in(request: TeamRequest, name: str) -> list[int]:
 
 
 def listed_columns(dataset: Dataset, chosen: Collection[str] = ()) -> list[str]:
-    usual = [name for name in dataset.columns if name not in BACKGROUND] or dataset.columns
-    return [name for name in dataset.columns if name in chosen] or usual[:LISTED_COLUMNS]
+    return [name for name in dataset.columns if name in chosen] or usual_columns(dataset.columns)
+
+
+def usual_columns(columns: list[str]) -> list[str]:
+    return ([name for name in columns if name not in BACKGROUND] or columns)[:LISTED_COLUMNS]
 
 
 def _found_page(request: TeamRequest, dataset: Dataset, search: RowSearch) -> paging.Page[Any]:

@@ -32,7 +32,7 @@ from autopop.tables import listed_runs
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import PAGE_BYTES, PAGE_ITEMS, page_of
-from autopop.views.rows import listed_columns
+from autopop.views.rows import usual_columns
 
 CELLS_BESIDE_RESULTS = 2
 OPENING_LENGTH = 400
@@ -86,7 +86,8 @@ def detail(request: TeamRequest, run: int) -> HttpResponse:
 
 def _columns_beside_results(run: EvaluationRun, frozen: Sequence[RunEvaluator]) -> list[str]:
     """The dataset's first, and the answer that was scored. Any other answer would seem to be that one."""
-    columns, listed = run.dataset.columns, listed_columns(run.dataset)
+    columns = run.dataset.columns_since(run.created_at)
+    listed = usual_columns(columns)
     if run.is_replay:
         answers = list(suggest(["output"], columns).values())
     else:

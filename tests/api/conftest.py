@@ -79,6 +79,7 @@ def names(settings, dataset, make_rule, make_config, send, drain):
     named["provider"] = dataset.team.providers.create(name="service", kind="http", base_url=SERVICE_URL).name
     named["channel"] = dataset.team.channels.create(name="ops", type="slack").name
     named["label_import"] = labels.start(Subject(dataset, "polite"), path="output", reads_as="label").pk
+    named["column"] = "context"
     named["review"] = dataset.reviews.get().pk
     named["job"] = draft(rule.source).pk
     named["baseline"] = config.runs.get().pk
