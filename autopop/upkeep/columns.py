@@ -78,7 +78,7 @@ def remove_column(
 
 
 def _mapping_of(rule: Rule) -> Mapping[str, str]:
-    return rule.mapping or DEFAULT_MAPPING[rule.mode]  # type: ignore[no-any-return]
+    return rule.mapping or DEFAULT_MAPPING[rule.mode]
 
 
 def _read_by(path: str, columns: Mapping[str, Column]) -> list[Column]:
