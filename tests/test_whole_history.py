@@ -10,7 +10,7 @@ from autopop.datasets import histories
 from autopop.datasets.rows import edit_row
 from autopop.models import HistoryTurn, Row, RowVersion
 from autopop.rules import backfill, documents
-from autopop.upkeep import deletion, retention
+from autopop.upkeep import deletion, retention, rewriting
 from tests import spans
 from tests.chats import chat
 
@@ -267,3 +267,11 @@ def test_a_picked_row_has_its_whole_history(dataset, source, talk, drain):
     backfill.pick(dataset=dataset, source=source, session_ids=[source.sessions.get().pk])
     drain()
     assert whole(last_row(dataset).version) == turns(14)
+
+
+def test_a_cell_that_erasure_rewrites_keeps_its_whole_history(rule, dataset, talk):
+    talk(turns(15))
+    row = last_row(dataset)
+    redacted = row.version.cells | {"history": turns(10, first="[erased]")}
+    rewriting.rewrite_cells(dataset.pk, [row.pk], lambda *_: redacted)
+    assert len(whole(last_row(dataset).version)) == 28
