@@ -10,6 +10,8 @@ from django.http import QueryDict
 from autopop import filters, paths, personal_data
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
+from autopop.evaluators.direction import WITH_A_CHOICE
+from autopop.evaluators.judge import LlmJudge
 from autopop.evaluators.remote import RemoteCheck
 from autopop.form_parts.base import NamedForm
 from autopop.form_parts.candidate import CandidateControls
@@ -226,19 +228,29 @@ class ConfigForm(NamedForm[EvaluationConfig]):
 class EvaluatorForm(NamedForm[Evaluator]):
     class Meta:
         model = Evaluator
-        fields = ["name"]
+        fields = ["name", "lower_is_better"]
+        labels = {"lower_is_better": "Better scores are"}
+        help_texts = {
+            "lower_is_better": "Breakdowns, comparisons and alerts go by this. Automatic takes lower as "
+            "better for a latency, a cost, tokens or a distance, but never for a judge's scale."
+        }
 
     def __init__(self, data: Any, evaluator: Evaluator, *, kind: str, settings: dict[str, Any]) -> None:
         super().__init__(data, evaluator)
         self.kind, self.starting_settings = kind, settings
         check = KINDS[kind]
         self.schemas = check.model_json_schema()["properties"]
+        self.schemas.pop("lower_is_better", None)  # A judge's follows the evaluator's own.
+        direction = self.fields.pop("lower_is_better")
         for name, schema in self.schemas.items():
             self.fields[SETTING + name] = setting_field(
                 schema,
                 initial=settings.get(name, schema.get("default")),
                 required=check.model_fields[name].is_required(),
             )
+        if issubclass(check, WITH_A_CHOICE):
+            direction.widget.choices = [("unknown", "Automatic"), ("false", "Higher"), ("true", "Lower")]
+            self.fields["lower_is_better"] = direction
         self.provider_kinds = check.provider_kinds if issubclass(check, RemoteCheck) else ()
         if self.provider_kinds:
             fitting = evaluator.team.providers.filter(kind__in=self.provider_kinds)
@@ -266,6 +278,8 @@ class EvaluatorForm(NamedForm[Evaluator]):
                 settings[name] = None
             elif value is not None and (SETTING + name in self.data or value is False):
                 settings[name] = value
+        if self.kind == LlmJudge.kind and self.cleaned_data.get("lower_is_better"):
+            settings["lower_is_better"] = True  # A trial has only the settings to go by.
         return settings
 
     def store(self) -> Evaluator:

@@ -9,7 +9,7 @@ from autopop.models import Alert, Flag, ScoreWatch, Source
 from autopop.monitoring import checks
 from autopop.rules import manage as rules
 from autopop.runs import lifecycle
-from autopop.runs.configs import Use, save_config
+from autopop.runs.configs import Use, delete_config, save_config
 from autopop.runs.evaluators import delete_evaluator, save_evaluator
 from autopop.runs.providers import save_budget
 from autopop.upkeep.deletion import delete_dataset, delete_rule, delete_source
@@ -132,6 +132,10 @@ class TestAFall:
         delete_evaluator(team.evaluators.get())
         assert "polite is no longer in cases/checks" in closing(notices)
         assert api.items("/alerts")[0]["url"].endswith(config.get_absolute_url())
+
+    def test_a_deleted_config_closes_it(self, config, notices):
+        delete_config(config)
+        assert "deleted" in closing(notices)
 
     def test_a_deleted_dataset_closes_it(self, dataset, notices):
         delete_dataset(dataset)

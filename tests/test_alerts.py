@@ -121,7 +121,12 @@ class TestScoreDrop:
 
     def test_a_threshold_is_set_over_rest_and_off_resolves(self, score, team):
         api, path = Api(team), "/datasets/cases/configs/checks/score-alerts/polite"
-        assert api("GET", path) == {"mode": "baseline", "threshold": None, "min_rows": 30}
+        assert api("GET", path) == {
+            "mode": "baseline",
+            "threshold": None,
+            "min_rows": 30,
+            "lower_is_better": False,
+        }
         assert "threshold" in api.refusal(422, "PATCH", path, {"mode": "threshold"})
         api("PATCH", path, {"mode": "threshold", "threshold": 0.8, "min_rows": 20})
         assert score(0, 19) == []

@@ -114,7 +114,7 @@ class EvaluatorForm(CoreForm):
 @admin.register(Evaluator, site=site)
 class EvaluatorAdmin(CoreAdmin):
     form = EvaluatorForm
-    fields = ["team", "name", "kind", "settings"]
+    fields = ["team", "name", "kind", "settings", "lower_is_better"]
     fixed_fields = ("team",)
     autocomplete_fields = ["team"]
     list_display = ["name", "team", "current__kind", "current__number", "created_at"]

@@ -21,7 +21,7 @@ BASE_EVIDENCE, FEWEST_LOOKS, MOST_LOOKS = 4.75, 200, 20_000
 
 @dataclass
 class Series:
-    """Scores from 0 to 1 in the order of their conversations, in slices of one row or one hour."""
+    """Scores from 0 (worst) to 1 (best) in their conversations' order, in slices of one row or one hour."""
 
     times: list[float] = field(default_factory=list)  # when each slice starts
     # Running totals before each slice, and after the last.

@@ -14,15 +14,20 @@ HOUR = timedelta(hours=1)
 class Reading(NamedTuple):
     series: falls.Series
     is_pass_rate: bool
-    low: float  # the scores that the series has as 0 and 1
-    high: float
+    worst: float  # the scores that the series has as 0 and 1
+    best: float
     row_ids: list[int]  # of each slice, or 0 for an hour
+    is_capped: bool  # some scores were worse than `worst`, and count as that
+
+    @property
+    def lower_is_better(self) -> bool:
+        return self.best < self.worst
 
     def score(self, share: float) -> float:
-        return self.low + share * (self.high - self.low)
+        return self.worst + share * (self.best - self.worst)
 
     def share(self, score: float) -> float:
-        return (score - self.low) / (self.high - self.low)
+        return (score - self.worst) / (self.best - self.worst)
 
     def rows_from(self, start: int) -> dict[str, str]:
         """The search for the rows of this slice and later ones."""
@@ -34,10 +39,12 @@ class Reading(NamedTuple):
         return search
 
     def words(self, score: float) -> str:
-        return f"{round(score * 100, 1):g}%" if self.is_pass_rate else f"{score:,.4g}"
+        if self.is_pass_rate:
+            return f"{round(score * 100, 1):g}%"
+        return f"{score:,.0f}" if 1000 <= abs(score) < 1e15 else f"{score:.4g}"
 
 
-def read(watch: ScoreWatch, *, now: datetime) -> Reading:
+def read(watch: ScoreWatch, *, now: datetime, caps_outliers: bool) -> Reading:
     """The caller locks the config, so that results and tallies agree."""
     since = now - timedelta(seconds=falls.HORIZON)
     since = _hour(max(since, watch.basis_since or since)) + HOUR
@@ -73,13 +80,27 @@ def read(watch: ScoreWatch, *, now: datetime) -> Reading:
     slices = [(hour, 0, count, total) for hour, (count, total) in hours.items() if count > 0]
     slices = sorted(slices + [(at, row, 1, score) for row, at, _, score in newest])
     means = [0.0, 1.0] if is_pass_rate or not slices else [total / count for *_, count, total in slices]
+    lower_is_better = not is_pass_rate and watch.lower_is_better
     low, high = min(means), max(means)
+    if lower_is_better and caps_outliers:
+        high = min(high, _cap(means))
     high = high if high > low else low + max(1, abs(low))
-    reading = Reading(falls.Series(), is_pass_rate, low, high, [row for _, row, _, _ in slices])
+    worst, best = (high, low) if lower_is_better else (low, high)
+    row_ids = [row for _, row, _, _ in slices]
+    reading = Reading(falls.Series(), is_pass_rate, worst, best, row_ids, is_capped=max(means) > high)
     for at, _, count, total in slices:
-        reading.series.add(at.timestamp(), count, count * reading.share(total / count))
-    reading.series.newest = [(conversation, reading.share(score)) for *_, conversation, score in newest]
+        reading.series.add(at.timestamp(), count, count * max(reading.share(total / count), 0))
+    reading.series.newest = [
+        (conversation, max(reading.share(score), 0)) for *_, conversation, score in newest
+    ]
     return reading
+
+
+def _cap(scores: list[float]) -> float:
+    """Latencies and costs have no upper bound. One timeout would stretch the range and hide any rise."""
+    ordered, tail = sorted(scores), len(scores) // 20
+    usual_low, usual_high = ordered[tail], ordered[-1 - tail]
+    return usual_high + max(usual_high - usual_low, abs(usual_high)) if usual_high else ordered[-1]
 
 
 def _hour(moment: datetime) -> datetime:

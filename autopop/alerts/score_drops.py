@@ -28,6 +28,7 @@ from autopop.teams import audit, flags
 
 SETTINGS = ["mode", "threshold", "min_rows"]
 CALM_TO_RESOLVE = timedelta(hours=1)
+STILL_HIGH = 1.2  # times the baseline
 HORIZON = timedelta(seconds=falls.HORIZON)
 _BASIS_CHANGES = {
     "version": "{evaluator} has a new version",
@@ -75,13 +76,7 @@ def threshold_problem(watch: ScoreWatch, *, is_pass_rate: bool | None = None) ->
         return ""
     if watch.threshold is None:
         return "Give the threshold, such as 0.8 for a pass rate of 80%."
-    version = watch.evaluator.version
-    scores = scores_of(KINDS[version.kind].model_validate(version.settings))
-    if is_pass_rate is None and scores.has_verdicts is None:
-        newest = RunEvaluator.objects.filter(version=version, scored__gt=0).last()
-        is_pass_rate = newest is not None and newest.pass_rate is not None
-    if is_pass_rate:
-        scores = Scores(has_verdicts=True)
+    scores = _scores(watch, is_pass_rate)
     if not scores.has_numbers:
         return f"{watch.evaluator} gives only labels. To get a pass rate, choose its passing labels."
     if scores.low <= watch.threshold <= scores.high:
@@ -89,6 +84,19 @@ def threshold_problem(watch: ScoreWatch, *, is_pass_rate: bool | None = None) ->
     if scores.has_verdicts:
         return "A pass rate goes from 0 to 1. For 80%, give 0.8."
     return f"The scores of {watch.evaluator} go from {scores.low:g} to {scores.high:g}."
+
+
+def watches_for_a_rise(watch: ScoreWatch) -> bool:
+    return watch.lower_is_better and not _scores(watch, None).has_verdicts
+
+
+def _scores(watch: ScoreWatch, is_pass_rate: bool | None) -> Scores:
+    version = watch.evaluator.version
+    scores = scores_of(KINDS[version.kind].model_validate(version.settings))
+    if is_pass_rate is None and scores.has_verdicts is None:
+        newest = RunEvaluator.objects.filter(version=version, scored__gt=0).last()
+        is_pass_rate = newest is not None and newest.pass_rate is not None
+    return Scores(has_verdicts=True) if is_pass_rate else scores
 
 
 def _follow_change(watch: ScoreWatch, *, has_new_mode: bool) -> None:
@@ -169,17 +177,20 @@ def _note_basis(watch: ScoreWatch, use: ConfigEvaluator, now: datetime) -> None:
 
 
 def _read(watch: ScoreWatch, now: datetime) -> Reading:
-    return readings.read(watch, now=now)
+    # A threshold applies to the plain mean.
+    return readings.read(watch, now=now, caps_outliers=watch.mode == WatchMode.BASELINE)
 
 
 def _judge(watch: ScoreWatch, now: datetime) -> None:
     reading = _read(watch, now)
     is_unusable = bool(threshold_problem(watch, is_pass_rate=reading.is_pass_rate))
-    if _alerts(watch).exists():
+    if alert := _alerts(watch).first():
         if is_unusable and watch.baseline == watch.threshold:
             _close(watch, "The alert's threshold does not fit the evaluator's scores.", reading)
         elif watch.fell_at and not _has_scores_since(reading, watch.fell_at):
             _close(watch, "The alert's rows no longer have scores, or are too old to count.", reading)
+        elif ("score_min" in alert.row_search) != reading.lower_is_better:
+            _close(watch, f"{'Lower' if reading.lower_is_better else 'Higher'} is now better.", reading)
     if watch.mode == WatchMode.THRESHOLD and not is_unusable:
         _against_threshold(watch, reading, now)
     else:
@@ -201,13 +212,17 @@ def _against_baseline(watch: ScoreWatch, reading: Reading, now: datetime) -> Non
             reason = f"After {HORIZON.days} days, the newer scores are the baseline."
             incidents.close(_alerts(watch), f"{reason} {_current(watch, reading)}.")
         elif falls.has_recovered(series, since, baseline, now=seconds, min_rows=watch.min_rows):
+            # After a huge rise, a few points of the range can still be several times the baseline.
+            if reading.lower_is_better and 0 < watch.baseline * STILL_HIGH < _newest_mean(watch, reading):
+                return
             _resolve(watch, reading, against=f"a baseline of {reading.words(watch.baseline)}")
         return
     after = watch.low_at.timestamp() if watch.low_at else 0
     if fall := falls.find_fall(series, now=seconds, min_rows=watch.min_rows, after=after):
         before, mean = reading.score(fall.baseline), reading.score(fall.mean)
         change = (
-            f"fell from {reading.words(before)} to {reading.words(mean)} in the newest {fall.rows:,} rows"
+            f"{'rose' if reading.lower_is_better else 'fell'} from {reading.words(before)} "
+            f"to {reading.words(mean)} in the newest {fall.rows:,} rows{_capping(reading)}"
         )
         _open(watch, reading, change, start=fall.start, limit=before)
 
@@ -218,19 +233,24 @@ def _against_threshold(watch: ScoreWatch, reading: Reading, now: datetime) -> No
     if _is_past_threshold(watch, reading):
         watch.low_at = now
         if (start := series.last(watch.min_rows)) >= 0 and series.is_live(now.timestamp()):
-            change = f"{_level(watch, reading)}, below the threshold of {threshold}"
+            side = "above" if reading.lower_is_better else "below"
+            change = f"{_level(watch, reading)}, {side} the threshold of {threshold}"
             _open(watch, reading, change, start=start, limit=watch.threshold)
     elif series.times and (not watch.low_at or now - watch.low_at >= CALM_TO_RESOLVE):
         _resolve(watch, reading, against=f"a threshold of {threshold}")
 
 
 def _is_past_threshold(watch: ScoreWatch, reading: Reading) -> bool:
-    """Judges by all the rows where there are fewer than the minimum sample."""
-    series = reading.series
-    if not series.times or watch.threshold is None:
+    if not reading.series.times or watch.threshold is None:
         return False
     # Rounded, so that a mean that is exactly at the threshold is not past it.
-    return round(reading.score(series.mean(series.newest_rows(watch.min_rows))), 9) < watch.threshold
+    mean = round(_newest_mean(watch, reading), 9)
+    return mean > watch.threshold if reading.lower_is_better else mean < watch.threshold
+
+
+def _newest_mean(watch: ScoreWatch, reading: Reading) -> float:
+    """Of all the rows, where there are fewer than the minimum sample."""
+    return reading.score(reading.series.mean(reading.series.newest_rows(watch.min_rows)))
 
 
 def _subject(watch: ScoreWatch, reading: Reading) -> str:
@@ -239,9 +259,17 @@ def _subject(watch: ScoreWatch, reading: Reading) -> str:
 
 
 def _level(watch: ScoreWatch, reading: Reading) -> str:
-    start = reading.series.newest_rows(watch.min_rows)
-    mean, rows = reading.score(reading.series.mean(start)), reading.series.count(start)
-    return f"is {reading.words(mean)} in the newest {f'{rows:,} rows' if rows > 1 else 'row'}"
+    mean, rows = (
+        _newest_mean(watch, reading),
+        reading.series.count(reading.series.newest_rows(watch.min_rows)),
+    )
+    return (
+        f"is {reading.words(mean)} in the newest {f'{rows:,} rows' if rows > 1 else 'row'}{_capping(reading)}"
+    )
+
+
+def _capping(reading: Reading) -> str:
+    return f" (with outliers capped at {reading.words(reading.worst)})" if reading.is_capped else ""
 
 
 def _current(watch: ScoreWatch, reading: Reading) -> str:
@@ -251,13 +279,14 @@ def _current(watch: ScoreWatch, reading: Reading) -> str:
 def _open(watch: ScoreWatch, reading: Reading, change: str, *, start: int, limit: float) -> None:
     watch.fell_at, watch.baseline = datetime.fromtimestamp(reading.series.times[start], UTC), limit
     config = watch.config
-    low_rows = {"outcome": "failed"} if reading.is_pass_rate else {"score_max": f"{limit:.6g}"}
+    bound = "score_min" if reading.lower_is_better else "score_max"
+    bad_rows = {"outcome": "failed"} if reading.is_pass_rate else {bound: f"{limit:.6g}"}
     incidents.open_alert(
         team_id=config.dataset.team_id,
         kind=AlertKind.SCORE_DROP,
         subject=f"config/{config.pk}/evaluator/{watch.evaluator_id}",
         message=f"{_subject(watch, reading)} {change}.",
-        row_search=low_rows | reading.rows_from(start),
+        row_search=bad_rows | reading.rows_from(start),
         config=config,
         evaluator=watch.evaluator,
     )

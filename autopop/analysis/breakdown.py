@@ -54,6 +54,7 @@ class Group:
 class Breakdown:
     groups: list[Group]  # the worst first
     groups_left_out: int
+    lower_is_better: bool = False  # and they are ranked by their means
 
 
 def of(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Query[Breakdown]:
@@ -62,6 +63,7 @@ def of(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Query
     except ValidationError as error:
         raise ValidationError({"by": error.messages}) from None
     dataset = config.dataset
+    use = config.evaluators.filter(evaluator=evaluator).select_related("evaluator__current").first()
     # Tags and metadata can change, and sessions expire, without any change to the dataset.
     cost, traffic = _cost(dataset), dataset.team.sources.order_by("pk")
     if cost > reports.AT_ONCE_RESULTS:
@@ -85,7 +87,13 @@ def of(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Query
         dataset,
         stamp=[dataset.last_number, dataset.row_count, results, revisions],
         results=cost,
-        arguments={"dataset_id": dataset.pk, "config": config.pk, "evaluator": evaluator.pk, "by": by},
+        arguments={
+            "dataset_id": dataset.pk,
+            "config": config.pk,
+            "evaluator": evaluator.pk,
+            "by": by,
+            "lower_is_better": use is not None and use.lower_is_better,
+        },
     )
 
 
@@ -146,22 +154,32 @@ SELECT value, count(*) FILTER (WHERE status = 'scored'), count(*) FILTER (WHERE 
 FROM ({}) AS r LEFT JOIN unnest(found) AS value ON true GROUP BY value"""
 
 
-def work_out(*, dataset_id: int, config: int, evaluator: int, by: str) -> Breakdown:
+def work_out(
+    *, dataset_id: int, config: int, evaluator: int, by: str, lower_is_better: bool = False
+) -> Breakdown:
     is_its = Q(results__config=config, results__evaluator=evaluator, results__is_latest=True)
     outcome = {name: F(f"results__{name}") for name in ("status", "passed", "score")}
     rows = _current(dataset_id).filter(is_its).values(found=facets.values_of(by), **outcome)
     groups = [_group(*counts) for counts in _select(_GROUPS, rows)]
     has_verdicts = any(group.interval for group in groups)
+    sign = -1 if lower_is_better and not has_verdicts else 1
 
     def badness(group: Group) -> tuple[Any, ...]:
         """The best that it could well be. A group of a few rows proves little, so it follows the rest."""
         interval = group.interval if has_verdicts else group.mean_interval
-        best = interval.high if interval else math.inf
-        return not group.scored, group.is_small, best, group.mean or 0, -group.scored, group.value or ""
+        best = max(sign * end for end in interval) if interval else math.inf
+        return (
+            not group.scored,
+            group.is_small,
+            best,
+            sign * (group.mean or 0),
+            -group.scored,
+            group.value or "",
+        )
 
     named = [group for group in groups if group.value is not None]
     shown = heapq.nsmallest(MOST_GROUPS, named, key=badness) + [each for each in groups if each.value is None]
-    return Breakdown(sorted(shown, key=badness), groups_left_out=len(groups) - len(shown))
+    return Breakdown(sorted(shown, key=badness), len(groups) - len(shown), lower_is_better=sign < 0)
 
 
 def _group(

@@ -12,6 +12,7 @@ from autopop.bulk import Record
 from autopop.models import EvaluationRun, RunEvaluator
 
 Direction = Literal["up", "down", "same", "unclear"]
+Outcome = Literal["better", "worse", "same", "unclear"]
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,6 @@ class Difference:
     relabelled: int = 0
     pass_rate: Change | None = None
     mean: Change | None = None  # only where scores say more than pass or fail
-
-    @property
-    def is_regression(self) -> bool:
-        decisive = self.pass_rate or self.mean
-        return decisive is not None and decisive.direction == "down"
 
 
 @dataclass(frozen=True)
@@ -81,6 +77,16 @@ class Shared:
 
     def difference(self, figures: Figures) -> Difference:
         return figures.evaluators[str(self.id)]
+
+    def outcome(self, figures: Figures) -> Outcome | None:
+        """By the pass rate or, without one, by the mean."""
+        difference = self.difference(figures)
+        if (decisive := difference.pass_rate or difference.mean) is None:
+            return None
+        if decisive.direction == "same" or decisive.direction == "unclear":
+            return decisive.direction
+        is_up_worse = difference.pass_rate is None and self.after.lower_is_better
+        return "worse" if (decisive.direction == "up") == is_up_worse else "better"
 
 
 class Comparison:

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from autopop import limits
 from autopop.analysis import breakdown, pairs, sides
-from autopop.analysis.comparison import Comparison, Difference, RowCounts
+from autopop.analysis.comparison import Comparison, Difference, Outcome, RowCounts
 from autopop.api.base import Listing, Request, Router, Window, fill, find, find_dataset
 from autopop.api.configs import find_config
 from autopop.models import EvaluationRun, ResultStatus, RunEvaluator, RunStatus
@@ -40,6 +40,8 @@ class FrozenOut:
 class DifferenceOut(Difference):
     before: FrozenOut
     after: FrozenOut
+    lower_is_better: bool
+    outcome: Annotated[Outcome | None, Field(description="By the pass rate or, without one, the mean.")]
 
 
 @dataclass
@@ -50,7 +52,7 @@ class ComparisonOut:
     evaluators: Annotated[dict[str, DifferenceOut], Field(description="Those that both runs have.")]
     regressions: Annotated[
         list[str],
-        Field(description="Those whose pass rate, or without one whose mean, is clearly down."),
+        Field(description="Those whose pass rate, or without one whose mean, is clearly worse."),
     ]
 
 
@@ -91,6 +93,7 @@ class BreakdownOut:
     evaluator: str
     groups: Annotated[list[GroupOut], Field(description="The worst first. A null `value` means none.")]
     groups_left_out: int
+    lower_is_better: Annotated[bool, Field(description="The groups are ranked by means, the highest first.")]
 
 
 @dataclass
@@ -128,6 +131,8 @@ def read_comparison(request: Request, run: int, baseline: int) -> ComparisonOut:
             each.difference(figures),
             before=_show_frozen(each.before),
             after=_show_frozen(each.after),
+            lower_is_better=each.after.lower_is_better,
+            outcome=each.outcome(figures),
         )
         for name, each in comparison.shared.items()
     }
@@ -136,7 +141,7 @@ def read_comparison(request: Request, run: int, baseline: int) -> ComparisonOut:
         after=_show_run(comparison.after, comparison.only_after),
         rows=figures.rows,
         evaluators=evaluators,
-        regressions=[name for name, each in evaluators.items() if each.is_regression],
+        regressions=[name for name, each in evaluators.items() if each.outcome == "worse"],
     )
 
 
@@ -187,7 +192,7 @@ def read_breakdown(
         fill(GroupOut, each, search=urlencode(breakdown.search(found, used[evaluator], by, each)))
         for each in figures.groups
     ]
-    return BreakdownOut(evaluator, groups, figures.groups_left_out)
+    return BreakdownOut(evaluator, groups, figures.groups_left_out, figures.lower_is_better)
 
 
 @router.get("/datasets/{dataset}/facets", response=FacetsOut)

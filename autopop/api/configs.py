@@ -83,6 +83,7 @@ class TallyOut:
 
 @dataclass
 class TotalsOut(TallyOut):
+    lower_is_better: bool
     unscored: Annotated[int, Field(description="Current rows that lack a result from this evaluator.")]
     outdated: Annotated[int, Field(description="Counted results from an earlier version or mapping.")]
 
@@ -165,7 +166,13 @@ def read_summary(request: Request, dataset: str, config: str) -> SummaryOut:
     """Totals over the current rows' latest results. Errors and skips are in no mean or pass rate."""
     summary = summaries.summary(find_config(request, dataset, config))
     totals = {
-        each.evaluator.name: fill(TotalsOut, each.counts, unscored=each.unscored, outdated=each.outdated)
+        each.evaluator.name: fill(
+            TotalsOut,
+            each.counts,
+            unscored=each.unscored,
+            outdated=each.outdated,
+            lower_is_better=each.use.lower_is_better,
+        )
         for each in summary.totals
     }
     return SummaryOut(summary.unscored, totals)

@@ -23,12 +23,16 @@ Settings = Annotated[
         json_schema_extra={"anyOf": [check.model_json_schema() for check in KINDS.values()]},
     ),
 ]
+Direction = Annotated[
+    bool | None, Field(description="Null leaves it to what is measured. Summaries give the direction in use.")
+]
 
 
 class EvaluatorChange(Body):
     name: Name = OPTIONAL
     kind: Kind = OPTIONAL
     settings: Settings = OPTIONAL
+    lower_is_better: Direction = None
 
 
 class NewEvaluator(EvaluatorChange):
@@ -43,6 +47,7 @@ class EvaluatorOut:
     name: str
     kind: Kind
     settings: dict[str, Any]
+    lower_is_better: Direction
     version: int
     warnings: Annotated[list[str], Field(description="Names each config that cannot supply an input.")]
     created_at: datetime
@@ -107,7 +112,7 @@ def list_evaluators(request: Request, window: Query[Window]) -> Listing[Evaluato
 
 @router.post("/evaluators", response={201: EvaluatorOut})
 def create_evaluator(request: Request, body: NewEvaluator) -> EvaluatorOut:
-    evaluator = Evaluator(team=request.auth, name=body.name)
+    evaluator = Evaluator(team=request.auth, name=body.name, lower_is_better=body.lower_is_better)
     return _show(evaluators.save_evaluator(evaluator, kind=body.kind, settings=body.settings))
 
 

@@ -3,7 +3,7 @@ from datetime import datetime
 
 from autopop.api.base import Request, Router
 from autopop.monitoring import checklist
-from autopop.monitoring.activity import PassRate, Period, activity
+from autopop.monitoring.activity import Period, Scores, activity
 from autopop.runs import trends
 from autopop.server import heartbeats
 from autopop.teams import flags
@@ -24,11 +24,24 @@ class PassRateOut:
 
 
 @dataclass
+class MeanOut:
+    dataset: str
+    config: str
+    evaluator: str
+    scored: int
+    mean: float | None
+    previous_mean: float | None
+    lower_is_better: bool
+    series: list[float | None]
+
+
+@dataclass
 class OverviewOut:
     starts: list[datetime]
     series: dict[str, list[int]]
     totals: dict[str, int]
     pass_rates: list[PassRateOut]
+    means: list[MeanOut]
     open_alerts: int
     checklist: dict[str, bool]
     missing_clusters: list[str]
@@ -44,13 +57,27 @@ def read_overview(request: Request, period: Period = "week", zone: str = "UTC") 
         series=recent.series,
         totals=recent.totals,
         pass_rates=[_show(rate) for rate in recent.pass_rates],
+        means=[_show_mean(each) for each in recent.means],
         open_alerts=team.alerts.filter(resolved_at=None).count(),
         checklist={step.name: step.is_done for step in checklist.steps(team, flags_on=on)},
         missing_clusters=heartbeats.missing_clusters(),
     )
 
 
-def _show(rate: PassRate) -> PassRateOut:
+def _show_mean(scores: Scores) -> MeanOut:
+    return MeanOut(
+        dataset=scores.use.config.dataset.name,
+        config=scores.use.config.name,
+        evaluator=scores.use.evaluator.name,
+        scored=scores.total.scored,
+        mean=scores.total.mean,
+        previous_mean=scores.before.mean,
+        lower_is_better=scores.use.lower_is_better,
+        series=[step.mean for step in scores.steps],
+    )
+
+
+def _show(rate: Scores) -> PassRateOut:
     return PassRateOut(
         dataset=rate.use.config.dataset.name,
         config=rate.use.config.name,

@@ -27,6 +27,12 @@ class NewRun(Rescore):
 
 
 @dataclass
+class RunTotalsOut(TallyOut):
+    version: int
+    lower_is_better: bool
+
+
+@dataclass
 class RunOut:
     id: int
     dataset: str
@@ -44,7 +50,8 @@ class RunOut:
     failed: int
     errors: int
     skipped: int
-    pass_rate: float | None
+    pass_rate: Annotated[float | None, Field(description="Over all its results. `evaluators` has each.")]
+    evaluators: dict[str, RunTotalsOut]
     calls: Annotated[int, Field(description="Answers from outside, without those that were reused.")]
     tokens: int
     cost: float | None
@@ -107,8 +114,7 @@ class WholeResultOut(ResultOut):
 
 
 @dataclass
-class RunEvaluatorOut(TallyOut):
-    version: int
+class RunEvaluatorOut(RunTotalsOut):
     distribution: distributions.Distribution
 
 
@@ -136,10 +142,25 @@ def _runs(request: Request) -> QuerySet[EvaluationRun]:
 
 def _show_all(runs: list[EvaluationRun]) -> list[RunOut]:
     waits = waits_of(runs)
+    prefetch_related_objects(runs, "evaluators__version__evaluator")
     return [
-        fill(RunOut, run, dataset=run.dataset.name, config=run.config.name, waits=waits[run.pk])
+        fill(
+            RunOut,
+            run,
+            dataset=run.dataset.name,
+            config=run.config.name,
+            waits=waits[run.pk],
+            evaluators=_totals(run),
+        )
         for run in runs
     ]
+
+
+def _totals(run: EvaluationRun) -> dict[str, RunTotalsOut]:
+    return {
+        each.version.evaluator.name: fill(RunTotalsOut, each, version=each.version.number)
+        for each in run.evaluators.all()
+    }
 
 
 def _show(run: EvaluationRun) -> RunOut:

@@ -26,6 +26,7 @@ class ScoreAlertOut:
     mode: WatchMode
     threshold: float | None
     min_rows: int
+    lower_is_better: Annotated[bool, Field(description="It watches for a rise in the mean.")]
 
 
 def _find(request: Request, dataset: str, config: str, evaluator: str) -> ScoreWatch:
@@ -35,9 +36,13 @@ def _find(request: Request, dataset: str, config: str, evaluator: str) -> ScoreW
     return watch
 
 
+def _show(watch: ScoreWatch) -> ScoreAlertOut:
+    return fill(ScoreAlertOut, watch, lower_is_better=score_drops.watches_for_a_rise(watch))
+
+
 @router.get(PATH, response=ScoreAlertOut)
 def read_score_alert(request: Request, dataset: str, config: str, evaluator: str) -> ScoreAlertOut:
-    return fill(ScoreAlertOut, _find(request, dataset, config, evaluator))
+    return _show(_find(request, dataset, config, evaluator))
 
 
 @router.patch(PATH, response=ScoreAlertOut)
@@ -47,4 +52,4 @@ def update_score_alert(
 ) -> ScoreAlertOut:
     """An open alert is closed by a new mode, or by settings under which it would not have opened."""
     watch = edits.locked(_find(request, dataset, config, evaluator))
-    return fill(ScoreAlertOut, score_drops.save_watch(body.apply_to(watch)))
+    return _show(score_drops.save_watch(body.apply_to(watch)))

@@ -134,6 +134,12 @@ class ScoreWatch(models.Model):
     def get_absolute_url(self) -> str:
         return self.config.get_absolute_url()
 
+    @property
+    def lower_is_better(self) -> bool:
+        """Of the evaluator's scores. A pass rate is always better when it is higher."""
+        use = self.config.evaluators.filter(evaluator=self.evaluator_id).first()
+        return self.evaluator.is_better_when_lower(self.evaluator.version, use.column_mapping if use else {})
+
 
 class Rhythm(models.Model):
     """When a source's traffic has arrived, whatever times its conversations claim."""

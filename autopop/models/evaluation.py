@@ -9,6 +9,7 @@ from django.db.models import Q
 from django.db.models.functions import Now
 from django.urls import reverse
 
+from autopop.evaluators import KINDS, direction
 from autopop.identities import identity_of
 from autopop.models.base import ExactJSONField, LockingQuerySet, M, Named
 from autopop.models.datasets import Dataset
@@ -34,6 +35,10 @@ class Evaluator(Named):
     current = models.ForeignKey(
         "EvaluatorVersion", models.SET_NULL, null=True, blank=True, related_name="+", editable=False
     )
+    # It is no part of a version, because it changes how scores are read and not what they are.
+    lower_is_better = models.BooleanField(
+        null=True, blank=True, help_text="If unknown, it follows from what the evaluator measures."
+    )
     deleted_at = models.DateTimeField(null=True, blank=True, editable=False)
 
     objects = LivingManager["Evaluator"]()
@@ -50,6 +55,12 @@ class Evaluator(Named):
     def version(self) -> "EvaluatorVersion":
         assert self.current is not None
         return self.current
+
+    def is_better_when_lower(self, version: "EvaluatorVersion", column_mapping: dict[str, str]) -> bool:
+        check = KINDS[version.kind].model_validate(version.settings)
+        return direction.lower_is_better(
+            check, chosen=self.lower_is_better, name=self.name, columns=column_mapping
+        )
 
 
 class EvaluatorVersion(models.Model):
@@ -109,6 +120,10 @@ class ConfigEvaluator(models.Model):
 
     def __str__(self) -> str:
         return f"{self.evaluator} in {self.config}"
+
+    @property
+    def lower_is_better(self) -> bool:
+        return self.evaluator.is_better_when_lower(self.evaluator.version, self.column_mapping)
 
     @property
     def settings_digest(self) -> UUID:

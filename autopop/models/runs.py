@@ -195,5 +195,15 @@ class RunEvaluator(Counts):
         return f"{self.version} in run {self.run_id}"
 
     @property
+    def lower_is_better(self) -> bool:
+        # Scores that only repeat the verdicts are 1 for a pass, whatever the evaluator measures.
+        if self.score_count and (self.score_count, self.score_sum) == (
+            self.passed + self.failed,
+            self.passed,
+        ):
+            return False
+        return self.version.evaluator.is_better_when_lower(self.version, self.column_mapping)
+
+    @property
     def settings_digest(self) -> UUID:
         return settings_digest(self.version_id, self.column_mapping)

@@ -9,7 +9,7 @@ from typing import Literal
 from django.db.models import F, Func, IntegerField, Sum, Value
 
 from autopop import clock, counters
-from autopop.models import ConfigEvaluator, Metric, Tally, Team
+from autopop.models import COUNT_FIELDS, ConfigEvaluator, Metric, Tally, Team
 from autopop.runs import trends
 
 Period = Literal["day", "week", "month"]
@@ -21,7 +21,9 @@ PERIODS: dict[Period, tuple[trends.Unit, int]] = {
 
 
 @dataclass(frozen=True)
-class PassRate:
+class Scores:
+    """One evaluator's in a config."""
+
     use: ConfigEvaluator
     steps: list[Tally]
     total: Tally
@@ -34,13 +36,33 @@ class PassRate:
         rate, earlier = self.total.pass_rate, self.before.pass_rate
         return None if rate is None or earlier is None else round(100 * (rate - earlier), 1)
 
+    @property
+    def mean_change(self) -> float | None:
+        mean, earlier = self.total.mean, self.before.mean
+        # Rounded, so that an error in the sums' last digits is no change.
+        return None if mean is None or earlier is None else round(mean - earlier, 9)
+
+    @property
+    def is_mean_worse(self) -> bool:
+        change = self.mean_change or 0
+        return change > 0 if self.use.lower_is_better else change < 0
+
 
 @dataclass(frozen=True)
 class Activity:
     by: trends.Unit
     starts: list[datetime]  # of each step, oldest first
     series: dict[str, list[int]]  # without evaluations, only `sessions` and `messages`
-    pass_rates: list[PassRate]  # the busiest first
+    scores: list[Scores]  # the busiest first
+
+    @property
+    def pass_rates(self) -> list[Scores]:
+        return [each for each in self.scores if each.total.pass_rate is not None]
+
+    @property
+    def means(self) -> list[Scores]:
+        """Of the evaluators that pass and fail nothing."""
+        return [each for each in self.scores if each.total.pass_rate is None and each.total.score_count]
 
     @property
     def totals(self) -> dict[str, int]:
@@ -60,14 +82,14 @@ def activity(team: Team, *, period: Period, evaluations: bool, zone: tzinfo = UT
             series[metric][bisect_right(hours, hour) - 1] += amount
     if not evaluations:
         return Activity(by, edges[:-1], series, [])
-    rates = _pass_rates(team, since=with_before[0], edges=edges)
+    rates = _scores(team, since=with_before[0], edges=edges)
     series["rows_scored"] = _rows_scored(rates, count=count)
-    return Activity(by, edges[:-1], series, [rate for rate in rates if rate.total.pass_rate is not None])
+    return Activity(by, edges[:-1], series, rates)
 
 
-def _pass_rates(team: Team, *, since: datetime, edges: list[datetime]) -> list[PassRate]:
+def _scores(team: Team, *, since: datetime, edges: list[datetime]) -> list[Scores]:
     in_team = ConfigEvaluator.objects.filter(config__dataset__team=team, config__deleted_at=None)
-    uses = list(in_team.select_related("evaluator", "config__dataset__team").order_by("pk"))
+    uses = list(in_team.select_related("evaluator__current", "config__dataset__team").order_by("pk"))
     # Step 0 is the period before.
     step = Func(F("hour"), Value(edges), function="width_bucket", output_field=IntegerField())
     tallies = Tally.objects.filter(
@@ -75,8 +97,8 @@ def _pass_rates(team: Team, *, since: datetime, edges: list[datetime]) -> list[P
     )
     sums = tallies.annotate(step=step).values_list("config", "evaluator", "step")
     found: dict[tuple[int, int], list[Tally]] = defaultdict(lambda: [Tally()] * len(edges))
-    for config, evaluator, place, *counts in sums.annotate(Sum("scored"), Sum("passed"), Sum("failed")):
-        found[config, evaluator][place] = Tally(scored=counts[0], passed=counts[1], failed=counts[2])
+    for config, evaluator, place, *counts in sums.annotate(*map(Sum, COUNT_FIELDS)):
+        found[config, evaluator][place] = Tally(**dict(zip(COUNT_FIELDS, counts, strict=True)))
     digests = defaultdict(set)
     for config, evaluator, digest in (
         tallies.filter(scored__gt=0).values_list("config", "evaluator", "settings_digest").distinct()
@@ -85,13 +107,13 @@ def _pass_rates(team: Team, *, since: datetime, edges: list[datetime]) -> list[P
     rates = []
     for use in uses:
         before, *steps = found[use.config_id, use.evaluator_id]
-        total = {name: sum(getattr(each, name) for each in steps) for name in ("scored", "passed", "failed")}
+        total = {name: sum(getattr(each, name) for each in steps) for name in COUNT_FIELDS}
         has_outdated = bool(digests[use.config_id, use.evaluator_id] - {use.settings_digest})
-        rates.append(PassRate(use, steps, Tally(**total), before, has_outdated))
+        rates.append(Scores(use, steps, Tally(**total), before, has_outdated))
     return sorted(rates, key=lambda rate: -rate.total.scored)
 
 
-def _rows_scored(rates: list[PassRate], *, count: int) -> list[int]:
+def _rows_scored(rates: list[Scores], *, count: int) -> list[int]:
     """A dataset's evaluators score the same rows, so it counts as many as the furthest of them has."""
     by_dataset = defaultdict(list)
     for rate in rates:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from django.db.models import Count, Sum
@@ -13,7 +13,6 @@ from autopop.reviews import scopes
 from autopop.reviews.cases import Case, reviewed_cases
 from autopop.reviews.consensus import Pairs, consensus, paired
 from autopop.reviews.scales import LABEL, PASSED, SCORE, Opinion, Scale
-from autopop.runs.evaluators import check_of
 from autopop.runs.scoring import ERROR, SCORED, SKIPPED
 
 T = TypeVar("T")
@@ -98,7 +97,7 @@ def outcome_of(status: str, judge: Opinion, opinions: list[Opinion], scale: Scal
     """What a row adds to the figures, or why it adds nothing."""
     if status != SCORED:
         return status
-    if pairs := paired(consensus(opinions, scale), judge):
+    if pairs := paired(consensus(opinions, scale), judge, lower_is_better=scale.lower_is_better):
         return pairs
     is_tied = any(not each.is_given or paired(consensus([each], scale), judge) for each in opinions)
     return SPLIT if is_tied else UNLIKE
@@ -114,7 +113,7 @@ def rows_behind(config_id: int, evaluator: str, version: int, part: list[str]) -
     scope = scopes.of_config(EvaluationConfig.with_deleted.get(pk=config_id)).get(evaluator)
     if scope is None:
         return []
-    versions, ids = _Versions(scope.evaluator.versions.filter(number=version)), []
+    versions, ids = _Versions(scope, scope.evaluator.versions.filter(number=version)), []
     for case in reviewed_cases(scope):
         for _, outcome in versions.outcomes(case):
             found = [outcome] if isinstance(outcome, str) else [part[0], *outcome.get(part[0], [None])]
@@ -128,15 +127,17 @@ def ask(function: Callable[..., T], config: EvaluationConfig, **arguments: Any) 
     dataset, uses = config.dataset, config.evaluators.values_list
     runs = config.runs.aggregate(Count("pk"), Sum("scored"), Sum("errors"), Sum("skipped"))
     stamp = [dataset.review_revision, dataset.last_number, dataset.row_count, runs, config.candidate]
-    stamp.append(list(uses("evaluator__name", "evaluator__current", "column_mapping")))
+    stamp.append(
+        list(uses("evaluator__name", "evaluator__lower_is_better", "evaluator__current", "column_mapping"))
+    )
     reviews = Review.objects.filter(dataset=dataset, evaluator_id__among=list(uses("evaluator", flat=True)))
     size = reviews.order_by("evaluator_id", "row_id")[: reports.AT_ONCE_RESULTS].count() * REVIEW_COST
     return reports.Query(function, dataset, stamp, size, {"config_id": config.pk, **arguments})
 
 
 class _Versions:
-    def __init__(self, versions: Iterable[EvaluatorVersion]) -> None:
-        self.scales = [(each.pk, each.number, Scale.of(check_of(each))) for each in versions]
+    def __init__(self, scope: scopes.Scope, versions: Iterable[EvaluatorVersion]) -> None:
+        self.scales = [(each.pk, each.number, replace(scope, version=each).scale) for each in versions]
 
     def outcomes(self, case: Case) -> Iterator[tuple[int, Pairs | str]]:
         for pk, number, scale in self.scales:
@@ -149,7 +150,7 @@ class _Versions:
 
 
 def _of_scope(scope: scopes.Scope) -> Agreement:
-    versions, outdated = _Versions(scope.evaluator.versions.all()), 0
+    versions, outdated = _Versions(scope, scope.evaluator.versions.all()), 0
     counts = defaultdict(Counts, {scope.version.number: Counts()})
     for case in reviewed_cases(scope):
         outdated += case.is_outdated

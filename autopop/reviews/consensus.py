@@ -25,7 +25,7 @@ def consensus(opinions: Sequence[Opinion], scale: Scale) -> Opinion:
     )
 
 
-def paired(people: Opinion, judge: Opinion) -> Pairs:
+def paired(people: Opinion, judge: Opinion, *, lower_is_better: bool = False) -> Pairs:
     pairs: Pairs = {}
     if people.label and judge.label:
         pairs[LABEL] = people.label.casefold(), judge.label.casefold()
@@ -34,7 +34,8 @@ def paired(people: Opinion, judge: Opinion) -> Pairs:
     if judge.score is not None and people.score is not None:
         pairs[SCORE] = people.score, judge.score
     elif judge.score is not None and judge.passed is None and people.passed is not None:
-        pairs[SCORE] = float(people.passed), judge.score
+        # A pass stands for the good end of the scale, so that agreement gives a positive correlation.
+        pairs[SCORE] = float(people.passed != lower_is_better), judge.score
     return pairs
 
 

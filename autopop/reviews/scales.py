@@ -11,6 +11,7 @@ from autopop.evaluators import Check
 from autopop.evaluators.endpoints import EmbeddingSimilarity, Http
 from autopop.evaluators.judge import LlmJudge
 from autopop.evaluators.python import Python
+from autopop.evaluators.ranges import Number
 from autopop.evaluators.returned import MAX_LABEL_LENGTH
 from autopop.evaluators.similarity import Similarity
 from autopop.models import Aspect
@@ -40,19 +41,28 @@ class Scale:
     low: float = -LARGEST_SCORE
     high: float = LARGEST_SCORE
     threshold: float | None = None
+    lower_is_better: bool = False
     is_reversed: bool = False  # a score passes below the threshold
 
     @classmethod
     def of(cls, check: Check) -> "Scale":
         if isinstance(check, Python | Http):
             return cls([PASSED, SCORE, LABEL])
+        if isinstance(check, Number):
+            return cls([PASSED, SCORE])
         if isinstance(check, LlmJudge) and check.output == "label":
             return cls(
                 [LABEL, PASSED] if check.passing_labels else [LABEL], check.labels, check.passing_labels
             )
         if isinstance(check, LlmJudge) and check.output == "score":
             aspects = [SCORE] if check.threshold is None else [SCORE, PASSED]
-            return cls(aspects, low=check.min_score, high=check.max_score, threshold=check.threshold)
+            return cls(
+                aspects,
+                low=check.min_score,
+                high=check.max_score,
+                threshold=check.threshold,
+                lower_is_better=check.lower_is_better,
+            )
         if not isinstance(check, Similarity | EmbeddingSimilarity):
             return cls([PASSED])
         aspects = [SCORE] if check.threshold is None else [PASSED, SCORE]
@@ -122,7 +132,11 @@ class Scale:
         if opinion.label and self.passing_labels:
             return opinion.label.casefold() in map(str.casefold, self.passing_labels)
         if opinion.score is not None and self.threshold is not None:
-            return (opinion.score >= self.threshold) != self.is_reversed
+            if self.is_reversed:
+                return opinion.score < self.threshold
+            return (
+                opinion.score <= self.threshold if self.lower_is_better else opinion.score >= self.threshold
+            )
         return None
 
 

@@ -1,7 +1,7 @@
 """What is being reviewed: one evaluator as a config uses it now, or as one of its runs did."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from django.db.models import QuerySet
@@ -37,7 +37,8 @@ class Scope:
 
     @cached_property
     def scale(self) -> Scale:
-        return Scale.of(check_of(self.version))
+        lower_is_better = self.evaluator.is_better_when_lower(self.version, self.column_mapping)
+        return replace(Scale.of(check_of(self.version)), lower_is_better=lower_is_better)
 
     @property
     def is_replay(self) -> bool:

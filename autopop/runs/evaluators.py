@@ -11,7 +11,7 @@ from autopop import clock, errors
 from autopop.evaluators import KINDS, Check
 from autopop.evaluators.remote import RemoteCheck
 from autopop.models import ConfigEvaluator, EvaluationConfig, Evaluator, EvaluatorVersion, Provider, Team
-from autopop.runs import mappings
+from autopop.runs import directions, mappings
 from autopop.teams import changes
 
 
@@ -53,12 +53,12 @@ def check_of(version: EvaluatorVersion) -> Check:
 def save_evaluator(evaluator: Evaluator, *, kind: str, settings: dict[str, Any]) -> Evaluator:
     team = Team.objects.locked().get(pk=evaluator.team_id)
     evaluator.validate(among=team.evaluators)
-    check = build_usable(kind, settings)
+    check = directions.settle(evaluator, build_usable(kind, settings))
     if isinstance(check, RemoteCheck):
         provider_for(check, team_id=team.pk)
     settings = check.model_dump(mode="json")
     before = changes.stored(evaluator)
-    evaluator.save(update_fields=["name"] if evaluator.pk else None)
+    evaluator.save(update_fields=["name", "lower_is_better"] if evaluator.pk else None)
     last = evaluator.versions.order_by("number").last()
     if last is None or (last.kind, last.settings) != (kind, settings):
         number = last.number + 1 if last else 1

@@ -19,6 +19,7 @@ class Totals(NamedTuple):
     counts: Tally
     present: Tally  # of those that its present version and mapping made
     unscored: int  # current rows that have no result from it
+    use: ConfigEvaluator
 
     @property
     def outdated(self) -> int:
@@ -68,7 +69,11 @@ def summaries(configs: Sequence[EvaluationConfig]) -> dict[int, Summary]:
         by_digest = sums[use.config_id, use.evaluator_id]
         present = _added([by_digest.get(use.settings_digest, [])])
         return Totals(
-            use.evaluator, _added(by_digest.values()), present, unscored(use.config_id, {use.evaluator_id})
+            use.evaluator,
+            _added(by_digest.values()),
+            present,
+            unscored(use.config_id, {use.evaluator_id}),
+            use,
         )
 
     return {

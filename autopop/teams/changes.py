@@ -66,7 +66,8 @@ def _derived(thing: Thing) -> dict[str, Any]:
             } | {f"candidate.{name}": value for name, value in (thing.candidate or {}).items()}
         case Evaluator(current=version) if version:
             settings = {f"settings.{name}": value for name, value in version.settings.items()}
-            return {"version": version.number, "kind": version.kind, **settings}
+            chosen = {} if thing.lower_is_better is None else {"lower_is_better": thing.lower_is_better}
+            return {"version": version.number, "kind": version.kind, **settings, **chosen}
         case Provider():
             key = thing.encrypted_key
             with suppress(secrets.WrongKey):

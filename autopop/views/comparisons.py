@@ -57,7 +57,8 @@ def detail(request: TeamRequest, run: int, baseline: int) -> HttpResponse:
         context |= {"comparison": comparison, "runs": [comparison.before, comparison.after]}
         if figures := reading.figures:
             context["evaluators"] = [
-                (n, each, each.difference(figures)) for n, each in comparison.shared.items()
+                (n, each, each.difference(figures), each.outcome(figures))
+                for n, each in comparison.shared.items()
             ]
             context |= {"counts": figures.rows, **_listed(request, comparison, figures)}
     except ValidationError as error:
@@ -90,8 +91,13 @@ def _listed(request: TeamRequest, comparison: Comparison, figures: Figures) -> d
 
 
 def _most_telling(comparison: Comparison, figures: Figures, wanted: str) -> tuple[str, str]:
-    for change in ("broken", "fixed", "lower", "higher", "relabelled"):
-        counts = {n: getattr(each.difference(figures), change) for n, each in comparison.shared.items()}
-        if names := [name for name, count in counts.items() if count and wanted in ("", name)]:
-            return change, max(names, key=counts.__getitem__)
+    """Rows that got worse come before those that got better."""
+    found = []
+    for name, each in comparison.shared.items():
+        scores = ("higher", "lower") if each.after.lower_is_better else ("lower", "higher")
+        for rank, change in enumerate(("broken", "fixed", *scores, "relabelled")):
+            if (count := getattr(each.difference(figures), change)) and wanted in ("", name):
+                found.append((rank, -count, change, name))
+    if found:
+        return min(found, key=lambda each: each[:2])[2:]
     return "broken" if wanted else "", wanted

@@ -44,6 +44,7 @@ def detail(request: TeamRequest) -> HttpResponse:
             "datasets": team.datasets.order_by("-row_count", "name")[:AT_A_GLANCE],
             "scores": list(zip(shown, summaries(shown).values(), strict=True)),
             "rates": recent.pass_rates[:AT_A_GLANCE],
+            "means": recent.means[:AT_A_GLANCE],
             "table": RunTable(list(listed_runs(team.runs.order_by("-id"))[:AT_A_GLANCE])),
         }
     return render(request, "teams/home.html", context)
