@@ -11,6 +11,7 @@ from autopop import models
 from autopop.admin.base import ReadOnlyAdmin
 from autopop.admin.sites import site
 from autopop.models.traffic import message_content
+from autopop.templatetags.ui import figure, percent
 
 _COUNTS = ["scored", "passed", "failed", "errors", "skipped"]
 
@@ -37,7 +38,6 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.Delivery: ["channel_id", "alert_id", "event", "status", "attempts", "created_at"],
     models.EvaluatorVersion: ["evaluator", "number", "kind", "created_at"],
     models.ConfigEvaluator: ["config", "evaluator", "column_mapping"],
-    models.EvaluationRun: ["team", "dataset", "config", "type", "status", "row_count", "created_at"],
     models.ScopedRow: ["run_id", "row_version_id", "evaluator_ids"],
     models.RunJob: ["run_id", "cursor", "busy_until", "attempts"],
     models.RunEvaluator: ["run_id", "version_id", *_COUNTS],
@@ -70,6 +70,24 @@ COLUMNS: dict[type[Model], list[str]] = {
 
 for model, columns in COLUMNS.items():
     site.register(model, ReadOnlyAdmin, list_display=["id", *columns])
+
+
+@admin.register(models.EvaluationRun, site=site)
+class RunAdmin(ReadOnlyAdmin):
+    list_display = ["id", "team", "dataset", "config", "type", "status", "row_count", "scores", "created_at"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        return super().get_queryset(request).prefetch_related("evaluators__version__evaluator")
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return ["scores", *super().get_fields(request, obj)]
+
+    def scores(self, run: models.EvaluationRun) -> str:
+        return "; ".join(
+            f"{each.version}: "
+            + (f"mean {figure(each.mean)}" if each.pass_rate is None else f"{percent(each.pass_rate)} pass")
+            for each in run.evaluators.all()
+        )
 
 
 @admin.register(models.Channel, site=site)

@@ -127,7 +127,10 @@ def percent(share: float | None) -> str:
 
 @register.filter
 def figure(number: float | None) -> str:
-    return "—" if number is None else f"{number:,.2f}"
+    if number is None:
+        return "—"
+    # A mean cost is often far below a cent, and must not read as nothing.
+    return f"{number:.6f}".rstrip("0") if 1e-6 <= abs(number) < 0.01 else f"{number:,.2f}"
 
 
 @register.filter

@@ -72,6 +72,7 @@ def test_a_run_gives_results_and_a_summary_that_outlast_its_config(
         "run_id": run["id"],
         "config_id": config.pk,
         "row_id": kind,
+        "is_history_cut": False,
         "evaluator": "polite",
         "status": "scored",
         "score": 1,

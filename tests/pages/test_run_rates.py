@@ -9,6 +9,7 @@ from django.urls import reverse
 from django.utils.html import strip_tags
 
 from autopop.runs import lifecycle
+from autopop.templatetags.ui import figure
 
 
 @pytest.fixture
@@ -26,6 +27,16 @@ def test_each_evaluator_has_its_own_figure(page, run, owner):
     words = " ".join(strip_tags(line).split())
     assert "polite 25% short 100% size mean 3.00" in words
     assert "62" not in words
+
+
+def test_so_it_has_in_the_admin(run, admin_client):
+    for page in ("", f"{run.pk}/change/"):
+        text = admin_client.get(f"/admin/autopop/evaluationrun/{page}").text
+        assert "polite v1: 25% pass; short v1: 100% pass; size v1: mean 3.00" in text
+
+
+def test_a_tiny_mean_does_not_read_as_zero():
+    assert [figure(each) for each in (0.00042, 0.5, 0)] == ["0.00042", "0.50", "0.00"]
 
 
 def test_more_runs_take_no_more_queries(run, owner):
