@@ -76,7 +76,7 @@ def test_a_file_is_imported_collected_scored_watched_and_exported(signed_in, tmp
     expect(page.locator("#watches")).to_contain_text("takes 130 rows")
     click(page, "Change")
     expect(page.get_by_label("Threshold", exact=True)).to_be_hidden()
-    page.get_by_label("Below a fixed threshold").check()
+    page.get_by_label("Worse than a fixed threshold").check()
     page.get_by_label("Threshold", exact=True).fill("80")
     click(page, "Save")
     expect(page.get_by_role("alert")).to_contain_text("from 0 to 1")

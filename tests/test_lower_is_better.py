@@ -88,7 +88,7 @@ class TestBreakdowns:
 
     def test_the_slowest_group_is_the_worst(self, api, owner):
         assert self.order(api) == ["slow", "middling", "quick"]
-        assert "Lower is better" in words(owner.get(f"/t/acme{CONFIG}/"))
+        assert "Lower is better. Worst first" in words(owner.get(f"/t/acme{CONFIG}/"))
 
     def test_the_setting_turns_it_round_with_no_new_version(self, api):
         assert api("PATCH", "/evaluators/speed", {"lower_is_better": False})["version"] == 1
