@@ -5,7 +5,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("autopop", "0013_waiting_sessions"),
+        ("autopop", "0014_removed_columns"),
     ]
 
     operations = [
