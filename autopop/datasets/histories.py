@@ -76,7 +76,7 @@ def store(histories: Sequence[History]) -> None:
     """The caller locks the dataset, and stores the versions that point at these."""
     needed: dict[int, Record] = {}
     for pk, _, unsaved in histories:
-        while pk in unsaved and pk not in needed:
+        while pk is not None and pk in unsaved and pk not in needed:
             needed[pk] = unsaved[pk]
             pk = unsaved[pk]["previous_id"]
     bulk.insert(HistoryTurn, [needed[pk] for pk in sorted(needed)])
@@ -113,7 +113,7 @@ def with_whole_history(cells: Mapping[int, Cells]) -> Iterator[tuple[int, Cells]
             # An erasure may have deleted the turns since the version was read.
             if (version := versions.get(pk)) and version["history_id"] in turns:
                 document = {FIELD: _messages(turns, version["history_id"])}
-                for name, path in version["history_columns"].items():
+                for name, path in (version["history_columns"] or {}).items():
                     if path and name in cells[pk]:
                         whole[name] = mapping.resolve(path, document)
             yield pk, cells[pk] | whole
@@ -160,17 +160,19 @@ def mask_stored(dataset: Dataset, *, after: int) -> int | None:
 
 def _partial_columns(version_ids: Collection[int]) -> dict[int, Columns]:
     versions = RowVersion.objects.filter(pk__among=version_ids, row__turn__isnull=False)
-    found = dict(versions.values_list("pk", "history_columns"))
+    stored = dict(versions.values_list("pk", "history_columns"))
+    found = {pk: columns for pk, columns in stored.items() if columns is not None}
     # Versions from before whole histories were kept say nothing, so their cells have to tell.
-    older = RowVersion.objects.filter(pk__among=[pk for pk, columns in found.items() if columns is None])
+    older = RowVersion.objects.filter(pk__among=stored.keys() - found.keys())
     records = older.values_list("pk", "cells", "row__turn", "row__edited")
     for pk, cells, turn, is_edited in records.iterator(chunk_size=50):
+        earlier_turns = (turn or 1) - 1
         found[pk] = {
             name: None
             for name, value in cells.items()
             if isinstance(value, list)
-            and (len(value) == CELL_MESSAGES or (name == FIELD and turn > 1 and not is_edited))
-            and _count_turns(value) not in (None, turn - 1)
+            and (len(value) == CELL_MESSAGES or (name == FIELD and earlier_turns and not is_edited))
+            and _count_turns(value) not in (None, earlier_turns)
         }
     return found
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import groupby, pairwise
 from operator import attrgetter
+from typing import Any
 
 from django.db import connection
 
@@ -70,8 +71,8 @@ def _chains(dataset: Dataset, units: Sequence[Unit]) -> tuple[dict[int, Record],
         by_session[unit.session["id"]].append(unit)
     ends: dict[int, Record] = {}
     newest: dict[int, Record] = {}  # by session
-    for session_id, message_id, turn, pk, size in _stored_turns(dataset, by_session):
-        ends[message_id] = newest[session_id] = {"id": pk, "total_size": size, "next_turn": turn}
+    for session_id, message_id, number, pk, size in _stored_turns(dataset, by_session):
+        ends[message_id] = newest[session_id] = {"id": pk, "total_size": size, "next_turn": number}
 
     pairs = _unstored_turns(by_session, {pk: turn["next_turn"] for pk, turn in newest.items()})
     unsaved = {}
@@ -107,7 +108,7 @@ def _unstored_turns(
 
 
 def _stored_turns(dataset: Dataset, by_session: Mapping[int, Sequence[Unit]]) -> list[tuple[int, ...]]:
-    parameters = {
+    parameters: dict[str, Any] = {
         "dataset": dataset.pk,
         "masks": sorted(dataset.masks),
         "ids": bulk.array(by_session),
