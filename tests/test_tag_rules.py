@@ -5,6 +5,7 @@ from autopop.models import EvaluationConfig, Session
 from autopop.monitoring.gauges import rule_lag
 from autopop.queue import RUN_JOB, START_DUE_RUNS
 from autopop.runs import execution
+from autopop.runs.configs import Use, save_config
 from autopop.runs.evaluators import save_evaluator
 from autopop.runs.lifecycle import start_run
 from tests.chats import chat
@@ -87,3 +88,19 @@ def test_a_slower_run_of_an_earlier_version_changes_no_tag(tagged, send, team, d
     later = start_run(config=config, type="full", trigger="manual")
     execution.work(job_id=later.jobs.get().pk)
     assert tagged() == {"fine"}
+
+
+def test_a_tag_goes_with_a_pass_after_its_tag_rule_was_removed(tagged, send, team):
+    send("s", chat("q", "No."))
+    assert tagged() == {"look"}
+    save_config(EvaluationConfig.objects.get(), evaluators=[Use(team.evaluators.get())])
+    send("s", chat("q", "So sorry."))
+    assert tagged() == set()
+
+
+@pytest.mark.parametrize(("answer", "tags"), [("So sorry.", {"fine"}), ("Never.", {"look"})])
+def test_a_turn_that_was_replaced_leaves_no_tag_of_its_own(answer, tags, tagged, send):
+    send("s", chat("q", "So sorry.", "r", "No."))
+    assert tagged() == {"fine", "look"}
+    send("s", chat("q", "So sorry.", "r, in other words", answer))
+    assert tagged() == {"fine"} | tags

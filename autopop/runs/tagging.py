@@ -1,13 +1,13 @@
 """Tags a row's session by its results, so that failures can feed another rule."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, model_validator
 
 from autopop.bulk import Record
-from autopop.models import Row, RunEvaluator, Source
+from autopop.models import Row, RowState, RunEvaluator, Source
 from autopop.runs.scoring import ERROR, SCORED
 from autopop.traffic.chat import Identifier
 from autopop.traffic.store import set_rule_tags
@@ -49,6 +49,7 @@ class Tagging(NamedTuple):
     source_id: int
     session_id: int
     tags: set[str]  # all that the result gives its session, in place of those that the last one gave
+    outdated: list[str]  # the evaluator's setters on turns that have left the session, whose tags come off
 
 
 def prepare(evaluators: Sequence[tuple[RunEvaluator, list[Record]]]) -> list[Tagging]:
@@ -57,25 +58,33 @@ def prepare(evaluators: Sequence[tuple[RunEvaluator, list[Record]]]) -> list[Tag
     This is a step of its own because a source's lock must be taken before a config's.
     """
     ruled = [(list(map(TagRule.model_validate, each.tag_rules)), found) for each, found in evaluators]
-    ruled = [(rules, results) for rules, results in ruled if rules]
-    if not ruled:
-        return []
     row_ids = {result["row_id"] for _, results in ruled for result in results}
     rows = Row.objects.filter(pk__among=row_ids, session__isnull=False)
+    if not any(rules for rules, _ in ruled):
+        # Tag rules that have since been removed may have left tags.
+        rows = rows.filter(session__rule_tags__isnull=False)
     found = rows.values_list("pk", "session__source", "session", "session__rule_tags")
     sessions: dict[int, list[Any]] = {pk: session for pk, *session in found}
+    if not sessions:
+        return []
+    retired = _on_retired_rows({pk: tags for _, pk, tags in sessions.values() if tags}.values())
     taggings = []
     for rules, results in ruled:
         for result in results:
             if result["row_id"] not in sessions:
                 continue
             source_id, session_id, rule_tags = sessions[result["row_id"]]
-            had = {tag for tag, setters in (rule_tags or {}).items() if _setter(result) in setters}
+            rule_tags, setter = rule_tags or {}, _setter(result)
+            had = {tag for tag, setters in rule_tags.items() if setter in setters}
             tags = {rule.tag for rule in rules if rule.applies_to(result)}
             # An error or a skip is no verdict, so it takes no tag off.
-            tags |= set() if result["status"] == SCORED else had
-            if tags != had:
-                taggings.append(Tagging(result, source_id, session_id, tags))
+            if result["status"] == SCORED:
+                gone = {each for setters in rule_tags.values() for each in retired.intersection(setters)}
+                outdated = [each for each in gone if each.startswith(_setter_prefix(result))]
+            else:
+                tags, outdated = tags | had, []
+            if tags != had or outdated:
+                taggings.append(Tagging(result, source_id, session_id, tags, outdated))
     sources = Source.objects.filter(pk__among={each.source_id for each in taggings})
     list(sources.select_for_update(no_key=True).order_by("pk").values("pk"))
     return taggings
@@ -84,13 +93,27 @@ def prepare(evaluators: Sequence[tuple[RunEvaluator, list[Record]]]) -> list[Tag
 def apply(taggings: Sequence[Tagging]) -> None:
     """Only a result that has become its row's latest changes any tag."""
     by_source: dict[int, dict[int, dict[str, set[str]]]] = defaultdict(lambda: defaultdict(dict))
-    for result, source_id, session_id, tags in taggings:
+    for result, source_id, session_id, tags, outdated in taggings:
         if result["is_latest"]:
-            by_source[source_id][session_id][_setter(result)] = tags
+            by_source[source_id][session_id] |= {each: set() for each in outdated} | {_setter(result): tags}
     for source_id, sessions in by_source.items():
         set_rule_tags(source_id=source_id, tags=sessions)
 
 
 def _setter(result: Record) -> str:
     """The same for a result and those that replace it."""
-    return f"{result['config_id']}/{result['evaluator_id']}/{result['row_id']}"
+    return f"{_setter_prefix(result)}{result['row_id']}"
+
+
+def _setter_prefix(result: Record) -> str:
+    return f"{result['config_id']}/{result['evaluator_id']}/"
+
+
+def _on_retired_rows(rule_tags: Iterable[dict[str, list[str]]]) -> set[str]:
+    """The setters whose turns have left their sessions, and so will never be scored again."""
+    row_ids = {
+        each: int(each.rpartition("/")[2]) for tags in rule_tags for by in tags.values() for each in by
+    }
+    rows = Row.objects.filter(pk__among=set(row_ids.values()), state=RowState.RETIRED)
+    retired = set(rows.values_list("pk", flat=True)) if row_ids else set()
+    return {setter for setter, pk in row_ids.items() if pk in retired}
