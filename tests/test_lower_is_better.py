@@ -171,6 +171,15 @@ class TestAlerts:
         add([])
         assert Alert.objects.get().state == "closed"
 
+    def test_a_rise_that_came_before_the_setting_raises_one_with_no_new_run(self, add, api):
+        api("PATCH", "/evaluators/speed", {"lower_is_better": False})
+        add([500] * 200)
+        add([1500] * 60)
+        assert not Alert.objects.exists()
+        api("PATCH", "/evaluators/speed", {"lower_is_better": True})
+        add([])
+        assert "rose from 500 to 1,500" in Alert.objects.get().message
+
     def test_a_pass_rate_still_goes_by_passes(self, add, api):
         code = "def evaluate(value):\n  return {'passed': value < 1000, 'score': value}"
         api("PATCH", "/evaluators/speed", {"kind": "python", "settings": {"code": code}})

@@ -10,7 +10,15 @@ from django.db import transaction
 from autopop import clock, errors
 from autopop.evaluators import KINDS, Check
 from autopop.evaluators.remote import RemoteCheck
-from autopop.models import ConfigEvaluator, EvaluationConfig, Evaluator, EvaluatorVersion, Provider, Team
+from autopop.models import (
+    ConfigEvaluator,
+    EvaluationConfig,
+    Evaluator,
+    EvaluatorVersion,
+    Provider,
+    ScoreWatch,
+    Team,
+)
 from autopop.runs import directions, mappings
 from autopop.teams import changes
 
@@ -66,6 +74,8 @@ def save_evaluator(evaluator: Evaluator, *, kind: str, settings: dict[str, Any])
         evaluator.save(update_fields=["current"])
         if last:
             _follow_inputs(evaluator, before=check_of(last), after=check)
+    # Its direction may have changed, so score alerts look again without waiting for a run.
+    ScoreWatch.objects.filter(evaluator=evaluator).update(seen_run=0)
     changes.saved(evaluator, before)
     return evaluator
 
