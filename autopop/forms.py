@@ -31,7 +31,7 @@ from autopop.models import (
     Source,
 )
 from autopop.models.rules import DEFAULT_QUIET_SECONDS
-from autopop.rules import cells
+from autopop.rules import cells, waiting
 from autopop.rules.manage import save_rule
 from autopop.rules.preview import Preview, preview
 from autopop.runs import outlook
@@ -54,6 +54,7 @@ class RuleForm(NamedForm[Rule]):
 
     preview: Preview | None = None
     preview_problem = ""
+    dropped: waiting.Count | None = None
 
     class Meta:
         model = Rule
@@ -99,14 +100,20 @@ class RuleForm(NamedForm[Rule]):
     def submit(self) -> Any:
         return None if self.is_draft else super().submit()
 
-    def store(self) -> Rule:
+    def store(self) -> Rule | None:
+        """None if the edit would drop waiting sessions, until the reader has chosen what becomes of them."""
         if not self.builder.is_valid:
             raise ValidationError("Nothing was saved. Finish or remove the marked conditions.")
         if not self.columns.is_valid:
             raise ValidationError("Nothing was saved. Correct or remove the marked columns.")
         if isinstance(self.edited, Rule):  # it may have been paused since this request read it
             self.instance.is_enabled = self.edited.is_enabled
-        return save_rule(self.instance)
+        choice = self.data.get("waiting")
+        if self.instance.pk and not choice:
+            self.dropped = waiting.count_dropped(self.instance)
+            if self.dropped.sessions:
+                return None
+        return save_rule(self.instance, drop_waiting=choice == "drop")
 
     def load_preview(self) -> None:
         self.is_valid()  # puts the sound options on the instance
@@ -115,6 +122,7 @@ class RuleForm(NamedForm[Rule]):
             return
         try:
             self.preview = preview(self.instance)
+            self.dropped = waiting.count_dropped(self.instance) if self.instance.pk else None
         except ValidationError as error:
             self.preview_problem = " ".join(error.messages)
             return

@@ -117,6 +117,24 @@ def test_a_late_answer_neither_wipes_what_was_typed_nor_brings_back_a_line(rule_
     )
 
 
+@pytest.mark.parametrize(("button", "count"), [("Take it first", 1), ("Drop it", 0)])
+def test_a_save_before_the_count_of_waiting_sessions_asks_about_them(rule_form, team, api, button, count):
+    page = rule_form
+    api.post(f"{RULE}/pause").raise_for_status()
+    send(team, "waits", "A refund, please", "Sorry", tags=["a"], user="kim")
+    page.reload()
+    held = HeldRequests(page)
+    page.get_by_label("Value", exact=True).first.fill("other")
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_role("alert")).to_contain_text("would drop 1 waiting session")
+    page.get_by_role("button", name=button).click()
+    expect(page.get_by_role("status")).to_have_text("Saved rule.")
+    held.is_holding = False
+    api.post(f"{RULE}/resume").raise_for_status()
+    api.post(f"{RULE}/run").raise_for_status()
+    assert len(api.get("/datasets/cases/rows").json()["items"]) == count
+
+
 def test_a_value_outlasts_every_change_of_operator_and_field(rule_form, api):
     first = rule_form.locator(".condition").first
     for operator in ("contains", "exists", "none"):

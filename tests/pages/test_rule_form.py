@@ -2,7 +2,7 @@ import pytest
 
 from autopop import mapping, paths
 from autopop.errors import TooSlow
-from tests.chats import chat
+from tests.chats import cells, chat
 from tests.pages.conftest import text
 from tests.pages.test_filter_builder import Controls
 
@@ -96,6 +96,40 @@ def test_the_preview_shows_counts_masked_rows_and_overlaps_and_saves_nothing(loo
         assert expected in page
     assert "kim@" not in page
     assert dataset.rules.count() == 1
+
+
+class TestAnEditThatWouldDropWaitingSessions:
+    @pytest.fixture
+    def rule(self, make_rule, dataset, send, drain):
+        rule = make_rule(dataset=dataset, filter="tags__any=refund", quiet_seconds=60)
+        for name in "ab":
+            send(name, chat("Hi", name), tags=["refund"])
+        drain()
+        return rule
+
+    @pytest.fixture
+    def edit(self, rule, submit):
+        url = f"{rule.get_absolute_url()}edit"
+        return lambda value="billing", headers=None, **more: submit(
+            url, {"f.0.value": value, **more}, headers=headers
+        )
+
+    def test_the_form_counts_them_as_it_is_edited(self, edit):
+        assert "would drop 2 waiting sessions" in text(edit(headers=LIVE))
+
+    def test_save_asks_first(self, edit, rule):
+        assert "Take them first" in text(edit())
+        assert settings_of(rule)["filter"] == "tags__any=refund"
+
+    @pytest.mark.parametrize(("choice", "outputs"), [("take", ["a", "b"]), ("drop", [])])
+    def test_either_choice_saves_it(self, edit, rule, drain, choice, outputs):
+        edit(waiting=choice)
+        drain(after=60)
+        assert settings_of(rule)["filter"] == "tags__any=billing"
+        assert sorted(cells(rule.dataset)) == outputs
+
+    def test_a_filter_that_still_wants_them_is_saved_at_once(self, edit, rule):
+        assert edit("refund, billing").url == rule.get_absolute_url()
 
 
 def test_a_preview_that_is_cut_off_says_so(loop, submit, monkeypatch):
