@@ -29,6 +29,7 @@ class _Staged(msgspec.Struct, array_like=True):
 
 
 _decode = msgspec.json.Decoder(_Staged).decode
+_HELD = ("row", "")  # the group of a line that waits for an offer to be accepted
 
 
 class Rows:
@@ -89,7 +90,8 @@ class Rows:
     def store(self, units: Sequence[Unit]) -> Counter[str]:
         dataset = Dataset.objects.get(pk=self.job.target.pk)
         keys = RowKeys(dataset)
-        lines = [line for unit in units if (line := _line(unit, keys))]
+        removed = set(dataset.columns_since(self.job.created_at)).difference(dataset.columns)
+        lines = [line for unit in units if (line := _line(unit, keys, removed_columns=removed))]
         counts = Counter(duplicates=len(units) - len(lines))
         new: list[Case] = []
         known: dict[int, list[tuple[RowLine, Record]]] = {}  # by the row's version
@@ -111,7 +113,9 @@ class Rows:
         counts: Counter[str] = Counter()
         edits: dict[int, Case] = {}
         held: list[Record] = []
-        for version_id, stored in known_rows.stored_cells(list(known)):
+        for version_id, cells in known_rows.stored_cells(list(known)):
+            # A deleted row may still hold a column that has since been removed.
+            stored = {name: cells[name] for name in cells if name in dataset.columns}
             for line, row in known[version_id]:
                 changes = known_rows.differences(
                     dataset, line.case.cells, stored, is_table=bool(self.layout.names)
@@ -121,12 +125,10 @@ class Rows:
                     counts["duplicates"] += 1
                 elif self.options.restore if is_deleted else self.options.update:
                     counts["restored" if is_deleted else "updated"] += 1
-                    # A deleted row may still hold a column that has since been removed.
-                    kept = {name: stored[name] for name in stored if name in dataset.columns}
-                    edits[row["id"]] = Case(kept | changes, edits_row=row["id"])
+                    edits[row["id"]] = Case(stored | changes, edits_row=row["id"])
                 else:
                     counts["deleted" if is_deleted else "changed"] += 1
-                    data = jsontext.encode(_Staged(("row", ""), changes, ExportedRow(row["id"], None)))
+                    data = jsontext.encode(_Staged(_HELD, changes, ExportedRow(row["id"], None)))
                     place = {"file_id": self.job.pk, "number": line.number, "row_id": row["id"]}
                     held.append({**place, "is_deleted": is_deleted, "size": len(data), "data": data})
         if edits:
@@ -143,9 +145,11 @@ def _in_other_case(header: Sequence[str], columns: Sequence[str]) -> dict[str, s
     return {name: known[name.casefold()] for name in unknown if name.casefold() in known}
 
 
-def _line(unit: Unit, keys: RowKeys) -> RowLine | None:
+def _line(unit: Unit, keys: RowKeys, *, removed_columns: set[str]) -> RowLine | None:
     """None for a row's further lines in a run's export, which has one for each evaluator."""
     staged = _decode(unit.parts[0])
+    if staged.group == _HELD:
+        staged.cells = {name: cell for name, cell in staged.cells.items() if name not in removed_columns}
     kind, name = staged.group
     if unit.rank and kind == "row" and staged.row and staged.row.occurred_at is None:
         return None

@@ -7,6 +7,7 @@ from autopop import limits, tasks
 from autopop.datasets.rows import add_rows, delete_rows, edit_rows
 from autopop.imports import manage
 from autopop.models import Origin
+from autopop.upkeep.columns import remove_column
 from autopop.upkeep.erasure import erase_rows
 from tests.erasing import columns_holding
 from tests.imports.conftest import cells, jsonl
@@ -60,6 +61,27 @@ def test_each_offer_does_only_its_own_part(load, accept, dataset):
     assert (job.deleted, job.updated, [row["q"] for row in cells(dataset)]) == (2, 1, ["C"])
     accept(job, "restore")
     assert [row["q"] for row in cells(dataset)] == ["A", "B", "C"]
+
+
+@pytest.mark.parametrize("offer", ["restore", "update"])
+def test_an_offer_does_not_bring_back_a_column_that_was_removed_since(load, accept, dataset, offer):
+    load(dataset, "id,q,note\n1,a,x\n")
+    if offer == "restore":
+        delete_all(dataset)
+    job = load(dataset, "id,q,note\n1,A,X\n")
+    dataset.refresh_from_db()
+    remove_column(dataset, "note")
+    accept(job, offer)
+    assert cells(dataset) == [{"id": "1", "q": "A"}]
+
+
+def test_a_restored_row_gets_every_cell_of_a_file_from_after_a_removal(load, accept, dataset):
+    load(dataset, "id,q,note\n1,a,x\n")
+    delete_all(dataset)
+    dataset.refresh_from_db()
+    remove_column(dataset, "note")
+    accept(load(dataset, "id,q,note\n1,a,x\n"), "restore")
+    assert cells(dataset) == [{"id": "1", "q": "a", "note": "x"}]
 
 
 def test_restored_and_updated_rows_are_scored(load, dataset, make_config):
