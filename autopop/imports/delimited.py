@@ -18,7 +18,8 @@ SEPARATORS = (",", "\t", ";", "|")
 _DECLARED = re.compile(rb'"?sep=([,;\t|])"?(?:\r\n?|\n)', re.IGNORECASE)  # Excel's hint
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
-_TEXT = re.compile(rb'(?:"[^"]*+"?|, |[^",;\t|\r\n])++')
+# A quote straight after a letter or digit, as in 5", opens no quoted text.
+_TEXT = re.compile(rb'(?:(?<!\w)"[^"]*+"?|, |[^,;\t|\r\n])++')
 _OUTLINE_BYTES = 20_000
 
 csv.field_size_limit(limits.MAX_REQUEST_BYTES)

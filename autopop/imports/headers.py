@@ -13,9 +13,16 @@ _TITLE_ROWS = 5
 # One or two dashes are how people write "no value".
 _RULER = re.compile(r"\s*+(?:[=_-]{3}[\s=_-]*+)?")
 _NUMBER = re.compile(r"[-+]?\d[\d.,\s]*+%?")
-_DATE = re.compile(
-    r"(?:\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|(?:\d\d?\.? \w{3,9}|\w{3,9} \d\d?),? \d{4})(?:[ T]\d\d?:.*)?"
+_MONTH = (
+    r"\b(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|(?:nov|dec)(?:ember)?)\.?"
 )
+_DATE_FORMS = (
+    r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}",  # 2026-01-05
+    r"(?:\d\d?\.? \w{3,9}|\w{3,9} \d\d?),? \d{4}",  # 5 January 2026, in any language
+    rf"(?:\d\d?(?:st|nd|rd|th)?[- ])?{_MONTH}[- ](?:\d\d?,? )?\d\d(?:\d\d)?",  # 05-Jan-26, January 2026
+)
+_DATE = re.compile(rf"(?:{'|'.join(_DATE_FORMS)})(?:[ T]\d\d?:.*)?", re.IGNORECASE)
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 
 

@@ -158,6 +158,25 @@ def test_a_title_of_several_cells_is_not_the_header(load, dataset, title, name):
     assert cells(dataset) == [{"code": "007", "q": "Why?", "a": "So", "amount": "12"}]
 
 
+@pytest.mark.parametrize(
+    "date",
+    ["05-Jan-26", "5 Jan 26", "5-Jan-2026", "Jan-26", "January 2026", "5th January 2026", "Jan. 5, 2026"],
+)
+def test_a_title_with_a_spelled_month_is_not_the_header_of_a_table_of_text(load, dataset, date):
+    load(dataset, f"Refund cases;;{date}\nq;a;note\nWhy?;So;Fine\n")
+    assert cells(dataset) == [{"q": "Why?", "a": "So", "note": "Fine"}]
+
+
+def test_an_inch_mark_does_not_hide_the_separator(load, dataset):
+    load(dataset, 'Disk 5";price\nx;1,5\ny;2,5\n')
+    assert cells(dataset) == [{'Disk 5"': "x", "price": "1,5"}, {'Disk 5"': "y", "price": "2,5"}]
+
+
+@pytest.mark.parametrize("header", ["q,,Top-10", "q,,gpt-35", "q,,Model 2026"])
+def test_a_name_with_a_number_is_no_date(load, dataset, header):
+    assert load(dataset, f"{header}\nWhy?,So,Thus\nHow?,Well,Ill\n").imported == 2
+
+
 @pytest.mark.parametrize("header", ["q,2026-01-05,2026-02-05", ",q,a 2026", "q,,a", "q,a,a 2026-01-05"])
 def test_a_header_may_have_dates_and_gaps(load, dataset, header):
     assert load(dataset, f"{header}\nWhy?,So,Thus\nHow?,Well,Ill\n").imported == 2
