@@ -34,10 +34,10 @@ def save_rule(rule: Rule, *, drop_waiting: bool = False) -> Rule:
     def changed(*names: str) -> bool:
         return stored is None or any(getattr(rule, name) != getattr(stored, name) for name in names)
 
+    if stored and drop_waiting:
+        waiting.drop(stored)
     if stored and changed(*waiting.CRITERIA):
-        if drop_waiting:
-            waiting.drop(stored)
-        else:
+        if not drop_waiting:
             waiting.keep(stored, rule)
         # A backfill that is running ends with the criteria that it began with.
         running = rule.backfills.filter(finished_at=None, sample_rate=None)

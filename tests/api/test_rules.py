@@ -50,6 +50,13 @@ class TestAnEditWhileASessionWaits:
         drain()
         assert taken(api) == rows
 
+    def test_it_can_be_dropped_after_the_answer_has_counted_it(self, api, drain):
+        api("POST", f"{RULE}/pause", {}, status=200)
+        api("PATCH", RULE, self.EDIT)
+        api("PATCH", RULE, {"drop_waiting": True, "is_enabled": True})
+        drain()
+        assert taken(api) == []
+
     def test_a_bad_filter_is_still_refused(self, api):
         assert "filter" in api.refusal(422, "PATCH", RULE, {"filter": "nothing__eq=1"})
 
