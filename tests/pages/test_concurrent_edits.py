@@ -66,7 +66,8 @@ def test_the_second_editor_sees_the_first_one_s_change_and_can_then_save(kind, t
     path, theirs, shown, typed = EDITS[kind]
     url = form_address(kind)
     opened = SentForm(owner.get(url).text).data
-    stored = api("PATCH", path, theirs)
+    api("PATCH", path, theirs)
+    stored = api("GET", path)
 
     refused = owner.post(url, opened | typed)
 
