@@ -5,6 +5,7 @@ from urllib.parse import unquote
 import pytest
 from playwright.sync_api import expect
 
+from e2e.harness import wait_for
 from e2e.test_loop import save, send
 
 RULE = "/datasets/cases/rules/rule"
@@ -117,8 +118,8 @@ def test_a_late_answer_neither_wipes_what_was_typed_nor_brings_back_a_line(rule_
     )
 
 
-@pytest.mark.parametrize(("button", "count"), [("Take it first", 1), ("Drop it", 0)])
-def test_a_save_before_the_count_of_waiting_sessions_asks_about_them(rule_form, team, api, button, count):
+@pytest.mark.parametrize(("button", "place"), [("Take it first", "in_row"), ("Drop it", "no_match")])
+def test_a_save_before_the_count_of_waiting_sessions_asks_about_them(rule_form, team, api, button, place):
     page = rule_form
     api.post(f"{RULE}/pause").raise_for_status()
     send(team, "waits", "A refund, please", "Sorry", tags=["a"], user="kim")
@@ -131,8 +132,7 @@ def test_a_save_before_the_count_of_waiting_sessions_asks_about_them(rule_form, 
     expect(page.get_by_role("status")).to_have_text("Saved rule.")
     held.is_holding = False
     api.post(f"{RULE}/resume").raise_for_status()
-    api.post(f"{RULE}/run").raise_for_status()
-    assert len(api.get("/datasets/cases/rows").json()["items"]) == count
+    wait_for(lambda: api.get(f"{RULE}/explain?session=waits").json()["place"] == place)
 
 
 def test_a_value_outlasts_every_change_of_operator_and_field(rule_form, api):
