@@ -35,13 +35,24 @@ def still_open() -> QuerySet[Invitation]:
 def addressed_to(user: User) -> QuerySet[Invitation]:
     """In every team. A person is known by their username, their addresses and those they were invited at."""
     joins = AuditEntry.objects.filter(
-        team__memberships__user=user, kind="member", action="member.joined", subject=user.username
+        _about(user), team__memberships__user=user, kind="member", action="member.joined"
     )
     addresses: list[str | None] = [user.username, user.email]
     addresses += [_claims(identity).get("email") for identity in SocialAccount.objects.filter(user=user)]
     addresses += [entry.after.get("invitation") for entry in joins]
     known = {address.lower() for address in addresses if address}
     return Invitation.objects.alias(address=Lower("email")).filter(address__in=known)
+
+
+def _about(user: User) -> Q:
+    """Finds audit entries whose subject is this user, under whichever username they had at the time."""
+    renames = AuditEntry.objects.filter(team=None, action="account.changed").order_by("-pk")
+    about, name, until = Q(), user.username, Q()
+    for entry in renames:
+        if entry.subject == name and "username" in entry.before:
+            about |= Q(until, subject=name, pk__gt=entry.pk)
+            name, until = entry.before["username"], Q(pk__lt=entry.pk)
+    return about | Q(until, subject=name)
 
 
 def _claims(identity: SocialAccount) -> dict[str, Any]:
@@ -107,7 +118,7 @@ def find(token: str) -> Invitation:
 def check_may_accept(invitation: Invitation, user: User) -> None:
     """An admin's decision to remove or demote someone outweighs every link that was made before it."""
     since = invitation.team.audit_entries.filter(
-        kind="member", subject=user.username, created_at__gt=invitation.expires_at - LIFETIME
+        _about(user), kind="member", created_at__gt=invitation.expires_at - LIFETIME
     )
     for entry in since:
         old, new = entry.before.get("role"), entry.after.get("role")

@@ -6,7 +6,7 @@ import pytest
 from django.contrib.auth.models import User
 from django.test import Client
 
-from autopop.teams import invitations
+from autopop.teams import account_changes, invitations
 from autopop.teams.keys import create_key
 from tests.pages.conftest import text
 from tests.pages.test_members import NEW, PAGE, invite
@@ -157,3 +157,26 @@ def test_removal_cannot_revoke_another_teams_key(owner, editor, team, other_team
 def test_the_list_marks_a_deactivated_member(owner, editor):
     User.objects.filter(username=EDITOR).update(is_active=False)
     assert "Deactivated" in owner.get(PAGE).text
+
+
+def rename(username, *new_names):
+    user = User.objects.get(username=username)
+    for name in new_names:
+        before, user.username = account_changes.describe(user), name
+        user.save()
+        account_changes.changed(user, before)
+
+
+def test_a_new_username_does_not_undo_a_removal(owner, editor, team):
+    link = invite(owner, role="admin")
+    owner.post(page_of(team, "remove"))
+    rename(EDITOR, "ed", "eddie")
+    assert "older than" in editor.post(link).text
+
+
+def test_a_renamed_member_is_still_known_by_the_address_that_they_joined_by(owner, team, client):
+    first, second = (invite(owner, role=role, email="ada@example.com") for role in ("viewer", "admin"))
+    client.post(first, NEW)
+    rename("ada", "lovelace")
+    owner.post(page_of(team, "remove", "lovelace"))
+    assert Client().get(second).status_code == 403
