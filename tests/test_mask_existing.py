@@ -164,3 +164,22 @@ def test_an_export_has_no_raw_key_and_finds_its_rows_when_it_is_imported(team, d
     jobs = [started(dataset, exported, f"cases.{form}"), started(dataset, original)]
     drain()
     assert [Import.objects.get(pk=job.pk).duplicates for job in jobs] == [2, 2]
+
+
+def test_a_finished_masking_is_not_shown_as_covering_a_later_mask(team, dataset, add_outputs, mask):
+    add_outputs(dataset, ANN)
+    mask()
+    api = Api(team)
+    assert api("PATCH", "/datasets/cases", {"masks": ["email"]})["masking"]
+    assert api("PATCH", "/datasets/cases", {"masks": ["email", "phone"]})["masking"] is None
+
+
+def test_a_mask_that_is_switched_on_meanwhile_reaches_every_row(dataset, add_outputs, drain, monkeypatch):
+    monkeypatch.setattr(masking, "BATCH_ROWS", 1)
+    add_outputs(dataset, "+44 20 7946 0958", "+44 20 7946 0958")
+    masking.start(set_masks(dataset, "email"))
+    masking.step(dataset_id=dataset.pk)
+    add_outputs(dataset, "+44 20 7946 0958")
+    set_masks(dataset, "email", "phone")
+    drain()
+    assert cells(dataset) == ["[phone]"] * 3

@@ -1,13 +1,30 @@
 from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import Count, Max
 
-from autopop.models import (
-    Dataset,
-)
+from autopop.models import Dataset, MaskJob
 from autopop.teams.naming import save_in_team
 
 
+@transaction.atomic
 def save_dataset(dataset: Dataset) -> Dataset:
-    if dataset.pk and not Dataset.objects.filter(pk=dataset.pk, mode=dataset.mode).exists():
+    stored = Dataset.objects.filter(pk=dataset.pk).first() if dataset.pk else None
+    if dataset.pk and not (stored and stored.mode == dataset.mode):
         raise ValidationError({"mode": "A dataset's mode cannot change. Make another dataset."})
     save_in_team(dataset, fields=["name", "masks"])
+    if stored and set(dataset.masks) - set(stored.masks):
+        _outdate_masking(dataset)
     return dataset
+
+
+def rows_to_mask(dataset: Dataset) -> dict[str, int]:
+    """The fields of a `MaskJob` that say how far it is to go."""
+    return dataset.rows.aggregate(last_row=Max("pk", default=0), total=Count("pk"))
+
+
+def _outdate_masking(dataset: Dataset) -> None:
+    """What was masked so far lacks the new mask. A finished job is forgotten, and one under way restarts."""
+    jobs = MaskJob.objects.filter(dataset=dataset)
+    jobs.filter(finished_at__isnull=False).delete()
+    if jobs.exists():
+        jobs.update(row_cursor=0, turn_cursor=0, read=0, changed=0, **rows_to_mask(dataset))

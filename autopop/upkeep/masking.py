@@ -5,12 +5,12 @@ from itertools import accumulate
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import Count, Max
 
 from autopop import bulk, clock, jsontext, personal_data, queue
 from autopop.datasets import histories
 from autopop.datasets.append import masked
 from autopop.datasets.keys import RowKeys
+from autopop.datasets.manage import rows_to_mask
 from autopop.models import Call, Dataset, EvaluationConfig, EvaluationResult, HeldLine, MaskJob, Row
 from autopop.models.base import prefer_indexes
 from autopop.teams import changes
@@ -27,8 +27,7 @@ def start(dataset: Dataset) -> None:
     if not dataset.masks:
         raise ValidationError({"masks": "Choose what to mask first."})
     MaskJob.objects.filter(dataset=dataset).delete()
-    rows = dataset.rows.aggregate(last_row=Max("pk", default=0), total=Count("pk"))
-    MaskJob.objects.create(dataset=dataset, **rows)
+    MaskJob.objects.create(dataset=dataset, **rows_to_mask(dataset))
     changes.note(dataset, "masked", after={"masks": dataset.masks})
     queue.wake(queue.MASK_DATASET, dataset.pk)
 
