@@ -7,7 +7,7 @@ from django.db import connection
 def columns_holding(*words):
     """Every column of every model's table in which one of the words stands, in any case or encoding."""
     spellings = [*words, *map(quote_plus, words), *(word.encode().hex() for word in words)]
-    patterns = [f"%{spelling}%".replace("_", r"\_") for spelling in spellings]
+    patterns = [f"%{connection.ops.prep_for_like_query(spelling)}%" for spelling in spellings]
     found = []
     with connection.cursor() as cursor:
         for model in apps.get_models(include_auto_created=True):

@@ -3,11 +3,13 @@
 import pytest
 from django.db import transaction
 
+from autopop import clock
 from autopop.datasets.manage import save_dataset
-from autopop.models import EvaluationResult, Row
+from autopop.models import EvaluationResult, Row, Session, Source
 from autopop.rules import backfill
 from autopop.rules.manage import save_rule
 from autopop.runs.summaries import summary
+from autopop.traffic.sources import save_source
 from autopop.upkeep import retention
 from autopop.upkeep.erasure import erase_session, erase_user
 from tests import fake_provider as fake
@@ -110,3 +112,31 @@ def test_a_verdict_that_never_saw_their_feedback_keeps_its_reason(
     erase_user(team, ANN)
     drain()
     assert list(EvaluationResult.objects.values("reason", "call__prompt", "is_latest")) == before
+
+
+@pytest.mark.parametrize("way", ["again", "to a later source", "with its time", "with its session's time"])
+def test_their_feedback_on_another_session_stays_out_when_it_is_resent(team, source, send, way):
+    send("s", chat("q", "a"), user="bob", feedback=FEEDBACK)
+    before = clock.now()
+    erase_user(team, ANN)
+    resent = {
+        "again": {"session_id": "s"},
+        "to a later source": {"session_id": "s", "source": save_source(Source(team=team, name="later"))},
+        "with its time": {
+            "session_id": "t",
+            "feedback": [each | {"created_at": before} for each in FEEDBACK],
+        },
+        "with its session's time": {"session_id": "t", "started_at": before},
+    }[way]
+    send(**{"messages": chat("q", "a"), "user": "bob", "feedback": FEEDBACK} | resent)
+    assert columns_holding("zebra") == []
+    assert {entry["user"] for each in Session.objects.all() for entry in each.feedback} == {"bob"}
+
+
+def test_feedback_that_they_give_after_the_erasure_is_stored(team, send, pass_time):
+    send("old", chat("q", "a"), user="bob", feedback=FEEDBACK)
+    erase_user(team, ANN)
+    pass_time(60)
+    send("old", feedback=[{"comment": "Later", "user": ANN, "created_at": clock.now()}])
+    send("new", chat("q", "a"), feedback=[{"comment": "Later", "user": ANN}])
+    assert [each.feedback[-1]["comment"] for each in Session.objects.all()] == ["Later", "Later"]

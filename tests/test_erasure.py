@@ -28,7 +28,13 @@ PLANTED = {
     *("Message.own_content", "Text.content", "Span.data", "Trace.named_user", "Trace.summary"),
     *("Row.key", "RowVersion.cells", "HistoryTurn.messages", "HeldLine.data"),
     *("EvaluationResult.reason", "Call.prompt", "Call.reply", "Call.verdict", "Replay.output", "Review.note"),
-    *("DatasetAutoPopulationRule.filter", "Backfill.filter", "AuditEntry.before", "AuditEntry.after"),
+    *(
+        "DatasetAutoPopulationRule.filter",
+        "FormerFilter.filter",
+        "Backfill.filter",
+        "AuditEntry.before",
+        "AuditEntry.after",
+    ),
     *("Import.errors", "Import.file_name", "ImportChunk.data", "Report.figures"),
 }
 
@@ -89,6 +95,9 @@ def test_no_table_keeps_anything_of_an_erased_user(
         rule = make_rule("session", name=f"rule-{number}", filter=query)
         api("POST", f"/datasets/{rule.dataset}/rules/{rule}/backfill", {}, status=202)
         api("POST", f"/datasets/{rule.dataset}/picks", {"source": "bot", "filter": query}, status=202)
+    waits = make_rule("session", name="waits", filter=f"user__any=carol,{USER}", quiet_seconds=3600)
+    send("waiting", chat("Hello", "Wait"), user="carol")
+    api("PATCH", f"/datasets/{waits.dataset}/rules/waits", {"filter": "tags__any=other"})
     drain()
     api("PATCH", f"/datasets/{rule.dataset}/rules/{rule}", {"filter": f"user__eq={USER}"})
     type(rule).objects.filter(pk=rule.pk).update(filter=f"user__eq={USER}&colour__eq=red")
@@ -118,8 +127,9 @@ def test_no_table_keeps_anything_of_an_erased_user(
 
     for each in (source, save_source(Source(team=team, name="later"))):
         send_their_traffic(each, api)
+    send("public", feedback=[{"comment": WORDS, "user": USER}])
     tasks.sweep()
     drain(after=120)
     assert columns_holding("zebra") == []
-    assert sorted(cells(whole)) == ["Hi", "Hi there"]
-    assert Row.objects.filter(dataset=dataset, state="current").count() == 2
+    assert sorted(cells(whole)) == ["Hi", "Hi there", "Wait"]
+    assert Row.objects.filter(dataset=dataset, state="current").count() == 3

@@ -117,7 +117,7 @@ def test_a_dump_holds_none_of_an_erased_users_text(
         retention.delete_sessions(source, source.sessions.filter(external_id="retained"))
     assert dump().count("zebra ") > 10
 
-    assert erase_user(team, "zebra-id") == (2, 6, [])
+    assert erase_user(team, "zebra-id") == (2, 6, [], 1)
     send_theirs()
     drain(after=120)
     assert ("zebra" in dump(), sessions(source)) == (False, ["other"])
@@ -132,7 +132,7 @@ def test_erasure_finds_a_former_user_and_a_label_that_comes_late(team, source, m
         send("renamed", chat("q", "zebra"), user=user)
     send("unlabelled", chat("q", "zebra"))
     drain()
-    assert erase_user(team, "anonymous-1") == (1, 1, [])
+    assert erase_user(team, "anonymous-1") == (1, 1, [], 0)
     send("unlabelled", user="anonymous-1", started_at="2020-01-01T00:00:00Z")
     drain()
     assert (sessions(source), Row.objects.filter(is_erased=False).count()) == ([], 0)

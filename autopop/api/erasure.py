@@ -29,6 +29,7 @@ class ErasedOut:
     sessions: int
     rows: int
     rules: Annotated[list[str], Field(description="Those whose filters were redacted, as DATASET/RULE.")]
+    feedback: Annotated[int, Field(description="Other people's sessions that lost the user's feedback.")]
 
 
 # The ids go in the body, which no proxy logs.
@@ -47,7 +48,7 @@ def erase_user(request: Request, body: UserErasure) -> ErasedOut:
 @of_rows.post("/datasets/{dataset}/rows/erase", response=ChangedOut, openapi_extra=SEARCH)
 def erase_rows(request: Request, dataset: str, body: RowChoice) -> ChangedOut:
     """Erases the chosen rows that match the search, deleted ones too. Each batch commits by itself."""
-    chosen = replace(select_rows(request, dataset, body), with_removed=True)
+    chosen = replace(select_rows(request, dataset, body), to_erase=True)
     known = chosen.dataset.rows.filter(pk__among=body.ids or []).values_list("pk", flat=True)
     if unknown := set(body.ids or []).difference(known):
         raise ValidationError({"ids": f"There is no row {min(unknown)} in {chosen.dataset}. Leave it out."})

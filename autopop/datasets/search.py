@@ -11,10 +11,11 @@ from django.core.exceptions import ValidationError
 from django.db.models import Exists, F, OuterRef, Q, QuerySet, Value
 from django.http import QueryDict
 
-from autopop.datasets import facets
+from autopop.datasets import facets, keys
 from autopop.filters.sql import Sql
 from autopop.filters.values import MAX_LENGTH, TimeField
 from autopop.filters.vocabulary import fold
+from autopop.identities import identity_of
 from autopop.models import ConfigEvaluator, Dataset, EvaluationResult, Origin, ResultStatus
 
 OUTCOMES = {
@@ -37,9 +38,22 @@ _RESULT_LOOKUPS = {"score_min": "score__gte", "score_max": "score__lte", "label"
 # OFFSET 0 keeps the test on the rows at hand, where the planner might read every version.
 _HAS_TEXT = f"""EXISTS (
     SELECT FROM autopop_rowversion v, jsonb_path_query((CELLS)::jsonb, 'strict $.**') leaf
-    WHERE v.id = {{version}} AND jsonb_typeof(leaf) IN ('string', 'number', 'boolean')
+    WHERE WHICH AND jsonb_typeof(leaf) IN ('string', 'number', 'boolean')
         AND strpos({fold("leaf #>> '{}'")}, {fold("{text}::text")}) > 0
     OFFSET 0)"""
+
+
+def _text_test(text: str, column: str | None, *, to_erase: bool) -> Q:
+    sql = _HAS_TEXT.replace("CELLS", "v.cells" if column is None else "v.cells -> {column}::text")
+    sql = sql.replace("WHICH", "v.row_id = {row}" if to_erase else "v.id = {version}")
+    test = Q(
+        Sql(sql, {"row": F("pk"), "version": F("version"), "text": Value(text), "column": Value(column)})
+    )
+    if to_erase and column is None:
+        # A masked key is stored as a hash, so only the whole key finds it.
+        is_in_key = Q(key__icontains=text) & ~Q(key__startswith=keys.PREFIX)
+        test |= is_in_key | Q(key=text) | Q(identity=identity_of("key", text))
+    return test
 
 
 class _Time(django_filters.Filter):  # type: ignore[misc]
@@ -144,7 +158,8 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
         if self.errors:
             raise ValidationError(self.errors.as_data())
 
-    def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
+    def filter_queryset(self, queryset: QuerySet[Any], *, to_erase: bool = False) -> QuerySet[Any]:
+        """For an erasure, `q` is also looked for in earlier versions and keys, which old runs export."""
         self.check()
         given = self._given()
         test = Q(**{lookup: given[name] for name, lookup in _ROW_LOOKUPS.items() if name in given})
@@ -153,9 +168,7 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
         if given.keys() & {"outcome", "config", "evaluator", *_RESULT_LOOKUPS}:
             test &= self._score_test(given)
         if "q" in given:
-            cells = "v.cells -> {column}::text" if "column" in given else "v.cells"
-            parts = {"version": F("version"), "text": Value(given["q"]), "column": Value(given.get("column"))}
-            test &= Q(Sql(_HAS_TEXT.replace("CELLS", cells), parts))
+            test &= _text_test(given["q"], given.get("column"), to_erase=to_erase)
         if "by" in given:
             parts = {"group": Value(given["group"]), "values": facets.values_of(given["by"])}
             test &= Q(Sql("ARRAY[{group}::text] <@ {values}", parts))

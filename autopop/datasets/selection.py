@@ -30,7 +30,7 @@ class Selection:
     search: RowSearch
     ids: Sequence[int] | None  # None for all that match
     last_number: int  # rows added or changed after this version are left alone
-    with_removed: bool = False  # deleted and retired rows count too, unless they are erased
+    to_erase: bool = False  # deleted and retired rows count too, and text is looked for in every version
 
     def count(self) -> int | None:
         """None if it takes too long to tell."""
@@ -51,11 +51,11 @@ class Selection:
         return chosen if self.ids is None else chosen.filter(pk__among=self.ids)
 
     def _state(self) -> Q:
-        return Q(is_erased=False) if self.with_removed else Q(state=RowState.CURRENT)
+        return Q(is_erased=False) if self.to_erase else Q(state=RowState.CURRENT)
 
     def _narrow(self, among: QuerySet[Row]) -> QuerySet[Row]:
         standing = among.filter(self._state(), version__number__lte=self.last_number)
-        return self.search.filter_queryset(standing)
+        return self.search.filter_queryset(standing, to_erase=self.to_erase)
 
     def apply(self, change: Callable[..., int], cursor: str | None = None, seconds: float = inf) -> Progress:
         """Call `change(rows=...)` for each batch. It says how many rows it changed."""

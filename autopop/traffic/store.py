@@ -40,6 +40,13 @@ def store(
                 tombstones.Arrival(u.id, u.user, u.started_at or (m and m[0]["created_at"]) or began_by)
                 for u, m in zip(updates, sent, strict=True)
             ]
+            given = [(arrival, u.feedback or []) for arrival, u in zip(arrivals, updates, strict=True)]
+            updates = [
+                u.model_copy(update={"feedback": kept}) if u.feedback else u
+                for u, kept in zip(
+                    updates, tombstones.without_erased_feedback(write.source, given), strict=True
+                )
+            ]
             is_kept = [not is_erased for is_erased in tombstones.are_erased(write.source, arrivals)]
             updates, sent = list(compress(updates, is_kept)), list(compress(sent, is_kept))
         drafts = write.open(dict.fromkeys(update.id for update in updates))

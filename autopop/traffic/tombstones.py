@@ -16,6 +16,7 @@ from django.dispatch import Signal
 from autopop import clock, prepared
 from autopop.identities import identity_of, session_key
 from autopop.models import Source, SourceName, Team, TeamSalt, Tombstone
+from autopop.traffic.feedback import Feedback
 
 # Sent with the `source` and the `session_ids` of arrivals that were left out. Some may be stored already,
 # from before a late label said whose they are.
@@ -43,6 +44,12 @@ def add(source: Source, *, session_keys: Iterable[UUID] = (), traces: Iterable[U
 def add_sessions(team: Team, session_keys: Iterable[UUID]) -> None:
     """For an erased user's sessions that are no longer stored, after `add_user`."""
     _save(team.pk, set(session_keys))
+
+
+def add_feedback(team: Team, user: str, session_ids: Iterable[str]) -> None:
+    """For the sessions that an erased user gave feedback on, after `add_user`."""
+    digest = _user_digest(team.pk, _scope(team.pk), user)
+    _save(team.pk, {identity_of(digest.hex, session_id) for session_id in session_ids})
 
 
 @transaction.atomic
@@ -107,6 +114,31 @@ def find(source_id: int, arrivals: Sequence[Arrival]) -> list[bool]:
         or bool(a.user in erased_users and a.started_at and a.started_at <= erased_users[a.user])
         for a, own in zip(arrivals, digests, strict=True)
     ]
+
+
+def without_erased_feedback(
+    source: Source, sent: Sequence[tuple[Arrival, list[Feedback]]]
+) -> list[list[Feedback]]:
+    """Each arrival's feedback, less what an erased user gave before the erasure.
+
+    Feedback with no time is taken to be that old if they had given some on a session with this id, or if the
+    session says that it began before.
+    """
+    signed = {(each.user, arrival.session_id) for arrival, given in sent for each in given if each.user}
+    scope = _scope(source.team_id) if signed else None
+    users = {user: _user_digest(source.team_id, scope, user) for user, _ in signed}
+    marks = {(user, session_id): identity_of(users[user].hex, session_id) for user, session_id in signed}
+    erased_at = look_up(source.team_id, [*users.values(), *marks.values()]) if signed else {}
+
+    def is_erased(feedback: Feedback, arrival: Arrival) -> bool:
+        if not feedback.user or users[feedback.user] not in erased_at:
+            return False
+        if not feedback.created_at and marks[feedback.user, arrival.session_id] in erased_at:
+            return True
+        given_at = feedback.created_at or arrival.started_at
+        return bool(given_at and given_at <= erased_at[users[feedback.user]])
+
+    return [[each for each in given if not is_erased(each, arrival)] for arrival, given in sent]
 
 
 def digests_of(source: Source, *, session: str = "", user: str = "") -> list[UUID]:

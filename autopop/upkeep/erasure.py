@@ -44,6 +44,7 @@ class Erased(NamedTuple):
     sessions: int
     rows: int
     rules: list[str]  # whose filters held an erased id or erased words, as DATASET/RULE
+    feedback: int = 0  # other people's sessions that lost the user's feedback
 
 
 def erase_session(source: Source, session_id: str) -> Erased:
@@ -97,13 +98,15 @@ def erase_user(team: Team, user: str) -> Erased:
     erased_imports.redact(team, text)
     erased_imports.cancel_drafts(Q(team=team), meaning="user", name=user)
     with _erasing(team, Q()) as sources:
+        tombstones.add_feedback(team, user, with_feedback.values_list("external_id", flat=True))
         feedback_pks = _remove_feedback(with_feedback, user)
         tombstones.add_sessions(team, filter(None, gone.all()))
         count = sum(
             _erase_traffic(source, sessions.filter(source=source), naming=Q(named_user=user))
             for source in sources
         )
-        erased = Erased(count, _erase_rows(team, their_rows, sources), rules)
+        rated = Session.objects.filter(pk__among=feedback_pks).count()
+        erased = Erased(count, _erase_rows(team, their_rows, sources), rules, rated)
         erased_copies.remove_feedback(team, user, feedback_pks)
         audit.record(team, "user.erased", "(not recorded)", after=_counts(erased))
     erased_imports.redact_own_lines(team)

@@ -53,7 +53,10 @@ def _report(request: TeamRequest, erased: erasure.Erased) -> None:
             request, f"Erased values were taken out of these rules' filters. Check them: {names}."
         )
     if any(erased):
-        messages.success(request, f"Erased. Sessions: {erased.sessions:,}. Rows: {erased.rows:,}.")
+        words = f"Erased. Sessions: {erased.sessions:,}. Rows: {erased.rows:,}."
+        if erased.feedback:
+            words += f" Their feedback was taken off {counted(erased.feedback, 'other session')}."
+        messages.success(request, words)
     else:
         messages.warning(
             request, "No session or row was stored under that id. Check its spelling and letter case."

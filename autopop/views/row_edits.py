@@ -107,7 +107,7 @@ def _bulk_page(request: TeamRequest, dataset: Dataset, *, action: BulkAction) ->
     picked = ids_in(request, "pick")
     takes_all = not picked and request.GET.get("all") == "true"
     selection = Selection(
-        dataset, search, None if takes_all else picked, dataset.last_number, with_removed=action == "erase"
+        dataset, search, None if takes_all else picked, dataset.last_number, to_erase=action == "erase"
     )
     form = BulkForm(posted(request), selection, action=action)
     progress = form.submit()

@@ -58,3 +58,25 @@ def test_its_conversation_stays_but_does_not_bring_it_back(api, source, dataset,
     send("s", chat("q", "zebra again"))
     drain()
     assert columns_holding("zebra") == ["Message.own_content"]
+
+
+def test_a_search_to_erase_finds_text_that_only_an_earlier_version_holds(api, dataset, row):
+    api("PATCH", f"/datasets/cases/rows/{row}", {"cells": {"output": "nothing to see"}})
+    assert api("POST", f"{ERASE}?q=zebra&column=output", {"all": True}, status=200) == {"changed": 1}
+    assert (columns_holding("zebra"), cells(dataset)) == ([], ["public"])
+
+
+@pytest.mark.parametrize(("masks", "text"), [([], "ZEBRA"), (["email"], "zebra@example.com")])
+def test_a_search_to_erase_finds_a_row_by_its_key(api, dataset, masks, text):
+    api("PATCH", "/datasets/cases", {"masks": masks})
+    rows = [{"cells": {"output": name[0]}, "key": f"{name}@example.com"} for name in ("zebra", "bob")]
+    api("POST", "/datasets/cases/rows", {"rows": rows})
+    api("POST", f"{ERASE}?q={text}", {"all": True}, status=200)
+    assert cells(dataset) == ["b"]
+
+
+def test_a_search_to_erase_does_not_match_the_letters_of_a_hashed_key(api, dataset):
+    api("PATCH", "/datasets/cases", {"masks": ["email"]})
+    api("POST", "/datasets/cases/rows", {"rows": [{"cells": {"output": "b"}, "key": "bob@example.com"}]})
+    letters = dataset.rows.get().key[-6:]
+    assert api("POST", f"{ERASE}?q={letters}", {"all": True}, status=200) == {"changed": 0}

@@ -1,6 +1,6 @@
 from autopop.datasets.rows import delete_rows
 from autopop.models import Row
-from tests.chats import cells
+from tests.chats import cells, chat
 from tests.erasing import columns_holding
 from tests.pages.conftest import text
 
@@ -33,3 +33,19 @@ def test_ticked_rows_are_erased(owner, submit, dataset, add_outputs):
 def test_an_editor_is_not_offered_erasure(member, dataset, add_outputs):
     [row] = add_outputs(dataset, "a")
     assert "/erase" not in text(member("editor").get(f"{dataset.get_absolute_url()}?pick={row}&open={row}"))
+
+
+def test_a_search_that_only_deleted_rows_match_still_offers_erasure(owner, submit, dataset, add_outputs):
+    add_outputs(dataset, "zebra")
+    delete_rows(dataset=dataset, rows=Row.objects.all())
+    table = dataset.get_absolute_url()
+    assert 'id="row-search"' in text(owner.get(table))
+    assert f"{table}rows/erase?q=zebra" in text(owner.get(f"{table}?q=zebra"))
+    assert "Erased 1 row." in text(submit(f"{table}rows/erase?q=zebra&all=true", follow=True))
+
+
+def test_erasing_someone_who_only_gave_feedback_says_that_it_went(owner, send):
+    send("s", chat("q", "a"), user="bob", feedback=[{"thumb": "down", "user": "ann"}])
+    page = text(owner.post("/t/acme/settings/erasure", {"user": "ann"}, follow=True))
+    assert "Their feedback was taken off 1 other session." in page
+    assert "Check its spelling" not in page
