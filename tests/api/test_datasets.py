@@ -58,7 +58,8 @@ def test_a_rule_takes_sessions_and_reports_its_status(api, source, dataset, send
     assert (row["session_id"], row["rule"], row["cells"]) == ("a", "late", {"asked": CHAT[0]["content"]})
     read = api("GET", f"{RULES}/late")
     assert (read["last_run_status"], read["rows_added"]) == ("success", 1)
-    assert api("PATCH", f"{RULES}/late", {"is_enabled": False}) == read | {"is_enabled": False}
+    paused = api("PATCH", f"{RULES}/late", {"is_enabled": False})
+    assert paused == read | {"is_enabled": False, "waiting": {"sessions": 0, "is_exact": True}}
     assert api.items(RULES) == [read | {"is_enabled": False}]
     api("DELETE", f"{RULES}/late")
     assert (api.items(RULES), api.items(ROWS)) == ([], [row | {"rule": None}])
