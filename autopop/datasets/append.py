@@ -82,7 +82,9 @@ def append(*, dataset_id: int, cases: Sequence[Case], origin: Origin, rule_id: i
             touched.append(row)
         row_ids.append(row["id"])
 
-    for pk, kept in histories.after_edits(dataset, {pk: new["cells"] for pk, new in edits.items()}).items():
+    edited_cells = {pk: version["cells"] for pk, version in edits.items()}
+    by_people = not any(case.is_upkeep for case in cases)
+    for pk, kept in histories.after_edits(dataset, edited_cells, by_people=by_people).items():
         edits[pk]["history"] = kept
     _store_versions(dataset, versions, now=now)
     bulk.insert(Row, added)

@@ -82,8 +82,12 @@ def store(histories: Sequence[History]) -> None:
     bulk.insert(HistoryTurn, [needed[pk] for pk in sorted(needed)])
 
 
-def after_edits(dataset: Dataset, edits: Mapping[int, Cells]) -> dict[int, History]:
-    """What each version's successor keeps, given its masked cells. A changed cell is taken as it stands."""
+def after_edits(dataset: Dataset, edits: Mapping[int, Cells], *, by_people: bool) -> dict[int, History]:
+    """The history of each version's successor, given its masked cells.
+
+    A history cell that a person changed is taken as it stands. Erasure and masking change the stored turns
+    along with the cell, so the row keeps them.
+    """
     if not edits:
         return {}
     kept = {pk: History(None, {}) for pk in edits}
@@ -93,7 +97,8 @@ def after_edits(dataset: Dataset, edits: Mapping[int, Cells]) -> dict[int, Histo
         columns = {
             name: path
             for name, path in partial[pk].items()
-            if name in edits[pk] and edits[pk][name] in (old.get(name), _masked(old.get(name), dataset.masks))
+            if name in edits[pk]
+            and (not by_people or edits[pk][name] in (old.get(name), _masked(old.get(name), dataset.masks)))
         }
         kept[pk] = History(end_id if any(columns.values()) else None, columns)
     return kept

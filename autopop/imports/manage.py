@@ -110,7 +110,7 @@ def preview(job: Import, options: Options) -> Preview:
     if isinstance(target, Rows):
         shown.key = (options.key or "") if has_own_keys else target.key_column(names)
     elif job.source:
-        shown.known_ids = job.source.sessions.filter(external_id__among=session_ids).count()
+        shown.known_ids = len(job.source.sessions.filter(external_id__among=session_ids).values("pk"))
     return shown
 
 

@@ -98,7 +98,9 @@ def answer_in(reply: Any) -> Json:
 
 
 def _answer(output: str, calls: Any, context: Any = None) -> Json:
-    tool_calls = [call._asdict() for call in calls_of(calls or [], "tool_calls")]
+    tool_calls = [
+        {"name": call.name, "arguments": call.arguments} for call in calls_of(calls or [], "tool_calls")
+    ]
     return {"output": jsontext.storable(output), "tool_calls": tool_calls, "context": context}
 
 

@@ -63,6 +63,7 @@ UPLOADS = {"import_sessions": multipart(), "import_rows": multipart()}
 MAY_BE_EMPTY = {"rescore_run", "resume_rule", "start_backfill"}
 NULLABLE = {
     "candidate",
+    "lower_is_better",
     "retention_days",
     "threshold",
     "daily_cost_budget",
