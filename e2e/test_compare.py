@@ -55,7 +55,7 @@ def test_the_documented_recipe_fails_the_build_unless_the_scores_hold(server, te
 
     assert build("old") == (0, "polite: 0 broken and 0 fixed of 12", "")
     assert build("new") == (1, "polite: 8 broken and 0 fixed of 12", "is worse on: polite.")
-    assert build("old.absent")[::2] == (1, "has no scores to compare with the baseline's.")
+    assert build("old.absent")[::2] == (1, "is failed.")
 
 
 def test_a_breakdown_opens_its_rows_and_a_run_opens_its_diffs(signed_in, team, baseline):

@@ -120,6 +120,12 @@ def test_a_summary_is_true_of_what_it_says_it_is_of(team, dataset, provider, fak
         def queue_run(self, type):
             api("POST", f"{CONFIG}/runs", {"type": type})
 
+        @rule(model=st.sampled_from([None, "echo", "a"]))
+        def change_candidate_while_a_run_waits(self, model):
+            self.queue_run("full")
+            self.change_config(None, model)
+            drain()
+
         @rule(place=st.integers(0, 2), action=st.sampled_from(["cancel", "retry", "rescore"]))
         def act_on_run(self, place, action):
             runs = api.items("/runs")

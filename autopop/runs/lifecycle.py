@@ -7,7 +7,7 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import F, QuerySet
+from django.db.models import Exists, F, OuterRef, QuerySet
 
 from autopop import clock, counters, queue
 from autopop.alerts import incidents
@@ -15,6 +15,7 @@ from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
 from autopop.models import (
     AlertKind,
+    ConfigEvaluator,
     EvaluationConfig,
     EvaluationRun,
     Metric,
@@ -50,21 +51,28 @@ def start_run(
     """
     config = _locked(config.pk)
     if type != RunType.PREVIEW:
-        _stop(stranded_runs(config), team_id=config.dataset.team_id, error=TAKEN_OVER)
+        _stop(sorted(stranded_runs(config)), team_id=config.dataset.team_id, error=TAKEN_OVER)
     rows = config.dataset.current_rows().values_list("pk", "version")
     rows = rows.reverse()[:PREVIEW_ROWS] if type == RunType.PREVIEW else rows.order_by()
     return queue_run(config=config, rows=rows, type=type, trigger=trigger, is_fresh=fresh, started_by=by)
 
 
-def stranded_runs(config: EvaluationConfig) -> list[int]:
-    """Those that wait for a provider on behalf of an evaluator version or candidate that is out of use."""
-    judging = RunEvaluator.objects.filter(job__run__config=config, version__outage__isnull=False)
-    outdated = judging.exclude(version__in=config.evaluators.values("evaluator__current"))
-    waiting = RunJob.objects.filter(run__config=config, waits_for=Wait.PROVIDER)
-    replays = (
-        pk for pk, candidate in waiting.values_list("run", "run__candidate") if candidate != config.candidate
+def stranded_runs(*configs: EvaluationConfig) -> dict[int, int]:
+    """The runs that wait for a provider with an evaluator version or candidate that is no longer in use.
+
+    Gives each run's config id by the run's id.
+    """
+    in_use = ConfigEvaluator.objects.filter(
+        config=OuterRef("run__config"), evaluator__current=OuterRef("version")
     )
-    return sorted({*outdated.values_list("run", flat=True), *replays})
+    judging = RunEvaluator.objects.filter(job__run__config__in=configs, version__outage__isnull=False)
+    stranded = dict(judging.filter(~Exists(in_use)).values_list("run", "run__config"))
+    candidates = {config.pk: config.candidate for config in configs}
+    waiting = RunJob.objects.filter(run__config__in=configs, waits_for=Wait.PROVIDER)
+    for run_id, config_id, candidate in waiting.values_list("run", "run__config", "run__candidate"):
+        if candidate != candidates[config_id]:
+            stranded[run_id] = config_id
+    return stranded
 
 
 @transaction.atomic
