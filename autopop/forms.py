@@ -7,7 +7,9 @@ from django import forms
 from django.core.exceptions import ValidationError
 from django.http import QueryDict
 
-from autopop import filters, paths, personal_data
+from autopop import filters
+from autopop.evaluation.configs import Use, save_config
+from autopop.evaluation.evaluators import check_of, save_evaluator
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
 from autopop.evaluators.direction import WITH_A_CHOICE
@@ -34,9 +36,8 @@ from autopop.models.rules import DEFAULT_QUIET_SECONDS
 from autopop.rules import cells, waiting
 from autopop.rules.manage import save_rule
 from autopop.rules.preview import Preview, preview
-from autopop.runs import outlook
-from autopop.runs.configs import Use, save_config
-from autopop.runs.evaluators import check_of, save_evaluator
+from autopop.runs import forecast
+from autopop.text import paths, personal_data
 
 SETTING = "settings."
 
@@ -214,7 +215,7 @@ class ConfigForm(NamedForm[EvaluationConfig]):
         callers = sum(KINDS[each.evaluator.version.kind].lane == Lane.REMOTE for each in self.chosen)
         if not (callers := callers + self.is_replay):
             return None
-        rows = outlook.rows_per_day(self.instance.dataset)
+        rows = forecast.rows_per_day(self.instance.dataset)
         return {"rows": round(rows), "callers": callers, "calls": round(rows * callers)}
 
     def store(self) -> EvaluationConfig:

@@ -8,16 +8,16 @@ from django.db.models.signals import m2m_changed, post_save, pre_delete
 from django.dispatch import receiver
 from django_q.signals import post_spawn
 
-from autopop import queue
 from autopop.alerts import incidents
 from autopop.datasets.signals import rows_appended, rows_superseded
+from autopop.db import queue
+from autopop.maintenance import erasure
 from autopop.models import Flag, Rule, Source
 from autopop.rules import moves as row_moves
 from autopop.rules import omissions
 from autopop.runs import latest
 from autopop.traffic.moves import Place, turns_moved
 from autopop.traffic.tombstones import erased_arrived
-from autopop.upkeep import erasure
 
 
 @receiver(rows_appended)

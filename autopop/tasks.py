@@ -1,15 +1,17 @@
 """What django-q2's workers call. Each task takes an id, and is safe to call at any time."""
 
-from autopop import counters, reports
 from autopop.alerts import deliveries, score_drops
-from autopop.imports import work as imports
+from autopop.analysis import reports
+from autopop.datasets.imports import work as imports
+from autopop.db import counters
+from autopop.maintenance import masking, purging, retention
 from autopop.monitoring import checks
 from autopop.reviews import labels
 from autopop.rules import backfill, history, ingestion
-from autopop.runs import calling, debounce, execution, holds, leases, outages
+from autopop.runs import debounce, execution, leases
+from autopop.runs.remote import calling, holds, outages
 from autopop.server import heartbeats
 from autopop.traffic.otlp import intake
-from autopop.upkeep import masking, purging, retention
 
 
 def derive_traces(source_id: int) -> None:

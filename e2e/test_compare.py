@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from autopop.reports import AT_ONCE_RESULTS
+from autopop.analysis.reports import AT_ONCE_RESULTS
 from e2e.harness import post, wait_for
 
 DOC = Path(__file__).parents[1] / "docs/compare.md"

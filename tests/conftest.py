@@ -10,15 +10,16 @@ from asgiref.sync import async_to_sync, sync_to_async
 from django.db import connection
 from hypothesis import HealthCheck, settings
 
-from autopop import clock, outbound
+from autopop import outbound
 from autopop.datasets.manage import save_dataset
 from autopop.datasets.rows import add_rows
+from autopop.db import clock
+from autopop.evaluation.configs import save_config
+from autopop.evaluation.evaluators import save_evaluator
+from autopop.evaluation.providers import save_provider
 from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Origin, Provider, Rule, Source, Wakeup
 from autopop.rules.manage import save_rule
-from autopop.runs import asking, calling
-from autopop.runs.configs import save_config
-from autopop.runs.evaluators import save_evaluator
-from autopop.runs.providers import save_provider
+from autopop.runs.remote import asking, calling
 from autopop.teams import flags
 from autopop.teams.accounts import create_team
 from autopop.traffic.chat import SessionUpdate

@@ -7,9 +7,9 @@ from collections import deque
 from itertools import count
 from random import Random
 
-from autopop.alerts import falls
+from autopop.alerts import drop_detection
 
-WEEK = 7 * falls.DAY
+WEEK = 7 * drop_detection.DAY
 MIN_ROWS = 30
 
 
@@ -18,7 +18,7 @@ class Traffic:
 
     def __init__(self, seed, rows_a_week, turns=1):
         self.random, self.turns, self.gap = Random(seed), turns, WEEK * turns / rows_a_week
-        self.series = falls.Series(newest=deque(maxlen=falls.NEWEST_ROWS))
+        self.series = drop_detection.Series(newest=deque(maxlen=drop_detection.NEWEST_ROWS))
         self.next_at = self.now = self.last_fall = 0
         self.conversations = count()
 
@@ -34,16 +34,16 @@ class Traffic:
             for _ in range(self.turns):
                 series.add(self.next_at, 1, result[1])
                 series.newest.append(result)
-                if (leaving := len(series.times) - falls.NEWEST_ROWS - 1) >= 0:
+                if (leaving := len(series.times) - drop_detection.NEWEST_ROWS - 1) >= 0:
                     series.times[leaving] -= series.times[leaving] % 3600
                     if leaving and series.times[leaving] == series.times[leaving - 1]:
                         del series.times[leaving], series.rows[leaving], series.sums[leaving]
             self.next_at += self.random.expovariate(1 / self.gap)
-        while series.times[0] < self.now - falls.HORIZON:
+        while series.times[0] < self.now - drop_detection.HORIZON:
             del series.times[0], series.rows[0], series.sums[0]
 
     def fall(self):
-        return falls.find_fall(self.series, now=self.now, min_rows=MIN_ROWS)
+        return drop_detection.find_fall(self.series, now=self.now, min_rows=MIN_ROWS)
 
 
 def weeks_that_fire(rows_a_week, rate, *, weeks, turns=1, scores=None):

@@ -8,11 +8,12 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
-from autopop import clock, counters, models
+from autopop import models
 from autopop.admin import site
 from autopop.admin.base import BaseAdmin
 from autopop.alerts import incidents
-from autopop.imports import work as imports
+from autopop.datasets.imports import work as imports
+from autopop.db import clock, counters
 from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Rule, Source, Team
 from autopop.rules import backfill
 from autopop.runs import lifecycle

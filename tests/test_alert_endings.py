@@ -2,17 +2,17 @@
 
 import pytest
 
-from autopop import clock
-from autopop.alerts import falls, incidents, silence
+from autopop.alerts import drop_detection, incidents, silence
 from autopop.datasets.rows import delete_rows
+from autopop.db import clock
+from autopop.evaluation.configs import Use, delete_config, save_config
+from autopop.evaluation.evaluators import delete_evaluator, save_evaluator
+from autopop.evaluation.providers import save_budget
+from autopop.maintenance.deletion import delete_dataset, delete_rule, delete_source
 from autopop.models import Alert, Flag, ScoreWatch, Source
 from autopop.monitoring import checks
 from autopop.rules import manage as rules
 from autopop.runs import lifecycle
-from autopop.runs.configs import Use, delete_config, save_config
-from autopop.runs.evaluators import delete_evaluator, save_evaluator
-from autopop.runs.providers import save_budget
-from autopop.upkeep.deletion import delete_dataset, delete_rule, delete_source
 from tests.api.conftest import Api
 from tests.chats import chat
 from tests.fake_provider import raw
@@ -160,11 +160,11 @@ class TestAFall:
 
 
 def test_a_fall_in_a_busy_hour_is_not_hidden_by_the_hours_earlier_rows():
-    series = falls.Series()
+    series = drop_detection.Series()
     series.add(0, 50_000, 45_000)
     for row in range(500):
         series.add(HOUR + row, 1, 0)
-    assert not falls.has_recovered(series, HOUR - 5, 0.9, now=2 * HOUR, min_rows=30)
+    assert not drop_detection.has_recovered(series, HOUR - 5, 0.9, now=2 * HOUR, min_rows=30)
 
 
 class TestAThreshold:

@@ -9,16 +9,18 @@ from django.db import connection
 from django.http import QueryDict
 from django.test.utils import CaptureQueriesContext
 
-from autopop import clock, queue, tasks
+from autopop import tasks
 from autopop.alerts import incidents, score_drops, silence
 from autopop.datasets.rows import add_rows
 from autopop.datasets.search import RowSearch
+from autopop.db import clock, queue
+from autopop.evaluation.evaluators import save_evaluator
+from autopop.evaluation.providers import save_budget
+from autopop.maintenance.deletion import delete_source
 from autopop.models import Alert, Flag, Source, Wakeup
 from autopop.monitoring import checks
-from autopop.runs import batches, budget, lifecycle
-from autopop.runs.evaluators import save_evaluator
-from autopop.runs.providers import save_budget
-from autopop.upkeep.deletion import delete_source
+from autopop.runs import batches, lifecycle
+from autopop.runs.remote import budget
 from tests.api.conftest import Api
 from tests.chats import chat
 from tests.fake_provider import status

@@ -9,9 +9,9 @@ from django.db import connection, transaction
 from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 
+from autopop.evaluation.providers import save_provider
 from autopop.models import AuditEntry, Flag
 from autopop.rules import manage
-from autopop.runs.providers import save_provider
 from autopop.teams import audit, flags
 from autopop.teams.keys import revoke_key
 from tests.api.conftest import (

@@ -6,17 +6,20 @@ from itertools import count
 import pytest
 from django.core.exceptions import ValidationError
 
-from autopop import clock, counters, limits, queue
+from autopop import limits
+from autopop.analysis.summaries import summary
+from autopop.db import clock, counters, queue
+from autopop.evaluation import providers
+from autopop.evaluation.configs import save_config
+from autopop.evaluation.evaluators import save_evaluator
+from autopop.evaluation.trial import try_on_rows
 from autopop.evaluators.base import Verdict
 from autopop.models import Alert, Call, EvaluationResult, Hold, Metric, RunJob, Trigger, Usage
-from autopop.runs import asking, calling, lifecycle, providers, scoring
-from autopop.runs.configs import save_config
-from autopop.runs.evaluators import save_evaluator
-from autopop.runs.holds import Share
-from autopop.runs.ledger import Ledger
-from autopop.runs.outlook import outlooks
-from autopop.runs.summaries import summary
-from autopop.runs.trial import try_on_rows
+from autopop.runs import lifecycle, scoring
+from autopop.runs.forecast import outlooks
+from autopop.runs.remote import asking, calling
+from autopop.runs.remote.holds import Share
+from autopop.runs.remote.ledger import Ledger
 from tests import fake_provider as fake
 from tests.chats import cells, chat
 

@@ -6,7 +6,8 @@ import psycopg
 import pytest
 from django.db import connection, transaction
 
-from autopop import filters, queue
+from autopop import filters
+from autopop.db import queue
 from autopop.models import EvaluationResult, Message, Row, Team
 from autopop.teams import keys
 from autopop.traffic.chat import SessionUpdate

@@ -6,10 +6,10 @@ import re
 import pytest
 from django.db import connection, transaction
 
-from autopop import jsontext
 from autopop.alerts import channels, deliveries, incidents, notices
 from autopop.models import AuditEntry, Channel, Delivery, Team
 from autopop.monitoring import checks
+from autopop.text import jsontext
 from tests.api.conftest import Api
 from tests.fake_provider import raw
 from tests.manual import examples

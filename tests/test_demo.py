@@ -14,10 +14,10 @@ from autopop.demo import traffic
 from autopop.demo.conversation import NEW_BOT, OLD_BOT, Bot, Conversation
 from autopop.demo.script import shop
 from autopop.demo.team import prepare
+from autopop.maintenance.deletion import delete_team
 from autopop.models import EvaluationResult, Flag, Message, Session, Team
 from autopop.teams import flags
 from autopop.teams.accounts import create_team
-from autopop.upkeep.deletion import delete_team
 
 NOW = datetime(2026, 6, 8, 12, tzinfo=UTC)
 

@@ -4,8 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from autopop import clock, outbound
+from autopop import outbound
 from autopop.datasets.rows import add_rows
+from autopop.db import clock
 from autopop.demo import traffic
 from autopop.demo.services import JUDGE_SETTINGS
 from autopop.demo.team import prepare

@@ -3,15 +3,15 @@
 import pytest
 from django.db import transaction
 
-from autopop import clock
+from autopop.analysis.summaries import summary
 from autopop.datasets.manage import save_dataset
+from autopop.db import clock
+from autopop.maintenance import retention
+from autopop.maintenance.erasure import erase_session, erase_user
 from autopop.models import EvaluationResult, Row, Session, Source
 from autopop.rules import backfill
 from autopop.rules.manage import save_rule
-from autopop.runs.summaries import summary
 from autopop.traffic.sources import save_source
-from autopop.upkeep import retention
-from autopop.upkeep.erasure import erase_session, erase_user
 from tests import fake_provider as fake
 from tests.chats import cells, chat
 from tests.erasing import columns_holding

@@ -6,12 +6,12 @@ import pytest
 from django.db import transaction
 
 from autopop import filters
+from autopop.maintenance import retention
+from autopop.maintenance.deletion import delete_rule
+from autopop.maintenance.erasure import erase_session, erase_user
 from autopop.models import AuditEntry, Backfill
 from autopop.rules import backfill
 from autopop.rules.manage import save_rule
-from autopop.upkeep import retention
-from autopop.upkeep.deletion import delete_rule
-from autopop.upkeep.erasure import erase_session, erase_user
 from tests.chats import cells, chat
 from tests.erasing import columns_holding
 

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from autopop.imports import manage, staging, work
-from autopop.imports.layout import Options
+from autopop.datasets.imports import manage, staging, work
+from autopop.datasets.imports.layout import Options
+from autopop.maintenance.erasure import erase_session, erase_user
 from autopop.models import Source
 from autopop.traffic.sources import save_source
-from autopop.upkeep.erasure import erase_session, erase_user
 from tests.api.conftest import Api
 from tests.erasing import columns_holding
 from tests.uploading import draft, started, workbook

@@ -4,11 +4,11 @@ from datetime import timedelta
 
 import pytest
 
-from autopop import clock
+from autopop.db import clock
+from autopop.maintenance.deletion import delete_source
+from autopop.maintenance.erasure import erase_session, erase_user
 from autopop.models import Session, Source
 from autopop.traffic.sources import save_source
-from autopop.upkeep.deletion import delete_source
-from autopop.upkeep.erasure import erase_session, erase_user
 from tests.chats import cells, chat
 from tests.erasing import columns_holding
 from tests.spans import call, post, skewed

@@ -5,11 +5,12 @@ from urllib.parse import quote_plus
 
 from django.db import transaction
 
-from autopop import reports, tasks
+from autopop import tasks
+from autopop.analysis import reports
+from autopop.maintenance import retention
 from autopop.models import Alert, Row, Source
 from autopop.rules import ingestion
 from autopop.traffic.sources import save_source
-from autopop.upkeep import retention
 from tests import fake_provider as fake
 from tests.api.conftest import Api
 from tests.chats import cells, chat

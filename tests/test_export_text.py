@@ -1,6 +1,6 @@
 import pytest
 
-from autopop.exports.tables import _inert
+from autopop.datasets.exports.tables import _inert
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from autopop.group_commit import GroupCommit
+from autopop.db.group_commit import GroupCommit
 
 
 @pytest.fixture

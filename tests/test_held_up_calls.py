@@ -9,10 +9,10 @@ import psycopg
 import pytest
 from django.db import connection, connections
 
-from autopop import queue
+from autopop.db import queue
 from autopop.models import Call, RunJob
-from autopop.runs import asking, calling, ledger
-from autopop.runs.calling import in_database
+from autopop.runs.remote import asking, calling, ledger
+from autopop.runs.remote.calling import in_database
 from e2e.harness import wait_for
 from tests import fake_provider as fake
 from tests.test_calls import JUDGE, QUICK, statuses

@@ -7,11 +7,12 @@ import pytest
 
 from autopop.datasets import histories
 from autopop.datasets.rows import edit_row
+from autopop.evaluation.providers import save_provider
+from autopop.maintenance import deletion, erasure
 from autopop.models import Provider, RowVersion, Trigger
-from autopop.runs import batches, errands, ledger, lifecycle
-from autopop.runs.ledger import Ledger
-from autopop.runs.providers import save_provider
-from autopop.upkeep import deletion, erasure
+from autopop.runs import batches, lifecycle
+from autopop.runs.remote import errands, ledger
+from autopop.runs.remote.ledger import Ledger
 from tests import fake_provider as fake
 from tests.api.conftest import Api
 from tests.pages.conftest import member, owner  # noqa: F401

@@ -14,7 +14,7 @@ from django_q.monitor import monitor
 from django_q.signing import SignedPackage
 from django_q.worker import worker
 
-from autopop import queue
+from autopop.db import queue
 from autopop.models import Wakeup
 from autopop.rules import ingestion
 from autopop.server.broker import WakeupBroker

@@ -10,12 +10,12 @@ from django.urls import reverse
 from django.utils.html import strip_tags
 
 from autopop.datasets.rows import add_rows, edit_rows
+from autopop.evaluation.evaluators import save_evaluator
 from autopop.models import Alert, Evaluator, Membership
 from autopop.monitoring import checks
 from autopop.reviews import agreement, scopes
 from autopop.reviews.scales import Opinion
 from autopop.runs import lifecycle
-from autopop.runs.evaluators import save_evaluator
 from autopop.teams import audit
 from tests.api.conftest import Api
 from tests.fake_provider import verdict

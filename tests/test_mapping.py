@@ -1,6 +1,6 @@
 import pytest
 
-from autopop import mapping
+from autopop.text import mapping
 
 DOCUMENT = {"Best Answer": "a", "6b": {"solution": "b"}, "x.y": "c", "calls": [{"name": "f"}], "zero": 0}
 

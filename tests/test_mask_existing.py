@@ -2,14 +2,15 @@
 
 import pytest
 
-from autopop import queue, tasks
+from autopop import tasks
+from autopop.analysis.summaries import summary
+from autopop.datasets.imports import manage
 from autopop.datasets.rows import add_rows, delete_rows, edit_row
-from autopop.imports import manage
+from autopop.db import queue
+from autopop.maintenance import masking
 from autopop.models import Call, EvaluationResult, Import, MaskJob, Origin, Row, RunJob, Wakeup
-from autopop.runs.asking import Answer
-from autopop.runs.ledger import Ledger
-from autopop.runs.summaries import summary
-from autopop.upkeep import masking
+from autopop.runs.remote.asking import Answer
+from autopop.runs.remote.ledger import Ledger
 from tests import fake_provider as fake
 from tests.api.conftest import Api
 from tests.chats import cells, chat

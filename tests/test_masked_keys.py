@@ -2,10 +2,10 @@
 
 import pytest
 
-from autopop import personal_data
 from autopop.datasets.manage import save_dataset
 from autopop.datasets.rows import add_rows, edit_row
 from autopop.models import Origin
+from autopop.text import personal_data
 from tests.erasing import columns_holding
 
 ANN, BOB = "ann@example.com", "bob@example.com"

@@ -1,11 +1,11 @@
 import pytest
 
-from autopop import personal_data
 from autopop.datasets.manage import save_dataset
 from autopop.datasets.rows import edit_row
 from autopop.models import RowVersion
 from autopop.rules import backfill
 from autopop.rules.preview import preview
+from autopop.text import personal_data
 from tests.chats import cells, chat
 
 FOUND = {

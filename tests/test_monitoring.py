@@ -5,13 +5,14 @@ from django.db import transaction
 from django.db.models import F
 from prometheus_client.parser import text_string_to_metric_families
 
-from autopop import clock, counters, queue, tasks
+from autopop import tasks
+from autopop.db import clock, counters, queue
+from autopop.maintenance.deletion import delete_team
 from autopop.models import Flag, Heartbeat, HourlyCount, Increment
 from autopop.rules import ingestion
 from autopop.runs import leases, lifecycle
 from autopop.server import heartbeats
 from autopop.teams import flags
-from autopop.upkeep.deletion import delete_team
 from tests.test_calls import JUDGE
 
 CHAT = [{"role": "user", "content": "Late again"}, {"role": "assistant", "content": "I am sorry."}]

@@ -3,10 +3,10 @@
 import pytest
 
 from autopop import limits
+from autopop.maintenance.erasure import erase_session
 from autopop.models import EvaluationResult, Row
 from autopop.rules import backfill
 from autopop.rules.explain import Place, explain
-from autopop.upkeep.erasure import erase_session
 from tests.chats import cells
 from tests.spans import call, post, trace, transcript
 

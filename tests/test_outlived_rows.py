@@ -3,9 +3,9 @@
 import pytest
 
 from autopop.datasets.rows import delete_rows, edit_row
+from autopop.maintenance import erasure, retention
 from autopop.models import Row, RowVersion, Session
 from autopop.rules.explain import Place, explain
-from autopop.upkeep import erasure, retention
 from tests.chats import cells, chat
 from tests.test_traces import call, post, trace
 

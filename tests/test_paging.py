@@ -5,9 +5,9 @@ import pytest
 from django.core.exceptions import ValidationError
 from django.db.models.functions import Length
 
-from autopop import paging
+from autopop.db import paging
+from autopop.db.paging import page
 from autopop.models import Source
-from autopop.paging import page
 
 NAMES = ["g", "bb", "e", "ddd", "cc", "f", "aaa"]
 

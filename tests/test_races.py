@@ -12,11 +12,11 @@ from django.db import connection, transaction
 from django_q.signing import SignedPackage
 
 from autopop import tasks
+from autopop.analysis.summaries import summary
 from autopop.datasets.rows import add_rows, edit_row
 from autopop.models import EvaluationResult, Message, Origin, Row, Wakeup
 from autopop.rules import cursor
 from autopop.runs import batches
-from autopop.runs.summaries import summary
 from autopop.server.broker import WakeupBroker
 from tests.chats import cells, chat
 

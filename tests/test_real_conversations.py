@@ -1,5 +1,5 @@
+from autopop.analysis.summaries import summary
 from autopop.models import EvaluationResult
-from autopop.runs.summaries import summary
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.store import store
 

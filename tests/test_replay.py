@@ -5,20 +5,21 @@ import json
 import pytest
 from django.core.exceptions import ValidationError
 
-from autopop import queue
+from autopop.analysis.summaries import scores_by_row
+from autopop.datasets.exports.lines import of_results
+from autopop.datasets.exports.tables import body, header
 from autopop.datasets.rows import add_rows
-from autopop.exports.lines import of_results
-from autopop.exports.tables import body, header
+from autopop.db import queue
+from autopop.evaluation.configs import Use, save_config
+from autopop.evaluation.providers import delete_provider, save_provider
+from autopop.maintenance import erasure
 from autopop.models import Call, Hold, Origin, Outage, Provider, Replay, Row, Trigger, Usage
-from autopop.runs import calling, execution, leases, lifecycle
-from autopop.runs.configs import Use, save_config
+from autopop.runs import execution, leases, lifecycle
 from autopop.runs.inputs import cells_seen
-from autopop.runs.ledger import Ledger
-from autopop.runs.providers import delete_provider, save_provider
+from autopop.runs.remote import calling
+from autopop.runs.remote.ledger import Ledger
 from autopop.runs.results import ResultSearch
-from autopop.runs.summaries import scores_by_row
 from autopop.runs.waits import waits_of
-from autopop.upkeep import erasure
 from tests import fake_provider as fake
 from tests.chats import chat
 

@@ -2,9 +2,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from autopop import reports
+from autopop.analysis import reports
+from autopop.maintenance.erasure import erase_user
 from autopop.models import Report, Row
-from autopop.upkeep.erasure import erase_user
 
 
 @dataclass

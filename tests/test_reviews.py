@@ -6,11 +6,12 @@ import pytest
 from scipy import stats as scipy_stats
 from sklearn.metrics import cohen_kappa_score
 
-from autopop import queue, tasks
+from autopop import tasks
+from autopop.db import queue
+from autopop.maintenance import erasure
+from autopop.maintenance.deletion import delete_dataset
 from autopop.models import EvaluationResult, LabelImport, Review, Wakeup
 from autopop.reviews import agreement, cases, labels, queues, scopes
-from autopop.upkeep import erasure
-from autopop.upkeep.deletion import delete_dataset
 from tests.api.conftest import api  # noqa: F401
 from tests.chats import chat
 from tests.fake_provider import status, verdict

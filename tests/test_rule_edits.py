@@ -3,11 +3,11 @@
 import pytest
 
 from autopop import tasks
+from autopop.maintenance import deletion
 from autopop.models import Flag, Row, Rule, Source
 from autopop.rules import backfill, cursor, manage, waiting
 from autopop.teams import flags
 from autopop.traffic.sources import save_source
-from autopop.upkeep import deletion
 from tests.chats import cells, chat
 from tests.spans import post
 from tests.test_open_turns import agent

@@ -5,14 +5,15 @@ from datetime import UTC, datetime
 import pytest
 from django.db import OperationalError, connection
 
-from autopop import clock, queue, tasks
+from autopop import tasks
 from autopop.datasets.rows import delete_rows, edit_row
+from autopop.db import clock, queue
 from autopop.errors import TooSlow
+from autopop.maintenance import deletion, erasure
 from autopop.models import Alert, Backfill, Message, Row, Rule
 from autopop.rules import backfill, cursor, manage, selection
 from autopop.rules.explain import explain
 from autopop.rules.preview import preview
-from autopop.upkeep import deletion, erasure
 from tests.chats import cells, chat
 
 both_modes = pytest.mark.parametrize("mode", ["message", "session"])

@@ -4,12 +4,12 @@ import pytest
 from django.core.exceptions import ValidationError
 
 from autopop.datasets.rows import delete_rows, edit_row
+from autopop.maintenance.deletion import delete_rule
 from autopop.models import DatasetIngestionEntry, Row, RowVersion, Source
 from autopop.rules import cursor, selection
 from autopop.rules.ingestion import tick
 from autopop.rules.manage import save_rule
 from autopop.traffic.sources import save_source
-from autopop.upkeep.deletion import delete_rule
 from tests.chats import cells, chat
 
 both_modes = pytest.mark.parametrize("mode", ["message", "session"])

@@ -6,10 +6,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from autopop.analysis.distributions import distribution
+from autopop.analysis.trends import trend
 from autopop.models import Tally
-from autopop.runs.distributions import distribution
 from autopop.runs.results import ResultSearch
-from autopop.runs.trends import trend
 
 
 @pytest.fixture

@@ -7,15 +7,16 @@ from django.test.utils import CaptureQueriesContext
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from autopop import limits, queue, tasks
+from autopop import limits, tasks
+from autopop.analysis.summaries import scores_by_row, summary
 from autopop.datasets.rows import add_rows, delete_rows, edit_row
 from autopop.datasets.signals import rows_appended
+from autopop.db import queue
+from autopop.evaluation.configs import delete_config, save_config
+from autopop.evaluation.evaluators import delete_evaluator, save_evaluator
 from autopop.evaluators.text import Contains
 from autopop.models import EvaluationResult, Flag, Origin, Row, RunJob, Trigger, Wakeup
 from autopop.runs import batches, commits, execution, leases, lifecycle
-from autopop.runs.configs import delete_config, save_config
-from autopop.runs.evaluators import delete_evaluator, save_evaluator
-from autopop.runs.summaries import scores_by_row, summary
 from autopop.teams import flags
 from tests.chats import cells, chat
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from autopop.alerts import falls
+from autopop.alerts import drop_detection
 from tests.score_simulation import MIN_ROWS, Traffic, rows_to_catch, weeks_that_fire
 
 
@@ -34,7 +34,7 @@ def test_a_fall_lasts_through_lucky_streaks_and_ends_with_its_cause(seed):
         for _ in range(minutes):
             traffic.minute(traffic.passing(rate))
             since = traffic.series.times[fall.start]
-            yield falls.has_recovered(
+            yield drop_detection.has_recovered(
                 traffic.series, since, fall.baseline, now=traffic.now, min_rows=MIN_ROWS
             )
 

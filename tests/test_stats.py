@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats as scipy
 from sklearn import metrics
 
-from autopop import stats
+from autopop.analysis import stats
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # they warn of what is not defined
 

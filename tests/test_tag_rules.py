@@ -1,12 +1,13 @@
 import pytest
 
-from autopop import clock, limits
+from autopop import limits
+from autopop.db import clock
+from autopop.db.queue import RUN_JOB, START_DUE_RUNS
+from autopop.evaluation.configs import Use, save_config
+from autopop.evaluation.evaluators import save_evaluator
 from autopop.models import EvaluationConfig, Session
 from autopop.monitoring.gauges import rule_lag
-from autopop.queue import RUN_JOB, START_DUE_RUNS
 from autopop.runs import execution
-from autopop.runs.configs import Use, save_config
-from autopop.runs.evaluators import save_evaluator
 from autopop.runs.lifecycle import start_run
 from tests.chats import chat
 

@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from autopop import filters, limits
+from autopop.maintenance import erasure, retention
+from autopop.maintenance.deletion import delete_source
 from autopop.models import Message, Source, Span, Text, Trace
 from autopop.tasks import derive_traces, sweep
 from autopop.traffic.otlp.steps import steps_of
 from autopop.traffic.sources import save_source
-from autopop.upkeep import erasure, retention
-from autopop.upkeep.deletion import delete_source
 from tests.chats import cells
 from tests.spans import call, parsed, post, serial, trace, transcript
 

@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from autopop import jsontext, limits
+from autopop import limits
 from autopop.errors import OverLimit
 from autopop.models import Message
+from autopop.text import jsontext
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.store import store
 

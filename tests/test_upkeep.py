@@ -7,18 +7,19 @@ import pytest
 from django.apps import apps
 from django.db import connection, transaction
 
-from autopop import clock, queue, tasks
+from autopop import tasks
+from autopop.analysis.summaries import summary
 from autopop.datasets.rows import edit_row
+from autopop.db import clock, queue
+from autopop.maintenance import purging, retention
+from autopop.maintenance.deletion import delete_dataset, delete_source, delete_team
+from autopop.maintenance.erasure import erase_session, erase_user
 from autopop.models import Call, EvaluationResult, Message, Purge, Row, RunJob
 from autopop.rules import manage, selection
-from autopop.runs.asking import Answer
-from autopop.runs.ledger import Ledger
-from autopop.runs.summaries import summary
+from autopop.runs.remote.asking import Answer
+from autopop.runs.remote.ledger import Ledger
 from autopop.server import programs
 from autopop.traffic.sources import save_source
-from autopop.upkeep import purging, retention
-from autopop.upkeep.deletion import delete_dataset, delete_source, delete_team
-from autopop.upkeep.erasure import erase_session, erase_user
 from tests import fake_provider as fake
 from tests import test_traces as traces
 from tests.chats import cells, chat

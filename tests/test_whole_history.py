@@ -8,9 +8,9 @@ from django.test.utils import CaptureQueriesContext
 
 from autopop.datasets import histories
 from autopop.datasets.rows import edit_row
+from autopop.maintenance import deletion, retention, rewriting
 from autopop.models import HistoryTurn, Row, RowVersion
 from autopop.rules import backfill, documents
-from autopop.upkeep import deletion, retention, rewriting
 from tests import spans
 from tests.chats import chat
 

@@ -3,8 +3,8 @@ from io import BytesIO
 import openpyxl
 from django.core.files.base import ContentFile
 
-from autopop.imports import manage
-from autopop.imports.layout import Options
+from autopop.datasets.imports import manage
+from autopop.datasets.imports.layout import Options
 
 
 def draft(into, content="input,output\nHello,Hi\n", name="cases.csv", encoding=""):

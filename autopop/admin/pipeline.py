@@ -10,14 +10,14 @@ from django.http import HttpRequest, HttpResponse
 from autopop.admin.base import CoreAdmin, CoreForm
 from autopop.admin.sites import site
 from autopop.datasets.manage import save_dataset
+from autopop.evaluation import configs
+from autopop.evaluation.evaluators import delete_evaluator, save_evaluator, warnings_of
 from autopop.evaluators import KINDS
+from autopop.maintenance import deletion
+from autopop.maintenance.deletion import delete_dataset, delete_source
 from autopop.models import Dataset, EvaluationConfig, Evaluator, Rule, Source
 from autopop.rules import manage as rules
-from autopop.runs import configs
-from autopop.runs.evaluators import delete_evaluator, save_evaluator, warnings_of
 from autopop.traffic.sources import save_source
-from autopop.upkeep import deletion
-from autopop.upkeep.deletion import delete_dataset, delete_source
 
 
 class ObjectField(forms.JSONField):

@@ -11,8 +11,8 @@ from django.shortcuts import redirect
 from autopop.admin.base import CoreAdmin, CoreForm
 from autopop.admin.pipeline import ObjectField
 from autopop.admin.sites import site
+from autopop.evaluation.providers import delete_provider, save_provider
 from autopop.models import Provider
-from autopop.runs.providers import delete_provider, save_provider
 
 
 class ProviderForm(CoreForm):

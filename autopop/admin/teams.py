@@ -8,9 +8,9 @@ from django.http import HttpRequest
 
 from autopop.admin.base import BaseAdmin, CoreAdmin, CoreForm, ReadOnlyAdmin
 from autopop.admin.sites import site
+from autopop.maintenance.deletion import delete_team
 from autopop.models import ApiKey, Flag, Membership, Team
 from autopop.teams import changes, rollout
-from autopop.upkeep.deletion import delete_team
 
 
 class TeamForm(CoreForm):

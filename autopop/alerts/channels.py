@@ -10,8 +10,9 @@ from django.db import transaction
 from django.db.models import OuterRef, QuerySet, Subquery
 from yarl import URL
 
-from autopop import clock, outbound, queue
+from autopop import outbound
 from autopop.alerts.notices import SECRET_PREFIX
+from autopop.db import clock, queue
 from autopop.models import Channel, ChannelType, Delivery, DeliveryEvent, DeliveryStatus, Team
 from autopop.teams import audit, secrets
 

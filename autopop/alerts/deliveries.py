@@ -8,12 +8,14 @@ from smtplib import SMTPDataError, SMTPRecipientsRefused
 from django.conf import settings
 from django.db.models import F, QuerySet
 
-from autopop import clock, jsontext, outbound, queue
+from autopop import outbound
 from autopop.alerts import notices
+from autopop.db import clock, queue
 from autopop.evaluators.base import CannotScore
 from autopop.evaluators.remote import PassingFault, Refused
 from autopop.models import ChannelType, Delivery, DeliveryEvent, DeliveryStatus
 from autopop.teams import secrets
+from autopop.text import jsontext
 
 SEND_SECONDS = 15
 LEASE = timedelta(minutes=3)  # longer than a task may take

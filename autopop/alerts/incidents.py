@@ -7,7 +7,7 @@ from typing import Any
 from django.db import transaction
 from django.db.models import QuerySet
 
-from autopop import clock, queue
+from autopop.db import clock, queue
 from autopop.models import Alert, AlertKind, Channel, Delivery, DeliveryEvent
 
 _RECOVERIES = {

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from django.db.models import Sum
 
-from autopop.alerts import falls
+from autopop.alerts import drop_detection
 from autopop.models import EvaluationResult, ResultStatus, ScoreWatch
 
 HOUR = timedelta(hours=1)
 
 
 class Reading(NamedTuple):
-    series: falls.Series
+    series: drop_detection.Series
     is_pass_rate: bool
     worst: float  # the scores that the series has as 0 and 1
     best: float
@@ -46,7 +46,7 @@ class Reading(NamedTuple):
 
 def read(watch: ScoreWatch, *, now: datetime, caps_outliers: bool) -> Reading:
     """The caller locks the config, so that results and tallies agree."""
-    since = now - timedelta(seconds=falls.HORIZON)
+    since = now - timedelta(seconds=drop_detection.HORIZON)
     since = _hour(max(since, watch.basis_since or since)) + HOUR
     until = _hour(now + timedelta(minutes=5)) + HOUR  # an app's clock may be a little ahead
     tallies = watch.config.tallies.filter(evaluator=watch.evaluator_id, hour__gte=since, hour__lt=until)
@@ -62,7 +62,9 @@ def read(watch: ScoreWatch, *, now: datetime, caps_outliers: bool) -> Reading:
     rows = watch.config.dataset.rows.order_by("-pk").values_list("pk", "session", "occurred_at")
     # A row with no conversation stands for itself.
     places = {
-        pk: (at, session or -pk) for pk, session, at in rows[: falls.NEWEST_ROWS] if since <= at < until
+        pk: (at, session or -pk)
+        for pk, session, at in rows[: drop_detection.NEWEST_ROWS]
+        if since <= at < until
     }
     results = EvaluationResult.objects.filter(
         row_id__among=places,
@@ -87,7 +89,9 @@ def read(watch: ScoreWatch, *, now: datetime, caps_outliers: bool) -> Reading:
     high = high if high > low else low + max(1, abs(low))
     worst, best = (high, low) if lower_is_better else (low, high)
     row_ids = [row for _, row, _, _ in slices]
-    reading = Reading(falls.Series(), is_pass_rate, worst, best, row_ids, is_capped=max(means) > high)
+    reading = Reading(
+        drop_detection.Series(), is_pass_rate, worst, best, row_ids, is_capped=max(means) > high
+    )
     for at, _, count, total in slices:
         reading.series.add(at.timestamp(), count, count * max(reading.share(total / count), 0))
     reading.series.newest = [

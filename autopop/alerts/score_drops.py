@@ -6,9 +6,9 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 
-from autopop import clock, queue
-from autopop.alerts import falls, incidents, readings
+from autopop.alerts import drop_detection, incidents, readings
 from autopop.alerts.readings import Reading
+from autopop.db import clock, queue
 from autopop.evaluators import KINDS
 from autopop.evaluators.scores import Scores, scores_of
 from autopop.models import (
@@ -29,7 +29,7 @@ from autopop.teams import audit, flags
 SETTINGS = ["mode", "threshold", "min_rows"]
 CALM_TO_RESOLVE = timedelta(hours=1)
 STILL_HIGH = 1.2  # times the baseline
-HORIZON = timedelta(seconds=falls.HORIZON)
+HORIZON = timedelta(seconds=drop_detection.HORIZON)
 _BASIS_CHANGES = {
     "version": "{evaluator} has a new version",
     "mapping": "The column mapping of {evaluator} was changed",
@@ -211,14 +211,14 @@ def _against_baseline(watch: ScoreWatch, reading: Reading, now: datetime) -> Non
         if now - watch.fell_at > HORIZON:
             reason = f"After {HORIZON.days} days, the newer scores are the baseline."
             incidents.close(_alerts(watch), f"{reason} {_current(watch, reading)}.")
-        elif falls.has_recovered(series, since, baseline, now=seconds, min_rows=watch.min_rows):
+        elif drop_detection.has_recovered(series, since, baseline, now=seconds, min_rows=watch.min_rows):
             # After a huge rise, a few points of the range can still be several times the baseline.
             if reading.lower_is_better and 0 < watch.baseline * STILL_HIGH < _newest_mean(watch, reading):
                 return
             _resolve(watch, reading, against=f"a baseline of {reading.words(watch.baseline)}")
         return
     after = watch.low_at.timestamp() if watch.low_at else 0
-    if fall := falls.find_fall(series, now=seconds, min_rows=watch.min_rows, after=after):
+    if fall := drop_detection.find_fall(series, now=seconds, min_rows=watch.min_rows, after=after):
         before, mean = reading.score(fall.baseline), reading.score(fall.mean)
         change = (
             f"{'rose' if reading.lower_is_better else 'fell'} from {reading.words(before)} "

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 from django.db import transaction
 from django.db.models import F, Q
 
-from autopop import clock
 from autopop.alerts import incidents
+from autopop.db import clock
 from autopop.models import Alert, AlertKind, Rhythm, Source
 
 HOUR = timedelta(hours=1)

@@ -10,8 +10,9 @@ from django.core.exceptions import ValidationError
 from django.db import connection
 from django.db.models import F, OuterRef, Q, QuerySet, Subquery, Sum
 
-from autopop import clock, reports, stats
+from autopop.analysis import reports, stats
 from autopop.datasets import facets
+from autopop.db import clock
 from autopop.models import (
     ACTIVE_STATUSES,
     Dataset,

@@ -6,9 +6,8 @@ from typing import Any, Literal
 
 from django.core.exceptions import ValidationError
 
-from autopop import reports, stats
-from autopop.analysis import pairs
-from autopop.bulk import Record
+from autopop.analysis import pairs, reports, stats
+from autopop.db.bulk import Record
 from autopop.models import EvaluationRun, RunEvaluator
 
 Direction = Literal["up", "down", "same", "unclear"]

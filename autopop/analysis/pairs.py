@@ -4,7 +4,7 @@ from typing import Any
 
 from django.db import connection
 
-from autopop.bulk import Record
+from autopop.db.bulk import Record
 
 # `b` is the run before, and `a` the run after. An error or a skip has no verdict and no score.
 OF_RESULTS = {

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
-from autopop import mapping, paging
 from autopop.analysis.comparison import Comparison
+from autopop.db import paging
 from autopop.models import EvaluationResult, EvaluationRun, Row, RowVersion, RunEvaluator
 from autopop.runs.inputs import answer_sizes, cells_seen
+from autopop.text import mapping
 
 
 @dataclass(frozen=True)

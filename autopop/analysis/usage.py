@@ -11,11 +11,12 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.db import DataError, connection, transaction
 
-from autopop import replay_marks, reports
+from autopop import replay_marks
+from autopop.analysis import reports
+from autopop.analysis.trends import zone_named
 from autopop.datasets import facets
 from autopop.filters.values import MAX_LENGTH
 from autopop.models import Source
-from autopop.runs.trends import zone_named
 from autopop.traffic.prices import rounded_cost
 
 PERIODS = ("day", "week")

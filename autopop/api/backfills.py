@@ -7,9 +7,9 @@ from django.db.models import QuerySet
 from ninja import Query
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from autopop import clock
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, find_dataset
 from autopop.api.rules import ProgressOut, find_rule, named_source
+from autopop.db import clock
 from autopop.models import Backfill, BackfillStatus, Mode, Source
 from autopop.rules import backfill as backfills
 from autopop.teams import flags

@@ -14,11 +14,12 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from ninja.security import HttpBearer
 from pydantic import BaseModel, ConfigDict, Field
 
-from autopop import jsontext, paging
 from autopop.api.errors import Refusal
+from autopop.db import paging
 from autopop.models import Dataset, KeyScope, Team
 from autopop.models.base import M
 from autopop.teams import audit, flags, keys
+from autopop.text import jsontext
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ from django.http import Http404
 from pydantic import Field
 
 from autopop.api.base import Request, Router, find_dataset
+from autopop.maintenance.columns import Column, columns_of, remove_column
 from autopop.teams import flags
-from autopop.upkeep.columns import Column, columns_of, remove_column
 
 router = Router("Datasets", flag=flags.EVALUATIONS)
 

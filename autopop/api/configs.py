@@ -8,11 +8,13 @@ from django.db.models import prefetch_related_objects
 from ninja import Query
 from pydantic import Field
 
+from autopop.analysis import summaries
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, find_dataset
 from autopop.api.evaluators import team_evaluators
+from autopop.evaluation import configs
 from autopop.models import EvaluationConfig
-from autopop.runs import configs, outlook, summaries
-from autopop.runs.candidate import Candidate
+from autopop.runs import forecast
+from autopop.runs.replay.candidate import Candidate
 from autopop.runs.tagging import TagRule
 from autopop.teams import flags
 
@@ -182,4 +184,4 @@ def read_summary(request: Request, dataset: str, config: str) -> SummaryOut:
 def read_outlook(request: Request, dataset: str, config: str) -> OutlookOut:
     """What automatic runs will do next."""
     found = find_config(request, dataset, config)
-    return fill(OutlookOut, outlook.outlooks([found])[found.pk])
+    return fill(OutlookOut, forecast.outlooks([found])[found.pk])

@@ -7,12 +7,12 @@ from django.db import transaction
 from ninja import Query
 from pydantic import Field, StrictBool
 
-from autopop import personal_data
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find_dataset
 from autopop.datasets import manage
+from autopop.maintenance import deletion, masking
 from autopop.models import Dataset, Mode
 from autopop.teams import edits, flags
-from autopop.upkeep import deletion, masking
+from autopop.text import personal_data
 
 router = Router("Datasets", flag=flags.EVALUATIONS)
 

@@ -8,9 +8,9 @@ from pydantic import Field
 from autopop.api.base import Body, Request, Router, fill
 from autopop.api.rows import SEARCH, ChangedOut, RowChoice, select_rows
 from autopop.api.sources import find_source
+from autopop.maintenance import erasure
 from autopop.teams import flags
 from autopop.traffic.chat import Identifier, Label
-from autopop.upkeep import erasure
 
 router = Router("Erasure", flag=None)
 of_rows = Router("Erasure", flag=flags.EVALUATIONS)

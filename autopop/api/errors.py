@@ -12,11 +12,11 @@ from django.db import IntegrityError
 from django.http import Http404, HttpRequest, HttpResponse
 from psycopg.errors import ForeignKeyViolation
 
-from autopop import jsontext
 from autopop.api.parsing import too_large
 from autopop.errors import OverLimit, is_outage
 from autopop.models.base import NAME_TAKEN
 from autopop.teams.keys import Revoked
+from autopop.text import jsontext
 
 logger = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from ninja import Query
 from pydantic import Field
 
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, find_dataset
+from autopop.evaluation import evaluators, trial
 from autopop.evaluators import KINDS
 from autopop.models import Evaluator, Team
-from autopop.runs import evaluators, trial
 from autopop.teams import flags
 
 router = Router("Evaluators", flag=flags.EVALUATIONS)

@@ -5,12 +5,12 @@ from typing import Annotated
 from pydantic import Field
 
 from autopop import filters
+from autopop.analysis.summaries import scores_by_row
 from autopop.api.base import Request, Router, fill, find
 from autopop.api.rows import ScoreOut, show_scores
 from autopop.api.rules import find_rule
 from autopop.models import EvaluationResult
 from autopop.rules.explain import Explanation, Place, explain
-from autopop.runs.summaries import scores_by_row
 from autopop.teams import flags
 
 router = Router("Rules", flag=flags.AUTO_POPULATE)

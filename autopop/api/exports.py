@@ -5,9 +5,9 @@ from ninja import Query
 
 from autopop.api.base import Request, Router, find, find_dataset
 from autopop.api.rows import SEARCH
+from autopop.datasets.exports import lines
+from autopop.datasets.exports.download import CONTENT_TYPES, Options, download
 from autopop.datasets.search import RowSearch
-from autopop.exports import lines
-from autopop.exports.download import CONTENT_TYPES, Options, download
 from autopop.runs.results import ResultSearch
 from autopop.teams import flags
 

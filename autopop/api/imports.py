@@ -8,12 +8,12 @@ from django.db import transaction
 from django.http.multipartparser import MultiPartParserError
 from pydantic import Field
 
-from autopop import jsontext
 from autopop.api.base import Request, Router, fill, find, find_dataset
-from autopop.imports import manage, uploads
-from autopop.imports.layout import Options
+from autopop.datasets.imports import manage, uploads
+from autopop.datasets.imports.layout import Options
 from autopop.models import Dataset, Import, ImportStatus, Source
 from autopop.teams import flags
+from autopop.text import jsontext
 
 router = Router("Imports", flag=None)
 of_datasets = Router("Imports", flag=flags.EVALUATIONS)

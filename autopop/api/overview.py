@@ -1,10 +1,10 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from autopop.analysis import trends
 from autopop.api.base import Request, Router
 from autopop.monitoring import checklist
 from autopop.monitoring.activity import Period, Scores, activity
-from autopop.runs import trends
 from autopop.server import heartbeats
 from autopop.teams import flags
 

@@ -9,8 +9,9 @@ import ninja.parser
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest
 
-from autopop import jsontext, limits
+from autopop import limits
 from autopop.errors import OverLimit
+from autopop.text import jsontext
 
 
 class Parser(ninja.parser.Parser):

@@ -7,9 +7,9 @@ from ninja import Query
 from pydantic import Field
 
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find
+from autopop.evaluation import providers
 from autopop.models import Provider, ProviderKind, Team
-from autopop.runs import providers
-from autopop.runs.budget import spent_today
+from autopop.runs.remote.budget import spent_today
 from autopop.teams import edits, flags
 
 router = Router("Providers", flag=flags.EVALUATIONS)

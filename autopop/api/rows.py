@@ -10,14 +10,15 @@ from django.db.models.functions import Cast
 from ninja import Query
 from pydantic import Field, StrictBool, StrictInt
 
-from autopop import limits, paging
+from autopop import limits
+from autopop.analysis.summaries import scores_by_row
 from autopop.api.base import OPTIONAL, Body, Listing, Request, Router, Window, fill, find, find_dataset
 from autopop.api.sources import find_source
 from autopop.datasets import histories, rows
 from autopop.datasets.search import RowSearch
 from autopop.datasets.selection import Selection
+from autopop.db import paging
 from autopop.models import EvaluationResult, Origin, ResultStatus, Row, RowState
-from autopop.runs.summaries import scores_by_row
 from autopop.teams import flags
 from autopop.traffic.chat import Label
 

@@ -9,10 +9,10 @@ from ninja import Query
 from pydantic import Field
 
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, find_dataset
+from autopop.maintenance import deletion
 from autopop.models import Mode, Rule, Source, TickStatus
 from autopop.rules import manage, waiting
 from autopop.teams import flags
-from autopop.upkeep import deletion
 
 router = Router("Rules", flag=flags.AUTO_POPULATE)
 

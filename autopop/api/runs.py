@@ -6,11 +6,12 @@ from django.db.models import QuerySet, prefetch_related_objects
 from ninja import Query
 from pydantic import Field
 
+from autopop.analysis import distributions, trends
 from autopop.api.base import Body, Listing, Request, Router, Window, fill, find, find_dataset
 from autopop.api.configs import TallyOut, find_config
 from autopop.models import EvaluationRun, ReplayStatus, ResultStatus, RunStatus, RunType, Trigger, Wait
-from autopop.runs import distributions, inputs, lifecycle, trends
-from autopop.runs.cut_history import versions_cut
+from autopop.runs import inputs, lifecycle
+from autopop.runs.replay.cut_history import versions_cut
 from autopop.runs.results import ResultSearch
 from autopop.runs.waits import Waiting, waits_of
 from autopop.teams import flags

@@ -12,9 +12,10 @@ from django.urls.converters import StringConverter
 from ninja import Query
 from pydantic import Field
 
-from autopop import filters, limits, paging, replay_marks
+from autopop import filters, limits, replay_marks
 from autopop.api.base import Body, Listing, Request, Router, Window, fill, find, open_to
 from autopop.api.sources import find_source
+from autopop.db import paging
 from autopop.models import KeyScope, Message, Mode, Session, Speaker
 from autopop.traffic.chat import ChatMessage, Identifier, SessionUpdate, ToolCall
 from autopop.traffic.feedback import Feedback

@@ -9,11 +9,11 @@ from pydantic import BaseModel, Field
 
 from autopop.analysis import usage
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, open_to
+from autopop.maintenance import deletion
 from autopop.models import KeyScope, Source
 from autopop.teams import edits
 from autopop.traffic import sources
 from autopop.traffic.chat import Moment
-from autopop.upkeep import deletion
 
 router = Router("Sources", flag=None)
 

@@ -9,16 +9,18 @@ from uuid import UUID
 from django.db import transaction
 from django.db.models import F, Q
 
-from autopop import bulk, clock, counters, jsontext, limits, personal_data
-from autopop.bulk import Record
+from autopop import limits
 from autopop.datasets import histories
 from autopop.datasets.histories import History
 from autopop.datasets.keys import RowKeys, is_hashed
 from autopop.datasets.signals import rows_appended, rows_superseded
+from autopop.db import bulk, clock, counters
+from autopop.db.bulk import Record
 from autopop.errors import OverLimit
-from autopop.identities import hash_of
 from autopop.models import Dataset, Metric, Origin, Row, RowState, RowVersion
 from autopop.models.base import prefer_indexes
+from autopop.text import jsontext, personal_data
+from autopop.text.hashing import hash_of
 
 
 @dataclass(slots=True)

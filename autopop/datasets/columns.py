@@ -6,9 +6,10 @@ from math import inf
 from django.db import transaction
 from django.db.models import F
 
-from autopop import clock, limits, paging
+from autopop import limits
 from autopop.datasets.append import Case, append
 from autopop.datasets.selection import BATCH_ROWS, Progress
+from autopop.db import clock, paging
 from autopop.models import Dataset, Origin, RowState, RowVersion
 from autopop.models.base import prefer_indexes
 from autopop.teams import audit

@@ -18,9 +18,10 @@ from typing import Any, NamedTuple
 from django.db.models import BooleanField, F, QuerySet
 from django.db.models.expressions import RawSQL
 
-from autopop import bulk, jsontext, mapping, personal_data
-from autopop.bulk import Record
+from autopop.db import bulk
+from autopop.db.bulk import Record
 from autopop.models import Dataset, HistoryTurn, RowVersion
+from autopop.text import jsontext, mapping, personal_data
 
 Cells = dict[str, Any]
 # For each column that holds only the end of a history, the rule's path that makes it from the whole one.

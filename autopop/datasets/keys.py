@@ -13,9 +13,9 @@ from uuid import UUID
 
 from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 
-from autopop import personal_data
-from autopop.identities import identity_of
 from autopop.models import Dataset, TeamSalt
+from autopop.text import personal_data
+from autopop.text.hashing import identity_of
 
 PREFIX = "masked-"
 # The last character of 16 bytes in base32 carries only three bits.

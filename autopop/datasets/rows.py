@@ -7,12 +7,13 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import QuerySet
 
-from autopop import jsontext, limits
+from autopop import limits
 from autopop.datasets.append import Appended, Case, append
 from autopop.datasets.signals import rows_superseded
 from autopop.errors import OverLimit
-from autopop.identities import identity_of
 from autopop.models import Dataset, Origin, Row, RowState, RowVersion
+from autopop.text import jsontext
+from autopop.text.hashing import identity_of
 
 Cells = dict[str, Any]
 MAX_COLUMN_NAME = 200

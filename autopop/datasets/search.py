@@ -15,8 +15,8 @@ from autopop.datasets import facets, keys
 from autopop.filters.sql import Sql
 from autopop.filters.values import MAX_LENGTH, TimeField
 from autopop.filters.vocabulary import fold
-from autopop.identities import identity_of
 from autopop.models import ConfigEvaluator, Dataset, EvaluationResult, Origin, ResultStatus
+from autopop.text.hashing import identity_of
 
 OUTCOMES = {
     "passed": Q(status=ResultStatus.SCORED, passed=True),

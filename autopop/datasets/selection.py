@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from django.db.models import Q, QuerySet
 
-from autopop import clock, limits, paging
+from autopop import limits
 from autopop.datasets import rows
 from autopop.datasets.search import RowSearch
+from autopop.db import clock, paging
 from autopop.errors import TooSlow
 from autopop.models import Dataset, Row, RowState
 

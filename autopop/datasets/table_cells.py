@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from autopop import jsontext
+from autopop.text import jsontext
 
 TYPES_COLUMN = "cell_types"
 SCORE_PARTS = ("status", "score", "passed", "label", "reason")

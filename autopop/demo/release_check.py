@@ -6,6 +6,9 @@ from autopop.datasets.manage import save_dataset
 from autopop.datasets.rows import Cells, add_rows
 from autopop.demo import cases, services
 from autopop.demo.conversation import NEW_BOT, OLD_BOT
+from autopop.evaluation.configs import Use, save_config
+from autopop.evaluation.evaluators import save_evaluator
+from autopop.evaluation.providers import save_provider
 from autopop.models import (
     Dataset,
     EvaluationConfig,
@@ -20,10 +23,7 @@ from autopop.models import (
 )
 from autopop.reviews import labels
 from autopop.reviews.subjects import Subject
-from autopop.runs.configs import Use, save_config
-from autopop.runs.evaluators import save_evaluator
 from autopop.runs.lifecycle import start_run
-from autopop.runs.providers import save_provider
 
 RECORDED = {"old": OLD_BOT, "new": NEW_BOT}
 # The script knows which answers it spoiled. The name says that no person judged them.

@@ -7,8 +7,8 @@ from autopop.demo import cases
 from autopop.demo.conversation import FIXED_BOT
 from autopop.evaluators.judge_prompt import fill
 from autopop.evaluators.prompts import PROMPTS
-from autopop.jsontext import as_text
-from autopop.runs.scripts import CannotAnswer, script
+from autopop.runs.remote.scripts import CannotAnswer, script
+from autopop.text.jsontext import as_text
 
 JUDGE_URL = "https://scripted-judge.invalid/v1"
 BOT_URL = "https://made-up-shop-bot.invalid/chat"

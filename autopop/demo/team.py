@@ -9,13 +9,13 @@ from django.db import transaction
 from django.db.models import Manager
 from django.utils.crypto import get_random_string
 
-from autopop import clock
 from autopop.datasets.manage import save_dataset
+from autopop.db import clock
 from autopop.demo import release_check, traffic
+from autopop.evaluation.configs import Use, save_config
+from autopop.evaluation.evaluators import save_evaluator
 from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Mode, Role, Rule, Source, Team
 from autopop.rules.manage import save_rule
-from autopop.runs.configs import Use, save_config
-from autopop.runs.evaluators import save_evaluator
 from autopop.teams.accounts import DEMO_USER, create_team
 from autopop.traffic.sources import save_source
 from autopop.traffic.store import store

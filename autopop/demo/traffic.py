@@ -6,7 +6,7 @@ from operator import itemgetter
 from random import Random
 from time import sleep
 
-from autopop import clock, queue
+from autopop.db import clock, queue
 from autopop.demo.conversation import NEW_BOT, OLD_BOT, Bot, Conversation
 from autopop.demo.script import shop
 from autopop.models import EvaluationConfig, Source

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
-from autopop import jsontext
+from autopop.text import jsontext
 
 
 @dataclass(slots=True)

@@ -1,6 +1,6 @@
 from typing import Any
 
-from autopop import jsontext
+from autopop.text import jsontext
 
 
 def canonical(value: Any) -> bytes:

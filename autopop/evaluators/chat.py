@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from autopop import jsontext
 from autopop.evaluators.base import CannotScore
+from autopop.text import jsontext
 
 # Keys are compared in lower case and without underscores.
 _ARGUMENT_KEYS = (

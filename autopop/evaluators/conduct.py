@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from autopop import jsontext, personal_data
 from autopop.evaluators import refusals
 from autopop.evaluators.base import CannotScore, Verdict
 from autopop.evaluators.chat import messages_of, text_of
 from autopop.evaluators.negatable import Negatable
 from autopop.evaluators.words import Phrase, normal, quoted
+from autopop.text import jsontext, personal_data
 
 PersonalKind = Literal["api_key", "email", "card", "phone"]
 

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError, field_validator
 
-from autopop import jsontext
 from autopop.evaluators import service
 from autopop.evaluators.base import CannotScore, Input, Verdict
 from autopop.evaluators.remote import Connection, Exchange, RemoteCheck
 from autopop.evaluators.returned import verdict_from
 from autopop.evaluators.vectors import cosine
+from autopop.text import jsontext
 
 
 class Http(RemoteCheck):

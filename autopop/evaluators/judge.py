@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
-from autopop import jsontext
 from autopop.evaluators import judge_prompt
 from autopop.evaluators.base import CannotScore, Input, Verdict
 from autopop.evaluators.judge_reply import read_answer
 from autopop.evaluators.judge_request import JudgeRequest, complete
 from autopop.evaluators.remote import Connection, Exchange, RemoteCheck
 from autopop.evaluators.returned import MAX_LABEL_LENGTH
+from autopop.text import jsontext
 
 MAX_INPUTS = 50
 

@@ -5,8 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from autopop import jsontext, limits
+from autopop import limits
 from autopop.evaluators.base import CannotScore, Input
+from autopop.text import jsontext
 
 PLACEHOLDER = re.compile(r"\{\{\s*(\w+)(\??)\s*\}\}")
 _PATH = re.compile(r"\{\{ ?\w+[ .|\[-][\w .|\[\]-]{1,100}\}\}")

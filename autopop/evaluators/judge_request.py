@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from autopop import jsontext
 from autopop.evaluators import service
 from autopop.evaluators.base import CannotScore
 from autopop.evaluators.remote import Connection, Exchange
+from autopop.text import jsontext
 
 ANTHROPIC_MAX_TOKENS = 4096  # it requires a limit, which must leave room for thinking
 

@@ -4,8 +4,8 @@ import reprlib
 import sys
 from typing import Any
 
-from autopop import jsontext
 from autopop.evaluators.base import CannotScore, Verdict
+from autopop.text import jsontext
 
 MAX_LABEL_LENGTH = 200
 # Far enough below the largest float that sums of scores stay finite.

@@ -13,10 +13,11 @@ from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from autopop import jsontext, limits
+from autopop import limits
 from autopop.evaluators.base import CannotScore
 from autopop.evaluators.canonical import canonical
 from autopop.evaluators.patterns import UserRegex
+from autopop.text import jsontext
 
 MAX_SCHEMA_BYTES = 100_000
 MAX_UNEVALUATED = 5000  # jsonschema takes quadratic time over these

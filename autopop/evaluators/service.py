@@ -8,9 +8,9 @@ from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 from urllib.parse import urlsplit
 
-from autopop import jsontext
 from autopop.evaluators.base import CannotScore
 from autopop.evaluators.remote import Connection, Exchange, PassingFault, RateLimited, Refused
+from autopop.text import jsontext
 
 ANTHROPIC_VERSION = "2023-06-01"
 MAX_MESSAGE_LENGTH = 500

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 from pydantic import Field, field_validator
 
-from autopop import jsontext
 from autopop.evaluators.base import CannotScore, Lane, Verdict
 from autopop.evaluators.negatable import Negatable
+from autopop.text import jsontext
 
 _FENCED = re.compile(r"```\w*+(.*)```", re.DOTALL)
 

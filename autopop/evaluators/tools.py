@@ -4,12 +4,13 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from autopop import jsontext, limits
+from autopop import limits
 from autopop.evaluators.base import CannotScore, Lane, Verdict
 from autopop.evaluators.canonical import canonical
 from autopop.evaluators.chat import Call, calls_of, messages_of, parsed, text_of, tool_results_of
 from autopop.evaluators.negatable import Negatable
 from autopop.evaluators.words import Phrase, counted, quoted
+from autopop.text import jsontext
 
 
 class ToolUsed(Negatable):

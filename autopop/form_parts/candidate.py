@@ -7,7 +7,7 @@ from django import forms
 from autopop.form_parts.fields import ExactTextField, JsonField
 from autopop.form_parts.input_paths import InputPaths
 from autopop.models import EvaluationConfig
-from autopop.runs.candidate import Candidate
+from autopop.runs.replay.candidate import Candidate
 
 
 class CandidateControls:

@@ -7,14 +7,14 @@ from typing import Any
 
 from django.http import QueryDict
 
-from autopop import paths
+from autopop.evaluation.replay_configs import FRESH_PATHS, reads_answer
 from autopop.evaluators import Check
 from autopop.form_parts.lines import as_shown
 from autopop.form_parts.mapping_editor import MappedPath
 from autopop.models import Dataset, RowVersion
 from autopop.rules.cells import DEFAULT_MAPPING
 from autopop.runs.inputs import ANSWER_FIELDS, CANDIDATE, with_answer
-from autopop.runs.replay_configs import FRESH_PATHS, reads_answer
+from autopop.text import paths
 
 TRIED = "tried."  # then a dataset's name, a dot and an input's name
 SAMPLE_ROWS = 50

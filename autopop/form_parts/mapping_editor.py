@@ -6,8 +6,9 @@ from typing import Any
 
 from django.http import QueryDict
 
-from autopop import limits, mapping, paths
+from autopop import limits
 from autopop.form_parts.lines import as_shown, line_numbers
+from autopop.text import mapping, paths
 
 ACTION = "m.action"
 _TEMPLATE_PREFIX = "m.__line__"  # builder.js numbers each copy

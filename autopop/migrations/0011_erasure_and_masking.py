@@ -7,8 +7,9 @@ import django.contrib.postgres.fields
 import django.db.models.deletion
 from django.db import migrations, models
 
-from autopop import bulk, personal_data
 from autopop.datasets import keys
+from autopop.db import bulk
+from autopop.text import personal_data
 
 # The audit log has the names of deleted sources but not their ids, so each gets every id that is free.
 NAME_SOURCES = """

@@ -7,6 +7,7 @@ from autopop.models.datasets import Dataset, HistoryTurn, Mode, Origin, Row, Row
 from autopop.models.evaluation import ConfigEvaluator, EvaluationConfig, Evaluator, EvaluatorVersion
 from autopop.models.imports import HeldLine, Import, ImportChunk, ImportLine, ImportStatus
 from autopop.models.ingestion import Backfill, BackfillStatus, Omission, OmissionState, Progress, RuleActivity
+from autopop.models.maintenance import MaskJob, Purge, SourceName, TeamSalt, Tombstone
 from autopop.models.monitoring import Amount, Heartbeat, HourlyCount, Increment, Metric, Total
 from autopop.models.queue import Wakeup
 from autopop.models.replays import Replay, ReplayStatus
@@ -38,7 +39,6 @@ from autopop.models.runs import (
 from autopop.models.teams import ApiKey, Flag, KeyScope, Membership, Role, Team
 from autopop.models.traces import NoteKind, SourceNote, Span, Trace
 from autopop.models.traffic import Message, Session, Source, Speaker, Text
-from autopop.models.upkeep import MaskJob, Purge, SourceName, TeamSalt, Tombstone
 
 __all__ = [
     "ACTIVE_STATUSES",

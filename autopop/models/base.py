@@ -14,7 +14,8 @@ from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.types import json
 
-from autopop import bulk, jsontext, prepared
+from autopop.db import bulk, prepared
+from autopop.text import jsontext
 
 json.set_json_dumps(jsontext.encode)
 json.set_json_loads(jsontext.decode)

@@ -5,10 +5,10 @@ from django.db import models
 from django.db.models import Q
 from django.urls import reverse
 
-from autopop import personal_data
 from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, Named
 from autopop.models.teams import Team
 from autopop.models.traffic import Session
+from autopop.text import personal_data
 
 
 class Mode(models.TextChoices):

@@ -10,10 +10,10 @@ from django.db.models.functions import Now
 from django.urls import reverse
 
 from autopop.evaluators import KINDS, direction
-from autopop.identities import identity_of
 from autopop.models.base import ExactJSONField, LockingQuerySet, M, Named
 from autopop.models.datasets import Dataset
 from autopop.models.teams import Team
+from autopop.text.hashing import identity_of
 
 NOT_DELETED = Q(deleted_at__isnull=True)
 DAY_SECONDS = 24 * 3600

@@ -7,7 +7,7 @@ from django.db import models
 from django.db.models import Q
 from django.urls import reverse
 
-from autopop import clock
+from autopop.db import clock
 from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet
 from autopop.models.datasets import Dataset, Row
 from autopop.models.teams import Team

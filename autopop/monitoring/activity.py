@@ -8,9 +8,9 @@ from typing import Literal
 
 from django.db.models import F, Func, IntegerField, Sum, Value
 
-from autopop import clock, counters
+from autopop.analysis import trends
+from autopop.db import clock, counters
 from autopop.models import COUNT_FIELDS, ConfigEvaluator, Metric, Tally, Team
-from autopop.runs import trends
 
 Period = Literal["day", "week", "month"]
 PERIODS: dict[Period, tuple[trends.Unit, int]] = {

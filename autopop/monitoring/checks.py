@@ -4,11 +4,11 @@ import logging
 from collections.abc import Callable
 from datetime import timedelta
 
-from autopop import clock
 from autopop.alerts import deliveries, incidents, score_drops, silence
+from autopop.db import clock
 from autopop.models import Alert, AlertKind, Delivery
 from autopop.monitoring import overdue
-from autopop.runs import budget
+from autopop.runs.remote import budget
 
 logger = logging.getLogger(__name__)
 

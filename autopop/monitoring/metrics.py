@@ -7,7 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.core import Metric as Family
 from prometheus_client.registry import Collector
 
-from autopop import clock, counters
+from autopop.db import clock, counters
 from autopop.models import Alert, Heartbeat, Metric
 from autopop.monitoring import gauges
 from autopop.server import heartbeats

@@ -14,8 +14,8 @@ from typing import NamedTuple
 from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q, Subquery, Sum
 
-from autopop import clock
 from autopop.alerts import incidents
+from autopop.db import clock
 from autopop.models import (
     Alert,
     AlertKind,

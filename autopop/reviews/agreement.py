@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from django.db.models import Count, Sum
 
-from autopop import reports, stats
+from autopop.analysis import reports, stats
 from autopop.models import EvaluationConfig, EvaluatorVersion, Review
 from autopop.reviews import scopes
 from autopop.reviews.cases import Case, reviewed_cases

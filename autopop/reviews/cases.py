@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
-from autopop import jsontext, mapping
+from autopop.evaluation.evaluators import check_of
 from autopop.models import (
     EvaluationResult,
     EvaluationRun,
@@ -21,8 +21,8 @@ from autopop.models import (
 )
 from autopop.reviews.scales import Opinion, Scale, contradicts_itself
 from autopop.reviews.scopes import Scope
-from autopop.runs.evaluators import check_of
 from autopop.runs.inputs import cells_seen, recorded_cells
+from autopop.text import jsontext, mapping
 
 BATCH_ROWS = 2000
 BATCH_CELLS = 100

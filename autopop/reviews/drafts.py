@@ -6,8 +6,12 @@ from typing import Any, NamedTuple
 
 from django.core.exceptions import ValidationError
 
-from autopop import mapping, stats
-from autopop.bulk import Record
+from autopop.analysis import stats
+from autopop.db.bulk import Record
+from autopop.evaluation import trial
+from autopop.evaluation.evaluators import build_usable, check_of
+from autopop.evaluation.mappings import checked_mapping
+from autopop.evaluation.replay_configs import FRESH_PATHS
 from autopop.evaluators import Check
 from autopop.evaluators.base import Lane
 from autopop.reviews.agreement import Counts, Figures, outcome_of
@@ -16,11 +20,8 @@ from autopop.reviews.consensus import Pairs, agrees, consensus
 from autopop.reviews.queues import shuffled
 from autopop.reviews.scales import SCORE, Opinion, Scale
 from autopop.reviews.scopes import Scope
-from autopop.runs import trial
-from autopop.runs.evaluators import build_usable, check_of
-from autopop.runs.mappings import checked_mapping
-from autopop.runs.replay_configs import FRESH_PATHS
 from autopop.runs.scoring import SCORED
+from autopop.text import mapping
 
 QUICK_ROWS = 500
 SLOW_ROWS = 50

@@ -6,11 +6,11 @@ from typing import Any
 from django.db.models import BigIntegerField, Exists, F, Func, OuterRef, Q, QuerySet, Sum, TextField, Value
 from django.db.models.functions import Cast
 
-from autopop import jsontext
 from autopop.models import EvaluationResult, ReviewOrigin, Row, RowState, RowVersion
 from autopop.reviews.cases import cases_of
 from autopop.reviews.scopes import Scope
 from autopop.runs.scoring import SCORED
+from autopop.text import jsontext
 
 RANDOM, FAILURES, DISAGREE = "random", "failures", "disagree"
 QUEUES = {RANDOM: "Random sample", FAILURES: "Failures", DISAGREE: "Evaluators disagree"}

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from django.db.models import QuerySet
 
+from autopop.evaluation.evaluators import check_of
 from autopop.models import (
     ConfigEvaluator,
     EvaluationConfig,
@@ -15,7 +16,6 @@ from autopop.models import (
     Review,
 )
 from autopop.reviews.scales import Scale
-from autopop.runs.evaluators import check_of
 
 
 @dataclass

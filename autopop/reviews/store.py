@@ -9,13 +9,14 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import F, QuerySet
 
-from autopop import bulk, clock, jsontext, personal_data
 from autopop.datasets.rows import edit_row
-from autopop.identities import identity_of
+from autopop.db import bulk, clock
 from autopop.models import Dataset, Review, Row, RowState, RowVersion
 from autopop.models.base import prefer_indexes
 from autopop.reviews.cases import Seen
 from autopop.reviews.scales import Opinion
+from autopop.text import jsontext, personal_data
+from autopop.text.hashing import identity_of
 
 MAX_NOTE_LENGTH = 10_000
 EXPECTED = "expected"

@@ -12,8 +12,9 @@ from django.db import transaction
 from django.db.models import F, QuerySet, Value
 from django.db.models.lookups import GreaterThan
 
-from autopop import clock, filters, queue
-from autopop.bulk import Record
+from autopop import filters
+from autopop.db import clock, queue
+from autopop.db.bulk import Record
 from autopop.errors import describe, is_outage
 from autopop.models import Backfill, BackfillStatus, Dataset, Mode, RowState, Rule, Session, Source
 from autopop.models.base import as_tuple

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from autopop import jsontext
-from autopop.bulk import Record
+from autopop.db.bulk import Record
 from autopop.models import Mode
+from autopop.text import jsontext
 from autopop.traffic.prices import rounded_cost
 from autopop.traffic.transcript import system_prompt
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from django.db.models import F, Min, Q, QuerySet, Value
 from django.db.models.lookups import GreaterThan
 
-from autopop import bulk
-from autopop.bulk import Record
+from autopop.db import bulk
+from autopop.db.bulk import Record
 from autopop.models import PendingSession, Rule, Session, Source
 from autopop.models.base import as_tuple
 

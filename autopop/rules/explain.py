@@ -8,8 +8,9 @@ from django.core.exceptions import ValidationError
 from django.db import models
 from django.db.models import BooleanField, ExpressionWrapper
 
-from autopop import clock, filters, limits
-from autopop.bulk import Record
+from autopop import filters, limits
+from autopop.db import clock
+from autopop.db.bulk import Record
 from autopop.errors import describe
 from autopop.models import Mode, Omission, OmissionState, PendingSession, RowState, Rule, Session
 from autopop.rules import cursor, omissions, selection, waiting

@@ -4,8 +4,8 @@ import time
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 
-from autopop import clock, counters, queue
 from autopop.alerts import incidents
+from autopop.db import clock, counters, queue
 from autopop.models import AlertKind, Metric, Rule, RuleActivity, TickStatus
 from autopop.models.rules import MAX_FAILURES
 from autopop.teams import audit, changes

@@ -8,8 +8,8 @@ from datetime import datetime, timedelta
 from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q
 
-from autopop import clock, queue
-from autopop.bulk import Record
+from autopop.db import clock, queue
+from autopop.db.bulk import Record
 from autopop.errors import describe, is_outage
 from autopop.models import Omission, OmissionState, PendingSession, Row, Rule
 from autopop.rules import attempts, cursor, history, omissions, waiting

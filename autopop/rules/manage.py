@@ -2,12 +2,14 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Exists, OuterRef, Value
 
-from autopop import clock, filters, limits, mapping, queue
+from autopop import filters, limits
 from autopop.datasets.rows import check_column_names
+from autopop.db import clock, queue
 from autopop.models import BackfillStatus, Dataset, OmissionState, Row, Rule, Source
 from autopop.models.rules import DEFAULT_QUIET_SECONDS
 from autopop.rules import cells, cursor, ingestion, waiting
 from autopop.teams import changes
+from autopop.text import mapping
 
 # Those that decide what becomes a row, and the rest.
 CHOICES = ["filter", "mapping", "sample_rate", "skip_duplicates"]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from django.db.models import Q
 
-from autopop import bulk
 from autopop.datasets import rows
+from autopop.db import bulk
 from autopop.models import Dataset, Row, RowState, Rule
 from autopop.rules.units import identity
 from autopop.traffic.moves import Place

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from django.db import connection
 
-from autopop import bulk, queue
+from autopop.db import bulk, queue
 from autopop.models import Omission, Rule
 from autopop.rules import cursor
 from autopop.rules.units import Unit

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from uuid import UUID
 
-from autopop import bulk
-from autopop.bulk import Record
+from autopop.db import bulk
+from autopop.db.bulk import Record
 from autopop.models import Dataset, Message, Row, RowState, Speaker
 from autopop.rules.units import Unit
 
@@ -49,7 +49,7 @@ def _met(row: Record, unit: Unit, now: list[int]) -> Record:
 
 
 def _digests(session_ids: set[int]) -> dict[int, Turns]:
-    """By session, as `upkeep/subjects.py` notes them."""
+    """By session, as `maintenance/subjects.py` notes them."""
     messages = Message.objects.filter(session_id__among=session_ids, retired=False).order_by("position")
     found: dict[int, Turns] = defaultdict(lambda: defaultdict(list))
     for session_id, role, turn, digest in messages.values_list("session", "role", "turn", "digest"):

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from django.core.exceptions import ValidationError
 
 from autopop import filters
-from autopop.bulk import Record
 from autopop.datasets.append import masked
 from autopop.datasets.duplicates import find_duplicates
+from autopop.db.bulk import Record
 from autopop.models import Rule, Session
 from autopop.rules import cursor, documents, selection
 from autopop.rules.units import Unit, units_of

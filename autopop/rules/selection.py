@@ -8,12 +8,14 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 
-from autopop import clock, filters, jsontext, mapping, replay_marks
-from autopop.bulk import Record
+from autopop import filters, replay_marks
 from autopop.datasets.append import Case
+from autopop.db import clock
+from autopop.db.bulk import Record
 from autopop.models import Message, Mode, Row, Rule, Session
 from autopop.rules import cells, documents
 from autopop.rules.units import Unit
+from autopop.text import jsontext, mapping
 
 logger = logging.getLogger(__name__)
 

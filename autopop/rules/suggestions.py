@@ -7,9 +7,9 @@ from typing import Any
 from django.db.models import Case, F, Func, IntegerField, JSONField, When
 from django.db.models.lookups import LessThan
 
-from autopop import jsontext
 from autopop.filters import FIELDS
 from autopop.models import Message, Source
+from autopop.text import jsontext
 
 RECENT_SESSIONS = 200
 RECENT_MESSAGES = 2000

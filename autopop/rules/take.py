@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from uuid import UUID
 
-from autopop import bulk
-from autopop.bulk import Record
 from autopop.datasets import rows
 from autopop.datasets.append import append, is_stale
 from autopop.datasets.duplicates import find_duplicates
+from autopop.db import bulk
+from autopop.db.bulk import Record
 from autopop.models import (
     Dataset,
     DatasetIngestionEntry,

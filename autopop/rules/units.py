@@ -7,10 +7,10 @@ from uuid import UUID
 
 from django.db import connection
 
-from autopop.bulk import Record
-from autopop.identities import identity_of
+from autopop.db.bulk import Record
 from autopop.models import Message, Mode
 from autopop.rules.cells import StoredMessage
+from autopop.text.hashing import identity_of
 
 
 @dataclass(slots=True, eq=False)

@@ -17,8 +17,9 @@ from django.core.exceptions import ValidationError
 from django.db import connection
 from django.db.models import F, Max, Min, Q, QuerySet
 
-from autopop import clock, filters
-from autopop.bulk import Record
+from autopop import filters
+from autopop.db import clock
+from autopop.db.bulk import Record
 from autopop.errors import TooSlow
 from autopop.models import Message, OmissionState, PendingSession, RowState, Rule, Session
 from autopop.rules import cursor, omissions, selection

@@ -8,14 +8,15 @@ from typing import Any
 
 from django.db import connection
 
-from autopop import bulk, mapping
-from autopop.bulk import Record
 from autopop.datasets import histories
 from autopop.datasets.append import Case
+from autopop.db import bulk
+from autopop.db.bulk import Record
 from autopop.models import Dataset, HistoryTurn, Mode, Rule
 from autopop.rules import cells, documents
 from autopop.rules.cells import StoredMessage
 from autopop.rules.units import Unit
+from autopop.text import mapping
 
 # A change retires every message from the first that differs. So while a message is not retired, all that
 # came before it still stands.

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from django.db.models import Exists, OuterRef, QuerySet, Subquery
 from django.db.models.functions import Coalesce
 
-from autopop.bulk import Record
 from autopop.datasets import histories
+from autopop.db.bulk import Record
 from autopop.evaluators.base import CannotScore
 from autopop.models import EvaluationResult, Replay, ReplayStatus, RowVersion, RunJob, ScopedRow
 from autopop.runs import inputs, scoring

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from django.db import transaction
 from django.db.models import F
 
-from autopop import bulk, counters
-from autopop.bulk import Record
+from autopop.db import bulk, counters
+from autopop.db.bulk import Record
 from autopop.models import (
     Call,
     EvaluationResult,

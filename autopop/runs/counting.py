@@ -1,6 +1,6 @@
 from collections.abc import Iterable
 
-from autopop.bulk import Record
+from autopop.db.bulk import Record
 from autopop.models import COUNT_FIELDS
 from autopop.models.runs import Counts
 from autopop.runs.scoring import ERROR, SCORED

@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 from django.db import transaction
 from django.db.models import F
 
-from autopop import clock, limits, queue
+from autopop import limits
+from autopop.db import clock, queue
 from autopop.evaluators.base import Lane
 from autopop.models import EvaluationConfig, RunAllowance, RunJob, Trigger
 from autopop.runs import lifecycle

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from autopop import jsontext, mapping
 from autopop.models import EvaluationRun, Replay, ReplayStatus, RowVersion
+from autopop.text import jsontext, mapping
 
 Cells = dict[str, Any]
 

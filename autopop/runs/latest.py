@@ -14,8 +14,8 @@ from uuid import UUID
 
 from django.db.models import F, QuerySet
 
-from autopop import bulk
-from autopop.bulk import Record
+from autopop.db import bulk
+from autopop.db.bulk import Record
 from autopop.models import (
     ConfigEvaluator,
     Coverage,
@@ -31,8 +31,8 @@ from autopop.models import (
 )
 from autopop.models.base import prefer_indexes
 from autopop.runs import inputs
-from autopop.runs.candidate import Candidate
 from autopop.runs.counting import count
+from autopop.runs.replay.candidate import Candidate
 
 _COUNTED = (
     *("id", "run_id", "config_id", "row_id", "row_version_id", "evaluator_id"),

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from django.db import transaction
 from django.db.models import F, Q, QuerySet
 
-from autopop import clock, counters, queue
+from autopop.db import clock, counters, queue
 from autopop.models import (
     EvaluationConfig,
     EvaluationRun,

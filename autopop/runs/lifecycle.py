@@ -9,8 +9,8 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Exists, F, OuterRef, QuerySet
 
-from autopop import clock, counters, queue
 from autopop.alerts import incidents
+from autopop.db import clock, counters, queue
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
 from autopop.models import (
@@ -29,7 +29,8 @@ from autopop.models import (
     Trigger,
     Wait,
 )
-from autopop.runs import outages, scope
+from autopop.runs import scope
+from autopop.runs.remote import outages
 
 PREVIEW_ROWS = 10
 FAILURES_TO_ALERT = 3

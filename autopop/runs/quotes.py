@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from django.db.models import Model
 
-from autopop import personal_data
-from autopop.bulk import Record
+from autopop.db.bulk import Record
 from autopop.models import Call, EvaluationResult, EvaluationRun, MaskJob, Replay
+from autopop.text import personal_data
 
 FIELDS: dict[type[Model], list[str]] = {
     EvaluationResult: ["reason", "label"],

@@ -6,8 +6,8 @@ from django.core.exceptions import ValidationError
 from django.db.models import F, QuerySet, Value
 from django.db.models.functions import Coalesce
 
-from autopop import paging
 from autopop.datasets.search import OUTCOMES
+from autopop.db import paging
 from autopop.models import EvaluationResult, EvaluationRun
 from autopop.models.results import RANK, UNSCORED_RANK
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from autopop import jsontext, mapping
-from autopop.bulk import Record
+from autopop.db.bulk import Record
 from autopop.evaluators.base import CannotScore, Check, Verdict
 from autopop.models import ResultStatus
+from autopop.text import jsontext, mapping
 
 MAX_REASON_LENGTH = 4000
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, model_validator
 
-from autopop.bulk import Record
+from autopop.db.bulk import Record
 from autopop.models import Row, RowState, RunEvaluator, Source
 from autopop.runs.scoring import ERROR, SCORED
 from autopop.traffic.chat import Identifier

@@ -11,7 +11,7 @@ from django_q.brokers import Broker
 from django_q.signing import SignedPackage
 from psycopg import Error as DriverError
 
-from autopop import queue
+from autopop.db import queue
 from autopop.models import Wakeup
 
 logger = logging.getLogger(__name__)

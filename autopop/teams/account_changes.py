@@ -9,7 +9,7 @@ from django.contrib.auth import SESSION_KEY
 from django.contrib.auth.models import Group, User
 from django.contrib.sessions.models import Session
 
-from autopop import clock
+from autopop.db import clock
 from autopop.models import ApiKey, Invitation, Role
 from autopop.teams import audit, invitations
 

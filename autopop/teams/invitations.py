@@ -16,7 +16,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Lower
 from django.urls import reverse
 
-from autopop import clock
+from autopop.db import clock
 from autopop.models import AuditEntry, Invitation, Membership, Role, Team
 from autopop.teams import audit, usernames
 

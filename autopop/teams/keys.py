@@ -8,7 +8,7 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import connection, transaction
 from django.db.models import QuerySet
 
-from autopop import clock, prepared
+from autopop.db import clock, prepared
 from autopop.models import ApiKey, KeyScope, Team
 from autopop.teams import audit, changes
 

@@ -1,7 +1,7 @@
 from django import template
 from django.db.models import Count, Model, Q, QuerySet
 
-from autopop.alerts.falls import MIN_BASELINE_ROWS
+from autopop.alerts.drop_detection import MIN_BASELINE_ROWS
 from autopop.alerts.score_drops import threshold_problem, watches_for_a_rise, watches_of
 from autopop.models import (
     Alert,

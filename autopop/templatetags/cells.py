@@ -9,7 +9,7 @@ from django.template.loader import render_to_string
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import mark_safe
 
-from autopop import jsontext
+from autopop.text import jsontext
 from autopop.traffic.chat import ChatMessage
 from autopop.traffic.parts import text_of
 

@@ -7,11 +7,12 @@ from django import template
 from django.utils.html import escape
 from django.utils.safestring import mark_safe
 
-from autopop import jsontext, stats
+from autopop.analysis import stats
 from autopop.analysis.comparison import Change
 from autopop.analysis.diff import Piece, diff
 from autopop.analysis.sides import PairedRow
 from autopop.templatetags.ui import counted
+from autopop.text import jsontext
 
 register = template.Library()
 

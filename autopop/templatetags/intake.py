@@ -5,7 +5,7 @@ from typing import Any
 
 from django import template
 
-from autopop import clock
+from autopop.db import clock
 from autopop.models import NoteKind, Source, SourceNote
 from autopop.traffic.otlp.advice import advice_for
 

@@ -5,7 +5,9 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from autopop import clock, jsontext, limits
+from autopop import limits
+from autopop.db import clock
+from autopop.text import jsontext
 from autopop.traffic.feedback import Feedback
 from autopop.traffic.messages import ParsedMessage, Role, tool_call
 from autopop.traffic.parts import text_of

@@ -4,9 +4,10 @@ from collections.abc import Collection, Mapping
 from datetime import datetime
 from decimal import Decimal
 
-from autopop import jsontext, limits
-from autopop.bulk import Record
+from autopop import limits
+from autopop.db.bulk import Record
 from autopop.errors import OverLimit
+from autopop.text import jsontext
 from autopop.traffic import feedback, transcript
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.messages import digest_of

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StrictInt, model_validator
 
 from autopop import limits
-from autopop.bulk import Record
+from autopop.db.bulk import Record
 
 _Name = Annotated[str, Field(min_length=1, max_length=limits.MAX_ID_LENGTH, coerce_numbers_to_str=True)]
 _WHOSE = ("message_id", "position", "user")

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 from pydantic import ValidationError
 
-from autopop import jsontext
+from autopop.text import jsontext
 from autopop.traffic.chat import ChatMessage
 from autopop.traffic.messages import ParsedMessage, Role
 from autopop.traffic.parts import (

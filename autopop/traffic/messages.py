@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from autopop import jsontext, limits
-from autopop.bulk import Record
+from autopop import limits
+from autopop.db.bulk import Record
 from autopop.errors import OverLimit
+from autopop.text import jsontext
 
 Role = Literal["system", "user", "assistant", "tool"]
 

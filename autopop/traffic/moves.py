@@ -7,7 +7,7 @@ from typing import NamedTuple
 from django.db.models import F
 from django.dispatch import Signal
 
-from autopop.bulk import Record
+from autopop.db.bulk import Record
 from autopop.models import Omission, PendingSession, Row, Session, Source
 from autopop.traffic import texts
 from autopop.traffic.draft import Draft

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from autopop import jsontext
+from autopop.text import jsontext
 from autopop.traffic.messages import ParsedMessage, tool_call
 
 MAX_LABEL = 1000

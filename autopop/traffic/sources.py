@@ -4,7 +4,8 @@ import unicodedata
 
 from django.db import transaction
 
-from autopop import limits, prepared
+from autopop import limits
+from autopop.db import prepared
 from autopop.errors import OverLimit
 from autopop.models import Source, Team
 from autopop.teams.naming import save_in_team

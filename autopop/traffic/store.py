@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import compress
 
 from autopop import limits
-from autopop.bulk import Record
+from autopop.db.bulk import Record
 from autopop.errors import OverLimit
 from autopop.traffic import tombstones, transcript
 from autopop.traffic.chat import ChatMessage, SessionUpdate

@@ -11,8 +11,8 @@ from operator import itemgetter
 from django.db import connection
 from django.db.models import BigIntegerField, Func, QuerySet
 
-from autopop import bulk, prepared
-from autopop.bulk import Record
+from autopop.db import bulk, prepared
+from autopop.db.bulk import Record
 from autopop.models import Message, Session, Span, Text
 
 # In bytes. A shorter text takes less room where it is than a record of its own would.

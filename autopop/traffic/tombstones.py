@@ -13,9 +13,9 @@ from uuid import UUID
 from django.db import transaction
 from django.dispatch import Signal
 
-from autopop import clock, prepared
-from autopop.identities import identity_of, session_key
+from autopop.db import clock, prepared
 from autopop.models import Source, SourceName, Team, TeamSalt, Tombstone
+from autopop.text.hashing import identity_of, session_key
 from autopop.traffic.feedback import Feedback
 
 # Sent with the `source` and the `session_ids` of arrivals that were left out. Some may be stored already,

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from autopop.bulk import Record
+from autopop.db.bulk import Record
 from autopop.traffic.messages import digest_of
 
 

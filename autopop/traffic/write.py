@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from django.db import transaction
 
-from autopop import bulk, clock, counters, prepared, queue
-from autopop.bulk import Record
+from autopop.db import bulk, clock, counters, prepared, queue
+from autopop.db.bulk import Record
 from autopop.models import Message, Metric, Rule, Session, Source
 from autopop.traffic import texts
 from autopop.traffic.draft import DETAILS, Draft

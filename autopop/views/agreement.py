@@ -11,7 +11,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
-from autopop import mapping, stats
+from autopop.analysis import stats
 from autopop.form_parts.base import CoreForm
 from autopop.form_parts.fields import CODE
 from autopop.form_parts.input_paths import InputPaths
@@ -22,6 +22,7 @@ from autopop.reviews.scales import PASSED
 from autopop.reviews.scopes import Scope
 from autopop.reviews.subjects import Subject
 from autopop.teams.flags import EVALUATIONS
+from autopop.text import mapping
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import PAGE_ITEMS, delete_page, posted
 from autopop.views.configs import find_config

@@ -10,7 +10,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from autopop import clock
+from autopop.db import clock
 from autopop.form_parts.base import CoreForm
 from autopop.models import Backfill, Role, Rule
 from autopop.rules import backfill as backfills

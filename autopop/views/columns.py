@@ -8,10 +8,10 @@ from django.shortcuts import redirect, render
 
 from autopop.datasets.selection import Progress
 from autopop.form_parts.base import CoreForm
+from autopop.maintenance.columns import check_removal, columns_of, remove_column
 from autopop.models import Dataset, Role
 from autopop.teams.flags import EVALUATIONS
 from autopop.templatetags.ui import counted
-from autopop.upkeep.columns import check_removal, columns_of, remove_column
 from autopop.views import row_forms
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import posted

@@ -10,7 +10,8 @@ from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 from django.utils.http import url_has_allowed_host_and_scheme, urlencode
 
-from autopop import limits, paging
+from autopop import limits
+from autopop.db import paging
 from autopop.form_parts.base import CoreForm
 
 T = TypeVar("T")

@@ -3,9 +3,10 @@ from django.http import HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_POST
 
+from autopop.analysis import summaries
+from autopop.evaluation.evaluators import input_warnings
 from autopop.models import EvaluationConfig, Role, RunType, Trigger
-from autopop.runs import lifecycle, outlook, summaries
-from autopop.runs.evaluators import input_warnings
+from autopop.runs import forecast, lifecycle
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.breakdowns import broken_down
@@ -31,7 +32,7 @@ def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
         "dataset": found.dataset,
         "config": found,
         "summary": summary,
-        "outlook": outlook.outlooks([found])[found.pk],
+        "outlook": forecast.outlooks([found])[found.pk],
         "stranded_runs": len(lifecycle.stranded_runs(found)),
         "warnings": [warning for use in uses for warning in input_warnings(use)],
         "offers_past_rows": has_rows_from_before(found),

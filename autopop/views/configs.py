@@ -6,11 +6,11 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
+from autopop.analysis.summaries import summaries
+from autopop.evaluation.configs import delete_config, save_config
 from autopop.forms import ConfigForm
 from autopop.models import ACTIVE_STATUSES, EvaluationConfig, Role, RunJob, RunType, Trigger, Wait
-from autopop.runs import lifecycle, outlook
-from autopop.runs.configs import delete_config, save_config
-from autopop.runs.summaries import summaries
+from autopop.runs import forecast, lifecycle
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
@@ -47,7 +47,7 @@ def index(request: TeamRequest, dataset: str) -> HttpResponse:
         "dataset": found,
         "page": page,
         "configs": [(config, scores[config.pk]) for config in page.items],
-        "outlooks": outlook.outlooks(page.items),
+        "outlooks": forecast.outlooks(page.items),
         "held": held.select_related("run").order_by("run__config", "pk").distinct("run__config"),
     }
     return render(request, "configs/index.html", context)

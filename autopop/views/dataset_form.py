@@ -2,10 +2,10 @@ from typing import Any
 
 from django import forms
 
-from autopop import personal_data
 from autopop.datasets.manage import save_dataset
 from autopop.form_parts.base import NamedForm
 from autopop.models import Dataset
+from autopop.text import personal_data
 
 
 class DatasetForm(NamedForm[Dataset]):

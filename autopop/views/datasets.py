@@ -5,12 +5,12 @@ from django.http import HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
-from autopop import personal_data
+from autopop.analysis.summaries import with_automation
+from autopop.maintenance import masking
+from autopop.maintenance.deletion import delete_dataset
 from autopop.models import Dataset, MaskJob, Role
-from autopop.runs.overview import with_automation
 from autopop.teams.flags import EVALUATIONS
-from autopop.upkeep import masking
-from autopop.upkeep.deletion import delete_dataset
+from autopop.text import personal_data
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
 from autopop.views.dataset_form import DatasetForm

@@ -3,10 +3,10 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
+from autopop.maintenance import erasure
 from autopop.models import Role
 from autopop.teams.flags import EVALUATIONS
 from autopop.templatetags.ui import counted
-from autopop.upkeep import erasure
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import posted
 from autopop.views.datasets import find_dataset

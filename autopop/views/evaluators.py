@@ -8,7 +8,8 @@ from django.http import Http404, HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
-from autopop import jsontext
+from autopop.evaluation import trial
+from autopop.evaluation.evaluators import check_of, delete_evaluator, warnings_of
 from autopop.evaluators import KINDS
 from autopop.evaluators.prompts import PROMPTS
 from autopop.form_parts.free_names import free_name
@@ -18,9 +19,9 @@ from autopop.forms import EvaluatorForm
 from autopop.models import Evaluator, EvaluatorVersion, Review, Role
 from autopop.reviews import drafts
 from autopop.reviews.scopes import Scope
-from autopop.runs import lifecycle, trial
-from autopop.runs.evaluators import check_of, delete_evaluator, warnings_of
+from autopop.runs import lifecycle
 from autopop.teams.flags import EVALUATIONS
+from autopop.text import jsontext
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
 from autopop.views.evaluator_trials import ReviewedTrial, RowTrial, offered_paths

@@ -8,11 +8,11 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
+from autopop.analysis.summaries import scores_by_row
 from autopop.filters import unparse
 from autopop.models import Role
 from autopop.rules import backfill
 from autopop.rules.explain import Explanation, Place, Whereabouts, explain
-from autopop.runs.summaries import scores_by_row
 from autopop.teams.flags import AUTO_POPULATE
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import page_of

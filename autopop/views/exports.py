@@ -7,9 +7,9 @@ from django.core.exceptions import BadRequest, ValidationError
 from django.http import HttpResponseBase
 from django.shortcuts import get_object_or_404, render
 
+from autopop.datasets.exports import lines
+from autopop.datasets.exports.download import CONTENT_TYPES, Options, download
 from autopop.datasets.search import RowSearch
-from autopop.exports import lines
-from autopop.exports.download import CONTENT_TYPES, Options, download
 from autopop.models import Dataset, EvaluationRun, Role
 from autopop.runs.results import ResultSearch
 from autopop.teams.flags import EVALUATIONS

@@ -6,11 +6,11 @@ from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.utils.http import urlencode
 
+from autopop.datasets.imports import manage, meanings
+from autopop.datasets.imports.conversations import MESSAGES
+from autopop.datasets.imports.layout import Options
 from autopop.errors import OverLimit
 from autopop.form_parts.base import CoreForm
-from autopop.imports import manage, meanings
-from autopop.imports.conversations import MESSAGES
-from autopop.imports.layout import Options
 from autopop.models import Dataset, Import, Source
 
 ENCODINGS = {

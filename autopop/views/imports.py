@@ -5,9 +5,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.csrf import csrf_exempt, csrf_protect
 from django.views.decorators.http import require_POST
 
+from autopop.datasets.imports import manage, uploads
+from autopop.datasets.imports.layout import Options
 from autopop.errors import OverLimit, describe
-from autopop.imports import manage, uploads
-from autopop.imports.layout import Options
 from autopop.models import Dataset, Import, ImportStatus, Role, Source
 from autopop.teams import flags
 from autopop.views.access import TeamRequest, team_view

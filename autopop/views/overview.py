@@ -5,11 +5,11 @@ from typing import Any
 from django.http import HttpResponse
 from django.shortcuts import render
 
+from autopop.analysis import trends
+from autopop.analysis.summaries import summaries
 from autopop.models import EvaluationConfig, Role
 from autopop.monitoring import checklist
 from autopop.monitoring.activity import PERIODS, Activity, activity
-from autopop.runs import trends
-from autopop.runs.summaries import summaries
 from autopop.tables import RunTable, listed_runs
 from autopop.templatetags.alerts import SUBJECTS
 from autopop.views.access import TeamRequest, team_view

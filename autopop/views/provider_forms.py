@@ -6,10 +6,10 @@ from typing import Any
 from django import forms
 from django.conf import settings
 
+from autopop.evaluation.providers import save_budget, save_provider
 from autopop.form_parts.base import EditForm, NamedForm
 from autopop.form_parts.lines import line_numbers
 from autopop.models import Provider, ProviderKind, Team
-from autopop.runs.providers import save_budget, save_provider
 
 SPARE_PRICES = 2
 

@@ -6,9 +6,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.debug import sensitive_post_parameters
 
+from autopop.evaluation.providers import delete_provider, evaluators_of, replays_of
 from autopop.models import Outage, Provider, ProviderKind, Role
-from autopop.runs.budget import spent_today
-from autopop.runs.providers import delete_provider, evaluators_of, replays_of
+from autopop.runs.remote.budget import spent_today
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted

@@ -7,7 +7,6 @@ from django import forms
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from autopop import jsontext
 from autopop.datasets.rows import ChangedMeanwhile
 from autopop.errors import OverLimit
 from autopop.form_parts.base import CoreForm
@@ -16,6 +15,7 @@ from autopop.reviews import queues, store
 from autopop.reviews.cases import Seen, cases_of
 from autopop.reviews.scales import LABEL, PASSED, SCORE, Opinion
 from autopop.reviews.scopes import Scope
+from autopop.text import jsontext
 
 SIZES = (10, 20, 50, 100)
 _ID: dict[str, Any] = {"min_value": 1, "max_value": 2**63 - 1}

@@ -7,7 +7,6 @@ from django.core.exceptions import BadRequest
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
-from autopop import mapping
 from autopop.datasets.search import RowSearch
 from autopop.models import EvaluationConfig, EvaluationResult, Review, ReviewOrigin, Role, Row
 from autopop.reviews import queues, scopes
@@ -16,6 +15,7 @@ from autopop.reviews.consensus import agrees, consensus, paired
 from autopop.reviews.scopes import Scope
 from autopop.runs.scoring import SCORED
 from autopop.teams.flags import EVALUATIONS
+from autopop.text import mapping
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.configs import find_config
 from autopop.views.datasets import find_dataset

@@ -11,14 +11,15 @@ from django import forms
 from django.core.exceptions import BadRequest, ValidationError
 from django.http import QueryDict
 
-from autopop import jsontext, limits
+from autopop import limits
 from autopop.datasets import rows
 from autopop.datasets.pasted import read_pasted
 from autopop.datasets.selection import Progress, Selection
 from autopop.errors import OverLimit
 from autopop.form_parts.base import CoreForm
+from autopop.maintenance import erasure
 from autopop.models import Dataset, Origin, Row, RowVersion
-from autopop.upkeep import erasure
+from autopop.text import jsontext
 
 STEP_SECONDS = 2
 BulkAction = Literal["edit", "delete", "erase"]

@@ -9,12 +9,12 @@ from django.db.models import F, prefetch_related_objects
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
-from autopop import paging
+from autopop.analysis.summaries import scores_by_row
 from autopop.datasets import histories
 from autopop.datasets.search import RowSearch
+from autopop.db import paging
 from autopop.errors import TooSlow
 from autopop.models import Dataset, Role
-from autopop.runs.summaries import scores_by_row
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import PAGE_BYTES, PAGE_ITEMS, page_of

@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Sum
 from django.db.models.functions import Trunc
 
-from autopop import clock
+from autopop.db import clock
 from autopop.models import Rule, TickStatus
 from autopop.rules import cursor
 from autopop.templatetags.ui import counted

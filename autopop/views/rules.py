@@ -6,10 +6,10 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from autopop.errors import describe
+from autopop.maintenance import deletion
 from autopop.models import Role, Rule
 from autopop.rules import cells, cursor, manage
 from autopop.teams.flags import AUTO_POPULATE
-from autopop.upkeep import deletion
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, page_of
 from autopop.views.datasets import find_dataset

@@ -10,7 +10,7 @@ from django.db.models.functions import Left
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 
-from autopop import mapping
+from autopop.analysis import distributions
 from autopop.datasets.search import OUTCOMES
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
@@ -24,12 +24,13 @@ from autopop.models import (
     RunEvaluator,
     ScopedRow,
 )
-from autopop.runs import distributions, inputs, lifecycle
-from autopop.runs.cut_history import versions_cut
+from autopop.runs import inputs, lifecycle
+from autopop.runs.replay.cut_history import versions_cut
 from autopop.runs.results import SORTS, ResultSearch
 from autopop.runs.waits import waits_of
 from autopop.tables import listed_runs
 from autopop.teams.flags import EVALUATIONS
+from autopop.text import mapping
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import PAGE_BYTES, PAGE_ITEMS, page_of
 from autopop.views.rows import usual_columns

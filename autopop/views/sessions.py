@@ -13,12 +13,13 @@ from django.db.models.functions import Left
 from django.http import HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 
-from autopop import clock, filters, paging
+from autopop import filters
+from autopop.analysis.summaries import scores_by_row
+from autopop.db import clock, paging
 from autopop.errors import TooSlow
 from autopop.form_parts.filter_builder import FilterBuilder
 from autopop.models import Backfill, Message, Mode, Role, Row, RowState, Session, Source, Speaker
 from autopop.models.traffic import message_content
-from autopop.runs.summaries import scores_by_row
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import PAGE_ITEMS, page_of
 from autopop.views.sources import find_source

@@ -5,9 +5,9 @@ from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
 from autopop.form_parts.base import NamedForm
+from autopop.maintenance.deletion import delete_source
 from autopop.models import Role, Source
 from autopop.traffic.sources import save_source
-from autopop.upkeep.deletion import delete_source
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
 

@@ -8,9 +8,9 @@ from django.shortcuts import redirect, render
 
 from autopop.form_parts.base import CoreForm
 from autopop.form_parts.fields import NameField
+from autopop.maintenance import deletion
 from autopop.models import Role, Team
 from autopop.teams import accounts
-from autopop.upkeep import deletion
 from autopop.views.access import TeamRequest, UserRequest, signed_in, team_view, teams_of
 from autopop.views.common import form_page, posted
 

@@ -9,9 +9,9 @@ from urllib.parse import urlencode
 from django.core.exceptions import BadRequest, ValidationError
 from django.http import HttpRequest
 
+from autopop.analysis import trends
 from autopop.filters.values import TimeField
 from autopop.models import EvaluationConfig, Evaluator
-from autopop.runs import trends
 from autopop.views.charts import Chart, Point
 
 

@@ -10,10 +10,10 @@ from django.core.exceptions import BadRequest, ValidationError
 from django.http import HttpResponse
 from django.shortcuts import render
 
-from autopop import clock
 from autopop.analysis import usage
 from autopop.analysis.usage import Group
 from autopop.datasets.facets import LONGEST_VALUE
+from autopop.db import clock
 from autopop.filters import Condition
 from autopop.models import Mode, Role, Source
 from autopop.rules.suggestions import Suggestions

@@ -6,8 +6,7 @@ from urllib.parse import quote
 import pytest
 from scipy import stats as scipy
 
-from autopop import reports
-from autopop.analysis import breakdown
+from autopop.analysis import breakdown, reports
 from autopop.datasets.rows import add_rows
 from autopop.models import Origin, Source
 from autopop.traffic.sources import save_source

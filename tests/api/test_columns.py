@@ -5,8 +5,8 @@ import pytest
 
 from autopop.datasets import columns
 from autopop.datasets.rows import add_rows, delete_rows, edit_rows
+from autopop.maintenance.columns import remove_column
 from autopop.models import Origin
-from autopop.upkeep.columns import remove_column
 from tests.api.conftest import CHAT
 from tests.uploading import started
 

@@ -9,12 +9,12 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from scipy import stats as scipy
 
-from autopop import reports
+from autopop.analysis import reports
 from autopop.datasets.rows import add_rows, delete_rows, edit_row
+from autopop.evaluation.evaluators import save_evaluator
+from autopop.maintenance.erasure import erase_session
 from autopop.models import Origin, Report, Trigger
 from autopop.runs import lifecycle
-from autopop.runs.evaluators import save_evaluator
-from autopop.upkeep.erasure import erase_session
 from autopop.views import comparisons
 from tests.chats import chat
 from tests.pages.conftest import member, owner, text  # noqa: F401

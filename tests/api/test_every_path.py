@@ -6,8 +6,8 @@ import pytest
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
-from autopop import clock
 from autopop.api.urls import api as ninja_api
+from autopop.db import clock
 from autopop.models import Alert, Flag, Source
 from autopop.teams import flags
 from autopop.traffic.feedback import Feedback

@@ -8,8 +8,8 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from openpyxl.utils.escape import unescape
 
-from autopop.exports import lines, xlsx
-from autopop.upkeep.deletion import delete_dataset
+from autopop.datasets.exports import lines, xlsx
+from autopop.maintenance.deletion import delete_dataset
 from tests.api.conftest import CHAT
 
 FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", "  =1", "＝1", "'=1"]

@@ -2,8 +2,8 @@ from urllib.parse import urlencode
 
 import pytest
 
-from autopop import paging
 from autopop.datasets import selection
+from autopop.db import paging
 from autopop.models import EvaluationResult, Row
 
 ROWS = "/datasets/cases/rows"

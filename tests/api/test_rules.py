@@ -1,7 +1,7 @@
 import pytest
 
-from autopop import paging
 from autopop.api import sessions
+from autopop.db import paging
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.store import store
 from tests.api.conftest import CHAT

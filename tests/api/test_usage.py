@@ -1,10 +1,11 @@
 import pytest
 
-from autopop import replay_marks, reports
+from autopop import replay_marks
+from autopop.analysis import reports
 from autopop.api import sources
+from autopop.maintenance import deletion, retention
+from autopop.maintenance.erasure import erase_session
 from autopop.models import Report
-from autopop.upkeep import deletion, retention
-from autopop.upkeep.erasure import erase_session
 from tests.chats import cells
 
 OPENAI = {"prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 1100}

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from autopop.imports import documents, staging, uploads, work
+from autopop.datasets.imports import documents, staging, uploads, work
 from tests.uploading import started
 
 HELLO = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]

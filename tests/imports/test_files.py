@@ -8,12 +8,12 @@ import pytest
 from django.core.exceptions import ValidationError
 
 from autopop import limits, tasks
+from autopop.datasets.imports import manage, staging, work
+from autopop.datasets.imports.layout import BadLine
+from autopop.datasets.imports.times import read_time
 from autopop.errors import OverLimit
-from autopop.imports import manage, staging, work
-from autopop.imports.layout import BadLine
-from autopop.imports.times import read_time
+from autopop.maintenance.deletion import delete_dataset
 from autopop.models import ImportChunk, ImportLine, Message, Wakeup
-from autopop.upkeep.deletion import delete_dataset
 from tests.imports.conftest import HELLO, cells, jsonl, said
 from tests.uploading import draft, started, workbook
 

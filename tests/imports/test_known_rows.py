@@ -4,11 +4,11 @@ import pytest
 from django.core.exceptions import ValidationError
 
 from autopop import limits, tasks
+from autopop.datasets.imports import manage
 from autopop.datasets.rows import add_rows, delete_rows, edit_rows
-from autopop.imports import manage
+from autopop.maintenance.columns import remove_column
+from autopop.maintenance.erasure import erase_rows
 from autopop.models import Origin
-from autopop.upkeep.columns import remove_column
-from autopop.upkeep.erasure import erase_rows
 from tests.erasing import columns_holding
 from tests.imports.conftest import cells, jsonl
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from autopop.upkeep.erasure import erase_session, erase_user
+from autopop.maintenance.erasure import erase_session, erase_user
 from tests.imports.conftest import jsonl, said
 
 USERS, TURNS = "id,user_id,input,output\n", "id,turn,input,output\n"

@@ -9,14 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from autopop.datasets.exports import lines
+from autopop.datasets.exports.download import Options, download
 from autopop.datasets.rows import add_rows, delete_rows, edit_rows
 from autopop.datasets.search import RowSearch
 from autopop.datasets.table_cells import guarded, unguarded
-from autopop.exports import lines
-from autopop.exports.download import Options, download
+from autopop.maintenance.erasure import erase_session
 from autopop.models import Origin
 from autopop.runs.results import ResultSearch
-from autopop.upkeep.erasure import erase_session
 from tests.imports.conftest import HELLO, cells, said
 
 formats = pytest.mark.parametrize("format", ["csv", "xlsx", "jsonl"])

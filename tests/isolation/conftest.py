@@ -4,7 +4,7 @@ import pytest
 from django.apps import apps
 from django.db import connection
 
-from autopop import clock
+from autopop.db import clock
 from autopop.models import Source
 from autopop.rules import backfill
 from autopop.teams.accounts import create_team

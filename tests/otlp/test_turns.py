@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from autopop import jsontext
+from autopop.text import jsontext
 from autopop.traffic.messages import ParsedMessage, tool_call
 from autopop.traffic.otlp.spans import ParsedSpan
 from autopop.traffic.otlp.turns import summarise

@@ -2,10 +2,10 @@
 
 import pytest
 
-from autopop import queue
+from autopop.db import queue
+from autopop.evaluation.providers import save_provider
+from autopop.maintenance.deletion import delete_dataset
 from autopop.models import Alert, Provider
-from autopop.runs.providers import save_provider
-from autopop.upkeep.deletion import delete_dataset
 from tests import fake_provider as fake
 from tests.api.conftest import Api
 from tests.pages.conftest import text

@@ -4,7 +4,7 @@ from uuid import uuid4
 
 import pytest
 
-from autopop import clock
+from autopop.db import clock
 from autopop.teams.keys import find_key
 from autopop.traffic.recipes import exports, recipes
 from tests.chats import chat

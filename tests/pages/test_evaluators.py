@@ -3,11 +3,11 @@ import re
 import pytest
 
 from autopop.datasets.rows import add_rows
+from autopop.evaluation.evaluators import save_evaluator
 from autopop.evaluators import KINDS
 from autopop.evaluators.prompts import PROMPTS
 from autopop.evaluators.remote import RemoteCheck
 from autopop.models import EvaluationResult, Evaluator, Origin
-from autopop.runs.evaluators import save_evaluator
 from tests.pages.conftest import text
 
 NEW = "/t/acme/evaluators/+new"

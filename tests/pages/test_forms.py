@@ -1,7 +1,7 @@
 import pytest
 
+from autopop.evaluation.evaluators import delete_evaluator
 from autopop.models import Source
-from autopop.runs.evaluators import delete_evaluator
 from autopop.teams import flags
 from autopop.traffic.sources import save_source
 from tests.pages.conftest import switch_off, text

@@ -10,7 +10,7 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import connection
 from django.test import Client
 
-from autopop import clock
+from autopop.db import clock
 from autopop.models import Invitation
 from autopop.teams import audit, invitations, members
 

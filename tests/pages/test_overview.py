@@ -3,8 +3,8 @@ from datetime import timedelta
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from autopop import clock, counters
 from autopop.alerts import incidents
+from autopop.db import clock, counters
 from autopop.server import heartbeats
 from autopop.teams import flags
 from tests.api.conftest import Api

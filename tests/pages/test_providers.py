@@ -1,6 +1,6 @@
 import pytest
 
-from autopop import clock
+from autopop.db import clock
 from autopop.teams import secrets
 from tests.api.conftest import Api
 from tests.pages.conftest import text

@@ -5,12 +5,13 @@ import re
 
 import pytest
 
-from autopop import replay_marks, reports
+from autopop import replay_marks
+from autopop.analysis import reports
 from autopop.datasets.rows import add_rows, edit_row
+from autopop.maintenance.erasure import erase_session
 from autopop.models import Review
 from autopop.reviews import agreement, queues, scopes
 from autopop.runs import lifecycle
-from autopop.upkeep.erasure import erase_session
 from tests.api.conftest import api  # noqa: F401
 from tests.chats import chat
 from tests.fake_provider import content, status

@@ -3,11 +3,11 @@
 import pytest
 
 from autopop.datasets.rows import add_rows, edit_row
+from autopop.evaluation.evaluators import save_evaluator
 from autopop.models import Review, Row
 from autopop.reviews import labels
 from autopop.reviews.agreement import of_config
 from autopop.reviews.subjects import Subject
-from autopop.runs.evaluators import save_evaluator
 from tests.api.conftest import api  # noqa: F401
 from tests.fake_provider import verdict
 from tests.pages.conftest import text

@@ -3,14 +3,15 @@ from html import unescape
 
 import pytest
 
-from autopop import clock, reports
+from autopop.analysis import reports
 from autopop.datasets.rows import add_rows, edit_row
+from autopop.db import clock
+from autopop.evaluation.evaluators import save_evaluator
 from autopop.models import Evaluator, Review, Row
 from autopop.reviews.agreement import of_config
 from autopop.reviews.scales import Opinion
 from autopop.reviews.store import Entry, save_reviews
 from autopop.reviews.subjects import Subject
-from autopop.runs.evaluators import save_evaluator
 from autopop.views import agreement
 from tests.fake_provider import content
 from tests.pages.conftest import text

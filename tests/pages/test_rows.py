@@ -3,9 +3,9 @@ import re
 
 import pytest
 
-from autopop import paging
 from autopop.datasets import selection
 from autopop.datasets.rows import add_rows, delete_rows, edit_row
+from autopop.db import paging
 from autopop.models import Origin
 from autopop.views import row_forms
 from tests.pages.conftest import text

@@ -1,7 +1,7 @@
 import pytest
 
-from autopop import mapping, paths
 from autopop.errors import TooSlow
+from autopop.text import mapping, paths
 from tests.chats import cells, chat
 from tests.pages.conftest import text
 from tests.pages.test_filter_builder import Controls

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from autopop import paging
+from autopop.db import paging
 from autopop.models import Backfill, Rule
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.store import store

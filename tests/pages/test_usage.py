@@ -3,7 +3,8 @@ from datetime import timedelta
 
 import pytest
 
-from autopop import clock, reports
+from autopop.analysis import reports
+from autopop.db import clock
 from tests.api.test_usage import turn
 from tests.pages.conftest import text
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 
-from autopop.backups import restore
+from autopop.maintenance.backups import restore
 
 
 class Command(BaseCommand):

@@ -7,9 +7,11 @@ from itertools import accumulate, compress
 from typing import NamedTuple
 from uuid import UUID
 
-from autopop import bulk, jsontext, limits, prepared, queue, replay_marks
-from autopop.bulk import Record
+from autopop import limits, replay_marks
+from autopop.db import bulk, prepared, queue
+from autopop.db.bulk import Record
 from autopop.models import Span, Trace
+from autopop.text import jsontext
 from autopop.traffic import texts, tombstones
 from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp import notes, planning, sessions, summaries, traces

@@ -10,8 +10,9 @@ from typing import Any
 import msgspec
 from google.protobuf.message import DecodeError
 
-from autopop import jsontext, limits
+from autopop import limits
 from autopop.errors import OverLimit
+from autopop.text import jsontext
 
 Group = tuple[Any, list[tuple[Any, list[Any]]]]  # a resource, and its scopes with their records
 

@@ -12,9 +12,10 @@ from uuid import UUID
 
 from django.db import IntegrityError, transaction
 
-from autopop import clock, limits, queue
+from autopop import limits
+from autopop.db import clock, queue
+from autopop.db.group_commit import GroupCommit
 from autopop.errors import OverLimit, describe, is_outage
-from autopop.group_commit import GroupCommit
 from autopop.models import Source, Trace
 from autopop.traffic import prices, texts, tombstones
 from autopop.traffic.messages import tool_call

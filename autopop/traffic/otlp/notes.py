@@ -11,7 +11,7 @@ from datetime import datetime
 from django.db import IntegrityError, transaction
 from django.db.models import F
 
-from autopop import bulk, clock
+from autopop.db import bulk, clock
 from autopop.models import NoteKind, SourceNote
 from autopop.traffic.otlp.conventions import problems
 from autopop.traffic.otlp.diagnosis import CONTINUES_TOOL_CALL, Diagnosis

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from autopop import jsontext
+from autopop.text import jsontext
 from autopop.traffic import texts
 from autopop.traffic.messages import ParsedMessage, digest_of
 from autopop.traffic.otlp.spans import ParsedSpan

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from autopop.bulk import Record
+from autopop.db.bulk import Record
 from autopop.traffic import transcript
 from autopop.traffic.draft import Draft
 from autopop.traffic.messages import ParsedMessage

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from autopop import bulk, prepared
-from autopop.bulk import Record
+from autopop.db import bulk, prepared
+from autopop.db.bulk import Record
 from autopop.models import Trace
 from autopop.traffic import moves
 from autopop.traffic.chat import SessionUpdate

@@ -18,7 +18,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from autopop import jsontext
+from autopop.text import jsontext
 from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp.model_calls import MAX_RUNNING
 from autopop.traffic.otlp.spans import ParsedSpan

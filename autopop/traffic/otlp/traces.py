@@ -11,9 +11,10 @@ from uuid import UUID
 from django.db import transaction
 from django.db.models import QuerySet
 
-from autopop import bulk, jsontext, prepared
+from autopop.db import bulk, prepared
 from autopop.models import Message, Source, Span, Trace
 from autopop.models.base import prefer_indexes
+from autopop.text import jsontext
 from autopop.traffic import texts
 from autopop.traffic.messages import digest_of
 from autopop.traffic.otlp import summaries

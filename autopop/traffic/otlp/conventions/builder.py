@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from autopop import jsontext
+from autopop.text import jsontext
 from autopop.traffic.formats import read_messages
 from autopop.traffic.messages import ParsedMessage, Role
 from autopop.traffic.otlp.conventions import (

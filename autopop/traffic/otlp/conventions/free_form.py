@@ -9,7 +9,7 @@
 import re
 from typing import Any, NamedTuple
 
-from autopop import jsontext
+from autopop.text import jsontext
 from autopop.traffic.formats import UnreadableMessage, looks_like_messages, read_messages
 from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp.conventions import printed, streams

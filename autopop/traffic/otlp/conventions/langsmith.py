@@ -3,7 +3,7 @@
 import base64
 from typing import Any
 
-from autopop import jsontext
+from autopop.text import jsontext
 from autopop.traffic.otlp.conventions import genai
 from autopop.traffic.otlp.conventions.builder import SpanBuilder
 from autopop.traffic.otlp.conventions.values import parsed, under

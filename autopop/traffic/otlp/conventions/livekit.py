@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from autopop import jsontext
+from autopop.text import jsontext
 from autopop.traffic.otlp.conventions import usage
 from autopop.traffic.otlp.conventions.builder import SpanBuilder
 from autopop.traffic.otlp.conventions.values import identifier, mapping, parsed, under

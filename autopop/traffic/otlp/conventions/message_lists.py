@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from autopop import jsontext, limits
+from autopop import limits
+from autopop.text import jsontext
 from autopop.traffic.formats import AlreadyRead, read_alone
 from autopop.traffic.messages import ParsedMessage
 

@@ -12,7 +12,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from autopop import jsontext
+from autopop.text import jsontext
 
 # Python's parser takes far more time and memory than JSON's.
 MAX_LENGTH = 100_000

@@ -1,6 +1,6 @@
 """What Pydantic AI and Logfire add to the GenAI conventions."""
 
-from autopop import jsontext
+from autopop.text import jsontext
 from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp.conventions import genai, genai_events, usage
 from autopop.traffic.otlp.conventions.builder import SpanBuilder, after_last_question

@@ -12,7 +12,7 @@ gives the text "Yes, until eight.". So do the same chunks as lines of JSON, or a
 import re
 from typing import Any
 
-from autopop import jsontext
+from autopop.text import jsontext
 from autopop.traffic.otlp.conventions import printed
 from autopop.traffic.otlp.conventions.values import parsed
 from autopop.traffic.parts import first, label

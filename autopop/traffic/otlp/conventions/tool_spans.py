@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from autopop import jsontext
+from autopop.text import jsontext
 from autopop.traffic.formats import UnreadableMessage, looks_like_messages, read_messages
 from autopop.traffic.messages import ParsedMessage, tool_call
 from autopop.traffic.otlp.conventions import free_form

@@ -3,7 +3,8 @@
 import hashlib
 from typing import Any
 
-from autopop import jsontext, limits
+from autopop import limits
+from autopop.text import jsontext
 from autopop.traffic.otlp.spans import Attributes
 
 MAX_TAGS = 1000

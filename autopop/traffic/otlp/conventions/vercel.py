@@ -1,6 +1,6 @@
 """The `ai.*` attributes of Vercel's AI SDK."""
 
-from autopop import jsontext
+from autopop.text import jsontext
 from autopop.traffic.otlp.conventions import genai, usage
 from autopop.traffic.otlp.conventions.builder import SpanBuilder
 from autopop.traffic.otlp.conventions.values import parsed, under

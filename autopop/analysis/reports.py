@@ -1,0 +1,131 @@
+"""Figures that read all of a dataset's results or a source's messages, such as a comparison.
+
+Where those are few, they are worked out at once. Otherwise a worker does it, and meanwhile a page
+shows the last figures with their time. The page's polling makes up for a lost wake-up.
+"""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Generic, TypeVar, cast, get_type_hints
+from uuid import UUID
+
+import msgspec
+from django.db.models import Q
+from django.utils.module_loading import import_string
+
+from autopop.db import clock, queue
+from autopop.errors import TooSlow, is_outage
+from autopop.models import Dataset, Report, Source, Team
+from autopop.text import jsontext
+from autopop.text.hashing import hash_of
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+AT_ONCE_RESULTS = 5000
+LONGEST_SECONDS = 100
+# While its data keeps changing, a report rests this many times as long as it took.
+REST = 4
+KEPT = timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Reading(Generic[T]):
+    figures: T | None  # None until they are first ready
+    is_current: bool = True  # if not, newer ones are on their way
+    made_at: datetime | None = None  # of figures that were kept
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Query(Generic[T]):
+    """What `function(**arguments)` gives. It only reads, and msgspec can encode its declared return type."""
+
+    function: Callable[..., T]
+    about: Dataset | Source  # kept figures are deleted with it
+    stamp: object  # any JSON value that changes whenever what it reads does
+    results: int  # about how many it reads
+    arguments: dict[str, Any]
+
+    def read(self) -> Reading[T]:
+        """For a page, which does not wait."""
+        if self.results <= AT_ONCE_RESULTS:
+            return Reading(self.function(**self.arguments))
+        report, wanted = self._report()
+        is_current = report.stamp == wanted
+        if not is_current:
+            Report.objects.filter(pk=report.pk).exclude(wanted_stamp=wanted).update(wanted_stamp=wanted)
+            queue.wake(queue.MAKE_REPORT, report.pk, at=report.not_before)
+        return Reading(self._figures(report), is_current, report.made_at, report.error)
+
+    def answer(self) -> T:
+        """Never stale or missing: unless the kept figures are current, they are worked out here and kept."""
+        if self.results <= AT_ONCE_RESULTS:
+            return self.function(**self.arguments)
+        report, wanted = self._report()
+        if report.stamp == wanted:
+            return cast(T, self._figures(report))
+        figures, now = self.function(**self.arguments), clock.now()
+        Report.objects.filter(pk=report.pk).update(
+            figures=figures, stamp=wanted, wanted_stamp=wanted, made_at=now, error=""
+        )
+        return figures
+
+    def _report(self) -> tuple[Report, str]:
+        """Also the stamp that current figures have."""
+        path, wanted = f"{self.function.__module__}.{self.function.__name__}", _digest(self.stamp).hex
+        details = {
+            "function": path,
+            "arguments": self.arguments,
+            "wanted_stamp": wanted,
+            "not_before": clock.now,
+        }
+        key = _digest([self.about.pk, path, self.arguments])
+        return self.about.reports.get_or_create(key=key, defaults=details)[0], wanted
+
+    def _figures(self, report: Report) -> T | None:
+        figures: T | None = msgspec.convert(report.figures, get_type_hints(self.function)["return"] | None)
+        return figures
+
+
+def make(*, report_id: int) -> None:
+    started, found = clock.now(), Report.objects.filter(pk=report_id)
+    report = found.defer("figures").first()
+    if report is None or report.stamp == report.wanted_stamp:
+        return
+    if not found.filter(not_before__lte=started).update(
+        not_before=started + timedelta(seconds=LONGEST_SECONDS)
+    ):
+        return
+    try:
+        with clock.time_limit(LONGEST_SECONDS):
+            made = {"figures": import_string(report.function)(**report.arguments), "error": ""}
+    except TooSlow:
+        made = {"error": f"These figures took over {LONGEST_SECONDS} seconds to work out."}
+    except Exception as error:
+        if is_outage(error):
+            raise
+        logger.exception("Could not make report %s", report_id)
+        made = {"error": "These figures could not be worked out. The server's log has the details."}
+    now = clock.now()
+    # A failure is tried again, after a long rest.
+    rest = timedelta(minutes=1) if made["error"] else timedelta()
+    if not made["error"]:
+        made |= {"stamp": report.wanted_stamp, "made_at": now}
+    found.update(**made, not_before=now + (now - started) * REST + rest)
+
+
+def delete_all(team: Team) -> None:
+    """For an erasure, because the name of a group can be an end user's text."""
+    Report.objects.filter(Q(dataset__team=team) | Q(source__team=team)).delete()
+
+
+def prune() -> None:
+    Report.objects.filter(not_before__lt=clock.now() - KEPT).delete()
+
+
+def _digest(value: object) -> UUID:
+    return hash_of(jsontext.encode_sorted(value))

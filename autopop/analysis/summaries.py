@@ -1,0 +1,120 @@
+"""What the latest results say, of a whole dataset and of single rows."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+from uuid import UUID
+
+from django.db.models import BooleanField, Count, Exists, ExpressionWrapper, F, OuterRef, Q, QuerySet, Sum
+
+from autopop.models import (
+    COUNT_FIELDS,
+    ConfigEvaluator,
+    Dataset,
+    EvaluationConfig,
+    EvaluationResult,
+    Evaluator,
+    Tally,
+)
+
+IS_REPLAY = ExpressionWrapper(Q(run__replayed__gt=0), BooleanField())
+
+
+class Totals(NamedTuple):
+    """Of one evaluator's latest results in a config."""
+
+    evaluator: Evaluator
+    counts: Tally
+    present: Tally  # of those that its present version and mapping made
+    unscored: int  # current rows that have no result from it
+    use: ConfigEvaluator
+
+    @property
+    def outdated(self) -> int:
+        return self.counts.done - self.present.done
+
+
+class Summary(NamedTuple):
+    unscored: int  # current rows that lack a result from some evaluator
+    totals: list[Totals]
+
+    @property
+    def evaluators(self) -> dict[Evaluator, Tally]:
+        return {each.evaluator: each.counts for each in self.totals}
+
+    @property
+    def has_outdated(self) -> bool:
+        return any(each.outdated for each in self.totals)
+
+
+def summary(config: EvaluationConfig) -> Summary:
+    return summaries([config])[config.pk]
+
+
+def summaries(configs: Sequence[EvaluationConfig]) -> dict[int, Summary]:
+    """By the config's id, in a fixed number of queries."""
+    sums: dict[tuple[int, int], dict[UUID, list[float]]] = defaultdict(dict)
+    tallies = Tally.objects.filter(config__in=configs).values_list("config", "evaluator", "settings_digest")
+    for config_id, evaluator_id, digest, *counts in tallies.annotate(*map(Sum, COUNT_FIELDS)):
+        sums[config_id, evaluator_id][digest] = counts
+    uses = defaultdict(list)
+    for use in ConfigEvaluator.objects.filter(config__in=configs).select_related("evaluator__current"):
+        uses[use.config_id].append(use)
+    # One query, so that a dataset's count and its coverage are from the same moment.
+    found = EvaluationConfig.with_deleted.filter(pk__in=list(uses)).values_list(
+        "pk", "dataset__row_count", "coverage__evaluator_ids", "coverage__row_count"
+    )
+    row_counts, coverage = {}, defaultdict(list)
+    for pk, row_count, evaluator_ids, covered in found:
+        row_counts[pk] = row_count
+        coverage[pk].append((set(evaluator_ids or []), covered or 0))
+
+    def unscored(config_id: int, evaluator_ids: set[int]) -> int:
+        covered = sum(rows for scored_by, rows in coverage[config_id] if evaluator_ids <= scored_by)
+        return int(row_counts.get(config_id, 0) - covered)
+
+    def totals(use: ConfigEvaluator) -> Totals:
+        by_digest = sums[use.config_id, use.evaluator_id]
+        present = _added([by_digest.get(use.settings_digest, [])])
+        return Totals(
+            use.evaluator,
+            _added(by_digest.values()),
+            present,
+            unscored(use.config_id, {use.evaluator_id}),
+            use,
+        )
+
+    return {
+        config.pk: Summary(
+            unscored(config.pk, {use.evaluator_id for use in uses[config.pk]}),
+            list(map(totals, uses[config.pk])),
+        )
+        for config in configs
+    }
+
+
+def _added(counts: Iterable[list[float]]) -> Tally:
+    return Tally(**dict(zip(COUNT_FIELDS, map(sum, zip(*counts, strict=True)), strict=False)))
+
+
+def scores_by_row(row_ids: Iterable[int]) -> dict[int, list[EvaluationResult]]:
+    """Each row's latest results from the evaluators now in use, with their names and `is_replay`."""
+    in_use = ConfigEvaluator.objects.filter(config=OuterRef("config"), evaluator=OuterRef("evaluator"))
+    results = EvaluationResult.objects.filter(Exists(in_use), row_id__among=list(row_ids), is_latest=True)
+    named = results.annotate(
+        evaluator_name=F("evaluator__name"), config_name=F("config__name"), is_replay=IS_REPLAY
+    )
+    scores: dict[int, list[EvaluationResult]] = defaultdict(list)
+    for result in named.order_by("config", "evaluator"):
+        scores[result.row_id].append(result)
+    return scores
+
+
+def with_automation(datasets: QuerySet[Dataset]) -> QuerySet[Dataset]:
+    """Add `rule_count`, and `auto_evals`: how many evaluators score new rows by themselves."""
+    is_automatic = Q(configs__auto_run_on_append=True)
+    counted: QuerySet[Dataset] = datasets.annotate(
+        rule_count=Count("rules", distinct=True),
+        auto_evals=Count("configs__evaluators__evaluator", filter=is_automatic, distinct=True),
+    )
+    return counted

@@ -1,0 +1,73 @@
+"""A config's latest results over time, by when their conversations happened."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, time, timedelta, tzinfo
+from itertools import pairwise
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from django.core.exceptions import ValidationError
+from django.db.models import F, Func, IntegerField, Max, Min, Q, Sum, Value
+
+from autopop.db import clock
+from autopop.models import COUNT_FIELDS, EvaluationConfig, Evaluator, Tally
+
+Unit = Literal["hour", "day"]
+HOUR = timedelta(hours=1)
+STEPS: dict[Unit, timedelta] = {"hour": HOUR, "day": timedelta(days=1)}
+MOST_PERIODS: dict[Unit, int] = {"hour": 48, "day": 60}
+FEWEST_PERIODS = 7
+# Conversations can claim any time, and date arithmetic fails at the calendar's ends.
+EARLIEST, LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Trend:
+    by: Unit
+    periods: list[tuple[datetime, datetime]]  # oldest first
+    evaluators: dict[Evaluator, list[Tally]]  # one for each period
+    earlier: datetime | None  # the `until` that shows the results before these
+
+
+def zone_named(name: str) -> tzinfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValidationError({"zone": "Give a time zone's name, such as Europe/Paris."}) from None
+
+
+def trend(
+    config: EvaluationConfig, *, by: Unit | None = None, zone: tzinfo = UTC, until: datetime | None = None
+) -> Trend:
+    """The periods up to the last result before `until`. By default, hours if they can show everything."""
+    evaluators = [use.evaluator for use in config.evaluators.select_related("evaluator")]
+    tallies = config.tallies.filter(evaluator__in=evaluators, hour__range=(EARLIEST, LATEST))
+    tallies = tallies.exclude(scored=0, errors=0, skipped=0)
+    span = tallies.aggregate(
+        first=Min("hour"),
+        # One conversation that is dated far ahead must not push the rest out of view.
+        last=Max("hour", filter=Q(hour__lt=until or clock.now() + STEPS["day"])),
+    )
+    first, last = span["first"], span["last"]
+    if last is None:
+        return Trend(by or "hour", [], {evaluator: [] for evaluator in evaluators}, None)
+    by = by or ("hour" if last - first < MOST_PERIODS["hour"] * HOUR else "day")
+    count = min(max((last - first) // STEPS[by] + 2, FEWEST_PERIODS), MOST_PERIODS[by])
+    edges = step_edges(last, by=by, zone=zone, count=count)
+    place = Func(F("hour"), Value(edges), function="width_bucket", output_field=IntegerField())
+    shown = tallies.filter(hour__gte=edges[0], hour__lt=edges[-1]).annotate(period=place)
+    series = {evaluator.pk: [Tally()] * count for evaluator in evaluators}
+    for pk, period, *sums in shown.values_list("evaluator", "period").annotate(*map(Sum, COUNT_FIELDS)):
+        series[pk][period - 1] = Tally(**dict(zip(COUNT_FIELDS, sums, strict=True)))
+    by_evaluator = {evaluator: series[evaluator.pk] for evaluator in evaluators}
+    return Trend(by, list(pairwise(edges)), by_evaluator, edges[0] if first < edges[0] else None)
+
+
+def step_edges(last: datetime, *, by: Unit, zone: tzinfo, count: int) -> list[datetime]:
+    offsets = [STEPS[by] * step for step in range(1 - count, 2)]
+    if by == "hour":
+        return [last + offset for offset in offsets]
+    day = last.astimezone(zone).date()
+    midnights = [datetime.combine(day + offset, time.min, zone).astimezone(UTC) for offset in offsets]
+    # Tallies are by the UTC hour, so where a zone is off by a half, its days start at the next whole one.
+    return [midnight + (EARLIEST - midnight) % HOUR for midnight in midnights]

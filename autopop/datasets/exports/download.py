@@ -1,0 +1,62 @@
+"""An export as a streamed response, for the API and the pages alike."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from django.core.exceptions import ValidationError
+from django.http import StreamingHttpResponse
+from django.utils.http import content_disposition_header
+from pydantic import BaseModel, Field
+
+from autopop.datasets.exports import fine_tuning, tables, xlsx
+from autopop.datasets.exports.lines import Lines
+from autopop.db.bulk import Record
+from autopop.text import jsontext
+
+CONTENT_TYPES = {
+    "csv": "text/csv; charset=utf-8",
+    "xlsx": xlsx.CONTENT_TYPE,
+    "jsonl": "application/x-ndjson",
+    "openai": "application/x-ndjson",
+}
+
+
+class Options(BaseModel):
+    format: Literal["csv", "xlsx", "jsonl", "openai"] = "csv"
+    skip_unusable: bool = Field(False, description="For `openai`: leave out rows that cannot be examples.")
+    allow_cut_history: bool = Field(
+        False, description="For `openai`: export rows that have only the end of their history too."
+    )
+
+
+def download(lines: Lines, options: Options) -> StreamingHttpResponse:
+    match options.format:
+        case "csv":
+            chunks = tables.as_csv(lines)
+        case "xlsx":
+            chunks = xlsx.as_xlsx(lines)
+        case "jsonl":
+            chunks = (b"".join(map(_as_jsonl, batch)) for batch in lines.batches())
+        case "openai":
+            choices = options.model_dump(exclude={"format"})
+            fine_tuning.check(lines, **choices)
+            chunks = fine_tuning.as_examples(lines, **choices)
+    name = f"{lines.name}.{'openai.jsonl' if options.format == 'openai' else options.format}"
+    headers = {"Content-Disposition": content_disposition_header(True, name), "Cache-Control": "no-store"}
+    return StreamingHttpResponse(
+        _marking_failure(chunks), content_type=CONTENT_TYPES[options.format], headers=headers
+    )
+
+
+def _as_jsonl(line: Record) -> bytes:
+    return jsontext.encode({name: value for name, value in line.items() if name != "version_id"}) + b"\n"
+
+
+def _marking_failure(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """The server breaks off the transfer. A proxy may hide that, so the file is left unreadable too."""
+    try:
+        yield from chunks
+    except Exception as error:
+        cause = " ".join(error.messages) if isinstance(error, ValidationError) else "The log says why."
+        yield f'"EXPORT FAILED, so this file is incomplete. {cause} Export it again.'.encode()
+        raise

@@ -1,0 +1,125 @@
+"""Reads JSON and JSONL. A big list is cut into its items, so that reading can resume at any of them."""
+
+import re
+from collections.abc import Iterator
+from io import BytesIO
+from typing import IO, Any
+
+from autopop import limits
+from autopop.datasets.imports.layout import BadLine, Layout, Line, Position, unreadable
+from autopop.datasets.imports.meanings import guess
+from autopop.errors import OverLimit
+from autopop.text import jsontext
+from autopop.traffic.formats import looks_like_messages
+
+BLOCK_BYTES = limits.MIB
+_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|%s)*+([\[\]{}])' % _STRING, re.DOTALL)
+_SCALAR = re.compile(rb'(?:%s|[^",\]\n]++)(?=.)' % _STRING, re.DOTALL)
+_GAP = re.compile(rb"[\s,]*+")
+_WRAPPER = re.compile(
+    rb'\s*\{[^\[]*?"(data|rows|items|records|examples|results|conversations|sessions)"\s*:\s*\[(?=\s*\{)',
+    re.IGNORECASE,
+)
+
+
+def layout_of(head: bytes, *, is_jsonl: bool, of_conversations: bool) -> Layout:
+    first, _, rest = head.lstrip().partition(b"\n")
+    is_whole = not isinstance(_parse(first), BadLine)
+    is_spread = first.strip() in (b"[", b"{", b"[{")
+    # With no line feed it is one value, or several between carriage returns.
+    is_one_line = not rest.strip() and (first.startswith(b"[") or b"\r" in first.strip())
+    if (is_whole and rest.strip()) or (is_jsonl and not is_spread and not is_one_line):
+        return Layout("jsonl")
+    if not first.startswith((b"[", b"{")):
+        raise unreadable("JSON must start with [ or {. Remove any comment or code fence around it.")
+    opening = re.match(rb"\s*\[", head) or _WRAPPER.match(head)
+    if opening:
+        start = Position(opening.end(), opening[0].count(b"\n") + 1)
+        layout = Layout("json", *start, is_list=True, is_wrapped=opening.re is _WRAPPER)
+        if layout.is_wrapped:
+            layout.notes.append(f"Only the list “{opening[1].decode()}” is read.")
+        if not (of_conversations or layout.is_wrapped) or not _is_one_conversation(head, layout):
+            return layout
+    return Layout("json")
+
+
+def _is_one_conversation(head: bytes, layout: Layout) -> bool:
+    """Whether the list holds messages that name no session."""
+    for _, item, _ in _items(BytesIO(head), layout, Position(layout.start, 1)):
+        is_message = isinstance(item, dict) and looks_like_messages(item)
+        return is_message and "session" not in guess(tuple(item.keys() - {"id"}), frozenset()).values()
+    return False
+
+
+def read(file: IO[bytes], layout: Layout, start: Position) -> Iterator[Line]:
+    return _lines(file, start) if layout.format == "jsonl" else _items(file, layout, start)
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        value = jsontext.parse(data)
+    except jsontext.JsonError as error:
+        return BadLine(str(error))
+    return value if isinstance(value, dict | list) else BadLine("This is not a JSON object.")
+
+
+def _lines(file: IO[bytes], start: Position) -> Iterator[Line]:
+    byte, number = start
+    file.seek(byte)
+    value: Any
+    while data := file.readline(limits.MAX_REQUEST_BYTES):
+        byte += len(data)
+        if len(data) == limits.MAX_REQUEST_BYTES and not data.endswith(b"\n"):
+            while data and not data.endswith(b"\n"):
+                byte += len(data := file.readline(BLOCK_BYTES))
+            value = BadLine(str(OverLimit("This line is too long.", limit="MAX_REQUEST_BYTES")))
+        else:
+            value = _parse(data.rstrip().removesuffix(b",")) if data.strip() else None
+        yield Line(number, value, Position(byte, number + 1))
+        number += 1
+
+
+def _items(file: IO[bytes], layout: Layout, start: Position) -> Iterator[Line]:
+    base, number = start
+    file.seek(base)
+    held, at = b"", 0
+    while True:
+        gap = _GAP.match(held, at)
+        assert gap
+        number, at = number + gap[0].count(b"\n"), gap.end()
+        if layout.is_list and held.startswith(b"]", at):
+            if not layout.is_wrapped and (held[at + 1 :] + file.read(BLOCK_BYTES)).strip():
+                raise unreadable(f"More follows the list that ends on line {number:,}. Make it one list.")
+            return
+        if end := _end_of_item(held, at, line=number):
+            after = Position(base + end, number + held.count(b"\n", at, end))
+            yield Line(number, _parse(held[at:end]), after)
+            at, number = end, after.line
+            continue
+        if len(held) - at > limits.MAX_REQUEST_BYTES:
+            problem = f"The JSON value that starts on line {number:,} is too long. Save the file as JSONL."
+            raise OverLimit(problem, limit="MAX_REQUEST_BYTES")
+        # Twice as much each time, so that a long item is not scanned over and over.
+        more = file.read(max(BLOCK_BYTES, len(held) - at))
+        if not more:
+            if at < len(held) or (layout.is_list and base + at > start.byte):
+                cut = BadLine("The JSON is cut off, or a quote or bracket from here on is never closed.")
+                yield Line(number, cut, Position(base + len(held), number))
+            return
+        base, held, at = base + at, held[at:] + more, 0
+
+
+def _end_of_item(data: bytes, at: int, *, line: int) -> int | None:
+    if not data.startswith((b"{", b"["), at):
+        scalar = _SCALAR.match(data, at)
+        return scalar.end() if scalar else None
+    depth = 0
+    while match := _TO_BRACKET.match(data, at):
+        at = match.end()
+        depth += 1 if match[1] in b"[{" else -1
+        if not depth:
+            return at
+        if depth > 10 * limits.MAX_JSON_DEPTH:  # a little too deep is only a bad line
+            raise OverLimit(f"The JSON on line {line:,} is nested too deeply.", limit="MAX_JSON_DEPTH")
+    return None

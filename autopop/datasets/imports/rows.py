@@ -1,0 +1,165 @@
+"""A file's lines as rows of a dataset."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from autopop import limits
+from autopop.datasets.append import Case, append, version_of
+from autopop.datasets.imports import exported, known_rows
+from autopop.datasets.imports.exported import ExportedRow, is_exported
+from autopop.datasets.imports.known_rows import RowLine
+from autopop.datasets.imports.layout import BadLine, Layout, Options
+from autopop.datasets.imports.targets import Prepared, Unit
+from autopop.datasets.keys import RowKeys
+from autopop.datasets.rows import Cells, check_cell_sizes, check_column_names
+from autopop.datasets.table_cells import TYPES_COLUMN, with_types
+from autopop.db import bulk
+from autopop.db.bulk import Record
+from autopop.errors import OverLimit
+from autopop.models import Dataset, HeldLine, Import, Origin, RowState
+from autopop.text import jsontext
+from autopop.text.hashing import identity_of
+
+
+class _Staged(msgspec.Struct, array_like=True):
+    group: tuple[str, str]
+    cells: Cells
+    row: ExportedRow | None = None
+
+
+_decode = msgspec.json.Decoder(_Staged).decode
+_HELD = ("row", "")  # the group of a line that waits for an offer to be accepted
+
+
+class Rows:
+    def __init__(self, job: Import, options: Options, layout: Layout) -> None:
+        self.job, self.options, self.layout = job, options, layout
+        assert job.dataset
+        guessed = dict.fromkeys(layout.added) or _in_other_case(layout.names, job.dataset.columns)
+        self.new_names: dict[str, str | None] = {**guessed, **options.mapping}
+
+    def columns(self, value: Any) -> dict[str, Any]:
+        if not isinstance(value, dict):
+            raise BadLine('This is a list. Make each row a JSON object, such as {"input": "Hello"}.')
+        return value["cells"] if is_exported(value) else value
+
+    def mapping(self, names: Iterable[str]) -> dict[str, str | None]:
+        return {name: self.new_names.get(name, name) for name in names}
+
+    def key_column(self, names: Iterable[str]) -> str:
+        if self.options.key is not None:
+            return self.options.key
+        if self.layout.added:
+            return next((name for name, usual in self.layout.added.items() if usual == "key"), "")
+        found = {name.lower(): name for name in names}
+        return found.get("key") or found.get("id") or ""
+
+    def prepare(self, value: Any) -> Prepared:
+        cells = given = self.columns(value)
+        has_own_key = given is not value and not self.options.key
+        facts = (
+            value if given is not value else {usual: value[name] for name, usual in self.layout.added.items()}
+        )
+        if self.layout.added:
+            try:
+                given = with_types(given, facts.get(TYPES_COLUMN, ""))
+            except ValueError as error:
+                raise BadLine(str(error)) from None
+        if self.new_names:
+            kept = [(new, given[name]) for name, new in self.mapping(given).items() if new]
+            if len(cells := dict(kept)) < len(kept):
+                raise BadLine("Two of its columns would have the same name. Rename one.")
+        if not cells:
+            raise BadLine("It has no cells.")
+        if len(cells) > limits.MAX_COLUMNS:
+            raise OverLimit(f"It has {len(cells):,} columns.", limit="MAX_COLUMNS")
+        check_column_names(cells, field="cells")
+        check_cell_sizes(cells, row="this line")
+        found = value.get("key") if has_own_key else given.get(self.key_column(given))
+        key = "" if found is None else jsontext.as_text(found)
+        row = exported.row_of(facts) if facts else None
+        if key.strip():
+            group = "key", key
+        elif row:
+            group = "row", jsontext.as_text(row)
+        else:
+            group = "cells", version_of(cells)["digest"].hex
+        return Prepared(group, jsontext.encode(_Staged(group, cells, row)))
+
+    def store(self, units: Sequence[Unit]) -> Counter[str]:
+        dataset = Dataset.objects.get(pk=self.job.target.pk)
+        keys = RowKeys(dataset)
+        removed = set(dataset.columns_since(self.job.created_at)).difference(dataset.columns)
+        lines = [line for unit in units if (line := _line(unit, keys, removed_columns=removed))]
+        counts = Counter(duplicates=len(units) - len(lines))
+        new: list[Case] = []
+        known: dict[int, list[tuple[RowLine, Record]]] = {}  # by the row's version
+        for line, row in zip(lines, known_rows.find(dataset, lines, since=self.job.created_at), strict=True):
+            if row is None:
+                new.append(line.case)
+            elif row["is_erased"]:
+                counts["erased"] += 1
+            elif row["state"] == RowState.CURRENT and not (line.is_keyed or line.row):
+                counts["duplicates"] += 1  # it is the line that made the row, even if that was edited since
+            else:
+                known.setdefault(row["version_id"], []).append((line, row))
+        added = append(dataset_id=dataset.pk, cases=new, origin=Origin.FILE).added if new else []
+        counts.update(imported=len(added), duplicates=len(new) - len(added))
+        return counts + self._store_known(dataset, known)
+
+    def _store_known(self, dataset: Dataset, known: dict[int, list[tuple[RowLine, Record]]]) -> Counter[str]:
+        """Restore or update the rows if the options say so. Otherwise hold the lines, to offer that."""
+        counts: Counter[str] = Counter()
+        edits: dict[int, Case] = {}
+        held: list[Record] = []
+        for version_id, cells in known_rows.stored_cells(list(known)):
+            # A deleted row may still hold a column that has since been removed.
+            stored = {name: cells[name] for name in cells if name in dataset.columns}
+            for line, row in known[version_id]:
+                changes = known_rows.differences(
+                    dataset, line.case.cells, stored, is_table=bool(self.layout.names)
+                )
+                is_deleted = row["state"] != RowState.CURRENT
+                if not (is_deleted or changes):
+                    counts["duplicates"] += 1
+                elif self.options.restore if is_deleted else self.options.update:
+                    counts["restored" if is_deleted else "updated"] += 1
+                    edits[row["id"]] = Case(stored | changes, edits_row=row["id"])
+                else:
+                    counts["deleted" if is_deleted else "changed"] += 1
+                    data = jsontext.encode(_Staged(_HELD, changes, ExportedRow(row["id"], None)))
+                    place = {"file_id": self.job.pk, "number": line.number, "row_id": row["id"]}
+                    held.append({**place, "is_deleted": is_deleted, "size": len(data), "data": data})
+        if edits:
+            append(dataset_id=dataset.pk, cases=list(edits.values()), origin=Origin.FILE)
+        bulk.insert(HeldLine, held)
+        return counts
+
+
+def _in_other_case(header: Sequence[str], columns: Sequence[str]) -> dict[str, str]:
+    """The dataset's column for each name of the header that differs from it only in letter case."""
+    known = {column.casefold(): column for column in columns}
+    repeats = Counter(map(str.casefold, header))
+    unknown = [name for name in header if name not in columns and repeats[name.casefold()] == 1]
+    return {name: known[name.casefold()] for name in unknown if name.casefold() in known}
+
+
+def _line(unit: Unit, keys: RowKeys, *, removed_columns: set[str]) -> RowLine | None:
+    """None for a row's further lines in a run's export, which has one for each evaluator."""
+    staged = _decode(unit.parts[0])
+    if staged.group == _HELD:
+        staged.cells = {name: cell for name, cell in staged.cells.items() if name not in removed_columns}
+    kind, name = staged.group
+    if unit.rank and kind == "row" and staged.row and staged.row.occurred_at is None:
+        return None
+    # Counting repeats keeps every line of one file, and still knows each of them the next time.
+    if unit.rank:
+        case = Case(staged.cells, identity_of(kind, name, unit.rank))
+    elif kind == "key":
+        case = Case(staged.cells, keys.identity(name), key=name)
+    else:
+        case = Case(staged.cells, identity_of(kind, name))
+    return RowLine(unit.number, case, staged.row, is_keyed=kind == "key", is_repeat=bool(unit.rank))

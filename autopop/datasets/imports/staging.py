@@ -1,0 +1,116 @@
+"""The lines of a file between reading and storing."""
+
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import Any
+from uuid import UUID
+
+from django.db import connection
+
+from autopop import limits
+from autopop.datasets.imports.targets import Prepared, Unit
+from autopop.db import bulk
+from autopop.models import HeldLine, Import, ImportLine
+from autopop.text.hashing import identity_of
+
+BATCH_LINES = 2000
+BATCH_BYTES = 4 * limits.MIB
+
+_COUNTS = """
+SELECT wanted, (SELECT max(rank) + 1 FROM autopop_importline WHERE "group" = wanted)
+FROM unnest(%s::uuid[]) AS wanted
+"""
+_TOTALS = """
+SELECT wanted, count, sum FROM unnest(%s::uuid[]) AS wanted,
+LATERAL (SELECT count(*), sum(size)::bigint FROM autopop_importline WHERE "group" = wanted) AS total
+"""
+
+
+def add(job: Import, lines: Sequence[tuple[int, Prepared]]) -> None:
+    groups = [identity_of(job.pk, *line.group) for _, line in lines]
+    with connection.cursor() as cursor:
+        cursor.execute(_COUNTS, [list(set(groups))])
+        counts = {group: count or 0 for group, count in cursor.fetchall()}
+    records = []
+    for group, (number, line) in zip(groups, lines, strict=True):
+        job.lines_read += 1
+        records.append(
+            {
+                "file_id": job.pk,
+                "place": job.lines_read,
+                "number": number,
+                "group": group,
+                "rank": counts[group],
+                "is_part": line.is_part,
+                "size": len(line.data),
+                "data": line.data,
+            }
+        )
+        counts[group] += 1
+    bulk.insert(ImportLine, records)
+
+
+def take(job: Import) -> list[Unit]:
+    """The next rows or sessions, with the cursor moved past them. One that is too large has no parts."""
+    end = min(job.cursor + BATCH_LINES, job.lines_read)
+    ahead = (
+        job.lines.filter(place__gt=job.cursor, place__lte=end)
+        .exclude(is_part=True, rank__gt=0)
+        .order_by("place")
+    )
+    columns = ("place", "number", "rank", "size", "group", "is_part")
+    firsts: list[Any] = list(ahead.values_list(*columns, named=True))
+    totals = _totals([line.group for line in firsts if line.is_part])
+    sizes = [totals.get(line.group, (1, line.size)) for line in firsts]
+    fitting = _fitting(size for _, size in sizes)
+    if fitting < len(firsts):
+        firsts, sizes, end = firsts[:fitting], sizes[:fitting], firsts[fitting - 1].place
+    units = {line.place: Unit(line.number, line.rank, []) for line in firsts}
+    for place, data in ahead.filter(place__lte=end, is_part=False).values_list("place", "data"):
+        units[place].parts.append(bytes(data))
+    joined = {
+        line.group: units[line.place]
+        for line, (count, size) in zip(firsts, sizes, strict=True)
+        if line.is_part and count <= limits.MAX_SESSION_MESSAGES and size <= limits.MAX_SESSION_BYTES
+    }
+    parts = ImportLine.objects.filter(group__among=joined).order_by("group", "rank")
+    for group, data in parts.values_list("group", "data") if joined else []:
+        joined[group].parts.append(bytes(data))
+    job.cursor = end
+    job.lines_stored += sum(count for count, _ in sizes)
+    return list(units.values())
+
+
+def take_held(job: Import, *, is_deleted: bool) -> list[Unit]:
+    """The next lines that were held for a deleted row, or for one that differs. They are held no longer."""
+    ahead = job.held_lines.filter(is_deleted=is_deleted).order_by("number")
+    sizes = dict(ahead.values_list("pk", "size")[:BATCH_LINES])
+    taken = HeldLine.objects.filter(pk__among=list(sizes)[: _fitting(sizes.values())])
+    lines = taken.order_by("number").values_list("number", "data")
+    units = [Unit(number, 0, [bytes(data)]) for number, data in lines]
+    taken.delete()
+    if is_deleted:
+        job.deleted -= len(units)
+    else:
+        job.changed -= len(units)
+    return units
+
+
+def _fitting(sizes: Iterable[int]) -> int:
+    return sum(total <= BATCH_BYTES for total in accumulate(sizes)) or 1
+
+
+def _totals(groups: list[UUID]) -> dict[UUID, tuple[int, int]]:
+    """The number of lines in each group, and their bytes."""
+    with connection.cursor() as cursor:
+        cursor.execute(_TOTALS, [groups])
+        return {group: (count, size) for group, count, size in cursor.fetchall()}
+
+
+def clear_some(job: Import) -> bool:
+    """Whether there were any left."""
+    held = HeldLine.objects.filter(pk__in=job.held_lines.values("pk")[: 25 * BATCH_LINES])
+    if not job.has_open_offer and held.delete()[0]:
+        return True
+    last = job.lines.order_by("-place").values_list("place", flat=True).first()
+    return bool(last and job.lines.filter(place__gt=last - 25 * BATCH_LINES).delete()[0])

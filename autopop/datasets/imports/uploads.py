@@ -1,0 +1,110 @@
+"""Keeps uploaded files in the database, in chunks."""
+
+import io
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import webencodings
+from django.core.exceptions import ValidationError
+from django.core.files import File
+
+from autopop import limits
+from autopop.datasets.imports.layout import unreadable
+from autopop.db import bulk
+from autopop.errors import OverLimit
+from autopop.models import Import, ImportChunk
+
+CHUNK_BYTES = limits.MIB
+FORM_BYTES = 64 * 1024  # what a request holds besides its file
+ZIP = b"PK\x03\x04"
+_OTHER_FORMATS = {
+    b"\x1f\x8b": "compressed with gzip. Unpack it first",
+    b"\xd0\xcf\x11\xe0": "an old or password-protected workbook. Save it as xlsx with no password",
+    b"%PDF-": "a PDF. Use CSV, TSV, xlsx, JSON or JSONL",
+    b"PAR1\x15": "in Parquet. Save it as JSONL or CSV",
+}
+
+
+def check_size(size: int) -> None:
+    if size > limits.MAX_UPLOAD_BYTES:
+        problem = f"The file is over {limits.MAX_UPLOAD_BYTES:,} bytes. Split it into smaller files."
+        raise OverLimit(problem, limit="MAX_UPLOAD_BYTES")
+
+
+def check_request(content_length: str | None) -> None:
+    """Refuse a request by its stated length, before its body is read."""
+    if content_length and content_length.isdecimal():
+        check_size(int(content_length) - FORM_BYTES)
+
+
+def keep(job: Import, file: "File[Any]", *, encoding: str) -> int:
+    """Store the file, text as UTF-8, and give the size that it then has."""
+    check_size(file.size)
+    opening = file.read(8)
+    for mark, problem in _OTHER_FORMATS.items():
+        if opening.startswith(mark):
+            raise unreadable(f"This file is {problem}.")
+    parts = file.chunks(CHUNK_BYTES)
+    size = 0
+    for number, data in enumerate(_even(parts if opening.startswith(ZIP) else _in_utf8(parts, encoding))):
+        bulk.insert(ImportChunk, [{"file_id": job.pk, "number": number, "data": data}])
+        size += len(data)
+    return size
+
+
+def _in_utf8(parts: Iterable[bytes], encoding: str) -> Iterator[bytes]:
+    try:
+        # Bytes that are not text pass through, so that only their own lines are refused.
+        texts, _ = webencodings.iter_decode(parts, encoding, errors="surrogateescape")
+        for text in texts:
+            yield text.encode(errors="surrogateescape")
+    except LookupError:
+        problem = f"“{encoding[:40]}” is not a known encoding. Give one such as utf-8 or windows-1252."
+        raise ValidationError({"encoding": problem}) from None
+    except UnicodeError as error:
+        raise unreadable(f"This file's text is damaged ({error}). Save it again as UTF-8.") from None
+
+
+def _even(parts: Iterable[bytes]) -> Iterator[bytes]:
+    held = bytearray()
+    for part in parts:
+        held += part
+        while len(held) >= CHUNK_BYTES:
+            yield bytes(held[:CHUNK_BYTES])
+            del held[:CHUNK_BYTES]
+    if held:
+        yield bytes(held)
+
+
+def open_file(job: Import) -> io.BufferedReader:
+    return io.BufferedReader(_Chunks(job), 64 * 1024)
+
+
+class _Chunks(io.RawIOBase):
+    def __init__(self, job: Import) -> None:
+        self.job, self.position = job, 0
+        self.number, self.data = -1, b""
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = (0, self.position, self.job.size)[whence] + offset
+        if position < 0:
+            raise OSError("The position is before the start of the file.")
+        self.position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        if self.position >= self.job.size:
+            return 0
+        number, start = divmod(self.position, CHUNK_BYTES)
+        if number != self.number:
+            self.number, self.data = number, bytes(self.job.chunks.get(number=number).data)
+        part = self.data[start : start + len(buffer)]
+        buffer[: len(part)] = part
+        self.position += len(part)
+        return len(part)

@@ -1,0 +1,108 @@
+from collections.abc import Sequence
+from typing import Annotated, Any, NamedTuple
+
+import pydantic
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from autopop import errors
+from autopop.alerts import incidents
+from autopop.db import clock, queue
+from autopop.evaluation import mappings, replay_configs
+from autopop.evaluation.evaluators import check_of
+from autopop.models import ACTIVE_STATUSES, ConfigEvaluator, Dataset, EvaluationConfig, Evaluator
+from autopop.runs import latest, lifecycle
+from autopop.runs.tagging import TagRule
+from autopop.teams import changes, flags
+
+SETTINGS = ["name", "auto_run_on_append", "debounce_seconds", "max_concurrent", "candidate"]
+
+_TAG_RULES = pydantic.TypeAdapter(Annotated[list[TagRule], pydantic.Field(max_length=20)])
+
+
+class Use(NamedTuple):
+    evaluator: Evaluator
+    column_mapping: dict[str, str] | None = None  # without one, each input reads the column of its own name
+    tag_rules: Sequence[dict[str, Any]] = ()
+
+
+@transaction.atomic
+def save_config(config: EvaluationConfig, *, evaluators: Sequence[Use] | None = None) -> EvaluationConfig:
+    """Create the config, or save its settings and, if they are given, its evaluators."""
+    dataset = Dataset.objects.locked().get(pk=config.dataset_id)
+    stored = EvaluationConfig.with_deleted.locked().get(pk=config.pk, deleted_at=None) if config.pk else None
+    config.validate(among=dataset.configs)
+    fields = list(SETTINGS)
+    if stored is None or not stored.auto_run_on_append:
+        if config.auto_run_on_append:
+            flags.require(flags.AUTO_POPULATE, dataset.team_id)
+        config.cursor = dataset.last_number
+        fields.append("cursor")
+    if stored is None or config.candidate != stored.candidate:
+        if config.candidate is not None:
+            config.candidate = replay_configs.checked_candidate(config.candidate, dataset)
+        if stored and evaluators is None:
+            kept = stored.evaluators.select_related("evaluator__current")
+            evaluators = [Use(use.evaluator, use.column_mapping, use.tag_rules) for use in kept]
+    is_replay = config.candidate is not None
+    uses = None if stored and evaluators is None else _checked(evaluators or [], dataset, is_replay=is_replay)
+    before = changes.stored(config)
+    config.save(update_fields=fields if stored else None)
+    if stored and config.candidate != stored.candidate:
+        latest.withdraw_all(config)
+    if uses is not None:
+        unused = dict(config.evaluators.values_list("evaluator", "unused_mapping"))
+        config.evaluators.all().delete()
+        ConfigEvaluator.objects.bulk_create(
+            ConfigEvaluator(config=config, unused_mapping=unused.get(use.evaluator.pk, {}), **use._asdict())
+            for use in uses
+        )
+    changes.saved(config, before)
+    queue.wake(queue.START_DUE_RUNS, dataset.pk)
+    return config
+
+
+@transaction.atomic
+def delete_config(config: EvaluationConfig) -> None:
+    """Hide it and stop its runs, which stay in the history with their results."""
+    list(EvaluationConfig.with_deleted.locked().filter(pk=config.pk))
+    changes.deleting(config)
+    config.evaluators.all().delete()
+    incidents.close(config.alerts.all(), "The config was deleted.")
+    config.deleted_at, config.auto_run_on_append = clock.now(), False
+    config.save(update_fields=["deleted_at", "auto_run_on_append"])
+    for run in config.runs.filter(status__in=ACTIVE_STATUSES).order_by("pk"):
+        lifecycle.cancel(run)
+
+
+def _checked(uses: Sequence[Use], dataset: Dataset, *, is_replay: bool) -> list[Use]:
+    if not uses:
+        raise ValidationError({"evaluators": "Choose at least one evaluator."})
+    if any(evaluator.team_id != dataset.team_id or evaluator.deleted_at for evaluator, *_ in uses):
+        raise ValidationError({"evaluators": "Choose from this team's evaluators."})
+    if len({evaluator.pk for evaluator, *_ in uses}) < len(uses):
+        raise ValidationError({"evaluators": "Each evaluator can be in a config only once."})
+    checked = [_checked_use(Use(*use), dataset, is_replay=is_replay) for use in uses]
+    paths = [path for use in checked for path in (use.column_mapping or {}).values()]
+    if is_replay and not any(map(replay_configs.reads_answer, paths)):
+        problem = "No evaluator reads the candidate's answer. Map an input to candidate.output."
+        raise ValidationError({"evaluators": problem})
+    return checked
+
+
+def _checked_use(use: Use, dataset: Dataset, *, is_replay: bool) -> Use:
+    name = use.evaluator.name
+    if is_replay and use.tag_rules:
+        problem = "A fresh answer's score says nothing of the recorded session, so a replay cannot tag it."
+        raise ValidationError({"tag_rules": f"{name}: {problem}"})
+    try:
+        check = check_of(use.evaluator.version)
+        fresh = replay_configs.FRESH_PATHS if is_replay else {}
+        columns = mappings.checked_mapping(check, use.column_mapping, defaults=fresh)
+        replay_configs.check_paths(columns, dataset, is_replay=is_replay)
+        return Use(use.evaluator, columns, _TAG_RULES.dump_python(_TAG_RULES.validate_python(use.tag_rules)))
+    except ValidationError as error:
+        raise ValidationError({"column_mapping": f"{name}: {' '.join(error.messages)}"}) from None
+    except pydantic.ValidationError as error:
+        problem = errors.from_pydantic(error, prefix="").messages[0]
+        raise ValidationError({"tag_rules": f"{name}: {problem}"}) from None

@@ -1,0 +1,162 @@
+"""Saving evaluators. Each edit makes a new version, and old results keep theirs."""
+
+from collections.abc import Collection
+from functools import partial
+from typing import Any
+
+import pydantic
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from autopop import errors
+from autopop.db import clock
+from autopop.evaluation import mappings
+from autopop.evaluators import KINDS, Check
+from autopop.evaluators.direction import known_direction, lower_is_better
+from autopop.evaluators.judge import LlmJudge
+from autopop.evaluators.remote import RemoteCheck
+from autopop.evaluators.similarity import Similarity
+from autopop.models import (
+    ConfigEvaluator,
+    EvaluationConfig,
+    Evaluator,
+    EvaluatorVersion,
+    Provider,
+    ScoreWatch,
+    Team,
+)
+from autopop.teams import changes
+
+
+def build(kind: str, settings: dict[str, Any]) -> Check:
+    if kind not in KINDS:
+        raise ValidationError({"kind": f"There is no such kind. Use one of: {', '.join(KINDS)}."})
+    try:
+        return KINDS[kind].model_validate(settings)
+    except pydantic.ValidationError as error:
+        raise errors.from_pydantic(error, prefix="settings") from None
+
+
+def build_usable(kind: str, settings: dict[str, Any]) -> Check:
+    check = build(kind, settings)
+    try:
+        check.check_usable()
+    except ValueError as error:
+        raise ValidationError({"settings": str(error)}) from None
+    return check
+
+
+def provider_for(check: RemoteCheck, *, team_id: int) -> Provider:
+    provider = Provider.objects.filter(
+        team=team_id, name=check.provider, kind__in=check.provider_kinds
+    ).first()
+    if provider is None:
+        kinds = " or ".join(check.provider_kinds)
+        raise ValidationError(
+            {"settings.provider": f"There is no {kinds} provider “{check.provider}”. Add it."}
+        )
+    return provider
+
+
+def check_of(version: EvaluatorVersion) -> Check:
+    return build(version.kind, version.settings)
+
+
+@transaction.atomic
+def save_evaluator(evaluator: Evaluator, *, kind: str, settings: dict[str, Any]) -> Evaluator:
+    team = Team.objects.locked().get(pk=evaluator.team_id)
+    evaluator.validate(among=team.evaluators)
+    check = settle(evaluator, build_usable(kind, settings))
+    if isinstance(check, RemoteCheck):
+        provider_for(check, team_id=team.pk)
+    settings = check.model_dump(mode="json")
+    before = changes.stored(evaluator)
+    evaluator.save(update_fields=["name", "lower_is_better"] if evaluator.pk else None)
+    last = evaluator.versions.order_by("number").last()
+    if last is None or (last.kind, last.settings) != (kind, settings):
+        number = last.number + 1 if last else 1
+        evaluator.current = evaluator.versions.create(number=number, kind=kind, settings=settings)
+        evaluator.save(update_fields=["current"])
+        if last:
+            _follow_inputs(evaluator, before=check_of(last), after=check)
+    # Its direction may have changed, so score alerts look again without waiting for a run.
+    ScoreWatch.objects.filter(evaluator=evaluator).update(seen_run=0)
+    changes.saved(evaluator, before)
+    return evaluator
+
+
+def _follow_inputs(evaluator: Evaluator, *, before: Check, after: Check) -> None:
+    # Locked, so that no run freezes the new version with the old mapping.
+    for config in EvaluationConfig.with_deleted.locked().filter(pk__in=evaluator.uses.values("config")):
+        settings = changes.stored(config)
+        for use in config.evaluators.filter(evaluator=evaluator):
+            mappings.follow_inputs(use, before=before, after=after)
+        changes.saved(config, settings)
+
+
+def warnings_of(evaluator: Evaluator) -> list[str]:
+    """Names the configs that cannot supply a required input, or an optional one that is new."""
+    if not (uses := [use for use in evaluator.uses.all() if mappings.inputs_without_column(use)]):
+        return []
+    earlier = evaluator.versions.filter(number=evaluator.version.number - 1).first()
+    new = check_of(evaluator.version).inputs.keys() - check_of(earlier or evaluator.version).inputs.keys()
+    return [warning for use in uses for warning in input_warnings(use, also=new)]
+
+
+def input_warnings(use: ConfigEvaluator, *, also: Collection[str] = ()) -> list[str]:
+    """Of the required inputs, and those in `also`, for which the config's dataset has no column."""
+    warnings = []
+    for name in mappings.inputs_without_column(use):
+        is_required = check_of(use.evaluator.version).inputs[name].is_required
+        if is_required or name in also:
+            effect = "skips every row" if is_required else "runs without it"
+            warnings.append(
+                f"{use.config.dataset}/{use.config} cannot supply the input “{name}”: the dataset has no "
+                f"column for “{use.column_mapping[name]}”. {use.evaluator} {effect} there until you map the "
+                "input or add the column."
+            )
+    return warnings
+
+
+@transaction.atomic
+def delete_evaluator(evaluator: Evaluator) -> None:
+    """Take it out of every config. Its results stay in their runs."""
+    Team.objects.locked().get(pk=evaluator.team_id)
+    changes.deleting(evaluator)
+    configs = [(use.config, changes.stored(use.config)) for use in evaluator.uses.all()]
+    evaluator.uses.all().delete()
+    for config, before in configs:
+        changes.saved(config, before)
+    evaluator.deleted_at = clock.now()
+    evaluator.save(update_fields=["deleted_at"])
+
+
+def settle(evaluator: Evaluator, check: Check) -> Check:
+    """Returns the check to store. It may also set or clear the evaluator's own setting."""
+    stored = Evaluator.objects.filter(pk=evaluator.pk).select_related("current").first() or Evaluator()
+    settings = stored.current.settings if stored.current else {}
+    is_untouched = evaluator.lower_is_better == stored.lower_is_better
+    if isinstance(check, LlmJudge):
+        if is_untouched and check.lower_is_better and not settings.get("lower_is_better"):
+            evaluator.lower_is_better, is_untouched = True, False
+        # Only a threshold makes the direction change verdicts, and so call for a new version.
+        has_threshold = check.output == "score" and check.threshold is not None
+        check = check.model_copy(
+            update={"lower_is_better": has_threshold and bool(evaluator.lower_is_better)}
+        )
+    known = known_direction(check)
+    if evaluator.lower_is_better is None:
+        if known is None and stored.pk and settings == check.model_dump(mode="json"):
+            # A direction that came from the name alone must outlast a new name.
+            guess = partial(lower_is_better, check, chosen=None, columns={})
+            if guess(name=stored.name) and not guess(name=evaluator.name):
+                evaluator.lower_is_better = True
+    elif known not in (None, evaluator.lower_is_better):
+        if isinstance(check, Similarity):
+            problem = "With a pass mark, lower is better only if the result is reversed. Change one of them."
+            raise ValidationError({"lower_is_better": problem})
+        if not is_untouched:
+            problem = "This evaluator gives no score of its own, and a pass is always better. Leave this out."
+            raise ValidationError({"lower_is_better": problem})
+        evaluator.lower_is_better = None
+    return check

@@ -1,0 +1,166 @@
+"""Saving providers, and reaching them. A key is encrypted at rest, and leaves only for its own address."""
+
+import re
+import time
+from functools import lru_cache
+from typing import Annotated, Any
+
+import pydantic
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from autopop import errors, outbound
+from autopop.alerts import incidents
+from autopop.db import queue
+from autopop.evaluators.remote import Connection, Post, Refused
+from autopop.models import (
+    ACTIVE_STATUSES,
+    EvaluationConfig,
+    Evaluator,
+    Provider,
+    ProviderKind,
+    RunJob,
+    Team,
+    Wait,
+)
+from autopop.runs.remote import scripts
+from autopop.runs.remote.budget import resolve_if_renewed
+from autopop.teams import audit, changes, secrets
+
+DEFAULT_URLS: dict[str, str] = {
+    ProviderKind.OPENAI: "https://api.openai.com/v1",
+    ProviderKind.ANTHROPIC: "https://api.anthropic.com",
+}
+MAX_KEY_LENGTH = 4000
+_SECRET_IN_QUERY = re.compile(r"[?&][\w-]*(key|token|secret|password|code|sig)[\w-]*=", re.IGNORECASE)
+BUDGET_FIELDS = ["daily_call_budget", "daily_cost_budget"]
+
+
+class Price(pydantic.BaseModel, extra="forbid", allow_inf_nan=False):
+    """Of a million tokens."""
+
+    input: Annotated[float, pydantic.Field(ge=0, le=1e9)]
+    output: Annotated[float, pydantic.Field(ge=0, le=1e9)] = 0
+
+
+_PRICES = pydantic.TypeAdapter(dict[str, Price])
+
+
+def save_provider(provider: Provider, *, api_key: str | None = None) -> Provider:
+    """With no `api_key` the stored one stays. An empty one is for servers that need none."""
+    provider.base_url = provider.base_url.strip().rstrip("/") or DEFAULT_URLS.get(provider.kind, "")
+    if _SECRET_IN_QUERY.search(provider.base_url):
+        raise ValidationError(
+            {"base_url": "Every member can read the address, so give its secret as the key."}
+        )
+    try:
+        provider.prices = _PRICES.dump_python(_PRICES.validate_python(provider.prices))
+        if provider.base_url not in scripts.BY_ADDRESS:
+            outbound.check_url(provider.base_url)
+    except pydantic.ValidationError as error:
+        raise errors.from_pydantic(error, prefix="prices") from None
+    except outbound.NotAllowed as error:
+        raise ValidationError({"base_url": str(error)}) from None
+    with transaction.atomic():
+        team = Team.objects.locked().get(pk=provider.team_id)
+        provider.validate(among=team.providers)
+        stored = team.providers.get(pk=provider.pk) if provider.pk else None
+        if stored and (stored.name, stored.kind) != (provider.name, provider.kind):
+            _refuse_if_used(stored, field="name" if stored.name != provider.name else "kind")
+        provider.encrypted_key = _encrypted_key(provider, stored, api_key)
+        before = changes.stored(provider)
+        provider.save()
+        changes.saved(provider, before)
+        provider.outages.update(retry_at=provider.created_at)
+        _wake_waiting(team, Wait.PROVIDER)
+    return provider
+
+
+@transaction.atomic
+def delete_provider(provider: Provider) -> None:
+    team = Team.objects.locked().get(pk=provider.team_id)
+    _refuse_if_used(provider, field="name")
+    incidents.close(provider.alerts.all(), "The provider was deleted.")
+    changes.deleting(provider)
+    provider.delete()
+    _wake_waiting(team, Wait.PROVIDER)
+
+
+@transaction.atomic
+def save_budget(team: Team) -> Team:
+    team.clean_fields(exclude={"created_at"})
+    stored = Team.objects.locked().filter(pk=team.pk).values(*BUDGET_FIELDS)
+    before = stored.get()
+    team.save(update_fields=BUDGET_FIELDS)
+    audit.record(team, "budget.changed", team, before=before, after=stored.get())
+    resolve_if_renewed(team)
+    _wake_waiting(team, Wait.BUDGET)
+    return team
+
+
+def connect(provider: Provider, post: Post) -> Connection:
+    try:
+        key = secrets.decrypt(provider.encrypted_key)
+    except secrets.WrongKey as error:
+        raise Refused(f"Its key cannot be read. {error}") from None
+    return Connection(
+        provider.kind,
+        provider.base_url,
+        key,
+        scripts.BY_ADDRESS.get(provider.base_url, post),
+        _memory(provider.pk, provider.base_url, hour=time.time() // 3600),
+    )
+
+
+def cost_of(provider: Provider, model: str, *, input_tokens: int, output_tokens: int) -> float | None:
+    price = provider.prices.get(model)
+    return (input_tokens * price["input"] + output_tokens * price["output"]) / 1e6 if price else None
+
+
+@lru_cache(maxsize=256)
+def _memory(provider_id: int, base_url: str, *, hour: float) -> dict[Any, Any]:
+    """What a provider rejects is found out afresh each hour, in case that was only a passing fault."""
+    return {}
+
+
+def _encrypted_key(provider: Provider, stored: Provider | None, api_key: str | None) -> str:
+    if api_key is None:
+        if (
+            stored
+            and stored.encrypted_key
+            and (stored.base_url, stored.kind) != (provider.base_url, provider.kind)
+        ):
+            # Or anyone who can edit a provider could have its key sent to their own server.
+            raise ValidationError({"api_key": "The address has changed, so type the key again."})
+        return stored.encrypted_key if stored else ""
+    api_key = api_key.strip()
+    if len(api_key) > MAX_KEY_LENGTH or not (api_key.isascii() and api_key.isprintable()):
+        raise ValidationError({"api_key": "A key is one line of plain ASCII. Copy it again."})
+    return secrets.encrypt(api_key)
+
+
+def evaluators_of(provider: Provider) -> list[Evaluator]:
+    evaluators = provider.team.evaluators.select_related("current").order_by("name")
+    return [each for each in evaluators if each.version.settings.get("provider") == provider.name]
+
+
+def replays_of(provider: Provider) -> list[EvaluationConfig]:
+    configs = EvaluationConfig.objects.filter(dataset__team=provider.team_id).select_related("dataset__team")
+    return [each for each in configs if (each.candidate or {}).get("provider") == provider.name]
+
+
+def _refuse_if_used(provider: Provider, *, field: str) -> None:
+    if users := [each.name for each in evaluators_of(provider)]:
+        raise ValidationError({field: f"These evaluators use it: {', '.join(users)}. Change them first."})
+    # A config checks its candidate's provider under this lock.
+    list(Provider.objects.select_for_update(no_key=True).filter(pk=provider.pk))
+    if users := [f"{config.dataset}/{config}" for config in replays_of(provider)]:
+        raise ValidationError({field: f"It is the candidate of: {', '.join(users)}. Change them first."})
+    runs = provider.team.runs.filter(status__in=ACTIVE_STATUSES, jobs__is_replay=True)
+    if run := next((run for run in runs if (run.candidate or {})["provider"] == provider.name), None):
+        raise ValidationError({field: f"{run} is replaying against it. Wait for its end, or cancel it."})
+
+
+def _wake_waiting(team: Team, wait: Wait) -> None:
+    waiting = RunJob.objects.filter(run__team=team, waits_for=wait)
+    queue.wake_all(queue.RUN_CALLS, waiting.values_list("pk", flat=True))

@@ -1,0 +1,94 @@
+"""Tries an evaluator that need not be saved on a dataset's newest rows, and stores no result."""
+
+import asyncio
+from typing import Any, NamedTuple
+
+from asgiref.sync import async_to_sync
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from autopop import outbound
+from autopop.db.bulk import Record
+from autopop.evaluation import providers
+from autopop.evaluation.evaluators import build_usable, provider_for
+from autopop.evaluation.mappings import checked_mapping
+from autopop.evaluators.base import CannotScore, Check, Verdict
+from autopop.evaluators.remote import PassingFault, Refused, RemoteCheck
+from autopop.models import Dataset, Provider
+from autopop.runs import scoring
+from autopop.runs.remote.asking import Answer, Asker
+from autopop.runs.remote.holds import Share
+
+ROWS = 5
+SECONDS = 60
+
+
+class Tried(NamedTuple):
+    row_id: int
+    cells: dict[str, Any]
+    result: Record
+    call: Record | None = None
+
+
+def try_on_rows(
+    *, dataset: Dataset, kind: str, settings: dict[str, Any], column_mapping: dict[str, str] | None = None
+) -> list[Tried]:
+    check = build_usable(kind, settings)
+    columns = checked_mapping(check, column_mapping)
+    rows = dict(dataset.current_rows().reverse().values_list("pk", "version__cells")[:ROWS])
+    return try_on(check, columns, rows, team_id=dataset.team_id)
+
+
+def try_on(
+    check: Check, columns: dict[str, str], rows: dict[int, dict[str, Any]], *, team_id: int
+) -> list[Tried]:
+    """`rows` has each row's cells by its id. Outside calls for all of them are made at once."""
+    if not isinstance(check, RemoteCheck):
+        return [Tried(pk, cells, scoring.score(check, columns, cells)) for pk, cells in rows.items()]
+
+    tried, questions = {}, {}
+    for pk, cells in rows.items():
+        try:
+            questions[pk] = scoring.inputs_of(check, columns, cells)
+        except scoring.MissingInput as error:
+            tried[pk] = Tried(pk, cells, scoring.unscored(error))
+    answers = _ask_within_limits(check, provider_for(check, team_id=team_id), list(questions.values()))
+    for pk, answer in zip(questions, answers, strict=True):
+        tried[pk] = Tried(pk, rows[pk], answer.outcome, answer.call or None)
+    return [tried[pk] for pk in rows]
+
+
+def _ask_within_limits(
+    check: RemoteCheck, provider: Provider, questions: list[dict[str, Any]]
+) -> list[Answer]:
+    """Those that the team's limits do not allow are skipped."""
+    if not questions:
+        return []
+    share = Share(provider=provider)
+    with transaction.atomic():
+        share.lock()
+        count = share.affordable(min(share.slots(), len(questions)))
+        if not count:
+            raise ValidationError(share.limit)
+        share.keep(slots=count, calls=count, seconds=SECONDS)
+    try:
+        answers = async_to_sync(_ask)(check, provider, questions[:count])
+        share.spend([answer.call for answer in answers if answer.call])
+        unasked = Answer(
+            scoring.scored(Verdict(reason=f"Not tried. {share.limit}"), status=scoring.SKIPPED), {}
+        )
+        return answers + [unasked] * (len(questions) - count)
+    finally:
+        share.release()
+
+
+async def _ask(check: RemoteCheck, provider: Provider, questions: list[dict[str, Any]]) -> list[Answer]:
+    async def ask_once(values: dict[str, Any]) -> Answer:
+        try:
+            async with asyncio.timeout(SECONDS):
+                return await Asker(check, provider, providers.connect(provider, post)).attempt(values)
+        except (PassingFault, Refused, TimeoutError) as fault:
+            return Answer(scoring.unscored(CannotScore(str(fault) or "There was no answer in time.")), {})
+
+    async with outbound.client() as post:
+        return await asyncio.gather(*map(ask_once, questions))

@@ -1,0 +1,165 @@
+"""Takes erased text out of other people's rows, which otherwise stay.
+
+It gets there in two ways. A mapping copies one user's feedback on another's session, or a rule reads a trace
+before a late root span moves it to its real session. The caller locks the team's sources and datasets.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from typing import Any
+
+from django.db.models import Exists, OuterRef, Q, QuerySet, TextField
+from django.db.models.functions import Cast
+
+from autopop.datasets.rows import Cells
+from autopop.filters.erased import ERASED
+from autopop.maintenance import rewriting
+from autopop.maintenance.erased_text import message_parts, texts_in
+from autopop.models import (
+    Call,
+    Dataset,
+    EvaluationResult,
+    HistoryTurn,
+    Message,
+    Replay,
+    Row,
+    Rule,
+    Session,
+    Speaker,
+    Team,
+)
+from autopop.text import hashing, jsontext, mapping, personal_data
+
+# A shorter text is removed only where it stands alone, since it may well be part of someone else's.
+SHORTEST_PART = 12
+
+
+def remove_feedback(team: Team, user: str, session_pks: Collection[int]) -> None:
+    """The user's feedback has just been taken off these sessions."""
+    if not (columns := _feedback_columns(team)):
+        return
+    outlived = Row.objects.filter(dataset__team=team, session=None, session_key__isnull=False)
+    # Rows that outlived their sessions under version 0.1.0 do not say who gave feedback, but cells may.
+    signed = outlived.filter(feedback_keys=None).alias(text=Cast("version__cells", TextField()))
+    row_ids = [
+        pk
+        for rows in (
+            Row.objects.filter(session_id__among=session_pks),
+            outlived.filter(feedback_keys__contains=[hashing.user_key(user)]),
+            signed.filter(text__contains=f'"user":{jsontext.encode(user).decode()}'),
+        )
+        for pk in rows.values_list("pk", flat=True)
+    ]
+    left = dict(Session.objects.filter(pk__among=session_pks).values_list("pk", "feedback"))
+    for dataset, sessions in _by_dataset(Row.objects.filter(pk__among=row_ids)):
+        others = {row_id: left.get(session_pk, []) for row_id, session_pk in sessions.items()}
+        _remove_feedback_in(dataset, user, columns, others)
+
+
+def _remove_feedback_in(dataset: Dataset, user: str, columns: set[str], others: dict[int, Any]) -> None:
+    """`others` has, for each row, the feedback that its session still has."""
+    names, removed = (user, personal_data.mask(user, dataset.masks)), {user}
+
+    def without(value: Any, kept: list[Any]) -> Any:
+        if value is None or value in kept:
+            return value
+        if isinstance(value, list):
+            return [new for item in value if (new := without(item, kept)) is not None or item is None]
+        if isinstance(value, dict) and "user" not in value:
+            return {key: without(item, kept) for key, item in value.items()}
+        if isinstance(value, dict) and value["user"] not in names:
+            return value
+        # A bare comment or rating does not say whose it is, so it stays only if someone else gave it.
+        removed.update(texts_in(value))
+        return None
+
+    def change(row_id: int, cells: Cells) -> Cells:
+        kept = list(_parts([others[row_id], personal_data.mask(others[row_id], dataset.masks)]))
+        return {name: without(value, kept) if name in columns else value for name, value in cells.items()}
+
+    _remove_derived(rewriting.rewrite_cells(dataset.pk, others, change), partial(_without, removed))
+
+
+def _feedback_columns(team: Team) -> set[str]:
+    """The audit log has every mapping that a rule has had."""
+    mappings = list(Rule.objects.filter(dataset__team=team).values_list("mapping", flat=True))
+    for sides in team.audit_entries.filter(kind="rule").values_list("before", "after").iterator():
+        mappings += [side["mapping"] for side in sides if side.get("mapping")]
+    return {
+        name for each in mappings for name, path in each.items() if "feedback" in mapping.fields_read(path)
+    }
+
+
+def remove_moved(messages: QuerySet[Message]) -> None:
+    """These are the retired messages that erased traces left in their former sessions."""
+    for session_pk in set(messages.values_list("session", flat=True)):
+        theirs = messages.filter(session=session_pk)
+        rest = Message.objects.filter(session=session_pk).exclude(pk__in=theirs.values("pk"))
+        session = Session.objects.filter(pk=session_pk).values_list("external_id", "tags", "metadata")
+        texts = _texts_of(theirs) - _texts_of(rest) - set(texts_in(list(session)))
+        for dataset, rows in _by_dataset(Row.objects.filter(session=session_pk)):
+            _remove_moved_in(dataset, session_pk, rows, texts)
+
+
+def _remove_moved_in(dataset: Dataset, session_pk: int, row_ids: Collection[int], texts: set[str]) -> None:
+    change = partial(_without, texts | {personal_data.mask(text, dataset.masks) for text in texts})
+    _remove_derived(rewriting.rewrite_cells(dataset.pk, row_ids, lambda _, cells: change(cells)), change)
+    rewriting.rewrite(
+        HistoryTurn.objects.filter(dataset=dataset, session_pk=session_pk), ["messages"], change
+    )
+    # Even a row whose cells are clean may have been replayed with its whole history.
+    rewriting.rewrite_derived(row_ids, change)
+
+
+def _texts_of(messages: QuerySet[Message]) -> set[str]:
+    texts: set[str] = set()
+    for content, calls, *rest in message_parts(messages):
+        arguments = [call["function"]["arguments"] for call in calls or ()]
+        texts.update(texts_in([content, arguments, [*map(jsontext.parse_if_json, arguments)], rest]))
+    return texts - {"", "{}", *Speaker.values}
+
+
+def _without(texts: Collection[str], value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without(texts, item) for item in value]
+    if isinstance(value, dict):
+        return {key: _without(texts, item) for key, item in value.items()}
+    if not isinstance(value, str) or not value:
+        return value
+    for text in sorted(texts, key=len, reverse=True):
+        if len(text) >= SHORTEST_PART:
+            value = value.replace(text, ERASED)
+    # A cell joins several messages with an empty line.
+    return "\n\n".join(ERASED if part in texts else part for part in value.split("\n\n"))
+
+
+def _remove_derived(versions: dict[int, int], change: Callable[[Any], Any]) -> None:
+    """A model may have put the text in its own words, so what it said of these versions goes whole.
+
+    A result that still counts has the same inputs as before, so it never saw the text.
+    """
+    row_ids = set(versions.values())
+    of_versions = {"row_id__among": row_ids, "row_version_id__among": versions}
+    results = EvaluationResult.objects.filter(**of_versions)
+    counts = results.filter(is_latest=True, run=OuterRef("run"), row_version=OuterRef("row_version"))
+    outdated, replays = results.filter(is_latest=False), Replay.objects.filter(~Exists(counts), **of_versions)
+    Call.objects.filter(Q(pk__in=outdated.values("call")) | Q(pk__in=replays.values("call"))).delete()
+    outdated.update(reason="", call=None)
+    replays.update(**Replay.ERASED | {"error": "It held text that was erased."})
+    rewriting.rewrite_derived(row_ids, change)
+
+
+def _by_dataset(rows: QuerySet[Row]) -> Iterator[tuple[Dataset, dict[int, Any]]]:
+    """With each dataset come its rows' sessions, by row."""
+    found: dict[int, dict[int, Any]] = defaultdict(dict)
+    for pk, dataset_id, session_pk in rows.filter(is_erased=False).values_list("pk", "dataset", "session"):
+        found[dataset_id][pk] = session_pk
+    return ((dataset, found[dataset.pk]) for dataset in Dataset.objects.filter(pk__among=found))
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    yield value
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _parts(item)

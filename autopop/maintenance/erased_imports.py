@@ -1,0 +1,89 @@
+"""What an erasure does to imports. One that is under way goes on, and tombstones leave the erased out."""
+
+import re
+
+from django.core.exceptions import ObjectDoesNotExist, ValidationError
+from django.db.models import Q
+
+from autopop.datasets.imports import erased, files, manage, uploads
+from autopop.datasets.imports.conversations import Conversations
+from autopop.datasets.imports.layout import Options, Position
+from autopop.errors import OverLimit
+from autopop.filters.erased import ERASED
+from autopop.maintenance.erased_text import ErasedText, is_distinctive, texts_in, whole_word
+from autopop.models import Import, ImportLine, ImportStatus, Team
+
+_QUOTED = re.compile(r'“([^”]+)”|the role "([^"]+)"')
+_NAMED_SESSION = re.compile(r"[Ss]ession (.+) (?:would|are too large|is in the request)")
+
+
+def redact(team: Team, text: ErasedText) -> None:
+    """Takes quotations out of bad lines, and ids out of file names. Call it before the erasure."""
+    messages = [
+        entry["message"] for errors in team.imports.values_list("errors", flat=True) for entry in errors
+    ]
+    quoted = text.find({quote for message in messages for quote in _quotes(message)})
+
+    def quotes_erased(message: str) -> bool:
+        named = _NAMED_SESSION.search(message)
+        return bool(quoted & _quotes(message) or (named and text.is_session(named[1])))
+
+    for pk in team.imports.filter(error_count__gt=0).values_list("pk", flat=True):
+        erased.redact_errors(pk, quotes_erased=quotes_erased)
+    for name in filter(is_distinctive, [text.user] if text.user else text.session_ids):
+        for pk, file_name in team.imports.filter(file_name__icontains=name).values_list("pk", "file_name"):
+            Import.objects.filter(pk=pk).update(file_name=whole_word(name).sub(ERASED, file_name)[-255:])
+
+
+def redact_own_lines(team: Team) -> None:
+    """Redacts the bad lines of erased sessions and users. Call it once their tombstones are there."""
+    for pk in team.imports.filter(source__isnull=False, error_count__gt=0).values_list("pk", flat=True):
+        erased.redact_errors(pk)
+
+
+def clear_staged_lines(team: Team) -> None:
+    """A worker would soon clear the lines of the imports that have ended, but erasure cannot wait."""
+    ImportLine.objects.filter(file__in=team.imports.exclude(status__in=Import.OPEN)).delete()
+
+
+def cancel_drafts(drafts: Q, *, meaning: str, name: str) -> None:
+    """Delete the uploads that nobody has started, in which this is a line's `user` or `session`."""
+    for job in Import.objects.filter(drafts, source__isnull=False, status=ImportStatus.DRAFT):
+        try:
+            holds_it = _may_hold(job, name) and _holds(job, meaning, name)
+        except (ValidationError, OverLimit):
+            holds_it = is_distinctive(name)  # It cannot be read, but the id is in it.
+        except ObjectDoesNotExist:
+            continue  # It has just ended.
+        if holds_it:
+            problem = "An erasure deleted this upload, which held an erased conversation. Upload it again."
+            manage.end(job, ImportStatus.CANCELLED, error=problem)
+
+
+def _may_hold(job: Import, name: str) -> bool:
+    """A quick look for a part of the id that no format escapes."""
+    part = max(re.findall(r"[A-Za-z0-9]*", name), key=len).encode()
+    file, tail = uploads.open_file(job), b""
+    if file.peek(len(uploads.ZIP)).startswith(uploads.ZIP):
+        return True
+    while block := file.read(uploads.CHUNK_BYTES):
+        if part in tail + block:
+            return True
+        tail = block[-len(part) :]
+    return False
+
+
+def _holds(job: Import, meaning: str, name: str) -> bool:
+    options = Options(**job.options)
+    layout, target = files.layout_of(job, options), Conversations(job, options)
+    for line in files.read(job, layout, Position(layout.start, layout.first_line)):
+        if target.ids_of(line.value).get(meaning) == name:
+            return True
+        # Nobody has yet said which columns hold the ids.
+        if is_distinctive(name) and isinstance(line.value, dict) and name in texts_in(line.value):
+            return True
+    return False
+
+
+def _quotes(message: str) -> set[str]:
+    return {"".join(groups).lower() for groups in _QUOTED.findall(message)}

@@ -1,0 +1,97 @@
+"""What an erasure is about to remove, so that quotations of it can be found elsewhere."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from django.db.models import Min, QuerySet
+
+from autopop.db import clock
+from autopop.models import Message, Row, RowVersion, Session
+from autopop.models.traffic import message_content
+from autopop.text import hashing
+
+# In bytes. Anything shorter says nothing about a person, and would be found by chance.
+SHORTEST_QUOTE = 4
+
+
+@dataclass
+class ErasedText:
+    user: str  # empty if only a session is erased
+    session_ids: set[str]  # in lower case, whether they are stored or not
+    session_pks: set[int]
+    feedback_pks: set[int]  # other people's sessions, on which the user gave feedback
+    outlived_rows: QuerySet[Row]  # those whose sessions are gone
+    source_pks: list[int]  # that those sessions may have been in
+
+    def is_session(self, session_id: str) -> bool:
+        keys = {hashing.session_key(pk, session_id) for pk in self.source_pks}
+        return session_id.lower() in self.session_ids or not keys.isdisjoint(self._outlived_keys)
+
+    def find(self, quotes: Collection[str]) -> set[str]:
+        """Those of these lower-case texts that stand in it as whole words."""
+        left = {quote for quote in quotes if len(quote.encode()) >= SHORTEST_QUOTE}
+        found: set[str] = set()
+        for record in self._records() if left else ():
+            text = "\0".join(texts_in(record)).lower()
+            found |= {quote for quote in left - found if has_word(text, quote)}
+        return found
+
+    @cached_property
+    def first_stored_at(self) -> datetime:
+        times = [
+            self._messages().aggregate(at=Min("received_at"))["at"],
+            self._versions().aggregate(at=Min("created_at"))["at"],
+        ]
+        return min(filter(None, times), default=clock.now())
+
+    @cached_property
+    def _outlived_keys(self) -> set[Any]:
+        return set(self.outlived_rows.values_list("session_key", flat=True))
+
+    def _messages(self) -> QuerySet[Message]:
+        return Message.objects.filter(session_id__among=self.session_pks)
+
+    def _versions(self) -> QuerySet[RowVersion]:
+        return RowVersion.objects.filter(row_id__among=list(self.outlived_rows.values_list("pk", flat=True)))
+
+    def _records(self) -> Iterator[Any]:
+        yield [self.user, *self.session_ids]
+        sessions = Session.objects.filter(pk__among=self.session_pks)
+        yield from sessions.values_list("tags", "metadata", "feedback").iterator(100)
+        for (entries,) in Session.objects.filter(pk__among=self.feedback_pks).values_list("feedback"):
+            yield [entry for entry in entries if entry.get("user") == self.user]
+        yield from message_parts(self._messages())
+        yield from self._versions().values_list("cells").iterator(100)
+
+
+def message_parts(messages: QuerySet[Message]) -> Iterator[tuple[Any, ...]]:
+    """Everything in each message that its sender wrote."""
+    parts = message_content(), "tool_calls", "context", "metadata", "tags", "name", "error"
+    return messages.values_list(*parts).iterator(100)
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """The strings among a JSON value's values, at any depth."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+
+
+def is_distinctive(name: str) -> bool:
+    """Whether an id can be looked for outside its own field. A short number is too easily something else."""
+    return len(name) >= (4 if name.isdecimal() else 3)
+
+
+def whole_word(word: str) -> re.Pattern[str]:
+    """Only Latin letters and digits join it to a neighbour, because some scripts have no spaces."""
+    return re.compile(rf"(?<![a-z0-9]){re.escape(word)}(?![a-z0-9])", re.IGNORECASE)
+
+
+def has_word(text: str, word: str) -> bool:
+    return word in text and bool(whole_word(word).search(text))

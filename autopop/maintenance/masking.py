@@ -1,0 +1,92 @@
+"""Masks what a dataset held before its masks were switched on. A worker does it a batch at a time."""
+
+from functools import partial
+from itertools import accumulate
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from autopop.datasets import histories
+from autopop.datasets.append import masked
+from autopop.datasets.keys import RowKeys
+from autopop.datasets.manage import rows_to_mask
+from autopop.db import bulk, clock, queue
+from autopop.maintenance import rewriting
+from autopop.models import Call, Dataset, EvaluationConfig, EvaluationResult, HeldLine, MaskJob, Row
+from autopop.models.base import prefer_indexes
+from autopop.teams import changes
+from autopop.text import jsontext, personal_data
+
+BATCH_ROWS = 500
+BATCH_BYTES = 1024 * 1024
+
+
+@transaction.atomic
+def start(dataset: Dataset) -> None:
+    """If one is under way, it starts again, since the masks may have changed."""
+    dataset = Dataset.objects.locked().get(pk=dataset.pk)
+    if not dataset.masks:
+        raise ValidationError({"masks": "Choose what to mask first."})
+    MaskJob.objects.filter(dataset=dataset).delete()
+    MaskJob.objects.create(dataset=dataset, **rows_to_mask(dataset))
+    changes.note(dataset, "masked", after={"masks": dataset.masks})
+    queue.wake(queue.MASK_DATASET, dataset.pk)
+
+
+def sweep() -> None:
+    unfinished = MaskJob.objects.filter(finished_at=None)
+    queue.wake_all(queue.MASK_DATASET, unfinished.values_list("dataset", flat=True))
+
+
+@transaction.atomic
+def step(*, dataset_id: int) -> None:
+    """One batch commits together with the job's cursor."""
+    dataset = Dataset.objects.locked().filter(pk=dataset_id).first()
+    job = MaskJob.objects.filter(dataset=dataset_id, finished_at=None).first()
+    if dataset is None or job is None:
+        return
+    if not dataset.masks:
+        job.delete()
+        return
+    prefer_indexes()
+    if row_ids := _next_rows(job):
+        job.changed += _mask_rows(dataset, row_ids)
+        job.read, job.row_cursor = job.read + len(row_ids), row_ids[-1]
+    elif last_turn := histories.mask_stored(dataset, after=job.turn_cursor):
+        job.turn_cursor = last_turn
+    else:
+        rewriting.rewrite(
+            dataset.imports.all(), ["errors", "error"], partial(personal_data.mask, kinds=dataset.masks)
+        )
+        dataset.reports.all().delete()
+        job.finished_at = clock.now()
+    job.save()
+    if not job.finished_at:
+        queue.wake(queue.MASK_DATASET, dataset_id)
+
+
+def _next_rows(job: MaskJob) -> list[int]:
+    ahead = Row.objects.filter(dataset=job.dataset_id, pk__gt=job.row_cursor, pk__lte=job.last_row)
+    found = list(ahead.order_by("pk").values_list("pk", "version__size")[:BATCH_ROWS])
+    fitting = sum(total <= BATCH_BYTES for total in accumulate(size for _, size in found))
+    return [pk for pk, _ in found[: max(fitting, 1)]]
+
+
+def _mask_rows(dataset: Dataset, row_ids: list[int]) -> int:
+    """Gives how many held something to mask."""
+    keys = RowKeys(dataset)
+    stored = Row.objects.filter(pk__among=row_ids).exclude(key="").values_list("pk", "key")
+    new_keys = {pk: new for pk, key in stored if (new := keys.masked(key)) != key}
+    bulk.update(Row, [{"id": pk, "key": key} for pk, key in new_keys.items()])
+    versions = rewriting.rewrite_cells(dataset.pk, row_ids, lambda _, cells: masked(dataset, cells))
+    # The locks wait out any run that is storing results which it has not masked.
+    list(EvaluationConfig.with_deleted.locked().filter(dataset=dataset).values("pk"))
+    rewriting.rewrite_derived(row_ids, partial(personal_data.mask, kinds=dataset.masks))
+    for line in HeldLine.objects.filter(row_id__among=row_ids).iterator(100):
+        line.data = jsontext.encode(personal_data.mask(jsontext.decode(line.data), dataset.masks))
+        line.save(update_fields=["data"])
+    # A verdict that was reused from another dataset would go on showing that dataset's prompt.
+    results = EvaluationResult.objects.filter(row_id__among=set(versions.values()), call__isnull=False)
+    borrowed = Call.objects.filter(pk__in=results.values("call")).exclude(run__dataset=dataset)
+    results.filter(call_id__among=list(borrowed.values_list("pk", flat=True))).update(call=None)
+    return len({*new_keys, *versions.values()})

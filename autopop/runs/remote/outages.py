@@ -1,0 +1,89 @@
+"""A provider that is down: its jobs wait for longer each time, and if it stays down an alert says so."""
+
+from datetime import timedelta
+from typing import NamedTuple
+
+from django.db import transaction
+from django.db.models import Q
+
+from autopop.alerts import incidents
+from autopop.db import clock, queue
+from autopop.models import Alert, AlertKind, Outage, Provider, RunEvaluator, RunJob, Team, Wait
+
+FIRST_WAIT_SECONDS = 5
+LONGEST_WAIT_SECONDS = 120
+LONGEST_ASKED_WAIT_SECONDS = 24 * 3600
+FAILURES_TO_ALERT = 3
+
+
+class Caller(NamedTuple):
+    """An evaluator's version, or else a run's candidate."""
+
+    version_id: int | None = None
+    run_id: int | None = None
+
+    @property
+    def its_jobs(self) -> Q:
+        return (
+            Q(evaluators__version=self.version_id) if self.version_id else Q(run=self.run_id, is_replay=True)
+        )
+
+
+def ongoing(caller: Caller) -> Outage | None:
+    return Outage.objects.filter(**caller._asdict(), retry_at__gt=clock.now()).first()
+
+
+@transaction.atomic
+def note(provider: Provider, *, caller: Caller, reason: str, retry_after: float = 0) -> Outage:
+    Team.objects.locked().get(pk=provider.team_id)
+    now = clock.now()
+    outage, _ = Outage.objects.get_or_create(
+        **caller._asdict(), defaults={"provider": provider, "retry_at": now}
+    )
+    # Jobs that fail together count once.
+    outage.failures += outage.retry_at <= now
+    backoff = min(FIRST_WAIT_SECONDS * 2 ** min(outage.failures - 1, 10), LONGEST_WAIT_SECONDS)
+    wait = timedelta(seconds=max(backoff, min(retry_after, LONGEST_ASKED_WAIT_SECONDS)))
+    outage.reason, outage.retry_at = f"{provider.name}: {reason}", max(outage.retry_at, now + wait)
+    outage.save()
+    if outage.failures >= FAILURES_TO_ALERT:
+        incidents.open_alert(
+            team_id=provider.team_id,
+            kind=AlertKind.PROVIDER_DOWN,
+            subject=f"provider/{provider.pk}",
+            message=f"Runs are waiting for the provider {provider}, which is down or refuses them.",
+            provider=provider,
+        )
+    return outage
+
+
+@transaction.atomic
+def end(provider: Provider, *, caller: Caller) -> None:
+    """It has answered."""
+    # An answer that was on its way when the wait began does not cut it short.
+    if not provider.outages.exists() or ongoing(caller):
+        return
+    Team.objects.locked().get(pk=provider.team_id)
+    waiting = RunJob.objects.filter(caller.its_jobs, run__team=provider.team_id, waits_for=Wait.PROVIDER)
+    queue.wake_all(queue.RUN_CALLS, waiting.values_list("pk", flat=True))
+    provider.outages.filter(**caller._asdict()).delete()
+    end_unawaited(provider.team_id)
+
+
+@transaction.atomic
+def end_unawaited(team_id: int) -> None:
+    """An outage stands only while some job still has to make its calls, and an alert while an outage does."""
+    list(Team.objects.locked().filter(pk=team_id))
+    judging = RunEvaluator.objects.filter(job__run__team=team_id).values("version")
+    replaying = RunJob.objects.filter(run__team=team_id, is_replay=True).values("run")
+    outages = Outage.objects.filter(provider__team=team_id)
+    outages.exclude(Q(version__in=judging) | Q(run__in=replaying)).delete()
+    alerts = Alert.objects.filter(team=team_id, kind=AlertKind.PROVIDER_DOWN)
+    incidents.resolve(alerts.exclude(provider__in=outages.values("provider")))
+
+
+def sweep() -> None:
+    """Jobs also go when their dataset is deleted, or when they give up."""
+    alerting = Alert.objects.filter(kind=AlertKind.PROVIDER_DOWN, resolved_at=None).values_list("team")
+    for (team_id,) in alerting.union(Outage.objects.values_list("provider__team")):
+        end_unawaited(team_id)
