@@ -14,7 +14,7 @@ from autopop.db import queue
 from autopop.maintenance import erasure
 from autopop.models import Flag, Rule, Source
 from autopop.rules import moves as row_moves
-from autopop.rules import omissions
+from autopop.rules import skipped_items
 from autopop.runs import latest
 from autopop.traffic.moves import Place, turns_moved
 from autopop.traffic.tombstones import erased_arrived
@@ -32,7 +32,7 @@ def withdraw_results(dataset_id: int, row_ids: list[int], **_: Any) -> None:
 
 @receiver(rows_superseded)
 def reconsider_duplicates(row_ids: list[int], **_: Any) -> None:
-    omissions.mark_outdated(row_ids=row_ids)
+    skipped_items.mark_outdated(row_ids=row_ids)
 
 
 @receiver(erased_arrived)

@@ -14,7 +14,7 @@ LABELS = [text[:60].strip() for text in TEXTS]
 
 FINISH = """
 from django.contrib.auth.models import User
-from autopop import clock
+from autopop.db import clock
 from autopop.models import Team
 from autopop.teams import invitations
 from autopop.teams.keys import create_key

@@ -17,7 +17,17 @@ from autopop.db import clock
 from autopop.evaluation.configs import save_config
 from autopop.evaluation.evaluators import save_evaluator
 from autopop.evaluation.providers import save_provider
-from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Origin, Provider, Rule, Source, Wakeup
+from autopop.models import (
+    Dataset,
+    EvaluationConfig,
+    Evaluator,
+    Flag,
+    Provider,
+    RowOrigin,
+    Rule,
+    Source,
+    Wakeup,
+)
 from autopop.rules.manage import save_rule
 from autopop.runs.remote import asking, calling
 from autopop.teams import flags
@@ -165,7 +175,7 @@ def add_outputs():
 
     def add(dataset, *outputs):
         rows = [({"output": output}, None) for output in outputs]
-        return add_rows(dataset=dataset, rows=rows, origin=Origin.API).row_ids
+        return add_rows(dataset=dataset, rows=rows, origin=RowOrigin.API).row_ids
 
     return add
 

@@ -63,14 +63,16 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         span = ParsedSpan("01", 1, 2, inputs=[ParsedMessage("system", name * 100)], conventions=["GenAI"])
         ingest(source_id=rule.source_id, spans={name.encode().hex().zfill(32): [span]})
         rule.former_filters.create(source=rule.source, sample_rate=1, last_message_id=0)
-        rule.omissions.create(session=rule.source.sessions.last(), revision=1, reason=name)
+        rule.skipped_items.create(session=rule.source.sessions.last(), revision=1, reason=name)
         team.channels.create(name=name, type="slack")
         config.watches.create(evaluator=config.evaluators.get().evaluator)
-        models.Rhythm.objects.get_or_create(source=rule.source)
+        models.TrafficBaseline.objects.get_or_create(source=rule.source)
         models.Backlog.objects.get_or_create(team=team)
         incidents.open_alert(team_id=team.pk, kind="rule_disabled", subject=name, message=name, rule=rule)
         row, about = rule.dataset.rows.first(), {"evaluator": team.evaluators.last(), "column_mapping": {}}
-        rule.dataset.imports.get().held_lines.create(number=2, row=row, is_deleted=True, size=0, data=b"")
+        rule.dataset.imports.get().conflicting_lines.create(
+            number=2, row=row, is_deleted=True, size=0, data=b""
+        )
         rule.dataset.history_turns.create(messages=CHAT, total_size=1, session_pk=1, next_message_pk=1)
         rule.dataset.label_imports.create(slot=uuid4(), finished_at=clock.now(), **about)
         rule.dataset.reviews.create(
@@ -84,7 +86,7 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         spent = {"input_tokens": 1, "output_tokens": 1, "duration_ms": 1, "attempts": 1}
         version.calls.create(run=run, row_id=1, digest=uuid4(), created_at=run.created_at, **spent)
         run.replays.create(row_id=1, row_version_id=1)
-        team.holds.create(config=config, until=run.created_at)
+        team.reservations.create(config=config, until=run.created_at)
         team.invitations.create(digest=name, expires_at=clock.now(), invited_by=User.objects.first())
         models.FirstAdmin.objects.get_or_create(pk=1)
         team.usage.create(day=clock.now())

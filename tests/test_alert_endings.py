@@ -9,7 +9,7 @@ from autopop.evaluation.configs import Use, delete_config, save_config
 from autopop.evaluation.evaluators import delete_evaluator, save_evaluator
 from autopop.evaluation.providers import save_budget
 from autopop.maintenance.deletion import delete_dataset, delete_rule, delete_source
-from autopop.models import Alert, Flag, ScoreWatch, Source
+from autopop.models import Alert, Flag, ScoreMonitor, Source
 from autopop.monitoring import checks
 from autopop.rules import manage as rules
 from autopop.runs import lifecycle
@@ -212,7 +212,7 @@ class TestAThreshold:
     def test_a_stored_one_that_does_not_fit_gives_way_to_the_baseline(
         self, config, team, score, notices, admin_client
     ):
-        ScoreWatch.objects.create(
+        ScoreMonitor.objects.create(
             config=config, evaluator=team.evaluators.get(), mode="threshold", threshold=80
         )
         score(180, 20)

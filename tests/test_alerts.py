@@ -109,7 +109,7 @@ class TestScoreDrop:
         for number in range(40):
             send(f"old-{number}", [each | {"created_at": then} for each in chat("Why?", "no")])
         assert score(9, 1) == []
-        assert config.tallies.get(hour__lt=then + timedelta(days=1)).failed == 40
+        assert config.rollups.get(hour__lt=then + timedelta(days=1)).failed == 40
 
     def test_means_are_watched_where_nothing_passes_or_fails(self, score, config, monkeypatch):
         def as_rating(job, row, evaluator_id, outcome, *rest, real=batches.result_of):
@@ -162,7 +162,7 @@ def test_a_spent_budget_has_one_alert_until_it_is_raised_or_renewed(judged, team
 
 
 def test_a_budget_that_is_only_reserved_raises_nothing(judged, team, add_outputs, drain):
-    team.holds.create(reserved=team.daily_call_budget, until=clock.now() + timedelta(hours=1))
+    team.reservations.create(reserved=team.daily_call_budget, until=clock.now() + timedelta(hours=1))
     add_outputs(judged.dataset, "a")
     drain()
     assert (judged.runs.get().jobs.get().waits_for, states()) == ("budget", [])

@@ -14,7 +14,7 @@ from autopop.evaluation.configs import save_config
 from autopop.evaluation.evaluators import save_evaluator
 from autopop.evaluation.trial import try_on_rows
 from autopop.evaluators.base import Verdict
-from autopop.models import Alert, Call, EvaluationResult, Hold, Metric, RunJob, Trigger, Usage
+from autopop.models import Alert, Call, DailyUsage, EvaluationResult, Metric, Reservation, RunJob, Trigger
 from autopop.runs import lifecycle, scoring
 from autopop.runs.forecast import outlooks
 from autopop.runs.remote import asking, calling
@@ -51,11 +51,15 @@ def test_a_call_is_kept_with_its_prompt_reply_tokens_and_cost(config, provider, 
     providers.save_provider(provider)
     add_outputs(config.dataset, "so sorry", None)
     drain()
-    result, run, usage = EvaluationResult.objects.get(status="scored"), config.runs.get(), Usage.objects.get()
+    result, run, usage = (
+        EvaluationResult.objects.get(status="scored"),
+        config.runs.get(),
+        DailyUsage.objects.get(),
+    )
     assert (statuses(config), result.passed, result.reason) == (["scored", "skipped"], True, "Because.")
     assert ("so sorry" in result.call.prompt, "Because." in result.call.reply) == (True, True)
     assert (run.calls, run.tokens, run.cost) == (usage.calls, usage.tokens, usage.cost) == (1, 120, 0.2)
-    assert not Hold.objects.exists()
+    assert not Reservation.objects.exists()
 
 
 def test_the_same_inputs_are_paid_for_once_unless_a_run_asks_afresh(
@@ -85,7 +89,7 @@ def test_passing_faults_are_retried_and_only_a_row_that_always_fails_is_an_error
     assert (statuses(config), config.runs.get().status) == (["scored", "error", "scored"], "partial")
     error = EvaluationResult.objects.get(status="error")
     assert ("while the provider was up" in error.reason, "poison" in error.call.prompt) == (True, True)
-    assert [tally.mean for tally in summary(config).evaluators.values()] == [1]
+    assert [rollup.mean for rollup in summary(config).evaluators.values()] == [1]
 
 
 @pytest.mark.parametrize("code", [401, 404, 429, 503])
@@ -100,7 +104,7 @@ def test_a_provider_that_stays_down_makes_the_run_wait_with_one_alert(
         alerts.append(Alert.objects.count())
     job = RunJob.objects.get()
     assert (statuses(config), job.waits_for, alerts) == ([], "provider", [0, 0, 1, 1])
-    assert (str(code) in job.wait_reason, Usage.objects.count()) == (True, 0)
+    assert (str(code) in job.wait_reason, DailyUsage.objects.count()) == (True, 0)
 
     fake_provider.behaviour = fake.usual
     drain(after=40)
@@ -116,7 +120,7 @@ def test_a_row_that_a_firewall_refuses_stops_no_other(
     config = make_config(dataset, judge, max_concurrent=1)
     add_outputs(dataset, "DROP", "a")
     drain()
-    assert (statuses(config), Usage.objects.get().calls) == (["error", "scored"], 2)  # one is the probe
+    assert (statuses(config), DailyUsage.objects.get().calls) == (["error", "scored"], 2)  # one is the probe
 
 
 def test_a_new_version_is_not_held_up_by_the_old_ones_wait(config, judge, fake_provider, add_outputs, drain):
@@ -321,7 +325,11 @@ def test_a_trial_stores_no_result_and_counts_against_the_budget(team, dataset, p
     add_outputs(dataset, None, "sorry")
     tried = try_on_rows(dataset=dataset, kind="llm_judge", settings=JUDGE)
     assert [each.result["status"] for each in tried] == ["scored", "skipped"]
-    assert (EvaluationResult.objects.count(), Call.objects.count(), Usage.objects.get().calls) == (0, 0, 1)
+    assert (EvaluationResult.objects.count(), Call.objects.count(), DailyUsage.objects.get().calls) == (
+        0,
+        0,
+        1,
+    )
     team.daily_call_budget = 1
     providers.save_budget(team)
     with pytest.raises(ValidationError, match="daily budget"):
@@ -421,7 +429,7 @@ def test_a_job_that_must_wait_never_reaches_the_loop_that_commits_answers(payer,
     monkeypatch.setattr(calling, "hand_over", lambda *job: handed.append(job))
     waiter = RunJob.objects.exclude(pk=payer.job.pk)
     calling.start(job_id=waiter.get().pk)
-    assert (handed, waiter.get().lease, Hold.objects.get()) == ([], None, payer.share.hold)
+    assert (handed, waiter.get().lease, Reservation.objects.get()) == ([], None, payer.share.hold)
 
 
 def test_a_job_goes_on_as_soon_as_a_dead_workers_hold_lapses(config, provider, add_outputs, drain):

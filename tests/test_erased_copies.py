@@ -71,7 +71,7 @@ def test_a_row_that_lost_feedback_is_scored_again_and_still_refreshed(
     drain()
     erase_user(team, ANN)
     drain()
-    assert [tally.pass_rate for tally in summary(config).evaluators.values()] == [0]
+    assert [rollup.pass_rate for rollup in summary(config).evaluators.values()] == [0]
     send("s", chat("q", "again"))
     drain()
     assert cells(rule.dataset, "answer") == ["again"]

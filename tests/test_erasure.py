@@ -27,7 +27,7 @@ HEADER = "session_id,user_id,time,input,output\n"
 PLANTED = {
     *("Session.external_id", "Session.user", "Session.tags", "Session.metadata", "Session.feedback"),
     *("Message.own_content", "Text.content", "Span.data", "Trace.named_user", "Trace.summary"),
-    *("Row.key", "RowVersion.cells", "HistoryTurn.messages", "HeldLine.data"),
+    *("Row.key", "RowVersion.cells", "HistoryTurn.messages", "ConflictingLine.data"),
     *("EvaluationResult.reason", "Call.prompt", "Call.reply", "Call.verdict", "Replay.output", "Review.note"),
     *(
         "DatasetAutoPopulationRule.filter",

@@ -8,7 +8,7 @@ from autopop.datasets.imports import manage
 from autopop.datasets.rows import add_rows, delete_rows, edit_row
 from autopop.db import queue
 from autopop.maintenance import masking
-from autopop.models import Call, EvaluationResult, Import, MaskJob, Origin, Row, RunJob, Wakeup
+from autopop.models import Call, EvaluationResult, Import, MaskJob, Row, RowOrigin, RunJob, Wakeup
 from autopop.runs.remote.asking import Answer
 from autopop.runs.remote.ledger import Ledger
 from tests import fake_provider as fake
@@ -51,7 +51,7 @@ def test_only_the_sources_sessions_keep_what_was_masked(team, dataset, judge, ma
     make_rule(dataset=dataset)
     send("long", chat(*[f"{number}: {ANN}" for number in range(26)]))
     given = [({"input": ANN, "output": ANN}, f"{number}/{ANN}") for number in range(3)]
-    edited, deleted, reviewed = add_rows(dataset=dataset, rows=given, origin=Origin.API).row_ids
+    edited, deleted, reviewed = add_rows(dataset=dataset, rows=given, origin=RowOrigin.API).row_ids
     drain()
     review = {"row": reviewed, "evaluator": "judge", "passed": True, "note": ANN}
     api("POST", "/datasets/cases/reviews", {"reviews": [review]})
@@ -73,7 +73,7 @@ def test_old_runs_keep_their_scores_and_summaries_follow_the_masked_rows(
     mask()
     first, second = config.runs.order_by("pk")
     assert (first.passed, second.row_count) == (2, 1)
-    assert [tally.pass_rate for tally in summary(config).evaluators.values()] == [0.5]
+    assert [rollup.pass_rate for rollup in summary(config).evaluators.values()] == [0.5]
 
 
 def test_a_masked_row_is_still_refreshed_from_its_conversation(dataset, make_rule, send, drain, mask):

@@ -4,7 +4,7 @@ import pytest
 
 from autopop.datasets.manage import save_dataset
 from autopop.datasets.rows import add_rows, edit_row
-from autopop.models import Origin
+from autopop.models import RowOrigin
 from autopop.text import personal_data
 from tests.erasing import columns_holding
 
@@ -17,7 +17,9 @@ def set_masks(dataset, *masks):
 
 
 def add(dataset, *keys):
-    return add_rows(dataset=dataset, rows=[({"output": key}, key) for key in keys], origin=Origin.API).row_ids
+    return add_rows(
+        dataset=dataset, rows=[({"output": key}, key) for key in keys], origin=RowOrigin.API
+    ).row_ids
 
 
 def keys(dataset):

@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from autopop import tasks
 from autopop.db import clock, counters, queue
 from autopop.maintenance.deletion import delete_team
-from autopop.models import Flag, Heartbeat, HourlyCount, Increment
+from autopop.models import Flag, Heartbeat, HourlyCount, MetricIncrement
 from autopop.rules import ingestion
 from autopop.runs import leases, lifecycle
 from autopop.server import heartbeats
@@ -59,7 +59,7 @@ def test_counters_count_once_and_outlive_their_data(scrape, team, make_rule, mak
     }
     assert counted(scrape()) == expected
     tasks.sweep()
-    assert not Increment.objects.exists()
+    assert not MetricIncrement.objects.exists()
     assert counted(scrape()) == expected
     delete_team(team)
     drain()

@@ -14,7 +14,7 @@ from django_q.signing import SignedPackage
 from autopop import tasks
 from autopop.analysis.summaries import summary
 from autopop.datasets.rows import add_rows, edit_row
-from autopop.models import EvaluationResult, Message, Origin, Row, Wakeup
+from autopop.models import EvaluationResult, Message, Row, RowOrigin, Wakeup
 from autopop.rules import cursor
 from autopop.runs import batches
 from autopop.server.broker import WakeupBroker
@@ -94,7 +94,7 @@ def test_an_append_that_commits_late_is_not_passed_by_the_config(dataset, make_c
 def test_racing_retries_store_each_message_and_keyed_row_once(dataset, send):
     def retry():
         send("s", chat("q", "a"))
-        add_rows(dataset=dataset, rows=[({"output": "a"}, "key")] * 2, origin=Origin.API)
+        add_rows(dataset=dataset, rows=[({"output": "a"}, "key")] * 2, origin=RowOrigin.API)
 
     together(*[retry] * 6)
     assert (Message.objects.count(), Row.objects.count()) == (2, 1)
@@ -153,5 +153,5 @@ def test_racing_writers_rules_and_workers_miss_nothing_and_repeat_nothing(
     assert set(Counter(EvaluationResult.objects.values_list("row_version", flat=True)).values()) == {1}
     for config, rows in zip(configs, (36, 24), strict=True):
         found = summary(config)
-        assert (found.unscored, [tally.scored for tally in found.evaluators.values()]) == (0, [rows])
+        assert (found.unscored, [rollup.scored for rollup in found.evaluators.values()]) == (0, [rows])
     assert not Wakeup.objects.exclude(task="autopop.tasks.run_job").exists()

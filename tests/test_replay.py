@@ -13,7 +13,7 @@ from autopop.db import queue
 from autopop.evaluation.configs import Use, save_config
 from autopop.evaluation.providers import delete_provider, save_provider
 from autopop.maintenance import erasure
-from autopop.models import Call, Hold, Origin, Outage, Provider, Replay, Row, Trigger, Usage
+from autopop.models import Call, DailyUsage, Outage, Provider, Replay, Reservation, Row, RowOrigin, Trigger
 from autopop.runs import execution, leases, lifecycle
 from autopop.runs.inputs import cells_seen
 from autopop.runs.remote import calling
@@ -68,7 +68,7 @@ def judge(make_evaluator):
 def add(dataset):
     def add(*rows):
         cells = [{"input": row, "output": "Recorded"} if isinstance(row, str) else row for row in rows]
-        add_rows(dataset=dataset, rows=[(each, None) for each in cells], origin=Origin.API)
+        add_rows(dataset=dataset, rows=[(each, None) for each in cells], origin=RowOrigin.API)
         dataset.refresh_from_db()
 
     return add
@@ -123,7 +123,7 @@ def test_each_row_is_asked_once_and_every_evaluator_scores_the_fresh_answer(
         [{"role": "user", "content": "No"}],
         [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "sorry"}],
     ]
-    assert (run.done, run.replayed, run.calls, run.tokens, run.cost, Usage.objects.get().calls) == (
+    assert (run.done, run.replayed, run.calls, run.tokens, run.cost, DailyUsage.objects.get().calls) == (
         6,
         2,
         4,
@@ -131,7 +131,7 @@ def test_each_row_is_asked_once_and_every_evaluator_scores_the_fresh_answer(
         0.4,
         4,
     )
-    assert not Hold.objects.exists()
+    assert not Reservation.objects.exists()
     scores = [
         each for row in scores_by_row(Row.objects.values_list("pk", flat=True)).values() for each in row
     ]

@@ -314,7 +314,7 @@ class TestFailures:
             ["skipped"],
             "success",
         )
-        assert "TypeError" in rule.omissions.get().reason
+        assert "TypeError" in rule.skipped_items.get().reason
 
     def test_an_outage_counts_against_no_rule(self, make_rule, send, drain, monkeypatch):
         def go_away(*_, **__):

@@ -8,7 +8,7 @@ import pytest
 
 from autopop.analysis.distributions import distribution
 from autopop.analysis.trends import trend
-from autopop.models import Tally
+from autopop.models import HourlyRollup
 from autopop.runs.results import ResultSearch
 
 
@@ -67,7 +67,7 @@ def test_a_day_is_the_readers_and_holds_just_its_own_hours(dataset, make_config,
     evaluator, first = config.evaluators.get().evaluator, datetime(2020, 3, 6, tzinfo=UTC)
     for n in range(100):
         hour = first + timedelta(hours=n)
-        Tally.objects.create(
+        HourlyRollup.objects.create(
             config=config,
             evaluator=evaluator,
             hour=hour,

@@ -15,7 +15,7 @@ from autopop.db import queue
 from autopop.evaluation.configs import delete_config, save_config
 from autopop.evaluation.evaluators import delete_evaluator, save_evaluator
 from autopop.evaluators.text import Contains
-from autopop.models import EvaluationResult, Flag, Origin, Row, RunJob, Trigger, Wakeup
+from autopop.models import EvaluationResult, Flag, Row, RowOrigin, RunJob, Trigger, Wakeup
 from autopop.runs import batches, commits, execution, leases, lifecycle
 from autopop.teams import flags
 from tests.chats import cells, chat
@@ -71,9 +71,9 @@ class TestDebounce:
 
     def test_no_append_makes_no_run(self, dataset, make_config, drain):
         keyed = [({"output": "a"}, "key")]
-        add_rows(dataset=dataset, rows=keyed, origin=Origin.API)
+        add_rows(dataset=dataset, rows=keyed, origin=RowOrigin.API)
         config = make_config(dataset)
-        add_rows(dataset=dataset, rows=keyed, origin=Origin.API)
+        add_rows(dataset=dataset, rows=keyed, origin=RowOrigin.API)
         tasks.sweep()
         tasks.start_due_runs(dataset.pk)
         drain(after=3600)
@@ -322,8 +322,8 @@ def test_errors_and_missing_inputs_are_never_scores(
     config = make_config(dataset)
     add_outputs(dataset, *outputs)
     drain()
-    (tally,) = summary(config).evaluators.values()
-    assert (config.runs.get().status, (tally.scored, tally.errors, tally.skipped, tally.mean)) == (
+    (rollup,) = summary(config).evaluators.values()
+    assert (config.runs.get().status, (rollup.scored, rollup.errors, rollup.skipped, rollup.mean)) == (
         status,
         counts,
     )

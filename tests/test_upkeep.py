@@ -122,7 +122,7 @@ def test_a_dump_holds_none_of_an_erased_users_text(
     send_theirs()
     drain(after=120)
     assert ("zebra" in dump(), sessions(source)) == (False, ["other"])
-    assert [[tally.scored for tally in summary(config).evaluators.values()] for config in configs] == [
+    assert [[rollup.scored for rollup in summary(config).evaluators.values()] for config in configs] == [
         [1, 1]
     ] * 2
 

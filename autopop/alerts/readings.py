@@ -6,7 +6,7 @@ from typing import NamedTuple
 from django.db.models import Sum
 
 from autopop.alerts import drop_detection
-from autopop.models import EvaluationResult, ResultStatus, ScoreWatch
+from autopop.models import EvaluationResult, ResultStatus, ScoreMonitor
 
 HOUR = timedelta(hours=1)
 
@@ -44,14 +44,14 @@ class Reading(NamedTuple):
         return f"{score:,.0f}" if 1000 <= abs(score) < 1e15 else f"{score:.4g}"
 
 
-def read(watch: ScoreWatch, *, now: datetime, caps_outliers: bool) -> Reading:
-    """The caller locks the config, so that results and tallies agree."""
+def read(watch: ScoreMonitor, *, now: datetime, caps_outliers: bool) -> Reading:
+    """The caller locks the config, so that results and rollups agree."""
     since = now - timedelta(seconds=drop_detection.HORIZON)
     since = _hour(max(since, watch.basis_since or since)) + HOUR
     until = _hour(now + timedelta(minutes=5)) + HOUR  # an app's clock may be a little ahead
-    tallies = watch.config.tallies.filter(evaluator=watch.evaluator_id, hour__gte=since, hour__lt=until)
+    rollups = watch.config.rollups.filter(evaluator=watch.evaluator_id, hour__gte=since, hour__lt=until)
     totals = list(
-        tallies.values_list("hour").annotate(*map(Sum, ("passed", "failed", "score_count", "score_sum")))
+        rollups.values_list("hour").annotate(*map(Sum, ("passed", "failed", "score_count", "score_sum")))
     )
     is_pass_rate = any(passed + failed for _, passed, failed, _, _ in totals)
     hours: dict[datetime, tuple[int, float]] = {

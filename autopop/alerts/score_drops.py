@@ -18,11 +18,11 @@ from autopop.models import (
     ConfigEvaluator,
     EvaluationConfig,
     EvaluationRun,
+    MonitorMode,
     RunEvaluator,
     RunStatus,
     RunType,
-    ScoreWatch,
-    WatchMode,
+    ScoreMonitor,
 )
 from autopop.teams import audit, flags
 
@@ -37,21 +37,21 @@ _BASIS_CHANGES = {
 }
 
 
-def watches_of(config: EvaluationConfig) -> list[ScoreWatch]:
+def watches_of(config: EvaluationConfig) -> list[ScoreMonitor]:
     """One for each of its evaluators. One that is not stored yet has the defaults."""
     stored = {watch.evaluator_id: watch for watch in config.watches.select_related("evaluator__current")}
     return [
-        stored.get(use.evaluator_id) or ScoreWatch(config=config, evaluator=use.evaluator)
+        stored.get(use.evaluator_id) or ScoreMonitor(config=config, evaluator=use.evaluator)
         for use in config.evaluators.select_related("evaluator__current")
     ]
 
 
-def watch_named(config: EvaluationConfig, evaluator: str) -> ScoreWatch | None:
+def watch_named(config: EvaluationConfig, evaluator: str) -> ScoreMonitor | None:
     return next((watch for watch in watches_of(config) if watch.evaluator.name == evaluator), None)
 
 
 @transaction.atomic
-def save_watch(watch: ScoreWatch) -> ScoreWatch:
+def save_watch(watch: ScoreMonitor) -> ScoreMonitor:
     watch.clean_fields()
     if problem := threshold_problem(watch):
         raise ValidationError({"threshold": problem})
@@ -70,9 +70,9 @@ def save_watch(watch: ScoreWatch) -> ScoreWatch:
     return watch
 
 
-def threshold_problem(watch: ScoreWatch, *, is_pass_rate: bool | None = None) -> str:
+def threshold_problem(watch: ScoreMonitor, *, is_pass_rate: bool | None = None) -> str:
     """Why its threshold cannot be used, if it needs one. An edit to the evaluator can bring this about."""
-    if watch.mode != WatchMode.THRESHOLD:
+    if watch.mode != MonitorMode.THRESHOLD:
         return ""
     if watch.threshold is None:
         return "Give the threshold, such as 0.8 for a pass rate of 80%."
@@ -86,11 +86,11 @@ def threshold_problem(watch: ScoreWatch, *, is_pass_rate: bool | None = None) ->
     return f"The scores of {watch.evaluator} go from {scores.low:g} to {scores.high:g}."
 
 
-def watches_for_a_rise(watch: ScoreWatch) -> bool:
+def watches_for_a_rise(watch: ScoreMonitor) -> bool:
     return watch.lower_is_better and not _scores(watch, None).has_verdicts
 
 
-def _scores(watch: ScoreWatch, is_pass_rate: bool | None) -> Scores:
+def _scores(watch: ScoreMonitor, is_pass_rate: bool | None) -> Scores:
     version = watch.evaluator.version
     scores = scores_of(KINDS[version.kind].model_validate(version.settings))
     if is_pass_rate is None and scores.has_verdicts is None:
@@ -99,12 +99,12 @@ def _scores(watch: ScoreWatch, is_pass_rate: bool | None) -> Scores:
     return Scores(has_verdicts=True) if is_pass_rate else scores
 
 
-def _follow_change(watch: ScoreWatch, *, has_new_mode: bool) -> None:
+def _follow_change(watch: ScoreMonitor, *, has_new_mode: bool) -> None:
     """An open alert outlasts a change of settings, unless the new ones would not have opened it."""
     if _alerts(watch).exists():
         reading = _read(watch, clock.now())
-        if has_new_mode or (watch.mode == WatchMode.THRESHOLD and not _is_past_threshold(watch, reading)):
-            is_off = watch.mode == WatchMode.OFF
+        if has_new_mode or (watch.mode == MonitorMode.THRESHOLD and not _is_past_threshold(watch, reading)):
+            is_off = watch.mode == MonitorMode.OFF
             reason = "The alert was switched off." if is_off else "The alert's settings were changed."
             _close(watch, reason, reading)
     if has_new_mode:
@@ -114,8 +114,8 @@ def _follow_change(watch: ScoreWatch, *, has_new_mode: bool) -> None:
 def sweep() -> None:
     """Wake the configs that may have new results, and those with an alert that may end."""
     runs = EvaluationRun.objects.filter(config=OuterRef("config")).order_by("-pk")
-    seen = ScoreWatch.objects.filter(
-        Q(seen_run=OuterRef("newest_run")) | Q(mode=WatchMode.OFF),
+    seen = ScoreMonitor.objects.filter(
+        Q(seen_run=OuterRef("newest_run")) | Q(mode=MonitorMode.OFF),
         config=OuterRef("config"),
         evaluator=OuterRef("evaluator"),
     )
@@ -143,14 +143,14 @@ def check(*, config_id: int) -> None:
     newest_run = config.runs.order_by("-pk").values_list("pk", flat=True).first() or 0
     is_busy = config.runs.filter(status__in=ACTIVE_STATUSES).exists()
     for watch in watches_of(config):
-        if watch.mode != WatchMode.OFF:
+        if watch.mode != MonitorMode.OFF:
             _note_basis(watch, uses[watch.evaluator_id], now)
             _judge(watch, now)
             watch.seen_run = 0 if is_busy else newest_run
             watch.save()
 
 
-def _note_basis(watch: ScoreWatch, use: ConfigEvaluator, now: datetime) -> None:
+def _note_basis(watch: ScoreMonitor, use: ConfigEvaluator, now: datetime) -> None:
     """Scores by another version or mapping are no baseline, until a full run has replaced them."""
     version = use.evaluator.version
     basis = {"version": version.pk, "mapping": use.column_mapping, "candidate": watch.config.candidate}
@@ -176,12 +176,12 @@ def _note_basis(watch: ScoreWatch, use: ConfigEvaluator, now: datetime) -> None:
             watch.basis_since = None
 
 
-def _read(watch: ScoreWatch, now: datetime) -> Reading:
+def _read(watch: ScoreMonitor, now: datetime) -> Reading:
     # A threshold applies to the plain mean.
-    return readings.read(watch, now=now, caps_outliers=watch.mode == WatchMode.BASELINE)
+    return readings.read(watch, now=now, caps_outliers=watch.mode == MonitorMode.BASELINE)
 
 
-def _judge(watch: ScoreWatch, now: datetime) -> None:
+def _judge(watch: ScoreMonitor, now: datetime) -> None:
     reading = _read(watch, now)
     is_unusable = bool(threshold_problem(watch, is_pass_rate=reading.is_pass_rate))
     if alert := _alerts(watch).first():
@@ -191,7 +191,7 @@ def _judge(watch: ScoreWatch, now: datetime) -> None:
             _close(watch, "The alert's rows no longer have scores, or are too old to count.", reading)
         elif ("score_min" in alert.row_search) != reading.lower_is_better:
             _close(watch, f"{'Lower' if reading.lower_is_better else 'Higher'} is now better.", reading)
-    if watch.mode == WatchMode.THRESHOLD and not is_unusable:
+    if watch.mode == MonitorMode.THRESHOLD and not is_unusable:
         _against_threshold(watch, reading, now)
     else:
         _against_baseline(watch, reading, now)
@@ -204,7 +204,7 @@ def _has_scores_since(reading: Reading, moment: datetime) -> bool:
     return reading.series.times[-1] + 3600 * is_whole_hour >= moment.timestamp()
 
 
-def _against_baseline(watch: ScoreWatch, reading: Reading, now: datetime) -> None:
+def _against_baseline(watch: ScoreMonitor, reading: Reading, now: datetime) -> None:
     series, seconds = reading.series, now.timestamp()
     if watch.fell_at and watch.baseline is not None and _alerts(watch).exists():
         watch.low_at, since, baseline = now, watch.fell_at.timestamp(), reading.share(watch.baseline)
@@ -227,7 +227,7 @@ def _against_baseline(watch: ScoreWatch, reading: Reading, now: datetime) -> Non
         _open(watch, reading, change, start=fall.start, limit=before)
 
 
-def _against_threshold(watch: ScoreWatch, reading: Reading, now: datetime) -> None:
+def _against_threshold(watch: ScoreMonitor, reading: Reading, now: datetime) -> None:
     assert watch.threshold is not None
     series, threshold = reading.series, reading.words(watch.threshold)
     if _is_past_threshold(watch, reading):
@@ -240,7 +240,7 @@ def _against_threshold(watch: ScoreWatch, reading: Reading, now: datetime) -> No
         _resolve(watch, reading, against=f"a threshold of {threshold}")
 
 
-def _is_past_threshold(watch: ScoreWatch, reading: Reading) -> bool:
+def _is_past_threshold(watch: ScoreMonitor, reading: Reading) -> bool:
     if not reading.series.times or watch.threshold is None:
         return False
     # Rounded, so that a mean that is exactly at the threshold is not past it.
@@ -248,17 +248,17 @@ def _is_past_threshold(watch: ScoreWatch, reading: Reading) -> bool:
     return mean > watch.threshold if reading.lower_is_better else mean < watch.threshold
 
 
-def _newest_mean(watch: ScoreWatch, reading: Reading) -> float:
+def _newest_mean(watch: ScoreMonitor, reading: Reading) -> float:
     """Of all the rows, where there are fewer than the minimum sample."""
     return reading.score(reading.series.mean(reading.series.newest_rows(watch.min_rows)))
 
 
-def _subject(watch: ScoreWatch, reading: Reading) -> str:
+def _subject(watch: ScoreMonitor, reading: Reading) -> str:
     measure = "pass rate" if reading.is_pass_rate else "mean score"
     return f"The {measure} of {watch.evaluator} in {watch.config.dataset}/{watch.config}"
 
 
-def _level(watch: ScoreWatch, reading: Reading) -> str:
+def _level(watch: ScoreMonitor, reading: Reading) -> str:
     mean, rows = (
         _newest_mean(watch, reading),
         reading.series.count(reading.series.newest_rows(watch.min_rows)),
@@ -272,11 +272,11 @@ def _capping(reading: Reading) -> str:
     return f" (with outliers capped at {reading.words(reading.worst)})" if reading.is_capped else ""
 
 
-def _current(watch: ScoreWatch, reading: Reading) -> str:
+def _current(watch: ScoreMonitor, reading: Reading) -> str:
     return f"{_subject(watch, reading)} {_level(watch, reading)}"
 
 
-def _open(watch: ScoreWatch, reading: Reading, change: str, *, start: int, limit: float) -> None:
+def _open(watch: ScoreMonitor, reading: Reading, change: str, *, start: int, limit: float) -> None:
     watch.fell_at, watch.baseline = datetime.fromtimestamp(reading.series.times[start], UTC), limit
     config = watch.config
     bound = "score_min" if reading.lower_is_better else "score_max"
@@ -292,11 +292,11 @@ def _open(watch: ScoreWatch, reading: Reading, change: str, *, start: int, limit
     )
 
 
-def _resolve(watch: ScoreWatch, reading: Reading, *, against: str) -> None:
+def _resolve(watch: ScoreMonitor, reading: Reading, *, against: str) -> None:
     incidents.resolve(_alerts(watch), f"{_current(watch, reading)}, against {against}.")
 
 
-def _close(watch: ScoreWatch, reason: str, reading: Reading | None = None) -> None:
+def _close(watch: ScoreMonitor, reason: str, reading: Reading | None = None) -> None:
     """The fall may not be over, so the next look is free to find it again."""
     if _alerts(watch).exists():
         current = f" {_current(watch, reading)}." if reading and reading.series.times else ""
@@ -304,5 +304,5 @@ def _close(watch: ScoreWatch, reason: str, reading: Reading | None = None) -> No
         watch.low_at = None
 
 
-def _alerts(watch: ScoreWatch) -> QuerySet[Alert]:
+def _alerts(watch: ScoreMonitor) -> QuerySet[Alert]:
     return watch.config.alerts.filter(kind=AlertKind.SCORE_DROP, evaluator=watch.evaluator, resolved_at=None)

@@ -8,7 +8,7 @@ from django.db.models import F, Q
 
 from autopop.alerts import incidents
 from autopop.db import clock
-from autopop.models import Alert, AlertKind, Rhythm, Source
+from autopop.models import Alert, AlertKind, Source, TrafficBaseline
 
 HOUR = timedelta(hours=1)
 WEEK_HOURS = 7 * 24
@@ -49,36 +49,36 @@ def sweep() -> None:
         alerts.filter(source__last_received_at__lt=retired_at),
         f"The source is still silent after {RETIRED_AFTER.days} days, and is taken to be retired.",
     )
-    quiet = Rhythm.objects.filter(
+    quiet = TrafficBaseline.objects.filter(
         source__last_received_at__range=(retired_at, now - FEWEST_MISSED_HOURS * HOUR),
         judged_hour__lt=_hour(now),
     )
-    for rhythm in quiet.filter(hours__len__gte=FEWEST_BUSY_HOURS):
-        if is_unusual(rhythm.hours, now=_hour(now)):
-            _open(rhythm)
+    for baseline in quiet.filter(hours__len__gte=FEWEST_BUSY_HOURS):
+        if is_unusual(baseline.hours, now=_hour(now)):
+            _open(baseline)
     quiet.update(judged_hour=_hour(now))
 
 
 def _note_arrivals() -> None:
-    is_new = Q(rhythm=None) | Q(last_received_at__gte=F("rhythm__noted_hour") + HOUR)
+    is_new = Q(traffic_baseline=None) | Q(last_received_at__gte=F("traffic_baseline__noted_hour") + HOUR)
     sources = Source.objects.filter(is_new, last_received_at__isnull=False)
     rhythms = []
-    for pk, received_at, hours in sources.values_list("pk", "last_received_at", "rhythm__hours"):
+    for pk, received_at, hours in sources.values_list("pk", "last_received_at", "traffic_baseline__hours"):
         assert received_at is not None
         hour = _hour(received_at)
         kept = [each for each in hours or [] if each > hour - WEEKS_KEPT * WEEK_HOURS]
         noted = datetime.fromtimestamp(hour * HOUR.seconds, UTC)
-        rhythms.append(Rhythm(source_id=pk, hours=[*kept, hour], noted_hour=noted))
-    Rhythm.objects.bulk_create(
+        rhythms.append(TrafficBaseline(source_id=pk, hours=[*kept, hour], noted_hour=noted))
+    TrafficBaseline.objects.bulk_create(
         rhythms, update_conflicts=True, unique_fields=["source"], update_fields=["hours", "noted_hour"]
     )
 
 
 @transaction.atomic
-def _open(rhythm: Rhythm) -> None:
+def _open(baseline: TrafficBaseline) -> None:
     # A source that is locked is receiving.
-    source = Source.objects.locked(skip_locked=True).filter(pk=rhythm.source_id).first()
-    if source and source.last_received_at and _hour(source.last_received_at) == rhythm.hours[-1]:
+    source = Source.objects.locked(skip_locked=True).filter(pk=baseline.source_id).first()
+    if source and source.last_received_at and _hour(source.last_received_at) == baseline.hours[-1]:
         incidents.open_alert(
             team_id=source.team_id,
             kind=AlertKind.SOURCE_SILENT,

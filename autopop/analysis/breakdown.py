@@ -81,8 +81,8 @@ def of(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Query
     newest = config.runs.order_by("-pk").values("pk")[:1]
     active = config.runs.filter(status__in=ACTIVE_STATUSES).values("pk")
     runs = EvaluationRun.objects.filter(pk__in=active.union(newest)).order_by("pk")
-    # A change of candidate withdraws results without any run, and deletes their tallies.
-    results = [list(runs.values_list("pk", "scored", "errors", "skipped")), config.tallies.exists()]
+    # A change of candidate withdraws results without any run, and deletes their rollups.
+    results = [list(runs.values_list("pk", "scored", "errors", "skipped")), config.rollups.exists()]
     return reports.Query(
         work_out,
         dataset,

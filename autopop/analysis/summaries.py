@@ -14,7 +14,7 @@ from autopop.models import (
     EvaluationConfig,
     EvaluationResult,
     Evaluator,
-    Tally,
+    HourlyRollup,
 )
 
 IS_REPLAY = ExpressionWrapper(Q(run__replayed__gt=0), BooleanField())
@@ -24,8 +24,8 @@ class Totals(NamedTuple):
     """Of one evaluator's latest results in a config."""
 
     evaluator: Evaluator
-    counts: Tally
-    present: Tally  # of those that its present version and mapping made
+    counts: HourlyRollup
+    present: HourlyRollup  # of those that its present version and mapping made
     unscored: int  # current rows that have no result from it
     use: ConfigEvaluator
 
@@ -39,7 +39,7 @@ class Summary(NamedTuple):
     totals: list[Totals]
 
     @property
-    def evaluators(self) -> dict[Evaluator, Tally]:
+    def evaluators(self) -> dict[Evaluator, HourlyRollup]:
         return {each.evaluator: each.counts for each in self.totals}
 
     @property
@@ -54,15 +54,17 @@ def summary(config: EvaluationConfig) -> Summary:
 def summaries(configs: Sequence[EvaluationConfig]) -> dict[int, Summary]:
     """By the config's id, in a fixed number of queries."""
     sums: dict[tuple[int, int], dict[UUID, list[float]]] = defaultdict(dict)
-    tallies = Tally.objects.filter(config__in=configs).values_list("config", "evaluator", "settings_digest")
-    for config_id, evaluator_id, digest, *counts in tallies.annotate(*map(Sum, COUNT_FIELDS)):
+    rollups = HourlyRollup.objects.filter(config__in=configs).values_list(
+        "config", "evaluator", "settings_digest"
+    )
+    for config_id, evaluator_id, digest, *counts in rollups.annotate(*map(Sum, COUNT_FIELDS)):
         sums[config_id, evaluator_id][digest] = counts
     uses = defaultdict(list)
     for use in ConfigEvaluator.objects.filter(config__in=configs).select_related("evaluator__current"):
         uses[use.config_id].append(use)
     # One query, so that a dataset's count and its coverage are from the same moment.
     found = EvaluationConfig.with_deleted.filter(pk__in=list(uses)).values_list(
-        "pk", "dataset__row_count", "coverage__evaluator_ids", "coverage__row_count"
+        "pk", "dataset__row_count", "scored_row_counts__evaluator_ids", "scored_row_counts__row_count"
     )
     row_counts, coverage = {}, defaultdict(list)
     for pk, row_count, evaluator_ids, covered in found:
@@ -93,8 +95,8 @@ def summaries(configs: Sequence[EvaluationConfig]) -> dict[int, Summary]:
     }
 
 
-def _added(counts: Iterable[list[float]]) -> Tally:
-    return Tally(**dict(zip(COUNT_FIELDS, map(sum, zip(*counts, strict=True)), strict=False)))
+def _added(counts: Iterable[list[float]]) -> HourlyRollup:
+    return HourlyRollup(**dict(zip(COUNT_FIELDS, map(sum, zip(*counts, strict=True)), strict=False)))
 
 
 def scores_by_row(row_ids: Iterable[int]) -> dict[int, list[EvaluationResult]]:

@@ -10,7 +10,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import F, Func, IntegerField, Max, Min, Q, Sum, Value
 
 from autopop.db import clock
-from autopop.models import COUNT_FIELDS, EvaluationConfig, Evaluator, Tally
+from autopop.models import COUNT_FIELDS, EvaluationConfig, Evaluator, HourlyRollup
 
 Unit = Literal["hour", "day"]
 HOUR = timedelta(hours=1)
@@ -25,7 +25,7 @@ EARLIEST, LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo
 class Trend:
     by: Unit
     periods: list[tuple[datetime, datetime]]  # oldest first
-    evaluators: dict[Evaluator, list[Tally]]  # one for each period
+    evaluators: dict[Evaluator, list[HourlyRollup]]  # one for each period
     earlier: datetime | None  # the `until` that shows the results before these
 
 
@@ -41,9 +41,9 @@ def trend(
 ) -> Trend:
     """The periods up to the last result before `until`. By default, hours if they can show everything."""
     evaluators = [use.evaluator for use in config.evaluators.select_related("evaluator")]
-    tallies = config.tallies.filter(evaluator__in=evaluators, hour__range=(EARLIEST, LATEST))
-    tallies = tallies.exclude(scored=0, errors=0, skipped=0)
-    span = tallies.aggregate(
+    rollups = config.rollups.filter(evaluator__in=evaluators, hour__range=(EARLIEST, LATEST))
+    rollups = rollups.exclude(scored=0, errors=0, skipped=0)
+    span = rollups.aggregate(
         first=Min("hour"),
         # One conversation that is dated far ahead must not push the rest out of view.
         last=Max("hour", filter=Q(hour__lt=until or clock.now() + STEPS["day"])),
@@ -55,10 +55,10 @@ def trend(
     count = min(max((last - first) // STEPS[by] + 2, FEWEST_PERIODS), MOST_PERIODS[by])
     edges = step_edges(last, by=by, zone=zone, count=count)
     place = Func(F("hour"), Value(edges), function="width_bucket", output_field=IntegerField())
-    shown = tallies.filter(hour__gte=edges[0], hour__lt=edges[-1]).annotate(period=place)
-    series = {evaluator.pk: [Tally()] * count for evaluator in evaluators}
+    shown = rollups.filter(hour__gte=edges[0], hour__lt=edges[-1]).annotate(period=place)
+    series = {evaluator.pk: [HourlyRollup()] * count for evaluator in evaluators}
     for pk, period, *sums in shown.values_list("evaluator", "period").annotate(*map(Sum, COUNT_FIELDS)):
-        series[pk][period - 1] = Tally(**dict(zip(COUNT_FIELDS, sums, strict=True)))
+        series[pk][period - 1] = HourlyRollup(**dict(zip(COUNT_FIELDS, sums, strict=True)))
     by_evaluator = {evaluator: series[evaluator.pk] for evaluator in evaluators}
     return Trend(by, list(pairwise(edges)), by_evaluator, edges[0] if first < edges[0] else None)
 

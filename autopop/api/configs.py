@@ -73,7 +73,7 @@ class ConfigOut:
 
 
 @dataclass
-class TallyOut:
+class CountsOut:
     scored: int
     passed: int
     failed: int
@@ -84,7 +84,7 @@ class TallyOut:
 
 
 @dataclass
-class TotalsOut(TallyOut):
+class TotalsOut(CountsOut):
     lower_is_better: bool
     unscored: Annotated[int, Field(description="Current rows that lack a result from this evaluator.")]
     outdated: Annotated[int, Field(description="Counted results from an earlier version or mapping.")]

@@ -10,7 +10,7 @@ from ninja import Query
 from pydantic import Field, StrictBool, StrictFloat, StrictInt
 
 from autopop.api.base import OPTIONAL, Body, Listing, Request, Router, Window, fill, find, find_dataset
-from autopop.models import Aspect, Dataset, LabelImport, Review, ReviewOrigin
+from autopop.models import Dataset, LabelImport, Review, ReviewOrigin, VerdictType
 from autopop.reviews import labels, store
 from autopop.reviews.scales import Opinion
 from autopop.reviews.subjects import Subject
@@ -46,7 +46,7 @@ class ReviewBatch(Body):
 
 class NewLabelImport(About):
     path: str
-    reads_as: Aspect = OPTIONAL
+    reads_as: VerdictType = OPTIONAL
 
 
 @dataclass
@@ -76,7 +76,7 @@ class LabelImportOut:
     id: int
     evaluator: str
     path: str
-    reads_as: Aspect
+    reads_as: VerdictType
     status: Annotated[str, Field(description="running or completed.")]
     total: int
     reviewed: int

@@ -18,7 +18,7 @@ from autopop.datasets import histories, rows
 from autopop.datasets.search import RowSearch
 from autopop.datasets.selection import Selection
 from autopop.db import paging
-from autopop.models import EvaluationResult, Origin, ResultStatus, Row, RowState
+from autopop.models import EvaluationResult, ResultStatus, Row, RowOrigin, RowState
 from autopop.teams import flags
 from autopop.traffic.chat import Label
 
@@ -99,7 +99,7 @@ class RowOut:
     session_id: str | None
     turn: int | None
     rule: str | None
-    origin: Origin
+    origin: RowOrigin
     edited: bool
     occurred_at: datetime
     scores: Annotated[
@@ -208,7 +208,7 @@ def delete_rows(request: Request, dataset: str, body: RowChoice) -> ChangedOut:
 def add_rows(request: Request, dataset: str, body: RowBatch) -> AddedOut:
     """Adds all of the rows or none."""
     given = [(row.cells, row.key) for row in body.rows]
-    appended = rows.add_rows(dataset=find_dataset(request, dataset), rows=given, origin=Origin.API)
+    appended = rows.add_rows(dataset=find_dataset(request, dataset), rows=given, origin=RowOrigin.API)
     return AddedOut(ids=appended.row_ids, added=len(appended.added))
 
 

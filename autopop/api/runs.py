@@ -8,8 +8,8 @@ from pydantic import Field
 
 from autopop.analysis import distributions, trends
 from autopop.api.base import Body, Listing, Request, Router, Window, fill, find, find_dataset
-from autopop.api.configs import TallyOut, find_config
-from autopop.models import EvaluationRun, ReplayStatus, ResultStatus, RunStatus, RunType, Trigger, Wait
+from autopop.api.configs import CountsOut, find_config
+from autopop.models import EvaluationRun, ReplayStatus, ResultStatus, RunStatus, RunType, Trigger, WaitCause
 from autopop.runs import inputs, lifecycle
 from autopop.runs.replay.cut_history import versions_cut
 from autopop.runs.results import ResultSearch
@@ -28,7 +28,7 @@ class NewRun(Rescore):
 
 
 @dataclass
-class RunTotalsOut(TallyOut):
+class RunTotalsOut(CountsOut):
     version: int
     lower_is_better: bool
 
@@ -60,7 +60,9 @@ class RunOut:
     candidate: Annotated[dict[str, Any] | None, Field(description="Whom it asks, if it is a replay.")]
     replayed: Annotated[int, Field(description="Rows that the candidate is done with.")]
     repeats_id: Annotated[int | None, Field(description="The run that it retries or re-scores.")]
-    waits: Annotated[list[Waiting], Field(description=f"Each `cause` is one of: {', '.join(Wait.values)}.")]
+    waits: Annotated[
+        list[Waiting], Field(description=f"Each `cause` is one of: {', '.join(WaitCause.values)}.")
+    ]
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
@@ -125,7 +127,7 @@ class RunSummaryOut:
 
 
 @dataclass
-class PeriodOut(TallyOut):
+class PeriodOut(CountsOut):
     since: datetime
     until: datetime
 
@@ -274,9 +276,9 @@ def read_trend(
     trend = trends.trend(found, by=by, zone=trends.zone_named(zone), until=until)
     evaluators = {
         evaluator.name: [
-            fill(PeriodOut, tally, since=start, until=end)
-            for (start, end), tally in zip(trend.periods, tallies, strict=True)
+            fill(PeriodOut, rollup, since=start, until=end)
+            for (start, end), rollup in zip(trend.periods, rollups, strict=True)
         ]
-        for evaluator, tallies in trend.evaluators.items()
+        for evaluator, rollups in trend.evaluators.items()
     }
     return TrendOut(trend.by, evaluators, trend.earlier)

@@ -8,7 +8,7 @@ from pydantic import Field
 from autopop.alerts import score_drops
 from autopop.api.base import OPTIONAL, Body, Request, Router, fill
 from autopop.api.configs import find_config
-from autopop.models import ScoreWatch, WatchMode
+from autopop.models import MonitorMode, ScoreMonitor
 from autopop.teams import edits, flags
 
 router = Router("Score alerts", flag=flags.EVALUATIONS)
@@ -16,27 +16,27 @@ PATH = "/datasets/{dataset}/configs/{config}/score-alerts/{evaluator}"
 
 
 class ScoreAlertChange(Body):
-    mode: WatchMode = OPTIONAL
+    mode: MonitorMode = OPTIONAL
     threshold: float | None = Field(None, description="A pass rate, or a mean if nothing passes or fails.")
     min_rows: Annotated[int, Field(description="The fewest rows to judge by. 30 by default.")] = OPTIONAL
 
 
 @dataclass
 class ScoreAlertOut:
-    mode: WatchMode
+    mode: MonitorMode
     threshold: float | None
     min_rows: int
     lower_is_better: Annotated[bool, Field(description="It watches for a rise in the mean.")]
 
 
-def _find(request: Request, dataset: str, config: str, evaluator: str) -> ScoreWatch:
+def _find(request: Request, dataset: str, config: str, evaluator: str) -> ScoreMonitor:
     watch = score_drops.watch_named(find_config(request, dataset, config), evaluator)
     if watch is None:
         raise Http404("evaluator", f"The config has no evaluator “{evaluator}”. Read the config to find it.")
     return watch
 
 
-def _show(watch: ScoreWatch) -> ScoreAlertOut:
+def _show(watch: ScoreMonitor) -> ScoreAlertOut:
     return fill(ScoreAlertOut, watch, lower_is_better=score_drops.watches_for_a_rise(watch))
 
 

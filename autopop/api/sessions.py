@@ -16,7 +16,7 @@ from autopop import filters, limits, replay_marks
 from autopop.api.base import Body, Listing, Request, Router, Window, fill, find, open_to
 from autopop.api.sources import find_source
 from autopop.db import paging
-from autopop.models import KeyScope, Message, Mode, Session, Speaker
+from autopop.models import KeyScope, Message, MessageRole, Mode, Session
 from autopop.traffic.chat import ChatMessage, Identifier, SessionUpdate, ToolCall
 from autopop.traffic.feedback import Feedback
 from autopop.traffic.otlp.steps import steps_of
@@ -83,7 +83,7 @@ class SessionOut:
 
 @dataclass
 class MessageOut:
-    role: Speaker
+    role: MessageRole
     content: str
     tool_calls: list[ToolCall]
     tool_call_id: str

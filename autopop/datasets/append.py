@@ -17,7 +17,7 @@ from autopop.datasets.signals import rows_appended, rows_superseded
 from autopop.db import bulk, clock, counters
 from autopop.db.bulk import Record
 from autopop.errors import OverLimit
-from autopop.models import Dataset, Metric, Origin, Row, RowState, RowVersion
+from autopop.models import Dataset, Metric, Row, RowOrigin, RowState, RowVersion
 from autopop.models.base import prefer_indexes
 from autopop.text import jsontext, personal_data
 from autopop.text.hashing import hash_of
@@ -45,7 +45,9 @@ class Appended(NamedTuple):
 
 
 @transaction.atomic
-def append(*, dataset_id: int, cases: Sequence[Case], origin: Origin, rule_id: int | None = None) -> Appended:
+def append(
+    *, dataset_id: int, cases: Sequence[Case], origin: RowOrigin, rule_id: int | None = None
+) -> Appended:
     # Held until commit, so numbers become visible in order and a config's cursor cannot pass one.
     dataset = Dataset.objects.locked().get(pk=dataset_id)
     now = clock.now()
@@ -138,7 +140,7 @@ def _known_rows(dataset: Dataset, cases: Sequence[Case]) -> dict[UUID | int | No
     return {row["id"] if edited else row["identity"]: dict(row) for row in rows}
 
 
-def _new_row(pk: int, case: Case, *, dataset_id: int, origin: Origin, rule_id: int | None) -> Record:
+def _new_row(pk: int, case: Case, *, dataset_id: int, origin: RowOrigin, rule_id: int | None) -> Record:
     return {
         "id": pk,
         "dataset_id": dataset_id,

@@ -10,7 +10,7 @@ from autopop import limits
 from autopop.datasets.append import Case, append
 from autopop.datasets.selection import BATCH_ROWS, Progress
 from autopop.db import clock, paging
-from autopop.models import Dataset, Origin, RowState, RowVersion
+from autopop.models import Dataset, RowOrigin, RowState, RowVersion
 from autopop.models.base import prefer_indexes
 from autopop.teams import audit
 
@@ -49,7 +49,7 @@ def _remove_batch(dataset_id: int, column: str, cursor: str | None) -> Progress:
         if column in cells
     ]
     if cases:
-        append(dataset_id=dataset_id, cases=cases, origin=Origin.MANUAL)
+        append(dataset_id=dataset_id, cases=cases, origin=RowOrigin.MANUAL)
     if batch.next is None and column in dataset.columns:
         removal = {"name": column, "position": dataset.columns.index(column), "at": clock.now().timestamp()}
         dataset.removed_columns.append(removal)

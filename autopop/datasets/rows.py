@@ -11,7 +11,7 @@ from autopop import limits
 from autopop.datasets.append import Appended, Case, append
 from autopop.datasets.signals import rows_superseded
 from autopop.errors import OverLimit
-from autopop.models import Dataset, Origin, Row, RowState, RowVersion
+from autopop.models import Dataset, Row, RowOrigin, RowState, RowVersion
 from autopop.text import jsontext
 from autopop.text.hashing import identity_of
 
@@ -19,7 +19,7 @@ Cells = dict[str, Any]
 MAX_COLUMN_NAME = 200
 
 
-def add_rows(*, dataset: Dataset, rows: Sequence[tuple[Cells, str | None]], origin: Origin) -> Appended:
+def add_rows(*, dataset: Dataset, rows: Sequence[tuple[Cells, str | None]], origin: RowOrigin) -> Appended:
     """Add rows of cells. One whose key the dataset has already seen is left out."""
     _check(cells for cells, _ in rows)
     cases = [Case(cells, identity_of("key", key), key) if key else Case(cells) for cells, key in rows]
@@ -54,7 +54,7 @@ def edit_rows(*, dataset: Dataset, rows: QuerySet[Row], changes: Cells) -> int:
     Dataset.objects.locked().get(pk=dataset.pk)
     current = rows.filter(dataset_id__unindexed=dataset.pk, state=RowState.CURRENT).order_by("pk")
     cases = [Case(cells | changes, edits_row=pk) for pk, cells in current.values_list("pk", "version__cells")]
-    return len(append(dataset_id=dataset.pk, cases=cases, origin=Origin.MANUAL).revised) if cases else 0
+    return len(append(dataset_id=dataset.pk, cases=cases, origin=RowOrigin.MANUAL).revised) if cases else 0
 
 
 def _clashes(name: str, current: Cells, *expected: Cells) -> bool:

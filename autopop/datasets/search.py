@@ -15,7 +15,7 @@ from autopop.datasets import facets, keys
 from autopop.filters.sql import Sql
 from autopop.filters.values import MAX_LENGTH, TimeField
 from autopop.filters.vocabulary import fold
-from autopop.models import ConfigEvaluator, Dataset, EvaluationResult, Origin, ResultStatus
+from autopop.models import ConfigEvaluator, Dataset, EvaluationResult, ResultStatus, RowOrigin
 from autopop.text.hashing import identity_of
 
 OUTCOMES = {
@@ -110,7 +110,7 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
     score_min = _number(forms.FloatField, "Score at least", "The lowest score.")
     score_max = _number(forms.FloatField, "Score at most", "The highest score.")
     origin = _choice(
-        "Origin", "rule, api, picked, file or manual.", [(o.value, str(o.label)) for o in Origin]
+        "Origin", "rule, api, picked, file or manual.", [(o.value, str(o.label)) for o in RowOrigin]
     )
     rule = _choice("Rule", "The rule that the row came from.")
     since = _Time(label="From (UTC)", help_text="`occurred_at` is this time or later.")

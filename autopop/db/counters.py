@@ -8,23 +8,23 @@ from django.db import connection, transaction
 from django.db.models import Q, Sum
 
 from autopop.db import clock, prepared
-from autopop.models import HourlyCount, Increment, Metric, Team, Total
+from autopop.models import HourlyCount, Metric, MetricIncrement, MetricTotal, Team
 
 HOURS_KEPT_FOR = timedelta(days=90)
 
 _ADD = """
-INSERT INTO autopop_increment (team_id, metric, hour, amount)
+INSERT INTO autopop_metricincrement (team_id, metric, hour, amount)
 SELECT %s::bigint, * FROM unnest(%s::text[], %s::int[], %s::bigint[])
 """
 _FOLD = """
-WITH taken AS (DELETE FROM autopop_increment RETURNING *),
+WITH taken AS (DELETE FROM autopop_metricincrement RETURNING *),
 hourly AS (
     INSERT INTO autopop_hourlycount (team_id, hour, metric, amount)
     SELECT team_id, hour, metric, sum(amount) FROM taken WHERE hour IS NOT NULL GROUP BY 1, 2, 3
     ON CONFLICT (team_id, hour, metric) DO UPDATE SET amount = autopop_hourlycount.amount + excluded.amount
 )
-INSERT INTO autopop_total (metric, amount) SELECT metric, sum(amount) FROM taken GROUP BY 1
-ON CONFLICT (metric) DO UPDATE SET amount = autopop_total.amount + excluded.amount
+INSERT INTO autopop_metrictotal (metric, amount) SELECT metric, sum(amount) FROM taken GROUP BY 1
+ON CONFLICT (metric) DO UPDATE SET amount = autopop_metrictotal.amount + excluded.amount
 """
 
 
@@ -44,9 +44,9 @@ def hour_of(moment: datetime) -> int:
 
 def totals() -> Counter[str]:
     # One query, so that a sweep cannot move a count from one table to the other in between.
-    recent = Increment.objects.values_list("metric").annotate(Sum("amount"))
+    recent = MetricIncrement.objects.values_list("metric").annotate(Sum("amount"))
     sums: Counter[str] = Counter()
-    for metric, amount in Total.objects.values_list("metric", "amount").union(recent, all=True):
+    for metric, amount in MetricTotal.objects.values_list("metric", "amount").union(recent, all=True):
         sums[metric] += int(amount)
     return sums
 
@@ -54,7 +54,7 @@ def totals() -> Counter[str]:
 def by_hour(team_id: int, *, since: datetime, until: datetime) -> list[tuple[str, int, int]]:
     """Metrics, hours and amounts. An hour may come twice."""
     wanted = Q(team_id=team_id, hour__gte=hour_of(since), hour__lt=hour_of(until))
-    recent = Increment.objects.filter(wanted).values_list("metric", "hour").annotate(Sum("amount"))
+    recent = MetricIncrement.objects.filter(wanted).values_list("metric", "hour").annotate(Sum("amount"))
     folded = HourlyCount.objects.filter(wanted).values_list("metric", "hour", "amount")
     return [(metric, hour, int(amount)) for metric, hour, amount in folded.union(recent, all=True)]
 
@@ -63,7 +63,7 @@ def by_hour(team_id: int, *, since: datetime, until: datetime) -> list[tuple[str
 def fold() -> None:
     with connection.cursor() as cursor:
         # Two sweeps at once could deadlock on the sums.
-        cursor.execute("SELECT pg_try_advisory_xact_lock(hashtext('autopop_increment'))")
+        cursor.execute("SELECT pg_try_advisory_xact_lock(hashtext('autopop_metricincrement'))")
         if not cursor.fetchone()[0]:
             return
         cursor.execute(_FOLD)

@@ -14,9 +14,9 @@ from autopop.models import (
     EvaluationConfig,
     Evaluator,
     Mode,
-    Origin,
     Provider,
     ProviderKind,
+    RowOrigin,
     RunType,
     Team,
     Trigger,
@@ -41,7 +41,7 @@ MODEL = "a-script"
 
 def create(team: Team) -> None:
     dataset = save_dataset(Dataset(team=team, name="script-labelled-cases", mode=Mode.MESSAGE))
-    add_rows(dataset=dataset, rows=[(cells, None) for cells in _rows()], origin=Origin.API)
+    add_rows(dataset=dataset, rows=[(cells, None) for cells in _rows()], origin=RowOrigin.API)
     helpful = save_evaluator(
         Evaluator(team=team, name="looks-helpful"), kind="python", settings={"code": LOOKS_HELPFUL}
     )

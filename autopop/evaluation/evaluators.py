@@ -22,7 +22,7 @@ from autopop.models import (
     Evaluator,
     EvaluatorVersion,
     Provider,
-    ScoreWatch,
+    ScoreMonitor,
     Team,
 )
 from autopop.teams import changes
@@ -80,7 +80,7 @@ def save_evaluator(evaluator: Evaluator, *, kind: str, settings: dict[str, Any])
         if last:
             _follow_inputs(evaluator, before=check_of(last), after=check)
     # Its direction may have changed, so score alerts look again without waiting for a run.
-    ScoreWatch.objects.filter(evaluator=evaluator).update(seen_run=0)
+    ScoreMonitor.objects.filter(evaluator=evaluator).update(seen_run=0)
     changes.saved(evaluator, before)
     return evaluator
 

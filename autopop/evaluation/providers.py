@@ -21,7 +21,7 @@ from autopop.models import (
     ProviderKind,
     RunJob,
     Team,
-    Wait,
+    WaitCause,
 )
 from autopop.runs.remote import scripts
 from autopop.runs.remote.budget import resolve_if_renewed
@@ -72,7 +72,7 @@ def save_provider(provider: Provider, *, api_key: str | None = None) -> Provider
         provider.save()
         changes.saved(provider, before)
         provider.outages.update(retry_at=provider.created_at)
-        _wake_waiting(team, Wait.PROVIDER)
+        _wake_waiting(team, WaitCause.PROVIDER)
     return provider
 
 
@@ -83,7 +83,7 @@ def delete_provider(provider: Provider) -> None:
     incidents.close(provider.alerts.all(), "The provider was deleted.")
     changes.deleting(provider)
     provider.delete()
-    _wake_waiting(team, Wait.PROVIDER)
+    _wake_waiting(team, WaitCause.PROVIDER)
 
 
 @transaction.atomic
@@ -94,7 +94,7 @@ def save_budget(team: Team) -> Team:
     team.save(update_fields=BUDGET_FIELDS)
     audit.record(team, "budget.changed", team, before=before, after=stored.get())
     resolve_if_renewed(team)
-    _wake_waiting(team, Wait.BUDGET)
+    _wake_waiting(team, WaitCause.BUDGET)
     return team
 
 
@@ -161,6 +161,6 @@ def _refuse_if_used(provider: Provider, *, field: str) -> None:
         raise ValidationError({field: f"{run} is replaying against it. Wait for its end, or cancel it."})
 
 
-def _wake_waiting(team: Team, wait: Wait) -> None:
+def _wake_waiting(team: Team, wait: WaitCause) -> None:
     waiting = RunJob.objects.filter(run__team=team, waits_for=wait)
     queue.wake_all(queue.RUN_CALLS, waiting.values_list("pk", flat=True))

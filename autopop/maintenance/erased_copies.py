@@ -22,11 +22,11 @@ from autopop.models import (
     EvaluationResult,
     HistoryTurn,
     Message,
+    MessageRole,
     Replay,
     Row,
     Rule,
     Session,
-    Speaker,
     Team,
 )
 from autopop.text import hashing, jsontext, mapping, personal_data
@@ -117,7 +117,7 @@ def _texts_of(messages: QuerySet[Message]) -> set[str]:
     for content, calls, *rest in message_parts(messages):
         arguments = [call["function"]["arguments"] for call in calls or ()]
         texts.update(texts_in([content, arguments, [*map(jsontext.parse_if_json, arguments)], rest]))
-    return texts - {"", "{}", *Speaker.values}
+    return texts - {"", "{}", *MessageRole.values}
 
 
 def _without(texts: Collection[str], value: Any) -> Any:

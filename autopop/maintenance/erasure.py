@@ -17,10 +17,10 @@ from autopop.maintenance import erased_copies, erased_filters, erased_imports, r
 from autopop.maintenance.erased_text import ErasedText
 from autopop.models import (
     Call,
+    ConflictingLine,
     Dataset,
     EvaluationConfig,
     EvaluationResult,
-    HeldLine,
     Message,
     Outage,
     Replay,
@@ -34,7 +34,7 @@ from autopop.models import (
     Span,
     Team,
     Trace,
-    Wait,
+    WaitCause,
 )
 from autopop.teams import audit
 from autopop.text import hashing
@@ -136,7 +136,7 @@ def _erasing(team: Team, sources: Q) -> Iterator[list[Source]]:
         reports.delete_all(team)
         # A service's error may echo a row. The next attempt says it again if it still holds.
         Outage.objects.filter(provider__team=team).update(reason="It has not answered.")
-        RunJob.objects.filter(run__team=team, waits_for=Wait.PROVIDER).update(
+        RunJob.objects.filter(run__team=team, waits_for=WaitCause.PROVIDER).update(
             wait_reason="It has not answered."
         )
     # Again, for any that was asked for meanwhile, from the rows as they were.
@@ -165,7 +165,7 @@ def _erase_rows(team: Team, chosen: QuerySet[Row], sources: list[Source]) -> int
     results.update(reason="", label="", call=None)
     Replay.objects.filter(row_id__among=row_ids).update(**Replay.ERASED)
     Review.objects.filter(row_id__among=row_ids).delete()
-    HeldLine.objects.filter(row_id__among=row_ids).delete()
+    ConflictingLine.objects.filter(row_id__among=row_ids).delete()
     return count
 
 

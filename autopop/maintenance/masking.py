@@ -12,7 +12,7 @@ from autopop.datasets.keys import RowKeys
 from autopop.datasets.manage import rows_to_mask
 from autopop.db import bulk, clock, queue
 from autopop.maintenance import rewriting
-from autopop.models import Call, Dataset, EvaluationConfig, EvaluationResult, HeldLine, MaskJob, Row
+from autopop.models import Call, ConflictingLine, Dataset, EvaluationConfig, EvaluationResult, MaskJob, Row
 from autopop.models.base import prefer_indexes
 from autopop.teams import changes
 from autopop.text import jsontext, personal_data
@@ -82,7 +82,7 @@ def _mask_rows(dataset: Dataset, row_ids: list[int]) -> int:
     # The locks wait out any run that is storing results which it has not masked.
     list(EvaluationConfig.with_deleted.locked().filter(dataset=dataset).values("pk"))
     rewriting.rewrite_derived(row_ids, partial(personal_data.mask, kinds=dataset.masks))
-    for line in HeldLine.objects.filter(row_id__among=row_ids).iterator(100):
+    for line in ConflictingLine.objects.filter(row_id__among=row_ids).iterator(100):
         line.data = jsontext.encode(personal_data.mask(jsontext.decode(line.data), dataset.masks))
         line.save(update_fields=["data"])
     # A verdict that was reused from another dataset would go on showing that dataset's prompt.

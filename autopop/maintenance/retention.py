@@ -9,7 +9,7 @@ from django_q.models import Failure
 
 from autopop.db import clock, queue
 from autopop.maintenance import subjects
-from autopop.models import Backfill, Import, PendingSession, Rule, Session, Source, Usage
+from autopop.models import Backfill, DailyUsage, Import, PendingSession, Rule, Session, Source
 from autopop.models.rules import MAX_FAILURES
 from autopop.traffic import texts
 
@@ -25,7 +25,7 @@ def prune() -> None:
     now = clock.now()
     Failure.objects.filter(stopped__lt=now - timedelta(days=7)).delete()
     SignIn.objects.filter(expire_date__lt=now).delete()
-    Usage.objects.filter(day__lt=now - timedelta(days=400)).delete()
+    DailyUsage.objects.filter(day__lt=now - timedelta(days=400)).delete()
     for finished in (Backfill, Import):
         finished.objects.filter(finished_at__lt=now - timedelta(days=90)).delete()
 

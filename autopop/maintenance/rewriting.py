@@ -12,7 +12,7 @@ from autopop.datasets.append import Case, append, version_of
 from autopop.datasets.rows import Cells
 from autopop.db import bulk
 from autopop.db.bulk import Record
-from autopop.models import Origin, Review, Row, RowState, RowVersion
+from autopop.models import Review, Row, RowOrigin, RowState, RowVersion
 from autopop.runs import quotes
 from autopop.text import jsontext
 
@@ -33,7 +33,7 @@ def rewrite_cells(
     )
     for batch in _changed_versions(current, change):
         cases = [Case(cells, edits_row=row_id, is_upkeep=True) for _, row_id, cells in batch]
-        append(dataset_id=dataset_id, cases=cases, origin=Origin.MANUAL)
+        append(dataset_id=dataset_id, cases=cases, origin=RowOrigin.MANUAL)
     changed: dict[int, int] = {}
     for batch in _changed_versions(RowVersion.objects.filter(row_id__among=row_ids), change):
         bulk.update(RowVersion, [{"id": pk, **version_of(cells)} for pk, _, cells in batch])

@@ -6,7 +6,7 @@ from django.db import connection
 from django.db.models import QuerySet, UUIDField
 from django.db.models.expressions import RawSQL
 
-from autopop.models import Dataset, Omission, PendingSession, Session
+from autopop.models import Dataset, PendingSession, Session, SkippedItem
 
 _SESSION_KEY = "md5(source_id || '/' || external_id)::uuid"
 _DETACH = f"""
@@ -36,7 +36,7 @@ def detach_rows(sessions: QuerySet[Session], *, team_id: int, may_return: bool) 
     """Ready the sessions for deletion. The caller locks their source."""
     # Before any dataset is locked, since a rule that holds these may be waiting for one.
     PendingSession.objects.filter(session__in=sessions).delete()
-    Omission.objects.filter(session__in=sessions).delete()
+    SkippedItem.objects.filter(session__in=sessions).delete()
     # A rule that has read one of them then finds it gone before it can add a row.
     list(Dataset.objects.locked().filter(team=team_id).values("pk"))
     sql, params = sessions.values("pk").query.sql_with_params()

@@ -1,19 +1,33 @@
 from autopop.models.accounts import FirstAdmin, Invitation
-from autopop.models.alerts import Alert, AlertKind, Backlog, Rhythm, ScoreWatch, WatchMode
+from autopop.models.alerts import Alert, AlertKind, Backlog, MonitorMode, ScoreMonitor, TrafficBaseline
 from autopop.models.audit import ActorKind, AuditEntry
-from autopop.models.calls import Call, Hold, Outage, Provider, ProviderKind, Usage
+from autopop.models.calls import Call, DailyUsage, Outage, Provider, ProviderKind, Reservation
 from autopop.models.channels import Channel, ChannelType, Delivery, DeliveryEvent, DeliveryStatus
-from autopop.models.datasets import Dataset, HistoryTurn, Mode, Origin, Row, RowState, RowVersion
+from autopop.models.datasets import Dataset, HistoryTurn, Mode, Row, RowOrigin, RowState, RowVersion
 from autopop.models.evaluation import ConfigEvaluator, EvaluationConfig, Evaluator, EvaluatorVersion
-from autopop.models.imports import HeldLine, Import, ImportChunk, ImportLine, ImportStatus
-from autopop.models.ingestion import Backfill, BackfillStatus, Omission, OmissionState, Progress, RuleActivity
+from autopop.models.imports import ConflictingLine, Import, ImportChunk, ImportLine, ImportStatus
+from autopop.models.ingestion import (
+    Backfill,
+    BackfillStatus,
+    IngestionCounts,
+    RuleActivity,
+    SkippedItem,
+    SkippedItemState,
+)
 from autopop.models.maintenance import MaskJob, Purge, SourceName, TeamSalt, Tombstone
-from autopop.models.monitoring import Amount, Heartbeat, HourlyCount, Increment, Metric, Total
+from autopop.models.monitoring import (
+    Heartbeat,
+    HourlyCount,
+    Metric,
+    MetricAmount,
+    MetricIncrement,
+    MetricTotal,
+)
 from autopop.models.queue import Wakeup
 from autopop.models.replays import Replay, ReplayStatus
 from autopop.models.reports import Report
-from autopop.models.results import Coverage, EvaluationResult, ResultStatus, Tally
-from autopop.models.reviews import Aspect, LabelImport, Review, ReviewOrigin
+from autopop.models.results import EvaluationResult, HourlyRollup, ResultStatus, ScoredRowCount
+from autopop.models.reviews import LabelImport, Review, ReviewOrigin, VerdictType
 from autopop.models.rules import (
     DatasetAutoPopulationRule,
     DatasetIngestionEntry,
@@ -25,20 +39,20 @@ from autopop.models.rules import (
 from autopop.models.runs import (
     ACTIVE_STATUSES,
     COUNT_FIELDS,
-    Counts,
     EvaluationRun,
-    RunAllowance,
+    ResultCounts,
     RunEvaluator,
     RunJob,
     RunStatus,
     RunType,
     ScopedRow,
+    TokenBucket,
     Trigger,
-    Wait,
+    WaitCause,
 )
 from autopop.models.teams import ApiKey, Flag, KeyScope, Membership, Role, Team
-from autopop.models.traces import NoteKind, SourceNote, Span, Trace
-from autopop.models.traffic import Message, Session, Source, Speaker, Text
+from autopop.models.traces import DiagnosticKind, SourceDiagnostic, Span, Trace
+from autopop.models.traffic import Message, MessageRole, Session, Source, Text
 
 __all__ = [
     "ACTIVE_STATUSES",
@@ -46,9 +60,7 @@ __all__ = [
     "ActorKind",
     "Alert",
     "AlertKind",
-    "Amount",
     "ApiKey",
-    "Aspect",
     "AuditEntry",
     "Backfill",
     "BackfillStatus",
@@ -57,14 +69,15 @@ __all__ = [
     "Channel",
     "ChannelType",
     "ConfigEvaluator",
-    "Counts",
-    "Coverage",
+    "ConflictingLine",
+    "DailyUsage",
     "Dataset",
     "DatasetAutoPopulationRule",
     "DatasetIngestionEntry",
     "Delivery",
     "DeliveryEvent",
     "DeliveryStatus",
+    "DiagnosticKind",
     "EvaluationConfig",
     "EvaluationResult",
     "EvaluationRun",
@@ -74,70 +87,71 @@ __all__ = [
     "Flag",
     "FormerFilter",
     "Heartbeat",
-    "HeldLine",
     "HistoryTurn",
-    "Hold",
     "HourlyCount",
+    "HourlyRollup",
     "Import",
     "ImportChunk",
     "ImportLine",
     "ImportStatus",
-    "Increment",
+    "IngestionCounts",
     "Invitation",
     "KeyScope",
     "LabelImport",
     "MaskJob",
     "Membership",
     "Message",
+    "MessageRole",
     "Metric",
+    "MetricAmount",
+    "MetricIncrement",
+    "MetricTotal",
     "Mode",
-    "NoteKind",
-    "Omission",
-    "OmissionState",
-    "Origin",
+    "MonitorMode",
     "Outage",
     "PendingSession",
-    "Progress",
     "Provider",
     "ProviderKind",
     "Purge",
     "Replay",
     "ReplayStatus",
     "Report",
+    "Reservation",
+    "ResultCounts",
     "ResultStatus",
     "Review",
     "ReviewOrigin",
-    "Rhythm",
     "Role",
     "Row",
+    "RowOrigin",
     "RowState",
     "RowVersion",
     "Rule",
     "RuleActivity",
-    "RunAllowance",
     "RunEvaluator",
     "RunJob",
     "RunStatus",
     "RunType",
     "ScopedRow",
-    "ScoreWatch",
+    "ScoreMonitor",
+    "ScoredRowCount",
     "Session",
+    "SkippedItem",
+    "SkippedItemState",
     "Source",
+    "SourceDiagnostic",
     "SourceName",
-    "SourceNote",
     "Span",
-    "Speaker",
-    "Tally",
     "Team",
     "TeamSalt",
     "Text",
     "TickStatus",
+    "TokenBucket",
     "Tombstone",
-    "Total",
     "Trace",
+    "TrafficBaseline",
     "Trigger",
-    "Usage",
-    "Wait",
+    "VerdictType",
+    "WaitCause",
     "Wakeup",
-    "WatchMode",
 ]

@@ -98,18 +98,18 @@ class Alert(models.Model):
         return f"{reverse('review', args=names)}?{self.rows_url.partition('?')[2]}"
 
 
-class WatchMode(models.TextChoices):
+class MonitorMode(models.TextChoices):
     BASELINE = "baseline", "A worsening that chance cannot explain"
     THRESHOLD = "threshold", "Worse than a fixed threshold"
     OFF = "off", "Off"
 
 
-class ScoreWatch(models.Model):
+class ScoreMonitor(models.Model):
     """When an evaluator's scores in a config raise an alert, and what the last look at them found."""
 
     config = models.ForeignKey(EvaluationConfig, models.CASCADE, related_name="watches", db_index=False)
     evaluator = models.ForeignKey(Evaluator, models.CASCADE, related_name="+")
-    mode = models.CharField(max_length=10, choices=WatchMode, default=WatchMode.BASELINE)
+    mode = models.CharField(max_length=10, choices=MonitorMode, default=MonitorMode.BASELINE)
     threshold = models.FloatField(null=True, blank=True)
     min_rows = models.PositiveIntegerField(
         default=30, validators=[MinValueValidator(10), MaxValueValidator(10_000)]
@@ -125,7 +125,6 @@ class ScoreWatch(models.Model):
     low_at = models.DateTimeField(null=True, blank=True, help_text="The last look before it was over.")
 
     class Meta:
-        verbose_name_plural = "score watches"
         constraints = [models.UniqueConstraint(fields=["config", "evaluator"], name="watch_once")]
 
     def __str__(self) -> str:
@@ -141,16 +140,16 @@ class ScoreWatch(models.Model):
         return self.evaluator.is_better_when_lower(self.evaluator.version, use.column_mapping if use else {})
 
 
-class Rhythm(models.Model):
+class TrafficBaseline(models.Model):
     """When a source's traffic has arrived, whatever times its conversations claim."""
 
-    source = models.OneToOneField(Source, models.CASCADE, related_name="rhythm")
+    source = models.OneToOneField(Source, models.CASCADE, related_name="traffic_baseline")
     hours = ArrayField(models.IntegerField(), default=list, help_text="Since 1970, in order.")
     noted_hour = models.DateTimeField(null=True, blank=True, help_text="The last of them.")
     judged_hour = models.IntegerField(default=0, help_text="When its silence was last judged.")
 
     def __str__(self) -> str:
-        return f"Rhythm of source {self.source_id}"
+        return f"Traffic baseline of source {self.source_id}"
 
 
 class Backlog(models.Model):

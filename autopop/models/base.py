@@ -113,7 +113,7 @@ class LockingQuerySet(models.QuerySet[M]):
         return self.select_for_update(no_key=True, of=("self",), skip_locked=skip_locked).order_by("pk")
 
 
-class Named(models.Model):
+class NamedModel(models.Model):
     """Something that addresses and the API refer to by name."""
 
     name = models.CharField(max_length=100, validators=[validate_name])

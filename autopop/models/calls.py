@@ -4,7 +4,7 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.urls import reverse
 
-from autopop.models.base import UNCHECKED, ExactJSONField, Named
+from autopop.models.base import UNCHECKED, ExactJSONField, NamedModel
 from autopop.models.evaluation import EvaluatorVersion
 from autopop.models.teams import Team
 
@@ -15,7 +15,7 @@ class ProviderKind(models.TextChoices):
     HTTP = "http", "Your own service"
 
 
-class Provider(Named):
+class Provider(NamedModel):
     team = models.ForeignKey(Team, models.CASCADE, related_name="providers")
     kind = models.CharField(max_length=10, choices=ProviderKind)
     base_url = models.CharField("address", max_length=1000, blank=True)
@@ -71,10 +71,10 @@ class Outage(models.Model):
         return self.reason
 
 
-class Hold(models.Model):
+class Reservation(models.Model):
     """One worker's share of the calls that may be made at once. It lapses unless it is renewed."""
 
-    team = models.ForeignKey(Team, models.CASCADE, related_name="holds")
+    team = models.ForeignKey(Team, models.CASCADE, related_name="reservations")
     config = models.ForeignKey(
         "EvaluationConfig", models.DO_NOTHING, null=True, blank=True, related_name="+", **UNCHECKED
     )
@@ -87,7 +87,7 @@ class Hold(models.Model):
         return f"{self.slots} calls at once"
 
 
-class Usage(models.Model):
+class DailyUsage(models.Model):
     """What a team has spent on judges and embeddings in one UTC day."""
 
     team = models.ForeignKey(Team, models.CASCADE, related_name="usage", db_index=False)
@@ -97,7 +97,7 @@ class Usage(models.Model):
     cost = models.FloatField(default=0)
 
     class Meta:
-        verbose_name_plural = "usage"
+        verbose_name_plural = "daily usage"
         constraints = [models.UniqueConstraint(fields=["team", "day"], name="usage_once")]
 
     def __str__(self) -> str:

@@ -8,7 +8,7 @@ from django.db.models import Q
 from django.urls import reverse
 
 from autopop.models.alerts import Alert, AlertKind
-from autopop.models.base import UNCHECKED, Named
+from autopop.models.base import UNCHECKED, NamedModel
 from autopop.models.teams import Team
 
 
@@ -22,7 +22,7 @@ def every_kind() -> list[str]:
     return AlertKind.values
 
 
-class Channel(Named):
+class Channel(NamedModel):
     team = models.ForeignKey(Team, models.CASCADE, related_name="channels")
     type = models.CharField(max_length=10, choices=ChannelType)
     kinds = ArrayField(models.CharField(max_length=30, choices=AlertKind), default=every_kind, blank=True)

@@ -5,7 +5,7 @@ from django.db import models
 from django.db.models import Q
 from django.urls import reverse
 
-from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, Named
+from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, NamedModel
 from autopop.models.teams import Team
 from autopop.models.traffic import Session
 from autopop.text import personal_data
@@ -16,7 +16,7 @@ class Mode(models.TextChoices):
     SESSION = "session", "A row for each conversation"
 
 
-class Dataset(Named):
+class Dataset(NamedModel):
     team = models.ForeignKey(Team, models.CASCADE, related_name="datasets")
     mode = models.CharField(max_length=10, choices=Mode, default=Mode.MESSAGE)
     masks = ArrayField(
@@ -59,7 +59,7 @@ class RowState(models.TextChoices):
     DELETED = "deleted"  # by a person; kept so that it never comes back
 
 
-class Origin(models.TextChoices):
+class RowOrigin(models.TextChoices):
     RULE = "rule", "Rule"
     API = "api", "API"
     PICKED = "picked", "Picked from sessions"
@@ -78,7 +78,7 @@ class Row(models.Model):
     version = models.ForeignKey("RowVersion", models.DO_NOTHING, related_name="+", **UNCHECKED)
     occurred_at = models.DateTimeField(help_text="The conversation's own time, else when it was added.")
 
-    origin = models.CharField(max_length=10, choices=Origin)
+    origin = models.CharField(max_length=10, choices=RowOrigin)
     rule = models.ForeignKey(
         "DatasetAutoPopulationRule",
         models.DO_NOTHING,

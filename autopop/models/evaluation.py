@@ -10,7 +10,7 @@ from django.db.models.functions import Now
 from django.urls import reverse
 
 from autopop.evaluators import KINDS, direction
-from autopop.models.base import ExactJSONField, LockingQuerySet, M, Named
+from autopop.models.base import ExactJSONField, LockingQuerySet, M, NamedModel
 from autopop.models.datasets import Dataset
 from autopop.models.teams import Team
 from autopop.text.hashing import identity_of
@@ -29,7 +29,7 @@ class LivingManager(models.Manager[M]):
         return LockingQuerySet[Any](self.model).filter(NOT_DELETED)
 
 
-class Evaluator(Named):
+class Evaluator(NamedModel):
     team = models.ForeignKey(Team, models.CASCADE, related_name="evaluators")
     # Null only while the first version is being made.
     current = models.ForeignKey(
@@ -77,7 +77,7 @@ class EvaluatorVersion(models.Model):
         return f"{self.evaluator} v{self.number}"
 
 
-class EvaluationConfig(Named):
+class EvaluationConfig(NamedModel):
     dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="configs")
     auto_run_on_append = models.BooleanField(default=False)
     debounce_seconds = models.PositiveIntegerField(default=30, validators=[MaxValueValidator(DAY_SECONDS)])

@@ -150,10 +150,10 @@ class ImportLine(models.Model):
         return f"Line {self.number} of import {self.file_id}"
 
 
-class HeldLine(models.Model):
+class ConflictingLine(models.Model):
     """A line whose row is deleted or has other cells. It waits for someone to restore or update the row."""
 
-    file = models.ForeignKey(Import, models.CASCADE, related_name="held_lines", **UNCHECKED)
+    file = models.ForeignKey(Import, models.CASCADE, related_name="conflicting_lines", **UNCHECKED)
     number = models.BigIntegerField(help_text="As an editor shows it.")
     row = models.ForeignKey(Row, models.DO_NOTHING, related_name="+", **UNCHECKED)
     is_deleted = models.BooleanField()
@@ -162,9 +162,9 @@ class HeldLine(models.Model):
 
     class Meta:
         indexes = [
-            models.Index(fields=["file", "is_deleted", "number"], name="held_line_by_number"),
-            models.Index(fields=["row"], name="held_line_by_row"),
+            models.Index(fields=["file", "is_deleted", "number"], name="conflicting_line_by_number"),
+            models.Index(fields=["row"], name="conflicting_line_by_row"),
         ]
 
     def __str__(self) -> str:
-        return f"Held line {self.number} of import {self.file_id}"
+        return f"Conflicting line {self.number} of import {self.file_id}"

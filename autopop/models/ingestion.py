@@ -10,16 +10,16 @@ from autopop.models.rules import Rule, TickStatus
 from autopop.models.traffic import Session, Source
 
 
-class OmissionState(models.TextChoices):
+class SkippedItemState(models.TextChoices):
     STANDING = "standing"
     OUTDATED = "outdated"  # The row that it duplicated has changed or gone.
     REOPENED = "reopened"  # It was outdated, and the rule has put its session on the pending list.
 
 
-class Omission(models.Model):
+class SkippedItem(models.Model):
     """Why a rule left out a session or turn that it wanted."""
 
-    rule = models.ForeignKey(Rule, models.CASCADE, related_name="omissions", db_constraint=False)
+    rule = models.ForeignKey(Rule, models.CASCADE, related_name="skipped_items", db_constraint=False)
     session = models.ForeignKey(Session, models.CASCADE, related_name="+", db_constraint=False)
     turn = models.IntegerField(null=True, blank=True)
     revision = models.BigIntegerField(help_text="The session's, when it was read.")
@@ -28,18 +28,20 @@ class Omission(models.Model):
         Row, models.DO_NOTHING, null=True, blank=True, related_name="+", db_constraint=False
     )
     reason = models.TextField(blank=True, help_text="Why it could not be read, if it is no duplicate.")
-    state = models.CharField(max_length=10, choices=OmissionState, db_default=OmissionState.STANDING.value)
+    state = models.CharField(
+        max_length=10, choices=SkippedItemState, db_default=SkippedItemState.STANDING.value
+    )
 
     class Meta:
         indexes = [
-            models.Index(fields=["rule"], condition=models.Q(state="outdated"), name="omission_outdated")
+            models.Index(fields=["rule"], condition=models.Q(state="outdated"), name="skipped_item_outdated")
         ]
 
     def __str__(self) -> str:
         return f"Rule {self.rule_id} left out session {self.session_id}"
 
 
-class Progress(models.Model):
+class IngestionCounts(models.Model):
     read = models.BigIntegerField(default=0, help_text="Sessions.")
     matched = models.BigIntegerField(default=0, help_text="Sessions or, in message mode, turns.")
     added = models.BigIntegerField(default=0)
@@ -52,7 +54,7 @@ class Progress(models.Model):
         abstract = True
 
 
-class RuleActivity(Progress):
+class RuleActivity(IngestionCounts):
     """A line of a rule's history: an error, a minute's ticks, or a spell in which nothing was added."""
 
     rule = models.ForeignKey(Rule, models.CASCADE, related_name="history", db_index=False)
@@ -78,7 +80,7 @@ class BackfillStatus(models.TextChoices):
     CANCELLED = "cancelled"
 
 
-class Backfill(Progress):
+class Backfill(IngestionCounts):
     """Adds past sessions to a dataset: those that a rule matches or, with no rule, those that were picked."""
 
     dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="backfills")

@@ -16,7 +16,7 @@ class Metric(models.TextChoices):
     OUTPUT_TOKENS = "output_tokens"
 
 
-class Amount(models.Model):
+class MetricAmount(models.Model):
     metric = models.CharField(max_length=20, choices=Metric)
     amount = models.BigIntegerField()
 
@@ -27,7 +27,7 @@ class Amount(models.Model):
         return f"{self.amount} {self.metric}"
 
 
-class Increment(Amount):
+class MetricIncrement(MetricAmount):
     """What one transaction counted. Writers only insert, so none waits for another. The sweep sums them."""
 
     # Not a link: a check on it would lock the team, and counts outlive it.
@@ -35,7 +35,7 @@ class Increment(Amount):
     hour = models.IntegerField(null=True, blank=True, help_text="Since 1970, if a chart shows it.")
 
 
-class HourlyCount(Amount):
+class HourlyCount(MetricAmount):
     team_id = models.BigIntegerField()
     hour = models.IntegerField(help_text="Since 1970, by the conversation's own time.")
 
@@ -43,7 +43,7 @@ class HourlyCount(Amount):
         constraints = [models.UniqueConstraint(fields=["team_id", "hour", "metric"], name="hourly_once")]
 
 
-class Total(Amount):
+class MetricTotal(MetricAmount):
     """Of the whole installation, for all time."""
 
     class Meta:

@@ -9,7 +9,7 @@ from autopop.models.base import UNCHECKED
 from autopop.models.calls import Call
 from autopop.models.datasets import Row, RowVersion
 from autopop.models.evaluation import EvaluationConfig, Evaluator
-from autopop.models.runs import Counts, EvaluationRun
+from autopop.models.runs import EvaluationRun, ResultCounts
 
 # Sorts by score, with no nulls, which keyset paging cannot pass.
 UNSCORED_RANK = sys.float_info.max
@@ -56,10 +56,10 @@ class EvaluationResult(models.Model):
         return f"Result {self.pk}"
 
 
-class Tally(Counts):
+class HourlyRollup(ResultCounts):
     """Totals over the latest results, by the hour of their conversations, so that summaries are quick."""
 
-    config = models.ForeignKey(EvaluationConfig, models.CASCADE, related_name="tallies", db_index=False)
+    config = models.ForeignKey(EvaluationConfig, models.CASCADE, related_name="rollups", db_index=False)
     evaluator = models.ForeignKey(Evaluator, models.CASCADE, related_name="+")
     hour = models.DateTimeField()
     settings_digest = models.UUIDField(
@@ -67,26 +67,26 @@ class Tally(Counts):
     )
 
     class Meta:
-        verbose_name_plural = "tallies"
         constraints = [
             models.UniqueConstraint(
-                fields=["config", "evaluator", "hour", "settings_digest"], name="tally_once"
+                fields=["config", "evaluator", "hour", "settings_digest"], name="rollup_once"
             ),
         ]
 
     def __str__(self) -> str:
-        return f"Tally for {self.hour:%Y-%m-%d %H:00}"
+        return f"Rollup for {self.hour:%Y-%m-%d %H:00}"
 
 
-class Coverage(models.Model):
+class ScoredRowCount(models.Model):
     """How many current rows have results from just these evaluators. It gives the count of unscored rows."""
 
-    config = models.ForeignKey(EvaluationConfig, models.CASCADE, related_name="coverage", db_index=False)
+    config = models.ForeignKey(
+        EvaluationConfig, models.CASCADE, related_name="scored_row_counts", db_index=False
+    )
     evaluator_ids = ArrayField(models.BigIntegerField())
     row_count = models.BigIntegerField()
 
     class Meta:
-        verbose_name_plural = "coverage"
         constraints = [models.UniqueConstraint(fields=["config", "evaluator_ids"], name="coverage_once")]
 
     def __str__(self) -> str:

@@ -15,7 +15,7 @@ class ReviewOrigin(models.TextChoices):
     COLUMN = "column", "Label column"
 
 
-class Aspect(models.TextChoices):
+class VerdictType(models.TextChoices):
     """The parts of a verdict."""
 
     PASSED = "passed", "Pass or fail"
@@ -58,7 +58,7 @@ class LabelImport(models.Model):
     dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="label_imports")
     evaluator = models.ForeignKey(Evaluator, models.CASCADE, related_name="+")
     path = models.TextField()
-    reads_as = models.CharField(max_length=10, choices=Aspect)
+    reads_as = models.CharField(max_length=10, choices=VerdictType)
     column_mapping = ExactJSONField(blank=True)
     slot = models.UUIDField(help_text="Of its reviews.")
     cursor = models.BigIntegerField(default=0, help_text="Rows up to this id are read.")

@@ -3,7 +3,7 @@ from django.db import models
 from django.db.models import Q, Sum
 from django.urls import reverse
 
-from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, Named
+from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, NamedModel
 from autopop.models.datasets import Dataset, Mode, Row
 from autopop.models.traffic import Message, Session, Source
 
@@ -18,7 +18,7 @@ class TickStatus(models.TextChoices):
     ERROR = "error", "Error"
 
 
-class DatasetAutoPopulationRule(Named):
+class DatasetAutoPopulationRule(NamedModel):
     """Appends a source's matching sessions, or turns, to a dataset."""
 
     dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="rules")

@@ -39,7 +39,7 @@ class RunStatus(models.TextChoices):
 ACTIVE_STATUSES = (RunStatus.QUEUED, RunStatus.RUNNING)
 
 
-class Counts(models.Model):
+class ResultCounts(models.Model):
     """Totals over some results. Errors and skips are in neither the pass rate nor the mean."""
 
     scored = models.BigIntegerField(default=0)
@@ -67,22 +67,22 @@ class Counts(models.Model):
         return self.score_sum / self.score_count if self.score_count else None
 
 
-COUNT_FIELDS = [field.name for field in Counts._meta.fields]
+COUNT_FIELDS = [field.name for field in ResultCounts._meta.fields]
 
 
-class RunAllowance(models.Model):
+class TokenBucket(models.Model):
     """A team's token bucket for automatic runs."""
 
-    team = models.OneToOneField(Team, models.CASCADE, related_name="run_allowance")
+    team = models.OneToOneField(Team, models.CASCADE, related_name="token_bucket")
     full_at = models.DateTimeField()
 
-    objects = LockingQuerySet["RunAllowance"].as_manager()
+    objects = LockingQuerySet["TokenBucket"].as_manager()
 
     def __str__(self) -> str:
         return f"Automatic runs of {self.team}"
 
 
-class EvaluationRun(Counts):
+class EvaluationRun(ResultCounts):
     """Its rows, evaluator versions, mappings and candidate are frozen when it is queued."""
 
     team = models.ForeignKey(Team, models.CASCADE, related_name="runs", db_index=False)
@@ -155,7 +155,7 @@ class ScopedRow(models.Model):
         return f"Row version {self.row_version_id} in run {self.run_id}"
 
 
-class Wait(models.TextChoices):
+class WaitCause(models.TextChoices):
     SLOTS = "slots", "Waiting for a turn"
     PROVIDER = "provider", "Waiting for the provider"
     BUDGET = "budget", "Budget spent"
@@ -172,7 +172,7 @@ class RunJob(models.Model):
     lease = models.UUIDField(null=True, blank=True)
     busy_until = models.DateTimeField(null=True, blank=True, help_text="When the lease ends.")
     attempts = models.IntegerField(default=0, help_text="Leases taken since it last made progress.")
-    waits_for = models.CharField(max_length=10, choices=Wait, blank=True)
+    waits_for = models.CharField(max_length=10, choices=WaitCause, blank=True)
     wait_reason = models.TextField(blank=True)
     waits_until = models.DateTimeField(null=True, blank=True)
     awaited = ArrayField(models.UUIDField(), default=list, help_text="Inputs that others were paying for.")
@@ -181,7 +181,7 @@ class RunJob(models.Model):
         return f"Job {self.pk} of run {self.run_id}"
 
 
-class RunEvaluator(Counts):
+class RunEvaluator(ResultCounts):
     run = models.ForeignKey(EvaluationRun, models.CASCADE, related_name="evaluators")
     job = models.ForeignKey(RunJob, models.SET_NULL, null=True, blank=True, related_name="evaluators")
     version = models.ForeignKey(EvaluatorVersion, models.CASCADE, related_name="+")

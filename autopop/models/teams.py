@@ -8,10 +8,10 @@ from django.db.models.functions import Now
 from django.urls import reverse
 from waffle.models import AbstractUserFlag
 
-from autopop.models.base import LockingQuerySet, Named
+from autopop.models.base import LockingQuerySet, NamedModel
 
 
-class Team(Named):
+class Team(NamedModel):
     is_demo = models.BooleanField(default=False)
     daily_call_budget = models.PositiveIntegerField(default=10_000, help_text="Judge and embedding calls.")
     daily_cost_budget = models.FloatField(

@@ -64,17 +64,17 @@ class Span(models.Model):
         return f"span {self.key % 2**64:016x}"
 
 
-class NoteKind(models.TextChoices):
+class DiagnosticKind(models.TextChoices):
     CONVENTION = "convention"
     PROBLEM = "problem"
     SKIPPED = "skipped"
 
 
-class SourceNote(models.Model):
+class SourceDiagnostic(models.Model):
     """A convention that a source's spans follow, or something in them that could not be read."""
 
     source = models.ForeignKey(Source, models.CASCADE, related_name="notes", db_index=False)
-    kind = models.CharField(max_length=10, choices=NoteKind)
+    kind = models.CharField(max_length=10, choices=DiagnosticKind)
     text = models.CharField(max_length=500)
     sender = models.CharField(max_length=200, db_default="", blank=True, help_text="The tracing library.")
     attribute_names = ArrayField(models.TextField(), db_default=[], blank=True, help_text="A recent sample.")

@@ -9,11 +9,11 @@ from django.db.models.functions import Coalesce
 from django.urls import reverse
 
 from autopop import replay_marks
-from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, Named
+from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, NamedModel
 from autopop.models.teams import Team
 
 
-class Source(Named):
+class Source(NamedModel):
     """One chatbot or app that sends traffic."""
 
     team = models.ForeignKey(Team, models.CASCADE, related_name="sources")
@@ -149,7 +149,7 @@ MESSAGE_CONTENT = """coalesce(m.own_content, (
 ))"""
 
 
-class Speaker(models.TextChoices):
+class MessageRole(models.TextChoices):
     SYSTEM = "system"
     USER = "user"
     ASSISTANT = "assistant"
@@ -174,7 +174,7 @@ class Message(models.Model):
     size = models.IntegerField()
 
     external_id = models.TextField(blank=True)
-    role = models.CharField(max_length=10, choices=Speaker)
+    role = models.CharField(max_length=10, choices=MessageRole)
     own_content = models.TextField(  # noqa: DJ001
         null=True, blank=True, help_text="Null if its content is the shared text with the same digest."
     )

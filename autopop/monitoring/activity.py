@@ -10,7 +10,7 @@ from django.db.models import F, Func, IntegerField, Sum, Value
 
 from autopop.analysis import trends
 from autopop.db import clock, counters
-from autopop.models import COUNT_FIELDS, ConfigEvaluator, Metric, Tally, Team
+from autopop.models import COUNT_FIELDS, ConfigEvaluator, HourlyRollup, Metric, Team
 
 Period = Literal["day", "week", "month"]
 PERIODS: dict[Period, tuple[trends.Unit, int]] = {
@@ -25,9 +25,9 @@ class Scores:
     """One evaluator's in a config."""
 
     use: ConfigEvaluator
-    steps: list[Tally]
-    total: Tally
-    before: Tally  # over the period before
+    steps: list[HourlyRollup]
+    total: HourlyRollup
+    before: HourlyRollup  # over the period before
     has_outdated: bool  # some results of either period are from an earlier version or mapping
 
     @property
@@ -92,16 +92,16 @@ def _scores(team: Team, *, since: datetime, edges: list[datetime]) -> list[Score
     uses = list(in_team.select_related("evaluator__current", "config__dataset__team").order_by("pk"))
     # Step 0 is the period before.
     step = Func(F("hour"), Value(edges), function="width_bucket", output_field=IntegerField())
-    tallies = Tally.objects.filter(
+    rollups = HourlyRollup.objects.filter(
         config_id__among={use.config_id for use in uses}, hour__gte=since, hour__lt=edges[-1]
     )
-    sums = tallies.annotate(step=step).values_list("config", "evaluator", "step")
-    found: dict[tuple[int, int], list[Tally]] = defaultdict(lambda: [Tally()] * len(edges))
+    sums = rollups.annotate(step=step).values_list("config", "evaluator", "step")
+    found: dict[tuple[int, int], list[HourlyRollup]] = defaultdict(lambda: [HourlyRollup()] * len(edges))
     for config, evaluator, place, *counts in sums.annotate(*map(Sum, COUNT_FIELDS)):
-        found[config, evaluator][place] = Tally(**dict(zip(COUNT_FIELDS, counts, strict=True)))
+        found[config, evaluator][place] = HourlyRollup(**dict(zip(COUNT_FIELDS, counts, strict=True)))
     digests = defaultdict(set)
     for config, evaluator, digest in (
-        tallies.filter(scored__gt=0).values_list("config", "evaluator", "settings_digest").distinct()
+        rollups.filter(scored__gt=0).values_list("config", "evaluator", "settings_digest").distinct()
     ):
         digests[config, evaluator].add(digest)
     rates = []
@@ -109,7 +109,7 @@ def _scores(team: Team, *, since: datetime, edges: list[datetime]) -> list[Score
         before, *steps = found[use.config_id, use.evaluator_id]
         total = {name: sum(getattr(each, name) for each in steps) for name in COUNT_FIELDS}
         has_outdated = bool(digests[use.config_id, use.evaluator_id] - {use.settings_digest})
-        rates.append(Scores(use, steps, Tally(**total), before, has_outdated))
+        rates.append(Scores(use, steps, HourlyRollup(**total), before, has_outdated))
     return sorted(rates, key=lambda rate: -rate.total.scored)
 
 

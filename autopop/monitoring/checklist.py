@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from django.urls import reverse
 
-from autopop.models import EvaluationConfig, Rule, Tally, Team
+from autopop.models import EvaluationConfig, HourlyRollup, Rule, Team
 from autopop.teams import flags
 
 
@@ -40,7 +40,7 @@ def steps(team: Team, *, flags_on: Collection[str]) -> list[Step]:
         words = "It fills a dataset with the conversations that match its filter."
         found.append(Step("rule", has_rule, "Add a rule", words, "New rule", url("new_rule", dataset)))
     configs = EvaluationConfig.objects.filter(dataset__team=team)
-    has_scores = Tally.objects.filter(config__in=configs, scored__gt=0).exists()
+    has_scores = HourlyRollup.objects.filter(config__in=configs, scored__gt=0).exists()
     words = "A config chooses the evaluators that score a dataset's rows."
     return [
         *found,

@@ -25,9 +25,9 @@ from autopop.models import (
     PendingSession,
     RowVersion,
     Rule,
-    RunAllowance,
     RunJob,
     RunStatus,
+    TokenBucket,
     Trigger,
 )
 from autopop.runs import debounce
@@ -139,7 +139,7 @@ def _configs(now: datetime) -> Iterator[Work]:
     ).annotate(opened_at=Subquery(waiting.order_by("number").values("created_at")[:1]))
     limited = {
         each.team_id
-        for each in RunAllowance.objects.filter(full_at__gt=now)
+        for each in TokenBucket.objects.filter(full_at__gt=now)
         if debounce.allowed_at(each) > now
     }
     for config in configs.select_related("dataset").exclude(dataset__team__in=limited):

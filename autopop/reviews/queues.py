@@ -101,7 +101,7 @@ def _waiting(scope: Scope, queue: str, only_by: str) -> QuerySet[Any]:
 def _few_failures(scope: Scope, queue: str) -> list[int] | None:
     """The rows with a failure, if they are so rare that a walk through the dataset would take long."""
     own = Q(evaluator=scope.version.evaluator_id) if queue == FAILURES else Q()
-    if scope.config.tallies.filter(own).aggregate(count=Sum("failed", default=0))["count"] > FEW_FAILURES:
+    if scope.config.rollups.filter(own).aggregate(count=Sum("failed", default=0))["count"] > FEW_FAILURES:
         return None
     failed = EvaluationResult.objects.filter(own, status=SCORED, passed=False, is_latest=True)
     return list(failed.filter(run__in=scope.config.runs.all()).values_list("row", flat=True))

@@ -14,10 +14,10 @@ from autopop.evaluators.python import Python
 from autopop.evaluators.ranges import Number
 from autopop.evaluators.returned import MAX_LABEL_LENGTH
 from autopop.evaluators.similarity import Similarity
-from autopop.models import Aspect
+from autopop.models import VerdictType
 
 # Plain strings, because enum members are slow to look up.
-PASSED, SCORE, LABEL = Aspect.PASSED.value, Aspect.SCORE.value, Aspect.LABEL.value
+PASSED, SCORE, LABEL = VerdictType.PASSED.value, VerdictType.SCORE.value, VerdictType.LABEL.value
 LARGEST_SCORE = 1e15
 _WORDS = dict.fromkeys(["true", "yes", "pass", "1", "1.0"], True)
 _WORDS |= dict.fromkeys(["false", "no", "fail", "0", "0.0"], False)

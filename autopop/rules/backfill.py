@@ -74,7 +74,7 @@ def start(
     backfill = _plan(rule, since=since, until=until)
     backfill.session_ids = session_ids
     # What it left out before gets another chance.
-    if rule.omissions.filter(session__in=_sessions(backfill)).delete()[0]:
+    if rule.skipped_items.filter(session__in=_sessions(backfill)).delete()[0]:
         note_change_of_mind(rule)
     return _queue(backfill, by=by)
 

@@ -12,8 +12,8 @@ from autopop import filters, limits
 from autopop.db import clock
 from autopop.db.bulk import Record
 from autopop.errors import describe
-from autopop.models import Mode, Omission, OmissionState, PendingSession, RowState, Rule, Session
-from autopop.rules import cursor, omissions, selection, waiting
+from autopop.models import Mode, PendingSession, RowState, Rule, Session, SkippedItem, SkippedItemState
+from autopop.rules import cursor, selection, skipped_items, waiting
 from autopop.rules.units import Unit, units_of
 from autopop.teams import flags
 
@@ -61,7 +61,7 @@ class _Facts:
     is_awaited: bool  # by a backfill
     filter_error: str = ""
     rows: dict[Any, Record] = field(default_factory=dict)
-    omissions: dict[Unit, Omission] = field(default_factory=dict)
+    skipped_items: dict[Unit, SkippedItem] = field(default_factory=dict)
     skipped: set[Unit] = field(default_factory=set)
     kept: set[Unit] = field(default_factory=set)  # by an edit, as matches of the filter before it
 
@@ -77,7 +77,7 @@ def explain(rule: Rule, session: Session) -> list[Explanation]:
         is_flag_on=flags.is_on(flags.AUTO_POPULATE, rule.dataset.team_id),
         is_awaited=rule.backfills.filter(finished_at=None, waiting_ids__contains=[session.pk]).exists(),
         rows=selection.known_rows(rule, units),
-        omissions=omissions.of(rule, units),
+        skipped_items=skipped_items.of(rule, units),
         skipped=waiting.skipped(rule, units),
     )
     record["first_filter_id"] = facts.pending and facts.pending.first_filter_id
@@ -133,7 +133,7 @@ def _whereabouts(unit: Unit, matches: bool, facts: _Facts) -> Whereabouts:
     if facts.filter_error:
         return Whereabouts(Place.HELD, f"The rule's filter cannot be run. {facts.filter_error}")
 
-    changed, omission = waiting.last_change(unit), facts.omissions.get(unit)
+    changed, omission = waiting.last_change(unit), facts.skipped_items.get(unit)
     unread_since = rule.caught_up_revision if cursor.is_ahead(rule, session) else changed
     is_unread = changed > (facts.pending.since_revision if facts.pending else unread_since)
     is_unread = is_unread and unit not in facts.skipped
@@ -144,9 +144,9 @@ def _whereabouts(unit: Unit, matches: bool, facts: _Facts) -> Whereabouts:
         return Whereabouts(Place.NO_MATCH, "The filter does not match it.")
     if not selection.is_sampled(rule, unit):
         return Whereabouts(Place.SAMPLED_OUT, f"It is outside the rule's {rule.sample_rate * 100:g}% sample.")
-    if is_unread or (omission and omission.state == OmissionState.OUTDATED):
+    if is_unread or (omission and omission.state == SkippedItemState.OUTDATED):
         return _wait(facts)
-    if omission and omission.state == OmissionState.STANDING:
+    if omission and omission.state == SkippedItemState.STANDING:
         if omission.duplicate_of_id:
             return Whereabouts(
                 Place.DUPLICATE, "A row had just the same cells.", row_id=omission.duplicate_of_id

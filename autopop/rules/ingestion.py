@@ -11,8 +11,8 @@ from django.db.models import Exists, F, OuterRef, Q
 from autopop.db import clock, queue
 from autopop.db.bulk import Record
 from autopop.errors import describe, is_outage
-from autopop.models import Omission, OmissionState, PendingSession, Row, Rule
-from autopop.rules import attempts, cursor, history, omissions, waiting
+from autopop.models import PendingSession, Row, Rule, SkippedItem, SkippedItemState
+from autopop.rules import attempts, cursor, history, skipped_items, waiting
 from autopop.rules.take import Taken, take
 from autopop.rules.units import with_open_turns
 from autopop.teams import flags
@@ -32,7 +32,7 @@ def wake_rules(*, source_id: int) -> None:
 
 def sweep() -> None:
     is_waiting = Exists(PendingSession.objects.filter(rule=OuterRef("pk")))
-    has_outdated = Exists(Omission.objects.filter(rule=OuterRef("pk"), state=OmissionState.OUTDATED))
+    has_outdated = Exists(SkippedItem.objects.filter(rule=OuterRef("pk"), state=SkippedItemState.OUTDATED))
     busy = Rule.objects.filter(_IS_BEHIND | Q(is_waiting) | Q(has_outdated), is_enabled=True)
     queue.wake_all(queue.RUN_RULE, busy.values_list("pk", flat=True))
 
@@ -79,7 +79,7 @@ def _tick(rule_id: int, *, is_asked_for: bool = False, is_marked: bool = False) 
 
 
 def _read_batch(rule: Rule, *, now: datetime) -> Taken:
-    has_reopened = omissions.reopen(rule)
+    has_reopened = skipped_items.reopen(rule)
     batch = cursor.advance(rule, now=now)
     today = clock.start_of_day(now)
     used = rule.cap_used if rule.cap_day == today else 0

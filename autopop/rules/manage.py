@@ -5,7 +5,7 @@ from django.db.models import Exists, OuterRef, Value
 from autopop import filters, limits
 from autopop.datasets.rows import check_column_names
 from autopop.db import clock, queue
-from autopop.models import BackfillStatus, Dataset, OmissionState, Row, Rule, Source
+from autopop.models import BackfillStatus, Dataset, Row, Rule, SkippedItemState, Source
 from autopop.models.rules import DEFAULT_QUIET_SECONDS
 from autopop.rules import cells, cursor, ingestion, waiting
 from autopop.teams import changes
@@ -49,7 +49,7 @@ def save_rule(rule: Rule, *, drop_waiting: bool = False) -> Rule:
             _leave_source(rule)
         _start_from_now(rule)
     if changed(*CHOICES):
-        rule.omissions.filter(state=OmissionState.STANDING).delete()
+        rule.skipped_items.filter(state=SkippedItemState.STANDING).delete()
         note_change_of_mind(rule)
     if changed("quiet_seconds", "daily_cap", *CHOICES):
         rule.pending.update(due_at=clock.now())
@@ -107,7 +107,7 @@ def _start_from_now(rule: Rule) -> None:
 def _skip_ahead(rule: Rule) -> None:
     note_change_of_mind(rule)
     waiting.drop(rule)
-    rule.omissions.exclude(state=OmissionState.STANDING).delete()
+    rule.skipped_items.exclude(state=SkippedItemState.STANDING).delete()
     # The rows that it already has are still brought up to date, so that none stays half finished.
     its_rows = Row.objects.filter(rule_id__unindexed=rule.pk, session=OuterRef("pk"))
     begun = rule.source.sessions.filter(Exists(its_rows))

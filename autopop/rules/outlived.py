@@ -6,7 +6,7 @@ from uuid import UUID
 
 from autopop.db import bulk
 from autopop.db.bulk import Record
-from autopop.models import Dataset, Message, Row, RowState, Speaker
+from autopop.models import Dataset, Message, MessageRole, Row, RowState
 from autopop.rules.units import Unit
 
 Turns = dict[int | None, list[int]]  # the digests of each turn's messages, and under None the whole session's
@@ -54,7 +54,7 @@ def _digests(session_ids: set[int]) -> dict[int, Turns]:
     found: dict[int, Turns] = defaultdict(lambda: defaultdict(list))
     for session_id, role, turn, digest in messages.values_list("session", "role", "turn", "digest"):
         turns = found[session_id]
-        if role != Speaker.SYSTEM:
+        if role != MessageRole.SYSTEM:
             turns[turn].append(digest)
             turns[None].append(digest)
     return found

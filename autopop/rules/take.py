@@ -14,15 +14,15 @@ from autopop.models import (
     Dataset,
     DatasetIngestionEntry,
     Mode,
-    OmissionState,
-    Origin,
     Row,
+    RowOrigin,
     RowState,
     Rule,
     Session,
+    SkippedItemState,
 )
 from autopop.models.base import prefer_indexes
-from autopop.rules import omissions, outlived, selection, whole_history
+from autopop.rules import outlived, selection, skipped_items, whole_history
 from autopop.rules.units import Unit, units_of
 
 
@@ -75,7 +75,7 @@ def take(
     added: set[int] = set()
     superseded = _retire_vanished(rule, units, known) if rule.mode == Mode.MESSAGE else []
     if appending:
-        origin = Origin.RULE if rule.pk else Origin.PICKED
+        origin = RowOrigin.RULE if rule.pk else RowOrigin.PICKED
         chosen = [cases[unit] for unit in appending]
         appended = append(dataset_id=rule.dataset_id, cases=chosen, origin=origin, rule_id=rule.pk)
         row_ids.update(zip(appending, appended.row_ids, strict=True))
@@ -86,10 +86,10 @@ def take(
     if len(admitted) == room:
         taken.capped = _sessions(new.difference(admitted, duplicates, unreadable))
     if rule.pk:
-        omissions.record(rule, duplicates=duplicates, unreadable=unreadable)
+        skipped_items.record(rule, duplicates=duplicates, unreadable=unreadable)
         # An original may have been refreshed just above, before its duplicates were recorded.
         if duplicates and superseded:
-            omissions.mark_outdated(row_ids=superseded)
+            skipped_items.mark_outdated(row_ids=superseded)
         _add_entries(rule, {u: pk for u, pk in row_ids.items() if u in wanted}, added=added, now=now)
     taken.counts = {
         "read": len(sessions) - len(taken.moving | taken.unfit),
@@ -116,7 +116,9 @@ def _needing_cells(
         ):
             stale.add(unit)
     left_out = [
-        pair for pair in omissions.of(rule, list(new)).items() if pair[1].state == OmissionState.STANDING
+        pair
+        for pair in skipped_items.of(rule, list(new)).items()
+        if pair[1].state == SkippedItemState.STANDING
     ]
     return new - {unit for unit, why in left_out if why.revision == unit.session["revision"]}, stale
 

@@ -21,8 +21,8 @@ from autopop import filters
 from autopop.db import clock
 from autopop.db.bulk import Record
 from autopop.errors import TooSlow
-from autopop.models import Message, OmissionState, PendingSession, RowState, Rule, Session
-from autopop.rules import cursor, omissions, selection
+from autopop.models import Message, PendingSession, RowState, Rule, Session, SkippedItemState
+from autopop.rules import cursor, selection, skipped_items
 from autopop.rules.units import Unit, identity, units_of, with_open_turns
 
 logger = logging.getLogger(__name__)
@@ -144,7 +144,9 @@ def skipped(rule: Rule, units: Sequence[Unit]) -> set[Unit]:
     old = [unit for unit in units if last_change(unit) <= rule.skipped_revision and not unit.is_open]
     rows = selection.known_rows(rule, old).values()
     places = {(row["session_id"], row["turn"]) for row in rows if row["state"] != RowState.DELETED}
-    reopened = {unit for unit, why in omissions.of(rule, old).items() if why.state != OmissionState.STANDING}
+    reopened = {
+        unit for unit, why in skipped_items.of(rule, old).items() if why.state != SkippedItemState.STANDING
+    }
     return {unit for unit in old if (unit.session["id"], unit.turn) not in places} - reopened
 
 

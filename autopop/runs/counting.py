@@ -2,12 +2,12 @@ from collections.abc import Iterable
 
 from autopop.db.bulk import Record
 from autopop.models import COUNT_FIELDS
-from autopop.models.runs import Counts
+from autopop.models.runs import ResultCounts
 from autopop.runs.scoring import ERROR, SCORED
 
 
 def count(results: Iterable[Record], *, sign: int = 1, into: Record | None = None) -> Record:
-    """The fields of `Counts`, over the results."""
+    """The fields of `ResultCounts`, over the results."""
     counts = into or dict.fromkeys(COUNT_FIELDS, 0)
     for result in results:
         if result["status"] != SCORED:
@@ -22,7 +22,7 @@ def count(results: Iterable[Record], *, sign: int = 1, into: Record | None = Non
     return counts
 
 
-def add_to(totals: Counts, counts: Record) -> None:
+def add_to(totals: ResultCounts, counts: Record) -> None:
     for name, amount in counts.items():
         setattr(totals, name, getattr(totals, name) + amount)
     totals.save(update_fields=COUNT_FIELDS)

@@ -8,7 +8,7 @@ from django.db.models import F
 from autopop import limits
 from autopop.db import clock, queue
 from autopop.evaluators.base import Lane
-from autopop.models import EvaluationConfig, RunAllowance, RunJob, Trigger
+from autopop.models import EvaluationConfig, RunJob, TokenBucket, Trigger
 from autopop.runs import lifecycle
 from autopop.teams import flags
 
@@ -50,7 +50,7 @@ def is_still_running(config: EvaluationConfig) -> bool:
     )
 
 
-def allowed_at(allowance: RunAllowance) -> datetime:
+def allowed_at(allowance: TokenBucket) -> datetime:
     """When the bucket next holds a token. It holds a quarter of a minute's, so bursts stay near the limit."""
     return allowance.full_at - _token_time() * max(0, limits.MAX_AUTO_RUNS // 4 - 1)
 
@@ -71,7 +71,7 @@ def _start_if_due(config_id: int) -> None:
     if due_at > now:
         queue.wake(queue.START_DUE_RUNS, dataset.pk, at=due_at)
         return
-    allowance, _ = RunAllowance.objects.locked().get_or_create(
+    allowance, _ = TokenBucket.objects.locked().get_or_create(
         team_id=dataset.team_id, defaults={"full_at": now}
     )
     if allowed_at(allowance) > now:

@@ -8,7 +8,7 @@ from autopop import limits
 from autopop.db import clock
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
-from autopop.models import ConfigEvaluator, Dataset, EvaluationConfig, RunAllowance
+from autopop.models import ConfigEvaluator, Dataset, EvaluationConfig, TokenBucket
 from autopop.runs import debounce
 from autopop.teams import flags
 
@@ -54,7 +54,7 @@ def _next_run(config: EvaluationConfig) -> Outlook:
     if debounce.is_still_running(config):
         return Outlook(waiting, held_by="They join the next run, which starts when the present one ends.")
     due_at = debounce.window_closes_at(config)
-    allowance = RunAllowance.objects.filter(team=team_id).first()
+    allowance = TokenBucket.objects.filter(team=team_id).first()
     if due_at and allowance and (allowed_at := debounce.allowed_at(allowance)) > max(due_at, clock.now()):
         return Outlook(
             waiting, allowed_at, f"The team's limit is {limits.MAX_AUTO_RUNS} automatic runs a minute."

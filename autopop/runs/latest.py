@@ -18,16 +18,16 @@ from autopop.db import bulk
 from autopop.db.bulk import Record
 from autopop.models import (
     ConfigEvaluator,
-    Coverage,
     EvaluationConfig,
     EvaluationResult,
     EvaluationRun,
+    HourlyRollup,
     Replay,
     Row,
     RowState,
     RowVersion,
     RunEvaluator,
-    Tally,
+    ScoredRowCount,
 )
 from autopop.models.base import prefer_indexes
 from autopop.runs import inputs
@@ -82,8 +82,8 @@ def withdraw(*, dataset_id: int, row_ids: Sequence[int]) -> None:
 def withdraw_all(config: EvaluationConfig) -> None:
     """For a change of candidate, after which no result is of the answers that the config scores."""
     EvaluationResult.objects.filter(run__in=config.runs.values("pk"), is_latest=True).update(is_latest=False)
-    config.tallies.all().delete()
-    config.coverage.all().delete()
+    config.rollups.all().delete()
+    config.scored_row_counts.all().delete()
 
 
 def _latest(row_ids: Sequence[int]) -> QuerySet[EvaluationResult]:
@@ -142,7 +142,7 @@ def _recount(before: Sequence[Record], after: Sequence[Record], *, times: dict[i
     """Apply the difference between two states of some rows' latest results."""
     hours = {pk: at.replace(minute=0, second=0, microsecond=0) for pk, at in times.items()}
     digests = {key: each.settings_digest for key, each in _made_with([*before, *after]).items()}
-    tallies: dict[tuple[int, int, datetime, UUID], Record] = {}
+    rollups: dict[tuple[int, int, datetime, UUID], Record] = {}
     coverage: Counter[tuple[int, tuple[int, ...]]] = Counter()
     for sign, results in ((-1, before), (1, after)):
         by_run, by_row = defaultdict(list), defaultdict(list)
@@ -152,13 +152,15 @@ def _recount(before: Sequence[Record], after: Sequence[Record], *, times: dict[i
             by_row[config_id, row_id].append(evaluator_id)
         for (config_id, evaluator_id, hour, run_id), members in by_run.items():
             key = config_id, evaluator_id, hour, digests[run_id, evaluator_id]
-            tallies[key] = count(members, sign=sign, into=tallies.get(key))
+            rollups[key] = count(members, sign=sign, into=rollups.get(key))
         for (config_id, _), evaluator_ids in by_row.items():
             coverage[config_id, tuple(sorted(evaluator_ids))] += sign
 
-    tally_key = ("config_id", "evaluator_id", "hour", "settings_digest")
-    changed = {key: counts for key, counts in tallies.items() if any(counts.values())}
-    bulk.add(Tally, [dict(zip(tally_key, k, strict=True), **v) for k, v in changed.items()], key=tally_key)
+    rollup_key = ("config_id", "evaluator_id", "hour", "settings_digest")
+    changed = {key: counts for key, counts in rollups.items() if any(counts.values())}
+    bulk.add(
+        HourlyRollup, [dict(zip(rollup_key, k, strict=True), **v) for k, v in changed.items()], key=rollup_key
+    )
     coverage_key = ("config_id", "evaluator_ids")
     changes = [dict(zip(coverage_key, k, strict=True), row_count=v) for k, v in coverage.items() if v]
-    bulk.add(Coverage, changes, key=coverage_key)
+    bulk.add(ScoredRowCount, changes, key=coverage_key)

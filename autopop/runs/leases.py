@@ -8,14 +8,7 @@ from django.db import transaction
 from django.db.models import F, Q, QuerySet
 
 from autopop.db import clock, counters, queue
-from autopop.models import (
-    EvaluationConfig,
-    EvaluationRun,
-    Metric,
-    RunJob,
-    RunStatus,
-    Wait,
-)
+from autopop.models import EvaluationConfig, EvaluationRun, Metric, RunJob, RunStatus, WaitCause
 from autopop.runs import lifecycle
 from autopop.teams import flags
 
@@ -76,10 +69,10 @@ def release(job: RunJob) -> None:
     lifecycle.wake([job])
 
 
-def pause(job: RunJob, wait: Wait | None, reason: str, *, until: datetime | None) -> None:
+def pause(job: RunJob, wait: WaitCause | None, reason: str, *, until: datetime | None) -> None:
     """Let go of a job that cannot go on, and say why. With no time, its lease's wake-up tries it again."""
     # Only this lease is taken off the count: a deadly job may be waiting on its own dead worker's hold.
-    attempts = 0 if wait == Wait.PROVIDER else F("attempts") - 1
+    attempts = 0 if wait == WaitCause.PROVIDER else F("attempts") - 1
     waiting = {"waits_for": wait or "", "wait_reason": reason, "waits_until": until, "awaited": job.awaited}
     _held(job).update(lease=None, busy_until=None, attempts=attempts, **waiting)
     if until:

@@ -27,7 +27,7 @@ from autopop.models import (
     RunStatus,
     RunType,
     Trigger,
-    Wait,
+    WaitCause,
 )
 from autopop.runs import scope
 from autopop.runs.remote import outages
@@ -69,7 +69,7 @@ def stranded_runs(*configs: EvaluationConfig) -> dict[int, int]:
     judging = RunEvaluator.objects.filter(job__run__config__in=configs, version__outage__isnull=False)
     stranded = dict(judging.filter(~Exists(in_use)).values_list("run", "run__config"))
     candidates = {config.pk: config.candidate for config in configs}
-    waiting = RunJob.objects.filter(run__config__in=configs, waits_for=Wait.PROVIDER)
+    waiting = RunJob.objects.filter(run__config__in=configs, waits_for=WaitCause.PROVIDER)
     for run_id, config_id, candidate in waiting.values_list("run", "run__config", "run__candidate"):
         if candidate != candidates[config_id]:
             stranded[run_id] = config_id

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from autopop.models import EvaluationRun, RunJob, Wait
+from autopop.models import EvaluationRun, RunJob, WaitCause
 from autopop.teams import flags
 
 FLAG = "flag"
@@ -19,7 +19,7 @@ class Waiting:
 
     @property
     def title(self) -> str:
-        return "Switched off" if self.cause == FLAG else str(Wait(self.cause).label)
+        return "Switched off" if self.cause == FLAG else str(WaitCause(self.cause).label)
 
 
 def waits_of(runs: Sequence[EvaluationRun]) -> dict[int, list[Waiting]]:

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 from django.db import connection
 from django.db.models import Model
 
-from autopop.models import Channel, Dataset, EvaluationConfig, Provider, Rule, ScoreWatch, Team
+from autopop.models import Channel, Dataset, EvaluationConfig, Provider, Rule, ScoreMonitor, Team
 from autopop.teams import changes
 
 M = TypeVar("M", bound=Model)
@@ -19,7 +19,7 @@ def locked(thing: M) -> M:
             type(thing).objects.locked().get(pk=thing.pk)
         case EvaluationConfig():
             Dataset.objects.locked().get(pk=thing.dataset_id)
-        case ScoreWatch():
+        case ScoreMonitor():
             config = EvaluationConfig.with_deleted.locked().get(pk=thing.config_id)
             watch: Any = config.watches.filter(evaluator=thing.evaluator).first()
             return watch or thing  # it is stored only once it is needed
@@ -38,7 +38,7 @@ def settings_of(thing: Any) -> dict[str, Any]:
     match thing:
         case Team():
             return _fields(thing, "name daily_call_budget daily_cost_budget")
-        case ScoreWatch():
+        case ScoreMonitor():
             return _fields(thing, "mode threshold min_rows")
         case Channel():
             address = thing.encrypted_url and changes.hidden(thing.encrypted_url)

@@ -10,7 +10,7 @@ from autopop.models import (
     EvaluationConfig,
     Provider,
     Rule,
-    ScoreWatch,
+    ScoreMonitor,
     Source,
     Team,
 )
@@ -61,5 +61,5 @@ def open_alert_count(team: Team) -> int:
 
 
 @register.filter
-def rows_for_a_fall(watch: ScoreWatch) -> int:
+def rows_for_a_fall(watch: ScoreMonitor) -> int:
     return MIN_BASELINE_ROWS + watch.min_rows

@@ -6,7 +6,7 @@ from typing import Any
 from django import template
 
 from autopop.db import clock
-from autopop.models import NoteKind, Source, SourceNote
+from autopop.models import DiagnosticKind, Source, SourceDiagnostic
 from autopop.traffic.otlp.advice import advice_for
 
 register = template.Library()
@@ -29,16 +29,16 @@ def intake_of(source: Source) -> dict[str, Any] | None:
     return {
         "problems": [(note, advice_for(note.text, note.sender)) for note in problems],
         "other_notes": [note for note in notes if note not in problems],
-        "conventions": sorted(note.text for note in notes if note.kind == NoteKind.CONVENTION),
+        "conventions": sorted(note.text for note in notes if note.kind == DiagnosticKind.CONVENTION),
         "waiting": waiting,
         "waiting_words": f"{many} trace{'' if waiting == 1 else 's'} waiting",
     }
 
 
-def _current_problems(source: Source, notes: list[SourceNote]) -> list[SourceNote]:
-    problems = [note for note in notes if note.kind == NoteKind.PROBLEM]
+def _current_problems(source: Source, notes: list[SourceDiagnostic]) -> list[SourceDiagnostic]:
+    problems = [note for note in notes if note.kind == DiagnosticKind.PROBLEM]
     if source.session_count:
         since = clock.now() - PROBLEM_LIFETIME
         return [note for note in problems if note.last_seen_at > since]
     # What an app sends beside its conversations is a problem only if nothing else explains an empty source.
-    return problems or [note for note in notes if note.kind == NoteKind.SKIPPED]
+    return problems or [note for note in notes if note.kind == DiagnosticKind.SKIPPED]

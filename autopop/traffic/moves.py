@@ -8,7 +8,7 @@ from django.db.models import F
 from django.dispatch import Signal
 
 from autopop.db.bulk import Record
-from autopop.models import Omission, PendingSession, Row, Session, Source
+from autopop.models import PendingSession, Row, Session, SkippedItem, Source
 from autopop.traffic import texts
 from autopop.traffic.draft import Draft
 from autopop.traffic.write import Write
@@ -48,7 +48,7 @@ def follow(
     if emptied:
         # Before any dataset is locked, since a rule that holds these may be waiting for one.
         PendingSession.objects.filter(session_id__among=emptied).delete()
-        Omission.objects.filter(session_id__among=emptied).delete()
+        SkippedItem.objects.filter(session_id__among=emptied).delete()
     if moves or emptied:
         turns_moved.send(Source, source_id=write.source.pk, moves=moves, emptied=emptied)
     if emptied:

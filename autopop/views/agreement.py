@@ -15,7 +15,7 @@ from autopop.analysis import stats
 from autopop.form_parts.base import CoreForm
 from autopop.form_parts.fields import CODE
 from autopop.form_parts.input_paths import InputPaths
-from autopop.models import Aspect, EvaluationResult, LabelImport, Review, Role, Row
+from autopop.models import EvaluationResult, LabelImport, Review, Role, Row, VerdictType
 from autopop.reviews import agreement, labels
 from autopop.reviews.cases import cases_of, cells_of, current_versions
 from autopop.reviews.scales import PASSED
@@ -90,7 +90,9 @@ def rows(request: TeamRequest, dataset: str, config: str, evaluator: str) -> Htt
     number = next(iter(ids_in(request, "version")), scope.version.number)
     version = get_object_or_404(scope.evaluator.versions, number=number)
     part = request.GET.getlist("part") or [PASSED, "fail", "pass"]
-    is_cell = len(part) == 3 and part[0] in (Aspect.PASSED, Aspect.LABEL) and "\0" not in "".join(part)
+    is_cell = (
+        len(part) == 3 and part[0] in (VerdictType.PASSED, VerdictType.LABEL) and "\0" not in "".join(part)
+    )
     if not is_cell and not (len(part) == 1 and part[0] in REASONS):
         raise BadRequest("The address names no cell of a matrix. Open one from the agreement page.")
     reading = agreement.ask(
@@ -144,7 +146,7 @@ class LabelsForm(CoreForm, forms.Form):
     )
     reads_as = forms.ChoiceField(
         label="It holds",
-        choices=Aspect.choices,
+        choices=VerdictType.choices,
         widget=forms.RadioSelect,
         help_text="Pass or fail is true, yes, pass or 1, and false, no, fail or 0, in any case.",
     )

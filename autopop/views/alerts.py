@@ -7,7 +7,7 @@ from django.shortcuts import render
 
 from autopop.alerts import score_drops
 from autopop.form_parts.base import EditForm
-from autopop.models import Role, ScoreWatch
+from autopop.models import Role, ScoreMonitor
 from autopop.teams.flags import EVALUATIONS
 from autopop.templatetags.alerts import SUBJECTS
 from autopop.views.access import TeamRequest, team_view
@@ -15,9 +15,9 @@ from autopop.views.common import form_page, page_of, posted
 from autopop.views.configs import find_config
 
 
-class WatchForm(EditForm, forms.ModelForm[ScoreWatch]):
+class WatchForm(EditForm, forms.ModelForm[ScoreMonitor]):
     class Meta:
-        model = ScoreWatch
+        model = ScoreMonitor
         fields = score_drops.SETTINGS
         widgets = {"mode": forms.RadioSelect}
         labels = {"mode": "Raise an alert for", "min_rows": "Minimum sample"}
@@ -26,11 +26,11 @@ class WatchForm(EditForm, forms.ModelForm[ScoreWatch]):
             "min_rows": "The fewest rows to judge by. A fixed threshold applies to this many of the newest.",
         }
 
-    def __init__(self, data: Any, instance: ScoreWatch) -> None:
+    def __init__(self, data: Any, instance: ScoreMonitor) -> None:
         super().__init__(data, instance=instance)
         self.start_from(instance)
 
-    def store(self) -> ScoreWatch:
+    def store(self) -> ScoreMonitor:
         return score_drops.save_watch(self.instance)
 
 

@@ -38,7 +38,7 @@ def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
         "offers_past_rows": has_rows_from_before(found),
         "preview_rows": lifecycle.PREVIEW_ROWS,
         **over_time(request, found),
-        **broken_down(request, found, [each for each, tally in summary.evaluators.items() if tally.done]),
+        **broken_down(request, found, [each for each, rollup in summary.evaluators.items() if rollup.done]),
         **history(request, found.runs.all(), itself, without=("dataset", "config")),
     }
     return render(request, "configs/detail.html", context)

@@ -9,7 +9,7 @@ from django.views.decorators.http import require_POST
 from autopop.analysis.summaries import summaries
 from autopop.evaluation.configs import delete_config, save_config
 from autopop.forms import ConfigForm
-from autopop.models import ACTIVE_STATUSES, EvaluationConfig, Role, RunJob, RunType, Trigger, Wait
+from autopop.models import ACTIVE_STATUSES, EvaluationConfig, Role, RunJob, RunType, Trigger, WaitCause
 from autopop.runs import forecast, lifecycle
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
@@ -42,7 +42,9 @@ def index(request: TeamRequest, dataset: str) -> HttpResponse:
     found = find_dataset(request, dataset)
     page = page_of(request, found.configs.all(), "name")
     scores = summaries(page.items)
-    held = RunJob.objects.filter(run__config__in=page.items, waits_for__in=[Wait.PROVIDER, Wait.BUDGET])
+    held = RunJob.objects.filter(
+        run__config__in=page.items, waits_for__in=[WaitCause.PROVIDER, WaitCause.BUDGET]
+    )
     context = {
         "dataset": found,
         "page": page,

@@ -59,7 +59,7 @@ def _find(request: TeamRequest, job: int) -> Import:
 @team_view(Role.VIEWER)
 def detail(request: TeamRequest, job: int) -> HttpResponse:
     found = _find(request, job)
-    held = found.held_lines.order_by("is_deleted", "number").defer("data")[:LISTED_LINES]
+    held = found.conflicting_lines.order_by("is_deleted", "number").defer("data")[:LISTED_LINES]
     context = {"job": found, "into": found.target, "held": held if found.has_open_offer else ()}
     return render(request, "imports/detail.html", context)
 

@@ -18,7 +18,7 @@ from autopop.datasets.selection import Progress, Selection
 from autopop.errors import OverLimit
 from autopop.form_parts.base import CoreForm
 from autopop.maintenance import erasure
-from autopop.models import Dataset, Origin, Row, RowVersion
+from autopop.models import Dataset, Row, RowOrigin, RowVersion
 from autopop.text import jsontext
 
 STEP_SECONDS = 2
@@ -137,7 +137,7 @@ class RowForm(CellsForm):
         if self.base is None:
             if not changes:
                 raise ValidationError("Fill in at least one cell.")
-            added = rows.add_rows(dataset=self.dataset, rows=[(changes, None)], origin=Origin.MANUAL)
+            added = rows.add_rows(dataset=self.dataset, rows=[(changes, None)], origin=RowOrigin.MANUAL)
             return self.dataset.rows.get(pk=added.row_ids[0])
         try:
             if changes:
@@ -171,7 +171,7 @@ class PasteForm(CellsForm):
 
     def write(self) -> int:
         given = [(cells, None) for cells in self.cleaned_data["lines"]]
-        return len(rows.add_rows(dataset=self.dataset, rows=given, origin=Origin.MANUAL).added)
+        return len(rows.add_rows(dataset=self.dataset, rows=given, origin=RowOrigin.MANUAL).added)
 
 
 class BulkForm(CellsForm):

@@ -18,7 +18,7 @@ from autopop.analysis.summaries import scores_by_row
 from autopop.db import clock, paging
 from autopop.errors import TooSlow
 from autopop.form_parts.filter_builder import FilterBuilder
-from autopop.models import Backfill, Message, Mode, Role, Row, RowState, Session, Source, Speaker
+from autopop.models import Backfill, Message, MessageRole, Mode, Role, Row, RowState, Session, Source
 from autopop.models.traffic import message_content
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import PAGE_ITEMS, page_of
@@ -171,7 +171,7 @@ def _feedback(session: Session, messages: list[Message]) -> dict[str, Any]:
 
 def _with_snippets(sessions: QuerySet[Session]) -> QuerySet[Session]:
     first = Message.objects.filter(session=OuterRef("pk"), turn__lte=1, retired=False)
-    spoken = first.exclude(role=Speaker.SYSTEM).order_by("-turn", "position")
+    spoken = first.exclude(role=MessageRole.SYSTEM).order_by("-turn", "position")
     return sessions.annotate(snippet=Subquery(spoken.values(text=Left(message_content(), 200))[:1]))
 
 

@@ -37,13 +37,13 @@ def readers_zone(request: HttpRequest) -> tzinfo:
 
 def _charts(config: EvaluationConfig, evaluator: Evaluator, trend: trends.Trend) -> list[Chart]:
     """Its pass rate, or failing that its mean or its count, and beside that any errors."""
-    tallies, rows = trend.evaluators[evaluator], config.dataset.get_absolute_url()
+    rollups, rows = trend.evaluators[evaluator], config.dataset.get_absolute_url()
 
     def chart(name: str, outcome: str, values: Sequence[float | None], **style: Any) -> Chart:
         points = []
-        for (since, until), value, tally in zip(trend.periods, values, tallies, strict=True):
+        for (since, until), value, rollup in zip(trend.periods, values, rollups, strict=True):
             url = ""
-            if tally.errors if outcome == "error" else tally.scored:
+            if rollup.errors if outcome == "error" else rollup.scored:
                 query = {"config": config.name, "evaluator": evaluator.name, "outcome": outcome}
                 period = {"since": f"{since:%Y-%m-%dT%H:%M}", "until": f"{until:%Y-%m-%dT%H:%M}"}
                 url = f"{rows}?{urlencode(query | period)}"
@@ -52,13 +52,13 @@ def _charts(config: EvaluationConfig, evaluator: Evaluator, trend: trends.Trend)
         return Chart(f"{outcome}-{evaluator.pk}", title, [name], points, trends.STEPS[trend.by], **style)
 
     charts = []
-    if any(tally.pass_rate is not None for tally in tallies):
-        rates = [tally.pass_rate for tally in tallies]
+    if any(rollup.pass_rate is not None for rollup in rollups):
+        rates = [rollup.pass_rate for rollup in rollups]
         charts.append(chart("Pass rate", "scored", rates, kind="lines", is_percent=True))
-    elif any(tally.score_count for tally in tallies):
-        charts.append(chart("Mean score", "scored", [tally.mean for tally in tallies], kind="lines"))
-    elif any(tally.scored for tally in tallies):
-        charts.append(chart("Rows labelled", "scored", [tally.scored for tally in tallies]))
-    if any(tally.errors for tally in tallies):
-        charts.append(chart("Errors", "error", [tally.errors for tally in tallies]))
+    elif any(rollup.score_count for rollup in rollups):
+        charts.append(chart("Mean score", "scored", [rollup.mean for rollup in rollups], kind="lines"))
+    elif any(rollup.scored for rollup in rollups):
+        charts.append(chart("Rows labelled", "scored", [rollup.scored for rollup in rollups]))
+    if any(rollup.errors for rollup in rollups):
+        charts.append(chart("Errors", "error", [rollup.errors for rollup in rollups]))
     return charts

@@ -8,7 +8,7 @@ from scipy import stats as scipy
 
 from autopop.analysis import breakdown, reports
 from autopop.datasets.rows import add_rows
-from autopop.models import Origin, Source
+from autopop.models import RowOrigin, Source
 from autopop.traffic.sources import save_source
 from tests.pages.conftest import member, owner, text  # noqa: F401
 
@@ -30,7 +30,7 @@ def call(name):
 def add(dataset, make_config, drain):
     def add(cells, *evaluators):
         make_config(dataset, *evaluators)
-        add_rows(dataset=dataset, rows=[(each, None) for each in cells], origin=Origin.API)
+        add_rows(dataset=dataset, rows=[(each, None) for each in cells], origin=RowOrigin.API)
         drain()
 
     return add

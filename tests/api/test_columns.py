@@ -6,7 +6,7 @@ import pytest
 from autopop.datasets import columns
 from autopop.datasets.rows import add_rows, delete_rows, edit_rows
 from autopop.maintenance.columns import remove_column
-from autopop.models import Origin
+from autopop.models import RowOrigin
 from tests.api.conftest import CHAT
 from tests.uploading import started
 
@@ -14,7 +14,7 @@ COLUMNS = "/datasets/cases/columns"
 
 
 def add(dataset, *rows):
-    add_rows(dataset=dataset, rows=[(cells, None) for cells in rows], origin=Origin.API)
+    add_rows(dataset=dataset, rows=[(cells, None) for cells in rows], origin=RowOrigin.API)
     dataset.refresh_from_db()
 
 

@@ -13,7 +13,7 @@ from autopop.analysis import reports
 from autopop.datasets.rows import add_rows, delete_rows, edit_row
 from autopop.evaluation.evaluators import save_evaluator
 from autopop.maintenance.erasure import erase_session
-from autopop.models import Origin, Report, Trigger
+from autopop.models import Report, RowOrigin, Trigger
 from autopop.runs import lifecycle
 from autopop.views import comparisons
 from tests.chats import chat
@@ -57,7 +57,7 @@ def old_and_new(dataset, make_config, run, compare):
 
     def make(evaluator, pairs):
         rows = [({"old": old, "new": new}, None) for old, new in pairs]
-        ids = add_rows(dataset=dataset, rows=rows, origin=Origin.API).row_ids
+        ids = add_rows(dataset=dataset, rows=rows, origin=RowOrigin.API).row_ids
         configs = [
             make_config(dataset, (evaluator, {"output": name}), name=name, auto_run_on_append=False)
             for name in ("old", "new")

@@ -8,7 +8,7 @@ from autopop.datasets.imports import manage
 from autopop.datasets.rows import add_rows, delete_rows, edit_rows
 from autopop.maintenance.columns import remove_column
 from autopop.maintenance.erasure import erase_rows
-from autopop.models import Origin
+from autopop.models import RowOrigin
 from tests.erasing import columns_holding
 from tests.imports.conftest import cells, jsonl
 
@@ -102,7 +102,7 @@ def test_a_row_that_is_erased_before_the_offer_is_taken_stays_erased(load, accep
 
 
 def test_a_tables_text_does_not_differ_from_the_value_that_it_spells(load, dataset):
-    add_rows(dataset=dataset, rows=[({"id": 1, "n": 5, "tags": ["a"], "x": None}, "1")], origin=Origin.API)
+    add_rows(dataset=dataset, rows=[({"id": 1, "n": 5, "tags": ["a"], "x": None}, "1")], origin=RowOrigin.API)
     assert load(dataset, 'id,n,tags,x,y\n1,5,"[""a""]",,\n').duplicates == 1
     assert load(dataset, jsonl([{"id": 1, "n": "5"}]), "a.jsonl").changed == 1
 
@@ -135,7 +135,7 @@ def test_the_offer_and_its_lines_go_after_a_day(load, dataset, drain):
     drain(after=25 * 3600, only=[])
     tasks.sweep()
     drain()
-    assert not job.held_lines.exists()
+    assert not job.conflicting_lines.exists()
     with pytest.raises(ValidationError, match="Import the file again"):
         manage.accept(job, "update")
 

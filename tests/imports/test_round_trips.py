@@ -15,7 +15,7 @@ from autopop.datasets.rows import add_rows, delete_rows, edit_rows
 from autopop.datasets.search import RowSearch
 from autopop.datasets.table_cells import guarded, unguarded
 from autopop.maintenance.erasure import erase_session
-from autopop.models import Origin
+from autopop.models import RowOrigin
 from autopop.runs.results import ResultSearch
 from tests.imports.conftest import HELLO, cells, said
 
@@ -45,7 +45,7 @@ def contents(dataset):
 def filled(dataset, make_rule, make_config, send, drain):
     make_rule(dataset=dataset)
     make_config(dataset)
-    add_rows(dataset=dataset, rows=AWKWARD, origin=Origin.API)
+    add_rows(dataset=dataset, rows=AWKWARD, origin=RowOrigin.API)
     send("s1", HELLO * 2, metadata={"plan": "pro"})
     drain()
     dataset.refresh_from_db()
@@ -73,7 +73,7 @@ def test_a_runs_export_gives_each_row_once(
     load, dataset, make_dataset, make_config, make_evaluator, drain, format
 ):
     config = make_config(dataset, make_evaluator("a"), make_evaluator("b"))
-    add_rows(dataset=dataset, rows=AWKWARD, origin=Origin.API)
+    add_rows(dataset=dataset, rows=AWKWARD, origin=RowOrigin.API)
     drain()
     file = b"".join(download(lines.of_results(config.runs.get(), ResultSearch()), Options(format=format)))
     assert load(dataset, file, f"a.{format}").imported == 0
@@ -92,7 +92,7 @@ def test_an_erased_row_does_not_come_back_from_an_export(load, filled, source, m
 
 def test_an_export_that_was_edited_in_a_spreadsheet_updates_its_rows(load, dataset):
     add_rows(
-        dataset=dataset, rows=[({"q": "-a", "n": 1}, None), ({"q": "b", "n": 2}, None)], origin=Origin.API
+        dataset=dataset, rows=[({"q": "-a", "n": 1}, None), ({"q": "b", "n": 2}, None)], origin=RowOrigin.API
     )
     header, first, second = csv.reader(StringIO(exported(dataset, "csv").decode("utf-8-sig")))
     second[1] = "mended"
@@ -107,7 +107,7 @@ def test_an_export_that_was_edited_in_a_spreadsheet_updates_its_rows(load, datas
 
 
 def test_long_cells_follow_their_rows_when_a_row_above_is_removed(load, dataset, make_dataset):
-    add_rows(dataset=dataset, rows=AWKWARD[-2:], origin=Origin.API)
+    add_rows(dataset=dataset, rows=AWKWARD[-2:], origin=RowOrigin.API)
     book = openpyxl.load_workbook(BytesIO(exported(dataset, "xlsx")))
     book["Rows"].delete_rows(2)
     book.save(file := BytesIO())
@@ -141,7 +141,7 @@ def test_the_first_releases_csv_loses_its_guards(load, dataset):
 
 
 def test_an_export_loses_its_guards_as_conversations_too(load, dataset, source):
-    add_rows(dataset=dataset, rows=[({"input": "How?", "output": "- so"}, None)], origin=Origin.API)
+    add_rows(dataset=dataset, rows=[({"input": "How?", "output": "- so"}, None)], origin=RowOrigin.API)
     load(source, exported(dataset, "csv"))
     assert list(said(source).values()) == [["How?", "- so"]]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from autopop.models import Message, Session, SourceNote
+from autopop.models import Message, Session, SourceDiagnostic
 from autopop.traffic.otlp.conventions import problems
 from tests.otlp.captures import requests_in
 
@@ -56,7 +56,7 @@ def test_a_capture_gives_the_conversation_that_its_user_had(replay, name):
     assert [each for each in transcript if each.role == "user"][-1].content.startswith(question)
     assert transcript[-1].content.startswith(answer)
     assert sum(each.tokens or 0 for each in transcript) == tokens
-    shown = SourceNote.objects.filter(kind="problem", count__gt=0).values_list("text", flat=True)
+    shown = SourceDiagnostic.objects.filter(kind="problem", count__gt=0).values_list("text", flat=True)
     assert list(shown) == ([problems.ENDS_AT_TOOL_CALL] if transcript[-1].tool_calls else [])
 
 

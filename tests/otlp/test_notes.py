@@ -8,7 +8,7 @@ from django.contrib.auth.models import User
 from django.utils.html import strip_tags
 
 from autopop import limits
-from autopop.models import Membership, Message, Session, SourceNote, Span
+from autopop.models import Membership, Message, Session, SourceDiagnostic, Span
 from autopop.traffic.otlp.conventions import problems
 from tests.otlp.conftest import chat_span, logs, span, traces
 from tests.otlp.senders import (
@@ -152,7 +152,7 @@ def test_attribute_names_are_sampled_with_those_of_a_model_first(post, page):
 
 def test_notes_hold_nothing_that_was_said(post):
     post(traces(span(UNKNOWN | {"cache.Where is my parcel?": True}, name="Where is my parcel?")))
-    assert "parcel" not in str(SourceNote.objects.values().get())
+    assert "parcel" not in str(SourceDiagnostic.objects.values().get())
 
 
 @pytest.mark.parametrize(

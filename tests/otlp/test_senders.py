@@ -7,7 +7,7 @@ from functools import partial
 import httpx
 import pytest
 
-from autopop.models import SourceNote
+from autopop.models import SourceDiagnostic
 from autopop.traffic.recipes import recipes
 from conformance import captures, checks
 from conformance.relay import Relay
@@ -55,7 +55,7 @@ def problems(api, name):
 def test_a_senders_spans_become_its_conversation_rows_and_scores(api, replay, name, batching):
     replay(batching(captures.load(name)["requests"]))
     assert problems(api, name) == []
-    assert not SourceNote.objects.filter(kind="problem", count__gt=0)
+    assert not SourceDiagnostic.objects.filter(kind="problem", count__gt=0)
 
 
 @pytest.mark.parametrize(

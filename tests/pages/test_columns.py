@@ -1,6 +1,6 @@
 from autopop.datasets import columns
 from autopop.datasets.rows import add_rows
-from autopop.models import Origin
+from autopop.models import RowOrigin
 from autopop.views import row_forms
 from tests.pages.conftest import text
 from tests.pages.sent_form import SentForm
@@ -10,7 +10,7 @@ REMOVE = f"{DATASET}columns/delete?column="
 
 
 def add(dataset, *rows):
-    return add_rows(dataset=dataset, rows=[(cells, None) for cells in rows], origin=Origin.API).row_ids
+    return add_rows(dataset=dataset, rows=[(cells, None) for cells in rows], origin=RowOrigin.API).row_ids
 
 
 def test_the_page_names_the_rules_and_mappings_that_use_a_column(owner, dataset, make_rule, make_config):

@@ -7,7 +7,7 @@ from autopop.evaluation.evaluators import save_evaluator
 from autopop.evaluators import KINDS
 from autopop.evaluators.prompts import PROMPTS
 from autopop.evaluators.remote import RemoteCheck
-from autopop.models import EvaluationResult, Evaluator, Origin
+from autopop.models import EvaluationResult, Evaluator, RowOrigin
 from tests.pages.conftest import text
 
 NEW = "/t/acme/evaluators/+new"
@@ -131,7 +131,7 @@ def test_going_back_to_a_version_whose_provider_is_gone_asks_for_another(
 
 def test_trying_needs_no_name_maps_by_name_and_stores_nothing(team, dataset, submit):
     add_rows(
-        dataset=dataset, rows=[({"Response": "<i>Sorry</i>"}, None), ({"x": "y"}, None)], origin=Origin.API
+        dataset=dataset, rows=[({"Response": "<i>Sorry</i>"}, None), ({"x": "y"}, None)], origin=RowOrigin.API
     )
     page = submit(f"{NEW}/regex", {"settings.pattern": "Sorry", "try": "cases"})
     assert [result.status for _, result, _ in page.context["trial"].rows] == ["skipped", "scored"]

@@ -1,7 +1,7 @@
 import re
 
 from autopop.datasets.rows import add_rows
-from autopop.models import Origin
+from autopop.models import RowOrigin
 from tests.pages.conftest import text
 from tests.pages.sent_form import SentForm
 
@@ -16,13 +16,13 @@ def test_spaces_in_a_typed_name_become_hyphens(owner, team):
 def test_a_breakdown_opens_on_something_that_tells_rows_apart(owner, dataset, make_config, drain):
     config = make_config(dataset)
     cells = [{"output": "Sorry", "model": "same", "tool_calls": [{"name": tool}]} for tool in ("a", "b")]
-    add_rows(dataset=dataset, rows=[(each, None) for each in cells], origin=Origin.API)
+    add_rows(dataset=dataset, rows=[(each, None) for each in cells], origin=RowOrigin.API)
     drain()
     assert owner.get(config.get_absolute_url()).context["breakdown"]["by"] == "tool"
 
 
 def test_a_path_tried_on_rows_is_not_asked_for_again(owner, dataset):
-    add_rows(dataset=dataset, rows=[({"reward": 1}, None)], origin=Origin.API)
+    add_rows(dataset=dataset, rows=[({"reward": 1}, None)], origin=RowOrigin.API)
     url = "/t/acme/evaluators/+new/regex?next=/t/acme/datasets/cases/configs/%2Bnew%3Fnewest"
     typed = {"name": "won", "settings.pattern": "1"}
     tried = owner.post(url, typed | PATHS | {"try.cases.output": "reward"})
@@ -32,7 +32,7 @@ def test_a_path_tried_on_rows_is_not_asked_for_again(owner, dataset):
 
 
 def test_a_path_that_nobody_has_touched_is_asked_for_and_not_an_error(owner, dataset, make_evaluator):
-    add_rows(dataset=dataset, rows=[({"reward": 1}, None)], origin=Origin.API)
+    add_rows(dataset=dataset, rows=[({"reward": 1}, None)], origin=RowOrigin.API)
     make_evaluator()
     form = owner.get("/t/acme/datasets/cases/configs/+new?newest")
     tried = owner.post("/t/acme/evaluators/+new/regex", PATHS)
@@ -59,7 +59,7 @@ def test_a_path_tried_on_recorded_rows_does_not_keep_a_replay_from_its_fresh_ans
 
 
 def test_a_path_that_finds_nothing_is_offered_one_that_ends_like_it(owner, dataset):
-    add_rows(dataset=dataset, rows=[({"metadata": {"reward": 1}}, None)], origin=Origin.API)
+    add_rows(dataset=dataset, rows=[({"metadata": {"reward": 1}}, None)], origin=RowOrigin.API)
     typed = PATHS | {"try.cases.output": "reward"}
     assert (
         "Did you mean <code>metadata.reward</code>" in owner.post("/t/acme/evaluators/+new/regex", typed).text
@@ -71,6 +71,6 @@ def test_a_breakdown_falls_back_on_a_metadata_key_that_is_no_id(owner, dataset, 
     cells = [
         {"output": "Sorry", "metadata": {"id": number, "topic": topic}} for number, topic in enumerate("aab")
     ]
-    add_rows(dataset=dataset, rows=[(each, None) for each in cells], origin=Origin.API)
+    add_rows(dataset=dataset, rows=[(each, None) for each in cells], origin=RowOrigin.API)
     drain()
     assert owner.get(config.get_absolute_url()).context["breakdown"]["by"] == "metadata.topic"

@@ -7,7 +7,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils.html import escape
 
 from autopop.datasets.rows import add_rows, edit_row
-from autopop.models import Origin, Rule, Source, Trigger
+from autopop.models import RowOrigin, Rule, Source, Trigger
 from autopop.runs.lifecycle import start_run
 from autopop.teams.keys import create_key
 from autopop.templatetags.cells import cell, preview
@@ -40,7 +40,7 @@ def test_users_text_stays_text_on_every_page(
         {"role": "assistant", "content": MARKUP, **extras},
     ]
     send(MARKUP, messages, user=MARKUP, tags=[MARKUP], metadata={MARKUP: MARKUP})
-    add_rows(dataset=dataset, rows=[({MARKUP: MARKUP, "items": 1}, MARKUP)], origin=Origin.API)
+    add_rows(dataset=dataset, rows=[({MARKUP: MARKUP, "items": 1}, MARKUP)], origin=RowOrigin.API)
     drain()
     Rule.objects.update(filter=MARKUP, mapping={MARKUP: MARKUP}, last_error=MARKUP)
     create_key(team=team, name=MARKUP)

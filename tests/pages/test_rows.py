@@ -6,7 +6,7 @@ import pytest
 from autopop.datasets import selection
 from autopop.datasets.rows import add_rows, delete_rows, edit_row
 from autopop.db import paging
-from autopop.models import Origin
+from autopop.models import RowOrigin
 from autopop.views import row_forms
 from tests.pages.conftest import text
 
@@ -28,7 +28,7 @@ def as_sent(response):
 @pytest.fixture
 def row(dataset):
     given = {"id": "1", "tools": [{"b": 1.0, "a": None}], "lines": "\n a\r\nb\r", "empty": "", "n": 1}
-    add_rows(dataset=dataset, rows=[(given, None)], origin=Origin.API)
+    add_rows(dataset=dataset, rows=[(given, None)], origin=RowOrigin.API)
     return dataset.rows.get()
 
 
@@ -127,7 +127,7 @@ def test_tall_cells_start_folded_but_a_long_chat_does_not(owner, dataset):
         "context": ['{"seat": "4A"}'] * 200,
         "messages": [{"role": "user", "content": "word " * 5000}],
     }
-    add_rows(dataset=dataset, rows=[(cells, None)], origin=Origin.API)
+    add_rows(dataset=dataset, rows=[(cells, None)], origin=RowOrigin.API)
     page = text(owner.get(dataset.rows.get().get_absolute_url()))
     assert re.findall(r"<details open>\s*<summary><bdi>(\w+)", page) == ["output", "messages"]
     assert "seat: 4A, seat: 4A" in page
@@ -137,7 +137,7 @@ def test_json_that_is_packed_in_text_many_times_over_still_shows(owner, dataset)
     packed = "x"
     for _ in range(18):
         packed = "[" * 60 + json.dumps(packed) + "]" * 60
-    add_rows(dataset=dataset, rows=[({"context": [packed]}, None)], origin=Origin.API)
+    add_rows(dataset=dataset, rows=[({"context": [packed]}, None)], origin=RowOrigin.API)
     assert owner.get(dataset.rows.get().get_absolute_url()).status_code == 200
 
 

@@ -19,7 +19,7 @@ from autopop.datasets.table_cells import TYPES_COLUMN, with_types
 from autopop.db import bulk
 from autopop.db.bulk import Record
 from autopop.errors import OverLimit
-from autopop.models import Dataset, HeldLine, Import, Origin, RowState
+from autopop.models import ConflictingLine, Dataset, Import, RowOrigin, RowState
 from autopop.text import jsontext
 from autopop.text.hashing import identity_of
 
@@ -106,7 +106,7 @@ class Rows:
                 counts["duplicates"] += 1  # it is the line that made the row, even if that was edited since
             else:
                 known.setdefault(row["version_id"], []).append((line, row))
-        added = append(dataset_id=dataset.pk, cases=new, origin=Origin.FILE).added if new else []
+        added = append(dataset_id=dataset.pk, cases=new, origin=RowOrigin.FILE).added if new else []
         counts.update(imported=len(added), duplicates=len(new) - len(added))
         return counts + self._store_known(dataset, known)
 
@@ -134,8 +134,8 @@ class Rows:
                     place = {"file_id": self.job.pk, "number": line.number, "row_id": row["id"]}
                     held.append({**place, "is_deleted": is_deleted, "size": len(data), "data": data})
         if edits:
-            append(dataset_id=dataset.pk, cases=list(edits.values()), origin=Origin.FILE)
-        bulk.insert(HeldLine, held)
+            append(dataset_id=dataset.pk, cases=list(edits.values()), origin=RowOrigin.FILE)
+        bulk.insert(ConflictingLine, held)
         return counts
 
 

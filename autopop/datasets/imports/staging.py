@@ -10,7 +10,7 @@ from django.db import connection
 from autopop import limits
 from autopop.datasets.imports.targets import Prepared, Unit
 from autopop.db import bulk
-from autopop.models import HeldLine, Import, ImportLine
+from autopop.models import ConflictingLine, Import, ImportLine
 from autopop.text.hashing import identity_of
 
 BATCH_LINES = 2000
@@ -83,9 +83,9 @@ def take(job: Import) -> list[Unit]:
 
 def take_held(job: Import, *, is_deleted: bool) -> list[Unit]:
     """The next lines that were held for a deleted row, or for one that differs. They are held no longer."""
-    ahead = job.held_lines.filter(is_deleted=is_deleted).order_by("number")
+    ahead = job.conflicting_lines.filter(is_deleted=is_deleted).order_by("number")
     sizes = dict(ahead.values_list("pk", "size")[:BATCH_LINES])
-    taken = HeldLine.objects.filter(pk__among=list(sizes)[: _fitting(sizes.values())])
+    taken = ConflictingLine.objects.filter(pk__among=list(sizes)[: _fitting(sizes.values())])
     lines = taken.order_by("number").values_list("number", "data")
     units = [Unit(number, 0, [bytes(data)]) for number, data in lines]
     taken.delete()
@@ -109,7 +109,7 @@ def _totals(groups: list[UUID]) -> dict[UUID, tuple[int, int]]:
 
 def clear_some(job: Import) -> bool:
     """Whether there were any left."""
-    held = HeldLine.objects.filter(pk__in=job.held_lines.values("pk")[: 25 * BATCH_LINES])
+    held = ConflictingLine.objects.filter(pk__in=job.conflicting_lines.values("pk")[: 25 * BATCH_LINES])
     if not job.has_open_offer and held.delete()[0]:
         return True
     last = job.lines.order_by("-place").values_list("place", flat=True).first()

@@ -17,7 +17,7 @@ from autopop.datasets.imports.layout import Layout, Options, Position
 from autopop.datasets.imports.targets import Prepared, Target, Unit
 from autopop.db import clock, queue
 from autopop.errors import OverLimit, describe, is_outage
-from autopop.models import HeldLine, Import, ImportLine, ImportStatus
+from autopop.models import ConflictingLine, Import, ImportLine, ImportStatus
 from autopop.teams import flags
 
 logger = logging.getLogger(__name__)
@@ -38,8 +38,8 @@ def sweep() -> None:
     for job in abandoned:
         manage.end(job, ImportStatus.CANCELLED, error="It was not started within a day.")
     has_lines = Exists(ImportLine.objects.filter(file=OuterRef("pk")))
-    has_held_lines = Exists(HeldLine.objects.filter(file=OuterRef("pk")))
-    has_lapsed_offer = Q(has_held_lines, finished_at__lte=clock.now() - Import.OFFER_LIFE)
+    has_conflicting_lines = Exists(ConflictingLine.objects.filter(file=OuterRef("pk")))
+    has_lapsed_offer = Q(has_conflicting_lines, finished_at__lte=clock.now() - Import.OFFER_LIFE)
     unfinished = Import.objects.filter(Q(status__in=Import.ACTIVE) | has_lines | has_lapsed_offer)
     queue.wake_all(queue.RUN_IMPORT, unfinished.values_list("pk", flat=True))
 
@@ -94,7 +94,7 @@ def _work(job: Import) -> None:
         if time.monotonic() > deadline:
             return
     for is_deleted in compress((False, True), (options.update, options.restore)):
-        while job.held_lines.filter(is_deleted=is_deleted).exists():
+        while job.conflicting_lines.filter(is_deleted=is_deleted).exists():
             with _batch(job):
                 _store(job, target, staging.take_held(job, is_deleted=is_deleted))
             if time.monotonic() > deadline:

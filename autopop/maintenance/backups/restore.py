@@ -14,7 +14,7 @@ from django.db.migrations.loader import MigrationLoader
 from psycopg.sql import SQL, Identifier
 
 from autopop.maintenance.backups import archive, client
-from autopop.models import Hold, RunJob
+from autopop.models import Reservation, RunJob
 from autopop.server import database, key_check, keys
 from autopop.teams.secrets import cipher
 
@@ -138,5 +138,5 @@ def _change_key(db: Database, old_key: str | None) -> None:
 
 def _free_work() -> None:
     """The workers that held these are gone. The sweep at a worker's start wakes the jobs."""
-    Hold.objects.all().delete()
+    Reservation.objects.all().delete()
     RunJob.objects.update(lease=None, busy_until=None, attempts=0)

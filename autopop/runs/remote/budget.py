@@ -4,12 +4,12 @@ from django.conf import settings
 
 from autopop.alerts import incidents
 from autopop.db import clock
-from autopop.models import AlertKind, Team, Usage
+from autopop.models import AlertKind, DailyUsage, Team
 
 
-def spent_today(team: Team) -> Usage:
+def spent_today(team: Team) -> DailyUsage:
     today = clock.start_of_day(clock.now())
-    return team.usage.filter(day=today).first() or Usage(team=team, day=today)
+    return team.usage.filter(day=today).first() or DailyUsage(team=team, day=today)
 
 
 def note_pause(team_id: int) -> None:

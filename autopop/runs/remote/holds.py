@@ -11,7 +11,17 @@ from django.db.models import QuerySet
 from autopop import limits
 from autopop.db import bulk, clock, counters, queue
 from autopop.db.bulk import Record
-from autopop.models import EvaluationConfig, Hold, Metric, Provider, ProviderKind, RunJob, Team, Usage, Wait
+from autopop.models import (
+    DailyUsage,
+    EvaluationConfig,
+    Metric,
+    Provider,
+    ProviderKind,
+    Reservation,
+    RunJob,
+    Team,
+    WaitCause,
+)
 from autopop.runs.leases import LEASE
 from autopop.runs.remote.budget import spent_today
 
@@ -21,7 +31,7 @@ class Share:
 
     def __init__(self, *, provider: Provider, job: RunJob | None = None) -> None:
         self.job = job
-        self.hold = Hold(team_id=provider.team_id, config_id=job.run.config_id if job else None)
+        self.hold = Reservation(team_id=provider.team_id, config_id=job.run.config_id if job else None)
         self.is_paid = provider.kind != ProviderKind.HTTP
         self.limit = ""  # the one that last held it back
 
@@ -29,7 +39,7 @@ class Share:
         """Call this first, inside a transaction."""
         self.team = Team.objects.locked().get(pk=self.hold.team_id)
         self.now = clock.now()
-        self.others = list(self.team.holds.filter(until__gt=self.now).exclude(pk=self.hold.pk))
+        self.others = list(self.team.reservations.filter(until__gt=self.now).exclude(pk=self.hold.pk))
 
     def paid_for_by_others(self) -> set[UUID]:
         return {digest for hold in self.others for digest in hold.digests}
@@ -37,7 +47,7 @@ class Share:
     def slots(self) -> int:
         """A fair part of what is free. A caller that has more gives it up as its calls end."""
         config_id = self.hold.config_id or 0
-        rivals = [*self._waiting(Wait.SLOTS).values_list("run__config", flat=True)]
+        rivals = [*self._waiting(WaitCause.SLOTS).values_list("run__config", flat=True)]
         rivals += [hold.config_id or 0 for hold in self.others]
         at_once = EvaluationConfig.with_deleted.filter(pk=config_id).values_list("max_concurrent", flat=True)
         config_limit = at_once.first() or limits.MAX_TEAM_CALLS
@@ -79,7 +89,7 @@ class Share:
         self.hold.until = self.now + timedelta(seconds=seconds)
         self.hold.save()
         if may_leave_room:
-            self._wake_waiting(Wait.SLOTS)
+            self._wake_waiting(WaitCause.SLOTS)
 
     def spend(self, calls: Sequence[Record]) -> None:
         if calls and self.is_paid:
@@ -96,7 +106,7 @@ class Share:
                 Metric.OUTPUT_TOKENS: sum(call["output_tokens"] for call in calls),
             }
             with transaction.atomic():
-                bulk.add(Usage, [usage], key=["team_id", "day"])
+                bulk.add(DailyUsage, [usage], key=["team_id", "day"])
                 counters.add(self.hold.team_id, counted)
 
     @transaction.atomic
@@ -105,17 +115,17 @@ class Share:
         list(Team.objects.locked().filter(pk=self.hold.team_id).values("pk"))
         self._wake_awaiting(self.hold.digests)
         if self.hold.reserved:
-            self._wake_waiting(Wait.BUDGET)
-        is_in_line = not self.job or RunJob.objects.filter(pk=self.job.pk, waits_for=Wait.SLOTS).exists()
+            self._wake_waiting(WaitCause.BUDGET)
+        is_in_line = not self.job or RunJob.objects.filter(pk=self.job.pk, waits_for=WaitCause.SLOTS).exists()
         if self.hold.slots or not is_in_line:
-            self._wake_waiting(Wait.SLOTS)
-        Hold.objects.filter(pk=self.hold.pk).delete()
+            self._wake_waiting(WaitCause.SLOTS)
+        Reservation.objects.filter(pk=self.hold.pk).delete()
 
-    def _waiting(self, wait: Wait) -> QuerySet[RunJob]:
+    def _waiting(self, wait: WaitCause) -> QuerySet[RunJob]:
         waiting = RunJob.objects.filter(run__team=self.hold.team_id, waits_for=wait)
         return waiting.exclude(pk=self.job.pk) if self.job else waiting
 
-    def _wake_waiting(self, wait: Wait) -> None:
+    def _wake_waiting(self, wait: WaitCause) -> None:
         """The oldest of each config that no worker has. Each one that leaves the line wakes the next."""
         oldest = self._waiting(wait).filter(lease=None).order_by("run__config", "pk").distinct("run__config")
         queue.wake_all(queue.RUN_CALLS, oldest.values_list("pk", flat=True))
@@ -123,10 +133,10 @@ class Share:
     def _wake_awaiting(self, digests: Collection[UUID]) -> None:
         if digests:
             # Its own job too, which another worker may have taken before this one let go.
-            waiting = RunJob.objects.filter(run__team=self.hold.team_id, waits_for=Wait.ANSWERS)
+            waiting = RunJob.objects.filter(run__team=self.hold.team_id, waits_for=WaitCause.ANSWERS)
             awaiting = waiting.filter(awaited__overlap=list(digests))
             queue.wake_all(queue.RUN_CALLS, awaiting.values_list("pk", flat=True))
 
 
 def prune() -> None:
-    Hold.objects.filter(until__lt=clock.now() - timedelta(hours=1)).delete()
+    Reservation.objects.filter(until__lt=clock.now() - timedelta(hours=1)).delete()

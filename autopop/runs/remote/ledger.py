@@ -15,7 +15,7 @@ from psycopg.errors import LockNotAvailable
 
 from autopop.db import bulk, clock, counters
 from autopop.db.bulk import Record
-from autopop.models import Call, Metric, Provider, RunJob, Wait
+from autopop.models import Call, Metric, Provider, RunJob, WaitCause
 from autopop.runs import batches, commits, leases, lifecycle, scoring
 from autopop.runs.remote import budget, outages
 from autopop.runs.remote.asking import Answer, Unavailable
@@ -72,7 +72,7 @@ class Ledger:
             return None
         errand = Replaying(job) if job.is_replay else Judging(job)
         if outage := outages.ongoing(errand.caller):
-            leases.pause(job, Wait.PROVIDER, outage.reason, until=outage.retry_at)
+            leases.pause(job, WaitCause.PROVIDER, outage.reason, until=outage.retry_at)
             return None
         try:
             return cls(job, errand, errand.prepare())
@@ -140,7 +140,7 @@ class Ledger:
             retry_after=trouble.retry_after,
         )
         with transaction.atomic():
-            leases.pause(self.job, Wait.PROVIDER, outage.reason, until=outage.retry_at)
+            leases.pause(self.job, WaitCause.PROVIDER, outage.reason, until=outage.retry_at)
             counters.add(self.job.run.team_id, {Metric.FAILED_CALLS: 1})
 
     def _grant(self, *, slots_in_use: int, is_winding_down: bool) -> Step | None:
@@ -170,18 +170,18 @@ class Ledger:
                 self.job, next_batch=partial(self.errand.next_batch, after=self.read_to, limit=1)
             )
         elif outage:
-            leases.pause(self.job, Wait.PROVIDER, outage.reason, until=outage.retry_at)
+            leases.pause(self.job, WaitCause.PROVIDER, outage.reason, until=outage.retry_at)
         elif not (askable or granted):
             self.job.awaited = list(self.open)
-            self._wait_for_others(Wait.ANSWERS, "The same inputs are being paid for by other work.")
+            self._wait_for_others(WaitCause.ANSWERS, "The same inputs are being paid for by other work.")
         elif offered:
             budget.note_pause(self.job.run.team_id)
-            self._wait_for_others(Wait.BUDGET, self.share.limit, until=self.share.budget_renews_at)
+            self._wait_for_others(WaitCause.BUDGET, self.share.limit, until=self.share.budget_renews_at)
         else:
-            self._wait_for_others(Wait.SLOTS, self.share.limit)
+            self._wait_for_others(WaitCause.SLOTS, self.share.limit)
         return None
 
-    def _wait_for_others(self, wait: Wait, reason: str, *, until: datetime | None = None) -> None:
+    def _wait_for_others(self, wait: WaitCause, reason: str, *, until: datetime | None = None) -> None:
         """They wake this job when they let go. A dead worker cannot, so it also wakes as a hold lapses."""
         leases.pause(self.job, wait, reason, until=until)
         if self.share.others:
@@ -228,7 +228,7 @@ class Ledger:
                 self._settle(question, dict(verdict or {}), call_id=pk)
         taken = self.share.paid_for_by_others()
         askable = [question for digest, question in waiting.items() if digest not in taken]
-        if self.job.waits_for == Wait.PROVIDER:
+        if self.job.waits_for == WaitCause.PROVIDER:
             # One row may have passed for an outage, so others get the chance to show that it is none.
             random.shuffle(askable)
         return askable

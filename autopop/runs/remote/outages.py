@@ -8,7 +8,7 @@ from django.db.models import Q
 
 from autopop.alerts import incidents
 from autopop.db import clock, queue
-from autopop.models import Alert, AlertKind, Outage, Provider, RunEvaluator, RunJob, Team, Wait
+from autopop.models import Alert, AlertKind, Outage, Provider, RunEvaluator, RunJob, Team, WaitCause
 
 FIRST_WAIT_SECONDS = 5
 LONGEST_WAIT_SECONDS = 120
@@ -64,7 +64,7 @@ def end(provider: Provider, *, caller: Caller) -> None:
     if not provider.outages.exists() or ongoing(caller):
         return
     Team.objects.locked().get(pk=provider.team_id)
-    waiting = RunJob.objects.filter(caller.its_jobs, run__team=provider.team_id, waits_for=Wait.PROVIDER)
+    waiting = RunJob.objects.filter(caller.its_jobs, run__team=provider.team_id, waits_for=WaitCause.PROVIDER)
     queue.wake_all(queue.RUN_CALLS, waiting.values_list("pk", flat=True))
     provider.outages.filter(**caller._asdict()).delete()
     end_unawaited(provider.team_id)

@@ -12,7 +12,7 @@ from django.db import IntegrityError, transaction
 from django.db.models import F
 
 from autopop.db import bulk, clock
-from autopop.models import NoteKind, SourceNote
+from autopop.models import DiagnosticKind, SourceDiagnostic
 from autopop.traffic.otlp.conventions import problems
 from autopop.traffic.otlp.diagnosis import CONTINUES_TOOL_CALL, Diagnosis
 from autopop.traffic.otlp.summaries import Problem
@@ -42,19 +42,19 @@ class Counts:
         if continued := self._problems.pop((CONTINUES_TOOL_CALL, ""), 0):
             self._problems[problems.ENDS_AT_TOOL_CALL, ""] -= continued
         seen: list[tuple[str, str, str, int, Sequence[str]]] = [
-            (NoteKind.CONVENTION, title, "", count, ()) for title, count in self._conventions.items()
+            (DiagnosticKind.CONVENTION, title, "", count, ()) for title, count in self._conventions.items()
         ]
         for (text, sender), count in self._problems.items():
-            kind = NoteKind.SKIPPED if text in problems.HARMLESS else NoteKind.PROBLEM
+            kind = DiagnosticKind.SKIPPED if text in problems.HARMLESS else DiagnosticKind.PROBLEM
             if (text, sender) in self._samples:
                 seen.append((kind, text, sender, count, self._samples[text, sender]))
             elif count:
-                note = SourceNote.objects.filter(source=source_id, kind=kind, text=text, sender=sender)
+                note = SourceDiagnostic.objects.filter(source=source_id, kind=kind, text=text, sender=sender)
                 if not note.update(count=F("count") + count):
                     seen.append((kind, text, sender, count, ()))
         columns = [*_KEY, "count", "attribute_names", "last_seen_at"]
         records = [dict(zip(columns, (source_id, *note, now), strict=True)) for note in sorted(seen)]
-        bulk.add(SourceNote, records, key=_KEY, replacing=["attribute_names", "last_seen_at"])
+        bulk.add(SourceDiagnostic, records, key=_KEY, replacing=["attribute_names", "last_seen_at"])
 
 
 def note_problem(source_id: int, text: str) -> None:

@@ -5,22 +5,22 @@ from collections.abc import Mapping, Sequence
 from django.db import connection
 
 from autopop.db import bulk, queue
-from autopop.models import Omission, Rule
+from autopop.models import Rule, SkippedItem
 from autopop.rules import cursor
 from autopop.rules.units import Unit
 
 # An omission that is locked is being deleted, by someone who may be waiting for the dataset's lock.
 _OUTDATE = """
-UPDATE autopop_omission SET state = 'outdated' WHERE id IN (
-    SELECT id FROM autopop_omission WHERE duplicate_of_id = ANY(%s::bigint[]) AND state = 'standing'
+UPDATE autopop_skippeditem SET state = 'outdated' WHERE id IN (
+    SELECT id FROM autopop_skippeditem WHERE duplicate_of_id = ANY(%s::bigint[]) AND state = 'standing'
     FOR UPDATE SKIP LOCKED
 )
 RETURNING rule_id
 """
 _REOPEN = """
 WITH reopened AS (
-    UPDATE autopop_omission SET state = 'reopened' WHERE id IN (
-        SELECT id FROM autopop_omission WHERE rule_id = %(rule)s AND state = 'outdated' LIMIT %(limit)s
+    UPDATE autopop_skippeditem SET state = 'reopened' WHERE id IN (
+        SELECT id FROM autopop_skippeditem WHERE rule_id = %(rule)s AND state = 'outdated' LIMIT %(limit)s
     )
     RETURNING session_id, since_revision
 )
@@ -48,19 +48,19 @@ def reopen(rule: Rule) -> bool:
         return bool(database.rowcount)
 
 
-def of(rule: Rule, units: Sequence[Unit]) -> dict[Unit, Omission]:
+def of(rule: Rule, units: Sequence[Unit]) -> dict[Unit, SkippedItem]:
     if not rule.pk or not units:
         return {}
     by_place = {(unit.session["id"], unit.turn): unit for unit in units}
     sessions = {session_id for session_id, _ in by_place}
-    found = Omission.objects.filter(rule_id__unindexed=rule.pk, session_id__among=sessions)
+    found = SkippedItem.objects.filter(rule_id__unindexed=rule.pk, session_id__among=sessions)
     return {unit: each for each in found if (unit := by_place.get((each.session_id, each.turn)))}
 
 
 def record(rule: Rule, *, duplicates: Mapping[Unit, int], unreadable: Mapping[Unit, str]) -> None:
     units = [*duplicates, *unreadable]
     if older := of(rule, units):
-        Omission.objects.filter(pk__among=[omission.pk for omission in older.values()]).delete()
+        SkippedItem.objects.filter(pk__among=[omission.pk for omission in older.values()]).delete()
     records = [
         {
             "rule_id": rule.pk,
@@ -73,4 +73,4 @@ def record(rule: Rule, *, duplicates: Mapping[Unit, int], unreadable: Mapping[Un
         }
         for unit in units
     ]
-    bulk.insert(Omission, records)
+    bulk.insert(SkippedItem, records)
