@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks import agents, spans, texts
 from benchmarks.figures import Figure, seconds
 from benchmarks.product import Product, add_checks, bodies, running
-from tests import fake_provider
+from tests.helpers import fake_provider
 
 SPANS, ROWS, SESSIONS = 20_480, 10_000, 10_000
 JUDGE_ROWS, JUDGE_AT_ONCE, JUDGE_SECONDS = 2400, 32, 0.2

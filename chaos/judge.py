@@ -4,7 +4,7 @@ import itertools
 import time
 from collections import defaultdict
 
-from tests import fake_provider as fake
+from tests.helpers import fake_provider as fake
 
 SECONDS = 0.2
 REFUSALS = [fake.status(500), fake.status(503), fake.status(429, retry_after=0.5)]

@@ -11,7 +11,7 @@ from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-FOLDER = Path(__file__).resolve().parents[1] / "tests/otlp/senders"
+FOLDER = Path(__file__).resolve().parents[1] / "tests/traffic/otlp/senders"
 REQUESTS = {"/v1/traces": ExportTraceServiceRequest, "/v1/logs": ExportLogsServiceRequest}
 # Attributes that describe the machine or the checkout that made the recording.
 PRIVATE_KEY = re.compile(r"^(host|os|process|code)\.|stacktrace|mlflow\.(user|source)")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from uuid import uuid4
 
 from conformance.script import TOOL, Turn, Usage
-from tests.fake_provider import raw
+from tests.helpers.fake_provider import raw
 
 
 @dataclass(frozen=True)

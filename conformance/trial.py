@@ -9,7 +9,7 @@ from conformance.model import follow_script
 from conformance.relay import Relay
 from conformance.script import LONG_CHAT, SHORT_CHAT
 from e2e.harness import api_client
-from tests.fake_provider import FakeProvider
+from tests.helpers.fake_provider import FakeProvider
 
 SETTLE_SECONDS = 30
 MAKE_KEYS = """

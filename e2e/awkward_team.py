@@ -1,9 +1,9 @@
 """A team with one of everything, in text that is hard to lay out: very long, right-to-left and CJK."""
 
 from e2e.harness import post, wait_for
-from tests.chats import chat
-from tests.fake_provider import content, status, verdict
-from tests.otlp.conftest import chat_span, traces
+from tests.helpers.chats import chat
+from tests.helpers.fake_provider import content, status, verdict
+from tests.helpers.otlp import chat_span, traces
 
 UNBROKEN = "Donaudampfschifffahrtsgesellschaftskapitaen" * 3
 ARABIC = "طلبتُ الحذاء رقم 42 قبل أسبوعين (Order #1234) ولم يصل بعد، فمتى أستردّ نقودي؟"

@@ -6,39 +6,14 @@ from collections import Counter
 import pytest
 
 from e2e.harness import post, wait_for
-from tests import fake_provider as fake
+from e2e.steps import add, set_up, summary
+from tests.helpers import fake_provider as fake
 
 
 @pytest.fixture
 def models():
     with fake.FakeProvider() as server:
         yield server
-
-
-def set_up(team, models, *, judges=1, configs=1, **config):
-    post(team, "/providers", name="models", kind="openai", base_url=models.url, api_key="made-up")
-    post(team, "/evaluators", name="short", kind="length", settings={"max": 5})
-    for n in range(judges):
-        settings = {
-            "provider": "models",
-            "model": f"m{n}",
-            "prompt": "Kind? {{ output }}",
-            "output": "boolean",
-        }
-        post(team, "/evaluators", name=f"judge{n}", kind="llm_judge", settings=settings)
-    post(team, "/datasets", name="cases")
-    uses = [{"evaluator": name} for name in ["short", *(f"judge{n}" for n in range(judges))]]
-    config = {"evaluators": uses, "auto_run_on_append": True, "debounce_seconds": 0, **config}
-    for n in range(configs):
-        post(team, "/datasets/cases/configs", name=f"checks{n}", **config)
-
-
-def add(team, *outputs):
-    post(team, "/datasets/cases/rows", rows=[{"cells": {"output": output}} for output in outputs])
-
-
-def summary(team, config="checks0"):
-    return team.api.get(f"/datasets/cases/configs/{config}/summary").json()
 
 
 def test_every_row_ends_scored_or_with_a_cause_within_the_limit(server, team, models):
@@ -63,10 +38,13 @@ def test_every_row_ends_scored_or_with_a_cause_within_the_limit(server, team, mo
 
     for name in ("judge0", "judge1"):
         found = summary(team)["evaluators"][name]
-        assert (found["scored"], found["errors"], found["mean"]) == (24, 6, 1)
+        assert found["scored"] == 24
+        assert found["errors"] == 6
+        assert found["mean"] == 1
     runs = team.api.get("/runs").json()["items"]
     results = [each for run in runs for each in team.api.get(f"/runs/{run['id']}/results").json()["items"]]
-    assert (len(results), all(each["reason"] for each in results)) == (90, True)
+    assert len(results) == 90
+    assert all(each["reason"] for each in results) is True
     assert 2 <= models.most_at_once <= 4
 
 

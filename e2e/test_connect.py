@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from e2e.harness import wait_for
-from tests.fake_provider import FakeProvider, raw
+from tests.helpers.fake_provider import FakeProvider, raw
 
 APP = Path(__file__).with_name("instrumented_app.py")
 CALL = {"id": "call_1", "type": "function", "function": {"name": "find_order", "arguments": '{"id": 7}'}}
@@ -38,7 +38,8 @@ def model(request):
 def run(*command, **variables):
     environment = {"PATH": os.environ["PATH"], **variables}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
-    assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert ("Traceback" in done.stderr) is False, done.stderr
 
 
 @pytest.fixture
@@ -99,7 +100,8 @@ def test_a_real_instrumented_app_yields_its_transcript(team, snippet, instrument
     wait_for(lambda: [(each["role"], each["content"]) for each in messages()] == TRANSCRIPT, explain=messages)
     found = messages()
     (call,) = found[2]["tool_calls"]
-    assert (call["function"]["name"], json.loads(call["function"]["arguments"])) == ("find_order", {"id": 7})
+    assert call["function"]["name"] == "find_order"
+    assert json.loads(call["function"]["arguments"]) == {"id": 7}
     assert found[3]["tool_call_id"] == call["id"] == "call_1"
     assert sum(each["tokens"] or 0 for each in found) == 4 * 120
     assert len(team.api.get("/sources/bot/sessions").json()["items"]) == 1

@@ -2,8 +2,7 @@
 
 import json
 from collections import Counter
-from contextlib import ExitStack, contextmanager
-from types import SimpleNamespace
+from contextlib import ExitStack
 from zipfile import ZipFile
 
 import psycopg
@@ -11,19 +10,14 @@ import pytest
 
 from autopop.server import keys
 from autopop.server.postgres import TUNING, PrivatePostgres
-from e2e.harness import Installation, api_client, free_port, post, wait_for
-from e2e.test_calls import add, set_up, summary
-from tests import fake_provider as fake
-from tests import manual
-from tests.chats import chat
+from e2e.examples import NEW_TEAM, client, send
+from e2e.harness import Installation, free_port, post, wait_for
+from e2e.steps import add, set_up, summary
+from tests.helpers import fake_provider as fake
+from tests.helpers import manual
 
 # What docs/deployment.md tells operators to allow.
 WEB_CONNECTIONS, WORKER_CONNECTIONS = 16, 28
-NEW_TEAM = """
-from autopop.teams.accounts import create_team
-from autopop.teams.keys import create_key
-print(create_key(team=create_team(name="acme"), name="Tests"))
-"""
 
 
 @pytest.fixture
@@ -62,17 +56,6 @@ def db(postgres):
 def shared(postgres, db):
     as_openssl_writes = {name: f"+/{keys.generate()[2:]}" for name in keys.FILES}
     return {"DATABASE_URL": postgres.url} | as_openssl_writes
-
-
-@contextmanager
-def client(url, key):
-    with api_client(url, key) as api:
-        yield SimpleNamespace(api=api)
-
-
-def send(team, source, *names):
-    sessions = [{"id": name, "messages": chat("q", f"Answer {name}.")} for name in names]
-    post(team, f"/sources/{source}/sessions", sessions=sessions)
 
 
 def refusal(result):

@@ -11,11 +11,10 @@ from uuid import uuid4
 import httpx
 import pytest
 
+from e2e.examples import client, example, send
 from e2e.harness import answers, free_port, post, wait_for
-from e2e.test_calls import summary
-from e2e.test_deployment import client, send
-from e2e.test_manual import example
-from tests.manual import DOCKER, ROOT, SECRETS
+from e2e.steps import summary
+from tests.helpers.manual import DOCKER, ROOT, SECRETS
 
 pytestmark = pytest.mark.skipif(not os.environ.get("WITH_DOCKER"), reason="Run `make test-docker`.")
 

@@ -3,8 +3,8 @@
 from playwright.sync_api import expect
 
 from e2e.harness import post
-from e2e.test_loop import follow, save
-from tests.fake_provider import FakeProvider
+from e2e.steps import follow, save
+from tests.helpers.fake_provider import FakeProvider
 
 ROWS = [
     {"Question": "Where is my kettle?", "response": "So sorry, it is late.", "Best Answer": "It is late."},

@@ -7,8 +7,8 @@ from django.urls import URLResolver, reverse
 
 from autopop.views.urls import urlpatterns
 from e2e import awkward_team
-from e2e.test_rollout import PROMOTE
-from tests.fake_provider import FakeProvider
+from e2e.steps import PROMOTE
+from tests.helpers.fake_provider import FakeProvider
 
 # Any other address is opened, and must answer with a page.
 ACTIONS = {"add_by_rule", "cancel_pick", "run_rule", "pause_rule", "cancel_rule_backfill", "switch_config"}

@@ -6,7 +6,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from tests.fake_provider import FakeProvider, content, usual
+from tests.helpers.fake_provider import FakeProvider, content, usual
 
 PROMPT = "Does this apologise? {{ reply }}"
 

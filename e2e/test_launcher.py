@@ -152,7 +152,8 @@ def test_the_database_is_durable_and_listens_on_no_port(server):
 @pytest.mark.parametrize("arguments", [["--help"], ["migrate", "--help"], ["makemigrations", "--dry-run"]])
 def test_help_and_checks_make_no_data_folder(installation, arguments):
     result = installation.run(*arguments)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert result.returncode == 0
+    assert result.stderr == ""
     assert not installation.data_folder.exists()
 
 
@@ -207,7 +208,8 @@ def connect(launcher, stack):
     connection = stack.enter_context(closing(HTTPConnection(urlsplit(launcher.url).netloc, timeout=30)))
     connection.request("GET", "/healthz")
     with connection.getresponse() as answer:
-        assert (answer.status, bool(answer.read())) == (200, True)
+        assert answer.status == 200
+        assert bool(answer.read()) is True
     return connection
 
 

@@ -8,10 +8,9 @@ import gguf
 import numpy as np
 import pytest
 
+from e2e.examples import NEW_TEAM, client, example, json_examples
 from e2e.harness import Installation, answers, free_port, post, wait_for
-from e2e.test_deployment import NEW_TEAM, client
-from e2e.test_manual import example, json_examples
-from tests.manual import commands
+from tests.helpers.manual import commands
 
 WIDTH = 32
 TOKENS = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
@@ -78,4 +77,5 @@ def test_the_manuals_judge_gets_a_verdict_from_the_manuals_server(team, port):
     post(team, "/datasets/cases/configs", name="checks", evaluators=[{"evaluator": "polite"}])
     run = post(team, "/datasets/cases/configs/checks/runs", type="full")["id"]
     (result,) = wait_for(lambda: team.api.get(f"/runs/{run}/results").json()["items"])
-    assert (result["status"], result["passed"]) == ("scored", True), result["reason"]
+    assert result["status"] == "scored", result["reason"]
+    assert result["passed"] is True, result["reason"]

@@ -4,22 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-
-def follow(page, *links):
-    for link in links:
-        page.get_by_role("link", name=link).first.click()
-
-
-def save(page, name):
-    page.get_by_label("Name").fill(name)
-    page.get_by_role("button", name="Save").click()
-    expect(page.get_by_role("status")).to_have_text(f"Saved {name}.")
-
-
-def send(team, session_id, *texts, **fields):
-    messages = [{"role": "assistant" if n % 2 else "user", "content": text} for n, text in enumerate(texts)]
-    session = {"id": session_id, "messages": messages, "ended": True, **fields}
-    team.api.post("/sources/bot/sessions", json={"sessions": [session]}).raise_for_status()
+from e2e.steps import follow, save, send
 
 
 def test_a_rule_and_a_config_made_in_the_browser_score_a_conversation_as_it_arrives(page, team):

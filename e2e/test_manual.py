@@ -7,9 +7,10 @@ import sys
 
 import pytest
 
+from e2e.examples import example, json_examples
 from e2e.harness import Installation, answers, post, wait_for
-from tests.fake_provider import FakeProvider, content, raw, usual
-from tests.manual import ROOT, commands, examples
+from tests.helpers.fake_provider import FakeProvider, content, raw, usual
+from tests.helpers.manual import ROOT, commands, examples
 
 # Only so that an error answer fails the script.
 STRICT = 'set -e; curl() { command curl --fail --silent --show-error "$@"; }\n'
@@ -46,15 +47,6 @@ def shell(server, team, tmp_path):
 def models():
     with FakeProvider() as server:
         yield server
-
-
-def example(page, language="sh"):
-    (only,) = examples(f"docs/{page}.md", language)
-    return only
-
-
-def json_examples(page):
-    return [json.loads(each) for each in examples(f"docs/{page}.md", "json")]
 
 
 def test_the_readmes_first_command_starts_the_demo(tmp_path, migrated):

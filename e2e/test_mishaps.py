@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from e2e.test_rule_builder import controls
+from e2e.steps import controls
 
 SET_ROLE = (
     "from autopop.models import Membership; Membership.objects.filter(team__name={!r}).update(role={!r})"
@@ -85,7 +85,9 @@ def test_a_rule_s_form_keeps_its_text_through_every_failure(signed_in, team, ser
     expect(page.get_by_role("status")).to_have_text("Saved refunds.")
     saved = team.api.get(rule).json()
     assert "half" in saved["filter"]
-    assert (saved["mapping"]["mine"], saved["daily_cap"], saved["is_enabled"]) == ("user", 7707, False)
+    assert saved["mapping"]["mine"] == "user"
+    assert saved["daily_cap"] == 7707
+    assert saved["is_enabled"] is False
 
     expected = r"DISCONNECTED|htmx:(sendError|afterRequest)|(status of|Error Code) (401|403|404|500)"
     browser_errors[:] = [error for error in browser_errors if not re.search(expected, error)]

@@ -13,8 +13,8 @@ import yaml
 
 from e2e.harness import Installation, answers, free_port, wait_for
 from scripts.install import find_nginx
-from tests import manual
-from tests.pages.sent_form import SentForm
+from tests.helpers import manual
+from tests.helpers.sent_form import SentForm
 
 HOST = "autopop.example.com"
 NGINX = find_nginx()
@@ -90,7 +90,8 @@ def test_people_and_apps_get_in_through_nginx(site):
     assert all(cookie.secure for cookie in client.cookies.jar)
     assert f"https://{HOST}" in client.get("/t/support/sources/bot/connect").text
     (scrape,) = yaml.safe_load(SCRAPING)["scrape_configs"]
-    assert (scrape["scheme"], scrape["static_configs"]) == ("https", [{"targets": [HOST]}])
+    assert scrape["scheme"] == "https"
+    assert scrape["static_configs"] == [{"targets": [HOST]}]
     metrics = client.get("/metrics", headers={"Authorization": "Bearer made-up"})
     assert "autopop_sessions_received_total 1.0" in metrics.text
 

@@ -10,8 +10,8 @@ import pytest
 from playwright.sync_api import expect
 
 from e2e.harness import post, wait_for
-from tests.chats import chat
-from tests.fake_provider import FakeProvider, content
+from tests.helpers.chats import chat
+from tests.helpers.fake_provider import FakeProvider, content
 
 BOT = Path(__file__).with_name("replayed_bot.py")
 RECORDED = {"Where is my parcel?": "I am sorry, it is late.", "Can I return it?": "So sorry, of course."}
@@ -81,10 +81,8 @@ def test_a_replay_shows_a_broken_rows_diff_and_feeds_no_rule(signed_in, team, bo
         bot, json={"messages": [{"role": "user", "content": "Hi"}]}, trust_env=False
     ).raise_for_status()
     wait_for(lambda: any(row["cells"]["input"] == "Hi" for row in get("/datasets/cases/rows")["items"]))
-    assert (get("/datasets/cases")["row_count"], get("/sources/bot/sessions/chat-1")["message_count"]) == (
-        3,
-        2,
-    )
+    assert get("/datasets/cases")["row_count"] == 3
+    assert get("/sources/bot/sessions/chat-1")["message_count"] == 2
     replayed = [each["id"] for each in get("/sources/bot/sessions")["items"] if "replay" in each["id"]]
     answers = {get(f"/sources/bot/sessions/{each}")["messages"][-1]["content"] for each in replayed}
     assert answers == set(FRESH.values())

@@ -4,13 +4,10 @@ import pytest
 from playwright.sync_api import expect
 
 from e2e.harness import post, wait_for
-from tests.chats import chat
+from e2e.steps import PROMOTE
+from tests.helpers.chats import chat
 
 FLAG = "flag_auto_populate_eval_datasets"
-PROMOTE = (
-    "from django.contrib.auth.models import User\n"
-    "User.objects.filter(username={0!r}).update(is_superuser={1}, is_staff={1})"
-)
 
 
 @pytest.fixture

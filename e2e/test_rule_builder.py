@@ -3,12 +3,7 @@
 from playwright.sync_api import expect
 
 from e2e.harness import wait_for
-from e2e.test_loop import follow, save, send
-
-
-def controls(page):
-    shown = page.locator("#rule-form :is(select, input):visible")
-    return shown.evaluate_all("(controls) => controls.map((control) => control.value)")
+from e2e.steps import controls, follow, save, send
 
 
 def test_a_rule_with_an_or_group_and_a_column_is_built_previewed_reopened_and_backfilled(signed_in, team):
@@ -91,7 +86,8 @@ def test_a_rule_with_an_or_group_and_a_column_is_built_previewed_reopened_and_ba
     assert controls(page) == built
     save(page, "escalated")
     again = team.api.get("/datasets/cases/rules/escalated").json()
-    assert (again["filter"], again["mapping"]) == (rule["filter"], rule["mapping"])
+    assert again["filter"] == rule["filter"]
+    assert again["mapping"] == rule["mapping"]
 
     page.goto(saved_page)
     page.get_by_role("button", name="Also add the 3 past matches").click()

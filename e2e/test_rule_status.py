@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from e2e.test_loop import send
+from e2e.steps import send
 
 
 def test_refreshes_keep_the_offer_and_the_chart_and_a_backfill_is_counted_first(signed_in, team):

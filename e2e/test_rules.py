@@ -1,7 +1,7 @@
 """Rules under real workers."""
 
 from e2e.harness import post, wait_for
-from tests.chats import chat
+from tests.helpers.chats import chat
 
 BREAK = "from autopop.models import Rule; Rule.objects.filter(pk={id}).update(filter='gone__eq=1')"
 

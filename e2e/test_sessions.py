@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from e2e.test_loop import follow, send
+from e2e.steps import follow, send
 
 
 def test_sessions_are_searched_picked_and_explained(signed_in, team):

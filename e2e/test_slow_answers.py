@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from e2e.harness import wait_for
-from e2e.test_loop import save, send
+from e2e.steps import save, send
 
 RULE = "/datasets/cases/rules/rule"
 CONFIG = "/datasets/cases/configs/checks"
@@ -112,10 +112,8 @@ def test_a_late_answer_neither_wipes_what_was_typed_nor_brings_back_a_line(rule_
     held.release()
     expect(page.get_by_label("Preview")).to_contain_text("3 of 3 sessions")
     save(page, "rule")
-    assert (stored_filter(api), api.get(RULE).json()["mapping"]) == (
-        "message_count__gte=2",
-        {"input": "input"},
-    )
+    assert stored_filter(api) == "message_count__gte=2"
+    assert api.get(RULE).json()["mapping"] == {"input": "input"}
 
 
 @pytest.mark.parametrize(("button", "place"), [("Take it first", "in_row"), ("Drop it", "no_match")])

@@ -4,10 +4,15 @@ import json
 import pydoc
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
 from asgiref.sync import async_to_sync, sync_to_async
+from django.contrib.auth.models import User
 from django.db import connection
+from django.test import Client
+from django.urls import URLResolver, reverse
 from hypothesis import HealthCheck, settings
 
 from autopop import outbound
@@ -22,21 +27,31 @@ from autopop.models import (
     EvaluationConfig,
     Evaluator,
     Flag,
+    Membership,
     Provider,
     RowOrigin,
     Rule,
     Source,
     Wakeup,
 )
+from autopop.reviews import labels
+from autopop.reviews.subjects import Subject
+from autopop.rules import backfill
 from autopop.rules.manage import save_rule
 from autopop.runs.remote import asking, calling
 from autopop.teams import flags
 from autopop.teams.accounts import create_team
+from autopop.teams.keys import create_key
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.sources import save_source
 from autopop.traffic.store import store
-from tests.fake_mail_server import MailServer
-from tests.fake_provider import FakeProvider
+from autopop.views.urls import of_team
+from tests.helpers.api import CHAT, SERVICE_URL, Api
+from tests.helpers.chats import chat
+from tests.helpers.fake_mail_server import MailServer
+from tests.helpers.fake_provider import FakeProvider
+from tests.helpers.sent_form import SentForm
+from tests.helpers.uploading import draft
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -221,3 +236,119 @@ def mail_server(settings):
     settings.EMAIL_HOST, settings.EMAIL_PORT = server.server_address
     yield server
     server.stop()
+
+
+@pytest.fixture
+def api(team):
+    return Api(team)
+
+
+@pytest.fixture
+def outsider(other_team):
+    return Api(other_team)
+
+
+@pytest.fixture
+def names(settings, dataset, make_rule, make_config, send, drain):
+    """One of everything, from a session to its result. Gives the values for the paths' parameters."""
+    rule = make_rule(dataset=dataset)
+    config = make_config(dataset)
+    send("s1", CHAT)
+    drain()
+    named = {"source": "bot", "dataset": "cases", "rule": "rule", "evaluator": "polite", "config": "checks"}
+    settings.ALLOWED_OUTBOUND_HOSTS = ["127.0.0.1"]
+    named["provider"] = dataset.team.providers.create(name="service", kind="http", base_url=SERVICE_URL).name
+    named["channel"] = dataset.team.channels.create(name="ops", type="slack").name
+    named["label_import"] = labels.start(Subject(dataset, "polite"), path="output", reads_as="label").pk
+    named["column"] = "context"
+    named["review"] = dataset.reviews.get().pk
+    named["job"] = draft(rule.source).pk
+    named["baseline"] = config.runs.get().pk
+    named["backfill"] = backfill.start(rule).pk
+    return named | {"session": "s1", "row": dataset.rows.get().pk, "run": config.runs.get().pk}
+
+
+def _routes(patterns, parameters=()):
+    for pattern in patterns:
+        names = (*parameters, *pattern.pattern.converters)
+        if isinstance(pattern, URLResolver):
+            yield from _routes(pattern.url_patterns, names)
+        else:
+            yield pattern.name, names
+
+
+@pytest.fixture
+def member(team):
+    """A signed-in client with this role."""
+
+    def sign_in(role, team=team):
+        user = User.objects.create(username=f"{role}@{team}.example")
+        Membership.objects.create(team=team, user=user, role=role)
+        client = Client()
+        client.force_login(user)
+        return client
+
+    return sign_in
+
+
+@pytest.fixture
+def owner(member):
+    return member("admin")
+
+
+@pytest.fixture
+def submit(owner):
+    """Open a form, change some controls, and send it."""
+
+    def submit(url, changes=(), **options):
+        return owner.post(url, SentForm(owner.get(url).text).data | dict(changes), **options)
+
+    return submit
+
+
+@pytest.fixture
+def loop(team, source, dataset, make_rule, make_config, send, drain):
+    """One conversation that has become a scored row, and the address of each of the team's pages."""
+    rule, config = make_rule(dataset=dataset), make_config(dataset)
+    send("s1", chat("Where is my refund?", "So sorry, it is on its way."), tags=["refund"])
+    drain()
+    create_key(team=team, name="bot")
+    row, run, session = dataset.rows.get(), team.runs.get(), source.sessions.get()
+    values = {
+        "source": source,
+        "dataset": dataset,
+        "rule": rule,
+        "config": config,
+        "evaluator": "polite",
+        "session": session.pk,
+        "message": session.messages.first().pk,
+        "row": row.pk,
+        "version": row.version_id,
+        "run": run.pk,
+        "baseline": run.pk,
+        "result": run.results.get().pk,
+        "backfill": rule.backfills.create(
+            dataset=dataset, source=source, status="completed", created_at=run.created_at
+        ).pk,
+        "provider": team.providers.create(name="service", kind="http"),
+        "channel": team.channels.create(name="service", type="slack"),
+        "member": team.memberships.create(user=User.objects.create(username="colleague")).pk,
+        "invitation": team.invitations.create(digest="made up", expires_at=run.created_at).pk,
+        "labels_id": dataset.label_imports.create(
+            evaluator=team.evaluators.get(), slot=uuid4(), column_mapping={}, finished_at=run.created_at
+        ).pk,
+        "kind": "regex",
+        "job": draft(source).pk,
+        "key": team.api_keys.get().pk,
+    }
+    urls = {name: reverse(name, args=[team, *map(values.get, names)]) for name, names in _routes(of_team)}
+    return SimpleNamespace(urls=urls, rule=rule, config=config, row=row, run=run, session=session)
+
+
+@pytest.fixture
+def talk(send, drain):
+    def talk(messages, session="s", **fields):
+        send(session, messages, **fields)
+        drain()
+
+    return talk

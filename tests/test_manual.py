@@ -19,7 +19,7 @@ from autopop.teams import secrets
 from autopop.traffic.otlp import conventions
 from autopop.traffic.otlp.spans import RawSpan
 from benchmarks import __main__ as benchmarks
-from tests.manual import DOCKER, PAGES, ROOT, SECRETS, commands, examples
+from tests.helpers.manual import DOCKER, PAGES, ROOT, SECRETS, commands, examples
 
 EVALUATOR, FIELD, CONVENTION = examples("CONTRIBUTING.md", "python")
 
@@ -148,4 +148,5 @@ def test_adding_a_tracing_convention(monkeypatch):
         ("user", "Hi"),
         ("assistant", "Hello"),
     ]
-    assert (reading.session_id, reading.conventions) == ("c", ["Example SDK"])
+    assert reading.session_id == "c"
+    assert reading.conventions == ["Example SDK"]

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 from autopop import limits, outbound
 from autopop.evaluators.base import CannotScore
 from autopop.evaluators.remote import PassingFault, Refused
-from tests.fake_provider import FakeProvider, hang, raw
+from tests.helpers.fake_provider import FakeProvider, hang, raw
 
 PUBLIC = "93.184.216.34"
 PRIVATE_HOSTS = [

@@ -15,7 +15,8 @@ MIN_BASELINE_ROWS = 100
 MIN_FALL = 0.03  # of the scores' range
 WINDOW_GROWTH = 1.5
 # Each look is another chance of a false alarm, so the evidence needed grows with the week's rows.
-# Past the upper bound, rows arrive faster than the looks. tests/score_simulation.py measures the effect.
+# Past the upper bound, rows arrive faster than they are checked.
+# tests/helpers/score_simulation.py measures the effect.
 BASE_EVIDENCE, FEWEST_LOOKS, MOST_LOOKS = 4.75, 200, 20_000
 
 

@@ -1,4 +1,3 @@
-# ruff: noqa: F811
 import re
 from html import unescape
 from urllib.parse import quote
@@ -10,7 +9,7 @@ from autopop.analysis import breakdown, reports
 from autopop.datasets.rows import add_rows
 from autopop.models import RowOrigin, Source
 from autopop.traffic.sources import save_source
-from tests.pages.conftest import member, owner, text  # noqa: F401
+from tests.helpers.pages import text
 
 PATH = "/datasets/cases/configs/checks/breakdown"
 
@@ -130,7 +129,8 @@ def test_the_surely_worst_come_first_and_what_is_left_out_is_said(monkeypatch, a
 
     monkeypatch.setattr(breakdown, "MOST_GROUPS", 1)
     capped = api("GET", PATH)
-    assert ([group["value"] for group in capped["groups"]], capped["groups_left_out"]) == (["bad", None], 3)
+    assert [group["value"] for group in capped["groups"]] == ["bad", None]
+    assert capped["groups_left_out"] == 3
     assert "Left out: 3 groups" in text(owner.get("/t/acme/datasets/cases/configs/checks/"))
 
 

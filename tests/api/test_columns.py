@@ -7,8 +7,8 @@ from autopop.datasets import columns
 from autopop.datasets.rows import add_rows, delete_rows, edit_rows
 from autopop.maintenance.columns import remove_column
 from autopop.models import RowOrigin
-from tests.api.conftest import CHAT
-from tests.uploading import started
+from tests.helpers.api import CHAT
+from tests.helpers.uploading import started
 
 COLUMNS = "/datasets/cases/columns"
 

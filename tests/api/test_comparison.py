@@ -1,4 +1,3 @@
-# ruff: noqa: F811
 import json
 import random
 import re
@@ -16,9 +15,9 @@ from autopop.maintenance.erasure import erase_session
 from autopop.models import Report, RowOrigin, Trigger
 from autopop.runs import lifecycle
 from autopop.views import comparisons
-from tests.chats import chat
-from tests.pages.conftest import member, owner, text  # noqa: F401
-from tests.uploading import started
+from tests.helpers.chats import chat
+from tests.helpers.pages import text
+from tests.helpers.uploading import started
 
 ECHO = "def evaluate(output):\n    return output"
 
@@ -81,7 +80,9 @@ def test_gsm8k_shows_71_against_170_and_the_rows_that_its_labels_imply(
     compared = compare(*(run(make_config(dataset, (answer, mappings[name]), name=name)) for name in models))
 
     found = compared.figures["evaluators"]["answer"]
-    assert (found["passed_before"], found["passed_after"], found["pass_rate"]["count"]) == (71, 170, 300)
+    assert found["passed_before"] == 71
+    assert found["passed_after"] == 170
+    assert found["pass_rate"]["count"] == 300
     cases = [json.loads(line) for line in path.read_text().splitlines()]
     labels = [tuple(case[model]["is_correct"] for model in models) for case in cases]
     for change, implied in {"fixed": (False, True), "broken": (True, False)}.items():
@@ -112,7 +113,8 @@ def test_the_changes_and_their_intervals_equal_scipys_paired_ones(make_evaluator
             [sum(before) / 60, sum(after) / 60]
         )
     lower = [pk for pk, (old, new) in zip(ids, scores, strict=True) if new < old]
-    assert (compared.ids("change=lower"), found["lower"]) == (lower, len(lower))
+    assert compared.ids("change=lower") == lower
+    assert found["lower"] == len(lower)
     assert compared.figures["regressions"] == ["echo"]
     assert re.search(
         r"The mean score fell by 0\.\d+ \(95% interval −0\.\d+ to −0\.\d+\)\. That is unlikely",
@@ -126,7 +128,8 @@ def test_a_few_changed_rows_are_not_called_worse(make_evaluator, old_and_new, pa
     pairs = [pair] * changed + [(pair[0], pair[0])] * steady
     _, compared = old_and_new(make_evaluator("echo", "python", code=ECHO), pairs)
     page, is_clear = compared.page(), changed == 6
-    assert (compared.figures["regressions"] == ["echo"], ">Worse<" in page) == (is_clear, is_clear)
+    assert (compared.figures["regressions"] == ["echo"]) == is_clear
+    assert (">Worse<" in page) == is_clear
     assert ("too few rows changed to rule out chance" in page) != is_clear
 
 
@@ -134,9 +137,13 @@ def test_an_error_or_a_skip_is_neither_broken_nor_fixed(make_evaluator, old_and_
     pairs = [(True, False), (False, True), (True, True), (True, [1]), (None, True)]
     ids, compared = old_and_new(make_evaluator("echo", "python", code=ECHO), pairs)
     found = compared.figures["evaluators"]["echo"]
-    assert (found["compared"], found["uncompared"], found["mean"]) == (3, 2, None)
-    assert (found["after"]["errors"], found["before"]["skipped"]) == (1, 1)
-    assert (found["pass_rate"]["direction"], compared.figures["regressions"]) == ("unclear", [])
+    assert found["compared"] == 3
+    assert found["uncompared"] == 2
+    assert found["mean"] is None
+    assert found["after"]["errors"] == 1
+    assert found["before"]["skipped"] == 1
+    assert found["pass_rate"]["direction"] == "unclear"
+    assert compared.figures["regressions"] == []
     listed = [compared.ids(f"change={change}") for change in ("broken", "fixed", "uncompared")]
     assert listed == [ids[:1], ids[1:2], ids[3:]]
     assert "Errors: 0 before, 1 after" in compared.page()

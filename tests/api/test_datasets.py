@@ -1,14 +1,16 @@
 import pytest
 
 from autopop import limits
-from tests.api.conftest import CHAT
+from tests.helpers.api import CHAT
 
 ROWS, RULES = "/datasets/cases/rows", "/datasets/cases/rules"
 
 
 def test_a_dataset_is_made_renamed_and_deleted_but_keeps_its_mode(api):
     made = api("POST", "/datasets", {"name": "cases", "mode": "session"})
-    assert (made["mode"], made["row_count"], made["columns"]) == ("session", 0, [])
+    assert made["mode"] == "session"
+    assert made["row_count"] == 0
+    assert made["columns"] == []
     assert "mode" in api.refusal(422, "PATCH", "/datasets/cases", {"mode": "message"})
     assert api("PATCH", "/datasets/cases", {"name": "golden"}) == made | {"name": "golden"}
     assert api.items("/datasets") == [api("GET", "/datasets/golden")]
@@ -20,7 +22,8 @@ def test_rows_read_back_exactly_and_a_key_makes_a_retry_harmless(api, dataset):
     cells = {"z": "“Hi”\n🙂", "Best Answer": {"b": [1, 2.5, None], "a": 10**30}}
     first = api("POST", ROWS, {"rows": [{"cells": cells, "key": "k"}, {"cells": {"z": 1}}]})
     retry = api("POST", ROWS, {"rows": [{"cells": {"z": 2}, "key": "k"}]})
-    assert (first["added"], retry) == (2, {"ids": first["ids"][:1], "added": 0})
+    assert first["added"] == 2
+    assert retry == {"ids": first["ids"][:1], "added": 0}
 
     rows = api.items(ROWS)
     assert [row["id"] for row in rows] == first["ids"]
@@ -32,7 +35,8 @@ def test_rows_read_back_exactly_and_a_key_makes_a_retry_harmless(api, dataset):
 def test_a_row_is_edited_cell_by_cell_and_deleted(api, dataset):
     (id,) = api("POST", ROWS, {"rows": [{"cells": {"a": 1, "b": 2}}]})["ids"]
     edited = api("PATCH", f"{ROWS}/{id}", {"cells": {"b": None, "c": 3}})
-    assert (edited["id"], edited["cells"]) == (id, {"a": 1, "b": None, "c": 3})
+    assert edited["id"] == id
+    assert edited["cells"] == {"a": 1, "b": None, "c": 3}
     assert api("GET", f"{ROWS}/{id}") == edited
     api("DELETE", f"{ROWS}/{id}")
     api.refusal(404, "GET", f"{ROWS}/{id}")
@@ -55,14 +59,18 @@ def test_a_rule_takes_sessions_and_reports_its_status(api, source, dataset, send
     drain()
 
     (row,) = api.items(ROWS)
-    assert (row["session_id"], row["rule"], row["cells"]) == ("a", "late", {"asked": CHAT[0]["content"]})
+    assert row["session_id"] == "a"
+    assert row["rule"] == "late"
+    assert row["cells"] == {"asked": CHAT[0]["content"]}
     read = api("GET", f"{RULES}/late")
-    assert (read["last_run_status"], read["rows_added"]) == ("success", 1)
+    assert read["last_run_status"] == "success"
+    assert read["rows_added"] == 1
     paused = api("PATCH", f"{RULES}/late", {"is_enabled": False})
     assert paused == read | {"is_enabled": False, "waiting": {"sessions": 0, "is_exact": True}}
     assert api.items(RULES) == [read | {"is_enabled": False}]
     api("DELETE", f"{RULES}/late")
-    assert (api.items(RULES), api.items(ROWS)) == ([], [row | {"rule": None}])
+    assert api.items(RULES) == []
+    assert api.items(ROWS) == [row | {"rule": None}]
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,9 @@
 import pytest
 
 from autopop.models import AuditEntry
-from tests import fake_provider as fake
-from tests.chats import cells, chat
-from tests.erasing import columns_holding
+from tests.helpers import fake_provider as fake
+from tests.helpers.chats import cells, chat
+from tests.helpers.erasing import columns_holding
 
 ERASE = "/datasets/cases/rows/erase"
 ROWS = [{"cells": {"output": "zebra"}, "key": "zebra-key"}, {"cells": {"output": "public"}}]
@@ -63,7 +63,8 @@ def test_its_conversation_stays_but_does_not_bring_it_back(api, source, dataset,
 def test_a_search_to_erase_finds_text_that_only_an_earlier_version_holds(api, dataset, row):
     api("PATCH", f"/datasets/cases/rows/{row}", {"cells": {"output": "nothing to see"}})
     assert api("POST", f"{ERASE}?q=zebra&column=output", {"all": True}, status=200) == {"changed": 1}
-    assert (columns_holding("zebra"), cells(dataset)) == ([], ["public"])
+    assert columns_holding("zebra") == []
+    assert cells(dataset) == ["public"]
 
 
 @pytest.mark.parametrize(("masks", "text"), [([], "ZEBRA"), (["email"], "zebra@example.com")])

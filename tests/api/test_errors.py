@@ -9,7 +9,7 @@ from django.db import OperationalError, connection
 from autopop import limits
 from autopop.api.urls import api as ninja_api
 from autopop.models import Dataset
-from tests.api.conftest import CHAT
+from tests.helpers.api import CHAT
 
 GZIP = {"Content-Encoding": "gzip"}
 
@@ -96,7 +96,8 @@ def test_an_outage_of_the_database_asks_for_a_retry(api):
 
     with connection.execute_wrapper(outage):
         response = api.send("GET", "/sources")
-    assert (response.status_code, response["Retry-After"]) == (503, "5")
+    assert response.status_code == 503
+    assert response["Retry-After"] == "5"
     assert "again" in response.json()["detail"]
 
 

@@ -10,7 +10,7 @@ from openpyxl.utils.escape import unescape
 
 from autopop.datasets.exports import lines, xlsx
 from autopop.maintenance.deletion import delete_dataset
-from tests.api.conftest import CHAT
+from tests.helpers.api import CHAT
 
 FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", "  =1", "＝1", "'=1"]
 ODD = ["007", " a\r\nb ", "<r>&</r>", "\x01_x0041_", "返金😀\u2028", "http://example.com"]
@@ -80,7 +80,9 @@ def test_xlsx_holds_text_as_unaltered_text(add, export):
     add(*({"=head": value} for value in [*FORMULAS, *ODD, 10**20, 1.5, True]))
     *texts, number, flag = export("xlsx")["Rows"]["B"]
     assert [unescape(cell.value) for cell in texts] == ["=head", *FORMULAS, *ODD, str(10**20)]
-    assert ({cell.data_type for cell in texts}, number.value, flag.value) == ({"s"}, 1.5, True)
+    assert {cell.data_type for cell in texts} == {"s"}
+    assert number.value == 1.5
+    assert flag.value is True
 
 
 def test_the_limits_of_xlsx_lose_nothing(add, export, monkeypatch):
@@ -92,7 +94,9 @@ def test_the_limits_of_xlsx_lose_nothing(add, export, monkeypatch):
     assert [cell.value for cell in book["Rows"]["B"]] == ["text", "a", fits]
     assert "Long cells" in book["Rows 2"]["B3"].value
     sheet, place, *parts = (cell.value for cell in book["Long cells"][2])
-    assert (sheet, place, "".join(parts)) == ("Rows 2", "B3", long)
+    assert sheet == "Rows 2"
+    assert place == "B3"
+    assert "".join(parts) == long
 
 
 def test_fine_tuning_examples_come_from_messages_or_from_parts(api, add, export):

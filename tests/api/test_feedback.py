@@ -1,8 +1,8 @@
 import pytest
 
 from autopop import limits
-from tests.api.conftest import CHAT
-from tests.chats import chat
+from tests.helpers.api import CHAT
+from tests.helpers.chats import chat
 
 SESSION = "/sources/bot/sessions/s1"
 TWO_TURNS = [*CHAT, {"role": "user", "content": "And?"}, {"role": "assistant", "content": "No.", "id": "m4"}]
@@ -44,7 +44,9 @@ def test_a_retry_changes_nothing_and_a_change_of_mind_stands(api, give):
     assert give(**first)["sessions_updated"] == 0
     give(thumb="up", user="colleague")
     own, other = api("GET", SESSION)["feedback"]
-    assert (own["thumb"], own["rating"], own["comment"]) == ("down", 4, "Wrong after all")
+    assert own["thumb"] == "down"
+    assert own["rating"] == 4
+    assert own["comment"] == "Wrong after all"
     assert other == {"thumb": "up", "user": "colleague"}
 
 

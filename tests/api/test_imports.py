@@ -1,6 +1,6 @@
 from autopop import limits
 from autopop.models import Import
-from tests.api.conftest import multipart
+from tests.helpers.api import multipart
 
 
 def test_an_upload_is_mapped_and_reports_its_bad_lines(api, dataset, drain):
@@ -9,7 +9,9 @@ def test_an_upload_is_mapped_and_reports_its_bad_lines(api, dataset, drain):
     assert job["status"] == "queued"
     drain()
     job = api("GET", f"/imports/{job['id']}")
-    assert (job["status"], job["imported"], job["errors"][0]["line"]) == ("completed", 1, 3)
+    assert job["status"] == "completed"
+    assert job["imported"] == 1
+    assert job["errors"][0]["line"] == 3
     assert [row["cells"] for row in api.items("/datasets/cases/rows")] == [{"input": "007"}]
 
 
@@ -54,7 +56,9 @@ def test_left_out_lines_are_counted_and_can_restore_or_update_their_rows(api, da
     load(b"id,q\n1,a\n2,b\n")
     api("POST", "/datasets/cases/rows/delete?q=a", {"all": True}, status=200)
     job = load(b"id,q\n1,a\n2,B\n")
-    assert (job["duplicates"], job["deleted"], job["changed"]) == (0, 1, 1)
+    assert job["duplicates"] == 0
+    assert job["deleted"] == 1
+    assert job["changed"] == 1
     api("POST", f"/imports/{job['id']}/restore", status=202)
     api.refusal(422, "POST", f"/imports/{job['id']}/update")
     drain()

@@ -1,14 +1,14 @@
 import pytest
 
 from autopop.teams.keys import create_key
-from tests.api.test_every_path import names, requests, status_of  # noqa: F401
+from tests.helpers.operations import requests, status_of
 
 INGESTING = {"create_source", "send_sessions", "append_messages", "send_feedback"}
 HARMLESS_POSTS = {"preview_rule"}
 
 
 @pytest.mark.parametrize("scope", ["ingest", "read"])
-def test_a_key_opens_just_the_paths_of_its_scope(api, team, names, scope):  # noqa: F811
+def test_a_key_opens_just_the_paths_of_its_scope(api, team, names, scope):
     api.headers = {"Authorization": f"Bearer {create_key(team=team, name='Narrow', scope=scope)}"}
     for name, method, *request in requests(names):
         is_read = (

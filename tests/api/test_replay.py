@@ -1,8 +1,8 @@
 import pytest
 
 from autopop import replay_marks
-from tests import fake_provider as fake
-from tests.api.conftest import CHAT
+from tests.helpers import fake_provider as fake
+from tests.helpers.api import CHAT
 
 
 def test_a_config_names_a_candidate_and_its_runs_show_the_fresh_answer(
@@ -19,14 +19,16 @@ def test_a_config_names_a_candidate_and_its_runs_show_the_fresh_answer(
     assert changed["candidate"] == config["candidate"]
     run = f"/runs/{api('POST', '/datasets/cases/configs/next/runs', {'type': 'full'})['id']}"
     drain()
-    assert (api("GET", run)["replayed"], api("GET", run)["candidate"]["model"]) == (1, "next")
+    assert api("GET", run)["replayed"] == 1
+    assert api("GET", run)["candidate"]["model"] == "next"
     [result] = api.items(f"{run}/results")
     assert api("GET", f"{run}/results/{result['id']}")["candidate"]["output"] == "Found it."
     scores = api.items("/datasets/cases/rows")[0]["scores"]
     marked = {name: (each["passed"], each["is_replay"]) for name, each in scores.items()}
     assert marked == {"polite": (True, False), "next/polite": (False, True)}
     dropped = api("PATCH", "/datasets/cases/configs/next", body | {"candidate": None})
-    assert (dropped["candidate"], dropped["evaluators"][0]["column_mapping"]) == (None, {"output": "output"})
+    assert dropped["candidate"] is None
+    assert dropped["evaluators"][0]["column_mapping"] == {"output": "output"}
 
 
 @pytest.mark.parametrize("header", ["traceparent", "baggage", replay_marks.HEADER, None])

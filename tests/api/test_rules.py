@@ -4,8 +4,8 @@ from autopop.api import sessions
 from autopop.db import paging
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.store import store
-from tests.api.conftest import CHAT
-from tests.chats import chat
+from tests.helpers.api import CHAT
+from tests.helpers.chats import chat
 
 RULE = "/datasets/cases/rules/rule"
 
@@ -24,7 +24,8 @@ def taken(api):
 
 def test_a_cap_and_skipping_duplicates_can_be_set_and_the_cap_lifted(api, past):
     rule = api("PATCH", RULE, {"daily_cap": 5, "skip_duplicates": True})
-    assert (rule["daily_cap"], rule["skip_duplicates"]) == (5, True)
+    assert rule["daily_cap"] == 5
+    assert rule["skip_duplicates"] is True
     assert api("PATCH", RULE, {"daily_cap": None})["daily_cap"] is None
     assert "daily_cap" in api.refusal(422, "PATCH", RULE, {"daily_cap": 0})
 
@@ -74,7 +75,9 @@ def test_a_backfill_adds_what_its_count_said_and_only_once(api, past, drain):
         started = api("POST", f"{RULE}/backfill", body, status=202)
         drain()
         ended = api("GET", f"/backfills/{started['id']}")
-        assert (started["status"], ended["status"], ended["added"]) == ("running", "completed", 1)
+        assert started["status"] == "running"
+        assert ended["status"] == "completed"
+        assert ended["added"] == 1
     assert taken(api) == [("s1", 2), ("s3", 2)]
     backwards = {"since": "2024-01-02", "until": "2024-01-01T00:00:00+02:00"}
     assert "until" in api.refusal(422, "POST", f"{RULE}/backfill", backwards)
@@ -101,12 +104,14 @@ def test_an_explanation_follows_a_turn_into_its_row(api, past, make_config, drai
     make_config(past.dataset)
     before = api("GET", f"{RULE}/explain?session=s1")
     assert [turn["place"] for turn in before["turns"]] == ["no_match", "before_rule"]
-    assert (before["turn"], before["place"]) == (2, "before_rule")
+    assert before["turn"] == 2
+    assert before["place"] == "before_rule"
     assert before["conditions"] == [{"condition": "output__contains=sorry", "group": 0, "holds": True}]
     api("POST", f"{RULE}/backfill", status=202)
     drain()
     after = api("GET", f"{RULE}/explain?session=s1")
-    assert (after["place"], after["scores"]["polite"]["passed"]) == ("in_row", True)
+    assert after["place"] == "in_row"
+    assert after["scores"]["polite"]["passed"] is True
     assert api("GET", f"{RULE}/explain?session=s2")["matches"] is False
     assert "session" in api.refusal(404, "GET", f"{RULE}/explain?session=%00")
 
@@ -115,7 +120,9 @@ def test_a_preview_saves_nothing_and_refuses_what_saving_would(api, past):
     path, draft = "/datasets/cases/rules/+preview", {"source": "bot", "filter": "output__contains=so+"}
     shown = api("POST", path, draft | {"mapping": {"answer": "output"}}, status=200)
     assert shown["samples"] == [{"session_id": "s3", "turn": 2, "cells": {"answer": "So sorry"}}]
-    assert (shown["looked_at"], shown["rows"], shown["overlaps"]) == (3, 1, {"rule": 1})
+    assert shown["looked_at"] == 3
+    assert shown["rows"] == 1
+    assert shown["overlaps"] == {"rule": 1}
     assert len(api.items("/datasets/cases/rules")) == 1
     for key, bad in {"filter": "tag=x", "mapping": {"a": "[["}, "sample_rate": 2}.items():
         assert key in api.refusal(422, "POST", path, draft | {key: bad})

@@ -1,22 +1,21 @@
 from autopop.models import Flag
 from autopop.teams import flags
-from tests.chats import chat
+from tests.helpers.chats import chat
 
 CONFIGS = "/datasets/cases/configs"
 
 
 def test_an_evaluator_gets_a_version_for_each_change_to_its_check(api):
     made = api("POST", "/evaluators", {"name": "short", "kind": "length", "settings": {"max": 5}})
-    assert (made["settings"], made["version"]) == ({"negate": False, "min": None, "max": 5}, 1)
+    assert made["settings"] == {"negate": False, "min": None, "max": 5}
+    assert made["version"] == 1
     assert api("PATCH", "/evaluators/short", {"name": "brief"}) == made | {"name": "brief"}
     assert "settings.pattern" in api.refusal(422, "PATCH", "/evaluators/brief", {"kind": "regex"})
     assert "contains" in api.refusal(422, "PATCH", "/evaluators/brief", {"kind": "vibes"})["kind"]
     changed = api("PATCH", "/evaluators/brief", {"kind": "regex", "settings": {"pattern": "^.$"}})
-    assert (changed["kind"], changed["settings"], changed["version"]) == (
-        "regex",
-        {"negate": False, "pattern": "^.$"},
-        2,
-    )
+    assert changed["kind"] == "regex"
+    assert changed["settings"] == {"negate": False, "pattern": "^.$"}
+    assert changed["version"] == 2
     assert api.items("/evaluators") == [api("GET", "/evaluators/brief")] == [changed]
     api("DELETE", "/evaluators/brief")
     assert api.items("/evaluators") == []
@@ -28,7 +27,9 @@ def test_a_config_keeps_what_a_change_leaves_out(api, dataset, make_evaluator):
     assert made["evaluators"] == [
         {"evaluator": "polite", "column_mapping": {"output": "output"}, "tag_rules": []}
     ]
-    assert (made["auto_run_on_append"], made["debounce_seconds"], made["max_concurrent"]) == (False, 30, 5)
+    assert made["auto_run_on_append"] is False
+    assert made["debounce_seconds"] == 30
+    assert made["max_concurrent"] == 5
     tag_rules = [{"when": "score_below", "value": 0.5, "tag": "weak"}]
     uses = [{"evaluator": "polite", "column_mapping": {"output": "Best Answer"}, "tag_rules": tag_rules}]
     for change in ({"auto_run_on_append": True}, {"evaluators": uses}, {}):
@@ -80,7 +81,9 @@ def test_a_run_gives_results_and_a_summary_that_outlast_its_config(
         "label": "",
         "reason": "Contains “sorry”",
     }
-    assert (results[1]["row_id"], results[1]["passed"], results[2]["status"]) == (curt, False, "skipped")
+    assert results[1]["row_id"] == curt
+    assert results[1]["passed"] is False
+    assert results[2]["status"] == "skipped"
 
 
 def test_a_cancelled_run_scores_nothing_more(api, names, drain):

@@ -3,7 +3,7 @@ from urllib.parse import quote
 import pytest
 
 from autopop import limits
-from tests.api.conftest import CHAT
+from tests.helpers.api import CHAT
 
 SESSIONS = "/sources/bot/sessions"
 
@@ -17,7 +17,9 @@ def test_a_source_is_made_counted_renamed_and_deleted(api):
     assert api.items("/sources") == [made]
     post(api, {"id": "a", "messages": CHAT})
     renamed = api("PATCH", "/sources/bot", {"name": "helper"})
-    assert (renamed["id"], renamed["session_count"], renamed["message_count"]) == (made["id"], 1, 2)
+    assert renamed["id"] == made["id"]
+    assert renamed["session_count"] == 1
+    assert renamed["message_count"] == 2
     assert api("GET", "/sources/helper") == renamed
     api("DELETE", "/sources/helper")
     assert api.items("/sources") == []
@@ -50,7 +52,8 @@ def test_a_session_id_may_be_any_text(api, source, id):
     post(api, {"id": id, "messages": CHAT[:1]})
     assert api("POST", f"{path}/messages", {"messages": CHAT[1:]}, status=200)["sessions_updated"] == 1
     read = api("GET", path)
-    assert (read["id"], len(read["messages"])) == (id.replace("\0", "\ufffd"), 2)
+    assert read["id"] == id.replace("\0", "\ufffd")
+    assert len(read["messages"]) == 2
 
 
 def test_an_append_makes_the_session_and_its_retry_is_harmless(api, source):

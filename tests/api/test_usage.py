@@ -6,17 +6,10 @@ from autopop.api import sources
 from autopop.maintenance import deletion, retention
 from autopop.maintenance.erasure import erase_session
 from autopop.models import Report
-from tests.chats import cells
+from tests.helpers.chats import cells, turn
 
 OPENAI = {"prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 1100}
 COUNTS = ("input_tokens", "output_tokens", "tokens")
-
-
-def turn(question="Hi", *, at="2026-03-02T12:00:00Z", **of_answer):
-    return [
-        {"role": "user", "content": question, "created_at": at},
-        {"role": "assistant", "content": f"About {question}", **of_answer},
-    ]
 
 
 @pytest.fixture
@@ -109,7 +102,9 @@ def test_dollars_are_not_taken_for_another_currency(read_back, settings):
 )
 def test_a_cost_or_usage_in_some_other_form_does_not_lose_the_message(read_back, odd):
     message = read_back(**odd)
-    assert (message["content"], message["cost"], message["tokens"]) == ("About Hi", None, None)
+    assert message["content"] == "About Hi"
+    assert message["cost"] is None
+    assert message["tokens"] is None
 
 
 @pytest.mark.parametrize(
@@ -168,7 +163,9 @@ def test_a_mapping_reads_the_same_totals(agent_turn, make_rule, drain, mode):
 def test_the_median_and_p95_are_of_the_turns_that_have_a_latency(send, usage):
     send("s", [each for n in range(101) for each in turn(f"q{n}", latency_ms=n)] + turn("untimed"))
     [day] = usage()["items"]
-    assert (day["latency_p50_ms"], day["latency_p95_ms"], day["turns_without_latency"]) == (50, 95, 1)
+    assert day["latency_p50_ms"] == 50
+    assert day["latency_p95_ms"] == 95
+    assert day["turns_without_latency"] == 1
 
 
 def test_a_group_with_nothing_priced_has_no_cost_and_a_free_one_costs_nothing(send, column):
@@ -180,7 +177,9 @@ def test_the_turns_that_a_cost_leaves_out_are_counted_beside_it(send, usage):
     unpriced = {"role": "assistant", "content": "More", "model": "unknown", "tokens": 5}
     send("s", [*turn("a"), *turn("b"), *turn("c", cost=1), *turn("d", cost=2), unpriced])
     total = usage()["total"]
-    assert (total["cost"], total["turns_without_cost"], total["turns_partly_priced"]) == (3, 2, 1)
+    assert total["cost"] == 3
+    assert total["turns_without_cost"] == 2
+    assert total["turns_partly_priced"] == 1
 
 
 def test_resent_and_regenerated_answers_count_once(send, usage):
@@ -198,11 +197,9 @@ def test_replayed_turns_are_counted_apart(send, usage):
     send("s", turn(cost=1))
     send(replay_marks.new_mark(1)[0], turn("a", cost=5) + turn("b"))
     answer = usage()
-    assert ([day["cost"] for day in answer["items"]], answer["total"]["cost"], answer["replayed_turns"]) == (
-        [1],
-        1,
-        2,
-    )
+    assert [day["cost"] for day in answer["items"]] == [1]
+    assert answer["total"]["cost"] == 1
+    assert answer["replayed_turns"] == 2
 
 
 def test_only_the_sources_own_turns_count(send, other_team, column):
@@ -261,7 +258,9 @@ def test_groups_past_the_cap_are_counted_and_stay_in_the_total(send, usage, monk
         send(f"s{n}", turn(at=f"2026-03-0{n}T12:00", model=f"m{n}", cost=4 - n))
     answer = usage(f"by={by}")
     keys = [item["key"] for item in answer["items"]]
-    assert (keys, answer["groups_left_out"], answer["total"]["cost"]) == (kept, 1, 6)
+    assert keys == kept
+    assert answer["groups_left_out"] == 1
+    assert answer["total"]["cost"] == 6
 
 
 @pytest.mark.parametrize(

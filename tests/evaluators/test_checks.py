@@ -5,7 +5,7 @@ import pytest
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import CannotScore
 from autopop.evaluators.words import normal, words
-from tests.evaluators.judging import judge
+from tests.helpers.judging import judge
 
 
 def said(*texts, role="assistant"):
@@ -94,7 +94,8 @@ CASES = [
 def test_a_check_passes_or_fails_with_a_reason_and_can_be_negated(kind, settings, values, passes, negate):
     values = values if isinstance(values, dict) else {"output": values}
     verdict = judge(kind, settings | {"negate": negate}, **values)
-    assert (verdict.passed, verdict.score) == (passes != negate, float(passes != negate))
+    assert verdict.passed == (passes != negate)
+    assert verdict.score == float(passes != negate)
     assert verdict.reason
 
 
@@ -183,4 +184,5 @@ def test_numeric_match_agrees_with_the_labels_of_gsm8k(shared_data):
         if judge("numeric_match", output=each["solution"], expected=row["ground_truth"]).passed
         != each["is_correct"]
     ]
-    assert (len(answers), disagreements) == (1200, [])
+    assert len(answers) == 1200
+    assert disagreements == []

@@ -5,7 +5,7 @@ import pytest
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import CannotScore
 from autopop.evaluators.direction import lower_is_better, names_a_cost
-from tests.evaluators.judging import judge
+from tests.helpers.judging import judge
 
 JUDGE = {"provider": "models", "model": "m", "prompt": "{{ output }}", "output": "score", "max_score": 5}
 
@@ -78,7 +78,8 @@ def test_a_pass_or_fail_check_on_latency_is_better_when_it_passes():
 
 def test_a_number_from_a_cell_is_the_score():
     verdict = judge("number", {}, value=1250)
-    assert (verdict.score, verdict.passed) == (1250, None)
+    assert verdict.score == 1250
+    assert verdict.passed is None
 
 
 @pytest.mark.parametrize("value", ["slow", "nan", 1e300])

@@ -5,7 +5,7 @@ import pytest
 from autopop import limits
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import CannotScore
-from tests.evaluators.judging import judge
+from tests.helpers.judging import judge
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 EVIL, BAIT = "^(a+)+$", "a" * 100 + "!"

@@ -10,7 +10,7 @@ from autopop.evaluators import KINDS, Verdict, sandbox
 from autopop.evaluators.base import CannotScore, Input
 from autopop.evaluators.returned import verdict_from
 from e2e.harness import wait_for
-from tests.evaluators.judging import judge
+from tests.helpers.judging import judge
 
 
 def run(body, *, output="", before=""):

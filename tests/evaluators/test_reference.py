@@ -5,7 +5,7 @@ import pytest
 
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
-from tests.evaluators.judging import judge
+from tests.helpers.judging import judge
 
 PAGE = (Path(__file__).parents[2] / "docs/evaluators.md").read_text()
 ROWS = {row[0]: row[1:] for row in re.findall(r"^\| `(\w+)`( †)? \|(.*?)\|(.*?)\|", PAGE, re.MULTILINE)}

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.evaluators.judging import judge
+from tests.helpers.judging import judge
 
 
 @pytest.mark.parametrize(
@@ -61,4 +61,5 @@ def test_a_teams_own_phrase_is_no_refusal_when_it_is_quoted():
 @pytest.mark.parametrize("output", ["", " \n", "\u200b\xa0"])
 def test_an_empty_output_is_neither_an_answer_nor_a_refusal(output, negate):
     verdict = judge("no_refusal", {"negate": negate}, output=output)
-    assert (verdict.passed, verdict.reason) == (False, "The output is empty")
+    assert verdict.passed is False
+    assert verdict.reason == "The output is empty"

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from autopop import filters
 from autopop.evaluators.patterns import UserRegex
-from tests.chats import chat
-from tests.evaluators.judging import judge
+from tests.helpers.chats import chat
+from tests.helpers.judging import judge
 
 CASES = [
     (r"\bcafé\b", "Un café, merci", True),

@@ -5,7 +5,7 @@ import sacrebleu
 
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import CannotScore
-from tests.evaluators.judging import judge
+from tests.helpers.judging import judge
 
 SCORES = ["fuzzy_match", "token_f1", "rouge_l", "bleu", "chrf"]
 # sacrebleu's tokenizer, a text, a near one and a far one
@@ -47,7 +47,8 @@ def test_bleu_keeps_no_texts_in_memory():
 
 def test_only_rouge_minds_the_order_of_words():
     values = {"output": "c b a a", "expected": "A, b, c, d."}
-    assert (judge("token_f1", **values).score, judge("rouge_l", **values).score) == (0.75, 0.25)
+    assert judge("token_f1", **values).score == 0.75
+    assert judge("rouge_l", **values).score == 0.25
 
 
 @pytest.mark.parametrize("negate", [False, True])
@@ -55,7 +56,8 @@ def test_a_pass_mark_can_be_negated_and_the_score_stays(negate):
     verdict = judge(
         "fuzzy_match", {"threshold": 0.75, "negate": negate}, output="cafe", expected="cafe\u0301"
     )
-    assert (verdict.passed, verdict.score) == (not negate, 0.75)
+    assert verdict.passed == (not negate)
+    assert verdict.score == 0.75
 
 
 @pytest.mark.parametrize("kind", SCORES)

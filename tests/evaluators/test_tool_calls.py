@@ -1,7 +1,7 @@
 import pytest
 
 from autopop.evaluators.base import CannotScore
-from tests.evaluators.judging import judge
+from tests.helpers.judging import judge
 
 MADE = [{"name": "refund", "arguments": {"amount": 500}}]
 EMPTY_MARKERS = ["None", "nan", "NaN", "null", "NULL", "N/A", "#N/A", "<NA>", "-", " ", "{}", '"None"']

@@ -1,7 +1,6 @@
 """Two teams with one of everything. Acme's ids start at OURS, and Globex's at THEIRS."""
 
 import pytest
-from django.apps import apps
 from django.db import connection
 
 from autopop.db import clock
@@ -10,13 +9,10 @@ from autopop.rules import backfill
 from autopop.teams.accounts import create_team
 from autopop.teams.keys import create_key
 from autopop.traffic.sources import save_source
-from tests.api.conftest import SERVICE_URL
-from tests.chats import chat
-from tests.pages.conftest import loop, member, owner  # noqa: F401
-from tests.uploading import draft
-
-OURS, THEIRS, LATER = 700_001, 800_001, 900_001
-THEIR_NAME, THEIR_TEXT = "theirs", "globex-confidential"
+from tests.helpers.api import SERVICE_URL
+from tests.helpers.chats import chat
+from tests.helpers.isolation import LATER, OURS, THEIR_NAME, THEIR_TEXT, THEIRS
+from tests.helpers.uploading import draft
 
 
 def restart_ids(start):
@@ -26,31 +22,13 @@ def restart_ids(start):
         cursor.execute(";".join(f"ALTER SEQUENCE {name} RESTART {start}" for (name,) in cursor.fetchall()))
 
 
-def contents(*, linked_to=None):
-    """A digest of each table. With `linked_to`, of the records that have or refer to such an id."""
-    queries = []
-    for model in apps.get_models(include_auto_created=True):
-        table, where = model._meta.db_table, "true"
-        if table not in ("waffle_flag", "waffle_flag_users", "waffle_flag_groups") and not model._meta.proxy:
-            if linked_to:
-                links = [f.column for f in model._meta.fields if f.is_relation or f.column == "id"]
-                if model._meta.app_label != "autopop" or not links or table == "autopop_wakeup":
-                    continue
-                where = " OR ".join(f"{link} BETWEEN {linked_to[0]} AND {linked_to[-1]}" for link in links)
-            record = "(to_jsonb(t) - 'last_used_at')::text"
-            queries.append(f"SELECT '{table}', sum(hashtext({record})) FROM {table} t WHERE {where}")
-    with connection.cursor() as cursor:
-        cursor.execute(" UNION ALL ".join(queries))
-        return dict(cursor.fetchall())
-
-
 @pytest.fixture(autouse=True)
 def known_ids(db):
     restart_ids(OURS)
 
 
 @pytest.fixture
-def globex(loop, settings, make_dataset, make_rule, make_evaluator, make_config, send, drain):  # noqa: F811
+def globex(loop, settings, make_dataset, make_rule, make_evaluator, make_config, send, drain):
     settings.ALLOWED_OUTBOUND_HOSTS = ["127.0.0.1"]
     restart_ids(THEIRS)
     team = create_team(name="globex")

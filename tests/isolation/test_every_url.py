@@ -10,9 +10,9 @@ from django.urls import URLResolver, get_resolver, resolve
 
 from autopop.models import KeyScope
 from autopop.teams.keys import create_key, find_key, revoke_key
-from tests.api.test_every_path import BODIES, OPERATIONS, QUERIES
-from tests.isolation.conftest import OURS, THEIR_TEXT, contents
-from tests.pages.sent_form import SentForm
+from tests.helpers.isolation import OURS, THEIR_TEXT, contents
+from tests.helpers.operations import BODIES, OPERATIONS, QUERIES
+from tests.helpers.sent_form import SentForm
 
 METHODS = ["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"]
 OUR_TEXT = ["Where is my refund?", "it is on its way", "admin@acme.example"]

@@ -10,10 +10,10 @@ from django.db import transaction
 
 from autopop.api.urls import api as ninja_api
 from autopop.evaluators import KINDS
-from tests.api.conftest import Api
-from tests.api.test_every_path import BODIES, OPERATIONS
-from tests.isolation.conftest import LATER, OURS, THEIR_NAME, THEIR_TEXT, THEIRS, contents
-from tests.pages.sent_form import SentForm
+from tests.helpers.api import Api
+from tests.helpers.isolation import LATER, OURS, THEIR_NAME, THEIR_TEXT, THEIRS, contents
+from tests.helpers.operations import BODIES, OPERATIONS
+from tests.helpers.sent_form import SentForm
 
 # Each closure is called before its loop moves on.
 # ruff: noqa: B023

@@ -1,0 +1,130 @@
+"""What the demo shows comes out of the real pipeline."""
+
+from datetime import timedelta
+
+import pytest
+
+from autopop import outbound
+from autopop.datasets.rows import add_rows
+from autopop.db import clock
+from autopop.demo import traffic
+from autopop.demo.services import JUDGE_SETTINGS
+from autopop.demo.team import prepare
+from autopop.models import Alert, AlertKind, Call, EvaluationResult, EvaluationRun, Review, Row
+from autopop.teams.keys import create_key
+from tests.helpers.sent_form import SentForm
+
+
+def stored():
+    return [model.objects.count() for model in (Row, EvaluationRun, EvaluationResult, Review, Alert)]
+
+
+@pytest.fixture
+def release_check(team, monkeypatch):
+    """The demo without its week of traffic, on a machine that can reach nobody."""
+    monkeypatch.setattr(traffic, "HISTORY_CONVERSATIONS", 0)
+    monkeypatch.setattr(outbound, "look_up", lambda host: pytest.fail(f"It looked up {host}."))
+    return prepare()
+
+
+@pytest.fixture
+def headers(release_check):
+    return {"Authorization": f"Bearer {create_key(team=release_check.team, name='test')}"}
+
+
+def test_the_worse_bot_raises_an_alert_without_waiting_for_a_sweep(team, drain, pass_time, monkeypatch):
+    now = clock.now()  # The hour decides which conversations meet which version.
+    pass_time((now.replace(hour=4, minute=0) + timedelta(days=1) - now).total_seconds())
+    demo = prepare()
+    drain()
+    drain(after=5)
+    assert not Alert.objects.exists()
+
+    monkeypatch.setattr(traffic, "TRICKLE_CONVERSATIONS", 1)
+    monkeypatch.setattr(traffic, "sleep", lambda seconds: None)
+    traffic.trickle(demo.source)
+    drain()
+    alert = Alert.objects.get(evaluator__name="finishes-its-sentence")
+    assert alert.kind == AlertKind.SCORE_DROP
+    assert alert.resolved_at is None
+
+
+def test_the_release_check_has_a_regression_and_script_made_labels(headers, drain, client):
+    assert not EvaluationResult.objects.exists()
+    drain()
+    old, new, _ = EvaluationRun.objects.order_by("pk")
+
+    comparison = client.get(f"/api/v1/runs/{new.pk}/comparisons/{old.pk}", headers=headers).json()
+    assert sorted(comparison["regressions"]) == ["close-to-expected", "judged-correct", "looks-helpful"]
+    report = client.get(f"/api/v1/datasets/{new.dataset}/configs/new-bot/agreement", headers=headers).json()
+    agreement = report["evaluators"]["looks-helpful"]
+    assert agreement["reviewed"] == new.row_count
+    assert 0.7 < agreement["accuracy"] < 1
+    assert all(each["accuracy"] > 0.7 for each in report["evaluators"].values())
+    assert all("script_made" in review.reviewer for review in Review.objects.all())
+
+    before = stored()
+    prepare()
+    drain()
+    assert stored() == before
+
+
+def test_the_judge_finds_that_a_replay_against_the_fixed_bot_mends_the_regression(headers, drain):
+    drain()
+    _, new, fixed = EvaluationRun.objects.order_by("pk")
+    verdicts = EvaluationResult.objects.filter(evaluator__name="judged-correct")
+    pairs = {
+        (each.passed, each.row.version.cells["new_script_made_label"]) for each in verdicts.filter(run=new)
+    }
+    assert pairs == {(True, "pass"), (False, "fail")}
+    assert all(each.reason.startswith("Scripted verdict") for each in verdicts)
+    assert verdicts.filter(run=fixed, passed=True).count() > verdicts.filter(run=new, passed=True).count()
+    assert Call.objects.filter(run=fixed, version=None).count() == fixed.row_count
+    assert all(call.cost > 0 for call in Call.objects.exclude(version=None))
+
+
+def test_the_scripts_make_up_no_score_for_what_they_do_not_know(headers, drain, client):
+    def send(method, path, **body):
+        response = method(f"/api/v1{path}", body, content_type="application/json", headers=headers)
+        assert response.status_code < 300, response.json()
+        return response.json()
+
+    dataset, question = (
+        "/datasets/script-labelled-cases",
+        f"Fail it unless it is French. {JUDGE_SETTINGS['prompt']}",
+    )
+    settings = {"provider": "scripted-judge", "model": "any", "prompt": question}
+    send(client.post, "/evaluators", name="rude", kind="llm_judge", settings=settings)
+    send(client.post, f"{dataset}/rows", rows=[{"cells": {"input": "Who are you?", "expected": "A bot."}}])
+    candidate, uses = {"provider": "made-up-fixed-bot"}, [{"evaluator": "rude"}]
+    send(client.post, f"{dataset}/configs", name="own", candidate=candidate, evaluators=uses)
+    run = send(client.post, f"{dataset}/configs/own/runs", type="full")
+    drain()
+    results = EvaluationResult.objects.filter(run=run["id"]).order_by("row")
+    assert {each.status for each in results} == {"error"}
+    assert "knows only the Correctness prompt" in results.first().reason
+    assert "knows only the questions of its own dataset" in results.last().reason
+
+
+def test_a_providers_page_names_the_evaluator_or_replay_that_uses_it(release_check, admin_client):
+    for provider, user in {"scripted-judge": "judged-correct", "made-up-fixed-bot": "/ fixed-bot"}.items():
+        assert f"{user}</a>" in admin_client.get(f"/t/{release_check.team}/providers/{provider}/").text
+
+
+def test_a_runs_table_shows_the_answer_that_it_scored(release_check, drain, admin_client):
+    drain()
+    pages = [admin_client.get(run.get_absolute_url()) for run in EvaluationRun.objects.order_by("pk")]
+    shown = [page.context["columns"] for page in pages]
+    assert shown == [["input", "old_output"], ["input", "new_output"], ["input"]]
+
+
+def test_an_evaluator_is_tried_on_the_dataset_and_columns_that_it_scores(release_check, admin_client):
+    add_rows(
+        dataset=release_check.team.datasets.get(name="refunds-and-escalations"),
+        rows=[({"a": 1}, None)],
+        origin="api",
+    )
+    url = f"/t/{release_check.team}/evaluators/judged-correct/edit"
+    form = admin_client.get(url)
+    tried = admin_client.post(url, SentForm(form.text).data | {"try": form.context["datasets"][0]})
+    assert tried.text.count('class="text reason" dir="auto">Scripted verdict') == 5

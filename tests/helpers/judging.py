@@ -1,0 +1,12 @@
+from autopop.db import queue
+from autopop.models import EvaluationResult
+
+""""""
+
+JUDGE = {"provider": "models", "model": "small", "prompt": "Is {{ output }} kind?", "output": "boolean"}
+QUICK = [queue.START_DUE_RUNS, queue.RUN_JOB]
+
+
+def statuses(config):
+    results = EvaluationResult.objects.filter(config=config, is_latest=True)
+    return list(results.order_by("row", "evaluator").values_list("status", flat=True))

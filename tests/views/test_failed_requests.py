@@ -1,0 +1,28 @@
+from django.test import Client
+
+SCRIPT = {"X-Autopop-Form": "1"}
+NEW = "/t/acme/sources/+new"
+
+
+def test_a_signed_out_script_is_told_so_even_with_no_cookies(team):
+    for client in (Client(), Client(enforce_csrf_checks=True)):
+        assert client.post(NEW, {"name": "bot"}, headers=SCRIPT).status_code == 401
+
+
+def test_a_script_can_read_where_a_saved_form_leads(owner):
+    response = owner.post(NEW, {"name": "bot"}, headers=SCRIPT)
+    assert response.status_code == 204
+    assert response["Location"] == "/t/acme/sources/bot/"
+
+
+def test_a_lost_token_is_replaced_so_that_the_next_try_works(owner):
+    owner.handler.enforce_csrf_checks = True
+    assert owner.post(NEW, {"name": "bot"}, headers=SCRIPT).status_code == 403
+    token = owner.cookies["csrftoken"].value
+    assert owner.post(NEW, {"name": "bot", "csrfmiddlewaretoken": token}).status_code == 302
+
+
+def test_signing_in_after_pressing_a_button_leads_back_to_its_page(client, team):
+    page = "/t/acme/datasets/cases/rules/rule/"
+    for referer, back in [(f"http://testserver{page}", page), ("http://example.com/", f"{page}pause")]:
+        assert client.post(f"{page}pause", headers={"Referer": referer}).url.endswith(back)
