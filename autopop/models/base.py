@@ -112,6 +112,10 @@ class LockingQuerySet(models.QuerySet[M]):
         """
         return self.select_for_update(no_key=True, of=("self",), skip_locked=skip_locked).order_by("pk")
 
+    def lock(self, pk: int) -> None:
+        """Hold the record's lock until the transaction ends. Raises DoesNotExist if it has been deleted."""
+        self.locked().values("pk").get(pk=pk)
+
 
 class NamedModel(models.Model):
     """Something that addresses and the API refer to by name."""
