@@ -9,7 +9,7 @@ from django.http import QueryDict
 
 from autopop import filters
 from autopop.evaluation.configs import Use, save_config
-from autopop.evaluation.evaluators import check_of, save_evaluator
+from autopop.evaluation.evaluators import save_evaluator
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
 from autopop.evaluators.direction import WITH_A_CHOICE
@@ -37,6 +37,7 @@ from autopop.rules import cells, waiting
 from autopop.rules.manage import save_rule
 from autopop.rules.preview import Preview, preview
 from autopop.runs import forecast
+from autopop.runs.checks import check_of
 from autopop.text import paths, personal_data
 
 SETTING = "settings."

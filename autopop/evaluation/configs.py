@@ -9,9 +9,9 @@ from autopop import errors
 from autopop.alerts import incidents
 from autopop.db import clock, queue
 from autopop.evaluation import mappings, replay_configs
-from autopop.evaluation.evaluators import check_of
 from autopop.models import ACTIVE_STATUSES, ConfigEvaluator, Dataset, EvaluationConfig, Evaluator
 from autopop.runs import latest, lifecycle
+from autopop.runs.checks import check_of
 from autopop.runs.tagging import TagRule
 from autopop.teams import changes, flags
 

@@ -4,14 +4,12 @@ from collections.abc import Collection
 from functools import partial
 from typing import Any
 
-import pydantic
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from autopop import errors
 from autopop.db import clock
 from autopop.evaluation import mappings
-from autopop.evaluators import KINDS, Check
+from autopop.evaluators import Check
 from autopop.evaluators.direction import known_direction, lower_is_better
 from autopop.evaluators.judge import LlmJudge
 from autopop.evaluators.remote import RemoteCheck
@@ -20,46 +18,11 @@ from autopop.models import (
     ConfigEvaluator,
     EvaluationConfig,
     Evaluator,
-    EvaluatorVersion,
-    Provider,
     ScoreMonitor,
     Team,
 )
+from autopop.runs.checks import build_usable, check_of, provider_for
 from autopop.teams import changes
-
-
-def build(kind: str, settings: dict[str, Any]) -> Check:
-    if kind not in KINDS:
-        raise ValidationError({"kind": f"There is no such kind. Use one of: {', '.join(KINDS)}."})
-    try:
-        return KINDS[kind].model_validate(settings)
-    except pydantic.ValidationError as error:
-        raise errors.from_pydantic(error, prefix="settings") from None
-
-
-def build_usable(kind: str, settings: dict[str, Any]) -> Check:
-    check = build(kind, settings)
-    try:
-        check.check_usable()
-    except ValueError as error:
-        raise ValidationError({"settings": str(error)}) from None
-    return check
-
-
-def provider_for(check: RemoteCheck, *, team_id: int) -> Provider:
-    provider = Provider.objects.filter(
-        team=team_id, name=check.provider, kind__in=check.provider_kinds
-    ).first()
-    if provider is None:
-        kinds = " or ".join(check.provider_kinds)
-        raise ValidationError(
-            {"settings.provider": f"There is no {kinds} provider “{check.provider}”. Add it."}
-        )
-    return provider
-
-
-def check_of(version: EvaluatorVersion) -> Check:
-    return build(version.kind, version.settings)
 
 
 @transaction.atomic

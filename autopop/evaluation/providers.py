@@ -1,9 +1,7 @@
-"""Saving providers, and reaching them. A key is encrypted at rest, and leaves only for its own address."""
+"""Saving providers. A key is encrypted at rest, and is only ever sent to the address it was saved with."""
 
 import re
-import time
-from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated
 
 import pydantic
 from django.core.exceptions import ValidationError
@@ -12,7 +10,6 @@ from django.db import transaction
 from autopop import errors, outbound
 from autopop.alerts import incidents
 from autopop.db import queue
-from autopop.evaluators.remote import Connection, Post, Refused
 from autopop.models import (
     ACTIVE_STATUSES,
     EvaluationConfig,
@@ -96,31 +93,6 @@ def save_budget(team: Team) -> Team:
     resolve_if_renewed(team)
     _wake_waiting(team, WaitCause.BUDGET)
     return team
-
-
-def connect(provider: Provider, post: Post) -> Connection:
-    try:
-        key = secrets.decrypt(provider.encrypted_key)
-    except secrets.WrongKey as error:
-        raise Refused(f"Its key cannot be read. {error}") from None
-    return Connection(
-        provider.kind,
-        provider.base_url,
-        key,
-        scripts.BY_ADDRESS.get(provider.base_url, post),
-        _memory(provider.pk, provider.base_url, hour=time.time() // 3600),
-    )
-
-
-def cost_of(provider: Provider, model: str, *, input_tokens: int, output_tokens: int) -> float | None:
-    price = provider.prices.get(model)
-    return (input_tokens * price["input"] + output_tokens * price["output"]) / 1e6 if price else None
-
-
-@lru_cache(maxsize=256)
-def _memory(provider_id: int, base_url: str, *, hour: float) -> dict[Any, Any]:
-    """What a provider rejects is found out afresh each hour, in case that was only a passing fault."""
-    return {}
 
 
 def _encrypted_key(provider: Provider, stored: Provider | None, api_key: str | None) -> str:

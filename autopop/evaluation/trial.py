@@ -9,14 +9,13 @@ from django.db import transaction
 
 from autopop import outbound
 from autopop.db.bulk import Record
-from autopop.evaluation import providers
-from autopop.evaluation.evaluators import build_usable, provider_for
 from autopop.evaluation.mappings import checked_mapping
 from autopop.evaluators.base import CannotScore, Check, Verdict
 from autopop.evaluators.remote import PassingFault, Refused, RemoteCheck
 from autopop.models import Dataset, Provider
 from autopop.runs import scoring
-from autopop.runs.remote.asking import Answer, Asker
+from autopop.runs.checks import build_usable, provider_for
+from autopop.runs.remote.asking import Answer, Asker, connect
 from autopop.runs.remote.holds import Share
 
 ROWS = 5
@@ -86,7 +85,7 @@ async def _ask(check: RemoteCheck, provider: Provider, questions: list[dict[str,
     async def ask_once(values: dict[str, Any]) -> Answer:
         try:
             async with asyncio.timeout(SECONDS):
-                return await Asker(check, provider, providers.connect(provider, post)).attempt(values)
+                return await Asker(check, provider, connect(provider, post)).attempt(values)
         except (PassingFault, Refused, TimeoutError) as fault:
             return Answer(scoring.unscored(CannotScore(str(fault) or "There was no answer in time.")), {})
 

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
-from autopop.evaluation.evaluators import check_of
 from autopop.models import (
     EvaluationResult,
     EvaluationRun,
@@ -21,6 +20,7 @@ from autopop.models import (
 )
 from autopop.reviews.scales import Opinion, Scale, contradicts_itself
 from autopop.reviews.scopes import Scope
+from autopop.runs.checks import check_of
 from autopop.runs.inputs import cells_seen, recorded_cells
 from autopop.text import jsontext, mapping
 

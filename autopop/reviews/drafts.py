@@ -9,7 +9,6 @@ from django.core.exceptions import ValidationError
 from autopop.analysis import stats
 from autopop.db.bulk import Record
 from autopop.evaluation import trial
-from autopop.evaluation.evaluators import build_usable, check_of
 from autopop.evaluation.mappings import checked_mapping
 from autopop.evaluation.replay_configs import FRESH_PATHS
 from autopop.evaluators import Check
@@ -20,6 +19,7 @@ from autopop.reviews.consensus import Pairs, agrees, consensus
 from autopop.reviews.queues import shuffled
 from autopop.reviews.scales import SCORE, Opinion, Scale
 from autopop.reviews.scopes import Scope
+from autopop.runs.checks import build_usable, check_of
 from autopop.runs.scoring import SCORED
 from autopop.text import mapping
 

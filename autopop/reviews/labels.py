@@ -6,13 +6,13 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from autopop.db import clock, queue
-from autopop.evaluation.evaluators import check_of
 from autopop.models import Dataset, LabelImport, Review, ReviewOrigin
 from autopop.reviews.cases import Seen, cells_of
 from autopop.reviews.scales import Scale
 from autopop.reviews.store import Entry, delete_reviews, save_reviews, slot_of
 from autopop.reviews.subjects import Subject
 from autopop.runs.batches import BATCH_BYTES
+from autopop.runs.checks import check_of
 from autopop.text import mapping
 
 BATCH_ROWS = 2000

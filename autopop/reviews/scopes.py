@@ -6,7 +6,6 @@ from functools import cached_property
 
 from django.db.models import QuerySet
 
-from autopop.evaluation.evaluators import check_of
 from autopop.models import (
     ConfigEvaluator,
     EvaluationConfig,
@@ -16,6 +15,7 @@ from autopop.models import (
     Review,
 )
 from autopop.reviews.scales import Scale
+from autopop.runs.checks import check_of
 
 
 @dataclass

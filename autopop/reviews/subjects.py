@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 from django.core.exceptions import ValidationError
 
-from autopop.evaluation.evaluators import check_of
 from autopop.models import ConfigEvaluator, Dataset, EvaluationRun, Evaluator
 from autopop.reviews import scopes
 from autopop.reviews.cases import Seen, cases_of, current_versions
 from autopop.reviews.scales import Scale
+from autopop.runs.checks import check_of
 
 
 class Subject:

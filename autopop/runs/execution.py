@@ -8,11 +8,11 @@ from operator import itemgetter
 from django.core.exceptions import ValidationError
 
 from autopop.db.bulk import Record
-from autopop.evaluation.evaluators import build_usable
 from autopop.evaluators import Check
 from autopop.evaluators.base import Lane
 from autopop.models import RunJob
 from autopop.runs import batches, commits, leases, scoring
+from autopop.runs.checks import build_usable
 
 SLICE_SECONDS = 0.5
 # Heavy rows mostly wait for another process, such as the sandbox.

@@ -5,7 +5,6 @@ from typing import Any
 from django.core.exceptions import ValidationError
 
 from autopop.evaluation import trial
-from autopop.evaluation.evaluators import build
 from autopop.evaluators import KINDS, Check
 from autopop.form_parts.input_paths import TRIED, InputPaths, ReplayPaths, all_tried, mapping_of, tried_on
 from autopop.form_parts.mapping_editor import MappedPath
@@ -13,6 +12,7 @@ from autopop.forms import EvaluatorForm
 from autopop.models import ConfigEvaluator, Dataset, EvaluationResult
 from autopop.reviews import drafts
 from autopop.reviews.scopes import Scope
+from autopop.runs.checks import build
 from autopop.text import mapping
 
 LISTED_DIFFERENCES = 50

@@ -9,7 +9,7 @@ from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
 from autopop.evaluation import trial
-from autopop.evaluation.evaluators import check_of, delete_evaluator, warnings_of
+from autopop.evaluation.evaluators import delete_evaluator, warnings_of
 from autopop.evaluators import KINDS
 from autopop.evaluators.prompts import PROMPTS
 from autopop.form_parts.free_names import free_name
@@ -20,6 +20,7 @@ from autopop.models import Evaluator, EvaluatorVersion, Review, Role
 from autopop.reviews import drafts
 from autopop.reviews.scopes import Scope
 from autopop.runs import lifecycle
+from autopop.runs.checks import check_of
 from autopop.teams.flags import EVALUATIONS
 from autopop.text import jsontext
 from autopop.views.access import TeamRequest, team_view

@@ -6,15 +6,25 @@ import random
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from autopop import limits
 from autopop.db.bulk import Record
-from autopop.evaluation import providers
 from autopop.evaluators.base import CannotScore, Verdict
-from autopop.evaluators.remote import Connection, Exchange, PassingFault, RateLimited, Refused, RemoteCheck
+from autopop.evaluators.remote import (
+    Connection,
+    Exchange,
+    PassingFault,
+    Post,
+    RateLimited,
+    Refused,
+    RemoteCheck,
+)
 from autopop.models import Provider, ProviderKind
 from autopop.runs import scoring
+from autopop.runs.remote import scripts
+from autopop.teams import secrets
 from autopop.text import jsontext
 
 ATTEMPTS = 4
@@ -140,7 +150,7 @@ class Asker:
             "prompt": jsontext.storable(exchange.prompt),
             "reply": jsontext.storable(exchange.reply),
             **tokens,
-            "cost": providers.cost_of(self.provider, getattr(self.check, "model", ""), **tokens),
+            "cost": cost_of(self.provider, getattr(self.check, "model", ""), **tokens),
             "duration_ms": (time.monotonic() - started) * 1000,
             "attempts": attempts,
         }
@@ -148,3 +158,28 @@ class Asker:
 
 def _asks_for_long_wait(fault: Exception) -> bool:
     return isinstance(fault, PassingFault) and (fault.retry_after or 0) > LONGEST_PAUSE_SECONDS
+
+
+def connect(provider: Provider, post: Post) -> Connection:
+    try:
+        key = secrets.decrypt(provider.encrypted_key)
+    except secrets.WrongKey as error:
+        raise Refused(f"Its key cannot be read. {error}") from None
+    return Connection(
+        provider.kind,
+        provider.base_url,
+        key,
+        scripts.BY_ADDRESS.get(provider.base_url, post),
+        _memory(provider.pk, provider.base_url, hour=time.time() // 3600),
+    )
+
+
+def cost_of(provider: Provider, model: str, *, input_tokens: int, output_tokens: int) -> float | None:
+    price = provider.prices.get(model)
+    return (input_tokens * price["input"] + output_tokens * price["output"]) / 1e6 if price else None
+
+
+@lru_cache(maxsize=256)
+def _memory(provider_id: int, base_url: str, *, hour: float) -> dict[Any, Any]:
+    """What a provider rejects is found out afresh each hour, in case that was only a passing fault."""
+    return {}

@@ -19,10 +19,9 @@ from weakref import WeakValueDictionary
 from django.db import close_old_connections
 
 from autopop import outbound
-from autopop.evaluation import providers
 from autopop.evaluators.remote import Refused
 from autopop.runs.leases import LEASE
-from autopop.runs.remote.asking import Answer, Asker, Lapsed, Unavailable
+from autopop.runs.remote.asking import Answer, Asker, Lapsed, Unavailable, connect
 from autopop.runs.remote.ledger import Ledger, Question, Step, Stored
 
 logger = logging.getLogger(__name__)
@@ -63,7 +62,7 @@ async def work(ledger: Ledger, step: Step, leased_until: float) -> None:
 async def _call_until_stopped(ledger: Ledger, step: Step | None, leased_until: float) -> None:
     async with outbound.client() as post:
         try:
-            asker = ledger.errand.asker(ledger.provider, providers.connect(ledger.provider, post))
+            asker = ledger.errand.asker(ledger.provider, connect(ledger.provider, post))
         except Refused as refusal:
             await _for_team(ledger, partial(ledger.let_go, Unavailable(refusal)))
             return

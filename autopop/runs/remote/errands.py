@@ -8,11 +8,11 @@ from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 
 from autopop.db.bulk import Record
-from autopop.evaluation.evaluators import check_of, provider_for
 from autopop.evaluators.base import Verdict
 from autopop.evaluators.remote import Connection, RemoteCheck
 from autopop.models import Call, EvaluationRun, Provider, ReplayStatus, RunJob, Trigger
 from autopop.runs import batches, commits, scoring
+from autopop.runs.checks import check_of, provider_for
 from autopop.runs.remote.asking import Asker
 from autopop.runs.remote.outages import Caller
 from autopop.runs.replay.candidate import Candidate, FreshAnswer
