@@ -38,7 +38,7 @@ from autopop.rules.manage import save_rule
 from autopop.rules.preview import Preview, preview
 from autopop.runs import forecast
 from autopop.runs.checks import check_of
-from autopop.text import paths, personal_data
+from autopop.text import path_suggestions, personal_data
 
 SETTING = "settings."
 
@@ -133,7 +133,7 @@ class RuleForm(NamedForm[Rule]):
 
     @property
     def suggested_paths(self) -> list[str]:
-        found = paths.suggest(self.preview.documents) if self.preview else []
+        found = path_suggestions.suggest(self.preview.documents) if self.preview else []
         return list(dict.fromkeys([*cells.FIELDS[self.instance.mode], *found]))
 
     @property
@@ -183,8 +183,8 @@ class ConfigForm(NamedForm[EvaluationConfig]):
         self.candidate = CandidateControls(self, config) if config.dataset.mode == Mode.MESSAGE else None
         self.is_replay = bool(self.candidate and self.candidate.is_chosen)
         has_switched = data is not None and self.is_replay != (data.get("paths_for") == "fresh")
-        paths = ReplayPaths if self.is_replay else InputPaths
-        self.paths = paths(config.dataset, data, has_switched=has_switched)
+        path_suggestions = ReplayPaths if self.is_replay else InputPaths
+        self.paths = path_suggestions(config.dataset, data, has_switched=has_switched)
         stored = {use.evaluator_id: use for use in config.evaluators.all()} if config.pk else {}
         evaluators = list(config.dataset.team.evaluators.select_related("current").order_by("name"))
         # Those in use come first and keep their order, which is that of their scores on every page.

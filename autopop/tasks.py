@@ -5,7 +5,7 @@ from autopop.analysis import reports
 from autopop.datasets.imports import work as imports
 from autopop.db import counters
 from autopop.maintenance import masking, purging, retention
-from autopop.monitoring import checks
+from autopop.monitoring import alert_checks
 from autopop.reviews import labels
 from autopop.rules import backfill, history, ingestion
 from autopop.runs import debounce, execution, leases
@@ -80,7 +80,7 @@ def deliver(delivery_id: int) -> None:
 
 def sweep() -> None:
     """Wake whatever has work to do, in case its own wake-up was lost."""
-    checks.sweep()  # First, so that a fault below cannot keep it from reporting the work that then waits.
+    alert_checks.sweep()  # First, so that a fault below cannot keep it from reporting the work that then waits.
     intake.sweep()
     ingestion.sweep()
     backfill.sweep()

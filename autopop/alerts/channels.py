@@ -11,7 +11,7 @@ from django.db.models import OuterRef, QuerySet, Subquery
 from yarl import URL
 
 from autopop import outbound
-from autopop.alerts.notices import SECRET_PREFIX
+from autopop.alerts.payloads import SECRET_PREFIX
 from autopop.db import clock, queue
 from autopop.models import Channel, ChannelType, Delivery, DeliveryEvent, DeliveryStatus, Team
 from autopop.teams import audit, secrets

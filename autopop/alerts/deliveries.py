@@ -9,7 +9,7 @@ from django.conf import settings
 from django.db.models import F, QuerySet
 
 from autopop import outbound
-from autopop.alerts import notices
+from autopop.alerts import payloads
 from autopop.db import clock, queue
 from autopop.evaluators.base import CannotScore
 from autopop.evaluators.remote import PassingFault, Refused
@@ -89,10 +89,10 @@ def _send(delivery: Delivery) -> None:
         _send_email(delivery)
         return
     if channel.type == ChannelType.SLACK:
-        body, headers = jsontext.encode(notices.slack(delivery)), {}
+        body, headers = jsontext.encode(payloads.slack(delivery)), {}
     else:
-        body = jsontext.encode(notices.webhook(delivery))
-        headers = notices.signed_headers(
+        body = jsontext.encode(payloads.webhook(delivery))
+        headers = payloads.signed_headers(
             body,
             secret=secrets.decrypt(channel.encrypted_secret),
             message_id=f"msg_{delivery.message_id.hex}",
@@ -114,7 +114,7 @@ def _send_email(delivery: Delivery) -> None:
         if any(recipient not in each.sent_to for each in earlier):
             problems.append(f"{recipient} must get the alert's start first.")
             continue
-        message = notices.email(delivery)
+        message = payloads.email(delivery)
         message.extra_headers["To"], message.to = ", ".join(message.to), [recipient]
         try:
             message.send()

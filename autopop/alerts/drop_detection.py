@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 DAY = 24 * 3600
 HORIZON = 28 * DAY
-LONGEST_FALL = 14 * DAY
+LONGEST_DROP = 14 * DAY
 NEWEST_ROWS = 500
 MIN_BASELINE_ROWS = 100
-MIN_FALL = 0.03  # of the scores' range
+MIN_DROP = 0.03  # of the scores' range
 WINDOW_GROWTH = 1.5
 # Each look is another chance of a false alarm, so the evidence needed grows with the week's rows.
 # Past the upper bound, rows arrive faster than they are checked.
@@ -60,28 +60,28 @@ class Series:
         return bool(self.times) and self.times[-1] > now - DAY
 
 
-class Fall(NamedTuple):
+class Drop(NamedTuple):
     start: int  # its first slice
     rows: int
     mean: float
     baseline: float
 
 
-def find_fall(series: Series, *, now: float, min_rows: int, after: float = 0) -> Fall | None:
+def find_drop(series: Series, *, now: float, min_rows: int, after: float = 0) -> Drop | None:
     """The newest rows that are most clearly below all before them. `after` is when the last fall ended."""
     if not series.is_live(now):
         return None
     first = max(
-        bisect_left(series.times, max(after, now - LONGEST_FALL)),
+        bisect_left(series.times, max(after, now - LONGEST_DROP)),
         bisect_left(series.rows, series.rows[0] + MIN_BASELINE_ROWS),
     )
-    starts = [each for each in series.windows(min_rows, first=first) if _drop(series, each) >= MIN_FALL]
+    starts = [each for each in series.windows(min_rows, first=first) if _drop(series, each) >= MIN_DROP]
     if not starts or not _is_enough(max(_evidence(series, 0, each) for each in starts), series, now):
         return None
     # The windows are coarse. Now that it matters, find where the fall began.
-    starts = [each for each in range(first, series.last(min_rows) + 1) if _drop(series, each) >= MIN_FALL]
+    starts = [each for each in range(first, series.last(min_rows) + 1) if _drop(series, each) >= MIN_DROP]
     start = max(starts, key=lambda each: _evidence(series, 0, each))
-    fall = Fall(start, series.count(start), series.mean(start), series.mean(0, start))
+    fall = Drop(start, series.count(start), series.mean(start), series.mean(0, start))
     is_fading = series.mean(series.last(fall.rows / 2)) > (fall.mean + fall.baseline) / 2
     return None if is_fading or _has_risen(series, start, fall.baseline, now, min_rows) else fall
 
@@ -89,16 +89,16 @@ def find_fall(series: Series, *, now: float, min_rows: int, after: float = 0) ->
 def has_recovered(series: Series, since: float, baseline: float, *, now: float, min_rows: int) -> bool:
     """A lucky streak is not enough: the rise needs as much evidence as a fall, or to make up for it."""
     # The hour in which a fall began can hold so many earlier rows that they would make up for it alone.
-    if not series.times or series.mean(series.newest_rows(min_rows)) <= baseline - MIN_FALL:
+    if not series.times or series.mean(series.newest_rows(min_rows)) <= baseline - MIN_DROP:
         return False
     # The first of the rows at that time, or else the hour that they have since become part of.
     onset = max(0, min(bisect_left(series.times, since), bisect_right(series.times, since) - 1))
-    return series.mean(onset) > baseline - MIN_FALL / 2 or _has_risen(series, onset, baseline, now, min_rows)
+    return series.mean(onset) > baseline - MIN_DROP / 2 or _has_risen(series, onset, baseline, now, min_rows)
 
 
 def _has_risen(series: Series, onset: int, baseline: float, now: float, min_rows: int) -> bool:
     return any(
-        series.mean(start) > max(baseline - MIN_FALL, series.mean(onset, start))
+        series.mean(start) > max(baseline - MIN_DROP, series.mean(onset, start))
         and _is_enough(_evidence(series, onset, start), series, now)
         for start in series.windows(min_rows, first=onset + 1)
     )

@@ -6,8 +6,8 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 
-from autopop.alerts import drop_detection, incidents, readings
-from autopop.alerts.readings import Reading
+from autopop.alerts import drop_detection, incidents, recent_scores
+from autopop.alerts.recent_scores import RecentScores
 from autopop.db import clock, queue
 from autopop.evaluators import KINDS
 from autopop.evaluators.scores import Scores, scores_of
@@ -37,7 +37,7 @@ _BASIS_CHANGES = {
 }
 
 
-def watches_of(config: EvaluationConfig) -> list[ScoreMonitor]:
+def monitors_of(config: EvaluationConfig) -> list[ScoreMonitor]:
     """One for each of its evaluators. One that is not stored yet has the defaults."""
     stored = {watch.evaluator_id: watch for watch in config.watches.select_related("evaluator__current")}
     return [
@@ -46,12 +46,12 @@ def watches_of(config: EvaluationConfig) -> list[ScoreMonitor]:
     ]
 
 
-def watch_named(config: EvaluationConfig, evaluator: str) -> ScoreMonitor | None:
-    return next((watch for watch in watches_of(config) if watch.evaluator.name == evaluator), None)
+def monitor_named(config: EvaluationConfig, evaluator: str) -> ScoreMonitor | None:
+    return next((watch for watch in monitors_of(config) if watch.evaluator.name == evaluator), None)
 
 
 @transaction.atomic
-def save_watch(watch: ScoreMonitor) -> ScoreMonitor:
+def save_monitor(watch: ScoreMonitor) -> ScoreMonitor:
     watch.clean_fields()
     if problem := threshold_problem(watch):
         raise ValidationError({"threshold": problem})
@@ -86,7 +86,7 @@ def threshold_problem(watch: ScoreMonitor, *, is_pass_rate: bool | None = None) 
     return f"The scores of {watch.evaluator} go from {scores.low:g} to {scores.high:g}."
 
 
-def watches_for_a_rise(watch: ScoreMonitor) -> bool:
+def alerts_on_rise(watch: ScoreMonitor) -> bool:
     return watch.lower_is_better and not _scores(watch, None).has_verdicts
 
 
@@ -142,7 +142,7 @@ def check(*, config_id: int) -> None:
         return
     newest_run = config.runs.order_by("-pk").values_list("pk", flat=True).first() or 0
     is_busy = config.runs.filter(status__in=ACTIVE_STATUSES).exists()
-    for watch in watches_of(config):
+    for watch in monitors_of(config):
         if watch.mode != MonitorMode.OFF:
             _note_basis(watch, uses[watch.evaluator_id], now)
             _judge(watch, now)
@@ -176,9 +176,9 @@ def _note_basis(watch: ScoreMonitor, use: ConfigEvaluator, now: datetime) -> Non
             watch.basis_since = None
 
 
-def _read(watch: ScoreMonitor, now: datetime) -> Reading:
+def _read(watch: ScoreMonitor, now: datetime) -> RecentScores:
     # A threshold applies to the plain mean.
-    return readings.read(watch, now=now, caps_outliers=watch.mode == MonitorMode.BASELINE)
+    return recent_scores.read(watch, now=now, caps_outliers=watch.mode == MonitorMode.BASELINE)
 
 
 def _judge(watch: ScoreMonitor, now: datetime) -> None:
@@ -197,14 +197,14 @@ def _judge(watch: ScoreMonitor, now: datetime) -> None:
         _against_baseline(watch, reading, now)
 
 
-def _has_scores_since(reading: Reading, moment: datetime) -> bool:
+def _has_scores_since(reading: RecentScores, moment: datetime) -> bool:
     if not reading.series.times:
         return False
     is_whole_hour = not reading.row_ids[-1]
     return reading.series.times[-1] + 3600 * is_whole_hour >= moment.timestamp()
 
 
-def _against_baseline(watch: ScoreMonitor, reading: Reading, now: datetime) -> None:
+def _against_baseline(watch: ScoreMonitor, reading: RecentScores, now: datetime) -> None:
     series, seconds = reading.series, now.timestamp()
     if watch.fell_at and watch.baseline is not None and _alerts(watch).exists():
         watch.low_at, since, baseline = now, watch.fell_at.timestamp(), reading.share(watch.baseline)
@@ -218,7 +218,7 @@ def _against_baseline(watch: ScoreMonitor, reading: Reading, now: datetime) -> N
             _resolve(watch, reading, against=f"a baseline of {reading.words(watch.baseline)}")
         return
     after = watch.low_at.timestamp() if watch.low_at else 0
-    if fall := drop_detection.find_fall(series, now=seconds, min_rows=watch.min_rows, after=after):
+    if fall := drop_detection.find_drop(series, now=seconds, min_rows=watch.min_rows, after=after):
         before, mean = reading.score(fall.baseline), reading.score(fall.mean)
         change = (
             f"{'rose' if reading.lower_is_better else 'fell'} from {reading.words(before)} "
@@ -227,7 +227,7 @@ def _against_baseline(watch: ScoreMonitor, reading: Reading, now: datetime) -> N
         _open(watch, reading, change, start=fall.start, limit=before)
 
 
-def _against_threshold(watch: ScoreMonitor, reading: Reading, now: datetime) -> None:
+def _against_threshold(watch: ScoreMonitor, reading: RecentScores, now: datetime) -> None:
     assert watch.threshold is not None
     series, threshold = reading.series, reading.words(watch.threshold)
     if _is_past_threshold(watch, reading):
@@ -240,7 +240,7 @@ def _against_threshold(watch: ScoreMonitor, reading: Reading, now: datetime) -> 
         _resolve(watch, reading, against=f"a threshold of {threshold}")
 
 
-def _is_past_threshold(watch: ScoreMonitor, reading: Reading) -> bool:
+def _is_past_threshold(watch: ScoreMonitor, reading: RecentScores) -> bool:
     if not reading.series.times or watch.threshold is None:
         return False
     # Rounded, so that a mean that is exactly at the threshold is not past it.
@@ -248,17 +248,17 @@ def _is_past_threshold(watch: ScoreMonitor, reading: Reading) -> bool:
     return mean > watch.threshold if reading.lower_is_better else mean < watch.threshold
 
 
-def _newest_mean(watch: ScoreMonitor, reading: Reading) -> float:
+def _newest_mean(watch: ScoreMonitor, reading: RecentScores) -> float:
     """Of all the rows, where there are fewer than the minimum sample."""
     return reading.score(reading.series.mean(reading.series.newest_rows(watch.min_rows)))
 
 
-def _subject(watch: ScoreMonitor, reading: Reading) -> str:
+def _subject(watch: ScoreMonitor, reading: RecentScores) -> str:
     measure = "pass rate" if reading.is_pass_rate else "mean score"
     return f"The {measure} of {watch.evaluator} in {watch.config.dataset}/{watch.config}"
 
 
-def _level(watch: ScoreMonitor, reading: Reading) -> str:
+def _level(watch: ScoreMonitor, reading: RecentScores) -> str:
     mean, rows = (
         _newest_mean(watch, reading),
         reading.series.count(reading.series.newest_rows(watch.min_rows)),
@@ -268,15 +268,15 @@ def _level(watch: ScoreMonitor, reading: Reading) -> str:
     )
 
 
-def _capping(reading: Reading) -> str:
+def _capping(reading: RecentScores) -> str:
     return f" (with outliers capped at {reading.words(reading.worst)})" if reading.is_capped else ""
 
 
-def _current(watch: ScoreMonitor, reading: Reading) -> str:
+def _current(watch: ScoreMonitor, reading: RecentScores) -> str:
     return f"{_subject(watch, reading)} {_level(watch, reading)}"
 
 
-def _open(watch: ScoreMonitor, reading: Reading, change: str, *, start: int, limit: float) -> None:
+def _open(watch: ScoreMonitor, reading: RecentScores, change: str, *, start: int, limit: float) -> None:
     watch.fell_at, watch.baseline = datetime.fromtimestamp(reading.series.times[start], UTC), limit
     config = watch.config
     bound = "score_min" if reading.lower_is_better else "score_max"
@@ -292,11 +292,11 @@ def _open(watch: ScoreMonitor, reading: Reading, change: str, *, start: int, lim
     )
 
 
-def _resolve(watch: ScoreMonitor, reading: Reading, *, against: str) -> None:
+def _resolve(watch: ScoreMonitor, reading: RecentScores, *, against: str) -> None:
     incidents.resolve(_alerts(watch), f"{_current(watch, reading)}, against {against}.")
 
 
-def _close(watch: ScoreMonitor, reason: str, reading: Reading | None = None) -> None:
+def _close(watch: ScoreMonitor, reason: str, reading: RecentScores | None = None) -> None:
     """The fall may not be over, so the next look is free to find it again."""
     if _alerts(watch).exists():
         current = f" {_current(watch, reading)}." if reading and reading.series.times else ""

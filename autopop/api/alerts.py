@@ -5,7 +5,7 @@ from typing import Annotated
 from ninja import Query
 from pydantic import Field
 
-from autopop.alerts.notices import link_to
+from autopop.alerts.payloads import link_to
 from autopop.api.base import Listing, Request, Router, Window, fill
 from autopop.models import AlertKind
 from autopop.models.alerts import AlertState

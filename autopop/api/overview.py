@@ -4,7 +4,7 @@ from datetime import datetime
 from autopop.analysis import trends
 from autopop.api.base import Request, Router
 from autopop.monitoring import checklist
-from autopop.monitoring.activity import Period, Scores, activity
+from autopop.monitoring.activity import EvaluatorScores, Period, activity
 from autopop.server import heartbeats
 from autopop.teams import flags
 
@@ -64,7 +64,7 @@ def read_overview(request: Request, period: Period = "week", zone: str = "UTC") 
     )
 
 
-def _show_mean(scores: Scores) -> MeanOut:
+def _show_mean(scores: EvaluatorScores) -> MeanOut:
     return MeanOut(
         dataset=scores.use.config.dataset.name,
         config=scores.use.config.name,
@@ -77,7 +77,7 @@ def _show_mean(scores: Scores) -> MeanOut:
     )
 
 
-def _show(rate: Scores) -> PassRateOut:
+def _show(rate: EvaluatorScores) -> PassRateOut:
     return PassRateOut(
         dataset=rate.use.config.dataset.name,
         config=rate.use.config.name,

@@ -30,14 +30,14 @@ class ScoreAlertOut:
 
 
 def _find(request: Request, dataset: str, config: str, evaluator: str) -> ScoreMonitor:
-    watch = score_drops.watch_named(find_config(request, dataset, config), evaluator)
+    watch = score_drops.monitor_named(find_config(request, dataset, config), evaluator)
     if watch is None:
         raise Http404("evaluator", f"The config has no evaluator “{evaluator}”. Read the config to find it.")
     return watch
 
 
 def _show(watch: ScoreMonitor) -> ScoreAlertOut:
-    return fill(ScoreAlertOut, watch, lower_is_better=score_drops.watches_for_a_rise(watch))
+    return fill(ScoreAlertOut, watch, lower_is_better=score_drops.alerts_on_rise(watch))
 
 
 @router.get(PATH, response=ScoreAlertOut)
@@ -52,4 +52,4 @@ def update_score_alert(
 ) -> ScoreAlertOut:
     """An open alert is closed by a new mode, or by settings under which it would not have opened."""
     watch = edits.locked(_find(request, dataset, config, evaluator))
-    return _show(score_drops.save_watch(body.apply_to(watch)))
+    return _show(score_drops.save_monitor(body.apply_to(watch)))

@@ -3,7 +3,7 @@ from django.db import transaction
 from django.db.models import Count, Max
 
 from autopop.models import Dataset, MaskJob
-from autopop.teams.naming import save_in_team
+from autopop.teams.edits import save_in_team
 
 
 @transaction.atomic

@@ -14,7 +14,7 @@ from autopop.form_parts.mapping_editor import MappedPath
 from autopop.models import Dataset, RowVersion
 from autopop.rules.cells import DEFAULT_MAPPING
 from autopop.runs.inputs import ANSWER_FIELDS, CANDIDATE, with_answer
-from autopop.text import paths
+from autopop.text import path_suggestions
 
 TRIED = "tried."  # then a dataset's name, a dot and an input's name
 SAMPLE_ROWS = 50
@@ -57,7 +57,7 @@ class InputPaths:
         self.dataset, self.data, self.has_switched = dataset, data, has_switched
         # An empty dataset is taken to have the columns that a rule would give it.
         self.columns = list(dataset.columns or DEFAULT_MAPPING[dataset.mode])
-        self._trials: dict[str, paths.Trial | None] = {}
+        self._trials: dict[str, path_suggestions.PathCoverage | None] = {}
 
     def lines(
         self,
@@ -111,7 +111,7 @@ class InputPaths:
 
     @cached_property
     def known_paths(self) -> list[str]:
-        return list(dict.fromkeys([*self.columns, *paths.suggest(self._documents)]))
+        return list(dict.fromkeys([*self.columns, *path_suggestions.suggest(self._documents)]))
 
 
 class ReplayPaths(InputPaths):

@@ -8,7 +8,7 @@ from django.http import QueryDict
 
 from autopop import limits
 from autopop.form_parts.lines import as_shown, line_numbers
-from autopop.text import mapping, paths
+from autopop.text import mapping, path_suggestions
 
 ACTION = "m.action"
 _TEMPLATE_PREFIX = "m.__line__"  # builder.js numbers each copy
@@ -22,7 +22,7 @@ class MappedPath:
     name: str
     path: str
     problem: str = ""
-    trial: paths.Trial | None = None
+    trial: path_suggestions.PathCoverage | None = None
     is_required: bool = False
     nearest: str = ""  # a path that ends like this one, where this one finds nothing
     is_fresh: bool = False  # it reads a candidate's answer, which no row has yet
@@ -36,7 +36,7 @@ class MappedPath:
 
     def try_on(self, documents: Sequence[Mapping[str, Any]]) -> None:
         if documents and self.path and not self.problem:
-            self.trial = paths.trial(self.path, documents)
+            self.trial = path_suggestions.coverage(self.path, documents)
 
 
 class ColumnEditor:

@@ -71,7 +71,7 @@ def redact(team: Team, text: ErasedText) -> list[str]:
 def _redact_rule(rule: Rule, theirs: set[Value]) -> None:
     rule.filter = _redacted(rule.filter, theirs, is_in_use=True)
     rule.save(update_fields=["filter"])
-    changes.note(rule, "redacted", after={"filter": rule.filter})
+    changes.record(rule, "redacted", after={"filter": rule.filter})
     # Such a condition now leaves out everyone. A paused rule misses nothing while it waits for an edit.
     if any((c.operator, c.value) == ("not_contains", erased.ERASED) for c in filters.parse(rule.filter)):
         rules.pause(rule)

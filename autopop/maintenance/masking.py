@@ -29,7 +29,7 @@ def start(dataset: Dataset) -> None:
         raise ValidationError({"masks": "Choose what to mask first."})
     MaskJob.objects.filter(dataset=dataset).delete()
     MaskJob.objects.create(dataset=dataset, **rows_to_mask(dataset))
-    changes.note(dataset, "masked", after={"masks": dataset.masks})
+    changes.record(dataset, "masked", after={"masks": dataset.masks})
     queue.wake(queue.MASK_DATASET, dataset.pk)
 
 

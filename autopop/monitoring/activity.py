@@ -21,7 +21,7 @@ PERIODS: dict[Period, tuple[trends.Unit, int]] = {
 
 
 @dataclass(frozen=True)
-class Scores:
+class EvaluatorScores:
     """One evaluator's in a config."""
 
     use: ConfigEvaluator
@@ -53,14 +53,14 @@ class Activity:
     by: trends.Unit
     starts: list[datetime]  # of each step, oldest first
     series: dict[str, list[int]]  # without evaluations, only `sessions` and `messages`
-    scores: list[Scores]  # the busiest first
+    scores: list[EvaluatorScores]  # the busiest first
 
     @property
-    def pass_rates(self) -> list[Scores]:
+    def pass_rates(self) -> list[EvaluatorScores]:
         return [each for each in self.scores if each.total.pass_rate is not None]
 
     @property
-    def means(self) -> list[Scores]:
+    def means(self) -> list[EvaluatorScores]:
         """Of the evaluators that pass and fail nothing."""
         return [each for each in self.scores if each.total.pass_rate is None and each.total.score_count]
 
@@ -87,7 +87,7 @@ def activity(team: Team, *, period: Period, evaluations: bool, zone: tzinfo = UT
     return Activity(by, edges[:-1], series, rates)
 
 
-def _scores(team: Team, *, since: datetime, edges: list[datetime]) -> list[Scores]:
+def _scores(team: Team, *, since: datetime, edges: list[datetime]) -> list[EvaluatorScores]:
     in_team = ConfigEvaluator.objects.filter(config__dataset__team=team, config__deleted_at=None)
     uses = list(in_team.select_related("evaluator__current", "config__dataset__team").order_by("pk"))
     # Step 0 is the period before.
@@ -109,11 +109,11 @@ def _scores(team: Team, *, since: datetime, edges: list[datetime]) -> list[Score
         before, *steps = found[use.config_id, use.evaluator_id]
         total = {name: sum(getattr(each, name) for each in steps) for name in COUNT_FIELDS}
         has_outdated = bool(digests[use.config_id, use.evaluator_id] - {use.settings_digest})
-        rates.append(Scores(use, steps, HourlyRollup(**total), before, has_outdated))
+        rates.append(EvaluatorScores(use, steps, HourlyRollup(**total), before, has_outdated))
     return sorted(rates, key=lambda rate: -rate.total.scored)
 
 
-def _rows_scored(rates: list[Scores], *, count: int) -> list[int]:
+def _rows_scored(rates: list[EvaluatorScores], *, count: int) -> list[int]:
     """A dataset's evaluators score the same rows, so it counts as many as the furthest of them has."""
     by_dataset = defaultdict(list)
     for rate in rates:

@@ -9,7 +9,7 @@ from autopop.models import EvaluationConfig, HourlyRollup, Rule, Team
 from autopop.teams import flags
 
 
-class Step(NamedTuple):
+class ChecklistItem(NamedTuple):
     name: str
     is_done: bool
     title: str
@@ -18,7 +18,7 @@ class Step(NamedTuple):
     url: str  # empty until an earlier step is done
 
 
-def steps(team: Team, *, flags_on: Collection[str]) -> list[Step]:
+def steps(team: Team, *, flags_on: Collection[str]) -> list[ChecklistItem]:
     def url(name: str, *things: object) -> str:
         return reverse(name, args=[team.name, *things]) if all(things) else ""
 
@@ -27,22 +27,30 @@ def steps(team: Team, *, flags_on: Collection[str]) -> list[Step]:
     first = "A source is one chatbot or app that sends its conversations here."
     send = "By OpenTelemetry, by REST or from a file."
     found = [
-        Step("source", bool(source), "Add a source", first, "New source", url("new_source")),
-        Step("traffic", has_traffic, "Send a conversation", send, "Connect or import", url("source", source)),
+        ChecklistItem("source", bool(source), "Add a source", first, "New source", url("new_source")),
+        ChecklistItem(
+            "traffic", has_traffic, "Send a conversation", send, "Connect or import", url("source", source)
+        ),
     ]
     if flags.EVALUATIONS not in flags_on:
         return found
     dataset = team.datasets.order_by("-row_count", "pk").first()
     words = "A table of cases: a row for each turn, or for each conversation."
-    found.append(Step("dataset", bool(dataset), "Make a dataset", words, "New dataset", url("new_dataset")))
+    found.append(
+        ChecklistItem("dataset", bool(dataset), "Make a dataset", words, "New dataset", url("new_dataset"))
+    )
     if flags.AUTO_POPULATE in flags_on:
         has_rule = Rule.objects.filter(dataset__team=team).exists()
         words = "It fills a dataset with the conversations that match its filter."
-        found.append(Step("rule", has_rule, "Add a rule", words, "New rule", url("new_rule", dataset)))
+        found.append(
+            ChecklistItem("rule", has_rule, "Add a rule", words, "New rule", url("new_rule", dataset))
+        )
     configs = EvaluationConfig.objects.filter(dataset__team=team)
     has_scores = HourlyRollup.objects.filter(config__in=configs, scored__gt=0).exists()
     words = "A config chooses the evaluators that score a dataset's rows."
     return [
         *found,
-        Step("scores", has_scores, "Score the rows", words, "New config", url("new_config", dataset)),
+        ChecklistItem(
+            "scores", has_scores, "Score the rows", words, "New config", url("new_config", dataset)
+        ),
     ]

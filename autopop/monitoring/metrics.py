@@ -1,16 +1,22 @@
 """The installation's figures, for Prometheus and the status page. No label comes from a team's data."""
 
 from collections.abc import Iterator, Mapping
+from datetime import datetime
+from functools import cache
 
-from django.db.models import Max, Sum
+from django.db.models import Case, Exists, F, Max, Min, OuterRef, Subquery, Sum, When
+from django.db.models.functions import Least
+from django.db.models.lookups import GreaterThan
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.core import Metric as Family
 from prometheus_client.registry import Collector
 
 from autopop.db import clock, counters
-from autopop.models import Alert, Heartbeat, Metric
-from autopop.monitoring import gauges
+from autopop.models import Alert, Heartbeat, Message, Metric, PendingSession, Rule, RunJob, Session, Wakeup
+from autopop.models.base import as_tuple
 from autopop.server import heartbeats
+from autopop.server.heartbeats import CLUSTERS
+from autopop.teams import flags
 
 FAILURES = {
     "rule": Metric.FAILED_TICKS,
@@ -21,7 +27,7 @@ FAILURES = {
 TOKENS = {"input": Metric.INPUT_TOKENS, "output": Metric.OUTPUT_TOKENS}
 
 
-class Figures(Collector):
+class MetricsCollector(Collector):
     def collect(self) -> Iterator[Family]:
         yield from _counters()
         yield from _gauges()
@@ -50,9 +56,9 @@ def _counters() -> Iterator[Family]:
 
 def _gauges() -> Iterator[Family]:
     now = clock.now()
-    yield GaugeMetricFamily("autopop_rule_lag_seconds", "Longest wait for a rule", gauges.rule_lag(now))
-    yield _by_cluster("oldest_waiting_work_seconds", "Longest wait for a worker", gauges.oldest_waiting(now))
-    yield GaugeMetricFamily("autopop_oldest_run_seconds", "Oldest unfinished run", gauges.oldest_run(now))
+    yield GaugeMetricFamily("autopop_rule_lag_seconds", "Longest wait for a rule", rule_lag(now))
+    yield _by_cluster("oldest_waiting_work_seconds", "Longest wait for a worker", oldest_waiting(now))
+    yield GaugeMetricFamily("autopop_oldest_run_seconds", "Oldest unfinished run", oldest_run(now))
     yield GaugeMetricFamily(
         "autopop_open_alerts", "Open alerts", Alert.objects.filter(resolved_at=None).count()
     )
@@ -73,3 +79,42 @@ def _by_cluster(name: str, words: str, values: Mapping[str, float]) -> Family:
     for cluster in heartbeats.CLUSTERS:
         family.add_metric([cluster], values.get(cluster, 0))
     return family
+
+
+def rule_lag(now: datetime) -> float:
+    """The longest that a session has waited for a rule, since it changed or since its wait ended."""
+    cursor = as_tuple(OuterRef("cursor_revision"), OuterRef("cursor_session"))
+    unread = Session.objects.filter(
+        GreaterThan(as_tuple(F("revision"), F("id")), cursor), source=OuterRef("source")
+    )
+    # A change to tags alone leaves no time on the session, so the source's latest write stands in.
+    has_new_messages = Exists(Message.objects.filter(session=OuterRef("pk"), revision=OuterRef("revision")))
+    changed_at = Case(When(has_new_messages, then="messages_changed_at"), default="source__revised_at")
+    pending = PendingSession.objects.filter(rule=OuterRef("pk"))
+    since = Least(
+        Subquery(unread.order_by("revision", "id").values(at=changed_at)[:1]),
+        Subquery(pending.order_by("due_at").values("due_at")[:1]),
+    )
+    rules = Rule.objects.filter(is_enabled=True).annotate(since=since).filter(since__lt=now)
+    waits = rules.order_by("since").values_list("since", "dataset__team")
+    flags_of = cache(flags.active)
+    return _seconds(next((at for at, team in waits if flags.AUTO_POPULATE in flags_of(team)), None), now)
+
+
+def oldest_waiting(now: datetime) -> dict[str, float]:
+    """By cluster, how long ago the oldest task that no worker has taken fell due."""
+    due = dict(Wakeup.objects.values_list("cluster").annotate(Min("due_at")))
+    return {cluster: _seconds(due.get(cluster), now) for cluster in CLUSTERS}
+
+
+def oldest_run(now: datetime) -> float:
+    jobs = RunJob.objects.values_list("run__team", "run__trigger").annotate(since=Min("run__created_at"))
+    flags_of = cache(flags.active)
+    for team, trigger, since in jobs.order_by("since"):
+        if flags.of_run(trigger) in flags_of(team):
+            return _seconds(since, now)
+    return 0
+
+
+def _seconds(since: datetime | None, now: datetime) -> float:
+    return max(0, (now - since).total_seconds()) if since else 0

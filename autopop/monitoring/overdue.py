@@ -39,7 +39,7 @@ _POSITION = re.compile(r"(rule|config|run) \[?(\d+)")
 _FLAG_OFF = "A flag that the late work needs is off."
 
 
-class Work(NamedTuple):
+class DueWork(NamedTuple):
     team_id: int
     flag: str
     position: str  # starts with its kind and id, and changes when it moves
@@ -48,7 +48,7 @@ class Work(NamedTuple):
 
 def sweep() -> None:
     now, flags_of = clock.now(), cache(flags.active)
-    due: defaultdict[int, list[Work]] = defaultdict(list)
+    due: defaultdict[int, list[DueWork]] = defaultdict(list)
     for work in chain(_rules(now), _configs(now), _jobs(now)):
         if work.flag in flags_of(work.team_id):
             due[work.team_id].append(work)
@@ -119,17 +119,17 @@ def _open(team_id: int, late: list[str]) -> None:
     )
 
 
-def _rules(now: datetime) -> Iterator[Work]:
+def _rules(now: datetime) -> Iterator[DueWork]:
     waiting = PendingSession.objects.filter(rule=OuterRef("pk"), due_at__lte=now).order_by("due_at")
     rules = Rule.objects.filter(is_enabled=True).annotate(due=Subquery(waiting.values("due_at")[:1]))
     late = rules.filter(Q(caught_up_revision__lt=F("source__revision")) | Q(due__isnull=False))
     for team_id, dataset, name, *position in late.values_list(
         "dataset__team", "dataset__name", "name", "pk", "caught_up_revision", "due"
     ):
-        yield Work(team_id, flags.AUTO_POPULATE, f"rule {position}", f"rule {dataset}/{name}")
+        yield DueWork(team_id, flags.AUTO_POPULATE, f"rule {position}", f"rule {dataset}/{name}")
 
 
-def _configs(now: datetime) -> Iterator[Work]:
+def _configs(now: datetime) -> Iterator[DueWork]:
     """Rows that wait for a run. Where they wait for one to end, its jobs answer for them."""
     waiting = RowVersion.objects.filter(dataset=OuterRef("dataset"), number__gt=OuterRef("cursor"))
     configs = EvaluationConfig.objects.filter(
@@ -145,10 +145,10 @@ def _configs(now: datetime) -> Iterator[Work]:
     for config in configs.select_related("dataset").exclude(dataset__team__in=limited):
         if config.opened_at and config.opened_at + timedelta(seconds=config.debounce_seconds) <= now:
             words = f"new rows of {config.dataset}/{config}"
-            yield Work(config.dataset.team_id, flags.AUTO_POPULATE, _position_of(config), words)
+            yield DueWork(config.dataset.team_id, flags.AUTO_POPULATE, _position_of(config), words)
 
 
-def _jobs(now: datetime) -> Iterator[Work]:
+def _jobs(now: datetime) -> Iterator[DueWork]:
     # Until its candidate is done, a replay is late only if the job that asks the candidate is.
     is_replaying = Exists(RunJob.objects.filter(run=OuterRef("run"), is_replay=True))
     due = RunJob.objects.filter(Q(waits_for="") | Q(waits_until__lt=now), Q(is_replay=True) | ~is_replaying)
@@ -159,4 +159,4 @@ def _jobs(now: datetime) -> Iterator[Work]:
         "run__team", "run__trigger", "run", "pk", "cursor", "done", "waits_until"
     ):
         flag = flags.of_run(trigger)
-        yield Work(team_id, flag, f"run {run_id} {position}", f"run {run_id}")
+        yield DueWork(team_id, flag, f"run {run_id} {position}", f"run {run_id}")

@@ -60,7 +60,7 @@ def note_failure(rule: Rule, error: str, *, now: datetime, started: float) -> No
         queue.wake(queue.RUN_RULE, rule.pk, at=rule.retry_at)
     else:
         with audit.acting_as(None):  # even if someone asked for this tick
-            changes.note(rule, "disabled", before={"is_enabled": True}, after={"is_enabled": False})
+            changes.record(rule, "disabled", before={"is_enabled": True}, after={"is_enabled": False})
         incidents.open_alert(
             team_id=rule.dataset.team_id,
             kind=AlertKind.RULE_DISABLED,

@@ -64,7 +64,7 @@ def save_rule(rule: Rule, *, drop_waiting: bool = False) -> Rule:
 @transaction.atomic
 def pause(rule: Rule) -> None:
     if Rule.objects.filter(pk=rule.pk, is_enabled=True).update(is_enabled=False):
-        changes.note(rule, "changed", before={"is_enabled": True}, after={"is_enabled": False})
+        changes.record(rule, "changed", before={"is_enabled": True}, after={"is_enabled": False})
 
 
 @transaction.atomic
@@ -73,7 +73,7 @@ def resume(rule: Rule, *, skip_ahead: bool = False) -> Rule:
     rule = Rule.objects.locked().get(pk=rule.pk)
     if skip_ahead and not rule.is_enabled:
         _skip_ahead(rule)
-        changes.note(rule, "fast_forwarded")
+        changes.record(rule, "fast_forwarded")
     rule.is_enabled = True
     return save_rule(rule)
 

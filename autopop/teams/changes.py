@@ -9,10 +9,10 @@ from django.utils.crypto import salted_hmac
 from autopop.models import ApiKey, Dataset, EvaluationConfig, Evaluator, Provider, Rule, Source, Team
 from autopop.teams import audit, secrets
 
-Thing = Team | ApiKey | Source | Dataset | Rule | EvaluationConfig | Evaluator | Provider
+Audited = Team | ApiKey | Source | Dataset | Rule | EvaluationConfig | Evaluator | Provider
 
 # Fields are named one by one, so that a new secret cannot slip in.
-AUDITED: dict[type[Thing], tuple[str, str]] = {
+AUDITED: dict[type[Audited], tuple[str, str]] = {
     Team: ("team", "name"),
     ApiKey: ("key", "name scope"),
     Source: ("source", "name retention_days"),
@@ -24,28 +24,28 @@ AUDITED: dict[type[Thing], tuple[str, str]] = {
 }
 
 
-def stored(thing: Thing) -> dict[str, Any] | None:
+def stored(thing: Audited) -> dict[str, Any] | None:
     """Its settings, if it exists. The caller holds the lock under which they change."""
     found = type(thing).objects.filter(pk=thing.pk).first() if thing.pk else None
     return None if found is None else described(found)
 
 
-def described(thing: Thing) -> dict[str, Any]:
+def described(thing: Audited) -> dict[str, Any]:
     return {name: getattr(thing, name) for name in AUDITED[type(thing)][1].split()} | _derived(thing)
 
 
-def saved(thing: Thing, before: audit.Values | None) -> None:
+def saved(thing: Audited, before: audit.Values | None) -> None:
     """`before` is what `stored` gave before the save."""
-    note(thing, "created" if before is None else "changed", before=before, after=stored(thing))
+    record(thing, "created" if before is None else "changed", before=before, after=stored(thing))
 
 
-def deleting(thing: Thing) -> None:
+def deleting(thing: Audited) -> None:
     if before := stored(thing):
-        note(thing, "deleted", before=before)
+        record(thing, "deleted", before=before)
 
 
-def note(
-    thing: Thing, verb: str, *, before: audit.Values | None = None, after: audit.Values | None = None
+def record(
+    thing: Audited, verb: str, *, before: audit.Values | None = None, after: audit.Values | None = None
 ) -> None:
     if isinstance(thing, Rule | EvaluationConfig):
         team_id, subject = thing.dataset.team_id, f"{thing.dataset}/{thing}"
@@ -54,7 +54,7 @@ def note(
     audit.record(team_id, f"{AUDITED[type(thing)][0]}.{verb}", subject, before=before, after=after)
 
 
-def _derived(thing: Thing) -> dict[str, Any]:
+def _derived(thing: Audited) -> dict[str, Any]:
     match thing:
         case Rule():
             return {"source": thing.source.name}

@@ -1,11 +1,12 @@
 """Keeps two changes to one thing's settings from undoing each other."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from django.db import connection
+from django.db import connection, transaction
 from django.db.models import Model
 
-from autopop.models import Channel, Dataset, EvaluationConfig, Provider, Rule, ScoreMonitor, Team
+from autopop.models import Channel, Dataset, EvaluationConfig, Provider, Rule, ScoreMonitor, Source, Team
 from autopop.teams import changes
 
 M = TypeVar("M", bound=Model)
@@ -48,3 +49,15 @@ def settings_of(thing: Any) -> dict[str, Any]:
 
 def _fields(thing: Model, names: str) -> dict[str, Any]:
     return {name: getattr(thing, name) for name in names.split()}
+
+
+@transaction.atomic
+def save_in_team(thing: Source | Dataset, *, fields: Sequence[str]) -> None:
+    """Create it, or save just these fields, so that counters that workers keep are not overwritten."""
+    Team.objects.locked().get(pk=thing.team_id)
+    if thing.pk:
+        type(thing).objects.locked().get(pk=thing.pk)  # raises DoesNotExist after a racing delete
+    thing.validate(among=type(thing).objects.filter(team_id=thing.team_id))
+    before = changes.stored(thing)
+    thing.save(update_fields=fields if thing.pk else None)
+    changes.saved(thing, before)

@@ -50,7 +50,7 @@ def create_key(*, team: Team, name: str, scope: str = KeyScope.FULL, form_token:
 @transaction.atomic
 def revoke_key(key: ApiKey) -> None:
     if ApiKey.objects.filter(pk=key.pk, revoked_at=None).update(revoked_at=clock.now()):
-        changes.note(key, "revoked")
+        changes.record(key, "revoked")
 
 
 def made_by(user: User) -> QuerySet[ApiKey]:

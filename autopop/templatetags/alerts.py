@@ -2,7 +2,7 @@ from django import template
 from django.db.models import Count, Model, Q, QuerySet
 
 from autopop.alerts.drop_detection import MIN_BASELINE_ROWS
-from autopop.alerts.score_drops import threshold_problem, watches_for_a_rise, watches_of
+from autopop.alerts.score_drops import alerts_on_rise, monitors_of, threshold_problem
 from autopop.models import (
     Alert,
     AlertKind,
@@ -16,8 +16,8 @@ from autopop.models import (
 )
 
 register = template.Library()
-register.filter("watches", watches_of)
-register.filter("watches_for_a_rise", watches_for_a_rise)
+register.filter("watches", monitors_of)
+register.filter("watches_for_a_rise", alerts_on_rise)
 register.filter("threshold_problem", threshold_problem)
 
 BANNERS = 3

@@ -8,7 +8,7 @@ from autopop import limits
 from autopop.db import prepared
 from autopop.errors import OverLimit
 from autopop.models import Source, Team
-from autopop.teams.naming import save_in_team
+from autopop.teams.edits import save_in_team
 from autopop.traffic import tombstones
 
 

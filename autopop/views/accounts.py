@@ -22,8 +22,7 @@ from autopop.form_parts.base import CoreForm
 from autopop.form_parts.fields import NameField
 from autopop.models import Team
 from autopop.teams import oidc, passwords, usernames
-from autopop.teams.accounts import first_admin_token
-from autopop.teams.first_admin import check_token, create_first_admin
+from autopop.teams.accounts import check_token, create_first_admin, first_admin_token
 from autopop.views.common import posted
 
 PASSWORD_HELP = "At least 8 characters, and not a common password."

@@ -31,7 +31,7 @@ class WatchForm(EditForm, forms.ModelForm[ScoreMonitor]):
         self.start_from(instance)
 
     def store(self) -> ScoreMonitor:
-        return score_drops.save_watch(self.instance)
+        return score_drops.save_monitor(self.instance)
 
 
 @team_view(Role.VIEWER)
@@ -43,7 +43,7 @@ def index(request: TeamRequest) -> HttpResponse:
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)
 def edit_watch(request: TeamRequest, dataset: str, config: str, evaluator: str) -> HttpResponse:
-    watch = score_drops.watch_named(find_config(request, dataset, config), evaluator)
+    watch = score_drops.monitor_named(find_config(request, dataset, config), evaluator)
     if watch is None:
         raise Http404
     return form_page(

@@ -10,7 +10,7 @@ from django.views.decorators.http import require_safe
 from prometheus_client.exposition import choose_encoder
 
 from autopop.models import Heartbeat
-from autopop.monitoring.metrics import Figures
+from autopop.monitoring.metrics import MetricsCollector
 from autopop.server import heartbeats
 from autopop.views.access import UserRequest, signed_in
 
@@ -28,7 +28,7 @@ def metrics(request: HttpRequest) -> HttpResponse:
             cure, status=401, content_type="text/plain", headers={"WWW-Authenticate": "Bearer"}
         )
     encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-    return HttpResponse(encode(Figures()), content_type=content_type)
+    return HttpResponse(encode(MetricsCollector()), content_type=content_type)
 
 
 @require_safe
@@ -37,7 +37,7 @@ def status(request: UserRequest) -> HttpResponse:
     if not request.user.is_superuser:
         raise PermissionDenied("Only an operator of this installation can see its status.")
     context = {
-        "families": sorted(Figures().collect(), key=lambda family: family.type != "gauge"),
+        "families": sorted(MetricsCollector().collect(), key=lambda family: family.type != "gauge"),
         "heartbeats": Heartbeat.objects.order_by("machine", "cluster", "-seen_at"),
         "alive": set(heartbeats.alive().values_list("pk", flat=True)),
         "has_metrics": bool(settings.METRICS_TOKEN),

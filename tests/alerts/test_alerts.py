@@ -18,7 +18,7 @@ from autopop.evaluation.evaluators import save_evaluator
 from autopop.evaluation.providers import save_budget
 from autopop.maintenance.deletion import delete_source
 from autopop.models import Alert, Flag, Source, Wakeup
-from autopop.monitoring import checks
+from autopop.monitoring import alert_checks
 from autopop.runs import batches, lifecycle
 from autopop.runs.remote import budget
 from tests.helpers.api import Api
@@ -56,7 +56,7 @@ class TestScoreDrop:
             ]
             add_outputs(config.dataset, *outputs)
             drain()
-            checks.sweep()
+            alert_checks.sweep()
             drain()
             return states()
 
@@ -77,12 +77,12 @@ class TestScoreDrop:
     def test_the_link_lists_only_the_rows_counted_where_one_upload_holds_them_and_others(
         self, mode, config, add_outputs, drain, admin_client
     ):
-        (watch,) = score_drops.watches_of(config)
+        (watch,) = score_drops.monitors_of(config)
         watch.mode, watch.threshold = mode, 0.5
-        score_drops.save_watch(watch)
+        score_drops.save_monitor(watch)
         add_outputs(config.dataset, *(["no"] + ["sorry"] * 9) * 30, *["no"] * 30)
         drain()
-        checks.sweep()
+        alert_checks.sweep()
         drain()
         alert = Alert.objects.get()
         assert "0% in the newest 30 rows" in alert.message
@@ -157,7 +157,7 @@ def test_a_spent_budget_has_one_alert_until_it_is_raised_or_renewed(judged, team
     assert states() == [("budget_spent", "resolved")]
     drain()
     drain(DAY, only=[queue.SWEEP])
-    checks.sweep()
+    alert_checks.sweep()
     assert states() == [("budget_spent", "resolved")] * 2
 
 
@@ -204,11 +204,11 @@ class TestSilence:
             silence._note_arrivals()
             pass_time(HOUR)
         for expected in ([], [], [("source_silent", "open")], [("source_silent", "open")]):
-            checks.sweep()
+            alert_checks.sweep()
             assert states() == expected
             pass_time(HOUR)
         send("back", chat("q", "a")) if end == "traffic" else delete_source(source)
-        checks.sweep()
+        alert_checks.sweep()
         assert states() == [("source_silent", "resolved")]
 
 
@@ -217,7 +217,7 @@ class TestOverdue:
     def wait(self, pass_time):
         def wait():
             for _ in range(2):
-                checks.sweep()
+                alert_checks.sweep()
                 pass_time(16 * 60)
             return states()
 
@@ -252,7 +252,7 @@ class TestOverdue:
         Flag.objects.update(everyone=False)
         assert wait() == []
         Flag.objects.update(everyone=True)
-        checks.sweep()
+        alert_checks.sweep()
         assert states() == []
 
     def test_a_cap_and_a_long_debounce_explain_the_wait(self, make_rule, make_config, send, drain, wait):
@@ -281,6 +281,6 @@ def test_idle_rules_and_configs_add_no_queries(make_rule, make_config):
         for name in names:
             make_config(make_rule(name=name).dataset)
         with CaptureQueriesContext(connection) as queries:
-            checks.sweep()
+            alert_checks.sweep()
         counts.append(len(queries))
     assert counts[0] == counts[1]

@@ -6,9 +6,9 @@ import re
 import pytest
 from django.db import connection, transaction
 
-from autopop.alerts import channels, deliveries, incidents, notices
+from autopop.alerts import channels, deliveries, incidents, payloads
 from autopop.models import AuditEntry, Channel, Delivery, Team
-from autopop.monitoring import checks
+from autopop.monitoring import alert_checks
 from autopop.text import jsontext
 from tests.helpers.api import Api
 from tests.helpers.fake_provider import raw
@@ -44,7 +44,7 @@ def log():
 
 
 def test_signatures_match_the_standard_webhooks_example():
-    headers = notices.signed_headers(
+    headers = payloads.signed_headers(
         b'{"test": 2432232314}',
         secret="whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw",
         message_id="msg_p5jXN8AQM9LWM0D4loKWxJek",
@@ -71,7 +71,7 @@ def test_start_and_end_go_signed_and_once_to_those_who_want_them(
         assert each.json.keys() == shown.keys()
         assert each.json["data"].keys() == shown["data"].keys()
         names = {"message_id": each.headers["webhook-id"], "timestamp": each.headers["webhook-timestamp"]}
-        expected = notices.signed_headers(jsontext.encode(each.json), secret=secret, **names)
+        expected = payloads.signed_headers(jsontext.encode(each.json), secret=secret, **names)
         assert each.headers["webhook-signature"] == expected["webhook-signature"]
 
 
@@ -86,7 +86,7 @@ def test_an_alert_survives_a_lost_wake_up_and_a_dead_lease(add, alert, receiver,
     connection.run_on_commit.clear()
     drain(deliveries.LEASE.seconds)
     assert receiver.requests == []
-    checks.sweep()
+    alert_checks.sweep()
     drain()
     deliveries._end_attempt(dead, "Too late.")
     assert len(receiver.requests) == 1

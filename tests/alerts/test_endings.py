@@ -10,7 +10,7 @@ from autopop.evaluation.evaluators import delete_evaluator, save_evaluator
 from autopop.evaluation.providers import save_budget
 from autopop.maintenance.deletion import delete_dataset, delete_rule, delete_source
 from autopop.models import Alert, Flag, ScoreMonitor, Source
-from autopop.monitoring import checks
+from autopop.monitoring import alert_checks
 from autopop.rules import manage as rules
 from autopop.runs import lifecycle
 from tests.helpers.api import Api
@@ -38,7 +38,7 @@ def notices(api, fake_provider, drain):
     api("POST", "/channels", {"name": "ops", "type": "webhook", "url": f"{fake_provider.url}/hook"})
 
     def notices():
-        checks.sweep()
+        alert_checks.sweep()
         drain()
         sent = [each.json for each in fake_provider.requests]
         return [(each["type"].removeprefix("alert."), each["data"]["message"]) for each in sent]
@@ -227,14 +227,14 @@ class TestOverdueWork:
     def late(self, notices, pass_time):
         def late():
             for _ in range(2):
-                checks.sweep()
+                alert_checks.sweep()
                 pass_time(16 * 60)
             assert Alert.objects.get().kind == "work_overdue"
 
         return late
 
     def ending(self):
-        checks.sweep()
+        alert_checks.sweep()
         alert = Alert.objects.get()
         return alert.state, alert.resolution
 
@@ -319,7 +319,7 @@ def test_a_spent_budget_stays_spent_while_the_flag_is_off(
     add_outputs(dataset, "a")
     drain()
     Flag.objects.update(everyone=False)
-    checks.sweep()
+    alert_checks.sweep()
     assert Alert.objects.get().resolved_at is None
 
 

@@ -12,7 +12,7 @@ from django.utils.html import strip_tags
 from autopop.datasets.rows import add_rows, edit_rows
 from autopop.evaluation.evaluators import save_evaluator
 from autopop.models import Alert, Evaluator, Membership
-from autopop.monitoring import checks
+from autopop.monitoring import alert_checks
 from autopop.reviews import agreement, scopes
 from autopop.reviews.scales import Opinion
 from autopop.runs import lifecycle
@@ -59,7 +59,7 @@ def add(config, drain):
         rows = [({"latency_ms": each, **cells}, None) for each in latencies]
         add_rows(dataset=config.dataset, rows=rows, origin="api")
         drain()
-        checks.sweep()
+        alert_checks.sweep()
         drain()
 
     return add

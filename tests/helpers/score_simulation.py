@@ -43,7 +43,7 @@ class Traffic:
             del series.times[0], series.rows[0], series.sums[0]
 
     def fall(self):
-        return drop_detection.find_fall(self.series, now=self.now, min_rows=MIN_ROWS)
+        return drop_detection.find_drop(self.series, now=self.now, min_rows=MIN_ROWS)
 
 
 def weeks_that_fire(rows_a_week, rate, *, weeks, turns=1, scores=None):

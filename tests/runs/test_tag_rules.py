@@ -6,7 +6,7 @@ from autopop.db.queue import RUN_JOB, START_DUE_RUNS
 from autopop.evaluation.configs import Use, save_config
 from autopop.evaluation.evaluators import save_evaluator
 from autopop.models import EvaluationConfig, Session
-from autopop.monitoring.gauges import rule_lag
+from autopop.monitoring.metrics import rule_lag
 from autopop.runs import execution
 from autopop.runs.lifecycle import start_run
 from tests.helpers.chats import chat

@@ -9,7 +9,7 @@ from django.db import connection
 from django.test import Client
 
 from autopop.models import Team
-from autopop.teams import first_admin
+from autopop.teams import accounts
 from autopop.teams.accounts import DEMO_USER, create_team, first_admin_path
 from autopop.teams.keys import find_key
 from tests.helpers.accounts import FIRST, PASSWORD
@@ -49,7 +49,7 @@ def test_a_refused_first_admin_leaves_the_link_working(typed, field, client, own
 
 def test_of_two_racing_first_admins_one_wins(transactional_db, monkeypatch):
     link, both_checked = first_admin_path(), Barrier(2, timeout=1)
-    check_token = first_admin.check_token
+    check_token = accounts.check_token
 
     def check_and_wait(token):
         # Unless a lock keeps the other out, both pass the check before either saves.
@@ -61,7 +61,7 @@ def test_of_two_racing_first_admins_one_wins(transactional_db, monkeypatch):
         with closing(connection):
             return Client().post(link, FIRST | {"username": name, "name": name}).status_code
 
-    monkeypatch.setattr(first_admin, "check_token", check_and_wait)
+    monkeypatch.setattr(accounts, "check_token", check_and_wait)
     with ThreadPoolExecutor(2) as pool:
         assert sorted(pool.map(submit, ["ada", "eve"])) == [302, 403]
     assert User.objects.count() == 1

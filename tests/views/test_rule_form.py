@@ -1,7 +1,7 @@
 import pytest
 
 from autopop.errors import TooSlow
-from autopop.text import mapping, paths
+from autopop.text import mapping, path_suggestions
 from tests.helpers.chats import cells, chat
 from tests.helpers.pages import Controls, text
 
@@ -151,6 +151,6 @@ def test_a_configs_paths_are_tried_on_its_rows_without_saving(loop, submit):
 
 def test_every_suggested_path_resolves():
     document = {"Best answer": {"a.b": 1, "é": [{"x": 0}]}, "calls": [{"arguments": {"id": 7}}]}
-    suggested = paths.suggest([document])
+    suggested = path_suggestions.suggest([document])
     assert {"Best answer", '"Best answer"."a.b"', "calls[*].arguments.id"} <= set(suggested)
     assert [path for path in suggested if mapping.resolve(path, document) in (None, [])] == []

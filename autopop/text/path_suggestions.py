@@ -13,16 +13,16 @@ MAX_DEPTH = 4
 MAX_KEYS = 100  # of one object
 
 
-class Trial(NamedTuple):
+class PathCoverage(NamedTuple):
     resolved: int
     total: int
     sample: Any  # the first value that is not empty
 
 
-def trial(path: str, documents: Sequence[Mapping[str, Any]]) -> Trial:
+def coverage(path: str, documents: Sequence[Mapping[str, Any]]) -> PathCoverage:
     found = [value for each in documents if (value := mapping.resolve(path, each)) is not None]
     sample = next((value for value in found if value not in ("", [], {})), None)
-    return Trial(len(found), len(documents), sample)
+    return PathCoverage(len(found), len(documents), sample)
 
 
 def suggest(documents: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -11,7 +11,7 @@ from autopop.models import EvaluationResult, ResultStatus, ScoreMonitor
 HOUR = timedelta(hours=1)
 
 
-class Reading(NamedTuple):
+class RecentScores(NamedTuple):
     series: drop_detection.Series
     is_pass_rate: bool
     worst: float  # the scores that the series has as 0 and 1
@@ -44,7 +44,7 @@ class Reading(NamedTuple):
         return f"{score:,.0f}" if 1000 <= abs(score) < 1e15 else f"{score:.4g}"
 
 
-def read(watch: ScoreMonitor, *, now: datetime, caps_outliers: bool) -> Reading:
+def read(watch: ScoreMonitor, *, now: datetime, caps_outliers: bool) -> RecentScores:
     """The caller locks the config, so that results and rollups agree."""
     since = now - timedelta(seconds=drop_detection.HORIZON)
     since = _hour(max(since, watch.basis_since or since)) + HOUR
@@ -89,7 +89,7 @@ def read(watch: ScoreMonitor, *, now: datetime, caps_outliers: bool) -> Reading:
     high = high if high > low else low + max(1, abs(low))
     worst, best = (high, low) if lower_is_better else (low, high)
     row_ids = [row for _, row, _, _ in slices]
-    reading = Reading(
+    reading = RecentScores(
         drop_detection.Series(), is_pass_rate, worst, best, row_ids, is_capped=max(means) > high
     )
     for at, _, count, total in slices:
