@@ -80,7 +80,8 @@ def deliver(delivery_id: int) -> None:
 
 def sweep() -> None:
     """Wake whatever has work to do, in case its own wake-up was lost."""
-    alert_checks.sweep()  # First, so that a fault below cannot keep it from reporting the work that then waits.
+    # This goes first, so that overdue work is still reported if a later sweep keeps failing.
+    alert_checks.sweep()
     intake.sweep()
     ingestion.sweep()
     backfill.sweep()

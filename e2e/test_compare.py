@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from autopop.analysis.reports import AT_ONCE_RESULTS
+from autopop.analysis.reports import MAX_INLINE_RESULTS
 from e2e.harness import post, wait_for
 
 DOC = Path(__file__).parents[1] / "docs/compare.md"
@@ -80,7 +80,7 @@ def test_a_breakdown_opens_its_rows_and_a_run_opens_its_diffs(signed_in, team, b
 
 def test_a_worker_fills_in_the_distribution_of_a_large_run(signed_in, team, baseline):
     rows = [{"cells": {"old": "So what"}}] * 1000
-    for _ in range(AT_ONCE_RESULTS // len(rows)):
+    for _ in range(MAX_INLINE_RESULTS // len(rows)):
         team.api.post("/datasets/cases/rows", json={"rows": rows}).raise_for_status()
     run = team.api.post("/datasets/cases/configs/checks/runs", json={"type": "full"}).json()["id"]
     wait_for(lambda: team.api.get(f"/runs/{run}").json()["status"] == "completed")

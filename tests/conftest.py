@@ -35,7 +35,7 @@ from autopop.models import (
     Wakeup,
 )
 from autopop.reviews import labels
-from autopop.reviews.subjects import Subject
+from autopop.reviews.store import ReviewTarget
 from autopop.rules import backfill
 from autopop.rules.manage import save_rule
 from autopop.runs.remote import asking, calling
@@ -259,7 +259,7 @@ def names(settings, dataset, make_rule, make_config, send, drain):
     settings.ALLOWED_OUTBOUND_HOSTS = ["127.0.0.1"]
     named["provider"] = dataset.team.providers.create(name="service", kind="http", base_url=SERVICE_URL).name
     named["channel"] = dataset.team.channels.create(name="ops", type="slack").name
-    named["label_import"] = labels.start(Subject(dataset, "polite"), path="output", reads_as="label").pk
+    named["label_import"] = labels.start(ReviewTarget(dataset, "polite"), path="output", reads_as="label").pk
     named["column"] = "context"
     named["review"] = dataset.reviews.get().pk
     named["job"] = draft(rule.source).pk

@@ -34,7 +34,7 @@ ROW_COST = 10
 
 
 @dataclass(frozen=True)
-class Group:
+class BreakdownGroup:
     value: str | None  # None for the rows that have no value
     scored: int
     passed: int
@@ -53,12 +53,12 @@ class Group:
 
 @dataclass(frozen=True)
 class Breakdown:
-    groups: list[Group]  # the worst first
+    groups: list[BreakdownGroup]  # the worst first
     groups_left_out: int
     lower_is_better: bool = False  # and they are ranked by their means
 
 
-def of(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Query[Breakdown]:
+def query(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Query[Breakdown]:
     try:
         facets.check(by)
     except ValidationError as error:
@@ -67,7 +67,7 @@ def of(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Query
     use = config.evaluators.filter(evaluator=evaluator).select_related("evaluator__current").first()
     # Tags and metadata can change, and sessions expire, without any change to the dataset.
     cost, traffic = _cost(dataset), dataset.team.sources.order_by("pk")
-    if cost > reports.AT_ONCE_RESULTS:
+    if cost > reports.MAX_INLINE_RESULTS:
         its_own = reports.Query(
             find_sources,
             dataset,
@@ -84,7 +84,7 @@ def of(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Query
     # A change of candidate withdraws results without any run, and deletes their rollups.
     results = [list(runs.values_list("pk", "scored", "errors", "skipped")), config.rollups.exists()]
     return reports.Query(
-        work_out,
+        compute,
         dataset,
         stamp=[dataset.last_number, dataset.row_count, results, revisions],
         results=cost,
@@ -98,7 +98,7 @@ def of(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Query
     )
 
 
-def search(config: EvaluationConfig, evaluator: Evaluator, by: str, group: Group) -> dict[str, str]:
+def search(config: EvaluationConfig, evaluator: Evaluator, by: str, group: BreakdownGroup) -> dict[str, str]:
     """The parameters of the row search that finds just the group's rows."""
     its_own = {"without": by} if group.value is None else {"by": by, "group": group.value}
     return {"config": config.name, "evaluator": evaluator.name, **its_own}
@@ -155,7 +155,7 @@ SELECT value, count(*) FILTER (WHERE status = 'scored'), count(*) FILTER (WHERE 
 FROM ({}) AS r LEFT JOIN unnest(found) AS value ON true GROUP BY value"""
 
 
-def work_out(
+def compute(
     *, dataset_id: int, config: int, evaluator: int, by: str, lower_is_better: bool = False
 ) -> Breakdown:
     is_its = Q(results__config=config, results__evaluator=evaluator, results__is_latest=True)
@@ -165,7 +165,7 @@ def work_out(
     has_verdicts = any(group.interval for group in groups)
     sign = -1 if lower_is_better and not has_verdicts else 1
 
-    def badness(group: Group) -> tuple[Any, ...]:
+    def badness(group: BreakdownGroup) -> tuple[Any, ...]:
         """The best that it could well be. A group of a few rows proves little, so it follows the rest."""
         interval = group.interval if has_verdicts else group.mean_interval
         best = max(sign * end for end in interval) if interval else math.inf
@@ -193,16 +193,16 @@ def _group(
     measured: int,
     mean: float | None,
     deviation: float | None,
-) -> Group:
+) -> BreakdownGroup:
     judged = passed + failed
     rate = (passed / judged if judged else None, stats.rate_interval(passed, judged))
     spread = stats.mean_interval(mean=mean or 0, deviation=deviation or 0, count=measured)
-    return Group(value, scored, passed, failed, errors, skipped, *rate, mean, spread)
+    return BreakdownGroup(value, scored, passed, failed, errors, skipped, *rate, mean, spread)
 
 
 def _cost(dataset: Dataset) -> int:
     cost = dataset.row_count * ROW_COST
-    if cost <= reports.AT_ONCE_RESULTS:
+    if cost <= reports.MAX_INLINE_RESULTS:
         size = Subquery(RowVersion.objects.filter(pk=OuterRef("version")).values("size"))
         cost += _current(dataset.pk).aggregate(size=Sum(size, default=0))["size"] // 1000
     return cost

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from django.core.exceptions import ValidationError
 
-from autopop.analysis import pairs, reports, stats
+from autopop.analysis import comparison_sql, reports, stats
 from autopop.db.bulk import Record
 from autopop.models import EvaluationRun, RunEvaluator
 
@@ -15,7 +15,7 @@ Outcome = Literal["better", "worse", "same", "unclear"]
 
 
 @dataclass(frozen=True)
-class Change:
+class MetricChange:
     """Of a pass rate or a mean, over the rows that have one in both runs."""
 
     count: int
@@ -27,7 +27,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Difference:
+class EvaluatorDifference:
     """One evaluator's. Its counts are of rows."""
 
     compared: int = 0  # scored in both runs
@@ -39,8 +39,8 @@ class Difference:
     higher: int = 0
     lower: int = 0
     relabelled: int = 0
-    pass_rate: Change | None = None
-    mean: Change | None = None  # only where scores say more than pass or fail
+    pass_rate: MetricChange | None = None
+    mean: MetricChange | None = None  # only where scores say more than pass or fail
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,13 @@ class RowCounts:
 
 
 @dataclass(frozen=True)
-class Figures:
+class ComparisonTotals:
     rows: RowCounts
-    evaluators: dict[str, Difference]  # by id, since a name can change while figures are kept
+    evaluators: dict[str, EvaluatorDifference]  # by id, since a name can change while figures are kept
 
 
 @dataclass(frozen=True)
-class Shared:
+class SharedEvaluator:
     """An evaluator that both runs have, as each froze it."""
 
     before: RunEvaluator
@@ -74,10 +74,10 @@ class Shared:
         old, new = self.before.column_mapping, self.after.column_mapping
         return {name: (old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)}
 
-    def difference(self, figures: Figures) -> Difference:
+    def difference(self, figures: ComparisonTotals) -> EvaluatorDifference:
         return figures.evaluators[str(self.id)]
 
-    def outcome(self, figures: Figures) -> Outcome | None:
+    def outcome(self, figures: ComparisonTotals) -> Outcome | None:
         """By the pass rate or, without one, by the mean."""
         difference = self.difference(figures)
         if (decisive := difference.pass_rate or difference.mean) is None:
@@ -95,22 +95,22 @@ class Comparison:
             raise ValidationError({"baseline": problem})
         self.before, self.after = before, after
         old, new = _frozen(before), _frozen(after)
-        self.shared = {_name(each): Shared(old[pk], each) for pk, each in new.items() if pk in old}
+        self.shared = {_name(each): SharedEvaluator(old[pk], each) for pk, each in new.items() if pk in old}
         self.only_before = [each for pk, each in old.items() if pk not in new]
         self.only_after = [each for pk, each in new.items() if pk not in old]
 
-    def figures(self) -> reports.Query[Figures]:
-        return self._ask(work_out, evaluators=[each.id for each in self.shared.values()])
+    def figures(self) -> reports.Query[ComparisonTotals]:
+        return self._ask(compute, evaluators=[each.id for each in self.shared.values()])
 
     def row_ids(self, change: str, evaluator: str) -> reports.Query[list[int]]:
-        changes = [*pairs.OF_RESULTS, pairs.UNCOMPARED, *pairs.OF_ROWS]
+        changes = [*comparison_sql.OF_RESULTS, comparison_sql.UNCOMPARED, *comparison_sql.OF_ROWS]
         if change not in changes:
             raise ValidationError({"change": f"Use one of: {', '.join(changes)}."})
-        if evaluator not in self.shared and (evaluator or change not in pairs.OF_ROWS):
+        if evaluator not in self.shared and (evaluator or change not in comparison_sql.OF_ROWS):
             names = ", ".join(self.shared) or "there is none"
             raise ValidationError({"evaluator": f"Name an evaluator that both runs have: {names}."})
-        chosen = None if change in pairs.OF_ROWS else self.shared[evaluator].id
-        return self._ask(pairs.row_ids, evaluator=chosen, change=change)
+        chosen = None if change in comparison_sql.OF_ROWS else self.shared[evaluator].id
+        return self._ask(comparison_sql.row_ids, evaluator=chosen, change=change)
 
     def _ask(self, function: Any, **arguments: Any) -> reports.Query[Any]:
         runs = self.before, self.after
@@ -123,15 +123,17 @@ class Comparison:
         )
 
 
-def work_out(*, before: int, after: int, evaluators: list[int]) -> Figures:
-    rows = RowCounts(**pairs.count_rows(before=before, after=after))
-    counts = pairs.count_results(before=before, after=after, evaluators=evaluators)
-    return Figures(rows, {str(pk): _difference(counts.get(pk), shared=rows.shared) for pk in evaluators})
+def compute(*, before: int, after: int, evaluators: list[int]) -> ComparisonTotals:
+    rows = RowCounts(**comparison_sql.count_rows(before=before, after=after))
+    counts = comparison_sql.count_results(before=before, after=after, evaluators=evaluators)
+    return ComparisonTotals(
+        rows, {str(pk): _difference(counts.get(pk), shared=rows.shared) for pk in evaluators}
+    )
 
 
-def _difference(found: Record | None, *, shared: int) -> Difference:
+def _difference(found: Record | None, *, shared: int) -> EvaluatorDifference:
     if found is None:
-        return Difference(uncompared=shared)
+        return EvaluatorDifference(uncompared=shared)
     judged, fixed, broken = found["judged"], found["fixed"], found["broken"]
     before, after = found["kept"] + broken, found["kept"] + fixed
     pass_rate = mean = None
@@ -145,26 +147,26 @@ def _difference(found: Record | None, *, shared: int) -> Difference:
         # A few large falls can outweigh many small rises, so only the number of changes is tested.
         is_telling = stats.is_beyond_chance(found["higher"] + found["lower"], 0)
         mean = _change(found["measured"], *means, found["deviation"] or 0, is_telling=is_telling)
-    return Difference(
+    return EvaluatorDifference(
         compared=found["compared"],
         uncompared=shared - found["compared"],
         passed_before=before,
         passed_after=after,
         pass_rate=pass_rate,
         mean=mean,
-        **{name: found[name] for name in pairs.OF_RESULTS},
+        **{name: found[name] for name in comparison_sql.OF_RESULTS},
     )
 
 
 def _change(
     count: int, before: float, after: float, change: float, deviation: float, *, is_telling: bool
-) -> Change:
+) -> MetricChange:
     """The interval alone is no proof: of two rows that changed alike, it has no width."""
     interval = stats.mean_interval(mean=change, deviation=deviation, count=count)
     direction: Direction = "unclear" if change or deviation else "same"
     if is_telling and interval and interval.excludes_zero:
         direction = "up" if change > 0 else "down"
-    return Change(count, before, after, change, interval, direction)
+    return MetricChange(count, before, after, change, interval, direction)
 
 
 def _frozen(run: EvaluationRun) -> dict[int, RunEvaluator]:

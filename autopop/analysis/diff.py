@@ -17,27 +17,31 @@ CONTEXT_CHARACTERS = 300
 _TOKEN = rf"(\s*+)({WORD}|\X|\Z)"
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     # The text of a `folded` piece is equal on both sides, and that of an `unread` one was not compared.
     kind: Literal["same", "changed", "folded", "unread"]
     before: str
     after: str
 
 
-def diff(before: str, after: str) -> list[Piece]:
+def diff(before: str, after: str) -> list[Segment]:
     """Each side's pieces add up to its text."""
     pieces = []
     for piece in _joined(_aligned(before, after)):
         if piece.kind == "same" and len(text := piece.before) > 3 * CONTEXT_CHARACTERS:
             edge = CONTEXT_CHARACTERS
             head, middle, tail = text[:edge], text[edge:-edge], text[-edge:]
-            pieces += [Piece("same", head, head), Piece("folded", middle, middle), Piece("same", tail, tail)]
+            pieces += [
+                Segment("same", head, head),
+                Segment("folded", middle, middle),
+                Segment("same", tail, tail),
+            ]
         else:
             pieces.append(piece)
     return pieces
 
 
-def _aligned(before: str, after: str) -> Iterator[Piece]:
+def _aligned(before: str, after: str) -> Iterator[Segment]:
     for _ in range(MOST_WINDOWS):
         if before == after:
             break
@@ -49,24 +53,24 @@ def _aligned(before: str, after: str) -> Iterator[Piece]:
             # What follows the last sure match may only differ because the window cut it.
             sure = [n for n, p in enumerate(pieces) if p.kind == "same" and len(p.before) > ANCHOR_CHARACTERS]
             pieces = pieces[: sure[-1] + 1] if any(sure) else pieces
-        pieces.insert(0, Piece("same", equal, equal))
+        pieces.insert(0, Segment("same", equal, equal))
         yield from pieces
         before = before[sum(len(piece.before) for piece in pieces) :]
         after = after[sum(len(piece.after) for piece in pieces) :]
-    yield Piece("same" if before == after else "unread", before, after)
+    yield Segment("same" if before == after else "unread", before, after)
 
 
-def _in_window(before: str, after: str) -> list[Piece]:
+def _in_window(before: str, after: str) -> list[Segment]:
     """A token is a word with the space before it. Only words are aligned, or spaces would all match."""
     old, new = map(pattern(_TOKEN).findall, (before, after))
     pairs: list[tuple[str, str]] = []
     for step, start, end, to, till in Indel.opcodes([w for _, w in old], [w for _, w in new]).as_list():
         ones, others = chain(*old[start:end]), chain(*new[to:till])
         pairs += zip(ones, others, strict=True) if step == "equal" else [("".join(ones), "".join(others))]
-    return list(_joined(Piece("same" if one == other else "changed", one, other) for one, other in pairs))
+    return list(_joined(Segment("same" if one == other else "changed", one, other) for one, other in pairs))
 
 
-def _joined(pieces: Iterator[Piece]) -> Iterator[Piece]:
+def _joined(pieces: Iterator[Segment]) -> Iterator[Segment]:
     for kind, run in groupby((piece for piece in pieces if piece.before or piece.after), lambda p: p.kind):
         _, befores, afters = zip(*run, strict=True)
-        yield Piece(kind, "".join(befores), "".join(afters))
+        yield Segment(kind, "".join(befores), "".join(afters))

@@ -28,7 +28,7 @@ class Distribution:
 def distribution(frozen: RunEvaluator) -> reports.Query[Distribution]:
     """Over the scored results, which are only ever added to."""
     return reports.Query(
-        work_out,
+        compute,
         frozen.run.dataset,
         stamp=frozen.scored,
         results=frozen.scored,
@@ -36,7 +36,7 @@ def distribution(frozen: RunEvaluator) -> reports.Query[Distribution]:
     )
 
 
-def work_out(*, frozen_id: int) -> Distribution:
+def compute(*, frozen_id: int) -> Distribution:
     frozen = RunEvaluator.objects.select_related("version").get(pk=frozen_id)
     results = EvaluationResult.objects.filter(
         run=frozen.run_id, evaluator=frozen.version.evaluator_id, status=ResultStatus.SCORED

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-AT_ONCE_RESULTS = 5000
+MAX_INLINE_RESULTS = 5000
 LONGEST_SECONDS = 100
 # While its data keeps changing, a report rests this many times as long as it took.
 REST = 4
@@ -33,7 +33,7 @@ KEPT = timedelta(days=1)
 
 
 @dataclass(frozen=True)
-class Reading(Generic[T]):
+class ReportState(Generic[T]):
     figures: T | None  # None until they are first ready
     is_current: bool = True  # if not, newer ones are on their way
     made_at: datetime | None = None  # of figures that were kept
@@ -50,20 +50,20 @@ class Query(Generic[T]):
     results: int  # about how many it reads
     arguments: dict[str, Any]
 
-    def read(self) -> Reading[T]:
+    def read(self) -> ReportState[T]:
         """For a page, which does not wait."""
-        if self.results <= AT_ONCE_RESULTS:
-            return Reading(self.function(**self.arguments))
+        if self.results <= MAX_INLINE_RESULTS:
+            return ReportState(self.function(**self.arguments))
         report, wanted = self._report()
         is_current = report.stamp == wanted
         if not is_current:
             Report.objects.filter(pk=report.pk).exclude(wanted_stamp=wanted).update(wanted_stamp=wanted)
             queue.wake(queue.MAKE_REPORT, report.pk, at=report.not_before)
-        return Reading(self._figures(report), is_current, report.made_at, report.error)
+        return ReportState(self._figures(report), is_current, report.made_at, report.error)
 
     def answer(self) -> T:
         """Never stale or missing: unless the kept figures are current, they are worked out here and kept."""
-        if self.results <= AT_ONCE_RESULTS:
+        if self.results <= MAX_INLINE_RESULTS:
             return self.function(**self.arguments)
         report, wanted = self._report()
         if report.stamp == wanted:

@@ -20,7 +20,7 @@ from autopop.models import (
 IS_REPLAY = ExpressionWrapper(Q(run__replayed__gt=0), BooleanField())
 
 
-class Totals(NamedTuple):
+class EvaluatorTotals(NamedTuple):
     """Of one evaluator's latest results in a config."""
 
     evaluator: Evaluator
@@ -36,7 +36,7 @@ class Totals(NamedTuple):
 
 class Summary(NamedTuple):
     unscored: int  # current rows that lack a result from some evaluator
-    totals: list[Totals]
+    totals: list[EvaluatorTotals]
 
     @property
     def evaluators(self) -> dict[Evaluator, HourlyRollup]:
@@ -75,10 +75,10 @@ def summaries(configs: Sequence[EvaluationConfig]) -> dict[int, Summary]:
         covered = sum(rows for scored_by, rows in coverage[config_id] if evaluator_ids <= scored_by)
         return int(row_counts.get(config_id, 0) - covered)
 
-    def totals(use: ConfigEvaluator) -> Totals:
+    def totals(use: ConfigEvaluator) -> EvaluatorTotals:
         by_digest = sums[use.config_id, use.evaluator_id]
         present = _added([by_digest.get(use.settings_digest, [])])
-        return Totals(
+        return EvaluatorTotals(
             use.evaluator,
             _added(by_digest.values()),
             present,

@@ -12,10 +12,10 @@ from django.db.models import F, Func, IntegerField, Max, Min, Q, Sum, Value
 from autopop.db import clock
 from autopop.models import COUNT_FIELDS, EvaluationConfig, Evaluator, HourlyRollup
 
-Unit = Literal["hour", "day"]
+Granularity = Literal["hour", "day"]
 HOUR = timedelta(hours=1)
-STEPS: dict[Unit, timedelta] = {"hour": HOUR, "day": timedelta(days=1)}
-MOST_PERIODS: dict[Unit, int] = {"hour": 48, "day": 60}
+STEPS: dict[Granularity, timedelta] = {"hour": HOUR, "day": timedelta(days=1)}
+MOST_PERIODS: dict[Granularity, int] = {"hour": 48, "day": 60}
 FEWEST_PERIODS = 7
 # Conversations can claim any time, and date arithmetic fails at the calendar's ends.
 EARLIEST, LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
@@ -23,7 +23,7 @@ EARLIEST, LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo
 
 @dataclass(frozen=True)
 class Trend:
-    by: Unit
+    by: Granularity
     periods: list[tuple[datetime, datetime]]  # oldest first
     evaluators: dict[Evaluator, list[HourlyRollup]]  # one for each period
     earlier: datetime | None  # the `until` that shows the results before these
@@ -37,7 +37,11 @@ def zone_named(name: str) -> tzinfo:
 
 
 def trend(
-    config: EvaluationConfig, *, by: Unit | None = None, zone: tzinfo = UTC, until: datetime | None = None
+    config: EvaluationConfig,
+    *,
+    by: Granularity | None = None,
+    zone: tzinfo = UTC,
+    until: datetime | None = None,
 ) -> Trend:
     """The periods up to the last result before `until`. By default, hours if they can show everything."""
     evaluators = [use.evaluator for use in config.evaluators.select_related("evaluator")]
@@ -53,7 +57,7 @@ def trend(
         return Trend(by or "hour", [], {evaluator: [] for evaluator in evaluators}, None)
     by = by or ("hour" if last - first < MOST_PERIODS["hour"] * HOUR else "day")
     count = min(max((last - first) // STEPS[by] + 2, FEWEST_PERIODS), MOST_PERIODS[by])
-    edges = step_edges(last, by=by, zone=zone, count=count)
+    edges = period_edges(last, by=by, zone=zone, count=count)
     place = Func(F("hour"), Value(edges), function="width_bucket", output_field=IntegerField())
     shown = rollups.filter(hour__gte=edges[0], hour__lt=edges[-1]).annotate(period=place)
     series = {evaluator.pk: [HourlyRollup()] * count for evaluator in evaluators}
@@ -63,7 +67,7 @@ def trend(
     return Trend(by, list(pairwise(edges)), by_evaluator, edges[0] if first < edges[0] else None)
 
 
-def step_edges(last: datetime, *, by: Unit, zone: tzinfo, count: int) -> list[datetime]:
+def period_edges(last: datetime, *, by: Granularity, zone: tzinfo, count: int) -> list[datetime]:
     offsets = [STEPS[by] * step for step in range(1 - count, 2)]
     if by == "hour":
         return [last + offset for offset in offsets]

@@ -24,7 +24,7 @@ MODEL, METADATA = "model", "metadata."
 
 
 @dataclass(frozen=True)
-class Group:
+class UsageGroup:
     key: str | None = None  # None for the turns that have no value, and for the total
     turns: int = 0
     input_tokens: int | None = None
@@ -39,9 +39,9 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Summary:
-    items: list[Group]
-    total: Group  # of every group, shown or not
+class UsageSummary:
+    items: list[UsageGroup]
+    total: UsageGroup  # of every group, shown or not
     groups_left_out: int
     replayed_turns: int  # which are in no figure
 
@@ -96,7 +96,7 @@ LIMIT %(limit)s + 2
 """
 
 
-def of(
+def query(
     source: Source,
     *,
     by: str,
@@ -104,7 +104,7 @@ def of(
     zone: str = "UTC",
     since: datetime | None = None,
     until: datetime | None = None,
-) -> reports.Query[Summary]:
+) -> reports.Query[UsageSummary]:
     """Of the turns that began from `since` up to `until`. It keeps the newest or costliest `limit` groups."""
     key = by.removeprefix(METADATA) if by.startswith(METADATA) else ""
     if by not in (*PERIODS, MODEL) and not (0 < len(key) <= MAX_LENGTH and "\0" not in key):
@@ -113,7 +113,7 @@ def of(
         raise ValidationError({"until": "Give a time after `since`."})
     check_zone(zone)
     return reports.Query(
-        summarise,
+        compute,
         source,
         # Deleting sessions changes only the counts.
         stamp=[source.revision, source.session_count, source.message_count],
@@ -141,9 +141,9 @@ def check_zone(zone: str) -> None:
         ) from None
 
 
-def summarise(
+def compute(
     *, source_id: int, by: str, limit: int, zone: str, since: str | None, until: str | None
-) -> Summary:
+) -> UsageSummary:
     is_by_time, key = by in PERIODS, by.removeprefix(METADATA)
     own, value = _GROUPINGS.get(by, _GROUPINGS[METADATA])
     query = _SUMMARY.format(
@@ -166,8 +166,8 @@ def summarise(
     with connection.cursor() as cursor:
         cursor.execute(query, parameters)
         rows = cursor.fetchall()
-    groups: list[Group] = []
-    total, replayed, group_count = Group(), Group(), 0
+    groups: list[UsageGroup] = []
+    total, replayed, group_count = UsageGroup(), UsageGroup(), 0
     for is_total, is_replayed, count, *figures in rows:
         if is_replayed:
             replayed = _group(*figures)
@@ -176,7 +176,9 @@ def summarise(
         elif len(groups) < limit:
             groups.append(_group(*figures))
             group_count = count
-    return Summary(groups[::-1] if is_by_time else groups, total, group_count - len(groups), replayed.turns)
+    return UsageSummary(
+        groups[::-1] if is_by_time else groups, total, group_count - len(groups), replayed.turns
+    )
 
 
 def _group(
@@ -187,7 +189,7 @@ def _group(
     cost: float | None,
     latencies: list[float] | None,
     *missing: int,
-) -> Group:
+) -> UsageGroup:
     inputs, outputs = (None if count is None else int(count) for count in (input_tokens, output_tokens))
     median, p95 = (round(latency, 3) for latency in latencies) if latencies else (None, None)
-    return Group(key, turns, inputs, outputs, rounded_cost(cost), median, p95, *missing)
+    return UsageGroup(key, turns, inputs, outputs, rounded_cost(cost), median, p95, *missing)

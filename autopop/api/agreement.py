@@ -7,7 +7,7 @@ from pydantic import Field
 from autopop.api.base import OPTIONAL, Body, Request, Router, fill
 from autopop.api.configs import find_config
 from autopop.reviews import agreement, drafts, scopes
-from autopop.reviews.agreement import Figures
+from autopop.reviews.agreement import VersionAgreement
 from autopop.teams import flags
 
 router = Router("Reviews", flag=flags.EVALUATIONS)
@@ -20,9 +20,9 @@ class Draft(Body):
 
 
 @dataclass
-class EvaluatorAgreementOut(Figures):
+class EvaluatorAgreementOut(VersionAgreement):
     outdated: Annotated[int, Field(description="Reviewed rows whose inputs have changed since.")]
-    earlier_versions: list[Figures]
+    earlier_versions: list[VersionAgreement]
 
 
 @dataclass
@@ -42,8 +42,8 @@ class DifferenceOut:
 
 @dataclass
 class DraftTestOut:
-    current: Figures
-    draft: Figures
+    current: VersionAgreement
+    draft: VersionAgreement
     tried: int
     has_more: bool
     fixed: int
@@ -57,7 +57,7 @@ class DraftTestOut:
 def read_agreement(request: Request, dataset: str, config: str) -> AgreementOut:
     """Each evaluator's current version against people. A figure that is not defined is null."""
     found, evaluators = find_config(request, dataset, config), {}
-    for name, each in agreement.ask(agreement.of_config, found).answer().items():
+    for name, each in agreement.query(agreement.of_config, found).answer().items():
         current, *earlier = each.versions
         evaluators[name] = fill(
             EvaluatorAgreementOut, current, outdated=each.outdated, earlier_versions=earlier

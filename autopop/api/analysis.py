@@ -7,8 +7,8 @@ from ninja import Query
 from pydantic import Field
 
 from autopop import limits
-from autopop.analysis import breakdown, pairs, sides
-from autopop.analysis.comparison import Comparison, Difference, Outcome, RowCounts
+from autopop.analysis import breakdown, compared_rows, comparison_sql
+from autopop.analysis.comparison import Comparison, EvaluatorDifference, Outcome, RowCounts
 from autopop.api.base import Listing, Request, Router, Window, fill, find, find_dataset
 from autopop.api.configs import find_config
 from autopop.models import EvaluationRun, ResultStatus, RunEvaluator, RunStatus
@@ -37,7 +37,7 @@ class FrozenOut:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DifferenceOut(Difference):
+class DifferenceOut(EvaluatorDifference):
     before: FrozenOut
     after: FrozenOut
     lower_is_better: bool
@@ -84,7 +84,7 @@ class PairedRowOut:
 
 
 @dataclass(frozen=True)
-class GroupOut(breakdown.Group):
+class GroupOut(breakdown.BreakdownGroup):
     search: Annotated[str, Field(description="The query string that lists or exports just its rows.")]
 
 
@@ -116,7 +116,7 @@ def _show_frozen(frozen: RunEvaluator) -> FrozenOut:
     return fill(FrozenOut, frozen, version=frozen.version.number)
 
 
-def _show_side(side: sides.Side | None) -> SideOut | None:
+def _show_side(side: compared_rows.RowInRun | None) -> SideOut | None:
     return fill(SideOut, side, result=side.result and fill(SideResultOut, side.result)) if side else None
 
 
@@ -160,10 +160,10 @@ def list_compared_rows(
     runs share several, or else only_before, only_after or edited.
     """
     comparison = _comparison(request, run, baseline)
-    if not evaluator and change not in pairs.OF_ROWS and len(comparison.shared) == 1:
+    if not evaluator and change not in comparison_sql.OF_ROWS and len(comparison.shared) == 1:
         (evaluator,) = comparison.shared
     row_ids = comparison.row_ids(change, evaluator).answer()
-    page = sides.page(
+    page = compared_rows.page(
         comparison, row_ids, evaluator=evaluator, size=limits.MAX_PAGE_BYTES, **window.model_dump()
     )
     rows = [
@@ -187,7 +187,7 @@ def read_breakdown(
         (evaluator,) = used
     if evaluator not in used:
         raise ValidationError({"evaluator": f"Name one of the config's: {', '.join(used) or 'it has none'}."})
-    figures = breakdown.of(found, used[evaluator], by).answer()
+    figures = breakdown.query(found, used[evaluator], by).answer()
     groups = [
         fill(GroupOut, each, search=urlencode(breakdown.search(found, used[evaluator], by, each)))
         for each in figures.groups

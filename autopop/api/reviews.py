@@ -13,7 +13,7 @@ from autopop.api.base import OPTIONAL, Body, Listing, Request, Router, Window, f
 from autopop.models import Dataset, LabelImport, Review, ReviewOrigin, VerdictType
 from autopop.reviews import labels, store
 from autopop.reviews.scales import Opinion
-from autopop.reviews.subjects import Subject
+from autopop.reviews.store import ReviewTarget
 from autopop.teams import audit, flags
 
 router = Router("Reviews", flag=flags.EVALUATIONS)
@@ -110,7 +110,7 @@ def _save(dataset: Dataset, given: Sequence[tuple[str, int, NewReview]]) -> list
     entries, key = {}, audit.current_actor()[1]
     for (evaluator, config, run), positions in alike.items():
         with _within(given[positions[0]][0]):
-            subject = Subject(dataset, evaluator, config=config, run=run)
+            subject = ReviewTarget(dataset, evaluator, config=config, run=run)
         seen = subject.seen({given[position][1] for position in positions})
         for position in positions:
             prefix, row_id, each = given[position]
@@ -121,7 +121,7 @@ def _save(dataset: Dataset, given: Sequence[tuple[str, int, NewReview]]) -> list
                     )
                 opinion = subject.scale.checked(Opinion(each.passed, each.score, each.label))
             by = ReviewOrigin.API.value, each.reviewer.strip() or key
-            entries[position] = store.Entry(
+            entries[position] = store.NewReview(
                 row_id, subject.evaluator.pk, seen[row_id], *by, opinion, each.note
             )
     return store.save_reviews(dataset.pk, [entries[position] for position in range(len(given))])
@@ -168,7 +168,7 @@ def delete_review(request: Request, dataset: str, review: int) -> None:
 @router.post("/datasets/{dataset}/label-imports", response={202: LabelImportOut})
 def import_labels(request: Request, dataset: str, body: NewLabelImport) -> LabelImportOut:
     """Makes a review from each row's cell at the path. Doing it again replaces them."""
-    subject = Subject(find_dataset(request, dataset), body.evaluator, config=body.config)
+    subject = ReviewTarget(find_dataset(request, dataset), body.evaluator, config=body.config)
     return _show_import(labels.start(subject, path=body.path, reads_as=body.reads_as or ""))
 
 

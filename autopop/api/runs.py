@@ -134,7 +134,7 @@ class PeriodOut(CountsOut):
 
 @dataclass
 class TrendOut:
-    by: trends.Unit
+    by: trends.Granularity
     evaluators: dict[str, list[PeriodOut]]
     earlier: Annotated[datetime | None, Field(description="The `until` that gives the periods before.")]
 
@@ -266,7 +266,7 @@ def read_trend(
     request: Request,
     dataset: str,
     config: str,
-    by: trends.Unit | None = None,
+    by: trends.Granularity | None = None,
     zone: str = "UTC",
     until: datetime | None = None,
 ) -> TrendOut:

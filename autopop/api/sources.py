@@ -48,7 +48,7 @@ class UsageQuery(BaseModel):
 
 
 @dataclass(frozen=True)
-class UsageOut(usage.Summary):
+class UsageOut(usage.UsageSummary):
     currency: str
     next: Annotated[None, Field(description="Always null, because the groups come in one answer.")]
 
@@ -82,7 +82,7 @@ def read_source(request: Request, source: str) -> SourceOut:
 @router.get("/sources/{source}/usage", response=UsageOut)
 def read_usage(request: Request, source: str, query: Query[UsageQuery]) -> UsageOut:
     """Turns, tokens, cost and latency. Days and weeks come oldest first, and other groups costliest first."""
-    summary = usage.of(find_source(request, source), **dict(query), limit=MOST_USAGE_GROUPS).answer()
+    summary = usage.query(find_source(request, source), **dict(query), limit=MOST_USAGE_GROUPS).answer()
     return fill(UsageOut, summary, currency=settings.CURRENCY, next=None)
 
 

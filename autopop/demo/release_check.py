@@ -22,7 +22,7 @@ from autopop.models import (
     Trigger,
 )
 from autopop.reviews import labels
-from autopop.reviews.subjects import Subject
+from autopop.reviews.store import ReviewTarget
 from autopop.runs.lifecycle import start_run
 
 RECORDED = {"old": OLD_BOT, "new": NEW_BOT}
@@ -61,7 +61,7 @@ def create(team: Team) -> None:
     for age in RECORDED:
         run(EvaluationConfig(dataset=dataset, name=f"{age}-bot"), f"{age}_output")
         for evaluator in (helpful, close, correct):
-            labels.start(Subject(dataset, evaluator.name, config=f"{age}-bot"), path=f"{age}_{LABEL}")
+            labels.start(ReviewTarget(dataset, evaluator.name, config=f"{age}-bot"), path=f"{age}_{LABEL}")
     bot = Provider(team=team, name="made-up-fixed-bot", kind=ProviderKind.HTTP, base_url=services.BOT_URL)
     candidate = {"provider": save_provider(bot).name}
     run(EvaluationConfig(dataset=dataset, name="fixed-bot", candidate=candidate), "candidate.output")

@@ -13,7 +13,7 @@ from autopop.db import clock, counters
 from autopop.models import COUNT_FIELDS, ConfigEvaluator, HourlyRollup, Metric, Team
 
 Period = Literal["day", "week", "month"]
-PERIODS: dict[Period, tuple[trends.Unit, int]] = {
+PERIODS: dict[Period, tuple[trends.Granularity, int]] = {
     "day": ("hour", 24),
     "week": ("day", 7),
     "month": ("day", 30),
@@ -50,7 +50,7 @@ class EvaluatorScores:
 
 @dataclass(frozen=True)
 class Activity:
-    by: trends.Unit
+    by: trends.Granularity
     starts: list[datetime]  # of each step, oldest first
     series: dict[str, list[int]]  # without evaluations, only `sessions` and `messages`
     scores: list[EvaluatorScores]  # the busiest first
@@ -72,7 +72,7 @@ class Activity:
 def activity(team: Team, *, period: Period, evaluations: bool, zone: tzinfo = UTC) -> Activity:
     by, count = PERIODS[period]
     this_hour = clock.now().replace(minute=0, second=0, microsecond=0)
-    with_before = trends.step_edges(this_hour, by=by, zone=zone, count=2 * count)
+    with_before = trends.period_edges(this_hour, by=by, zone=zone, count=2 * count)
     edges = with_before[count:]
     hours = [counters.hour_of(edge) for edge in edges]
     shown = [Metric.SESSIONS, Metric.MESSAGES, *([Metric.ROWS_ADDED] if evaluations else [])]

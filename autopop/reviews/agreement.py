@@ -1,8 +1,9 @@
 """How often each version of an evaluator agrees with people."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import Any, TypeVar
 
 from django.db.models import Count, Sum
@@ -10,8 +11,7 @@ from django.db.models import Count, Sum
 from autopop.analysis import reports, stats
 from autopop.models import EvaluationConfig, EvaluatorVersion, Review
 from autopop.reviews import scopes
-from autopop.reviews.cases import Case, reviewed_cases
-from autopop.reviews.consensus import Pairs, consensus, paired
+from autopop.reviews.matching import ReviewedRow, reviewed_rows
 from autopop.reviews.scales import LABEL, PASSED, SCORE, Opinion, Scale
 from autopop.runs.scoring import ERROR, SCORED, SKIPPED
 
@@ -23,33 +23,35 @@ REASONS = (ERROR, SKIPPED, UNSCORED, SPLIT, UNLIKE)
 # A review and its results take about as long to read as this many results do in SQL.
 REVIEW_COST = 5
 
+VerdictPairs = dict[str, tuple[Any, Any]]  # people's and the evaluator's, by aspect
+
 
 @dataclass
-class Cell:
+class MatrixCell:
     people: str
     evaluator: str
     rows: int
 
 
 @dataclass
-class Matrix:
+class ConfusionMatrix:
     aspect: str
     rows: int
     accuracy: float | None
     interval: tuple[float, float] | None
     kappa: float | None
-    cells: list[Cell]
+    cells: list[MatrixCell]
 
 
 @dataclass
-class Figures:
+class VersionAgreement:
     """Of one version. Accuracy and kappa are those of the first matrix, which has the most rows."""
 
     version: int
     reviewed: int
     accuracy: float | None
     kappa: float | None
-    matrices: list[Matrix]
+    matrices: list[ConfusionMatrix]
     score_pairs: int
     pearson: float | None
     spearman: float | None
@@ -58,17 +60,17 @@ class Figures:
 
 @dataclass
 class Agreement:
-    versions: list[Figures]  # the current one, then the earlier ones that scored a reviewed row
+    versions: list[VersionAgreement]  # the current one, then the earlier ones that scored a reviewed row
     outdated: int
 
 
 @dataclass
-class Counts:
+class AgreementCounter:
     pairs: dict[str, Counter[Any]] = field(default_factory=lambda: defaultdict(Counter))
     left_out: Counter[str] = field(default_factory=Counter)
     reviewed: int = 0
 
-    def add(self, outcome: Pairs | str) -> None:
+    def add(self, outcome: VerdictPairs | str) -> None:
         if isinstance(outcome, str):
             self.left_out[outcome] += 1
             return
@@ -76,11 +78,11 @@ class Counts:
         for aspect, pair in outcome.items():
             self.pairs[aspect][pair] += 1
 
-    def figures(self, version: int) -> Figures:
+    def figures(self, version: int) -> VersionAgreement:
         matrices = [_matrix(aspect, self.pairs[aspect]) for aspect in (LABEL, PASSED) if self.pairs[aspect]]
         matrices.sort(key=lambda matrix: -matrix.rows)
         scores = self.pairs[SCORE]
-        return Figures(
+        return VersionAgreement(
             version=version,
             reviewed=self.reviewed,
             accuracy=matrices[0].accuracy if matrices else None,
@@ -93,7 +95,45 @@ class Counts:
         )
 
 
-def outcome_of(status: str, judge: Opinion, opinions: list[Opinion], scale: Scale) -> Pairs | str:
+def consensus(opinions: Sequence[Opinion], scale: Scale) -> Opinion:
+    """The verdict that most gave, with none for a tie, and their mean score."""
+    if len(opinions) == 1:
+        return Opinion(scale.passes(opinions[0]), *opinions[0][1:])
+    scores = [each.score for each in opinions if each.score is not None]
+    spellings = {each.label.casefold(): each.label for each in opinions}
+    return Opinion(
+        _most([passed for passed in map(scale.passes, opinions) if passed is not None]),
+        fmean(scores) if scores else None,
+        spellings.get(_most([each.label.casefold() for each in opinions if each.label]) or "", ""),
+    )
+
+
+def paired(people: Opinion, judge: Opinion, *, lower_is_better: bool = False) -> VerdictPairs:
+    pairs: VerdictPairs = {}
+    if people.label and judge.label:
+        pairs[LABEL] = people.label.casefold(), judge.label.casefold()
+    if people.passed is not None and judge.passed is not None:
+        pairs[PASSED] = ("pass" if people.passed else "fail"), ("pass" if judge.passed else "fail")
+    if judge.score is not None and people.score is not None:
+        pairs[SCORE] = people.score, judge.score
+    elif judge.score is not None and judge.passed is None and people.passed is not None:
+        # A pass stands for the good end of the scale, so that agreement gives a positive correlation.
+        pairs[SCORE] = float(people.passed != lower_is_better), judge.score
+    return pairs
+
+
+def agrees(pairs: VerdictPairs) -> bool | None:
+    """None where there are only scores, which are near or far rather than the same or not."""
+    pair = pairs.get(LABEL) or pairs.get(PASSED)
+    return pair[0] == pair[1] if pair else None
+
+
+def _most(votes: list[T]) -> T | None:
+    top = Counter(votes).most_common(2)
+    return top[0][0] if len(top) == 1 or (top and top[0][1] > top[1][1]) else None
+
+
+def outcome_of(status: str, judge: Opinion, opinions: list[Opinion], scale: Scale) -> VerdictPairs | str:
     """What a row adds to the figures, or why it adds nothing."""
     if status != SCORED:
         return status
@@ -114,7 +154,7 @@ def rows_behind(config_id: int, evaluator: str, version: int, part: list[str]) -
     if scope is None:
         return []
     versions, ids = _Versions(scope, scope.evaluator.versions.filter(number=version)), []
-    for case in reviewed_cases(scope):
+    for case in reviewed_rows(scope):
         for _, outcome in versions.outcomes(case):
             found = [outcome] if isinstance(outcome, str) else [part[0], *outcome.get(part[0], [None])]
             if found == part:
@@ -122,7 +162,7 @@ def rows_behind(config_id: int, evaluator: str, version: int, part: list[str]) -
     return ids
 
 
-def ask(function: Callable[..., T], config: EvaluationConfig, **arguments: Any) -> reports.Query[T]:
+def query(function: Callable[..., T], config: EvaluationConfig, **arguments: Any) -> reports.Query[T]:
     """For one of the two above."""
     dataset, uses = config.dataset, config.evaluators.values_list
     runs = config.runs.aggregate(Count("pk"), Sum("scored"), Sum("errors"), Sum("skipped"))
@@ -131,15 +171,15 @@ def ask(function: Callable[..., T], config: EvaluationConfig, **arguments: Any) 
         list(uses("evaluator__name", "evaluator__lower_is_better", "evaluator__current", "column_mapping"))
     )
     reviews = Review.objects.filter(dataset=dataset, evaluator_id__among=list(uses("evaluator", flat=True)))
-    size = reviews.order_by("evaluator_id", "row_id")[: reports.AT_ONCE_RESULTS].count() * REVIEW_COST
+    size = reviews.order_by("evaluator_id", "row_id")[: reports.MAX_INLINE_RESULTS].count() * REVIEW_COST
     return reports.Query(function, dataset, stamp, size, {"config_id": config.pk, **arguments})
 
 
 class _Versions:
-    def __init__(self, scope: scopes.Scope, versions: Iterable[EvaluatorVersion]) -> None:
+    def __init__(self, scope: scopes.ReviewScope, versions: Iterable[EvaluatorVersion]) -> None:
         self.scales = [(each.pk, each.number, replace(scope, version=each).scale) for each in versions]
 
-    def outcomes(self, case: Case) -> Iterator[tuple[int, Pairs | str]]:
+    def outcomes(self, case: ReviewedRow) -> Iterator[tuple[int, VerdictPairs | str]]:
         for pk, number, scale in self.scales:
             result, reviews = case.results.get(pk, (None, None))
             if result and reviews:
@@ -149,10 +189,10 @@ class _Versions:
                 yield number, UNSCORED
 
 
-def _of_scope(scope: scopes.Scope) -> Agreement:
+def _of_scope(scope: scopes.ReviewScope) -> Agreement:
     versions, outdated = _Versions(scope, scope.evaluator.versions.all()), 0
-    counts = defaultdict(Counts, {scope.version.number: Counts()})
-    for case in reviewed_cases(scope):
+    counts = defaultdict(AgreementCounter, {scope.version.number: AgreementCounter()})
+    for case in reviewed_rows(scope):
         outdated += case.is_outdated
         for number, outcome in versions.outcomes(case):
             counts[number].add(outcome)
@@ -164,13 +204,13 @@ def _of_scope(scope: scopes.Scope) -> Agreement:
     return Agreement(shown, outdated)
 
 
-def _matrix(aspect: str, pairs: Counter[tuple[str, str]]) -> Matrix:
+def _matrix(aspect: str, pairs: Counter[tuple[str, str]]) -> ConfusionMatrix:
     agreed = sum(count for (people, judge), count in pairs.items() if people == judge)
-    return Matrix(
+    return ConfusionMatrix(
         aspect=aspect,
         rows=pairs.total(),
         accuracy=stats.accuracy(pairs),
         interval=stats.rate_interval(agreed, pairs.total()),
         kappa=stats.kappa(pairs),
-        cells=[Cell(*pair, count) for pair, count in sorted(pairs.items())],
+        cells=[MatrixCell(*pair, count) for pair, count in sorted(pairs.items())],
     )

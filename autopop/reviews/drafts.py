@@ -13,12 +13,18 @@ from autopop.evaluation.mappings import checked_mapping
 from autopop.evaluation.replay_configs import FRESH_PATHS
 from autopop.evaluators import Check
 from autopop.evaluators.base import Lane
-from autopop.reviews.agreement import Counts, Figures, outcome_of
-from autopop.reviews.cases import Case, cases_of, cells_of, current_versions
-from autopop.reviews.consensus import Pairs, agrees, consensus
+from autopop.reviews.agreement import (
+    AgreementCounter,
+    VerdictPairs,
+    VersionAgreement,
+    agrees,
+    consensus,
+    outcome_of,
+)
+from autopop.reviews.matching import ReviewedRow, cells_of, current_versions, match_rows
 from autopop.reviews.queues import shuffled
 from autopop.reviews.scales import SCORE, Opinion, Scale
-from autopop.reviews.scopes import Scope
+from autopop.reviews.scopes import ReviewScope
 from autopop.runs.checks import build_usable, check_of
 from autopop.runs.scoring import SCORED
 from autopop.text import mapping
@@ -28,7 +34,7 @@ SLOW_ROWS = 50
 SECONDS = 40  # after which no more rows are started
 
 
-class Difference(NamedTuple):
+class ChangedVerdict(NamedTuple):
     row_id: int
     people: Opinion
     current: Opinion
@@ -40,11 +46,11 @@ class Difference(NamedTuple):
 
 @dataclass
 class DraftTest:
-    current: Figures
-    draft: Figures
+    current: VersionAgreement
+    draft: VersionAgreement
     tried: int
     has_more: bool  # there are more reviewed rows than were tried
-    differences: list[Difference]
+    differences: list[ChangedVerdict]
     problems: list[str] = field(default_factory=list)
 
     @property
@@ -66,7 +72,7 @@ class DraftTest:
 
 
 def try_draft(
-    scope: Scope, *, kind: str, settings: dict[str, Any], column_mapping: dict[str, str] | None = None
+    scope: ReviewScope, *, kind: str, settings: dict[str, Any], column_mapping: dict[str, str] | None = None
 ) -> DraftTest:
     """It stores nothing. A row counts only if both versions give a verdict on it."""
     draft = build_usable(kind, settings)
@@ -98,13 +104,13 @@ def try_draft(
 
 
 class _Tester:
-    def __init__(self, scope: Scope, draft: Check, columns: dict[str, str]) -> None:
+    def __init__(self, scope: ReviewScope, draft: Check, columns: dict[str, str]) -> None:
         self.scope, self.draft, self.columns, self.scale = scope, draft, columns, Scale.of(draft)
-        self.before, self.after, self.tried = Counts(), Counts(), 0
-        self.differences: list[Difference] = []
+        self.before, self.after, self.tried = AgreementCounter(), AgreementCounter(), 0
+        self.differences: list[ChangedVerdict] = []
         self.problems: dict[str, None] = {}
 
-    def try_on(self, cases: list[Case]) -> None:
+    def try_on(self, cases: list[ReviewedRow]) -> None:
         cells = _cells(cases)
         current = {case.row_id: known for case in cases if (known := self._stored(case))}
         lacking = {pk: each for pk, each in cells.items() if pk not in current}
@@ -113,7 +119,7 @@ class _Tester:
         for case in cases:
             self._count(case, current[case.row_id], drafted[case.row_id], cells[case.row_id])
 
-    def _stored(self, case: Case) -> Record | None:
+    def _stored(self, case: ReviewedRow) -> Record | None:
         result, reviews = case.results.get(self.scope.version.pk, (None, None))
         is_usable = result is not None and reviews and result.status == SCORED
         return {"status": SCORED, **result.opinion._asdict()} if result and is_usable else None
@@ -124,7 +130,7 @@ class _Tester:
         tried = trial.try_on(check, columns, rows, team_id=self.scope.config.dataset.team_id)
         return {each.row_id: each.result for each in tried}
 
-    def _count(self, case: Case, old: Record, new: Record, cells: dict[str, Any]) -> None:
+    def _count(self, case: ReviewedRow, old: Record, new: Record, cells: dict[str, Any]) -> None:
         self.tried += 1
         opinions = [review.opinion for review in case.reviews]
         was, now = (Opinion(each["passed"], each["score"], each["label"]) for each in (old, new))
@@ -142,10 +148,12 @@ class _Tester:
             people = consensus(opinions, self.scope.scale)
             change = _change(before, after)
             inputs = mapping.apply(self.columns, cells)
-            self.differences.append(Difference(case.row_id, people, was, now, new["reason"], change, inputs))
+            self.differences.append(
+                ChangedVerdict(case.row_id, people, was, now, new["reason"], change, inputs)
+            )
 
 
-def _change(before: Pairs, after: Pairs) -> int:
+def _change(before: VerdictPairs, after: VerdictPairs) -> int:
     was, now = agrees(before), agrees(after)
     if was is not None and now is not None:
         return now - was
@@ -155,20 +163,20 @@ def _change(before: Pairs, after: Pairs) -> int:
     return int(new < old) - int(new > old)
 
 
-def _sample(scope: Scope, size: int) -> tuple[list[Case], bool]:
+def _sample(scope: ReviewScope, size: int) -> tuple[list[ReviewedRow], bool]:
     """The same rows each time, so that two drafts can be compared."""
     places = scope.reviews.annotate(place=shuffled("row")).order_by("place").values_list("place", "row")
-    cases: list[Case] = []
+    cases: list[ReviewedRow] = []
     found = list(places[: 2 * size])
     while found and len(cases) <= size:
         order = {row_id: place for place, row_id in found}
-        holding = [case for case in cases_of(scope, current_versions(scope, order)) if case.reviews]
+        holding = [case for case in match_rows(scope, current_versions(scope, order)) if case.reviews]
         cases += sorted(holding, key=lambda case: order[case.row_id])
         found = list(places.filter(place__gt=found[-1][0])[:5000]) if len(cases) <= size else []
     return cases[:size], len(cases) > size
 
 
-def _cells(cases: list[Case]) -> dict[int, dict[str, Any]]:
+def _cells(cases: list[ReviewedRow]) -> dict[int, dict[str, Any]]:
     seen = {case.row_id: case.seen for case in cases if case.seen}
     found = {
         replay_id: cells_of(

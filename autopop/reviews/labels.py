@@ -7,10 +7,9 @@ from django.db import transaction
 
 from autopop.db import clock, queue
 from autopop.models import Dataset, LabelImport, Review, ReviewOrigin
-from autopop.reviews.cases import Seen, cells_of
+from autopop.reviews.matching import InputSource, cells_of
 from autopop.reviews.scales import Scale
-from autopop.reviews.store import Entry, delete_reviews, save_reviews, slot_of
-from autopop.reviews.subjects import Subject
+from autopop.reviews.store import NewReview, ReviewTarget, delete_reviews, reviewer_key, save_reviews
 from autopop.runs.batches import BATCH_BYTES
 from autopop.runs.checks import check_of
 from autopop.text import mapping
@@ -21,7 +20,7 @@ COLUMN = ReviewOrigin.COLUMN.value
 
 
 @transaction.atomic
-def start(subject: Subject, *, path: str, reads_as: str = "") -> LabelImport:
+def start(subject: ReviewTarget, *, path: str, reads_as: str = "") -> LabelImport:
     """The first batch is read at once. Reading a column again replaces what it gave before."""
     dataset = Dataset.objects.locked().get(pk=subject.dataset.pk)
     if subject.scope and subject.scope.is_replay:
@@ -31,7 +30,10 @@ def start(subject: Subject, *, path: str, reads_as: str = "") -> LabelImport:
         mapping.check(path, fields=None if is_in_column else dataset.columns)
     except mapping.PathError as error:
         raise ValidationError({"path": str(error)}) from None
-    names = {"evaluator": subject.evaluator, "slot": slot_of(COLUMN, path, Seen(0, None, subject.mapping))}
+    names = {
+        "evaluator": subject.evaluator,
+        "slot": reviewer_key(COLUMN, path, InputSource(0, None, subject.mapping)),
+    }
     job = LabelImport(
         pk=dataset.label_imports.filter(**names).values_list("pk", flat=True).first(),
         dataset=dataset,
@@ -77,8 +79,8 @@ def _read_batch(job: LabelImport) -> None:
     for row_id, version_id, _ in rows:
         value = mapping.resolve(job.path, cells[version_id])
         if opinion := scale.read(value, job.reads_as):
-            seen = Seen(version_id, None, job.column_mapping)
-            entries.append(Entry(row_id, job.evaluator_id, seen, COLUMN, job.path, opinion))
+            seen = InputSource(version_id, None, job.column_mapping)
+            entries.append(NewReview(row_id, job.evaluator_id, seen, COLUMN, job.path, opinion))
             continue
         without.append(row_id)
         if value is None or (isinstance(value, str) and not value.strip()):

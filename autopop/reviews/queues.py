@@ -7,8 +7,8 @@ from django.db.models import BigIntegerField, Exists, F, Func, OuterRef, Q, Quer
 from django.db.models.functions import Cast
 
 from autopop.models import EvaluationResult, ReviewOrigin, Row, RowState, RowVersion
-from autopop.reviews.cases import cases_of
-from autopop.reviews.scopes import Scope
+from autopop.reviews.matching import match_rows
+from autopop.reviews.scopes import ReviewScope
 from autopop.runs.scoring import SCORED
 from autopop.text import jsontext
 
@@ -26,7 +26,7 @@ def shuffled(field: str) -> Func:
 
 
 def pick_round(
-    scope: Scope,
+    scope: ReviewScope,
     queue: str,
     *,
     size: int,
@@ -50,7 +50,7 @@ def pick_round(
         places = dict(ahead.values_list("version_pk", "place")[:limit])
         versions = RowVersion.objects.filter(pk__among=places, row__state=RowState.CURRENT)
         version_of = dict(versions.values_list("row", "pk"))
-        for case in cases_of(scope, version_of):
+        for case in match_rows(scope, version_of):
             others = [each for each in case.reviews if only_by and each.by != (ReviewOrigin.PAGE, only_by)]
             if case.seen and len(others) == len(case.reviews):
                 picked.append((places[version_of[case.row_id]], case.row_id))
@@ -61,7 +61,7 @@ def pick_round(
     return [row_id for _, row_id in picked[:size]], picked[size - 1][0] if len(picked) > size else None
 
 
-def _waiting(scope: Scope, queue: str, only_by: str) -> QuerySet[Any]:
+def _waiting(scope: ReviewScope, queue: str, only_by: str) -> QuerySet[Any]:
     """Records with a `version_pk`, less those whose very version has been reviewed."""
     dataset, evaluator_id = scope.config.dataset, scope.version.evaluator_id
     waiting: QuerySet[Any]
@@ -98,7 +98,7 @@ def _waiting(scope: Scope, queue: str, only_by: str) -> QuerySet[Any]:
     return waiting
 
 
-def _few_failures(scope: Scope, queue: str) -> list[int] | None:
+def _few_failures(scope: ReviewScope, queue: str) -> list[int] | None:
     """The rows with a failure, if they are so rare that a walk through the dataset would take long."""
     own = Q(evaluator=scope.version.evaluator_id) if queue == FAILURES else Q()
     if scope.config.rollups.filter(own).aggregate(count=Sum("failed", default=0))["count"] > FEW_FAILURES:

@@ -19,7 +19,7 @@ from autopop.runs.checks import check_of
 
 
 @dataclass
-class Scope:
+class ReviewScope:
     config: EvaluationConfig
     version: EvaluatorVersion
     column_mapping: dict[str, str]
@@ -49,23 +49,23 @@ class Scope:
         return Review.objects.filter(dataset=self.config.dataset_id, evaluator=self.version.evaluator_id)
 
 
-def of_config(config: EvaluationConfig) -> dict[str, Scope]:
+def of_config(config: EvaluationConfig) -> dict[str, ReviewScope]:
     return of_configs([config])[config]
 
 
-def of_configs(configs: Iterable[EvaluationConfig]) -> dict[EvaluationConfig, dict[str, Scope]]:
+def of_configs(configs: Iterable[EvaluationConfig]) -> dict[EvaluationConfig, dict[str, ReviewScope]]:
     by_id = {config.pk: config for config in configs}
-    found: dict[EvaluationConfig, dict[str, Scope]] = {config: {} for config in by_id.values()}
+    found: dict[EvaluationConfig, dict[str, ReviewScope]] = {config: {} for config in by_id.values()}
     uses = ConfigEvaluator.objects.filter(config__in=list(by_id))
     for use in uses.select_related("evaluator__current__evaluator"):
         config = by_id[use.config_id]
-        found[config][use.evaluator.name] = Scope(config, use.evaluator.version, use.column_mapping)
+        found[config][use.evaluator.name] = ReviewScope(config, use.evaluator.version, use.column_mapping)
     return found
 
 
-def of_run(run: EvaluationRun) -> dict[str, Scope]:
+def of_run(run: EvaluationRun) -> dict[str, ReviewScope]:
     frozen = run.evaluators.filter(version__evaluator__deleted_at=None).select_related("version__evaluator")
     return {
-        each.version.evaluator.name: Scope(run.config, each.version, each.column_mapping, run)
+        each.version.evaluator.name: ReviewScope(run.config, each.version, each.column_mapping, run)
         for each in frozen
     }

@@ -1,6 +1,6 @@
 """Storing and deleting reviews. Each write holds the dataset's lock, as erasure and deletion do."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 from uuid import UUID
@@ -11,10 +11,21 @@ from django.db.models import F, QuerySet
 
 from autopop.datasets.rows import edit_row
 from autopop.db import bulk, clock
-from autopop.models import Dataset, Review, Row, RowState, RowVersion
+from autopop.models import (
+    ConfigEvaluator,
+    Dataset,
+    EvaluationRun,
+    Evaluator,
+    Review,
+    Row,
+    RowState,
+    RowVersion,
+)
 from autopop.models.base import prefer_indexes
-from autopop.reviews.cases import Seen
-from autopop.reviews.scales import Opinion
+from autopop.reviews import scopes
+from autopop.reviews.matching import InputSource, current_versions, match_rows
+from autopop.reviews.scales import Opinion, Scale
+from autopop.runs.checks import check_of
 from autopop.text import jsontext, personal_data
 from autopop.text.hashing import identity_of
 
@@ -22,17 +33,17 @@ MAX_NOTE_LENGTH = 10_000
 EXPECTED = "expected"
 
 
-class Entry(NamedTuple):
+class NewReview(NamedTuple):
     row_id: int
     evaluator_id: int
-    seen: Seen
+    seen: InputSource
     origin: str
     reviewer: str
     opinion: Opinion  # checked by its scale
     note: str = ""
 
 
-def slot_of(origin: str, reviewer: str, seen: Seen) -> UUID:
+def reviewer_key(origin: str, reviewer: str, seen: InputSource) -> UUID:
     return _slot(origin, reviewer, seen.replay_id, *sorted(seen.mapping.items()))
 
 
@@ -40,7 +51,7 @@ _slot = lru_cache(maxsize=256)(identity_of)
 
 
 @transaction.atomic
-def save_reviews(dataset_id: int, entries: Sequence[Entry]) -> list[int]:
+def save_reviews(dataset_id: int, entries: Sequence[NewReview]) -> list[int]:
     """Each entry's id. A reviewer's new verdict on a row takes the place, and the id, of their last."""
     dataset, now = _lock(dataset_id), clock.now()
     row_ids = {entry.row_id for entry in entries}
@@ -52,8 +63,8 @@ def save_reviews(dataset_id: int, entries: Sequence[Entry]) -> list[int]:
         each[:3]: each[3:] for each in found.values_list("row", "evaluator", "slot", "pk", "row_version")
     }
 
-    def key_of(entry: Entry) -> tuple[int, int, UUID]:
-        key = entry.row_id, entry.evaluator_id, slot_of(entry.origin, entry.reviewer, entry.seen)
+    def key_of(entry: NewReview) -> tuple[int, int, UUID]:
+        key = entry.row_id, entry.evaluator_id, reviewer_key(entry.origin, entry.reviewer, entry.seen)
         if key in stored and stored[key][1] > entry.seen.version_id:
             # A verdict on a row as it once was must not replace one on the row as it has become.
             return entry.row_id, entry.evaluator_id, identity_of(key[2].hex, entry.seen.version_id)
@@ -96,7 +107,7 @@ def delete_reviews(dataset_id: int, reviews: QuerySet[Review]) -> int:
 
 
 @transaction.atomic
-def write_expected(row: Row, *, text: str, base: RowVersion, seen: Seen) -> Seen:
+def write_expected(row: Row, *, text: str, base: RowVersion, seen: InputSource) -> InputSource:
     """Write the answer that should have been given, and say what its writer has now seen.
 
     It raises ChangedMeanwhile if someone has changed that cell since `base`.
@@ -113,3 +124,51 @@ def _lock(dataset_id: int) -> Dataset:
     Dataset.objects.filter(pk=dataset_id).update(review_revision=F("review_revision") + 1)
     prefer_indexes()
     return dataset
+
+
+class ReviewTarget:
+    """With neither a config nor a run it is the recorded row, as the dataset's configs read it."""
+
+    def __init__(self, dataset: Dataset, evaluator: str, *, config: str = "", run: int | None = None) -> None:
+        found = dataset.team.evaluators.filter(name=evaluator).first()
+        if found is None:
+            raise ValidationError({"evaluator": f"There is no evaluator “{evaluator[:100]}”."})
+        self.dataset, self.evaluator = dataset, found
+        self.scope = self._scope(config, run)
+        self.scale = self.scope.scale if self.scope else Scale.of(check_of(found.version))
+        self.mapping = self.scope.mapping if self.scope else _only_mapping(dataset, found)
+
+    def seen(self, row_ids: Collection[int]) -> dict[int, InputSource]:
+        if self.scope is None:
+            rows = self.dataset.current_rows().filter(pk__among=row_ids).values_list("pk", "version")
+            return {pk: InputSource(version_id, None, self.mapping) for pk, version_id in rows}
+        cases = match_rows(self.scope, current_versions(self.scope, row_ids))
+        return {case.row_id: case.seen for case in cases if case.seen}
+
+    def _scope(self, config: str, run_id: int | None) -> scopes.ReviewScope | None:
+        if run_id:
+            run = EvaluationRun.objects.filter(dataset=self.dataset, pk=run_id).first()
+            if run is None or config not in ("", run.config.name):
+                raise ValidationError(
+                    {"run": f"This {'config' if config else 'dataset'} has no run {run_id}."}
+                )
+            field, offered = "run", scopes.of_run(run)
+        elif config:
+            found = self.dataset.configs.filter(name=config).first()
+            if found is None:
+                raise ValidationError({"config": f"This dataset has no config “{config[:100]}”."})
+            field, offered = "config", scopes.of_config(found)
+        else:
+            return None
+        if self.evaluator.name not in offered:
+            raise ValidationError({field: f"This {field} does not use “{self.evaluator}”."})
+        return offered[self.evaluator.name]
+
+
+def _only_mapping(dataset: Dataset, evaluator: Evaluator) -> dict[str, str]:
+    uses = ConfigEvaluator.objects.filter(config__dataset=dataset, evaluator=evaluator).select_related(
+        "config"
+    )
+    found = [scopes.ReviewScope(use.config, evaluator.version, use.column_mapping) for use in uses]
+    mappings = [scope.mapping for scope in found if not scope.is_replay]
+    return mappings[0] if mappings and all(each == mappings[0] for each in mappings) else {}

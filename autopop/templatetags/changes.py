@@ -8,9 +8,9 @@ from django.utils.html import escape
 from django.utils.safestring import mark_safe
 
 from autopop.analysis import stats
-from autopop.analysis.comparison import Change
-from autopop.analysis.diff import Piece, diff
-from autopop.analysis.sides import PairedRow
+from autopop.analysis.compared_rows import PairedRow
+from autopop.analysis.comparison import MetricChange
+from autopop.analysis.diff import Segment, diff
 from autopop.templatetags.ui import counted
 from autopop.text import jsontext
 
@@ -29,7 +29,7 @@ class Line(NamedTuple):
 
 
 @register.filter
-def in_words(change: Change, kind: str) -> str:
+def in_words(change: MetricChange, kind: str) -> str:
     """`kind` is "rate" or "mean"."""
     subject = "The pass rate" if kind == "rate" else "The mean score"
     if change.direction == "same":
@@ -77,7 +77,7 @@ def _text(value: Any) -> str:
     return msgspec.json.format(jsontext.encode(value)).decode()
 
 
-def _marked(pieces: list[Piece], side: str) -> str:
+def _marked(pieces: list[Segment], side: str) -> str:
     tag, parts = "del" if side == "before" else "ins", []
     for piece in pieces:
         if not (text := getattr(piece, side)):

@@ -17,10 +17,10 @@ from autopop.form_parts.fields import CODE
 from autopop.form_parts.input_paths import InputPaths
 from autopop.models import EvaluationResult, LabelImport, Review, Role, Row, VerdictType
 from autopop.reviews import agreement, labels
-from autopop.reviews.cases import cases_of, cells_of, current_versions
+from autopop.reviews.matching import cells_of, current_versions, match_rows
 from autopop.reviews.scales import PASSED
-from autopop.reviews.scopes import Scope
-from autopop.reviews.subjects import Subject
+from autopop.reviews.scopes import ReviewScope
+from autopop.reviews.store import ReviewTarget
 from autopop.teams.flags import EVALUATIONS
 from autopop.text import mapping
 from autopop.views.access import TeamRequest, team_view
@@ -52,7 +52,7 @@ def _query(version: int, *part: str) -> str:
     return urlencode({"version": version, "part": part}, doseq=True)
 
 
-def _table(version: int, matrix: agreement.Matrix) -> dict[str, Any]:
+def _table(version: int, matrix: agreement.ConfusionMatrix) -> dict[str, Any]:
     counts = Counter({(cell.people, cell.evaluator): cell.rows for cell in matrix.cells})
     classes = (
         ["pass", "fail"] if matrix.aspect == PASSED else sorted({name for pair in counts for name in pair})
@@ -66,7 +66,7 @@ def _table(version: int, matrix: agreement.Matrix) -> dict[str, Any]:
     return {"matrix": matrix, "classes": classes, "grid": [[link(a, b) for b in classes] for a in classes]}
 
 
-def _section(figures: agreement.Figures) -> dict[str, Any]:
+def _section(figures: agreement.VersionAgreement) -> dict[str, Any]:
     left_out = [(REASONS[why], n, _query(figures.version, why)) for why, n in figures.left_out.items() if n]
     tables = [_table(figures.version, matrix) for matrix in figures.matrices]
     return {"figures": figures, "tables": tables, "left_out": left_out}
@@ -75,7 +75,7 @@ def _section(figures: agreement.Figures) -> dict[str, Any]:
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
     found = find_config(request, dataset, config)
-    reading = agreement.ask(agreement.of_config, found).read()
+    reading = agreement.query(agreement.of_config, found).read()
     evaluators = [
         (name, each.outdated, list(map(_section, each.versions)))
         for name, each in (reading.figures or {}).items()
@@ -95,7 +95,7 @@ def rows(request: TeamRequest, dataset: str, config: str, evaluator: str) -> Htt
     )
     if not is_cell and not (len(part) == 1 and part[0] in REASONS):
         raise BadRequest("The address names no cell of a matrix. Open one from the agreement page.")
-    reading = agreement.ask(
+    reading = agreement.query(
         agreement.rows_behind, scope.config, evaluator=evaluator, version=number, part=part
     ).read()
     ids = reading.figures or []
@@ -117,9 +117,9 @@ def rows(request: TeamRequest, dataset: str, config: str, evaluator: str) -> Htt
     return render(request, "reviews/rows.html", context)
 
 
-def _lines(scope: Scope, version_id: int, row_ids: list[int]) -> list[dict[str, Any]]:
+def _lines(scope: ReviewScope, version_id: int, row_ids: list[int]) -> list[dict[str, Any]]:
     lines: list[dict[str, Any]] = []
-    for case in cases_of(scope, current_versions(scope, row_ids)):
+    for case in match_rows(scope, current_versions(scope, row_ids)):
         judged, given = case.results.get(version_id, (None, None))
         if seen := judged.seen if judged else case.seen:
             review_ids = [each.id for each in given or case.reviews]
@@ -151,7 +151,7 @@ class LabelsForm(CoreForm, forms.Form):
         help_text="Pass or fail is true, yes, pass or 1, and false, no, fail or 0, in any case.",
     )
 
-    def __init__(self, data: Any, subject: Subject) -> None:
+    def __init__(self, data: Any, subject: ReviewTarget) -> None:
         super().__init__(data, initial={"reads_as": subject.scale.aspects[0]})
         self.subject = subject
 
@@ -163,7 +163,7 @@ class LabelsForm(CoreForm, forms.Form):
 def import_labels(request: TeamRequest, dataset: str, config: str, evaluator: str) -> HttpResponse:
     scope = find_scope(find_config(request, dataset, config), evaluator)
     found = scope.config.dataset
-    form = LabelsForm(posted(request), Subject(found, evaluator, config=config))
+    form = LabelsForm(posted(request), ReviewTarget(found, evaluator, config=config))
     if form.submit():
         return redirect(request.path)
     jobs = list(found.label_imports.filter(evaluator=scope.evaluator).order_by("-pk")[:PAGE_ITEMS])

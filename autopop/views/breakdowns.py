@@ -15,7 +15,7 @@ KINDS = {facets.METADATA: "Metadata", facets.COLUMN: "Column"}
 
 
 class Line(NamedTuple):
-    group: breakdown.Group
+    group: breakdown.BreakdownGroup
     rows_url: str
 
 
@@ -31,7 +31,7 @@ def broken_down(
     )
     by = request.GET.get("breakdown") or breakdown.first_facet(config.dataset)
     try:
-        reading = breakdown.of(config, evaluator, by).read()
+        reading = breakdown.query(config, evaluator, by).read()
     except ValidationError as error:
         raise BadRequest(*error.messages) from None
     keys = breakdown.keys_of(config.dataset).read()

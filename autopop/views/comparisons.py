@@ -6,8 +6,8 @@ from django.core.exceptions import BadRequest, ValidationError
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 
-from autopop.analysis import sides
-from autopop.analysis.comparison import Comparison, Figures
+from autopop.analysis import compared_rows
+from autopop.analysis.comparison import Comparison, ComparisonTotals
 from autopop.models import EvaluationRun, Role, RunStatus, RunType
 from autopop.tables import listed_runs
 from autopop.teams.flags import EVALUATIONS
@@ -68,7 +68,7 @@ def detail(request: TeamRequest, run: int, baseline: int) -> HttpResponse:
     return render(request, "analysis/comparison.html", context)
 
 
-def _listed(request: TeamRequest, comparison: Comparison, figures: Figures) -> dict[str, Any]:
+def _listed(request: TeamRequest, comparison: Comparison, figures: ComparisonTotals) -> dict[str, Any]:
     """The rows that the address asks for, or else the most telling ones."""
     change, evaluator = request.GET.get("change", ""), request.GET.get("evaluator", "")
     if not change:
@@ -83,14 +83,14 @@ def _listed(request: TeamRequest, comparison: Comparison, figures: Figures) -> d
         "shared": comparison.shared.get(evaluator),
         "title": TITLES[change],
         "listing": listing,
-        "page": sides.page(
+        "page": compared_rows.page(
             comparison, row_ids, evaluator=evaluator, cursor=cursor, limit=PAGE_ROWS, size=PAGE_BYTES
         ),
         "column": next(iter(listed_columns(comparison.after.dataset)), ""),
     }
 
 
-def _most_telling(comparison: Comparison, figures: Figures, wanted: str) -> tuple[str, str]:
+def _most_telling(comparison: Comparison, figures: ComparisonTotals, wanted: str) -> tuple[str, str]:
     """Rows that got worse come before those that got better."""
     found = []
     for name, each in comparison.shared.items():

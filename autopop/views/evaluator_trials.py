@@ -11,7 +11,7 @@ from autopop.form_parts.mapping_editor import MappedPath
 from autopop.forms import EvaluatorForm
 from autopop.models import ConfigEvaluator, Dataset, EvaluationResult
 from autopop.reviews import drafts
-from autopop.reviews.scopes import Scope
+from autopop.reviews.scopes import ReviewScope
 from autopop.runs.checks import build
 from autopop.text import mapping
 
@@ -81,7 +81,7 @@ class RowTrial:
 class ReviewedTrial(RowTrial):
     """The form's settings against the current version, on rows that people have reviewed."""
 
-    def __init__(self, form: EvaluatorForm, scope: Scope) -> None:
+    def __init__(self, form: EvaluatorForm, scope: ReviewScope) -> None:
         self.scope = scope
         self.test: drafts.DraftTest | None = None
         super().__init__(form, scope.config.dataset)

@@ -18,7 +18,7 @@ from autopop.form_parts.lines import as_shown
 from autopop.forms import EvaluatorForm
 from autopop.models import Evaluator, EvaluatorVersion, Review, Role
 from autopop.reviews import drafts
-from autopop.reviews.scopes import Scope
+from autopop.reviews.scopes import ReviewScope
 from autopop.runs import lifecycle
 from autopop.runs.checks import check_of
 from autopop.teams.flags import EVALUATIONS
@@ -118,7 +118,7 @@ def edit(request: TeamRequest, evaluator: str) -> HttpResponse:
         use = next((each for each in uses if str(each.config_id) == request.POST["test"]), None)
         if use is None:
             raise Http404
-        scope = Scope(use.config, found.version, use.column_mapping)
+        scope = ReviewScope(use.config, found.version, use.column_mapping)
         return render(request, "reviews/draft.html", {"trial": ReviewedTrial(form, scope)})
     back = request.GET.get("next", "")
     reviewed = sorted(uses, key=lambda use: f"/{use.config.dataset}/configs/{use.config}/" not in back)

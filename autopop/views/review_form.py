@@ -12,9 +12,9 @@ from autopop.errors import OverLimit
 from autopop.form_parts.base import CoreForm
 from autopop.models import Review, ReviewOrigin, Row, RowVersion
 from autopop.reviews import queues, store
-from autopop.reviews.cases import Seen, cases_of
+from autopop.reviews.matching import InputSource, match_rows
 from autopop.reviews.scales import LABEL, PASSED, SCORE, Opinion
-from autopop.reviews.scopes import Scope
+from autopop.reviews.scopes import ReviewScope
 from autopop.text import jsontext
 
 SIZES = (10, 20, 50, 100)
@@ -35,12 +35,12 @@ class RoundForm(forms.Form):
 
 
 def own_review(
-    scope: Scope, row: Row, version_id: int, username: str, *, replay_id: int | None = None
+    scope: ReviewScope, row: Row, version_id: int, username: str, *, replay_id: int | None = None
 ) -> Review | None:
     """Of that replay's answer, or else of the newest."""
     if replay_id:
         scope = replace(scope, run=scope.config.runs.get(pk=replay_id))
-    (case,) = cases_of(scope, {row.pk: version_id})
+    (case,) = match_rows(scope, {row.pk: version_id})
     own = [each.id for each in case.reviews if each.by == (ReviewOrigin.PAGE, username)]
     return Review.objects.filter(pk__in=own).first()
 
@@ -70,20 +70,20 @@ class ReviewForm(CoreForm, forms.Form):
     )
     expected = forms.CharField(required=False, strip=False, widget=forms.Textarea({"rows": 3}))
 
-    def __init__(self, data: Any, scope: Scope, row: Row, username: str, **options: Any) -> None:
+    def __init__(self, data: Any, scope: ReviewScope, row: Row, username: str, **options: Any) -> None:
         super().__init__(data, **options)
         self.scope, self.row, self.username = scope, row, username
         self.fields["expected"].help_text = "The answer that should have been given. It goes into the row."
         if scope.scale.is_bounded:
             self.fields["score"].label = f"Score, from {scope.scale.low:g} to {scope.scale.high:g}"
 
-    def store(self) -> Seen:
+    def store(self) -> InputSource:
         given = self.cleaned_data
         versions = self.row.versions.in_bulk([given["version"], given["base"]])
         replays = self.scope.config.runs.filter(pk=given["replay"])
         if {given["version"], given["base"]} - versions.keys() or (given["replay"] and not replays.exists()):
             raise ValidationError("This form is of another row. Open the page again.")
-        shown = seen = Seen(given["version"], given["replay"], self.scope.mapping)
+        shown = seen = InputSource(given["version"], given["replay"], self.scope.mapping)
         own = self._own_review(shown)
         before = (Opinion(own.passed, own.score, own.label), own.note) if own else (Opinion(), "")
         opinion, note = (
@@ -98,7 +98,7 @@ class ReviewForm(CoreForm, forms.Form):
                 seen = self._write_expected(expected, base, seen)
             if opinion.is_given and ((opinion, note) != before or seen != shown):
                 by = ReviewOrigin.PAGE.value, self.username
-                entry = store.Entry(self.row.pk, self.scope.evaluator.pk, seen, *by, opinion, note)
+                entry = store.NewReview(self.row.pk, self.scope.evaluator.pk, seen, *by, opinion, note)
                 store.save_reviews(self.row.dataset_id, [entry])
             # A verdict on an earlier state of the row, with the same inputs, would take this one's place.
             while own and given["withdraw"]:
@@ -106,7 +106,7 @@ class ReviewForm(CoreForm, forms.Form):
                 own = self._own_review(shown)
         return seen
 
-    def _own_review(self, seen: Seen) -> Review | None:
+    def _own_review(self, seen: InputSource) -> Review | None:
         return own_review(self.scope, self.row, seen.version_id, self.username, replay_id=seen.replay_id)
 
     def _opinion(self, before: Opinion) -> Opinion:
@@ -120,7 +120,7 @@ class ReviewForm(CoreForm, forms.Form):
             )
         return self.scope.scale.amended(before, typed)
 
-    def _write_expected(self, text: str, base: RowVersion, seen: Seen) -> Seen:
+    def _write_expected(self, text: str, base: RowVersion, seen: InputSource) -> InputSource:
         try:
             return store.write_expected(self.row, text=text, base=base, seen=seen)
         except ChangedMeanwhile as clash:

@@ -10,9 +10,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 from autopop.datasets.search import RowSearch
 from autopop.models import EvaluationConfig, EvaluationResult, Review, ReviewOrigin, Role, Row
 from autopop.reviews import queues, scopes
-from autopop.reviews.cases import Case, Seen, cases_of, cells_of, current_versions
-from autopop.reviews.consensus import agrees, consensus, paired
-from autopop.reviews.scopes import Scope
+from autopop.reviews.agreement import agrees, consensus, paired
+from autopop.reviews.matching import InputSource, ReviewedRow, cells_of, current_versions, match_rows
+from autopop.reviews.scopes import ReviewScope
 from autopop.runs.scoring import SCORED
 from autopop.teams.flags import EVALUATIONS
 from autopop.text import mapping
@@ -34,7 +34,7 @@ class Shown(NamedTuple):
     is_open: bool
 
 
-def find_scope(config: EvaluationConfig, evaluator: str, run: int | None = None) -> Scope:
+def find_scope(config: EvaluationConfig, evaluator: str, run: int | None = None) -> ReviewScope:
     offered = scopes.of_run(get_object_or_404(config.runs, pk=run)) if run else scopes.of_config(config)
     if evaluator not in offered:
         raise Http404
@@ -77,7 +77,7 @@ def step(request: TeamRequest, dataset: str, config: str, evaluator: str) -> Htt
                 _warn_if_changed(request, scope, row, seen)
             return redirect(url(at=max(1, at + _MOVES.get(request.POST.get("go", ""), 0))))
 
-    cases = {case.row_id: case for case in cases_of(scope, current_versions(scope, row_ids))}
+    cases = {case.row_id: case for case in match_rows(scope, current_versions(scope, row_ids))}
     own = {
         pk for pk, case in cases.items() for each in case.reviews if each.by == (ReviewOrigin.PAGE, username)
     }
@@ -114,7 +114,7 @@ def _is_narrowed(request: TeamRequest) -> bool:
     return bool(request.GET.keys() - RoundForm.base_fields.keys())
 
 
-def _round(request: TeamRequest, scope: Scope, address: dict[str, Any]) -> tuple[list[int], int | None]:
+def _round(request: TeamRequest, scope: ReviewScope, address: dict[str, Any]) -> tuple[list[int], int | None]:
     if address["rows"]:
         return list(dict.fromkeys(map(int, address["rows"].split("-")))), address["then"]
     narrow = None
@@ -134,9 +134,9 @@ def _round(request: TeamRequest, scope: Scope, address: dict[str, Any]) -> tuple
     )
 
 
-def _warn_if_changed(request: TeamRequest, scope: Scope, row: Row, seen: Seen) -> None:
+def _warn_if_changed(request: TeamRequest, scope: ReviewScope, row: Row, seen: InputSource) -> None:
     username = request.user.get_username()
-    now = next(iter(cases_of(scope, current_versions(scope, [row.pk]))), None)
+    now = next(iter(match_rows(scope, current_versions(scope, [row.pk]))), None)
     if not now or not now.seen or now.seen == seen or own_review(scope, row, now.seen.version_id, username):
         return
     if own_review(scope, row, seen.version_id, username, replay_id=seen.replay_id):
@@ -144,7 +144,7 @@ def _warn_if_changed(request: TeamRequest, scope: Scope, row: Row, seen: Seen) -
 
 
 def _row_context(
-    scope: Scope, row: Row, case: Case, seen: Seen, form: ReviewForm | None, username: str
+    scope: ReviewScope, row: Row, case: ReviewedRow, seen: InputSource, form: ReviewForm | None, username: str
 ) -> dict[str, Any]:
     reviews = Review.objects.filter(pk__among=[each.id for each in case.reviews])
     own = reviews.filter(origin=ReviewOrigin.PAGE, reviewer=username).first()
@@ -168,7 +168,7 @@ def _row_context(
     return context
 
 
-def _shown(scope: Scope, seen: Seen) -> list[Shown]:
+def _shown(scope: ReviewScope, seen: InputSource) -> list[Shown]:
     """The conversation in its order, then the other cells. What the evaluator finds is always open."""
     cells = cells_of([seen.version_id], seen.replay_id)[seen.version_id]
     paths = dict.fromkeys(

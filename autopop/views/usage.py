@@ -11,7 +11,7 @@ from django.http import HttpResponse
 from django.shortcuts import render
 
 from autopop.analysis import usage
-from autopop.analysis.usage import Group
+from autopop.analysis.usage import UsageGroup
 from autopop.datasets.facets import LONGEST_VALUE
 from autopop.db import clock
 from autopop.filters import Condition
@@ -76,7 +76,7 @@ def index(request: TeamRequest, source: str) -> HttpResponse:
     first = None if days == "all" else today - timedelta(days=int(days) - 1)
     since = grouping.midnight(first) if first else None
     try:
-        reading = usage.of(found, by=by, zone=str(grouping.zone), since=since, limit=MOST_GROUPS).read()
+        reading = usage.query(found, by=by, zone=str(grouping.zone), since=since, limit=MOST_GROUPS).read()
     except ValidationError as error:
         raise BadRequest(*error.messages) from None
     groups = reading.figures.items if reading.figures else []
@@ -111,8 +111,8 @@ def _zone(request: TeamRequest) -> tzinfo:
 
 
 def _every_period(
-    groups: Sequence[Group], step: timedelta, *, first: date | None, today: date
-) -> dict[date, Group]:
+    groups: Sequence[UsageGroup], step: timedelta, *, first: date | None, today: date
+) -> dict[date, UsageGroup]:
     """The quiet ones too. One turn that is dated far from the rest must not push them out of view."""
     known = {date.fromisoformat(group.key or ""): group for group in groups}
     last = max((day for day in known if day <= today + step), default=max(known))
@@ -120,10 +120,10 @@ def _every_period(
         last += (today - last) // step * step
     days = [last - back * step for back in range(MOST_POINTS, -1, -1)]
     start = first or next(day for day in days if day in known)
-    return {day: known.get(day, Group()) for day in days if day + step > start}
+    return {day: known.get(day, UsageGroup()) for day in days if day + step > start}
 
 
-def _charts(grouping: Grouping, periods: dict[date, Group]) -> list[Chart]:
+def _charts(grouping: Grouping, periods: dict[date, UsageGroup]) -> list[Chart]:
     urls = {day: grouping.sessions_url(group.key) for day, group in periods.items() if group.turns}
 
     def chart(name: str, title: str, series: dict[str, str], **style: Any) -> Chart:
@@ -142,7 +142,7 @@ def _charts(grouping: Grouping, periods: dict[date, Group]) -> list[Chart]:
     return [each for each in charts if each.listed]
 
 
-def _bars(groups: Sequence[Group]) -> list[Bars]:
+def _bars(groups: Sequence[UsageGroup]) -> list[Bars]:
     titles = {
         "turns": "Turns",
         "cost": f"Cost ({settings.CURRENCY})",

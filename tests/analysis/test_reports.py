@@ -26,7 +26,7 @@ def read(dataset):
 
 
 def test_a_small_report_is_made_at_once_and_not_kept(read):
-    assert read(results=10) == reports.Reading(Size(0))
+    assert read(results=10) == reports.ReportState(Size(0))
     assert not Report.objects.exists()
 
 
@@ -34,7 +34,7 @@ def test_a_large_report_shows_its_last_figures_until_a_worker_has_newer_ones(
     read, dataset, add_outputs, drain
 ):
     add_outputs(dataset, "a")
-    assert read() == reports.Reading(None, is_current=False)
+    assert read() == reports.ReportState(None, is_current=False)
     drain()
     assert read().figures == Size(1)
     assert read().is_current is True

@@ -148,7 +148,7 @@ def test_scores_without_verdicts_go_by_their_mean_and_errors_stay_out(api, add, 
 def test_a_large_breakdown_follows_late_tags(
     monkeypatch, owner, dataset, make_rule, make_config, send, drain, outputs
 ):
-    monkeypatch.setattr(reports, "AT_ONCE_RESULTS", 0)
+    monkeypatch.setattr(reports, "MAX_INLINE_RESULTS", 0)
     make_rule(dataset=dataset)
     url = f"{make_config(dataset).get_absolute_url()}?breakdown=tags"
     send("s1", turn("a"), metadata={"plan": "pro"})
@@ -165,7 +165,7 @@ def test_a_large_breakdown_follows_late_tags(
 
 
 def test_a_large_breakdown_follows_a_new_runs_results(monkeypatch, api, add, drain):
-    monkeypatch.setattr(reports, "AT_ONCE_RESULTS", 0)
+    monkeypatch.setattr(reports, "MAX_INLINE_RESULTS", 0)
     add([{"output": "thanks"}])
     api("PATCH", "/evaluators/polite", {"settings": {"text": "thanks"}})
     api("POST", "/datasets/cases/configs/checks/runs", {"type": "full"})

@@ -199,7 +199,7 @@ def test_an_unfinished_run_is_said_to_be(dataset, make_config, add_outputs, run,
 def test_a_large_comparison_is_kept_and_the_api_never_answers_with_an_old_one(
     monkeypatch, api, dataset, make_config, make_evaluator, add_outputs, run, compare, drain
 ):
-    monkeypatch.setattr(reports, "AT_ONCE_RESULTS", 0)
+    monkeypatch.setattr(reports, "MAX_INLINE_RESULTS", 0)
     ids, polite = add_outputs(dataset, *["sorry"] * 6), make_evaluator()
     config = make_config(dataset, polite)
     before = run(config)

@@ -34,7 +34,7 @@ def column(usage):
 
 @pytest.fixture
 def kept_in_reports(monkeypatch):
-    monkeypatch.setattr(reports, "AT_ONCE_RESULTS", 0)
+    monkeypatch.setattr(reports, "MAX_INLINE_RESULTS", 0)
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def test_no_table_keeps_anything_of_an_erased_user(
     team, source, dataset, provider, fake_provider, make_rule, make_evaluator, send, drain, monkeypatch
 ):
     api, fake_provider.behaviour = Api(team), echo
-    monkeypatch.setattr(reports, "AT_ONCE_RESULTS", 0)
+    monkeypatch.setattr(reports, "MAX_INLINE_RESULTS", 0)
     make_evaluator("judge", "llm_judge", **JUDGE)
     config = {"evaluators": [{"evaluator": "judge"}], "auto_run_on_append": True, "debounce_seconds": 0}
     api("POST", "/datasets/cases/configs", config | {"name": "recorded"})

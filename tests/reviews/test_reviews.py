@@ -11,7 +11,7 @@ from autopop.db import queue
 from autopop.maintenance import erasure
 from autopop.maintenance.deletion import delete_dataset
 from autopop.models import EvaluationResult, LabelImport, Review, Wakeup
-from autopop.reviews import agreement, cases, labels, queues, scopes
+from autopop.reviews import agreement, labels, matching, queues, scopes
 from tests.helpers.chats import chat
 from tests.helpers.fake_provider import status, verdict
 
@@ -72,7 +72,7 @@ def scored(dataset, make_config, add_outputs, drain):
 def test_figures_are_those_of_the_verdicts_and_no_result_changes(
     scored, review, figures, dataset, monkeypatch
 ):
-    monkeypatch.setattr(cases, "BATCH_ROWS", 3)
+    monkeypatch.setattr(matching, "BATCH_ROWS", 3)
     assert [figures()[name] for name in ("reviewed", "accuracy", "kappa")] == [0, None, None]
     results, people = list(EvaluationResult.objects.values()), [True, False, False, False]
     for row, passed in zip(scored, people, strict=True):

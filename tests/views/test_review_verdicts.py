@@ -7,7 +7,7 @@ from autopop.evaluation.evaluators import save_evaluator
 from autopop.models import Review, Row
 from autopop.reviews import labels
 from autopop.reviews.agreement import of_config
-from autopop.reviews.subjects import Subject
+from autopop.reviews.store import ReviewTarget
 from tests.helpers.fake_provider import verdict
 from tests.helpers.pages import text
 
@@ -96,8 +96,8 @@ def test_the_api_refuses_a_contradiction_on_every_scale(scored, api, kind, scale
 
 def test_label_columns_that_contradict_each_other_do_not_count_as_agreement(scored, dataset, figures):
     scored()
-    labels.start(Subject(dataset, "polite"), path="good", reads_as="passed")
-    labels.start(Subject(dataset, "polite"), path="stars", reads_as="score")
+    labels.start(ReviewTarget(dataset, "polite"), path="good", reads_as="passed")
+    labels.start(ReviewTarget(dataset, "polite"), path="stars", reads_as="score")
     assert figures().accuracy is None
 
 

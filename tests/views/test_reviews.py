@@ -10,8 +10,7 @@ from autopop.evaluation.evaluators import save_evaluator
 from autopop.models import Evaluator, Review, Row
 from autopop.reviews.agreement import of_config
 from autopop.reviews.scales import Opinion
-from autopop.reviews.store import Entry, save_reviews
-from autopop.reviews.subjects import Subject
+from autopop.reviews.store import NewReview, ReviewTarget, save_reviews
 from autopop.views import agreement
 from tests.helpers.fake_provider import content
 from tests.helpers.pages import CONFIG, text
@@ -86,7 +85,7 @@ def test_a_worker_makes_large_figures_and_a_cell_opens_its_rows(
         drain(after=60)
         return owner.get(url)
 
-    monkeypatch.setattr(reports, "AT_ONCE_RESULTS", 1)
+    monkeypatch.setattr(reports, "MAX_INLINE_RESULTS", 1)
     monkeypatch.setattr(agreement, "PAGE_ITEMS", 1)
     post(open_row(rows[0]), pick="passed:true")
     assert "Kappa is not defined" in settled(f"{CONFIG}/agreement/").text
@@ -127,8 +126,10 @@ def test_a_replays_answer_needs_a_review_of_its_own(
 
     config = make_config(dataset, candidate={"provider": "models", "model": "next"}, auto_run_on_append=False)
     (row,) = add_rows(dataset=dataset, rows=[({"input": "Hi", "output": "Old"}, None)], origin="api").row_ids
-    seen = Subject(dataset, "polite").seen([row])[row]
-    save_reviews(dataset.pk, [Entry(row, dataset.team.evaluators.get().pk, seen, "api", "a", Opinion(True))])
+    seen = ReviewTarget(dataset, "polite").seen([row])[row]
+    save_reviews(
+        dataset.pk, [NewReview(row, dataset.team.evaluators.get().pk, seen, "api", "a", Opinion(True))]
+    )
     assert "Nothing is waiting" in owner.get(f"{CONFIG}/review/polite").text
     replay("Fresh, sorry")
     assert reviewed() == 0

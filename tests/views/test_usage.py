@@ -89,7 +89,7 @@ def test_a_bad_address_is_refused(page, query):
 
 
 def test_a_large_source_is_summed_by_a_worker(send, page, drain, monkeypatch):
-    monkeypatch.setattr(reports, "AT_ONCE_RESULTS", 0)
+    monkeypatch.setattr(reports, "MAX_INLINE_RESULTS", 0)
     send("s", turn(at=days_ago(1), cost=1.5))
     assert "Working out the figures" in text(page())
     drain()

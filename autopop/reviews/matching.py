@@ -19,7 +19,7 @@ from autopop.models import (
     RunType,
 )
 from autopop.reviews.scales import Opinion, Scale, contradicts_itself
-from autopop.reviews.scopes import Scope
+from autopop.reviews.scopes import ReviewScope
 from autopop.runs.checks import check_of
 from autopop.runs.inputs import cells_seen, recorded_cells
 from autopop.text import jsontext, mapping
@@ -28,7 +28,7 @@ BATCH_ROWS = 2000
 BATCH_CELLS = 100
 
 
-class Seen(NamedTuple):
+class InputSource(NamedTuple):
     """What a person or an evaluator was shown."""
 
     version_id: int
@@ -36,27 +36,27 @@ class Seen(NamedTuple):
     mapping: dict[str, str]
 
 
-class Given(NamedTuple):
+class StoredReview(NamedTuple):
     id: int
     by: tuple[str, str]  # origin and reviewer
     opinion: Opinion  # empty if the review contradicts itself
-    seen: Seen
+    seen: InputSource
 
 
-class Judged(NamedTuple):
+class StoredResult(NamedTuple):
     id: int
     status: str
     opinion: Opinion
-    seen: Seen
+    seen: InputSource
 
 
-class Case(NamedTuple):
+class ReviewedRow(NamedTuple):
     row_id: int
-    seen: Seen | None  # None where a replay has no answer
-    reviews: list[Given]  # each reviewer's newest that holds
+    seen: InputSource | None  # None where a replay has no answer
+    reviews: list[StoredReview]  # each reviewer's newest that holds
     is_outdated: bool  # it was reviewed, but its inputs have changed
     # By evaluator version, its newest result that holds and the reviews of what it read. The newest is first.
-    results: dict[int, tuple[Judged, list[Given]]]
+    results: dict[int, tuple[StoredResult, list[StoredReview]]]
 
 
 def cells_of(version_ids: Collection[int], replay_id: int | None) -> dict[int, dict[str, Any]]:
@@ -65,14 +65,14 @@ def cells_of(version_ids: Collection[int], replay_id: int | None) -> dict[int, d
     return recorded_cells(version_ids)
 
 
-def reviewed_cases(scope: Scope) -> Iterator[Case]:
+def reviewed_rows(scope: ReviewScope) -> Iterator[ReviewedRow]:
     """Every current row that has ever been reviewed for the evaluator, by id."""
     ids = list(scope.reviews.order_by("row_id").values_list("row_id", flat=True).distinct())
     for start in range(0, len(ids), BATCH_ROWS):
-        yield from cases_of(scope, current_versions(scope, ids[start : start + BATCH_ROWS]))
+        yield from match_rows(scope, current_versions(scope, ids[start : start + BATCH_ROWS]))
 
 
-def current_versions(scope: Scope, row_ids: Collection[int]) -> dict[int, int]:
+def current_versions(scope: ReviewScope, row_ids: Collection[int]) -> dict[int, int]:
     """The version to review of each row that is still there: the run's, if there is a run."""
     rows = Row.objects.filter(
         pk__among=row_ids, dataset_id__unindexed=scope.config.dataset_id, state=RowState.CURRENT
@@ -85,10 +85,10 @@ def current_versions(scope: Scope, row_ids: Collection[int]) -> dict[int, int]:
     return {row_of[pk]: pk for pk in scoped}
 
 
-def cases_of(scope: Scope, versions: Mapping[int, int]) -> list[Case]:
+def match_rows(scope: ReviewScope, versions: Mapping[int, int]) -> list[ReviewedRow]:
     """`versions` has the version of each row, by the row's id."""
     reviews, results = _reviews(scope, versions), _results(scope, versions)
-    now = {row_id: Seen(version_id, None, scope.mapping) for row_id, version_id in versions.items()}
+    now = {row_id: InputSource(version_id, None, scope.mapping) for row_id, version_id in versions.items()}
     inputs = _Inputs(
         [seen, *(each.seen for each in reviews[row_id]), *(each.seen for _, each in results[row_id])]
         for row_id, seen in now.items()
@@ -100,7 +100,7 @@ def cases_of(scope: Scope, versions: Mapping[int, int]) -> list[Case]:
         for evaluator_version, result in results[row_id]:
             if evaluator_version not in standing and inputs.are_unchanged(result.seen, recorded.version_id):
                 standing[evaluator_version] = result, inputs.holding(given, result.seen)
-        seen: Seen | None = recorded
+        seen: InputSource | None = recorded
         if scope.is_replay:
             answered = (result.seen for result, _ in standing.values() if result.seen[:2] in answers)
             seen = next((each._replace(mapping=scope.mapping) for each in answered), None)
@@ -110,14 +110,14 @@ def cases_of(scope: Scope, versions: Mapping[int, int]) -> list[Case]:
             its_own = {result.seen.replay_id for _, result in results[row_id]}
             given = [each for each in given if each.seen.replay_id in its_own]
         is_outdated = not holding and any(_fit(each.seen.mapping, scope.mapping) for each in given)
-        cases.append(Case(row_id, seen, holding, is_outdated, standing))
+        cases.append(ReviewedRow(row_id, seen, holding, is_outdated, standing))
     return cases
 
 
 class _Inputs:
     """Compares what was seen. Cells are read only for the rows that were seen in more than one state."""
 
-    def __init__(self, by_row: Iterable[list[Seen]]) -> None:
+    def __init__(self, by_row: Iterable[list[InputSource]]) -> None:
         wanted: dict[int | None, set[int]] = defaultdict(set)
         paths: set[str] = set()
         for states in by_row:
@@ -133,10 +133,10 @@ class _Inputs:
                 for pk, cells in cells_of(ids[start : start + BATCH_CELLS], replay_id).items():
                     self.digests[pk, replay_id] = {path: _digest(path, cells) for path in paths}
 
-    def are_unchanged(self, seen: Seen, version_id: int) -> bool:
+    def are_unchanged(self, seen: InputSource, version_id: int) -> bool:
         return self._same((seen.version_id, None), (version_id, None), seen.mapping)
 
-    def holding(self, reviews: list[Given], seen: Seen) -> list[Given]:
+    def holding(self, reviews: list[StoredReview], seen: InputSource) -> list[StoredReview]:
         newest = {
             review.by: review
             for review in reviews
@@ -165,7 +165,7 @@ def _answers(row_ids: Collection[int]) -> set[tuple[int, int]]:
     return set(found.values_list("row_version", "run"))
 
 
-def _reviews(scope: Scope, row_ids: Collection[int]) -> dict[int, list[Given]]:
+def _reviews(scope: ReviewScope, row_ids: Collection[int]) -> dict[int, list[StoredReview]]:
     """The oldest first."""
     found = Review.objects.filter(row_id__among=row_ids, evaluator_id__unindexed=scope.version.evaluator_id)
     records = found.order_by("created_at", "pk").values_list(
@@ -188,11 +188,11 @@ def _reviews(scope: Scope, row_ids: Collection[int]) -> dict[int, list[Given]]:
         opinion = Opinion(passed, score, label)
         if passed is not None and (score is not None or label) and contradicts_itself(opinion, scales()):
             opinion = Opinion()
-        reviews[row_id].append(Given(pk, (origin, reviewer), opinion, Seen(*seen)))
+        reviews[row_id].append(StoredReview(pk, (origin, reviewer), opinion, InputSource(*seen)))
     return reviews
 
 
-def _results(scope: Scope, row_ids: Collection[int]) -> dict[int, list[tuple[int, Judged]]]:
+def _results(scope: ReviewScope, row_ids: Collection[int]) -> dict[int, list[tuple[int, StoredResult]]]:
     """With its evaluator version's id, the newest first."""
     found = EvaluationResult.objects.filter(
         row_id__among=row_ids,
@@ -211,12 +211,14 @@ def _results(scope: Scope, row_ids: Collection[int]) -> dict[int, list[tuple[int
     for row_id, run_id, pk, status, passed, score, label, version_id in records:
         if run_id in runs:
             evaluator_version, replay_id, read = runs[run_id]
-            judged = Judged(pk, status, Opinion(passed, score, label), Seen(version_id, replay_id, read))
+            judged = StoredResult(
+                pk, status, Opinion(passed, score, label), InputSource(version_id, replay_id, read)
+            )
             results[row_id].append((evaluator_version, judged))
     return results
 
 
-def _runs(scope: Scope, run_ids: set[int]) -> dict[int, tuple[int, int | None, dict[str, str]]]:
+def _runs(scope: ReviewScope, run_ids: set[int]) -> dict[int, tuple[int, int | None, dict[str, str]]]:
     """For each run that counts: the evaluator's version, its own id if it is a replay, and what was read."""
     frozen = RunEvaluator.objects.filter(run_id__among=run_ids, version__evaluator=scope.version.evaluator_id)
     if scope.run is None:

@@ -14,7 +14,7 @@ from autopop.text import mapping
 
 
 @dataclass(frozen=True)
-class Side:
+class RowInRun:
     version_id: int
     digest: UUID
     cells: dict[str, Any]
@@ -25,8 +25,8 @@ class Side:
 @dataclass(frozen=True)
 class PairedRow:
     row_id: int
-    before: Side | None  # None if that run does not have the row
-    after: Side | None
+    before: RowInRun | None  # None if that run does not have the row
+    after: RowInRun | None
 
     @property
     def is_edited(self) -> bool:
@@ -76,7 +76,9 @@ def _sizes(run: EvaluationRun, versions: dict[int, RowVersion]) -> Counter[int]:
     return Counter({row_id: each.size + answers.get(each.pk, 0) for row_id, each in versions.items()})
 
 
-def _sides(run: EvaluationRun, frozen: RunEvaluator | None, versions: list[RowVersion]) -> dict[int, Side]:
+def _sides(
+    run: EvaluationRun, frozen: RunEvaluator | None, versions: list[RowVersion]
+) -> dict[int, RowInRun]:
     ids = [version.pk for version in versions]
     cells, results = cells_seen(run, ids), {}
     if frozen:
@@ -85,7 +87,7 @@ def _sides(run: EvaluationRun, frozen: RunEvaluator | None, versions: list[RowVe
         )
         results = {result.row_id: result for result in found}
     return {
-        each.row_id: Side(
+        each.row_id: RowInRun(
             each.pk,
             each.digest,
             cells[each.pk],
