@@ -32,14 +32,6 @@ LISTS = [name for name in OPERATIONS if name.startswith("list_")]
 LISTS.remove("list_compared_rows")  # it needs two runs that differ, which test_comparison.py has
 
 
-@pytest.fixture
-def names(names, team):
-    """The run's result is an error, so that there is something to retry."""
-    results = team.runs.get(pk=names["run"]).results
-    results.update(status="error")
-    return names | {"result": results.get().pk}
-
-
 def test_each_operation_answers_with_its_documented_status(api, names):
     for name, *request in requests(names):
         assert status_of(api, *request) == min(OPERATIONS[name][2]["responses"]), name

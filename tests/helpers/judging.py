@@ -1,10 +1,13 @@
 from autopop.db import queue
+from autopop.evaluators import KINDS
 from autopop.models import EvaluationResult
-
-""""""
 
 JUDGE = {"provider": "models", "model": "small", "prompt": "Is {{ output }} kind?", "output": "boolean"}
 QUICK = [queue.START_DUE_RUNS, queue.RUN_JOB]
+
+
+def judge(kind, settings=None, /, **values):
+    return KINDS[kind].model_validate(settings or {}).judge(values)
 
 
 def statuses(config):

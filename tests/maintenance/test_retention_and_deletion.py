@@ -21,7 +21,7 @@ from autopop.runs.remote.ledger import Ledger
 from autopop.server import programs
 from autopop.traffic.sources import save_source
 from tests.helpers import fake_provider as fake
-from tests.helpers import test_traces as traces
+from tests.helpers import spans
 from tests.helpers.chats import cells, chat
 
 DAY = 24 * 3600
@@ -96,8 +96,8 @@ def test_a_dump_holds_none_of_an_erased_users_text(
                 tags=["zebra"],
                 feedback=[{"comment": "zebra"}],
             )
-        traces.post(source, traced)
-        traces.post(source, waiting)
+        spans.post(source, traced)
+        spans.post(source, waiting)
 
     fake_provider.behaviour = lambda request: fake.verdict(True, reason=request.text)
     evaluators = [
@@ -106,10 +106,10 @@ def test_a_dump_holds_none_of_an_erased_users_text(
     ]
     configs = [make_config(make_rule(mode).dataset, *evaluators) for mode in ("message", "session")]
     labels = {"user": "zebra-id", "metadata": {"note": "zebra"}}
-    traced = traces.trace(
+    traced = spans.trace(
         (None, "agent", ["u:zebra"], ["a:zebra"], labels), (0, "model", ["u:zebra step"], [])
     )
-    waiting = traces.trace((None, "other", [], []), (0, "model", ["u:zebra"], ["a:zebra"], labels))[1:]
+    waiting = spans.trace((None, "other", [], []), (0, "model", ["u:zebra"], ["a:zebra"], labels))[1:]
     send_theirs()
     send("other", chat("public", "public"), user="u2", feedback=[{"comment": "zebra", "user": "zebra-id"}])
     drain()
@@ -195,7 +195,7 @@ def test_deleting_frees_the_name_at_once_and_leaves_nothing_in_the_end(
     dataset = make_rule().dataset
     make_config(dataset, make_evaluator("judge", "llm_judge", **JUDGE))
     send("rest", chat(*"qaqbqc"))
-    traces.post(source, traces.call(["u:1"], "a:1") + traces.trace((None, "other", [], [])))
+    spans.post(source, spans.call(["u:1"], "a:1") + spans.trace((None, "other", [], [])))
     drain()
     if whole_team:
         delete_team(team)

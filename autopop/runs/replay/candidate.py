@@ -82,8 +82,8 @@ class Candidate(RemoteCheck):
         """What `ask` takes. It raises MissingInput or CannotScore for a row that is not worth a call."""
         found = scoring.inputs_of(self, self.paths, cells)
         match parsed(found["input"]):
-            case [{"role": _}, *_] as chat:
-                asked = chat.read_messages(chat, "input")
+            case [{"role": _}, *_] as conversation:
+                asked = chat.read_messages(conversation, "input")
             case _:
                 asked = [ParsedMessage("user", content=jsontext.as_text(found["input"]))]
         if asked[-1].role != "user":
