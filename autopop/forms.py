@@ -1,4 +1,7 @@
-"""The rule, config and evaluator forms, with their mappings. Other forms sit beside their views."""
+"""The forms that set up the pipeline: sources, datasets, rules, configs and evaluators.
+
+All other forms are in `form_parts`, beside the base classes, fields and editors that forms share.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -8,6 +11,7 @@ from django.core.exceptions import ValidationError
 from django.http import QueryDict
 
 from autopop import filters
+from autopop.datasets.manage import save_dataset
 from autopop.evaluation.configs import Use, save_config
 from autopop.evaluation.evaluators import save_evaluator
 from autopop.evaluators import KINDS
@@ -26,6 +30,7 @@ from autopop.form_parts.setting_fields import is_nullable, setting_field
 from autopop.form_parts.tag_rules import OUTCOMES, TagLine, tag_lines
 from autopop.models import (
     ConfigEvaluator,
+    Dataset,
     EvaluationConfig,
     Evaluator,
     Mode,
@@ -39,8 +44,46 @@ from autopop.rules.preview import Preview, preview
 from autopop.runs import forecast
 from autopop.runs.checks import check_of
 from autopop.text import path_suggestions, personal_data
+from autopop.traffic.sources import save_source
 
 SETTING = "settings."
+
+
+class SourceForm(NamedForm[Source]):
+    class Meta:
+        model = Source
+        fields = ["name", "retention_days"]
+
+    def __init__(self, data: Any, source: Source) -> None:
+        super().__init__(data, source)
+        if not source.pk:
+            del self.fields["retention_days"]
+
+    def store(self) -> Source:
+        return save_source(self.instance)
+
+
+class DatasetForm(NamedForm[Dataset]):
+    masks = forms.MultipleChoiceField(
+        choices=personal_data.KINDS.items(), required=False, widget=forms.CheckboxSelectMultiple
+    )
+
+    class Meta:
+        model = Dataset
+        fields = ["name", "mode", "masks"]
+        widgets = {"mode": forms.RadioSelect}
+        help_texts = {"mode": "A turn is a user's message and its answer. The mode cannot change later."}
+
+    def __init__(self, data: Any, dataset: Dataset) -> None:
+        super().__init__(data, dataset)
+        if dataset.pk:
+            del self.fields["mode"]
+
+    def clean_masks(self) -> list[str]:
+        return [kind for kind in personal_data.KINDS if kind in self.cleaned_data["masks"]]
+
+    def store(self) -> Dataset:
+        return save_dataset(self.instance)
 
 
 class RuleForm(NamedForm[Rule]):

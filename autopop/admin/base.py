@@ -82,7 +82,7 @@ class ReadOnlyAdmin(BaseAdmin):
         return False
 
 
-class CoreForm(EditForm, forms.ModelForm[Any]):
+class AdminForm(EditForm, forms.ModelForm[Any]):
     """Saves as the last step of validation, because the core checks and saves under one lock."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -90,7 +90,7 @@ class CoreForm(EditForm, forms.ModelForm[Any]):
         if self.instance.pk:
             self.start_from(self.instance)
 
-    def save_through_core(self) -> None:
+    def store(self) -> None:
         raise NotImplementedError
 
     def _post_clean(self) -> None:
@@ -104,7 +104,7 @@ class CoreForm(EditForm, forms.ModelForm[Any]):
             return
         self.instance = construct_instance(self, self.instance)
         try:
-            self.save_through_core()
+            self.store()
         except ValidationError as error:
             for path, problems in error.update_error_dict({}).items():
                 self._show(path, ValidationError(problems).messages)
@@ -119,8 +119,8 @@ class CoreForm(EditForm, forms.ModelForm[Any]):
             )
 
 
-class CoreAdmin(BaseAdmin):
-    """For a model with a CoreForm, whose `delete_model` calls the core too."""
+class EditableAdmin(BaseAdmin):
+    """For a model with a AdminForm, whose `delete_model` calls the core too."""
 
     search_fields = ["name"]
     deletion_note: ClassVar[str]

@@ -7,7 +7,7 @@ from django.contrib import admin, messages
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 
-from autopop.admin.base import CoreAdmin, CoreForm
+from autopop.admin.base import AdminForm, EditableAdmin
 from autopop.admin.sites import site
 from autopop.datasets.manage import save_dataset
 from autopop.evaluation import configs
@@ -32,13 +32,13 @@ class ObjectField(forms.JSONField):
         return parsed or {}
 
 
-class SourceForm(CoreForm):
-    def save_through_core(self) -> None:
+class SourceForm(AdminForm):
+    def store(self) -> None:
         save_source(self.instance)
 
 
 @admin.register(Source, site=site)
-class SourceAdmin(CoreAdmin):
+class SourceAdmin(EditableAdmin):
     form = SourceForm
     fields = ["team", "name", "retention_days"]
     fixed_fields = ("team",)
@@ -50,13 +50,13 @@ class SourceAdmin(CoreAdmin):
         delete_source(obj)
 
 
-class DatasetForm(CoreForm):
-    def save_through_core(self) -> None:
+class DatasetForm(AdminForm):
+    def store(self) -> None:
         save_dataset(self.instance)
 
 
 @admin.register(Dataset, site=site)
-class DatasetAdmin(CoreAdmin):
+class DatasetAdmin(EditableAdmin):
     form = DatasetForm
     fields = ["team", "name", "mode", "masks"]
     fixed_fields = ("team", "mode")
@@ -68,15 +68,15 @@ class DatasetAdmin(CoreAdmin):
         delete_dataset(obj)
 
 
-class RuleForm(CoreForm):
+class RuleForm(AdminForm):
     mapping = ObjectField(help_text='Columns and paths, such as {"answer": "output"}. Empty for the default.')
 
-    def save_through_core(self) -> None:
+    def store(self) -> None:
         rules.save_rule(self.instance)
 
 
 @admin.register(Rule, site=site)
-class RuleAdmin(CoreAdmin):
+class RuleAdmin(EditableAdmin):
     form = RuleForm
     fields = ["dataset", *rules.SETTINGS]
     fixed_fields = ("dataset",)
@@ -98,7 +98,7 @@ class RuleAdmin(CoreAdmin):
         deletion.delete_rule(obj)
 
 
-class EvaluatorForm(CoreForm):
+class EvaluatorForm(AdminForm):
     kind = forms.ChoiceField(choices=[(kind, check.title) for kind, check in KINDS.items()])
     settings = ObjectField(help_text='Such as {"text": "sorry"}. A change makes a new version.')
 
@@ -107,12 +107,12 @@ class EvaluatorForm(CoreForm):
         if version := self.instance.current:
             self.initial.update(kind=version.kind, settings=version.settings)
 
-    def save_through_core(self) -> None:
+    def store(self) -> None:
         save_evaluator(self.instance, kind=self.cleaned_data["kind"], settings=self.cleaned_data["settings"])
 
 
 @admin.register(Evaluator, site=site)
-class EvaluatorAdmin(CoreAdmin):
+class EvaluatorAdmin(EditableAdmin):
     form = EvaluatorForm
     fields = ["team", "name", "kind", "settings", "lower_is_better"]
     fixed_fields = ("team",)
@@ -130,7 +130,7 @@ class EvaluatorAdmin(CoreAdmin):
         delete_evaluator(obj)
 
 
-class ConfigForm(CoreForm):
+class ConfigForm(AdminForm):
     evaluators = ObjectField(
         help_text='Names and column mappings, such as {"polite": {"output": "answer"}, "short": null}. '
         "With null, each input reads the column of its own name."
@@ -142,7 +142,7 @@ class ConfigForm(CoreForm):
             uses = self.instance.evaluators.values_list("evaluator__name", "column_mapping")
             self.initial["evaluators"] = dict(uses)
 
-    def save_through_core(self) -> None:
+    def store(self) -> None:
         known = {evaluator.name: evaluator for evaluator in self.instance.dataset.team.evaluators.all()}
         stored = (
             self.instance.evaluators.values_list("evaluator__name", "tag_rules") if self.instance.pk else []
@@ -158,7 +158,7 @@ class ConfigForm(CoreForm):
 
 
 @admin.register(EvaluationConfig, site=site)
-class ConfigAdmin(CoreAdmin):
+class ConfigAdmin(EditableAdmin):
     form = ConfigForm
     fields = ["dataset", *(name for name in configs.SETTINGS if name != "candidate"), "evaluators"]
     fixed_fields = ("dataset",)

@@ -8,14 +8,14 @@ from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from autopop.admin.base import CoreAdmin, CoreForm
+from autopop.admin.base import AdminForm, EditableAdmin
 from autopop.admin.pipeline import ObjectField
 from autopop.admin.sites import site
 from autopop.evaluation.providers import delete_provider, save_provider
 from autopop.models import Provider
 
 
-class ProviderForm(CoreForm):
+class ProviderForm(AdminForm):
     api_key = forms.CharField(
         label="API key",
         required=False,
@@ -24,12 +24,12 @@ class ProviderForm(CoreForm):
     )
     prices = ObjectField(help_text='Of a million tokens, such as {"small": {"input": 0.2, "output": 0.8}}.')
 
-    def save_through_core(self) -> None:
+    def store(self) -> None:
         save_provider(self.instance, api_key=self.cleaned_data["api_key"] or None)
 
 
 @admin.register(Provider, site=site)
-class ProviderAdmin(CoreAdmin):
+class ProviderAdmin(EditableAdmin):
     form = ProviderForm
     fields = ["team", "name", "kind", "base_url", "api_key", "prices"]
     fixed_fields = ("team",)

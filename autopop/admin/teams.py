@@ -6,15 +6,15 @@ from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 
-from autopop.admin.base import BaseAdmin, CoreAdmin, CoreForm, ReadOnlyAdmin
+from autopop.admin.base import AdminForm, BaseAdmin, EditableAdmin, ReadOnlyAdmin
 from autopop.admin.sites import site
 from autopop.maintenance.deletion import delete_team
 from autopop.models import ApiKey, Flag, Membership, Team
 from autopop.teams import changes, rollout
 
 
-class TeamForm(CoreForm):
-    def save_through_core(self) -> None:
+class TeamForm(AdminForm):
+    def store(self) -> None:
         self.instance.validate(among=Team.objects)
         before = changes.stored(self.instance)
         self.instance.save()
@@ -22,7 +22,7 @@ class TeamForm(CoreForm):
 
 
 @admin.register(Team, site=site)
-class TeamAdmin(CoreAdmin):
+class TeamAdmin(EditableAdmin):
     form = TeamForm
     fields = ["name"]
     list_display = ["name", "is_demo", "created_at"]

@@ -18,7 +18,7 @@ from autopop.teams import audit, edits
 M = TypeVar("M", bound=Model)
 
 
-class CoreForm(forms.BaseForm):
+class SavingForm(forms.BaseForm):
     def store(self) -> Any:
         raise NotImplementedError
 
@@ -41,7 +41,7 @@ class CoreForm(forms.BaseForm):
         self.add_error(name if name in self.fields else None, problem)
 
 
-class EditForm(CoreForm):
+class EditForm(SavingForm):
     """Carries the settings that its reader started from, and refuses once if they have changed since."""
 
     seen_settings = ""

@@ -5,17 +5,15 @@ from collections import Counter
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
-from django import forms
 from django.core.exceptions import BadRequest
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
 from autopop.analysis import stats
-from autopop.form_parts.base import CoreForm
-from autopop.form_parts.fields import CODE
 from autopop.form_parts.input_paths import InputPaths
-from autopop.models import EvaluationResult, LabelImport, Review, Role, Row, VerdictType
+from autopop.form_parts.review_forms import LabelImportForm
+from autopop.models import EvaluationResult, Review, Role, Row, VerdictType
 from autopop.reviews import agreement, labels
 from autopop.reviews.matching import cells_of, current_versions, match_rows
 from autopop.reviews.scales import PASSED
@@ -138,32 +136,11 @@ def _lines(scope: ReviewScope, version_id: int, row_ids: list[int]) -> list[dict
     return lines
 
 
-class LabelsForm(CoreForm, forms.Form):
-    path = forms.CharField(
-        label="Column or path",
-        help_text="Such as is_correct or grading.verdict.",
-        widget=forms.TextInput({**CODE, "list": "paths", "autocomplete": "off"}),
-    )
-    reads_as = forms.ChoiceField(
-        label="It holds",
-        choices=VerdictType.choices,
-        widget=forms.RadioSelect,
-        help_text="Pass or fail is true, yes, pass or 1, and false, no, fail or 0, in any case.",
-    )
-
-    def __init__(self, data: Any, subject: ReviewTarget) -> None:
-        super().__init__(data, initial={"reads_as": subject.scale.aspects[0]})
-        self.subject = subject
-
-    def store(self) -> LabelImport:
-        return labels.start(self.subject, **self.cleaned_data)
-
-
 @team_view(Role.EDITOR, flag=EVALUATIONS)
 def import_labels(request: TeamRequest, dataset: str, config: str, evaluator: str) -> HttpResponse:
     scope = find_scope(find_config(request, dataset, config), evaluator)
     found = scope.config.dataset
-    form = LabelsForm(posted(request), ReviewTarget(found, evaluator, config=config))
+    form = LabelImportForm(posted(request), ReviewTarget(found, evaluator, config=config))
     if form.submit():
         return redirect(request.path)
     jobs = list(found.label_imports.filter(evaluator=scope.evaluator).order_by("-pk")[:PAGE_ITEMS])

@@ -1,37 +1,15 @@
-from typing import Any
-
-from django import forms
 from django.db.models import BooleanField, ExpressionWrapper, Q
 from django.http import Http404, HttpResponse
 from django.shortcuts import render
 
 from autopop.alerts import score_drops
-from autopop.form_parts.base import EditForm
-from autopop.models import Role, ScoreMonitor
+from autopop.form_parts.alert_forms import ScoreMonitorForm
+from autopop.models import Role
 from autopop.teams.flags import EVALUATIONS
 from autopop.templatetags.alerts import SUBJECTS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import form_page, page_of, posted
 from autopop.views.configs import find_config
-
-
-class WatchForm(EditForm, forms.ModelForm[ScoreMonitor]):
-    class Meta:
-        model = ScoreMonitor
-        fields = score_drops.SETTINGS
-        widgets = {"mode": forms.RadioSelect}
-        labels = {"mode": "Raise an alert for", "min_rows": "Minimum sample"}
-        help_texts = {
-            "threshold": "A pass rate such as 0.8, or a mean score if nothing passes or fails.",
-            "min_rows": "The fewest rows to judge by. A fixed threshold applies to this many of the newest.",
-        }
-
-    def __init__(self, data: Any, instance: ScoreMonitor) -> None:
-        super().__init__(data, instance=instance)
-        self.start_from(instance)
-
-    def store(self) -> ScoreMonitor:
-        return score_drops.save_monitor(self.instance)
 
 
 @team_view(Role.VIEWER)
@@ -47,5 +25,5 @@ def edit_watch(request: TeamRequest, dataset: str, config: str, evaluator: str) 
     if watch is None:
         raise Http404
     return form_page(
-        request, WatchForm(posted(request), instance=watch), "alerts/watch_form.html", watch=watch
+        request, ScoreMonitorForm(posted(request), instance=watch), "alerts/watch_form.html", watch=watch
     )

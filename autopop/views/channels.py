@@ -1,10 +1,5 @@
-from copy import copy
-from typing import Any
-
-from django import forms
 from django.conf import settings
 from django.contrib import messages
-from django.contrib.postgres.forms import SimpleArrayField
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -13,41 +8,10 @@ from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_POST
 
 from autopop.alerts import channels
-from autopop.form_parts.base import EditForm
-from autopop.form_parts.fields import NameField
+from autopop.form_parts.alert_forms import ChannelForm
 from autopop.models import AlertKind, Channel, ChannelType, Role
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, page_of, posted
-
-
-class ChannelForm(EditForm, forms.Form):
-    name = NameField()
-    url = forms.CharField(
-        label="Address",
-        widget=forms.PasswordInput({"autocomplete": "new-password"}),
-        help_text="It is stored encrypted, and only its host is shown again.",
-    )
-    recipients = SimpleArrayField(forms.EmailField(), help_text="E-mail addresses, separated by commas.")
-    kinds = forms.MultipleChoiceField(choices=AlertKind, required=False, widget=forms.CheckboxSelectMultiple)
-
-    def __init__(self, data: Any, channel: Channel) -> None:
-        super().__init__(
-            data, initial={name: getattr(channel, name) for name in ("name", "recipients", "kinds")}
-        )
-        self.instance = copy(channel)
-        self.secret: str | None = None
-        if channel.pk:
-            self.start_from(channel)
-            self.fields["url"].required = False
-            self.fields["url"].help_text = f"Leave it empty to keep the one at {channel.host}."
-        del self.fields["url" if channel.type == ChannelType.EMAIL else "recipients"]
-
-    def store(self) -> Channel:
-        url = self.cleaned_data.pop("url", None)
-        for name, value in self.cleaned_data.items():
-            setattr(self.instance, name, value)
-        self.secret = channels.save_channel(self.instance, url=url or None)
-        return self.instance
 
 
 def find_channel(request: TeamRequest, name: str) -> Channel:

@@ -12,7 +12,7 @@ from django.utils.http import url_has_allowed_host_and_scheme, urlencode
 
 from autopop import limits
 from autopop.db import paging
-from autopop.form_parts.base import CoreForm
+from autopop.form_parts.base import SavingForm
 
 T = TypeVar("T")
 
@@ -41,7 +41,12 @@ def posted(request: HttpRequest) -> QueryDict | None:
 
 
 def form_page(
-    request: HttpRequest, form: CoreForm, template: str, *, passing_on: Mapping[str, str] = {}, **context: Any
+    request: HttpRequest,
+    form: SavingForm,
+    template: str,
+    *,
+    passing_on: Mapping[str, str] = {},
+    **context: Any,
 ) -> HttpResponse:
     """Show the form until it saves. Then go to what it saved, or back to the address's `next`.
 

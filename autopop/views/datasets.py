@@ -6,6 +6,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
 from autopop.analysis.summaries import with_automation
+from autopop.forms import DatasetForm
 from autopop.maintenance import masking
 from autopop.maintenance.deletion import delete_dataset
 from autopop.models import Dataset, MaskJob, Role
@@ -13,7 +14,6 @@ from autopop.teams.flags import EVALUATIONS
 from autopop.text import personal_data
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
-from autopop.views.dataset_form import DatasetForm
 
 
 def find_dataset(request: TeamRequest, name: str) -> Dataset:

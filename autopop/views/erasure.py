@@ -1,8 +1,8 @@
-from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
+from autopop.form_parts.team_forms import EraseUserForm
 from autopop.maintenance import erasure
 from autopop.models import Role
 from autopop.teams.flags import EVALUATIONS
@@ -11,10 +11,6 @@ from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import posted
 from autopop.views.datasets import find_dataset
 from autopop.views.sessions import find_session
-
-
-class UserForm(forms.Form):
-    user = forms.CharField(label="End user's id", strip=False, help_text="Exactly as your apps send it.")
 
 
 @team_view(Role.ADMIN)
@@ -28,7 +24,7 @@ def erase_session(request: TeamRequest, source: str, session: int) -> HttpRespon
 
 @team_view(Role.ADMIN)
 def erase_user(request: TeamRequest) -> HttpResponse:
-    form = UserForm(posted(request), initial={"user": request.GET.get("user")})
+    form = EraseUserForm(posted(request), initial={"user": request.GET.get("user")})
     if not form.is_valid():
         return render(request, "erasure/user.html", {"form": form})
     _report(request, erasure.erase_user(request.team, form.cleaned_data["user"]))

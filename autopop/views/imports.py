@@ -8,11 +8,11 @@ from django.views.decorators.http import require_POST
 from autopop.datasets.imports import manage, uploads
 from autopop.datasets.imports.layout import Options
 from autopop.errors import OverLimit, describe
+from autopop.form_parts.import_forms import FileOptionsForm, MappingForm, UploadForm
 from autopop.models import Dataset, Import, ImportStatus, Role, Source
 from autopop.teams import flags
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import page_of, posted
-from autopop.views.import_forms import MappingForm, ReadingForm, UploadForm
 
 LISTED_LINES = 20
 
@@ -70,7 +70,7 @@ def edit(request: TeamRequest, job: int) -> HttpResponse:
     found = _find(request, job)
     if found.status != ImportStatus.DRAFT:
         return _accept_offer(request, found)
-    reading = ReadingForm(request.GET.dict() | request.POST.dict())
+    reading = FileOptionsForm(request.GET.dict() | request.POST.dict())
     context = {"job": found, "into": found.target, "reading": reading}
     options = reading.options(found)
     try:
@@ -103,7 +103,7 @@ def _accept_offer(request: TeamRequest, job: Import) -> HttpResponse:
 
 def _start_with_new_columns(request: TeamRequest, job: Import, options: Options) -> bool:
     """The file now reads otherwise than the page showed. Choices made for the old columns cannot apply."""
-    seen = ReadingForm(request.GET).options(job)
+    seen = FileOptionsForm(request.GET).options(job)
     try:
         old = MappingForm(request.POST, job, seen, manage.preview(job, seen))
         if old.chosen() == old.switched():

@@ -2,38 +2,22 @@
 
 from uuid import uuid4
 
-from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 
-from autopop.form_parts.base import CoreForm
-from autopop.models import KeyScope, Role
-from autopop.teams.keys import create_key, revoke_key
+from autopop.form_parts.team_forms import KeyForm
+from autopop.models import Role
+from autopop.teams.keys import revoke_key
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import page_of, posted
-
-
-class KeyForm(CoreForm, forms.Form):
-    name = forms.CharField(
-        label="Name of a new key", help_text="Say what will use it, such as “production bot”."
-    )
-    scope = forms.ChoiceField(choices=KeyScope.choices, initial=KeyScope.INGEST, widget=forms.RadioSelect)
-    form_token = forms.UUIDField(required=False, widget=forms.HiddenInput)
-
-    def __init__(self, request: TeamRequest) -> None:
-        super().__init__(posted(request))
-        self.team = request.team
-
-    def store(self) -> str:
-        return create_key(team=self.team, **self.cleaned_data)
 
 
 @never_cache
 @team_view(Role.ADMIN)
 def index(request: TeamRequest) -> HttpResponse:
-    form = KeyForm(request)
+    form = KeyForm(posted(request), request.team)
     # Shown in this answer alone. To redirect first, the secret would have to be stored.
     secret = form.submit()
     page = page_of(request, request.team.api_keys.all(), "-id")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from django import forms
 from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import login
@@ -13,44 +12,19 @@ from django.template.loader import render_to_string
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
-from autopop.form_parts.base import CoreForm
-from autopop.models import Membership, Role, Team
+from autopop.form_parts.account_forms import JoinForm
+from autopop.form_parts.team_forms import InviteForm
+from autopop.models import Membership, Role
 from autopop.teams import invitations, keys, members
 from autopop.views.access import TeamRequest, team_view, teams_of
-from autopop.views.accounts import NewUserForm, ask_for_missing_address
+from autopop.views.accounts import ask_for_missing_address
 from autopop.views.common import page_of, posted
-
-ROLES = [
-    (Role.VIEWER, "Viewer: reads and exports"),
-    (Role.EDITOR, "Editor: also changes sources, datasets, rules and evaluators"),
-    (Role.ADMIN, "Admin: also manages members, keys and the team's settings"),
-]
-
-
-class InviteForm(CoreForm, forms.Form):
-    email = forms.EmailField(label="E-mail address (optional)", required=False)
-    role = forms.ChoiceField(choices=ROLES, initial=Role.EDITOR, widget=forms.RadioSelect)
-
-    def __init__(self, request: TeamRequest) -> None:
-        super().__init__(posted(request))
-        self.request = request
-        self.fields["email"].help_text = (
-            "The link is sent there." if settings.HAS_EMAIL else "Only a label, since e-mail is not set up."
-        )
-
-    def store(self) -> str:
-        return invitations.invite(self.request.team, by=self.request.user, **self.cleaned_data)
-
-
-class JoinForm(NewUserForm):
-    def store(self) -> Team:
-        return invitations.accept(self.token, self.save(commit=False)).team
 
 
 @never_cache
 @team_view(Role.ADMIN)
 def index(request: TeamRequest) -> HttpResponse:
-    team, form = request.team, InviteForm(request)
+    team, form = request.team, InviteForm(posted(request), request.team, request.user)
     # Shown in this answer alone. To redirect first, the link would have to be stored.
     link = form.submit()
     if link and settings.HAS_EMAIL and (to := form.cleaned_data["email"]):

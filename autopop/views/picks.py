@@ -1,6 +1,5 @@
 """From the list of sessions into a dataset: once, by picking them, or from now on, by a rule."""
 
-from django import forms
 from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.http import HttpResponse
@@ -9,39 +8,22 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from autopop.errors import describe
-from autopop.models import Dataset, Role, Source
+from autopop.form_parts.backfill_forms import PickForm
+from autopop.forms import DatasetForm
+from autopop.models import Dataset, Role
 from autopop.rules import backfill
 from autopop.teams.flags import AUTO_POPULATE, EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.dataset_form import DatasetForm
 from autopop.views.datasets import find_dataset
 from autopop.views.sessions import Search
 from autopop.views.sources import find_source
-
-
-class PickForm(forms.Form):
-    """The button that was pressed, `selected` or `matching`, names a dataset or is empty for a new one."""
-
-    selected = forms.SlugField(required=False)
-    matching = forms.SlugField(required=False)
-
-    def __init__(self, request: TeamRequest, source: Source) -> None:
-        super().__init__(request.POST)
-        self.fields["session"] = forms.ModelMultipleChoiceField(
-            source.sessions.only("pk", "source"),
-            required="selected" in request.POST,
-            error_messages={
-                "required": "Select some sessions first.",
-                "invalid_choice": "One of those sessions no longer exists. Select them again.",
-            },
-        )
 
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)
 def start(request: TeamRequest, source: str) -> HttpResponse:
     found, search = find_source(request, source), Search.of(request.GET)
     back = redirect(found.get_absolute_url() + search.suffix)
-    pick = PickForm(request, found)
+    pick = PickForm(request.POST, found)
     if not pick.is_valid():
         messages.error(request, describe(ValidationError(list(pick.errors.as_data().values()))))
         return back

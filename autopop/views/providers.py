@@ -7,12 +7,12 @@ from django.urls import reverse
 from django.views.decorators.debug import sensitive_post_parameters
 
 from autopop.evaluation.providers import delete_provider, evaluators_of, replays_of
+from autopop.form_parts.provider_forms import BudgetForm, ProviderForm
 from autopop.models import Outage, Provider, ProviderKind, Role
 from autopop.runs.remote.budget import spent_today
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
-from autopop.views.provider_forms import BudgetForm, ProviderForm
 
 OUTAGES = Prefetch("outages", Outage.objects.order_by("-retry_at"))
 

@@ -8,6 +8,7 @@ from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
 from autopop.datasets.search import RowSearch
+from autopop.form_parts.review_forms import SIZES, ReviewForm, RoundForm, expected_in, own_review
 from autopop.models import EvaluationConfig, EvaluationResult, Review, ReviewOrigin, Role, Row
 from autopop.reviews import queues, scopes
 from autopop.reviews.agreement import agrees, consensus, paired
@@ -19,7 +20,6 @@ from autopop.text import mapping
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.configs import find_config
 from autopop.views.datasets import find_dataset
-from autopop.views.review_form import SIZES, ReviewForm, RoundForm, expected_in, own_review
 
 USUAL_SIZE = 20
 LISTED_REVIEWS = 20

@@ -8,13 +8,13 @@ from django.shortcuts import get_object_or_404, redirect, render
 from autopop.datasets.rows import delete_rows
 from autopop.datasets.search import RowSearch
 from autopop.datasets.selection import Selection
+from autopop.form_parts.row_forms import BulkAction, BulkForm, PasteForm, RowForm
 from autopop.models import Dataset, Role, Row, RowVersion
 from autopop.teams.flags import EVALUATIONS
 from autopop.templatetags.ui import counted
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, posted
 from autopop.views.datasets import find_dataset
-from autopop.views.row_forms import BulkAction, BulkForm, PasteForm, RowForm
 from autopop.views.rows import PAGE_STATE, ids_in
 
 

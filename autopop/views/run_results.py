@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from django import forms
 from django.core.exceptions import ValidationError
 from django.db.models import F, prefetch_related_objects
 from django.db.models.functions import Left
@@ -11,10 +10,10 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 
 from autopop.analysis import distributions
-from autopop.datasets.search import OUTCOMES
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
 from autopop.form_parts.input_paths import suggest
+from autopop.form_parts.row_forms import ResultFilterForm
 from autopop.models import (
     EvaluationResult,
     EvaluationRun,
@@ -26,7 +25,7 @@ from autopop.models import (
 )
 from autopop.runs import inputs, lifecycle
 from autopop.runs.replay.cut_history import versions_cut
-from autopop.runs.results import SORTS, ResultSearch
+from autopop.runs.results import ResultSearch
 from autopop.runs.waits import waits_of
 from autopop.tables import listed_runs
 from autopop.teams.flags import EVALUATIONS
@@ -47,25 +46,12 @@ class Outcome(NamedTuple):
     is_due: bool  # a delta run leaves out what another run has scored
 
 
-class ResultFilter(forms.Form):
-    outcome = forms.ChoiceField(
-        required=False, choices=[("", "Any outcome"), *((name, name.capitalize()) for name in OUTCOMES)]
-    )
-    evaluator = forms.ChoiceField(required=False)
-    sort = forms.ChoiceField(required=False, choices=[("", "In row order"), *SORTS.items()])
-
-    def __init__(self, request: TeamRequest, evaluators: Sequence[Evaluator]) -> None:
-        super().__init__(request.GET)
-        names = [(evaluator.name, evaluator.name) for evaluator in evaluators]
-        self.fields["evaluator"] = forms.ChoiceField(required=False, choices=[("", "Any evaluator"), *names])
-
-
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def detail(request: TeamRequest, run: int) -> HttpResponse:
     found = get_object_or_404(listed_runs(request.team.runs.select_related("started_by")), pk=run)
     frozen = list(found.evaluators.select_related("version__evaluator"))
     evaluators = [each.version.evaluator for each in frozen]
-    form = ResultFilter(request, evaluators)
+    form = ResultFilterForm(request.GET, evaluators)
     listed = (
         _matches(request, found, form, evaluators)
         if form.has_changed()
@@ -162,7 +148,7 @@ def _rows(request: TeamRequest, run: EvaluationRun, evaluators: Sequence[Evaluat
 
 
 def _matches(
-    request: TeamRequest, run: EvaluationRun, form: ResultFilter, evaluators: Sequence[Evaluator]
+    request: TeamRequest, run: EvaluationRun, form: ResultFilterForm, evaluators: Sequence[Evaluator]
 ) -> dict[str, Any]:
     """The results that the filter keeps, one to a line."""
     if not form.is_valid():

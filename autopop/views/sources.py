@@ -1,29 +1,12 @@
-from typing import Any
-
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
-from autopop.form_parts.base import NamedForm
+from autopop.forms import SourceForm
 from autopop.maintenance.deletion import delete_source
 from autopop.models import Role, Source
-from autopop.traffic.sources import save_source
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
-
-
-class SourceForm(NamedForm[Source]):
-    class Meta:
-        model = Source
-        fields = ["name", "retention_days"]
-
-    def __init__(self, data: Any, source: Source) -> None:
-        super().__init__(data, source)
-        if not source.pk:
-            del self.fields["retention_days"]
-
-    def store(self) -> Source:
-        return save_source(self.instance)
 
 
 def find_source(request: TeamRequest, name: str) -> Source:

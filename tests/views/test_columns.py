@@ -1,7 +1,7 @@
 from autopop.datasets import columns
 from autopop.datasets.rows import add_rows
+from autopop.form_parts import row_forms
 from autopop.models import RowOrigin
-from autopop.views import row_forms
 from tests.helpers.pages import text
 from tests.helpers.sent_form import SentForm
 

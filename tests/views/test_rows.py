@@ -6,8 +6,8 @@ import pytest
 from autopop.datasets import selection
 from autopop.datasets.rows import add_rows, delete_rows, edit_row
 from autopop.db import paging
+from autopop.form_parts import row_forms
 from autopop.models import RowOrigin
-from autopop.views import row_forms
 from tests.helpers.pages import text
 
 TABLE = "/t/acme/datasets/cases/"

@@ -10,7 +10,7 @@ from autopop.datasets.imports import manage, meanings
 from autopop.datasets.imports.conversations import MESSAGES
 from autopop.datasets.imports.layout import Options
 from autopop.errors import OverLimit
-from autopop.form_parts.base import CoreForm
+from autopop.form_parts.base import SavingForm
 from autopop.models import Dataset, Import, Source
 
 ENCODINGS = {
@@ -31,7 +31,7 @@ OF_ROWS = {"restore": "Restore rows that were deleted", "update": "Update rows w
 OF_SESSIONS = {"keep_apart": "Keep apart every conversation whose id is known but whose messages are not"}
 
 
-class UploadForm(CoreForm, forms.Form):
+class UploadForm(SavingForm, forms.Form):
     file = forms.FileField(
         help_text="CSV, TSV, xlsx, JSON or JSONL. You see a preview before anything is added."
     )
@@ -48,7 +48,7 @@ class UploadForm(CoreForm, forms.Form):
             raise ValidationError({"file": str(error)}) from None
 
 
-class ReadingForm(forms.Form):
+class FileOptionsForm(forms.Form):
     """How to read the file, which decides what columns there are to map."""
 
     separator = forms.ChoiceField(choices=SEPARATORS.items(), required=False)
@@ -68,7 +68,7 @@ class ReadingForm(forms.Form):
         return f"?{urlencode(self.given())}".removesuffix("?")
 
 
-class MappingForm(CoreForm, forms.Form):
+class MappingForm(SavingForm, forms.Form):
     def __init__(self, data: Any, job: Import, options: Options, shown: manage.Preview) -> None:
         super().__init__(data)
         self.job, self.options, self.shown = job, options, shown

@@ -1,6 +1,7 @@
 """Forms that turn typing into cells. A cell is text unless its JSON box is ticked."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count, takewhile
@@ -14,11 +15,20 @@ from django.http import QueryDict
 from autopop import limits
 from autopop.datasets import rows
 from autopop.datasets.pasted import read_pasted
+from autopop.datasets.search import OUTCOMES
 from autopop.datasets.selection import Progress, Selection
 from autopop.errors import OverLimit
-from autopop.form_parts.base import CoreForm
+from autopop.form_parts.base import SavingForm
 from autopop.maintenance import erasure
-from autopop.models import Dataset, Row, RowOrigin, RowVersion
+from autopop.maintenance.columns import remove_column
+from autopop.models import (
+    Dataset,
+    Evaluator,
+    Row,
+    RowOrigin,
+    RowVersion,
+)
+from autopop.runs.results import SORTS
 from autopop.text import jsontext
 
 STEP_SECONDS = 2
@@ -51,7 +61,7 @@ class CellInput(NamedTuple):
     name: forms.BoundField | None
 
 
-class CellsForm(CoreForm, forms.Form):
+class CellsForm(SavingForm, forms.Form):
     def write(self) -> Any:
         raise NotImplementedError
 
@@ -200,3 +210,32 @@ class BulkForm(CellsForm):
         else:
             progress = chosen.delete(**step)
         return Progress(progress.changed + (typed["done"] or 0), progress.cursor)
+
+
+class RemoveColumnForm(SavingForm, forms.Form):
+    """One step of the removal. The page sends it again until no row is left."""
+
+    cursor = forms.CharField(required=False)
+    done = forms.IntegerField(min_value=0, required=False)
+
+    def __init__(self, data: QueryDict | None, dataset: Dataset, column: str) -> None:
+        super().__init__(data)
+        self.dataset, self.column = dataset, column
+
+    def store(self) -> Progress:
+        typed = self.cleaned_data
+        step = remove_column(self.dataset, self.column, cursor=typed["cursor"], seconds=STEP_SECONDS)
+        return Progress(step.changed + (typed["done"] or 0), step.cursor)
+
+
+class ResultFilterForm(forms.Form):
+    outcome = forms.ChoiceField(
+        required=False, choices=[("", "Any outcome"), *((name, name.capitalize()) for name in OUTCOMES)]
+    )
+    evaluator = forms.ChoiceField(required=False)
+    sort = forms.ChoiceField(required=False, choices=[("", "In row order"), *SORTS.items()])
+
+    def __init__(self, data: QueryDict, evaluators: Sequence[Evaluator]) -> None:
+        super().__init__(data)
+        names = [(evaluator.name, evaluator.name) for evaluator in evaluators]
+        self.fields["evaluator"] = forms.ChoiceField(required=False, choices=[("", "Any evaluator"), *names])

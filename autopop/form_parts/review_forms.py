@@ -9,12 +9,21 @@ from django.db import transaction
 
 from autopop.datasets.rows import ChangedMeanwhile
 from autopop.errors import OverLimit
-from autopop.form_parts.base import CoreForm
-from autopop.models import Review, ReviewOrigin, Row, RowVersion
-from autopop.reviews import queues, store
+from autopop.form_parts.base import SavingForm
+from autopop.form_parts.fields import CODE
+from autopop.models import (
+    LabelImport,
+    Review,
+    ReviewOrigin,
+    Row,
+    RowVersion,
+    VerdictType,
+)
+from autopop.reviews import labels, queues, store
 from autopop.reviews.matching import InputSource, match_rows
 from autopop.reviews.scales import LABEL, PASSED, SCORE, Opinion
 from autopop.reviews.scopes import ReviewScope
+from autopop.reviews.store import ReviewTarget
 from autopop.text import jsontext
 
 SIZES = (10, 20, 50, 100)
@@ -53,7 +62,7 @@ def expected_in(cells: dict[str, Any]) -> str:
     return "" if cells.get(store.EXPECTED) is None else _lines(jsontext.as_text(cells[store.EXPECTED]))
 
 
-class ReviewForm(CoreForm, forms.Form):
+class ReviewForm(SavingForm, forms.Form):
     """It names what was on the screen, so that a verdict is never put on a row that has changed since."""
 
     version = forms.IntegerField(widget=forms.HiddenInput, **_ID)
@@ -133,3 +142,24 @@ class ReviewForm(CoreForm, forms.Form):
         except Row.DoesNotExist:
             problem = "This row is no longer in the dataset."
         raise ValidationError({"expected": problem})
+
+
+class LabelImportForm(SavingForm, forms.Form):
+    path = forms.CharField(
+        label="Column or path",
+        help_text="Such as is_correct or grading.verdict.",
+        widget=forms.TextInput({**CODE, "list": "paths", "autocomplete": "off"}),
+    )
+    reads_as = forms.ChoiceField(
+        label="It holds",
+        choices=VerdictType.choices,
+        widget=forms.RadioSelect,
+        help_text="Pass or fail is true, yes, pass or 1, and false, no, fail or 0, in any case.",
+    )
+
+    def __init__(self, data: Any, subject: ReviewTarget) -> None:
+        super().__init__(data, initial={"reads_as": subject.scale.aspects[0]})
+        self.subject = subject
+
+    def store(self) -> LabelImport:
+        return labels.start(self.subject, **self.cleaned_data)
