@@ -23,9 +23,8 @@ from autopop.errors import OverLimit, describe, is_outage
 from autopop.models import KeyScope
 from autopop.teams import audit
 from autopop.teams.keys import Revoked
-from autopop.traffic.otlp import wire
-from autopop.traffic.otlp.conventions import problems
-from autopop.traffic.otlp.receiving import note, receive
+from autopop.traffic.otlp import decode_request, problems
+from autopop.traffic.otlp.ingest_spans import ingest_request, report_problem
 
 logger = logging.getLogger(__name__)
 
@@ -63,8 +62,10 @@ def export(request: HttpRequest, signal: Any) -> HttpResponse:
         return _refuse(request, 401, str(error), **{"WWW-Authenticate": "Bearer"})
     except exceptions.PermissionDenied as error:
         return _refuse(request, 403, str(error))
-    except (wire.BadData, exceptions.ValidationError) as error:
-        return _refuse(request, 400, str(error) if isinstance(error, wire.BadData) else describe(error))
+    except (decode_request.InvalidOtlp, exceptions.ValidationError) as error:
+        return _refuse(
+            request, 400, str(error) if isinstance(error, decode_request.InvalidOtlp) else describe(error)
+        )
     except exceptions.RequestDataTooBig:
         return _refuse(request, 413, str(too_large()))
     except OverLimit as error:
@@ -91,7 +92,7 @@ def _export(request: HttpRequest, signal: Any) -> HttpResponse:
     source_name = request.headers.get("X-Autopop-Source", "")
     if signal == "metrics":
         if source_name:
-            note(team, source_name, problems.ONLY_METRICS)
+            report_problem(team, source_name, problems.ONLY_METRICS)
         warning = ExportMetricsServiceResponse()
         warning.partial_success.error_message = NO_METRICS
         return _answer(request, warning)
@@ -99,8 +100,8 @@ def _export(request: HttpRequest, signal: Any) -> HttpResponse:
         body = read_body(request)
     except exceptions.ValidationError as error:
         return _refuse(request, 415 if "Content-Encoding" in error.error_dict else 400, describe(error))
-    batch = wire.read(body, signal, is_json=request.content_type == JSON)
-    rejected = receive(team=team, batch=batch, signal=signal, source_name=source_name)
+    batch = decode_request.decode(body, signal, is_json=request.content_type == JSON)
+    rejected = ingest_request(team=team, batch=batch, signal=signal, source_name=source_name)
     answer, count_field = ANSWERS[signal]
     if not rejected:
         return _answer(request, answer())

@@ -19,7 +19,7 @@ from autopop.db import paging
 from autopop.models import KeyScope, Message, MessageRole, Mode, Session
 from autopop.traffic.chat import ChatMessage, Identifier, SessionUpdate, ToolCall
 from autopop.traffic.feedback import Feedback
-from autopop.traffic.otlp.steps import steps_of
+from autopop.traffic.otlp.trace_steps import steps_of
 from autopop.traffic.store import store
 
 router = Router("Sessions", flag=None)

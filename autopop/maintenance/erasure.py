@@ -39,7 +39,7 @@ from autopop.models import (
 from autopop.teams import audit
 from autopop.text import hashing
 from autopop.traffic import texts, tombstones
-from autopop.traffic.otlp.traces import delete_unplaced
+from autopop.traffic.otlp.trace_storage import delete_sessionless
 
 
 class Erased(NamedTuple):
@@ -186,7 +186,7 @@ def _erase_traffic(source: Source, sessions: QuerySet[Session], *, naming: Q) ->
     trace_ids = [*unplaced.values_list("trace_id", flat=True), *placed.values_list("trace_id", flat=True)]
     keys = [hashing.session_key(source.pk, session_id) for session_id in found.values()]
     tombstones.add(source, session_keys=keys, traces=trace_ids)
-    delete_unplaced(source.pk, unplaced)
+    delete_sessionless(source.pk, unplaced)
     deleted = retention.delete_sessions(source, Session.objects.filter(pk__among=found))
     if trace_ids:
         _empty_messages(source, source.messages.filter(retired=True, trace_id__among=trace_ids))

@@ -7,7 +7,7 @@ from django import template
 
 from autopop.db import clock
 from autopop.models import DiagnosticKind, Source, SourceDiagnostic
-from autopop.traffic.otlp.advice import advice_for
+from autopop.traffic.otlp.problems import advice_for
 
 register = template.Library()
 

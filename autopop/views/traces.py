@@ -2,7 +2,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 
 from autopop.models import Role
-from autopop.traffic.otlp.steps import steps_of
+from autopop.traffic.otlp.trace_steps import steps_of
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.sessions import find_session
 

@@ -22,7 +22,7 @@ from autopop.teams import flags
 from autopop.teams.keys import create_key
 from autopop.traffic import tombstones
 from autopop.traffic.messages import ParsedMessage
-from autopop.traffic.otlp.intake import ingest
+from autopop.traffic.otlp.ingest_spans import ingest
 from autopop.traffic.otlp.spans import ParsedSpan
 from tests.helpers.sent_form import SentForm
 from tests.helpers.uploading import started

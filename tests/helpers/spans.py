@@ -6,7 +6,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from autopop.traffic.messages import ParsedMessage, tool_call
-from autopop.traffic.otlp.intake import ingest
+from autopop.traffic.otlp.ingest_spans import ingest
 from autopop.traffic.otlp.spans import ParsedSpan
 
 ROLES = {"u": "user", "a": "assistant", "s": "system", "t": "tool"}

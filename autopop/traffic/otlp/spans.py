@@ -9,7 +9,7 @@ from autopop.traffic.messages import ParsedMessage
 Attributes = dict[str, Any]  # plain JSON values, safe to store
 
 
-class Event(msgspec.Struct, gc=False):
+class SpanEvent(msgspec.Struct, gc=False):
     name: str
     time: int  # in nanoseconds, as are all times here
     attributes: Attributes
@@ -27,7 +27,7 @@ class RawSpan(msgspec.Struct, gc=False):
     end: int
     attributes: Attributes
     resource: Attributes
-    events: list[Event] = []
+    events: list[SpanEvent] = []
     error: str = ""  # set if its status is an error
     dropped_attributes: int = 0
     is_log: bool = False
@@ -35,7 +35,7 @@ class RawSpan(msgspec.Struct, gc=False):
 
 
 # A model span is one call of a model. An agent span wraps a whole piece of work, such as a turn.
-Kind = Literal["model", "agent", "tool", "retriever", "guardrail", "other"]
+SpanKind = Literal["model", "agent", "tool", "retriever", "guardrail", "other"]
 
 
 class ParsedSpan(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -47,7 +47,7 @@ class ParsedSpan(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     parent_id: str = ""
     name: str = ""
     is_log: bool = False
-    kind: Kind = "other"
+    kind: SpanKind = "other"
 
     # Of a tool span: the assistant's message that holds the call, and the tool's result.
     inputs: list[ParsedMessage] = []

@@ -3,7 +3,7 @@
 import pytest
 
 from autopop.models import Message, Session, SourceDiagnostic
-from autopop.traffic.otlp.conventions import problems
+from autopop.traffic.otlp import problems
 from tests.helpers.captures import requests_in
 
 # The roles' initials, then how the last question and the last answer begin, and the tokens.

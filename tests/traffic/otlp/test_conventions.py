@@ -8,9 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from autopop.traffic.otlp import conventions
-from autopop.traffic.otlp.conventions import problems
-from autopop.traffic.otlp.spans import Event, RawSpan
+from autopop.traffic.otlp import conventions, problems
+from autopop.traffic.otlp.spans import RawSpan, SpanEvent
 
 ASKED = json.dumps([{"role": "user", "content": "Hi"}])
 ANSWERED = json.dumps([{"role": "assistant", "content": "Hello"}])
@@ -28,13 +27,16 @@ def texts(span):
 EXCHANGES = {
     "span events": (
         {},
-        [Event("gen_ai.user.message", 1, {"content": "Hi"}), Event("gen_ai.choice", 2, {"message": "Hello"})],
+        [
+            SpanEvent("gen_ai.user.message", 1, {"content": "Hi"}),
+            SpanEvent("gen_ai.choice", 2, {"message": "Hello"}),
+        ],
     ),
     "prompt events": (
         {},
         [
-            Event("gen_ai.content.prompt", 1, {"gen_ai.prompt": ASKED}),
-            Event("gen_ai.content.completion", 2, {"gen_ai.completion": ANSWERED}),
+            SpanEvent("gen_ai.content.prompt", 1, {"gen_ai.prompt": ASKED}),
+            SpanEvent("gen_ai.content.completion", 2, {"gen_ai.completion": ANSWERED}),
         ],
     ),
     "Pydantic AI's events": (
@@ -134,7 +136,7 @@ def test_missing_content_and_dropped_attributes_are_flagged():
 
 def test_placeholders_and_plain_log_lines_are_skipped():
     assert read(CHAT | {"logfire.span_type": "pending_span"}) is None
-    assert read({}, [Event("", 1, {}, "Started")], is_log=True) is None
+    assert read({}, [SpanEvent("", 1, {}, "Started")], is_log=True) is None
 
 
 SOURCE = "".join(path.read_text() for path in sorted(Path(conventions.__file__).parents[2].rglob("*.py")))

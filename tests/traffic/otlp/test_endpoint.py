@@ -12,7 +12,7 @@ from autopop import limits
 from autopop.models import Session
 from autopop.teams.keys import create_key
 from autopop.traffic import sources
-from autopop.traffic.otlp import conventions, intake
+from autopop.traffic.otlp import conventions, ingest_spans
 from tests.helpers.otlp import JSON, PROTOBUF, as_protobuf, chat_span, logs, traces
 
 both_types = pytest.mark.parametrize("content_type", [JSON, PROTOBUF])
@@ -96,7 +96,7 @@ def test_a_passing_fault_asks_for_a_retry(post, content_type, monkeypatch):
     def fail(**_):
         raise OperationalError("The connection is lost.")
 
-    monkeypatch.setattr(intake, "ingest", fail)
+    monkeypatch.setattr(ingest_spans, "ingest", fail)
     assert post(traces(chat_span()), content_type=content_type, status=503)["Retry-After"] == "5"
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from autopop.traffic.otlp import conventions
-from autopop.traffic.otlp.conventions import message_lists
+from autopop.traffic.otlp.conventions.common import message_lists
 from autopop.traffic.otlp.spans import RawSpan
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "stock", "arguments": "{}"}}

@@ -9,7 +9,7 @@ from django.utils.html import strip_tags
 
 from autopop import limits
 from autopop.models import Membership, Message, Session, SourceDiagnostic, Span
-from autopop.traffic.otlp.conventions import problems
+from autopop.traffic.otlp import problems
 from tests.helpers.otlp import chat_span, logs, span, traces
 from tests.helpers.senders import (
     assistant,

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from autopop.traffic.otlp import conventions
-from autopop.traffic.otlp.conventions import printed, problems
+from autopop.traffic.otlp import conventions, problems
+from autopop.traffic.otlp.conventions.common import printed
 from autopop.traffic.otlp.spans import RawSpan
 from tests.helpers.senders import (
     assistant,

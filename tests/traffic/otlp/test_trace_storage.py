@@ -12,7 +12,7 @@ from autopop.maintenance import erasure, retention
 from autopop.maintenance.deletion import delete_source
 from autopop.models import Message, Source, Span, Text, Trace
 from autopop.tasks import derive_traces, sweep
-from autopop.traffic.otlp.steps import steps_of
+from autopop.traffic.otlp.trace_steps import steps_of
 from autopop.traffic.sources import save_source
 from tests.helpers.chats import cells
 from tests.helpers.erasing import copies

@@ -11,7 +11,7 @@ from autopop import limits
 from autopop.datasets.rows import delete_rows
 from autopop.models import EvaluationResult, Row, Source, Trace
 from autopop.tasks import sweep
-from autopop.traffic.otlp.conventions import problems
+from autopop.traffic.otlp import problems
 from autopop.traffic.otlp.spans import ParsedSpan
 from autopop.traffic.sources import save_source
 from tests.helpers.chats import cells, chat

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from autopop.text import jsontext
 from autopop.traffic.messages import ParsedMessage, tool_call
 from autopop.traffic.otlp.spans import ParsedSpan
-from autopop.traffic.otlp.turns import summarise
+from autopop.traffic.otlp.turns.turn_builder import build_turns
 
 ROLES = {"u": "user", "a": "assistant", "s": "system", "t": "tool"}
 
@@ -33,7 +33,7 @@ def root(**fields):
 
 
 def turn(*spans):
-    return summarise(spans).turns[-1]
+    return build_turns(spans).turns[-1]
 
 
 def reply(*spans):
@@ -94,7 +94,7 @@ def test_a_log_records_usage_is_its_spans():
 
 def test_the_usage_of_a_span_around_several_turns_is_no_turns():
     around = span("root", 0, 99, "", "", parent="", kind="agent", **TEN)
-    summary = summarise([around, span("1", 1, 2), span("2", 3, 4, "u:Q a:A u:R")])
+    summary = build_turns([around, span("1", 1, 2), span("2", 3, 4, "u:Q a:A u:R")])
     assert [each.messages[-1].tokens for each in summary.turns] == [None, None]
 
 
@@ -123,7 +123,7 @@ def test_a_turn_is_open_while_its_agent_is_at_work(spans):
 
 @pytest.mark.parametrize("spans", CLOSED.values(), ids=CLOSED)
 def test_a_finished_turn_is_not_open(spans):
-    assert not any(each.is_open for each in summarise(spans).turns)
+    assert not any(each.is_open for each in build_turns(spans).turns)
 
 
 def test_earlier_tool_messages_do_not_change_as_the_trace_grows():
@@ -135,14 +135,14 @@ def test_earlier_tool_messages_do_not_change_as_the_trace_grows():
 
 def test_a_voice_turn_in_progress_leaves_the_last_one_as_it_was():
     done = span("turn", 1, 3, kind="agent", is_turn=True)
-    first, _ = summarise([done, span("2", 5, 6, "u:Q a:A u:R", "c:find", parent="next")]).turns
+    first, _ = build_turns([done, span("2", 5, 6, "u:Q a:A u:R", "c:find", parent="next")]).turns
     assert first == turn(done)
 
 
 def test_one_call_alone_gives_the_same_turn_as_inside_a_plain_span():
     call = span("1", 1, 2, "s:Kind u:P a:B u:Q", model="m", metadata={"a": 1}, tags=["x"], user="u", **TEN)
     wrapper = span("root", 1, 2, "", "", parent="outer", kind="other")
-    assert summarise([call]) == summarise([call, wrapper])
+    assert build_turns([call]) == build_turns([call, wrapper])
 
 
 def test_resent_calls_are_not_parsed_again(monkeypatch):
@@ -153,7 +153,7 @@ def test_resent_calls_are_not_parsed_again(monkeypatch):
     ]
     parsed, parse = [], jsontext.parse_if_json
     monkeypatch.setattr(jsontext, "parse_if_json", lambda text: parsed.append(text) or parse(text))
-    summarise(spans)
+    build_turns(spans)
     assert len(parsed) <= 2 * len(spans)
 
 
@@ -162,13 +162,13 @@ TRACES = st.sampled_from([*ONE_CALL.values(), *TWO_CALLS.values(), *OPEN.values(
 
 @given(TRACES.flatmap(lambda spans: st.tuples(st.just(spans), st.permutations(spans))))
 def test_the_order_of_spans_changes_nothing(orders):
-    assert summarise(orders[0]) == summarise(orders[1])
+    assert build_turns(orders[0]) == build_turns(orders[1])
 
 
 @given(TRACES)
 def test_summarising_leaves_the_spans_as_they_were(spans):
     copies = deepcopy(spans)
-    summarise(copies)
+    build_turns(copies)
     assert copies == spans
 
 

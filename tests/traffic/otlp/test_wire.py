@@ -8,18 +8,20 @@ from hypothesis import strategies as st
 
 from autopop import limits
 from autopop.errors import OverLimit
-from autopop.traffic.otlp import wire
-from autopop.traffic.otlp.spans import Event
+from autopop.traffic.otlp import decode_request
+from autopop.traffic.otlp.spans import SpanEvent
 from tests.helpers.otlp import EPOCH, any_value, as_protobuf, chat_span, logs, pairs, span, traces
 
 
 def read_json(request):
     signal = "logs" if "resourceLogs" in request else "traces"
-    return wire.read(json.dumps(request).encode(), signal, is_json=True)
+    return decode_request.decode(json.dumps(request).encode(), signal, is_json=True)
 
 
 def read_protobuf(request):
-    return wire.read(as_protobuf(request), "logs" if "resourceLogs" in request else "traces", is_json=False)
+    return decode_request.decode(
+        as_protobuf(request), "logs" if "resourceLogs" in request else "traces", is_json=False
+    )
 
 
 def only(batch):
@@ -51,14 +53,14 @@ def test_a_span_keeps_all_that_it_says(read):
     assert found.error == "Boom"
     assert found.dropped_attributes == 3
     assert found.resource == {"service.name": "bot"}
-    assert found.events == [Event("exception", EPOCH, {"exception.message": "Boom"})]
+    assert found.events == [SpanEvent("exception", EPOCH, {"exception.message": "Boom"})]
 
 
 def test_values_that_postgres_would_refuse_are_made_safe(read):
     sent = span({"a\0": "b\0", "bytes": b"\xff\0", "deep": nested(40)}, name="\0")
     sent["attributes"] += [{"key": word, "value": {"doubleValue": word}} for word in ("NaN", "-Infinity")]
     found = only(read(traces(sent)))
-    assert wire.TOO_DEEP in str(found.attributes.pop("deep"))
+    assert decode_request.TOO_DEEP in str(found.attributes.pop("deep"))
     assert found.attributes == {"a�": "b�", "bytes": "/wA=", "NaN": "NaN", "-Infinity": "-Infinity"}
     assert found.name == "�"
 
@@ -100,7 +102,7 @@ def test_a_bad_span_fails_alone_in_json(fault, reason):
 
 def test_a_span_that_is_not_utf_8_fails_alone_in_protobuf():
     body = as_protobuf(traces(span(name="XX"), span(id=2))).replace(b"XX", b"\xff\xff")
-    batch = wire.read(body, "traces", is_json=False)
+    batch = decode_request.decode(body, "traces", is_json=False)
     assert len(batch.groups[0][1]) == batch.rejected.total() == 1
 
 
@@ -133,6 +135,6 @@ def test_too_many_spans_or_values_are_refused_by_name(read, monkeypatch):
 def test_a_damaged_request_is_read_or_refused_and_never_crashes(is_json, at, cut, patch):
     request = traces(chat_span())
     body = json.dumps(request).encode() if is_json else as_protobuf(request)
-    with suppress(wire.BadData):
-        batch = wire.read(body[:at] + patch + body[at + cut :], "traces", is_json=is_json)
+    with suppress(decode_request.InvalidOtlp):
+        batch = decode_request.decode(body[:at] + patch + body[at + cut :], "traces", is_json=is_json)
         assert all(len(each.trace_id) == 32 for _, spans in batch.groups for each in spans)

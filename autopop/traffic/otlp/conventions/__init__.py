@@ -17,7 +17,7 @@ from autopop.traffic.otlp.conventions import (
     pydantic_ai,
     vercel,
 )
-from autopop.traffic.otlp.conventions.builder import SpanBuilder
+from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
 from autopop.traffic.otlp.spans import ParsedSpan, RawSpan
 
 # The first to find a thing wins. LangSmith and LiveKit come before GenAI, because they also send its

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from autopop.traffic.otlp.conventions import genai, problems
-from autopop.traffic.otlp.conventions.builder import SpanBuilder
-from autopop.traffic.otlp.conventions.values import mapping, parsed
+from autopop.traffic.otlp import problems
+from autopop.traffic.otlp.conventions import genai
+from autopop.traffic.otlp.conventions.common.attribute_values import mapping, parsed
+from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
 
 TITLE = "Google ADK"
 MARKS = frozenset(

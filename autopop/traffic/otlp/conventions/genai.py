@@ -1,9 +1,9 @@
 """OpenTelemetry's GenAI conventions, with the messages in attributes."""
 
-from autopop.traffic.otlp.conventions import usage
-from autopop.traffic.otlp.conventions.builder import SpanBuilder
-from autopop.traffic.otlp.conventions.values import count, mapping, parsed
-from autopop.traffic.otlp.spans import Attributes, Kind
+from autopop.traffic.otlp.conventions.common import usage
+from autopop.traffic.otlp.conventions.common.attribute_values import count, mapping, parsed
+from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
+from autopop.traffic.otlp.spans import Attributes, SpanKind
 from autopop.traffic.parts import first, label
 
 TITLE = "OpenTelemetry GenAI"
@@ -14,7 +14,7 @@ MARKS = frozenset(
     }
 )  # fmt: skip
 
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, SpanKind] = {
     "chat": "model", "text_completion": "model", "generate_content": "model",
     "invoke_agent": "agent", "invoke_workflow": "agent", "execute_tool": "tool", "retrieval": "retriever",
     "embeddings": "other", "create_agent": "other", "agent_handoff": "other", "handoff": "other",
@@ -55,13 +55,13 @@ def read(builder: SpanBuilder) -> None:
     elif builder.kind == "retriever":
         builder.set_free_form(None, parsed(get("gen_ai.retrieval.documents")))
     else:
-        read_messages(builder, builder.attributes)
+        read_message_attributes(builder, builder.attributes)
     read_usage(builder)
     if (get("gen_ai.prompt") or get("gen_ai.completion")) and "langsmith.span.kind" not in builder.attributes:
         builder.set_free_form(get("gen_ai.prompt"), get("gen_ai.completion"))
 
 
-def read_messages(builder: SpanBuilder, attributes: Attributes) -> None:
+def read_message_attributes(builder: SpanBuilder, attributes: Attributes) -> None:
     builder.system = builder.system or attributes.get("gen_ai.system_instructions")
     builder.set_inputs(attributes.get("gen_ai.input.messages"))
     builder.set_outputs(attributes.get("gen_ai.output.messages"))
@@ -74,7 +74,7 @@ def read_usage(builder: SpanBuilder, attributes: Attributes | None = None) -> No
     builder.set_model(get("gen_ai.response.model") or get("gen_ai.request.model"))
     if response_id := get("gen_ai.response.id"):
         builder.set_response_id(response_id)
-    counts = usage.Usage(
+    counts = usage.TokenUsage(
         count(get("gen_ai.usage.input_tokens", get("gen_ai.usage.prompt_tokens"))),
         count(get("gen_ai.usage.output_tokens", get("gen_ai.usage.completion_tokens"))),
     )

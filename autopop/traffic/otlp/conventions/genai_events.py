@@ -3,9 +3,10 @@
 from typing import Any
 
 from autopop.traffic.messages import Role
-from autopop.traffic.otlp.conventions import genai, problems
-from autopop.traffic.otlp.conventions.builder import SpanBuilder
-from autopop.traffic.otlp.conventions.values import count, mapping, parsed
+from autopop.traffic.otlp import problems
+from autopop.traffic.otlp.conventions import genai
+from autopop.traffic.otlp.conventions.common.attribute_values import count, mapping, parsed
+from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
 from autopop.traffic.parts import as_parts, first, label
 
 TITLE = "OpenTelemetry GenAI events"
@@ -24,7 +25,7 @@ def read(builder: SpanBuilder) -> None:
     builder.add_convention(TITLE)
     genai.read(builder)
     for event in events:
-        genai.read_messages(builder, event.attributes)
+        genai.read_message_attributes(builder, event.attributes)
         genai.read_usage(builder, event.attributes)
         builder.set_inputs(event.attributes.get("gen_ai.prompt"))
         builder.set_outputs(event.attributes.get("gen_ai.completion"))

@@ -2,10 +2,16 @@
 
 from typing import Any
 
-from autopop.traffic.otlp.conventions import usage
-from autopop.traffic.otlp.conventions.builder import SpanBuilder
-from autopop.traffic.otlp.conventions.values import count, identifier, mapping, parsed, under
-from autopop.traffic.otlp.spans import Kind
+from autopop.traffic.otlp.conventions.common import usage
+from autopop.traffic.otlp.conventions.common.attribute_values import (
+    count,
+    identifier,
+    mapping,
+    parsed,
+    with_prefix,
+)
+from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
+from autopop.traffic.otlp.spans import SpanKind
 from autopop.traffic.parts import first, label
 
 TITLE = "Langfuse"
@@ -17,14 +23,14 @@ MARKS = frozenset(
     )
 )  # fmt: skip
 
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, SpanKind] = {
     "generation": "model", "agent": "agent", "chain": "agent", "tool": "tool", "retriever": "retriever",
     "guardrail": "guardrail", "evaluator": "guardrail", "embedding": "other", "event": "other",
 }  # fmt: skip
 
 
 def read(builder: SpanBuilder) -> None:
-    own, span = under(builder.attributes, "langfuse."), builder.span
+    own, span = with_prefix(builder.attributes, "langfuse."), builder.span
     builder.set_kind(_KINDS.get(label(own.get("observation.type")).lower()))
     builder.set_model(own.get("observation.model.name"))
     builder.set_usage(_usage(mapping(own.get("observation.usage_details"))))
@@ -38,7 +44,7 @@ def read(builder: SpanBuilder) -> None:
     span.user = label(own.get("user.id")) or span.user
     builder.add_tags(own.get("trace.tags"))
     for key in ("trace.metadata", "observation.metadata"):
-        flattened = {name: parsed(value) for name, value in under(own, f"{key}.").items()}
+        flattened = {name: parsed(value) for name, value in with_prefix(own, f"{key}.").items()}
         metadata = mapping(own.get(key)) | flattened
         if "langgraph_step" in metadata:
             # LangChain's handler adds these to each step, such as the tag `graph:step:3`.
@@ -50,13 +56,13 @@ def read(builder: SpanBuilder) -> None:
         span.error = label(own.get("observation.status_message")) or "The span failed."
 
 
-def _usage(details: dict[str, Any]) -> usage.Usage:
+def _usage(details: dict[str, Any]) -> usage.TokenUsage:
     """Langfuse takes kinds of tokens such as `input_cache_read` out of `input`, and likewise for `output`."""
     counts = usage.from_object(details)
     if counts.input is None or counts.output is None or "input" not in details:
         return counts
     more_input, more_output = (
-        sum(count(value) or 0 for key, value in under(details, prefix).items() if key != "tokens")
+        sum(count(value) or 0 for key, value in with_prefix(details, prefix).items() if key != "tokens")
         for prefix in ("input_", "output_")
     )
     # Older releases left them in, which the total shows.

@@ -5,9 +5,9 @@ from typing import Any
 
 from autopop.text import jsontext
 from autopop.traffic.otlp.conventions import genai
-from autopop.traffic.otlp.conventions.builder import SpanBuilder
-from autopop.traffic.otlp.conventions.values import parsed, under
-from autopop.traffic.otlp.spans import Kind
+from autopop.traffic.otlp.conventions.common.attribute_values import parsed, with_prefix
+from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
+from autopop.traffic.otlp.spans import SpanKind
 from autopop.traffic.parts import label
 
 TITLE = "LangSmith"
@@ -15,7 +15,7 @@ TITLE = "LangSmith"
 _SESSION_KEYS = ("thread_id", "session_id", "conversation_id")
 MARKS = frozenset({"langsmith.span.kind", *(f"langsmith.metadata.{key}" for key in _SESSION_KEYS)})
 
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, SpanKind] = {
     "llm": "model", "chain": "agent", "tool": "tool", "retriever": "retriever",
     "embedding": "other", "prompt": "other", "parser": "other",
 }  # fmt: skip
@@ -28,7 +28,7 @@ _INTERNAL_TAGS = ("seq:step:", "graph:step:", "map:key:", "langsmith:")
 
 
 def read(builder: SpanBuilder) -> None:
-    get, metadata = builder.get, under(builder.attributes, "langsmith.metadata.")
+    get, metadata = builder.get, with_prefix(builder.attributes, "langsmith.metadata.")
     builder.set_kind(_KINDS.get(label(get("langsmith.span.kind")).lower()))
     # A chain's counts are those of a message that passed through it.
     builder.ignores_usage = builder.kind not in ("model", None)

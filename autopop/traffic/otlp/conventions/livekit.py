@@ -3,9 +3,9 @@
 from typing import Any
 
 from autopop.text import jsontext
-from autopop.traffic.otlp.conventions import usage
-from autopop.traffic.otlp.conventions.builder import SpanBuilder
-from autopop.traffic.otlp.conventions.values import identifier, mapping, parsed, under
+from autopop.traffic.otlp.conventions.common import usage
+from autopop.traffic.otlp.conventions.common.attribute_values import identifier, mapping, parsed, with_prefix
+from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
 from autopop.traffic.otlp.spans import Attributes
 from autopop.traffic.parts import first, label
 
@@ -24,7 +24,9 @@ _ITEM_TYPES = (None, "message", "function_call", "function_call_output")
 
 
 def read(builder: SpanBuilder) -> None:
-    fields = {key.removeprefix("pii."): value for key, value in under(builder.attributes, "lk.").items()}
+    fields = {
+        key.removeprefix("pii."): value for key, value in with_prefix(builder.attributes, "lk.").items()
+    }
     span = builder.span
     span.fallback_session_id = identifier(fields.get("room_name"))
     builder.set_ids(None, builder.get("user.id") or fields.get("participant_identity"))
@@ -39,7 +41,7 @@ def read(builder: SpanBuilder) -> None:
     if span.name == "eou_detection" or any(key.startswith("eou.prob") for key in fields):
         builder.set_kind("other")  # it reads the chat only to judge whether the user has finished speaking
     elif "function_tool.name" in fields:
-        _read_tool(builder, under(fields, "function_tool."))
+        _read_tool(builder, with_prefix(fields, "function_tool."))
     elif question is not None or ("response.text" in fields and "chat_ctx" not in fields):
         builder.set_kind("agent")
         builder.system = fields.get("instructions")

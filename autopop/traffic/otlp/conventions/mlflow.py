@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from autopop.traffic.otlp.conventions import usage
-from autopop.traffic.otlp.conventions.builder import SpanBuilder
-from autopop.traffic.otlp.conventions.values import mapping, parsed, under
-from autopop.traffic.otlp.spans import Kind
+from autopop.traffic.otlp.conventions.common import usage
+from autopop.traffic.otlp.conventions.common.attribute_values import mapping, parsed, with_prefix
+from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
+from autopop.traffic.otlp.spans import SpanKind
 from autopop.traffic.parts import label
 
 TITLE = "MLflow"
 MARKS = frozenset({"mlflow.spanType", "mlflow.spanInputs", "mlflow.spanOutputs", "mlflow.traceRequestId"})
 
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, SpanKind] = {
     "LLM": "model", "CHAT_MODEL": "model", "AGENT": "agent", "CHAIN": "agent", "WORKFLOW": "agent",
     "TASK": "agent", "TOOL": "tool", "RETRIEVER": "retriever", "RERANKER": "retriever",
     "GUARDRAIL": "guardrail", "EVALUATOR": "guardrail", "EMBEDDING": "other", "PARSER": "other",
@@ -36,5 +36,5 @@ def read(builder: SpanBuilder) -> None:
         parsed(get("session.id", "mlflow.trace.session", "gen_ai.conversation.id")),
         parsed(get("user.id", "mlflow.trace.user")),
     )
-    tags = under(builder.attributes, "mlflow.traceTag.")
+    tags = with_prefix(builder.attributes, "mlflow.traceTag.")
     builder.add_metadata({key: parsed(value) for key, value in tags.items() if not key.startswith("mlflow.")})

@@ -3,22 +3,22 @@
 from typing import Any
 
 from autopop.traffic.otlp.conventions import genai, genai_events
-from autopop.traffic.otlp.conventions.builder import SpanBuilder
-from autopop.traffic.otlp.conventions.values import mapping, parsed
-from autopop.traffic.otlp.spans import Attributes, Kind
+from autopop.traffic.otlp.conventions.common.attribute_values import mapping, parsed
+from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
+from autopop.traffic.otlp.spans import Attributes, SpanKind
 from autopop.traffic.parts import label
 
 TITLE = "OpenAI Agents through Logfire"
 
 # A span's kind, by how its message template begins.
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, SpanKind] = {
     "OpenAI Agents trace": "agent", "Agent run: {name": "agent", "Task: ": "agent", "Turn {turn}": "agent",
     "Responses API": "model", "Chat completion with {gen_ai": "model", "Function: {name}": "tool",
     "Guardrail {name": "guardrail", "Handoff: {from_agent}": "other", "MCP: list tools": "other",
 }  # fmt: skip
 
 
-def kind_of(attributes: Attributes) -> Kind | None:
+def kind_of(attributes: Attributes) -> SpanKind | None:
     """None if the span is not one of this SDK's."""
     if "logfire.msg_template" not in attributes:
         return None
@@ -30,7 +30,7 @@ def kind_of(attributes: Attributes) -> Kind | None:
     return next((kind for start, kind in _KINDS.items() if template.startswith(start)), None)
 
 
-def read(builder: SpanBuilder, kind: Kind) -> None:
+def read(builder: SpanBuilder, kind: SpanKind) -> None:
     def get(key: str) -> Any:
         value = builder.get(key)
         return None if value == "null" else value  # Logfire writes None as JSON

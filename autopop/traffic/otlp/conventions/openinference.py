@@ -2,16 +2,23 @@
 
 from typing import Any
 
-from autopop.traffic.otlp.conventions import genai, usage
-from autopop.traffic.otlp.conventions.builder import SpanBuilder
-from autopop.traffic.otlp.conventions.values import count, indexed, mapping, parsed, under
-from autopop.traffic.otlp.spans import Attributes, Kind
+from autopop.traffic.otlp.conventions import genai
+from autopop.traffic.otlp.conventions.common import usage
+from autopop.traffic.otlp.conventions.common.attribute_values import (
+    count,
+    indexed,
+    mapping,
+    parsed,
+    with_prefix,
+)
+from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
+from autopop.traffic.otlp.spans import Attributes, SpanKind
 from autopop.traffic.parts import as_parts, first, label
 
 TITLE = "OpenInference"
 MARKS = frozenset({"openinference.span.kind", "llm.input_messages.0.message.role", "input.value", "tag.tags"})
 
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, SpanKind] = {
     "LLM": "model", "AGENT": "agent", "CHAIN": "agent", "TOOL": "tool", "RETRIEVER": "retriever",
     "RERANKER": "retriever", "GUARDRAIL": "guardrail", "EVALUATOR": "guardrail", "EMBEDDING": "other",
     "PROMPT": "other",
@@ -63,14 +70,18 @@ def _parameters(builder: SpanBuilder) -> Any:
 
 
 def _message(flat: Attributes) -> dict[str, Any]:
-    message = under(flat, "message.")
-    parts = [_part(under(each, "message_content.")) for each in indexed(message, "contents.")]
+    message = with_prefix(flat, "message.")
+    parts = [_part(with_prefix(each, "message_content.")) for each in indexed(message, "contents.")]
     # Some senders number a message's texts, as `content.0` or `content.0.text`.
-    numbered = {n: text for key, text in under(message, "content.").items() if (n := count(key)) is not None}
+    numbered = {
+        n: text for key, text in with_prefix(message, "content.").items() if (n := count(key)) is not None
+    }
     parts = parts or [{"type": "text", "text": numbered[number]} for number in sorted(numbered)]
-    parts = parts or [_part(under(each, "message_content.") or each) for each in indexed(message, "content.")]
+    parts = parts or [
+        _part(with_prefix(each, "message_content.") or each) for each in indexed(message, "content.")
+    ]
     calls = [
-        {"id": each.get("tool_call.id"), **under(each, "tool_call.function.")}
+        {"id": each.get("tool_call.id"), **with_prefix(each, "tool_call.function.")}
         for each in indexed(message, "tool_calls.")
     ]
     if name := message.get("function_call_name"):
@@ -85,7 +96,7 @@ def _part(part: Attributes) -> dict[str, Any]:
 
 
 def _document(flat: Attributes) -> dict[str, Any]:
-    document = under(flat, "document.")
+    document = with_prefix(flat, "document.")
     return document | ({"metadata": parsed(document["metadata"])} if "metadata" in document else {})
 
 

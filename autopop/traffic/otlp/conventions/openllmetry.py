@@ -3,9 +3,9 @@
 from typing import Any
 
 from autopop.traffic.otlp.conventions import genai
-from autopop.traffic.otlp.conventions.builder import SpanBuilder
-from autopop.traffic.otlp.conventions.values import indexed, under
-from autopop.traffic.otlp.spans import Attributes, Kind
+from autopop.traffic.otlp.conventions.common.attribute_values import indexed, with_prefix
+from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
+from autopop.traffic.otlp.spans import Attributes, SpanKind
 from autopop.traffic.parts import as_parts, label
 
 TITLE = "OpenLLMetry"
@@ -18,7 +18,7 @@ MARKS = frozenset(
     }
 )  # fmt: skip
 
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, SpanKind] = {
     "chat": "model", "completion": "model", "embedding": "other", "rerank": "other",
     "workflow": "agent", "agent": "agent", "task": "agent", "tool": "tool", "guardrail": "guardrail",
     "handoff": "other",
@@ -36,7 +36,7 @@ def read(builder: SpanBuilder) -> None:
     builder.set_call(name=get("traceloop.entity.name"))
     genai.read_usage(builder)
     builder.set_free_form(get("traceloop.entity.input"), get("traceloop.entity.output"))
-    properties = under(attributes, "traceloop.association.properties.")
+    properties = with_prefix(attributes, "traceloop.association.properties.")
     user = properties.pop("user_id", None) or properties.get("customer_id") or get("llm.user", "gen_ai.user")
     builder.set_ids(properties.pop("session_id", None), user)
     builder.add_metadata(properties)
@@ -51,5 +51,5 @@ def _messages(attributes: Attributes, prefix: str, role: str) -> list[dict[str, 
 
 
 def _calls(message: Attributes) -> list[Attributes]:
-    calls = indexed(message, "tool_calls.") or [under(message, "function_call.")]
-    return [under(call, "function.") | call for call in calls if call]
+    calls = indexed(message, "tool_calls.") or [with_prefix(message, "function_call.")]
+    return [with_prefix(call, "function.") | call for call in calls if call]

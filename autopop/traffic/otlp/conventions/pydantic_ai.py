@@ -2,9 +2,10 @@
 
 from autopop.text import jsontext
 from autopop.traffic.messages import ParsedMessage
-from autopop.traffic.otlp.conventions import genai, genai_events, usage
-from autopop.traffic.otlp.conventions.builder import SpanBuilder, after_last_question
-from autopop.traffic.otlp.conventions.values import mapping
+from autopop.traffic.otlp.conventions import genai, genai_events
+from autopop.traffic.otlp.conventions.common import usage
+from autopop.traffic.otlp.conventions.common.attribute_values import mapping
+from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder, after_last_question
 from autopop.traffic.parts import MAX_LABEL
 
 TITLE = "Pydantic AI"

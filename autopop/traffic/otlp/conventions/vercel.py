@@ -1,10 +1,11 @@
 """The `ai.*` attributes of Vercel's AI SDK."""
 
 from autopop.text import jsontext
-from autopop.traffic.otlp.conventions import genai, usage
-from autopop.traffic.otlp.conventions.builder import SpanBuilder
-from autopop.traffic.otlp.conventions.values import parsed, under
-from autopop.traffic.otlp.spans import Kind
+from autopop.traffic.otlp.conventions import genai
+from autopop.traffic.otlp.conventions.common import usage
+from autopop.traffic.otlp.conventions.common.attribute_values import parsed, with_prefix
+from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
+from autopop.traffic.otlp.spans import SpanKind
 from autopop.traffic.parts import label
 
 TITLE = "Vercel AI SDK"
@@ -44,8 +45,8 @@ def read(builder: SpanBuilder) -> None:
         )
     )
     genai.read_usage(builder)
-    metadata = under(builder.attributes, "ai.settings.context.")
-    metadata |= under(builder.attributes, "ai.telemetry.metadata.")
+    metadata = with_prefix(builder.attributes, "ai.settings.context.")
+    metadata |= with_prefix(builder.attributes, "ai.telemetry.metadata.")
     builder.set_ids(metadata.pop("sessionId", None), metadata.pop("userId", None))
     builder.add_tags(metadata.pop("tags", None))
     if function := get("ai.telemetry.functionId"):
@@ -53,7 +54,7 @@ def read(builder: SpanBuilder) -> None:
     builder.add_metadata(metadata)
 
 
-def _kind(builder: SpanBuilder) -> Kind:
+def _kind(builder: SpanBuilder) -> SpanKind:
     operation = label(builder.get("ai.operationId")) or builder.span.name
     if operation == "ai.toolCall" or "ai.toolCall.name" in builder.attributes:
         return "tool"

@@ -6,8 +6,8 @@ from typing import Any
 from autopop.text import jsontext
 from autopop.traffic.formats import UnreadableMessage, looks_like_messages, read_messages
 from autopop.traffic.messages import ParsedMessage, tool_call
-from autopop.traffic.otlp.conventions import free_form
-from autopop.traffic.otlp.conventions.values import mapping, parsed
+from autopop.traffic.otlp.conventions.common import free_form
+from autopop.traffic.otlp.conventions.common.attribute_values import mapping, parsed
 from autopop.traffic.parts import label, result_text
 
 # A real tool's name has no spaces, so `handoff_to_human` does not match.

@@ -5,6 +5,7 @@ import math
 import re
 import time
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -16,8 +17,11 @@ from opentelemetry.proto.logs.v1 import logs_pb2
 from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from autopop.traffic.otlp import envelopes, json_messages
-from autopop.traffic.otlp.spans import Attributes, Event, RawSpan
+from autopop import limits
+from autopop.errors import OverLimit
+from autopop.text import jsontext
+from autopop.traffic.otlp import json_messages
+from autopop.traffic.otlp.spans import Attributes, RawSpan, SpanEvent
 
 Signal = Literal["traces", "logs"]
 
@@ -40,23 +44,23 @@ _HEX = re.compile("[0-9a-f]*")
 _UNREADABLE = (DecodeError, msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
-class BadData(ValueError):
+class InvalidOtlp(ValueError):
     """A request, or one span of it, that cannot be read."""
 
 
 @dataclass
-class Batch:
+class DecodedRequest:
     groups: list[tuple[Attributes, list[RawSpan]]] = field(default_factory=list)  # resources, and their spans
     rejected: Counter[str] = field(default_factory=Counter)  # how many, by reason
 
 
-def read(body: bytes, signal: Signal, *, is_json: bool) -> Batch:
-    reader, batch = _Reader(is_json), Batch()
+def decode(body: bytes, signal: Signal, *, is_json: bool) -> DecodedRequest:
+    reader, batch = _Reader(is_json), DecodedRequest()
     convert = reader.span if signal == "traces" else reader.log
     for encoded, scopes in reader.split(body, signal):
         try:
             found = reader.parse("resource", encoded)
-        except BadData as error:
+        except InvalidOtlp as error:
             batch.rejected[f"Its resource is at fault. {error}"] += sum(len(records) for _, records in scopes)
             continue
         resource, spans = reader.attributes(found and found.attributes), []
@@ -67,7 +71,7 @@ def read(body: bytes, signal: Signal, *, is_json: bool) -> Batch:
                     if span := convert(reader.parse(signal, record), resource):
                         span.scope = name
                         spans.append(span)
-                except BadData as error:
+                except InvalidOtlp as error:
                     batch.rejected[str(error)] += 1
         batch.groups.append((resource, spans))
     return batch
@@ -78,30 +82,30 @@ class _Reader:
 
     def __init__(self, is_json: bool) -> None:
         self.is_json = is_json
-        self.budget = envelopes.Budget()
+        self.budget = RequestBudget()
         self.now = time.time_ns()
 
-    def split(self, body: bytes, signal: Signal) -> list[envelopes.Group]:
+    def split(self, body: bytes, signal: Signal) -> "list[Group]":
         try:
             if self.is_json:
-                return envelopes.split_json(body or b"{}", _ENVELOPES[signal], self.budget)
-            return envelopes.split_protobuf(body, self.budget)
+                return split_json(body or b"{}", _ENVELOPES[signal], self.budget)
+            return split_protobuf(body, self.budget)
         except _UNREADABLE as error:
             cure = "Check that Content-Type and Content-Encoding describe the body."
-            raise BadData(f"{self.describe(error)} {cure}") from None
+            raise InvalidOtlp(f"{self.describe(error)} {cure}") from None
 
     def parse(self, kind: str, data: Any) -> Any:
         message, decoder = _KINDS[kind]
         try:
-            return decoder.decode(data) if self.is_json else envelopes.parse_protobuf(message, data)
+            return decoder.decode(data) if self.is_json else parse_protobuf(message, data)
         except _UNREADABLE as error:
-            raise BadData(self.describe(error)) from None
+            raise InvalidOtlp(self.describe(error)) from None
 
     def scope_name(self, data: Any) -> str:
         """It only chooses advice, so one that cannot be read is no reason to reject its spans."""
         try:
             scope = self.parse("scope", data)
-        except BadData:
+        except InvalidOtlp:
             return ""
         return _text(scope and scope.name)[:MAX_SCOPE_LENGTH]
 
@@ -116,7 +120,9 @@ class _Reader:
         if found := record.events:
             self.budget.spend(values=len(found))
             events = [
-                Event(_text(each.name), _time(each.time_unix_nano) or start, self.attributes(each.attributes))
+                SpanEvent(
+                    _text(each.name), _time(each.time_unix_nano) or start, self.attributes(each.attributes)
+                )
                 for each in found
             ]
         status = record.status
@@ -154,7 +160,7 @@ class _Reader:
             end=at,
             attributes={},
             resource=resource,
-            events=[Event(name, at, attributes, self.value(record.body, 0))],
+            events=[SpanEvent(name, at, attributes, self.value(record.body, 0))],
             dropped_attributes=_integer(record.dropped_attributes_count),
             is_log=True,
         )
@@ -210,10 +216,10 @@ def _id(given: bytes | str | None, noun: str, digits: int, *, is_needed: bool = 
     text = given.hex() if isinstance(given, bytes) else (given or "").lower()
     if not text.strip("0"):
         if is_needed:
-            raise BadData(f"It has no {noun}.")
+            raise InvalidOtlp(f"It has no {noun}.")
         return ""
     if len(text) != digits or not _HEX.fullmatch(text):
-        raise BadData(f"Its {noun} must be {digits // 2} bytes: in JSON {digits} hex digits, not base64.")
+        raise InvalidOtlp(f"Its {noun} must be {digits // 2} bytes: in JSON {digits} hex digits, not base64.")
     return text
 
 
@@ -246,9 +252,120 @@ def _time(number: json_messages.Number) -> int:
     return 0
 
 
-def _cause(events: list[Event]) -> str:
+def _cause(events: list[SpanEvent]) -> str:
     for event in reversed(events):
         said = event.attributes.get("exception.message") or event.attributes.get("exception.type")
         if said:
             return str(said)
     return "The span failed."
+
+
+Group = tuple[Any, list[tuple[Any, list[Any]]]]  # a resource, and its scopes with their records
+
+_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_VARINT, _FIXED_64, _SIZED, _FIXED_32 = 0, 1, 2, 5
+
+
+class RequestBudget:
+    """What one request may still hold."""
+
+    def __init__(self) -> None:
+        self.records = limits.MAX_OTLP_SPANS
+        self.values = limits.MAX_OTLP_VALUES
+
+    def spend(self, *, records: int = 0, values: int = 0) -> None:
+        self.records -= records
+        self.values -= values
+        if self.records < 0:
+            raise _over(f"{limits.MAX_OTLP_SPANS:,} spans or log records", "MAX_OTLP_SPANS")
+        if self.values < 0:
+            raise _over(f"{limits.MAX_OTLP_VALUES:,} attributes, events and other values", "MAX_OTLP_VALUES")
+
+
+def _over(what: str, limit: str) -> OverLimit:
+    return OverLimit(f"The request holds over {what}. Send smaller batches.", limit=limit)
+
+
+def split_json(body: bytes, envelope: Any, budget: RequestBudget) -> list[Group]:
+    if _json_values(body) > budget.values:  # a quick overestimate, as it counts within strings too
+        RequestBudget().spend(values=_json_values(_JSON_STRING.sub(b"", body)))
+    groups = []
+    for each in msgspec.json.decode(jsontext.mended(body), type=envelope).items or ():
+        scopes = [(scope.scope, scope.items or []) for scope in each.items or ()]
+        budget.spend(records=sum(len(records) for _, records in scopes) or 1)
+        groups.append((each.resource, scopes))
+    return groups
+
+
+def _json_values(text: bytes) -> int:
+    return text.count(b",") + text.count(b"[")
+
+
+def split_protobuf(body: bytes, budget: RequestBudget) -> list[Group]:
+    """Traces and logs number these fields alike."""
+    groups = []
+    for number, group in _fields(memoryview(body), budget):
+        if number != 1:
+            continue
+        resource, scopes = b"", []
+        for part, content in _fields(group, budget):
+            if part == 1:
+                resource = bytes(content)
+            elif part == 2:
+                scopes.append(_split_scope(content, budget))
+        budget.spend(records=0 if any(records for _, records in scopes) else 1)
+        groups.append((resource, scopes))
+    return groups
+
+
+def _split_scope(data: memoryview, budget: RequestBudget) -> tuple[bytes, list[memoryview]]:
+    scope, records = b"", []
+    for number, content in _fields(data, budget):
+        if number == 1:
+            scope = bytes(content)
+        elif number == 2:
+            budget.spend(records=1)
+            records.append(content)
+    return scope, records
+
+
+def parse_protobuf(kind: Any, data: bytes | memoryview) -> Any:
+    # An empty value takes two bytes here and dozens once parsed, so a large message is counted first.
+    if len(data) > 2 * limits.MAX_OTLP_VALUES:
+        budget, waiting = RequestBudget(), [(kind.DESCRIPTOR, memoryview(data))]
+        while waiting:
+            descriptor, message = waiting.pop()
+            for number, content in _fields(message, budget):
+                if (field := descriptor.fields_by_number.get(number)) and field.message_type:
+                    waiting.append((field.message_type, content))
+    return kind.FromString(data)
+
+
+def _fields(data: memoryview, budget: RequestBudget) -> Iterator[tuple[int, memoryview]]:
+    """The number and content of each field of a protobuf message that is not a plain number."""
+    at = 0
+    while at < len(data):
+        budget.spend(values=1)
+        tag, at = _varint(data, at)
+        form, size = tag & 7, 0
+        if tag < 8 or form not in (_VARINT, _FIXED_64, _SIZED, _FIXED_32):
+            raise DecodeError("a field has no valid tag")
+        if form == _SIZED:
+            size, at = _varint(data, at)
+        elif form == _VARINT:
+            _, at = _varint(data, at)
+        else:
+            size = 8 if form == _FIXED_64 else 4
+        if (at := at + size) > len(data):
+            raise DecodeError("it is cut off")
+        if form == _SIZED:
+            yield tag >> 3, data[at - size : at]
+
+
+def _varint(data: memoryview, at: int) -> tuple[int, int]:
+    value = 0
+    for index, byte in enumerate(data[at : at + 10]):
+        value |= (byte & 127) << 7 * index
+        if byte < 128:
+            return value, at + index + 1
+    raise DecodeError("a number is cut off")

@@ -13,12 +13,18 @@ from autopop.db.bulk import Record
 from autopop.traffic import transcript
 from autopop.traffic.draft import Draft
 from autopop.traffic.messages import ParsedMessage
-from autopop.traffic.otlp import traces
-from autopop.traffic.otlp.ordering import awaited_turns, in_order, mark_of
-from autopop.traffic.otlp.stitching import RECENT_TURNS, HistoryLoader, NeedsWholeSession, Turn, stitch
-from autopop.traffic.otlp.summaries import key_of, split_turns
-from autopop.traffic.otlp.traces import DerivedTrace, SessionTrace
-from autopop.traffic.otlp.turns import moment, summarise
+from autopop.traffic.otlp import trace_storage
+from autopop.traffic.otlp.trace_storage import DerivedTrace, SessionTrace
+from autopop.traffic.otlp.transcripts.ordering import awaited_turns, in_order, turn_digest
+from autopop.traffic.otlp.transcripts.stitching import (
+    RECENT_TURNS,
+    HistoryLoader,
+    NeedsWholeSession,
+    StitchedTurn,
+    stitch,
+)
+from autopop.traffic.otlp.turns.stored_turns import key_of, split_turns
+from autopop.traffic.otlp.turns.turn_builder import build_turns, to_datetime
 from autopop.traffic.write import Write
 
 MAX_AWAITED_TURNS = 30
@@ -28,7 +34,7 @@ Planned = tuple[ParsedMessage, Record]
 
 
 @dataclass(slots=True)
-class Plan:
+class ChangePlan:
     positions: dict[SessionTrace, int]  # where each trace's turn begins, in the order of the conversation
     new: list[Planned]
     awaited_turns: list[int]
@@ -37,7 +43,7 @@ class Plan:
     kept: dict[int, Record] = field(default_factory=dict)
 
 
-def plan_new_sessions(changed: Iterable[DerivedTrace]) -> dict[str, Plan]:
+def plan_new_sessions(changed: Iterable[DerivedTrace]) -> dict[str, ChangePlan]:
     """By session id, the plans of sessions that seem to begin with these traces. They need no lock.
 
     Such a plan holds if its session does turn out to be new.
@@ -59,14 +65,14 @@ def plan_sessions(
     *,
     changed_pks: Collection[int | None],
     from_start: Collection[int],
-) -> dict[int, Plan]:
+) -> dict[int, ChangePlan]:
     """`arrivals` has each session's changed traces, and `from_start` the sessions to stitch in full."""
     first_changes = {
         pk: 0 if pk in from_start else _first_change(draft, arrivals[pk])
         for pk, draft in drafts.items()
         if not draft.is_new
     }
-    stored = traces.last_of_sessions(first_changes)
+    stored = trace_storage.last_of_sessions(first_changes)
     starts = dict.fromkeys(drafts, (0, 0)) | {
         pk: min((trace.position or 0, trace.turns_before) for trace in own)
         for pk, own in stored.items()
@@ -91,7 +97,7 @@ def plan_sessions(
 def _first_change(draft: Draft, arrivals: Sequence[DerivedTrace]) -> int | None:
     """The position from which these traces may change the session, or none if they only add to its end."""
     if awaited := draft.session["awaited_turns"]:
-        marks = {mark_of(key_of(turn.messages)) for trace in arrivals for turn in trace.summary.turns}
+        marks = {turn_digest(key_of(turn.messages)) for trace in arrivals for turn in trace.summary.turns}
         if not marks.isdisjoint(awaited):
             return 0
     return min((trace.position for trace in arrivals if trace.position is not None), default=None)
@@ -104,7 +110,7 @@ def _plan(
     own: list[SessionTrace],
     start: int,
     load_history: HistoryLoader,
-) -> Plan:
+) -> ChangePlan:
     """What to change from this position on. Messages that came in other ways stay, as do all before them."""
     standing = [message for message in stored if not message["retired"]]
     is_whole = start == 0
@@ -125,7 +131,7 @@ def _plan(
     prompt = transcript.system_prompt([each for each in earlier if each["position"] >= traced_from])
     messages, offsets = _messages(turns, prompt=prompt, is_alone=is_alone)
     positions = {trace: start + offsets[turn] for trace, turn in zip(ordered, first_turns, strict=True)}
-    plan = Plan(positions, messages, list(dict.fromkeys(awaited))[-MAX_AWAITED_TURNS:])
+    plan = ChangePlan(positions, messages, list(dict.fromkeys(awaited))[-MAX_AWAITED_TURNS:])
     if replaceable := standing[len(earlier) :]:
         _keep_what_stands(plan, replaceable)
     return plan
@@ -136,7 +142,11 @@ def _may_belong_earlier(first: SessionTrace, earlier: Sequence[Record]) -> bool:
     if first.position != earlier[-1]["position"] + 1:
         return True
     asked_at = [message["created_at"] for message in earlier if message["starts_turn"]]
-    return isinstance(first, DerivedTrace) and bool(asked_at) and moment(first.summary.start) <= asked_at[-1]
+    return (
+        isinstance(first, DerivedTrace)
+        and bool(asked_at)
+        and to_datetime(first.summary.start) <= asked_at[-1]
+    )
 
 
 def _as_message(outline: Record) -> ParsedMessage:
@@ -146,7 +156,7 @@ def _as_message(outline: Record) -> ParsedMessage:
 
 
 def _messages(
-    turns: Sequence[Turn], *, prompt: Sequence[Record], is_alone: bool
+    turns: Sequence[StitchedTurn], *, prompt: Sequence[Record], is_alone: bool
 ) -> tuple[list[Planned], list[int]]:
     """The turns' messages, with the system prompt wherever it changes, and the index of each turn's first."""
     planned: list[Planned] = []
@@ -168,7 +178,7 @@ def _messages(
     return planned, offsets
 
 
-def _keep_what_stands(plan: Plan, standing: Sequence[Record]) -> None:
+def _keep_what_stands(plan: ChangePlan, standing: Sequence[Record]) -> None:
     """Messages with the same words stay, though their details may change. The rest are retired."""
     first_change = min(
         (position for trace, position in plan.positions.items() if isinstance(trace, DerivedTrace)), default=0
@@ -189,6 +199,6 @@ def _load_history(source_id: int, trace: SessionTrace, index: int) -> list[Parse
         turns = trace.derived.turns
     else:
         assert trace.pk
-        turns = summarise(traces.spans_of(source_id, trace.pk, trace.trace_id)).turns
+        turns = build_turns(trace_storage.spans_of(source_id, trace.pk, trace.trace_id)).turns
     # A span may have come since the trace's summary was made.
     return turns[index].history if index < len(turns) else []

@@ -9,11 +9,11 @@ from autopop.models import Trace
 from autopop.traffic import moves
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.draft import Draft
-from autopop.traffic.otlp import packing, traces
-from autopop.traffic.otlp.planning import Plan, plan_sessions
-from autopop.traffic.otlp.stitching import RECENT_TURNS
-from autopop.traffic.otlp.traces import DerivedTrace
-from autopop.traffic.otlp.turns import moment
+from autopop.traffic.otlp import packing, trace_storage
+from autopop.traffic.otlp.trace_storage import DerivedTrace
+from autopop.traffic.otlp.transcripts.plan_changes import ChangePlan, plan_sessions
+from autopop.traffic.otlp.transcripts.stitching import RECENT_TURNS
+from autopop.traffic.otlp.turns.turn_builder import to_datetime
 from autopop.traffic.transcript import Change
 from autopop.traffic.write import Write
 
@@ -25,7 +25,7 @@ FROM unnest(%s::bigint[], %s::int[]) AS wanted (id, turn)
 
 @contextmanager
 def rewriting(
-    write: Write, changed: Sequence[DerivedTrace], new_sessions: Mapping[str, Plan]
+    write: Write, changed: Sequence[DerivedTrace], new_sessions: Mapping[str, ChangePlan]
 ) -> Iterator[None]:
     """Gives each trace its place. The block saves the traces, and then any emptied session is deleted."""
     old = {trace.old_session_pk for trace in changed if trace.old_session_pk}
@@ -72,7 +72,7 @@ def rewriting(
     moves.follow(write, by_pk, moved_to=moved_to, emptied=emptied)
 
 
-def _fill_in_texts(write: Write, plans: Mapping[int, Plan], shared: set[int]) -> None:
+def _fill_in_texts(write: Write, plans: Mapping[int, ChangePlan], shared: set[int]) -> None:
     """A new message shares its text if its spans do. One from a stored summary must have its text found."""
     lacking = []
     for plan in plans.values():
@@ -83,12 +83,12 @@ def _fill_in_texts(write: Write, plans: Mapping[int, Plan], shared: set[int]) ->
                 else:
                     lacking.append(record)
     if lacking:
-        contents = traces.find_texts(write.source.pk, plans, {record["digest"] for record in lacking})
+        contents = trace_storage.find_texts(write.source.pk, plans, {record["digest"] for record in lacking})
         for record in lacking:
             record["own_content"] = contents.get(record["digest"], "")  # It may have been erased.
 
 
-def _labels(plan: Plan, arrivals: Sequence[DerivedTrace]) -> SessionUpdate:
+def _labels(plan: ChangePlan, arrivals: Sequence[DerivedTrace]) -> SessionUpdate:
     """If two traces set the same label, the later turn wins, whatever their order of arrival."""
     summaries = [trace.summary for trace in plan.positions]
     keys = {key for trace in arrivals for key in trace.summary.metadata}
@@ -100,11 +100,11 @@ def _labels(plan: Plan, arrivals: Sequence[DerivedTrace]) -> SessionUpdate:
         metadata={k: v for each in summaries for k, v in each.metadata.items() if k in keys}
         if keys
         else None,
-        started_at=moment(min(each.start for each in summaries)) if summaries else None,
+        started_at=to_datetime(min(each.start for each in summaries)) if summaries else None,
     )
 
 
-def _note_places(draft: Draft, plan: Plan) -> list[Record]:
+def _note_places(draft: Draft, plan: ChangePlan) -> list[Record]:
     """Tell each trace where it now begins. Gives the new places of those that did not change themselves."""
     standing = {message["position"]: message for message in draft.messages if not message["retired"]}
     shifted = []

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 
 from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp.spans import ParsedSpan
-from autopop.traffic.otlp.tree import Tree, split_messages
+from autopop.traffic.otlp.turns.span_tree import SpanTree, split_messages
 
 # Only this many of the last prompts are compared with each other, so that a long trace stays cheap.
 MAX_COMPARED = 30
@@ -90,7 +90,7 @@ def _answer_in(span: ParsedSpan) -> ParsedMessage | None:
     return None
 
 
-def prompts_by_turn(tree: Tree, prompts: Sequence[Prompt]) -> list[list[Prompt]]:
+def prompts_by_turn(tree: SpanTree, prompts: Sequence[Prompt]) -> list[list[Prompt]]:
     """For each turn of the trace, the outermost spans that were given the user's message, last first."""
     asked = [
         prompt for prompt in prompts if prompt.question and prompt.span.kind not in ("tool", "retriever")
@@ -133,14 +133,14 @@ def last_answering(prompts: Sequence[Prompt]) -> Prompt:
     return recent[0]
 
 
-def _outermost(tree: Tree, prompts: list[Prompt]) -> list[Prompt]:
+def _outermost(tree: SpanTree, prompts: list[Prompt]) -> list[Prompt]:
     ids = {prompt.span.span_id for prompt in prompts}
     siblings = {prompt.span.parent_id: prompt.span for prompt in prompts}
     inner = {key for key, span in siblings.items() if any(s.span_id in ids for s in tree.ancestors(span))}
     return [prompt for prompt in prompts if prompt.span.parent_id not in inner]
 
 
-def _marked_turns(tree: Tree, prompts: Sequence[Prompt], asked: Sequence[Prompt]) -> list[list[Prompt]]:
+def _marked_turns(tree: SpanTree, prompts: Sequence[Prompt], asked: Sequence[Prompt]) -> list[list[Prompt]]:
     """The turns of a trace that marks them, as a voice agent's does. A turn may have several marks."""
     marked_end = max(prompt.span.end for prompt in prompts if prompt.span.is_turn)
     # The model calls of the turn in progress arrive before the span that marks it.

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from autopop.text import jsontext
 from autopop.traffic.formats import UnreadableMessage, looks_like_messages, read_messages
 from autopop.traffic.messages import ParsedMessage
-from autopop.traffic.otlp.conventions import printed, streams
-from autopop.traffic.otlp.conventions.values import parsed
+from autopop.traffic.otlp.conventions.common import printed, streams
+from autopop.traffic.otlp.conventions.common.attribute_values import parsed
 from autopop.traffic.parts import are_parts, first
 
 _QUESTION_KEYS = (
@@ -40,7 +40,7 @@ _ENVELOPE_KEYS = {
 _OPENS_JSON = re.compile(r'\s*(\{\s*"|\[\s*[\[{"])')
 
 
-class Output(NamedTuple):
+class ParsedOutput(NamedTuple):
     messages: Any = None  # for `read_messages`
     is_raw: bool = False
     is_unreadable: bool = False
@@ -92,36 +92,36 @@ def system(request: Any) -> Any:
     return None
 
 
-def answer(original: Any, value: Any, *, is_model: bool) -> Output:
+def answer(original: Any, value: Any, *, is_model: bool) -> ParsedOutput:
     """What an output says. `value` is what `decode` made of `original`."""
     if (chunks := streams.chunks_of(value)) is not None:
         message = streams.join(chunks)
-        return Output(message, is_raw=True, is_unreadable=message is None)
+        return ParsedOutput(message, is_raw=True, is_unreadable=message is None)
     if is_model and (reply := _reply_without_role(value)):
-        return Output([reply])
+        return ParsedOutput([reply])
     if not is_model and (output := _answer_beside_messages(value)):
         return output
     if messages := _find(_first_choice(value), "assistant", _ANSWER_KEYS):
         # A function that returns nothing has its result printed as one of these words.
-        return Output(messages, is_raw=is_cut_off(value) or value in ("None", "undefined"))
+        return ParsedOutput(messages, is_raw=is_cut_off(value) or value in ("None", "undefined"))
     data = _unwrapped(value)
     if data in (None, "", "null", [], {}):
-        return Output()
+        return ParsedOutput()
     is_envelope = isinstance(value, dict) and not _ENVELOPE_KEYS.isdisjoint(value)
     if is_envelope and (data is value or "choices" in value):
-        return Output(is_unreadable=True)
+        return ParsedOutput(is_unreadable=True)
     if data is not value and streams.chunks_of(data) is not None:
         return answer(data, data, is_model=is_model)
     if isinstance(data, str) and (printed.is_opaque(data) or not is_model):
-        return Output(is_unreadable=bool(data.strip()))
+        return ParsedOutput(is_unreadable=bool(data.strip()))
     if is_model:
         # A model may well write JSON or code, so its output is kept as it wrote it.
-        return Output(as_message("assistant", original))
+        return ParsedOutput(as_message("assistant", original))
     if data is not value:
-        return Output(as_message("assistant", data), is_raw=True)
+        return ParsedOutput(as_message("assistant", data), is_raw=True)
     if isinstance(text := parsed(original), str) and printed.is_object(text):
-        return Output(is_unreadable=True)
-    return Output(as_message("assistant", original), is_raw=True, is_unlabelled=True)
+        return ParsedOutput(is_unreadable=True)
+    return ParsedOutput(as_message("assistant", original), is_raw=True, is_unlabelled=True)
 
 
 def is_plain_text(text: str) -> bool:
@@ -163,7 +163,7 @@ def _question_beside_history(state: Any) -> str:
     return "" if any(message.role == "user" and text in message.content for message in history) else text
 
 
-def _answer_beside_messages(state: Any) -> Output | None:
+def _answer_beside_messages(state: Any) -> ParsedOutput | None:
     """The answer in an agent's state whose `messages` do not end with it."""
     if not isinstance(state, dict) or "messages" not in state or len(state) == 1 or "__interrupt__" in state:
         return None
@@ -174,10 +174,10 @@ def _answer_beside_messages(state: Any) -> Output | None:
     if not isinstance(found, list):
         return None
     if _question_beside_history(state):
-        return Output(found)
+        return ParsedOutput(found)
     if any(message.role != "assistant" for message in _messages_in(state, last=1)):
         # The state may have kept this answer from an earlier turn, so a model call's text is preferred.
-        return Output([*state["messages"], *found], is_raw=True)
+        return ParsedOutput([*state["messages"], *found], is_raw=True)
     return None
 
 

@@ -20,8 +20,8 @@ from typing import NamedTuple
 from uuid import UUID
 
 from autopop.traffic.messages import ParsedMessage
-from autopop.traffic.otlp.summaries import StoredTurn, TurnKey, key_of, split_turns
-from autopop.traffic.otlp.traces import SessionTrace
+from autopop.traffic.otlp.trace_storage import SessionTrace
+from autopop.traffic.otlp.turns.stored_turns import StoredTurn, TurnKey, key_of, split_turns
 
 # A history nearly always ends at the last turn or, when an answer is regenerated, at the one before.
 RECENT_TURNS = 2
@@ -35,7 +35,7 @@ class NeedsWholeSession(Exception):
 
 
 @dataclass(slots=True)
-class Turn:
+class StitchedTurn:
     messages: list[ParsedMessage]
     key: TurnKey
     system: list[ParsedMessage] = field(default_factory=list)
@@ -50,7 +50,7 @@ class Turn:
 
 
 class Stitched(NamedTuple):
-    turns: list[Turn]
+    turns: list[StitchedTurn]
     # For each trace, the first turn that must be stitched again if the trace changes.
     first_turns: list[int]
 
@@ -63,13 +63,13 @@ def stitch(
     load_history: HistoryLoader,
 ) -> Stitched:
     """The turns that follow the `earlier` ones. Unless `is_whole`, those are only the session's last few."""
-    turns = [Turn(messages, key_of(messages)) for messages in earlier]
+    turns = [StitchedTurn(messages, key_of(messages)) for messages in earlier]
     fixed = first_turn = len(turns)
     first_turns = []
     for trace in traces:
         for index, stored in enumerate(trace.summary.turns):
             at, messages = stored.messages[0].created_at, stored.messages
-            turn = Turn(messages, key_of(messages), stored.system, trace.trace_id, at, stored.is_open)
+            turn = StitchedTurn(messages, key_of(messages), stored.system, trace.trace_id, at, stored.is_open)
             place = _recent_place(turns, stored)
             if not is_whole and place is None:
                 raise NeedsWholeSession
@@ -85,7 +85,7 @@ def stitch(
             else:
                 first_turn = first_turn if index else len(turns)
                 turns += [
-                    Turn(each, key_of(each), turn.system, trace.trace_id, at, is_resent=True)
+                    StitchedTurn(each, key_of(each), turn.system, trace.trace_id, at, is_resent=True)
                     for each in missing
                 ]
                 turns.append(turn)
@@ -93,17 +93,19 @@ def stitch(
     return Stitched(turns[fixed:], first_turns)
 
 
-def _is_placed_by_question(stored: StoredTurn, turns: Sequence[Turn]) -> bool:
+def _is_placed_by_question(stored: StoredTurn, turns: Sequence[StitchedTurn]) -> bool:
     """Users often repeat a question, so an earlier turn that was not loaded may fit its history better."""
     answers = [turn.key.answer for turn in turns[-RECENT_TURNS:]]
     return bool(stored.history_end) and stored.history_end[-1].answer not in answers
 
 
-def _joined(last: Turn, turn: Turn, stored: StoredTurn, turns_back: int) -> Turn | None:
+def _joined(
+    last: StitchedTurn, turn: StitchedTurn, stored: StoredTurn, turns_back: int
+) -> StitchedTurn | None:
     """What becomes of the last turn if this one carries it on, tries it again or answers it anew."""
     if turn.key.question is None:
         messages = last.messages + turn.messages
-        return Turn(messages, key_of(messages), last.system, last.trace_id, last.at, turn.is_open)
+        return StitchedTurn(messages, key_of(messages), last.system, last.trace_id, last.at, turn.is_open)
     if not stored.history_end and (stored.is_resumed or last.has_failed):
         turns_back = 1
     if turns_back != 1 or not _takes_over(turn, last):
@@ -116,14 +118,14 @@ def _joined(last: Turn, turn: Turn, stored: StoredTurn, turns_back: int) -> Turn
     return turn
 
 
-def _takes_over(turn: Turn, last: Turn) -> bool:
+def _takes_over(turn: StitchedTurn, last: StitchedTurn) -> bool:
     if last.key.answer is not None:
         return turn.key.question == last.key.question and not turn.has_failed
     # An unanswered question may come again with another after it.
     return any(each.role == "user" and each.digest == last.key.question for each in turn.messages)
 
 
-def _recent_place(turns: Sequence[Turn], stored: StoredTurn) -> int | None:
+def _recent_place(turns: Sequence[StitchedTurn], stored: StoredTurn) -> int | None:
     """How many turns lead up to this one, if its history ends among the last few."""
     if not stored.history_end or (turns and stored.history_end[-1] == turns[-1].key):
         return len(turns)
@@ -133,7 +135,7 @@ def _recent_place(turns: Sequence[Turn], stored: StoredTurn) -> int | None:
 
 
 def _place_in_whole(
-    turns: Sequence[Turn], stored: StoredTurn, load_history: Callable[[], list[ParsedMessage]]
+    turns: Sequence[StitchedTurn], stored: StoredTurn, load_history: Callable[[], list[ParsedMessage]]
 ) -> tuple[int, list[list[ParsedMessage]]]:
     """How many turns lead up to this one, and those of its history that no trace has brought."""
     place, matched = _align(turns, stored.history_end)
@@ -145,7 +147,7 @@ def _place_in_whole(
     return place, [] if not matched and len(history) == len(turns) else history[matched:]
 
 
-def _align(turns: Sequence[Turn], history: Sequence[TurnKey]) -> tuple[int, int]:
+def _align(turns: Sequence[StitchedTurn], history: Sequence[TurnKey]) -> tuple[int, int]:
     """Where the history last meets the turns: the number of turns and of history's turns up to there."""
     # An app may put a template around the newest question, or tidy an answer before it keeps it.
     for part in (tuple, attrgetter("answer"), attrgetter("question")):

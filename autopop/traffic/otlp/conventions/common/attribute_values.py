@@ -37,14 +37,14 @@ def count(value: Any) -> int | None:
     return int(value) if type(value) is float and 0 <= value < 2**40 else None
 
 
-def under(attributes: Attributes, prefix: str) -> Attributes:
+def with_prefix(attributes: Attributes, prefix: str) -> Attributes:
     return {key[len(prefix) :]: value for key, value in attributes.items() if key.startswith(prefix)}
 
 
 def indexed(attributes: Attributes, prefix: str) -> list[Attributes]:
     """The list that was flattened into keys of the form PREFIX + `N.name`."""
     items: dict[int, Attributes] = {}
-    for key, value in under(attributes, prefix).items():
+    for key, value in with_prefix(attributes, prefix).items():
         index, _, name = key.partition(".")
         if (number := count(index)) is not None:
             items.setdefault(number, {})[name] = value

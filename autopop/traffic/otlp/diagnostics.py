@@ -8,15 +8,23 @@ again whenever it gains a span, so a late span with the answer takes the problem
 """
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
-from autopop.traffic.otlp.conventions import problems
-from autopop.traffic.otlp.prompts import is_answer
+from django.db import IntegrityError, transaction
+from django.db.models import F
+
+from autopop.db import bulk, clock
+from autopop.models import DiagnosticKind, SourceDiagnostic
+from autopop.traffic.otlp import problems
 from autopop.traffic.otlp.spans import ParsedSpan, RawSpan
-from autopop.traffic.otlp.summaries import Problem
-from autopop.traffic.otlp.turns import TraceSummary, TraceTurn
+from autopop.traffic.otlp.turns.prompts import is_answer
+from autopop.traffic.otlp.turns.stored_turns import Problem
+from autopop.traffic.otlp.turns.turn_builder import ParsedTrace, TraceTurn
 
 SAMPLED_NAMES, LONGEST_NAME = 12, 80
 # An app with no span around its turn makes a trace for each call. The trace that carries on from a tool
@@ -39,7 +47,7 @@ class Diagnosis(NamedTuple):
     problems: dict[Problem, Sequence[str]]  # each with a sample of the attribute names of a span that has it
 
 
-def describe(span: ParsedSpan, raw: RawSpan) -> None:
+def sample_attributes(span: ParsedSpan, raw: RawSpan) -> None:
     """Keep on a span that may be at fault who sent it, and the names of some of its attributes."""
     if not span.conventions and not span.is_log and _looks_like_model_call(raw.attributes):
         span.problems = [*span.problems, problems.UNKNOWN_CONVENTION]
@@ -49,7 +57,7 @@ def describe(span: ParsedSpan, raw: RawSpan) -> None:
         span.attribute_names, span.sender = ranked[:SAMPLED_NAMES], raw.scope
 
 
-def diagnose(summary: TraceSummary, spans: Collection[ParsedSpan]) -> Diagnosis:
+def diagnose(summary: ParsedTrace, spans: Collection[ParsedSpan]) -> Diagnosis:
     turns = summary.turns
     conventions: set[str] = set()
     found: dict[Problem, Sequence[str]] = {}
@@ -134,3 +142,51 @@ def _continues_tool_call(turn: TraceTurn, spans: Collection[ParsedSpan]) -> bool
     calls = (span for span in spans if span.kind == "model" and span.inputs and not span.is_log)
     first = min(calls, key=lambda span: (span.start, len(span.inputs)), default=None)
     return first is not None and first.inputs[-1].role == "tool"
+
+
+_KEY = ["source_id", "kind", "text", "sender"]
+
+
+class DiagnosticCounts:
+    """The changes that one write makes to a source's notes."""
+
+    def __init__(self) -> None:
+        self._conventions: dict[str, int] = {}
+        self._problems: Counter[Problem] = Counter()
+        self._samples: dict[Problem, Sequence[str]] = {}
+
+    def add(self, diagnosis: Diagnosis, *, is_new: bool) -> None:
+        for title in diagnosis.conventions:
+            self._conventions[title] = self._conventions.get(title, 0) + is_new
+        if diagnosis.problems:
+            self._problems.update(diagnosis.problems.keys())
+            self._samples.update(diagnosis.problems)
+
+    def withdraw(self, counted: Iterable[Problem]) -> None:
+        self._problems.subtract(counted)
+
+    def save(self, source_id: int, *, now: datetime) -> None:
+        if continued := self._problems.pop((CONTINUES_TOOL_CALL, ""), 0):
+            self._problems[problems.ENDS_AT_TOOL_CALL, ""] -= continued
+        seen: list[tuple[str, str, str, int, Sequence[str]]] = [
+            (DiagnosticKind.CONVENTION, title, "", count, ()) for title, count in self._conventions.items()
+        ]
+        for (text, sender), count in self._problems.items():
+            kind = DiagnosticKind.SKIPPED if text in problems.HARMLESS else DiagnosticKind.PROBLEM
+            if (text, sender) in self._samples:
+                seen.append((kind, text, sender, count, self._samples[text, sender]))
+            elif count:
+                note = SourceDiagnostic.objects.filter(source=source_id, kind=kind, text=text, sender=sender)
+                if not note.update(count=F("count") + count):
+                    seen.append((kind, text, sender, count, ()))
+        columns = [*_KEY, "count", "attribute_names", "last_seen_at"]
+        records = [dict(zip(columns, (source_id, *note, now), strict=True)) for note in sorted(seen)]
+        bulk.add(SourceDiagnostic, records, key=_KEY, replacing=["attribute_names", "last_seen_at"])
+
+
+def record_problem(source_id: int, text: str) -> None:
+    """For what never became a trace. The text must hold nothing of what was sent."""
+    counts = DiagnosticCounts()
+    counts.add(Diagnosis((), {(text, ""): ()}), is_new=True)
+    with suppress(IntegrityError), transaction.atomic():  # The source may have just been deleted.
+        counts.save(source_id, now=clock.now())

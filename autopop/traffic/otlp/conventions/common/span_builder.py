@@ -8,19 +8,11 @@ from msgspec.structs import replace
 from autopop.text import jsontext
 from autopop.traffic.formats import read_messages
 from autopop.traffic.messages import ParsedMessage, Role
-from autopop.traffic.otlp.conventions import (
-    control_flow,
-    free_form,
-    message_lists,
-    problems,
-    redaction,
-    streams,
-    tool_spans,
-    usage,
-)
-from autopop.traffic.otlp.conventions.usage import Usage
-from autopop.traffic.otlp.conventions.values import MAX_TAGS, identifier, parsed
-from autopop.traffic.otlp.spans import Attributes, Kind, ParsedSpan, RawSpan
+from autopop.traffic.otlp import problems
+from autopop.traffic.otlp.conventions.common import free_form, message_lists, streams, tool_spans, usage
+from autopop.traffic.otlp.conventions.common.attribute_values import MAX_TAGS, identifier, parsed
+from autopop.traffic.otlp.conventions.common.usage import TokenUsage
+from autopop.traffic.otlp.spans import Attributes, ParsedSpan, RawSpan, SpanKind
 from autopop.traffic.parts import first, label, text_of
 
 # Open models write their reasoning into the text, before the answer.
@@ -34,10 +26,10 @@ class SpanBuilder:
         self.raw, self.attributes = raw, attributes
         self.span = ParsedSpan(raw.span_id, raw.start, raw.end, raw.parent_id, label(raw.name), raw.is_log)
         self.span.error = raw.error
-        self.kind: Kind | None = None
+        self.kind: SpanKind | None = None
         self.system: Any = None
         self.call: dict[str, Any] = {}
-        self.usage: Usage | None = None
+        self.usage: TokenUsage | None = None
         self.ignores_usage = False  # set if the span's counts are copied from another span
         self._has_unreadable_output = False
 
@@ -53,7 +45,7 @@ class SpanBuilder:
         if problem not in self.span.problems:
             self.span.problems.append(problem)
 
-    def set_kind(self, kind: Kind | None) -> None:
+    def set_kind(self, kind: SpanKind | None) -> None:
         if self.kind is None or kind == "guardrail":
             self.kind = kind
 
@@ -71,7 +63,7 @@ class SpanBuilder:
         if not self.span.response_id and not label(value).startswith(("run-", "lc_run")):
             self.span.response_id = identifier(value)
 
-    def set_usage(self, counts: Usage) -> None:
+    def set_usage(self, counts: TokenUsage) -> None:
         if self.usage is None:
             self.usage = counts
         else:
@@ -157,7 +149,7 @@ class SpanBuilder:
         )
         if not span.error and "error.type" in self.attributes:
             span.error = label(get("error.type"))
-        is_paused = bool(span.error) and control_flow.is_control_flow(self.raw, span.error)
+        is_paused = bool(span.error) and is_control_flow(self.raw, span.error)
         if is_paused:
             span.error = ""
         if self.kind == "tool" and tool_spans.is_handoff(self.call, span.name):
@@ -221,7 +213,7 @@ class SpanBuilder:
         span = self.span
         if self.system and span.inputs and span.inputs[0].role != "system":
             span.inputs = [ParsedMessage("system", _system_text(self.system)), *span.inputs]
-        is_redacted = redaction.remove_placeholders(span)
+        is_redacted = remove_placeholders(span)
         if span.kind == "agent" and span.outputs:
             self._check_wrappers_answer()
         if self._has_unreadable_output and not (span.outputs or span.error or span.is_log):
@@ -279,3 +271,63 @@ def _system_text(value: Any) -> str:
         case str(text):
             return text
     return text_of(value)
+
+
+_NAMES = "|".join(
+    (
+        "GraphInterrupt", "NodeInterrupt", "GraphBubbleUp", "ParentCommand", "Interrupt",  # LangGraph
+        "ApprovalRequired", "CallDeferred",  # Pydantic AI
+        "InterruptException",  # Strands
+        "WaitingForEvent", "WorkflowDone",  # LlamaIndex
+        "HumanFeedbackPending",  # CrewAI
+        "StopResponse",  # LiveKit
+        "GeneratorExit",  # Python, when the reader of a stream stops early
+    )
+)  # fmt: skip
+_CLASS = re.compile(rf"(\w+\.)*({_NAMES})")
+# The exception's name begins the text. Without a name, the text is the exception's argument.
+_TEXT = re.compile(rf"[(\[]*(\w+\.)*(({_NAMES})([(:]|$)|Command\((graph|update|goto)=)")
+# In JavaScript the text is the interrupts as JSON, and then a stack trace that begins with the name.
+_JAVASCRIPT_TEXT = re.compile(rf"\[.*?\]\s+({_NAMES}):", re.DOTALL)
+
+
+def is_control_flow(span: RawSpan, error: str) -> bool:
+    """Whether the span's error is such an exception."""
+    types = [event.attributes.get("exception.type") for event in span.events if event.name == "exception"]
+    name = label(types[-1] if types else span.attributes.get("error.type"))
+    return bool(_CLASS.fullmatch(name) or _TEXT.match(error) or _JAVASCRIPT_TEXT.match(error))
+
+
+# Those of OpenInference, Strands, LiteLLM and Google ADK, and Pydantic AI's text part without its text.
+_PLACEHOLDERS = ("__REDACTED__", "[REDACTED]", "redacted-by-litellm", "<elided>", '{"type":"text"}')
+_ONLY_PLACEHOLDERS = re.compile(rf"(?:(?:{'|'.join(map(re.escape, _PLACEHOLDERS))})\n?)+")
+
+
+def remove_placeholders(span: ParsedSpan) -> bool:
+    """Returns whether the span had any."""
+    for message in span.inputs + span.outputs:
+        if message.content.startswith(_PLACEHOLDERS) and _is_hidden(message):
+            break
+    else:
+        return False
+    question = next((message for message in reversed(span.inputs) if message.role == "user"), None)
+    span.inputs, span.outputs = _visible(span.inputs), _visible(span.outputs)
+    if question and _is_hidden(question):
+        span.inputs = []
+        # Tools' names are often left in, but with no question and no answer they make no turn.
+        if not any(each.role == "assistant" and each.content for each in span.outputs):
+            span.outputs = []
+    return True
+
+
+def _is_hidden(message: ParsedMessage) -> bool:
+    """A tool's result keeps its placeholder, which says more than an empty result would."""
+    return message.role != "tool" and bool(_ONLY_PLACEHOLDERS.fullmatch(message.content))
+
+
+def _visible(messages: list[ParsedMessage]) -> list[ParsedMessage]:
+    return [
+        ParsedMessage(each.role, tool_calls=each.tool_calls) if _is_hidden(each) else each
+        for each in messages
+        if each.tool_calls or not _is_hidden(each)
+    ]

@@ -20,8 +20,8 @@ from msgspec.structs import replace
 
 from autopop.text import jsontext
 from autopop.traffic.messages import ParsedMessage
-from autopop.traffic.otlp.model_calls import MAX_RUNNING
 from autopop.traffic.otlp.spans import ParsedSpan
+from autopop.traffic.otlp.turns.model_calls import MAX_RUNNING
 
 # How many histories that begin alike are remembered. Each instrumentor may spell the same history its own
 # way.

@@ -18,12 +18,11 @@ import msgspec
 from msgspec.structs import replace
 
 from autopop.traffic.messages import ParsedMessage
-from autopop.traffic.otlp.model_calls import ModelCall, group_model_calls
-from autopop.traffic.otlp.prompts import Prompt, is_answer, last_answering, prompts_by_turn
 from autopop.traffic.otlp.spans import ParsedSpan
-from autopop.traffic.otlp.tool_calls import ToolCallMerger
-from autopop.traffic.otlp.tree import Tree
-from autopop.traffic.otlp.turn_usage import TurnUsage
+from autopop.traffic.otlp.turns.model_calls import ModelCall, TurnUsage, group_model_calls
+from autopop.traffic.otlp.turns.prompts import Prompt, is_answer, last_answering, prompts_by_turn
+from autopop.traffic.otlp.turns.span_tree import SpanTree
+from autopop.traffic.otlp.turns.tool_calls import ToolCallMerger
 
 
 class TraceTurn(msgspec.Struct, omit_defaults=True, gc=False):
@@ -34,7 +33,7 @@ class TraceTurn(msgspec.Struct, omit_defaults=True, gc=False):
     is_open: bool = False  # its trace's root has not come, and the agent is still at work
 
 
-class TraceSummary(msgspec.Struct, omit_defaults=True, gc=False):
+class ParsedTrace(msgspec.Struct, omit_defaults=True, gc=False):
     start: int
     turns: list[TraceTurn] = []
     has_root: bool = False
@@ -44,12 +43,12 @@ class TraceSummary(msgspec.Struct, omit_defaults=True, gc=False):
     metadata: dict[str, Any] = {}
 
 
-def summarise(spans: Iterable[ParsedSpan]) -> TraceSummary:
+def build_turns(spans: Iterable[ParsedSpan]) -> ParsedTrace:
     """The same spans give the same summary, in whatever order. Their messages must be sealed."""
     spans = list(spans)
-    if len(spans) == 1 and (summary := _summarise_one_call(spans[0])):
+    if len(spans) == 1 and (summary := _from_one_call(spans[0])):
         return summary
-    tree = Tree(spans)
+    tree = SpanTree(spans)
     summary = _labels(tree)
     calls = group_model_calls(tree.spans)
     prompts = [Prompt(span) for span in tree.spans]
@@ -65,11 +64,11 @@ def summarise(spans: Iterable[ParsedSpan]) -> TraceSummary:
     return summary
 
 
-def moment(nanoseconds: int) -> datetime:
+def to_datetime(nanoseconds: int) -> datetime:
     return datetime.fromtimestamp(nanoseconds // 1000 / 1e6, UTC)
 
 
-def _summarise_one_call(span: ParsedSpan) -> TraceSummary | None:
+def _from_one_call(span: ParsedSpan) -> ParsedTrace | None:
     """A quick way to the same result for the commonest trace: one call with a question and an answer."""
     if span.kind != "model" or span.is_log or span.error or span.documents or len(span.outputs) != 1:
         return None
@@ -77,10 +76,10 @@ def _summarise_one_call(span: ParsedSpan) -> TraceSummary | None:
     if len(prompt.question) != 1 or prompt.tail or prompt.answer is None:
         return None
     metadata = dict(span.metadata)
-    question = replace(prompt.question[0], created_at=moment(span.start), metadata=metadata or None)
+    question = replace(prompt.question[0], created_at=to_datetime(span.start), metadata=metadata or None)
     answer = replace(
         prompt.answer,
-        created_at=moment(span.end),
+        created_at=to_datetime(span.end),
         model=span.model,
         tokens=span.tokens,
         input_tokens=span.input_tokens,
@@ -90,12 +89,12 @@ def _summarise_one_call(span: ParsedSpan) -> TraceSummary | None:
     )
     turn = TraceTurn([question, answer], prompt.history, prompt.system)
     session_id, tags = span.session_id or span.fallback_session_id, sorted(set(span.tags))
-    return TraceSummary(span.start, [turn], not span.parent_id, session_id, span.user, tags, metadata)
+    return ParsedTrace(span.start, [turn], not span.parent_id, session_id, span.user, tags, metadata)
 
 
-def _labels(tree: Tree) -> TraceSummary:
+def _labels(tree: SpanTree) -> ParsedTrace:
     """A summary with the session, user, tags and metadata. Where spans disagree, the outermost wins."""
-    summary = TraceSummary(start=tree.spans[0].start, has_root=tree.has_root)
+    summary = ParsedTrace(start=tree.spans[0].start, has_root=tree.has_root)
     tags: set[str] = set()
     fallback_session_id = ""
     for span in sorted(tree.spans, key=tree.depth, reverse=True):
@@ -108,7 +107,9 @@ def _labels(tree: Tree) -> TraceSummary:
     return summary
 
 
-def _split_into_turns(tree: Tree, prompts: list[Prompt]) -> Iterator[tuple[list[Prompt], list[Prompt], bool]]:
+def _split_into_turns(
+    tree: SpanTree, prompts: list[Prompt]
+) -> Iterator[tuple[list[Prompt], list[Prompt], bool]]:
     """For each turn: the spans given its question, all of its spans, and whether it is the whole trace."""
     turns = prompts_by_turn(tree, prompts) or [[]]
     if len(turns) == 1 and not any(prompt.span.is_turn for prompt in turns[0]):
@@ -127,7 +128,7 @@ def _split_into_turns(tree: Tree, prompts: list[Prompt]) -> Iterator[tuple[list[
 class _TurnBuilder:
     def __init__(
         self,
-        tree: Tree,
+        tree: SpanTree,
         calls: dict[str, ModelCall],
         asked: list[Prompt],
         prompts: list[Prompt],
@@ -153,7 +154,7 @@ class _TurnBuilder:
         answerer = last_answering(sorted(asked, key=lambda p: p.span.start)) if asked else models[-1]
 
         first = min([lead, *direct], key=lambda prompt: prompt.span.start)
-        messages = [replace(message, created_at=moment(first.span.start)) for message in lead.question]
+        messages = [replace(message, created_at=to_datetime(first.span.start)) for message in lead.question]
         messages += self._tool_messages(lead, keeps_text={*direct, *asked})
         answer = self._answer(answerer, last_call)
         last = messages[-1] if messages else None
@@ -206,7 +207,7 @@ class _TurnBuilder:
         # In these turns the model's last question is an earlier turn's, so its history has that turn's calls.
         continues = lead.span.is_resume or (lead.span.is_turn and not lead.question)
         merged = merger.messages(only_new=continues and bool(self.models))
-        return [replace(message, created_at=moment(time)) for message, time in merged]
+        return [replace(message, created_at=to_datetime(time)) for message, time in merged]
 
     def _answer(self, answerer: Prompt, last_call: Prompt | None) -> ParsedMessage | None:
         span = answerer.span
@@ -252,7 +253,7 @@ class _TurnBuilder:
             return
         start, end = min(root.start, first.span.start), max(root.end, answerer.span.end)
         spans = [prompt.span for prompt in self.prompts]
-        reply.created_at = reply.created_at or moment(end)
+        reply.created_at = reply.created_at or to_datetime(end)
         reply.error = error or reply.error
         reply.model = (last_call.span.model if last_call else "") or answerer.span.model
         reply.model = reply.model or next((p.span.model for p in reversed(self.models) if p.span.model), "")

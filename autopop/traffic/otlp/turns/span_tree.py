@@ -19,7 +19,7 @@ class _Lineage(NamedTuple):
     kinds: tuple[str, ...]
 
 
-class Tree:
+class SpanTree:
     def __init__(self, spans: Iterable[ParsedSpan]) -> None:
         self._by_id: dict[str, ParsedSpan] = {}
         self._lineages: dict[str, _Lineage] = {}  # by the parent's id, so that siblings share one

@@ -4,7 +4,9 @@ A trace that is still open is left to a worker, so that a span costs the same ho
 """
 
 import logging
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import compress
 from typing import TypeVar
@@ -16,15 +18,15 @@ from autopop import limits
 from autopop.db import clock, queue
 from autopop.db.group_commit import GroupCommit
 from autopop.errors import OverLimit, describe, is_outage
-from autopop.models import Source, Trace
-from autopop.traffic import prices, texts, tombstones
+from autopop.models import Source, Team, Trace
+from autopop.traffic import prices, sources, texts, tombstones
 from autopop.traffic.messages import tool_call
-from autopop.traffic.otlp import derivation, notes, traces
-from autopop.traffic.otlp.conventions import problems
-from autopop.traffic.otlp.prompts import is_answer
-from autopop.traffic.otlp.spans import ParsedSpan
-from autopop.traffic.otlp.traces import LoadedTrace, Spans, TraceState
-from autopop.traffic.otlp.turns import moment
+from autopop.traffic.otlp import conventions, derive_turns, diagnostics, problems, trace_storage
+from autopop.traffic.otlp.decode_request import DecodedRequest, Signal
+from autopop.traffic.otlp.spans import ParsedSpan, RawSpan
+from autopop.traffic.otlp.trace_storage import LoadedTrace, SpansByKey, TraceState
+from autopop.traffic.otlp.turns.prompts import is_answer
+from autopop.traffic.otlp.turns.turn_builder import to_datetime
 from autopop.traffic.write import writing
 
 logger = logging.getLogger(__name__)
@@ -45,13 +47,14 @@ _NEW_TRACE = TraceState()
 def ingest(*, source_id: int, spans: Mapping[str, Sequence[ParsedSpan]]) -> dict[str, str]:
     """Store the spans of each trace. Gives the reason for each trace that is refused."""
     sent = {
-        UUID(int=int(trace_id, 16)): traces.by_key(map(_prepared, own)) for trace_id, own in spans.items()
+        UUID(int=int(trace_id, 16)): trace_storage.by_key(map(_prepared, own))
+        for trace_id, own in spans.items()
     }
     refused = _group_commit.submit(source_id, sent)
     return {trace_id.hex: reason for trace_id, reason in refused.items() if trace_id in sent}
 
 
-def _ingest_together(source_id: int, requests: list[dict[UUID, Spans]]) -> dict[UUID, str]:
+def _ingest_together(source_id: int, requests: list[dict[UUID, SpansByKey]]) -> dict[UUID, str]:
     sent, *others = requests
     for request in others:
         sent = sent | {trace_id: sent.get(trace_id, {}) | spans for trace_id, spans in request.items()}
@@ -102,7 +105,9 @@ def sweep() -> None:
         for start in range(0, len(pks), BATCH_SPANS):
             with transaction.atomic():
                 list(Source.objects.locked().filter(pk=source_id))
-                traces.delete_unplaced(source_id, stale.filter(pk__among=pks[start : start + BATCH_SPANS]))
+                trace_storage.delete_sessionless(
+                    source_id, stale.filter(pk__among=pks[start : start + BATCH_SPANS])
+                )
 
 
 def _prepared(span: ParsedSpan) -> ParsedSpan:
@@ -123,7 +128,7 @@ def _prepared(span: ParsedSpan) -> ParsedSpan:
             output_tokens=span.output_tokens,
             cache_read_tokens=span.cache_read_tokens,
             cache_write_tokens=span.cache_write_tokens,
-            at=moment(span.start),
+            at=to_datetime(span.start),
         )
     return span
 
@@ -148,10 +153,10 @@ def _isolating_failures(
             raise
         if len(batch) == 1:
             if isinstance(error, OverLimit):
-                notes.note_problem(source_id, problems.OVER_LIMIT.format(limit=error.limit))
+                diagnostics.record_problem(source_id, problems.OVER_LIMIT.format(limit=error.limit))
             else:
                 logger.exception("Could not take in a trace of source %s", source_id)
-                notes.note_problem(source_id, problems.FAILED)
+                diagnostics.record_problem(source_id, problems.FAILED)
             return dict.fromkeys(batch, describe(error))
         items, half = list(batch.items()), len(batch) // 2
         refused = _isolating_failures(source_id, dict(items[:half]), work)
@@ -159,25 +164,25 @@ def _isolating_failures(
     return {}
 
 
-def _ingest(source_id: int, sent: Mapping[UUID, Spans]) -> None:
+def _ingest(source_id: int, sent: Mapping[UUID, SpansByKey]) -> None:
     # A new trace that comes complete is stored together with its turn.
     new = {key: spans for key, spans in sent.items() if _is_complete(spans.values(), _NEW_TRACE, len(spans))}
-    for trace_id in traces.existing(source_id, new):
+    for trace_id in trace_storage.existing(source_id, new):
         del new[trace_id]
     rest = {trace_id: spans for trace_id, spans in sent.items() if trace_id not in new}
     complete = _append(source_id, rest) if rest else []
     if new or complete:
-        derivation.derive(source_id, new=new, stored=complete)
+        derive_turns.derive(source_id, new=new, stored=complete)
 
 
 @transaction.atomic
-def _append(source_id: int, sent: Mapping[UUID, Spans]) -> list[LoadedTrace]:
+def _append(source_id: int, sent: Mapping[UUID, SpansByKey]) -> list[LoadedTrace]:
     """Append the spans that are new. Gives the traces to derive at once, and wakes a worker for the rest."""
     texts.lock(source_id, shared=True)
     now = clock.now()
-    has_tombstones, states = traces.look_up(source_id, sent)
+    has_tombstones, states = trace_storage.look_up(source_id, sent)
     erased = _erased(source_id, sent) if has_tombstones else ()
-    new: dict[UUID, Spans] = {}
+    new: dict[UUID, SpansByKey] = {}
     due: dict[UUID, datetime] = {}
     complete: dict[UUID, int] = {}
     for trace_id, spans in sent.items():
@@ -186,25 +191,27 @@ def _append(source_id: int, sent: Mapping[UUID, Spans]) -> list[LoadedTrace]:
         span_count = state.span_count + len(spans) - len(known)
         if len(known) < len(spans):
             new[trace_id] = {key: span for key, span in spans.items() if key not in known}
-            due[trace_id] = now + derivation.delay(span_count)
+            due[trace_id] = now + derive_turns.delay(span_count)
         is_complete = _is_complete(spans.values(), state, span_count) or trace_id in erased
         if is_complete and span_count > state.derived_spans:
             complete[trace_id] = span_count
     pks = {trace_id: state.pk for trace_id, state in states.items()}
-    pks |= traces.append(source_id, new, now=now, due=due) if new else {}
+    pks |= trace_storage.append(source_id, new, now=now, due=due) if new else {}
     to_queue = [
         at for key, at in due.items() if key not in complete and not states.get(key, _NEW_TRACE).is_queued
     ]
     if to_queue:
         queue.wake(queue.DERIVE_TRACES, source_id, at=min(to_queue))
-    return traces.load(source_id, [(pks[key], key, span_count) for key, span_count in complete.items()])
+    return trace_storage.load(
+        source_id, [(pks[key], key, span_count) for key, span_count in complete.items()]
+    )
 
 
 def _derive_stored(source_id: int, due: Mapping[int, tuple[int, UUID, int]]) -> None:
     with transaction.atomic():
         texts.lock(source_id, shared=True)
-        stored = traces.load(source_id, list(due.values()))
-    derivation.derive(source_id, new={}, stored=stored)
+        stored = trace_storage.load(source_id, list(due.values()))
+    derive_turns.derive(source_id, new={}, stored=stored)
 
 
 def _is_complete(spans: Iterable[ParsedSpan], state: TraceState, span_count: int) -> bool:
@@ -213,17 +220,79 @@ def _is_complete(spans: Iterable[ParsedSpan], state: TraceState, span_count: int
         raise OverLimit(f"The trace has over {limits.MAX_TRACE_SPANS:,} spans.", limit="MAX_TRACE_SPANS")
     is_short = span_count <= SHORT_TRACE
     return (is_short and state.has_root) or any(
-        traces.is_root(span)
+        trace_storage.is_root(span)
         or (is_short and (span.session_id or state.names_session) and any(map(is_answer, span.outputs)))
         for span in spans
     )
 
 
-def _erased(source_id: int, sent: Mapping[UUID, Spans]) -> set[UUID | None]:
+def _erased(source_id: int, sent: Mapping[UUID, SpansByKey]) -> set[UUID | None]:
     """The traces that may be of an erased conversation. Deriving them at once finds out, and drops them."""
     arrivals = [
-        tombstones.Arrival(span.session_id or trace_id.hex, span.user, moment(span.start), trace_id)
+        tombstones.Arrival(span.session_id or trace_id.hex, span.user, to_datetime(span.start), trace_id)
         for trace_id, spans in sent.items()
         for span in spans.values()
     ]
     return {arrival.trace_id for arrival in compress(arrivals, tombstones.find(source_id, arrivals))}
+
+
+logger = logging.getLogger(__name__)
+
+UNNAMED = "unknown_service"  # OpenTelemetry's own default
+UNREADABLE = "autopop could not read its attributes. The server's log has the details."
+
+
+def ingest_request(
+    *, team: Team, batch: DecodedRequest, signal: Signal, source_name: str = ""
+) -> Counter[str]:
+    """Store what can be stored. Returns how many spans were rejected, by reason."""
+    rejected = +batch.rejected
+    by_source: dict[str, dict[str, list[ParsedSpan]]] = {}
+    # An empty request with no header names no source, so there is no page to say so on.
+    groups = batch.groups or ([({}, [])] if source_name or rejected else [])
+    for resource, spans in groups:
+        name = sources.valid_name(source_name or str(resource.get("service.name") or UNNAMED))
+        trace_storage = by_source.setdefault(name, defaultdict(list))
+        for raw in spans:
+            if span := _parse_span(raw, rejected):
+                trace_storage[raw.trace_id].append(span)
+    invalid = [problems.FAILED if reason == UNREADABLE else problems.INVALID for reason in rejected]
+    for name, trace_storage in by_source.items():
+        refused = _ingest_into_source(team, name, trace_storage) if trace_storage else {}
+        for trace_id, reason in refused.items():
+            rejected[reason] += len(trace_storage[trace_id])
+        # Nearly every request is for one source, so invalid spans are not traced back to their own.
+        for problem in set(invalid):
+            report_problem(team, name, problem)
+        # A collector may forward the logs of many services, which must not each take up a source.
+        if not trace_storage and not invalid and (source_name or sources.find_id(team, name)):
+            report_problem(team, name, problems.ONLY_LOGS if signal == "logs" else problems.NO_SPANS)
+    return rejected
+
+
+def report_problem(team: Team, source_name: str, problem: str) -> None:
+    """Say on the source's page why nothing was stored. A new name makes a source, if the team has room."""
+    with suppress(OverLimit):
+        diagnostics.record_problem(
+            sources.find_or_create(team=team, name=sources.valid_name(source_name)), problem
+        )
+
+
+def _ingest_into_source(team: Team, name: str, trace_storage: dict[str, list[ParsedSpan]]) -> dict[str, str]:
+    try:
+        source_id = sources.find_or_create(team=team, name=name)
+    except OverLimit as error:
+        return dict.fromkeys(trace_storage, str(error))
+    return ingest(source_id=source_id, spans=trace_storage)
+
+
+def _parse_span(raw: RawSpan, rejected: Counter[str]) -> ParsedSpan | None:
+    try:
+        if span := conventions.read(raw):
+            diagnostics.sample_attributes(span, raw)
+    except Exception:
+        if UNREADABLE not in rejected:  # one traceback a request is enough
+            logger.exception("Could not read span %s of trace %s", raw.span_id, raw.trace_id)
+        rejected[UNREADABLE] += 1
+        return None
+    return span

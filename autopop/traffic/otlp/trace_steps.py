@@ -8,13 +8,13 @@ from django.db.models import QuerySet
 from autopop.models import Trace
 from autopop.models.base import prefer_indexes
 from autopop.traffic.messages import ParsedMessage
-from autopop.traffic.otlp import traces
-from autopop.traffic.otlp.conventions.problems import NO_CONTENT
-from autopop.traffic.otlp.tree import Tree
+from autopop.traffic.otlp import trace_storage
+from autopop.traffic.otlp.problems import NO_CONTENT
+from autopop.traffic.otlp.turns.span_tree import SpanTree
 
 
 @dataclass
-class Step:
+class TraceStep:
     name: str
     kind: str
     depth: int
@@ -27,14 +27,14 @@ class Step:
     outputs: list[ParsedMessage]
 
 
-def steps_of(found: QuerySet[Trace]) -> list[Step]:
+def steps_of(found: QuerySet[Trace]) -> list[TraceStep]:
     """The spans that hold messages or a problem, in the order of their starts."""
     with transaction.atomic():
         prefer_indexes()
         wanted = found.values_list("source", "pk", "trace_id").first()
-        tree = Tree(traces.spans_of(*wanted) if wanted else [])
+        tree = SpanTree(trace_storage.spans_of(*wanted) if wanted else [])
     return [
-        Step(
+        TraceStep(
             name=span.name,
             kind=span.kind,
             depth=tree.depth(span),

@@ -13,8 +13,8 @@ import re
 from typing import Any
 
 from autopop.text import jsontext
-from autopop.traffic.otlp.conventions import printed
-from autopop.traffic.otlp.conventions.values import parsed
+from autopop.traffic.otlp.conventions.common import printed
+from autopop.traffic.otlp.conventions.common.attribute_values import parsed
 from autopop.traffic.parts import first, label
 
 _EVENT_LINE = re.compile(r"(data|event|id|retry)?: ?(.*)")

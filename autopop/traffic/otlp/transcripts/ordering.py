@@ -16,8 +16,8 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from autopop.traffic.otlp.summaries import StoredTurn, TurnKey, key_of
-from autopop.traffic.otlp.traces import SessionTrace
+from autopop.traffic.otlp.trace_storage import SessionTrace
+from autopop.traffic.otlp.turns.stored_turns import StoredTurn, TurnKey, key_of
 
 
 class _Candidate(NamedTuple):
@@ -58,13 +58,13 @@ def awaited_turns(traces: Sequence[SessionTrace], known: Iterable[TurnKey]) -> l
         return []
     brought = {*known, *(key_of(turn.messages) for turn in turns)}
     return [
-        mark_of(key)
+        turn_digest(key)
         for turn in turns
         for key in takewhile(lambda key: key not in brought, reversed(turn.history_end))
     ]
 
 
-def mark_of(key: TurnKey) -> int:
+def turn_digest(key: TurnKey) -> int:
     return key.answer or key.question or 0
 
 

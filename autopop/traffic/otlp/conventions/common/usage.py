@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from autopop.traffic.otlp.conventions.values import count, mapping
+from autopop.traffic.otlp.conventions.common.attribute_values import count, mapping
 from autopop.traffic.otlp.spans import ParsedSpan
 from autopop.traffic.parts import first, label
 
@@ -34,7 +34,7 @@ _CACHE_WRITE = (
 )  # fmt: skip
 
 
-class Usage(msgspec.Struct, gc=False):
+class TokenUsage(msgspec.Struct, gc=False):
     input: int | None = None
     output: int | None = None
     total: int | None = None
@@ -45,7 +45,7 @@ class Usage(msgspec.Struct, gc=False):
     def cached(self) -> int:
         return (self.cache_read or 0) + (self.cache_write or 0)
 
-    def fill_from(self, other: "Usage") -> None:
+    def fill_from(self, other: "TokenUsage") -> None:
         """Take the counts that this one lacks."""
         if self.input is None or (other.cached and self.input + other.cached == other.input):
             self.input = other.input
@@ -69,12 +69,12 @@ class Usage(msgspec.Struct, gc=False):
         span.cache_read_tokens, span.cache_write_tokens = self.cache_read, self.cache_write
 
 
-def from_counts(*counts: Any) -> Usage:
+def from_counts(*counts: Any) -> TokenUsage:
     """From attributes' values, in the order of Usage's fields."""
-    return Usage(*map(count, counts))
+    return TokenUsage(*map(count, counts))
 
 
-def from_object(fields: dict[str, Any]) -> Usage:
+def from_object(fields: dict[str, Any]) -> TokenUsage:
     """From a `usage` object in any provider's or framework's shape."""
     flat = mapping(first(fields, *_DETAILS)) | fields
     usage = from_counts(

@@ -14,12 +14,13 @@ from autopop.models import Span, Trace
 from autopop.text import jsontext
 from autopop.traffic import texts, tombstones
 from autopop.traffic.messages import ParsedMessage
-from autopop.traffic.otlp import notes, planning, sessions, summaries, traces
-from autopop.traffic.otlp.conventions import problems
-from autopop.traffic.otlp.diagnosis import Diagnosis, diagnose
+from autopop.traffic.otlp import diagnostics, problems, trace_storage
+from autopop.traffic.otlp.diagnostics import Diagnosis, diagnose
 from autopop.traffic.otlp.packing import PackedSpan, Packer
-from autopop.traffic.otlp.traces import DerivedTrace, LoadedTrace, Spans
-from autopop.traffic.otlp.turns import moment, summarise
+from autopop.traffic.otlp.trace_storage import DerivedTrace, LoadedTrace, SpansByKey
+from autopop.traffic.otlp.transcripts import apply_changes, plan_changes
+from autopop.traffic.otlp.turns import stored_turns
+from autopop.traffic.otlp.turns.turn_builder import build_turns, to_datetime
 from autopop.traffic.write import Write, writing
 
 
@@ -62,40 +63,40 @@ def delay(span_count: int) -> timedelta:
     return timedelta(seconds=3 + span_count / 200)
 
 
-def derive(source_id: int, *, new: Mapping[UUID, Spans], stored: Sequence[LoadedTrace]) -> None:
+def derive(source_id: int, *, new: Mapping[UUID, SpansByKey], stored: Sequence[LoadedTrace]) -> None:
     """The spans in `new` are not stored yet. Turns are worked out before the source is locked."""
     packer = Packer()
     jobs = [_new_job(trace_id, spans, packer) for trace_id, spans in new.items()]
     jobs += map(_stored_job, stored)
-    new_sessions = planning.plan_new_sessions(job.trace for job in jobs)
+    new_sessions = plan_changes.plan_new_sessions(job.trace for job in jobs)
     with writing(source_id) as write:
         texts.lock(source_id)
-        counts = notes.Counts()
+        counts = diagnostics.DiagnosticCounts()
         jobs = _without_erased(_still_current(jobs, counts) if stored else jobs, write)
         for job in jobs:
             if job.state or not job.trace.derived.has_root:
                 _set_deadlines(job, write.now)
             counts.add(job.diagnosis, is_new=not (job.state and job.state.summary))
         counts.save(source_id, now=write.now)
-        with sessions.rewriting(write, [job.trace for job in jobs], new_sessions):
+        with apply_changes.rewriting(write, [job.trace for job in jobs], new_sessions):
             _save(write, jobs, packer)
         if due := [job.due_at for job in jobs if job.due_at]:
             queue.wake(queue.DERIVE_TRACES, source_id, at=min(due))
 
 
-def _job(trace_id: UUID, spans: Spans, span_count: int) -> _Job:
-    derived = summarise(spans.values())
+def _job(trace_id: UUID, spans: SpansByKey, span_count: int) -> _Job:
+    derived = build_turns(spans.values())
     diagnosis = diagnose(derived, spans.values())
     for turn in derived.turns:
         for message in turn.messages:
             if message.context and _shorten_context(message):
                 diagnosis.problems[problems.TOO_LONG, ""] = ()
-    trace = DerivedTrace(trace_id, summaries.from_trace(derived, diagnosis.problems), derived=derived)
+    trace = DerivedTrace(trace_id, stored_turns.from_trace(derived, diagnosis.problems), derived=derived)
     if derived.turns:
         # Whatever session the bot names, a replay must not add to a real one.
         trace.session_id = replay_marks.session_of_trace(name := trace_id.hex) or derived.session_id or name
     digests = {message.digest for span in spans.values() for message in span.inputs + span.outputs}
-    return _Job(trace, span_count, digests, summaries.encode(trace.summary, in_spans=digests), diagnosis)
+    return _Job(trace, span_count, digests, stored_turns.encode(trace.summary, in_spans=digests), diagnosis)
 
 
 def _shorten_context(message: ParsedMessage) -> bool:
@@ -108,7 +109,7 @@ def _shorten_context(message: ParsedMessage) -> bool:
     return len(message.context) < len(documents)
 
 
-def _new_job(trace_id: UUID, spans: Spans, packer: Packer) -> _Job:
+def _new_job(trace_id: UUID, spans: SpansByKey, packer: Packer) -> _Job:
     job = _job(trace_id, spans, len(spans))
     job.packed = [packer.pack(key, span, session_id=job.trace.session_id) for key, span in spans.items()]
     return job
@@ -120,7 +121,7 @@ def _stored_job(loaded: LoadedTrace) -> _Job:
     return job
 
 
-def _still_current(jobs: list[_Job], counts: notes.Counts) -> list[_Job]:
+def _still_current(jobs: list[_Job], counts: diagnostics.DiagnosticCounts) -> list[_Job]:
     """Leaves out stored traces that have since been deleted, or derived from more spans."""
     by_pk = {job.trace.pk: job for job in jobs if job.trace.pk}
     for state in map(_State._make, prepared.rows(_STATES, bulk.array(by_pk))):
@@ -132,7 +133,7 @@ def _still_current(jobs: list[_Job], counts: notes.Counts) -> list[_Job]:
             trace.old_session_pk = state.session_pk
             trace.position, trace.turns_before = state.position, state.turns_before
         if state.summary:
-            before = summaries.decode(state.summary)
+            before = stored_turns.decode(state.summary)
             trace.summary.waiting_since = before.waiting_since
             counts.withdraw(before.problems)
     return [job for job in jobs if job.state or not job.loaded]
@@ -142,7 +143,9 @@ def _without_erased(jobs: list[_Job], write: Write) -> list[_Job]:
     if not write.source.has_tombstones:
         return jobs
     arrivals = [
-        tombstones.Arrival(derived.session_id or trace_id.hex, derived.user, moment(derived.start), trace_id)
+        tombstones.Arrival(
+            derived.session_id or trace_id.hex, derived.user, to_datetime(derived.start), trace_id
+        )
         for trace_id, derived in ((job.trace.trace_id, job.trace.derived) for job in jobs)
     ]
     if not (erased := list(compress(jobs, tombstones.are_erased(write.source, arrivals)))):
@@ -152,12 +155,12 @@ def _without_erased(jobs: list[_Job], write: Write) -> list[_Job]:
     for state in (job.state for job in erased if job.state):
         trace = Trace.objects.filter(pk=state.id)
         if state.session_pk is None:
-            traces.delete_unplaced(write.source.pk, trace)
+            trace_storage.delete_sessionless(write.source.pk, trace)
         else:
             # Its earlier spans belong to the session that they named, and go if that is erased.
             spans = Span.objects.filter(trace=state.id)
             latest = spans.order_by("pk").values_list("pk", flat=True)[state.derived_spans :]
-            traces.delete_spans(write.source.pk, spans.filter(pk__among=list(latest)))
+            trace_storage.delete_spans(write.source.pk, spans.filter(pk__among=list(latest)))
             trace.update(due_at=None, span_count=state.derived_spans, named_session="", named_user="")
             # It is a revision of its own, because the write goes on to open its sessions afresh.
             closing = Write(write.source)
@@ -192,7 +195,7 @@ def _set_deadlines(job: _Job, now: datetime) -> None:
         summary.waiting_since = summary.waiting_since or last_span_at
         if waits(summary.waiting_since, timedelta(seconds=limits.TRACE_WAIT_SECONDS)):
             trace.session_id = ""
-    job.summary = summaries.encode(summary, in_spans=job.digests)
+    job.summary = stored_turns.encode(summary, in_spans=job.digests)
 
 
 def _save(write: Write, jobs: Sequence[_Job], packer: Packer) -> None:
@@ -228,7 +231,7 @@ def _save(write: Write, jobs: Sequence[_Job], packer: Packer) -> None:
         if job.loaded and trace.old_session_pk not in (None, trace.session_pk):
             # It has left the messages that may hold its texts, so its spans are stored again with their own.
             job.packed, in_messages = [packer.pack(*each) for each in job.loaded.spans.items()], frozenset()
-            traces.delete_spans(source_id, Span.objects.filter(trace=pk, key__among=job.loaded.spans))
+            trace_storage.delete_spans(source_id, Span.objects.filter(trace=pk, key__among=job.loaded.spans))
         for key, data, refs in job.packed:
             kept = packer.keep(refs, in_messages=in_messages)
             spans.append({"source_id": source_id, "trace_id": pk, "key": key, "data": data, "refs": kept})

@@ -1,8 +1,34 @@
-"""What to do about a problem with a source's spans. It often depends on the library that sent them."""
+"""What can be wrong with a span, as its source's page says it."""
 
 from typing import NamedTuple
 
-from autopop.traffic.otlp.conventions import problems
+NO_CONTENT = "No message content was captured."
+DROPPED = "Attributes were dropped by the sender. Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT in the app."
+CUT_OFF = (
+    "Messages were cut off or are not valid JSON, so their raw text was kept. "
+    "Raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT in the app."
+)
+UNKNOWN_SHAPE = "Messages came in an unknown shape, so their raw text was kept."
+TOO_LONG = "A message was over the limit AUTOPOP_MAX_TEXT_BYTES, so only its start was kept."
+UNREADABLE_OUTPUT = (
+    "An output had no text or tool call that could be read. It may be a printed object or a stream. "
+    "Record the final text as the span's output."
+)
+UNKNOWN_CONVENTION = "Spans look like a model's calls, but follow no convention that autopop reads."
+NO_ANSWER = "A turn ended with no answer."
+ENDS_AT_TOOL_CALL = "A turn ended at a tool call, with no answer."
+NO_OUTPUT = "A turn has no answer, because the model's output was not captured."
+NO_QUESTION = "An answer came with no question, so it cannot become a row."
+INVALID = "Spans were rejected, because they are not valid OTLP. The exporter's log says why."
+FAILED = "Spans were rejected, because of a fault in autopop. The server's log has the details."
+OVER_LIMIT = "Spans were rejected, because they would pass the limit AUTOPOP_{limit}. Raise it, or send less."
+
+NO_CONVERSATION = "Spans were accepted, but held no conversation, so nothing was stored."
+NO_SPANS = "Requests were accepted, but held no spans."
+ONLY_LOGS = "Log records were accepted, but held no conversation, so nothing was stored."
+ONLY_METRICS = "Metrics were accepted and discarded."
+# An app sends these beside its conversations. They are a problem only if nothing else comes.
+HARMLESS = (NO_CONVERSATION, NO_SPANS, ONLY_LOGS, ONLY_METRICS)
 
 
 class Advice(NamedTuple):
@@ -60,27 +86,23 @@ _ANY_SWITCH = Advice("Switch on the capture of message content in the app's inst
 
 # The problems that are not listed say their own cure.
 _CURES = {
-    problems.NO_ANSWER: Advice(
+    NO_ANSWER: Advice(
         "Record the answer as the output of the span around the turn, or trace the model's calls.", ""
     ),
-    problems.ENDS_AT_TOOL_CALL: Advice(
+    ENDS_AT_TOOL_CALL: Advice(
         "If the agent went on to answer, check that its last model call is traced and exported too."
     ),
-    problems.UNKNOWN_CONVENTION: Advice(
-        "Use a recipe, or give the spans OpenTelemetry's GenAI attributes.", ""
-    ),
-    problems.UNKNOWN_SHAPE: Advice("Give each message a role and content."),
-    problems.NO_CONVERSATION: Advice("Instrument the app's model calls as well.", ""),
-    problems.NO_SPANS: Advice(
-        "Check that the app makes spans, and that no sampler or filter drops them.", ""
-    ),
-    problems.ONLY_LOGS: Advice("Export traces as well.", ""),
-    problems.ONLY_METRICS: Advice("Export traces as well.", ""),
+    UNKNOWN_CONVENTION: Advice("Use a recipe, or give the spans OpenTelemetry's GenAI attributes.", ""),
+    UNKNOWN_SHAPE: Advice("Give each message a role and content."),
+    NO_CONVERSATION: Advice("Instrument the app's model calls as well.", ""),
+    NO_SPANS: Advice("Check that the app makes spans, and that no sampler or filter drops them.", ""),
+    ONLY_LOGS: Advice("Export traces as well.", ""),
+    ONLY_METRICS: Advice("Export traces as well.", ""),
 }
 
 
 def advice_for(problem: str, scope: str) -> Advice | None:
-    if problem not in (problems.NO_CONTENT, problems.NO_QUESTION, problems.NO_OUTPUT):
+    if problem not in (NO_CONTENT, NO_QUESTION, NO_OUTPUT):
         return _CURES.get(problem)
     fitting = (each for start, each in _CONTENT_SWITCHES.items() if f"{scope}.".startswith(f"{start}."))
     return next(fitting, _ANY_SWITCH)

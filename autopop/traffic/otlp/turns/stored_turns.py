@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp import packing
-from autopop.traffic.otlp.prompts import is_answer
-from autopop.traffic.otlp.turns import TraceSummary, TraceTurn
+from autopop.traffic.otlp.turns.prompts import is_answer
+from autopop.traffic.otlp.turns.turn_builder import ParsedTrace, TraceTurn
 
 KEPT_HISTORY_TURNS = 3
 
@@ -45,7 +45,7 @@ class StoredSummary(msgspec.Struct, array_like=True, omit_defaults=True, gc=Fals
     waiting_since: datetime | None = None  # for its root span
 
 
-def from_trace(summary: TraceSummary, problems: Iterable[Problem]) -> StoredSummary:
+def from_trace(summary: ParsedTrace, problems: Iterable[Problem]) -> StoredSummary:
     turns = list(map(_stored, summary.turns))
     return StoredSummary(summary.start, turns, summary.user, summary.metadata, list(problems))
 

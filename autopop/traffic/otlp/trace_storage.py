@@ -17,13 +17,13 @@ from autopop.models.base import prefer_indexes
 from autopop.text import jsontext
 from autopop.traffic import texts
 from autopop.traffic.messages import digest_of
-from autopop.traffic.otlp import summaries
 from autopop.traffic.otlp.packing import Packer, Unpacker
 from autopop.traffic.otlp.spans import ParsedSpan
-from autopop.traffic.otlp.summaries import StoredSummary
-from autopop.traffic.otlp.turns import TraceSummary
+from autopop.traffic.otlp.turns import stored_turns
+from autopop.traffic.otlp.turns.stored_turns import StoredSummary
+from autopop.traffic.otlp.turns.turn_builder import ParsedTrace
 
-Spans = dict[int, ParsedSpan]  # by key, in the order of arrival
+SpansByKey = dict[int, ParsedSpan]  # by key, in the order of arrival
 
 _EXISTING = """
 SELECT trace_id FROM autopop_trace
@@ -108,7 +108,7 @@ class SessionTrace:
 class DerivedTrace(SessionTrace):
     """A trace that has just been derived from its spans."""
 
-    derived: TraceSummary
+    derived: ParsedTrace
     shared_texts: Set[int] = frozenset()  # digests of the texts that its stored spans keep as shared ones
     old_session_pk: int | None = None
     session_id: str = ""  # the client's id of the session that it belongs in
@@ -120,13 +120,13 @@ class LoadedTrace(NamedTuple):
     pk: int
     trace_id: UUID
     span_count: int  # as it stood before the spans were read
-    spans: Spans
+    spans: SpansByKey
     in_messages: set[int]  # digests of the texts that were found in messages, and not among shared texts
 
 
-def by_key(spans: Iterable[ParsedSpan]) -> Spans:
+def by_key(spans: Iterable[ParsedSpan]) -> SpansByKey:
     """A span is known by its id, and a log record by its span, time, messages and count among its like."""
-    keyed: Spans = {}
+    keyed: SpansByKey = {}
     logs: dict[bytes, int] = {}
     for span in spans:
         if span.is_log:
@@ -149,7 +149,7 @@ def existing(source_id: int, trace_ids: Collection[UUID]) -> list[UUID]:
         ]
 
 
-def look_up(source_id: int, sent: Mapping[UUID, Spans]) -> tuple[bool, dict[UUID, TraceState]]:
+def look_up(source_id: int, sent: Mapping[UUID, SpansByKey]) -> tuple[bool, dict[UUID, TraceState]]:
     """Whether anything was ever erased from the source, and those of the traces that it has."""
     keys = {trace_id: bulk.array(spans) for trace_id, spans in sent.items()}
     if not (found := prepared.rows(_LOOK_UP, jsontext.as_text(keys), source_id)):
@@ -159,7 +159,7 @@ def look_up(source_id: int, sent: Mapping[UUID, Spans]) -> tuple[bool, dict[UUID
 
 
 def append(
-    source_id: int, new: Mapping[UUID, Spans], *, now: datetime, due: Mapping[UUID, datetime]
+    source_id: int, new: Mapping[UUID, SpansByKey], *, now: datetime, due: Mapping[UUID, datetime]
 ) -> dict[UUID, int]:
     """Add spans to their traces, which are made if need be. Gives the traces' keys."""
     packer, traces, records = Packer(), [], []
@@ -194,7 +194,7 @@ def load(source_id: int, wanted: Sequence[tuple[int, UUID, int]]) -> list[Loaded
     pks = [pk for pk, *_ in wanted]
     records = prepared.rows(_SPANS, bulk.array(pks))
     unpacker = Unpacker(texts.load(source_id, {ref for *_, refs in records for ref in refs or ()}))
-    spans: dict[int, Spans] = defaultdict(dict)
+    spans: dict[int, SpansByKey] = defaultdict(dict)
     for pk, key, data, _ in records:
         spans[pk][key] = unpacker.unpack(data)
     if in_messages := {message.digest for message in unpacker.lacking}:
@@ -228,11 +228,11 @@ def last_of_sessions(positions: Mapping[int, int | None]) -> dict[int, list[Sess
     if positions:
         found = prepared.rows(_LAST_TRACES, list(positions), list(positions.values()))
         for session_pk, trace_id, summary, *place in found:
-            traces[session_pk].append(SessionTrace(trace_id, summaries.decode(summary), *place))
+            traces[session_pk].append(SessionTrace(trace_id, stored_turns.decode(summary), *place))
     return traces
 
 
-def delete_unplaced(source_id: int, traces: QuerySet[Trace]) -> None:
+def delete_sessionless(source_id: int, traces: QuerySet[Trace]) -> None:
     """Delete traces that have no session, with their spans and texts. The caller locks the source."""
     spans = Span.objects.filter(trace__in=traces)
     with texts.releasing(source_id, spans=spans, messages=Message.objects.none()):
