@@ -77,8 +77,8 @@ def test_only_an_admin_can_make_a_key(member, source, team):
 def test_a_source_says_what_it_has_seen_in_spans_and_what_waits(owner, source):
     now = clock.now()
     assert 'id="intake"' not in owner.get(source.get_absolute_url()).text
-    source.notes.create(kind="convention", text="OpenInference", count=1200, last_seen_at=now)
-    source.notes.create(kind="problem", text="No content was captured.", count=3, last_seen_at=now)
+    source.diagnostics.create(kind="convention", text="OpenInference", count=1200, last_seen_at=now)
+    source.diagnostics.create(kind="problem", text="No content was captured.", count=3, last_seen_at=now)
     for due_at in (now, None):
         source.traces.create(trace_id=uuid4(), has_root=False, span_count=1, received_at=now, due_at=due_at)
     for url in (source.get_absolute_url(), URL):

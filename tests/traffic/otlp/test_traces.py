@@ -302,7 +302,7 @@ def test_an_oversized_message_is_cut_and_flagged(source, monkeypatch):
     monkeypatch.setattr(limits, "MAX_TEXT_BYTES", 40)
     assert post(source, call(["u:" + "x" * 41], "a:1")) == {}
     assert transcript(source) == ["u:xxxxx…", "a:1"]
-    assert "only its start" in source.notes.get().text
+    assert "only its start" in source.diagnostics.get().text
 
 
 def test_calls_with_no_session_id_make_a_row_each_however_much_history_they_resend(source, make_rule, drain):
@@ -318,7 +318,7 @@ def test_calls_with_no_session_id_make_a_row_each_however_much_history_they_rese
 def test_missing_content_is_no_problem_once_log_records_bring_it(source):
     ((trace_id, span),) = call([], problems=[problems.NO_CONTENT])
     post(source, [(trace_id, span)])
-    assert source.notes.get().count == 1
+    assert source.diagnostics.get().count == 1
     logs = [
         ParsedSpan(span.span_id, 1, 1, is_log=True, inputs=parsed(text))
         for text in ("u:yes", "a:ok", "u:yes")
@@ -327,7 +327,7 @@ def test_missing_content_is_no_problem_once_log_records_bring_it(source):
     for _ in range(2):
         post(source, [(trace_id, log) for log in logs])
     assert transcript(source) == ["u:yes", "a:ok", "u:yes", "a:fine"]
-    assert not source.notes.filter(count__gt=0).exists()
+    assert not source.diagnostics.filter(count__gt=0).exists()
 
 
 def test_traces_carry_on_a_session_that_began_over_rest(source, send):

@@ -49,7 +49,7 @@ def page(client, team, drain):
 
 
 def items(html):
-    found = re.findall(r'<li id="note-\d+" class="problem">(.*?)</li>', html, re.DOTALL)
+    found = re.findall(r'<li id="diagnostic-\d+" class="problem">(.*?)</li>', html, re.DOTALL)
     return [" ".join(unescape(strip_tags(each.replace("</p>", "|"))).split()) for each in found]
 
 
@@ -150,7 +150,7 @@ def test_attribute_names_are_sampled_with_those_of_a_model_first(post, page):
     assert "Attributes: acme.modelName acme.prompt.N.text acme.region |" in items(page())[0]
 
 
-def test_notes_hold_nothing_that_was_said(post):
+def test_diagnostics_hold_nothing_that_was_said(post):
     post(traces(span(UNKNOWN | {"cache.Where is my parcel?": True}, name="Where is my parcel?")))
     assert "parcel" not in str(SourceDiagnostic.objects.values().get())
 
