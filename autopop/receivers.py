@@ -16,8 +16,8 @@ from autopop.models import Flag, Rule, Source
 from autopop.rules import moves as row_moves
 from autopop.rules import skipped_items
 from autopop.runs import latest
-from autopop.traffic.moves import Place, turns_moved
-from autopop.traffic.tombstones import erased_arrived
+from autopop.traffic.moves import TurnRef, turns_moved
+from autopop.traffic.tombstones import erased_sessions_resent
 
 
 @receiver(rows_appended)
@@ -35,13 +35,13 @@ def reconsider_duplicates(row_ids: list[int], **_: Any) -> None:
     skipped_items.mark_outdated(row_ids=row_ids)
 
 
-@receiver(erased_arrived)
+@receiver(erased_sessions_resent)
 def erase_latecomers(source: Source, session_ids: list[str], **_: Any) -> None:
     transaction.on_commit(lambda: erasure.erase_stored(source, session_ids))
 
 
 @receiver(turns_moved)
-def move_rows(source_id: int, moves: list[tuple[Place, Place]], emptied: list[int], **_: Any) -> None:
+def move_rows(source_id: int, moves: list[tuple[TurnRef, TurnRef]], emptied: list[int], **_: Any) -> None:
     row_moves.follow(source_id=source_id, moves=moves, emptied=emptied)
 
 

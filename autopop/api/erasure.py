@@ -10,7 +10,7 @@ from autopop.api.rows import SEARCH, ChangedOut, RowChoice, select_rows
 from autopop.api.sources import find_source
 from autopop.maintenance import erasure
 from autopop.teams import flags
-from autopop.traffic.chat import Identifier, Label
+from autopop.traffic.chat import Identifier, ShortText
 
 router = Router("Erasure", flag=None)
 of_rows = Router("Erasure", flag=flags.EVALUATIONS)
@@ -21,7 +21,7 @@ class SessionErasure(Body):
 
 
 class UserErasure(Body):
-    user: Label
+    user: ShortText
 
 
 @dataclass

@@ -20,7 +20,7 @@ from autopop.datasets.selection import Selection
 from autopop.db import paging
 from autopop.models import EvaluationResult, ResultStatus, Row, RowOrigin, RowState
 from autopop.teams import flags
-from autopop.traffic.chat import Label
+from autopop.traffic.chat import ShortText
 
 router = Router("Rows", flag=flags.EVALUATIONS)
 
@@ -35,7 +35,7 @@ SEARCH = {
 
 class NewRow(Body):
     cells: Cells
-    key: Label | None = Field(None, description="A row whose key the dataset has seen is left out.")
+    key: ShortText | None = Field(None, description="A row whose key the dataset has seen is left out.")
 
 
 class RowBatch(Body):

@@ -17,8 +17,7 @@ from autopop.api.base import Body, Listing, Request, Router, Window, fill, find,
 from autopop.api.sources import find_source
 from autopop.db import paging
 from autopop.models import KeyScope, Message, MessageRole, Mode, Session
-from autopop.traffic.chat import ChatMessage, Identifier, SessionUpdate, ToolCall
-from autopop.traffic.feedback import Feedback
+from autopop.traffic.chat import ChatMessage, Feedback, Identifier, SessionUpdate, ToolCall
 from autopop.traffic.otlp.trace_steps import steps_of
 from autopop.traffic.store import store
 

@@ -13,7 +13,7 @@ from autopop.maintenance import deletion
 from autopop.models import KeyScope, Source
 from autopop.teams import edits
 from autopop.traffic import sources
-from autopop.traffic.chat import Moment
+from autopop.traffic.chat import Timestamp
 
 router = Router("Sources", flag=None)
 
@@ -42,8 +42,8 @@ class SourceOut:
 
 class UsageQuery(BaseModel):
     by: str = Field("day", description="`day`, `week`, `model` or `metadata.KEY`.")
-    since: Moment | None = Field(None, description="Only the turns that began at or after this.")
-    until: Moment | None = Field(None, description="Only the turns that began before this.")
+    since: Timestamp | None = Field(None, description="Only the turns that began at or after this.")
+    until: Timestamp | None = Field(None, description="Only the turns that began before this.")
     zone: str = Field("UTC", description="The time zone of days and weeks.")
 
 

@@ -52,7 +52,7 @@ class Erased(NamedTuple):
 def erase_session(source: Source, session_id: str) -> Erased:
     """It need not be there any more, or yet."""
     _check(session_id, field="session")
-    team, source_pks = source.team, tombstones.namesakes(source)
+    team, source_pks = source.team, tombstones.source_ids_with_same_name(source)
     theirs = Q(session_key__among=[hashing.session_key(pk, session_id) for pk in source_pks])
     their_rows = Row.objects.filter(theirs, session_key__isnull=False, dataset__team=team)
     sessions = source.sessions.filter(external_id=session_id)

@@ -8,13 +8,13 @@ from autopop.datasets import rows
 from autopop.db import bulk
 from autopop.models import Dataset, Row, RowState, Rule
 from autopop.rules.units import identity
-from autopop.traffic.moves import Place
+from autopop.traffic.moves import TurnRef
 
 # Such a row is of an earlier conversation with the same id, so it does not move, and gives way to a new one.
 _OUTLIVED = Q(session=None, outlived_digests__isnull=False)
 
 
-def follow(*, source_id: int, moves: Sequence[tuple[Place, Place]], emptied: Sequence[int]) -> None:
+def follow(*, source_id: int, moves: Sequence[tuple[TurnRef, TurnRef]], emptied: Sequence[int]) -> None:
     sessions = {*emptied, *(was.session["id"] for was, _ in moves)}
     affected = Row.objects.filter(session_id__among=sessions)
     # Datasets with no row yet too, as a rule may be about to add one for the old place.

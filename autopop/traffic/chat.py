@@ -1,21 +1,31 @@
 """Conversations as clients send them, in OpenAI's chat form."""
 
-from datetime import datetime
-from typing import Annotated, Any, Literal, get_args
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    AliasPath,
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictInt,
+    model_validator,
+)
 
 from autopop import limits
 from autopop.db import clock
+from autopop.db.bulk import Record
 from autopop.text import jsontext
-from autopop.traffic.feedback import Feedback
 from autopop.traffic.messages import ParsedMessage, Role, tool_call
 from autopop.traffic.parts import text_of
 from autopop.traffic.prices import cost_of, is_in_dollars
-from autopop.traffic.usage import Cost, Tokens, TokenUsage
 
 _ROLES: dict[str, Role] = {"developer": "system", "function": "tool", **{r: r for r in get_args(Role)}}
-_NO_USAGE = TokenUsage()
 
 
 def _in_utc(moment: datetime) -> datetime:
@@ -32,19 +42,68 @@ def _first(*values: Any) -> Any:
     return next((value for value in values if value is not None), None)
 
 
-Moment = Annotated[datetime, AfterValidator(_in_utc)]
+Timestamp = Annotated[datetime, AfterValidator(_in_utc)]
 Identifier = Annotated[str, Field(min_length=1, max_length=limits.MAX_ID_LENGTH, coerce_numbers_to_str=True)]
-Label = Annotated[str, Field(max_length=1000, coerce_numbers_to_str=True)]
+ShortText = Annotated[str, Field(max_length=1000, coerce_numbers_to_str=True)]
 Tags = Annotated[list[Identifier], Field(max_length=1000)]
 
 
+def _number_or_none(value: Any) -> Any:
+    """Other software uses these keys in its own ways, and that is no reason to refuse a conversation."""
+    try:
+        float(value)
+    except (TypeError, ValueError):
+        return None
+    except OverflowError:
+        pass
+    return None if isinstance(value, bool) else value
+
+
+Tokens = Annotated[int, Field(ge=0, lt=2**53)]
+Cost = Annotated[
+    Annotated[float, Field(ge=0, lt=10**12, allow_inf_nan=False)] | None, BeforeValidator(_number_or_none)
+]
+_Count = Annotated[Tokens | None, BeforeValidator(_number_or_none)]
+
+
+def _in_details(key: str) -> AliasChoices:
+    return AliasChoices(AliasPath("prompt_tokens_details", key), AliasPath("input_tokens_details", key), key)
+
+
+class TokenUsage(BaseModel):
+    """The `usage` of a response from OpenAI's Chat Completions or Responses API, or from Anthropic."""
+
+    prompt_tokens: _Count = None
+    completion_tokens: _Count = None
+    input_tokens: _Count = None
+    output_tokens: _Count = None
+    total_tokens: _Count = None
+    cached_tokens: _Count = Field(None, validation_alias=_in_details("cached_tokens"))
+    cache_write_tokens: _Count = Field(None, validation_alias=_in_details("cache_write_tokens"))
+    cache_read_input_tokens: _Count = None
+    cache_creation_input_tokens: _Count = None
+    cost: Cost = Field(None, description="In US dollars, as OpenRouter gives it.")
+
+    @property
+    def all_input_tokens(self) -> int | None:
+        """With the cached ones, which only Anthropic's form leaves out."""
+        if self.prompt_tokens is not None or self.input_tokens is None:
+            return self.prompt_tokens
+        return (
+            self.input_tokens + (self.cache_read_input_tokens or 0) + (self.cache_creation_input_tokens or 0)
+        )
+
+
+_NO_USAGE = TokenUsage()
+
+
 class Function(BaseModel):
-    name: Label
+    name: ShortText
     arguments: Annotated[str, BeforeValidator(jsontext.as_text)] = "{}"
 
 
 class ToolCall(BaseModel):
-    id: Label | None = None
+    id: ShortText | None = None
     type: str = "function"
     function: Function
 
@@ -62,12 +121,12 @@ class ChatMessage(BaseModel):
     refusal: str | None = None
     tool_calls: list[ToolCall] | None = Field(None, fail_fast=True)
     function_call: Function | None = None
-    tool_call_id: Label | None = None
-    name: Label | None = None
+    tool_call_id: ShortText | None = None
+    name: ShortText | None = None
 
     id: Identifier | None = None
-    created_at: Moment | None = None
-    model: Label | None = None
+    created_at: Timestamp | None = None
+    model: ShortText | None = None
     tokens: Tokens | None = Field(None, description="Input and output together.")
     input_tokens: Tokens | None = Field(None, description="With the cached ones.")
     output_tokens: Tokens | None = None
@@ -120,15 +179,62 @@ class ChatMessage(BaseModel):
             )
 
 
+_WHOSE = ("message_id", "position", "user")
+
+
+class Feedback(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    thumb: Literal["up", "down"] | None = None
+    rating: float | None = Field(None, ge=-1e9, le=1e9, strict=True, description="On your own scale.")
+    comment: str | None = Field(None, max_length=10_000)
+    message_id: Identifier | None = Field(None, description="The `id` of the message that it is about.")
+    position: StrictInt | None = Field(None, ge=0, lt=2**31, description="Or that message's place, from 0.")
+    user: Identifier | None = Field(None, description="Who gave it, where several people can.")
+    created_at: AwareDatetime | None = Field(None, description="Keeps a late retry from undoing a change.")
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.thumb is None and self.rating is None and self.comment is None:
+            raise ValueError("Give a `thumb`, a `rating` or a `comment`")
+        if self.message_id is not None and self.position is not None:
+            raise ValueError("Name the message by `message_id` or by `position`, not both")
+        if self.created_at and not 1900 < self.created_at.year < 9000:
+            raise ValueError("The year of `created_at` is out of range")
+        return self
+
+    def as_record(self) -> Record:
+        record = self.model_dump(exclude_none=True)
+        if self.rating is not None and self.rating.is_integer():
+            record["rating"] = int(self.rating)
+        if self.created_at:
+            record["created_at"] = self.created_at.astimezone(UTC).isoformat()
+        return record
+
+
+def merged(stored: Sequence[Record], sent: Sequence[Feedback], *, is_late: bool) -> list[Record]:
+    """One entry for each person and thing. What is sent replaces its parts or, if older, fills its gaps."""
+    entries = {tuple(map(entry.get, _WHOSE)): entry for entry in stored}
+    for feedback in sent:
+        new = feedback.as_record()
+        whose = tuple(map(new.get, _WHOSE))
+        old = entries.get(whose, {})
+        is_older = is_late
+        if feedback.created_at and "created_at" in old:
+            is_older = feedback.created_at < datetime.fromisoformat(old["created_at"])
+        entries[whose] = new | old if is_older else old | new
+    return list(entries.values())
+
+
 class SessionUpdate(BaseModel):
     # A misspelt key would otherwise lose its data without a word.
     model_config = ConfigDict(extra="forbid")
 
     id: Identifier
     messages: list[ChatMessage] | None = Field(None, fail_fast=True, description="The transcript so far.")
-    user: Label | None = None
+    user: ShortText | None = None
     tags: Tags | None = Field(None, description="Added to the session's tags.")
     metadata: dict[str, Any] | None = Field(None, description="Merged into the session's metadata.")
     feedback: list[Feedback] | None = Field(None, max_length=1000, fail_fast=True)
-    started_at: Moment | None = None
+    started_at: Timestamp | None = None
     ended: bool | None = Field(None, description="Lets rules read it without waiting for quiet.")

@@ -8,7 +8,7 @@ from autopop import limits
 from autopop.db.bulk import Record
 from autopop.errors import OverLimit
 from autopop.text import jsontext
-from autopop.traffic import feedback, transcript
+from autopop.traffic import chat, transcript
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.messages import digest_of
 
@@ -21,7 +21,7 @@ DETAILS = (
 )
 
 
-class Draft:
+class SessionDraft:
     def __init__(self, session: Record, *, revision: int, now: datetime) -> None:
         self.session = session
         self.revision = revision
@@ -35,7 +35,9 @@ class Draft:
         self.stored_count: int = session["message_count"]
 
     @classmethod
-    def blank(cls, *, pk: int, source_id: int, external_id: str, revision: int, now: datetime) -> "Draft":
+    def blank(
+        cls, *, pk: int, source_id: int, external_id: str, revision: int, now: datetime
+    ) -> "SessionDraft":
         session = {
             "id": pk,
             "source_id": source_id,
@@ -70,7 +72,7 @@ class Draft:
     def needs_update(self) -> bool:
         return not self.is_new and (self.changed or self.has_new_notes)
 
-    def apply(self, update: SessionUpdate, change: transcript.Change) -> None:
+    def apply(self, update: SessionUpdate, change: transcript.TranscriptChange) -> None:
         session = self.session
         starts = [update.started_at, change.new[0]["created_at"] if change.new else None]
         started_at = min(filter(None, [session["started_at"], *starts]), default=self.now)
@@ -105,7 +107,7 @@ class Draft:
             self.session["size"] += wanted["size"] - message["size"]
             self.mark_messages_changed()
 
-    def take_labels_of(self, other: "Draft") -> None:
+    def take_labels_of(self, other: "SessionDraft") -> None:
         """Fill gaps from a session that is being merged into this one."""
         labels = {name: other.session[name] for name in LABELS}
         its_own = set(self.session["tags"])
@@ -204,7 +206,7 @@ class Draft:
             "user": (session["user"] or update.user if is_late else update.user or session["user"]) or "",
             "tags": list(dict.fromkeys([*session["tags"], *(update.tags or [])])),
             "metadata": sent | old if is_late else old | sent,
-            "feedback": feedback.merged(session["feedback"], update.feedback or [], is_late=is_late),
+            "feedback": chat.merged(session["feedback"], update.feedback or [], is_late=is_late),
             "started_at": started_at,
         }
         self._set_labels(labels)

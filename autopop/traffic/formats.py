@@ -11,12 +11,12 @@ from autopop.text import jsontext
 from autopop.traffic.chat import ChatMessage
 from autopop.traffic.messages import ParsedMessage, Role
 from autopop.traffic.parts import (
-    MAX_LABEL,
+    MAX_SHORT_TEXT,
     ends_in_text,
-    first,
-    label,
+    first_present,
     read_call,
     result_text,
+    short_text,
     split,
     transcript_of,
 )
@@ -127,14 +127,14 @@ def _add_message(messages: list[ParsedMessage], item: Any, number: int, *, detai
             _add_item(messages, item)
             return
         item = _without_wrapper(item)
-    role = first(item, "role", "from")
+    role = first_present(item, "role", "from")
     if not isinstance(role, str):
         raise UnreadableMessage(f'Message {number} has no role. Give it a "role", such as "user".')
     role_name = role.strip().lower()
     if role_name in ("reasoning", "thinking"):
         return
     if role_name not in ROLES:
-        if not (first(item, "tool_call_id", "toolCallId") or _was_called(role, messages)):
+        if not (first_present(item, "tool_call_id", "toolCallId") or _was_called(role, messages)):
             raise UnreadableMessage(
                 f'Message {number} has the role "{role[:40]}". Use system, user, assistant or tool.'
             )
@@ -156,7 +156,7 @@ def _was_called(name: str, messages: list[ParsedMessage]) -> bool:
 
 def _is_tool_definition(message: dict[str, Any]) -> bool:
     """Langfuse lists the tools on offer as messages. Unlike a result, a definition answers no call."""
-    if first(message, "tool_call_id", "toolCallId", "name"):
+    if first_present(message, "tool_call_id", "toolCallId", "name"):
         return False
     content = message.get("content")
     if isinstance(content, str) and content.startswith("{"):
@@ -190,7 +190,7 @@ def _is_message(message: Any) -> bool:
     if _is_item(message):
         return "call_id" in message
     message = _without_wrapper(message)
-    role = first(message, "role", "from")
+    role = first_present(message, "role", "from")
     return isinstance(role, str) and role.strip().lower() in ROLES and not _BODY_KEYS.isdisjoint(message)
 
 
@@ -230,18 +230,18 @@ def _without_wrapper(message: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read(role_name: str, message: dict[str, Any]) -> list[ParsedMessage]:
-    role, content = ROLES[role_name], first(message, *_CONTENT_KEYS)
+    role, content = ROLES[role_name], first_present(message, *_CONTENT_KEYS)
     if role_name == "function_call" and (calls := _read_calls(content)):
         return [ParsedMessage(role, tool_calls=calls)]
     texts, calls, results = split(content)
-    name = label(message["name"]) if "name" in message else ""
+    name = short_text(message["name"]) if "name" in message else ""
     if role == "tool":
-        call_id = label(first(message, "tool_call_id", "toolCallId"))
+        call_id = short_text(first_present(message, "tool_call_id", "toolCallId"))
         for result in results:
             result.tool_call_id, result.name = result.tool_call_id or call_id, result.name or name
         if not results:
             text = result_text(content)
-            error = (text[:MAX_LABEL] or "The tool failed.") if message.get("status") == "error" else ""
+            error = (text[:MAX_SHORT_TEXT] or "The tool failed.") if message.get("status") == "error" else ""
             return [ParsedMessage(role, text, tool_call_id=call_id, name=name, error=error)]
         return results + [
             ParsedMessage(role, text, tool_call_id=call_id, name=name) for text in texts if text

@@ -10,39 +10,45 @@ from django.dispatch import Signal
 from autopop.db.bulk import Record
 from autopop.models import PendingSession, Row, Session, SkippedItem, Source
 from autopop.traffic import texts
-from autopop.traffic.draft import Draft
-from autopop.traffic.write import Write
+from autopop.traffic.draft import SessionDraft
+from autopop.traffic.writer import SourceWriter
 
 # Sent under the source's lock, with `source_id`, the `moves`, and the ids of sessions about to be `emptied`.
 turns_moved = Signal()
 
 
-class Place(NamedTuple):
+class TurnRef(NamedTuple):
     session: Record
     turn: int | None = None  # none for the whole session
     question: int | None = None
 
 
 def follow(
-    write: Write, drafts: Mapping[int, Draft], *, moved_to: Mapping[int, int], emptied: Sequence[int]
+    write: SourceWriter,
+    drafts: Mapping[int, SessionDraft],
+    *,
+    moved_to: Mapping[int, int],
+    emptied: Sequence[int],
 ) -> None:
     """`moved_to` names, for each session that a trace has left, where that went."""
     moves = [
-        (Place(drafts[pk].session), Place(drafts[moved_to[pk]].session)) for pk in emptied if pk in moved_to
+        (TurnRef(drafts[pk].session), TurnRef(drafts[moved_to[pk]].session))
+        for pk in emptied
+        if pk in moved_to
     ]
-    vacated: dict[tuple[int, int], deque[Place]] = defaultdict(deque)
+    vacated: dict[tuple[int, int], deque[TurnRef]] = defaultdict(deque)
     for pk, draft in drafts.items():
         retired = set(draft.retired_ids)
         for message in draft.messages if retired else ():
             if message.get("id") in retired and message["starts_turn"]:
                 goes_to = moved_to[pk] if pk in emptied and pk in moved_to else pk
                 vacated[goes_to, message["digest"]].append(
-                    Place(draft.session, message["turn"], message["digest"])
+                    TurnRef(draft.session, message["turn"], message["digest"])
                 )
     for pk, draft in drafts.items() if vacated else ():
         for message in draft.new:
             if message["starts_turn"] and (places := vacated.get((pk, message["digest"]))):
-                was, now = places.popleft(), Place(draft.session, message["turn"], message["digest"])
+                was, now = places.popleft(), TurnRef(draft.session, message["turn"], message["digest"])
                 if was.session is not now.session or was.turn != now.turn:
                     moves.append((was, now))
     if emptied:

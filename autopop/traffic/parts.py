@@ -7,7 +7,7 @@ from typing import Any
 from autopop.text import jsontext
 from autopop.traffic.messages import ParsedMessage, tool_call
 
-MAX_LABEL = 1000
+MAX_SHORT_TEXT = 1000
 
 _TEXTS = {"text", "input_text", "output_text", "refusal"}
 # These parts are not addressed to the user, so they are left out.
@@ -83,7 +83,9 @@ def split(content: Any) -> tuple[list[str], list[dict[str, Any]], list[ParsedMes
             results.append(_read_result(part))
         elif kind.startswith("tool-") and "toolCallId" in part and "state" in part:
             # In Vercel's UI messages, a call is named by its type and holds its own result.
-            calls.append(tool_call(label(part["toolCallId"]), label(kind[5:]), part.get("input", {})))
+            calls.append(
+                tool_call(short_text(part["toolCallId"]), short_text(kind[5:]), part.get("input", {}))
+            )
             results += [_read_result(part)] if "output" in part else []
         elif kind not in _HIDDEN and kind not in _HOSTED_TOOLS:
             texts.append(_text(kind, part))
@@ -121,9 +123,9 @@ def read_call(call: Any) -> dict[str, Any] | None:
     if not isinstance(call, dict):
         return None
     function = call["function"] if isinstance(call.get("function"), dict) else call
-    if not (name := label(first(function, "name", "toolName"))):
-        return read_call(first(call, "tool_call", "functionCall", "value"))
-    arguments = first(function, "arguments", "input", "args", "parameters")
+    if not (name := short_text(first_present(function, "name", "toolName"))):
+        return read_call(first_present(call, "tool_call", "functionCall", "value"))
+    arguments = first_present(function, "arguments", "input", "args", "parameters")
     return tool_call(_call_id(call) or None, name, {} if arguments in (None, "") else arguments)
 
 
@@ -144,15 +146,15 @@ def result_text(result: Any) -> str:
     return _EMBEDDED.sub(lambda match: f'"{_note("file", {}, match[1])}"', text)
 
 
-def first(mapping: Any, *keys: str) -> Any:
+def first_present(mapping: Any, *keys: str) -> Any:
     for key in keys:
         if (value := mapping.get(key)) is not None:
             return value
     return None
 
 
-def label(value: Any) -> str:
-    return str(value)[:MAX_LABEL] if type(value) in (str, int) else ""
+def short_text(value: Any) -> str:
+    return str(value)[:MAX_SHORT_TEXT] if type(value) in (str, int) else ""
 
 
 def _typed(part: Any) -> tuple[str, Any]:
@@ -193,7 +195,7 @@ def transcript_of(part: Any) -> str:
 
 def _text(kind: str, part: Any) -> str:
     if kind in _TEXTS:
-        text = first(part, "text", "content", "value", "refusal")
+        text = first_present(part, "text", "content", "value", "refusal")
         text = text.get("value") if isinstance(text, dict) else text
         if isinstance(text, str):
             return text
@@ -206,7 +208,7 @@ def _text(kind: str, part: Any) -> str:
 
 
 def _payload(part: dict[str, Any]) -> Any:
-    payload = first(part, *_PAYLOADS)
+    payload = first_present(part, *_PAYLOADS)
     if isinstance(payload, dict) and (inner := _payload(payload)) is not None:
         return inner
     return payload
@@ -215,7 +217,7 @@ def _payload(part: dict[str, Any]) -> Any:
 def _note(kind: str, part: dict[str, Any], payload: Any) -> str:
     """The same for one attachment in any vendor's shape, so that copies of its message match."""
     text = jsontext.as_text(payload)
-    media = label(first(part, "mime_type", "mimeType", "media_type", "mediaType", "modality"))
+    media = short_text(first_present(part, "mime_type", "mimeType", "media_type", "mediaType", "modality"))
     if text.startswith("data:"):
         media, _, text = text.removeprefix("data:").partition(",")
     name = next((name for name in ("image", "audio", "video") if name in kind or name in media), "file")
@@ -226,15 +228,15 @@ def _note(kind: str, part: dict[str, Any], payload: Any) -> str:
 
 def _call_id(part: dict[str, Any]) -> str:
     keys = ("call_id", "callId", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id")
-    return label(first(part, *keys))
+    return short_text(first_present(part, *keys))
 
 
 def _read_result(part: dict[str, Any]) -> ParsedMessage:
     keys = ("response", "result", "output", "content", "tool_result", "value", "server_tool_call_response")
-    result = first(part, *keys)
+    result = first_present(part, *keys)
     text = result_text(result)
     failed = part.get("is_error") or part.get("isError") or part.get("status") == "error"
     failed = failed or (isinstance(result, dict) and result.get("type") in ("error-text", "error-json"))
-    error = (text[:MAX_LABEL] or "The tool failed.") if failed else ""
-    name = label(first(part, "name", "toolName"))
+    error = (text[:MAX_SHORT_TEXT] or "The tool failed.") if failed else ""
+    name = short_text(first_present(part, "name", "toolName"))
     return ParsedMessage("tool", text, tool_call_id=_call_id(part), name=name, error=error)

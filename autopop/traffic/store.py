@@ -11,9 +11,9 @@ from autopop.db.bulk import Record
 from autopop.errors import OverLimit
 from autopop.traffic import tombstones, transcript
 from autopop.traffic.chat import ChatMessage, SessionUpdate
-from autopop.traffic.draft import Draft
+from autopop.traffic.draft import SessionDraft
 from autopop.traffic.messages import ParsedMessage
-from autopop.traffic.write import Stored, Write, writing
+from autopop.traffic.writer import SourceWriter, WriteCounts, open_writer
 
 
 def store(
@@ -22,7 +22,7 @@ def store(
     updates: Sequence[SessionUpdate],
     append: bool = False,
     began_by: datetime | None = None,
-) -> Stored:
+) -> WriteCounts:
     """Store the updates, all or none.
 
     Their messages are transcripts to compare with what is stored or, with `append`, just the new ones.
@@ -34,10 +34,12 @@ def store(
             problem = f"Session {session_id} is in the request {repeats:,} times. Send its transcript once."
             raise OverLimit(problem, limit="MAX_SESSION_REPEATS")
     sent = [[_record(message) for message in update.messages or []] for update in updates]
-    with writing(source_id) as write:
+    with open_writer(source_id) as write:
         if write.source.has_tombstones:
             arrivals = [
-                tombstones.Arrival(u.id, u.user, u.started_at or (m and m[0]["created_at"]) or began_by)
+                tombstones.IncomingSession(
+                    u.id, u.user, u.started_at or (m and m[0]["created_at"]) or began_by
+                )
                 for u, m in zip(updates, sent, strict=True)
             ]
             given = [(arrival, u.feedback or []) for arrival, u in zip(arrivals, updates, strict=True)]
@@ -67,7 +69,7 @@ def store(
 
 def set_rule_tags(*, source_id: int, tags: Mapping[int, Mapping[str, Collection[str]]]) -> None:
     """`tags` has, by session key, the tags that each setter gives. A session with no room gets none."""
-    with writing(source_id) as write:
+    with open_writer(source_id) as write:
         for draft in write.open([], also=tags).values():
             with suppress(OverLimit):
                 draft.set_rule_tags(tags[draft.session["id"]])
@@ -79,10 +81,10 @@ def _record(message: ChatMessage | ParsedMessage) -> Record:
 
 
 def _load_what_is_compared(
-    write: Write, batch: Sequence[tuple[Draft, list[Record]]], *, append: bool
+    write: SourceWriter, batch: Sequence[tuple[SessionDraft, list[Record]]], *, append: bool
 ) -> None:
     """A transcript is compared with the whole session. Appended messages and lone turns need far less."""
-    first_turns: dict[Draft, int] = {}
+    first_turns: dict[SessionDraft, int] = {}
     ids, digests = [], []
     for draft, messages in batch:
         if not messages or not draft.stored_count:
@@ -98,11 +100,11 @@ def _load_what_is_compared(
     write.load_outlines(first_turns, ids=ids, digests=digests)
 
 
-def _without_repeats(stored: Sequence[Record], sent: Sequence[Record]) -> transcript.Change:
+def _without_repeats(stored: Sequence[Record], sent: Sequence[Record]) -> transcript.TranscriptChange:
     seen = {message["external_id"] for message in stored}
     new = []
     for message in sent:
         if not message["external_id"] or message["external_id"] not in seen:
             seen.add(message["external_id"])
             new.append(message)
-    return transcript.Change(new)
+    return transcript.TranscriptChange(new)

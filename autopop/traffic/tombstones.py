@@ -16,11 +16,11 @@ from django.dispatch import Signal
 from autopop.db import clock, prepared
 from autopop.models import Source, SourceName, Team, TeamSalt, Tombstone
 from autopop.text.hashing import identity_of, session_key
-from autopop.traffic.feedback import Feedback
+from autopop.traffic.chat import Feedback
 
 # Sent with the `source` and the `session_ids` of arrivals that were left out. Some may be stored already,
 # from before a late label said whose they are.
-erased_arrived = Signal()
+erased_sessions_resent = Signal()
 
 _SCOPES = """
 SELECT team_id, (SELECT tombstone_scope FROM autopop_teamsalt WHERE team_id = source.team_id),
@@ -29,7 +29,7 @@ FROM autopop_source AS source WHERE id = %s
 """
 
 
-class Arrival(NamedTuple):
+class IncomingSession(NamedTuple):
     session_id: str
     user: str | None
     started_at: datetime | None
@@ -72,24 +72,24 @@ def inherit(source: Source) -> None:
         Source.objects.filter(pk=source.pk).update(has_tombstones=True)
 
 
-def namesakes(source: Source) -> list[int]:
+def source_ids_with_same_name(source: Source) -> list[int]:
     """Its own id, and those of the deleted sources that had its name."""
     names = SourceName.objects.filter(team=source.team_id, name=source.name)
     return list({source.pk, *names.values_list("source_pk", flat=True)})
 
 
-def are_erased(source: Source, arrivals: Sequence[Arrival]) -> list[bool]:
+def are_erased(source: Source, arrivals: Sequence[IncomingSession]) -> list[bool]:
     """An erased user's conversations from before the erasure are. Those that they begin later are not."""
     if not source.has_tombstones:
         return [False] * len(arrivals)
-    verdicts = find(source.pk, arrivals)
+    verdicts = match(source.pk, arrivals)
     if erased := list(compress(arrivals, verdicts)):
         ids = [each.session_id for each in erased] + [each.trace_id.hex for each in erased if each.trace_id]
-        erased_arrived.send(Source, source=source, session_ids=ids)
+        erased_sessions_resent.send(Source, source=source, session_ids=ids)
     return verdicts
 
 
-def find(source_id: int, arrivals: Sequence[Arrival]) -> list[bool]:
+def match(source_id: int, arrivals: Sequence[IncomingSession]) -> list[bool]:
     """For each arrival, whether a tombstone stands against it."""
     if not (found := prepared.rows(_SCOPES, source_id)):
         raise Source.DoesNotExist
@@ -117,7 +117,7 @@ def find(source_id: int, arrivals: Sequence[Arrival]) -> list[bool]:
 
 
 def without_erased_feedback(
-    source: Source, sent: Sequence[tuple[Arrival, list[Feedback]]]
+    source: Source, sent: Sequence[tuple[IncomingSession, list[Feedback]]]
 ) -> list[list[Feedback]]:
     """Each arrival's feedback, less what an erased user gave before the erasure.
 
@@ -130,7 +130,7 @@ def without_erased_feedback(
     marks = {(user, session_id): identity_of(users[user].hex, session_id) for user, session_id in signed}
     erased_at = look_up(source.team_id, [*users.values(), *marks.values()]) if signed else {}
 
-    def is_erased(feedback: Feedback, arrival: Arrival) -> bool:
+    def is_erased(feedback: Feedback, arrival: IncomingSession) -> bool:
         if not feedback.user or users[feedback.user] not in erased_at:
             return False
         if not feedback.created_at and marks[feedback.user, arrival.session_id] in erased_at:

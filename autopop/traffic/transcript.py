@@ -19,7 +19,7 @@ from autopop.db.bulk import Record
 from autopop.traffic.messages import digest_of
 
 
-class Change(NamedTuple):
+class TranscriptChange(NamedTuple):
     new: list[Record]
     retire_from: int | None = None  # a position
     is_late: bool = False  # it was seen before, and the session has moved on since
@@ -36,20 +36,20 @@ class _Fit(NamedTuple):
     longest_ends_at: int  # an index into the standing dialogue, exclusive
 
 
-def compare(stored: Sequence[Record], sent: Sequence[Record], *, session: Record) -> Change:
+def compare(stored: Sequence[Record], sent: Sequence[Record], *, session: Record) -> TranscriptChange:
     """`stored` has the session's messages, retired ones too, in the order of arrival.
 
     For a lone turn it needs only the last turn, the system prompt and the turns that hold its last message.
     """
     if not stored:
-        return Change(list(sent))
+        return TranscriptChange(list(sent))
     dialogue = _dialogue(sent)
     standing = [message for message in stored if not message["retired"]]
     standing_dialogue = _dialogue(standing)
     if not dialogue:
-        return Change(_unseen(sent, stored))
+        return TranscriptChange(_unseen(sent, stored))
     if session["gapped"] and _fingerprint(dialogue) in session["gapped"]:
-        return Change([], is_late=standing_dialogue[-1]["digest"] != dialogue[-1]["digest"])
+        return TranscriptChange([], is_late=standing_dialogue[-1]["digest"] != dialogue[-1]["digest"])
 
     gapped = None
     if is_lone_turn(sent, session=session):
@@ -65,7 +65,9 @@ def compare(stored: Sequence[Record], sent: Sequence[Record], *, session: Record
     places = [index for index, message in enumerate(sent) if message["role"] != "system"]
     if known == len(dialogue):
         is_late = kept < len(standing_dialogue)
-        return Change([] if is_late else _unseen(sent[places[-1] + 1 :], stored), None, is_late, gapped)
+        return TranscriptChange(
+            [] if is_late else _unseen(sent[places[-1] + 1 :], stored), None, is_late, gapped
+        )
 
     retire_from = None
     if kept < len(standing_dialogue):
@@ -79,7 +81,9 @@ def compare(stored: Sequence[Record], sent: Sequence[Record], *, session: Record
         resends_history = True
     elif not known and kept:
         resends_history = False
-    return Change([*changed_prompt, *sent[places[known] :]], retire_from, False, gapped, resends_history)
+    return TranscriptChange(
+        [*changed_prompt, *sent[places[known] :]], retire_from, False, gapped, resends_history
+    )
 
 
 def is_lone_turn(sent: Sequence[Record], *, session: Record) -> bool:

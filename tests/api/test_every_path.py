@@ -10,7 +10,7 @@ from autopop.api.urls import api as ninja_api
 from autopop.db import clock
 from autopop.models import Alert, Flag, Source
 from autopop.teams import flags
-from autopop.traffic.feedback import Feedback
+from autopop.traffic.chat import Feedback
 from autopop.traffic.sources import save_source
 from tests.helpers.api import CHAT
 from tests.helpers.operations import BODIES, OPERATIONS, QUERIES, UPLOADS, requests, status_of

@@ -51,9 +51,11 @@ def choose_ids(source: Source, conversations: Sequence[Conversation]) -> list[st
     if source.has_tombstones:
         pairs = zip(conversations, choices, strict=True)
         arrivals = [
-            tombstones.Arrival(name, each.update.user, None) for each, names in pairs for name in names
+            tombstones.IncomingSession(name, each.update.user, None)
+            for each, names in pairs
+            for name in names
         ]
-        erased.update(compress(ids, tombstones.find(source.pk, arrivals)))
+        erased.update(compress(ids, tombstones.match(source.pk, arrivals)))
     chosen = []
     for each, names in zip(conversations, choices, strict=True):
         fitting = [name for name in reversed(names) if name in known and not _clashes(each, known[name])]

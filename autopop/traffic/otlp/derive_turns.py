@@ -21,7 +21,7 @@ from autopop.traffic.otlp.trace_storage import DerivedTrace, LoadedTrace, SpansB
 from autopop.traffic.otlp.transcripts import apply_changes, plan_changes
 from autopop.traffic.otlp.turns import stored_turns
 from autopop.traffic.otlp.turns.turn_builder import build_turns, to_datetime
-from autopop.traffic.write import Write, writing
+from autopop.traffic.writer import SourceWriter, open_writer
 
 
 class _State(NamedTuple):
@@ -69,7 +69,7 @@ def derive(source_id: int, *, new: Mapping[UUID, SpansByKey], stored: Sequence[L
     jobs = [_new_job(trace_id, spans, packer) for trace_id, spans in new.items()]
     jobs += map(_stored_job, stored)
     new_sessions = plan_changes.plan_new_sessions(job.trace for job in jobs)
-    with writing(source_id) as write:
+    with open_writer(source_id) as write:
         texts.lock(source_id)
         counts = diagnostics.DiagnosticCounts()
         jobs = _without_erased(_still_current(jobs, counts) if stored else jobs, write)
@@ -139,11 +139,11 @@ def _still_current(jobs: list[_Job], counts: diagnostics.DiagnosticCounts) -> li
     return [job for job in jobs if job.state or not job.loaded]
 
 
-def _without_erased(jobs: list[_Job], write: Write) -> list[_Job]:
+def _without_erased(jobs: list[_Job], write: SourceWriter) -> list[_Job]:
     if not write.source.has_tombstones:
         return jobs
     arrivals = [
-        tombstones.Arrival(
+        tombstones.IncomingSession(
             derived.session_id or trace_id.hex, derived.user, to_datetime(derived.start), trace_id
         )
         for trace_id, derived in ((job.trace.trace_id, job.trace.derived) for job in jobs)
@@ -163,7 +163,7 @@ def _without_erased(jobs: list[_Job], write: Write) -> list[_Job]:
             trace_storage.delete_spans(write.source.pk, spans.filter(pk__among=list(latest)))
             trace.update(due_at=None, span_count=state.derived_spans, named_session="", named_user="")
             # It is a revision of its own, because the write goes on to open its sessions afresh.
-            closing = Write(write.source)
+            closing = SourceWriter(write.source)
             closing.close_turns(closing.open([], also=[state.session_pk]).values())
             closing.save(is_received=False)
     return [job for job in jobs if job not in erased]
@@ -198,7 +198,7 @@ def _set_deadlines(job: _Job, now: datetime) -> None:
     job.summary = stored_turns.encode(summary, in_spans=job.digests)
 
 
-def _save(write: Write, jobs: Sequence[_Job], packer: Packer) -> None:
+def _save(write: SourceWriter, jobs: Sequence[_Job], packer: Packer) -> None:
     source_id = write.source.pk
     new_ids = iter(bulk.reserve_ids(Trace, sum(not job.state for job in jobs)))
     new: list[Record] = []

@@ -27,7 +27,7 @@ from autopop.traffic.otlp.spans import ParsedSpan, RawSpan
 from autopop.traffic.otlp.trace_storage import LoadedTrace, SpansByKey, TraceState
 from autopop.traffic.otlp.turns.prompts import is_answer
 from autopop.traffic.otlp.turns.turn_builder import to_datetime
-from autopop.traffic.write import writing
+from autopop.traffic.writer import open_writer
 
 logger = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ def derive_due(*, source_id: int) -> None:
 
 def _give_up(source_id: int, pks: Collection[int]) -> None:
     """Stop trying traces that cannot be derived, and do not let their open turns hold up their sessions."""
-    with writing(source_id) as write:
+    with open_writer(source_id) as write:
         texts.lock(source_id)
         failed = Trace.objects.filter(pk__among=pks)
         failed.update(due_at=None)
@@ -229,11 +229,13 @@ def _is_complete(spans: Iterable[ParsedSpan], state: TraceState, span_count: int
 def _erased(source_id: int, sent: Mapping[UUID, SpansByKey]) -> set[UUID | None]:
     """The traces that may be of an erased conversation. Deriving them at once finds out, and drops them."""
     arrivals = [
-        tombstones.Arrival(span.session_id or trace_id.hex, span.user, to_datetime(span.start), trace_id)
+        tombstones.IncomingSession(
+            span.session_id or trace_id.hex, span.user, to_datetime(span.start), trace_id
+        )
         for trace_id, spans in sent.items()
         for span in spans.values()
     ]
-    return {arrival.trace_id for arrival in compress(arrivals, tombstones.find(source_id, arrivals))}
+    return {arrival.trace_id for arrival in compress(arrivals, tombstones.match(source_id, arrivals))}
 
 
 logger = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ from autopop.traffic.otlp.conventions.common import usage
 from autopop.traffic.otlp.conventions.common.attribute_values import count, mapping, parsed
 from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
 from autopop.traffic.otlp.spans import Attributes, SpanKind
-from autopop.traffic.parts import first, label
+from autopop.traffic.parts import first_present, short_text
 
 TITLE = "OpenTelemetry GenAI"
 MARKS = frozenset(
@@ -39,7 +39,7 @@ _RARE_KEYS = frozenset({*_TOTAL, *_CACHE_READ, *_CACHE_WRITE, *_COST, "hidden_pa
 
 def read(builder: SpanBuilder) -> None:
     get = builder.attributes.get
-    if operation := label(get("gen_ai.operation.name")):
+    if operation := short_text(get("gen_ai.operation.name")):
         builder.set_kind(_KINDS.get(operation))
     elif get("gen_ai.tool.name"):
         builder.set_kind("tool")
@@ -79,9 +79,9 @@ def read_usage(builder: SpanBuilder, attributes: Attributes | None = None) -> No
         count(get("gen_ai.usage.output_tokens", get("gen_ai.usage.completion_tokens"))),
     )
     if not _RARE_KEYS.isdisjoint(attributes):
-        counts.total = count(first(attributes, *_TOTAL))
-        counts.cache_read = count(first(attributes, *_CACHE_READ))
-        counts.cache_write = count(first(attributes, *_CACHE_WRITE))
-        builder.set_cost(first(attributes, *_COST))
+        counts.total = count(first_present(attributes, *_TOTAL))
+        counts.cache_read = count(first_present(attributes, *_CACHE_READ))
+        counts.cache_write = count(first_present(attributes, *_CACHE_WRITE))
+        builder.set_cost(first_present(attributes, *_COST))
         builder.set_cost(mapping(get("hidden_params")).get("response_cost"))  # LiteLLM
     builder.set_usage(counts)

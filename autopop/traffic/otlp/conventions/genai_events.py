@@ -7,7 +7,7 @@ from autopop.traffic.otlp import problems
 from autopop.traffic.otlp.conventions import genai
 from autopop.traffic.otlp.conventions.common.attribute_values import count, mapping, parsed
 from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
-from autopop.traffic.parts import as_parts, first, label
+from autopop.traffic.parts import as_parts, first_present, short_text
 
 TITLE = "OpenTelemetry GenAI events"
 
@@ -50,7 +50,7 @@ def read_list(builder: SpanBuilder, value: Any) -> None:
     if not isinstance(bodies := parsed(value), list):
         builder.set_inputs(value)
         return
-    events = [(label(body.get("event.name")), body) for body in map(mapping, bodies)]
+    events = [(short_text(body.get("event.name")), body) for body in map(mapping, bodies)]
     _read_bodies(builder, events)
     span = builder.span
     if builder.kind == "model" and not (span.outputs or span.error):
@@ -77,7 +77,7 @@ def _read_bodies(builder: SpanBuilder, events: list[tuple[str, dict[str, Any]]])
             "role": _ROLES[name],
             "content": as_parts(body.get("content")),
             "tool_calls": parsed(body.get("tool_calls")),
-            "tool_call_id": first(body, "tool_call_id", "id"),
+            "tool_call_id": first_present(body, "tool_call_id", "id"),
             "refusal": body.get("refusal"),
             "audio": body.get("audio"),
         }

@@ -12,7 +12,7 @@ from autopop.traffic.otlp.conventions.common.attribute_values import (
 )
 from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
 from autopop.traffic.otlp.spans import SpanKind
-from autopop.traffic.parts import first, label
+from autopop.traffic.parts import first_present, short_text
 
 TITLE = "Langfuse"
 MARKS = frozenset(
@@ -31,17 +31,17 @@ _KINDS: dict[str, SpanKind] = {
 
 def read(builder: SpanBuilder) -> None:
     own, span = with_prefix(builder.attributes, "langfuse."), builder.span
-    builder.set_kind(_KINDS.get(label(own.get("observation.type")).lower()))
+    builder.set_kind(_KINDS.get(short_text(own.get("observation.type")).lower()))
     builder.set_model(own.get("observation.model.name"))
     builder.set_usage(_usage(mapping(own.get("observation.usage_details"))))
     costs = mapping(own.get("observation.cost_details"))
-    builder.set_cost(first(costs, "total", "total_cost", "totalCost"))
+    builder.set_cost(first_present(costs, "total", "total_cost", "totalCost"))
     builder.set_cost(usage.sum_of(*costs.values()))
     builder.set_free_form(own.get("observation.input"), own.get("observation.output"))
     if builder.kind in (None, "agent"):
         builder.set_free_form(own.get("trace.input"), own.get("trace.output"))
     span.session_id = identifier(own.get("session.id")) or span.session_id
-    span.user = label(own.get("user.id")) or span.user
+    span.user = short_text(own.get("user.id")) or span.user
     builder.add_tags(own.get("trace.tags"))
     for key in ("trace.metadata", "observation.metadata"):
         flattened = {name: parsed(value) for name, value in with_prefix(own, f"{key}.").items()}
@@ -53,7 +53,7 @@ def read(builder: SpanBuilder) -> None:
         builder.add_metadata(metadata)
     builder.add_metadata({key: own[key] for key in ("environment", "release", "version") if key in own})
     if own.get("observation.level") == "ERROR" and not span.error:
-        span.error = label(own.get("observation.status_message")) or "The span failed."
+        span.error = short_text(own.get("observation.status_message")) or "The span failed."
 
 
 def _usage(details: dict[str, Any]) -> usage.TokenUsage:

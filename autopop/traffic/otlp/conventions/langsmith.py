@@ -8,7 +8,7 @@ from autopop.traffic.otlp.conventions import genai
 from autopop.traffic.otlp.conventions.common.attribute_values import parsed, with_prefix
 from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
 from autopop.traffic.otlp.spans import SpanKind
-from autopop.traffic.parts import label
+from autopop.traffic.parts import short_text
 
 TITLE = "LangSmith"
 # `langsmith.trace.session_id` is not among these, because it names the LangSmith project.
@@ -29,7 +29,7 @@ _INTERNAL_TAGS = ("seq:step:", "graph:step:", "map:key:", "langsmith:")
 
 def read(builder: SpanBuilder) -> None:
     get, metadata = builder.get, with_prefix(builder.attributes, "langsmith.metadata.")
-    builder.set_kind(_KINDS.get(label(get("langsmith.span.kind")).lower()))
+    builder.set_kind(_KINDS.get(short_text(get("langsmith.span.kind")).lower()))
     # A chain's counts are those of a message that passed through it.
     builder.ignores_usage = builder.kind not in ("model", None)
     genai.read_usage(builder)
@@ -49,8 +49,10 @@ def read(builder: SpanBuilder) -> None:
     if builder.kind != "model":  # a model's metadata has its settings too
         builder.add_metadata({k: v for k, v in metadata.items() if not k.startswith(_INTERNAL_KEYS)})
     tags = parsed(get("langsmith.span.tags"))
-    tags = tags if isinstance(tags, list) else label(tags).split(",")
-    builder.add_tags([tag for each in tags if not (tag := label(each).strip()).startswith(_INTERNAL_TAGS)])
+    tags = tags if isinstance(tags, list) else short_text(tags).split(",")
+    builder.add_tags(
+        [tag for each in tags if not (tag := short_text(each).strip()).startswith(_INTERNAL_TAGS)]
+    )
 
 
 def _payload(value: Any) -> Any:

@@ -7,7 +7,7 @@ from autopop.traffic.otlp.conventions.common import usage
 from autopop.traffic.otlp.conventions.common.attribute_values import identifier, mapping, parsed, with_prefix
 from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
 from autopop.traffic.otlp.spans import Attributes
-from autopop.traffic.parts import first, label
+from autopop.traffic.parts import first_present, short_text
 
 TITLE = "LiveKit Agents"
 # Newer releases put `pii.` before the attributes that hold personal data.
@@ -30,14 +30,14 @@ def read(builder: SpanBuilder) -> None:
     span = builder.span
     span.fallback_session_id = identifier(fields.get("room_name"))
     builder.set_ids(None, builder.get("user.id") or fields.get("participant_identity"))
-    if metrics := mapping(first(fields, "llm_metrics", "realtime_model_metrics")):
+    if metrics := mapping(first_present(fields, "llm_metrics", "realtime_model_metrics")):
         builder.set_usage(usage.from_object(metrics))
         builder.set_response_id(metrics.get("request_id"))
         builder.set_model(
             builder.get("gen_ai.request.model") or mapping(metrics.get("metadata")).get("model_name")
         )
 
-    question = first(fields, "user_input", "user_transcript")
+    question = first_present(fields, "user_input", "user_transcript")
     if span.name == "eou_detection" or any(key.startswith("eou.prob") for key in fields):
         builder.set_kind("other")  # it reads the chat only to judge whether the user has finished speaking
     elif "function_tool.name" in fields:
@@ -62,7 +62,7 @@ def _read_tool(builder: SpanBuilder, tool: Attributes) -> None:
         name=tool["name"], id=tool.get("id"), arguments=tool.get("arguments"), result=tool.get("output")
     )
     if tool.get("is_error") is True and not builder.span.error:
-        builder.span.error = label(tool.get("output")) or "The tool failed."
+        builder.span.error = short_text(tool.get("output")) or "The tool failed."
 
 
 def _read_reply(builder: SpanBuilder, fields: Attributes) -> None:

@@ -6,7 +6,7 @@ from autopop.traffic.otlp.conventions.common import usage
 from autopop.traffic.otlp.conventions.common.attribute_values import mapping, parsed, with_prefix
 from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
 from autopop.traffic.otlp.spans import SpanKind
-from autopop.traffic.parts import label
+from autopop.traffic.parts import short_text
 
 TITLE = "MLflow"
 MARKS = frozenset({"mlflow.spanType", "mlflow.spanInputs", "mlflow.spanOutputs", "mlflow.traceRequestId"})
@@ -24,7 +24,7 @@ def read(builder: SpanBuilder) -> None:
         value = builder.get(*keys)
         return None if value == "null" else value
 
-    builder.set_kind(_KINDS.get(label(parsed(get("mlflow.spanType"))).upper()))
+    builder.set_kind(_KINDS.get(short_text(parsed(get("mlflow.spanType"))).upper()))
     builder.set_model(parsed(get("mlflow.llm.model")))
     builder.set_usage(usage.from_object(mapping(get("mlflow.chat.tokenUsage"))))
     cost = mapping(get("mlflow.llm.cost"))

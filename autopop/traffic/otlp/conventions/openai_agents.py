@@ -6,7 +6,7 @@ from autopop.traffic.otlp.conventions import genai, genai_events
 from autopop.traffic.otlp.conventions.common.attribute_values import mapping, parsed
 from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
 from autopop.traffic.otlp.spans import Attributes, SpanKind
-from autopop.traffic.parts import label
+from autopop.traffic.parts import short_text
 
 TITLE = "OpenAI Agents through Logfire"
 
@@ -22,7 +22,7 @@ def kind_of(attributes: Attributes) -> SpanKind | None:
     """None if the span is not one of this SDK's."""
     if "logfire.msg_template" not in attributes:
         return None
-    template = label(attributes["logfire.msg_template"])
+    template = short_text(attributes["logfire.msg_template"])
     if template.startswith("Task: ") and "sdk_span_type" not in attributes:
         return None  # an app may well name a span of its own in this way
     if "request_data" in attributes and template.startswith("Responses API with {request_data"):

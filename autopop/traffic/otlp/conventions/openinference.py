@@ -13,7 +13,7 @@ from autopop.traffic.otlp.conventions.common.attribute_values import (
 )
 from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
 from autopop.traffic.otlp.spans import Attributes, SpanKind
-from autopop.traffic.parts import as_parts, first, label
+from autopop.traffic.parts import as_parts, first_present, short_text
 
 TITLE = "OpenInference"
 MARKS = frozenset({"openinference.span.kind", "llm.input_messages.0.message.role", "input.value", "tag.tags"})
@@ -29,7 +29,9 @@ def read(builder: SpanBuilder) -> None:
     get, attributes = builder.get, builder.attributes
     inputs = [_message(each) for each in indexed(attributes, "llm.input_messages.")]
     outputs = [_message(each) for each in indexed(attributes, "llm.output_messages.")]
-    builder.set_kind(_KINDS.get(label(get("openinference.span.kind")).upper(), "model" if inputs else None))
+    builder.set_kind(
+        _KINDS.get(short_text(get("openinference.span.kind")).upper(), "model" if inputs else None)
+    )
     if len(outputs) > 1 and (count(mapping(get("llm.invocation_parameters")).get("n")) or 1) > 1:
         del outputs[1:]
     builder.set_inputs(inputs)
@@ -90,8 +92,8 @@ def _message(flat: Attributes) -> dict[str, Any]:
 
 
 def _part(part: Attributes) -> dict[str, Any]:
-    url = first(part, "image.image.url", "audio.audio.url")
-    fields = {"url": url, "transcript": first(part, "audio.audio.transcript", "audio.transcript")}
+    url = first_present(part, "image.image.url", "audio.audio.url")
+    fields = {"url": url, "transcript": first_present(part, "audio.audio.transcript", "audio.transcript")}
     return {"type": "text", **part} | {key: value for key, value in fields.items() if value is not None}
 
 

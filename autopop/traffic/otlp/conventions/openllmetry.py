@@ -6,7 +6,7 @@ from autopop.traffic.otlp.conventions import genai
 from autopop.traffic.otlp.conventions.common.attribute_values import indexed, with_prefix
 from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
 from autopop.traffic.otlp.spans import Attributes, SpanKind
-from autopop.traffic.parts import as_parts, label
+from autopop.traffic.parts import as_parts, short_text
 
 TITLE = "OpenLLMetry"
 MARKS = frozenset(
@@ -29,7 +29,7 @@ def read(builder: SpanBuilder) -> None:
     get, attributes = builder.get, builder.attributes
     inputs = _messages(attributes, "gen_ai.prompt.", "user")
     outputs = _messages(attributes, "gen_ai.completion.", "assistant")
-    kind = label(get("llm.request.type", "traceloop.span.kind"))
+    kind = short_text(get("llm.request.type", "traceloop.span.kind"))
     builder.set_kind(_KINDS.get(kind, "model" if inputs or outputs else None))
     builder.set_inputs(inputs)
     builder.set_outputs(outputs)

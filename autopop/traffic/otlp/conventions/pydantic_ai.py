@@ -6,7 +6,7 @@ from autopop.traffic.otlp.conventions import genai, genai_events
 from autopop.traffic.otlp.conventions.common import usage
 from autopop.traffic.otlp.conventions.common.attribute_values import mapping
 from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder, after_last_question
-from autopop.traffic.parts import MAX_LABEL
+from autopop.traffic.parts import MAX_SHORT_TEXT
 
 TITLE = "Pydantic AI"
 MARKS = frozenset(
@@ -33,7 +33,9 @@ def read(builder: SpanBuilder) -> None:
         # Logfire lists the attributes that the app gave a span of its own.
         names = mapping(mapping(get("logfire.json_schema")).get("properties"))
         own = {name: get(name) for name in names if "." not in name and get(name) is not None}
-        builder.add_metadata({name: value for name, value in own.items() if len(str(value)) <= MAX_LABEL})
+        builder.add_metadata(
+            {name: value for name, value in own.items() if len(str(value)) <= MAX_SHORT_TEXT}
+        )
 
 
 def _read_run(builder: SpanBuilder) -> None:

@@ -6,7 +6,7 @@ from autopop.traffic.otlp.conventions.common import usage
 from autopop.traffic.otlp.conventions.common.attribute_values import parsed, with_prefix
 from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
 from autopop.traffic.otlp.spans import SpanKind
-from autopop.traffic.parts import label
+from autopop.traffic.parts import short_text
 
 TITLE = "Vercel AI SDK"
 MARKS = frozenset(
@@ -55,7 +55,7 @@ def read(builder: SpanBuilder) -> None:
 
 
 def _kind(builder: SpanBuilder) -> SpanKind:
-    operation = label(builder.get("ai.operationId")) or builder.span.name
+    operation = short_text(builder.get("ai.operationId")) or builder.span.name
     if operation == "ai.toolCall" or "ai.toolCall.name" in builder.attributes:
         return "tool"
     if operation.startswith(("ai.embed", "ai.rerank")):

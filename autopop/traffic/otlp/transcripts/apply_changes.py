@@ -8,14 +8,14 @@ from autopop.db.bulk import Record
 from autopop.models import Trace
 from autopop.traffic import moves
 from autopop.traffic.chat import SessionUpdate
-from autopop.traffic.draft import Draft
+from autopop.traffic.draft import SessionDraft
 from autopop.traffic.otlp import packing, trace_storage
 from autopop.traffic.otlp.trace_storage import DerivedTrace
 from autopop.traffic.otlp.transcripts.plan_changes import ChangePlan, plan_sessions
 from autopop.traffic.otlp.transcripts.stitching import RECENT_TURNS
 from autopop.traffic.otlp.turns.turn_builder import to_datetime
-from autopop.traffic.transcript import Change
-from autopop.traffic.write import Write
+from autopop.traffic.transcript import TranscriptChange
+from autopop.traffic.writer import SourceWriter
 
 _DIGESTS = """
 SELECT id, ARRAY(SELECT digest FROM autopop_message WHERE session_id = wanted.id AND turn >= wanted.turn)
@@ -25,7 +25,7 @@ FROM unnest(%s::bigint[], %s::int[]) AS wanted (id, turn)
 
 @contextmanager
 def rewriting(
-    write: Write, changed: Sequence[DerivedTrace], new_sessions: Mapping[str, ChangePlan]
+    write: SourceWriter, changed: Sequence[DerivedTrace], new_sessions: Mapping[str, ChangePlan]
 ) -> Iterator[None]:
     """Gives each trace its place. The block saves the traces, and then any emptied session is deleted."""
     old = {trace.old_session_pk for trace in changed if trace.old_session_pk}
@@ -57,7 +57,7 @@ def rewriting(
     write.update_details({by_pk[pk]: plan.kept for pk, plan in plans.items() if plan.kept})
     shifted: list[Record] = []
     for pk, plan in plans.items():
-        change = Change([record for _, record in plan.new], plan.retire_from)
+        change = TranscriptChange([record for _, record in plan.new], plan.retire_from)
         by_pk[pk].apply(_labels(plan, arrivals[pk]), change)
         by_pk[pk].remember(awaited_turns=plan.awaited_turns)
         shifted += _note_places(by_pk[pk], plan)
@@ -72,7 +72,7 @@ def rewriting(
     moves.follow(write, by_pk, moved_to=moved_to, emptied=emptied)
 
 
-def _fill_in_texts(write: Write, plans: Mapping[int, ChangePlan], shared: set[int]) -> None:
+def _fill_in_texts(write: SourceWriter, plans: Mapping[int, ChangePlan], shared: set[int]) -> None:
     """A new message shares its text if its spans do. One from a stored summary must have its text found."""
     lacking = []
     for plan in plans.values():
@@ -104,7 +104,7 @@ def _labels(plan: ChangePlan, arrivals: Sequence[DerivedTrace]) -> SessionUpdate
     )
 
 
-def _note_places(draft: Draft, plan: ChangePlan) -> list[Record]:
+def _note_places(draft: SessionDraft, plan: ChangePlan) -> list[Record]:
     """Tell each trace where it now begins. Gives the new places of those that did not change themselves."""
     standing = {message["position"]: message for message in draft.messages if not message["retired"]}
     shifted = []
@@ -116,7 +116,7 @@ def _note_places(draft: Draft, plan: ChangePlan) -> list[Record]:
     return shifted
 
 
-def _note_texts(drafts: Mapping[int, Draft], arrivals: Mapping[int, list[DerivedTrace]]) -> None:
+def _note_texts(drafts: Mapping[int, SessionDraft], arrivals: Mapping[int, list[DerivedTrace]]) -> None:
     """Tell each new trace which texts its session's messages hold, as far back as its history may reach."""
     first_turns, held = {}, {}
     for pk, draft in drafts.items():

@@ -11,7 +11,7 @@ from functools import partial
 
 from autopop.db.bulk import Record
 from autopop.traffic import transcript
-from autopop.traffic.draft import Draft
+from autopop.traffic.draft import SessionDraft
 from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp import trace_storage
 from autopop.traffic.otlp.trace_storage import DerivedTrace, SessionTrace
@@ -25,7 +25,7 @@ from autopop.traffic.otlp.transcripts.stitching import (
 )
 from autopop.traffic.otlp.turns.stored_turns import key_of, split_turns
 from autopop.traffic.otlp.turns.turn_builder import build_turns, to_datetime
-from autopop.traffic.write import Write
+from autopop.traffic.writer import SourceWriter
 
 MAX_AWAITED_TURNS = 30
 
@@ -59,8 +59,8 @@ def plan_new_sessions(changed: Iterable[DerivedTrace]) -> dict[str, ChangePlan]:
 
 
 def plan_sessions(
-    write: Write,
-    drafts: Mapping[int, Draft],
+    write: SourceWriter,
+    drafts: Mapping[int, SessionDraft],
     arrivals: Mapping[int, list[DerivedTrace]],
     *,
     changed_pks: Collection[int | None],
@@ -94,7 +94,7 @@ def plan_sessions(
     return plans
 
 
-def _first_change(draft: Draft, arrivals: Sequence[DerivedTrace]) -> int | None:
+def _first_change(draft: SessionDraft, arrivals: Sequence[DerivedTrace]) -> int | None:
     """The position from which these traces may change the session, or none if they only add to its end."""
     if awaited := draft.session["awaited_turns"]:
         marks = {turn_digest(key_of(turn.messages)) for trace in arrivals for turn in trace.summary.turns}

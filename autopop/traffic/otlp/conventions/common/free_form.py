@@ -14,7 +14,7 @@ from autopop.traffic.formats import UnreadableMessage, looks_like_messages, read
 from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp.conventions.common import printed, streams
 from autopop.traffic.otlp.conventions.common.attribute_values import parsed
-from autopop.traffic.parts import are_parts, first
+from autopop.traffic.parts import are_parts, first_present
 
 _QUESTION_KEYS = (
     "messages", "contents", "new_message", "input", "inputs", "question", "query", "prompt", "user_input",
@@ -88,7 +88,7 @@ def resume_reply(value: Any) -> str | None:
 def system(request: Any) -> Any:
     """The instructions that a request to a model has beside its messages."""
     if isinstance(request, dict):
-        return first(request, "system", "instructions", "system_instruction", "systemInstruction")
+        return first_present(request, "system", "instructions", "system_instruction", "systemInstruction")
     return None
 
 
@@ -155,7 +155,7 @@ def _messages_in(state: dict[str, Any], *, last: int = 0) -> list[ParsedMessage]
 
 def _question_beside_history(state: Any) -> str:
     """The new question, where `messages` holds only the turns before it."""
-    if not isinstance(state, dict) or not isinstance(text := first(state, *_NEW_QUESTION_KEYS), str):
+    if not isinstance(state, dict) or not isinstance(text := first_present(state, *_NEW_QUESTION_KEYS), str):
         return ""
     history = _messages_in(state)
     if not history or history[-1].role != "assistant" or history[-1].tool_calls:
@@ -169,7 +169,7 @@ def _answer_beside_messages(state: Any) -> ParsedOutput | None:
         return None
     rest = {key: value for key, value in state.items() if key not in ("messages", *_QUESTION_KEYS)}
     found = _find(rest, "assistant", _ANSWER_KEYS)
-    if not found and (data := first(rest, "structured_response", "structuredResponse")):
+    if not found and (data := first_present(rest, "structured_response", "structuredResponse")):
         found = as_message("assistant", data)
     if not isinstance(found, list):
         return None

@@ -13,7 +13,7 @@ from autopop.traffic.otlp.conventions.common import free_form, message_lists, st
 from autopop.traffic.otlp.conventions.common.attribute_values import MAX_TAGS, identifier, parsed
 from autopop.traffic.otlp.conventions.common.usage import TokenUsage
 from autopop.traffic.otlp.spans import Attributes, ParsedSpan, RawSpan, SpanKind
-from autopop.traffic.parts import first, label, text_of
+from autopop.traffic.parts import first_present, short_text, text_of
 
 # Open models write their reasoning into the text, before the answer.
 _THINKING = re.compile(r"\s*<(think|thinking)>.*?</\1>\s*", re.DOTALL)
@@ -24,7 +24,9 @@ _STEP_METADATA = ("ls_", "lc_", "langgraph_", "checkpoint_ns", "checkpoint_id", 
 class SpanBuilder:
     def __init__(self, raw: RawSpan, attributes: Attributes) -> None:
         self.raw, self.attributes = raw, attributes
-        self.span = ParsedSpan(raw.span_id, raw.start, raw.end, raw.parent_id, label(raw.name), raw.is_log)
+        self.span = ParsedSpan(
+            raw.span_id, raw.start, raw.end, raw.parent_id, short_text(raw.name), raw.is_log
+        )
         self.span.error = raw.error
         self.kind: SpanKind | None = None
         self.system: Any = None
@@ -35,7 +37,7 @@ class SpanBuilder:
 
     def get(self, *keys: str) -> Any:
         """The value of the first of these attributes that the span has."""
-        return first(self.attributes, *keys)
+        return first_present(self.attributes, *keys)
 
     def add_convention(self, title: str) -> None:
         if title not in self.span.conventions:
@@ -53,14 +55,14 @@ class SpanBuilder:
         if session is not None and not self.span.session_id:
             self.span.session_id = identifier(session)
         if user is not None and not self.span.user:
-            self.span.user = label(user)
+            self.span.user = short_text(user)
 
     def set_model(self, name: Any) -> None:
-        self.span.model = self.span.model or label(name)
+        self.span.model = self.span.model or short_text(name)
 
     def set_response_id(self, value: Any) -> None:
         # LangChain makes up an id for each run, which no other instrumentor sees.
-        if not self.span.response_id and not label(value).startswith(("run-", "lc_run")):
+        if not self.span.response_id and not short_text(value).startswith(("run-", "lc_run")):
             self.span.response_id = identifier(value)
 
     def set_usage(self, counts: TokenUsage) -> None:
@@ -77,10 +79,10 @@ class SpanBuilder:
         """Take from a model's whole response the usage, id and model that no attribute has given."""
         if fields := usage.in_response(response):
             self.set_usage(usage.from_object(fields))
-            self.set_cost(first(fields, "cost", "total_cost"))
+            self.set_cost(first_present(fields, "cost", "total_cost"))
         self.set_response_id(usage.response_id(response))
         if fields and isinstance(response, dict):
-            self.set_model(first(response, "model", "modelVersion", "model_version"))
+            self.set_model(first_present(response, "model", "modelVersion", "model_version"))
 
     def add_tags(self, tags: Any) -> None:
         if tags := parsed(tags):
@@ -148,7 +150,7 @@ class SpanBuilder:
             self.get("user.id", "enduser.id"),
         )
         if not span.error and "error.type" in self.attributes:
-            span.error = label(get("error.type"))
+            span.error = short_text(get("error.type"))
         is_paused = bool(span.error) and is_control_flow(self.raw, span.error)
         if is_paused:
             span.error = ""
@@ -294,7 +296,7 @@ _JAVASCRIPT_TEXT = re.compile(rf"\[.*?\]\s+({_NAMES}):", re.DOTALL)
 def is_control_flow(span: RawSpan, error: str) -> bool:
     """Whether the span's error is such an exception."""
     types = [event.attributes.get("exception.type") for event in span.events if event.name == "exception"]
-    name = label(types[-1] if types else span.attributes.get("error.type"))
+    name = short_text(types[-1] if types else span.attributes.get("error.type"))
     return bool(_CLASS.fullmatch(name) or _TEXT.match(error) or _JAVASCRIPT_TEXT.match(error))
 
 

@@ -15,7 +15,7 @@ from typing import Any
 from autopop.text import jsontext
 from autopop.traffic.otlp.conventions.common import printed
 from autopop.traffic.otlp.conventions.common.attribute_values import parsed
-from autopop.traffic.parts import first, label
+from autopop.traffic.parts import first_present, short_text
 
 _EVENT_LINE = re.compile(r"(data|event|id|retry)?: ?(.*)")
 # A line of the data stream of Vercel's AI SDK. Code 0 is text.
@@ -115,7 +115,7 @@ def _text(chunk: Any) -> str:
         case {"choices": [choice, *_]} | {"candidates": [choice, *_]}:
             return _text(choice)
         case dict() if not (
-            chunk.get("thought") or _OTHER_EVENT.search(label(first(chunk, "type", "event")))
+            chunk.get("thought") or _OTHER_EVENT.search(short_text(first_present(chunk, "type", "event")))
         ):
             return next((text for key in _TEXT_KEYS if (text := _text(chunk.get(key)))), "")
     return ""
@@ -130,6 +130,6 @@ def _tool_calls(chunks: list[Any]) -> list[dict[str, Any]]:
                 for piece in pieces:
                     if isinstance(piece, dict) and isinstance(function := piece.get("function"), dict):
                         new = {"id": piece.get("id"), "name": function.get("name"), "arguments": ""}
-                        call = calls.setdefault(label(piece.get("index")), new)
+                        call = calls.setdefault(short_text(piece.get("index")), new)
                         call["arguments"] += jsontext.as_text(function.get("arguments") or "")
-    return [call for call in calls.values() if label(call["name"])]
+    return [call for call in calls.values() if short_text(call["name"])]

@@ -8,7 +8,7 @@ from autopop.traffic.formats import UnreadableMessage, looks_like_messages, read
 from autopop.traffic.messages import ParsedMessage, tool_call
 from autopop.traffic.otlp.conventions.common import free_form
 from autopop.traffic.otlp.conventions.common.attribute_values import mapping, parsed
-from autopop.traffic.parts import label, result_text
+from autopop.traffic.parts import result_text, short_text
 
 # A real tool's name has no spaces, so `handoff_to_human` does not match.
 _HANDOFF = re.compile(r"hand[ -]?off(:| to | from )|.* (→|->) .*handoff$", re.IGNORECASE)
@@ -23,14 +23,14 @@ def is_handoff(call: dict[str, Any], span_name: str) -> bool:
     """A handoff's span is the effect of a call such as `transfer_to_billing`, and not another call."""
     if "name" not in call and span_name.lower() == "handoff":
         return not mapping(call.get("arguments"))
-    return bool(_HANDOFF.match(label(call.get("name")) or span_name))
+    return bool(_HANDOFF.match(short_text(call.get("name")) or span_name))
 
 
 def read(call: dict[str, Any], span_name: str, error: str) -> tuple[ParsedMessage, ParsedMessage]:
     """The assistant's message that holds the call, and the tool's result."""
-    name = label(call.get("name")) or _SPAN_NAME_AFFIX.sub("", span_name)
+    name = short_text(call.get("name")) or _SPAN_NAME_AFFIX.sub("", span_name)
     result = _result(call.get("result"))
-    call_id = label(call.get("id")) or result.tool_call_id
+    call_id = short_text(call.get("id")) or result.tool_call_id
     arguments = _arguments(call.get("arguments", {}), list(mapping(call.get("parameters"))))
     return (
         ParsedMessage("assistant", tool_calls=[tool_call(call_id or None, name, arguments)]),
@@ -68,7 +68,9 @@ def _result(original: Any) -> ParsedMessage:
     match value:
         case {"tool_name": _, "raw_input": _, "raw_output": output}:  # LlamaIndex's ToolOutput
             text = result_text(output)
-            return ParsedMessage("tool", text, error=label(text) if value.get("is_error") is True else "")
+            return ParsedMessage(
+                "tool", text, error=short_text(text) if value.get("is_error") is True else ""
+            )
     text = result_text(value)
     if isinstance(original, str) and not isinstance(value, str) and text == jsontext.as_text(value):
         text = original  # in the tool's own spelling

@@ -11,7 +11,7 @@ import msgspec
 
 from autopop.traffic.otlp.conventions.common.attribute_values import count, mapping
 from autopop.traffic.otlp.spans import ParsedSpan
-from autopop.traffic.parts import first, label
+from autopop.traffic.parts import first_present, short_text
 
 _INPUT = (
     "input_tokens", "prompt_tokens", "input", "inputTokens", "promptTokens", "prompt_token_count",
@@ -76,14 +76,14 @@ def from_counts(*counts: Any) -> TokenUsage:
 
 def from_object(fields: dict[str, Any]) -> TokenUsage:
     """From a `usage` object in any provider's or framework's shape."""
-    flat = mapping(first(fields, *_DETAILS)) | fields
+    flat = mapping(first_present(fields, *_DETAILS)) | fields
     usage = from_counts(
-        *(first(flat, *keys) for keys in (_INPUT, _OUTPUT, _TOTAL, _CACHE_READ, _CACHE_WRITE))
+        *(first_present(flat, *keys) for keys in (_INPUT, _OUTPUT, _TOTAL, _CACHE_READ, _CACHE_WRITE))
     )
     is_anthropic = "cache_read_input_tokens" in fields or "cache_creation_input_tokens" in fields
     if is_anthropic and usage.input is not None and usage.total is None and "prompt_tokens" not in fields:
         usage.input += usage.cached
-    if thoughts := count(first(fields, "thoughts_token_count", "thoughtsTokenCount")):
+    if thoughts := count(first_present(fields, "thoughts_token_count", "thoughtsTokenCount")):
         usage.output = (usage.output or 0) + thoughts
     return usage
 
@@ -98,7 +98,9 @@ def in_response(response: Any) -> dict[str, Any]:
             return dict(response)
         case dict():
             if fields := mapping(
-                first(response, "usage_metadata", "usageMetadata", "usage", "token_usage", "tokenUsage")
+                first_present(
+                    response, "usage_metadata", "usageMetadata", "usage", "token_usage", "tokenUsage"
+                )
             ):
                 return fields
             keys = ("generations", "message", "kwargs", "llm_output", "llmOutput", "response_metadata", "raw")
@@ -116,7 +118,7 @@ def response_id(response: Any) -> str:
             | {"responseId": str(value)}
             | {"response_id": str(value)}
         ):
-            return label(value)
+            return short_text(value)
     return ""
 
 

@@ -1,4 +1,4 @@
-"""The write path. Every change to a source's traffic goes through a `Write`."""
+"""The write path. Every change to a source's traffic goes through a `SourceWriter`."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from autopop.db import bulk, clock, counters, prepared, queue
 from autopop.db.bulk import Record
 from autopop.models import Message, Metric, Rule, Session, Source
 from autopop.traffic import texts
-from autopop.traffic.draft import DETAILS, Draft
+from autopop.traffic.draft import DETAILS, SessionDraft
 
 _LOCK_SOURCE = f"""
 SELECT {prepared.columns(Source, "source")}, set_config('enable_seqscan', 'off', true)
@@ -63,44 +63,44 @@ SELECT message.* FROM unnest(%s::bigint[], %s::int[]) AS wanted (id, turn), (
 """
 
 
-class Stored(NamedTuple):
+class WriteCounts(NamedTuple):
     sessions_created: int
     sessions_updated: int
     messages_added: int
 
 
 @contextmanager
-def writing(source_id: int) -> Iterator["Write"]:
+def open_writer(source_id: int) -> Iterator["SourceWriter"]:
     with transaction.atomic():
         # Held until commit, so revisions become visible in order and a cursor cannot pass one.
         if not (found := prepared.rows(_LOCK_SOURCE, source_id)):
             raise Source.DoesNotExist
-        yield Write(prepared.instance(Source, found[0][:-1]))
+        yield SourceWriter(prepared.instance(Source, found[0][:-1]))
 
 
-class Write:
+class SourceWriter:
     """One revision of a source: sessions are opened as drafts, changed in memory, and saved together."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
         self.now = clock.now()
-        self._drafts: dict[str, Draft] = {}
+        self._drafts: dict[str, SessionDraft] = {}
 
-    def open(self, ids: Collection[str], *, also: Collection[int] = ()) -> dict[str, Draft]:
+    def open(self, ids: Collection[str], *, also: Collection[int] = ()) -> dict[str, SessionDraft]:
         """Drafts by id, made blank where need be, and also those of the sessions with these keys."""
         source, revision = self.source, self.source.revision + 1
         for row in prepared.rows(_SESSIONS, list(ids), bulk.array(also), source.pk):
             session = dict(zip(_SESSION, row, strict=True))
-            self._drafts[session["external_id"]] = Draft(session, revision=revision, now=self.now)
+            self._drafts[session["external_id"]] = SessionDraft(session, revision=revision, now=self.now)
         unknown = [external_id for external_id in ids if external_id not in self._drafts]
         for pk, external_id in zip(bulk.reserve_ids(Session, len(unknown)), unknown, strict=True):
-            self._drafts[external_id] = Draft.blank(
+            self._drafts[external_id] = SessionDraft.blank(
                 pk=pk, source_id=source.pk, external_id=external_id, revision=revision, now=self.now
             )
         return self._drafts
 
     def load_outlines(
-        self, first_turns: Mapping[Draft, int], *, ids: Sequence[str] = (), digests: Sequence[int] = ()
+        self, first_turns: Mapping[SessionDraft, int], *, ids: Sequence[str] = (), digests: Sequence[int] = ()
     ) -> None:
         """Give each draft its stored messages from a turn on, without their text.
 
@@ -117,14 +117,14 @@ class Write:
         for row in prepared.rows(_OUTLINES, *wanted):
             by_pk[row[1]].messages.append(dict(zip(_OUTLINE, row, strict=True)))
 
-    def update_details(self, wanted: Mapping[Draft, Mapping[int, Record]]) -> None:
+    def update_details(self, wanted: Mapping[SessionDraft, Mapping[int, Record]]) -> None:
         """Make each draft's stored messages with these ids match these records, in all but their words."""
         if drafts := {pk: draft for draft, records in wanted.items() for pk in records}:
             for message in Message.objects.filter(pk__among=drafts).values("id", *DETAILS):
                 draft = drafts[message["id"]]
                 draft.update_details(message, wanted[draft][message["id"]])
 
-    def close_turns(self, drafts: Collection[Draft]) -> None:
+    def close_turns(self, drafts: Collection[SessionDraft]) -> None:
         """Let rules read these sessions' open turns as they are."""
         if by_pk := {draft.session["id"]: draft for draft in drafts}:
             open_ends = Message.objects.filter(session_id__among=by_pk, is_open=True, retired=False)
@@ -132,16 +132,16 @@ class Write:
                 Message.objects.filter(pk=pk).update(is_open=False, revision=self.source.revision + 1)
                 by_pk[session_pk].mark_messages_changed()
 
-    def save(self, *, is_received: bool = True) -> Stored:
+    def save(self, *, is_received: bool = True) -> WriteCounts:
         bulk.update(Session, [draft.session for draft in self._drafts.values() if draft.needs_update])
         if is_received:
             self.source.last_received_at = self.now
         return _save(self.source, [draft for draft in self._drafts.values() if draft.changed], now=self.now)
 
 
-def _save(source: Source, drafts: list[Draft], *, now: datetime) -> Stored:
+def _save(source: Source, drafts: list[SessionDraft], *, now: datetime) -> WriteCounts:
     if not drafts:
-        return Stored(0, 0, 0)
+        return WriteCounts(0, 0, 0)
     source.revision += 1
     created = [draft.session for draft in drafts if draft.is_new]
     messages = [message for draft in drafts for message in draft.new]
@@ -167,4 +167,4 @@ def _save(source: Source, drafts: list[Draft], *, now: datetime) -> Stored:
     )
     if has_rules:
         queue.wake(queue.WAKE_RULES, source.pk)
-    return Stored(len(created), len(drafts) - len(created), len(messages))
+    return WriteCounts(len(created), len(drafts) - len(created), len(messages))
