@@ -33,7 +33,7 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.AuditEntry: ["created_at", "team", "actor", "action", "subject"],
     models.Alert: ["team", "kind", "message", "opened_at", "resolved_at"],
     models.ScoreMonitor: ["config", "evaluator", "mode", "threshold", "min_rows"],
-    models.TrafficBaseline: ["source", "noted_hour"],
+    models.TrafficBaseline: ["source", "last_hour"],
     models.Backlog: ["team"],
     models.Delivery: ["channel_id", "alert_id", "event", "status", "attempts", "created_at"],
     models.EvaluatorVersion: ["evaluator", "number", "kind", "created_at"],

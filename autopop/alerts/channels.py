@@ -28,7 +28,7 @@ def with_last_status(team: Team) -> QuerySet[Channel]:
 
 
 def save_channel(channel: Channel, *, url: str | None = None) -> str | None:
-    """With no `url` the stored one stays. A webhook's new address gets a new secret, returned only here."""
+    """Without a `url`, the stored one stays. A webhook's new address gets a new secret, which is returned."""
     channel.clean_fields(exclude={"created_at"})
     secret = None
     if channel.type == ChannelType.EMAIL:
@@ -49,7 +49,7 @@ def save_channel(channel: Channel, *, url: str | None = None) -> str | None:
         audit.record(
             team, "channel.changed" if before else "channel.created", channel, before=before, after=after
         )
-        # What failed may work now.
+        # Retry the failed deliveries at once, since the edit may have fixed them.
         channel.deliveries.filter(status=DeliveryStatus.PENDING).exclude(error="").update(due_at=clock.now())
     return secret
 

@@ -1,4 +1,4 @@
-"""Opening and ending alerts. Call these in the transaction that begins or ends the cause."""
+"""Opens, resolves and closes alerts. Call these in the transaction that starts or ends the alert's cause."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -23,7 +23,7 @@ _RECOVERIES = {
 
 @transaction.atomic
 def open_alert(*, team_id: int, kind: AlertKind, subject: str, message: str, **about: Any) -> None:
-    """Open an alert, unless this incident already has one. `about` are its other fields."""
+    """Open an alert, unless this incident already has one. `about` sets its other fields, such as `rule`."""
     details = {"message": message, "opened_at": clock.now(), **about}
     alert, is_new = Alert.objects.get_or_create(
         team_id=team_id, kind=kind, subject=subject, resolved_at=None, defaults=details
@@ -34,19 +34,19 @@ def open_alert(*, team_id: int, kind: AlertKind, subject: str, message: str, **a
 
 
 def resolve(alerts: QuerySet[Alert], resolution: str = "") -> None:
-    """End alerts whose cause has ended. Without a `resolution`, each gets its kind's usual words."""
+    """End alerts whose cause has ended. Without a `resolution`, each gets the standard text of its kind."""
     _end(alerts, DeliveryEvent.RESOLVED, resolution)
 
 
 def close(alerts: QuerySet[Alert], reason: str) -> None:
-    """End alerts whose cause may well go on, such as when their subject is deleted or switched off."""
+    """End alerts for another reason than recovery, such as their subject being deleted or switched off."""
     _end(alerts, DeliveryEvent.CLOSED, reason)
 
 
 @transaction.atomic(savepoint=False)
 def _end(alerts: QuerySet[Alert], event: DeliveryEvent, resolution: str) -> None:
     """The channels that were told of an alert's start are told of its end."""
-    still_open = alerts.filter(resolved_at=None).select_for_update(no_key=True, of=("self",)).order_by("pk")
+    still_open = Alert.objects.locked().filter(pk__in=alerts.values("pk"), resolved_at=None)
     for pk, kind in list(still_open.values_list("pk", "kind")):
         now = clock.now()
         Alert.objects.filter(pk=pk).update(

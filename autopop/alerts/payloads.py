@@ -19,13 +19,13 @@ def link_to(alert: Alert) -> str:
 
 
 def email(delivery: Delivery) -> EmailMessage:
-    title, text, link = _words(delivery)
+    title, text, link = _title_text_link(delivery)
     return EmailMessage(title, f"{text}\n\n{link}\n", to=delivery.channel.recipients)
 
 
 def slack(delivery: Delivery) -> dict[str, Any]:
-    title, text, link = _words(delivery)
-    said = f"{title}\n{text[:500]}"  # Escaped, it stays under Slack's 3,000 characters.
+    title, text, link = _title_text_link(delivery)
+    message = f"{title}\n{text[:500]}"  # Escaped, it stays under Slack's 3,000 characters.
     return {
         "text": escape(title, quote=False),
         "mrkdwn": False,
@@ -33,7 +33,7 @@ def slack(delivery: Delivery) -> dict[str, Any]:
         "blocks": [
             {
                 "type": "section",
-                "text": {"type": "plain_text", "text": escape(said, quote=False), "emoji": False},
+                "text": {"type": "plain_text", "text": escape(message, quote=False), "emoji": False},
             },
             {
                 "type": "section",
@@ -44,7 +44,7 @@ def slack(delivery: Delivery) -> dict[str, Any]:
 
 
 def webhook(delivery: Delivery) -> dict[str, Any]:
-    _, text, link = _words(delivery)
+    _, text, link = _title_text_link(delivery)
     data: dict[str, Any] = {"team": delivery.channel.team.name, "message": text, "url": link}
     if alert := delivery.alert:
         has_ended = delivery.event != DeliveryEvent.OPENED
@@ -55,7 +55,7 @@ def webhook(delivery: Delivery) -> dict[str, Any]:
 
 
 def signed_headers(body: bytes, *, secret: str, message_id: str, timestamp: int) -> dict[str, str]:
-    """By the Standard Webhooks scheme."""
+    """The headers that sign a request by the Standard Webhooks scheme."""
     key = base64.b64decode(secret.removeprefix(SECRET_PREFIX))
     digest = hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")
     return {
@@ -65,8 +65,8 @@ def signed_headers(body: bytes, *, secret: str, message_id: str, timestamp: int)
     }
 
 
-def _words(delivery: Delivery) -> tuple[str, str, str]:
-    """A title, a text and a link. The title's only free part is the team's name, which is a slug."""
+def _title_text_link(delivery: Delivery) -> tuple[str, str, str]:
+    """The title needs no escaping, since its only variable part is the team's name, which is a slug."""
     title, alert = f"[autopop/{delivery.channel.team}] {delivery.get_event_display()}", delivery.alert
     if alert is None:
         return title, TEST_MESSAGE, settings.BASE_URL + delivery.channel.get_absolute_url()

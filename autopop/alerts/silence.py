@@ -1,4 +1,8 @@
-"""Sources that are silent at hours when they have always been busy."""
+"""Raises an alert when a source is silent during hours in which it is usually busy.
+
+For example, a source that has had traffic every weekday from 9 to 17 sends nothing on a Tuesday after 10.
+The alert opens once it has missed two whole hours, if such a gap is very unlikely by chance.
+"""
 
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
@@ -13,35 +17,35 @@ from autopop.models import Alert, AlertKind, Source, TrafficBaseline
 HOUR = timedelta(hours=1)
 WEEK_HOURS = 7 * 24
 WEEKS_KEPT = 4
-FEWEST_BUSY_HOURS = 20
-FEWEST_MISSED_HOURS = 2
-CHANCE = 1e-4
+MIN_BUSY_HOURS = 20
+MIN_MISSED_HOURS = 2
+MAX_CHANCE = 1e-4
 RETIRED_AFTER = timedelta(days=14)
 
 
 def is_unusual(hours: Collection[int], *, now: int) -> bool:
-    """Whether the whole hours between the last of these and now should have had traffic."""
+    """Whether the source should have had traffic since its last busy hour. Hours count from 1970."""
     busy, first = set(hours), min(hours)
 
-    def was_amid_traffic(hour: int) -> bool:
-        # With its neighbours, so that neither a day's edges nor a change of the clocks count.
+    def was_busy(hour: int) -> bool:
+        # The neighbouring hours must be busy too, which allows for the edges of a day and daylight saving.
         return {hour - 1, hour, hour + 1} <= busy
 
     def is_expected(hour: int) -> bool:
-        weeks = [was_amid_traffic(each) for each in range(hour - WEEK_HOURS, first - 1, -WEEK_HOURS)]
-        # One holiday or outage does not unmake a habit.
+        weeks = [was_busy(each) for each in range(hour - WEEK_HOURS, first - 1, -WEEK_HOURS)]
+        # With three weeks of history or more, one of them may have been a holiday or an outage.
         return any(weeks) and weeks.count(False) <= (len(weeks) >= 3)
 
     between = [hour + 1 in busy for hour in busy if hour + 2 in busy]
     chance_of_a_gap = (between.count(False) + 1) / (len(between) + 2)
     missed = sum(map(is_expected, range(max(hours) + 1, now)))
-    is_busy = len(between) >= FEWEST_BUSY_HOURS
-    return is_busy and missed >= FEWEST_MISSED_HOURS and chance_of_a_gap**missed < CHANCE
+    is_busy = len(between) >= MIN_BUSY_HOURS
+    return is_busy and missed >= MIN_MISSED_HOURS and chance_of_a_gap**missed < MAX_CHANCE
 
 
 def sweep() -> None:
     now = clock.now()
-    _note_arrivals()
+    _record_busy_hours()
     retired_at = now - RETIRED_AFTER
     alerts = Alert.objects.filter(kind=AlertKind.SOURCE_SILENT)
     incidents.resolve(alerts.filter(source__last_received_at__gt=F("opened_at")))
@@ -50,33 +54,33 @@ def sweep() -> None:
         f"The source is still silent after {RETIRED_AFTER.days} days, and is taken to be retired.",
     )
     quiet = TrafficBaseline.objects.filter(
-        source__last_received_at__range=(retired_at, now - FEWEST_MISSED_HOURS * HOUR),
-        judged_hour__lt=_hour(now),
+        source__last_received_at__range=(retired_at, now - MIN_MISSED_HOURS * HOUR),
+        checked_hour__lt=_hour(now),
     )
-    for baseline in quiet.filter(hours__len__gte=FEWEST_BUSY_HOURS):
+    for baseline in quiet.filter(hours__len__gte=MIN_BUSY_HOURS):
         if is_unusual(baseline.hours, now=_hour(now)):
             _open(baseline)
-    quiet.update(judged_hour=_hour(now))
+    quiet.update(checked_hour=_hour(now))
 
 
-def _note_arrivals() -> None:
-    is_new = Q(traffic_baseline=None) | Q(last_received_at__gte=F("traffic_baseline__noted_hour") + HOUR)
+def _record_busy_hours() -> None:
+    is_new = Q(traffic_baseline=None) | Q(last_received_at__gte=F("traffic_baseline__last_hour") + HOUR)
     sources = Source.objects.filter(is_new, last_received_at__isnull=False)
-    rhythms = []
+    baselines = []
     for pk, received_at, hours in sources.values_list("pk", "last_received_at", "traffic_baseline__hours"):
         assert received_at is not None
         hour = _hour(received_at)
         kept = [each for each in hours or [] if each > hour - WEEKS_KEPT * WEEK_HOURS]
-        noted = datetime.fromtimestamp(hour * HOUR.seconds, UTC)
-        rhythms.append(TrafficBaseline(source_id=pk, hours=[*kept, hour], noted_hour=noted))
+        last_hour = datetime.fromtimestamp(hour * HOUR.seconds, UTC)
+        baselines.append(TrafficBaseline(source_id=pk, hours=[*kept, hour], last_hour=last_hour))
     TrafficBaseline.objects.bulk_create(
-        rhythms, update_conflicts=True, unique_fields=["source"], update_fields=["hours", "noted_hour"]
+        baselines, update_conflicts=True, unique_fields=["source"], update_fields=["hours", "last_hour"]
     )
 
 
 @transaction.atomic
 def _open(baseline: TrafficBaseline) -> None:
-    # A source that is locked is receiving.
+    # A locked source is receiving traffic at this moment, so it is skipped.
     source = Source.objects.locked(skip_locked=True).filter(pk=baseline.source_id).first()
     if source and source.last_received_at and _hour(source.last_received_at) == baseline.hours[-1]:
         incidents.open_alert(

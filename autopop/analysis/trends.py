@@ -15,8 +15,8 @@ from autopop.models import COUNT_FIELDS, EvaluationConfig, Evaluator, HourlyRoll
 Granularity = Literal["hour", "day"]
 HOUR = timedelta(hours=1)
 STEPS: dict[Granularity, timedelta] = {"hour": HOUR, "day": timedelta(days=1)}
-MOST_PERIODS: dict[Granularity, int] = {"hour": 48, "day": 60}
-FEWEST_PERIODS = 7
+MAX_PERIODS: dict[Granularity, int] = {"hour": 48, "day": 60}
+MIN_PERIODS = 7
 # Conversations can claim any time, and date arithmetic fails at the calendar's ends.
 EARLIEST, LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 
@@ -55,11 +55,10 @@ def trend(
     first, last = span["first"], span["last"]
     if last is None:
         return Trend(by or "hour", [], {evaluator: [] for evaluator in evaluators}, None)
-    by = by or ("hour" if last - first < MOST_PERIODS["hour"] * HOUR else "day")
-    count = min(max((last - first) // STEPS[by] + 2, FEWEST_PERIODS), MOST_PERIODS[by])
+    by = by or ("hour" if last - first < MAX_PERIODS["hour"] * HOUR else "day")
+    count = min(max((last - first) // STEPS[by] + 2, MIN_PERIODS), MAX_PERIODS[by])
     edges = period_edges(last, by=by, zone=zone, count=count)
-    place = Func(F("hour"), Value(edges), function="width_bucket", output_field=IntegerField())
-    shown = rollups.filter(hour__gte=edges[0], hour__lt=edges[-1]).annotate(period=place)
+    shown = rollups.filter(hour__gte=edges[0], hour__lt=edges[-1]).annotate(period=period_number(edges))
     series = {evaluator.pk: [HourlyRollup()] * count for evaluator in evaluators}
     for pk, period, *sums in shown.values_list("evaluator", "period").annotate(*map(Sum, COUNT_FIELDS)):
         series[pk][period - 1] = HourlyRollup(**dict(zip(COUNT_FIELDS, sums, strict=True)))
@@ -67,11 +66,17 @@ def trend(
     return Trend(by, list(pairwise(edges)), by_evaluator, edges[0] if first < edges[0] else None)
 
 
+def period_number(edges: list[datetime]) -> Func:
+    """The period that a rollup's hour falls in, from 1. It is 0 before the first edge."""
+    return Func(F("hour"), Value(edges), function="width_bucket", output_field=IntegerField())
+
+
 def period_edges(last: datetime, *, by: Granularity, zone: tzinfo, count: int) -> list[datetime]:
+    """The bounds of `count` hours or days, the last of which holds the hour `last`."""
     offsets = [STEPS[by] * step for step in range(1 - count, 2)]
     if by == "hour":
         return [last + offset for offset in offsets]
     day = last.astimezone(zone).date()
     midnights = [datetime.combine(day + offset, time.min, zone).astimezone(UTC) for offset in offsets]
-    # Tallies are by the UTC hour, so where a zone is off by a half, its days start at the next whole one.
+    # Rollups are by the UTC hour, so in a zone such as India's a day starts at the next whole hour.
     return [midnight + (EARLIEST - midnight) % HOUR for midnight in midnights]

@@ -43,7 +43,7 @@ def save_evaluator(evaluator: Evaluator, *, kind: str, settings: dict[str, Any])
         if last:
             _follow_inputs(evaluator, before=check_of(last), after=check)
     # Its direction may have changed, so score alerts look again without waiting for a run.
-    ScoreMonitor.objects.filter(evaluator=evaluator).update(seen_run=0)
+    ScoreMonitor.objects.filter(evaluator=evaluator).update(last_checked_run=0)
     changes.saved(evaluator, before)
     return evaluator
 

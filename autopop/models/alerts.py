@@ -1,3 +1,5 @@
+"""Alerts, and the state of the checks that raise them."""
+
 from functools import cached_property
 from urllib.parse import urlencode
 
@@ -7,6 +9,7 @@ from django.db import models
 from django.db.models import Q
 from django.urls import reverse
 
+from autopop.models.base import LockingQuerySet
 from autopop.models.calls import Provider
 from autopop.models.evaluation import EvaluationConfig, Evaluator
 from autopop.models.rules import Rule
@@ -36,7 +39,9 @@ class Alert(models.Model):
     team = models.ForeignKey(Team, models.CASCADE, related_name="alerts")
     kind = models.CharField(max_length=30, choices=AlertKind)
     subject = models.CharField(max_length=100, help_text="What it is about, such as rule/7.")
-    message = models.TextField(help_text="Never conversation text, which erasure would not find here.")
+    message = models.TextField(
+        help_text="It never holds conversation text, since erasure does not look here."
+    )
     rule = models.ForeignKey(Rule, models.SET_NULL, null=True, blank=True, related_name="alerts")
     config = models.ForeignKey(
         EvaluationConfig, models.SET_NULL, null=True, blank=True, related_name="alerts"
@@ -44,11 +49,13 @@ class Alert(models.Model):
     provider = models.ForeignKey(Provider, models.SET_NULL, null=True, blank=True, related_name="alerts")
     source = models.ForeignKey(Source, models.SET_NULL, null=True, blank=True, related_name="alerts")
     evaluator = models.ForeignKey(Evaluator, models.SET_NULL, null=True, blank=True, related_name="+")
-    row_search = models.JSONField(default=dict, blank=True, help_text="Finds the config's rows that show it.")
+    row_search = models.JSONField(default=dict, blank=True, help_text="The search for the affected rows.")
     opened_at = models.DateTimeField()
     resolved_at = models.DateTimeField(null=True, blank=True, db_index=True, help_text="When it ended.")
-    is_closed = models.BooleanField(default=False, db_default=False, help_text="Its cause had not ended.")
+    is_closed = models.BooleanField(default=False, db_default=False, help_text="It ended without recovery.")
     resolution = models.TextField(blank=True, db_default="", help_text="How or why it ended.")
+
+    objects = LockingQuerySet["Alert"].as_manager()
 
     class Meta:
         constraints = [
@@ -105,9 +112,9 @@ class MonitorMode(models.TextChoices):
 
 
 class ScoreMonitor(models.Model):
-    """When an evaluator's scores in a config raise an alert, and what the last look at them found."""
+    """The settings of an evaluator's score alert in a config, and the state of its last check."""
 
-    config = models.ForeignKey(EvaluationConfig, models.CASCADE, related_name="watches", db_index=False)
+    config = models.ForeignKey(EvaluationConfig, models.CASCADE, related_name="monitors", db_index=False)
     evaluator = models.ForeignKey(Evaluator, models.CASCADE, related_name="+")
     mode = models.CharField(max_length=10, choices=MonitorMode, default=MonitorMode.BASELINE)
     threshold = models.FloatField(null=True, blank=True)
@@ -115,14 +122,22 @@ class ScoreMonitor(models.Model):
         default=30, validators=[MinValueValidator(10), MaxValueValidator(10_000)]
     )
 
-    seen_run = models.BigIntegerField(
-        default=0, help_text="The newest run, if all had ended at the last look."
+    last_checked_run = models.BigIntegerField(
+        default=0, help_text="The newest run at the last check, or 0 if any run was still active."
     )
-    basis = models.JSONField(default=dict, blank=True, help_text="What scored rows at the last look.")
-    basis_since = models.DateTimeField(null=True, blank=True, help_text="Earlier rows had another.")
-    baseline = models.FloatField(null=True, blank=True, help_text="What the latest fall was from.")
-    fell_at = models.DateTimeField(null=True, blank=True, help_text="The time of that fall's first row.")
-    low_at = models.DateTimeField(null=True, blank=True, help_text="The last look before it was over.")
+    scoring_settings = models.JSONField(
+        default=dict, blank=True, help_text="The evaluator version, mapping and candidate at the last check."
+    )
+    comparable_since = models.DateTimeField(
+        null=True, blank=True, help_text="Earlier rows were scored with other settings."
+    )
+    baseline = models.FloatField(null=True, blank=True, help_text="The level from which scores last dropped.")
+    drop_started_at = models.DateTimeField(
+        null=True, blank=True, help_text="The time of that drop's first row."
+    )
+    last_low_at = models.DateTimeField(
+        null=True, blank=True, help_text="The last check that found low scores."
+    )
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["config", "evaluator"], name="watch_once")]
@@ -135,18 +150,18 @@ class ScoreMonitor(models.Model):
 
     @property
     def lower_is_better(self) -> bool:
-        """Of the evaluator's scores. A pass rate is always better when it is higher."""
+        """This is about the evaluator's scores. A pass rate is always better when it is higher."""
         use = self.config.evaluators.filter(evaluator=self.evaluator_id).first()
         return self.evaluator.is_better_when_lower(self.evaluator.version, use.column_mapping if use else {})
 
 
 class TrafficBaseline(models.Model):
-    """When a source's traffic has arrived, whatever times its conversations claim."""
+    """The hours in which a source's traffic arrived, whatever times its conversations give."""
 
     source = models.OneToOneField(Source, models.CASCADE, related_name="traffic_baseline")
-    hours = ArrayField(models.IntegerField(), default=list, help_text="Since 1970, in order.")
-    noted_hour = models.DateTimeField(null=True, blank=True, help_text="The last of them.")
-    judged_hour = models.IntegerField(default=0, help_text="When its silence was last judged.")
+    hours = ArrayField(models.IntegerField(), default=list, help_text="Hours since 1970, in order.")
+    last_hour = models.DateTimeField(null=True, blank=True, help_text="The start of the last of those hours.")
+    checked_hour = models.IntegerField(default=0, help_text="The hour of the last check for silence.")
 
     def __str__(self) -> str:
         return f"Traffic baseline of source {self.source_id}"
@@ -156,7 +171,7 @@ class Backlog(models.Model):
     """A team's work that was due at the last sweep, with nothing to hold it back."""
 
     team = models.OneToOneField(Team, models.CASCADE, related_name="backlog")
-    first_seen = models.JSONField(default=dict, help_text="In Unix time, by each piece and its position.")
+    first_seen = models.JSONField(default=dict, help_text="The Unix time when each position was first seen.")
 
     def __str__(self) -> str:
         return f"Backlog of team {self.team_id}"

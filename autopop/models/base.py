@@ -1,5 +1,6 @@
 """Fields and behaviour that the models share."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, Self, TypeVar
 from uuid import UUID
@@ -102,6 +103,15 @@ def prefer_indexes() -> None:
     it for each batch.
     """
     prepared.rows("SET LOCAL enable_seqscan = off")
+
+
+class RowChildQuerySet(models.QuerySet[M]):
+    """For the big tables whose records each belong to a row, such as results and reviews."""
+
+    def of_rows(self, row_ids: Iterable[int], **parent_ids: int) -> Self:
+        """Find the records by the index on their rows, and only then narrow them, as by `config_id`."""
+        narrowed = {f"{name}__unindexed": pk for name, pk in parent_ids.items()}
+        return self.filter(row_id__among=row_ids, **narrowed)
 
 
 class LockingQuerySet(models.QuerySet[M]):

@@ -5,7 +5,7 @@ from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Coalesce
 
-from autopop.models.base import UNCHECKED
+from autopop.models.base import UNCHECKED, RowChildQuerySet
 from autopop.models.calls import Call
 from autopop.models.datasets import Row, RowVersion
 from autopop.models.evaluation import EvaluationConfig, Evaluator
@@ -37,6 +37,8 @@ class EvaluationResult(models.Model):
     is_latest = models.BooleanField(
         help_text="Of this config and evaluator, on the row's present inputs. Only these are summarised."
     )
+
+    objects = RowChildQuerySet["EvaluationResult"].as_manager()
 
     class Meta:
         constraints = [

@@ -3,7 +3,7 @@
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
-from autopop.models.base import UNCHECKED, ExactJSONField
+from autopop.models.base import UNCHECKED, ExactJSONField, RowChildQuerySet
 from autopop.models.datasets import Dataset, Row, RowVersion
 from autopop.models.evaluation import Evaluator
 from autopop.models.runs import EvaluationRun
@@ -43,6 +43,8 @@ class Review(models.Model):
     label = models.TextField(blank=True)
     note = models.TextField(blank=True)
     created_at = models.DateTimeField()
+
+    objects = RowChildQuerySet["Review"].as_manager()
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["row", "evaluator", "slot"], name="review_once")]

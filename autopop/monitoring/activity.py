@@ -1,4 +1,4 @@
-"""What a team's overview shows over time, by when each conversation happened."""
+"""The charts and pass rates of a team's overview, by the time of each conversation."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from typing import Literal
 
-from django.db.models import F, Func, IntegerField, Sum, Value
+from django.db.models import Sum
 
 from autopop.analysis import trends
 from autopop.db import clock, counters
@@ -22,7 +22,7 @@ PERIODS: dict[Period, tuple[trends.Granularity, int]] = {
 
 @dataclass(frozen=True)
 class EvaluatorScores:
-    """One evaluator's in a config."""
+    """One evaluator's totals in one config."""
 
     use: ConfigEvaluator
     steps: list[HourlyRollup]
@@ -32,7 +32,7 @@ class EvaluatorScores:
 
     @property
     def change(self) -> float | None:
-        """In percentage points."""
+        """The change of the pass rate since the period before, in percentage points."""
         rate, earlier = self.total.pass_rate, self.before.pass_rate
         return None if rate is None or earlier is None else round(100 * (rate - earlier), 1)
 
@@ -61,7 +61,7 @@ class Activity:
 
     @property
     def means(self) -> list[EvaluatorScores]:
-        """Of the evaluators that pass and fail nothing."""
+        """The evaluators that give scores, but no pass or fail."""
         return [each for each in self.scores if each.total.pass_rate is None and each.total.score_count]
 
     @property
@@ -90,8 +90,7 @@ def activity(team: Team, *, period: Period, evaluations: bool, zone: tzinfo = UT
 def _scores(team: Team, *, since: datetime, edges: list[datetime]) -> list[EvaluatorScores]:
     in_team = ConfigEvaluator.objects.filter(config__dataset__team=team, config__deleted_at=None)
     uses = list(in_team.select_related("evaluator__current", "config__dataset__team").order_by("pk"))
-    # Step 0 is the period before.
-    step = Func(F("hour"), Value(edges), function="width_bucket", output_field=IntegerField())
+    step = trends.period_number(edges)  # Step 0 is the period before.
     rollups = HourlyRollup.objects.filter(
         config_id__among={use.config_id for use in uses}, hour__gte=since, hour__lt=edges[-1]
     )
@@ -114,7 +113,7 @@ def _scores(team: Team, *, since: datetime, edges: list[datetime]) -> list[Evalu
 
 
 def _rows_scored(rates: list[EvaluatorScores], *, count: int) -> list[int]:
-    """A dataset's evaluators score the same rows, so it counts as many as the furthest of them has."""
+    """A dataset's evaluators score the same rows, so each dataset counts its busiest evaluator's rows."""
     by_dataset = defaultdict(list)
     for rate in rates:
         by_dataset[rate.use.config.dataset_id].append(rate.steps)

@@ -1,4 +1,4 @@
-"""What the sweep does for alerts, once a minute."""
+"""The checks that open and end alerts, which the sweep runs once a minute."""
 
 import logging
 from collections.abc import Callable
@@ -16,7 +16,7 @@ KEPT_FOR = timedelta(days=180)
 
 
 def close_orphans() -> None:
-    """For subjects that went with a dataset or an evaluator, or in a batch that sent no signal."""
+    """Close the alerts whose config or source was deleted in bulk, which sends no signal."""
     of_configs = Alert.objects.filter(kind__in=[AlertKind.CONFIG_FAILING, AlertKind.SCORE_DROP])
     incidents.close(of_configs.filter(config=None), "The config was deleted with its dataset.")
     failing = Alert.objects.filter(kind=AlertKind.CONFIG_FAILING, config__isnull=False)

@@ -35,22 +35,20 @@ def steps(team: Team, *, flags_on: Collection[str]) -> list[ChecklistItem]:
     if flags.EVALUATIONS not in flags_on:
         return found
     dataset = team.datasets.order_by("-row_count", "pk").first()
-    words = "A table of cases: a row for each turn, or for each conversation."
+    text = "A table of cases: a row for each turn, or for each conversation."
     found.append(
-        ChecklistItem("dataset", bool(dataset), "Make a dataset", words, "New dataset", url("new_dataset"))
+        ChecklistItem("dataset", bool(dataset), "Make a dataset", text, "New dataset", url("new_dataset"))
     )
     if flags.AUTO_POPULATE in flags_on:
         has_rule = Rule.objects.filter(dataset__team=team).exists()
-        words = "It fills a dataset with the conversations that match its filter."
+        text = "It fills a dataset with the conversations that match its filter."
         found.append(
-            ChecklistItem("rule", has_rule, "Add a rule", words, "New rule", url("new_rule", dataset))
+            ChecklistItem("rule", has_rule, "Add a rule", text, "New rule", url("new_rule", dataset))
         )
     configs = EvaluationConfig.objects.filter(dataset__team=team)
     has_scores = HourlyRollup.objects.filter(config__in=configs, scored__gt=0).exists()
-    words = "A config chooses the evaluators that score a dataset's rows."
+    text = "A config chooses the evaluators that score a dataset's rows."
     return [
         *found,
-        ChecklistItem(
-            "scores", has_scores, "Score the rows", words, "New config", url("new_config", dataset)
-        ),
+        ChecklistItem("scores", has_scores, "Score the rows", text, "New config", url("new_config", dataset)),
     ]

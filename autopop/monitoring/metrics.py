@@ -1,4 +1,7 @@
-"""The installation's figures, for Prometheus and the status page. No label comes from a team's data."""
+"""The installation's counters and gauges, for Prometheus and the status page.
+
+No label comes from a team's data, and work that a flag holds back does not count as waiting.
+"""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
@@ -35,7 +38,7 @@ class MetricsCollector(Collector):
 
 def _counters() -> Iterator[Family]:
     totals = counters.totals()
-    for name, words, metric in [
+    for name, help_text, metric in [
         ("sessions_received", "Sessions received", Metric.SESSIONS),
         ("messages_received", "Messages received", Metric.MESSAGES),
         ("rows_ingested", "Rows added to datasets", Metric.ROWS_ADDED),
@@ -43,12 +46,12 @@ def _counters() -> Iterator[Family]:
         ("rows_evaluated", "Rows evaluated, once for each evaluator", Metric.ROWS_EVALUATED),
         ("judge_calls", "Calls to judges", Metric.JUDGE_CALLS),
     ]:
-        yield CounterMetricFamily(f"autopop_{name}", words, totals[metric])
-    for name, words, label, metrics in [
+        yield CounterMetricFamily(f"autopop_{name}", help_text, totals[metric])
+    for name, help_text, label, metrics in [
         ("judge_tokens", "Judges' tokens", "direction", TOKENS),
         ("attempts_failed", "Attempts that failed", "stage", FAILURES),
     ]:
-        family = CounterMetricFamily(f"autopop_{name}", words, labels=[label])
+        family = CounterMetricFamily(f"autopop_{name}", help_text, labels=[label])
         for value, metric in metrics.items():
             family.add_metric([value], totals[metric])
         yield family
@@ -74,8 +77,8 @@ def _gauges() -> Iterator[Family]:
     yield ages
 
 
-def _by_cluster(name: str, words: str, values: Mapping[str, float]) -> Family:
-    family = GaugeMetricFamily(f"autopop_{name}", words, labels=["cluster"])
+def _by_cluster(name: str, help_text: str, values: Mapping[str, float]) -> Family:
+    family = GaugeMetricFamily(f"autopop_{name}", help_text, labels=["cluster"])
     for cluster in heartbeats.CLUSTERS:
         family.add_metric([cluster], values.get(cluster, 0))
     return family
@@ -87,7 +90,7 @@ def rule_lag(now: datetime) -> float:
     unread = Session.objects.filter(
         GreaterThan(as_tuple(F("revision"), F("id")), cursor), source=OuterRef("source")
     )
-    # A change to tags alone leaves no time on the session, so the source's latest write stands in.
+    # A change to tags alone leaves no time on the session, so the source's latest write is used.
     has_new_messages = Exists(Message.objects.filter(session=OuterRef("pk"), revision=OuterRef("revision")))
     changed_at = Case(When(has_new_messages, then="messages_changed_at"), default="source__revised_at")
     pending = PendingSession.objects.filter(rule=OuterRef("pk"))

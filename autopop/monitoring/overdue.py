@@ -1,6 +1,7 @@
-"""Work that stays due, at the same position, with nothing to explain it. A team has one alert for all of it.
+"""Raises one alert for a team whose rules, new rows or runs have been due for 15 minutes without progress.
 
-Time counts from when a sweep first sees it, so work that a flag or a limit has just let go is not yet late.
+Each sweep lists the work that is due, with its position, such as a rule's cursor. Work is late once the same
+position has been seen for that long. So work that a flag or a limit has only just released is not yet late.
 """
 
 import re
@@ -33,8 +34,8 @@ from autopop.models import (
 from autopop.runs import debounce
 from autopop.teams import flags
 
-PATIENCE = timedelta(minutes=15)
-NAMED = 3
+LATE_AFTER = timedelta(minutes=15)
+MAX_NAMED = 3
 _POSITION = re.compile(r"(rule|config|run) \[?(\d+)")
 _FLAG_OFF = "A flag that the late work needs is off."
 
@@ -42,8 +43,8 @@ _FLAG_OFF = "A flag that the late work needs is off."
 class DueWork(NamedTuple):
     team_id: int
     flag: str
-    position: str  # starts with its kind and id, and changes when it moves
-    words: str
+    position: str  # starts with its kind and id, and changes whenever the work makes progress
+    name: str
 
 
 def sweep() -> None:
@@ -55,26 +56,26 @@ def sweep() -> None:
     with transaction.atomic():
         seen = dict(Backlog.objects.values_list("team", "first_seen"))
         late_teams = []
-        for team_id, works in sorted(due.items()):
-            since = {w.position: seen.get(team_id, {}).get(w.position, now.timestamp()) for w in works}
+        for team_id, items in sorted(due.items()):
+            since = {w.position: seen.get(team_id, {}).get(w.position, now.timestamp()) for w in items}
             Backlog.objects.update_or_create(team_id=team_id, defaults={"first_seen": since})
-            if late := [w.words for w in works if now.timestamp() - since[w.position] >= PATIENCE.seconds]:
+            if late := [w.name for w in items if now.timestamp() - since[w.position] >= LATE_AFTER.seconds]:
                 late_teams.append(team_id)
                 _open(team_id, list(dict.fromkeys(late)))
         Backlog.objects.exclude(team__in=list(due)).delete()
         alerts = Alert.objects.filter(kind=AlertKind.WORK_OVERDUE, resolved_at=None)
         for team_id in alerts.exclude(team__in=late_teams).values_list("team", flat=True):
-            late_from = now.timestamp() - PATIENCE.seconds
+            late_from = now.timestamp() - LATE_AFTER.seconds
             was_late = [position for position, at in seen.get(team_id, {}).items() if at <= late_from]
             reasons = dict.fromkeys(_why_stopped(position, flags_of(team_id)) for position in was_late)
-            if reason := " ".join([each for each in reasons if each][:NAMED]):
+            if reason := " ".join([each for each in reasons if each][:MAX_NAMED]):
                 incidents.close(alerts.filter(team=team_id), reason)
             else:
                 incidents.resolve(alerts.filter(team=team_id))
 
 
 def _why_stopped(position: str, flags_on: set[str]) -> str:
-    """Why work that was late is no longer due, or nothing if that is because it has moved."""
+    """Why work that was late is no longer due. It is empty if the reason is that the work made progress."""
     match _POSITION.findall(position):
         case [("rule", pk)]:
             rule = Rule.objects.filter(pk=pk).first()
@@ -109,12 +110,12 @@ def _position_of(config: EvaluationConfig) -> str:
 
 
 def _open(team_id: int, late: list[str]) -> None:
-    more = f" and {len(late) - NAMED:,} more" if len(late) > NAMED else ""
+    more = f" and {len(late) - MAX_NAMED:,} more" if len(late) > MAX_NAMED else ""
     incidents.open_alert(
         team_id=team_id,
         kind=AlertKind.WORK_OVERDUE,
         subject="work",
-        message=f"Work is over {PATIENCE.seconds // 60} minutes late: {', '.join(late[:NAMED])}{more}. "
+        message=f"Work is over {LATE_AFTER.seconds // 60} minutes late: {', '.join(late[:MAX_NAMED])}{more}. "
         "Check that the workers are running and keeping up.",
     )
 
@@ -130,7 +131,7 @@ def _rules(now: datetime) -> Iterator[DueWork]:
 
 
 def _configs(now: datetime) -> Iterator[DueWork]:
-    """Rows that wait for a run. Where they wait for one to end, its jobs answer for them."""
+    """Rows that wait for a run to start. If they wait for another run to end, that run is the late work."""
     waiting = RowVersion.objects.filter(dataset=OuterRef("dataset"), number__gt=OuterRef("cursor"))
     configs = EvaluationConfig.objects.filter(
         ~Exists(RunJob.objects.filter(run__config=OuterRef("pk"), run__trigger=Trigger.AUTO)),
@@ -144,8 +145,8 @@ def _configs(now: datetime) -> Iterator[DueWork]:
     }
     for config in configs.select_related("dataset").exclude(dataset__team__in=limited):
         if config.opened_at and config.opened_at + timedelta(seconds=config.debounce_seconds) <= now:
-            words = f"new rows of {config.dataset}/{config}"
-            yield DueWork(config.dataset.team_id, flags.AUTO_POPULATE, _position_of(config), words)
+            name = f"new rows of {config.dataset}/{config}"
+            yield DueWork(config.dataset.team_id, flags.AUTO_POPULATE, _position_of(config), name)
 
 
 def _jobs(now: datetime) -> Iterator[DueWork]:

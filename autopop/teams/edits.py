@@ -22,7 +22,7 @@ def locked(thing: M) -> M:
             Dataset.objects.locked().get(pk=thing.dataset_id)
         case ScoreMonitor():
             config = EvaluationConfig.with_deleted.locked().get(pk=thing.config_id)
-            watch: Any = config.watches.filter(evaluator=thing.evaluator).first()
+            watch: Any = config.monitors.filter(evaluator=thing.evaluator).first()
             return watch or thing  # it is stored only once it is needed
         case Provider() | Channel():
             # Saving these looks up a host, and the team's outside calls must not wait for that.

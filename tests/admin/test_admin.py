@@ -65,7 +65,7 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         rule.former_filters.create(source=rule.source, sample_rate=1, last_message_id=0)
         rule.skipped_items.create(session=rule.source.sessions.last(), revision=1, reason=name)
         team.channels.create(name=name, type="slack")
-        config.watches.create(evaluator=config.evaluators.get().evaluator)
+        config.monitors.create(evaluator=config.evaluators.get().evaluator)
         models.TrafficBaseline.objects.get_or_create(source=rule.source)
         models.Backlog.objects.get_or_create(team=team)
         incidents.open_alert(team_id=team.pk, kind="rule_disabled", subject=name, message=name, rule=rule)

@@ -148,8 +148,8 @@ def test_two_replays_are_compared_and_reviewed_until_their_row_is_erased(
 
 def test_the_api_reuses_kept_agreement_until_it_is_out_of_date(rows, api, monkeypatch):
     monkeypatch.setattr(reports, "MAX_INLINE_RESULTS", 1)
-    worked_out, work_out = [], agreement.reviewed_cases
-    monkeypatch.setattr(agreement, "reviewed_cases", lambda scope: worked_out.append(1) or work_out(scope))
+    worked_out, work_out = [], agreement.reviewed_rows
+    monkeypatch.setattr(agreement, "reviewed_rows", lambda scope: worked_out.append(1) or work_out(scope))
 
     def accuracy():
         return api("GET", "/datasets/cases/configs/checks/agreement")["evaluators"]["polite"]["accuracy"]
