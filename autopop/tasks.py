@@ -11,11 +11,11 @@ from autopop.rules import backfill, history, ingestion
 from autopop.runs import debounce, execution, leases
 from autopop.runs.remote import calling, holds, outages
 from autopop.server import heartbeats
-from autopop.traffic.otlp import ingest_spans
+from autopop.traffic.otlp import derive_turns
 
 
 def derive_traces(source_id: int) -> None:
-    ingest_spans.derive_due(source_id=source_id)
+    derive_turns.derive_due(source_id=source_id)
 
 
 def wake_rules(source_id: int) -> None:
@@ -82,7 +82,7 @@ def sweep() -> None:
     """Wake whatever has work to do, in case its own wake-up was lost."""
     # This goes first, so that overdue work is still reported if a later sweep keeps failing.
     alert_checks.sweep()
-    ingest_spans.sweep()
+    derive_turns.sweep()
     ingestion.sweep()
     backfill.sweep()
     imports.sweep()

@@ -1,9 +1,8 @@
-"""OTLP/HTTP, which is mounted at /v1/. Every answer is in the request's own encoding."""
+"""The OTLP/HTTP endpoints under /v1/. Each response is protobuf or JSON, whichever its request was."""
 
 import logging
-from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from django.core import exceptions
 from django.db import OperationalError
@@ -23,7 +22,8 @@ from autopop.errors import OverLimit, describe, is_outage
 from autopop.models import KeyScope
 from autopop.teams import audit
 from autopop.teams.keys import Revoked
-from autopop.traffic.otlp import decode_request, problems
+from autopop.traffic.otlp import problems
+from autopop.traffic.otlp.decode_request import InvalidOtlp, Signal, decode
 from autopop.traffic.otlp.ingest_spans import ingest_request, report_problem
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,8 @@ logger = logging.getLogger(__name__)
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 MAX_REASONS = 10
 _authenticate = ApiKey(flag=None, scope=KeyScope.INGEST)
-ANSWERS: dict[str, tuple[Any, str]] = {
+# For each signal, the class of its response and the field that counts what was rejected.
+_RESPONSES: dict[str, tuple[Any, str]] = {
     "traces": (ExportTraceServiceResponse, "rejected_spans"),
     "logs": (ExportLogsServiceResponse, "rejected_log_records"),
 }
@@ -41,7 +42,7 @@ NO_METRICS = "autopop keeps no metrics, so these were discarded. OTEL_METRICS_EX
 def middleware(
     respond: Callable[[HttpRequest], HttpResponseBase],
 ) -> Callable[[HttpRequest], HttpResponseBase]:
-    """Exporters send many small requests, and need none of the middleware that pages do. This skips it."""
+    """Serves OTLP requests directly. They are many and small, and need none of the pages' middleware."""
 
     def answer(request: HttpRequest) -> HttpResponseBase:
         if not request.path_info.startswith("/v1/"):
@@ -55,77 +56,76 @@ def middleware(
     return answer
 
 
-def export(request: HttpRequest, signal: Any) -> HttpResponse:
+def export(request: HttpRequest, signal: Signal | Literal["metrics"]) -> HttpResponse:
     try:
         return _export(request, signal)
     except Revoked as error:
-        return _refuse(request, 401, str(error), **{"WWW-Authenticate": "Bearer"})
+        return _error(request, 401, str(error), **{"WWW-Authenticate": "Bearer"})
     except exceptions.PermissionDenied as error:
-        return _refuse(request, 403, str(error))
-    except (decode_request.InvalidOtlp, exceptions.ValidationError) as error:
-        return _refuse(
-            request, 400, str(error) if isinstance(error, decode_request.InvalidOtlp) else describe(error)
-        )
+        return _error(request, 403, str(error))
+    except exceptions.ValidationError as error:
+        return _error(request, 400, describe(error))
+    except InvalidOtlp as error:
+        return _error(request, 400, str(error))
     except exceptions.RequestDataTooBig:
-        return _refuse(request, 413, str(too_large()))
+        return _error(request, 413, str(too_large()))
     except OverLimit as error:
-        return _refuse(request, 413, str(error))
+        return _error(request, 413, str(error))
     except Exception as error:
-        # Exporters drop a batch after a 500. A source that has just been deleted is made again on retry.
+        # Exporters retry a 503 but not a 500. A source that was just deleted is created again by the retry.
         if is_outage(error) or isinstance(error, OperationalError | exceptions.ObjectDoesNotExist):
             logger.warning("Could not store OTLP %s for now: %s", signal, error)
-            cure = f"This could not be stored just now. Send it again in {RETRY_SECONDS} seconds."
-            return _refuse(request, 503, cure, **{"Retry-After": str(RETRY_SECONDS)})
+            message = f"This could not be stored just now. Send it again in {RETRY_SECONDS} seconds."
+            return _error(request, 503, message, **{"Retry-After": str(RETRY_SECONDS)})
         logger.exception("Could not store OTLP %s", signal)
-        return _refuse(request, 500, "This is a fault in autopop. The server's log has the details.")
+        return _error(request, 500, "This is a fault in autopop. The server's log has the details.")
 
 
-def _export(request: HttpRequest, signal: Any) -> HttpResponse:
+def _export(request: HttpRequest, signal: Signal | Literal["metrics"]) -> HttpResponse:
     if request.method != "POST":
-        return _refuse(request, 405, "Use POST.", Allow="POST")
+        return _error(request, 405, "Use POST.", Allow="POST")
     team = _authenticate(request)
     if team is None:
-        cure = 'Send a valid API key: OTEL_EXPORTER_OTLP_HEADERS="Authorization=Bearer%20KEY".'
-        return _refuse(request, 401, cure, **{"WWW-Authenticate": "Bearer"})
+        message = 'Send a valid API key: OTEL_EXPORTER_OTLP_HEADERS="Authorization=Bearer%20KEY".'
+        return _error(request, 401, message, **{"WWW-Authenticate": "Bearer"})
     if request.content_type not in (JSON, PROTOBUF):
-        return _refuse(request, 415, f"Content-Type must be {PROTOBUF} or {JSON}. gRPC is not served.")
+        return _error(request, 415, f"Content-Type must be {PROTOBUF} or {JSON}. gRPC is not served.")
     source_name = request.headers.get("X-Autopop-Source", "")
     if signal == "metrics":
         if source_name:
             report_problem(team, source_name, problems.ONLY_METRICS)
         warning = ExportMetricsServiceResponse()
         warning.partial_success.error_message = NO_METRICS
-        return _answer(request, warning)
+        return _respond(request, warning)
     try:
         body = read_body(request)
     except exceptions.ValidationError as error:
-        return _refuse(request, 415 if "Content-Encoding" in error.error_dict else 400, describe(error))
-    batch = decode_request.decode(body, signal, is_json=request.content_type == JSON)
-    rejected = ingest_request(team=team, batch=batch, signal=signal, source_name=source_name)
-    answer, count_field = ANSWERS[signal]
+        return _error(request, 415 if "Content-Encoding" in error.error_dict else 400, describe(error))
+    decoded = decode(body, signal, is_json=request.content_type == JSON)
+    rejected = ingest_request(team=team, request=decoded, signal=signal, source_name=source_name)
+    response, count_field = _RESPONSES[signal]
     if not rejected:
-        return _answer(request, answer())
-    partial = {count_field: rejected.total(), "error_message": _explain(rejected)}
-    return _answer(request, answer(partial_success=partial))
+        return _respond(request, response())
+    reasons = (f"{count:,} rejected: {why[:500]}" for why, count in rejected.most_common(MAX_REASONS))
+    partial = {count_field: rejected.total(), "error_message": " ".join(reasons)}
+    return _respond(request, response(partial_success=partial))
 
 
-def _explain(rejected: Counter[str]) -> str:
-    return " ".join(f"{count:,} rejected: {why[:500]}" for why, count in rejected.most_common(MAX_REASONS))
+def _error(request: HttpRequest, status: int, message: str, **headers: str) -> HttpResponse:
+    return _respond(request, Status(message=message), status, **headers)
 
 
-def _refuse(request: HttpRequest, status: int, message: str, **headers: str) -> HttpResponse:
-    return _answer(request, Status(message=message), status, headers)
-
-
-def _answer(request: HttpRequest, message: Message, status: int = 200, headers: Any = None) -> HttpResponse:
+def _respond(request: HttpRequest, message: Message, status: int = 200, **headers: str) -> HttpResponse:
     if request.content_type == PROTOBUF:
         return HttpResponse(message.SerializeToString(), PROTOBUF, status, headers=headers)
     return HttpResponse(json_format.MessageToJson(message, indent=None), JSON, status, headers=headers)
 
 
 def unknown_path(request: HttpRequest) -> HttpResponse:
-    cure = "OTLP is at /v1/traces and /v1/logs. OTEL_EXPORTER_OTLP_ENDPOINT takes the address with no path."
-    return _refuse(request, 404, cure)
+    message = (
+        "OTLP is at /v1/traces and /v1/logs. OTEL_EXPORTER_OTLP_ENDPOINT takes the address with no path."
+    )
+    return _error(request, 404, message)
 
 
 urlpatterns = [re_path(r"^(?P<signal>traces|logs|metrics)/?\Z", export), re_path("", unknown_path)]

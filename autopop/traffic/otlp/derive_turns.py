@@ -1,27 +1,43 @@
 """Derives traces: works out their turns from their spans, puts those in their sessions, and saves both."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import accumulate, compress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from uuid import UUID
 
+from django.db import IntegrityError, transaction
+
 from autopop import limits, replay_marks
-from autopop.db import bulk, prepared, queue
+from autopop.db import bulk, clock, prepared, queue
 from autopop.db.bulk import Record
-from autopop.models import Span, Trace
+from autopop.errors import OverLimit, describe, is_outage
+from autopop.models import Source, Span, Trace
 from autopop.text import jsontext
 from autopop.traffic import texts, tombstones
 from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp import diagnostics, problems, trace_storage
 from autopop.traffic.otlp.diagnostics import Diagnosis, diagnose
 from autopop.traffic.otlp.packing import PackedSpan, Packer
-from autopop.traffic.otlp.trace_storage import DerivedTrace, LoadedTrace, SpansByKey
+from autopop.traffic.otlp.trace_storage import DerivedTrace, LoadedTrace, SpansByKey, TraceRef
 from autopop.traffic.otlp.transcripts import apply_changes, plan_changes
 from autopop.traffic.otlp.turns import stored_turns
 from autopop.traffic.otlp.turns.turn_builder import build_turns, to_datetime
 from autopop.traffic.writer import SourceWriter, open_writer
+
+logger = logging.getLogger(__name__)
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+# A worker derives at most this many traces or spans in one transaction.
+BATCH_TRACES, BATCH_SPANS = 500, 5000
+# A trace with no conversation is kept this long, in case a later span brings one.
+SESSIONLESS_LIFETIME = timedelta(hours=6)
+MAX_SWEPT_TRACES = 50_000
 
 
 class _State(NamedTuple):
@@ -58,7 +74,7 @@ class _Job:
     due_at: datetime | None = None
 
 
-def delay(span_count: int) -> timedelta:
+def worker_delay(span_count: int) -> timedelta:
     """How long an open trace's new spans wait for a worker. A long trace takes longer, so it waits longer."""
     return timedelta(seconds=3 + span_count / 200)
 
@@ -82,6 +98,86 @@ def derive(source_id: int, *, new: Mapping[UUID, SpansByKey], stored: Sequence[L
             _save(write, jobs, packer)
         if due := [job.due_at for job in jobs if job.due_at]:
             queue.wake(queue.DERIVE_TRACES, source_id, at=min(due))
+
+
+def derive_due(*, source_id: int) -> None:
+    """Derive the open traces that have new spans, and those whose wait for a root or an answer is over."""
+    waiting = Trace.objects.filter(source=source_id, due_at__isnull=False).order_by("due_at")
+    first_due = waiting.filter(due_at__lte=clock.now()).values_list("pk", "trace_id", "span_count")
+    due, span_total = {}, 0
+    for trace in map(TraceRef._make, first_due[:BATCH_TRACES]):
+        due[trace.pk] = trace
+        if (span_total := span_total + trace.span_count) > BATCH_SPANS:
+            break
+    try:
+        if due and (refused := isolate_failures(source_id, due, _derive_stored)):
+            _give_up(source_id, refused)
+    except Source.DoesNotExist:
+        return  # Its traces are about to be purged.
+    if next_due := waiting.values_list("due_at", flat=True).first():
+        queue.wake(queue.DERIVE_TRACES, source_id, at=next_due)
+
+
+def _give_up(source_id: int, pks: Collection[int]) -> None:
+    """Stop trying traces that cannot be derived, and do not let their open turns hold up their sessions."""
+    with open_writer(source_id) as write:
+        texts.lock(source_id)
+        failed = Trace.objects.filter(pk__among=pks)
+        failed.update(due_at=None)
+        session_pks = list(failed.exclude(session=None).values_list("session", flat=True))
+        write.close_turns(write.open([], also=session_pks).values())
+        write.save(is_received=False)
+
+
+def sweep() -> None:
+    waiting = Trace.objects.filter(due_at__isnull=False).values_list("source", flat=True).distinct()
+    queue.wake_all(queue.DERIVE_TRACES, waiting)
+    stale = Trace.objects.filter(
+        session=None, due_at=None, received_at__lt=clock.now() - SESSIONLESS_LIFETIME
+    )
+    by_source: dict[int, list[int]] = {}
+    for pk, source_id in stale.values_list("pk", "source")[:MAX_SWEPT_TRACES]:
+        by_source.setdefault(source_id, []).append(pk)
+    for source_id, pks in by_source.items():
+        for start in range(0, len(pks), BATCH_SPANS):
+            with suppress(Source.DoesNotExist), transaction.atomic():
+                Source.objects.lock(source_id)
+                trace_storage.delete_sessionless(
+                    source_id, stale.filter(pk__among=pks[start : start + BATCH_SPANS])
+                )
+
+
+def _derive_stored(source_id: int, due: Mapping[int, TraceRef]) -> None:
+    with transaction.atomic():
+        texts.lock(source_id, shared=True)
+        stored = trace_storage.load(source_id, list(due.values()))
+    derive(source_id, new={}, stored=stored)
+
+
+def isolate_failures(
+    source_id: int, batch: Mapping[K, V], work: Callable[[int, Mapping[K, V]], None]
+) -> dict[K, str]:
+    """Do the work on a batch of traces, which is halved until a bad one is alone. Gives why those failed."""
+    try:
+        try:
+            work(source_id, batch)
+        except IntegrityError:
+            # Another request has just stored one of the traces that were new to this one.
+            work(source_id, batch)
+    except Exception as error:
+        if is_outage(error) or isinstance(error, Source.DoesNotExist):
+            raise
+        if len(batch) == 1:
+            if isinstance(error, OverLimit):
+                diagnostics.record_problem(source_id, problems.OVER_LIMIT.format(limit=error.limit))
+            else:
+                logger.exception("Could not take in a trace of source %s", source_id)
+                diagnostics.record_problem(source_id, problems.FAILED)
+            return dict.fromkeys(batch, describe(error))
+        items, half = list(batch.items()), len(batch) // 2
+        refused = isolate_failures(source_id, dict(items[:half]), work)
+        return refused | isolate_failures(source_id, dict(items[half:]), work)
+    return {}
 
 
 def _job(trace_id: UUID, spans: SpansByKey, span_count: int) -> _Job:
@@ -116,8 +212,9 @@ def _new_job(trace_id: UUID, spans: SpansByKey, packer: Packer) -> _Job:
 
 
 def _stored_job(loaded: LoadedTrace) -> _Job:
-    job = _job(loaded.trace_id, loaded.spans, loaded.span_count)
-    job.loaded, job.trace.pk, job.trace.shared_texts = loaded, loaded.pk, job.digests - loaded.in_messages
+    job = _job(loaded.ref.trace_id, loaded.spans, loaded.ref.span_count)
+    job.loaded, job.trace.pk = loaded, loaded.ref.pk
+    job.trace.shared_texts = job.digests - loaded.in_messages
     return job
 
 
@@ -184,7 +281,7 @@ def _set_deadlines(job: _Job, now: datetime) -> None:
         return is_waiting
 
     if job.state and job.state.span_count > job.span_count:
-        waits(now, delay(job.span_count))
+        waits(now, worker_delay(job.span_count))
     if derived.has_root or not summary.turns:
         return
     if summary.turns[-1].is_open and not waits(last_span_at, timedelta(seconds=limits.OPEN_TURN_SECONDS)):

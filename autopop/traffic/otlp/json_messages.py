@@ -8,22 +8,13 @@ from typing import Any
 import msgspec
 
 Number = int | float | str | None
-KINDS = (
-    "string_value",
-    "int_value",
-    "double_value",
-    "bool_value",
-    "array_value",
-    "kvlist_value",
-    "bytes_value",
-)
 
 
-class Message(msgspec.Struct, rename="camel", gc=False):
+class _Message(msgspec.Struct, rename="camel", gc=False):
     pass
 
 
-class AnyValue(Message):
+class AnyValue(_Message):
     string_value: str | None = None
     int_value: Number = None
     double_value: Number = None
@@ -33,70 +24,77 @@ class AnyValue(Message):
     bytes_value: str | None = None
 
     def WhichOneof(self, group: str) -> str | None:
-        for kind in KINDS:
+        """The field that is set. Protobuf's messages have a method of this name."""
+        for kind in self.__struct_fields__:
             if getattr(self, kind) is not None:
                 return kind
         return None
 
 
-class KeyValue(Message):
+class KeyValue(_Message):
     key: str | None = None
     value: AnyValue | None = None
 
 
-class ArrayValue(Message):
+class ArrayValue(_Message):
     values: list[AnyValue | None] | None = None
 
 
-class KeyValueList(Message):
+class KeyValueList(_Message):
     values: list[KeyValue] | None = None
 
 
-class Resource(Message):
+class JsonResource(_Message):
     attributes: list[KeyValue] | None = None
 
 
-class Scope(Message):
+class JsonScope(_Message):
     name: str | None = None
 
 
-class Event(Resource):
+class JsonEvent(JsonResource):
     name: str | None = None
     time_unix_nano: Number = None
 
 
-class Status(Message):
+class JsonStatus(_Message):
     code: Number = None
     message: str | None = None
 
 
-class Record(Resource):
+class _Record(JsonResource):
     trace_id: str | None = None
     span_id: str | None = None
     dropped_attributes_count: Number = None
 
 
-class Span(Record):
+class JsonSpan(_Record):
     parent_span_id: str | None = None
     name: str | None = None
     start_time_unix_nano: Number = None
     end_time_unix_nano: Number = None
-    events: list[Event] | None = None
-    status: Status | None = None
+    events: list[JsonEvent] | None = None
+    status: JsonStatus | None = None
 
 
-class LogRecord(Record):
+class JsonLogRecord(_Record):
     event_name: str | None = None
     time_unix_nano: Number = None
     observed_time_unix_nano: Number = None
     body: AnyValue | None = None
 
 
-def envelope(resources: str, scopes: str, records: str) -> Any:
-    """The type of a request with lists of these names. Records stay unread, so that each can fail alone."""
+def _request_type(resources: str, scopes: str, records: str) -> Any:
+    """The type of a request whose nested lists have these keys. The innermost records stay encoded."""
 
     def holder(key: str, item: Any, *more: Any) -> Any:
         return msgspec.defstruct(key, [("items", list[item] | None, None), *more], rename={"items": key})
 
     scope = holder(records, msgspec.Raw, ("scope", msgspec.Raw, msgspec.Raw(b"null")))
     return holder(resources, holder(scopes, scope, ("resource", msgspec.Raw, msgspec.Raw(b"null"))))
+
+
+REQUESTS = {
+    "traces": _request_type("resourceSpans", "scopeSpans", "spans"),
+    "logs": _request_type("resourceLogs", "scopeLogs", "logRecords"),
+}

@@ -88,9 +88,9 @@ class TraceState(NamedTuple):
     has_root: bool = False
     span_count: int = 0
     derived_spans: int = 0
-    names_session: bool = False
+    has_session_id: bool = False
     is_queued: bool = False  # a worker has been woken to derive its latest spans
-    known_keys: Sequence[int] = ()  # those of the request's spans that it has already
+    stored_keys: Sequence[int] = ()  # those of the request's spans that it has already
 
 
 @dataclass(slots=True, eq=False)
@@ -116,10 +116,14 @@ class DerivedTrace(SessionTrace):
     session_texts: Set[int] = frozenset()  # digests of that session's latest messages
 
 
-class LoadedTrace(NamedTuple):
+class TraceRef(NamedTuple):
     pk: int
     trace_id: UUID
-    span_count: int  # as it stood before the spans were read
+    span_count: int  # as it was before the spans were read, so a higher count later means that more have come
+
+
+class LoadedTrace(NamedTuple):
+    ref: TraceRef
     spans: SpansByKey
     in_messages: set[int]  # digests of the texts that were found in messages, and not among shared texts
 
@@ -139,7 +143,7 @@ def by_key(spans: Iterable[ParsedSpan]) -> SpansByKey:
     return keyed
 
 
-def existing(source_id: int, trace_ids: Collection[UUID]) -> list[UUID]:
+def existing_ids(source_id: int, trace_ids: Collection[UUID]) -> list[UUID]:
     if not trace_ids:
         return []
     with transaction.atomic():
@@ -187,13 +191,13 @@ def is_root(span: ParsedSpan) -> bool:
     return not span.parent_id and not span.is_log
 
 
-def load(source_id: int, wanted: Sequence[tuple[int, UUID, int]]) -> list[LoadedTrace]:
+def load(source_id: int, wanted: Sequence[TraceRef]) -> list[LoadedTrace]:
     """The traces with these keys, ids and span counts, with their spans and their messages' texts."""
     if not wanted:
         return []
-    pks = [pk for pk, *_ in wanted]
+    pks = [ref.pk for ref in wanted]
     records = prepared.rows(_SPANS, bulk.array(pks))
-    unpacker = Unpacker(texts.load(source_id, {ref for *_, refs in records for ref in refs or ()}))
+    unpacker = Unpacker(texts.load(source_id, {each for *_, refs in records for each in refs or ()}))
     spans: dict[int, SpansByKey] = defaultdict(dict)
     for pk, key, data, _ in records:
         spans[pk][key] = unpacker.unpack(data)
@@ -202,15 +206,11 @@ def load(source_id: int, wanted: Sequence[tuple[int, UUID, int]]) -> list[Loaded
         contents = find_texts(source_id, set(sessions), in_messages)
         for message in unpacker.lacking:
             message.content = contents[message.digest]
-    return [
-        LoadedTrace(pk, trace_id, count, spans[pk], in_messages)
-        for pk, trace_id, count in wanted
-        if pk in spans
-    ]
+    return [LoadedTrace(ref, spans[ref.pk], in_messages) for ref in wanted if ref.pk in spans]
 
 
 def spans_of(source_id: int, pk: int, trace_id: UUID) -> list[ParsedSpan]:
-    return [span for trace in load(source_id, [(pk, trace_id, 0)]) for span in trace.spans.values()]
+    return [span for trace in load(source_id, [TraceRef(pk, trace_id, 0)]) for span in trace.spans.values()]
 
 
 def find_texts(source_id: int, session_pks: Collection[int], digests: set[int]) -> dict[int, str]:
