@@ -24,8 +24,8 @@ from autopop.models import (
     RowVersion,
 )
 
-MOST_GROUPS = 50
-MOST_KEYS = 100
+MAX_GROUPS = 50
+MAX_KEYS = 100
 FEW_ROWS = 5
 SAMPLE_ROWS, SAMPLE_KEYS = 20, 3
 KEYS_SECONDS = 600
@@ -42,9 +42,9 @@ class BreakdownGroup:
     errors: int
     skipped: int
     pass_rate: float | None
-    interval: stats.Interval | None  # Wilson's
+    interval: stats.Interval | None  # of the pass rate
     mean: float | None
-    mean_interval: stats.Interval | None  # Student's
+    mean_interval: stats.Interval | None
 
     @property
     def is_small(self) -> bool:
@@ -55,7 +55,7 @@ class BreakdownGroup:
 class Breakdown:
     groups: list[BreakdownGroup]  # the worst first
     groups_left_out: int
-    lower_is_better: bool = False  # and they are ranked by their means
+    lower_is_better: bool = False  # if so, the groups are ranked by their means, the highest first
 
 
 def query(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Query[Breakdown]:
@@ -65,19 +65,19 @@ def query(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Qu
         raise ValidationError({"by": error.messages}) from None
     dataset = config.dataset
     use = config.evaluators.filter(evaluator=evaluator).select_related("evaluator__current").first()
-    # Tags and metadata can change, and sessions expire, without any change to the dataset.
-    cost, traffic = _cost(dataset), dataset.team.sources.order_by("pk")
+    # Tags and metadata can change while the dataset does not, so the stamp has the sources' revisions.
+    cost, sources = _cost(dataset), dataset.team.sources.order_by("pk")
     if cost > reports.MAX_INLINE_RESULTS:
-        its_own = reports.Query(
+        linked = reports.Query(
             find_sources,
             dataset,
             stamp=dataset.last_number,
             results=cost,
             arguments={"dataset_id": dataset.pk},
         ).read()
-        traffic = traffic.filter(pk__in=its_own.figures or []) if its_own.is_current else traffic
-    revisions = list(traffic.values_list("pk", "revision", "session_count"))
-    # Only a run under way adds results. The newest tells of those that have ended since.
+        sources = sources.filter(pk__in=linked.figures or []) if linked.is_current else sources
+    revisions = list(sources.values_list("pk", "revision", "session_count"))
+    # Only an active run adds results. The newest run's id also shows that runs have started and ended since.
     newest = config.runs.order_by("-pk").values("pk")[:1]
     active = config.runs.filter(status__in=ACTIVE_STATUSES).values("pk")
     runs = EvaluationRun.objects.filter(pk__in=active.union(newest)).order_by("pk")
@@ -100,12 +100,12 @@ def query(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Qu
 
 def search(config: EvaluationConfig, evaluator: Evaluator, by: str, group: BreakdownGroup) -> dict[str, str]:
     """The parameters of the row search that finds just the group's rows."""
-    its_own = {"without": by} if group.value is None else {"by": by, "group": group.value}
-    return {"config": config.name, "evaluator": evaluator.name, **its_own}
+    of_group = {"without": by} if group.value is None else {"by": by, "group": group.value}
+    return {"config": config.name, "evaluator": evaluator.name, **of_group}
 
 
 def keys_of(dataset: Dataset) -> reports.Query[list[str]]:
-    """New keys are rare, so a large dataset is searched for them only now and then."""
+    """The dataset's metadata keys. New ones are rare, so the stamp changes only now and then."""
     return reports.Query(
         find_keys,
         dataset,
@@ -116,12 +116,12 @@ def keys_of(dataset: Dataset) -> reports.Query[list[str]]:
 
 
 def facets_of(dataset: Dataset, keys: Iterable[str]) -> list[str]:
-    keyed = {facets.METADATA: keys, facets.COLUMN: dataset.columns[:MOST_KEYS]}
+    keyed = {facets.METADATA: keys, facets.COLUMN: dataset.columns[:MAX_KEYS]}
     return [*facets.FIXED, *(f"{kind}.{name}" for kind, names in keyed.items() for name in names if name)]
 
 
 def first_facet(dataset: Dataset) -> str:
-    """The one to start with: the first that tells some of the newest rows apart."""
+    """The facet that a page opens with: the first on which some of the newest rows differ."""
     newest = list(dataset.current_rows().reverse().values_list("pk", flat=True)[:SAMPLE_ROWS])
     sample = Row.objects.filter(pk__among=newest)
     keys = sorted(set().union(*sample.values_list(facets.metadata_keys(), flat=True)))[:SAMPLE_KEYS]
@@ -136,7 +136,7 @@ def first_facet(dataset: Dataset) -> str:
 
 
 def find_sources(*, dataset_id: int) -> list[int]:
-    """Those that its rows' sessions are in. Any other's traffic leaves a breakdown as it is."""
+    """The sources of the dataset's rows. Traffic in any other source cannot change a breakdown."""
     linked = _current(dataset_id).filter(session__isnull=False)
     return list(linked.values_list("session__source", flat=True).distinct())
 
@@ -144,8 +144,8 @@ def find_sources(*, dataset_id: int) -> list[int]:
 def find_keys(*, dataset_id: int) -> list[str]:
     """The metadata keys that most rows have."""
     rows = _current(dataset_id).values(keys=facets.metadata_keys())
-    query = "SELECT key FROM ({}) AS r, unnest(keys) AS key GROUP BY key ORDER BY count(*) DESC, key"
-    return sorted(key for (key,) in _select(f"{query} LIMIT {MOST_KEYS}", rows))
+    sql = "SELECT key FROM ({}) AS r, unnest(keys) AS key GROUP BY key ORDER BY count(*) DESC, key"
+    return sorted(key for (key,) in _select(f"{sql} LIMIT {MAX_KEYS}", rows))
 
 
 _GROUPS = """
@@ -158,15 +158,18 @@ FROM ({}) AS r LEFT JOIN unnest(found) AS value ON true GROUP BY value"""
 def compute(
     *, dataset_id: int, config: int, evaluator: int, by: str, lower_is_better: bool = False
 ) -> Breakdown:
-    is_its = Q(results__config=config, results__evaluator=evaluator, results__is_latest=True)
+    is_latest = Q(results__config=config, results__evaluator=evaluator, results__is_latest=True)
     outcome = {name: F(f"results__{name}") for name in ("status", "passed", "score")}
-    rows = _current(dataset_id).filter(is_its).values(found=facets.values_of(by), **outcome)
+    rows = _current(dataset_id).filter(is_latest).values(found=facets.values_of(by), **outcome)
     groups = [_group(*counts) for counts in _select(_GROUPS, rows)]
     has_verdicts = any(group.interval for group in groups)
     sign = -1 if lower_is_better and not has_verdicts else 1
 
-    def badness(group: BreakdownGroup) -> tuple[Any, ...]:
-        """The best that it could well be. A group of a few rows proves little, so it follows the rest."""
+    def worst_first(group: BreakdownGroup) -> tuple[Any, ...]:
+        """Sort by the good end of the group's interval.
+
+        Groups of a few rows prove little, so they go last.
+        """
         interval = group.interval if has_verdicts else group.mean_interval
         best = max(sign * end for end in interval) if interval else math.inf
         return (
@@ -179,8 +182,10 @@ def compute(
         )
 
     named = [group for group in groups if group.value is not None]
-    shown = heapq.nsmallest(MOST_GROUPS, named, key=badness) + [each for each in groups if each.value is None]
-    return Breakdown(sorted(shown, key=badness), len(groups) - len(shown), lower_is_better=sign < 0)
+    shown = heapq.nsmallest(MAX_GROUPS, named, key=worst_first) + [
+        each for each in groups if each.value is None
+    ]
+    return Breakdown(sorted(shown, key=worst_first), len(groups) - len(shown), lower_is_better=sign < 0)
 
 
 def _group(
@@ -212,9 +217,9 @@ def _current(dataset_id: int) -> QuerySet[Row]:
     return Row.objects.filter(dataset=dataset_id, state=RowState.CURRENT)
 
 
-def _select(query: str, rows: QuerySet[Row, Any]) -> list[Any]:
-    """The ORM cannot group by the items of an array."""
+def _select(outer: str, rows: QuerySet[Row, Any]) -> list[Any]:
+    """Run SQL around a queryset, since the ORM cannot group by the items of an array."""
     sql, params = rows.query.sql_with_params()
     with connection.cursor() as cursor:
-        cursor.execute(query.format(sql), params)
+        cursor.execute(outer.format(sql), params)
         return list(cursor.fetchall())

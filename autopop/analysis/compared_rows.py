@@ -1,4 +1,4 @@
-"""Rows as each of two runs saw and scored them."""
+"""A page of compared rows, with the cells, inputs and result that each of the two runs had for them."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -56,16 +56,16 @@ def page(
     )
     shown = [row["id"] for row in found.items]
     shared = comparison.shared.get(evaluator)
-    frozen = (shared.before, shared.after) if shared else (None, None)
+    run_evaluator = (shared.before, shared.after) if shared else (None, None)
     versions = ([scope[pk] for pk in shown if pk in scope] for scope in scopes)
-    before, after = map(_sides, runs, frozen, versions)
+    before, after = map(_rows_in_run, runs, run_evaluator, versions)
     return paging.Page(
         [PairedRow(pk, before.get(pk), after.get(pk)) for pk in shown], found.next, found.previous
     )
 
 
 def _versions(run: EvaluationRun, row_ids: Sequence[int]) -> dict[int, RowVersion]:
-    """By row. Two look-ups by key, where a join might read the run's whole scope."""
+    """The version of each row in the run. It takes two queries, since a join might read the whole scope."""
     versions = RowVersion.objects.filter(row_id__among=row_ids).only("row", "size", "digest").in_bulk()
     scoped = run.scope.filter(row_version_id__among=versions).values_list("row_version", flat=True)
     return {versions[pk].row_id: versions[pk] for pk in scoped}
@@ -76,14 +76,14 @@ def _sizes(run: EvaluationRun, versions: dict[int, RowVersion]) -> Counter[int]:
     return Counter({row_id: each.size + answers.get(each.pk, 0) for row_id, each in versions.items()})
 
 
-def _sides(
-    run: EvaluationRun, frozen: RunEvaluator | None, versions: list[RowVersion]
+def _rows_in_run(
+    run: EvaluationRun, run_evaluator: RunEvaluator | None, versions: list[RowVersion]
 ) -> dict[int, RowInRun]:
     ids = [version.pk for version in versions]
     cells, results = cells_seen(run, ids), {}
-    if frozen:
-        found = run.results.filter(
-            row_version_id__among=ids, evaluator_id__unindexed=frozen.version.evaluator_id
+    if run_evaluator:
+        found = EvaluationResult.objects.of_rows(
+            [each.row_id for each in versions], run_id=run.pk, evaluator_id=run_evaluator.version.evaluator_id
         )
         results = {result.row_id: result for result in found}
     return {
@@ -91,7 +91,7 @@ def _sides(
             each.pk,
             each.digest,
             cells[each.pk],
-            mapping.apply(frozen.column_mapping, cells[each.pk]) if frozen else cells[each.pk],
+            mapping.apply(run_evaluator.column_mapping, cells[each.pk]) if run_evaluator else cells[each.pk],
             results.get(each.row_id),
         )
         for each in versions

@@ -1,4 +1,4 @@
-"""How each evaluator's results changed from one run to another."""
+"""Compares two runs: for each evaluator, the rows that broke or were fixed, and the change in its figures."""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +7,6 @@ from typing import Any, Literal
 from django.core.exceptions import ValidationError
 
 from autopop.analysis import comparison_sql, reports, stats
-from autopop.db.bulk import Record
 from autopop.models import EvaluationRun, RunEvaluator
 
 Direction = Literal["up", "down", "same", "unclear"]
@@ -16,19 +15,19 @@ Outcome = Literal["better", "worse", "same", "unclear"]
 
 @dataclass(frozen=True)
 class MetricChange:
-    """Of a pass rate or a mean, over the rows that have one in both runs."""
+    """The change in a pass rate or a mean, over the rows that have a value in both runs."""
 
     count: int
     before: float
     after: float
     change: float
     interval: stats.Interval | None  # paired, at 95%
-    direction: Direction  # up or down only if the whole interval is, and enough rows changed
+    direction: Direction  # up or down only if the interval excludes zero and enough rows changed
 
 
 @dataclass(frozen=True)
 class EvaluatorDifference:
-    """One evaluator's. Its counts are of rows."""
+    """How one evaluator's results differ between the runs. The counts are of rows."""
 
     compared: int = 0  # scored in both runs
     uncompared: int = 0  # in both runs, but with an error, a skip or no result in one
@@ -40,7 +39,7 @@ class EvaluatorDifference:
     lower: int = 0
     relabelled: int = 0
     pass_rate: MetricChange | None = None
-    mean: MetricChange | None = None  # only where scores say more than pass or fail
+    mean: MetricChange | None = None  # None if the scores only repeat pass or fail
 
 
 @dataclass(frozen=True)
@@ -54,12 +53,12 @@ class RowCounts:
 @dataclass(frozen=True)
 class ComparisonTotals:
     rows: RowCounts
-    evaluators: dict[str, EvaluatorDifference]  # by id, since a name can change while figures are kept
+    evaluators: dict[str, EvaluatorDifference]  # by id, since a name can change while a report is cached
 
 
 @dataclass(frozen=True)
 class SharedEvaluator:
-    """An evaluator that both runs have, as each froze it."""
+    """An evaluator that both runs have, with the version and mapping that each used."""
 
     before: RunEvaluator
     after: RunEvaluator
@@ -78,7 +77,7 @@ class SharedEvaluator:
         return figures.evaluators[str(self.id)]
 
     def outcome(self, figures: ComparisonTotals) -> Outcome | None:
-        """By the pass rate or, without one, by the mean."""
+        """Whether it got better or worse, going by the pass rate or, without one, by the mean."""
         difference = self.difference(figures)
         if (decisive := difference.pass_rate or difference.mean) is None:
             return None
@@ -94,13 +93,17 @@ class Comparison:
             problem = f"{before} is on the dataset “{before.dataset}”. Choose a run on “{after.dataset}”."
             raise ValidationError({"baseline": problem})
         self.before, self.after = before, after
-        old, new = _frozen(before), _frozen(after)
-        self.shared = {_name(each): SharedEvaluator(old[pk], each) for pk, each in new.items() if pk in old}
+        old, new = _evaluators_by_id(before), _evaluators_by_id(after)
+        self.shared = {
+            each.version.evaluator.name: SharedEvaluator(old[pk], each)
+            for pk, each in new.items()
+            if pk in old
+        }
         self.only_before = [each for pk, each in old.items() if pk not in new]
         self.only_after = [each for pk, each in new.items() if pk not in old]
 
     def figures(self) -> reports.Query[ComparisonTotals]:
-        return self._ask(compute, evaluators=[each.id for each in self.shared.values()])
+        return self._query(compute, evaluators=[each.id for each in self.shared.values()])
 
     def row_ids(self, change: str, evaluator: str) -> reports.Query[list[int]]:
         changes = [*comparison_sql.OF_RESULTS, comparison_sql.UNCOMPARED, *comparison_sql.OF_ROWS]
@@ -110,14 +113,14 @@ class Comparison:
             names = ", ".join(self.shared) or "there is none"
             raise ValidationError({"evaluator": f"Name an evaluator that both runs have: {names}."})
         chosen = None if change in comparison_sql.OF_ROWS else self.shared[evaluator].id
-        return self._ask(comparison_sql.row_ids, evaluator=chosen, change=change)
+        return self._query(comparison_sql.row_ids, evaluator=chosen, change=change)
 
-    def _ask(self, function: Any, **arguments: Any) -> reports.Query[Any]:
+    def _query(self, function: Any, **arguments: Any) -> reports.Query[Any]:
         runs = self.before, self.after
         return reports.Query(
             function,
             self.after.dataset,
-            stamp=[run.done for run in runs],  # a run's rows are frozen, and its results only added to
+            stamp=[run.done for run in runs],  # A run's rows are fixed, and it only gains results.
             results=sum(run.total for run in runs),
             arguments={"before": self.before.pk, "after": self.after.pk, **arguments},
         )
@@ -131,7 +134,7 @@ def compute(*, before: int, after: int, evaluators: list[int]) -> ComparisonTota
     )
 
 
-def _difference(found: Record | None, *, shared: int) -> EvaluatorDifference:
+def _difference(found: dict[str, Any] | None, *, shared: int) -> EvaluatorDifference:
     if found is None:
         return EvaluatorDifference(uncompared=shared)
     judged, fixed, broken = found["judged"], found["fixed"], found["broken"]
@@ -141,12 +144,12 @@ def _difference(found: Record | None, *, shared: int) -> EvaluatorDifference:
         # Each row's change is 1, -1 or 0.
         deviation = math.sqrt((fixed + broken - (fixed - broken) ** 2 / judged) / max(judged - 1, 1))
         rates = before / judged, after / judged, (fixed - broken) / judged
-        pass_rate = _change(judged, *rates, deviation, is_telling=stats.is_beyond_chance(fixed, broken))
+        pass_rate = _change(judged, *rates, deviation, is_significant=stats.is_beyond_chance(fixed, broken))
     if found["measured"] and found["graded"]:
         means = found["mean_before"], found["mean_after"], found["mean_change"]
         # A few large falls can outweigh many small rises, so only the number of changes is tested.
-        is_telling = stats.is_beyond_chance(found["higher"] + found["lower"], 0)
-        mean = _change(found["measured"], *means, found["deviation"] or 0, is_telling=is_telling)
+        is_significant = stats.is_beyond_chance(found["higher"] + found["lower"], 0)
+        mean = _change(found["measured"], *means, found["deviation"] or 0, is_significant=is_significant)
     return EvaluatorDifference(
         compared=found["compared"],
         uncompared=shared - found["compared"],
@@ -159,19 +162,15 @@ def _difference(found: Record | None, *, shared: int) -> EvaluatorDifference:
 
 
 def _change(
-    count: int, before: float, after: float, change: float, deviation: float, *, is_telling: bool
+    count: int, before: float, after: float, change: float, deviation: float, *, is_significant: bool
 ) -> MetricChange:
-    """The interval alone is no proof: of two rows that changed alike, it has no width."""
+    """The interval alone does not decide, because two rows that changed equally give one of no width."""
     interval = stats.mean_interval(mean=change, deviation=deviation, count=count)
     direction: Direction = "unclear" if change or deviation else "same"
-    if is_telling and interval and interval.excludes_zero:
+    if is_significant and interval and interval.excludes_zero:
         direction = "up" if change > 0 else "down"
     return MetricChange(count, before, after, change, interval, direction)
 
 
-def _frozen(run: EvaluationRun) -> dict[int, RunEvaluator]:
+def _evaluators_by_id(run: EvaluationRun) -> dict[int, RunEvaluator]:
     return {each.version.evaluator_id: each for each in run.evaluators.select_related("version__evaluator")}
-
-
-def _name(frozen: RunEvaluator) -> str:
-    return frozen.version.evaluator.name

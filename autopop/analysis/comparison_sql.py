@@ -1,10 +1,8 @@
-"""Pairs two runs' rows by id. A count and the list behind it come from the same condition."""
+"""The SQL that pairs two runs' rows by id. A count and the list behind it share one condition."""
 
 from typing import Any
 
 from django.db import connection
-
-from autopop.db.bulk import Record
 
 # `b` is the run before, and `a` the run after. An error or a skip has no verdict and no score.
 OF_RESULTS = {
@@ -26,18 +24,19 @@ _SCOPE = """(SELECT row_id, digest FROM autopop_scopedrow s
 _ROWS = f"{_SCOPE.format('before')} b FULL JOIN {_SCOPE.format('after')} a USING (row_id)"
 _SCORED = """(SELECT row_id, evaluator_id, passed, score, label FROM autopop_evaluationresult
     WHERE run_id = %({})s AND evaluator_id = ANY(%(evaluators)s::bigint[]) AND status = 'scored')"""
-# A FULL JOIN is never a nested loop, which Postgres would choose for a run newer than its statistics.
+# Postgres never runs a FULL JOIN as a nested loop. For an inner join it would choose one, and be very slow,
+# when a run is newer than the table's statistics.
 _RESULTS = f"{_SCORED.format('before')} b FULL JOIN {_SCORED.format('after')} a USING (row_id, evaluator_id)"
 _IN_BOTH = "a.row_id = b.row_id"
 _GRADED = "{0}.score IS DISTINCT FROM {0}.passed::int"
 
 
-def count_rows(*, before: int, after: int) -> Record:
-    return _records(f"SELECT {_counts({'shared': _IN_BOTH, **OF_ROWS})} FROM {_ROWS}", before, after, [])[0]
+def count_rows(*, before: int, after: int) -> dict[str, Any]:
+    return _select(f"SELECT {_counts({'shared': _IN_BOTH, **OF_ROWS})} FROM {_ROWS}", before, after, [])[0]
 
 
-def count_results(*, before: int, after: int, evaluators: list[int]) -> dict[int, Record]:
-    """For each evaluator. Those that neither run has a score from are left out."""
+def count_results(*, before: int, after: int, evaluators: list[int]) -> dict[int, dict[str, Any]]:
+    """The counts and means by evaluator id. An evaluator with no score in either run is left out."""
     counts = {
         "compared": _IN_BOTH,
         "judged": "a.passed IS NOT NULL AND b.passed IS NOT NULL",
@@ -51,25 +50,23 @@ def count_results(*, before: int, after: int, evaluators: list[int]) -> dict[int
         avg(a.score) FILTER (WHERE b.score IS NOT NULL) AS mean_after,
         avg(a.score - b.score) AS mean_change, stddev_samp(a.score - b.score) AS deviation
         FROM {_RESULTS} GROUP BY evaluator_id"""
-    return {found["evaluator_id"]: found for found in _records(query, before, after, evaluators)}
+    return {found["evaluator_id"]: found for found in _select(query, before, after, evaluators)}
 
 
 def row_ids(*, before: int, after: int, evaluator: int | None, change: str) -> list[int]:
-    """In ascending order."""
+    """The ids of the rows with this kind of change, in ascending order."""
     if change in OF_ROWS:
         found = _where(_ROWS, OF_ROWS[change])
     elif change == UNCOMPARED:
         found = f"{_where(_ROWS, _IN_BOTH)} EXCEPT {_where(_RESULTS, _IN_BOTH)}"
     else:
         found = _where(_RESULTS, f"{_IN_BOTH} AND {OF_RESULTS[change]}")
-    ids: list[int] = _records(f"SELECT ARRAY({found} ORDER BY 1) AS ids", before, after, [evaluator])[0][
-        "ids"
-    ]
-    return ids
+    (answer,) = _select(f"SELECT ARRAY({found} ORDER BY 1) AS ids", before, after, [evaluator])
+    return list(answer["ids"])
 
 
 def _where(pairs: str, condition: str) -> str:
-    # OFFSET 0 stops Postgres from making an inner join of it.
+    # OFFSET 0 stops Postgres from using the condition to turn the FULL JOIN into an inner join.
     return (
         f"SELECT row_id FROM (SELECT row_id, {condition} AS holds FROM {pairs} OFFSET 0) AS pair WHERE holds"
     )
@@ -79,7 +76,7 @@ def _counts(conditions: dict[str, str]) -> str:
     return ", ".join(f"count(*) FILTER (WHERE {test}) AS {name}" for name, test in conditions.items())
 
 
-def _records(query: str, before: int, after: int, evaluators: list[Any]) -> list[Record]:
+def _select(query: str, before: int, after: int, evaluators: list[Any]) -> list[dict[str, Any]]:
     with connection.cursor() as cursor:
         cursor.execute(query, {"before": before, "after": after, "evaluators": evaluators})
         names = [column.name for column in cursor.description]

@@ -1,4 +1,8 @@
-"""A word-level diff whose time and size are bounded, however long the texts are."""
+"""A word-level diff whose time and size are bounded, however long the texts are.
+
+"Refunds take 5 days" against "Refunds take 10 days" gives three segments: "Refunds take " is the same, "5"
+changed to "10", and " days" is the same.
+"""
 
 from collections.abc import Iterator
 from itertools import chain, groupby
@@ -10,7 +14,7 @@ from autopop.evaluators.words import WORD, pattern
 
 # Aligning is quadratic, so it is done in a few short windows. Equal text between them costs next to nothing.
 WINDOW_CHARACTERS = 4000
-MOST_WINDOWS = 6
+MAX_WINDOWS = 6
 ANCHOR_CHARACTERS = 60
 CONTEXT_CHARACTERS = 300
 
@@ -18,45 +22,47 @@ _TOKEN = rf"(\s*+)({WORD}|\X|\Z)"
 
 
 class Segment(NamedTuple):
-    # The text of a `folded` piece is equal on both sides, and that of an `unread` one was not compared.
+    # The text of a `folded` segment is equal on both sides, and that of an `unread` one was not compared.
     kind: Literal["same", "changed", "folded", "unread"]
     before: str
     after: str
 
 
 def diff(before: str, after: str) -> list[Segment]:
-    """Each side's pieces add up to its text."""
-    pieces = []
-    for piece in _joined(_aligned(before, after)):
-        if piece.kind == "same" and len(text := piece.before) > 3 * CONTEXT_CHARACTERS:
+    """The segments of each side add up to its text. The middle of a long equal segment is folded."""
+    segments = []
+    for segment in _joined(_aligned(before, after)):
+        if segment.kind == "same" and len(text := segment.before) > 3 * CONTEXT_CHARACTERS:
             edge = CONTEXT_CHARACTERS
             head, middle, tail = text[:edge], text[edge:-edge], text[-edge:]
-            pieces += [
+            segments += [
                 Segment("same", head, head),
                 Segment("folded", middle, middle),
                 Segment("same", tail, tail),
             ]
         else:
-            pieces.append(piece)
-    return pieces
+            segments.append(segment)
+    return segments
 
 
 def _aligned(before: str, after: str) -> Iterator[Segment]:
-    for _ in range(MOST_WINDOWS):
+    for _ in range(MAX_WINDOWS):
         if before == after:
             break
-        # It starts a little early, so that the first changed word is whole.
+        # The window starts a little before the first difference, so that the first changed word is whole.
         equal = before[: max(0, Prefix.similarity(before, after) - ANCHOR_CHARACTERS)]
         starts = (text[len(equal) : len(equal) + WINDOW_CHARACTERS] for text in (before, after))
-        pieces = _in_window(*starts)
+        segments = _in_window(*starts)
         if max(len(before), len(after)) > len(equal) + WINDOW_CHARACTERS:
-            # What follows the last sure match may only differ because the window cut it.
-            sure = [n for n, p in enumerate(pieces) if p.kind == "same" and len(p.before) > ANCHOR_CHARACTERS]
-            pieces = pieces[: sure[-1] + 1] if any(sure) else pieces
-        pieces.insert(0, Segment("same", equal, equal))
-        yield from pieces
-        before = before[sum(len(piece.before) for piece in pieces) :]
-        after = after[sum(len(piece.after) for piece in pieces) :]
+            # Text after the last long match may differ only because the window ends there, so it is left.
+            sure = [
+                n for n, p in enumerate(segments) if p.kind == "same" and len(p.before) > ANCHOR_CHARACTERS
+            ]
+            segments = segments[: sure[-1] + 1] if any(sure) else segments
+        segments.insert(0, Segment("same", equal, equal))
+        yield from segments
+        before = before[sum(len(segment.before) for segment in segments) :]
+        after = after[sum(len(segment.after) for segment in segments) :]
     yield Segment("same" if before == after else "unread", before, after)
 
 
@@ -70,7 +76,9 @@ def _in_window(before: str, after: str) -> list[Segment]:
     return list(_joined(Segment("same" if one == other else "changed", one, other) for one, other in pairs))
 
 
-def _joined(pieces: Iterator[Segment]) -> Iterator[Segment]:
-    for kind, run in groupby((piece for piece in pieces if piece.before or piece.after), lambda p: p.kind):
+def _joined(segments: Iterator[Segment]) -> Iterator[Segment]:
+    for kind, run in groupby(
+        (segment for segment in segments if segment.before or segment.after), lambda p: p.kind
+    ):
         _, befores, afters = zip(*run, strict=True)
         yield Segment(kind, "".join(befores), "".join(afters))

@@ -1,4 +1,4 @@
-"""How one evaluator's results in a run are spread."""
+"""The distribution of one evaluator's results in a run: passes, a histogram of scores, or labels."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,7 +10,7 @@ from autopop.analysis import reports
 from autopop.models import EvaluationResult, ResultStatus, RunEvaluator
 
 BINS = 10
-MOST_LABELS = 10
+MAX_LABELS = 10
 
 
 @dataclass(frozen=True)
@@ -25,21 +25,21 @@ class Distribution:
     bars: list[Bar]
 
 
-def distribution(frozen: RunEvaluator) -> reports.Query[Distribution]:
-    """Over the scored results, which are only ever added to."""
+def distribution(run_evaluator: RunEvaluator) -> reports.Query[Distribution]:
+    """Only scored results count. A run never loses any, so their number serves as the stamp."""
     return reports.Query(
         compute,
-        frozen.run.dataset,
-        stamp=frozen.scored,
-        results=frozen.scored,
-        arguments={"frozen_id": frozen.pk},
+        run_evaluator.run.dataset,
+        stamp=run_evaluator.scored,
+        results=run_evaluator.scored,
+        arguments={"run_evaluator_id": run_evaluator.pk},
     )
 
 
-def compute(*, frozen_id: int) -> Distribution:
-    frozen = RunEvaluator.objects.select_related("version").get(pk=frozen_id)
+def compute(*, run_evaluator_id: int) -> Distribution:
+    run_evaluator = RunEvaluator.objects.select_related("version").get(pk=run_evaluator_id)
     results = EvaluationResult.objects.filter(
-        run=frozen.run_id, evaluator=frozen.version.evaluator_id, status=ResultStatus.SCORED
+        run=run_evaluator.run_id, evaluator=run_evaluator.version.evaluator_id, status=ResultStatus.SCORED
     )
     mirrors_verdict = Q(passed=True, score=1) | Q(passed=False, score=0)
     found = results.aggregate(
@@ -52,14 +52,14 @@ def compute(*, frozen_id: int) -> Distribution:
         return Distribution("labels", _labels(results, total=found["labelled"]))
     if found["graded"]:
         return Distribution("scores", _histogram(results, low=found["low"], high=found["high"]))
-    return Distribution("passes", [Bar("Pass", frozen.passed), Bar("Fail", frozen.failed)])
+    return Distribution("passes", [Bar("Pass", run_evaluator.passed), Bar("Fail", run_evaluator.failed)])
 
 
 def _labels(results: QuerySet[EvaluationResult], *, total: int) -> list[Bar]:
     counts = results.exclude(label="").values_list("label").annotate(count=Count("pk"))
-    bars = [Bar(*each) for each in counts.order_by("-count", "label")[:MOST_LABELS]]
+    bars = [Bar(*each) for each in counts.order_by("-count", "label")[:MAX_LABELS]]
     others = total - sum(bar.count for bar in bars)
-    return [*bars, Bar("(others)", others)] if len(bars) == MOST_LABELS and others > 0 else bars
+    return [*bars, Bar("(others)", others)] if len(bars) == MAX_LABELS and others > 0 else bars
 
 
 def _histogram(results: QuerySet[EvaluationResult], *, low: float, high: float) -> list[Bar]:
@@ -69,11 +69,11 @@ def _histogram(results: QuerySet[EvaluationResult], *, low: float, high: float) 
     if low == high:
         return [Bar(f"{low:g}", scored.count())]
     edges = [low * ((BINS - step) / BINS) + high * (step / BINS) for step in range(BINS + 1)]
-    place = Func(
+    bin_number = Func(
         F("score"),
         Value(edges),
         template="width_bucket(%(expressions)s::float8[])",
         output_field=IntegerField(),
     )
-    counts = dict(scored.annotate(bin=Least(place, BINS)).values_list("bin").annotate(Count("pk")))
+    counts = dict(scored.annotate(bin=Least(bin_number, BINS)).values_list("bin").annotate(Count("pk")))
     return [Bar(f"{edges[n - 1]:.4g} to {edges[n]:.4g}", counts.get(n, 0)) for n in range(1, BINS + 1)]

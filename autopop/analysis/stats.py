@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 H = TypeVar("H", bound=Hashable)
 
 CONFIDENCE = 0.95
-FEW_ROWS = 30  # under which a figure is rough
+FEW_ROWS = 30  # Pages mark a figure from fewer rows than this as rough.
 _Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 
 
@@ -26,26 +26,26 @@ class Interval(NamedTuple):
 
 
 def rate_interval(passed: int, count: int) -> Interval | None:
-    """Wilson's, which stays true for few rows and for rates near 0 or 1."""
+    """The Wilson score interval, which is accurate for few rows and for rates near 0 or 1."""
     if not count:
         return None
     centre = (passed + _Z**2 / 2) / (count + _Z**2)
-    reach = _Z * math.sqrt(passed * (count - passed) / count + _Z**2 / 4) / (count + _Z**2)
-    return Interval(centre - reach if passed else 0, centre + reach if passed < count else 1)
+    margin = _Z * math.sqrt(passed * (count - passed) / count + _Z**2 / 4) / (count + _Z**2)
+    return Interval(centre - margin if passed else 0, centre + margin if passed < count else 1)
 
 
 def mean_interval(*, mean: float, deviation: float, count: int) -> Interval | None:
-    """Student's, from a sample's standard deviation. Of the rows' changes, it is the paired interval."""
+    """Student's t interval. Given the mean and deviation of rows' changes, it is the paired interval."""
     if count < 2:
         return None
-    reach = _t_quantile(count - 1) * deviation / math.sqrt(count)
-    return Interval(mean - reach, mean + reach)
+    margin = _t_quantile(count - 1) * deviation / math.sqrt(count)
+    return Interval(mean - margin, mean + margin)
 
 
 def sign_test(ups: int, downs: int) -> float:
-    """The exact chance of counts at least this far apart, were each change as likely up as down."""
+    """The exact two-sided p-value, if each change is as likely to go up as down."""
     count, fewer = ups + downs, min(ups, downs)
-    # From the largest term down, since the exact binomials of a large dataset would take minutes.
+    # The terms are summed as floats from the largest down, since exact binomials could take minutes.
     ways = math.lgamma(count + 1) - math.lgamma(fewer + 1) - math.lgamma(count - fewer + 1)
     term, tail = math.exp(ways - count * math.log(2)), 0.0
     for each in range(fewer, -1, -1):
@@ -55,7 +55,7 @@ def sign_test(ups: int, downs: int) -> float:
 
 
 def is_beyond_chance(ups: int, downs: int) -> bool:
-    """It takes at least six changes."""
+    """Whether the sign test is significant, which takes at least six changes."""
     return sign_test(ups, downs) < 1 - CONFIDENCE
 
 
@@ -65,7 +65,7 @@ def accuracy(pairs: Mapping[tuple[H, H], int]) -> float | None:
 
 
 def kappa(pairs: Mapping[tuple[H, H], int]) -> float | None:
-    """Cohen's. It is not defined where both sides only ever gave one and the same verdict."""
+    """Cohen's kappa. It is not defined if both sides only ever gave the same single verdict."""
     total, (ones, others) = sum(pairs.values()), _margins(pairs)
     agreed = sum(count for (one, other), count in pairs.items() if one == other)
     by_chance = sum(count * others[verdict] for verdict, count in ones.items())
@@ -95,7 +95,7 @@ def _margins(pairs: Mapping[tuple[H, H], int]) -> tuple[Counter[H], Counter[H]]:
 
 
 def _standardised(counts: Counter[float]) -> dict[float, float]:
-    """Each value's distance from the mean, where all the squares add up to 1."""
+    """Each value's distance from the mean, scaled so that all the squares add up to 1."""
     total, largest = counts.total(), max(map(abs, counts))  # scaled first, so that no square overflows
     mean = math.fsum(value / largest * count for value, count in counts.items()) / total
     spread = math.sqrt(math.fsum((value / largest - mean) ** 2 * count for value, count in counts.items()))
@@ -111,8 +111,8 @@ def _ranks(counts: Counter[float]) -> dict[float, float]:
     return ranks
 
 
-def _t_quantile(freedom: int) -> float:
-    if freedom > 200:
+def _t_quantile(df: int) -> float:
+    if df > 200:
         # The Cornish-Fisher expansion, which from here on is right to eight places.
         z = _Z
         terms = (
@@ -120,19 +120,19 @@ def _t_quantile(freedom: int) -> float:
             (5 * z**5 + 16 * z**3 + 3 * z) / 96,
             (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
         )
-        return z + sum(term / freedom**power for power, term in enumerate(terms, 1))
+        return z + sum(term / df**power for power, term in enumerate(terms, 1))
     low, high = 0.0, math.pi / 2
     for _ in range(50):
         angle = (low + high) / 2
-        low, high = (angle, high) if _t_coverage(angle, freedom) < CONFIDENCE else (low, angle)
-    return math.sqrt(freedom) * math.tan(low)
+        low, high = (angle, high) if _t_coverage(angle, df) < CONFIDENCE else (low, angle)
+    return math.sqrt(df) * math.tan(low)
 
 
-def _t_coverage(angle: float, freedom: int) -> float:
-    """The chance that |t| is under √freedom · tan(angle). For whole degrees of freedom it is a finite sum."""
-    is_odd = freedom % 2
+def _t_coverage(angle: float, df: int) -> float:
+    """The chance that |t| is under √df · tan(angle). For whole degrees of freedom it is a finite sum."""
+    is_odd = df % 2
     term, series = math.cos(angle) ** is_odd, 0.0
-    for power in range(is_odd, freedom - 1, 2):
+    for power in range(is_odd, df - 1, 2):
         series += term
         term *= math.cos(angle) ** 2 * (power + 1) / (power + 2)
     series *= math.sin(angle)

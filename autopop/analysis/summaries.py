@@ -1,4 +1,4 @@
-"""What the latest results say, of a whole dataset and of single rows."""
+"""Totals of the latest results, for a config and for single rows."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -21,11 +21,11 @@ IS_REPLAY = ExpressionWrapper(Q(run__replayed__gt=0), BooleanField())
 
 
 class EvaluatorTotals(NamedTuple):
-    """Of one evaluator's latest results in a config."""
+    """The totals of one evaluator's latest results in a config."""
 
     evaluator: Evaluator
     counts: HourlyRollup
-    present: HourlyRollup  # of those that its present version and mapping made
+    present: HourlyRollup  # counts only the results of its present version and mapping
     unscored: int  # current rows that have no result from it
     use: ConfigEvaluator
 
@@ -52,7 +52,7 @@ def summary(config: EvaluationConfig) -> Summary:
 
 
 def summaries(configs: Sequence[EvaluationConfig]) -> dict[int, Summary]:
-    """By the config's id, in a fixed number of queries."""
+    """Each config's summary by its id, in a fixed number of queries."""
     sums: dict[tuple[int, int], dict[UUID, list[float]]] = defaultdict(dict)
     rollups = HourlyRollup.objects.filter(config__in=configs).values_list(
         "config", "evaluator", "settings_digest"
@@ -62,25 +62,25 @@ def summaries(configs: Sequence[EvaluationConfig]) -> dict[int, Summary]:
     uses = defaultdict(list)
     for use in ConfigEvaluator.objects.filter(config__in=configs).select_related("evaluator__current"):
         uses[use.config_id].append(use)
-    # One query, so that a dataset's count and its coverage are from the same moment.
+    # This is one query, so that a dataset's row count and its scored rows are from the same moment.
     found = EvaluationConfig.with_deleted.filter(pk__in=list(uses)).values_list(
         "pk", "dataset__row_count", "scored_row_counts__evaluator_ids", "scored_row_counts__row_count"
     )
-    row_counts, coverage = {}, defaultdict(list)
+    row_counts, scored_rows = {}, defaultdict(list)
     for pk, row_count, evaluator_ids, covered in found:
         row_counts[pk] = row_count
-        coverage[pk].append((set(evaluator_ids or []), covered or 0))
+        scored_rows[pk].append((set(evaluator_ids or []), covered or 0))
 
     def unscored(config_id: int, evaluator_ids: set[int]) -> int:
-        covered = sum(rows for scored_by, rows in coverage[config_id] if evaluator_ids <= scored_by)
+        covered = sum(rows for scored_by, rows in scored_rows[config_id] if evaluator_ids <= scored_by)
         return int(row_counts.get(config_id, 0) - covered)
 
     def totals(use: ConfigEvaluator) -> EvaluatorTotals:
         by_digest = sums[use.config_id, use.evaluator_id]
-        present = _added([by_digest.get(use.settings_digest, [])])
+        present = _sum_of([by_digest.get(use.settings_digest, [])])
         return EvaluatorTotals(
             use.evaluator,
-            _added(by_digest.values()),
+            _sum_of(by_digest.values()),
             present,
             unscored(use.config_id, {use.evaluator_id}),
             use,
@@ -95,7 +95,7 @@ def summaries(configs: Sequence[EvaluationConfig]) -> dict[int, Summary]:
     }
 
 
-def _added(counts: Iterable[list[float]]) -> HourlyRollup:
+def _sum_of(counts: Iterable[list[float]]) -> HourlyRollup:
     return HourlyRollup(**dict(zip(COUNT_FIELDS, map(sum, zip(*counts, strict=True)), strict=False)))
 
 

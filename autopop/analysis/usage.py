@@ -41,9 +41,9 @@ class UsageGroup:
 @dataclass(frozen=True)
 class UsageSummary:
     items: list[UsageGroup]
-    total: UsageGroup  # of every group, shown or not
+    total: UsageGroup  # over all groups, including those left out
     groups_left_out: int
-    replayed_turns: int  # which are in no figure
+    replayed_turns: int  # Turns that replays caused are in no other figure.
 
 
 def _last(value: str, where: str) -> str:
@@ -54,7 +54,7 @@ def _under_key(metadata: str) -> str:
     return f"coalesce({metadata} -> %(key)s::text, {metadata} #> %(keys)s::text[])"
 
 
-# For each kind of group: what it needs of a turn's messages, and the value that it makes of that.
+# For each kind of grouping: an aggregate over a turn's messages (`own`), and the group's value made from it.
 _OWN_METADATA = _under_key("m.metadata")
 _GROUPINGS = {
     **dict.fromkeys(PERIODS, ("NULL", "date_trunc(%(by)s, began_at AT TIME ZONE %(zone)s)::date")),
@@ -105,7 +105,7 @@ def query(
     since: datetime | None = None,
     until: datetime | None = None,
 ) -> reports.Query[UsageSummary]:
-    """Of the turns that began from `since` up to `until`. It keeps the newest or costliest `limit` groups."""
+    """The usage of the turns from `since` up to `until`, in the newest or costliest `limit` groups."""
     key = by.removeprefix(METADATA) if by.startswith(METADATA) else ""
     if by not in (*PERIODS, MODEL) and not (0 < len(key) <= MAX_LENGTH and "\0" not in key):
         raise ValidationError({"by": "Use day, week, model or metadata.KEY, as in metadata.plan."})
@@ -146,7 +146,7 @@ def compute(
 ) -> UsageSummary:
     is_by_time, key = by in PERIODS, by.removeprefix(METADATA)
     own, value = _GROUPINGS.get(by, _GROUPINGS[METADATA])
-    query = _SUMMARY.format(
+    sql = _SUMMARY.format(
         own=own,
         value=value,
         key="to_char(value, 'YYYY-MM-DD')" if is_by_time else facets.SHORTENED,
@@ -164,7 +164,7 @@ def compute(
         "replay_prefix": replay_marks.SESSION_PREFIX,
     }
     with connection.cursor() as cursor:
-        cursor.execute(query, parameters)
+        cursor.execute(sql, parameters)
         rows = cursor.fetchall()
     groups: list[UsageGroup] = []
     total, replayed, group_count = UsageGroup(), UsageGroup(), 0

@@ -1,4 +1,10 @@
-"""How often each version of an evaluator agrees with people."""
+"""How often each version of an evaluator agrees with people.
+
+Each reviewed row counts once. Its reviewers' verdicts are merged into a consensus, which is paired with the
+evaluator's verdict. For example, reviews of pass, pass and fail against a result of fail give the pair
+("pass", "fail") in the confusion matrix. Reviews of pass and fail are a tie, and the row is left out as
+`split`.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,13 +23,14 @@ from autopop.runs.scoring import ERROR, SCORED, SKIPPED
 
 T = TypeVar("T")
 
-# Besides an error and a skip, why a reviewed row is in no figure.
+# Why a reviewed row is left out, besides an error or a skip: it has no result, its reviewers are tied, or
+# their verdict cannot be compared with the evaluator's, such as a label against a score.
 UNSCORED, SPLIT, UNLIKE = "unscored", "split", "unlike"
 REASONS = (ERROR, SKIPPED, UNSCORED, SPLIT, UNLIKE)
 # A review and its results take about as long to read as this many results do in SQL.
 REVIEW_COST = 5
 
-VerdictPairs = dict[str, tuple[Any, Any]]  # people's and the evaluator's, by aspect
+VerdictPairs = dict[str, tuple[Any, Any]]  # for each verdict type, people's value and the evaluator's
 
 
 @dataclass
@@ -45,7 +52,7 @@ class ConfusionMatrix:
 
 @dataclass
 class VersionAgreement:
-    """Of one version. Accuracy and kappa are those of the first matrix, which has the most rows."""
+    """One version's figures. Accuracy and kappa are those of the first matrix, which has the most rows."""
 
     version: int
     reviewed: int
@@ -96,15 +103,15 @@ class AgreementCounter:
 
 
 def consensus(opinions: Sequence[Opinion], scale: Scale) -> Opinion:
-    """The verdict that most gave, with none for a tie, and their mean score."""
+    """The majority's pass or fail and label, each left out if it is tied, and the mean score."""
     if len(opinions) == 1:
         return Opinion(scale.passes(opinions[0]), *opinions[0][1:])
     scores = [each.score for each in opinions if each.score is not None]
     spellings = {each.label.casefold(): each.label for each in opinions}
     return Opinion(
-        _most([passed for passed in map(scale.passes, opinions) if passed is not None]),
+        _majority([passed for passed in map(scale.passes, opinions) if passed is not None]),
         fmean(scores) if scores else None,
-        spellings.get(_most([each.label.casefold() for each in opinions if each.label]) or "", ""),
+        spellings.get(_majority([each.label.casefold() for each in opinions if each.label]) or "", ""),
     )
 
 
@@ -123,12 +130,12 @@ def paired(people: Opinion, judge: Opinion, *, lower_is_better: bool = False) ->
 
 
 def agrees(pairs: VerdictPairs) -> bool | None:
-    """None where there are only scores, which are near or far rather than the same or not."""
+    """Whether the label or the pass or fail is the same. It is None if there are only scores."""
     pair = pairs.get(LABEL) or pairs.get(PASSED)
     return pair[0] == pair[1] if pair else None
 
 
-def _most(votes: list[T]) -> T | None:
+def _majority(votes: list[T]) -> T | None:
     top = Counter(votes).most_common(2)
     return top[0][0] if len(top) == 1 or (top and top[0][1] > top[1][1]) else None
 
@@ -153,17 +160,17 @@ def rows_behind(config_id: int, evaluator: str, version: int, part: list[str]) -
     scope = scopes.of_config(EvaluationConfig.with_deleted.get(pk=config_id)).get(evaluator)
     if scope is None:
         return []
-    versions, ids = _Versions(scope, scope.evaluator.versions.filter(number=version)), []
-    for case in reviewed_rows(scope):
-        for _, outcome in versions.outcomes(case):
+    versions, ids = _VersionScales(scope, scope.evaluator.versions.filter(number=version)), []
+    for row in reviewed_rows(scope):
+        for _, outcome in versions.outcomes(row):
             found = [outcome] if isinstance(outcome, str) else [part[0], *outcome.get(part[0], [None])]
             if found == part:
-                ids.append(case.row_id)
+                ids.append(row.row_id)
     return ids
 
 
 def query(function: Callable[..., T], config: EvaluationConfig, **arguments: Any) -> reports.Query[T]:
-    """For one of the two above."""
+    """A cached report of `of_config` or `rows_behind`."""
     dataset, uses = config.dataset, config.evaluators.values_list
     runs = config.runs.aggregate(Count("pk"), Sum("scored"), Sum("errors"), Sum("skipped"))
     stamp = [dataset.review_revision, dataset.last_number, dataset.row_count, runs, config.candidate]
@@ -175,26 +182,26 @@ def query(function: Callable[..., T], config: EvaluationConfig, **arguments: Any
     return reports.Query(function, dataset, stamp, size, {"config_id": config.pk, **arguments})
 
 
-class _Versions:
+class _VersionScales:
     def __init__(self, scope: scopes.ReviewScope, versions: Iterable[EvaluatorVersion]) -> None:
         self.scales = [(each.pk, each.number, replace(scope, version=each).scale) for each in versions]
 
-    def outcomes(self, case: ReviewedRow) -> Iterator[tuple[int, VerdictPairs | str]]:
+    def outcomes(self, row: ReviewedRow) -> Iterator[tuple[int, VerdictPairs | str]]:
         for pk, number, scale in self.scales:
-            result, reviews = case.results.get(pk, (None, None))
+            result, reviews = row.results.get(pk, (None, None))
             if result and reviews:
                 opinions = [review.opinion for review in reviews]
                 yield number, outcome_of(result.status, result.opinion, opinions, scale)
-            elif case.reviews:
+            elif row.reviews:
                 yield number, UNSCORED
 
 
 def _of_scope(scope: scopes.ReviewScope) -> Agreement:
-    versions, outdated = _Versions(scope, scope.evaluator.versions.all()), 0
+    versions, outdated = _VersionScales(scope, scope.evaluator.versions.all()), 0
     counts = defaultdict(AgreementCounter, {scope.version.number: AgreementCounter()})
-    for case in reviewed_rows(scope):
-        outdated += case.is_outdated
-        for number, outcome in versions.outcomes(case):
+    for row in reviewed_rows(scope):
+        outdated += row.is_outdated
+        for number, outcome in versions.outcomes(row):
             counts[number].add(outcome)
     shown = [
         each.figures(number)

@@ -31,7 +31,7 @@ from autopop.text import mapping
 
 QUICK_ROWS = 500
 SLOW_ROWS = 50
-SECONDS = 40  # after which no more rows are started
+SECONDS = 40  # No more rows are started after this long.
 
 
 class ChangedVerdict(NamedTuple):
@@ -40,7 +40,7 @@ class ChangedVerdict(NamedTuple):
     current: Opinion
     draft: Opinion
     reason: str  # the draft's
-    change: int  # 1 where the draft is nearer to people, -1 where it is further
+    change: int  # 1 if the draft is nearer to people's verdict, -1 if it is further from it
     inputs: dict[str, Any]  # the draft's
 
 
@@ -63,7 +63,7 @@ class DraftTest:
 
     @property
     def chance(self) -> float:
-        """How often two equally good versions would be this far apart."""
+        """The p-value: how often two equally good versions would be this far apart."""
         return stats.sign_test(self.fixed, self.broken)
 
     @property
@@ -74,20 +74,20 @@ class DraftTest:
 def try_draft(
     scope: ReviewScope, *, kind: str, settings: dict[str, Any], column_mapping: dict[str, str] | None = None
 ) -> DraftTest:
-    """It stores nothing. A row counts only if both versions give a verdict on it."""
+    """Score a sample of reviewed rows with both versions. A row counts only if both give a verdict."""
     draft = build_usable(kind, settings)
     kept = {name: path for name, path in scope.mapping.items() if name in draft.inputs}
     usual = checked_mapping(draft, None, defaults=FRESH_PATHS if scope.is_replay else None)
     columns = checked_mapping(draft, usual | kept | (column_mapping or {}))
     is_quick = draft.lane == check_of(scope.version).lane == Lane.QUICK
-    cases, has_more = _sample(scope, QUICK_ROWS if is_quick else SLOW_ROWS)
+    reviewed, has_more = _sample(scope, QUICK_ROWS if is_quick else SLOW_ROWS)
     tester = _Tester(scope, draft, columns)
     deadline, at_once = time.monotonic() + SECONDS, SLOW_ROWS if is_quick else scope.config.max_concurrent
-    for start in range(0, len(cases), at_once):
+    for start in range(0, len(reviewed), at_once):
         try:
             if time.monotonic() > deadline:
                 raise ValidationError(f"It stopped after {SECONDS} seconds.")
-            tester.try_on(cases[start : start + at_once])
+            tester.try_on(reviewed[start : start + at_once])
         except ValidationError as error:
             if not start:
                 raise
@@ -97,7 +97,7 @@ def try_draft(
         current=tester.before.figures(scope.version.number),
         draft=tester.after.figures(scope.version.number + 1),
         tried=tester.tried,
-        has_more=has_more or tester.tried < len(cases),
+        has_more=has_more or tester.tried < len(reviewed),
         differences=sorted(tester.differences, key=lambda each: each.change),
         problems=list(tester.problems)[:3],
     )
@@ -110,17 +110,17 @@ class _Tester:
         self.differences: list[ChangedVerdict] = []
         self.problems: dict[str, None] = {}
 
-    def try_on(self, cases: list[ReviewedRow]) -> None:
-        cells = _cells(cases)
-        current = {case.row_id: known for case in cases if (known := self._stored(case))}
+    def try_on(self, reviewed: list[ReviewedRow]) -> None:
+        cells = _cells(reviewed)
+        current = {row.row_id: known for row in reviewed if (known := self._stored(row))}
         lacking = {pk: each for pk, each in cells.items() if pk not in current}
         current |= self._score(check_of(self.scope.version), self.scope.mapping, lacking)
         drafted = self._score(self.draft, self.columns, cells)
-        for case in cases:
-            self._count(case, current[case.row_id], drafted[case.row_id], cells[case.row_id])
+        for row in reviewed:
+            self._count(row, current[row.row_id], drafted[row.row_id], cells[row.row_id])
 
-    def _stored(self, case: ReviewedRow) -> Record | None:
-        result, reviews = case.results.get(self.scope.version.pk, (None, None))
+    def _stored(self, row: ReviewedRow) -> Record | None:
+        result, reviews = row.results.get(self.scope.version.pk, (None, None))
         is_usable = result is not None and reviews and result.status == SCORED
         return {"status": SCORED, **result.opinion._asdict()} if result and is_usable else None
 
@@ -130,9 +130,9 @@ class _Tester:
         tried = trial.try_on(check, columns, rows, team_id=self.scope.config.dataset.team_id)
         return {each.row_id: each.result for each in tried}
 
-    def _count(self, case: ReviewedRow, old: Record, new: Record, cells: dict[str, Any]) -> None:
+    def _count(self, row: ReviewedRow, old: Record, new: Record, cells: dict[str, Any]) -> None:
         self.tried += 1
-        opinions = [review.opinion for review in case.reviews]
+        opinions = [review.opinion for review in row.reviews]
         was, now = (Opinion(each["passed"], each["score"], each["label"]) for each in (old, new))
         before = outcome_of(old["status"], was, opinions, self.scope.scale)
         after = outcome_of(new["status"], now, opinions, self.scale)
@@ -149,7 +149,7 @@ class _Tester:
             change = _change(before, after)
             inputs = mapping.apply(self.columns, cells)
             self.differences.append(
-                ChangedVerdict(case.row_id, people, was, now, new["reason"], change, inputs)
+                ChangedVerdict(row.row_id, people, was, now, new["reason"], change, inputs)
             )
 
 
@@ -164,20 +164,20 @@ def _change(before: VerdictPairs, after: VerdictPairs) -> int:
 
 
 def _sample(scope: ReviewScope, size: int) -> tuple[list[ReviewedRow], bool]:
-    """The same rows each time, so that two drafts can be compared."""
+    """Some reviewed rows, and whether there are more. They are the same each time, so drafts compare."""
     places = scope.reviews.annotate(place=shuffled("row")).order_by("place").values_list("place", "row")
-    cases: list[ReviewedRow] = []
+    reviewed: list[ReviewedRow] = []
     found = list(places[: 2 * size])
-    while found and len(cases) <= size:
+    while found and len(reviewed) <= size:
         order = {row_id: place for place, row_id in found}
-        holding = [case for case in match_rows(scope, current_versions(scope, order)) if case.reviews]
-        cases += sorted(holding, key=lambda case: order[case.row_id])
-        found = list(places.filter(place__gt=found[-1][0])[:5000]) if len(cases) <= size else []
-    return cases[:size], len(cases) > size
+        holding = [row for row in match_rows(scope, current_versions(scope, order)) if row.reviews]
+        reviewed += sorted(holding, key=lambda row: order[row.row_id])
+        found = list(places.filter(place__gt=found[-1][0])[:5000]) if len(reviewed) <= size else []
+    return reviewed[:size], len(reviewed) > size
 
 
-def _cells(cases: list[ReviewedRow]) -> dict[int, dict[str, Any]]:
-    seen = {case.row_id: case.seen for case in cases if case.seen}
+def _cells(reviewed: list[ReviewedRow]) -> dict[int, dict[str, Any]]:
+    seen = {row.row_id: row.seen for row in reviewed if row.seen}
     found = {
         replay_id: cells_of(
             [each.version_id for each in seen.values() if each.replay_id == replay_id], replay_id

@@ -1,4 +1,10 @@
-"""Which reviews and results are about the same thing. Each holds while the evaluator's inputs stay."""
+"""Matches reviews with the results that are about the same inputs.
+
+A review and a result each record an `InputSource`: the row version, replay and mapping that their inputs were
+read from. They match if those inputs have the same values. For example, an evaluator reads `output`. A person
+reviews version 1 of a row, someone edits its `expected` cell, and a run scores version 2. The review still
+holds and matches that result. After an edit to `output` it would be outdated.
+"""
 
 import hashlib
 from collections import defaultdict
@@ -29,7 +35,7 @@ BATCH_CELLS = 100
 
 
 class InputSource(NamedTuple):
-    """What a person or an evaluator was shown."""
+    """Where the inputs that a person or an evaluator saw were read from."""
 
     version_id: int
     replay_id: int | None
@@ -52,10 +58,10 @@ class StoredResult(NamedTuple):
 
 class ReviewedRow(NamedTuple):
     row_id: int
-    seen: InputSource | None  # None where a replay has no answer
-    reviews: list[StoredReview]  # each reviewer's newest that holds
+    seen: InputSource | None  # what a reviewer would be shown now, or None if a replay has no answer
+    reviews: list[StoredReview]  # each reviewer's newest review that still holds
     is_outdated: bool  # it was reviewed, but its inputs have changed
-    # By evaluator version, its newest result that holds and the reviews of what it read. The newest is first.
+    # By evaluator version id, newest first: its newest result that still holds, and the matching reviews.
     results: dict[int, tuple[StoredResult, list[StoredReview]]]
 
 
@@ -89,33 +95,35 @@ def match_rows(scope: ReviewScope, versions: Mapping[int, int]) -> list[Reviewed
     """`versions` has the version of each row, by the row's id."""
     reviews, results = _reviews(scope, versions), _results(scope, versions)
     now = {row_id: InputSource(version_id, None, scope.mapping) for row_id, version_id in versions.items()}
-    inputs = _Inputs(
+    inputs = _InputComparer(
         [seen, *(each.seen for each in reviews[row_id]), *(each.seen for _, each in results[row_id])]
         for row_id, seen in now.items()
     )
     answers = _answers(versions) if scope.is_replay else set()
-    cases = []
+    rows = []
     for row_id, recorded in now.items():
-        given, standing = reviews[row_id], {}
+        given, valid_results = reviews[row_id], {}
         for evaluator_version, result in results[row_id]:
-            if evaluator_version not in standing and inputs.are_unchanged(result.seen, recorded.version_id):
-                standing[evaluator_version] = result, inputs.holding(given, result.seen)
+            if evaluator_version not in valid_results and inputs.are_unchanged(
+                result.seen, recorded.version_id
+            ):
+                valid_results[evaluator_version] = result, inputs.holding(given, result.seen)
         seen: InputSource | None = recorded
         if scope.is_replay:
-            answered = (result.seen for result, _ in standing.values() if result.seen[:2] in answers)
+            answered = (result.seen for result, _ in valid_results.values() if result.seen[:2] in answers)
             seen = next((each._replace(mapping=scope.mapping) for each in answered), None)
         holding = inputs.holding(given, seen) if seen else []
         if scope.is_replay:
-            # A review of the recorded answer, or of another config's replay, never held here.
-            its_own = {result.seen.replay_id for _, result in results[row_id]}
-            given = [each for each in given if each.seen.replay_id in its_own]
-        is_outdated = not holding and any(_fit(each.seen.mapping, scope.mapping) for each in given)
-        cases.append(ReviewedRow(row_id, seen, holding, is_outdated, standing))
-    return cases
+            # A review of the recorded answer, or of another config's replay, is unrelated and not outdated.
+            replay_ids = {result.seen.replay_id for _, result in results[row_id]}
+            given = [each for each in given if each.seen.replay_id in replay_ids]
+        is_outdated = not holding and any(_are_compatible(each.seen.mapping, scope.mapping) for each in given)
+        rows.append(ReviewedRow(row_id, seen, holding, is_outdated, valid_results))
+    return rows
 
 
-class _Inputs:
-    """Compares what was seen. Cells are read only for the rows that were seen in more than one state."""
+class _InputComparer:
+    """Compares inputs by their values. It reads cells only for rows with more than one version or replay."""
 
     def __init__(self, by_row: Iterable[list[InputSource]]) -> None:
         wanted: dict[int | None, set[int]] = defaultdict(set)
@@ -140,7 +148,8 @@ class _Inputs:
         newest = {
             review.by: review
             for review in reviews
-            if _fit(review.seen.mapping, seen.mapping) and self._same(review.seen[:2], seen[:2], seen.mapping)
+            if _are_compatible(review.seen.mapping, seen.mapping)
+            and self._same(review.seen[:2], seen[:2], seen.mapping)
         }
         return list(newest.values())
 
@@ -150,8 +159,8 @@ class _Inputs:
         )
 
 
-def _fit(one: dict[str, str], other: dict[str, str]) -> bool:
-    """Not where an input is read from two places: a verdict on one model's answer is none on another's."""
+def _are_compatible(one: dict[str, str], other: dict[str, str]) -> bool:
+    """Whether the mappings agree on every input they share. Otherwise they judge different columns."""
     return one == other or all(other.get(name, path) == path for name, path in one.items())
 
 
@@ -160,27 +169,25 @@ def _digest(path: str, cells: dict[str, Any]) -> bytes:
 
 
 def _answers(row_ids: Collection[int]) -> set[tuple[int, int]]:
-    """The version and run of each fresh answer."""
+    """The row version and run of each answer that a replay got."""
     found = Replay.objects.filter(row_id__among=row_ids, status=ReplayStatus.ANSWERED)
     return set(found.values_list("row_version", "run"))
 
 
 def _reviews(scope: ReviewScope, row_ids: Collection[int]) -> dict[int, list[StoredReview]]:
-    """The oldest first."""
-    found = Review.objects.filter(row_id__among=row_ids, evaluator_id__unindexed=scope.version.evaluator_id)
+    """Each row's reviews, the oldest first."""
+    found = Review.objects.of_rows(row_ids, evaluator_id=scope.version.evaluator_id)
     records = found.order_by("created_at", "pk").values_list(
-        *(
-            "row",
-            "pk",
-            "origin",
-            "reviewer",
-            "passed",
-            "score",
-            "label",
-            "row_version",
-            "replay",
-            "column_mapping",
-        )
+        "row",
+        "pk",
+        "origin",
+        "reviewer",
+        "passed",
+        "score",
+        "label",
+        "row_version",
+        "replay",
+        "column_mapping",
     )
     scales = cache(lambda: [Scale.of(check_of(version)) for version in scope.evaluator.versions.all()])
     reviews = defaultdict(list)
@@ -193,14 +200,9 @@ def _reviews(scope: ReviewScope, row_ids: Collection[int]) -> dict[int, list[Sto
 
 
 def _results(scope: ReviewScope, row_ids: Collection[int]) -> dict[int, list[tuple[int, StoredResult]]]:
-    """With its evaluator version's id, the newest first."""
-    found = EvaluationResult.objects.filter(
-        row_id__among=row_ids,
-        config_id__unindexed=scope.config.pk,
-        evaluator_id__unindexed=scope.version.evaluator_id,
-    )
-    if scope.run:
-        found = found.filter(run_id__unindexed=scope.run.pk)
+    """Each row's results with their evaluator versions' ids, the newest first."""
+    parent = {"run_id": scope.run.pk} if scope.run else {"config_id": scope.config.pk}
+    found = EvaluationResult.objects.of_rows(row_ids, evaluator_id=scope.version.evaluator_id, **parent)
     records = list(
         found.order_by("-run_id").values_list(
             "row", "run", "pk", "status", "passed", "score", "label", "row_version"
@@ -211,24 +213,26 @@ def _results(scope: ReviewScope, row_ids: Collection[int]) -> dict[int, list[tup
     for row_id, run_id, pk, status, passed, score, label, version_id in records:
         if run_id in runs:
             evaluator_version, replay_id, read = runs[run_id]
-            judged = StoredResult(
+            result = StoredResult(
                 pk, status, Opinion(passed, score, label), InputSource(version_id, replay_id, read)
             )
-            results[row_id].append((evaluator_version, judged))
+            results[row_id].append((evaluator_version, result))
     return results
 
 
 def _runs(scope: ReviewScope, run_ids: set[int]) -> dict[int, tuple[int, int | None, dict[str, str]]]:
-    """For each run that counts: the evaluator's version, its own id if it is a replay, and what was read."""
-    frozen = RunEvaluator.objects.filter(run_id__among=run_ids, version__evaluator=scope.version.evaluator_id)
+    """For each run that fits the scope: its evaluator version, its id if it is a replay, and its mapping."""
+    run_evaluators = RunEvaluator.objects.filter(
+        run_id__among=run_ids, version__evaluator=scope.version.evaluator_id
+    )
     if scope.run is None:
-        frozen = frozen.exclude(run__type=RunType.PREVIEW)
-    records = list(frozen.values_list("run", "version", "run__candidate", "column_mapping"))
+        run_evaluators = run_evaluators.exclude(run__type=RunType.PREVIEW)
+    records = list(run_evaluators.values_list("run", "version", "run__candidate", "column_mapping"))
     versions = scope.evaluator.versions.filter(pk__among={record[1] for record in records})
     inputs = {version.pk: check_of(version).inputs for version in versions}
     runs = {}
     for run_id, version_id, candidate, columns in records:
         read = {name: path for name, path in columns.items() if name in inputs[version_id]}
-        if _fit(read, scope.mapping) and candidate == (scope.run or scope.config).candidate:
+        if _are_compatible(read, scope.mapping) and candidate == (scope.run or scope.config).candidate:
             runs[run_id] = version_id, None if candidate is None else run_id, read
     return runs

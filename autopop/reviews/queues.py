@@ -1,4 +1,4 @@
-"""Which rows to review next. A round is picked once, so it stays as it is while someone works through it."""
+"""Which rows to review next. A round of rows is picked once, and does not change while it is reviewed."""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +21,7 @@ Narrow = Callable[[QuerySet[Row]], QuerySet[Row]]
 
 
 def shuffled(field: str) -> Func:
-    """A place that depends on the id alone: the same on every visit, and unrelated to age or content."""
+    """A sort key that is a hash of the id, and so gives the same random order on every visit."""
     return Func(F(field), Value(0), function="hashint8extended", output_field=BigIntegerField())
 
 
@@ -34,9 +34,10 @@ def pick_round(
     only_by: str = "",
     narrow: Narrow | None = None,
 ) -> tuple[list[int], int | None]:
-    """Rows with no review that holds, or none by the user `only_by`. Also the `after` of the next round.
+    """Pick rows with no valid review (by the user `only_by`, if given), and give the next round's `after`.
 
-    `narrow` is a search of the dataset's rows, and so not for a run. Its rows come newest first.
+    `narrow` applies a search of the dataset's rows, and cannot be used with a run. Its rows come newest
+    first.
     """
     waiting, key = _waiting(scope, queue, only_by), "row_version" if scope.run else "id"
     if narrow:
@@ -50,10 +51,10 @@ def pick_round(
         places = dict(ahead.values_list("version_pk", "place")[:limit])
         versions = RowVersion.objects.filter(pk__among=places, row__state=RowState.CURRENT)
         version_of = dict(versions.values_list("row", "pk"))
-        for case in match_rows(scope, version_of):
-            others = [each for each in case.reviews if only_by and each.by != (ReviewOrigin.PAGE, only_by)]
-            if case.seen and len(others) == len(case.reviews):
-                picked.append((places[version_of[case.row_id]], case.row_id))
+        for row in match_rows(scope, version_of):
+            others = [each for each in row.reviews if only_by and each.by != (ReviewOrigin.PAGE, only_by)]
+            if row.seen and len(others) == len(row.reviews):
+                picked.append((places[version_of[row.row_id]], row.row_id))
         if len(places) < limit:
             break
         after, limit = min(places.values()), min(4 * limit, LARGEST_CHUNK)
@@ -62,7 +63,7 @@ def pick_round(
 
 
 def _waiting(scope: ReviewScope, queue: str, only_by: str) -> QuerySet[Any]:
-    """Records with a `version_pk`, less those whose very version has been reviewed."""
+    """The queue's rows, each with a `version_pk`. Those whose exact version has a review are left out."""
     dataset, evaluator_id = scope.config.dataset, scope.version.evaluator_id
     waiting: QuerySet[Any]
     if scope.run:
@@ -99,7 +100,7 @@ def _waiting(scope: ReviewScope, queue: str, only_by: str) -> QuerySet[Any]:
 
 
 def _few_failures(scope: ReviewScope, queue: str) -> list[int] | None:
-    """The rows with a failure, if they are so rare that a walk through the dataset would take long."""
+    """The rows with a failure, if they are so rare that scanning the dataset for them would be slow."""
     own = Q(evaluator=scope.version.evaluator_id) if queue == FAILURES else Q()
     if scope.config.rollups.filter(own).aggregate(count=Sum("failed", default=0))["count"] > FEW_FAILURES:
         return None

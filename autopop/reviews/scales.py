@@ -24,6 +24,8 @@ _WORDS |= dict.fromkeys(["false", "no", "fail", "0", "0.0"], False)
 
 
 class Opinion(NamedTuple):
+    """A verdict by a person or an evaluator. Any of its three parts may be missing."""
+
     passed: bool | None = None
     score: float | None = None
     label: str = ""
@@ -35,7 +37,9 @@ class Opinion(NamedTuple):
 
 @dataclass(frozen=True)
 class Scale:
-    aspects: Sequence[str]  # those that the evaluator can give, the main one first
+    """The verdicts that one version of an evaluator can give, and which of them pass."""
+
+    aspects: Sequence[str]  # the verdict types that the evaluator can give, the main one first
     labels: Sequence[str] = ()
     passing_labels: Sequence[str] = ()
     low: float = -LARGEST_SCORE
@@ -74,7 +78,7 @@ class Scale:
 
     @property
     def digits(self) -> list[int]:
-        """The scores that one key can give, on a scale such as 1 to 5."""
+        """The scores that can be typed with one key, on a scale such as 1 to 5."""
         is_short = self.low >= 0 and self.low + 1 < self.high <= 9
         return list(range(math.ceil(self.low), int(self.high) + 1)) if is_short else []
 
@@ -100,12 +104,12 @@ class Scale:
         return opinion
 
     def amended(self, before: Opinion, changes: Mapping[str, Any]) -> Opinion:
-        """What is said now replaces whatever it contradicts of what was said before."""
+        """Apply the changes. If they contradict the earlier verdict, they replace all of it."""
         opinion = before._replace(**changes)
         return Opinion(**changes) if changes and self.contradicts(opinion) else opinion
 
     def read(self, value: Any, aspect: str) -> Opinion | None:
-        """None for a cell that does not plainly say it."""
+        """Read a verdict from a cell, or give None if the cell does not clearly hold one."""
         if not isinstance(value, str | int | float):
             return None
         text = str(value).lower() if isinstance(value, bool) else str(value).strip()
@@ -118,7 +122,7 @@ class Scale:
             return None
 
     def passes(self, opinion: Opinion) -> bool | None:
-        """A person's score or label passes where the evaluator's own would."""
+        """The stated pass or fail, or else whether the evaluator would pass the same score or label."""
         return self._implied(opinion) if opinion.passed is None else opinion.passed
 
     def contradicts(self, opinion: Opinion) -> bool | None:
@@ -141,5 +145,5 @@ class Scale:
 
 
 def contradicts_itself(opinion: Opinion, scales: Iterable[Scale]) -> bool:
-    """On the scales of all of an evaluator's versions. A threshold that has moved since is not to blame."""
+    """Whether it does so under every version of the evaluator, and not just after a change of threshold."""
     return {scale.contradicts(opinion) for scale in scales} - {None} == {True}

@@ -1,4 +1,4 @@
-"""Storing and deleting reviews. Each write holds the dataset's lock, as erasure and deletion do."""
+"""Saves and deletes reviews. Each write holds the dataset's lock, as erasure and deletion do."""
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache
@@ -44,16 +44,16 @@ class NewReview(NamedTuple):
 
 
 def reviewer_key(origin: str, reviewer: str, seen: InputSource) -> UUID:
-    return _slot(origin, reviewer, seen.replay_id, *sorted(seen.mapping.items()))
+    return _cached_hash(origin, reviewer, seen.replay_id, *sorted(seen.mapping.items()))
 
 
-_slot = lru_cache(maxsize=256)(identity_of)
+_cached_hash = lru_cache(maxsize=256)(identity_of)
 
 
 @transaction.atomic
 def save_reviews(dataset_id: int, entries: Sequence[NewReview]) -> list[int]:
-    """Each entry's id. A reviewer's new verdict on a row takes the place, and the id, of their last."""
-    dataset, now = _lock(dataset_id), clock.now()
+    """Gives each review's id. A reviewer's new verdict on a row replaces their last, and keeps its id."""
+    dataset, now = _begin_write(dataset_id), clock.now()
     row_ids = {entry.row_id for entry in entries}
     rows = Row.objects.filter(pk__among=row_ids, dataset_id__unindexed=dataset_id, state=RowState.CURRENT)
     if gone := row_ids.difference(rows.values_list("pk", flat=True)):
@@ -66,7 +66,7 @@ def save_reviews(dataset_id: int, entries: Sequence[NewReview]) -> list[int]:
     def key_of(entry: NewReview) -> tuple[int, int, UUID]:
         key = entry.row_id, entry.evaluator_id, reviewer_key(entry.origin, entry.reviewer, entry.seen)
         if key in stored and stored[key][1] > entry.seen.version_id:
-            # A verdict on a row as it once was must not replace one on the row as it has become.
+            # A review of an older version of the row must not replace the review of a newer one.
             return entry.row_id, entry.evaluator_id, identity_of(key[2].hex, entry.seen.version_id)
         return key
 
@@ -102,24 +102,25 @@ def save_reviews(dataset_id: int, entries: Sequence[NewReview]) -> list[int]:
 
 @transaction.atomic
 def delete_reviews(dataset_id: int, reviews: QuerySet[Review]) -> int:
-    _lock(dataset_id)
+    _begin_write(dataset_id)
     return reviews.filter(dataset_id__unindexed=dataset_id).delete()[0]
 
 
 @transaction.atomic
 def write_expected(row: Row, *, text: str, base: RowVersion, seen: InputSource) -> InputSource:
-    """Write the answer that should have been given, and say what its writer has now seen.
+    """Set the row's `expected` cell, and give the version that the reviewer can now be taken to have seen.
 
     It raises ChangedMeanwhile if someone has changed that cell since `base`.
     """
-    Dataset.objects.locked().get(pk=row.dataset_id)
+    Dataset.objects.lock(row.dataset_id)
     version_id = Row.objects.filter(pk=row.pk).values_list("version", flat=True)
     is_all_seen = version_id.get() == seen.version_id and not seen.replay_id
     edit_row(row, changes={EXPECTED: text}, seen=base)
     return seen._replace(version_id=version_id.get()) if is_all_seen else seen
 
 
-def _lock(dataset_id: int) -> Dataset:
+def _begin_write(dataset_id: int) -> Dataset:
+    """Lock the dataset, mark its agreement reports as out of date, and make batch lookups use indexes."""
     dataset = Dataset.objects.locked().get(pk=dataset_id)
     Dataset.objects.filter(pk=dataset_id).update(review_revision=F("review_revision") + 1)
     prefer_indexes()
@@ -127,7 +128,10 @@ def _lock(dataset_id: int) -> Dataset:
 
 
 class ReviewTarget:
-    """With neither a config nor a run it is the recorded row, as the dataset's configs read it."""
+    """What a review from the API or a label column is about, since its reviewer was shown no page.
+
+    With neither a config nor a run, it is the recorded row, read by the mapping that the configs share.
+    """
 
     def __init__(self, dataset: Dataset, evaluator: str, *, config: str = "", run: int | None = None) -> None:
         found = dataset.team.evaluators.filter(name=evaluator).first()

@@ -1,3 +1,5 @@
+"""Makes teams, and the installation's first admin."""
+
 from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import connection, transaction

@@ -26,7 +26,7 @@ def record(
     before: Values | None = None,
     after: Values | None = None,
 ) -> None:
-    """Call it in the transaction of the change, with an action such as "rule.changed".
+    """Add an entry, with an action such as "rule.changed". Call it in the transaction of the change.
 
     The team's admins read the subject and the values, so they must hold no secret.
     Given both `before` and `after`, it keeps what differs, and records nothing if nothing does.
@@ -105,7 +105,7 @@ def acting_as(actor: Actor) -> Iterator[None]:
 
 
 def attribute_request_to(key: ApiKey) -> None:
-    """Only within a request, at whose end the middleware undoes it."""
+    """Make the key the actor for the rest of this request. The middleware resets it afterwards."""
     _actor.set(key)
 
 

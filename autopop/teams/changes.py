@@ -1,4 +1,4 @@
-"""Audit entries for a team's settings. They are read back, so they say what was really stored."""
+"""Audit entries for changes to a team's settings. The values are read back, so they show what was stored."""
 
 from contextlib import suppress
 from typing import Any
@@ -11,7 +11,7 @@ from autopop.teams import audit, secrets
 
 Audited = Team | ApiKey | Source | Dataset | Rule | EvaluationConfig | Evaluator | Provider
 
-# Fields are named one by one, so that a new secret cannot slip in.
+# Each model's name in the log, and its audited fields. They are listed, so that no new secret is logged.
 AUDITED: dict[type[Audited], tuple[str, str]] = {
     Team: ("team", "name"),
     ApiKey: ("key", "name scope"),
@@ -24,65 +24,65 @@ AUDITED: dict[type[Audited], tuple[str, str]] = {
 }
 
 
-def stored(thing: Audited) -> dict[str, Any] | None:
-    """Its settings, if it exists. The caller holds the lock under which they change."""
-    found = type(thing).objects.filter(pk=thing.pk).first() if thing.pk else None
+def stored(instance: Audited) -> dict[str, Any] | None:
+    """The stored settings, or None if it is not stored. The caller holds the lock under which they change."""
+    found = type(instance).objects.filter(pk=instance.pk).first() if instance.pk else None
     return None if found is None else described(found)
 
 
-def described(thing: Audited) -> dict[str, Any]:
-    return {name: getattr(thing, name) for name in AUDITED[type(thing)][1].split()} | _derived(thing)
+def described(instance: Audited) -> dict[str, Any]:
+    return {name: getattr(instance, name) for name in AUDITED[type(instance)][1].split()} | _derived(instance)
 
 
-def saved(thing: Audited, before: audit.Values | None) -> None:
+def saved(instance: Audited, before: audit.Values | None) -> None:
     """`before` is what `stored` gave before the save."""
-    record(thing, "created" if before is None else "changed", before=before, after=stored(thing))
+    record(instance, "created" if before is None else "changed", before=before, after=stored(instance))
 
 
-def deleting(thing: Audited) -> None:
-    if before := stored(thing):
-        record(thing, "deleted", before=before)
+def deleting(instance: Audited) -> None:
+    if before := stored(instance):
+        record(instance, "deleted", before=before)
 
 
 def record(
-    thing: Audited, verb: str, *, before: audit.Values | None = None, after: audit.Values | None = None
+    instance: Audited, verb: str, *, before: audit.Values | None = None, after: audit.Values | None = None
 ) -> None:
-    if isinstance(thing, Rule | EvaluationConfig):
-        team_id, subject = thing.dataset.team_id, f"{thing.dataset}/{thing}"
+    if isinstance(instance, Rule | EvaluationConfig):
+        team_id, subject = instance.dataset.team_id, f"{instance.dataset}/{instance}"
     else:
-        team_id, subject = thing.pk if isinstance(thing, Team) else thing.team_id, str(thing)
-    audit.record(team_id, f"{AUDITED[type(thing)][0]}.{verb}", subject, before=before, after=after)
+        team_id, subject = instance.pk if isinstance(instance, Team) else instance.team_id, str(instance)
+    audit.record(team_id, f"{AUDITED[type(instance)][0]}.{verb}", subject, before=before, after=after)
 
 
-def _derived(thing: Audited) -> dict[str, Any]:
-    match thing:
+def _derived(instance: Audited) -> dict[str, Any]:
+    match instance:
         case Rule():
-            return {"source": thing.source.name}
+            return {"source": instance.source.name}
         case EvaluationConfig():
-            uses = thing.evaluators.values_list("evaluator__name", "column_mapping", "tag_rules")
+            uses = instance.evaluators.values_list("evaluator__name", "column_mapping", "tag_rules")
             return {
                 f"evaluators.{name}": {"column_mapping": columns} | ({"tag_rules": tags} if tags else {})
                 for name, columns, tags in uses
-            } | {f"candidate.{name}": value for name, value in (thing.candidate or {}).items()}
+            } | {f"candidate.{name}": value for name, value in (instance.candidate or {}).items()}
         case Evaluator(current=version) if version:
             settings = {f"settings.{name}": value for name, value in version.settings.items()}
-            chosen = {} if thing.lower_is_better is None else {"lower_is_better": thing.lower_is_better}
+            chosen = {} if instance.lower_is_better is None else {"lower_is_better": instance.lower_is_better}
             return {"version": version.number, "kind": version.kind, **settings, **chosen}
         case Provider():
-            key = thing.encrypted_key
+            key = instance.encrypted_key
             with suppress(secrets.WrongKey):
                 key = secrets.decrypt(key)
-            return {"base_url": _public_part(thing.base_url), "api_key": hidden(key) if key else None}
+            return {"base_url": _public_part(instance.base_url), "api_key": hidden(key) if key else None}
     return {}
 
 
 def _public_part(url: str) -> str:
-    """Some services take their key in the address."""
+    """The address without its credentials and query, since some services take their key there."""
     parts = urlsplit(url)
     public = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="")
     return url if public == parts else f"{public.geturl()} {hidden(url)}"
 
 
 def hidden(secret: str) -> str:
-    """Shows that it changed. Being keyed, the fingerprint cannot confirm a guess."""
+    """A fingerprint that shows when the secret changes. It is keyed, so it cannot confirm a guess."""
     return f"(hidden, fingerprint {salted_hmac('autopop.audit', secret, algorithm='sha256').hexdigest()[:8]})"

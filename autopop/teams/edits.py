@@ -1,4 +1,4 @@
-"""Keeps two changes to one thing's settings from undoing each other."""
+"""Saves settings under the right lock, so that two edits at once cannot undo each other."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -12,52 +12,52 @@ from autopop.teams import changes
 M = TypeVar("M", bound=Model)
 
 
-def locked(thing: M) -> M:
-    """Read it again, and keep other edits out until the transaction ends. It may have been deleted."""
-    # Each is the first lock that saving it takes, so the order of locks holds.
-    match thing:
+def locked(instance: M) -> M:
+    """Lock out other edits until the transaction ends, and read it again. Raises DoesNotExist if deleted."""
+    # Each case takes the lock that saving the instance would take first, so locks are taken in order.
+    match instance:
         case Rule() | Team():
-            type(thing).objects.locked().get(pk=thing.pk)
+            type(instance).objects.lock(instance.pk)
         case EvaluationConfig():
-            Dataset.objects.locked().get(pk=thing.dataset_id)
+            Dataset.objects.lock(instance.dataset_id)
         case ScoreMonitor():
-            config = EvaluationConfig.with_deleted.locked().get(pk=thing.config_id)
-            watch: Any = config.monitors.filter(evaluator=thing.evaluator).first()
-            return watch or thing  # it is stored only once it is needed
+            config = EvaluationConfig.with_deleted.locked().get(pk=instance.config_id)
+            monitor: Any = config.monitors.filter(evaluator=instance.evaluator).first()
+            return monitor or instance  # A monitor with the default settings may not be stored yet.
         case Provider() | Channel():
-            # Saving these looks up a host, and the team's outside calls must not wait for that.
+            # Saving these waits for DNS, so it must not hold the team's lock, which outside calls need.
             with connection.cursor() as cursor:
-                name = f"{thing._meta.label} {thing.pk}"
+                name = f"{instance._meta.label} {instance.pk}"
                 cursor.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [name])
         case _:
-            Team.objects.locked().get(pk=thing.serializable_value("team"))
-    return type(thing)._default_manager.get(pk=thing.pk)
+            Team.objects.lock(instance.serializable_value("team"))
+    return type(instance)._default_manager.get(pk=instance.pk)
 
 
-def settings_of(thing: Any) -> dict[str, Any]:
-    """What its form can change, with no secret, and nothing that workers keep."""
-    match thing:
+def settings_of(instance: Any) -> dict[str, Any]:
+    """The settings that its form can change, without secrets or the state that workers keep."""
+    match instance:
         case Team():
-            return _fields(thing, "name daily_call_budget daily_cost_budget")
+            return _fields(instance, "name daily_call_budget daily_cost_budget")
         case ScoreMonitor():
-            return _fields(thing, "mode threshold min_rows")
+            return _fields(instance, "mode threshold min_rows")
         case Channel():
-            address = thing.encrypted_url and changes.hidden(thing.encrypted_url)
-            return _fields(thing, "name kinds recipients") | {"address": address}
-    return {name: value for name, value in changes.described(thing).items() if name != "is_enabled"}
+            address = instance.encrypted_url and changes.hidden(instance.encrypted_url)
+            return _fields(instance, "name kinds recipients") | {"address": address}
+    return {name: value for name, value in changes.described(instance).items() if name != "is_enabled"}
 
 
-def _fields(thing: Model, names: str) -> dict[str, Any]:
-    return {name: getattr(thing, name) for name in names.split()}
+def _fields(instance: Model, names: str) -> dict[str, Any]:
+    return {name: getattr(instance, name) for name in names.split()}
 
 
 @transaction.atomic
-def save_in_team(thing: Source | Dataset, *, fields: Sequence[str]) -> None:
+def save_in_team(instance: Source | Dataset, *, fields: Sequence[str]) -> None:
     """Create it, or save just these fields, so that counters that workers keep are not overwritten."""
-    Team.objects.locked().get(pk=thing.team_id)
-    if thing.pk:
-        type(thing).objects.locked().get(pk=thing.pk)  # raises DoesNotExist after a racing delete
-    thing.validate(among=type(thing).objects.filter(team_id=thing.team_id))
-    before = changes.stored(thing)
-    thing.save(update_fields=fields if thing.pk else None)
-    changes.saved(thing, before)
+    Team.objects.lock(instance.team_id)
+    if instance.pk:
+        type(instance).objects.lock(instance.pk)  # raises DoesNotExist after a racing delete
+    instance.validate(among=type(instance).objects.filter(team_id=instance.team_id))
+    before = changes.stored(instance)
+    instance.save(update_fields=fields if instance.pk else None)
+    changes.saved(instance, before)

@@ -1,4 +1,4 @@
-"""The one answer, for pages, API and workers, to whether a team has a feature."""
+"""Whether a team has a feature. Pages, the API and workers all ask here."""
 
 from django.core.exceptions import PermissionDenied
 

@@ -26,14 +26,14 @@ log = logging.getLogger(__name__)
 
 
 def still_open() -> QuerySet[Invitation]:
-    """Those that have not expired, and whose maker could still make them."""
+    """The invitations that have not expired, and whose maker is still allowed to invite."""
     as_admin = Membership.objects.filter(team=OuterRef("team"), user=OuterRef("invited_by"), role=Role.ADMIN)
     may_invite = Q(invited_by__is_superuser=True) | Exists(as_admin)
     return Invitation.objects.filter(may_invite, invited_by__is_active=True, expires_at__gt=clock.now())
 
 
 def addressed_to(user: User) -> QuerySet[Invitation]:
-    """In every team. A person is known by their username, their addresses and those they were invited at."""
+    """The invitations, in any team, to their username, their addresses or an address that they joined by."""
     joins = AuditEntry.objects.filter(
         _about(user), team__memberships__user=user, kind="member", action="member.joined"
     )
@@ -79,7 +79,7 @@ def invite(team: Team, *, by: User, role: str, email: str = "") -> str:
 
 
 def send(link: str, *, team: Team, by: User, to: str) -> bool:
-    """Whether the mail server took it."""
+    """E-mail the link, and say whether the mail server accepted it."""
     text = (
         f"{by} invites you to the team {team} in autopop.\n\n{link}\n\n"
         f"The link works once, for {LIFETIME.days} days.\n"
@@ -94,7 +94,7 @@ def send(link: str, *, team: Team, by: User, to: str) -> bool:
 
 @transaction.atomic
 def revoke(invitation: Invitation) -> None:
-    list(Team.objects.locked().filter(pk=invitation.team_id))
+    Team.objects.lock(invitation.team_id)
     if not revoke_all(Invitation.objects.filter(pk=invitation.pk)):
         raise ValidationError("This invitation has already been used or revoked.")
 
@@ -116,7 +116,7 @@ def find(token: str) -> Invitation:
 
 
 def check_may_accept(invitation: Invitation, user: User) -> None:
-    """An admin's decision to remove or demote someone outweighs every link that was made before it."""
+    """Refuse an invitation that was made before the user was removed or demoted."""
     since = invitation.team.audit_entries.filter(
         _about(user), kind="member", created_at__gt=invitation.expires_at - LIFETIME
     )
@@ -133,7 +133,7 @@ def check_may_accept(invitation: Invitation, user: User) -> None:
 def accept(token: str, user: User) -> Membership:
     """Add the user, who is saved first if new, or raise their role. If neither, the link stays unused."""
     list(Team.objects.locked().filter(pk=find(token).team_id))
-    invitation = find(token)  # again, now that no other use of it is under way
+    invitation = find(token)  # It may have been used while we waited for the lock.
     team, role = invitation.team, Role(invitation.role)
     if user.pk:
         check_may_accept(invitation, user)

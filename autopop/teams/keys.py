@@ -1,3 +1,5 @@
+"""API keys: making, revoking and checking them."""
+
 import hashlib
 import secrets
 from datetime import UTC, datetime, timedelta
@@ -12,7 +14,7 @@ from autopop.db import clock, prepared
 from autopop.models import ApiKey, KeyScope, Team
 from autopop.teams import audit, changes
 
-USE_NOTED_EVERY = timedelta(minutes=1)
+USE_RECORDED_EVERY = timedelta(minutes=1)
 _FIND_KEY = f"""
 SELECT {prepared.columns(ApiKey, "key")}, {prepared.columns(Team, "team")}
 FROM autopop_apikey AS key JOIN autopop_team AS team ON team.id = key.team_id WHERE key.digest = %s
@@ -30,7 +32,7 @@ class Revoked(Exception):
 @transaction.atomic
 def create_key(*, team: Team, name: str, scope: str = KeyScope.FULL, form_token: UUID | None = None) -> str:
     """Make an API key and return its secret, of which only a hash is kept."""
-    Team.objects.locked().get(pk=team.pk)
+    Team.objects.lock(team.pk)
     if form_token and ApiKey.objects.filter(form_token=form_token).exists():
         raise ValidationError(
             "This form has already made its key, which cannot be shown again. "
@@ -66,7 +68,7 @@ def authorize(secret: str, *, needs: KeyScope) -> ApiKey | None:
         return None
     if key.revoked_at:
         raise Revoked(key.revoked_at)
-    _note_use(key)
+    _record_use(key)
     if key.scope not in (needs, KeyScope.FULL):
         enough = needs if needs == KeyScope.FULL else f"{needs} or {KeyScope.FULL}"
         raise PermissionDenied(
@@ -85,10 +87,11 @@ def find_key(secret: str) -> ApiKey | None:
     return None
 
 
-def _note_use(key: ApiKey) -> None:
-    if key.last_used_at and datetime.now(UTC) - key.last_used_at < USE_NOTED_EVERY:
+def _record_use(key: ApiKey) -> None:
+    if key.last_used_at and datetime.now(UTC) - key.last_used_at < USE_RECORDED_EVERY:
         return
-    # Of requests that race, one writes and the rest pass by. None waits for a lock or for the disk.
+    # If several requests get here at once, one writes and the rest skip it. None waits for a lock or the
+    # disk.
     with connection.cursor() as cursor:
         cursor.execute(
             """
@@ -98,7 +101,7 @@ def _note_use(key: ApiKey) -> None:
                 FOR NO KEY UPDATE SKIP LOCKED
             ) RETURNING set_config('synchronous_commit', 'off', true)
             """,
-            [key.pk, str(USE_NOTED_EVERY)],
+            [key.pk, str(USE_RECORDED_EVERY)],
         )
 
 

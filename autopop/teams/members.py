@@ -1,4 +1,4 @@
-"""Who is in a team. Each change holds the team's lock, so that racing ones still leave it an admin."""
+"""Changes to a team's members. Each holds the team's lock, so that two at once cannot leave it no admin."""
 
 from collections.abc import Iterable
 
@@ -52,7 +52,7 @@ def is_last_admin(membership: Membership) -> bool:
 
 
 def _locked(membership: Membership) -> Membership:
-    list(Team.objects.locked().filter(pk=membership.team_id))
+    Team.objects.lock(membership.team_id)
     if stored := Membership.objects.filter(pk=membership.pk).first():
         return stored
     raise ValidationError("This person has already left the team.")

@@ -35,11 +35,11 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
         return client_address(request) or str(request.META["REMOTE_ADDR"])
 
     def add_message(self, *args: object, **kwargs: object) -> None:
-        """Our pages say what happened."""
+        """Drop allauth's own messages, since our pages have theirs."""
 
 
 def client_address(request: HttpRequest) -> str | None:
-    """None where it may be a proxy's, because a limit on that would lock everyone out."""
+    """The client's IP address, or None if it may be a proxy's. A limit on that would lock everyone out."""
     hops = [request.META.get("REMOTE_ADDR", "")]
     if settings.PROXY_COUNT:
         hops += reversed(request.headers.get("X-Forwarded-For", "").split(","))
@@ -90,7 +90,7 @@ def mail_reset_links(address: str) -> None:
 
 
 def is_mail_server_up() -> bool:
-    """A success is remembered briefly, so that strangers cannot make us log in to the server without end."""
+    """A success is cached briefly, so that strangers cannot flood the mail server with logins."""
     if not cache.get("mail_server_is_up"):
         try:
             with mail.get_connection():
@@ -106,7 +106,7 @@ def may_mail_reset(request: HttpRequest, email: str) -> bool:
 
 
 def check_may_reset(by: User) -> None:
-    # A team's admin must not: the account may belong to other teams too.
+    # A team's admin may not, because the account can belong to other teams too.
     if not by.is_superuser:
         raise PermissionDenied("Only an operator of this installation can make a reset link.")
 

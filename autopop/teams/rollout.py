@@ -26,7 +26,7 @@ def set_flag(
     flag.save()
     flag.teams.set(teams)
     audit.record(None, "flag.changed", name, before=before, after=_settings(flag))
-    # A team reads its own change, and nothing of the others.
+    # Each team's own log shows only whether it now has the flag, and nothing about other teams.
     for team_id in sorted(had ^ teams_with(flag)):
         was_on = team_id in had
         audit.record(team_id, "flag.changed", name, before={"is_on": was_on}, after={"is_on": not was_on})
@@ -34,7 +34,7 @@ def set_flag(
 
 @transaction.atomic
 def switch(name: str, team: Team, *, on: bool) -> None:
-    """Make an exception of one team. Every other keeps what it has, as one of the chosen or not."""
+    """Switch the flag for one team. It becomes a list of chosen teams, so the others keep what they have."""
     having = teams_with(_locked(name))
     if on != (team.pk in having):
         set_flag(name, teams=having ^ {team.pk})
@@ -42,12 +42,12 @@ def switch(name: str, team: Team, *, on: bool) -> None:
 
 @transaction.atomic
 def choose_by_team(name: str) -> None:
-    """The teams that have it now become the chosen ones."""
+    """Turn the flag into a list of chosen teams: those that have it now."""
     set_flag(name, teams=teams_with(_locked(name)))
 
 
 def teams_with(flag: Flag) -> set[int]:
-    """Whatever its prerequisite says."""
+    """The ids of the teams that have the flag, whether or not they have its prerequisite."""
     chosen = set(flag.teams.values_list("pk", flat=True))
     return {pk for pk in Team.objects.values_list("pk", flat=True) if flag.is_active_for_team(pk, chosen)}
 

@@ -11,7 +11,10 @@ RULE = "Use an e-mail address, or a name made of letters, digits and @ . + - _ '
 
 
 def replace_djangos_validator() -> None:
-    """Set on the model's field, the rule holds for our forms, the admin and `createsuperuser` alike."""
+    """Set the rule on the model's field, so that our forms, the admin and `createsuperuser` all follow it.
+
+    Django's only hook for this is a custom user model, to which a stored database cannot switch.
+    """
     field = User._meta.get_field("username")
     field.validators = [_validate, MaxLengthValidator(field.max_length)]
 
