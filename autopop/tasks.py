@@ -9,7 +9,7 @@ from autopop.monitoring import alert_checks
 from autopop.reviews import labels
 from autopop.rules import backfill, history, ingestion
 from autopop.runs import debounce, execution, leases
-from autopop.runs.remote import calling, holds, outages
+from autopop.runs.remote import limiter, outages, runner
 from autopop.server import heartbeats
 from autopop.traffic.otlp import derive_turns
 
@@ -51,7 +51,7 @@ def run_heavy_job(job_id: int) -> None:
 
 
 def run_calls(job_id: int) -> None:
-    calling.start(job_id=job_id)
+    runner.start(job_id=job_id)
 
 
 def make_report(report_id: int) -> None:
@@ -91,7 +91,7 @@ def sweep() -> None:
     debounce.sweep()
     leases.sweep()
     outages.sweep()
-    holds.prune()
+    limiter.prune()
     reports.prune()
     counters.fold()
     heartbeats.prune()

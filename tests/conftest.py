@@ -38,7 +38,7 @@ from autopop.reviews import labels
 from autopop.reviews.store import ReviewTarget
 from autopop.rules import backfill
 from autopop.rules.manage import save_rule
-from autopop.runs.remote import asking, calling
+from autopop.runs.remote import retrying_client, runner
 from autopop.teams import flags
 from autopop.teams.accounts import create_team
 from autopop.teams.keys import create_key
@@ -206,10 +206,10 @@ def pass_time(monkeypatch):
 @pytest.fixture
 def drain(db, pass_time, monkeypatch):
     """Do what the workers would until nothing is due, optionally after some seconds have passed."""
-    monkeypatch.setattr(calling, "hand_over", async_to_sync(calling.work))
+    monkeypatch.setattr(runner, "hand_over", async_to_sync(runner.work))
     # On the test's own thread, and so in its transaction.
-    monkeypatch.setattr(calling, "in_database", lambda call: sync_to_async(call)())
-    monkeypatch.setattr(asking, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(runner, "in_database", lambda call: sync_to_async(call)())
+    monkeypatch.setattr(retrying_client, "FIRST_PAUSE_SECONDS", 0.001)
 
     def drain(after=0, *, only=None):
         pass_time(after)

@@ -11,7 +11,7 @@ from autopop.api.base import Body, Listing, Request, Router, Window, fill, find,
 from autopop.api.configs import CountsOut, find_config
 from autopop.models import EvaluationRun, ReplayStatus, ResultStatus, RunStatus, RunType, Trigger, WaitCause
 from autopop.runs import inputs, lifecycle
-from autopop.runs.replay.cut_history import versions_cut
+from autopop.runs.replay.candidate import versions_with_cut_history
 from autopop.runs.results import ResultSearch
 from autopop.runs.waits import Waiting, waits_of
 from autopop.teams import flags
@@ -234,7 +234,7 @@ def list_results(
     found = find(_runs(request), "run", pk=run)
     page = ResultSearch(outcome, evaluator, sort).page(found, cursor=window.cursor, limit=window.limit)
     prefetch_related_objects(page.items, "evaluator")
-    cut = versions_cut(found, {each.row_version_id for each in page.items})
+    cut = versions_with_cut_history(found, {each.row_version_id for each in page.items})
     results = [
         fill(ResultOut, each, evaluator=each.evaluator.name, is_history_cut=each.row_version_id in cut)
         for each in page.items
@@ -250,7 +250,7 @@ def read_result(request: Request, run: int, result: int) -> WholeResultOut:
     replay = inputs.replays_of(its_run, [found.row_version_id]).get(found.row_version_id)
     candidate = replay and fill(ReplayOut, replay, call=replay.call and fill(CallOut, replay.call))
     call = fill(CallOut, found.call) if found.call else None
-    is_cut = bool(versions_cut(its_run, [found.row_version_id]))
+    is_cut = bool(versions_with_cut_history(its_run, [found.row_version_id]))
     return fill(
         WholeResultOut,
         found,

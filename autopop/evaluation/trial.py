@@ -15,8 +15,8 @@ from autopop.evaluators.remote import PassingFault, Refused, RemoteCheck
 from autopop.models import Dataset, Provider
 from autopop.runs import scoring
 from autopop.runs.checks import build_usable, provider_for
-from autopop.runs.remote.asking import Answer, Asker, connect
-from autopop.runs.remote.holds import Share
+from autopop.runs.remote.limiter import ConcurrencyLimiter
+from autopop.runs.remote.retrying_client import CallResult, RetryingClient, connect
 
 ROWS = 5
 SECONDS = 60
@@ -59,11 +59,11 @@ def try_on(
 
 def _ask_within_limits(
     check: RemoteCheck, provider: Provider, questions: list[dict[str, Any]]
-) -> list[Answer]:
+) -> list[CallResult]:
     """Those that the team's limits do not allow are skipped."""
     if not questions:
         return []
-    share = Share(provider=provider)
+    share = ConcurrencyLimiter(provider=provider)
     with transaction.atomic():
         share.lock()
         count = share.affordable(min(share.slots(), len(questions)))
@@ -73,7 +73,7 @@ def _ask_within_limits(
     try:
         answers = async_to_sync(_ask)(check, provider, questions[:count])
         share.spend([answer.call for answer in answers if answer.call])
-        unasked = Answer(
+        unasked = CallResult(
             scoring.scored(Verdict(reason=f"Not tried. {share.limit}"), status=scoring.SKIPPED), {}
         )
         return answers + [unasked] * (len(questions) - count)
@@ -81,13 +81,13 @@ def _ask_within_limits(
         share.release()
 
 
-async def _ask(check: RemoteCheck, provider: Provider, questions: list[dict[str, Any]]) -> list[Answer]:
-    async def ask_once(values: dict[str, Any]) -> Answer:
+async def _ask(check: RemoteCheck, provider: Provider, questions: list[dict[str, Any]]) -> list[CallResult]:
+    async def ask_once(values: dict[str, Any]) -> CallResult:
         try:
             async with asyncio.timeout(SECONDS):
-                return await Asker(check, provider, connect(provider, post)).attempt(values)
+                return await RetryingClient(check, provider, connect(provider, post)).attempt(values)
         except (PassingFault, Refused, TimeoutError) as fault:
-            return Answer(scoring.unscored(CannotScore(str(fault) or "There was no answer in time.")), {})
+            return CallResult(scoring.unscored(CannotScore(str(fault) or "There was no answer in time.")), {})
 
     async with outbound.client() as post:
         return await asyncio.gather(*map(ask_once, questions))

@@ -179,7 +179,7 @@ def _stop(run_ids: list[int], *, team_id: int, **changes: Any) -> None:
         runs.update(status=RunStatus.CANCELLED, finished_at=clock.now(), **changes)
         RunJob.objects.filter(run_id__among=run_ids).delete()
         # This takes the team's lock, which must not be taken after a config's.
-        transaction.on_commit(lambda: outages.end_unawaited(team_id), robust=True)
+        transaction.on_commit(lambda: outages.close_unneeded(team_id), robust=True)
 
 
 def end_job(run: EvaluationRun, job: RunJob) -> None:

@@ -24,7 +24,7 @@ from autopop.models import (
     ScopedRow,
 )
 from autopop.runs import inputs, lifecycle
-from autopop.runs.replay.cut_history import versions_cut
+from autopop.runs.replay.candidate import versions_with_cut_history
 from autopop.runs.results import ResultSearch
 from autopop.runs.waits import waits_of
 from autopop.tables import listed_runs
@@ -110,7 +110,7 @@ def result(request: TeamRequest, run: int, result: int) -> HttpResponse:
             "recorded": {name: recorded.get(column) for name, column in answer_columns.items()},
             "asked": mapping.resolve(its_run.candidate["column_mapping"].get("input", "input"), recorded),
             "replay": inputs.replays_of(its_run, [found.row_version_id]).get(found.row_version_id),
-            "is_history_cut": bool(versions_cut(its_run, [found.row_version_id])),
+            "is_history_cut": bool(versions_with_cut_history(its_run, [found.row_version_id])),
         }
     return render(request, "runs/result.html", context)
 
@@ -119,7 +119,7 @@ def _fresh_answers(run: EvaluationRun, version_ids: Sequence[int]) -> dict[int, 
     """Only as much of each as a list shows."""
     found = run.replays.filter(row_version_id__among=version_ids) if run.is_replay else run.replays.none()
     shown = found.values("row_version", "status", "tool_calls", opening=Left("output", OPENING_LENGTH))
-    cut = versions_cut(run, version_ids)
+    cut = versions_with_cut_history(run, version_ids)
     return {each["row_version"]: {**each, "is_history_cut": each["row_version"] in cut} for each in shown}
 
 

@@ -9,8 +9,8 @@ from autopop.datasets.rows import add_rows, delete_rows, edit_row
 from autopop.db import queue
 from autopop.maintenance import masking
 from autopop.models import Call, EvaluationResult, Import, MaskJob, Row, RowOrigin, RunJob, Wakeup
-from autopop.runs.remote.asking import Answer
-from autopop.runs.remote.ledger import Ledger
+from autopop.runs.remote.remote_job import RemoteJob
+from autopop.runs.remote.retrying_client import CallResult
 from tests.helpers import fake_provider as fake
 from tests.helpers.api import Api
 from tests.helpers.chats import cells, chat
@@ -109,14 +109,15 @@ def test_a_verdict_in_flight_is_masked_too(dataset, judge, make_config, add_outp
     make_config(dataset, judge)
     add_outputs(dataset, ANN)
     drain(only=[queue.START_DUE_RUNS])
-    ledger, idle = Ledger.claim(RunJob.objects.get().pk), {"slots_in_use": 0, "is_winding_down": False}
+    ledger, idle = RemoteJob.claim(RunJob.objects.get().pk), {"slots_in_use": 0, "is_winding_down": False}
     (question,) = ledger.step([], **idle).questions
     masking.start(set_masks(dataset, "email"))
     drain(only=[queue.MASK_DATASET])
     outcome = {"status": "scored", "score": 1.0, "passed": True, "label": "", "reason": ANN}
     call = {"prompt": ANN, "reply": "", "input_tokens": 0, "output_tokens": 0, "cost": None}
     ledger.step(
-        ledger.store([(question, Answer(outcome, call | {"duration_ms": 1.0, "attempts": 1}))], []), **idle
+        ledger.store([(question, CallResult(outcome, call | {"duration_ms": 1.0, "attempts": 1}))], []),
+        **idle,
     )
     assert EvaluationResult.objects.get().reason == "[email]"
     assert Call.objects.get().prompt == "[email]"

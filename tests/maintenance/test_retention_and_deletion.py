@@ -16,8 +16,8 @@ from autopop.maintenance.deletion import delete_dataset, delete_source, delete_t
 from autopop.maintenance.erasure import erase_session, erase_user
 from autopop.models import Call, EvaluationResult, Message, Purge, Row, RunJob
 from autopop.rules import manage, selection
-from autopop.runs.remote.asking import Answer
-from autopop.runs.remote.ledger import Ledger
+from autopop.runs.remote.remote_job import RemoteJob
+from autopop.runs.remote.retrying_client import CallResult
 from autopop.server import programs
 from autopop.traffic.sources import save_source
 from tests.helpers import fake_provider as fake
@@ -174,14 +174,14 @@ def test_a_verdict_in_flight_keeps_none_of_an_erased_rows_text(
     send("s", chat("q", "zebra"))
     drain(only=[queue.RUN_RULE, queue.START_DUE_RUNS])
     ledger, idle = (
-        Ledger.claim(RunJob.objects.get().pk),
+        RemoteJob.claim(RunJob.objects.get().pk),
         {"slots_in_use": 0, "is_winding_down": False},
     )
     (question,) = ledger.step([], **idle).questions
     erase_session(source, "s")
     outcome = {"status": "scored", "score": 1.0, "passed": True, "label": "", "reason": "zebra"}
     call = {"prompt": "zebra", "reply": "", "input_tokens": 0, "output_tokens": 0, "cost": None}
-    answer = Answer(outcome, call | {"duration_ms": 1.0, "attempts": 1})
+    answer = CallResult(outcome, call | {"duration_ms": 1.0, "attempts": 1})
     ledger.step(ledger.store([(question, answer)], []), **idle)
     assert EvaluationResult.objects.get().reason == ""
     assert Call.objects.count() == 0

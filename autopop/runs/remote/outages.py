@@ -67,11 +67,11 @@ def end(provider: Provider, *, caller: Caller) -> None:
     waiting = RunJob.objects.filter(caller.its_jobs, run__team=provider.team_id, waits_for=WaitCause.PROVIDER)
     queue.wake_all(queue.RUN_CALLS, waiting.values_list("pk", flat=True))
     provider.outages.filter(**caller._asdict()).delete()
-    end_unawaited(provider.team_id)
+    close_unneeded(provider.team_id)
 
 
 @transaction.atomic
-def end_unawaited(team_id: int) -> None:
+def close_unneeded(team_id: int) -> None:
     """An outage stands only while some job still has to make its calls, and an alert while an outage does."""
     list(Team.objects.locked().filter(pk=team_id))
     judging = RunEvaluator.objects.filter(job__run__team=team_id).values("version")
@@ -86,4 +86,4 @@ def sweep() -> None:
     """Jobs also go when their dataset is deleted, or when they give up."""
     alerting = Alert.objects.filter(kind=AlertKind.PROVIDER_DOWN, resolved_at=None).values_list("team")
     for (team_id,) in alerting.union(Outage.objects.values_list("provider__team")):
-        end_unawaited(team_id)
+        close_unneeded(team_id)

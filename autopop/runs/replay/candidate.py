@@ -1,7 +1,7 @@
 """A candidate: the model, or the team's own endpoint, that a replay asks for fresh answers."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,13 +9,15 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from autopop import replay_marks
+from autopop.datasets import histories
 from autopop.evaluators import judge_request, service
 from autopop.evaluators.base import CannotScore, Input, Verdict
 from autopop.evaluators.chat import parsed
 from autopop.evaluators.remote import Connection, Exchange, RemoteCheck
+from autopop.models import EvaluationRun
 from autopop.runs import scoring
-from autopop.runs.replay import chat
-from autopop.runs.replay.chat import Json
+from autopop.runs.replay import formats
+from autopop.runs.replay.formats import Json
 from autopop.text import jsontext, mapping
 from autopop.traffic.messages import ParsedMessage
 
@@ -83,19 +85,19 @@ class Candidate(RemoteCheck):
         found = scoring.inputs_of(self, self.paths, cells)
         match parsed(found["input"]):
             case [{"role": _}, *_] as conversation:
-                asked = chat.read_messages(conversation, "input")
+                asked = formats.read_messages(conversation, "input")
             case _:
                 asked = [ParsedMessage("user", content=jsontext.as_text(found["input"]))]
         if asked[-1].role != "user":
             raise CannotScore("“input” is a conversation that does not end with the user's message.")
         if not asked[-1].content.strip():
             raise scoring.MissingInput("The input “input” is empty.")
-        said = chat.read_messages(found.get("history"), "history") + asked[:-1]
+        said = formats.read_messages(found.get("history"), "history") + asked[:-1]
         recorded = found.get("system") or "\n\n".join(each.content for each in said if each.role == "system")
         return {
             "row_id": row_id,
             "input": asked[-1].content,
-            "history": chat.well_formed(said),
+            "history": formats.well_formed(said),
             "system": self.system or jsontext.as_text(recorded),
             "metadata": parsed(found.get("metadata")),
         }
@@ -117,15 +119,15 @@ class Candidate(RemoteCheck):
         latency_ms = round((time.monotonic() - started) * 1000, 1)
         service.count_tokens(reply, exchange)
         tokens = exchange.input_tokens + exchange.output_tokens or None
-        return FreshAnswer(cells=chat.answer_in(reply) | {"latency_ms": latency_ms, "tokens": tokens})
+        return FreshAnswer(cells=formats.answer_in(reply) | {"latency_ms": latency_ms, "tokens": tokens})
 
     def _body(self, values: Mapping[str, Any], connection: Connection, session_id: str) -> Json:
         system, history = values.get("system", ""), values.get("history", [])
         messages = [*history, {"role": "user", "content": values["input"]}]
         body: Json = {"model": self.model or None, "temperature": self.temperature}
         if connection.kind == "anthropic":
-            body |= {"system": system or None, "messages": chat.for_anthropic(messages)}
-            body |= chat.anthropic_tools(self.tools, messages)
+            body |= {"system": system or None, "messages": formats.for_anthropic(messages)}
+            body |= formats.anthropic_tools(self.tools, messages)
             body["max_tokens"] = self.max_tokens or judge_request.ANTHROPIC_MAX_TOKENS
         else:
             prompt = [{"role": "system", "content": system}] if system else []
@@ -142,3 +144,12 @@ class Candidate(RemoteCheck):
                 "max_tokens": self.max_tokens,
             }
         return {name: value for name, value in body.items() if value is not None}
+
+
+def versions_with_cut_history(run: EvaluationRun, version_ids: Collection[int]) -> set[int]:
+    """Versions and a run's candidate never change, so this holds for replays of any age."""
+    if not run.candidate:
+        return set()
+    paths = [run.candidate["column_mapping"].get(name, name) for name in ("history", "input")]
+    read = {column for path in paths if path for column in (path, *mapping.fields_read(path))}
+    return {pk for pk, columns in histories.cut_columns(version_ids).items() if read.intersection(columns)}

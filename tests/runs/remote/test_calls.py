@@ -17,9 +17,9 @@ from autopop.evaluators.base import Verdict
 from autopop.models import Alert, Call, DailyUsage, EvaluationResult, Metric, Reservation, RunJob, Trigger
 from autopop.runs import lifecycle, scoring
 from autopop.runs.forecast import outlooks
-from autopop.runs.remote import asking, calling
-from autopop.runs.remote.holds import Share
-from autopop.runs.remote.ledger import Ledger
+from autopop.runs.remote import retrying_client, runner
+from autopop.runs.remote.limiter import ConcurrencyLimiter
+from autopop.runs.remote.remote_job import RemoteJob
 from tests.helpers import fake_provider as fake
 from tests.helpers.chats import cells, chat
 from tests.helpers.judging import JUDGE, QUICK, statuses
@@ -145,7 +145,7 @@ def test_a_dead_worker_keeps_none_of_the_budget(team, config, add_outputs, drain
     providers.save_budget(team)
     add_outputs(config.dataset, *"abc")
     drain(only=QUICK)
-    assert step(Ledger.claim(RunJob.objects.get().pk)).questions
+    assert step(RemoteJob.claim(RunJob.objects.get().pk)).questions
     drain(after=21)
     assert statuses(config) == ["scored"] * 3
 
@@ -166,7 +166,7 @@ def test_a_short_retry_after_is_waited_out(config, fake_provider, add_outputs, d
     times = []
 
     def limit_once(request):
-        times.append(asking.time.monotonic())
+        times.append(retrying_client.time.monotonic())
         return fake.status(429, retry_after=0.3) if len(times) == 1 else fake.verdict(True)
 
     fake_provider.behaviour = limit_once
@@ -227,7 +227,7 @@ def test_calls_at_once_stay_within_limits_that_other_workers_share(
     add_outputs(config.dataset, *"abcdefghij")
     drain(only=QUICK)
     monkeypatch.setattr(limits, "MAX_TEAM_CALLS", 3 if limit == "team" else 64)
-    elsewhere = Share(provider=provider, job=None if limit == "team" else RunJob.objects.get())
+    elsewhere = ConcurrencyLimiter(provider=provider, job=None if limit == "team" else RunJob.objects.get())
     elsewhere.lock()
     elsewhere.keep(slots=3 if limit == "team" else 5)
     drain()
@@ -359,7 +359,7 @@ def test_a_wrong_encryption_key_makes_the_run_wait(config, settings, add_outputs
     assert "AUTOPOP_ENCRYPTION_KEY" in RunJob.objects.get().wait_reason
 
 
-ANSWER = asking.Answer(
+ANSWER = retrying_client.CallResult(
     scoring.scored(Verdict(passed=True)),
     {
         "prompt": "",
@@ -382,7 +382,7 @@ def payer(config, judge, make_dataset, make_config, add_outputs, drain):
     """A worker that is paying for two inputs, and another run that has had to wait for one of them."""
     add_outputs(config.dataset, "same", "more")
     drain(only=QUICK)
-    payer = Ledger.claim(RunJob.objects.get().pk)
+    payer = RemoteJob.claim(RunJob.objects.get().pk)
     step(payer)
     add_outputs(make_config(make_dataset("other"), judge).dataset, "same")
     drain()
@@ -427,7 +427,7 @@ def test_a_deadly_job_fails_though_it_waits_on_its_own_hold_after_each_crash(
     add_outputs(config.dataset, *map(str, range(rows)))
     drain(only=QUICK)
     job, waits = RunJob.objects.get(), []
-    while len(waits) < 10 and (ledger := Ledger.claim(job.pk)):
+    while len(waits) < 10 and (ledger := RemoteJob.claim(job.pk)):
         assert step(ledger).questions  # and then its worker dies
         RunJob.objects.update(busy_until=clock.now())  # a lease ends just before its hold
         drain(only=[queue.RUN_CALLS])
@@ -442,9 +442,9 @@ def test_a_deadly_job_fails_though_it_waits_on_its_own_hold_after_each_crash(
 
 def test_a_job_that_must_wait_never_reaches_the_loop_that_commits_answers(payer, monkeypatch):
     handed = []
-    monkeypatch.setattr(calling, "hand_over", lambda *job: handed.append(job))
+    monkeypatch.setattr(runner, "hand_over", lambda *job: handed.append(job))
     waiter = RunJob.objects.exclude(pk=payer.job.pk)
-    calling.start(job_id=waiter.get().pk)
+    runner.start(job_id=waiter.get().pk)
     assert handed == []
     assert waiter.get().lease is None
     assert Reservation.objects.get() == payer.share.hold
@@ -453,7 +453,7 @@ def test_a_job_that_must_wait_never_reaches_the_loop_that_commits_answers(payer,
 def test_a_job_goes_on_as_soon_as_a_dead_workers_hold_lapses(config, provider, add_outputs, drain):
     add_outputs(config.dataset, "a")
     drain(only=QUICK)
-    dead = Share(provider=provider, job=RunJob.objects.get())
+    dead = ConcurrencyLimiter(provider=provider, job=RunJob.objects.get())
     dead.lock()
     dead.keep(slots=5, seconds=3)
     drain()

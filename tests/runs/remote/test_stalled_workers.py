@@ -11,8 +11,8 @@ from django.db import connection, connections
 
 from autopop.db import queue
 from autopop.models import Call, RunJob
-from autopop.runs.remote import asking, calling, ledger
-from autopop.runs.remote.calling import in_database
+from autopop.runs.remote import remote_job, retrying_client, runner
+from autopop.runs.remote.runner import in_database
 from e2e.harness import wait_for
 from tests.helpers import fake_provider as fake
 from tests.helpers.judging import JUDGE, QUICK, statuses
@@ -28,21 +28,21 @@ def config(dataset, provider, make_evaluator, make_config):
 def test_a_worker_that_outlasts_its_lease_neither_retries_nor_asks_on(
     config, fake_provider, add_outputs, drain, monkeypatch, reply, backlog
 ):
-    monkeypatch.setattr(ledger, "BACKLOG_ROWS", backlog)
+    monkeypatch.setattr(remote_job, "BACKLOG_ROWS", backlog)
     skipped = []
     skipping_time = SimpleNamespace(monotonic=lambda: time.monotonic() + sum(skipped))
 
     def outlast_the_lease(request):
-        skipped.append(calling.LEASE.total_seconds())
+        skipped.append(runner.LEASE.total_seconds())
         return reply
 
     add_outputs(config.dataset, "a", "b")
     drain(only=QUICK)
     fake_provider.behaviour = outlast_the_lease
     with monkeypatch.context() as patch:
-        patch.setattr(calling, "time", skipping_time)
-        patch.setattr(asking, "time", skipping_time)
-        calling.start(job_id=RunJob.objects.get().pk)
+        patch.setattr(runner, "time", skipping_time)
+        patch.setattr(retrying_client, "time", skipping_time)
+        runner.start(job_id=RunJob.objects.get().pk)
     assert len(fake_provider.requests) == 1
     assert RunJob.objects.get().lease is None
 
@@ -53,10 +53,10 @@ def test_a_worker_that_outlasts_its_lease_neither_retries_nor_asks_on(
 
 
 def test_a_job_that_has_stopped_asking_does_not_wait_for_its_next_renewal(monkeypatch):
-    monkeypatch.setattr(calling, "RENEW_SECONDS", 3600)
+    monkeypatch.setattr(runner, "RENEW_SECONDS", 3600)
 
     async def ends():
-        waiting = asyncio.create_task(calling.Calls(SimpleNamespace(has_stopped=True)).wait())
+        waiting = asyncio.create_task(runner.Calls(SimpleNamespace(has_stopped=True)).wait())
         await asyncio.wait([waiting], timeout=30)
         return waiting.done()
 
@@ -77,11 +77,11 @@ def working(transactional_db, drain, monkeypatch):
         return await in_database(call)
 
     def hand_over(*job):
-        working.append(asyncio.run_coroutine_threadsafe(calling.work(*job), calling._loop()))
+        working.append(asyncio.run_coroutine_threadsafe(runner.work(*job), runner._loop()))
 
     working = []
-    monkeypatch.setattr(calling, "in_database", closing)
-    monkeypatch.setattr(calling, "hand_over", hand_over)
+    monkeypatch.setattr(runner, "in_database", closing)
+    monkeypatch.setattr(runner, "hand_over", hand_over)
     return working
 
 
@@ -94,11 +94,11 @@ def test_answers_are_committed_while_the_team_is_locked_and_other_jobs_wait_for_
     add_outputs(config.dataset, *"abcdef")
     add_outputs(other.dataset, "g")
     drain(only=QUICK)
-    calling.start(job_id=RunJob.objects.get(run__config=config).pk)
+    runner.start(job_id=RunJob.objects.get(run__config=config).pk)
     wait_for(lambda: fake_provider.requests)
     with psycopg.connect(**connection.get_connection_params()) as frozen:
         frozen.execute("SELECT FROM autopop_team FOR NO KEY UPDATE")
-        calling.start(job_id=RunJob.objects.get(run__config=other).pk)
+        runner.start(job_id=RunJob.objects.get(run__config=other).pk)
         wait_for(lambda: frozen.execute("SELECT FROM pg_locks WHERE NOT granted").rowcount)
         may_answer.set()
         wait_for(lambda: Call.objects.count() == 4)  # all that it was granted
@@ -115,7 +115,7 @@ def test_no_job_starts_to_ask_while_its_answers_could_not_be_stored(
     drain(only=QUICK)
     with psycopg.connect(**connection.get_connection_params()) as frozen:
         frozen.execute("SELECT FROM autopop_evaluationconfig FOR NO KEY UPDATE")
-        calling.start(job_id=RunJob.objects.get().pk)
+        runner.start(job_id=RunJob.objects.get().pk)
         wait_for(lambda: frozen.execute("SELECT FROM pg_locks WHERE NOT granted").rowcount)
         assert fake_provider.requests == []
     working[0].result(30)

@@ -11,8 +11,8 @@ from autopop.evaluation.providers import save_provider
 from autopop.maintenance import deletion, erasure
 from autopop.models import Provider, RowVersion, Trigger
 from autopop.runs import batches, lifecycle
-from autopop.runs.remote import errands, ledger
-from autopop.runs.remote.ledger import Ledger
+from autopop.runs.remote import remote_job, strategies
+from autopop.runs.remote.remote_job import RemoteJob
 from tests.helpers import fake_provider as fake
 from tests.helpers.api import Api
 from tests.helpers.chats import last_row, turns, whole
@@ -121,14 +121,14 @@ def test_long_histories_are_read_a_few_at_a_time(make_rule, dataset, talk, start
     make_rule(dataset=dataset)
     talk(turns(60))
     monkeypatch.setattr(batches, "BATCH_BYTES", 50_000)
-    monkeypatch.setattr(ledger, "BACKLOG_BYTES", 10_000)
-    held, read_rows = [], Ledger._read_rows
+    monkeypatch.setattr(remote_job, "BACKLOG_BYTES", 10_000)
+    held, read_rows = [], RemoteJob._read_rows
 
     def noting(self):
         read_rows(self)
         held.append(sum(len(question.values["history"]) > 40 for question in self.open.values()))
 
-    monkeypatch.setattr(Ledger, "_read_rows", noting)
+    monkeypatch.setattr(RemoteJob, "_read_rows", noting)
     start()
     drain()
     assert len(bot.requests) == 60
@@ -138,7 +138,7 @@ def test_long_histories_are_read_a_few_at_a_time(make_rule, dataset, talk, start
 def test_a_very_long_request_is_sent_whole_and_recorded_without_its_middle(
     long_row, replay, bot, monkeypatch
 ):
-    monkeypatch.setattr(errands, "RECORDED_REQUEST_CHARACTERS", 400)
+    monkeypatch.setattr(strategies, "RECORDED_REQUEST_CHARACTERS", 400)
     long_row()
     recorded = replay().replays.get().call.prompt
     assert sent(bot) == turns(14)

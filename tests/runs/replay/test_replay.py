@@ -16,8 +16,8 @@ from autopop.maintenance import erasure
 from autopop.models import Call, DailyUsage, Outage, Provider, Replay, Reservation, Row, RowOrigin, Trigger
 from autopop.runs import execution, leases, lifecycle
 from autopop.runs.inputs import cells_seen
-from autopop.runs.remote import calling
-from autopop.runs.remote.ledger import Ledger
+from autopop.runs.remote import runner
+from autopop.runs.remote.remote_job import RemoteJob
 from autopop.runs.results import ResultSearch
 from autopop.runs.waits import waits_of
 from tests.helpers import fake_provider as fake
@@ -249,8 +249,8 @@ def test_answers_that_were_stored_before_a_crash_are_not_asked_for_again(
 ):
     add("sorry", "b")
     with monkeypatch.context() as crashing:
-        crashing.setattr(Ledger, "step", lambda *_, **__: 1 / 0)
-        crashing.setattr(calling, "COMMIT_SECONDS", 30)
+        crashing.setattr(RemoteJob, "step", lambda *_, **__: 1 / 0)
+        crashing.setattr(runner, "COMMIT_SECONDS", 30)
         run = replay(BOT)
     assert Call.objects.count() == 2
     assert Replay.objects.count() == 0

@@ -26,7 +26,7 @@ from autopop.runs.leases import LEASE
 from autopop.runs.remote.budget import spent_today
 
 
-class Share:
+class ConcurrencyLimiter:
     """What one caller may do: how many calls at once, which inputs it pays for, and how many in all."""
 
     def __init__(self, *, provider: Provider, job: RunJob | None = None) -> None:

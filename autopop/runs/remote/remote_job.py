@@ -18,9 +18,9 @@ from autopop.db.bulk import Record
 from autopop.models import Call, Metric, Provider, RunJob, WaitCause
 from autopop.runs import batches, commits, leases, lifecycle, scoring
 from autopop.runs.remote import budget, outages
-from autopop.runs.remote.asking import Answer, Unavailable
-from autopop.runs.remote.errands import Errand, Judging, Replaying
-from autopop.runs.remote.holds import Share
+from autopop.runs.remote.limiter import ConcurrencyLimiter
+from autopop.runs.remote.retrying_client import CallResult, ProviderUnavailable
+from autopop.runs.remote.strategies import Errand, Judging, Replaying
 from autopop.text import jsontext
 
 BACKLOG_ROWS = 200
@@ -32,7 +32,7 @@ PATIENCE_SECONDS = 0.2
 
 
 @dataclass
-class Question:
+class PendingCall:
     """Rows with the same inputs share one."""
 
     digest: UUID
@@ -45,29 +45,29 @@ class Question:
         return len(jsontext.encode(self.values))
 
 
-class Stored(NamedTuple):
-    question: Question
+class SavedCall(NamedTuple):
+    question: PendingCall
     outcome: Record
     call_id: int
 
 
-class Step(NamedTuple):
+class Grant(NamedTuple):
     slots: int = 0
-    questions: Sequence[Question] = ()
+    questions: Sequence[PendingCall] = ()
     is_busy: bool = False  # there is more to do without waiting for an answer
 
 
-class Ledger:
+class RemoteJob:
     def __init__(self, job: RunJob, errand: Errand, provider: Provider) -> None:
         self.job, self.errand, self.provider = job, errand, provider
-        self.share = Share(provider=provider, job=job)
-        self.open: dict[UUID, Question] = {}  # oldest first
+        self.share = ConcurrencyLimiter(provider=provider, job=job)
+        self.open: dict[UUID, PendingCall] = {}  # oldest first
         self.results: list[Record] = []
         self.read_to, self.has_more = job.cursor, True
         self.has_been_answered = self.awaits_replay = False
 
     @classmethod
-    def claim(cls, job_id: int) -> "Ledger | None":
+    def claim(cls, job_id: int) -> "RemoteJob | None":
         if (job := leases.claim(job_id)) is None:
             return None
         errand = Replaying(job) if job.is_replay else Judging(job)
@@ -80,7 +80,7 @@ class Ledger:
             leases.give_up(job, " ".join(error.messages))
             return None
 
-    def begin(self) -> Step | None:
+    def begin(self) -> Grant | None:
         """The first step, which waits long for no lock. None when the job has had to let go again."""
         self._read_rows()
         try:
@@ -97,9 +97,11 @@ class Ledger:
                 raise
             for question in self.open.values():
                 question.is_granted = False
-            return Step(is_busy=True)
+            return Grant(is_busy=True)
 
-    def store(self, answers: Sequence[tuple[Question, Answer]], spent: Sequence[Record]) -> list[Stored]:
+    def store(
+        self, answers: Sequence[tuple[PendingCall, CallResult]], spent: Sequence[Record]
+    ) -> list[SavedCall]:
         """Keep what has been paid for. It changes nothing in the ledger, so it can run beside a step."""
         self.share.spend(spent)
         stored, calls, now = [], [], clock.now()
@@ -114,11 +116,11 @@ class Ledger:
             calls.append(
                 {**names, "digest": question.digest, "verdict": verdict, "created_at": now, **answer.call}
             )
-            stored.append(Stored(question, answer.outcome, pk))
+            stored.append(SavedCall(question, answer.outcome, pk))
         commits.save_calls(self.job, calls)
         return stored
 
-    def step(self, stored: Sequence[Stored], *, slots_in_use: int, is_winding_down: bool) -> Step | None:
+    def step(self, stored: Sequence[SavedCall], *, slots_in_use: int, is_winding_down: bool) -> Grant | None:
         """Commit the answers' results, and grant more to ask. None when this worker is to stop."""
         if not self._commit(stored):
             return None
@@ -128,7 +130,7 @@ class Ledger:
             self.share.lock()
             return self._grant(slots_in_use=slots_in_use, is_winding_down=is_winding_down)
 
-    def let_go(self, trouble: Unavailable | None) -> None:
+    def let_go(self, trouble: ProviderUnavailable | None) -> None:
         """To wait for the provider if it is in trouble, and otherwise to start afresh."""
         if trouble is None:
             leases.release(self.job)
@@ -143,7 +145,7 @@ class Ledger:
             leases.pause(self.job, WaitCause.PROVIDER, outage.reason, until=outage.retry_at)
             counters.add(self.job.run.team_id, {Metric.FAILED_CALLS: 1})
 
-    def _grant(self, *, slots_in_use: int, is_winding_down: bool) -> Step | None:
+    def _grant(self, *, slots_in_use: int, is_winding_down: bool) -> Grant | None:
         """The caller locks the team."""
         granted = [question for question in self.open.values() if question.is_granted]
         is_allowed, outage = leases.is_allowed(self.job.run), outages.ongoing(self.errand.caller)
@@ -162,7 +164,7 @@ class Ledger:
         if slots:
             leases.end_wait(self.job)
         if slots or slots_in_use or is_busy or is_winding_down:
-            return Step(slots, fresh, is_busy)
+            return Grant(slots, fresh, is_busy)
         if not is_allowed:
             leases.pause(self.job, None, "", until=None)
         elif not self.open:
@@ -187,7 +189,7 @@ class Ledger:
         if self.share.others:
             lifecycle.wake([self.job], at=min(hold.until for hold in self.share.others))
 
-    def _commit(self, stored: Sequence[Stored]) -> bool:
+    def _commit(self, stored: Sequence[SavedCall]) -> bool:
         for question, outcome, call_id in stored:
             self._settle(question, outcome, call_id=call_id)
         if stored and not self.has_been_answered:
@@ -215,9 +217,9 @@ class Ledger:
             except Exception as error:
                 self.results.append(self.errand.record(row, scoring.unscored(error)))
                 continue
-            self.open.setdefault(digest, Question(digest, values)).rows.append(row._replace(cells={}))
+            self.open.setdefault(digest, PendingCall(digest, values)).rows.append(row._replace(cells={}))
 
-    def _askable(self) -> list[Question]:
+    def _askable(self) -> list[PendingCall]:
         """Settle what has a verdict already, and give what nobody else is paying for."""
         waiting = {digest: question for digest, question in self.open.items() if not question.is_granted}
         known = self.errand.reusable(Call.objects.filter(digest__among=waiting, verdict__isnull=False))
@@ -233,7 +235,7 @@ class Ledger:
             random.shuffle(askable)
         return askable
 
-    def _settle(self, question: Question, outcome: Record, *, call_id: int) -> None:
+    def _settle(self, question: PendingCall, outcome: Record, *, call_id: int) -> None:
         del self.open[question.digest]
         self.results += [self.errand.record(row, outcome, call_id) for row in question.rows]
 

@@ -21,8 +21,14 @@ from django.db import close_old_connections
 from autopop import outbound
 from autopop.evaluators.remote import Refused
 from autopop.runs.leases import LEASE
-from autopop.runs.remote.asking import Answer, Asker, Lapsed, Unavailable, connect
-from autopop.runs.remote.ledger import Ledger, Question, Step, Stored
+from autopop.runs.remote.remote_job import Grant, PendingCall, RemoteJob, SavedCall
+from autopop.runs.remote.retrying_client import (
+    CallResult,
+    LeaseExpired,
+    ProviderUnavailable,
+    RetryingClient,
+    connect,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -41,15 +47,15 @@ def start(*, job_id: int) -> None:
     So a crowd of waiting jobs stays among the wake-ups, where it holds no lease and delays no answer.
     """
     leased_until = time.monotonic() + LEASE.total_seconds()
-    if (ledger := Ledger.claim(job_id)) and (step := ledger.begin()):
+    if (ledger := RemoteJob.claim(job_id)) and (step := ledger.begin()):
         hand_over(ledger, step, leased_until)
 
 
-def hand_over(ledger: Ledger, step: Step, leased_until: float) -> None:
+def hand_over(ledger: RemoteJob, step: Grant, leased_until: float) -> None:
     asyncio.run_coroutine_threadsafe(work(ledger, step, leased_until), _loop())
 
 
-async def work(ledger: Ledger, step: Step, leased_until: float) -> None:
+async def work(ledger: RemoteJob, step: Grant, leased_until: float) -> None:
     try:
         try:
             await _call_until_stopped(ledger, step, leased_until)
@@ -59,12 +65,12 @@ async def work(ledger: Ledger, step: Step, leased_until: float) -> None:
         logger.exception("Job %s stopped, and will go on when its lease ends", ledger.job.pk)
 
 
-async def _call_until_stopped(ledger: Ledger, step: Step | None, leased_until: float) -> None:
+async def _call_until_stopped(ledger: RemoteJob, step: Grant | None, leased_until: float) -> None:
     async with outbound.client() as post:
         try:
             asker = ledger.errand.asker(ledger.provider, connect(ledger.provider, post))
         except Refused as refusal:
-            await _for_team(ledger, partial(ledger.let_go, Unavailable(refusal)))
+            await _for_team(ledger, partial(ledger.let_go, ProviderUnavailable(refusal)))
             return
         calls, asker.leased_until = Calls(asker), leased_until
         try:
@@ -87,14 +93,16 @@ async def _call_until_stopped(ledger: Ledger, step: Step | None, leased_until: f
             await _store(ledger, calls)
 
 
-async def _store(ledger: Ledger, calls: "Calls") -> None:
+async def _store(ledger: RemoteJob, calls: "Calls") -> None:
     answers, calls.answers = calls.answers, []
     spent, calls.asker.spent = calls.asker.spent, []
     if answers or spent:
         calls.stored += await _for_team(ledger, partial(ledger.store, answers, spent), is_urgent=True)
 
 
-async def _step(ledger: Ledger, calls: "Calls", *, slots_in_use: int, is_winding_down: bool) -> Step | None:
+async def _step(
+    ledger: RemoteJob, calls: "Calls", *, slots_in_use: int, is_winding_down: bool
+) -> Grant | None:
     """A step may wait long for its turn or for the team's lock. What is answered meanwhile does not."""
     stored, calls.stored = calls.stored, []
     step = partial(ledger.step, stored, slots_in_use=slots_in_use, is_winding_down=is_winding_down)
@@ -109,12 +117,12 @@ async def _step(ledger: Ledger, calls: "Calls", *, slots_in_use: int, is_winding
 class Calls:
     """Keeps as many calls in flight as there are slots."""
 
-    def __init__(self, asker: Asker) -> None:
+    def __init__(self, asker: RetryingClient) -> None:
         self.asker = asker
         self.slots = 0
-        self.ready: deque[Question] = deque()
-        self.answers: list[tuple[Question, Answer]] = []
-        self.stored: list[Stored] = []  # answers that have yet to become results
+        self.ready: deque[PendingCall] = deque()
+        self.answers: list[tuple[PendingCall, CallResult]] = []
+        self.stored: list[SavedCall] = []  # answers that have yet to become results
         self._flying: set[asyncio.Task[None]] = set()
         self._one_ended = asyncio.Event()
 
@@ -153,8 +161,8 @@ class Calls:
             return True
         return bool(self.answers or self.stored) and not (self.ready and self._flying)
 
-    async def _ask(self, question: Question) -> None:
-        with suppress(Unavailable, Lapsed):
+    async def _ask(self, question: PendingCall) -> None:
+        with suppress(ProviderUnavailable, LeaseExpired):
             answer = await self.asker.ask(question.values)
             self.answers.append((question, answer))
 
@@ -164,7 +172,7 @@ class Calls:
         self.launch()
 
 
-async def _for_team(ledger: Ledger, function: Callable[[], T], *, is_urgent: bool = False) -> T:
+async def _for_team(ledger: RemoteJob, function: Callable[[], T], *, is_urgent: bool = False) -> T:
     """One step of a team's at a time, so that a team that waits on a lock cannot take up every thread.
 
     Storing answers has a line of its own, because until then a crash would have them paid for twice.

@@ -34,7 +34,7 @@ RETRYING_SECONDS = 45
 LONGEST_PAUSE_SECONDS = 5
 
 
-class Unavailable(Exception):
+class ProviderUnavailable(Exception):
     """The provider, and not the row, is at fault, so the row stays to be scored later."""
 
     def __init__(self, cause: Exception) -> None:
@@ -42,24 +42,24 @@ class Unavailable(Exception):
         self.retry_after: float = getattr(cause, "retry_after", None) or 0
 
 
-class Lapsed(Exception):
+class LeaseExpired(Exception):
     """This worker was held up past its lease, so another may be paying for the same question."""
 
 
 @dataclass
-class Answer:
+class CallResult:
     outcome: Record
     call: Record  # the fields of a Call that tell what was said
 
 
-class Asker:
+class RetryingClient:
     probes_with_rows = True
 
     def __init__(self, check: RemoteCheck, provider: Provider, connection: Connection) -> None:
         self.check = check
         self.provider = provider
         self.connection = connection
-        self.trouble: Unavailable | None = None  # once set, nothing more is asked
+        self.trouble: ProviderUnavailable | None = None  # once set, nothing more is asked
         self.spent: list[Record] = []  # each request that may be billed, until the caller takes it
         self.leased_until = math.inf
         self._not_before = 0.0
@@ -80,25 +80,25 @@ class Asker:
         if not self.has_lapsed:
             self.leased_until = until
 
-    async def ask(self, values: Mapping[str, Any]) -> Answer:
+    async def ask(self, values: Mapping[str, Any]) -> CallResult:
         try:
             return await self._ask(values)
         except (PassingFault, Refused) as fault:
-            trouble = Unavailable(fault)
+            trouble = ProviderUnavailable(fault)
             if self.trouble is None or trouble.retry_after > self.trouble.retry_after:
                 self.trouble = trouble
             raise trouble from None
 
     async def attempt(
         self, values: Mapping[str, Any], *, number: int = 1, exchange: Exchange | None = None
-    ) -> Answer:
+    ) -> CallResult:
         """One call. It raises PassingFault or Refused, and anything else is the row's error."""
         while (seconds := self._not_before - time.monotonic()) > 0:
             await asyncio.sleep(seconds)
         if self.trouble:
             raise self.trouble
         if self.has_lapsed:
-            raise Lapsed
+            raise LeaseExpired
         exchange, started = exchange or Exchange(), time.monotonic()
         try:
             outcome = self._outcome(await self.check.ask(values, self.connection, exchange))
@@ -116,9 +116,9 @@ class Asker:
             # A user's service may choke on a made-up question, and asking it again costs nothing.
             self._probe = values
         self.spent.append(call := self._call(exchange, attempts=number, started=started))
-        return Answer(outcome, call)
+        return CallResult(outcome, call)
 
-    async def _ask(self, values: Mapping[str, Any]) -> Answer:
+    async def _ask(self, values: Mapping[str, Any]) -> CallResult:
         started = time.monotonic()
         for number in range(1, ATTEMPTS + 1):
             try:
@@ -139,7 +139,7 @@ class Asker:
             if isinstance(fault, RateLimited) or _asks_for_long_wait(fault):
                 raise
             error = CannotScore(f"{fault} This row failed {number + 1} times while the provider was up.")
-        return Answer(scoring.unscored(error), self._call(exchange, attempts=number + 1, started=started))
+        return CallResult(scoring.unscored(error), self._call(exchange, attempts=number + 1, started=started))
 
     def _outcome(self, verdict: Verdict) -> Record:
         return scoring.scored(verdict)

@@ -13,8 +13,8 @@ from autopop.evaluators.remote import Connection, RemoteCheck
 from autopop.models import Call, EvaluationRun, Provider, ReplayStatus, RunJob, Trigger
 from autopop.runs import batches, commits, scoring
 from autopop.runs.checks import check_of, provider_for
-from autopop.runs.remote.asking import Asker
 from autopop.runs.remote.outages import Caller
+from autopop.runs.remote.retrying_client import RetryingClient
 from autopop.runs.replay.candidate import Candidate, FreshAnswer
 from autopop.text import jsontext, personal_data
 from autopop.text.hashing import identity_of
@@ -42,8 +42,8 @@ class Judging:
         except ValidationError as error:
             raise ValidationError(f"{self.frozen.version} cannot run. {' '.join(error.messages)}") from None
 
-    def asker(self, provider: Provider, connection: Connection) -> Asker:
-        return Asker(self.check, provider, connection)
+    def asker(self, provider: Provider, connection: Connection) -> RetryingClient:
+        return RetryingClient(self.check, provider, connection)
 
     def next_batch(self, *, after: int, limit: int) -> tuple[list[batches.Work], bool]:
         return batches.next_batch(
@@ -80,7 +80,7 @@ class Replaying:
         except ValidationError as error:
             raise ValidationError(f"The candidate cannot be asked. {' '.join(error.messages)}") from None
 
-    def asker(self, provider: Provider, connection: Connection) -> Asker:
+    def asker(self, provider: Provider, connection: Connection) -> RetryingClient:
         return _CandidateAsker(self.candidate, provider, connection, masks=self.masks)
 
     def next_batch(self, *, after: int, limit: int) -> tuple[list[batches.Work], bool]:
@@ -114,7 +114,7 @@ class Replaying:
 Errand = Judging | Replaying
 
 
-class _CandidateAsker(Asker):
+class _CandidateAsker(RetryingClient):
     """A fresh answer stands beside the dataset's cells, so it is masked as they are."""
 
     # A bot may act on what it is asked, so no row is sent again just to see whether it is up.
