@@ -4,11 +4,11 @@ A record is a dict by column name. All the records of one call have the same key
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from itertools import repeat
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from django.db import connection, models
@@ -30,11 +30,12 @@ def reserve_ids(model: type[models.Model], count: int) -> list[int]:
     return ids
 
 
-def insert(model: type[models.Model], records: Sequence[Record]) -> None:
+def insert(model: type[models.Model], records: Sequence[Mapping[str, Any]]) -> None:
     if not records:
         return
     # psycopg is slow to write an array, even an empty one, so a column of those is left to its default.
-    unused = {name for name in _empty_by_default(model) if not any(map(dict.get, records, repeat(name)))}
+    dicts = cast(Sequence[dict[str, Any]], records)
+    unused = {name for name in _empty_by_default(model) if not any(map(dict.get, dicts, repeat(name)))}
     columns = tuple(name for name in records[0] if name not in unused)
     statement, types = _copy_statement(model, columns)
     with connection.cursor() as cursor, connection.wrap_database_errors, cursor.copy(statement) as copy:
@@ -55,7 +56,7 @@ def _copy_statement(model: type[models.Model], columns: tuple[str, ...]) -> tupl
     return statement, [re.sub(r"\(\d+\)", "", types[column]) for column in columns]
 
 
-def insert_missing(model: type[models.Model], records: Sequence[Record]) -> None:
+def insert_missing(model: type[models.Model], records: Sequence[Mapping[str, Any]]) -> None:
     """Like `insert`, but leaves out the records whose unique keys are taken."""
     if not records:
         return
@@ -67,7 +68,7 @@ def insert_missing(model: type[models.Model], records: Sequence[Record]) -> None
     )
 
 
-def update(model: type[models.Model], records: Sequence[Record]) -> None:
+def update(model: type[models.Model], records: Sequence[Mapping[str, Any]]) -> None:
     """Set the given columns of the records with the given ids."""
     if not records:
         return
@@ -83,7 +84,11 @@ def update(model: type[models.Model], records: Sequence[Record]) -> None:
 
 
 def add(
-    model: type[models.Model], records: Sequence[Record], *, key: Sequence[str], replacing: Sequence[str] = ()
+    model: type[models.Model],
+    records: Sequence[Mapping[str, Any]],
+    *,
+    key: Sequence[str],
+    replacing: Sequence[str] = (),
 ) -> None:
     """Add each record's numbers to the stored record with the same key, which is made if absent."""
     if not records:

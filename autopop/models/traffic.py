@@ -67,15 +67,15 @@ class Session(models.Model):
     # (user, tags, metadata, feedback and start).
     revision = models.BigIntegerField()
     messages_revision = models.BigIntegerField()
-    labels_revision = models.BigIntegerField()
+    properties_revision = models.BigIntegerField()
     messages_changed_at = models.DateTimeField()
-    gapped = ArrayField(
+    trimmed_transcripts = ArrayField(
         models.BigIntegerField(),
         db_default=[],
         blank=True,
         help_text="Digests of transcripts with a trimmed middle.",
     )
-    receipts = ArrayField(
+    sent_properties = ArrayField(
         models.BigIntegerField(),
         db_default=[],
         blank=True,

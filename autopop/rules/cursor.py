@@ -20,7 +20,7 @@ SAMPLE_SESSIONS = 500  # for previews and estimates, which someone waits for
 BATCH_BYTES = 16 * 1024 * 1024
 BATCH_TURNS = 5000
 _EVERY_SESSION = 2**63 - 1
-_FOR_WRITERS = ("former_users", "gapped", "receipts", "resends_history", "awaited_turns")
+_FOR_WRITERS = ("former_users", "trimmed_transcripts", "sent_properties", "resends_history", "awaited_turns")
 _COLUMNS = [field.attname for field in Session._meta.fields if field.name not in _FOR_WRITERS]
 
 

@@ -60,7 +60,7 @@ def units_of(sessions: Sequence[Record], *, mode: str) -> list[Unit]:
     if mode == Mode.SESSION:
         open_ids = with_open_turns(by_id)
         return [_session_unit(session, is_open=session["id"] in open_ids) for session in sessions]
-    since = [0 if s["labels_revision"] > s.get("since", 0) else s["since"] for s in by_id.values()]
+    since = [0 if s["properties_revision"] > s.get("since", 0) else s["since"] for s in by_id.values()]
     with connection.cursor() as cursor:
         cursor.execute(_CHANGED_TURNS, [list(by_id), since])
         turns = cursor.fetchall()

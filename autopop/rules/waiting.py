@@ -153,7 +153,7 @@ def skipped(rule: Rule, units: Sequence[Unit]) -> set[Unit]:
 def last_change(unit: Unit) -> int:
     """The revision of the last change that makes a rule read it."""
     session = unit.session
-    return int(max(unit.revision, session["labels_revision"]) if unit.turn else session["revision"])
+    return int(max(unit.revision, session["properties_revision"]) if unit.turn else session["revision"])
 
 
 def _scan(stored: Rule, edited: Rule) -> _Scan:

@@ -1,8 +1,7 @@
 """Conversations as clients send them, in OpenAI's chat form."""
 
-from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, cast, get_args
 
 from pydantic import (
     AfterValidator,
@@ -19,11 +18,11 @@ from pydantic import (
 
 from autopop import limits
 from autopop.db import clock
-from autopop.db.bulk import Record
 from autopop.text import jsontext
-from autopop.traffic.messages import ParsedMessage, Role, tool_call
+from autopop.traffic.messages import ParsedMessage, tool_call
 from autopop.traffic.parts import text_of
 from autopop.traffic.prices import cost_of, is_in_dollars
+from autopop.traffic.records import FeedbackEntry, Role
 
 _ROLES: dict[str, Role] = {"developer": "system", "function": "tool", **{r: r for r in get_args(Role)}}
 
@@ -179,9 +178,6 @@ class ChatMessage(BaseModel):
             )
 
 
-_WHOSE = ("message_id", "position", "user")
-
-
 class Feedback(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
@@ -203,27 +199,13 @@ class Feedback(BaseModel):
             raise ValueError("The year of `created_at` is out of range")
         return self
 
-    def as_record(self) -> Record:
-        record = self.model_dump(exclude_none=True)
+    def as_entry(self) -> FeedbackEntry:
+        entry = cast(FeedbackEntry, self.model_dump(exclude_none=True))
         if self.rating is not None and self.rating.is_integer():
-            record["rating"] = int(self.rating)
+            entry["rating"] = int(self.rating)
         if self.created_at:
-            record["created_at"] = self.created_at.astimezone(UTC).isoformat()
-        return record
-
-
-def merged(stored: Sequence[Record], sent: Sequence[Feedback], *, is_late: bool) -> list[Record]:
-    """One entry for each person and thing. What is sent replaces its parts or, if older, fills its gaps."""
-    entries = {tuple(map(entry.get, _WHOSE)): entry for entry in stored}
-    for feedback in sent:
-        new = feedback.as_record()
-        whose = tuple(map(new.get, _WHOSE))
-        old = entries.get(whose, {})
-        is_older = is_late
-        if feedback.created_at and "created_at" in old:
-            is_older = feedback.created_at < datetime.fromisoformat(old["created_at"])
-        entries[whose] = new | old if is_older else old | new
-    return list(entries.values())
+            entry["created_at"] = self.created_at.astimezone(UTC).isoformat()
+        return entry
 
 
 class SessionUpdate(BaseModel):

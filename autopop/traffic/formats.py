@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from autopop.text import jsontext
 from autopop.traffic.chat import ChatMessage
-from autopop.traffic.messages import ParsedMessage, Role
+from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.parts import (
     MAX_SHORT_TEXT,
     ends_in_text,
@@ -20,6 +20,7 @@ from autopop.traffic.parts import (
     split,
     transcript_of,
 )
+from autopop.traffic.records import Role
 
 ROLES: dict[str, Role] = {
     "system": "system", "developer": "system",

@@ -1,32 +1,26 @@
-"""A message, whatever form it came in."""
+"""The one form that every message is parsed into, whichever way and in whichever format it came."""
 
 import hashlib
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, cast
 
 import msgspec
 
 from autopop import limits
-from autopop.db.bulk import Record
 from autopop.errors import OverLimit
 from autopop.text import jsontext
+from autopop.traffic.records import MessageRecord, Role
 
-Role = Literal["system", "user", "assistant", "tool"]
-
-_BLANK_RECORD: Record = dict.fromkeys(
-    [
-        *("source_id", "session_id", "position", "turn", "starts_turn", "retired", "revision", "received_at"),
-        *("digest", "size", "external_id", "role", "own_content", "tool_calls", "tool_call_id", "name"),
-        *("created_at", "model", "tokens", "input_tokens", "output_tokens", "cost", "latency_ms", "error"),
-        *("tags", "metadata", "context", "trace_id", "has_sent_time"),
-    ]
-) | {"tools": [], "is_open": False}
+_BLANK_RECORD = cast(
+    MessageRecord,
+    dict.fromkeys(sorted(MessageRecord.__required_keys__ - {"id"})) | {"tools": [], "is_open": False},
+)
 
 
 class ParsedMessage(msgspec.Struct, omit_defaults=True, gc=False):
     role: Role
     content: str = ""
-    tool_calls: list[dict[str, Any]] = []  # each made by `tool_call`
+    tool_calls: list[dict[str, Any]] = []  # `tool_call` makes each of these.
     tool_call_id: str = ""
     name: str = ""
     error: str = ""
@@ -34,7 +28,7 @@ class ParsedMessage(msgspec.Struct, omit_defaults=True, gc=False):
     id: str = ""
     created_at: datetime | None = None
     model: str = ""
-    tokens: int | None = None  # input and output together
+    tokens: int | None = None  # This counts input and output together.
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost: float | None = None
@@ -43,11 +37,12 @@ class ParsedMessage(msgspec.Struct, omit_defaults=True, gc=False):
     metadata: dict[str, Any] | None = None
     context: Any = None
 
-    # Of the role, content and tool calls, once `seal` has measured them.
+    # `seal` sets these two from the role, content and tool calls.
     digest: int = 0
     size: int = 0
 
     def seal(self) -> "ParsedMessage":
+        """Compute the digest and size. The role, content and tool calls must not change afterwards."""
         compared = f"{self.role}\0{self.content}".encode()
         if self.tool_calls:
             # Call ids and the spelling of the arguments vary between copies of one message.
@@ -57,7 +52,7 @@ class ParsedMessage(msgspec.Struct, omit_defaults=True, gc=False):
         self.digest, self.size = digest_of(compared), len(compared) - len(self.role) - 1
         return self
 
-    def as_record(self) -> Record:
+    def as_record(self) -> MessageRecord:
         """The columns of a stored message that do not depend on its place in the session."""
         size = self.size if self.digest else self.seal().size
         if self.context or self.metadata or self.error or self.tags:
@@ -69,12 +64,8 @@ class ParsedMessage(msgspec.Struct, omit_defaults=True, gc=False):
         record = _BLANK_RECORD.copy()
         record["digest"], record["size"], record["role"] = self.digest, size, self.role
         record["own_content"], record["external_id"], record["name"] = self.content, self.id, self.name
-        record["created_at"], record["model"], record["latency_ms"] = (
-            self.created_at,
-            self.model,
-            self.latency_ms,
-        )
-        record["tokens"], record["cost"] = self.tokens, self.cost
+        record["created_at"], record["model"] = self.created_at, self.model
+        record["tokens"], record["cost"], record["latency_ms"] = self.tokens, self.cost, self.latency_ms
         record["input_tokens"], record["output_tokens"] = self.input_tokens, self.output_tokens
         record["tool_call_id"], record["error"], record["tags"] = self.tool_call_id, self.error, self.tags
         record["metadata"], record["context"] = self.metadata or None, self.context
@@ -85,7 +76,7 @@ class ParsedMessage(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 def tool_call(call_id: str | None, name: str, arguments: Any) -> dict[str, Any]:
-    """In OpenAI's chat form."""
+    """Build a tool call in OpenAI's chat format."""
     return {
         "id": call_id,
         "type": "function",

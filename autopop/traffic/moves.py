@@ -7,10 +7,10 @@ from typing import NamedTuple
 from django.db.models import F
 from django.dispatch import Signal
 
-from autopop.db.bulk import Record
 from autopop.models import PendingSession, Row, Session, SkippedItem, Source
 from autopop.traffic import texts
 from autopop.traffic.draft import SessionDraft
+from autopop.traffic.records import SessionRecord
 from autopop.traffic.writer import SourceWriter
 
 # Sent under the source's lock, with `source_id`, the `moves`, and the ids of sessions about to be `emptied`.
@@ -18,13 +18,13 @@ turns_moved = Signal()
 
 
 class TurnRef(NamedTuple):
-    session: Record
+    session: SessionRecord
     turn: int | None = None  # none for the whole session
     question: int | None = None
 
 
 def follow(
-    write: SourceWriter,
+    writer: SourceWriter,
     drafts: Mapping[int, SessionDraft],
     *,
     moved_to: Mapping[int, int],
@@ -56,11 +56,13 @@ def follow(
         PendingSession.objects.filter(session_id__among=emptied).delete()
         SkippedItem.objects.filter(session_id__among=emptied).delete()
     if moves or emptied:
-        turns_moved.send(Source, source_id=write.source.pk, moves=moves, emptied=emptied)
+        turns_moved.send(Source, source_id=writer.source.pk, moves=moves, emptied=emptied)
     if emptied:
         for pk in moved_to.keys() & emptied:
             # Those that could not move still hold its text, so erasure must be able to find them.
             Row.objects.filter(session=pk).update(session=moved_to[pk])
-        with texts.releasing_sessions(write.source.pk, sessions := Session.objects.filter(pk__among=emptied)):
+        with texts.releasing_sessions(
+            writer.source.pk, sessions := Session.objects.filter(pk__among=emptied)
+        ):
             sessions.delete()
-        Source.objects.filter(pk=write.source.pk).update(session_count=F("session_count") - len(emptied))
+        Source.objects.filter(pk=writer.source.pk).update(session_count=F("session_count") - len(emptied))

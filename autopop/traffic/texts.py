@@ -7,13 +7,14 @@ spans does so inside `releasing`, which then deletes the texts that nothing else
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from operator import itemgetter
+from typing import TypedDict
 
 from django.db import connection
 from django.db.models import BigIntegerField, Func, QuerySet
 
 from autopop.db import bulk, prepared
-from autopop.db.bulk import Record
 from autopop.models import Message, Session, Span, Text
+from autopop.traffic.records import MessageRecord
 
 # In bytes. A shorter text takes less room where it is than a record of its own would.
 SHORTEST_SHARED = 100
@@ -47,6 +48,13 @@ RETURNING refs
 """
 
 
+class TextRecord(TypedDict):
+    source_id: int
+    digest: int
+    content: str
+    refs: list[int] | None
+
+
 def lock(source_id: int, *, shared: bool = False) -> None:
     """Lock the source's spans and texts until commit.
 
@@ -57,7 +65,7 @@ def lock(source_id: int, *, shared: bool = False) -> None:
     prepared.rows(_LOCK.format(mode="_shared" if shared else ""), source_id)
 
 
-def share_long(source_id: int, messages: Sequence[Record]) -> None:
+def share_long(source_id: int, messages: Sequence[MessageRecord]) -> None:
     """Move system prompts and long texts out of messages that are about to be stored."""
     contents = {}
     for message in messages:
@@ -72,11 +80,11 @@ def share_long(source_id: int, messages: Sequence[Record]) -> None:
     )
 
 
-def record(source_id: int, digest: int, content: str, refs: list[int] | None = None) -> Record:
+def record(source_id: int, digest: int, content: str, refs: list[int] | None = None) -> TextRecord:
     return {"source_id": source_id, "digest": digest, "content": content, "refs": refs or None}
 
 
-def save(records: Sequence[Record]) -> None:
+def save(records: Sequence[TextRecord]) -> None:
     """Store those that are new. They go in one order, so that two writers cannot deadlock."""
     bulk.insert_missing(Text, sorted(records, key=itemgetter("digest")))
 

@@ -11,19 +11,23 @@ System messages take no part in the comparison.
                                             q1 a1 q2 a2 q1 b1   then it is the same question asked again
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from autopop.db.bulk import Record
 from autopop.traffic.messages import digest_of
+from autopop.traffic.records import FullSessionRecord, MessageOutline, MessageRecord
+
+M = TypeVar("M", bound=Mapping[str, object])
 
 
 class TranscriptChange(NamedTuple):
-    new: list[Record]
+    new: list[MessageRecord]
     retire_from: int | None = None  # a position
-    is_late: bool = False  # it was seen before, and the session has moved on since
-    gapped: int | None = None  # with its middle trimmed it is no path, so this digest must be remembered
+    is_stale: bool = False  # it was seen before, and the session has moved on since
+    trimmed_digest: int | None = (
+        None  # with its middle trimmed it is no path, so this digest must be remembered
+    )
     resends_history: bool | None = None  # what the request shows about its client, if anything
 
 
@@ -36,7 +40,9 @@ class _Fit(NamedTuple):
     longest_ends_at: int  # an index into the standing dialogue, exclusive
 
 
-def compare(stored: Sequence[Record], sent: Sequence[Record], *, session: Record) -> TranscriptChange:
+def compare(
+    stored: Sequence[MessageOutline], sent: Sequence[MessageRecord], *, session: FullSessionRecord
+) -> TranscriptChange:
     """`stored` has the session's messages, retired ones too, in the order of arrival.
 
     For a lone turn it needs only the last turn, the system prompt and the turns that hold its last message.
@@ -48,25 +54,25 @@ def compare(stored: Sequence[Record], sent: Sequence[Record], *, session: Record
     standing_dialogue = _dialogue(standing)
     if not dialogue:
         return TranscriptChange(_unseen(sent, stored))
-    if session["gapped"] and _fingerprint(dialogue) in session["gapped"]:
-        return TranscriptChange([], is_late=standing_dialogue[-1]["digest"] != dialogue[-1]["digest"])
+    if session["trimmed_transcripts"] and _fingerprint(dialogue) in session["trimmed_transcripts"]:
+        return TranscriptChange([], is_stale=standing_dialogue[-1]["digest"] != dialogue[-1]["digest"])
 
-    gapped = None
+    trimmed_digest = None
     if is_lone_turn(sent, session=session):
         known, kept = _join_turn(stored, standing_dialogue, dialogue)
     else:
         fit = _fit(stored, dialogue)
         known, kept = _join(stored, standing_dialogue, dialogue, fit)
-        gapped = _fingerprint(dialogue) if known > fit.longest and not fit.seen else None
+        trimmed_digest = _fingerprint(dialogue) if known > fit.longest and not fit.seen else None
         if not session["resends_history"] and _is_asked_again(
             stored, dialogue, fit, session["resends_history"]
         ):
-            known, kept, gapped = 0, len(standing_dialogue), None
+            known, kept, trimmed_digest = 0, len(standing_dialogue), None
     places = [index for index, message in enumerate(sent) if message["role"] != "system"]
     if known == len(dialogue):
-        is_late = kept < len(standing_dialogue)
+        is_stale = kept < len(standing_dialogue)
         return TranscriptChange(
-            [] if is_late else _unseen(sent[places[-1] + 1 :], stored), None, is_late, gapped
+            [] if is_stale else _unseen(sent[places[-1] + 1 :], stored), None, is_stale, trimmed_digest
         )
 
     retire_from = None
@@ -82,21 +88,21 @@ def compare(stored: Sequence[Record], sent: Sequence[Record], *, session: Record
     elif not known and kept:
         resends_history = False
     return TranscriptChange(
-        [*changed_prompt, *sent[places[known] :]], retire_from, False, gapped, resends_history
+        [*changed_prompt, *sent[places[known] :]], retire_from, False, trimmed_digest, resends_history
     )
 
 
-def is_lone_turn(sent: Sequence[Record], *, session: Record) -> bool:
+def is_lone_turn(sent: Sequence[MessageRecord], *, session: FullSessionRecord) -> bool:
     """Whether this is one turn, from a client whose earlier requests show that it sends no history."""
     return session["resends_history"] is False and _is_one_turn(_dialogue(sent))
 
 
-def _is_one_turn(dialogue: Sequence[Record]) -> bool:
+def _is_one_turn(dialogue: Sequence[MessageOutline]) -> bool:
     return bool(dialogue) and dialogue[0]["role"] == "user" and not _has_history(dialogue)
 
 
 def _join_turn(
-    stored: Sequence[Record], standing: Sequence[Record], sent: Sequence[Record]
+    stored: Sequence[MessageOutline], standing: Sequence[MessageOutline], sent: Sequence[MessageOutline]
 ) -> tuple[int, int]:
     """Like `_join`, for a lone turn. It is a retry, the rest of the last turn, or else new."""
     if copies := _copies(stored, sent):
@@ -109,7 +115,7 @@ def _join_turn(
 
 
 def _is_asked_again(
-    stored: Sequence[Record], sent: Sequence[Record], fit: _Fit, resends_history: bool | None
+    stored: Sequence[MessageOutline], sent: Sequence[MessageOutline], fit: _Fit, resends_history: bool | None
 ) -> bool:
     """Whether what looks like a retry or a regenerated answer is a new turn with an old question."""
     if fit.seen:
@@ -120,10 +126,10 @@ def _is_asked_again(
     return resends_history is False or not _copies(stored, matched)
 
 
-def _copies(stored: Sequence[Record], sent: Sequence[Record]) -> list[Record]:
+def _copies(stored: Sequence[MessageOutline], sent: Sequence[MessageOutline]) -> list[MessageOutline]:
     """The last message of each stored run, on any branch, that is the sent one with no other ids or times."""
     wanted, copies = _digests(sent), []
-    path: list[Record] = []
+    path: list[MessageOutline] = []
     digests: list[int] = []
     for message in stored:
         while path and path[-1]["position"] >= message["position"]:
@@ -137,14 +143,17 @@ def _copies(stored: Sequence[Record], sent: Sequence[Record]) -> list[Record]:
     return copies
 
 
-def _may_be_same(stored: Record, sent: Record) -> bool:
+def _may_be_same(stored: MessageOutline, sent: MessageOutline) -> bool:
     if stored["external_id"] and sent["external_id"] and stored["external_id"] != sent["external_id"]:
         return False
     return not stored["has_sent_time"] or sent["created_at"] in (None, stored["created_at"])
 
 
 def _join(
-    stored: Sequence[Record], standing: Sequence[Record], sent: Sequence[Record], fit: _Fit
+    stored: Sequence[MessageOutline],
+    standing: Sequence[MessageOutline],
+    sent: Sequence[MessageOutline],
+    fit: _Fit,
 ) -> tuple[int, int]:
     """How many of the sent messages are known already, and how many standing ones lead up to the rest."""
     if fit.seen:
@@ -164,9 +173,9 @@ def _join(
     return fit.at_end, len(standing)
 
 
-def system_prompt(messages: Sequence[Record]) -> list[Record]:
+def system_prompt(messages: Sequence[M]) -> list[M]:
     """The last run of system messages."""
-    prompt: list[Record] = []
+    prompt: list[M] = []
     for message in reversed(messages):
         if message["role"] == "system":
             prompt.append(message)
@@ -175,7 +184,7 @@ def system_prompt(messages: Sequence[Record]) -> list[Record]:
     return prompt[::-1]
 
 
-def _fit(stored: Sequence[Record], sent: Sequence[Record]) -> _Fit:
+def _fit(stored: Sequence[MessageOutline], sent: Sequence[MessageOutline]) -> _Fit:
     """Knuth-Morris-Pratt along every branch, so that many equal messages take no longer than others."""
     pattern: list[int | None] = [*_digests(sent), None]
     fallback = [-1] * len(pattern)
@@ -206,26 +215,26 @@ def _fit(stored: Sequence[Record], sent: Sequence[Record]) -> _Fit:
     return _Fit(seen, matched[-1], longest, longest_ends_at)
 
 
-def _has_history(dialogue: Sequence[Record]) -> bool:
+def _has_history(dialogue: Sequence[MessageOutline]) -> bool:
     return any(a["role"] != "user" and b["role"] == "user" for a, b in pairwise(dialogue))
 
 
-def _dialogue(messages: Sequence[Record]) -> list[Record]:
+def _dialogue(messages: Sequence[MessageOutline]) -> list[MessageOutline]:
     return [message for message in messages if message["role"] != "system"]
 
 
-def _digests(messages: Sequence[Record]) -> list[int]:
+def _digests(messages: Sequence[MessageOutline]) -> list[int]:
     return [message["digest"] for message in messages]
 
 
-def _as_text(dialogue: Sequence[Record]) -> str:
+def _as_text(dialogue: Sequence[MessageOutline]) -> str:
     return "".join(f"<{digest}>" for digest in _digests(dialogue))
 
 
-def _fingerprint(dialogue: Sequence[Record]) -> int:
+def _fingerprint(dialogue: Sequence[MessageOutline]) -> int:
     return digest_of(_as_text(dialogue).encode())
 
 
-def _unseen(sent: Sequence[Record], stored: Sequence[Record]) -> list[Record]:
+def _unseen(sent: Sequence[MessageRecord], stored: Sequence[MessageOutline]) -> list[MessageRecord]:
     seen = set(_digests(stored)) if sent else set()
     return [message for message in sent if message["digest"] not in seen]

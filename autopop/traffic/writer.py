@@ -1,42 +1,40 @@
-"""The write path. Every change to a source's traffic goes through a `SourceWriter`."""
+"""The write path. Every change to a source's sessions and messages goes through a `SourceWriter`."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from django.db import transaction
 
 from autopop.db import bulk, clock, counters, prepared, queue
-from autopop.db.bulk import Record
 from autopop.models import Message, Metric, Rule, Session, Source
 from autopop.traffic import texts
 from autopop.traffic.draft import DETAILS, SessionDraft
+from autopop.traffic.records import FullSessionRecord, MessageOutline, MessageRecord
 
 _LOCK_SOURCE = f"""
 SELECT {prepared.columns(Source, "source")}, set_config('enable_seqscan', 'off', true)
 FROM autopop_source AS source WHERE id = %s FOR NO KEY UPDATE
 """
-# A source with no rules wakes no worker. The sweep makes up for a rule that is made at this very moment.
+# This also says whether the source has rules to wake. The sweep wakes a rule that is created at this moment.
 _SAVE_SOURCE = f"""
 UPDATE autopop_source
 SET revision = %s, revised_at = %s, session_count = %s, message_count = %s, last_received_at = %s
 WHERE id = %s RETURNING EXISTS (SELECT FROM {Rule._meta.db_table} WHERE source_id = autopop_source.id)
 """
-_SESSION = [field.attname for field in Session._meta.concrete_fields]
-_JSON = ("metadata", "feedback", "rule_tags")
-_SESSION_COLUMNS = [f"{name}::json" if name in _JSON else f'"{name}"' for name in _SESSION]
-# The "+ 0" keeps the plan on the ids, even for a source that Postgres still takes to be empty.
+_SESSION_FIELDS = [field.attname for field in Session._meta.concrete_fields]
+_JSON_FIELDS = ("metadata", "feedback", "rule_tags")
+_SESSION_COLUMNS = [f"{name}::json" if name in _JSON_FIELDS else f'"{name}"' for name in _SESSION_FIELDS]
+# The "+ 0" stops Postgres from using the index on the source, which its statistics may take to be empty.
 _SESSIONS = f"""
 SELECT {", ".join(_SESSION_COLUMNS)}
 FROM autopop_session WHERE (external_id = ANY(%s::text[]) OR id = ANY(%s::bigint[])) AND source_id + 0 = %s
 """
-_OUTLINE = (
-    *("id", "session_id", "position", "turn", "starts_turn", "role", "retired", "digest", "size"),
-    *("external_id", "created_at", "has_sent_time", "tools", "trace_id"),
-)
+_OUTLINE_FIELDS = tuple(MessageOutline.__annotations__)
 # Most messages call no tool, and a null is much quicker to read than an empty array.
-_SELECTED = ", ".join(_OUTLINE).replace("tools", "nullif(tools, '{}')")
+_SELECTED = ", ".join(_OUTLINE_FIELDS).replace("tools", "nullif(tools, '{}')")
+# See `load_outlines`. The four parts are the wanted turns, the system prompt, the ids and the digests.
 _OUTLINES = f"""
 SELECT message.* FROM unnest(%s::bigint[], %s::int[]) AS wanted (id, turn), (
     SELECT %s::text[] AS ids, %s::bigint[] AS digests
@@ -71,6 +69,7 @@ class WriteCounts(NamedTuple):
 
 @contextmanager
 def open_writer(source_id: int) -> Iterator["SourceWriter"]:
+    """Start a transaction, lock the source, and give a writer for it. The block must call `save`."""
     with transaction.atomic():
         # Held until commit, so revisions become visible in order and a cursor cannot pass one.
         if not (found := prepared.rows(_LOCK_SOURCE, source_id)):
@@ -79,18 +78,20 @@ def open_writer(source_id: int) -> Iterator["SourceWriter"]:
 
 
 class SourceWriter:
-    """One revision of a source: sessions are opened as drafts, changed in memory, and saved together."""
+    """Writes one revision of a source: opens sessions as drafts, and then saves them together."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
         self.now = clock.now()
         self._drafts: dict[str, SessionDraft] = {}
 
-    def open(self, ids: Collection[str], *, also: Collection[int] = ()) -> dict[str, SessionDraft]:
-        """Drafts by id, made blank where need be, and also those of the sessions with these keys."""
+    def open_sessions(self, ids: Collection[str], *, pks: Collection[int] = ()) -> dict[str, SessionDraft]:
+        """Give drafts by external id, for the sessions with these ids or primary keys. Unknown ids get blank
+        drafts.
+        """
         source, revision = self.source, self.source.revision + 1
-        for row in prepared.rows(_SESSIONS, list(ids), bulk.array(also), source.pk):
-            session = dict(zip(_SESSION, row, strict=True))
+        for row in prepared.rows(_SESSIONS, list(ids), bulk.array(pks), source.pk):
+            session = cast(FullSessionRecord, dict(zip(_SESSION_FIELDS, row, strict=True)))
             self._drafts[session["external_id"]] = SessionDraft(session, revision=revision, now=self.now)
         unknown = [external_id for external_id in ids if external_id not in self._drafts]
         for pk, external_id in zip(bulk.reserve_ids(Session, len(unknown)), unknown, strict=True):
@@ -102,10 +103,10 @@ class SourceWriter:
     def load_outlines(
         self, first_turns: Mapping[SessionDraft, int], *, ids: Sequence[str] = (), digests: Sequence[int] = ()
     ) -> None:
-        """Give each draft its stored messages from a turn on, without their text.
+        """Load each draft's stored messages from the given turn on, without their text.
 
-        Of the earlier ones, it gets the system prompt in force, those with these ids, and the turns that
-        have one of these digests.
+        Some earlier messages are loaded too: the system prompt in force, messages whose external id is in
+        `ids`, and whole turns that contain one of the `digests`.
         """
         by_pk = {draft.session["id"]: draft for draft in first_turns if draft.stored_count}
         if not by_pk:
@@ -115,17 +116,17 @@ class SourceWriter:
         turns = [first_turns[draft] for draft in by_pk.values()]
         wanted = bulk.array(by_pk), bulk.array(turns), list(ids), bulk.array(digests)
         for row in prepared.rows(_OUTLINES, *wanted):
-            by_pk[row[1]].messages.append(dict(zip(_OUTLINE, row, strict=True)))
+            by_pk[row[1]].messages.append(cast(MessageOutline, dict(zip(_OUTLINE_FIELDS, row, strict=True))))
 
-    def update_details(self, wanted: Mapping[SessionDraft, Mapping[int, Record]]) -> None:
-        """Make each draft's stored messages with these ids match these records, in all but their words."""
+    def update_details(self, wanted: Mapping[SessionDraft, Mapping[int, MessageRecord]]) -> None:
+        """Update the details of stored messages, given by draft and message id, to those of these records."""
         if drafts := {pk: draft for draft, records in wanted.items() for pk in records}:
             for message in Message.objects.filter(pk__among=drafts).values("id", *DETAILS):
                 draft = drafts[message["id"]]
                 draft.update_details(message, wanted[draft][message["id"]])
 
     def close_turns(self, drafts: Collection[SessionDraft]) -> None:
-        """Let rules read these sessions' open turns as they are."""
+        """Mark these sessions' open turns as finished, so that rules read them as they are."""
         if by_pk := {draft.session["id"]: draft for draft in drafts}:
             open_ends = Message.objects.filter(session_id__among=by_pk, is_open=True, retired=False)
             for pk, session_pk in open_ends.values_list("pk", "session"):
@@ -136,7 +137,9 @@ class SourceWriter:
         bulk.update(Session, [draft.session for draft in self._drafts.values() if draft.needs_update])
         if is_received:
             self.source.last_received_at = self.now
-        return _save(self.source, [draft for draft in self._drafts.values() if draft.changed], now=self.now)
+        return _save(
+            self.source, [draft for draft in self._drafts.values() if draft.is_changed], now=self.now
+        )
 
 
 def _save(source: Source, drafts: list[SessionDraft], *, now: datetime) -> WriteCounts:

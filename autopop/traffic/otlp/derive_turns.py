@@ -125,7 +125,7 @@ def _give_up(source_id: int, pks: Collection[int]) -> None:
         failed = Trace.objects.filter(pk__among=pks)
         failed.update(due_at=None)
         session_pks = list(failed.exclude(session=None).values_list("session", flat=True))
-        write.close_turns(write.open([], also=session_pks).values())
+        write.close_turns(write.open_sessions([], pks=session_pks).values())
         write.save(is_received=False)
 
 
@@ -261,7 +261,7 @@ def _without_erased(jobs: list[_Job], write: SourceWriter) -> list[_Job]:
             trace.update(due_at=None, span_count=state.derived_spans, named_session="", named_user="")
             # It is a revision of its own, because the write goes on to open its sessions afresh.
             closing = SourceWriter(write.source)
-            closing.close_turns(closing.open([], also=[state.session_pk]).values())
+            closing.close_turns(closing.open_sessions([], pks=[state.session_pk]).values())
             closing.save(is_received=False)
     return [job for job in jobs if job not in erased]
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from autopop.traffic.messages import Role
 from autopop.traffic.otlp import problems
 from autopop.traffic.otlp.conventions import genai
 from autopop.traffic.otlp.conventions.common.attribute_values import count, mapping, parsed
 from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
 from autopop.traffic.parts import as_parts, first_present, short_text
+from autopop.traffic.records import Role
 
 TITLE = "OpenTelemetry GenAI events"
 

@@ -29,7 +29,9 @@ def rewriting(
 ) -> Iterator[None]:
     """Gives each trace its place. The block saves the traces, and then any emptied session is deleted."""
     old = {trace.old_session_pk for trace in changed if trace.old_session_pk}
-    drafts = write.open(dict.fromkeys(trace.session_id for trace in changed if trace.session_id), also=old)
+    drafts = write.open_sessions(
+        dict.fromkeys(trace.session_id for trace in changed if trace.session_id), pks=old
+    )
     by_pk = {draft.session["id"]: draft for draft in drafts.values()}
     arrivals: dict[int, list[DerivedTrace]] = {pk: [] for pk in by_pk}
     left: dict[int, int | None] = {}  # the sessions that a trace has left, and where it went
@@ -59,13 +61,13 @@ def rewriting(
     for pk, plan in plans.items():
         change = TranscriptChange([record for _, record in plan.new], plan.retire_from)
         by_pk[pk].apply(_labels(plan, arrivals[pk]), change)
-        by_pk[pk].remember(awaited_turns=plan.awaited_turns)
+        by_pk[pk].set_bookkeeping(awaited_turns=plan.awaited_turns)
         shifted += _note_places(by_pk[pk], plan)
     _note_texts(by_pk, arrivals)
     emptied = [pk for pk in left if not by_pk[pk].session["message_count"]]
     moved_to = {pk: destination for pk, destination in left.items() if destination}
     for pk in moved_to.keys() & emptied:
-        by_pk[moved_to[pk]].take_labels_of(by_pk[pk])
+        by_pk[moved_to[pk]].inherit_properties(by_pk[pk])
     write.save()
     bulk.update(Trace, shifted)
     yield

@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from autopop.db.bulk import Record
 from autopop.traffic import transcript
 from autopop.traffic.draft import SessionDraft
 from autopop.traffic.messages import ParsedMessage
@@ -25,12 +24,13 @@ from autopop.traffic.otlp.transcripts.stitching import (
 )
 from autopop.traffic.otlp.turns.stored_turns import key_of, split_turns
 from autopop.traffic.otlp.turns.turn_builder import build_turns, to_datetime
+from autopop.traffic.records import MessageOutline, MessageRecord
 from autopop.traffic.writer import SourceWriter
 
 MAX_AWAITED_TURNS = 30
 
 # A message that a session should have, and its record. Either may still lack its text.
-Planned = tuple[ParsedMessage, Record]
+Planned = tuple[ParsedMessage, MessageRecord]
 
 
 @dataclass(slots=True)
@@ -40,7 +40,7 @@ class ChangePlan:
     awaited_turns: list[int]
     retire_from: int | None = None
     # Stored messages whose details may have changed, by id, each with the record that it should match.
-    kept: dict[int, Record] = field(default_factory=dict)
+    kept: dict[int, MessageRecord] = field(default_factory=dict)
 
 
 def plan_new_sessions(changed: Iterable[DerivedTrace]) -> dict[str, ChangePlan]:
@@ -104,7 +104,7 @@ def _first_change(draft: SessionDraft, arrivals: Sequence[DerivedTrace]) -> int 
 
 
 def _plan(
-    stored: Sequence[Record],
+    stored: Sequence[MessageOutline],
     session_id: str,
     awaited: list[int],
     own: list[SessionTrace],
@@ -137,7 +137,7 @@ def _plan(
     return plan
 
 
-def _may_belong_earlier(first: SessionTrace, earlier: Sequence[Record]) -> bool:
+def _may_belong_earlier(first: SessionTrace, earlier: Sequence[MessageOutline]) -> bool:
     """Whether the first of a session's last traces might belong among those that were not loaded."""
     if first.position != earlier[-1]["position"] + 1:
         return True
@@ -149,14 +149,14 @@ def _may_belong_earlier(first: SessionTrace, earlier: Sequence[Record]) -> bool:
     )
 
 
-def _as_message(outline: Record) -> ParsedMessage:
+def _as_message(outline: MessageOutline) -> ParsedMessage:
     """Enough of a stored message to tell which turn it is a question or an answer of."""
     calls = [{"function": {"name": name}} for name in outline["tools"] or ()]
     return ParsedMessage(outline["role"], tool_calls=calls, digest=outline["digest"], size=outline["size"])
 
 
 def _messages(
-    turns: Sequence[StitchedTurn], *, prompt: Sequence[Record], is_alone: bool
+    turns: Sequence[StitchedTurn], *, prompt: Sequence[MessageOutline], is_alone: bool
 ) -> tuple[list[Planned], list[int]]:
     """The turns' messages, with the system prompt wherever it changes, and the index of each turn's first."""
     planned: list[Planned] = []
@@ -178,7 +178,7 @@ def _messages(
     return planned, offsets
 
 
-def _keep_what_stands(plan: ChangePlan, standing: Sequence[Record]) -> None:
+def _keep_what_stands(plan: ChangePlan, standing: Sequence[MessageOutline]) -> None:
     """Messages with the same words stay, though their details may change. The rest are retired."""
     first_change = min(
         (position for trace, position in plan.positions.items() if isinstance(trace, DerivedTrace)), default=0

@@ -7,13 +7,14 @@ from msgspec.structs import replace
 
 from autopop.text import jsontext
 from autopop.traffic.formats import read_messages
-from autopop.traffic.messages import ParsedMessage, Role
+from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp import problems
 from autopop.traffic.otlp.conventions.common import free_form, message_lists, streams, tool_spans, usage
 from autopop.traffic.otlp.conventions.common.attribute_values import MAX_TAGS, identifier, parsed
 from autopop.traffic.otlp.conventions.common.usage import TokenUsage
 from autopop.traffic.otlp.spans import Attributes, ParsedSpan, RawSpan, SpanKind
 from autopop.traffic.parts import first_present, short_text, text_of
+from autopop.traffic.records import Role
 
 # Open models write their reasoning into the text, before the answer.
 _THINKING = re.compile(r"\s*<(think|thinking)>.*?</\1>\s*", re.DOTALL)
