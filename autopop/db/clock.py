@@ -1,3 +1,5 @@
+"""The database's clock, and time limits on queries."""
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime

@@ -1,4 +1,8 @@
-"""Counts that commit with what they count, and never go down."""
+"""Counters for metrics and charts, which commit in the same transaction as what they count.
+
+A writer only inserts an increment, so writers never wait for each other. The sweep adds the increments to
+the hourly counts and the totals.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -52,7 +56,7 @@ def totals() -> Counter[str]:
 
 
 def by_hour(team_id: int, *, since: datetime, until: datetime) -> list[tuple[str, int, int]]:
-    """Metrics, hours and amounts. An hour may come twice."""
+    """Tuples of metric, hour and amount. The same metric and hour may come twice, and must then be added."""
     wanted = Q(team_id=team_id, hour__gte=hour_of(since), hour__lt=hour_of(until))
     recent = MetricIncrement.objects.filter(wanted).values_list("metric", "hour").annotate(Sum("amount"))
     folded = HourlyCount.objects.filter(wanted).values_list("metric", "hour", "amount")

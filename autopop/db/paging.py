@@ -31,7 +31,7 @@ class Page(Generic[T]):
     next: str | None
     previous: str | None
     searched_to: list[Any] | None = None  # where a scan ran out of time
-    searched_onward: bool = False  # and whether `next` goes on from there, rather than `previous`
+    searched_onward: bool = False  # whether it is `next`, and not `previous`, that continues from there
 
 
 def page(
@@ -51,7 +51,7 @@ def page(
     side, edge = _read_cursor(cursor, queryset, names) if cursor else (AFTER, [])
     found = list(_beyond(queryset, order, side, edge)[: limit + 1])
     if not found:
-        # What the cursor led to has been deleted, so the way back is to an end of the list.
+        # The items past the cursor have been deleted, so the only link offered is back to an end of the list.
         back = _write_cursor(BEFORE if side == AFTER else AFTER, []) if edge else None
         return Page([], next=back if side == BEFORE else None, previous=back if side == AFTER else None)
 
@@ -80,7 +80,7 @@ def scan(
 ) -> Page[T]:
     """A page of the items that `narrow` keeps, where no index can find them.
 
-    It searches a chunk at a time. When time runs out the page is short, and its cursor goes on from there.
+    It searches a chunk at a time. If time runs out, the page is short and its cursor continues the search.
     """
     names = [name.removeprefix("-") for name in order]
     side, edge = _read_cursor(cursor, queryset, names) if cursor else (AFTER, [])
@@ -102,7 +102,7 @@ def scan(
         now, searched = time.monotonic(), searched + size
         if now > deadline and len(kept) <= limit:
             searched_to = list(chunk[-1][1:])
-        # No more than there is time for at this pace, nor than is likely to fill the page.
+        # The next chunk is no bigger than fits in the time left, or than is likely to fill the page.
         in_time = size * (deadline - now) / (now - started)
         to_fill = 1.2 * searched * (limit + 1 - len(kept)) / max(len(kept), 1)
         size = max(smallest, int(min(3 * size, in_time, to_fill)))

@@ -16,7 +16,10 @@ M = TypeVar("M", bound=models.Model)
 
 
 def rows(sql: str, *params: Any) -> list[Any]:
-    """Run the query, and give its rows if it has any. Unlike Django's, its cursor can prepare statements."""
+    """Run the query, and give its rows if it has any.
+
+    It uses psycopg's cursor, as Django's cannot prepare.
+    """
     db: Any = connections[DEFAULT_DB_ALIAS]
     db.close_if_health_check_failed()
     db.ensure_connection()
@@ -29,7 +32,7 @@ def rows(sql: str, *params: Any) -> list[Any]:
 
 
 def first_read(sql: str, *params: Any) -> list[Any]:
-    """For the query that a request begins with. It takes the place of Django's check of the connection."""
+    """Run a request's first query, and reconnect if it fails. That saves Django's own health check query."""
     db: Any = connections[DEFAULT_DB_ALIAS]
     db.health_check_done = True
     try:
@@ -42,7 +45,7 @@ def first_read(sql: str, *params: Any) -> list[Any]:
 
 
 def columns(model: type[models.Model], alias: str) -> str:
-    """For a SELECT whose rows `instance` reads."""
+    """The model's columns for a SELECT, in the order that `instance` expects."""
     return ", ".join(f'{alias}."{field.column}"' for field in model._meta.concrete_fields)
 
 

@@ -1,4 +1,4 @@
-"""Waking a task. The database holds all state, so a wake-up that is lost or repeated does no harm."""
+"""Wakes background tasks. All state is in the database, so a lost or repeated wake-up does no harm."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -61,7 +61,7 @@ def wake(task: Task, target: int = 0, *, at: datetime | None = None) -> None:
 
 
 def postpone(task: Task, target: int, *, until: datetime) -> None:
-    """Move a later wake-up further off, to spare a call that would find nothing to do."""
+    """Delay a wake-up that is not yet due, to save a call that would find nothing to do."""
     Wakeup.objects.filter(task=task.path, target=target, due_at__gt=Now(), due_at__lt=until).update(
         due_at=until
     )

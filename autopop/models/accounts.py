@@ -1,3 +1,5 @@
+"""Invitations, and the record that the first admin was made."""
+
 from typing import Any
 
 from django.conf import settings
@@ -13,7 +15,9 @@ class Invitation(models.Model):
     """A link that lets one person into a team. It is deleted once it is used or revoked."""
 
     team = models.ForeignKey(Team, models.CASCADE, related_name="invitations")
-    email = models.EmailField(blank=True, help_text="Whom it is meant for. The link works for its holder.")
+    email = models.EmailField(
+        blank=True, help_text="Whom it is meant for. The link works for anyone who has it."
+    )
     role = models.CharField(max_length=10, choices=Role, default=Role.EDITOR)
     digest = models.CharField(max_length=64, unique=True, editable=False)
     invited_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")

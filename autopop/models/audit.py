@@ -1,3 +1,5 @@
+"""The audit log."""
+
 from django.db import models
 from django.db.models.functions import Now
 
@@ -26,7 +28,7 @@ class AuditEntry(models.Model):
     created_at = models.DateTimeField(db_default=Now())
     actor_kind = models.CharField(max_length=10, choices=ActorKind)
     actor = models.TextField(blank=True)
-    kind = models.CharField(max_length=40, help_text="Of the subject: the action up to its dot.")
+    kind = models.CharField(max_length=40, help_text="The kind of subject, such as rule.")
     action = models.CharField(max_length=80)
     subject = models.TextField()
     before = ExactJSONField(default=dict, blank=True)

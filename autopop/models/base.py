@@ -23,9 +23,9 @@ json.set_json_loads(jsontext.decode)
 
 M = TypeVar("M", bound=models.Model)
 
-# For links in tables that are written by the thousand. A foreign-key check on each record would
-# halve the speed of a batch, and the lock that its writer holds already keeps the target in place.
-# Where such a link is DO_NOTHING to its owner, deleting the owner leaves a Purge.
+# Options for foreign keys in tables that are written by the thousand. A constraint check on each record would
+# halve the speed of a batch, and the writer's lock on the parent already keeps that from being deleted.
+# Where such a key is DO_NOTHING, deleting the parent creates a `Purge`, and a worker deletes the children.
 UNCHECKED: dict[str, Any] = {"db_constraint": False, "db_index": False}
 
 NAME_TAKEN = "name_taken"
@@ -81,7 +81,8 @@ class ArrayLookup(models.Lookup):  # type: ignore[type-arg]
 class UnindexedLookup(models.Lookup):  # type: ignore[type-arg]
     """`parent_id__unindexed=id` is `exact`, but leaves the choice of index to the other conditions.
 
-    Until the next ANALYZE, Postgres takes a new source or dataset to be empty, and would read all of it.
+    Until the next ANALYZE, Postgres assumes that a new source or dataset has no records. It would choose the
+    index on the parent, and so read all of the parent's records.
     """
 
     lookup_name = "unindexed"
@@ -97,7 +98,7 @@ models.ForeignKey.register_lookup(ArrayLookup)
 
 
 def prefer_indexes() -> None:
-    """For the rest of a transaction that looks up a batch of keys in tables that it is filling.
+    """Turn off sequential scans for the rest of a transaction that looks up keys in fast-growing tables.
 
     Until the next ANALYZE, Postgres takes a thousand keys to match most of a table, and would read all of
     it for each batch.
@@ -116,9 +117,10 @@ class RowChildQuerySet(models.QuerySet[M]):
 
 class LockingQuerySet(models.QuerySet[M]):
     def locked(self, *, skip_locked: bool = False) -> Self:
-        """Lock in the order source, rule, dataset, config, run.
+        """Lock until the transaction ends. Take locks in the order team, source, rule, dataset, config, run.
 
-        Plain FOR UPDATE would deadlock against deferred foreign-key checks.
+        It uses FOR NO KEY UPDATE, because plain FOR UPDATE would deadlock against deferred foreign-key
+        checks.
         """
         return self.select_for_update(no_key=True, of=("self",), skip_locked=skip_locked).order_by("pk")
 
@@ -128,7 +130,7 @@ class LockingQuerySet(models.QuerySet[M]):
 
 
 class NamedModel(models.Model):
-    """Something that addresses and the API refer to by name."""
+    """A model that URLs and the API refer to by name."""
 
     name = models.CharField(max_length=100, validators=[validate_name])
     created_at = models.DateTimeField(db_default=Now(), editable=False)

@@ -1,3 +1,5 @@
+"""Counters for metrics and charts, and workers' heartbeats."""
+
 from django.db import models
 
 
@@ -30,21 +32,21 @@ class MetricAmount(models.Model):
 class MetricIncrement(MetricAmount):
     """What one transaction counted. Writers only insert, so none waits for another. The sweep sums them."""
 
-    # Not a link: a check on it would lock the team, and counts outlive it.
+    # This is no foreign key, because its check would lock the team, and counts outlive the team.
     team_id = models.BigIntegerField()
-    hour = models.IntegerField(null=True, blank=True, help_text="Since 1970, if a chart shows it.")
+    hour = models.IntegerField(null=True, blank=True, help_text="Hours since 1970, if a chart shows it.")
 
 
 class HourlyCount(MetricAmount):
     team_id = models.BigIntegerField()
-    hour = models.IntegerField(help_text="Since 1970, by the conversation's own time.")
+    hour = models.IntegerField(help_text="Hours since 1970, by the conversation's own time.")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["team_id", "hour", "metric"], name="hourly_once")]
 
 
 class MetricTotal(MetricAmount):
-    """Of the whole installation, for all time."""
+    """A metric's total for the whole installation, over all time."""
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["metric"], name="total_once")]

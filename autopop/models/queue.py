@@ -1,8 +1,10 @@
+"""The queue of background tasks."""
+
 from django.db import models
 
 
 class Wakeup(models.Model):
-    """A call of a task that is yet to happen. Waking a task again only moves its time forward."""
+    """A call of a task that is yet to happen. Waking the same task again can only make it earlier."""
 
     task = models.CharField(max_length=100)
     target = models.BigIntegerField(help_text="The id that the task is given, or 0 for none.")

@@ -29,7 +29,9 @@ class Review(models.Model):
     evaluator = models.ForeignKey(Evaluator, models.DO_NOTHING, related_name="+", **UNCHECKED)
     origin = models.CharField(max_length=10, choices=ReviewOrigin)
     reviewer = models.TextField(help_text="A user's name, a key's, or a label column's path.")
-    slot = models.UUIDField(help_text="A hash of the reviewer, mapping and replay.")
+    slot = models.UUIDField(
+        help_text="A hash of the reviewer, mapping and replay. A row has one review for each."
+    )
 
     # What was judged.
     row_version = models.ForeignKey(RowVersion, models.DO_NOTHING, related_name="+", **UNCHECKED)
@@ -62,13 +64,15 @@ class LabelImport(models.Model):
     path = models.TextField()
     reads_as = models.CharField(max_length=10, choices=VerdictType)
     column_mapping = ExactJSONField(blank=True)
-    slot = models.UUIDField(help_text="Of its reviews.")
+    slot = models.UUIDField(help_text="The slot of the reviews that it makes.")
     cursor = models.BigIntegerField(default=0, help_text="Rows up to this id are read.")
     total = models.BigIntegerField(default=0)
     reviewed = models.BigIntegerField(default=0)
     empty = models.BigIntegerField(default=0)
     unreadable = models.BigIntegerField(default=0)
-    unreadable_rows = ArrayField(models.BigIntegerField(), default=list, blank=True, help_text="The first.")
+    unreadable_rows = ArrayField(
+        models.BigIntegerField(), default=list, blank=True, help_text="The first few of them."
+    )
     finished_at = models.DateTimeField(null=True, blank=True)
 
     class Meta:

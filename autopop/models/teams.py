@@ -1,3 +1,5 @@
+"""Teams, their members and API keys, and feature flags."""
+
 import zlib
 from typing import Any
 
@@ -15,7 +17,7 @@ class Team(NamedModel):
     is_demo = models.BooleanField(default=False)
     daily_call_budget = models.PositiveIntegerField(default=10_000, help_text="Judge and embedding calls.")
     daily_cost_budget = models.FloatField(
-        null=True, blank=True, validators=[MinValueValidator(0)], help_text="In the currency of its prices."
+        null=True, blank=True, validators=[MinValueValidator(0)], help_text="In the installation's currency."
     )
 
     objects = LockingQuerySet["Team"].as_manager()
@@ -60,7 +62,11 @@ class ApiKey(models.Model):
     name = models.CharField(max_length=100)
     scope = models.CharField(max_length=10, choices=KeyScope, default=KeyScope.FULL)
     form_token = models.UUIDField(
-        null=True, blank=True, unique=True, editable=False, help_text="So that one form makes one key."
+        null=True,
+        blank=True,
+        unique=True,
+        editable=False,
+        help_text="Keeps a resent form from making a second key.",
     )
     prefix = models.CharField(max_length=12, editable=False)
     digest = models.CharField(max_length=64, unique=True, editable=False)

@@ -1,4 +1,4 @@
-"""Hashes by which a thing is known again, without keeping its text."""
+"""Hashes that identify a row, session or user without keeping any text."""
 
 import hashlib
 from uuid import UUID
@@ -23,5 +23,6 @@ def user_key(user: str) -> UUID:
 
 
 def _md5(text: str) -> UUID:
-    # The one hash that Postgres gives as a UUID, which `maintenance/subjects.py` relies on.
+    # MD5 is the only hash that Postgres can compute and cast to a UUID, which `maintenance/subjects.py`
+    # relies on.
     return UUID(bytes=hashlib.md5(text.encode(), usedforsecurity=False).digest())

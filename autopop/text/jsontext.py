@@ -28,7 +28,7 @@ def parse(data: bytes) -> Any:
         raise JsonError(f"This is not valid JSON in UTF-8: {error}.") from None
     except RecursionError:
         raise _too_deep() from None
-    # Counting brackets is far quicker than the walk, and settles it for most small documents.
+    # A small document with few brackets cannot be too deep, and counting them is far quicker than a walk.
     if len(data) > 100_000 or data.count(b"{") + data.count(b"[") > limits.MAX_JSON_DEPTH:
         _check_shape(value)
     return value

@@ -1,4 +1,8 @@
-"""Paths into a document: a column's exact name, else dotted keys, else JMESPath."""
+"""Reads values from a document by paths, as rules' and evaluators' mappings do.
+
+A path is tried as a column's exact name, then as dotted keys (`metadata.plan`), and then as JMESPath
+(`history[-1]`).
+"""
 
 import math
 from collections.abc import Collection, Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Which paths lead somewhere in some sample documents."""
+"""Suggests paths for a mapping, and tries them, on some sample documents."""
 
 import json
 import re

@@ -29,7 +29,7 @@ def _is_phone(text: str) -> bool:
     return (8 if text[0] == "+" else 9) <= len(_digits(text)) <= 15 and not is_date
 
 
-# Of scripts that put spaces between words. In others a match would swallow the sentence around it.
+# Only letters of scripts that put spaces between words. In others a match would take the whole sentence.
 _LETTER = r"A-Za-z\u00c0-\u05ff"
 
 # Each starts only at the edge of a word, or is bounded in length, so a scan takes linear time.
@@ -82,7 +82,7 @@ def kinds_in(text: str, kinds: Collection[str] = KINDS) -> list[str]:
 
 
 def mask(value: Any, kinds: Collection[str]) -> Any:
-    """A copy of a JSON value in which each find is replaced by its kind, such as [email]."""
+    """A copy of a JSON value in which each match is replaced by its kind, such as [email]."""
     match value:
         case str():
             return _mask_text(value, kinds)
@@ -102,7 +102,7 @@ def mask(value: Any, kinds: Collection[str]) -> Any:
 def _mask_text(text: str, kinds: Collection[str]) -> str:
     if "\\" not in text:
         return _mask_plain(text, kinds)
-    # Tool calls and results hold JSON as text, in which escapes would hide a find or be cut in two.
+    # Tool calls and results hold JSON as text, in which escapes would hide a match or be cut in two.
     if isinstance(parsed := jsontext.parse_if_json(text), dict | list):
         masked = mask(parsed, kinds)
         return text if masked == parsed else jsontext.as_text(masked)
@@ -113,18 +113,18 @@ def _mask_plain(text: str, kinds: Collection[str]) -> str:
     for kind, pattern in _PATTERNS.items():
         if kind in kinds and pattern.needs in text:
             pieces, done = [], 0
-            for start, end in _finds(pattern, text):
+            for start, end in _matches(pattern, text):
                 pieces += [text[done:start], f"[{kind}]"]
                 done = end
             text = "".join([*pieces, text[done:]])
     return text
 
 
-def _finds(pattern: _Pattern, text: str) -> Iterator[tuple[int, int]]:
+def _matches(pattern: _Pattern, text: str) -> Iterator[tuple[int, int]]:
     position = 0
     while found := pattern.regex.search(text, position):
         start, position = found.start(), found.start() + 1
-        # A neighbouring number may have run into it, so try without the last groups, and further on.
+        # The match may include a neighbouring number, so try it again without its last groups of digits.
         while found and not pattern.is_real(found[0]):
             found = pattern.regex.match(text, start, text.rfind(" ", start, found.end()))
         if found:
