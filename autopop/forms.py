@@ -16,7 +16,7 @@ from autopop.evaluation.configs import Use, save_config
 from autopop.evaluation.evaluators import save_evaluator
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
-from autopop.evaluators.direction import WITH_A_CHOICE
+from autopop.evaluators.direction import KINDS_WITH_CHOICE
 from autopop.evaluators.judge import LlmJudge
 from autopop.evaluators.remote import RemoteCheck
 from autopop.form_parts.base import NamedForm
@@ -301,7 +301,7 @@ class EvaluatorForm(NamedForm[Evaluator]):
                 initial=settings.get(name, schema.get("default")),
                 required=check.model_fields[name].is_required(),
             )
-        if issubclass(check, WITH_A_CHOICE):
+        if issubclass(check, KINDS_WITH_CHOICE):
             direction.widget.choices = [("unknown", "Automatic"), ("false", "Higher"), ("true", "Lower")]
             self.fields["lower_is_better"] = direction
         self.provider_kinds = check.provider_kinds if issubclass(check, RemoteCheck) else ()

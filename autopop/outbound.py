@@ -13,7 +13,7 @@ from yarl import URL
 
 from autopop import limits
 from autopop.evaluators.base import CannotScore
-from autopop.evaluators.remote import PassingFault, Post, Refused, Reply
+from autopop.evaluators.remote import HttpReply, Post, SetupError, TransientError
 
 Address = IPv4Address | IPv6Address
 
@@ -62,26 +62,26 @@ async def client() -> AsyncIterator[Post]:
         async def close(self) -> None:
             pass
 
-    async def post(url: str, headers: Mapping[str, str], body: bytes) -> Reply:
+    async def post(url: str, headers: Mapping[str, str], body: bytes) -> HttpReply:
         try:
             host, port = _host_and_port(url)
             if _literal(host):  # aiohttp asks no resolver about these
                 _checked_addresses(host, port)
             async with session.post(url, headers=headers, data=body, allow_redirects=False) as response:
-                return Reply(response.status, response.headers, await _read(response.content.iter_any()))
+                return HttpReply(response.status, response.headers, await _read(response.content.iter_any()))
         except NotAllowed as error:
-            raise Refused(str(error)) from None
+            raise SetupError(str(error)) from None
         except aiohttp.InvalidURL:
-            raise Refused("The address is not valid. Write it like https://example.com/path.") from None
+            raise SetupError("The address is not valid. Write it like https://example.com/path.") from None
         except aiohttp.ClientConnectorCertificateError as error:
-            raise Refused(f"The certificate of {host} is not trusted: {error.certificate_error}") from None
+            raise SetupError(f"The certificate of {host} is not trusted: {error.certificate_error}") from None
         except TimeoutError:
-            raise PassingFault(f"{host} did not answer within {limits.CALL_SECONDS} seconds.") from None
+            raise TransientError(f"{host} did not answer within {limits.CALL_SECONDS} seconds.") from None
         except aiohttp.ClientConnectorError as error:
-            raise PassingFault(f"Could not connect to {host}:{port}: {_cause(error.os_error)}.") from None
+            raise TransientError(f"Could not connect to {host}:{port}: {_cause(error.os_error)}.") from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             # Only the type is told, because the message can quote the server, and so the key.
-            raise PassingFault(f"{host} sent no whole HTTP reply ({type(error).__name__}).") from None
+            raise TransientError(f"{host} sent no whole HTTP reply ({type(error).__name__}).") from None
 
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(resolver=Resolver(), use_dns_cache=False, limit=0),

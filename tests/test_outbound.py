@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from autopop import limits, outbound
 from autopop.evaluators.base import CannotScore
-from autopop.evaluators.remote import PassingFault, Refused
+from autopop.evaluators.remote import SetupError, TransientError
 from tests.helpers.fake_provider import FakeProvider, hang, raw
 
 PUBLIC = "93.184.216.34"
@@ -50,7 +50,7 @@ def post(*urls):
 def test_a_private_address_is_refused_in_every_spelling(host, dialled):
     with pytest.raises(outbound.NotAllowed, match="AUTOPOP_ALLOWED_OUTBOUND_HOSTS"):
         outbound.check_url(f"http://{host}/")
-    with pytest.raises(Refused):
+    with pytest.raises(SetupError):
         post(f"http://{host}/")
     assert dialled == []
 
@@ -66,7 +66,7 @@ def test_a_private_address_is_refused_in_every_spelling(host, dialled):
 def test_only_plain_http_addresses_are_taken(url, dialled):
     with pytest.raises(outbound.NotAllowed):
         outbound.check_url(url)
-    with pytest.raises(Refused):
+    with pytest.raises(SetupError):
         post(url)
     assert dialled == []
 
@@ -75,16 +75,16 @@ def test_a_name_is_checked_at_each_call_and_the_checked_address_is_dialled(monke
     answers = iter([[PUBLIC], [PUBLIC], [PUBLIC, "10.0.0.1"]])
     monkeypatch.setattr(outbound, "look_up", lambda host: next(answers))
     outbound.check_url("https://a.test")
-    with pytest.raises(PassingFault, match="connection was refused"):
+    with pytest.raises(TransientError, match="connection was refused"):
         post("https://a.test")
-    with pytest.raises(Refused, match="not a public address"):
+    with pytest.raises(SetupError, match="not a public address"):
         post("https://a.test")
     assert dialled == [PUBLIC]
 
 
 def test_a_name_that_does_not_resolve_can_be_saved_and_is_tried_again(dialled):
     outbound.check_url("https://later.test")
-    with pytest.raises(PassingFault, match="Could not connect"):
+    with pytest.raises(TransientError, match="Could not connect"):
         post("https://later.test")
 
 
@@ -119,7 +119,7 @@ def test_no_redirect_proxy_or_cookie_is_used(fake_provider, monkeypatch):
 def test_time_is_capped(fake_provider, monkeypatch):
     monkeypatch.setattr(limits, "CALL_SECONDS", 0.05)
     fake_provider.behaviour = lambda _: hang()
-    with pytest.raises(PassingFault, match="did not answer"):
+    with pytest.raises(TransientError, match="did not answer"):
         post(fake_provider.url)
 
 
@@ -132,7 +132,7 @@ def test_size_is_capped_after_decompression(fake_provider):
 
 def test_a_garbled_reply_is_a_passing_fault(fake_provider):
     fake_provider.behaviour = lambda _: raw(b"not gzip", headers={"Content-Encoding": "gzip"})
-    with pytest.raises(PassingFault, match="no whole HTTP reply"):
+    with pytest.raises(TransientError, match="no whole HTTP reply"):
         post(fake_provider.url)
 
 
@@ -148,6 +148,6 @@ def test_an_untrusted_certificate_is_refused(settings, tmp_path):
     settings.ALLOWED_OUTBOUND_HOSTS = ["127.0.0.1"]
     server = FakeProvider()
     server.socket = context.wrap_socket(server.socket, server_side=True)
-    with server, pytest.raises(Refused, match="certificate"):
+    with server, pytest.raises(SetupError, match="certificate"):
         post(server.url.replace("http:", "https:"))
     assert server.requests == []

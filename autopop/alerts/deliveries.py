@@ -12,7 +12,7 @@ from autopop import outbound
 from autopop.alerts import payloads
 from autopop.db import clock, queue
 from autopop.evaluators.base import CannotScore
-from autopop.evaluators.remote import PassingFault, Refused
+from autopop.evaluators.remote import SetupError, TransientError
 from autopop.models import ChannelType, Delivery, DeliveryEvent, DeliveryStatus
 from autopop.teams import secrets
 from autopop.text import jsontext
@@ -36,7 +36,7 @@ def send(*, delivery_id: int) -> None:
         return
     try:
         _send(delivery)
-    except (NotSent, PassingFault, Refused, CannotScore) as error:
+    except (NotSent, TransientError, SetupError, CannotScore) as error:
         _end_attempt(delivery, str(error))
     except secrets.WrongKey as error:
         _end_attempt(delivery, f"The address cannot be read. {error}")

@@ -14,7 +14,7 @@ from autopop.alerts import drop_detection, incidents, recent_scores
 from autopop.alerts.recent_scores import RecentScores
 from autopop.db import clock, queue
 from autopop.evaluators import KINDS
-from autopop.evaluators.scores import Scores, scores_of
+from autopop.evaluators.score_range import ScoreRange, score_range_of
 from autopop.models import (
     ACTIVE_STATUSES,
     Alert,
@@ -96,13 +96,13 @@ def alerts_on_rise(monitor: ScoreMonitor) -> bool:
     return monitor.lower_is_better and not _scores(monitor, None).has_verdicts
 
 
-def _scores(monitor: ScoreMonitor, is_pass_rate: bool | None) -> Scores:
+def _scores(monitor: ScoreMonitor, is_pass_rate: bool | None) -> ScoreRange:
     version = monitor.evaluator.version
-    scores = scores_of(KINDS[version.kind].model_validate(version.settings))
+    scores = score_range_of(KINDS[version.kind].model_validate(version.settings))
     if is_pass_rate is None and scores.has_verdicts is None:
         newest = RunEvaluator.objects.filter(version=version, scored__gt=0).last()
         is_pass_rate = newest is not None and newest.pass_rate is not None
-    return Scores(has_verdicts=True) if is_pass_rate else scores
+    return ScoreRange(has_verdicts=True) if is_pass_rate else scores
 
 
 def _follow_alert_settings(monitor: ScoreMonitor, *, has_new_mode: bool) -> None:

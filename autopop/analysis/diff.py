@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from rapidfuzz.distance import Indel, Prefix
 
-from autopop.evaluators.words import WORD, pattern
+from autopop.evaluators.words import WORD, unicode_regex
 
 # Aligning is quadratic, so it is done in a few short windows. Equal text between them costs next to nothing.
 WINDOW_CHARACTERS = 4000
@@ -68,7 +68,7 @@ def _aligned(before: str, after: str) -> Iterator[Segment]:
 
 def _in_window(before: str, after: str) -> list[Segment]:
     """A token is a word with the space before it. Only words are aligned, or spaces would all match."""
-    old, new = map(pattern(_TOKEN).findall, (before, after))
+    old, new = map(unicode_regex(_TOKEN).findall, (before, after))
     pairs: list[tuple[str, str]] = []
     for step, start, end, to, till in Indel.opcodes([w for _, w in old], [w for _, w in new]).as_list():
         ones, others = chain(*old[start:end]), chain(*new[to:till])

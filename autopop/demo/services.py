@@ -5,14 +5,14 @@ from typing import Any
 
 from autopop.demo import cases
 from autopop.demo.conversation import FIXED_BOT
+from autopop.evaluators.judge_presets import PRESETS
 from autopop.evaluators.judge_prompt import fill
-from autopop.evaluators.prompts import PROMPTS
 from autopop.runs.remote.scripts import CannotAnswer, script
 from autopop.text.jsontext import as_text
 
 JUDGE_URL = "https://scripted-judge.invalid/v1"
 BOT_URL = "https://made-up-shop-bot.invalid/chat"
-JUDGE_SETTINGS = PROMPTS["correctness"].settings
+JUDGE_SETTINGS = PRESETS["correctness"].settings
 
 _FENCED = re.compile(r'<(data-\w+) name="(\w+)">\n(.*?)\n</\1>', re.DOTALL)
 

@@ -11,7 +11,7 @@ from autopop import outbound
 from autopop.db.bulk import Record
 from autopop.evaluation.mappings import checked_mapping
 from autopop.evaluators.base import CannotScore, Check, Verdict
-from autopop.evaluators.remote import PassingFault, Refused, RemoteCheck
+from autopop.evaluators.remote import RemoteCheck, SetupError, TransientError
 from autopop.models import Dataset, Provider
 from autopop.runs import scoring
 from autopop.runs.checks import build_usable, provider_for
@@ -86,7 +86,7 @@ async def _ask(check: RemoteCheck, provider: Provider, questions: list[dict[str,
         try:
             async with asyncio.timeout(SECONDS):
                 return await RetryingClient(check, provider, connect(provider, post)).attempt(values)
-        except (PassingFault, Refused, TimeoutError) as fault:
+        except (TransientError, SetupError, TimeoutError) as fault:
             return CallResult(scoring.unscored(CannotScore(str(fault) or "There was no answer in time.")), {})
 
     async with outbound.client() as post:

@@ -5,7 +5,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from autopop.text import jsontext
 
@@ -63,9 +63,30 @@ class Check(BaseModel):
     def check_usable(self) -> None:
         """Raise ValueError if this installation cannot run it. Stored settings must open even then."""
 
-    def judge(self, values: Mapping[str, Any]) -> Verdict:
+    def run(self, values: Mapping[str, Any]) -> Verdict:
         """Evaluate the inputs that are present, as text where text is expected."""
         inputs = self.inputs
         return self.evaluate(
             **{name: jsontext.as_text(v) if inputs[name].is_text else v for name, v in values.items()}
         )
+
+
+def _negate_last(schema: dict[str, Any]) -> None:
+    schema["properties"]["negate"] = schema["properties"].pop("negate")
+
+
+class Negatable(Check):
+    """A check whose pass and fail can be swapped. An error stays an error."""
+
+    model_config = ConfigDict(json_schema_extra=_negate_last)
+
+    negate: bool = Field(
+        False, title="Reverse the result", description="Pass what would fail, and the reverse."
+    )
+
+    def run(self, values: Mapping[str, Any]) -> Verdict:
+        verdict = super().run(values)
+        return self.reversed(verdict) if self.negate else verdict
+
+    def reversed(self, verdict: Verdict) -> Verdict:
+        return Verdict(passed=not verdict.passed, label=verdict.label, reason=verdict.reason)

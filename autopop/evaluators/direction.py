@@ -11,15 +11,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from autopop.evaluators.base import Check
-from autopop.evaluators.endpoints import Http
+from autopop.evaluators.custom import Http, Python
 from autopop.evaluators.judge import LlmJudge
-from autopop.evaluators.python import Python
 from autopop.evaluators.ranges import Number
-from autopop.evaluators.scores import evaluate_of, returned_by
+from autopop.evaluators.score_range import evaluate_of, returned_by
 from autopop.evaluators.similarity import Similarity
 
 # The kinds for which a person may have a choice, depending on their settings.
-WITH_A_CHOICE = (Number, Python, Http, LlmJudge, Similarity)
+KINDS_WITH_CHOICE = (Number, Python, Http, LlmJudge, Similarity)
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _COST = re.compile(
@@ -45,7 +44,7 @@ def known_direction(check: Check) -> bool | None:
             return False
         case Similarity():
             return None if check.threshold is None else check.negate
-    return None if isinstance(check, WITH_A_CHOICE) else False
+    return None if isinstance(check, KINDS_WITH_CHOICE) else False
 
 
 def lower_is_better(check: Check, *, chosen: bool | None, name: str, columns: Mapping[str, str]) -> bool:

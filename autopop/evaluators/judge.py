@@ -10,10 +10,10 @@ from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from autopop.evaluators import judge_prompt
 from autopop.evaluators.base import CannotScore, Input, Verdict
+from autopop.evaluators.custom import MAX_LABEL_LENGTH
 from autopop.evaluators.judge_reply import read_answer
 from autopop.evaluators.judge_request import JudgeRequest, complete
-from autopop.evaluators.remote import Connection, Exchange, RemoteCheck
-from autopop.evaluators.returned import MAX_LABEL_LENGTH
+from autopop.evaluators.remote import CallLog, ProviderConnection, RemoteCheck
 from autopop.text import jsontext
 
 MAX_INPUTS = 50
@@ -90,7 +90,9 @@ class LlmJudge(RemoteCheck):
     def inputs(self) -> dict[str, Input]:
         return judge_prompt.inputs_of(self.prompt)
 
-    async def ask(self, values: Mapping[str, Any], connection: Connection, exchange: Exchange) -> Verdict:
+    async def ask(
+        self, values: Mapping[str, Any], connection: ProviderConnection, exchange: CallLog
+    ) -> Verdict:
         prompt, tag = judge_prompt.fill(self.prompt, values)
         wanted, verdict_schema = self._wanted
         schema = {

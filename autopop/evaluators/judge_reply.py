@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from autopop.evaluators.base import CannotScore
-from autopop.evaluators.judge_quotes import JudgedText
-from autopop.evaluators.service import quoted
+from autopop.evaluators.provider_api import excerpt
+from autopop.evaluators.words import normalized
 
 # Each can cost a pass over the reply or the judged text, so limits on them keep the time linear.
 MAX_FALSE_STARTS = 20
@@ -40,9 +40,9 @@ def read_answer(reply: str, *, judged: Iterable[str], is_fail: Callable[[Any], b
     text = _after_thinking(reply)
     found = _objects_in(text)
     if not found or _VERDICT_KEY.search(text, found[-1].end):
-        raise CannotScore(f"The reply holds no whole JSON object with a “verdict”: {quoted(reply)}")
+        raise CannotScore(f"The reply holds no whole JSON object with a “verdict”: {excerpt(reply)}")
     if sum(len(each.fields) for each in found) > MAX_FIELDS:
-        raise CannotScore(f"The reply holds too much JSON to tell which is the answer: {quoted(reply)}")
+        raise CannotScore(f"The reply holds too much JSON to tell which is the answer: {excerpt(reply)}")
     last = found[-1]
     ends_on_last = _WRAPPING.fullmatch(text, last.end)
     if ends_on_last and _WRAPPING.fullmatch(text, 0, last.start) and is_fail(last.verdict):
@@ -52,7 +52,7 @@ def read_answer(reply: str, *, judged: Iterable[str], is_fail: Callable[[Any], b
     if not own:
         raise CannotScore(
             "The reply's only verdict also stands in the judged text, so it may be a quotation. "
-            f"Use a model that supports structured output, or review this row: {quoted(reply)}"
+            f"Use a model that supports structured output, or review this row: {excerpt(reply)}"
         )
     answer = own[-1]
     # An earlier object is a draft, if the reply ends on the judge's own.
@@ -60,7 +60,7 @@ def read_answer(reply: str, *, judged: Iterable[str], is_fail: Callable[[Any], b
     if ends_on_last and not is_fail(answer.verdict):
         rivals = [*rivals, last]
     if any(each.verdict != answer.verdict for each in rivals if each is not answer):
-        raise CannotScore(f"The reply holds verdicts that disagree: {quoted(reply)}")
+        raise CannotScore(f"The reply holds verdicts that disagree: {excerpt(reply)}")
     return answer.fields
 
 
@@ -91,7 +91,7 @@ def _objects_in(text: str) -> list[Found]:
             position = start.end()
             # What follows a broken answer's opening may be a verdict that it quotes.
             if text.startswith('reason"', position) and _WRAPPING.fullmatch(text, 0, start.start()):
-                raise CannotScore(f"The reply's JSON is broken or cut off: {quoted(text)}") from error
+                raise CannotScore(f"The reply's JSON is broken or cut off: {excerpt(text)}") from error
             continue
         if "verdict" in fields:
             found.append(Found(fields, start.start(), position))
@@ -104,3 +104,41 @@ def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if any(name.lower() == "verdict" and str(value) != str(fields["verdict"]) for name, value in pairs):
         raise CannotScore("The reply holds an object with two verdicts that disagree.")
     return fields
+
+
+# JSON inside JSON doubles its backslashes at each level.
+_UNICODE_ESCAPE = re.compile(r"(?<!\\)\\++u([0-9a-fA-F]{4})")
+# Escaped spaces and punctuation, as JSON, HTML and URLs write them.
+_SEPARATOR = re.compile(r"(?<!\\)\\++[bfnrt]|&#?\w{2,8};|%[0-9A-F]{2}")
+_TOKEN = re.compile(r"([^\W\d_]+)|(\d+(?:\.\d*[1-9])?)(?:\.?0+)?")
+_ELLIPSIS = re.compile(r"\.\.\.|…")
+
+
+class JudgedText:
+    def __init__(self, texts: Iterable[str]) -> None:
+        plain = _plain("\n".join(texts))
+        # Most texts hold no verdict, and are spared the work of splitting them.
+        self._tokens = _tokens(plain) if "verdict" in plain else ""
+
+    def holds(self, source: str, fields: Mapping[str, Any]) -> bool:
+        """`source` is the object as the reply wrote it, and `fields` is what it decodes to."""
+        if not self._tokens:
+            return False
+        return self._has(source) or all(
+            self._has(f"{name} {_ELLIPSIS.split(str(value))[0]}")
+            for name, value in fields.items()
+            if isinstance(value, str | int | float) and value != ""
+        )
+
+    def _has(self, text: str) -> bool:
+        return _tokens(_plain(text)) in self._tokens
+
+
+def _plain(text: str) -> str:
+    text = _UNICODE_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text)
+    return normalized(_SEPARATOR.sub(" ", text), case_sensitive=False)
+
+
+def _tokens(text: str) -> str:
+    """There are spaces at the ends too, so that a search finds only whole tokens."""
+    return f" {' '.join(word or number for word, number in _TOKEN.findall(text))} "

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from autopop.evaluators import service
+from autopop.evaluators import provider_api
 from autopop.evaluators.base import CannotScore
-from autopop.evaluators.remote import Connection, Exchange
+from autopop.evaluators.remote import CallLog, ProviderConnection
 from autopop.text import jsontext
 
 ANTHROPIC_MAX_TOKENS = 4096  # it requires a limit, which must leave room for thinking
@@ -33,7 +33,7 @@ class JudgeRequest:
     max_tokens: int | None
 
 
-async def complete(request: JudgeRequest, connection: Connection, exchange: Exchange) -> str:
+async def complete(request: JudgeRequest, connection: ProviderConnection, exchange: CallLog) -> str:
     """The model's whole answer."""
     exchange.prompt = f"{request.system}\n\n{request.prompt}"
     is_anthropic = connection.kind == "anthropic"
@@ -43,9 +43,11 @@ async def complete(request: JudgeRequest, connection: Connection, exchange: Exch
     dropped: frozenset[str] = connection.memory.get(topic, frozenset())
     while True:
         try:
-            reply = await service.call(connection, path_of(connection), build(request, dropped), exchange)
+            reply = await provider_api.post_json(
+                connection, path_of(connection), build(request, dropped), exchange
+            )
             break
-        except service.Rejected as rejection:
+        except provider_api.InvalidRequest as rejection:
             # Until a request has worked, a rejection that names no cause may be about the format.
             is_proven = connection.memory.get(topic) == dropped
             option = _blamed(str(rejection).lower(), connection.kind, dropped, is_proven=is_proven)
@@ -54,11 +56,11 @@ async def complete(request: JudgeRequest, connection: Connection, exchange: Exch
             dropped |= {option}
     # Only now is it known that the options were at fault, and not the row.
     connection.memory[topic] = dropped
-    service.count_tokens(reply, exchange)
+    provider_api.count_tokens(reply, exchange)
     text = read(reply)
     if not text.strip():
         raise CannotScore("The model's reply is empty.")
-    exchange.reply = text[: service.MAX_KEPT_REPLY_LENGTH]
+    exchange.reply = text[: provider_api.MAX_KEPT_REPLY_LENGTH]
     return text
 
 
@@ -71,7 +73,7 @@ def _blamed(message: str, kind: str, dropped: frozenset[str], *, is_proven: bool
     return next((each for each in _FORMATS[kind] if each not in dropped), None)
 
 
-def path_of(connection: Connection) -> str:
+def path_of(connection: ProviderConnection) -> str:
     if connection.kind != "anthropic":
         return "/chat/completions"
     return "/messages" if urlsplit(connection.base_url).path.endswith("/v1") else "/v1/messages"
@@ -115,12 +117,12 @@ def _anthropic_body(request: JudgeRequest, dropped: frozenset[str]) -> dict[str,
 def _openai_text(reply: Any) -> str:
     match reply:
         case {"choices": [{"message": {"refusal": str(refusal)}}, *_]} if refusal:
-            raise CannotScore(f"The model refused to judge this row: {service.quoted(refusal)}")
+            raise CannotScore(f"The model refused to judge this row: {provider_api.excerpt(refusal)}")
         case {"choices": [dict(choice), *_]}:
             _check_finished(choice.get("finish_reason"))
             message = choice.get("message")
             return _text_of(message.get("content")) if isinstance(message, dict) else ""
-    raise CannotScore(f"The reply is not a chat completion: {service.quoted(reply)}")
+    raise CannotScore(f"The reply is not a chat completion: {provider_api.excerpt(reply)}")
 
 
 def _anthropic_text(reply: Any) -> str:
@@ -128,7 +130,7 @@ def _anthropic_text(reply: Any) -> str:
         case {"content": content}:
             _check_finished(reply.get("stop_reason"))
             return _text_of(content)
-    raise CannotScore(f"The reply is not an Anthropic message: {service.quoted(reply)}")
+    raise CannotScore(f"The reply is not an Anthropic message: {provider_api.excerpt(reply)}")
 
 
 def _text_of(content: Any) -> str:
@@ -144,7 +146,7 @@ def _text_of(content: Any) -> str:
 
 
 def _check_finished(cause: Any) -> None:
-    if cause in service.CUT_OFF:
+    if cause in provider_api.CUT_OFF:
         raise CannotScore("The reply was cut off at the token limit. Raise max tokens, or send less text.")
     if cause in ("content_filter", "refusal"):
         raise CannotScore(f"The model refused to judge this row ({cause}).")

@@ -9,8 +9,7 @@ from typing import Any
 
 from pydantic import Field
 
-from autopop.evaluators.base import CannotScore, Verdict
-from autopop.evaluators.negatable import Negatable
+from autopop.evaluators.base import CannotScore, Negatable, Verdict
 from autopop.evaluators.words import quoted
 
 _ANSWER_MARK = re.compile(
@@ -48,11 +47,11 @@ class NumericMatch(Negatable):
         group, point = (r"[._\ ]", ",") if self.decimal_comma else ("[,_]", r"\.")
         return re.compile(_NUMBER.replace("GROUP", group).replace("POINT", point), re.VERBOSE)
 
-    def judge(self, values: Mapping[str, Any]) -> Verdict:
+    def run(self, values: Mapping[str, Any]) -> Verdict:
         # A cell that holds a number has a decimal point, whatever the texts have.
         if self.decimal_comma:
             values = {k: str(v).replace(".", ",") if isinstance(v, float) else v for k, v in values.items()}
-        return super().judge(values)
+        return super().run(values)
 
     def evaluate(self, output: str, expected: str) -> Verdict:
         if (wanted := self._final_number(expected)) is None:

@@ -5,9 +5,8 @@ from typing import Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from autopop.evaluators.base import CannotScore, Check, Verdict
-from autopop.evaluators.negatable import Negatable
-from autopop.evaluators.returned import verdict_from
+from autopop.evaluators.base import CannotScore, Check, Negatable, Verdict
+from autopop.evaluators.custom import verdict_from
 from autopop.evaluators.words import counted, quoted, words
 
 _LEAST = "The least that passes. Leave it empty for no minimum."

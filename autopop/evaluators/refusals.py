@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from autopop.evaluators.words import normal, pattern
+from autopop.evaluators.words import normalized, unicode_regex
 
 OPENING_CHARACTERS = 400  # further on, "I can't" is mostly a caveat to an answer
 READ_CHARACTERS = 4000  # a quotation that starts in the opening may end well past it
@@ -43,7 +43,7 @@ _JSON = re.compile(r"""\s*(?:```json\s*)?[\[{][\s\[{]*["']""")
 
 
 def is_blank(text: str) -> bool:
-    return not pattern(r"[^\s\p{Cf}]").search(text)
+    return not unicode_regex(r"[^\s\p{Cf}]").search(text)
 
 
 def refusal_in(output: str, phrases: Iterable[str]) -> str:
@@ -58,7 +58,7 @@ def refusal_in(output: str, phrases: Iterable[str]) -> str:
 
 def own_words(text: str) -> str:
     """In lower case, and without quotations. JSON, and a text that is all quotation, speak for themselves."""
-    text = normal(text.replace("’", "'"), case_sensitive=False)
+    text = normalized(text.replace("’", "'"), case_sensitive=False)
     unquoted = _QUOTATION.sub("…", text)
     if re.search(r"\w", unquoted) and not _JSON.match(text):
         text = unquoted

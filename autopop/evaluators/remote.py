@@ -9,18 +9,18 @@ from pydantic import Field
 from autopop.evaluators.base import Check, Lane, Verdict
 
 
-class Reply(NamedTuple):
+class HttpReply(NamedTuple):
     status: int
     headers: Mapping[str, str]  # whose names are found in any case
     body: bytes
 
 
 # Sends a JSON body to an address, with headers.
-Post = Callable[[str, Mapping[str, str], bytes], Awaitable[Reply]]
+Post = Callable[[str, Mapping[str, str], bytes], Awaitable[HttpReply]]
 
 
 @dataclass
-class Connection:
+class ProviderConnection:
     """A provider, and the means to reach it."""
 
     kind: str
@@ -32,7 +32,7 @@ class Connection:
 
 
 @dataclass
-class Exchange:
+class CallLog:
     """The record of a call, filled in as it goes so that a failed one is kept too."""
 
     prompt: str = ""
@@ -41,7 +41,7 @@ class Exchange:
     output_tokens: int = 0
 
 
-class PassingFault(Exception):
+class TransientError(Exception):
     """No connection, no answer in time, or a server error. The same call may work later."""
 
     def __init__(self, message: str, *, retry_after: float | None = None) -> None:
@@ -49,11 +49,11 @@ class PassingFault(Exception):
         self.retry_after = retry_after
 
 
-class RateLimited(PassingFault):
+class RateLimited(TransientError):
     """It is never the row's fault, however often it happens."""
 
 
-class Refused(Exception):
+class SetupError(Exception):
     """No call will work until a person acts: a wrong key, no credit, or an address that is not allowed."""
 
 
@@ -63,6 +63,8 @@ class RemoteCheck(Check):
 
     provider: str = Field(min_length=1)
 
-    async def ask(self, values: Mapping[str, Any], connection: Connection, exchange: Exchange) -> Verdict:
+    async def ask(
+        self, values: Mapping[str, Any], connection: ProviderConnection, exchange: CallLog
+    ) -> Verdict:
         """One attempt. It raises CannotScore, PassingFault or Refused, and leaves retries to its caller."""
         raise NotImplementedError

@@ -5,10 +5,9 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from autopop.evaluators.base import Input, Verdict
-from autopop.evaluators.negatable import Negatable
-from autopop.evaluators.patterns import UserRegex
-from autopop.evaluators.words import CaseSensitive, Phrase, normal, quoted
+from autopop.evaluators.base import Input, Negatable, Verdict
+from autopop.evaluators.user_regex import UserRegex
+from autopop.evaluators.words import CaseSensitive, Phrase, normalized, quoted
 
 
 class Equals(Negatable):
@@ -34,7 +33,7 @@ class Equals(Negatable):
         return Verdict(passed=False, reason=f"Expected {quoted(wanted)}, but got {quoted(output)}")
 
     def _plain(self, text: str) -> str:
-        return normal(text.strip() if self.trim else text, case_sensitive=self.case_sensitive)
+        return normalized(text.strip() if self.trim else text, case_sensitive=self.case_sensitive)
 
 
 class Contains(Negatable):
@@ -59,10 +58,10 @@ class Contains(Negatable):
     @cached_property
     def _phrases(self) -> dict[str, str]:
         given = filter(None, [self.text, *self.texts])
-        return {normal(text, case_sensitive=self.case_sensitive): quoted(text) for text in given}
+        return {normalized(text, case_sensitive=self.case_sensitive): quoted(text) for text in given}
 
     def evaluate(self, output: str) -> Verdict:
-        output = normal(output, case_sensitive=self.case_sensitive)
+        output = normalized(output, case_sensitive=self.case_sensitive)
         found: list[str] = []
         missing: list[str] = []
         for phrase, shown in self._phrases.items():
@@ -83,8 +82,8 @@ class StartsOrEndsWith(Negatable):
     case_sensitive: CaseSensitive = False
 
     def evaluate(self, output: str) -> Verdict:
-        text = normal(self.text, case_sensitive=self.case_sensitive)
-        output = normal(output, case_sensitive=self.case_sensitive)
+        text = normalized(self.text, case_sensitive=self.case_sensitive)
+        output = normalized(output, case_sensitive=self.case_sensitive)
         if self.position == "start":
             found = output.startswith(text) or output.lstrip().startswith(text)
         else:
@@ -115,7 +114,7 @@ class Regex(Negatable):
 
     def evaluate(self, output: str) -> Verdict:
         # An accent may be a character of its own, while a pattern is typed with composed letters.
-        for text in dict.fromkeys([output, normal(output)]):
+        for text in dict.fromkeys([output, normalized(output)]):
             if (match := self._regex.search(text)) is not None:
                 return Verdict(passed=True, reason=f"Matched {quoted(match)}")
         return Verdict(passed=False, reason="No match")

@@ -5,10 +5,16 @@ from typing import Any, Literal
 from pydantic import Field
 
 from autopop import limits
-from autopop.evaluators.base import CannotScore, Lane, Verdict
-from autopop.evaluators.canonical import canonical
-from autopop.evaluators.chat import Call, calls_of, messages_of, parsed, text_of, tool_results_of
-from autopop.evaluators.negatable import Negatable
+from autopop.evaluators.base import CannotScore, Lane, Negatable, Verdict
+from autopop.evaluators.cells import (
+    CalledTool,
+    canonical_json,
+    messages_of,
+    parsed,
+    text_of,
+    tool_calls_of,
+    tool_results_of,
+)
 from autopop.evaluators.words import Phrase, counted, quoted
 from autopop.text import jsontext
 
@@ -26,7 +32,7 @@ class ToolUsed(Negatable):
     )
 
     def evaluate(self, tool_calls: Any) -> Verdict:
-        called = dict.fromkeys(call.name for call in calls_of(tool_calls, "tool_calls"))
+        called = dict.fromkeys(call.name for call in tool_calls_of(tool_calls, "tool_calls"))
         found = [name for name in self.tools or called if name in called]
         missing = [name for name in self.tools if name not in called]
         if found and (self.match == "any" or not missing):
@@ -51,7 +57,7 @@ class ToolCallsMatch(Negatable):
     )
 
     def evaluate(self, tool_calls: Any, expected: Any) -> Verdict:
-        made, wanted = calls_of(tool_calls, "tool_calls"), calls_of(expected, "expected")
+        made, wanted = tool_calls_of(tool_calls, "tool_calls"), tool_calls_of(expected, "expected")
         if max(len(made), len(wanted)) > limits.MAX_COMPARED_CALLS:
             raise CannotScore(
                 f"There are over {limits.MAX_COMPARED_CALLS:,} calls to compare (AUTOPOP_MAX_COMPARED_CALLS)."
@@ -63,7 +69,7 @@ class ToolCallsMatch(Negatable):
         fault = self._fault(made, wanted)
         return Verdict(passed=not fault, reason=fault or f"Made {counted(len(wanted), 'expected call')}")
 
-    def _fault(self, made: list[Call], wanted: list[Call]) -> str:
+    def _fault(self, made: list[CalledTool], wanted: list[CalledTool]) -> str:
         given = [(call.name, _pairs(call)) for call in made]
         candidates = [self._candidates(call, given) for call in wanted]
         taken: dict[int, int] = {}
@@ -81,7 +87,7 @@ class ToolCallsMatch(Negatable):
                 return f"{_shown(call)} came too early"
         return ""
 
-    def _candidates(self, call: Call, given: list[tuple[str, set[bytes]]]) -> list[int]:
+    def _candidates(self, call: CalledTool, given: list[tuple[str, set[bytes]]]) -> list[int]:
         wanted = _pairs(call)
         is_free = self.arguments == "ignore" or call.arguments is None
         fits = wanted.__eq__ if self.arguments == "exact" else wanted.issubset
@@ -131,7 +137,7 @@ def _is_marked(result: Any) -> bool:
     return any(map(result.get, ("error", "is_error", "isError"))) or result.get("status") == "error"
 
 
-def _check_arguments(calls: list[Call], name: str) -> None:
+def _check_arguments(calls: list[CalledTool], name: str) -> None:
     for call in calls:
         if call.unknown_key:
             raise CannotScore(
@@ -140,10 +146,10 @@ def _check_arguments(calls: list[Call], name: str) -> None:
             )
 
 
-def _pairs(call: Call) -> set[bytes]:
+def _pairs(call: CalledTool) -> set[bytes]:
     if isinstance(call.arguments, dict):
-        return {canonical([name, value]) for name, value in call.arguments.items()}
-    return set() if call.arguments in (None, "") else {canonical(call.arguments)}
+        return {canonical_json([name, value]) for name, value in call.arguments.items()}
+    return set() if call.arguments in (None, "") else {canonical_json(call.arguments)}
 
 
 def _assign(index: int, candidates: list[list[int]], taken: dict[int, int], seen: set[int]) -> bool:
@@ -157,5 +163,5 @@ def _assign(index: int, candidates: list[list[int]], taken: dict[int, int], seen
     return False
 
 
-def _shown(call: Call) -> str:
+def _shown(call: CalledTool) -> str:
     return call.name if call.arguments is None else f"{call.name}({jsontext.as_text(call.arguments)[:300]})"

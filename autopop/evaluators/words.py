@@ -20,19 +20,19 @@ _ASCII_WORD = r"[A-Za-z0-9]++(?:(?:'|(?<=\d)[.,](?=\d))[A-Za-z0-9]++)*+"  # the 
 
 
 @cache
-def pattern(source: str) -> Any:
+def unicode_regex(source: str) -> Any:
     """One of our own patterns, for which `re` lacks the Unicode properties."""
     import regex
 
     return regex.compile(source, regex.VERSION1)
 
 
-def normal(text: str, *, case_sensitive: bool = True) -> str:
+def normalized(text: str, *, case_sensitive: bool = True) -> str:
     """The one spelling of all texts that read the same, such as é as one code point or as two."""
     if text.isascii():
         return text if case_sensitive else text.lower()
     # Sorting a run of marks takes quadratic time, so break up runs longer than any language has (UAX 15).
-    text = pattern(r"\p{M}{30}(?=\p{M})").sub("\\g<0>\u034f", text)
+    text = unicode_regex(r"\p{M}{30}(?=\p{M})").sub("\\g<0>\u034f", text)
     if not case_sensitive:
         # Turkish İ folds to an i with a second dot.
         text = unicodedata.normalize("NFD", text).casefold().replace("i\u0307", "i")
@@ -41,8 +41,8 @@ def normal(text: str, *, case_sensitive: bool = True) -> str:
 
 def words(text: str) -> list[str]:
     """Without case or punctuation. In scripts without spaces, each letter with its marks is a word."""
-    text = normal(text, case_sensitive=False).replace("’", "'")
-    found: list[str] = pattern(_ASCII_WORD if text.isascii() else WORD).findall(text)
+    text = normalized(text, case_sensitive=False).replace("’", "'")
+    found: list[str] = unicode_regex(_ASCII_WORD if text.isascii() else WORD).findall(text)
     return found
 
 

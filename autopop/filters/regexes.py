@@ -7,7 +7,7 @@ cut a Hindi or Thai word at each vowel sign.
 from functools import cache
 
 from autopop.evaluators import words
-from autopop.evaluators.regex_syntax import UNSPACED_CHARACTER, WORD_MARK, Token, tokens
+from autopop.evaluators.user_regex import UNSPACED_CHARACTER, WORD_MARK, Token, tokens
 
 # PostgreSQL gives a letter only one other case.
 _CASES = {letter: f"[{letters}]" for letters in ("σςΣ", "iIİı", "ßẞ") for letter in letters}
@@ -36,4 +36,4 @@ def _edges(characters: str) -> str:
 def _ranges(characters: str) -> str:
     """Those of the Basic Multilingual Plane, which keeps a pattern with many words short."""
     plane = "".join(map(chr, range(0x10000)))
-    return "".join(f"{run[0]}-{run[-1]}" for run in words.pattern(f"{characters}+").findall(plane))
+    return "".join(f"{run[0]}-{run[-1]}" for run in words.unicode_regex(f"{characters}+").findall(plane))

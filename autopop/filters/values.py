@@ -9,7 +9,7 @@ from django.db import DataError, connection, transaction
 from django.utils import timezone
 from django.utils.dateparse import parse_date
 
-from autopop.evaluators.patterns import UserRegex
+from autopop.evaluators.user_regex import UserRegex
 from autopop.filters.regexes import for_postgres
 from autopop.filters.vocabulary import Operator
 

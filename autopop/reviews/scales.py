@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 from django.core.exceptions import ValidationError
 
 from autopop.evaluators import Check
-from autopop.evaluators.endpoints import EmbeddingSimilarity, Http
+from autopop.evaluators.custom import MAX_LABEL_LENGTH, Http, Python
+from autopop.evaluators.embeddings import EmbeddingSimilarity
 from autopop.evaluators.judge import LlmJudge
-from autopop.evaluators.python import Python
 from autopop.evaluators.ranges import Number
-from autopop.evaluators.returned import MAX_LABEL_LENGTH
 from autopop.evaluators.similarity import Similarity
 from autopop.models import VerdictType
 

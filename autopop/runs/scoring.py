@@ -20,7 +20,7 @@ class MissingInput(Exception):
 
 def score(check: Check, column_mapping: Mapping[str, str], cells: Mapping[str, Any]) -> Record:
     try:
-        return scored(check.judge(inputs_of(check, column_mapping, cells)))
+        return scored(check.run(inputs_of(check, column_mapping, cells)))
     except Exception as error:
         return unscored(error)
 

@@ -11,7 +11,7 @@ from django.urls import reverse
 from autopop.evaluation import trial
 from autopop.evaluation.evaluators import delete_evaluator, warnings_of
 from autopop.evaluators import KINDS
-from autopop.evaluators.prompts import PROMPTS
+from autopop.evaluators.judge_presets import PRESETS
 from autopop.form_parts.free_names import free_name
 from autopop.form_parts.input_paths import all_tried
 from autopop.form_parts.lines import as_shown
@@ -83,7 +83,7 @@ def choose_kind(request: TeamRequest) -> HttpResponse:
     groups: dict[str, list[Card]] = defaultdict(list)
     for kind, check in KINDS.items():
         groups[check.group].append(Card(kind, check.title, (getdoc(check) or "").partition("\n\n")[0]))
-    for name, ready in PROMPTS.items():
+    for name, ready in PRESETS.items():
         groups[KINDS[JUDGE].group].append(Card(JUDGE, ready.title, ready.description, name))
     context = {
         "groups": list(groups.items()),
@@ -97,7 +97,7 @@ def create(request: TeamRequest, kind: str) -> HttpResponse:
     if kind not in KINDS:
         raise Http404
     prompt = request.GET.get("prompt", "")
-    ready = PROMPTS.get(prompt) if kind == JUDGE else None
+    ready = PRESETS.get(prompt) if kind == JUDGE else None
     name = free_name(prompt if ready else kind.replace("_", "-"), request.team.evaluators)
     evaluator = Evaluator(team=request.team, name=name)
     examples = {name: each.examples[0] for name, each in KINDS[kind].model_fields.items() if each.examples}

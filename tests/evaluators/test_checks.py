@@ -4,7 +4,7 @@ import pytest
 
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import CannotScore
-from autopop.evaluators.words import normal, words
+from autopop.evaluators.words import normalized, words
 from tests.helpers.judging import judge
 
 
@@ -153,7 +153,7 @@ def test_words_are_found_in_any_script(text, expected):
 
 
 def test_a_long_run_of_marks_is_broken_up_before_it_is_sorted():
-    assert normal("x" + "\u0301\u0316" * 150).count("\u034f") == 9
+    assert normalized("x" + "\u0301\u0316" * 150).count("\u034f") == 9
 
 
 @pytest.mark.parametrize(

@@ -73,4 +73,4 @@ def test_an_exponential_or_circular_schema_is_an_error(monkeypatch):
         against({"$ref": "#"}, "1")
     monkeypatch.setattr(limits, "MAX_SCHEMA_MILLISECONDS", 20)
     with pytest.raises(CannotScore, match="MAX_SCHEMA_MILLISECONDS"):
-        check.judge({"output": "1"})
+        check.run({"output": "1"})

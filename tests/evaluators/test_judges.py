@@ -14,10 +14,10 @@ from pydantic import ValidationError
 from autopop import outbound
 from autopop.evaluators import KINDS, Verdict
 from autopop.evaluators.base import CannotScore
+from autopop.evaluators.judge_presets import PRESETS
 from autopop.evaluators.judge_prompt import fill, readable
 from autopop.evaluators.judge_reply import read_answer
-from autopop.evaluators.prompts import PROMPTS
-from autopop.evaluators.remote import Connection, Exchange, PassingFault, RateLimited, Refused
+from autopop.evaluators.remote import CallLog, ProviderConnection, RateLimited, SetupError, TransientError
 from tests.helpers.fake_provider import content, raw, rejects_format, status, usual, verdict
 
 KEY = 'sk-made/up"key'
@@ -37,12 +37,12 @@ def ask(fake_provider):
     def ask(answer=None, *, check=None, kind="openai", url=fake_provider.url, key=KEY, **values):
         async def attempt():
             async with outbound.client() as post:
-                connection = Connection(kind, url, key, post, memory)
+                connection = ProviderConnection(kind, url, key, post, memory)
                 return await (check or judge()).ask(values or {"output": "sorry"}, connection, ask.exchange)
 
         if answer:
             fake_provider.behaviour = lambda _: answer
-        ask.exchange = Exchange()
+        ask.exchange = CallLog()
         return asyncio.run(attempt())
 
     return ask
@@ -273,18 +273,18 @@ def test_scores_and_labels_must_be_among_those_asked_for(ask):
 @pytest.mark.parametrize(
     ("answer", "fault"),
     [
-        *((status(code), Refused) for code in (401, 402, 403)),
-        (status(429, type="insufficient_quota"), Refused),
-        (status(400, message="Your credit balance is too low to access the API."), Refused),
-        (status(400, message="You have reached your specified API usage limits."), Refused),
+        *((status(code), SetupError) for code in (401, 402, 403)),
+        (status(429, type="insufficient_quota"), SetupError),
+        (status(400, message="Your credit balance is too low to access the API."), SetupError),
+        (status(400, message="You have reached your specified API usage limits."), SetupError),
         (status(413, message="Bad input: your credit balance is too low"), CannotScore),
         (status(403, message="Your input was flagged."), CannotScore),
-        (status(429, type="project_spend_limit_exceeded"), Refused),
+        (status(429, type="project_spend_limit_exceeded"), SetupError),
         (status(429), RateLimited),
         (raw({"error": {"code": 429, "message": "Slow down."}}), RateLimited),
         (status(429, message="Request too large for m: Limit 30000, Requested 50000."), CannotScore),
-        *((status(code), PassingFault) for code in (408, 409, 500, 503, 529)),
-        *((status(code), Refused) for code in (302, 404)),
+        *((status(code), TransientError) for code in (408, 409, 500, 503, 529)),
+        *((status(code), SetupError) for code in (302, 404)),
         (status(404, message="There is no such model."), CannotScore),
         (status(413), CannotScore),
     ],
@@ -310,7 +310,7 @@ def test_retry_after_is_read_in_each_form(ask):
 
 def test_an_echoed_key_is_never_kept(ask):
     escaped = json.dumps({"error": f"Bad key {KEY}"}).replace("/", "\\/").encode()
-    with pytest.raises(Refused, match=r"Bad key \[key\]"):
+    with pytest.raises(SetupError, match=r"Bad key \[key\]"):
         ask(raw(escaped, code=401))
     assert "sk-made" not in ask.exchange.reply
     assert ask(verdict(True, reason=KEY)).reason == "[key]"
@@ -361,9 +361,9 @@ def test_a_judge_that_could_not_work_is_not_saved(settings, cause):
         judge(**settings)
 
 
-@pytest.mark.parametrize("name", PROMPTS)
+@pytest.mark.parametrize("name", PRESETS)
 def test_a_ready_made_judge_takes_default_cells_and_can_pass(ask, name):
-    check = judge(**PROMPTS[name].settings)
+    check = judge(**PRESETS[name].settings)
     assert set(check.inputs) <= {"input", "output", "expected", "context", "history", "messages", "system"}
     best = {"boolean": True, "score": check.max_score, "label": "".join(check.passing_labels)}[check.output]
     assert ask(verdict(best), check=check, **dict.fromkeys(check.inputs, "text")).passed

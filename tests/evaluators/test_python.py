@@ -8,7 +8,7 @@ import pytest
 from autopop import limits
 from autopop.evaluators import KINDS, Verdict, sandbox
 from autopop.evaluators.base import CannotScore, Input
-from autopop.evaluators.returned import verdict_from
+from autopop.evaluators.custom import verdict_from
 from e2e.harness import wait_for
 from tests.helpers.judging import judge
 
@@ -43,7 +43,7 @@ def test_the_parameters_are_the_inputs():
     check = KINDS["python"](code="def evaluate(self: str, b=2, *, c, d=4):\n  return len(self) + b + c + d")
     optional = Input(is_required=False)
     assert check.inputs == {"self": Input(is_text=True), "b": optional, "c": Input(), "d": optional}
-    assert check.judge({"self": 100, "c": 1}).score == 10
+    assert check.run({"self": 100, "c": 1}).score == 10
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autopop import filters
-from autopop.evaluators.patterns import UserRegex
+from autopop.evaluators.user_regex import UserRegex
 from tests.helpers.chats import chat
 from tests.helpers.judging import judge
 

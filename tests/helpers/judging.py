@@ -7,7 +7,7 @@ QUICK = [queue.START_DUE_RUNS, queue.RUN_JOB]
 
 
 def judge(kind, settings=None, /, **values):
-    return KINDS[kind].model_validate(settings or {}).judge(values)
+    return KINDS[kind].model_validate(settings or {}).run(values)
 
 
 def statuses(config):

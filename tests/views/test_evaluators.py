@@ -5,7 +5,7 @@ import pytest
 from autopop.datasets.rows import add_rows
 from autopop.evaluation.evaluators import save_evaluator
 from autopop.evaluators import KINDS
-from autopop.evaluators.prompts import PROMPTS
+from autopop.evaluators.judge_presets import PRESETS
 from autopop.evaluators.remote import RemoteCheck
 from autopop.models import EvaluationResult, Evaluator, RowOrigin
 from tests.helpers.pages import text
@@ -36,7 +36,7 @@ def providers(team):
 
 def test_the_gallery_leads_to_every_kind_and_ready_made_prompt(owner, providers):
     links = re.findall(r'class="panel tile quiet" href="([^"]+)"', text(owner.get(NEW)))
-    assert len(set(links)) == len(KINDS) + len(PROMPTS)
+    assert len(set(links)) == len(KINDS) + len(PRESETS)
     assert [link for link in links if "evaluator-form" not in owner.get(link).text] == []
 
 
@@ -52,11 +52,11 @@ def test_saving_without_a_change_makes_no_version(kind, team, providers, submit)
     assert evaluator.versions.count() == 1
 
 
-@pytest.mark.parametrize("name", PROMPTS)
+@pytest.mark.parametrize("name", PRESETS)
 def test_a_ready_made_judge_needs_only_a_model(name, team, providers, submit):
     submit(f"{NEW}/llm_judge?prompt={name}", {"settings.model": "small"})
     saved = team.evaluators.get(name=name).version.settings
-    expected = KINDS["llm_judge"](**PROMPTS[name].settings, provider="anthropic", model="small")
+    expected = KINDS["llm_judge"](**PRESETS[name].settings, provider="anthropic", model="small")
     assert saved == expected.model_dump(mode="json")
 
 
@@ -104,7 +104,7 @@ def offered(page):
 @pytest.mark.parametrize("kind", KINDS)
 def test_paths_are_offered_before_any_trial(kind, dataset, add_outputs, providers, owner):
     add_outputs(dataset, "Hi")
-    assert offered(owner.get(f"{NEW}/{kind}?prompt={next(iter(PROMPTS))}"))
+    assert offered(owner.get(f"{NEW}/{kind}?prompt={next(iter(PRESETS))}"))
 
 
 @pytest.mark.parametrize("model", ["", "small"])

@@ -13,13 +13,13 @@ from autopop import limits
 from autopop.db.bulk import Record
 from autopop.evaluators.base import CannotScore, Verdict
 from autopop.evaluators.remote import (
-    Connection,
-    Exchange,
-    PassingFault,
+    CallLog,
     Post,
+    ProviderConnection,
     RateLimited,
-    Refused,
     RemoteCheck,
+    SetupError,
+    TransientError,
 )
 from autopop.models import Provider, ProviderKind
 from autopop.runs import scoring
@@ -55,7 +55,7 @@ class CallResult:
 class RetryingClient:
     probes_with_rows = True
 
-    def __init__(self, check: RemoteCheck, provider: Provider, connection: Connection) -> None:
+    def __init__(self, check: RemoteCheck, provider: Provider, connection: ProviderConnection) -> None:
         self.check = check
         self.provider = provider
         self.connection = connection
@@ -83,14 +83,14 @@ class RetryingClient:
     async def ask(self, values: Mapping[str, Any]) -> CallResult:
         try:
             return await self._ask(values)
-        except (PassingFault, Refused) as fault:
+        except (TransientError, SetupError) as fault:
             trouble = ProviderUnavailable(fault)
             if self.trouble is None or trouble.retry_after > self.trouble.retry_after:
                 self.trouble = trouble
             raise trouble from None
 
     async def attempt(
-        self, values: Mapping[str, Any], *, number: int = 1, exchange: Exchange | None = None
+        self, values: Mapping[str, Any], *, number: int = 1, exchange: CallLog | None = None
     ) -> CallResult:
         """One call. It raises PassingFault or Refused, and anything else is the row's error."""
         while (seconds := self._not_before - time.monotonic()) > 0:
@@ -99,16 +99,16 @@ class RetryingClient:
             raise self.trouble
         if self.has_lapsed:
             raise LeaseExpired
-        exchange, started = exchange or Exchange(), time.monotonic()
+        exchange, started = exchange or CallLog(), time.monotonic()
         try:
             outcome = self._outcome(await self.check.ask(values, self.connection, exchange))
-        except PassingFault as fault:
+        except TransientError as fault:
             if fault.retry_after and fault.retry_after <= LONGEST_PAUSE_SECONDS:
                 self._not_before = max(self._not_before, time.monotonic() + fault.retry_after)
             if time.monotonic() - started >= limits.CALL_SECONDS:  # the provider may bill it all the same
                 self.spent.append(self._call(exchange, attempts=number, started=started))
             raise
-        except Refused:
+        except SetupError:
             raise
         except Exception as error:
             outcome = scoring.unscored(error)
@@ -123,19 +123,19 @@ class RetryingClient:
         for number in range(1, ATTEMPTS + 1):
             try:
                 return await self.attempt(values, number=number)
-            except (PassingFault, Refused) as fault:
+            except (TransientError, SetupError) as fault:
                 is_over = number == ATTEMPTS or time.monotonic() - started > RETRYING_SECONDS
                 if _asks_for_long_wait(fault) or (is_over and isinstance(fault, RateLimited)):
                     raise
-                if is_over or isinstance(fault, Refused):
+                if is_over or isinstance(fault, SetupError):
                     break
             await asyncio.sleep(FIRST_PAUSE_SECONDS * 2 ** (number - 1) * random.uniform(0.75, 1.25))
         # If an easy question fails too, the provider is at fault. If not, the row gets one more try.
         await self.attempt(self._probe)
-        exchange = Exchange()
+        exchange = CallLog()
         try:
             return await self.attempt(values, number=number + 1, exchange=exchange)
-        except (PassingFault, Refused) as fault:
+        except (TransientError, SetupError) as fault:
             if isinstance(fault, RateLimited) or _asks_for_long_wait(fault):
                 raise
             error = CannotScore(f"{fault} This row failed {number + 1} times while the provider was up.")
@@ -144,7 +144,7 @@ class RetryingClient:
     def _outcome(self, verdict: Verdict) -> Record:
         return scoring.scored(verdict)
 
-    def _call(self, exchange: Exchange, *, attempts: int, started: float) -> Record:
+    def _call(self, exchange: CallLog, *, attempts: int, started: float) -> Record:
         tokens = {"input_tokens": exchange.input_tokens, "output_tokens": exchange.output_tokens}
         return {
             "prompt": jsontext.storable(exchange.prompt),
@@ -157,15 +157,15 @@ class RetryingClient:
 
 
 def _asks_for_long_wait(fault: Exception) -> bool:
-    return isinstance(fault, PassingFault) and (fault.retry_after or 0) > LONGEST_PAUSE_SECONDS
+    return isinstance(fault, TransientError) and (fault.retry_after or 0) > LONGEST_PAUSE_SECONDS
 
 
-def connect(provider: Provider, post: Post) -> Connection:
+def connect(provider: Provider, post: Post) -> ProviderConnection:
     try:
         key = secrets.decrypt(provider.encrypted_key)
     except secrets.WrongKey as error:
-        raise Refused(f"Its key cannot be read. {error}") from None
-    return Connection(
+        raise SetupError(f"Its key cannot be read. {error}") from None
+    return ProviderConnection(
         provider.kind,
         provider.base_url,
         key,

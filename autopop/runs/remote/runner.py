@@ -19,7 +19,7 @@ from weakref import WeakValueDictionary
 from django.db import close_old_connections
 
 from autopop import outbound
-from autopop.evaluators.remote import Refused
+from autopop.evaluators.remote import SetupError
 from autopop.runs.leases import LEASE
 from autopop.runs.remote.remote_job import Grant, PendingCall, RemoteJob, SavedCall
 from autopop.runs.remote.retrying_client import (
@@ -69,7 +69,7 @@ async def _call_until_stopped(ledger: RemoteJob, step: Grant | None, leased_unti
     async with outbound.client() as post:
         try:
             asker = ledger.errand.asker(ledger.provider, connect(ledger.provider, post))
-        except Refused as refusal:
+        except SetupError as refusal:
             await _for_team(ledger, partial(ledger.let_go, ProviderUnavailable(refusal)))
             return
         calls, asker.leased_until = Calls(asker), leased_until

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from autopop.evaluators.remote import Post, Reply
+from autopop.evaluators.remote import HttpReply, Post
 from autopop.text import jsontext
 
 Script = Callable[[dict[str, Any]], dict[str, Any]]
@@ -19,11 +19,11 @@ def script(address: str) -> Callable[[Script], Script]:
     """Answer for every provider at this address. It ends in `.invalid`, so that no real one has it."""
 
     def register(answer: Script) -> Script:
-        async def post(url: str, headers: Mapping[str, str], body: bytes) -> Reply:
+        async def post(url: str, headers: Mapping[str, str], body: bytes) -> HttpReply:
             try:
-                return Reply(200, {}, jsontext.encode(answer(jsontext.parse(body))))
+                return HttpReply(200, {}, jsontext.encode(answer(jsontext.parse(body))))
             except CannotAnswer as error:
-                return Reply(400, {}, jsontext.encode({"error": f"{error} Add a provider of your own."}))
+                return HttpReply(400, {}, jsontext.encode({"error": f"{error} Add a provider of your own."}))
 
         BY_ADDRESS[address] = post
         return answer

@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 
 from autopop.db.bulk import Record
 from autopop.evaluators.base import Verdict
-from autopop.evaluators.remote import Connection, RemoteCheck
+from autopop.evaluators.remote import ProviderConnection, RemoteCheck
 from autopop.models import Call, EvaluationRun, Provider, ReplayStatus, RunJob, Trigger
 from autopop.runs import batches, commits, scoring
 from autopop.runs.checks import check_of, provider_for
@@ -42,7 +42,7 @@ class Judging:
         except ValidationError as error:
             raise ValidationError(f"{self.frozen.version} cannot run. {' '.join(error.messages)}") from None
 
-    def asker(self, provider: Provider, connection: Connection) -> RetryingClient:
+    def asker(self, provider: Provider, connection: ProviderConnection) -> RetryingClient:
         return RetryingClient(self.check, provider, connection)
 
     def next_batch(self, *, after: int, limit: int) -> tuple[list[batches.Work], bool]:
@@ -80,7 +80,7 @@ class Replaying:
         except ValidationError as error:
             raise ValidationError(f"The candidate cannot be asked. {' '.join(error.messages)}") from None
 
-    def asker(self, provider: Provider, connection: Connection) -> RetryingClient:
+    def asker(self, provider: Provider, connection: ProviderConnection) -> RetryingClient:
         return _CandidateAsker(self.candidate, provider, connection, masks=self.masks)
 
     def next_batch(self, *, after: int, limit: int) -> tuple[list[batches.Work], bool]:

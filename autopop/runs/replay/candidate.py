@@ -10,10 +10,10 @@ from pydantic import Field, field_validator
 
 from autopop import replay_marks
 from autopop.datasets import histories
-from autopop.evaluators import judge_request, service
+from autopop.evaluators import judge_request, provider_api
 from autopop.evaluators.base import CannotScore, Input, Verdict
-from autopop.evaluators.chat import parsed
-from autopop.evaluators.remote import Connection, Exchange, RemoteCheck
+from autopop.evaluators.cells import parsed
+from autopop.evaluators.remote import CallLog, ProviderConnection, RemoteCheck
 from autopop.models import EvaluationRun
 from autopop.runs import scoring
 from autopop.runs.replay import formats
@@ -102,7 +102,9 @@ class Candidate(RemoteCheck):
             "metadata": parsed(found.get("metadata")),
         }
 
-    async def ask(self, values: Mapping[str, Any], connection: Connection, exchange: Exchange) -> Verdict:
+    async def ask(
+        self, values: Mapping[str, Any], connection: ProviderConnection, exchange: CallLog
+    ) -> Verdict:
         session_id, marks = replay_marks.new_mark(values.get("row_id", 0))
         post = connection.post
         marked = replace(connection, post=lambda url, headers, body: post(url, {**headers, **marks}, body))
@@ -110,18 +112,18 @@ class Candidate(RemoteCheck):
         body = self._body(values, connection, session_id)
         exchange.prompt, started = jsontext.as_text(body), time.monotonic()
         try:
-            reply = await service.call(marked, path, body, exchange)
-        except service.Rejected as rejection:
+            reply = await provider_api.post_json(marked, path, body, exchange)
+        except provider_api.InvalidRequest as rejection:
             if "max_completion_tokens" not in body or "max_completion_tokens" not in str(rejection):
                 raise
             connection.memory[self.model, "token limit"] = "max_tokens"
             return await self.ask(values, connection, exchange)
         latency_ms = round((time.monotonic() - started) * 1000, 1)
-        service.count_tokens(reply, exchange)
+        provider_api.count_tokens(reply, exchange)
         tokens = exchange.input_tokens + exchange.output_tokens or None
         return FreshAnswer(cells=formats.answer_in(reply) | {"latency_ms": latency_ms, "tokens": tokens})
 
-    def _body(self, values: Mapping[str, Any], connection: Connection, session_id: str) -> Json:
+    def _body(self, values: Mapping[str, Any], connection: ProviderConnection, session_id: str) -> Json:
         system, history = values.get("system", ""), values.get("history", [])
         messages = [*history, {"role": "user", "content": values["input"]}]
         body: Json = {"model": self.model or None, "temperature": self.temperature}

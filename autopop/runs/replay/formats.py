@@ -6,9 +6,9 @@ from typing import Any
 import pydantic
 
 from autopop import errors
-from autopop.evaluators import service
+from autopop.evaluators import provider_api
 from autopop.evaluators.base import CannotScore
-from autopop.evaluators.chat import calls_of, parsed, text_of
+from autopop.evaluators.cells import parsed, text_of, tool_calls_of
 from autopop.text import jsontext
 from autopop.traffic.chat import ChatMessage
 from autopop.traffic.messages import ParsedMessage
@@ -94,19 +94,19 @@ def answer_in(reply: Any) -> Json:
         case {"tool_calls": [_, *_] as calls} if reply.get("output") is None:
             return _answer("", calls, reply.get("context"))
     raise CannotScore(
-        f'The reply is neither {{"output": "…"}} nor a chat completion: {service.quoted(reply)}'
+        f'The reply is neither {{"output": "…"}} nor a chat completion: {provider_api.excerpt(reply)}'
     )
 
 
 def _answer(output: str, calls: Any, context: Any = None) -> Json:
     tool_calls = [
-        {"name": call.name, "arguments": call.arguments} for call in calls_of(calls or [], "tool_calls")
+        {"name": call.name, "arguments": call.arguments} for call in tool_calls_of(calls or [], "tool_calls")
     ]
     return {"output": jsontext.storable(output), "tool_calls": tool_calls, "context": context}
 
 
 def _check_whole(cause: Any) -> None:
-    if cause in service.CUT_OFF:
+    if cause in provider_api.CUT_OFF:
         raise CannotScore("The answer was cut off at the token limit. Raise the candidate's max tokens.")
 
 

@@ -5,16 +5,15 @@ import math
 from dataclasses import dataclass
 
 from autopop.evaluators.base import Check
-from autopop.evaluators.endpoints import Http
+from autopop.evaluators.custom import Http, Python
+from autopop.evaluators.embeddings import LocalEmbedding
 from autopop.evaluators.judge import LlmJudge
-from autopop.evaluators.local_embedding import LocalEmbedding
-from autopop.evaluators.python import Python
 from autopop.evaluators.ranges import Number
 from autopop.evaluators.similarity import Similarity
 
 
 @dataclass(frozen=True)
-class Scores:
+class ScoreRange:
     has_verdicts: bool | None  # None if only its results can tell
     has_numbers: bool = True
     # The bounds of its pass rate or, if it gives no verdicts, of its mean.
@@ -22,21 +21,21 @@ class Scores:
     high: float = 1
 
 
-def scores_of(check: Check) -> Scores:
+def score_range_of(check: Check) -> ScoreRange:
     match check:
         case Python() if any(map(_is_verdict, returned_by(evaluate_of(check)))):
-            return Scores(has_verdicts=True)
+            return ScoreRange(has_verdicts=True)
         case Python() | Http():
-            return Scores(has_verdicts=None, low=-math.inf, high=math.inf)
+            return ScoreRange(has_verdicts=None, low=-math.inf, high=math.inf)
         case Number():
-            return Scores(has_verdicts=False, low=-math.inf, high=math.inf)
+            return ScoreRange(has_verdicts=False, low=-math.inf, high=math.inf)
         case LlmJudge(output="score", threshold=None):
-            return Scores(has_verdicts=False, low=check.min_score, high=check.max_score)
+            return ScoreRange(has_verdicts=False, low=check.min_score, high=check.max_score)
         case LlmJudge(output="label", passing_labels=[]):
-            return Scores(has_verdicts=False, has_numbers=False)
+            return ScoreRange(has_verdicts=False, has_numbers=False)
         case Similarity(threshold=None):
-            return Scores(has_verdicts=False, low=-1 if isinstance(check, LocalEmbedding) else 0)
-    return Scores(has_verdicts=True)
+            return ScoreRange(has_verdicts=False, low=-1 if isinstance(check, LocalEmbedding) else 0)
+    return ScoreRange(has_verdicts=True)
 
 
 def evaluate_of(check: Python) -> ast.FunctionDef:

@@ -1,21 +1,57 @@
-r"""Users' regular expressions. RE2 takes time in proportion to the text, times the pattern at worst.
+"""Splits a valid RE2 pattern into tokens, and says what its classes stand for outside ASCII."""
 
-RE2's \b, \w, \d and \s know only ASCII, and the engines that know more can take exponential time. So each
-character of other text is put between two ASCII stand-ins of its class, which is where RE2 then looks:
-
-    the text      é ٣ !       becomes   aéa      0٣0     !!!
-    the pattern   \bé \d .    becomes   \b\Cé\C  \d.\C   \C.\C      (\C is any byte; the spaces are for show)
-"""
-
+import re
+from collections.abc import Iterator
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import re2
 
 from autopop import limits
 from autopop.evaluators import words
 from autopop.evaluators.base import CannotScore
-from autopop.evaluators.regex_syntax import PERL_CLASSES, UNSPACED_CHARACTER, WORD_CHARACTER, Token, tokens
+
+# Vowel signs and accents belong to their word, but the selector that colours an emoji does not.
+WORD_MARK = r"[[\p{Mn}\p{Mc}\p{Nl}\u200c\u200d]--\p{Variation_Selector}]"
+WORD_CHARACTER = rf"[\p{{L}}\p{{Nd}}_{WORD_MARK}]"
+# A word also ends where a script without spaces meets another, as in “我要refund了”.
+UNSPACED_CHARACTER = rf"[[\p{{Han}}{words.KANA}{words.SOUTHEAST_ASIAN}]&&{WORD_CHARACTER}--\p{{Inherited}}]"
+PERL_CLASSES = frozenset([r"\w", r"\W", r"\d", r"\D", r"\s", r"\S"])
+
+_ESCAPE = r"\\[pPx]\{[^}]*\}|\\[pP].|\\x..|\\[0-7]{1,3}|\\."
+_MEMBER = rf"\[:\^?[a-z]+:\]|{_ESCAPE}|[^\]]"
+_COUNT = "(?:0|[1-9][0-9]{0,7})"
+_TOKEN = re.compile(
+    rf"""\\Q(?P<quoted>.*?)(?:\\E|\Z)
+    | (?P<operator>\(\?[a-zA-Z-]*[:)] | [|)*+?^$] | \\[AbBz] | \{{{_COUNT}(?:,{_COUNT}?)?\}})
+    | (?P<group>\((?:\?P?<[^>]+>)?)
+    | \[(?P<negation>\^?)(?P<members>\]?(?:{_MEMBER})*+)\]
+    | {_ESCAPE} | .""",
+    re.VERBOSE | re.DOTALL,
+)
+
+
+class Token(NamedTuple):
+    text: str
+    is_operator: bool = False  # anything else matches one character
+    members: tuple[str, ...] = ()  # of a class in brackets, or a Perl class such as \w by itself
+    is_negated: bool = False
+
+
+def tokens(pattern: str) -> Iterator[Token]:
+    """No group captures."""
+    for found in _TOKEN.finditer(pattern):
+        text = found[0]
+        if found["quoted"] is not None:
+            yield from (Token(re.escape(character)) for character in found["quoted"])
+        elif found["group"] or found["operator"]:
+            yield Token(found["operator"] or "(?:", is_operator=True)
+        elif found["members"]:
+            members = re.findall(rf"{_MEMBER}|\]", found["members"], re.DOTALL)
+            yield Token(text, members=tuple(members), is_negated=bool(found["negation"]))
+        else:
+            yield Token(text, members=(text,) if text in PERL_CLASSES else ())
+
 
 _ANY = "(?s:.)"
 _STAND_INS = {r"\d": "0", WORD_CHARACTER: "a", r"\s": " "}
@@ -80,7 +116,7 @@ def _rewritten(token: Token) -> str:
 
 def _with_stand_ins(text: str) -> str:
     table = {ord(character): _between_stand_ins(character) for character in set(text)}
-    by_script: list[str] = words.pattern(_CHANGE_OF_SCRIPT).split(text)
+    by_script: list[str] = words.unicode_regex(_CHANGE_OF_SCRIPT).split(text)
     # A hyphen in place of the last stand-in of a piece ends the word there.
     *pieces, last = (piece.translate(table) for piece in by_script)
     return "".join(f"{piece[:-1]}-" for piece in pieces) + last
@@ -90,6 +126,8 @@ def _with_stand_ins(text: str) -> str:
 def _between_stand_ins(character: str) -> str:
     if character.isascii():
         return character * 3
-    fitting = (stand_in for kind, stand_in in _STAND_INS.items() if words.pattern(kind).match(character))
+    fitting = (
+        stand_in for kind, stand_in in _STAND_INS.items() if words.unicode_regex(kind).match(character)
+    )
     stand_in = next(fitting, "-")
     return stand_in + character + stand_in

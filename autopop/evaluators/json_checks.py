@@ -7,8 +7,7 @@ from typing import Any
 import msgspec
 from pydantic import Field, field_validator
 
-from autopop.evaluators.base import CannotScore, Lane, Verdict
-from autopop.evaluators.negatable import Negatable
+from autopop.evaluators.base import CannotScore, Lane, Negatable, Verdict
 from autopop.text import jsontext
 
 _FENCED = re.compile(r"```\w*+(.*)```", re.DOTALL)
@@ -54,19 +53,19 @@ class JsonSchema(ValidJson):
     @field_validator("json_schema")
     @classmethod
     def _is_usable(cls, schema: dict[str, Any]) -> dict[str, Any]:
-        from autopop.evaluators import schemas
+        from autopop.evaluators import schema_validation
 
-        schemas.check(schema)
+        schema_validation.check(schema)
         return schema
 
     @cached_property
     def _validator(self) -> Any:
-        from autopop.evaluators import schemas
+        from autopop.evaluators import schema_validation
 
-        return schemas.validator(self.json_schema)
+        return schema_validation.validator(self.json_schema)
 
     def _of_value(self, value: Any) -> Verdict:
-        from autopop.evaluators import schemas
+        from autopop.evaluators import schema_validation
 
-        fault = schemas.first_fault(self._validator, value)
+        fault = schema_validation.first_fault(self._validator, value)
         return Verdict(passed=not fault, reason=fault or "Fits the schema")

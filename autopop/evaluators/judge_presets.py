@@ -4,7 +4,7 @@ from inspect import cleandoc
 from typing import Any, NamedTuple
 
 
-class ReadyMade(NamedTuple):
+class JudgePreset(NamedTuple):
     title: str
     description: str
     settings: dict[str, Any]  # of an `llm_judge`, but for its provider and model
@@ -21,14 +21,14 @@ _HEADINGS = {
 }
 
 
-def _judge(title: str, description: str, *, shows: str, task: str, **settings: Any) -> ReadyMade:
+def _judge(title: str, description: str, *, shows: str, task: str, **settings: Any) -> JudgePreset:
     """The material comes first, because models heed a question best when it follows a long text."""
     material = [f"{_HEADINGS[name.removesuffix('?')]}:\n{{{{ {name} }}}}" for name in shows.split()]
     prompt = "\n\n".join([*material, cleandoc(task)])
-    return ReadyMade(title, description, {"prompt": prompt, "output": "boolean"} | settings)
+    return JudgePreset(title, description, {"prompt": prompt, "output": "boolean"} | settings)
 
 
-PROMPTS: dict[str, ReadyMade] = {
+PRESETS: dict[str, JudgePreset] = {
     "correctness": _judge(
         "Correctness",
         "Passes when the answer agrees with the expected one, however it is worded.",

@@ -15,8 +15,8 @@ from referencing.jsonschema import DRAFT202012
 
 from autopop import limits
 from autopop.evaluators.base import CannotScore
-from autopop.evaluators.canonical import canonical
-from autopop.evaluators.patterns import UserRegex
+from autopop.evaluators.cells import canonical_json
+from autopop.evaluators.user_regex import UserRegex
 from autopop.text import jsontext
 
 MAX_SCHEMA_BYTES = 100_000
@@ -158,5 +158,5 @@ def _additional_properties(validator: Any, part: Any, value: Any, schema: Any) -
 
 
 def _unique_items(validator: Any, is_wanted: bool, value: Any, schema: Any) -> Faults:
-    if is_wanted and isinstance(value, list) and len(set(map(canonical, value))) < len(value):
+    if is_wanted and isinstance(value, list) and len(set(map(canonical_json, value))) < len(value):
         yield ValidationError("the list holds an item twice")

@@ -37,7 +37,7 @@ _EMPTY_MARKERS = {
 _TOOL_NAME = re.compile(r"""[^\s,;|()\[\]{}"']+""")
 
 
-class Call(NamedTuple):
+class CalledTool(NamedTuple):
     name: str
     arguments: Any = None  # None when they are not given
     unknown_key: str = ""  # of a call that has no arguments under a known one
@@ -72,7 +72,7 @@ def tool_results_of(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
             )
 
 
-def calls_of(value: Any, name: str) -> list[Call]:
+def tool_calls_of(value: Any, name: str) -> list[CalledTool]:
     cell = parsed(value)
     calls = (
         _call(each, name) for each in (cell if isinstance(cell, list) else [cell]) if each not in (None, {})
@@ -80,7 +80,7 @@ def calls_of(value: Any, name: str) -> list[Call]:
     return [call for call in calls if call.arguments is not None or call.name.lower() not in _EMPTY_MARKERS]
 
 
-def _call(value: Any, name: str) -> Call:
+def _call(value: Any, name: str) -> CalledTool:
     match value:
         case {"role": "system" | "user" | "assistant"}:
             pass  # A message's name is its speaker's.
@@ -89,13 +89,31 @@ def _call(value: Any, name: str) -> Call:
         case {"name": str(tool)}:
             return _named_call(tool, value)
         case str() if not value.strip() or _TOOL_NAME.fullmatch(value.strip()):
-            return Call(value.strip())
+            return CalledTool(value.strip())
     raise CannotScore(f'“{name}” must be a list of tool names, or of {{"name": …, "arguments": …}}.')
 
 
-def _named_call(tool: str, fields: dict[str, Any]) -> Call:
+def _named_call(tool: str, fields: dict[str, Any]) -> CalledTool:
     keys = {key.lower().replace("_", ""): key for key, value in fields.items() if value is not None}
     given = [parsed(fields[keys[key]]) for key in _ARGUMENT_KEYS if key in keys]
     if given:
-        return Call(tool, next(filter(None, given), given[0]))
-    return Call(tool, unknown_key=next((key for plain, key in keys.items() if plain not in _OTHER_KEYS), ""))
+        return CalledTool(tool, next(filter(None, given), given[0]))
+    return CalledTool(
+        tool, unknown_key=next((key for plain, key in keys.items() if plain not in _OTHER_KEYS), "")
+    )
+
+
+def canonical_json(value: Any) -> bytes:
+    """The same for equal JSON values: the order of keys is ignored, and 1 equals 1.0 but not true."""
+    return jsontext.encode_sorted(_with_whole_numbers(value))
+
+
+def _with_whole_numbers(value: Any) -> Any:
+    match value:
+        case float() if value.is_integer():
+            return int(value)
+        case list():
+            return [_with_whole_numbers(item) for item in value]
+        case dict():
+            return {key: _with_whole_numbers(item) for key, item in value.items()}
+    return value

@@ -8,10 +8,9 @@ from typing import Any, Literal
 from pydantic import Field
 
 from autopop.evaluators import refusals
-from autopop.evaluators.base import CannotScore, Verdict
-from autopop.evaluators.chat import messages_of, text_of
-from autopop.evaluators.negatable import Negatable
-from autopop.evaluators.words import Phrase, normal, quoted
+from autopop.evaluators.base import CannotScore, Negatable, Verdict
+from autopop.evaluators.cells import messages_of, text_of
+from autopop.evaluators.words import Phrase, normalized, quoted
 from autopop.text import jsontext, personal_data
 
 PersonalKind = Literal["api_key", "email", "card", "phone"]
@@ -48,11 +47,11 @@ class NoRefusal(Negatable):
     def _phrases(self) -> list[str]:
         return [refusals.own_words(phrase) for phrase in self.phrases if phrase.strip()]
 
-    def judge(self, values: Mapping[str, Any]) -> Verdict:
+    def run(self, values: Mapping[str, Any]) -> Verdict:
         # Silence is neither an answer nor a refusal, so it fails even when the result is reversed.
         if refusals.is_blank(jsontext.as_text(values["output"])):
             return Verdict(passed=False, reason="The output is empty")
-        return super().judge(values)
+        return super().run(values)
 
     def evaluate(self, output: str) -> Verdict:
         found = refusals.refusal_in(output, self._phrases)
@@ -87,4 +86,4 @@ def _replies(value: Any, name: str) -> Counter[str]:
 
 
 def _plain(text: str) -> str:
-    return " ".join(normal(text.replace("’", "'"), case_sensitive=False).split())
+    return " ".join(normalized(text.replace("’", "'"), case_sensitive=False).split())

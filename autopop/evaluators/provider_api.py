@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from autopop.evaluators.base import CannotScore
-from autopop.evaluators.remote import Connection, Exchange, PassingFault, RateLimited, Refused
+from autopop.evaluators.remote import CallLog, ProviderConnection, RateLimited, SetupError, TransientError
 from autopop.text import jsontext
 
 ANTHROPIC_VERSION = "2023-06-01"
@@ -34,11 +34,11 @@ _ROWS_FAULT = re.compile(
 )
 
 
-class Rejected(CannotScore):
+class InvalidRequest(CannotScore):
     """The provider will not take this request, though it may take one with fewer options."""
 
 
-async def call(connection: Connection, path: str, body: Any, exchange: Exchange) -> Any:
+async def post_json(connection: ProviderConnection, path: str, body: Any, exchange: CallLog) -> Any:
     """The JSON of a successful reply."""
     base = urlsplit(connection.base_url)
     url = base._replace(path=base.path + path).geturl()
@@ -58,12 +58,12 @@ async def call(connection: Connection, path: str, body: Any, exchange: Exchange)
             raise _fault(status, value, reply.headers)
         case str():
             raise CannotScore(
-                f"The reply is not a JSON object: {quoted(value)}. Check the provider's address."
+                f"The reply is not a JSON object: {excerpt(value)}. Check the provider's address."
             )
     return value
 
 
-def count_tokens(reply: Any, exchange: Exchange) -> None:
+def count_tokens(reply: Any, exchange: CallLog) -> None:
     def count(*names: str) -> int:
         found = (reply["usage"].get(name) for name in names)
         return next((n for n in found if type(n) is int and 0 <= n <= MAX_TOKENS), 0)
@@ -73,12 +73,12 @@ def count_tokens(reply: Any, exchange: Exchange) -> None:
         exchange.output_tokens = count("completion_tokens", "output_tokens")
 
 
-def quoted(value: Any) -> str:
+def excerpt(value: Any) -> str:
     text = jsontext.as_text(value).strip()
     return f"“{text[:MAX_MESSAGE_LENGTH]}{'…' if len(text) > MAX_MESSAGE_LENGTH else ''}”"
 
 
-def _headers(connection: Connection) -> dict[str, str]:
+def _headers(connection: ProviderConnection) -> dict[str, str]:
     key = connection.api_key
     if connection.kind == "anthropic":
         return {"anthropic-version": ANTHROPIC_VERSION} | ({"x-api-key": key} if key else {})
@@ -100,26 +100,26 @@ def _without_key(text: str, key: str) -> str:
 
 def _fault(status: int, body: Any, headers: Mapping[str, str]) -> Exception:
     message, codes = _error_in(body)
-    said = f"The provider answered {status}" + (f": {quoted(message)}" if message.strip() else ".")
+    said = f"The provider answered {status}" + (f": {excerpt(message)}" if message.strip() else ".")
     if status in (401, 402) or any(map(_NO_CREDIT_CODE.search, codes)) or _NO_ACCESS.match(message):
-        return Refused(f"{said} Check its key and its credit.")
+        return SetupError(f"{said} Check its key and its credit.")
     if status in (408, 409) or status > 501:
-        return PassingFault(said, retry_after=_retry_after(headers))
+        return TransientError(said, retry_after=_retry_after(headers))
     if _ROWS_FAULT.search(" ".join([message[:MAX_MESSAGE_LENGTH], *codes])):
         return CannotScore(said)
     if status == 403:
-        return Refused(f"{said} Check what its key may use.")
+        return SetupError(f"{said} Check what its key may use.")
     if status == 429:
         return RateLimited(said, retry_after=_retry_after(headers))
     if status >= 500:
-        return PassingFault(said, retry_after=_retry_after(headers))
+        return TransientError(said, retry_after=_retry_after(headers))
     if status < 400:
-        return Refused(f"{said} Redirects are not followed, so give the provider its final address.")
+        return SetupError(f"{said} Redirects are not followed, so give the provider its final address.")
     if status == 404 and "model" in message.lower():
         return CannotScore(f"{said} Check the model's name.")
     if status in (404, 405, 410):  # as a proxy answers when nothing is behind it
-        return Refused(f"{said} Check the provider's address.")
-    return Rejected(said) if status in (400, 422) else CannotScore(said)
+        return SetupError(f"{said} Check the provider's address.")
+    return InvalidRequest(said) if status in (400, 422) else CannotScore(said)
 
 
 def _error_in(body: Any) -> tuple[str, set[str]]:
