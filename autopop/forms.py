@@ -38,8 +38,8 @@ from autopop.models import (
     Source,
 )
 from autopop.models.rules import DEFAULT_QUIET_SECONDS
-from autopop.rules import cells, waiting
-from autopop.rules.manage import save_rule
+from autopop.rules import documents, waiting
+from autopop.rules.editing import save_rule
 from autopop.rules.preview import Preview, preview
 from autopop.runs import forecast
 from autopop.runs.checks import check_of
@@ -128,7 +128,7 @@ class RuleForm(NamedForm[Rule]):
             self.initial["quiet_seconds"] = DEFAULT_QUIET_SECONDS[mode]
 
         self.columns = ColumnEditor(
-            data, rule.mapping, default=cells.DEFAULT_MAPPING[mode], fields=cells.FIELDS[mode]
+            data, rule.mapping, default=documents.DEFAULT_MAPPING[mode], fields=documents.FIELDS[mode]
         )
         conditions = filters.parse(rule.filter)
         if data is None:
@@ -177,7 +177,7 @@ class RuleForm(NamedForm[Rule]):
     @property
     def suggested_paths(self) -> list[str]:
         found = path_suggestions.suggest(self.preview.documents) if self.preview else []
-        return list(dict.fromkeys([*cells.FIELDS[self.instance.mode], *found]))
+        return list(dict.fromkeys([*documents.FIELDS[self.instance.mode], *found]))
 
     @property
     def masks(self) -> list[str]:

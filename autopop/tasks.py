@@ -7,7 +7,7 @@ from autopop.db import counters
 from autopop.maintenance import masking, purging, retention
 from autopop.monitoring import alert_checks
 from autopop.reviews import labels
-from autopop.rules import backfill, history, ingestion
+from autopop.rules import backfills, ingestion
 from autopop.runs import debounce, execution, leases
 from autopop.runs.remote import limiter, outages, runner
 from autopop.server import heartbeats
@@ -23,11 +23,11 @@ def wake_rules(source_id: int) -> None:
 
 
 def run_rule(rule_id: int) -> None:
-    ingestion.tick(rule_id=rule_id)
+    ingestion.run_rule(rule_id=rule_id)
 
 
 def run_backfill(backfill_id: int) -> None:
-    backfill.step(backfill_id=backfill_id)
+    backfills.step(backfill_id=backfill_id)
 
 
 def run_import(import_id: int) -> None:
@@ -84,10 +84,10 @@ def sweep() -> None:
     alert_checks.sweep()
     derive_turns.sweep()
     ingestion.sweep()
-    backfill.sweep()
+    backfills.sweep()
     imports.sweep()
     labels.sweep()
-    history.prune()
+    ingestion.prune_activity()
     debounce.sweep()
     leases.sweep()
     outages.sweep()

@@ -36,8 +36,8 @@ from autopop.models import (
 )
 from autopop.reviews import labels
 from autopop.reviews.store import ReviewTarget
-from autopop.rules import backfill
-from autopop.rules.manage import save_rule
+from autopop.rules import backfills
+from autopop.rules.editing import save_rule
 from autopop.runs.remote import retrying_client, runner
 from autopop.teams import flags
 from autopop.teams.accounts import create_team
@@ -264,7 +264,7 @@ def names(settings, dataset, make_rule, make_config, send, drain):
     named["review"] = dataset.reviews.get().pk
     named["job"] = draft(rule.source).pk
     named["baseline"] = config.runs.get().pk
-    named["backfill"] = backfill.start(rule).pk
+    named["backfill"] = backfills.start(rule).pk
     return named | {"session": "s1", "row": dataset.rows.get().pk, "run": config.runs.get().pk}
 
 

@@ -16,7 +16,7 @@ from autopop.evaluators import KINDS
 from autopop.maintenance import deletion
 from autopop.maintenance.deletion import delete_dataset, delete_source
 from autopop.models import Dataset, EvaluationConfig, Evaluator, Rule, Source
-from autopop.rules import manage as rules
+from autopop.rules import editing
 from autopop.traffic.sources import save_source
 
 
@@ -72,13 +72,13 @@ class RuleForm(AdminForm):
     mapping = ObjectField(help_text='Columns and paths, such as {"answer": "output"}. Empty for the default.')
 
     def store(self) -> None:
-        rules.save_rule(self.instance)
+        editing.save_rule(self.instance)
 
 
 @admin.register(Rule, site=site)
 class RuleAdmin(EditableAdmin):
     form = RuleForm
-    fields = ["dataset", *rules.SETTINGS]
+    fields = ["dataset", *editing.SETTINGS]
     fixed_fields = ("dataset",)
     raw_id_fields = ["dataset", "source"]
     list_display = [

@@ -11,7 +11,7 @@ from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Win
 from autopop.api.rules import ProgressOut, find_rule, named_source
 from autopop.db import clock
 from autopop.models import Backfill, BackfillStatus, Mode, Source
-from autopop.rules import backfill as backfills
+from autopop.rules import backfills
 from autopop.teams import flags
 from autopop.traffic.chat import Identifier
 

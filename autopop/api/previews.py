@@ -8,7 +8,7 @@ from pydantic import Field
 from autopop.api.base import OPTIONAL, Name, Request, Router, fill, find_dataset, open_to
 from autopop.api.rules import RuleChange, WaitingOut, named_source
 from autopop.models import KeyScope, Rule
-from autopop.rules import manage, waiting
+from autopop.rules import editing, waiting
 from autopop.rules.preview import preview
 from autopop.teams import flags
 
@@ -54,7 +54,7 @@ def preview_rule(request: Request, dataset: str, body: DraftRule) -> PreviewOut:
             raise ValidationError({"replaces": f"There is no rule “{body.replaces}” in {target}."}) from None
     body.apply_to(rule, source=named_source(request, body.source))
     rule.clean_fields(exclude={"name", "quiet_seconds"})
-    manage.check(rule, target)
+    editing.check(rule, target)
     found = preview(rule)
     samples = [SampleOut(each.session["external_id"], each.turn, each.cells) for each in found.samples]
     overlaps = {other.name: shared for other, shared in found.overlaps}

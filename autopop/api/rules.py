@@ -10,8 +10,8 @@ from pydantic import Field
 
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, find_dataset
 from autopop.maintenance import deletion
-from autopop.models import Mode, Rule, Source, TickStatus
-from autopop.rules import manage, waiting
+from autopop.models import IngestionStatus, Mode, Rule, Source
+from autopop.rules import editing, waiting
 from autopop.teams import flags
 
 router = Router("Rules", flag=flags.AUTO_POPULATE)
@@ -69,7 +69,7 @@ class RuleOut:
     rows_added: int
     last_ingested_at: datetime | None
     last_run_at: datetime | None
-    last_run_status: TickStatus | None
+    last_run_status: IngestionStatus | None
     last_error: str
     consecutive_failure_count: int
     retry_at: datetime | None
@@ -102,7 +102,7 @@ class ProgressOut:
 
 @dataclass
 class ActivityOut(ProgressOut):
-    status: TickStatus
+    status: IngestionStatus
     is_backfill: bool
     ticks: int
     duration_ms: float
@@ -143,7 +143,7 @@ def list_rules(request: Request, dataset: str, window: Query[Window]) -> Listing
 @router.post("/datasets/{dataset}/rules", response={201: RuleOut})
 def create_rule(request: Request, dataset: str, body: NewRule) -> RuleOut:
     """A rule appends a source's matching sessions, or turns, that change from now on."""
-    return _show(manage.save_rule(_changed(request, Rule(dataset=find_dataset(request, dataset)), body)))
+    return _show(editing.save_rule(_changed(request, Rule(dataset=find_dataset(request, dataset)), body)))
 
 
 @router.get("/datasets/{dataset}/rules/{rule}", response=RuleOut)
@@ -157,9 +157,9 @@ def update_rule(request: Request, dataset: str, rule: str, body: RuleEdit) -> Ed
     """An edit changes no row. Waiting sessions that matched before it are still added, unless dropped."""
     # Locked, so that two changes at once cannot undo each other.
     edited = _changed(request, find(find_dataset(request, dataset).rules.locked(), "rule", name=rule), body)
-    manage.check(edited, edited.dataset)
+    editing.check(edited, edited.dataset)
     affected = fill(WaitingOut, waiting.count_dropped(edited))
-    saved = manage.save_rule(edited, drop_waiting=body.drop_waiting)
+    saved = editing.save_rule(edited, drop_waiting=body.drop_waiting)
     return fill(EditedRuleOut, _show(saved), waiting=affected)
 
 
@@ -171,20 +171,20 @@ def delete_rule(request: Request, dataset: str, rule: str) -> None:
 
 @router.post("/datasets/{dataset}/rules/{rule}/pause", response=RuleOut)
 def pause_rule(request: Request, dataset: str, rule: str) -> RuleOut:
-    manage.pause(find_rule(request, dataset, rule))
+    editing.pause(find_rule(request, dataset, rule))
     return read_rule(request, dataset, rule)
 
 
 @router.post("/datasets/{dataset}/rules/{rule}/resume", response=RuleOut)
 def resume_rule(request: Request, dataset: str, rule: str, body: Resumption = Resumption()) -> RuleOut:  # noqa: B008
     """It catches up on what came meanwhile, unless it is to skip ahead."""
-    return _show(manage.resume(find_rule(request, dataset, rule), skip_ahead=body.skip_ahead))
+    return _show(editing.resume(find_rule(request, dataset, rule), skip_ahead=body.skip_ahead))
 
 
 @router.post("/datasets/{dataset}/rules/{rule}/run", response=RuleOut)
 def run_rule(request: Request, dataset: str, rule: str) -> RuleOut:
     """Reads a batch at once, without waiting out the pause after an error."""
-    manage.run_now(find_rule(request, dataset, rule))
+    editing.run_now(find_rule(request, dataset, rule))
     return read_rule(request, dataset, rule)
 
 

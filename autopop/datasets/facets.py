@@ -10,7 +10,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import F, OuterRef, Subquery, TextField
 from django.db.models.expressions import RawSQL
 
-from autopop.filters.sql import Sql
+from autopop.filters.sql import TemplateSql
 from autopop.filters.values import MAX_LENGTH
 from autopop.filters.vocabulary import FIELDS, IN_SESSION
 from autopop.models import Session
@@ -53,7 +53,7 @@ def title(facet: str) -> str:
     return FIXED.get(facet) or facet.partition(".")[2]
 
 
-def values_of(facet: str) -> Sql:
+def values_of(facet: str) -> TemplateSql:
     """An array of distinct texts, for a query on rows."""
     kind, _, key = facet.partition(".")
     found, value = _IN_CELLS[kind]
@@ -63,13 +63,13 @@ def values_of(facet: str) -> Sql:
     return _array(FIELDS[kind].of_session, FIELDS[kind].of_message, in_cells, key=key)
 
 
-def metadata_keys() -> Sql:
+def metadata_keys() -> TemplateSql:
     """Likewise, the keys of a row's metadata."""
     places = ("{metadata}", "m.metadata", "(v.cells -> 'metadata')::jsonb")
     return _array(*map(_KEYS.format, places))
 
 
-def _array(of_session: str | None, of_message: str | None, of_cells: str, *, key: str = "") -> Sql:
+def _array(of_session: str | None, of_message: str | None, of_cells: str, *, key: str = "") -> TemplateSql:
     def distinct(values: str) -> str:
         return f"ARRAY(SELECT DISTINCT {SHORTENED} FROM ({values}) AS every WHERE value <> '')"
 
@@ -93,4 +93,4 @@ def _array(of_session: str | None, of_message: str | None, of_cells: str, *, key
         "keys": RawSQL("%s", [key.split(".")]),
     }
     used = {name: part for name, part in parts.items() if f"{{{name}}}" in template}
-    return Sql(template, used, output_field=ArrayField(TextField()))
+    return TemplateSql(template, used, output_field=ArrayField(TextField()))

@@ -12,7 +12,7 @@ from django.db.models import Exists, F, OuterRef, Q, QuerySet, Value
 from django.http import QueryDict
 
 from autopop.datasets import facets, keys
-from autopop.filters.sql import Sql
+from autopop.filters.sql import TemplateSql
 from autopop.filters.values import MAX_LENGTH, TimeField
 from autopop.filters.vocabulary import fold
 from autopop.models import ConfigEvaluator, Dataset, EvaluationResult, ResultStatus, RowOrigin
@@ -47,7 +47,9 @@ def _text_test(text: str, column: str | None, *, to_erase: bool) -> Q:
     sql = _HAS_TEXT.replace("CELLS", "v.cells" if column is None else "v.cells -> {column}::text")
     sql = sql.replace("WHICH", "v.row_id = {row}" if to_erase else "v.id = {version}")
     test = Q(
-        Sql(sql, {"row": F("pk"), "version": F("version"), "text": Value(text), "column": Value(column)})
+        TemplateSql(
+            sql, {"row": F("pk"), "version": F("version"), "text": Value(text), "column": Value(column)}
+        )
     )
     if to_erase and column is None:
         # A masked key is stored as a hash, so only the whole key finds it.
@@ -171,9 +173,11 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
             test &= _text_test(given["q"], given.get("column"), to_erase=to_erase)
         if "by" in given:
             parts = {"group": Value(given["group"]), "values": facets.values_of(given["by"])}
-            test &= Q(Sql("ARRAY[{group}::text] <@ {values}", parts))
+            test &= Q(TemplateSql("ARRAY[{group}::text] <@ {values}", parts))
         if "without" in given:
-            test &= Q(Sql("cardinality({values}) = 0", {"values": facets.values_of(given["without"])}))
+            test &= Q(
+                TemplateSql("cardinality({values}) = 0", {"values": facets.values_of(given["without"])})
+            )
         return queryset.filter(test)
 
     def _given(self) -> dict[str, Any]:

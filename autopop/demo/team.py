@@ -15,7 +15,7 @@ from autopop.demo import release_check, traffic
 from autopop.evaluation.configs import Use, save_config
 from autopop.evaluation.evaluators import save_evaluator
 from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Mode, Role, Rule, Source, Team
-from autopop.rules.manage import save_rule
+from autopop.rules.editing import save_rule
 from autopop.teams.accounts import DEMO_USER, create_team
 from autopop.traffic.sources import save_source
 from autopop.traffic.store import store

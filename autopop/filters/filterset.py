@@ -42,7 +42,7 @@ class ConditionFilter(django_filters.Filter):  # type: ignore[misc]
             problem = f"Give {' or '.join(field.choices)}."
         else:
             return values.field_for(field.operators[condition.operator])
-        return values.Refusal(problem)
+        return values.AlwaysInvalidField(problem)
 
 
 class ConversationFilter(django_filters.FilterSet):  # type: ignore[misc]

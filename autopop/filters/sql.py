@@ -15,7 +15,7 @@ _PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,40})(\.[0-9]{1,40})?")
 
 
-class Sql(Expression):
+class TemplateSql(Expression):
     """A piece of SQL, by default true or false, in which each `{name}` stands for an expression."""
 
     def __init__(self, template: str, parts: dict[str, Any], output_field: Any = None) -> None:
@@ -43,7 +43,7 @@ class Sql(Expression):
 def holds(condition: Condition, value: Any, mode: str) -> Q:
     if erased.ERASED in (value if isinstance(value, list) else [condition.value]):
         if condition.operator != "any":
-            return Q(Sql("false", {}))
+            return Q(TemplateSql("false", {}))
         value = [item for item in value if item != erased.ERASED]
     if condition.operator == "all":
         return Q(*(_some_value_passes(condition, [item], mode) for item in value))
@@ -52,7 +52,7 @@ def holds(condition: Condition, value: Any, mode: str) -> Q:
     return ~passes if is_negative else passes
 
 
-def _some_value_passes(condition: Condition, value: Any, mode: str) -> Sql:
+def _some_value_passes(condition: Condition, value: Any, mode: str) -> TemplateSql:
     field = FIELDS[condition.field]
     test = field.operators[condition.operator].test
     params = {"given": value, "key": condition.key, "keys": condition.key.split(".")}
@@ -84,4 +84,4 @@ def _some_value_passes(condition: Condition, value: Any, mode: str) -> Sql:
         session = Session.objects.filter(pk=OuterRef("session"))
         return F("session") if name == "id" else Subquery(session.values(name))
 
-    return Sql(template, {name: part(name) for name in _PLACEHOLDER.findall(template)})
+    return TemplateSql(template, {name: part(name) for name in _PLACEHOLDER.findall(template)})

@@ -2,6 +2,7 @@
 
 import csv
 from datetime import UTC, datetime, time
+from functools import cache
 from typing import Any
 
 from django import forms
@@ -9,8 +10,8 @@ from django.db import DataError, connection, transaction
 from django.utils import timezone
 from django.utils.dateparse import parse_date
 
-from autopop.evaluators.user_regex import UserRegex
-from autopop.filters.regexes import for_postgres
+from autopop.evaluators import words
+from autopop.evaluators.user_regex import UNSPACED_CHARACTER, WORD_MARK, Token, UserRegex, tokens
 from autopop.filters.vocabulary import Operator
 
 MAX_LENGTH = 4000
@@ -74,7 +75,7 @@ class YesOrNoField(forms.Field):
         return answer[spelling]
 
 
-class Refusal(forms.Field):
+class AlwaysInvalidField(forms.Field):
     """Stands for a condition that no value can make valid."""
 
     def __init__(self, problem: str) -> None:
@@ -99,3 +100,33 @@ def field_for(operator: Operator) -> forms.Field:
             return TimeField(day_means_its_end=operator.name in ("gt", "lte"))
         case "boolean":
             return YesOrNoField()
+
+
+# PostgreSQL gives a letter only one other case.
+_CASES = {letter: f"[{letters}]" for letters in ("σςΣ", "iIİı", "ßẞ") for letter in letters}
+
+
+def for_postgres(pattern: str) -> str:
+    return "".join(map(_respelled, tokens(pattern)))
+
+
+def _respelled(token: Token) -> str:
+    if token.text in (r"\b", r"\B"):
+        edges = _edges(rf"[\w{_ranges(WORD_MARK)}]") + "|" + _edges(f"[{_ranges(UNSPACED_CHARACTER)}]")
+        return f"(?:{edges})" if token.text == r"\b" else f"(?!{edges})"
+    if not {r"\w", r"\W"}.intersection(token.members):
+        return r"\Z" if token.text == r"\z" else _CASES.get(token.text, token.text)
+    marks = f"[{_ranges(WORD_MARK)}]"
+    takes_marks = (r"\w" in token.members) != token.is_negated
+    return f"(?:{token.text}|{marks})" if takes_marks else f"(?:(?!{marks}){token.text})"
+
+
+def _edges(characters: str) -> str:
+    return f"(?<={characters})(?!{characters})|(?<!{characters})(?={characters})"
+
+
+@cache
+def _ranges(characters: str) -> str:
+    """Those of the Basic Multilingual Plane, which keeps a pattern with many words short."""
+    plane = "".join(map(chr, range(0x10000)))
+    return "".join(f"{run[0]}-{run[-1]}" for run in words.unicode_regex(f"{characters}+").findall(plane))

@@ -12,7 +12,7 @@ from django.http import QueryDict
 from autopop.db import clock
 from autopop.form_parts.base import SavingForm
 from autopop.models import Backfill, Rule, Source
-from autopop.rules import backfill
+from autopop.rules import backfills
 
 PERIODS = {
     "1": "The last 24 hours",
@@ -63,8 +63,8 @@ class PeriodForm(SavingForm, forms.Form):
         days = {"since": given["since"], "until": given["until"] and given["until"] + timedelta(days=1)}
         return {name: datetime.combine(day, time.min, given["zone"]) for name, day in days.items() if day}
 
-    def store(self) -> backfill.Count | Backfill:
-        return backfill.count(self.rule, **self.bounds())
+    def store(self) -> backfills.Count | Backfill:
+        return backfills.count(self.rule, **self.bounds())
 
 
 class BackfillForm(PeriodForm):
@@ -73,7 +73,7 @@ class BackfillForm(PeriodForm):
         self.by = by
 
     def store(self) -> Backfill:
-        return backfill.start(self.rule, **self.bounds(), by=self.by)
+        return backfills.start(self.rule, **self.bounds(), by=self.by)
 
 
 class PickForm(forms.Form):

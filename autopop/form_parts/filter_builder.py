@@ -15,10 +15,10 @@ from django.urls import reverse
 
 from autopop import limits
 from autopop.filters import FIELDS, Condition, ConversationFilter, parse, unparse
+from autopop.filters.suggestions import Suggestions
 from autopop.filters.values import MAX_LENGTH, ListField, YesOrNoField
 from autopop.form_parts.lines import as_shown, line_numbers
 from autopop.models import Source
-from autopop.rules.suggestions import Suggestions
 
 ACTION = "f.action"
 

@@ -12,7 +12,7 @@ from autopop.evaluators import Check
 from autopop.form_parts.lines import as_shown
 from autopop.form_parts.mapping_editor import MappedPath
 from autopop.models import Dataset, RowVersion
-from autopop.rules.cells import DEFAULT_MAPPING
+from autopop.rules.documents import DEFAULT_MAPPING
 from autopop.runs.inputs import ANSWER_FIELDS, CANDIDATE, with_answer
 from autopop.text import path_suggestions
 

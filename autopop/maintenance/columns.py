@@ -10,8 +10,8 @@ from django.db import transaction
 from autopop.datasets.columns import remove_cells
 from autopop.datasets.selection import Progress
 from autopop.models import Dataset, Rule
-from autopop.rules.cells import DEFAULT_MAPPING
-from autopop.rules.manage import save_rule
+from autopop.rules.documents import DEFAULT_MAPPING
+from autopop.rules.editing import save_rule
 from autopop.runs.inputs import name_in_replay
 from autopop.runs.replay.candidate import Candidate
 from autopop.text import mapping

@@ -22,7 +22,7 @@ from autopop.filters import Condition, erased
 from autopop.filters.values import ListField
 from autopop.maintenance.erased_text import ErasedText, has_word
 from autopop.models import AuditEntry, Backfill, BackfillStatus, FormerFilter, Mode, Rule, Session, Team
-from autopop.rules import manage as rules
+from autopop.rules import editing
 from autopop.teams import changes
 
 # An app chooses these, so many conversations will share them even if only one has so far.
@@ -74,7 +74,7 @@ def _redact_rule(rule: Rule, theirs: set[Value]) -> None:
     changes.record(rule, "redacted", after={"filter": rule.filter})
     # Such a condition now leaves out everyone. A paused rule misses nothing while it waits for an edit.
     if any((c.operator, c.value) == ("not_contains", erased.ERASED) for c in filters.parse(rule.filter)):
-        rules.pause(rule)
+        editing.pause(rule)
 
 
 def _entries(team: Team) -> Iterator[AuditEntry]:

@@ -32,9 +32,9 @@ from autopop.models.rules import (
     DatasetAutoPopulationRule,
     DatasetIngestionEntry,
     FormerFilter,
+    IngestionStatus,
     PendingSession,
     Rule,
-    TickStatus,
 )
 from autopop.models.runs import (
     ACTIVE_STATUSES,
@@ -95,6 +95,7 @@ __all__ = [
     "ImportLine",
     "ImportStatus",
     "IngestionCounts",
+    "IngestionStatus",
     "Invitation",
     "KeyScope",
     "LabelImport",
@@ -145,7 +146,6 @@ __all__ = [
     "Team",
     "TeamSalt",
     "Text",
-    "TickStatus",
     "TokenBucket",
     "Tombstone",
     "Trace",

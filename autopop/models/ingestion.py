@@ -6,7 +6,7 @@ from django.db import models
 
 from autopop.models.base import LockingQuerySet
 from autopop.models.datasets import Dataset, Mode, Row
-from autopop.models.rules import Rule, TickStatus
+from autopop.models.rules import IngestionStatus, Rule
 from autopop.models.traffic import Session, Source
 
 
@@ -58,7 +58,7 @@ class RuleActivity(IngestionCounts):
     """A line of a rule's history: an error, a minute's ticks, or a spell in which nothing was added."""
 
     rule = models.ForeignKey(Rule, models.CASCADE, related_name="history", db_index=False)
-    status = models.CharField(max_length=10, choices=TickStatus)
+    status = models.CharField(max_length=10, choices=IngestionStatus)
     is_backfill = models.BooleanField(default=False)
     ticks = models.BigIntegerField(default=0)
     duration_ms = models.FloatField(default=0, help_text="Of all its ticks.")

@@ -12,7 +12,7 @@ MAX_FAILURES = 3
 WEEK_SECONDS = 7 * 24 * 3600
 
 
-class TickStatus(models.TextChoices):
+class IngestionStatus(models.TextChoices):
     SUCCESS = "success", "Success"
     NO_OP = "no_op", "Nothing new"
     ERROR = "error", "Error"
@@ -48,7 +48,7 @@ class DatasetAutoPopulationRule(NamedModel):
 
     last_ingested_at = models.DateTimeField(null=True, blank=True, editable=False)
     last_run_at = models.DateTimeField(null=True, blank=True, editable=False)
-    last_run_status = models.CharField(max_length=10, choices=TickStatus, blank=True, editable=False)
+    last_run_status = models.CharField(max_length=10, choices=IngestionStatus, blank=True, editable=False)
     last_error = models.TextField(blank=True, editable=False)
     consecutive_failure_count = models.IntegerField(default=0, editable=False)
     attempts = models.IntegerField(default=0, editable=False, help_text="Begun since one last ended.")

@@ -62,12 +62,12 @@ def advance(rule: Rule, *, now: datetime) -> Batch:
         sessions = {session["id"]: session for session in due} | sessions
     if sessions:
         waited = PendingSession.objects.filter(rule_id__unindexed=rule.pk, session_id__among=sessions)
-        note_waits(sessions, waited)
+        apply_pending(sessions, waited)
         waited.delete()
     return Batch(list(sessions.values()), has_more)
 
 
-def note_waits(sessions: Mapping[int, Record], pending: QuerySet[PendingSession]) -> None:
+def apply_pending(sessions: Mapping[int, Record], pending: QuerySet[PendingSession]) -> None:
     """Give each of the sessions what its entry on the pending list says."""
     for session_id, since, filter_id in pending.values_list("session", "since_revision", "first_filter_id"):
         sessions[session_id].update(since=since, first_filter_id=filter_id)
@@ -91,7 +91,7 @@ def quiet_at(rule: Rule, session: Record) -> datetime:
     return changed_at if session["ended"] else changed_at + timedelta(seconds=rule.quiet_seconds)
 
 
-def put_off(
+def defer(
     rule: Rule, waits: Iterable[tuple[Mapping[str, Any], datetime]], *, is_capped: bool = False
 ) -> None:
     records = [

@@ -1,19 +1,41 @@
 """Loads the messages of sessions and turns, and makes the documents that mappings read."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import groupby, starmap
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import connection
 
+from autopop.datasets.append import Case
 from autopop.datasets.histories import CELL_MESSAGES
+from autopop.db.bulk import Record
+from autopop.models import Mode, Rule
 from autopop.models.traffic import MESSAGE_CONTENT
-from autopop.rules import cells
-from autopop.rules.cells import StoredMessage
-from autopop.rules.units import Unit
+from autopop.rules.selection import TrafficItem
+from autopop.text import jsontext, mapping
+from autopop.traffic.prices import rounded_cost
+from autopop.traffic.records import StoredMessage
+from autopop.traffic.transcript import system_prompt
+
+logger = logging.getLogger(__name__)
+
+BATCH_BYTES = 64 * 1024 * 1024
+_DEFAULT_CELLS: dict[str, tuple[str, ...]] = {
+    Mode.MESSAGE: ("input", "output", "history", "system", "tool_calls", "context", "metadata"),
+    Mode.SESSION: ("input", "output", "messages", "system", "tool_calls", "context", "metadata"),
+}
+_TOTALS = ("tokens", "input_tokens", "output_tokens", "cost", "latency_ms")
+_MORE = ("session_id", "user", "tags", "model", *_TOTALS, "error", "started_at", "feedback")
+
+DEFAULT_MAPPING = {mode: {name: name for name in names} for mode, names in _DEFAULT_CELLS.items()}
+FIELDS: dict[str, tuple[str, ...]] = {
+    Mode.MESSAGE: (*_DEFAULT_CELLS[Mode.MESSAGE], "messages", "turn", *_MORE),
+    Mode.SESSION: (*_DEFAULT_CELLS[Mode.SESSION], *_MORE),
+}
 
 _COLUMNS = [name for name in StoredMessage.__struct_fields__ if name != "chat"]
 # Most messages have no tags, and a null is much quicker to read than an empty array.
@@ -41,12 +63,43 @@ _HISTORY_TURNS = CELL_MESSAGES // 2 + 1
 Document = Callable[[], dict[str, Any]]
 
 
-def load(units: Sequence[Unit]) -> dict[Unit, Document]:
-    """Each unit's document. One whose messages have gone since it was listed is left out."""
-    by_session: dict[int, dict[int | None, Unit]] = defaultdict(dict)
-    for unit in units:
-        by_session[unit.session["id"]][unit.turn] = unit
-    documents: dict[Unit, Document] = {}
+class Made(NamedTuple):
+    cases: dict[TrafficItem, Case]
+    unreadable: dict[TrafficItem, str]
+
+
+def make_cases(rule: Rule, items: Sequence[TrafficItem]) -> Made:
+    """Cases for the first items. A long system prompt is in every row, so rows can far outweigh messages."""
+    columns = rule.mapping or DEFAULT_MAPPING[rule.mode]
+    made, size = Made({}, {}), 0
+    for item, make_document in load(items).items():
+        try:
+            values = mapping.apply(columns, make_document())
+            encoded = jsontext.encode_sorted(values)
+        except Exception as error:
+            logger.warning("Could not read session %s: %s", item.session["id"], type(error).__name__)
+            made.unreadable[item] = f"Its messages could not be read. {type(error).__name__}: {error}"[:500]
+            continue
+        made.cases[item] = Case(
+            cells=values,
+            identity=item.identity,
+            occurred_at=item.occurred_at,
+            session_id=item.session["id"],
+            turn=item.turn,
+            source_revision=item.revision,
+            encoded=encoded,
+        )
+        if (size := size + len(encoded)) > BATCH_BYTES:
+            break
+    return made
+
+
+def load(items: Sequence[TrafficItem]) -> dict[TrafficItem, Document]:
+    """Each item's document. One whose messages have gone since it was listed is left out."""
+    by_session: dict[int, dict[int | None, TrafficItem]] = defaultdict(dict)
+    for item in items:
+        by_session[item.session["id"]][item.turn] = item
+    documents: dict[TrafficItem, Document] = {}
     ranges = {
         pk: (min(turn or 0 for turn in turns) - _HISTORY_TURNS, max(turn or 2**31 - 1 for turn in turns))
         for pk, turns in by_session.items()
@@ -54,10 +107,10 @@ def load(units: Sequence[Unit]) -> dict[Unit, Document]:
     for session_id, messages in load_messages(ranges).items():
         wanted = by_session[session_id]
         if whole := wanted.get(None):
-            documents[whole] = partial(cells.session_document, whole.session, messages)
+            documents[whole] = partial(session_document, whole.session, messages)
         else:
             documents.update(_turn_documents(wanted, messages))
-    return {unit: documents[unit] for unit in units if unit in documents}
+    return {item: documents[item] for item in items if item in documents}
 
 
 def load_messages(ranges: Mapping[int, tuple[int, int]]) -> dict[int, list[StoredMessage]]:
@@ -74,8 +127,10 @@ def load_messages(ranges: Mapping[int, tuple[int, int]]) -> dict[int, list[Store
     return messages
 
 
-def _turn_documents(wanted: dict[int | None, Unit], messages: list[StoredMessage]) -> dict[Unit, Document]:
-    documents: dict[Unit, Document] = {}
+def _turn_documents(
+    wanted: dict[int | None, TrafficItem], messages: list[StoredMessage]
+) -> dict[TrafficItem, Document]:
+    documents: dict[TrafficItem, Document] = {}
     earlier: list[StoredMessage] = []
     prompt: list[StoredMessage] = []
     for turn, grouped in groupby(messages, attrgetter("turn")):
@@ -88,11 +143,115 @@ def _turn_documents(wanted: dict[int | None, Unit], messages: list[StoredMessage
                 spoken.append(message)
                 if message.role == "assistant":
                     prompt_when_answered = prompt
-        if spoken and (unit := wanted.get(turn)):
+        if spoken and (item := wanted.get(turn)):
             history = earlier[-CELL_MESSAGES:]
-            unit.loaded, unit.has_long_history = earlier, len(earlier) > CELL_MESSAGES
-            documents[unit] = partial(
-                cells.turn_document, unit.session, spoken, history=history, prompt=prompt_when_answered
+            item.loaded, item.has_long_history = earlier, len(earlier) > CELL_MESSAGES
+            documents[item] = partial(
+                turn_document, item.session, spoken, history=history, prompt=prompt_when_answered
             )
         earlier += spoken
     return documents
+
+
+def session_document(session: Record, messages: Sequence[StoredMessage]) -> dict[str, Any]:
+    first_turn = [message for message in messages if message.turn == 1]
+    prompt = system_prompt([message.chat for message in _until_answered(messages)])
+    return _document(session, messages, asked=first_turn, prompt=prompt)
+
+
+def turn_document(
+    session: Record,
+    messages: Sequence[StoredMessage],
+    *,
+    history: Sequence[StoredMessage],
+    prompt: Sequence[StoredMessage],
+) -> dict[str, Any]:
+    document = _document(session, messages, asked=messages, prompt=[message.chat for message in prompt])
+    document["history"] = [message.chat for message in history]
+    document["feedback"] = _feedback_on(session["feedback"], messages)
+    document["turn"] = messages[0].turn
+    return document
+
+
+def _document(
+    session: Record,
+    messages: Sequence[StoredMessage],
+    *,
+    asked: Sequence[StoredMessage],
+    prompt: Sequence[Record],
+) -> dict[str, Any]:
+    output = model = error = tokens = input_tokens = output_tokens = cost = latency = None
+    tool_calls: list[dict[str, Any]] = []
+    context: list[Any] = []
+    metadata, tags = session["metadata"], session["tags"]
+    more_metadata: dict[str, Any] = {}
+    more_tags: list[str] = []
+    for message in messages:
+        if message.role == "assistant":
+            output = message.content or output or ""
+        elif message.role == "tool":
+            context.append(message.content)
+        if message.tool_calls:
+            tool_calls += map(_flat_call, message.tool_calls)
+        if (retrieved := message.context) is not None:
+            context += retrieved if isinstance(retrieved, list) else [retrieved]
+        if message.metadata:
+            more_metadata.update(message.metadata)
+        if message.tags:
+            more_tags += message.tags
+        if message.tokens is not None:
+            tokens = (tokens or 0) + message.tokens
+        if message.input_tokens is not None:
+            input_tokens = (input_tokens or 0) + message.input_tokens
+        if message.output_tokens is not None:
+            output_tokens = (output_tokens or 0) + message.output_tokens
+        if message.cost is not None:
+            cost = (cost or 0) + message.cost
+        if message.latency_ms is not None:
+            latency = (latency or 0) + message.latency_ms
+        model = message.model or model
+        error = message.error or error
+    return {
+        "input": _joined([message.chat for message in asked if message.role == "user"]),
+        "output": output,
+        "messages": [message.chat for message in messages],
+        "system": _joined(prompt),
+        "tool_calls": tool_calls,
+        "context": context,
+        "metadata": metadata | more_metadata if more_metadata else metadata,
+        "session_id": session["external_id"],
+        "user": session["user"] or None,
+        "tags": list(dict.fromkeys(tags + more_tags)) if more_tags else tags,
+        "model": model,
+        "tokens": tokens,
+        "input_tokens": input_tokens,
+        "output_tokens": output_tokens,
+        "cost": rounded_cost(cost),
+        "latency_ms": latency,
+        "error": error,
+        "feedback": session["feedback"],
+        "started_at": session["started_at"].isoformat(),
+    }
+
+
+def _feedback_on(entries: Sequence[Record], turn: Sequence[StoredMessage]) -> list[Record]:
+    """That on the turn's messages, and that on the whole session."""
+    if not entries:
+        return []
+    named = {None, *(name for message in turn for name in (message.external_id, message.position))}
+    return [entry for entry in entries if entry.get("message_id", entry.get("position")) in named]
+
+
+def _until_answered(messages: Sequence[StoredMessage]) -> Sequence[StoredMessage]:
+    answers = [index for index, message in enumerate(messages) if message.role == "assistant"]
+    return messages[: answers[-1]] if answers else messages
+
+
+def _flat_call(call: dict[str, Any]) -> dict[str, Any]:
+    function = call["function"]
+    arguments = jsontext.parse_if_json(function["arguments"])
+    return {"id": call["id"], "name": function["name"], "arguments": arguments}
+
+
+def _joined(chats: Sequence[Record]) -> str | None:
+    return "\n\n".join([chat["content"] for chat in chats]) if chats else None

@@ -2,20 +2,32 @@
 
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
 from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q
 
-from autopop.db import clock, queue
+from autopop.alerts import incidents
+from autopop.db import clock, counters, queue
 from autopop.db.bulk import Record
 from autopop.errors import describe, is_outage
-from autopop.models import PendingSession, Row, Rule, SkippedItem, SkippedItemState
-from autopop.rules import attempts, cursor, history, skipped_items, waiting
-from autopop.rules.take import Taken, take
-from autopop.rules.units import with_open_turns
-from autopop.teams import flags
+from autopop.models import (
+    AlertKind,
+    IngestionStatus,
+    Metric,
+    PendingSession,
+    Row,
+    Rule,
+    RuleActivity,
+    SkippedItem,
+    SkippedItemState,
+)
+from autopop.models.rules import MAX_FAILURES
+from autopop.rules import attempts, cursor, skipped_items, waiting
+from autopop.rules.batch import BatchResult, ingest_batch
+from autopop.rules.selection import sessions_with_open_turns
+from autopop.teams import audit, changes, flags
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +49,7 @@ def sweep() -> None:
     queue.wake_all(queue.RUN_RULE, busy.values_list("pk", flat=True))
 
 
-def tick(*, rule_id: int, is_asked_for: bool = False) -> None:
+def run_rule(*, rule_id: int, is_asked_for: bool = False) -> None:
     if is_asked_for:  # so nothing will retry it
         _tick(rule_id, is_asked_for=True)
         return
@@ -71,14 +83,14 @@ def _tick(rule_id: int, *, is_asked_for: bool = False, is_marked: bool = False) 
         if is_outage(error):
             raise
         logger.exception("Rule %s failed", rule.pk)
-        history.note_failure(rule, describe(error), now=now, started=started)
+        record_failure(rule, describe(error), now=now, started=started)
     else:
         # A stray wake-up is no event, and would hide the status of the last real tick.
         if counts or is_asked_for or rule.last_run_at is None or rule.last_error:
-            history.note_tick(rule, counts, now=now, started=started)
+            record_success(rule, counts, now=now, started=started)
 
 
-def _read_batch(rule: Rule, *, now: datetime) -> Taken:
+def _read_batch(rule: Rule, *, now: datetime) -> BatchResult:
     has_reopened = skipped_items.reopen(rule)
     batch = cursor.advance(rule, now=now)
     today = clock.start_of_day(now)
@@ -88,18 +100,18 @@ def _read_batch(rule: Rule, *, now: datetime) -> Taken:
     ready = [session for session, due in waits if due <= now]
     kept = {session["id"]: session for session in ready if session.get("first_filter_id")}
     # Asked before they are read, so that a turn that closes in between is not missed.
-    unfinished = with_open_turns(kept) if kept else set()
-    taken = take(rule, ready, now=now, room=room, choose=waiting.wanted)
+    unfinished = sessions_with_open_turns(kept) if kept else set()
+    taken = ingest_batch(rule, ready, now=now, room=room, choose=waiting.wanted)
 
     again = taken.moving | taken.unfit
     capped = [session for pk, session in taken.capped.items() if pk not in again]
-    cursor.put_off(
+    cursor.defer(
         rule, [*(wait for wait in waits if wait[1] > now), *((each, now) for each in again.values())]
     )
-    cursor.put_off(rule, ((session, today + timedelta(days=1)) for session in capped), is_capped=True)
+    cursor.defer(rule, ((session, today + timedelta(days=1)) for session in capped), is_capped=True)
     # A session that an edit kept would lose its mark if it left the pending list with a turn still open.
     unfinished -= {*again, *taken.capped}
-    cursor.put_off(rule, ((kept[pk], now + OPEN_TURN_RETRY) for pk in unfinished))
+    cursor.defer(rule, ((kept[pk], now + OPEN_TURN_RETRY) for pk in unfinished))
     if kept:
         _release_former_sources_rows(rule, kept.values())
         waiting.delete_unused_filters(rule)
@@ -114,3 +126,77 @@ def _release_former_sources_rows(rule: Rule, sessions: Iterable[Record]) -> None
     """The rule no longer follows these conversations, so another rule may keep their rows up to date."""
     if ids := [session["id"] for session in sessions if session["source_id"] != rule.source_id]:
         Row.objects.filter(rule_id__unindexed=rule.pk, session_id__among=ids).update(rule=None)
+
+
+FIRST_PAUSE = timedelta(seconds=5)
+KEPT_FOR = timedelta(days=30)
+_STATUS = ["last_run_at", "last_run_status", "last_error", "consecutive_failure_count", "retry_at"]
+
+
+def record_success(rule: Rule, counts: Mapping[str, int], *, now: datetime, started: float) -> None:
+    if rule.last_error:
+        incidents.resolve(rule.alerts.all())
+    rule.last_run_at, rule.last_run_status = now, _status(counts)
+    rule.last_error, rule.consecutive_failure_count, rule.retry_at = "", 0, None
+    rule.save(update_fields=_STATUS)
+    record_activity(rule, counts, now=now, started=started)
+
+
+def record_activity(
+    rule: Rule, counts: Mapping[str, int], *, now: datetime, started: float, is_backfill: bool = False
+) -> None:
+    status = _status(counts)
+    if status == IngestionStatus.SUCCESS:
+        rule.last_ingested_at, rule.rows_added = now, rule.rows_added + counts["added"]
+        rule.save(update_fields=["last_ingested_at", "rows_added"])
+    recent = rule.history.order_by("-pk")[:2]
+    line = next((each for each in recent if each.is_backfill == is_backfill), None)
+    is_idle_spell = line and line.status == status == IngestionStatus.NO_OP
+    if not line or line.error or not (is_idle_spell or now - line.started_at < timedelta(minutes=1)):
+        line = RuleActivity(rule=rule, status=status, is_backfill=is_backfill, started_at=now)
+    if status == IngestionStatus.SUCCESS:
+        line.status = status
+    for name, amount in {**counts, "ticks": 1, "duration_ms": _milliseconds_since(started)}.items():
+        setattr(line, name, getattr(line, name) + amount)
+    line.ended_at = now
+    line.save()
+
+
+def record_failure(rule: Rule, error: str, *, now: datetime, started: float) -> None:
+    """Retry after a pause that grows. The third failure in a row disables the rule and raises an alert."""
+    rule.last_run_at, rule.last_run_status, rule.last_error = now, IngestionStatus.ERROR, error
+    rule.consecutive_failure_count += 1
+    rule.is_enabled = rule.consecutive_failure_count < MAX_FAILURES
+    rule.retry_at = now + FIRST_PAUSE * rule.consecutive_failure_count**2 if rule.is_enabled else None
+    rule.save(update_fields=[*_STATUS, "is_enabled", "attempts"])
+    counters.add(rule.dataset.team_id, {Metric.FAILED_TICKS: 1})
+    duration = _milliseconds_since(started)
+    rule.history.create(
+        status=IngestionStatus.ERROR, error=error, ticks=1, duration_ms=duration, started_at=now, ended_at=now
+    )
+    if rule.is_enabled:
+        queue.wake(queue.RUN_RULE, rule.pk, at=rule.retry_at)
+    else:
+        with audit.acting_as(None):  # even if someone asked for this tick
+            changes.record(rule, "disabled", before={"is_enabled": True}, after={"is_enabled": False})
+        incidents.open_alert(
+            team_id=rule.dataset.team_id,
+            kind=AlertKind.RULE_DISABLED,
+            subject=f"rule/{rule.pk}",
+            message=f"Rule {rule.dataset}/{rule} was disabled after {MAX_FAILURES} errors in a row.",
+            rule=rule,
+        )
+
+
+def prune_activity() -> None:
+    RuleActivity.objects.filter(ended_at__lt=clock.now() - KEPT_FOR).delete()
+
+
+def _status(counts: Mapping[str, int]) -> IngestionStatus:
+    return (
+        IngestionStatus.SUCCESS if counts.get("added") or counts.get("refreshed") else IngestionStatus.NO_OP
+    )
+
+
+def _milliseconds_since(started: float) -> float:
+    return (time.perf_counter() - started) * 1000

@@ -7,7 +7,7 @@ from django.db.models import Q
 from autopop.datasets import rows
 from autopop.db import bulk
 from autopop.models import Dataset, Row, RowState, Rule
-from autopop.rules.units import identity
+from autopop.rules.selection import row_identity
 from autopop.traffic.moves import TurnRef
 
 # Such a row is of an earlier conversation with the same id, so it does not move, and gives way to a new one.
@@ -20,7 +20,7 @@ def follow(*, source_id: int, moves: Sequence[tuple[TurnRef, TurnRef]], emptied:
     # Datasets with no row yet too, as a rule may be about to add one for the old place.
     fed = Rule.objects.filter(source=source_id).values("dataset")
     datasets = Dataset.objects.locked().filter(Q(pk__in=fed) | Q(pk__in=affected.values("dataset")))
-    destinations = {identity(*was): (identity(*now), now) for was, now in moves}
+    destinations = {row_identity(*was): (row_identity(*now), now) for was, now in moves}
     for dataset in datasets:
         in_dataset = Row.objects.filter(dataset_id__unindexed=dataset.pk)
         at_places = in_dataset.filter(identity__among=destinations, identity__isnull=False)

@@ -13,7 +13,7 @@ from autopop.datasets.duplicates import find_duplicates
 from autopop.db.bulk import Record
 from autopop.models import Rule, Session
 from autopop.rules import cursor, documents, selection
-from autopop.rules.units import Unit, units_of
+from autopop.rules.selection import TrafficItem, load_items
 
 SECONDS = 3.0
 SAMPLES = 5
@@ -33,7 +33,7 @@ class Preview:
     since: datetime | None
     is_everything: bool
     sessions: int  # that match
-    wanted: list[Unit]  # what matches and is sampled
+    wanted: list[TrafficItem]  # what matches and is sampled
     rows_per_day: float | None  # before the daily cap; None if the sessions span too little time to tell
     samples: list[Sample]
     documents: list[dict[str, Any]]  # of matches or, if there are none, of anything recent
@@ -49,39 +49,39 @@ def preview(rule: Rule) -> Preview:
     filters.check(rule.filter, mode=rule.mode)
     recent = Session.objects.filter(source=rule.source_id).order_by("-started_at", "-id")
     sessions, has_more = cursor.load_batch(recent, limit=cursor.SAMPLE_SESSIONS)
-    units = units_of(sessions, mode=rule.mode)
-    matches = selection.matching(rule, units, seconds=SECONDS)
-    wanted = [unit for unit in matches if selection.is_sampled(rule, unit)]
+    items = load_items(sessions, mode=rule.mode)
+    matches = selection.matching(rule, items, seconds=SECONDS)
+    wanted = [item for item in matches if selection.is_sampled(rule, item)]
     span = sessions[0]["started_at"] - sessions[-1]["started_at"] if sessions else timedelta()
     return Preview(
         looked_at=len(sessions),
         since=sessions[-1]["started_at"] if sessions else None,
         is_everything=not has_more,
-        sessions=len({unit.session["id"] for unit in matches}),
+        sessions=len({item.session["id"] for item in matches}),
         wanted=wanted,
         rows_per_day=len(wanted) / (span / timedelta(days=1)) if span >= SHORTEST_SPAN else None,
         samples=_samples(rule, wanted),
-        documents=_documents(rule, wanted or [unit for unit in units if unit.identity]),
+        documents=_documents(rule, wanted or [item for item in items if item.identity]),
         overlaps=_overlaps(rule, wanted),
     )
 
 
-def _samples(rule: Rule, wanted: list[Unit]) -> list[Sample]:
-    cases = selection.cases(rule, wanted[: DOCUMENTS if rule.skip_duplicates else SAMPLES]).cases
+def _samples(rule: Rule, wanted: list[TrafficItem]) -> list[Sample]:
+    cases = documents.make_cases(rule, wanted[: DOCUMENTS if rule.skip_duplicates else SAMPLES]).cases
     duplicates = find_duplicates(rule.dataset, cases) if rule.skip_duplicates else {}
-    shown = [unit for unit in cases if unit not in duplicates][:SAMPLES]
-    return [Sample(unit.session, unit.turn, masked(rule.dataset, cases[unit].cells)) for unit in shown]
+    shown = [item for item in cases if item not in duplicates][:SAMPLES]
+    return [Sample(item.session, item.turn, masked(rule.dataset, cases[item].cells)) for item in shown]
 
 
-def _documents(rule: Rule, units: list[Unit]) -> list[dict[str, Any]]:
+def _documents(rule: Rule, items: list[TrafficItem]) -> list[dict[str, Any]]:
     made = []
-    for make_document in documents.load(units[:DOCUMENTS]).values():
+    for make_document in documents.load(items[:DOCUMENTS]).values():
         with suppress(Exception):  # the rule would skip it
             made.append(masked(rule.dataset, make_document()))
     return made
 
 
-def _overlaps(rule: Rule, wanted: list[Unit]) -> list[tuple[Rule, int]]:
+def _overlaps(rule: Rule, wanted: list[TrafficItem]) -> list[tuple[Rule, int]]:
     overlaps = []
     for other in rule.dataset.rules.filter(source=rule.source_id).exclude(pk=rule.pk).order_by("name"):
         with suppress(ValidationError):  # the other rule's own page reports that

@@ -1,98 +1,141 @@
 """Which sessions or turns a rule wants, and the cells that it makes of them."""
 
 import hashlib
-import logging
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
 from uuid import UUID
 
+from django.db import connection
 from django.db.models import QuerySet
 
 from autopop import filters, replay_marks
-from autopop.datasets.append import Case
 from autopop.db import clock
 from autopop.db.bulk import Record
 from autopop.models import Message, Mode, Row, Rule, Session
-from autopop.rules import cells, documents
-from autopop.rules.units import Unit
-from autopop.text import jsontext, mapping
+from autopop.text.hashing import identity_of
+from autopop.traffic.records import StoredMessage
 
-logger = logging.getLogger(__name__)
-
-BATCH_BYTES = 64 * 1024 * 1024
 FILTER_SECONDS = 30.0
 
 
-class Made(NamedTuple):
-    cases: dict[Unit, Case]
-    unreadable: dict[Unit, str]
+@dataclass(slots=True, eq=False)
+class TrafficItem:
+    session: Record
+    revision: int  # of the last change to its messages
+    occurred_at: datetime
+    # None if it cannot be a row: it has no messages, no answer, is open, or has left the conversation.
+    row_identity: UUID | None
+    turn: int | None = None
+    message_id: int | None = None  # the one that starts the turn
+    is_open: bool = False  # an agent is still at work on it
+    # Set when its document is loaded. The turns of one session share the list, which has no system messages.
+    loaded: Sequence[StoredMessage] = ()
+    has_long_history: bool = False  # more than a cell holds
+
+    @property
+    def pk(self) -> int:
+        """Its id among what filters choose from."""
+        return self.message_id or self.session["id"]
 
 
-def wanted(rule: Rule, units: Sequence[Unit], *, seconds: float | None = None) -> list[Unit]:
-    return [unit for unit in matching(rule, units, seconds=seconds) if is_sampled(rule, unit)]
+# Changes only ever touch the end of a conversation, so the changed turns are those from the first on.
+_CHANGED_TURNS = """
+SELECT wanted.id, turn.* FROM unnest(%s::bigint[], %s::bigint[]) AS wanted (id, since), LATERAL (
+    SELECT turn, max(revision), bool_or(role = 'assistant' AND NOT retired),
+        bool_or(is_open AND NOT retired),
+        max(id) FILTER (WHERE starts_turn AND NOT retired),
+        max(digest) FILTER (WHERE starts_turn AND NOT retired),
+        max(created_at) FILTER (WHERE starts_turn AND NOT retired)
+    FROM autopop_message
+    WHERE session_id = wanted.id AND role <> 'system' AND turn >= (
+        SELECT min(turn) FROM autopop_message
+        WHERE session_id = wanted.id AND turn > 0 AND revision > wanted.since AND role <> 'system'
+    )
+    GROUP BY turn ORDER BY turn
+) AS turn
+"""
 
 
-def matching(rule: Rule, units: Sequence[Unit], *, seconds: float | None = None) -> list[Unit]:
-    """The units that can be rows and that the rule's filter matches."""
-    units = [unit for unit in units if unit.identity and not is_replayed(unit)]
-    if not units or not rule.filter:
-        return units
+def load_items(sessions: Sequence[Record], *, mode: str) -> list[TrafficItem]:
+    """The sessions or, in message mode, their turns that changed after each one's `since`, if it has one.
+
+    A change to a session's labels counts as a change to all its turns.
+    """
+    by_id = {session["id"]: session for session in sessions}
+    if mode == Mode.SESSION:
+        open_ids = sessions_with_open_turns(by_id)
+        return [_session_item(session, is_open=session["id"] in open_ids) for session in sessions]
+    since = [0 if s["properties_revision"] > s.get("since", 0) else s["since"] for s in by_id.values()]
+    with connection.cursor() as cursor:
+        cursor.execute(_CHANGED_TURNS, [list(by_id), since])
+        turns = cursor.fetchall()
+    items = []
+    for session_id, turn, revision, is_answered, is_open, message_id, question, asked_at in turns:
+        session = by_id[session_id]
+        # A turn is known by its place and question, so a regenerated answer keeps the row.
+        is_ready = is_answered and message_id and not is_open
+        identity = row_identity(session, turn, question) if is_ready else None
+        items.append(TrafficItem(session, revision, asked_at, identity, turn, message_id, is_open))
+    return items
+
+
+def sessions_with_open_turns(session_ids: Collection[int]) -> set[int]:
+    open_ends = Message.objects.filter(session_id__among=session_ids, is_open=True, retired=False)
+    return set(open_ends.values_list("session", flat=True))
+
+
+def _session_item(session: Record, *, is_open: bool) -> TrafficItem:
+    identity = row_identity(session) if session["message_count"] and not is_open else None
+    return TrafficItem(
+        session, session["messages_revision"], session["started_at"], identity, is_open=is_open
+    )
+
+
+def row_identity(session: Record, turn: int | None = None, question: int | None = None) -> UUID:
+    return identity_of("session", session["source_id"], session["external_id"], turn, question)
+
+
+def wanted(rule: Rule, items: Sequence[TrafficItem], *, seconds: float | None = None) -> list[TrafficItem]:
+    return [item for item in matching(rule, items, seconds=seconds) if is_sampled(rule, item)]
+
+
+def matching(rule: Rule, items: Sequence[TrafficItem], *, seconds: float | None = None) -> list[TrafficItem]:
+    """The items that can be rows and that the rule's filter matches."""
+    items = [item for item in items if item.identity and not is_replayed(item)]
+    if not items or not rule.filter:
+        return items
     with clock.time_limit(seconds or FILTER_SECONDS):
-        found = filters.matching(rule.filter, mode=rule.mode, among=as_queryset(units, mode=rule.mode))
+        found = filters.matching(rule.filter, mode=rule.mode, among=as_queryset(items, mode=rule.mode))
         ids = set(found.values_list("pk", flat=True))
-    return [unit for unit in units if unit.pk in ids]
+    return [item for item in items if item.pk in ids]
 
 
-def is_replayed(unit: Unit) -> bool:
-    return replay_marks.is_marked(unit.session["external_id"])
+def is_replayed(item: TrafficItem) -> bool:
+    return replay_marks.is_marked(item.session["external_id"])
 
 
-def as_queryset(units: Sequence[Unit], *, mode: str) -> QuerySet[Any]:
+def as_queryset(items: Sequence[TrafficItem], *, mode: str) -> QuerySet[Any]:
     model = Session if mode == Mode.SESSION else Message
-    return model.objects.filter(pk__among=[unit.pk for unit in units])
+    return model.objects.filter(pk__among=[item.pk for item in items])
 
 
-def is_sampled(rule: Rule, unit: Unit) -> bool:
+def is_sampled(rule: Rule, item: TrafficItem) -> bool:
     """By a hash of the session's id and the turn, so every caller agrees, and a higher rate only adds."""
     if rule.sample_rate >= 1:
         return True
-    digest = hashlib.sha256(f"{unit.session['external_id']}/{unit.turn or ''}".encode()).digest()
+    digest = hashlib.sha256(f"{item.session['external_id']}/{item.turn or ''}".encode()).digest()
     return int.from_bytes(digest[:6]) / 2**48 < rule.sample_rate
 
 
-def known_rows(rule: Rule, units: Sequence[Unit]) -> dict[UUID | None, Record]:
-    """The dataset's rows from these units' sessions, by identity, whatever their state or rule."""
-    if not units:
+def known_rows(rule: Rule, items: Sequence[TrafficItem]) -> dict[UUID | None, Record]:
+    """The dataset's rows from these items' sessions, by identity, whatever their state or rule."""
+    if not items:
         return {}
-    sessions = {unit.session["id"] for unit in units}
+    sessions = {item.session["id"] for item in items}
     found = Row.objects.filter(dataset_id__unindexed=rule.dataset_id, session_id__among=sessions)
     if rule.mode == Mode.MESSAGE:
-        found = found.filter(turn__gte=min(unit.turn or 0 for unit in units))
+        found = found.filter(turn__gte=min(item.turn or 0 for item in items))
     columns = ("id", "identity", "state", "edited", "rule_id", "session_id", "turn", "source_revision")
     return {row["identity"]: dict(row) for row in found.values(*columns)}
-
-
-def cases(rule: Rule, units: Sequence[Unit]) -> Made:
-    """Cases for the first units. A long system prompt is in every row, so rows can far outweigh messages."""
-    columns = rule.mapping or cells.DEFAULT_MAPPING[rule.mode]
-    made, size = Made({}, {}), 0
-    for unit, make_document in documents.load(units).items():
-        try:
-            values = mapping.apply(columns, make_document())
-            encoded = jsontext.encode_sorted(values)
-        except Exception as error:
-            logger.warning("Could not read session %s: %s", unit.session["id"], type(error).__name__)
-            made.unreadable[unit] = f"Its messages could not be read. {type(error).__name__}: {error}"[:500]
-            continue
-        made.cases[unit] = Case(
-            cells=values,
-            identity=unit.identity,
-            occurred_at=unit.occurred_at,
-            session_id=unit.session["id"],
-            turn=unit.turn,
-            source_revision=unit.revision,
-            encoded=encoded,
-        )
-        if (size := size + len(encoded)) > BATCH_BYTES:
-            break
-    return made

@@ -7,9 +7,9 @@ from django.db import connection
 from autopop.db import bulk, queue
 from autopop.models import Rule, SkippedItem
 from autopop.rules import cursor
-from autopop.rules.units import Unit
+from autopop.rules.selection import TrafficItem
 
-# An omission that is locked is being deleted, by someone who may be waiting for the dataset's lock.
+# An skip that is locked is being deleted, by someone who may be waiting for the dataset's lock.
 _OUTDATE = """
 UPDATE autopop_skippeditem SET state = 'outdated' WHERE id IN (
     SELECT id FROM autopop_skippeditem WHERE duplicate_of_id = ANY(%s::bigint[]) AND state = 'standing'
@@ -34,7 +34,7 @@ SET since_revision = least(pending.since_revision, excluded.since_revision)
 def mark_outdated(*, row_ids: Sequence[int]) -> None:
     """Have rules read again what they took for duplicates of these rows, whose cells no longer stand.
 
-    The caller locks the dataset, and so cannot wait for a rule. Each rule reopens its own omissions.
+    The caller locks the dataset, and so cannot wait for a rule. Each rule reopens its own skipped items.
     """
     with connection.cursor() as database:
         database.execute(_OUTDATE, [list(row_ids)])
@@ -42,35 +42,37 @@ def mark_outdated(*, row_ids: Sequence[int]) -> None:
 
 
 def reopen(rule: Rule) -> bool:
-    """Put a batch of the outdated omissions' sessions on the pending list. Says whether there were any."""
+    """Put the sessions of a batch of outdated items on the pending list. Returns whether there were any."""
     with connection.cursor() as database:
         database.execute(_REOPEN, {"rule": rule.pk, "limit": cursor.BATCH_SESSIONS})
         return bool(database.rowcount)
 
 
-def of(rule: Rule, units: Sequence[Unit]) -> dict[Unit, SkippedItem]:
-    if not rule.pk or not units:
+def of(rule: Rule, items: Sequence[TrafficItem]) -> dict[TrafficItem, SkippedItem]:
+    if not rule.pk or not items:
         return {}
-    by_place = {(unit.session["id"], unit.turn): unit for unit in units}
+    by_place = {(item.session["id"], item.turn): item for item in items}
     sessions = {session_id for session_id, _ in by_place}
     found = SkippedItem.objects.filter(rule_id__unindexed=rule.pk, session_id__among=sessions)
-    return {unit: each for each in found if (unit := by_place.get((each.session_id, each.turn)))}
+    return {item: each for each in found if (item := by_place.get((each.session_id, each.turn)))}
 
 
-def record(rule: Rule, *, duplicates: Mapping[Unit, int], unreadable: Mapping[Unit, str]) -> None:
-    units = [*duplicates, *unreadable]
-    if older := of(rule, units):
-        SkippedItem.objects.filter(pk__among=[omission.pk for omission in older.values()]).delete()
+def record(
+    rule: Rule, *, duplicates: Mapping[TrafficItem, int], unreadable: Mapping[TrafficItem, str]
+) -> None:
+    items = [*duplicates, *unreadable]
+    if older := of(rule, items):
+        SkippedItem.objects.filter(pk__among=[skip.pk for skip in older.values()]).delete()
     records = [
         {
             "rule_id": rule.pk,
-            "session_id": unit.session["id"],
-            "turn": unit.turn,
-            "revision": unit.session["revision"],
-            "since_revision": unit.revision - 1,
-            "duplicate_of_id": duplicates.get(unit),
-            "reason": unreadable.get(unit, ""),
+            "session_id": item.session["id"],
+            "turn": item.turn,
+            "revision": item.session["revision"],
+            "since_revision": item.revision - 1,
+            "duplicate_of_id": duplicates.get(item),
+            "reason": unreadable.get(item, ""),
         }
-        for unit in units
+        for item in items
     ]
     bulk.insert(SkippedItem, records)

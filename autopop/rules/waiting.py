@@ -23,7 +23,7 @@ from autopop.db.bulk import Record
 from autopop.errors import TooSlow
 from autopop.models import Message, PendingSession, RowState, Rule, Session, SkippedItemState
 from autopop.rules import cursor, selection, skipped_items
-from autopop.rules.units import Unit, identity, units_of, with_open_turns
+from autopop.rules.selection import TrafficItem, load_items, row_identity, sessions_with_open_turns
 
 logger = logging.getLogger(__name__)
 
@@ -96,25 +96,27 @@ def delete_unused_filters(rule: Rule) -> None:
     rule.former_filters.filter(Q() if first is None else Q(pk__lt=first)).delete()
 
 
-def wanted(rule: Rule, units: Sequence[Unit], *, seconds: float | None = None) -> list[Unit]:
+def wanted(rule: Rule, items: Sequence[TrafficItem], *, seconds: float | None = None) -> list[TrafficItem]:
     """What the rule's own reading takes: its matches and those that an edit kept, less what it skipped."""
-    own = [unit for unit in units if unit.session["source_id"] == rule.source_id]
-    chosen = {*selection.wanted(rule, own, seconds=seconds), *kept_matches(rule, units, seconds=seconds)}
+    own = [item for item in items if item.session["source_id"] == rule.source_id]
+    chosen = {*selection.wanted(rule, own, seconds=seconds), *kept_matches(rule, items, seconds=seconds)}
     chosen -= skipped(rule, own)
-    return [unit for unit in units if unit in chosen]
+    return [item for item in items if item in chosen]
 
 
-def kept_matches(rule: Rule, units: Sequence[Unit], *, seconds: float | None = None) -> set[Unit]:
+def kept_matches(
+    rule: Rule, items: Sequence[TrafficItem], *, seconds: float | None = None
+) -> set[TrafficItem]:
     """Those that a former filter matches. Give `seconds` wherever a person waits for the answer."""
-    marked = [unit for unit in units if unit.session.get("first_filter_id")]
-    matches: set[Unit] = set()
+    marked = [item for item in items if item.session.get("first_filter_id")]
+    matches: set[TrafficItem] = set()
     for former in rule.former_filters.all() if marked else []:
         earlier = [
-            unit
-            for unit in marked
-            if unit.session["first_filter_id"] <= former.pk
-            and unit.session["source_id"] == former.source_id
-            and (unit.message_id or 0) <= former.last_message_id
+            item
+            for item in marked
+            if item.session["first_filter_id"] <= former.pk
+            and item.session["source_id"] == former.source_id
+            and (item.message_id or 0) <= former.last_message_id
         ]
         chooser = with_criteria(rule, filter=former.filter, sample_rate=former.sample_rate)
         try:
@@ -136,24 +138,24 @@ def with_criteria(rule: Rule, *, filter: str, sample_rate: float) -> Rule:
     return chooser
 
 
-def skipped(rule: Rule, units: Sequence[Unit]) -> set[Unit]:
+def skipped(rule: Rule, items: Sequence[TrafficItem]) -> set[TrafficItem]:
     """Those that have not changed since the rule skipped ahead.
 
     Two kinds are still wanted: a turn that replaces one with a row, and a duplicate whose original is gone.
     """
-    old = [unit for unit in units if last_change(unit) <= rule.skipped_revision and not unit.is_open]
+    old = [item for item in items if last_change(item) <= rule.skipped_revision and not item.is_open]
     rows = selection.known_rows(rule, old).values()
     places = {(row["session_id"], row["turn"]) for row in rows if row["state"] != RowState.DELETED}
     reopened = {
-        unit for unit, why in skipped_items.of(rule, old).items() if why.state != SkippedItemState.STANDING
+        item for item, why in skipped_items.of(rule, old).items() if why.state != SkippedItemState.STANDING
     }
-    return {unit for unit in old if (unit.session["id"], unit.turn) not in places} - reopened
+    return {item for item in old if (item.session["id"], item.turn) not in places} - reopened
 
 
-def last_change(unit: Unit) -> int:
+def last_change(item: TrafficItem) -> int:
     """The revision of the last change that makes a rule read it."""
-    session = unit.session
-    return int(max(unit.revision, session["properties_revision"]) if unit.turn else session["revision"])
+    session = item.session
+    return int(max(item.revision, session["properties_revision"]) if item.turn else session["revision"])
 
 
 def _scan(stored: Rule, edited: Rule) -> _Scan:
@@ -192,21 +194,21 @@ def _waiting(rule: Rule) -> QuerySet[Session]:
 
 def _dropped_among(sessions: Sequence[Record], stored: Rule, edited: Rule) -> set[int]:
     seconds = 2 * COUNT_SECONDS
-    promised = wanted(stored, _unread_units(stored, sessions), seconds=seconds)
+    promised = wanted(stored, _unread_items(stored, sessions), seconds=seconds)
     known = selection.known_rows(stored, promised)
     present = {key for key, row in known.items() if row["state"] != RowState.RETIRED}
-    promised = [unit for unit in promised if unit.identity not in present]
-    in_source = [unit for unit in promised if unit.session["source_id"] == edited.source_id]
+    promised = [item for item in promised if item.identity not in present]
+    in_source = [item for item in promised if item.session["source_id"] == edited.source_id]
     still_wanted = set(selection.wanted(edited, in_source, seconds=seconds))
-    return {unit.session["id"] for unit in promised if unit not in still_wanted}
+    return {item.session["id"] for item in promised if item not in still_wanted}
 
 
-def _unread_units(rule: Rule, sessions: Sequence[Record]) -> list[Unit]:
+def _unread_items(rule: Rule, sessions: Sequence[Record]) -> list[TrafficItem]:
     """What the rule has yet to read of these sessions. An open turn is taken as it stands."""
     by_id = {session["id"]: session | {"since": rule.caught_up_revision} for session in sessions}
     pending = PendingSession.objects.filter(rule_id__unindexed=rule.pk, session_id__among=by_id)
-    cursor.note_waits(by_id, pending)
-    units = [unit for unit in units_of(list(by_id.values()), mode=rule.mode) if not unit.is_open]
+    cursor.apply_pending(by_id, pending)
+    items = [item for item in load_items(list(by_id.values()), mode=rule.mode) if not item.is_open]
     # The cursor may have passed an open turn, so these sessions are read from their start.
-    whole = units_of([by_id[pk] | {"since": 0} for pk in with_open_turns(by_id)], mode=rule.mode)
-    return units + [replace(u, identity=identity(u.session, u.turn)) for u in whole if u.is_open]
+    whole = load_items([by_id[pk] | {"since": 0} for pk in sessions_with_open_turns(by_id)], mode=rule.mode)
+    return items + [replace(u, identity=row_identity(u.session, u.turn)) for u in whole if u.is_open]

@@ -13,10 +13,10 @@ from autopop.datasets.append import Case
 from autopop.db import bulk
 from autopop.db.bulk import Record
 from autopop.models import Dataset, HistoryTurn, Mode, Rule
-from autopop.rules import cells, documents
-from autopop.rules.cells import StoredMessage
-from autopop.rules.units import Unit
+from autopop.rules import documents
+from autopop.rules.selection import TrafficItem
 from autopop.text import mapping
+from autopop.traffic.records import StoredMessage
 
 # A change retires every message from the first that differs. So while a message is not retired, all that
 # came before it still stands.
@@ -39,19 +39,19 @@ LATERAL (
 """
 
 
-def attach(rule: Rule, dataset: Dataset, cases: Mapping[Unit, Case]) -> None:
+def attach(rule: Rule, dataset: Dataset, cases: Mapping[TrafficItem, Case]) -> None:
     """Set each case's `history`. The caller locks the dataset, and then checks that no session changed."""
     if rule.mode != Mode.MESSAGE:
         return
     columns = _history_columns(rule)
-    long = [unit for unit in cases if unit.has_long_history] if any(columns.values()) else []
+    long = [item for item in cases if item.has_long_history] if any(columns.values()) else []
     ends, unsaved = _chains(dataset, long) if long else ({}, {})
     whole, cut = histories.History(None, {}), histories.History(None, dict.fromkeys(columns))
-    for unit, case in cases.items():
-        if not unit.has_long_history:
+    for item, case in cases.items():
+        if not item.has_long_history:
             case.history = whole
-        elif unit.message_id in ends:
-            case.history = histories.History(ends[unit.message_id]["id"], columns, unsaved)
+        elif item.message_id in ends:
+            case.history = histories.History(ends[item.message_id]["id"], columns, unsaved)
         else:
             case.history = cut
 
@@ -60,16 +60,16 @@ def _history_columns(rule: Rule) -> histories.Columns:
     """A path that also reads other fields cannot be run again later, because only the history is kept."""
     return {
         column: path if fields == {histories.FIELD} else None
-        for column, path in (rule.mapping or cells.DEFAULT_MAPPING[rule.mode]).items()
+        for column, path in (rule.mapping or documents.DEFAULT_MAPPING[rule.mode]).items()
         if histories.FIELD in (fields := mapping.fields_read(path))
     }
 
 
-def _chains(dataset: Dataset, units: Sequence[Unit]) -> tuple[dict[int, Record], dict[int, Record]]:
+def _chains(dataset: Dataset, items: Sequence[TrafficItem]) -> tuple[dict[int, Record], dict[int, Record]]:
     """The turns by the id of the message that follows each, and the new ones by their own ids."""
-    by_session: dict[int, list[Unit]] = defaultdict(list)
-    for unit in sorted(units, key=attrgetter("turn")):
-        by_session[unit.session["id"]].append(unit)
+    by_session: dict[int, list[TrafficItem]] = defaultdict(list)
+    for item in sorted(items, key=attrgetter("turn")):
+        by_session[item.session["id"]].append(item)
     ends: dict[int, Record] = {}
     newest: dict[int, Record] = {}  # by session
     for session_id, message_id, number, pk, size in _stored_turns(dataset, by_session):
@@ -90,31 +90,31 @@ def _chains(dataset: Dataset, units: Sequence[Unit]) -> tuple[dict[int, Record],
 
 
 def _unstored_turns(
-    by_session: Mapping[int, Sequence[Unit]], first_turns: Mapping[int, int]
+    by_session: Mapping[int, Sequence[TrafficItem]], first_turns: Mapping[int, int]
 ) -> list[tuple[list[StoredMessage], StoredMessage]]:
     """Each turn from a session's first unstored one on, with the message that follows it."""
     # The rows' own cells needed the latest turns, so only any gap before those is left to read.
-    ranges = {pk: (first_turns.get(pk, 0), units[0].loaded[0].turn - 1) for pk, units in by_session.items()}
+    ranges = {pk: (first_turns.get(pk, 0), items[0].loaded[0].turn - 1) for pk, items in by_session.items()}
     gaps = documents.load_messages(
         {pk: (first, last) for pk, (first, last) in ranges.items() if first <= last}
     )
     pairs = []
-    for pk, units in by_session.items():
-        first, last = first_turns.get(pk, 0), units[-1].turn or 0
-        messages = [*gaps.get(pk, ()), *units[0].loaded]
+    for pk, items in by_session.items():
+        first, last = first_turns.get(pk, 0), items[-1].turn or 0
+        messages = [*gaps.get(pk, ()), *items[0].loaded]
         spoken = (each for each in messages if each.role != "system" and first <= each.turn <= last)
         turns = (list(turn) for _, turn in groupby(spoken, attrgetter("turn")))
         pairs += [(turn, following[0]) for turn, following in pairwise(turns)]
     return pairs
 
 
-def _stored_turns(dataset: Dataset, by_session: Mapping[int, Sequence[Unit]]) -> list[tuple[int, ...]]:
+def _stored_turns(dataset: Dataset, by_session: Mapping[int, Sequence[TrafficItem]]) -> list[tuple[int, ...]]:
     parameters: dict[str, Any] = {
         "dataset": dataset.pk,
         "masks": sorted(dataset.masks),
         "ids": bulk.array(by_session),
-        "firsts": bulk.array(units[0].pk for units in by_session.values()),
-        "lasts": bulk.array(units[-1].pk for units in by_session.values()),
+        "firsts": bulk.array(items[0].pk for items in by_session.values()),
+        "lasts": bulk.array(items[-1].pk for items in by_session.values()),
     }
     with connection.cursor() as cursor:
         cursor.execute(_STORED_TURNS, parameters)

@@ -7,6 +7,8 @@ from datetime import datetime
 from typing import Any, Literal, TypedDict
 from uuid import UUID
 
+import msgspec
+
 Role = Literal["system", "user", "assistant", "tool"]
 
 
@@ -90,3 +92,40 @@ class MessageRecord(MessageOutline):
     tags: list[str]
     metadata: dict[str, Any] | None
     context: Any
+
+
+class StoredMessage(msgspec.Struct, gc=False):
+    """A message as rules read it. This takes a fraction of a dict's time to make."""
+
+    id: int
+    session_id: int
+    position: int
+    turn: int
+    role: str
+    content: str
+    tool_calls: list[dict[str, Any]] | None
+    tool_call_id: str
+    name: str
+    model: str
+    tokens: int | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cost: float | None
+    latency_ms: float | None
+    error: str
+    tags: list[str] | None
+    metadata: dict[str, Any] | None
+    context: Any
+    external_id: str
+    chat: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        self.chat = {"role": self.role, "content": self.content}
+        if self.name:
+            self.chat["name"] = self.name
+        if self.tool_calls:
+            self.chat["tool_calls"] = self.tool_calls
+        if self.tool_call_id:
+            self.chat["tool_call_id"] = self.tool_call_id
+        if self.error:
+            self.chat["error"] = self.error

@@ -5,7 +5,7 @@ from django.views.decorators.http import require_POST
 
 from autopop.form_parts.backfill_forms import BackfillForm, PeriodForm
 from autopop.models import Role
-from autopop.rules import backfill as backfills
+from autopop.rules import backfills
 from autopop.teams.flags import AUTO_POPULATE
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import page_of, posted

@@ -11,8 +11,8 @@ from django.views.decorators.http import require_POST
 from autopop.analysis.summaries import scores_by_row
 from autopop.filters import unparse
 from autopop.models import Role
-from autopop.rules import backfill
-from autopop.rules.explain import Explanation, Place, Whereabouts, explain
+from autopop.rules import backfills
+from autopop.rules.explain import Explanation, ItemState, ItemStatus, explain
 from autopop.teams.flags import AUTO_POPULATE
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import page_of
@@ -21,12 +21,12 @@ from autopop.views.sessions import find_session
 RULES_AT_ONCE = 10
 ROWS_SHOWN = 10
 SPANS_SHOWN = 8
-FOR_BACKFILL = {Place.BEFORE_RULE, Place.PASSED_OVER, Place.MISSING}
+FOR_BACKFILL = {ItemState.BEFORE_RULE, ItemState.PASSED_OVER, ItemState.MISSING}
 TONES = {
-    Place.IN_ROW: "good",
-    Place.WAITING: "busy",
-    Place.MISSING: "bad",
-    **dict.fromkeys([Place.CAPPED, Place.HELD, Place.SKIPPED], "warn"),
+    ItemState.IN_ROW: "good",
+    ItemState.WAITING: "busy",
+    ItemState.MISSING: "bad",
+    **dict.fromkeys([ItemState.CAPPED, ItemState.HELD, ItemState.SKIPPED], "warn"),
 }
 
 
@@ -37,16 +37,16 @@ class Outcome:
     members: list[Explanation]
 
     @property
-    def whereabouts(self) -> Whereabouts:
-        return self.members[0].whereabouts
+    def status(self) -> ItemStatus:
+        return self.members[0].status
 
     @property
     def tone(self) -> str:
-        return TONES.get(self.whereabouts.place, "none")
+        return TONES.get(self.status.state, "none")
 
     @property
     def needs_backfill(self) -> bool:
-        return self.whereabouts.place in FOR_BACKFILL
+        return self.status.state in FOR_BACKFILL
 
     @property
     def groups(self) -> list[list[tuple[str, bool]]]:
@@ -67,17 +67,17 @@ class Outcome:
 
     @property
     def with_rows(self) -> list[Explanation]:
-        return self.members[:ROWS_SHOWN] if self.whereabouts.row_id else []
+        return self.members[:ROWS_SHOWN] if self.status.row_id else []
 
     @property
     def rows_not_shown(self) -> int:
-        return len(self.members[ROWS_SHOWN:]) if self.whereabouts.row_id else 0
+        return len(self.members[ROWS_SHOWN:]) if self.status.row_id else 0
 
 
 def fold(explanations: list[Explanation]) -> list[Outcome]:
     outcomes: dict[object, Outcome] = {}
     for each in explanations:
-        alike = each.whereabouts._replace(row_id=None), tuple(each.verdicts)
+        alike = each.status._replace(row_id=None), tuple(each.verdicts)
         outcomes.setdefault(alike, Outcome([])).members.append(each)
     return list(outcomes.values())
 
@@ -88,7 +88,7 @@ def of_session(request: TeamRequest, source: str, session: int) -> HttpResponse:
     page = page_of(request, found.source.rules.select_related("dataset__team"), "id", limit=RULES_AT_ONCE)
     explained = [(rule, fold(explain(rule, found))) for rule in page.items]
     shown = [each for _, outcomes in explained for outcome in outcomes for each in outcome.with_rows]
-    scores = scores_by_row(filter(None, (each.whereabouts.row_id for each in shown)))
+    scores = scores_by_row(filter(None, (each.status.row_id for each in shown)))
     context = {"session": found, "page": page, "explained": explained, "scores": scores}
     return render(request, "sources/explanations.html", context)
 
@@ -98,6 +98,6 @@ def of_session(request: TeamRequest, source: str, session: int) -> HttpResponse:
 def add(request: TeamRequest, source: str, session: int, dataset: str, rule: str) -> HttpResponse:
     found = find_session(request, source, session)
     chosen = get_object_or_404(found.source.rules, dataset__name=dataset, name=rule)
-    backfill.start(chosen, session_ids=[found.pk], by=request.user)
+    backfills.start(chosen, session_ids=[found.pk], by=request.user)
     messages.success(request, f"Adding it to {chosen.dataset}.")
     return redirect(found)

@@ -11,7 +11,7 @@ from autopop.errors import describe
 from autopop.form_parts.backfill_forms import PickForm
 from autopop.forms import DatasetForm
 from autopop.models import Dataset, Role
-from autopop.rules import backfill
+from autopop.rules import backfills
 from autopop.teams.flags import AUTO_POPULATE, EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.datasets import find_dataset
@@ -37,7 +37,7 @@ def start(request: TeamRequest, source: str) -> HttpResponse:
     # Of selected sessions, the filter only chooses the turns.
     query = search.query if ids is None or search.is_by_turn else ""
     try:
-        backfill.pick(
+        backfills.pick(
             dataset=dataset,
             source=found,
             filter=query,
@@ -55,7 +55,7 @@ def start(request: TeamRequest, source: str) -> HttpResponse:
 def cancel(request: TeamRequest, source: str) -> HttpResponse:
     found, number = find_source(request, source), request.POST.get("pick", "")
     picks = found.backfills.filter(rule=None)
-    backfill.cancel(get_object_or_404(picks, pk=number if number.isdecimal() and len(number) < 19 else 0))
+    backfills.cancel(get_object_or_404(picks, pk=number if number.isdecimal() and len(number) < 19 else 0))
     return redirect(found.get_absolute_url() + Search.of(request.GET).suffix)
 
 

@@ -7,7 +7,7 @@ from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Sum
 from django.db.models.functions import Trunc
 
 from autopop.db import clock
-from autopop.models import Rule, TickStatus
+from autopop.models import IngestionStatus, Rule
 from autopop.rules import cursor
 from autopop.templatetags.ui import counted
 from autopop.views.charts import Chart, Point
@@ -51,7 +51,9 @@ def history_chart(rule: Rule) -> Chart:
         rule.history.filter(ended_at__gte=times[0])
         .values(time=Trunc("started_at", unit))
         .annotate(
-            new=Sum("added"), again=Sum("refreshed"), errors=Count("pk", filter=Q(status=TickStatus.ERROR))
+            new=Sum("added"),
+            again=Sum("refreshed"),
+            errors=Count("pk", filter=Q(status=IngestionStatus.ERROR)),
         )
     )
     values = {each["time"]: [int(each["new"]), int(each["again"]), each["errors"]] for each in totals}

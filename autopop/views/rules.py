@@ -8,7 +8,7 @@ from django.views.decorators.http import require_POST
 from autopop.errors import describe
 from autopop.maintenance import deletion
 from autopop.models import Role, Rule
-from autopop.rules import cells, cursor, manage
+from autopop.rules import cursor, documents, editing
 from autopop.teams.flags import AUTO_POPULATE
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, page_of
@@ -36,7 +36,7 @@ def detail(request: TeamRequest, dataset: str, rule: str) -> HttpResponse:
     context = {
         "dataset": found.dataset,
         "rule": found,
-        "mapping": (found.mapping or cells.DEFAULT_MAPPING[found.mode]).items(),
+        "mapping": (found.mapping or documents.DEFAULT_MAPPING[found.mode]).items(),
         "next_due_at": cursor.next_due(found),
         "waiting": waiting(found),
         "backfills": found.backfills.select_related("started_by").order_by("-id")[:RECENT_BACKFILLS],
@@ -51,7 +51,7 @@ def detail(request: TeamRequest, dataset: str, rule: str) -> HttpResponse:
 def run_now(request: TeamRequest, dataset: str, rule: str) -> HttpResponse:
     found = find_rule(request, dataset, rule)
     try:
-        manage.run_now(found)
+        editing.run_now(found)
     except ValidationError as error:
         messages.error(request, describe(error))
         return redirect(found)
@@ -69,7 +69,7 @@ def run_now(request: TeamRequest, dataset: str, rule: str) -> HttpResponse:
 @require_POST
 def pause(request: TeamRequest, dataset: str, rule: str) -> HttpResponse:
     found = find_rule(request, dataset, rule)
-    manage.pause(found)
+    editing.pause(found)
     messages.success(request, f"Paused {found}.")
     return redirect(found)
 
@@ -81,7 +81,7 @@ def resume(request: TeamRequest, dataset: str, rule: str) -> HttpResponse:
         context = {"dataset": found.dataset, "rule": found, "waiting": waiting(found)}
         return render(request, "rules/resume.html", context)
     try:
-        manage.resume(found, skip_ahead="skip_ahead" in request.POST)
+        editing.resume(found, skip_ahead="skip_ahead" in request.POST)
         messages.success(request, f"Resumed {found}.")
     except ValidationError as error:
         messages.error(request, f"Edit the rule before resuming it. {describe(error)}")

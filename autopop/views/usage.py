@@ -15,8 +15,8 @@ from autopop.analysis.usage import UsageGroup
 from autopop.datasets.facets import LONGEST_VALUE
 from autopop.db import clock
 from autopop.filters import Condition
+from autopop.filters.suggestions import Suggestions
 from autopop.models import Mode, Role, Source
-from autopop.rules.suggestions import Suggestions
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.charts import Chart, Point
 from autopop.views.sessions import Search

@@ -25,8 +25,8 @@ def _die_with_the_timers_lock(task, **_):
 
 def _poison_worker():
     if "Q_CLUSTER_NAME" in os.environ:
-        _poison("autopop.rules.ingestion", "take", lambda rule: rule.dataset)
-        _poison("autopop.rules.backfill", "take", lambda rule: rule.dataset)
+        _poison("autopop.rules.ingestion", "ingest_batch", lambda rule: rule.dataset)
+        _poison("autopop.rules.backfills", "ingest_batch", lambda rule: rule.dataset)
         _poison("autopop.runs.execution", "_score", lambda job: job.run.dataset)
         sys.modules["django_q.signals"].post_execute_in_worker.connect(_die_with_the_timers_lock)
 

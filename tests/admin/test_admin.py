@@ -15,7 +15,7 @@ from autopop.alerts import incidents
 from autopop.datasets.imports import work as imports
 from autopop.db import clock, counters
 from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Rule, Source, Team
-from autopop.rules import backfill
+from autopop.rules import backfills
 from autopop.runs import lifecycle
 from autopop.server import heartbeats
 from autopop.teams import flags
@@ -58,7 +58,7 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         send(f"{name}-ended", CHAT, ended=True)
         send(f"{name}-waiting", CHAT)
         drain()
-        backfill.start(rule)
+        backfills.start(rule)
         imports.step(import_id=started(rule.dataset, "input\nHello\n").pk)
         span = ParsedSpan("01", 1, 2, inputs=[ParsedMessage("system", name * 100)], conventions=["GenAI"])
         ingest(source_id=rule.source_id, spans={name.encode().hex().zfill(32): [span]})

@@ -11,7 +11,7 @@ from autopop.evaluation.providers import save_budget
 from autopop.maintenance.deletion import delete_dataset, delete_rule, delete_source
 from autopop.models import Alert, Flag, ScoreMonitor, Source
 from autopop.monitoring import alert_checks
-from autopop.rules import manage as rules
+from autopop.rules import editing
 from autopop.runs import lifecycle
 from tests.helpers.api import Api
 from tests.helpers.chats import chat
@@ -241,7 +241,7 @@ class TestOverdueWork:
     @pytest.mark.parametrize(
         ("act", "reason"),
         [
-            (rules.pause, "Rule message-rule/rule was paused."),
+            (editing.pause, "Rule message-rule/rule was paused."),
             (delete_rule, "A late rule was deleted."),
             (lambda rule: Flag.objects.update(everyone=False), "A flag that the late work needs is off."),
         ],

@@ -3,7 +3,7 @@ import pytest
 from autopop.datasets.manage import save_dataset
 from autopop.datasets.rows import edit_row
 from autopop.models import RowVersion
-from autopop.rules import backfill
+from autopop.rules import backfills
 from autopop.rules.preview import preview
 from autopop.text import personal_data
 from tests.helpers.chats import cells, chat
@@ -56,7 +56,7 @@ def test_masking_covers_every_way_in(dataset, source, make_rule, send, add_outpu
     dataset.masks = ["email"]
     save_dataset(dataset)
     send("picked", chat("a@example.com", "picked a@example.com"))
-    backfill.pick(dataset=dataset, source=source)
+    backfills.pick(dataset=dataset, source=source)
     drain()
     rule = make_rule(dataset=dataset)
     send("ruled", chat("a@example.com", "ruled a@example.com"))

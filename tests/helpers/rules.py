@@ -11,4 +11,4 @@ DAY = 24 * 3600
 def places(rule, session_id):
     rule.refresh_from_db()
     session = rule.source.sessions.get(external_id=session_id)
-    return [each.whereabouts.place for each in explain(rule, session)]
+    return [each.status.state for each in explain(rule, session)]

@@ -5,7 +5,7 @@ from django.db import connection
 
 from autopop.db import clock
 from autopop.models import Source
-from autopop.rules import backfill
+from autopop.rules import backfills
 from autopop.teams.accounts import create_team
 from autopop.teams.keys import create_key
 from autopop.traffic.sources import save_source
@@ -37,7 +37,7 @@ def globex(loop, settings, make_dataset, make_rule, make_evaluator, make_config,
     rule = make_rule(dataset=dataset, source=source, name=THEIR_NAME)
     make_config(dataset, make_evaluator(THEIR_NAME, team=team, text=THEIR_TEXT), name=THEIR_NAME)
     send(THEIR_NAME, chat(THEIR_TEXT, THEIR_TEXT), source=source, user=THEIR_NAME, tags=[THEIR_TEXT])
-    backfill.start(rule)
+    backfills.start(rule)
     drain()
     team.providers.create(name=THEIR_NAME, kind="http", base_url=f"{SERVICE_URL}/{THEIR_TEXT}")
     team.alerts.create(kind="rule_disabled", subject="made-up", message=THEIR_TEXT, opened_at=clock.now())

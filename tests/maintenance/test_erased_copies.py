@@ -9,8 +9,8 @@ from autopop.db import clock
 from autopop.maintenance import retention
 from autopop.maintenance.erasure import erase_session, erase_user
 from autopop.models import EvaluationResult, Row, Session, Source
-from autopop.rules import backfill
-from autopop.rules.manage import save_rule
+from autopop.rules import backfills
+from autopop.rules.editing import save_rule
 from autopop.traffic.sources import save_source
 from tests.helpers import fake_provider as fake
 from tests.helpers.chats import cells, chat
@@ -91,7 +91,7 @@ def test_what_a_trace_left_in_its_former_sessions_rows_goes(
     )
     post(source, [child])
     post(source, call(["u:2"], "a:2", session_id="a"))
-    backfill.pick(dataset=picked, source=source)
+    backfills.pick(dataset=picked, source=source)
     drain(after=60)
     assert "RowVersion.cells" in columns_holding("zebra")
     post(source, [root])

@@ -10,8 +10,8 @@ from autopop.maintenance import retention
 from autopop.maintenance.deletion import delete_rule
 from autopop.maintenance.erasure import erase_session, erase_user
 from autopop.models import AuditEntry, Backfill
-from autopop.rules import backfill
-from autopop.rules.manage import save_rule
+from autopop.rules import backfills
+from autopop.rules.editing import save_rule
 from tests.helpers.chats import cells, chat
 from tests.helpers.erasing import columns_holding
 
@@ -56,9 +56,9 @@ def test_no_filter_keeps_their_id_or_words(team, source, dataset, make_rule, tra
     make_rule(filter=query)
     traffic()
     delete_rule(make_rule(name="gone", filter=query))
-    backfill.pick(dataset=dataset, source=source, filter=query)
+    backfills.pick(dataset=dataset, source=source, filter=query)
     drain()
-    backfill.pick(dataset=dataset, source=source, filter=query)
+    backfills.pick(dataset=dataset, source=source, filter=query)
     erase_user(team, ANN)
     assert columns_holding("ann.lee", r"ann\.lee", "zebra") == []
 
@@ -66,7 +66,7 @@ def test_no_filter_keeps_their_id_or_words(team, source, dataset, make_rule, tra
 @pytest.mark.parametrize("query", THEIRS)
 def test_a_redacted_filter_matches_nothing_new(team, source, dataset, make_rule, traffic, send, query):
     traffic()
-    rule, pick = make_rule(filter=query), backfill.pick(dataset=dataset, source=source, filter=query)
+    rule, pick = make_rule(filter=query), backfills.pick(dataset=dataset, source=source, filter=query)
     erase_user(team, ANN)
     send("later", chat(f"I still live at {ADDRESS}", "a"), user=ANN)
     odd = "[erased]"
@@ -148,7 +148,7 @@ def test_the_audit_log_keeps_its_entries(team, make_rule):
 def test_words_are_known_from_rows_after_retention(team, source, dataset, make_rule, traffic, drain):
     make_rule()
     traffic()
-    backfill.pick(dataset=dataset, source=source, filter="input__contains=zebra+lane&session__eq=zebra-chat")
+    backfills.pick(dataset=dataset, source=source, filter="input__contains=zebra+lane&session__eq=zebra-chat")
     drain()
     with transaction.atomic():
         retention.delete_sessions(source, source.sessions.all())
@@ -158,7 +158,7 @@ def test_words_are_known_from_rows_after_retention(team, source, dataset, make_r
 
 def test_erasing_a_session_leaves_its_users_id(source, dataset, traffic):
     traffic()
-    backfill.pick(dataset=dataset, source=source, filter=f"user__eq={ANN}&session__eq=zebra-chat")
+    backfills.pick(dataset=dataset, source=source, filter=f"user__eq={ANN}&session__eq=zebra-chat")
     erase_session(source, "zebra-chat")
     assert [each.value for each in filters.parse(Backfill.objects.get().filter)] == [ANN, "[erased]"]
 

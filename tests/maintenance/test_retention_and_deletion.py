@@ -15,7 +15,7 @@ from autopop.maintenance import purging, retention
 from autopop.maintenance.deletion import delete_dataset, delete_source, delete_team
 from autopop.maintenance.erasure import erase_session, erase_user
 from autopop.models import Call, EvaluationResult, Message, Purge, Row, RunJob
-from autopop.rules import manage, selection
+from autopop.rules import documents, editing
 from autopop.runs.remote.remote_job import RemoteJob
 from autopop.runs.remote.retrying_client import CallResult
 from autopop.server import programs
@@ -66,7 +66,7 @@ def test_retention_spares_what_a_rule_has_yet_to_read(source, make_rule, send, d
     tasks.sweep()
     drain(after=2 * DAY, only=[queue.APPLY_RETENTION])
     assert sessions(source) == ["capped", "unread"]
-    manage.pause(rule)
+    editing.pause(rule)
     tasks.sweep()
     drain()
     assert sessions(source) == []
@@ -155,14 +155,14 @@ def test_a_rule_that_has_read_a_session_cannot_add_it_after_its_erasure(
 ):
     make_rule()
     send("s", chat("q", "zebra"))
-    real_cases = selection.cases
+    real_cases = documents.make_cases
 
     def interrupted(rule, units):
         made = real_cases(rule, units)
         erase_session(source, "s")
         return made
 
-    monkeypatch.setattr(selection, "cases", interrupted)
+    monkeypatch.setattr(documents, "make_cases", interrupted)
     drain()
     assert not Row.objects.exists()
 

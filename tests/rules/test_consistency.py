@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from autopop import filters
 from autopop.models import Session, Source
-from autopop.rules import backfill
+from autopop.rules import backfills
 from autopop.rules.explain import explain
 from autopop.rules.preview import preview
 from autopop.traffic.chat import SessionUpdate
@@ -52,8 +52,8 @@ def test_list_preview_explanation_backfill_and_ingestion_agree_with_an_oracle(
     store(source_id=source.pk, updates=[SessionUpdate(**session) for session in sessions])
     late = make_rule(mode, name=f"late-{source.pk}", **rule)
     expected = oracle.matches(filter, sessions, mode)
-    previewed, counted = preview(late), backfill.count(late)
-    backfill.start(late)
+    previewed, counted = preview(late), backfills.count(late)
+    backfills.start(late)
     drain()
 
     rows = rows_of(live)
@@ -71,7 +71,7 @@ def test_list_preview_explanation_backfill_and_ingestion_agree_with_an_oracle(
             key, found = (session["id"], turn), explained[turn]
             place = "in_row" if key in rows else "sampled_out" if key in expected else "no_match"
             assert found.matches == (key in expected)
-            assert found.whereabouts.place == place
+            assert found.status.state == place
             assert found.verdicts == [(each, oracle.holds(each, session, messages)) for each in filter]
 
 

@@ -5,7 +5,7 @@ import pytest
 from autopop import tasks
 from autopop.maintenance import deletion
 from autopop.models import Flag, Row, Rule, Source
-from autopop.rules import backfill, cursor, manage, waiting
+from autopop.rules import backfills, cursor, editing, waiting
 from autopop.teams import flags
 from autopop.traffic.sources import save_source
 from tests.helpers.chats import cells, chat
@@ -24,7 +24,7 @@ def edited(rule, **changes):
 
 
 def save(rule, *, drop_waiting=False, **changes):
-    return manage.save_rule(edited(rule, **changes), drop_waiting=drop_waiting)
+    return editing.save_rule(edited(rule, **changes), drop_waiting=drop_waiting)
 
 
 def switch_flag(is_on):
@@ -48,7 +48,7 @@ def held_up(request, mode, make_rule, source, send, drain):
     if reason == "cap":
         send("first", chat("Where?", "Here."))
     elif reason == "pause":
-        manage.pause(rule)
+        editing.pause(rule)
     elif reason == "flag":
         switch_flag(False)
     spans = agent()
@@ -63,7 +63,7 @@ def held_up(request, mode, make_rule, source, send, drain):
     def end_wait():
         if reason == "open turn":
             post(source, spans)
-        manage.resume(rule)
+        editing.resume(rule)
         switch_flag(True)
         drain(after=DAY)
 
@@ -155,9 +155,9 @@ def test_a_former_filter_is_forgotten_once_nothing_waits_for_it(rule, drain):
 
 
 def test_skipping_ahead_leaves_out_what_an_edit_kept(rule, drain):
-    manage.pause(rule)
+    editing.pause(rule)
     save(rule, filter=NEW)
-    manage.resume(rule, skip_ahead=True)
+    editing.resume(rule, skip_ahead=True)
     drain(after=60)
     assert cells(rule.dataset) == []
 
@@ -202,7 +202,7 @@ def test_deleting_the_former_source_leaves_nothing_waiting(rule, edits, source, 
 def test_a_backfill_ends_with_the_filter_that_it_began_with(make_rule, send, drain):
     send("s", chat("Where?", "a", "Why?", "b"))
     rule = make_rule(filter=OLD)
-    backfill.start(rule)
+    backfills.start(rule)
     save(rule, filter=NEW)
     drain()
     assert cells(rule.dataset) == ["a"]

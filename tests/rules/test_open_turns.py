@@ -5,8 +5,8 @@ import pytest
 from autopop import limits
 from autopop.maintenance.erasure import erase_session
 from autopop.models import EvaluationResult, Row
-from autopop.rules import backfill
-from autopop.rules.explain import Place, explain
+from autopop.rules import backfills
+from autopop.rules.explain import ItemState, explain
 from tests.helpers.chats import cells
 from tests.helpers.spans import agent, call, post, trace, transcript
 
@@ -72,8 +72,8 @@ def test_the_rule_says_what_it_waits_for(source, make_rule, drain, mode):
     post(source, agent()[1:2])
     drain(after=5)
     [explanation] = explain(rule, source.sessions.get())
-    assert explanation.whereabouts.place == Place.WAITING
-    assert "still at work" in explanation.whereabouts.reason
+    assert explanation.status.state == ItemState.WAITING
+    assert "still at work" in explanation.status.reason
 
 
 @MODES
@@ -101,7 +101,7 @@ def test_a_pick_waits_for_it(source, dataset, drain):
     root, calling, *rest = agent()
     post(source, [calling])
     drain(after=5)
-    backfill.pick(dataset=dataset, source=source, session_ids=[source.sessions.get().pk])
+    backfills.pick(dataset=dataset, source=source, session_ids=[source.sessions.get().pk])
     drain()
     post(source, [*rest, root])
     drain(after=5)

@@ -11,7 +11,7 @@ from autopop.db import clock, queue
 from autopop.errors import TooSlow
 from autopop.maintenance import deletion, erasure
 from autopop.models import Alert, Backfill, Message, Row, Rule
-from autopop.rules import backfill, cursor, manage, selection
+from autopop.rules import backfills, cursor, documents, editing
 from autopop.rules.preview import preview
 from tests.helpers.chats import cells, chat
 from tests.helpers.rules import DAY, both_modes, places
@@ -27,7 +27,7 @@ def test_a_daily_cap_defers_even_within_a_session(make_rule, send, drain):
     drain(after=DAY)
     assert cells(rule.dataset) == list("abcd")
     rule.daily_cap = None
-    manage.save_rule(rule)
+    editing.save_rule(rule)
     drain()
     assert cells(rule.dataset) == list("abcde")
     assert rule.pending.count() == 0
@@ -64,9 +64,9 @@ def test_the_explanation_follows_a_session_through_each_place(mode, make_rule, s
         send("s", **update)
         drain()
         seen += places(rule, "s")
-    manage.pause(rule)
+    editing.pause(rule)
     seen += places(rule, "s")
-    manage.resume(rule)
+    editing.resume(rule)
     drain(after=60)
     seen += places(rule, "s")
     delete_rows(dataset=rule.dataset, rows=Row.objects.all())
@@ -78,7 +78,7 @@ def test_the_explanation_follows_a_session_through_each_place(mode, make_rule, s
 def test_resuming_catches_up_or_skips_ahead(make_rule, send, drain, skip_ahead, place):
     rule = make_rule(is_enabled=False)
     send("meanwhile", chat("q", "a"))
-    manage.resume(rule, skip_ahead=skip_ahead)
+    editing.resume(rule, skip_ahead=skip_ahead)
     send("after", chat("q", "a"))
     drain()
     assert places(rule, "meanwhile") + places(rule, "after") == [place, "in_row"]
@@ -88,9 +88,9 @@ def test_skipping_ahead_still_finishes_conversations_that_have_rows(make_rule, s
     rule = make_rule()
     send("s", chat(*"qaqb"))
     drain()
-    manage.pause(rule)
+    editing.pause(rule)
     send("s", chat("q", "a", "edited", "c"))
-    manage.resume(rule, skip_ahead=True)
+    editing.resume(rule, skip_ahead=True)
     drain()
     assert cells(rule.dataset) == ["a", "c"]
 
@@ -101,11 +101,11 @@ def test_skipping_ahead_leaves_out_the_waiting_turns_of_a_known_conversation(mak
     send("s", chat(*"qa"))
     drain(after=60)
     if wait == "resume":
-        manage.pause(rule)
+        editing.pause(rule)
     send("s", chat(*"qaqb"))
     drain()
-    manage.pause(rule)
-    manage.resume(rule, skip_ahead=True)
+    editing.pause(rule)
+    editing.resume(rule, skip_ahead=True)
     send("s", chat(*"qaqbqc"))
     drain(after=DAY)
     drain(after=DAY)
@@ -116,9 +116,9 @@ def test_a_backfill_adds_the_turns_that_were_skipped(make_rule, send, drain):
     rule = make_rule()
     send("s", chat(*"qa"))
     drain()
-    manage.pause(rule)
+    editing.pause(rule)
     send("s", chat(*"qaqb"))
-    backfill.start(manage.resume(rule, skip_ahead=True))
+    backfills.start(editing.resume(rule, skip_ahead=True))
     drain()
     assert cells(rule.dataset) == ["a", "b"]
 
@@ -127,7 +127,7 @@ def test_a_retired_row_passes_to_a_rule_that_is_on(make_rule, send, drain):
     owner = make_rule()
     send("s", chat(*"qaqb"))
     drain()
-    manage.pause(owner)
+    editing.pause(owner)
     make_rule(dataset=owner.dataset, name="other")
     for texts in ("qaxc", "qaqd"):
         send("s", chat(*texts))
@@ -173,17 +173,17 @@ class TestADuplicateOfADeletedRow:
         return rule
 
     def test_it_waits_for_a_paused_rule(self, rule, drain):
-        manage.pause(rule)
+        editing.pause(rule)
         delete_rows(dataset=rule.dataset, rows=Row.objects.all())
         drain()
         seen = places(rule, "t")
-        manage.resume(rule)
+        editing.resume(rule)
         drain()
         assert seen + places(rule, "t") == ["held", "in_row"]
 
     def test_it_comes_after_an_earlier_skip_ahead(self, rule, drain):
-        manage.pause(rule)
-        manage.resume(rule, skip_ahead=True)
+        editing.pause(rule)
+        editing.resume(rule, skip_ahead=True)
         delete_rows(dataset=rule.dataset, rows=Row.objects.all())
         drain()
         assert places(rule, "t") == ["in_row"]
@@ -204,13 +204,13 @@ class TestBackfill:
             send(f"s{day}", chat("q", str(day)), started_at=f"2026-03-0{day}T12:00:00Z")
         rule = make_rule(mode, daily_cap=1)
         period = {"since": datetime(2026, 3, 2, tzinfo=UTC), "until": datetime(2026, 3, 5, tzinfo=UTC)}
-        assert backfill.count(rule, **period) == (3, True)
-        backfill.start(rule, **period)
+        assert backfills.count(rule, **period) == (3, True)
+        backfills.start(rule, **period)
         drain()
         delete_rows(dataset=rule.dataset, rows=Row.objects.filter(session__external_id="s3"))
-        assert backfill.count(rule) == (3, True)
-        backfill.start(rule)
-        backfill.start(rule)
+        assert backfills.count(rule) == (3, True)
+        backfills.start(rule)
+        backfills.start(rule)
         drain()
         assert sorted(cells(rule.dataset)) == list("12456")
         progress = Backfill.objects.order_by("pk").values_list("status", "read", "total")
@@ -219,7 +219,7 @@ class TestBackfill:
     def test_it_leaves_an_unfinished_conversation_until_it_is_quiet(self, make_rule, send, drain):
         send("s", chat(*"qaqb"))
         rule = make_rule(quiet_seconds=60, daily_cap=1)
-        backfill.start(rule)
+        backfills.start(rule)
         drain()
         assert places(rule, "s") == ["waiting"] * 2
         drain(after=60)
@@ -227,27 +227,27 @@ class TestBackfill:
         assert Backfill.objects.get().status == "completed"
 
     def test_a_count_that_runs_out_of_time_samples_the_whole_period(self, make_rule, send, monkeypatch):
-        monkeypatch.setattr(backfill, "COUNT_SECONDS", 0)
+        monkeypatch.setattr(backfills, "COUNT_SECONDS", 0)
         monkeypatch.setattr(cursor, "SAMPLE_SESSIONS", 11)
         for n in range(20):
             send(str(n), chat("q", "new" if n >= 12 else "old"))
-        assert backfill.count(make_rule(filter="output__eq=new")) == (8, False)
+        assert backfills.count(make_rule(filter="output__eq=new")) == (8, False)
 
     def test_cancelling_keeps_what_it_added(self, make_rule, send, drain, monkeypatch):
         monkeypatch.setattr(cursor, "BATCH_SESSIONS", 1)
         for answer in "abc":
             send(answer, chat("q", answer))
         rule = make_rule()
-        started = backfill.start(rule)
+        started = backfills.start(rule)
         tasks.run_backfill(started.pk)
-        backfill.cancel(started)
+        backfills.cancel(started)
         drain()
         assert cells(rule.dataset) == ["a"]
 
     def test_rows_that_outweigh_a_batch_all_come(self, make_rule, send, drain, monkeypatch):
-        monkeypatch.setattr(selection, "BATCH_BYTES", 1)
+        monkeypatch.setattr(documents, "BATCH_BYTES", 1)
         send("s", chat(*"qaqbqc"))
-        backfill.start(make_rule())
+        backfills.start(make_rule())
         drain()
         assert Backfill.objects.values_list("read", "matched", "added").get() == (1, 3, 3)
 
@@ -262,7 +262,7 @@ class TestBackfill:
         send("s2", chat(*"qc"))
         dataset = make_dataset(mode=mode)
         for _ in range(2):
-            backfill.pick(dataset=dataset, source=source, filter="output__eq=a", filter_mode=filter_mode)
+            backfills.pick(dataset=dataset, source=source, filter="output__eq=a", filter_mode=filter_mode)
             drain()
         assert cells(dataset) == list(expected)
         assert {row.origin for row in Row.objects.all()} == {"picked"}
@@ -288,7 +288,7 @@ class TestFailures:
         assert places(broken, "s0") == ["held"]
 
         broken.filter, broken.is_enabled = "", True
-        manage.save_rule(broken)
+        editing.save_rule(broken)
         drain()
         assert len(cells(broken.dataset)) == 6
         assert (Alert.objects.get().resolved_at is None) is False
@@ -351,7 +351,7 @@ def test_a_stray_wakeup_leaves_the_status_but_run_now_reports(make_rule, send, d
     queue.wake(queue.RUN_RULE, rule.pk)
     drain()
     assert Rule.objects.get().last_run_status == "success"
-    manage.run_now(rule)
+    editing.run_now(rule)
     assert Rule.objects.get().last_run_status == "no_op"
 
 

@@ -5,7 +5,7 @@ import pytest
 from autopop.datasets.rows import delete_rows, edit_row
 from autopop.maintenance import erasure, retention
 from autopop.models import Row, RowVersion, Session
-from autopop.rules.explain import Place, explain
+from autopop.rules.explain import ItemState, explain
 from tests.helpers.chats import cells, chat
 from tests.helpers.spans import call, post, trace
 
@@ -52,7 +52,7 @@ def test_the_same_messages_keep_their_row_which_then_follows_them(resend, rule, 
         expire()
         assert resend(OLD) == ["Old answer"]
     assert RowVersion.objects.count() == 1
-    assert [each.whereabouts.place for each in explain(rule, Session.objects.get())] == [Place.IN_ROW]
+    assert [each.status.state for each in explain(rule, Session.objects.get())] == [ItemState.IN_ROW]
     assert resend(chat("hi", "New")) == ["New"]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from autopop.datasets.rows import delete_rows
 from autopop.models import Row, Rule
-from autopop.rules import backfill, manage
+from autopop.rules import backfills, editing
 from autopop.rules.explain import explain
 from tests.helpers.chats import chat
 
@@ -32,7 +32,7 @@ def test_no_history_loses_a_session(seed, make_rule, make_dataset, send, drain, 
 
     def places():
         return [
-            (rule.name, session.external_id, each.turn, each.whereabouts.place.value)
+            (rule.name, session.external_id, each.turn, each.status.state.value)
             for rule in Rule.objects.all()
             for session in source.sessions.all()
             for each in explain(rule, session)
@@ -53,13 +53,13 @@ def test_no_history_loses_a_session(seed, make_rule, make_dataset, send, drain, 
         elif step == "edit":
             key = dice.choice(list(options))
             setattr(rule, *(detail := (key, dice.choice(options[key]))))
-            manage.save_rule(rule)
+            editing.save_rule(rule)
         elif step == "pause":
-            manage.pause(rule)
+            editing.pause(rule)
         elif step == "resume":
-            manage.resume(rule, skip_ahead=(detail := dice.random() < 0.5))
+            editing.resume(rule, skip_ahead=(detail := dice.random() < 0.5))
         elif step == "fill":
-            backfill.start(rule)
+            backfills.start(rule)
         elif step == "delete" and (row := dataset.current_rows().order_by("pk").first()):
             delete_rows(dataset=dataset, rows=Row.objects.filter(pk=row.pk))
         elif step == "drain":
@@ -69,12 +69,12 @@ def test_no_history_loses_a_session(seed, make_rule, make_dataset, send, drain, 
             assert not [each for each in places() if each[3] == "missing"], log
 
     for rule in Rule.objects.all():
-        manage.resume(rule)
+        editing.resume(rule)
     for _ in range(8):
         drain(DAY)
     assert not [each for each in places() if each[3] in ("missing", "waiting", "capped", "held")], log
     for rule in Rule.objects.all():
-        backfill.start(rule)
+        backfills.start(rule)
         drain()
     assert not [each for each in places() if each[3] in ("missing", "passed_over", "before_rule")], log
     dataset.refresh_from_db()

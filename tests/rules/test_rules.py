@@ -6,9 +6,9 @@ from django.core.exceptions import ValidationError
 from autopop.datasets.rows import delete_rows, edit_row
 from autopop.maintenance.deletion import delete_rule
 from autopop.models import DatasetIngestionEntry, Row, RowVersion, Source
-from autopop.rules import cursor, selection
-from autopop.rules.ingestion import tick
-from autopop.rules.manage import save_rule
+from autopop.rules import cursor, documents
+from autopop.rules.editing import save_rule
+from autopop.rules.ingestion import run_rule
 from autopop.traffic.sources import save_source
 from tests.helpers.chats import cells, chat
 
@@ -43,15 +43,15 @@ class TestNothingIsMissed:
         for n in range(3):
             send(f"other-{n}", chat("q", "other"))
         send("busy", chat("q1", "a1", "q2", "a2"))
-        tick(rule_id=rule.pk)
+        run_rule(rule_id=rule.pk)
         drain()
         assert sorted(cells(rule.dataset)) == ["a1", "a2", "other", "other", "other"]
 
     def test_rows_that_outweigh_a_batch_come_over_several_ticks(self, make_rule, send, drain, monkeypatch):
-        monkeypatch.setattr(selection, "BATCH_BYTES", 1500)
+        monkeypatch.setattr(documents, "BATCH_BYTES", 1500)
         rule = make_rule()
         send("s", [{"role": "system", "content": "x" * 1000}, *chat(*"qaqbqcqdqe")])
-        tick(rule_id=rule.pk)
+        run_rule(rule_id=rule.pk)
         assert cells(rule.dataset) == ["a", "b"]
         drain()
         assert cells(rule.dataset) == list("abcde")
@@ -129,13 +129,13 @@ class TestUnfinishedConversations:
     ):
         rule = make_rule("session", quiet_seconds=60)
         send("s", chat("q", "a"))
-        real_cases = selection.cases
+        real_cases = documents.make_cases
 
         def interrupted(rule, units):
             send("s", chat("q", "a", "q2", "half"))
             return real_cases(rule, units)
 
-        monkeypatch.setattr(selection, "cases", interrupted)
+        monkeypatch.setattr(documents, "make_cases", interrupted)
         drain(after=60)
         assert cells(rule.dataset) == []
         drain(after=60)

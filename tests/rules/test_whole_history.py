@@ -10,7 +10,7 @@ from autopop.datasets import histories
 from autopop.datasets.rows import edit_row
 from autopop.maintenance import deletion, retention, rewriting
 from autopop.models import HistoryTurn, Row, RowVersion
-from autopop.rules import backfill, documents
+from autopop.rules import backfills, documents
 from tests.helpers import spans
 from tests.helpers.chats import chat, last_row, turns, whole
 
@@ -49,7 +49,7 @@ def test_a_greeting_is_kept_and_system_messages_are_not(rule, dataset, talk):
 def test_a_backfill_of_earlier_turns_shares_the_stored_ones(make_rule, dataset, talk, drain):
     make_rule(dataset=dataset, filter="output__eq=message 59")
     talk(turns(30))
-    backfill.start(make_rule(dataset=dataset, name="earlier", filter="output__eq=message 39"))
+    backfills.start(make_rule(dataset=dataset, name="earlier", filter="output__eq=message 39"))
     drain()
     assert [whole(row.version) for row in dataset.current_rows()] == [turns(29), turns(19)]
     assert HistoryTurn.objects.count() == 29
@@ -243,7 +243,7 @@ def test_a_trace_that_comes_late_enters_the_history_of_the_turns_after_it(rule, 
 
 def test_a_picked_row_has_its_whole_history(dataset, source, talk, drain):
     talk(turns(15))
-    backfill.pick(dataset=dataset, source=source, session_ids=[source.sessions.get().pk])
+    backfills.pick(dataset=dataset, source=source, session_ids=[source.sessions.get().pk])
     drain()
     assert whole(last_row(dataset).version) == turns(14)
 

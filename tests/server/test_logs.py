@@ -76,7 +76,7 @@ def test_a_librarys_words_and_an_error_given_as_an_argument_are_left_out(log):
 
 @pytest.mark.django_db(transaction=True)
 def test_a_failed_task_leaves_no_text_in_its_record(log, monkeypatch):
-    monkeypatch.setattr(ingestion, "tick", fail)
+    monkeypatch.setattr(ingestion, "run_rule", fail)
     broker, tasks, results = WakeupBroker("quick"), queues.Queue(), queues.Queue()
     broker.dequeue()
     Wakeup.objects.all().delete()

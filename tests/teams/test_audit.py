@@ -11,7 +11,7 @@ from django.test.utils import CaptureQueriesContext
 
 from autopop.evaluation.providers import save_provider
 from autopop.models import AuditEntry, Flag
-from autopop.rules import manage
+from autopop.rules import editing
 from autopop.teams import audit, flags
 from autopop.teams.keys import revoke_key
 from tests.helpers.operations import requests
@@ -61,7 +61,7 @@ def test_a_page_records_what_differs_and_the_entry_outlives_user_and_thing(loop,
 def test_an_entry_is_undone_with_its_change(make_rule):
     rule = make_rule()
     with transaction.atomic():
-        manage.pause(rule)
+        editing.pause(rule)
         assert last()[3:] == ({"is_enabled": True}, {"is_enabled": False})
         transaction.set_rollback(True)
     assert last()[1] == "rule.created"

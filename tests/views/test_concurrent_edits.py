@@ -6,7 +6,7 @@ from django.db import transaction
 from django.urls import reverse
 
 from autopop.models import AlertKind, Rule
-from autopop.rules import manage
+from autopop.rules import editing
 from autopop.teams import edits
 from tests.helpers.api import Api
 from tests.helpers.chats import chat
@@ -94,7 +94,7 @@ def test_a_worker_s_progress_and_a_pause_are_no_edits_and_both_stay(things, owne
     opened = SentForm(owner.get(url).text).data
     send("s1", chat("Hello", "Hi"))
     drain()
-    manage.pause(rule)
+    editing.pause(rule)
 
     assert owner.post(url, opened | {"daily_cap": "77"}).status_code == 302
     rule.refresh_from_db()

@@ -2,8 +2,8 @@ import pytest
 from django.template.loader import render_to_string
 
 from autopop import filters
+from autopop.filters.suggestions import Suggestions
 from autopop.form_parts.filter_builder import FilterBuilder
-from autopop.rules.suggestions import Suggestions
 from tests.helpers.chats import chat
 from tests.helpers.pages import Controls, text
 

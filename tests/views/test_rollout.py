@@ -1,7 +1,7 @@
 import pytest
 
 from autopop.models import Flag, Team
-from autopop.rules import backfill
+from autopop.rules import backfills
 from autopop.teams import flags, rollout
 from autopop.teams.flags import AUTO_POPULATE, EVALUATIONS
 from tests.helpers.chats import chat
@@ -51,7 +51,7 @@ def test_rules_backfills_imports_and_runs_wait_for_their_flag(
     send("old", chat("q", "old"))
     rule = make_rule(dataset=dataset)
     make_config(dataset)
-    backfill.start(rule)
+    backfills.start(rule)
     started(dataset, "output\nimported\n")
     rollout.switch(flag, team, on=False)
     send("new", chat("q", "new"))

@@ -8,8 +8,8 @@ from django.template.loader import render_to_string
 from django.utils.html import strip_tags
 
 from autopop.models import Rule
-from autopop.rules import backfill
-from autopop.rules.manage import save_rule
+from autopop.rules import backfills
+from autopop.rules.editing import save_rule
 from autopop.views import rule_status
 from tests.helpers.chats import chat
 from tests.helpers.pages import text
@@ -56,7 +56,7 @@ def test_past_matches_are_offered_and_added_once(owner, url, dataset, drain):
 class TestAddingOneSession:
     @pytest.fixture(autouse=True)
     def added(self, owner, rule, drain):
-        backfill.start(rule, session_ids=[rule.source.sessions.first().pk])
+        backfills.start(rule, session_ids=[rule.source.sessions.first().pk])
         drain()
 
     def test_it_is_listed_as_one_session(self, owner, url):
@@ -77,7 +77,7 @@ def test_sessions_that_an_edit_kept_are_counted_once(owner, url, rule, send):
 
 
 def test_an_estimate_says_so(owner, url, monkeypatch):
-    monkeypatch.setattr(backfill, "count", lambda rule: backfill.Count(1200, is_exact=False))
+    monkeypatch.setattr(backfills, "count", lambda rule: backfills.Count(1200, is_exact=False))
     assert "Also add about 1,200 past" in read(owner, f"{url}backfills/+count", period="all", offer=1)
     assert "about 1,200 rows" in read(owner, f"{url}backfills/+count", period="all")
 
@@ -187,6 +187,6 @@ def test_after_a_backfill_the_rule_does_not_say_that_nothing_was_new(owner, rule
 
     owner.post(f"{rule.get_absolute_url()}run")
     assert last_runs() == ["Nothing new"] * 2
-    backfill.start(rule)
+    backfills.start(rule)
     drain()
     assert last_runs() == ["Backfilled"] * 2

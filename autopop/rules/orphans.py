@@ -7,14 +7,14 @@ from uuid import UUID
 from autopop.db import bulk
 from autopop.db.bulk import Record
 from autopop.models import Dataset, Message, MessageRole, Row, RowState
-from autopop.rules.units import Unit
+from autopop.rules.selection import TrafficItem
 
 Turns = dict[int | None, list[int]]  # the digests of each turn's messages, and under None the whole session's
 
 
-def meet(dataset_id: int, units: Sequence[Unit]) -> None:
+def reconcile(dataset_id: int, items: Sequence[TrafficItem]) -> None:
     """Give each such row back to its conversation, or its identity to a different one."""
-    by_identity: dict[UUID | None, Unit] = {unit.identity: unit for unit in units if unit.identity}
+    by_identity: dict[UUID | None, TrafficItem] = {item.identity: item for item in items if item.identity}
     outlived = Row.objects.filter(
         identity__among=by_identity, outlived_digests__isnull=False, dataset_id__unindexed=dataset_id
     )
@@ -25,25 +25,25 @@ def meet(dataset_id: int, units: Sequence[Unit]) -> None:
     said = _digests({by_identity[row["identity"]].session["id"] for row in rows})
     changes = []
     for row in rows:
-        unit = by_identity[row["identity"]]
+        item = by_identity[row["identity"]]
         # Else retention has taken this session too, since it was read.
-        if (turns := said.get(unit.session["id"])) is not None:
-            changes.append(_met(dict(row), unit, turns[unit.turn]))
+        if (turns := said.get(item.session["id"])) is not None:
+            changes.append(_met(dict(row), item, turns[item.turn]))
     bulk.update(Row, changes)
 
 
-def _met(row: Record, unit: Unit, now: list[int]) -> Record:
+def _met(row: Record, item: TrafficItem, now: list[int]) -> Record:
     before = row["outlived_digests"]
     if now == before[: len(now)]:
         # A resend, or so far the start of one, which has nothing to add to the row.
         awaited = before if len(now) < len(before) else None
         return row | {
-            "session_id": unit.session["id"],
-            "source_revision": unit.revision,
+            "session_id": item.session["id"],
+            "source_revision": item.revision,
             "outlived_digests": awaited,
         }
     if now[: len(before)] == before or row["state"] == RowState.DELETED:
-        return row | {"session_id": unit.session["id"], "outlived_digests": None}
+        return row | {"session_id": item.session["id"], "outlived_digests": None}
     # It may be only the conversation's tail, which must not replace the whole.
     return row | {"session_id": None, "identity": None, "outlived_digests": None}
 

@@ -18,10 +18,10 @@ from autopop.db.bulk import Record
 from autopop.errors import describe, is_outage
 from autopop.models import Backfill, BackfillStatus, Dataset, Mode, RowState, Rule, Session, Source
 from autopop.models.base import as_tuple
-from autopop.rules import attempts, cursor, history, selection
-from autopop.rules.manage import note_change_of_mind
-from autopop.rules.take import take
-from autopop.rules.units import units_of, with_open_turns
+from autopop.rules import attempts, cursor, ingestion, selection
+from autopop.rules.batch import ingest_batch
+from autopop.rules.editing import mark_criteria_changed
+from autopop.rules.selection import load_items, sessions_with_open_turns
 from autopop.rules.waiting import with_criteria
 from autopop.teams import flags
 
@@ -54,10 +54,10 @@ def count(rule: Rule, *, since: datetime | None = None, until: datetime | None =
 
 
 def _count_new(rule: Rule, sessions: list[Record]) -> int:
-    wanted = selection.wanted(rule, units_of(sessions, mode=rule.mode), seconds=2 * COUNT_SECONDS)
+    wanted = selection.wanted(rule, load_items(sessions, mode=rule.mode), seconds=2 * COUNT_SECONDS)
     known = selection.known_rows(rule, wanted)
     present = {identity for identity, row in known.items() if row["state"] != RowState.RETIRED}
-    return sum(unit.identity not in present for unit in wanted)
+    return sum(item.identity not in present for item in wanted)
 
 
 @transaction.atomic
@@ -75,7 +75,7 @@ def start(
     backfill.session_ids = session_ids
     # What it left out before gets another chance.
     if rule.skipped_items.filter(session__in=_sessions(backfill)).delete()[0]:
-        note_change_of_mind(rule)
+        mark_criteria_changed(rule)
     return _queue(backfill, by=by)
 
 
@@ -157,17 +157,17 @@ def _take_batch(backfill: Backfill, rule: Rule | None) -> datetime | None:
         waiting = Session.objects.filter(pk__among=backfill.waiting_ids).order_by("messages_changed_at")
         backfill.waiting_ids = list(waiting.values_list("pk", flat=True))
         sessions, has_more = cursor.load_batch(waiting)
-    waits = dict.fromkeys(with_open_turns([each["id"] for each in sessions]), now + OPEN_TURN_RETRY)
+    waits = dict.fromkeys(sessions_with_open_turns([each["id"] for each in sessions]), now + OPEN_TURN_RETRY)
     if rule:
         waits |= {each["id"]: due for each in sessions if (due := cursor.quiet_at(rule, each)) > now}
     ready = [each for each in sessions if each["id"] not in waits]
-    taken = take(*((_as_begun(backfill, rule), ready) if rule else _picked(backfill, ready)), now=now)
+    taken = ingest_batch(*((_as_begun(backfill, rule), ready) if rule else _picked(backfill, ready)), now=now)
     waits |= dict.fromkeys(taken.moving, now)
     if taken.unfit:
         # The whole batch is read again, so only its new rows count this time.
         taken.counts.update(read=0, matched=0)
     if rule and taken.counts:
-        history.note_work(rule, taken.counts, now=now, started=started, is_backfill=True)
+        ingestion.record_activity(rule, taken.counts, now=now, started=started, is_backfill=True)
     for name in taken.counts.keys() - {"read"}:
         setattr(backfill, name, getattr(backfill, name) + taken.counts[name])
     if taken.unfit:
@@ -191,8 +191,8 @@ def _picked(backfill: Backfill, sessions: list[Record]) -> tuple[Rule, list[Reco
     chooser = Rule(dataset=backfill.dataset, mode=backfill.filter_mode, filter=backfill.filter)
     if chooser.mode == backfill.dataset.mode:
         return chooser, sessions
-    matches = selection.matching(chooser, units_of(sessions, mode=chooser.mode))
-    chosen = {unit.session["id"]: unit.session for unit in matches}
+    matches = selection.matching(chooser, load_items(sessions, mode=chooser.mode))
+    chosen = {item.session["id"]: item.session for item in matches}
     return Rule(dataset=backfill.dataset, mode=backfill.dataset.mode), list(chosen.values())
 
 

@@ -7,7 +7,7 @@ from autopop.datasets.rows import check_column_names
 from autopop.db import clock, queue
 from autopop.models import BackfillStatus, Dataset, Row, Rule, SkippedItemState, Source
 from autopop.models.rules import DEFAULT_QUIET_SECONDS
-from autopop.rules import cells, cursor, ingestion, waiting
+from autopop.rules import cursor, documents, ingestion, waiting
 from autopop.teams import changes
 from autopop.text import mapping
 
@@ -50,7 +50,7 @@ def save_rule(rule: Rule, *, drop_waiting: bool = False) -> Rule:
         _start_from_now(rule)
     if changed(*CHOICES):
         rule.skipped_items.filter(state=SkippedItemState.STANDING).delete()
-        note_change_of_mind(rule)
+        mark_criteria_changed(rule)
     if changed("quiet_seconds", "daily_cap", *CHOICES):
         rule.pending.update(due_at=clock.now())
     if rule.is_enabled and changed("is_enabled", "source_id", *CHOICES):
@@ -82,10 +82,10 @@ def run_now(rule: Rule) -> None:
     """Read a batch at once, without waiting out the pause after an error."""
     if not rule.is_enabled:
         raise ValidationError({"is_enabled": "This rule is off. Resume it first."})
-    ingestion.tick(rule_id=rule.pk, is_asked_for=True)
+    ingestion.run_rule(rule_id=rule.pk, is_asked_for=True)
 
 
-def note_change_of_mind(rule: Rule) -> None:
+def mark_criteria_changed(rule: Rule) -> None:
     """Mark that what the rule passed over until now is no longer what it would choose."""
     rule.changed_revision = Source.objects.get(pk=rule.source_id).revision
     rule.save(update_fields=["changed_revision"])
@@ -98,14 +98,14 @@ def _leave_source(rule: Rule) -> None:
 
 
 def _start_from_now(rule: Rule) -> None:
-    note_change_of_mind(rule)
+    mark_criteria_changed(rule)
     cursor.move_to(rule, revision=rule.changed_revision)
     rule.start_revision, rule.skipped_revision = rule.changed_revision, 0
     rule.save(update_fields=[*cursor.FIELDS, "start_revision", "skipped_revision"])
 
 
 def _skip_ahead(rule: Rule) -> None:
-    note_change_of_mind(rule)
+    mark_criteria_changed(rule)
     waiting.drop(rule)
     rule.skipped_items.exclude(state=SkippedItemState.STANDING).delete()
     # The rows that it already has are still brought up to date, so that none stays half finished.
@@ -114,7 +114,7 @@ def _skip_ahead(rule: Rule) -> None:
     rule.pending.exclude(session__in=begun).delete()
     unread = begun.filter(revision__gt=rule.caught_up_revision).exclude(pk__in=rule.pending.values("session"))
     now = clock.now()
-    cursor.put_off(rule, ((each, now) for each in unread.values("id", since=Value(rule.caught_up_revision))))
+    cursor.defer(rule, ((each, now) for each in unread.values("id", since=Value(rule.caught_up_revision))))
     cursor.move_to(rule, revision=rule.changed_revision)
     rule.skipped_revision = rule.changed_revision
     rule.save(update_fields=[*cursor.FIELDS, "skipped_revision"])
@@ -131,6 +131,6 @@ def check(rule: Rule, dataset: Dataset) -> None:
     check_column_names(rule.mapping, field="mapping")
     for column, path in rule.mapping.items():
         try:
-            mapping.check(path, fields=cells.FIELDS[rule.mode])
+            mapping.check(path, fields=documents.FIELDS[rule.mode])
         except mapping.PathError as error:
             raise ValidationError({"mapping": f"{column}: {error}"}) from None
