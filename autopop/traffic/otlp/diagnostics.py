@@ -1,10 +1,10 @@
-"""Finds what is wrong with a trace, so that no input is misread or dropped in silence.
+"""Finds what is wrong with a trace, and counts each source's conventions and problems for its page.
 
     agent   asked "Where is my parcel?"   no output
       model   asked the same              no output
 
-gives the problem NO_OUTPUT, with the sender and the attribute names of the model's span. A trace is diagnosed
-again whenever it gains a span, so a late span with the answer takes the problem away.
+gives the problem NO_OUTPUT, with the sender and the attribute names of the model's span. A `SourceDiagnostic`
+counts such traces. A trace is diagnosed each time that it is derived, so a late answer lowers the count.
 """
 
 import re
@@ -26,12 +26,13 @@ from autopop.traffic.otlp.turns.prompts import is_answer
 from autopop.traffic.otlp.turns.stored_turns import Problem
 from autopop.traffic.otlp.turns.turn_builder import ParsedTrace, TraceTurn
 
-SAMPLED_NAMES, LONGEST_NAME = 12, 80
-# An app with no span around its turn makes a trace for each call. The trace that carries on from a tool
-# call has this in place of a problem, and is counted against the trace that ended at the call.
+MAX_SAMPLED_NAMES, MAX_NAME_LENGTH = 12, 80
+_KEY = ["source_id", "kind", "text", "sender"]
+# An app with no span around its turn makes a trace for each model call, so one that ends at a tool call is
+# normal. The trace that continues it gets this marker, which cancels one count of ENDS_AT_TOOL_CALL.
 CONTINUES_TOOL_CALL = "continues a tool call"
 
-# A span has these by itself, but another span or a log record may have the text that it lacks.
+# These are problems of a single span. They are dropped if another span or a log record has the missing text.
 _MISSING_TEXT = (problems.NO_CONTENT, problems.UNREADABLE_OUTPUT)
 _MODEL_WORD = re.compile(
     r"(?<![a-z])(llm|gen_?ai|model|prompt|completion|token|message|question|answer|reply)s?(?![a-z])"
@@ -48,17 +49,17 @@ class Diagnosis(NamedTuple):
 
 
 def sample_attributes(span: ParsedSpan, raw: RawSpan) -> None:
-    """Keep on a span that may be at fault who sent it, and the names of some of its attributes."""
+    """If the span may turn out to be at fault, record its sender and some of its attributes' names."""
     if not span.conventions and not span.is_log and _looks_like_model_call(raw.attributes):
         span.problems = [*span.problems, problems.UNKNOWN_CONVENTION]
     if span.problems or _may_be_at_fault(span):
-        names = dict.fromkeys(_INDEX.sub(".N", name[:LONGEST_NAME]) for name in raw.attributes)
+        names = dict.fromkeys(_INDEX.sub(".N", name[:MAX_NAME_LENGTH]) for name in raw.attributes)
         ranked = sorted(filter(_PLAIN_NAME.fullmatch, names), key=lambda name: not _model_words(name))
-        span.attribute_names, span.sender = ranked[:SAMPLED_NAMES], raw.scope
+        span.attribute_names, span.sender = ranked[:MAX_SAMPLED_NAMES], raw.scope
 
 
-def diagnose(summary: ParsedTrace, spans: Collection[ParsedSpan]) -> Diagnosis:
-    turns = summary.turns
+def diagnose(trace: ParsedTrace, spans: Collection[ParsedSpan]) -> Diagnosis:
+    turns = trace.turns
     conventions: set[str] = set()
     found: dict[Problem, Sequence[str]] = {}
     for span in spans:
@@ -66,12 +67,12 @@ def diagnose(summary: ParsedTrace, spans: Collection[ParsedSpan]) -> Diagnosis:
         for text in span.problems:
             found[text, span.sender] = span.attribute_names
     if found:
-        cured = _cured(turns, spans)
-        found = {problem: names for problem, names in found.items() if problem[0] not in cured}
+        resolved = _resolved_problems(turns, spans)
+        found = {problem: names for problem, names in found.items() if problem[0] not in resolved}
     has_cause = found and any(text in (*_MISSING_TEXT, problems.UNKNOWN_CONVENTION) for text, _ in found)
     if not has_cause and (missing := _what_is_missing(turns, spans)):
-        suspect = max(spans, key=_suspicion)
-        # The trace that continues a tool call must find this count, whichever library sent that trace.
+        suspect = max(spans, key=_fault_rank)
+        # This count has no sender, because a trace from another library may be the one that cancels it.
         sender = "" if missing == problems.ENDS_AT_TOOL_CALL else suspect.sender
         found[missing, sender] = suspect.attribute_names
     if turns and _continues_tool_call(turns[0], spans):
@@ -86,7 +87,7 @@ def _model_words(name: str) -> list[str]:
 
 def _looks_like_model_call(names: Iterable[str]) -> bool:
     """Most of the words prove nothing alone: a queue has messages, and a rate limiter has tokens."""
-    words = {word for name in names for word in _model_words(name[:LONGEST_NAME])}
+    words = {word for name in names for word in _model_words(name[:MAX_NAME_LENGTH])}
     return "llm" in words or len(words) > 1
 
 
@@ -94,23 +95,23 @@ def _may_be_at_fault(span: ParsedSpan) -> bool:
     if span.kind == "model" and not (span.inputs and span.outputs):
         return True
     if span.parent_id and span.conventions:
-        return False  # an agent's inner steps are many, and the root is sampled in their place
+        return False  # An agent has many inner steps, so only its root is sampled.
     return not (span.outputs and span.outputs[-1].content and not span.outputs[-1].tool_calls)
 
 
-def _suspicion(span: ParsedSpan) -> tuple[bool, bool, bool, int]:
+def _fault_rank(span: ParsedSpan) -> tuple[bool, bool, bool, int]:
     return bool(span.attribute_names), span.kind == "model", bool(span.conventions), span.end
 
 
-def _cured(turns: Sequence[TraceTurn], spans: Collection[ParsedSpan]) -> list[str]:
+def _resolved_problems(turns: Sequence[TraceTurn], spans: Collection[ParsedSpan]) -> list[str]:
     """The problems of single spans that the rest of the trace makes up for."""
-    cured = list(_MISSING_TEXT) if turns and all(map(_has_ended, turns)) else []
+    resolved = list(_MISSING_TEXT) if turns and all(map(_is_finished, turns)) else []
     if any(span.kind == "model" for span in spans):
-        cured.append(problems.UNKNOWN_CONVENTION)
-    return cured
+        resolved.append(problems.UNKNOWN_CONVENTION)
+    return resolved
 
 
-def _has_ended(turn: TraceTurn) -> bool:
+def _is_finished(turn: TraceTurn) -> bool:
     return is_answer(turn.messages[-1]) or bool(turn.messages[-1].error)
 
 
@@ -118,7 +119,7 @@ def _what_is_missing(turns: Sequence[TraceTurn], spans: Collection[ParsedSpan]) 
     if not turns:
         return problems.NO_CONVERSATION
     for turn in turns:
-        if not (turn.is_open or _has_ended(turn)):
+        if not (turn.is_open or _is_finished(turn)):
             return _why_unanswered(turn, spans)
     if turns[0].messages[0].role == "user":
         return None
@@ -144,11 +145,8 @@ def _continues_tool_call(turn: TraceTurn, spans: Collection[ParsedSpan]) -> bool
     return first is not None and first.inputs[-1].role == "tool"
 
 
-_KEY = ["source_id", "kind", "text", "sender"]
-
-
 class DiagnosticCounts:
-    """The changes that one write makes to a source's notes."""
+    """Collects the changes that one transaction makes to a source's diagnostics."""
 
     def __init__(self) -> None:
         self._conventions: dict[str, int] = {}
@@ -176,16 +174,16 @@ class DiagnosticCounts:
             if (text, sender) in self._samples:
                 seen.append((kind, text, sender, count, self._samples[text, sender]))
             elif count:
-                note = SourceDiagnostic.objects.filter(source=source_id, kind=kind, text=text, sender=sender)
-                if not note.update(count=F("count") + count):
+                same = SourceDiagnostic.objects.filter(source=source_id, kind=kind, text=text, sender=sender)
+                if not same.update(count=F("count") + count):
                     seen.append((kind, text, sender, count, ()))
         columns = [*_KEY, "count", "attribute_names", "last_seen_at"]
-        records = [dict(zip(columns, (source_id, *note, now), strict=True)) for note in sorted(seen)]
+        records = [dict(zip(columns, (source_id, *each, now), strict=True)) for each in sorted(seen)]
         bulk.add(SourceDiagnostic, records, key=_KEY, replacing=["attribute_names", "last_seen_at"])
 
 
 def record_problem(source_id: int, text: str) -> None:
-    """For what never became a trace. The text must hold nothing of what was sent."""
+    """Count a problem that belongs to no stored trace. The text must hold nothing that was sent."""
     counts = DiagnosticCounts()
     counts.add(Diagnosis((), {(text, ""): ()}), is_new=True)
     with suppress(IntegrityError), transaction.atomic():  # The source may have just been deleted.

@@ -1,18 +1,18 @@
-"""The form in which spans are stored, so that a span takes the same room however much history it resends.
+"""The stored form of a span (`Span.data`), which takes the same room however much history the span resends.
 
-A message's text is replaced by its digest, and stored once as a `Text`. A long list of messages is cut
-into blocks, which are stored once in the same way, and a long list of blocks is cut again. A block ends
-at a message whose digest divides by four, so the same messages give the same blocks wherever they stand:
+A message's text is replaced by its digest, and stored once as a `Text`. A list of more than four messages is
+cut into blocks, which are stored once in the same way, and a long list of blocks is cut again. A block ends
+at a message whose digest divides by four, so the same messages give the same blocks wherever they stand.
+Here the digests of c, e and g divide by four:
 
     span 1 sends  a b c d e f       and stores  [abc] [de] f
     span 2 sends  a b c d e f g h   and stores  [abc] [de] [fg] h    of which only [fg] is new
-    span 3 sends      c d e f g h   and stores  [cde] [fg] h         of which only [cde] is new
+    span 3 sends    b c d e f g h   and stores  [bc] [de] [fg] h     of which only [bc] is new
 
-A trace that comes whole needs no copy of the texts that its session's messages hold. Its blocks are then
-of use only in that session, so their digests also cover the session's id.
+A trace that arrives whole stores no copy of a text that its session's messages hold. Its blocks can then be
+read only with that session's messages, so their digests cover the session's id too.
 
-The field names of `ParsedMessage` are part of this form. A new field needs a default, and renaming one
-needs a migration.
+A `ParsedMessage` is stored with its field names. To rename one, keep the old with `msgspec.field(name=...)`.
 """
 
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -58,7 +58,7 @@ def _with_long_numbers(value: Any) -> Any:
 
 
 _digest = attrgetter("digest")
-# All that a span's message has. Its digest stands for its text.
+# Everything that a convention can set on a message. The digest stands for its role and text.
 _identity = attrgetter("digest", "tool_calls", "tool_call_id", "name", "error")
 _encode = msgspec.msgpack.Encoder().encode
 _decode_span = decoder(tuple[ParsedSpan, list[Item], list[Item]])
@@ -72,7 +72,7 @@ class PackedSpan(NamedTuple):
 
 
 def is_shareable(message: ParsedMessage) -> bool:
-    """Whether its text can be stored under its digest, which also covers any tool calls."""
+    """Whether its text is long enough to share, and is all that its digest covers apart from the role."""
     return message.size >= texts.SHORTEST_SHARED and not message.tool_calls
 
 
@@ -91,13 +91,13 @@ class Packer:
         return PackedSpan(key, encode((replace(span, inputs=[], outputs=[]), inputs, outputs)), refs)
 
     def keep(self, refs: list[int], *, in_messages: Container[int] = ()) -> list[int] | None:
-        """Note that a span is being stored, and give the references that its record must have."""
+        """Mark a packed span as one to be stored. Returns its `refs`, less the texts that messages hold."""
         if needed := [digest for digest in refs if digest not in in_messages]:
             self._kept.append((needed, in_messages))
         return needed or None
 
     def save_texts(self, source_id: int) -> None:
-        """Store what the kept spans need. What a stored block refers to is there already."""
+        """Store the texts and blocks of the kept spans. A block that is stored already has its texts too."""
         if not self._kept:
             return
         records = []
@@ -140,7 +140,7 @@ class Packer:
         return [*self._cut(blocks, blocks, blocks, session_id), *items[start:]]
 
     def _without_texts(self, items: Sequence[Item], refs: list[int]) -> list[Item]:
-        """Adds to `refs` the digest of everything that is left out."""
+        """Take long texts out of the items, and add to `refs` the digest of each text and block left out."""
         packed = []
         for item in items:
             if isinstance(item, int):
@@ -166,7 +166,7 @@ class Unpacker:
         self._contents = contents
         self._blocks: dict[int, list[ParsedMessage]] = {}
         self._messages: dict[int, ParsedMessage] = {}
-        self.lacking: list[ParsedMessage] = []  # whose text is in their session's messages
+        self.without_text: list[ParsedMessage] = []  # The caller finds these texts in the session's messages.
 
     def unpack(self, data: bytes) -> ParsedSpan:
         span, inputs, outputs = _decode_span(data)
@@ -188,7 +188,7 @@ class Unpacker:
         if not message.content and is_shareable(message):
             message.content = self._contents.get(message.digest, "")
             if not message.content:
-                self.lacking.append(message)
-        # Copies of a message become one object, by which later steps can tell at once that it was resent.
+                self.without_text.append(message)
+        # Equal messages become one object, which makes it quick to compare resent histories.
         first = self._messages.setdefault(message.digest, message)
         return first if first == message else message

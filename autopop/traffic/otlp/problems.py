@@ -1,4 +1,7 @@
-"""What can be wrong with a span, as its source's page says it."""
+"""What can be wrong with a source's spans, in the words of its page, and the advice for each problem.
+
+The sentences are stored in spans and in `SourceDiagnostic`, so a reworded one counts as a new problem.
+"""
 
 from typing import NamedTuple
 
@@ -27,13 +30,13 @@ NO_CONVERSATION = "Spans were accepted, but held no conversation, so nothing was
 NO_SPANS = "Requests were accepted, but held no spans."
 ONLY_LOGS = "Log records were accepted, but held no conversation, so nothing was stored."
 ONLY_METRICS = "Metrics were accepted and discarded."
-# An app sends these beside its conversations. They are a problem only if nothing else comes.
+# Healthy apps cause these too. They are shown as problems only if the source gets no conversation at all.
 HARMLESS = (NO_CONVERSATION, NO_SPANS, ONLY_LOGS, ONLY_METRICS)
 
 
 class Advice(NamedTuple):
     text: str
-    recipe: str | None = None  # the name of one to link to on the Connect page, or "" for all of them
+    recipe: str | None = None  # the recipe to link to on the Connect page, or "" for the whole list
 
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -44,7 +47,7 @@ _OPENLLMETRY = "Unset TRACELOOP_TRACE_CONTENT."
 _VERCEL = "Remove recordInputs: false and recordOutputs: false from the telemetry settings."
 
 # How to switch content on, by the start of the instrumentation scope's name. The first that fits wins.
-_CONTENT_SWITCHES = {
+_CAPTURE_ADVICE = {
     "ai": Advice(_VERCEL, "vercel-ai"),
     "com.anthropic": Advice("Set ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE=content.", "anthropic"),
     "gcp.vertex.agent": Advice(
@@ -82,10 +85,10 @@ _CONTENT_SWITCHES = {
     "pydantic-ai": Advice("Remove include_content=False from InstrumentationSettings.", "pydantic-ai"),
     "strands": Advice("Remove gen_ai_unredacted_attributes from OTEL_SEMCONV_STABILITY_OPT_IN.", "strands"),
 }
-_ANY_SWITCH = Advice("Switch on the capture of message content in the app's instrumentation.", "")
+_GENERAL_CAPTURE_ADVICE = Advice("Switch on the capture of message content in the app's instrumentation.", "")
 
-# The problems that are not listed say their own cure.
-_CURES = {
+# A problem that is not listed here has the advice in its own sentence.
+_ADVICE = {
     NO_ANSWER: Advice(
         "Record the answer as the output of the span around the turn, or trace the model's calls.", ""
     ),
@@ -103,6 +106,6 @@ _CURES = {
 
 def advice_for(problem: str, scope: str) -> Advice | None:
     if problem not in (NO_CONTENT, NO_QUESTION, NO_OUTPUT):
-        return _CURES.get(problem)
-    fitting = (each for start, each in _CONTENT_SWITCHES.items() if f"{scope}.".startswith(f"{start}."))
-    return next(fitting, _ANY_SWITCH)
+        return _ADVICE.get(problem)
+    fitting = (each for start, each in _CAPTURE_ADVICE.items() if f"{scope}.".startswith(f"{start}."))
+    return next(fitting, _GENERAL_CAPTURE_ADVICE)

@@ -1,4 +1,4 @@
-"""A span as it came, and what a convention reads from it."""
+"""A span as it was sent (`RawSpan`), and what the conventions read from it (`ParsedSpan`)."""
 
 from typing import Any, Literal
 
@@ -17,7 +17,7 @@ class SpanEvent(msgspec.Struct, gc=False):
 
 
 class RawSpan(msgspec.Struct, gc=False):
-    """A log record comes as a span that holds it as its only event, with `is_log` set."""
+    """A span, or a log record. A log record has `is_log` set, and its content is the span's only event."""
 
     trace_id: str  # lower-case hex
     span_id: str
@@ -28,18 +28,21 @@ class RawSpan(msgspec.Struct, gc=False):
     attributes: Attributes
     resource: Attributes
     events: list[SpanEvent] = []
-    error: str = ""  # set if its status is an error
+    error: str = ""  # the message, if its status is an error
     dropped_attributes: int = 0
     is_log: bool = False
     scope: str = ""  # the name of the library that made it
 
 
-# A model span is one call of a model. An agent span wraps a whole piece of work, such as a turn.
+# A model span is one call of a model. An agent span, also called a wrapper, is an agent, chain or workflow.
 SpanKind = Literal["model", "agent", "tool", "retriever", "guardrail", "other"]
 
 
 class ParsedSpan(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
-    """One span in the terms that all conventions share. Log records add theirs to their span's."""
+    """A span or log record in the terms that all conventions share.
+
+    `Span.data` stores the fields by position. They can be renamed, but a new one goes last, with a default.
+    """
 
     span_id: str
     start: int
@@ -49,7 +52,7 @@ class ParsedSpan(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     is_log: bool = False
     kind: SpanKind = "other"
 
-    # Of a tool span: the assistant's message that holds the call, and the tool's result.
+    # A tool span's input is the assistant's message that holds the call, and its output is the result.
     inputs: list[ParsedMessage] = []
     outputs: list[ParsedMessage] = []
     documents: list[Any] = []
@@ -60,21 +63,20 @@ class ParsedSpan(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     metadata: dict[str, Any] = {}
     model: str = ""
     tokens: int | None = None  # input and output together
-    input_tokens: int | None = None  # with those that were read from or written to a cache
-    output_tokens: int | None = None  # with those spent on reasoning
+    input_tokens: int | None = None  # including those read from or written to a cache
+    output_tokens: int | None = None  # including those spent on reasoning
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
     cost: float | None = None
     error: str = ""
 
     conventions: list[str] = []  # their titles
-    problems: list[str] = []  # sentences from a fixed set, with no text of the span's
+    problems: list[str] = []  # constants of `problems`, so they hold nothing that the span said
 
-    # Spans are stored by the order of their fields, so new fields go at the end and have a default.
     response_id: str = ""  # the provider's id of a model's response
     has_raw_output: bool = False  # the output is data or a stream, so a model call's text is a better answer
     is_resume: bool = False  # its input is the user's reply to a paused run
     is_turn: bool = False  # it is part of exactly one turn, in a trace that lasts for a whole session
     fallback_session_id: str = ""  # used only if no span of the trace has a session id
     sender: str = ""  # the tracing library, kept only if the span may be at fault
-    attribute_names: list[str] = []  # a sample, likewise
+    attribute_names: list[str] = []  # a sample, kept in the same case

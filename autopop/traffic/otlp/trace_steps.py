@@ -1,12 +1,10 @@
-"""A trace's steps, for people who want to see how an answer came about."""
+"""Lists a trace's spans for a turn's Steps page and the REST API, which show how an answer came about."""
 
 from dataclasses import dataclass
 
-from django.db import transaction
 from django.db.models import QuerySet
 
 from autopop.models import Trace
-from autopop.models.base import prefer_indexes
 from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp import trace_storage
 from autopop.traffic.otlp.problems import NO_CONTENT
@@ -27,12 +25,9 @@ class TraceStep:
     outputs: list[ParsedMessage]
 
 
-def steps_of(found: QuerySet[Trace]) -> list[TraceStep]:
+def steps_of(traces: QuerySet[Trace]) -> list[TraceStep]:
     """The spans that hold messages or a problem, in the order of their starts."""
-    with transaction.atomic():
-        prefer_indexes()
-        wanted = found.values_list("source", "pk", "trace_id").first()
-        tree = SpanTree(trace_storage.spans_of(*wanted) if wanted else [])
+    tree = SpanTree(trace_storage.spans_of_first(traces))
     return [
         TraceStep(
             name=span.name,

@@ -1,4 +1,8 @@
-"""Traces and their spans in the database. Spans are only ever appended."""
+"""The queries on traces and spans, and the forms that a trace takes in memory. Spans are only appended.
+
+Every request runs these queries, so they are prepared SQL. `+ 0` and `OFFSET 0` keep PostgreSQL on the unique
+indexes, which it would pass over for a new source that its statistics take to be empty.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
@@ -29,6 +33,7 @@ _EXISTING = """
 SELECT trace_id FROM autopop_trace
 WHERE trace_id = ANY(ARRAY(SELECT json_array_elements_text(%s)::uuid)) AND source_id + 0 = %s
 """
+# Each item of the JSON array has a trace's id, and then the fields of a `TraceState`.
 _LOOK_UP = """
 SELECT has_tombstones, (
     SELECT json_agg(json_build_array(
@@ -82,7 +87,7 @@ SELECT wanted.id, trace.* FROM unnest(%s::bigint[], %s::int[]) AS wanted (id, po
 
 
 class TraceState(NamedTuple):
-    """A stored trace, as a request that adds to it finds it."""
+    """What a request needs to know about a stored trace before it appends to it."""
 
     pk: int = 0
     has_root: bool = False
@@ -90,26 +95,26 @@ class TraceState(NamedTuple):
     derived_spans: int = 0
     has_session_id: bool = False
     is_queued: bool = False  # a worker has been woken to derive its latest spans
-    stored_keys: Sequence[int] = ()  # those of the request's spans that it has already
+    stored_keys: Sequence[int] = ()  # the keys of the request's spans that are already stored
 
 
 @dataclass(slots=True, eq=False)
 class SessionTrace:
-    """A trace as a part of its session."""
+    """A trace's stored turns, and where they begin in its session's transcript."""
 
     trace_id: UUID
     summary: StoredSummary
     pk: int | None = None
-    position: int | None = None  # none if it is new to the session
+    position: int | None = None  # None if it is new to the session
     turns_before: int = 0
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class DerivedTrace(SessionTrace):
-    """A trace that has just been derived from its spans."""
+    """A trace whose turns have just been built from its spans, and may change its session."""
 
     derived: ParsedTrace
-    shared_texts: Set[int] = frozenset()  # digests of the texts that its stored spans keep as shared ones
+    shared_texts: Set[int] = frozenset()  # digests of the `Text`s that its stored spans refer to
     old_session_pk: int | None = None
     session_id: str = ""  # the client's id of the session that it belongs in
     session_pk: int | None = None
@@ -129,7 +134,10 @@ class LoadedTrace(NamedTuple):
 
 
 def by_key(spans: Iterable[ParsedSpan]) -> SpansByKey:
-    """A span is known by its id, and a log record by its span, time, messages and count among its like."""
+    """Give each span a key, by which a resent one is recognised. That is its id, but a log record has none.
+
+    So a log record's key is a digest of its span, time and messages, and of how many equal ones precede it.
+    """
     keyed: SpansByKey = {}
     logs: dict[bytes, int] = {}
     for span in spans:
@@ -148,13 +156,12 @@ def existing_ids(source_id: int, trace_ids: Collection[UUID]) -> list[UUID]:
         return []
     with transaction.atomic():
         prefer_indexes()
-        return [
-            trace_id for (trace_id,) in prepared.rows(_EXISTING, jsontext.as_text(list(trace_ids)), source_id)
-        ]
+        found = prepared.rows(_EXISTING, jsontext.as_text(list(trace_ids)), source_id)
+    return [trace_id for (trace_id,) in found]
 
 
 def look_up(source_id: int, sent: Mapping[UUID, SpansByKey]) -> tuple[bool, dict[UUID, TraceState]]:
-    """Whether anything was ever erased from the source, and those of the traces that it has."""
+    """Returns whether anything was ever erased from the source, and the state of each trace that it has."""
     keys = {trace_id: bulk.array(spans) for trace_id, spans in sent.items()}
     if not (found := prepared.rows(_LOOK_UP, jsontext.as_text(keys), source_id)):
         raise Source.DoesNotExist
@@ -165,7 +172,7 @@ def look_up(source_id: int, sent: Mapping[UUID, SpansByKey]) -> tuple[bool, dict
 def append(
     source_id: int, new: Mapping[UUID, SpansByKey], *, now: datetime, due: Mapping[UUID, datetime]
 ) -> dict[UUID, int]:
-    """Add spans to their traces, which are made if need be. Gives the traces' keys."""
+    """Add spans to their traces, creating any trace that is new. Returns the traces' primary keys."""
     packer, traces, records = Packer(), [], []
     for trace_id, spans in new.items():
         traces.append(
@@ -192,7 +199,7 @@ def is_root(span: ParsedSpan) -> bool:
 
 
 def load(source_id: int, wanted: Sequence[TraceRef]) -> list[LoadedTrace]:
-    """The traces with these keys, ids and span counts, with their spans and their messages' texts."""
+    """Read the traces' spans, with the text of every message. A trace that was deleted is left out."""
     if not wanted:
         return []
     pks = [ref.pk for ref in wanted]
@@ -201,10 +208,10 @@ def load(source_id: int, wanted: Sequence[TraceRef]) -> list[LoadedTrace]:
     spans: dict[int, SpansByKey] = defaultdict(dict)
     for pk, key, data, _ in records:
         spans[pk][key] = unpacker.unpack(data)
-    if in_messages := {message.digest for message in unpacker.lacking}:
+    if in_messages := {message.digest for message in unpacker.without_text}:
         sessions = Trace.objects.filter(pk__among=pks).exclude(session=None).values_list("session", flat=True)
         contents = find_texts(source_id, set(sessions), in_messages)
-        for message in unpacker.lacking:
+        for message in unpacker.without_text:
             message.content = contents[message.digest]
     return [LoadedTrace(ref, spans[ref.pk], in_messages) for ref in wanted if ref.pk in spans]
 
@@ -213,8 +220,16 @@ def spans_of(source_id: int, pk: int, trace_id: UUID) -> list[ParsedSpan]:
     return [span for trace in load(source_id, [TraceRef(pk, trace_id, 0)]) for span in trace.spans.values()]
 
 
+@transaction.atomic
+def spans_of_first(traces: QuerySet[Trace]) -> list[ParsedSpan]:
+    """The spans of the first of these traces, read by index even if the tables' statistics are behind."""
+    prefer_indexes()
+    found = traces.values_list("source", "pk", "trace_id").first()
+    return spans_of(*found) if found else []
+
+
 def find_texts(source_id: int, session_pks: Collection[int], digests: set[int]) -> dict[int, str]:
-    """The texts with these digests, which are shared or else in the sessions' own messages."""
+    """The texts with these digests, looked for among shared texts and then in the sessions' messages."""
     contents = texts.load(source_id, digests)
     if lacking := digests - contents.keys():
         own = Message.objects.filter(session_id__among=session_pks, digest__among=lacking)
@@ -223,7 +238,7 @@ def find_texts(source_id: int, session_pks: Collection[int], digests: set[int]) 
 
 
 def last_of_sessions(positions: Mapping[int, int | None]) -> dict[int, list[SessionTrace]]:
-    """For each session, its traces from the given position on or, with none given, those of its last turn."""
+    """For each session, its traces from the given position on. For None, those of its last turn."""
     traces: dict[int, list[SessionTrace]] = {pk: [] for pk in positions}
     if positions:
         found = prepared.rows(_LAST_TRACES, list(positions), list(positions.values()))

@@ -1,13 +1,15 @@
 """Puts a session's traces in the order of the conversation, whatever their senders' clocks say.
 
-A trace comes after the trace whose turn its history ends with. The clock decides the rest. Here the
-second turn is from a server whose clock is 45 seconds ahead:
+A trace comes after the trace whose turn its history ends with, and the clock decides the rest. Here q0 to q3
+are turns, and q1 came from a server whose clock is 45 seconds ahead:
 
     start   history     turn
       0     none        q0
-     20     q0 q1       q2      waits for q1
-     30     q0 q1 q2    q3      waits for q2
-     55     q0          q1                      so the order is q0 q1 q2 q3
+     20     q0 q1       q2      must follow q1
+     30     q0 q1 q2    q3      must follow q2
+     55     q0          q1      must follow q0
+
+The result is q0 q1 q2 q3. A trace's rank is its index when the traces are sorted by the clock.
 """
 
 import heapq
@@ -21,14 +23,14 @@ from autopop.traffic.otlp.turns.stored_turns import StoredTurn, TurnKey, key_of
 
 
 class _Candidate(NamedTuple):
-    trace: int  # its rank by the clock
+    trace: int  # its rank
     turn: StoredTurn
 
 
 class _Link(NamedTuple):
     rank: int
     predecessor: int
-    is_by_question: bool = False  # only the question is the same, which says little
+    is_by_question: bool = False  # only the question matched, which is weak evidence
 
 
 def in_order(traces: Iterable[SessionTrace]) -> list[SessionTrace]:
@@ -49,9 +51,9 @@ def in_order(traces: Iterable[SessionTrace]) -> list[SessionTrace]:
 
 
 def awaited_turns(traces: Sequence[SessionTrace], known: Iterable[TurnKey]) -> list[int]:
-    """Marks of the turns that end these traces' histories, but that neither they nor `known` have.
+    """Digests of the last turns of these traces' histories that no trace has brought, and are not `known`.
 
-    When such a turn's own trace comes, it belongs before the one that named it, wherever that now stands.
+    The session keeps them. If such a turn's own trace arrives later, the whole session is stitched again.
     """
     turns = [turn for trace in traces for turn in trace.summary.turns]
     if not any(turn.history_end for turn in turns):
@@ -77,13 +79,12 @@ def _predecessors(turns: Sequence[list[StoredTurn]]) -> dict[int, int]:
                 by_key[key].append(_Candidate(rank, turn))
     links = []
     for rank, (first, *_) in enumerate(turns):
-        if link := (first.is_resumed and _resumed_from(rank, first, by_key)) or _after_history(
-            rank, first, by_key
-        ):
+        resumed = _resumed_from(rank, first, by_key) if first.is_resumed else None
+        if link := resumed or _after_history(rank, first, by_key):
             links.append(link)
     predecessors: dict[int, int] = {}
     followed = set()
-    # A later turn may just repeat one of a trace's history. That would close a cycle, so sure links go first.
+    # A repeated turn can give a false link that closes a cycle. That link is dropped, so the surest go first.
     for link in sorted(links, key=lambda link: (link.is_by_question, link.predecessor > link.rank)):
         ancestor = link.predecessor
         while link.rank in followed and ancestor in predecessors:
@@ -95,7 +96,7 @@ def _predecessors(turns: Sequence[list[StoredTurn]]) -> dict[int, int]:
 
 
 def _variants(key: TurnKey) -> list[TurnKey]:
-    """An app may put a template around the newest question, or tidy an answer before it keeps it."""
+    """The key, and each half alone. An app may wrap its question in a template, or edit an answer."""
     variants = dict.fromkeys([key, TurnKey(None, key.answer), TurnKey(key.question, None)])
     return [each for each in variants if each != (None, None)]
 
@@ -140,5 +141,5 @@ def _only_repeats(other: StoredTurn, key: TurnKey, turn: StoredTurn) -> bool:
 
 
 def _nearest(rank: int, candidates: list[int]) -> int:
-    """The last one that the clock puts before this trace, or else the first one after it."""
+    """The last candidate that the clock puts before this trace, or else the first one after it."""
     return max((each for each in candidates if each < rank), default=min(candidates))

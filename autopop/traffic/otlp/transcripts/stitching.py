@@ -1,13 +1,13 @@
-"""Joins a session's traces into one transcript, in which resent history counts once.
+"""Stitches a session's ordered traces into one transcript, in which resent history counts once.
 
-    trace   history     turn        effect
-      1     none        q1 a1       a new turn
-      2     q1 a1 q2 a2 q3 a3       q2 a2 is filled in, since no trace brought it, and then a new turn
-      3     q1 a1 q2 a2 q3 b3       asked at the last turn's place, so b3 replaces a3
+    trace   resent history   own turn   effect
+      1     none             q1 a1      a new turn
+      2     q1 a1 q2 a2      q3 a3      no trace brought q2 a2, so it is filled in, and then a new turn
+      3     q1 a1 q2 a2      q3 b3      the last turn's question and history again, so b3 replaces a3
 
 The result is q1 a1 q2 a2 q3 b3. A trace can replace or extend the turn just before it, but no earlier one.
-So a new trace is usually stitched to the end of the session alone. `NeedsWholeSession` is raised when that
-is not enough.
+So a new trace is usually stitched to the session's last turns alone. When those are not enough to place it,
+`NeedsWholeSession` is raised, and the caller starts again from the first trace.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,12 +26,12 @@ from autopop.traffic.otlp.turns.stored_turns import StoredTurn, TurnKey, key_of,
 # A history nearly always ends at the last turn or, when an answer is regenerated, at the one before.
 RECENT_TURNS = 2
 
-# Gives the whole history that came with one of a trace's turns. It may have to read the trace's spans.
+# Returns the whole history that came with one of a trace's turns. It may have to read the trace's spans.
 HistoryLoader = Callable[[SessionTrace, int], list[ParsedMessage]]
 
 
 class NeedsWholeSession(Exception):
-    pass
+    """The turns that were loaded are too few to place a trace."""
 
 
 @dataclass(slots=True)
@@ -77,11 +77,15 @@ def stitch(
             if place is None:
                 place, missing = _place_in_whole(turns, stored, partial(load_history, trace, index))
 
-            joined = _joined(turns[-1], turn, stored, len(turns) - place) if turns and not missing else None
-            if joined and not is_whole and (len(turns) == fixed or _is_placed_by_question(stored, turns)):
+            merged = (
+                _merge_with_last(turns[-1], turn, stored, len(turns) - place)
+                if turns and not missing
+                else None
+            )
+            if merged and not is_whole and (len(turns) == fixed or _is_placed_by_question(stored, turns)):
                 raise NeedsWholeSession
-            if joined and len(turns) > fixed:
-                turns[-1] = joined
+            if merged and len(turns) > fixed:
+                turns[-1] = merged
             else:
                 first_turn = first_turn if index else len(turns)
                 turns += [
@@ -99,16 +103,16 @@ def _is_placed_by_question(stored: StoredTurn, turns: Sequence[StitchedTurn]) ->
     return bool(stored.history_end) and stored.history_end[-1].answer not in answers
 
 
-def _joined(
+def _merge_with_last(
     last: StitchedTurn, turn: StitchedTurn, stored: StoredTurn, turns_back: int
 ) -> StitchedTurn | None:
-    """What becomes of the last turn if this one carries it on, tries it again or answers it anew."""
+    """The turn that replaces the last, if this one continues, retries or regenerates it. Otherwise None."""
     if turn.key.question is None:
         messages = last.messages + turn.messages
         return StitchedTurn(messages, key_of(messages), last.system, last.trace_id, last.at, turn.is_open)
     if not stored.history_end and (stored.is_resumed or last.has_failed):
         turns_back = 1
-    if turns_back != 1 or not _takes_over(turn, last):
+    if turns_back != 1 or not _replaces(turn, last):
         return None
     if stored.is_resumed:
         # A later call of the same turn resends the earlier ones' messages, but not their time or tokens.
@@ -118,7 +122,7 @@ def _joined(
     return turn
 
 
-def _takes_over(turn: StitchedTurn, last: StitchedTurn) -> bool:
+def _replaces(turn: StitchedTurn, last: StitchedTurn) -> bool:
     if last.key.answer is not None:
         return turn.key.question == last.key.question and not turn.has_failed
     # An unanswered question may come again with another after it.
@@ -126,7 +130,7 @@ def _takes_over(turn: StitchedTurn, last: StitchedTurn) -> bool:
 
 
 def _recent_place(turns: Sequence[StitchedTurn], stored: StoredTurn) -> int | None:
-    """How many turns lead up to this one, if its history ends among the last few."""
+    """The number of turns before this one, or None if its history does not end at one of the last few."""
     if not stored.history_end or (turns and stored.history_end[-1] == turns[-1].key):
         return len(turns)
     recent = turns[-RECENT_TURNS:]
@@ -137,7 +141,7 @@ def _recent_place(turns: Sequence[StitchedTurn], stored: StoredTurn) -> int | No
 def _place_in_whole(
     turns: Sequence[StitchedTurn], stored: StoredTurn, load_history: Callable[[], list[ParsedMessage]]
 ) -> tuple[int, list[list[ParsedMessage]]]:
-    """How many turns lead up to this one, and those of its history that no trace has brought."""
+    """The number of turns before this one, and the turns of its history that no trace has brought."""
     place, matched = _align(turns, stored.history_end)
     if matched == len(stored.history_end):
         return place, []
@@ -148,20 +152,18 @@ def _place_in_whole(
 
 
 def _align(turns: Sequence[StitchedTurn], history: Sequence[TurnKey]) -> tuple[int, int]:
-    """Where the history last meets the turns: the number of turns and of history's turns up to there."""
-    # An app may put a template around the newest question, or tidy an answer before it keeps it.
+    """Find the history's last turn that the session has. Returns its number in the session and history."""
+    # An app may wrap its question in a template, or edit an answer, so half of a key can match too.
     for part in (tuple, attrgetter("answer"), attrgetter("question")):
         places = {part(turn.key): place for place, turn in enumerate(turns, start=1)}
         for count in range(len(history), 0, -1):
             wanted = part(history[count - 1])
             if wanted is not None and (place := places.get(wanted)):
-                while (
-                    count < len(history) and place < len(turns) and _is_like(history[count], turns[place].key)
-                ):
-                    count, place = count + 1, place + 1
-                return place, count
+                alike = sum(takewhile(bool, map(_is_like, history[count:], turns[place:])))
+                return place + alike, count + alike
     return len(turns), 0
 
 
-def _is_like(resent: TurnKey, key: TurnKey) -> bool:
+def _is_like(resent: TurnKey, turn: StitchedTurn) -> bool:
+    key = turn.key
     return resent.question == key.question or (resent.answer is not None and resent.answer == key.answer)

@@ -1,13 +1,12 @@
-"""Finds the spans that record one and the same call of a model.
+"""Counts each call of a model once, though several spans may record it, and adds up a turn's usage.
 
 With both LangChain and the OpenAI client instrumented, one call makes two spans, nested or side by side:
 
     ChatOpenAI      1.0 s to 4.0 s   "Yes, on a lead."   60 tokens
     ChatCompletion  1.1 s to 3.9 s   "Yes, on a lead."   60 tokens
 
-They are one call if they have the same response id. Without ids, they are one call if they overlap in time,
-come from different instrumentors, and agree on all that both record. Two calls by one instrumentor are always
-two.
+The turn has 60 tokens. Two spans are one call if they have the same response id. Without ids, they must
+overlap in time, come from different instrumentors, and agree on all that both record.
 """
 
 from collections.abc import Iterable, Sequence
@@ -18,6 +17,7 @@ from autopop.traffic.otlp.turns.span_tree import SpanTree
 
 # How many calls that are running at once are compared with a new span.
 MAX_RUNNING = 50
+MAX_TOKENS = 2**53
 
 ModelCall = list[ParsedSpan]  # its spans, in the order of their starts
 
@@ -90,16 +90,18 @@ def _system(span: ParsedSpan) -> int:
     return span.inputs[0].digest if span.inputs and span.inputs[0].role == "system" else 0
 
 
-MAX_TOKENS = 2**53
-
-
 class TurnUsage:
+    """Tokens are summed over the innermost spans, because outer spans repeat their counts.
+
+    A call with no cost takes that of a span around it. Without one, the turn's cost is unknown.
+    """
+
     def __init__(self, tree: SpanTree, spans: Sequence[ParsedSpan], calls: dict[str, ModelCall]) -> None:
         self._tree, self._spans = tree, spans
         # The spans of one call share a key. Any other span is its own key.
         self._keys = {s.span_id: call[0].span_id for s in spans if len(call := calls.get(s.span_id, [])) > 1}
         if self._keys:
-            # The last span of a call speaks for it. That is the fullest, as another may have missed tokens.
+            # A call is counted by its last span here. That has the most tokens, as others may miss some.
             self._spans = sorted(spans, key=lambda span: (span.tokens or 0, span.input_tokens is not None))
 
     def write_to(self, reply: ParsedMessage) -> None:

@@ -1,40 +1,43 @@
-"""Finds which of a trace's prompts are the end user's. The rest are steps on the way to an answer.
+"""Chooses which of a trace's prompts the end user wrote. The others are steps on the way to an answer.
 
-Take a trace of three model calls:
+Take a trace of three model calls, side by side:
 
-    1. "Classify: refund please"                 answered  "billing"
-    2. "refund please"                           answered  "Your refund is on its way."
-    3. "Is this safe? Your refund is on its way."  answered  "safe"
+    call   asked                                          answered
+      1    "Classify: refund please"                      "billing"
+      2    "refund please"                                "Your refund is on its way."
+      3    "Is this safe? Your refund is on its way."     "safe"
 
-Call 3 quotes an earlier answer and replies briefly, so it is a check, and call 2 is the last that answers.
-Call 1 has another question and is not in call 2's history, so it is a step. The turn is call 2's question and
-answer. If a span around the three had the user's message, that span would be chosen and nothing would be
-compared.
+The result is one turn: "refund please", answered "Your refund is on its way.". Call 3 quotes an earlier
+answer and replies briefly, so it is a check, which leaves call 2 as the last that answers. Call 1 has another
+question, which is not in call 2's history, so it is a step. If a span around the three had a user message,
+that span would be chosen and nothing would be compared.
 """
 
 from collections.abc import Sequence
 
 from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp.spans import ParsedSpan
-from autopop.traffic.otlp.turns.span_tree import SpanTree, split_messages
+from autopop.traffic.otlp.turns.span_tree import SpanTree
+
+Messages = list[ParsedMessage]
 
 # Only this many of the last prompts are compared with each other, so that a long trace stays cheap.
 MAX_COMPARED = 30
-# A shorter answer is taken for a router's label, which nothing would check.
+# A shorter answer is taken to be a router's category, so a later call that quotes it is not a check.
 MIN_ANSWER_LENGTH = 20
 # A shorter answer can be inside another text by chance.
 MIN_QUOTE_LENGTH = 40
 
 
 class Prompt:
-    """A span, by what it was asked and what it answered."""
+    """A span, with its input split into a system prompt, a history, a question and a tail."""
 
     __slots__ = ("answer", "history", "question", "span", "system", "tail")
 
     def __init__(self, span: ParsedSpan) -> None:
         self.span = span
         # The tail is what follows the question: the tool calls and results of this turn so far.
-        self.history, self.question, self.tail = split_messages(span.inputs)
+        self.history, self.question, self.tail = _split_at_question(span.inputs)
         count = len(span.inputs) - len(self.history) - len(self.question) - len(self.tail)
         self.system = span.inputs[:count]
         if count and any(message.role != "system" for message in self.system):
@@ -45,36 +48,55 @@ class Prompt:
     def text(self) -> str:
         return self.question[-1].content if self.question else ""
 
-    def repeats(self, other: "Prompt") -> bool:
+    def has_same_question(self, other: "Prompt") -> bool:
         return self.text == other.text
 
-    def follows(self, other: "Prompt") -> bool:
+    def has_in_history(self, other: "Prompt") -> bool:
         """Whether the other's question is in this one's history."""
         text = other.text
         return any(message.role == "user" and message.content == text for message in reversed(self.history))
 
-    def comes_after(self, other: "Prompt") -> bool:
-        """Whether its history ends with the other's answer, so that the same words were said twice."""
+    def directly_follows(self, other: "Prompt") -> bool:
+        """Whether its history ends with the other's answer. Even with the same question, it is a new turn."""
         return bool(self.history and other.answer and self.history[-1].digest == other.answer.digest)
 
     def quotes(self, other: "Prompt") -> bool:
         quoted = [other.text, other.answer.content if other.answer else ""]
-        return not self.repeats(other) and any(text and text in self.text for text in quoted)
+        return not self.has_same_question(other) and any(text and text in self.text for text in quoted)
 
-    def skip_agents_notes(self, earlier: Sequence["Prompt"]) -> None:
-        """Some agents paste a step's answer into the chat, and then write the user's side themselves."""
+    def skip_pasted_steps(self, earlier: Sequence["Prompt"]) -> None:
+        """Some agents paste a step's answer into the chat, and add a user message of their own after it.
+
+        The user's real question is then the last one before the pasted answer.
+        """
         if not self.history:
             return
-        steps = [step.answer.content.strip() for step in earlier if step.answer and not self.follows(step)]
+        steps = [
+            step.answer.content.strip() for step in earlier if step.answer and not self.has_in_history(step)
+        ]
         steps = [text for text in steps if len(text) >= MIN_QUOTE_LENGTH]
         for index, message in enumerate(self.history if steps else ()):
             content = message.content
             if message.role == "assistant" and any(t in content and t != content.strip() for t in steps):
-                history, question, tail = split_messages(self.history[:index])
+                history, question, tail = _split_at_question(self.history[:index])
                 if question:
                     self.tail = [*tail, *self.history[index:], *self.question, *self.tail]
                     self.history, self.question = history, question
                 return
+
+
+def _split_at_question(messages: Messages) -> tuple[Messages, Messages, Messages]:
+    """The history, the last run of user messages, and what follows it. System messages are left out."""
+    dialogue = [message for message in messages if message.role != "system"]
+    end = len(dialogue)
+    for message in reversed(dialogue):
+        if message.role == "user":
+            break
+        end -= 1
+    start = end
+    while start and dialogue[start - 1].role == "user":
+        start -= 1
+    return dialogue[:start], dialogue[start:end], dialogue[end:]
 
 
 def is_answer(message: ParsedMessage) -> bool:
@@ -108,27 +130,27 @@ def prompts_by_turn(tree: SpanTree, prompts: Sequence[Prompt]) -> list[list[Prom
 
     recent = asked[-MAX_COMPARED:]
     for index, prompt in enumerate(recent):
-        prompt.skip_agents_notes(recent[:index])
+        prompt.skip_pasted_steps(recent[:index])
     main = last_answering(asked)
     turns = [[main]]
     for prompt in reversed(asked[: asked.index(main)]):
         later = turns[-1][0]
-        if later.repeats(prompt) and not later.comes_after(prompt):
+        if later.has_same_question(prompt) and not later.directly_follows(prompt):
             turns[-1].append(prompt)
-        elif later.follows(prompt) or _is_same_bot(prompt, later):
+        elif later.has_in_history(prompt) or _is_same_bot(prompt, later):
             turns.append([prompt])
     if len(turns) == 1:
-        # The answer may come from a template, around words that another step was given bare.
+        # The main prompt may be a template around the user's words. Another step may have had them alone.
         bare = [prompt for prompt in recent if prompt.text and prompt.text in main.text]
         main.question = min(bare, key=lambda prompt: len(prompt.text), default=main).question
     return turns[::-1]
 
 
 def last_answering(prompts: Sequence[Prompt]) -> Prompt:
-    """The last one that answers, rather than checks or titles an earlier answer."""
+    """The last prompt that answers the user, and does not just check or title an earlier answer."""
     recent = prompts[-MAX_COMPARED:]
     for index in range(len(recent) - 1, 0, -1):
-        if not any(_is_about(recent[index], earlier) for earlier in recent[:index]):
+        if not any(_checks_answer_of(recent[index], earlier) for earlier in recent[:index]):
             return recent[index]
     return recent[0]
 
@@ -141,7 +163,7 @@ def _outermost(tree: SpanTree, prompts: list[Prompt]) -> list[Prompt]:
 
 
 def _marked_turns(tree: SpanTree, prompts: Sequence[Prompt], asked: Sequence[Prompt]) -> list[list[Prompt]]:
-    """The turns of a trace that marks them, as a voice agent's does. A turn may have several marks."""
+    """The turns of a trace whose spans have `is_turn`, as a voice agent's do. A turn may have several."""
     marked_end = max(prompt.span.end for prompt in prompts if prompt.span.is_turn)
     # The model calls of the turn in progress arrive before the span that marks it.
     unmarked = set() if tree.has_root else {prompt for prompt in asked if prompt.span.end > marked_end}
@@ -166,8 +188,8 @@ def _marked_turns(tree: SpanTree, prompts: Sequence[Prompt], asked: Sequence[Pro
     return turns
 
 
-def _is_about(prompt: Prompt, earlier: Prompt) -> bool:
-    # A router's one word is no answer, and a call that fails or goes on to a tool is no verdict.
+def _checks_answer_of(prompt: Prompt, earlier: Prompt) -> bool:
+    """Whether the prompt judges or summarises the earlier one's answer, as a guardrail or a titler does."""
     if prompt.answer is None or earlier.answer is None or len(earlier.answer.content) < MIN_ANSWER_LENGTH:
         return False
     answer = earlier.answer.content
@@ -176,17 +198,17 @@ def _is_about(prompt: Prompt, earlier: Prompt) -> bool:
     is_other_bot = prompt.system != earlier.system
     if answer in prompt.text or (is_other_bot and prompt.tail and prompt.tail[-1].content == answer):
         return is_verdict
-    if prompt.repeats(earlier) or prompt.follows(earlier):
+    if prompt.has_same_question(earlier) or prompt.has_in_history(earlier):
         return (
             is_other_bot
             and is_brief
-            and len(prompt.history) <= len(earlier.history) + 2 * prompt.follows(earlier)
+            and len(prompt.history) <= len(earlier.history) + 2 * prompt.has_in_history(earlier)
         )
     return is_brief and prompt.quotes(earlier)
 
 
 def _is_same_bot(prompt: Prompt, later: Prompt) -> bool:
-    """For apps that resend no history: one agent, or one system prompt, was asked something unrelated."""
+    """Whether one agent or system prompt was asked two unrelated things, by an app that sends no history."""
     is_known = later.span.kind != "model" or bool(later.system)
     is_same = (prompt.span.name, prompt.system) == (later.span.name, later.system)
     return is_known and is_same and not later.quotes(prompt) and not prompt.quotes(later)

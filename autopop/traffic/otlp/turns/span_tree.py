@@ -1,4 +1,4 @@
-"""A trace's spans, with their log records merged in and their places in the tree."""
+"""A trace's spans as a tree, with each log record merged into the span that it belongs to."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,10 +11,13 @@ from autopop.traffic.otlp.spans import ParsedSpan
 # No real trace is deeper.
 MAX_DEPTH = 100
 
-_USAGE_FIELDS = ("tokens", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "cost")
+_LOGGED_FIELDS = (
+    "session_id", "user", "model", "response_id", "cost",
+    "tokens", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens",
+)  # fmt: skip
 
 
-class _Lineage(NamedTuple):
+class _Ancestry(NamedTuple):
     ancestors: tuple[ParsedSpan, ...]  # nearest first
     kinds: tuple[str, ...]
 
@@ -22,7 +25,7 @@ class _Lineage(NamedTuple):
 class SpanTree:
     def __init__(self, spans: Iterable[ParsedSpan]) -> None:
         self._by_id: dict[str, ParsedSpan] = {}
-        self._lineages: dict[str, _Lineage] = {}  # by the parent's id, so that siblings share one
+        self._ancestries: dict[str, _Ancestry] = {}  # by the parent's id, so that siblings share one
         logs: dict[str, list[ParsedSpan]] = defaultdict(list)
         for span in spans:
             if span.is_log:
@@ -35,20 +38,20 @@ class SpanTree:
         self.spans = sorted(self._by_id.values(), key=lambda span: (span.start, -span.end, span.span_id))
 
     def ancestors(self, span: ParsedSpan) -> tuple[ParsedSpan, ...]:
-        return self._lineage(span.parent_id).ancestors
+        return self._ancestry(span.parent_id).ancestors
 
     def depth(self, span: ParsedSpan) -> int:
-        return len(self._lineage(span.parent_id).ancestors)
+        return len(self._ancestry(span.parent_id).ancestors)
 
     def count_above(self, span: ParsedSpan, kind: str) -> int:
-        return self._lineage(span.parent_id).kinds.count(kind)
+        return self._ancestry(span.parent_id).kinds.count(kind)
 
     def is_inside(self, span: ParsedSpan, kind: str) -> bool:
         """Whether the span or one of its ancestors is of this kind."""
-        return span.kind == kind or kind in self._lineage(span.parent_id).kinds
+        return span.kind == kind or kind in self._ancestry(span.parent_id).kinds
 
-    def _lineage(self, parent_id: str) -> _Lineage:
-        if (lineage := self._lineages.get(parent_id)) is None:
+    def _ancestry(self, parent_id: str) -> _Ancestry:
+        if (ancestry := self._ancestries.get(parent_id)) is None:
             ancestors: dict[str, ParsedSpan] = {}
             parent = self._by_id.get(parent_id)
             while parent is not None and len(ancestors) < MAX_DEPTH:
@@ -57,32 +60,29 @@ class SpanTree:
                     break
                 ancestors[parent.span_id] = parent
                 parent = self._by_id.get(parent.parent_id)
-            lineage = _Lineage(tuple(ancestors.values()), tuple(span.kind for span in ancestors.values()))
-            self._lineages[parent_id] = lineage
-        return lineage
+            ancestry = _Ancestry(tuple(ancestors.values()), tuple(span.kind for span in ancestors.values()))
+            self._ancestries[parent_id] = ancestry
+        return ancestry
 
 
 def _with_logs(span: ParsedSpan | None, records: list[ParsedSpan]) -> ParsedSpan:
     # Records with the same time keep their order of arrival, which is all that orders their messages.
     records = sorted(records, key=lambda record: record.start)
     merged = copy(span or records[0])
-    # A span that has its messages itself needs no second copy.
-    merged.inputs = (span and span.inputs) or _once(m for record in records for m in record.inputs)
+    # If the span has the messages in its own attributes, those of its log records are only copies.
+    logged_inputs = (message for record in records for message in record.inputs)
+    merged.inputs = (span and span.inputs) or _without_repeated_results(logged_inputs)
     merged.outputs = (span and span.outputs) or [m for record in records for m in record.outputs]
     if merged.kind == "other":
         merged.kind = "model"
     for record in records:
-        merged.session_id = merged.session_id or record.session_id
-        merged.user = merged.user or record.user
-        merged.model = merged.model or record.model
-        merged.response_id = merged.response_id or record.response_id
-        for name in _USAGE_FIELDS:
+        for name in _LOGGED_FIELDS:
             if not getattr(merged, name) and getattr(record, name) is not None:
                 setattr(merged, name, getattr(record, name))
     return merged
 
 
-def _once(messages: Iterable[ParsedMessage]) -> list[ParsedMessage]:
+def _without_repeated_results(messages: Iterable[ParsedMessage]) -> list[ParsedMessage]:
     """A tool's result may be logged both by itself and as part of the user's message."""
     kept: list[ParsedMessage] = []
     answered: set[str] = set()
@@ -94,19 +94,3 @@ def _once(messages: Iterable[ParsedMessage]) -> list[ParsedMessage]:
         answered.add(message.tool_call_id)
         kept.append(message)
     return kept
-
-
-def split_messages(
-    messages: list[ParsedMessage],
-) -> tuple[list[ParsedMessage], list[ParsedMessage], list[ParsedMessage]]:
-    """Without system messages: the history, the last user message (or run of them), and what follows it."""
-    spoken = [message for message in messages if message.role != "system"]
-    end = len(spoken)
-    for message in reversed(spoken):
-        if message.role == "user":
-            break
-        end -= 1
-    start = end
-    while start and spoken[start - 1].role == "user":
-        start -= 1
-    return spoken[:start], spoken[start:end], spoken[end:]

@@ -1,6 +1,6 @@
-"""What is kept of a trace's turns, so that a session can be put together without reading spans again.
+"""The stored form of a trace's turns (`Trace.summary`), so that a session is stitched without reading spans.
 
-These are stored by the order of their fields, so a new field goes at the end and has a default.
+Fields are stored by position. They can be renamed, but a new one goes last and has a default.
 """
 
 from collections.abc import Container, Iterable, Sequence
@@ -21,7 +21,7 @@ Problem = tuple[str, str]  # its text, and the sender that has it
 
 
 class TurnKey(NamedTuple):
-    """The digests by which a turn is known again. Apps resend tool calls loosely, so those play no part."""
+    """The digests that identify a turn in a resent history. Tool calls are left out, as apps alter them."""
 
     question: int | None
     answer: int | None
@@ -31,7 +31,7 @@ class StoredTurn(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     messages: list[ParsedMessage]
     system: list[ParsedMessage] = []
     history_end: list[TurnKey] = []  # the last turns of the history that the app resent
-    history_turns: int = 0
+    history_turns: int = 0  # the number of turns in all of that history
     is_resumed: bool = False
     is_open: bool = False
 
@@ -42,27 +42,25 @@ class StoredSummary(msgspec.Struct, array_like=True, omit_defaults=True, gc=Fals
     user: str = ""
     metadata: dict[str, Any] = {}
     problems: list[Problem] = []  # as counted on the source's page
-    waiting_since: datetime | None = None  # for its root span
+    waiting_since: datetime | None = None  # when it began to wait for a root span or a session id
 
 
-def from_trace(summary: ParsedTrace, problems: Iterable[Problem]) -> StoredSummary:
-    turns = list(map(_stored, summary.turns))
-    return StoredSummary(summary.start, turns, summary.user, summary.metadata, list(problems))
+def from_trace(trace: ParsedTrace, problems: Iterable[Problem]) -> StoredSummary:
+    turns = list(map(_stored, trace.turns))
+    return StoredSummary(trace.start, turns, trace.user, trace.metadata, list(problems))
 
 
 def encode(summary: StoredSummary, *, in_spans: Container[int]) -> bytes:
-    """`in_spans` has the digests of the spans' messages, whose texts are stored already."""
+    """Long texts whose digests are `in_spans` are left out, because they are stored with the spans."""
 
-    def without_texts(messages: list[ParsedMessage]) -> list[ParsedMessage]:
+    def strip(messages: list[ParsedMessage]) -> list[ParsedMessage]:
         return [
             replace(each, content="") if packing.is_shareable(each) and each.digest in in_spans else each
             for each in messages
         ]
 
     turns = [
-        replace(
-            turn, messages=without_texts(turn.messages), system=turn.system and without_texts(turn.system)
-        )
+        replace(turn, messages=strip(turn.messages), system=turn.system and strip(turn.system))
         for turn in summary.turns
     ]
     return packing.encode(replace(summary, turns=turns))
@@ -99,8 +97,6 @@ def _stored(turn: TraceTurn) -> StoredTurn:
     stored = StoredTurn(turn.messages, turn.system, is_resumed=turn.is_resumed, is_open=turn.is_open)
     if turn.history:
         history = split_turns(turn.history)
-        stored.history_end, stored.history_turns = (
-            list(map(key_of, history[-KEPT_HISTORY_TURNS:])),
-            len(history),
-        )
+        stored.history_end = list(map(key_of, history[-KEPT_HISTORY_TURNS:]))
+        stored.history_turns = len(history)
     return stored

@@ -1,4 +1,4 @@
-"""What a trace adds to a conversation: as a rule one turn, however many spans it took.
+"""Builds what a trace adds to a conversation. That is usually one turn, however many spans it took.
 
     agent   asked "Where is my parcel?"   answered "In Oslo."
       model   asked "Where is my parcel?"   called track()       30 tokens
@@ -6,11 +6,12 @@
       model   asked the same, with those    answered "In Oslo."  40 tokens
 
 gives one turn of four messages: the question, the call, its result, and the answer with 70 tokens.
-`prompts` chooses the question, `tool_calls` merges the calls, and `turn_usage` adds up the tokens.
+`prompts` chooses the question, `tool_calls` merges the calls, and `model_calls` adds up the tokens.
 """
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
@@ -26,10 +27,10 @@ from autopop.traffic.otlp.turns.tool_calls import ToolCallMerger
 
 
 class TraceTurn(msgspec.Struct, omit_defaults=True, gc=False):
-    messages: list[ParsedMessage]  # the user's, and all that came of them
+    messages: list[ParsedMessage]  # the question, any tool calls and results, and the answer
     history: list[ParsedMessage] = []  # as the app resent it
     system: list[ParsedMessage] = []
-    is_resumed: bool = False  # its turn began before it: its prompt already held tool results
+    is_resumed: bool = False  # an earlier trace began the turn: the first prompt here has tool results
     is_open: bool = False  # its trace's root has not come, and the agent is still at work
 
 
@@ -44,24 +45,24 @@ class ParsedTrace(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 def build_turns(spans: Iterable[ParsedSpan]) -> ParsedTrace:
-    """The same spans give the same summary, in whatever order. Their messages must be sealed."""
+    """The result does not depend on the order of the spans. Their messages must have their digests."""
     spans = list(spans)
-    if len(spans) == 1 and (summary := _from_one_call(spans[0])):
-        return summary
+    if len(spans) == 1 and (trace := _from_one_call(spans[0])):
+        return trace
     tree = SpanTree(spans)
-    summary = _labels(tree)
+    trace = _session_properties(tree)
     calls = group_model_calls(tree.spans)
     prompts = [Prompt(span) for span in tree.spans]
     builders = [_TurnBuilder(tree, calls, *turn) for turn in _split_into_turns(tree, prompts)]
     turns = [(builder, turn) for builder in builders if (turn := builder.build())]
     for _, turn in turns:
-        turn.messages[0].metadata = summary.metadata or None
-        summary.turns.append(turn)
+        turn.messages[0].metadata = trace.metadata or None
+        trace.turns.append(turn)
     if turns and not tree.has_root:
         last, turn = turns[-1]
         waiting = [span for builder in builders for span in builder.tool_calls.waiting_spans()]
         turn.is_open = last.is_open(turn, waiting)
-    return summary
+    return trace
 
 
 def to_datetime(nanoseconds: int) -> datetime:
@@ -92,19 +93,19 @@ def _from_one_call(span: ParsedSpan) -> ParsedTrace | None:
     return ParsedTrace(span.start, [turn], not span.parent_id, session_id, span.user, tags, metadata)
 
 
-def _labels(tree: SpanTree) -> ParsedTrace:
-    """A summary with the session, user, tags and metadata. Where spans disagree, the outermost wins."""
-    summary = ParsedTrace(start=tree.spans[0].start, has_root=tree.has_root)
+def _session_properties(tree: SpanTree) -> ParsedTrace:
+    """The trace's session, user, tags and metadata, with no turns. If spans disagree, the outermost wins."""
+    trace = ParsedTrace(start=tree.spans[0].start, has_root=tree.has_root)
     tags: set[str] = set()
     fallback_session_id = ""
     for span in sorted(tree.spans, key=tree.depth, reverse=True):
-        summary.session_id = span.session_id or summary.session_id
+        trace.session_id = span.session_id or trace.session_id
         fallback_session_id = span.fallback_session_id or fallback_session_id
-        summary.user = span.user or summary.user
+        trace.user = span.user or trace.user
         tags.update(span.tags)
-        summary.metadata.update(span.metadata)
-    summary.session_id, summary.tags = summary.session_id or fallback_session_id, sorted(tags)
-    return summary
+        trace.metadata.update(span.metadata)
+    trace.session_id, trace.tags = trace.session_id or fallback_session_id, sorted(tags)
+    return trace
 
 
 def _split_into_turns(
@@ -125,19 +126,18 @@ def _split_into_turns(
         yield asked, own or asked, False
 
 
+@dataclass
 class _TurnBuilder:
-    def __init__(
-        self,
-        tree: SpanTree,
-        calls: dict[str, ModelCall],
-        asked: list[Prompt],
-        prompts: list[Prompt],
-        is_whole_trace: bool,
-    ) -> None:
-        self.tree, self.calls, self.asked, self.prompts = tree, calls, asked, prompts
-        self.is_whole_trace = is_whole_trace
+    tree: SpanTree
+    calls: dict[str, ModelCall]
+    asked: list[Prompt]  # the spans that were given the user's question, last first
+    prompts: list[Prompt]  # all of the turn's spans
+    is_whole_trace: bool
+
+    def __post_init__(self) -> None:
+        tree, prompts = self.tree, self.prompts
         self.steps = [prompt for prompt in prompts if not tree.is_inside(prompt.span, "guardrail")]
-        # A model call inside a tool is the tool's own business.
+        # A model call inside a tool is part of that tool's work, and does not answer the user.
         self.models = [p for p in self.steps if p.span.kind == "model" and not tree.is_inside(p.span, "tool")]
         self.tool_calls = ToolCallMerger()
 
@@ -145,30 +145,30 @@ class _TurnBuilder:
         asked, models = self.asked, self.models
         if not asked and not any(prompt.span.outputs for prompt in models):
             return None
-        lead = asked[0] if asked else models[0]
-        # The calls that were given the user's very words hold the history and prompt that a wrapper lacks.
-        direct = [prompt for prompt in models if prompt is lead or prompt.repeats(lead)]
+        main = asked[0] if asked else models[0]
+        # The model calls with the user's exact words have the history and system prompt that a wrapper lacks.
+        direct = [prompt for prompt in models if prompt is main or prompt.has_same_question(main)]
         # A span with no messages, such as an HTTP client's, cannot say how the turn ended.
         recorded = [p for p in models if p.span.inputs or p.span.outputs or p.span.error] or models
         last_call = last_answering(recorded) if recorded else None
         answerer = last_answering(sorted(asked, key=lambda p: p.span.start)) if asked else models[-1]
 
-        first = min([lead, *direct], key=lambda prompt: prompt.span.start)
-        messages = [replace(message, created_at=to_datetime(first.span.start)) for message in lead.question]
-        messages += self._tool_messages(lead, keeps_text={*direct, *asked})
+        first = min([main, *direct], key=lambda prompt: prompt.span.start)
+        messages = [replace(message, created_at=to_datetime(first.span.start)) for message in main.question]
+        messages += self._tool_messages(main, keeps_text={*direct, *asked})
         answer = self._answer(answerer, last_call)
         last = messages[-1] if messages else None
         if answer and not (last and last.role == "assistant" and last.content == answer.content):
             messages.append(replace(answer))
-        self._finish_reply(messages, first, answerer, last_call, is_answered=answer is not None)
+        self._finish_reply(messages, first, answerer, last_call, answer)
         if not messages:
             return None
 
-        speaker = last_call if last_call in direct or not direct else direct[-1]
+        system_from = last_call if last_call in direct or not direct else direct[-1]
         return TraceTurn(
             messages,
-            history=lead.history or (direct[0].history if direct else []),
-            system=(speaker.system if speaker else []) or lead.system,
+            history=main.history or (direct[0].history if direct else []),
+            system=(system_from.system if system_from else []) or main.system,
             is_resumed=first.span.kind == "model" and bool(first.tail),
         )
 
@@ -179,15 +179,14 @@ class _TurnBuilder:
             return True
         if not self.asked:
             return False
-        lead = self.asked[0]
-        if lead.span.is_turn:
+        main = self.asked[0]
+        if main.span.is_turn:
             return last.role == "user"  # a voice agent's transcript of the user arrives before its reply
-        # A sub-agent's spans arrive before the span of the tool that runs it, so its answer looks like the
-        # turn's.
-        callers = (Prompt(span) for span in waiting if span.start < lead.span.start)
-        return any(not lead.repeats(caller) and not lead.follows(caller) for caller in callers)
+        # A sub-agent's spans arrive before that of the tool that runs it, so its answer only looks final.
+        callers = (Prompt(span) for span in waiting if span.start < main.span.start)
+        return not all(main.has_same_question(caller) or main.has_in_history(caller) for caller in callers)
 
-    def _tool_messages(self, lead: Prompt, *, keeps_text: set[Prompt]) -> list[ParsedMessage]:
+    def _tool_messages(self, main: Prompt, *, keeps_text: set[Prompt]) -> list[ParsedMessage]:
         merger = self.tool_calls
         for prompt in self.steps:
             span, has_text = prompt.span, prompt in keeps_text
@@ -196,7 +195,7 @@ class _TurnBuilder:
             elif span.kind == "model":
                 merger.add_history(prompt.tail, span.start, keeps_text=has_text)
                 if (call := self.calls[span.span_id])[0] is span:
-                    fullest = max(call, key=_detail) if len(call) > 1 else span
+                    fullest = max(call, key=_tool_call_detail) if len(call) > 1 else span
                     layer = self.tree.count_above(span, "model")
                     merger.add_model_output(fullest, layer=layer, keeps_text=has_text)
         # Wrappers come last, so they add only what no inner span has recorded.
@@ -205,7 +204,7 @@ class _TurnBuilder:
                 merger.add_history(prompt.tail, prompt.span.start, keeps_text=prompt in keeps_text)
                 merger.add_history(prompt.span.outputs, prompt.span.end, keeps_text=prompt in keeps_text)
         # In these turns the model's last question is an earlier turn's, so its history has that turn's calls.
-        continues = lead.span.is_resume or (lead.span.is_turn and not lead.question)
+        continues = main.span.is_resume or (main.span.is_turn and not main.question)
         merged = merger.messages(only_new=continues and bool(self.models))
         return [replace(message, created_at=to_datetime(time)) for message, time in merged]
 
@@ -217,8 +216,8 @@ class _TurnBuilder:
             return answerer.answer or next(filter(is_answer, others), None) or self._wrappers_answer(span)
         if (answer := answerer.answer) and not span.has_raw_output:
             # A wrapper that prints its result may add a newline, which the resent history will not have.
-            said = last_call.answer if last_call else None
-            return said if said and said.content == answer.content.strip() != answer.content else answer
+            inner = last_call.answer if last_call else None
+            return inner if inner and inner.content == answer.content.strip() != answer.content else answer
         # The wrapper gave no clean output. Its own transcript or its last model call may have the answer.
         if answerer.tail and is_answer(answerer.tail[-1]):
             return answerer.tail[-1]
@@ -237,14 +236,13 @@ class _TurnBuilder:
         first: Prompt,
         answerer: Prompt,
         last_call: Prompt | None,
-        *,
-        is_answered: bool,
+        answer: ParsedMessage | None,
     ) -> None:
         """Put the turn's error, model, usage, latency and documents on its last assistant message."""
-        # The turn's time and failure are the whole request's, where a span covers that.
+        # If the trace has one turn, its first span covers the whole request and gives the latency and error.
         root = self.prompts[0].span if self.is_whole_trace else answerer.span
         error = answerer.span.error or (root.error if root.end >= answerer.span.end else "")
-        if last_call and not is_answered:
+        if last_call and answer is None:
             error = error or last_call.span.error
         reply = next((message for message in reversed(messages) if message.role == "assistant"), None)
         if error and (reply is None or reply is not messages[-1]):
@@ -262,7 +260,7 @@ class _TurnBuilder:
         TurnUsage(self.tree, spans, self.calls).write_to(reply)
 
 
-def _detail(span: ParsedSpan) -> tuple[int, int]:
+def _tool_call_detail(span: ParsedSpan) -> tuple[int, int]:
     """How fully a span records a model's tool calls."""
     calls = [call for message in span.outputs for call in message.tool_calls]
     return len(calls), sum(bool(call["id"]) for call in calls)
