@@ -201,7 +201,7 @@ class TestSilence:
     def test_it_lasts_until(self, end, source, send, pass_time):
         for _ in range(8 * 24):
             Source.objects.update(last_received_at=clock.now())
-            silence._note_arrivals()
+            silence._record_busy_hours()
             pass_time(HOUR)
         for expected in ([], [], [("source_silent", "open")], [("source_silent", "open")]):
             alert_checks.sweep()

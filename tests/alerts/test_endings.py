@@ -279,7 +279,7 @@ class TestASilentSource:
     def silent(self, source, notices, pass_time):
         for _ in range(8 * 24):
             Source.objects.update(last_received_at=clock.now())
-            silence._note_arrivals()
+            silence._record_busy_hours()
             pass_time(HOUR)
         pass_time(2 * HOUR)
         assert events(notices) == ["opened"]

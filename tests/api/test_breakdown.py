@@ -127,7 +127,7 @@ def test_the_surely_worst_come_first_and_what_is_left_out_is_said(monkeypatch, a
     assert [group["value"] for group in groups] == ["bad", "thin", "good", None, "one"]
     assert groups[0]["interval"] == pytest.approx(scipy.binomtest(10, 40).proportion_ci(method="wilson"))
 
-    monkeypatch.setattr(breakdown, "MOST_GROUPS", 1)
+    monkeypatch.setattr(breakdown, "MAX_GROUPS", 1)
     capped = api("GET", PATH)
     assert [group["value"] for group in capped["groups"]] == ["bad", None]
     assert capped["groups_left_out"] == 3
