@@ -2,7 +2,7 @@
 
 from autopop.alerts import deliveries, score_drops
 from autopop.analysis import reports
-from autopop.datasets.imports import work as imports
+from autopop.datasets.imports import processing
 from autopop.db import counters
 from autopop.maintenance import masking, purging, retention
 from autopop.monitoring import alert_checks
@@ -31,7 +31,7 @@ def run_backfill(backfill_id: int) -> None:
 
 
 def run_import(import_id: int) -> None:
-    imports.step(import_id=import_id)
+    processing.step(import_id=import_id)
 
 
 def read_labels(label_import_id: int) -> None:
@@ -85,7 +85,7 @@ def sweep() -> None:
     derive_turns.sweep()
     ingestion.sweep()
     backfills.sweep()
-    imports.sweep()
+    processing.sweep()
     labels.sweep()
     ingestion.prune_activity()
     debounce.sweep()

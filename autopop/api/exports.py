@@ -5,8 +5,8 @@ from ninja import Query
 
 from autopop.api.base import Request, Router, find, find_dataset
 from autopop.api.rows import SEARCH
-from autopop.datasets.exports import lines
-from autopop.datasets.exports.download import CONTENT_TYPES, Options, download
+from autopop.datasets.exports import contents
+from autopop.datasets.exports.download import CONTENT_TYPES, ExportOptions, download
 from autopop.datasets.search import RowSearch
 from autopop.runs.results import ResultSearch
 from autopop.teams import flags
@@ -17,11 +17,11 @@ FILE: dict[str, Any] = {"responses": {200: {"content": {kind: {} for kind in CON
 
 
 @router.get("/datasets/{dataset}/export", response=None, openapi_extra=SEARCH | FILE)
-def export_rows(request: Request, dataset: str, options: Query[Options]) -> StreamingHttpResponse:
+def export_rows(request: Request, dataset: str, options: Query[ExportOptions]) -> StreamingHttpResponse:
     """The rows that match the search, with their latest scores. The oldest comes first."""
     found = find_dataset(request, dataset)
     return download(
-        lines.of_rows(found, RowSearch(found, request.GET, besides=Options.model_fields)), options
+        contents.of_rows(found, RowSearch(found, request.GET, besides=ExportOptions.model_fields)), options
     )
 
 
@@ -29,11 +29,11 @@ def export_rows(request: Request, dataset: str, options: Query[Options]) -> Stre
 def export_results(
     request: Request,
     run: int,
-    options: Query[Options],
+    options: Query[ExportOptions],
     outcome: str = "",
     evaluator: str = "",
     sort: str = "",
 ) -> StreamingHttpResponse:
     """Each result with the cells that it was given. It takes the filter of the list of results."""
     found = find(request.auth.runs.select_related("dataset"), "run", pk=run)
-    return download(lines.of_results(found, ResultSearch(outcome, evaluator, sort)), options)
+    return download(contents.of_results(found, ResultSearch(outcome, evaluator, sort)), options)

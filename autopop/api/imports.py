@@ -9,8 +9,8 @@ from django.http.multipartparser import MultiPartParserError
 from pydantic import Field
 
 from autopop.api.base import Request, Router, fill, find, find_dataset
-from autopop.datasets.imports import manage, uploads
-from autopop.datasets.imports.layout import Options
+from autopop.datasets.imports import files, manage
+from autopop.datasets.imports.base import ImportOptions
 from autopop.models import Dataset, Import, ImportStatus, Source
 from autopop.teams import flags
 from autopop.text import jsontext
@@ -19,7 +19,7 @@ router = Router("Imports", flag=None)
 of_datasets = Router("Imports", flag=flags.EVALUATIONS)
 
 
-class Upload(Options):
+class Upload(ImportOptions):
     encoding: str = Field("utf-8", description="Of a text file that has no byte-order mark.")
     draft: bool = Field(False, description="Only keep the file, to preview it and start it later.")
 
@@ -90,7 +90,7 @@ def _show(job: Import) -> ImportOut:
 
 
 def _read_form(request: Request) -> tuple[Any, Upload]:
-    uploads.check_request(request.headers.get("Content-Length"))
+    files.check_request(request.headers.get("Content-Length"))
     try:
         file, fields = request.FILES.get("file"), request.POST.dict()
     except (MultiPartParserError, SuspiciousOperation):
@@ -110,14 +110,14 @@ def _read_form(request: Request) -> tuple[Any, Upload]:
 
 def _import(request: Request, into: Source | Dataset) -> ImportOut:
     file, form = _read_form(request)
-    options = Options(**form.model_dump(exclude={"encoding", "draft"}))
+    options = ImportOptions(**form.model_dump(exclude={"encoding", "draft"}))
     with transaction.atomic():  # a file that is refused is not kept
         job = manage.upload(into, file, encoding=form.encoding, options=options)
         return _show(job if form.draft else manage.start(job, options))
 
 
-def _options(job: Import, changes: Options) -> Options:
-    return Options(**job.options | changes.model_dump(exclude_unset=True))
+def _options(job: Import, changes: ImportOptions) -> ImportOptions:
+    return ImportOptions(**job.options | changes.model_dump(exclude_unset=True))
 
 
 @router.post("/sources/{source}/imports", response={202: ImportOut}, openapi_extra=_describe_upload())
@@ -138,7 +138,7 @@ def read_import(request: Request, job: int) -> ImportOut:
 
 
 @router.post("/imports/{int:job}/preview", response=ImportPreviewOut)
-def preview_import(request: Request, job: int, body: Options = Options()) -> ImportPreviewOut:  # noqa: B008
+def preview_import(request: Request, job: int, body: ImportOptions = ImportOptions()) -> ImportPreviewOut:  # noqa: B008
     """What would become of a draft's first lines. It changes nothing."""
     found = _find(request, job)
     shown = manage.preview(found, _options(found, body))
@@ -146,7 +146,7 @@ def preview_import(request: Request, job: int, body: Options = Options()) -> Imp
 
 
 @router.post("/imports/{int:job}/start", response={202: ImportOut})
-def start_import(request: Request, job: int, body: Options = Options()) -> ImportOut:  # noqa: B008
+def start_import(request: Request, job: int, body: ImportOptions = ImportOptions()) -> ImportOut:  # noqa: B008
     found = _find(request, job)
     return _show(manage.start(found, _options(found, body)))
 

@@ -15,8 +15,8 @@ from autopop.analysis.summaries import scores_by_row
 from autopop.api.base import OPTIONAL, Body, Listing, Request, Router, Window, fill, find, find_dataset
 from autopop.api.sources import find_source
 from autopop.datasets import histories, rows
+from autopop.datasets.bulk_edits import RowSelection
 from autopop.datasets.search import RowSearch
-from autopop.datasets.selection import Selection
 from autopop.db import paging
 from autopop.models import EvaluationResult, ResultStatus, Row, RowOrigin, RowState
 from autopop.teams import flags
@@ -162,11 +162,11 @@ def _fullness(item: Mapping[str, Any]) -> float:
     return float(item["size"] / limits.MAX_PAGE_BYTES)
 
 
-def select_rows(request: Request, name: str, body: RowChoice) -> Selection:
+def select_rows(request: Request, name: str, body: RowChoice) -> RowSelection:
     dataset = find_dataset(request, name)
     if body.all == (body.ids is not None):
         raise ValidationError({"ids": 'Give either `ids`, or "all": true for every row that matches.'})
-    return Selection(dataset, RowSearch(dataset, request.GET), body.ids, dataset.last_number)
+    return RowSelection(dataset, RowSearch(dataset, request.GET), body.ids, dataset.last_number)
 
 
 @router.get("/datasets/{dataset}/rows", response=Listing[RowOut], openapi_extra=SEARCH)

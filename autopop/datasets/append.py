@@ -1,9 +1,9 @@
 """The append path. Every row and every new version of one goes through `append`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
 from django.db import transaction
@@ -24,7 +24,7 @@ from autopop.text.hashing import hash_of
 
 
 @dataclass(slots=True)
-class Case:
+class RowInput:
     cells: dict[str, Any]
     identity: UUID | None = None  # the same identity enters a dataset once
     key: str = ""
@@ -38,7 +38,7 @@ class Case:
     history: History = histories.NONE  # an edit's is worked out from the version that it replaces
 
 
-class Appended(NamedTuple):
+class AppendResult(NamedTuple):
     row_ids: list[int]  # for each case, whether its row is new or not
     added: list[int]
     revised: list[int]
@@ -46,8 +46,8 @@ class Appended(NamedTuple):
 
 @transaction.atomic
 def append(
-    *, dataset_id: int, cases: Sequence[Case], origin: RowOrigin, rule_id: int | None = None
-) -> Appended:
+    *, dataset_id: int, cases: Sequence[RowInput], origin: RowOrigin, rule_id: int | None = None
+) -> AppendResult:
     # Held until commit, so numbers become visible in order and a config's cursor cannot pass one.
     dataset = Dataset.objects.locked().get(pk=dataset_id)
     now = clock.now()
@@ -105,7 +105,7 @@ def append(
         transaction.on_commit(
             lambda: rows_appended.send_robust(Dataset, dataset_id=dataset_id, row_ids=versioned_ids)
         )
-    return Appended(row_ids, added_ids, revised_ids)
+    return AppendResult(row_ids, added_ids, revised_ids)
 
 
 def is_stale(row: Record, *, rule_id: int | None, revision: int) -> bool:
@@ -118,13 +118,13 @@ def is_stale(row: Record, *, rule_id: int | None, revision: int) -> bool:
     return is_untouched and is_ours and row["source_revision"] < revision
 
 
-def _with_masked_key(case: Case, keys: RowKeys) -> Case:
+def _with_masked_key(case: RowInput, keys: RowKeys) -> RowInput:
     if is_hashed(case.key):
         return replace(case, identity=keys.identity(case.key))
     return case if (key := keys.masked(case.key)) == case.key else replace(case, key=key)
 
 
-def _known_rows(dataset: Dataset, cases: Sequence[Case]) -> dict[UUID | int | None, Record]:
+def _known_rows(dataset: Dataset, cases: Sequence[RowInput]) -> dict[UUID | int | None, Record]:
     identities = [case.identity for case in cases if case.identity]
     edited = [case.edits_row for case in cases if case.edits_row]
     if not identities and not edited:
@@ -140,7 +140,7 @@ def _known_rows(dataset: Dataset, cases: Sequence[Case]) -> dict[UUID | int | No
     return {row["id"] if edited else row["identity"]: dict(row) for row in rows}
 
 
-def _new_row(pk: int, case: Case, *, dataset_id: int, origin: RowOrigin, rule_id: int | None) -> Record:
+def _new_row(pk: int, case: RowInput, *, dataset_id: int, origin: RowOrigin, rule_id: int | None) -> Record:
     return {
         "id": pk,
         "dataset_id": dataset_id,
@@ -156,14 +156,14 @@ def _new_row(pk: int, case: Case, *, dataset_id: int, origin: RowOrigin, rule_id
     }
 
 
-def masked(dataset: Dataset, cells: dict[str, Any]) -> dict[str, Any]:
+def mask_cells(dataset: Dataset, cells: dict[str, Any]) -> dict[str, Any]:
     if not dataset.masks:
         return cells
     return {column: personal_data.mask(value, dataset.masks) for column, value in cells.items()}
 
 
-def version_in(dataset: Dataset, case: Case) -> Record:
-    version = version_of(masked(dataset, case.cells), encoded=b"" if dataset.masks else case.encoded)
+def version_in(dataset: Dataset, case: RowInput) -> Record:
+    version = version_of(mask_cells(dataset, case.cells), encoded=b"" if dataset.masks else case.encoded)
     version["history"] = case.history
     return version
 
@@ -189,3 +189,23 @@ def _store_versions(dataset: Dataset, versions: list[tuple[Record, Record]], *, 
         raise OverLimit(problem, limit="MAX_COLUMNS")
     dataset.columns = list(columns)
     bulk.insert(RowVersion, [version for _, version in versions])
+
+
+K = TypeVar("K")
+
+
+def find_duplicates(dataset: Dataset, cases: Mapping[K, RowInput]) -> dict[K, int | K]:
+    """For each case with just the cells of a current row or an earlier case: that row's id, or that key."""
+    digests = {key: version_in(dataset, case)["digest"] for key, case in cases.items()}
+    versions = RowVersion.objects.filter(digest__among=digests.values(), dataset_id__unindexed=dataset.pk)
+    current = versions.filter(row__version=F("pk"), row__state=RowState.CURRENT).order_by("-row")
+    twins: dict[UUID, tuple[int | K, UUID | None]] = {
+        digest: (row_id, identity)
+        for digest, row_id, identity in current.values_list("digest", "row", "row__identity")
+    }
+    duplicates = {}
+    for key, case in cases.items():
+        twin, identity = twins.setdefault(digests[key], (key, case.identity))
+        if identity != case.identity:
+            duplicates[key] = twin
+    return duplicates

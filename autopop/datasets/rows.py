@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from autopop import limits
-from autopop.datasets.append import Appended, Case, append
+from autopop.datasets.append import AppendResult, RowInput, append
 from autopop.datasets.signals import rows_superseded
 from autopop.errors import OverLimit
 from autopop.models import Dataset, Row, RowOrigin, RowState, RowVersion
@@ -19,14 +19,16 @@ Cells = dict[str, Any]
 MAX_COLUMN_NAME = 200
 
 
-def add_rows(*, dataset: Dataset, rows: Sequence[tuple[Cells, str | None]], origin: RowOrigin) -> Appended:
+def add_rows(
+    *, dataset: Dataset, rows: Sequence[tuple[Cells, str | None]], origin: RowOrigin
+) -> AppendResult:
     """Add rows of cells. One whose key the dataset has already seen is left out."""
     _check(cells for cells, _ in rows)
-    cases = [Case(cells, identity_of("key", key), key) if key else Case(cells) for cells, key in rows]
+    cases = [RowInput(cells, identity_of("key", key), key) if key else RowInput(cells) for cells, key in rows]
     return append(dataset_id=dataset.pk, cases=cases, origin=origin)
 
 
-class ChangedMeanwhile(Exception):
+class EditConflict(Exception):
     """Someone else has changed the very cells that an edit is about."""
 
     def __init__(self, version: RowVersion, columns: list[str]) -> None:
@@ -43,7 +45,7 @@ def edit_row(row: Row, *, changes: Cells, seen: RowVersion | None = None) -> Non
     dataset = Dataset.objects.locked().get(pk=row.dataset_id)
     version = dataset.current_rows().select_related("version").get(pk=row.pk).version
     if seen and (clashes := [name for name in changes if _clashes(name, version.cells, seen.cells, changes)]):
-        raise ChangedMeanwhile(version, clashes)
+        raise EditConflict(version, clashes)
     edit_rows(dataset=dataset, rows=Row.objects.filter(pk=row.pk), changes=changes)
 
 
@@ -53,7 +55,9 @@ def edit_rows(*, dataset: Dataset, rows: QuerySet[Row], changes: Cells) -> int:
     _check([changes])
     Dataset.objects.locked().get(pk=dataset.pk)
     current = rows.filter(dataset_id__unindexed=dataset.pk, state=RowState.CURRENT).order_by("pk")
-    cases = [Case(cells | changes, edits_row=pk) for pk, cells in current.values_list("pk", "version__cells")]
+    cases = [
+        RowInput(cells | changes, edits_row=pk) for pk, cells in current.values_list("pk", "version__cells")
+    ]
     return len(append(dataset_id=dataset.pk, cases=cases, origin=RowOrigin.MANUAL).revised) if cases else 0
 
 

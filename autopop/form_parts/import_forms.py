@@ -7,8 +7,8 @@ from django.core.exceptions import ValidationError
 from django.utils.http import urlencode
 
 from autopop.datasets.imports import manage, meanings
-from autopop.datasets.imports.conversations import MESSAGES
-from autopop.datasets.imports.layout import Options
+from autopop.datasets.imports.base import ImportOptions
+from autopop.datasets.imports.session_importer import MESSAGES
 from autopop.errors import OverLimit
 from autopop.form_parts.base import SavingForm
 from autopop.models import Dataset, Import, Source
@@ -61,15 +61,15 @@ class FileOptionsForm(forms.Form):
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in self.cleaned_data.items() if value} if self.is_valid() else {}
 
-    def options(self, job: Import) -> Options:
-        return Options(**job.options | self.given())
+    def options(self, job: Import) -> ImportOptions:
+        return ImportOptions(**job.options | self.given())
 
     def query(self) -> str:
         return f"?{urlencode(self.given())}".removesuffix("?")
 
 
 class MappingForm(SavingForm, forms.Form):
-    def __init__(self, data: Any, job: Import, options: Options, shown: manage.Preview) -> None:
+    def __init__(self, data: Any, job: Import, options: ImportOptions, shown: manage.ImportPreview) -> None:
         super().__init__(data)
         self.job, self.options, self.shown = job, options, shown
         for column, guess in shown.mapping.items():
@@ -112,7 +112,7 @@ class MappingForm(SavingForm, forms.Form):
     def choices(self) -> list[forms.BoundField]:
         return [self[name] for name in ("key", *self.switches) if name in self.fields]
 
-    def switched(self) -> Options:
+    def switched(self) -> ImportOptions:
         return self.options.model_copy(update={name: name in self.data for name in self.switches})
 
     def posted_columns(self) -> set[str]:
@@ -121,7 +121,7 @@ class MappingForm(SavingForm, forms.Form):
     def own_columns(self) -> set[str]:
         return set(map(_field_name, self.shown.mapping))
 
-    def chosen(self) -> Options:
+    def chosen(self) -> ImportOptions:
         """A guess that stands unchanged stays a guess, because later lines of JSON may have other keys."""
         sent = {name: self.data.get(_field_name(name), guess) for name, guess in self.shown.mapping.items()}
         is_changed = any((sent[name] or None) != guess for name, guess in self.shown.mapping.items())

@@ -7,7 +7,7 @@ from django import forms
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from autopop.datasets.rows import ChangedMeanwhile
+from autopop.datasets.rows import EditConflict
 from autopop.errors import OverLimit
 from autopop.form_parts.base import SavingForm
 from autopop.form_parts.fields import CODE
@@ -132,7 +132,7 @@ class ReviewForm(SavingForm, forms.Form):
     def _write_expected(self, text: str, base: RowVersion, seen: InputSource) -> InputSource:
         try:
             return store.write_expected(self.row, text=text, base=base, seen=seen)
-        except ChangedMeanwhile as clash:
+        except EditConflict as clash:
             self.data = self.data.copy()  # type: ignore[attr-defined]
             self.data["base"] = clash.version.pk
             theirs = expected_in(clash.version.cells)[:300]

@@ -14,9 +14,9 @@ from django.http import QueryDict
 
 from autopop import limits
 from autopop.datasets import rows
-from autopop.datasets.pasted import read_pasted
+from autopop.datasets.bulk_edits import EditProgress, RowSelection
+from autopop.datasets.imports.csv_files import read_pasted
 from autopop.datasets.search import OUTCOMES
-from autopop.datasets.selection import Progress, Selection
 from autopop.errors import OverLimit
 from autopop.form_parts.base import SavingForm
 from autopop.maintenance import erasure
@@ -154,7 +154,7 @@ class RowForm(CellsForm):
                 rows.edit_row(self.base.row, changes=changes, seen=self.seen)
         except Row.DoesNotExist:
             raise ValidationError("This row has been deleted since you opened it.") from None
-        except rows.ChangedMeanwhile as clash:
+        except rows.EditConflict as clash:
             self.seen = clash.version
             raise ValidationError([self._describe(name, clash.version) for name in clash.columns]) from None
         return self.base.row
@@ -191,12 +191,12 @@ class BulkForm(CellsForm):
     cursor = forms.CharField(required=False)
     done = forms.IntegerField(min_value=0, required=False)
 
-    def __init__(self, data: QueryDict | None, selection: Selection, *, action: BulkAction) -> None:
+    def __init__(self, data: QueryDict | None, selection: RowSelection, *, action: BulkAction) -> None:
         super().__init__(data)
         self.selection, self.action = selection, action
         self.new_cell = self.add_named_cell("cell", "Column", required=True) if action == "edit" else None
 
-    def write(self) -> Progress:
+    def write(self) -> EditProgress:
         typed = self.cleaned_data
         chosen = replace(self.selection, last_number=typed["last_number"])
         step: dict[str, Any] = {"cursor": typed["cursor"], "seconds": STEP_SECONDS}
@@ -209,7 +209,7 @@ class BulkForm(CellsForm):
             progress = chosen.apply(partial(erasure.erase_rows, dataset=chosen.dataset), **step)
         else:
             progress = chosen.delete(**step)
-        return Progress(progress.changed + (typed["done"] or 0), progress.cursor)
+        return EditProgress(progress.changed + (typed["done"] or 0), progress.cursor)
 
 
 class RemoveColumnForm(SavingForm, forms.Form):
@@ -222,10 +222,10 @@ class RemoveColumnForm(SavingForm, forms.Form):
         super().__init__(data)
         self.dataset, self.column = dataset, column
 
-    def store(self) -> Progress:
+    def store(self) -> EditProgress:
         typed = self.cleaned_data
         step = remove_column(self.dataset, self.column, cursor=typed["cursor"], seconds=STEP_SECONDS)
-        return Progress(step.changed + (typed["done"] or 0), step.cursor)
+        return EditProgress(step.changed + (typed["done"] or 0), step.cursor)
 
 
 class ResultFilterForm(forms.Form):

@@ -7,8 +7,7 @@ from math import inf
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from autopop.datasets.columns import remove_cells
-from autopop.datasets.selection import Progress
+from autopop.datasets.bulk_edits import EditProgress, remove_cells
 from autopop.models import Dataset, Rule
 from autopop.rules.documents import DEFAULT_MAPPING
 from autopop.rules.editing import save_rule
@@ -65,7 +64,7 @@ def check_removal(dataset: Dataset, name: str) -> None:
 
 def remove_column(
     dataset: Dataset, name: str, *, cursor: str | None = None, seconds: float = inf
-) -> Progress:
+) -> EditProgress:
     """The rules that fill the column stop doing so first. Runs keep the versions that they scored."""
     with transaction.atomic():
         rules = list(Rule.objects.locked().filter(dataset=dataset))

@@ -3,7 +3,8 @@
 from django.contrib.auth.models import User
 from django.db import transaction
 
-from autopop.maintenance import purging, subjects
+from autopop.datasets import origins
+from autopop.maintenance import purging
 from autopop.models import (
     Call,
     Dataset,
@@ -54,7 +55,7 @@ def delete_source(source: Source, *, rows_stay: bool = True) -> None:
         changes.deleting(rule)
     changes.deleting(source)
     if rows_stay:
-        subjects.detach_rows(source.sessions.all(), team_id=source.team_id, may_return=False)
+        origins.detach_rows(source.sessions.all(), team_id=source.team_id, may_return=False)
     for rule in rules:
         _let_go_of_rows(rule)
     purging.later(Session, source_id=source.pk)

@@ -7,7 +7,7 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from autopop.datasets import histories
-from autopop.datasets.append import masked
+from autopop.datasets.append import mask_cells
 from autopop.datasets.keys import RowKeys
 from autopop.datasets.manage import rows_to_mask
 from autopop.db import bulk, clock, queue
@@ -78,7 +78,7 @@ def _mask_rows(dataset: Dataset, row_ids: list[int]) -> int:
     stored = Row.objects.filter(pk__among=row_ids).exclude(key="").values_list("pk", "key")
     new_keys = {pk: new for pk, key in stored if (new := keys.masked(key)) != key}
     bulk.update(Row, [{"id": pk, "key": key} for pk, key in new_keys.items()])
-    versions = rewriting.rewrite_cells(dataset.pk, row_ids, lambda _, cells: masked(dataset, cells))
+    versions = rewriting.rewrite_cells(dataset.pk, row_ids, lambda _, cells: mask_cells(dataset, cells))
     # The locks wait out any run that is storing results which it has not masked.
     list(EvaluationConfig.with_deleted.locked().filter(dataset=dataset).values("pk"))
     rewriting.rewrite_derived(row_ids, partial(personal_data.mask, kinds=dataset.masks))

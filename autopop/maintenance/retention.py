@@ -7,8 +7,8 @@ from django.db import transaction
 from django.db.models import Count, Exists, F, Min, OuterRef, Q, QuerySet, Sum
 from django_q.models import Failure
 
+from autopop.datasets import origins
 from autopop.db import clock, queue
-from autopop.maintenance import subjects
 from autopop.models import Backfill, DailyUsage, Import, PendingSession, Rule, Session, Source
 from autopop.models.rules import MAX_FAILURES
 from autopop.traffic import texts
@@ -45,7 +45,7 @@ def apply(*, source_id: int) -> None:
 def delete_sessions(source: Source, sessions: QuerySet[Session]) -> int:
     """With their messages, traces and texts. The caller locks the source."""
     with texts.releasing_sessions(source.pk, sessions):
-        subjects.detach_rows(sessions, team_id=source.team_id, may_return=True)
+        origins.detach_rows(sessions, team_id=source.team_id, may_return=True)
         gone = sessions.aggregate(sessions=Count("pk"), messages=Sum("message_count", default=0))
         sessions.delete()
     Source.objects.filter(pk=source.pk).update(

@@ -8,7 +8,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from autopop.datasets.append import Case, append, version_of
+from autopop.datasets.append import RowInput, append, version_of
 from autopop.datasets.rows import Cells
 from autopop.db import bulk
 from autopop.db.bulk import Record
@@ -32,7 +32,7 @@ def rewrite_cells(
         pk__among=list(rows.filter(state=RowState.CURRENT).values_list("version", flat=True))
     )
     for batch in _changed_versions(current, change):
-        cases = [Case(cells, edits_row=row_id, is_upkeep=True) for _, row_id, cells in batch]
+        cases = [RowInput(cells, edits_row=row_id, is_upkeep=True) for _, row_id, cells in batch]
         append(dataset_id=dataset_id, cases=cases, origin=RowOrigin.MANUAL)
     changed: dict[int, int] = {}
     for batch in _changed_versions(RowVersion.objects.filter(row_id__among=row_ids), change):

@@ -6,8 +6,7 @@ from datetime import datetime
 from uuid import UUID
 
 from autopop.datasets import rows
-from autopop.datasets.append import append, is_stale
-from autopop.datasets.duplicates import find_duplicates
+from autopop.datasets.append import append, find_duplicates, is_stale
 from autopop.db import bulk
 from autopop.db.bulk import Record
 from autopop.models import (

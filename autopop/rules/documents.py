@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from django.db import connection
 
-from autopop.datasets.append import Case
+from autopop.datasets.append import RowInput
 from autopop.datasets.histories import CELL_MESSAGES
 from autopop.db.bulk import Record
 from autopop.models import Mode, Rule
@@ -64,7 +64,7 @@ Document = Callable[[], dict[str, Any]]
 
 
 class Made(NamedTuple):
-    cases: dict[TrafficItem, Case]
+    cases: dict[TrafficItem, RowInput]
     unreadable: dict[TrafficItem, str]
 
 
@@ -80,7 +80,7 @@ def make_cases(rule: Rule, items: Sequence[TrafficItem]) -> Made:
             logger.warning("Could not read session %s: %s", item.session["id"], type(error).__name__)
             made.unreadable[item] = f"Its messages could not be read. {type(error).__name__}: {error}"[:500]
             continue
-        made.cases[item] = Case(
+        made.cases[item] = RowInput(
             cells=values,
             identity=item.identity,
             occurred_at=item.occurred_at,

@@ -49,7 +49,7 @@ def _met(row: Record, item: TrafficItem, now: list[int]) -> Record:
 
 
 def _digests(session_ids: set[int]) -> dict[int, Turns]:
-    """By session, as `maintenance/subjects.py` notes them."""
+    """By session, as `datasets/origins.py` notes them."""
     messages = Message.objects.filter(session_id__among=session_ids, retired=False).order_by("position")
     found: dict[int, Turns] = defaultdict(lambda: defaultdict(list))
     for session_id, role, turn, digest in messages.values_list("session", "role", "turn", "digest"):

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from django.core.exceptions import ValidationError
 
 from autopop import filters
-from autopop.datasets.append import masked
-from autopop.datasets.duplicates import find_duplicates
+from autopop.datasets.append import find_duplicates, mask_cells
 from autopop.db.bulk import Record
 from autopop.models import Rule, Session
 from autopop.rules import cursor, documents, selection
@@ -70,14 +69,14 @@ def _samples(rule: Rule, wanted: list[TrafficItem]) -> list[Sample]:
     cases = documents.make_cases(rule, wanted[: DOCUMENTS if rule.skip_duplicates else SAMPLES]).cases
     duplicates = find_duplicates(rule.dataset, cases) if rule.skip_duplicates else {}
     shown = [item for item in cases if item not in duplicates][:SAMPLES]
-    return [Sample(item.session, item.turn, masked(rule.dataset, cases[item].cells)) for item in shown]
+    return [Sample(item.session, item.turn, mask_cells(rule.dataset, cases[item].cells)) for item in shown]
 
 
 def _documents(rule: Rule, items: list[TrafficItem]) -> list[dict[str, Any]]:
     made = []
     for make_document in documents.load(items[:DOCUMENTS]).values():
         with suppress(Exception):  # the rule would skip it
-            made.append(masked(rule.dataset, make_document()))
+            made.append(mask_cells(rule.dataset, make_document()))
     return made
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from django.db import connection
 
 from autopop.datasets import histories
-from autopop.datasets.append import Case
+from autopop.datasets.append import RowInput
 from autopop.db import bulk
 from autopop.db.bulk import Record
 from autopop.models import Dataset, HistoryTurn, Mode, Rule
@@ -39,7 +39,7 @@ LATERAL (
 """
 
 
-def attach(rule: Rule, dataset: Dataset, cases: Mapping[TrafficItem, Case]) -> None:
+def attach(rule: Rule, dataset: Dataset, cases: Mapping[TrafficItem, RowInput]) -> None:
     """Set each case's `history`. The caller locks the dataset, and then checks that no session changed."""
     if rule.mode != Mode.MESSAGE:
         return

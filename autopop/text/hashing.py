@@ -23,6 +23,6 @@ def user_key(user: str) -> UUID:
 
 
 def _md5(text: str) -> UUID:
-    # MD5 is the only hash that Postgres can compute and cast to a UUID, which `maintenance/subjects.py`
+    # MD5 is the only hash that Postgres can compute and cast to a UUID, which `datasets/origins.py`
     # relies on.
     return UUID(bytes=hashlib.md5(text.encode(), usedforsecurity=False).digest())

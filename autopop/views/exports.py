@@ -7,8 +7,8 @@ from django.core.exceptions import BadRequest, ValidationError
 from django.http import HttpResponseBase
 from django.shortcuts import get_object_or_404, render
 
-from autopop.datasets.exports import lines
-from autopop.datasets.exports.download import CONTENT_TYPES, Options, download
+from autopop.datasets.exports import contents
+from autopop.datasets.exports.download import CONTENT_TYPES, ExportOptions, download
 from autopop.datasets.search import RowSearch
 from autopop.models import Dataset, EvaluationRun, Role
 from autopop.runs.results import ResultSearch
@@ -21,22 +21,22 @@ from autopop.views.rows import PAGE_STATE
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def of_rows(request: TeamRequest, dataset: str) -> HttpResponseBase:
     found = find_dataset(request, dataset)
-    search = RowSearch(found, request.GET, besides=[*PAGE_STATE, *Options.model_fields])
-    return _download(request, found, lambda: lines.of_rows(found, search))
+    search = RowSearch(found, request.GET, besides=[*PAGE_STATE, *ExportOptions.model_fields])
+    return _download(request, found, lambda: contents.of_rows(found, search))
 
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def of_results(request: TeamRequest, run: int) -> HttpResponseBase:
     found = get_object_or_404(request.team.runs.select_related("dataset"), pk=run)
     search = ResultSearch(*(request.GET.get(name, "") for name in ("outcome", "evaluator", "sort")))
-    return _download(request, found, lambda: lines.of_results(found, search))
+    return _download(request, found, lambda: contents.of_results(found, search))
 
 
 def _download(
-    request: TeamRequest, origin: Dataset | EvaluationRun, choose: Callable[[], lines.Lines]
+    request: TeamRequest, origin: Dataset | EvaluationRun, choose: Callable[[], contents.Export]
 ) -> HttpResponseBase:
     try:
-        return download(choose(), Options.model_validate(request.GET.dict()))
+        return download(choose(), ExportOptions.model_validate(request.GET.dict()))
     except pydantic.ValidationError:
         formats = ", ".join(CONTENT_TYPES)
         raise BadRequest(f"“format” takes one of {formats}, and the other options true or false.") from None

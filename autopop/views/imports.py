@@ -5,8 +5,8 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.csrf import csrf_exempt, csrf_protect
 from django.views.decorators.http import require_POST
 
-from autopop.datasets.imports import manage, uploads
-from autopop.datasets.imports.layout import Options
+from autopop.datasets.imports import files, manage
+from autopop.datasets.imports.base import ImportOptions
 from autopop.errors import OverLimit, describe
 from autopop.form_parts.import_forms import FileOptionsForm, MappingForm, UploadForm
 from autopop.models import Dataset, Import, ImportStatus, Role, Source
@@ -32,7 +32,7 @@ def into_dataset(request: TeamRequest, dataset: str) -> HttpResponse:
 
 def _upload(request: TeamRequest, into: Source | Dataset) -> HttpResponse:
     try:
-        uploads.check_request(request.headers.get("Content-Length"))
+        files.check_request(request.headers.get("Content-Length"))
     except OverLimit as error:
         messages.error(request, str(error))
         return redirect(request.path)
@@ -101,7 +101,7 @@ def _accept_offer(request: TeamRequest, job: Import) -> HttpResponse:
     return redirect(job)
 
 
-def _start_with_new_columns(request: TeamRequest, job: Import, options: Options) -> bool:
+def _start_with_new_columns(request: TeamRequest, job: Import, options: ImportOptions) -> bool:
     """The file now reads otherwise than the page showed. Choices made for the old columns cannot apply."""
     seen = FileOptionsForm(request.GET).options(job)
     try:

@@ -5,9 +5,9 @@ from django.core.exceptions import BadRequest
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
+from autopop.datasets.bulk_edits import RowSelection
 from autopop.datasets.rows import delete_rows
 from autopop.datasets.search import RowSearch
-from autopop.datasets.selection import Selection
 from autopop.form_parts.row_forms import BulkAction, BulkForm, PasteForm, RowForm
 from autopop.models import Dataset, Role, Row, RowVersion
 from autopop.teams.flags import EVALUATIONS
@@ -106,7 +106,7 @@ def _bulk_page(request: TeamRequest, dataset: Dataset, *, action: BulkAction) ->
         raise BadRequest(f"Nothing was changed, because the search is not valid. {problems}")
     picked = ids_in(request, "pick")
     takes_all = not picked and request.GET.get("all") == "true"
-    selection = Selection(
+    selection = RowSelection(
         dataset, search, None if takes_all else picked, dataset.last_number, to_erase=action == "erase"
     )
     form = BulkForm(posted(request), selection, action=action)

@@ -12,7 +12,7 @@ from autopop import models
 from autopop.admin import site
 from autopop.admin.base import BaseAdmin
 from autopop.alerts import incidents
-from autopop.datasets.imports import work as imports
+from autopop.datasets.imports import processing
 from autopop.db import clock, counters
 from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Rule, Source, Team
 from autopop.rules import backfills
@@ -59,7 +59,7 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         send(f"{name}-waiting", CHAT)
         drain()
         backfills.start(rule)
-        imports.step(import_id=started(rule.dataset, "input\nHello\n").pk)
+        processing.step(import_id=started(rule.dataset, "input\nHello\n").pk)
         span = ParsedSpan("01", 1, 2, inputs=[ParsedMessage("system", name * 100)], conventions=["GenAI"])
         ingest(source_id=rule.source_id, spans={name.encode().hex().zfill(32): [span]})
         rule.former_filters.create(source=rule.source, sample_rate=1, last_message_id=0)

@@ -3,7 +3,7 @@ from io import StringIO
 
 import pytest
 
-from autopop.datasets import columns
+from autopop.datasets import bulk_edits
 from autopop.datasets.rows import add_rows, delete_rows, edit_rows
 from autopop.maintenance.columns import remove_column
 from autopop.models import RowOrigin
@@ -23,7 +23,7 @@ def cells(api):
 
 
 def test_a_column_leaves_every_row_and_the_list_of_columns(api, dataset, monkeypatch):
-    monkeypatch.setattr(columns, "BATCH_ROWS", 2)
+    monkeypatch.setattr(bulk_edits, "BATCH_ROWS", 2)
     add(dataset, *[{"output": "a", "a/b c": "x"}] * 5, {"output": "b"})
     assert api("DELETE", f"{COLUMNS}/a%2Fb%20c", status=200)["changed"] == 5
     assert cells(api) == [{"output": "a"}] * 5 + [{"output": "b"}]
@@ -33,7 +33,7 @@ def test_a_column_leaves_every_row_and_the_list_of_columns(api, dataset, monkeyp
 
 
 def test_rows_that_get_the_column_during_its_removal_lose_it_too(api, dataset, monkeypatch):
-    monkeypatch.setattr(columns, "BATCH_ROWS", 2)
+    monkeypatch.setattr(bulk_edits, "BATCH_ROWS", 2)
     add(dataset, *[{"output": "a", "note": "x"}] * 3)
     cursor = remove_column(dataset, "note", seconds=0).cursor
     edit_rows(dataset=dataset, rows=dataset.rows.all(), changes={"note": "again"})

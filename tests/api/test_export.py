@@ -8,7 +8,7 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from openpyxl.utils.escape import unescape
 
-from autopop.datasets.exports import lines, xlsx
+from autopop.datasets.exports import contents, xlsx
 from autopop.maintenance.deletion import delete_dataset
 from tests.helpers.api import CHAT
 
@@ -18,8 +18,8 @@ ODD = ["007", " a\r\nb ", "<r>&</r>", "\x01_x0041_", "返金😀\u2028", "http:/
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(lines, "BATCH_LINES", 3)
-    monkeypatch.setattr(lines, "BATCH_BYTES", 100)
+    monkeypatch.setattr(contents, "BATCH_LINES", 3)
+    monkeypatch.setattr(contents, "BATCH_BYTES", 100)
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from autopop.datasets import selection
+from autopop.datasets import bulk_edits
 from autopop.db import paging
 from autopop.models import EvaluationResult, Row
 
@@ -81,7 +81,7 @@ def test_a_search_that_runs_out_of_time_goes_on_from_its_cursor(api, dataset, mo
 
 @pytest.mark.parametrize("batch", [2, 1000])
 def test_bulk_changes_reach_just_the_chosen_rows(api, dataset, make_dataset, add_outputs, monkeypatch, batch):
-    monkeypatch.setattr(selection, "BATCH_ROWS", batch)
+    monkeypatch.setattr(bulk_edits, "BATCH_ROWS", batch)
     (elsewhere,) = add_outputs(make_dataset("other"), "odd")
     ids = add_outputs(dataset, *["odd", "even"] * 3)
     change = {"all": True, "cells": {"n": 1}}

@@ -5,7 +5,7 @@ import openpyxl
 from django.core.files.base import ContentFile
 
 from autopop.datasets.imports import manage
-from autopop.datasets.imports.layout import Options
+from autopop.datasets.imports.base import ImportOptions
 
 
 def draft(into, content="input,output\nHello,Hi\n", name="cases.csv", encoding=""):
@@ -14,7 +14,7 @@ def draft(into, content="input,output\nHello,Hi\n", name="cases.csv", encoding="
 
 
 def started(into, content, name="cases.csv", encoding="", **options):
-    return manage.start(draft(into, content, name, encoding), Options(**options))
+    return manage.start(draft(into, content, name, encoding), ImportOptions(**options))
 
 
 def workbook(**sheets):

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from autopop.datasets.imports import manage, staging, work
-from autopop.datasets.imports.layout import Options
+from autopop.datasets.imports import manage, processing, staging
+from autopop.datasets.imports.base import ImportOptions
 from autopop.maintenance.erasure import erase_session, erase_user
 from autopop.models import Source
 from autopop.traffic.sources import save_source
@@ -40,7 +40,7 @@ def test_an_unknown_id_leaves_every_import_alone(source, drain, erase):
     before = state(done)
     queued, waiting = started(source, HEADER + "c1,cy,,Q,A\n"), draft(source, HEADER + "c2,cy,,Q,A\n")
     erase(source)
-    manage.start(waiting, Options())
+    manage.start(waiting, ImportOptions())
     drain()
     assert "“soon” is not a time" in before[2][0][1]
     assert [state(job) for job in (done, queued, waiting)] == [before, *[("completed", 1, [])] * 2]
@@ -50,10 +50,10 @@ def test_an_unknown_id_leaves_every_import_alone(source, drain, erase):
 @pytest.mark.parametrize("steps", range(9))
 def test_an_import_under_way_goes_on_without_them(source, drain, monkeypatch, erase, steps):
     monkeypatch.setattr(staging, "BATCH_LINES", 1)
-    monkeypatch.setattr(work, "SLICE_SECONDS", 0)
+    monkeypatch.setattr(processing, "SLICE_SECONDS", 0)
     job = started(source, HEADER + BAD + THEIRS + OTHERS)
     for _ in range(steps):
-        work.step(import_id=job.pk)
+        processing.step(import_id=job.pk)
     erase(source)
     drain()
     assert state(job)[0] == "completed"

@@ -1,4 +1,4 @@
-from autopop.datasets import columns
+from autopop.datasets import bulk_edits
 from autopop.datasets.rows import add_rows
 from autopop.form_parts import row_forms
 from autopop.models import RowOrigin
@@ -24,7 +24,7 @@ def test_the_page_names_the_rules_and_mappings_that_use_a_column(owner, dataset,
 
 
 def test_a_big_dataset_loses_a_column_in_steps(owner, dataset, monkeypatch):
-    monkeypatch.setattr(columns, "BATCH_ROWS", 2)
+    monkeypatch.setattr(bulk_edits, "BATCH_ROWS", 2)
     monkeypatch.setattr(row_forms, "STEP_SECONDS", 0)
     add(dataset, *[{"output": "a", "note": "x"}] * 3)
     page = owner.post(f"{REMOVE}note")

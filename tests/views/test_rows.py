@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from autopop.datasets import selection
+from autopop.datasets import bulk_edits
 from autopop.datasets.rows import add_rows, delete_rows, edit_row
 from autopop.db import paging
 from autopop.form_parts import row_forms
@@ -75,7 +75,7 @@ def test_a_change_made_meanwhile_is_kept_or_shown_before_it_is_replaced(owner, d
 def test_a_bulk_change_goes_in_steps_and_spares_rows_that_came_after_it_asked(
     owner, dataset, add_outputs, monkeypatch
 ):
-    monkeypatch.setattr(selection, "BATCH_ROWS", 2)
+    monkeypatch.setattr(bulk_edits, "BATCH_ROWS", 2)
     monkeypatch.setattr(row_forms, "STEP_SECONDS", 0)
     add_outputs(dataset, "bad", "good", "bad", "bad")
     url = f"{TABLE}rows/delete?q=bad&all=true"
@@ -160,7 +160,7 @@ def test_a_new_config_offers_to_score_the_rows_already_there(owner, dataset, add
 
 
 def test_a_column_is_set_in_the_selected_rows_step_by_step(owner, dataset, add_outputs, monkeypatch):
-    monkeypatch.setattr(selection, "BATCH_ROWS", 1)
+    monkeypatch.setattr(bulk_edits, "BATCH_ROWS", 1)
     monkeypatch.setattr(row_forms, "STEP_SECONDS", 0)
     first, _, last = add_outputs(dataset, "a", "b", "c")
     url = f"{TABLE}rows/edit?pick={first}&pick={last}"

@@ -9,7 +9,7 @@ from django.utils.http import content_disposition_header
 from pydantic import BaseModel, Field
 
 from autopop.datasets.exports import fine_tuning, tables, xlsx
-from autopop.datasets.exports.lines import Lines
+from autopop.datasets.exports.contents import Export
 from autopop.db.bulk import Record
 from autopop.text import jsontext
 
@@ -21,7 +21,7 @@ CONTENT_TYPES = {
 }
 
 
-class Options(BaseModel):
+class ExportOptions(BaseModel):
     format: Literal["csv", "xlsx", "jsonl", "openai"] = "csv"
     skip_unusable: bool = Field(False, description="For `openai`: leave out rows that cannot be examples.")
     allow_cut_history: bool = Field(
@@ -29,7 +29,7 @@ class Options(BaseModel):
     )
 
 
-def download(lines: Lines, options: Options) -> StreamingHttpResponse:
+def download(lines: Export, options: ExportOptions) -> StreamingHttpResponse:
     match options.format:
         case "csv":
             chunks = tables.as_csv(lines)

@@ -7,7 +7,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 
 from autopop.datasets import histories
-from autopop.datasets.exports.lines import Lines
+from autopop.datasets.exports.contents import Export
 from autopop.db.bulk import Record
 from autopop.text import jsontext
 
@@ -30,7 +30,7 @@ class CutHistory(Unusable):
     """The row could be an example, but its answer may rest on messages that the example would lack."""
 
 
-def check(lines: Lines, *, skip_unusable: bool, allow_cut_history: bool) -> None:
+def check(lines: Export, *, skip_unusable: bool, allow_cut_history: bool) -> None:
     """Reads the rows through, because a refusal cannot follow the start of the file."""
     usable, unusable, cut, reasons = 0, 0, 0, list[str]()
     for row_id, made in _examples(lines, allow_cut_history):
@@ -53,7 +53,7 @@ def check(lines: Lines, *, skip_unusable: bool, allow_cut_history: bool) -> None
         raise Refused(" ".join([problem, *reasons, *cures]), can_skip=bool(usable), has_cut=bool(cut))
 
 
-def as_examples(lines: Lines, *, skip_unusable: bool, allow_cut_history: bool) -> Iterator[bytes]:
+def as_examples(lines: Export, *, skip_unusable: bool, allow_cut_history: bool) -> Iterator[bytes]:
     for row_id, made in _examples(lines, allow_cut_history):
         if not isinstance(made, Unusable):
             yield jsontext.encode(made) + b"\n"
@@ -91,7 +91,7 @@ def example(cells: Record) -> Record:
     return {"messages": messages, "tools": tools} if has_tools else {"messages": messages}
 
 
-def _examples(lines: Lines, allow_cut_history: bool) -> Iterator[tuple[int, Record | Unusable]]:
+def _examples(lines: Export, allow_cut_history: bool) -> Iterator[tuple[int, Record | Unusable]]:
     previous = None
     for batch in lines.batches():
         # A run has a line for each of a row's results.

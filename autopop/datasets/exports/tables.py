@@ -7,14 +7,14 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 
-from autopop.datasets.exports.lines import Lines
-from autopop.datasets.table_cells import SCORE_PARTS, TYPES_COLUMN, guarded, types_of
+from autopop.datasets.export_format import SCORE_PARTS, TYPES_COLUMN, guarded, types_of
+from autopop.datasets.exports.contents import Export
 from autopop.text import jsontext
 
 Batches = Iterator[list[list[Any]]]
 
 
-def header(lines: Lines) -> list[str]:
+def header(lines: Export) -> list[str]:
     """The row's id, its cells, its other facts, its scores and its cells' types.
 
     Added names give way to the dataset's.
@@ -30,7 +30,7 @@ def header(lines: Lines) -> list[str]:
     return [added[0], *lines.columns, *added[1:]]
 
 
-def body(lines: Lines) -> Batches:
+def body(lines: Export) -> Batches:
     known = set(lines.columns)
     first, *others = lines.facts
     for batch in lines.batches():
@@ -48,12 +48,12 @@ def body(lines: Lines) -> Batches:
         ]
 
 
-def as_csv(lines: Lines) -> Iterator[bytes]:
+def as_csv(lines: Export) -> Iterator[bytes]:
     yield b"\xef\xbb\xbf" + _csv([header(lines)])  # without the mark, Excel does not read it as UTF-8
     yield from map(_csv, body(lines))
 
 
-def _scores(line: dict[str, Any], lines: Lines) -> list[Any]:
+def _scores(line: dict[str, Any], lines: Export) -> list[Any]:
     scores = line.get("scores", {})
     return [scores.get(name, {}).get(part) for name in lines.score_names for part in SCORE_PARTS]
 

@@ -11,9 +11,9 @@ from itertools import chain
 from typing import IO, Any
 
 from autopop import limits
+from autopop.datasets.export_format import LONG_CELLS, shortened
 from autopop.datasets.exports import tables
-from autopop.datasets.exports.lines import Lines
-from autopop.datasets.table_cells import LONG_CELLS, shortened
+from autopop.datasets.exports.contents import Export
 from autopop.text import jsontext
 
 SHEET_ROWS = 1_048_576
@@ -106,7 +106,7 @@ class _Workbook:
             self.archive.writestr(path, content)
 
 
-def as_xlsx(lines: Lines) -> Iterator[bytes]:
+def as_xlsx(lines: Export) -> Iterator[bytes]:
     pipe = _Pipe()
     with (
         tempfile.TemporaryFile() as long_cells,

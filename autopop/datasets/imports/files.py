@@ -1,34 +1,138 @@
 """Tells a file's format, and reads it from any position that an earlier reading reached."""
 
+import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import PurePath
+from typing import Any
+
+import webencodings
+from django.core.exceptions import ValidationError
+from django.core.files import File
 
 from autopop import limits
-from autopop.datasets.imports import delimited, documents, uploads, workbooks
-from autopop.datasets.imports.layout import Layout, Line, Options, Position, unreadable
-from autopop.models import Import
+from autopop.datasets.imports import csv_files, json_files, workbooks
+from autopop.datasets.imports.base import FileLayout, FileLine, FilePosition, ImportOptions, unreadable
+from autopop.db import bulk
+from autopop.errors import OverLimit
+from autopop.models import Import, ImportChunk
 
 HEAD_BYTES = 2 * limits.MIB
 _JSON_OPENING = re.compile(rb'\s*(?:\{\s*["}]|\[\s*[\[{\]])')
 
 
-def layout_of(job: Import, options: Options) -> Layout:
-    file = uploads.open_file(job)
+def layout_of(job: Import, options: ImportOptions) -> FileLayout:
+    file = open_file(job)
     head = file.read(HEAD_BYTES)
-    if head.startswith(uploads.ZIP):
+    if head.startswith(ZIP):
         return workbooks.layout_of(file, options)
     if not head.strip():
         raise unreadable("The file is empty.")
     suffix = PurePath(job.file_name).suffix.lower()
     if suffix in (".json", ".jsonl", ".ndjson") or _JSON_OPENING.match(head):
         is_jsonl = suffix in (".jsonl", ".ndjson")
-        return documents.layout_of(head, is_jsonl=is_jsonl, of_conversations=bool(job.source_id))
+        return json_files.layout_of(head, is_jsonl=is_jsonl, of_conversations=bool(job.source_id))
     if suffix == ".xlsx":
         raise unreadable("This is not an xlsx workbook. Save it again as xlsx or CSV.")
-    return delimited.layout_of(head, options, is_tsv=suffix == ".tsv")
+    return csv_files.layout_of(head, options, is_tsv=suffix == ".tsv")
 
 
-def read(job: Import, layout: Layout, start: Position) -> Iterator[Line]:
-    readers = {"csv": delimited.read, "xlsx": workbooks.read}
-    return readers.get(layout.format, documents.read)(uploads.open_file(job), layout, start)
+def read(job: Import, layout: FileLayout, start: FilePosition) -> Iterator[FileLine]:
+    readers = {"csv": csv_files.read, "xlsx": workbooks.read}
+    return readers.get(layout.format, json_files.read)(open_file(job), layout, start)
+
+
+CHUNK_BYTES = limits.MIB
+FORM_BYTES = 64 * 1024  # what a request holds besides its file
+ZIP = b"PK\x03\x04"
+_OTHER_FORMATS = {
+    b"\x1f\x8b": "compressed with gzip. Unpack it first",
+    b"\xd0\xcf\x11\xe0": "an old or password-protected workbook. Save it as xlsx with no password",
+    b"%PDF-": "a PDF. Use CSV, TSV, xlsx, JSON or JSONL",
+    b"PAR1\x15": "in Parquet. Save it as JSONL or CSV",
+}
+
+
+def check_size(size: int) -> None:
+    if size > limits.MAX_UPLOAD_BYTES:
+        problem = f"The file is over {limits.MAX_UPLOAD_BYTES:,} bytes. Split it into smaller files."
+        raise OverLimit(problem, limit="MAX_UPLOAD_BYTES")
+
+
+def check_request(content_length: str | None) -> None:
+    """Refuse a request by its stated length, before its body is read."""
+    if content_length and content_length.isdecimal():
+        check_size(int(content_length) - FORM_BYTES)
+
+
+def keep(job: Import, file: "File[Any]", *, encoding: str) -> int:
+    """Store the file, text as UTF-8, and give the size that it then has."""
+    check_size(file.size)
+    opening = file.read(8)
+    for mark, problem in _OTHER_FORMATS.items():
+        if opening.startswith(mark):
+            raise unreadable(f"This file is {problem}.")
+    parts = file.chunks(CHUNK_BYTES)
+    size = 0
+    for number, data in enumerate(_even(parts if opening.startswith(ZIP) else _in_utf8(parts, encoding))):
+        bulk.insert(ImportChunk, [{"file_id": job.pk, "number": number, "data": data}])
+        size += len(data)
+    return size
+
+
+def _in_utf8(parts: Iterable[bytes], encoding: str) -> Iterator[bytes]:
+    try:
+        # Bytes that are not text pass through, so that only their own lines are refused.
+        texts, _ = webencodings.iter_decode(parts, encoding, errors="surrogateescape")
+        for text in texts:
+            yield text.encode(errors="surrogateescape")
+    except LookupError:
+        problem = f"“{encoding[:40]}” is not a known encoding. Give one such as utf-8 or windows-1252."
+        raise ValidationError({"encoding": problem}) from None
+    except UnicodeError as error:
+        raise unreadable(f"This file's text is damaged ({error}). Save it again as UTF-8.") from None
+
+
+def _even(parts: Iterable[bytes]) -> Iterator[bytes]:
+    held = bytearray()
+    for part in parts:
+        held += part
+        while len(held) >= CHUNK_BYTES:
+            yield bytes(held[:CHUNK_BYTES])
+            del held[:CHUNK_BYTES]
+    if held:
+        yield bytes(held)
+
+
+def open_file(job: Import) -> io.BufferedReader:
+    return io.BufferedReader(_Chunks(job), 64 * 1024)
+
+
+class _Chunks(io.RawIOBase):
+    def __init__(self, job: Import) -> None:
+        self.job, self.position = job, 0
+        self.number, self.data = -1, b""
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = (0, self.position, self.job.size)[whence] + offset
+        if position < 0:
+            raise OSError("The position is before the start of the file.")
+        self.position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        if self.position >= self.job.size:
+            return 0
+        number, start = divmod(self.position, CHUNK_BYTES)
+        if number != self.number:
+            self.number, self.data = number, bytes(self.job.chunks.get(number=number).data)
+        part = self.data[start : start + len(buffer)]
+        buffer[: len(part)] = part
+        self.position += len(part)
+        return len(part)

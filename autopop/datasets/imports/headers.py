@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from autopop import limits
-from autopop.datasets.imports.layout import BadLine, unreadable
+from autopop.datasets.imports.base import BadLine, unreadable
 from autopop.errors import OverLimit
 
 SAMPLE_ROWS = 120

@@ -23,7 +23,7 @@ from autopop.traffic.chat import SessionUpdate
 _OPENINGS = (2, 4, 8, 16, None)
 
 
-class Conversation(NamedTuple):
+class ImportedSession(NamedTuple):
     update: SessionUpdate
     digests: list[int]  # of its messages, less the system's
     names: set[str]  # all in its user column, which may name the bot too
@@ -42,7 +42,7 @@ class _Known:
     ends_with_user: bool = False
 
 
-def choose_ids(source: Source, conversations: Sequence[Conversation]) -> list[str]:
+def choose_ids(source: Source, conversations: Sequence[ImportedSession]) -> list[str]:
     """The caller locks the source, and gives no id twice."""
     choices = [_possible_ids(each) for each in conversations]
     ids = [name for names in choices for name in names]
@@ -66,7 +66,7 @@ def choose_ids(source: Source, conversations: Sequence[Conversation]) -> list[st
     return chosen
 
 
-def _possible_ids(each: Conversation) -> list[str]:
+def _possible_ids(each: ImportedSession) -> list[str]:
     given, user = each.update.id, each.update.user
     marks = [*filter(None, [user, each.apart_as]), *((user, each.digests[:count]) for count in _OPENINGS)]
     endings = dict.fromkeys(f"~{identity_of(given, mark).hex[:10]}" for mark in marks)
@@ -89,7 +89,7 @@ def _load(source: Source, ids: list[str]) -> dict[str, _Known]:
     return by_id
 
 
-def _clashes(each: Conversation, known: _Known) -> bool:
+def _clashes(each: ImportedSession, known: _Known) -> bool:
     if each.update.user and known.users and each.update.user not in known.users:
         # Version 0.1.0 took the first name as the user's, even on a line of the bot's.
         return known.users[0] not in each.names or not _agrees(each, known)
@@ -97,7 +97,7 @@ def _clashes(each: Conversation, known: _Known) -> bool:
     return is_new_start and not _agrees(each, known)
 
 
-def _starts_again(each: Conversation, known: _Known) -> bool:
+def _starts_again(each: ImportedSession, known: _Known) -> bool:
     """Numbers may count turns or messages, from 0 or from 1."""
     if each.first_number is None:
         return False
@@ -105,7 +105,7 @@ def _starts_again(each: Conversation, known: _Known) -> bool:
     return each.first_number < known.turn_count or (each.first_number <= 1 and not is_awaited_answer)
 
 
-def _agrees(each: Conversation, known: _Known) -> bool:
+def _agrees(each: ImportedSession, known: _Known) -> bool:
     """Whether the messages show it to be the stored conversation: a part, more of it, or a correction."""
     sent, standing = each.digests, known.standing
     if _is_within(sent, known.with_retired) or _is_within(standing, sent):

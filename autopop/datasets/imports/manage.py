@@ -1,9 +1,11 @@
 """Uploading, previewing, starting and ending an import."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal
+from uuid import UUID
 
 import msgspec
 from django.contrib.auth.models import User
@@ -11,25 +13,34 @@ from django.core.exceptions import ValidationError
 from django.core.files import File
 from django.db import transaction
 
-from autopop.datasets.imports import erased, files, uploads
-from autopop.datasets.imports.conversations import MESSAGES, Conversations
-from autopop.datasets.imports.exported import is_exported
-from autopop.datasets.imports.layout import BadLine, Layout, Line, Options, Position, unreadable
-from autopop.datasets.imports.rows import Rows
-from autopop.datasets.imports.targets import Prepared, Target
+from autopop.datasets.export_format import is_exported
+from autopop.datasets.imports import files
+from autopop.datasets.imports.base import (
+    BadLine,
+    FileLayout,
+    FileLine,
+    FilePosition,
+    Importer,
+    ImportOptions,
+    PreparedLine,
+    unreadable,
+)
+from autopop.datasets.imports.row_importer import RowImporter
+from autopop.datasets.imports.session_importer import MESSAGES, SessionImporter
 from autopop.datasets.rows import check_column_names
 from autopop.db import clock, queue
 from autopop.errors import OverLimit, describe
 from autopop.models import Dataset, Import, ImportStatus, Source
 from autopop.text import jsontext
+from autopop.traffic import tombstones
 
 PREVIEW_LINES = 20
 PREVIEW_CHARACTERS = 200
 
 
 @dataclass
-class Preview:
-    layout: Layout
+class ImportPreview:
+    layout: FileLayout
     mapping: dict[str, str | None]
     key: str
     lines: list[dict[str, str]]  # the start of each cell
@@ -37,11 +48,11 @@ class Preview:
     known_ids: int = 0  # of sessions in these lines, which the source already has
 
 
-def target_of(job: Import, options: Options, layout: Layout) -> Target:
-    return Rows(job, options, layout) if job.dataset_id else Conversations(job, options)
+def target_of(job: Import, options: ImportOptions, layout: FileLayout) -> Importer:
+    return RowImporter(job, options, layout) if job.dataset_id else SessionImporter(job, options)
 
 
-def prepare(target: Target, line: Line) -> Prepared | str:
+def prepare(target: Importer, line: FileLine) -> PreparedLine | str:
     """The line as it waits to be stored, or what is wrong with it."""
     if isinstance(line.value, BadLine):
         return str(line.value)
@@ -59,11 +70,11 @@ def upload(
     file: "File[Any]",
     *,
     encoding: str = "",
-    options: Options | None = None,
+    options: ImportOptions | None = None,
     by: User | None = None,
 ) -> Import:
     """Keep the file as a draft."""
-    options = options or Options()
+    options = options or ImportOptions()
     job = Import.objects.create(
         team_id=into.team_id,
         source=into if isinstance(into, Source) else None,
@@ -73,12 +84,12 @@ def upload(
         started_by=by,
         created_at=clock.now(),
     )
-    job.size = uploads.keep(job, file, encoding=encoding or "utf-8")
+    job.size = files.keep(job, file, encoding=encoding or "utf-8")
     job.save(update_fields=["size"])
     return job
 
 
-def preview(job: Import, options: Options) -> Preview:
+def preview(job: Import, options: ImportOptions) -> ImportPreview:
     """What would become of the first lines."""
     if job.status != ImportStatus.DRAFT:
         raise ValidationError("This import has been started or cancelled. Upload the file again.")
@@ -86,8 +97,8 @@ def preview(job: Import, options: Options) -> Preview:
     target = target_of(job, options, layout)
     if layout.added and job.dataset_id:
         layout.notes.append("This is an export from autopop, so the columns that it added are left out.")
-    lines = files.read(job, layout, Position(layout.start, layout.first_line))
-    shown = Preview(layout, {}, "", [], [])
+    lines = files.read(job, layout, FilePosition(layout.start, layout.first_line))
+    shown = ImportPreview(layout, {}, "", [], [])
     names = dict.fromkeys(filter(None, layout.names))
     lists: set[str] = set()
     session_ids: set[str] = set()
@@ -102,20 +113,20 @@ def preview(job: Import, options: Options) -> Preview:
             names |= dict.fromkeys(columns)
             shown.lines.append({n: jsontext.as_text(v)[:PREVIEW_CHARACTERS] for n, v in columns.items()})
             has_own_keys |= is_exported(line.value)
-            if isinstance(target, Conversations):
+            if isinstance(target, SessionImporter):
                 lists.update(target.message_lists(columns))
     if not shown.lines and not shown.errors:
         raise unreadable("The file has no data: nothing follows its header, or its list is empty.")
     mapping = target.mapping([name for name in names if name not in lists])
     shown.mapping = {name: mapping.get(name, MESSAGES) for name in names}
-    if isinstance(target, Rows):
+    if isinstance(target, RowImporter):
         shown.key = (options.key or "") if has_own_keys else target.key_column(names)
     elif job.source:
         shown.known_ids = len(job.source.sessions.filter(external_id__among=session_ids).values("pk"))
     return shown
 
 
-def start(job: Import, options: Options) -> Import:
+def start(job: Import, options: ImportOptions) -> Import:
     shown = preview(job, options)
     _check(job, options, shown)
     Import.objects.filter(pk=job.pk, status=ImportStatus.DRAFT).update(
@@ -130,7 +141,7 @@ def start(job: Import, options: Options) -> Import:
     return job
 
 
-def _check(job: Import, options: Options, shown: Preview) -> None:
+def _check(job: Import, options: ImportOptions, shown: ImportPreview) -> None:
     # JSON may have a key further down that its first lines lack.
     for field, names in {"mapping": list(options.mapping), "key": [options.key or ""]}.items():
         if shown.layout.names and (unknown := [n for n in names if n and n not in shown.mapping]):
@@ -174,9 +185,36 @@ def end(job: Import, status: ImportStatus, *, error: str = "") -> None:
     still_open = Import.objects.filter(pk=job.pk, status__in=Import.OPEN)
     if still_open.update(status=status, error=error, finished_at=clock.now(), busy_until=None):
         job.chunks.all().delete()
-        erased.redact_errors(job.pk)
+        redact_errors(job.pk)
         queue.wake(queue.RUN_IMPORT, job.pk)
 
 
 def cancel(job: Import) -> None:
     end(job, ImportStatus.CANCELLED)
+
+
+MESSAGE = "This line was erased."
+
+
+def marks_of(job: Import, value: object) -> dict[str, list[str]]:
+    """What a bad line's entry is to keep, given what the line held."""
+    if not job.source:
+        return {}
+    ids = SessionImporter(job, ImportOptions(**job.options)).ids_of(value)
+    return {"digests": [digest.hex for digest in tombstones.digests_of(job.source, **ids)]}
+
+
+@transaction.atomic
+def redact_errors(import_id: int, *, quotes_erased: Callable[[str], bool] = lambda message: False) -> None:
+    if not (job := Import.objects.locked().filter(pk=import_id, error_count__gt=0).first()):
+        return
+    erased = tombstones.look_up(job.team_id, (digest for entry in job.errors for digest in _digests(entry)))
+    for entry in job.errors:
+        if erased.keys() & _digests(entry) or quotes_erased(entry["message"]):
+            job.error = job.error.replace(entry["message"], MESSAGE)
+            entry.update(message=MESSAGE, digests=[])
+    job.save(update_fields=["errors", "error"])
+
+
+def _digests(entry: dict[str, Any]) -> set[UUID]:
+    return {UUID(digest) for digest in entry.get("digests", ())}

@@ -8,7 +8,7 @@ from uuid import UUID
 from django.db import connection
 
 from autopop import limits
-from autopop.datasets.imports.targets import Prepared, Unit
+from autopop.datasets.imports.base import LineGroup, PreparedLine
 from autopop.db import bulk
 from autopop.models import ConflictingLine, Import, ImportLine
 from autopop.text.hashing import identity_of
@@ -26,7 +26,7 @@ LATERAL (SELECT count(*), sum(size)::bigint FROM autopop_importline WHERE "group
 """
 
 
-def add(job: Import, lines: Sequence[tuple[int, Prepared]]) -> None:
+def add(job: Import, lines: Sequence[tuple[int, PreparedLine]]) -> None:
     groups = [identity_of(job.pk, *line.group) for _, line in lines]
     with connection.cursor() as cursor:
         cursor.execute(_COUNTS, [list(set(groups))])
@@ -50,7 +50,7 @@ def add(job: Import, lines: Sequence[tuple[int, Prepared]]) -> None:
     bulk.insert(ImportLine, records)
 
 
-def take(job: Import) -> list[Unit]:
+def take(job: Import) -> list[LineGroup]:
     """The next rows or sessions, with the cursor moved past them. One that is too large has no parts."""
     end = min(job.cursor + BATCH_LINES, job.lines_read)
     ahead = (
@@ -65,7 +65,7 @@ def take(job: Import) -> list[Unit]:
     fitting = _fitting(size for _, size in sizes)
     if fitting < len(firsts):
         firsts, sizes, end = firsts[:fitting], sizes[:fitting], firsts[fitting - 1].place
-    units = {line.place: Unit(line.number, line.rank, []) for line in firsts}
+    units = {line.place: LineGroup(line.number, line.rank, []) for line in firsts}
     for place, data in ahead.filter(place__lte=end, is_part=False).values_list("place", "data"):
         units[place].parts.append(bytes(data))
     joined = {
@@ -81,13 +81,13 @@ def take(job: Import) -> list[Unit]:
     return list(units.values())
 
 
-def take_held(job: Import, *, is_deleted: bool) -> list[Unit]:
+def take_held(job: Import, *, is_deleted: bool) -> list[LineGroup]:
     """The next lines that were held for a deleted row, or for one that differs. They are held no longer."""
     ahead = job.conflicting_lines.filter(is_deleted=is_deleted).order_by("number")
     sizes = dict(ahead.values_list("pk", "size")[:BATCH_LINES])
     taken = ConflictingLine.objects.filter(pk__among=list(sizes)[: _fitting(sizes.values())])
     lines = taken.order_by("number").values_list("number", "data")
-    units = [Unit(number, 0, [bytes(data)]) for number, data in lines]
+    units = [LineGroup(number, 0, [bytes(data)]) for number, data in lines]
     taken.delete()
     if is_deleted:
         job.deleted -= len(units)

@@ -12,9 +12,17 @@ from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.db import Error as DatabaseError
 
 from autopop import limits
-from autopop.datasets.imports import exported, headers
-from autopop.datasets.imports.layout import BadLine, Layout, Line, Options, Position, unreadable
-from autopop.datasets.table_cells import LONG_CELL_NOTE, LONG_CELLS, shortened
+from autopop.datasets import export_format
+from autopop.datasets.export_format import LONG_CELL_NOTE, LONG_CELLS, shortened
+from autopop.datasets.imports import headers
+from autopop.datasets.imports.base import (
+    BadLine,
+    FileLayout,
+    FileLine,
+    FilePosition,
+    ImportOptions,
+    unreadable,
+)
 from autopop.errors import OverLimit
 from autopop.text import jsontext
 
@@ -23,20 +31,20 @@ LAST_ROW = 1_048_576
 _ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_", re.IGNORECASE)
 
 
-def layout_of(file: IO[bytes], options: Options) -> Layout:
+def layout_of(file: IO[bytes], options: ImportOptions) -> FileLayout:
     with _opened(file) as book:
         sheets = [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
         if options.sheet and options.sheet not in sheets:
             raise ValidationError({"sheet": f"There is no such sheet. Choose one of: {', '.join(sheets)}."})
-        found: list[tuple[bool, Layout]] = []
+        found: list[tuple[bool, FileLayout]] = []
         for name in [options.sheet] if options.sheet else sheets:
             rows = list(islice(_rows(book[name]), headers.SAMPLE_ROWS))
             header = options.header_line - 1 if options.header_line else headers.find(rows)
             if header is not None and header < len(rows):
-                added = exported.added_columns(rows[header])
+                added = export_format.added_columns(rows[header])
                 names = headers.names_of(rows[header], line=header + 1, is_exact=bool(added))
                 notes = headers.note_above(rows[:header], line=header + 1)
-                layout = Layout(
+                layout = FileLayout(
                     "xlsx", 0, header + 2, names, sheet=name, sheets=sheets, added=added, notes=notes
                 )
                 found.append((len(names) > 1 and any(map(headers.width, rows[header + 1 :])), layout))
@@ -48,7 +56,7 @@ def layout_of(file: IO[bytes], options: Options) -> Layout:
     return layout
 
 
-def read(file: IO[bytes], layout: Layout, start: Position) -> Iterator[Line]:
+def read(file: IO[bytes], layout: FileLayout, start: FilePosition) -> Iterator[FileLine]:
     with _opened(file) as book:
         long_cells = _long_cells(book, layout.sheet) if layout.added else {}
         rows = _rows(book[layout.sheet], first=start.line, is_exact=bool(layout.added))
@@ -59,7 +67,7 @@ def read(file: IO[bytes], layout: Layout, start: Position) -> Iterator[Line]:
                 value = BadLine(
                     f"A cell is cut short, and the sheet “{LONG_CELLS}” lacks it. Export the rows again."
                 )
-            yield Line(number, value, Position(file.tell(), number + 1))
+            yield FileLine(number, value, FilePosition(file.tell(), number + 1))
 
 
 def _long_cells(book: Any, sheet: str) -> dict[str, str]:

@@ -11,10 +11,11 @@ from django.db.models import Q, QuerySet
 
 from autopop import replay_marks
 from autopop.analysis import reports
-from autopop.datasets import histories
+from autopop.datasets import histories, origins
 from autopop.datasets.rows import delete_rows
-from autopop.maintenance import erased_copies, erased_filters, erased_imports, retention, subjects
-from autopop.maintenance.erased_text import ErasedText
+from autopop.maintenance import retention
+from autopop.maintenance.erasure import from_filters, from_imports, from_other_rows
+from autopop.maintenance.erasure.erased_text import ErasedText
 from autopop.models import (
     Call,
     ConflictingLine,
@@ -57,9 +58,9 @@ def erase_session(source: Source, session_id: str) -> Erased:
     their_rows = Row.objects.filter(theirs, session_key__isnull=False, dataset__team=team)
     sessions = source.sessions.filter(external_id=session_id)
     text = ErasedText("", {session_id.lower()}, _ids(sessions), set(), their_rows, source_pks)
-    rules = erased_filters.redact(team, text)
-    erased_imports.redact(team, text)
-    erased_imports.cancel_drafts(Q(source=source), meaning="session", name=session_id)
+    rules = from_filters.redact(team, text)
+    from_imports.redact(team, text)
+    from_imports.cancel_drafts(Q(source=source), meaning="session", name=session_id)
     with _erasing(team, Q(pk=source.pk)) as sources:
         count = 0
         if source in sources:
@@ -67,7 +68,7 @@ def erase_session(source: Source, session_id: str) -> Erased:
             count = _erase_traffic(source, sessions, naming=Q(named_session=session_id))
         erased = Erased(count, _erase_rows(team, their_rows, sources), rules)
         audit.record(team, "session.erased", "(not recorded)", after=_counts(erased))
-    erased_imports.redact_own_lines(team)
+    from_imports.redact_own_lines(team)
     return erased
 
 
@@ -87,7 +88,7 @@ def erase_user(team: Team, user: str) -> Erased:
     gone = Row.objects.filter(theirs).values_list("session_key", flat=True)
     their_rows = Row.objects.filter(theirs | Q(session_key__in=gone, user_keys=[hashing.user_key("")]))
     in_team = Session.objects.filter(source__team=team)
-    sessions = in_team.alias(key=subjects.SESSION_KEY).filter(
+    sessions = in_team.alias(key=origins.SESSION_KEY).filter(
         Q(user=user) | Q(former_users__contains=[user]) | Q(key__in=gone, user="", former_users=[])
     )
     with_feedback = in_team.filter(feedback__contains=[{"user": user}])
@@ -96,9 +97,9 @@ def erase_user(team: Team, user: str) -> Erased:
     source_pks = list(team.source_names.values_list("source_pk", flat=True))
     session_ids = {session_id.lower() for session_id in found.values()}
     text = ErasedText(user, session_ids, set(found), _ids(with_feedback), their_rows, source_pks)
-    rules = erased_filters.redact(team, text)
-    erased_imports.redact(team, text)
-    erased_imports.cancel_drafts(Q(team=team), meaning="user", name=user)
+    rules = from_filters.redact(team, text)
+    from_imports.redact(team, text)
+    from_imports.cancel_drafts(Q(team=team), meaning="user", name=user)
     with _erasing(team, Q()) as sources:
         tombstones.add_feedback(team, user, with_feedback.values_list("external_id", flat=True))
         feedback_pks = _remove_feedback(with_feedback, user)
@@ -109,9 +110,9 @@ def erase_user(team: Team, user: str) -> Erased:
         )
         rated = Session.objects.filter(pk__among=feedback_pks).count()
         erased = Erased(count, _erase_rows(team, their_rows, sources), rules, rated)
-        erased_copies.remove_feedback(team, user, feedback_pks)
+        from_other_rows.remove_feedback(team, user, feedback_pks)
         audit.record(team, "user.erased", "(not recorded)", after=_counts(erased))
-    erased_imports.redact_own_lines(team)
+    from_imports.redact_own_lines(team)
     return erased
 
 
@@ -141,7 +142,7 @@ def _erasing(team: Team, sources: Q) -> Iterator[list[Source]]:
         )
     # Again, for any that was asked for meanwhile, from the rows as they were.
     reports.delete_all(team)
-    erased_imports.clear_staged_lines(team)
+    from_imports.clear_staged_lines(team)
 
 
 def _erase_rows(team: Team, chosen: QuerySet[Row], sources: list[Source]) -> int:
@@ -199,7 +200,7 @@ def _empty_messages(source: Source, messages: QuerySet[Message]) -> None:
     The records stay, because rules find changed turns by their messages' revisions.
     """
     found = Message.objects.filter(pk__among=list(messages.values_list("pk", flat=True)))
-    erased_copies.remove_moved(found)
+    from_other_rows.remove_moved(found)
     with texts.releasing(source.pk, spans=Span.objects.none(), messages=found):
         found.update(
             own_content="",

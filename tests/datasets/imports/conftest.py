@@ -1,6 +1,6 @@
 import pytest
 
-from autopop.datasets.imports import documents, staging, uploads, work
+from autopop.datasets.imports import files, json_files, processing, staging
 from tests.helpers.uploading import started
 
 
@@ -20,6 +20,6 @@ def load(drain):
 @pytest.fixture
 def tiny_batches(monkeypatch):
     monkeypatch.setattr(staging, "BATCH_LINES", 2)
-    monkeypatch.setattr(work, "SLICE_SECONDS", 0)
-    monkeypatch.setattr(uploads, "CHUNK_BYTES", 256)
-    monkeypatch.setattr(documents, "BLOCK_BYTES", 5)
+    monkeypatch.setattr(processing, "SLICE_SECONDS", 0)
+    monkeypatch.setattr(files, "CHUNK_BYTES", 256)
+    monkeypatch.setattr(json_files, "BLOCK_BYTES", 5)

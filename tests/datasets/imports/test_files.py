@@ -8,9 +8,9 @@ import pytest
 from django.core.exceptions import ValidationError
 
 from autopop import limits, tasks
-from autopop.datasets.imports import manage, staging, work
-from autopop.datasets.imports.layout import BadLine
-from autopop.datasets.imports.times import read_time
+from autopop.datasets.imports import manage, processing, staging
+from autopop.datasets.imports.base import BadLine
+from autopop.datasets.imports.meanings import read_time
 from autopop.errors import OverLimit
 from autopop.maintenance.deletion import delete_dataset
 from autopop.models import ImportChunk, ImportLine, Message, Wakeup
@@ -51,7 +51,7 @@ def test_a_crash_in_any_batch_loses_and_repeats_nothing(
     load, dataset, drain, tiny_batches, monkeypatch, name
 ):
     rows = [*ROWS, ROWS[0], {"q": "]}", "a": "[{"}, ROWS[0], ROWS[1], ROWS[0]]
-    job, save, calls = started(dataset, in_each_format(rows)[name], name), work.Import.save, []
+    job, save, calls = started(dataset, in_each_format(rows)[name], name), processing.Import.save, []
 
     def die_every_other_time(self, **options):
         calls.append(1)
@@ -60,7 +60,7 @@ def test_a_crash_in_any_batch_loses_and_repeats_nothing(
         save(self, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(work.Import, "save", die_every_other_time)
+        patch.setattr(processing.Import, "save", die_every_other_time)
         while job.is_active:
             try:
                 drain(after=31)
@@ -80,7 +80,7 @@ def test_a_crash_in_any_batch_loses_and_repeats_nothing(
 def test_an_import_that_keeps_killing_its_worker_fails(dataset, drain, monkeypatch):
     job = started(dataset, "a\n1\n")
     monkeypatch.setattr(staging, "add", lambda *_: exit())
-    for _ in range(work.MAX_ATTEMPTS):
+    for _ in range(processing.MAX_ATTEMPTS):
         with pytest.raises(SystemExit):
             drain(after=31)
     drain(after=31)
@@ -91,7 +91,7 @@ def test_an_import_that_keeps_killing_its_worker_fails(dataset, drain, monkeypat
 
 
 def test_bad_lines_are_numbered_while_the_rest_go_in(load, dataset, monkeypatch):
-    monkeypatch.setattr(work, "MAX_LISTED_ERRORS", 3)
+    monkeypatch.setattr(processing, "MAX_LISTED_ERRORS", 3)
     job = load(dataset, b'a,b\n"1\n1",2\n1,2,3\n\xe9,2\n"open,2\n5,6\n7\n')
     assert [each["line"] for each in job.errors] == [4, 5, 6]
     assert job.error_count == 4
@@ -242,7 +242,7 @@ def test_a_file_is_deleted_when_cancelled_abandoned_or_orphaned(dataset, make_da
     cancelled, orphaned = (started(each, "a\n1\n2\n3\n") for each in (dataset, make_dataset("gone")))
     abandoned = draft(dataset)
     for job in (cancelled, orphaned):
-        work.step(import_id=job.pk)
+        processing.step(import_id=job.pk)
     assert ImportLine.objects.count() == 4
     manage.cancel(cancelled)
     delete_dataset(orphaned.dataset)

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autopop.datasets.exports import lines
-from autopop.datasets.exports.download import Options, download
+from autopop.datasets.export_format import guarded, unguarded
+from autopop.datasets.exports import contents as lines
+from autopop.datasets.exports.download import ExportOptions, download
 from autopop.datasets.rows import add_rows, delete_rows, edit_rows
 from autopop.datasets.search import RowSearch
-from autopop.datasets.table_cells import guarded, unguarded
 from autopop.maintenance.erasure import erase_session
 from autopop.models import RowOrigin
 from autopop.runs.results import ResultSearch
@@ -33,7 +33,7 @@ AWKWARD = [
 
 
 def exported(dataset, format):
-    return b"".join(download(lines.of_rows(dataset, RowSearch(dataset, {})), Options(format=format)))
+    return b"".join(download(lines.of_rows(dataset, RowSearch(dataset, {})), ExportOptions(format=format)))
 
 
 def contents(dataset):
@@ -77,7 +77,9 @@ def test_a_runs_export_gives_each_row_once(
     config = make_config(dataset, make_evaluator("a"), make_evaluator("b"))
     add_rows(dataset=dataset, rows=AWKWARD, origin=RowOrigin.API)
     drain()
-    file = b"".join(download(lines.of_results(config.runs.get(), ResultSearch()), Options(format=format)))
+    file = b"".join(
+        download(lines.of_results(config.runs.get(), ResultSearch()), ExportOptions(format=format))
+    )
     assert load(dataset, file, f"a.{format}").imported == 0
     load(copy := make_dataset("copy"), file, f"a.{format}")
     assert cells(copy) == cells(dataset)

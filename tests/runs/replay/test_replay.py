@@ -6,7 +6,7 @@ import pytest
 from django.core.exceptions import ValidationError
 
 from autopop.analysis.summaries import scores_by_row
-from autopop.datasets.exports.lines import of_results
+from autopop.datasets.exports.contents import of_results
 from autopop.datasets.exports.tables import body, header
 from autopop.datasets.rows import add_rows
 from autopop.db import queue

@@ -20,7 +20,7 @@ from django.db import transaction
 from autopop import filters
 from autopop.filters import Condition, erased
 from autopop.filters.values import ListField
-from autopop.maintenance.erased_text import ErasedText, has_word
+from autopop.maintenance.erasure.erased_text import ErasedText, has_word
 from autopop.models import AuditEntry, Backfill, BackfillStatus, FormerFilter, Mode, Rule, Session, Team
 from autopop.rules import editing
 from autopop.teams import changes

@@ -1,27 +1,36 @@
 """A file's lines as rows of a dataset."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+from uuid import UUID
 
 import msgspec
+from django.db.models import F
 
 from autopop import limits
-from autopop.datasets.append import Case, append, version_of
-from autopop.datasets.imports import exported, known_rows
-from autopop.datasets.imports.exported import ExportedRow, is_exported
-from autopop.datasets.imports.known_rows import RowLine
-from autopop.datasets.imports.layout import BadLine, Layout, Options
-from autopop.datasets.imports.targets import Prepared, Unit
+from autopop.datasets import export_format
+from autopop.datasets.append import RowInput, append, mask_cells, version_of
+from autopop.datasets.export_format import TYPES_COLUMN, ExportedRow, is_exported, with_types
+from autopop.datasets.imports.base import BadLine, FileLayout, ImportOptions, LineGroup, PreparedLine
 from autopop.datasets.keys import RowKeys
 from autopop.datasets.rows import Cells, check_cell_sizes, check_column_names
-from autopop.datasets.table_cells import TYPES_COLUMN, with_types
 from autopop.db import bulk
 from autopop.db.bulk import Record
 from autopop.errors import OverLimit
-from autopop.models import ConflictingLine, Dataset, Import, RowOrigin, RowState
+from autopop.models import ConflictingLine, Dataset, Import, Row, RowOrigin, RowState, RowVersion
+from autopop.models.base import prefer_indexes
 from autopop.text import jsontext
 from autopop.text.hashing import identity_of
+
+
+class RowLine(NamedTuple):
+    number: int
+    case: RowInput  # as it is added, if it has no row
+    row: ExportedRow | None
+    is_keyed: bool
+    is_repeat: bool  # an earlier line of the file has the same key, row id or cells
 
 
 class _Staged(msgspec.Struct, array_like=True):
@@ -34,8 +43,8 @@ _decode = msgspec.json.Decoder(_Staged).decode
 _HELD = ("row", "")  # the group of a line that waits for an offer to be accepted
 
 
-class Rows:
-    def __init__(self, job: Import, options: Options, layout: Layout) -> None:
+class RowImporter:
+    def __init__(self, job: Import, options: ImportOptions, layout: FileLayout) -> None:
         self.job, self.options, self.layout = job, options, layout
         assert job.dataset
         guessed = dict.fromkeys(layout.added) or _in_other_case(layout.names, job.dataset.columns)
@@ -57,7 +66,7 @@ class Rows:
         found = {name.lower(): name for name in names}
         return found.get("key") or found.get("id") or ""
 
-    def prepare(self, value: Any) -> Prepared:
+    def prepare(self, value: Any) -> PreparedLine:
         cells = given = self.columns(value)
         has_own_key = given is not value and not self.options.key
         facts = (
@@ -80,24 +89,24 @@ class Rows:
         check_cell_sizes(cells, row="this line")
         found = value.get("key") if has_own_key else given.get(self.key_column(given))
         key = "" if found is None else jsontext.as_text(found)
-        row = exported.row_of(facts) if facts else None
+        row = export_format.row_of(facts) if facts else None
         if key.strip():
             group = "key", key
         elif row:
             group = "row", jsontext.as_text(row)
         else:
             group = "cells", version_of(cells)["digest"].hex
-        return Prepared(group, jsontext.encode(_Staged(group, cells, row)))
+        return PreparedLine(group, jsontext.encode(_Staged(group, cells, row)))
 
-    def store(self, units: Sequence[Unit]) -> Counter[str]:
+    def store(self, units: Sequence[LineGroup]) -> Counter[str]:
         dataset = Dataset.objects.get(pk=self.job.target.pk)
         keys = RowKeys(dataset)
         removed = set(dataset.columns_since(self.job.created_at)).difference(dataset.columns)
         lines = [line for unit in units if (line := _line(unit, keys, removed_columns=removed))]
         counts = Counter(duplicates=len(units) - len(lines))
-        new: list[Case] = []
+        new: list[RowInput] = []
         known: dict[int, list[tuple[RowLine, Record]]] = {}  # by the row's version
-        for line, row in zip(lines, known_rows.find(dataset, lines, since=self.job.created_at), strict=True):
+        for line, row in zip(lines, find(dataset, lines, since=self.job.created_at), strict=True):
             if row is None:
                 new.append(line.case)
             elif row["is_erased"]:
@@ -113,21 +122,19 @@ class Rows:
     def _store_known(self, dataset: Dataset, known: dict[int, list[tuple[RowLine, Record]]]) -> Counter[str]:
         """Restore or update the rows if the options say so. Otherwise hold the lines, to offer that."""
         counts: Counter[str] = Counter()
-        edits: dict[int, Case] = {}
+        edits: dict[int, RowInput] = {}
         held: list[Record] = []
-        for version_id, cells in known_rows.stored_cells(list(known)):
+        for version_id, cells in stored_cells(list(known)):
             # A deleted row may still hold a column that has since been removed.
             stored = {name: cells[name] for name in cells if name in dataset.columns}
             for line, row in known[version_id]:
-                changes = known_rows.differences(
-                    dataset, line.case.cells, stored, is_table=bool(self.layout.names)
-                )
+                changes = differences(dataset, line.case.cells, stored, is_table=bool(self.layout.names))
                 is_deleted = row["state"] != RowState.CURRENT
                 if not (is_deleted or changes):
                     counts["duplicates"] += 1
                 elif self.options.restore if is_deleted else self.options.update:
                     counts["restored" if is_deleted else "updated"] += 1
-                    edits[row["id"]] = Case(stored | changes, edits_row=row["id"])
+                    edits[row["id"]] = RowInput(stored | changes, edits_row=row["id"])
                 else:
                     counts["deleted" if is_deleted else "changed"] += 1
                     data = jsontext.encode(_Staged(_HELD, changes, ExportedRow(row["id"], None)))
@@ -147,7 +154,7 @@ def _in_other_case(header: Sequence[str], columns: Sequence[str]) -> dict[str, s
     return {name: known[name.casefold()] for name in unknown if name.casefold() in known}
 
 
-def _line(unit: Unit, keys: RowKeys, *, removed_columns: set[str]) -> RowLine | None:
+def _line(unit: LineGroup, keys: RowKeys, *, removed_columns: set[str]) -> RowLine | None:
     """None for a row's further lines in a run's export, which has one for each evaluator."""
     staged = _decode(unit.parts[0])
     if staged.group == _HELD:
@@ -157,9 +164,66 @@ def _line(unit: Unit, keys: RowKeys, *, removed_columns: set[str]) -> RowLine | 
         return None
     # Counting repeats keeps every line of one file, and still knows each of them the next time.
     if unit.rank:
-        case = Case(staged.cells, identity_of(kind, name, unit.rank))
+        case = RowInput(staged.cells, identity_of(kind, name, unit.rank))
     elif kind == "key":
-        case = Case(staged.cells, keys.identity(name), key=name)
+        case = RowInput(staged.cells, keys.identity(name), key=name)
     else:
-        case = Case(staged.cells, identity_of(kind, name))
+        case = RowInput(staged.cells, identity_of(kind, name))
     return RowLine(unit.number, case, staged.row, is_keyed=kind == "key", is_repeat=bool(unit.rank))
+
+
+_FIELDS = ("id", "dataset_id", "identity", "state", "is_erased", "occurred_at", "version_id")
+
+
+def find(dataset: Dataset, lines: Sequence[RowLine], *, since: datetime) -> list[Record | None]:
+    """A line is known by its key. Without one it is known by its exported id, or else by its cells.
+
+    Rows added from `since` on are not matched by their cells, so that a file's own repeats are all kept.
+    """
+    prefer_indexes()
+    identities = [line.case.identity for line in lines]
+    same = Row.objects.filter(identity__among=identities, identity__isnull=False)
+    by_identity = {
+        row["identity"]: row for row in same.filter(dataset_id__unindexed=dataset.pk).values(*_FIELDS)
+    }
+    named = Row.objects.filter(pk__among=[line.row.id for line in lines if line.row])
+    by_id = {row["id"]: row for row in named.filter(dataset__team=dataset.team_id).values(*_FIELDS)}
+    found: list[Record | None] = []
+    digests: dict[int, UUID] = {}
+    for index, line in enumerate(lines):
+        row: Any = by_identity.get(line.case.identity)
+        if (
+            line.row
+            and (its := by_id.get(line.row.id))
+            and line.row.occurred_at in (None, its["occurred_at"])
+        ):
+            # An old export must not carry erased text into another dataset either.
+            is_own = its["dataset_id"] == dataset.pk and not line.is_keyed and not line.is_repeat
+            row = its if its["is_erased"] or is_own else row
+        if not row and not line.is_keyed and (line.row or not line.is_repeat):
+            digests[index] = version_of(line.case.cells)["digest"]
+        found.append(row)
+    versions = RowVersion.objects.filter(digest__among=digests.values(), dataset_id__unindexed=dataset.pk)
+    older = versions.filter(created_at__lt=since, row__version=F("pk"), row__state=RowState.CURRENT)
+    twins = dict(older.values_list("digest", "pk"))
+    for index, digest in digests.items():
+        if digest in twins:
+            found[index] = {"state": RowState.CURRENT, "is_erased": False, "version_id": twins[digest]}
+    return found
+
+
+def stored_cells(version_ids: Sequence[int]) -> Iterator[tuple[int, Cells]]:
+    return RowVersion.objects.filter(pk__among=version_ids).values_list("pk", "cells").iterator(100)
+
+
+def differences(dataset: Dataset, given: Cells, stored: Mapping[str, Any], *, is_table: bool) -> Cells:
+    """The given cells that the row does not have yet, masked as it would store them."""
+
+    def is_stored(name: str, value: Any) -> bool:
+        if is_table and isinstance(value, str):
+            # A table has only text, so its 5 is the row's number and its empty cell is the row's null.
+            return value == ("" if stored.get(name) is None else jsontext.as_text(stored[name]))
+        return jsontext.encode_sorted(value) == jsontext.encode_sorted(stored.get(name))
+
+    new = mask_cells(dataset, {name: value for name, value in given.items() if not is_stored(name, value)})
+    return {name: value for name, value in new.items() if not is_stored(name, value)}

@@ -12,9 +12,15 @@ from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q
 
-from autopop.datasets.imports import erased, files, manage, staging
-from autopop.datasets.imports.layout import Layout, Options, Position
-from autopop.datasets.imports.targets import Prepared, Target, Unit
+from autopop.datasets.imports import files, manage, staging
+from autopop.datasets.imports.base import (
+    FileLayout,
+    FilePosition,
+    Importer,
+    ImportOptions,
+    LineGroup,
+    PreparedLine,
+)
 from autopop.db import clock, queue
 from autopop.errors import OverLimit, describe, is_outage
 from autopop.models import ConflictingLine, Import, ImportLine, ImportStatus
@@ -83,7 +89,7 @@ def _work(job: Import) -> None:
             "Split the file and import it again."
         )
     deadline = time.monotonic() + SLICE_SECONDS
-    options, layout = Options(**job.options), msgspec.convert(job.layout, Layout)
+    options, layout = ImportOptions(**job.options), msgspec.convert(job.layout, FileLayout)
     target = manage.target_of(job, options, layout)
     if not job.is_read:
         _read(job, target, layout, deadline=deadline)
@@ -121,11 +127,11 @@ def _batch(job: Import) -> Iterator[None]:
         job.save()
 
 
-def _read(job: Import, target: Target, layout: Layout, *, deadline: float) -> None:
-    position = Position(job.read_bytes, job.next_line)
+def _read(job: Import, target: Importer, layout: FileLayout, *, deadline: float) -> None:
+    position = FilePosition(job.read_bytes, job.next_line)
     lines = files.read(job, layout, position)
     while not job.is_read:
-        good: list[tuple[int, Prepared]] = []
+        good: list[tuple[int, PreparedLine]] = []
         start, is_read = position, True
         for count, line in enumerate(lines, start=1):
             position = line.end
@@ -146,7 +152,7 @@ def _read(job: Import, target: Target, layout: Layout, *, deadline: float) -> No
             return
 
 
-def _store(job: Import, target: Target, units: Sequence[Unit]) -> None:
+def _store(job: Import, target: Importer, units: Sequence[LineGroup]) -> None:
     """Halve a batch that is refused, until the lines to blame stand alone."""
     if not units:
         return
@@ -169,4 +175,4 @@ def _store(job: Import, target: Target, units: Sequence[Unit]) -> None:
 def _report(job: Import, number: int, problem: str, value: object = None) -> None:
     job.error_count += 1
     if len(job.errors) < MAX_LISTED_ERRORS:
-        job.errors.append({"line": number, "message": problem[:1000]} | erased.marks_of(job, value))
+        job.errors.append({"line": number, "message": problem[:1000]} | manage.marks_of(job, value))

@@ -1,6 +1,8 @@
 """What the readers of all formats share."""
 
-from typing import Any, Literal, NamedTuple
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, Protocol
 
 import msgspec
 from django.core.exceptions import ValidationError
@@ -9,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 NOT_UTF8 = "This is not UTF-8 text. Save the file as UTF-8, or upload it again with its encoding."
 
 
-class Options(BaseModel):
+class ImportOptions(BaseModel):
     """What a person may say about a file. The rest is guessed."""
 
     model_config = ConfigDict(extra="forbid")
@@ -28,7 +30,7 @@ class Options(BaseModel):
     keep_apart: bool = Field(False, description="Take a known session id with other messages as a clash.")
 
 
-class Layout(msgspec.Struct):
+class FileLayout(msgspec.Struct):
     format: Literal["csv", "xlsx", "json", "jsonl"]
     start: int = 0  # the byte at which the data begin
     first_line: int = 1
@@ -43,7 +45,7 @@ class Layout(msgspec.Struct):
     notes: list[str] = []  # each guess that leaves something out
 
 
-class Position(NamedTuple):
+class FilePosition(NamedTuple):
     byte: int
     line: int
 
@@ -52,11 +54,39 @@ class BadLine(ValueError):
     """It is reported, and the other lines go in."""
 
 
-class Line(NamedTuple):
+class FileLine(NamedTuple):
     number: int
     value: Any  # a BadLine if it could not be read, and None if it is empty
-    end: Position
+    end: FilePosition
 
 
 def unreadable(problem: str) -> ValidationError:
     return ValidationError({"file": problem})
+
+
+class PreparedLine(NamedTuple):
+    group: tuple[str, str]  # its id, or else its content
+    data: bytes
+    is_part: bool = False  # the lines of its group make up one thing
+
+
+class LineGroup(NamedTuple):
+    """The lines of one row or session."""
+
+    number: int
+    rank: int
+    parts: list[bytes]
+
+
+class Importer(Protocol):
+    def columns(self, value: Any) -> dict[str, Any]:
+        """A line's values by the names that a mapping uses."""
+
+    def mapping(self, names: Sequence[str]) -> dict[str, str | None]:
+        """What becomes of each column: as the options say, or else as guessed."""
+
+    def prepare(self, value: Any) -> PreparedLine:
+        """Check and map one line."""
+
+    def store(self, units: Sequence[LineGroup]) -> Counter[str]:
+        """Store all or none, and say what to add to the import's counts, by their names."""

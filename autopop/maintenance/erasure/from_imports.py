@@ -5,12 +5,12 @@ import re
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.db.models import Q
 
-from autopop.datasets.imports import erased, files, manage, uploads
-from autopop.datasets.imports.conversations import Conversations
-from autopop.datasets.imports.layout import Options, Position
+from autopop.datasets.imports import files, manage
+from autopop.datasets.imports.base import FilePosition, ImportOptions
+from autopop.datasets.imports.session_importer import SessionImporter
 from autopop.errors import OverLimit
 from autopop.filters.erased import ERASED
-from autopop.maintenance.erased_text import ErasedText, is_distinctive, texts_in, whole_word
+from autopop.maintenance.erasure.erased_text import ErasedText, is_distinctive, texts_in, whole_word
 from autopop.models import Import, ImportLine, ImportStatus, Team
 
 _QUOTED = re.compile(r'“([^”]+)”|the role "([^"]+)"')
@@ -29,7 +29,7 @@ def redact(team: Team, text: ErasedText) -> None:
         return bool(quoted & _quotes(message) or (named and text.is_session(named[1])))
 
     for pk in team.imports.filter(error_count__gt=0).values_list("pk", flat=True):
-        erased.redact_errors(pk, quotes_erased=quotes_erased)
+        manage.redact_errors(pk, quotes_erased=quotes_erased)
     for name in filter(is_distinctive, [text.user] if text.user else text.session_ids):
         for pk, file_name in team.imports.filter(file_name__icontains=name).values_list("pk", "file_name"):
             Import.objects.filter(pk=pk).update(file_name=whole_word(name).sub(ERASED, file_name)[-255:])
@@ -38,7 +38,7 @@ def redact(team: Team, text: ErasedText) -> None:
 def redact_own_lines(team: Team) -> None:
     """Redacts the bad lines of erased sessions and users. Call it once their tombstones are there."""
     for pk in team.imports.filter(source__isnull=False, error_count__gt=0).values_list("pk", flat=True):
-        erased.redact_errors(pk)
+        manage.redact_errors(pk)
 
 
 def clear_staged_lines(team: Team) -> None:
@@ -63,10 +63,10 @@ def cancel_drafts(drafts: Q, *, meaning: str, name: str) -> None:
 def _may_hold(job: Import, name: str) -> bool:
     """A quick look for a part of the id that no format escapes."""
     part = max(re.findall(r"[A-Za-z0-9]*", name), key=len).encode()
-    file, tail = uploads.open_file(job), b""
-    if file.peek(len(uploads.ZIP)).startswith(uploads.ZIP):
+    file, tail = files.open_file(job), b""
+    if file.peek(len(files.ZIP)).startswith(files.ZIP):
         return True
-    while block := file.read(uploads.CHUNK_BYTES):
+    while block := file.read(files.CHUNK_BYTES):
         if part in tail + block:
             return True
         tail = block[-len(part) :]
@@ -74,9 +74,9 @@ def _may_hold(job: Import, name: str) -> bool:
 
 
 def _holds(job: Import, meaning: str, name: str) -> bool:
-    options = Options(**job.options)
-    layout, target = files.layout_of(job, options), Conversations(job, options)
-    for line in files.read(job, layout, Position(layout.start, layout.first_line)):
+    options = ImportOptions(**job.options)
+    layout, target = files.layout_of(job, options), SessionImporter(job, options)
+    for line in files.read(job, layout, FilePosition(layout.start, layout.first_line)):
         if target.ids_of(line.value).get(meaning) == name:
             return True
         # Nobody has yet said which columns hold the ids.

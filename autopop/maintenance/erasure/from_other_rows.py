@@ -15,7 +15,7 @@ from django.db.models.functions import Cast
 from autopop.datasets.rows import Cells
 from autopop.filters.erased import ERASED
 from autopop.maintenance import rewriting
-from autopop.maintenance.erased_text import message_parts, texts_in
+from autopop.maintenance.erasure.erased_text import message_parts, texts_in
 from autopop.models import (
     Call,
     Dataset,

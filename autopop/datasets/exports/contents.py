@@ -11,8 +11,8 @@ from typing import Any
 from django.db.models import F, Max
 
 from autopop import limits
+from autopop.datasets.export_format import SCORE_PARTS
 from autopop.datasets.search import RowSearch
-from autopop.datasets.table_cells import SCORE_PARTS
 from autopop.db import paging
 from autopop.db.bulk import Record
 from autopop.models import Dataset, EvaluationResult, EvaluationRun, RowVersion
@@ -25,7 +25,7 @@ ANSWER_COLUMNS = {name: f"{inputs.CANDIDATE}.{name}" for name in inputs.ANSWER_F
 
 
 @dataclass(frozen=True)
-class Lines:
+class Export:
     """A line is `{"cells": …, "scores": …}` and its facts, less those that it lacks.
 
     Its `version_id` is only for finding the row's history, and is in no file.
@@ -38,7 +38,7 @@ class Lines:
     batches: Callable[[], Iterator[list[Record]]]
 
 
-def of_rows(dataset: Dataset, search: RowSearch) -> Lines:
+def of_rows(dataset: Dataset, search: RowSearch) -> Export:
     """The matching rows among those that the dataset has now, with their latest results."""
     search.check()
     last = dataset.rows.aggregate(last=Max("id", default=0))["last"]
@@ -52,10 +52,10 @@ def of_rows(dataset: Dataset, search: RowSearch) -> Lines:
         names[use["config"], use["evaluator"]] = f"{use['config__name']}/{name}" if is_taken else name
     facts = ("row_id", "key", "session_id", "turn", "occurred_at")
     batches = partial(_row_batches, dataset, search, last=last, names=names)
-    return Lines(dataset.name, dataset.columns, facts, list(names.values()), batches)
+    return Export(dataset.name, dataset.columns, facts, list(names.values()), batches)
 
 
-def of_results(run: EvaluationRun, search: ResultSearch) -> Lines:
+def of_results(run: EvaluationRun, search: ResultSearch) -> Export:
     """Each matching result, with the cells that it was given."""
     search.page(run, cursor=None, limit=1)  # refuses a bad search before the file starts
     evaluators = run.evaluators.order_by("pk").values_list("version__evaluator", "version__evaluator__name")
@@ -65,7 +65,7 @@ def of_results(run: EvaluationRun, search: ResultSearch) -> Lines:
     columns = run.dataset.columns_since(run.created_at)
     if run.is_replay:
         columns = [*(inputs.name_in_replay(column, columns) for column in columns), *ANSWER_COLUMNS.values()]
-    return Lines(name, columns, ("row_id", "evaluator"), list(names.values()), batches)
+    return Export(name, columns, ("row_id", "evaluator"), list(names.values()), batches)
 
 
 def _row_batches(

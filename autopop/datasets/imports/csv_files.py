@@ -8,10 +8,21 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import IO
 
+from django.core.exceptions import ValidationError
+
 from autopop import limits
-from autopop.datasets.imports import exported, headers
-from autopop.datasets.imports.layout import NOT_UTF8, BadLine, Layout, Line, Options, Position, unreadable
-from autopop.datasets.table_cells import unguarded
+from autopop.datasets import export_format
+from autopop.datasets.export_format import unguarded
+from autopop.datasets.imports import headers
+from autopop.datasets.imports.base import (
+    NOT_UTF8,
+    BadLine,
+    FileLayout,
+    FileLine,
+    FilePosition,
+    ImportOptions,
+    unreadable,
+)
 from autopop.errors import OverLimit
 
 SEPARATORS = (",", "\t", ";", "|")
@@ -25,9 +36,9 @@ _OUTLINE_BYTES = 20_000
 csv.field_size_limit(limits.MAX_REQUEST_BYTES)
 
 
-def layout_of(head: bytes, options: Options, *, is_tsv: bool) -> Layout:
+def layout_of(head: bytes, options: ImportOptions, *, is_tsv: bool) -> FileLayout:
     declared = _DECLARED.match(head)
-    start = Position(declared.end(), 2) if declared else Position(0, 1)
+    start = FilePosition(declared.end(), 2) if declared else FilePosition(0, 1)
     given = options.separator or (declared[1].decode() if declared else None)
     usual = "\t" if is_tsv else ","
     separator = given or _guess_separator(head) or usual
@@ -55,8 +66,8 @@ def layout_of(head: bytes, options: Options, *, is_tsv: bool) -> Layout:
         header = next((row for row in spaced if row.number == header.number), header)
         is_spaced = not isinstance(header.value, BadLine)
     names = (header if is_spaced else rows[index]).value
-    added = exported.added_columns(list(map(unguarded, names)))
-    return Layout(
+    added = export_format.added_columns(list(map(unguarded, names)))
+    return FileLayout(
         "csv",
         start=header.end.byte,
         first_line=header.end.line,
@@ -70,7 +81,7 @@ def layout_of(head: bytes, options: Options, *, is_tsv: bool) -> Layout:
     )
 
 
-def _cells(row: Line) -> list[str]:
+def _cells(row: FileLine) -> list[str]:
     return [] if isinstance(row.value, BadLine) else row.value
 
 
@@ -83,14 +94,16 @@ def _guess_separator(head: bytes) -> str | None:
     return dialect.delimiter if dialect else None
 
 
-def read(file: IO[bytes], layout: Layout, start: Position) -> Iterator[Line]:
+def read(file: IO[bytes], layout: FileLayout, start: FilePosition) -> Iterator[FileLine]:
     for number, cells, end in _rows(file, start, layout.separator, is_spaced=layout.is_spaced):
         if not isinstance(cells, BadLine):
             cells = headers.record(layout.names, list(map(unguarded, cells)) if layout.added else cells)
-        yield Line(number, cells, end)
+        yield FileLine(number, cells, end)
 
 
-def _rows(file: IO[bytes], start: Position, separator: str, *, is_spaced: bool = False) -> Iterator[Line]:
+def _rows(
+    file: IO[bytes], start: FilePosition, separator: str, *, is_spaced: bool = False
+) -> Iterator[FileLine]:
     file.seek(start.byte)
     text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="")
     byte, number = start
@@ -124,5 +137,34 @@ def _rows(file: IO[bytes], start: Position, separator: str, *, is_spaced: bool =
         if not whole.isascii() and _UNDECODED.search(whole):
             value = BadLine(NOT_UTF8)
         byte += len(whole.encode(errors="surrogateescape"))
-        yield Line(number, value, Position(byte, number + len(taken)))
+        yield FileLine(number, value, FilePosition(byte, number + len(taken)))
         number += len(taken)
+
+
+# A cell is in quotes only to protect a tab, line break or quote. Any other quotes are its own text,
+# which the csv module would drop.
+_CELL = re.compile(r'(?:"(?=[^"]*+""|[^"\t\n]*+[\t\n])((?:[^"]++|"")*+)"|([^\t\n]*+))([\t\n])')
+
+
+def read_pasted(text: str) -> list[dict[str, str]]:
+    """The first line names the columns. Every cell is text."""
+    header, *lines = [line for line in _lines(text) if any(line)] or [[]]
+    names = [name.strip() for name in header]
+    if not lines:
+        raise ValidationError("Paste a line of column names, and under it a line for each row.")
+    if not all(names) or len(set(names)) < len(names):
+        raise ValidationError("In the first line, give each column a name of its own.")
+    for number, line in enumerate(lines, start=1):
+        if any(line[len(names) :]):
+            problem = f"Row {number} has {len(line)} cells but the first line names {len(names)}."
+            raise ValidationError(f"{problem} Name every column.")
+    return [dict(zip(names, line, strict=False)) for line in lines]
+
+
+def _lines(text: str) -> Iterator[list[str]]:
+    line = []
+    for quoted, plain, end in _CELL.findall(f"{text}\n"):
+        line.append(quoted.replace('""', '"') or plain)
+        if end == "\n":
+            yield line
+            line = []

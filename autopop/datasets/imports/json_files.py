@@ -6,7 +6,7 @@ from io import BytesIO
 from typing import IO, Any
 
 from autopop import limits
-from autopop.datasets.imports.layout import BadLine, Layout, Line, Position, unreadable
+from autopop.datasets.imports.base import BadLine, FileLayout, FileLine, FilePosition, unreadable
 from autopop.datasets.imports.meanings import guess
 from autopop.errors import OverLimit
 from autopop.text import jsontext
@@ -23,36 +23,36 @@ _WRAPPER = re.compile(
 )
 
 
-def layout_of(head: bytes, *, is_jsonl: bool, of_conversations: bool) -> Layout:
+def layout_of(head: bytes, *, is_jsonl: bool, of_conversations: bool) -> FileLayout:
     first, _, rest = head.lstrip().partition(b"\n")
     is_whole = not isinstance(_parse(first), BadLine)
     is_spread = first.strip() in (b"[", b"{", b"[{")
     # With no line feed it is one value, or several between carriage returns.
     is_one_line = not rest.strip() and (first.startswith(b"[") or b"\r" in first.strip())
     if (is_whole and rest.strip()) or (is_jsonl and not is_spread and not is_one_line):
-        return Layout("jsonl")
+        return FileLayout("jsonl")
     if not first.startswith((b"[", b"{")):
         raise unreadable("JSON must start with [ or {. Remove any comment or code fence around it.")
     opening = re.match(rb"\s*\[", head) or _WRAPPER.match(head)
     if opening:
-        start = Position(opening.end(), opening[0].count(b"\n") + 1)
-        layout = Layout("json", *start, is_list=True, is_wrapped=opening.re is _WRAPPER)
+        start = FilePosition(opening.end(), opening[0].count(b"\n") + 1)
+        layout = FileLayout("json", *start, is_list=True, is_wrapped=opening.re is _WRAPPER)
         if layout.is_wrapped:
             layout.notes.append(f"Only the list “{opening[1].decode()}” is read.")
         if not (of_conversations or layout.is_wrapped) or not _is_one_conversation(head, layout):
             return layout
-    return Layout("json")
+    return FileLayout("json")
 
 
-def _is_one_conversation(head: bytes, layout: Layout) -> bool:
+def _is_one_conversation(head: bytes, layout: FileLayout) -> bool:
     """Whether the list holds messages that name no session."""
-    for _, item, _ in _items(BytesIO(head), layout, Position(layout.start, 1)):
+    for _, item, _ in _items(BytesIO(head), layout, FilePosition(layout.start, 1)):
         is_message = isinstance(item, dict) and looks_like_messages(item)
         return is_message and "session" not in guess(tuple(item.keys() - {"id"}), frozenset()).values()
     return False
 
 
-def read(file: IO[bytes], layout: Layout, start: Position) -> Iterator[Line]:
+def read(file: IO[bytes], layout: FileLayout, start: FilePosition) -> Iterator[FileLine]:
     return _lines(file, start) if layout.format == "jsonl" else _items(file, layout, start)
 
 
@@ -64,7 +64,7 @@ def _parse(data: bytes) -> Any:
     return value if isinstance(value, dict | list) else BadLine("This is not a JSON object.")
 
 
-def _lines(file: IO[bytes], start: Position) -> Iterator[Line]:
+def _lines(file: IO[bytes], start: FilePosition) -> Iterator[FileLine]:
     byte, number = start
     file.seek(byte)
     value: Any
@@ -76,11 +76,11 @@ def _lines(file: IO[bytes], start: Position) -> Iterator[Line]:
             value = BadLine(str(OverLimit("This line is too long.", limit="MAX_REQUEST_BYTES")))
         else:
             value = _parse(data.rstrip().removesuffix(b",")) if data.strip() else None
-        yield Line(number, value, Position(byte, number + 1))
+        yield FileLine(number, value, FilePosition(byte, number + 1))
         number += 1
 
 
-def _items(file: IO[bytes], layout: Layout, start: Position) -> Iterator[Line]:
+def _items(file: IO[bytes], layout: FileLayout, start: FilePosition) -> Iterator[FileLine]:
     base, number = start
     file.seek(base)
     held, at = b"", 0
@@ -93,8 +93,8 @@ def _items(file: IO[bytes], layout: Layout, start: Position) -> Iterator[Line]:
                 raise unreadable(f"More follows the list that ends on line {number:,}. Make it one list.")
             return
         if end := _end_of_item(held, at, line=number):
-            after = Position(base + end, number + held.count(b"\n", at, end))
-            yield Line(number, _parse(held[at:end]), after)
+            after = FilePosition(base + end, number + held.count(b"\n", at, end))
+            yield FileLine(number, _parse(held[at:end]), after)
             at, number = end, after.line
             continue
         if len(held) - at > limits.MAX_REQUEST_BYTES:
@@ -105,7 +105,7 @@ def _items(file: IO[bytes], layout: Layout, start: Position) -> Iterator[Line]:
         if not more:
             if at < len(held) or (layout.is_list and base + at > start.byte):
                 cut = BadLine("The JSON is cut off, or a quote or bracket from here on is never closed.")
-                yield Line(number, cut, Position(base + len(held), number))
+                yield FileLine(number, cut, FilePosition(base + len(held), number))
             return
         base, held, at = base + at, held[at:] + more, 0
 

@@ -11,11 +11,9 @@ import pydantic
 from msgspec.structs import replace
 
 from autopop.datasets.imports import known_sessions, meanings
-from autopop.datasets.imports.known_sessions import Conversation
-from autopop.datasets.imports.layout import BadLine, Options
-from autopop.datasets.imports.meanings import METADATA, plain
-from autopop.datasets.imports.targets import Prepared, Unit
-from autopop.datasets.imports.times import read_time
+from autopop.datasets.imports.base import BadLine, ImportOptions, LineGroup, PreparedLine
+from autopop.datasets.imports.known_sessions import ImportedSession
+from autopop.datasets.imports.meanings import METADATA, plain, read_time
 from autopop.errors import from_pydantic
 from autopop.models import Import, Session, Source
 from autopop.text import jsontext
@@ -29,7 +27,7 @@ MESSAGES = "messages"
 _REPLIES = ("response", "output", "completion", "outputs", "answer")
 
 
-class Piece(msgspec.Struct, omit_defaults=True):
+class SessionPart(msgspec.Struct, omit_defaults=True):
     """What one line says."""
 
     id: str
@@ -48,11 +46,11 @@ class Piece(msgspec.Struct, omit_defaults=True):
         return self.user if any(message.role == "user" for message in self.messages) else None
 
 
-_decode = msgspec.json.Decoder(Piece).decode
+_decode = msgspec.json.Decoder(SessionPart).decode
 
 
-class Conversations:
-    def __init__(self, job: Import, options: Options) -> None:
+class SessionImporter:
+    def __init__(self, job: Import, options: ImportOptions) -> None:
         self.job, self.options = job, options
 
     def columns(self, value: Any) -> dict[str, Any]:
@@ -94,7 +92,7 @@ class Conversations:
         histories.sort(key=lambda name: plain(name) != MESSAGES)
         return histories[:1] + [name for name in found if name not in histories][:1]
 
-    def prepare(self, value: Any) -> Prepared:
+    def prepare(self, value: Any) -> PreparedLine:
         columns = self.columns(value)
         lists = self.message_lists(columns)
         fields: dict[str, Any] = {}
@@ -123,12 +121,12 @@ class Conversations:
             raise BadLine(f"{field}: {problems[0]}.") from None
         piece.of_answer = of_answer
         if piece.id:
-            return Prepared(("part" if not lists else "id", piece.id), jsontext.encode(piece), not lists)
+            return PreparedLine(("part" if not lists else "id", piece.id), jsontext.encode(piece), not lists)
         if "role" in fields and not lists:
             raise BadLine("This message has no session id. Give it one, or say which column holds it.")
-        return Prepared(("content", identity_of(_content(piece)).hex), jsontext.encode(piece))
+        return PreparedLine(("content", identity_of(_content(piece)).hex), jsontext.encode(piece))
 
-    def _piece(self, fields: dict[str, Any], metadata: dict[str, Any], lists: list[Any]) -> Piece:
+    def _piece(self, fields: dict[str, Any], metadata: dict[str, Any], lists: list[Any]) -> SessionPart:
         messages = [said for each in lists for said in read_messages(each)] if lists else _spoken(fields)
         if lists and "output" in fields:
             if messages and messages[-1].role != "assistant":
@@ -152,12 +150,14 @@ class Conversations:
             read_messages([{"role": "system", "content": fields["system"]}]) if "system" in fields else []
         )
         order = re.fullmatch(r"\s*(\d{1,15})(\.0+)?\s*", str(fields.get("order", "")))
-        return Piece(session_id, messages, system, user, tags, metadata, time, order and float(order[1]))
+        return SessionPart(
+            session_id, messages, system, user, tags, metadata, time, order and float(order[1])
+        )
 
-    def store(self, units: Sequence[Unit]) -> Counter[str]:
+    def store(self, units: Sequence[LineGroup]) -> Counter[str]:
         apart_as = f"{self.job.file_name}/{self.job.size}" if self.options.keep_apart else ""
         # Conversations with one id go in separate rounds, so that each is compared with those before it.
-        rounds: dict[int, list[Conversation]] = {}
+        rounds: dict[int, list[ImportedSession]] = {}
         seen: Counter[str] = Counter()
         for unit in units:
             for pieces in _split([_decode(part) for part in unit.parts]):
@@ -230,7 +230,7 @@ def _tags(value: Any) -> list[str]:
     return [text for tag in tags if (text := jsontext.as_text(tag).strip())]
 
 
-def _content(piece: Piece) -> bytes:
+def _content(piece: SessionPart) -> bytes:
     """What a line with no id is known by. Usage is left out, so that a new price makes no new session."""
 
     def without_usage(message: ParsedMessage) -> ParsedMessage:
@@ -242,7 +242,7 @@ def _content(piece: Piece) -> bytes:
     )
 
 
-def _add_to_answer(piece: Piece) -> None:
+def _add_to_answer(piece: SessionPart) -> None:
     """Fill the gaps in the line's answer. With several answers, nothing says which one the columns are of."""
     answers = [message for message in piece.messages if message.role == "assistant"]
     if not piece.of_answer or len(answers) != 1:
@@ -256,10 +256,10 @@ def _add_to_answer(piece: Piece) -> None:
         setattr(answer, name, getattr(filled, name))
 
 
-def _split(pieces: list[Piece]) -> list[list[Piece]]:
+def _split(pieces: list[SessionPart]) -> list[list[SessionPart]]:
     """The conversations among lines with one id. Another user has their own, and so has a new first turn."""
     speakers = dict.fromkeys(filter(None, (piece.speaker for piece in pieces)))
-    by_user: dict[str | None, list[Piece]] = {}
+    by_user: dict[str | None, list[SessionPart]] = {}
     user = next(iter(speakers), None)
     for piece in pieces:
         user = piece.user if piece.user in speakers else user
@@ -267,11 +267,11 @@ def _split(pieces: list[Piece]) -> list[list[Piece]]:
     return [part for theirs in by_user.values() for part in _split_at_new_starts(theirs)]
 
 
-def _split_at_new_starts(pieces: list[Piece]) -> list[list[Piece]]:
+def _split_at_new_starts(pieces: list[SessionPart]) -> list[list[SessionPart]]:
     if any(piece.order is None for piece in pieces):
         return [pieces]
     first = min(pieces, key=lambda piece: piece.order or 0)
-    parts: list[list[Piece]] = [[]]
+    parts: list[list[SessionPart]] = [[]]
     roles: set[str] = set()  # of the messages since the last start
     for piece in pieces:
         is_start = (piece.order, piece.messages[0].role) == (first.order, first.messages[0].role)
@@ -284,10 +284,10 @@ def _split_at_new_starts(pieces: list[Piece]) -> list[list[Piece]]:
     return parts
 
 
-def _conversation(pieces: list[Piece], *, rank: int, apart_as: str) -> Conversation:
+def _conversation(pieces: list[SessionPart], *, rank: int, apart_as: str) -> ImportedSession:
     update = _joined(pieces, rank=rank)
     dialogue = [message for piece in pieces for message in piece.messages if message.role != "system"]
-    return Conversation(
+    return ImportedSession(
         update,
         digests=[message.digest for message in dialogue],
         names={piece.user for piece in pieces if piece.user},
@@ -298,7 +298,7 @@ def _conversation(pieces: list[Piece], *, rank: int, apart_as: str) -> Conversat
     )
 
 
-def _joined(pieces: list[Piece], *, rank: int) -> SessionUpdate:
+def _joined(pieces: list[SessionPart], *, rank: int) -> SessionUpdate:
     """The session that these lines make up, in their order, else in that of their times, else the file's."""
     times = [piece.time for piece in pieces if piece.time]
     if len(times) == len(pieces):
