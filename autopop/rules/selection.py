@@ -26,7 +26,7 @@ class TrafficItem:
     revision: int  # of the last change to its messages
     occurred_at: datetime
     # None if it cannot be a row: it has no messages, no answer, is open, or has left the conversation.
-    row_identity: UUID | None
+    identity: UUID | None
     turn: int | None = None
     message_id: int | None = None  # the one that starts the turn
     is_open: bool = False  # an agent is still at work on it
