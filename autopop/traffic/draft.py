@@ -13,7 +13,7 @@ from autopop.errors import OverLimit
 from autopop.text import jsontext
 from autopop.traffic import transcript
 from autopop.traffic.chat import Feedback, SessionUpdate
-from autopop.traffic.messages import digest_of
+from autopop.traffic.messages import digest_of, turn_starts
 from autopop.traffic.records import FeedbackEntry, FullSessionRecord, MessageOutline, MessageRecord
 
 MAX_SENT_PROPERTIES = 100
@@ -167,13 +167,11 @@ class SessionDraft:
             problem = f"Session {session['external_id']} would pass {limits.MAX_SESSION_MESSAGES:,} messages."
             raise OverLimit(problem, limit="MAX_SESSION_MESSAGES")
         roles = (m["role"] for m in reversed(self.messages) if m["role"] != "system" and not m["retired"])
-        last_role = next(roles, None)
-        for message in messages:
-            role = message["role"]
+        starts = set(turn_starts([message["role"] for message in messages], after=next(roles, None)))
+        for index, message in enumerate(messages):
             # A message that comes with the turn 0 is only context for what follows, and starts no turn.
-            starts_turn = role == "user" and last_role != "user" and message["turn"] != 0
+            starts_turn = index in starts and message["turn"] != 0
             turn += starts_turn
-            last_role = last_role if role == "system" else role
             message["source_id"], message["session_id"] = session["source_id"], session["id"]
             message["position"], message["turn"], message["starts_turn"] = position, turn, starts_turn
             message["retired"], message["revision"], message["received_at"] = False, self.revision, self.now

@@ -1,7 +1,9 @@
 """The one form that every message is parsed into, whichever way and in whichever format it came."""
 
 import hashlib
+from collections.abc import Iterable
 from datetime import datetime
+from itertools import pairwise
 from typing import Any, cast
 
 import msgspec
@@ -73,6 +75,27 @@ class ParsedMessage(msgspec.Struct, omit_defaults=True, gc=False):
             record["tool_calls"] = self.tool_calls
             record["tools"] = [call["function"]["name"] for call in self.tool_calls]
         return record
+
+
+def turn_starts(roles: Iterable[Role], *, after: Role | None = None) -> list[int]:
+    """The indexes at which turns start: each user message that does not follow another.
+
+    System messages are passed over. `after` is the role of the last other message before these.
+    """
+    starts = []
+    for index, role in enumerate(roles):
+        if role == "user" and after != "user":
+            starts.append(index)
+        if role != "system":
+            after = role
+    return starts
+
+
+def split_turns(messages: Iterable[ParsedMessage]) -> list[list[ParsedMessage]]:
+    """The turns, without system messages. Anything before the first question counts as a turn too."""
+    dialogue = [message for message in messages if message.role != "system"]
+    bounds = [0, *turn_starts([message.role for message in dialogue]), len(dialogue)]
+    return [dialogue[start:end] for start, end in pairwise(bounds) if start < end]
 
 
 def tool_call(call_id: str | None, name: str, arguments: Any) -> dict[str, Any]:

@@ -1,11 +1,14 @@
-"""Derives traces: works out their turns from their spans, puts those in their sessions, and saves both."""
+"""Derives traces: builds their turns from all of their spans, puts the turns in sessions, and saves both.
+
+A request calls `derive` for the traces that it completes, and a worker calls `derive_due` for the others.
+"""
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from itertools import accumulate, compress
+from itertools import accumulate, compress, starmap
 from typing import NamedTuple, TypeVar
 from uuid import UUID
 
@@ -13,7 +16,6 @@ from django.db import IntegrityError, transaction
 
 from autopop import limits, replay_marks
 from autopop.db import bulk, clock, prepared, queue
-from autopop.db.bulk import Record
 from autopop.errors import OverLimit, describe, is_outage
 from autopop.models import Source, Span, Trace
 from autopop.text import jsontext
@@ -25,7 +27,7 @@ from autopop.traffic.otlp.packing import PackedSpan, Packer
 from autopop.traffic.otlp.trace_storage import DerivedTrace, LoadedTrace, SpansByKey, TraceRef
 from autopop.traffic.otlp.transcripts import apply_changes, plan_changes
 from autopop.traffic.otlp.turns import stored_turns
-from autopop.traffic.otlp.turns.turn_builder import build_turns, to_datetime
+from autopop.traffic.otlp.turns.turn_builder import build_turns
 from autopop.traffic.writer import SourceWriter, open_writer
 
 logger = logging.getLogger(__name__)
@@ -36,12 +38,12 @@ V = TypeVar("V")
 # A worker derives at most this many traces or spans in one transaction.
 BATCH_TRACES, BATCH_SPANS = 500, 5000
 # A trace with no conversation is kept this long, in case a later span brings one.
-SESSIONLESS_LIFETIME = timedelta(hours=6)
+KEEP_SESSIONLESS = timedelta(hours=6)
 MAX_SWEPT_TRACES = 50_000
 
 
 class _State(NamedTuple):
-    """A stored trace, as it stands once the lock is held."""
+    """A stored trace's columns, read again once the source is locked."""
 
     id: int
     session_pk: int | None
@@ -59,49 +61,48 @@ FROM autopop_trace WHERE id = ANY(%s::bigint[])
 """
 
 
-@dataclass(slots=True, eq=False)
-class _Job:
-    """One trace on its way through a derivation."""
+@dataclass(slots=True, eq=False, kw_only=True)
+class _Derivation(DerivedTrace):
+    """A derived trace, with all that is needed to save it."""
 
-    trace: DerivedTrace
-    span_count: int  # as it stood before the spans were read
+    span_count: int  # how many spans its turns were built from
     digests: set[int]  # of its spans' messages
-    summary: bytes
     diagnosis: Diagnosis
+    encoded_summary: bytes
     packed: Sequence[PackedSpan] = ()  # the spans that are still to be stored
-    loaded: LoadedTrace | None = None
+    loaded: LoadedTrace | None = None  # None for a trace that is not stored yet, as is `state`
     state: _State | None = None
     due_at: datetime | None = None
 
 
 def worker_delay(span_count: int) -> timedelta:
-    """How long an open trace's new spans wait for a worker. A long trace takes longer, so it waits longer."""
+    """How long an incomplete trace waits for a worker. A long trace is slower to derive, so waits longer."""
     return timedelta(seconds=3 + span_count / 200)
 
 
 def derive(source_id: int, *, new: Mapping[UUID, SpansByKey], stored: Sequence[LoadedTrace]) -> None:
-    """The spans in `new` are not stored yet. Turns are worked out before the source is locked."""
+    """The spans in `new` are not stored yet. The slow work of building turns comes before the lock."""
     packer = Packer()
-    jobs = [_new_job(trace_id, spans, packer) for trace_id, spans in new.items()]
-    jobs += map(_stored_job, stored)
-    new_sessions = plan_changes.plan_new_sessions(job.trace for job in jobs)
-    with open_writer(source_id) as write:
+    traces = [_from_new(trace_id, spans, packer) for trace_id, spans in new.items()]
+    traces += map(_from_stored, stored)
+    new_sessions = plan_changes.plan_new_sessions(traces)
+    with open_writer(source_id) as writer:
         texts.lock(source_id)
         counts = diagnostics.DiagnosticCounts()
-        jobs = _without_erased(_still_current(jobs, counts) if stored else jobs, write)
-        for job in jobs:
-            if job.state or not job.trace.derived.has_root:
-                _set_deadlines(job, write.now)
-            counts.add(job.diagnosis, is_new=not (job.state and job.state.summary))
-        counts.save(source_id, now=write.now)
-        with apply_changes.rewriting(write, [job.trace for job in jobs], new_sessions):
-            _save(write, jobs, packer)
-        if due := [job.due_at for job in jobs if job.due_at]:
+        traces = _without_erased(_still_current(traces, counts) if stored else traces, writer)
+        for trace in traces:
+            if trace.state or not trace.parsed.has_root:
+                _set_deadlines(trace, writer.now)
+            counts.add(trace.diagnosis, is_new=not (trace.state and trace.state.summary))
+        counts.save(source_id, now=writer.now)
+        with apply_changes.updating_sessions(writer, traces, new_sessions):
+            _save(writer, traces, packer)
+        if due := [trace.due_at for trace in traces if trace.due_at]:
             queue.wake(queue.DERIVE_TRACES, source_id, at=min(due))
 
 
 def derive_due(*, source_id: int) -> None:
-    """Derive the open traces that have new spans, and those whose wait for a root or an answer is over."""
+    """Derive the incomplete traces that have new spans, or whose wait for a root or an answer is over."""
     waiting = Trace.objects.filter(source=source_id, due_at__isnull=False).order_by("due_at")
     first_due = waiting.filter(due_at__lte=clock.now()).values_list("pk", "trace_id", "span_count")
     due, span_total = {}, 0
@@ -120,31 +121,29 @@ def derive_due(*, source_id: int) -> None:
 
 def _give_up(source_id: int, pks: Collection[int]) -> None:
     """Stop trying traces that cannot be derived, and do not let their open turns hold up their sessions."""
-    with open_writer(source_id) as write:
+    with open_writer(source_id) as writer:
         texts.lock(source_id)
         failed = Trace.objects.filter(pk__among=pks)
         failed.update(due_at=None)
         session_pks = list(failed.exclude(session=None).values_list("session", flat=True))
-        write.close_turns(write.open_sessions([], pks=session_pks).values())
-        write.save(is_received=False)
+        writer.close_turns(writer.open_sessions([], pks=session_pks).values())
+        writer.save(is_received=False)
 
 
 def sweep() -> None:
+    """Make up for lost wake-ups, and delete the old traces that never got a session."""
     waiting = Trace.objects.filter(due_at__isnull=False).values_list("source", flat=True).distinct()
     queue.wake_all(queue.DERIVE_TRACES, waiting)
-    stale = Trace.objects.filter(
-        session=None, due_at=None, received_at__lt=clock.now() - SESSIONLESS_LIFETIME
-    )
+    stale = Trace.objects.filter(session=None, due_at=None, received_at__lt=clock.now() - KEEP_SESSIONLESS)
     by_source: dict[int, list[int]] = {}
     for pk, source_id in stale.values_list("pk", "source")[:MAX_SWEPT_TRACES]:
         by_source.setdefault(source_id, []).append(pk)
     for source_id, pks in by_source.items():
         for start in range(0, len(pks), BATCH_SPANS):
+            batch = stale.filter(pk__among=pks[start : start + BATCH_SPANS])
             with suppress(Source.DoesNotExist), transaction.atomic():
                 Source.objects.lock(source_id)
-                trace_storage.delete_sessionless(
-                    source_id, stale.filter(pk__among=pks[start : start + BATCH_SPANS])
-                )
+                trace_storage.delete_sessionless(source_id, batch)
 
 
 def _derive_stored(source_id: int, due: Mapping[int, TraceRef]) -> None:
@@ -157,7 +156,7 @@ def _derive_stored(source_id: int, due: Mapping[int, TraceRef]) -> None:
 def isolate_failures(
     source_id: int, batch: Mapping[K, V], work: Callable[[int, Mapping[K, V]], None]
 ) -> dict[K, str]:
-    """Do the work on a batch of traces, which is halved until a bad one is alone. Gives why those failed."""
+    """Work on a batch of traces, halving it until each bad trace fails alone. Returns why each failed."""
     try:
         try:
             work(source_id, batch)
@@ -180,52 +179,58 @@ def isolate_failures(
     return {}
 
 
-def _job(trace_id: UUID, spans: SpansByKey, span_count: int) -> _Job:
-    derived = build_turns(spans.values())
-    diagnosis = diagnose(derived, spans.values())
-    for turn in derived.turns:
+def _from_spans(trace_id: UUID, spans: SpansByKey, span_count: int) -> _Derivation:
+    parsed = build_turns(spans.values())
+    diagnosis = diagnose(parsed, spans.values())
+    for turn in parsed.turns:
         for message in turn.messages:
             if message.context and _shorten_context(message):
                 diagnosis.problems[problems.TOO_LONG, ""] = ()
-    trace = DerivedTrace(trace_id, stored_turns.from_trace(derived, diagnosis.problems), derived=derived)
-    if derived.turns:
-        # Whatever session the bot names, a replay must not add to a real one.
-        trace.session_id = replay_marks.session_of_trace(name := trace_id.hex) or derived.session_id or name
+    summary = stored_turns.from_trace(parsed, diagnosis.problems)
     digests = {message.digest for span in spans.values() for message in span.inputs + span.outputs}
-    return _Job(trace, span_count, digests, stored_turns.encode(trace.summary, in_spans=digests), diagnosis)
+    # A replay's trace gets a session of its own, so that it cannot add to the real one that the bot names.
+    session_id = replay_marks.session_of_trace(name := trace_id.hex) or parsed.session_id or name
+    return _Derivation(
+        trace_id,
+        summary,
+        parsed=parsed,
+        session_id=session_id if parsed.turns else "",
+        span_count=span_count,
+        digests=digests,
+        diagnosis=diagnosis,
+        encoded_summary=stored_turns.encode(summary, in_spans=digests),
+    )
 
 
 def _shorten_context(message: ParsedMessage) -> bool:
-    """Keep only the first documents that fit in the message. Gives whether any had to go."""
-    room = (
-        limits.MAX_TEXT_BYTES - message.size - len(jsontext.encode([message.metadata, message.error])) - 100
-    )
+    """Keep only the first retrieved documents that fit in the message. Returns whether any was dropped."""
+    used = message.size + len(jsontext.encode([message.metadata, message.error]))
+    room = limits.MAX_TEXT_BYTES - used - 100
     sizes = accumulate(len(jsontext.encode(document)) + 1 for document in message.context)
     documents, message.context = message.context, message.context[: sum(size <= room for size in sizes)]
     return len(message.context) < len(documents)
 
 
-def _new_job(trace_id: UUID, spans: SpansByKey, packer: Packer) -> _Job:
-    job = _job(trace_id, spans, len(spans))
-    job.packed = [packer.pack(key, span, session_id=job.trace.session_id) for key, span in spans.items()]
-    return job
+def _from_new(trace_id: UUID, spans: SpansByKey, packer: Packer) -> _Derivation:
+    trace = _from_spans(trace_id, spans, len(spans))
+    trace.packed = [packer.pack(key, span, session_id=trace.session_id) for key, span in spans.items()]
+    return trace
 
 
-def _stored_job(loaded: LoadedTrace) -> _Job:
-    job = _job(loaded.ref.trace_id, loaded.spans, loaded.ref.span_count)
-    job.loaded, job.trace.pk = loaded, loaded.ref.pk
-    job.trace.shared_texts = job.digests - loaded.in_messages
-    return job
+def _from_stored(loaded: LoadedTrace) -> _Derivation:
+    trace = _from_spans(loaded.ref.trace_id, loaded.spans, loaded.ref.span_count)
+    trace.loaded, trace.pk, trace.shared_texts = loaded, loaded.ref.pk, trace.digests - loaded.in_messages
+    return trace
 
 
-def _still_current(jobs: list[_Job], counts: diagnostics.DiagnosticCounts) -> list[_Job]:
-    """Leaves out stored traces that have since been deleted, or derived from more spans."""
-    by_pk = {job.trace.pk: job for job in jobs if job.trace.pk}
+def _still_current(traces: list[_Derivation], counts: diagnostics.DiagnosticCounts) -> list[_Derivation]:
+    """Give each stored trace its state. Leave out any that was just deleted, or derived from more spans."""
+    by_pk = {trace.pk: trace for trace in traces if trace.pk}
     for state in map(_State._make, prepared.rows(_STATES, bulk.array(by_pk))):
-        job = by_pk[state.id]
-        if state.derived_spans > job.span_count:
+        trace = by_pk[state.id]
+        if state.derived_spans > trace.span_count:
             continue
-        job.state, trace = state, job.trace
+        trace.state = state
         if state.session_pk:
             trace.old_session_pk = state.session_pk
             trace.position, trace.turns_before = state.position, state.turns_before
@@ -233,103 +238,93 @@ def _still_current(jobs: list[_Job], counts: diagnostics.DiagnosticCounts) -> li
             before = stored_turns.decode(state.summary)
             trace.summary.waiting_since = before.waiting_since
             counts.withdraw(before.problems)
-    return [job for job in jobs if job.state or not job.loaded]
+    return [trace for trace in traces if trace.state or not trace.loaded]
 
 
-def _without_erased(jobs: list[_Job], write: SourceWriter) -> list[_Job]:
-    if not write.source.has_tombstones:
-        return jobs
-    arrivals = [
-        tombstones.IncomingSession(
-            derived.session_id or trace_id.hex, derived.user, to_datetime(derived.start), trace_id
-        )
-        for trace_id, derived in ((job.trace.trace_id, job.trace.derived) for job in jobs)
-    ]
-    if not (erased := list(compress(jobs, tombstones.are_erased(write.source, arrivals)))):
-        return jobs
-    # Their other spans may not say whose they are, and some may be stored already.
-    tombstones.add(write.source, traces=[job.trace.trace_id for job in erased])
-    for state in (job.state for job in erased if job.state):
-        trace = Trace.objects.filter(pk=state.id)
+def _without_erased(traces: list[_Derivation], writer: SourceWriter) -> list[_Derivation]:
+    if not writer.source.has_tombstones:
+        return traces
+    arrivals = [trace_storage.as_incoming_session(each.trace_id, each.parsed) for each in traces]
+    if not (erased := list(compress(traces, tombstones.are_erased(writer.source, arrivals)))):
+        return traces
+    # A trace's other spans may not name the session or user, so the trace itself gets a tombstone.
+    tombstones.add(writer.source, traces=[trace.trace_id for trace in erased])
+    for state in (trace.state for trace in erased if trace.state):
+        record = Trace.objects.filter(pk=state.id)
         if state.session_pk is None:
-            trace_storage.delete_sessionless(write.source.pk, trace)
+            trace_storage.delete_sessionless(writer.source.pk, record)
         else:
-            # Its earlier spans belong to the session that they named, and go if that is erased.
+            # Only the new spans are deleted. The earlier ones belong to a session that was not erased.
             spans = Span.objects.filter(trace=state.id)
             latest = spans.order_by("pk").values_list("pk", flat=True)[state.derived_spans :]
-            trace_storage.delete_spans(write.source.pk, spans.filter(pk__among=list(latest)))
-            trace.update(due_at=None, span_count=state.derived_spans, named_session="", named_user="")
-            # It is a revision of its own, because the write goes on to open its sessions afresh.
-            closing = SourceWriter(write.source)
+            trace_storage.delete_spans(writer.source.pk, spans.filter(pk__among=list(latest)))
+            record.update(due_at=None, span_count=state.derived_spans, named_session="", named_user="")
+            # This needs a writer of its own, because the caller's may go on to open the same session.
+            closing = SourceWriter(writer.source)
             closing.close_turns(closing.open_sessions([], pks=[state.session_pk]).values())
             closing.save(is_received=False)
-    return [job for job in jobs if job not in erased]
+    return [trace for trace in traces if trace not in erased]
 
 
-def _set_deadlines(job: _Job, now: datetime) -> None:
+def _set_deadlines(trace: _Derivation, now: datetime) -> None:
     """Set when a worker must look at the trace again, and act on the waits that are over.
 
     An open turn is closed once its spans have stopped. A trace that names no session gets one of its own,
     once it has waited long enough for its root.
     """
-    trace, derived, summary = job.trace, job.trace.derived, job.trace.summary
-    last_span_at = job.state.received_at if job.state else now
+    parsed, summary = trace.parsed, trace.summary
+    last_span_at = trace.state.received_at if trace.state else now
 
     def waits(since: datetime, duration: timedelta) -> bool:
         if is_waiting := (until := since + duration) > now:
-            job.due_at = min(until, job.due_at or until)
+            trace.due_at = min(until, trace.due_at or until)
         return is_waiting
 
-    if job.state and job.state.span_count > job.span_count:
-        waits(now, worker_delay(job.span_count))
-    if derived.has_root or not summary.turns:
+    if trace.state and trace.state.span_count > trace.span_count:
+        waits(now, worker_delay(trace.span_count))  # More spans came while it was being derived.
+    if parsed.has_root or not summary.turns:
         return
     if summary.turns[-1].is_open and not waits(last_span_at, timedelta(seconds=limits.OPEN_TURN_SECONDS)):
         summary.turns[-1].is_open = False
-        job.diagnosis.problems.setdefault((problems.ENDS_AT_TOOL_CALL, ""), ())
-        summary.problems = list(job.diagnosis.problems)
-    if trace.session_id == trace.trace_id.hex and not derived.session_id and not trace.old_session_pk:
+        trace.diagnosis.problems.setdefault((problems.ENDS_AT_TOOL_CALL, ""), ())
+        summary.problems = list(trace.diagnosis.problems)
+    if trace.session_id == trace.trace_id.hex and not parsed.session_id and not trace.old_session_pk:
         summary.waiting_since = summary.waiting_since or last_span_at
         if waits(summary.waiting_since, timedelta(seconds=limits.TRACE_WAIT_SECONDS)):
             trace.session_id = ""
-    job.summary = stored_turns.encode(summary, in_spans=job.digests)
+    trace.encoded_summary = stored_turns.encode(summary, in_spans=trace.digests)
 
 
-def _save(write: SourceWriter, jobs: Sequence[_Job], packer: Packer) -> None:
-    source_id = write.source.pk
-    new_ids = iter(bulk.reserve_ids(Trace, sum(not job.state for job in jobs)))
-    new: list[Record] = []
-    changed: list[Record] = []
-    spans: list[Record] = []
-    for job in jobs:
-        trace, derived = job.trace, job.trace.derived
-        record: Record = {
+def _save(writer: SourceWriter, traces: Sequence[_Derivation], packer: Packer) -> None:
+    source_id = writer.source.pk
+    new_ids = iter(bulk.reserve_ids(Trace, sum(not trace.state for trace in traces)))
+    new, changed, spans = [], [], []
+    for trace in traces:
+        record: dict[str, object] = {
             "id": (pk := trace.pk or next(new_ids)),
-            "summary": rf"\x{job.summary.hex()}" if job.state else job.summary,
-            "derived_spans": job.span_count,
-            "due_at": job.due_at,
+            "summary": trace.encoded_summary,
+            "derived_spans": trace.span_count,
+            "due_at": trace.due_at,
             "session_id": trace.session_pk,
             "position": trace.position or 0,
             "turns_before": trace.turns_before,
-            "named_session": "" if trace.session_pk else derived.session_id,
-            "named_user": "" if trace.session_pk else derived.user,
+            "named_session": "" if trace.session_pk else trace.parsed.session_id,
+            "named_user": "" if trace.session_pk else trace.parsed.user,
         }
-        if job.state:
+        if trace.state:
+            record["summary"] = rf"\x{trace.encoded_summary.hex()}"  # An update sends its values as JSON.
             changed.append(record)
         else:
-            record["source_id"], record["trace_id"], record["received_at"] = (
-                source_id,
-                trace.trace_id,
-                write.now,
-            )
-            record["has_root"], record["span_count"] = derived.has_root, job.span_count
+            record.update(source_id=source_id, trace_id=trace.trace_id, received_at=writer.now)
+            record.update(has_root=trace.parsed.has_root, span_count=trace.span_count)
             new.append(record)
         in_messages = trace.session_texts
-        if job.loaded and trace.old_session_pk not in (None, trace.session_pk):
-            # It has left the messages that may hold its texts, so its spans are stored again with their own.
-            job.packed, in_messages = [packer.pack(*each) for each in job.loaded.spans.items()], frozenset()
-            trace_storage.delete_spans(source_id, Span.objects.filter(trace=pk, key__among=job.loaded.spans))
-        for key, data, refs in job.packed:
+        if trace.loaded and trace.old_session_pk not in (None, trace.session_pk):
+            # Its spans may rely on texts in the session that it left, so they are stored again in full.
+            loaded = trace.loaded.spans
+            trace.packed, in_messages = list(starmap(packer.pack, loaded.items())), frozenset()
+            trace_storage.delete_spans(source_id, Span.objects.filter(trace=pk, key__among=loaded))
+        for key, data, refs in trace.packed:
             kept = packer.keep(refs, in_messages=in_messages)
             spans.append({"source_id": source_id, "trace_id": pk, "key": key, "data": data, "refs": kept})
     bulk.insert(Trace, new)

@@ -199,9 +199,7 @@ def _is_complete(spans: Iterable[ParsedSpan], state: TraceState, span_count: int
 def _possibly_erased(source_id: int, sent: Mapping[UUID, SpansByKey]) -> set[UUID | None]:
     """The traces that may belong to an erased conversation. They are derived at once, which drops them."""
     arrivals = [
-        tombstones.IncomingSession(
-            span.session_id or trace_id.hex, span.user, to_datetime(span.start), trace_id
-        )
+        trace_storage.as_incoming_session(trace_id, span)
         for trace_id, spans in sent.items()
         for span in spans.values()
     ]

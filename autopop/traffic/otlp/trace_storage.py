@@ -19,13 +19,13 @@ from autopop.db import bulk, prepared
 from autopop.models import Message, Source, Span, Trace
 from autopop.models.base import prefer_indexes
 from autopop.text import jsontext
-from autopop.traffic import texts
+from autopop.traffic import texts, tombstones
 from autopop.traffic.messages import digest_of
 from autopop.traffic.otlp.packing import Packer, Unpacker
 from autopop.traffic.otlp.spans import ParsedSpan
 from autopop.traffic.otlp.turns import stored_turns
 from autopop.traffic.otlp.turns.stored_turns import StoredSummary
-from autopop.traffic.otlp.turns.turn_builder import ParsedTrace
+from autopop.traffic.otlp.turns.turn_builder import ParsedTrace, to_datetime
 
 SpansByKey = dict[int, ParsedSpan]  # by key, in the order of arrival
 
@@ -113,10 +113,10 @@ class SessionTrace:
 class DerivedTrace(SessionTrace):
     """A trace whose turns have just been built from its spans, and may change its session."""
 
-    derived: ParsedTrace
+    parsed: ParsedTrace
     shared_texts: Set[int] = frozenset()  # digests of the `Text`s that its stored spans refer to
     old_session_pk: int | None = None
-    session_id: str = ""  # the client's id of the session that it belongs in
+    session_id: str = ""  # the client's id of the session that it belongs in, or "" if it has none yet
     session_pk: int | None = None
     session_texts: Set[int] = frozenset()  # digests of that session's latest messages
 
@@ -192,6 +192,12 @@ def append(
     pks = dict(prepared.rows(_APPEND, jsontext.as_text(traces), jsontext.as_text(records)))
     packer.save_texts(source_id)
     return pks
+
+
+def as_incoming_session(trace_id: UUID, named: ParsedSpan | ParsedTrace) -> tombstones.IncomingSession:
+    """What to compare with the source's tombstones, to find out whether the conversation was erased."""
+    session_id = named.session_id or trace_id.hex
+    return tombstones.IncomingSession(session_id, named.user, to_datetime(named.start), trace_id)
 
 
 def is_root(span: ParsedSpan) -> bool:

@@ -19,9 +19,9 @@ from operator import attrgetter
 from typing import NamedTuple
 from uuid import UUID
 
-from autopop.traffic.messages import ParsedMessage
+from autopop.traffic.messages import ParsedMessage, split_turns
 from autopop.traffic.otlp.trace_storage import SessionTrace
-from autopop.traffic.otlp.turns.stored_turns import StoredTurn, TurnKey, key_of, split_turns
+from autopop.traffic.otlp.turns.stored_turns import StoredTurn, TurnKey, key_of
 
 # A history nearly always ends at the last turn or, when an answer is regenerated, at the one before.
 RECENT_TURNS = 2
@@ -57,10 +57,10 @@ class Stitched(NamedTuple):
 
 def stitch(
     traces: Sequence[SessionTrace],
-    *,
     earlier: Sequence[list[ParsedMessage]],
-    is_whole: bool,
     load_history: HistoryLoader,
+    *,
+    is_whole: bool,
 ) -> Stitched:
     """The turns that follow the `earlier` ones. Unless `is_whole`, those are only the session's last few."""
     turns = [StitchedTurn(messages, key_of(messages)) for messages in earlier]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from autopop.traffic.messages import ParsedMessage
+from autopop.traffic.messages import ParsedMessage, split_turns
 from autopop.traffic.otlp import packing
 from autopop.traffic.otlp.turns.prompts import is_answer
 from autopop.traffic.otlp.turns.turn_builder import ParsedTrace, TraceTurn
@@ -77,20 +77,6 @@ def key_of(messages: Sequence[ParsedMessage]) -> TurnKey:
         elif is_answer(message):
             answer = message.digest
     return TurnKey(question, answer)
-
-
-def split_turns(messages: Iterable[ParsedMessage]) -> list[list[ParsedMessage]]:
-    """Without the system messages."""
-    turns: list[list[ParsedMessage]] = []
-    last_role = ""
-    for message in messages:
-        if (role := message.role) != "system":
-            if not turns or (role == "user" and last_role != "user"):
-                turns.append([message])
-            else:
-                turns[-1].append(message)
-            last_role = role
-    return turns
 
 
 def _stored(turn: TraceTurn) -> StoredTurn:
