@@ -91,7 +91,7 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "autopop.views.sending.middleware",
+    "autopop.views.htmx.boost_middleware",
 ]
 ROOT_URLCONF = "autopop.urls"
 TEMPLATES = [

@@ -13,14 +13,16 @@ CONFIG = "/datasets/cases/configs/checks"
 
 
 class HeldRequests:
-    """Keeps the page's requests with this header from the server until they are released."""
+    """Keeps the page's requests for previews, or else its saves, from the server until they are released."""
 
-    def __init__(self, page, header="hx-request"):
-        self.page, self.header, self.routes, self.is_holding = page, header, [], True
+    def __init__(self, page, saves=False):
+        self.page, self.saves, self.routes, self.is_holding = page, saves, [], True
         page.route("**/t/**", self._hold)
 
     def _hold(self, route):
-        if self.is_holding and self.header in route.request.headers:
+        headers = route.request.headers
+        is_save = "hx-boosted" in headers
+        if self.is_holding and "hx-request" in headers and is_save == self.saves:
             self.routes.append(route)
         else:
             route.continue_()
@@ -220,7 +222,7 @@ def test_a_backfill_shows_no_count_of_another_period(signed_in, team, api):
 
 
 def test_a_form_takes_no_typing_that_its_answer_would_wipe(rule_form):
-    page, held = rule_form, HeldRequests(rule_form, "x-autopop-form")
+    page, held = rule_form, HeldRequests(rule_form, saves=True)
     page.get_by_label("Name").press("Enter")
     held.wait_for_one()
     page.wait_for_timeout(200)

@@ -11,7 +11,10 @@ def test_a_chosen_file_outlives_a_lost_connection_and_is_imported(signed_in, tea
     page.context.set_offline(True)
     page.get_by_role("button", name="Upload").click()
     expect(page.get_by_role("alert")).to_contain_text("The server cannot be reached")
-    assert "DISCONNECTED" in browser_errors.pop()
+    assert any("DISCONNECTED" in error for error in browser_errors)
+    browser_errors[:] = [
+        each for each in browser_errors if "DISCONNECTED" not in each and "htmx:" not in each
+    ]
     page.context.set_offline(False)
 
     page.get_by_role("button", name="Upload").click()

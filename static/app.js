@@ -1,4 +1,6 @@
-// Times, in the reader's zone.
+// What every page shares: local times, live refreshes, menus and copy buttons.
+
+// Times are shown in the browser's time zone.
 
 const exactTime = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" });
 const shortTime = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
@@ -18,31 +20,36 @@ function showLocalTimes() {
     time.textContent = describeTime(moment);
     time.title = exactTime.format(moment);
   }
+  // The dates in a backfill's form are days in this zone too.
+  for (const form of document.querySelectorAll("form.period")) {
+    form.elements.zone.value = form.querySelector("[data-zone]").textContent = exactTime.resolvedOptions().timeZone;
+  }
 }
 
 document.addEventListener("htmx:afterSwap", showLocalTimes);
 showLocalTimes();
 
-// A live page fetches itself again and morphs into the answer, so focus and scroll stay where they are.
+// A live page fetches itself again and morphs into the response, so focus and scroll stay where they are.
 
 const REFRESH_MS = 2000;
 
-// What the reader has opened or typed is theirs.
+// A morph leaves alone what the user has opened or typed, and what a script has filled in (data-keep).
 Idiomorph.defaults.callbacks.beforeAttributeUpdated = (name) => name !== "open";
-Idiomorph.defaults.callbacks.beforeNodeMorphed = (node) => !node.matches?.("input, select, textarea");
+Idiomorph.defaults.callbacks.beforeNodeMorphed = (node) => !node.matches?.("input, select, textarea, [data-keep]");
 
-const isReaderBusy = () => document.hidden || !getSelection().isCollapsed;
+// Refreshes pause in a hidden tab, and while text is selected, since they would lose the selection.
+const shouldPause = () => document.hidden || !getSelection().isCollapsed;
 
 function keepLive() {
   const livePage = document.querySelector("[data-live]");
   if (!livePage) return;
   let sentAt;
   const refreshAfter = (delay) =>
-    setTimeout(() => (isReaderBusy() ? refreshAfter(500) : htmx.trigger(livePage, "refresh")), delay);
+    setTimeout(() => (shouldPause() ? refreshAfter(500) : htmx.trigger(livePage, "refresh")), delay);
   const onRefresh = (name, handle) =>
     livePage.addEventListener(name, (event) => event.target === livePage && handle(event));
   onRefresh("htmx:beforeSend", () => (sentAt = performance.now()));
-  onRefresh("htmx:beforeSwap", (event) => (event.detail.shouldSwap &&= !isReaderBusy()));
+  onRefresh("htmx:beforeSwap", (event) => (event.detail.shouldSwap &&= !shouldPause()));
   // A slow page is asked for less often, so that open tabs cannot swamp the server.
   onRefresh("htmx:afterRequest", () => refreshAfter(Math.max(REFRESH_MS, 5 * (performance.now() - sentAt))));
   refreshAfter(REFRESH_MS);

@@ -1,13 +1,9 @@
 // The filter builder and the column editor.
 //
-// Only the reader adds, removes or changes a control, and it happens at once. The server's answers bring
-// feedback, such as problems and previews. So however late an answer is, a form sends what it shows.
+// Controls are added, removed and changed here, at once. The server's responses bring only feedback, such as
+// errors and previews. So however late a response is, a form saves what it shows.
 
-const mayMorph = Idiomorph.defaults.callbacks.beforeNodeMorphed;
-Idiomorph.defaults.callbacks.beforeNodeMorphed = (node, ...rest) =>
-  !node.matches?.("[data-no-morph]") && mayMorph(node, ...rest);
-
-// hx-swap="feedback" updates each element that hx-select picks from the answer, if the page still has its id.
+// hx-swap="feedback" updates each element that hx-select picks from the response, if the page still has its id.
 htmx.defineExtension("feedback", {
   handleSwap(style, target, fragment) {
     if (style !== "feedback") return false;
@@ -19,7 +15,7 @@ htmx.defineExtension("feedback", {
   },
 });
 
-// Adding and removing lines. Where there is no script, these buttons submit the form and the server does it.
+// Adding and removing lines. Without JavaScript, these buttons submit the form and the server does it.
 
 function fromTemplate(template, numbers) {
   const copy = document.createElement("template");
@@ -78,37 +74,37 @@ document.addEventListener("click", (event) => {
   editor.dispatchEvent(new Event("input", { bubbles: true }));
 });
 
-// A condition's later controls follow its field and operator. Its value is never cleared.
+// A condition's field decides its operators, and its operator decides the kind of input. The value is kept.
 
 const controlOf = (line, name) => line.querySelector(`[name$=".${name}"]`);
 
-function followField(line) {
+function updateOperators(line) {
   const [field, key, operator, value] = ["field", "key", "operator", "value"].map((name) => controlOf(line, name));
   key.hidden = key.disabled = field.value !== "metadata";
   const options = document.getElementById(`f-operators-${field.value}`);
   if (!options) return;
-  // An untouched line takes the new field's usual operator.
+  // An untouched line takes the new field's default operator.
   const chosen = value.value || operator.selectedIndex > 0 ? operator.value : null;
   operator.replaceChildren(options.content.cloneNode(true));
   operator.selectedIndex = Math.max(0, [...operator.options].findIndex((option) => option.value === chosen));
 }
 
-function followOperator(line) {
+function updateValueInput(line) {
   const [operator, value, isPresent] = ["operator", "value", "is_present"].map((name) => controlOf(line, name));
   const { input = "text", placeholder = "Value" } = operator.selectedOptions[0].dataset;
   const typed = value.value;
   value.hidden = input === "boolean";
   isPresent.hidden = !value.hidden;
   Object.assign(value, { type: value.hidden ? "text" : input, placeholder });
-  // Browsers empty a number or date input whose value has another form.
+  // Browsers empty a number or date input whose value has another format.
   if (value.value !== typed) Object.assign(value, { type: "text", value: typed });
 }
 
 document.addEventListener("change", ({ target }) => {
   const line = target.closest(".condition");
   if (!line || !target.matches("select")) return;
-  if (target === controlOf(line, "field")) followField(line);
-  followOperator(line);
+  if (target === controlOf(line, "field")) updateOperators(line);
+  updateValueInput(line);
 });
 
 // After typing a value, Enter must not save a half-built rule.
@@ -117,7 +113,8 @@ document.addEventListener("keydown", (event) => {
   if (key === "Enter" && target.matches("form[method=post] [data-line] input")) event.preventDefault();
 });
 
-// A path that is typed beside an evaluator's form goes with it, whether or not it has been tried.
+// The paths for trying an evaluator are outside its form. Each is copied to a hidden field inside it, so that
+// a config that is made next can start from them.
 document.addEventListener("input", ({ target }) => {
   if (target.matches("#input-paths .mapped input")) document.getElementById(target.name.replace("try.", "tried.")).value = target.value;
 });

@@ -2,7 +2,7 @@
 {
   const HEIGHT = 190;
   const DAY = 86400;
-  const BARS_SHARE = 0.8; // of a step
+  const BARS_SHARE = 0.8; // The share of a time step's width that its bars fill.
   const COLOURS = {
     light: { series: ["#5558d9", "#12968a", "#c02d32", "#b87800", "#a347ba", "#666975"], text: "#666975", grid: "#e5e5ea" },
     dark: { series: ["#9fa3ff", "#4fd1c5", "#ff8d8a", "#edbb5c", "#dc9bec", "#989ca8"], text: "#989ca8", grid: "#2b2d34" },
@@ -10,7 +10,7 @@
   const WHOLE_STEPS = Array.from({ length: 12 }, (_, power) => [1, 2, 5].map((n) => n * 10 ** power)).flat();
   const MONEY = { maximumFractionDigits: 2, maximumSignificantDigits: 3, roundingPriority: "morePrecision" };
   const colours = () => COLOURS[document.documentElement.dataset.bsTheme];
-  const drawn = new Map(); // by the element that holds the plot
+  const drawn = new Map(); // Each plot and its data, by the element that holds it.
 
   const dates = (options) => (seconds) => new Date(seconds * 1000).toLocaleString(undefined, options);
   const day = dates({ month: "short", day: "numeric" });

@@ -1,6 +1,7 @@
 // The config form. As in builder.js, its controls change at once and never wait for the server.
 
-// Choosing or dropping a candidate swaps each path that depends on it, so switching back restores it.
+// An input has one path for recorded answers and one for a candidate's. The one that is not shown waits in
+// data-other-path, so switching back restores what was typed.
 document.addEventListener("change", ({ target }) => {
   if (target.name !== "candidate.provider") return;
   const isReplay = Boolean(target.value);
@@ -19,7 +20,7 @@ document.addEventListener("change", ({ target }) => {
   }
 });
 
-// An evaluator's tag rules always end in an empty line, for one more.
+// An evaluator's tag rules always end in an empty line, where another can be typed.
 document.addEventListener("input", ({ target }) => {
   const line = target.closest(".tag-rule");
   if (!line || !target.name.endsWith(".tag") || line.nextElementSibling.matches(".tag-rule")) return;

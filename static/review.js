@@ -1,7 +1,8 @@
-// Reviewing from the keyboard. Keys and clicks wait their turn, so each acts on the page that the last one led to.
+// Reviewing from the keyboard. Key presses and clicks are queued, so each acts on the page that the one before
+// it led to, however fast they come. The queue must await each save, so this form is not sent by hx-boost.
 {
   const SIGNED_OUT = 401;
-  const waiting = [];
+  const queue = [];
   let isBusy = false;
   let isEdited = false;
 
@@ -9,8 +10,8 @@
   const isField = (element) => element.matches("input, textarea, select, [contenteditable]");
   const notice = document.getElementById("request-problem");
 
-  function dropWaiting() {
-    const lost = waiting.splice(0).length;
+  function dropQueue() {
+    const lost = queue.splice(0).length;
     return lost ? `${lost} later key ${lost > 1 ? "presses were" : "press was"} not applied.` : "";
   }
 
@@ -20,16 +21,18 @@
     // What is typed from now on waits for the next page.
     document.activeElement.blur();
     let response, page;
+    let html = "";
     try {
       response = await fetch(sent.action, { method: "POST", body, signal: AbortSignal.timeout(30000) });
-      page = new DOMParser().parseFromString(await response.text(), "text/html");
+      html = await response.text();
+      page = new DOMParser().parseFromString(html, "text/html");
     } catch {
       response = Response.error();
     }
     if (!page?.getElementById("review")) {
       // The only other page that a save leads to is the sign-in.
-      const detail = { status: response.ok ? SIGNED_OUT : response.status, page, more: dropWaiting() };
-      return document.dispatchEvent(new CustomEvent("form:failed", { detail }));
+      const detail = { status: response.ok ? SIGNED_OUT : response.status, html, more: dropQueue() };
+      return document.dispatchEvent(new CustomEvent("review:failed", { detail }));
     }
     document.querySelector(".sheet").replaceWith(page.querySelector(".sheet"));
     isEdited = false;
@@ -38,10 +41,10 @@
       history.pushState(null, "", form().action);
       scrollTo(0, 0);
     }
-    if (!response.ok) notice.textContent = `Not saved. The form says why. ${dropWaiting()}`;
+    if (!response.ok) notice.textContent = `Not saved. The form says why. ${dropQueue()}`;
   }
 
-  // A key that was pressed while the page was busy, for the field that an earlier one has since opened.
+  // Replays a queued key press into the field that an earlier key has focused in the meantime.
   function type(field, { key, ctrlKey }) {
     if (key === "Escape") return field.blur();
     if (key === "Enter" && (ctrlKey || field.matches("input"))) return save();
@@ -57,18 +60,18 @@
     const control = controlFor(stroke.key);
     if (!control || control.disabled) return;
     if (control.matches("button")) return save(control);
-    if (control.matches("a")) return void (waiting.splice(0), setTimeout(() => control.click()));
+    if (control.matches("a")) return void (queue.splice(0), setTimeout(() => control.click()));
     const field = control.querySelector("input, textarea");
     field.focus();
     field.setSelectionRange(field.matches("input") ? 0 : field.value.length, field.value.length);
   }
 
   async function enqueue(action) {
-    waiting.push(action);
+    queue.push(action);
     if (isBusy) return;
     isBusy = true;
     try {
-      while (waiting.length) await waiting.shift()();
+      while (queue.length) await queue.shift()();
     } finally {
       isBusy = false;
     }
@@ -96,6 +99,6 @@
   document.addEventListener("input", ({ target }) => (isEdited ||= form().contains(target)));
   addEventListener("beforeunload", (event) => (isBusy || isEdited || form().matches("[data-unsaved]")) && event.preventDefault());
   addEventListener("popstate", () => location.hash || location.reload());
-  // The address now names the round's rows, so that a reload shows the same ones.
+  // The form's URL names the round's rows, so that a reload shows the same ones.
   history.replaceState(null, "", form().action);
 }

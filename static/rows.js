@@ -1,39 +1,39 @@
-// The rows table keeps its selection, columns and open row in the address, which each refresh reads.
+// A dataset's rows. The table keeps its selection, columns and open row in the URL, which each refresh requests.
 
-function showAddress() {
+function refreshFromUrl() {
   return htmx.ajax("GET", location.href, { source: "#rows", target: "#page", select: "#page", swap: "morph" });
 }
 
-function addressWith(values) {
-  const address = new URL(location);
+function urlWith(values) {
+  const url = new URL(location);
   for (const [name, list] of Object.entries(values)) {
-    address.searchParams.delete(name);
-    for (const value of list) address.searchParams.append(name, value);
+    url.searchParams.delete(name);
+    for (const value of list) url.searchParams.append(name, value);
   }
-  return address;
+  return url;
 }
 
 const valuesOf = (selector) => [...document.querySelectorAll(selector)].map((input) => input.value);
 
-function keepInAddress(values) {
-  history.replaceState(null, "", addressWith(values));
-  showAddress();
+function keepInUrl(values) {
+  history.replaceState(null, "", urlWith(values));
+  refreshFromUrl();
 }
 
 async function followPanelLink(link) {
   const wanted = new URL(link.href).searchParams;
   const opener = document.querySelector(".is-open .key a");
-  history.pushState(null, "", addressWith({ open: wanted.getAll("open"), version: wanted.getAll("version") }));
+  history.pushState(null, "", urlWith({ open: wanted.getAll("open"), version: wanted.getAll("version") }));
   getSelection().removeAllRanges();
-  await showAddress();
+  await refreshFromUrl();
   (document.querySelector(".row-panel") ?? opener)?.focus({ preventScroll: true });
 }
 
 if (document.getElementById("rows")) {
-  // An answer for an earlier address would close the panel, or drop what was just ticked.
-  document.addEventListener("htmx:beforeSend", ({ detail }) => (detail.xhr.address = location.href));
+  // A response for an earlier URL would close the panel, or drop what was just ticked.
+  document.addEventListener("htmx:beforeSend", ({ detail }) => (detail.xhr.url = location.href));
   document.addEventListener("htmx:beforeSwap", ({ detail }) => {
-    detail.shouldSwap &&= detail.xhr.address === location.href;
+    detail.shouldSwap &&= detail.xhr.url === location.href;
   });
   addEventListener("popstate", () => location.hash || location.reload());
 
@@ -41,10 +41,10 @@ if (document.getElementById("rows")) {
     if (target.id === "pick-page") {
       for (const box of document.querySelectorAll("[type=checkbox][name=pick]")) box.checked = target.checked;
     }
-    if (target.id.startsWith("pick-")) keepInAddress({ pick: valuesOf("[name=pick]:is(:checked, [type=hidden])") });
+    if (target.id.startsWith("pick-")) keepInUrl({ pick: valuesOf("[name=pick]:is(:checked, [type=hidden])") });
     if (target.matches("[data-show]")) {
-      // The table always has a column.
-      if (valuesOf("[data-show]:checked").length) keepInAddress({ show: valuesOf("[data-show]:checked") });
+      // The last column cannot be hidden.
+      if (valuesOf("[data-show]:checked").length) keepInUrl({ show: valuesOf("[data-show]:checked") });
       else target.checked = true;
     }
   });
@@ -59,7 +59,7 @@ if (document.getElementById("rows")) {
   document.addEventListener("keydown", ({ key }) => key === "Escape" && document.getElementById("close-panel")?.click());
 }
 
-// The forms.
+// The forms that add and edit rows.
 
 document.addEventListener("click", ({ target }) => {
   if (!target.closest("[data-another-column]")) return;
@@ -79,6 +79,7 @@ document.addEventListener("click", ({ target }) => {
   copy.querySelector("input").focus();
 });
 
-const goOn = () => document.querySelector("[data-continue]")?.click();
-document.addEventListener("page:replaced", goOn);
-goOn();
+// A change to many rows is made in steps. The page of each step submits the next one.
+const submitNextStep = () => document.querySelector("[data-continue]")?.click();
+document.addEventListener("page:replaced", submitNextStep);
+submitNextStep();

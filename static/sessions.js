@@ -1,9 +1,9 @@
-// The list of sessions. The selection is kept here, as new arrivals can push a session off the page.
+// The list of sessions. The selection is kept here, because new arrivals can push a session off the page.
 
 {
   const selected = new Set();
   const boxes = () => [...document.querySelectorAll("input[form=pick][name=session]")];
-  const note = (box, isSelected) => (isSelected ? selected.add(box.value) : selected.delete(box.value));
+  const setSelected = (box, isSelected) => (isSelected ? selected.add(box.value) : selected.delete(box.value));
 
   function showSelection() {
     const count = document.getElementById("selected-count");
@@ -16,9 +16,9 @@
 
   document.addEventListener("change", ({ target }) => {
     if (target.matches("#conditions [data-submits]")) target.form.requestSubmit();
-    if (target.matches("input[form=pick]")) note(target, target.checked);
+    if (target.matches("input[form=pick]")) setSelected(target, target.checked);
     if (target.id === "select-sessions") {
-      if (target.checked) boxes().forEach((box) => note(box, true));
+      if (target.checked) boxes().forEach((box) => setSelected(box, true));
       else selected.clear();
     }
     showSelection();
@@ -33,7 +33,7 @@
   document.addEventListener("htmx:afterSwap", showSelection);
   // After Back, the browser has ticked the boxes again.
   window.addEventListener("pageshow", () => {
-    for (const box of boxes()) note(box, box.checked);
+    for (const box of boxes()) setSelected(box, box.checked);
     showSelection();
   });
 }

@@ -1,4 +1,4 @@
-// Loaded before the first paint. The system decides, until the reader chooses the other theme.
+// Light or dark. This runs before the first paint, and follows the system's theme until the user picks the other.
 const systemDark = matchMedia("(prefers-color-scheme: dark)");
 const systemTheme = () => (systemDark.matches ? "dark" : "light");
 

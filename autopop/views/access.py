@@ -11,11 +11,10 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import get_object_or_404
 from django.views.decorators.http import require_http_methods
-from django_htmx.middleware import HtmxDetails
 
 from autopop.models import Role, Team
 from autopop.teams import flags
-from autopop.views.sending import ask_to_sign_in
+from autopop.views.htmx import ask_to_sign_in
 
 View = Callable[..., HttpResponseBase]
 
@@ -50,7 +49,6 @@ class Access:
 
 class UserRequest(HttpRequest):
     user: User
-    htmx: HtmxDetails
 
 
 class TeamRequest(UserRequest):

@@ -15,6 +15,7 @@ from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
 from autopop.views.datasets import find_dataset
+from autopop.views.htmx import is_partial
 
 
 def find_config(request: TeamRequest, dataset: str, name: str) -> EvaluationConfig:
@@ -76,7 +77,7 @@ def edit(request: TeamRequest, dataset: str, config: str | None = None) -> HttpR
     form = ConfigForm(
         posted(request), found, can_automate=request.access.auto_populate, asked=request.GET.dict()
     )
-    if not request.htmx:  # which asks what the typed paths find, and saves nothing
+    if not is_partial(request):  # A partial request only asks what the typed paths find.
         if "score" not in request.POST:
             return form_page(request, form, "configs/form.html", dataset=found.dataset, config=found)
         if saved := form.submit():

@@ -3,7 +3,7 @@ from django.http import HttpRequest, HttpResponse
 from django.middleware.csrf import get_token
 from django.shortcuts import render
 
-from autopop.views import sending
+from autopop.views import htmx
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
@@ -13,7 +13,7 @@ def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
-    if sending.is_from_script(request) and not request.user.is_authenticated:
-        return sending.ask_to_sign_in(request)
+    if "HX-Request" in request.headers and not request.user.is_authenticated:
+        return htmx.ask_to_sign_in(request)
     get_token(request)  # sets the cookie if it was lost, so that the next try works
     return render(request, "403_csrf.html", status=403)

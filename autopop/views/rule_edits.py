@@ -9,6 +9,7 @@ from autopop.teams.flags import AUTO_POPULATE
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import posted
 from autopop.views.datasets import find_dataset
+from autopop.views.htmx import is_partial
 
 COPIED = ["source", "filter", "mapping", "sample_rate", "daily_cap", "quiet_seconds", "skip_duplicates"]
 
@@ -19,7 +20,7 @@ def edit(request: TeamRequest, dataset: str, rule: str | None = None) -> HttpRes
     if not request.team.sources.exists():
         return render(request, "rules/form.html", {"dataset": owner})
     found = get_object_or_404(owner.rules, name=rule) if rule else _new_rule(request, owner)
-    form = RuleForm(posted(request), found, is_draft=bool(request.htmx))
+    form = RuleForm(posted(request), found, is_draft=is_partial(request))
     if saved := form.submit():
         messages.success(request, f"Saved {saved}.")
         return redirect(saved if rule else f"{saved.get_absolute_url()}?new=1")

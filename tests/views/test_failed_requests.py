@@ -1,23 +1,28 @@
 from django.test import Client
 
-SCRIPT = {"X-Autopop-Form": "1"}
+BOOSTED = {"HX-Request": "true", "HX-Boosted": "true"}
 NEW = "/t/acme/sources/+new"
 
 
 def test_a_signed_out_script_is_told_so_even_with_no_cookies(team):
     for client in (Client(), Client(enforce_csrf_checks=True)):
-        assert client.post(NEW, {"name": "bot"}, headers=SCRIPT).status_code == 401
+        assert client.post(NEW, {"name": "bot"}, headers=BOOSTED).status_code == 401
 
 
 def test_a_script_can_read_where_a_saved_form_leads(owner):
-    response = owner.post(NEW, {"name": "bot"}, headers=SCRIPT)
-    assert response.status_code == 204
-    assert response["Location"] == "/t/acme/sources/bot/"
+    response = owner.post(NEW, {"name": "bot"}, headers=BOOSTED)
+    assert response.status_code == 200
+    assert response["HX-Redirect"] == "/t/acme/sources/bot/"
+
+
+def test_a_boosted_form_with_errors_adds_no_step_to_the_history(owner):
+    headers = BOOSTED | {"HX-Current-URL": f"http://testserver{NEW}"}
+    assert owner.post(NEW, {"name": "?"}, headers=headers)["HX-Push-Url"] == "false"
 
 
 def test_a_lost_token_is_replaced_so_that_the_next_try_works(owner):
     owner.handler.enforce_csrf_checks = True
-    assert owner.post(NEW, {"name": "bot"}, headers=SCRIPT).status_code == 403
+    assert owner.post(NEW, {"name": "bot"}, headers=BOOSTED).status_code == 403
     token = owner.cookies["csrftoken"].value
     assert owner.post(NEW, {"name": "bot", "csrfmiddlewaretoken": token}).status_code == 302
 
