@@ -1,8 +1,12 @@
-"""Refusals. Pages show a ValidationError beside its field, and the API answers it with 422 or 409."""
+"""Errors that all layers share.
+
+Bad input raises Django's ValidationError. Pages show it beside its field, and the API answers 422 or 409.
+"""
 
 import pydantic
 from django.core.exceptions import ValidationError
 from django.db import InterfaceError, OperationalError
+from pydantic_core import ErrorDetails
 
 
 class OverLimit(Exception):
@@ -15,28 +19,35 @@ class OverLimit(Exception):
 
 class TooSlow(ValidationError):
     def __init__(self, seconds: float) -> None:
-        cure = "Make it simpler, or give it less to search."
-        super().__init__({"filter": f"The filter was cut off after {seconds:g} seconds. {cure}"})
+        hint = "Make it simpler, or give it less to search."
+        super().__init__({"filter": f"The filter was cut off after {seconds:g} seconds. {hint}"})
 
 
 def describe(error: Exception) -> str:
-    """A failure in words for the people whose work it stopped."""
+    """Returns a message about the error that can be shown to users."""
     if isinstance(error, ValidationError):
         return " ".join(error.messages)
     return str(error) if isinstance(error, OverLimit) else f"{type(error).__name__}: {error}"[:1000]
 
 
 def is_outage(error: BaseException) -> bool:
-    """Whether it is a passing fault of our own database, and so nobody's failure."""
-    # Asking for too much (54) and taking too long (57014) would only happen again.
+    """Whether it is a transient error of our own database, which the same work may not meet again."""
+    # 25P03 is a connection closed for idling in a transaction. Exceeding a limit of PostgreSQL (class 54)
+    # and a statement timeout (57014) are not transient.
     state = getattr(error.__cause__, "sqlstate", None) or ""
     is_lost = isinstance(error, OperationalError | InterfaceError) or state == "25P03"
     return is_lost and not state.startswith(("54", "57014"))
 
 
+def pydantic_message(problem: ErrorDetails) -> str:
+    """Returns a validator's own message where there is one, without the prefix that pydantic adds."""
+    return str(problem.get("ctx", {}).get("error") if problem["type"] == "value_error" else problem["msg"])
+
+
 def from_pydantic(error: pydantic.ValidationError, *, prefix: str) -> ValidationError:
+    """Converts the error to Django's, with dotted field names such as `settings.choices.0`."""
     problems: dict[str, list[str]] = {}
     for problem in error.errors():
         field = ".".join([prefix, *map(str, problem["loc"])])
-        problems.setdefault(field, []).append(problem["msg"].removeprefix("Value error, "))
+        problems.setdefault(field, []).append(pydantic_message(problem))
     return ValidationError(problems)

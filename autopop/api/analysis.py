@@ -1,3 +1,5 @@
+"""Endpoints that compare two runs, or break a config's results down by a facet."""
+
 from dataclasses import dataclass
 from typing import Annotated, Any
 from urllib.parse import urlencode
@@ -9,7 +11,7 @@ from pydantic import Field
 from autopop import limits
 from autopop.analysis import breakdown, compared_rows, comparison_sql
 from autopop.analysis.comparison import Comparison, EvaluatorDifference, Outcome, RowCounts
-from autopop.api.base import Listing, Request, Router, Window, fill, find, find_dataset
+from autopop.api.base import Listing, Pagination, Request, Router, fill, find, find_dataset
 from autopop.api.configs import find_config
 from autopop.models import EvaluationRun, ResultStatus, RunEvaluator, RunStatus
 from autopop.teams import flags
@@ -25,11 +27,11 @@ class ComparedRunOut:
     is_replay: bool
     done: int
     total: int
-    own_evaluators: Annotated[list[str], Field(description="Those that the other run lacks.")]
+    own_evaluators: Annotated[list[str], Field(description="Evaluators that the other run lacks.")]
 
 
 @dataclass
-class FrozenOut:
+class EvaluatorInRunOut:
     version: int
     column_mapping: dict[str, str]
     errors: int
@@ -38,8 +40,8 @@ class FrozenOut:
 
 @dataclass(frozen=True, kw_only=True)
 class DifferenceOut(EvaluatorDifference):
-    before: FrozenOut
-    after: FrozenOut
+    before: EvaluatorInRunOut
+    after: EvaluatorInRunOut
     lower_is_better: bool
     outcome: Annotated[Outcome | None, Field(description="By the pass rate or, without one, the mean.")]
 
@@ -49,10 +51,10 @@ class ComparisonOut:
     before: ComparedRunOut
     after: ComparedRunOut
     rows: RowCounts
-    evaluators: Annotated[dict[str, DifferenceOut], Field(description="Those that both runs have.")]
+    evaluators: Annotated[dict[str, DifferenceOut], Field(description="Evaluators that both runs have.")]
     regressions: Annotated[
         list[str],
-        Field(description="Those whose pass rate, or without one whose mean, is clearly worse."),
+        Field(description="Evaluators whose pass rate, or else mean, is clearly worse."),
     ]
 
 
@@ -70,7 +72,7 @@ class SideResultOut:
 class SideOut:
     version_id: int
     inputs: Annotated[
-        dict[str, Any], Field(description="What the evaluator was given or, without one, the cells.")
+        dict[str, Any], Field(description="The evaluator's inputs, or the cells if none is named.")
     ]
     result: SideResultOut | None
 
@@ -91,7 +93,9 @@ class GroupOut(breakdown.BreakdownGroup):
 @dataclass
 class BreakdownOut:
     evaluator: str
-    groups: Annotated[list[GroupOut], Field(description="The worst first. A null `value` means none.")]
+    groups: Annotated[
+        list[GroupOut], Field(description="The worst first. A null `value` is for rows with none.")
+    ]
     groups_left_out: int
     lower_is_better: Annotated[bool, Field(description="The groups are ranked by means, the highest first.")]
 
@@ -112,8 +116,8 @@ def _show_run(run: EvaluationRun, own: list[RunEvaluator]) -> ComparedRunOut:
     return fill(ComparedRunOut, run, config=run.config.name, own_evaluators=names)
 
 
-def _show_frozen(frozen: RunEvaluator) -> FrozenOut:
-    return fill(FrozenOut, frozen, version=frozen.version.number)
+def _show_evaluator(frozen: RunEvaluator) -> EvaluatorInRunOut:
+    return fill(EvaluatorInRunOut, frozen, version=frozen.version.number)
 
 
 def _show_side(side: compared_rows.RowInRun | None) -> SideOut | None:
@@ -129,8 +133,8 @@ def read_comparison(request: Request, run: int, baseline: int) -> ComparisonOut:
         name: fill(
             DifferenceOut,
             each.difference(figures),
-            before=_show_frozen(each.before),
-            after=_show_frozen(each.after),
+            before=_show_evaluator(each.before),
+            after=_show_evaluator(each.after),
             lower_is_better=each.after.lower_is_better,
             outcome=each.outcome(figures),
         )
@@ -150,7 +154,7 @@ def list_compared_rows(
     request: Request,
     run: int,
     baseline: int,
-    window: Query[Window],
+    pagination: Query[Pagination],
     change: str = "broken",
     evaluator: str = "",
 ) -> Listing[PairedRowOut]:
@@ -164,7 +168,7 @@ def list_compared_rows(
         (evaluator,) = comparison.shared
     row_ids = comparison.row_ids(change, evaluator).answer()
     page = compared_rows.page(
-        comparison, row_ids, evaluator=evaluator, size=limits.MAX_PAGE_BYTES, **window.model_dump()
+        comparison, row_ids, evaluator=evaluator, size=limits.MAX_PAGE_BYTES, **pagination.model_dump()
     )
     rows = [
         fill(PairedRowOut, row, before=_show_side(row.before), after=_show_side(row.after))
@@ -197,6 +201,6 @@ def read_breakdown(
 
 @router.get("/datasets/{dataset}/facets", response=FacetsOut)
 def read_facets(request: Request, dataset: str) -> FacetsOut:
-    """What a breakdown can be `by`, with the commonest metadata keys. A large dataset's are minutes old."""
+    """The values of a breakdown's `by`, with common metadata keys. They may be a few minutes old."""
     found = find_dataset(request, dataset)
     return FacetsOut(breakdown.facets_of(found, breakdown.keys_of(found).answer()))

@@ -1,3 +1,5 @@
+"""Endpoints that add past sessions to a dataset, by a rule's backfill or by picking them."""
+
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Self
@@ -7,7 +9,18 @@ from django.db.models import QuerySet
 from ninja import Query
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, find_dataset
+from autopop.api.base import (
+    OPTIONAL,
+    Body,
+    Listing,
+    Name,
+    Pagination,
+    Request,
+    Router,
+    fill,
+    find,
+    find_dataset,
+)
 from autopop.api.rules import ProgressOut, find_rule, named_source
 from autopop.db import clock
 from autopop.models import Backfill, BackfillStatus, Mode, Source
@@ -15,7 +28,7 @@ from autopop.rules import backfills
 from autopop.teams import flags
 from autopop.traffic.chat import Identifier
 
-of_rules = Router("Backfills", flag=flags.AUTO_POPULATE)
+rules_router = Router("Backfills", flag=flags.AUTO_POPULATE)
 router = Router("Backfills", flag=flags.EVALUATIONS)
 
 
@@ -26,32 +39,34 @@ def _in_utc(moment: datetime) -> datetime:
         raise ValueError("Give a time between the years 1 and 9999") from None
 
 
-Moment = Annotated[datetime, AfterValidator(_in_utc)]
+UtcDatetime = Annotated[datetime, AfterValidator(_in_utc)]
 
 
 class Period(BaseModel):
-    since: Moment | None = Field(None, description="Sessions that started at or after this. UTC by default.")
-    until: Moment | None = Field(None, description="Sessions that started before this.")
+    since: UtcDatetime | None = Field(
+        None, description="Sessions that started at or after this. UTC by default."
+    )
+    until: UtcDatetime | None = Field(None, description="Sessions that started before this.")
 
 
 class NewBackfill(Body, Period):
     sessions: Annotated[list[Identifier], Field(description="Only these, by id.", fail_fast=True)] = OPTIONAL
 
     @model_validator(mode="after")
-    def _says_which(self) -> Self:
+    def _check_selection(self) -> Self:
         if self.sessions is not None and (self.since or self.until):
             raise ValueError("Give `sessions` or a period, not both")
         return self
 
 
-class Pick(Body):
+class NewPick(Body):
     source: Name
-    sessions: Annotated[list[Identifier], Field(description="Their ids.", fail_fast=True)] = OPTIONAL
+    sessions: Annotated[list[Identifier], Field(description="Session ids.", fail_fast=True)] = OPTIONAL
     filter: Annotated[str, Field(description="Empty means every session.")] = OPTIONAL
     filter_mode: Mode = Field(Mode.SESSION, description="In message mode, one turn must meet the filter.")
 
     @model_validator(mode="after")
-    def _says_which(self) -> Self:
+    def _check_selection(self) -> Self:
         if not {"sessions", "filter"} & self.model_fields_set:
             raise ValueError("Give `sessions` or a `filter`")
         return self
@@ -59,8 +74,8 @@ class Pick(Body):
 
 @dataclass
 class CountOut:
-    rows: Annotated[int, Field(description="Not in the dataset yet, before duplicates are skipped.")]
-    is_exact: Annotated[bool, Field(description="If not, it is scaled up from a part of the period.")]
+    rows: Annotated[int, Field(description="Matches not yet in the dataset, duplicates included.")]
+    is_exact: Annotated[bool, Field(description="False if it is estimated from a part of the period.")]
 
 
 @dataclass
@@ -100,13 +115,13 @@ def _session_ids(source: Source, names: list[str]) -> list[int]:
     return list(found.values())
 
 
-@of_rules.get("/datasets/{dataset}/rules/{rule}/backfill", response=CountOut)
+@rules_router.get("/datasets/{dataset}/rules/{rule}/backfill", response=CountOut)
 def count_backfill(request: Request, dataset: str, rule: str, period: Query[Period]) -> CountOut:
     """How many rows a backfill would add. It changes nothing."""
     return fill(CountOut, backfills.count(find_rule(request, dataset, rule), **period.model_dump()))
 
 
-@of_rules.post("/datasets/{dataset}/rules/{rule}/backfill", response={202: BackfillOut})
+@rules_router.post("/datasets/{dataset}/rules/{rule}/backfill", response={202: BackfillOut})
 def start_backfill(
     request: Request,
     dataset: str,
@@ -120,7 +135,7 @@ def start_backfill(
 
 
 @router.post("/datasets/{dataset}/picks", response={202: BackfillOut})
-def pick_sessions(request: Request, dataset: str, body: Pick) -> BackfillOut:
+def pick_sessions(request: Request, dataset: str, body: NewPick) -> BackfillOut:
     """Adds sessions once, as they now stand and with the default cells. It needs no rule."""
     target, source = find_dataset(request, dataset), named_source(request, body.source)
     ids = _session_ids(source, body.sessions) if "sessions" in body.model_fields_set else None
@@ -131,10 +146,10 @@ def pick_sessions(request: Request, dataset: str, body: Pick) -> BackfillOut:
 
 
 @router.get("/datasets/{dataset}/backfills", response=Listing[BackfillOut])
-def list_backfills(request: Request, dataset: str, window: Query[Window]) -> Listing[BackfillOut]:
-    """Those of its rules, and its picks. The newest comes first."""
+def list_backfills(request: Request, dataset: str, pagination: Query[Pagination]) -> Listing[BackfillOut]:
+    """Lists the dataset's backfills and picks. The newest comes first."""
     found = _backfills(request).filter(dataset=find_dataset(request, dataset))
-    return window.listing(found, _show, order=("-id",))
+    return pagination.listing(found, _show, order=("-id",))
 
 
 @router.get("/backfills/{int:backfill}", response=BackfillOut)

@@ -1,20 +1,26 @@
-"""What every endpoint shares: the key, the shapes of bodies and answers, and finding things by name.
+"""What every endpoint shares: authentication, request bodies, pagination and lookups.
 
-Bodies are pydantic models. Answers are dataclasses, which OpenAPI describes and nothing validates again.
+Bodies are pydantic models. Responses are dataclasses, which are encoded without being validated again.
 """
 
 import dataclasses
+import gzip
+import zlib
 from collections.abc import Callable, Sequence
 from functools import wraps
+from io import BytesIO
 from typing import Annotated, Any, Generic, TypeVar
 
 import ninja
+import ninja.parser
+from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from ninja.security import HttpBearer
 from pydantic import BaseModel, ConfigDict, Field
 
-from autopop.api.errors import Refusal
+from autopop import limits
+from autopop.api.errors import ErrorResponse, too_large
 from autopop.db import paging
 from autopop.models import Dataset, KeyScope, Team
 from autopop.models.base import M
@@ -23,8 +29,9 @@ from autopop.text import jsontext
 
 T = TypeVar("T")
 
-# ninja makes a model for each status of each endpoint. Only OpenAPI reads them, so they can wait.
-ninja.Schema.model_config["defer_build"] = True
+# The dataclass that each endpoint returns with each status, by operation id. ninja would build a pydantic
+# model for each at start-up, which is slow, so they are kept here until the OpenAPI document is asked for.
+RESPONSES: dict[str, dict[int, Any]] = {}
 
 # The default of a key that may be left out, but is never null.
 OPTIONAL: Any = Field(default_factory=lambda: None)
@@ -43,6 +50,8 @@ class Request(HttpRequest):
 
 
 class ApiKey(HttpBearer):
+    """Authenticates a request as a team. The class's name is that of the security scheme in OpenAPI."""
+
     def __init__(self, flag: str | None, scope: KeyScope) -> None:
         super().__init__()
         self.flag, self.scope = flag, scope
@@ -57,8 +66,8 @@ class ApiKey(HttpBearer):
         return key.team
 
 
-def open_to(scope: KeyScope) -> Callable[[T], T]:
-    """Names an endpoint's scope. Without it, a GET needs a read key and anything else a full one."""
+def needs_scope(scope: KeyScope) -> Callable[[T], T]:
+    """Sets the key scope that an endpoint needs. By default, GET needs `read` and the rest `full`."""
 
     def mark(view: T) -> T:
         vars(view)["scope"] = scope
@@ -68,7 +77,7 @@ def open_to(scope: KeyScope) -> Callable[[T], T]:
 
 
 class Router(ninja.Router):
-    """Endpoints that need a key and, if one is named, a flag."""
+    """Endpoints that need an API key and, if `flag` is given, that feature flag."""
 
     def __init__(self, tag: str, *, flag: str | None) -> None:
         super().__init__(tags=[tag])
@@ -78,36 +87,62 @@ class Router(ninja.Router):
         self, path: str, methods: list[str], view_func: Callable[..., Any], **options: Any
     ) -> None:
         declared = options.pop("response")
-        ((status, shape),) = declared.items() if isinstance(declared, dict) else [(200, declared)]
+        ((status, schema),) = declared.items() if isinstance(declared, dict) else [(200, declared)]
 
         @wraps(view_func)
-        def answer(request: Request, **arguments: Any) -> HttpResponseBase:
+        def endpoint(request: Request, **arguments: Any) -> HttpResponseBase:
             result = view_func(request, **arguments)
             if isinstance(result, HttpResponseBase):
                 return result
-            content = jsontext.encode(result) if shape else b""
+            content = jsontext.encode(result) if schema else b""
             return HttpResponse(content, status=status, content_type="application/json")
 
-        refusals = (401, 403, 404, 409, 413, 422, 503) if {"POST", "PATCH"} & set(methods) else None
-        response = {status: shape, refusals or (401, 403, 404, 422, 503): Refusal}
+        has_body = "POST" in methods or "PATCH" in methods
+        failures = (401, 403, 404, 409, 413, 422, 503) if has_body else (401, 403, 404, 422, 503)
+        responses = RESPONSES[view_func.__name__] = {status: schema} | dict.fromkeys(failures, ErrorResponse)
         scope = getattr(view_func, "scope", KeyScope.READ if methods == ["GET"] else KeyScope.FULL)
         options["auth"] = ApiKey(self.flag, scope)
         options["openapi_extra"] = {"x-key-scope": scope.value, **(options.get("openapi_extra") or {})}
         options["operation_id"] = view_func.__name__
         options["summary"] = view_func.__name__.replace("_", " ").capitalize()
-        super().add_api_operation(path, methods, answer, response=response, **options)
+        super().add_api_operation(path, methods, endpoint, response=dict.fromkeys(responses), **options)
+
+
+class Parser(ninja.parser.Parser):
+    def parse_body(self, request: HttpRequest) -> Any:
+        try:
+            return jsontext.parse(read_body(request))
+        except jsontext.JsonError as error:
+            raise ValidationError({"body": str(error)}) from None
+
+
+def read_body(request: HttpRequest) -> bytes:
+    """Returns the body, decompressed. Django rejects a Content-Length past the limit without reading."""
+    encoding = request.headers.get("Content-Encoding", "").strip().lower()
+    if encoding in ("", "identity"):
+        return request.body
+    if encoding not in ("gzip", "x-gzip"):
+        raise ValidationError({"Content-Encoding": "Use gzip, or send the body uncompressed."})
+    try:
+        body = gzip.GzipFile(fileobj=BytesIO(request.body)).read(limits.MAX_REQUEST_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        problem = "This is not whole, valid gzip. Compress it, or leave out the Content-Encoding header."
+        raise ValidationError({"body": problem}) from None
+    if len(body) > limits.MAX_REQUEST_BYTES:
+        raise too_large()
+    return body
 
 
 class Body(BaseModel):
-    # A misspelt key would otherwise lose its data without a word.
+    # A misspelt key would otherwise be ignored silently.
     model_config = ConfigDict(extra="forbid", use_enum_values=True, allow_inf_nan=False)
 
-    def apply_to(self, thing: M, **resolved: Any) -> M:
-        """Set the model's fields that the body gives. `resolved` has the things that it only names."""
-        for field in thing._meta.fields:
+    def apply_to(self, instance: M, **resolved: Any) -> M:
+        """Sets the fields that the body gives. `resolved` has the objects that the body refers to by name."""
+        for field in instance._meta.fields:
             if field.name in self.model_fields_set:
-                setattr(thing, field.name, resolved.get(field.name, getattr(self, field.name)))
-        return thing
+                setattr(instance, field.name, resolved.get(field.name, getattr(self, field.name)))
+        return instance
 
 
 @dataclasses.dataclass
@@ -116,9 +151,9 @@ class Listing(Generic[T]):
     next: Annotated[str | None, Field(description="The `cursor` of the next page, or null at the end.")]
 
 
-class Window(BaseModel):
+class Pagination(BaseModel):
     limit: int = Field(100, ge=1, le=1000)
-    cursor: str = Field("", description="The `next` of the page before.")
+    cursor: str = Field("", description="The `next` of the previous page.")
 
     def page(
         self,
@@ -135,20 +170,20 @@ class Window(BaseModel):
         return Listing([show(item) for item in page.items], page.next)
 
 
-def fill(shape: type[T], thing: object, **given: Any) -> T:
-    """An answer whose other fields are the thing's attributes of the same names."""
-    names = shape.__dataclass_fields__  # type: ignore[attr-defined]
-    return shape(**{name: getattr(thing, name) for name in names if name not in given}, **given)
+def fill(schema: type[T], instance: object, **given: Any) -> T:
+    """Builds a response. Each field that is not `given` is the instance's attribute of the same name."""
+    names = schema.__dataclass_fields__  # type: ignore[attr-defined]
+    return schema(**{name: getattr(instance, name) for name in names if name not in given}, **given)
 
 
-def find(things: QuerySet[M], noun: str, *, cure: str = "", **lookup: str | int) -> M:
-    """The one thing with this name or id, among those that the caller has narrowed to the team's."""
+def find(queryset: QuerySet[M], noun: str, *, hint: str = "", **lookup: str | int) -> M:
+    """Gets the object with this name or id, or answers 404. The queryset must hold only the team's."""
     (wanted,) = lookup.values()
     # Postgres refuses to even look for NUL.
-    thing = None if "\0" in str(wanted) else things.filter(**lookup).first()
-    if thing is None:
-        raise Http404(noun, f"There is no {noun} “{wanted}”. {cure or f'List the {noun}s to find it.'}")
-    return thing
+    instance = None if "\0" in str(wanted) else queryset.filter(**lookup).first()
+    if instance is None:
+        raise Http404(noun, f"There is no {noun} “{wanted}”. {hint or f'List the {noun}s to find it.'}")
+    return instance
 
 
 def find_dataset(request: Request, name: str) -> Dataset:

@@ -1,3 +1,5 @@
+"""Endpoints for evaluation configs, with their summaries and forecasts."""
+
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any
@@ -9,7 +11,18 @@ from ninja import Query
 from pydantic import Field
 
 from autopop.analysis import summaries
-from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, find_dataset
+from autopop.api.base import (
+    OPTIONAL,
+    Body,
+    Listing,
+    Name,
+    Pagination,
+    Request,
+    Router,
+    fill,
+    find,
+    find_dataset,
+)
 from autopop.api.evaluators import team_evaluators
 from autopop.evaluation import configs
 from autopop.models import EvaluationConfig
@@ -21,7 +34,7 @@ from autopop.teams import flags
 router = Router("Configs", flag=flags.EVALUATIONS)
 
 
-class Use(Body):
+class NewConfigEvaluator(Body):
     evaluator: Name
     column_mapping: dict[str, str] | None = Field(
         None,
@@ -34,14 +47,16 @@ class Use(Body):
     )
 
 
-Uses = Annotated[list[Use], Field(fail_fast=True, description="A change replaces them all.")]
+EvaluatorList = Annotated[
+    list[NewConfigEvaluator], Field(fail_fast=True, description="A change replaces them all.")
+]
 
 
 class ConfigChange(Body):
     name: Name = OPTIONAL
-    evaluators: Uses = OPTIONAL
+    evaluators: EvaluatorList = OPTIONAL
     candidate: Candidate | None = Field(
-        None, description="Makes its runs replays. A change replaces it whole.", examples=[None]
+        None, description="With one, each run is a replay. A change replaces it.", examples=[None]
     )
     auto_run_on_append: Annotated[bool, Field(description="False by default.")] = OPTIONAL
     debounce_seconds: Annotated[int, Field(description="30 by default.", examples=[30])] = OPTIONAL
@@ -50,11 +65,11 @@ class ConfigChange(Body):
 
 class NewConfig(ConfigChange):
     name: Name
-    evaluators: Uses
+    evaluators: EvaluatorList
 
 
 @dataclass
-class UseOut:
+class ConfigEvaluatorOut:
     evaluator: str
     column_mapping: dict[str, str]
     tag_rules: list[dict[str, Any]]
@@ -64,7 +79,7 @@ class UseOut:
 class ConfigOut:
     id: int
     name: str
-    evaluators: list[UseOut]
+    evaluators: list[ConfigEvaluatorOut]
     candidate: dict[str, Any] | None
     auto_run_on_append: bool
     debounce_seconds: int
@@ -97,7 +112,7 @@ class SummaryOut:
 
 
 @dataclass
-class OutlookOut:
+class ForecastOut:
     waiting: Annotated[int, Field(description="New or changed rows that no automatic run has taken.")]
     next_run_at: datetime | None
     held_by: str
@@ -110,7 +125,10 @@ def find_config(request: Request, dataset: str, name: str) -> EvaluationConfig:
 
 def _show(config: EvaluationConfig) -> ConfigOut:
     prefetch_related_objects([config], "evaluators__evaluator")
-    uses = [UseOut(use.evaluator.name, use.column_mapping, use.tag_rules) for use in config.evaluators.all()]
+    uses = [
+        ConfigEvaluatorOut(use.evaluator.name, use.column_mapping, use.tag_rules)
+        for use in config.evaluators.all()
+    ]
     return fill(ConfigOut, config, evaluators=uses)
 
 
@@ -120,7 +138,7 @@ def _save(request: Request, config: EvaluationConfig, body: ConfigChange) -> Con
     return _show(configs.save_config(body.apply_to(config, candidate=candidate), evaluators=uses))
 
 
-def _resolve(request: Request, uses: list[Use]) -> list[configs.Use]:
+def _resolve(request: Request, uses: list[NewConfigEvaluator]) -> list[configs.Use]:
     named = team_evaluators(request).filter(name__among={use.evaluator for use in uses})
     known = {evaluator.name: evaluator for evaluator in named}
     for position, use in enumerate(uses):
@@ -133,9 +151,9 @@ def _resolve(request: Request, uses: list[Use]) -> list[configs.Use]:
 
 
 @router.get("/datasets/{dataset}/configs", response=Listing[ConfigOut])
-def list_configs(request: Request, dataset: str, window: Query[Window]) -> Listing[ConfigOut]:
+def list_configs(request: Request, dataset: str, pagination: Query[Pagination]) -> Listing[ConfigOut]:
     found = find_dataset(request, dataset).configs.prefetch_related("evaluators__evaluator")
-    return window.listing(found, _show)
+    return pagination.listing(found, _show)
 
 
 @router.post("/datasets/{dataset}/configs", response={201: ConfigOut})
@@ -165,7 +183,7 @@ def delete_config(request: Request, dataset: str, config: str) -> None:
 
 @router.get("/datasets/{dataset}/configs/{config}/summary", response=SummaryOut)
 def read_summary(request: Request, dataset: str, config: str) -> SummaryOut:
-    """Totals over the current rows' latest results. Errors and skips are in no mean or pass rate."""
+    """Totals over the current rows' latest results. Means and pass rates leave out errors and skips."""
     summary = summaries.summary(find_config(request, dataset, config))
     totals = {
         each.evaluator.name: fill(
@@ -180,8 +198,8 @@ def read_summary(request: Request, dataset: str, config: str) -> SummaryOut:
     return SummaryOut(summary.unscored, totals)
 
 
-@router.get("/datasets/{dataset}/configs/{config}/outlook", response=OutlookOut)
-def read_outlook(request: Request, dataset: str, config: str) -> OutlookOut:
+@router.get("/datasets/{dataset}/configs/{config}/outlook", response=ForecastOut)
+def read_outlook(request: Request, dataset: str, config: str) -> ForecastOut:
     """What automatic runs will do next."""
     found = find_config(request, dataset, config)
-    return fill(OutlookOut, forecast.outlooks([found])[found.pk])
+    return fill(ForecastOut, forecast.outlooks([found])[found.pk])

@@ -1,15 +1,19 @@
+"""Endpoints for datasets and their columns."""
+
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
 
 from django.db import transaction
+from django.http import Http404
 from ninja import Query
 from pydantic import Field, StrictBool
 
-from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find_dataset
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Pagination, Request, Router, fill, find_dataset
 from autopop.datasets import manage
 from autopop.maintenance import deletion, masking
+from autopop.maintenance.columns import Column, columns_of, remove_column
 from autopop.models import Dataset, Mode
 from autopop.teams import edits, flags
 from autopop.text import personal_data
@@ -28,13 +32,13 @@ class DatasetSettings(Body):
 
 class DatasetChange(DatasetSettings):
     mask_existing: StrictBool = Field(
-        False, description="Also mask what is there, for good: every version, and what runs have quoted."
+        False, description="Also mask existing rows for good, with every version and the results' text."
     )
 
 
 class NewDataset(DatasetSettings):
     name: Name
-    mode: Mode = Field(Mode.MESSAGE, description="A row for each turn, or each session. It cannot change.")
+    mode: Mode = Field(Mode.MESSAGE, description="Whether a row is a turn or a session. It is fixed.")
 
 
 @dataclass
@@ -57,14 +61,25 @@ class DatasetOut:
     created_at: datetime
 
 
+@dataclass
+class ColumnsOut:
+    columns: list[Column]
+
+
+@dataclass
+class RemovedOut:
+    changed: Annotated[int, Field(description="How many rows got a new version.")]
+    column: Annotated[Column, Field(description="The column as it was. Its `rules` no longer fill it.")]
+
+
 def _show(dataset: Dataset) -> DatasetOut:
     job = getattr(dataset, "mask_job", None)
     return fill(DatasetOut, dataset, masking=job and fill(MaskingOut, job))
 
 
 @router.get("/datasets", response=Listing[DatasetOut])
-def list_datasets(request: Request, window: Query[Window]) -> Listing[DatasetOut]:
-    return window.listing(request.auth.datasets.select_related("mask_job"), _show)
+def list_datasets(request: Request, pagination: Query[Pagination]) -> Listing[DatasetOut]:
+    return pagination.listing(request.auth.datasets.select_related("mask_job"), _show)
 
 
 @router.post("/datasets", response={201: DatasetOut})
@@ -90,3 +105,18 @@ def update_dataset(request: Request, dataset: str, body: DatasetChange) -> Datas
 def delete_dataset(request: Request, dataset: str) -> None:
     """Deletes its rows, rules, configs, runs and results too."""
     deletion.delete_dataset(find_dataset(request, dataset))
+
+
+@router.get("/datasets/{dataset}/columns", response=ColumnsOut)
+def read_columns(request: Request, dataset: str) -> ColumnsOut:
+    """Lists the columns, with the rules that fill each and the inputs and label imports that read it."""
+    return ColumnsOut(list(columns_of(find_dataset(request, dataset)).values()))
+
+
+@router.delete("/datasets/{dataset}/columns/{path:column}", response=RemovedOut)
+def delete_column(request: Request, dataset: str, column: str) -> RemovedOut:
+    """Removes the column from every row and from the rules' mappings. Batches commit separately."""
+    found = find_dataset(request, dataset)
+    if (uses := columns_of(found).get(column)) is None:
+        raise Http404("column", f"There is no column “{column}”. List the columns to find it.")
+    return RemovedOut(remove_column(found, column).changed, uses)

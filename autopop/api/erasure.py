@@ -1,3 +1,5 @@
+"""Endpoints that erase a session, an end user or rows for good."""
+
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated
@@ -6,14 +8,14 @@ from django.core.exceptions import ValidationError
 from pydantic import Field
 
 from autopop.api.base import Body, Request, Router, fill
-from autopop.api.rows import SEARCH, ChangedOut, RowChoice, select_rows
+from autopop.api.rows import SEARCH, ChangedOut, SelectedRows, select_rows
 from autopop.api.sources import find_source
 from autopop.maintenance import erasure
 from autopop.teams import flags
 from autopop.traffic.chat import Identifier, ShortText
 
 router = Router("Erasure", flag=None)
-of_rows = Router("Erasure", flag=flags.EVALUATIONS)
+rows_router = Router("Erasure", flag=flags.EVALUATIONS)
 
 
 class SessionErasure(Body):
@@ -28,14 +30,14 @@ class UserErasure(Body):
 class ErasedOut:
     sessions: int
     rows: int
-    rules: Annotated[list[str], Field(description="Those whose filters were redacted, as DATASET/RULE.")]
+    rules: Annotated[list[str], Field(description="Rules whose filters were redacted, as DATASET/RULE.")]
     feedback: Annotated[int, Field(description="Other people's sessions that lost the user's feedback.")]
 
 
-# The ids go in the body, which no proxy logs.
+# The ids go in the body, because proxies log URLs.
 @router.post("/sources/{source}/erasures", response=ErasedOut)
 def erase_session(request: Request, source: str, body: SessionErasure) -> ErasedOut:
-    """Deletes the session's text everywhere, for good. Sending it again stores nothing."""
+    """Deletes the session's text everywhere, for good. If the session is sent again, it is not stored."""
     return fill(ErasedOut, erasure.erase_session(find_source(request, source), body.session))
 
 
@@ -45,9 +47,9 @@ def erase_user(request: Request, body: UserErasure) -> ErasedOut:
     return fill(ErasedOut, erasure.erase_user(request.auth, body.user))
 
 
-@of_rows.post("/datasets/{dataset}/rows/erase", response=ChangedOut, openapi_extra=SEARCH)
-def erase_rows(request: Request, dataset: str, body: RowChoice) -> ChangedOut:
-    """Erases the chosen rows that match the search, deleted ones too. Each batch commits by itself."""
+@rows_router.post("/datasets/{dataset}/rows/erase", response=ChangedOut, openapi_extra=SEARCH)
+def erase_rows(request: Request, dataset: str, body: SelectedRows) -> ChangedOut:
+    """Erases the chosen rows that match the search, deleted ones too. Batches commit separately."""
     chosen = replace(select_rows(request, dataset, body), to_erase=True)
     known = chosen.dataset.rows.filter(pk__among=body.ids or []).values_list("pk", flat=True)
     if unknown := set(body.ids or []).difference(known):

@@ -1,3 +1,5 @@
+"""Endpoints for evaluators, their versions, and trying one on a few rows."""
+
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any
@@ -7,7 +9,18 @@ from django.db.models import QuerySet
 from ninja import Query
 from pydantic import Field
 
-from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, find_dataset
+from autopop.api.base import (
+    OPTIONAL,
+    Body,
+    Listing,
+    Name,
+    Pagination,
+    Request,
+    Router,
+    fill,
+    find,
+    find_dataset,
+)
 from autopop.evaluation import evaluators, trial
 from autopop.evaluators import KINDS
 from autopop.models import Evaluator, Team
@@ -19,12 +32,12 @@ Kind = Annotated[str, Field(json_schema_extra={"enum": list(KINDS)})]
 Settings = Annotated[
     dict[str, Any],
     Field(
-        description="Those of its kind. A change replaces them all.",
+        description="The settings of the evaluator's kind. A change replaces them all.",
         json_schema_extra={"anyOf": [check.model_json_schema() for check in KINDS.values()]},
     ),
 ]
 Direction = Annotated[
-    bool | None, Field(description="Null leaves it to what is measured. Summaries give the direction in use.")
+    bool | None, Field(description="If null, it follows from what is measured. Summaries show the result.")
 ]
 
 
@@ -70,7 +83,7 @@ class NewTrial(Body):
 
 
 @dataclass
-class TriedOut:
+class TrialResultOut:
     row_id: int
     status: str
     score: float | None
@@ -82,7 +95,7 @@ class TriedOut:
 
 @dataclass
 class TrialOut:
-    results: list[TriedOut]
+    results: list[TrialResultOut]
 
 
 def team_evaluators(request: Request) -> QuerySet[Evaluator]:
@@ -106,8 +119,8 @@ def _show(evaluator: Evaluator) -> EvaluatorOut:
 
 
 @router.get("/evaluators", response=Listing[EvaluatorOut])
-def list_evaluators(request: Request, window: Query[Window]) -> Listing[EvaluatorOut]:
-    return window.listing(team_evaluators(request).prefetch_related("uses__config__dataset"), _show)
+def list_evaluators(request: Request, pagination: Query[Pagination]) -> Listing[EvaluatorOut]:
+    return pagination.listing(team_evaluators(request).prefetch_related("uses__config__dataset"), _show)
 
 
 @router.post("/evaluators", response={201: EvaluatorOut})
@@ -123,11 +136,13 @@ def read_evaluator(request: Request, evaluator: str) -> EvaluatorOut:
 
 @router.get("/evaluators/{evaluator}/versions", response=Listing[EvaluatorVersionOut])
 def list_evaluator_versions(
-    request: Request, evaluator: str, window: Query[Window]
+    request: Request, evaluator: str, pagination: Query[Pagination]
 ) -> Listing[EvaluatorVersionOut]:
     """The newest comes first."""
     versions = _find(request, evaluator).versions.all()
-    return window.listing(versions, lambda version: fill(EvaluatorVersionOut, version), order=("-number",))
+    return pagination.listing(
+        versions, lambda version: fill(EvaluatorVersionOut, version), order=("-number",)
+    )
 
 
 @router.patch("/evaluators/{evaluator}", response=EvaluatorOut)
@@ -137,7 +152,7 @@ def update_evaluator(request: Request, evaluator: str, body: EvaluatorChange) ->
 
     In each config that uses it, a new input reads the column of its own name.
     """
-    Team.objects.locked().get(pk=request.auth.pk)  # so that two changes at once cannot undo each other
+    Team.objects.lock(request.auth.pk)  # Two changes at once must not undo each other.
     found = body.apply_to(_find(request, evaluator))
     check: dict[str, Any] = {"kind": found.version.kind, "settings": found.version.settings}
     check |= body.model_dump(include=set(check), exclude_unset=True)
@@ -146,7 +161,7 @@ def update_evaluator(request: Request, evaluator: str, body: EvaluatorChange) ->
 
 @router.delete("/evaluators/{evaluator}", response={204: None})
 def delete_evaluator(request: Request, evaluator: str) -> None:
-    """Takes it out of every config. Its results stay in their runs."""
+    """Removes the evaluator from every config. Its results stay in their runs."""
     evaluators.delete_evaluator(_find(request, evaluator))
 
 
@@ -154,4 +169,4 @@ def delete_evaluator(request: Request, evaluator: str) -> None:
 def try_evaluator(request: Request, dataset: str, body: NewTrial) -> TrialOut:
     """Scores the newest five rows as a run would, and stores no result. Calls count towards the budget."""
     tried = trial.try_on_rows(dataset=find_dataset(request, dataset), **body.model_dump())
-    return TrialOut([TriedOut(row.row_id, call=row.call, **row.result) for row in tried])
+    return TrialOut([TrialResultOut(row.row_id, call=row.call, **row.result) for row in tried])

@@ -15,9 +15,8 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from autopop.api.base import ApiKey
-from autopop.api.errors import RETRY_SECONDS
-from autopop.api.parsing import read_body, too_large
+from autopop.api.base import ApiKey, read_body
+from autopop.api.errors import RETRY_SECONDS, too_large
 from autopop.errors import OverLimit, describe, is_outage
 from autopop.models import KeyScope
 from autopop.teams import audit

@@ -1,3 +1,5 @@
+"""Endpoints for model providers and the team's daily budget."""
+
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated
@@ -6,7 +8,7 @@ from django.db import transaction
 from ninja import Query
 from pydantic import Field
 
-from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Pagination, Request, Router, fill, find
 from autopop.evaluation import providers
 from autopop.models import Provider, ProviderKind, Team
 from autopop.runs.remote.budget import spent_today
@@ -40,7 +42,7 @@ class ProviderOut:
     base_url: str
     has_key: bool
     prices: dict[str, dict[str, float]]
-    outage: Annotated[str | None, Field(description="Why runs wait for it, if they do.")]
+    outage: Annotated[str | None, Field(description="Why runs are waiting for it, or null.")]
     created_at: datetime
 
 
@@ -77,8 +79,8 @@ def _show_budget(team: Team) -> BudgetOut:
 
 
 @router.get("/providers", response=Listing[ProviderOut])
-def list_providers(request: Request, window: Query[Window]) -> Listing[ProviderOut]:
-    return window.listing(request.auth.providers.prefetch_related("outages"), _show)
+def list_providers(request: Request, pagination: Query[Pagination]) -> Listing[ProviderOut]:
+    return pagination.listing(request.auth.providers.prefetch_related("outages"), _show)
 
 
 @router.post("/providers", response={201: ProviderOut})
@@ -94,7 +96,7 @@ def read_provider(request: Request, provider: str) -> ProviderOut:
 @router.patch("/providers/{provider}", response=ProviderOut)
 @transaction.atomic
 def update_provider(request: Request, provider: str, body: ProviderChange) -> ProviderOut:
-    """Runs that wait for it try again at once."""
+    """Runs that are waiting for this provider try again at once."""
     return _save(edits.locked(_find(request, provider)), body)
 
 
@@ -106,7 +108,7 @@ def delete_provider(request: Request, provider: str) -> None:
 
 @router.get("/budget", response=BudgetOut)
 def read_budget(request: Request) -> BudgetOut:
-    """For judges and embeddings, by UTC day."""
+    """The daily budget for judges and embeddings, and what has been spent of it. Days are in UTC."""
     return _show_budget(request.auth)
 
 
@@ -114,5 +116,4 @@ def read_budget(request: Request) -> BudgetOut:
 @transaction.atomic
 def update_budget(request: Request, body: BudgetChange) -> BudgetOut:
     """Runs that wait for the budget try again at once."""
-    team = Team.objects.locked().get(pk=request.auth.pk)
-    return _show_budget(providers.save_budget(body.apply_to(team)))
+    return _show_budget(providers.save_budget(body.apply_to(edits.locked(request.auth))))

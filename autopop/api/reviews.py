@@ -1,3 +1,5 @@
+"""Endpoints for people's reviews, for label imports, and for evaluators' agreement with the reviews."""
+
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,9 +11,11 @@ from django.core.exceptions import ValidationError
 from ninja import Query
 from pydantic import Field, StrictBool, StrictFloat, StrictInt
 
-from autopop.api.base import OPTIONAL, Body, Listing, Request, Router, Window, fill, find, find_dataset
+from autopop.api.base import OPTIONAL, Body, Listing, Pagination, Request, Router, fill, find, find_dataset
+from autopop.api.configs import find_config
 from autopop.models import Dataset, LabelImport, Review, ReviewOrigin, VerdictType
-from autopop.reviews import labels, store
+from autopop.reviews import agreement, drafts, labels, scopes, store
+from autopop.reviews.agreement import VersionAgreement
 from autopop.reviews.scales import Opinion
 from autopop.reviews.store import ReviewTarget
 from autopop.teams import audit, flags
@@ -22,13 +26,13 @@ MAX_BATCH = 10_000
 Id = Annotated[StrictInt, Field(ge=1, lt=2**63)]
 
 
-class About(Body):
+class ReviewedEvaluator(Body):
     evaluator: str
     config: str = Field("", description="Needed only where configs map the evaluator differently.")
 
 
-class NewReview(About):
-    run: Id = Field(default_factory=lambda: None, description="To review the row as this run saw it.")  # type: ignore[assignment]
+class NewReview(ReviewedEvaluator):
+    run: Annotated[Id, Field(description="Review the row as this run saw it.")] = OPTIONAL
     passed: StrictBool = OPTIONAL
     score: StrictFloat = OPTIONAL
     label: str = ""
@@ -44,7 +48,7 @@ class ReviewBatch(Body):
     reviews: list[RowReview] = Field(max_length=MAX_BATCH, fail_fast=True)
 
 
-class NewLabelImport(About):
+class NewLabelImport(ReviewedEvaluator):
     path: str
     reads_as: VerdictType = OPTIONAL
 
@@ -85,6 +89,46 @@ class LabelImportOut:
     unreadable_rows: Annotated[list[int], Field(description=f"The first {labels.NAMED_ROWS}.")]
 
 
+class DraftEvaluator(Body):
+    evaluator: str
+    settings: dict[str, Any] = Field(description="The settings that differ from the current version's.")
+    column_mapping: dict[str, str] = OPTIONAL
+
+
+@dataclass
+class EvaluatorAgreementOut(VersionAgreement):
+    outdated: Annotated[int, Field(description="Reviewed rows whose inputs have changed since.")]
+    earlier_versions: list[VersionAgreement]
+
+
+@dataclass
+class AgreementOut:
+    evaluators: dict[str, EvaluatorAgreementOut]
+
+
+@dataclass
+class ChangedVerdictOut:
+    row_id: int
+    people: dict[str, Any]
+    current: dict[str, Any]
+    draft: dict[str, Any]
+    reason: str
+    change: Annotated[int, Field(description="1 if the draft agrees more with people, -1 if less.")]
+
+
+@dataclass
+class DraftTestOut:
+    current: VersionAgreement
+    draft: VersionAgreement
+    tried: int
+    has_more: bool
+    fixed: int
+    broken: int
+    chance: Annotated[float, Field(description="The p-value of the exact sign test on fixed and broken.")]
+    differences: list[ChangedVerdictOut]
+    problems: list[str]
+
+
 def _show(review: Review) -> ReviewOut:
     return fill(ReviewOut, review, evaluator=review.evaluator.name)
 
@@ -95,7 +139,7 @@ def _show_import(job: LabelImport) -> LabelImportOut:
 
 
 @contextmanager
-def _within(prefix: str) -> Iterator[None]:
+def _prefixed_errors(prefix: str) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
@@ -103,18 +147,18 @@ def _within(prefix: str) -> Iterator[None]:
 
 
 def _save(dataset: Dataset, given: Sequence[tuple[str, int, NewReview]]) -> list[int]:
-    """Each is the prefix of its fields' names, its row's id and the review."""
-    alike: dict[Any, list[int]] = defaultdict(list)
+    """Saves reviews, each given as (prefix for its errors' fields, row id, review). Returns their ids."""
+    by_target: dict[Any, list[int]] = defaultdict(list)
     for position, (*_, each) in enumerate(given):
-        alike[each.evaluator, each.config, each.run].append(position)
+        by_target[each.evaluator, each.config, each.run].append(position)
     entries, key = {}, audit.current_actor()[1]
-    for (evaluator, config, run), positions in alike.items():
-        with _within(given[positions[0]][0]):
+    for (evaluator, config, run), positions in by_target.items():
+        with _prefixed_errors(given[positions[0]][0]):
             subject = ReviewTarget(dataset, evaluator, config=config, run=run)
         seen = subject.seen({given[position][1] for position in positions})
         for position in positions:
             prefix, row_id, each = given[position]
-            with _within(prefix):
+            with _prefixed_errors(prefix):
                 if row_id not in seen:
                     raise ValidationError(
                         {"row": f"There is no row {row_id} to review in this dataset or run."}
@@ -127,6 +171,10 @@ def _save(dataset: Dataset, given: Sequence[tuple[str, int, NewReview]]) -> list
     return store.save_reviews(dataset.pk, [entries[position] for position in range(len(given))])
 
 
+def _find_import(request: Request, dataset: str, pk: int) -> LabelImport:
+    return find(find_dataset(request, dataset).label_imports.all(), "label import", pk=pk)
+
+
 @router.post("/datasets/{dataset}/rows/{int:row}/reviews", response={201: ReviewOut})
 def create_review(request: Request, dataset: str, row: int, body: NewReview) -> ReviewOut:
     """It replaces the same reviewer's last verdict on the row, and changes no result."""
@@ -136,9 +184,11 @@ def create_review(request: Request, dataset: str, row: int, body: NewReview) -> 
 
 
 @router.get("/datasets/{dataset}/rows/{int:row}/reviews", response=Listing[ReviewOut])
-def list_row_reviews(request: Request, dataset: str, row: int, window: Query[Window]) -> Listing[ReviewOut]:
+def list_row_reviews(
+    request: Request, dataset: str, row: int, pagination: Query[Pagination]
+) -> Listing[ReviewOut]:
     found = find(find_dataset(request, dataset).current_rows(), "row", pk=row)
-    return window.listing(found.reviews.select_related("evaluator"), _show)
+    return pagination.listing(found.reviews.select_related("evaluator"), _show)
 
 
 @router.post("/datasets/{dataset}/reviews", response={201: SavedOut})
@@ -150,13 +200,13 @@ def add_reviews(request: Request, dataset: str, body: ReviewBatch) -> SavedOut:
 
 @router.get("/datasets/{dataset}/reviews", response=Listing[ReviewOut])
 def list_reviews(
-    request: Request, dataset: str, window: Query[Window], evaluator: str = ""
+    request: Request, dataset: str, pagination: Query[Pagination], evaluator: str = ""
 ) -> Listing[ReviewOut]:
-    """By evaluator and row. It includes those that no longer hold."""
+    """Ordered by evaluator and row. It includes reviews of inputs that have changed since."""
     reviews = find_dataset(request, dataset).reviews.prefetch_related("evaluator")
     if evaluator:
         reviews = reviews.filter(evaluator=find(request.auth.evaluators.all(), "evaluator", name=evaluator))
-    return window.listing(reviews, _show, order=("evaluator_id", "row_id", "id"))
+    return pagination.listing(reviews, _show, order=("evaluator_id", "row_id", "id"))
 
 
 @router.delete("/datasets/{dataset}/reviews/{int:review}", response={204: None})
@@ -173,8 +223,10 @@ def import_labels(request: Request, dataset: str, body: NewLabelImport) -> Label
 
 
 @router.get("/datasets/{dataset}/label-imports", response=Listing[LabelImportOut])
-def list_label_imports(request: Request, dataset: str, window: Query[Window]) -> Listing[LabelImportOut]:
-    return window.listing(
+def list_label_imports(
+    request: Request, dataset: str, pagination: Query[Pagination]
+) -> Listing[LabelImportOut]:
+    return pagination.listing(
         find_dataset(request, dataset).label_imports.select_related("evaluator"), _show_import
     )
 
@@ -186,9 +238,36 @@ def read_label_import(request: Request, dataset: str, label_import: int) -> Labe
 
 @router.delete("/datasets/{dataset}/label-imports/{int:label_import}", response={204: None})
 def delete_label_import(request: Request, dataset: str, label_import: int) -> None:
-    """Stops it, and deletes the reviews that it made."""
+    """Stops the import, and deletes the reviews that it made."""
     labels.remove(_find_import(request, dataset, label_import))
 
 
-def _find_import(request: Request, dataset: str, pk: int) -> LabelImport:
-    return find(find_dataset(request, dataset).label_imports.all(), "label import", pk=pk)
+@router.get("/datasets/{dataset}/configs/{config}/agreement", response=AgreementOut)
+def read_agreement(request: Request, dataset: str, config: str) -> AgreementOut:
+    """How well each evaluator agrees with people's reviews. A figure that is not defined is null."""
+    found, evaluators = find_config(request, dataset, config), {}
+    for name, each in agreement.query(agreement.of_config, found).answer().items():
+        current, *earlier = each.versions
+        evaluators[name] = fill(
+            EvaluatorAgreementOut, current, outdated=each.outdated, earlier_versions=earlier
+        )
+    return AgreementOut(evaluators)
+
+
+@router.post("/datasets/{dataset}/configs/{config}/agreement/trials", response=DraftTestOut)
+def try_on_reviewed_rows(request: Request, dataset: str, config: str, body: DraftEvaluator) -> DraftTestOut:
+    """Tests unsaved settings against the current version. Calls count towards the budget."""
+    scope = scopes.of_config(find_config(request, dataset, config)).get(body.evaluator)
+    if scope is None:
+        raise ValidationError({"evaluator": f"This config does not use “{body.evaluator[:100]}”."})
+    settings = scope.version.settings | body.settings
+    test = drafts.try_draft(
+        scope, kind=scope.version.kind, settings=settings, column_mapping=body.column_mapping
+    )
+    differences = [
+        ChangedVerdictOut(
+            d.row_id, d.people._asdict(), d.current._asdict(), d.draft._asdict(), d.reason, d.change
+        )
+        for d in test.differences
+    ]
+    return fill(DraftTestOut, test, differences=differences)

@@ -1,3 +1,5 @@
+"""Endpoints for a dataset's rows and their versions."""
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,7 +14,7 @@ from pydantic import Field, StrictBool, StrictInt
 
 from autopop import limits
 from autopop.analysis.summaries import scores_by_row
-from autopop.api.base import OPTIONAL, Body, Listing, Request, Router, Window, fill, find, find_dataset
+from autopop.api.base import OPTIONAL, Body, Listing, Pagination, Request, Router, fill, find, find_dataset
 from autopop.api.sources import find_source
 from autopop.datasets import histories, rows
 from autopop.datasets.bulk_edits import RowSelection
@@ -35,7 +37,7 @@ SEARCH = {
 
 class NewRow(Body):
     cells: Cells
-    key: ShortText | None = Field(None, description="A row whose key the dataset has seen is left out.")
+    key: ShortText | None = Field(None, description="The row is skipped if this key was ever added.")
 
 
 class RowBatch(Body):
@@ -46,12 +48,12 @@ class RowChange(Body):
     cells: Cells
 
 
-class RowChoice(Body):
+class SelectedRows(Body):
     ids: list[Annotated[StrictInt, Field(ge=1, lt=2**63)]] = OPTIONAL
     all: StrictBool = Field(False, description="In place of `ids`: every row that matches the search.")
 
 
-class RowsChange(RowChoice):
+class RowsChange(SelectedRows):
     cells: Cells
 
 
@@ -70,12 +72,12 @@ class VersionOut:
 @dataclass
 class HistoryOut:
     cells: Cells
-    cut_columns: Annotated[list[str], Field(description="Those that still hold only the end of the history.")]
+    cut_columns: Annotated[list[str], Field(description="Columns that hold only the end of the history.")]
 
 
 @dataclass
 class AddedOut:
-    ids: Annotated[list[int], Field(description="For each row sent, whether it was new or not.")]
+    ids: Annotated[list[int], Field(description="The id of each row that was sent, new or not.")]
     added: Annotated[int, Field(description="How many were new.")]
 
 
@@ -88,7 +90,9 @@ class ScoreOut:
     reason: str
     config: str
     run_id: int
-    is_replay: Annotated[bool, Field(description="It is of a fresh answer, not of the recorded one.")]
+    is_replay: Annotated[
+        bool, Field(description="Whether it scores a replay's answer, not the recorded one.")
+    ]
 
 
 @dataclass
@@ -109,7 +113,7 @@ class RowOut:
 
 
 @dataclass
-class MadeRowOut:
+class SessionRowOut:
     id: int
     dataset: str
     turn: int | None
@@ -155,14 +159,14 @@ def show_scores(results: list[EvaluationResult]) -> dict[str, ScoreOut]:
 def _show_one(row: Row) -> RowOut:
     if shown := _show([row.pk]):
         return shown[0]
-    raise Row.DoesNotExist  # its dataset has just been deleted
+    raise Row.DoesNotExist  # Its dataset has just been deleted.
 
 
 def _fullness(item: Mapping[str, Any]) -> float:
     return float(item["size"] / limits.MAX_PAGE_BYTES)
 
 
-def select_rows(request: Request, name: str, body: RowChoice) -> RowSelection:
+def select_rows(request: Request, name: str, body: SelectedRows) -> RowSelection:
     dataset = find_dataset(request, name)
     if body.all == (body.ids is not None):
         raise ValidationError({"ids": 'Give either `ids`, or "all": true for every row that matches.'})
@@ -170,37 +174,37 @@ def select_rows(request: Request, name: str, body: RowChoice) -> RowSelection:
 
 
 @router.get("/datasets/{dataset}/rows", response=Listing[RowOut], openapi_extra=SEARCH)
-def list_rows(request: Request, dataset: str, window: Query[Window]) -> Listing[RowOut]:
+def list_rows(request: Request, dataset: str, pagination: Query[Pagination]) -> Listing[RowOut]:
     """The oldest comes first. Large rows or a slow search end a page early, so follow `next` to the end."""
     found = find_dataset(request, dataset)
     sizes = found.current_rows().values("id", size=F("version__size"))
-    if request.GET.keys() - Window.model_fields:
-        narrow = RowSearch(found, request.GET, besides=Window.model_fields).filter_queryset
-        page = paging.scan(sizes, narrow, order=["id"], fullness=_fullness, **window.model_dump())
+    if request.GET.keys() - Pagination.model_fields:
+        narrow = RowSearch(found, request.GET, besides=Pagination.model_fields).filter_queryset
+        page = paging.scan(sizes, narrow, order=["id"], fullness=_fullness, **pagination.model_dump())
     else:
-        page = window.page(sizes, fullness=_fullness)
+        page = pagination.page(sizes, fullness=_fullness)
     return Listing(_show([row["id"] for row in page.items]), page.next)
 
 
-@router.get("/sources/{source}/rows", response=Listing[MadeRowOut])
+@router.get("/sources/{source}/rows", response=Listing[SessionRowOut])
 def find_rows_of_session(
-    request: Request, source: str, session: str, window: Query[Window]
-) -> Listing[MadeRowOut]:
+    request: Request, source: str, session: str, pagination: Query[Pagination]
+) -> Listing[SessionRowOut]:
     """The rows made from a session, in every dataset."""
     found = find(find_source(request, source).sessions.all(), "session", external_id=session)
     made = found.rows.filter(state=RowState.CURRENT).select_related("dataset")
-    return window.listing(made, lambda row: MadeRowOut(row.pk, row.dataset.name, row.turn))
+    return pagination.listing(made, lambda row: SessionRowOut(row.pk, row.dataset.name, row.turn))
 
 
 @router.post("/datasets/{dataset}/rows/update", response=ChangedOut, openapi_extra=SEARCH)
 def update_rows(request: Request, dataset: str, body: RowsChange) -> ChangedOut:
-    """Sets these cells in the chosen rows that match the search. Each batch commits by itself."""
+    """Sets these cells in the chosen rows that match the search. Batches commit separately."""
     return ChangedOut(select_rows(request, dataset, body).set_cells(body.cells).changed)
 
 
 @router.post("/datasets/{dataset}/rows/delete", response=ChangedOut, openapi_extra=SEARCH)
-def delete_rows(request: Request, dataset: str, body: RowChoice) -> ChangedOut:
-    """Deletes the chosen rows that match the search. Each batch commits by itself."""
+def delete_rows(request: Request, dataset: str, body: SelectedRows) -> ChangedOut:
+    """Deletes the chosen rows that match the search. Batches commit separately."""
     return ChangedOut(select_rows(request, dataset, body).delete().changed)
 
 
@@ -225,10 +229,12 @@ def read_row_history(request: Request, dataset: str, row: int) -> HistoryOut:
 
 
 @router.get("/datasets/{dataset}/rows/{int:row}/versions", response=Listing[VersionOut])
-def list_row_versions(request: Request, dataset: str, row: int, window: Query[Window]) -> Listing[VersionOut]:
+def list_row_versions(
+    request: Request, dataset: str, row: int, pagination: Query[Pagination]
+) -> Listing[VersionOut]:
     """The newest comes first."""
     versions = _find(request, dataset, row).versions
-    page = window.page(versions.values("id", "size"), order=["-id"], fullness=_fullness)
+    page = pagination.page(versions.values("id", "size"), order=["-id"], fullness=_fullness)
     shown = versions.filter(pk__among=[version["id"] for version in page.items]).order_by("-id")
     return Listing([fill(VersionOut, version) for version in shown], page.next)
 
@@ -243,6 +249,6 @@ def update_row(request: Request, dataset: str, row: int, body: RowChange) -> Row
 
 @router.delete("/datasets/{dataset}/rows/{int:row}", response={204: None})
 def delete_row(request: Request, dataset: str, row: int) -> None:
-    """The row never comes back, by a rule or by its key. Runs that scored it keep their results."""
+    """Neither a rule nor its key adds the row again. Runs that scored it keep their results."""
     found = _find(request, dataset, row)
     rows.delete_rows(dataset=found.dataset, rows=Row.objects.filter(pk=found.pk))

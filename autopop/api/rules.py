@@ -1,6 +1,8 @@
+"""Endpoints for rules, for previewing an unsaved rule, and for explaining what a rule did with a session."""
+
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
@@ -8,10 +10,27 @@ from django.db.models import QuerySet
 from ninja import Query
 from pydantic import Field
 
-from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, find_dataset
+from autopop import filters
+from autopop.analysis.summaries import scores_by_row
+from autopop.api.base import (
+    OPTIONAL,
+    Body,
+    Listing,
+    Name,
+    Pagination,
+    Request,
+    Router,
+    fill,
+    find,
+    find_dataset,
+    needs_scope,
+)
+from autopop.api.rows import ScoreOut, show_scores
 from autopop.maintenance import deletion
-from autopop.models import IngestionStatus, Mode, Rule, Source
+from autopop.models import EvaluationResult, IngestionStatus, KeyScope, Mode, Rule, Source
 from autopop.rules import editing, waiting
+from autopop.rules.explain import Explanation, ItemState, explain
+from autopop.rules.preview import preview
 from autopop.teams import flags
 
 router = Router("Rules", flag=flags.AUTO_POPULATE)
@@ -33,7 +52,7 @@ class RuleChange(Body):
         int | None, Field(description="The most rows in a UTC day. The rest wait. Null means no cap.")
     ] = OPTIONAL
     skip_duplicates: Annotated[
-        bool, Field(description="Leave out what has just the same cells as a row. False by default.")
+        bool, Field(description="Skip matches whose cells equal an existing row's. False by default.")
     ] = OPTIONAL
     is_enabled: Annotated[bool, Field(description="True by default.")] = OPTIONAL
 
@@ -49,8 +68,8 @@ class RuleEdit(RuleChange):
     )
 
 
-class Resumption(Body):
-    skip_ahead: bool = Field(False, description="Leave out what came while it was off.")
+class ResumeOptions(Body):
+    skip_ahead: bool = Field(False, description="Skip the sessions that arrived while it was paused.")
 
 
 @dataclass
@@ -81,7 +100,7 @@ class WaitingOut:
     """The waiting sessions that would give a row under the earlier settings, but not under the new ones."""
 
     sessions: int
-    is_exact: Annotated[bool, Field(description="If not, it is scaled up from a sample.")]
+    is_exact: Annotated[bool, Field(description="False if the count is estimated from a sample.")]
 
 
 @dataclass
@@ -91,8 +110,8 @@ class EditedRuleOut(RuleOut):
 
 @dataclass
 class ProgressOut:
-    read: Annotated[int, Field(description="Sessions.")]
-    matched: Annotated[int, Field(description="Sessions or, in message mode, turns.")]
+    read: Annotated[int, Field(description="How many sessions were read.")]
+    matched: Annotated[int, Field(description="How many sessions or, in message mode, turns matched.")]
     added: int
     refreshed: int
     duplicates: int
@@ -110,12 +129,62 @@ class ActivityOut(ProgressOut):
     ended_at: datetime
 
 
+class DraftRule(RuleChange):
+    source: Name
+    replaces: Annotated[Name, Field(description="Preview the body as an edit of this rule.")] = OPTIONAL
+
+
+@dataclass
+class SampleOut:
+    session_id: str
+    turn: int | None
+    cells: dict[str, Any]
+
+
+@dataclass
+class PreviewOut:
+    looked_at: Annotated[int, Field(description="How many of the latest sessions were tried.")]
+    since: Annotated[datetime | None, Field(description="When the oldest of them started.")]
+    is_everything: bool
+    sessions: Annotated[int, Field(description="How many of them match.")]
+    rows: Annotated[int, Field(description="How many rows that makes, after sampling.")]
+    rows_per_day: Annotated[float | None, Field(description="Null if they span too little time to tell.")]
+    samples: list[SampleOut]
+    overlaps: Annotated[dict[str, int], Field(description="How many of the rows each other rule matches.")]
+    waiting: Annotated[WaitingOut | None, Field(description="Null without `replaces`.")]
+
+
+@dataclass
+class ConditionOut:
+    condition: str
+    group: Annotated[int, Field(description="The filter matches if all conditions of one group hold.")]
+    holds: bool
+
+
+@dataclass
+class OutcomeOut:
+    turn: int | None
+    matches: bool
+    conditions: list[ConditionOut]
+    place: ItemState
+    reason: str
+    until: Annotated[datetime | None, Field(description="When the rule stops waiting for it.")]
+    row_id: Annotated[int | None, Field(description="Its row, or the one that it duplicates.")]
+    scores: dict[str, ScoreOut]
+
+
+@dataclass
+class ExplanationOut(OutcomeOut):
+    session: str
+    turns: Annotated[list[OutcomeOut], Field(description="Empty in session mode.")]
+
+
 def find_rule(request: Request, dataset: str, rule: str) -> Rule:
     return find(_rules(request, dataset), "rule", name=rule)
 
 
 def named_source(request: Request, name: str) -> Source:
-    """The source that a body names."""
+    """Finds a source that the body names. An unknown one is a 422, where one in the path is a 404."""
     source = request.auth.sources.filter(name=name).first()
     if source is None:
         raise ValidationError({"source": f"There is no source “{name}”. Make it first."})
@@ -135,9 +204,62 @@ def _changed(request: Request, rule: Rule, body: RuleChange) -> Rule:
     return body.apply_to(rule, source=source)
 
 
+def _show_outcome(explanation: Explanation, scores: dict[int, list[EvaluationResult]]) -> OutcomeOut:
+    status = explanation.status
+    return fill(
+        OutcomeOut,
+        status,
+        place=status.state,
+        turn=explanation.turn,
+        matches=explanation.matches,
+        conditions=[ConditionOut(filters.unparse([c]), c.group, holds) for c, holds in explanation.verdicts],
+        scores=show_scores(scores.get(status.row_id or 0, [])),
+    )
+
+
+def _progress_of(outcome: OutcomeOut) -> tuple[bool, bool, bool, int]:
+    is_wanted = outcome.place not in (
+        ItemState.NOT_READY,
+        ItemState.REPLAY,
+        ItemState.NO_MATCH,
+        ItemState.SAMPLED_OUT,
+    )
+    held = sum(verdict.holds for verdict in outcome.conditions)
+    is_ready = outcome.place != ItemState.NOT_READY
+    return (
+        outcome.place == ItemState.IN_ROW,
+        is_wanted,
+        is_ready and outcome.matches,
+        held if is_ready else -1,
+    )
+
+
+# This comes first, or the path of a single rule would take "+preview" for a name.
+@router.post("/datasets/{dataset}/rules/+preview", response=PreviewOut)
+@needs_scope(KeyScope.READ)
+def preview_rule(request: Request, dataset: str, body: DraftRule) -> PreviewOut:
+    """Shows the rows that recent sessions would give. It takes a new rule's body, and saves nothing."""
+    target = find_dataset(request, dataset)
+    is_edit = "replaces" in body.model_fields_set
+    rule = Rule(dataset=target, mode=target.mode)
+    if is_edit:
+        try:
+            rule = target.rules.get(name=body.replaces)
+        except Rule.DoesNotExist:
+            raise ValidationError({"replaces": f"There is no rule “{body.replaces}” in {target}."}) from None
+    body.apply_to(rule, source=named_source(request, body.source))
+    rule.clean_fields(exclude={"name", "quiet_seconds"})
+    editing.check(rule, target)
+    found = preview(rule)
+    samples = [SampleOut(each.session["external_id"], each.turn, each.cells) for each in found.samples]
+    overlaps = {other.name: shared for other, shared in found.overlaps}
+    affected = fill(WaitingOut, waiting.count_dropped(rule)) if is_edit else None
+    return fill(PreviewOut, found, samples=samples, overlaps=overlaps, waiting=affected)
+
+
 @router.get("/datasets/{dataset}/rules", response=Listing[RuleOut])
-def list_rules(request: Request, dataset: str, window: Query[Window]) -> Listing[RuleOut]:
-    return window.listing(_rules(request, dataset), _show)
+def list_rules(request: Request, dataset: str, pagination: Query[Pagination]) -> Listing[RuleOut]:
+    return pagination.listing(_rules(request, dataset), _show)
 
 
 @router.post("/datasets/{dataset}/rules", response={201: RuleOut})
@@ -165,7 +287,7 @@ def update_rule(request: Request, dataset: str, rule: str, body: RuleEdit) -> Ed
 
 @router.delete("/datasets/{dataset}/rules/{rule}", response={204: None})
 def delete_rule(request: Request, dataset: str, rule: str) -> None:
-    """The rows that it added stay."""
+    """The rows that the rule added stay."""
     deletion.delete_rule(find_rule(request, dataset, rule))
 
 
@@ -176,22 +298,36 @@ def pause_rule(request: Request, dataset: str, rule: str) -> RuleOut:
 
 
 @router.post("/datasets/{dataset}/rules/{rule}/resume", response=RuleOut)
-def resume_rule(request: Request, dataset: str, rule: str, body: Resumption = Resumption()) -> RuleOut:  # noqa: B008
-    """It catches up on what came meanwhile, unless it is to skip ahead."""
+def resume_rule(request: Request, dataset: str, rule: str, body: ResumeOptions = ResumeOptions()) -> RuleOut:  # noqa: B008
+    """The rule catches up on the sessions that arrived while it was paused, unless `skip_ahead` is set."""
     return _show(editing.resume(find_rule(request, dataset, rule), skip_ahead=body.skip_ahead))
 
 
 @router.post("/datasets/{dataset}/rules/{rule}/run", response=RuleOut)
 def run_rule(request: Request, dataset: str, rule: str) -> RuleOut:
-    """Reads a batch at once, without waiting out the pause after an error."""
+    """Reads a batch of sessions now, without waiting for the next retry after an error."""
     editing.run_now(find_rule(request, dataset, rule))
     return read_rule(request, dataset, rule)
 
 
 @router.get("/datasets/{dataset}/rules/{rule}/history", response=Listing[ActivityOut])
 def read_rule_history(
-    request: Request, dataset: str, rule: str, window: Query[Window]
+    request: Request, dataset: str, rule: str, pagination: Query[Pagination]
 ) -> Listing[ActivityOut]:
-    """The newest comes first. An item is an error, a minute's ticks, or a spell that added nothing."""
+    """The newest comes first. An item covers an error, a minute, or a period that added no rows."""
     history = find_rule(request, dataset, rule).history.all()
-    return window.listing(history, lambda activity: fill(ActivityOut, activity), order=("-id",))
+    return pagination.listing(history, lambda activity: fill(ActivityOut, activity), order=("-id",))
+
+
+@router.get("/datasets/{dataset}/rules/{rule}/explain", response=ExplanationOut)
+def explain_session(request: Request, dataset: str, rule: str, session: str) -> ExplanationOut:
+    """Shows which conditions the session meets, and what the rule has done with it.
+
+    In message mode `turns` explains each turn, and the top level repeats the one that got furthest.
+    """
+    found = find_rule(request, dataset, rule)
+    explanations = explain(found, find(found.source.sessions.all(), "session", external_id=session))
+    scores = scores_by_row(filter(None, (each.status.row_id for each in explanations)))
+    outcomes = [_show_outcome(each, scores) for each in explanations]
+    turns = [outcome for outcome in outcomes if outcome.turn]
+    return fill(ExplanationOut, max(outcomes, key=_progress_of), session=session, turns=turns)

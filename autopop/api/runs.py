@@ -1,3 +1,5 @@
+"""Endpoints for runs, their results, and a config's trend."""
+
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Any
@@ -7,7 +9,7 @@ from ninja import Query
 from pydantic import Field
 
 from autopop.analysis import distributions, trends
-from autopop.api.base import Body, Listing, Request, Router, Window, fill, find, find_dataset
+from autopop.api.base import Body, Listing, Pagination, Request, Router, fill, find, find_dataset
 from autopop.api.configs import CountsOut, find_config
 from autopop.models import EvaluationRun, ReplayStatus, ResultStatus, RunStatus, RunType, Trigger, WaitCause
 from autopop.runs import inputs, lifecycle
@@ -20,7 +22,7 @@ router = Router("Runs", flag=flags.EVALUATIONS)
 
 
 class Rescore(Body):
-    fresh: bool = Field(False, description="Ask judges again, even where a verdict is known.")
+    fresh: bool = Field(False, description="Call judges again instead of reusing verdicts.")
 
 
 class NewRun(Rescore):
@@ -42,7 +44,7 @@ class RunOut:
     type: RunType
     trigger: Trigger
     status: RunStatus
-    error: Annotated[str, Field(description="Why it could not be carried out.")]
+    error: Annotated[str, Field(description="Why the run failed.")]
     row_count: int
     total: Annotated[int, Field(description="How many results it will have.")]
     done: int
@@ -51,14 +53,14 @@ class RunOut:
     failed: int
     errors: int
     skipped: int
-    pass_rate: Annotated[float | None, Field(description="Over all its results. `evaluators` has each.")]
+    pass_rate: Annotated[float | None, Field(description="Of all its evaluators' results together.")]
     evaluators: dict[str, RunTotalsOut]
-    calls: Annotated[int, Field(description="Answers from outside, without those that were reused.")]
+    calls: Annotated[int, Field(description="Outside calls made. Reused verdicts do not count.")]
     tokens: int
     cost: float | None
     is_fresh: bool
-    candidate: Annotated[dict[str, Any] | None, Field(description="Whom it asks, if it is a replay.")]
-    replayed: Annotated[int, Field(description="Rows that the candidate is done with.")]
+    candidate: Annotated[dict[str, Any] | None, Field(description="In a replay, what gives the answers.")]
+    replayed: Annotated[int, Field(description="Rows that the candidate has answered or failed on.")]
     repeats_id: Annotated[int | None, Field(description="The run that it retries or re-scores.")]
     waits: Annotated[
         list[Waiting], Field(description=f"Each `cause` is one of: {', '.join(WaitCause.values)}.")
@@ -87,7 +89,7 @@ class ResultOut:
 
 @dataclass
 class CallOut:
-    run_id: Annotated[int, Field(description="The run that paid. Any other reused its verdict.")]
+    run_id: Annotated[int, Field(description="The run that made the call. Others reuse its verdict.")]
     prompt: str
     reply: str
     input_tokens: int
@@ -111,7 +113,7 @@ class ReplayOut:
 
 
 @dataclass
-class WholeResultOut(ResultOut):
+class ResultDetailOut(ResultOut):
     call: CallOut | None
     candidate: Annotated[ReplayOut | None, Field(description="In a replay, the answer that was scored.")]
 
@@ -136,7 +138,7 @@ class PeriodOut(CountsOut):
 class TrendOut:
     by: trends.Granularity
     evaluators: dict[str, list[PeriodOut]]
-    earlier: Annotated[datetime | None, Field(description="The `until` that gives the periods before.")]
+    earlier: Annotated[datetime | None, Field(description="Send it as `until` to get earlier periods.")]
 
 
 def _runs(request: Request) -> QuerySet[EvaluationRun]:
@@ -178,12 +180,12 @@ def start_run(request: Request, dataset: str, config: str, body: NewRun) -> RunO
 
 
 @router.get("/runs", response=Listing[RunOut])
-def list_runs(request: Request, window: Query[Window], dataset: str | None = None) -> Listing[RunOut]:
+def list_runs(request: Request, pagination: Query[Pagination], dataset: str | None = None) -> Listing[RunOut]:
     """The team's runs, or one dataset's. The newest comes first."""
     runs = _runs(request)
     if dataset is not None:
         runs = runs.filter(dataset=find_dataset(request, dataset))
-    page = window.page(runs, order=("-id",))
+    page = pagination.page(runs, order=("-id",))
     return Listing(_show_all(page.items), page.next)
 
 
@@ -212,7 +214,7 @@ def rescore_run(request: Request, run: int, body: Rescore = Rescore()) -> RunOut
 
 @router.get("/runs/{int:run}/summary", response=RunSummaryOut)
 def read_run_summary(request: Request, run: int) -> RunSummaryOut:
-    """Each evaluator's totals, and how its results are spread."""
+    """Each evaluator's totals, and the distribution of its results."""
     summaries = {}
     for each in find(_runs(request), "run", pk=run).evaluators.select_related("version__evaluator"):
         spread = distributions.distribution(each).answer()
@@ -224,15 +226,22 @@ def read_run_summary(request: Request, run: int) -> RunSummaryOut:
 
 @router.get("/runs/{int:run}/results", response=Listing[ResultOut])
 def list_results(
-    request: Request, run: int, window: Query[Window], outcome: str = "", evaluator: str = "", sort: str = ""
+    request: Request,
+    run: int,
+    pagination: Query[Pagination],
+    outcome: str = "",
+    evaluator: str = "",
+    sort: str = "",
 ) -> Listing[ResultOut]:
-    """One for each row and evaluator.
+    """There is one result for each row and evaluator.
 
     `outcome` is passed, failed, scored, error or skipped. `sort` is score or -score, within one evaluator.
     Results with no score come last.
     """
     found = find(_runs(request), "run", pk=run)
-    page = ResultSearch(outcome, evaluator, sort).page(found, cursor=window.cursor, limit=window.limit)
+    page = ResultSearch(outcome, evaluator, sort).page(
+        found, cursor=pagination.cursor, limit=pagination.limit
+    )
     prefetch_related_objects(page.items, "evaluator")
     cut = versions_with_cut_history(found, {each.row_version_id for each in page.items})
     results = [
@@ -242,17 +251,17 @@ def list_results(
     return Listing(results, page.next)
 
 
-@router.get("/runs/{int:run}/results/{int:result}", response=WholeResultOut)
-def read_result(request: Request, run: int, result: int) -> WholeResultOut:
-    """With the call that gave it: the prompt, the raw reply, tokens and cost."""
-    its_run = find(_runs(request), "run", pk=run)
-    found = find(its_run.results.select_related("evaluator", "call"), "result", pk=result)
-    replay = inputs.replays_of(its_run, [found.row_version_id]).get(found.row_version_id)
+@router.get("/runs/{int:run}/results/{int:result}", response=ResultDetailOut)
+def read_result(request: Request, run: int, result: int) -> ResultDetailOut:
+    """Includes the call that gave the result: the prompt, the raw reply, tokens and cost."""
+    found_run = find(_runs(request), "run", pk=run)
+    found = find(found_run.results.select_related("evaluator", "call"), "result", pk=result)
+    replay = inputs.replays_of(found_run, [found.row_version_id]).get(found.row_version_id)
     candidate = replay and fill(ReplayOut, replay, call=replay.call and fill(CallOut, replay.call))
     call = fill(CallOut, found.call) if found.call else None
-    is_cut = bool(versions_with_cut_history(its_run, [found.row_version_id]))
+    is_cut = bool(versions_with_cut_history(found_run, [found.row_version_id]))
     return fill(
-        WholeResultOut,
+        ResultDetailOut,
         found,
         evaluator=found.evaluator.name,
         call=call,

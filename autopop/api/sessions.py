@@ -1,3 +1,5 @@
+"""Endpoints that store, search and read sessions, with their messages and feedback."""
+
 import time
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,7 +15,7 @@ from ninja import Query
 from pydantic import Field
 
 from autopop import filters, limits, replay_marks
-from autopop.api.base import Body, Listing, Request, Router, Window, fill, find, open_to
+from autopop.api.base import Body, Listing, Pagination, Request, Router, fill, find, needs_scope
 from autopop.api.sources import find_source
 from autopop.db import paging
 from autopop.models import KeyScope, Message, MessageRole, Mode, Session
@@ -47,7 +49,7 @@ class AnyText(StringConverter):
     regex = r"[\s\S]+"
 
     def to_python(self, value: str) -> str:
-        return value.replace("\0", "\ufffd")  # as in JSON bodies
+        return value.replace("\0", "\ufffd")  # JSON bodies get the same replacement.
 
 
 register_converter(AnyText, "any_text")
@@ -58,7 +60,7 @@ class SessionBatch(Body):
 
 
 class MessageBatch(Body):
-    messages: list[ChatMessage] = Field(fail_fast=True, description="Only the new ones.")
+    messages: list[ChatMessage] = Field(fail_fast=True, description="Only the messages to append.")
 
 
 @dataclass
@@ -131,16 +133,18 @@ def _fullness(session: Any) -> float:
     return float(session["label_size"] / limits.MAX_PAGE_BYTES)
 
 
-def _search(sessions: QuerySet[Session, Any], query: str, mode: Mode, window: Window) -> paging.Page[Any]:
-    """A script can wait longer than a person, so it is seldom given an empty page."""
+def _search(
+    sessions: QuerySet[Session, Any], query: str, mode: Mode, pagination: Pagination
+) -> paging.Page[Any]:
+    """Scans until something matches or time is up, so that a client seldom gets an empty page."""
 
     def narrow(chunk: QuerySet[Session]) -> QuerySet[Session]:
         return filters.matching_sessions(query, mode=mode, among=chunk)
 
-    cursor, deadline = window.cursor, time.monotonic() + SEARCH_SECONDS
+    cursor, deadline = pagination.cursor, time.monotonic() + SEARCH_SECONDS
     while True:
         page = paging.scan(
-            sessions, narrow, order=ORDER, cursor=cursor, limit=window.limit, fullness=_fullness
+            sessions, narrow, order=ORDER, cursor=cursor, limit=pagination.limit, fullness=_fullness
         )
         if page.items or not (page.searched_to and page.next) or time.monotonic() > deadline:
             return page
@@ -153,19 +157,19 @@ def _search(sessions: QuerySet[Session, Any], query: str, mode: Mode, window: Wi
     openapi_extra={"parameters": [FILTER_PARAMETER]},
 )
 def list_sessions(
-    request: Request, source: str, window: Query[Window], mode: Mode = Mode.SESSION
+    request: Request, source: str, pagination: Query[Pagination], mode: Mode = Mode.SESSION
 ) -> Listing[SessionOut]:
-    """The latest start comes first. A long search gives a short or empty page, and `next` goes on with it.
+    """The newest comes first. A slow search may give a short or empty page, so follow `next` to the end.
 
     With `mode=message`, one turn must meet the whole filter.
     """
-    own = {"mode", *Window.model_fields}
+    own = {"mode", *Pagination.model_fields}
     conditions = [(name, values) for name, values in request.GET.lists() if name not in own]
     sessions = find_source(request, source).sessions.all()
     label_size = Length(Cast("metadata", TextField())) + Length(Cast("tags", TextField()))
     sized = sessions.values("id", "started_at", label_size=label_size)
     query = urlencode(conditions, doseq=True)
-    page = _search(sized, query, mode, window) if query else window.page(sized, ORDER, _fullness)
+    page = _search(sized, query, mode, pagination) if query else pagination.page(sized, ORDER, _fullness)
     shown = Session.objects.defer("feedback").filter(pk__among=[session["id"] for session in page.items])
     items = [fill(SessionOut, each, id=each.external_id) for each in shown.order_by(*ORDER)]
     return Listing(items, page.next)
@@ -178,14 +182,14 @@ def read_steps(request: Request, source: str, trace_id: UUID) -> StepsOut:
 
 
 @router.post("/sources/{source}/sessions", response=StoredOut)
-@open_to(KeyScope.INGEST)
+@needs_scope(KeyScope.INGEST)
 def send_sessions(request: Request, source: str, body: SessionBatch) -> StoredOut:
     """Stores all of the sessions or none. Sending the same thing again changes nothing."""
     return _store(request, source, body.sessions)
 
 
 @router.post("/sources/{source}/sessions/{any_text:session}/messages", response=StoredOut)
-@open_to(KeyScope.INGEST)
+@needs_scope(KeyScope.INGEST)
 def append_messages(request: Request, source: str, session: Identifier, body: MessageBatch) -> StoredOut:
     """Makes the session if it is new. A message whose `id` the session already has is left out."""
     update = SessionUpdate(id=session, messages=body.messages)
@@ -193,9 +197,9 @@ def append_messages(request: Request, source: str, session: Identifier, body: Me
 
 
 @router.post("/sources/{source}/sessions/{any_text:session}/feedback", response=StoredOut)
-@open_to(KeyScope.INGEST)
+@needs_scope(KeyScope.INGEST)
 def send_feedback(request: Request, source: str, session: Identifier, body: Feedback) -> StoredOut:
-    """On the session or one message, even before either has arrived. Sending it again changes nothing."""
+    """Adds feedback to a session or a message, even before it arrives. Repeating it changes nothing."""
     update = SessionUpdate(id=session, feedback=[body])
     return _store(request, source, [update])
 

@@ -1,3 +1,5 @@
+"""Endpoints for sources and their usage."""
+
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated
@@ -8,7 +10,18 @@ from ninja import Query
 from pydantic import BaseModel, Field
 
 from autopop.analysis import usage
-from autopop.api.base import OPTIONAL, Body, Listing, Name, Request, Router, Window, fill, find, open_to
+from autopop.api.base import (
+    OPTIONAL,
+    Body,
+    Listing,
+    Name,
+    Pagination,
+    Request,
+    Router,
+    fill,
+    find,
+    needs_scope,
+)
 from autopop.maintenance import deletion
 from autopop.models import KeyScope, Source
 from autopop.teams import edits
@@ -54,8 +67,8 @@ class UsageOut(usage.UsageSummary):
 
 
 def find_source(request: Request, name: str) -> Source:
-    cure = f'Make it with POST /api/v1/sources and the body {{"name": "{name}"}}.'
-    return find(request.auth.sources.all(), "source", name=name, cure=cure)
+    hint = f'Make it with POST /api/v1/sources and the body {{"name": "{name}"}}.'
+    return find(request.auth.sources.all(), "source", name=name, hint=hint)
 
 
 def _show(source: Source) -> SourceOut:
@@ -63,12 +76,12 @@ def _show(source: Source) -> SourceOut:
 
 
 @router.get("/sources", response=Listing[SourceOut])
-def list_sources(request: Request, window: Query[Window]) -> Listing[SourceOut]:
-    return window.listing(request.auth.sources.all(), _show)
+def list_sources(request: Request, pagination: Query[Pagination]) -> Listing[SourceOut]:
+    return pagination.listing(request.auth.sources.all(), _show)
 
 
 @router.post("/sources", response={201: SourceOut})
-@open_to(KeyScope.INGEST)
+@needs_scope(KeyScope.INGEST)
 def create_source(request: Request, body: NewSource) -> SourceOut:
     """A source is one chatbot or app that sends traffic."""
     return _show(sources.save_source(body.apply_to(Source(team=request.auth))))

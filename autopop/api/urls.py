@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cache, wraps
-from threading import Lock
 from typing import Any
 
 import ninja
@@ -10,48 +9,57 @@ from django.core.exceptions import TooManyFieldsSent
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, QueryDict
 from django.urls import URLPattern, path, re_path
 from django.views.decorators.csrf import csrf_exempt
-from ninja.openapi.schema import OpenAPISchema, get_schema
+from ninja.openapi.schema import REF_TEMPLATE, OpenAPISchema, get_schema
+from ninja.schema import NinjaGenerateJsonSchema
+from pydantic import TypeAdapter
 
 from autopop.api import (
-    agreement,
     alerts,
     analysis,
-    audit,
     backfills,
-    channels,
-    columns,
     configs,
     datasets,
     erasure,
     errors,
     evaluators,
-    explanations,
-    exports,
-    imports,
-    overview,
-    previews,
+    files,
     providers,
     reviews,
     rows,
     rules,
     runs,
-    score_alerts,
     sessions,
     sources,
+    team,
 )
-from autopop.api.parsing import Parser
+from autopop.api.base import RESPONSES, Parser
 
-_schema = cache(get_schema)  # It is slow to build, and anyone may ask for it.
-_building_schema = Lock()  # Two threads must not finish the same deferred model.
+
+@cache  # It is slow to build, and anyone may ask for it.
+def _openapi_document(api: ninja.NinjaAPI, path_prefix: str) -> OpenAPISchema:
+    """ninja's document, completed with the schemas of the responses, which ninja is not told about."""
+    document = get_schema(api, path_prefix)
+    schemas = {schema for by_status in RESPONSES.values() for schema in by_status.values() if schema}
+    references, definitions = TypeAdapter.json_schemas(
+        [(schema, "serialization", TypeAdapter(schema)) for schema in schemas],
+        ref_template=REF_TEMPLATE,
+        schema_generator=NinjaGenerateJsonSchema,
+    )
+    document["components"]["schemas"] |= definitions["$defs"]
+    for operation in (each for methods in document["paths"].values() for each in methods.values()):
+        for status, schema in RESPONSES[operation["operationId"]].items():
+            if schema:
+                content = {"application/json": {"schema": references[schema, "serialization"]}}
+                operation["responses"][status]["content"] = content
+    return document
 
 
 class Api(ninja.NinjaAPI):
     def get_openapi_schema(self, *, path_prefix: str | None = None, path_params: Any = None) -> OpenAPISchema:
-        with _building_schema:
-            return _schema(self, self.get_root_path({}) if path_prefix is None else path_prefix)
+        return _openapi_document(self, self.get_root_path({}) if path_prefix is None else path_prefix)
 
     def on_exception(self, request: HttpRequest, exc: Any) -> HttpResponse:
-        return errors.answer(request, exc)
+        return errors.response_for(request, exc)
 
     def validation_error_from_error_contexts(self, error_contexts: Any) -> ninja.errors.ValidationError:
         return errors.from_contexts(error_contexts)
@@ -60,69 +68,70 @@ class Api(ninja.NinjaAPI):
 api = Api(
     title="autopop",
     version="1",
-    description="Send `Authorization: Bearer KEY`. The key decides the team. Things are addressed by name.",
+    description="Send `Authorization: Bearer KEY`. The key decides the team. Paths hold names or ids.",
     urls_namespace="api",
     parser=Parser(),
-    # A validator would call another host, and deep links put a link inside each button.
+    # Swagger's validator would call another host, and deep links put a link inside each button.
     docs=ninja.Swagger(settings={"validatorUrl": None, "deepLinking": False}),
 )
-# Previews go before rules, whose paths would take "+preview" for a name.
-PARTS = (
-    sources,
-    sessions,
-    datasets,
-    columns,
-    rows,
-    previews,
-    rules,
-    explanations,
-    backfills,
-    imports,
-    providers,
-    evaluators,
-    configs,
-    runs,
-    analysis,
-    reviews,
-    agreement,
-    exports,
-    erasure,
-    alerts,
-    audit,
-    channels,
-    score_alerts,
-    overview,
-)
-for router in (*(part.router for part in PARTS), backfills.of_rules, erasure.of_rows, imports.of_datasets):
+# The API reference lists its sections in this order.
+ROUTERS = [
+    sources.router,
+    sessions.router,
+    datasets.router,
+    rows.router,
+    rules.router,
+    backfills.router,
+    backfills.rules_router,
+    files.router,
+    files.datasets_router,
+    providers.router,
+    evaluators.router,
+    configs.router,
+    runs.router,
+    analysis.router,
+    reviews.router,
+    files.exports_router,
+    erasure.router,
+    erasure.rows_router,
+    alerts.router,
+    team.audit_router,
+    alerts.channels_router,
+    alerts.monitors_router,
+    team.router,
+]
+for router in ROUTERS:
     api.add_router("", router)
 
 
 @csrf_exempt
 def unknown_path(request: HttpRequest) -> HttpResponse:
-    cure = "There is no such path. Paths have no trailing slash, and /api/v1/docs lists them."
-    return errors.refuse(404, ("path", cure))
+    hint = "There is no such path. Paths have no trailing slash, and /api/v1/docs lists them."
+    return errors.error_response(404, ("path", hint))
 
 
-def _guarded(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+def _with_json_errors(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    """Gives the usual JSON error for a bad query string or method, both of which ninja leaves to Django."""
+
     @wraps(view)
-    def guarded(request: HttpRequest, **arguments: Any) -> HttpResponse:
+    def wrapper(request: HttpRequest, **arguments: Any) -> HttpResponse:
         try:
-            # Always as UTF-8, where Django would use any codec that Content-Type names.
+            # This reads the query as UTF-8. Django would use whatever charset the Content-Type names.
             request.GET = QueryDict(request.META.get("QUERY_STRING", "").encode("iso-8859-1"))
         except TooManyFieldsSent:
-            return errors.refuse(422, ("query", "There are too many parameters. Send fewer."))
+            return errors.error_response(422, ("query", "There are too many parameters. Send fewer."))
         response = view(request, **arguments)
         if isinstance(response, HttpResponseNotAllowed):
             allowed = ", ".join(sorted(response["Allow"].split(", ")))
-            return errors.refuse(405, ("method", f"Use one of: {allowed}."), Allow=allowed)
+            return errors.error_response(405, ("method", f"Use one of: {allowed}."), Allow=allowed)
         return response
 
-    return guarded
+    return wrapper
 
 
 patterns, app, namespace = api.urls
 for pattern in patterns:
     assert isinstance(pattern, URLPattern)
-    pattern.callback = unknown_path if pattern.name == "api-root" else _guarded(pattern.callback)
+    pattern.callback = unknown_path if pattern.name == "api-root" else _with_json_errors(pattern.callback)
 
 urlpatterns = [path("v1/", (patterns, app, namespace)), re_path("", unknown_path)]

@@ -1,3 +1,5 @@
+"""Endpoints that import files into a source or dataset, and that export rows or results as files."""
+
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any
@@ -5,32 +7,33 @@ from typing import Annotated, Any
 import pydantic
 from django.core.exceptions import SuspiciousOperation, ValidationError
 from django.db import transaction
+from django.http import StreamingHttpResponse
 from django.http.multipartparser import MultiPartParserError
+from ninja import Query
 from pydantic import Field
 
 from autopop.api.base import Request, Router, fill, find, find_dataset
+from autopop.api.rows import SEARCH
+from autopop.datasets.exports import contents
+from autopop.datasets.exports.download import CONTENT_TYPES, ExportOptions, download
 from autopop.datasets.imports import files, manage
 from autopop.datasets.imports.base import ImportOptions
+from autopop.datasets.search import RowSearch
 from autopop.models import Dataset, Import, ImportStatus, Source
+from autopop.runs.results import ResultSearch
 from autopop.teams import flags
 from autopop.text import jsontext
 
 router = Router("Imports", flag=None)
-of_datasets = Router("Imports", flag=flags.EVALUATIONS)
+datasets_router = Router("Imports", flag=flags.EVALUATIONS)
+exports_router = Router("Exports", flag=flags.EVALUATIONS)
+
+FILE: dict[str, Any] = {"responses": {200: {"content": {kind: {} for kind in CONTENT_TYPES.values()}}}}
 
 
 class Upload(ImportOptions):
-    encoding: str = Field("utf-8", description="Of a text file that has no byte-order mark.")
+    encoding: str = Field("utf-8", description="The encoding of a text file with no byte-order mark.")
     draft: bool = Field(False, description="Only keep the file, to preview it and start it later.")
-
-
-def _describe_upload() -> dict[str, Any]:
-    """The endpoints read the form themselves, so that they can refuse a long one unread."""
-    fields = Upload.model_json_schema()["properties"]
-    fields["file"] = {"type": "string", "format": "binary"}
-    fields["mapping"] = {"type": "string", "description": f"As JSON. {fields['mapping']['description']}"}
-    schema = {"type": "object", "properties": fields, "required": ["file"]}
-    return {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": schema}}}}
 
 
 @dataclass
@@ -48,16 +51,14 @@ class ImportOut:
     dataset: str | None
     percent: int
     imported: Annotated[int, Field(description="Rows added, or sessions added or changed.")]
-    duplicates: Annotated[int, Field(description="Those that were there already.")]
+    duplicates: Annotated[int, Field(description="Rows or sessions that were already there.")]
     deleted: Annotated[int, Field(description="Lines left out because their rows are deleted.")]
     changed: Annotated[int, Field(description="Lines left out although they differ from their rows.")]
     erased: Annotated[int, Field(description="Rows or sessions left out because they are erased.")]
-    restored: Annotated[int, Field(description="Deleted rows that it brought back.")]
-    updated: Annotated[int, Field(description="Rows that it gave other cells.")]
-    joined: Annotated[int, Field(description="Known sessions to which it gave new messages.")]
-    kept_apart: Annotated[
-        int, Field(description="Sessions given a new id, as another conversation has theirs.")
-    ]
+    restored: Annotated[int, Field(description="Deleted rows that were restored.")]
+    updated: Annotated[int, Field(description="Rows whose cells were updated.")]
+    joined: Annotated[int, Field(description="Existing sessions that got new messages.")]
+    kept_apart: Annotated[int, Field(description="Sessions that got a new id, as theirs was taken.")]
     errors: Annotated[list[LineError], Field(description="The first 100 bad lines.")]
     error_count: int
     error: Annotated[str, Field(description="Why it failed.")]
@@ -68,16 +69,25 @@ class ImportOut:
 
 @dataclass
 class ImportPreviewOut:
-    mapping: Annotated[dict[str, str | None], Field(description="As given, or else as guessed.")]
+    mapping: Annotated[dict[str, str | None], Field(description="The mapping given, or else the guess.")]
     key: str
     lines: Annotated[list[dict[str, str]], Field(description="The first lines, with long cells cut short.")]
     errors: list[LineError]
-    known_ids: Annotated[int, Field(description="How many of these lines' session ids the source has.")]
+    known_ids: Annotated[int, Field(description="How many of their session ids are already in the source.")]
     notes: list[str]
 
 
+def _describe_upload() -> dict[str, Any]:
+    """Describes the form for OpenAPI. Endpoints parse it themselves, after they have checked its size."""
+    fields = Upload.model_json_schema()["properties"]
+    fields["file"] = {"type": "string", "format": "binary"}
+    fields["mapping"] = {"type": "string", "description": f"As JSON. {fields['mapping']['description']}"}
+    schema = {"type": "object", "properties": fields, "required": ["file"]}
+    return {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": schema}}}}
+
+
 def _find(request: Request, job: int) -> Import:
-    found = find(request.auth.imports.all(), "import", cure="Use the id that uploading it gave.", pk=job)
+    found = find(request.auth.imports.all(), "import", hint="Use the id that uploading it gave.", pk=job)
     if found.dataset_id:
         flags.require(flags.EVALUATIONS, found.team_id)
     return found
@@ -111,7 +121,7 @@ def _read_form(request: Request) -> tuple[Any, Upload]:
 def _import(request: Request, into: Source | Dataset) -> ImportOut:
     file, form = _read_form(request)
     options = ImportOptions(**form.model_dump(exclude={"encoding", "draft"}))
-    with transaction.atomic():  # a file that is refused is not kept
+    with transaction.atomic():  # A rejected file is not kept.
         job = manage.upload(into, file, encoding=form.encoding, options=options)
         return _show(job if form.draft else manage.start(job, options))
 
@@ -126,7 +136,9 @@ def import_sessions(request: Request, source: str) -> ImportOut:
     return _import(request, find(request.auth.sources.all(), "source", name=source))
 
 
-@of_datasets.post("/datasets/{dataset}/imports", response={202: ImportOut}, openapi_extra=_describe_upload())
+@datasets_router.post(
+    "/datasets/{dataset}/imports", response={202: ImportOut}, openapi_extra=_describe_upload()
+)
 def import_rows(request: Request, dataset: str) -> ImportOut:
     """Rows from CSV, TSV, xlsx, JSON or JSONL. Importing the same file again adds nothing."""
     return _import(request, find_dataset(request, dataset))
@@ -139,7 +151,7 @@ def read_import(request: Request, job: int) -> ImportOut:
 
 @router.post("/imports/{int:job}/preview", response=ImportPreviewOut)
 def preview_import(request: Request, job: int, body: ImportOptions = ImportOptions()) -> ImportPreviewOut:  # noqa: B008
-    """What would become of a draft's first lines. It changes nothing."""
+    """Shows how a draft's first lines would be imported. It changes nothing."""
     found = _find(request, job)
     shown = manage.preview(found, _options(found, body))
     return fill(ImportPreviewOut, shown, notes=shown.layout.notes)
@@ -153,20 +165,43 @@ def start_import(request: Request, job: int, body: ImportOptions = ImportOptions
 
 @router.post("/imports/{int:job}/restore", response={202: ImportOut})
 def restore_rows(request: Request, job: int) -> ImportOut:
-    """Brings back the rows that it counts as `deleted`, for a day after it has completed."""
+    """Restores the rows that the import counts as `deleted`. This works for a day after it completes."""
     manage.accept(_find(request, job), "restore")
     return _show(_find(request, job))
 
 
 @router.post("/imports/{int:job}/update", response={202: ImportOut})
 def update_changed_rows(request: Request, job: int) -> ImportOut:
-    """Applies the lines that it counts as `changed`, for a day after it has completed."""
+    """Applies the lines that the import counts as `changed`. This works for a day after it completes."""
     manage.accept(_find(request, job), "update")
     return _show(_find(request, job))
 
 
 @router.post("/imports/{int:job}/cancel", response=ImportOut)
 def cancel_import(request: Request, job: int) -> ImportOut:
-    """What it has added stays."""
+    """What the import has already added stays."""
     manage.cancel(_find(request, job))
     return _show(_find(request, job))
+
+
+@exports_router.get("/datasets/{dataset}/export", response=None, openapi_extra=SEARCH | FILE)
+def export_rows(request: Request, dataset: str, options: Query[ExportOptions]) -> StreamingHttpResponse:
+    """The rows that match the search, with their latest scores. The oldest comes first."""
+    found = find_dataset(request, dataset)
+    return download(
+        contents.of_rows(found, RowSearch(found, request.GET, besides=ExportOptions.model_fields)), options
+    )
+
+
+@exports_router.get("/runs/{int:run}/export", response=None, openapi_extra=FILE)
+def export_results(
+    request: Request,
+    run: int,
+    options: Query[ExportOptions],
+    outcome: str = "",
+    evaluator: str = "",
+    sort: str = "",
+) -> StreamingHttpResponse:
+    """Exports each result with the cells that were scored. It takes the same filters as listing them."""
+    found = find(request.auth.runs.select_related("dataset"), "run", pk=run)
+    return download(contents.of_results(found, ResultSearch(outcome, evaluator, sort)), options)
