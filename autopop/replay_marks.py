@@ -1,6 +1,7 @@
-"""How a replay's calls are marked, and how the traffic that they cause is known when it comes back.
+"""Marks a replay's calls to a bot, and recognises the traffic that the bot then sends to autopop.
 
-A mark holds the row's id, so that erasing a row also finds the bot's own record of its replays.
+A mark is a session id such as `autopop-replay-42-0123456789`, where 42 is the id of the replayed row. That
+lets the erasure of a row find the bot's own record of its replays.
 """
 
 import re
@@ -11,7 +12,7 @@ from autopop import limits
 
 HEADER = "X-Autopop-Replay"
 SESSION_PREFIX = "autopop-replay-"
-# 48 bits of a trace id. The row's id and a random part fill the rest.
+# The first 48 bits of a replay's trace id. The row's id and a random part fill the rest.
 TRACE_PREFIX = "a07090be91a7"
 
 _SESSION = re.compile(rf"{SESSION_PREFIX}(\d{{1,13}})-[0-9a-f]{{10}}")
@@ -19,7 +20,7 @@ _TRACE = re.compile(rf"{TRACE_PREFIX}([0-9a-f]{{10}})([0-9a-f]{{10}})")
 
 
 def new_mark(row_id: int) -> tuple[str, dict[str, str]]:
-    """A session id and headers. Each attempt has its own, so a bot that remembers sessions starts clean."""
+    """Return a session id and headers. Each attempt gets its own, so a bot with a memory starts clean."""
     trace_id = f"{TRACE_PREFIX}{row_id:010x}{secrets.token_hex(5)}"
     session_id = session_of_trace(trace_id)
     return session_id, {
@@ -38,17 +39,17 @@ def row_of(session_id: str) -> int | None:
 
 
 def session_of_trace(trace_id: str) -> str:
-    """Empty for a trace that no replay began."""
+    """Return the session id for a trace that a replay began, or else an empty string."""
     found = _TRACE.fullmatch(trace_id)
     return f"{SESSION_PREFIX}{int(found[1], 16)}-{found[2]}" if found else ""
 
 
 def mark_in(headers: Mapping[str, str]) -> str:
-    """The session id of the replay during which a request was made. Empty for any other request."""
+    """Return the session id of the replay that caused a request, or else an empty string."""
     named = _SESSION.search(f"{headers.get(HEADER, '')} {headers.get('baggage', '')}")
     return named[0] if named else session_of_trace(headers.get("traceparent", "")[3:35])
 
 
 def marked(session_id: str, mark: str) -> str:
-    """A replay must never add to a real session, whichever one the bot names."""
+    """Prefix the session id that the bot sent, so that a replay never adds to a real session."""
     return session_id if is_marked(session_id) else f"{mark}-{session_id}"[: limits.MAX_ID_LENGTH]

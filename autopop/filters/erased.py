@@ -1,4 +1,4 @@
-"""What stands in a filter for a value that was erased. Neither form lets the filter match more than before.
+"""The placeholders that replace an erased value in a filter. Neither lets the filter match more than before.
 
 user__none=bob,[erased:HASH]    leaves out bob, and still the user whose id has that hash
 user__any=bob,[erased]          matches only bob
@@ -12,6 +12,7 @@ from django.db import connection
 from autopop.filters.vocabulary import fold
 
 ERASED = "[erased]"
+# These operators exclude a value, so they keep its hash and can go on excluding it.
 KEEPS_HASH = ("ne", "none")
 _HASHED = re.compile(r"\[erased:([0-9a-f]{16})\]")
 

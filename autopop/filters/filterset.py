@@ -1,3 +1,5 @@
+"""Validates a filter's conditions with django-filter, and applies them to sessions or turns."""
+
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
@@ -59,7 +61,7 @@ class ConversationFilter(django_filters.FilterSet):  # type: ignore[misc]
         self.filters = {str(n): ConditionFilter(condition, n) for n, condition in enumerate(self.conditions)}
 
     def problems(self) -> list[str]:
-        """For each condition, what is wrong with it, or nothing."""
+        """Return each condition's error message, which is empty if it is valid."""
         return [" ".join(self.errors.get(name, [])) for name in self.filters]
 
     def tests(self) -> list[Q]:
@@ -71,6 +73,7 @@ class ConversationFilter(django_filters.FilterSet):  # type: ignore[misc]
         return [sql.holds(each.condition, cleaned[name], self.mode) for name, each in self.filters.items()]
 
     def test(self) -> Q:
+        """Return the expression that says whether the whole filter holds."""
         groups: dict[int, Q] = defaultdict(Q)
         for condition, test in zip(self.conditions, self.tests(), strict=True):
             groups[condition.group] &= test
@@ -81,12 +84,12 @@ class ConversationFilter(django_filters.FilterSet):  # type: ignore[misc]
 
 
 def candidates(mode: str) -> QuerySet[Any]:
-    """What can become a row: sessions with messages, or the first message of each answered turn."""
+    """Return what can become a row: sessions with messages, or the first message of each answered turn."""
     if mode == Mode.SESSION:
         return Session.objects.filter(message_count__gt=0)
-    standing = Message.objects.filter(retired=False)
-    answers = standing.filter(session=OuterRef("session"), turn=OuterRef("turn"), role="assistant")
-    return standing.filter(Exists(answers), starts_turn=True)
+    current = Message.objects.filter(retired=False)
+    answers = current.filter(session=OuterRef("session"), turn=OuterRef("turn"), role="assistant")
+    return current.filter(Exists(answers), starts_turn=True)
 
 
 def matching(query: str, *, mode: str, among: QuerySet[Any]) -> QuerySet[Any]:
@@ -103,4 +106,5 @@ def matching_sessions(query: str, *, mode: str, among: QuerySet[Session]) -> Que
 
 
 def check(query: str, *, mode: str) -> None:
+    """Raise ValidationError if the filter is not valid."""
     ConversationFilter(parse(query), mode=mode).tests()

@@ -41,6 +41,7 @@ class TemplateSql(Expression):
 
 
 def holds(condition: Condition, value: Any, mode: str) -> Q:
+    """Return the expression that is true where the condition holds. `value` is its validated value."""
     if erased.ERASED in (value if isinstance(value, list) else [condition.value]):
         if condition.operator != "any":
             return Q(TemplateSql("false", {}))
@@ -66,21 +67,21 @@ def _some_value_passes(condition: Condition, value: Any, mode: str) -> TemplateS
         test += f" OR {erased.hash_sql('value')} = ANY({{hashes}}::text[])"
 
     is_turn = mode == Mode.MESSAGE
-    places = []
+    sources = []
     if own_values := (is_turn and field.of_turn) or field.of_session:
-        places.append(f"({own_values}) AS found WHERE")
+        sources.append(f"({own_values}) AS found WHERE")
     if field.of_message:
         scope = IN_TURN if is_turn else IN_SESSION
-        places.append(f"autopop_message m, LATERAL ({field.of_message}) AS found WHERE {scope} AND")
-    # OFFSET 0 keeps the test on the candidates at hand, where the planner might read every message.
-    template = " OR ".join(f"EXISTS (SELECT FROM {place} ({test}) OFFSET 0)" for place in places)
+        sources.append(f"autopop_message m, LATERAL ({field.of_message}) AS found WHERE {scope} AND")
+    # OFFSET 0 makes Postgres run the subquery for each candidate. It might otherwise scan every message.
+    template = " OR ".join(f"EXISTS (SELECT FROM {source} ({test}) OFFSET 0)" for source in sources)
 
     def part(name: str) -> Any:
         if name in params:
             return RawSQL("%s", [params[name]])
         if not is_turn or name == "turn":
             return F(name)
-        # Not a join, for which the planner might read every session.
+        # This is a subquery because for a join Postgres might scan every session.
         session = Session.objects.filter(pk=OuterRef("session"))
         return F("session") if name == "id" else Subquery(session.values(name))
 

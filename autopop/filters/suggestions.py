@@ -1,4 +1,4 @@
-"""What a source's recent sessions really hold, to offer while a filter is built."""
+"""Collects the values in a source's recent sessions, which the filter builder offers as suggestions."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import Case, F, Func, IntegerField, JSONField, When
 from django.db.models.lookups import LessThan
 
-from autopop.filters import FIELDS
+from autopop.filters.vocabulary import FIELDS
 from autopop.models import Message, Source
 from autopop.text import jsontext
 
@@ -15,7 +15,7 @@ RECENT_SESSIONS = 200
 RECENT_MESSAGES = 2000
 MAX_OFFERED = 100
 MAX_LENGTH = 100
-MAX_METADATA_BYTES = 2000  # as stored, so compressed
+MAX_METADATA_BYTES = 2000  # Larger metadata is not read. This is the stored size, after compression.
 
 _SMALL_METADATA = Case(
     When(
@@ -29,19 +29,19 @@ _SMALL_METADATA = Case(
 
 
 class Suggestions:
-    """Each list has the commonest first."""
+    """Each list of suggestions has the most common value first."""
 
     def __init__(self, source: Source) -> None:
         self._seen: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-        self._note(None, **{name: list(field.choices) for name, field in FIELDS.items() if field.choices})
+        self._count(None, **{name: list(field.choices) for name, field in FIELDS.items() if field.choices})
         recent = source.sessions.order_by("-revision", "-id")[:RECENT_SESSIONS]
         sessions = list(recent.values_list("pk", "user", "tags", _SMALL_METADATA))
         for _, user, tags, metadata in sessions:
-            self._note(metadata, user=[user], tags=tags)
+            self._count(metadata, user=[user], tags=tags)
         messages = Message.objects.filter(session__in=[pk for pk, *_ in sessions], retired=False)
-        labels = messages.order_by("-session_id").values_list("model", "tools", "tags", _SMALL_METADATA)
-        found = list(labels[:RECENT_MESSAGES])
-        self._note(
+        columns = messages.order_by("-session_id").values_list("model", "tools", "tags", _SMALL_METADATA)
+        found = list(columns[:RECENT_MESSAGES])
+        self._count(
             None,
             model=[model for model, *_ in found],
             tool=[tool for _, tools, *_ in found for tool in tools],
@@ -49,7 +49,7 @@ class Suggestions:
         )
         for *_, metadata in found:
             if metadata:
-                self._note(metadata)
+                self._count(metadata)
 
     def values(self, field: str, key: str = "") -> list[str]:
         return _offered(self._seen.get((field, key), Counter()))
@@ -57,7 +57,7 @@ class Suggestions:
     def metadata_keys(self) -> list[str]:
         return _offered(Counter({key: seen.total() for (_, key), seen in self._seen.items()}))
 
-    def _note(self, metadata: Any, **fields: list[str]) -> None:
+    def _count(self, metadata: Any, **fields: list[str]) -> None:
         for field, values in fields.items():
             if values:
                 self._seen[field, ""].update(values)

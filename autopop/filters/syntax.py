@@ -1,6 +1,7 @@
-"""A filter as a query string: `tags__any=refund&or1.metadata.plan__eq=pro`.
+"""Parses and writes a filter as a query string, such as `tags__any=refund&or1.metadata.plan__eq=pro`.
 
-Conditions with the same prefix (or none) form a group, in which all must hold. One group must hold.
+Conditions with the same prefix (or none) form a group. The filter matches if all conditions of any one group
+hold. The example matches what is tagged `refund`, and also what has the plan `pro`.
 """
 
 import re
@@ -11,12 +12,12 @@ from urllib.parse import parse_qsl, urlencode
 
 @dataclass(frozen=True)
 class Condition:
-    """As it was written, so it may yet prove invalid."""
+    """One condition as it was written. It has not been validated."""
 
     field: str
     operator: str
     value: str
-    key: str = ""  # into the metadata
+    key: str = ""  # The metadata key, if the field is `metadata`.
     group: int = 0
 
     @property

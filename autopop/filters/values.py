@@ -1,4 +1,4 @@
-"""Form fields that read a condition's value."""
+"""Form fields that validate a condition's value, and convert it to what its SQL takes."""
 
 import csv
 from datetime import UTC, datetime, time
@@ -16,6 +16,8 @@ from autopop.filters.vocabulary import Operator
 
 MAX_LENGTH = 4000
 _REQUIRED = {"required": "Give a value."}
+# PostgreSQL knows only one other case for a letter, but these letters have more.
+_CASES = {letter: f"[{letters}]" for letters in ("σςΣ", "iIİı", "ßẞ") for letter in letters}
 
 
 class TextField(forms.CharField):
@@ -40,7 +42,7 @@ class RegexField(TextField):
         try:
             # RE2 refuses back-references, which can take Postgres exponential time.
             UserRegex(given)
-            pattern = for_postgres(given)
+            pattern = _to_postgres_regex(given)
             with transaction.atomic(), connection.cursor() as cursor:
                 cursor.execute("""SELECT '' COLLATE "und-x-icu" ~* %s""", [pattern])
         except ValueError as error:
@@ -61,10 +63,10 @@ class TimeField(forms.DateTimeField):
 
     def to_python(self, value: Any) -> datetime | None:
         with timezone.override(UTC):
-            moment = super().to_python(value)
-        if moment and self.day_means_its_end and parse_date(value.strip()):
-            return datetime.combine(moment, time.max, UTC)
-        return moment
+            parsed = super().to_python(value)
+        if parsed and self.day_means_its_end and parse_date(value.strip()):
+            return datetime.combine(parsed, time.max, UTC)
+        return parsed
 
 
 class YesOrNoField(forms.Field):
@@ -76,7 +78,7 @@ class YesOrNoField(forms.Field):
 
 
 class AlwaysInvalidField(forms.Field):
-    """Stands for a condition that no value can make valid."""
+    """The field of a condition that no value can make valid, such as one with an unknown operator."""
 
     def __init__(self, problem: str) -> None:
         super().__init__()
@@ -102,17 +104,18 @@ def field_for(operator: Operator) -> forms.Field:
             return YesOrNoField()
 
 
-# PostgreSQL gives a letter only one other case.
-_CASES = {letter: f"[{letters}]" for letters in ("σςΣ", "iIİı", "ßẞ") for letter in letters}
+def _to_postgres_regex(pattern: str) -> str:
+    r"""Translate a regex for PostgreSQL, so that a filter finds the same words as an evaluator.
+
+    PostgreSQL reads \b as a backspace. Its own word boundary and its \w leave out combining marks, and so
+    would cut a Hindi or Thai word at each vowel sign.
+    """
+    return "".join(map(_translate_token, tokens(pattern)))
 
 
-def for_postgres(pattern: str) -> str:
-    return "".join(map(_respelled, tokens(pattern)))
-
-
-def _respelled(token: Token) -> str:
+def _translate_token(token: Token) -> str:
     if token.text in (r"\b", r"\B"):
-        edges = _edges(rf"[\w{_ranges(WORD_MARK)}]") + "|" + _edges(f"[{_ranges(UNSPACED_CHARACTER)}]")
+        edges = _boundary(rf"[\w{_ranges(WORD_MARK)}]") + "|" + _boundary(f"[{_ranges(UNSPACED_CHARACTER)}]")
         return f"(?:{edges})" if token.text == r"\b" else f"(?!{edges})"
     if not {r"\w", r"\W"}.intersection(token.members):
         return r"\Z" if token.text == r"\z" else _CASES.get(token.text, token.text)
@@ -121,12 +124,12 @@ def _respelled(token: Token) -> str:
     return f"(?:{token.text}|{marks})" if takes_marks else f"(?:(?!{marks}){token.text})"
 
 
-def _edges(characters: str) -> str:
+def _boundary(characters: str) -> str:
     return f"(?<={characters})(?!{characters})|(?<!{characters})(?={characters})"
 
 
 @cache
 def _ranges(characters: str) -> str:
-    """Those of the Basic Multilingual Plane, which keeps a pattern with many words short."""
+    """List a character class as ranges, within the Basic Multilingual Plane to keep patterns short."""
     plane = "".join(map(chr, range(0x10000)))
     return "".join(f"{run[0]}-{run[-1]}" for run in words.unicode_regex(f"{characters}+").findall(plane))

@@ -13,7 +13,7 @@ ValueType = Literal["text", "list", "regex", "number", "time", "boolean"]
 
 
 def fold(sql: str) -> str:
-    """Text with its case removed, in every script and whatever the database's locale."""
+    """Wrap SQL text so that it compares without case, in every script and whatever the database's locale."""
     return f"""replace(upper(({sql}) COLLATE "und-x-icu"), 'İ', 'I') COLLATE "C\""""
 
 
@@ -22,7 +22,7 @@ class Operator:
     name: str
     label: str
     takes: ValueType
-    test: str
+    test: str  # SQL that compares one `value` or `number` with the condition's `{given}` value.
     is_negative: bool = False
 
 
@@ -82,11 +82,11 @@ class Field:
     name: str
     label: str
     operators: dict[str, Operator]
-    # Each is a query for its values, as `value` (text) or `number`.
+    # Each of these three is SQL that selects the field's values, in a column named `value` or `number`.
     of_session: str | None = None
     of_message: str | None = None
-    of_turn: str | None = None  # takes the place of `of_session` in message mode
-    choices: tuple[str, ...] = ()  # its only values, if it has few
+    of_turn: str | None = None  # This replaces `of_session` in message mode.
+    choices: tuple[str, ...] = ()  # If given, these are the only valid values.
 
 
 def _text(sql: str) -> str:
@@ -94,7 +94,7 @@ def _text(sql: str) -> str:
 
 
 def _content(role: str) -> str:
-    """A shared text is never empty, so it need not be looked up to find that out."""
+    """Select a role's texts that are not empty. A shared text never is, so that check needs no look-up."""
     return f"SELECT {MESSAGE_CONTENT} AS value WHERE m.role = '{role}' AND m.own_content IS DISTINCT FROM ''"
 
 

@@ -1,4 +1,4 @@
-"""Conversations as clients send them, in OpenAI's chat form."""
+"""The request bodies in which clients send sessions, feedback and messages (in OpenAI's format)."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self, cast, get_args
@@ -27,17 +27,17 @@ from autopop.traffic.records import FeedbackEntry, Role
 _ROLES: dict[str, Role] = {"developer": "system", "function": "tool", **{r: r for r in get_args(Role)}}
 
 
-def _in_utc(moment: datetime) -> datetime:
-    if not 1900 < moment.year < 9000:
+def _in_utc(time: datetime) -> datetime:
+    if not 1900 < time.year < 9000:
         raise ValueError("The year is out of range.")
-    return clock.in_utc(moment)
+    return clock.in_utc(time)
 
 
 def _object_or_none(value: Any) -> Any:
     return value if isinstance(value, dict | TokenUsage) else None
 
 
-def _first(*values: Any) -> Any:
+def _first_not_none(*values: Any) -> Any:
     return next((value for value in values if value is not None), None)
 
 
@@ -48,7 +48,7 @@ Tags = Annotated[list[Identifier], Field(max_length=1000)]
 
 
 def _number_or_none(value: Any) -> Any:
-    """Other software uses these keys in its own ways, and that is no reason to refuse a conversation."""
+    """Ignore a value that is no number. Other software uses these keys too, which must not fail a request."""
     try:
         float(value)
     except (TypeError, ValueError):
@@ -85,7 +85,7 @@ class TokenUsage(BaseModel):
 
     @property
     def all_input_tokens(self) -> int | None:
-        """With the cached ones, which only Anthropic's form leaves out."""
+        """The input tokens including the cached ones, which only Anthropic counts separately."""
         if self.prompt_tokens is not None or self.input_tokens is None:
             return self.prompt_tokens
         return (
@@ -161,12 +161,14 @@ class ChatMessage(BaseModel):
         return parsed
 
     def _add_usage(self, parsed: ParsedMessage, usage: TokenUsage) -> None:
-        """What the message states wins over its `usage`, and that wins over what can be worked out."""
-        parsed.input_tokens = _first(self.input_tokens, usage.all_input_tokens)
-        parsed.output_tokens = _first(self.output_tokens, usage.completion_tokens, usage.output_tokens)
+        """The message's own fields win over its `usage`, which wins over computed values."""
+        parsed.input_tokens = _first_not_none(self.input_tokens, usage.all_input_tokens)
+        parsed.output_tokens = _first_not_none(
+            self.output_tokens, usage.completion_tokens, usage.output_tokens
+        )
         counts = [count for count in (parsed.input_tokens, parsed.output_tokens) if count is not None]
-        parsed.tokens = _first(self.tokens, usage.total_tokens, sum(counts) if counts else None)
-        parsed.cost = _first(self.cost, usage.cost if is_in_dollars() else None)
+        parsed.tokens = _first_not_none(self.tokens, usage.total_tokens, sum(counts) if counts else None)
+        parsed.cost = _first_not_none(self.cost, usage.cost if is_in_dollars() else None)
         if parsed.cost is None and parsed.model:
             parsed.cost = cost_of(
                 parsed.model,
@@ -190,7 +192,7 @@ class Feedback(BaseModel):
     created_at: AwareDatetime | None = Field(None, description="Keeps a late retry from undoing a change.")
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _check(self) -> Self:
         if self.thumb is None and self.rating is None and self.comment is None:
             raise ValueError("Give a `thumb`, a `rating` or a `comment`")
         if self.message_id is not None and self.position is not None:

@@ -1,4 +1,4 @@
-"""Messages in the shapes of the known vendors, frameworks and training sets."""
+"""Parses lists of messages in the formats of the known vendors, frameworks and training sets."""
 
 import re
 from collections.abc import Callable
@@ -33,30 +33,12 @@ ROLES: dict[str, Role] = {
 }  # fmt: skip
 
 _CONTENT_KEYS = ("content", "parts", "value", "text", "message")
-_BODY_KEYS = {
-    *_CONTENT_KEYS,
-    "tool_calls",
-    "toolCalls",
-    "function_call",
-    "refusal",
-    "audio",
-    "additional_kwargs",
-}
-_USAGE = ("tokens", "input_tokens", "output_tokens", "cost")
-_DETAILS = {
-    "id",
-    "created_at",
-    "model",
-    "latency_ms",
-    "error",
-    "tags",
-    "metadata",
-    "context",
-    "usage",
-    *_USAGE,
-}
+_CALL_KEYS = ("tool_calls", "toolCalls", "function_call")
+_BODY_KEYS = {*_CONTENT_KEYS, *_CALL_KEYS, "refusal", "audio", "additional_kwargs"}
+_USAGE = ("usage", "tokens", "input_tokens", "output_tokens", "cost")
+_DETAILS = {"id", "created_at", "model", "latency_ms", "error", "tags", "metadata", "context", *_USAGE}
 # The items of OpenAI's Responses API that have no role.
-_ITEM_ENDINGS = ("_call", "_call_output", "reasoning", "item_reference")
+_RESPONSES_ITEM_SUFFIXES = ("_call", "_call_output", "reasoning", "item_reference")
 # The tools that a provider runs itself, such as `web_search_preview` or `bash_20250124`.
 _BUILT_IN_TOOL = re.compile(
     r"web_search(_preview)?|file_search|code_interpreter|image_generation|computer_use_preview|mcp"
@@ -69,7 +51,7 @@ class UnreadableMessage(ValueError):
 
 
 class AlreadyRead(tuple[ParsedMessage, ...]):
-    """Stands in a list for an item that `read_alone` has read. Its messages are shared, and never change."""
+    """Replaces a list item that `read_alone` has parsed. Its messages are shared, so never change them."""
 
 
 def read_messages(
@@ -97,8 +79,8 @@ def read_messages(
 
 
 def read_alone(item: Any) -> list[ParsedMessage] | None:
-    """The messages in one item of a list. None if it is unreadable, or depends on the items before it."""
-    if isinstance(item, dict) and _is_item(item) and item["type"].endswith("_call"):
+    """Parse one item of a list. Return None if it is unreadable, or if it depends on the items before it."""
+    if isinstance(item, dict) and _is_responses_item(item) and item["type"].endswith("_call"):
         return None
     try:
         return read_messages([item], details=False)
@@ -124,10 +106,10 @@ def _add_message(messages: list[ParsedMessage], item: Any, number: int, *, detai
     if not isinstance(item, dict) and not (item := _from_pair(item)):
         raise UnreadableMessage(f"Message {number} is not an object with a role and content.")
     if "role" not in item:
-        if _is_item(item):
-            _add_item(messages, item)
+        if _is_responses_item(item):
+            _add_responses_item(messages, item)
             return
-        item = _without_wrapper(item)
+        item = _unwrap_langchain(item)
     role = first_present(item, "role", "from")
     if not isinstance(role, str):
         raise UnreadableMessage(f'Message {number} has no role. Give it a "role", such as "user".')
@@ -188,9 +170,9 @@ def looks_like_messages(value: Any) -> bool:
 def _is_message(message: Any) -> bool:
     if not isinstance(message, dict):
         return bool(_from_pair(message))
-    if _is_item(message):
+    if _is_responses_item(message):
         return "call_id" in message
-    message = _without_wrapper(message)
+    message = _unwrap_langchain(message)
     role = first_present(message, "role", "from")
     return isinstance(role, str) and role.strip().lower() in ROLES and not _BODY_KEYS.isdisjoint(message)
 
@@ -202,12 +184,12 @@ def _from_pair(pair: Any) -> dict[str, str]:
     return {}
 
 
-def _is_item(message: dict[str, Any]) -> bool:
+def _is_responses_item(message: dict[str, Any]) -> bool:
     kind = message.get("type")
-    return "role" not in message and isinstance(kind, str) and kind.endswith(_ITEM_ENDINGS)
+    return "role" not in message and isinstance(kind, str) and kind.endswith(_RESPONSES_ITEM_SUFFIXES)
 
 
-def _add_item(messages: list[ParsedMessage], item: dict[str, Any]) -> None:
+def _add_responses_item(messages: list[ParsedMessage], item: dict[str, Any]) -> None:
     if item["type"] in ("reasoning", "item_reference"):
         return
     texts, calls, results = split(item)
@@ -218,7 +200,7 @@ def _add_item(messages: list[ParsedMessage], item: dict[str, Any]) -> None:
         messages += results or [ParsedMessage("assistant", "".join(texts), calls)]
 
 
-def _without_wrapper(message: dict[str, Any]) -> dict[str, Any]:
+def _unwrap_langchain(message: dict[str, Any]) -> dict[str, Any]:
     """LangChain tells the role by a class or a type, and may keep the fields a level down."""
     match message:
         case {"role": _} | {"from": _}:
@@ -259,7 +241,7 @@ def _read(role_name: str, message: dict[str, Any]) -> list[ParsedMessage]:
             # The tools ran within this reply, and the text that follows them is the answer.
             return [ParsedMessage(role, "", calls, name=name), *results, ParsedMessage(role, text, name=name)]
     if content and not (text or calls) and (results or not texts):
-        return results  # it held only results, or only reasoning
+        return results  # The message held only tool results, or only reasoning.
     parsed = ParsedMessage(role, text, calls, name=name)
     return [parsed, *results] if calls else [*results, parsed]
 
@@ -288,6 +270,7 @@ def _read_calls(value: Any) -> list[dict[str, Any]]:
 
 
 def _add_details(parsed: ParsedMessage, message: dict[str, Any]) -> None:
+    """Copy the message's id, time, usage and so on. A value that is not valid is ignored."""
     given = {key: message[key] for key in _DETAILS.intersection(message) if message[key] is not None}
     if "createdAt" in message:
         given.setdefault("created_at", message["createdAt"])

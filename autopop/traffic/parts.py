@@ -1,4 +1,4 @@
-"""The content of a message, which each vendor splits into parts in its own way."""
+"""Reads a message's content, which each vendor splits into parts (text, calls, images) in its own way."""
 
 import re
 from functools import lru_cache
@@ -38,12 +38,12 @@ _DOTNET_TYPES = {
     "TextContent": "text", "FunctionCallContent": "tool_call", "FunctionResultContent": "tool_result",
     "UsageContent": "usage", "functionCall": "tool_call", "functionResult": "tool_result",
 }  # fmt: skip
-_PAYLOADS = (
+_PAYLOAD_KEYS = (
     "data", "file_data", "bytes", "base64", "content", "url", "uri", "file_uri", "fileUri", "file_id",
     "source", "image", "image_url", "audio", "audio_url", "input_audio", "video_url", "file", "value",
 )  # fmt: skip
 # Gemini's and Bedrock's parts have no type: the key that holds the value tells it.
-_KEYED = {
+_TYPE_BY_KEY = {
     "function_call": "tool_call", "functionCall": "tool_call", "toolUse": "tool_call",
     "function_response": "tool_result", "functionResponse": "tool_result", "toolResult": "tool_result",
     "inline_data": "file", "inlineData": "file", "file_data": "file", "fileData": "file",
@@ -51,28 +51,30 @@ _KEYED = {
     "reasoning_content": "reasoning", "cachePoint": "cache_breakpoint",
 }  # fmt: skip
 # A JSON string that is a whole JPEG, PNG, GIF, RIFF or PDF file in base64.
-_EMBEDDED = re.compile(r'"((?:data:[\w/+.-]+;base64,|/9j/|iVBOR|R0lGOD|UklGR|JVBER)[A-Za-z0-9+/]{1000,}=*)"')
-_BESIDE_TEXT = {"text", "thought", "thought_signature", "thoughtSignature"}
+_EMBEDDED_FILE = re.compile(
+    r'"((?:data:[\w/+.-]+;base64,|/9j/|iVBOR|R0lGOD|UklGR|JVBER)[A-Za-z0-9+/]{1000,}=*)"'
+)
+_TEXT_PART_KEYS = {"text", "thought", "thought_signature", "thoughtSignature"}
 
 
 def text_of(content: Any) -> str:
-    """Content as text. Reasoning is left out, attachments become a note, and unknown parts stay as JSON."""
+    """Return content as text. Reasoning is dropped, attachments are described, and the rest stays JSON."""
     if isinstance(content, str):
         return content
     if content is None:
         return ""
-    typed = [_typed(part) for part in (content if isinstance(content, list) else [content])]
+    typed = [_classify(part) for part in (content if isinstance(content, list) else [content])]
     if not all(kind for kind, _ in typed):
         return jsontext.as_text(content)
-    return "\n".join(_text(kind, part) for kind, part in typed if kind not in _HIDDEN)
+    return "\n".join(_part_text(kind, part) for kind, part in typed if kind not in _HIDDEN)
 
 
 def split(content: Any) -> tuple[list[str], list[dict[str, Any]], list[ParsedMessage]]:
-    """A message's texts, its tool calls, and the tools' results that it carries."""
+    """Split a message's content into its texts, its tool calls, and the tool results that it carries."""
     if not isinstance(content, list | dict):
         return [text_of(content)], [], []
     parts = content if isinstance(content, list) else [content]
-    typed = [_typed(part) for part in parts]
+    typed = [_classify(part) for part in parts]
     if not any(kind for kind, _ in typed) and not all(isinstance(part, str) for part in parts):
         return [jsontext.as_text(content)], [], []
     texts, calls, results = [], [], []
@@ -88,15 +90,15 @@ def split(content: Any) -> tuple[list[str], list[dict[str, Any]], list[ParsedMes
             )
             results += [_read_result(part)] if "output" in part else []
         elif kind not in _HIDDEN and kind not in _HOSTED_TOOLS:
-            texts.append(_text(kind, part))
+            texts.append(_part_text(kind, part))
     return texts, calls, results
 
 
 def as_parts(content: Any) -> Any:
-    """The parts in a text that is their JSON, as where an attribute can hold only text. Else the content."""
+    """Parse a list of parts that was sent as a JSON string. Any other content is returned unchanged."""
     if isinstance(content, str) and content.startswith("[{"):
         parts = jsontext.parse_if_json(content)
-        if isinstance(parts, list) and all(_typed(part)[0] in _KNOWN for part in parts):
+        if isinstance(parts, list) and all(_classify(part)[0] in _KNOWN for part in parts):
             return parts
     return content
 
@@ -105,7 +107,7 @@ def are_parts(content: Any, *, needs_text: bool = True) -> bool:
     """Whether this is a message's content, and not data. Without `needs_text`, tool calls count as well."""
     if not isinstance(content, list):
         return False
-    typed = [_typed(part) for part in content]
+    typed = [_classify(part) for part in content]
     return all(kind in _KNOWN for kind, _ in typed) and any(
         isinstance(part.get("text"), str) if kind in _TEXTS else kind in _CALLS and not needs_text
         for kind, part in typed
@@ -113,11 +115,11 @@ def are_parts(content: Any, *, needs_text: bool = True) -> bool:
 
 
 def ends_in_text(content: Any) -> bool:
-    return isinstance(content, list) and bool(content) and _typed(content[-1])[0] in _TEXTS
+    return isinstance(content, list) and bool(content) and _classify(content[-1])[0] in _TEXTS
 
 
 def read_call(call: Any) -> dict[str, Any] | None:
-    """A tool call in OpenAI's chat form, or None if it names no tool."""
+    """Return a tool call in OpenAI's chat format, or None if it names no tool."""
     if isinstance(call, str):
         call = jsontext.parse_if_json(call)
     if not isinstance(call, dict):
@@ -130,7 +132,7 @@ def read_call(call: Any) -> dict[str, Any] | None:
 
 
 def result_text(result: Any) -> str:
-    """A tool's result as text. Data stays whole, even where it has a key named `type` or `text`."""
+    """Return a tool's result as text. Data is kept whole, even if it has a key named `type` or `text`."""
     match result:
         case {"type": "text" | "json" | "content" | "error-text" | "error-json", "value": value}:
             return result_text(value) if len(result) == 2 else jsontext.as_text(result)
@@ -138,12 +140,12 @@ def result_text(result: Any) -> str:
             return result_text(parts)
         case [{"json": value} as part] if len(part) == 1:
             return jsontext.as_text(value)
-        case [_, *_] if all(_typed(part)[0] in _TEXTS | _ATTACHMENTS for part in result):
+        case [_, *_] if all(_classify(part)[0] in _TEXTS | _ATTACHMENTS for part in result):
             return text_of(result)
-        case dict() if _typed(result)[0] in _ATTACHMENTS:
+        case dict() if _classify(result)[0] in _ATTACHMENTS:
             return text_of(result)
     text = "" if result is None else jsontext.as_text(result)
-    return _EMBEDDED.sub(lambda match: f'"{_note("file", {}, match[1])}"', text)
+    return _EMBEDDED_FILE.sub(lambda match: f'"{_describe_attachment("file", {}, match[1])}"', text)
 
 
 def first_present(mapping: Any, *keys: str) -> Any:
@@ -154,11 +156,12 @@ def first_present(mapping: Any, *keys: str) -> Any:
 
 
 def short_text(value: Any) -> str:
+    """Return a name or id as text of limited length. Any other kind of value gives an empty string."""
     return str(value)[:MAX_SHORT_TEXT] if type(value) in (str, int) else ""
 
 
-def _typed(part: Any) -> tuple[str, Any]:
-    """A part's type, which is empty if it is no part, and what holds its fields."""
+def _classify(part: Any) -> tuple[str, Any]:
+    """Return a part's type and the object that holds its fields. The type is empty if this is not a part."""
     if not isinstance(part, dict):
         return "", part
     if isinstance(kind := part.get("type") or part.get("$type"), str):
@@ -166,12 +169,12 @@ def _typed(part: Any) -> tuple[str, Any]:
             return "reasoning", part
         return kind if kind in _KNOWN else _common_type(kind[:200]), part
     filled = [key for key, value in part.items() if value is not None]
-    if isinstance(part.get("text"), str) and _BESIDE_TEXT.issuperset(filled):
+    if isinstance(part.get("text"), str) and _TEXT_PART_KEYS.issuperset(filled):
         return "reasoning" if part.get("thought") else "text", part
-    match [key for key in filled if key not in _BESIDE_TEXT]:
-        case [key] if key in _KEYED and isinstance(part[key], dict):
-            is_data = _KEYED[key] in _ATTACHMENTS and _payload(part[key]) is None
-            return ("", part) if is_data else (_KEYED[key], part[key])
+    match [key for key in filled if key not in _TEXT_PART_KEYS]:
+        case [key] if key in _TYPE_BY_KEY and isinstance(part[key], dict):
+            is_data = _TYPE_BY_KEY[key] in _ATTACHMENTS and _payload(part[key]) is None
+            return ("", part) if is_data else (_TYPE_BY_KEY[key], part[key])
     return "", part
 
 
@@ -193,7 +196,7 @@ def transcript_of(part: Any) -> str:
     return ""
 
 
-def _text(kind: str, part: Any) -> str:
+def _part_text(kind: str, part: Any) -> str:
     if kind in _TEXTS:
         text = first_present(part, "text", "content", "value", "refusal")
         text = text.get("value") if isinstance(text, dict) else text
@@ -203,19 +206,19 @@ def _text(kind: str, part: Any) -> str:
         if transcript := transcript_of(part):
             return transcript
         if (payload := _payload(part)) is not None:
-            return _note(kind, part, payload)
+            return _describe_attachment(kind, part, payload)
     return jsontext.as_text(part)
 
 
 def _payload(part: dict[str, Any]) -> Any:
-    payload = first_present(part, *_PAYLOADS)
+    payload = first_present(part, *_PAYLOAD_KEYS)
     if isinstance(payload, dict) and (inner := _payload(payload)) is not None:
         return inner
     return payload
 
 
-def _note(kind: str, part: dict[str, Any], payload: Any) -> str:
-    """The same for one attachment in any vendor's shape, so that copies of its message match."""
+def _describe_attachment(kind: str, part: dict[str, Any], payload: Any) -> str:
+    """Describe an attachment alike in every vendor's format, so that copies of its message are equal."""
     text = jsontext.as_text(payload)
     media = short_text(first_present(part, "mime_type", "mimeType", "media_type", "mediaType", "modality"))
     if text.startswith("data:"):

@@ -135,7 +135,7 @@ def _split_provider(name: str, providers: list[Provider]) -> tuple[Provider | No
     ):
         return named, prefixed[2]
     makers = (each for each in providers if each.model_match and each.model_match.is_match(name))
-    # The table does not tell the maker of some of OpenAI's names, such as `chatgpt-4o-latest`.
+    # The table has no provider for some of OpenAI's names, such as `chatgpt-4o-latest`.
     return next(makers, None) or find_provider_by_id(providers, "openai"), name
 
 

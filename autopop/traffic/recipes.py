@@ -17,8 +17,8 @@ class Recipe:
     name: str
     title: str
     packages: list[str]
-    setup: str  # code that runs once, when the app starts
-    turn: str  # code that answers one question, and names the session
+    setup: str  # This code runs once, when the app starts.
+    turn: str  # This code answers one question, and names the session.
     turn_caption: str = "Name the session in each turn"
     variables: dict[str, str] = field(default_factory=dict)
     language: str = "python"
@@ -30,7 +30,7 @@ class Recipe:
 
 
 def exports(recipe: Recipe | None, *, address: str, key: str, source: str) -> str:
-    """The shell lines that point an exporter at a source, followed by the recipe's own variables."""
+    """Return the shell lines that point an exporter at a source, followed by the recipe's own variables."""
     variables = {
         "OTEL_EXPORTER_OTLP_ENDPOINT": address,
         "OTEL_EXPORTER_OTLP_HEADERS": f"Authorization=Bearer%20{key},X-Autopop-Source={source}",
@@ -42,7 +42,7 @@ def exports(recipe: Recipe | None, *, address: str, key: str, source: str) -> st
 
 @cache
 def recipes() -> dict[str, Recipe]:
-    """By name, in the order in which the page lists them."""
+    """Return the recipes by name, in the order in which the page lists them."""
     written = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
     provider, found = written["provider"], {}
     for name, fields in written["recipes"].items():

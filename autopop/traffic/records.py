@@ -95,7 +95,9 @@ class MessageRecord(MessageOutline):
 
 
 class StoredMessage(msgspec.Struct, gc=False):
-    """A message as rules read it. This takes a fraction of a dict's time to make."""
+    """A stored message with its text, as rules read it. A struct is several times quicker to make than a
+    dict.
+    """
 
     id: int
     session_id: int
@@ -117,7 +119,7 @@ class StoredMessage(msgspec.Struct, gc=False):
     metadata: dict[str, Any] | None
     context: Any
     external_id: str
-    chat: dict[str, Any] = {}
+    chat: dict[str, Any] = {}  # The message as it appears in a row's cells.
 
     def __post_init__(self) -> None:
         self.chat = {"role": self.role, "content": self.content}

@@ -1,3 +1,5 @@
+"""Saves sources, and finds or creates the source that incoming traffic names."""
+
 import hashlib
 import re
 import unicodedata
@@ -20,12 +22,12 @@ def save_source(source: Source) -> Source:
 
 
 def valid_name(text: str) -> str:
-    """The name of the source for a service that calls itself this."""
+    """Turn the name of a service, such as "Café bot", into a valid name for a source, such as "Cafe-bot"."""
     letters = "".join(c for c in unicodedata.normalize("NFKD", text[:1000]) if not unicodedata.combining(c))
     name = re.sub(r"[^A-Za-z0-9_-]+", " ", letters).lstrip(" _-").rstrip().replace(" ", "-")
     if 0 < len(name) <= 100 and letters.isascii():
         return name
-    # Too much is lost to tell it from other services.
+    # So much of the name was lost that two services could collide, so a hash is added.
     return f"{name[:91] or 'service'}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
@@ -35,11 +37,11 @@ def find_id(team: Team, name: str) -> int | None:
 
 
 def find_or_create(*, team: Team, name: str) -> int:
-    """The source's id."""
+    """Return the id of the team's source with this name."""
     if source_id := find_id(team, name):
         return source_id
     with transaction.atomic():
-        Team.objects.locked().get(pk=team.pk)
+        Team.objects.lock(team.pk)
         if source_id := find_id(team, name):
             return source_id
         if team.sources.count() >= limits.MAX_TEAM_SOURCES:

@@ -8,6 +8,7 @@ from itertools import compress
 
 from autopop import limits
 from autopop.errors import OverLimit
+from autopop.models import Source
 from autopop.traffic import tombstones, transcript
 from autopop.traffic.chat import ChatMessage, SessionUpdate
 from autopop.traffic.draft import SessionDraft
@@ -23,34 +24,21 @@ def store(
     append: bool = False,
     began_by: datetime | None = None,
 ) -> WriteCounts:
-    """Store the updates, all or none.
+    """Store all of the updates, or none if one fails.
 
-    Their messages are transcripts to compare with what is stored or, with `append`, just the new ones.
-    Conversations that give no time are known to have begun by `began_by`, as those in an upload are.
+    Their messages are transcripts to compare with what is stored or, with `append`, only the new messages.
+    `began_by` is the latest time at which a session with no start can have begun, such as the time of its
+    upload. It decides whether an erasure covers the session.
     """
     for session_id, repeats in Counter(update.id for update in updates).most_common(1):
-        # Each is compared with the whole session, under the source's lock.
+        # Each repeat is compared with the whole session while the source is locked, so they are limited.
         if repeats > limits.MAX_SESSION_REPEATS:
             problem = f"Session {session_id} is in the request {repeats:,} times. Send its transcript once."
             raise OverLimit(problem, limit="MAX_SESSION_REPEATS")
     sent = [[_record(message) for message in update.messages or []] for update in updates]
     with open_writer(source_id) as writer:
         if writer.source.has_tombstones:
-            arrivals = [
-                tombstones.IncomingSession(
-                    u.id, u.user, u.started_at or (m and m[0]["created_at"]) or began_by
-                )
-                for u, m in zip(updates, sent, strict=True)
-            ]
-            given = [(arrival, u.feedback or []) for arrival, u in zip(arrivals, updates, strict=True)]
-            updates = [
-                u.model_copy(update={"feedback": kept}) if u.feedback else u
-                for u, kept in zip(
-                    updates, tombstones.without_erased_feedback(writer.source, given), strict=True
-                )
-            ]
-            is_kept = [not is_erased for is_erased in tombstones.are_erased(writer.source, arrivals)]
-            updates, sent = list(compress(updates, is_kept)), list(compress(sent, is_kept))
+            updates, sent = _without_erased(writer.source, updates, sent, began_by=began_by)
         drafts = writer.open_sessions(dict.fromkeys(update.id for update in updates))
         batch = [(drafts[update.id], messages) for update, messages in zip(updates, sent, strict=True)]
         _load_what_is_compared(writer, batch, append=append)
@@ -60,7 +48,7 @@ def store(
             else:
                 change = transcript.compare(draft.messages, messages, session=draft.session)
             draft.apply(update, change)
-        # No span updates a turn that other messages follow, so it would otherwise stay open for good.
+        # Spans cannot change a turn that these messages follow, so an open turn would never close.
         writer.close_turns(
             [d for d in drafts.values() if d.new and any(message["trace_id"] for message in d.messages)]
         )
@@ -68,12 +56,32 @@ def store(
 
 
 def set_rule_tags(*, source_id: int, tags: Mapping[int, Mapping[str, Collection[str]]]) -> None:
-    """`tags` has, by session key, the tags that each setter gives. A session with no room gets none."""
+    """Set tags, given by session pk and setter. A session that would pass its size limit gets none."""
     with open_writer(source_id) as writer:
         for draft in writer.open_sessions([], pks=tags).values():
             with suppress(OverLimit):
                 draft.set_rule_tags(tags[draft.session["id"]])
         writer.save(is_received=False)
+
+
+def _without_erased(
+    source: Source,
+    updates: Sequence[SessionUpdate],
+    sent: list[list[MessageRecord]],
+    *,
+    began_by: datetime | None,
+) -> tuple[list[SessionUpdate], list[list[MessageRecord]]]:
+    incoming = [
+        tombstones.IncomingSession(u.id, u.user, u.started_at or (m and m[0]["created_at"]) or began_by)
+        for u, m in zip(updates, sent, strict=True)
+    ]
+    given = [(session, u.feedback or []) for session, u in zip(incoming, updates, strict=True)]
+    updates = [
+        u.model_copy(update={"feedback": kept}) if u.feedback else u
+        for u, kept in zip(updates, tombstones.without_erased_feedback(source, given), strict=True)
+    ]
+    is_kept = [not is_erased for is_erased in tombstones.are_erased(source, incoming)]
+    return list(compress(updates, is_kept)), list(compress(sent, is_kept))
 
 
 def _record(message: ChatMessage | ParsedMessage) -> MessageRecord:
@@ -103,6 +111,7 @@ def _load_what_is_compared(
 def _without_repeats(
     stored: Sequence[MessageOutline], sent: Sequence[MessageRecord]
 ) -> transcript.TranscriptChange:
+    """Leave out appended messages whose id is already known."""
     seen = {message["external_id"] for message in stored}
     new = []
     for message in sent:

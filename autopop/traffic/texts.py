@@ -16,7 +16,7 @@ from autopop.db import bulk, prepared
 from autopop.models import Message, Session, Span, Text
 from autopop.traffic.records import MessageRecord
 
-# In bytes. A shorter text takes less room where it is than a record of its own would.
+# A text of fewer bytes takes less room inline than in a record of its own.
 SHORTEST_SHARED = 100
 # A message this long is shared even if nothing else holds its text yet.
 LONG_MESSAGE = 2000
@@ -25,14 +25,14 @@ _LOCK = """
 SELECT pg_advisory_xact_lock{mode}(hashtext('autopop_span'), mod(%s, 2147483647)::int),
     set_config('enable_seqscan', 'off', true)
 """
-# OFFSET 0 makes each digest a look-up of its own, even in a source that Postgres still takes to be empty.
+# OFFSET 0 forces one index look-up for each digest, even if the statistics say that the source is empty.
 _OF_DIGESTS = """
 FROM unnest(%s::bigint[]) AS wanted, LATERAL (
     SELECT digest, content, refs FROM autopop_text WHERE source_id = %s AND digest = wanted OFFSET 0
 ) AS text
 """
 
-# The references are tried from the cheapest to the dearest, which CASE guarantees.
+# Deletes the texts that nothing refers to. CASE makes Postgres try the cheapest check first.
 _RELEASE = """
 DELETE FROM autopop_text AS text WHERE source_id = %s AND digest = ANY(%s::bigint[]) AND CASE
     WHEN EXISTS (
@@ -72,12 +72,8 @@ def share_long(source_id: int, messages: Sequence[MessageRecord]) -> None:
         shortest = SHORTEST_SHARED if message["role"] == "system" else LONG_MESSAGE
         if (content := message["own_content"]) and len(content) >= shortest and not message["tool_calls"]:
             contents[message["digest"]], message["own_content"] = content, None
-    save(
-        [
-            record(source_id, digest, contents[digest])
-            for digest in contents.keys() - stored(source_id, contents)
-        ]
-    )
+    missing = contents.keys() - stored(source_id, contents)
+    save([record(source_id, digest, contents[digest]) for digest in missing])
 
 
 def record(source_id: int, digest: int, content: str, refs: list[int] | None = None) -> TextRecord:
@@ -85,18 +81,18 @@ def record(source_id: int, digest: int, content: str, refs: list[int] | None = N
 
 
 def save(records: Sequence[TextRecord]) -> None:
-    """Store those that are new. They go in one order, so that two writers cannot deadlock."""
+    """Store the texts that are new. They are sorted so that two writers cannot deadlock."""
     bulk.insert_missing(Text, sorted(records, key=itemgetter("digest")))
 
 
 def stored(source_id: int, digests: Collection[int]) -> set[int]:
-    """Those of the digests whose texts the source has."""
+    """Return the digests, among these, whose texts the source has stored."""
     found = prepared.rows(f"SELECT digest {_OF_DIGESTS}", bulk.array(digests), source_id) if digests else []
     return {digest for (digest,) in found}
 
 
 def load(source_id: int, digests: Collection[int]) -> dict[int, str]:
-    """The texts that the source has for these digests, and all that those refer to."""
+    """Load the texts with these digests, and all the texts that they refer to."""
     contents: dict[int, str] = {}
     while digests:
         found = prepared.rows(f"SELECT digest, content, refs {_OF_DIGESTS}", bulk.array(digests), source_id)
@@ -107,7 +103,7 @@ def load(source_id: int, digests: Collection[int]) -> dict[int, str]:
 
 @contextmanager
 def releasing(source_id: int, *, spans: QuerySet[Span], messages: QuerySet[Message]) -> Iterator[None]:
-    """For a block that deletes these spans and messages. The caller locks the source."""
+    """Wrap a block that deletes these spans and messages. The caller locks the source."""
     lock(source_id)
     digests = {
         *spans.values_list(Func("refs", function="unnest", output_field=BigIntegerField()), flat=True),

@@ -165,7 +165,7 @@ def _save(source: Source, drafts: list[SessionDraft], *, now: datetime) -> Write
         source.team_id,
         {
             Metric.SESSIONS: (session["started_at"] for session in created),
-            Metric.MESSAGES: (message["created_at"] for message in messages),
+            Metric.MESSAGES: (message["created_at"] or now for message in messages),
         },
     )
     if has_rules:
