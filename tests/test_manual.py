@@ -141,7 +141,7 @@ def test_adding_a_filter_field(monkeypatch, send):
 def test_adding_a_tracing_convention(monkeypatch):
     added = as_module(CONVENTION)
     monkeypatch.setattr(conventions, "_CONVENTIONS", (*conventions._CONVENTIONS, added))
-    monkeypatch.setattr(conventions, "_MARKS", conventions._MARKS | added.MARKS)
+    monkeypatch.setattr(conventions, "_MARKER_KEYS", conventions._MARKER_KEYS | added.MARKER_KEYS)
     sent = {"example.messages": '[{"role": "user", "content": "Hi"}]', "example.reply": "Hello"}
     reading = conventions.read(RawSpan("t", "s", "", "chat", 1, 2, sent | {"example.chat_id": "c"}, {}))
     assert [(said.role, said.content) for said in reading.inputs + reading.outputs] == [

@@ -38,9 +38,7 @@ UNREADABLE = "autopop could not read its attributes. The server's log has the de
 _NEW_TRACE = TraceState()
 
 
-def ingest_request(
-    *, team: Team, request: DecodedRequest, signal: Signal, source_name: str = ""
-) -> Counter[str]:
+def ingest_request(*, team: Team, request: DecodedRequest, signal: Signal, source_name: str) -> Counter[str]:
     """Parse each span and store it in its source. Returns the number of rejected spans, by reason."""
     rejected = +request.rejected
     by_source: dict[str, dict[str, list[ParsedSpan]]] = {}
@@ -69,9 +67,8 @@ def ingest_request(
 def report_problem(team: Team, source_name: str, problem: str) -> None:
     """Show the problem on the source's page. A new name creates a source, if the team has room."""
     with suppress(OverLimit):
-        diagnostics.record_problem(
-            sources.find_or_create(team=team, name=sources.valid_name(source_name)), problem
-        )
+        source_id = sources.find_or_create(team=team, name=sources.valid_name(source_name))
+        diagnostics.record_problem(source_id, problem)
 
 
 def _ingest_into_source(team: Team, name: str, trace_storage: dict[str, list[ParsedSpan]]) -> dict[str, str]:
@@ -176,11 +173,9 @@ def _append(source_id: int, sent: Mapping[UUID, SpansByKey]) -> list[LoadedTrace
             complete[trace_id] = span_count
     pks = {trace_id: state.pk for trace_id, state in states.items()}
     pks |= trace_storage.append(source_id, new, now=now, due=due) if new else {}
-    to_queue = [
-        at for key, at in due.items() if key not in complete and not states.get(key, _NEW_TRACE).is_queued
-    ]
-    if to_queue:
-        queue.wake(queue.DERIVE_TRACES, source_id, at=min(to_queue))
+    unqueued = [key for key in due if key not in complete and not states.get(key, _NEW_TRACE).is_queued]
+    if unqueued:
+        queue.wake(queue.DERIVE_TRACES, source_id, at=min(due[key] for key in unqueued))
     return trace_storage.load(source_id, [TraceRef(pks[key], key, count) for key, count in complete.items()])
 
 

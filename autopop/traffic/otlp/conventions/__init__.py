@@ -1,4 +1,4 @@
-"""Reads a span by each tracing convention that it follows."""
+"""Parses a span by each tracing convention that it follows. Each module here reads one convention."""
 
 from functools import lru_cache
 from types import ModuleType
@@ -20,17 +20,17 @@ from autopop.traffic.otlp.conventions import (
 from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
 from autopop.traffic.otlp.spans import ParsedSpan, RawSpan
 
-# The first to find a thing wins. LangSmith and LiveKit come before GenAI, because they also send its
-# attributes, and their own say better what a span is. Those that may have only free-form input and output
-# come last.
+# A convention reads the spans that have one of its MARKER_KEYS, and the first to set a value wins. LangSmith
+# and LiveKit precede GenAI, because they send its attributes too and their own are more exact. Conventions
+# that may have only free-form input and output come last.
 _CONVENTIONS = (
     langsmith, livekit, genai, vercel, adk, pydantic_ai, openllmetry, openinference, langfuse, mlflow,
 )  # fmt: skip
-_MARKS = frozenset().union(*(convention.MARKS for convention in _CONVENTIONS))
+_MARKER_KEYS = frozenset().union(*(convention.MARKER_KEYS for convention in _CONVENTIONS))
 
 
 def read(raw: RawSpan) -> ParsedSpan | None:
-    """None for a placeholder, and for a log record that is not about a conversation."""
+    """Returns None for Logfire's placeholder of a running span, and for an unrelated log record."""
     attributes = raw.events[0].attributes if raw.is_log else raw.attributes
     if attributes.get("logfire.span_type") == "pending_span":
         return None
@@ -40,18 +40,15 @@ def read(raw: RawSpan) -> ParsedSpan | None:
         return builder.finish()
     if raw.events:
         genai_events.read(builder)
-    if marks := _MARKS.intersection(attributes):
-        for convention in _conventions_with(marks):
+    if keys := _MARKER_KEYS.intersection(attributes):
+        for convention in _conventions_with(keys):
             builder.add_convention(convention.TITLE)
             convention.read(builder)
     span = builder.finish()
-    if raw.is_log and not (
-        span.inputs or span.outputs or span.problems or span.session_id or span.tokens or span.cost
-    ):
-        return None
-    return span
+    is_useful = span.inputs or span.outputs or span.problems or span.session_id or span.tokens or span.cost
+    return span if is_useful or not raw.is_log else None
 
 
 @lru_cache(maxsize=256)
-def _conventions_with(marks: frozenset[str]) -> list[ModuleType]:
-    return [convention for convention in _CONVENTIONS if not marks.isdisjoint(convention.MARKS)]
+def _conventions_with(keys: frozenset[str]) -> list[ModuleType]:
+    return [convention for convention in _CONVENTIONS if not keys.isdisjoint(convention.MARKER_KEYS)]

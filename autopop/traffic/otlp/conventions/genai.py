@@ -1,13 +1,13 @@
 """OpenTelemetry's GenAI conventions, with the messages in attributes."""
 
 from autopop.traffic.otlp.conventions.common import usage
-from autopop.traffic.otlp.conventions.common.attribute_values import count, mapping, parsed
+from autopop.traffic.otlp.conventions.common.attribute_values import as_dict, count, parsed
 from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
 from autopop.traffic.otlp.spans import Attributes, SpanKind
 from autopop.traffic.parts import first_present, short_text
 
 TITLE = "OpenTelemetry GenAI"
-MARKS = frozenset(
+MARKER_KEYS = frozenset(
     {
         "gen_ai.operation.name", "gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.tool.name",
         "gen_ai.prompt", "gen_ai.completion",
@@ -34,6 +34,7 @@ _COST = (
     "gen_ai.usage.cost", "gen_ai.usage.total_cost", "operation.cost", "gen_ai.cost.total_cost",
     "litellm.cost.total",
 )  # fmt: skip
+# Most spans have none of these, and one test for that is quicker than looking for each.
 _RARE_KEYS = frozenset({*_TOTAL, *_CACHE_READ, *_CACHE_WRITE, *_COST, "hidden_params"})
 
 
@@ -83,5 +84,5 @@ def read_usage(builder: SpanBuilder, attributes: Attributes | None = None) -> No
         counts.cache_read = count(first_present(attributes, *_CACHE_READ))
         counts.cache_write = count(first_present(attributes, *_CACHE_WRITE))
         builder.set_cost(first_present(attributes, *_COST))
-        builder.set_cost(mapping(get("hidden_params")).get("response_cost"))  # LiteLLM
+        builder.set_cost(as_dict(get("hidden_params")).get("response_cost"))  # LiteLLM
     builder.set_usage(counts)

@@ -4,7 +4,7 @@ from typing import Any
 
 from autopop.traffic.otlp import problems
 from autopop.traffic.otlp.conventions import genai
-from autopop.traffic.otlp.conventions.common.attribute_values import count, mapping, parsed
+from autopop.traffic.otlp.conventions.common.attribute_values import as_dict, count, parsed
 from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
 from autopop.traffic.parts import as_parts, first_present, short_text
 from autopop.traffic.records import Role
@@ -30,7 +30,7 @@ def read(builder: SpanBuilder) -> None:
         builder.set_inputs(event.attributes.get("gen_ai.prompt"))
         builder.set_outputs(event.attributes.get("gen_ai.completion"))
     bodies = [
-        (event.name, event.attributes | mapping(event.body or event.attributes.get("gen_ai.event.content")))
+        (event.name, event.attributes | as_dict(event.body or event.attributes.get("gen_ai.event.content")))
         for event in events
     ]
     if builder.kind == "tool":
@@ -50,7 +50,7 @@ def read_list(builder: SpanBuilder, value: Any) -> None:
     if not isinstance(bodies := parsed(value), list):
         builder.set_inputs(value)
         return
-    events = [(short_text(body.get("event.name")), body) for body in map(mapping, bodies)]
+    events = [(short_text(body.get("event.name")), body) for body in map(as_dict, bodies)]
     _read_bodies(builder, events)
     span = builder.span
     if builder.kind == "model" and not (span.outputs or span.error):
@@ -71,7 +71,7 @@ def _read_bodies(builder: SpanBuilder, events: list[tuple[str, dict[str, Any]]])
             continue
         if is_choice:
             reply = body.get("message")
-            fields = mapping(reply)
+            fields = as_dict(reply)
             body = body | (fields if "role" in fields or isinstance(reply, dict) else {"content": reply})
         message = {
             "role": _ROLES[name],
@@ -84,6 +84,6 @@ def _read_bodies(builder: SpanBuilder, events: list[tuple[str, dict[str, Any]]])
         if message["content"] is not None or message["tool_calls"] or message["refusal"] or message["audio"]:
             (outputs if is_choice else inputs).append(message)
         elif name == "gen_ai.user.message":
-            builder.flag(problems.NO_CONTENT)
+            builder.add_problem(problems.NO_CONTENT)
     builder.set_inputs(inputs)
     builder.set_outputs(outputs)

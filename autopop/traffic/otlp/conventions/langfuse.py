@@ -4,9 +4,9 @@ from typing import Any
 
 from autopop.traffic.otlp.conventions.common import usage
 from autopop.traffic.otlp.conventions.common.attribute_values import (
+    as_dict,
     count,
     identifier,
-    mapping,
     parsed,
     with_prefix,
 )
@@ -15,7 +15,7 @@ from autopop.traffic.otlp.spans import SpanKind
 from autopop.traffic.parts import first_present, short_text
 
 TITLE = "Langfuse"
-MARKS = frozenset(
+MARKER_KEYS = frozenset(
     f"langfuse.{key}"
     for key in (
         "observation.type", "observation.input", "observation.output", "trace.input", "trace.output",
@@ -33,8 +33,8 @@ def read(builder: SpanBuilder) -> None:
     own, span = with_prefix(builder.attributes, "langfuse."), builder.span
     builder.set_kind(_KINDS.get(short_text(own.get("observation.type")).lower()))
     builder.set_model(own.get("observation.model.name"))
-    builder.set_usage(_usage(mapping(own.get("observation.usage_details"))))
-    costs = mapping(own.get("observation.cost_details"))
+    builder.set_usage(_usage(as_dict(own.get("observation.usage_details"))))
+    costs = as_dict(own.get("observation.cost_details"))
     builder.set_cost(first_present(costs, "total", "total_cost", "totalCost"))
     builder.set_cost(usage.sum_of(*costs.values()))
     builder.set_free_form(own.get("observation.input"), own.get("observation.output"))
@@ -45,7 +45,7 @@ def read(builder: SpanBuilder) -> None:
     builder.add_tags(own.get("trace.tags"))
     for key in ("trace.metadata", "observation.metadata"):
         flattened = {name: parsed(value) for name, value in with_prefix(own, f"{key}.").items()}
-        metadata = mapping(own.get(key)) | flattened
+        metadata = as_dict(own.get(key)) | flattened
         if "langgraph_step" in metadata:
             # LangChain's handler adds these to each step, such as the tag `graph:step:3`.
             builder.set_call(id=metadata.get("tool_call_id"))
@@ -57,7 +57,7 @@ def read(builder: SpanBuilder) -> None:
 
 
 def _usage(details: dict[str, Any]) -> usage.TokenUsage:
-    """Langfuse takes kinds of tokens such as `input_cache_read` out of `input`, and likewise for `output`."""
+    """Langfuse leaves counts such as `input_cache_read` out of `input` and `output`. This adds them back."""
     counts = usage.from_object(details)
     if counts.input is None or counts.output is None or "input" not in details:
         return counts

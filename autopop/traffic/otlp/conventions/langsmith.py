@@ -13,7 +13,7 @@ from autopop.traffic.parts import short_text
 TITLE = "LangSmith"
 # `langsmith.trace.session_id` is not among these, because it names the LangSmith project.
 _SESSION_KEYS = ("thread_id", "session_id", "conversation_id")
-MARKS = frozenset({"langsmith.span.kind", *(f"langsmith.metadata.{key}" for key in _SESSION_KEYS)})
+MARKER_KEYS = frozenset({"langsmith.span.kind", *(f"langsmith.metadata.{key}" for key in _SESSION_KEYS)})
 
 _KINDS: dict[str, SpanKind] = {
     "llm": "model", "chain": "agent", "tool": "tool", "retriever": "retriever",
@@ -30,7 +30,7 @@ _INTERNAL_TAGS = ("seq:step:", "graph:step:", "map:key:", "langsmith:")
 def read(builder: SpanBuilder) -> None:
     get, metadata = builder.get, with_prefix(builder.attributes, "langsmith.metadata.")
     builder.set_kind(_KINDS.get(short_text(get("langsmith.span.kind")).lower()))
-    # A chain's counts are those of a message that passed through it.
+    # A chain's token counts are only copied from a message that passed through it.
     builder.ignores_usage = builder.kind not in ("model", None)
     genai.read_usage(builder)
     builder.set_model(metadata.get("ls_model_name"))
@@ -44,8 +44,8 @@ def read(builder: SpanBuilder) -> None:
         builder.set_free_form(_payload(get("gen_ai.prompt")), output)
 
     for key in _SESSION_KEYS:
-        builder.set_ids(metadata.pop(key, None), None)
-    builder.set_ids(None, metadata.pop("user_id", None))
+        builder.set_ids(metadata.pop(key, None))
+    builder.set_ids(user=metadata.pop("user_id", None))
     if builder.kind != "model":  # a model's metadata has its settings too
         builder.add_metadata({k: v for k, v in metadata.items() if not k.startswith(_INTERNAL_KEYS)})
     tags = parsed(get("langsmith.span.tags"))

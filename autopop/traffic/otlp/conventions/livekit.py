@@ -2,16 +2,15 @@
 
 from typing import Any
 
-from autopop.text import jsontext
-from autopop.traffic.otlp.conventions.common import usage
-from autopop.traffic.otlp.conventions.common.attribute_values import identifier, mapping, parsed, with_prefix
+from autopop.traffic.otlp.conventions.common import free_form, usage
+from autopop.traffic.otlp.conventions.common.attribute_values import as_dict, identifier, parsed, with_prefix
 from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
 from autopop.traffic.otlp.spans import Attributes
 from autopop.traffic.parts import first_present, short_text
 
 TITLE = "LiveKit Agents"
 # Newer releases put `pii.` before the attributes that hold personal data.
-MARKS = frozenset(
+MARKER_KEYS = frozenset(
     f"{prefix}{key}"
     for prefix in ("lk.", "lk.pii.")
     for key in (
@@ -29,14 +28,15 @@ def read(builder: SpanBuilder) -> None:
     }
     span = builder.span
     span.fallback_session_id = identifier(fields.get("room_name"))
-    builder.set_ids(None, builder.get("user.id") or fields.get("participant_identity"))
-    if metrics := mapping(first_present(fields, "llm_metrics", "realtime_model_metrics")):
+    builder.set_ids(user=builder.get("user.id") or fields.get("participant_identity"))
+    if metrics := as_dict(first_present(fields, "llm_metrics", "realtime_model_metrics")):
         builder.set_usage(usage.from_object(metrics))
         builder.set_response_id(metrics.get("request_id"))
         builder.set_model(
-            builder.get("gen_ai.request.model") or mapping(metrics.get("metadata")).get("model_name")
+            builder.get("gen_ai.request.model") or as_dict(metrics.get("metadata")).get("model_name")
         )
 
+    reply = fields.get("response.text"), parsed(fields.get("response.function_calls"))
     question = first_present(fields, "user_input", "user_transcript")
     if span.name == "eou_detection" or any(key.startswith("eou.prob") for key in fields):
         builder.set_kind("other")  # it reads the chat only to judge whether the user has finished speaking
@@ -45,13 +45,13 @@ def read(builder: SpanBuilder) -> None:
     elif question is not None or ("response.text" in fields and "chat_ctx" not in fields):
         builder.set_kind("agent")
         builder.system = fields.get("instructions")
-        builder.set_inputs(question and [{"role": "user", "content": jsontext.as_text(question)}])
-        _read_reply(builder, fields)
+        builder.set_inputs(question and free_form.as_message("user", question))
+        builder.set_reply(*reply)
         span.is_turn = span.name != "llm_node" and bool(span.inputs or span.outputs)
     elif "chat_ctx" in fields:
         builder.set_kind("model")
         builder.set_inputs(_chat_items(fields["chat_ctx"]))
-        _read_reply(builder, fields)
+        builder.set_reply(*reply)
     elif "llm_metrics" in fields:
         builder.set_kind("model")
 
@@ -65,17 +65,9 @@ def _read_tool(builder: SpanBuilder, tool: Attributes) -> None:
         builder.span.error = short_text(tool.get("output")) or "The tool failed."
 
 
-def _read_reply(builder: SpanBuilder, fields: Attributes) -> None:
-    text, calls = fields.get("response.text"), parsed(fields.get("response.function_calls"))
-    if text or calls:
-        builder.set_outputs(
-            [{"role": "assistant", "content": jsontext.as_text(text or ""), "tool_calls": calls}]
-        )
-
-
 def _chat_items(context: Any) -> Any:
     """The messages, calls and results, without records of handoffs and changes of settings."""
-    items = mapping(context).get("items", parsed(context))
+    items = as_dict(context).get("items", parsed(context))
     if not isinstance(items, list):
         return items
     return [item for item in items if not isinstance(item, dict) or item.get("type") in _ITEM_TYPES]

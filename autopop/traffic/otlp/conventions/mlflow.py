@@ -1,15 +1,15 @@
 """MLflow Tracing, which writes every attribute's value as JSON."""
 
-from typing import Any
-
 from autopop.traffic.otlp.conventions.common import usage
-from autopop.traffic.otlp.conventions.common.attribute_values import mapping, parsed, with_prefix
+from autopop.traffic.otlp.conventions.common.attribute_values import as_dict, parsed, with_prefix
 from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
 from autopop.traffic.otlp.spans import SpanKind
 from autopop.traffic.parts import short_text
 
 TITLE = "MLflow"
-MARKS = frozenset({"mlflow.spanType", "mlflow.spanInputs", "mlflow.spanOutputs", "mlflow.traceRequestId"})
+MARKER_KEYS = frozenset(
+    {"mlflow.spanType", "mlflow.spanInputs", "mlflow.spanOutputs", "mlflow.traceRequestId"}
+)
 
 _KINDS: dict[str, SpanKind] = {
     "LLM": "model", "CHAT_MODEL": "model", "AGENT": "agent", "CHAIN": "agent", "WORKFLOW": "agent",
@@ -20,14 +20,11 @@ _KINDS: dict[str, SpanKind] = {
 
 
 def read(builder: SpanBuilder) -> None:
-    def get(*keys: str) -> Any:
-        value = builder.get(*keys)
-        return None if value == "null" else value
-
+    get = builder.get_json
     builder.set_kind(_KINDS.get(short_text(parsed(get("mlflow.spanType"))).upper()))
     builder.set_model(parsed(get("mlflow.llm.model")))
-    builder.set_usage(usage.from_object(mapping(get("mlflow.chat.tokenUsage"))))
-    cost = mapping(get("mlflow.llm.cost"))
+    builder.set_usage(usage.from_object(as_dict(get("mlflow.chat.tokenUsage"))))
+    cost = as_dict(get("mlflow.llm.cost"))
     builder.set_cost(cost.get("total_cost"))
     builder.set_cost(usage.sum_of(cost.get("input_cost"), cost.get("output_cost")))
     builder.set_call(id=parsed(get("tool_call_id")))

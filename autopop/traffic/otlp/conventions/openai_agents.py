@@ -1,9 +1,7 @@
 """The OpenAI Agents SDK, as Logfire traces it. Its attributes have plain names, such as `input`."""
 
-from typing import Any
-
 from autopop.traffic.otlp.conventions import genai, genai_events
-from autopop.traffic.otlp.conventions.common.attribute_values import mapping, parsed
+from autopop.traffic.otlp.conventions.common.attribute_values import as_dict, parsed
 from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
 from autopop.traffic.otlp.spans import Attributes, SpanKind
 from autopop.traffic.parts import short_text
@@ -31,14 +29,11 @@ def kind_of(attributes: Attributes) -> SpanKind | None:
 
 
 def read(builder: SpanBuilder, kind: SpanKind) -> None:
-    def get(key: str) -> Any:
-        value = builder.get(key)
-        return None if value == "null" else value  # Logfire writes None as JSON
-
+    get = builder.get_json
     builder.add_convention(TITLE)
     builder.set_kind(kind)
-    builder.set_ids(builder.get("session.id") or get("group_id"), None)
-    builder.add_metadata(mapping(get("metadata")))
+    builder.set_ids(builder.get("session.id") or get("group_id"))
+    builder.add_metadata(as_dict(get("metadata")))
     if kind == "tool":
         builder.set_call(name=get("name"), arguments=get("input"), result=get("output"))
     elif kind == "model":

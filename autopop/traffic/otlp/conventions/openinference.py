@@ -5,9 +5,9 @@ from typing import Any
 from autopop.traffic.otlp.conventions import genai
 from autopop.traffic.otlp.conventions.common import usage
 from autopop.traffic.otlp.conventions.common.attribute_values import (
+    as_dict,
     count,
     indexed,
-    mapping,
     parsed,
     with_prefix,
 )
@@ -16,7 +16,9 @@ from autopop.traffic.otlp.spans import Attributes, SpanKind
 from autopop.traffic.parts import as_parts, first_present, short_text
 
 TITLE = "OpenInference"
-MARKS = frozenset({"openinference.span.kind", "llm.input_messages.0.message.role", "input.value", "tag.tags"})
+MARKER_KEYS = frozenset(
+    {"openinference.span.kind", "llm.input_messages.0.message.role", "input.value", "tag.tags"}
+)
 
 _KINDS: dict[str, SpanKind] = {
     "LLM": "model", "AGENT": "agent", "CHAIN": "agent", "TOOL": "tool", "RETRIEVER": "retriever",
@@ -32,7 +34,7 @@ def read(builder: SpanBuilder) -> None:
     builder.set_kind(
         _KINDS.get(short_text(get("openinference.span.kind")).upper(), "model" if inputs else None)
     )
-    if len(outputs) > 1 and (count(mapping(get("llm.invocation_parameters")).get("n")) or 1) > 1:
+    if len(outputs) > 1 and (count(as_dict(get("llm.invocation_parameters")).get("n")) or 1) > 1:
         del outputs[1:]
     builder.set_inputs(inputs)
     builder.set_outputs(outputs)
@@ -51,7 +53,7 @@ def read(builder: SpanBuilder) -> None:
     if builder.kind == "agent" and not builder.span.inputs:
         _read_task(builder)
     builder.add_tags(get("tag.tags"))
-    builder.add_metadata(mapping(get("metadata")))
+    builder.add_metadata(as_dict(get("metadata")))
 
 
 def _read_usage(builder: SpanBuilder) -> None:
@@ -67,7 +69,7 @@ def _read_usage(builder: SpanBuilder) -> None:
 
 def _parameters(builder: SpanBuilder) -> Any:
     """A tool's parameters by name, which some senders give inside a JSON schema."""
-    parameters = mapping(builder.get("tool.parameters"))
+    parameters = as_dict(builder.get("tool.parameters"))
     return parameters.get("properties", parameters)
 
 
@@ -108,6 +110,6 @@ def _visible(value: Any) -> Any:
 
 def _read_task(builder: SpanBuilder) -> None:
     """CrewAI records what was asked only in its output."""
-    match mapping(builder.get("output.value")):
+    match as_dict(builder.get("output.value")):
         case {"description": str(task), "raw": _} | {"tasks_output": [{"description": str(task)}, *_]}:
             builder.set_inputs([{"role": "user", "content": task}])

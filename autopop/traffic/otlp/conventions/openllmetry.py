@@ -9,7 +9,7 @@ from autopop.traffic.otlp.spans import Attributes, SpanKind
 from autopop.traffic.parts import as_parts, short_text
 
 TITLE = "OpenLLMetry"
-MARKS = frozenset(
+MARKER_KEYS = frozenset(
     {
         "llm.request.type", "traceloop.span.kind", "gen_ai.prompt.0.content", "gen_ai.completion.0.content",
         "gen_ai.completion.0.function_call.name",

@@ -4,12 +4,12 @@ from autopop.text import jsontext
 from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp.conventions import genai, genai_events
 from autopop.traffic.otlp.conventions.common import usage
-from autopop.traffic.otlp.conventions.common.attribute_values import mapping
+from autopop.traffic.otlp.conventions.common.attribute_values import as_dict
 from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder, after_last_question
 from autopop.traffic.parts import MAX_SHORT_TEXT
 
 TITLE = "Pydantic AI"
-MARKS = frozenset(
+MARKER_KEYS = frozenset(
     {
         "pydantic_ai.all_messages", "all_messages_events", "model_request_parameters", "tool_arguments",
         "logfire.json_schema", "logfire.tags",
@@ -24,14 +24,14 @@ def read(builder: SpanBuilder) -> None:
     if get("pydantic_ai.all_messages", "all_messages_events", "final_result") is not None:
         _read_run(builder)
     elif builder.kind == "model" or get("request_data") is not None:
-        builder.set_kind("model" if "messages" in mapping(get("request_data")) or get("events") else "other")
+        builder.set_kind("model" if "messages" in as_dict(get("request_data")) or get("events") else "other")
         genai.read_usage(builder)
         genai_events.read_list(builder, get("events"))
         # Logfire's own spans for the OpenAI and Anthropic clients hold the request and the response.
         builder.set_free_form(get("request_data"), get("response_data"))
     elif builder.kind is None:
         # Logfire lists the attributes that the app gave a span of its own.
-        names = mapping(mapping(get("logfire.json_schema")).get("properties"))
+        names = as_dict(as_dict(get("logfire.json_schema")).get("properties"))
         own = {name: get(name) for name in names if "." not in name and get(name) is not None}
         builder.add_metadata(
             {name: value for name, value in own.items() if len(str(value)) <= MAX_SHORT_TEXT}
@@ -54,4 +54,4 @@ def _read_run(builder: SpanBuilder) -> None:
     builder.set_model(get("model_name"))
     keys = ("input_tokens", "output_tokens")
     builder.set_usage(usage.from_counts(*(get(f"gen_ai.aggregated_usage.{key}") for key in keys)))
-    builder.add_metadata(mapping(get("metadata")))
+    builder.add_metadata(as_dict(get("metadata")))

@@ -1,6 +1,5 @@
 """The `ai.*` attributes of Vercel's AI SDK."""
 
-from autopop.text import jsontext
 from autopop.traffic.otlp.conventions import genai
 from autopop.traffic.otlp.conventions.common import usage
 from autopop.traffic.otlp.conventions.common.attribute_values import parsed, with_prefix
@@ -9,7 +8,7 @@ from autopop.traffic.otlp.spans import SpanKind
 from autopop.traffic.parts import short_text
 
 TITLE = "Vercel AI SDK"
-MARKS = frozenset(
+MARKER_KEYS = frozenset(
     {
         "ai.operationId", "ai.prompt", "ai.prompt.messages", "ai.toolCall.name",
         "ai.settings.context.sessionId", "ai.settings.context.userId", "ai.telemetry.metadata.sessionId",
@@ -29,10 +28,7 @@ def read(builder: SpanBuilder) -> None:
     builder.set_inputs(get("ai.prompt.messages"))
     builder.set_free_form(get("ai.prompt"), None)
     text = get("ai.response.text", "ai.result.text") or get("ai.response.object", "ai.result.object")
-    calls = parsed(get("ai.response.toolCalls", "ai.result.toolCalls"))
-    if text or calls:
-        content = jsontext.as_text(text or "")
-        builder.set_outputs([{"role": "assistant", "content": content, "tool_calls": calls}])
+    builder.set_reply(text, parsed(get("ai.response.toolCalls", "ai.result.toolCalls")))
     builder.set_model(get("ai.response.model", "ai.model.id"))
     builder.set_response_id(get("ai.response.id"))
     builder.set_usage(

@@ -83,9 +83,8 @@ def _fill_in_texts(writer: SourceWriter, plans: Mapping[int, ChangePlan], shared
             elif not message.content and packing.is_shareable(message):
                 without_text.append(record)
     if without_text:
-        contents = trace_storage.find_texts(
-            writer.source.pk, plans, {record["digest"] for record in without_text}
-        )
+        digests = {record["digest"] for record in without_text}
+        contents = trace_storage.find_texts(writer.source.pk, plans, digests)
         for record in without_text:
             record["own_content"] = contents.get(record["digest"], "")  # It may have been erased.
 

@@ -21,10 +21,7 @@ from typing import NamedTuple
 from autopop.traffic.otlp.trace_storage import SessionTrace
 from autopop.traffic.otlp.turns.stored_turns import StoredTurn, TurnKey, key_of
 
-
-class _Candidate(NamedTuple):
-    trace: int  # its rank
-    turn: StoredTurn
+_TurnsByKey = dict[TurnKey, list[tuple[int, StoredTurn]]]  # each with its trace's rank
 
 
 class _Link(NamedTuple):
@@ -72,11 +69,11 @@ def turn_digest(key: TurnKey) -> int:
 
 def _predecessors(turns: Sequence[list[StoredTurn]]) -> dict[int, int]:
     """For each trace that follows another, that other's rank. There are no cycles."""
-    by_key: dict[TurnKey, list[_Candidate]] = defaultdict(list)
+    by_key: _TurnsByKey = defaultdict(list)
     for rank, own in enumerate(turns):
         for turn in own:
             for key in _variants(key_of(turn.messages)):
-                by_key[key].append(_Candidate(rank, turn))
+                by_key[key].append((rank, turn))
     links = []
     for rank, (first, *_) in enumerate(turns):
         resumed = _resumed_from(rank, first, by_key) if first.is_resumed else None
@@ -101,7 +98,7 @@ def _variants(key: TurnKey) -> list[TurnKey]:
     return [each for each in variants if each != (None, None)]
 
 
-def _resumed_from(rank: int, turn: StoredTurn, by_key: dict[TurnKey, list[_Candidate]]) -> _Link | None:
+def _resumed_from(rank: int, turn: StoredTurn, by_key: _TurnsByKey) -> _Link | None:
     """Links the trace to the one that made the tool call which it carries on from."""
     digests = [message.digest for message in turn.messages]
     begun = [
@@ -118,7 +115,7 @@ def _resumed_from(rank: int, turn: StoredTurn, by_key: dict[TurnKey, list[_Candi
     return _Link(rank, _nearest(rank, [trace for length, trace in begun if length == longest]))
 
 
-def _after_history(rank: int, turn: StoredTurn, by_key: dict[TurnKey, list[_Candidate]]) -> _Link | None:
+def _after_history(rank: int, turn: StoredTurn, by_key: _TurnsByKey) -> _Link | None:
     """Links the trace to that of the latest turn in its history that any trace has brought."""
     history = list(enumerate(reversed(turn.history_end), 1))
     variants = [(variant, distance, key) for distance, key in history for variant in _variants(key)]

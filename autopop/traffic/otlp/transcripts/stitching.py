@@ -16,7 +16,6 @@ from datetime import datetime
 from functools import partial
 from itertools import takewhile
 from operator import attrgetter
-from typing import NamedTuple
 from uuid import UUID
 
 from autopop.traffic.messages import ParsedMessage, split_turns
@@ -49,20 +48,17 @@ class StitchedTurn:
         return self.key.answer is None and bool(self.messages[-1].error)
 
 
-class Stitched(NamedTuple):
-    turns: list[StitchedTurn]
-    # For each trace, the first turn that must be stitched again if the trace changes.
-    first_turns: list[int]
-
-
 def stitch(
     traces: Sequence[SessionTrace],
     earlier: Sequence[list[ParsedMessage]],
     load_history: HistoryLoader,
     *,
     is_whole: bool,
-) -> Stitched:
-    """The turns that follow the `earlier` ones. Unless `is_whole`, those are only the session's last few."""
+) -> tuple[list[StitchedTurn], list[int]]:
+    """The turns that follow the `earlier` ones. Unless `is_whole`, those are only the session's last few.
+
+    Also returns, for each trace, the index of the first turn to stitch again if that trace changes.
+    """
     turns = [StitchedTurn(messages, key_of(messages)) for messages in earlier]
     fixed = first_turn = len(turns)
     first_turns = []
@@ -77,11 +73,9 @@ def stitch(
             if place is None:
                 place, missing = _place_in_whole(turns, stored, partial(load_history, trace, index))
 
-            merged = (
-                _merge_with_last(turns[-1], turn, stored, len(turns) - place)
-                if turns and not missing
-                else None
-            )
+            merged = None
+            if turns and not missing:
+                merged = _merge_with_last(turns[-1], turn, stored, len(turns) - place)
             if merged and not is_whole and (len(turns) == fixed or _is_placed_by_question(stored, turns)):
                 raise NeedsWholeSession
             if merged and len(turns) > fixed:
@@ -94,7 +88,7 @@ def stitch(
                 ]
                 turns.append(turn)
         first_turns.append(first_turn - fixed)
-    return Stitched(turns[fixed:], first_turns)
+    return turns[fixed:], first_turns
 
 
 def _is_placed_by_question(stored: StoredTurn, turns: Sequence[StitchedTurn]) -> bool:

@@ -71,10 +71,8 @@ class Prompt:
         """
         if not self.history:
             return
-        steps = [
-            step.answer.content.strip() for step in earlier if step.answer and not self.has_in_history(step)
-        ]
-        steps = [text for text in steps if len(text) >= MIN_QUOTE_LENGTH]
+        answers = (step.answer for step in earlier if step.answer and not self.has_in_history(step))
+        steps = [text for answer in answers if len(text := answer.content.strip()) >= MIN_QUOTE_LENGTH]
         for index, message in enumerate(self.history if steps else ()):
             content = message.content
             if message.role == "assistant" and any(t in content and t != content.strip() for t in steps):
@@ -199,11 +197,8 @@ def _checks_answer_of(prompt: Prompt, earlier: Prompt) -> bool:
     if answer in prompt.text or (is_other_bot and prompt.tail and prompt.tail[-1].content == answer):
         return is_verdict
     if prompt.has_same_question(earlier) or prompt.has_in_history(earlier):
-        return (
-            is_other_bot
-            and is_brief
-            and len(prompt.history) <= len(earlier.history) + 2 * prompt.has_in_history(earlier)
-        )
+        longest_history = len(earlier.history) + 2 * prompt.has_in_history(earlier)
+        return is_other_bot and is_brief and len(prompt.history) <= longest_history
     return is_brief and prompt.quotes(earlier)
 
 

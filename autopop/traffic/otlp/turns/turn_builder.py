@@ -53,7 +53,7 @@ def build_turns(spans: Iterable[ParsedSpan]) -> ParsedTrace:
     trace = _session_properties(tree)
     calls = group_model_calls(tree.spans)
     prompts = [Prompt(span) for span in tree.spans]
-    builders = [_TurnBuilder(tree, calls, *turn) for turn in _split_into_turns(tree, prompts)]
+    builders = list(_builder_for_each_turn(tree, calls, prompts))
     turns = [(builder, turn) for builder in builders if (turn := builder.build())]
     for _, turn in turns:
         turn.messages[0].metadata = trace.metadata or None
@@ -108,13 +108,12 @@ def _session_properties(tree: SpanTree) -> ParsedTrace:
     return trace
 
 
-def _split_into_turns(
-    tree: SpanTree, prompts: list[Prompt]
-) -> Iterator[tuple[list[Prompt], list[Prompt], bool]]:
-    """For each turn: the spans given its question, all of its spans, and whether it is the whole trace."""
+def _builder_for_each_turn(
+    tree: SpanTree, calls: dict[str, ModelCall], prompts: list[Prompt]
+) -> Iterator["_TurnBuilder"]:
     turns = prompts_by_turn(tree, prompts) or [[]]
     if len(turns) == 1 and not any(prompt.span.is_turn for prompt in turns[0]):
-        yield turns[0], prompts, True
+        yield _TurnBuilder(tree, calls, turns[0], prompts, is_whole_trace=True)
         return
     starts = [prompt.span.start for prompt in prompts]
     bounds = [0, *(bisect_left(starts, min(p.span.start for p in turn)) for turn in turns[1:]), len(prompts)]
@@ -123,7 +122,7 @@ def _split_into_turns(
         following = turns[index + 1][0] if index + 1 < len(turns) else None
         shared = {span.span_id for span in tree.ancestors(following.span)} if following else set()
         own = [p for p in prompts[bounds[index] : bounds[index + 1]] if p.span.span_id not in shared]
-        yield asked, own or asked, False
+        yield _TurnBuilder(tree, calls, asked, own or asked, is_whole_trace=False)
 
 
 @dataclass

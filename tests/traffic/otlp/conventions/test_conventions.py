@@ -179,7 +179,7 @@ VALUES = st.recursive(
 KEYS = sorted(
     {
         *re.findall(r'"((?:gen_ai|ai|llm|traceloop|input|output|mlflow|langsmith|logfire)\.[\w.]+)"', SOURCE),
-        *conventions._MARKS,
+        *conventions._MARKER_KEYS,
     }
 )
 

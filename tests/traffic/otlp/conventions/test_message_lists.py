@@ -48,11 +48,11 @@ def test_a_resent_message_is_not_read_again():
     assert read([ITEMS[0]])[0][0] is read([ITEMS[0], ITEMS[4]])[0][0]
 
 
-def test_the_memory_is_bounded(monkeypatch):
+def test_the_cache_is_bounded(monkeypatch):
     monkeypatch.setattr(message_lists, "CAPACITY", 10_000)
     for number in range(20):
         read([{"role": "user", "content": f"{number} " * 1200}])
-    assert sum(map(len, message_lists._memory)) <= 10_000
+    assert sum(map(len, message_lists._cache)) <= 10_000
 
 
 PARTS = st.fixed_dictionaries(

@@ -1,0 +1,1 @@
+"""What the conventions share. Each reports what it finds to a `SpanBuilder`, which uses the rest."""

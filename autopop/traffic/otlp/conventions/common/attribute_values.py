@@ -1,4 +1,4 @@
-"""Attributes' values, which may be of any type whatever their convention says."""
+"""Converts attributes' values, which may be of any type whatever their convention says."""
 
 import hashlib
 from typing import Any
@@ -17,12 +17,12 @@ def parsed(value: Any) -> Any:
     return value
 
 
-def mapping(value: Any) -> dict[str, Any]:
+def as_dict(value: Any) -> dict[str, Any]:
     return value if isinstance(value := parsed(value), dict) else {}
 
 
 def identifier(value: Any) -> str:
-    """Long ids that differ stay different."""
+    """A value as an id. One that is too long is cut and ends in a hash, so different ids stay different."""
     text = str(value) if type(value) in (str, int) else ""
     if len(text) <= limits.MAX_ID_LENGTH:
         return text

@@ -42,7 +42,7 @@ _OPENS_JSON = re.compile(r'\s*(\{\s*"|\[\s*[\[{"])')
 
 class ParsedOutput(NamedTuple):
     messages: Any = None  # for `read_messages`
-    is_raw: bool = False
+    is_raw: bool = False  # it is data or a stream, so a model call's text is a better answer
     is_unreadable: bool = False
     is_unlabelled: bool = False  # it is data with no key such as `answer` to say what it is
 
@@ -62,7 +62,7 @@ def is_cut_off(value: Any) -> bool:
     return isinstance(parsed(value), str) and streams.chunks_of(value) is None
 
 
-def question(value: Any) -> Any:
+def find_question(value: Any) -> Any:
     if text := _question_beside_history(value):
         return [*value["messages"], *as_message("user", text)]
     return _find(value, "user", _QUESTION_KEYS)
@@ -85,15 +85,15 @@ def resume_reply(value: Any) -> str | None:
     return None
 
 
-def system(request: Any) -> Any:
+def find_system_prompt(request: Any) -> Any:
     """The instructions that a request to a model has beside its messages."""
     if isinstance(request, dict):
         return first_present(request, "system", "instructions", "system_instruction", "systemInstruction")
     return None
 
 
-def answer(original: Any, value: Any, *, is_model: bool) -> ParsedOutput:
-    """What an output says. `value` is what `decode` made of `original`."""
+def find_answer(original: Any, value: Any, *, is_model: bool) -> ParsedOutput:
+    """Find the answer in an output. `value` is what `decode` made of `original`."""
     if (chunks := streams.chunks_of(value)) is not None:
         message = streams.join(chunks)
         return ParsedOutput(message, is_raw=True, is_unreadable=message is None)
@@ -111,7 +111,7 @@ def answer(original: Any, value: Any, *, is_model: bool) -> ParsedOutput:
     if is_envelope and (data is value or "choices" in value):
         return ParsedOutput(is_unreadable=True)
     if data is not value and streams.chunks_of(data) is not None:
-        return answer(data, data, is_model=is_model)
+        return find_answer(data, data, is_model=is_model)
     if isinstance(data, str) and (printed.is_opaque(data) or not is_model):
         return ParsedOutput(is_unreadable=bool(data.strip()))
     if is_model:
@@ -203,6 +203,7 @@ def _unwrapped(value: Any) -> Any:
 
 
 def _find(value: Any, role: str, keys: tuple[str, ...]) -> Any:
+    """The messages in a value, searched for under these keys. Bare text becomes a message of this role."""
     if looks_like_messages(value):
         return value
     match value:

@@ -1,8 +1,8 @@
 """Two quick ways to read a JSON list of messages. Each gives just what `read_messages` would.
 
 A short list of plain texts is decoded straight into messages. A long list is mostly history that was sent
-before, so each item's JSON is remembered with what was read from it, and a resent one costs a look-up.
-That result depends on the JSON alone, which is why all sources can share the memory.
+before, so what was read from each item is cached by its JSON, and a resent item costs only a look-up.
+That result depends on the JSON alone, which is why all sources can share the cache.
 """
 
 from typing import Any, Literal
@@ -16,7 +16,7 @@ from autopop.traffic.messages import ParsedMessage
 
 # In characters. A shorter list is as quick to read again.
 SHORTEST_LIST = 2000
-# In bytes of JSON, for each process. When it is full it is emptied, and the chats in progress fill it again.
+# The cache's size in each process, in bytes of JSON. When full it is emptied, and current chats refill it.
 CAPACITY = 16 * limits.MIB
 LARGEST_MESSAGE = CAPACITY // 16
 _OVERHEAD = 200
@@ -37,15 +37,13 @@ _decode_plain = msgspec.json.Decoder(list[_PlainMessage]).decode
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
-class _Memory(dict[bytes, Any]):
+class _MessageCache(dict[bytes, Any]):
     size = 0
 
     def __missing__(self, item: bytes) -> Any:
         value = jsontext.parse(item)
-        if (
-            len(item) > min(LARGEST_MESSAGE, limits.MAX_TEXT_BYTES // 2)
-            or (messages := read_alone(value)) is None
-        ):
+        is_too_long = len(item) > min(LARGEST_MESSAGE, limits.MAX_TEXT_BYTES // 2)
+        if is_too_long or (messages := read_alone(value)) is None:
             return value
         if (size := self.size + len(item) + _OVERHEAD) > CAPACITY:
             self.clear()
@@ -55,7 +53,7 @@ class _Memory(dict[bytes, Any]):
         return read
 
 
-_memory = _Memory()
+_cache = _MessageCache()
 
 
 def plain_messages(value: Any) -> list[ParsedMessage] | None:
@@ -69,7 +67,7 @@ def plain_messages(value: Any) -> list[ParsedMessage] | None:
     return None if any("\0" in message.content for message in messages) else messages
 
 
-def items_of(value: Any) -> list[Any] | None:
+def cached_items(value: Any) -> list[Any] | None:
     """The items of a long JSON list, for `read_messages`. None if the value is anything else."""
     if not (type(value) is str and len(value) >= SHORTEST_LIST and value.startswith("[")):
         return None
@@ -77,6 +75,6 @@ def items_of(value: Any) -> list[Any] | None:
     if len(value) > 2 * limits.MAX_JSON_OBJECTS and value.count(",") > limits.MAX_JSON_OBJECTS:
         return None
     try:
-        return [_memory[bytes(item)] for item in _split(value)]
+        return [_cache[bytes(item)] for item in _split(value)]
     except (msgspec.DecodeError, jsontext.JsonError, RecursionError):
         return None

@@ -1,4 +1,4 @@
-"""Collects what the conventions find in one span. The first to find a thing wins, so each counts once."""
+"""Collects what the conventions find in one span. The first to set a value wins, so nothing counts twice."""
 
 import re
 from typing import Any
@@ -21,17 +21,38 @@ _THINKING = re.compile(r"\s*<(think|thinking)>.*?</\1>\s*", re.DOTALL)
 # LangChain adds metadata of its own, which describes one step rather than the conversation.
 _STEP_METADATA = ("ls_", "lc_", "langgraph_", "checkpoint_ns", "checkpoint_id", "is_langchain_root")
 
+# Frameworks raise these exceptions to pause or redirect a run. Tracers wrongly record them as errors.
+_PAUSES = "|".join(
+    (
+        "GraphInterrupt", "NodeInterrupt", "GraphBubbleUp", "ParentCommand", "Interrupt",  # LangGraph
+        "ApprovalRequired", "CallDeferred",  # Pydantic AI
+        "InterruptException",  # Strands
+        "WaitingForEvent", "WorkflowDone",  # LlamaIndex
+        "HumanFeedbackPending",  # CrewAI
+        "StopResponse",  # LiveKit
+        "GeneratorExit",  # Python, when the reader of a stream stops early
+    )
+)  # fmt: skip
+_PAUSE_CLASS = re.compile(rf"(\w+\.)*({_PAUSES})")
+# The exception's name begins the text. Without a name, the text is the exception's argument.
+_PAUSE_TEXT = re.compile(rf"[(\[]*(\w+\.)*(({_PAUSES})([(:]|$)|Command\((graph|update|goto)=)")
+# In JavaScript the text is the interrupts as JSON, and then a stack trace that begins with the name.
+_PAUSE_JAVASCRIPT = re.compile(rf"\[.*?\]\s+({_PAUSES}):", re.DOTALL)
+
+# What OpenInference, Strands, LiteLLM, Google ADK and Pydantic AI send in place of content that they hide.
+_PLACEHOLDERS = ("__REDACTED__", "[REDACTED]", "redacted-by-litellm", "<elided>", '{"type":"text"}')
+_ONLY_PLACEHOLDERS = re.compile(rf"(?:(?:{'|'.join(map(re.escape, _PLACEHOLDERS))})\n?)+")
+
 
 class SpanBuilder:
     def __init__(self, raw: RawSpan, attributes: Attributes) -> None:
         self.raw, self.attributes = raw, attributes
-        self.span = ParsedSpan(
-            raw.span_id, raw.start, raw.end, raw.parent_id, short_text(raw.name), raw.is_log
-        )
+        name = short_text(raw.name)
+        self.span = ParsedSpan(raw.span_id, raw.start, raw.end, raw.parent_id, name, raw.is_log)
         self.span.error = raw.error
         self.kind: SpanKind | None = None
-        self.system: Any = None
-        self.call: dict[str, Any] = {}
+        self.system: Any = None  # a system prompt that was sent apart from the messages
+        self.call: dict[str, Any] = {}  # See `set_call`.
         self.usage: TokenUsage | None = None
         self.ignores_usage = False  # set if the span's counts are copied from another span
         self._has_unreadable_output = False
@@ -40,11 +61,16 @@ class SpanBuilder:
         """The value of the first of these attributes that the span has."""
         return first_present(self.attributes, *keys)
 
+    def get_json(self, *keys: str) -> Any:
+        """Like `get`, for a sender that writes None as JSON. Any other JSON is left as text."""
+        value = first_present(self.attributes, *keys)
+        return None if value == "null" else value
+
     def add_convention(self, title: str) -> None:
         if title not in self.span.conventions:
             self.span.conventions.append(title)
 
-    def flag(self, problem: str) -> None:
+    def add_problem(self, problem: str) -> None:
         if problem not in self.span.problems:
             self.span.problems.append(problem)
 
@@ -52,7 +78,7 @@ class SpanBuilder:
         if self.kind is None or kind == "guardrail":
             self.kind = kind
 
-    def set_ids(self, session: Any, user: Any) -> None:
+    def set_ids(self, session: Any = None, user: Any = None) -> None:
         if session is not None and not self.span.session_id:
             self.span.session_id = identifier(session)
         if user is not None and not self.span.user:
@@ -74,10 +100,10 @@ class SpanBuilder:
 
     def set_cost(self, value: Any) -> None:
         if self.span.cost is None:
-            self.span.cost = usage.amount(value)
+            self.span.cost = usage.as_cost(value)
 
     def read_response(self, response: Any) -> None:
-        """Take from a model's whole response the usage, id and model that no attribute has given."""
+        """Read the usage, id and model from a model's whole response, unless attributes have given them."""
         if fields := usage.in_response(response):
             self.set_usage(usage.from_object(fields))
             self.set_cost(first_present(fields, "cost", "total_cost"))
@@ -114,6 +140,11 @@ class SpanBuilder:
         if not self.span.outputs and self.kind == "model":
             self._has_unreadable_output = True
 
+    def set_reply(self, text: Any, calls: Any) -> None:
+        if text or calls:
+            content = jsontext.as_text(text or "")
+            self.set_outputs([{"role": "assistant", "content": content, "tool_calls": calls}])
+
     def set_free_form(self, input_value: Any, output_value: Any) -> None:
         """Read an input and an output whose shape is up to the app. Read usage attributes first."""
         if self.kind == "tool":
@@ -131,18 +162,18 @@ class SpanBuilder:
     def messages(self, value: Any, role: Role) -> list[ParsedMessage]:
         """Read a list of messages, or its JSON. What cannot be read is kept as raw text, with this role."""
         if plain := message_lists.plain_messages(value):
-            return tidy(plain)
-        items = message_lists.items_of(value) or parsed(value)
+            return _cleaned(plain)
+        items = message_lists.cached_items(value) or parsed(value)
         if isinstance(items, str):
             if free_form.is_cut_off(items):
-                self.flag(problems.CUT_OFF)
+                self.add_problem(problems.CUT_OFF)
             return [ParsedMessage(role, items)]
 
         def as_raw_text(item: Any) -> ParsedMessage:
-            self.flag(problems.UNKNOWN_SHAPE)
+            self.add_problem(problems.UNKNOWN_SHAPE)
             return ParsedMessage(role, jsontext.as_text(item))
 
-        return tidy(read_messages(items, details=False, fallback=as_raw_text))
+        return _cleaned(read_messages(items, details=False, fallback=as_raw_text))
 
     def finish(self) -> ParsedSpan:
         span, get = self.span, self.attributes.get
@@ -152,7 +183,7 @@ class SpanBuilder:
         )
         if not span.error and "error.type" in self.attributes:
             span.error = short_text(get("error.type"))
-        is_paused = bool(span.error) and is_control_flow(self.raw, span.error)
+        is_paused = bool(span.error) and _is_pause(self.raw, span.error)
         if is_paused:
             span.error = ""
         if self.kind == "tool" and tool_spans.is_handoff(self.call, span.name):
@@ -171,19 +202,19 @@ class SpanBuilder:
         else:
             self._finish_messages()
         if self.raw.dropped_attributes and span.conventions:
-            self.flag(problems.DROPPED)
+            self.add_problem(problems.DROPPED)
         return span
 
     def _read_input(self, original: Any) -> None:
         value = free_form.decode(original)
         if free_form.is_cut_off(value):
-            self.flag(problems.CUT_OFF)
+            self.add_problem(problems.CUT_OFF)
         if self.kind != "model" and (reply := free_form.resume_reply(value)) is not None:
             self.span.is_resume = True
             self.set_inputs(free_form.as_message("user", reply))
             return
-        self.system = self.system or free_form.system(value)
-        self.set_inputs(free_form.question(value))
+        self.system = self.system or free_form.find_system_prompt(value)
+        self.set_inputs(free_form.find_question(value))
         # LangSmith sends an empty object in place of an input that it hides.
         if self.kind == "model" and not self.span.inputs and value not in ({}, []):
             self.set_inputs(free_form.as_message("user", original))
@@ -198,13 +229,13 @@ class SpanBuilder:
             self.read_response(streams.chunks_of(value) or value)
             if earlier:
                 return
-        output = free_form.answer(original, value, is_model=is_model)
+        output = free_form.find_answer(original, value, is_model=is_model)
         self._has_unreadable_output |= output.is_unreadable
         # Most steps of a chain return data. It can be an answer only if the step was asked a question.
         if output.is_unlabelled and not span.inputs:
             return
         if free_form.is_cut_off(value):
-            self.flag(problems.CUT_OFF)
+            self.add_problem(problems.CUT_OFF)
         span.outputs = []
         self.set_outputs(output.messages)
         new = after_last_question(span.outputs)
@@ -216,15 +247,15 @@ class SpanBuilder:
         span = self.span
         if self.system and span.inputs and span.inputs[0].role != "system":
             span.inputs = [ParsedMessage("system", _system_text(self.system)), *span.inputs]
-        is_redacted = remove_placeholders(span)
+        is_redacted = _remove_placeholders(span)
         if span.kind == "agent" and span.outputs:
             self._check_wrappers_answer()
         if self._has_unreadable_output and not (span.outputs or span.error or span.is_log):
             # Inner steps often return objects, and nothing is lost by that.
             if span.kind == "model" or (span.inputs and not span.parent_id):
-                self.flag(problems.UNREADABLE_OUTPUT)
+                self.add_problem(problems.UNREADABLE_OUTPUT)
         elif (span.kind == "model" or is_redacted) and not (span.inputs or span.outputs):
-            self.flag(problems.NO_CONTENT)
+            self.add_problem(problems.NO_CONTENT)
 
     def _check_wrappers_answer(self) -> None:
         """A wrapper may record a stream or an object even where its convention asks for a message."""
@@ -232,13 +263,13 @@ class SpanBuilder:
         *earlier, last = span.outputs
         if last.role != "assistant" or last.tool_calls or free_form.is_plain_text(last.content):
             return
-        output = free_form.answer(last.content, free_form.decode(last.content), is_model=False)
+        output = free_form.find_answer(last.content, free_form.decode(last.content), is_model=False)
         span.outputs = earlier + self.messages(output.messages or [], "assistant")[-1:]
         span.has_raw_output = True
         self._has_unreadable_output |= output.is_unreadable
 
 
-def tidy(messages: list[ParsedMessage]) -> list[ParsedMessage]:
+def _cleaned(messages: list[ParsedMessage]) -> list[ParsedMessage]:
     """Join the tool calls of one reply that came as separate messages, and leave out reasoning in tags."""
     result: list[ParsedMessage] = []
     for message in messages:
@@ -276,61 +307,37 @@ def _system_text(value: Any) -> str:
     return text_of(value)
 
 
-_NAMES = "|".join(
-    (
-        "GraphInterrupt", "NodeInterrupt", "GraphBubbleUp", "ParentCommand", "Interrupt",  # LangGraph
-        "ApprovalRequired", "CallDeferred",  # Pydantic AI
-        "InterruptException",  # Strands
-        "WaitingForEvent", "WorkflowDone",  # LlamaIndex
-        "HumanFeedbackPending",  # CrewAI
-        "StopResponse",  # LiveKit
-        "GeneratorExit",  # Python, when the reader of a stream stops early
-    )
-)  # fmt: skip
-_CLASS = re.compile(rf"(\w+\.)*({_NAMES})")
-# The exception's name begins the text. Without a name, the text is the exception's argument.
-_TEXT = re.compile(rf"[(\[]*(\w+\.)*(({_NAMES})([(:]|$)|Command\((graph|update|goto)=)")
-# In JavaScript the text is the interrupts as JSON, and then a stack trace that begins with the name.
-_JAVASCRIPT_TEXT = re.compile(rf"\[.*?\]\s+({_NAMES}):", re.DOTALL)
-
-
-def is_control_flow(span: RawSpan, error: str) -> bool:
-    """Whether the span's error is such an exception."""
+def _is_pause(span: RawSpan, error: str) -> bool:
     types = [event.attributes.get("exception.type") for event in span.events if event.name == "exception"]
     name = short_text(types[-1] if types else span.attributes.get("error.type"))
-    return bool(_CLASS.fullmatch(name) or _TEXT.match(error) or _JAVASCRIPT_TEXT.match(error))
+    return bool(_PAUSE_CLASS.fullmatch(name) or _PAUSE_TEXT.match(error) or _PAUSE_JAVASCRIPT.match(error))
 
 
-# Those of OpenInference, Strands, LiteLLM and Google ADK, and Pydantic AI's text part without its text.
-_PLACEHOLDERS = ("__REDACTED__", "[REDACTED]", "redacted-by-litellm", "<elided>", '{"type":"text"}')
-_ONLY_PLACEHOLDERS = re.compile(rf"(?:(?:{'|'.join(map(re.escape, _PLACEHOLDERS))})\n?)+")
-
-
-def remove_placeholders(span: ParsedSpan) -> bool:
-    """Returns whether the span had any."""
+def _remove_placeholders(span: ParsedSpan) -> bool:
+    """Remove the messages that only stand for hidden content. Returns whether the span had any."""
     for message in span.inputs + span.outputs:
-        if message.content.startswith(_PLACEHOLDERS) and _is_hidden(message):
+        if message.content.startswith(_PLACEHOLDERS) and _is_placeholder(message):
             break
     else:
         return False
     question = next((message for message in reversed(span.inputs) if message.role == "user"), None)
     span.inputs, span.outputs = _visible(span.inputs), _visible(span.outputs)
-    if question and _is_hidden(question):
-        span.inputs = []
+    if question and _is_placeholder(question):
+        span.inputs = []  # Otherwise an earlier user message would be taken for the question.
         # Tools' names are often left in, but with no question and no answer they make no turn.
         if not any(each.role == "assistant" and each.content for each in span.outputs):
             span.outputs = []
     return True
 
 
-def _is_hidden(message: ParsedMessage) -> bool:
+def _is_placeholder(message: ParsedMessage) -> bool:
     """A tool's result keeps its placeholder, which says more than an empty result would."""
     return message.role != "tool" and bool(_ONLY_PLACEHOLDERS.fullmatch(message.content))
 
 
 def _visible(messages: list[ParsedMessage]) -> list[ParsedMessage]:
     return [
-        ParsedMessage(each.role, tool_calls=each.tool_calls) if _is_hidden(each) else each
+        ParsedMessage(each.role, tool_calls=each.tool_calls) if _is_placeholder(each) else each
         for each in messages
-        if each.tool_calls or not _is_hidden(each)
+        if each.tool_calls or not _is_placeholder(each)
     ]

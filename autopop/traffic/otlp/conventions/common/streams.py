@@ -25,6 +25,7 @@ _TEXT_KEYS = (
     "delta", "textDelta", "contentBlockDelta", "chunk", "token", "content", "parts", "text", "message",
     "response", "answer", "data", "kwargs",
 )  # fmt: skip
+_CHUNK_TYPES = ("chunk", "delta")  # how their names end
 _DELTA_KEYS = {"delta", "textDelta", "contentBlockDelta", "chunk", "token"}
 # An object with any other key is a record of the app's, such as {"token": "Oslo", "label": "city"}.
 _CHUNK_KEYS = {*_TEXT_KEYS, "type", "event", "id", "index", "role", "model", "created_at"}
@@ -42,9 +43,9 @@ def chunks_of(value: Any) -> list[Any] | None:
     if not isinstance(value, list) or not value:
         return None
     if all(isinstance(item, str) for item in value):
-        framed = _chunks_of_text("".join(value)) or _chunks_of_text("\n\n".join(value))
+        events = _chunks_of_text("".join(value)) or _chunks_of_text("\n\n".join(value))
         # A list of words is data. The pieces of a sentence have the spaces between its words.
-        return framed or (value if any(item != item.strip() for item in value) else None)
+        return events or (value if any(item != item.strip() for item in value) else None)
     is_stream = all(isinstance(item, dict) for item in value) and any(map(_is_chunk, value))
     return value if is_stream else None
 
@@ -61,9 +62,7 @@ def _is_chunk(item: dict[str, Any]) -> bool:
             return True
         case {"done": bool(), "message": dict()} | {"done": bool(), "response": str()}:  # Ollama
             return True
-        case {"lc": _, "id": [*_, str(kind)]} | {"type": str(kind)} if kind.lower().endswith(
-            ("chunk", "delta")
-        ):
+        case {"lc": _, "id": [*_, str(kind)]} | {"type": str(kind)} if kind.lower().endswith(_CHUNK_TYPES):
             return True
     return item.keys() <= _CHUNK_KEYS and not _DELTA_KEYS.isdisjoint(item)
 
@@ -76,11 +75,11 @@ def _chunks_of_text(text: str) -> list[Any] | None:
         chunks = _server_sent_events(lines)
         if len(chunks) > 1 and isinstance(chunks[0], dict) and str(chunks[-1]).startswith('{"'):
             chunks[-1] = {}  # a limit on the attribute's length cut the last event short
-        # A person may begin a line with "data:" too, but does not frame it.
-        is_framed = text.endswith(("\n\n", "\r\n\r\n", "[DONE]")) or (
+        # A person may begin a line with "data:" too, but would not end the text as a stream ends.
+        is_stream = text.endswith(("\n\n", "\r\n\r\n", "[DONE]")) or (
             len(chunks) > 1 and all(isinstance(chunk, dict) for chunk in chunks)
         )
-        return chunks if is_framed and any(line.startswith("data:") for line in lines) else None
+        return chunks if is_stream and any(line.startswith("data:") for line in lines) else None
     if len(lines) < 2:
         return None
     if all(map(_VERCEL_LINE.match, lines)):

@@ -1,4 +1,4 @@
-"""The call and the result in a tool's span, without the wrappers that instrumentors put around them."""
+"""Reads the call and the result in a tool's span, without the objects that instrumentors put around them."""
 
 import re
 from typing import Any
@@ -7,7 +7,7 @@ from autopop.text import jsontext
 from autopop.traffic.formats import UnreadableMessage, looks_like_messages, read_messages
 from autopop.traffic.messages import ParsedMessage, tool_call
 from autopop.traffic.otlp.conventions.common import free_form
-from autopop.traffic.otlp.conventions.common.attribute_values import mapping, parsed
+from autopop.traffic.otlp.conventions.common.attribute_values import as_dict, parsed
 from autopop.traffic.parts import result_text, short_text
 
 # A real tool's name has no spaces, so `handoff_to_human` does not match.
@@ -22,7 +22,7 @@ _WRAPPER_KEYS = {"args", "kwargs", "sanitize_inputs_outputs"}
 def is_handoff(call: dict[str, Any], span_name: str) -> bool:
     """A handoff's span is the effect of a call such as `transfer_to_billing`, and not another call."""
     if "name" not in call and span_name.lower() == "handoff":
-        return not mapping(call.get("arguments"))
+        return not as_dict(call.get("arguments"))
     return bool(_HANDOFF.match(short_text(call.get("name")) or span_name))
 
 
@@ -31,7 +31,7 @@ def read(call: dict[str, Any], span_name: str, error: str) -> tuple[ParsedMessag
     name = short_text(call.get("name")) or _SPAN_NAME_AFFIX.sub("", span_name)
     result = _result(call.get("result"))
     call_id = short_text(call.get("id")) or result.tool_call_id
-    arguments = _arguments(call.get("arguments", {}), list(mapping(call.get("parameters"))))
+    arguments = _arguments(call.get("arguments", {}), list(as_dict(call.get("parameters"))))
     return (
         ParsedMessage("assistant", tool_calls=[tool_call(call_id or None, name, arguments)]),
         ParsedMessage("tool", result.content, tool_call_id=call_id, name=name, error=error or result.error),

@@ -1,4 +1,4 @@
-"""One span's tokens and stated cost.
+"""Reads one span's tokens, and any cost that its sender states.
 
 Senders disagree on what "input" and "output" include. Here input includes cached tokens, and output includes
 reasoning. Input 7, output 40 and total 647 becomes input 7 and output 640, because the other 600 were
@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from autopop.traffic.otlp.conventions.common.attribute_values import count, mapping
+from autopop.traffic.otlp.conventions.common.attribute_values import as_dict, count
 from autopop.traffic.otlp.spans import ParsedSpan
 from autopop.traffic.parts import first_present, short_text
 
@@ -76,7 +76,7 @@ def from_counts(*counts: Any) -> TokenUsage:
 
 def from_object(fields: dict[str, Any]) -> TokenUsage:
     """From a `usage` object in any provider's or framework's shape."""
-    flat = mapping(first_present(fields, *_DETAILS)) | fields
+    flat = as_dict(first_present(fields, *_DETAILS)) | fields
     usage = from_counts(
         *(first_present(flat, *keys) for keys in (_INPUT, _OUTPUT, _TOTAL, _CACHE_READ, _CACHE_WRITE))
     )
@@ -97,7 +97,7 @@ def in_response(response: Any) -> dict[str, Any]:
         case {"prompt_eval_count": _}:  # Ollama
             return dict(response)
         case dict():
-            if fields := mapping(
+            if fields := as_dict(
                 first_present(
                     response, "usage_metadata", "usageMetadata", "usage", "token_usage", "tokenUsage"
                 )
@@ -122,7 +122,7 @@ def response_id(response: Any) -> str:
     return ""
 
 
-def amount(value: Any) -> float | None:
+def as_cost(value: Any) -> float | None:
     """A cost, if the value is one."""
     if type(value) not in (int, float, str):
         return None
@@ -134,6 +134,6 @@ def amount(value: Any) -> float | None:
 
 
 def sum_of(*values: Any) -> float | None:
-    """The cost that these parts make up, unless one is missing."""
-    amounts = [number for value in values if (number := amount(value)) is not None]
+    """The sum of these costs, or None if one is missing."""
+    amounts = [number for value in values if (number := as_cost(value)) is not None]
     return sum(amounts) if amounts and len(amounts) == len(values) else None
