@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from asgiref.sync import async_to_sync
 from django.core.exceptions import ValidationError
-from django.db import transaction
 
 from autopop import outbound
 from autopop.db.bulk import Record
@@ -15,18 +14,21 @@ from autopop.evaluators.remote import RemoteCheck, SetupError, TransientError
 from autopop.models import Dataset, Provider
 from autopop.runs import scoring
 from autopop.runs.checks import build_usable, provider_for
+from autopop.runs.remote import budget
 from autopop.runs.remote.limiter import ConcurrencyLimiter
-from autopop.runs.remote.retrying_client import CallResult, RetryingClient, connect
+from autopop.runs.remote.retrying_client import CallDetails, ProviderUnavailable, RetryingClient, Values
 
 ROWS = 5
 SECONDS = 60
+
+Answer = tuple[Record, CallDetails | None]
 
 
 class Tried(NamedTuple):
     row_id: int
     cells: dict[str, Any]
     result: Record
-    call: Record | None = None
+    call: CallDetails | None = None
 
 
 def try_on_rows(
@@ -52,42 +54,36 @@ def try_on(
         except scoring.MissingInput as error:
             tried[pk] = Tried(pk, cells, scoring.unscored(error))
     answers = _ask_within_limits(check, provider_for(check, team_id=team_id), list(questions.values()))
-    for pk, answer in zip(questions, answers, strict=True):
-        tried[pk] = Tried(pk, rows[pk], answer.outcome, answer.call or None)
+    for pk, (outcome, call) in zip(questions, answers, strict=True):
+        tried[pk] = Tried(pk, rows[pk], outcome, call)
     return [tried[pk] for pk in rows]
 
 
-def _ask_within_limits(
-    check: RemoteCheck, provider: Provider, questions: list[dict[str, Any]]
-) -> list[CallResult]:
-    """Those that the team's limits do not allow are skipped."""
+def _ask_within_limits(check: RemoteCheck, provider: Provider, questions: list[Values]) -> list[Answer]:
+    """The rows that the team's limits leave no room for are skipped."""
     if not questions:
         return []
-    share = ConcurrencyLimiter(provider=provider)
-    with transaction.atomic():
-        share.lock()
-        count = share.affordable(min(share.slots(), len(questions)))
+    limiter = ConcurrencyLimiter(provider=provider)
+    with limiter.locked():
+        _, count, limit = limiter.acquire(wanted=len(questions), calls_per_slot=1, seconds=SECONDS)
         if not count:
-            raise ValidationError(share.limit)
-        share.keep(slots=count, calls=count, seconds=SECONDS)
+            raise ValidationError(limit.reason)
     try:
         answers = async_to_sync(_ask)(check, provider, questions[:count])
-        share.spend([answer.call for answer in answers if answer.call])
-        unasked = CallResult(
-            scoring.scored(Verdict(reason=f"Not tried. {share.limit}"), status=scoring.SKIPPED), {}
-        )
-        return answers + [unasked] * (len(questions) - count)
+        budget.record_spending(provider, [call for _, call in answers if call])
     finally:
-        share.release()
+        limiter.release()
+    skipped = scoring.scored(Verdict(reason=f"Not tried. {limit.reason}"), status=scoring.SKIPPED)
+    return answers + [(skipped, None)] * (len(questions) - count)
 
 
-async def _ask(check: RemoteCheck, provider: Provider, questions: list[dict[str, Any]]) -> list[CallResult]:
-    async def ask_once(values: dict[str, Any]) -> CallResult:
+async def _ask(check: RemoteCheck, provider: Provider, questions: list[Values]) -> list[Answer]:
+    async def ask_once(values: Values) -> Answer:
         try:
             async with asyncio.timeout(SECONDS):
-                return await RetryingClient(check, provider, connect(provider, post)).attempt(values)
-        except (TransientError, SetupError, TimeoutError) as fault:
-            return CallResult(scoring.unscored(CannotScore(str(fault) or "There was no answer in time.")), {})
+                return await RetryingClient(check, provider, post).ask_once(values)
+        except (TransientError, SetupError, ProviderUnavailable, TimeoutError) as error:
+            return scoring.unscored(CannotScore(str(error) or "There was no answer in time.")), None
 
     async with outbound.client() as post:
         return await asyncio.gather(*map(ask_once, questions))

@@ -40,7 +40,7 @@ async def complete(request: JudgeRequest, connection: ProviderConnection, exchan
     build, read = (_anthropic_body, _anthropic_text) if is_anthropic else (_openai_body, _openai_text)
     # What one judge's schema or settings ran into says nothing about another's.
     topic = (request.model, jsontext.encode(request.schema), request.temperature, request.max_tokens)
-    dropped: frozenset[str] = connection.memory.get(topic, frozenset())
+    dropped: frozenset[str] = connection.quirks.get(topic, frozenset())
     while True:
         try:
             reply = await provider_api.post_json(
@@ -49,13 +49,13 @@ async def complete(request: JudgeRequest, connection: ProviderConnection, exchan
             break
         except provider_api.InvalidRequest as rejection:
             # Until a request has worked, a rejection that names no cause may be about the format.
-            is_proven = connection.memory.get(topic) == dropped
+            is_proven = connection.quirks.get(topic) == dropped
             option = _blamed(str(rejection).lower(), connection.kind, dropped, is_proven=is_proven)
             if option is None or build(request, dropped | {option}) == build(request, dropped):
                 raise
             dropped |= {option}
     # Only now is it known that the options were at fault, and not the row.
-    connection.memory[topic] = dropped
+    connection.quirks[topic] = dropped
     provider_api.count_tokens(reply, exchange)
     text = read(reply)
     if not text.strip():

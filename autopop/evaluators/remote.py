@@ -1,6 +1,6 @@
 """What evaluators that call another service have in common."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -17,6 +17,8 @@ class HttpReply(NamedTuple):
 
 # Sends a JSON body to an address, with headers.
 Post = Callable[[str, Mapping[str, str], bytes], Awaitable[HttpReply]]
+# The request options that a provider has been found to reject, for each kind of request.
+Quirks = dict[Hashable, frozenset[str]]
 
 
 @dataclass
@@ -27,8 +29,7 @@ class ProviderConnection:
     base_url: str
     api_key: str = field(repr=False)
     post: Post
-    # What the provider has been found to reject.
-    memory: dict[Any, Any] = field(default_factory=dict)
+    quirks: Quirks = field(default_factory=dict)
 
 
 @dataclass

@@ -1,6 +1,9 @@
-"""Calls to outside services: whom to call, what was said, and what limits them."""
+"""Calls to outside services: the providers, the record of each call, and the state of the limits."""
 
-from django.contrib.postgres.fields import ArrayField
+from collections.abc import Collection
+from typing import Self
+from uuid import UUID
+
 from django.db import models
 from django.urls import reverse
 
@@ -16,6 +19,8 @@ class ProviderKind(models.TextChoices):
 
 
 class Provider(NamedModel):
+    """A model API, or a team's own service, that evaluators and replays call."""
+
     team = models.ForeignKey(Team, models.CASCADE, related_name="providers")
     kind = models.CharField(max_length=10, choices=ProviderKind)
     base_url = models.CharField("address", max_length=1000, blank=True)
@@ -30,33 +35,52 @@ class Provider(NamedModel):
     def get_absolute_url(self) -> str:
         return reverse("provider", args=[self.team.name, self.name])
 
+    @property
+    def is_billed(self) -> bool:
+        """Whether its calls count against the team's daily budget."""
+        return self.kind != ProviderKind.HTTP
+
+    def cost_of(self, model: str, input_tokens: int, output_tokens: int) -> float | None:
+        price = self.prices.get(model)
+        return (input_tokens * price["input"] + output_tokens * price["output"]) / 1e6 if price else None
+
+
+class CallQuerySet(models.QuerySet["Call"]):
+    def with_verdict(self, digests: Collection[UUID], *, run_id: int | None = None) -> Self:
+        """The calls with these digests that gave a verdict, optionally only those of one run."""
+        calls = self.filter(digest__among=digests, verdict__isnull=False)
+        # The planner must use the index on digests, because a run can have very many calls.
+        return calls.filter(run_id__unindexed=run_id) if run_id else calls
+
 
 class Call(models.Model):
-    """One answer from a service. If it gave a verdict, that serves every later row with the same inputs."""
+    """One answered call to a provider. Its verdict is reused for every later row with the same inputs."""
 
-    # Null in a call to a run's candidate.
+    # This is null in a call to a run's candidate.
     version = models.ForeignKey(
         EvaluatorVersion, models.DO_NOTHING, null=True, blank=True, related_name="calls", **UNCHECKED
     )
     run = models.ForeignKey("EvaluationRun", models.DO_NOTHING, related_name="+", db_constraint=False)
     row = models.ForeignKey("Row", models.DO_NOTHING, related_name="+", db_constraint=False)
-    digest = models.UUIDField(db_index=True, help_text="Of the evaluator's version and its inputs.")
+    digest = models.UUIDField(db_index=True, help_text="A hash of the evaluator's version and its inputs.")
     verdict = ExactJSONField(null=True, blank=True)
     prompt = models.TextField(blank=True)
     reply = models.TextField(blank=True)
     input_tokens = models.BigIntegerField()
     output_tokens = models.BigIntegerField()
-    cost = models.FloatField(null=True, blank=True, help_text="Unknown without a price for the model.")
+    cost = models.FloatField(null=True, blank=True, help_text="Empty if the model has no price.")
     duration_ms = models.FloatField()
     attempts = models.IntegerField()
     created_at = models.DateTimeField()
+
+    objects = CallQuerySet.as_manager()
 
     def __str__(self) -> str:
         return f"Call {self.pk}"
 
 
 class Outage(models.Model):
-    """A provider is down for an evaluator's version or a run's candidate. The next answer ends this."""
+    """A provider is down for an evaluator's version or a run's candidate. Its next answer ends this."""
 
     provider = models.ForeignKey(Provider, models.CASCADE, related_name="outages")
     version = models.OneToOneField(
@@ -72,15 +96,14 @@ class Outage(models.Model):
 
 
 class Reservation(models.Model):
-    """One worker's share of the calls that may be made at once. It lapses unless it is renewed."""
+    """One job's share of the team's calls at once and of its budget. It expires unless it is renewed."""
 
     team = models.ForeignKey(Team, models.CASCADE, related_name="reservations")
     config = models.ForeignKey(
         "EvaluationConfig", models.DO_NOTHING, null=True, blank=True, related_name="+", **UNCHECKED
     )
-    slots = models.IntegerField(default=0)
-    reserved = models.IntegerField(default=0, help_text="Calls of the day's budget.")
-    digests = ArrayField(models.UUIDField(), default=list, help_text="The inputs that it is paying for.")
+    slots = models.IntegerField(default=0, help_text="How many calls the job may have in flight.")
+    reserved = models.IntegerField(default=0, help_text="Calls set aside from the day's budget.")
     until = models.DateTimeField()
 
     def __str__(self) -> str:

@@ -1,3 +1,5 @@
+"""The fresh answers that a run's candidate gave, which the run's evaluators then score."""
+
 from typing import Any, ClassVar
 
 from django.db import models
@@ -17,6 +19,7 @@ class ReplayStatus(models.TextChoices):
 class Replay(models.Model):
     """What a run's candidate answered to one row, or why it did not."""
 
+    # The fields of a replay whose row has been erased.
     ERASED: ClassVar[dict[str, Any]] = {
         "status": ReplayStatus.SKIPPED.value,
         "error": "The row was erased.",
@@ -36,7 +39,7 @@ class Replay(models.Model):
     context = ExactJSONField(null=True, blank=True)
     latency_ms = models.FloatField(null=True, blank=True)
     tokens = models.BigIntegerField(null=True, blank=True)
-    size = models.IntegerField(default=0, help_text="About its length in bytes, which bounds batches.")
+    size = models.IntegerField(default=0, help_text="Its rough size in bytes, used to limit batches.")
     call = models.ForeignKey(Call, models.DO_NOTHING, null=True, blank=True, related_name="+", **UNCHECKED)
 
     class Meta:

@@ -159,7 +159,6 @@ class WaitCause(models.TextChoices):
     SLOTS = "slots", "Waiting for a turn"
     PROVIDER = "provider", "Waiting for the provider"
     BUDGET = "budget", "Budget spent"
-    ANSWERS = "answers", "Waiting for another run"
 
 
 class RunJob(models.Model):
@@ -175,7 +174,6 @@ class RunJob(models.Model):
     waits_for = models.CharField(max_length=10, choices=WaitCause, blank=True)
     wait_reason = models.TextField(blank=True)
     waits_until = models.DateTimeField(null=True, blank=True)
-    awaited = ArrayField(models.UUIDField(), default=list, help_text="Inputs that others were paying for.")
 
     def __str__(self) -> str:
         return f"Job {self.pk} of run {self.run_id}"

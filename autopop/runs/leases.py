@@ -73,7 +73,7 @@ def pause(job: RunJob, wait: WaitCause | None, reason: str, *, until: datetime |
     """Let go of a job that cannot go on, and say why. With no time, its lease's wake-up tries it again."""
     # Only this lease is taken off the count: a deadly job may be waiting on its own dead worker's hold.
     attempts = 0 if wait == WaitCause.PROVIDER else F("attempts") - 1
-    waiting = {"waits_for": wait or "", "wait_reason": reason, "waits_until": until, "awaited": job.awaited}
+    waiting = {"waits_for": wait or "", "wait_reason": reason, "waits_until": until}
     _held(job).update(lease=None, busy_until=None, attempts=attempts, **waiting)
     if until:
         queue.postpone(queue.RUN_CALLS, job.pk, until=min(until, clock.now() + LONGEST_PAUSE))

@@ -109,14 +109,14 @@ def test_a_verdict_in_flight_is_masked_too(dataset, judge, make_config, add_outp
     make_config(dataset, judge)
     add_outputs(dataset, ANN)
     drain(only=[queue.START_DUE_RUNS])
-    ledger, idle = RemoteJob.claim(RunJob.objects.get().pk), {"slots_in_use": 0, "is_winding_down": False}
-    (question,) = ledger.step([], **idle).questions
+    remote, idle = RemoteJob.claim(RunJob.objects.get().pk), {"slots_in_use": 0, "is_stopping": False}
+    (question,) = remote.step([], **idle).calls
     masking.start(set_masks(dataset, "email"))
     drain(only=[queue.MASK_DATASET])
     outcome = {"status": "scored", "score": 1.0, "passed": True, "label": "", "reason": ANN}
     call = {"prompt": ANN, "reply": "", "input_tokens": 0, "output_tokens": 0, "cost": None}
-    ledger.step(
-        ledger.store([(question, CallResult(outcome, call | {"duration_ms": 1.0, "attempts": 1}))], []),
+    remote.step(
+        remote.save_calls([(question, CallResult(outcome, call | {"duration_ms": 1.0, "attempts": 1}))], []),
         **idle,
     )
     assert EvaluationResult.objects.get().reason == "[email]"

@@ -173,16 +173,16 @@ def test_a_verdict_in_flight_keeps_none_of_an_erased_rows_text(
     make_config(make_rule().dataset, make_evaluator("judge", "llm_judge", **JUDGE))
     send("s", chat("q", "zebra"))
     drain(only=[queue.RUN_RULE, queue.START_DUE_RUNS])
-    ledger, idle = (
+    remote, idle = (
         RemoteJob.claim(RunJob.objects.get().pk),
-        {"slots_in_use": 0, "is_winding_down": False},
+        {"slots_in_use": 0, "is_stopping": False},
     )
-    (question,) = ledger.step([], **idle).questions
+    (question,) = remote.step([], **idle).calls
     erase_session(source, "s")
     outcome = {"status": "scored", "score": 1.0, "passed": True, "label": "", "reason": "zebra"}
     call = {"prompt": "zebra", "reply": "", "input_tokens": 0, "output_tokens": 0, "cost": None}
     answer = CallResult(outcome, call | {"duration_ms": 1.0, "attempts": 1})
-    ledger.step(ledger.store([(question, answer)], []), **idle)
+    remote.step(remote.save_calls([(question, answer)], []), **idle)
     assert EvaluationResult.objects.get().reason == ""
     assert Call.objects.count() == 0
 

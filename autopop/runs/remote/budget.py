@@ -1,10 +1,14 @@
-"""What a team has spent today, and the alert that its runs wait for tomorrow's budget."""
+"""A team's daily budget for judges and embeddings: what it has spent, what is left, and the alert."""
+
+from collections.abc import Sequence
 
 from django.conf import settings
+from django.db import transaction
 
 from autopop.alerts import incidents
-from autopop.db import clock
-from autopop.models import AlertKind, DailyUsage, Team
+from autopop.db import bulk, clock, counters
+from autopop.models import AlertKind, DailyUsage, Metric, Provider, Team
+from autopop.runs.remote.retrying_client import CallDetails
 
 
 def spent_today(team: Team) -> DailyUsage:
@@ -12,13 +16,40 @@ def spent_today(team: Team) -> DailyUsage:
     return team.usage.filter(day=today).first() or DailyUsage(team=team, day=today)
 
 
-def note_pause(team_id: int) -> None:
-    """A job also pauses while others have only reserved the rest of the budget, which is no incident."""
-    if limit := _limit_reached(Team.objects.locked().get(pk=team_id)):
+def calls_left(team: Team, *, reserved: int) -> tuple[int, str]:
+    """How many more calls the team may make today, and the sentence to show when they run out."""
+    usage, calls, cost = spent_today(team), team.daily_call_budget, team.daily_cost_budget
+    if cost is not None and usage.cost >= cost:
+        return 0, f"The team has spent its daily budget of {cost:,.2f}."
+    reason = f"The team has used its daily budget of {calls:,} judge calls."
+    return max(0, calls - usage.calls - reserved), reason
+
+
+def record_spending(provider: Provider, calls: Sequence[CallDetails]) -> None:
+    if not calls or not provider.is_billed:
+        return
+    input_tokens = sum(call["input_tokens"] for call in calls)
+    output_tokens = sum(call["output_tokens"] for call in calls)
+    usage = {
+        "team_id": provider.team_id,
+        "day": clock.start_of_day(clock.now()),
+        "calls": len(calls),
+        "tokens": input_tokens + output_tokens,
+        "cost": sum(call["cost"] or 0 for call in calls),
+    }
+    tokens = {Metric.INPUT_TOKENS: input_tokens, Metric.OUTPUT_TOKENS: output_tokens}
+    with transaction.atomic():
+        bulk.add(DailyUsage, [usage], key=["team_id", "day"])
+        counters.add(provider.team_id, {Metric.JUDGE_CALLS: len(calls), **tokens})
+
+
+def alert_if_spent(team: Team) -> None:
+    """A job also waits when others have only reserved the rest of the budget, and that raises no alert."""
+    if limit := _limit_reached(team):
         message = (
             f"The team has used its daily budget of {limit}. Runs wait until it is raised, or 00:00 UTC."
         )
-        incidents.open_alert(team_id=team_id, kind=AlertKind.BUDGET_SPENT, subject="budget", message=message)
+        incidents.open_alert(team_id=team.pk, kind=AlertKind.BUDGET_SPENT, subject="budget", message=message)
 
 
 def resolve_if_renewed(team: Team) -> None:
@@ -27,8 +58,7 @@ def resolve_if_renewed(team: Team) -> None:
 
 
 def sweep() -> None:
-    is_open = {"alerts__kind": AlertKind.BUDGET_SPENT, "alerts__resolved_at": None}
-    for team in Team.objects.filter(**is_open):
+    for team in Team.objects.filter(alerts__kind=AlertKind.BUDGET_SPENT, alerts__resolved_at=None):
         resolve_if_renewed(team)
 
 

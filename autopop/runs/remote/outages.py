@@ -1,5 +1,6 @@
-"""A provider that is down: its jobs wait for longer each time, and if it stays down an alert says so."""
+"""Tracks providers that are down. Their jobs back off, and an alert opens if a provider stays down."""
 
+from contextlib import suppress
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -9,21 +10,21 @@ from django.db.models import Q
 from autopop.alerts import incidents
 from autopop.db import clock, queue
 from autopop.models import Alert, AlertKind, Outage, Provider, RunEvaluator, RunJob, Team, WaitCause
+from autopop.runs.remote.retrying_client import ProviderUnavailable
 
 FIRST_WAIT_SECONDS = 5
 LONGEST_WAIT_SECONDS = 120
-LONGEST_ASKED_WAIT_SECONDS = 24 * 3600
 FAILURES_TO_ALERT = 3
 
 
 class Caller(NamedTuple):
-    """An evaluator's version, or else a run's candidate."""
+    """An evaluator's version, or a run's candidate. Each has its own outage, as its model may be at fault."""
 
     version_id: int | None = None
     run_id: int | None = None
 
     @property
-    def its_jobs(self) -> Q:
+    def job_filter(self) -> Q:
         return (
             Q(evaluators__version=self.version_id) if self.version_id else Q(run=self.run_id, is_replay=True)
         )
@@ -34,17 +35,17 @@ def ongoing(caller: Caller) -> Outage | None:
 
 
 @transaction.atomic
-def note(provider: Provider, *, caller: Caller, reason: str, retry_after: float = 0) -> Outage:
-    Team.objects.locked().get(pk=provider.team_id)
+def record_failure(provider: Provider, *, caller: Caller, failure: ProviderUnavailable) -> Outage:
+    Team.objects.lock(provider.team_id)
     now = clock.now()
     outage, _ = Outage.objects.get_or_create(
         **caller._asdict(), defaults={"provider": provider, "retry_at": now}
     )
-    # Jobs that fail together count once.
+    # Jobs that fail during the same wait count as one failure.
     outage.failures += outage.retry_at <= now
     backoff = min(FIRST_WAIT_SECONDS * 2 ** min(outage.failures - 1, 10), LONGEST_WAIT_SECONDS)
-    wait = timedelta(seconds=max(backoff, min(retry_after, LONGEST_ASKED_WAIT_SECONDS)))
-    outage.reason, outage.retry_at = f"{provider.name}: {reason}", max(outage.retry_at, now + wait)
+    wait = timedelta(seconds=max(backoff, failure.retry_after))
+    outage.reason, outage.retry_at = f"{provider.name}: {failure}", max(outage.retry_at, now + wait)
     outage.save()
     if outage.failures >= FAILURES_TO_ALERT:
         incidents.open_alert(
@@ -59,12 +60,14 @@ def note(provider: Provider, *, caller: Caller, reason: str, retry_after: float 
 
 @transaction.atomic
 def end(provider: Provider, *, caller: Caller) -> None:
-    """It has answered."""
-    # An answer that was on its way when the wait began does not cut it short.
+    """End the caller's outage, because the provider has answered, and wake the jobs that wait for it."""
+    # An answer that was already in flight when the wait began does not cut the wait short.
     if not provider.outages.exists() or ongoing(caller):
         return
-    Team.objects.locked().get(pk=provider.team_id)
-    waiting = RunJob.objects.filter(caller.its_jobs, run__team=provider.team_id, waits_for=WaitCause.PROVIDER)
+    Team.objects.lock(provider.team_id)
+    waiting = RunJob.objects.filter(
+        caller.job_filter, run__team=provider.team_id, waits_for=WaitCause.PROVIDER
+    )
     queue.wake_all(queue.RUN_CALLS, waiting.values_list("pk", flat=True))
     provider.outages.filter(**caller._asdict()).delete()
     close_unneeded(provider.team_id)
@@ -72,8 +75,9 @@ def end(provider: Provider, *, caller: Caller) -> None:
 
 @transaction.atomic
 def close_unneeded(team_id: int) -> None:
-    """An outage stands only while some job still has to make its calls, and an alert while an outage does."""
-    list(Team.objects.locked().filter(pk=team_id))
+    """Delete the outages that no job waits on any more, and resolve the alerts that have no outage left."""
+    with suppress(Team.DoesNotExist):
+        Team.objects.lock(team_id)
     judging = RunEvaluator.objects.filter(job__run__team=team_id).values("version")
     replaying = RunJob.objects.filter(run__team=team_id, is_replay=True).values("run")
     outages = Outage.objects.filter(provider__team=team_id)
@@ -83,7 +87,7 @@ def close_unneeded(team_id: int) -> None:
 
 
 def sweep() -> None:
-    """Jobs also go when their dataset is deleted, or when they give up."""
+    """Close the outages of jobs that gave up, or were deleted with their dataset."""
     alerting = Alert.objects.filter(kind=AlertKind.PROVIDER_DOWN, resolved_at=None).values_list("team")
     for (team_id,) in alerting.union(Outage.objects.values_list("provider__team")):
         close_unneeded(team_id)

@@ -1,12 +1,11 @@
-"""The database's side of a job of outside calls: what to ask next, and storing the answers."""
+"""The database side of a job that calls an outside service: which calls to make, and saving their answers."""
 
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
@@ -15,28 +14,27 @@ from psycopg.errors import LockNotAvailable
 
 from autopop.db import bulk, clock, counters
 from autopop.db.bulk import Record
-from autopop.models import Call, Metric, Provider, RunJob, WaitCause
+from autopop.models import Call, Metric, RunJob, WaitCause
 from autopop.runs import batches, commits, leases, lifecycle, scoring
 from autopop.runs.remote import budget, outages
-from autopop.runs.remote.limiter import ConcurrencyLimiter
-from autopop.runs.remote.retrying_client import CallResult, ProviderUnavailable
-from autopop.runs.remote.strategies import Errand, Judging, Replaying
+from autopop.runs.remote.limiter import ConcurrencyLimiter, Deferral
+from autopop.runs.remote.retrying_client import CallDetails, CallResult, ProviderUnavailable, Values
+from autopop.runs.remote.strategies import CallStrategy, ReplayStrategy, ScoringStrategy
 from autopop.text import jsontext
 
+# A job reads no more rows while it has this many pending calls, or this much text in them.
 BACKLOG_ROWS = 200
 BACKLOG_BYTES = 64 * 1024 * 1024
-# Questions to have ready for each slot, so that no slot idles while a step commits.
-READY_PER_SLOT = 4
-# The longest that a worker, which has other teams' tasks to do, waits for a lock.
-PATIENCE_SECONDS = 0.2
+# The first step runs in a worker that has other teams' tasks to do, so it waits only this long for a lock.
+FIRST_LOCK_TIMEOUT_MS = 200
 
 
 @dataclass
 class PendingCall:
-    """Rows with the same inputs share one."""
+    """A call that has yet to be answered. The job's rows with the same inputs share one."""
 
     digest: UUID
-    values: dict[str, Any]
+    values: Values
     rows: list[batches.Work] = field(default_factory=list)
     is_granted: bool = False
 
@@ -46,202 +44,192 @@ class PendingCall:
 
 
 class SavedCall(NamedTuple):
-    question: PendingCall
+    digest: UUID
     outcome: Record
     call_id: int
 
 
 class Grant(NamedTuple):
+    """What the runner may do until the next step: how many calls at once, and which new ones."""
+
     slots: int = 0
-    questions: Sequence[PendingCall] = ()
-    is_busy: bool = False  # there is more to do without waiting for an answer
+    calls: Sequence[PendingCall] = ()
+    has_database_work: bool = False  # If so, the next step need not wait for an answer.
 
 
 class RemoteJob:
-    def __init__(self, job: RunJob, errand: Errand, provider: Provider) -> None:
-        self.job, self.errand, self.provider = job, errand, provider
-        self.share = ConcurrencyLimiter(provider=provider, job=job)
-        self.open: dict[UUID, PendingCall] = {}  # oldest first
-        self.results: list[Record] = []
-        self.read_to, self.has_more = job.cursor, True
-        self.has_been_answered = self.awaits_replay = False
+    """A claimed `RunJob` of the remote lane. Its methods block on the database, and make no calls."""
+
+    def __init__(self, record: RunJob, strategy: CallStrategy) -> None:
+        self.record, self.strategy, self.provider = record, strategy, strategy.provider
+        self.limiter = ConcurrencyLimiter(provider=self.provider, job=record)
+        self.pending: dict[UUID, PendingCall] = {}  # By digest, oldest first.
+        self.results: list[Record] = []  # The next step commits these.
+        self.read_to, self.has_more_rows = record.cursor, True
+        self.has_had_answer = self.awaits_replay = False
 
     @classmethod
     def claim(cls, job_id: int) -> "RemoteJob | None":
-        if (job := leases.claim(job_id)) is None:
-            return None
-        errand = Replaying(job) if job.is_replay else Judging(job)
-        if outage := outages.ongoing(errand.caller):
-            leases.pause(job, WaitCause.PROVIDER, outage.reason, until=outage.retry_at)
+        if (record := leases.claim(job_id)) is None:
             return None
         try:
-            return cls(job, errand, errand.prepare())
+            return cls(record, ReplayStrategy(record) if record.is_replay else ScoringStrategy(record))
         except ValidationError as error:
-            leases.give_up(job, " ".join(error.messages))
+            leases.give_up(record, " ".join(error.messages))
             return None
 
     def begin(self) -> Grant | None:
-        """The first step, which waits long for no lock. None when the job has had to let go again."""
+        """Take the first step. Returns None if the job was deferred."""
         self._read_rows()
+        self._reuse_verdicts()
         try:
-            with _impatient_transaction():
-                # Nothing is asked while the config is stuck, because the answers could not be stored.
-                leases.lock_run(self.job)
-            with _impatient_transaction():
-                self.share.lock()
-                if (step := self._grant(slots_in_use=0, is_winding_down=False)) is None:
-                    self.share.release()
-                return step
+            with _short_lock_timeout():
+                # Answers are saved under this lock, so no call starts while a stuck process holds it.
+                leases.lock_run(self.record)
+            with _short_lock_timeout():
+                if (grant := self._grant_or_defer(slots_in_use=0, is_stopping=False)) is None:
+                    self.limiter.release()
+                return grant
         except OperationalError as error:
             if not isinstance(error.__cause__, LockNotAvailable):
                 raise
-            for question in self.open.values():
-                question.is_granted = False
-            return Grant(is_busy=True)
+            # The next step runs in a database thread, which can afford to wait for the lock.
+            for call in self.pending.values():
+                call.is_granted = False
+            return Grant(has_database_work=True)
 
-    def store(
-        self, answers: Sequence[tuple[PendingCall, CallResult]], spent: Sequence[Record]
+    def save_calls(
+        self, answered: Sequence[tuple[PendingCall, CallResult]], billed: Sequence[CallDetails]
     ) -> list[SavedCall]:
-        """Keep what has been paid for. It changes nothing in the ledger, so it can run beside a step."""
-        self.share.spend(spent)
-        stored, calls, now = [], [], clock.now()
-        for pk, (question, answer) in zip(bulk.reserve_ids(Call, len(answers)), answers, strict=True):
-            verdict = answer.outcome if answer.outcome["status"] == scoring.SCORED else None
-            names = {
-                "id": pk,
-                "version_id": self.errand.caller.version_id,
-                "run_id": self.job.run_id,
-                "row_id": question.rows[0].row_id,
-            }
-            calls.append(
-                {**names, "digest": question.digest, "verdict": verdict, "created_at": now, **answer.call}
+        """Save what has been paid for. This changes nothing in the job, so it can run during a step."""
+        budget.record_spending(self.provider, billed)
+        saved, records, now = [], [], clock.now()
+        for pk, (call, result) in zip(bulk.reserve_ids(Call, len(answered)), answered, strict=True):
+            saved.append(SavedCall(call.digest, result.outcome, pk))
+            records.append(
+                {
+                    "id": pk,
+                    "version_id": self.strategy.caller.version_id,
+                    "run_id": self.record.run_id,
+                    "row_id": call.rows[0].row_id,
+                    "digest": call.digest,
+                    "verdict": result.outcome if result.outcome["status"] == scoring.SCORED else None,
+                    "created_at": now,
+                    **result.details,
+                }
             )
-            stored.append(SavedCall(question, answer.outcome, pk))
-        commits.save_calls(self.job, calls)
-        return stored
+        commits.save_calls(self.record, records)
+        return saved
 
-    def step(self, stored: Sequence[SavedCall], *, slots_in_use: int, is_winding_down: bool) -> Grant | None:
-        """Commit the answers' results, and grant more to ask. None when this worker is to stop."""
-        if not self._commit(stored):
+    def step(self, saved: Sequence[SavedCall], *, slots_in_use: int, is_stopping: bool) -> Grant | None:
+        """Commit results and grant more calls. Returns None if the job ended, was deferred or was lost."""
+        for call in saved:
+            self._resolve(call)
+        if saved and not self.has_had_answer:
+            self.has_had_answer = True
+            outages.end(self.provider, caller=self.strategy.caller)
+        if not self._commit():
             return None
-        if self.has_more and self._has_room() and not is_winding_down:
+        if self.has_more_rows and self._backlog_has_room() and not is_stopping:
             self._read_rows()
-        with transaction.atomic():
-            self.share.lock()
-            return self._grant(slots_in_use=slots_in_use, is_winding_down=is_winding_down)
+        self._reuse_verdicts()
+        return self._grant_or_defer(slots_in_use=slots_in_use, is_stopping=is_stopping)
 
-    def let_go(self, trouble: ProviderUnavailable | None) -> None:
-        """To wait for the provider if it is in trouble, and otherwise to start afresh."""
-        if trouble is None:
-            leases.release(self.job)
+    def stop(self, failure: ProviderUnavailable | None) -> None:
+        """Give the job up after its client stopped, because the provider failed or the lease expired."""
+        if failure is None:
+            leases.release(self.record)
             return
-        outage = outages.note(
-            self.provider,
-            caller=self.errand.caller,
-            reason=str(trouble),
-            retry_after=trouble.retry_after,
-        )
+        outage = outages.record_failure(self.provider, caller=self.strategy.caller, failure=failure)
         with transaction.atomic():
-            leases.pause(self.job, WaitCause.PROVIDER, outage.reason, until=outage.retry_at)
-            counters.add(self.job.run.team_id, {Metric.FAILED_CALLS: 1})
-
-    def _grant(self, *, slots_in_use: int, is_winding_down: bool) -> Grant | None:
-        """The caller locks the team."""
-        granted = [question for question in self.open.values() if question.is_granted]
-        is_allowed, outage = leases.is_allowed(self.job.run), outages.ongoing(self.errand.caller)
-        may_ask = is_allowed and not outage and not is_winding_down
-        offered = min(self.share.slots(), len(self.open)) if may_ask else 0
-        askable = self._askable()
-        is_cost_limited = self.share.team.daily_cost_budget is not None
-        room = max(0, offered * (2 if is_cost_limited else READY_PER_SLOT) - len(granted))
-        fresh = askable[: self.share.affordable(min(room, len(askable)), besides=len(granted))]
-        for question in fresh:
-            question.is_granted = True
-        digests = [question.digest for question in granted + fresh]
-        slots = min(offered, len(digests))
-        self.share.keep(slots=max(slots, slots_in_use), calls=len(digests), digests=digests)
-        is_busy = bool(self.results) or not (self.open or self.awaits_replay or is_winding_down)
-        if slots:
-            leases.end_wait(self.job)
-        if slots or slots_in_use or is_busy or is_winding_down:
-            return Grant(slots, fresh, is_busy)
-        if not is_allowed:
-            leases.pause(self.job, None, "", until=None)
-        elif not self.open:
-            leases.wait_for_replay(
-                self.job, next_batch=partial(self.errand.next_batch, after=self.read_to, limit=1)
-            )
-        elif outage:
-            leases.pause(self.job, WaitCause.PROVIDER, outage.reason, until=outage.retry_at)
-        elif not (askable or granted):
-            self.job.awaited = list(self.open)
-            self._wait_for_others(WaitCause.ANSWERS, "The same inputs are being paid for by other work.")
-        elif offered:
-            budget.note_pause(self.job.run.team_id)
-            self._wait_for_others(WaitCause.BUDGET, self.share.limit, until=self.share.budget_renews_at)
-        else:
-            self._wait_for_others(WaitCause.SLOTS, self.share.limit)
-        return None
-
-    def _wait_for_others(self, wait: WaitCause, reason: str, *, until: datetime | None = None) -> None:
-        """They wake this job when they let go. A dead worker cannot, so it also wakes as a hold lapses."""
-        leases.pause(self.job, wait, reason, until=until)
-        if self.share.others:
-            lifecycle.wake([self.job], at=min(hold.until for hold in self.share.others))
-
-    def _commit(self, stored: Sequence[SavedCall]) -> bool:
-        for question, outcome, call_id in stored:
-            self._settle(question, outcome, call_id=call_id)
-        if stored and not self.has_been_answered:
-            self.has_been_answered = True
-            outages.end(self.provider, caller=self.errand.caller)
-        results, self.results = self.results, []
-        oldest = next(iter(self.open.values()), None)
-        self.job.cursor = oldest.rows[0].version_id - 1 if oldest else self.read_to
-        is_last = not self.open and not self.has_more
-        return self.errand.commit(results, is_last=is_last) and not is_last
-
-    def _has_room(self) -> bool:
-        return len(self.open) < BACKLOG_ROWS and sum(each.size for each in self.open.values()) < BACKLOG_BYTES
+            self._defer(Deferral(WaitCause.PROVIDER, outage.reason, outage.retry_at))
+            counters.add(self.provider.team_id, {Metric.FAILED_CALLS: 1})
 
     def _read_rows(self) -> None:
-        rows, self.has_more = self.errand.next_batch(after=self.read_to, limit=BACKLOG_ROWS)
-        self.awaits_replay = self.has_more and not rows
+        rows, self.has_more_rows = self.strategy.next_batch(after=self.read_to, limit=BACKLOG_ROWS)
+        self.awaits_replay = self.has_more_rows and not rows
         for row in rows:
             self.read_to = row.version_id
             if row.outcome:
-                self.results.append(self.errand.record(row, row.outcome))
+                self.results.append(self.strategy.result_of(row, row.outcome))
                 continue
             try:
-                digest, values = self.errand.question(row)
+                digest, values = self.strategy.inputs_of(row)
             except Exception as error:
-                self.results.append(self.errand.record(row, scoring.unscored(error)))
+                self.results.append(self.strategy.result_of(row, scoring.unscored(error)))
                 continue
-            self.open.setdefault(digest, PendingCall(digest, values)).rows.append(row._replace(cells={}))
+            self.pending.setdefault(digest, PendingCall(digest, values)).rows.append(row._replace(cells={}))
 
-    def _askable(self) -> list[PendingCall]:
-        """Settle what has a verdict already, and give what nobody else is paying for."""
-        waiting = {digest: question for digest, question in self.open.items() if not question.is_granted}
-        known = self.errand.reusable(Call.objects.filter(digest__among=waiting, verdict__isnull=False))
-        for digest, pk, verdict in (
-            known.order_by("-pk").values_list("digest", "pk", "verdict") if waiting else ()
-        ):
-            if question := waiting.pop(digest, None):
-                self._settle(question, dict(verdict or {}), call_id=pk)
-        taken = self.share.paid_for_by_others()
-        askable = [question for digest, question in waiting.items() if digest not in taken]
-        if self.job.waits_for == WaitCause.PROVIDER:
-            # One row may have passed for an outage, so others get the chance to show that it is none.
-            random.shuffle(askable)
-        return askable
+    def _backlog_has_room(self) -> bool:
+        calls = self.pending.values()
+        return len(calls) < BACKLOG_ROWS and sum(call.size for call in calls) < BACKLOG_BYTES
 
-    def _settle(self, question: PendingCall, outcome: Record, *, call_id: int) -> None:
-        del self.open[question.digest]
-        self.results += [self.errand.record(row, outcome, call_id) for row in question.rows]
+    def _reuse_verdicts(self) -> None:
+        """Resolve the calls that have a stored verdict. Another job's calls in flight are not waited for."""
+        if digests := [call.digest for call in self.pending.values() if not call.is_granted]:
+            stored = self.strategy.reusable_calls(digests).order_by("-pk")
+            for digest, verdict, pk in stored.values_list("digest", "verdict", "pk"):
+                if digest in self.pending:
+                    self._resolve(SavedCall(digest, verdict, pk))
+
+    def _resolve(self, call: SavedCall) -> None:
+        rows = self.pending.pop(call.digest).rows
+        self.results += [self.strategy.result_of(row, call.outcome, call.call_id) for row in rows]
+
+    def _commit(self) -> bool:
+        """Save the results and the cursor, and renew the lease. Returns whether the job goes on."""
+        results, self.results = self.results, []
+        # Answers come out of order, so the cursor stays behind the oldest row that has none.
+        oldest = next(iter(self.pending.values()), None)
+        self.record.cursor = oldest.rows[0].version_id - 1 if oldest else self.read_to
+        is_last = not self.pending and not self.has_more_rows
+        return self.strategy.commit(results, is_last=is_last) and not is_last
+
+    def _grant_or_defer(self, *, slots_in_use: int, is_stopping: bool) -> Grant | None:
+        waiting = [call for call in self.pending.values() if not call.is_granted]
+        if self.record.waits_for == WaitCause.PROVIDER:
+            # One bad row may have looked like an outage, so other rows get the chance to go first.
+            random.shuffle(waiting)
+        has_database_work = bool(self.results) or not (self.pending or self.awaits_replay or is_stopping)
+        with self.limiter.locked():
+            blocker = self._blocker()
+            allowance = self.limiter.acquire(
+                wanted=0 if blocker or is_stopping else len(self.pending),
+                granted=len(self.pending) - len(waiting),
+                slots_in_use=slots_in_use,
+            )
+            if allowance.slots:
+                leases.end_wait(self.record)
+            elif not (slots_in_use or has_database_work or is_stopping):
+                self._defer(blocker or allowance.limited_by)
+                return None
+        for call in waiting[: allowance.new_calls]:
+            call.is_granted = True
+        return Grant(allowance.slots, waiting[: allowance.new_calls], has_database_work)
+
+    def _blocker(self) -> Deferral | None:
+        """What forbids all calls for now, whatever the limits allow: a feature flag or an outage."""
+        if not leases.is_allowed(self.record.run):
+            return Deferral(None, "")
+        if outage := outages.ongoing(self.strategy.caller):
+            return Deferral(WaitCause.PROVIDER, outage.reason, outage.retry_at)
+        return None
+
+    def _defer(self, deferral: Deferral) -> None:
+        """Release the lease, and arrange for the job to be woken when it may be able to go on."""
+        if self.awaits_replay and not self.pending:
+            next_batch = partial(self.strategy.next_batch, after=self.read_to, limit=1)
+            leases.wait_for_replay(self.record, next_batch=next_batch)
+            return
+        if deferral.cause == WaitCause.BUDGET:
+            budget.alert_if_spent(self.limiter.team)
+        leases.pause(self.record, deferral.cause, deferral.reason, until=deferral.until)
+        if deferral.recheck_at:
+            lifecycle.wake([self.record], at=deferral.recheck_at)
 
 
 @contextmanager
-def _impatient_transaction() -> Iterator[None]:
+def _short_lock_timeout() -> Iterator[None]:
     with transaction.atomic(), connection.cursor() as cursor:
-        cursor.execute("SET LOCAL lock_timeout = %s", [int(PATIENCE_SECONDS * 1000)])
+        cursor.execute("SET LOCAL lock_timeout = %s", [FIRST_LOCK_TIMEOUT_MS])
         yield

@@ -1,13 +1,17 @@
-"""Asks a service about rows, with retries, and tells a bad row from a provider that is down."""
+"""Calls a provider about rows, with retries, and tells a bad row from a provider that is down.
+
+Suppose that a row gets a 500 four times. The client then sends a probe, which is a trivial request. If the
+probe fails too, the provider is down, and the job waits with the row unscored. If the probe works, the row
+gets a fifth try, and an error if that fails.
+"""
 
 import asyncio
 import math
 import random
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple, TypedDict
 
 from autopop import limits
 from autopop.db.bulk import Record
@@ -16,170 +20,160 @@ from autopop.evaluators.remote import (
     CallLog,
     Post,
     ProviderConnection,
+    Quirks,
     RateLimited,
     RemoteCheck,
     SetupError,
     TransientError,
 )
-from autopop.models import Provider, ProviderKind
+from autopop.models import Provider
 from autopop.runs import scoring
 from autopop.runs.remote import scripts
 from autopop.teams import secrets
 from autopop.text import jsontext
 
+Values = Mapping[str, Any]  # A row's value for each of the check's inputs.
+
 ATTEMPTS = 4
 FIRST_PAUSE_SECONDS = 0.5
 RETRYING_SECONDS = 45
-# For anything longer the job lets go, and the page says that it waits.
+# If Retry-After asks for more than this, the job is deferred, and the run's page says that it waits.
 LONGEST_PAUSE_SECONDS = 5
 
 
 class ProviderUnavailable(Exception):
-    """The provider, and not the row, is at fault, so the row stays to be scored later."""
+    """The provider is at fault and the row is not, so the row is scored later."""
 
-    def __init__(self, cause: Exception) -> None:
-        super().__init__(jsontext.storable(str(cause)[:1000]))
-        self.retry_after: float = getattr(cause, "retry_after", None) or 0
+    def __init__(self, reason: str, *, retry_after: float = 0) -> None:
+        super().__init__(jsontext.storable(reason[:1000]))
+        self.retry_after = retry_after
 
 
 class LeaseExpired(Exception):
-    """This worker was held up past its lease, so another may be paying for the same question."""
+    """This worker was held up past its lease, so its job and its slots may belong to another worker now."""
 
 
-@dataclass
-class CallResult:
+class CallDetails(TypedDict):
+    """The fields of a `Call` that describe the request and its reply."""
+
+    prompt: str
+    reply: str
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+    duration_ms: float
+    attempts: int
+
+
+class CallResult(NamedTuple):
     outcome: Record
-    call: Record  # the fields of a Call that tell what was said
+    details: CallDetails
 
 
 class RetryingClient:
-    probes_with_rows = True
+    # A user's own service may reject made-up inputs, so it is probed with the last row that it answered.
+    may_probe_with_rows = True
 
-    def __init__(self, check: RemoteCheck, provider: Provider, connection: ProviderConnection) -> None:
-        self.check = check
-        self.provider = provider
-        self.connection = connection
-        self.trouble: ProviderUnavailable | None = None  # once set, nothing more is asked
-        self.spent: list[Record] = []  # each request that may be billed, until the caller takes it
-        self.leased_until = math.inf
-        self._not_before = 0.0
-        self._probe: Mapping[str, Any] = {
-            name: "ok" for name, each in check.inputs.items() if each.is_required
-        }
-
-    @property
-    def has_lapsed(self) -> bool:
-        return time.monotonic() > self.leased_until
+    def __init__(self, check: RemoteCheck, provider: Provider, post: Post) -> None:
+        self.check, self.provider = check, provider
+        self.failure: ProviderUnavailable | None = None  # Once this is set, no more requests are sent.
+        self.billed: list[CallDetails] = []  # The caller takes these, and counts them against the budget.
+        self._lease_ends = math.inf
+        self._paused_until = 0.0
+        self._probe: Values = {name: "ok" for name, each in check.inputs.items() if each.is_required}
+        try:
+            key = secrets.decrypt(provider.encrypted_key)
+        except secrets.WrongKey as error:
+            key, self.failure = "", ProviderUnavailable(f"Its key cannot be read. {error}")
+        quirks = _quirks(provider.pk, provider.base_url, hour=time.monotonic() // 3600)
+        post = scripts.BY_ADDRESS.get(provider.base_url, post)
+        self.connection = ProviderConnection(provider.kind, provider.base_url, key, post, quirks)
 
     @property
     def has_stopped(self) -> bool:
-        return bool(self.trouble) or self.has_lapsed
+        return self.failure is not None or time.monotonic() > self._lease_ends
 
-    def renew(self, until: float) -> None:
-        """A lapse is final, because others may have taken over the questions in the meantime."""
-        if not self.has_lapsed:
-            self.leased_until = until
+    def extend_lease(self, until: float) -> None:
+        """An expired lease stays expired, because other jobs may have taken the slots in the meantime."""
+        if time.monotonic() <= self._lease_ends:
+            self._lease_ends = until
 
-    async def ask(self, values: Mapping[str, Any]) -> CallResult:
+    async def ask(self, values: Values) -> CallResult:
+        """Get a row's verdict or its error. Raises ProviderUnavailable or LeaseExpired to leave it be."""
         try:
-            return await self._ask(values)
-        except (TransientError, SetupError) as fault:
-            trouble = ProviderUnavailable(fault)
-            if self.trouble is None or trouble.retry_after > self.trouble.retry_after:
-                self.trouble = trouble
-            raise trouble from None
+            return await self._ask_with_retries(values)
+        except (TransientError, SetupError) as error:
+            retry_after = _retry_after(error)
+            if self.failure is None or retry_after > self.failure.retry_after:
+                self.failure = ProviderUnavailable(str(error), retry_after=retry_after)
+            raise self.failure from None
 
-    async def attempt(
-        self, values: Mapping[str, Any], *, number: int = 1, exchange: CallLog | None = None
-    ) -> CallResult:
-        """One call. It raises PassingFault or Refused, and anything else is the row's error."""
-        while (seconds := self._not_before - time.monotonic()) > 0:
+    async def _ask_with_retries(self, values: Values) -> CallResult:
+        started = time.monotonic()
+        for attempt in range(1, ATTEMPTS + 1):
+            try:
+                return await self.ask_once(values, attempt=attempt)
+            except (TransientError, SetupError) as error:
+                is_last = attempt == ATTEMPTS or time.monotonic() - started > RETRYING_SECONDS
+                is_rate_limited = is_last and isinstance(error, RateLimited)
+                if is_rate_limited or _retry_after(error) > LONGEST_PAUSE_SECONDS:
+                    raise
+                if is_last or isinstance(error, SetupError):
+                    break
+            await asyncio.sleep(FIRST_PAUSE_SECONDS * 2 ** (attempt - 1) * random.uniform(0.75, 1.25))
+        await self.ask_once(self._probe)
+        log, attempt = CallLog(), attempt + 1
+        try:
+            return await self.ask_once(values, attempt=attempt, log=log)
+        except (TransientError, SetupError) as error:
+            if isinstance(error, RateLimited) or _retry_after(error) > LONGEST_PAUSE_SECONDS:
+                raise
+            cause = CannotScore(f"{error} This row failed {attempt} times while the provider was up.")
+        return CallResult(scoring.unscored(cause), self._details(log, attempt, started))
+
+    async def ask_once(self, values: Values, *, attempt: int = 1, log: CallLog | None = None) -> CallResult:
+        """Make one attempt. TransientError and SetupError are raised, and any other error is the row's."""
+        while (seconds := self._paused_until - time.monotonic()) > 0:
             await asyncio.sleep(seconds)
-        if self.trouble:
-            raise self.trouble
-        if self.has_lapsed:
-            raise LeaseExpired
-        exchange, started = exchange or CallLog(), time.monotonic()
+        if self.has_stopped:
+            raise self.failure or LeaseExpired
+        log, started = log or CallLog(), time.monotonic()
         try:
-            outcome = self._outcome(await self.check.ask(values, self.connection, exchange))
-        except TransientError as fault:
-            if fault.retry_after and fault.retry_after <= LONGEST_PAUSE_SECONDS:
-                self._not_before = max(self._not_before, time.monotonic() + fault.retry_after)
-            if time.monotonic() - started >= limits.CALL_SECONDS:  # the provider may bill it all the same
-                self.spent.append(self._call(exchange, attempts=number, started=started))
-            raise
-        except SetupError:
+            outcome = self._outcome(await self.check.ask(values, self.connection, log))
+        except (TransientError, SetupError) as error:
+            if (seconds := _retry_after(error)) <= LONGEST_PAUSE_SECONDS:
+                self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+            if time.monotonic() - started >= limits.CALL_SECONDS:
+                # The provider may bill a request that timed out.
+                self.billed.append(self._details(log, attempt, started))
             raise
         except Exception as error:
             outcome = scoring.unscored(error)
-        if self.provider.kind == ProviderKind.HTTP and self.probes_with_rows:
-            # A user's service may choke on a made-up question, and asking it again costs nothing.
+        if self.may_probe_with_rows and not self.provider.is_billed:
             self._probe = values
-        self.spent.append(call := self._call(exchange, attempts=number, started=started))
-        return CallResult(outcome, call)
-
-    async def _ask(self, values: Mapping[str, Any]) -> CallResult:
-        started = time.monotonic()
-        for number in range(1, ATTEMPTS + 1):
-            try:
-                return await self.attempt(values, number=number)
-            except (TransientError, SetupError) as fault:
-                is_over = number == ATTEMPTS or time.monotonic() - started > RETRYING_SECONDS
-                if _asks_for_long_wait(fault) or (is_over and isinstance(fault, RateLimited)):
-                    raise
-                if is_over or isinstance(fault, SetupError):
-                    break
-            await asyncio.sleep(FIRST_PAUSE_SECONDS * 2 ** (number - 1) * random.uniform(0.75, 1.25))
-        # If an easy question fails too, the provider is at fault. If not, the row gets one more try.
-        await self.attempt(self._probe)
-        exchange = CallLog()
-        try:
-            return await self.attempt(values, number=number + 1, exchange=exchange)
-        except (TransientError, SetupError) as fault:
-            if isinstance(fault, RateLimited) or _asks_for_long_wait(fault):
-                raise
-            error = CannotScore(f"{fault} This row failed {number + 1} times while the provider was up.")
-        return CallResult(scoring.unscored(error), self._call(exchange, attempts=number + 1, started=started))
+        self.billed.append(details := self._details(log, attempt, started))
+        return CallResult(outcome, details)
 
     def _outcome(self, verdict: Verdict) -> Record:
         return scoring.scored(verdict)
 
-    def _call(self, exchange: CallLog, *, attempts: int, started: float) -> Record:
-        tokens = {"input_tokens": exchange.input_tokens, "output_tokens": exchange.output_tokens}
-        return {
-            "prompt": jsontext.storable(exchange.prompt),
-            "reply": jsontext.storable(exchange.reply),
-            **tokens,
-            "cost": cost_of(self.provider, getattr(self.check, "model", ""), **tokens),
-            "duration_ms": (time.monotonic() - started) * 1000,
-            "attempts": attempts,
-        }
+    def _details(self, log: CallLog, attempts: int, started: float) -> CallDetails:
+        return CallDetails(
+            prompt=jsontext.storable(log.prompt),
+            reply=jsontext.storable(log.reply),
+            input_tokens=log.input_tokens,
+            output_tokens=log.output_tokens,
+            cost=self.provider.cost_of(getattr(self.check, "model", ""), log.input_tokens, log.output_tokens),
+            duration_ms=(time.monotonic() - started) * 1000,
+            attempts=attempts,
+        )
 
 
-def _asks_for_long_wait(fault: Exception) -> bool:
-    return isinstance(fault, TransientError) and (fault.retry_after or 0) > LONGEST_PAUSE_SECONDS
-
-
-def connect(provider: Provider, post: Post) -> ProviderConnection:
-    try:
-        key = secrets.decrypt(provider.encrypted_key)
-    except secrets.WrongKey as error:
-        raise SetupError(f"Its key cannot be read. {error}") from None
-    return ProviderConnection(
-        provider.kind,
-        provider.base_url,
-        key,
-        scripts.BY_ADDRESS.get(provider.base_url, post),
-        _memory(provider.pk, provider.base_url, hour=time.time() // 3600),
-    )
-
-
-def cost_of(provider: Provider, model: str, *, input_tokens: int, output_tokens: int) -> float | None:
-    price = provider.prices.get(model)
-    return (input_tokens * price["input"] + output_tokens * price["output"]) / 1e6 if price else None
+def _retry_after(error: TransientError | SetupError) -> float:
+    return (error.retry_after or 0) if isinstance(error, TransientError) else 0
 
 
 @lru_cache(maxsize=256)
-def _memory(provider_id: int, base_url: str, *, hour: float) -> dict[Any, Any]:
-    """What a provider rejects is found out afresh each hour, in case that was only a passing fault."""
+def _quirks(provider_id: int, base_url: str, *, hour: float) -> Quirks:
+    """A process forgets each hour which options a provider rejects, in case the rejection was transient."""
     return {}

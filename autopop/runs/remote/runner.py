@@ -1,7 +1,19 @@
-"""Runs jobs of outside calls.
+"""Runs the jobs that call outside services. Start reading here.
 
-They share one event loop in each slow worker, so any number can wait on a slow service while the
-worker stays free. A job's lease, as for any other job, is what makes a crash harmless.
+A call to a judge travels like this:
+
+1. The task `run_calls` calls `start`, which claims the job as a `RemoteJob` (remote_job.py).
+2. The job reads a batch of rows, and its `CallStrategy` (strategies.py) picks each row's inputs. If a verdict
+   is already stored for the same inputs, the job reuses it. The other rows become pending calls.
+3. The `ConcurrencyLimiter` (limiter.py) grants slots and a part of the day's budget. A job that gets none
+   is deferred, and is woken later.
+4. A `JobRunner` keeps the slots busy. Each call goes through the `RetryingClient` (retrying_client.py), the
+   evaluator's `ask` method and the outbound guard (outbound.py).
+5. A few times a second, the runner saves the finished calls as `Call` records. Then `RemoteJob.step` commits
+   their results, renews the lease, and repeats steps 2 and 3.
+
+All the jobs of a slow worker share one event loop, so any number can wait on a slow service while the worker
+stays free. Their database work runs in a few threads.
 """
 
 import asyncio
@@ -19,16 +31,9 @@ from weakref import WeakValueDictionary
 from django.db import close_old_connections
 
 from autopop import outbound
-from autopop.evaluators.remote import SetupError
 from autopop.runs.leases import LEASE
 from autopop.runs.remote.remote_job import Grant, PendingCall, RemoteJob, SavedCall
-from autopop.runs.remote.retrying_client import (
-    CallResult,
-    LeaseExpired,
-    ProviderUnavailable,
-    RetryingClient,
-    connect,
-)
+from autopop.runs.remote.retrying_client import CallResult, LeaseExpired, ProviderUnavailable, RetryingClient
 
 logger = logging.getLogger(__name__)
 
@@ -37,147 +42,133 @@ T = TypeVar("T")
 COMMIT_SECONDS = 0.25
 RENEW_SECONDS = 1.0
 
-_database_threads = ThreadPoolExecutor(4, thread_name_prefix="ledger")
-_turns: WeakValueDictionary[tuple[int, bool], asyncio.Lock] = WeakValueDictionary()
+_database_threads = ThreadPoolExecutor(4, thread_name_prefix="remote-job")
+_team_locks: WeakValueDictionary[tuple[int, bool], asyncio.Lock] = WeakValueDictionary()
 
 
 def start(*, job_id: int) -> None:
-    """Only a job that can go on reaches the loop.
+    """Claim the job, and hand it to the event loop unless it has to wait.
 
-    So a crowd of waiting jobs stays among the wake-ups, where it holds no lease and delays no answer.
+    The first step is taken here, so that a crowd of waiting jobs cannot slow the loop down.
     """
-    leased_until = time.monotonic() + LEASE.total_seconds()
-    if (ledger := RemoteJob.claim(job_id)) and (step := ledger.begin()):
-        hand_over(ledger, step, leased_until)
+    lease_ends = time.monotonic() + LEASE.total_seconds()
+    if (job := RemoteJob.claim(job_id)) and (grant := job.begin()):
+        hand_over(job, grant, lease_ends)
 
 
-def hand_over(ledger: RemoteJob, step: Grant, leased_until: float) -> None:
-    asyncio.run_coroutine_threadsafe(work(ledger, step, leased_until), _loop())
+def hand_over(job: RemoteJob, grant: Grant, lease_ends: float) -> None:
+    asyncio.run_coroutine_threadsafe(work(job, grant, lease_ends), _loop())
 
 
-async def work(ledger: RemoteJob, step: Grant, leased_until: float) -> None:
+async def work(job: RemoteJob, grant: Grant, lease_ends: float) -> None:
     try:
         try:
-            await _call_until_stopped(ledger, step, leased_until)
+            async with outbound.client() as post:
+                client = job.strategy.make_client(post)
+                client.extend_lease(lease_ends)
+                await JobRunner(job, client).run(grant)
         finally:
-            await _for_team(ledger, ledger.share.release)
+            await _in_turn(job, job.limiter.release)
     except Exception:
-        logger.exception("Job %s stopped, and will go on when its lease ends", ledger.job.pk)
+        logger.exception("Job %s stopped, and will go on when its lease ends", job.record.pk)
 
 
-async def _call_until_stopped(ledger: RemoteJob, step: Grant | None, leased_until: float) -> None:
-    async with outbound.client() as post:
+class JobRunner:
+    """Keeps one call in flight for each slot that a job has, and takes the job's steps between answers."""
+
+    def __init__(self, job: RemoteJob, client: RetryingClient) -> None:
+        self.job, self.client = job, client
+        self.slots = 0
+        # A call passes through these four collections in order.
+        self.queued: deque[PendingCall] = deque()
+        self.in_flight: set[asyncio.Task[None]] = set()
+        self.answered: list[tuple[PendingCall, CallResult]] = []
+        self.saved: list[SavedCall] = []
+        self._call_ended = asyncio.Event()
+
+    async def run(self, grant: Grant | None) -> None:
         try:
-            asker = ledger.errand.asker(ledger.provider, connect(ledger.provider, post))
-        except SetupError as refusal:
-            await _for_team(ledger, partial(ledger.let_go, ProviderUnavailable(refusal)))
-            return
-        calls, asker.leased_until = Calls(asker), leased_until
-        try:
-            while step:
-                asker.renew(leased_until)
-                calls.slots = step.slots
-                calls.ready.extend(step.questions)
-                calls.launch()
-                if not step.is_busy:
-                    await calls.wait()
-                has_stopped, in_use = asker.has_stopped, calls.slots_in_use
-                await _store(ledger, calls)
-                leased_until = time.monotonic() + LEASE.total_seconds()
-                step = await _step(ledger, calls, slots_in_use=in_use, is_winding_down=has_stopped)
-                if step and has_stopped and not in_use and not step.is_busy:
-                    await _for_team(ledger, partial(ledger.let_go, asker.trouble))
-                    return
+            while grant:
+                self.slots = grant.slots
+                self.queued.extend(grant.calls)
+                self._start_calls()
+                if not grant.has_database_work:
+                    await self.wait_for_answers()
+                grant = await self._step()
         finally:
-            await calls.cancel()
-            await _store(ledger, calls)
+            self.slots = 0
+            for task in self.in_flight:
+                task.cancel()
+            await asyncio.gather(*self.in_flight, return_exceptions=True)
+            await self._save_calls()
 
+    def _start_calls(self) -> None:
+        while self.queued and len(self.in_flight) < self.slots and not self.client.has_stopped:
+            task = asyncio.create_task(self._call(self.queued.popleft()))
+            self.in_flight.add(task)
+            task.add_done_callback(self._on_call_ended)
 
-async def _store(ledger: RemoteJob, calls: "Calls") -> None:
-    answers, calls.answers = calls.answers, []
-    spent, calls.asker.spent = calls.asker.spent, []
-    if answers or spent:
-        calls.stored += await _for_team(ledger, partial(ledger.store, answers, spent), is_urgent=True)
-
-
-async def _step(
-    ledger: RemoteJob, calls: "Calls", *, slots_in_use: int, is_winding_down: bool
-) -> Grant | None:
-    """A step may wait long for its turn or for the team's lock. What is answered meanwhile does not."""
-    stored, calls.stored = calls.stored, []
-    step = partial(ledger.step, stored, slots_in_use=slots_in_use, is_winding_down=is_winding_down)
-    stepping = asyncio.create_task(_for_team(ledger, step))
-    while True:
-        await asyncio.wait([stepping], timeout=COMMIT_SECONDS)
-        if stepping.done():
-            return stepping.result()
-        await _store(ledger, calls)
-
-
-class Calls:
-    """Keeps as many calls in flight as there are slots."""
-
-    def __init__(self, asker: RetryingClient) -> None:
-        self.asker = asker
-        self.slots = 0
-        self.ready: deque[PendingCall] = deque()
-        self.answers: list[tuple[PendingCall, CallResult]] = []
-        self.stored: list[SavedCall] = []  # answers that have yet to become results
-        self._flying: set[asyncio.Task[None]] = set()
-        self._one_ended = asyncio.Event()
-
-    @property
-    def slots_in_use(self) -> int:
-        """The most that can be in flight before `slots` is next set."""
-        may_launch = 0 if self.asker.has_stopped else len(self.ready)
-        return max(len(self._flying), min(self.slots, len(self._flying) + may_launch))
-
-    def launch(self) -> None:
-        while self.ready and len(self._flying) < self.slots and not self.asker.has_stopped:
-            task = asyncio.create_task(self._ask(self.ready.popleft()))
-            self._flying.add(task)
-            task.add_done_callback(self._ended)
-
-    async def wait(self) -> None:
-        """Until questions run low or stop, the answers are worth a commit, or the lease needs renewing."""
-        loop = asyncio.get_running_loop()
-        started = loop.time()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(RENEW_SECONDS) as limit:
-                while not self._needs_a_step():
-                    if self.answers or self.stored:
-                        limit.reschedule(started + COMMIT_SECONDS)
-                    self._one_ended.clear()
-                    await self._one_ended.wait()
-
-    async def cancel(self) -> None:
-        self.slots = 0
-        for task in self._flying:
-            task.cancel()
-        await asyncio.gather(*self._flying, return_exceptions=True)
-
-    def _needs_a_step(self) -> bool:
-        if self.asker.has_stopped and not self._flying:
-            return True
-        return bool(self.answers or self.stored) and not (self.ready and self._flying)
-
-    async def _ask(self, question: PendingCall) -> None:
+    async def _call(self, call: PendingCall) -> None:
+        # After either error the client has stopped, and the row is left for the job's next turn.
         with suppress(ProviderUnavailable, LeaseExpired):
-            answer = await self.asker.ask(question.values)
-            self.answers.append((question, answer))
+            result = await self.client.ask(call.values)
+            self.answered.append((call, result))
 
-    def _ended(self, task: asyncio.Task[None]) -> None:
-        self._flying.discard(task)
-        self._one_ended.set()
-        self.launch()
+    def _on_call_ended(self, task: asyncio.Task[None]) -> None:
+        self.in_flight.discard(task)
+        self._call_ended.set()
+        self._start_calls()
+
+    async def wait_for_answers(self) -> None:
+        """Wait until the queue runs dry, there are answers to commit, or the lease needs renewing."""
+        started = asyncio.get_running_loop().time()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(RENEW_SECONDS) as timeout:
+                while self.in_flight or not self.client.has_stopped:
+                    if self.answered or self.saved:
+                        if not (self.queued and self.in_flight):
+                            return
+                        timeout.reschedule(started + COMMIT_SECONDS)
+                    self._call_ended.clear()
+                    await self._call_ended.wait()
+
+    async def _step(self) -> Grant | None:
+        """Commit the answers so far, and get the next grant. Returns None when this worker is to stop."""
+        is_stopping = self.client.has_stopped
+        # Queued calls keep starting during the step, so their slots count as in use too.
+        may_start = 0 if is_stopping else len(self.queued)
+        in_use = max(len(self.in_flight), min(self.slots, len(self.in_flight) + may_start))
+        await self._save_calls()
+        saved, self.saved = self.saved, []
+        lease_ends = time.monotonic() + LEASE.total_seconds()
+        step = partial(self.job.step, saved, slots_in_use=in_use, is_stopping=is_stopping)
+        stepping = asyncio.create_task(_in_turn(self.job, step))
+        await asyncio.wait([stepping], timeout=COMMIT_SECONDS)
+        while not stepping.done():
+            # The step can wait a long time for a lock. Answers that arrive meanwhile are saved anyway.
+            await self._save_calls()
+            await asyncio.wait([stepping], timeout=COMMIT_SECONDS)
+        grant = stepping.result()
+        if grant and is_stopping and not in_use and not grant.has_database_work:
+            await _in_turn(self.job, partial(self.job.stop, self.client.failure))
+            return None
+        self.client.extend_lease(lease_ends)
+        return grant
+
+    async def _save_calls(self) -> None:
+        answered, self.answered = self.answered, []
+        billed, self.client.billed = self.client.billed, []
+        if answered or billed:
+            save = partial(self.job.save_calls, answered, billed)
+            self.saved += await _in_turn(self.job, save, is_saving=True)
 
 
-async def _for_team(ledger: RemoteJob, function: Callable[[], T], *, is_urgent: bool = False) -> T:
-    """One step of a team's at a time, so that a team that waits on a lock cannot take up every thread.
+async def _in_turn(job: RemoteJob, function: Callable[[], T], *, is_saving: bool = False) -> T:
+    """Run a team's database work one piece at a time, so that a blocked team cannot take every thread.
 
-    Storing answers has a line of its own, because until then a crash would have them paid for twice.
+    Saving calls has a queue of its own, because a crash before they are saved means paying for them again.
     """
-    async with _turns.setdefault((ledger.job.run.team_id, is_urgent), asyncio.Lock()):
+    async with _team_locks.setdefault((job.provider.team_id, is_saving), asyncio.Lock()):
         return await in_database(function)
 
 

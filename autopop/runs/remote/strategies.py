@@ -1,6 +1,7 @@
-"""What a job of outside calls asks about each row, and what it makes of the answers."""
+"""The two kinds of remote job: scoring rows with an evaluator, and replaying them against a candidate."""
 
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
@@ -9,92 +10,108 @@ from django.db.models import QuerySet
 
 from autopop.db.bulk import Record
 from autopop.evaluators.base import Verdict
-from autopop.evaluators.remote import ProviderConnection, RemoteCheck
+from autopop.evaluators.remote import CallLog, Post, RemoteCheck
 from autopop.models import Call, EvaluationRun, Provider, ReplayStatus, RunJob, Trigger
 from autopop.runs import batches, commits, scoring
 from autopop.runs.checks import check_of, provider_for
 from autopop.runs.remote.outages import Caller
-from autopop.runs.remote.retrying_client import RetryingClient
+from autopop.runs.remote.retrying_client import CallDetails, RetryingClient, Values
 from autopop.runs.replay.candidate import Candidate, FreshAnswer
 from autopop.text import jsontext, personal_data
 from autopop.text.hashing import identity_of
 
-Values = dict[str, Any]
-
-# Each request repeats its conversation so far. Kept whole, a long one's would take quadratic space.
+# Each replayed request repeats its conversation so far, so recording all of it would take quadratic space.
 RECORDED_REQUEST_CHARACTERS = 100_000
 
 
-class Judging:
-    """Asks an evaluator's service for verdicts, which become results."""
+class CallStrategy(ABC):
+    """What a job sends and stores for each row. Making one raises ValidationError if the job cannot run."""
+
+    provider: Provider
+    caller: Caller
+
+    @abstractmethod
+    def make_client(self, post: Post) -> RetryingClient: ...
+
+    @abstractmethod
+    def next_batch(self, *, after: int, limit: int) -> tuple[list[batches.Work], bool]:
+        """The next rows that have no result yet, and whether there are more."""
+
+    @abstractmethod
+    def inputs_of(self, row: batches.Work) -> tuple[UUID, Values]:
+        """The digest under which the row's answer is stored and reused, and the values to send."""
+
+    def reusable_calls(self, digests: Sequence[UUID]) -> QuerySet[Call]:
+        return Call.objects.with_verdict(digests)
+
+    @abstractmethod
+    def result_of(self, row: batches.Work, outcome: Record, call_id: int | None = None) -> Record: ...
+
+    @abstractmethod
+    def commit(self, results: Sequence[Record], *, is_last: bool) -> bool:
+        """Save the results and renew the lease. Returns False if the lease was lost."""
+
+
+class ScoringStrategy(CallStrategy):
+    """Asks a judge, or another remote evaluator, for verdicts, and stores each as an `EvaluationResult`."""
 
     def __init__(self, job: RunJob) -> None:
-        self.job = job
-        self.frozen = job.evaluators.select_related("version").get()
-        self.caller = Caller(version_id=self.frozen.version_id)
-
-    def prepare(self) -> Provider:
+        run_evaluator = job.evaluators.select_related("version").get()
+        self.job, self.version, self.mapping = job, run_evaluator.version, run_evaluator.column_mapping
+        self.caller = Caller(version_id=self.version.pk)
         try:
-            check = check_of(self.frozen.version)
+            check = check_of(self.version)
             assert isinstance(check, RemoteCheck)
-            self.check = check
-            return provider_for(check, team_id=self.job.run.team_id)
+            self.check, self.provider = check, provider_for(check, team_id=job.run.team_id)
         except ValidationError as error:
-            raise ValidationError(f"{self.frozen.version} cannot run. {' '.join(error.messages)}") from None
+            raise ValidationError(f"{self.version} cannot run. {' '.join(error.messages)}") from None
 
-    def asker(self, provider: Provider, connection: ProviderConnection) -> RetryingClient:
-        return RetryingClient(self.check, provider, connection)
+    def make_client(self, post: Post) -> RetryingClient:
+        return RetryingClient(self.check, self.provider, post)
 
     def next_batch(self, *, after: int, limit: int) -> tuple[list[batches.Work], bool]:
-        return batches.next_batch(
-            self.job, after=after, limit=limit, lacking=self.frozen.version.evaluator_id
-        )
+        return batches.next_batch(self.job, after=after, limit=limit, lacking=self.version.evaluator_id)
 
-    def question(self, row: batches.Work) -> tuple[UUID, Values]:
-        values = scoring.inputs_of(self.check, self.frozen.column_mapping, row.cells)
-        return identity_of(self.frozen.version_id, jsontext.encode_sorted(values).decode()), values
+    def inputs_of(self, row: batches.Work) -> tuple[UUID, Values]:
+        values = scoring.inputs_of(self.check, self.mapping, row.cells)
+        return identity_of(self.version.pk, jsontext.encode_sorted(values).decode()), values
 
-    def reusable(self, calls: QuerySet[Call]) -> QuerySet[Call]:
-        return calls.filter(run_id__unindexed=self.job.run_id) if self.job.run.is_fresh else calls
+    def reusable_calls(self, digests: Sequence[UUID]) -> QuerySet[Call]:
+        # A run that asks for fresh verdicts reuses only its own.
+        return Call.objects.with_verdict(digests, run_id=self.job.run_id if self.job.run.is_fresh else None)
 
-    def record(self, row: batches.Work, outcome: Record, call_id: int | None = None) -> Record:
-        return batches.result_of(self.job, row, self.frozen.version.evaluator_id, outcome, call_id)
+    def result_of(self, row: batches.Work, outcome: Record, call_id: int | None = None) -> Record:
+        return batches.result_of(self.job, row, self.version.evaluator_id, outcome, call_id)
 
-    def commit(self, records: Sequence[Record], *, is_last: bool) -> bool:
-        return commits.save_results(self.job, records, is_last=is_last)
+    def commit(self, results: Sequence[Record], *, is_last: bool) -> bool:
+        return commits.save_results(self.job, results, is_last=is_last)
 
 
-class Replaying:
-    """Asks the run's candidate for fresh answers, which the run's other jobs then score."""
+class ReplayStrategy(CallStrategy):
+    """Asks the run's candidate for fresh answers, and stores each as a `Replay` for other jobs to score."""
 
     def __init__(self, job: RunJob) -> None:
-        self.job = job
+        self.job, self.masks = job, job.run.dataset.masks
         self.candidate = Candidate.model_validate(job.run.candidate)
         self.caller = Caller(run_id=job.run_id)
-        self.first_run_id = _first_attempt(job.run).pk
-        self.masks = job.run.dataset.masks
-
-    def prepare(self) -> Provider:
+        self.first_run_id = _before_retries(job.run).pk
         try:
-            return provider_for(self.candidate, team_id=self.job.run.team_id)
+            self.provider = provider_for(self.candidate, team_id=job.run.team_id)
         except ValidationError as error:
             raise ValidationError(f"The candidate cannot be asked. {' '.join(error.messages)}") from None
 
-    def asker(self, provider: Provider, connection: ProviderConnection) -> RetryingClient:
-        return _CandidateAsker(self.candidate, provider, connection, masks=self.masks)
+    def make_client(self, post: Post) -> RetryingClient:
+        return CandidateClient(self.candidate, self.provider, post, masks=self.masks)
 
     def next_batch(self, *, after: int, limit: int) -> tuple[list[batches.Work], bool]:
         return batches.next_to_replay(self.job, after=after, limit=limit)
 
-    def question(self, row: batches.Work) -> tuple[UUID, Values]:
-        # An answer serves only its run and that run's retries: what is behind an address may change.
+    def inputs_of(self, row: batches.Work) -> tuple[UUID, Values]:
+        # Only the run and its retries reuse an answer, because the bot behind an address can change.
         digest = identity_of("replay", self.first_run_id, row.version_id)
-        return digest, self.candidate.question(row.row_id, row.cells)
+        return digest, self.candidate.values_for(row.row_id, row.cells)
 
-    def reusable(self, calls: QuerySet[Call]) -> QuerySet[Call]:
-        return calls
-
-    def record(self, row: batches.Work, outcome: Record, call_id: int | None = None) -> Record:
+    def result_of(self, row: batches.Work, outcome: Record, call_id: int | None = None) -> Record:
         answer = outcome.get("answer", {})
         return {
             "run_id": self.job.run_id,
@@ -107,33 +124,34 @@ class Replaying:
             **{"output": "", "tool_calls": [], "context": None, "latency_ms": None, "tokens": None} | answer,
         }
 
-    def commit(self, records: Sequence[Record], *, is_last: bool) -> bool:
-        return commits.save_replays(self.job, records, is_last=is_last)
+    def commit(self, results: Sequence[Record], *, is_last: bool) -> bool:
+        return commits.save_replays(self.job, results, is_last=is_last)
 
 
-Errand = Judging | Replaying
+class CandidateClient(RetryingClient):
+    """Masks a candidate's answers as the dataset masks its cells, because they are shown side by side."""
 
+    # A bot may act on what it is asked, so no row is sent again just to see whether the bot is up.
+    may_probe_with_rows = False
 
-class _CandidateAsker(RetryingClient):
-    """A fresh answer stands beside the dataset's cells, so it is masked as they are."""
-
-    # A bot may act on what it is asked, so no row is sent again just to see whether it is up.
-    probes_with_rows = False
-
-    def __init__(self, *arguments: Any, masks: list[str]) -> None:
-        super().__init__(*arguments)
+    def __init__(self, candidate: Candidate, provider: Provider, post: Post, *, masks: list[str]) -> None:
+        super().__init__(candidate, provider, post)
         self.masks = masks
 
     def _outcome(self, verdict: Verdict) -> Record:
         assert isinstance(verdict, FreshAnswer)
-        return {"status": scoring.SCORED, "answer": self._masked(verdict.cells)}
+        answer = {name: self._masked(value) for name, value in verdict.cells.items()}
+        return {"status": scoring.SCORED, "answer": answer}
 
-    def _call(self, *arguments: Any, **options: Any) -> Record:
-        call = super()._call(*arguments, **options)
-        return call | {"prompt": _without_middle(call["prompt"])} | self._masked({"reply": call["reply"]})
+    def _details(self, log: CallLog, attempts: int, started: float) -> CallDetails:
+        details = super()._details(log, attempts, started)
+        return details | {
+            "prompt": _without_middle(details["prompt"]),
+            "reply": self._masked(details["reply"]),
+        }
 
-    def _masked(self, cells: Mapping[str, Any]) -> Record:
-        return {name: personal_data.mask(v, self.masks) if self.masks else v for name, v in cells.items()}
+    def _masked(self, value: Any) -> Any:
+        return personal_data.mask(value, self.masks) if self.masks else value
 
 
 def _without_middle(request: str) -> str:
@@ -143,7 +161,8 @@ def _without_middle(request: str) -> str:
     return f"{request[:half]}\n[{excess:,} characters left out of this record]\n{request[-half:]}"
 
 
-def _first_attempt(run: EvaluationRun) -> EvaluationRun:
+def _before_retries(run: EvaluationRun) -> EvaluationRun:
+    """The run that this one is a retry of, through any number of retries with the same candidate."""
     while run.trigger == Trigger.RETRY and run.repeats and run.repeats.candidate == run.candidate:
         run = run.repeats
     return run

@@ -80,7 +80,7 @@ class Candidate(RemoteCheck):
         """Where it reads each input that it sends."""
         return {name: path for name in self.inputs if (path := self.column_mapping.get(name, name))}
 
-    def question(self, row_id: int, cells: Mapping[str, Any]) -> Json:
+    def values_for(self, row_id: int, cells: Mapping[str, Any]) -> Json:
         """What `ask` takes. It raises MissingInput or CannotScore for a row that is not worth a call."""
         found = scoring.inputs_of(self, self.paths, cells)
         match parsed(found["input"]):
@@ -116,7 +116,7 @@ class Candidate(RemoteCheck):
         except provider_api.InvalidRequest as rejection:
             if "max_completion_tokens" not in body or "max_completion_tokens" not in str(rejection):
                 raise
-            connection.memory[self.model, "token limit"] = "max_tokens"
+            connection.quirks[self.model] = frozenset({"max_completion_tokens"})
             return await self.ask(values, connection, exchange)
         latency_ms = round((time.monotonic() - started) * 1000, 1)
         provider_api.count_tokens(reply, exchange)
@@ -135,9 +135,8 @@ class Candidate(RemoteCheck):
             prompt = [{"role": "system", "content": system}] if system else []
             body |= {"messages": prompt + messages, "tools": self.tools or None}
         if connection.kind == "openai":
-            body[connection.memory.get((self.model, "token limit"), "max_completion_tokens")] = (
-                self.max_tokens
-            )
+            uses_old_name = "max_completion_tokens" in connection.quirks.get(self.model, ())
+            body["max_tokens" if uses_old_name else "max_completion_tokens"] = self.max_tokens
         elif connection.kind == "http":
             body |= {"session_id": session_id, "input": values["input"], "history": history}
             body |= {

@@ -75,7 +75,7 @@ def test_the_same_inputs_are_paid_for_once_unless_a_run_asks_afresh(
     assert statuses(config) == ["scored"] * 3
 
 
-def test_passing_faults_are_retried_and_only_a_row_that_always_fails_is_an_error(
+def test_transient_errors_are_retried_and_only_a_row_that_always_fails_is_an_error(
     config, fake_provider, add_outputs, drain
 ):
     faults = iter([fake.status(500), fake.status(429, retry_after=0), fake.status(503)])
@@ -145,7 +145,7 @@ def test_a_dead_worker_keeps_none_of_the_budget(team, config, add_outputs, drain
     providers.save_budget(team)
     add_outputs(config.dataset, *"abc")
     drain(only=QUICK)
-    assert step(RemoteJob.claim(RunJob.objects.get().pk)).questions
+    assert step(RemoteJob.claim(RunJob.objects.get().pk)).calls
     drain(after=21)
     assert statuses(config) == ["scored"] * 3
 
@@ -228,8 +228,8 @@ def test_calls_at_once_stay_within_limits_that_other_workers_share(
     drain(only=QUICK)
     monkeypatch.setattr(limits, "MAX_TEAM_CALLS", 3 if limit == "team" else 64)
     elsewhere = ConcurrencyLimiter(provider=provider, job=None if limit == "team" else RunJob.objects.get())
-    elsewhere.lock()
-    elsewhere.keep(slots=3 if limit == "team" else 5)
+    with elsewhere.locked():
+        assert elsewhere.acquire(wanted=10).slots == (3 if limit == "team" else 5)
     drain()
     assert fake_provider.requests == []
     assert f"The {limit}'s limit" in RunJob.objects.get().wait_reason
@@ -373,53 +373,69 @@ ANSWER = retrying_client.CallResult(
 )
 
 
-def step(ledger, answers=()):
-    return ledger.step(ledger.store(answers, []), slots_in_use=0, is_winding_down=False)
+def step(remote, answers=()):
+    return remote.step(remote.save_calls(answers, []), slots_in_use=0, is_stopping=False)
 
 
 @pytest.fixture
-def payer(config, judge, make_dataset, make_config, add_outputs, drain):
-    """A worker that is paying for two inputs, and another run that has had to wait for one of them."""
+def payer(config, add_outputs, drain):
+    """A job whose worker has been granted calls for two inputs, and has no answer yet."""
     add_outputs(config.dataset, "same", "more")
     drain(only=QUICK)
     payer = RemoteJob.claim(RunJob.objects.get().pk)
     step(payer)
-    add_outputs(make_config(make_dataset("other"), judge).dataset, "same")
-    drain()
     return payer
 
 
-def test_a_job_lets_go_while_another_pays_for_its_inputs_and_is_woken_by_the_answer(
-    payer, fake_provider, drain
+@pytest.fixture
+def other_config(judge, make_dataset, make_config):
+    return make_config(make_dataset("other"), judge)
+
+
+def test_a_job_does_not_wait_for_another_that_has_the_same_input_in_flight(
+    payer, other_config, fake_provider, add_outputs, drain
 ):
-    waiter = RunJob.objects.exclude(pk=payer.job.pk).get()
-    assert waiter.waits_for == "answers"
-    assert waiter.lease is None
-    assert waiter.attempts == 0
-    step(payer, [(next(iter(payer.open.values())), ANSWER)])
+    add_outputs(other_config.dataset, "same")
     drain()
-    assert statuses(waiter.run.config) == ["scored"]
+    assert statuses(other_config) == ["scored"]
+    assert len(fake_provider.requests) == 1
+
+
+def test_a_verdict_that_is_stored_while_a_row_waits_for_its_turn_is_reused(
+    payer, other_config, fake_provider, add_outputs, drain, monkeypatch
+):
+    monkeypatch.setattr(limits, "MAX_TEAM_CALLS", 2)
+    add_outputs(other_config.dataset, "same")
+    drain()
+    assert other_config.runs.get().jobs.get().waits_for == "slots"
+    step(payer, [(next(iter(payer.pending.values())), ANSWER)])
+    drain()
+    assert statuses(other_config) == ["scored"]
     assert fake_provider.requests == []
 
 
 def test_an_answer_that_was_stored_just_before_a_crash_is_not_paid_for_again(payer, fake_provider, drain):
-    payer.store([(question, ANSWER) for question in payer.open.values()], [])
+    payer.save_calls([(call, ANSWER) for call in payer.pending.values()], [])
     drain(after=21)
-    assert EvaluationResult.objects.count() == 3
+    assert EvaluationResult.objects.count() == 2
     assert fake_provider.requests == []
 
 
-def test_a_waiting_job_pays_for_itself_once_the_other_gives_up(payer, fake_provider, drain):
-    payer.share.release()
+def test_a_waiting_job_goes_on_once_another_releases_its_slots(
+    payer, other_config, fake_provider, add_outputs, drain, monkeypatch
+):
+    monkeypatch.setattr(limits, "MAX_TEAM_CALLS", 2)
+    add_outputs(other_config.dataset, "same")
     drain()
-    assert RunJob.objects.get().pk == payer.job.pk
+    assert fake_provider.requests == []
+    payer.limiter.release()
+    drain()
+    assert RunJob.objects.get().pk == payer.record.pk
     assert len(fake_provider.requests) == 1
 
 
-@pytest.mark.parametrize(
-    ("rows", "budget", "wait"), [(1, 99, "answers"), (30, 99, "slots"), (2, 1, "budget")]
-)
-def test_a_deadly_job_fails_though_it_waits_on_its_own_hold_after_each_crash(
+@pytest.mark.parametrize(("rows", "budget", "wait"), [(30, 99, "slots"), (2, 1, "budget")])
+def test_a_deadly_job_fails_though_it_waits_on_its_own_reservation_after_each_crash(
     team, config, add_outputs, drain, pass_time, rows, budget, wait
 ):
     team.daily_call_budget = budget
@@ -427,9 +443,9 @@ def test_a_deadly_job_fails_though_it_waits_on_its_own_hold_after_each_crash(
     add_outputs(config.dataset, *map(str, range(rows)))
     drain(only=QUICK)
     job, waits = RunJob.objects.get(), []
-    while len(waits) < 10 and (ledger := RemoteJob.claim(job.pk)):
-        assert step(ledger).questions  # and then its worker dies
-        RunJob.objects.update(busy_until=clock.now())  # a lease ends just before its hold
+    while len(waits) < 10 and (remote := RemoteJob.claim(job.pk)):
+        assert step(remote).calls  # and then its worker dies
+        RunJob.objects.update(busy_until=clock.now())  # a lease ends just before its reservation
         drain(only=[queue.RUN_CALLS])
         waits += RunJob.objects.values_list("waits_for", flat=True)
         pass_time(21)
@@ -440,22 +456,28 @@ def test_a_deadly_job_fails_though_it_waits_on_its_own_hold_after_each_crash(
     assert counters.totals()[Metric.LOST_LEASES] == 6
 
 
-def test_a_job_that_must_wait_never_reaches_the_loop_that_commits_answers(payer, monkeypatch):
+def test_a_job_that_must_wait_never_reaches_the_loop_that_commits_answers(
+    payer, other_config, add_outputs, drain, monkeypatch
+):
     handed = []
+    monkeypatch.setattr(limits, "MAX_TEAM_CALLS", 2)
     monkeypatch.setattr(runner, "hand_over", lambda *job: handed.append(job))
-    waiter = RunJob.objects.exclude(pk=payer.job.pk)
-    runner.start(job_id=waiter.get().pk)
+    add_outputs(other_config.dataset, "other")
+    drain()
+    waiter = other_config.runs.get().jobs.get()
     assert handed == []
-    assert waiter.get().lease is None
-    assert Reservation.objects.get() == payer.share.hold
+    assert waiter.waits_for == "slots"
+    assert waiter.lease is None
+    assert waiter.attempts == 0
+    assert Reservation.objects.get() == payer.limiter.reservation
 
 
-def test_a_job_goes_on_as_soon_as_a_dead_workers_hold_lapses(config, provider, add_outputs, drain):
+def test_a_job_goes_on_as_soon_as_a_dead_workers_reservation_expires(config, provider, add_outputs, drain):
     add_outputs(config.dataset, "a")
     drain(only=QUICK)
     dead = ConcurrencyLimiter(provider=provider, job=RunJob.objects.get())
-    dead.lock()
-    dead.keep(slots=5, seconds=3)
+    with dead.locked():
+        dead.acquire(wanted=5, seconds=3)
     drain()
     assert statuses(config) == []
     drain(after=3)

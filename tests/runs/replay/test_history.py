@@ -126,7 +126,7 @@ def test_long_histories_are_read_a_few_at_a_time(make_rule, dataset, talk, start
 
     def noting(self):
         read_rows(self)
-        held.append(sum(len(question.values["history"]) > 40 for question in self.open.values()))
+        held.append(sum(len(question.values["history"]) > 40 for question in self.pending.values()))
 
     monkeypatch.setattr(RemoteJob, "_read_rows", noting)
     start()
