@@ -20,23 +20,12 @@ from autopop.evaluators.direction import KINDS_WITH_CHOICE
 from autopop.evaluators.judge import LlmJudge
 from autopop.evaluators.remote import RemoteCheck
 from autopop.form_parts.base import NamedForm
-from autopop.form_parts.candidate import CandidateControls
-from autopop.form_parts.fields import PercentField
+from autopop.form_parts.config_controls import OUTCOMES, CandidateControls, TagLine, tag_lines
+from autopop.form_parts.fields import PercentField, free_name, is_nullable, setting_field
 from autopop.form_parts.filter_builder import FilterBuilder
-from autopop.form_parts.free_names import free_name
 from autopop.form_parts.input_paths import InputPaths, ReplayPaths, mapping_of, tried_on
 from autopop.form_parts.mapping_editor import ColumnEditor, MappedPath
-from autopop.form_parts.setting_fields import is_nullable, setting_field
-from autopop.form_parts.tag_rules import OUTCOMES, TagLine, tag_lines
-from autopop.models import (
-    ConfigEvaluator,
-    Dataset,
-    EvaluationConfig,
-    Evaluator,
-    Mode,
-    Rule,
-    Source,
-)
+from autopop.models import ConfigEvaluator, Dataset, EvaluationConfig, Evaluator, Mode, Rule, Source
 from autopop.models.rules import DEFAULT_QUIET_SECONDS
 from autopop.rules import documents, waiting
 from autopop.rules.editing import save_rule
@@ -54,7 +43,7 @@ class SourceForm(NamedForm[Source]):
         model = Source
         fields = ["name", "retention_days"]
 
-    def __init__(self, data: Any, source: Source) -> None:
+    def __init__(self, data: QueryDict | None, source: Source) -> None:
         super().__init__(data, source)
         if not source.pk:
             del self.fields["retention_days"]
@@ -74,7 +63,7 @@ class DatasetForm(NamedForm[Dataset]):
         widgets = {"mode": forms.RadioSelect}
         help_texts = {"mode": "A turn is a user's message and its answer. The mode cannot change later."}
 
-    def __init__(self, data: Any, dataset: Dataset) -> None:
+    def __init__(self, data: QueryDict | None, dataset: Dataset) -> None:
         super().__init__(data, dataset)
         if dataset.pk:
             del self.fields["mode"]
@@ -87,13 +76,13 @@ class DatasetForm(NamedForm[Dataset]):
 
 
 class RuleForm(NamedForm[Rule]):
-    """The rule, even a new one, must have a source."""
+    """The rule that it is given must have a source, even if it is new."""
 
     source = forms.ModelChoiceField(Source.objects.none(), to_field_name="name", empty_label=None)
     sample_rate = PercentField(
         label="Share to keep, in %", help_text="10 keeps a tenth of the matches, and always the same tenth."
     )
-    # These take no input, and are where refusals of the filter or the columns as a whole are shown.
+    # These take no input. They show errors about the whole filter or the whole mapping.
     filter = forms.Field(required=False, disabled=True)
     mapping = forms.Field(required=False, disabled=True)
 
@@ -116,13 +105,13 @@ class RuleForm(NamedForm[Rule]):
         }
 
     def __init__(self, data: QueryDict | None, rule: Rule, *, is_draft: bool = False) -> None:
-        """A draft is sent while it is being edited, to be previewed and not saved."""
+        """With `is_draft`, the form was sent only for a preview, and is not saved."""
         super().__init__(data, rule)
         mode = self.instance.mode = rule.dataset.mode
         sources, choice = rule.dataset.team.sources.order_by("name"), self.fields["source"]
         assert isinstance(choice, forms.ModelChoiceField)
         choice.queryset = sources
-        del self.fields["name"].widget.attrs["autofocus"]  # htmx would go back to it after each redraw
+        del self.fields["name"].widget.attrs["autofocus"]  # htmx would refocus it after each preview.
         self.initial["source"] = rule.source.name
         if rule.quiet_seconds is None:
             self.initial["quiet_seconds"] = DEFAULT_QUIET_SECONDS[mode]
@@ -146,12 +135,12 @@ class RuleForm(NamedForm[Rule]):
         return None if self.is_draft else super().submit()
 
     def store(self) -> Rule | None:
-        """None if the edit would drop waiting sessions, until the reader has chosen what becomes of them."""
+        """Returns None, without saving, if the user must first choose what happens to waiting sessions."""
         if not self.builder.is_valid:
             raise ValidationError("Nothing was saved. Finish or remove the marked conditions.")
         if not self.columns.is_valid:
             raise ValidationError("Nothing was saved. Correct or remove the marked columns.")
-        if isinstance(self.edited, Rule):  # it may have been paused since this request read it
+        if isinstance(self.edited, Rule):  # It may have been paused since this request read it.
             self.instance.is_enabled = self.edited.is_enabled
         choice = self.data.get("waiting")
         if self.instance.pk and not choice:
@@ -161,7 +150,7 @@ class RuleForm(NamedForm[Rule]):
         return save_rule(self.instance, drop_waiting=choice == "drop")
 
     def load_preview(self) -> None:
-        self.is_valid()  # puts the sound options on the instance
+        self.is_valid()  # This copies the valid fields to the instance.
         if not self.builder.is_valid:
             self.preview_problem = "Finish or remove each condition to see what matches."
             return
@@ -185,6 +174,8 @@ class RuleForm(NamedForm[Rule]):
 
 
 class EvaluatorChoice(NamedTuple):
+    """One evaluator's part of a config's form: its checkbox, its input paths and its tag rules."""
+
     evaluator: Evaluator
     chosen: forms.BoundField
     lines: list[MappedPath]
@@ -213,28 +204,33 @@ class ConfigForm(NamedForm[EvaluationConfig]):
         }
 
     def __init__(
-        self, data: Any, config: EvaluationConfig, *, can_automate: bool, asked: Mapping[str, str] = {}
+        self,
+        data: QueryDict | None,
+        config: EvaluationConfig,
+        *,
+        can_automate: bool,
+        query: Mapping[str, str] = {},
     ) -> None:
-        """`asked` is the address's query, which on the way back from a new evaluator has `newest`."""
+        """`query` is the URL's. With `newest` in it, the evaluator that was just made starts out chosen."""
         super().__init__(data, config)
         if not can_automate:
             del self.fields["auto_run_on_append"], self.fields["debounce_seconds"]
         if not config.pk:
             self.initial.update(name=free_name("checks", config.dataset.configs), auto_run_on_append=True)
-        # It takes no input, and is where refusals of the choice as a whole are shown.
+        # This takes no input. It shows errors about the whole list of evaluators.
         self.fields["evaluators"] = forms.Field(required=False, disabled=True)
         self.candidate = CandidateControls(self, config) if config.dataset.mode == Mode.MESSAGE else None
         self.is_replay = bool(self.candidate and self.candidate.is_chosen)
         has_switched = data is not None and self.is_replay != (data.get("paths_for") == "fresh")
-        path_suggestions = ReplayPaths if self.is_replay else InputPaths
-        self.paths = path_suggestions(config.dataset, data, has_switched=has_switched)
+        paths_class = ReplayPaths if self.is_replay else InputPaths
+        self.paths = paths_class(config.dataset, data, has_switched=has_switched)
         stored = {use.evaluator_id: use for use in config.evaluators.all()} if config.pk else {}
         evaluators = list(config.dataset.team.evaluators.select_related("current").order_by("name"))
-        # Those in use come first and keep their order, which is that of their scores on every page.
+        # The evaluators in use come first and keep their order, which is that of the scores on every page.
         places = {pk: place for place, pk in enumerate(stored)}
         evaluators.sort(key=lambda each: places.get(each.pk, len(places)))
-        added = max((each.pk for each in evaluators), default=None) if "newest" in asked else None
-        self._tried = tried_on(config.dataset, asked)
+        added = max((each.pk for each in evaluators), default=None) if "newest" in query else None
+        self._tried = tried_on(config.dataset, query)
         self.choices = [self._choice(each, stored.get(each.pk), each.pk == added) for each in evaluators]
 
     def _choice(self, evaluator: Evaluator, use: ConfigEvaluator | None, is_added: bool) -> EvaluatorChoice:
@@ -255,7 +251,7 @@ class ConfigForm(NamedForm[EvaluationConfig]):
 
     @property
     def estimate(self) -> dict[str, int] | None:
-        """Of outside calls a day, if any chosen evaluator makes them."""
+        """Estimates the outside calls a day, or returns None if the config makes none."""
         callers = sum(KINDS[each.evaluator.version.kind].lane == Lane.REMOTE for each in self.chosen)
         if not (callers := callers + self.is_replay):
             return None
@@ -267,15 +263,15 @@ class ConfigForm(NamedForm[EvaluationConfig]):
         self.instance.candidate = self.candidate.settings() if self.candidate else None
         return save_config(self.instance, evaluators=uses)
 
-    def show_refusal(self, name: str, problem: str) -> None:
-        if name in ("column_mapping", "tag_rules"):
-            evaluator, _, problem = problem.partition(": ")
-            problem = f"Tag rule: {problem}" if name == "tag_rules" else problem
-            name = f"use.{evaluator}"
+    def add_save_error(self, name: str, error: ValidationError) -> None:
+        (problem,) = error.messages
+        if name in ("column_mapping", "tag_rules") and error.params:
+            problem = ("Tag rule: " if name == "tag_rules" else "") + error.params["problem"]
+            name = f"use.{error.params['evaluator']}"
         elif name.startswith("candidate") and name not in self.fields:
             problem = f"Sent from each row: {problem}" if "column_mapping" in name else problem
             name = "candidate.tools" if name.startswith("candidate.tools") else "candidate.provider"
-        super().show_refusal(name, problem)
+        super().add_save_error(name, ValidationError(problem))
 
 
 class EvaluatorForm(NamedForm[Evaluator]):
@@ -288,12 +284,14 @@ class EvaluatorForm(NamedForm[Evaluator]):
             "better for a latency, a cost, tokens or a distance, but never for a judge's scale."
         }
 
-    def __init__(self, data: Any, evaluator: Evaluator, *, kind: str, settings: dict[str, Any]) -> None:
+    def __init__(
+        self, data: QueryDict | None, evaluator: Evaluator, *, kind: str, settings: dict[str, Any]
+    ) -> None:
         super().__init__(data, evaluator)
         self.kind, self.starting_settings = kind, settings
         check = KINDS[kind]
         self.schemas = check.model_json_schema()["properties"]
-        self.schemas.pop("lower_is_better", None)  # A judge's follows the evaluator's own.
+        self.schemas.pop("lower_is_better", None)  # A judge's setting follows the evaluator's field.
         direction = self.fields.pop("lower_is_better")
         for name, schema in self.schemas.items():
             self.fields[SETTING + name] = setting_field(
@@ -306,9 +304,10 @@ class EvaluatorForm(NamedForm[Evaluator]):
             self.fields["lower_is_better"] = direction
         self.provider_kinds = check.provider_kinds if issubclass(check, RemoteCheck) else ()
         if self.provider_kinds:
-            fitting = evaluator.team.providers.filter(kind__in=self.provider_kinds)
-            self.providers = list(fitting.order_by("-pk").values_list("name", flat=True))
-            # An old version's provider may be gone, and rows must not go to another unasked.
+            usable = evaluator.team.providers.filter(kind__in=self.provider_kinds)
+            self.providers = list(usable.order_by("-pk").values_list("name", flat=True))
+            # An old version's provider may have been deleted. The user must then choose another, so
+            # that rows are not sent to one that happens to come first.
             named = settings.get("provider")
             gone = [("", f"Choose one in place of {named}")] if named and named not in self.providers else []
             self.fields[f"{SETTING}provider"] = forms.ChoiceField(
@@ -317,7 +316,7 @@ class EvaluatorForm(NamedForm[Evaluator]):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Those that are typed so far, or before any are sent, those that it starts from."""
+        """The settings as typed, leaving out invalid ones. An unbound form gives its starting settings."""
         if not self.is_bound:
             return self.starting_settings
         self.is_valid()
@@ -325,18 +324,19 @@ class EvaluatorForm(NamedForm[Evaluator]):
         for name, schema in self.schemas.items():
             value = self.cleaned_data.get(SETTING + name)
             if name in self.starting_settings and SETTING + name not in self.changed_data:
-                # Exact, even where a control cannot hold it.
+                # An untouched setting keeps its exact value, which its control may not be able to hold.
                 settings[name] = self.starting_settings[name]
             elif value in (None, "", []) and is_nullable(schema):
                 settings[name] = None
             elif value is not None and (SETTING + name in self.data or value is False):
                 settings[name] = value
         if self.kind == LlmJudge.kind and self.cleaned_data.get("lower_is_better"):
-            settings["lower_is_better"] = True  # A trial has only the settings to go by.
+            settings["lower_is_better"] = True  # A trial sees only the settings, not the evaluator.
         return settings
 
     def store(self) -> Evaluator:
         return save_evaluator(self.instance, kind=self.kind, settings=self.settings)
 
-    def show_refusal(self, name: str, problem: str) -> None:
-        super().show_refusal(".".join(name.split(".")[:2]), problem)
+    def add_save_error(self, name: str, error: ValidationError) -> None:
+        # An error about a part of a setting, such as `settings.choices.0`, goes beside that setting.
+        super().add_save_error(".".join(name.split(".")[:2]), error)

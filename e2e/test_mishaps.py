@@ -78,7 +78,7 @@ def test_a_rule_s_form_keeps_its_text_through_every_failure(signed_in, team, ser
     team.api.patch("/datasets/cases/rules/renamed", json=theirs).raise_for_status()
 
     save.click()
-    expect(page.locator(".overtaken")).to_contain_text("tags__any=theirs")
+    expect(page.locator(".edit-conflict")).to_contain_text("tags__any=theirs")
     expect(page.get_by_label("Preview")).to_contain_text("no sessions yet")
     assert controls(page) == typed
     save.click()

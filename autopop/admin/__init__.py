@@ -1,6 +1,6 @@
 """Django's admin, for operators. Importing each module registers its models."""
 
-from autopop.admin import accounts, pipeline, providers, records, teams
-from autopop.admin.sites import site
+from autopop.admin import accounts, pipeline, records, teams
+from autopop.admin.base import site
 
-__all__ = ["accounts", "pipeline", "providers", "records", "site", "teams"]
+__all__ = ["accounts", "pipeline", "records", "site", "teams"]

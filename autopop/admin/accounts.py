@@ -13,8 +13,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.template.loader import render_to_string
 
-from autopop.admin.base import ReadOnlyAdmin
-from autopop.admin.sites import site
+from autopop.admin.base import ReadOnlyAdmin, site
 from autopop.models import ApiKey, FirstAdmin, Invitation, Role
 from autopop.teams import account_changes, audit, keys, members, usernames
 

@@ -1,4 +1,7 @@
-"""Lists that cost the same at any size, and edits that go through the core."""
+"""The admin site and its base classes.
+
+Lists cost the same however large a table is, and edits call the same functions as pages and the API.
+"""
 
 from collections.abc import Iterable
 from typing import Any, ClassVar
@@ -6,11 +9,14 @@ from typing import Any, ClassVar
 from django import forms
 from django.contrib import admin
 from django.contrib.admin.views.main import ChangeList
-from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
+from django.contrib.auth.views import redirect_to_login
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.core.paginator import Paginator
 from django.db import models
 from django.forms.models import construct_instance
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
 
 from autopop.form_parts.base import EditForm
 from autopop.teams.flags import FeatureOff
@@ -47,7 +53,7 @@ class BaseAdmin(admin.ModelAdmin[Any]):
     show_facets = admin.ShowFacets.NEVER
     list_per_page = 50
 
-    fixed_fields: ClassVar[tuple[str, ...]] = ()  # chosen when adding, and then for good
+    fixed_fields: ClassVar[tuple[str, ...]] = ()  # These can be set when adding, and never changed.
     hidden_fields: ClassVar[tuple[str, ...]] = ()
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
@@ -59,7 +65,7 @@ class BaseAdmin(admin.ModelAdmin[Any]):
         return [*links, *(self.list_select_related or [])]  # type: ignore[misc]
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        """The admin's own fields, then the rest of a stored record's, which are only shown."""
+        """The editable fields, followed by a stored record's other fields, which are read-only."""
         chosen = list(self.fields or [])
         if obj and not self.has_change_permission(request, obj):
             chosen = [name for name in chosen if name not in self.form.declared_fields]
@@ -83,44 +89,37 @@ class ReadOnlyAdmin(BaseAdmin):
 
 
 class AdminForm(EditForm, forms.ModelForm[Any]):
-    """Saves as the last step of validation, because the core checks and saves under one lock."""
+    """Saves in `clean`, because `store` validates and saves under one lock, and may find more errors."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if self.instance.pk:
             self.start_from(self.instance)
 
-    def store(self) -> None:
-        raise NotImplementedError
-
-    def _post_clean(self) -> None:
+    def clean(self) -> dict[str, Any]:
         if self.errors:
-            return
-        if self.is_overtaken():
+            return self.cleaned_data
+        if self.has_conflict():
             changes = "; ".join(f"{name} is now “{now}”" for name, _, now in self.changes_by_others or [])
-            self.add_error(
-                None, f"Someone changed this while you were editing: {changes}. Save again to replace that."
+            raise ValidationError(
+                f"Someone changed this while you were editing: {changes}. Save again to replace that."
             )
-            return
         self.instance = construct_instance(self, self.instance)
         try:
             self.store()
         except ValidationError as error:
-            for path, problems in error.update_error_dict({}).items():
-                self._show(path, ValidationError(problems).messages)
+            self.add_save_errors(error)
         except FeatureOff as error:
             self.add_error(None, str(error))
+        return {}  # ModelForm would otherwise copy the typed values over the saved ones.
 
-    def _show(self, path: str, messages: list[str]) -> None:
-        field, _, part = path.partition(".")
-        for message in messages:
-            self.add_error(
-                field if field in self.fields else NON_FIELD_ERRORS, f"{part}: {message}" if part else message
-            )
+    def add_save_error(self, name: str, error: ValidationError) -> None:
+        field, _, part = name.partition(".")
+        super().add_save_error(field, ValidationError(f"{part}: {error.messages[0]}") if part else error)
 
 
 class EditableAdmin(BaseAdmin):
-    """For a model with a AdminForm, whose `delete_model` calls the core too."""
+    """For a model with an AdminForm. `delete_model` must call the function that the pages delete with."""
 
     search_fields = ["name"]
     deletion_note: ClassVar[str]
@@ -131,3 +130,20 @@ class EditableAdmin(BaseAdmin):
     def get_deleted_objects(self, objs: Iterable[Any], request: HttpRequest) -> Any:
         # Django would load and list every record that goes with it.
         return [f"{obj}: {self.deletion_note}" for obj in objs], {self.opts.verbose_name: 1}, set(), []
+
+
+class Site(admin.AdminSite):
+    """Not Django's default site, where libraries offer harmful edits, such as deleting a schedule."""
+
+    site_header = site_title = "autopop admin"
+    index_title = "All teams"
+
+    def login(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
+        if not request.user.is_authenticated:
+            return redirect_to_login(request.GET.get("next") or reverse("admin:index"))
+        if not self.has_permission(request):
+            raise PermissionDenied("Only this installation's operators can use the admin.")
+        return redirect("admin:index")
+
+
+site = Site()

@@ -1,4 +1,4 @@
-"""What a team sets up: sources, datasets, rules, evaluators and configs."""
+"""The admin for what a team sets up: sources, datasets, rules, evaluators, configs and providers."""
 
 from typing import Any
 
@@ -6,16 +6,17 @@ from django import forms
 from django.contrib import admin, messages
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 
-from autopop.admin.base import AdminForm, EditableAdmin
-from autopop.admin.sites import site
+from autopop.admin.base import AdminForm, EditableAdmin, site
 from autopop.datasets.manage import save_dataset
 from autopop.evaluation import configs
 from autopop.evaluation.evaluators import delete_evaluator, save_evaluator, warnings_of
+from autopop.evaluation.providers import delete_provider, save_provider
 from autopop.evaluators import KINDS
 from autopop.maintenance import deletion
 from autopop.maintenance.deletion import delete_dataset, delete_source
-from autopop.models import Dataset, EvaluationConfig, Evaluator, Rule, Source
+from autopop.models import Dataset, EvaluationConfig, Evaluator, Provider, Rule, Source
 from autopop.rules import editing
 from autopop.traffic.sources import save_source
 
@@ -32,14 +33,14 @@ class ObjectField(forms.JSONField):
         return parsed or {}
 
 
-class SourceForm(AdminForm):
+class SourceAdminForm(AdminForm):
     def store(self) -> None:
         save_source(self.instance)
 
 
 @admin.register(Source, site=site)
 class SourceAdmin(EditableAdmin):
-    form = SourceForm
+    form = SourceAdminForm
     fields = ["team", "name", "retention_days"]
     fixed_fields = ("team",)
     autocomplete_fields = ["team"]
@@ -50,14 +51,14 @@ class SourceAdmin(EditableAdmin):
         delete_source(obj)
 
 
-class DatasetForm(AdminForm):
+class DatasetAdminForm(AdminForm):
     def store(self) -> None:
         save_dataset(self.instance)
 
 
 @admin.register(Dataset, site=site)
 class DatasetAdmin(EditableAdmin):
-    form = DatasetForm
+    form = DatasetAdminForm
     fields = ["team", "name", "mode", "masks"]
     fixed_fields = ("team", "mode")
     autocomplete_fields = ["team"]
@@ -68,7 +69,7 @@ class DatasetAdmin(EditableAdmin):
         delete_dataset(obj)
 
 
-class RuleForm(AdminForm):
+class RuleAdminForm(AdminForm):
     mapping = ObjectField(help_text='Columns and paths, such as {"answer": "output"}. Empty for the default.')
 
     def store(self) -> None:
@@ -77,7 +78,7 @@ class RuleForm(AdminForm):
 
 @admin.register(Rule, site=site)
 class RuleAdmin(EditableAdmin):
-    form = RuleForm
+    form = RuleAdminForm
     fields = ["dataset", *editing.SETTINGS]
     fixed_fields = ("dataset",)
     raw_id_fields = ["dataset", "source"]
@@ -98,7 +99,7 @@ class RuleAdmin(EditableAdmin):
         deletion.delete_rule(obj)
 
 
-class EvaluatorForm(AdminForm):
+class EvaluatorAdminForm(AdminForm):
     kind = forms.ChoiceField(choices=[(kind, check.title) for kind, check in KINDS.items()])
     settings = ObjectField(help_text='Such as {"text": "sorry"}. A change makes a new version.')
 
@@ -113,7 +114,7 @@ class EvaluatorForm(AdminForm):
 
 @admin.register(Evaluator, site=site)
 class EvaluatorAdmin(EditableAdmin):
-    form = EvaluatorForm
+    form = EvaluatorAdminForm
     fields = ["team", "name", "kind", "settings", "lower_is_better"]
     fixed_fields = ("team",)
     autocomplete_fields = ["team"]
@@ -130,7 +131,7 @@ class EvaluatorAdmin(EditableAdmin):
         delete_evaluator(obj)
 
 
-class ConfigForm(AdminForm):
+class ConfigAdminForm(AdminForm):
     evaluators = ObjectField(
         help_text='Names and column mappings, such as {"polite": {"output": "answer"}, "short": null}. '
         "With null, each input reads the column of its own name."
@@ -159,7 +160,7 @@ class ConfigForm(AdminForm):
 
 @admin.register(EvaluationConfig, site=site)
 class ConfigAdmin(EditableAdmin):
-    form = ConfigForm
+    form = ConfigAdminForm
     fields = ["dataset", *(name for name in configs.SETTINGS if name != "candidate"), "evaluators"]
     fixed_fields = ("dataset",)
     raw_id_fields = ["dataset"]
@@ -170,3 +171,37 @@ class ConfigAdmin(EditableAdmin):
 
     def delete_model(self, request: HttpRequest, obj: EvaluationConfig) -> None:
         configs.delete_config(obj)
+
+
+class ProviderAdminForm(AdminForm):
+    api_key = forms.CharField(
+        label="API key",
+        required=False,
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        help_text="Leave it empty to keep the stored key.",
+    )
+    prices = ObjectField(help_text='Of a million tokens, such as {"small": {"input": 0.2, "output": 0.8}}.')
+
+    def store(self) -> None:
+        save_provider(self.instance, api_key=self.cleaned_data["api_key"] or None)
+
+
+@admin.register(Provider, site=site)
+class ProviderAdmin(EditableAdmin):
+    form = ProviderAdminForm
+    fields = ["team", "name", "kind", "base_url", "api_key", "prices"]
+    fixed_fields = ("team",)
+    hidden_fields = ("encrypted_key",)
+    autocomplete_fields = ["team"]
+    list_display = ["name", "team", "kind", "base_url"]
+    deletion_note = "its key and prices go with it."
+
+    def delete_model(self, request: HttpRequest, obj: Provider) -> None:
+        delete_provider(obj)
+
+    def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        try:
+            return super().delete_view(request, *args, **kwargs)
+        except ValidationError as error:
+            messages.error(request, " ".join(error.messages))
+            return redirect(request.path)

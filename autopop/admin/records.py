@@ -1,4 +1,4 @@
-"""What the core writes and keeps its promises about. The admin only shows it."""
+"""Read-only admin pages for the records that autopop writes itself, since an edit could break them."""
 
 from typing import Any
 
@@ -8,14 +8,13 @@ from django.db.models.functions import Left
 from django.http import HttpRequest
 
 from autopop import models
-from autopop.admin.base import ReadOnlyAdmin
-from autopop.admin.sites import site
+from autopop.admin.base import ReadOnlyAdmin, site
 from autopop.models.traffic import message_content
 from autopop.templatetags.ui import figure, percent
 
 _COUNTS = ["scored", "passed", "failed", "errors", "skipped"]
 
-# Links into big tables are listed by id, which needs no join.
+# The columns of each list. A foreign key to a large table is shown as its id, which needs no join.
 COLUMNS: dict[type[Model], list[str]] = {
     models.Row: ["dataset", "state", "origin", "rule", "session_id", "turn", "occurred_at"],
     models.RowVersion: ["dataset", "row_id", "number", "size", "created_at"],

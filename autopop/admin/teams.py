@@ -6,14 +6,13 @@ from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 
-from autopop.admin.base import AdminForm, BaseAdmin, EditableAdmin, ReadOnlyAdmin
-from autopop.admin.sites import site
+from autopop.admin.base import AdminForm, BaseAdmin, EditableAdmin, ReadOnlyAdmin, site
 from autopop.maintenance.deletion import delete_team
 from autopop.models import ApiKey, Flag, Membership, Team
 from autopop.teams import changes, rollout
 
 
-class TeamForm(AdminForm):
+class TeamAdminForm(AdminForm):
     def store(self) -> None:
         self.instance.validate(among=Team.objects)
         before = changes.stored(self.instance)
@@ -23,7 +22,7 @@ class TeamForm(AdminForm):
 
 @admin.register(Team, site=site)
 class TeamAdmin(EditableAdmin):
-    form = TeamForm
+    form = TeamAdminForm
     fields = ["name"]
     list_display = ["name", "is_demo", "created_at"]
     deletion_note = "its keys, conversations, datasets, runs and results go with it, for good."
@@ -34,7 +33,7 @@ class TeamAdmin(EditableAdmin):
 
 @admin.register(Membership, site=site)
 class MembershipAdmin(ReadOnlyAdmin):
-    """A team's Members page changes these, keeps it an admin, and records who did."""
+    """Read-only, because only the Members page makes sure that a team keeps an admin."""
 
     fields = ["user", "team", "role"]
     list_display = ["user", "team", "role"]
@@ -42,7 +41,7 @@ class MembershipAdmin(ReadOnlyAdmin):
     search_fields = ["user__username", "team__name"]
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        """Only along with its user."""
+        """A membership can be deleted here only along with its user."""
         return request.resolver_match is not None and request.resolver_match.url_name == "auth_user_delete"
 
 
@@ -54,11 +53,11 @@ class ApiKeyAdmin(BaseAdmin):
     search_fields = ["name", "prefix", "team__name"]
 
     def has_add_permission(self, request: HttpRequest) -> bool:
-        return False  # Its secret could not be shown.
+        return False  # The admin has no place to show a new key's secret.
 
     def save_model(self, request: HttpRequest, obj: ApiKey, form: Any, change: bool) -> None:
         before = changes.stored(obj)
-        obj.save(update_fields=["name"])  # or a revocation that races it would be undone
+        obj.save(update_fields=["name"])  # Saving all fields could undo a revocation.
         changes.saved(obj, before)
 
     def delete_model(self, request: HttpRequest, obj: ApiKey) -> None:
@@ -66,7 +65,7 @@ class ApiKeyAdmin(BaseAdmin):
         obj.delete()
 
 
-class FlagForm(forms.ModelForm[Flag]):
+class FlagAdminForm(forms.ModelForm[Flag]):
     everyone = forms.NullBooleanField(
         widget=forms.Select(
             choices=[(True, "On for every team"), (False, "Off for every team"), ("", "Decide by team")]
@@ -84,9 +83,9 @@ class FlagForm(forms.ModelForm[Flag]):
 
 @admin.register(Flag, site=site)
 class FlagAdmin(BaseAdmin):
-    """The code names its flags, so none is added or deleted here."""
+    """Flags are defined in the code, so none is added or deleted here."""
 
-    form = FlagForm
+    form = FlagAdminForm
     fields = ["everyone", "percent", "teams", "note"]
     list_display = ["name", "everyone", "percent", "note"]
     autocomplete_fields = ["teams"]
@@ -97,7 +96,7 @@ class FlagAdmin(BaseAdmin):
         obj.save(update_fields=["note"])
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        return self.fields  # waffle's others play no part
+        return self.fields  # waffle's other fields have no effect in autopop.
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False

@@ -91,10 +91,13 @@ def _checked(uses: Sequence[Use], dataset: Dataset, *, is_replay: bool) -> list[
 
 
 def _checked_use(use: Use, dataset: Dataset, *, is_replay: bool) -> Use:
-    name = use.evaluator.name
+    def invalid(field: str, problem: str) -> ValidationError:
+        params = {"evaluator": use.evaluator.name, "problem": problem}  # The config's form reads these.
+        return ValidationError({field: ValidationError("%(evaluator)s: %(problem)s", params=params)})
+
     if is_replay and use.tag_rules:
         problem = "A fresh answer's score says nothing of the recorded session, so a replay cannot tag it."
-        raise ValidationError({"tag_rules": f"{name}: {problem}"})
+        raise invalid("tag_rules", problem)
     try:
         check = check_of(use.evaluator.version)
         fresh = replay_configs.FRESH_PATHS if is_replay else {}
@@ -102,7 +105,7 @@ def _checked_use(use: Use, dataset: Dataset, *, is_replay: bool) -> Use:
         replay_configs.check_paths(columns, dataset, is_replay=is_replay)
         return Use(use.evaluator, columns, _TAG_RULES.dump_python(_TAG_RULES.validate_python(use.tag_rules)))
     except ValidationError as error:
-        raise ValidationError({"column_mapping": f"{name}: {' '.join(error.messages)}"}) from None
+        raise invalid("column_mapping", " ".join(error.messages)) from None
     except pydantic.ValidationError as error:
         problem = errors.from_pydantic(error, prefix="").messages[0]
-        raise ValidationError({"tag_rules": f"{name}: {problem}"}) from None
+        raise invalid("tag_rules", problem) from None

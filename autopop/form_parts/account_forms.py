@@ -33,7 +33,7 @@ class SignInForm(AuthenticationForm):
 
 
 class NewUserForm(SavingForm, BaseUserCreationForm[User]):
-    """For the holder of a link that admits one person."""
+    """Makes an account for the holder of an invitation or of the first admin's link."""
 
     email = forms.EmailField(
         label="E-mail address (optional)",
@@ -45,7 +45,7 @@ class NewUserForm(SavingForm, BaseUserCreationForm[User]):
     class Meta(BaseUserCreationForm.Meta):  # type: ignore[name-defined, misc]
         fields = ("username", "email")
 
-    def __init__(self, data: Any, *, token: str) -> None:
+    def __init__(self, data: QueryDict | None, *, token: str) -> None:
         super().__init__(data)
         self.token = token
         self.fields["username"].help_text = "An e-mail address works well."
@@ -112,7 +112,7 @@ class EmailForm(forms.Form):
 
 
 class ForgottenPasswordForm(SavingForm, forms.Form):
-    """No answer depends on whether an account has the address."""
+    """Its response never reveals whether an account has the address."""
 
     email = forms.EmailField(
         label="E-mail address", max_length=254, widget=forms.EmailInput({"autocomplete": "email"})

@@ -1,10 +1,10 @@
 """Forms for an alert channel and for the monitor of an evaluator's scores."""
 
 from copy import copy
-from typing import Any
 
 from django import forms
 from django.contrib.postgres.forms import SimpleArrayField
+from django.http import QueryDict
 
 from autopop.alerts import channels, score_drops
 from autopop.form_parts.base import EditForm
@@ -22,7 +22,7 @@ class ChannelForm(EditForm, forms.Form):
     recipients = SimpleArrayField(forms.EmailField(), help_text="E-mail addresses, separated by commas.")
     kinds = forms.MultipleChoiceField(choices=AlertKind, required=False, widget=forms.CheckboxSelectMultiple)
 
-    def __init__(self, data: Any, channel: Channel) -> None:
+    def __init__(self, data: QueryDict | None, channel: Channel) -> None:
         super().__init__(
             data, initial={name: getattr(channel, name) for name in ("name", "recipients", "kinds")}
         )
@@ -53,7 +53,7 @@ class ScoreMonitorForm(EditForm, forms.ModelForm[ScoreMonitor]):
             "min_rows": "The fewest rows to judge by. A fixed threshold applies to this many of the newest.",
         }
 
-    def __init__(self, data: Any, instance: ScoreMonitor) -> None:
+    def __init__(self, data: QueryDict | None, instance: ScoreMonitor) -> None:
         super().__init__(data, instance=instance)
         self.start_from(instance)
 

@@ -32,7 +32,7 @@ class DayField(forms.DateField):
 
 
 class PeriodForm(SavingForm, forms.Form):
-    """Submitting it counts what a backfill would add."""
+    """A period of past sessions. Submitting it only counts the rows that a backfill would add."""
 
     period = forms.ChoiceField(
         label="Sessions that started in", choices=PERIODS.items(), initial="7", widget=forms.RadioSelect
@@ -41,10 +41,10 @@ class PeriodForm(SavingForm, forms.Form):
     until = DayField(label="Last day", required=False)
     zone = forms.CharField(required=False, widget=forms.HiddenInput)
 
-    def __init__(self, data: Any, rule: Rule) -> None:
+    def __init__(self, data: QueryDict | None, rule: Rule) -> None:
         super().__init__(data)
         self.rule = rule
-        # Dates that are hidden behind a preset must not stand in its way.
+        # With a preset period the dates are hidden, so an invalid one must not fail the form.
         if data and data.get("period") != "dates":
             self.data = {"period": data.get("period")}
 
@@ -68,7 +68,7 @@ class PeriodForm(SavingForm, forms.Form):
 
 
 class BackfillForm(PeriodForm):
-    def __init__(self, data: Any, rule: Rule, by: User) -> None:
+    def __init__(self, data: QueryDict | None, rule: Rule, by: User) -> None:
         super().__init__(data, rule)
         self.by = by
 
@@ -77,7 +77,7 @@ class BackfillForm(PeriodForm):
 
 
 class PickForm(forms.Form):
-    """The button that was pressed, `selected` or `matching`, names a dataset or is empty for a new one."""
+    """The pressed button is `selected` or `matching`. Its value names a dataset, or is empty for new."""
 
     selected = forms.SlugField(required=False)
     matching = forms.SlugField(required=False)

@@ -1,4 +1,7 @@
-"""A filter as form controls. `components/filter_builder.html` shows it, inside any form."""
+"""A filter as form controls, one line for each condition. `components/filter_builder.html` shows it.
+
+The condition `tags__any=a,b` is sent as `f.0.field=tags`, `f.0.operator=any` and `f.0.value=a,b`.
+"""
 
 import csv
 import io
@@ -17,14 +20,14 @@ from autopop import limits
 from autopop.filters import FIELDS, Condition, ConversationFilter, parse, unparse
 from autopop.filters.suggestions import Suggestions
 from autopop.filters.values import MAX_LENGTH, ListField, YesOrNoField
-from autopop.form_parts.lines import as_shown, line_numbers
+from autopop.form_parts.fields import as_shown, line_numbers
 from autopop.models import Source
 
 ACTION = "f.action"
 
 _INPUTS = {"number": "number", "time": "date", "boolean": "boolean"}
-# Browsers empty such an input if its value has any other form.
-_FITS = {"number": r"(-?[0-9]+(\.[0-9]+)?)?", "date": r"([0-9]{4}-[0-9]{2}-[0-9]{2})?"}
+# Browsers empty a number or date input whose value has another format, so it is shown as a text input.
+_INPUT_FORMATS = {"number": r"(-?[0-9]+(\.[0-9]+)?)?", "date": r"([0-9]{4}-[0-9]{2}-[0-9]{2})?"}
 # The start of a list, up to its last comma that is not in quotes.
 _FINISHED_ITEMS = re.compile(r'(?:(?:"[^"]*"|[^",])*, *)*')
 
@@ -32,7 +35,7 @@ _FINISHED_ITEMS = re.compile(r'(?:(?:"[^"]*"|[^",])*, *)*')
 class OperatorChoice(NamedTuple):
     name: str
     label: str
-    takes: str = ""  # empty if the field has no such operator
+    takes: str = ""  # The type of its value. It is empty if the field has no such operator.
 
     @property
     def is_list(self) -> bool:
@@ -53,7 +56,7 @@ def operators_of(field: str) -> list[OperatorChoice]:
 
 
 @dataclass
-class Line:
+class ConditionLine:
     """One condition's controls. A list is typed in one input, as it is written in a filter."""
 
     number: int
@@ -62,8 +65,8 @@ class Line:
     operator: str = "any"
     key: str = ""
     value: str = ""
-    is_present: str = "true"  # takes the place of the value for the operator `exists`
-    # The condition that it opened with. Controls cannot hold every spelling, so untouched ones give this.
+    is_present: str = "true"  # The operator `exists` has this control in place of the value.
+    # The condition as it was stored. Controls cannot hold every value, so it is used until they change.
     original: str = ""
     problem: str = ""
     offered: Iterable[str] = ()
@@ -93,7 +96,7 @@ class Line:
     @property
     def condition(self) -> Condition:
         for original in parse(self.original)[:1]:
-            if Line.of(original, self.number)._as_typed() == self._as_typed():
+            if ConditionLine.of(original, self.number)._as_typed() == self._as_typed():
                 return original
         return self._as_typed()
 
@@ -103,7 +106,7 @@ class Line:
 
     @property
     def operators(self) -> list[OperatorChoice]:
-        """The field's own, after the chosen one if that is not among them."""
+        """The field's operators. If the chosen one is not among them, it comes first."""
         known = operators_of(self.field)
         return known if self.choice in known else [self.choice, *known]
 
@@ -115,16 +118,20 @@ class Line:
     @property
     def input_type(self) -> str:
         wanted = self.choice.input
-        return wanted if wanted in _FITS and re.fullmatch(_FITS[wanted], self.value) else "text"
+        return (
+            wanted
+            if wanted in _INPUT_FORMATS and re.fullmatch(_INPUT_FORMATS[wanted], self.value)
+            else "text"
+        )
 
     @property
     def items(self) -> list[str]:
-        """The values that a sound list is read as."""
+        """The items of the value, which must be a valid list."""
         return ListField().clean(self.value)
 
     @property
     def completions(self) -> list[str]:
-        """What the input offers. For a list, each is the values typed so far and one more."""
+        """The input's suggestions. For a list, each is the items typed so far and one more."""
         if not self.choice.is_list:
             return list(self.offered)
         finished = _FINISHED_ITEMS.match(self.value)
@@ -139,11 +146,11 @@ class Line:
 class FilterBuilder:
     fields = FIELDS
     operators_by_field = [(name, operators_of(name)) for name in FIELDS]
-    blank_line = Line(0, 0)
+    blank_line = ConditionLine(0, 0)
 
     def __init__(self, *, source: Source, mode: str, conditions: Iterable[Condition] = ()) -> None:
         self.source, self.mode = source, mode
-        self.lines = [Line.of(condition, number) for number, condition in enumerate(conditions)]
+        self.lines = [ConditionLine.of(condition, number) for number, condition in enumerate(conditions)]
         # Whether the form was sent only to add or remove a condition, and so must not be saved.
         self.has_acted = False
         self.is_being_edited = False
@@ -151,19 +158,20 @@ class FilterBuilder:
     @classmethod
     def from_data(cls, data: QueryDict, *, source: Source, mode: str) -> Self:
         builder = cls(source=source, mode=mode)
-        builder.lines = [Line.read(data, number) for number in line_numbers(data, "f", "field")]
+        builder.lines = [ConditionLine.read(data, number) for number in line_numbers(data, "f", "field")]
         builder.has_acted = builder.is_being_edited = ACTION in data
-        builder._act(*data.get(ACTION, "").partition(":")[::2])
+        builder._apply_action(*data.get(ACTION, "").partition(":")[::2])
         return builder
 
-    def _act(self, action: str, target: str) -> None:
+    def _apply_action(self, action: str, target: str) -> None:
+        """Adds or removes a line for a browser without JavaScript."""
         groups = {str(line.group): line.group for line in self.lines}
         if action == "remove":
             self.lines = [line for line in self.lines if str(line.number) != target]
         elif action == "add" and len(self.lines) < limits.MAX_FILTER_CONDITIONS:
             group = groups.get(target, next(n for n in count() if str(n) not in groups))
             number = max((line.number for line in self.lines), default=-1) + 1
-            self.lines.append(Line(number, group))
+            self.lines.append(ConditionLine(number, group))
 
     @property
     def conditions(self) -> list[Condition]:
@@ -171,7 +179,7 @@ class FilterBuilder:
 
     @property
     def query(self) -> str:
-        """Unfinished conditions are in it too, so that it is refused and does not match too much."""
+        """Includes unfinished conditions, so that the filter is rejected and does not match too much."""
         return unparse(self.conditions)
 
     @cached_property
@@ -187,9 +195,9 @@ class FilterBuilder:
         return Suggestions(self.source)
 
     @cached_property
-    def groups(self) -> list[list[Line]]:
+    def groups(self) -> list[list[ConditionLine]]:
         """The lines to show, each with its problem and its suggestions."""
-        groups: dict[int, list[Line]] = {}
+        groups: dict[int, list[ConditionLine]] = {}
         for position, line in enumerate(self.lines):
             problem = "".join(self.problems[position : position + 1])
             offered = self.suggestions.values(line.field, line.key)
@@ -204,7 +212,7 @@ class FilterBuilder:
 
 
 def _as_item(value: str) -> str:
-    """The value as a list holds it: in quotes, if it needs them."""
+    """Quotes the value for a list, if it needs quotes."""
     line = io.StringIO()
     csv.writer(line, lineterminator="").writerow([value])
     return line.getvalue()

@@ -1,9 +1,12 @@
+"""Forms for uploading a file, saying how to read it, and mapping its columns."""
+
 from hashlib import sha256
 from typing import Any
 
 from django import forms
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
+from django.http import QueryDict
 from django.utils.http import urlencode
 
 from autopop.datasets.imports import manage, meanings
@@ -27,8 +30,10 @@ ENCODINGS = {
 SEPARATORS = {"": "Guess", ",": "Comma", ";": "Semicolon", "\t": "Tab", "|": "Bar"}
 DATES = {"": "Not given", "day_first": "1 February", "month_first": "January 2"}
 SAMPLES = 3
-OF_ROWS = {"restore": "Restore rows that were deleted", "update": "Update rows whose cells differ"}
-OF_SESSIONS = {"keep_apart": "Keep apart every conversation whose id is known but whose messages are not"}
+ROW_SWITCHES = {"restore": "Restore rows that were deleted", "update": "Update rows whose cells differ"}
+SESSION_SWITCHES = {
+    "keep_apart": "Keep apart every conversation whose id is known but whose messages are not"
+}
 
 
 class UploadForm(SavingForm, forms.Form):
@@ -37,7 +42,7 @@ class UploadForm(SavingForm, forms.Form):
     )
     encoding = forms.ChoiceField(choices=ENCODINGS.items(), required=False)
 
-    def __init__(self, data: Any, files: Any, into: Source | Dataset, by: User) -> None:
+    def __init__(self, data: QueryDict | None, files: Any, into: Source | Dataset, by: User) -> None:
         super().__init__(data, files)
         self.into, self.by = into, by
 
@@ -69,7 +74,9 @@ class FileOptionsForm(forms.Form):
 
 
 class MappingForm(SavingForm, forms.Form):
-    def __init__(self, data: Any, job: Import, options: ImportOptions, shown: manage.ImportPreview) -> None:
+    def __init__(
+        self, data: QueryDict | None, job: Import, options: ImportOptions, shown: manage.ImportPreview
+    ) -> None:
         super().__init__(data)
         self.job, self.options, self.shown = job, options, shown
         for column, guess in shown.mapping.items():
@@ -82,7 +89,7 @@ class MappingForm(SavingForm, forms.Form):
                 required=False,
                 help_text="A row is known by its key or, with no key, by its cells. None is added twice.",
             )
-        self.switches = OF_ROWS if job.dataset_id else OF_SESSIONS
+        self.switches = ROW_SWITCHES if job.dataset_id else SESSION_SWITCHES
         for name, label in self.switches.items():
             self.fields[name] = forms.BooleanField(
                 label=label, required=False, initial=getattr(options, name)
@@ -122,7 +129,7 @@ class MappingForm(SavingForm, forms.Form):
         return set(map(_field_name, self.shown.mapping))
 
     def chosen(self) -> ImportOptions:
-        """A guess that stands unchanged stays a guess, because later lines of JSON may have other keys."""
+        """The options to import with. A guessed mapping is not fixed, as later lines may have other keys."""
         sent = {name: self.data.get(_field_name(name), guess) for name, guess in self.shown.mapping.items()}
         is_changed = any((sent[name] or None) != guess for name, guess in self.shown.mapping.items())
         mapping = {name: new or None for name, new in sent.items()} if is_changed else self.options.mapping
@@ -136,4 +143,5 @@ class MappingForm(SavingForm, forms.Form):
 
 
 def _field_name(column: str) -> str:
+    """A hash, because a column's name may hold characters that a form cannot send back."""
     return f"column-{sha256(column.encode()).hexdigest()[:12]}"

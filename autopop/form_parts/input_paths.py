@@ -9,18 +9,19 @@ from django.http import QueryDict
 
 from autopop.evaluation.replay_configs import FRESH_PATHS, reads_answer
 from autopop.evaluators import Check
-from autopop.form_parts.lines import as_shown
+from autopop.form_parts.fields import as_shown
 from autopop.form_parts.mapping_editor import MappedPath
 from autopop.models import Dataset, RowVersion
 from autopop.rules.documents import DEFAULT_MAPPING
 from autopop.runs.inputs import ANSWER_FIELDS, CANDIDATE, with_answer
 from autopop.text import path_suggestions
 
-TRIED = "tried."  # then a dataset's name, a dot and an input's name
+# Paths that were typed to try a new evaluator are passed on to the config's form as `tried.DATASET.INPUT`.
+TRIED = "tried."
 SAMPLE_ROWS = 50
-SAMPLE_ROW_BYTES = 500_000  # larger rows would slow the form, so paths are not tried on them
+SAMPLE_ROW_BYTES = 500_000  # Larger rows would slow the form, so paths are not tried on them.
 
-# Names for the same thing, the likeliest first.
+# Each entry lists column names with the same meaning, the likeliest first.
 SYNONYMS = [
     "input question query prompt user_input user_message instruction problem",
     "output response completion prediction generated_answer model_output reply actual answer",
@@ -34,20 +35,23 @@ SYNONYMS = [
 
 
 def suggest(inputs: Iterable[str], columns: list[str]) -> dict[str, str]:
-    """A column for each input that has one of its own name, or else of a like name that is still free."""
-    known = {_plain(column): column for column in reversed(columns)}
-    found = {name: name if name in columns else known.get(_plain(name), "") for name in inputs}
+    """Guesses a column for each input: one of the same name, or else a synonym that is still free.
+
+    The inputs `output` and `expected`, with the columns `Response` and `answer`, get those two in that order.
+    """
+    known = {_normalized(column): column for column in reversed(columns)}
+    found = {name: name if name in columns else known.get(_normalized(name), "") for name in inputs}
     for name in [name for name, column in found.items() if not column]:
         alike = [word for words in map(str.split, SYNONYMS) if name in words for word in words]
         # Beside a model's response, a column of answers holds the right ones.
         if name == "expected" and "output" in found:
             alike.append("answer")
-        matches = (known[key] for key in map(_plain, alike) if key in known)
+        matches = (known[key] for key in map(_normalized, alike) if key in known)
         found[name] = next((column for column in matches if column not in found.values()), "")
     return found
 
 
-def _plain(name: str) -> str:
+def _normalized(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
 
 
@@ -66,7 +70,7 @@ class InputPaths:
         stored: Mapping[str, str] | None = None,
         known: Mapping[str, str] = {},
     ) -> list[MappedPath]:
-        """The paths on offer are those stored, or else those known from elsewhere, or a guess."""
+        """One line for each input. Its path is the typed one, or else the stored, known or guessed one."""
         suggested = self._suggest(check)
         fitting = {name: path for name, path in known.items() if not self._is_outdated(name, path)}
         offered = suggested | fitting if stored is None else stored
@@ -85,6 +89,7 @@ class InputPaths:
         return suggest(check.inputs, self.columns)
 
     def _is_outdated(self, name: str, path: str) -> bool:
+        """Whether the path suits the other kind of config, with or without a candidate."""
         return reads_answer(path)
 
     def _other_path(self, line: MappedPath, check: Check) -> str | None:
@@ -115,7 +120,7 @@ class InputPaths:
 
 
 class ReplayPaths(InputPaths):
-    """For a config that has a candidate."""
+    """The input paths of a config with a candidate, whose inputs read its answer by default."""
 
     def __init__(self, dataset: Dataset, data: QueryDict | None, *, has_switched: bool) -> None:
         super().__init__(dataset, data, has_switched=has_switched)

@@ -7,26 +7,26 @@ from typing import Any
 from django.http import QueryDict
 
 from autopop import limits
-from autopop.form_parts.lines import as_shown, line_numbers
+from autopop.form_parts.fields import as_shown, line_numbers
 from autopop.text import mapping, path_suggestions
 
 ACTION = "m.action"
-_TEMPLATE_PREFIX = "m.__line__"  # builder.js numbers each copy
+_TEMPLATE_PREFIX = "m.__line__"  # builder.js puts a number in each copy of the template.
 
 
 @dataclass
 class MappedPath:
     """One line of `components/mapped_path.html`: a rule's column, or an evaluator's input."""
 
-    prefix: str  # of its controls' names
+    prefix: str  # The start of its controls' names.
     name: str
     path: str
     problem: str = ""
     trial: path_suggestions.PathCoverage | None = None
     is_required: bool = False
-    nearest: str = ""  # a path that ends like this one, where this one finds nothing
-    is_fresh: bool = False  # it reads a candidate's answer, which no row has yet
-    other_path: str | None = None  # what it becomes when its config gains or loses a candidate
+    nearest: str = ""  # If the path finds nothing, a known path with the same ending.
+    is_fresh: bool = False  # Whether it reads a candidate's answer, which no row has yet.
+    other_path: str | None = None  # What the path becomes when the config gains or loses a candidate.
 
     def check(self, *, fields: Collection[str] | None = None) -> None:
         try:
@@ -60,7 +60,7 @@ class ColumnEditor:
             self._add(stored or default)
         else:
             self._read(data, stored)
-            self._act(*data.get(ACTION, "").partition(":")[::2])
+            self._apply_action(*data.get(ACTION, "").partition(":")[::2])
         self._check(fields)
 
     def _add(self, columns: dict[str, str]) -> None:
@@ -69,7 +69,7 @@ class ColumnEditor:
             self._next_number += 1
 
     def _read(self, data: QueryDict, stored: dict[str, str]) -> None:
-        # What was stored and is untouched stays exact, even where an input cannot hold it.
+        # An untouched name or path keeps its exact text, such as a line break that an input drops.
         exact = {as_shown(text): text for pair in stored.items() for text in pair}
         for number in line_numbers(data, "m", "path"):
             typed = (data.get(f"m.{number}.{control}", "") for control in ("name", "path"))
@@ -77,7 +77,7 @@ class ColumnEditor:
             self.lines.append(MappedPath(f"m.{number}", name, path))
             self._next_number = number + 1
 
-    def _act(self, action: str, target: str) -> None:
+    def _apply_action(self, action: str, target: str) -> None:
         if action == "remove":
             self.lines = [line for line in self.lines if line.prefix != target]
         elif action == "reset":
@@ -108,6 +108,6 @@ class ColumnEditor:
 
     @property
     def mapping(self) -> dict[str, str]:
-        """Of the sound lines. A column without a name is named after its path. Empty means the default."""
+        """Leaves out invalid lines. An unnamed column is named after its path. Empty means the default."""
         columns = {line.name or line.path: line.path for line in self._filled if not line.problem}
         return {} if list(columns.items()) == list(self.default.items()) else columns

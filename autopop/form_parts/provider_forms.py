@@ -5,10 +5,11 @@ from typing import Any
 
 from django import forms
 from django.conf import settings
+from django.http import QueryDict
 
 from autopop.evaluation.providers import save_budget, save_provider
 from autopop.form_parts.base import EditForm, NamedForm
-from autopop.form_parts.lines import line_numbers
+from autopop.form_parts.fields import line_numbers
 from autopop.models import Provider, ProviderKind, Team
 
 SPARE_PRICES = 2
@@ -32,7 +33,7 @@ class ProviderForm(NamedForm[Provider]):
             "usually ends in /v1. A private host must be listed in AUTOPOP_ALLOWED_OUTBOUND_HOSTS."
         }
 
-    def __init__(self, data: Any, provider: Provider) -> None:
+    def __init__(self, data: QueryDict | None, provider: Provider) -> None:
         super().__init__(data, provider)
         if provider.encrypted_key:
             self.fields[
@@ -46,14 +47,16 @@ class ProviderForm(NamedForm[Provider]):
             lines = dict.fromkeys(line_numbers(data, "price", "model"), blank)
         self.price_lines = [self._price_line(number, *line) for number, line in lines.items()]
 
-    def _price_line(self, number: int, model: Any, paid_in: Any, paid_out: Any) -> list[forms.BoundField]:
+    def _price_line(
+        self, number: int, model: Any, input_price: Any, output_price: Any
+    ) -> list[forms.BoundField]:
         fields = {
             f"price.{number}.model": forms.CharField(label="Model", required=False, initial=model),
             f"price.{number}.input": forms.FloatField(
-                label="Input", required=False, min_value=0, initial=paid_in
+                label="Input", required=False, min_value=0, initial=input_price
             ),
             f"price.{number}.output": forms.FloatField(
-                label="Output", required=False, min_value=0, initial=paid_out
+                label="Output", required=False, min_value=0, initial=output_price
             ),
         }
         self.fields.update(fields)
@@ -62,14 +65,14 @@ class ProviderForm(NamedForm[Provider]):
     def clean(self) -> None:
         self.instance.prices = {}
         for line in self.price_lines:
-            model, paid_in, paid_out = (self.cleaned_data.get(each.name) for each in line)
+            model, input_price, output_price = (self.cleaned_data.get(each.name) for each in line)
             if model in self.instance.prices:
                 self.add_error(line[0].name, "This model is there twice. Keep one.")
-            elif model and paid_in is None and line[1].name not in self.errors:
+            elif model and input_price is None and line[1].name not in self.errors:
                 self.add_error(line[1].name, "Give the price, or clear the line.")
             elif model:
-                self.instance.prices[model] = {"input": paid_in, "output": paid_out or 0}
-            elif paid_in or paid_out:
+                self.instance.prices[model] = {"input": input_price, "output": output_price or 0}
+            elif input_price or output_price:
                 self.add_error(line[0].name, "Name the model, or clear the line.")
 
     def store(self) -> Provider:
@@ -96,7 +99,7 @@ class BudgetForm(EditForm, forms.ModelForm[Team]):
             "daily_cost_budget": "Optional. It counts only the models that have a price in their provider.",
         }
 
-    def __init__(self, data: Any, team: Team) -> None:
+    def __init__(self, data: QueryDict | None, team: Team) -> None:
         super().__init__(data, instance=copy(team))
         self.start_from(team)
 

@@ -1,4 +1,4 @@
-"""The address of a round of reviews, and the form for one of its rows."""
+"""Forms for choosing a round of reviews, reviewing one row, and importing a column of labels."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,11 +6,12 @@ from typing import Any
 from django import forms
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.http import QueryDict
 
 from autopop.datasets.rows import EditConflict
 from autopop.errors import OverLimit
 from autopop.form_parts.base import SavingForm
-from autopop.form_parts.fields import CODE
+from autopop.form_parts.fields import CODE, normalize_newlines
 from autopop.models import (
     LabelImport,
     Review,
@@ -28,25 +29,27 @@ from autopop.text import jsontext
 
 SIZES = (10, 20, 50, 100)
 _ID: dict[str, Any] = {"min_value": 1, "max_value": 2**63 - 1}
-_PLACE: dict[str, Any] = {"min_value": -(2**63), "max_value": 2**63 - 1, "required": False}
+_CURSOR: dict[str, Any] = {"min_value": -(2**63), "max_value": 2**63 - 1, "required": False}
 
 
 class RoundForm(forms.Form):
+    """The query string of the review page. A round is a few rows from a queue, reviewed in turn."""
+
     queue = forms.ChoiceField(choices=list(queues.QUEUES.items()), required=False)
     run = forms.IntegerField(required=False, **_ID)
     size = forms.IntegerField(min_value=1, max_value=max(SIZES), required=False)
     again = forms.BooleanField(required=False)
-    after = forms.IntegerField(**_PLACE)
-    # Once the round is picked:
+    after = forms.IntegerField(**_CURSOR)
+    # These are added once the round's rows are picked: their ids, the position, and the next round's cursor.
     rows = forms.RegexField(rf"\A[0-9]{{1,18}}(-[0-9]{{1,18}}){{0,{max(SIZES)}}}\Z", required=False)
     at = forms.IntegerField(min_value=1, required=False)
-    then = forms.IntegerField(**_PLACE)
+    then = forms.IntegerField(**_CURSOR)
 
 
 def own_review(
     scope: ReviewScope, row: Row, version_id: int, username: str, *, replay_id: int | None = None
 ) -> Review | None:
-    """Of that replay's answer, or else of the newest."""
+    """The user's review of the row. In a replay it is of the given run's answer, or else of the newest."""
     if replay_id:
         scope = replace(scope, run=scope.config.runs.get(pk=replay_id))
     (case,) = match_rows(scope, {row.pk: version_id})
@@ -54,16 +57,16 @@ def own_review(
     return Review.objects.filter(pk__in=own).first()
 
 
-def _lines(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
 def expected_in(cells: dict[str, Any]) -> str:
-    return "" if cells.get(store.EXPECTED) is None else _lines(jsontext.as_text(cells[store.EXPECTED]))
+    return (
+        ""
+        if cells.get(store.EXPECTED) is None
+        else normalize_newlines(jsontext.as_text(cells[store.EXPECTED]))
+    )
 
 
 class ReviewForm(SavingForm, forms.Form):
-    """It names what was on the screen, so that a verdict is never put on a row that has changed since."""
+    """It carries the row version that was shown, so that a verdict is never put on a later one."""
 
     version = forms.IntegerField(widget=forms.HiddenInput, **_ID)
     base = forms.IntegerField(widget=forms.HiddenInput, **_ID)
@@ -79,7 +82,9 @@ class ReviewForm(SavingForm, forms.Form):
     )
     expected = forms.CharField(required=False, strip=False, widget=forms.Textarea({"rows": 3}))
 
-    def __init__(self, data: Any, scope: ReviewScope, row: Row, username: str, **options: Any) -> None:
+    def __init__(
+        self, data: QueryDict | None, scope: ReviewScope, row: Row, username: str, **options: Any
+    ) -> None:
         super().__init__(data, **options)
         self.scope, self.row, self.username = scope, row, username
         self.fields["expected"].help_text = "The answer that should have been given. It goes into the row."
@@ -96,20 +101,22 @@ class ReviewForm(SavingForm, forms.Form):
         own = self._own_review(shown)
         before = (Opinion(own.passed, own.score, own.label), own.note) if own else (Opinion(), "")
         opinion, note = (
-            (Opinion(), "") if given["withdraw"] else (self._opinion(before[0]), _lines(given["note"]))
+            (Opinion(), "")
+            if given["withdraw"]
+            else (self._opinion(before[0]), normalize_newlines(given["note"]))
         )
-        # What was stored is not checked again, since the scale may have changed and it may be left as it is.
+        # An unchanged verdict is not checked again, because the scale may have changed since it was given.
         if (opinion.is_given and opinion != before[0]) or (note and not opinion.is_given):
             opinion = self.scope.scale.checked(opinion)
         with transaction.atomic():
-            base, expected = versions[given["base"]], _lines(given["expected"])
+            base, expected = versions[given["base"]], normalize_newlines(given["expected"])
             if "expected" in self.data and expected != expected_in(base.cells):
                 seen = self._write_expected(expected, base, seen)
             if opinion.is_given and ((opinion, note) != before or seen != shown):
                 by = ReviewOrigin.PAGE.value, self.username
                 entry = store.NewReview(self.row.pk, self.scope.evaluator.pk, seen, *by, opinion, note)
                 store.save_reviews(self.row.dataset_id, [entry])
-            # A verdict on an earlier state of the row, with the same inputs, would take this one's place.
+            # The user's reviews of earlier versions with the same inputs go too, or one would count instead.
             while own and given["withdraw"]:
                 store.delete_reviews(self.row.dataset_id, Review.objects.filter(pk=own.pk))
                 own = self._own_review(shown)
@@ -119,7 +126,7 @@ class ReviewForm(SavingForm, forms.Form):
         return own_review(self.scope, self.row, seen.version_id, self.username, replay_id=seen.replay_id)
 
     def _opinion(self, before: Opinion) -> Opinion:
-        """The last one, changed by what is typed and then by the button that was pressed."""
+        """The user's last verdict, changed by what was typed and then by the button that was pressed."""
         typed = {name: self.cleaned_data[name] for name in (SCORE, LABEL) if name in self.data}
         typed = {name: value for name, value in typed.items() if value != getattr(before, name)}
         aspect, _, value = self.cleaned_data["pick"].partition(":")
@@ -132,10 +139,10 @@ class ReviewForm(SavingForm, forms.Form):
     def _write_expected(self, text: str, base: RowVersion, seen: InputSource) -> InputSource:
         try:
             return store.write_expected(self.row, text=text, base=base, seen=seen)
-        except EditConflict as clash:
+        except EditConflict as conflict:
             self.data = self.data.copy()  # type: ignore[attr-defined]
-            self.data["base"] = clash.version.pk
-            theirs = expected_in(clash.version.cells)[:300]
+            self.data["base"] = conflict.version.pk
+            theirs = expected_in(conflict.version.cells)[:300]
             problem = f"Someone has just written “{theirs}” here. Save again to replace it."
         except OverLimit as error:
             problem = str(error)
@@ -157,7 +164,7 @@ class LabelImportForm(SavingForm, forms.Form):
         help_text="Pass or fail is true, yes, pass or 1, and false, no, fail or 0, in any case.",
     )
 
-    def __init__(self, data: Any, subject: ReviewTarget) -> None:
+    def __init__(self, data: QueryDict | None, subject: ReviewTarget) -> None:
         super().__init__(data, initial={"reads_as": subject.scale.aspects[0]})
         self.subject = subject
 

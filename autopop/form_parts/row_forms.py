@@ -1,6 +1,8 @@
-"""Forms that turn typing into cells. A cell is text unless its JSON box is ticked."""
+"""Forms that add, edit and delete rows, remove a column, and filter a run's results.
 
-import re
+What is typed into a cell is stored as text, unless the cell's JSON box is ticked.
+"""
+
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,8 +19,8 @@ from autopop.datasets import rows
 from autopop.datasets.bulk_edits import EditProgress, RowSelection
 from autopop.datasets.imports.csv_files import read_pasted
 from autopop.datasets.search import OUTCOMES
-from autopop.errors import OverLimit
 from autopop.form_parts.base import SavingForm
+from autopop.form_parts.fields import normalize_newlines
 from autopop.maintenance import erasure
 from autopop.maintenance.columns import remove_column
 from autopop.models import (
@@ -31,28 +33,23 @@ from autopop.models import (
 from autopop.runs.results import SORTS
 from autopop.text import jsontext
 
-STEP_SECONDS = 2
+STEP_SECONDS = 2  # A change to many rows works for this long in each request.
 BulkAction = Literal["edit", "delete", "erase"]
 
 
-def _plain_breaks(text: str) -> str:
-    """Browsers send every kind of line break as CR LF."""
-    return re.sub(r"\r\n?", "\n", text)
-
-
-def _typed(value: Any) -> tuple[str, bool]:
-    """A cell as its form shows it, and whether that is JSON."""
+def _as_input(value: Any) -> tuple[str, bool]:
+    """Returns the text that a cell's input shows, and whether that text is JSON."""
     if isinstance(value, str):
-        return _plain_breaks(value), False
+        return normalize_newlines(value), False
     return msgspec.json.format(jsontext.encode(value)).decode(), True
 
 
-class CellText(forms.CharField):
+class CellTextField(forms.CharField):
     def __init__(self, *, lines: int = 2, **options: Any) -> None:
         super().__init__(required=False, strip=False, widget=forms.Textarea({"rows": lines}), **options)
 
     def to_python(self, value: Any) -> str:
-        return _plain_breaks(value or "")
+        return normalize_newlines(value or "")
 
 
 class CellInput(NamedTuple):
@@ -62,18 +59,11 @@ class CellInput(NamedTuple):
 
 
 class CellsForm(SavingForm, forms.Form):
-    def write(self) -> Any:
-        raise NotImplementedError
-
-    def store(self) -> Any:
-        try:
-            return self.write()
-        except OverLimit as error:
-            raise ValidationError(str(error)) from None
+    """The base of forms with an input for each cell."""
 
     def add_cell(self, key: str, label: str, text: str = "", is_json: bool = False) -> CellInput:
         lines = min(max(text.count("\n") + 1, len(text) // 80 + 1, 2), 12)
-        self.fields[key] = CellText(label=label, initial=text, lines=lines)
+        self.fields[key] = CellTextField(label=label, initial=text, lines=lines)
         self.fields[f"{key}-json"] = forms.BooleanField(label="JSON", required=False, initial=is_json)
         return CellInput(self[key], self[f"{key}-json"], None)
 
@@ -108,7 +98,7 @@ class RowForm(CellsForm):
         self.columns = list(dict.fromkeys([*self._shown_columns(), *dataset.columns]))
         for position, column in enumerate(self.columns):
             blank = "", isinstance(newest.get(column), dict | list)
-            shown = _typed(self.stored[column]) if column in self.stored else blank
+            shown = _as_input(self.stored[column]) if column in self.stored else blank
             self.cells[column] = self.add_cell(f"cell-{position}", column, *shown)
         sent = list(takewhile(lambda number: f"new-{number}-name" in self.data, count()))
         self.new_cells = [self.add_named_cell(f"new-{n}", "New column", required=False) for n in sent or [0]]
@@ -126,7 +116,9 @@ class RowForm(CellsForm):
         changes = {}
         for column, cell in self.cells.items():
             if column in self.stored:
-                is_touched = cell.text.name in self.data and self.typed(cell) != _typed(self.stored[column])
+                is_touched = cell.text.name in self.data and self.typed(cell) != _as_input(
+                    self.stored[column]
+                )
             else:
                 is_touched = bool(self.typed(cell)[0])
             if is_touched:
@@ -142,7 +134,7 @@ class RowForm(CellsForm):
                 raise ValidationError({key: "Name the column for this value."})
         return changes
 
-    def write(self) -> Row:
+    def store(self) -> Row:
         changes = self.changes()
         if self.base is None:
             if not changes:
@@ -154,19 +146,21 @@ class RowForm(CellsForm):
                 rows.edit_row(self.base.row, changes=changes, seen=self.seen)
         except Row.DoesNotExist:
             raise ValidationError("This row has been deleted since you opened it.") from None
-        except rows.EditConflict as clash:
-            self.seen = clash.version
-            raise ValidationError([self._describe(name, clash.version) for name in clash.columns]) from None
+        except rows.EditConflict as conflict:
+            self.seen = conflict.version
+            raise ValidationError(
+                [self._describe_conflict(name, conflict.version) for name in conflict.columns]
+            ) from None
         return self.base.row
 
-    def _describe(self, column: str, theirs: RowVersion) -> str:
+    def _describe_conflict(self, column: str, theirs: RowVersion) -> str:
         now = jsontext.as_text(theirs.cells.get(column, ""))
         shown = now if len(now) <= 500 else f"{now[:500]}…"
         return f"While you were editing, “{column}” was changed to “{shown}”. Save again to replace that."
 
 
 class PasteForm(CellsForm):
-    lines = CellText(
+    lines = CellTextField(
         label="Rows",
         lines=14,
         help_text="Copy them from a spreadsheet, with column names in the first line. Cells stay text.",
@@ -179,7 +173,7 @@ class PasteForm(CellsForm):
     def clean_lines(self) -> list[dict[str, str]]:
         return read_pasted(self.cleaned_data["lines"])
 
-    def write(self) -> int:
+    def store(self) -> int:
         given = [(cells, None) for cells in self.cleaned_data["lines"]]
         return len(rows.add_rows(dataset=self.dataset, rows=given, origin=RowOrigin.MANUAL).added)
 
@@ -196,7 +190,7 @@ class BulkForm(CellsForm):
         self.selection, self.action = selection, action
         self.new_cell = self.add_named_cell("cell", "Column", required=True) if action == "edit" else None
 
-    def write(self) -> EditProgress:
+    def store(self) -> EditProgress:
         typed = self.cleaned_data
         chosen = replace(self.selection, last_number=typed["last_number"])
         step: dict[str, Any] = {"cursor": typed["cursor"], "seconds": STEP_SECONDS}

@@ -102,6 +102,8 @@ class FlagForm(forms.Form):
 
 
 class TeamFlagForm(FlagForm):
+    """Switches a flag for one team. `apply` returns the id of the control to go back to."""
+
     team = forms.ModelChoiceField(
         Team.objects, to_field_name="name", error_messages={"invalid_choice": "That team no longer exists."}
     )
@@ -119,13 +121,13 @@ class FlagModeForm(FlagForm):
     def __init__(self, data: QueryDict) -> None:
         super().__init__(data)
         if data.get("mode") == "percent":
-            cure = f"Give a percentage from 0.1 to {rollout.MAX_PERCENT}, with one decimal at most."
+            hint = f"Give a percentage from 0.1 to {rollout.MAX_PERCENT}, with one decimal at most."
             codes = ["required", "invalid", "min_value", "max_value", "max_decimal_places"]
             self.fields["percent"] = forms.DecimalField(
                 min_value=Decimal("0.1"),
                 max_value=rollout.MAX_PERCENT,
                 decimal_places=1,
-                error_messages=dict.fromkeys(codes, cure),
+                error_messages=dict.fromkeys(codes, hint),
             )
 
     def apply(self) -> str:

@@ -75,7 +75,7 @@ def edit(request: TeamRequest, dataset: str, config: str | None = None) -> HttpR
     else:
         found = EvaluationConfig(dataset=find_dataset(request, dataset))
     form = ConfigForm(
-        posted(request), found, can_automate=request.access.auto_populate, asked=request.GET.dict()
+        posted(request), found, can_automate=request.access.auto_populate, query=request.GET.dict()
     )
     if not is_partial(request):  # A partial request only asks what the typed paths find.
         if "score" not in request.POST:

@@ -58,7 +58,7 @@ class RowTrial:
             if not form.errors:
                 self._run(form, dataset)
         except ValidationError as error:
-            form.show_refusals(error)
+            form.add_save_errors(error)
         self.problems = [
             f"{form[name].label}: {problem}" if name in form.fields else str(problem)
             for name, problems in form.errors.items()

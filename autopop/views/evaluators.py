@@ -12,9 +12,8 @@ from autopop.evaluation import trial
 from autopop.evaluation.evaluators import delete_evaluator, warnings_of
 from autopop.evaluators import KINDS
 from autopop.evaluators.judge_presets import PRESETS
-from autopop.form_parts.free_names import free_name
+from autopop.form_parts.fields import as_shown, free_name
 from autopop.form_parts.input_paths import all_tried
-from autopop.form_parts.lines import as_shown
 from autopop.forms import EvaluatorForm
 from autopop.models import Evaluator, EvaluatorVersion, Review, Role
 from autopop.reviews import drafts

@@ -2,7 +2,7 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
-from autopop.form_parts.free_names import free_name
+from autopop.form_parts.fields import free_name
 from autopop.forms import RuleForm
 from autopop.models import Dataset, Role, Rule
 from autopop.teams.flags import AUTO_POPULATE

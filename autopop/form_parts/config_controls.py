@@ -1,17 +1,19 @@
-"""The part of a config's form that names its candidate."""
+"""The parts of a config's form that choose its candidate and each evaluator's tag rules."""
 
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from django import forms
+from django.http import QueryDict
 
-from autopop.form_parts.fields import ExactTextField, JsonField
+from autopop.form_parts.fields import ExactTextField, JsonField, as_shown, line_numbers
 from autopop.form_parts.input_paths import InputPaths
 from autopop.models import EvaluationConfig
 from autopop.runs.replay.candidate import Candidate
 
 
 class CandidateControls:
-    """Adds its fields to the form, each named `candidate.SETTING` as refusals name them."""
+    """Adds the candidate's fields to the form. Each is named `candidate.SETTING`, as in errors."""
 
     def __init__(self, form: forms.BaseForm, config: EvaluationConfig) -> None:
         self.form = form
@@ -22,7 +24,7 @@ class CandidateControls:
             "provider": forms.ChoiceField(
                 label="Answers to score",
                 choices=choices,
-                # After Back, a browser would restore this choice but not the controls that follow it.
+                # After Back, a browser would restore this choice but not the controls that depend on it.
                 widget=forms.Select({"autocomplete": "off"}),
             ),
             "model": forms.CharField(label="Model", help_text="Your own endpoint needs none."),
@@ -55,3 +57,45 @@ class CandidateControls:
         given = {name: value for name, value in typed.items() if value is not None}
         paths = {line.name: line.path for line in self.lines}
         return given | {"column_mapping": paths} if self.is_chosen else None
+
+
+OUTCOMES = {
+    "failed": "If it fails",
+    "passed": "If it passes",
+    "error": "If it gives an error",
+    "label": "If the label is",
+    "score_below": "If the score is below",
+    "score_above": "If the score is above",
+}
+
+
+class TagLine(NamedTuple):
+    number: int
+    when: str = "failed"
+    value: str = ""
+    tag: str = ""
+
+    @property
+    def rule(self) -> dict[str, Any]:
+        value: str | float = self.value
+        if self.when.startswith("score_"):
+            with suppress(ValueError):  # Saving then rejects the text, and says why.
+                value = float(value)
+        return {"when": self.when, "value": value, "tag": self.tag}
+
+
+def tag_lines(data: QueryDict | None, prefix: str, stored: list[dict[str, Any]]) -> list[TagLine]:
+    """Returns an evaluator's tag rules as lines. The last is always empty, for a new rule."""
+    if data is None:
+        lines = [
+            TagLine(number, rule["when"], "" if rule["value"] is None else str(rule["value"]), rule["tag"])
+            for number, rule in enumerate(stored)
+        ]
+    else:
+        lines = [
+            TagLine(n, *(as_shown(data.get(f"{prefix}.{n}.{part}", "")) for part in TagLine._fields[1:]))
+            for n in line_numbers(data, prefix, "tag")
+        ]
+    if not lines or lines[-1].tag:
+        lines.append(TagLine(lines[-1].number + 1 if lines else 0))
+    return lines
