@@ -30,8 +30,8 @@ from autopop.models.rules import DEFAULT_QUIET_SECONDS
 from autopop.rules import documents, waiting
 from autopop.rules.editing import save_rule
 from autopop.rules.preview import Preview, preview
-from autopop.runs import forecast
-from autopop.runs.checks import check_of
+from autopop.runs import debounce
+from autopop.runs.scoring import check_of
 from autopop.text import path_suggestions, personal_data
 from autopop.traffic.sources import save_source
 
@@ -255,7 +255,7 @@ class ConfigForm(NamedForm[EvaluationConfig]):
         callers = sum(KINDS[each.evaluator.version.kind].lane == Lane.REMOTE for each in self.chosen)
         if not (callers := callers + self.is_replay):
             return None
-        rows = forecast.rows_per_day(self.instance.dataset)
+        rows = debounce.rows_per_day(self.instance.dataset)
         return {"rows": round(rows), "callers": callers, "calls": round(rows * callers)}
 
     def store(self) -> EvaluationConfig:

@@ -15,7 +15,7 @@ from autopop.maintenance import erasure
 from autopop.models import Flag, Rule, Source
 from autopop.rules import moves as row_moves
 from autopop.rules import skipped_items
-from autopop.runs import latest
+from autopop.runs import totals
 from autopop.traffic.moves import TurnRef, turns_moved
 from autopop.traffic.tombstones import erased_sessions_resent
 
@@ -27,7 +27,7 @@ def wake_configs(dataset_id: int, **_: Any) -> None:
 
 @receiver(rows_superseded)
 def withdraw_results(dataset_id: int, row_ids: list[int], **_: Any) -> None:
-    latest.withdraw(dataset_id=dataset_id, row_ids=row_ids)
+    totals.withdraw(dataset_id=dataset_id, row_ids=row_ids)
 
 
 @receiver(rows_superseded)

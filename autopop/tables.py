@@ -11,7 +11,7 @@ from django.urls import reverse
 from django.utils.html import format_html
 
 from autopop.models import EvaluationConfig, EvaluationRun, RunStatus, RunType, Team, Trigger
-from autopop.runs.waits import waits_of
+from autopop.runs.jobs import waits_of
 from autopop.templatetags import ui
 
 

@@ -26,7 +26,7 @@ from autopop.api.base import (
 from autopop.api.evaluators import team_evaluators
 from autopop.evaluation import configs
 from autopop.models import EvaluationConfig
-from autopop.runs import forecast
+from autopop.runs import debounce
 from autopop.runs.replay.candidate import Candidate
 from autopop.runs.tagging import TagRule
 from autopop.teams import flags
@@ -202,4 +202,4 @@ def read_summary(request: Request, dataset: str, config: str) -> SummaryOut:
 def read_outlook(request: Request, dataset: str, config: str) -> ForecastOut:
     """What automatic runs will do next."""
     found = find_config(request, dataset, config)
-    return fill(ForecastOut, forecast.outlooks([found])[found.pk])
+    return fill(ForecastOut, debounce.outlooks([found])[found.pk])

@@ -20,7 +20,7 @@ from autopop.datasets.imports import files, manage
 from autopop.datasets.imports.base import ImportOptions
 from autopop.datasets.search import RowSearch
 from autopop.models import Dataset, Import, ImportStatus, Source
-from autopop.runs.results import ResultSearch
+from autopop.runs.result_search import ResultSearch
 from autopop.teams import flags
 from autopop.text import jsontext
 

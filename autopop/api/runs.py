@@ -12,10 +12,10 @@ from autopop.analysis import distributions, trends
 from autopop.api.base import Body, Listing, Pagination, Request, Router, fill, find, find_dataset
 from autopop.api.configs import CountsOut, find_config
 from autopop.models import EvaluationRun, ReplayStatus, ResultStatus, RunStatus, RunType, Trigger, WaitCause
-from autopop.runs import inputs, lifecycle
+from autopop.runs import inputs, queueing
+from autopop.runs.jobs import Waiting, waits_of
 from autopop.runs.replay.candidate import versions_with_cut_history
-from autopop.runs.results import ResultSearch
-from autopop.runs.waits import Waiting, waits_of
+from autopop.runs.result_search import ResultSearch
 from autopop.teams import flags
 
 router = Router("Runs", flag=flags.EVALUATIONS)
@@ -176,7 +176,7 @@ def _show(run: EvaluationRun) -> RunOut:
 def start_run(request: Request, dataset: str, config: str, body: NewRun) -> RunOut:
     """Queues a run. Its rows, evaluator versions and mappings are frozen now."""
     found = find_config(request, dataset, config)
-    return _show(lifecycle.start_run(config=found, type=body.type, trigger=Trigger.API, fresh=body.fresh))
+    return _show(queueing.start_run(config=found, type=body.type, trigger=Trigger.API, fresh=body.fresh))
 
 
 @router.get("/runs", response=Listing[RunOut])
@@ -197,19 +197,19 @@ def read_run(request: Request, run: int) -> RunOut:
 @router.post("/runs/{int:run}/cancel", response=RunOut)
 def cancel_run(request: Request, run: int) -> RunOut:
     """What it has scored stays, and its other rows count as unscored. A finished run is left as it is."""
-    return _show(lifecycle.cancel(find(_runs(request), "run", pk=run)))
+    return _show(queueing.cancel(find(_runs(request), "run", pk=run)))
 
 
 @router.post("/runs/{int:run}/retry", response={201: RunOut})
 def retry_run(request: Request, run: int) -> RunOut:
     """Queues a new run of the errors and skipped rows, with the rows and evaluators as they now are."""
-    return _show(lifecycle.retry(find(_runs(request), "run", pk=run)))
+    return _show(queueing.retry(find(_runs(request), "run", pk=run)))
 
 
 @router.post("/runs/{int:run}/rescore", response={201: RunOut})
 def rescore_run(request: Request, run: int, body: Rescore = Rescore()) -> RunOut:  # noqa: B008
     """Queues a new run of the same rows as they now stand, with the evaluators as they now are."""
-    return _show(lifecycle.rescore(find(_runs(request), "run", pk=run), fresh=body.fresh))
+    return _show(queueing.rescore(find(_runs(request), "run", pk=run), fresh=body.fresh))
 
 
 @router.get("/runs/{int:run}/summary", response=RunSummaryOut)

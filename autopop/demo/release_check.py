@@ -23,7 +23,7 @@ from autopop.models import (
 )
 from autopop.reviews import labels
 from autopop.reviews.store import ReviewTarget
-from autopop.runs.lifecycle import start_run
+from autopop.runs.queueing import start_run
 
 RECORDED = {"old": OLD_BOT, "new": NEW_BOT}
 # The script knows which answers it spoiled. The name says that no person judged them.

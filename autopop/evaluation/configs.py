@@ -10,8 +10,8 @@ from autopop.alerts import incidents
 from autopop.db import clock, queue
 from autopop.evaluation import mappings, replay_configs
 from autopop.models import ACTIVE_STATUSES, ConfigEvaluator, Dataset, EvaluationConfig, Evaluator
-from autopop.runs import latest, lifecycle
-from autopop.runs.checks import check_of
+from autopop.runs import queueing, totals
+from autopop.runs.scoring import check_of
 from autopop.runs.tagging import TagRule
 from autopop.teams import changes, flags
 
@@ -49,7 +49,7 @@ def save_config(config: EvaluationConfig, *, evaluators: Sequence[Use] | None = 
     before = changes.stored(config)
     config.save(update_fields=fields if stored else None)
     if stored and config.candidate != stored.candidate:
-        latest.withdraw_all(config)
+        totals.withdraw_all(config)
     if uses is not None:
         unused = dict(config.evaluators.values_list("evaluator", "unused_mapping"))
         config.evaluators.all().delete()
@@ -72,7 +72,7 @@ def delete_config(config: EvaluationConfig) -> None:
     config.deleted_at, config.auto_run_on_append = clock.now(), False
     config.save(update_fields=["deleted_at", "auto_run_on_append"])
     for run in config.runs.filter(status__in=ACTIVE_STATUSES).order_by("pk"):
-        lifecycle.cancel(run)
+        queueing.cancel(run)
 
 
 def _checked(uses: Sequence[Use], dataset: Dataset, *, is_replay: bool) -> list[Use]:

@@ -21,7 +21,7 @@ from autopop.models import (
     ScoreMonitor,
     Team,
 )
-from autopop.runs.checks import build_usable, check_of, provider_for
+from autopop.runs.scoring import build_usable, check_of, provider_for
 from autopop.teams import changes
 
 

@@ -13,10 +13,10 @@ from autopop.evaluators.base import CannotScore, Check, Verdict
 from autopop.evaluators.remote import RemoteCheck, SetupError, TransientError
 from autopop.models import Dataset, Provider
 from autopop.runs import scoring
-from autopop.runs.checks import build_usable, provider_for
 from autopop.runs.remote import budget
 from autopop.runs.remote.limiter import ConcurrencyLimiter
 from autopop.runs.remote.retrying_client import CallDetails, ProviderUnavailable, RetryingClient, Values
+from autopop.runs.scoring import build_usable, provider_for
 
 ROWS = 5
 SECONDS = 60

@@ -30,7 +30,7 @@ from autopop.models import (
     RowOrigin,
     RowVersion,
 )
-from autopop.runs.results import SORTS
+from autopop.runs.result_search import SORTS
 from autopop.text import jsontext
 
 STEP_SECONDS = 2  # A change to many rows works for this long in each request.

@@ -13,7 +13,7 @@ from autopop.datasets.rows import Cells
 from autopop.db import bulk
 from autopop.db.bulk import Record
 from autopop.models import Review, Row, RowOrigin, RowState, RowVersion
-from autopop.runs import quotes
+from autopop.runs import commits
 from autopop.text import jsontext
 
 BATCH_RECORDS = 1000
@@ -43,7 +43,7 @@ def rewrite_cells(
 
 def rewrite_derived(row_ids: Collection[int], change: Callable[[Any], Any]) -> None:
     """Pass whatever may quote these rows through `change`, which takes any JSON value."""
-    for model, fields in quotes.FIELDS.items():
+    for model, fields in commits.FIELDS.items():
         rewrite(model._base_manager.filter(row_id__among=row_ids), fields, change)
     rewrite(Review.objects.filter(row_id__among=row_ids), ["note", "label"], change)
 

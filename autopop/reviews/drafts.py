@@ -25,8 +25,7 @@ from autopop.reviews.matching import ReviewedRow, cells_of, current_versions, ma
 from autopop.reviews.queues import shuffled
 from autopop.reviews.scales import SCORE, Opinion, Scale
 from autopop.reviews.scopes import ReviewScope
-from autopop.runs.checks import build_usable, check_of
-from autopop.runs.scoring import SCORED
+from autopop.runs.scoring import SCORED, build_usable, check_of
 from autopop.text import mapping
 
 QUICK_ROWS = 500

@@ -10,8 +10,8 @@ from autopop.models import Dataset, LabelImport, Review, ReviewOrigin
 from autopop.reviews.matching import InputSource, cells_of
 from autopop.reviews.scales import Scale
 from autopop.reviews.store import NewReview, ReviewTarget, delete_reviews, reviewer_key, save_reviews
-from autopop.runs.batches import BATCH_BYTES
-from autopop.runs.checks import check_of
+from autopop.runs.inputs import BATCH_BYTES
+from autopop.runs.scoring import check_of
 from autopop.text import mapping
 
 BATCH_ROWS = 2000

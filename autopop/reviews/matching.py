@@ -26,8 +26,8 @@ from autopop.models import (
 )
 from autopop.reviews.scales import Opinion, Scale, contradicts_itself
 from autopop.reviews.scopes import ReviewScope
-from autopop.runs.checks import check_of
 from autopop.runs.inputs import cells_seen, recorded_cells
+from autopop.runs.scoring import check_of
 from autopop.text import jsontext, mapping
 
 BATCH_ROWS = 2000

@@ -15,7 +15,7 @@ from autopop.models import (
     Review,
 )
 from autopop.reviews.scales import Scale
-from autopop.runs.checks import check_of
+from autopop.runs.scoring import check_of
 
 
 @dataclass

@@ -25,7 +25,7 @@ from autopop.models.base import prefer_indexes
 from autopop.reviews import scopes
 from autopop.reviews.matching import InputSource, current_versions, match_rows
 from autopop.reviews.scales import Opinion, Scale
-from autopop.runs.checks import check_of
+from autopop.runs.scoring import check_of
 from autopop.text import jsontext, personal_data
 from autopop.text.hashing import identity_of
 

@@ -4,20 +4,23 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from django.db import transaction
-from django.db.models import F
+from django.db.models import F, Model
 
 from autopop.db import bulk, counters
 from autopop.db.bulk import Record
 from autopop.models import (
     Call,
     EvaluationResult,
+    EvaluationRun,
+    MaskJob,
     Metric,
     Replay,
     Row,
     RunJob,
     RunType,
 )
-from autopop.runs import counting, latest, leases, lifecycle, quotes, scoring, tagging
+from autopop.runs import jobs, queueing, scoring, tagging, totals
+from autopop.text import personal_data
 
 
 @transaction.atomic
@@ -31,56 +34,56 @@ def save_results(job: RunJob, results: Sequence[Record], *, is_last: bool) -> bo
     taggings = tagging.prepare(
         [(each, by_evaluator[each.evaluator_id]) for each in frozen if counts_for_rows]
     )
-    run = leases.lock_run(job)
-    if run is None or not leases.renew(job, has_progressed=bool(results)):
+    run = jobs.lock_run(job)
+    if run is None or not jobs.renew(job, has_progressed=bool(results)):
         return False
     if results:
         _blank_erased(results)
-        quotes.mask_late(run, EvaluationResult, results)
+        mask_late(run, EvaluationResult, results)
         if counts_for_rows:
-            latest.promote(run, results)
+            totals.promote(run, results)
             tagging.apply(taggings)
         bulk.insert(EvaluationResult, results)
         for each in frozen:
-            counting.add_to(each, counting.count(by_evaluator[each.evaluator_id]))
-        counting.add_to(run, counting.count(results))
+            totals.add_to(each, totals.count(by_evaluator[each.evaluator_id]))
+        totals.add_to(run, totals.count(results))
     counted = {
         Metric.ROWS_EVALUATED: len(results),
         Metric.FAILED_RESULTS: sum(result["status"] == scoring.ERROR for result in results),
     }
     counters.add(run.team_id, counted)
     if is_last:
-        lifecycle.end_job(run, job)
+        queueing.end_job(run, job)
     return True
 
 
 @transaction.atomic
 def save_replays(job: RunJob, replays: Sequence[Record], *, is_last: bool) -> bool:
     """As `save_results`, for fresh answers. The run's other jobs may score up to this one's cursor."""
-    run = leases.lock_run(job)
-    if run is None or not leases.renew(job, has_progressed=bool(replays)):
+    run = jobs.lock_run(job)
+    if run is None or not jobs.renew(job, has_progressed=bool(replays)):
         return False
     if replays:
         erased = _erased_rows(replays)
-        quotes.mask_late(run, Replay, replays)
+        mask_late(run, Replay, replays)
         bulk.insert(Replay, [each | Replay.ERASED if each["row_id"] in erased else each for each in replays])
         run.replayed += len(replays)
         run.save(update_fields=["replayed"])
     if replays or is_last:
-        lifecycle.wake(run.jobs.filter(is_replay=False, waits_for=""))
+        queueing.wake(run.jobs.filter(is_replay=False, waits_for=""))
     if is_last:
-        lifecycle.end_job(run, job)
+        queueing.end_job(run, job)
     return True
 
 
 @transaction.atomic
 def save_calls(job: RunJob, calls: Sequence[Record]) -> None:
     """With the lease or without: they are paid for, so their verdicts serve whoever comes next."""
-    if not calls or (run := leases.lock_run(job)) is None:
+    if not calls or (run := jobs.lock_run(job)) is None:
         return
     erased = _erased_rows(calls)
     calls = [call for call in calls if call["row_id"] not in erased]
-    quotes.mask_late(run, Call, calls)
+    mask_late(run, Call, calls)
     bulk.insert(Call, calls)
     run.calls += len(calls)
     run.tokens += sum(call["input_tokens"] + call["output_tokens"] for call in calls)
@@ -102,3 +105,18 @@ def _blank_erased(results: Sequence[Record]) -> None:
         Call.objects.filter(pk__in=[result["call_id"] for result in blanked]).delete()
         for result in blanked:
             result.update(reason="", label="", call_id=None)
+
+
+FIELDS: dict[type[Model], list[str]] = {
+    EvaluationResult: ["reason", "label"],
+    Call: ["prompt", "reply", "verdict"],
+    Replay: ["output", "tool_calls", "context", "error"],
+}
+
+
+def mask_late(run: EvaluationRun, model: type[Model], records: Sequence[Record]) -> None:
+    """A run may have read its rows just before they were masked. The caller locks its config."""
+    overlapping = MaskJob.objects.filter(dataset=run.dataset_id).exclude(finished_at__lt=run.created_at)
+    if masks := overlapping.values_list("dataset__masks", flat=True).first():
+        for record in records:
+            record.update({n: personal_data.mask(record[n], masks) for n in FIELDS[model] if n in record})

@@ -1,15 +1,18 @@
 """Automatic delta runs. A window opens at the first waiting row, and no later row can extend it."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from django.db import transaction
 from django.db.models import F
 
 from autopop import limits
 from autopop.db import clock, queue
+from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
-from autopop.models import EvaluationConfig, RunJob, TokenBucket, Trigger
-from autopop.runs import lifecycle
+from autopop.models import ConfigEvaluator, Dataset, EvaluationConfig, RunJob, TokenBucket, Trigger
+from autopop.runs import queueing
 from autopop.teams import flags
 
 _BEHIND = EvaluationConfig.objects.filter(auto_run_on_append=True, cursor__lt=F("dataset__last_number"))
@@ -80,10 +83,60 @@ def _start_if_due(config_id: int) -> None:
 
     last = min(dataset.last_number, config.cursor + limits.MAX_DELTA_ROWS)
     versions = dataset.versions.filter(number__gt=config.cursor, number__lte=last)
-    if lifecycle.queue_automatic(config, versions=versions):
+    if queueing.queue_automatic(config, versions=versions):
         allowance.full_at = max(allowance.full_at, now) + _token_time()
         allowance.save()
     else:
         queue.wake(queue.START_DUE_RUNS, dataset.pk)
     config.cursor = max(config.cursor, last)
     config.save(update_fields=["cursor"])
+
+
+SAMPLE_ROWS = 1000
+
+
+class Outlook(NamedTuple):
+    waiting: int = 0  # new or changed rows that no automatic run has taken
+    next_run_at: datetime | None = None
+    held_by: str = ""
+    calls_per_day: float = 0
+
+
+def outlooks(configs: Iterable[EvaluationConfig]) -> dict[int, Outlook]:
+    configs = list(configs)
+    rates = {dataset.pk: rows_per_day(dataset) for dataset in {config.dataset for config in configs}}
+    remote_kinds = [kind for kind, check in KINDS.items() if check.lane == Lane.REMOTE]
+    uses = ConfigEvaluator.objects.filter(config__in=configs, evaluator__current__kind__in=remote_kinds)
+    callers = list(uses.values_list("config", flat=True))
+    return {
+        config.pk: _next_run(config)._replace(
+            calls_per_day=rates[config.dataset_id] * (callers.count(config.pk) + bool(config.candidate))
+        )
+        for config in configs
+    }
+
+
+def rows_per_day(dataset: Dataset) -> float:
+    """By the conversations' own times, over the newest rows of the last week and at least an hour."""
+    now = clock.now()
+    newest = dataset.rows.order_by("-pk").values_list("occurred_at", flat=True)[:SAMPLE_ROWS]
+    recent = [at for at in newest if now - timedelta(days=7) < at <= now]
+    shortest = timedelta(hours=1) if len(recent) == SAMPLE_ROWS else timedelta(days=1)
+    return len(recent) / (max(now - min(recent), shortest) / timedelta(days=1)) if recent else 0
+
+
+def _next_run(config: EvaluationConfig) -> Outlook:
+    waiting, team_id = config.dataset.last_number - config.cursor, config.dataset.team_id
+    if not config.auto_run_on_append or waiting <= 0:
+        return Outlook()
+    if not flags.is_on(flags.AUTO_POPULATE, team_id):
+        return Outlook(waiting, held_by="Automatic runs are switched off for this team.")
+    if is_still_running(config):
+        return Outlook(waiting, held_by="They join the next run, which starts when the present one ends.")
+    due_at = window_closes_at(config)
+    allowance = TokenBucket.objects.filter(team=team_id).first()
+    if due_at and allowance and (token_at := allowed_at(allowance)) > max(due_at, clock.now()):
+        return Outlook(
+            waiting, token_at, f"The team's limit is {limits.MAX_AUTO_RUNS} automatic runs a minute."
+        )
+    return Outlook(waiting, due_at)

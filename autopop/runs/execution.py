@@ -11,8 +11,8 @@ from autopop.db.bulk import Record
 from autopop.evaluators import Check
 from autopop.evaluators.base import Lane
 from autopop.models import RunJob
-from autopop.runs import batches, commits, leases, scoring
-from autopop.runs.checks import build_usable
+from autopop.runs import commits, inputs, jobs, scoring
+from autopop.runs.scoring import build_usable
 
 SLICE_SECONDS = 0.5
 # Heavy rows mostly wait for another process, such as the sandbox.
@@ -22,7 +22,7 @@ Scorer = tuple[Check, dict[str, str]]
 
 
 def work(*, job_id: int) -> None:
-    if (job := leases.claim(job_id)) is None:
+    if (job := jobs.claim(job_id)) is None:
         return
     try:
         scorers = {
@@ -33,27 +33,25 @@ def work(*, job_id: int) -> None:
             for frozen in job.evaluators.select_related("version")
         }
     except ValidationError as error:
-        leases.give_up(job, f"An evaluator cannot run. {' '.join(error.messages)}")
+        jobs.give_up(job, f"An evaluator cannot run. {' '.join(error.messages)}")
         return
 
     deadline = time.monotonic() + SLICE_SECONDS
     while True:
-        batch, has_more = batches.next_batch(job, after=job.cursor)
+        batch, has_more = inputs.next_batch(job, after=job.cursor)
         if has_more and not batch:
-            leases.wait_for_replay(
-                job, next_batch=partial(batches.next_batch, job, after=job.cursor, limit=1)
-            )
+            jobs.wait_for_replay(job, next_batch=partial(inputs.next_batch, job, after=job.cursor, limit=1))
             return
         results = _score(job, batch, scorers)
         is_last = not has_more and (not batch or job.cursor == batch[-1].version_id)
         if not commits.save_results(job, results, is_last=is_last) or is_last:
             return
         if time.monotonic() > deadline:
-            leases.release(job)
+            jobs.release(job)
             return
 
 
-def _score(job: RunJob, batch: list[batches.Work], scorers: dict[int, Scorer]) -> list[Record]:
+def _score(job: RunJob, batch: list[inputs.Work], scorers: dict[int, Scorer]) -> list[Record]:
     """Score the batch, or as much of it as one slice allows, and move the job's cursor past that."""
     deadline = time.monotonic() + SLICE_SECONDS
     waiting = iter(batch)
@@ -64,7 +62,7 @@ def _score(job: RunJob, batch: list[batches.Work], scorers: dict[int, Scorer]) -
         for row in waiting:
             wanted = [pk for pk in row.evaluator_ids if pk in scorers]
             found = [
-                batches.result_of(job, row, pk, row.outcome or scoring.score(*scorers[pk], row.cells))
+                inputs.result_of(job, row, pk, row.outcome or scoring.score(*scorers[pk], row.cells))
                 for pk in wanted
             ]
             done.append((row.version_id, found))

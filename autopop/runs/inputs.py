@@ -1,9 +1,25 @@
 """What a run's evaluators see of a row: its recorded cells and, in a replay, the candidate's answer."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
-from autopop.models import EvaluationRun, Replay, ReplayStatus, RowVersion
+from django.db.models import Exists, OuterRef, QuerySet, Subquery
+from django.db.models.functions import Coalesce
+
+from autopop.datasets import histories
+from autopop.db.bulk import Record
+from autopop.evaluators.base import CannotScore
+from autopop.models import (
+    EvaluationResult,
+    EvaluationRun,
+    Replay,
+    ReplayStatus,
+    RowVersion,
+    RunJob,
+    ScopedRow,
+)
+from autopop.runs import scoring
 from autopop.text import jsontext, mapping
 
 Cells = dict[str, Any]
@@ -58,3 +74,88 @@ def name_in_replay(column: str, columns: Collection[str]) -> str:
     while (column := f"recorded_{column}") in columns:
         pass
     return column
+
+
+BATCH_ROWS = 1000
+BATCH_BYTES = 16 * 1024 * 1024
+
+
+class Work(NamedTuple):
+    version_id: int
+    row_id: int
+    evaluator_ids: list[int]
+    cells: dict[str, Any]
+    outcome: Record | None = None  # for every evaluator, when a replay gave no answer to score
+
+
+def next_batch(
+    job: RunJob, *, after: int, limit: int | None = None, lacking: int | None = None
+) -> tuple[list[Work], bool]:
+    """The rows past a version's id, and whether there are more.
+
+    A job that ends its rows out of order names its evaluator as `lacking`, to leave out what is done.
+    In a replay there may be more although none is given: the candidate has yet to answer them.
+    """
+    run, ahead = job.run, _ahead(job, after)
+    if lacking:
+        done = EvaluationResult.objects.filter(run=job.run_id, row_version=OuterRef("row_version"))
+        ahead = ahead.filter(~Exists(done.filter(evaluator=lacking)), evaluator_ids__contains=[lacking])
+    if not run.is_replay:
+        return _read(ahead, limit or BATCH_ROWS)
+    answered_to = run.jobs.filter(is_replay=True).values_list("cursor", flat=True).first()
+    if answered_to is not None:
+        ahead = ahead.filter(row_version__lte=answered_to)
+    answer_size = Subquery(run.replays.filter(row_version=OuterRef("row_version")).values("size"))
+    rows, has_more = _read(ahead, limit or BATCH_ROWS, more_bytes=Coalesce(answer_size, 0))
+    replays = replays_of(run, [row.version_id for row in rows])
+    return [
+        _with_answer(row, replays.get(row.version_id)) for row in rows
+    ], has_more or answered_to is not None
+
+
+def next_to_replay(job: RunJob, *, after: int, limit: int) -> tuple[list[Work], bool]:
+    """The rows that the candidate has yet to answer, each with its whole history."""
+    done = job.run.replays.filter(row_version=OuterRef("row_version"))
+    history_size = RowVersion.objects.filter(pk=OuterRef("row_version")).values("history__total_size")
+    ahead = _ahead(job, after).filter(~Exists(done))
+    rows, has_more = _read(ahead, limit, more_bytes=Coalesce(Subquery(history_size), 0))
+    whole = dict(histories.with_whole_history({row.version_id: row.cells for row in rows}))
+    return [row._replace(cells=whole[row.version_id]) for row in rows], has_more
+
+
+def _ahead(job: RunJob, after: int) -> QuerySet[ScopedRow]:
+    return ScopedRow.objects.filter(run=job.run_id, row_version__gt=after).order_by("row_version")
+
+
+def _read(ahead: QuerySet[ScopedRow], limit: int, *, more_bytes: Any = None) -> tuple[list[Work], bool]:
+    size = Subquery(RowVersion.objects.filter(pk=OuterRef("row_version")).values("size"))
+    sized = ahead.values_list("row_version", "evaluator_ids", size + more_bytes if more_bytes else size)
+    found = list(sized[: limit + 1])
+    fitting = sum(total <= BATCH_BYTES for total in accumulate(size or 0 for *_, size in found))
+    wanted = {pk: evaluator_ids for pk, evaluator_ids, _ in found[: min(max(fitting, 1), limit)]}
+    versions = RowVersion.objects.filter(pk__among=wanted).order_by("pk").values_list("pk", "row", "cells")
+    return [Work(pk, row_id, wanted[pk], cells) for pk, row_id, cells in versions], len(wanted) < len(found)
+
+
+def _with_answer(row: Work, replay: Replay | None) -> Work:
+    if replay and replay.status == ReplayStatus.ANSWERED:
+        return row._replace(cells=with_answer(row.cells, replay))
+    if replay and replay.status == ReplayStatus.SKIPPED:
+        return row._replace(outcome=scoring.unscored(scoring.MissingInput(f"Not replayed. {replay.error}")))
+    cause = replay.error if replay else "The candidate could not be asked."
+    return row._replace(outcome=scoring.unscored(CannotScore(f"The replay failed. {cause}")))
+
+
+def result_of(
+    job: RunJob, work: Work, evaluator_id: int, outcome: Record, call_id: int | None = None
+) -> Record:
+    return {
+        "run_id": job.run_id,
+        "config_id": job.run.config_id,
+        "row_id": work.row_id,
+        "row_version_id": work.version_id,
+        "evaluator_id": evaluator_id,
+        "call_id": call_id,
+        "is_latest": False,
+        **outcome,
+    }

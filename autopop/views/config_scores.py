@@ -6,7 +6,7 @@ from django.views.decorators.http import require_POST
 from autopop.analysis import summaries
 from autopop.evaluation.evaluators import input_warnings
 from autopop.models import EvaluationConfig, Role, RunType, Trigger
-from autopop.runs import forecast, lifecycle
+from autopop.runs import debounce, queueing
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.breakdowns import broken_down
@@ -32,11 +32,11 @@ def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
         "dataset": found.dataset,
         "config": found,
         "summary": summary,
-        "outlook": forecast.outlooks([found])[found.pk],
-        "stranded_runs": len(lifecycle.stranded_runs(found)),
+        "outlook": debounce.outlooks([found])[found.pk],
+        "stranded_runs": len(queueing.stranded_runs(found)),
         "warnings": [warning for use in uses for warning in input_warnings(use)],
         "offers_past_rows": has_rows_from_before(found),
-        "preview_rows": lifecycle.PREVIEW_ROWS,
+        "preview_rows": queueing.PREVIEW_ROWS,
         **over_time(request, found),
         **broken_down(request, found, [each for each, rollup in summary.evaluators.items() if rollup.done]),
         **history(request, found.runs.all(), itself, without=("dataset", "config")),

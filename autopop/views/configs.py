@@ -10,7 +10,7 @@ from autopop.analysis.summaries import summaries
 from autopop.evaluation.configs import delete_config, save_config
 from autopop.forms import ConfigForm
 from autopop.models import ACTIVE_STATUSES, EvaluationConfig, Role, RunJob, RunType, Trigger, WaitCause
-from autopop.runs import forecast, lifecycle
+from autopop.runs import debounce, queueing
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, posted
@@ -26,7 +26,7 @@ def score(request: TeamRequest, config: EvaluationConfig, type: str) -> HttpResp
     """Start a run, and go to it. If other runs have all of its rows, go to the last of those."""
     try:
         with transaction.atomic():
-            run = lifecycle.start_run(config=config, type=type, trigger=Trigger.MANUAL, by=request.user)
+            run = queueing.start_run(config=config, type=type, trigger=Trigger.MANUAL, by=request.user)
             other = config.runs.filter(status__in=ACTIVE_STATUSES).order_by("pk").last()
             if run.row_count or other is None:
                 return redirect(run)
@@ -50,7 +50,7 @@ def index(request: TeamRequest, dataset: str) -> HttpResponse:
         "dataset": found,
         "page": page,
         "configs": [(config, scores[config.pk]) for config in page.items],
-        "outlooks": forecast.outlooks(page.items),
+        "outlooks": debounce.outlooks(page.items),
         "held": held.select_related("run").order_by("run__config", "pk").distinct("run__config"),
     }
     return render(request, "configs/index.html", context)

@@ -12,7 +12,7 @@ from autopop.forms import EvaluatorForm
 from autopop.models import ConfigEvaluator, Dataset, EvaluationResult
 from autopop.reviews import drafts
 from autopop.reviews.scopes import ReviewScope
-from autopop.runs.checks import build
+from autopop.runs.scoring import build
 from autopop.text import mapping
 
 LISTED_DIFFERENCES = 50

@@ -18,8 +18,8 @@ from autopop.forms import EvaluatorForm
 from autopop.models import Evaluator, EvaluatorVersion, Review, Role
 from autopop.reviews import drafts
 from autopop.reviews.scopes import ReviewScope
-from autopop.runs import lifecycle
-from autopop.runs.checks import check_of
+from autopop.runs import queueing
+from autopop.runs.scoring import check_of
 from autopop.teams.flags import EVALUATIONS
 from autopop.text import jsontext
 from autopop.views.access import TeamRequest, team_view
@@ -54,7 +54,7 @@ def detail(request: TeamRequest, evaluator: str) -> HttpResponse:
     earlier = found.versions.filter(number__in=[version.number - 1 for version in page.items])
     before = {version.number + 1: version for version in earlier}
     uses = found.uses.select_related("config__dataset__team")
-    stranded = Counter(lifecycle.stranded_runs(*(use.config for use in uses)).values())
+    stranded = Counter(queueing.stranded_runs(*(use.config for use in uses)).values())
     context = {
         "evaluator": found,
         "inputs": check_of(found.version).inputs,

@@ -11,7 +11,7 @@ from autopop.datasets.exports import contents
 from autopop.datasets.exports.download import CONTENT_TYPES, ExportOptions, download
 from autopop.datasets.search import RowSearch
 from autopop.models import Dataset, EvaluationRun, Role
-from autopop.runs.results import ResultSearch
+from autopop.runs.result_search import ResultSearch
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.datasets import find_dataset

@@ -23,10 +23,10 @@ from autopop.models import (
     RunEvaluator,
     ScopedRow,
 )
-from autopop.runs import inputs, lifecycle
+from autopop.runs import inputs, queueing
+from autopop.runs.jobs import waits_of
 from autopop.runs.replay.candidate import versions_with_cut_history
-from autopop.runs.results import ResultSearch
-from autopop.runs.waits import waits_of
+from autopop.runs.result_search import ResultSearch
 from autopop.tables import listed_runs
 from autopop.teams.flags import EVALUATIONS
 from autopop.text import mapping
@@ -60,7 +60,7 @@ def detail(request: TeamRequest, run: int) -> HttpResponse:
     context = {
         "run": found,
         "waits": waits_of([found])[found.pk],
-        "is_stranded": found.is_active and found.pk in lifecycle.stranded_runs(found.config),
+        "is_stranded": found.is_active and found.pk in queueing.stranded_runs(found.config),
         "evaluators": frozen,
         "stage": DISTRIBUTION_STAGES * found.done // found.total if found.is_active else "end",
         "calls_outside": any(KINDS[each.version.kind].lane == Lane.REMOTE for each in frozen),

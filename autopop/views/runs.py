@@ -11,7 +11,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
 from autopop.models import EvaluationConfig, EvaluationRun, Role
-from autopop.runs import lifecycle
+from autopop.runs import queueing
 from autopop.tables import RunFilter, RunTable, listed_runs
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
@@ -56,20 +56,20 @@ def of_dataset(request: TeamRequest, dataset: str) -> HttpResponse:
 @team_view(Role.EDITOR, flag=EVALUATIONS)
 @require_POST
 def cancel(request: TeamRequest, run: int) -> HttpResponse:
-    return _act(request, run, lifecycle.cancel)
+    return _act(request, run, queueing.cancel)
 
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)
 @require_POST
 def retry(request: TeamRequest, run: int) -> HttpResponse:
-    return _act(request, run, lambda found: lifecycle.retry(found, by=request.user))
+    return _act(request, run, lambda found: queueing.retry(found, by=request.user))
 
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)
 @require_POST
 def rescore(request: TeamRequest, run: int) -> HttpResponse:
     fresh = "fresh" in request.POST
-    return _act(request, run, lambda found: lifecycle.rescore(found, fresh=fresh, by=request.user))
+    return _act(request, run, lambda found: queueing.rescore(found, fresh=fresh, by=request.user))
 
 
 def _act(request: TeamRequest, run: int, action: Callable[[EvaluationRun], EvaluationRun]) -> HttpResponse:

@@ -16,7 +16,7 @@ from autopop.datasets.imports import processing
 from autopop.db import clock, counters
 from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Rule, Source, Team
 from autopop.rules import backfills
-from autopop.runs import lifecycle
+from autopop.runs import queueing
 from autopop.server import heartbeats
 from autopop.teams import flags
 from autopop.teams.keys import create_key
@@ -79,7 +79,7 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
             row=row, row_version=row.version, slot=uuid4(), created_at=clock.now(), **about
         )
         rows = rule.dataset.current_rows().values_list("pk", "version")
-        lifecycle.queue_run(config=config, type="full", trigger="manual", rows=rows)
+        queueing.queue_run(config=config, type="full", trigger="manual", rows=rows)
         run, version = config.runs.last(), config.evaluators.get().evaluator.version
         provider = team.providers.create(name=name, kind="http")
         provider.outages.create(version=version, reason=name, retry_at=run.created_at)

@@ -19,7 +19,7 @@ from autopop.evaluation.providers import save_budget
 from autopop.maintenance.deletion import delete_source
 from autopop.models import Alert, Flag, Source, Wakeup
 from autopop.monitoring import alert_checks
-from autopop.runs import batches, lifecycle
+from autopop.runs import inputs, queueing
 from autopop.runs.remote import budget
 from tests.helpers.api import Api
 from tests.helpers.chats import chat
@@ -112,11 +112,11 @@ class TestScoreDrop:
         assert config.rollups.get(hour__lt=then + timedelta(days=1)).failed == 40
 
     def test_means_are_watched_where_nothing_passes_or_fails(self, score, config, monkeypatch):
-        def as_rating(job, row, evaluator_id, outcome, *rest, real=batches.result_of):
+        def as_rating(job, row, evaluator_id, outcome, *rest, real=inputs.result_of):
             rating = {"passed": None, "score": 5.0 if outcome["passed"] else 1.0}
             return real(job, row, evaluator_id, outcome | rating, *rest)
 
-        monkeypatch.setattr(batches, "result_of", as_rating)
+        monkeypatch.setattr(inputs, "result_of", as_rating)
         assert score(270, 30) == []
         assert score(30, 30) == [("score_drop", "open")]
         assert "mean score of polite in cases/checks fell from 4.6 to 3 " in Alert.objects.get().message
@@ -227,7 +227,7 @@ class TestOverdue:
         make_rule()
         send("s1", chat("q", "a"))
         add_outputs(config.dataset, "a")
-        run = lifecycle.start_run(config=config, type="full", trigger="manual")
+        run = queueing.start_run(config=config, type="full", trigger="manual")
         assert wait() == wait() == [("work_overdue", "open")]
         assert (
             f"rule message-rule/rule, new rows of cases/checks, run {run.pk}." in Alert.objects.get().message

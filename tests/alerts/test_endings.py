@@ -12,7 +12,7 @@ from autopop.maintenance.deletion import delete_dataset, delete_rule, delete_sou
 from autopop.models import Alert, Flag, ScoreMonitor, Source
 from autopop.monitoring import alert_checks
 from autopop.rules import editing
-from autopop.runs import lifecycle
+from autopop.runs import queueing
 from tests.helpers.api import Api
 from tests.helpers.chats import chat
 from tests.helpers.fake_provider import raw
@@ -255,9 +255,9 @@ class TestOverdueWork:
 
     def test_nor_is_cancelling_a_late_run(self, dataset, make_config, add_outputs, late):
         add_outputs(dataset, "a")
-        run = lifecycle.start_run(config=make_config(dataset), type="full", trigger="manual")
+        run = queueing.start_run(config=make_config(dataset), type="full", trigger="manual")
         late()
-        lifecycle.cancel(run)
+        queueing.cancel(run)
         assert self.ending() == ("closed", f"Run {run.pk} was cancelled.")
 
     def test_nor_is_switching_auto_eval_off(self, config, add_outputs, late):

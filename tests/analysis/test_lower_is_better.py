@@ -15,7 +15,7 @@ from autopop.models import Alert, Evaluator, Membership
 from autopop.monitoring import alert_checks
 from autopop.reviews import agreement, scopes
 from autopop.reviews.scales import Opinion
-from autopop.runs import lifecycle
+from autopop.runs import queueing
 from autopop.teams import audit
 from tests.helpers.api import Api
 from tests.helpers.fake_provider import verdict
@@ -101,7 +101,7 @@ class TestComparisons:
         add(range(500, 510))
         edit_rows(dataset=config.dataset, rows=config.dataset.rows.all(), changes={"latency_ms": 1500})
         drain()
-        lifecycle.start_run(config=config, type="full", trigger="manual")
+        queueing.start_run(config=config, type="full", trigger="manual")
         drain()
         return config.runs.earliest("pk").pk, config.runs.latest("pk").pk
 
@@ -218,7 +218,7 @@ class TestAJudge:
         add_outputs(config.dataset, "a")
         drain()
         assert api("PATCH", "/evaluators/toxicity", {"lower_is_better": True})["version"] == 1
-        lifecycle.start_run(config=config, type="full", trigger="manual")
+        queueing.start_run(config=config, type="full", trigger="manual")
         drain()
         assert len(fake_provider.requests) == 1
 

@@ -13,7 +13,7 @@ from autopop.datasets.rows import add_rows, delete_rows, edit_row
 from autopop.evaluation.evaluators import save_evaluator
 from autopop.maintenance.erasure import erase_session
 from autopop.models import Report, RowOrigin, Trigger
-from autopop.runs import lifecycle
+from autopop.runs import queueing
 from autopop.views import comparisons
 from tests.helpers.chats import chat
 from tests.helpers.pages import text
@@ -25,7 +25,7 @@ ECHO = "def evaluate(output):\n    return output"
 @pytest.fixture
 def run(drain):
     def run(config, *, finish=True):
-        queued = lifecycle.start_run(config=config, type="full", trigger=Trigger.API)
+        queued = queueing.start_run(config=config, type="full", trigger=Trigger.API)
         if finish:
             drain()
         return queued

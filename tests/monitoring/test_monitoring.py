@@ -10,7 +10,7 @@ from autopop.db import clock, counters, queue
 from autopop.maintenance.deletion import delete_team
 from autopop.models import Flag, Heartbeat, HourlyCount, MetricIncrement
 from autopop.rules import ingestion
-from autopop.runs import leases, lifecycle
+from autopop.runs import jobs, queueing
 from autopop.server import heartbeats
 from autopop.teams import flags
 from tests.helpers.judging import JUDGE
@@ -73,9 +73,9 @@ def test_failed_attempts_are_counted(scrape, make_rule, make_config, send, drain
     config = make_config(rule.dataset, auto_run_on_append=False)
     send("a", CHAT)
     drain()
-    job = lifecycle.start_run(config=config, type="full", trigger="manual").jobs.get()
-    leases.claim(job.pk)
-    drain(after=leases.LEASE.seconds + 1)
+    job = queueing.start_run(config=config, type="full", trigger="manual").jobs.get()
+    jobs.claim(job.pk)
+    drain(after=jobs.LEASE.seconds + 1)
     monkeypatch.setattr(ingestion, "take", lambda *_, **__: 1 / 0)
     send("b", CHAT)
     drain()

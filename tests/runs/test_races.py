@@ -15,7 +15,7 @@ from autopop.analysis.summaries import summary
 from autopop.datasets.rows import add_rows, edit_row
 from autopop.models import EvaluationResult, Message, Row, RowOrigin, Wakeup
 from autopop.rules import cursor
-from autopop.runs import batches
+from autopop.runs import inputs
 from autopop.server.broker import WakeupBroker
 from tests.helpers.chats import cells, chat
 from tests.helpers.threads import is_someone_blocked, together
@@ -85,7 +85,7 @@ def test_racing_writers_rules_and_workers_miss_nothing_and_repeat_nothing(
     make_rule, make_config, send, drain, monkeypatch
 ):
     monkeypatch.setattr(cursor, "BATCH_SESSIONS", 3)
-    monkeypatch.setattr(batches, "BATCH_ROWS", 2)
+    monkeypatch.setattr(inputs, "BATCH_ROWS", 2)
     turns = make_rule(filter="tags__any=wanted")
     rules = [
         turns,

@@ -9,7 +9,7 @@ import pytest
 from autopop.analysis.distributions import distribution
 from autopop.analysis.trends import trend
 from autopop.models import HourlyRollup
-from autopop.runs.results import ResultSearch
+from autopop.runs.result_search import ResultSearch
 
 
 @pytest.fixture

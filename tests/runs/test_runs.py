@@ -16,7 +16,7 @@ from autopop.evaluation.configs import delete_config, save_config
 from autopop.evaluation.evaluators import delete_evaluator, save_evaluator
 from autopop.evaluators.text import Contains
 from autopop.models import EvaluationResult, Flag, Row, RowOrigin, RunJob, Trigger, Wakeup
-from autopop.runs import batches, commits, execution, leases, lifecycle
+from autopop.runs import commits, execution, inputs, jobs, queueing
 from autopop.teams import flags
 from tests.helpers.chats import cells, chat
 
@@ -24,7 +24,7 @@ QUEUE_ONLY = [queue.START_DUE_RUNS]
 
 
 def start(config, type):
-    return lifecycle.start_run(config=config, type=type, trigger=Trigger.MANUAL)
+    return queueing.start_run(config=config, type=type, trigger=Trigger.MANUAL)
 
 
 def scopes(config):
@@ -246,7 +246,7 @@ class TestTasksAreOnlyWakeups:
     def test_a_dead_workers_job_is_taken_up_when_its_lease_ends(
         self, dataset, make_config, add_outputs, drain, monkeypatch
     ):
-        monkeypatch.setattr(batches, "BATCH_ROWS", 2)
+        monkeypatch.setattr(inputs, "BATCH_ROWS", 2)
         config = make_config(dataset)
         add_outputs(dataset, "a", "b", "fatal", "d")
         real_evaluate = Contains.evaluate
@@ -260,7 +260,7 @@ class TestTasksAreOnlyWakeups:
                 drain()
         drain()
         assert totals(config) == (2, [(2, 0)])
-        drain(after=leases.LEASE.total_seconds())
+        drain(after=jobs.LEASE.total_seconds())
         assert config.runs.get().status == "completed"
         assert EvaluationResult.objects.count() == 4
 
@@ -270,10 +270,10 @@ class TestTasksAreOnlyWakeups:
         make_config(dataset)
         add_outputs(dataset, "a")
         drain(only=QUEUE_ONLY)
-        frozen = leases.claim(RunJob.objects.get().pk)
-        assert leases.claim(frozen.pk) is None
-        pass_time(leases.LEASE.total_seconds())
-        successor = leases.claim(frozen.pk)
+        frozen = jobs.claim(RunJob.objects.get().pk)
+        assert jobs.claim(frozen.pk) is None
+        pass_time(jobs.LEASE.total_seconds())
+        successor = jobs.claim(frozen.pk)
         assert not commits.save_results(frozen, [], is_last=True)
         assert commits.save_results(successor, [], is_last=False)
 
@@ -283,9 +283,9 @@ class TestTasksAreOnlyWakeups:
         config = make_config(dataset)
         add_outputs(dataset, "a")
         drain(only=QUEUE_ONLY)
-        for _ in range(leases.MAX_ATTEMPTS):
-            assert leases.claim(RunJob.objects.get().pk)
-            pass_time(leases.LEASE.total_seconds())
+        for _ in range(jobs.MAX_ATTEMPTS):
+            assert jobs.claim(RunJob.objects.get().pk)
+            pass_time(jobs.LEASE.total_seconds())
         drain()
         run = config.runs.get()
         assert run.status == "failed"
@@ -346,7 +346,7 @@ def test_cancelling_a_full_run_hands_new_rows_back_to_auto_run(dataset, make_con
     new = add_outputs(dataset, "new")
     full = start(config, "full")
     drain(only=QUEUE_ONLY)
-    lifecycle.cancel(full)
+    queueing.cancel(full)
     drain()
     assert scopes(config)[1:] == [new]
     assert totals(config) == (1, [(1, 0)])
@@ -356,7 +356,7 @@ def test_a_cancelled_run_leaves_its_rows_unscored(dataset, make_config, add_outp
     config = make_config(dataset)
     add_outputs(dataset, "a")
     drain(only=QUEUE_ONLY)
-    lifecycle.cancel(config.runs.get())
+    queueing.cancel(config.runs.get())
     drain()
     assert config.runs.get().status == "cancelled"
     assert totals(config) == (1, [(0, 0)])

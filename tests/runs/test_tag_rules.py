@@ -8,7 +8,7 @@ from autopop.evaluation.evaluators import save_evaluator
 from autopop.models import EvaluationConfig, Session
 from autopop.monitoring.metrics import rule_lag
 from autopop.runs import execution
-from autopop.runs.lifecycle import start_run
+from autopop.runs.queueing import start_run
 from tests.helpers.chats import chat
 
 

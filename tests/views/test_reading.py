@@ -8,7 +8,7 @@ from django.utils.html import escape
 
 from autopop.datasets.rows import add_rows, edit_row
 from autopop.models import RowOrigin, Rule, Source, Trigger
-from autopop.runs.lifecycle import start_run
+from autopop.runs.queueing import start_run
 from autopop.teams.keys import create_key
 from autopop.templatetags.cells import cell, preview
 from autopop.templatetags.ui import percent

@@ -1,4 +1,4 @@
-from autopop.runs import lifecycle
+from autopop.runs import queueing
 from tests.helpers import fake_provider as fake
 from tests.helpers.pages import text
 from tests.helpers.sent_form import SentForm
@@ -34,7 +34,7 @@ def test_pages_show_the_fresh_answer_as_text_and_mark_its_scores(
 ):
     fake_provider.behaviour = lambda request: fake.content("<b>Fresh</b>")
     submit(loop.urls["edit_config"], CANDIDATE)
-    run = lifecycle.start_run(config=loop.config, type="full", trigger="manual")
+    run = queueing.start_run(config=loop.config, type="full", trigger="manual")
     url = run.get_absolute_url()
     assert "0 of 1 row replayed" in text(owner.get(url))
     drain()

@@ -10,7 +10,7 @@ from autopop.datasets.rows import add_rows, edit_row
 from autopop.maintenance.erasure import erase_session
 from autopop.models import Review
 from autopop.reviews import agreement, queues, scopes
-from autopop.runs import lifecycle
+from autopop.runs import queueing
 from tests.helpers.chats import chat
 from tests.helpers.fake_provider import content, status
 from tests.helpers.pages import CONFIG, text
@@ -33,7 +33,7 @@ def row(dataset):
 def run(fake_provider, drain):
     def run(config, answer="Fresh"):
         fake_provider.behaviour = answer if callable(answer) else lambda request: content(answer)
-        started = lifecycle.start_run(config=config, type="full", trigger="manual")
+        started = queueing.start_run(config=config, type="full", trigger="manual")
         drain()
         return started
 

@@ -8,7 +8,7 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 from django.utils.html import strip_tags
 
-from autopop.runs import lifecycle
+from autopop.runs import queueing
 from autopop.templatetags.ui import figure
 
 
@@ -45,5 +45,5 @@ def test_more_runs_take_no_more_queries(run, owner):
         with CaptureQueriesContext(connection) as queries:
             owner.get(reverse("runs", args=["acme"]))
         counts.append(len(queries))
-        lifecycle.cancel(lifecycle.start_run(config=run.config, type="full", trigger="manual"))
+        queueing.cancel(queueing.start_run(config=run.config, type="full", trigger="manual"))
     assert counts[0] == counts[1]

@@ -17,7 +17,7 @@ from autopop.db import paging
 from autopop.db.bulk import Record
 from autopop.models import Dataset, EvaluationResult, EvaluationRun, RowVersion
 from autopop.runs import inputs
-from autopop.runs.results import ResultSearch
+from autopop.runs.result_search import ResultSearch
 
 BATCH_LINES = 2000
 BATCH_BYTES = 4 * limits.MIB

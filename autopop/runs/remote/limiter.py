@@ -18,7 +18,7 @@ from django.db.models import QuerySet
 from autopop import limits
 from autopop.db import clock, queue
 from autopop.models import EvaluationConfig, Provider, Reservation, RunJob, Team, WaitCause
-from autopop.runs.leases import LEASE
+from autopop.runs.jobs import LEASE
 from autopop.runs.remote import budget
 
 # A job queues several calls for each slot, so that no slot is idle while a step commits.

@@ -15,7 +15,7 @@ from psycopg.errors import LockNotAvailable
 from autopop.db import bulk, clock, counters
 from autopop.db.bulk import Record
 from autopop.models import Call, Metric, RunJob, WaitCause
-from autopop.runs import batches, commits, leases, lifecycle, scoring
+from autopop.runs import commits, inputs, jobs, queueing, scoring
 from autopop.runs.remote import budget, outages
 from autopop.runs.remote.limiter import ConcurrencyLimiter, Deferral
 from autopop.runs.remote.retrying_client import CallDetails, CallResult, ProviderUnavailable, Values
@@ -35,7 +35,7 @@ class PendingCall:
 
     digest: UUID
     values: Values
-    rows: list[batches.Work] = field(default_factory=list)
+    rows: list[inputs.Work] = field(default_factory=list)
     is_granted: bool = False
 
     @cached_property
@@ -70,12 +70,12 @@ class RemoteJob:
 
     @classmethod
     def claim(cls, job_id: int) -> "RemoteJob | None":
-        if (record := leases.claim(job_id)) is None:
+        if (record := jobs.claim(job_id)) is None:
             return None
         try:
             return cls(record, ReplayStrategy(record) if record.is_replay else ScoringStrategy(record))
         except ValidationError as error:
-            leases.give_up(record, " ".join(error.messages))
+            jobs.give_up(record, " ".join(error.messages))
             return None
 
     def begin(self) -> Grant | None:
@@ -85,7 +85,7 @@ class RemoteJob:
         try:
             with _short_lock_timeout():
                 # Answers are saved under this lock, so no call starts while a stuck process holds it.
-                leases.lock_run(self.record)
+                jobs.lock_run(self.record)
             with _short_lock_timeout():
                 if (grant := self._grant_or_defer(slots_in_use=0, is_stopping=False)) is None:
                     self.limiter.release()
@@ -138,7 +138,7 @@ class RemoteJob:
     def stop(self, failure: ProviderUnavailable | None) -> None:
         """Give the job up after its client stopped, because the provider failed or the lease expired."""
         if failure is None:
-            leases.release(self.record)
+            jobs.release(self.record)
             return
         outage = outages.record_failure(self.provider, caller=self.strategy.caller, failure=failure)
         with transaction.atomic():
@@ -199,7 +199,7 @@ class RemoteJob:
                 slots_in_use=slots_in_use,
             )
             if allowance.slots:
-                leases.end_wait(self.record)
+                jobs.end_wait(self.record)
             elif not (slots_in_use or has_database_work or is_stopping):
                 self._defer(blocker or allowance.limited_by)
                 return None
@@ -209,7 +209,7 @@ class RemoteJob:
 
     def _blocker(self) -> Deferral | None:
         """What forbids all calls for now, whatever the limits allow: a feature flag or an outage."""
-        if not leases.is_allowed(self.record.run):
+        if not jobs.is_allowed(self.record.run):
             return Deferral(None, "")
         if outage := outages.ongoing(self.strategy.caller):
             return Deferral(WaitCause.PROVIDER, outage.reason, outage.retry_at)
@@ -219,13 +219,13 @@ class RemoteJob:
         """Release the lease, and arrange for the job to be woken when it may be able to go on."""
         if self.awaits_replay and not self.pending:
             next_batch = partial(self.strategy.next_batch, after=self.read_to, limit=1)
-            leases.wait_for_replay(self.record, next_batch=next_batch)
+            jobs.wait_for_replay(self.record, next_batch=next_batch)
             return
         if deferral.cause == WaitCause.BUDGET:
             budget.alert_if_spent(self.limiter.team)
-        leases.pause(self.record, deferral.cause, deferral.reason, until=deferral.until)
+        jobs.pause(self.record, deferral.cause, deferral.reason, until=deferral.until)
         if deferral.recheck_at:
-            lifecycle.wake([self.record], at=deferral.recheck_at)
+            queueing.wake([self.record], at=deferral.recheck_at)
 
 
 @contextmanager

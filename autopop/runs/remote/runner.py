@@ -31,7 +31,7 @@ from weakref import WeakValueDictionary
 from django.db import close_old_connections
 
 from autopop import outbound
-from autopop.runs.leases import LEASE
+from autopop.runs.jobs import LEASE
 from autopop.runs.remote.remote_job import Grant, PendingCall, RemoteJob, SavedCall
 from autopop.runs.remote.retrying_client import CallResult, LeaseExpired, ProviderUnavailable, RetryingClient
 

@@ -16,7 +16,7 @@ from autopop.datasets.rows import add_rows, delete_rows, edit_rows
 from autopop.datasets.search import RowSearch
 from autopop.maintenance.erasure import erase_session
 from autopop.models import RowOrigin
-from autopop.runs.results import ResultSearch
+from autopop.runs.result_search import ResultSearch
 from tests.helpers.uploading import HELLO, cells, said
 
 formats = pytest.mark.parametrize("format", ["csv", "xlsx", "jsonl"])

@@ -15,8 +15,8 @@ from autopop.evaluation.evaluators import save_evaluator
 from autopop.evaluation.trial import try_on_rows
 from autopop.evaluators.base import Verdict
 from autopop.models import Alert, Call, DailyUsage, EvaluationResult, Metric, Reservation, RunJob, Trigger
-from autopop.runs import lifecycle, scoring
-from autopop.runs.forecast import outlooks
+from autopop.runs import queueing, scoring
+from autopop.runs.debounce import outlooks
 from autopop.runs.remote import retrying_client, runner
 from autopop.runs.remote.limiter import ConcurrencyLimiter
 from autopop.runs.remote.remote_job import RemoteJob
@@ -36,7 +36,7 @@ def config(dataset, make_config, judge):
 
 
 def start(config, type="full", **options):
-    return lifecycle.start_run(config=config, type=type, trigger=Trigger.MANUAL, **options)
+    return queueing.start_run(config=config, type=type, trigger=Trigger.MANUAL, **options)
 
 
 def test_a_call_is_kept_with_its_prompt_reply_tokens_and_cost(config, provider, add_outputs, drain):
@@ -65,11 +65,11 @@ def test_the_same_inputs_are_paid_for_once_unless_a_run_asks_afresh(
     add_outputs(config.dataset, "a", "a", "b")
     add_outputs(other.dataset, "a")
     drain()
-    lifecycle.rescore(config.runs.get())
+    queueing.rescore(config.runs.get())
     drain()
     assert len(fake_provider.requests) == 2
     assert EvaluationResult.objects.count() == 7
-    lifecycle.rescore(config.runs.first(), fresh=True)
+    queueing.rescore(config.runs.first(), fresh=True)
     drain()
     assert len(fake_provider.requests) == 4
     assert statuses(config) == ["scored"] * 3
@@ -292,9 +292,9 @@ def test_retry_takes_just_the_errors(
     drain()
     first = config.runs.get()
     fake_provider.behaviour = fake.usual
-    again = lifecycle.retry(first)
+    again = queueing.retry(first)
     with pytest.raises(ValidationError, match="nothing to retry"):
-        lifecycle.retry(first)
+        queueing.retry(first)
     drain()
     assert again.total == 1
     assert statuses(config) == ["scored"] * 4

@@ -4,7 +4,7 @@ from django.db.migrations.loader import MigrationLoader
 from autopop.evaluators import Verdict
 from autopop.evaluators.judge_presets import PRESETS
 from autopop.models import Call, EvaluationResult
-from autopop.runs import lifecycle, scoring
+from autopop.runs import queueing, scoring
 from tests.helpers.fake_provider import verdict
 
 
@@ -27,7 +27,7 @@ def test_an_upgrade_asks_again_only_about_texts_that_may_hold_a_verdict(
     Call.objects.update(verdict=scoring.scored(Verdict(passed=True)))
 
     upgrade_stored_calls()
-    lifecycle.rescore(config.runs.get())
+    queueing.rescore(config.runs.get())
     drain()
 
     latest = EvaluationResult.objects.filter(is_latest=True).order_by("row")

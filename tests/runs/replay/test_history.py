@@ -10,7 +10,7 @@ from autopop.datasets.rows import edit_row
 from autopop.evaluation.providers import save_provider
 from autopop.maintenance import deletion, erasure
 from autopop.models import Provider, RowVersion, Trigger
-from autopop.runs import batches, lifecycle
+from autopop.runs import inputs, queueing
 from autopop.runs.remote import remote_job, strategies
 from autopop.runs.remote.remote_job import RemoteJob
 from tests.helpers import fake_provider as fake
@@ -52,7 +52,7 @@ def start(dataset, bot, make_config):
     def start(**paths):
         candidate = {"provider": "bot", "column_mapping": paths}
         config = make_config(dataset, candidate=candidate, auto_run_on_append=False)
-        return lifecycle.start_run(config=config, type="full", trigger=Trigger.MANUAL)
+        return queueing.start_run(config=config, type="full", trigger=Trigger.MANUAL)
 
     return start
 
@@ -120,7 +120,7 @@ def test_every_tau_bench_case_sends_the_customers_first_request(
 def test_long_histories_are_read_a_few_at_a_time(make_rule, dataset, talk, start, drain, bot, monkeypatch):
     make_rule(dataset=dataset)
     talk(turns(60))
-    monkeypatch.setattr(batches, "BATCH_BYTES", 50_000)
+    monkeypatch.setattr(inputs, "BATCH_BYTES", 50_000)
     monkeypatch.setattr(remote_job, "BACKLOG_BYTES", 10_000)
     held, read_rows = [], RemoteJob._read_rows
 

@@ -14,12 +14,12 @@ from autopop.evaluation.configs import Use, save_config
 from autopop.evaluation.providers import delete_provider, save_provider
 from autopop.maintenance import erasure
 from autopop.models import Call, DailyUsage, Outage, Provider, Replay, Reservation, Row, RowOrigin, Trigger
-from autopop.runs import execution, leases, lifecycle
+from autopop.runs import execution, jobs, queueing
 from autopop.runs.inputs import cells_seen
+from autopop.runs.jobs import waits_of
 from autopop.runs.remote import runner
 from autopop.runs.remote.remote_job import RemoteJob
-from autopop.runs.results import ResultSearch
-from autopop.runs.waits import waits_of
+from autopop.runs.result_search import ResultSearch
 from tests.helpers import fake_provider as fake
 from tests.helpers.chats import chat
 
@@ -84,7 +84,7 @@ def replay(dataset, make_config, drain):
 
 
 def start(config, type="full"):
-    return lifecycle.start_run(config=config, type=type, trigger=Trigger.MANUAL)
+    return queueing.start_run(config=config, type=type, trigger=Trigger.MANUAL)
 
 
 def finished(run, drain, after=0):
@@ -232,11 +232,11 @@ def test_a_retry_reuses_good_answers_but_a_new_run_asks_again(add, replay, judge
 
     server.behaviour = troubled
     add("a", "b")
-    run = finished(lifecycle.retry(replay(BOT, judge)), drain)
+    run = finished(queueing.retry(replay(BOT, judge)), drain)
     assert outcomes(run) == ["error", "error"]
     assert asked(server) == ["a", "b", "b"]
     server.behaviour = echo
-    run = finished(lifecycle.retry(run), drain)
+    run = finished(queueing.retry(run), drain)
     assert outcomes(run) == [False, False]
     assert asked(server) == ["a", "b", "b", "b"]
     server.requests.clear()
@@ -302,7 +302,7 @@ def test_automatic_preview_delta_and_cancelled_runs(dataset, add, make_config, s
     add("new")
     drain()
     assert asked(server) == ["new"]
-    cancelled = lifecycle.cancel(start(config))
+    cancelled = queueing.cancel(start(config))
     assert finished(cancelled, drain).status == "cancelled"
     assert asked(server) == ["new"]
     assert finished(start(config, "delta"), drain).scored == 1
@@ -317,14 +317,14 @@ def test_an_answer_that_comes_while_an_evaluator_is_letting_go_is_not_missed(
 ):
     add("sorry")
     run = start(make_config(dataset, candidate=BOT, auto_run_on_append=False))
-    pause = leases.pause
+    pause = jobs.pause
 
     def answered_first(*arguments, **options):
         drain(only=[queue.RUN_CALLS])
         drain(only=[queue.RUN_JOB])  # finds the job taken
         pause(*arguments, **options)
 
-    monkeypatch.setattr(leases, "pause", answered_first)
+    monkeypatch.setattr(jobs, "pause", answered_first)
     execution.work(job_id=run.jobs.get(is_replay=False).pk)
     assert outcomes(finished(run, drain)) == [True]
 

@@ -7,7 +7,7 @@ Results and totals change only under their config's lock, so a summary never has
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from operator import itemgetter
 from uuid import UUID
@@ -17,6 +17,7 @@ from django.db.models import F, QuerySet
 from autopop.db import bulk
 from autopop.db.bulk import Record
 from autopop.models import (
+    COUNT_FIELDS,
     ConfigEvaluator,
     EvaluationConfig,
     EvaluationResult,
@@ -30,9 +31,10 @@ from autopop.models import (
     ScoredRowCount,
 )
 from autopop.models.base import prefer_indexes
+from autopop.models.runs import ResultCounts
 from autopop.runs import inputs
-from autopop.runs.counting import count
 from autopop.runs.replay.candidate import Candidate
+from autopop.runs.scoring import ERROR, SCORED
 
 _COUNTED = (
     *("id", "run_id", "config_id", "row_id", "row_version_id", "evaluator_id"),
@@ -164,3 +166,25 @@ def _recount(before: Sequence[Record], after: Sequence[Record], *, times: dict[i
     coverage_key = ("config_id", "evaluator_ids")
     changes = [dict(zip(coverage_key, k, strict=True), row_count=v) for k, v in coverage.items() if v]
     bulk.add(ScoredRowCount, changes, key=coverage_key)
+
+
+def count(results: Iterable[Record], *, sign: int = 1, into: Record | None = None) -> Record:
+    """The fields of `ResultCounts`, over the results."""
+    counts = into or dict.fromkeys(COUNT_FIELDS, 0)
+    for result in results:
+        if result["status"] != SCORED:
+            counts["errors" if result["status"] == ERROR else "skipped"] += sign
+            continue
+        counts["scored"] += sign
+        if result["passed"] is not None:
+            counts["passed" if result["passed"] else "failed"] += sign
+        if result["score"] is not None:
+            counts["score_count"] += sign
+            counts["score_sum"] += sign * result["score"]
+    return counts
+
+
+def add_to(totals: ResultCounts, counts: Record) -> None:
+    for name, amount in counts.items():
+        setattr(totals, name, getattr(totals, name) + amount)
+    totals.save(update_fields=COUNT_FIELDS)

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from django.db import transaction
@@ -9,7 +10,7 @@ from django.db.models import F, Q, QuerySet
 
 from autopop.db import clock, counters, queue
 from autopop.models import EvaluationConfig, EvaluationRun, Metric, RunJob, RunStatus, WaitCause
-from autopop.runs import lifecycle
+from autopop.runs import queueing
 from autopop.teams import flags
 
 LEASE = timedelta(seconds=20)
@@ -18,7 +19,7 @@ MAX_ATTEMPTS = 6
 
 
 def sweep() -> None:
-    lifecycle.wake(RunJob.objects.exclude(waits_until__gt=clock.now()).only("lane"))
+    queueing.wake(RunJob.objects.exclude(waits_until__gt=clock.now()).only("lane"))
 
 
 def claim(job_id: int) -> RunJob | None:
@@ -33,7 +34,7 @@ def claim(job_id: int) -> RunJob | None:
     )
     if (job := jobs.first()) is None:
         return None
-    lifecycle.wake([job], at=job.busy_until)
+    queueing.wake([job], at=job.busy_until)
     if job.lease != lease:
         return None
     counters.add(job.run.team_id, {Metric.LOST_LEASES: int(last_lease is not None)})
@@ -57,7 +58,7 @@ def wait_for_replay(job: RunJob, *, next_batch: Callable[[], tuple[Sequence[obje
         # A wake-up that came while the job was still held found it taken.
         rows, has_more = next_batch()
         if rows or not has_more:
-            lifecycle.wake([job])
+            queueing.wake([job])
 
     pause(job, None, "", until=None)
     transaction.on_commit(wake_if_answered, robust=True)
@@ -66,7 +67,7 @@ def wait_for_replay(job: RunJob, *, next_batch: Callable[[], tuple[Sequence[obje
 def release(job: RunJob) -> None:
     """Let go of an unfinished job, and put it behind the other work that waits."""
     _held(job).update(lease=None, busy_until=None, attempts=0)
-    lifecycle.wake([job])
+    queueing.wake([job])
 
 
 def pause(job: RunJob, wait: WaitCause | None, reason: str, *, until: datetime | None) -> None:
@@ -77,7 +78,7 @@ def pause(job: RunJob, wait: WaitCause | None, reason: str, *, until: datetime |
     _held(job).update(lease=None, busy_until=None, attempts=attempts, **waiting)
     if until:
         queue.postpone(queue.RUN_CALLS, job.pk, until=min(until, clock.now() + LONGEST_PAUSE))
-        lifecycle.wake([job], at=until)
+        queueing.wake([job], at=until)
 
 
 def end_wait(job: RunJob) -> None:
@@ -93,7 +94,7 @@ def give_up(job: RunJob, reason: str) -> None:
     if run and _held(job).exists():
         run.error = reason
         run.save(update_fields=["error"])
-        lifecycle.end_job(run, job)
+        queueing.end_job(run, job)
 
 
 def renew(job: RunJob, *, has_progressed: bool) -> bool:
@@ -108,3 +109,37 @@ def lock_run(job: RunJob) -> EvaluationRun | None:
 
 def _held(job: RunJob) -> QuerySet[RunJob]:
     return RunJob.objects.filter(pk=job.pk, lease=job.lease)
+
+
+FLAG = "flag"
+
+
+@dataclass(frozen=True)
+class Waiting:
+    cause: str  # a Wait, or FLAG
+    evaluator: str | None  # None when the whole run waits
+    reason: str
+    until: datetime | None
+
+    @property
+    def title(self) -> str:
+        return "Switched off" if self.cause == FLAG else str(WaitCause(self.cause).label)
+
+
+def waits_of(runs: Sequence[EvaluationRun]) -> dict[int, list[Waiting]]:
+    """By the run's id. The runs are all one team's."""
+    waits: dict[int, list[Waiting]] = {run.pk: [] for run in runs}
+    active = [run for run in runs if run.is_active]
+    if not active:
+        return waits
+    jobs = RunJob.objects.filter(run__in=active).exclude(waits_for="").order_by("pk")
+    for run_id, cause, evaluator, reason, until in jobs.values_list(
+        "run", "waits_for", "evaluators__version__evaluator__name", "wait_reason", "waits_until"
+    ):
+        waits[run_id].append(Waiting(cause, evaluator, reason, until))
+    on = flags.active(active[0].team_id)
+    for run in active:
+        needed = flags.NEEDS[flags.of_run(run.trigger)]
+        if off := [flag for flag in needed if flag not in on]:
+            waits[run.pk] = [Waiting(FLAG, None, str(flags.FeatureOff(off[0])), None)]
+    return waits
