@@ -15,6 +15,6 @@ A late span takes the same path. Say that a trace's turn is already a dataset's 
   stored messages. Those with the same text are kept and get any new details, such as tokens. From the first
   that differs, they are retired and replaced.
 - `apply_changes` saves this as a new revision of the source, which wakes its rules. A rule reads the changed
-  turn and appends a new version of its row. If the turn changed its number or session, `traffic/moves.py` has
-  already given the row its new identity, so no second row is made.
+  turn and gives its row a new version, unless a person has edited or deleted the row. If the turn changed its
+  number or session, `traffic/moves.py` has already given the row its new identity, so no second row is made.
 """

@@ -281,7 +281,7 @@ def _split_json(body: bytes, request_type: Any, budget: RequestBudget) -> list[_
     if body.count(b",") + body.count(b"[") > budget.values:
         bare = _JSON_STRING.sub(b"", body)
         RequestBudget().spend(values=bare.count(b",") + bare.count(b"["))
-    groups = []
+    groups: list[_Group] = []
     for each in msgspec.json.decode(jsontext.mended(body), type=request_type).items or ():
         scopes = [(scope.scope, scope.items or []) for scope in each.items or ()]
         budget.spend(records=sum(len(records) for _, records in scopes) or 1)

@@ -92,7 +92,7 @@ def test_a_body_is_capped_before_and_after_decompression(post, settings, monkeyp
 
 
 @both_types
-def test_a_passing_fault_asks_for_a_retry(post, content_type, monkeypatch):
+def test_a_transient_error_asks_for_a_retry(post, content_type, monkeypatch):
     def fail(**_):
         raise OperationalError("The connection is lost.")
 

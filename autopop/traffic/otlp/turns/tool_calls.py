@@ -149,7 +149,7 @@ class ToolCallMerger:
         return added
 
     def _match(self, call: dict[str, Any], recorder: _Recorder) -> _MergedCall | None:
-        """The same call as another recorder recorded it."""
+        """The same call, if another recorder has it and this one has not matched it yet."""
         name, call_id = call["function"]["name"], call["id"]
         match = self._first_unseen(("id", name, call_id), recorder) if call_id else None
         if match is None and self._first_unseen(("name", name), recorder):
