@@ -6,12 +6,12 @@ from django.db import models
 
 from autopop.models.base import LockingQuerySet
 from autopop.models.datasets import Dataset, Mode, Row
-from autopop.models.rules import IngestionStatus, Rule
+from autopop.models.rules import IngestionStatus, Rule, RuleSessionQuerySet
 from autopop.models.traffic import Session, Source
 
 
 class SkippedItemState(models.TextChoices):
-    STANDING = "standing"
+    CURRENT = "standing", "Standing"
     OUTDATED = "outdated"  # The row that it duplicated has changed or gone.
     REOPENED = "reopened"  # It was outdated, and the rule has put its session on the pending list.
 
@@ -29,8 +29,10 @@ class SkippedItem(models.Model):
     )
     reason = models.TextField(blank=True, help_text="Why it could not be read, if it is no duplicate.")
     state = models.CharField(
-        max_length=10, choices=SkippedItemState, db_default=SkippedItemState.STANDING.value
+        max_length=10, choices=SkippedItemState, db_default=SkippedItemState.CURRENT.value
     )
+
+    objects = RuleSessionQuerySet["SkippedItem"].as_manager()
 
     class Meta:
         indexes = [

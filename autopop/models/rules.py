@@ -1,9 +1,12 @@
+from collections.abc import Collection
+from typing import Self
+
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.db.models import Q, Sum
 from django.urls import reverse
 
-from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, NamedModel
+from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, M, NamedModel
 from autopop.models.datasets import Dataset, Mode, Row
 from autopop.models.traffic import Message, Session, Source
 
@@ -103,6 +106,12 @@ class FormerFilter(models.Model):
         return f"Former filter {self.pk} of rule {self.rule_id}"
 
 
+class RuleSessionQuerySet(models.QuerySet[M]):
+    def of_sessions(self, rule: Rule, session_ids: Collection[int]) -> Self:
+        """Look the records up by session. The index on the rule would read all of a busy rule's records."""
+        return self.filter(rule_id__unindexed=rule.pk, session_id__among=session_ids)
+
+
 class PendingSession(models.Model):
     """A session that a rule's cursor has passed, but that must wait."""
 
@@ -114,6 +123,8 @@ class PendingSession(models.Model):
     first_filter_id = models.BigIntegerField(
         null=True, blank=True, help_text="This former filter of the rule, and each later one, can add it too."
     )
+
+    objects = RuleSessionQuerySet["PendingSession"].as_manager()
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["session", "rule"], name="pending_once")]

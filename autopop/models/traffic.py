@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, Self
 
 from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.indexes import GinIndex
@@ -156,6 +156,12 @@ class MessageRole(models.TextChoices):
     TOOL = "tool"
 
 
+class MessageQuerySet(models.QuerySet["Message"]):
+    def open(self) -> Self:
+        """The last messages of the turns that an agent is still working on."""
+        return self.filter(is_open=True, retired=False)
+
+
 class Message(models.Model):
     """A message's words never change. It is retired when a regenerated ending takes its position.
 
@@ -196,6 +202,8 @@ class Message(models.Model):
     metadata = models.JSONField(null=True, blank=True)
     context = ExactJSONField(null=True, blank=True)
     trace_id = models.UUIDField(null=True, blank=True, help_text="Of the trace that it was derived from.")
+
+    objects = MessageQuerySet.as_manager()
 
     class Meta:
         indexes = [

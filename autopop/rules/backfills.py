@@ -14,12 +14,12 @@ from django.db.models.lookups import GreaterThan
 
 from autopop import filters
 from autopop.db import clock, queue
-from autopop.db.bulk import Record
 from autopop.errors import describe, is_outage
-from autopop.models import Backfill, BackfillStatus, Dataset, Mode, RowState, Rule, Session, Source
+from autopop.models import Backfill, BackfillStatus, Dataset, Mode, Rule, Session, Source
 from autopop.models.base import as_tuple
 from autopop.rules import attempts, cursor, ingestion, selection
 from autopop.rules.batch import ingest_batch
+from autopop.rules.cursor import SessionToRead
 from autopop.rules.editing import mark_criteria_changed
 from autopop.rules.selection import load_items, sessions_with_open_turns
 from autopop.rules.waiting import with_criteria
@@ -33,31 +33,28 @@ MAX_STOPS = 9  # as many as disable a rule
 
 
 class Count(NamedTuple):
-    rows: int  # that are not in the dataset yet, before any are skipped as duplicates
-    is_exact: bool  # else the sessions that there was no time to read are estimated from a sample
+    rows: int  # Rows that are not in the dataset yet, including any that would be skipped as duplicates.
+    is_exact: bool  # If not, the sessions that there was no time to read were estimated from a sample.
 
 
 def count(rule: Rule, *, since: datetime | None = None, until: datetime | None = None) -> Count:
-    plan = _plan(rule, since=since, until=until)
+    """Count the rows that a backfill of this period would add."""
+    plan = _for_period(rule, since=since, until=until)
     deadline = time.monotonic() + COUNT_SECONDS
     rows, has_more = 0, True
     while has_more and time.monotonic() < deadline:
-        sessions, has_more = _next_batch(plan)
+        sessions, has_more = cursor.load_batch(_unread(plan))
         rows += _count_new(rule, sessions)
-        _pass(plan, sessions)
+        _advance(plan, sessions)
     if not has_more:
         return Count(rows, is_exact=True)
-    left = _ahead(plan).count()
-    stride = left // cursor.SAMPLE_SESSIONS + 1
-    sample, _ = cursor.load_batch(_ahead(plan).alias(place=F("id") % stride).filter(place=0))
+    sample, left = cursor.load_sample(_unread(plan))
     return Count(rows + round(_count_new(rule, sample) * left / max(len(sample), 1)), is_exact=False)
 
 
-def _count_new(rule: Rule, sessions: list[Record]) -> int:
+def _count_new(rule: Rule, sessions: list[SessionToRead]) -> int:
     wanted = selection.wanted(rule, load_items(sessions, mode=rule.mode), seconds=2 * COUNT_SECONDS)
-    known = selection.known_rows(rule, wanted)
-    present = {identity for identity, row in known.items() if row["state"] != RowState.RETIRED}
-    return sum(item.identity not in present for item in wanted)
+    return len(selection.without_rows(rule, wanted))
 
 
 @transaction.atomic
@@ -71,12 +68,12 @@ def start(
 ) -> Backfill:
     """Add the rule's matches among the sessions that started in the period. The daily cap does not apply."""
     rule = Rule.objects.locked().get(pk=rule.pk)
-    backfill = _plan(rule, since=since, until=until)
+    backfill = _for_period(rule, since=since, until=until)
     backfill.session_ids = session_ids
-    # What it left out before gets another chance.
+    # Items that the rule skipped before are tried again.
     if rule.skipped_items.filter(session__in=_sessions(backfill)).delete()[0]:
         mark_criteria_changed(rule)
-    return _queue(backfill, by=by)
+    return _enqueue(backfill, by=by)
 
 
 def pick(
@@ -88,7 +85,7 @@ def pick(
     session_ids: Sequence[int] | None = None,
     by: User | None = None,
 ) -> Backfill:
-    """Add the sessions that match, or just some of them, as they now stand and with the default cells.
+    """Add the sessions that match, or only some of them, as they are now and with the default cells.
 
     If the filter and the dataset are both in message mode, only the matching turns are added.
     """
@@ -99,11 +96,11 @@ def pick(
     backfill = Backfill(
         dataset=dataset, source=source, filter=filter, filter_mode=filter_mode, session_ids=ids
     )
-    return _queue(backfill, by=by)
+    return _enqueue(backfill, by=by)
 
 
 def cancel(backfill: Backfill) -> None:
-    """Stop it. The rows that it has added stay."""
+    """Stop the backfill. The rows that it has added stay."""
     running = Backfill.objects.filter(pk=backfill.pk, status=BackfillStatus.RUNNING)
     running.update(status=BackfillStatus.CANCELLED, finished_at=clock.now())
 
@@ -134,26 +131,26 @@ def _step(backfill_id: int) -> None:
     try:
         attempts.check(backfill, limit=MAX_STOPS)
         with transaction.atomic():
-            goes_on_at = _take_batch(backfill, rule)
+            resume_at = _ingest_next_batch(backfill, rule)
     except Exception as error:
         if is_outage(error):
             raise
         logger.exception("Backfill %s failed", backfill.pk)
         running.update(status=BackfillStatus.FAILED, error=describe(error), finished_at=clock.now())
         return
-    if goes_on_at:
-        queue.wake(queue.RUN_BACKFILL, backfill.pk, at=goes_on_at)
+    if resume_at:
+        queue.wake(queue.RUN_BACKFILL, backfill.pk, at=resume_at)
     else:
         backfill.status, backfill.finished_at = BackfillStatus.COMPLETED, clock.now()
     backfill.save()
 
 
-def _take_batch(backfill: Backfill, rule: Rule | None) -> datetime | None:
-    """Take the next sessions or, after the last, those that had to wait. Gives the time to go on at."""
+def _ingest_next_batch(backfill: Backfill, rule: Rule | None) -> datetime | None:
+    """Ingest the next sessions or, after the last, those that had to wait. Return when to resume, if ever."""
     now, started = clock.now(), time.perf_counter()
-    ahead, has_more = _next_batch(backfill)
-    sessions = ahead
-    if not ahead and backfill.waiting_ids:
+    unread, has_more = cursor.load_batch(_unread(backfill))
+    sessions = unread
+    if not unread and backfill.waiting_ids:
         waiting = Session.objects.filter(pk__among=backfill.waiting_ids).order_by("messages_changed_at")
         backfill.waiting_ids = list(waiting.values_list("pk", flat=True))
         sessions, has_more = cursor.load_batch(waiting)
@@ -161,48 +158,49 @@ def _take_batch(backfill: Backfill, rule: Rule | None) -> datetime | None:
     if rule:
         waits |= {each["id"]: due for each in sessions if (due := cursor.quiet_at(rule, each)) > now}
     ready = [each for each in sessions if each["id"] not in waits]
-    taken = ingest_batch(*((_as_begun(backfill, rule), ready) if rule else _picked(backfill, ready)), now=now)
-    waits |= dict.fromkeys(taken.moving, now)
-    if taken.unfit:
+    selector, ready = (_rule_at_start(backfill, rule), ready) if rule else _picked(backfill, ready)
+    result = ingest_batch(selector, ready, now=now)
+    waits |= dict.fromkeys(result.changed, now)
+    if result.oversize:
         # The whole batch is read again, so only its new rows count this time.
-        taken.counts.update(read=0, matched=0)
-    if rule and taken.counts:
-        ingestion.record_activity(rule, taken.counts, now=now, started=started, is_backfill=True)
-    for name in taken.counts.keys() - {"read"}:
-        setattr(backfill, name, getattr(backfill, name) + taken.counts[name])
-    if taken.unfit:
+        result.counts.update(read=0, matched=0)
+    if rule and result.counts:
+        ingestion.record_activity(rule, result.counts, now=now, started=started, is_backfill=True)
+    for name in result.counts.keys() - {"read"}:
+        setattr(backfill, name, getattr(backfill, name) + result.counts[name])
+    if result.oversize:
         return now
-    _pass(backfill, ahead)
+    _advance(backfill, unread)
     backfill.waiting_ids = list({*backfill.waiting_ids} - {each["id"] for each in sessions} | {*waits})
-    if has_more and (ahead or len(waits) < len(sessions)):
+    if has_more and (unread or len(waits) < len(sessions)):
         return now
     return min(waits.values(), default=now) if backfill.waiting_ids else None
 
 
-def _as_begun(backfill: Backfill, rule: Rule) -> Rule:
-    """The rule with the filter and sample rate that it had when the backfill began."""
+def _rule_at_start(backfill: Backfill, rule: Rule) -> Rule:
+    """Return the rule with the filter and sample rate that it had when the backfill began."""
     if backfill.sample_rate is None:
         return rule
     return with_criteria(rule, filter=backfill.filter, sample_rate=backfill.sample_rate)
 
 
-def _picked(backfill: Backfill, sessions: list[Record]) -> tuple[Rule, list[Record]]:
-    """An unsaved rule that stands for the pick, and the sessions to give it."""
-    chooser = Rule(dataset=backfill.dataset, mode=backfill.filter_mode, filter=backfill.filter)
-    if chooser.mode == backfill.dataset.mode:
-        return chooser, sessions
-    matches = selection.matching(chooser, load_items(sessions, mode=chooser.mode))
+def _picked(backfill: Backfill, sessions: list[SessionToRead]) -> tuple[Rule, list[SessionToRead]]:
+    """Return an unsaved rule that stands for the pick, and the sessions to give it."""
+    selector = Rule(dataset=backfill.dataset, mode=backfill.filter_mode, filter=backfill.filter)
+    if selector.mode == backfill.dataset.mode:
+        return selector, sessions
+    matches = selection.matching(selector, load_items(sessions, mode=selector.mode))
     chosen = {item.session["id"]: item.session for item in matches}
     return Rule(dataset=backfill.dataset, mode=backfill.dataset.mode), list(chosen.values())
 
 
-def _plan(rule: Rule, *, since: datetime | None, until: datetime | None) -> Backfill:
+def _for_period(rule: Rule, *, since: datetime | None, until: datetime | None) -> Backfill:
     if since and until and since >= until:
         raise ValidationError({"until": "The period must end after it begins."})
     return Backfill(rule=rule, dataset_id=rule.dataset_id, source_id=rule.source_id, since=since, until=until)
 
 
-def _queue(backfill: Backfill, *, by: User | None) -> Backfill:
+def _enqueue(backfill: Backfill, *, by: User | None) -> Backfill:
     backfill.started_by, backfill.created_at = by, clock.now()
     backfill.total = _sessions(backfill).count()
     backfill.save()
@@ -221,19 +219,15 @@ def _sessions(backfill: Backfill) -> QuerySet[Session]:
     )
 
 
-def _next_batch(backfill: Backfill) -> tuple[list[Record], bool]:
-    return cursor.load_batch(_ahead(backfill))
-
-
-def _ahead(backfill: Backfill) -> QuerySet[Session]:
-    ahead = _sessions(backfill).order_by("started_at", "id")
+def _unread(backfill: Backfill) -> QuerySet[Session]:
+    unread = _sessions(backfill).order_by("started_at", "id")
     if backfill.cursor_time:
-        place = as_tuple(Value(backfill.cursor_time), Value(backfill.cursor_session))
-        ahead = ahead.filter(GreaterThan(as_tuple(F("started_at"), F("id")), place))
-    return ahead
+        position = as_tuple(Value(backfill.cursor_time), Value(backfill.cursor_session))
+        unread = unread.filter(GreaterThan(as_tuple(F("started_at"), F("id")), position))
+    return unread
 
 
-def _pass(backfill: Backfill, sessions: Sequence[Record]) -> None:
+def _advance(backfill: Backfill, sessions: Sequence[SessionToRead]) -> None:
     if sessions:
         backfill.read += len(sessions)
         backfill.cursor_time, backfill.cursor_session = sessions[-1]["started_at"], sessions[-1]["id"]

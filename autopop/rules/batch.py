@@ -1,14 +1,14 @@
-"""Brings a dataset up to date with some sessions, for one rule."""
+"""Ingests a batch of sessions into a dataset. Rules, backfills and a person's picks all go through here."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 from uuid import UUID
 
 from autopop.datasets import rows
 from autopop.datasets.append import append, find_duplicates, is_stale
 from autopop.db import bulk
-from autopop.db.bulk import Record
 from autopop.models import (
     Dataset,
     DatasetIngestionEntry,
@@ -22,52 +22,57 @@ from autopop.models import (
 )
 from autopop.models.base import prefer_indexes
 from autopop.rules import documents, orphans, selection, skipped_items, whole_history
+from autopop.rules.cursor import SessionToRead
 from autopop.rules.selection import TrafficItem, load_items
 
 
 @dataclass
 class BatchResult:
-    counts: dict[str, int] = field(default_factory=dict)  # the fields of Progress
-    # Sessions to read again, by id.
-    moving: dict[int, Record] = field(default_factory=dict)  # they changed, or went, while being read
-    unfit: dict[int, Record] = field(default_factory=dict)  # their rows were too much for one batch
-    capped: dict[int, Record] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)  # Keyed by the fields of `IngestionCounts`.
+    # These three hold the sessions that must be read again, by id.
+    changed: dict[int, SessionToRead] = field(default_factory=dict)  # They changed while being read.
+    oversize: dict[int, SessionToRead] = field(default_factory=dict)  # Their rows did not fit the batch.
+    capped: dict[int, SessionToRead] = field(default_factory=dict)
 
 
 def ingest_batch(
     rule: Rule,
-    sessions: Sequence[Record],
+    sessions: Sequence[SessionToRead],
     *,
     now: datetime,
-    room: int | None = None,
+    max_new_rows: int | None = None,
     choose: Callable[[Rule, Sequence[TrafficItem]], list[TrafficItem]] = selection.wanted,
 ) -> BatchResult:
-    """Add what is chosen, up to `room` rows, and refresh or retire rows whose messages changed.
+    """Add rows for the items that `choose` selects, and refresh or retire rows whose messages changed.
 
-    The caller locks the rule. One that is not saved stands for a person's pick, and leaves no entries.
+    The caller locks the rule. An unsaved rule stands for a person's pick, and records no ingestion entries.
     """
     if not sessions:
         return BatchResult()
-    prefer_indexes()
+    prefer_indexes()  # Every query below looks up a batch of keys in a table that is filling.
     items = load_items(sessions, mode=rule.mode)
     wanted = set(choose(rule, items))
     orphans.reconcile(rule.dataset_id, items)
     known = selection.known_rows(rule, items)
     new, stale = _needing_cells(rule, items, wanted, known)
-    needed = [item for item in items if item in stale or (item in new and room != 0)]
+    needed = [item for item in items if item in stale or (item in new and max_new_rows != 0)]
     cases, unreadable = documents.make_cases(rule, needed)
 
-    # Locked before the last look at the sessions, so that none can move or be erased before we commit,
-    # and so that racing rules cannot each add the same cells.
+    # The dataset is locked before the sessions are checked again. So none can be merged or erased before
+    # this commits, and two racing rules cannot both add the same cells.
     dataset = Dataset.objects.locked().get(pk=rule.dataset_id) if cases else None
     if dataset:
         whole_history.attach(rule, dataset, cases)
-    taken = BatchResult(moving=_moving(sessions))
-    taken.unfit = _sessions(item for item in needed if item not in cases and item not in unreadable)
-    items = [item for item in items if item.session["id"] not in taken.moving]
-    fresh = [item for item in items if item in cases and item in new]
-    twins = find_duplicates(dataset, {u: cases[u] for u in fresh}) if dataset and rule.skip_duplicates else {}
-    admitted = set([item for item in fresh if item not in twins][:room])
+    result = BatchResult(changed=_changed_meanwhile(sessions))
+    result.oversize = _sessions(item for item in needed if item not in cases and item not in unreadable)
+    items = [item for item in items if item.session["id"] not in result.changed]
+    addable = [item for item in items if item in cases and item in new]
+    same_cells = (
+        find_duplicates(dataset, {item: cases[item] for item in addable})
+        if dataset and rule.skip_duplicates
+        else {}
+    )
+    admitted = set([item for item in addable if item not in same_cells][:max_new_rows])
     appending = [item for item in items if item in admitted or (item in cases and item in stale)]
 
     row_ids = {item: known[item.identity]["id"] for item in items if item.identity in known}
@@ -80,31 +85,36 @@ def ingest_batch(
         row_ids.update(zip(appending, appended.row_ids, strict=True))
         added = set(appended.added)
         superseded += appended.revised
-    originals = {item: twin if isinstance(twin, int) else row_ids.get(twin) for item, twin in twins.items()}
+    originals = {
+        item: other if isinstance(other, int) else row_ids.get(other) for item, other in same_cells.items()
+    }
     duplicates = {item: row_id for item, row_id in originals.items() if row_id}
-    if len(admitted) == room:
-        taken.capped = _sessions(new.difference(admitted, duplicates, unreadable))
+    if len(admitted) == max_new_rows:
+        result.capped = _sessions(new.difference(admitted, duplicates, unreadable))
     if rule.pk:
         skipped_items.record(rule, duplicates=duplicates, unreadable=unreadable)
-        # An original may have been refreshed just above, before its duplicates were recorded.
+        # A row may have been refreshed just above, before its duplicates were recorded.
         if duplicates and superseded:
             skipped_items.mark_outdated(row_ids=superseded)
-        _add_entries(rule, {u: pk for u, pk in row_ids.items() if u in wanted}, added=added, now=now)
-    taken.counts = {
-        "read": len(sessions) - len(taken.moving | taken.unfit),
-        "matched": sum(item in wanted and item.session["id"] not in taken.unfit for item in items),
+        _add_entries(rule, {item: pk for item, pk in row_ids.items() if item in wanted}, added=added, now=now)
+    result.counts = {
+        "read": len(sessions) - len(result.changed | result.oversize),
+        "matched": sum(item in wanted and item.session["id"] not in result.oversize for item in items),
         "added": len(added),
         "refreshed": len(superseded),
         "duplicates": len(duplicates),
         "skipped": len(unreadable),
     }
-    return taken
+    return result
 
 
 def _needing_cells(
-    rule: Rule, items: Sequence[TrafficItem], wanted: set[TrafficItem], known: dict[UUID | None, Record]
+    rule: Rule,
+    items: Sequence[TrafficItem],
+    wanted: set[TrafficItem],
+    known: dict[UUID | None, dict[str, Any]],
 ) -> tuple[set[TrafficItem], set[TrafficItem]]:
-    """Those that have no row yet, and those whose row is this rule's to refresh."""
+    """Return the wanted items that have no row yet, and the items whose row this rule must refresh."""
     new, stale = set(), set()
     for item in items:
         if (row := known.get(item.identity)) is None:
@@ -114,25 +124,26 @@ def _needing_cells(
             item in wanted or (rule.pk and row["rule_id"] == rule.pk)
         ):
             stale.add(item)
-    left_out = [
-        pair
-        for pair in skipped_items.of(rule, list(new)).items()
-        if pair[1].state == SkippedItemState.STANDING
-    ]
-    return new - {item for item, why in left_out if why.revision == item.session["revision"]}, stale
+    # An item that was skipped is not tried again until its session changes, or the reason for skipping it.
+    for item, skip in skipped_items.of(rule, list(new)).items():
+        if skip.state == SkippedItemState.CURRENT and skip.revision == item.session["revision"]:
+            new.remove(item)
+    return new, stale
 
 
-def _sessions(items: Iterable[TrafficItem]) -> dict[int, Record]:
+def _sessions(items: Iterable[TrafficItem]) -> dict[int, SessionToRead]:
     return {item.session["id"]: item.session for item in items}
 
 
-def _moving(sessions: Sequence[Record]) -> dict[int, Record]:
+def _changed_meanwhile(sessions: Sequence[SessionToRead]) -> dict[int, SessionToRead]:
     by_id = {session["id"]: session for session in sessions}
     revisions = dict(Session.objects.filter(pk__among=by_id).values_list("id", "messages_revision"))
     return {pk: session for pk, session in by_id.items() if revisions.get(pk) != session["messages_revision"]}
 
 
-def _retire_vanished(rule: Rule, items: Sequence[TrafficItem], known: dict[UUID | None, Record]) -> list[int]:
+def _retire_vanished(
+    rule: Rule, items: Sequence[TrafficItem], known: dict[UUID | None, dict[str, Any]]
+) -> list[int]:
     now_there = {(item.session["id"], item.turn): item for item in items}
     vanished: dict[int, list[int]] = {}
     for row in known.values():
@@ -156,9 +167,10 @@ def _retire_vanished(rule: Rule, items: Sequence[TrafficItem], known: dict[UUID 
 
 
 def _add_entries(rule: Rule, row_ids: dict[TrafficItem, int], *, added: set[int], now: datetime) -> None:
-    entered = set()
+    """Record that the rule selected these rows, unless that is recorded already."""
+    recorded = set()
     if older := [row_id for row_id in row_ids.values() if row_id not in added]:
-        entered = set(rule.entries.filter(row_id__among=older).values_list("row", flat=True))
+        recorded = set(rule.entries.filter(row_id__among=older).values_list("row", flat=True))
     entries = [
         {
             "rule_id": rule.pk,
@@ -168,6 +180,6 @@ def _add_entries(rule: Rule, row_ids: dict[TrafficItem, int], *, added: set[int]
             "created_at": now,
         }
         for item, row_id in row_ids.items()
-        if row_id not in entered
+        if row_id not in recorded
     ]
     bulk.insert(DatasetIngestionEntry, entries)

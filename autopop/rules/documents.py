@@ -1,4 +1,9 @@
-"""Loads the messages of sessions and turns, and makes the documents that mappings read."""
+"""Builds the document of a session or turn, and applies a rule's mapping to it to get a row's cells.
+
+A document is a dict with the keys in `FIELDS`. For example, the mapping `{"question": "input", "plan":
+"metadata.plan"}` turns the document `{"input": "Hi", "metadata": {"plan": "pro"}, ...}` into the cells
+`{"question": "Hi", "plan": "pro"}`.
+"""
 
 import logging
 from collections import defaultdict
@@ -12,13 +17,12 @@ from django.db import connection
 
 from autopop.datasets.append import RowInput
 from autopop.datasets.histories import CELL_MESSAGES
-from autopop.db.bulk import Record
 from autopop.models import Mode, Rule
 from autopop.models.traffic import MESSAGE_CONTENT
 from autopop.rules.selection import TrafficItem
 from autopop.text import jsontext, mapping
 from autopop.traffic.prices import rounded_cost
-from autopop.traffic.records import StoredMessage
+from autopop.traffic.records import FeedbackEntry, SessionRecord, StoredMessage
 from autopop.traffic.transcript import system_prompt
 
 logger = logging.getLogger(__name__)
@@ -29,12 +33,12 @@ _DEFAULT_CELLS: dict[str, tuple[str, ...]] = {
     Mode.SESSION: ("input", "output", "messages", "system", "tool_calls", "context", "metadata"),
 }
 _TOTALS = ("tokens", "input_tokens", "output_tokens", "cost", "latency_ms")
-_MORE = ("session_id", "user", "tags", "model", *_TOTALS, "error", "started_at", "feedback")
+_OTHER_FIELDS = ("session_id", "user", "tags", "model", *_TOTALS, "error", "started_at", "feedback")
 
 DEFAULT_MAPPING = {mode: {name: name for name in names} for mode, names in _DEFAULT_CELLS.items()}
 FIELDS: dict[str, tuple[str, ...]] = {
-    Mode.MESSAGE: (*_DEFAULT_CELLS[Mode.MESSAGE], "messages", "turn", *_MORE),
-    Mode.SESSION: (*_DEFAULT_CELLS[Mode.SESSION], *_MORE),
+    Mode.MESSAGE: (*_DEFAULT_CELLS[Mode.MESSAGE], "messages", "turn", *_OTHER_FIELDS),
+    Mode.SESSION: (*_DEFAULT_CELLS[Mode.SESSION], *_OTHER_FIELDS),
 }
 
 _COLUMNS = [name for name in StoredMessage.__struct_fields__ if name != "chat"]
@@ -42,7 +46,7 @@ _COLUMNS = [name for name in StoredMessage.__struct_fields__ if name != "chat"]
 _READ_AS = {"content": MESSAGE_CONTENT, "metadata": "metadata::json", "tags": "nullif(tags, '{}')"}
 _SELECTED = ", ".join(_READ_AS.get(column, column) for column in _COLUMNS)
 
-# The wanted turns, and before them the last turn that holds a system prompt.
+# Selects the wanted turns, and the last system prompt before them.
 _MESSAGES = f"""
 SELECT message.* FROM unnest(%s::bigint[], %s::int[], %s::int[]) AS wanted (id, first, last), LATERAL (
     SELECT {_SELECTED} FROM autopop_message m
@@ -55,32 +59,34 @@ SELECT message.* FROM unnest(%s::bigint[], %s::int[], %s::int[]) AS wanted (id, 
     )
 ) AS message
 """
-# Every turn but the last has at least two messages. One turn more shows whether the cell leaves any out.
+# Enough turns to fill the history cell, at two messages or more each, and one to see if it leaves any out.
 _HISTORY_TURNS = CELL_MESSAGES // 2 + 1
 
 
-# Made on demand, so that a caller can stop early, and one that cannot be made fails alone.
-Document = Callable[[], dict[str, Any]]
+# Documents are built on demand, so that a caller can stop early and one bad document fails alone.
+DocumentBuilder = Callable[[], dict[str, Any]]
 
 
-class Made(NamedTuple):
+class MappedItems(NamedTuple):
     cases: dict[TrafficItem, RowInput]
-    unreadable: dict[TrafficItem, str]
+    unreadable: dict[TrafficItem, str]  # The error for each item whose cells could not be made.
 
 
-def make_cases(rule: Rule, items: Sequence[TrafficItem]) -> Made:
-    """Cases for the first items. A long system prompt is in every row, so rows can far outweigh messages."""
+def make_cases(rule: Rule, items: Sequence[TrafficItem]) -> MappedItems:
+    """Map the first items, up to `BATCH_BYTES`. Rows can be far larger than their messages, because each one
+    repeats the system prompt and the history.
+    """
     columns = rule.mapping or DEFAULT_MAPPING[rule.mode]
-    made, size = Made({}, {}), 0
+    mapped, size = MappedItems({}, {}), 0
     for item, make_document in load(items).items():
         try:
             values = mapping.apply(columns, make_document())
             encoded = jsontext.encode_sorted(values)
         except Exception as error:
             logger.warning("Could not read session %s: %s", item.session["id"], type(error).__name__)
-            made.unreadable[item] = f"Its messages could not be read. {type(error).__name__}: {error}"[:500]
+            mapped.unreadable[item] = f"Its messages could not be read. {type(error).__name__}: {error}"[:500]
             continue
-        made.cases[item] = RowInput(
+        mapped.cases[item] = RowInput(
             cells=values,
             identity=item.identity,
             occurred_at=item.occurred_at,
@@ -91,30 +97,30 @@ def make_cases(rule: Rule, items: Sequence[TrafficItem]) -> Made:
         )
         if (size := size + len(encoded)) > BATCH_BYTES:
             break
-    return made
+    return mapped
 
 
-def load(items: Sequence[TrafficItem]) -> dict[TrafficItem, Document]:
-    """Each item's document. One whose messages have gone since it was listed is left out."""
+def load(items: Sequence[TrafficItem]) -> dict[TrafficItem, DocumentBuilder]:
+    """Load the messages for each item's document. An item whose messages have since gone is left out."""
     by_session: dict[int, dict[int | None, TrafficItem]] = defaultdict(dict)
     for item in items:
         by_session[item.session["id"]][item.turn] = item
-    documents: dict[TrafficItem, Document] = {}
+    documents: dict[TrafficItem, DocumentBuilder] = {}
     ranges = {
         pk: (min(turn or 0 for turn in turns) - _HISTORY_TURNS, max(turn or 2**31 - 1 for turn in turns))
         for pk, turns in by_session.items()
     }
     for session_id, messages in load_messages(ranges).items():
         wanted = by_session[session_id]
-        if whole := wanted.get(None):
-            documents[whole] = partial(session_document, whole.session, messages)
+        if session_item := wanted.get(None):
+            documents[session_item] = partial(_session_document, session_item.session, messages)
         else:
             documents.update(_turn_documents(wanted, messages))
     return {item: documents[item] for item in items if item in documents}
 
 
 def load_messages(ranges: Mapping[int, tuple[int, int]]) -> dict[int, list[StoredMessage]]:
-    """By session, the messages from its first wanted turn to its last, and the system prompt before them."""
+    """Load each session's messages in a range of turns, and the system prompt before that range."""
     if not ranges:
         return {}
     firsts, lasts = map(list, zip(*ranges.values(), strict=True))
@@ -129,44 +135,44 @@ def load_messages(ranges: Mapping[int, tuple[int, int]]) -> dict[int, list[Store
 
 def _turn_documents(
     wanted: dict[int | None, TrafficItem], messages: list[StoredMessage]
-) -> dict[TrafficItem, Document]:
-    documents: dict[TrafficItem, Document] = {}
+) -> dict[TrafficItem, DocumentBuilder]:
+    documents: dict[TrafficItem, DocumentBuilder] = {}
     earlier: list[StoredMessage] = []
     prompt: list[StoredMessage] = []
     for turn, grouped in groupby(messages, attrgetter("turn")):
-        spoken, prompt_when_answered = [], prompt
+        dialogue, prompt_when_answered = [], prompt
         for message in grouped:
             if message.role == "system":
                 continues = prompt and prompt[-1].position == message.position - 1
                 prompt = [*prompt, message] if continues else [message]
             else:
-                spoken.append(message)
+                dialogue.append(message)
                 if message.role == "assistant":
                     prompt_when_answered = prompt
-        if spoken and (item := wanted.get(turn)):
+        if dialogue and (item := wanted.get(turn)):
             history = earlier[-CELL_MESSAGES:]
-            item.loaded, item.has_long_history = earlier, len(earlier) > CELL_MESSAGES
+            item.dialogue, item.has_long_history = earlier, len(earlier) > CELL_MESSAGES
             documents[item] = partial(
-                turn_document, item.session, spoken, history=history, prompt=prompt_when_answered
+                _turn_document, item.session, dialogue, history=history, prompt=prompt_when_answered
             )
-        earlier += spoken
+        earlier += dialogue
     return documents
 
 
-def session_document(session: Record, messages: Sequence[StoredMessage]) -> dict[str, Any]:
+def _session_document(session: SessionRecord, messages: Sequence[StoredMessage]) -> dict[str, Any]:
     first_turn = [message for message in messages if message.turn == 1]
     prompt = system_prompt([message.chat for message in _until_answered(messages)])
-    return _document(session, messages, asked=first_turn, prompt=prompt)
+    return _document(session, messages, input_turn=first_turn, prompt=prompt)
 
 
-def turn_document(
-    session: Record,
+def _turn_document(
+    session: SessionRecord,
     messages: Sequence[StoredMessage],
     *,
     history: Sequence[StoredMessage],
     prompt: Sequence[StoredMessage],
 ) -> dict[str, Any]:
-    document = _document(session, messages, asked=messages, prompt=[message.chat for message in prompt])
+    document = _document(session, messages, input_turn=messages, prompt=[message.chat for message in prompt])
     document["history"] = [message.chat for message in history]
     document["feedback"] = _feedback_on(session["feedback"], messages)
     document["turn"] = messages[0].turn
@@ -174,11 +180,11 @@ def turn_document(
 
 
 def _document(
-    session: Record,
+    session: SessionRecord,
     messages: Sequence[StoredMessage],
     *,
-    asked: Sequence[StoredMessage],
-    prompt: Sequence[Record],
+    input_turn: Sequence[StoredMessage],
+    prompt: Sequence[dict[str, Any]],
 ) -> dict[str, Any]:
     output = model = error = tokens = input_tokens = output_tokens = cost = latency = None
     tool_calls: list[dict[str, Any]] = []
@@ -212,7 +218,7 @@ def _document(
         model = message.model or model
         error = message.error or error
     return {
-        "input": _joined([message.chat for message in asked if message.role == "user"]),
+        "input": _joined([message.chat for message in input_turn if message.role == "user"]),
         "output": output,
         "messages": [message.chat for message in messages],
         "system": _joined(prompt),
@@ -234,8 +240,8 @@ def _document(
     }
 
 
-def _feedback_on(entries: Sequence[Record], turn: Sequence[StoredMessage]) -> list[Record]:
-    """That on the turn's messages, and that on the whole session."""
+def _feedback_on(entries: Sequence[FeedbackEntry], turn: Sequence[StoredMessage]) -> list[FeedbackEntry]:
+    """Return the feedback on the turn's messages, and the feedback on the whole session."""
     if not entries:
         return []
     named = {None, *(name for message in turn for name in (message.external_id, message.position))}
@@ -253,5 +259,5 @@ def _flat_call(call: dict[str, Any]) -> dict[str, Any]:
     return {"id": call["id"], "name": function["name"], "arguments": arguments}
 
 
-def _joined(chats: Sequence[Record]) -> str | None:
+def _joined(chats: Sequence[dict[str, Any]]) -> str | None:
     return "\n\n".join([chat["content"] for chat in chats]) if chats else None

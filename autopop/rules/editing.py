@@ -1,3 +1,5 @@
+"""Creates, edits, pauses and resumes rules. Pages, the API and the admin all go through here."""
+
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Exists, OuterRef, Value
@@ -11,9 +13,9 @@ from autopop.rules import cursor, documents, ingestion, waiting
 from autopop.teams import changes
 from autopop.text import mapping
 
-# Those that decide what becomes a row, and the rest.
-CHOICES = ["filter", "mapping", "sample_rate", "skip_duplicates"]
-SETTINGS = ["name", "source", *CHOICES, "quiet_seconds", "daily_cap", "is_enabled"]
+# These settings decide what becomes a row.
+_ROW_SETTINGS = ["filter", "mapping", "sample_rate", "skip_duplicates"]
+SETTINGS = ["name", "source", *_ROW_SETTINGS, "quiet_seconds", "daily_cap", "is_enabled"]
 
 
 @transaction.atomic
@@ -48,13 +50,13 @@ def save_rule(rule: Rule, *, drop_waiting: bool = False) -> Rule:
         if stored:
             _leave_source(rule)
         _start_from_now(rule)
-    if changed(*CHOICES):
-        rule.skipped_items.filter(state=SkippedItemState.STANDING).delete()
+    if changed(*_ROW_SETTINGS):
+        rule.skipped_items.filter(state=SkippedItemState.CURRENT).delete()
         mark_criteria_changed(rule)
-    if changed("quiet_seconds", "daily_cap", *CHOICES):
+    if changed("quiet_seconds", "daily_cap", *_ROW_SETTINGS):
         rule.pending.update(due_at=clock.now())
-    if rule.is_enabled and changed("is_enabled", "source_id", *CHOICES):
-        # It starts afresh. The last error, and its alert, stay until a tick succeeds.
+    if rule.is_enabled and changed("is_enabled", "source_id", *_ROW_SETTINGS):
+        # Failures are counted from zero again. The last error and its alert stay until a run succeeds.
         rule.consecutive_failure_count, rule.retry_at = 0, None
         rule.save(update_fields=["consecutive_failure_count", "retry_at"])
     queue.wake(queue.RUN_RULE, rule.pk)
@@ -69,7 +71,7 @@ def pause(rule: Rule) -> None:
 
 @transaction.atomic
 def resume(rule: Rule, *, skip_ahead: bool = False) -> Rule:
-    """Switch it on. It catches up on what came meanwhile, unless it is to skip ahead."""
+    """Enable the rule. It catches up on the traffic that came meanwhile, unless `skip_ahead` is set."""
     rule = Rule.objects.locked().get(pk=rule.pk)
     if skip_ahead and not rule.is_enabled:
         _skip_ahead(rule)
@@ -79,14 +81,14 @@ def resume(rule: Rule, *, skip_ahead: bool = False) -> Rule:
 
 
 def run_now(rule: Rule) -> None:
-    """Read a batch at once, without waiting out the pause after an error."""
+    """Read a batch at once, without waiting for the retry delay after an error."""
     if not rule.is_enabled:
         raise ValidationError({"is_enabled": "This rule is off. Resume it first."})
     ingestion.run_rule(rule_id=rule.pk, is_asked_for=True)
 
 
 def mark_criteria_changed(rule: Rule) -> None:
-    """Mark that what the rule passed over until now is no longer what it would choose."""
+    """Record that the rule judged all earlier traffic by other criteria, so that explanations can say so."""
     rule.changed_revision = Source.objects.get(pk=rule.source_id).revision
     rule.save(update_fields=["changed_revision"])
 
@@ -107,20 +109,25 @@ def _start_from_now(rule: Rule) -> None:
 def _skip_ahead(rule: Rule) -> None:
     mark_criteria_changed(rule)
     waiting.drop(rule)
-    rule.skipped_items.exclude(state=SkippedItemState.STANDING).delete()
-    # The rows that it already has are still brought up to date, so that none stays half finished.
+    rule.skipped_items.exclude(state=SkippedItemState.CURRENT).delete()
+    # Sessions that already have a row are still read, so that no row stays half finished.
     its_rows = Row.objects.filter(rule_id__unindexed=rule.pk, session=OuterRef("pk"))
-    begun = rule.source.sessions.filter(Exists(its_rows))
-    rule.pending.exclude(session__in=begun).delete()
-    unread = begun.filter(revision__gt=rule.caught_up_revision).exclude(pk__in=rule.pending.values("session"))
+    with_rows = rule.source.sessions.filter(Exists(its_rows))
+    rule.pending.exclude(session__in=with_rows).delete()
+    unread = with_rows.filter(revision__gt=rule.caught_up_revision).exclude(
+        pk__in=rule.pending.values("session")
+    )
     now = clock.now()
-    cursor.defer(rule, ((each, now) for each in unread.values("id", since=Value(rule.caught_up_revision))))
+    cursor.defer(
+        rule, ((each, now) for each in unread.values("id", since_revision=Value(rule.caught_up_revision)))
+    )
     cursor.move_to(rule, revision=rule.changed_revision)
     rule.skipped_revision = rule.changed_revision
     rule.save(update_fields=[*cursor.FIELDS, "skipped_revision"])
 
 
 def check(rule: Rule, dataset: Dataset) -> None:
+    """Raise ValidationError if the rule's source, mode, filter or mapping does not suit the dataset."""
     if rule.source.team_id != dataset.team_id:
         raise ValidationError({"source": "Choose one of this team's sources."})
     if rule.mode != dataset.mode:

@@ -1,8 +1,9 @@
-"""Why a session, or each of its turns, is or is not in a rule's dataset."""
+"""Explains why a session, or each of its turns, is or is not in a rule's dataset."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from django.core.exceptions import ValidationError
 from django.db import models
@@ -10,10 +11,10 @@ from django.db.models import BooleanField, ExpressionWrapper
 
 from autopop import filters, limits
 from autopop.db import clock
-from autopop.db.bulk import Record
 from autopop.errors import describe
 from autopop.models import Mode, PendingSession, RowState, Rule, Session, SkippedItem, SkippedItemState
 from autopop.rules import cursor, selection, skipped_items, waiting
+from autopop.rules.cursor import SessionToRead
 from autopop.rules.selection import TrafficItem, load_items
 from autopop.teams import flags
 
@@ -21,6 +22,8 @@ SECONDS = 3.0
 
 
 class ItemState(models.TextChoices):
+    """What became of a session or turn. The REST API shows this as `place`."""
+
     IN_ROW = "in_row", "In the dataset"
     DELETED = "deleted", "Deleted"
     NOT_READY = "not_ready", "Nothing to add yet"
@@ -41,7 +44,7 @@ class ItemStatus(NamedTuple):
     state: ItemState
     reason: str
     until: datetime | None = None
-    row_id: int | None = None  # its own row, or the one that it duplicates
+    row_id: int | None = None  # The item's own row, or the row that it duplicates.
 
 
 @dataclass
@@ -55,32 +58,34 @@ class Explanation:
 @dataclass
 class _Facts:
     rule: Rule
-    session: Record
+    session: SessionToRead
     pending: PendingSession | None
     is_flag_on: bool
-    is_awaited: bool  # by a backfill
+    is_awaited_by_backfill: bool
     filter_error: str = ""
-    rows: dict[Any, Record] = field(default_factory=dict)
+    rows: dict[UUID | None, dict[str, Any]] = field(default_factory=dict)
     skipped_items: dict[TrafficItem, SkippedItem] = field(default_factory=dict)
-    skipped: set[TrafficItem] = field(default_factory=set)
-    kept: set[TrafficItem] = field(default_factory=set)  # by an edit, as matches of the filter before it
+    passed_over: set[TrafficItem] = field(default_factory=set)
+    kept: set[TrafficItem] = field(default_factory=set)  # These match a former filter.
 
 
 def explain(rule: Rule, session: Session) -> list[Explanation]:
-    """One explanation in session mode, and one for each turn in message mode."""
-    record = dict(Session.objects.values().get(pk=session.pk, source=rule.source_id))
+    """Return one explanation in session mode, and one for each turn in message mode."""
+    [record], _ = cursor.load_batch(Session.objects.filter(pk=session.pk))
     items = [u for u in load_items([record], mode=rule.mode) if u.message_id or rule.mode == Mode.SESSION]
     facts = _Facts(
         rule,
         record,
-        pending=PendingSession.objects.filter(rule_id__unindexed=rule.pk, session=session).first(),
+        pending=PendingSession.objects.of_sessions(rule, [session.pk]).first(),
         is_flag_on=flags.is_on(flags.AUTO_POPULATE, rule.dataset.team_id),
-        is_awaited=rule.backfills.filter(finished_at=None, waiting_ids__contains=[session.pk]).exists(),
+        is_awaited_by_backfill=rule.backfills.filter(
+            finished_at=None, waiting_ids__contains=[session.pk]
+        ).exists(),
         rows=selection.known_rows(rule, items),
         skipped_items=skipped_items.of(rule, items),
-        skipped=waiting.skipped(rule, items),
+        passed_over=waiting.passed_over(rule, items),
     )
-    record["first_filter_id"] = facts.pending and facts.pending.first_filter_id
+    record["first_filter_id"] = facts.pending.first_filter_id if facts.pending else None
     conditions = filters.parse(rule.filter)
     try:
         verdicts = _verdicts(rule, items, conditions)
@@ -90,8 +95,8 @@ def explain(rule: Rule, session: Session) -> list[Explanation]:
     explanations = []
     for item in items:
         matches, *each = verdicts.get(item.pk, [False])
-        held = list(zip(conditions, each, strict=False))
-        explanations.append(Explanation(item.turn, matches, held, _status(item, matches, facts)))
+        results = list(zip(conditions, each, strict=False))
+        explanations.append(Explanation(item.turn, matches, results, _status(item, matches, facts)))
     if not explanations:
         reason = "The conversation has no user message yet."
         return [Explanation(None, False, [], ItemStatus(ItemState.NOT_READY, reason))]
@@ -101,14 +106,14 @@ def explain(rule: Rule, session: Session) -> list[Explanation]:
 def _verdicts(
     rule: Rule, items: list[TrafficItem], conditions: list[filters.Condition]
 ) -> dict[int, list[bool]]:
-    """For each item, whether the whole filter holds, and then whether each condition does."""
+    """Return for each item whether the whole filter holds, and then whether each condition does."""
     if not conditions:
         return {item.pk: [True] for item in items}
     whole = filters.ConversationFilter(conditions, mode=rule.mode)
     tests = [ExpressionWrapper(test, BooleanField()) for test in (whole.test(), *whole.tests())]
     with clock.time_limit(SECONDS):
         found = selection.as_queryset(items, mode=rule.mode).values_list("pk", *tests)
-        return {pk: list(held) for pk, *held in found}
+        return {pk: list(results) for pk, *results in found}
 
 
 def _status(item: TrafficItem, matches: bool, facts: _Facts) -> ItemStatus:
@@ -136,11 +141,11 @@ def _status(item: TrafficItem, matches: bool, facts: _Facts) -> ItemStatus:
         return ItemStatus(ItemState.HELD, f"The rule's filter cannot be run. {facts.filter_error}")
 
     changed, skip = waiting.last_change(item), facts.skipped_items.get(item)
-    unread_since = rule.caught_up_revision if cursor.is_ahead(rule, session) else changed
+    unread_since = rule.caught_up_revision if cursor.is_unread(rule, session) else changed
     is_unread = changed > (facts.pending.since_revision if facts.pending else unread_since)
-    is_unread = is_unread and item not in facts.skipped
+    is_unread = is_unread and item not in facts.passed_over
     if is_unread and item in facts.kept:
-        wait = _wait(facts)
+        wait = _waiting_status(facts)
         return wait._replace(reason=f"It matched before the rule was edited. {wait.reason}")
     if not matches:
         return ItemStatus(ItemState.NO_MATCH, "The filter does not match it.")
@@ -149,14 +154,14 @@ def _status(item: TrafficItem, matches: bool, facts: _Facts) -> ItemStatus:
             ItemState.SAMPLED_OUT, f"It is outside the rule's {rule.sample_rate * 100:g}% sample."
         )
     if is_unread or (skip and skip.state == SkippedItemState.OUTDATED):
-        return _wait(facts)
-    if skip and skip.state == SkippedItemState.STANDING:
+        return _waiting_status(facts)
+    if skip and skip.state == SkippedItemState.CURRENT:
         if skip.duplicate_of_id:
             return ItemStatus(
                 ItemState.DUPLICATE, "A row had just the same cells.", row_id=skip.duplicate_of_id
             )
         return ItemStatus(ItemState.SKIPPED, skip.reason)
-    if facts.is_awaited:
+    if facts.is_awaited_by_backfill:
         reason = "A backfill adds it once the conversation has ended or gone quiet."
         return ItemStatus(ItemState.WAITING, reason, until=cursor.quiet_at(rule, session))
     if changed <= rule.start_revision:
@@ -169,7 +174,7 @@ def _status(item: TrafficItem, matches: bool, facts: _Facts) -> ItemStatus:
     return ItemStatus(ItemState.MISSING, "The rule should have added it. A backfill does so now.")
 
 
-def _wait(facts: _Facts) -> ItemStatus:
+def _waiting_status(facts: _Facts) -> ItemStatus:
     rule = facts.rule
     if not rule.is_enabled:
         state = "was disabled by errors" if rule.is_disabled_by_errors else "is paused"

@@ -1,4 +1,4 @@
-"""A rule's tick: one batch of sessions, whose rows, entries and cursor commit together."""
+"""Runs a rule, and records how that went. One run reads one batch, whose rows and cursor commit together."""
 
 import logging
 import time
@@ -10,7 +10,6 @@ from django.db.models import Exists, F, OuterRef, Q
 
 from autopop.alerts import incidents
 from autopop.db import clock, counters, queue
-from autopop.db.bulk import Record
 from autopop.errors import describe, is_outage
 from autopop.models import (
     AlertKind,
@@ -26,6 +25,7 @@ from autopop.models import (
 from autopop.models.rules import MAX_FAILURES
 from autopop.rules import attempts, cursor, skipped_items, waiting
 from autopop.rules.batch import BatchResult, ingest_batch
+from autopop.rules.cursor import SessionToRead
 from autopop.rules.selection import sessions_with_open_turns
 from autopop.teams import audit, changes, flags
 
@@ -34,6 +34,9 @@ logger = logging.getLogger(__name__)
 BUSY_RETRY = timedelta(milliseconds=100)
 OPEN_TURN_RETRY = timedelta(seconds=30)
 STOPS_PER_ERROR = 3
+FIRST_RETRY_DELAY = timedelta(seconds=5)
+ACTIVITY_KEPT_FOR = timedelta(days=30)
+_STATUS_FIELDS = ["last_run_at", "last_run_status", "last_error", "consecutive_failure_count", "retry_at"]
 _IS_BEHIND = Q(caught_up_revision__lt=F("source__revision"))
 
 
@@ -51,14 +54,14 @@ def sweep() -> None:
 
 def run_rule(*, rule_id: int, is_asked_for: bool = False) -> None:
     if is_asked_for:  # so nothing will retry it
-        _tick(rule_id, is_asked_for=True)
+        _run_rule(rule_id, is_asked_for=True)
         return
     with attempts.marked(Rule, rule_id) as is_marked:
-        _tick(rule_id, is_marked=is_marked)
+        _run_rule(rule_id, is_marked=is_marked)
 
 
 @transaction.atomic
-def _tick(rule_id: int, *, is_asked_for: bool = False, is_marked: bool = False) -> None:
+def _run_rule(rule_id: int, *, is_asked_for: bool = False, is_marked: bool = False) -> None:
     enabled = Rule.objects.filter(pk=rule_id, is_enabled=True)
     # A marked attempt waits for the lock, because to give up would leave its mark.
     rule = enabled.locked(skip_locked=not is_marked).select_related("dataset").first()
@@ -85,52 +88,48 @@ def _tick(rule_id: int, *, is_asked_for: bool = False, is_marked: bool = False) 
         logger.exception("Rule %s failed", rule.pk)
         record_failure(rule, describe(error), now=now, started=started)
     else:
-        # A stray wake-up is no event, and would hide the status of the last real tick.
+        # A wake-up that read nothing is not recorded, since it would hide the status of the last real run.
         if counts or is_asked_for or rule.last_run_at is None or rule.last_error:
             record_success(rule, counts, now=now, started=started)
 
 
 def _read_batch(rule: Rule, *, now: datetime) -> BatchResult:
+    """Ingest the sessions that are ready, and defer the others until they are quiet or the cap allows."""
     has_reopened = skipped_items.reopen(rule)
-    batch = cursor.advance(rule, now=now)
+    sessions, has_more = cursor.advance(rule, now=now)
     today = clock.start_of_day(now)
     used = rule.cap_used if rule.cap_day == today else 0
-    room = None if rule.daily_cap is None else max(0, rule.daily_cap - used)
-    waits = [(session, cursor.quiet_at(rule, session)) for session in batch.sessions]
+    cap_left = None if rule.daily_cap is None else max(0, rule.daily_cap - used)
+    waits = [(session, cursor.quiet_at(rule, session)) for session in sessions]
     ready = [session for session, due in waits if due <= now]
     kept = {session["id"]: session for session in ready if session.get("first_filter_id")}
-    # Asked before they are read, so that a turn that closes in between is not missed.
+    # This is checked before they are read, so that a turn that closes in between is not missed.
     unfinished = sessions_with_open_turns(kept) if kept else set()
-    taken = ingest_batch(rule, ready, now=now, room=room, choose=waiting.wanted)
+    result = ingest_batch(rule, ready, now=now, max_new_rows=cap_left, choose=waiting.wanted)
 
-    again = taken.moving | taken.unfit
-    capped = [session for pk, session in taken.capped.items() if pk not in again]
+    again = result.changed | result.oversize
+    capped = [session for pk, session in result.capped.items() if pk not in again]
     cursor.defer(
         rule, [*(wait for wait in waits if wait[1] > now), *((each, now) for each in again.values())]
     )
     cursor.defer(rule, ((session, today + timedelta(days=1)) for session in capped), is_capped=True)
     # A session that an edit kept would lose its mark if it left the pending list with a turn still open.
-    unfinished -= {*again, *taken.capped}
+    unfinished -= {*again, *result.capped}
     cursor.defer(rule, ((kept[pk], now + OPEN_TURN_RETRY) for pk in unfinished))
     if kept:
         _release_former_sources_rows(rule, kept.values())
         waiting.delete_unused_filters(rule)
-    rule.cap_day, rule.cap_used = today, used + taken.counts.get("added", 0)
+    rule.cap_day, rule.cap_used = today, used + result.counts.get("added", 0)
     rule.save(update_fields=[*cursor.FIELDS, "cap_day", "cap_used", "attempts"])
-    if next_tick := now if batch.has_more or has_reopened else cursor.next_due(rule):
-        queue.wake(queue.RUN_RULE, rule.pk, at=next_tick)
-    return taken
+    if next_run := now if has_more or has_reopened else cursor.next_due(rule):
+        queue.wake(queue.RUN_RULE, rule.pk, at=next_run)
+    return result
 
 
-def _release_former_sources_rows(rule: Rule, sessions: Iterable[Record]) -> None:
+def _release_former_sources_rows(rule: Rule, sessions: Iterable[SessionToRead]) -> None:
     """The rule no longer follows these conversations, so another rule may keep their rows up to date."""
     if ids := [session["id"] for session in sessions if session["source_id"] != rule.source_id]:
         Row.objects.filter(rule_id__unindexed=rule.pk, session_id__among=ids).update(rule=None)
-
-
-FIRST_PAUSE = timedelta(seconds=5)
-KEPT_FOR = timedelta(days=30)
-_STATUS = ["last_run_at", "last_run_status", "last_error", "consecutive_failure_count", "retry_at"]
 
 
 def record_success(rule: Rule, counts: Mapping[str, int], *, now: datetime, started: float) -> None:
@@ -138,37 +137,42 @@ def record_success(rule: Rule, counts: Mapping[str, int], *, now: datetime, star
         incidents.resolve(rule.alerts.all())
     rule.last_run_at, rule.last_run_status = now, _status(counts)
     rule.last_error, rule.consecutive_failure_count, rule.retry_at = "", 0, None
-    rule.save(update_fields=_STATUS)
+    rule.save(update_fields=_STATUS_FIELDS)
     record_activity(rule, counts, now=now, started=started)
 
 
 def record_activity(
     rule: Rule, counts: Mapping[str, int], *, now: datetime, started: float, is_backfill: bool = False
 ) -> None:
+    """Add to the rule's activity log, which merges the runs of one minute and any that added nothing."""
     status = _status(counts)
     if status == IngestionStatus.SUCCESS:
         rule.last_ingested_at, rule.rows_added = now, rule.rows_added + counts["added"]
         rule.save(update_fields=["last_ingested_at", "rows_added"])
     recent = rule.history.order_by("-pk")[:2]
-    line = next((each for each in recent if each.is_backfill == is_backfill), None)
-    is_idle_spell = line and line.status == status == IngestionStatus.NO_OP
-    if not line or line.error or not (is_idle_spell or now - line.started_at < timedelta(minutes=1)):
-        line = RuleActivity(rule=rule, status=status, is_backfill=is_backfill, started_at=now)
+    activity = next((each for each in recent if each.is_backfill == is_backfill), None)
+    is_still_idle = activity and activity.status == status == IngestionStatus.NO_OP
+    if (
+        not activity
+        or activity.error
+        or not (is_still_idle or now - activity.started_at < timedelta(minutes=1))
+    ):
+        activity = RuleActivity(rule=rule, status=status, is_backfill=is_backfill, started_at=now)
     if status == IngestionStatus.SUCCESS:
-        line.status = status
+        activity.status = status
     for name, amount in {**counts, "ticks": 1, "duration_ms": _milliseconds_since(started)}.items():
-        setattr(line, name, getattr(line, name) + amount)
-    line.ended_at = now
-    line.save()
+        setattr(activity, name, getattr(activity, name) + amount)
+    activity.ended_at = now
+    activity.save()
 
 
 def record_failure(rule: Rule, error: str, *, now: datetime, started: float) -> None:
-    """Retry after a pause that grows. The third failure in a row disables the rule and raises an alert."""
+    """Retry after a growing delay. The third failure in a row disables the rule and raises an alert."""
     rule.last_run_at, rule.last_run_status, rule.last_error = now, IngestionStatus.ERROR, error
     rule.consecutive_failure_count += 1
     rule.is_enabled = rule.consecutive_failure_count < MAX_FAILURES
-    rule.retry_at = now + FIRST_PAUSE * rule.consecutive_failure_count**2 if rule.is_enabled else None
-    rule.save(update_fields=[*_STATUS, "is_enabled", "attempts"])
+    rule.retry_at = now + FIRST_RETRY_DELAY * rule.consecutive_failure_count**2 if rule.is_enabled else None
+    rule.save(update_fields=[*_STATUS_FIELDS, "is_enabled", "attempts"])
     counters.add(rule.dataset.team_id, {Metric.FAILED_TICKS: 1})
     duration = _milliseconds_since(started)
     rule.history.create(
@@ -177,7 +181,7 @@ def record_failure(rule: Rule, error: str, *, now: datetime, started: float) -> 
     if rule.is_enabled:
         queue.wake(queue.RUN_RULE, rule.pk, at=rule.retry_at)
     else:
-        with audit.acting_as(None):  # even if someone asked for this tick
+        with audit.acting_as(None):  # The system disables it, even if a person asked for this run.
             changes.record(rule, "disabled", before={"is_enabled": True}, after={"is_enabled": False})
         incidents.open_alert(
             team_id=rule.dataset.team_id,
@@ -189,7 +193,7 @@ def record_failure(rule: Rule, error: str, *, now: datetime, started: float) -> 
 
 
 def prune_activity() -> None:
-    RuleActivity.objects.filter(ended_at__lt=clock.now() - KEPT_FOR).delete()
+    RuleActivity.objects.filter(ended_at__lt=clock.now() - ACTIVITY_KEPT_FOR).delete()
 
 
 def _status(counts: Mapping[str, int]) -> IngestionStatus:

@@ -1,4 +1,4 @@
-"""Which sessions or turns a rule wants, and the cells that it makes of them."""
+"""Lists the items (sessions or turns) that can become rows, and selects those that a rule wants."""
 
 import hashlib
 from collections.abc import Collection, Sequence
@@ -12,35 +12,37 @@ from django.db.models import QuerySet
 
 from autopop import filters, replay_marks
 from autopop.db import clock
-from autopop.db.bulk import Record
-from autopop.models import Message, Mode, Row, Rule, Session
+from autopop.models import Message, Mode, Row, RowState, Rule, Session
+from autopop.rules.cursor import SessionToRead
 from autopop.text.hashing import identity_of
-from autopop.traffic.records import StoredMessage
+from autopop.traffic.records import SessionRecord, StoredMessage
 
 FILTER_SECONDS = 30.0
 
 
 @dataclass(slots=True, eq=False)
 class TrafficItem:
-    session: Record
-    revision: int  # of the last change to its messages
+    """What becomes one row: a whole session or, in message mode, one turn."""
+
+    session: SessionToRead
+    revision: int  # The source's revision at the last change to its messages.
     occurred_at: datetime
-    # None if it cannot be a row: it has no messages, no answer, is open, or has left the conversation.
+    # This is None if the item cannot be a row, because it is empty, unanswered, open or retired.
     identity: UUID | None
     turn: int | None = None
-    message_id: int | None = None  # the one that starts the turn
-    is_open: bool = False  # an agent is still at work on it
-    # Set when its document is loaded. The turns of one session share the list, which has no system messages.
-    loaded: Sequence[StoredMessage] = ()
-    has_long_history: bool = False  # more than a cell holds
+    message_id: int | None = None  # The message that starts the turn.
+    is_open: bool = False  # An agent is still at work on it.
+    # `documents.load` sets these two. A session's turns share the one list of its loaded dialogue.
+    dialogue: Sequence[StoredMessage] = ()
+    has_long_history: bool = False  # Its history has more messages than a cell holds.
 
     @property
     def pk(self) -> int:
-        """Its id among what filters choose from."""
+        """The id by which a filter finds it: that of its session, or of the turn's first message."""
         return self.message_id or self.session["id"]
 
 
-# Changes only ever touch the end of a conversation, so the changed turns are those from the first on.
+# A change always affects the end of a conversation, so every turn from the first changed one on is selected.
 _CHANGED_TURNS = """
 SELECT wanted.id, turn.* FROM unnest(%s::bigint[], %s::bigint[]) AS wanted (id, since), LATERAL (
     SELECT turn, max(revision), bool_or(role = 'assistant' AND NOT retired),
@@ -58,51 +60,54 @@ SELECT wanted.id, turn.* FROM unnest(%s::bigint[], %s::bigint[]) AS wanted (id, 
 """
 
 
-def load_items(sessions: Sequence[Record], *, mode: str) -> list[TrafficItem]:
-    """The sessions or, in message mode, their turns that changed after each one's `since`, if it has one.
-
-    A change to a session's labels counts as a change to all its turns.
-    """
+def load_items(sessions: Sequence[SessionToRead], *, mode: str) -> list[TrafficItem]:
+    """Return an item for each session or, in message mode, for each turn that has unread changes."""
     by_id = {session["id"]: session for session in sessions}
     if mode == Mode.SESSION:
         open_ids = sessions_with_open_turns(by_id)
         return [_session_item(session, is_open=session["id"] in open_ids) for session in sessions]
-    since = [0 if s["properties_revision"] > s.get("since", 0) else s["since"] for s in by_id.values()]
+    since = [_unread_since(session) for session in by_id.values()]
     with connection.cursor() as cursor:
         cursor.execute(_CHANGED_TURNS, [list(by_id), since])
         turns = cursor.fetchall()
     items = []
     for session_id, turn, revision, is_answered, is_open, message_id, question, asked_at in turns:
         session = by_id[session_id]
-        # A turn is known by its place and question, so a regenerated answer keeps the row.
         is_ready = is_answered and message_id and not is_open
         identity = row_identity(session, turn, question) if is_ready else None
         items.append(TrafficItem(session, revision, asked_at, identity, turn, message_id, is_open))
     return items
 
 
+def _unread_since(session: SessionToRead) -> int:
+    """A change to a session's properties counts as a change to all of its turns."""
+    since = session.get("since_revision", 0)
+    return 0 if session["properties_revision"] > since else since
+
+
 def sessions_with_open_turns(session_ids: Collection[int]) -> set[int]:
-    open_ends = Message.objects.filter(session_id__among=session_ids, is_open=True, retired=False)
-    return set(open_ends.values_list("session", flat=True))
+    return set(Message.objects.open().filter(session_id__among=session_ids).values_list("session", flat=True))
 
 
-def _session_item(session: Record, *, is_open: bool) -> TrafficItem:
+def _session_item(session: SessionToRead, *, is_open: bool) -> TrafficItem:
     identity = row_identity(session) if session["message_count"] and not is_open else None
     return TrafficItem(
         session, session["messages_revision"], session["started_at"], identity, is_open=is_open
     )
 
 
-def row_identity(session: Record, turn: int | None = None, question: int | None = None) -> UUID:
+def row_identity(session: SessionRecord, turn: int | None = None, question: int | None = None) -> UUID:
+    """A turn is identified by its number and its question's digest, so a new answer keeps its row."""
     return identity_of("session", session["source_id"], session["external_id"], turn, question)
 
 
 def wanted(rule: Rule, items: Sequence[TrafficItem], *, seconds: float | None = None) -> list[TrafficItem]:
+    """Return the items that match the rule's filter and are in its sample."""
     return [item for item in matching(rule, items, seconds=seconds) if is_sampled(rule, item)]
 
 
 def matching(rule: Rule, items: Sequence[TrafficItem], *, seconds: float | None = None) -> list[TrafficItem]:
-    """The items that can be rows and that the rule's filter matches."""
+    """Return the items that can be rows and that match the rule's filter."""
     items = [item for item in items if item.identity and not is_replayed(item)]
     if not items or not rule.filter:
         return items
@@ -122,15 +127,15 @@ def as_queryset(items: Sequence[TrafficItem], *, mode: str) -> QuerySet[Any]:
 
 
 def is_sampled(rule: Rule, item: TrafficItem) -> bool:
-    """By a hash of the session's id and the turn, so every caller agrees, and a higher rate only adds."""
+    """Sample by a hash of the session's id and the turn, so callers agree and a higher rate only adds."""
     if rule.sample_rate >= 1:
         return True
     digest = hashlib.sha256(f"{item.session['external_id']}/{item.turn or ''}".encode()).digest()
     return int.from_bytes(digest[:6]) / 2**48 < rule.sample_rate
 
 
-def known_rows(rule: Rule, items: Sequence[TrafficItem]) -> dict[UUID | None, Record]:
-    """The dataset's rows from these items' sessions, by identity, whatever their state or rule."""
+def known_rows(rule: Rule, items: Sequence[TrafficItem]) -> dict[UUID | None, dict[str, Any]]:
+    """Return the dataset's rows from these items' sessions by identity, whatever their state or rule."""
     if not items:
         return {}
     sessions = {item.session["id"] for item in items}
@@ -139,3 +144,9 @@ def known_rows(rule: Rule, items: Sequence[TrafficItem]) -> dict[UUID | None, Re
         found = found.filter(turn__gte=min(item.turn or 0 for item in items))
     columns = ("id", "identity", "state", "edited", "rule_id", "session_id", "turn", "source_revision")
     return {row["identity"]: dict(row) for row in found.values(*columns)}
+
+
+def without_rows(rule: Rule, items: Sequence[TrafficItem]) -> list[TrafficItem]:
+    """Leave out the items that the dataset has a row for, or whose row someone deleted."""
+    present = {key for key, row in known_rows(rule, items).items() if row["state"] != RowState.RETIRED}
+    return [item for item in items if item.identity not in present]

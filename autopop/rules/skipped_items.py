@@ -1,4 +1,8 @@
-"""The record of what a rule wanted but left out, which explanations read."""
+"""Records the items that a rule wanted but skipped, because they were duplicates or could not be read.
+
+When the row that an item duplicated changes or goes, the item becomes outdated. Its rule then reopens it,
+which puts its session on the pending list to be read again.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,7 +13,7 @@ from autopop.models import Rule, SkippedItem
 from autopop.rules import cursor
 from autopop.rules.selection import TrafficItem
 
-# An skip that is locked is being deleted, by someone who may be waiting for the dataset's lock.
+# A locked record is being deleted by a transaction that may be waiting for the dataset, so it is left alone.
 _OUTDATE = """
 UPDATE autopop_skippeditem SET state = 'outdated' WHERE id IN (
     SELECT id FROM autopop_skippeditem WHERE duplicate_of_id = ANY(%s::bigint[]) AND state = 'standing'
@@ -32,9 +36,10 @@ SET since_revision = least(pending.since_revision, excluded.since_revision)
 
 
 def mark_outdated(*, row_ids: Sequence[int]) -> None:
-    """Have rules read again what they took for duplicates of these rows, whose cells no longer stand.
+    """Mark the duplicates of these rows as outdated, and wake their rules.
 
-    The caller locks the dataset, and so cannot wait for a rule. Each rule reopens its own skipped items.
+    The caller holds the dataset's lock and so must not wait for a rule's. That is why reopening is a second
+    step.
     """
     with connection.cursor() as database:
         database.execute(_OUTDATE, [list(row_ids)])
@@ -51,10 +56,9 @@ def reopen(rule: Rule) -> bool:
 def of(rule: Rule, items: Sequence[TrafficItem]) -> dict[TrafficItem, SkippedItem]:
     if not rule.pk or not items:
         return {}
-    by_place = {(item.session["id"], item.turn): item for item in items}
-    sessions = {session_id for session_id, _ in by_place}
-    found = SkippedItem.objects.filter(rule_id__unindexed=rule.pk, session_id__among=sessions)
-    return {item: each for each in found if (item := by_place.get((each.session_id, each.turn)))}
+    by_turn = {(item.session["id"], item.turn): item for item in items}
+    found = SkippedItem.objects.of_sessions(rule, {session_id for session_id, _ in by_turn})
+    return {item: each for each in found if (item := by_turn.get((each.session_id, each.turn)))}
 
 
 def record(

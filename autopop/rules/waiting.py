@@ -1,9 +1,11 @@
-"""Sessions that wait for a rule, and what an edit or skipping ahead does to them.
+"""Keeps an edit to a rule from dropping the sessions that are waiting for it.
 
-A session waits if the rule has not read its latest change, has put it off, or found a turn still open.
-Say `s1` waits with the tag `refund`, and the filter goes from `tags__any=refund` to `tags__any=billing`.
-The first filter is stored as a `FormerFilter`, and `s1` is marked on the pending list. When its wait is
-over, either filter can add it. A session that is tagged `refund` after the edit has no mark, and stays out.
+A session is waiting if the rule has not read its latest change, has deferred it, or found a turn still open.
+
+For example, `s1` is waiting with the tag `refund`, and the filter changes from `tags__any=refund` to
+`tags__any=billing`. The old filter is stored as a `FormerFilter`, and `s1` is marked with it on the pending
+list. When its wait is over, either filter can add it. A session that is tagged `refund` after the edit has no
+mark, so it is not added.
 """
 
 import logging
@@ -15,14 +17,14 @@ from typing import Any, NamedTuple
 
 from django.core.exceptions import ValidationError
 from django.db import connection
-from django.db.models import F, Max, Min, Q, QuerySet
+from django.db.models import Max, Min, Q, QuerySet
 
 from autopop import filters
 from autopop.db import clock
-from autopop.db.bulk import Record
 from autopop.errors import TooSlow
 from autopop.models import Message, PendingSession, RowState, Rule, Session, SkippedItemState
 from autopop.rules import cursor, selection, skipped_items
+from autopop.rules.cursor import SessionToRead
 from autopop.rules.selection import TrafficItem, load_items, row_identity, sessions_with_open_turns
 
 logger = logging.getLogger(__name__)
@@ -31,7 +33,7 @@ COUNT_SECONDS = 2.0
 # The settings that choose among sessions. The others apply to every row that is written after an edit.
 CRITERIA = ("source_id", "filter", "sample_rate")
 
-_MARK = """
+_KEEP_PENDING = """
 INSERT INTO autopop_pendingsession AS pending
     (rule_id, session_id, since_revision, due_at, is_capped, first_filter_id)
 SELECT %s, kept.id, %s, %s, false, %s FROM ({sessions}) AS kept (id)
@@ -42,23 +44,16 @@ SET first_filter_id = coalesce(pending.first_filter_id, excluded.first_filter_id
 
 class Count(NamedTuple):
     sessions: int
-    is_exact: bool  # else those that there was no time to read are estimated
-
-
-class _Scan(NamedTuple):
-    dropped: set[int]
-    rest: QuerySet[Session] | None  # those that there was no time to read
+    is_exact: bool  # If not, the sessions that there was no time to read were estimated from a sample.
 
 
 def count_dropped(edited: Rule) -> Count:
-    """How many waiting sessions would give a row under the stored settings, but not under these."""
+    """Count the waiting sessions that would give a row under the stored settings, but not the edited ones."""
     stored = Rule.objects.get(pk=edited.pk)
     dropped, rest = _scan(stored, edited)
     if rest is None:
         return Count(len(dropped), is_exact=True)
-    left = rest.count()
-    stride = left // cursor.SAMPLE_SESSIONS + 1
-    sample, _ = cursor.load_batch(rest.alias(place=F("id") % stride).filter(place=0))
+    sample, left = cursor.load_sample(rest)
     try:
         share = len(_dropped_among(sample, stored, edited)) / max(len(sample), 1)
     except TooSlow:
@@ -67,7 +62,7 @@ def count_dropped(edited: Rule) -> Count:
 
 
 def keep(stored: Rule, edited: Rule) -> None:
-    """Let the sessions that the edit would drop be read with the stored settings too. Lock the rule first."""
+    """Store the former filter, and mark the sessions that the edit would drop. The caller locks the rule."""
     dropped, rest = _scan(stored, edited)
     kept = [Session.objects.filter(pk__among=dropped)] if dropped else []
     if rest is not None:
@@ -82,11 +77,11 @@ def keep(stored: Rule, edited: Rule) -> None:
         sql, params = sessions.order_by().values("pk").query.sql_with_params()
         with connection.cursor() as database:
             given: list[Any] = [stored.pk, stored.caught_up_revision, clock.now(), former.pk, *params]
-            database.execute(_MARK.format(sessions=sql), given)
+            database.execute(_KEEP_PENDING.format(sessions=sql), given)
 
 
 def drop(rule: Rule) -> None:
-    """From now on, only the rule's present settings choose among the sessions that wait."""
+    """Forget the former filters, so that only the present settings select among the waiting sessions."""
     rule.former_filters.all().delete()
     rule.pending.filter(first_filter_id__isnull=False).update(first_filter_id=None)
 
@@ -97,34 +92,34 @@ def delete_unused_filters(rule: Rule) -> None:
 
 
 def wanted(rule: Rule, items: Sequence[TrafficItem], *, seconds: float | None = None) -> list[TrafficItem]:
-    """What the rule's own reading takes: its matches and those that an edit kept, less what it skipped."""
+    """Return the items that the present or a former filter wants, unless the rule skipped ahead past them."""
     own = [item for item in items if item.session["source_id"] == rule.source_id]
     chosen = {*selection.wanted(rule, own, seconds=seconds), *kept_matches(rule, items, seconds=seconds)}
-    chosen -= skipped(rule, own)
+    chosen -= passed_over(rule, own)
     return [item for item in items if item in chosen]
 
 
 def kept_matches(
     rule: Rule, items: Sequence[TrafficItem], *, seconds: float | None = None
 ) -> set[TrafficItem]:
-    """Those that a former filter matches. Give `seconds` wherever a person waits for the answer."""
+    """Return the items that a former filter matches. Pass `seconds` if a person waits for the answer."""
     marked = [item for item in items if item.session.get("first_filter_id")]
     matches: set[TrafficItem] = set()
     for former in rule.former_filters.all() if marked else []:
         earlier = [
             item
             for item in marked
-            if item.session["first_filter_id"] <= former.pk
+            if (item.session["first_filter_id"] or 0) <= former.pk
             and item.session["source_id"] == former.source_id
             and (item.message_id or 0) <= former.last_message_id
         ]
-        chooser = with_criteria(rule, filter=former.filter, sample_rate=former.sample_rate)
+        former_rule = with_criteria(rule, filter=former.filter, sample_rate=former.sample_rate)
         try:
-            matches.update(selection.wanted(chooser, earlier, seconds=seconds))
+            matches.update(selection.wanted(former_rule, earlier, seconds=seconds))
         except ValidationError as error:
             if seconds and isinstance(error, TooSlow):
                 raise
-            # It could have added nothing before the edit either, and must not stop the mended rule.
+            # This filter could add nothing before the edit either, and must not stop the corrected rule.
             if not seconds:
                 logger.warning("Rule %s gave up a former filter: %s", rule.pk, type(error).__name__)
                 former.delete()
@@ -132,36 +127,37 @@ def kept_matches(
 
 
 def with_criteria(rule: Rule, *, filter: str, sample_rate: float) -> Rule:
-    """A copy that chooses as the rule once did. It must not be saved."""
-    chooser = copy(rule)
-    chooser.filter, chooser.sample_rate = filter, sample_rate
-    return chooser
+    """Return a copy of the rule with other criteria. It must not be saved."""
+    former_rule = copy(rule)
+    former_rule.filter, former_rule.sample_rate = filter, sample_rate
+    return former_rule
 
 
-def skipped(rule: Rule, items: Sequence[TrafficItem]) -> set[TrafficItem]:
-    """Those that have not changed since the rule skipped ahead.
+def passed_over(rule: Rule, items: Sequence[TrafficItem]) -> set[TrafficItem]:
+    """Return the items that have not changed since the rule skipped ahead.
 
     Two kinds are still wanted: a turn that replaces one with a row, and a duplicate whose original is gone.
     """
     old = [item for item in items if last_change(item) <= rule.skipped_revision and not item.is_open]
     rows = selection.known_rows(rule, old).values()
-    places = {(row["session_id"], row["turn"]) for row in rows if row["state"] != RowState.DELETED}
+    with_rows = {(row["session_id"], row["turn"]) for row in rows if row["state"] != RowState.DELETED}
     reopened = {
-        item for item, why in skipped_items.of(rule, old).items() if why.state != SkippedItemState.STANDING
+        item for item, skip in skipped_items.of(rule, old).items() if skip.state != SkippedItemState.CURRENT
     }
-    return {item for item in old if (item.session["id"], item.turn) not in places} - reopened
+    return {item for item in old if (item.session["id"], item.turn) not in with_rows} - reopened
 
 
 def last_change(item: TrafficItem) -> int:
-    """The revision of the last change that makes a rule read it."""
+    """Return the revision of the last change that makes a rule read the item."""
     session = item.session
-    return int(max(item.revision, session["properties_revision"]) if item.turn else session["revision"])
+    return max(item.revision, session["properties_revision"]) if item.turn else session["revision"]
 
 
-def _scan(stored: Rule, edited: Rule) -> _Scan:
+def _scan(stored: Rule, edited: Rule) -> tuple[set[int], QuerySet[Session] | None]:
+    """Return the ids of the sessions that the edit would drop, and any that there was no time to read."""
     dropped: set[int] = set()
     if all(getattr(stored, name) == getattr(edited, name) for name in CRITERIA) or not _can_run(stored):
-        return _Scan(dropped, None)
+        return dropped, None
     everything = rest = _waiting(stored)
     deadline = time.monotonic() + COUNT_SECONDS
     while time.monotonic() < deadline:
@@ -171,9 +167,9 @@ def _scan(stored: Rule, edited: Rule) -> _Scan:
         except TooSlow:
             break
         if not has_more:
-            return _Scan(dropped, None)
+            return dropped, None
         rest = everything.filter(pk__gt=sessions[-1]["id"])
-    return _Scan(dropped, rest)
+    return dropped, rest
 
 
 def _can_run(rule: Rule) -> bool:
@@ -185,30 +181,31 @@ def _can_run(rule: Rule) -> bool:
 
 
 def _waiting(rule: Rule) -> QuerySet[Session]:
-    open_ends = Message.objects.filter(is_open=True, retired=False, session__source=rule.source_id)
+    open_ends = Message.objects.open().filter(session__source=rule.source_id)
     ids = rule.pending.values("session").union(
         cursor.unread(rule).order_by().values("pk"), open_ends.values("session")
     )
     return Session.objects.filter(pk__in=ids).order_by("id")
 
 
-def _dropped_among(sessions: Sequence[Record], stored: Rule, edited: Rule) -> set[int]:
+def _dropped_among(sessions: Sequence[SessionToRead], stored: Rule, edited: Rule) -> set[int]:
     seconds = 2 * COUNT_SECONDS
-    promised = wanted(stored, _unread_items(stored, sessions), seconds=seconds)
-    known = selection.known_rows(stored, promised)
-    present = {key for key, row in known.items() if row["state"] != RowState.RETIRED}
-    promised = [item for item in promised if item.identity not in present]
-    in_source = [item for item in promised if item.session["source_id"] == edited.source_id]
+    expected = selection.without_rows(
+        stored, wanted(stored, _unread_items(stored, sessions), seconds=seconds)
+    )
+    in_source = [item for item in expected if item.session["source_id"] == edited.source_id]
     still_wanted = set(selection.wanted(edited, in_source, seconds=seconds))
-    return {item.session["id"] for item in promised if item not in still_wanted}
+    return {item.session["id"] for item in expected if item not in still_wanted}
 
 
-def _unread_items(rule: Rule, sessions: Sequence[Record]) -> list[TrafficItem]:
-    """What the rule has yet to read of these sessions. An open turn is taken as it stands."""
-    by_id = {session["id"]: session | {"since": rule.caught_up_revision} for session in sessions}
-    pending = PendingSession.objects.filter(rule_id__unindexed=rule.pk, session_id__among=by_id)
+def _unread_items(rule: Rule, sessions: Sequence[SessionToRead]) -> list[TrafficItem]:
+    """Return what the rule has yet to read of these sessions, treating open turns as finished."""
+    by_id = {session["id"]: session | {"since_revision": rule.caught_up_revision} for session in sessions}
+    pending = PendingSession.objects.of_sessions(rule, by_id)
     cursor.apply_pending(by_id, pending)
     items = [item for item in load_items(list(by_id.values()), mode=rule.mode) if not item.is_open]
     # The cursor may have passed an open turn, so these sessions are read from their start.
-    whole = load_items([by_id[pk] | {"since": 0} for pk in sessions_with_open_turns(by_id)], mode=rule.mode)
+    whole = load_items(
+        [by_id[pk] | {"since_revision": 0} for pk in sessions_with_open_turns(by_id)], mode=rule.mode
+    )
     return items + [replace(u, identity=row_identity(u.session, u.turn)) for u in whole if u.is_open]

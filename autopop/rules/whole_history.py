@@ -1,4 +1,8 @@
-"""Gives the rows of long conversations their whole history, reading only the turns that a dataset lacks."""
+"""Gives the rows of long conversations their whole history, reading only the turns that a dataset lacks.
+
+A history cell holds only the last messages. The rest is a chain of `HistoryTurn` records, which rows share.
+For example, if turn 40 has a row, then turns 1 to 39 are stored, and the row for turn 41 adds only turn 40.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -18,9 +22,9 @@ from autopop.rules.selection import TrafficItem
 from autopop.text import mapping
 from autopop.traffic.records import StoredMessage
 
-# A change retires every message from the first that differs. So while a message is not retired, all that
-# came before it still stands.
-_STANDING = """
+# A change retires every message from the first that differs. So a stored turn is still valid for as long as
+# the message after it is not retired. OFFSET 0 makes Postgres look each such message up by its id.
+_STILL_VALID = """
 SELECT stored.next_message_pk, message.turn, stored.id, stored.total_size
 FROM autopop_historyturn AS stored, LATERAL (
     SELECT turn FROM autopop_message WHERE id = stored.next_message_pk AND NOT retired OFFSET 0
@@ -32,9 +36,9 @@ _STORED_TURNS = f"""
 SELECT wanted.id, found.*
 FROM unnest(%(ids)s::bigint[], %(firsts)s::bigint[], %(lasts)s::bigint[]) AS wanted (id, first, last),
 LATERAL (
-    ({_STANDING} AND next_message_pk < wanted.first ORDER BY next_message_pk DESC LIMIT 1)
+    ({_STILL_VALID} AND next_message_pk < wanted.first ORDER BY next_message_pk DESC LIMIT 1)
     UNION ALL
-    ({_STANDING} AND next_message_pk BETWEEN wanted.first AND wanted.last)
+    ({_STILL_VALID} AND next_message_pk BETWEEN wanted.first AND wanted.last)
 ) AS found ORDER BY found.next_message_pk, found.id
 """
 
@@ -57,7 +61,7 @@ def attach(rule: Rule, dataset: Dataset, cases: Mapping[TrafficItem, RowInput]) 
 
 
 def _history_columns(rule: Rule) -> histories.Columns:
-    """A path that also reads other fields cannot be run again later, because only the history is kept."""
+    """Map each column that reads the history to its path, or to None if the path reads other fields too."""
     return {
         column: path if fields == {histories.FIELD} else None
         for column, path in (rule.mapping or documents.DEFAULT_MAPPING[rule.mode]).items()
@@ -66,12 +70,12 @@ def _history_columns(rule: Rule) -> histories.Columns:
 
 
 def _chains(dataset: Dataset, items: Sequence[TrafficItem]) -> tuple[dict[int, Record], dict[int, Record]]:
-    """The turns by the id of the message that follows each, and the new ones by their own ids."""
+    """Return the turns by the id of the message that follows each, and the new turns by their own ids."""
     by_session: dict[int, list[TrafficItem]] = defaultdict(list)
     for item in sorted(items, key=attrgetter("turn")):
         by_session[item.session["id"]].append(item)
     ends: dict[int, Record] = {}
-    newest: dict[int, Record] = {}  # by session
+    newest: dict[int, Record] = {}  # Each session's last turn so far.
     for session_id, message_id, number, pk, size in _stored_turns(dataset, by_session):
         ends[message_id] = newest[session_id] = {"id": pk, "total_size": size, "next_turn": number}
 
@@ -93,17 +97,17 @@ def _unstored_turns(
     by_session: Mapping[int, Sequence[TrafficItem]], first_turns: Mapping[int, int]
 ) -> list[tuple[list[StoredMessage], StoredMessage]]:
     """Each turn from a session's first unstored one on, with the message that follows it."""
-    # The rows' own cells needed the latest turns, so only any gap before those is left to read.
-    ranges = {pk: (first_turns.get(pk, 0), items[0].loaded[0].turn - 1) for pk, items in by_session.items()}
+    # The latest turns were loaded for the rows' cells, so only a gap before those may be left to read.
+    ranges = {pk: (first_turns.get(pk, 0), items[0].dialogue[0].turn - 1) for pk, items in by_session.items()}
     gaps = documents.load_messages(
         {pk: (first, last) for pk, (first, last) in ranges.items() if first <= last}
     )
     pairs = []
     for pk, items in by_session.items():
         first, last = first_turns.get(pk, 0), items[-1].turn or 0
-        messages = [*gaps.get(pk, ()), *items[0].loaded]
-        spoken = (each for each in messages if each.role != "system" and first <= each.turn <= last)
-        turns = (list(turn) for _, turn in groupby(spoken, attrgetter("turn")))
+        messages = [*gaps.get(pk, ()), *items[0].dialogue]
+        dialogue = (each for each in messages if each.role != "system" and first <= each.turn <= last)
+        turns = (list(turn) for _, turn in groupby(dialogue, attrgetter("turn")))
         pairs += [(turn, following[0]) for turn, following in pairwise(turns)]
     return pairs
 

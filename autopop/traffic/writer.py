@@ -128,7 +128,7 @@ class SourceWriter:
     def close_turns(self, drafts: Collection[SessionDraft]) -> None:
         """Mark these sessions' open turns as finished, so that rules read them as they are."""
         if by_pk := {draft.session["id"]: draft for draft in drafts}:
-            open_ends = Message.objects.filter(session_id__among=by_pk, is_open=True, retired=False)
+            open_ends = Message.objects.open().filter(session_id__among=by_pk)
             for pk, session_pk in open_ends.values_list("pk", "session"):
                 Message.objects.filter(pk=pk).update(is_open=False, revision=self.source.revision + 1)
                 by_pk[session_pk].mark_messages_changed()
