@@ -20,6 +20,7 @@ from autopop.datasets.imports import files, manage
 from autopop.datasets.imports.base import ImportOptions
 from autopop.datasets.search import RowSearch
 from autopop.models import Dataset, Import, ImportStatus, Source
+from autopop.runs import export
 from autopop.runs.result_search import ResultSearch
 from autopop.teams import flags
 from autopop.text import jsontext
@@ -204,4 +205,4 @@ def export_results(
 ) -> StreamingHttpResponse:
     """Exports each result with the cells that were scored. It takes the same filters as listing them."""
     found = find(request.auth.runs.select_related("dataset"), "run", pk=run)
-    return download(contents.of_results(found, ResultSearch(outcome, evaluator, sort)), options)
+    return download(export.of_results(found, ResultSearch(outcome, evaluator, sort)), options)

@@ -83,10 +83,10 @@ def with_types(texts: Mapping[str, str], written: str) -> dict[str, Any]:
     return cells
 
 
-_ROW_FACTS = ("key", "session_id", "turn", "occurred_at")
+ROW_FIELDS = ("key", "session_id", "turn", "occurred_at")
 _SCORE = re.compile(rf".+\.(?:{'|'.join(SCORE_PARTS)})")
 # What a JSONL export, or the API's list of rows, puts beside the cells.
-_BESIDE_CELLS = {"id", "row_id", "rule", "origin", *_ROW_FACTS}
+_BESIDE_CELLS = {"id", "row_id", "rule", "origin", *ROW_FIELDS}
 
 
 class ExportedRow(NamedTuple):
@@ -117,8 +117,8 @@ def added_columns(header: Sequence[str]) -> dict[str, str]:
     end = last.get("evaluator", -1)
     if end > last.get("occurred_at", -1) and any(map(_SCORE.fullmatch, header[end + 1 : end + 2])):
         facts = ["evaluator"]
-    elif TYPES_COLUMN in last or last.keys() >= set(_ROW_FACTS):
-        facts = [name for name in _ROW_FACTS if name in last]
+    elif TYPES_COLUMN in last or last.keys() >= set(ROW_FIELDS):
+        facts = [name for name in ROW_FIELDS if name in last]
     else:
         return {}
     end = max((last[name] for name in facts), default=len(header))

@@ -1,4 +1,4 @@
-"""Rows' whole histories, of which a `history` cell holds only the last 20 messages.
+"""Stores the whole history of a row, whose `history` cell holds only the last 20 messages.
 
 A dataset stores each earlier turn of a long conversation once, as a `HistoryTurn` that names the turn before
 it. A row version points at the end of such a chain, and lists the columns that it completes:
@@ -18,22 +18,19 @@ from typing import Any, NamedTuple
 from django.db.models import BooleanField, F, QuerySet
 from django.db.models.expressions import RawSQL
 
-from autopop.db import bulk
-from autopop.db.bulk import Record
+from autopop.datasets.records import Cells, ChainEnd, ChatMessage, HistoryColumns, HistoryTurnRecord
+from autopop.db import batches, bulk
 from autopop.models import Dataset, HistoryTurn, RowVersion
 from autopop.text import jsontext, mapping, personal_data
 
-Cells = dict[str, Any]
-# For each column that holds only the end of a history, the rule's path that makes it from the whole one.
-# The path is None if the whole one cannot be had.
-Columns = dict[str, str | None]
-Turns = dict[int, tuple[int | None, list[Record]]]  # by id, the previous turn's id and the messages
+Turns = dict[int, tuple[int | None, list[ChatMessage]]]  # by id, the previous turn's id and the messages
 
+Columns = HistoryColumns
 FIELD = "history"
 CELL_MESSAGES = 20
 BATCH_BYTES = 16 * 1024 * 1024
-MASKED_AT_ONCE = 200
-# What a parsed message takes besides its text. It keeps a batch of very short messages small too.
+MASK_BATCH_TURNS = 200
+# The bytes of memory that a parsed message takes besides its text. This bounds a batch of short messages.
 MESSAGE_OVERHEAD = 200
 
 # Each step is a subquery, so that it stays a look-up by key whatever the table's statistics say.
@@ -48,34 +45,44 @@ _IN_CHAINS = """id = ANY(ARRAY(
 
 
 class History(NamedTuple):
-    """What a new row version is to keep."""
+    """The history of a new row version: the last turn of its chain, and the columns that the chain fills."""
 
     end_id: int | None = None
-    columns: Columns | None = None
+    columns: HistoryColumns | None = None
     # Turns by id, which are stored only if a version comes to need them.
-    unsaved: Mapping[int, Record] = {}
+    unsaved: Mapping[int, HistoryTurnRecord] = {}
 
 
 NONE = History()
 
 
-def new_turn(dataset: Dataset, messages: list[Record], *, previous: Record | None, **fields: int) -> Record:
-    """A turn that is yet to be stored."""
+def new_turn(
+    dataset: Dataset,
+    messages: list[ChatMessage],
+    *,
+    previous: ChainEnd | None,
+    id: int,
+    session_pk: int,
+    next_message_pk: int,
+) -> HistoryTurnRecord:
+    """Returns the masked record of a turn, without storing it."""
     masked = _masked(messages, dataset.masks)
     size = len(jsontext.encode(masked)) + MESSAGE_OVERHEAD * len(masked)
     return {
+        "id": id,
         "dataset_id": dataset.pk,
-        "previous_id": previous and previous["id"],
+        "previous_id": previous["id"] if previous else None,
         "messages": masked,
         "masks": sorted(dataset.masks),
         "total_size": size + (previous["total_size"] if previous else 0),
-        **fields,
+        "session_pk": session_pk,
+        "next_message_pk": next_message_pk,
     }
 
 
 def store(histories: Sequence[History]) -> None:
-    """The caller locks the dataset, and stores the versions that point at these."""
-    needed: dict[int, Record] = {}
+    """Stores the unsaved turns that these histories reach. The caller locks the dataset."""
+    needed: dict[int, HistoryTurnRecord] = {}
     for pk, _, unsaved in histories:
         while pk is not None and pk in unsaved and pk not in needed:
             needed[pk] = unsaved[pk]
@@ -84,10 +91,10 @@ def store(histories: Sequence[History]) -> None:
 
 
 def after_edits(dataset: Dataset, edits: Mapping[int, Cells], *, by_people: bool) -> dict[int, History]:
-    """The history of each version's successor, given its masked cells.
+    """Takes new, masked cells by the id of the version that they replace, and returns their histories.
 
-    A history cell that a person changed is taken as it stands. Erasure and masking change the stored turns
-    along with the cell, so the row keeps them.
+    If a person changed a history cell, the cell becomes the whole history. Erasure and masking change the
+    stored turns along with the cell, so after their edits the row keeps its chain.
     """
     if not edits:
         return {}
@@ -106,12 +113,13 @@ def after_edits(dataset: Dataset, edits: Mapping[int, Cells], *, by_people: bool
 
 
 def with_whole_history(cells: Mapping[int, Cells]) -> Iterator[tuple[int, Cells]]:
-    """Takes cells by their version's id, and gives them in that order with each history made whole."""
+    """Takes cells by version id, and yields them in that order with whole histories in their columns."""
     chained = RowVersion.objects.filter(pk__among=cells, history__isnull=False).values(
         "id", "history_id", "history_columns", total=F("history__total_size"), masks=F("dataset__masks")
     )
     versions = {version["id"]: version for version in chained}
-    for batch in _batches(cells, {pk: version["total"] for pk, version in versions.items()}):
+    sizes = {pk: version["total"] for pk, version in versions.items()}
+    for batch in batches.split(cells, size=lambda pk: sizes.get(pk, 0), budget=BATCH_BYTES):
         wanted = [versions[pk] for pk in batch if pk in versions]
         turns = _load([each["history_id"] for each in wanted], wanted[0]["masks"]) if wanted else {}
         for pk in batch:
@@ -130,13 +138,13 @@ def whole_cells(version: RowVersion) -> Cells:
 
 
 def cut_columns(version_ids: Collection[int]) -> dict[int, list[str]]:
-    """By version, the columns that hold only the end of a history whose start is not kept."""
+    """Returns, by version id, the columns that hold only the end of a history whose start is not stored."""
     found = _partial_columns(version_ids)
     return {pk: [name for name, path in found.get(pk, {}).items() if not path] for pk in version_ids}
 
 
 def erase(row_ids: Collection[int]) -> None:
-    """Delete the turns that only these rows need. The caller locks their datasets."""
+    """Deletes the turns that only these rows need. The caller locks their datasets."""
     versions = RowVersion.objects.filter(row_id__among=row_ids, history__isnull=False)
     sessions = set(versions.values_list("dataset", "history__session_pk"))
     versions.update(history=None, history_columns={})
@@ -149,26 +157,23 @@ def erase(row_ids: Collection[int]) -> None:
 
 
 def mask_stored(dataset: Dataset, *, after: int) -> int | None:
-    """Apply the dataset's masks to the next turns that lack one. Gives the last one's id, if any."""
+    """Masks the next batch of turns that lack one of the dataset's masks. Returns the last id, if any."""
     lacking = HistoryTurn.objects.filter(dataset=dataset).exclude(masks__contains=dataset.masks)
     batch = lacking.filter(pk__gt=after).order_by("pk").values_list("id", "messages", "masks")
-    changes: list[Record] = [
-        {
-            "id": pk,
-            "messages": personal_data.mask(messages, dataset.masks),
-            "masks": sorted({*masks, *dataset.masks}),
-        }
-        for pk, messages, masks in batch[:MASKED_AT_ONCE]
+    turns = list(batch[:MASK_BATCH_TURNS])
+    changes = [
+        {"id": pk, "messages": _masked(messages, dataset.masks), "masks": sorted({*masks, *dataset.masks})}
+        for pk, messages, masks in turns
     ]
     bulk.update(HistoryTurn, changes)
-    return changes[-1]["id"] if changes else None
+    return turns[-1][0] if turns else None
 
 
-def _partial_columns(version_ids: Collection[int]) -> dict[int, Columns]:
+def _partial_columns(version_ids: Collection[int]) -> dict[int, HistoryColumns]:
     versions = RowVersion.objects.filter(pk__among=version_ids, row__turn__isnull=False)
     stored = dict(versions.values_list("pk", "history_columns"))
     found = {pk: columns for pk, columns in stored.items() if columns is not None}
-    # Versions from before whole histories were kept say nothing, so their cells have to tell.
+    # Release 0.1.0 did not record these columns, so for its versions they are inferred from the cells.
     older = RowVersion.objects.filter(pk__among=stored.keys() - found.keys())
     records = older.values_list("pk", "cells", "row__turn", "row__edited")
     for pk, cells, turn, is_edited in records.iterator(chunk_size=50):
@@ -184,21 +189,11 @@ def _partial_columns(version_ids: Collection[int]) -> dict[int, Columns]:
 
 
 def _count_turns(messages: list[Any]) -> int | None:
-    """How many turns start among them, or None if they are no chat messages."""
+    """Counts the turns that start in the list. Returns None if it is not a list of chat messages."""
     if not all(isinstance(message, dict) and "role" in message for message in messages):
         return None
     roles = [None, *(message["role"] for message in messages)]
     return sum(before != "user" and role == "user" for before, role in pairwise(roles))
-
-
-def _batches(version_ids: Collection[int], sizes: Mapping[int, int]) -> Iterator[list[int]]:
-    batch, total = list[int](), 0
-    for pk in version_ids:
-        batch.append(pk)
-        if (total := total + sizes.get(pk, 0)) > BATCH_BYTES:
-            yield batch
-            batch, total = [], 0
-    yield batch
 
 
 def _chains(end_ids: Collection[int]) -> QuerySet[HistoryTurn]:
@@ -206,7 +201,7 @@ def _chains(end_ids: Collection[int]) -> QuerySet[HistoryTurn]:
 
 
 def _load(end_ids: Collection[int], masks: list[str]) -> Turns:
-    """A mask that was switched on after a turn was stored applies too."""
+    """Loads whole chains, and applies any mask that was switched on after a turn was stored."""
     found = _chains(end_ids).values_list("pk", "previous", "messages", "masks")
     return {
         pk: (previous_id, _masked(messages, set(masks).difference(applied)))
@@ -214,7 +209,7 @@ def _load(end_ids: Collection[int], masks: list[str]) -> Turns:
     }
 
 
-def _messages(turns: Turns, end_id: int | None) -> list[Record]:
+def _messages(turns: Turns, end_id: int | None) -> list[ChatMessage]:
     newest_first = []
     while end_id in turns:
         end_id, messages = turns[end_id]

@@ -1,35 +1,36 @@
-"""Adding, editing and removing rows, as people and scripts do."""
+"""Adds, edits and removes rows, and checks their cells against the limits."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import QuerySet
 
 from autopop import limits
 from autopop.datasets.append import AppendResult, RowInput, append
+from autopop.datasets.records import Cells
 from autopop.datasets.signals import rows_superseded
 from autopop.errors import OverLimit
 from autopop.models import Dataset, Row, RowOrigin, RowState, RowVersion
+from autopop.models.datasets import RowQuerySet
 from autopop.text import jsontext
 from autopop.text.hashing import identity_of
 
-Cells = dict[str, Any]
 MAX_COLUMN_NAME = 200
 
 
 def add_rows(
     *, dataset: Dataset, rows: Sequence[tuple[Cells, str | None]], origin: RowOrigin
 ) -> AppendResult:
-    """Add rows of cells. One whose key the dataset has already seen is left out."""
+    """Takes pairs of cells and an optional key. A row whose key the dataset has seen is left out."""
     _check(cells for cells, _ in rows)
-    cases = [RowInput(cells, identity_of("key", key), key) if key else RowInput(cells) for cells, key in rows]
-    return append(dataset_id=dataset.pk, cases=cases, origin=origin)
+    inputs = [
+        RowInput(cells, identity_of("key", key), key) if key else RowInput(cells) for cells, key in rows
+    ]
+    return append(dataset_id=dataset.pk, cases=inputs, origin=origin)
 
 
 class EditConflict(Exception):
-    """Someone else has changed the very cells that an edit is about."""
+    """Someone else has changed the cells that an edit would overwrite."""
 
     def __init__(self, version: RowVersion, columns: list[str]) -> None:
         super().__init__(f"Changed meanwhile: {', '.join(columns)}")
@@ -38,9 +39,9 @@ class EditConflict(Exception):
 
 @transaction.atomic
 def edit_row(row: Row, *, changes: Cells, seen: RowVersion | None = None) -> None:
-    """Give the row a new version with these cells changed. Its conversation no longer refreshes it.
+    """Gives the row a new version with these cells changed. Rules no longer refresh it after that.
 
-    With `seen`, refuse to overwrite a cell that has changed since that version.
+    With `seen`, it raises EditConflict instead of overwriting a cell that has changed since that version.
     """
     dataset = Dataset.objects.locked().get(pk=row.dataset_id)
     version = dataset.current_rows().select_related("version").get(pk=row.pk).version
@@ -50,34 +51,45 @@ def edit_row(row: Row, *, changes: Cells, seen: RowVersion | None = None) -> Non
 
 
 @transaction.atomic
-def edit_rows(*, dataset: Dataset, rows: QuerySet[Row], changes: Cells) -> int:
-    """Change these cells in a batch of rows, and say how many rows differ for it."""
+def edit_rows(*, dataset: Dataset, rows: RowQuerySet, changes: Cells) -> int:
+    """Sets these cells in a batch of rows, and returns the number of rows that changed."""
     _check([changes])
-    Dataset.objects.locked().get(pk=dataset.pk)
-    current = rows.filter(dataset_id__unindexed=dataset.pk, state=RowState.CURRENT).order_by("pk")
-    cases = [
+    Dataset.objects.lock(dataset.pk)
+    current = rows.in_dataset(dataset.pk).filter(state=RowState.CURRENT).order_by("pk")
+    inputs = [
         RowInput(cells | changes, edits_row=pk) for pk, cells in current.values_list("pk", "version__cells")
     ]
-    return len(append(dataset_id=dataset.pk, cases=cases, origin=RowOrigin.MANUAL).revised) if cases else 0
+    return len(append(dataset_id=dataset.pk, cases=inputs, origin=RowOrigin.MANUAL).revised) if inputs else 0
 
 
 def _clashes(name: str, current: Cells, *expected: Cells) -> bool:
-    # As JSON, because to Python 1 and true are equal.
+    # The cells are compared as JSON, because Python takes 1 and True to be equal.
     now, *others = (name in cells and jsontext.encode(cells[name]) for cells in (current, *expected))
     return now not in others
 
 
-def delete_rows(*, dataset: Dataset, rows: QuerySet[Row]) -> int:
-    """Take rows out for good. Runs that scored them still show them."""
-    return remove(dataset_id=dataset.pk, rows=rows, state=RowState.DELETED)
+def delete_rows(*, dataset: Dataset, rows: RowQuerySet) -> int:
+    """Takes rows out of the dataset for good. Runs that scored them still show them."""
+    return remove(dataset.pk, rows, state=RowState.DELETED)
+
+
+def retire_rows(*, dataset_id: int, rows: RowQuerySet, revision: int | None = None) -> int:
+    """Takes out rows whose turns have left their conversations, unless a person has edited them.
+
+    `revision` is the source revision at which the turns were missing. A row from a later revision stays,
+    because another rule has seen its turn come back.
+    """
+    rows = rows.filter(edited=False)
+    if revision is None:
+        return remove(dataset_id, rows, state=RowState.RETIRED)
+    older = rows.filter(source_revision__lt=revision)
+    return remove(dataset_id, older, state=RowState.RETIRED, source_revision=revision)
 
 
 @transaction.atomic
-def remove(*, dataset_id: int, rows: QuerySet[Row], **changes: Any) -> int:
+def remove(dataset_id: int, rows: RowQuerySet, **changes: str | int) -> int:
     dataset = Dataset.objects.locked().get(pk=dataset_id)
-    row_ids = list(
-        rows.filter(dataset_id__unindexed=dataset_id, state=RowState.CURRENT).values_list("pk", flat=True)
-    )
+    row_ids = list(rows.in_dataset(dataset_id).filter(state=RowState.CURRENT).values_list("pk", flat=True))
     if row_ids:
         Row.objects.filter(pk__among=row_ids).update(**changes)
         rows_superseded.send(Dataset, dataset_id=dataset_id, row_ids=row_ids)

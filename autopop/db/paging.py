@@ -7,14 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import reduce
-from itertools import accumulate
 from typing import Any, Generic, TypeVar
 
 from django.core.exceptions import ValidationError
 from django.db.models import F, Field, QuerySet, Value
 from django.db.models.lookups import GreaterThan, LessThan
 
-from autopop.db import clock
+from autopop.db import batches, clock
 from autopop.models.base import as_tuple
 from autopop.text import jsontext
 
@@ -57,7 +56,7 @@ def page(
 
     items = found[:limit]
     if fullness:
-        items = items[: sum(total <= 1 for total in accumulate(map(fullness, items))) or 1]
+        items = batches.first_batch(items, size=fullness, budget=1)
     has_next, has_previous = len(found) > len(items), bool(edge)
     if side == BEFORE:
         items.reverse()

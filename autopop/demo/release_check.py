@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from autopop.datasets.manage import save_dataset
-from autopop.datasets.rows import Cells, add_rows
+from autopop.datasets.records import Cells
+from autopop.datasets.rows import add_rows
 from autopop.demo import cases, services
 from autopop.demo.conversation import NEW_BOT, OLD_BOT
 from autopop.evaluation.configs import Use, save_config

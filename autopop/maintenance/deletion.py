@@ -102,6 +102,6 @@ def delete_rule(rule: Rule) -> None:
 def _let_go_of_rows(rule: Rule, *, rows_stay: bool = True) -> None:
     """Before the rule is deleted. The caller locks it and its dataset."""
     if rows_stay:
-        Row.objects.filter(dataset=rule.dataset_id, rule=rule).update(rule=None)
+        origins.release_from_rule(rule)
     for is_whole_session in (True, False):
         purging.later(DatasetIngestionEntry, rule_id=rule.pk, source_message__isnull=is_whole_session)

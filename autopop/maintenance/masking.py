@@ -1,16 +1,15 @@
 """Masks what a dataset held before its masks were switched on. A worker does it a batch at a time."""
 
 from functools import partial
-from itertools import accumulate
+from operator import itemgetter
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from autopop.datasets import histories
+from autopop.datasets import histories, redaction
 from autopop.datasets.append import mask_cells
-from autopop.datasets.keys import RowKeys
 from autopop.datasets.manage import rows_to_mask
-from autopop.db import bulk, clock, queue
+from autopop.db import batches, clock, queue
 from autopop.maintenance import rewriting
 from autopop.models import Call, ConflictingLine, Dataset, EvaluationConfig, EvaluationResult, MaskJob, Row
 from autopop.models.base import prefer_indexes
@@ -67,20 +66,16 @@ def step(*, dataset_id: int) -> None:
 
 def _next_rows(job: MaskJob) -> list[int]:
     ahead = Row.objects.filter(dataset=job.dataset_id, pk__gt=job.row_cursor, pk__lte=job.last_row)
-    found = list(ahead.order_by("pk").values_list("pk", "version__size")[:BATCH_ROWS])
-    fitting = sum(total <= BATCH_BYTES for total in accumulate(size for _, size in found))
-    return [pk for pk, _ in found[: max(fitting, 1)]]
+    sizes = ahead.order_by("pk").values_list("pk", "version__size")[:BATCH_ROWS]
+    return [pk for pk, _ in batches.first_batch(sizes, size=itemgetter(1), budget=BATCH_BYTES)]
 
 
 def _mask_rows(dataset: Dataset, row_ids: list[int]) -> int:
     """Gives how many held something to mask."""
-    keys = RowKeys(dataset)
-    stored = Row.objects.filter(pk__among=row_ids).exclude(key="").values_list("pk", "key")
-    new_keys = {pk: new for pk, key in stored if (new := keys.masked(key)) != key}
-    bulk.update(Row, [{"id": pk, "key": key} for pk, key in new_keys.items()])
-    versions = rewriting.rewrite_cells(dataset.pk, row_ids, lambda _, cells: mask_cells(dataset, cells))
+    new_keys = redaction.mask_keys(dataset, row_ids)
+    versions = redaction.rewrite_cells(dataset.pk, row_ids, lambda _, cells: mask_cells(dataset, cells))
     # The locks wait out any run that is storing results which it has not masked.
-    list(EvaluationConfig.with_deleted.locked().filter(dataset=dataset).values("pk"))
+    EvaluationConfig.with_deleted.filter(dataset=dataset).lock_all()
     rewriting.rewrite_derived(row_ids, partial(personal_data.mask, kinds=dataset.masks))
     for line in ConflictingLine.objects.filter(row_id__among=row_ids).iterator(100):
         line.data = jsontext.encode(personal_data.mask(jsontext.decode(line.data), dataset.masks))

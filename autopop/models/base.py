@@ -128,6 +128,10 @@ class LockingQuerySet(models.QuerySet[M]):
         """Hold the record's lock until the transaction ends. Raises DoesNotExist if it has been deleted."""
         self.locked().values("pk").get(pk=pk)
 
+    def lock_all(self) -> None:
+        """Wait for every transaction that has locked one of these records, and then hold their locks."""
+        list(self.locked().values("pk"))
+
 
 class NamedModel(models.Model):
     """A model that URLs and the API refer to by name."""

@@ -1,11 +1,16 @@
+"""Datasets, their rows, the versions of those rows, and the stored histories of long conversations."""
+
+from collections.abc import Iterable
 from datetime import datetime
+from typing import Self
+from uuid import UUID
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
-from django.db.models import Q
+from django.db.models import F, Q
 from django.urls import reverse
 
-from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, NamedModel
+from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, NamedModel, prefer_indexes
 from autopop.models.teams import Team
 from autopop.models.traffic import Session
 from autopop.text import personal_data
@@ -14,6 +19,13 @@ from autopop.text import personal_data
 class Mode(models.TextChoices):
     MESSAGE = "message", "A row for each turn"
     SESSION = "session", "A row for each conversation"
+
+
+class DatasetQuerySet(LockingQuerySet["Dataset"]):
+    def lock_for_batch(self) -> Self:
+        """Like `locked`, for a transaction that goes on to look up a batch of the dataset's rows by key."""
+        prefer_indexes()
+        return self.locked()
 
 
 class Dataset(NamedModel):
@@ -33,7 +45,7 @@ class Dataset(NamedModel):
     last_number = models.BigIntegerField(default=0, editable=False, help_text="Of its row versions.")
     review_revision = models.BigIntegerField(db_default=0, editable=False, help_text="Of its reviews.")
 
-    objects = LockingQuerySet["Dataset"].as_manager()
+    objects = DatasetQuerySet.as_manager()
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["team", "name"], name="dataset_name")]
@@ -49,7 +61,7 @@ class Dataset(NamedModel):
                 columns.insert(removed["position"], removed["name"])
         return columns
 
-    def current_rows(self) -> models.QuerySet["Row"]:
+    def current_rows(self) -> "RowQuerySet":
         return self.rows.filter(state=RowState.CURRENT).order_by("id")
 
 
@@ -65,6 +77,29 @@ class RowOrigin(models.TextChoices):
     PICKED = "picked", "Picked from sessions"
     MANUAL = "manual", "Added by hand"
     FILE = "file", "Imported from a file"
+
+
+class RowQuerySet(models.QuerySet["Row"]):
+    def in_dataset(self, dataset_id: int) -> Self:
+        """Narrows a query that another index answers. The planner might otherwise read the whole dataset."""
+        return self.filter(dataset_id__unindexed=dataset_id)
+
+    def of_rule(self, rule_id: int) -> Self:
+        """Like `in_dataset`, for the rows of a rule."""
+        return self.filter(rule_id__unindexed=rule_id)
+
+    def with_identities(self, identities: Iterable[UUID | None]) -> Self:
+        """The test for null lets PostgreSQL use the partial index on identities."""
+        return self.filter(identity__among=identities, identity__isnull=False)
+
+
+class RowVersionQuerySet(models.QuerySet["RowVersion"]):
+    def current(self) -> Self:
+        return self.filter(row__version=F("pk"), row__state=RowState.CURRENT)
+
+    def current_with_digests(self, dataset_id: int, digests: Iterable[UUID]) -> Self:
+        """Looks the versions up by digest. The planner might otherwise read the whole dataset."""
+        return self.filter(digest__among=digests, dataset_id__unindexed=dataset_id).current()
 
 
 class Row(models.Model):
@@ -99,6 +134,8 @@ class Row(models.Model):
     outlived_digests = ArrayField(models.BigIntegerField(), null=True, blank=True)
     is_erased = models.BooleanField(db_default=False)
     source_revision = models.BigIntegerField(help_text="Of the messages that its cells were made from.")
+
+    objects = RowQuerySet.as_manager()
 
     class Meta:
         constraints = [
@@ -148,6 +185,8 @@ class RowVersion(models.Model):
         help_text="The columns that hold only the end of its history, and the paths that fill them.",
     )
     created_at = models.DateTimeField()
+
+    objects = RowVersionQuerySet.as_manager()
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["dataset", "number"], name="version_number")]

@@ -1,11 +1,11 @@
 """Makes reviews from a label column, a batch at a time."""
 
-from itertools import accumulate
+from operator import itemgetter
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from autopop.db import clock, queue
+from autopop.db import batches, clock, queue
 from autopop.models import Dataset, LabelImport, Review, ReviewOrigin
 from autopop.reviews.matching import InputSource, cells_of
 from autopop.reviews.scales import Scale
@@ -72,8 +72,7 @@ def sweep() -> None:
 def _read_batch(job: LabelImport) -> None:
     ahead = job.dataset.current_rows().filter(pk__gt=job.cursor)
     found = list(ahead.values_list("pk", "version", "version__size")[: BATCH_ROWS + 1])
-    fitting = sum(total <= BATCH_BYTES for total in accumulate(size for *_, size in found))
-    rows = found[: min(max(fitting, 1), BATCH_ROWS)]
+    rows = batches.first_batch(found[:BATCH_ROWS], size=itemgetter(2), budget=BATCH_BYTES)
     cells, scale = cells_of([row[1] for row in rows], None), Scale.of(check_of(job.evaluator.version))
     entries, without = [], []
     for row_id, version_id, _ in rows:

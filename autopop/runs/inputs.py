@@ -1,13 +1,13 @@
 """What a run's evaluators see of a row: its recorded cells and, in a replay, the candidate's answer."""
 
 from collections.abc import Collection, Iterable, Mapping
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 from django.db.models import Exists, OuterRef, QuerySet, Subquery
 from django.db.models.functions import Coalesce
 
 from autopop.datasets import histories
+from autopop.db import batches
 from autopop.db.bulk import Record
 from autopop.evaluators.base import CannotScore
 from autopop.models import (
@@ -131,8 +131,8 @@ def _read(ahead: QuerySet[ScopedRow], limit: int, *, more_bytes: Any = None) -> 
     size = Subquery(RowVersion.objects.filter(pk=OuterRef("row_version")).values("size"))
     sized = ahead.values_list("row_version", "evaluator_ids", size + more_bytes if more_bytes else size)
     found = list(sized[: limit + 1])
-    fitting = sum(total <= BATCH_BYTES for total in accumulate(size or 0 for *_, size in found))
-    wanted = {pk: evaluator_ids for pk, evaluator_ids, _ in found[: min(max(fitting, 1), limit)]}
+    fitting = batches.first_batch(found[:limit], size=lambda row: row[2] or 0, budget=BATCH_BYTES)
+    wanted = {pk: evaluator_ids for pk, evaluator_ids, _ in fitting}
     versions = RowVersion.objects.filter(pk__among=wanted).order_by("pk").values_list("pk", "row", "cells")
     return [Work(pk, row_id, wanted[pk], cells) for pk, row_id, cells in versions], len(wanted) < len(found)
 

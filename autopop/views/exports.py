@@ -11,6 +11,7 @@ from autopop.datasets.exports import contents
 from autopop.datasets.exports.download import CONTENT_TYPES, ExportOptions, download
 from autopop.datasets.search import RowSearch
 from autopop.models import Dataset, EvaluationRun, Role
+from autopop.runs import export
 from autopop.runs.result_search import ResultSearch
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
@@ -29,7 +30,7 @@ def of_rows(request: TeamRequest, dataset: str) -> HttpResponseBase:
 def of_results(request: TeamRequest, run: int) -> HttpResponseBase:
     found = get_object_or_404(request.team.runs.select_related("dataset"), pk=run)
     search = ResultSearch(*(request.GET.get(name, "") for name in ("outcome", "evaluator", "sort")))
-    return _download(request, found, lambda: contents.of_results(found, search))
+    return _download(request, found, lambda: export.of_results(found, search))
 
 
 def _download(

@@ -6,9 +6,9 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from autopop.datasets import histories
+from autopop.datasets import histories, redaction
 from autopop.datasets.rows import edit_row
-from autopop.maintenance import deletion, retention, rewriting
+from autopop.maintenance import deletion, retention
 from autopop.models import HistoryTurn, Row, RowVersion
 from autopop.rules import backfills, documents
 from tests.helpers import spans
@@ -252,5 +252,5 @@ def test_a_cell_that_erasure_rewrites_keeps_its_whole_history(rule, dataset, tal
     talk(turns(15))
     row = last_row(dataset)
     redacted = row.version.cells | {"history": turns(10, first="[erased]")}
-    rewriting.rewrite_cells(dataset.pk, [row.pk], lambda *_: redacted)
+    redaction.rewrite_cells(dataset.pk, [row.pk], lambda *_: redacted)
     assert len(whole(last_row(dataset).version)) == 28

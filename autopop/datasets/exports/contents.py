@@ -1,45 +1,51 @@
-"""What an export holds: a dataset's rows or a run's results, read a batch at a time.
+"""What an export holds, whatever its format, and how a dataset's rows are read for one.
 
-Each batch is a few short queries, so no transaction is open while the client reads.
+Each batch takes a few short queries, so no transaction is open while the client reads.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Required, TypedDict, cast
 
 from django.db.models import F, Max
 
 from autopop import limits
-from autopop.datasets.export_format import SCORE_PARTS
+from autopop.datasets.export_format import ROW_FIELDS, SCORE_PARTS
+from autopop.datasets.records import Cells
 from autopop.datasets.search import RowSearch
 from autopop.db import paging
-from autopop.db.bulk import Record
-from autopop.models import Dataset, EvaluationResult, EvaluationRun, RowVersion
-from autopop.runs import inputs
-from autopop.runs.result_search import ResultSearch
+from autopop.models import Dataset, EvaluationResult
 
 BATCH_LINES = 2000
 BATCH_BYTES = 4 * limits.MIB
-ANSWER_COLUMNS = {name: f"{inputs.CANDIDATE}.{name}" for name in inputs.ANSWER_FIELDS}
+
+
+class ExportLine(TypedDict, total=False):
+    """One row, or one result of a run. A field that would be empty is left out."""
+
+    cells: Required[Cells]
+    key: str
+    row_id: Required[int]
+    session_id: str
+    turn: int
+    version_id: Required[int]  # It is only for finding the row's history, and is not written to the file.
+    occurred_at: str
+    evaluator: str
+    scores: dict[str, dict[str, Any]]  # by the score's name, and then by each of SCORE_PARTS
 
 
 @dataclass(frozen=True)
 class Export:
-    """A line is `{"cells": …, "scores": …}` and its facts, less those that it lacks.
-
-    Its `version_id` is only for finding the row's history, and is in no file.
-    """
-
     name: str
     columns: list[str]
-    facts: tuple[str, ...]
+    fields: tuple[str, ...]  # The fields of a line that a table shows beside its cells and scores.
     score_names: list[str]
-    batches: Callable[[], Iterator[list[Record]]]
+    batches: Callable[[], Iterator[list[ExportLine]]]
 
 
 def of_rows(dataset: Dataset, search: RowSearch) -> Export:
-    """The matching rows among those that the dataset has now, with their latest results."""
+    """Exports the matching rows among those that the dataset has now, with their latest results."""
     search.check()
     last = dataset.rows.aggregate(last=Max("id", default=0))["last"]
     dataset.refresh_from_db(fields=["columns"])
@@ -50,93 +56,38 @@ def of_rows(dataset: Dataset, search: RowSearch) -> Export:
         # A replay's score is not the recorded answer's, so it never has the evaluator's plain name.
         is_taken = name in names.values() or use["config"] in replaying
         names[use["config"], use["evaluator"]] = f"{use['config__name']}/{name}" if is_taken else name
-    facts = ("row_id", "key", "session_id", "turn", "occurred_at")
     batches = partial(_row_batches, dataset, search, last=last, names=names)
-    return Export(dataset.name, dataset.columns, facts, list(names.values()), batches)
-
-
-def of_results(run: EvaluationRun, search: ResultSearch) -> Export:
-    """Each matching result, with the cells that it was given."""
-    search.page(run, cursor=None, limit=1)  # refuses a bad search before the file starts
-    evaluators = run.evaluators.order_by("pk").values_list("version__evaluator", "version__evaluator__name")
-    names = {pk: name for pk, name in evaluators if search.evaluator in ("", name)}
-    batches = partial(_result_batches, run, search, names=names)
-    name = f"{run.dataset.name}-run-{run.pk}"
-    columns = run.dataset.columns_since(run.created_at)
-    if run.is_replay:
-        columns = [*(inputs.name_in_replay(column, columns) for column in columns), *ANSWER_COLUMNS.values()]
-    return Export(name, columns, ("row_id", "evaluator"), list(names.values()), batches)
+    return Export(dataset.name, dataset.columns, ("row_id", *ROW_FIELDS), list(names.values()), batches)
 
 
 def _row_batches(
     dataset: Dataset, search: RowSearch, *, last: int, names: dict[tuple[int, int], str]
-) -> Iterator[list[Record]]:
+) -> Iterator[list[ExportLine]]:
     sized = dataset.current_rows().filter(pk__lte=last).values("id", size=F("version__size"))
-    for batch in _pages(partial(paging.page, sized, order=["id"], fullness=_fullness)):
+    page = partial(paging.page, sized, order=["id"], fullness=lambda row: row["size"] / BATCH_BYTES)
+    for batch in pages(page):
         rows = search.filter_queryset(dataset.current_rows().filter(pk__among=[row["id"] for row in batch]))
         found = rows.values_list(
             "id", "version", "version__cells", "key", "session__external_id", "turn", "occurred_at"
         )
-        lines: dict[int, Record] = {}
+        lines: dict[int, ExportLine] = {}
         for pk, version_id, cells, key, session_id, turn, occurred_at in found:
-            facts = {
-                "key": key,
-                "row_id": pk,
-                "session_id": session_id,
-                "turn": turn,
-                "version_id": version_id,
-            }
-            lines[pk] = {"cells": cells, **{name: fact for name, fact in facts.items() if fact}}
-            lines[pk]["occurred_at"] = occurred_at.isoformat()
+            fields = {"key": key, "row_id": pk, "session_id": session_id, "turn": turn}
+            filled = {name: value for name, value in fields.items() if value}
+            filled |= {"version_id": version_id, "occurred_at": occurred_at.isoformat()}
+            lines[pk] = cast(ExportLine, {"cells": cells, **filled})
         results = EvaluationResult.objects.filter(row_id__among=lines, is_latest=True)
         for pk, config, evaluator, *parts in results.values_list("row", "config", "evaluator", *SCORE_PARTS):
             if name := names.get((config, evaluator)):
                 lines[pk].setdefault("scores", {})[name] = dict(zip(SCORE_PARTS, parts, strict=True))
         yield list(lines.values())
-    Dataset.objects.get(pk=dataset.pk)  # one deleted midway has only seemed to end
+    # This raises if the dataset was deleted midway, so that the file does not pass for a whole one.
+    Dataset.objects.get(pk=dataset.pk)
 
 
-def _result_batches(
-    run: EvaluationRun, search: ResultSearch, *, names: dict[int, str]
-) -> Iterator[list[Record]]:
-    for results in _pages(partial(search.page, run)):
-        versions = RowVersion.objects.filter(pk__among={result.row_version_id for result in results})
-        sizes = dict(versions.values_list("pk", "size"))
-        for pk, size in inputs.answer_sizes(run, sizes).items():
-            sizes[pk] += size
-        for batch in _by_size(results, sizes):
-            cells = inputs.cells_seen(run, {result.row_version_id for result in batch})
-            for seen in cells.values() if run.is_replay else ():
-                seen.update({ANSWER_COLUMNS[name]: v for name, v in seen.pop(inputs.CANDIDATE, {}).items()})
-            yield [
-                {
-                    "cells": cells[result.row_version_id],
-                    "row_id": result.row_id,
-                    "version_id": result.row_version_id,
-                    "evaluator": names[result.evaluator_id],
-                    "scores": {names[result.evaluator_id]: {p: getattr(result, p) for p in SCORE_PARTS}},
-                }
-                for result in batch
-            ]
-    EvaluationRun.objects.get(pk=run.pk)  # one deleted midway has only seemed to end
-
-
-def _pages(page: Callable[..., paging.Page[Any]]) -> Iterator[list[Any]]:
+def pages(page: Callable[..., paging.Page[Any]]) -> Iterator[list[Any]]:
     cursor: str | None = ""
     while cursor is not None:
         found = page(cursor=cursor, limit=BATCH_LINES)
         yield found.items
         cursor = found.next
-
-
-def _fullness(row: Any) -> float:
-    return float(row["size"] / BATCH_BYTES)
-
-
-def _by_size(results: list[EvaluationResult], sizes: dict[int, int]) -> Iterator[list[EvaluationResult]]:
-    start = total = 0
-    for end, result in enumerate(results, 1):
-        total += sizes[result.row_version_id]
-        if total > BATCH_BYTES or end == len(results):
-            yield results[start:end]
-            start, total = end, 0

@@ -22,7 +22,7 @@ def header(lines: Export) -> list[str]:
     taken = {column.casefold() for column in lines.columns}
     added = []
     scores = [f"{score}.{part}" for score in lines.score_names for part in SCORE_PARTS]
-    for name in [*lines.facts, *scores, TYPES_COLUMN]:
+    for name in [*lines.fields, *scores, TYPES_COLUMN]:
         while name.casefold() in taken:
             name = f"_{name}"
         taken.add(name.casefold())
@@ -32,7 +32,7 @@ def header(lines: Export) -> list[str]:
 
 def body(lines: Export) -> Batches:
     known = set(lines.columns)
-    first, *others = lines.facts
+    first, *others = lines.fields
     for batch in lines.batches():
         if not all(known.issuperset(line["cells"]) for line in batch):
             raise ValidationError("The dataset gained a column meanwhile.")

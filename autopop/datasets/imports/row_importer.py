@@ -11,18 +11,19 @@ from django.db.models import F
 
 from autopop import limits
 from autopop.datasets import export_format
-from autopop.datasets.append import RowInput, append, mask_cells, version_of
+from autopop.datasets.append import RowInput, append, mask_cells
 from autopop.datasets.export_format import TYPES_COLUMN, ExportedRow, is_exported, with_types
 from autopop.datasets.imports.base import BadLine, FileLayout, ImportOptions, LineGroup, PreparedLine
 from autopop.datasets.keys import RowKeys
-from autopop.datasets.rows import Cells, check_cell_sizes, check_column_names
+from autopop.datasets.records import Cells
+from autopop.datasets.rows import check_cell_sizes, check_column_names
 from autopop.db import bulk
 from autopop.db.bulk import Record
 from autopop.errors import OverLimit
 from autopop.models import ConflictingLine, Dataset, Import, Row, RowOrigin, RowState, RowVersion
 from autopop.models.base import prefer_indexes
 from autopop.text import jsontext
-from autopop.text.hashing import identity_of
+from autopop.text.hashing import hash_of, identity_of
 
 
 class RowLine(NamedTuple):
@@ -95,7 +96,7 @@ class RowImporter:
         elif row:
             group = "row", jsontext.as_text(row)
         else:
-            group = "cells", version_of(cells)["digest"].hex
+            group = "cells", hash_of(jsontext.encode_sorted(cells)).hex
         return PreparedLine(group, jsontext.encode(_Staged(group, cells, row)))
 
     def store(self, units: Sequence[LineGroup]) -> Counter[str]:
@@ -201,7 +202,7 @@ def find(dataset: Dataset, lines: Sequence[RowLine], *, since: datetime) -> list
             is_own = its["dataset_id"] == dataset.pk and not line.is_keyed and not line.is_repeat
             row = its if its["is_erased"] or is_own else row
         if not row and not line.is_keyed and (line.row or not line.is_repeat):
-            digests[index] = version_of(line.case.cells)["digest"]
+            digests[index] = hash_of(jsontext.encode_sorted(line.case.cells))
         found.append(row)
     versions = RowVersion.objects.filter(digest__among=digests.values(), dataset_id__unindexed=dataset.pk)
     older = versions.filter(created_at__lt=since, row__version=F("pk"), row__state=RowState.CURRENT)

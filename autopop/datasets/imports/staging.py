@@ -1,7 +1,7 @@
 """The lines of a file between reading and storing."""
 
-from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 from uuid import UUID
 
@@ -9,7 +9,7 @@ from django.db import connection
 
 from autopop import limits
 from autopop.datasets.imports.base import LineGroup, PreparedLine
-from autopop.db import bulk
+from autopop.db import batches, bulk
 from autopop.models import ConflictingLine, Import, ImportLine
 from autopop.text.hashing import identity_of
 
@@ -62,7 +62,7 @@ def take(job: Import) -> list[LineGroup]:
     firsts: list[Any] = list(ahead.values_list(*columns, named=True))
     totals = _totals([line.group for line in firsts if line.is_part])
     sizes = [totals.get(line.group, (1, line.size)) for line in firsts]
-    fitting = _fitting(size for _, size in sizes)
+    fitting = len(batches.first_batch(sizes, size=itemgetter(1), budget=BATCH_BYTES))
     if fitting < len(firsts):
         firsts, sizes, end = firsts[:fitting], sizes[:fitting], firsts[fitting - 1].place
     units = {line.place: LineGroup(line.number, line.rank, []) for line in firsts}
@@ -85,7 +85,9 @@ def take_held(job: Import, *, is_deleted: bool) -> list[LineGroup]:
     """The next lines that were held for a deleted row, or for one that differs. They are held no longer."""
     ahead = job.conflicting_lines.filter(is_deleted=is_deleted).order_by("number")
     sizes = dict(ahead.values_list("pk", "size")[:BATCH_LINES])
-    taken = ConflictingLine.objects.filter(pk__among=list(sizes)[: _fitting(sizes.values())])
+    taken = ConflictingLine.objects.filter(
+        pk__among=batches.first_batch(sizes, size=sizes.__getitem__, budget=BATCH_BYTES)
+    )
     lines = taken.order_by("number").values_list("number", "data")
     units = [LineGroup(number, 0, [bytes(data)]) for number, data in lines]
     taken.delete()
@@ -94,10 +96,6 @@ def take_held(job: Import, *, is_deleted: bool) -> list[LineGroup]:
     else:
         job.changed -= len(units)
     return units
-
-
-def _fitting(sizes: Iterable[int]) -> int:
-    return sum(total <= BATCH_BYTES for total in accumulate(sizes)) or 1
 
 
 def _totals(groups: list[UUID]) -> dict[UUID, tuple[int, int]]:

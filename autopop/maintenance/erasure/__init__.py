@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
-from uuid import UUID
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
@@ -11,7 +10,7 @@ from django.db.models import Q, QuerySet
 
 from autopop import replay_marks
 from autopop.analysis import reports
-from autopop.datasets import histories, origins
+from autopop.datasets import origins, redaction
 from autopop.datasets.rows import delete_rows
 from autopop.maintenance import retention
 from autopop.maintenance.erasure import from_filters, from_imports, from_other_rows
@@ -27,8 +26,6 @@ from autopop.models import (
     Replay,
     Review,
     Row,
-    RowState,
-    RowVersion,
     RunJob,
     Session,
     Source,
@@ -156,11 +153,7 @@ def _erase_rows(team: Team, chosen: QuerySet[Row], sources: list[Source]) -> int
         _erase_replays(source, row_ids)
     for dataset in datasets:
         delete_rows(dataset=dataset, rows=found)
-    # The row itself stays, so that its identity keeps it from coming back and old runs still add up.
-    hashes = dict.fromkeys(["session_key", "user_keys", "feedback_keys", "outlived_digests"])
-    found.update(state=RowState.DELETED, is_erased=True, key="", **hashes)
-    histories.erase(row_ids)
-    RowVersion.objects.filter(row_id__among=row_ids).update(cells={}, size=0, digest=UUID(int=0))
+    redaction.blank_rows(row_ids)
     results = EvaluationResult.objects.filter(row_id__among=row_ids)
     Call.objects.filter(Q(pk__in=results.values("call")) | Q(row_id__among=row_ids)).delete()
     results.update(reason="", label="", call=None)

@@ -12,7 +12,8 @@ from typing import Any
 from django.db.models import Exists, OuterRef, Q, QuerySet, TextField
 from django.db.models.functions import Cast
 
-from autopop.datasets.rows import Cells
+from autopop.datasets import redaction
+from autopop.datasets.records import Cells
 from autopop.filters.erased import ERASED
 from autopop.maintenance import rewriting
 from autopop.maintenance.erasure.erased_text import message_parts, texts_in
@@ -78,7 +79,7 @@ def _remove_feedback_in(dataset: Dataset, user: str, columns: set[str], others: 
         kept = list(_parts([others[row_id], personal_data.mask(others[row_id], dataset.masks)]))
         return {name: without(value, kept) if name in columns else value for name, value in cells.items()}
 
-    _remove_derived(rewriting.rewrite_cells(dataset.pk, others, change), partial(_without, removed))
+    _remove_derived(redaction.rewrite_cells(dataset.pk, others, change), partial(_without, removed))
 
 
 def _feedback_columns(team: Team) -> set[str]:
@@ -104,7 +105,7 @@ def remove_moved(messages: QuerySet[Message]) -> None:
 
 def _remove_moved_in(dataset: Dataset, session_pk: int, row_ids: Collection[int], texts: set[str]) -> None:
     change = partial(_without, texts | {personal_data.mask(text, dataset.masks) for text in texts})
-    _remove_derived(rewriting.rewrite_cells(dataset.pk, row_ids, lambda _, cells: change(cells)), change)
+    _remove_derived(redaction.rewrite_cells(dataset.pk, row_ids, lambda _, cells: change(cells)), change)
     rewriting.rewrite(
         HistoryTurn.objects.filter(dataset=dataset, session_pk=session_pk), ["messages"], change
     )

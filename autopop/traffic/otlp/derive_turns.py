@@ -15,7 +15,7 @@ from uuid import UUID
 from django.db import IntegrityError, transaction
 
 from autopop import limits, replay_marks
-from autopop.db import bulk, clock, prepared, queue
+from autopop.db import batches, bulk, clock, prepared, queue
 from autopop.errors import OverLimit, describe, is_outage
 from autopop.models import Source, Span, Trace
 from autopop.text import jsontext
@@ -105,11 +105,9 @@ def derive_due(*, source_id: int) -> None:
     """Derive the incomplete traces that have new spans, or whose wait for a root or an answer is over."""
     waiting = Trace.objects.filter(source=source_id, due_at__isnull=False).order_by("due_at")
     first_due = waiting.filter(due_at__lte=clock.now()).values_list("pk", "trace_id", "span_count")
-    due, span_total = {}, 0
-    for trace in map(TraceRef._make, first_due[:BATCH_TRACES]):
-        due[trace.pk] = trace
-        if (span_total := span_total + trace.span_count) > BATCH_SPANS:
-            break
+    traces = map(TraceRef._make, first_due[:BATCH_TRACES])
+    batch = batches.first_batch(traces, size=lambda trace: trace.span_count, budget=BATCH_SPANS)
+    due = {trace.pk: trace for trace in batch}
     try:
         if due and (refused := isolate_failures(source_id, due, _derive_stored)):
             _give_up(source_id, refused)

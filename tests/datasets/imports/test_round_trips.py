@@ -10,12 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autopop.datasets.export_format import guarded, unguarded
-from autopop.datasets.exports import contents as lines
+from autopop.datasets.exports.contents import of_rows
 from autopop.datasets.exports.download import ExportOptions, download
 from autopop.datasets.rows import add_rows, delete_rows, edit_rows
 from autopop.datasets.search import RowSearch
 from autopop.maintenance.erasure import erase_session
 from autopop.models import RowOrigin
+from autopop.runs.export import of_results
 from autopop.runs.result_search import ResultSearch
 from tests.helpers.uploading import HELLO, cells, said
 
@@ -33,7 +34,7 @@ AWKWARD = [
 
 
 def exported(dataset, format):
-    return b"".join(download(lines.of_rows(dataset, RowSearch(dataset, {})), ExportOptions(format=format)))
+    return b"".join(download(of_rows(dataset, RowSearch(dataset, {})), ExportOptions(format=format)))
 
 
 def contents(dataset):
@@ -77,9 +78,7 @@ def test_a_runs_export_gives_each_row_once(
     config = make_config(dataset, make_evaluator("a"), make_evaluator("b"))
     add_rows(dataset=dataset, rows=AWKWARD, origin=RowOrigin.API)
     drain()
-    file = b"".join(
-        download(lines.of_results(config.runs.get(), ResultSearch()), ExportOptions(format=format))
-    )
+    file = b"".join(download(of_results(config.runs.get(), ResultSearch()), ExportOptions(format=format)))
     assert load(dataset, file, f"a.{format}").imported == 0
     load(copy := make_dataset("copy"), file, f"a.{format}")
     assert cells(copy) == cells(dataset)

@@ -6,7 +6,6 @@ import pytest
 from django.core.exceptions import ValidationError
 
 from autopop.analysis.summaries import scores_by_row
-from autopop.datasets.exports.contents import of_results
 from autopop.datasets.exports.tables import body, header
 from autopop.datasets.rows import add_rows
 from autopop.db import queue
@@ -15,6 +14,7 @@ from autopop.evaluation.providers import delete_provider, save_provider
 from autopop.maintenance import erasure
 from autopop.models import Call, DailyUsage, Outage, Provider, Replay, Reservation, Row, RowOrigin, Trigger
 from autopop.runs import execution, jobs, queueing
+from autopop.runs.export import of_results
 from autopop.runs.inputs import cells_seen
 from autopop.runs.jobs import waits_of
 from autopop.runs.remote import runner
