@@ -1,4 +1,4 @@
-"""The kinds of evaluator. Plain Python: nothing here knows of Django or the database."""
+"""The kinds of evaluator. They are plain Python, and know nothing of Django or the database."""
 
 from autopop.evaluators.base import Check, Verdict
 from autopop.evaluators.custom import Http, Python

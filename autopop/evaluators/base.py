@@ -1,3 +1,5 @@
+"""What every evaluator is made of. A `Check` takes the inputs of one row, and gives a `Verdict`."""
+
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,7 +15,7 @@ from autopop.text import jsontext
 @dataclass(slots=True)
 class Verdict:
     passed: bool | None = None
-    score: float | None = None  # 1 or 0 by `passed`, unless given
+    score: float | None = None  # If none is given, a pass scores 1 and a fail 0.
     label: str = ""
     reason: str = ""
 
@@ -27,9 +29,11 @@ class CannotScore(Exception):
 
 
 class Lane(StrEnum):
-    QUICK = "quick"  # microseconds a row, so a run's quick checks share one pass over its rows
-    HEAVY = "heavy"  # up to seconds of a worker's own time
-    REMOTE = "remote"  # waits on an outside call
+    """How long a check takes for each row, which decides the kind of job that runs it."""
+
+    QUICK = "quick"  # Microseconds, so a run's quick checks share one pass over its rows.
+    HEAVY = "heavy"  # Up to seconds of processor time.
+    REMOTE = "remote"  # It waits for a call to an outside service.
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class Check(BaseModel):
 
     kind: ClassVar[str]
     title: ClassVar[str]
-    group: ClassVar[str] = "Checks"  # in the gallery
+    group: ClassVar[str] = "Checks"  # Its heading in the gallery of evaluators.
     lane: ClassVar[Lane] = Lane.QUICK
 
     if TYPE_CHECKING:
@@ -61,24 +65,24 @@ class Check(BaseModel):
         }
 
     def check_usable(self) -> None:
-        """Raise ValueError if this installation cannot run it. Stored settings must open even then."""
+        """Raise ValueError if this installation cannot run the check, although its settings are valid."""
 
     def run(self, values: Mapping[str, Any]) -> Verdict:
-        """Evaluate the inputs that are present, as text where text is expected."""
+        """Call `evaluate` with a row's inputs, turning each into text where text is expected."""
         inputs = self.inputs
         return self.evaluate(
             **{name: jsontext.as_text(v) if inputs[name].is_text else v for name, v in values.items()}
         )
 
 
-def _negate_last(schema: dict[str, Any]) -> None:
+def _put_negate_last(schema: dict[str, Any]) -> None:
     schema["properties"]["negate"] = schema["properties"].pop("negate")
 
 
 class Negatable(Check):
     """A check whose pass and fail can be swapped. An error stays an error."""
 
-    model_config = ConfigDict(json_schema_extra=_negate_last)
+    model_config = ConfigDict(json_schema_extra=_put_negate_last)
 
     negate: bool = Field(
         False, title="Reverse the result", description="Pass what would fail, and the reverse."
@@ -86,7 +90,7 @@ class Negatable(Check):
 
     def run(self, values: Mapping[str, Any]) -> Verdict:
         verdict = super().run(values)
-        return self.reversed(verdict) if self.negate else verdict
+        return self.negated(verdict) if self.negate else verdict
 
-    def reversed(self, verdict: Verdict) -> Verdict:
+    def negated(self, verdict: Verdict) -> Verdict:
         return Verdict(passed=not verdict.passed, label=verdict.label, reason=verdict.reason)

@@ -1,4 +1,4 @@
-"""Reads messages and tool calls from cells, which uploads may hold as JSON text."""
+"""Reads messages, tool calls and other JSON values from cells. An upload may hold any of them as text."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ _ARGUMENT_KEYS = (
     *("arguments", "args", "kwargs", "input", "inputs", "parameters", "params"),
     *("inputparameters", "toolinput", "toolargs", "toolarguments"),
 )
-# Any other key of a call may be where it keeps its arguments.
+# These keys are known not to hold arguments. Any key outside both lists might.
 _OTHER_KEYS = {
     *("name", "function", "type", "id", "callid", "toolcallid", "tooluseid", "index", "status"),
     *("description", "reasoning", "output", "result", "response", "error"),
@@ -39,8 +39,8 @@ _TOOL_NAME = re.compile(r"""[^\s,;|()\[\]{}"']+""")
 
 class CalledTool(NamedTuple):
     name: str
-    arguments: Any = None  # None when they are not given
-    unknown_key: str = ""  # of a call that has no arguments under a known one
+    arguments: Any = None  # This is None if the cell does not give them.
+    unknown_key: str = ""  # A key that may hold the arguments, if no known key does.
 
 
 def parsed(value: Any) -> Any:
@@ -62,7 +62,7 @@ def text_of(message: dict[str, Any]) -> str:
 
 
 def tool_results_of(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """OpenAI's are messages, and Anthropic's are parts of a user's message."""
+    """OpenAI sends tool results as messages, and Anthropic as parts of a user's message."""
     for message in messages:
         if message["role"] in ("tool", "function"):
             yield message
@@ -83,7 +83,7 @@ def tool_calls_of(value: Any, name: str) -> list[CalledTool]:
 def _call(value: Any, name: str) -> CalledTool:
     match value:
         case {"role": "system" | "user" | "assistant"}:
-            pass  # A message's name is its speaker's.
+            pass  # This is a message, whose name is the speaker's and not a tool's.
         case {"function": dict(function)}:
             return _call(value | {"function": None} | function, name)
         case {"name": str(tool)}:
@@ -104,7 +104,7 @@ def _named_call(tool: str, fields: dict[str, Any]) -> CalledTool:
 
 
 def canonical_json(value: Any) -> bytes:
-    """The same for equal JSON values: the order of keys is ignored, and 1 equals 1.0 but not true."""
+    """Encode equal JSON values alike. The order of keys is ignored, and 1 equals 1.0 but not true."""
     return jsontext.encode_sorted(_with_whole_numbers(value))
 
 

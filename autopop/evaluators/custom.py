@@ -1,3 +1,5 @@
+"""Evaluators that a team writes itself, as Python or as an HTTP service, and how their answers are read."""
+
 import ast
 import json
 import reprlib
@@ -14,6 +16,15 @@ from autopop.evaluators.base import CannotScore, Check, Input, Lane, Verdict
 from autopop.evaluators.remote import CallLog, ProviderConnection, RemoteCheck
 from autopop.text import jsontext
 
+MAX_LABEL_LENGTH = 200
+# This is so far below the largest float that sums of scores stay finite.
+MAX_SCORE = sys.float_info.max**0.25
+
+_FIELDS = ("passed", "score", "label", "reason")
+_ADVICE = (
+    "Return true or false, a number, or an object with “passed”, “score” or “label”, and maybe “reason”."
+)
+
 EXAMPLE = """def evaluate(output):
     questions = output.count("?")
     return {
@@ -21,7 +32,7 @@ EXAMPLE = """def evaluate(output):
         "reason": f"Asks {questions} questions",
     }
 """
-# The answer leaves the sandbox as bounded text, so that no strange value costs this process anything.
+# The result leaves the sandbox as JSON of limited length, so that a huge value cannot harm the worker.
 _CALL = "\n\nimport json as _json; _json.dumps(evaluate(**_autopop_inputs))[:{size}]"
 
 
@@ -92,17 +103,15 @@ class Http(RemoteCheck):
         names = (name.removesuffix("?") for name in self.input_names)
         return {name: Input(is_required=name in self.input_names) for name in names}
 
-    async def ask(
-        self, values: Mapping[str, Any], connection: ProviderConnection, exchange: CallLog
-    ) -> Verdict:
-        exchange.prompt = jsontext.as_text(dict(values))
-        return verdict_from(await provider_api.post_json(connection, "", dict(values), exchange))
+    async def ask(self, values: Mapping[str, Any], connection: ProviderConnection, log: CallLog) -> Verdict:
+        log.prompt = jsontext.as_text(dict(values))
+        return verdict_from(await provider_api.post_json(connection, "", dict(values), log))
 
 
 def _inputs_of(code: str) -> dict[str, Input]:
     try:
         module = ast.parse(code)
-        compile(module, "evaluator.py", "exec")  # finds more faults, and runs nothing
+        compile(module, "evaluator.py", "exec")  # This finds more errors than parsing does, and runs nothing.
     except SyntaxError as error:
         raise ValueError(f"Line {error.lineno or 1} is not valid Python: {error.msg}.") from None
     except (RecursionError, MemoryError):
@@ -129,14 +138,6 @@ def _is_text(annotation: ast.expr | None) -> bool:
     return False
 
 
-MAX_LABEL_LENGTH = 200
-# Far enough below the largest float that sums of scores stay finite.
-MAX_SCORE = sys.float_info.max**0.25
-
-_FIELDS = ("passed", "score", "label", "reason")
-_CURE = "Return true or false, a number, or an object with “passed”, “score” or “label”, and maybe “reason”."
-
-
 def verdict_from(value: Any) -> Verdict:
     """A boolean is a pass or a fail, a number is a score, and a dict holds a result's fields."""
     match value:
@@ -146,13 +147,13 @@ def verdict_from(value: Any) -> Verdict:
             return Verdict(score=_score(value))
         case dict():
             return _from_fields(value)
-    raise CannotScore(f"The evaluator returned {_shown(value)}. {_CURE}")
+    raise CannotScore(f"The evaluator returned {_shown(value)}. {_ADVICE}")
 
 
 def _from_fields(fields: dict[Any, Any]) -> Verdict:
     for name in fields:
         if name not in _FIELDS:
-            raise CannotScore(f"The evaluator returned the unknown field {_shown(name)}. {_CURE}")
+            raise CannotScore(f"The evaluator returned the unknown field {_shown(name)}. {_ADVICE}")
     passed, score = fields.get("passed"), fields.get("score")
     label, reason = _text(fields, "label"), _text(fields, "reason")
     if not isinstance(passed, bool | None):
@@ -160,7 +161,7 @@ def _from_fields(fields: dict[Any, Any]) -> Verdict:
     if len(label) > MAX_LABEL_LENGTH:
         raise CannotScore(f"“label” is over {MAX_LABEL_LENGTH} characters. Put long text in “reason”.")
     if passed is None and score is None and not label:
-        raise CannotScore(f"The evaluator returned no verdict. {_CURE}")
+        raise CannotScore(f"The evaluator returned no verdict. {_ADVICE}")
     return Verdict(passed=passed, score=None if score is None else _score(score), label=label, reason=reason)
 
 
@@ -179,5 +180,5 @@ def _text(fields: dict[Any, Any], name: str) -> str:
 def _shown(value: Any) -> str:
     try:
         return "nothing" if value is None else jsontext.storable(reprlib.repr(value))
-    except ValueError:  # Python refuses to write out an integer of thousands of digits
+    except ValueError:  # Python refuses to write out an integer of thousands of digits.
         return "a huge number"

@@ -1,4 +1,4 @@
-"""Whether an evaluator's lower scores are the better ones.
+"""Decides whether an evaluator's lower scores are the better ones.
 
 Most kinds settle it themselves. For the others a person can choose, and otherwise it follows from what is
 measured. `return latency_ms / 1000` grows with a cost, so lower is better. `return 1 - latency_ms / 5000`
@@ -14,10 +14,10 @@ from autopop.evaluators.base import Check
 from autopop.evaluators.custom import Http, Python
 from autopop.evaluators.judge import LlmJudge
 from autopop.evaluators.ranges import Number
-from autopop.evaluators.score_range import evaluate_of, returned_by
+from autopop.evaluators.score_range import evaluate_function, returned_by
 from autopop.evaluators.similarity import Similarity
 
-# The kinds for which a person may have a choice, depending on their settings.
+# For these kinds, depending on their settings, a person may choose the direction.
 KINDS_WITH_CHOICE = (Number, Python, Http, LlmJudge, Similarity)
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -56,7 +56,7 @@ def lower_is_better(check: Check, *, chosen: bool | None, name: str, columns: Ma
     costs = {each for each in check.inputs if names_a_cost(each) or names_a_cost(columns.get(each, ""))}
     if isinstance(check, Python):
         with suppress(RecursionError):
-            if slope := _slope_of(evaluate_of(check), costs):
+            if slope := _slope_of(evaluate_function(check), costs):
                 return slope > 0
     if isinstance(check, Number) and costs:
         return True
@@ -64,7 +64,7 @@ def lower_is_better(check: Check, *, chosen: bool | None, name: str, columns: Ma
 
 
 def names_a_cost(name: str) -> bool:
-    """It goes by the head noun: `response_time_p95` is a time, but `error-handling` is no error."""
+    """The last noun decides: `response_time_p95` is a time, but `error-handling` is not an error."""
     phrase = " ".join(_WORD.findall(name)).lower()
     words = [word for word in _QUALIFIER.sub("", phrase).split() if not _FILLER.fullmatch(word)]
     return bool(words and _COST.fullmatch(words[-1]) and not _NOT_A_COST.search(phrase))
@@ -80,7 +80,7 @@ def _slope_of(function: ast.FunctionDef, costs: set[str]) -> int:
                 slopes[target.id] = slope
     returned = list(map(_score_in, returned_by(function)))
     if costs and all(isinstance(value, ast.Constant) for value in returned):
-        return -1  # It gives marks for a cost, rather than the cost itself.
+        return -1  # It returns fixed marks for ranges of a cost, and not the cost itself.
     is_named = any(isinstance(value, ast.Name) and names_a_cost(value.id) for value in returned)
     return next(filter(None, (_slope(value, slopes) for value in returned)), int(is_named))
 

@@ -1,4 +1,4 @@
-"""Embeddings made in the worker itself, by the optional fastembed."""
+"""Evaluators that compare meaning by embeddings, made by a provider or by the optional fastembed."""
 
 import math
 import threading
@@ -55,7 +55,7 @@ class LocalEmbedding(Similarity):
 
 def _model(name: str) -> Any:
     with _loading:
-        # A failed download is slow, so not every row waits for one.
+        # A failed download is slow, so it is not tried again for every row.
         retry_at, cause = _failures.get(name, (0, ""))
         if time.monotonic() >= retry_at:
             try:
@@ -82,7 +82,7 @@ def _load(name: str) -> Any:
 
 
 def cosine(a: Sequence[float], b: Sequence[float]) -> float:
-    """From -1 to 1. It is rounded, so that equal texts reach a threshold of 1."""
+    """The cosine is rounded, so that equal texts reach a threshold of 1."""
     size_a, size_b = math.hypot(*a), math.hypot(*b)
     if len(a) != len(b) or not (0 < size_a < math.inf and 0 < size_b < math.inf):
         raise CannotScore("The embeddings cannot be compared: one is empty or zero, or their lengths differ.")
@@ -114,26 +114,24 @@ class EmbeddingSimilarity(RemoteCheck):
     def inputs(self) -> dict[str, Input]:
         return {"output": Input(is_text=True), "expected": Input(is_text=True)}
 
-    async def ask(
-        self, values: Mapping[str, Any], connection: ProviderConnection, exchange: CallLog
-    ) -> Verdict:
+    async def ask(self, values: Mapping[str, Any], connection: ProviderConnection, log: CallLog) -> Verdict:
         output, expected = texts = [jsontext.as_text(values[name]) for name in self.inputs]
         # Providers reject empty text, and an empty answer must count against the mean.
         if not expected.strip():
             raise CannotScore("The expected text is empty, so there is nothing to compare with.")
         if not output.strip():
             return Verdict(passed=False, reason="The output is empty")
-        exchange.prompt = jsontext.as_text(texts)
+        log.prompt = jsontext.as_text(texts)
         reply = await provider_api.post_json(
-            connection, "/embeddings", {"model": self.model, "input": texts}, exchange
+            connection, "/embeddings", {"model": self.model, "input": texts}, log
         )
-        provider_api.count_tokens(reply, exchange)
+        provider_api.count_tokens(reply, log)
         try:
             first, second = _Embeddings.model_validate(reply).data
         except ValidationError:
             raise CannotScore(
                 f"The reply does not hold two embeddings: {provider_api.excerpt(reply)}"
             ) from None
-        exchange.reply = f"Two vectors of {len(first.embedding)} numbers"
+        log.reply = f"Two vectors of {len(first.embedding)} numbers"
         score = cosine(first.embedding, second.embedding)
         return Verdict(passed=score >= self.threshold, score=score, reason=f"Cosine similarity {score:.3f}")

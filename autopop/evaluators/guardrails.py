@@ -1,4 +1,4 @@
-"""Checks for things that a chatbot should not do."""
+"""Checks for things that a chatbot should not do: leak personal data, refuse, or repeat itself."""
 
 from collections import Counter
 from collections.abc import Mapping

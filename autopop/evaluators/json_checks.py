@@ -1,4 +1,4 @@
-"""Checks that an answer is JSON, and of the right shape."""
+"""Checks that an answer is JSON, or fits a schema. The schema library is imported only when it is needed."""
 
 import re
 from functools import cached_property
@@ -67,5 +67,5 @@ class JsonSchema(ValidJson):
     def _of_value(self, value: Any) -> Verdict:
         from autopop.evaluators import schema_validation
 
-        fault = schema_validation.first_fault(self._validator, value)
-        return Verdict(passed=not fault, reason=fault or "Fits the schema")
+        problem = schema_validation.first_problem(self._validator, value)
+        return Verdict(passed=not problem, reason=problem or "Fits the schema")

@@ -1,4 +1,7 @@
-"""A language model as the judge."""
+"""The LLM judge, which asks a language model for a verdict on each row.
+
+`judge_prompt` fills in the prompt, `judge_request` sends it, and `judge_reply` reads the reply.
+"""
 
 import reprlib
 from collections.abc import Mapping
@@ -53,7 +56,7 @@ class LlmJudge(RemoteCheck):
     min_score: Score = Field(default=0, description="For a score: the lowest.")
     max_score: Score = Field(default=1, description="For a score: the highest.")
     threshold: Score | None = Field(default=None, description="The worst score that is still a pass.")
-    # It is stored only where it changes verdicts, so that other judges keep their versions and paid results.
+    # A false value is not stored, so that judges which never set it keep their versions and paid verdicts.
     lower_is_better: bool = Field(
         default=False, exclude_if=lambda value: not value, description="Scores up to the threshold pass."
     )
@@ -90,11 +93,9 @@ class LlmJudge(RemoteCheck):
     def inputs(self) -> dict[str, Input]:
         return judge_prompt.inputs_of(self.prompt)
 
-    async def ask(
-        self, values: Mapping[str, Any], connection: ProviderConnection, exchange: CallLog
-    ) -> Verdict:
+    async def ask(self, values: Mapping[str, Any], connection: ProviderConnection, log: CallLog) -> Verdict:
         prompt, tag = judge_prompt.fill(self.prompt, values)
-        wanted, verdict_schema = self._wanted
+        wanted, verdict_schema = self._verdict_format
         schema = {
             "type": "object",
             "properties": {"reason": {"type": "string"}, "verdict": verdict_schema},
@@ -103,7 +104,7 @@ class LlmJudge(RemoteCheck):
         }
         system = _SYSTEM.format(tag=tag, wanted=wanted)
         request = JudgeRequest(self.model, system, prompt, schema, self.temperature, self.max_tokens)
-        reply = await complete(request, connection, exchange)
+        reply = await complete(request, connection, log)
         answer = read_answer(reply, judged=map(judge_prompt.readable, values.values()), is_fail=self._is_fail)
         verdict = self._verdict(answer["verdict"])
         if verdict is None:
@@ -112,8 +113,8 @@ class LlmJudge(RemoteCheck):
         return verdict
 
     @cached_property
-    def _wanted(self) -> tuple[str, dict[str, Any]]:
-        """The verdict in words, and as a schema. That holds no bounds, which Anthropic would reject."""
+    def _verdict_format(self) -> tuple[str, dict[str, Any]]:
+        """The kind of verdict, in words and as a schema. Anthropic rejects bounds, so the schema has none."""
         if self.output == "boolean":
             return "true or false", {"type": "boolean"}
         if self.output == "score":

@@ -1,4 +1,4 @@
-"""Ready-made judges. Their inputs are named like a row's default cells, and a pass always means good."""
+"""Ready-made judge prompts. Their inputs are named after the default columns, and a pass means good."""
 
 from inspect import cleandoc
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 class JudgePreset(NamedTuple):
     title: str
     description: str
-    settings: dict[str, Any]  # of an `llm_judge`, but for its provider and model
+    settings: dict[str, Any]  # The settings of an `llm_judge`, without its provider and model.
 
 
 _HEADINGS = {

@@ -1,4 +1,7 @@
-"""Puts a row's values into a judge's prompt, fenced off as data."""
+"""Fills a row's values into a judge's prompt, between tags that mark them as data.
+
+"Is {{ output }} kind?" becomes 'Is <data-3f9c… name="output">Sorry!</data-3f9c…> kind?', on three lines.
+"""
 
 import hashlib
 import re
@@ -27,11 +30,11 @@ def path_in(prompt: str) -> str | None:
 
 
 def fill(prompt: str, values: Mapping[str, Any]) -> tuple[str, str]:
-    """The filled prompt, and the name of the tag that fences each value."""
+    """Return the filled prompt, and the name of the tag that surrounds each value."""
     texts = {name: readable(value) for name, value in values.items()}
     if sum(len(texts.get(name, "")) for name, _ in PLACEHOLDER.findall(prompt)) > limits.MAX_REQUEST_BYTES:
         raise CannotScore("The prompt is too long to send (AUTOPOP_MAX_REQUEST_BYTES). Map a shorter value.")
-    # No text can hold its own hash, so none can close its fence.
+    # A text cannot contain its own hash, so it cannot close the tag around it.
     tag = f"data-{hashlib.sha256(jsontext.encode_sorted(texts)).hexdigest()[:16]}"
 
     def fenced(match: re.Match[str]) -> str:
@@ -42,7 +45,7 @@ def fill(prompt: str, values: Mapping[str, Any]) -> tuple[str, str]:
 
 
 def readable(value: Any) -> str:
-    """A transcript as a chat, a list of texts with numbers, and anything else as JSON."""
+    """Write a transcript as a chat, a list of texts as a numbered list, and anything else as JSON."""
     if isinstance(value, list) and value:
         if all(isinstance(each, dict) and isinstance(each.get("role"), str) for each in value):
             return "\n\n".join(map(_message, value))
@@ -69,5 +72,5 @@ def _tool_call(call: Any) -> str:
 
 
 def _indented(text: str) -> str:
-    """So that a line inside one message cannot pass for the start of another."""
+    """Indent the later lines, so that none of them can look like the start of another message."""
     return "\n  ".join(text.splitlines())

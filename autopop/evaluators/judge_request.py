@@ -1,16 +1,17 @@
-"""Asks a model for JSON in OpenAI's or Anthropic's way, with fewer options if the provider rejects some."""
+"""Asks a model for JSON through OpenAI's or Anthropic's API, dropping the options that the provider rejects.
+
+For example, a server answers 400 "response_format json_schema is not supported". The request is sent again
+with `json_object`, and if that works, later requests of the same judge start from there.
+"""
 
 import re
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
 
 from autopop.evaluators import provider_api
 from autopop.evaluators.base import CannotScore
 from autopop.evaluators.remote import CallLog, ProviderConnection
 from autopop.text import jsontext
-
-ANTHROPIC_MAX_TOKENS = 4096  # it requires a limit, which must leave room for thinking
 
 # The ways to ask for JSON, best first. After the last, only the prompt asks for it.
 _FORMATS = {"openai": ("json_schema", "json_object"), "anthropic": ("output_config", "tools")}
@@ -33,50 +34,43 @@ class JudgeRequest:
     max_tokens: int | None
 
 
-async def complete(request: JudgeRequest, connection: ProviderConnection, exchange: CallLog) -> str:
-    """The model's whole answer."""
-    exchange.prompt = f"{request.system}\n\n{request.prompt}"
+async def complete(request: JudgeRequest, connection: ProviderConnection, log: CallLog) -> str:
+    """Send the request, and return the text of the model's reply."""
+    log.prompt = f"{request.system}\n\n{request.prompt}"
     is_anthropic = connection.kind == "anthropic"
     build, read = (_anthropic_body, _anthropic_text) if is_anthropic else (_openai_body, _openai_text)
-    # What one judge's schema or settings ran into says nothing about another's.
-    topic = (request.model, jsontext.encode(request.schema), request.temperature, request.max_tokens)
-    dropped: frozenset[str] = connection.quirks.get(topic, frozenset())
+    # A provider may reject one judge's schema or settings and accept another's, so each has its own entry.
+    key = (request.model, jsontext.encode(request.schema), request.temperature, request.max_tokens)
+    dropped: frozenset[str] = connection.quirks.get(key, frozenset())
+    path = provider_api.chat_path(connection)
     while True:
         try:
-            reply = await provider_api.post_json(
-                connection, path_of(connection), build(request, dropped), exchange
-            )
+            reply = await provider_api.post_json(connection, path, build(request, dropped), log)
             break
         except provider_api.InvalidRequest as rejection:
             # Until a request has worked, a rejection that names no cause may be about the format.
-            is_proven = connection.quirks.get(topic) == dropped
-            option = _blamed(str(rejection).lower(), connection.kind, dropped, is_proven=is_proven)
+            has_worked = connection.quirks.get(key) == dropped
+            option = _option_to_drop(str(rejection).lower(), connection.kind, dropped, has_worked=has_worked)
             if option is None or build(request, dropped | {option}) == build(request, dropped):
                 raise
             dropped |= {option}
-    # Only now is it known that the options were at fault, and not the row.
-    connection.quirks[topic] = dropped
-    provider_api.count_tokens(reply, exchange)
+    # Only a success shows that the dropped options were at fault, and not the row.
+    connection.quirks[key] = dropped
+    provider_api.count_tokens(reply, log)
     text = read(reply)
     if not text.strip():
         raise CannotScore("The model's reply is empty.")
-    exchange.reply = text[: provider_api.MAX_KEPT_REPLY_LENGTH]
+    log.reply = text[: provider_api.MAX_KEPT_REPLY_LENGTH]
     return text
 
 
-def _blamed(message: str, kind: str, dropped: frozenset[str], *, is_proven: bool) -> str | None:
+def _option_to_drop(message: str, kind: str, dropped: frozenset[str], *, has_worked: bool) -> str | None:
     for option, pattern in _OPTIONS.items():
         if option not in dropped and pattern.search(message):
             return None if _OUT_OF_RANGE.search(message) else option
-    if is_proven and not _ABOUT_FORMAT.search(message):
+    if has_worked and not _ABOUT_FORMAT.search(message):
         return None
     return next((each for each in _FORMATS[kind] if each not in dropped), None)
-
-
-def path_of(connection: ProviderConnection) -> str:
-    if connection.kind != "anthropic":
-        return "/chat/completions"
-    return "/messages" if urlsplit(connection.base_url).path.endswith("/v1") else "/v1/messages"
 
 
 def _common_body(request: JudgeRequest, dropped: frozenset[str]) -> dict[str, Any]:
@@ -103,7 +97,9 @@ def _openai_body(request: JudgeRequest, dropped: frozenset[str]) -> dict[str, An
 
 
 def _anthropic_body(request: JudgeRequest, dropped: frozenset[str]) -> dict[str, Any]:
-    body = _common_body(request, dropped) | {"max_tokens": request.max_tokens or ANTHROPIC_MAX_TOKENS}
+    body = _common_body(request, dropped) | {
+        "max_tokens": request.max_tokens or provider_api.ANTHROPIC_MAX_TOKENS
+    }
     if "system" not in dropped:
         body["system"] = request.system
     if "output_config" not in dropped:
@@ -134,7 +130,7 @@ def _anthropic_text(reply: Any) -> str:
 
 
 def _text_of(content: Any) -> str:
-    """Without the blocks of thinking."""
+    """The text of a reply's content, without its thinking blocks."""
     match content:
         case str(text) | {"type": "text", "text": str(text)}:
             return text
@@ -146,7 +142,7 @@ def _text_of(content: Any) -> str:
 
 
 def _check_finished(cause: Any) -> None:
-    if cause in provider_api.CUT_OFF:
+    if cause in provider_api.CUT_OFF_REASONS:
         raise CannotScore("The reply was cut off at the token limit. Raise max tokens, or send less text.")
     if cause in ("content_filter", "refusal"):
         raise CannotScore(f"The model refused to judge this row ({cause}).")

@@ -1,4 +1,4 @@
-"""Finds the final number of a worked answer."""
+"""Compares the final numbers of two worked answers. In "3 times 400 is 1,200. Answer: $1,200." that is 1200."""
 
 import re
 from collections import deque
@@ -48,7 +48,7 @@ class NumericMatch(Negatable):
         return re.compile(_NUMBER.replace("GROUP", group).replace("POINT", point), re.VERBOSE)
 
     def run(self, values: Mapping[str, Any]) -> Verdict:
-        # A cell that holds a number has a decimal point, whatever the texts have.
+        # A cell that holds a JSON number has a decimal point, even if the texts use a comma.
         if self.decimal_comma:
             values = {k: str(v).replace(".", ",") if isinstance(v, float) else v for k, v in values.items()}
         return super().run(values)

@@ -1,4 +1,4 @@
-"""What evaluators that call another service have in common."""
+"""The base class of evaluators that call an outside service, and the errors that such a call can raise."""
 
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from autopop.evaluators.base import Check, Lane, Verdict
 
 class HttpReply(NamedTuple):
     status: int
-    headers: Mapping[str, str]  # whose names are found in any case
+    headers: Mapping[str, str]  # Names are looked up without regard to case.
     body: bytes
 
 
@@ -23,7 +23,7 @@ Quirks = dict[Hashable, frozenset[str]]
 
 @dataclass
 class ProviderConnection:
-    """A provider, and the means to reach it."""
+    """A provider's address and key, and the function that sends requests to it."""
 
     kind: str
     base_url: str
@@ -34,7 +34,7 @@ class ProviderConnection:
 
 @dataclass
 class CallLog:
-    """The record of a call, filled in as it goes so that a failed one is kept too."""
+    """What was sent and received. It is filled in during the call, so that a failed call is logged too."""
 
     prompt: str = ""
     reply: str = ""
@@ -51,7 +51,7 @@ class TransientError(Exception):
 
 
 class RateLimited(TransientError):
-    """It is never the row's fault, however often it happens."""
+    """The provider answered 429. That never becomes the row's error, however often it happens."""
 
 
 class SetupError(Exception):
@@ -64,8 +64,6 @@ class RemoteCheck(Check):
 
     provider: str = Field(min_length=1)
 
-    async def ask(
-        self, values: Mapping[str, Any], connection: ProviderConnection, exchange: CallLog
-    ) -> Verdict:
-        """One attempt. It raises CannotScore, PassingFault or Refused, and leaves retries to its caller."""
+    async def ask(self, values: Mapping[str, Any], connection: ProviderConnection, log: CallLog) -> Verdict:
+        """Make one attempt, without retries. Raises CannotScore, TransientError or SetupError."""
         raise NotImplementedError

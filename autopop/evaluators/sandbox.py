@@ -1,4 +1,4 @@
-"""Runs users' Python in Monty: another process, with no files, network or environment."""
+"""Runs users' Python in Monty, an interpreter in another process with no files, network or environment."""
 
 import sys
 import threading
@@ -42,7 +42,7 @@ class _Pool:
         pool = monty.Monty(
             min_processes=0,
             max_processes=MAX_PROCESSES,
-            # Processor time where it can be had, so that a busy machine fails no innocent row.
+            # Count processor time where the system allows, so that a busy machine causes no timeouts.
             execution_clock="cpu" if sys.platform == "linux" else "wall",
             request_timeout=10 * limits.MAX_PYTHON_MILLISECONDS / 1000,
         ).__enter__()
@@ -87,5 +87,5 @@ def _cause(error: monty.MontyError, *, last_line: int) -> str:
     if isinstance(error.exception(), MemoryError):
         return f"The code used over {limits.MAX_PYTHON_BYTES // limits.MIB} MiB (AUTOPOP_MAX_PYTHON_BYTES)."
     frames = error.traceback() if isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError) else []
-    lines = [frame.line for frame in frames if frame.line < last_line]  # the last is the caller's own
+    lines = [frame.line for frame in frames if frame.line < last_line]  # The last line is autopop's own.
     return f"Line {lines[-1]}: {error}" if lines else str(error)

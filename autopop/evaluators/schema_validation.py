@@ -20,9 +20,9 @@ from autopop.evaluators.user_regex import UserRegex
 from autopop.text import jsontext
 
 MAX_SCHEMA_BYTES = 100_000
-MAX_UNEVALUATED = 5000  # jsonschema takes quadratic time over these
+MAX_UNEVALUATED = 5000  # jsonschema takes quadratic time for the `unevaluated` keywords.
 
-Faults = Iterator[ValidationError]
+Errors = Iterator[ValidationError]
 
 _deadline: ContextVar[float] = ContextVar("deadline")
 _regex = lru_cache(maxsize=64)(UserRegex)
@@ -39,8 +39,8 @@ def check(schema: dict[str, Any]) -> None:
             "With patternProperties, use additionalProperties in place of unevaluatedProperties."
         )
     try:
-        if fault := first_fault(validator(_draft(schema).META_SCHEMA), schema):
-            raise ValueError(f"This is not a valid JSON Schema. {fault}")
+        if problem := first_problem(validator(_draft(schema).META_SCHEMA), schema):
+            raise ValueError(f"This is not a valid JSON Schema. {problem}")
     except CannotScore as error:
         raise ValueError(str(error)) from None
     resource = Resource.from_contents(schema, default_specification=DRAFT202012)
@@ -48,11 +48,11 @@ def check(schema: dict[str, Any]) -> None:
 
 
 def validator(schema: dict[str, Any]) -> Any:
-    # A registry of our own has no means to fetch.
+    # Unlike the default registry, an empty one never fetches a $ref.
     return _bounded(_draft(schema))(schema, registry=Registry())
 
 
-def first_fault(validator: Any, value: Any) -> str:
+def first_problem(validator: Any, value: Any) -> str:
     _deadline.set(time.thread_time() + limits.MAX_SCHEMA_MILLISECONDS / 1000)
     try:
         error = next(validator.iter_errors(value), None)
@@ -60,7 +60,7 @@ def first_fault(validator: Any, value: Any) -> str:
         raise CannotScore(_not_within(unresolved.ref)) from None
     if error is None:
         return ""
-    message = error.message  # it starts with the value, and ends with what is wrong
+    message = error.message  # It starts with the value, and ends with what is wrong.
     return f"At {error.json_path}: {message if len(message) < 400 else f'{message[:150]} … {message[-200:]}'}"
 
 
@@ -106,7 +106,7 @@ def _bounded(draft: Any) -> Any:
 
 
 def _evolve(validator: Any, **changes: Any) -> Any:
-    """jsonschema's own would go back to an unbounded class at each `$schema`."""
+    """jsonschema's own `evolve` would switch to a class without our limits at each nested `$schema`."""
     _check_time()
     return attrs.evolve(validator, **changes)
 
@@ -134,19 +134,19 @@ def _matches(pattern: str, text: str) -> bool:
     return _regex(pattern).search(text) is not None
 
 
-def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Faults:
+def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Errors:
     if isinstance(value, str) and not _matches(pattern, value):
         yield ValidationError(f"{value!r} does not match {pattern!r}")
 
 
-def _pattern_properties(validator: Any, patterns: dict[str, Any], value: Any, schema: Any) -> Faults:
+def _pattern_properties(validator: Any, patterns: dict[str, Any], value: Any, schema: Any) -> Errors:
     for key in value if isinstance(value, dict) else ():
         for pattern, part in patterns.items():
             if _matches(pattern, key):
                 yield from validator.descend(value[key], part, path=key)
 
 
-def _additional_properties(validator: Any, part: Any, value: Any, schema: Any) -> Faults:
+def _additional_properties(validator: Any, part: Any, value: Any, schema: Any) -> Errors:
     named, patterns = schema.get("properties", ()), schema.get("patternProperties", ())
     for key in value if isinstance(value, dict) else ():
         if key in named or any(_matches(pattern, key) for pattern in patterns):
@@ -157,6 +157,6 @@ def _additional_properties(validator: Any, part: Any, value: Any, schema: Any) -
             yield from validator.descend(value[key], part, path=key)
 
 
-def _unique_items(validator: Any, is_wanted: bool, value: Any, schema: Any) -> Faults:
+def _unique_items(validator: Any, is_wanted: bool, value: Any, schema: Any) -> Errors:
     if is_wanted and isinstance(value, list) and len(set(map(canonical_json, value))) < len(value):
         yield ValidationError("the list holds an item twice")

@@ -1,4 +1,4 @@
-"""What an evaluator's settings tell about its results, before it has scored anything."""
+"""Works out from an evaluator's settings what kind of results it gives, and in what range."""
 
 import ast
 import math
@@ -14,7 +14,7 @@ from autopop.evaluators.similarity import Similarity
 
 @dataclass(frozen=True)
 class ScoreRange:
-    has_verdicts: bool | None  # None if only its results can tell
+    has_verdicts: bool | None  # Whether it gives passes and fails, or None if only results can tell.
     has_numbers: bool = True
     # The bounds of its pass rate or, if it gives no verdicts, of its mean.
     low: float = 0
@@ -23,7 +23,7 @@ class ScoreRange:
 
 def score_range_of(check: Check) -> ScoreRange:
     match check:
-        case Python() if any(map(_is_verdict, returned_by(evaluate_of(check)))):
+        case Python() if any(map(_is_verdict, returned_by(evaluate_function(check)))):
             return ScoreRange(has_verdicts=True)
         case Python() | Http():
             return ScoreRange(has_verdicts=None, low=-math.inf, high=math.inf)
@@ -38,13 +38,13 @@ def score_range_of(check: Check) -> ScoreRange:
     return ScoreRange(has_verdicts=True)
 
 
-def evaluate_of(check: Python) -> ast.FunctionDef:
+def evaluate_function(check: Python) -> ast.FunctionDef:
     functions = (node for node in reversed(ast.parse(check.code).body) if isinstance(node, ast.FunctionDef))
     return next(node for node in functions if node.name == "evaluate")
 
 
 def returned_by(function: ast.FunctionDef) -> list[ast.expr]:
-    """What its own return statements give, without those of the functions inside it."""
+    """The expressions that the function returns, leaving out those of the functions nested in it."""
     found, waiting = [], list[ast.AST](function.body)
     while waiting:
         node = waiting.pop()

@@ -1,4 +1,4 @@
-"""Scores for how near an answer is to a reference."""
+"""Scores for how near an answer is to a reference. BLEU and chrF are sacrebleu's, divided by 100."""
 
 from collections import Counter
 from dataclasses import replace
@@ -38,7 +38,7 @@ class Similarity(Negatable):
             raise ValueError("Set a pass mark, or there is no pass or fail to reverse.")
         return self
 
-    def reversed(self, verdict: Verdict) -> Verdict:
+    def negated(self, verdict: Verdict) -> Verdict:
         return replace(verdict, passed=not verdict.passed)
 
     def evaluate(self, output: str, expected: str) -> Verdict:
@@ -50,7 +50,7 @@ class Similarity(Negatable):
                 "(AUTOPOP_MAX_COMPARED_CHARACTERS). Compare a part of it."
             )
         score, reason = self.compare(output, expected)
-        score = round(score, 12)  # so that equal texts reach a pass mark of 1
+        score = round(score, 12)  # Equal texts must reach a pass mark of 1.
         passed = None if self.threshold is None else score >= self.threshold
         return Verdict(passed=passed, score=score, reason=reason)
 
@@ -143,7 +143,7 @@ class Bleu(_Sacrebleu):
         metric: Any = BLEU(lowercase=not self.case_sensitive, tokenize=name, effective_order=True)
         score = self._score(metric, output, expected)
         if name != "none":
-            # Each would keep the last 65,536 texts in memory.
+            # Each of these caches would keep the last 65,536 texts in memory.
             metric.tokenizer.__call__.cache_clear()
             TokenizerRegexp.__call__.cache_clear()
         return score / 100, f"BLEU {score:.1f}, with the {name} tokenizer"

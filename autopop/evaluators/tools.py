@@ -66,11 +66,13 @@ class ToolCallsMatch(Negatable):
             compared = {call.name for call in wanted if call.arguments is not None}
             _check_arguments(wanted, "expected")
             _check_arguments([call for call in made if call.name in compared], "tool_calls")
-        fault = self._fault(made, wanted)
-        return Verdict(passed=not fault, reason=fault or f"Made {counted(len(wanted), 'expected call')}")
+        mismatch = self._mismatch(made, wanted)
+        return Verdict(
+            passed=not mismatch, reason=mismatch or f"Made {counted(len(wanted), 'expected call')}"
+        )
 
-    def _fault(self, made: list[CalledTool], wanted: list[CalledTool]) -> str:
-        given = [(call.name, _pairs(call)) for call in made]
+    def _mismatch(self, made: list[CalledTool], wanted: list[CalledTool]) -> str:
+        given = [(call.name, _argument_set(call)) for call in made]
         candidates = [self._candidates(call, given) for call in wanted]
         taken: dict[int, int] = {}
         for index, call in enumerate(wanted):
@@ -88,10 +90,10 @@ class ToolCallsMatch(Negatable):
         return ""
 
     def _candidates(self, call: CalledTool, given: list[tuple[str, set[bytes]]]) -> list[int]:
-        wanted = _pairs(call)
-        is_free = self.arguments == "ignore" or call.arguments is None
+        wanted = _argument_set(call)
+        is_any = self.arguments == "ignore" or call.arguments is None
         fits = wanted.__eq__ if self.arguments == "exact" else wanted.issubset
-        return [n for n, (name, pairs) in enumerate(given) if name == call.name and (is_free or fits(pairs))]
+        return [n for n, (name, pairs) in enumerate(given) if name == call.name and (is_any or fits(pairs))]
 
 
 class NoToolErrors(Negatable):
@@ -111,7 +113,7 @@ class NoToolErrors(Negatable):
     def evaluate(self, messages: Any = None, context: Any = None) -> Verdict:
         if messages is not None:
             tools = tool_results_of(messages_of(messages, "messages"))
-            results = [each if _is_marked(each) else text_of(each) for each in tools]
+            results = [each if _has_error_field(each) else text_of(each) for each in tools]
         elif context is not None:
             results = found if isinstance(found := parsed(context), list) else [context]
         else:
@@ -124,14 +126,14 @@ class NoToolErrors(Negatable):
 
     def _is_error(self, result: Any) -> bool:
         if not isinstance(result, str):
-            return _is_marked(result)
+            return _has_error_field(result)
         text = result.lstrip().casefold()
         if text.startswith(tuple(prefix.casefold() for prefix in self.prefixes)):
             return True
-        return "error" in text and _is_marked(parsed(result))
+        return "error" in text and _has_error_field(parsed(result))
 
 
-def _is_marked(result: Any) -> bool:
+def _has_error_field(result: Any) -> bool:
     if not isinstance(result, dict):
         return False
     return any(map(result.get, ("error", "is_error", "isError"))) or result.get("status") == "error"
@@ -146,14 +148,14 @@ def _check_arguments(calls: list[CalledTool], name: str) -> None:
             )
 
 
-def _pairs(call: CalledTool) -> set[bytes]:
+def _argument_set(call: CalledTool) -> set[bytes]:
     if isinstance(call.arguments, dict):
         return {canonical_json([name, value]) for name, value in call.arguments.items()}
     return set() if call.arguments in (None, "") else {canonical_json(call.arguments)}
 
 
 def _assign(index: int, candidates: list[list[int]], taken: dict[int, int], seen: set[int]) -> bool:
-    """Give an expected call a made call of its own, moving earlier ones to others if need be."""
+    """Pair an expected call with a call that was made, by bipartite matching. Earlier pairs may change."""
     for place in sorted(candidates[index], key=taken.__contains__):
         if place not in seen:
             seen.add(place)

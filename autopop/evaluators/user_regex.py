@@ -1,4 +1,11 @@
-"""Splits a valid RE2 pattern into tokens, and says what its classes stand for outside ASCII."""
+r"""Runs users' regular expressions with RE2, whose time is at worst the text's length times the pattern's.
+
+RE2's \b, \w, \d and \s know only ASCII, and the engines that know more can take exponential time. So each
+character of other text is put between two ASCII stand-ins of its class, and the pattern looks at those:
+
+    the text      é ٣ !       becomes   aéa      0٣0     !!!
+    the pattern   \bé \d .    becomes   \b\Cé\C  \d.\C   \C.\C    (\C is any byte; the spaces are for show)
+"""
 
 import re
 from collections.abc import Iterator
@@ -29,17 +36,23 @@ _TOKEN = re.compile(
     | {_ESCAPE} | .""",
     re.VERBOSE | re.DOTALL,
 )
+_ANY = "(?s:.)"
+_STAND_INS = {r"\d": "0", WORD_CHARACTER: "a", r"\s": " "}
+_SPACED_LETTER = rf"[[\p{{L}}\p{{Nd}}_]--{UNSPACED_CHARACTER}]"
+_CHANGE_OF_SCRIPT = (
+    rf"(?<={UNSPACED_CHARACTER})(?={_SPACED_LETTER})|(?<={_SPACED_LETTER})(?={UNSPACED_CHARACTER})"
+)
 
 
 class Token(NamedTuple):
     text: str
-    is_operator: bool = False  # anything else matches one character
-    members: tuple[str, ...] = ()  # of a class in brackets, or a Perl class such as \w by itself
+    is_operator: bool = False  # Any other token matches one character.
+    members: tuple[str, ...] = ()  # The members of a class in brackets, or a lone class such as \w.
     is_negated: bool = False
 
 
 def tokens(pattern: str) -> Iterator[Token]:
-    """No group captures."""
+    """Split a valid RE2 pattern into tokens. Every group becomes one that captures nothing."""
     for found in _TOKEN.finditer(pattern):
         text = found[0]
         if found["quoted"] is not None:
@@ -53,17 +66,9 @@ def tokens(pattern: str) -> Iterator[Token]:
             yield Token(text, members=(text,) if text in PERL_CLASSES else ())
 
 
-_ANY = "(?s:.)"
-_STAND_INS = {r"\d": "0", WORD_CHARACTER: "a", r"\s": " "}
-_SPACED_LETTER = rf"[[\p{{L}}\p{{Nd}}_]--{UNSPACED_CHARACTER}]"
-_CHANGE_OF_SCRIPT = (
-    rf"(?<={UNSPACED_CHARACTER})(?={_SPACED_LETTER})|(?<={_SPACED_LETTER})(?={UNSPACED_CHARACTER})"
-)
-
-
 class UserRegex:
     def __init__(self, pattern: str) -> None:
-        """It raises ValueError if the pattern is not valid."""
+        """Raises ValueError if the pattern is not valid."""
         self._pattern = pattern
         self._plain = _compile(pattern, never_capture=True)
 
@@ -82,7 +87,7 @@ class UserRegex:
 
     @cached_property
     def _for_stand_ins(self) -> Any:
-        """None for a pattern that has no need of them."""
+        """The pattern rewritten for text with stand-ins, or None if it uses nothing that needs them."""
         found = list(tokens(self._pattern))
         if not any(each.text in (r"\b", r"\B") or PERL_CLASSES.intersection(each.members) for each in found):
             return None

@@ -1,4 +1,4 @@
-"""Comparing and splitting text in any script."""
+"""Normalises text and splits it into words, in any script."""
 
 import unicodedata
 from functools import cache
@@ -16,19 +16,21 @@ UNSPACED = rf"[[\p{{Han}}{KANA}{SOUTHEAST_ASIAN}]&&[\p{{L}}\p{{Nl}}]]"
 _SPACED = rf"[[\p{{L}}\p{{N}}]--{UNSPACED}]"
 _RUN = rf"{_SPACED}[{_SPACED}\p{{M}}\u200c\u200d]*+"
 WORD = rf"{_RUN}(?:(?:['’]|(?<=\d)[.,](?=\d)){_RUN})*+|{UNSPACED}\p{{M}}*+"
-_ASCII_WORD = r"[A-Za-z0-9]++(?:(?:'|(?<=\d)[.,](?=\d))[A-Za-z0-9]++)*+"  # the same, but faster
+_ASCII_WORD = (
+    r"[A-Za-z0-9]++(?:(?:'|(?<=\d)[.,](?=\d))[A-Za-z0-9]++)*+"  # The same as WORD for ASCII, but faster.
+)
 
 
 @cache
 def unicode_regex(source: str) -> Any:
-    """One of our own patterns, for which `re` lacks the Unicode properties."""
+    """Compile one of autopop's own patterns with `regex`, because `re` lacks Unicode properties."""
     import regex
 
     return regex.compile(source, regex.VERSION1)
 
 
 def normalized(text: str, *, case_sensitive: bool = True) -> str:
-    """The one spelling of all texts that read the same, such as é as one code point or as two."""
+    """Give texts that read the same one spelling. For example, é can be one code point or two."""
     if text.isascii():
         return text if case_sensitive else text.lower()
     # Sorting a run of marks takes quadratic time, so break up runs longer than any language has (UAX 15).
@@ -40,7 +42,7 @@ def normalized(text: str, *, case_sensitive: bool = True) -> str:
 
 
 def words(text: str) -> list[str]:
-    """Without case or punctuation. In scripts without spaces, each letter with its marks is a word."""
+    """Split text into lower-case words. In scripts without spaces, each letter with its marks is a word."""
     text = normalized(text, case_sensitive=False).replace("’", "'")
     found: list[str] = unicode_regex(_ASCII_WORD if text.isascii() else WORD).findall(text)
     return found

@@ -10,7 +10,7 @@ from pydantic import Field, field_validator
 
 from autopop import replay_marks
 from autopop.datasets import histories
-from autopop.evaluators import judge_request, provider_api
+from autopop.evaluators import provider_api
 from autopop.evaluators.base import CannotScore, Input, Verdict
 from autopop.evaluators.cells import parsed
 from autopop.evaluators.remote import CallLog, ProviderConnection, RemoteCheck
@@ -26,6 +26,8 @@ _OPTIONAL_INPUTS = ("history", "system", "metadata")
 
 @dataclass(slots=True)
 class FreshAnswer(Verdict):
+    """A candidate is called like a remote evaluator, so its answer travels as a verdict."""
+
     cells: Json = field(default_factory=dict)
 
 
@@ -77,11 +79,11 @@ class Candidate(RemoteCheck):
 
     @cached_property
     def paths(self) -> dict[str, str]:
-        """Where it reads each input that it sends."""
+        """The path in a row of each input that is sent."""
         return {name: path for name in self.inputs if (path := self.column_mapping.get(name, name))}
 
     def values_for(self, row_id: int, cells: Mapping[str, Any]) -> Json:
-        """What `ask` takes. It raises MissingInput or CannotScore for a row that is not worth a call."""
+        """Build the values for `ask`. Raises MissingInput or CannotScore if the row is not worth a call."""
         found = scoring.inputs_of(self, self.paths, cells)
         match parsed(found["input"]):
             case [{"role": _}, *_] as conversation:
@@ -92,35 +94,35 @@ class Candidate(RemoteCheck):
             raise CannotScore("“input” is a conversation that does not end with the user's message.")
         if not asked[-1].content.strip():
             raise scoring.MissingInput("The input “input” is empty.")
-        said = formats.read_messages(found.get("history"), "history") + asked[:-1]
-        recorded = found.get("system") or "\n\n".join(each.content for each in said if each.role == "system")
+        history = formats.read_messages(found.get("history"), "history") + asked[:-1]
+        recorded = found.get("system") or "\n\n".join(
+            each.content for each in history if each.role == "system"
+        )
         return {
             "row_id": row_id,
             "input": asked[-1].content,
-            "history": formats.well_formed(said),
+            "history": formats.for_openai(history),
             "system": self.system or jsontext.as_text(recorded),
             "metadata": parsed(found.get("metadata")),
         }
 
-    async def ask(
-        self, values: Mapping[str, Any], connection: ProviderConnection, exchange: CallLog
-    ) -> Verdict:
+    async def ask(self, values: Mapping[str, Any], connection: ProviderConnection, log: CallLog) -> Verdict:
         session_id, marks = replay_marks.new_mark(values.get("row_id", 0))
         post = connection.post
         marked = replace(connection, post=lambda url, headers, body: post(url, {**headers, **marks}, body))
-        path = "" if connection.kind == "http" else judge_request.path_of(connection)
+        path = "" if connection.kind == "http" else provider_api.chat_path(connection)
         body = self._body(values, connection, session_id)
-        exchange.prompt, started = jsontext.as_text(body), time.monotonic()
+        log.prompt, started = jsontext.as_text(body), time.monotonic()
         try:
-            reply = await provider_api.post_json(marked, path, body, exchange)
+            reply = await provider_api.post_json(marked, path, body, log)
         except provider_api.InvalidRequest as rejection:
             if "max_completion_tokens" not in body or "max_completion_tokens" not in str(rejection):
                 raise
             connection.quirks[self.model] = frozenset({"max_completion_tokens"})
-            return await self.ask(values, connection, exchange)
+            return await self.ask(values, connection, log)
         latency_ms = round((time.monotonic() - started) * 1000, 1)
-        provider_api.count_tokens(reply, exchange)
-        tokens = exchange.input_tokens + exchange.output_tokens or None
+        provider_api.count_tokens(reply, log)
+        tokens = log.input_tokens + log.output_tokens or None
         return FreshAnswer(cells=formats.answer_in(reply) | {"latency_ms": latency_ms, "tokens": tokens})
 
     def _body(self, values: Mapping[str, Any], connection: ProviderConnection, session_id: str) -> Json:
@@ -130,7 +132,7 @@ class Candidate(RemoteCheck):
         if connection.kind == "anthropic":
             body |= {"system": system or None, "messages": formats.for_anthropic(messages)}
             body |= formats.anthropic_tools(self.tools, messages)
-            body["max_tokens"] = self.max_tokens or judge_request.ANTHROPIC_MAX_TOKENS
+            body["max_tokens"] = self.max_tokens or provider_api.ANTHROPIC_MAX_TOKENS
         else:
             prompt = [{"role": "system", "content": system}] if system else []
             body |= {"messages": prompt + messages, "tools": self.tools or None}
@@ -148,7 +150,7 @@ class Candidate(RemoteCheck):
 
 
 def versions_with_cut_history(run: EvaluationRun, version_ids: Collection[int]) -> set[int]:
-    """Versions and a run's candidate never change, so this holds for replays of any age."""
+    """The row versions that store only the end of their history, so that the replay sent no more."""
     if not run.candidate:
         return set()
     paths = [run.candidate["column_mapping"].get(name, name) for name in ("history", "input")]

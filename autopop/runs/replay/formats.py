@@ -1,4 +1,4 @@
-"""A row's conversation as a candidate must be sent it, and the candidate's answer as cells."""
+"""Converts a row's conversation into a provider's message format, and a candidate's reply into cells."""
 
 from itertools import count, groupby
 from typing import Any
@@ -29,8 +29,8 @@ def read_messages(value: Any, name: str) -> list[ParsedMessage]:
         raise CannotScore(f"“{name}” must be a list of chat messages. {problem}.") from None
 
 
-def well_formed(said: list[ParsedMessage]) -> list[Json]:
-    """In OpenAI's form, with each tool call followed by one result, as providers demand.
+def for_openai(history: list[ParsedMessage]) -> list[Json]:
+    """Write the messages in OpenAI's form, with one result after each tool call, as providers demand.
 
     A history is a window on a conversation, so it may hold half of such a pair. Calls get new
     ids, because recorded ones may be absent, repeated, or in a form that this provider refuses.
@@ -38,7 +38,7 @@ def well_formed(said: list[ParsedMessage]) -> list[Json]:
     messages: list[Json] = []
     unanswered: list[tuple[str, Json]] = []
     numbers = count(1)
-    for each in said:
+    for each in history:
         if each.role == "tool":
             if unanswered:
                 ids = [recorded for recorded, _ in unanswered]
@@ -69,7 +69,7 @@ def for_anthropic(messages: list[Json]) -> list[Json]:
 
 
 def anthropic_tools(tools: list[Json], messages: list[Json]) -> Json:
-    """The part of a request that declares them."""
+    """The fields of a request that declare its tools."""
     if tools:
         return {"tools": [_anthropic_tool(**tool["function"]) for tool in tools]}
     # Some gateways refuse a history that calls tools which the request does not declare.
@@ -78,7 +78,7 @@ def anthropic_tools(tools: list[Json], messages: list[Json]) -> Json:
 
 
 def answer_in(reply: Any) -> Json:
-    """From an endpoint's own reply, OpenAI's or Anthropic's."""
+    """Read the answer from a team's own endpoint, or from a reply in OpenAI's or Anthropic's form."""
     match reply:
         case {"output": str(output)}:
             return _answer(output, reply.get("tool_calls"), reply.get("context"))
@@ -106,7 +106,7 @@ def _answer(output: str, calls: Any, context: Any = None) -> Json:
 
 
 def _check_whole(cause: Any) -> None:
-    if cause in provider_api.CUT_OFF:
+    if cause in provider_api.CUT_OFF_REASONS:
         raise CannotScore("The answer was cut off at the token limit. Raise the candidate's max tokens.")
 
 
