@@ -16,9 +16,9 @@ from autopop.evaluation.configs import Use, save_config
 from autopop.evaluation.evaluators import save_evaluator
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
-from autopop.evaluators.direction import KINDS_WITH_CHOICE
 from autopop.evaluators.judge import LlmJudge
 from autopop.evaluators.remote import RemoteCheck
+from autopop.evaluators.scores import KINDS_WITH_CHOICE
 from autopop.form_parts.base import NamedForm
 from autopop.form_parts.config_controls import OUTCOMES, CandidateControls, TagLine, tag_lines
 from autopop.form_parts.fields import PercentField, free_name, is_nullable, setting_field

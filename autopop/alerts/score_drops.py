@@ -14,7 +14,7 @@ from autopop.alerts import drop_detection, incidents, recent_scores
 from autopop.alerts.recent_scores import RecentScores
 from autopop.db import clock, queue
 from autopop.evaluators import KINDS
-from autopop.evaluators.score_range import ScoreRange, score_range_of
+from autopop.evaluators.scores import ScoreRange, score_range_of
 from autopop.models import (
     ACTIVE_STATUSES,
     Alert,

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from autopop.datasets.manage import save_dataset
 from autopop.datasets.records import Cells
 from autopop.datasets.rows import add_rows
-from autopop.demo import cases, services
-from autopop.demo.conversation import NEW_BOT, OLD_BOT
+from autopop.demo import endpoints
+from autopop.demo.conversations import NEW_BOT, OLD_BOT
 from autopop.evaluation.configs import Use, save_config
 from autopop.evaluation.evaluators import save_evaluator
 from autopop.evaluation.providers import save_provider
@@ -29,7 +29,7 @@ from autopop.runs.queueing import start_run
 RECORDED = {"old": OLD_BOT, "new": NEW_BOT}
 # The script knows which answers it spoiled. The name says that no person judged them.
 LABEL = "script_made_label"
-# It cannot tell a fluent wrong answer, so agreement has real mistakes to show.
+# This evaluator passes a fluent wrong answer, so the agreement page has real mistakes to show.
 LOOKS_HELPFUL = """def evaluate(output):
     if output[-1:] not in ".!?。？؟":
         return {"passed": False, "reason": "Stops in mid-sentence"}
@@ -63,22 +63,22 @@ def create(team: Team) -> None:
         run(EvaluationConfig(dataset=dataset, name=f"{age}-bot"), f"{age}_output")
         for evaluator in (helpful, close, correct):
             labels.start(ReviewTarget(dataset, evaluator.name, config=f"{age}-bot"), path=f"{age}_{LABEL}")
-    bot = Provider(team=team, name="made-up-fixed-bot", kind=ProviderKind.HTTP, base_url=services.BOT_URL)
+    bot = Provider(team=team, name="made-up-fixed-bot", kind=ProviderKind.HTTP, base_url=endpoints.BOT_URL)
     candidate = {"provider": save_provider(bot).name}
     run(EvaluationConfig(dataset=dataset, name="fixed-bot", candidate=candidate), "candidate.output")
 
 
 def _create_judge(team: Team) -> Evaluator:
     provider = Provider(
-        team=team, name="scripted-judge", kind=ProviderKind.OPENAI, base_url=services.JUDGE_URL
+        team=team, name="scripted-judge", kind=ProviderKind.OPENAI, base_url=endpoints.JUDGE_URL
     )
     provider.prices = {MODEL: {"input": 1, "output": 4}}
-    settings = services.JUDGE_SETTINGS | {"provider": save_provider(provider).name, "model": MODEL}
+    settings = endpoints.JUDGE_SETTINGS | {"provider": save_provider(provider).name, "model": MODEL}
     return save_evaluator(Evaluator(team=team, name="judged-correct"), kind="llm_judge", settings=settings)
 
 
 def _rows() -> Iterator[Cells]:
-    for question, (scenario, expected, answers) in cases.by_question().items():
+    for question, (scenario, expected, answers) in endpoints.by_question().items():
         recorded = {age: answers[bot] for age, bot in RECORDED.items()}
         yield {
             "input": question,

@@ -30,7 +30,7 @@ class Demo(NamedTuple):
     team: Team
     username: str
     password: str
-    source: Source | None  # None once someone has deleted or renamed it
+    source: Source | None  # None once someone has deleted or renamed it.
 
 
 @transaction.atomic
@@ -46,7 +46,7 @@ def prepare() -> Demo:
 
 
 def _own_user() -> User | None:
-    """Its password gets printed, so one that has since gained access to anything real is left alone."""
+    """The demo's user, unless it has gained access to anything real, because its password gets printed."""
     ordinary = User.objects.filter(**DEMO_USER, is_active=True, is_staff=False, is_superuser=False)
     return ordinary.exclude(memberships__team__is_demo=False).first()
 
@@ -80,7 +80,7 @@ def _create_team() -> Team:
 
     release_check.create(team)
 
-    # Last, because rules and configs only look forward.
+    # This comes last, because rules and configs take only what arrives after they are made.
     store(source_id=source.pk, updates=traffic.history(clock.now()))
     return team
 

@@ -10,9 +10,9 @@ from django.db import transaction
 from autopop.db import clock
 from autopop.evaluation import mappings
 from autopop.evaluators import Check
-from autopop.evaluators.direction import known_direction, lower_is_better
 from autopop.evaluators.judge import LlmJudge
 from autopop.evaluators.remote import RemoteCheck
+from autopop.evaluators.scores import known_direction, lower_is_better
 from autopop.evaluators.similarity import Similarity
 from autopop.models import (
     ConfigEvaluator,

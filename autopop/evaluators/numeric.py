@@ -1,4 +1,4 @@
-"""Compares the final numbers of two worked answers. In "3 times 400 is 1,200. Answer: $1,200." that is 1200."""
+"""Compares the final numbers of two worked answers. For "3 times 400. Answer: $1,200." that is 1200."""
 
 import re
 from collections import deque

@@ -9,7 +9,7 @@ from django.db.models import Q
 from django.db.models.functions import Now
 from django.urls import reverse
 
-from autopop.evaluators import KINDS, direction
+from autopop.evaluators import KINDS, scores
 from autopop.models.base import ExactJSONField, LockingQuerySet, M, NamedModel
 from autopop.models.datasets import Dataset
 from autopop.models.teams import Team
@@ -61,7 +61,7 @@ class Evaluator(NamedModel):
 
     def is_better_when_lower(self, version: "EvaluatorVersion", column_mapping: dict[str, str]) -> bool:
         check = KINDS[version.kind].model_validate(version.settings)
-        return direction.lower_is_better(
+        return scores.lower_is_better(
             check, chosen=self.lower_is_better, name=self.name, columns=column_mapping
         )
 

@@ -11,8 +11,7 @@ from django.contrib.auth.models import User
 from django.core.management import CommandError, call_command
 
 from autopop.demo import traffic
-from autopop.demo.conversation import NEW_BOT, OLD_BOT, Bot, Conversation
-from autopop.demo.script import shop
+from autopop.demo.conversations import NEW_BOT, OLD_BOT, Bot, ScriptedConversation, shop
 from autopop.demo.team import prepare
 from autopop.maintenance.deletion import delete_team
 from autopop.models import EvaluationResult, Flag, Message, Session, Team
@@ -80,7 +79,9 @@ def test_every_line_of_every_scenario_can_be_played():
     for scenario in shop().scenarios:
         for seed in range(12):
             bot = Bot("test", poor=seed / 11, cut_off=0, error=0)
-            played = Conversation(scenario, bot=bot, start=NOW, typing_seconds=1, random=Random(seed)).play()
+            played = ScriptedConversation(
+                scenario, bot=bot, start=NOW, typing_seconds=1, random=Random(seed)
+            ).play()
             assert "$" not in played.model_dump_json()
             hosts = re.findall(r"(?:@|https://)([\w.]*\w)", played.model_dump_json())
             assert all(host.endswith("example.com") for host in hosts)

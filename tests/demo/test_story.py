@@ -8,7 +8,7 @@ from autopop import outbound
 from autopop.datasets.rows import add_rows
 from autopop.db import clock
 from autopop.demo import traffic
-from autopop.demo.services import JUDGE_SETTINGS
+from autopop.demo.endpoints import JUDGE_SETTINGS
 from autopop.demo.team import prepare
 from autopop.models import Alert, AlertKind, Call, EvaluationResult, EvaluationRun, Review, Row
 from autopop.teams.keys import create_key

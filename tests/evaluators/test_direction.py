@@ -4,7 +4,7 @@ import pytest
 
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import CannotScore
-from autopop.evaluators.direction import lower_is_better, names_a_cost
+from autopop.evaluators.scores import lower_is_better, names_a_cost
 from tests.helpers.judging import judge
 
 JUDGE = {"provider": "models", "model": "m", "prompt": "{{ output }}", "output": "score", "max_score": 5}

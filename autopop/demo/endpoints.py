@@ -1,12 +1,13 @@
 """Scripts that answer as the demo's two providers, so that it needs no key and no network."""
 
 import re
-from typing import Any
+from functools import cache
+from random import Random
+from typing import Any, NamedTuple
 
-from autopop.demo import cases
-from autopop.demo.conversation import FIXED_BOT
+from autopop.demo.conversations import FIXED_BOT, NEW_BOT, OLD_BOT, Bot, Scenario, fill, make_details, shop
+from autopop.evaluators import judge_prompt
 from autopop.evaluators.judge_presets import PRESETS
-from autopop.evaluators.judge_prompt import fill
 from autopop.runs.remote.scripts import CannotAnswer, script
 from autopop.text.jsontext import as_text
 
@@ -22,7 +23,10 @@ def judge(request: dict[str, Any]) -> dict[str, Any]:
     """It only compares two texts, so it gives no verdict on any other question."""
     prompt = as_text(request.get("messages", [{}])[-1].get("content", ""))
     texts = {name: text for _, name, text in _FENCED.findall(prompt)}
-    if not {"expected", "output"} <= texts.keys() or prompt != fill(JUDGE_SETTINGS["prompt"], texts)[0]:
+    if (
+        not {"expected", "output"} <= texts.keys()
+        or prompt != judge_prompt.fill(JUDGE_SETTINGS["prompt"], texts)[0]
+    ):
         raise CannotAnswer("The demo's judge is a script that knows only the Correctness prompt.")
     if is_correct := texts["output"] == texts["expected"]:
         finding = "says all that the reference says"
@@ -37,7 +41,7 @@ def judge(request: dict[str, Any]) -> dict[str, Any]:
 @script(BOT_URL)
 def fixed_bot(request: dict[str, Any]) -> dict[str, Any]:
     question = as_text(request.get("input", ""))
-    if not (case := cases.by_question().get(question)):
+    if not (case := by_question().get(question)):
         raise CannotAnswer("The demo's bot is a script that knows only the questions of its own dataset.")
     answer = case.answers[FIXED_BOT]
     return {"output": answer, "usage": _usage(question, answer)}
@@ -45,3 +49,24 @@ def fixed_bot(request: dict[str, Any]) -> dict[str, Any]:
 
 def _usage(asked: str, answered: str) -> dict[str, int]:
     return {"input_tokens": len(asked) // 4, "output_tokens": len(answered) // 4}
+
+
+SEED = 1
+
+
+class ReleaseCase(NamedTuple):
+    scenario: Scenario
+    expected: str
+    answers: dict[Bot, str]
+
+
+@cache
+def by_question() -> dict[str, ReleaseCase]:
+    random, cases = Random(SEED), {}
+    for scenario in shop().scenarios:
+        turn = scenario.turns[0]
+        for question in turn.user:
+            details = make_details(scenario.language, random)
+            answers = {bot: bot.answer(turn, details, random) for bot in (OLD_BOT, NEW_BOT, FIXED_BOT)}
+            cases[fill(question, details)] = ReleaseCase(scenario, fill(turn.good, details), answers)
+    return cases

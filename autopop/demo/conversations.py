@@ -1,22 +1,65 @@
-"""Plays a scenario out as one conversation, with its own details, timing and luck."""
+"""The made-up shop's scenarios, which are read from data/, and playing one out as a conversation.
+
+In a scenario's text, `$name` is a detail that varies, such as an order number.
+"""
 
 import json
+import tomllib
 from datetime import datetime, timedelta
+from functools import cache
+from importlib.resources import files
 from random import Random
 from string import Template
 from typing import Any, NamedTuple
 
-from autopop.demo.script import Scenario, ToolUse, Turn, shop
+from pydantic import BaseModel, ConfigDict
+
 from autopop.traffic.chat import ChatMessage, SessionUpdate
 
+SCENARIO_FILES = ("orders", "help", "languages")
 
-class Model(NamedTuple):
+
+class FileEntry(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class ToolUse(FileEntry):
+    name: str
+    arguments: dict[str, Any]
+    result: dict[str, Any]
+
+
+class Turn(FileEntry):
+    user: list[str]  # Several ways to say it.
+    articles: list[str] = []
+    tools: list[ToolUse] = []
+    good: str
+    poor: str | None = None  # A bad answer, after which the customer leaves.
+
+
+class Scenario(FileEntry):
+    topic: str
+    language: str = "en"
+    weight: int = 1
+    turns: list[Turn]
+
+
+class Shop(FileEntry):
+    system: str
+    apology: str
+    errors: list[str]
+    products: dict[str, list[str]]  # By language.
+    articles: dict[str, str]
+    scenarios: list[Scenario]
+
+
+class MadeUpModel(NamedTuple):
     usual_latency_ms: int
-    input_price: float  # of a million tokens
+    input_price: float  # For a million tokens.
     output_price: float
 
 
-MODELS = {"made-up-mini": Model(600, 0.4, 1.6), "made-up-large": Model(1300, 3, 15)}
+MODELS = {"made-up-mini": MadeUpModel(600, 0.4, 1.6), "made-up-large": MadeUpModel(1300, 3, 15)}
 TOOL_CALL_TOKENS = 20
 HANDOVER_TOOL = "transfer_to_human"
 
@@ -41,7 +84,17 @@ NEW_BOT = Bot("2.4.0", poor=0.3, cut_off=0.35, error=0.03)
 FIXED_BOT = Bot("2.4.1", cut_off=0)
 
 
-class Conversation:
+@cache
+def shop() -> Shop:
+    scenarios = [scenario for name in SCENARIO_FILES for scenario in _read(name)["scenarios"]]
+    return Shop(**_read("shop"), scenarios=scenarios)
+
+
+def _read(name: str) -> dict[str, Any]:
+    return tomllib.loads((files("autopop.demo") / "data" / f"{name}.toml").read_text(encoding="utf-8"))
+
+
+class ScriptedConversation:
     def __init__(
         self, scenario: Scenario, *, bot: Bot, start: datetime, typing_seconds: float, random: Random
     ) -> None:
@@ -76,7 +129,7 @@ class Conversation:
         )
 
     def _play_turn(self, turn: Turn) -> bool:
-        """Whether the customer got a proper answer, and so goes on."""
+        """Returns whether the customer got a proper answer, and so carries on."""
         random = self.random
         self._add("user", self._fill(random.choice(turn.user)))
         if random.random() < self.bot.error:

@@ -1,20 +1,22 @@
-"""Decides whether an evaluator's lower scores are the better ones.
+"""Works out from an evaluator's settings the range of its scores, and whether lower scores are better.
 
-Most kinds settle it themselves. For the others a person can choose, and otherwise it follows from what is
-measured. `return latency_ms / 1000` grows with a cost, so lower is better. `return 1 - latency_ms / 5000`
+Most kinds settle the direction themselves. For the others a person can choose, or else it follows from what
+is measured. `return latency_ms / 1000` grows with a cost, so lower is better. `return 1 - latency_ms / 5000`
 shrinks with one, so higher is better. Where the code does not tell, a name such as `edit-distance` does.
 """
 
 import ast
+import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 
 from autopop.evaluators.base import Check
 from autopop.evaluators.custom import Http, Python
+from autopop.evaluators.embeddings import LocalEmbedding
 from autopop.evaluators.judge import LlmJudge
 from autopop.evaluators.ranges import Number
-from autopop.evaluators.score_range import evaluate_function, returned_by
 from autopop.evaluators.similarity import Similarity
 
 # For these kinds, depending on their settings, a person may choose the direction.
@@ -33,6 +35,67 @@ _FILLER = re.compile(
 )
 _NOT_A_COST = re.compile(r"^(no|not|low|on|in|within|under|inverse|negative) | per (s|sec|second|minute)$")
 _QUALIFIER = re.compile(r" (per|to|of|in|from|for|by)\b.*")
+
+
+@dataclass(frozen=True)
+class ScoreRange:
+    has_verdicts: bool | None  # Whether it gives passes and fails, or None if only results can tell.
+    has_numbers: bool = True
+    # The bounds of its pass rate or, if it gives no verdicts, of its mean.
+    low: float = 0
+    high: float = 1
+
+
+def score_range_of(check: Check) -> ScoreRange:
+    match check:
+        case Python() if any(map(_is_verdict, _returned_by(_evaluate_function(check)))):
+            return ScoreRange(has_verdicts=True)
+        case Python() | Http():
+            return ScoreRange(has_verdicts=None, low=-math.inf, high=math.inf)
+        case Number():
+            return ScoreRange(has_verdicts=False, low=-math.inf, high=math.inf)
+        case LlmJudge(output="score", threshold=None):
+            return ScoreRange(has_verdicts=False, low=check.min_score, high=check.max_score)
+        case LlmJudge(output="label", passing_labels=[]):
+            return ScoreRange(has_verdicts=False, has_numbers=False)
+        case Similarity(threshold=None):
+            return ScoreRange(has_verdicts=False, low=-1 if isinstance(check, LocalEmbedding) else 0)
+    return ScoreRange(has_verdicts=True)
+
+
+def _evaluate_function(check: Python) -> ast.FunctionDef:
+    functions = (node for node in reversed(ast.parse(check.code).body) if isinstance(node, ast.FunctionDef))
+    return next(node for node in functions if node.name == "evaluate")
+
+
+def _returned_by(function: ast.FunctionDef) -> list[ast.expr]:
+    """The expressions that the function returns, leaving out those of the functions nested in it."""
+    found, waiting = [], list[ast.AST](function.body)
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.Return) and node.value:
+            found.append(node.value)
+        elif not isinstance(node, ast.FunctionDef):
+            waiting.extend(ast.iter_child_nodes(node))
+    return found
+
+
+def _is_verdict(value: ast.expr) -> bool:
+    match value:
+        case ast.Compare() | ast.UnaryOp(ast.Not()) | ast.Constant(bool()):
+            return True
+        case ast.Call(ast.Name("bool" | "all" | "any" | "isinstance")):
+            return True
+        case ast.Call(ast.Attribute(attr="startswith" | "endswith")):
+            return True
+        case ast.BoolOp(values=values):
+            return _is_verdict(values[-1])
+        case ast.Dict(keys, values):
+            return any(
+                isinstance(key, ast.Constant) and key.value == "passed" and ast.unparse(each) != "None"
+                for key, each in zip(keys, values, strict=True)
+            )
+    return False
 
 
 def known_direction(check: Check) -> bool | None:
@@ -56,7 +119,7 @@ def lower_is_better(check: Check, *, chosen: bool | None, name: str, columns: Ma
     costs = {each for each in check.inputs if names_a_cost(each) or names_a_cost(columns.get(each, ""))}
     if isinstance(check, Python):
         with suppress(RecursionError):
-            if slope := _slope_of(evaluate_function(check), costs):
+            if slope := _slope_of(_evaluate_function(check), costs):
                 return slope > 0
     if isinstance(check, Number) and costs:
         return True
@@ -78,7 +141,7 @@ def _slope_of(function: ast.FunctionDef, costs: set[str]) -> int:
         for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
             if isinstance(target, ast.Name) and node.value and (slope := _slope(node.value, slopes)):
                 slopes[target.id] = slope
-    returned = list(map(_score_in, returned_by(function)))
+    returned = list(map(_score_in, _returned_by(function)))
     if costs and all(isinstance(value, ast.Constant) for value in returned):
         return -1  # It returns fixed marks for ranges of a cost, and not the cost itself.
     is_named = any(isinstance(value, ast.Name) and names_a_cost(value.id) for value in returned)
