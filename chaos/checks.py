@@ -60,7 +60,9 @@ def wrong_in_database(product, traffic):
         f"""SELECT s.external_id, CASE WHEN NOT m.retired THEN m.position END, {CONTENT}
         FROM autopop_message m JOIN autopop_session s ON s.id = m.session_id"""
     )
-    results = [(dataset, evaluator, output) for dataset, _, _, output in rows for evaluator in EVALUATORS]
+    results = [
+        (dataset, evaluator, output) for dataset, _, _, output in rows for evaluator in EVALUATORS[dataset]
+    ]
     answers = sent_answers(traffic)
     too_soon = [(output, scores) for output, scores in product.sql(VERSIONS) if output not in answers]
     found = {
@@ -154,7 +156,7 @@ def _is_right(output, status, passed, reason):
 def _wrong_summaries(product, latest):
     for dataset in DATASETS:
         summary = product.get(f"/datasets/{dataset}/configs/checks/summary")
-        for evaluator in EVALUATORS:
+        for evaluator in EVALUATORS[dataset]:
             verdicts = Counter(each[4] for each in latest if each[:2] == (dataset, evaluator))
             shown = summary["evaluators"][evaluator]
             counts = [shown["passed"], shown["failed"], shown["errors"], summary["unscored"]]

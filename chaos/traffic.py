@@ -16,20 +16,27 @@ from chaos import agents
 PAUSE_SECONDS = 0.5
 SLOW_TOOL_SECONDS = 4  # long enough for a worker to derive the open trace
 DATASETS = {"turns": "message", "chats": "session", "cases": "message"}
-EVALUATORS = ("quick", "judge")
+# Two datasets share answers, and their jobs may both pay for one at the same instant. With a judge for each
+# dataset, only a fault can repeat a call.
+EVALUATORS = {dataset: ("quick", f"{dataset}-judge") for dataset in DATASETS}
 
 
 def set_up(product, judge):
     post = product.post
     post("/providers", name="models", kind="openai", base_url=judge.url, api_key="made-up")
     post("/evaluators", name="quick", kind="contains", settings={"text": "sorry"})
-    asks = {"provider": "models", "model": "m", "prompt": "Kind? {{ output }}", "output": "boolean"}
-    post("/evaluators", name="judge", kind="llm_judge", settings=asks)
-    uses = [{"evaluator": name} for name in EVALUATORS]
-    checks = {"name": "checks", "evaluators": uses, "auto_run_on_append": True, "debounce_seconds": 1}
     for name, mode in DATASETS.items():
+        asks = {"provider": "models", "model": "m", "prompt": f"Kind in {name}? {{{{ output }}}}"}
+        post("/evaluators", name=f"{name}-judge", kind="llm_judge", settings=asks)
         post("/datasets", name=name, mode=mode)
-        post(f"/datasets/{name}/configs", **checks)
+        uses = [{"evaluator": evaluator} for evaluator in EVALUATORS[name]]
+        post(
+            f"/datasets/{name}/configs",
+            name="checks",
+            evaluators=uses,
+            auto_run_on_append=True,
+            debounce_seconds=1,
+        )
     for source in ("bot", "traced"):
         post("/sources", name=source)
     for name in ("turns", "chats"):

@@ -48,12 +48,19 @@ def test_every_row_ends_scored_or_with_a_cause_within_the_limit(server, team, mo
     assert 2 <= models.most_at_once <= 4
 
 
-def test_configs_that_race_pay_for_each_input_once(server, team, models):
+def test_configs_that_race_pay_for_an_input_at_most_once_each_and_later_rows_reuse_it(server, team, models):
+    def score_everything():
+        add(team, *map(str, range(60)))
+        wait_for(lambda: not any(summary(team, f"checks{n}")["unscored"] for n in range(3)))
+        return Counter(request.text for request in models.requests)
+
     models.behaviour = lambda request: fake.verdict(True, delay=0.05)
     set_up(team, models, configs=3)
-    add(team, *map(str, range(60)))
-    wait_for(lambda: not any(summary(team, f"checks{n}")["unscored"] for n in range(3)))
-    assert Counter(Counter(request.text for request in models.requests).values()) == {1: 60}
+    calls = score_everything()
+    assert len(calls) == 60
+    assert max(calls.values()) <= 3
+    assert score_everything() == calls
+    assert summary(team)["evaluators"]["judge0"]["scored"] == 120
 
 
 def test_hung_judges_delay_neither_quick_checks_nor_another_team(server, make_team, models):
