@@ -6,7 +6,7 @@ SECONDS = 90
 MODULES = {"rule": "rules.ingestion", "backfill": "rules.backfill", "run": "runs.execution"}
 # Spares the wait for leases to end, and the pauses between a rule's errors.
 HURRY = """
-UPDATE autopop_runjob SET busy_until = now() WHERE busy_until > now();
+UPDATE autopop_runjob SET leased_until = now() WHERE leased_until > now();
 UPDATE autopop_datasetautopopulationrule SET retry_at = now() WHERE retry_at > now();
 UPDATE autopop_wakeup SET due_at = now() WHERE task ~ 'run_(job|rule)$'
 """

@@ -10,7 +10,7 @@ from django.db.models import F, QuerySet
 
 from autopop import outbound
 from autopop.alerts import payloads
-from autopop.db import clock, queue
+from autopop.db import clock, leases, queue
 from autopop.evaluators.base import CannotScore
 from autopop.evaluators.remote import SetupError, TransientError
 from autopop.models import ChannelType, Delivery, DeliveryEvent, DeliveryStatus
@@ -18,7 +18,6 @@ from autopop.teams import secrets
 from autopop.text import jsontext
 
 SEND_SECONDS = 15
-LEASE = timedelta(minutes=3)  # longer than a task may take
 PAUSES = [timedelta(minutes=each) for each in (0.25, 1, 5, 15, 60, 180, 480, 720)]
 _PENDING = Delivery.objects.filter(status=DeliveryStatus.PENDING)
 
@@ -47,19 +46,16 @@ def send(*, delivery_id: int) -> None:
 
 
 def claim(delivery_id: int) -> Delivery | None:
-    """The count of attempts is the lease: only the worker that raised it last may end the attempt."""
-    delivery = _PENDING.filter(pk=delivery_id).select_related("channel__team", "alert").first()
-    if delivery is None:
+    pending = _PENDING.filter(pk=delivery_id).select_related("channel__team", "alert")
+    delivery, now = pending.first(), clock.now()
+    # The notice that an alert has ended must not overtake the notice that it started.
+    if delivery is None or _unfinished_before(delivery).filter(sent_to=[]):
         return None
-    if _unfinished_before(delivery).filter(sent_to=[]):
-        return None  # An alert's end must not overtake its start.
-    now = clock.now()
-    free = _PENDING.filter(pk=delivery.pk, attempts=delivery.attempts, due_at__lte=now)
-    if not free.update(attempts=F("attempts") + 1, due_at=now + LEASE):
+    if delivery.due_at > now:
         queue.wake(queue.DELIVER, delivery.pk, at=delivery.due_at)
         return None
-    delivery.attempts += 1
-    if delivery.attempts > len(PAUSES) + 2:
+    delivery = leases.claim(pending.filter(due_at__lte=now), task=queue.DELIVER, attempts=F("attempts") + 1)
+    if delivery and delivery.keeps_crashing:
         _end_attempt(delivery, "Its attempts kept stopping the worker.")
         return None
     return delivery
@@ -72,13 +68,14 @@ def _unfinished_before(delivery: Delivery) -> QuerySet[Delivery]:
 
 
 def _end_attempt(delivery: Delivery, error: str) -> None:
-    held, now = _PENDING.filter(pk=delivery.pk, attempts=delivery.attempts), clock.now()
+    now = clock.now()
     if error and delivery.event != DeliveryEvent.TEST and delivery.attempts <= len(PAUSES):
         due_at = now + PAUSES[delivery.attempts - 1]
-        held.update(error=error, due_at=due_at)
+        leases.release(delivery, error=error, due_at=due_at)
         queue.wake(queue.DELIVER, delivery.pk, at=due_at)
         return
-    held.update(error=error, status=DeliveryStatus.FAILED if error else DeliveryStatus.SENT, finished_at=now)
+    status = DeliveryStatus.FAILED if error else DeliveryStatus.SENT
+    leases.release(delivery, error=error, status=status, finished_at=now)
     following = _PENDING.filter(channel=delivery.channel, alert=delivery.alert)
     queue.wake_all(queue.DELIVER, following.values_list("pk", flat=True))
 

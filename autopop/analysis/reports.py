@@ -12,10 +12,10 @@ from typing import Any, Generic, TypeVar, cast, get_type_hints
 from uuid import UUID
 
 import msgspec
-from django.db.models import Q
+from django.db.models import F, Q
 from django.utils.module_loading import import_string
 
-from autopop.db import clock, queue
+from autopop.db import clock, leases, queue
 from autopop.errors import TooSlow, is_outage
 from autopop.models import Dataset, Report, Source, Team
 from autopop.text import jsontext
@@ -26,9 +26,10 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 MAX_INLINE_RESULTS = 5000
-LONGEST_SECONDS = 100
+LONGEST_SECONDS = Report.LEASE_TIME.seconds
 # While its data keeps changing, a report rests this many times as long as it took.
 REST = 4
+PAUSE_AFTER_CRASHES = timedelta(hours=1)
 KEPT = timedelta(days=1)
 
 
@@ -92,13 +93,14 @@ class Query(Generic[T]):
 
 
 def make(*, report_id: int) -> None:
-    started, found = clock.now(), Report.objects.filter(pk=report_id)
-    report = found.defer("figures").first()
-    if report is None or report.stamp == report.wanted_stamp:
+    started = clock.now()
+    due = Report.objects.filter(pk=report_id, not_before__lte=started).exclude(stamp=F("wanted_stamp"))
+    # No task is woken after a crash, because a page that still wants the report keeps asking for it.
+    if (report := leases.claim(due.defer("figures"), task=None)) is None:
         return
-    if not found.filter(not_before__lte=started).update(
-        not_before=started + timedelta(seconds=LONGEST_SECONDS)
-    ):
+    if report.keeps_crashing:
+        cause = report.crash_message("working out these figures")
+        leases.release(report, error=cause, not_before=started + PAUSE_AFTER_CRASHES)
         return
     try:
         with clock.time_limit(LONGEST_SECONDS):
@@ -115,7 +117,7 @@ def make(*, report_id: int) -> None:
     rest = timedelta(minutes=1) if made["error"] else timedelta()
     if not made["error"]:
         made |= {"stamp": report.wanted_stamp, "made_at": now}
-    found.update(**made, not_before=now + (now - started) * REST + rest)
+    leases.release(report, **made, not_before=now + (now - started) * REST + rest)
 
 
 def delete_all(team: Team) -> None:

@@ -46,6 +46,7 @@ class MaskingOut:
     total: Annotated[int, Field(description="Rows to read, deleted ones included.")]
     read: int
     changed: Annotated[int, Field(description="Rows whose cells or key held something to mask.")]
+    error: Annotated[str, Field(description="Why it stopped before its end, if it did.")]
     finished_at: datetime | None
 
 

@@ -81,7 +81,8 @@ class LabelImportOut:
     evaluator: str
     path: str
     reads_as: VerdictType
-    status: Annotated[str, Field(description="running or completed.")]
+    status: Annotated[str, Field(description="running, completed or failed.")]
+    error: str
     total: int
     reviewed: int
     empty: int
@@ -134,7 +135,7 @@ def _show(review: Review) -> ReviewOut:
 
 
 def _show_import(job: LabelImport) -> LabelImportOut:
-    status = "completed" if job.finished_at else "running"
+    status = "failed" if job.error else "completed" if job.finished_at else "running"
     return fill(LabelImportOut, job, evaluator=job.evaluator.name, status=status)
 
 

@@ -9,7 +9,7 @@ from django.db import transaction
 from autopop.datasets import histories, redaction
 from autopop.datasets.append import mask_cells
 from autopop.datasets.manage import rows_to_mask
-from autopop.db import batches, clock, queue
+from autopop.db import batches, clock, leases, queue
 from autopop.maintenance import rewriting
 from autopop.models import Call, ConflictingLine, Dataset, EvaluationConfig, EvaluationResult, MaskJob, Row
 from autopop.models.base import prefer_indexes
@@ -33,17 +33,25 @@ def start(dataset: Dataset) -> None:
 
 
 def sweep() -> None:
-    unfinished = MaskJob.objects.filter(finished_at=None)
+    unfinished = MaskJob.objects.filter(finished_at=None, error="")
     queue.wake_all(queue.MASK_DATASET, unfinished.values_list("dataset", flat=True))
 
 
-@transaction.atomic
 def step(*, dataset_id: int) -> None:
-    """One batch commits together with the job's cursor."""
-    dataset = Dataset.objects.locked().filter(pk=dataset_id).first()
-    job = MaskJob.objects.filter(dataset=dataset_id, finished_at=None).first()
-    if dataset is None or job is None:
+    """Mask one batch, which commits together with the job's cursor."""
+    unfinished = MaskJob.objects.filter(dataset=dataset_id, finished_at=None, error="")
+    if (job := unfinished.first()) is None:
         return
+    with leases.atomic(MaskJob, job.pk):
+        dataset = Dataset.objects.locked().filter(pk=dataset_id).first()
+        job = unfinished.locked().first()
+        if job and job.keeps_crashing:
+            unfinished.update(error=job.crash_message("masking the same rows"))
+        elif job and dataset:
+            _mask_batch(dataset, job)
+
+
+def _mask_batch(dataset: Dataset, job: MaskJob) -> None:
     if not dataset.masks:
         job.delete()
         return
@@ -61,7 +69,7 @@ def step(*, dataset_id: int) -> None:
         job.finished_at = clock.now()
     job.save()
     if not job.finished_at:
-        queue.wake(queue.MASK_DATASET, dataset_id)
+        queue.wake(queue.MASK_DATASET, dataset.pk)
 
 
 def _next_rows(job: MaskJob) -> list[int]:

@@ -1,8 +1,8 @@
 """Fields and behaviour that the models share."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
-from typing import Any, Self, TypeVar
+from datetime import UTC, datetime, timedelta
+from typing import Any, ClassVar, Self, TypeVar
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
@@ -131,6 +131,32 @@ class LockingQuerySet(models.QuerySet[M]):
     def lock_all(self) -> None:
         """Wait for every transaction that has locked one of these records, and then hold their locks."""
         list(self.locked().values("pk"))
+
+
+class LeasedModel(models.Model):
+    """Background work that one worker at a time claims. `db/leases.py` explains how."""
+
+    LEASE_TIME: ClassVar[timedelta]  # Work that is one transaction needs none.
+    MAX_CRASHES: ClassVar[int] = 5
+
+    lease = models.UUIDField(
+        null=True, editable=False, help_text="Identifies the attempt that has not ended."
+    )
+    leased_until = models.DateTimeField(null=True, editable=False)
+    crashes = models.IntegerField(default=0, editable=False, help_text="Attempts in a row that never ended.")
+
+    class Meta:
+        abstract = True
+
+    @property
+    def keeps_crashing(self) -> bool:
+        return self.crashes >= self.MAX_CRASHES
+
+    def crash_message(self, activity: str) -> str:
+        return (
+            f"Workers stopped {self.MAX_CRASHES} times in a row while {activity}. "
+            "They may be out of memory or time: see the server's log."
+        )
 
 
 class NamedModel(models.Model):

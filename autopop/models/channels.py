@@ -1,6 +1,7 @@
 """Where a team's alerts are sent, and each attempt to send one."""
 
 import uuid
+from datetime import timedelta
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
@@ -8,7 +9,7 @@ from django.db.models import Q
 from django.urls import reverse
 
 from autopop.models.alerts import Alert, AlertKind
-from autopop.models.base import UNCHECKED, NamedModel
+from autopop.models.base import UNCHECKED, LeasedModel, NamedModel
 from autopop.models.teams import Team
 
 
@@ -51,7 +52,10 @@ class DeliveryStatus(models.TextChoices):
     FAILED = "failed"
 
 
-class Delivery(models.Model):
+class Delivery(LeasedModel):
+    LEASE_TIME = timedelta(minutes=3)  # Longer than a task may take.
+    MAX_CRASHES = 10
+
     # Unchecked, so that deleting a channel cannot fail the transaction that is writing an alert.
     channel = models.ForeignKey(Channel, models.CASCADE, related_name="deliveries", **UNCHECKED)
     alert = models.ForeignKey(Alert, models.CASCADE, null=True, blank=True, related_name="deliveries")
@@ -64,7 +68,7 @@ class Delivery(models.Model):
         models.EmailField(), default=list, blank=True, help_text="The recipients that an e-mail has gone to."
     )
     created_at = models.DateTimeField(db_index=True)
-    due_at = models.DateTimeField(help_text="Of the next attempt, or the end of this one's lease.")
+    due_at = models.DateTimeField(help_text="When the next attempt may start.")
     finished_at = models.DateTimeField(null=True, blank=True)
 
     class Meta:

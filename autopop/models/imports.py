@@ -8,7 +8,7 @@ from django.db.models import Q
 from django.urls import reverse
 
 from autopop.db import clock
-from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet
+from autopop.models.base import UNCHECKED, ExactJSONField, LeasedModel, LockingQuerySet
 from autopop.models.datasets import Dataset, Row
 from autopop.models.teams import Team
 from autopop.models.traffic import Source
@@ -27,9 +27,10 @@ def _count(help_text: str) -> "models.BigIntegerField[int, int]":
     return models.BigIntegerField(default=0, db_default=0, help_text=help_text)
 
 
-class Import(models.Model):
+class Import(LeasedModel):
     """A file is first read into `ImportLine`s, which are then stored as rows or sessions."""
 
+    LEASE_TIME = timedelta(seconds=30)
     ACTIVE = (ImportStatus.QUEUED, ImportStatus.RUNNING)
     OPEN = (ImportStatus.DRAFT, *ACTIVE)
     OFFER_LIFE = timedelta(hours=24)
@@ -49,8 +50,6 @@ class Import(models.Model):
     lines_read = models.BigIntegerField(default=0)
     lines_stored = models.BigIntegerField(default=0)
     cursor = models.BigIntegerField(default=0, help_text="The place of the last line that was stored.")
-    busy_until = models.DateTimeField(null=True, blank=True)
-    attempts = models.IntegerField(default=0, help_text="Since it last made progress.")
 
     imported = models.BigIntegerField(default=0, help_text="Rows added, or sessions added or changed.")
     duplicates = models.BigIntegerField(default=0, help_text="Those that were there already.")

@@ -4,9 +4,9 @@ from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
-from autopop.models.base import LockingQuerySet
+from autopop.models.base import LeasedModel, LockingQuerySet
 from autopop.models.datasets import Dataset, Mode, Row
-from autopop.models.rules import IngestionStatus, Rule, RuleSessionQuerySet
+from autopop.models.rules import MAX_FAILURES, IngestionStatus, Rule, RuleSessionQuerySet
 from autopop.models.traffic import Session, Source
 
 
@@ -82,8 +82,10 @@ class BackfillStatus(models.TextChoices):
     CANCELLED = "cancelled"
 
 
-class Backfill(IngestionCounts):
+class Backfill(IngestionCounts, LeasedModel):
     """Adds past sessions to a dataset: those that a rule matches or, with no rule, those that were picked."""
+
+    MAX_CRASHES = Rule.MAX_CRASHES * MAX_FAILURES  # As many as disable a rule.
 
     dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="backfills")
     source = models.ForeignKey(Source, models.CASCADE, related_name="backfills")
@@ -105,7 +107,6 @@ class Backfill(IngestionCounts):
     waiting_ids = ArrayField(
         models.BigIntegerField(), default=list, blank=True, help_text="Sessions that were not yet quiet."
     )
-    attempts = models.IntegerField(default=0, editable=False, help_text="Begun since one last ended.")
     started_by = models.ForeignKey(
         settings.AUTH_USER_MODEL, models.SET_NULL, null=True, blank=True, related_name="+"
     )

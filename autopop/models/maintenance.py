@@ -2,16 +2,18 @@ from uuid import uuid4
 
 from django.db import models
 
-from autopop.models.base import ExactJSONField
+from autopop.models.base import ExactJSONField, LeasedModel, LockingQuerySet
 from autopop.models.datasets import Dataset
 from autopop.models.teams import Team
 
 
-class Purge(models.Model):
+class Purge(LeasedModel):
     """Records whose owner has been deleted. No page can reach them, and a worker deletes them in batches."""
 
     model = models.CharField(max_length=50)
     lookups = ExactJSONField()
+
+    objects = LockingQuerySet["Purge"].as_manager()
 
     def __str__(self) -> str:
         return f"{self.model} records to delete"
@@ -57,7 +59,7 @@ class TeamSalt(models.Model):
         return f"Salt of team {self.team_id}"
 
 
-class MaskJob(models.Model):
+class MaskJob(LeasedModel):
     """The latest masking of what a dataset already held."""
 
     dataset = models.OneToOneField(Dataset, models.CASCADE, related_name="mask_job")
@@ -67,7 +69,10 @@ class MaskJob(models.Model):
     total = models.BigIntegerField(help_text="Rows to read, deleted ones included.")
     read = models.BigIntegerField(default=0)
     changed = models.BigIntegerField(default=0, help_text="Rows whose cells or key held something to mask.")
+    error = models.TextField(blank=True, help_text="Why it failed. A failed job stays unfinished.")
     finished_at = models.DateTimeField(null=True, blank=True)
+
+    objects = LockingQuerySet["MaskJob"].as_manager()
 
     def __str__(self) -> str:
         return f"Masking of dataset {self.dataset_id}"

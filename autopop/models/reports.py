@@ -1,13 +1,18 @@
+from datetime import timedelta
+
 from django.db import models
 from django.db.models import Q
 
-from autopop.models.base import ExactJSONField
+from autopop.models.base import ExactJSONField, LeasedModel
 from autopop.models.datasets import Dataset
 from autopop.models.traffic import Source
 
 
-class Report(models.Model):
+class Report(LeasedModel):
     """Figures over a large dataset or source, kept because they take too long to work out for a page."""
+
+    LEASE_TIME = timedelta(seconds=100)
+    MAX_CRASHES = 3
 
     dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="reports", null=True, blank=True)
     source = models.ForeignKey(Source, models.CASCADE, related_name="reports", null=True, blank=True)

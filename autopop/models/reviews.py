@@ -3,7 +3,7 @@
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
-from autopop.models.base import UNCHECKED, ExactJSONField, RowChildQuerySet
+from autopop.models.base import UNCHECKED, ExactJSONField, LeasedModel, LockingQuerySet, RowChildQuerySet
 from autopop.models.datasets import Dataset, Row, RowVersion
 from autopop.models.evaluation import Evaluator
 from autopop.models.runs import EvaluationRun
@@ -56,7 +56,7 @@ class Review(models.Model):
         return f"Review {self.pk}"
 
 
-class LabelImport(models.Model):
+class LabelImport(LeasedModel):
     """The reading of a label column into reviews."""
 
     dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="label_imports")
@@ -73,7 +73,10 @@ class LabelImport(models.Model):
     unreadable_rows = ArrayField(
         models.BigIntegerField(), default=list, blank=True, help_text="The first few of them."
     )
+    error = models.TextField(blank=True, help_text="Why it failed.")
     finished_at = models.DateTimeField(null=True, blank=True)
+
+    objects = LockingQuerySet["LabelImport"].as_manager()
 
     class Meta:
         constraints = [

@@ -6,7 +6,7 @@ from django.db import models
 from django.db.models import Q, Sum
 from django.urls import reverse
 
-from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, M, NamedModel
+from autopop.models.base import UNCHECKED, ExactJSONField, LeasedModel, LockingQuerySet, M, NamedModel
 from autopop.models.datasets import Dataset, Mode, Row
 from autopop.models.traffic import Message, Session, Source
 
@@ -21,8 +21,10 @@ class IngestionStatus(models.TextChoices):
     ERROR = "error", "Error"
 
 
-class DatasetAutoPopulationRule(NamedModel):
+class DatasetAutoPopulationRule(NamedModel, LeasedModel):
     """Appends a source's matching sessions, or turns, to a dataset."""
+
+    MAX_CRASHES = 3  # This many count as one failed tick.
 
     dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="rules")
     source = models.ForeignKey(Source, models.CASCADE, related_name="rules")
@@ -54,7 +56,6 @@ class DatasetAutoPopulationRule(NamedModel):
     last_run_status = models.CharField(max_length=10, choices=IngestionStatus, blank=True, editable=False)
     last_error = models.TextField(blank=True, editable=False)
     consecutive_failure_count = models.IntegerField(default=0, editable=False)
-    attempts = models.IntegerField(default=0, editable=False, help_text="Begun since one last ended.")
     retry_at = models.DateTimeField(null=True, blank=True, editable=False)
     cap_day = models.DateTimeField(null=True, blank=True, editable=False)
     cap_used = models.BigIntegerField(default=0, editable=False)

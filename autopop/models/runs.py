@@ -1,3 +1,4 @@
+from datetime import timedelta
 from uuid import UUID
 
 from django.conf import settings
@@ -7,7 +8,7 @@ from django.db.models import Q
 from django.urls import reverse
 
 from autopop.evaluators.base import Lane
-from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet
+from autopop.models.base import UNCHECKED, ExactJSONField, LeasedModel, LockingQuerySet
 from autopop.models.datasets import Dataset, RowVersion
 from autopop.models.evaluation import EvaluationConfig, EvaluatorVersion, settings_digest
 from autopop.models.teams import Team
@@ -161,16 +162,16 @@ class WaitCause(models.TextChoices):
     BUDGET = "budget", "Budget spent"
 
 
-class RunJob(models.Model):
+class RunJob(LeasedModel):
     """An unfinished share of a run's evaluators, which one worker at a time takes under a lease."""
+
+    LEASE_TIME = timedelta(seconds=20)
+    MAX_CRASHES = 6
 
     run = models.ForeignKey(EvaluationRun, models.CASCADE, related_name="jobs")
     lane = models.CharField(max_length=10, choices=[(lane.value, lane.value) for lane in Lane])
     is_replay = models.BooleanField(default=False, help_text="It asks the candidate, and has no evaluator.")
     cursor = models.BigIntegerField(default=0, help_text="Row versions up to this id are done.")
-    lease = models.UUIDField(null=True, blank=True)
-    busy_until = models.DateTimeField(null=True, blank=True, help_text="When the lease ends.")
-    attempts = models.IntegerField(default=0, help_text="Leases taken since it last made progress.")
     waits_for = models.CharField(max_length=10, choices=WaitCause, blank=True)
     wait_reason = models.TextField(blank=True)
     waits_until = models.DateTimeField(null=True, blank=True)

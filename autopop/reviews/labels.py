@@ -5,7 +5,7 @@ from operator import itemgetter
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from autopop.db import batches, clock, queue
+from autopop.db import batches, clock, leases, queue
 from autopop.models import Dataset, LabelImport, Review, ReviewOrigin
 from autopop.reviews.matching import InputSource, cells_of
 from autopop.reviews.scales import Scale
@@ -47,12 +47,15 @@ def start(subject: ReviewTarget, *, path: str, reads_as: str = "") -> LabelImpor
     return job
 
 
-@transaction.atomic
 def step(*, label_import_id: int) -> None:
     unfinished = LabelImport.objects.filter(pk=label_import_id, finished_at=None)
-    list(Dataset.objects.locked().filter(pk__in=unfinished.values("dataset")))
-    if job := unfinished.first():
-        _read_batch(job)
+    with leases.atomic(LabelImport, label_import_id):
+        Dataset.objects.filter(pk__in=unfinished.values("dataset")).lock_all()
+        job = unfinished.locked().first()
+        if job and job.keeps_crashing:
+            unfinished.update(error=job.crash_message("reading the same rows"), finished_at=clock.now())
+        elif job:
+            _read_batch(job)
 
 
 @transaction.atomic

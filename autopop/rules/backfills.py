@@ -13,11 +13,11 @@ from django.db.models import F, QuerySet, Value
 from django.db.models.lookups import GreaterThan
 
 from autopop import filters
-from autopop.db import clock, queue
+from autopop.db import clock, leases, queue
 from autopop.errors import describe, is_outage
 from autopop.models import Backfill, BackfillStatus, Dataset, Mode, Rule, Session, Source
 from autopop.models.base import as_tuple
-from autopop.rules import attempts, cursor, ingestion, selection
+from autopop.rules import cursor, ingestion, selection
 from autopop.rules.batch import ingest_batch
 from autopop.rules.cursor import SessionToRead
 from autopop.rules.editing import mark_criteria_changed
@@ -29,7 +29,6 @@ logger = logging.getLogger(__name__)
 
 OPEN_TURN_RETRY = timedelta(seconds=5)
 COUNT_SECONDS = 2.0
-MAX_STOPS = 9  # as many as disable a rule
 
 
 class Count(NamedTuple):
@@ -112,11 +111,10 @@ def sweep() -> None:
 
 def step(*, backfill_id: int) -> None:
     """Take one batch, which commits together with the backfill's cursor."""
-    with attempts.marked(Backfill, backfill_id):
+    with leases.atomic(Backfill, backfill_id):
         _step(backfill_id)
 
 
-@transaction.atomic
 def _step(backfill_id: int) -> None:
     running = Backfill.objects.filter(pk=backfill_id, status=BackfillStatus.RUNNING)
     rule = Rule.objects.locked().filter(pk__in=running.values("rule")).first()
@@ -126,10 +124,10 @@ def _step(backfill_id: int) -> None:
     if backfill is None:
         return
     if not flags.is_on(flags.AUTO_POPULATE if rule else flags.EVALUATIONS, backfill.dataset.team_id):
-        attempts.clear(Backfill, backfill_id)
         return
     try:
-        attempts.check(backfill, limit=MAX_STOPS)
+        if backfill.keeps_crashing:
+            raise ValidationError(backfill.crash_message("reading the same sessions"))
         with transaction.atomic():
             resume_at = _ingest_next_batch(backfill, rule)
     except Exception as error:

@@ -5,11 +5,12 @@ import time
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
+from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q
 
 from autopop.alerts import incidents
-from autopop.db import clock, counters, queue
+from autopop.db import clock, counters, leases, queue
 from autopop.errors import describe, is_outage
 from autopop.models import (
     AlertKind,
@@ -23,7 +24,7 @@ from autopop.models import (
     SkippedItemState,
 )
 from autopop.models.rules import MAX_FAILURES
-from autopop.rules import attempts, cursor, skipped_items, waiting
+from autopop.rules import cursor, skipped_items, waiting
 from autopop.rules.batch import BatchResult, ingest_batch
 from autopop.rules.cursor import SessionToRead
 from autopop.rules.selection import sessions_with_open_turns
@@ -33,7 +34,6 @@ logger = logging.getLogger(__name__)
 
 BUSY_RETRY = timedelta(milliseconds=100)
 OPEN_TURN_RETRY = timedelta(seconds=30)
-STOPS_PER_ERROR = 3
 FIRST_RETRY_DELAY = timedelta(seconds=5)
 ACTIVITY_KEPT_FOR = timedelta(days=30)
 _STATUS_FIELDS = ["last_run_at", "last_run_status", "last_error", "consecutive_failure_count", "retry_at"]
@@ -56,15 +56,15 @@ def run_rule(*, rule_id: int, is_asked_for: bool = False) -> None:
     if is_asked_for:  # so nothing will retry it
         _run_rule(rule_id, is_asked_for=True)
         return
-    with attempts.marked(Rule, rule_id) as is_marked:
-        _run_rule(rule_id, is_marked=is_marked)
+    with leases.atomic(Rule, rule_id) as is_claimed:
+        _run_rule(rule_id, is_claimed=is_claimed)
 
 
-@transaction.atomic
-def _run_rule(rule_id: int, *, is_asked_for: bool = False, is_marked: bool = False) -> None:
+@transaction.atomic(savepoint=False)
+def _run_rule(rule_id: int, *, is_asked_for: bool = False, is_claimed: bool = False) -> None:
     enabled = Rule.objects.filter(pk=rule_id, is_enabled=True)
-    # A marked attempt waits for the lock, because to give up would leave its mark.
-    rule = enabled.locked(skip_locked=not is_marked).select_related("dataset").first()
+    # A worker that has claimed the rule waits for its lock. Any other tries again shortly.
+    rule = enabled.locked(skip_locked=not is_claimed).select_related("dataset").first()
     now, started = clock.now(), time.perf_counter()
     if rule is None:
         # Whoever holds the lock may have read before the change that woke us.
@@ -72,14 +72,13 @@ def _run_rule(rule_id: int, *, is_asked_for: bool = False, is_marked: bool = Fal
             queue.wake(queue.RUN_RULE, rule_id, at=now + BUSY_RETRY)
         return
     if not flags.is_on(flags.AUTO_POPULATE, rule.dataset.team_id):
-        attempts.clear(Rule, rule_id)
         return
     if rule.retry_at and rule.retry_at > now and not is_asked_for:
-        attempts.clear(Rule, rule_id)
         queue.wake(queue.RUN_RULE, rule_id, at=rule.retry_at)
         return
     try:
-        attempts.check(rule, limit=STOPS_PER_ERROR)
+        if is_claimed and rule.keeps_crashing:
+            raise ValidationError(rule.crash_message("reading the same sessions"))
         with transaction.atomic():
             counts = _read_batch(rule, now=now).counts
     except Exception as error:
@@ -120,7 +119,7 @@ def _read_batch(rule: Rule, *, now: datetime) -> BatchResult:
         _release_former_sources_rows(rule, kept.values())
         waiting.delete_unused_filters(rule)
     rule.cap_day, rule.cap_used = today, used + result.counts.get("added", 0)
-    rule.save(update_fields=[*cursor.FIELDS, "cap_day", "cap_used", "attempts"])
+    rule.save(update_fields=[*cursor.FIELDS, "cap_day", "cap_used"])
     if next_run := now if has_more or has_reopened else cursor.next_due(rule):
         queue.wake(queue.RUN_RULE, rule.pk, at=next_run)
     return result
@@ -172,7 +171,7 @@ def record_failure(rule: Rule, error: str, *, now: datetime, started: float) -> 
     rule.consecutive_failure_count += 1
     rule.is_enabled = rule.consecutive_failure_count < MAX_FAILURES
     rule.retry_at = now + FIRST_RETRY_DELAY * rule.consecutive_failure_count**2 if rule.is_enabled else None
-    rule.save(update_fields=[*_STATUS_FIELDS, "is_enabled", "attempts"])
+    rule.save(update_fields=[*_STATUS_FIELDS, "is_enabled"])
     counters.add(rule.dataset.team_id, {Metric.FAILED_TICKS: 1})
     duration = _milliseconds_since(started)
     rule.history.create(

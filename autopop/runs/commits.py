@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from django.db import transaction
 from django.db.models import F, Model
 
-from autopop.db import bulk, counters
+from autopop.db import bulk, counters, leases
 from autopop.db.bulk import Record
 from autopop.models import (
     Call,
@@ -19,7 +19,7 @@ from autopop.models import (
     RunJob,
     RunType,
 )
-from autopop.runs import jobs, queueing, scoring, tagging, totals
+from autopop.runs import jobs, scoring, tagging, totals
 from autopop.text import personal_data
 
 
@@ -35,7 +35,7 @@ def save_results(job: RunJob, results: Sequence[Record], *, is_last: bool) -> bo
         [(each, by_evaluator[each.evaluator_id]) for each in frozen if counts_for_rows]
     )
     run = jobs.lock_run(job)
-    if run is None or not jobs.renew(job, has_progressed=bool(results)):
+    if run is None or not leases.renew(job, cursor=job.cursor, has_progressed=bool(results)):
         return False
     if results:
         _blank_erased(results)
@@ -53,7 +53,7 @@ def save_results(job: RunJob, results: Sequence[Record], *, is_last: bool) -> bo
     }
     counters.add(run.team_id, counted)
     if is_last:
-        queueing.end_job(run, job)
+        jobs.end(run, job)
     return True
 
 
@@ -61,7 +61,7 @@ def save_results(job: RunJob, results: Sequence[Record], *, is_last: bool) -> bo
 def save_replays(job: RunJob, replays: Sequence[Record], *, is_last: bool) -> bool:
     """As `save_results`, for fresh answers. The run's other jobs may score up to this one's cursor."""
     run = jobs.lock_run(job)
-    if run is None or not jobs.renew(job, has_progressed=bool(replays)):
+    if run is None or not leases.renew(job, cursor=job.cursor, has_progressed=bool(replays)):
         return False
     if replays:
         erased = _erased_rows(replays)
@@ -70,9 +70,9 @@ def save_replays(job: RunJob, replays: Sequence[Record], *, is_last: bool) -> bo
         run.replayed += len(replays)
         run.save(update_fields=["replayed"])
     if replays or is_last:
-        queueing.wake(run.jobs.filter(is_replay=False, waits_for=""))
+        jobs.wake(run.jobs.filter(is_replay=False, waits_for=""))
     if is_last:
-        queueing.end_job(run, job)
+        jobs.end(run, job)
     return True
 
 

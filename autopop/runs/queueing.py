@@ -1,7 +1,5 @@
 """Queueing a run, and ending it."""
 
-from collections.abc import Iterable
-from datetime import datetime
 from typing import Any
 
 from django.contrib.auth.models import User
@@ -9,12 +7,10 @@ from django.core.exceptions import ValidationError
 from django.db import connection, transaction
 from django.db.models import Exists, F, OuterRef, QuerySet
 
-from autopop.alerts import incidents
 from autopop.db import clock, counters, queue
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
 from autopop.models import (
-    AlertKind,
     ConfigEvaluator,
     EvaluationConfig,
     EvaluationRun,
@@ -29,16 +25,11 @@ from autopop.models import (
     Trigger,
     WaitCause,
 )
+from autopop.runs import jobs
 from autopop.runs.remote import outages
 
 PREVIEW_ROWS = 10
-FAILURES_TO_ALERT = 3
 TAKEN_OVER = "It was waiting for a provider with settings that have since changed. A later run took over."
-_TASKS: dict[str, queue.Task] = {
-    Lane.QUICK: queue.RUN_JOB,
-    Lane.HEAVY: queue.RUN_HEAVY_JOB,
-    Lane.REMOTE: queue.RUN_CALLS,
-}
 
 
 @transaction.atomic
@@ -133,28 +124,25 @@ def queue_run(*, config: EvaluationConfig, rows: QuerySet[Any], **details: Any) 
     freeze(run, rows=rows, uses=uses)
 
     # Quick checks share a job. Each slow evaluator has its own, so that it holds up no other.
-    jobs: dict[int | None, RunJob] = {}
+    new_jobs: dict[int | None, RunJob] = {}
     frozen = []
     for use in uses:
         lane = KINDS[use.evaluator.version.kind].lane
         key = None if lane == Lane.QUICK else use.pk
-        if run.row_count and key not in jobs:
-            jobs[key] = run.jobs.create(lane=lane)
+        if run.row_count and key not in new_jobs:
+            new_jobs[key] = run.jobs.create(lane=lane)
         settings = {"column_mapping": use.column_mapping, "tag_rules": use.tag_rules}
-        frozen.append(RunEvaluator(run=run, job=jobs.get(key), version=use.evaluator.version, **settings))
+        frozen.append(RunEvaluator(run=run, job=new_jobs.get(key), version=use.evaluator.version, **settings))
     RunEvaluator.objects.bulk_create(frozen)
-    # A replay's evaluators are woken as its answers come.
-    wake([run.jobs.create(lane=Lane.REMOTE, is_replay=True)] if jobs and run.is_replay else jobs.values())
-    if not jobs:
+    if new_jobs and run.is_replay:
+        # Only the job that asks the candidate starts now. Its commits wake the evaluators' jobs.
+        jobs.wake([run.jobs.create(lane=Lane.REMOTE, is_replay=True)])
+    elif new_jobs:
+        jobs.wake(new_jobs.values())
+    else:
         run.status, run.finished_at = RunStatus.COMPLETED, run.created_at
     run.save()
     return run
-
-
-def wake(jobs: Iterable[RunJob], *, at: datetime | None = None) -> None:
-    jobs = list(jobs)
-    for lane, task in _TASKS.items():
-        queue.wake_all(task, [job.pk for job in jobs if job.lane == lane], at=at)
 
 
 @transaction.atomic
@@ -179,42 +167,6 @@ def _stop(run_ids: list[int], *, team_id: int, **changes: Any) -> None:
         RunJob.objects.filter(run_id__among=run_ids).delete()
         # This takes the team's lock, which must not be taken after a config's.
         transaction.on_commit(lambda: outages.close_unneeded(team_id), robust=True)
-
-
-def end_job(run: EvaluationRun, job: RunJob) -> None:
-    """End the job, and with its last job the run. The caller locks the config and the run."""
-    run.jobs.filter(pk=job.pk).delete()
-    queue.wake(queue.START_DUE_RUNS, run.dataset_id)
-    if run.jobs.exists():
-        return
-    if run.skipped and run.skipped == run.done and not run.error:
-        reasons = run.results.filter(status=ResultStatus.SKIPPED).values_list("reason", flat=True)
-        run.error = f"Every row was skipped. {reasons[0]}"
-    has_failed = bool(run.error or (run.errors and not run.scored))
-    run.status = RunStatus.FAILED if has_failed else RunStatus.PARTIAL if run.errors else RunStatus.COMPLETED
-    run.finished_at = clock.now()
-    run.save(update_fields=["status", "error", "finished_at"])
-    if run.type != RunType.PREVIEW and (has_failed or run.scored):
-        _count_failures(run, has_failed=has_failed)
-
-
-def _count_failures(run: EvaluationRun, *, has_failed: bool) -> None:
-    config = run.config
-    if not has_failed and not config.consecutive_failure_count:
-        return
-    config.consecutive_failure_count = config.consecutive_failure_count + 1 if has_failed else 0
-    config.save(update_fields=["consecutive_failure_count"])
-    if not has_failed:
-        incidents.resolve(config.alerts.filter(kind=AlertKind.CONFIG_FAILING))
-    elif config.consecutive_failure_count >= FAILURES_TO_ALERT:
-        incidents.open_alert(
-            team_id=run.team_id,
-            kind=AlertKind.CONFIG_FAILING,
-            subject=f"config/{config.pk}",
-            message=f"{FAILURES_TO_ALERT} runs in a row of {run.dataset}/{config} failed.",
-            row_search={"outcome": "error" if run.errors else "skipped"} if run.done else {},
-            config=config,
-        )
 
 
 def _locked(config_id: int) -> EvaluationConfig:

@@ -84,7 +84,7 @@ def test_an_alert_survives_a_lost_wake_up_and_a_dead_lease(add, alert, receiver,
     dead = deliveries.claim(Delivery.objects.get().pk)  # And a worker just after its claim.
     deliveries.send(delivery_id=dead.pk)
     connection.run_on_commit.clear()
-    drain(deliveries.LEASE.seconds)
+    drain(Delivery.LEASE_TIME.seconds)
     assert receiver.requests == []
     alert_checks.sweep()
     drain()

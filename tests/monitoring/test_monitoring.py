@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from autopop import tasks
 from autopop.db import clock, counters, queue
 from autopop.maintenance.deletion import delete_team
-from autopop.models import Flag, Heartbeat, HourlyCount, MetricIncrement
+from autopop.models import Flag, Heartbeat, HourlyCount, MetricIncrement, RunJob
 from autopop.rules import ingestion
 from autopop.runs import jobs, queueing
 from autopop.server import heartbeats
@@ -75,7 +75,7 @@ def test_failed_attempts_are_counted(scrape, make_rule, make_config, send, drain
     drain()
     job = queueing.start_run(config=config, type="full", trigger="manual").jobs.get()
     jobs.claim(job.pk)
-    drain(after=jobs.LEASE.seconds + 1)
+    drain(after=RunJob.LEASE_TIME.seconds + 1)
     monkeypatch.setattr(ingestion, "take", lambda *_, **__: 1 / 0)
     send("b", CHAT)
     drain()

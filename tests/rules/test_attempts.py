@@ -75,9 +75,9 @@ def test_an_outage_of_the_database_counts_against_neither(rule, interrupt):
     started.refresh_from_db()
     assert rule.is_enabled is True
     assert rule.last_error == ""
-    assert rule.attempts == 0
+    assert rule.crashes == 0
     assert started.is_active is True
-    assert started.attempts == 0
+    assert started.crashes == 0
 
 
 def test_waiting_out_a_pause_is_no_attempt(rule, interrupt):
@@ -86,7 +86,7 @@ def test_waiting_out_a_pause_is_no_attempt(rule, interrupt):
         ingestion.run_rule(rule_id=rule.pk)
     rule.refresh_from_db()
     assert rule.consecutive_failure_count == 1
-    assert rule.attempts == 0
+    assert rule.crashes == 0
 
 
 def test_a_worker_that_starts_during_an_outage_lives(monkeypatch):

@@ -260,7 +260,7 @@ class TestTasksAreOnlyWakeups:
                 drain()
         drain()
         assert totals(config) == (2, [(2, 0)])
-        drain(after=jobs.LEASE.total_seconds())
+        drain(after=RunJob.LEASE_TIME.total_seconds())
         assert config.runs.get().status == "completed"
         assert EvaluationResult.objects.count() == 4
 
@@ -272,7 +272,7 @@ class TestTasksAreOnlyWakeups:
         drain(only=QUEUE_ONLY)
         frozen = jobs.claim(RunJob.objects.get().pk)
         assert jobs.claim(frozen.pk) is None
-        pass_time(jobs.LEASE.total_seconds())
+        pass_time(RunJob.LEASE_TIME.total_seconds())
         successor = jobs.claim(frozen.pk)
         assert not commits.save_results(frozen, [], is_last=True)
         assert commits.save_results(successor, [], is_last=False)
@@ -283,9 +283,9 @@ class TestTasksAreOnlyWakeups:
         config = make_config(dataset)
         add_outputs(dataset, "a")
         drain(only=QUEUE_ONLY)
-        for _ in range(jobs.MAX_ATTEMPTS):
+        for _ in range(RunJob.MAX_CRASHES):
             assert jobs.claim(RunJob.objects.get().pk)
-            pass_time(jobs.LEASE.total_seconds())
+            pass_time(RunJob.LEASE_TIME.total_seconds())
         drain()
         run = config.runs.get()
         assert run.status == "failed"

@@ -28,7 +28,7 @@ from autopop.datasets.imports.base import (
 from autopop.datasets.imports.row_importer import RowImporter
 from autopop.datasets.imports.session_importer import MESSAGES, SessionImporter
 from autopop.datasets.rows import check_column_names
-from autopop.db import clock, queue
+from autopop.db import clock, leases, queue
 from autopop.errors import OverLimit, describe
 from autopop.models import Dataset, Import, ImportStatus, Source
 from autopop.text import jsontext
@@ -183,7 +183,7 @@ def accept(job: Import, offer: Literal["restore", "update"]) -> None:
 def end(job: Import, status: ImportStatus, *, error: str = "") -> None:
     """What it has added stays. The file goes now, and a worker clears away the lines."""
     still_open = Import.objects.filter(pk=job.pk, status__in=Import.OPEN)
-    if still_open.update(status=status, error=error, finished_at=clock.now(), busy_until=None):
+    if still_open.update(status=status, error=error, finished_at=clock.now(), **leases.FREE):
         job.chunks.all().delete()
         redact_errors(job.pk)
         queue.wake(queue.RUN_IMPORT, job.pk)

@@ -10,7 +10,7 @@ from itertools import compress
 import msgspec
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.db import transaction
-from django.db.models import Exists, F, OuterRef, Q
+from django.db.models import Exists, OuterRef, Q
 
 from autopop.datasets.imports import files, manage, staging
 from autopop.datasets.imports.base import (
@@ -21,7 +21,7 @@ from autopop.datasets.imports.base import (
     LineGroup,
     PreparedLine,
 )
-from autopop.db import clock, queue
+from autopop.db import clock, leases, queue
 from autopop.errors import OverLimit, describe, is_outage
 from autopop.models import ConflictingLine, Import, ImportLine, ImportStatus
 from autopop.teams import flags
@@ -29,8 +29,6 @@ from autopop.teams import flags
 logger = logging.getLogger(__name__)
 
 SLICE_SECONDS = 2.0
-LEASE = timedelta(seconds=30)
-MAX_ATTEMPTS = 5
 MAX_LISTED_ERRORS = 100
 DRAFT_LIFE = timedelta(hours=24)
 
@@ -57,35 +55,28 @@ def step(*, import_id: int) -> None:
     if not job.is_active:
         if staging.clear_some(job):
             queue.wake(queue.RUN_IMPORT, job.pk)
-    elif _lease(job):
-        try:
-            _work(job)
-        except (_Overtaken, ObjectDoesNotExist):
-            return
-        except Exception as error:
-            if is_outage(error):
-                raise
-            if not isinstance(error, ValidationError | OverLimit):
-                logger.exception("Import %s failed", job.pk)
-            manage.end(job, ImportStatus.FAILED, error=describe(error))
-        Import.objects.filter(pk=job.pk).update(busy_until=None)
-        queue.wake(queue.RUN_IMPORT, job.pk)
-
-
-def _lease(job: Import) -> bool:
-    """The attempt is counted before the work, so that it counts even if the work kills its worker."""
-    now = clock.now()
-    free = Import.objects.filter(pk=job.pk, status__in=Import.ACTIVE).exclude(busy_until__gt=now)
-    is_ours = free.update(status=ImportStatus.RUNNING, busy_until=now + LEASE, attempts=F("attempts") + 1)
-    job.refresh_from_db()
-    queue.wake(queue.RUN_IMPORT, job.pk, at=job.busy_until)
-    return bool(is_ours)
+        return
+    active = Import.objects.filter(pk=import_id, status__in=Import.ACTIVE)
+    if (job := leases.claim(active, task=queue.RUN_IMPORT, status=ImportStatus.RUNNING)) is None:
+        return
+    try:
+        _work(job)
+    except (_Overtaken, ObjectDoesNotExist):
+        return
+    except Exception as error:
+        if is_outage(error):
+            raise
+        if not isinstance(error, ValidationError | OverLimit):
+            logger.exception("Import %s failed", job.pk)
+        manage.end(job, ImportStatus.FAILED, error=describe(error))
+    leases.release(job)
+    queue.wake(queue.RUN_IMPORT, job.pk)
 
 
 def _work(job: Import) -> None:
-    if job.attempts > MAX_ATTEMPTS:
+    if job.keeps_crashing:
         raise ValidationError(
-            f"Its worker stopped {MAX_ATTEMPTS} times at the same place, perhaps for lack of memory. "
+            f"Its worker stopped {job.MAX_CRASHES} times at the same place, perhaps for lack of memory. "
             "Split the file and import it again."
         )
     deadline = time.monotonic() + SLICE_SECONDS
@@ -122,9 +113,9 @@ def _batch(job: Import) -> Iterator[None]:
         if not Import.objects.locked().filter(pk=job.pk, status=ImportStatus.RUNNING, **place):
             raise _Overtaken
         yield
-        job.attempts, job.busy_until = 0, clock.now() + LEASE
         job.refresh_from_db(fields=["file_name"])  # An erasure may have redacted it.
         job.save()
+        leases.renew(job, has_progressed=True)
 
 
 def _read(job: Import, target: Importer, layout: FileLayout, *, deadline: float) -> None:

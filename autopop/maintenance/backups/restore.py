@@ -13,6 +13,7 @@ from django.db import connection
 from django.db.migrations.loader import MigrationLoader
 from psycopg.sql import SQL, Identifier
 
+from autopop.db import leases
 from autopop.maintenance.backups import archive, client
 from autopop.models import Reservation, RunJob
 from autopop.server import database, key_check, keys
@@ -139,4 +140,4 @@ def _change_key(db: Database, old_key: str | None) -> None:
 def _free_work() -> None:
     """The workers that held these are gone. The sweep at a worker's start wakes the jobs."""
     Reservation.objects.all().delete()
-    RunJob.objects.update(lease=None, busy_until=None, attempts=0)
+    RunJob.objects.update(**leases.FREE)

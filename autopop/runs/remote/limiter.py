@@ -18,7 +18,6 @@ from django.db.models import QuerySet
 from autopop import limits
 from autopop.db import clock, queue
 from autopop.models import EvaluationConfig, Provider, Reservation, RunJob, Team, WaitCause
-from autopop.runs.jobs import LEASE
 from autopop.runs.remote import budget
 
 # A job queues several calls for each slot, so that no slot is idle while a step commits.
@@ -64,7 +63,7 @@ class ConcurrencyLimiter:
         granted: int = 0,
         slots_in_use: int = 0,
         calls_per_slot: int = CALLS_PER_SLOT,
-        seconds: float = LEASE.seconds,
+        seconds: float = RunJob.LEASE_TIME.seconds,
     ) -> Allowance:
         """Reserve slots and budget for up to `wanted` calls, which include those already `granted`.
 

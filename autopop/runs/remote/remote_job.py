@@ -15,7 +15,7 @@ from psycopg.errors import LockNotAvailable
 from autopop.db import bulk, clock, counters
 from autopop.db.bulk import Record
 from autopop.models import Call, Metric, RunJob, WaitCause
-from autopop.runs import commits, inputs, jobs, queueing, scoring
+from autopop.runs import commits, inputs, jobs, scoring
 from autopop.runs.remote import budget, outages
 from autopop.runs.remote.limiter import ConcurrencyLimiter, Deferral
 from autopop.runs.remote.retrying_client import CallDetails, CallResult, ProviderUnavailable, Values
@@ -225,7 +225,7 @@ class RemoteJob:
             budget.alert_if_spent(self.limiter.team)
         jobs.pause(self.record, deferral.cause, deferral.reason, until=deferral.until)
         if deferral.recheck_at:
-            queueing.wake([self.record], at=deferral.recheck_at)
+            jobs.wake([self.record], at=deferral.recheck_at)
 
 
 @contextmanager

@@ -31,7 +31,7 @@ from weakref import WeakValueDictionary
 from django.db import close_old_connections
 
 from autopop import outbound
-from autopop.runs.jobs import LEASE
+from autopop.models import RunJob
 from autopop.runs.remote.remote_job import Grant, PendingCall, RemoteJob, SavedCall
 from autopop.runs.remote.retrying_client import CallResult, LeaseExpired, ProviderUnavailable, RetryingClient
 
@@ -51,7 +51,7 @@ def start(*, job_id: int) -> None:
 
     The first step is taken here, so that a crowd of waiting jobs cannot slow the loop down.
     """
-    lease_ends = time.monotonic() + LEASE.total_seconds()
+    lease_ends = time.monotonic() + RunJob.LEASE_TIME.total_seconds()
     if (job := RemoteJob.claim(job_id)) and (grant := job.begin()):
         hand_over(job, grant, lease_ends)
 
@@ -140,7 +140,7 @@ class JobRunner:
         in_use = max(len(self.in_flight), min(self.slots, len(self.in_flight) + may_start))
         await self._save_calls()
         saved, self.saved = self.saved, []
-        lease_ends = time.monotonic() + LEASE.total_seconds()
+        lease_ends = time.monotonic() + RunJob.LEASE_TIME.total_seconds()
         step = partial(self.job.step, saved, slots_in_use=in_use, is_stopping=is_stopping)
         stepping = asyncio.create_task(_in_turn(self.job, step))
         await asyncio.wait([stepping], timeout=COMMIT_SECONDS)

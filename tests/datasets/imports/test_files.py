@@ -80,7 +80,7 @@ def test_a_crash_in_any_batch_loses_and_repeats_nothing(
 def test_an_import_that_keeps_killing_its_worker_fails(dataset, drain, monkeypatch):
     job = started(dataset, "a\n1\n")
     monkeypatch.setattr(staging, "add", lambda *_: exit())
-    for _ in range(processing.MAX_ATTEMPTS):
+    for _ in range(job.MAX_CRASHES):
         with pytest.raises(SystemExit):
             drain(after=31)
     drain(after=31)

@@ -445,7 +445,7 @@ def test_a_deadly_job_fails_though_it_waits_on_its_own_reservation_after_each_cr
     job, waits = RunJob.objects.get(), []
     while len(waits) < 10 and (remote := RemoteJob.claim(job.pk)):
         assert step(remote).calls  # and then its worker dies
-        RunJob.objects.update(busy_until=clock.now())  # a lease ends just before its reservation
+        RunJob.objects.update(leased_until=clock.now())  # a lease ends just before its reservation
         drain(only=[queue.RUN_CALLS])
         waits += RunJob.objects.values_list("waits_for", flat=True)
         pass_time(21)
@@ -468,7 +468,7 @@ def test_a_job_that_must_wait_never_reaches_the_loop_that_commits_answers(
     assert handed == []
     assert waiter.waits_for == "slots"
     assert waiter.lease is None
-    assert waiter.attempts == 0
+    assert waiter.crashes == 0
     assert Reservation.objects.get() == payer.limiter.reservation
 
 

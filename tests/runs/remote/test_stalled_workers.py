@@ -33,7 +33,7 @@ def test_a_worker_that_outlasts_its_lease_neither_retries_nor_asks_on(
     skipping_time = SimpleNamespace(monotonic=lambda: time.monotonic() + sum(skipped))
 
     def outlast_the_lease(request):
-        skipped.append(runner.LEASE.total_seconds())
+        skipped.append(RunJob.LEASE_TIME.total_seconds())
         return reply
 
     add_outputs(config.dataset, "a", "b")
