@@ -43,11 +43,11 @@ def start_due_runs(dataset_id: int) -> None:
 
 
 def run_job(job_id: int) -> None:
-    execution.work(job_id=job_id)
+    execution.run_job(job_id=job_id)
 
 
 def run_heavy_job(job_id: int) -> None:
-    execution.work(job_id=job_id)
+    execution.run_job(job_id=job_id)
 
 
 def run_calls(job_id: int) -> None:

@@ -138,7 +138,7 @@ def _save(request: Request, config: EvaluationConfig, body: ConfigChange) -> Con
     return _show(configs.save_config(body.apply_to(config, candidate=candidate), evaluators=uses))
 
 
-def _resolve(request: Request, uses: list[NewConfigEvaluator]) -> list[configs.Use]:
+def _resolve(request: Request, uses: list[NewConfigEvaluator]) -> list[configs.EvaluatorChoice]:
     named = team_evaluators(request).filter(name__among={use.evaluator for use in uses})
     known = {evaluator.name: evaluator for evaluator in named}
     for position, use in enumerate(uses):
@@ -146,7 +146,8 @@ def _resolve(request: Request, uses: list[NewConfigEvaluator]) -> list[configs.U
             problem = f"There is no evaluator “{use.evaluator}”. Make it first."
             raise ValidationError({f"evaluators.{position}.evaluator": problem})
     return [
-        configs.Use(known[use.evaluator], use.column_mapping, use.model_dump()["tag_rules"]) for use in uses
+        configs.EvaluatorChoice(known[use.evaluator], use.column_mapping, use.model_dump()["tag_rules"])
+        for use in uses
     ]
 
 
@@ -202,4 +203,4 @@ def read_summary(request: Request, dataset: str, config: str) -> SummaryOut:
 def read_outlook(request: Request, dataset: str, config: str) -> ForecastOut:
     """What automatic runs will do next."""
     found = find_config(request, dataset, config)
-    return fill(ForecastOut, debounce.outlooks([found])[found.pk])
+    return fill(ForecastOut, debounce.forecasts([found])[found.pk])

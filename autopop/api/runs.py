@@ -13,7 +13,7 @@ from autopop.api.base import Body, Listing, Pagination, Request, Router, fill, f
 from autopop.api.configs import CountsOut, find_config
 from autopop.models import EvaluationRun, ReplayStatus, ResultStatus, RunStatus, RunType, Trigger, WaitCause
 from autopop.runs import inputs, queueing
-from autopop.runs.jobs import Waiting, waits_of
+from autopop.runs.jobs import RunWait, waits_of
 from autopop.runs.replay.candidate import versions_with_cut_history
 from autopop.runs.result_search import ResultSearch
 from autopop.teams import flags
@@ -63,7 +63,7 @@ class RunOut:
     replayed: Annotated[int, Field(description="Rows that the candidate has answered or failed on.")]
     repeats_id: Annotated[int | None, Field(description="The run that it retries or re-scores.")]
     waits: Annotated[
-        list[Waiting], Field(description=f"Each `cause` is one of: {', '.join(WaitCause.values)}.")
+        list[RunWait], Field(description=f"Each `cause` is one of: {', '.join(WaitCause.values)}.")
     ]
     created_at: datetime
     started_at: datetime | None

@@ -8,7 +8,7 @@ from django.db import transaction
 from autopop import errors
 from autopop.alerts import incidents
 from autopop.db import clock, queue
-from autopop.evaluation import mappings, replay_configs
+from autopop.evaluation import mappings
 from autopop.models import ACTIVE_STATUSES, ConfigEvaluator, Dataset, EvaluationConfig, Evaluator
 from autopop.runs import queueing, totals
 from autopop.runs.scoring import check_of
@@ -20,14 +20,16 @@ SETTINGS = ["name", "auto_run_on_append", "debounce_seconds", "max_concurrent", 
 _TAG_RULES = pydantic.TypeAdapter(Annotated[list[TagRule], pydantic.Field(max_length=20)])
 
 
-class Use(NamedTuple):
+class EvaluatorChoice(NamedTuple):
     evaluator: Evaluator
     column_mapping: dict[str, str] | None = None  # without one, each input reads the column of its own name
     tag_rules: Sequence[dict[str, Any]] = ()
 
 
 @transaction.atomic
-def save_config(config: EvaluationConfig, *, evaluators: Sequence[Use] | None = None) -> EvaluationConfig:
+def save_config(
+    config: EvaluationConfig, *, evaluators: Sequence[EvaluatorChoice] | None = None
+) -> EvaluationConfig:
     """Create the config, or save its settings and, if they are given, its evaluators."""
     dataset = Dataset.objects.locked().get(pk=config.dataset_id)
     stored = EvaluationConfig.with_deleted.locked().get(pk=config.pk, deleted_at=None) if config.pk else None
@@ -40,10 +42,10 @@ def save_config(config: EvaluationConfig, *, evaluators: Sequence[Use] | None = 
         fields.append("cursor")
     if stored is None or config.candidate != stored.candidate:
         if config.candidate is not None:
-            config.candidate = replay_configs.checked_candidate(config.candidate, dataset)
+            config.candidate = mappings.checked_candidate(config.candidate, dataset)
         if stored and evaluators is None:
             kept = stored.evaluators.select_related("evaluator__current")
-            evaluators = [Use(use.evaluator, use.column_mapping, use.tag_rules) for use in kept]
+            evaluators = [EvaluatorChoice(use.evaluator, use.column_mapping, use.tag_rules) for use in kept]
     is_replay = config.candidate is not None
     uses = None if stored and evaluators is None else _checked(evaluators or [], dataset, is_replay=is_replay)
     before = changes.stored(config)
@@ -75,22 +77,22 @@ def delete_config(config: EvaluationConfig) -> None:
         queueing.cancel(run)
 
 
-def _checked(uses: Sequence[Use], dataset: Dataset, *, is_replay: bool) -> list[Use]:
+def _checked(uses: Sequence[EvaluatorChoice], dataset: Dataset, *, is_replay: bool) -> list[EvaluatorChoice]:
     if not uses:
         raise ValidationError({"evaluators": "Choose at least one evaluator."})
     if any(evaluator.team_id != dataset.team_id or evaluator.deleted_at for evaluator, *_ in uses):
         raise ValidationError({"evaluators": "Choose from this team's evaluators."})
     if len({evaluator.pk for evaluator, *_ in uses}) < len(uses):
         raise ValidationError({"evaluators": "Each evaluator can be in a config only once."})
-    checked = [_checked_use(Use(*use), dataset, is_replay=is_replay) for use in uses]
+    checked = [_checked_use(EvaluatorChoice(*use), dataset, is_replay=is_replay) for use in uses]
     paths = [path for use in checked for path in (use.column_mapping or {}).values()]
-    if is_replay and not any(map(replay_configs.reads_answer, paths)):
+    if is_replay and not any(map(mappings.reads_answer, paths)):
         problem = "No evaluator reads the candidate's answer. Map an input to candidate.output."
         raise ValidationError({"evaluators": problem})
     return checked
 
 
-def _checked_use(use: Use, dataset: Dataset, *, is_replay: bool) -> Use:
+def _checked_use(use: EvaluatorChoice, dataset: Dataset, *, is_replay: bool) -> EvaluatorChoice:
     def invalid(field: str, problem: str) -> ValidationError:
         params = {"evaluator": use.evaluator.name, "problem": problem}  # The config's form reads these.
         return ValidationError({field: ValidationError("%(evaluator)s: %(problem)s", params=params)})
@@ -100,10 +102,12 @@ def _checked_use(use: Use, dataset: Dataset, *, is_replay: bool) -> Use:
         raise invalid("tag_rules", problem)
     try:
         check = check_of(use.evaluator.version)
-        fresh = replay_configs.FRESH_PATHS if is_replay else {}
+        fresh = mappings.REPLAY_DEFAULTS if is_replay else {}
         columns = mappings.checked_mapping(check, use.column_mapping, defaults=fresh)
-        replay_configs.check_paths(columns, dataset, is_replay=is_replay)
-        return Use(use.evaluator, columns, _TAG_RULES.dump_python(_TAG_RULES.validate_python(use.tag_rules)))
+        mappings.check_paths(columns, dataset, is_replay=is_replay)
+        return EvaluatorChoice(
+            use.evaluator, columns, _TAG_RULES.dump_python(_TAG_RULES.validate_python(use.tag_rules))
+        )
     except ValidationError as error:
         raise invalid("column_mapping", " ".join(error.messages)) from None
     except pydantic.ValidationError as error:

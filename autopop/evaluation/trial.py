@@ -24,7 +24,7 @@ SECONDS = 60
 Answer = tuple[Record, CallDetails | None]
 
 
-class Tried(NamedTuple):
+class TrialResult(NamedTuple):
     row_id: int
     cells: dict[str, Any]
     result: Record
@@ -33,7 +33,7 @@ class Tried(NamedTuple):
 
 def try_on_rows(
     *, dataset: Dataset, kind: str, settings: dict[str, Any], column_mapping: dict[str, str] | None = None
-) -> list[Tried]:
+) -> list[TrialResult]:
     check = build_usable(kind, settings)
     columns = checked_mapping(check, column_mapping)
     rows = dict(dataset.current_rows().reverse().values_list("pk", "version__cells")[:ROWS])
@@ -42,20 +42,20 @@ def try_on_rows(
 
 def try_on(
     check: Check, columns: dict[str, str], rows: dict[int, dict[str, Any]], *, team_id: int
-) -> list[Tried]:
+) -> list[TrialResult]:
     """`rows` has each row's cells by its id. Outside calls for all of them are made at once."""
     if not isinstance(check, RemoteCheck):
-        return [Tried(pk, cells, scoring.score(check, columns, cells)) for pk, cells in rows.items()]
+        return [TrialResult(pk, cells, scoring.score(check, columns, cells)) for pk, cells in rows.items()]
 
     tried, questions = {}, {}
     for pk, cells in rows.items():
         try:
             questions[pk] = scoring.inputs_of(check, columns, cells)
         except scoring.MissingInput as error:
-            tried[pk] = Tried(pk, cells, scoring.unscored(error))
+            tried[pk] = TrialResult(pk, cells, scoring.unscored(error))
     answers = _ask_within_limits(check, provider_for(check, team_id=team_id), list(questions.values()))
     for pk, (outcome, call) in zip(questions, answers, strict=True):
-        tried[pk] = Tried(pk, rows[pk], outcome, call)
+        tried[pk] = TrialResult(pk, rows[pk], outcome, call)
     return [tried[pk] for pk in rows]
 
 

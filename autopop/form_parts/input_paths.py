@@ -7,7 +7,7 @@ from typing import Any
 
 from django.http import QueryDict
 
-from autopop.evaluation.replay_configs import FRESH_PATHS, reads_answer
+from autopop.evaluation.mappings import REPLAY_DEFAULTS, reads_answer
 from autopop.evaluators import Check
 from autopop.form_parts.fields import as_shown
 from autopop.form_parts.mapping_editor import MappedPath
@@ -93,7 +93,7 @@ class InputPaths:
         return reads_answer(path)
 
     def _other_path(self, line: MappedPath, check: Check) -> str | None:
-        return FRESH_PATHS.get(line.name)
+        return REPLAY_DEFAULTS.get(line.name)
 
     def _line(self, control: str, name: str, offered: str) -> MappedPath:
         typed = self.data.get(control, offered) if self.data else offered
@@ -128,10 +128,10 @@ class ReplayPaths(InputPaths):
         self.columns = list(with_answer(dict.fromkeys(self.columns), None))
 
     def _suggest(self, check: Check) -> dict[str, str]:
-        return {name: FRESH_PATHS.get(name, path) for name, path in super()._suggest(check).items()}
+        return {name: REPLAY_DEFAULTS.get(name, path) for name, path in super()._suggest(check).items()}
 
     def _is_outdated(self, name: str, path: str) -> bool:
-        return name in FRESH_PATHS and not reads_answer(path)
+        return name in REPLAY_DEFAULTS and not reads_answer(path)
 
     def _other_path(self, line: MappedPath, check: Check) -> str | None:
         return suggest(check.inputs, self._recorded_columns)[line.name] if reads_answer(line.path) else None

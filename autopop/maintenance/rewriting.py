@@ -16,7 +16,7 @@ JsonChange = Callable[[Any], Any]  # It takes any JSON value, and returns the va
 
 def rewrite_derived(row_ids: Collection[int], change: JsonChange) -> None:
     """Passes every field that may quote these rows through `change`. The caller locks their dataset."""
-    for model, fields in commits.FIELDS.items():
+    for model, fields in commits.QUOTING_FIELDS.items():
         rewrite(model._base_manager.filter(row_id__among=row_ids), fields, change)
     rewrite(Review.objects.filter(row_id__among=row_ids), ["note", "label"], change)
 

@@ -9,8 +9,7 @@ from django.core.exceptions import ValidationError
 from autopop.analysis import stats
 from autopop.db.bulk import Record
 from autopop.evaluation import trial
-from autopop.evaluation.mappings import checked_mapping
-from autopop.evaluation.replay_configs import FRESH_PATHS
+from autopop.evaluation.mappings import REPLAY_DEFAULTS, checked_mapping
 from autopop.evaluators import Check
 from autopop.evaluators.base import Lane
 from autopop.reviews.agreement import (
@@ -76,7 +75,7 @@ def try_draft(
     """Score a sample of reviewed rows with both versions. A row counts only if both give a verdict."""
     draft = build_usable(kind, settings)
     kept = {name: path for name, path in scope.mapping.items() if name in draft.inputs}
-    usual = checked_mapping(draft, None, defaults=FRESH_PATHS if scope.is_replay else None)
+    usual = checked_mapping(draft, None, defaults=REPLAY_DEFAULTS if scope.is_replay else None)
     columns = checked_mapping(draft, usual | kept | (column_mapping or {}))
     is_quick = draft.lane == check_of(scope.version).lane == Lane.QUICK
     reviewed, has_more = _sample(scope, QUICK_ROWS if is_quick else SLOW_ROWS)

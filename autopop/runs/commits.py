@@ -107,7 +107,7 @@ def _blank_erased(results: Sequence[Record]) -> None:
             result.update(reason="", label="", call_id=None)
 
 
-FIELDS: dict[type[Model], list[str]] = {
+QUOTING_FIELDS: dict[type[Model], list[str]] = {
     EvaluationResult: ["reason", "label"],
     Call: ["prompt", "reply", "verdict"],
     Replay: ["output", "tool_calls", "context", "error"],
@@ -119,4 +119,6 @@ def mask_late(run: EvaluationRun, model: type[Model], records: Sequence[Record])
     overlapping = MaskJob.objects.filter(dataset=run.dataset_id).exclude(finished_at__lt=run.created_at)
     if masks := overlapping.values_list("dataset__masks", flat=True).first():
         for record in records:
-            record.update({n: personal_data.mask(record[n], masks) for n in FIELDS[model] if n in record})
+            record.update(
+                {n: personal_data.mask(record[n], masks) for n in QUOTING_FIELDS[model] if n in record}
+            )

@@ -95,14 +95,14 @@ def _start_if_due(config_id: int) -> None:
 SAMPLE_ROWS = 1000
 
 
-class Outlook(NamedTuple):
+class Forecast(NamedTuple):
     waiting: int = 0  # new or changed rows that no automatic run has taken
     next_run_at: datetime | None = None
     held_by: str = ""
     calls_per_day: float = 0
 
 
-def outlooks(configs: Iterable[EvaluationConfig]) -> dict[int, Outlook]:
+def forecasts(configs: Iterable[EvaluationConfig]) -> dict[int, Forecast]:
     configs = list(configs)
     rates = {dataset.pk: rows_per_day(dataset) for dataset in {config.dataset for config in configs}}
     remote_kinds = [kind for kind, check in KINDS.items() if check.lane == Lane.REMOTE]
@@ -125,18 +125,18 @@ def rows_per_day(dataset: Dataset) -> float:
     return len(recent) / (max(now - min(recent), shortest) / timedelta(days=1)) if recent else 0
 
 
-def _next_run(config: EvaluationConfig) -> Outlook:
+def _next_run(config: EvaluationConfig) -> Forecast:
     waiting, team_id = config.dataset.last_number - config.cursor, config.dataset.team_id
     if not config.auto_run_on_append or waiting <= 0:
-        return Outlook()
+        return Forecast()
     if not flags.is_on(flags.AUTO_POPULATE, team_id):
-        return Outlook(waiting, held_by="Automatic runs are switched off for this team.")
+        return Forecast(waiting, held_by="Automatic runs are switched off for this team.")
     if is_still_running(config):
-        return Outlook(waiting, held_by="They join the next run, which starts when the present one ends.")
+        return Forecast(waiting, held_by="They join the next run, which starts when the present one ends.")
     due_at = window_closes_at(config)
     allowance = TokenBucket.objects.filter(team=team_id).first()
     if due_at and allowance and (token_at := allowed_at(allowance)) > max(due_at, clock.now()):
-        return Outlook(
+        return Forecast(
             waiting, token_at, f"The team's limit is {limits.MAX_AUTO_RUNS} automatic runs a minute."
         )
-    return Outlook(waiting, due_at)
+    return Forecast(waiting, due_at)

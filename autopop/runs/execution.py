@@ -21,7 +21,7 @@ HEAVY_THREADS = 3
 Scorer = tuple[Check, dict[str, str]]
 
 
-def work(*, job_id: int) -> None:
+def run_job(*, job_id: int) -> None:
     if (job := jobs.claim(job_id)) is None:
         return
     try:
@@ -51,7 +51,7 @@ def work(*, job_id: int) -> None:
             return
 
 
-def _score(job: RunJob, batch: list[inputs.Work], scorers: dict[int, Scorer]) -> list[Record]:
+def _score(job: RunJob, batch: list[inputs.RowToScore], scorers: dict[int, Scorer]) -> list[Record]:
     """Score the batch, or as much of it as one slice allows, and move the job's cursor past that."""
     deadline = time.monotonic() + SLICE_SECONDS
     waiting = iter(batch)

@@ -80,7 +80,7 @@ BATCH_ROWS = 1000
 BATCH_BYTES = 16 * 1024 * 1024
 
 
-class Work(NamedTuple):
+class RowToScore(NamedTuple):
     version_id: int
     row_id: int
     evaluator_ids: list[int]
@@ -90,7 +90,7 @@ class Work(NamedTuple):
 
 def next_batch(
     job: RunJob, *, after: int, limit: int | None = None, lacking: int | None = None
-) -> tuple[list[Work], bool]:
+) -> tuple[list[RowToScore], bool]:
     """The rows past a version's id, and whether there are more.
 
     A job that ends its rows out of order names its evaluator as `lacking`, to leave out what is done.
@@ -113,7 +113,7 @@ def next_batch(
     ], has_more or answered_to is not None
 
 
-def next_to_replay(job: RunJob, *, after: int, limit: int) -> tuple[list[Work], bool]:
+def next_to_replay(job: RunJob, *, after: int, limit: int) -> tuple[list[RowToScore], bool]:
     """The rows that the candidate has yet to answer, each with its whole history."""
     done = job.run.replays.filter(row_version=OuterRef("row_version"))
     history_size = RowVersion.objects.filter(pk=OuterRef("row_version")).values("history__total_size")
@@ -127,17 +127,19 @@ def _ahead(job: RunJob, after: int) -> QuerySet[ScopedRow]:
     return ScopedRow.objects.filter(run=job.run_id, row_version__gt=after).order_by("row_version")
 
 
-def _read(ahead: QuerySet[ScopedRow], limit: int, *, more_bytes: Any = None) -> tuple[list[Work], bool]:
+def _read(ahead: QuerySet[ScopedRow], limit: int, *, more_bytes: Any = None) -> tuple[list[RowToScore], bool]:
     size = Subquery(RowVersion.objects.filter(pk=OuterRef("row_version")).values("size"))
     sized = ahead.values_list("row_version", "evaluator_ids", size + more_bytes if more_bytes else size)
     found = list(sized[: limit + 1])
     fitting = batches.first_batch(found[:limit], size=lambda row: row[2] or 0, budget=BATCH_BYTES)
     wanted = {pk: evaluator_ids for pk, evaluator_ids, _ in fitting}
     versions = RowVersion.objects.filter(pk__among=wanted).order_by("pk").values_list("pk", "row", "cells")
-    return [Work(pk, row_id, wanted[pk], cells) for pk, row_id, cells in versions], len(wanted) < len(found)
+    return [RowToScore(pk, row_id, wanted[pk], cells) for pk, row_id, cells in versions], len(wanted) < len(
+        found
+    )
 
 
-def _with_answer(row: Work, replay: Replay | None) -> Work:
+def _with_answer(row: RowToScore, replay: Replay | None) -> RowToScore:
     if replay and replay.status == ReplayStatus.ANSWERED:
         return row._replace(cells=with_answer(row.cells, replay))
     if replay and replay.status == ReplayStatus.SKIPPED:
@@ -147,7 +149,7 @@ def _with_answer(row: Work, replay: Replay | None) -> Work:
 
 
 def result_of(
-    job: RunJob, work: Work, evaluator_id: int, outcome: Record, call_id: int | None = None
+    job: RunJob, work: RowToScore, evaluator_id: int, outcome: Record, call_id: int | None = None
 ) -> Record:
     return {
         "run_id": job.run_id,

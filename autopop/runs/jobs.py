@@ -154,7 +154,7 @@ def _count_failures(run: EvaluationRun, *, has_failed: bool) -> None:
 
 
 @dataclass(frozen=True)
-class Waiting:
+class RunWait:
     """Why part of an unfinished run is not being worked on, for pages and the API."""
 
     cause: str  # A WaitCause, or FLAG.
@@ -167,9 +167,9 @@ class Waiting:
         return "Switched off" if self.cause == FLAG else str(WaitCause(self.cause).label)
 
 
-def waits_of(runs: Sequence[EvaluationRun]) -> dict[int, list[Waiting]]:
+def waits_of(runs: Sequence[EvaluationRun]) -> dict[int, list[RunWait]]:
     """What each run is waiting for, by the run's id. The runs must all belong to one team."""
-    waits: dict[int, list[Waiting]] = {run.pk: [] for run in runs}
+    waits: dict[int, list[RunWait]] = {run.pk: [] for run in runs}
     active = [run for run in runs if run.is_active]
     if not active:
         return waits
@@ -177,10 +177,10 @@ def waits_of(runs: Sequence[EvaluationRun]) -> dict[int, list[Waiting]]:
     for run_id, cause, evaluator, reason, until in jobs.values_list(
         "run", "waits_for", "evaluators__version__evaluator__name", "wait_reason", "waits_until"
     ):
-        waits[run_id].append(Waiting(cause, evaluator, reason, until))
+        waits[run_id].append(RunWait(cause, evaluator, reason, until))
     on = flags.active(active[0].team_id)
     for run in active:
         needed = flags.NEEDS[flags.of_run(run.trigger)]
         if off := [flag for flag in needed if flag not in on]:
-            waits[run.pk] = [Waiting(FLAG, None, str(flags.FeatureOff(off[0])), None)]
+            waits[run.pk] = [RunWait(FLAG, None, str(flags.FeatureOff(off[0])), None)]
     return waits

@@ -32,7 +32,7 @@ def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
         "dataset": found.dataset,
         "config": found,
         "summary": summary,
-        "outlook": debounce.outlooks([found])[found.pk],
+        "outlook": debounce.forecasts([found])[found.pk],
         "stranded_runs": len(queueing.stranded_runs(found)),
         "warnings": [warning for use in uses for warning in input_warnings(use)],
         "offers_past_rows": has_rows_from_before(found),

@@ -50,7 +50,7 @@ def index(request: TeamRequest, dataset: str) -> HttpResponse:
         "dataset": found,
         "page": page,
         "configs": [(config, scores[config.pk]) for config in page.items],
-        "outlooks": debounce.outlooks(page.items),
+        "outlooks": debounce.forecasts(page.items),
         "held": held.select_related("run").order_by("run__config", "pk").distinct("run__config"),
     }
     return render(request, "configs/index.html", context)

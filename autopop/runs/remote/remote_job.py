@@ -35,7 +35,7 @@ class PendingCall:
 
     digest: UUID
     values: Values
-    rows: list[inputs.Work] = field(default_factory=list)
+    rows: list[inputs.RowToScore] = field(default_factory=list)
     is_granted: bool = False
 
     @cached_property

@@ -34,18 +34,18 @@ class CallStrategy(ABC):
     def make_client(self, post: Post) -> RetryingClient: ...
 
     @abstractmethod
-    def next_batch(self, *, after: int, limit: int) -> tuple[list[inputs.Work], bool]:
+    def next_batch(self, *, after: int, limit: int) -> tuple[list[inputs.RowToScore], bool]:
         """The next rows that have no result yet, and whether there are more."""
 
     @abstractmethod
-    def inputs_of(self, row: inputs.Work) -> tuple[UUID, Values]:
+    def inputs_of(self, row: inputs.RowToScore) -> tuple[UUID, Values]:
         """The digest under which the row's answer is stored and reused, and the values to send."""
 
     def reusable_calls(self, digests: Sequence[UUID]) -> QuerySet[Call]:
         return Call.objects.with_verdict(digests)
 
     @abstractmethod
-    def result_of(self, row: inputs.Work, outcome: Record, call_id: int | None = None) -> Record: ...
+    def result_of(self, row: inputs.RowToScore, outcome: Record, call_id: int | None = None) -> Record: ...
 
     @abstractmethod
     def commit(self, results: Sequence[Record], *, is_last: bool) -> bool:
@@ -69,10 +69,10 @@ class ScoringStrategy(CallStrategy):
     def make_client(self, post: Post) -> RetryingClient:
         return RetryingClient(self.check, self.provider, post)
 
-    def next_batch(self, *, after: int, limit: int) -> tuple[list[inputs.Work], bool]:
+    def next_batch(self, *, after: int, limit: int) -> tuple[list[inputs.RowToScore], bool]:
         return inputs.next_batch(self.job, after=after, limit=limit, lacking=self.version.evaluator_id)
 
-    def inputs_of(self, row: inputs.Work) -> tuple[UUID, Values]:
+    def inputs_of(self, row: inputs.RowToScore) -> tuple[UUID, Values]:
         values = scoring.inputs_of(self.check, self.mapping, row.cells)
         return identity_of(self.version.pk, jsontext.encode_sorted(values).decode()), values
 
@@ -80,7 +80,7 @@ class ScoringStrategy(CallStrategy):
         # A run that asks for fresh verdicts reuses only its own.
         return Call.objects.with_verdict(digests, run_id=self.job.run_id if self.job.run.is_fresh else None)
 
-    def result_of(self, row: inputs.Work, outcome: Record, call_id: int | None = None) -> Record:
+    def result_of(self, row: inputs.RowToScore, outcome: Record, call_id: int | None = None) -> Record:
         return inputs.result_of(self.job, row, self.version.evaluator_id, outcome, call_id)
 
     def commit(self, results: Sequence[Record], *, is_last: bool) -> bool:
@@ -103,15 +103,15 @@ class ReplayStrategy(CallStrategy):
     def make_client(self, post: Post) -> RetryingClient:
         return CandidateClient(self.candidate, self.provider, post, masks=self.masks)
 
-    def next_batch(self, *, after: int, limit: int) -> tuple[list[inputs.Work], bool]:
+    def next_batch(self, *, after: int, limit: int) -> tuple[list[inputs.RowToScore], bool]:
         return inputs.next_to_replay(self.job, after=after, limit=limit)
 
-    def inputs_of(self, row: inputs.Work) -> tuple[UUID, Values]:
+    def inputs_of(self, row: inputs.RowToScore) -> tuple[UUID, Values]:
         # Only the run and its retries reuse an answer, because the bot behind an address can change.
         digest = identity_of("replay", self.first_run_id, row.version_id)
         return digest, self.candidate.values_for(row.row_id, row.cells)
 
-    def result_of(self, row: inputs.Work, outcome: Record, call_id: int | None = None) -> Record:
+    def result_of(self, row: inputs.RowToScore, outcome: Record, call_id: int | None = None) -> Record:
         answer = outcome.get("answer", {})
         return {
             "run_id": self.job.run_id,

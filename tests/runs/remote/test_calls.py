@@ -16,7 +16,7 @@ from autopop.evaluation.trial import try_on_rows
 from autopop.evaluators.base import Verdict
 from autopop.models import Alert, Call, DailyUsage, EvaluationResult, Metric, Reservation, RunJob, Trigger
 from autopop.runs import queueing, scoring
-from autopop.runs.debounce import outlooks
+from autopop.runs.debounce import forecasts
 from autopop.runs.remote import retrying_client, runner
 from autopop.runs.remote.limiter import ConcurrencyLimiter
 from autopop.runs.remote.remote_job import RemoteJob
@@ -248,7 +248,7 @@ def test_a_waiting_judge_holds_up_no_quick_check_but_a_lone_judge_gathers_its_ro
     alone.refresh_from_db()
     assert len(statuses(mixed)) == 3
     assert alone.runs.count() == 1
-    assert outlooks([alone])[alone.pk].held_by[:9] == "They join"
+    assert forecasts([alone])[alone.pk].held_by[:9] == "They join"
     drain()
     assert len(statuses(mixed)) == 6
     assert [run.row_count for run in alone.runs.order_by("pk")] == [1, 2]
@@ -277,7 +277,7 @@ def test_the_teams_automatic_runs_a_minute_are_deferred(
         started.append(dataset.runs.count())
         if not pause:
             configs[-1].refresh_from_db()
-            assert "8 automatic runs a minute" in outlooks(configs[-1:])[configs[-1].pk].held_by
+            assert "8 automatic runs a minute" in forecasts(configs[-1:])[configs[-1].pk].held_by
     assert started == [2, 3, 4]
 
 
