@@ -12,7 +12,7 @@ from django.http import QueryDict
 
 from autopop import filters
 from autopop.datasets.manage import save_dataset
-from autopop.evaluation.configs import EvaluatorChoice, save_config
+from autopop.evaluation.configs import EvaluatorUse, save_config
 from autopop.evaluation.evaluators import save_evaluator
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
@@ -259,9 +259,7 @@ class ConfigForm(NamedForm[EvaluationConfig]):
         return {"rows": round(rows), "callers": callers, "calls": round(rows * callers)}
 
     def store(self) -> EvaluationConfig:
-        uses = [
-            EvaluatorChoice(each.evaluator, mapping_of(each.lines), each.tag_rules) for each in self.chosen
-        ]
+        uses = [EvaluatorUse(each.evaluator, mapping_of(each.lines), each.tag_rules) for each in self.chosen]
         self.instance.candidate = self.candidate.settings() if self.candidate else None
         return save_config(self.instance, evaluators=uses)
 

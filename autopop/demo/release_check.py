@@ -7,7 +7,7 @@ from autopop.datasets.records import Cells
 from autopop.datasets.rows import add_rows
 from autopop.demo import endpoints
 from autopop.demo.conversations import NEW_BOT, OLD_BOT
-from autopop.evaluation.configs import EvaluatorChoice, save_config
+from autopop.evaluation.configs import EvaluatorUse, save_config
 from autopop.evaluation.evaluators import save_evaluator
 from autopop.evaluation.providers import save_provider
 from autopop.models import (
@@ -53,9 +53,9 @@ def create(team: Team) -> None:
 
     def run(config: EvaluationConfig, output: str) -> None:
         uses = [
-            EvaluatorChoice(helpful, {"output": output}),
-            EvaluatorChoice(close, {"output": output, "expected": "expected"}),
-            EvaluatorChoice(correct, {"input": "input", "output": output, "expected": "expected"}),
+            EvaluatorUse(helpful, {"output": output}),
+            EvaluatorUse(close, {"output": output, "expected": "expected"}),
+            EvaluatorUse(correct, {"input": "input", "output": output, "expected": "expected"}),
         ]
         start_run(config=save_config(config, evaluators=uses), type=RunType.FULL, trigger=Trigger.API)
 

@@ -12,7 +12,7 @@ from django.utils.crypto import get_random_string
 from autopop.datasets.manage import save_dataset
 from autopop.db import clock
 from autopop.demo import release_check, traffic
-from autopop.evaluation.configs import EvaluatorChoice, save_config
+from autopop.evaluation.configs import EvaluatorUse, save_config
 from autopop.evaluation.evaluators import save_evaluator
 from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Mode, Role, Rule, Source, Team
 from autopop.rules.editing import save_rule
@@ -87,4 +87,4 @@ def _create_team() -> Team:
 
 def _score(dataset: Dataset, name: str, evaluators: Sequence[Evaluator]) -> None:
     config = EvaluationConfig(dataset=dataset, name=name, auto_run_on_append=True, debounce_seconds=2)
-    save_config(config, evaluators=[EvaluatorChoice(evaluator) for evaluator in evaluators])
+    save_config(config, evaluators=[EvaluatorUse(evaluator) for evaluator in evaluators])

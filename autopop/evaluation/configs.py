@@ -20,7 +20,7 @@ SETTINGS = ["name", "auto_run_on_append", "debounce_seconds", "max_concurrent", 
 _TAG_RULES = pydantic.TypeAdapter(Annotated[list[TagRule], pydantic.Field(max_length=20)])
 
 
-class EvaluatorChoice(NamedTuple):
+class EvaluatorUse(NamedTuple):
     evaluator: Evaluator
     column_mapping: dict[str, str] | None = None  # without one, each input reads the column of its own name
     tag_rules: Sequence[dict[str, Any]] = ()
@@ -28,7 +28,7 @@ class EvaluatorChoice(NamedTuple):
 
 @transaction.atomic
 def save_config(
-    config: EvaluationConfig, *, evaluators: Sequence[EvaluatorChoice] | None = None
+    config: EvaluationConfig, *, evaluators: Sequence[EvaluatorUse] | None = None
 ) -> EvaluationConfig:
     """Create the config, or save its settings and, if they are given, its evaluators."""
     dataset = Dataset.objects.locked().get(pk=config.dataset_id)
@@ -45,7 +45,7 @@ def save_config(
             config.candidate = mappings.checked_candidate(config.candidate, dataset)
         if stored and evaluators is None:
             kept = stored.evaluators.select_related("evaluator__current")
-            evaluators = [EvaluatorChoice(use.evaluator, use.column_mapping, use.tag_rules) for use in kept]
+            evaluators = [EvaluatorUse(use.evaluator, use.column_mapping, use.tag_rules) for use in kept]
     is_replay = config.candidate is not None
     uses = None if stored and evaluators is None else _checked(evaluators or [], dataset, is_replay=is_replay)
     before = changes.stored(config)
@@ -77,14 +77,14 @@ def delete_config(config: EvaluationConfig) -> None:
         queueing.cancel(run)
 
 
-def _checked(uses: Sequence[EvaluatorChoice], dataset: Dataset, *, is_replay: bool) -> list[EvaluatorChoice]:
+def _checked(uses: Sequence[EvaluatorUse], dataset: Dataset, *, is_replay: bool) -> list[EvaluatorUse]:
     if not uses:
         raise ValidationError({"evaluators": "Choose at least one evaluator."})
     if any(evaluator.team_id != dataset.team_id or evaluator.deleted_at for evaluator, *_ in uses):
         raise ValidationError({"evaluators": "Choose from this team's evaluators."})
     if len({evaluator.pk for evaluator, *_ in uses}) < len(uses):
         raise ValidationError({"evaluators": "Each evaluator can be in a config only once."})
-    checked = [_checked_use(EvaluatorChoice(*use), dataset, is_replay=is_replay) for use in uses]
+    checked = [_checked_use(EvaluatorUse(*use), dataset, is_replay=is_replay) for use in uses]
     paths = [path for use in checked for path in (use.column_mapping or {}).values()]
     if is_replay and not any(map(mappings.reads_answer, paths)):
         problem = "No evaluator reads the candidate's answer. Map an input to candidate.output."
@@ -92,7 +92,7 @@ def _checked(uses: Sequence[EvaluatorChoice], dataset: Dataset, *, is_replay: bo
     return checked
 
 
-def _checked_use(use: EvaluatorChoice, dataset: Dataset, *, is_replay: bool) -> EvaluatorChoice:
+def _checked_use(use: EvaluatorUse, dataset: Dataset, *, is_replay: bool) -> EvaluatorUse:
     def invalid(field: str, problem: str) -> ValidationError:
         params = {"evaluator": use.evaluator.name, "problem": problem}  # The config's form reads these.
         return ValidationError({field: ValidationError("%(evaluator)s: %(problem)s", params=params)})
@@ -105,7 +105,7 @@ def _checked_use(use: EvaluatorChoice, dataset: Dataset, *, is_replay: bool) -> 
         fresh = mappings.REPLAY_DEFAULTS if is_replay else {}
         columns = mappings.checked_mapping(check, use.column_mapping, defaults=fresh)
         mappings.check_paths(columns, dataset, is_replay=is_replay)
-        return EvaluatorChoice(
+        return EvaluatorUse(
             use.evaluator, columns, _TAG_RULES.dump_python(_TAG_RULES.validate_python(use.tag_rules))
         )
     except ValidationError as error:

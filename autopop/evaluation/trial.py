@@ -7,27 +7,27 @@ from asgiref.sync import async_to_sync
 from django.core.exceptions import ValidationError
 
 from autopop import outbound
-from autopop.db.bulk import Record
 from autopop.evaluation.mappings import checked_mapping
 from autopop.evaluators.base import CannotScore, Check, Verdict
 from autopop.evaluators.remote import RemoteCheck, SetupError, TransientError
 from autopop.models import Dataset, Provider
 from autopop.runs import scoring
+from autopop.runs.commits import CallDetails
 from autopop.runs.remote import budget
 from autopop.runs.remote.limiter import ConcurrencyLimiter
-from autopop.runs.remote.retrying_client import CallDetails, ProviderUnavailable, RetryingClient, Values
-from autopop.runs.scoring import build_usable, provider_for
+from autopop.runs.remote.retrying_client import ProviderUnavailable, RetryingClient, Values
+from autopop.runs.scoring import Outcome, build_usable, provider_for
 
 ROWS = 5
-SECONDS = 60
+TIMEOUT_SECONDS = 60
 
-Answer = tuple[Record, CallDetails | None]
+Answer = tuple[Outcome, CallDetails | None]
 
 
 class TrialResult(NamedTuple):
     row_id: int
     cells: dict[str, Any]
-    result: Record
+    result: Outcome
     call: CallDetails | None = None
 
 
@@ -65,7 +65,7 @@ def _ask_within_limits(check: RemoteCheck, provider: Provider, questions: list[V
         return []
     limiter = ConcurrencyLimiter(provider=provider)
     with limiter.locked():
-        _, count, limit = limiter.acquire(wanted=len(questions), calls_per_slot=1, seconds=SECONDS)
+        _, count, limit = limiter.acquire(wanted=len(questions), calls_per_slot=1, seconds=TIMEOUT_SECONDS)
         if not count:
             raise ValidationError(limit.reason)
     try:
@@ -80,7 +80,7 @@ def _ask_within_limits(check: RemoteCheck, provider: Provider, questions: list[V
 async def _ask(check: RemoteCheck, provider: Provider, questions: list[Values]) -> list[Answer]:
     async def ask_once(values: Values) -> Answer:
         try:
-            async with asyncio.timeout(SECONDS):
+            async with asyncio.timeout(TIMEOUT_SECONDS):
                 return await RetryingClient(check, provider, post).ask_once(values)
         except (TransientError, SetupError, ProviderUnavailable, TimeoutError) as error:
             return scoring.unscored(CannotScore(str(error) or "There was no answer in time.")), None

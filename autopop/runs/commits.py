@@ -1,13 +1,19 @@
-"""What a job stores: results, a candidate's answers, and calls. Each commit is one transaction."""
+"""Commits what a job has made: results, a candidate's answers, and outside calls.
+
+Each function is one transaction under the config's lock. Erasure and masking take that lock too, so
+checking for them here is enough to keep work in flight from bringing text back.
+"""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, TypedDict, cast
+from uuid import UUID
 
 from django.db import transaction
 from django.db.models import F, Model
 
 from autopop.db import bulk, counters, leases
-from autopop.db.bulk import Record
 from autopop.models import (
     Call,
     EvaluationResult,
@@ -20,33 +26,82 @@ from autopop.models import (
     RunType,
 )
 from autopop.runs import jobs, scoring, tagging, totals
+from autopop.runs.scoring import NewResult, Outcome
 from autopop.text import personal_data
+
+# The fields that may quote a row's text, which erasure and masking must therefore reach.
+QUOTING_FIELDS: dict[type[Model], list[str]] = {
+    EvaluationResult: ["reason", "label"],
+    Call: ["prompt", "reply", "verdict"],
+    Replay: ["output", "tool_calls", "context", "error"],
+}
+
+
+class NewReplay(TypedDict):
+    """A `Replay` on its way to the database."""
+
+    run_id: int
+    row_id: int
+    row_version_id: int
+    call_id: int | None
+    status: str
+    error: str
+    size: int
+    output: str
+    tool_calls: list[Any]
+    context: Any
+    latency_ms: float | None
+    tokens: int | None
+
+
+class CallDetails(TypedDict):
+    """The fields of a `Call` that describe the request and its reply."""
+
+    prompt: str
+    reply: str
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+    duration_ms: float
+    attempts: int
+
+
+class NewCall(CallDetails):
+    """A `Call` on its way to the database."""
+
+    id: int
+    version_id: int | None
+    run_id: int
+    row_id: int
+    digest: UUID
+    verdict: Outcome | None
+    created_at: datetime
 
 
 @transaction.atomic
-def save_results(job: RunJob, results: Sequence[Record], *, is_last: bool) -> bool:
-    """Store the results and the job's cursor, and renew the lease. False if it is no longer ours."""
+def save_results(job: RunJob, results: Sequence[NewResult], *, is_last: bool) -> bool:
+    """Store the results, their totals and the job's cursor. Returns False if the lease was lost."""
     by_evaluator = defaultdict(list)
     for result in results:
         by_evaluator[result["evaluator_id"]].append(result)
-    frozen = list(job.evaluators.annotate(evaluator_id=F("version__evaluator"))) if results else []
-    counts_for_rows = job.run.type != RunType.PREVIEW
-    taggings = tagging.prepare(
-        [(each, by_evaluator[each.evaluator_id]) for each in frozen if counts_for_rows]
+    evaluators = list(job.evaluators.annotate(evaluator_id=F("version__evaluator"))) if results else []
+    may_be_latest = job.run.type != RunType.PREVIEW
+    tag_changes = tagging.prepare(
+        [(each, by_evaluator[each.evaluator_id]) for each in evaluators if may_be_latest]
     )
     run = jobs.lock_run(job)
     if run is None or not leases.renew(job, cursor=job.cursor, has_progressed=bool(results)):
         return False
     if results:
         _blank_erased(results)
-        mask_late(run, EvaluationResult, results)
-        if counts_for_rows:
-            totals.promote(run, results)
-            tagging.apply(taggings)
+        _mask_if_needed(run, EvaluationResult, results)
+        if may_be_latest:
+            totals.mark_latest(run, results)
+            tagging.apply(tag_changes)
         bulk.insert(EvaluationResult, results)
-        for each in frozen:
-            totals.add_to(each, totals.count(by_evaluator[each.evaluator_id]))
-        totals.add_to(run, totals.count(results))
+        for each in evaluators:
+            totals.add_to(each, by_evaluator[each.evaluator_id])
+        totals.add_to(run, results)
     counted = {
         Metric.ROWS_EVALUATED: len(results),
         Metric.FAILED_RESULTS: sum(result["status"] == scoring.ERROR for result in results),
@@ -58,15 +113,17 @@ def save_results(job: RunJob, results: Sequence[Record], *, is_last: bool) -> bo
 
 
 @transaction.atomic
-def save_replays(job: RunJob, replays: Sequence[Record], *, is_last: bool) -> bool:
-    """As `save_results`, for fresh answers. The run's other jobs may score up to this one's cursor."""
+def save_replays(job: RunJob, replays: Sequence[NewReplay], *, is_last: bool) -> bool:
+    """Like `save_results`, for a candidate's answers. The run's other jobs score up to this cursor."""
     run = jobs.lock_run(job)
     if run is None or not leases.renew(job, cursor=job.cursor, has_progressed=bool(replays)):
         return False
     if replays:
         erased = _erased_rows(replays)
-        mask_late(run, Replay, replays)
-        bulk.insert(Replay, [each | Replay.ERASED if each["row_id"] in erased else each for each in replays])
+        _mask_if_needed(run, Replay, replays)
+        bulk.insert(
+            Replay, [{**each, **Replay.ERASED} if each["row_id"] in erased else each for each in replays]
+        )
         run.replayed += len(replays)
         run.save(update_fields=["replayed"])
     if replays or is_last:
@@ -77,13 +134,13 @@ def save_replays(job: RunJob, replays: Sequence[Record], *, is_last: bool) -> bo
 
 
 @transaction.atomic
-def save_calls(job: RunJob, calls: Sequence[Record]) -> None:
-    """With the lease or without: they are paid for, so their verdicts serve whoever comes next."""
+def save_calls(job: RunJob, calls: Sequence[NewCall]) -> None:
+    """Store calls even if the lease was lost, because they are paid for and can be reused."""
     if not calls or (run := jobs.lock_run(job)) is None:
         return
     erased = _erased_rows(calls)
     calls = [call for call in calls if call["row_id"] not in erased]
-    mask_late(run, Call, calls)
+    _mask_if_needed(run, Call, calls)
     bulk.insert(Call, calls)
     run.calls += len(calls)
     run.tokens += sum(call["input_tokens"] + call["output_tokens"] for call in calls)
@@ -93,32 +150,23 @@ def save_calls(job: RunJob, calls: Sequence[Record]) -> None:
     counters.add(run.team_id, {Metric.FAILED_CALLS: sum(call["attempts"] - 1 for call in calls)})
 
 
-def _erased_rows(records: Sequence[Record]) -> set[int]:
-    """Rows may have been erased while they were being scored. The caller locks the config."""
+def _erased_rows(records: Sequence[NewResult | NewReplay | NewCall]) -> set[int]:
+    """The ids of the rows that were erased while they were being scored."""
     row_ids = {each["row_id"] for each in records}
     return set(Row.objects.filter(pk__among=row_ids, is_erased=True).values_list("pk", flat=True))
 
 
-def _blank_erased(results: Sequence[Record]) -> None:
+def _blank_erased(results: Sequence[NewResult]) -> None:
     if erased := _erased_rows(results):
         blanked = [result for result in results if result["row_id"] in erased]
         Call.objects.filter(pk__in=[result["call_id"] for result in blanked]).delete()
         for result in blanked:
-            result.update(reason="", label="", call_id=None)
+            result.update({"reason": "", "label": "", "call_id": None})
 
 
-QUOTING_FIELDS: dict[type[Model], list[str]] = {
-    EvaluationResult: ["reason", "label"],
-    Call: ["prompt", "reply", "verdict"],
-    Replay: ["output", "tool_calls", "context", "error"],
-}
-
-
-def mask_late(run: EvaluationRun, model: type[Model], records: Sequence[Record]) -> None:
-    """A run may have read its rows just before they were masked. The caller locks its config."""
+def _mask_if_needed(run: EvaluationRun, model: type[Model], records: Sequence[Mapping[str, object]]) -> None:
+    """Mask the records in place if the run may have read its rows before a `MaskJob` reached them."""
     overlapping = MaskJob.objects.filter(dataset=run.dataset_id).exclude(finished_at__lt=run.created_at)
     if masks := overlapping.values_list("dataset__masks", flat=True).first():
-        for record in records:
-            record.update(
-                {n: personal_data.mask(record[n], masks) for n in QUOTING_FIELDS[model] if n in record}
-            )
+        for record in cast(Sequence[dict[str, object]], records):
+            record.update({name: personal_data.mask(record[name], masks) for name in QUOTING_FIELDS[model]})

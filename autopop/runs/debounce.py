@@ -1,4 +1,8 @@
-"""Automatic delta runs. A window opens at the first waiting row, and no later row can extend it."""
+"""Starts automatic delta runs, and forecasts the next one for people to read.
+
+A debounce window opens at the first waiting row, and later rows do not extend it. With a 30-second window,
+rows that come at 0 s, 10 s and 29 s are scored by one run that is queued at 30 s.
+"""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -15,6 +19,7 @@ from autopop.models import ConfigEvaluator, Dataset, EvaluationConfig, RunJob, T
 from autopop.runs import queueing
 from autopop.teams import flags
 
+SAMPLE_ROWS = 1000
 _BEHIND = EvaluationConfig.objects.filter(auto_run_on_append=True, cursor__lt=F("dataset__last_number"))
 
 
@@ -23,7 +28,7 @@ def sweep() -> None:
 
 
 def start_due_runs(*, dataset_id: int) -> None:
-    # Those furthest behind go first, so that the team's limit cannot always fall on the same ones.
+    # The configs that are furthest behind go first, so that the team's rate limit starves none.
     behind = list(
         _BEHIND.filter(dataset=dataset_id).order_by("cursor", "pk").values_list("pk", "dataset__team")
     )
@@ -40,7 +45,11 @@ def window_closes_at(config: EvaluationConfig) -> datetime | None:
 
 
 def is_still_running(config: EvaluationConfig) -> bool:
-    """Whether new rows are to join the next run. Slow evaluators hold up no others."""
+    """Whether new rows must wait for an automatic run that is under way.
+
+    They wait for its quick checks, or if all of the config's evaluators are busy. So one slow evaluator
+    does not hold up the others.
+    """
     jobs = RunJob.objects.filter(run__config=config, run__trigger=Trigger.AUTO)
     if jobs.filter(is_replay=True).exists():
         # A run that waits on a candidate which the config no longer names holds up nothing.
@@ -53,19 +62,19 @@ def is_still_running(config: EvaluationConfig) -> bool:
     )
 
 
-def allowed_at(allowance: TokenBucket) -> datetime:
-    """When the bucket next holds a token. It holds a quarter of a minute's, so bursts stay near the limit."""
-    return allowance.full_at - _token_time() * max(0, limits.MAX_AUTO_RUNS // 4 - 1)
+def allowed_at(bucket: TokenBucket) -> datetime:
+    """When the bucket next has a token. It holds 15 seconds' worth, so that bursts stay near the limit."""
+    return bucket.full_at - _time_per_token() * max(0, limits.MAX_AUTO_RUNS // 4 - 1)
 
 
-def _token_time() -> timedelta:
+def _time_per_token() -> timedelta:
     return timedelta(minutes=1) / limits.MAX_AUTO_RUNS
 
 
 @transaction.atomic
 def _start_if_due(config_id: int) -> None:
     config = EvaluationConfig.with_deleted.locked().select_related("dataset").filter(pk=config_id).first()
-    # The end of a job wakes this again.
+    # If a run is still going, the end of its job wakes this again.
     if config is None or not config.auto_run_on_append or is_still_running(config):
         return
     dataset, now, due_at = config.dataset, clock.now(), window_closes_at(config)
@@ -74,50 +83,48 @@ def _start_if_due(config_id: int) -> None:
     if due_at > now:
         queue.wake(queue.START_DUE_RUNS, dataset.pk, at=due_at)
         return
-    allowance, _ = TokenBucket.objects.locked().get_or_create(
-        team_id=dataset.team_id, defaults={"full_at": now}
-    )
-    if allowed_at(allowance) > now:
-        queue.wake(queue.START_DUE_RUNS, dataset.pk, at=allowed_at(allowance))
+    bucket, _ = TokenBucket.objects.locked().get_or_create(team_id=dataset.team_id, defaults={"full_at": now})
+    if allowed_at(bucket) > now:
+        queue.wake(queue.START_DUE_RUNS, dataset.pk, at=allowed_at(bucket))
         return
 
     last = min(dataset.last_number, config.cursor + limits.MAX_DELTA_ROWS)
     versions = dataset.versions.filter(number__gt=config.cursor, number__lte=last)
     if queueing.queue_automatic(config, versions=versions):
-        allowance.full_at = max(allowance.full_at, now) + _token_time()
-        allowance.save()
+        bucket.full_at = max(bucket.full_at, now) + _time_per_token()
+        bucket.save()
     else:
         queue.wake(queue.START_DUE_RUNS, dataset.pk)
     config.cursor = max(config.cursor, last)
     config.save(update_fields=["cursor"])
 
 
-SAMPLE_ROWS = 1000
-
-
 class Forecast(NamedTuple):
-    waiting: int = 0  # new or changed rows that no automatic run has taken
+    """What a config's automatic runs will do next."""
+
+    waiting: int = 0  # New or changed rows that no automatic run has taken.
     next_run_at: datetime | None = None
     held_by: str = ""
     calls_per_day: float = 0
 
 
 def forecasts(configs: Iterable[EvaluationConfig]) -> dict[int, Forecast]:
+    """Each config's forecast, by its id."""
     configs = list(configs)
     rates = {dataset.pk: rows_per_day(dataset) for dataset in {config.dataset for config in configs}}
     remote_kinds = [kind for kind, check in KINDS.items() if check.lane == Lane.REMOTE]
     uses = ConfigEvaluator.objects.filter(config__in=configs, evaluator__current__kind__in=remote_kinds)
-    callers = list(uses.values_list("config", flat=True))
+    remote_uses = list(uses.values_list("config", flat=True))
     return {
         config.pk: _next_run(config)._replace(
-            calls_per_day=rates[config.dataset_id] * (callers.count(config.pk) + bool(config.candidate))
+            calls_per_day=rates[config.dataset_id] * (remote_uses.count(config.pk) + bool(config.candidate))
         )
         for config in configs
     }
 
 
 def rows_per_day(dataset: Dataset) -> float:
-    """By the conversations' own times, over the newest rows of the last week and at least an hour."""
+    """Estimated from the times of the newest conversations of the last week."""
     now = clock.now()
     newest = dataset.rows.order_by("-pk").values_list("occurred_at", flat=True)[:SAMPLE_ROWS]
     recent = [at for at in newest if now - timedelta(days=7) < at <= now]
@@ -134,8 +141,8 @@ def _next_run(config: EvaluationConfig) -> Forecast:
     if is_still_running(config):
         return Forecast(waiting, held_by="They join the next run, which starts when the present one ends.")
     due_at = window_closes_at(config)
-    allowance = TokenBucket.objects.filter(team=team_id).first()
-    if due_at and allowance and (token_at := allowed_at(allowance)) > max(due_at, clock.now()):
+    bucket = TokenBucket.objects.filter(team=team_id).first()
+    if due_at and bucket and (token_at := allowed_at(bucket)) > max(due_at, clock.now()):
         return Forecast(
             waiting, token_at, f"The team's limit is {limits.MAX_AUTO_RUNS} automatic runs a minute."
         )

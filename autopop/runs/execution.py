@@ -1,36 +1,35 @@
-"""Scores a job's rows in the worker itself for a bounded slice of time, committing in batches."""
+"""Runs a job of quick or heavy evaluators in the worker itself. `remote/` runs the jobs of outside calls."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from operator import itemgetter
 
 from django.core.exceptions import ValidationError
 
-from autopop.db.bulk import Record
 from autopop.evaluators import Check
 from autopop.evaluators.base import Lane
 from autopop.models import RunJob
 from autopop.runs import commits, inputs, jobs, scoring
-from autopop.runs.scoring import build_usable
+from autopop.runs.scoring import NewResult, build_usable
 
 SLICE_SECONDS = 0.5
-# Heavy rows mostly wait for another process, such as the sandbox.
+# A heavy evaluator mostly waits for another process, such as the sandbox, so several rows run at once.
 HEAVY_THREADS = 3
 
-Scorer = tuple[Check, dict[str, str]]
+Scorer = tuple[Check, dict[str, str]]  # A check and its column mapping.
 
 
 def run_job(*, job_id: int) -> None:
+    """Score and commit batches for one slice of time, and then let other work have a turn."""
     if (job := jobs.claim(job_id)) is None:
         return
     try:
         scorers = {
-            frozen.version.evaluator_id: (
-                build_usable(frozen.version.kind, frozen.version.settings),
-                frozen.column_mapping,
+            each.version.evaluator_id: (
+                build_usable(each.version.kind, each.version.settings),
+                each.column_mapping,
             )
-            for frozen in job.evaluators.select_related("version")
+            for each in job.evaluators.select_related("version")
         }
     except ValidationError as error:
         jobs.give_up(job, f"An evaluator cannot run. {' '.join(error.messages)}")
@@ -51,31 +50,29 @@ def run_job(*, job_id: int) -> None:
             return
 
 
-def _score(job: RunJob, batch: list[inputs.RowToScore], scorers: dict[int, Scorer]) -> list[Record]:
+def _score(job: RunJob, batch: list[inputs.RowToScore], scorers: dict[int, Scorer]) -> list[NewResult]:
     """Score the batch, or as much of it as one slice allows, and move the job's cursor past that."""
     deadline = time.monotonic() + SLICE_SECONDS
     waiting = iter(batch)
 
-    def score_rows() -> list[tuple[int, list[Record]]]:
-        # A row that is taken is finished, so however many threads share them, the done rows come first.
-        done = []
+    def score_rows() -> dict[int, list[NewResult]]:
+        # Threads take rows in order and finish each that they take, so the scored rows leave no gaps.
+        done = {}
         for row in waiting:
             wanted = [pk for pk in row.evaluator_ids if pk in scorers]
-            found = [
+            done[row.version_id] = [
                 inputs.result_of(job, row, pk, row.outcome or scoring.score(*scorers[pk], row.cells))
                 for pk in wanted
             ]
-            done.append((row.version_id, found))
             if time.monotonic() > deadline:
                 break
         return done
 
-    # A task for each thread, because one for each row would cost as much as a call to the sandbox.
+    # Each thread gets one task, because a task for each row would cost as much as a call to the sandbox.
     with ThreadPoolExecutor(HEAVY_THREADS) as threads:
         helpers = [threads.submit(score_rows) for _ in range(HEAVY_THREADS - 1) if job.lane == Lane.HEAVY]
-        done = score_rows() + [each for helper in helpers for each in helper.result()]
-    results = []
-    for version_id, found in sorted(done, key=itemgetter(0)):
-        results += found
-        job.cursor = version_id
-    return results
+        done = score_rows()
+        for helper in helpers:
+            done |= helper.result()
+    job.cursor = max(done, default=job.cursor)
+    return [result for version_id in sorted(done) for result in done[version_id]]

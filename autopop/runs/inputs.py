@@ -1,4 +1,7 @@
-"""What a run's evaluators see of a row: its recorded cells and, in a replay, the candidate's answer."""
+"""Reads the rows that a job scores, in batches, and gives the cells that evaluators see.
+
+Those are a row's recorded cells and, in a replay, the candidate's answer under `candidate`.
+"""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -8,7 +11,6 @@ from django.db.models.functions import Coalesce
 
 from autopop.datasets import histories
 from autopop.db import batches
-from autopop.db.bulk import Record
 from autopop.evaluators.base import CannotScore
 from autopop.models import (
     EvaluationResult,
@@ -20,12 +22,15 @@ from autopop.models import (
     ScopedRow,
 )
 from autopop.runs import scoring
+from autopop.runs.scoring import NewResult, Outcome
 from autopop.text import jsontext, mapping
 
 Cells = dict[str, Any]
 
 CANDIDATE = "candidate"
 ANSWER_FIELDS = ("output", "tool_calls", "context", "latency_ms", "tokens")
+BATCH_ROWS = 1000
+BATCH_BYTES = 16 * 1024 * 1024
 
 
 def recorded_cells(version_ids: Collection[int]) -> dict[int, Cells]:
@@ -33,7 +38,7 @@ def recorded_cells(version_ids: Collection[int]) -> dict[int, Cells]:
 
 
 def cells_seen(run: EvaluationRun, version_ids: Collection[int]) -> dict[int, Cells]:
-    """By the version's id. `candidate` is absent from a row that the candidate has not answered."""
+    """The cells that the run's evaluators see, by version id. An unanswered row has no `candidate`."""
     recorded = recorded_cells(version_ids)
     if not run.is_replay:
         return recorded
@@ -53,6 +58,7 @@ def answer_sizes(run: EvaluationRun, version_ids: Collection[int]) -> dict[int, 
 
 def are_same(paths: Iterable[str], one: Cells, other: Cells) -> bool:
     # They are compared as JSON, because to Python 1 and true are equal.
+    """Whether the two rows have equal values at all of these paths."""
     return all(
         jsontext.encode_sorted(mapping.resolve(path, one))
         == jsontext.encode_sorted(mapping.resolve(path, other))
@@ -68,7 +74,7 @@ def with_answer(recorded: Mapping[str, Any], replay: Replay | None) -> Cells:
 
 
 def name_in_replay(column: str, columns: Collection[str]) -> str:
-    """A dataset's own `candidate` column steps aside, so that it cannot pass for the fresh answer."""
+    """A dataset's own `candidate` column is renamed, so that it cannot be taken for the fresh answer."""
     if column.partition(".")[0] != CANDIDATE:
         return column
     while (column := f"recorded_{column}") in columns:
@@ -76,30 +82,29 @@ def name_in_replay(column: str, columns: Collection[str]) -> str:
     return column
 
 
-BATCH_ROWS = 1000
-BATCH_BYTES = 16 * 1024 * 1024
-
-
 class RowToScore(NamedTuple):
     version_id: int
     row_id: int
     evaluator_ids: list[int]
-    cells: dict[str, Any]
-    outcome: Record | None = None  # for every evaluator, when a replay gave no answer to score
+    cells: Cells
+    outcome: Outcome | None = None  # Every evaluator's, if a replay gave no answer to score.
 
 
 def next_batch(
-    job: RunJob, *, after: int, limit: int | None = None, lacking: int | None = None
+    job: RunJob, *, after: int, limit: int | None = None, unscored_by: int | None = None
 ) -> tuple[list[RowToScore], bool]:
-    """The rows past a version's id, and whether there are more.
+    """The job's next rows after a version id, and whether there are more.
 
-    A job that ends its rows out of order names its evaluator as `lacking`, to leave out what is done.
-    In a replay there may be more although none is given: the candidate has yet to answer them.
+    A job that finishes rows out of order passes its evaluator's id as `unscored_by`, to leave out the rows
+    that are done. In a replay the batch can be empty although there are more, because the candidate has yet
+    to answer them.
     """
-    run, ahead = job.run, _ahead(job, after)
-    if lacking:
+    run, ahead = job.run, _scope_after(job, after)
+    if unscored_by:
         done = EvaluationResult.objects.filter(run=job.run_id, row_version=OuterRef("row_version"))
-        ahead = ahead.filter(~Exists(done.filter(evaluator=lacking)), evaluator_ids__contains=[lacking])
+        ahead = ahead.filter(
+            ~Exists(done.filter(evaluator=unscored_by)), evaluator_ids__contains=[unscored_by]
+        )
     if not run.is_replay:
         return _read(ahead, limit or BATCH_ROWS)
     answered_to = run.jobs.filter(is_replay=True).values_list("cursor", flat=True).first()
@@ -108,26 +113,28 @@ def next_batch(
     answer_size = Subquery(run.replays.filter(row_version=OuterRef("row_version")).values("size"))
     rows, has_more = _read(ahead, limit or BATCH_ROWS, more_bytes=Coalesce(answer_size, 0))
     replays = replays_of(run, [row.version_id for row in rows])
-    return [
-        _with_answer(row, replays.get(row.version_id)) for row in rows
-    ], has_more or answered_to is not None
+    rows = [_replayed_row(row, replays.get(row.version_id)) for row in rows]
+    return rows, has_more or answered_to is not None
 
 
 def next_to_replay(job: RunJob, *, after: int, limit: int) -> tuple[list[RowToScore], bool]:
     """The rows that the candidate has yet to answer, each with its whole history."""
     done = job.run.replays.filter(row_version=OuterRef("row_version"))
     history_size = RowVersion.objects.filter(pk=OuterRef("row_version")).values("history__total_size")
-    ahead = _ahead(job, after).filter(~Exists(done))
+    ahead = _scope_after(job, after).filter(~Exists(done))
     rows, has_more = _read(ahead, limit, more_bytes=Coalesce(Subquery(history_size), 0))
     whole = dict(histories.with_whole_history({row.version_id: row.cells for row in rows}))
     return [row._replace(cells=whole[row.version_id]) for row in rows], has_more
 
 
-def _ahead(job: RunJob, after: int) -> QuerySet[ScopedRow]:
+def _scope_after(job: RunJob, after: int) -> QuerySet[ScopedRow]:
     return ScopedRow.objects.filter(run=job.run_id, row_version__gt=after).order_by("row_version")
 
 
-def _read(ahead: QuerySet[ScopedRow], limit: int, *, more_bytes: Any = None) -> tuple[list[RowToScore], bool]:
+def _read(
+    ahead: QuerySet[ScopedRow], limit: int, *, more_bytes: Coalesce | None = None
+) -> tuple[list[RowToScore], bool]:
+    """Reads as many rows as `limit` and BATCH_BYTES allow. `more_bytes` is added to each row's size."""
     size = Subquery(RowVersion.objects.filter(pk=OuterRef("row_version")).values("size"))
     sized = ahead.values_list("row_version", "evaluator_ids", size + more_bytes if more_bytes else size)
     found = list(sized[: limit + 1])
@@ -139,7 +146,7 @@ def _read(ahead: QuerySet[ScopedRow], limit: int, *, more_bytes: Any = None) -> 
     )
 
 
-def _with_answer(row: RowToScore, replay: Replay | None) -> RowToScore:
+def _replayed_row(row: RowToScore, replay: Replay | None) -> RowToScore:
     if replay and replay.status == ReplayStatus.ANSWERED:
         return row._replace(cells=with_answer(row.cells, replay))
     if replay and replay.status == ReplayStatus.SKIPPED:
@@ -149,13 +156,13 @@ def _with_answer(row: RowToScore, replay: Replay | None) -> RowToScore:
 
 
 def result_of(
-    job: RunJob, work: RowToScore, evaluator_id: int, outcome: Record, call_id: int | None = None
-) -> Record:
+    job: RunJob, row: RowToScore, evaluator_id: int, outcome: Outcome, call_id: int | None = None
+) -> NewResult:
     return {
         "run_id": job.run_id,
         "config_id": job.run.config_id,
-        "row_id": work.row_id,
-        "row_version_id": work.version_id,
+        "row_id": row.row_id,
+        "row_version_id": row.version_id,
         "evaluator_id": evaluator_id,
         "call_id": call_id,
         "is_latest": False,

@@ -1,4 +1,7 @@
-"""Queueing a run, and ending it."""
+"""Queues runs, and cancels them.
+
+Queueing freezes a run's scope (which row versions it scores, and with which evaluators) and makes its jobs.
+"""
 
 from typing import Any
 
@@ -38,11 +41,11 @@ def start_run(
 ) -> EvaluationRun:
     """Queue a run of every row (full), the unscored rows (delta), or the newest few (preview).
 
-    A full or delta run takes over from the runs that are stranded.
+    A full or delta run cancels the config's `stranded_runs`, and takes over their rows.
     """
-    config = _locked(config.pk)
+    config = _locked_config(config.pk)
     if type != RunType.PREVIEW:
-        _stop(sorted(stranded_runs(config)), team_id=config.dataset.team_id, error=TAKEN_OVER)
+        _cancel_runs(sorted(stranded_runs(config)), team_id=config.dataset.team_id, error=TAKEN_OVER)
     rows = config.dataset.current_rows().values_list("pk", "version")
     rows = rows.reverse()[:PREVIEW_ROWS] if type == RunType.PREVIEW else rows.order_by()
     return queue_run(config=config, rows=rows, type=type, trigger=trigger, is_fresh=fresh, started_by=by)
@@ -72,7 +75,7 @@ def retry(run: EvaluationRun, *, by: User | None = None) -> EvaluationRun:
     is_preview = run.type == RunType.PREVIEW
     unscored = run.results.filter(status__in=[ResultStatus.ERROR, ResultStatus.SKIPPED])
     again = queue_run(
-        config=_locked(run.config_id),
+        config=_locked_config(run.config_id),
         rows=unscored.filter(row__state=RowState.CURRENT).values_list("row", "row__version").distinct(),
         type=RunType.PREVIEW if is_preview else RunType.DELTA,
         trigger=Trigger.RETRY,
@@ -91,7 +94,7 @@ def retry(run: EvaluationRun, *, by: User | None = None) -> EvaluationRun:
 def rescore(run: EvaluationRun, *, fresh: bool = False, by: User | None = None) -> EvaluationRun:
     """Queue a run of the same rows and evaluators, both as they now are."""
     return queue_run(
-        config=_locked(run.config_id),
+        config=_locked_config(run.config_id),
         rows=run.scoped_rows.filter(row__state=RowState.CURRENT).values_list("row", "row__version"),
         type=RunType.PREVIEW if run.type == RunType.PREVIEW else RunType.FULL,
         trigger=Trigger.RESCORE,
@@ -103,7 +106,7 @@ def rescore(run: EvaluationRun, *, fresh: bool = False, by: User | None = None) 
 
 @transaction.atomic
 def queue_automatic(config: EvaluationConfig, *, versions: QuerySet[RowVersion]) -> bool:
-    """Queue a delta run of those versions that still stand, unless none of them needs scoring."""
+    """Queue a delta run of those versions that are still current. Returns False if none needs scoring."""
     rows = versions.filter(row__version=F("pk"), row__state=RowState.CURRENT).values_list("row", "pk")
     run = queue_run(config=config, rows=rows, type=RunType.DELTA, trigger=Trigger.AUTO)
     counters.add(run.team_id, {Metric.TRIGGERS: int(run.row_count > 0)})
@@ -112,7 +115,7 @@ def queue_automatic(config: EvaluationConfig, *, versions: QuerySet[RowVersion])
 
 
 def queue_run(*, config: EvaluationConfig, rows: QuerySet[Any], **details: Any) -> EvaluationRun:
-    """The caller locks the config. `details` are fields of the run."""
+    """`rows` has (row id, version id) pairs, and `details` the run's fields. The caller locks the config."""
     uses = list(config.evaluators.select_related("evaluator__current"))
     if not uses:
         raise ValidationError({"evaluators": "This config has no evaluators, or has been deleted."})
@@ -121,9 +124,9 @@ def queue_run(*, config: EvaluationConfig, rows: QuerySet[Any], **details: Any) 
     if config.auto_run_on_append and run.trigger != Trigger.AUTO:
         run.covers_from = config.cursor
     run.save()
-    freeze(run, rows=rows, uses=uses)
+    _freeze_scope(run, rows=rows, uses=uses)
 
-    # Quick checks share a job. Each slow evaluator has its own, so that it holds up no other.
+    # Quick checks share a job. Each slow evaluator has its own, so that it does not delay the others.
     new_jobs: dict[int | None, RunJob] = {}
     frozen = []
     for use in uses:
@@ -148,19 +151,19 @@ def queue_run(*, config: EvaluationConfig, rows: QuerySet[Any], **details: Any) 
 @transaction.atomic
 def cancel(run: EvaluationRun) -> EvaluationRun:
     """Stop it. What it has scored stays, and the rest of its rows count as unscored."""
-    config = _locked(run.config_id)
+    config = _locked_config(run.config_id)
     if EvaluationRun.objects.locked().get(pk=run.pk).is_active:
-        _stop([run.pk], team_id=run.team_id)
+        _cancel_runs([run.pk], team_id=run.team_id)
         queue.wake(queue.START_DUE_RUNS, run.dataset_id)
         if run.covers_from is not None and config.auto_run_on_append and config.evaluators.exists():
             # Automatic runs left these rows out only because this run had them.
-            owed = run.scoped_rows.filter(number__gt=run.covers_from, number__lte=config.cursor)
-            queue_automatic(config, versions=owed)
+            left_out = run.scoped_rows.filter(number__gt=run.covers_from, number__lte=config.cursor)
+            queue_automatic(config, versions=left_out)
     return EvaluationRun.objects.get(pk=run.pk)
 
 
-def _stop(run_ids: list[int], *, team_id: int, **changes: Any) -> None:
-    """The caller locks their config. A worker that still holds one of their jobs finds its lease gone."""
+def _cancel_runs(run_ids: list[int], *, team_id: int, **changes: Any) -> None:
+    """The caller locks their config. A worker that is still at one of their jobs can no longer commit."""
     if run_ids:
         runs = EvaluationRun.objects.filter(pk__among=run_ids)
         runs.update(status=RunStatus.CANCELLED, finished_at=clock.now(), **changes)
@@ -169,10 +172,11 @@ def _stop(run_ids: list[int], *, team_id: int, **changes: Any) -> None:
         transaction.on_commit(lambda: outages.close_unneeded(team_id), robust=True)
 
 
-def _locked(config_id: int) -> EvaluationConfig:
+def _locked_config(config_id: int) -> EvaluationConfig:
     return EvaluationConfig.with_deleted.locked().select_related("dataset").get(pk=config_id)
 
 
+# `_FREEZE` inserts a run's scope. One of these queries gives it the evaluators that each row needs.
 _EVERY_EVALUATOR = "SELECT %(evaluators)s::bigint[]"
 _QUEUED = """
 SELECT evaluator FROM autopop_scopedrow, unnest(evaluator_ids) AS evaluator
@@ -182,7 +186,7 @@ WHERE run_id = ANY(%(queued_runs)s::bigint[]) AND row_version_id = wanted.versio
     )
 """
 # OFFSET 0 makes Postgres work out the array once for each row.
-_THOSE_YET_TO_SCORE = f"""
+_EVALUATORS_YET_TO_SCORE = f"""
 SELECT ARRAY(
     SELECT evaluator FROM unnest(%(evaluators)s::bigint[]) AS evaluator
     WHERE evaluator <> ALL(scored) AND evaluator <> ALL(queued)
@@ -193,8 +197,9 @@ SELECT ARRAY(
     ) AS scored, ARRAY({_QUEUED}) AS queued OFFSET 0
 ) AS so_far OFFSET 0
 """
-# A skip that would only be repeated is left out. Another run's result replaces one that is not a preview's.
-_THOSE_TO_RETRY = f"""
+# A retry leaves out skips that would only be repeated and, unless it is of a preview, what another run has
+# scored since. `run_id + 0` keeps Postgres on the index of rows.
+_EVALUATORS_TO_RETRY = f"""
 SELECT ARRAY(
     SELECT evaluator_id FROM autopop_evaluationresult
     WHERE row_id = wanted.row_id AND run_id + 0 = %(repeats)s AND evaluator_id = ANY(%(evaluators)s::bigint[])
@@ -219,8 +224,8 @@ SELECT count(*), coalesce(sum(results), 0) FROM frozen
 """
 
 
-def freeze(run: EvaluationRun, *, rows: QuerySet[Any], uses: list[ConfigEvaluator]) -> None:
-    """`rows` gives pairs of a row's id and its version's. The caller locks the config and saves the run.
+def _freeze_scope(run: EvaluationRun, *, rows: QuerySet[Any], uses: list[ConfigEvaluator]) -> None:
+    """Store the run's `ScopedRow`s and set its counts, which the caller saves.
 
     A delta run leaves out what the config has scored, or has queued in another run with its present
     settings. A retry takes only the errors and skips that nothing has replaced.
@@ -229,9 +234,9 @@ def freeze(run: EvaluationRun, *, rows: QuerySet[Any], uses: list[ConfigEvaluato
         run__type=RunType.PREVIEW
     )
     if run.trigger == Trigger.AUTO:
-        # They cannot have its rows, and a provider that is down can leave thousands of them waiting.
+        # Earlier automatic runs cannot have these rows, and an outage can leave thousands of them waiting.
         unfinished = unfinished.exclude(run__trigger=Trigger.AUTO)
-    queued = with_present_settings(unfinished, uses=uses, candidate=run.candidate)
+    queued = _with_present_settings(unfinished, uses=uses, candidate=run.candidate)
     params: dict[str, Any] = {
         "run": run.pk,
         "config": run.config_id,
@@ -239,10 +244,10 @@ def freeze(run: EvaluationRun, *, rows: QuerySet[Any], uses: list[ConfigEvaluato
         "queued_runs": [run_id for run_id, _ in queued],
         "queued_evaluators": [evaluator_id for _, evaluator_id in queued],
     }
-    evaluators = _THOSE_YET_TO_SCORE if run.type == RunType.DELTA else _EVERY_EVALUATOR
+    evaluators = _EVALUATORS_YET_TO_SCORE if run.type == RunType.DELTA else _EVERY_EVALUATOR
     if run.trigger == Trigger.RETRY and run.repeats:
-        evaluators = _THOSE_TO_RETRY
-        unchanged = with_present_settings(run.repeats.evaluators.all(), uses=uses, candidate=run.candidate)
+        evaluators = _EVALUATORS_TO_RETRY
+        unchanged = _with_present_settings(run.repeats.evaluators.all(), uses=uses, candidate=run.candidate)
         params |= {
             "repeats": run.repeats_id,
             "is_preview": run.type == RunType.PREVIEW,
@@ -255,10 +260,10 @@ def freeze(run: EvaluationRun, *, rows: QuerySet[Any], uses: list[ConfigEvaluato
         run.row_count, run.total = cursor.fetchone()
 
 
-def with_present_settings(
+def _with_present_settings(
     frozen: QuerySet[RunEvaluator], *, uses: list[ConfigEvaluator], candidate: dict[str, Any] | None
 ) -> list[tuple[int, int]]:
-    """The run and evaluator ids of those that have the version, mapping and candidate that are in use."""
+    """The (run id, evaluator id) pairs of those whose version, mapping and candidate are still in use."""
     present = {use.settings_digest: use.evaluator_id for use in uses}
     return [
         (each.run_id, present[each.settings_digest])

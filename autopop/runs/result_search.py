@@ -27,7 +27,8 @@ class ResultSearch:
             results, order = results.annotate(rank=RANK), ("rank", "row_version_id")
         elif self.sort:
             order = ("-rank", "-row_version_id")
-            # The index has the unscored at its top. They must come last, so each part is read apart.
+            # The index ranks unscored results highest, but they must come last. So a page of each kind is
+            # read by the index, and the two are then merged.
             ranked, last = results.alias(indexed=RANK), Value(-UNSCORED_RANK)
             parts = [
                 ranked.filter(indexed__lt=UNSCORED_RANK).annotate(rank=F("indexed")),

@@ -1,13 +1,12 @@
-"""Scores one row with one evaluator. Nothing that a row holds can make this raise."""
+"""Builds an evaluator's check from its settings, and scores one row with it."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 import pydantic
 from django.core.exceptions import ValidationError
 
 from autopop import errors
-from autopop.db.bulk import Record
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import CannotScore, Check, Verdict
 from autopop.evaluators.remote import RemoteCheck
@@ -16,15 +15,48 @@ from autopop.text import jsontext, mapping
 
 MAX_REASON_LENGTH = 4000
 
-# Plain strings: enum members are slow to look up, and this runs for every score.
+# These are plain strings because enum members are slow to look up, and they are used for every score.
 SCORED, ERROR, SKIPPED = ResultStatus.SCORED.value, ResultStatus.ERROR.value, ResultStatus.SKIPPED.value
 
 
+class Outcome(TypedDict):
+    """What one evaluator made of one row: a verdict, an error or a skip."""
+
+    status: str
+    score: float | None
+    passed: bool | None
+    label: str
+    reason: str
+
+
+class Result(TypedDict):
+    """The fields of an `EvaluationResult` that totals are made from."""
+
+    run_id: int
+    config_id: int
+    row_id: int
+    row_version_id: int
+    evaluator_id: int
+    status: str
+    score: float | None
+    passed: bool | None
+
+
+class NewResult(Result):
+    """An `EvaluationResult` on its way to the database."""
+
+    label: str
+    reason: str
+    call_id: int | None
+    is_latest: bool
+
+
 class MissingInput(Exception):
-    pass
+    """The row lacks a required input, so it is skipped."""
 
 
-def score(check: Check, column_mapping: Mapping[str, str], cells: Mapping[str, Any]) -> Record:
+def score(check: Check, column_mapping: Mapping[str, str], cells: Mapping[str, Any]) -> Outcome:
+    """Never raises: whatever goes wrong with a row becomes its error or skip."""
     try:
         return scored(check.run(inputs_of(check, column_mapping, cells)))
     except Exception as error:
@@ -32,6 +64,7 @@ def score(check: Check, column_mapping: Mapping[str, str], cells: Mapping[str, A
 
 
 def inputs_of(check: Check, column_mapping: Mapping[str, str], cells: Mapping[str, Any]) -> dict[str, Any]:
+    """The values of the check's inputs in these cells. Raises MissingInput."""
     values = {}
     for name, wanted in check.inputs.items():
         path = column_mapping.get(name)
@@ -43,7 +76,7 @@ def inputs_of(check: Check, column_mapping: Mapping[str, str], cells: Mapping[st
     return values
 
 
-def scored(verdict: Verdict, *, status: str = SCORED) -> Record:
+def scored(verdict: Verdict, *, status: str = SCORED) -> Outcome:
     return {
         "status": status,
         "score": verdict.score,
@@ -53,9 +86,9 @@ def scored(verdict: Verdict, *, status: str = SCORED) -> Record:
     }
 
 
-def unscored(error: Exception) -> Record:
-    is_foreseen = isinstance(error, MissingInput | CannotScore)
-    reason = str(error) if is_foreseen else f"{type(error).__name__}: {error}"
+def unscored(error: Exception) -> Outcome:
+    is_expected = isinstance(error, MissingInput | CannotScore)
+    reason = str(error) if is_expected else f"{type(error).__name__}: {error}"
     return scored(Verdict(reason=reason), status=SKIPPED if isinstance(error, MissingInput) else ERROR)
 
 

@@ -1,21 +1,22 @@
-"""Keeps track of the latest results on current rows, and of the totals over them.
+"""Marks which results are the latest on current rows, and keeps the totals that summaries read.
 
-A result holds while its inputs do. If an evaluator reads `output` and someone edits `expected`, the row gets
-a new version, and the result on the old version stays its latest. An edit to `output` withdraws it.
+A result stays valid while its inputs are unchanged. If an evaluator reads `output` and someone edits
+`expected`, the row gets a new version, and the result on the old version stays its latest. An edit to
+`output` withdraws it.
 
-Results and totals change only under their config's lock, so a summary never has to read results.
+Results and totals change together under their config's lock, so a summary never has to read results.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from operator import itemgetter
+from typing import TypeVar, cast
 from uuid import UUID
 
 from django.db.models import F, QuerySet
 
 from autopop.db import bulk
-from autopop.db.bulk import Record
 from autopop.models import (
     COUNT_FIELDS,
     ConfigEvaluator,
@@ -34,17 +35,20 @@ from autopop.models.base import prefer_indexes
 from autopop.models.runs import ResultCounts
 from autopop.runs import inputs
 from autopop.runs.replay.candidate import Candidate
-from autopop.runs.scoring import ERROR, SCORED
+from autopop.runs.scoring import ERROR, SCORED, NewResult, Result
 
-_COUNTED = (
-    *("id", "run_id", "config_id", "row_id", "row_version_id", "evaluator_id"),
-    *("status", "score", "passed"),
-)
 _BATCH_ROWS = 5000
 _BATCH_COMPARISONS = 500
 
+R = TypeVar("R", bound=Result)
+Counts = dict[str, float]  # By the names in COUNT_FIELDS.
 
-def promote(run: EvaluationRun, results: Sequence[Record]) -> None:
+
+class StoredResult(Result):
+    id: int
+
+
+def mark_latest(run: EvaluationRun, results: Sequence[NewResult]) -> None:
     """Set `is_latest` on the run's results that are about to be stored. The caller locks the config."""
     if run.candidate != run.config.candidate:
         return
@@ -52,55 +56,57 @@ def promote(run: EvaluationRun, results: Sequence[Record]) -> None:
     rows = Row.objects.filter(pk__among={result["row_id"] for result in results}, state=RowState.CURRENT)
     found = list(rows.values_list("pk", "version", "occurred_at"))
     versions = {pk: version for pk, version, _ in found}
-    before = list(map(dict, _latest(list(versions)).filter(config=run.config_id).values(*_COUNTED)))
-    latest = {(result["row_id"], result["evaluator_id"]): result for result in before}
-    for result in _holding(results, versions):
+    before = _read(EvaluationResult.objects.of_rows(versions).filter(config=run.config_id, is_latest=True))
+    latest: dict[tuple[int, int], Result] = {
+        (result["row_id"], result["evaluator_id"]): result for result in before
+    }
+    for result in _still_valid(results, versions):
         key = result["row_id"], result["evaluator_id"]
-        # A slow, older run must not replace what a newer one has said.
+        # A slow, older run must not replace a newer run's result.
         if key not in latest or latest[key]["run_id"] < run.pk:
             result["is_latest"] = True
             latest[key] = result
     if replaced := [old["id"] for old in before if latest[old["row_id"], old["evaluator_id"]] is not old]:
         EvaluationResult.objects.filter(pk__among=replaced).update(is_latest=False)
-    _recount(before, list(latest.values()), times={pk: at for pk, _, at in found})
+    _update_totals(before, list(latest.values()), times={pk: at for pk, _, at in found})
 
 
 def withdraw(*, dataset_id: int, row_ids: Sequence[int]) -> None:
-    """Stop counting the results that these changed or removed rows no longer bear out."""
+    """Stop counting the results whose rows were removed, or whose inputs have changed."""
     if not list(EvaluationConfig.with_deleted.locked().filter(dataset=dataset_id)):
         return
     for start in range(0, len(row_ids), _BATCH_ROWS):
         batch = row_ids[start : start + _BATCH_ROWS]
-        if before := list(map(dict, _latest(batch).values(*_COUNTED))):
+        if before := _read(EvaluationResult.objects.of_rows(batch).filter(is_latest=True)):
             rows = Row.objects.filter(pk__among=batch)
             found = list(rows.values_list("pk", "state", "version", "occurred_at"))
             versions = {pk: version for pk, state, version, _ in found if state == RowState.CURRENT}
-            after = list(_holding(before, versions))
+            after = list(_still_valid(before, versions))
             withdrawn = {each["id"] for each in before} - {each["id"] for each in after}
             EvaluationResult.objects.filter(pk__among=withdrawn).update(is_latest=False)
-            _recount(before, after, times={pk: at for pk, _, _, at in found})
+            _update_totals(before, after, times={pk: at for pk, _, _, at in found})
 
 
 def withdraw_all(config: EvaluationConfig) -> None:
-    """For a change of candidate, after which no result is of the answers that the config scores."""
+    """Stop counting all of a config's results, because its candidate has changed."""
     EvaluationResult.objects.filter(run__in=config.runs.values("pk"), is_latest=True).update(is_latest=False)
     config.rollups.all().delete()
     config.scored_row_counts.all().delete()
 
 
-def _latest(row_ids: Sequence[int]) -> QuerySet[EvaluationResult]:
-    return EvaluationResult.objects.filter(row_id__among=row_ids, is_latest=True)
+def _read(results: QuerySet[EvaluationResult]) -> list[StoredResult]:
+    return cast(list[StoredResult], list(results.values(*StoredResult.__annotations__)))
 
 
-def _made_with(results: Sequence[Record]) -> dict[tuple[int, int], RunEvaluator]:
-    """What each result was made with, by its run's id and its evaluator's."""
-    frozen = RunEvaluator.objects.filter(run_id__among={result["run_id"] for result in results})
-    named = frozen.annotate(evaluator_id=F("version__evaluator")).only("run", "version", "column_mapping")
+def _run_evaluators(results: Sequence[Result]) -> dict[tuple[int, int], RunEvaluator]:
+    """The evaluator version and mapping behind each result, by run id and evaluator id."""
+    found = RunEvaluator.objects.filter(run_id__among={result["run_id"] for result in results})
+    named = found.annotate(evaluator_id=F("version__evaluator")).only("run", "version", "column_mapping")
     return {(each.run_id, each.evaluator_id): each for each in named}
 
 
-def _holding(results: Sequence[Record], versions: Mapping[int, int]) -> Iterator[Record]:
-    """The results whose inputs are the same in their rows' versions. A row with no version has none."""
+def _still_valid(results: Sequence[R], versions: Mapping[int, int]) -> Iterator[R]:
+    """The results whose inputs are unchanged in `versions`, which has each current row's version id."""
     on_older = []
     for result in results:
         if versions.get(result["row_id"]) == result["row_version_id"]:
@@ -112,12 +118,12 @@ def _holding(results: Sequence[Record], versions: Mapping[int, int]) -> Iterator
         yield from _with_same_inputs(on_older[start : start + _BATCH_COMPARISONS], versions)
 
 
-def _with_same_inputs(results: Sequence[Record], versions: Mapping[int, int]) -> Iterator[Record]:
+def _with_same_inputs(results: Sequence[R], versions: Mapping[int, int]) -> Iterator[R]:
     config_ids = {result["config_id"] for result in results}
-    made_with = _made_with(results)
+    run_evaluators = _run_evaluators(results)
     uses = ConfigEvaluator.objects.filter(config_id__among=config_ids)
     mappings = {(use.config_id, use.evaluator_id): use.column_mapping for use in uses}
-    # Results hold only under their config's present candidate, so that is the one that made them.
+    # A change of candidate withdraws all results, so these were made with the present one.
     replaying = EvaluationConfig.with_deleted.filter(pk__among=config_ids, candidate__isnull=False)
     candidates = {config.pk: Candidate.model_validate(config.candidate) for config in replaying}
     version_ids = {pk for each in results for pk in (each["row_version_id"], versions[each["row_id"]])}
@@ -135,17 +141,19 @@ def _with_same_inputs(results: Sequence[Record], versions: Mapping[int, int]) ->
             cells = inputs.with_answer(old.cells, replay), inputs.with_answer(new.cells, replay)
         # The present mapping counts too, so that filling a newly mapped column gets the row scored.
         present = mappings.get((result["config_id"], result["evaluator_id"]), {})
-        used = made_with[result["run_id"], result["evaluator_id"]].column_mapping
+        used = run_evaluators[result["run_id"], result["evaluator_id"]].column_mapping
         if inputs.are_same({*used.values(), *present.values()}, *cells):
             yield result
 
 
-def _recount(before: Sequence[Record], after: Sequence[Record], *, times: dict[int, datetime]) -> None:
-    """Apply the difference between two states of some rows' latest results."""
+def _update_totals(before: Sequence[Result], after: Sequence[Result], *, times: dict[int, datetime]) -> None:
+    """Subtract `before` from the totals and add `after`. `times` has each row's `occurred_at`."""
     hours = {pk: at.replace(minute=0, second=0, microsecond=0) for pk, at in times.items()}
-    digests = {key: each.settings_digest for key, each in _made_with([*before, *after]).items()}
-    rollups: dict[tuple[int, int, datetime, UUID], Record] = {}
-    coverage: Counter[tuple[int, tuple[int, ...]]] = Counter()
+    digests = {key: each.settings_digest for key, each in _run_evaluators([*before, *after]).items()}
+    rollups: dict[tuple[int, int, datetime, UUID], Counts] = defaultdict(
+        lambda: dict.fromkeys(COUNT_FIELDS, 0)
+    )
+    row_counts: Counter[tuple[int, tuple[int, ...]]] = Counter()
     for sign, results in ((-1, before), (1, after)):
         by_run, by_row = defaultdict(list), defaultdict(list)
         for result in results:
@@ -154,37 +162,37 @@ def _recount(before: Sequence[Record], after: Sequence[Record], *, times: dict[i
             by_row[config_id, row_id].append(evaluator_id)
         for (config_id, evaluator_id, hour, run_id), members in by_run.items():
             key = config_id, evaluator_id, hour, digests[run_id, evaluator_id]
-            rollups[key] = count(members, sign=sign, into=rollups.get(key))
+            _count(members, into=rollups[key], sign=sign)
         for (config_id, _), evaluator_ids in by_row.items():
-            coverage[config_id, tuple(sorted(evaluator_ids))] += sign
+            row_counts[config_id, tuple(sorted(evaluator_ids))] += sign
 
     rollup_key = ("config_id", "evaluator_id", "hour", "settings_digest")
     changed = {key: counts for key, counts in rollups.items() if any(counts.values())}
     bulk.add(
         HourlyRollup, [dict(zip(rollup_key, k, strict=True), **v) for k, v in changed.items()], key=rollup_key
     )
-    coverage_key = ("config_id", "evaluator_ids")
-    changes = [dict(zip(coverage_key, k, strict=True), row_count=v) for k, v in coverage.items() if v]
-    bulk.add(ScoredRowCount, changes, key=coverage_key)
+    row_count_key = ("config_id", "evaluator_ids")
+    changes = [dict(zip(row_count_key, k, strict=True), row_count=v) for k, v in row_counts.items() if v]
+    bulk.add(ScoredRowCount, changes, key=row_count_key)
 
 
-def count(results: Iterable[Record], *, sign: int = 1, into: Record | None = None) -> Record:
-    """The fields of `ResultCounts`, over the results."""
-    counts = into or dict.fromkeys(COUNT_FIELDS, 0)
+def add_to(totals: ResultCounts, results: Iterable[Result]) -> None:
+    """Count new results in the totals of a run, or of one of its evaluators."""
+    counts: Counts = {name: getattr(totals, name) for name in COUNT_FIELDS}
+    _count(results, into=counts)
+    for name, amount in counts.items():
+        setattr(totals, name, amount)
+    totals.save(update_fields=COUNT_FIELDS)
+
+
+def _count(results: Iterable[Result], *, into: Counts, sign: int = 1) -> None:
     for result in results:
         if result["status"] != SCORED:
-            counts["errors" if result["status"] == ERROR else "skipped"] += sign
+            into["errors" if result["status"] == ERROR else "skipped"] += sign
             continue
-        counts["scored"] += sign
+        into["scored"] += sign
         if result["passed"] is not None:
-            counts["passed" if result["passed"] else "failed"] += sign
+            into["passed" if result["passed"] else "failed"] += sign
         if result["score"] is not None:
-            counts["score_count"] += sign
-            counts["score_sum"] += sign * result["score"]
-    return counts
-
-
-def add_to(totals: ResultCounts, counts: Record) -> None:
-    for name, amount in counts.items():
-        setattr(totals, name, getattr(totals, name) + amount)
-    totals.save(update_fields=COUNT_FIELDS)
+            into["score_count"] += sign
+            into["score_sum"] += sign * result["score"]

@@ -5,7 +5,7 @@ import pytest
 from autopop.alerts import drop_detection, incidents, silence
 from autopop.datasets.rows import delete_rows
 from autopop.db import clock
-from autopop.evaluation.configs import EvaluatorChoice, delete_config, save_config
+from autopop.evaluation.configs import EvaluatorUse, delete_config, save_config
 from autopop.evaluation.evaluators import delete_evaluator, save_evaluator
 from autopop.evaluation.providers import save_budget
 from autopop.maintenance.deletion import delete_dataset, delete_rule, delete_source
@@ -119,7 +119,7 @@ class TestAFall:
         assert "has a new version" in closing(notices)
 
     def test_a_new_mapping_closes_it(self, team, config, notices):
-        save_config(config, evaluators=[EvaluatorChoice(team.evaluators.get(), {"output": "answer"})])
+        save_config(config, evaluators=[EvaluatorUse(team.evaluators.get(), {"output": "answer"})])
         assert "column mapping" in closing(notices)
 
     def test_a_new_name_does_not(self, api, notices, admin_client):

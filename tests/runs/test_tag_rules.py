@@ -3,7 +3,7 @@ import pytest
 from autopop import limits
 from autopop.db import clock
 from autopop.db.queue import RUN_JOB, START_DUE_RUNS
-from autopop.evaluation.configs import EvaluatorChoice, save_config
+from autopop.evaluation.configs import EvaluatorUse, save_config
 from autopop.evaluation.evaluators import save_evaluator
 from autopop.models import EvaluationConfig, Session
 from autopop.monitoring.metrics import rule_lag
@@ -94,7 +94,7 @@ def test_a_slower_run_of_an_earlier_version_changes_no_tag(tagged, send, team, d
 def test_a_tag_goes_with_a_pass_after_its_tag_rule_was_removed(tagged, send, team):
     send("s", chat("q", "No."))
     assert tagged() == {"look"}
-    save_config(EvaluationConfig.objects.get(), evaluators=[EvaluatorChoice(team.evaluators.get())])
+    save_config(EvaluationConfig.objects.get(), evaluators=[EvaluatorUse(team.evaluators.get())])
     send("s", chat("q", "So sorry."))
     assert tagged() == set()
 

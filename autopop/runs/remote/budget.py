@@ -8,7 +8,7 @@ from django.db import transaction
 from autopop.alerts import incidents
 from autopop.db import bulk, clock, counters
 from autopop.models import AlertKind, DailyUsage, Metric, Provider, Team
-from autopop.runs.remote.retrying_client import CallDetails
+from autopop.runs.commits import CallDetails
 
 
 def spent_today(team: Team) -> DailyUsage:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
@@ -13,12 +13,12 @@ from django.db import OperationalError, connection, transaction
 from psycopg.errors import LockNotAvailable
 
 from autopop.db import bulk, clock, counters
-from autopop.db.bulk import Record
 from autopop.models import Call, Metric, RunJob, WaitCause
 from autopop.runs import commits, inputs, jobs, scoring
+from autopop.runs.commits import CallDetails
 from autopop.runs.remote import budget, outages
 from autopop.runs.remote.limiter import ConcurrencyLimiter, Deferral
-from autopop.runs.remote.retrying_client import CallDetails, CallResult, ProviderUnavailable, Values
+from autopop.runs.remote.retrying_client import CallResult, ProviderUnavailable, Values
 from autopop.runs.remote.strategies import CallStrategy, ReplayStrategy, ScoringStrategy
 from autopop.text import jsontext
 
@@ -45,7 +45,7 @@ class PendingCall:
 
 class SavedCall(NamedTuple):
     digest: UUID
-    outcome: Record
+    outcome: scoring.Outcome
     call_id: int
 
 
@@ -60,11 +60,11 @@ class Grant(NamedTuple):
 class RemoteJob:
     """A claimed `RunJob` of the remote lane. Its methods block on the database, and make no calls."""
 
-    def __init__(self, record: RunJob, strategy: CallStrategy) -> None:
+    def __init__(self, record: RunJob, strategy: CallStrategy[Any]) -> None:
         self.record, self.strategy, self.provider = record, strategy, strategy.provider
         self.limiter = ConcurrencyLimiter(provider=self.provider, job=record)
         self.pending: dict[UUID, PendingCall] = {}  # By digest, oldest first.
-        self.results: list[Record] = []  # The next step commits these.
+        self.results: list[Any] = []  # The next step commits these.
         self.read_to, self.has_more_rows = record.cursor, True
         self.has_had_answer = self.awaits_replay = False
 
@@ -103,7 +103,8 @@ class RemoteJob:
     ) -> list[SavedCall]:
         """Save what has been paid for. This changes nothing in the job, so it can run during a step."""
         budget.record_spending(self.provider, billed)
-        saved, records, now = [], [], clock.now()
+        records: list[commits.NewCall] = []
+        saved, now = [], clock.now()
         for pk, (call, result) in zip(bulk.reserve_ids(Call, len(answered)), answered, strict=True):
             saved.append(SavedCall(call.digest, result.outcome, pk))
             records.append(

@@ -11,10 +11,9 @@ import random
 import time
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 from autopop import limits
-from autopop.db.bulk import Record
 from autopop.evaluators.base import CannotScore, Verdict
 from autopop.evaluators.remote import (
     CallLog,
@@ -28,7 +27,9 @@ from autopop.evaluators.remote import (
 )
 from autopop.models import Provider
 from autopop.runs import scoring
+from autopop.runs.commits import CallDetails
 from autopop.runs.remote import scripts
+from autopop.runs.scoring import Outcome
 from autopop.teams import secrets
 from autopop.text import jsontext
 
@@ -53,20 +54,8 @@ class LeaseExpired(Exception):
     """This worker was held up past its lease, so its job and its slots may belong to another worker now."""
 
 
-class CallDetails(TypedDict):
-    """The fields of a `Call` that describe the request and its reply."""
-
-    prompt: str
-    reply: str
-    input_tokens: int
-    output_tokens: int
-    cost: float | None
-    duration_ms: float
-    attempts: int
-
-
 class CallResult(NamedTuple):
-    outcome: Record
+    outcome: Outcome
     details: CallDetails
 
 
@@ -154,7 +143,7 @@ class RetryingClient:
         self.billed.append(details := self._details(log, attempt, started))
         return CallResult(outcome, details)
 
-    def _outcome(self, verdict: Verdict) -> Record:
+    def _outcome(self, verdict: Verdict) -> Outcome:
         return scoring.scored(verdict)
 
     def _details(self, log: CallLog, attempts: int, started: float) -> CallDetails:

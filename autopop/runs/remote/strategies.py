@@ -2,21 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 
-from autopop.db.bulk import Record
 from autopop.evaluators.base import Verdict
 from autopop.evaluators.remote import CallLog, Post, RemoteCheck
 from autopop.models import Call, EvaluationRun, Provider, ReplayStatus, RunJob, Trigger
 from autopop.runs import commits, inputs, scoring
+from autopop.runs.commits import CallDetails, NewReplay
 from autopop.runs.remote.outages import Caller
-from autopop.runs.remote.retrying_client import CallDetails, RetryingClient, Values
+from autopop.runs.remote.retrying_client import RetryingClient, Values
 from autopop.runs.replay.candidate import Candidate, FreshAnswer
-from autopop.runs.scoring import check_of, provider_for
+from autopop.runs.scoring import NewResult, Outcome, check_of, provider_for
 from autopop.text import jsontext, personal_data
 from autopop.text.hashing import identity_of
 
@@ -24,7 +24,14 @@ from autopop.text.hashing import identity_of
 RECORDED_REQUEST_CHARACTERS = 100_000
 
 
-class CallStrategy(ABC):
+Made = TypeVar("Made", NewResult, NewReplay)
+
+
+class CandidateOutcome(Outcome):
+    answer: inputs.Cells
+
+
+class CallStrategy(ABC, Generic[Made]):
     """What a job sends and stores for each row. Making one raises ValidationError if the job cannot run."""
 
     provider: Provider
@@ -45,14 +52,14 @@ class CallStrategy(ABC):
         return Call.objects.with_verdict(digests)
 
     @abstractmethod
-    def result_of(self, row: inputs.RowToScore, outcome: Record, call_id: int | None = None) -> Record: ...
+    def result_of(self, row: inputs.RowToScore, outcome: Outcome, call_id: int | None = None) -> Made: ...
 
     @abstractmethod
-    def commit(self, results: Sequence[Record], *, is_last: bool) -> bool:
+    def commit(self, results: Sequence[Made], *, is_last: bool) -> bool:
         """Save the results and renew the lease. Returns False if the lease was lost."""
 
 
-class ScoringStrategy(CallStrategy):
+class ScoringStrategy(CallStrategy[NewResult]):
     """Asks a judge, or another remote evaluator, for verdicts, and stores each as an `EvaluationResult`."""
 
     def __init__(self, job: RunJob) -> None:
@@ -70,7 +77,7 @@ class ScoringStrategy(CallStrategy):
         return RetryingClient(self.check, self.provider, post)
 
     def next_batch(self, *, after: int, limit: int) -> tuple[list[inputs.RowToScore], bool]:
-        return inputs.next_batch(self.job, after=after, limit=limit, lacking=self.version.evaluator_id)
+        return inputs.next_batch(self.job, after=after, limit=limit, unscored_by=self.version.evaluator_id)
 
     def inputs_of(self, row: inputs.RowToScore) -> tuple[UUID, Values]:
         values = scoring.inputs_of(self.check, self.mapping, row.cells)
@@ -80,14 +87,14 @@ class ScoringStrategy(CallStrategy):
         # A run that asks for fresh verdicts reuses only its own.
         return Call.objects.with_verdict(digests, run_id=self.job.run_id if self.job.run.is_fresh else None)
 
-    def result_of(self, row: inputs.RowToScore, outcome: Record, call_id: int | None = None) -> Record:
+    def result_of(self, row: inputs.RowToScore, outcome: Outcome, call_id: int | None = None) -> NewResult:
         return inputs.result_of(self.job, row, self.version.evaluator_id, outcome, call_id)
 
-    def commit(self, results: Sequence[Record], *, is_last: bool) -> bool:
+    def commit(self, results: Sequence[NewResult], *, is_last: bool) -> bool:
         return commits.save_results(self.job, results, is_last=is_last)
 
 
-class ReplayStrategy(CallStrategy):
+class ReplayStrategy(CallStrategy[NewReplay]):
     """Asks the run's candidate for fresh answers, and stores each as a `Replay` for other jobs to score."""
 
     def __init__(self, job: RunJob) -> None:
@@ -111,8 +118,8 @@ class ReplayStrategy(CallStrategy):
         digest = identity_of("replay", self.first_run_id, row.version_id)
         return digest, self.candidate.values_for(row.row_id, row.cells)
 
-    def result_of(self, row: inputs.RowToScore, outcome: Record, call_id: int | None = None) -> Record:
-        answer = outcome.get("answer", {})
+    def result_of(self, row: inputs.RowToScore, outcome: Outcome, call_id: int | None = None) -> NewReplay:
+        answer = cast(CandidateOutcome, outcome).get("answer", {})
         return {
             "run_id": self.job.run_id,
             "row_id": row.row_id,
@@ -121,10 +128,14 @@ class ReplayStrategy(CallStrategy):
             "status": ReplayStatus.ANSWERED.value if answer else outcome["status"],
             "error": outcome.get("reason", ""),
             "size": len(jsontext.encode(answer)),
-            **{"output": "", "tool_calls": [], "context": None, "latency_ms": None, "tokens": None} | answer,
+            "output": answer.get("output", ""),
+            "tool_calls": answer.get("tool_calls", []),
+            "context": answer.get("context"),
+            "latency_ms": answer.get("latency_ms"),
+            "tokens": answer.get("tokens"),
         }
 
-    def commit(self, results: Sequence[Record], *, is_last: bool) -> bool:
+    def commit(self, results: Sequence[NewReplay], *, is_last: bool) -> bool:
         return commits.save_replays(self.job, results, is_last=is_last)
 
 
@@ -138,10 +149,10 @@ class CandidateClient(RetryingClient):
         super().__init__(candidate, provider, post)
         self.masks = masks
 
-    def _outcome(self, verdict: Verdict) -> Record:
+    def _outcome(self, verdict: Verdict) -> CandidateOutcome:
         assert isinstance(verdict, FreshAnswer)
         answer = {name: self._masked(value) for name, value in verdict.cells.items()}
-        return {"status": scoring.SCORED, "answer": answer}
+        return {**scoring.scored(Verdict()), "answer": answer}
 
     def _details(self, log: CallLog, attempts: int, started: float) -> CallDetails:
         details = super()._details(log, attempts, started)

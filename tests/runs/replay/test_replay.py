@@ -9,7 +9,7 @@ from autopop.analysis.summaries import scores_by_row
 from autopop.datasets.exports.tables import body, header
 from autopop.datasets.rows import add_rows
 from autopop.db import queue
-from autopop.evaluation.configs import EvaluatorChoice, save_config
+from autopop.evaluation.configs import EvaluatorUse, save_config
 from autopop.evaluation.providers import delete_provider, save_provider
 from autopop.maintenance import erasure
 from autopop.models import Call, DailyUsage, Outage, Provider, Replay, Reservation, Row, RowOrigin, Trigger
@@ -361,7 +361,7 @@ def test_a_config_that_cannot_work_is_refused(
 ):
     other_team.providers.create(name="theirs", kind="http")
     with pytest.raises(ValidationError, match=problem):
-        make_config(dataset, EvaluatorChoice(make_evaluator(), *use), candidate=candidate)
+        make_config(dataset, EvaluatorUse(make_evaluator(), *use), candidate=candidate)
 
 
 def test_a_candidate_needs_turns_and_an_input_and_keeps_its_provider(
