@@ -154,7 +154,7 @@ class ConfigAdminForm(AdminForm):
                 raise ValidationError({"evaluators": f"The team has no evaluator “{name}”."})
             if not isinstance(columns, dict | None):
                 raise ValidationError({"evaluators": f"{name}: Give an object of inputs and paths, or null."})
-            uses.append(configs.EvaluatorChoice(known[name], columns, tag_rules.get(name, [])))
+            uses.append(configs.EvaluatorUse(known[name], columns, tag_rules.get(name, [])))
         configs.save_config(self.instance, evaluators=uses)
 
 

@@ -138,7 +138,7 @@ def _save(request: Request, config: EvaluationConfig, body: ConfigChange) -> Con
     return _show(configs.save_config(body.apply_to(config, candidate=candidate), evaluators=uses))
 
 
-def _resolve(request: Request, uses: list[NewConfigEvaluator]) -> list[configs.EvaluatorChoice]:
+def _resolve(request: Request, uses: list[NewConfigEvaluator]) -> list[configs.EvaluatorUse]:
     named = team_evaluators(request).filter(name__among={use.evaluator for use in uses})
     known = {evaluator.name: evaluator for evaluator in named}
     for position, use in enumerate(uses):
@@ -146,7 +146,7 @@ def _resolve(request: Request, uses: list[NewConfigEvaluator]) -> list[configs.E
             problem = f"There is no evaluator “{use.evaluator}”. Make it first."
             raise ValidationError({f"evaluators.{position}.evaluator": problem})
     return [
-        configs.EvaluatorChoice(known[use.evaluator], use.column_mapping, use.model_dump()["tag_rules"])
+        configs.EvaluatorUse(known[use.evaluator], use.column_mapping, use.model_dump()["tag_rules"])
         for use in uses
     ]
 

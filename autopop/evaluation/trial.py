@@ -16,18 +16,18 @@ from autopop.runs.commits import CallDetails
 from autopop.runs.remote import budget
 from autopop.runs.remote.limiter import ConcurrencyLimiter
 from autopop.runs.remote.retrying_client import ProviderUnavailable, RetryingClient, Values
-from autopop.runs.scoring import Outcome, build_usable, provider_for
+from autopop.runs.scoring import ScoreOutcome, build_usable, provider_for
 
 ROWS = 5
 TIMEOUT_SECONDS = 60
 
-Answer = tuple[Outcome, CallDetails | None]
+Answer = tuple[ScoreOutcome, CallDetails | None]
 
 
 class TrialResult(NamedTuple):
     row_id: int
     cells: dict[str, Any]
-    result: Outcome
+    result: ScoreOutcome
     call: CallDetails | None = None
 
 

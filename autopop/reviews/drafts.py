@@ -23,7 +23,7 @@ from autopop.reviews.matching import ReviewedRow, cells_of, current_versions, ma
 from autopop.reviews.queues import shuffled
 from autopop.reviews.scales import SCORE, Opinion, Scale
 from autopop.reviews.scopes import ReviewScope
-from autopop.runs.scoring import SCORED, Outcome, build_usable, check_of
+from autopop.runs.scoring import SCORED, ScoreOutcome, build_usable, check_of
 from autopop.text import mapping
 
 QUICK_ROWS = 500
@@ -116,20 +116,20 @@ class _Tester:
         for row in reviewed:
             self._count(row, current[row.row_id], drafted[row.row_id], cells[row.row_id])
 
-    def _stored(self, row: ReviewedRow) -> Outcome | None:
+    def _stored(self, row: ReviewedRow) -> ScoreOutcome | None:
         result, reviews = row.results.get(self.scope.version.pk, (None, None))
         if result is None or not reviews or result.status != SCORED:
             return None
         passed, score, label = result.opinion
-        return Outcome(status=SCORED, passed=passed, score=score, label=label, reason="")
+        return ScoreOutcome(status=SCORED, passed=passed, score=score, label=label, reason="")
 
     def _score(
         self, check: Check, columns: dict[str, str], rows: dict[int, dict[str, Any]]
-    ) -> dict[int, Outcome]:
+    ) -> dict[int, ScoreOutcome]:
         tried = trial.try_on(check, columns, rows, team_id=self.scope.config.dataset.team_id)
         return {each.row_id: each.result for each in tried}
 
-    def _count(self, row: ReviewedRow, old: Outcome, new: Outcome, cells: dict[str, Any]) -> None:
+    def _count(self, row: ReviewedRow, old: ScoreOutcome, new: ScoreOutcome, cells: dict[str, Any]) -> None:
         self.tried += 1
         opinions = [review.opinion for review in row.reviews]
         was, now = (Opinion(each["passed"], each["score"], each["label"]) for each in (old, new))

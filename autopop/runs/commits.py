@@ -26,7 +26,7 @@ from autopop.models import (
     RunType,
 )
 from autopop.runs import jobs, scoring, tagging, totals
-from autopop.runs.scoring import NewResult, Outcome
+from autopop.runs.scoring import NewResult, ScoreOutcome
 from autopop.text import personal_data
 
 # The fields that may quote a row's text, which erasure and masking must therefore reach.
@@ -74,7 +74,7 @@ class NewCall(CallDetails):
     run_id: int
     row_id: int
     digest: UUID
-    verdict: Outcome | None
+    verdict: ScoreOutcome | None
     created_at: datetime
 
 

@@ -22,7 +22,7 @@ from autopop.models import (
     ScopedRow,
 )
 from autopop.runs import scoring
-from autopop.runs.scoring import NewResult, Outcome
+from autopop.runs.scoring import NewResult, ScoreOutcome
 from autopop.text import jsontext, mapping
 
 Cells = dict[str, Any]
@@ -87,7 +87,7 @@ class RowToScore(NamedTuple):
     row_id: int
     evaluator_ids: list[int]
     cells: Cells
-    outcome: Outcome | None = None  # Every evaluator's, if a replay gave no answer to score.
+    outcome: ScoreOutcome | None = None  # Every evaluator's, if a replay gave no answer to score.
 
 
 def next_batch(
@@ -156,7 +156,7 @@ def _replayed_row(row: RowToScore, replay: Replay | None) -> RowToScore:
 
 
 def result_of(
-    job: RunJob, row: RowToScore, evaluator_id: int, outcome: Outcome, call_id: int | None = None
+    job: RunJob, row: RowToScore, evaluator_id: int, outcome: ScoreOutcome, call_id: int | None = None
 ) -> NewResult:
     return {
         "run_id": job.run_id,

@@ -19,7 +19,7 @@ MAX_REASON_LENGTH = 4000
 SCORED, ERROR, SKIPPED = ResultStatus.SCORED.value, ResultStatus.ERROR.value, ResultStatus.SKIPPED.value
 
 
-class Outcome(TypedDict):
+class ScoreOutcome(TypedDict):
     """What one evaluator made of one row: a verdict, an error or a skip."""
 
     status: str
@@ -55,7 +55,7 @@ class MissingInput(Exception):
     """The row lacks a required input, so it is skipped."""
 
 
-def score(check: Check, column_mapping: Mapping[str, str], cells: Mapping[str, Any]) -> Outcome:
+def score(check: Check, column_mapping: Mapping[str, str], cells: Mapping[str, Any]) -> ScoreOutcome:
     """Never raises: whatever goes wrong with a row becomes its error or skip."""
     try:
         return scored(check.run(inputs_of(check, column_mapping, cells)))
@@ -76,7 +76,7 @@ def inputs_of(check: Check, column_mapping: Mapping[str, str], cells: Mapping[st
     return values
 
 
-def scored(verdict: Verdict, *, status: str = SCORED) -> Outcome:
+def scored(verdict: Verdict, *, status: str = SCORED) -> ScoreOutcome:
     return {
         "status": status,
         "score": verdict.score,
@@ -86,7 +86,7 @@ def scored(verdict: Verdict, *, status: str = SCORED) -> Outcome:
     }
 
 
-def unscored(error: Exception) -> Outcome:
+def unscored(error: Exception) -> ScoreOutcome:
     is_expected = isinstance(error, MissingInput | CannotScore)
     reason = str(error) if is_expected else f"{type(error).__name__}: {error}"
     return scored(Verdict(reason=reason), status=SKIPPED if isinstance(error, MissingInput) else ERROR)

@@ -45,7 +45,7 @@ class PendingCall:
 
 class SavedCall(NamedTuple):
     digest: UUID
-    outcome: scoring.Outcome
+    outcome: scoring.ScoreOutcome
     call_id: int
 
 

@@ -29,7 +29,7 @@ from autopop.models import Provider
 from autopop.runs import scoring
 from autopop.runs.commits import CallDetails
 from autopop.runs.remote import scripts
-from autopop.runs.scoring import Outcome
+from autopop.runs.scoring import ScoreOutcome
 from autopop.teams import secrets
 from autopop.text import jsontext
 
@@ -55,7 +55,7 @@ class LeaseExpired(Exception):
 
 
 class CallResult(NamedTuple):
-    outcome: Outcome
+    outcome: ScoreOutcome
     details: CallDetails
 
 
@@ -143,7 +143,7 @@ class RetryingClient:
         self.billed.append(details := self._details(log, attempt, started))
         return CallResult(outcome, details)
 
-    def _outcome(self, verdict: Verdict) -> Outcome:
+    def _outcome(self, verdict: Verdict) -> ScoreOutcome:
         return scoring.scored(verdict)
 
     def _details(self, log: CallLog, attempts: int, started: float) -> CallDetails:

@@ -16,7 +16,7 @@ from autopop.runs.commits import CallDetails, NewReplay
 from autopop.runs.remote.outages import Caller
 from autopop.runs.remote.retrying_client import RetryingClient, Values
 from autopop.runs.replay.candidate import Candidate, FreshAnswer
-from autopop.runs.scoring import NewResult, Outcome, check_of, provider_for
+from autopop.runs.scoring import NewResult, ScoreOutcome, check_of, provider_for
 from autopop.text import jsontext, personal_data
 from autopop.text.hashing import identity_of
 
@@ -27,7 +27,7 @@ RECORDED_REQUEST_CHARACTERS = 100_000
 Made = TypeVar("Made", NewResult, NewReplay)
 
 
-class CandidateOutcome(Outcome):
+class CandidateOutcome(ScoreOutcome):
     answer: inputs.Cells
 
 
@@ -52,7 +52,9 @@ class CallStrategy(ABC, Generic[Made]):
         return Call.objects.with_verdict(digests)
 
     @abstractmethod
-    def result_of(self, row: inputs.RowToScore, outcome: Outcome, call_id: int | None = None) -> Made: ...
+    def result_of(
+        self, row: inputs.RowToScore, outcome: ScoreOutcome, call_id: int | None = None
+    ) -> Made: ...
 
     @abstractmethod
     def commit(self, results: Sequence[Made], *, is_last: bool) -> bool:
@@ -87,7 +89,9 @@ class ScoringStrategy(CallStrategy[NewResult]):
         # A run that asks for fresh verdicts reuses only its own.
         return Call.objects.with_verdict(digests, run_id=self.job.run_id if self.job.run.is_fresh else None)
 
-    def result_of(self, row: inputs.RowToScore, outcome: Outcome, call_id: int | None = None) -> NewResult:
+    def result_of(
+        self, row: inputs.RowToScore, outcome: ScoreOutcome, call_id: int | None = None
+    ) -> NewResult:
         return inputs.result_of(self.job, row, self.version.evaluator_id, outcome, call_id)
 
     def commit(self, results: Sequence[NewResult], *, is_last: bool) -> bool:
@@ -118,7 +122,9 @@ class ReplayStrategy(CallStrategy[NewReplay]):
         digest = identity_of("replay", self.first_run_id, row.version_id)
         return digest, self.candidate.values_for(row.row_id, row.cells)
 
-    def result_of(self, row: inputs.RowToScore, outcome: Outcome, call_id: int | None = None) -> NewReplay:
+    def result_of(
+        self, row: inputs.RowToScore, outcome: ScoreOutcome, call_id: int | None = None
+    ) -> NewReplay:
         answer = cast(CandidateOutcome, outcome).get("answer", {})
         return {
             "run_id": self.job.run_id,
