@@ -1,4 +1,4 @@
-"""Connects signals to the parts that act on them."""
+"""Connects signals, which let a lower layer reach a higher one without importing it."""
 
 from contextlib import suppress
 from typing import Any
@@ -36,7 +36,7 @@ def reconsider_duplicates(row_ids: list[int], **_: Any) -> None:
 
 
 @receiver(erased_sessions_resent)
-def erase_latecomers(source: Source, session_ids: list[str], **_: Any) -> None:
+def erase_resent_sessions(source: Source, session_ids: list[str], **_: Any) -> None:
     transaction.on_commit(lambda: erasure.erase_stored(source, session_ids))
 
 
@@ -52,7 +52,7 @@ def close_alerts(instance: Rule | Source, **_: Any) -> None:
     incidents.close(instance.alerts.all(), f"{kind} {instance} was deleted.")
 
 
-# A new worker may stand in for one that died with a task, and a flag may have held work back.
+# A new worker may be replacing one that died during a task, and a changed flag may allow waiting work.
 @receiver(post_spawn)
 @receiver(post_save, sender=Flag)
 @receiver(m2m_changed, sender=Flag.teams.through)

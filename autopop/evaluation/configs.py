@@ -1,3 +1,5 @@
+"""Saves and deletes configs, which say which evaluators score a dataset, and how."""
+
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
@@ -9,8 +11,18 @@ from autopop import errors
 from autopop.alerts import incidents
 from autopop.db import clock, queue
 from autopop.evaluation import mappings
-from autopop.models import ACTIVE_STATUSES, ConfigEvaluator, Dataset, EvaluationConfig, Evaluator
+from autopop.models import (
+    ACTIVE_STATUSES,
+    ConfigEvaluator,
+    Dataset,
+    EvaluationConfig,
+    Evaluator,
+    Mode,
+    Provider,
+    ProviderKind,
+)
 from autopop.runs import queueing, totals
+from autopop.runs.replay.candidate import Candidate
 from autopop.runs.scoring import check_of
 from autopop.runs.tagging import TagRule
 from autopop.teams import changes, flags
@@ -21,8 +33,10 @@ _TAG_RULES = pydantic.TypeAdapter(Annotated[list[TagRule], pydantic.Field(max_le
 
 
 class EvaluatorUse(NamedTuple):
+    """A `ConfigEvaluator` that has yet to be checked and saved."""
+
     evaluator: Evaluator
-    column_mapping: dict[str, str] | None = None  # without one, each input reads the column of its own name
+    column_mapping: dict[str, str] | None = None  # Without one, each input reads the column of its name.
     tag_rules: Sequence[dict[str, Any]] = ()
 
 
@@ -38,16 +52,21 @@ def save_config(
     if stored is None or not stored.auto_run_on_append:
         if config.auto_run_on_append:
             flags.require(flags.AUTO_POPULATE, dataset.team_id)
+        # Automatic runs take only the rows that come after they are switched on.
         config.cursor = dataset.last_number
         fields.append("cursor")
     if stored is None or config.candidate != stored.candidate:
         if config.candidate is not None:
-            config.candidate = mappings.checked_candidate(config.candidate, dataset)
+            config.candidate = _checked_candidate(config.candidate, dataset)
         if stored and evaluators is None:
             kept = stored.evaluators.select_related("evaluator__current")
             evaluators = [EvaluatorUse(use.evaluator, use.column_mapping, use.tag_rules) for use in kept]
     is_replay = config.candidate is not None
-    uses = None if stored and evaluators is None else _checked(evaluators or [], dataset, is_replay=is_replay)
+    uses = (
+        None
+        if stored and evaluators is None
+        else _checked_uses(evaluators or [], dataset, is_replay=is_replay)
+    )
     before = changes.stored(config)
     config.save(update_fields=fields if stored else None)
     if stored and config.candidate != stored.candidate:
@@ -67,7 +86,7 @@ def save_config(
 @transaction.atomic
 def delete_config(config: EvaluationConfig) -> None:
     """Hide it and stop its runs, which stay in the history with their results."""
-    list(EvaluationConfig.with_deleted.locked().filter(pk=config.pk))
+    EvaluationConfig.with_deleted.filter(pk=config.pk).lock_all()
     changes.deleting(config)
     config.evaluators.all().delete()
     incidents.close(config.alerts.all(), "The config was deleted.")
@@ -77,7 +96,7 @@ def delete_config(config: EvaluationConfig) -> None:
         queueing.cancel(run)
 
 
-def _checked(uses: Sequence[EvaluatorUse], dataset: Dataset, *, is_replay: bool) -> list[EvaluatorUse]:
+def _checked_uses(uses: Sequence[EvaluatorUse], dataset: Dataset, *, is_replay: bool) -> list[EvaluatorUse]:
     if not uses:
         raise ValidationError({"evaluators": "Choose at least one evaluator."})
     if any(evaluator.team_id != dataset.team_id or evaluator.deleted_at for evaluator, *_ in uses):
@@ -98,12 +117,12 @@ def _checked_use(use: EvaluatorUse, dataset: Dataset, *, is_replay: bool) -> Eva
         return ValidationError({field: ValidationError("%(evaluator)s: %(problem)s", params=params)})
 
     if is_replay and use.tag_rules:
-        problem = "A fresh answer's score says nothing of the recorded session, so a replay cannot tag it."
+        problem = "A defaults answer's score says nothing of the recorded session, so a replay cannot tag it."
         raise invalid("tag_rules", problem)
     try:
         check = check_of(use.evaluator.version)
-        fresh = mappings.REPLAY_DEFAULTS if is_replay else {}
-        columns = mappings.checked_mapping(check, use.column_mapping, defaults=fresh)
+        defaults = mappings.REPLAY_DEFAULTS if is_replay else {}
+        columns = mappings.checked_mapping(check, use.column_mapping, defaults=defaults)
         mappings.check_paths(columns, dataset, is_replay=is_replay)
         return EvaluatorUse(
             use.evaluator, columns, _TAG_RULES.dump_python(_TAG_RULES.validate_python(use.tag_rules))
@@ -113,3 +132,23 @@ def _checked_use(use: EvaluatorUse, dataset: Dataset, *, is_replay: bool) -> Eva
     except pydantic.ValidationError as error:
         problem = errors.from_pydantic(error, prefix="").messages[0]
         raise invalid("tag_rules", problem) from None
+
+
+def _checked_candidate(settings: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
+    if dataset.mode != Mode.MESSAGE:
+        problem = "A replay answers one turn at a time, so it needs a dataset in message mode."
+        raise ValidationError({"candidate": problem})
+    try:
+        candidate = Candidate.model_validate(settings)
+    except pydantic.ValidationError as error:
+        raise errors.from_pydantic(error, prefix="candidate") from None
+    # The lock keeps the provider from being renamed or deleted until this config is saved.
+    named = Provider.objects.filter(team=dataset.team_id, name=candidate.provider)
+    if (provider := named.locked().first()) is None:
+        raise ValidationError({"candidate.provider": f"There is no provider “{candidate.provider}”. Add it."})
+    if provider.kind != ProviderKind.HTTP and not candidate.model.strip():
+        raise ValidationError({"candidate.model": f"Give the model's name at {provider}."})
+    if dataset.columns and "input" not in {*dataset.columns, *candidate.column_mapping}:
+        problem = "The dataset has no column “input”. Map `input` to the one that holds the user's message."
+        raise ValidationError({"candidate.column_mapping": problem})
+    return candidate.model_dump(mode="json")

@@ -1,4 +1,4 @@
-"""Saving evaluators. Each edit makes a new version, and old results keep theirs."""
+"""Saves and deletes evaluators. An edit to the settings makes a new version, and old results keep theirs."""
 
 from collections.abc import Collection
 from functools import partial
@@ -29,7 +29,7 @@ from autopop.teams import changes
 def save_evaluator(evaluator: Evaluator, *, kind: str, settings: dict[str, Any]) -> Evaluator:
     team = Team.objects.locked().get(pk=evaluator.team_id)
     evaluator.validate(among=team.evaluators)
-    check = settle(evaluator, build_usable(kind, settings))
+    check = _reconcile_direction(evaluator, build_usable(kind, settings))
     if isinstance(check, RemoteCheck):
         provider_for(check, team_id=team.pk)
     settings = check.model_dump(mode="json")
@@ -41,24 +41,24 @@ def save_evaluator(evaluator: Evaluator, *, kind: str, settings: dict[str, Any])
         evaluator.current = evaluator.versions.create(number=number, kind=kind, settings=settings)
         evaluator.save(update_fields=["current"])
         if last:
-            _follow_inputs(evaluator, before=check_of(last), after=check)
+            _update_mappings(evaluator, before=check_of(last), after=check)
     # Its direction may have changed, so score alerts look again without waiting for a run.
     ScoreMonitor.objects.filter(evaluator=evaluator).update(last_checked_run=0)
     changes.saved(evaluator, before)
     return evaluator
 
 
-def _follow_inputs(evaluator: Evaluator, *, before: Check, after: Check) -> None:
-    # Locked, so that no run freezes the new version with the old mapping.
+def _update_mappings(evaluator: Evaluator, *, before: Check, after: Check) -> None:
+    # The lock keeps a run from being queued with the new version and the old mapping.
     for config in EvaluationConfig.with_deleted.locked().filter(pk__in=evaluator.uses.values("config")):
         settings = changes.stored(config)
         for use in config.evaluators.filter(evaluator=evaluator):
-            mappings.follow_inputs(use, before=before, after=after)
+            mappings.fit_to_new_version(use, before=before, after=after)
         changes.saved(config, settings)
 
 
 def warnings_of(evaluator: Evaluator) -> list[str]:
-    """Names the configs that cannot supply a required input, or an optional one that is new."""
+    """Warns of each config that cannot supply a required input, or an optional one that is new."""
     if not (uses := [use for use in evaluator.uses.all() if mappings.inputs_without_column(use)]):
         return []
     earlier = evaluator.versions.filter(number=evaluator.version.number - 1).first()
@@ -67,7 +67,7 @@ def warnings_of(evaluator: Evaluator) -> list[str]:
 
 
 def input_warnings(use: ConfigEvaluator, *, also: Collection[str] = ()) -> list[str]:
-    """Of the required inputs, and those in `also`, for which the config's dataset has no column."""
+    """Warns of the required inputs, and those in `also`, for which the dataset has no column."""
     warnings = []
     for name in mappings.inputs_without_column(use):
         is_required = check_of(use.evaluator.version).inputs[name].is_required
@@ -84,7 +84,7 @@ def input_warnings(use: ConfigEvaluator, *, also: Collection[str] = ()) -> list[
 @transaction.atomic
 def delete_evaluator(evaluator: Evaluator) -> None:
     """Take it out of every config. Its results stay in their runs."""
-    Team.objects.locked().get(pk=evaluator.team_id)
+    Team.objects.lock(evaluator.team_id)
     changes.deleting(evaluator)
     configs = [(use.config, changes.stored(use.config)) for use in evaluator.uses.all()]
     evaluator.uses.all().delete()
@@ -94,15 +94,15 @@ def delete_evaluator(evaluator: Evaluator) -> None:
     evaluator.save(update_fields=["deleted_at"])
 
 
-def settle(evaluator: Evaluator, check: Check) -> Check:
-    """Returns the check to store. It may also set or clear the evaluator's own setting."""
+def _reconcile_direction(evaluator: Evaluator, check: Check) -> Check:
+    """Make the check and `evaluator.lower_is_better` agree, and return the check to store."""
     stored = Evaluator.objects.filter(pk=evaluator.pk).select_related("current").first() or Evaluator()
     settings = stored.current.settings if stored.current else {}
-    is_untouched = evaluator.lower_is_better == stored.lower_is_better
+    is_unchanged = evaluator.lower_is_better == stored.lower_is_better
     if isinstance(check, LlmJudge):
-        if is_untouched and check.lower_is_better and not settings.get("lower_is_better"):
-            evaluator.lower_is_better, is_untouched = True, False
-        # Only a threshold makes the direction change verdicts, and so call for a new version.
+        if is_unchanged and check.lower_is_better and not settings.get("lower_is_better"):
+            evaluator.lower_is_better, is_unchanged = True, False
+        # The direction changes verdicts only if there is a threshold, so only then is it part of the version.
         has_threshold = check.output == "score" and check.threshold is not None
         check = check.model_copy(
             update={"lower_is_better": has_threshold and bool(evaluator.lower_is_better)}
@@ -110,7 +110,7 @@ def settle(evaluator: Evaluator, check: Check) -> Check:
     known = known_direction(check)
     if evaluator.lower_is_better is None:
         if known is None and stored.pk and settings == check.model_dump(mode="json"):
-            # A direction that came from the name alone must outlast a new name.
+            # If the direction was guessed from the old name, it is stored so that renaming does not flip it.
             guess = partial(lower_is_better, check, chosen=None, columns={})
             if guess(name=stored.name) and not guess(name=evaluator.name):
                 evaluator.lower_is_better = True
@@ -118,7 +118,7 @@ def settle(evaluator: Evaluator, check: Check) -> Check:
         if isinstance(check, Similarity):
             problem = "With a pass mark, lower is better only if the result is reversed. Change one of them."
             raise ValidationError({"lower_is_better": problem})
-        if not is_untouched:
+        if not is_unchanged:
             problem = "This evaluator gives no score of its own, and a pass is always better. Leave this out."
             raise ValidationError({"lower_is_better": problem})
         evaluator.lower_is_better = None

@@ -1,46 +1,50 @@
-"""Where an evaluator's inputs are read from in a config, and keeping that right as its inputs change."""
+"""Checks a config's column mappings, and keeps them right when an evaluator's inputs change.
+
+A mapping gives the path in a row from which each input is read, as in `{"output": "reply.text"}`.
+"""
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
-import pydantic
 from django.core.exceptions import ValidationError
 
-from autopop import errors
 from autopop.evaluators import Check
-from autopop.models import ConfigEvaluator, Dataset, Mode, Provider, ProviderKind
+from autopop.models import ConfigEvaluator, Dataset
 from autopop.runs.inputs import ANSWER_FIELDS, CANDIDATE, name_in_replay, with_answer
-from autopop.runs.replay.candidate import Candidate
 from autopop.text import mapping
+
+# In a replay these inputs read the fresh answer by default. `context` does not, as few candidates give one.
+REPLAY_DEFAULTS = {name: f"{CANDIDATE}.{name}" for name in ANSWER_FIELDS if name != "context"}
 
 
 def checked_mapping(
     check: Check, columns: dict[str, str] | None, *, defaults: dict[str, str] | None = None
 ) -> dict[str, str]:
-    def refuse(problem: str) -> ValidationError:
+    """The mapping to store. If `columns` is None, each input reads its default or the column of its name."""
+
+    def invalid(problem: str) -> ValidationError:
         return ValidationError({"column_mapping": problem})
 
     inputs = check.inputs
     defaults = {name: path for name, path in (defaults or {}).items() if name in inputs}
     if columns is None:
-        # Optional inputs too, since their columns may come later.
+        # Optional inputs are mapped too, since their columns may come later.
         return {name: name for name in inputs} | defaults
     columns = {name: path for name, path in defaults.items() if inputs[name].is_required} | columns
     for name, path in columns.items():
         if name not in inputs:
-            raise refuse(f"It has no input “{name}”. Its inputs are: {', '.join(inputs)}.")
+            raise invalid(f"It has no input “{name}”. Its inputs are: {', '.join(inputs)}.")
         try:
             mapping.check(path)
         except mapping.PathError as error:
-            raise refuse(f"{name}: {error}") from None
+            raise invalid(f"{name}: {error}") from None
     for name, each in inputs.items():
         if each.is_required and name not in columns:
-            raise refuse(f"Map its input “{name}” to a column.")
+            raise invalid(f"Map its input “{name}” to a column.")
     return columns
 
 
-def follow_inputs(use: ConfigEvaluator, *, before: Check, after: Check) -> None:
+def fit_to_new_version(use: ConfigEvaluator, *, before: Check, after: Check) -> None:
     """Fit the mapping to a new version of the evaluator.
 
     A new input reads the column of its name, or the path that it had in an earlier version. An optional
@@ -71,36 +75,12 @@ def inputs_without_column(use: ConfigEvaluator) -> list[str]:
     ]
 
 
-# The inputs that read the fresh answer unless they are mapped otherwise. Few candidates give a context.
-REPLAY_DEFAULTS = {name: f"{CANDIDATE}.{name}" for name in ANSWER_FIELDS if name != "context"}
-
-
-def checked_candidate(settings: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
-    if dataset.mode != Mode.MESSAGE:
-        problem = "A replay answers one turn at a time, so it needs a dataset in message mode."
-        raise ValidationError({"candidate": problem})
-    try:
-        candidate = Candidate.model_validate(settings)
-    except pydantic.ValidationError as error:
-        raise errors.from_pydantic(error, prefix="candidate") from None
-    # Locked, so that it cannot be renamed or deleted before the config is seen to use it.
-    named = Provider.objects.filter(team=dataset.team_id, name=candidate.provider)
-    if (provider := named.select_for_update(no_key=True).first()) is None:
-        raise ValidationError({"candidate.provider": f"There is no provider “{candidate.provider}”. Add it."})
-    if provider.kind != ProviderKind.HTTP and not candidate.model.strip():
-        raise ValidationError({"candidate.model": f"Give the model's name at {provider}."})
-    if dataset.columns and "input" not in {*dataset.columns, *candidate.column_mapping}:
-        problem = "The dataset has no column “input”. Map `input` to the one that holds the user's message."
-        raise ValidationError({"candidate.column_mapping": problem})
-    return candidate.model_dump(mode="json")
-
-
 def reads_answer(path: str) -> bool:
     return CANDIDATE in mapping.fields_read(path)
 
 
 def check_paths(paths: Mapping[str, str], dataset: Dataset, *, is_replay: bool) -> None:
-    """Refuse a path that would find nothing, or not what its writer meant."""
+    """Refuse a path under `candidate` that would find nothing, or not what its writer meant."""
     own = [column for column in dataset.columns if name_in_replay(column, dataset.columns) != column]
     for name, path in paths.items():
         key = re.match(rf"{CANDIDATE}\.(\w+)", path)

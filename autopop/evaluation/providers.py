@@ -1,4 +1,4 @@
-"""Saving providers. A key is encrypted at rest, and is only ever sent to the address it was saved with."""
+"""Saves providers and a team's budget. A provider's key is encrypted, and is sent only to its own address."""
 
 import re
 from typing import Annotated
@@ -34,7 +34,7 @@ BUDGET_FIELDS = ["daily_call_budget", "daily_cost_budget"]
 
 
 class Price(pydantic.BaseModel, extra="forbid", allow_inf_nan=False):
-    """Of a million tokens."""
+    """What a model costs for a million tokens."""
 
     input: Annotated[float, pydantic.Field(ge=0, le=1e9)]
     output: Annotated[float, pydantic.Field(ge=0, le=1e9)] = 0
@@ -44,7 +44,7 @@ _PRICES = pydantic.TypeAdapter(dict[str, Price])
 
 
 def save_provider(provider: Provider, *, api_key: str | None = None) -> Provider:
-    """With no `api_key` the stored one stays. An empty one is for servers that need none."""
+    """If `api_key` is None, the stored key stays. An empty key is for servers that need none."""
     provider.base_url = provider.base_url.strip().rstrip("/") or DEFAULT_URLS.get(provider.kind, "")
     if _SECRET_IN_QUERY.search(provider.base_url):
         raise ValidationError(
@@ -68,6 +68,7 @@ def save_provider(provider: Provider, *, api_key: str | None = None) -> Provider
         before = changes.stored(provider)
         provider.save()
         changes.saved(provider, before)
+        # The new settings may work, so the jobs that wait for this provider try again at once.
         provider.outages.update(retry_at=provider.created_at)
         _wake_waiting(team, WaitCause.PROVIDER)
     return provider
@@ -102,7 +103,7 @@ def _encrypted_key(provider: Provider, stored: Provider | None, api_key: str | N
             and stored.encrypted_key
             and (stored.base_url, stored.kind) != (provider.base_url, provider.kind)
         ):
-            # Or anyone who can edit a provider could have its key sent to their own server.
+            # Otherwise anyone who can edit a provider could have its key sent to their own server.
             raise ValidationError({"api_key": "The address has changed, so type the key again."})
         return stored.encrypted_key if stored else ""
     api_key = api_key.strip()
@@ -124,8 +125,8 @@ def replays_of(provider: Provider) -> list[EvaluationConfig]:
 def _refuse_if_used(provider: Provider, *, field: str) -> None:
     if users := [each.name for each in evaluators_of(provider)]:
         raise ValidationError({field: f"These evaluators use it: {', '.join(users)}. Change them first."})
-    # A config checks its candidate's provider under this lock.
-    list(Provider.objects.select_for_update(no_key=True).filter(pk=provider.pk))
+    # Saving a config takes this lock too, so no config can start to use the provider meanwhile.
+    Provider.objects.filter(pk=provider.pk).lock_all()
     if users := [f"{config.dataset}/{config}" for config in replays_of(provider)]:
         raise ValidationError({field: f"It is the candidate of: {', '.join(users)}. Change them first."})
     runs = provider.team.runs.filter(status__in=ACTIVE_STATUSES, jobs__is_replay=True)

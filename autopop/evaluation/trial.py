@@ -1,4 +1,4 @@
-"""Tries an evaluator that need not be saved on a dataset's newest rows, and stores no result."""
+"""Tries an evaluator, saved or not, on a few rows. No result is stored."""
 
 import asyncio
 from typing import Any, NamedTuple

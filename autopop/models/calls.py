@@ -7,7 +7,7 @@ from uuid import UUID
 from django.db import models
 from django.urls import reverse
 
-from autopop.models.base import UNCHECKED, ExactJSONField, NamedModel
+from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, NamedModel
 from autopop.models.evaluation import EvaluatorVersion
 from autopop.models.teams import Team
 
@@ -28,6 +28,8 @@ class Provider(NamedModel):
     prices = ExactJSONField(
         default=dict, blank=True, help_text="By model: the `input` and `output` price of a million tokens."
     )
+
+    objects = LockingQuerySet["Provider"].as_manager()
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["team", "name"], name="provider_name")]

@@ -1,4 +1,4 @@
-"""What to score with. Deleted evaluators and configs are only hidden, because runs refer to them."""
+"""Evaluators and configs. Deleted ones are only hidden, because runs refer to them."""
 
 from typing import Any
 from uuid import UUID
@@ -24,7 +24,7 @@ def settings_digest(version_id: int | None, column_mapping: dict[str, str]) -> U
     return identity_of(version_id, sorted(column_mapping.items()))
 
 
-class LivingManager(models.Manager[M]):
+class NotDeletedManager(models.Manager[M]):
     def get_queryset(self) -> LockingQuerySet[M]:
         return LockingQuerySet[Any](self.model).filter(NOT_DELETED)
 
@@ -38,13 +38,13 @@ class Evaluator(NamedModel):
     current = models.ForeignKey(
         "EvaluatorVersion", models.SET_NULL, null=True, blank=True, related_name="+", editable=False
     )
-    # It is no part of a version, because it changes how scores are read and not what they are.
+    # This is not part of a version, because it changes how scores are read and not what they are.
     lower_is_better = models.BooleanField(
         null=True, blank=True, help_text="If unknown, it follows from what the evaluator measures."
     )
     deleted_at = models.DateTimeField(null=True, blank=True, editable=False)
 
-    objects = LivingManager["Evaluator"]()
+    objects = NotDeletedManager["Evaluator"]()
 
     class Meta:
         constraints = [
@@ -81,6 +81,8 @@ class EvaluatorVersion(models.Model):
 
 
 class EvaluationConfig(NamedModel):
+    """Says which evaluators score a dataset, and whether new rows are scored automatically."""
+
     dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="configs")
     auto_run_on_append = models.BooleanField(default=False)
     debounce_seconds = models.PositiveIntegerField(default=30, validators=[MaxValueValidator(DAY_SECONDS)])
@@ -88,15 +90,15 @@ class EvaluationConfig(NamedModel):
         default=5, validators=[MinValueValidator(1), MaxValueValidator(256)]
     )
     candidate = ExactJSONField(
-        null=True, blank=True, editable=False, help_text="Whom its runs ask for a fresh answer to each row."
+        null=True, blank=True, editable=False, help_text="The model or bot that its runs replay rows against."
     )
     cursor = models.BigIntegerField(
-        default=0, editable=False, help_text="The last row version's number that an automatic run took."
+        default=0, editable=False, help_text="The number of the last row version that an automatic run took."
     )
     consecutive_failure_count = models.IntegerField(default=0, editable=False)
     deleted_at = models.DateTimeField(null=True, blank=True, editable=False)
 
-    objects = LivingManager["EvaluationConfig"]()
+    objects = NotDeletedManager["EvaluationConfig"]()
     with_deleted = LockingQuerySet["EvaluationConfig"].as_manager()
 
     class Meta:
@@ -109,6 +111,8 @@ class EvaluationConfig(NamedModel):
 
 
 class ConfigEvaluator(models.Model):
+    """A config's use of an evaluator, with the path from which each of its inputs is read."""
+
     config = models.ForeignKey(EvaluationConfig, models.CASCADE, related_name="evaluators")
     evaluator = models.ForeignKey(Evaluator, models.CASCADE, related_name="uses")
     column_mapping = ExactJSONField()

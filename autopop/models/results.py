@@ -1,3 +1,5 @@
+"""Results, and the totals over the latest of them, which `runs/totals.py` keeps."""
+
 import sys
 
 from django.contrib.postgres.fields import ArrayField
@@ -11,7 +13,7 @@ from autopop.models.datasets import Row, RowVersion
 from autopop.models.evaluation import EvaluationConfig, Evaluator
 from autopop.models.runs import EvaluationRun, ResultCounts
 
-# Sorts by score, with no nulls, which keyset paging cannot pass.
+# Keyset paging cannot compare nulls, so a result with no score sorts as the highest float.
 UNSCORED_RANK = sys.float_info.max
 RANK = Coalesce("score", UNSCORED_RANK)
 
@@ -23,6 +25,8 @@ class ResultStatus(models.TextChoices):
 
 
 class EvaluationResult(models.Model):
+    """What one evaluator made of one row version in one run."""
+
     run = models.ForeignKey(EvaluationRun, models.DO_NOTHING, related_name="results", **UNCHECKED)
     config = models.ForeignKey(EvaluationConfig, models.DO_NOTHING, related_name="+", **UNCHECKED)
     row = models.ForeignKey(Row, models.DO_NOTHING, related_name="results", **UNCHECKED)
@@ -35,7 +39,7 @@ class EvaluationResult(models.Model):
     reason = models.TextField(blank=True)
     call = models.ForeignKey(Call, models.DO_NOTHING, null=True, blank=True, related_name="+", **UNCHECKED)
     is_latest = models.BooleanField(
-        help_text="Of this config and evaluator, on the row's present inputs. Only these are summarised."
+        help_text="It is the newest result on the row's present inputs. Only these are summarised."
     )
 
     objects = RowChildQuerySet["EvaluationResult"].as_manager()
@@ -65,7 +69,7 @@ class HourlyRollup(ResultCounts):
     evaluator = models.ForeignKey(Evaluator, models.CASCADE, related_name="+")
     hour = models.DateTimeField()
     settings_digest = models.UUIDField(
-        help_text="Of the evaluator version and mapping that made the results."
+        help_text="Identifies the evaluator version and mapping that made the results."
     )
 
     class Meta:
@@ -80,7 +84,7 @@ class HourlyRollup(ResultCounts):
 
 
 class ScoredRowCount(models.Model):
-    """How many current rows have results from just these evaluators. It gives the count of unscored rows."""
+    """How many current rows have results from exactly these evaluators. Used to count unscored rows."""
 
     config = models.ForeignKey(
         EvaluationConfig, models.CASCADE, related_name="scored_row_counts", db_index=False

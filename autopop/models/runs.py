@@ -1,3 +1,5 @@
+"""Runs, with the rows and evaluators that each has frozen, and the jobs that carry it out."""
+
 from datetime import timedelta
 from uuid import UUID
 
@@ -72,7 +74,7 @@ COUNT_FIELDS = [field.name for field in ResultCounts._meta.fields]
 
 
 class TokenBucket(models.Model):
-    """A team's token bucket for automatic runs."""
+    """Limits how often a team's automatic runs start. Taking a token moves `full_at` later."""
 
     team = models.OneToOneField(Team, models.CASCADE, related_name="token_bucket")
     full_at = models.DateTimeField()
@@ -84,7 +86,7 @@ class TokenBucket(models.Model):
 
 
 class EvaluationRun(ResultCounts):
-    """Its rows, evaluator versions, mappings and candidate are frozen when it is queued."""
+    """One scoring of a dataset's rows. Its rows, evaluators and candidate are frozen when it is queued."""
 
     team = models.ForeignKey(Team, models.CASCADE, related_name="runs", db_index=False)
     dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="runs", db_index=False)
@@ -101,15 +103,13 @@ class EvaluationRun(ResultCounts):
     )
     row_count = models.BigIntegerField(default=0)
     total = models.BigIntegerField(default=0, help_text="How many results it will have.")
-    is_fresh = models.BooleanField(
-        default=False, help_text="It asks judges again, whatever they said before."
+    is_fresh = models.BooleanField(default=False, help_text="It does not reuse earlier runs' verdicts.")
+    candidate = ExactJSONField(
+        null=True, blank=True, help_text="The config's candidate when the run was queued."
     )
-    candidate = ExactJSONField(null=True, blank=True, help_text="The config's, when the run was queued.")
-    replayed = models.BigIntegerField(default=0, help_text="Rows that its candidate is done with.")
+    replayed = models.BigIntegerField(default=0, help_text="How many rows the candidate has finished.")
     repeats = models.ForeignKey("self", models.SET_NULL, null=True, blank=True, related_name="+")
-    calls = models.BigIntegerField(
-        default=0, help_text="Answers from outside, without those that were reused."
-    )
+    calls = models.BigIntegerField(default=0, help_text="Outside calls, not counting reused verdicts.")
     tokens = models.BigIntegerField(default=0)
     cost = models.FloatField(null=True, blank=True)
     covers_from = models.BigIntegerField(
@@ -145,9 +145,11 @@ class EvaluationRun(ResultCounts):
 
 
 class ScopedRow(models.Model):
+    """A row version that a run is to score."""
+
     run = models.ForeignKey(EvaluationRun, models.DO_NOTHING, related_name="scope", **UNCHECKED)
     row_version = models.ForeignKey(RowVersion, models.DO_NOTHING, related_name="+", **UNCHECKED)
-    evaluator_ids = ArrayField(models.BigIntegerField(), help_text="Those that are to score it.")
+    evaluator_ids = ArrayField(models.BigIntegerField(), help_text="The evaluators that are to score it.")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["run", "row_version"], name="scoped_once")]
@@ -163,7 +165,7 @@ class WaitCause(models.TextChoices):
 
 
 class RunJob(LeasedModel):
-    """An unfinished share of a run's evaluators, which one worker at a time takes under a lease."""
+    """The work for some of a run's evaluators, done by one worker at a time. It is deleted when it ends."""
 
     LEASE_TIME = timedelta(seconds=20)
     MAX_CRASHES = 6
@@ -181,6 +183,8 @@ class RunJob(LeasedModel):
 
 
 class RunEvaluator(ResultCounts):
+    """An evaluator version as one run uses it, with the totals of its results in that run."""
+
     run = models.ForeignKey(EvaluationRun, models.CASCADE, related_name="evaluators")
     job = models.ForeignKey(RunJob, models.SET_NULL, null=True, blank=True, related_name="evaluators")
     version = models.ForeignKey(EvaluatorVersion, models.CASCADE, related_name="+")
