@@ -41,7 +41,9 @@ def erase_resent_sessions(source: Source, session_ids: list[str], **_: Any) -> N
 
 
 @receiver(turns_moved)
-def move_rows(source_id: int, moves: list[tuple[TurnRef, TurnRef]], emptied: list[int], **_: Any) -> None:
+def move_rows(
+    source_id: int, moves: list[tuple[TurnRef, TurnRef]], emptied: dict[int, int | None], **_: Any
+) -> None:
     row_moves.follow(source_id=source_id, moves=moves, emptied=emptied)
 
 

@@ -50,14 +50,14 @@ class AppendResult(NamedTuple):
 
 @transaction.atomic
 def append(
-    *, dataset_id: int, cases: Sequence[RowInput], origin: RowOrigin, rule_id: int | None = None
+    *, dataset_id: int, rows: Sequence[RowInput], origin: RowOrigin, rule_id: int | None = None
 ) -> AppendResult:
     """Adds the rows that are new, and gives a new version to those that are edited or stale."""
     # Held until commit, so numbers become visible in order and a config's cursor cannot pass one.
     dataset = Dataset.objects.locked().get(pk=dataset_id)
     now = clock.now()
     keys = RowKeys(dataset)
-    rows = [_with_masked_key(given, keys) if given.key else given for given in cases]
+    rows = [_with_masked_key(given, keys) if given.key else given for given in rows]
     known, contents = _find_stored(dataset, rows)
     free_ids = iter(bulk.reserve_ids(Row, sum((r.edits_row or r.identity) not in known for r in rows)))
     row_ids: list[int] = []

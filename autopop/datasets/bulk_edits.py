@@ -104,7 +104,7 @@ def _remove_batch(dataset_id: int, column: str, cursor: str | None) -> EditProgr
         if column in cells
     ]
     if edits:
-        append(dataset_id=dataset_id, cases=edits, origin=RowOrigin.MANUAL)
+        append(dataset_id=dataset_id, rows=edits, origin=RowOrigin.MANUAL)
     if batch.next is None and column in dataset.columns:
         removal = {"name": column, "position": dataset.columns.index(column), "at": clock.now().timestamp()}
         dataset.removed_columns.append(removal)

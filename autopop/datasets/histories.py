@@ -25,7 +25,6 @@ from autopop.text import jsontext, mapping, personal_data
 
 Turns = dict[int, tuple[int | None, list[ChatMessage]]]  # by id, the previous turn's id and the messages
 
-Columns = HistoryColumns
 FIELD = "history"
 CELL_MESSAGES = 20
 BATCH_BYTES = 16 * 1024 * 1024

@@ -94,7 +94,10 @@ def move_rows(dataset: Dataset, destinations: Mapping[UUID, Destination], *, emp
 
 
 def reassign_session(old_pk: int, new_pk: int) -> None:
-    """Links the rows of a session that is about to be deleted to the session that took over its turns."""
+    """Links the rows that stay in an emptied session to the session that took over its turns.
+
+    They still hold the text of those turns, so erasure must be able to find them.
+    """
     Row.objects.filter(session=old_pk).update(session=new_pk)
 
 

@@ -52,7 +52,7 @@ def rewrite_cells(dataset_id: int, row_ids: Collection[int], change: CellChange)
     current = Row.objects.filter(pk__among=row_ids, state=RowState.CURRENT).values_list("version", flat=True)
     for batch in _changed_versions(RowVersion.objects.filter(pk__among=list(current)), change):
         edits = [RowInput(cells, edits_row=row_id, is_automatic=True) for _, row_id, cells in batch]
-        append(dataset_id=dataset_id, cases=edits, origin=RowOrigin.MANUAL)
+        append(dataset_id=dataset_id, rows=edits, origin=RowOrigin.MANUAL)
     changed: dict[int, int] = {}
     for batch in _changed_versions(RowVersion.objects.filter(row_id__among=row_ids), change):
         records = []

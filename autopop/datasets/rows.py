@@ -26,7 +26,7 @@ def add_rows(
     inputs = [
         RowInput(cells, identity_of("key", key), key) if key else RowInput(cells) for cells, key in rows
     ]
-    return append(dataset_id=dataset.pk, cases=inputs, origin=origin)
+    return append(dataset_id=dataset.pk, rows=inputs, origin=origin)
 
 
 class EditConflict(Exception):
@@ -59,7 +59,7 @@ def edit_rows(*, dataset: Dataset, rows: RowQuerySet, changes: Cells) -> int:
     inputs = [
         RowInput(cells | changes, edits_row=pk) for pk, cells in current.values_list("pk", "version__cells")
     ]
-    return len(append(dataset_id=dataset.pk, cases=inputs, origin=RowOrigin.MANUAL).revised) if inputs else 0
+    return len(append(dataset_id=dataset.pk, rows=inputs, origin=RowOrigin.MANUAL).revised) if inputs else 0
 
 
 def _clashes(name: str, current: Cells, *expected: Cells) -> bool:
@@ -70,7 +70,7 @@ def _clashes(name: str, current: Cells, *expected: Cells) -> bool:
 
 def delete_rows(*, dataset: Dataset, rows: RowQuerySet) -> int:
     """Takes rows out of the dataset for good. Runs that scored them still show them."""
-    return remove(dataset.pk, rows, state=RowState.DELETED)
+    return _remove(dataset.pk, rows, state=RowState.DELETED)
 
 
 def retire_rows(*, dataset_id: int, rows: RowQuerySet, revision: int | None = None) -> int:
@@ -81,13 +81,13 @@ def retire_rows(*, dataset_id: int, rows: RowQuerySet, revision: int | None = No
     """
     rows = rows.filter(edited=False)
     if revision is None:
-        return remove(dataset_id, rows, state=RowState.RETIRED)
+        return _remove(dataset_id, rows, state=RowState.RETIRED)
     older = rows.filter(source_revision__lt=revision)
-    return remove(dataset_id, older, state=RowState.RETIRED, source_revision=revision)
+    return _remove(dataset_id, older, state=RowState.RETIRED, source_revision=revision)
 
 
 @transaction.atomic
-def remove(dataset_id: int, rows: RowQuerySet, **changes: str | int) -> int:
+def _remove(dataset_id: int, rows: RowQuerySet, **changes: str | int) -> int:
     dataset = Dataset.objects.locked().get(pk=dataset_id)
     row_ids = list(rows.in_dataset(dataset_id).filter(state=RowState.CURRENT).values_list("pk", flat=True))
     if row_ids:

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
 from uuid import UUID
 
 from autopop.datasets import rows
 from autopop.datasets.append import append, find_duplicates, is_stale
+from autopop.datasets.records import RowRecord
 from autopop.db import bulk
 from autopop.models import (
     Dataset,
@@ -81,7 +81,7 @@ def ingest_batch(
     if appending:
         origin = RowOrigin.RULE if rule.pk else RowOrigin.PICKED
         chosen = [cases[item] for item in appending]
-        appended = append(dataset_id=rule.dataset_id, cases=chosen, origin=origin, rule_id=rule.pk)
+        appended = append(dataset_id=rule.dataset_id, rows=chosen, origin=origin, rule_id=rule.pk)
         row_ids.update(zip(appending, appended.row_ids, strict=True))
         added = set(appended.added)
         superseded += appended.revised
@@ -112,7 +112,7 @@ def _needing_cells(
     rule: Rule,
     items: Sequence[TrafficItem],
     wanted: set[TrafficItem],
-    known: dict[UUID | None, dict[str, Any]],
+    known: dict[UUID | None, RowRecord],
 ) -> tuple[set[TrafficItem], set[TrafficItem]]:
     """Return the wanted items that have no row yet, and the items whose row this rule must refresh."""
     new, stale = set(), set()
@@ -142,7 +142,7 @@ def _changed_meanwhile(sessions: Sequence[SessionToRead]) -> dict[int, SessionTo
 
 
 def _retire_vanished(
-    rule: Rule, items: Sequence[TrafficItem], known: dict[UUID | None, dict[str, Any]]
+    rule: Rule, items: Sequence[TrafficItem], known: dict[UUID | None, RowRecord]
 ) -> list[int]:
     now_there = {(item.session["id"], item.turn): item for item in items}
     vanished: dict[int, list[int]] = {}
@@ -156,13 +156,8 @@ def _retire_vanished(
         ):
             vanished.setdefault(item.revision, []).append(row["id"])
     for revision, row_ids in vanished.items():
-        rows.remove(
-            dataset_id=rule.dataset_id,
-            # Another rule may have read a later state, in which the turn is back.
-            rows=Row.objects.filter(pk__among=row_ids, edited=False, source_revision__lt=revision),
-            state=RowState.RETIRED,
-            source_revision=revision,
-        )
+        gone = Row.objects.filter(pk__among=row_ids)
+        rows.retire_rows(dataset_id=rule.dataset_id, rows=gone, revision=revision)
     return [row_id for row_ids in vanished.values() for row_id in row_ids]
 
 

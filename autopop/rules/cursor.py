@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
-from itertools import accumulate
 from typing import Any, cast
 
 from django.db.models import F, Min, Q, QuerySet, Value
 from django.db.models.lookups import GreaterThan
 
-from autopop.db import bulk
+from autopop.db import batches, bulk
 from autopop.models import PendingSession, Rule, Session, Source
 from autopop.models.base import as_tuple
 from autopop.traffic.records import SessionRecord
@@ -82,7 +81,7 @@ def load_batch(sessions: QuerySet[Session], *, limit: int | None = None) -> tupl
     shares = [max(size / BATCH_BYTES, turns / BATCH_TURNS) for size, turns in sizes]
     if not shares:
         return [], False
-    count = max(1, sum(total <= 1 for total in accumulate(shares)))
+    count = len(batches.first_batch(shares, size=float, budget=1))
     # Sessions may have changed since they were measured, so one extra is read to see if there are more.
     found = cast(list[SessionToRead], list(sessions.values(*SessionRecord.__annotations__)[: count + 1]))
     return found[:count], len(found) > count

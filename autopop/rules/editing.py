@@ -5,6 +5,7 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, Value
 
 from autopop import filters, limits
+from autopop.datasets import origins
 from autopop.datasets.rows import check_column_names
 from autopop.db import clock, queue
 from autopop.models import BackfillStatus, Dataset, Row, Rule, SkippedItemState, Source
@@ -94,7 +95,7 @@ def mark_criteria_changed(rule: Rule) -> None:
 
 
 def _leave_source(rule: Rule) -> None:
-    rule.dataset.rows.filter(rule=rule).update(rule=None)
+    origins.release_from_rule(rule)
     rule.backfills.filter(finished_at=None).update(status=BackfillStatus.CANCELLED, finished_at=clock.now())
     rule.pending.filter(first_filter_id=None).delete()
 

@@ -10,6 +10,7 @@ from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q
 
 from autopop.alerts import incidents
+from autopop.datasets import origins
 from autopop.db import clock, counters, leases, queue
 from autopop.errors import describe, is_outage
 from autopop.models import (
@@ -17,7 +18,6 @@ from autopop.models import (
     IngestionStatus,
     Metric,
     PendingSession,
-    Row,
     Rule,
     RuleActivity,
     SkippedItem,
@@ -128,7 +128,7 @@ def _read_batch(rule: Rule, *, now: datetime) -> BatchResult:
 def _release_former_sources_rows(rule: Rule, sessions: Iterable[SessionToRead]) -> None:
     """The rule no longer follows these conversations, so another rule may keep their rows up to date."""
     if ids := [session["id"] for session in sessions if session["source_id"] != rule.source_id]:
-        Row.objects.filter(rule_id__unindexed=rule.pk, session_id__among=ids).update(rule=None)
+        origins.release_from_rule(rule, session_ids=ids)
 
 
 def record_success(rule: Rule, counts: Mapping[str, int], *, now: datetime, started: float) -> None:

@@ -4,13 +4,14 @@ import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from django.db import connection
 from django.db.models import QuerySet
 
 from autopop import filters, replay_marks
+from autopop.datasets.records import RowRecord
 from autopop.db import clock
 from autopop.models import Message, Mode, Row, RowState, Rule, Session
 from autopop.rules.cursor import SessionToRead
@@ -134,16 +135,15 @@ def is_sampled(rule: Rule, item: TrafficItem) -> bool:
     return int.from_bytes(digest[:6]) / 2**48 < rule.sample_rate
 
 
-def known_rows(rule: Rule, items: Sequence[TrafficItem]) -> dict[UUID | None, dict[str, Any]]:
+def known_rows(rule: Rule, items: Sequence[TrafficItem]) -> dict[UUID | None, RowRecord]:
     """Return the dataset's rows from these items' sessions by identity, whatever their state or rule."""
     if not items:
         return {}
     sessions = {item.session["id"] for item in items}
-    found = Row.objects.filter(dataset_id__unindexed=rule.dataset_id, session_id__among=sessions)
+    found = Row.objects.in_dataset(rule.dataset_id).filter(session_id__among=sessions)
     if rule.mode == Mode.MESSAGE:
         found = found.filter(turn__gte=min(item.turn or 0 for item in items))
-    columns = ("id", "identity", "state", "edited", "rule_id", "session_id", "turn", "source_revision")
-    return {row["identity"]: dict(row) for row in found.values(*columns)}
+    return {row["identity"]: cast(RowRecord, row) for row in found.values(*RowRecord.__annotations__)}
 
 
 def without_rows(rule: Rule, items: Sequence[TrafficItem]) -> list[TrafficItem]:

@@ -14,8 +14,8 @@ from django.db import connection
 
 from autopop.datasets import histories
 from autopop.datasets.append import RowInput
+from autopop.datasets.records import ChainEnd, HistoryColumns, HistoryTurnRecord
 from autopop.db import bulk
-from autopop.db.bulk import Record
 from autopop.models import Dataset, HistoryTurn, Mode, Rule
 from autopop.rules import documents
 from autopop.rules.selection import TrafficItem
@@ -60,7 +60,7 @@ def attach(rule: Rule, dataset: Dataset, cases: Mapping[TrafficItem, RowInput]) 
             case.history = cut
 
 
-def _history_columns(rule: Rule) -> histories.Columns:
+def _history_columns(rule: Rule) -> HistoryColumns:
     """Map each column that reads the history to its path, or to None if the path reads other fields too."""
     return {
         column: path if fields == {histories.FIELD} else None
@@ -69,17 +69,21 @@ def _history_columns(rule: Rule) -> histories.Columns:
     }
 
 
-def _chains(dataset: Dataset, items: Sequence[TrafficItem]) -> tuple[dict[int, Record], dict[int, Record]]:
+def _chains(
+    dataset: Dataset, items: Sequence[TrafficItem]
+) -> tuple[dict[int, ChainEnd], dict[int, HistoryTurnRecord]]:
     """Return the turns by the id of the message that follows each, and the new turns by their own ids."""
     by_session: dict[int, list[TrafficItem]] = defaultdict(list)
     for item in sorted(items, key=attrgetter("turn")):
         by_session[item.session["id"]].append(item)
-    ends: dict[int, Record] = {}
-    newest: dict[int, Record] = {}  # Each session's last turn so far.
+    ends: dict[int, ChainEnd] = {}
+    newest: dict[int, ChainEnd] = {}  # Each session's last turn so far.
+    next_turns = {}
     for session_id, message_id, number, pk, size in _stored_turns(dataset, by_session):
-        ends[message_id] = newest[session_id] = {"id": pk, "total_size": size, "next_turn": number}
+        ends[message_id] = newest[session_id] = {"id": pk, "total_size": size}
+        next_turns[session_id] = number
 
-    pairs = _unstored_turns(by_session, {pk: turn["next_turn"] for pk, turn in newest.items()})
+    pairs = _unstored_turns(by_session, next_turns)
     unsaved = {}
     for pk, (turn, following) in zip(bulk.reserve_ids(HistoryTurn, len(pairs)), pairs, strict=True):
         unsaved[pk] = ends[following.id] = newest[following.session_id] = histories.new_turn(

@@ -7,13 +7,14 @@ from typing import NamedTuple
 from django.db.models import F
 from django.dispatch import Signal
 
-from autopop.models import PendingSession, Row, Session, SkippedItem, Source
+from autopop.models import PendingSession, Session, SkippedItem, Source
 from autopop.traffic import texts
 from autopop.traffic.draft import SessionDraft
 from autopop.traffic.records import SessionRecord
 from autopop.traffic.writer import SourceWriter
 
-# Sent under the source's lock, with `source_id`, the `moves`, and the ids of sessions about to be `emptied`.
+# Sent under the source's lock, with `source_id`, the `moves`, and the sessions that are `emptied` and about
+# to be deleted. That is a dict from each one's id to the id of the session that took its turns, if any.
 turns_moved = Signal()
 
 
@@ -56,11 +57,10 @@ def follow(
         PendingSession.objects.filter(session_id__among=emptied).delete()
         SkippedItem.objects.filter(session_id__among=emptied).delete()
     if moves or emptied:
-        turns_moved.send(Source, source_id=writer.source.pk, moves=moves, emptied=emptied)
+        turns_moved.send(
+            Source, source_id=writer.source.pk, moves=moves, emptied={pk: moved_to.get(pk) for pk in emptied}
+        )
     if emptied:
-        for pk in moved_to.keys() & emptied:
-            # Those that could not move still hold its text, so erasure must be able to find them.
-            Row.objects.filter(session=pk).update(session=moved_to[pk])
         with texts.releasing_sessions(
             writer.source.pk, sessions := Session.objects.filter(pk__among=emptied)
         ):

@@ -116,7 +116,7 @@ class RowImporter:
                 counts["duplicates"] += 1  # it is the line that made the row, even if that was edited since
             else:
                 known.setdefault(row["version_id"], []).append((line, row))
-        added = append(dataset_id=dataset.pk, cases=new, origin=RowOrigin.FILE).added if new else []
+        added = append(dataset_id=dataset.pk, rows=new, origin=RowOrigin.FILE).added if new else []
         counts.update(imported=len(added), duplicates=len(new) - len(added))
         return counts + self._store_known(dataset, known)
 
@@ -142,7 +142,7 @@ class RowImporter:
                     place = {"file_id": self.job.pk, "number": line.number, "row_id": row["id"]}
                     held.append({**place, "is_deleted": is_deleted, "size": len(data), "data": data})
         if edits:
-            append(dataset_id=dataset.pk, cases=list(edits.values()), origin=RowOrigin.FILE)
+            append(dataset_id=dataset.pk, rows=list(edits.values()), origin=RowOrigin.FILE)
         bulk.insert(ConflictingLine, held)
         return counts
 
