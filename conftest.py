@@ -28,7 +28,7 @@ def pytest_configure(config):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    with tuning.importing():
+    with tuning.long_lived_objects():
         return (yield)
 
 

@@ -1,23 +1,25 @@
+"""The `autopop` command: Django's management commands, each with the keys and the database that it needs."""
+
 import os
 import sys
 import warnings
-from contextlib import AbstractContextManager, nullcontext
 
-import django
-from django.core.management import CommandError, execute_from_command_line, get_commands
+from django.core import management
 
 from autopop.server import tuning
+from autopop.server.installation import SERVICE_COMMANDS, Installation, set_up_django
 
-OPEN_THE_DATABASE_THEMSELVES = {"up", "web", "worker"}
 NEED_NO_DATABASE = {
     "check",
     "collectstatic",
     "diffsettings",
     "findstatic",
+    "help",
     "makemigrations",
     "optimizemigration",
     "sendtestemail",
     "squashmigrations",
+    "version",
 }
 
 
@@ -27,20 +29,24 @@ def main() -> None:
     warnings.filterwarnings("ignore", "Got an error checking a consistent migration history")
     tuning.tune_interpreter()
     try:
-        with tuning.importing():
-            django.setup()
-        with _database_for(sys.argv[1:]):
-            execute_from_command_line(["autopop", *sys.argv[1:]])
-    except CommandError as error:
+        _run(*sys.argv[1:])
+    except management.CommandError as error:
         sys.exit(f"{type(error).__name__}: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
 
 
-def _database_for(arguments: list[str]) -> AbstractContextManager[None]:
-    from autopop.server import installation  # needs the settings
-
-    database_commands = get_commands().keys() - NEED_NO_DATABASE - OPEN_THE_DATABASE_THEMSELVES
-    if arguments and arguments[0] in database_commands and not {"-h", "--help"} & set(arguments):
-        return installation.for_command(arguments[0])
-    return nullcontext()
+def _run(command: str = "help", *arguments: str) -> None:
+    asks_for_help = command.startswith("-") or "-h" in arguments or "--help" in arguments
+    if command in SERVICE_COMMANDS and not asks_for_help:
+        # These set Django up themselves, because the settings depend on their address.
+        management.call_command(management.load_command_class("autopop", command), *arguments)
+        return
+    needs_database = command not in NEED_NO_DATABASE and not asks_for_help
+    with Installation(command) as installation:
+        if needs_database:
+            installation.load_keys()
+        set_up_django()
+        if needs_database and command in management.get_commands():
+            installation.open_database()
+        management.execute_from_command_line(["autopop", command, *arguments])

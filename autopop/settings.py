@@ -1,3 +1,5 @@
+"""Django's settings, read once from the environment. docs/settings.md lists the variables."""
+
 import logging
 import os
 import sys
@@ -14,7 +16,7 @@ from autopop.server import database, datafolder, keys
 from autopop.server.errors import LaunchError
 from autopop.server.postgres import PrivatePostgres
 
-# Lets Django's classes take type parameters at run time, as strict typing needs.
+# This lets Django's classes take type parameters at run time, as strict typing needs.
 django_stubs_ext.monkeypatch()
 
 env = environ.Env()
@@ -41,7 +43,7 @@ WEB_PROCESSES = limits.whole_number("WEB_PROCESSES", min(max(os.cpu_count() or 2
 # Each thread keeps a connection to the database, so more processes get fewer each.
 WEB_THREADS = limits.whole_number("WEB_THREADS", 8 if WEB_PROCESSES <= 2 else 4)
 DATA_UPLOAD_MAX_MEMORY_SIZE = limits.MAX_REQUEST_BYTES
-DATA_UPLOAD_MAX_NUMBER_FIELDS = 1000 + 2 * limits.MAX_COLUMNS  # a row's form has two for each column
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 1000 + 2 * limits.MAX_COLUMNS  # A row's form has two for each column.
 
 DATABASE_URL = env.str("DATABASE_URL", "") or PrivatePostgres(datafolder.path()).url
 DATABASES = {"default": database.django_settings(DATABASE_URL)}
@@ -158,7 +160,7 @@ STATICFILES_DIRS = [] if (PACKAGE_DIR / "static").is_dir() else [PACKAGE_DIR.par
 WHITENOISE_USE_FINDERS = True
 
 CACHES = {
-    # Holds the sign-in limits, which every process must share. A low ceiling would evict them.
+    # This holds the sign-in limits, which every process must share. A low MAX_ENTRIES would evict them.
     "default": {
         "BACKEND": "django.core.cache.backends.db.DatabaseCache",
         "LOCATION": "autopop_cache",
@@ -200,14 +202,15 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"line": {"()": "autopop.server.logs.Formatter", "as_json": _log_format == "json"}},
-    "filters": {"refused_host": {"()": "autopop.server.logs.ExplainRefusedHost"}},
+    "filters": {"disallowed_host": {"()": "autopop.server.logs.DisallowedHostFilter"}},
     "handlers": {"terminal": {"class": "logging.StreamHandler", "formatter": "line"}},
     "root": {"handlers": ["terminal"], "level": "WARNING"},
     "loggers": {
         "autopop": {"level": _log_level},
         "django": {"handlers": [], "level": "WARNING"},
-        "django.request": {"level": "ERROR"},  # A 4xx answer is the client's to read.
-        "django.security.DisallowedHost": {"filters": ["refused_host"]},
-        "waitress.queue": {"level": "ERROR"},
+        "django.request": {"level": "ERROR"},  # This leaves out 4xx responses.
+        "django.security.DisallowedHost": {"filters": ["disallowed_host"]},
+        # uvicorn copies this logger's handlers and level. Its warnings are about clients' mistakes.
+        "gunicorn.error": {"handlers": ["terminal"], "level": "ERROR", "propagate": False},
     },
 }

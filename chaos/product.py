@@ -73,7 +73,7 @@ class Product(Installation):
             return cursor.fetchall() if cursor.description else None
 
     def webs(self):
-        return self.launcher.children("web server")
+        return self.launcher.web_workers()
 
     def postmaster(self):
         with suppress(OSError):

@@ -178,6 +178,11 @@ class Launcher:
     def child(self, label):
         return next(iter(self.children(label)), None)
 
+    def web_workers(self):
+        """The processes that answer requests, without the one that manages them."""
+        managers = self.children("web server")
+        return [process for process in self.family("web server") if process not in managers]
+
     def stop(self):
         self.process.terminate()
         try:

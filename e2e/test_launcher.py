@@ -4,10 +4,7 @@ import signal
 import socket
 import stat
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
-from http.client import HTTPConnection
-from itertools import pairwise
-from urllib.parse import urlsplit
+from contextlib import suppress
 
 import httpx
 import psutil
@@ -84,7 +81,7 @@ def test_stopping_leaves_no_process_and_a_restart_keeps_the_keys_and_the_data(in
 
 def test_a_crashed_child_is_replaced_and_leaves_no_orphan(up):
     wait_for_workers(up, "quick")
-    for label in ("web server 1", "quick cluster", "database"):
+    for label in ("web server", "quick cluster", "database"):
         child = up.child(label)
         family = [child, *child.children(recursive=True)]
         child.kill()
@@ -196,42 +193,26 @@ def test_a_database_that_cannot_match_text_is_refused(
     assert_refused(installation.run("up", "--port", "0", DATABASE_URL=database_url), reason)
 
 
-def holder(launcher, client):
-    """The web process that has the other end of a client's connection."""
-    for web in launcher.children("web server"):
-        if any(each.raddr == client.getsockname() for each in web.net_connections("tcp4")):
-            return web
-    return None
+def test_a_killed_web_process_is_logged_and_replaced(up):
+    wait_for(lambda: len(up.web_workers()) == 2)
+    victim = up.web_workers()[0]
+    victim.kill()
+    up.wait_for_output(rf"{victim.pid}.*SIGKILL")
+    wait_for(lambda: len(set(up.web_workers()) - {victim}) == 2)
+    assert is_healthy(up)
 
 
-def connect(launcher, stack):
-    connection = stack.enter_context(closing(HTTPConnection(urlsplit(launcher.url).netloc, timeout=30)))
-    connection.request("GET", "/healthz")
-    with connection.getresponse() as answer:
-        assert answer.status == 200
-        assert bool(answer.read()) is True
-    return connection
+def test_requests_pass_a_frozen_web_process(up):
+    wait_for(lambda: len(up.web_workers()) == 2)
+    for worker in up.web_workers():
+        worker.suspend()
+        try:
+            assert is_healthy(up)
+        finally:
+            worker.resume()
 
 
-def test_connections_spread_over_the_web_processes_and_pass_a_frozen_one(up):
-    with ExitStack() as stack:
-        holders = [holder(up, connect(up, stack).sock) for _ in range(40)]
-        # Not every time: on a busy machine a process can miss its turn.
-        assert sum(first != second for first, second in pairwise(holders)) >= 30
-
-        unfinished = connect(up, stack).sock
-        unfinished.sendall(b"GET /healthz")
-        busy = holder(up, unfinished)
-        holders = [holder(up, connect(up, stack).sock) for _ in range(40)]
-        assert holders.count(busy) <= 4
-
-        (idle,) = set(up.children("web server")) - {busy}
-        idle.suspend()
-        stack.callback(idle.resume)
-        assert holder(up, connect(up, stack).sock) == busy
-
-
-def test_a_request_in_hand_is_answered_after_sigterm(installation, up):
+def test_a_request_in_progress_is_answered_after_sigterm(installation, up):
     installation.run("create_team", "acme")
     key = installation.run("create_key", "acme").stdout.strip()
     url = PrivatePostgres(installation.data_folder).url
@@ -239,7 +220,8 @@ def test_a_request_in_hand_is_answered_after_sigterm(installation, up):
         db.execute("LOCK autopop_dataset")
         headers = {"Authorization": f"Bearer {key}"}
         answer = pool.submit(httpx.get, f"{up.url}/api/v1/datasets", headers=headers, trust_env=False)
-        webs = up.children("web server")
+        wait_for(lambda: len(up.web_workers()) == 2)
+        webs = up.web_workers()
         wait_for(lambda: db.execute("SELECT FROM pg_locks WHERE NOT granted").rowcount)
         up.process.terminate()
         wait_for(lambda: not all(map(is_alive, webs)))  # The idle one has obeyed.

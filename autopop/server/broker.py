@@ -1,13 +1,16 @@
-"""django-q2's broker, on the table of wake-ups: they merge, can be delayed, and start without polling."""
+"""A django-q2 broker that reads the `Wakeup` table, and waits on LISTEN instead of polling."""
 
 import logging
+import pydoc
 import time
 import uuid
+from typing import Any
 
 from django.db import Error as DjangoDatabaseError
 from django.db import connection
 from django.utils import timezone
 from django_q.brokers import Broker
+from django_q.exceptions import TimeoutException
 from django_q.signing import SignedPackage
 from psycopg import Error as DriverError
 
@@ -17,9 +20,9 @@ from autopop.models import Wakeup
 logger = logging.getLogger(__name__)
 
 # The cluster checks whether it should stop only between two waits.
-LONGEST_WAIT_SECONDS = 0.5
+MAX_WAIT_SECONDS = 0.5
 
-_TAKE = """
+_POP_DUE = """
 DELETE FROM autopop_wakeup WHERE id = (
     SELECT id FROM autopop_wakeup WHERE cluster = %s AND due_at <= statement_timestamp()
     ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED
@@ -30,10 +33,15 @@ SELECT extract(epoch FROM min(due_at) - clock_timestamp())::float FROM autopop_w
 """
 
 
+class TaskFailed(Exception):
+    pass
+
+
 class WakeupBroker(Broker):  # type: ignore[misc]
-    _listening_on: object = None
+    _listening_connection: object = None
 
     def enqueue(self, task: str) -> None:
+        """Only django-q2's scheduler calls this. Our own code calls `queue.wake`."""
         package = SignedPackage.loads(task)
         queue.wake(queue.Task(package["func"], self.list_key), *package["args"])
 
@@ -41,19 +49,19 @@ class WakeupBroker(Broker):  # type: ignore[misc]
         try:
             self._listen()
             with connection.cursor() as cursor:
-                cursor.execute(_TAKE, [self.list_key])
-                if taken := cursor.fetchone():
-                    self._wait(0)
-                    return [(None, _package(*taken))]
+                cursor.execute(_POP_DUE, [self.list_key])
+                if wakeup := cursor.fetchone():
+                    self._wait(0)  # This discards notifications, which would otherwise pile up.
+                    return [(None, _package(*wakeup))]
                 cursor.execute(_SECONDS_TO_NEXT, [self.list_key])
                 (seconds,) = cursor.fetchone()
-            self._wait(LONGEST_WAIT_SECONDS if seconds is None else max(seconds, 0.002))
+            self._wait(MAX_WAIT_SECONDS if seconds is None else max(seconds, 0.002))
         except (DjangoDatabaseError, DriverError) as error:
-            if self._listening_on:
+            if self._listening_connection:
                 logger.warning("Waiting for the database: %s", error)
-            self._listening_on = None
+            self._listening_connection = None
             connection.close()
-            time.sleep(LONGEST_WAIT_SECONDS)
+            time.sleep(MAX_WAIT_SECONDS)
         return []
 
     def queue_size(self) -> int:
@@ -67,24 +75,37 @@ class WakeupBroker(Broker):  # type: ignore[misc]
 
     def _listen(self) -> None:
         connection.ensure_connection()
-        if self._listening_on is not connection.connection:
+        if self._listening_connection is not connection.connection:
             with connection.cursor() as cursor:
                 cursor.execute(f"SET synchronous_commit = off; LISTEN {queue.channel(self.list_key)}")
-            self._listening_on = connection.connection
+            self._listening_connection = connection.connection
             # Tasks may have failed while the database was away.
             queue.wake(queue.SWEEP)
 
     def _wait(self, seconds: float) -> None:
-        list(connection.connection.notifies(timeout=min(seconds, LONGEST_WAIT_SECONDS), stop_after=1))
+        list(connection.connection.notifies(timeout=min(seconds, MAX_WAIT_SECONDS), stop_after=1))
 
 
 def _package(path: str, target: int) -> str:
     task_id = uuid.uuid4().hex
     task: dict[str, object] = {
-        "func": "autopop.server.failures.call",
+        "func": "autopop.server.broker.run_task",
         "args": (path, target) if target else (path,),
         "kwargs": {},
         "started": timezone.now(),
     }
     package: str = SignedPackage.dumps({"id": task_id, "name": task_id, **task})
     return package
+
+
+def run_task(path: str, *ids: int) -> None:
+    """Calls a task. django-q2 would log and store an error's message, which can quote a conversation."""
+    task: Any = pydoc.locate(path)
+    try:
+        task(*ids)
+    except (Exception, TimeoutException) as error:
+        name = f"{path}({', '.join(map(str, ids))})"
+        logger.exception("The task %s failed", name)
+        # A timeout keeps its type, so that django-q2 replaces the worker.
+        error_type = TimeoutException if isinstance(error, TimeoutException) else TaskFailed
+        raise error_type(f"{name} raised {type(error).__name__}") from None

@@ -1,4 +1,8 @@
-"""The process of a django-q2 cluster."""
+"""Runs one django-q2 cluster, and exits when it cannot go on, so that the launcher starts a new one.
+
+django-q2 has no public hook for this, so pyproject.toml pins its version. This module relies on `Conf`, on
+`Sentinel` (the loop that supervises workers) with its `pool` and `reincarnate`, and on a worker's `timer`.
+"""
 
 import logging
 import os
@@ -7,6 +11,7 @@ import threading
 import time
 import uuid
 from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 from django import db
@@ -16,9 +21,12 @@ from django_q.conf import Conf
 
 from autopop.server import heartbeats
 
-log = logging.getLogger(__name__)
-STUCK_SECONDS = 2
-IDLE = -1  # a worker's timer while it has no task
+logger = logging.getLogger(__name__)
+
+# Workers inherit the signal's handler, so it cannot be SIGTERM, which ends a worker that has timed out.
+STOP_SIGNAL = signal.SIGUSR1
+WATCHDOG_SECONDS = 2
+IDLE = -1  # A worker's timer has this value while the worker has no task.
 
 
 class Cluster(Sentinel):  # type: ignore[misc]
@@ -27,65 +35,57 @@ class Cluster(Sentinel):  # type: ignore[misc]
         # would wait for ever, so the launcher has to replace them all.
         was_killed = process.exitcode is not None and process.exitcode < 0
         if was_killed and (process not in self.pool or process.timer.value == IDLE):
-            log.error("Process %s of the %s cluster was killed.", process.pid, self.queue_name())
+            logger.error("Process %s of the %s cluster was killed.", process.pid, Conf.CLUSTER_NAME)
             os._exit(1)
         super().reincarnate(process)
 
-    def exit_if_stuck(self) -> None:
-        """A worker that is killed with its timer's lock blocks the loop that would replace any worker."""
-        dead: set[Any] = set()
-        while True:
-            time.sleep(STUCK_SECONDS)
-            earlier, dead = dead, {each for each in list(self.pool) if wait([each.sentinel], 0)}
-            if dead & earlier and not self.stop_event.is_set():
-                log.error("The %s cluster could not replace a dead worker.", self.queue_name())
-                os._exit(1)
 
-    def guard(self) -> None:
-        threading.Thread(target=self.exit_if_stuck, daemon=True).start()
-        super().guard()
-
-
-class Pulse(threading.Event):
-    """The order to stop. The cluster waits on it between looks at its workers, be they idle or busy."""
+class StopEvent(threading.Event):
+    """Tells the cluster to stop. Its loop waits on this twice a second, so heartbeats are sent from here."""
 
     cluster: Cluster
-    _next_beat = 0.0
+    _next_heartbeat = 0.0
 
     def wait(self, timeout: float | None = None) -> bool:
         is_stopping = super().wait(timeout)
-        name, pool = self.cluster.queue_name(), self.cluster.pool
         try:
             if is_stopping:
-                heartbeats.leave(name)
-            elif time.monotonic() >= self._next_beat:
-                heartbeats.beat(name, workers=len(pool), busy=sum(each.timer.value > 0 for each in pool))
-                self._next_beat = time.monotonic() + heartbeats.EVERY_SECONDS
+                heartbeats.remove(Conf.CLUSTER_NAME)
+            elif time.monotonic() >= self._next_heartbeat:
+                is_busy = [worker.timer.value > 0 for worker in self.cluster.pool]
+                heartbeats.beat(Conf.CLUSTER_NAME, workers=len(is_busy), busy=sum(is_busy))
+                self._next_heartbeat = time.monotonic() + heartbeats.INTERVAL_SECONDS
         except db.Error:
             db.connection.close()  # The broker reports the outage.
         return is_stopping
 
 
 def run(name: str) -> None:
-    # django-q2 chose its cluster when the launcher imported it.
+    # django-q2 reads this variable and the cluster's options at import, which was before the launcher forked.
     os.environ["Q_CLUSTER_NAME"] = Conf.CLUSTER_NAME = name
     for option, value in settings.Q_CLUSTER["ALT_CLUSTERS"].get(name, {}).items():
         setattr(Conf, option.upper(), value)
-    stop = Pulse()
+    stop = StopEvent()
     cluster = stop.cluster = Cluster(stop, threading.Event(), uuid.uuid4(), start=False)
-    # Not SIGTERM: workers inherit this handler, and SIGTERM is what ends one that has timed out.
-    signal.signal(signal.SIGUSR1, lambda *_: stop.set())
-    cluster_pid = os.getpid()
-    os.register_at_fork(after_in_child=lambda: _exit_with(cluster_pid))
+    signal.signal(STOP_SIGNAL, lambda *_: stop.set())
+    threading.Thread(target=_exit_if_stuck, args=[cluster, stop], daemon=True).start()
     cluster.start()
 
 
-def _exit_with(parent_pid: int) -> None:
-    """Ends a worker whose cluster has died, even if the launcher and its watchdog were killed with it."""
+def _exit_if_stuck(cluster: Cluster, stop: StopEvent) -> None:
+    """A worker that is killed while it holds its timer's lock blocks the loop that would replace it."""
+    dead: set[BaseProcess] = set()
+    while True:
+        time.sleep(WATCHDOG_SECONDS)
+        dead_before, dead = dead, {worker for worker in list(cluster.pool) if _has_exited(worker)}
+        if dead & dead_before and not stop.is_set():
+            logger.error("The %s cluster could not replace a dead worker.", Conf.CLUSTER_NAME)
+            os._exit(1)
 
-    def watch() -> None:
-        while os.getppid() == parent_pid:
-            time.sleep(0.25)
-        os._exit(1)
 
-    threading.Thread(target=watch, daemon=True).start()
+def _has_exited(worker: BaseProcess) -> bool:
+    """Unlike `is_alive`, this does not reap the worker, so it is safe beside the cluster's own thread."""
+    try:
+        return bool(wait([worker.sentinel], timeout=0))
+    except ValueError:
+        return False  # django-q2 adds a worker to the pool before it starts the worker.

@@ -14,7 +14,7 @@ from autopop.server.errors import LaunchError
 from autopop.server.programs import OLDEST_VERSION
 
 MIGRATION_LOCK = int.from_bytes(b"autopop")
-# A frozen process lets go of its locks before those who wait for them lose their leases.
+# The timeout releases a frozen process's locks before the workers that wait for them lose their leases.
 SESSION_OPTIONS = (
     "-c idle_in_transaction_session_timeout=15s -c jit=off -c plan_cache_mode=force_generic_plan"
 )
@@ -22,11 +22,11 @@ ADDRESS_PARTS = {"NAME": "dbname", "USER": "user", "PASSWORD": "password", "HOST
 
 
 def django_settings(url: str) -> dict[str, Any]:
-    """An entry for DATABASES. It has no pool, because forked workers would share the pool's connections."""
+    """Returns an entry for DATABASES. It has no pool, because forks would share the pool's connections."""
     try:
         options = conninfo_to_dict(url)
     except psycopg.ProgrammingError:
-        options = {}  # Its message can quote the password.
+        options = {}  # The error's message can quote the password.
     if not options.get("dbname"):
         raise LaunchError("DATABASE_URL must look like postgres://USER:PASSWORD@HOST:5432/DATABASE.")
     address = {setting: options.pop(part, "") for setting, part in ADDRESS_PARTS.items()}
@@ -76,12 +76,12 @@ def is_migrated() -> bool:
 def migrate() -> None:
     """Brings the schema up to date. Any number of processes may call this at once."""
     try:
-        # Polled, because a blocked query would deadlock with CREATE INDEX CONCURRENTLY.
+        # The lock is polled, because a blocked query would deadlock with CREATE INDEX CONCURRENTLY.
         while not _try_migration_lock():
             time.sleep(0.1)
         call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
     finally:
-        connection.close()  # releases the lock
+        connection.close()  # This releases the lock.
 
 
 def _try_migration_lock() -> bool:

@@ -17,8 +17,8 @@ def path() -> Path:
 
 
 @dataclass(frozen=True)
-class Owner:
-    """What the lock's holder tells the processes that find it taken."""
+class LockHolder:
+    """Is written into the lock's file, for the processes that find the lock taken."""
 
     command: str
     pid: int
@@ -34,23 +34,25 @@ class Lock:
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._handle = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        self._file = os.fdopen(os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0)
+        # A fork that kept the file open would keep the lock after this process had died.
+        os.register_at_fork(after_in_child=self._file.close)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        os.close(self._handle)
+        self._file.close()
 
-    def try_to_take(self, owner: Owner) -> bool:
+    def try_acquire(self, holder: LockHolder) -> bool:
         """Takes the lock if it is free. Its holder may call this again, to update what others are told."""
-        if taken := try_lock(self._handle):
-            os.ftruncate(self._handle, 0)
-            os.pwrite(self._handle, json.dumps(asdict(owner)).encode(), 0)
+        if taken := try_lock(self._file.fileno()):
+            os.ftruncate(self._file.fileno(), 0)
+            os.pwrite(self._file.fileno(), json.dumps(asdict(holder)).encode(), 0)
         return taken
 
-    def owner(self) -> Owner | None:
+    def holder(self) -> LockHolder | None:
         try:
-            return Owner(**json.loads(os.pread(self._handle, 4096, 0)))
+            return LockHolder(**json.loads(os.pread(self._file.fileno(), 4096, 0)))
         except ValueError:
-            return None  # It is being written.
+            return None  # The holder is writing the file.

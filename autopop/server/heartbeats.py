@@ -1,4 +1,4 @@
-"""Which clusters of workers are alive, on any machine."""
+"""Records which clusters of workers are alive, on any machine."""
 
 import os
 import socket
@@ -10,22 +10,22 @@ from django.db.models.functions import Now
 from autopop.models import Heartbeat
 
 CLUSTERS = ("quick", "slow")
-EVERY_SECONDS = 5
+INTERVAL_SECONDS = 5
 DEAD_AFTER = timedelta(seconds=20)
-FORGOTTEN_AFTER = timedelta(hours=1)
+PRUNE_AFTER = timedelta(hours=1)
 
 
 def beat(cluster: str, *, workers: int, busy: int) -> None:
     Heartbeat.objects.bulk_create(
-        [Heartbeat(**_own(cluster), workers=workers, busy=busy, seen_at=Now())],
+        [Heartbeat(**_identity(cluster), workers=workers, busy=busy, seen_at=Now())],
         update_conflicts=True,
         unique_fields=["machine", "cluster", "pid"],
         update_fields=["workers", "busy", "seen_at"],
     )
 
 
-def leave(cluster: str) -> None:
-    Heartbeat.objects.filter(**_own(cluster)).delete()
+def remove(cluster: str) -> None:
+    Heartbeat.objects.filter(**_identity(cluster)).delete()
 
 
 def alive() -> QuerySet[Heartbeat]:
@@ -38,8 +38,8 @@ def missing_clusters() -> list[str]:
 
 
 def prune() -> None:
-    Heartbeat.objects.filter(seen_at__lt=Now() - FORGOTTEN_AFTER).delete()
+    Heartbeat.objects.filter(seen_at__lt=Now() - PRUNE_AFTER).delete()
 
 
-def _own(cluster: str) -> dict[str, str | int]:
+def _identity(cluster: str) -> dict[str, str | int]:
     return {"machine": socket.gethostname(), "cluster": cluster, "pid": os.getpid()}

@@ -1,7 +1,7 @@
 """Log lines that hold types, places and ids, and never a secret or a user's text.
 
-An exception's message can quote a conversation, and an address can hold a token. So neither is written,
-and nor is what a library says, which may have either inside.
+An exception's message can quote a conversation, and an address can hold a token. So neither is written.
+A library's message may contain either, so it is replaced by the place in the code that logged it.
 """
 
 import json
@@ -15,6 +15,9 @@ from http import HTTPMethod
 from typing import Any
 
 logger = logging.getLogger(__name__)
+
+# These loggers, in these modules, write only about their own processes. uvicorn has a logger of its own.
+SAFE_LIBRARY_MODULES = {("django-q", "cluster"), ("gunicorn.error", "glogging")}
 
 
 class Formatter(logging.Formatter):
@@ -40,7 +43,7 @@ class Formatter(logging.Formatter):
         return "\n".join(lines)
 
 
-class ExplainRefusedHost(logging.Filter):
+class DisallowedHostFilter(logging.Filter):
     """Replaces Django's traceback, which names a setting that autopop's users cannot edit."""
 
     def filter(self, record: logging.LogRecord) -> bool:
@@ -52,7 +55,7 @@ class ExplainRefusedHost(logging.Filter):
 
 
 def log_uncaught() -> None:
-    """Python's own reports of a crash or a warning would print its message."""
+    """Sends crashes and warnings to the log, because Python's own reports would print their messages."""
     sys.excepthook = lambda _, error, __: logger.critical("A process crashed", exc_info=error)
     threading.excepthook = lambda crash: logger.error("A thread crashed", exc_info=crash.exc_value)
     logging.captureWarnings(True)
@@ -60,20 +63,16 @@ def log_uncaught() -> None:
 
 def _message(record: logging.LogRecord) -> str:
     is_ours = record.name.partition(".")[0] == "autopop" or record.name == "django.security.DisallowedHost"
-    # This module of django-q2 speaks only of its processes.
-    if not is_ours and (record.name, record.module) != ("django-q", "cluster"):
-        is_request = hasattr(record, "status_code")
-        return (
-            "A request failed"
-            if is_request
-            else f"See {record.pathname}:{record.lineno} in {record.funcName}"
-        )
+    if not is_ours and (record.name, record.module) not in SAFE_LIBRARY_MODULES:
+        if hasattr(record, "status_code"):
+            return "A request failed"
+        return f"See {record.pathname}:{record.lineno} in {record.funcName}"
     args = tuple(type(arg).__name__ if isinstance(arg, BaseException) else arg for arg in record.args or ())
     return str(record.msg) % args if args else str(record.msg)
 
 
 def _request(record: logging.LogRecord) -> dict[str, Any]:
-    """The address's pattern stands for the address."""
+    """Describes a request by its URL pattern, because the URL itself can hold a token."""
     request = getattr(record, "request", None)
     method = getattr(request, "method", "")
     found = {
@@ -94,7 +93,7 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _describe(error: BaseException) -> dict[str, Any]:
-    diagnosis = getattr(error, "diag", None)  # from Postgres
+    diagnosis = getattr(error, "diag", None)  # psycopg's errors have this.
     codes = {name: getattr(diagnosis, name, None) for name in ("sqlstate", "table_name", "constraint_name")}
     codes["errno"] = error.errno if isinstance(error, OSError) and isinstance(error.errno, int) else None
     frames = traceback.walk_tb(error.__traceback__)

@@ -21,10 +21,10 @@ import psycopg
 
 from autopop.server import programs
 from autopop.server.errors import LaunchError
-from autopop.server.process import Process
+from autopop.server.process import ProcessGroup
 
-NAME = "autopop"  # of the role and of the database
-PORT = 5432  # only names the socket's file
+NAME = "autopop"  # The role and the database both have this name.
+PORT = 5432  # It only names the socket's file.
 WAIT_SECONDS = 60
 TUNING = {
     "max_connections": "200",
@@ -40,11 +40,11 @@ TUNING = {
     "autovacuum_analyze_scale_factor": "0.02",
     "log_checkpoints": "off",
     # A failed statement and its details can hold conversation text.
-    "log_min_messages": "log",  # which leaves out errors, and keeps what is fatal
+    "log_min_messages": "log",  # This level leaves out errors, but keeps fatal ones.
     "log_min_error_statement": "panic",
     "log_error_verbosity": "terse",
 }
-THROWAWAY_TUNING = {"fsync": "off", "full_page_writes": "off", "shared_buffers": "64MB"}
+NON_DURABLE_TUNING = {"fsync": "off", "full_page_writes": "off", "shared_buffers": "64MB"}
 INSTALL_HINT = (
     "Install the package `postgresql` (Debian, Ubuntu), `postgresql-server` and `postgresql-contrib` "
     "(Fedora) or `postgresql@17` (Homebrew), name the programs' folder in AUTOPOP_POSTGRES_BIN, "
@@ -56,18 +56,18 @@ class PrivatePostgres:
     """The server whose files are in `parent`. The caller makes sure that only one process starts it."""
 
     def __init__(
-        self, parent: Path, *, durable: bool = True, meanwhile: Callable[[], None] = lambda: None
+        self, parent: Path, *, durable: bool = True, during_initdb: Callable[[], None] = lambda: None
     ) -> None:
-        """`meanwhile` is other work for the seconds that making a new server's files takes."""
-        self._meanwhile = meanwhile
+        """`during_initdb` is other work to do in the seconds that it takes to make a new server's files."""
+        self._during_initdb = during_initdb
         self.folder = parent.resolve() / "postgres"
         self.log = self.folder.with_suffix(".log")
         self.durable = durable
-        # Not beside the data, because a socket's path holds only about 100 bytes.
+        # The socket is not beside the data, because its path can hold only about 100 bytes.
         digest = hashlib.sha256(bytes(self.folder)).hexdigest()[:16]
         self.socket_folder = Path("/tmp") / f"autopop-{digest}"
         self.url = f"postgres://{NAME}@{quote(str(self.socket_folder), safe='')}:{PORT}/{NAME}"
-        self.process: Process | None = None
+        self.process: ProcessGroup | None = None
 
     def __enter__(self) -> Self:
         try:
@@ -80,22 +80,22 @@ class PrivatePostgres:
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
-    def start(self) -> Process:
+    def start(self) -> ProcessGroup:
         """Starts the server, making its files first if need be, and returns once it takes connections."""
         postgres = self.program_folder / "postgres"
         if not self.folder.exists():
-            self._make_files()
+            self._initdb()
         self._make_socket_folder()
-        tuning = TUNING if self.durable else TUNING | THROWAWAY_TUNING
+        tuning = TUNING if self.durable else TUNING | NON_DURABLE_TUNING
         config = self.folder / "autopop.conf"
         config.write_text("".join(f"{name} = '{value}'\n" for name, value in tuning.items()))
         os.chown(config, self._owner.pw_uid, -1)
         self.process = process = self._run(
             postgres, self.folder, "-h", "", "-k", str(self.socket_folder), "-p", str(PORT)
         )
-        while self._pid_file()[:1] != [str(process.child.pid)] or "ready" not in self._pid_file():
-            if process.child.poll() is not None:
-                process.end()
+        while self._pid_file()[:1] != [str(process.pid)] or "ready" not in self._pid_file():
+            if process.poll() is not None:
+                process.kill()
                 raise self._failure("PostgreSQL did not start")
             time.sleep(0.02)
         self._make_database()
@@ -104,7 +104,8 @@ class PrivatePostgres:
     def stop(self) -> None:
         if self.process:
             self.process.ask_to_stop()
-            self.process.end(grace_seconds=WAIT_SECONDS)
+            self.process.wait(WAIT_SECONDS)
+            self.process.kill()
             self.process = None
             shutil.rmtree(self.socket_folder, ignore_errors=True)
 
@@ -128,7 +129,7 @@ class PrivatePostgres:
 
     @cached_property
     def _owner(self) -> pwd.struct_passwd:
-        """The account that the server runs as. PostgreSQL refuses to be root."""
+        """Returns the account that the server runs as. PostgreSQL refuses to be root."""
         if self.folder.exists() and self.folder.stat().st_uid != 0:
             uid = self.folder.stat().st_uid
         else:
@@ -141,21 +142,21 @@ class PrivatePostgres:
                 "Add the account, or run autopop as an ordinary user."
             ) from None
 
-    def _make_files(self) -> None:
-        # Renamed when whole, so that an interrupted first start leaves nothing half made.
+    def _initdb(self) -> None:
+        # The folder is renamed when complete, so that an interrupted first start leaves nothing half made.
         draft = self.folder.with_suffix(".new")
         shutil.rmtree(draft, ignore_errors=True)
-        letters = "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"
+        ctype = "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"
         options = [f"--username={NAME}", "--auth=trust", "--encoding=UTF8", "--locale=C"]
-        options += [f"--lc-ctype={letters}", "--no-instructions", *([] if self.durable else ["--no-sync"])]
+        options += [f"--lc-ctype={ctype}", "--no-instructions", *([] if self.durable else ["--no-sync"])]
         draft.mkdir(mode=0o700)
         initdb = self._run(self.program_folder / "initdb", draft, *options)
         try:
-            self._meanwhile()
-            if initdb.child.wait() != 0:
+            self._during_initdb()
+            if initdb.wait() != 0:
                 raise self._failure("PostgreSQL could not make its files")
         finally:
-            initdb.end()
+            initdb.kill()
         with (draft / "postgresql.conf").open("a") as config:
             config.write("include 'autopop.conf'\n")
         draft.rename(self.folder)
@@ -178,21 +179,21 @@ class PrivatePostgres:
             db.execute("SELECT pg_reload_conf()")
             db.execute(f"CREATE DATABASE {NAME}")
 
-    def _run(self, program: Path, folder: Path, *arguments: str) -> Process:
+    def _run(self, program: Path, folder: Path, *arguments: str) -> ProcessGroup:
         path, account = str(folder), dict[str, Any]()
         handle = os.open(folder, os.O_RDONLY)
         try:
-            self._take_over(handle)
+            self._lock_folder(handle)
             if os.geteuid() == 0:
                 self._give_to_owner(folder)
                 account = {"user": self._owner.pw_uid, "group": self._owner.pw_gid, "extra_groups": []}
                 # Through the open handle, the server needs no right to any folder above its own.
                 path = f"/proc/self/fd/{handle}"
             with self.log.open("ab") as log:
-                return Process(
+                return ProcessGroup(
                     [program, "-D", path, *arguments],
                     label="database",
-                    stop_signal=signal.SIGINT,  # a fast, clean shutdown
+                    stop_signal=signal.SIGINT,  # This asks for a fast, clean shutdown.
                     orphan_signal=signal.SIGINT if program.name == "postgres" else signal.SIGKILL,
                     pass_fds=[handle],
                     cwd="/",
@@ -204,7 +205,7 @@ class PrivatePostgres:
         finally:
             os.close(handle)
 
-    def _take_over(self, handle: int) -> None:
+    def _lock_folder(self, handle: int) -> None:
         """Locks the folder. All the server's processes inherit the lock, so it is free when all are gone."""
         deadline = time.monotonic() + WAIT_SECONDS
         asked_to_stop = False
@@ -230,13 +231,13 @@ class PrivatePostgres:
 
     def _pid_file(self) -> list[str]:
         try:
-            lines = (self.folder / "postmaster.pid").read_text(errors="replace").splitlines()
+            lines = os.fsdecode((self.folder / "postmaster.pid").read_bytes()).splitlines()
         except FileNotFoundError:
             return []
         return [line.strip() for line in lines]
 
     def _failure(self, what: str) -> LaunchError:
-        last_lines = self.log.read_text(errors="replace").splitlines()[-5:]
+        last_lines = os.fsdecode(self.log.read_bytes()).splitlines()[-5:]
         return LaunchError("\n  ".join([f"{what}. {self.log} ends with:", *last_lines]))
 
 

@@ -1,4 +1,4 @@
-"""Finds the machine's own PostgreSQL programs. It uses only the standard library, so set-up can run it."""
+"""Finds the machine's own PostgreSQL programs. It uses only the standard library, for scripts/install.py."""
 
 import os
 import re
@@ -16,7 +16,7 @@ USUAL_FOLDERS = [
 
 
 def installed() -> dict[int, Path]:
-    """The folder of programs for each major version that is new enough."""
+    """Returns the folder of programs for each major version that is new enough."""
     found: dict[int, Path] = {}
     for folder in _candidates():
         if (folder / "initdb").is_file() and (folder / "postgres").is_file():

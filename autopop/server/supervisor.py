@@ -1,6 +1,7 @@
 """Keeps child processes running until the launcher is interrupted."""
 
 import logging
+import multiprocessing
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -11,29 +12,30 @@ from typing import Self
 import psycopg
 
 from autopop.server.errors import LaunchError
-from autopop.server.process import Process
+from autopop.server.process import ProcessGroup
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 GRACE_SECONDS = 8  # Docker allows ten before it kills everything.
-STEADY_SECONDS = 10
-LONGEST_PAUSE_SECONDS = 10
+# A service that ran for this long is restarted with no backoff.
+STABLE_SECONDS = 10
+MAX_BACKOFF_SECONDS = 10
 
 
 @dataclass
 class Service:
-    """A child that is started again whenever it exits, after a pause that grows while it keeps failing."""
+    """A child that is started again whenever it exits, with a backoff that grows while it keeps failing."""
 
     name: str
-    start: Callable[[], Process]
-    process: Process | None = None
+    start: Callable[[], ProcessGroup]
+    process: ProcessGroup | None = None
     runs_once: bool = False
     _start_at: float = 0
-    _pause: float = 0
+    _backoff: float = 0
 
-    def tend(self) -> None:
-        if self.process and (code := self.process.child.poll()) is not None:
-            self.process.end()
+    def ensure_running(self) -> None:
+        if self.process and (code := self.process.poll()) is not None:
+            self.process.kill()
             if self.runs_once:
                 return
             self.process = None
@@ -47,11 +49,11 @@ class Service:
 
     def _start_later(self, what_happened: str) -> None:
         now = time.monotonic()
-        if now - self._start_at > STEADY_SECONDS:
-            self._pause = 0
-        log.error("The %s %s. Starting it again.", self.name, what_happened)
-        self._start_at = now + self._pause
-        self._pause = min(2 * self._pause + 0.25, LONGEST_PAUSE_SECONDS)
+        if now - self._start_at > STABLE_SECONDS:
+            self._backoff = 0
+        logger.error("The %s %s. Starting it again.", self.name, what_happened)
+        self._start_at = now + self._backoff
+        self._backoff = min(2 * self._backoff + 0.25, MAX_BACKOFF_SECONDS)
 
 
 class Supervisor:
@@ -65,30 +67,34 @@ class Supervisor:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        """Lets work in hand finish, for a few seconds or until a second Ctrl-C."""
+        """Lets work in progress finish, for a few seconds or until a second Ctrl-C."""
         running = [service.process for service in self.services if service.process]
         deadline = time.monotonic() + GRACE_SECONDS
         with suppress(KeyboardInterrupt):
             for process in running:
                 process.ask_to_stop()
-            while time.monotonic() < deadline and any(process.child.poll() is None for process in running):
-                time.sleep(0.05)
+            for process in running:
+                process.wait(deadline - time.monotonic())
         for process in running:
-            process.end()
+            process.kill()
+        # Ctrl-C can come between a fork and its entry in a service. Python would wait for that fork at exit.
+        for child in multiprocessing.active_children():
+            child.kill()
 
-    def tend(self, *, until: Callable[[], bool] = lambda: False) -> None:
+    def run(self, *, until: Callable[[], bool] = lambda: False) -> None:
         while True:
             for service in [*self._database, *self.services]:
-                service.tend()
+                service.ensure_running()
             if until():
                 return
             time.sleep(0.1)
 
 
 def interrupt_on_signals() -> None:
+    """Makes SIGTERM and a closed terminal raise KeyboardInterrupt, as Ctrl-C does."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup sets it to be ignored.
         signal.signal(signal.SIGHUP, signal.default_int_handler)
 
 

@@ -1,3 +1,5 @@
+"""Tunes Python's garbage collector and glibc's allocator for work in large batches."""
+
 import ctypes
 import gc
 import sys
@@ -6,13 +8,13 @@ from contextlib import contextmanager
 
 from autopop.limits import MIB
 
-# The numbers of mallopt's parameters, from glibc's malloc.h.
+# These are the numbers of mallopt's parameters, from glibc's malloc.h.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 
 
 @contextmanager
-def importing() -> Iterator[None]:
-    """What the block makes is never collected, which saves time and lets forks go on sharing its memory."""
+def long_lived_objects() -> Iterator[None]:
+    """Objects made in the block are never collected, which saves time and keeps them shared with forks."""
     gc.disable()
     try:
         yield

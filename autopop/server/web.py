@@ -1,101 +1,91 @@
-"""One of the web server's processes. They all take connections from the launcher's socket."""
+"""The web server: gunicorn manages the worker processes, and uvicorn speaks HTTP in each of them.
 
-import mmap
-import select
-import signal
+docs/performance.md compares it with other servers.
+"""
+
+import asyncio
 import socket
-import struct
-import sys
-import time
-from collections import deque
-from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
 
+import h11
 from django.conf import settings
-from waitress.server import TcpWSGIServer
-from waitress.task import ThreadedTaskDispatcher
+from gunicorn.app.base import BaseApplication
+from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn_worker import UvicornWorker
 
-from autopop import limits
+from autopop.server.asgi import ASGIAdapter
 
-PATIENCE_SECONDS = 0.02
-
-
-class Load:
-    """A process's requests in hand, and when its newest connection came, in memory that forks share."""
-
-    _LAYOUT = struct.Struct("dd")
-
-    def __init__(self) -> None:
-        self._memory = mmap.mmap(-1, self._LAYOUT.size)
-
-    def write(self, requests: int, newest: float) -> None:
-        self._memory[:] = self._LAYOUT.pack(requests, newest)
-
-    def read(self) -> tuple[float, ...]:
-        return self._LAYOUT.unpack(self._memory)
+CLIENT_TIMEOUT_SECONDS = 120
+MAX_CONNECTIONS = 500  # This is for each process. Past it, requests are answered with 503.
+MAX_HEADER_BYTES = 256 * 1024
 
 
-class Threads(ThreadedTaskDispatcher):
-    """Gives a request to the thread that worked last, whose database connection is open and warm.
+class TimeoutProtocol(H11Protocol):
+    """Closes a connection whose client stops sending its request, or stops reading the response.
 
-    waitress would take each thread in turn, and so use all their connections even for a single client.
+    uvicorn's own timeout covers only the wait between two requests. The parser is h11 because the faster
+    httptools drops the body of a request that offers an upgrade to HTTP/2, as Java's client does.
     """
 
-    class _Stack(deque[Any]):
-        append = deque.appendleft
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._start_read_timer()
+        if hasattr(socket, "TCP_USER_TIMEOUT"):  # Only Linux has it.
+            milliseconds = 1000 * self.config.timeout_keep_alive
+            client = transport.get_extra_info("socket")
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
 
-    def __init__(self, count: int) -> None:
+    def data_received(self, data: bytes) -> None:
+        self._read_timer.cancel()
+        super().data_received(data)
+        if self.conn.their_state in (h11.IDLE, h11.SEND_BODY):
+            self._start_read_timer()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._read_timer.cancel()
+        super().connection_lost(exc)
+
+    def _start_read_timer(self) -> None:
+        self._read_timer = self.loop.call_later(self.config.timeout_keep_alive, self.transport.close)
+
+
+class Worker(UvicornWorker):  # type: ignore[misc]
+    CONFIG_KWARGS = {
+        "http": TimeoutProtocol,
+        "loop": "asyncio",
+        "ws": "none",
+        "lifespan": "off",
+        "access_log": False,
+        "headers": [("server", "autopop")],
+        "timeout_keep_alive": CLIENT_TIMEOUT_SECONDS,
+        "limit_concurrency": MAX_CONNECTIONS,
+        "h11_max_incomplete_event_size": MAX_HEADER_BYTES,
+        # Sign-in limits read X-Forwarded-For themselves, and only as far as AUTOPOP_PROXY_COUNT trusts it.
+        "proxy_headers": False,
+    }
+
+
+class WebServer(BaseApplication):  # type: ignore[misc]
+    def __init__(self, listener: socket.socket) -> None:
+        self._listener = listener
         super().__init__()
-        # A Condition wakes the first of its waiters, so the newest is put first.
-        self.queue_cv._waiters = self._Stack()  # type: ignore[attr-defined]
-        self.set_thread_count(count)
 
+    def load_config(self) -> None:
+        options: dict[str, Any] = {
+            "bind": f"fd://{self._listener.dup().detach()}",  # gunicorn closes the descriptor.
+            "workers": settings.WEB_PROCESSES,
+            "worker_class": Worker,
+            "timeout": 120,  # A process that is frozen for this many seconds is replaced.
+            "logconfig_dict": settings.LOGGING,
+            "control_socket_disable": True,
+        }
+        for name, value in options.items():
+            self.cfg.set(name, value)
 
-class Server(TcpWSGIServer):
-    """Leaves a new connection to the least loaded process. Unaided, a busy one is as likely to get it."""
+    def load(self) -> ASGIAdapter:
+        from autopop.wsgi import application  # This needs Django to be set up.
 
-    def __init__(self, application: Any, listener: socket.socket, own: Load, loads: list[Load]) -> None:
-        self._listener, self._own, self._loads = listener, own, loads
-        super().__init__(
-            application,
-            _sock=listener,
-            bind_socket=False,
-            sockinfo=(listener.family, listener.type, listener.proto, listener.getsockname()),
-            dispatcher=Threads(settings.WEB_THREADS),
-            # Behind an HTTPS proxy every request counts as secure, so no header has to be trusted.
-            url_scheme=urlsplit(settings.BASE_URL).scheme,
-            # Above every limit of ours, which answer with a clearer error.
-            max_request_body_size=max(1024 * limits.MIB, 2 * limits.MAX_REQUEST_BYTES),
-            inbuf_overflow=4 * limits.MIB,
-            recv_bytes=256 * 1024,
-            connection_limit=500,
-            asyncore_use_poll=True,
-            # Sign-in limits read X-Forwarded-For, and only as far as AUTOPOP_PROXY_COUNT trusts it.
-            clear_untrusted_proxy_headers=False,
-            ident="autopop",
-        )
-
-    def readable(self) -> bool:
-        """waitress calls this before each wait."""
-        channels = list(self.active_channels.values())  # type: ignore[attr-defined]  # a dict
-        self._own.write(
-            sum(bool(each.request or each.requests) for each in channels),
-            max((each.creation_time for each in channels), default=0),
-        )
-        return bool(super().readable())
-
-    def handle_accept(self) -> None:
-        # Not for long, because the other may be dead or frozen.
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while self._own.read() > min(map(Load.read, self._loads)) and time.monotonic() < deadline:
-            time.sleep(0.0005)
-            if not select.select([self._listener], [], [], 0)[0]:
-                return
-        super().handle_accept()
-
-
-def serve(listener: socket.socket, own: Load, loads: list[Load]) -> None:
-    # On this exception waitress lets the requests in hand finish.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    Server(import_module("autopop.wsgi").application, listener, own, loads).run()
+        # Behind an HTTPS proxy every request counts as secure, so no header has to be trusted.
+        scheme = urlsplit(settings.BASE_URL).scheme
+        return ASGIAdapter(application, threads=settings.WEB_THREADS, url_scheme=scheme)

@@ -12,7 +12,7 @@ from pathlib import Path
 import psycopg
 
 from autopop.server.postgres import NAME, PrivatePostgres
-from autopop.server.process import Process
+from autopop.server.process import ProcessGroup
 from e2e.harness import answers, free_port
 
 TOOLS = Path(__file__).resolve().parents[2] / ".tools"
@@ -96,7 +96,7 @@ class Server:
         self.environment |= {name: value.format(**places) for name, value in peer.settings.items()}
         command = [str(peer.python), *(argument.format(**places) for argument in peer.serve)]
         with self.log.open("wb") as log:
-            self.process = Process(command, cwd=folder, env=self.environment, stdout=log, stderr=log)
+            self.process = ProcessGroup(command, cwd=folder, env=self.environment, stdout=log, stderr=log)
 
     def is_ready(self) -> bool:
         return answers(self.url)
@@ -104,7 +104,7 @@ class Server:
     def wait(self, condition: Callable[[], bool]) -> None:
         deadline = time.monotonic() + WAIT_SECONDS
         while not condition():
-            if self.process.child.poll() is not None or time.monotonic() > deadline:
+            if self.process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"{self.peer.name} ended or stalled:\n{self.log.read_text()[-4000:]}")
             time.sleep(0.2)
 
@@ -132,4 +132,5 @@ def running(peer: Peer, folder: Path) -> Iterator[Server]:
             yield server
         finally:
             server.process.ask_to_stop()
-            server.process.end(grace_seconds=10)
+            server.process.wait(10)
+            server.process.kill()

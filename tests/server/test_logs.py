@@ -49,7 +49,7 @@ def log(request, postgres):
 
 def test_a_failed_rule_is_logged_by_id_type_and_place(log, make_rule, send, drain, monkeypatch):
     rule = make_rule()
-    monkeypatch.setattr(ingestion, "take", fail)
+    monkeypatch.setattr(ingestion, "ingest_batch", fail)
     send("a", [{"role": "user", "content": MARK}])
     drain()
     for expected in (f"Rule {rule.pk} failed", "ValueError", "22P02", "test_logs.py"):
@@ -68,7 +68,7 @@ def test_a_failed_request_is_logged_by_its_route(log, team, admin_user, monkeypa
 
 
 def test_a_librarys_words_and_an_error_given_as_an_argument_are_left_out(log):
-    logging.getLogger("waitress").error(f"Exception while serving /{MARK}")
+    logging.getLogger("uvicorn.error").error(f"Exception while serving /{MARK}")
     logging.getLogger("autopop.any").warning("Waiting: %s", OSError(MARK))
     assert "Waiting: OSError" in log()
     assert "test_logs.py" in log()

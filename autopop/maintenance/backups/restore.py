@@ -14,14 +14,14 @@ from django.db.migrations.loader import MigrationLoader
 from psycopg.sql import SQL, Identifier
 
 from autopop.db import leases
-from autopop.maintenance.backups import archive, client
+from autopop.maintenance.backups import backup, pg_tools
 from autopop.models import Reservation, RunJob
-from autopop.server import database, key_check, keys
+from autopop.server import database, keys
 from autopop.teams.secrets import cipher
 
 Database = psycopg.Connection[Any]
 
-# psql's own commands, and a setting that servers before 17 lack.
+# These are psql's own commands, and a setting that servers before version 17 lack.
 SKIPPED_LINES = (b"\\restrict ", b"\\unrestrict ", b"SET transaction_timeout ")
 _OTHER_CONNECTIONS = """
 SELECT FROM pg_stat_activity
@@ -34,30 +34,30 @@ WHERE table_schema = 'public' AND starts_with(table_name, 'autopop_')
 """
 
 
-def load(path: Path, *, replace: bool, given_key: str | None, key_is_lost: bool) -> archive.Manifest:
+def load(path: Path, *, replace: bool, given_key: str | None, key_is_lost: bool) -> backup.Manifest:
     keys.require()
-    with archive.reading(path) as (manifest, dump):
+    with backup.read(path) as (manifest, dump):
         _refuse_newer(manifest)
-        old_key = None if key_is_lost and not manifest.encryption_key else _key_of(manifest, given_key)
+        old_key = None if key_is_lost and not manifest.encryption_key else _backup_key(manifest, given_key)
         connection.close()
         try:
             with psycopg.connect(**connection.get_connection_params()) as db:
                 _refuse_in_use(db)
                 _drop_tables(db, replace=replace)
-                with client.script(dump) as script:
-                    _run(db, script)
+                with pg_tools.restore_script(dump) as script:
+                    _run_script(db, script)
                 _change_key(db, old_key)
         except psycopg.Error as error:
             cause = error.diag.message_primary or error  # Its details can hold conversation text.
             raise CommandError(f"The restore failed, and nothing was changed: {cause}") from None
     database.migrate()
-    _free_work()
+    _release_leases()
     with connection.cursor() as cursor:
         cursor.execute("ANALYZE")
     return manifest
 
 
-def _refuse_newer(manifest: archive.Manifest) -> None:
+def _refuse_newer(manifest: backup.Manifest) -> None:
     loader = MigrationLoader(None, replace_migrations=False)
     squashed = {each for migration in loader.disk_migrations.values() for each in migration.replaces}
     if unknown := set(manifest.migrations) - set(loader.disk_migrations) - squashed:
@@ -67,9 +67,9 @@ def _refuse_newer(manifest: archive.Manifest) -> None:
         )
 
 
-def _key_of(manifest: archive.Manifest, given_key: str | None) -> str:
+def _backup_key(manifest: backup.Manifest, given_key: str | None) -> str:
     key: str = given_key or manifest.encryption_key or settings.ENCRYPTION_KEY
-    if manifest.key_digest not in (None, key_check.digest(key)):
+    if manifest.key_digest not in (None, keys.digest(key)):
         cause = "That key is not this backup's." if given_key else "This backup was made without its key."
         raise CommandError(
             f"{cause} Name a file that holds its encryption key with --key-file. "
@@ -79,7 +79,7 @@ def _key_of(manifest: archive.Manifest, given_key: str | None) -> str:
 
 
 def _refuse_in_use(db: Database) -> None:
-    # Whatever starts from now on waits for this lock.
+    # A process that starts during the restore waits for this lock.
     db.execute("SELECT pg_advisory_xact_lock(%s)", [database.MIGRATION_LOCK])
     deadline = time.monotonic() + 1  # A closed connection takes a moment to leave the list.
     while others := db.execute(_OTHER_CONNECTIONS).rowcount:
@@ -95,18 +95,18 @@ def _refuse_in_use(db: Database) -> None:
 def _drop_tables(db: Database, *, replace: bool) -> None:
     tables = [name for (name,) in db.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")]
     # A first start fills some tables by itself, but makes no team and no user.
-    self_filled = ("autopop_", "django_", "auth_permission") if "autopop_team" in tables else ()
-    telling = [name for name in tables if name == "autopop_team" or not name.startswith(self_filled)]
+    prefilled = ("autopop_", "django_", "auth_permission") if "autopop_team" in tables else ()
+    user_tables = [name for name in tables if name == "autopop_team" or not name.startswith(prefilled)]
     if not replace and any(
-        db.execute(SQL("SELECT FROM {} LIMIT 1").format(Identifier(name))).rowcount for name in telling
+        db.execute(SQL("SELECT FROM {} LIMIT 1").format(Identifier(name))).rowcount for name in user_tables
     ):
         raise CommandError("The database holds data. Restore into an empty one, or add --replace to lose it.")
     if tables:
         db.execute(SQL("DROP TABLE {} CASCADE").format(SQL(", ").join(map(Identifier, tables))))
 
 
-def _run(db: Database, script: IO[bytes]) -> None:
-    """As psql would, but on our own connection, so that the change of key shares its transaction."""
+def _run_script(db: Database, script: IO[bytes]) -> None:
+    """Runs the script on our connection and not in psql, so that the change of key shares its transaction."""
     statements: list[bytes] = []
     for line in script:
         if line.startswith(b"COPY ") and line.endswith(b" FROM stdin;\n"):
@@ -121,11 +121,11 @@ def _run(db: Database, script: IO[bytes]) -> None:
 
 
 def _change_key(db: Database, old_key: str | None) -> None:
-    """In SQL, because the tables may be older than the models."""
+    """Encrypts stored secrets again with our key. It uses SQL, as the tables may be older than the models."""
     new_key = settings.ENCRYPTION_KEY
-    db.execute(SQL("DELETE FROM {}").format(Identifier(key_check.TABLE)))
-    insert = SQL("INSERT INTO {} (digest) VALUES (%s)").format(Identifier(key_check.TABLE))
-    db.execute(insert, [key_check.digest(new_key)])
+    db.execute(SQL("DELETE FROM {}").format(Identifier(keys.DIGEST_TABLE)))
+    insert = SQL("INSERT INTO {} (digest) VALUES (%s)").format(Identifier(keys.DIGEST_TABLE))
+    db.execute(insert, [keys.digest(new_key)])
     if old_key in (None, new_key):
         return
     both = MultiFernet([cipher(new_key), cipher(str(old_key))])
@@ -133,11 +133,11 @@ def _change_key(db: Database, old_key: str | None) -> None:
         names = [Identifier(name) for name in found]
         update = SQL("UPDATE {} SET {} = %s WHERE id = %s").format(*names)
         for row_id, token in db.execute(SQL("SELECT id, {1} FROM {0} WHERE {1} <> ''").format(*names)):
-            with suppress(InvalidToken):  # Its key was lost before the backup, and using it says so.
+            with suppress(InvalidToken):  # The secret's key was already lost before the backup.
                 db.execute(update, [both.rotate(token).decode(), row_id])
 
 
-def _free_work() -> None:
-    """The workers that held these are gone. The sweep at a worker's start wakes the jobs."""
+def _release_leases() -> None:
+    """The workers that held the backup's leases are gone. A starting worker's sweep wakes their jobs."""
     Reservation.objects.all().delete()
     RunJob.objects.update(**leases.FREE)

@@ -3,7 +3,7 @@ from typing import Any
 from django.conf import settings
 from django.core.management import BaseCommand
 
-from autopop.server import database, key_check, keys
+from autopop.server import database, keys
 
 
 class Command(BaseCommand):
@@ -13,7 +13,7 @@ class Command(BaseCommand):
     def handle(self, **options: Any) -> None:
         keys.require()
         database.migrate()
-        key_check.replace(settings.ENCRYPTION_KEY)
+        keys.store_digest(settings.ENCRYPTION_KEY, overwrite=True)
         self.stdout.write(
             "The database now takes this key. Restart every process with it, "
             "then type provider keys and alert channels' addresses again."

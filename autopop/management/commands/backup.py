@@ -18,7 +18,7 @@ class Command(BaseCommand):
         parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
 
     def handle(self, *, file: Path, without_key: bool, overwrite: bool, **options: Any) -> None:
-        supervisor.interrupt_on_signals()  # so that no partial file stays
+        supervisor.interrupt_on_signals()  # Then SIGTERM removes the partial file too.
         try:
             backup.write(file, with_key=not without_key, overwrite=overwrite)
         except OSError as error:

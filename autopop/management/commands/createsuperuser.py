@@ -14,6 +14,7 @@ class Command(createsuperuser.Command):
         account_changes.created(User.objects.get(username=User.normalize_username(self.username)))
 
     def _validate_username(self, username: str, *args: Any) -> Any:
+        # This private method is the only one that sees both a typed name and one given as an option.
         self.username = username
         if usernames.is_taken(username):
             return usernames.TAKEN

@@ -20,10 +20,12 @@ class Command(BaseCommand):
 
     def handle(self, *, file: Path, replace: bool, key_file: Path | None, lost_key: bool, **_: Any) -> None:
         try:
-            key = key_file.read_text(errors="replace").strip() if key_file else None
+            key = key_file.read_text().strip() if key_file else None
             manifest = restore.load(file, replace=replace, given_key=key, key_is_lost=lost_key)
         except OSError as error:
             raise CommandError(f"Cannot read {error.filename or file}: {error.strerror}.") from None
+        except UnicodeDecodeError:
+            raise CommandError(f"{key_file} is not a text file. Name the file that holds the key.") from None
         self.stdout.write(f"Restored the backup of {manifest.taken_at:%Y-%m-%d %H:%M} UTC.")
         if lost_key and not manifest.encryption_key:
             self.stdout.write("Provider keys and alert channels' addresses must be typed again.")

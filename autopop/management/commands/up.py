@@ -3,8 +3,9 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from autopop.server import installation, launcher, supervisor
-from autopop.teams.accounts import first_admin_path
+from autopop.server import launcher
+from autopop.server.installation import Installation, set_up_django
+from autopop.server.supervisor import Service, Supervisor, until_interrupted
 
 
 class Command(BaseCommand):
@@ -16,13 +17,19 @@ class Command(BaseCommand):
         parser.add_argument("--demo", action="store_true", help="add a demo team and send it made-up traffic")
 
     def handle(self, *, host: str, port: int, demo: bool, **options: Any) -> None:
-        with supervisor.until_interrupted(), installation.for_up(meanwhile=launcher.load_web) as postgres:
+        with until_interrupted(), Installation("up") as installation:
+            installation.load_keys()
             listener = launcher.Listener(host, port)
+            set_up_django()
+            from autopop.teams.accounts import first_admin_path  # This needs Django to be set up.
+
+            postgres = installation.open_database(during_initdb=launcher.preload_web)
+            database = Service("database", postgres.start, postgres.process) if postgres else None
             admin_path = first_admin_path()
-            services = [*launcher.web_servers(listener), *launcher.clusters()]
-            with supervisor.Supervisor(services, database=launcher.database(postgres)) as children:
-                children.tend(until=listener.is_healthy)
-                launcher.announce(listener, admin_path)
+            services = [launcher.web_server(listener), *launcher.clusters()]
+            with Supervisor(services, database=database) as supervisor:
+                supervisor.run(until=listener.is_healthy)
+                listener.announce(admin_path)
                 if demo:
-                    children.services.append(launcher.demo(listener))
-                children.tend()
+                    supervisor.services.append(launcher.demo())
+                supervisor.run()

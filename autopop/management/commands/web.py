@@ -3,8 +3,9 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from autopop.server import installation, launcher, supervisor
-from autopop.teams.accounts import first_admin_path
+from autopop.server import launcher
+from autopop.server.installation import Installation, set_up_django
+from autopop.server.supervisor import Supervisor, until_interrupted
 
 
 class Command(BaseCommand):
@@ -15,10 +16,15 @@ class Command(BaseCommand):
         launcher.Listener.add_arguments(parser)
 
     def handle(self, *, host: str, port: int, **options: Any) -> None:
-        with supervisor.until_interrupted(), installation.for_role("web"):
+        with until_interrupted(), Installation("web") as installation:
+            installation.load_keys()
             listener = launcher.Listener(host, port)
+            set_up_django()
+            from autopop.teams.accounts import first_admin_path  # This needs Django to be set up.
+
+            installation.open_database()
             admin_path = first_admin_path()
-            with supervisor.Supervisor(launcher.web_servers(listener)) as children:
-                children.tend(until=listener.is_healthy)
-                launcher.announce(listener, admin_path)
-                children.tend()
+            with Supervisor([launcher.web_server(listener)]) as supervisor:
+                supervisor.run(until=listener.is_healthy)
+                listener.announce(admin_path)
+                supervisor.run()

@@ -2,7 +2,9 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from autopop.server import installation, launcher, supervisor
+from autopop.server import launcher
+from autopop.server.installation import Installation, set_up_django
+from autopop.server.supervisor import Supervisor, until_interrupted
 
 
 class Command(BaseCommand):
@@ -10,10 +12,10 @@ class Command(BaseCommand):
     requires_system_checks = ()
 
     def handle(self, **options: Any) -> None:
-        with (
-            supervisor.until_interrupted(),
-            installation.for_role("worker"),
-            supervisor.Supervisor(launcher.clusters()) as children,
-        ):
-            print("autopop's workers are starting.", flush=True)
-            children.tend()
+        with until_interrupted(), Installation("worker") as installation:
+            installation.load_keys()
+            set_up_django()
+            installation.open_database()
+            with Supervisor(launcher.clusters()) as supervisor:
+                print("autopop's workers are starting.", flush=True)
+                supervisor.run()

@@ -17,19 +17,19 @@ from autopop.server import programs
 
 
 def dump(target: IO[bytes], *, snapshot: str) -> None:
-    address = conninfo_to_dict(settings.DATABASE_URL)
-    # Anyone on the machine can read a command line.
-    password = address.pop("password", None)
-    address.pop("sslpassword", None)
+    conninfo = conninfo_to_dict(settings.DATABASE_URL)
+    # The password goes in the environment, because anyone on the machine can read a command line.
+    password = conninfo.pop("password", None)
+    conninfo.pop("sslpassword", None)
     environment = {**os.environ, **({"PGPASSWORD": str(password)} if password else {})}
     options = ["--format=custom", "--no-password", f"--snapshot={snapshot}"]
-    options.append(f"--dbname={make_conninfo('', **address)}")
+    options.append(f"--dbname={make_conninfo('', **conninfo)}")
     with _running("pg_dump", options, env=environment, stdin=subprocess.DEVNULL) as (_, output):
         shutil.copyfileobj(output, target)
 
 
 @contextmanager
-def script(dump: IO[bytes]) -> Iterator[IO[bytes]]:
+def restore_script(dump: IO[bytes]) -> Iterator[IO[bytes]]:
     """Yields the SQL that rebuilds a dump, for any role on any server."""
     left_out = ["owner", "privileges", "comments", "tablespaces", "publications", "subscriptions"]
     options = ["--file=-", *(f"--no-{each}" for each in left_out)]
@@ -52,7 +52,7 @@ def _running(name: str, options: list[str], **popen: Any) -> Iterator[tuple[Any,
             yield process.stdin, process.stdout
             if process.wait():
                 errors.seek(0)
-                raise CommandError(f"{name} failed:\n{errors.read().decode(errors='replace').strip()}")
+                raise CommandError(f"{name} failed:\n{os.fsdecode(errors.read()).strip()}")
         finally:
             process.kill()
             process.wait()
