@@ -65,6 +65,7 @@ _HISTORY_TURNS = CELL_MESSAGES // 2 + 1
 
 # Documents are built on demand, so that a caller can stop early and one bad document fails alone.
 DocumentBuilder = Callable[[], dict[str, Any]]
+Messages = Sequence[StoredMessage]
 
 
 class MappedItems(NamedTuple):
@@ -73,9 +74,7 @@ class MappedItems(NamedTuple):
 
 
 def make_cases(rule: Rule, items: Sequence[TrafficItem]) -> MappedItems:
-    """Map the first items, up to `BATCH_BYTES`. Rows can be far larger than their messages, because each one
-    repeats the system prompt and the history.
-    """
+    """Map the first items, up to `BATCH_BYTES`. Rows repeat prompts, so they can far outweigh messages."""
     columns = rule.mapping or DEFAULT_MAPPING[rule.mode]
     mapped, size = MappedItems({}, {}), 0
     for item, make_document in load(items).items():
@@ -134,7 +133,7 @@ def load_messages(ranges: Mapping[int, tuple[int, int]]) -> dict[int, list[Store
 
 
 def _turn_documents(
-    wanted: dict[int | None, TrafficItem], messages: list[StoredMessage]
+    wanted: dict[int | None, TrafficItem], messages: Messages
 ) -> dict[TrafficItem, DocumentBuilder]:
     documents: dict[TrafficItem, DocumentBuilder] = {}
     earlier: list[StoredMessage] = []
@@ -152,39 +151,29 @@ def _turn_documents(
         if dialogue and (item := wanted.get(turn)):
             history = earlier[-CELL_MESSAGES:]
             item.dialogue, item.has_long_history = earlier, len(earlier) > CELL_MESSAGES
-            documents[item] = partial(
-                _turn_document, item.session, dialogue, history=history, prompt=prompt_when_answered
-            )
+            documents[item] = partial(_turn_document, item.session, dialogue, history, prompt_when_answered)
         earlier += dialogue
     return documents
 
 
-def _session_document(session: SessionRecord, messages: Sequence[StoredMessage]) -> dict[str, Any]:
+def _session_document(session: SessionRecord, messages: Messages) -> dict[str, Any]:
     first_turn = [message for message in messages if message.turn == 1]
     prompt = system_prompt([message.chat for message in _until_answered(messages)])
     return _document(session, messages, input_turn=first_turn, prompt=prompt)
 
 
 def _turn_document(
-    session: SessionRecord,
-    messages: Sequence[StoredMessage],
-    *,
-    history: Sequence[StoredMessage],
-    prompt: Sequence[StoredMessage],
+    session: SessionRecord, turn: Messages, history: Messages, prompt: Messages
 ) -> dict[str, Any]:
-    document = _document(session, messages, input_turn=messages, prompt=[message.chat for message in prompt])
+    document = _document(session, turn, input_turn=turn, prompt=[message.chat for message in prompt])
     document["history"] = [message.chat for message in history]
-    document["feedback"] = _feedback_on(session["feedback"], messages)
-    document["turn"] = messages[0].turn
+    document["feedback"] = _feedback_on(session["feedback"], turn)
+    document["turn"] = turn[0].turn
     return document
 
 
 def _document(
-    session: SessionRecord,
-    messages: Sequence[StoredMessage],
-    *,
-    input_turn: Sequence[StoredMessage],
-    prompt: Sequence[dict[str, Any]],
+    session: SessionRecord, messages: Messages, *, input_turn: Messages, prompt: Sequence[dict[str, Any]]
 ) -> dict[str, Any]:
     output = model = error = tokens = input_tokens = output_tokens = cost = latency = None
     tool_calls: list[dict[str, Any]] = []
@@ -240,7 +229,7 @@ def _document(
     }
 
 
-def _feedback_on(entries: Sequence[FeedbackEntry], turn: Sequence[StoredMessage]) -> list[FeedbackEntry]:
+def _feedback_on(entries: Sequence[FeedbackEntry], turn: Messages) -> list[FeedbackEntry]:
     """Return the feedback on the turn's messages, and the feedback on the whole session."""
     if not entries:
         return []
@@ -248,7 +237,7 @@ def _feedback_on(entries: Sequence[FeedbackEntry], turn: Sequence[StoredMessage]
     return [entry for entry in entries if entry.get("message_id", entry.get("position")) in named]
 
 
-def _until_answered(messages: Sequence[StoredMessage]) -> Sequence[StoredMessage]:
+def _until_answered(messages: Messages) -> Messages:
     answers = [index for index, message in enumerate(messages) if message.role == "assistant"]
     return messages[: answers[-1]] if answers else messages
 

@@ -59,7 +59,7 @@ def test_list_preview_explanation_backfill_and_ingestion_agree_with_an_oracle(
     rows = rows_of(live)
     assert set(rows) == expected if sample_rate == 1 else set(rows) <= expected
     assert listed(admin_client, source, query, mode) == {session_id for session_id, _ in expected}
-    assert {(unit.session["external_id"], unit.turn) for unit in previewed.wanted} == set(rows)
+    assert {(item.session["external_id"], item.turn) for item in previewed.wanted} == set(rows)
     assert all(rows[each.session["external_id"], each.turn] == each.cells for each in previewed.samples)
     assert rows_of(late) == rows
     assert counted == (len(rows), True)

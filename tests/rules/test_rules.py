@@ -11,8 +11,7 @@ from autopop.rules.editing import save_rule
 from autopop.rules.ingestion import run_rule
 from autopop.traffic.sources import save_source
 from tests.helpers.chats import cells, chat
-
-both_modes = pytest.mark.parametrize("mode", ["message", "session"])
+from tests.helpers.rules import both_modes
 
 
 class TestNothingIsMissed:
@@ -47,7 +46,7 @@ class TestNothingIsMissed:
         drain()
         assert sorted(cells(rule.dataset)) == ["a1", "a2", "other", "other", "other"]
 
-    def test_rows_that_outweigh_a_batch_come_over_several_ticks(self, make_rule, send, drain, monkeypatch):
+    def test_rows_that_outweigh_a_batch_come_over_several_runs(self, make_rule, send, drain, monkeypatch):
         monkeypatch.setattr(documents, "BATCH_BYTES", 1500)
         rule = make_rule()
         send("s", [{"role": "system", "content": "x" * 1000}, *chat(*"qaqbqcqdqe")])

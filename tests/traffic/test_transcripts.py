@@ -195,7 +195,7 @@ def test_a_late_retry_undoes_neither_metadata_nor_a_resumed_conversation(source,
     assert session.ended is False
 
 
-def test_a_retry_does_not_undo_labels_that_came_alone(source, send):
+def test_a_retry_does_not_undo_properties_that_came_alone(source, send):
     send("s", messages("u1 a1"), metadata={"plan": "free"})
     send("s", metadata={"plan": "pro"})
     assert send("s", messages("u1 a1"), metadata={"plan": "free"}) == (0, 0, 0)
