@@ -42,17 +42,19 @@ class PasswordForm(auth_forms.AdminPasswordChangeForm):  # type: ignore[type-arg
         return user
 
 
-class DeleteOneByOne(admin.ModelAdmin[Any]):
-    """Django's bulk action would skip `delete_model`, and with it the audit entry."""
+class AuditedAdmin(admin.ModelAdmin[Any]):
+    def save_related(self, *args: Any, **kwargs: Any) -> None:
+        """`save_model` has saved the groups and permissions, so that one audit entry covers them too."""
 
     @transaction.atomic
     def delete_queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> None:
+        # Django's bulk delete would skip `delete_model`, and with it the audit entry.
         for each in queryset:
             self.delete_model(request, each)
 
 
 @admin.register(User, site=site)
-class UserAdmin(DeleteOneByOne, auth_admin.UserAdmin[User]):
+class UserAdmin(AuditedAdmin, auth_admin.UserAdmin[User]):
     form = UserChangeForm
     change_password_form = PasswordForm
     add_fieldsets = ((None, {"fields": ("username", "email", "usable_password", "password1", "password2")}),)
@@ -76,9 +78,6 @@ class UserAdmin(DeleteOneByOne, auth_admin.UserAdmin[User]):
         elif before["is_superuser"] and not obj.is_superuser:
             own_teams = obj.memberships.filter(role=Role.ADMIN).values("team")
             _warn_of_keys(request, obj, keys.made_by(obj).exclude(team__in=own_teams))
-
-    def save_related(self, *args: Any, **kwargs: Any) -> None:
-        """`save_model` has saved the groups and permissions, so that one audit entry covers them too."""
 
     def render_delete_form(self, request: HttpRequest, context: dict[str, Any]) -> Any:
         return super().render_delete_form(request, context | {"keys": _revocable(request, context["object"])})
@@ -111,7 +110,7 @@ def _warn_of_teams_left_without_admin(request: HttpRequest, leaver: User) -> Non
 
 
 @admin.register(Group, site=site)
-class GroupAdmin(DeleteOneByOne, auth_admin.GroupAdmin):
+class GroupAdmin(AuditedAdmin, auth_admin.GroupAdmin):
     def save_model(
         self, request: HttpRequest, obj: Group, form: forms.ModelForm[Group], change: bool
     ) -> None:
@@ -120,9 +119,6 @@ class GroupAdmin(DeleteOneByOne, auth_admin.GroupAdmin):
         form.save_m2m()
         action = "group.changed" if change else "group.created"
         audit.record(None, action, obj, before=before, after=account_changes.describe_group(obj))
-
-    def save_related(self, *args: Any, **kwargs: Any) -> None:
-        """`save_model` has saved the permissions."""
 
     def delete_model(self, request: HttpRequest, obj: Group) -> None:
         audit.record(None, "group.deleted", obj, before=account_changes.describe_group(obj))

@@ -3,7 +3,7 @@
 Lists cost the same however large a table is, and edits call the same functions as pages and the API.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 from django import forms
@@ -119,13 +119,17 @@ class AdminForm(EditForm, forms.ModelForm[Any]):
 
 
 class EditableAdmin(BaseAdmin):
-    """For a model with an AdminForm. `delete_model` must call the function that the pages delete with."""
+    """For a model with an AdminForm. `delete` is the function that the pages delete it with."""
 
     search_fields = ["name"]
     deletion_note: ClassVar[str]
+    delete: Callable[[Any], object]
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         """The form has saved it."""
+
+    def delete_model(self, request: HttpRequest, obj: Any) -> None:
+        self.delete(obj)
 
     def get_deleted_objects(self, objs: Iterable[Any], request: HttpRequest) -> Any:
         # Django would load and list every record that goes with it.

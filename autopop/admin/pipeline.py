@@ -46,9 +46,7 @@ class SourceAdmin(EditableAdmin):
     autocomplete_fields = ["team"]
     list_display = ["name", "team", "session_count", "message_count", "last_received_at"]
     deletion_note = "its conversations and rules go with it. Rows that came from it stay."
-
-    def delete_model(self, request: HttpRequest, obj: Source) -> None:
-        delete_source(obj)
+    delete = staticmethod(delete_source)
 
 
 class DatasetAdminForm(AdminForm):
@@ -64,9 +62,7 @@ class DatasetAdmin(EditableAdmin):
     autocomplete_fields = ["team"]
     list_display = ["name", "team", "mode", "row_count", "created_at"]
     deletion_note = "its rows, rules, configs, runs and results go with it."
-
-    def delete_model(self, request: HttpRequest, obj: Dataset) -> None:
-        delete_dataset(obj)
+    delete = staticmethod(delete_dataset)
 
 
 class RuleAdminForm(AdminForm):
@@ -94,9 +90,7 @@ class RuleAdmin(EditableAdmin):
     list_select_related = ["dataset__team"]
     list_filter = ["is_enabled", "last_run_status"]
     deletion_note = "the rows that it added stay."
-
-    def delete_model(self, request: HttpRequest, obj: Rule) -> None:
-        deletion.delete_rule(obj)
+    delete = staticmethod(deletion.delete_rule)
 
 
 class EvaluatorAdminForm(AdminForm):
@@ -121,14 +115,12 @@ class EvaluatorAdmin(EditableAdmin):
     list_display = ["name", "team", "current__kind", "current__number", "created_at"]
     list_select_related = ["current"]
     deletion_note = "it leaves every config. Its results stay in their runs."
+    delete = staticmethod(delete_evaluator)
 
     def response_change(self, request: HttpRequest, obj: Evaluator) -> HttpResponse:
         for warning in warnings_of(obj):
             self.message_user(request, warning, messages.WARNING)
         return super().response_change(request, obj)
-
-    def delete_model(self, request: HttpRequest, obj: Evaluator) -> None:
-        delete_evaluator(obj)
 
 
 class ConfigAdminForm(AdminForm):
@@ -168,9 +160,7 @@ class ConfigAdmin(EditableAdmin):
     list_select_related = ["dataset__team"]
     list_filter = ["auto_run_on_append"]
     deletion_note = "its unfinished runs are cancelled. Its runs and results stay in the history."
-
-    def delete_model(self, request: HttpRequest, obj: EvaluationConfig) -> None:
-        configs.delete_config(obj)
+    delete = staticmethod(configs.delete_config)
 
 
 class ProviderAdminForm(AdminForm):
@@ -195,9 +185,7 @@ class ProviderAdmin(EditableAdmin):
     autocomplete_fields = ["team"]
     list_display = ["name", "team", "kind", "base_url"]
     deletion_note = "its key and prices go with it."
-
-    def delete_model(self, request: HttpRequest, obj: Provider) -> None:
-        delete_provider(obj)
+    delete = staticmethod(delete_provider)
 
     def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         try:

@@ -26,9 +26,7 @@ class TeamAdmin(EditableAdmin):
     fields = ["name"]
     list_display = ["name", "is_demo", "created_at"]
     deletion_note = "its keys, conversations, datasets, runs and results go with it, for good."
-
-    def delete_model(self, request: HttpRequest, obj: Team) -> None:
-        delete_team(obj)
+    delete = staticmethod(delete_team)
 
 
 @admin.register(Membership, site=site)

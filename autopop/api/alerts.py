@@ -11,18 +11,7 @@ from pydantic import Field
 
 from autopop.alerts import channels, score_drops
 from autopop.alerts.payloads import link_to
-from autopop.api.base import (
-    OPTIONAL,
-    Body,
-    Listing,
-    Name,
-    Pagination,
-    Request,
-    Router,
-    fill,
-    find,
-    needs_scope,
-)
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Pagination, Request, Router, fill, find, key_scope
 from autopop.api.configs import find_config
 from autopop.models import (
     AlertKind,
@@ -141,7 +130,7 @@ def list_alerts(request: Request, pagination: Query[Pagination]) -> Listing[Aler
 
 
 @channels_router.get("/channels", response=Listing[ChannelOut])
-@needs_scope(KeyScope.FULL)
+@key_scope(KeyScope.FULL)
 def list_channels(request: Request, pagination: Query[Pagination]) -> Listing[ChannelOut]:
     return pagination.listing(request.auth.channels.all(), _show_channel)
 
@@ -152,7 +141,7 @@ def create_channel(request: Request, body: NewChannel) -> ChannelOut:
 
 
 @channels_router.get("/channels/{channel}", response=ChannelOut)
-@needs_scope(KeyScope.FULL)
+@key_scope(KeyScope.FULL)
 def read_channel(request: Request, channel: str) -> ChannelOut:
     return _show_channel(_find_channel(request, channel))
 
@@ -176,7 +165,7 @@ def send_test(request: Request, channel: str) -> DeliveryOut:
 
 
 @channels_router.get("/channels/{channel}/deliveries", response=Listing[DeliveryOut])
-@needs_scope(KeyScope.FULL)
+@key_scope(KeyScope.FULL)
 def list_deliveries(request: Request, channel: str, pagination: Query[Pagination]) -> Listing[DeliveryOut]:
     """The newest comes first."""
     deliveries = _find_channel(request, channel).deliveries.all()

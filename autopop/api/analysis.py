@@ -11,8 +11,10 @@ from pydantic import Field
 from autopop import limits
 from autopop.analysis import breakdown, compared_rows, comparison_sql
 from autopop.analysis.comparison import Comparison, EvaluatorDifference, Outcome, RowCounts
-from autopop.api.base import Listing, Pagination, Request, Router, fill, find, find_dataset
+from autopop.api.base import Listing, Pagination, Request, Router, fill
 from autopop.api.configs import find_config
+from autopop.api.datasets import find_dataset
+from autopop.api.runs import find_run
 from autopop.models import EvaluationRun, ResultStatus, RunEvaluator, RunStatus
 from autopop.teams import flags
 
@@ -106,9 +108,8 @@ class FacetsOut:
 
 
 def _comparison(request: Request, run: int, baseline: int) -> Comparison:
-    runs = request.auth.runs.select_related("dataset", "config")
-    after = find(runs, "run", pk=run)
-    return Comparison(find(runs, "run", pk=baseline), after)
+    after = find_run(request, run)
+    return Comparison(find_run(request, baseline), after)
 
 
 def _show_run(run: EvaluationRun, own: list[RunEvaluator]) -> ComparedRunOut:

@@ -9,18 +9,8 @@ from django.db.models import QuerySet
 from ninja import Query
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from autopop.api.base import (
-    OPTIONAL,
-    Body,
-    Listing,
-    Name,
-    Pagination,
-    Request,
-    Router,
-    fill,
-    find,
-    find_dataset,
-)
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Pagination, Request, Router, fill, find
+from autopop.api.datasets import find_dataset
 from autopop.api.rules import ProgressOut, find_rule, named_source
 from autopop.db import clock
 from autopop.models import Backfill, BackfillStatus, Mode, Source

@@ -22,7 +22,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from autopop import limits
 from autopop.api.errors import ErrorResponse, too_large
 from autopop.db import paging
-from autopop.models import Dataset, KeyScope, Team
+from autopop.models import KeyScope, Team
 from autopop.models.base import M
 from autopop.teams import audit, flags, keys
 from autopop.text import jsontext
@@ -66,7 +66,7 @@ class ApiKey(HttpBearer):
         return key.team
 
 
-def needs_scope(scope: KeyScope) -> Callable[[T], T]:
+def key_scope(scope: KeyScope) -> Callable[[T], T]:
     """Sets the key scope that an endpoint needs. By default, GET needs `read` and the rest `full`."""
 
     def mark(view: T) -> T:
@@ -184,7 +184,3 @@ def find(queryset: QuerySet[M], noun: str, *, hint: str = "", **lookup: str | in
     if instance is None:
         raise Http404(noun, f"There is no {noun} “{wanted}”. {hint or f'List the {noun}s to find it.'}")
     return instance
-
-
-def find_dataset(request: Request, name: str) -> Dataset:
-    return find(request.auth.datasets.all(), "dataset", name=name)

@@ -11,18 +11,8 @@ from ninja import Query
 from pydantic import Field
 
 from autopop.analysis import summaries
-from autopop.api.base import (
-    OPTIONAL,
-    Body,
-    Listing,
-    Name,
-    Pagination,
-    Request,
-    Router,
-    fill,
-    find,
-    find_dataset,
-)
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Pagination, Request, Router, fill, find
+from autopop.api.datasets import find_dataset
 from autopop.api.evaluators import team_evaluators
 from autopop.evaluation import configs
 from autopop.models import EvaluationConfig

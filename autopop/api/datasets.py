@@ -10,7 +10,7 @@ from django.http import Http404
 from ninja import Query
 from pydantic import Field, StrictBool
 
-from autopop.api.base import OPTIONAL, Body, Listing, Name, Pagination, Request, Router, fill, find_dataset
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Pagination, Request, Router, fill, find
 from autopop.datasets import manage
 from autopop.maintenance import deletion, masking
 from autopop.maintenance.columns import Column, columns_of, remove_column
@@ -71,6 +71,10 @@ class ColumnsOut:
 class RemovedOut:
     changed: Annotated[int, Field(description="How many rows got a new version.")]
     column: Annotated[Column, Field(description="The column as it was. Its `rules` no longer fill it.")]
+
+
+def find_dataset(request: Request, name: str) -> Dataset:
+    return find(request.auth.datasets.all(), "dataset", name=name)
 
 
 def _show(dataset: Dataset) -> DatasetOut:

@@ -1,5 +1,6 @@
 """Endpoints for evaluators, their versions, and trying one on a few rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any
@@ -9,18 +10,8 @@ from django.db.models import QuerySet
 from ninja import Query
 from pydantic import Field
 
-from autopop.api.base import (
-    OPTIONAL,
-    Body,
-    Listing,
-    Name,
-    Pagination,
-    Request,
-    Router,
-    fill,
-    find,
-    find_dataset,
-)
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Pagination, Request, Router, fill, find
+from autopop.api.datasets import find_dataset
 from autopop.evaluation import evaluators, trial
 from autopop.evaluators import KINDS
 from autopop.models import Evaluator, Team
@@ -90,7 +81,7 @@ class TrialResultOut:
     passed: bool | None
     label: str
     reason: str
-    call: Annotated[dict[str, Any] | None, Field(description="The prompt, reply, tokens, cost and duration.")]
+    call: Annotated[Mapping[str, Any] | None, Field(description="The prompt, reply, tokens, cost and time.")]
 
 
 @dataclass

@@ -12,8 +12,10 @@ from django.http.multipartparser import MultiPartParserError
 from ninja import Query
 from pydantic import Field
 
-from autopop.api.base import Request, Router, fill, find, find_dataset
+from autopop.api.base import Request, Router, fill, find
+from autopop.api.datasets import find_dataset
 from autopop.api.rows import SEARCH
+from autopop.api.runs import find_run
 from autopop.datasets.exports import contents
 from autopop.datasets.exports.download import CONTENT_TYPES, ExportOptions, download
 from autopop.datasets.imports import files, manage
@@ -204,5 +206,6 @@ def export_results(
     sort: str = "",
 ) -> StreamingHttpResponse:
     """Exports each result with the cells that were scored. It takes the same filters as listing them."""
-    found = find(request.auth.runs.select_related("dataset"), "run", pk=run)
-    return download(export.of_results(found, ResultSearch(outcome, evaluator, sort)), options)
+    return download(
+        export.of_results(find_run(request, run), ResultSearch(outcome, evaluator, sort)), options
+    )

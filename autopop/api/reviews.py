@@ -11,8 +11,9 @@ from django.core.exceptions import ValidationError
 from ninja import Query
 from pydantic import Field, StrictBool, StrictFloat, StrictInt
 
-from autopop.api.base import OPTIONAL, Body, Listing, Pagination, Request, Router, fill, find, find_dataset
+from autopop.api.base import OPTIONAL, Body, Listing, Pagination, Request, Router, fill, find
 from autopop.api.configs import find_config
+from autopop.api.datasets import find_dataset
 from autopop.models import Dataset, LabelImport, Review, ReviewOrigin, VerdictType
 from autopop.reviews import agreement, drafts, labels, scopes, store
 from autopop.reviews.agreement import VersionAgreement

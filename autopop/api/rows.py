@@ -14,7 +14,8 @@ from pydantic import Field, StrictBool, StrictInt
 
 from autopop import limits
 from autopop.analysis.summaries import scores_by_row
-from autopop.api.base import OPTIONAL, Body, Listing, Pagination, Request, Router, fill, find, find_dataset
+from autopop.api.base import OPTIONAL, Body, Listing, Pagination, Request, Router, fill, find
+from autopop.api.datasets import find_dataset
 from autopop.api.sources import find_source
 from autopop.datasets import histories, rows
 from autopop.datasets.bulk_edits import RowSelection

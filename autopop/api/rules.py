@@ -12,19 +12,8 @@ from pydantic import Field
 
 from autopop import filters
 from autopop.analysis.summaries import scores_by_row
-from autopop.api.base import (
-    OPTIONAL,
-    Body,
-    Listing,
-    Name,
-    Pagination,
-    Request,
-    Router,
-    fill,
-    find,
-    find_dataset,
-    needs_scope,
-)
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Pagination, Request, Router, fill, find, key_scope
+from autopop.api.datasets import find_dataset
 from autopop.api.rows import ScoreOut, show_scores
 from autopop.maintenance import deletion
 from autopop.models import EvaluationResult, IngestionStatus, KeyScope, Mode, Rule, Source
@@ -236,7 +225,7 @@ def _progress_of(outcome: OutcomeOut) -> tuple[bool, bool, bool, int]:
 
 # This comes first, or the path of a single rule would take "+preview" for a name.
 @router.post("/datasets/{dataset}/rules/+preview", response=PreviewOut)
-@needs_scope(KeyScope.READ)
+@key_scope(KeyScope.READ)
 def preview_rule(request: Request, dataset: str, body: DraftRule) -> PreviewOut:
     """Shows the rows that recent sessions would give. It takes a new rule's body, and saves nothing."""
     target = find_dataset(request, dataset)

@@ -9,8 +9,9 @@ from ninja import Query
 from pydantic import Field
 
 from autopop.analysis import distributions, trends
-from autopop.api.base import Body, Listing, Pagination, Request, Router, fill, find, find_dataset
+from autopop.api.base import Body, Listing, Pagination, Request, Router, fill, find
 from autopop.api.configs import CountsOut, find_config
+from autopop.api.datasets import find_dataset
 from autopop.models import EvaluationRun, ReplayStatus, ResultStatus, RunStatus, RunType, Trigger, WaitCause
 from autopop.runs import inputs, queueing
 from autopop.runs.jobs import RunWait, waits_of
@@ -145,6 +146,10 @@ def _runs(request: Request) -> QuerySet[EvaluationRun]:
     return request.auth.runs.select_related("dataset", "config")
 
 
+def find_run(request: Request, run: int) -> EvaluationRun:
+    return find(_runs(request), "run", pk=run)
+
+
 def _show_all(runs: list[EvaluationRun]) -> list[RunOut]:
     waits = waits_of(runs)
     prefetch_related_objects(runs, "evaluators__version__evaluator")
@@ -191,32 +196,32 @@ def list_runs(request: Request, pagination: Query[Pagination], dataset: str | No
 
 @router.get("/runs/{int:run}", response=RunOut)
 def read_run(request: Request, run: int) -> RunOut:
-    return _show(find(_runs(request), "run", pk=run))
+    return _show(find_run(request, run))
 
 
 @router.post("/runs/{int:run}/cancel", response=RunOut)
 def cancel_run(request: Request, run: int) -> RunOut:
     """What it has scored stays, and its other rows count as unscored. A finished run is left as it is."""
-    return _show(queueing.cancel(find(_runs(request), "run", pk=run)))
+    return _show(queueing.cancel(find_run(request, run)))
 
 
 @router.post("/runs/{int:run}/retry", response={201: RunOut})
 def retry_run(request: Request, run: int) -> RunOut:
     """Queues a new run of the errors and skipped rows, with the rows and evaluators as they now are."""
-    return _show(queueing.retry(find(_runs(request), "run", pk=run)))
+    return _show(queueing.retry(find_run(request, run)))
 
 
 @router.post("/runs/{int:run}/rescore", response={201: RunOut})
 def rescore_run(request: Request, run: int, body: Rescore = Rescore()) -> RunOut:  # noqa: B008
     """Queues a new run of the same rows as they now stand, with the evaluators as they now are."""
-    return _show(queueing.rescore(find(_runs(request), "run", pk=run), fresh=body.fresh))
+    return _show(queueing.rescore(find_run(request, run), fresh=body.fresh))
 
 
 @router.get("/runs/{int:run}/summary", response=RunSummaryOut)
 def read_run_summary(request: Request, run: int) -> RunSummaryOut:
     """Each evaluator's totals, and the distribution of its results."""
     summaries = {}
-    for each in find(_runs(request), "run", pk=run).evaluators.select_related("version__evaluator"):
+    for each in find_run(request, run).evaluators.select_related("version__evaluator"):
         spread = distributions.distribution(each).answer()
         summaries[each.version.evaluator.name] = fill(
             RunEvaluatorOut, each, version=each.version.number, distribution=spread
@@ -238,7 +243,7 @@ def list_results(
     `outcome` is passed, failed, scored, error or skipped. `sort` is score or -score, within one evaluator.
     Results with no score come last.
     """
-    found = find(_runs(request), "run", pk=run)
+    found = find_run(request, run)
     page = ResultSearch(outcome, evaluator, sort).page(
         found, cursor=pagination.cursor, limit=pagination.limit
     )
@@ -254,7 +259,7 @@ def list_results(
 @router.get("/runs/{int:run}/results/{int:result}", response=ResultDetailOut)
 def read_result(request: Request, run: int, result: int) -> ResultDetailOut:
     """Includes the call that gave the result: the prompt, the raw reply, tokens and cost."""
-    found_run = find(_runs(request), "run", pk=run)
+    found_run = find_run(request, run)
     found = find(found_run.results.select_related("evaluator", "call"), "result", pk=result)
     replay = inputs.replays_of(found_run, [found.row_version_id]).get(found.row_version_id)
     candidate = replay and fill(ReplayOut, replay, call=replay.call and fill(CallOut, replay.call))

@@ -15,7 +15,7 @@ from ninja import Query
 from pydantic import Field
 
 from autopop import filters, limits, replay_marks
-from autopop.api.base import Body, Listing, Pagination, Request, Router, fill, find, needs_scope
+from autopop.api.base import Body, Listing, Pagination, Request, Router, fill, find, key_scope
 from autopop.api.sources import find_source
 from autopop.db import paging
 from autopop.models import KeyScope, Message, MessageRole, Mode, Session
@@ -182,14 +182,14 @@ def read_steps(request: Request, source: str, trace_id: UUID) -> StepsOut:
 
 
 @router.post("/sources/{source}/sessions", response=StoredOut)
-@needs_scope(KeyScope.INGEST)
+@key_scope(KeyScope.INGEST)
 def send_sessions(request: Request, source: str, body: SessionBatch) -> StoredOut:
     """Stores all of the sessions or none. Sending the same thing again changes nothing."""
     return _store(request, source, body.sessions)
 
 
 @router.post("/sources/{source}/sessions/{any_text:session}/messages", response=StoredOut)
-@needs_scope(KeyScope.INGEST)
+@key_scope(KeyScope.INGEST)
 def append_messages(request: Request, source: str, session: Identifier, body: MessageBatch) -> StoredOut:
     """Makes the session if it is new. A message whose `id` the session already has is left out."""
     update = SessionUpdate(id=session, messages=body.messages)
@@ -197,7 +197,7 @@ def append_messages(request: Request, source: str, session: Identifier, body: Me
 
 
 @router.post("/sources/{source}/sessions/{any_text:session}/feedback", response=StoredOut)
-@needs_scope(KeyScope.INGEST)
+@key_scope(KeyScope.INGEST)
 def send_feedback(request: Request, source: str, session: Identifier, body: Feedback) -> StoredOut:
     """Adds feedback to a session or a message, even before it arrives. Repeating it changes nothing."""
     update = SessionUpdate(id=session, feedback=[body])

@@ -10,18 +10,7 @@ from ninja import Query
 from pydantic import BaseModel, Field
 
 from autopop.analysis import usage
-from autopop.api.base import (
-    OPTIONAL,
-    Body,
-    Listing,
-    Name,
-    Pagination,
-    Request,
-    Router,
-    fill,
-    find,
-    needs_scope,
-)
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Pagination, Request, Router, fill, find, key_scope
 from autopop.maintenance import deletion
 from autopop.models import KeyScope, Source
 from autopop.teams import edits
@@ -81,7 +70,7 @@ def list_sources(request: Request, pagination: Query[Pagination]) -> Listing[Sou
 
 
 @router.post("/sources", response={201: SourceOut})
-@needs_scope(KeyScope.INGEST)
+@key_scope(KeyScope.INGEST)
 def create_source(request: Request, body: NewSource) -> SourceOut:
     """A source is one chatbot or app that sends traffic."""
     return _show(sources.save_source(body.apply_to(Source(team=request.auth))))

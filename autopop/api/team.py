@@ -8,7 +8,7 @@ from ninja import Query
 from pydantic import Field
 
 from autopop.analysis import trends
-from autopop.api.base import Listing, Pagination, Request, Router, fill, needs_scope
+from autopop.api.base import Listing, Pagination, Request, Router, fill, key_scope
 from autopop.models import ActorKind, KeyScope
 from autopop.monitoring import checklist
 from autopop.monitoring.activity import EvaluatorScores, Period, activity
@@ -118,7 +118,7 @@ def read_overview(request: Request, period: Period = "week", zone: str = "UTC") 
 
 
 @audit_router.get("/audit", response=Listing[AuditEntryOut])
-@needs_scope(KeyScope.FULL)
+@key_scope(KeyScope.FULL)
 def list_audit_entries(request: Request, query: Query[AuditQuery]) -> Listing[AuditEntryOut]:
     """The newest comes first. For a change, `before` and `after` hold only what differs."""
     found = audit.entries(

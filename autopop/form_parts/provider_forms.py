@@ -36,9 +36,8 @@ class ProviderForm(NamedForm[Provider]):
     def __init__(self, data: QueryDict | None, provider: Provider) -> None:
         super().__init__(data, provider)
         if provider.encrypted_key:
-            self.fields[
-                "api_key"
-            ].help_text = "Leave it empty to keep the stored key, unless the address changes."
+            hint = "Leave it empty to keep the stored key, unless the address changes."
+            self.fields["api_key"].help_text = hint
         stored = [(model, price["input"], price["output"]) for model, price in provider.prices.items()]
         blank = (None, None, None)
         if data is None:

@@ -12,14 +12,7 @@ from autopop.datasets.rows import EditConflict
 from autopop.errors import OverLimit
 from autopop.form_parts.base import SavingForm
 from autopop.form_parts.fields import CODE, normalize_newlines
-from autopop.models import (
-    LabelImport,
-    Review,
-    ReviewOrigin,
-    Row,
-    RowVersion,
-    VerdictType,
-)
+from autopop.models import LabelImport, Review, ReviewOrigin, Row, RowVersion, VerdictType
 from autopop.reviews import labels, queues, store
 from autopop.reviews.matching import InputSource, match_rows
 from autopop.reviews.scales import LABEL, PASSED, SCORE, Opinion

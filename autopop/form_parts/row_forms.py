@@ -23,13 +23,7 @@ from autopop.form_parts.base import SavingForm
 from autopop.form_parts.fields import normalize_newlines
 from autopop.maintenance import erasure
 from autopop.maintenance.columns import remove_column
-from autopop.models import (
-    Dataset,
-    Evaluator,
-    Row,
-    RowOrigin,
-    RowVersion,
-)
+from autopop.models import Dataset, Evaluator, Row, RowOrigin, RowVersion
 from autopop.runs.result_search import SORTS
 from autopop.text import jsontext
 
