@@ -6,12 +6,11 @@ from typing import Annotated
 
 from django.db import transaction
 from django.http import Http404
-from ninja import Query
 from pydantic import Field
 
 from autopop.alerts import channels, score_drops
 from autopop.alerts.payloads import link_to
-from autopop.api.base import OPTIONAL, Body, Listing, Name, Pagination, Request, Router, fill, find, key_scope
+from autopop.api.base import OPTIONAL, Body, Listing, Name, PageQuery, Request, Router, fill, find, key_scope
 from autopop.api.configs import find_config
 from autopop.models import (
     AlertKind,
@@ -123,7 +122,7 @@ def _show_monitor(monitor: ScoreMonitor) -> ScoreAlertOut:
 
 
 @router.get("/alerts", response=Listing[AlertOut])
-def list_alerts(request: Request, pagination: Query[Pagination]) -> Listing[AlertOut]:
+def list_alerts(request: Request, pagination: PageQuery) -> Listing[AlertOut]:
     """The newest comes first."""
     alerts = request.auth.alerts.select_related(*SUBJECTS)
     return pagination.listing(alerts, lambda alert: fill(AlertOut, alert, url=link_to(alert)), order=("-id",))
@@ -131,7 +130,7 @@ def list_alerts(request: Request, pagination: Query[Pagination]) -> Listing[Aler
 
 @channels_router.get("/channels", response=Listing[ChannelOut])
 @key_scope(KeyScope.FULL)
-def list_channels(request: Request, pagination: Query[Pagination]) -> Listing[ChannelOut]:
+def list_channels(request: Request, pagination: PageQuery) -> Listing[ChannelOut]:
     return pagination.listing(request.auth.channels.all(), _show_channel)
 
 
@@ -166,7 +165,7 @@ def send_test(request: Request, channel: str) -> DeliveryOut:
 
 @channels_router.get("/channels/{channel}/deliveries", response=Listing[DeliveryOut])
 @key_scope(KeyScope.FULL)
-def list_deliveries(request: Request, channel: str, pagination: Query[Pagination]) -> Listing[DeliveryOut]:
+def list_deliveries(request: Request, channel: str, pagination: PageQuery) -> Listing[DeliveryOut]:
     """The newest comes first."""
     deliveries = _find_channel(request, channel).deliveries.all()
     return pagination.listing(deliveries, lambda each: fill(DeliveryOut, each), order=("-id",))

@@ -5,13 +5,12 @@ from typing import Annotated, Any
 from urllib.parse import urlencode
 
 from django.core.exceptions import ValidationError
-from ninja import Query
 from pydantic import Field
 
 from autopop import limits
 from autopop.analysis import breakdown, compared_rows, comparison_sql
 from autopop.analysis.comparison import Comparison, EvaluatorDifference, Outcome, RowCounts
-from autopop.api.base import Listing, Pagination, Request, Router, fill
+from autopop.api.base import Listing, PageQuery, Request, Router, fill
 from autopop.api.configs import find_config
 from autopop.api.datasets import find_dataset
 from autopop.api.runs import find_run
@@ -155,7 +154,7 @@ def list_compared_rows(
     request: Request,
     run: int,
     baseline: int,
-    pagination: Query[Pagination],
+    pagination: PageQuery,
     change: str = "broken",
     evaluator: str = "",
 ) -> Listing[PairedRowOut]:

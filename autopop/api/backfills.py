@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 from ninja import Query
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from autopop.api.base import OPTIONAL, Body, Listing, Name, Pagination, Request, Router, fill, find
+from autopop.api.base import OPTIONAL, Body, Listing, Name, PageQuery, Request, Router, fill, find
 from autopop.api.datasets import find_dataset
 from autopop.api.rules import ProgressOut, find_rule, named_source
 from autopop.db import clock
@@ -136,7 +136,7 @@ def pick_sessions(request: Request, dataset: str, body: NewPick) -> BackfillOut:
 
 
 @router.get("/datasets/{dataset}/backfills", response=Listing[BackfillOut])
-def list_backfills(request: Request, dataset: str, pagination: Query[Pagination]) -> Listing[BackfillOut]:
+def list_backfills(request: Request, dataset: str, pagination: PageQuery) -> Listing[BackfillOut]:
     """Lists the dataset's backfills and picks. The newest comes first."""
     found = _backfills(request).filter(dataset=find_dataset(request, dataset))
     return pagination.listing(found, _show, order=("-id",))

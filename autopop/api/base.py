@@ -170,6 +170,9 @@ class Pagination(BaseModel):
         return Listing([show(item) for item in page.items], page.next)
 
 
+PageQuery = ninja.Query[Pagination]
+
+
 def fill(schema: type[T], instance: object, **given: Any) -> T:
     """Builds a response. Each field that is not `given` is the instance's attribute of the same name."""
     names = schema.__dataclass_fields__  # type: ignore[attr-defined]

@@ -7,11 +7,10 @@ from typing import Annotated, Any
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import prefetch_related_objects
-from ninja import Query
 from pydantic import Field
 
 from autopop.analysis import summaries
-from autopop.api.base import OPTIONAL, Body, Listing, Name, Pagination, Request, Router, fill, find
+from autopop.api.base import OPTIONAL, Body, Listing, Name, PageQuery, Request, Router, fill, find
 from autopop.api.datasets import find_dataset
 from autopop.api.evaluators import team_evaluators
 from autopop.evaluation import configs
@@ -142,7 +141,7 @@ def _resolve(request: Request, uses: list[NewConfigEvaluator]) -> list[configs.E
 
 
 @router.get("/datasets/{dataset}/configs", response=Listing[ConfigOut])
-def list_configs(request: Request, dataset: str, pagination: Query[Pagination]) -> Listing[ConfigOut]:
+def list_configs(request: Request, dataset: str, pagination: PageQuery) -> Listing[ConfigOut]:
     found = find_dataset(request, dataset).configs.prefetch_related("evaluators__evaluator")
     return pagination.listing(found, _show)
 

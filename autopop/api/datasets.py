@@ -7,10 +7,9 @@ from typing import Annotated
 
 from django.db import transaction
 from django.http import Http404
-from ninja import Query
 from pydantic import Field, StrictBool
 
-from autopop.api.base import OPTIONAL, Body, Listing, Name, Pagination, Request, Router, fill, find
+from autopop.api.base import OPTIONAL, Body, Listing, Name, PageQuery, Request, Router, fill, find
 from autopop.datasets import manage
 from autopop.maintenance import deletion, masking
 from autopop.maintenance.columns import Column, columns_of, remove_column
@@ -83,7 +82,7 @@ def _show(dataset: Dataset) -> DatasetOut:
 
 
 @router.get("/datasets", response=Listing[DatasetOut])
-def list_datasets(request: Request, pagination: Query[Pagination]) -> Listing[DatasetOut]:
+def list_datasets(request: Request, pagination: PageQuery) -> Listing[DatasetOut]:
     return pagination.listing(request.auth.datasets.select_related("mask_job"), _show)
 
 

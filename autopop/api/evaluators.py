@@ -7,10 +7,9 @@ from typing import Annotated, Any
 
 from django.db import transaction
 from django.db.models import QuerySet
-from ninja import Query
 from pydantic import Field
 
-from autopop.api.base import OPTIONAL, Body, Listing, Name, Pagination, Request, Router, fill, find
+from autopop.api.base import OPTIONAL, Body, Listing, Name, PageQuery, Request, Router, fill, find
 from autopop.api.datasets import find_dataset
 from autopop.evaluation import evaluators, trial
 from autopop.evaluators import KINDS
@@ -110,7 +109,7 @@ def _show(evaluator: Evaluator) -> EvaluatorOut:
 
 
 @router.get("/evaluators", response=Listing[EvaluatorOut])
-def list_evaluators(request: Request, pagination: Query[Pagination]) -> Listing[EvaluatorOut]:
+def list_evaluators(request: Request, pagination: PageQuery) -> Listing[EvaluatorOut]:
     return pagination.listing(team_evaluators(request).prefetch_related("uses__config__dataset"), _show)
 
 
@@ -127,7 +126,7 @@ def read_evaluator(request: Request, evaluator: str) -> EvaluatorOut:
 
 @router.get("/evaluators/{evaluator}/versions", response=Listing[EvaluatorVersionOut])
 def list_evaluator_versions(
-    request: Request, evaluator: str, pagination: Query[Pagination]
+    request: Request, evaluator: str, pagination: PageQuery
 ) -> Listing[EvaluatorVersionOut]:
     """The newest comes first."""
     versions = _find(request, evaluator).versions.all()

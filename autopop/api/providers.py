@@ -5,10 +5,9 @@ from datetime import datetime
 from typing import Annotated
 
 from django.db import transaction
-from ninja import Query
 from pydantic import Field
 
-from autopop.api.base import OPTIONAL, Body, Listing, Name, Pagination, Request, Router, fill, find
+from autopop.api.base import OPTIONAL, Body, Listing, Name, PageQuery, Request, Router, fill, find
 from autopop.evaluation import providers
 from autopop.models import Provider, ProviderKind, Team
 from autopop.runs.remote.budget import spent_today
@@ -79,7 +78,7 @@ def _show_budget(team: Team) -> BudgetOut:
 
 
 @router.get("/providers", response=Listing[ProviderOut])
-def list_providers(request: Request, pagination: Query[Pagination]) -> Listing[ProviderOut]:
+def list_providers(request: Request, pagination: PageQuery) -> Listing[ProviderOut]:
     return pagination.listing(request.auth.providers.prefetch_related("outages"), _show)
 
 

@@ -8,10 +8,9 @@ from datetime import datetime
 from typing import Annotated, Any
 
 from django.core.exceptions import ValidationError
-from ninja import Query
 from pydantic import Field, StrictBool, StrictFloat, StrictInt
 
-from autopop.api.base import OPTIONAL, Body, Listing, Pagination, Request, Router, fill, find
+from autopop.api.base import OPTIONAL, Body, Listing, PageQuery, Request, Router, fill, find
 from autopop.api.configs import find_config
 from autopop.api.datasets import find_dataset
 from autopop.models import Dataset, LabelImport, Review, ReviewOrigin, VerdictType
@@ -186,9 +185,7 @@ def create_review(request: Request, dataset: str, row: int, body: NewReview) -> 
 
 
 @router.get("/datasets/{dataset}/rows/{int:row}/reviews", response=Listing[ReviewOut])
-def list_row_reviews(
-    request: Request, dataset: str, row: int, pagination: Query[Pagination]
-) -> Listing[ReviewOut]:
+def list_row_reviews(request: Request, dataset: str, row: int, pagination: PageQuery) -> Listing[ReviewOut]:
     found = find(find_dataset(request, dataset).current_rows(), "row", pk=row)
     return pagination.listing(found.reviews.select_related("evaluator"), _show)
 
@@ -202,7 +199,7 @@ def add_reviews(request: Request, dataset: str, body: ReviewBatch) -> SavedOut:
 
 @router.get("/datasets/{dataset}/reviews", response=Listing[ReviewOut])
 def list_reviews(
-    request: Request, dataset: str, pagination: Query[Pagination], evaluator: str = ""
+    request: Request, dataset: str, pagination: PageQuery, evaluator: str = ""
 ) -> Listing[ReviewOut]:
     """Ordered by evaluator and row. It includes reviews of inputs that have changed since."""
     reviews = find_dataset(request, dataset).reviews.prefetch_related("evaluator")
@@ -225,9 +222,7 @@ def import_labels(request: Request, dataset: str, body: NewLabelImport) -> Label
 
 
 @router.get("/datasets/{dataset}/label-imports", response=Listing[LabelImportOut])
-def list_label_imports(
-    request: Request, dataset: str, pagination: Query[Pagination]
-) -> Listing[LabelImportOut]:
+def list_label_imports(request: Request, dataset: str, pagination: PageQuery) -> Listing[LabelImportOut]:
     return pagination.listing(
         find_dataset(request, dataset).label_imports.select_related("evaluator"), _show_import
     )

@@ -9,12 +9,11 @@ import msgspec
 from django.core.exceptions import ValidationError
 from django.db.models import F, TextField
 from django.db.models.functions import Cast
-from ninja import Query
 from pydantic import Field, StrictBool, StrictInt
 
 from autopop import limits
 from autopop.analysis.summaries import scores_by_row
-from autopop.api.base import OPTIONAL, Body, Listing, Pagination, Request, Router, fill, find
+from autopop.api.base import OPTIONAL, Body, Listing, PageQuery, Pagination, Request, Router, fill, find
 from autopop.api.datasets import find_dataset
 from autopop.api.sources import find_source
 from autopop.datasets import histories, rows
@@ -175,7 +174,7 @@ def select_rows(request: Request, name: str, body: SelectedRows) -> RowSelection
 
 
 @router.get("/datasets/{dataset}/rows", response=Listing[RowOut], openapi_extra=SEARCH)
-def list_rows(request: Request, dataset: str, pagination: Query[Pagination]) -> Listing[RowOut]:
+def list_rows(request: Request, dataset: str, pagination: PageQuery) -> Listing[RowOut]:
     """The oldest comes first. Large rows or a slow search end a page early, so follow `next` to the end."""
     found = find_dataset(request, dataset)
     sizes = found.current_rows().values("id", size=F("version__size"))
@@ -189,7 +188,7 @@ def list_rows(request: Request, dataset: str, pagination: Query[Pagination]) -> 
 
 @router.get("/sources/{source}/rows", response=Listing[SessionRowOut])
 def find_rows_of_session(
-    request: Request, source: str, session: str, pagination: Query[Pagination]
+    request: Request, source: str, session: str, pagination: PageQuery
 ) -> Listing[SessionRowOut]:
     """The rows made from a session, in every dataset."""
     found = find(find_source(request, source).sessions.all(), "session", external_id=session)
@@ -230,9 +229,7 @@ def read_row_history(request: Request, dataset: str, row: int) -> HistoryOut:
 
 
 @router.get("/datasets/{dataset}/rows/{int:row}/versions", response=Listing[VersionOut])
-def list_row_versions(
-    request: Request, dataset: str, row: int, pagination: Query[Pagination]
-) -> Listing[VersionOut]:
+def list_row_versions(request: Request, dataset: str, row: int, pagination: PageQuery) -> Listing[VersionOut]:
     """The newest comes first."""
     versions = _find(request, dataset, row).versions
     page = pagination.page(versions.values("id", "size"), order=["-id"], fullness=_fullness)

@@ -7,12 +7,11 @@ from typing import Annotated, Any
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import QuerySet
-from ninja import Query
 from pydantic import Field
 
 from autopop import filters
 from autopop.analysis.summaries import scores_by_row
-from autopop.api.base import OPTIONAL, Body, Listing, Name, Pagination, Request, Router, fill, find, key_scope
+from autopop.api.base import OPTIONAL, Body, Listing, Name, PageQuery, Request, Router, fill, find, key_scope
 from autopop.api.datasets import find_dataset
 from autopop.api.rows import ScoreOut, show_scores
 from autopop.maintenance import deletion
@@ -247,7 +246,7 @@ def preview_rule(request: Request, dataset: str, body: DraftRule) -> PreviewOut:
 
 
 @router.get("/datasets/{dataset}/rules", response=Listing[RuleOut])
-def list_rules(request: Request, dataset: str, pagination: Query[Pagination]) -> Listing[RuleOut]:
+def list_rules(request: Request, dataset: str, pagination: PageQuery) -> Listing[RuleOut]:
     return pagination.listing(_rules(request, dataset), _show)
 
 
@@ -301,7 +300,7 @@ def run_rule(request: Request, dataset: str, rule: str) -> RuleOut:
 
 @router.get("/datasets/{dataset}/rules/{rule}/history", response=Listing[ActivityOut])
 def read_rule_history(
-    request: Request, dataset: str, rule: str, pagination: Query[Pagination]
+    request: Request, dataset: str, rule: str, pagination: PageQuery
 ) -> Listing[ActivityOut]:
     """The newest comes first. An item covers an error, a minute, or a period that added no rows."""
     history = find_rule(request, dataset, rule).history.all()

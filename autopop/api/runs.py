@@ -5,11 +5,10 @@ from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from django.db.models import QuerySet, prefetch_related_objects
-from ninja import Query
 from pydantic import Field
 
 from autopop.analysis import distributions, trends
-from autopop.api.base import Body, Listing, Pagination, Request, Router, fill, find
+from autopop.api.base import Body, Listing, PageQuery, Request, Router, fill, find
 from autopop.api.configs import CountsOut, find_config
 from autopop.api.datasets import find_dataset
 from autopop.models import EvaluationRun, ReplayStatus, ResultStatus, RunStatus, RunType, Trigger, WaitCause
@@ -185,7 +184,7 @@ def start_run(request: Request, dataset: str, config: str, body: NewRun) -> RunO
 
 
 @router.get("/runs", response=Listing[RunOut])
-def list_runs(request: Request, pagination: Query[Pagination], dataset: str | None = None) -> Listing[RunOut]:
+def list_runs(request: Request, pagination: PageQuery, dataset: str | None = None) -> Listing[RunOut]:
     """The team's runs, or one dataset's. The newest comes first."""
     runs = _runs(request)
     if dataset is not None:
@@ -233,7 +232,7 @@ def read_run_summary(request: Request, run: int) -> RunSummaryOut:
 def list_results(
     request: Request,
     run: int,
-    pagination: Query[Pagination],
+    pagination: PageQuery,
     outcome: str = "",
     evaluator: str = "",
     sort: str = "",

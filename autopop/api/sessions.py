@@ -11,11 +11,10 @@ from django.db.models import QuerySet, TextField
 from django.db.models.functions import Cast, Length
 from django.urls import register_converter
 from django.urls.converters import StringConverter
-from ninja import Query
 from pydantic import Field
 
 from autopop import filters, limits, replay_marks
-from autopop.api.base import Body, Listing, Pagination, Request, Router, fill, find, key_scope
+from autopop.api.base import Body, Listing, PageQuery, Pagination, Request, Router, fill, find, key_scope
 from autopop.api.sources import find_source
 from autopop.db import paging
 from autopop.models import KeyScope, Message, MessageRole, Mode, Session
@@ -157,7 +156,7 @@ def _search(
     openapi_extra={"parameters": [FILTER_PARAMETER]},
 )
 def list_sessions(
-    request: Request, source: str, pagination: Query[Pagination], mode: Mode = Mode.SESSION
+    request: Request, source: str, pagination: PageQuery, mode: Mode = Mode.SESSION
 ) -> Listing[SessionOut]:
     """The newest comes first. A slow search may give a short or empty page, so follow `next` to the end.
 

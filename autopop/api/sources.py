@@ -10,7 +10,7 @@ from ninja import Query
 from pydantic import BaseModel, Field
 
 from autopop.analysis import usage
-from autopop.api.base import OPTIONAL, Body, Listing, Name, Pagination, Request, Router, fill, find, key_scope
+from autopop.api.base import OPTIONAL, Body, Listing, Name, PageQuery, Request, Router, fill, find, key_scope
 from autopop.maintenance import deletion
 from autopop.models import KeyScope, Source
 from autopop.teams import edits
@@ -65,7 +65,7 @@ def _show(source: Source) -> SourceOut:
 
 
 @router.get("/sources", response=Listing[SourceOut])
-def list_sources(request: Request, pagination: Query[Pagination]) -> Listing[SourceOut]:
+def list_sources(request: Request, pagination: PageQuery) -> Listing[SourceOut]:
     return pagination.listing(request.auth.sources.all(), _show)
 
 

@@ -74,30 +74,19 @@ class AuditEntryOut:
     after: dict[str, Any]
 
 
+def _names(scores: EvaluatorScores) -> dict[str, str]:
+    config = scores.use.config
+    return {"dataset": config.dataset.name, "config": config.name, "evaluator": scores.use.evaluator.name}
+
+
+def _show_pass_rate(scores: EvaluatorScores) -> PassRateOut:
+    previous, series = scores.before.pass_rate, [step.pass_rate for step in scores.steps]
+    return fill(PassRateOut, scores.total, **_names(scores), previous_pass_rate=previous, series=series)
+
+
 def _show_mean(scores: EvaluatorScores) -> MeanOut:
-    return MeanOut(
-        dataset=scores.use.config.dataset.name,
-        config=scores.use.config.name,
-        evaluator=scores.use.evaluator.name,
-        scored=scores.total.scored,
-        mean=scores.total.mean,
-        previous_mean=scores.before.mean,
-        lower_is_better=scores.use.lower_is_better,
-        series=[step.mean for step in scores.steps],
-    )
-
-
-def _show_pass_rate(rate: EvaluatorScores) -> PassRateOut:
-    return PassRateOut(
-        dataset=rate.use.config.dataset.name,
-        config=rate.use.config.name,
-        evaluator=rate.use.evaluator.name,
-        passed=rate.total.passed,
-        failed=rate.total.failed,
-        pass_rate=rate.total.pass_rate,
-        previous_pass_rate=rate.before.pass_rate,
-        series=[step.pass_rate for step in rate.steps],
-    )
+    means = {"previous_mean": scores.before.mean, "series": [step.mean for step in scores.steps]}
+    return fill(MeanOut, scores.total, **_names(scores), **means, lower_is_better=scores.use.lower_is_better)
 
 
 @router.get("/overview", response=OverviewOut)
