@@ -32,19 +32,19 @@ LISTS = [name for name in OPERATIONS if name.startswith("list_")]
 LISTS.remove("list_compared_rows")  # it needs two runs that differ, which test_comparison.py has
 
 
-def test_each_operation_answers_with_its_documented_status(api, names):
-    for name, *request in requests(names):
+def test_each_operation_answers_with_its_documented_status(api, path_values):
+    for name, *request in requests(path_values):
         assert status_of(api, *request) == min(OPERATIONS[name][2]["responses"]), name
 
 
 @pytest.mark.parametrize("authorization", ["", "Bearer", "Bearer ap_wrong", "Bearer \0é", "Basic eDp5"])
-def test_each_operation_needs_a_valid_key(api, names, authorization):
-    for _, *request in requests(names):
+def test_each_operation_needs_a_valid_key(api, path_values, authorization):
+    for _, *request in requests(path_values):
         assert "Authorization" in api.refusal(401, *request, headers={"Authorization": authorization})
 
 
-def test_another_team_finds_nothing(outsider, names):
-    for name, *request in requests(names):
+def test_another_team_finds_nothing(outsider, path_values):
+    for name, *request in requests(path_values):
         if "{" in OPERATIONS[name][1]:
             outsider.refusal(404, *request)
         elif name == "list_audit_entries":
@@ -57,13 +57,13 @@ def test_another_team_finds_nothing(outsider, names):
     outsider.refusal(404, "GET", "/runs?dataset=cases")
 
 
-def test_another_team_with_the_same_names_still_finds_nothing(outsider, names):
+def test_another_team_with_the_same_names_still_finds_nothing(outsider, path_values):
     outsider("POST", "/datasets", {"name": "cases"})
     assert "source" in outsider.refusal(422, "POST", "/datasets/cases/rules", BODIES["create_rule"])
     refusal = outsider.refusal(422, "POST", "/datasets/cases/configs", BODIES["create_config"])
     assert "evaluators.0.evaluator" in refusal
     outsider("POST", "/sources", {"name": "bot"})
-    for name, *request in requests(names):
+    for name, *request in requests(path_values):
         if (
             re.search(
                 "{(row|review|label_import|rule|config|evaluator|run|job|backfill|channel)}",
@@ -83,17 +83,17 @@ def test_another_team_with_the_same_names_still_finds_nothing(outsider, names):
         (flags.AUTO_POPULATE, "/rules"),
     ],
 )
-def test_a_flag_that_is_off_closes_just_its_own_paths(api, names, flag, gated):
+def test_a_flag_that_is_off_closes_just_its_own_paths(api, path_values, flag, gated):
     Flag.objects.filter(name=flag).update(everyone=False)
-    for name, *request in requests(names):
+    for name, *request in requests(path_values):
         if re.search(gated, request[1]):
             assert flag in api.refusal(403, *request)[None]
         else:
             assert status_of(api, *request) < 300, name
 
 
-def test_a_body_must_be_an_object_with_known_keys(api, names):
-    for name, method, path, body in requests(names):
+def test_a_body_must_be_an_object_with_known_keys(api, path_values):
+    for name, method, path, body in requests(path_values):
         if name in BODIES:
             for bad in (b"", b"{", b"\xff", b"null", b"[]", b'"x"', b"7", b"[" * 100_000):
                 if bad or name not in MAY_BE_EMPTY:
@@ -101,10 +101,10 @@ def test_a_body_must_be_an_object_with_known_keys(api, names):
             assert list(api.refusal(422, method, path, body | {"nmae": 1})) == ["nmae"]
 
 
-def test_no_value_in_a_body_is_a_fault(api, names):
+def test_no_value_in_a_body_is_a_fault(api, path_values):
     schemas = ninja_api.get_openapi_schema(path_prefix="")["components"]["schemas"]
     values = [None, "", "\0\ud800", "nan", "x" * 5000, -1, 10**30, 1e308, True, [], [None], {}, {"": None}]
-    for name, method, path, body in requests(names):
+    for name, method, path, body in requests(path_values):
         if name in BODIES:
             schema = OPERATIONS[name][2]["requestBody"]["content"]["application/json"]["schema"]
             reference = schema.get("allOf", [schema])[0]["$ref"]
@@ -116,27 +116,27 @@ def test_no_value_in_a_body_is_a_fault(api, names):
 
 
 @pytest.mark.parametrize("odd", ["%00", "%ff", "9" * 30, "9" * 5000], ids=["NUL", "byte", "huge", "vast"])
-def test_no_value_in_a_path_or_query_is_a_fault(api, names, odd):
+def test_no_value_in_a_path_or_query_is_a_fault(api, path_values, odd):
     for name, (method, path, _) in OPERATIONS.items():
         for parameter in re.findall("{(.*?)}", path):
-            address = path.format(**names | {parameter: odd}) + QUERIES.get(name, "")
+            address = path.format(**path_values | {parameter: odd}) + QUERIES.get(name, "")
             request = method, address, (BODIES | UPLOADS).get(name, b"")
             makes_it = name in ("append_messages", "send_feedback") and parameter == "session"
             assert status_of(api, *request) in ((200, 422) if makes_it else (404,)), (name, parameter)
         if name in LISTS:
             for parameter in ("limit", "cursor"):
-                assert parameter in api.refusal(422, "GET", f"{path.format(**names)}?{parameter}={odd}")
+                assert parameter in api.refusal(422, "GET", f"{path.format(**path_values)}?{parameter}={odd}")
     api.refusal(404, "GET", f"/runs?dataset={odd}")
 
 
 def test_lists_page_and_their_query_counts_do_not_grow(
-    api, names, team, dataset, make_dataset, make_rule, make_evaluator, make_config, send, drain
+    api, path_values, team, dataset, make_dataset, make_rule, make_evaluator, make_config, send, drain
 ):
     def count_queries():
         counts = {}
         for name in LISTS:
             with CaptureQueriesContext(connection) as queries:
-                api("GET", OPERATIONS[name][1].format(**names))
+                api("GET", OPERATIONS[name][1].format(**path_values))
             counts[name] = len(queries)
         return counts
 
@@ -152,23 +152,23 @@ def test_lists_page_and_their_query_counts_do_not_grow(
     for name in "abcd":
         api("POST", "/channels/ops/test", status=202)
         Alert.objects.create(team=team, kind="rule_disabled", subject=name, opened_at=clock.now())
-        api("PATCH", f"/datasets/cases/rows/{names['row']}", {"cells": {"note": name}})
+        api("PATCH", f"/datasets/cases/rows/{path_values['row']}", {"cells": {"note": name}})
         labelled = {"evaluator": "polite", "path": f"note.{name}"}
         api("POST", "/datasets/cases/label-imports", labelled, status=202)
         api(
             "POST",
-            f"/datasets/cases/rows/{names['row']}/reviews",
+            f"/datasets/cases/rows/{path_values['row']}/reviews",
             BODIES["create_review"] | {"reviewer": name},
         )
         api("PATCH", "/evaluators/polite", {"settings": {"text": name}})
         api("POST", "/datasets/cases/picks", {"source": "bot", "sessions": ["s1"]}, status=202)
     drain()
-    names["run"] = api("POST", "/datasets/cases/configs/a/runs", {"type": "full"})["id"]
+    path_values["run"] = api("POST", "/datasets/cases/configs/a/runs", {"type": "full"})["id"]
     drain()
     assert count_queries() == before
 
     for name in LISTS:
-        path = OPERATIONS[name][1].format(**names)
+        path = OPERATIONS[name][1].format(**path_values)
         (everything,) = api.pages(f"{path}?limit=1000")
         assert len(everything) >= 4
         assert api.pages(f"{path}?limit=3") == [everything[n : n + 3] for n in range(0, len(everything), 3)]

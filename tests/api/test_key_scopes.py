@@ -8,9 +8,9 @@ HARMLESS_POSTS = {"preview_rule"}
 
 
 @pytest.mark.parametrize("scope", ["ingest", "read"])
-def test_a_key_opens_just_the_paths_of_its_scope(api, team, names, scope):
+def test_a_key_opens_just_the_paths_of_its_scope(api, team, path_values, scope):
     api.headers = {"Authorization": f"Bearer {create_key(team=team, name='Narrow', scope=scope)}"}
-    for name, method, *request in requests(names):
+    for name, method, *request in requests(path_values):
         is_read = (
             method == "GET" and not request[0].startswith(("/channels", "/audit"))
         ) or name in HARMLESS_POSTS

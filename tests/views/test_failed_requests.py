@@ -1,3 +1,5 @@
+import re
+
 from django.test import Client
 
 BOOSTED = {"HX-Request": "true", "HX-Boosted": "true"}
@@ -31,3 +33,13 @@ def test_signing_in_after_pressing_a_button_leads_back_to_its_page(client, team)
     page = "/t/acme/datasets/cases/rules/rule/"
     for referer, back in [(f"http://testserver{page}", page), ("http://example.com/", f"{page}pause")]:
         assert client.post(f"{page}pause", headers={"Referer": referer}).url.endswith(back)
+
+
+def test_every_form_that_can_be_filled_in_is_boosted(loop, owner):
+    plain = set()
+    for name, url in loop.urls.items():
+        html = owner.get(url).getvalue().decode(errors="replace")
+        for tag, inside in re.findall(r'(?s)(<form[^>]*method="post"[^>]*>)(.*?)</form>', html):
+            if re.search(r'<textarea|<select|<input(?![^>]*type="hidden")', inside) and "hx-boost" not in tag:
+                plain.add(name)
+    assert plain <= {"review"}  # review.js sends that one.
