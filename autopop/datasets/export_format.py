@@ -1,9 +1,10 @@
-"""How an export writes cells into a table, and how an import undoes that.
+"""The conventions of autopop's own export files, which an export applies and an import undoes.
 
     cells                                       in a CSV export
     {"output": "- wait", "n": 1, "note": null}  '- wait | 1 | | {"json":["n"],"null":["note"]}
 
-The last column is `cell_types`. It names the cells that are not text, and those that the row lacks.
+An apostrophe keeps text from running as a formula. The last column is `cell_types`, which names the cells
+that are not text and those that the row lacks. The row's id, key, origin and scores are in added columns.
 """
 
 import re
@@ -28,14 +29,14 @@ _BEFORE_INNER_FORMULA = re.compile(rf"([;\t\r\n]){_INNER_FORMULA}")
 _INNER_GUARD = re.compile(rf"([;\t\r\n])'{_INNER_FORMULA}")
 
 
-class _Types(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+class _CellTypes(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     json: list[str] = []
     null: list[str] = []
     missing: list[str] = []
 
 
 def guarded(text: str) -> str:
-    """The text with an apostrophe wherever a spreadsheet could start a formula."""
+    """Returns the text with an apostrophe wherever a spreadsheet could start a formula."""
     text = _BEFORE_INNER_FORMULA.sub(r"\1'", text)
     return f"'{text}" if _LIKE_A_FORMULA.match(text) else text
 
@@ -47,12 +48,12 @@ def unguarded(text: str) -> str:
 
 
 def shortened(start: str, *, place: str) -> str:
-    """What a workbook shows of a long cell. Its place tells it from others that start alike."""
+    """Returns what a workbook shows of a long cell. Its address tells it from others that start alike."""
     return f"{LONG_CELL_NOTE} {start}… [{place}]"
 
 
 def types_of(cells: Mapping[str, Any], columns: Sequence[str]) -> str | None:
-    types = _Types()
+    types = _CellTypes()
     for name in columns:
         if name not in cells:
             types.missing.append(name)
@@ -62,9 +63,9 @@ def types_of(cells: Mapping[str, Any], columns: Sequence[str]) -> str | None:
 
 
 def with_types(texts: Mapping[str, str], written: str) -> dict[str, Any]:
-    """The cells as `types_of` found them. One that someone has since filled in or emptied is text."""
+    """Restores the types that `types_of` wrote. A cell that someone has filled in or emptied is text."""
     try:
-        types = msgspec.json.decode(written or "{}", type=_Types)
+        types = msgspec.json.decode(written or "{}", type=_CellTypes)
     except msgspec.DecodeError:
         raise ValueError(f"Its {TYPES_COLUMN} is not as the export wrote it. Empty that cell.") from None
     missing = set(types.missing)
@@ -93,7 +94,7 @@ class ExportedRow(NamedTuple):
     """The row that a line was made from. Its time tells it from one with that id in another installation."""
 
     id: int
-    occurred_at: datetime | None  # a run's export has none
+    occurred_at: datetime | None  # A run's export has no such time.
 
 
 def is_exported(value: Any) -> bool:
@@ -105,7 +106,7 @@ def is_exported(value: Any) -> bool:
 
 
 def added_columns(header: Sequence[str]) -> dict[str, str]:
-    """For a table that autopop exported, the columns that are not cells, each with its usual name.
+    """If autopop exported the table, returns the columns that are not cells, each with its usual name.
 
     An added column has underscores in front if the dataset has one of that name. `row_id` stands before
     the dataset's own columns, and the others after them.
@@ -116,23 +117,23 @@ def added_columns(header: Sequence[str]) -> dict[str, str]:
         return {}
     end = last.get("evaluator", -1)
     if end > last.get("occurred_at", -1) and any(map(_SCORE.fullmatch, header[end + 1 : end + 2])):
-        facts = ["evaluator"]
+        fields = ["evaluator"]
     elif TYPES_COLUMN in last or last.keys() >= set(ROW_FIELDS):
-        facts = [name for name in ROW_FIELDS if name in last]
+        fields = [name for name in ROW_FIELDS if name in last]
     else:
         return {}
-    end = max((last[name] for name in facts), default=len(header))
+    end = max((last[name] for name in fields), default=len(header))
     scores = [index for index in range(end, len(header)) if _SCORE.fullmatch(header[index])]
-    types = [last[TYPES_COLUMN]] if last.get(TYPES_COLUMN, -1) > end or not facts else []
-    added = [usual.index("row_id"), *(last[name] for name in facts), *scores, *types]
+    types = [last[TYPES_COLUMN]] if last.get(TYPES_COLUMN, -1) > end or not fields else []
+    added = [usual.index("row_id"), *(last[name] for name in fields), *scores, *types]
     return {header[index]: usual[index] for index in added}
 
 
-def row_of(facts: dict[str, Any]) -> ExportedRow | None:
-    """None for a line that someone added to the file."""
+def row_of(fields: dict[str, Any]) -> ExportedRow | None:
+    """Returns the row that a line was exported from, or None if someone added the line to the file."""
     found = (
-        facts.get("row_id", facts.get("id")),
-        None if "evaluator" in facts else facts.get("occurred_at", ""),
+        fields.get("row_id", fields.get("id")),
+        None if "evaluator" in fields else fields.get("occurred_at", ""),
     )
     try:
         row = msgspec.convert(found, ExportedRow, strict=False)

@@ -1,6 +1,6 @@
-"""The values that a row has for a facet, such as its model. Breakdowns and the row search share them.
+"""Builds the SQL for a row's values of a facet, such as its model. Breakdowns and the row search use it.
 
-They come from the row's conversation, as filters read it. Where that has none, they come from its cells.
+The values come from the row's conversation, as filters read it. If that has none, they come from its cells.
 """
 
 from typing import Any
@@ -22,12 +22,12 @@ LONGEST_VALUE = 200
 SHORTENED = f"""CASE WHEN length(value) <= {LONGEST_VALUE} THEN value
     ELSE left(value, {LONGEST_VALUE - 13}) || '…' || left(md5(value), 12) END"""
 
-# A row of a whole session has no turn.
+# These are the messages of the row's turn, or all of them if the row is of a whole session.
 _ITS_MESSAGES = f"""{IN_SESSION} AND m.turn BETWEEN coalesce({{turn}}, 0) AND coalesce({{turn}}, {2**31 - 1})
     AND ({{turn}} IS NULL OR m.role <> 'system')"""
 _ITEMS = "jsonb_path_query(({})::jsonb, 'lax $[*]') item"
 _UNDER_KEY = "coalesce({0} -> {{key}}::text, {0} #> {{keys}}::text[])"
-# For each kind of facet: the JSON in the cells, and the value of one of its items.
+# For each kind of facet, this says where its items are in the cells, and how to get an item's value.
 _IN_CELLS = {
     "model": ("v.cells -> 'model'", "item"),
     "tags": ("v.cells -> 'tags'", "item"),
@@ -35,7 +35,7 @@ _IN_CELLS = {
     METADATA: (_UNDER_KEY.format("(v.cells -> 'metadata')"), "item"),
     COLUMN: (_UNDER_KEY.format("v.cells"), "item"),
 }
-# A key that holds an object gives that object's keys in its place.
+# This lists an object's keys, two levels deep. For {"a": 1, "b": {"c": 2}} it gives a and b.c.
 _KEYS = """SELECT concat_ws('.', entry.key, below) AS value
     FROM jsonb_each(CASE jsonb_typeof({0}) WHEN 'object' THEN {0} END) AS entry
     LEFT JOIN jsonb_object_keys(CASE jsonb_typeof(entry.value) WHEN 'object' THEN entry.value END) AS below
@@ -54,7 +54,7 @@ def title(facet: str) -> str:
 
 
 def values_of(facet: str) -> TemplateSql:
-    """An array of distinct texts, for a query on rows."""
+    """Returns an expression, for a query on rows, that gives each row's distinct values as an array."""
     kind, _, key = facet.partition(".")
     found, value = _IN_CELLS[kind]
     in_cells = f"SELECT {value} #>> '{{}}' AS value FROM {_ITEMS.format(found)}"
@@ -64,7 +64,7 @@ def values_of(facet: str) -> TemplateSql:
 
 
 def metadata_keys() -> TemplateSql:
-    """Likewise, the keys of a row's metadata."""
+    """Like `values_of`, for the keys of a row's metadata."""
     places = ("{metadata}", "m.metadata", "(v.cells -> 'metadata')::jsonb")
     return _array(*map(_KEYS.format, places))
 
@@ -86,7 +86,7 @@ def _array(of_session: str | None, of_message: str | None, of_cells: str, *, key
         "id": F("session"),
         "turn": F("turn"),
         "version": F("version"),
-        # Not a join, for which Postgres might read every session.
+        # These are subqueries, because for a join PostgreSQL might read every session.
         "tags": Subquery(session.values("tags")),
         "metadata": Subquery(session.values("metadata")),
         "key": RawSQL("%s", [key]),

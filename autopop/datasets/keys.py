@@ -1,4 +1,4 @@
-"""Row keys that hold personal data. A dataset that masks it stores a keyed hash in the key's place.
+"""Masks row keys. If a key holds personal data that its dataset masks, a keyed hash is stored instead.
 
     ann@example.com -> masked-w3k5c2xq7hdyl4rbnm6tfe2aju
 
@@ -32,12 +32,12 @@ def hashed(key: str, encryptor: CipherContext) -> str:
 
 
 def cipher(secret: UUID) -> Cipher[modes.ECB]:
-    # Each key is one block, and must always give the same result.
+    # ECB fits here, because an identity is one block and must always encrypt to the same result.
     return Cipher(algorithms.AES(secret.bytes), modes.ECB())
 
 
 class RowKeys:
-    """A dataset's keys. It reads the team's secret only if a key needs it."""
+    """Masks a dataset's keys and finds their identities. It reads the team's secret only when needed."""
 
     def __init__(self, dataset: Dataset) -> None:
         self.dataset = dataset

@@ -1,3 +1,5 @@
+"""Saves a dataset's own settings."""
+
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Count, Max
@@ -13,17 +15,17 @@ def save_dataset(dataset: Dataset) -> Dataset:
         raise ValidationError({"mode": "A dataset's mode cannot change. Make another dataset."})
     save_in_team(dataset, fields=["name", "masks"])
     if stored and set(dataset.masks) - set(stored.masks):
-        _outdate_masking(dataset)
+        _restart_masking(dataset)
     return dataset
 
 
 def rows_to_mask(dataset: Dataset) -> dict[str, int]:
-    """The fields of a `MaskJob` that say how far it is to go."""
+    """Returns the `last_row` and `total` for a `MaskJob` that starts now."""
     return dataset.rows.aggregate(last_row=Max("pk", default=0), total=Count("pk"))
 
 
-def _outdate_masking(dataset: Dataset) -> None:
-    """What was masked so far lacks the new mask. A finished job is forgotten, and one under way restarts."""
+def _restart_masking(dataset: Dataset) -> None:
+    """Rows that were masked so far lack the new mask, so a running job restarts and a finished one goes."""
     jobs = MaskJob.objects.filter(dataset=dataset)
     jobs.filter(finished_at__isnull=False).delete()
     if jobs.exists():

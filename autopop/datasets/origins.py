@@ -31,15 +31,15 @@ FROM autopop_session AS session
 WHERE autopop_row.session_id = session.id AND session.id IN ({{sessions}})
 """
 _KEEP_DIGESTS = """
-UPDATE autopop_row SET outlived_digests = ARRAY(
+UPDATE autopop_row SET orphan_digests = ARRAY(
     SELECT digest FROM autopop_message AS message
     WHERE message.session_id = autopop_row.session_id AND role <> 'system' AND NOT retired
         AND (autopop_row.turn IS NULL OR message.turn = autopop_row.turn)
     ORDER BY position
 )
-WHERE session_id IN ({sessions}) AND outlived_digests IS NULL
+WHERE session_id IN ({sessions}) AND orphan_digests IS NULL
 """
-_IS_ORPHAN = Q(session=None, outlived_digests__isnull=False)
+_IS_ORPHAN = Q(session=None, orphan_digests__isnull=False)
 
 
 class OrphanLink(TypedDict):
@@ -49,7 +49,7 @@ class OrphanLink(TypedDict):
     identity: UUID | None
     session_id: int | None
     source_revision: int
-    outlived_digests: list[int] | None
+    orphan_digests: list[int] | None
 
 
 class Destination(NamedTuple):
@@ -81,7 +81,7 @@ def move_rows(dataset: Dataset, destinations: Mapping[UUID, Destination], *, emp
     in_the_way = in_dataset.with_identities([destination.identity for destination in moves.values()])
     # An orphan gives up its identity, unless the moving row is only a resend of the same cells.
     is_resent = Q(version__digest__in=moving.values("version__digest"))
-    in_the_way.filter(_IS_ORPHAN).exclude(is_resent).update(identity=None, outlived_digests=None)
+    in_the_way.filter(_IS_ORPHAN).exclude(is_resent).update(identity=None, orphan_digests=None)
     taken = set(in_the_way.values_list("identity", flat=True))
     changes = []
     for pk, destination in moves.items():

@@ -29,7 +29,7 @@ def blank_rows(row_ids: Collection[int]) -> None:
 
     The records stay, so that a row's identity keeps it from coming back and old runs still add up.
     """
-    hashes = dict.fromkeys(["session_key", "user_keys", "feedback_keys", "outlived_digests"])
+    hashes = dict.fromkeys(["session_key", "user_keys", "feedback_keys", "orphan_digests"])
     Row.objects.filter(pk__among=row_ids).update(state=RowState.DELETED, is_erased=True, key="", **hashes)
     histories.erase(row_ids)
     RowVersion.objects.filter(row_id__among=row_ids).update(cells={}, size=0, digest=UUID(int=0))

@@ -1,4 +1,4 @@
-"""Finding a dataset's rows, by plain query parameters that pages, links and the API share."""
+"""Searches a dataset's rows, by plain query parameters that pages, links and the API share."""
 
 from collections.abc import Collection, Iterable
 from functools import reduce
@@ -35,7 +35,7 @@ _ROW_LOOKUPS = {
 _RESULT_LOOKUPS = {"score_min": "score__gte", "score_max": "score__lte", "label": "label"}
 
 # Only the JSON's leaves are read, so neither keys nor escapes match.
-# OFFSET 0 keeps the test on the rows at hand, where the planner might read every version.
+# OFFSET 0 makes PostgreSQL run the subquery for each row. It might otherwise search every version there is.
 _HAS_TEXT = f"""EXISTS (
     SELECT FROM autopop_rowversion v, jsonb_path_query((CELLS)::jsonb, 'strict $.**') leaf
     WHERE WHICH AND jsonb_typeof(leaf) IN ('string', 'number', 'boolean')
@@ -43,10 +43,10 @@ _HAS_TEXT = f"""EXISTS (
     OFFSET 0)"""
 
 
-def _text_test(text: str, column: str | None, *, to_erase: bool) -> Q:
+def _text_condition(text: str, column: str | None, *, to_erase: bool) -> Q:
     sql = _HAS_TEXT.replace("CELLS", "v.cells" if column is None else "v.cells -> {column}::text")
     sql = sql.replace("WHICH", "v.row_id = {row}" if to_erase else "v.id = {version}")
-    test = Q(
+    condition = Q(
         TemplateSql(
             sql, {"row": F("pk"), "version": F("version"), "text": Value(text), "column": Value(column)}
         )
@@ -54,11 +54,11 @@ def _text_test(text: str, column: str | None, *, to_erase: bool) -> Q:
     if to_erase and column is None:
         # A masked key is stored as a hash, so only the whole key finds it.
         is_in_key = Q(key__icontains=text) & ~Q(key__startswith=keys.PREFIX)
-        test |= is_in_key | Q(key=text) | Q(identity=identity_of("key", text))
-    return test
+        condition |= is_in_key | Q(key=text) | Q(identity=identity_of("key", text))
+    return condition
 
 
-class _Time(django_filters.Filter):  # type: ignore[misc]
+class _TimeFilter(django_filters.Filter):  # type: ignore[misc]
     @property
     def field(self) -> forms.Field:
         field = TimeField(day_means_its_end=False)
@@ -93,7 +93,7 @@ def _text(label: str, help_text: str, *, placeholder: str = "", **more: Any) -> 
 
 
 class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
-    """Unlike a plain FilterSet it never ignores a parameter: an unknown, empty or bad one is an error.
+    """Unlike a plain FilterSet, it never ignores a parameter: an unknown, empty or bad one is an error.
 
     The conditions on scores all apply to the same result.
     """
@@ -115,8 +115,8 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
         "Origin", "rule, api, picked, file or manual.", [(o.value, str(o.label)) for o in RowOrigin]
     )
     rule = _choice("Rule", "The rule that the row came from.")
-    since = _Time(label="From (UTC)", help_text="`occurred_at` is this time or later.")
-    until = _Time(label="Before (UTC)", help_text="`occurred_at` is before this time.")
+    since = _TimeFilter(label="From (UTC)", help_text="`occurred_at` is this time or later.")
+    until = _TimeFilter(label="Before (UTC)", help_text="`occurred_at` is before this time.")
     from_row = _number(forms.IntegerField, "From row", "The row's id is this or higher.")
     by = _text(
         "Group by",
@@ -133,7 +133,7 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
     )
 
     def __init__(self, dataset: Dataset, query: QueryDict, *, besides: Collection[str] = ()) -> None:
-        """`besides` names the query's parameters that are the caller's own."""
+        """`besides` names the parameters in the query that the caller handles itself."""
         data = query.copy()
         for name in besides:
             data.pop(name, None)
@@ -164,21 +164,21 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
         """For an erasure, `q` is also looked for in earlier versions and keys, which old runs export."""
         self.check()
         given = self._given()
-        test = Q(**{lookup: given[name] for name, lookup in _ROW_LOOKUPS.items() if name in given})
+        condition = Q(**{lookup: given[name] for name, lookup in _ROW_LOOKUPS.items() if name in given})
         if "rule" in given:
-            test &= Q(rule=self.rules[given["rule"]])
+            condition &= Q(rule=self.rules[given["rule"]])
         if given.keys() & {"outcome", "config", "evaluator", *_RESULT_LOOKUPS}:
-            test &= self._score_test(given)
+            condition &= self._score_condition(given)
         if "q" in given:
-            test &= _text_test(given["q"], given.get("column"), to_erase=to_erase)
+            condition &= _text_condition(given["q"], given.get("column"), to_erase=to_erase)
         if "by" in given:
             parts = {"group": Value(given["group"]), "values": facets.values_of(given["by"])}
-            test &= Q(TemplateSql("ARRAY[{group}::text] <@ {values}", parts))
+            condition &= Q(TemplateSql("ARRAY[{group}::text] <@ {values}", parts))
         if "without" in given:
-            test &= Q(
+            condition &= Q(
                 TemplateSql("cardinality({values}) = 0", {"values": facets.values_of(given["without"])})
             )
-        return queryset.filter(test)
+        return queryset.filter(condition)
 
     def _given(self) -> dict[str, Any]:
         return {name: value for name, value in self.form.cleaned_data.items() if value not in (None, "")}
@@ -188,11 +188,11 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
         chosen = (use for use in self.uses if all(use[f"{name}__name"] == given[name] for name in names))
         return [Q(config=use["config"], evaluator=use["evaluator"]) for use in chosen]
 
-    def _score_test(self, given: dict[str, Any]) -> Q:
+    def _score_condition(self, given: dict[str, Any]) -> Q:
         uses = self._chosen_uses(given)
         latest = EvaluationResult.objects.filter(row=OuterRef("pk"), is_latest=True)
         if given.get("outcome") == UNSCORED:
-            # As in a config's summary: some evaluator has yet to give a result.
+            # As in a config's summary, a row is unscored while any of the evaluators has no result for it.
             return reduce(or_, (Q(~Exists(latest.filter(use))) for use in uses), Q())
         lookups = {lookup: given[name] for name, lookup in _RESULT_LOOKUPS.items() if name in given}
         outcome = OUTCOMES.get(given.get("outcome", ""), Q())

@@ -1,4 +1,4 @@
-"""What uses a dataset's column, and removing the column so that no rule brings it back."""
+"""Lists what uses each of a dataset's columns, and removes a column so that no rule brings it back."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from autopop.text import mapping
 @dataclass
 class MappedInput:
     config: str
-    evaluator: str | None  # None for the config's candidate
+    evaluator: str | None  # It is None if the input is the candidate's.
     input: str
     path: str
 
@@ -27,13 +27,13 @@ class MappedInput:
 @dataclass
 class Column:
     name: str
-    rules: list[str]  # that fill it
-    inputs: list[MappedInput]  # that read it
-    label_imports: list[str]  # the paths from which reviews were made
+    rules: list[str]  # The rules that fill the column.
+    inputs: list[MappedInput]  # The inputs that read it.
+    label_imports: list[str]  # The paths into it from which labels were imported as reviews.
 
 
 def columns_of(dataset: Dataset) -> dict[str, Column]:
-    """Each column with its uses, by name."""
+    """Returns each column with its uses, by name."""
     columns = {name: Column(name, [], [], []) for name in dataset.columns}
     in_replay = {name_in_replay(name, columns): column for name, column in columns.items()}
     for rule in dataset.rules.order_by("name"):

@@ -1,4 +1,8 @@
-"""Deleting a team, source, dataset or rule with what it holds. Big tables are left to `purging`."""
+"""Deletes a team, source, dataset or rule with what it holds.
+
+Each function first takes the locks that writers take, so that none can leave records behind. The records in
+big tables are left to `purging`, which deletes them in the background.
+"""
 
 from django.contrib.auth.models import User
 from django.db import transaction
@@ -28,14 +32,15 @@ from autopop.teams import audit, changes
 from autopop.teams.accounts import DEMO_USER
 from autopop.traffic import texts
 
+RUNS_PER_PURGE = 1000
+
 
 @transaction.atomic
 def delete_team(team: Team) -> None:
-    """Delete it with all that it holds. The demo's own user goes with the demo."""
-    # The locks wait out every writer, so that none leaves records behind.
-    list(Team.objects.locked().filter(pk=team.pk))
+    """The demo's own user is deleted too, once it has no team left."""
+    Team.objects.filter(pk=team.pk).lock_all()
     sources = list(team.sources.locked())
-    list(Rule.objects.locked().filter(dataset__team=team))
+    Rule.objects.filter(dataset__team=team).lock_all()
     for dataset in team.datasets.locked():
         delete_dataset(dataset)
     for source in sources:
@@ -47,8 +52,8 @@ def delete_team(team: Team) -> None:
 
 @transaction.atomic
 def delete_source(source: Source, *, rows_stay: bool = True) -> None:
-    """Delete it with its sessions and rules. The rows that came from it stay in their datasets."""
-    list(Source.objects.locked().filter(pk=source.pk))
+    """Deletes it with its sessions and rules. The rows that came from it stay in their datasets."""
+    Source.objects.filter(pk=source.pk).lock_all()
     texts.lock(source.pk)
     rules = list(source.rules.locked())
     for rule in rules:
@@ -57,7 +62,7 @@ def delete_source(source: Source, *, rows_stay: bool = True) -> None:
     if rows_stay:
         origins.detach_rows(source.sessions.all(), team_id=source.team_id, may_return=False)
     for rule in rules:
-        _let_go_of_rows(rule)
+        _detach_rule(rule)
     purging.later(Session, source_id=source.pk)
     purging.later(Trace, source_id=source.pk, session=None)
     purging.later(Text, source_id=source.pk)
@@ -66,22 +71,21 @@ def delete_source(source: Source, *, rows_stay: bool = True) -> None:
 
 @transaction.atomic
 def delete_dataset(dataset: Dataset) -> None:
-    """Delete it with its rows, rules, configs, runs and results."""
-    # The locks wait out every writer, so that none leaves records behind.
+    """Deletes it with its rows, rules, configs, runs and results."""
     rules = list(dataset.rules.locked())
-    list(Dataset.objects.locked().filter(pk=dataset.pk))
-    list(EvaluationConfig.with_deleted.locked().filter(dataset=dataset))
+    Dataset.objects.filter(pk=dataset.pk).lock_all()
+    EvaluationConfig.with_deleted.filter(dataset=dataset).lock_all()
     for rule in rules:
         changes.deleting(rule)
     for config in dataset.configs.all():
         changes.deleting(config)
     changes.deleting(dataset)
     for rule in rules:
-        _let_go_of_rows(rule, rows_stay=False)
+        _detach_rule(rule, rows_stay=False)
     run_ids = list(dataset.runs.values_list("pk", flat=True))
-    for start in range(0, len(run_ids), 1000):
+    for start in range(0, len(run_ids), RUNS_PER_PURGE):
         for model in (Call, EvaluationResult, Replay, ScopedRow):
-            purging.later(model, run_id__among=run_ids[start : start + 1000])
+            purging.later(model, run_id__among=run_ids[start : start + RUNS_PER_PURGE])
     purging.later(Review, dataset_id=dataset.pk)
     purging.later(RowVersion, dataset_id=dataset.pk)
     purging.later(HistoryTurn, dataset_id=dataset.pk)
@@ -91,16 +95,16 @@ def delete_dataset(dataset: Dataset) -> None:
 
 @transaction.atomic
 def delete_rule(rule: Rule) -> None:
-    """Delete it. The rows that it added stay."""
-    list(Rule.objects.locked().filter(pk=rule.pk))
-    list(Dataset.objects.locked().filter(pk=rule.dataset_id))
+    """The rows that the rule added stay."""
+    Rule.objects.filter(pk=rule.pk).lock_all()
+    Dataset.objects.filter(pk=rule.dataset_id).lock_all()
     changes.deleting(rule)
-    _let_go_of_rows(rule)
+    _detach_rule(rule)
     rule.delete()
 
 
-def _let_go_of_rows(rule: Rule, *, rows_stay: bool = True) -> None:
-    """Before the rule is deleted. The caller locks it and its dataset."""
+def _detach_rule(rule: Rule, *, rows_stay: bool = True) -> None:
+    """Prepares a rule for deletion. The caller locks it and its dataset."""
     if rows_stay:
         origins.release_from_rule(rule)
     for is_whole_session in (True, False):

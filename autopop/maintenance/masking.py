@@ -12,7 +12,6 @@ from autopop.datasets.manage import rows_to_mask
 from autopop.db import batches, clock, leases, queue
 from autopop.maintenance import rewriting
 from autopop.models import Call, ConflictingLine, Dataset, EvaluationConfig, EvaluationResult, MaskJob, Row
-from autopop.models.base import prefer_indexes
 from autopop.teams import changes
 from autopop.text import jsontext, personal_data
 
@@ -22,7 +21,7 @@ BATCH_BYTES = 1024 * 1024
 
 @transaction.atomic
 def start(dataset: Dataset) -> None:
-    """If one is under way, it starts again, since the masks may have changed."""
+    """Starts a mask job. One that is under way starts again, since the masks may have changed."""
     dataset = Dataset.objects.locked().get(pk=dataset.pk)
     if not dataset.masks:
         raise ValidationError({"masks": "Choose what to mask first."})
@@ -43,7 +42,7 @@ def step(*, dataset_id: int) -> None:
     if (job := unfinished.first()) is None:
         return
     with leases.atomic(MaskJob, job.pk):
-        dataset = Dataset.objects.locked().filter(pk=dataset_id).first()
+        dataset = Dataset.objects.filter(pk=dataset_id).lock_for_batch().first()
         job = unfinished.locked().first()
         if job and job.keeps_crashing:
             unfinished.update(error=job.crash_message("masking the same rows"))
@@ -55,7 +54,6 @@ def _mask_batch(dataset: Dataset, job: MaskJob) -> None:
     if not dataset.masks:
         job.delete()
         return
-    prefer_indexes()
     if row_ids := _next_rows(job):
         job.changed += _mask_rows(dataset, row_ids)
         job.read, job.row_cursor = job.read + len(row_ids), row_ids[-1]
@@ -79,10 +77,10 @@ def _next_rows(job: MaskJob) -> list[int]:
 
 
 def _mask_rows(dataset: Dataset, row_ids: list[int]) -> int:
-    """Gives how many held something to mask."""
+    """Masks the rows and all that quotes them, and returns the number that held something to mask."""
     new_keys = redaction.mask_keys(dataset, row_ids)
     versions = redaction.rewrite_cells(dataset.pk, row_ids, lambda _, cells: mask_cells(dataset, cells))
-    # The locks wait out any run that is storing results which it has not masked.
+    # This waits for any run that is storing unmasked results, so that those are rewritten too.
     EvaluationConfig.with_deleted.filter(dataset=dataset).lock_all()
     rewriting.rewrite_derived(row_ids, partial(personal_data.mask, kinds=dataset.masks))
     for line in ConflictingLine.objects.filter(row_id__among=row_ids).iterator(100):
@@ -90,6 +88,6 @@ def _mask_rows(dataset: Dataset, row_ids: list[int]) -> int:
         line.save(update_fields=["data"])
     # A verdict that was reused from another dataset would go on showing that dataset's prompt.
     results = EvaluationResult.objects.filter(row_id__among=set(versions.values()), call__isnull=False)
-    borrowed = Call.objects.filter(pk__in=results.values("call")).exclude(run__dataset=dataset)
-    results.filter(call_id__among=list(borrowed.values_list("pk", flat=True))).update(call=None)
+    reused = Call.objects.filter(pk__in=results.values("call")).exclude(run__dataset=dataset)
+    results.filter(call_id__among=list(reused.values_list("pk", flat=True))).update(call=None)
     return len({*new_keys, *versions.values()})

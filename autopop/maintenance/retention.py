@@ -31,7 +31,7 @@ def prune() -> None:
 
 
 def apply(*, source_id: int) -> None:
-    # Looked for without the lock, so that a source with nothing to delete holds up no writer.
+    # The first look takes no lock, so that a source with nothing to delete does not delay its writers.
     source = Source.objects.filter(pk=source_id).first()
     if source is None or not (ids := list(_expired(source).values_list("pk", flat=True)[:BATCH_SESSIONS])):
         return
@@ -43,7 +43,7 @@ def apply(*, source_id: int) -> None:
 
 
 def delete_sessions(source: Source, sessions: QuerySet[Session]) -> int:
-    """With their messages, traces and texts. The caller locks the source."""
+    """Deletes the sessions with their messages, traces and texts. The caller locks the source."""
     with texts.releasing_sessions(source.pk, sessions):
         origins.detach_rows(sessions, team_id=source.team_id, may_return=True)
         gone = sessions.aggregate(sessions=Count("pk"), messages=Sum("message_count", default=0))
@@ -56,15 +56,17 @@ def delete_sessions(source: Source, sessions: QuerySet[Session]) -> int:
 
 
 def _expired(source: Source) -> QuerySet[Session]:
-    """Those whose last message came too long ago, and that no rule or backfill has yet to read."""
+    """Returns the sessions that are past retention, and that no rule or backfill still has to read."""
     if source.retention_days is None or source.backfills.filter(finished_at=None).exists():
         return Session.objects.none()
     cutoff = clock.now() - timedelta(days=source.retention_days)
-    # Nobody chose to switch off a rule that errors disabled, so it is spared too.
+    # Nobody chose to switch off a rule that errors disabled, so its unread sessions are kept too.
     live = Q(is_enabled=True) | Q(consecutive_failure_count__gte=MAX_FAILURES)
-    read_to = source.rules.filter(live).aggregate(at=Min("caught_up_revision", default=source.revision))["at"]
+    read_revision = source.rules.filter(live).aggregate(
+        at=Min("caught_up_revision", default=source.revision)
+    )["at"]
     # A rule that has moved to another source may still be waiting for some of these.
     rules = Rule.objects.filter(live, dataset__team=source.team_id)
     is_waiting = Exists(PendingSession.objects.filter(session=OuterRef("pk"), rule__in=rules))
-    old = source.sessions.filter(messages_changed_at__lt=cutoff, revision__lte=read_to)
+    old = source.sessions.filter(messages_changed_at__lt=cutoff, revision__lte=read_revision)
     return old.filter(~is_waiting).order_by("revision", "id")

@@ -39,11 +39,15 @@ class Dataset(NamedModel):
     )
     columns = ArrayField(models.TextField(), default=list, blank=True, editable=False)
     removed_columns = models.JSONField(
-        db_default=[], blank=True, editable=False, help_text="Each one's name, position and time of removal."
+        db_default=[], blank=True, editable=False, help_text="The name, position and time of removal of each."
     )
     row_count = models.BigIntegerField(default=0, editable=False)
-    last_number = models.BigIntegerField(default=0, editable=False, help_text="Of its row versions.")
-    review_revision = models.BigIntegerField(db_default=0, editable=False, help_text="Of its reviews.")
+    last_number = models.BigIntegerField(
+        default=0, editable=False, help_text="The number of its newest row version."
+    )
+    review_revision = models.BigIntegerField(
+        db_default=0, editable=False, help_text="It goes up whenever one of its reviews changes."
+    )
 
     objects = DatasetQuerySet.as_manager()
 
@@ -54,7 +58,7 @@ class Dataset(NamedModel):
         return reverse("dataset", args=[self.team.name, self.name])
 
     def columns_since(self, time: datetime) -> list[str]:
-        """Its columns and those that it has lost since then, which a run of that time may have scored."""
+        """Returns its columns and those removed since that time, which a run from then may have scored."""
         columns = list(self.columns)
         for removed in reversed(self.removed_columns):
             if removed["at"] >= time.timestamp() and removed["name"] not in columns:
@@ -67,8 +71,8 @@ class Dataset(NamedModel):
 
 class RowState(models.TextChoices):
     CURRENT = "current"
-    RETIRED = "retired"  # its turn is no longer in the conversation
-    DELETED = "deleted"  # by a person; kept so that it never comes back
+    RETIRED = "retired"  # Its turn is no longer in the conversation.
+    DELETED = "deleted"  # A person deleted it. The record is kept, so that the row never comes back.
 
 
 class RowOrigin(models.TextChoices):
@@ -103,13 +107,13 @@ class RowVersionQuerySet(models.QuerySet["RowVersion"]):
 
 
 class Row(models.Model):
-    """A case's lasting identity and origin. Its cells are in its versions."""
+    """The identity and origin of one test case in a dataset. Its cells are in its versions."""
 
     dataset = models.ForeignKey(Dataset, models.DO_NOTHING, related_name="rows", **UNCHECKED)
     identity = models.UUIDField(null=True, blank=True, help_text="A hash of its source or key.")
     key = models.TextField(blank=True)
     state = models.CharField(max_length=10, choices=RowState)
-    edited = models.BooleanField(help_text="By a person, so its conversation no longer refreshes it.")
+    edited = models.BooleanField(help_text="A person has edited it, so rules no longer refresh it.")
     version = models.ForeignKey("RowVersion", models.DO_NOTHING, related_name="+", **UNCHECKED)
     occurred_at = models.DateTimeField(help_text="The conversation's own time, else when it was added.")
 
@@ -126,14 +130,15 @@ class Row(models.Model):
         Session, models.SET_NULL, null=True, blank=True, related_name="rows", **UNCHECKED
     )
     turn = models.IntegerField(null=True, blank=True)
-    # Hashes by which erasure finds it once its session is gone.
+    # The next four fields are set when its session is deleted (`datasets/origins.py`). Erasure finds the
+    # row by these hashes of the session's id, its users, and those who gave feedback on it.
     session_key = models.UUIDField(null=True, blank=True)
     user_keys = ArrayField(models.UUIDField(), null=True, blank=True)
     feedback_keys = ArrayField(models.UUIDField(), null=True, blank=True)
-    # Of the messages that retention took, by which a resend of them is known.
-    outlived_digests = ArrayField(models.BigIntegerField(), null=True, blank=True)
+    # The digests of its deleted messages show whether a new session with the same id is a resend.
+    orphan_digests = ArrayField(models.BigIntegerField(), null=True, blank=True)
     is_erased = models.BooleanField(db_default=False)
-    source_revision = models.BigIntegerField(help_text="Of the messages that its cells were made from.")
+    source_revision = models.BigIntegerField(help_text="The source revision that its cells were made from.")
 
     objects = RowQuerySet.as_manager()
 
@@ -148,9 +153,7 @@ class Row(models.Model):
             models.Index(
                 fields=["session_key"], condition=Q(session_key__isnull=False), name="row_by_subject"
             ),
-            models.Index(
-                fields=["identity"], condition=Q(outlived_digests__isnull=False), name="row_outlived"
-            ),
+            models.Index(fields=["identity"], condition=Q(orphan_digests__isnull=False), name="row_orphan"),
             models.Index(fields=["session", "turn"], condition=Q(session__isnull=False), name="row_by_turn"),
         ]
 
@@ -166,10 +169,10 @@ class RowVersion(models.Model):
 
     dataset = models.ForeignKey(Dataset, models.DO_NOTHING, related_name="versions", **UNCHECKED)
     row = models.ForeignKey(Row, models.DO_NOTHING, related_name="versions", **UNCHECKED)
-    number = models.BigIntegerField(help_text="In the dataset, in the order of commits.")
+    number = models.BigIntegerField(help_text="Versions are numbered across the dataset, in commit order.")
     cells = ExactJSONField()
-    digest = models.UUIDField(help_text="Of the cells.")
-    size = models.BigIntegerField(help_text="Of the cells, in bytes.")
+    digest = models.UUIDField(help_text="A hash of the cells.")
+    size = models.BigIntegerField(help_text="The size of the cells in bytes.")
     history = models.ForeignKey(
         "HistoryTurn",
         models.DO_NOTHING,
@@ -209,10 +212,12 @@ class HistoryTurn(models.Model):
     )
     messages = ExactJSONField()
     masks = ArrayField(models.CharField(max_length=20), db_default=[], blank=True)
-    total_size = models.BigIntegerField(help_text="About the bytes of memory that it and earlier turns take.")
-    # Plain numbers, because the turn outlives its session and messages.
+    total_size = models.BigIntegerField(
+        help_text="An estimate of its whole chain's size in memory, in bytes."
+    )
+    # These are not foreign keys, because the turn stays when its session and messages are deleted.
     session_pk = models.BigIntegerField()
-    next_message_pk = models.BigIntegerField(help_text="Of the message that starts the next turn.")
+    next_message_pk = models.BigIntegerField(help_text="The id of the message that starts the next turn.")
 
     class Meta:
         indexes = [

@@ -1,4 +1,4 @@
-"""Files on their way into a source or a dataset."""
+"""Imports of files into a source or a dataset, and what they keep while they work."""
 
 from datetime import timedelta
 
@@ -39,20 +39,20 @@ class Import(LeasedModel):
     source = models.ForeignKey(Source, models.CASCADE, null=True, blank=True, related_name="imports")
     dataset = models.ForeignKey(Dataset, models.CASCADE, null=True, blank=True, related_name="imports")
     file_name = models.CharField(max_length=255)
-    size = models.BigIntegerField(default=0, help_text="In bytes, as stored.")
+    size = models.BigIntegerField(default=0, help_text="The stored file's size in bytes.")
     options = ExactJSONField(default=dict)
     layout = ExactJSONField(default=dict, help_text="The format, and where the header and the data are.")
     status = models.CharField(max_length=10, choices=ImportStatus, default=ImportStatus.DRAFT)
 
     read_bytes = models.BigIntegerField(default=0)
-    next_line = models.BigIntegerField(default=1, help_text="The number of the file's line at that byte.")
+    next_line = models.BigIntegerField(default=1, help_text="The number of the next line to read.")
     is_read = models.BooleanField(default=False)
     lines_read = models.BigIntegerField(default=0)
     lines_stored = models.BigIntegerField(default=0)
     cursor = models.BigIntegerField(default=0, help_text="The place of the last line that was stored.")
 
     imported = models.BigIntegerField(default=0, help_text="Rows added, or sessions added or changed.")
-    duplicates = models.BigIntegerField(default=0, help_text="Those that were there already.")
+    duplicates = models.BigIntegerField(default=0, help_text="Rows or sessions that were there already.")
     deleted = _count("Lines that were left out because their rows are deleted.")
     changed = _count("Lines that were left out although they differ from their rows.")
     erased = _count("Rows or sessions that were left out because they are erased.")
@@ -94,12 +94,12 @@ class Import(LeasedModel):
 
     @property
     def left_out(self) -> int:
-        """Good lines that it did not store, and that were not there already."""
+        """The number of good lines that it did not store, and that were not there already."""
         return self.deleted + self.changed + self.erased
 
     @property
     def has_open_offer(self) -> bool:
-        """Whether its held lines can still restore or update their rows."""
+        """Whether someone can still choose to restore or update the rows of its conflicting lines."""
         is_recent = bool(self.finished_at and self.finished_at > clock.now() - self.OFFER_LIFE)
         return self.status == ImportStatus.COMPLETED and is_recent
 
@@ -128,11 +128,11 @@ class ImportChunk(models.Model):
 
 
 class ImportLine(models.Model):
-    """A good line, read and waiting. Here lines find their like, however far apart they are in the file."""
+    """A good line that has been read and waits to be stored. See `datasets/imports/staging.py`."""
 
     file = models.ForeignKey(Import, models.CASCADE, related_name="lines", **UNCHECKED)
-    place = models.BigIntegerField(help_text="Among the file's good lines.")
-    number = models.BigIntegerField(help_text="As an editor shows it.")
+    place = models.BigIntegerField(help_text="Its position among the file's good lines.")
+    number = models.BigIntegerField(help_text="Its line number in the file.")
     group = models.UUIDField(help_text="A hash of the import and the line's id, or else its content.")
     rank = models.BigIntegerField(help_text="How many of its group came before it.")
     is_part = models.BooleanField(help_text="The lines of its group make up one session.")
@@ -153,7 +153,7 @@ class ConflictingLine(models.Model):
     """A line whose row is deleted or has other cells. It waits for someone to restore or update the row."""
 
     file = models.ForeignKey(Import, models.CASCADE, related_name="conflicting_lines", **UNCHECKED)
-    number = models.BigIntegerField(help_text="As an editor shows it.")
+    number = models.BigIntegerField(help_text="Its line number in the file.")
     row = models.ForeignKey(Row, models.DO_NOTHING, related_name="+", **UNCHECKED)
     is_deleted = models.BooleanField()
     size = models.BigIntegerField()

@@ -1,3 +1,5 @@
+"""The records behind deleting, erasing and masking."""
+
 from uuid import uuid4
 
 from django.db import models
@@ -31,7 +33,7 @@ class Tombstone(models.Model):
 
 
 class SourceName(models.Model):
-    """A source's name, which outlives it. Erasure treats a source made again as the same source."""
+    """Keeps a deleted source's name, so that its tombstones apply to a new source of that name."""
 
     team = models.ForeignKey(Team, models.CASCADE, related_name="source_names", db_index=False)
     name = models.CharField(max_length=100)
@@ -45,7 +47,7 @@ class SourceName(models.Model):
 
 
 class TeamSalt(models.Model):
-    """What a team's hashes are made with. It is in the database, so hashes survive a restore."""
+    """The secrets that a team's hashes are made with. They are in the database, so a backup has them."""
 
     team = models.OneToOneField(Team, models.CASCADE, related_name="salt")
     secret = models.UUIDField(default=uuid4, help_text="The key of the hashes that stand for masked keys.")
@@ -60,7 +62,7 @@ class TeamSalt(models.Model):
 
 
 class MaskJob(LeasedModel):
-    """The latest masking of what a dataset already held."""
+    """The progress of masking the rows that a dataset held before its masks were switched on."""
 
     dataset = models.OneToOneField(Dataset, models.CASCADE, related_name="mask_job")
     last_row = models.BigIntegerField(help_text="Later rows were masked as they came.")

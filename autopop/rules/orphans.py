@@ -19,7 +19,7 @@ Turns = dict[int | None, list[int]]  # The digests of each turn's messages. None
 def reconcile(dataset_id: int, items: Sequence[TrafficItem]) -> None:
     by_identity: dict[UUID | None, TrafficItem] = {item.identity: item for item in items if item.identity}
     orphans = Row.objects.in_dataset(dataset_id).filter(
-        identity__among=by_identity, outlived_digests__isnull=False
+        identity__among=by_identity, orphan_digests__isnull=False
     )
     if not orphans.exists():
         return
@@ -36,18 +36,18 @@ def reconcile(dataset_id: int, items: Sequence[TrafficItem]) -> None:
 
 
 def _link(row: Row, item: TrafficItem, new: list[int]) -> OrphanLink:
-    old = row.outlived_digests or []
+    old = row.orphan_digests or []
     link = OrphanLink(
         id=row.pk,
         identity=row.identity,
         session_id=item.session["id"],
         source_revision=row.source_revision,
-        outlived_digests=None,
+        orphan_digests=None,
     )
     if new == old[: len(new)]:
         # This is a resend, or so far the start of one, so it has nothing to add to the row.
         link["source_revision"] = item.revision
-        link["outlived_digests"] = old if len(new) < len(old) else None
+        link["orphan_digests"] = old if len(new) < len(old) else None
     elif new[: len(old)] != old and row.state != RowState.DELETED:
         # Even if this is the end of the same conversation, it must not replace the whole.
         link["identity"] = link["session_id"] = None

@@ -102,4 +102,4 @@ def test_erasing_a_user_reaches_a_tail_that_names_nobody_else(resend, rule, team
     erasure.erase_user(team, "ann")
     assert cells(rule.dataset) == left
     assert Session.objects.count() == len(left)
-    assert not Row.objects.filter(outlived_digests__isnull=False).exists()
+    assert not Row.objects.filter(orphan_digests__isnull=False).exists()

@@ -1,4 +1,4 @@
-"""An export as a streamed response, for the API and the pages alike."""
+"""Sends an export in the chosen format as a streamed response, for both the API and the pages."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -9,8 +9,7 @@ from django.utils.http import content_disposition_header
 from pydantic import BaseModel, Field
 
 from autopop.datasets.exports import fine_tuning, tables, xlsx
-from autopop.datasets.exports.contents import Export
-from autopop.db.bulk import Record
+from autopop.datasets.exports.contents import Export, ExportLine
 from autopop.text import jsontext
 
 CONTENT_TYPES = {
@@ -29,31 +28,31 @@ class ExportOptions(BaseModel):
     )
 
 
-def download(lines: Export, options: ExportOptions) -> StreamingHttpResponse:
+def download(export: Export, options: ExportOptions) -> StreamingHttpResponse:
     match options.format:
         case "csv":
-            chunks = tables.as_csv(lines)
+            chunks = tables.as_csv(export)
         case "xlsx":
-            chunks = xlsx.as_xlsx(lines)
+            chunks = xlsx.as_xlsx(export)
         case "jsonl":
-            chunks = (b"".join(map(_as_jsonl, batch)) for batch in lines.batches())
+            chunks = (b"".join(map(_as_jsonl, batch)) for batch in export.batches())
         case "openai":
             choices = options.model_dump(exclude={"format"})
-            fine_tuning.check(lines, **choices)
-            chunks = fine_tuning.as_examples(lines, **choices)
-    name = f"{lines.name}.{'openai.jsonl' if options.format == 'openai' else options.format}"
+            fine_tuning.check(export, **choices)
+            chunks = fine_tuning.as_examples(export, **choices)
+    name = f"{export.name}.{'openai.jsonl' if options.format == 'openai' else options.format}"
     headers = {"Content-Disposition": content_disposition_header(True, name), "Cache-Control": "no-store"}
     return StreamingHttpResponse(
-        _marking_failure(chunks), content_type=CONTENT_TYPES[options.format], headers=headers
+        _ending_with_any_error(chunks), content_type=CONTENT_TYPES[options.format], headers=headers
     )
 
 
-def _as_jsonl(line: Record) -> bytes:
+def _as_jsonl(line: ExportLine) -> bytes:
     return jsontext.encode({name: value for name, value in line.items() if name != "version_id"}) + b"\n"
 
 
-def _marking_failure(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """The server breaks off the transfer. A proxy may hide that, so the file is left unreadable too."""
+def _ending_with_any_error(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """On an error the server breaks off the transfer. A proxy may hide that, so the file says so too."""
     try:
         yield from chunks
     except Exception as error:

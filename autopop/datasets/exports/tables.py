@@ -1,4 +1,4 @@
-"""Lines as a table, and a table as CSV."""
+"""Lays an export out as a table, and writes that table as CSV."""
 
 import csv
 import io
@@ -8,61 +8,60 @@ from typing import Any
 from django.core.exceptions import ValidationError
 
 from autopop.datasets.export_format import SCORE_PARTS, TYPES_COLUMN, guarded, types_of
-from autopop.datasets.exports.contents import Export
+from autopop.datasets.exports.contents import Export, ExportLine
 from autopop.text import jsontext
 
-Batches = Iterator[list[list[Any]]]
 
+def header(export: Export) -> list[str]:
+    """The columns are the row's id, its cells, its other fields, its scores and its cells' types.
 
-def header(lines: Export) -> list[str]:
-    """The row's id, its cells, its other facts, its scores and its cells' types.
-
-    Added names give way to the dataset's.
+    An added column gets underscores in front if the dataset has a column of that name.
     """
-    taken = {column.casefold() for column in lines.columns}
+    taken = {column.casefold() for column in export.columns}
     added = []
-    scores = [f"{score}.{part}" for score in lines.score_names for part in SCORE_PARTS]
-    for name in [*lines.fields, *scores, TYPES_COLUMN]:
+    scores = [f"{score}.{part}" for score in export.score_names for part in SCORE_PARTS]
+    for name in [*export.fields, *scores, TYPES_COLUMN]:
         while name.casefold() in taken:
             name = f"_{name}"
         taken.add(name.casefold())
         added.append(name)
-    return [added[0], *lines.columns, *added[1:]]
+    return [added[0], *export.columns, *added[1:]]
 
 
-def body(lines: Export) -> Batches:
-    known = set(lines.columns)
-    first, *others = lines.fields
-    for batch in lines.batches():
+def body(export: Export) -> Iterator[list[list[Any]]]:
+    """Yields the table's rows in batches."""
+    known = set(export.columns)
+    others = export.fields[1:]
+    for batch in export.batches():
         if not all(known.issuperset(line["cells"]) for line in batch):
             raise ValidationError("The dataset gained a column meanwhile.")
         yield [
             [
-                line[first],
-                *map(line["cells"].get, lines.columns),
+                line["row_id"],
+                *map(line["cells"].get, export.columns),
                 *map(line.get, others),
-                *_scores(line, lines),
-                types_of(line["cells"], lines.columns),
+                *_scores(line, export),
+                types_of(line["cells"], export.columns),
             ]
             for line in batch
         ]
 
 
-def as_csv(lines: Export) -> Iterator[bytes]:
-    yield b"\xef\xbb\xbf" + _csv([header(lines)])  # without the mark, Excel does not read it as UTF-8
-    yield from map(_csv, body(lines))
+def as_csv(export: Export) -> Iterator[bytes]:
+    yield b"\xef\xbb\xbf" + _csv([header(export)])  # Excel needs the byte-order mark to read UTF-8.
+    yield from map(_csv, body(export))
 
 
-def _scores(line: dict[str, Any], lines: Export) -> list[Any]:
+def _scores(line: ExportLine, export: Export) -> list[Any]:
     scores = line.get("scores", {})
-    return [scores.get(name, {}).get(part) for name in lines.score_names for part in SCORE_PARTS]
+    return [scores.get(name, {}).get(part) for name in export.score_names for part in SCORE_PARTS]
 
 
 def _csv(rows: list[list[Any]]) -> bytes:
     text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_inert, row) for row in rows)
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_csv_value, row) for row in rows)
     return text.getvalue().encode()
 
 
-def _inert(value: Any) -> Any:
+def _csv_value(value: Any) -> Any:
     return guarded(jsontext.as_text(value)) if isinstance(value, str | bool | list | dict) else value

@@ -1,13 +1,13 @@
-"""A table as an Excel workbook, sent as it is made. The libraries for this must finish the file first."""
+"""Writes an export as an Excel workbook, within Excel's limits on the size of a sheet and of a cell.
 
-import io
-import re
-import tempfile
-import zipfile
-from collections.abc import Iterable, Iterator
-from functools import cache
-from html import escape
+XlsxWriter keeps only the current row in memory. It builds the file on disk, from where it is then streamed.
+"""
+
+from collections.abc import Iterator
+from functools import partial
 from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO, Any
 
 from autopop import limits
@@ -16,117 +16,71 @@ from autopop.datasets.exports import tables
 from autopop.datasets.exports.contents import Export
 from autopop.text import jsontext
 
+CONTENT_TYPE = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 SHEET_ROWS = 1_048_576
-SHEET_BYTES = 1024 * limits.MIB  # so that no part needs Zip64, which Excel reads badly
-CELL_UNITS = 32_767  # of UTF-16
-PART_CHARACTERS = 16_000  # which fit in a cell even at two units each
+SHEET_BYTES = 1024 * limits.MIB  # Excel handles Zip64 badly, and a sheet of over 2 GiB would need it.
+MARKUP_BYTES = 50  # This is about what the XML around each cell takes.
+CELL_UNITS = 32_767  # Excel counts a cell's length in UTF-16 code units.
+PART_CHARACTERS = 16_000  # So many fit in a cell, even at two code units each.
 CHUNK_BYTES = 64 * 1024
 
-_SCHEMAS = "http://schemas.openxmlformats.org"
-_MAIN = f"{_SCHEMAS}/spreadsheetml/2006/main"
-_RELATIONS = f"{_SCHEMAS}/officeDocument/2006/relationships"
-_RELATIONS_TYPE = "application/vnd.openxmlformats-package.relationships+xml"
-_TYPE = "application/vnd.openxmlformats-officedocument.spreadsheetml"
-CONTENT_TYPE = f"{_TYPE}.sheet"
 
-# What XML cannot hold is written _xHHHH_, and so is the underscore of text that looks like that.
-_UNWRITABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_(?=x[0-9a-fA-F]{4})")
+class _ExactFloat(float):
+    """XlsxWriter formats a number with 16 digits, which would round some floats and write 1.0 as 1."""
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)
 
 
-class _Pipe(io.RawIOBase):
-    def __init__(self) -> None:
-        self.held = bytearray()
+def as_xlsx(export: Export) -> Iterator[bytes]:
+    import xlsxwriter  # It is slow to import, and seldom needed.
 
-    def write(self, data: Any) -> int:
-        self.held += data
-        return len(data)
-
-    def take(self) -> bytes:
-        taken, self.held = bytes(self.held), bytearray()
-        return taken
-
-
-class _Workbook:
-    def __init__(self, archive: zipfile.ZipFile, pipe: _Pipe, long_cells: IO[bytes]) -> None:
-        self.archive, self.pipe, self.long_cells = archive, pipe, long_cells
-        self.sheets: list[str] = []
-
-    def write_table(self, title: str, header: list[str], rows: Iterator[list[Any]]) -> Iterator[bytes]:
-        """On as many sheets as it takes, each with the header."""
-        yield from self._write_sheet(title, chain([header], rows))
-        for number, first in enumerate(rows, 2):
-            yield from self._write_sheet(f"{title} {number}", chain([header, first], rows))
-
-    def _write_sheet(self, title: str, rows: Iterable[list[Any]]) -> Iterator[bytes]:
-        self.sheets.append(title)
-        with self.archive.open(f"xl/worksheets/sheet{len(self.sheets)}.xml", "w") as sheet:
-            size = sheet.write(f'<worksheet xmlns="{_MAIN}"><sheetData>'.encode())
-            for number, row in enumerate(rows, 1):
-                cells = (self._cell(f"{_letters(n)}{number}", v) for n, v in enumerate(row) if v is not None)
-                size += sheet.write(f'<row r="{number}">{"".join(cells)}</row>'.encode())
-                if len(self.pipe.held) > CHUNK_BYTES:
-                    yield self.pipe.take()
-                if number == SHEET_ROWS or size > SHEET_BYTES:
-                    break
-            sheet.write(b"</sheetData></worksheet>")
-
-    def _cell(self, place: str, value: Any) -> str:
-        if isinstance(value, bool):
-            return f'<c r="{place}" t="b"><v>{value:d}</v></c>'
-        # Excel would round a longer whole number.
-        if isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**15):
-            return f'<c r="{place}"><v>{value}</v></c>'
-        text = jsontext.as_text(value)
-        if len(text) > PART_CHARACTERS and len(text.encode("utf-16-le")) > 2 * CELL_UNITS:
-            parts = [text[n : n + PART_CHARACTERS] for n in range(0, len(text), PART_CHARACTERS)]
-            self.long_cells.write(jsontext.encode([self.sheets[-1], place, *parts]) + b"\n")
-            text = shortened(parts[0], place=place)
-        text = _UNWRITABLE.sub(lambda found: f"_x{ord(found[0]):04X}_", escape(text, quote=False))
-        text = text.replace("\r", "&#13;")
-        return f'<c r="{place}" t="inlineStr"><is><t xml:space="preserve">{text}</t></is></c>'
-
-    def write_index(self) -> None:
-        paths = {n: f"worksheets/sheet{n}.xml" for n in range(1, len(self.sheets) + 1)}
-        sheets = "".join(
-            f'<sheet name="{s}" sheetId="{n}" r:id="r{n}"/>' for n, s in enumerate(self.sheets, 1)
-        )
-        kinds = {"workbook.xml": "sheet.main"} | dict.fromkeys(paths.values(), "worksheet")
-        types = "".join(
-            f'<Override PartName="/xl/{p}" ContentType="{_TYPE}.{k}+xml"/>' for p, k in kinds.items()
-        )
-        for path, content in {
-            "xl/workbook.xml": f'<workbook xmlns="{_MAIN}" xmlns:r="{_RELATIONS}">'
-            f"<sheets>{sheets}</sheets></workbook>",
-            "xl/_rels/workbook.xml.rels": _relations("worksheet", paths),
-            "_rels/.rels": _relations("officeDocument", {1: "xl/workbook.xml"}),
-            "[Content_Types].xml": f'<Types xmlns="{_SCHEMAS}/package/2006/content-types">'
-            f'<Default Extension="rels" ContentType="{_RELATIONS_TYPE}"/>'
-            f'<Default Extension="xml" ContentType="application/xml"/>{types}</Types>',
-        }.items():
-            self.archive.writestr(path, content)
+    with TemporaryDirectory() as folder, TemporaryFile() as long_cells:
+        path = Path(folder, "export.xlsx")
+        with xlsxwriter.Workbook(
+            path, {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
+        ) as book:
+            rows = chain.from_iterable(tables.body(export))
+            _write_table(book, "Rows", tables.header(export), rows, long_cells)
+            if long_cells.tell():
+                long_cells.seek(0)
+                header = ["Sheet", "Cell", "Text, in parts from left to right"]
+                _write_table(book, LONG_CELLS, header, map(jsontext.decode, long_cells), long_cells)
+        with path.open("rb") as file:
+            yield from iter(partial(file.read, CHUNK_BYTES), b"")
 
 
-def as_xlsx(lines: Export) -> Iterator[bytes]:
-    pipe = _Pipe()
-    with (
-        tempfile.TemporaryFile() as long_cells,
-        zipfile.ZipFile(pipe, "w", zipfile.ZIP_DEFLATED) as archive,
-    ):
-        book = _Workbook(archive, pipe, long_cells)
-        yield from book.write_table("Rows", tables.header(lines), chain.from_iterable(tables.body(lines)))
-        if long_cells.tell():
-            long_cells.seek(0)
-            header = ["Sheet", "Cell", "Text, in parts from left to right"]
-            yield from book.write_table(LONG_CELLS, header, map(jsontext.decode, long_cells))
-        book.write_index()
-    yield pipe.take()
+def _write_table(
+    book: Any, title: str, header: list[str], rows: Iterator[list[Any]], long_cells: IO[bytes]
+) -> None:
+    """Writes the rows on as many sheets as they need, each with the header."""
+    _write_sheet(book.add_worksheet(title), chain([header], rows), long_cells)
+    for number, first in enumerate(rows, 2):
+        _write_sheet(book.add_worksheet(f"{title} {number}"), chain([header, first], rows), long_cells)
 
 
-@cache
-def _letters(column: int) -> str:
-    return (_letters(column // 26 - 1) if column >= 26 else "") + chr(ord("A") + column % 26)
+def _write_sheet(sheet: Any, rows: Iterator[list[Any]], long_cells: IO[bytes]) -> None:
+    """Takes rows until the sheet is full. The whole text of each long cell is added to `long_cells`."""
+    from xlsxwriter.utility import xl_rowcol_to_cell
 
-
-def _relations(kind: str, targets: dict[int, str]) -> str:
-    each = (f'<Relationship Id="r{n}" Type="{_RELATIONS}/{kind}" Target="{t}"/>' for n, t in targets.items())
-    return f'<Relationships xmlns="{_SCHEMAS}/package/2006/relationships">{"".join(each)}</Relationships>'
+    size = 0
+    for row, values in enumerate(rows):
+        for column, value in enumerate(values):
+            if isinstance(value, bool):
+                sheet.write_boolean(row, column, value)
+            elif isinstance(value, float):
+                sheet.write_number(row, column, _ExactFloat(value))
+            elif isinstance(value, int) and abs(value) < 10**15:  # Excel would round a longer one.
+                sheet.write_number(row, column, value)
+            elif value is not None:
+                text = jsontext.as_text(value)
+                if len(text) > PART_CHARACTERS and len(text.encode("utf-16-le")) > 2 * CELL_UNITS:
+                    place = xl_rowcol_to_cell(row, column)
+                    parts = [text[n : n + PART_CHARACTERS] for n in range(0, len(text), PART_CHARACTERS)]
+                    long_cells.write(jsontext.encode([sheet.get_name(), place, *parts]) + b"\n")
+                    text = shortened(parts[0], place=place)
+                sheet.write_string(row, column, text)  # Unlike `write`, this never makes a formula or link.
+                size += len(text.encode())
+        size += MARKUP_BYTES * len(values)
+        if row + 1 == SHEET_ROWS or size > SHEET_BYTES:
+            return

@@ -1,4 +1,4 @@
-"""What the readers of all formats share."""
+"""The types that the readers of all formats, the importers and the worker share."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,8 +7,6 @@ from typing import Any, Literal, NamedTuple, Protocol
 import msgspec
 from django.core.exceptions import ValidationError
 from pydantic import BaseModel, ConfigDict, Field
-
-NOT_UTF8 = "This is not UTF-8 text. Save the file as UTF-8, or upload it again with its encoding."
 
 
 class ImportOptions(BaseModel):
@@ -31,18 +29,20 @@ class ImportOptions(BaseModel):
 
 
 class FileLayout(msgspec.Struct):
+    """How to read a file. It is stored in `Import.layout`, so its fields must keep their names."""
+
     format: Literal["csv", "xlsx", "json", "jsonl"]
-    start: int = 0  # the byte at which the data begin
+    start: int = 0  # The data begin at this byte.
     first_line: int = 1
     names: list[str] = []
     separator: str = ","
-    is_spaced: bool = False  # a space follows each separator
+    is_spaced: bool = False  # A space follows each separator.
     sheet: str = ""
     sheets: list[str] = []
-    added: dict[str, str] = {}  # in autopop's own export, the usual name of each column that is no cell
-    is_wrapped: bool = False  # the JSON list is inside an object
+    added: dict[str, str] = {}  # The columns that an export from autopop added, with their usual names.
+    is_wrapped: bool = False  # The JSON list is inside an object.
     is_list: bool = False
-    notes: list[str] = []  # each guess that leaves something out
+    notes: list[str] = []  # These tell the user of each guess that leaves something out.
 
 
 class FilePosition(NamedTuple):
@@ -51,12 +51,12 @@ class FilePosition(NamedTuple):
 
 
 class BadLine(ValueError):
-    """It is reported, and the other lines go in."""
+    """A line that cannot be imported. It is reported, and the other lines are still imported."""
 
 
 class FileLine(NamedTuple):
     number: int
-    value: Any  # a BadLine if it could not be read, and None if it is empty
+    value: Any  # It is a BadLine if the line could not be read, and None if the line is empty.
     end: FilePosition
 
 
@@ -65,28 +65,32 @@ def unreadable(problem: str) -> ValidationError:
 
 
 class PreparedLine(NamedTuple):
-    group: tuple[str, str]  # its id, or else its content
+    """A line that has been checked and mapped, and is ready to be staged."""
+
+    group: tuple[str, str]  # The kind and value of what identifies it: its id, or else a hash of its content.
     data: bytes
-    is_part: bool = False  # the lines of its group make up one thing
+    is_part: bool = False  # All the lines of its group make up one session.
 
 
 class LineGroup(NamedTuple):
-    """The lines of one row or session."""
+    """The staged lines of one row or session."""
 
-    number: int
-    rank: int
+    number: int  # The first line's number in the file.
+    rank: int  # How many earlier rows or sessions in the file have the same id or content.
     parts: list[bytes]
 
 
 class Importer(Protocol):
+    """Turns a file's lines into a dataset's rows or a source's sessions."""
+
     def columns(self, value: Any) -> dict[str, Any]:
-        """A line's values by the names that a mapping uses."""
+        """Returns a line's values by the names that a mapping uses."""
 
     def mapping(self, names: Sequence[str]) -> dict[str, str | None]:
-        """What becomes of each column: as the options say, or else as guessed."""
+        """Returns each column's new name or meaning, from the options or else by a guess."""
 
     def prepare(self, value: Any) -> PreparedLine:
-        """Check and map one line."""
+        """Checks and maps one line."""
 
-    def store(self, units: Sequence[LineGroup]) -> Counter[str]:
-        """Store all or none, and say what to add to the import's counts, by their names."""
+    def store(self, groups: Sequence[LineGroup]) -> Counter[str]:
+        """Stores the groups, and returns what to add to the import's counts, by their names."""

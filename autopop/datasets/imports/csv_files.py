@@ -1,4 +1,4 @@
-"""Reads CSV and TSV."""
+"""Reads CSV and TSV files, and the tab-separated text that a spreadsheet puts on the clipboard."""
 
 import csv
 import io
@@ -15,7 +15,6 @@ from autopop.datasets import export_format
 from autopop.datasets.export_format import unguarded
 from autopop.datasets.imports import headers
 from autopop.datasets.imports.base import (
-    NOT_UTF8,
     BadLine,
     FileLayout,
     FileLine,
@@ -26,8 +25,7 @@ from autopop.datasets.imports.base import (
 from autopop.errors import OverLimit
 
 SEPARATORS = (",", "\t", ";", "|")
-_DECLARED = re.compile(rb'"?sep=([,;\t|])"?(?:\r\n?|\n)', re.IGNORECASE)  # Excel's hint
-_UNDECODED = re.compile("[\udc80-\udcff]")
+_SEPARATOR_HINT = re.compile(rb'"?sep=([,;\t|])"?(?:\r\n?|\n)', re.IGNORECASE)  # Excel reads this line too.
 
 # A quote straight after a letter or digit, as in 5", opens no quoted text.
 _TEXT = re.compile(rb'(?:(?<!\w)"[^"]*+"?|, |[^,;\t|\r\n])++')
@@ -37,7 +35,7 @@ csv.field_size_limit(limits.MAX_REQUEST_BYTES)
 
 
 def layout_of(head: bytes, options: ImportOptions, *, is_tsv: bool) -> FileLayout:
-    declared = _DECLARED.match(head)
+    declared = _SEPARATOR_HINT.match(head)
     start = FilePosition(declared.end(), 2) if declared else FilePosition(0, 1)
     given = options.separator or (declared[1].decode() if declared else None)
     usual = "\t" if is_tsv else ","
@@ -53,12 +51,10 @@ def layout_of(head: bytes, options: ImportOptions, *, is_tsv: bool) -> FileLayou
     if index is None:
         raise unreadable("No header was found. Start the table with a line of column names.")
     header = rows[index]
-    # A header that could not be read is no title, to be passed over.
+    # An unreadable line above the guessed header may be the real header, so it is not skipped as a title.
     for row in rows[: index + 1]:
         if isinstance(row.value, BadLine) and (row is header or not options.header_line):
             raise unreadable(f"Line {row.number}: {row.value}")
-    if sum(cell.count("\ufffd") for cell in header.value) * 3 > len("".join(header.value)):
-        raise unreadable(NOT_UTF8)
     is_spaced = len(header.value) > 1 and not header.value[0].startswith(" ")
     is_spaced = is_spaced and all(cell.startswith(" ") for cell in header.value[1:])
     if is_spaced:
@@ -86,8 +82,8 @@ def _cells(row: FileLine) -> list[str]:
 
 
 def _guess_separator(head: bytes) -> str | None:
-    """The library is shown each run of text as one letter, because prose and JSON in cells mislead it."""
-    import clevercsv  # slow to import, and seldom needed
+    """CleverCSV is shown each run of text as one letter, because prose and JSON in cells mislead it."""
+    import clevercsv  # It is slow to import, and seldom needed.
 
     outline = b"\n".join(_TEXT.sub(b"x", head)[:_OUTLINE_BYTES].splitlines()[: headers.SAMPLE_ROWS])
     dialect = clevercsv.Detector().detect(outline.decode(), delimiters=SEPARATORS)
@@ -104,51 +100,51 @@ def read(file: IO[bytes], layout: FileLayout, start: FilePosition) -> Iterator[F
 def _rows(
     file: IO[bytes], start: FilePosition, separator: str, *, is_spaced: bool = False
 ) -> Iterator[FileLine]:
+    """Yields each record's cells. It counts the bytes that it consumes, so that reading can resume."""
     file.seek(start.byte)
-    text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="")
+    text = io.TextIOWrapper(file, "utf-8", newline="")
     byte, number = start
-    taken: list[str] = []
-    again: deque[str] = deque()
+    consumed: list[str] = []
+    pushed_back: deque[str] = deque()
 
-    def take() -> str:
-        line = again.popleft() if again else text.readline(limits.MAX_REQUEST_BYTES)
+    def next_line() -> str:
+        line = pushed_back.popleft() if pushed_back else text.readline(limits.MAX_REQUEST_BYTES)
         if len(line) == limits.MAX_REQUEST_BYTES:
             raise OverLimit(f"Line {number:,} is too long.", limit="MAX_REQUEST_BYTES")
-        taken.append(line)
+        consumed.append(line)
         return line
 
     while True:
-        taken.clear()
+        consumed.clear()
         value: list[str] | BadLine
         try:
-            reader = csv.reader(iter(take, ""), delimiter=separator, skipinitialspace=is_spaced, strict=True)
+            reader = csv.reader(
+                iter(next_line, ""), delimiter=separator, skipinitialspace=is_spaced, strict=True
+            )
             value = [cell.replace("\0", "\ufffd") for cell in next(reader)]
         except StopIteration:
             return
         except csv.Error:
             # An open quote has swallowed the lines after it, which may be good.
-            again.extendleft(filter(None, reversed(taken[1:])))
-            del taken[1:]
-            if separator == "\t":  # most programs write TSV with no quoting at all
-                value = taken[0].rstrip("\r\n").replace("\0", "\ufffd").split("\t")
+            pushed_back.extendleft(filter(None, reversed(consumed[1:])))
+            del consumed[1:]
+            if separator == "\t":  # Most programs write TSV with no quoting at all.
+                value = consumed[0].rstrip("\r\n").replace("\0", "\ufffd").split("\t")
             else:
                 value = BadLine('A quote is not closed, or text follows it. Write a quote in a cell as "".')
-        whole = "".join(taken)
-        if not whole.isascii() and _UNDECODED.search(whole):
-            value = BadLine(NOT_UTF8)
-        byte += len(whole.encode(errors="surrogateescape"))
-        yield FileLine(number, value, FilePosition(byte, number + len(taken)))
-        number += len(taken)
+        byte += len("".join(consumed).encode())
+        yield FileLine(number, value, FilePosition(byte, number + len(consumed)))
+        number += len(consumed)
 
 
-# A cell is in quotes only to protect a tab, line break or quote. Any other quotes are its own text,
-# which the csv module would drop.
-_CELL = re.compile(r'(?:"(?=[^"]*+""|[^"\t\n]*+[\t\n])((?:[^"]++|"")*+)"|([^\t\n]*+))([\t\n])')
+# A spreadsheet quotes a copied cell only if it holds a tab, line break or quote. Any other quotes are part
+# of the cell's text, and the csv module would drop them.
+_PASTED_CELL = re.compile(r'(?:"(?=[^"]*+""|[^"\t\n]*+[\t\n])((?:[^"]++|"")*+)"|([^\t\n]*+))([\t\n])')
 
 
 def read_pasted(text: str) -> list[dict[str, str]]:
     """The first line names the columns. Every cell is text."""
-    header, *lines = [line for line in _lines(text) if any(line)] or [[]]
+    header, *lines = [line for line in _pasted_lines(text) if any(line)] or [[]]
     names = [name.strip() for name in header]
     if not lines:
         raise ValidationError("Paste a line of column names, and under it a line for each row.")
@@ -161,9 +157,9 @@ def read_pasted(text: str) -> list[dict[str, str]]:
     return [dict(zip(names, line, strict=False)) for line in lines]
 
 
-def _lines(text: str) -> Iterator[list[str]]:
+def _pasted_lines(text: str) -> Iterator[list[str]]:
     line = []
-    for quoted, plain, end in _CELL.findall(f"{text}\n"):
+    for quoted, plain, end in _PASTED_CELL.findall(f"{text}\n"):
         line.append(quoted.replace('""', '"') or plain)
         if end == "\n":
             yield line

@@ -1,4 +1,4 @@
-"""Tells a file's format, and reads it from any position that an earlier reading reached."""
+"""Stores an uploaded file as database chunks, finds its format, and reads it from a saved position."""
 
 import io
 import re
@@ -17,33 +17,8 @@ from autopop.db import bulk
 from autopop.errors import OverLimit
 from autopop.models import Import, ImportChunk
 
-HEAD_BYTES = 2 * limits.MIB
-_JSON_OPENING = re.compile(rb'\s*(?:\{\s*["}]|\[\s*[\[{\]])')
-
-
-def layout_of(job: Import, options: ImportOptions) -> FileLayout:
-    file = open_file(job)
-    head = file.read(HEAD_BYTES)
-    if head.startswith(ZIP):
-        return workbooks.layout_of(file, options)
-    if not head.strip():
-        raise unreadable("The file is empty.")
-    suffix = PurePath(job.file_name).suffix.lower()
-    if suffix in (".json", ".jsonl", ".ndjson") or _JSON_OPENING.match(head):
-        is_jsonl = suffix in (".jsonl", ".ndjson")
-        return json_files.layout_of(head, is_jsonl=is_jsonl, of_conversations=bool(job.source_id))
-    if suffix == ".xlsx":
-        raise unreadable("This is not an xlsx workbook. Save it again as xlsx or CSV.")
-    return csv_files.layout_of(head, options, is_tsv=suffix == ".tsv")
-
-
-def read(job: Import, layout: FileLayout, start: FilePosition) -> Iterator[FileLine]:
-    readers = {"csv": csv_files.read, "xlsx": workbooks.read}
-    return readers.get(layout.format, json_files.read)(open_file(job), layout, start)
-
-
 CHUNK_BYTES = limits.MIB
-FORM_BYTES = 64 * 1024  # what a request holds besides its file
+FORM_BYTES = 64 * 1024  # This allows for what a request holds besides its file.
 ZIP = b"PK\x03\x04"
 _OTHER_FORMATS = {
     b"\x1f\x8b": "compressed with gzip. Unpack it first",
@@ -51,6 +26,11 @@ _OTHER_FORMATS = {
     b"%PDF-": "a PDF. Use CSV, TSV, xlsx, JSON or JSONL",
     b"PAR1\x15": "in Parquet. Save it as JSONL or CSV",
 }
+_ENCODING_CURE = (
+    "Save the file as UTF-8, or upload it again with its encoding, such as windows-1252 or utf-16."
+)
+HEAD_BYTES = 2 * limits.MIB
+_JSON_OPENING = re.compile(rb'\s*(?:\{\s*["}]|\[\s*[\[{\]])')
 
 
 def check_size(size: int) -> None:
@@ -60,13 +40,13 @@ def check_size(size: int) -> None:
 
 
 def check_request(content_length: str | None) -> None:
-    """Refuse a request by its stated length, before its body is read."""
+    """Refuses a request by its stated length, before its body is read."""
     if content_length and content_length.isdecimal():
         check_size(int(content_length) - FORM_BYTES)
 
 
-def keep(job: Import, file: "File[Any]", *, encoding: str) -> int:
-    """Store the file, text as UTF-8, and give the size that it then has."""
+def store(job: Import, file: "File[Any]", *, encoding: str) -> int:
+    """Stores the file, with text converted to UTF-8, and returns its stored size."""
     check_size(file.size)
     opening = file.read(8)
     for mark, problem in _OTHER_FORMATS.items():
@@ -74,26 +54,28 @@ def keep(job: Import, file: "File[Any]", *, encoding: str) -> int:
             raise unreadable(f"This file is {problem}.")
     parts = file.chunks(CHUNK_BYTES)
     size = 0
-    for number, data in enumerate(_even(parts if opening.startswith(ZIP) else _in_utf8(parts, encoding))):
+    for number, data in enumerate(_rechunk(parts if opening.startswith(ZIP) else _in_utf8(parts, encoding))):
         bulk.insert(ImportChunk, [{"file_id": job.pk, "number": number, "data": data}])
         size += len(data)
     return size
 
 
 def _in_utf8(parts: Iterable[bytes], encoding: str) -> Iterator[bytes]:
+    """Decodes as browsers do: a byte-order mark overrides the given encoding, and is dropped."""
+    line = 1
     try:
-        # Bytes that are not text pass through, so that only their own lines are refused.
-        texts, _ = webencodings.iter_decode(parts, encoding, errors="surrogateescape")
-        for text in texts:
-            yield text.encode(errors="surrogateescape")
+        for text in webencodings.iter_decode(parts, encoding, errors="strict")[0]:
+            line += text.count("\n")
+            yield text.encode()
     except LookupError:
         problem = f"“{encoding[:40]}” is not a known encoding. Give one such as utf-8 or windows-1252."
         raise ValidationError({"encoding": problem}) from None
-    except UnicodeError as error:
-        raise unreadable(f"This file's text is damaged ({error}). Save it again as UTF-8.") from None
+    except UnicodeDecodeError as error:
+        line += error.object.count(b"\n", 0, error.start)
+        raise unreadable(f"Line {line:,} is not valid in the file's encoding. {_ENCODING_CURE}") from None
 
 
-def _even(parts: Iterable[bytes]) -> Iterator[bytes]:
+def _rechunk(parts: Iterable[bytes]) -> Iterator[bytes]:
     held = bytearray()
     for part in parts:
         held += part
@@ -104,11 +86,37 @@ def _even(parts: Iterable[bytes]) -> Iterator[bytes]:
         yield bytes(held)
 
 
+def layout_of(job: Import, options: ImportOptions) -> FileLayout:
+    file = open_file(job)
+    head = file.read(HEAD_BYTES)
+    if head.startswith(ZIP):
+        return workbooks.layout_of(file, options)
+    if not head.strip():
+        raise unreadable("The file is empty.")
+    if b"\0" in head.lstrip().partition(b"\n")[0]:
+        raise unreadable(f"This is not UTF-8 text, since its first line holds NUL bytes. {_ENCODING_CURE}")
+    suffix = PurePath(job.file_name).suffix.lower()
+    if suffix in (".json", ".jsonl", ".ndjson") or _JSON_OPENING.match(head):
+        is_jsonl = suffix in (".jsonl", ".ndjson")
+        return json_files.layout_of(head, is_jsonl=is_jsonl, of_conversations=bool(job.source_id))
+    if suffix == ".xlsx":
+        raise unreadable("This is not an xlsx workbook. Save it again as xlsx or CSV.")
+    # The head may end in the middle of a character.
+    return csv_files.layout_of(head.decode(errors="ignore").encode(), options, is_tsv=suffix == ".tsv")
+
+
+def read(job: Import, layout: FileLayout, start: FilePosition) -> Iterator[FileLine]:
+    readers = {"csv": csv_files.read, "xlsx": workbooks.read}
+    return readers.get(layout.format, json_files.read)(open_file(job), layout, start)
+
+
 def open_file(job: Import) -> io.BufferedReader:
-    return io.BufferedReader(_Chunks(job), 64 * 1024)
+    return io.BufferedReader(_ChunkReader(job), 64 * 1024)
 
 
-class _Chunks(io.RawIOBase):
+class _ChunkReader(io.RawIOBase):
+    """A seekable file over an import's chunks, which keeps one of them in memory."""
+
     def __init__(self, job: Import) -> None:
         self.job, self.position = job, 0
         self.number, self.data = -1, b""

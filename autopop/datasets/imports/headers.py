@@ -1,4 +1,10 @@
-"""Finds a table's header, and names the cells under it."""
+"""Finds the header among a table's first rows, and names the cells under it.
+
+Refund cases,,2026-01-05      a title, because it has a date and a better header follows
+Exported by:,Ann              a remark
+code,question,amount          the header: the first row of the usual width that is neither
+007,Why?,12                   {"code": "007", "question": "Why?", "amount": "12"}
+"""
 
 import re
 from collections import Counter
@@ -10,7 +16,7 @@ from autopop.errors import OverLimit
 
 SAMPLE_ROWS = 120
 _TITLE_ROWS = 5
-# One or two dashes are how people write "no value".
+# A ruler has at least three dashes, because people write one or two for "no value".
 _RULER = re.compile(r"\s*+(?:[=_-]{3}[\s=_-]*+)?")
 _NUMBER = re.compile(r"[-+]?\d[\d.,\s]*+%?")
 _MONTH = (
@@ -27,12 +33,12 @@ _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 
 
 def width(cells: Sequence[str]) -> int:
-    """Up to the last cell that is not blank."""
+    """Counts the cells up to the last one that is not blank."""
     return next((count for count in range(len(cells), 0, -1) if cells[count - 1].strip()), 0)
 
 
 def find(rows: Sequence[Sequence[str]]) -> int | None:
-    """The header's index among a table's first rows. Titles, comments and notes may stand above it."""
+    """Returns the header's index among a table's first rows. Titles and remarks may be above it."""
     filled = {index: _filled(row) for index, row in enumerate(rows) if width(row)}
     filled = {index: 0 if _is_remark(rows[index]) else count for index, count in filled.items()}
     widths = Counter(width(rows[index]) for index, count in filled.items() if count > 1)
@@ -42,12 +48,12 @@ def find(rows: Sequence[Sequence[str]]) -> int | None:
     for index, count in filled.items():
         is_title = width(rows[index]) < usual and (count == 1 or index < last_gap)
         if count and not is_title and not _is_wide_title(rows[index], rows[index + 1 :], usual=usual):
-            return index + (index + 1 in filled and _spans(rows[index], rows[index + 1]))
+            return index + (index + 1 in filled and _is_group_heading(rows[index], rows[index + 1]))
     return None
 
 
 def find_among_lines(rows: Sequence[Sequence[str]]) -> int | None:
-    """Like `find`, for text that was split at a separator. None if the text is really a single column."""
+    """Like `find`, for text that was split at a separator. Returns None if it is really a single column."""
     index = find(rows)
     if index is None or not any(map(width, rows[:index])):
         return index
@@ -81,20 +87,20 @@ def _are_names(row: Sequence[str]) -> bool:
     return len(set(names)) == len(names) and all(names) and not any(map(_is_figure, names))
 
 
-def _spans(upper: Sequence[str], lower: Sequence[str]) -> bool:
+def _is_group_heading(upper: Sequence[str], lower: Sequence[str]) -> bool:
     """Whether the upper row only names groups of the lower one's columns, as merged cells do."""
     is_sparse = 2 * _filled(upper) <= width(lower) <= len(upper)
     return is_sparse and width(lower) > 2 and _are_names(lower)
 
 
 def _is_remark(row: Sequence[str]) -> bool:
-    """A comment, or a label and its value, such as "Exported:" and a date."""
+    """Whether the row is a comment, or a label and its value, such as "Exported:" and a date."""
     is_label = width(row) == 2 and [cell.strip().endswith(":") for cell in row[:2]] == [True, False]
     return is_label or (width(row) == 1 and row[0].startswith("# "))
 
 
 def names_of(header: Sequence[str], *, line: int, is_exact: bool) -> list[str]:
-    """A name of its own for each column, and "" for one that has none. Exact names keep their spaces."""
+    """Returns a unique name for each column, or "" if it has none. Exact names keep their spaces."""
     if width(header) > limits.MAX_COLUMNS:
         problem = f"The header on line {line} has {width(header):,} columns. Leave some out."
         raise OverLimit(problem, limit="MAX_COLUMNS")
@@ -117,6 +123,7 @@ def note_above(rows: Sequence[Sequence[str]], *, line: int) -> list[str]:
 
 
 def record(names: Sequence[str], cells: Sequence[str]) -> dict[str, str] | BadLine | None:
+    """Returns a row's cells by column name, or None if the row is empty or a ruler."""
     if not width(cells) or (len(names) > 1 and all(map(_RULER.fullmatch, cells))):
         return None
     if len(cells) < len(names) or (len(cells) > len(names) and width(cells) > len(names)):

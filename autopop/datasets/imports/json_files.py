@@ -1,4 +1,11 @@
-"""Reads JSON and JSONL. A big list is cut into its items, so that reading can resume at any of them."""
+"""Reads JSON and JSONL. A JSON list is cut into its items at their brackets, and each is parsed alone.
+
+    [{"a": 1}, {"a": nope}, {"a": "]"}]  ->  {"a": 1}, a bad line, {"a": "]"}
+
+A streaming parser such as ijson cannot do this job. It stops for good at the first malformed item, whereas an
+import reports that item's line and goes on. It also cannot resume in the middle of a list, which a worker
+does after each time slice and after a crash.
+"""
 
 import re
 from collections.abc import Iterator
@@ -17,6 +24,7 @@ _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|%s)*+([\[\]{}])' % _STRING, re.DOTALL)
 _SCALAR = re.compile(rb'(?:%s|[^",\]\n]++)(?=.)' % _STRING, re.DOTALL)
 _GAP = re.compile(rb"[\s,]*+")
+# This matches the start of an object that wraps the list, as in {"version": 1, "data": [{...
 _WRAPPER = re.compile(
     rb'\s*\{[^\[]*?"(data|rows|items|records|examples|results|conversations|sessions)"\s*:\s*\[(?=\s*\{)',
     re.IGNORECASE,
@@ -83,34 +91,35 @@ def _lines(file: IO[bytes], start: FilePosition) -> Iterator[FileLine]:
 def _items(file: IO[bytes], layout: FileLayout, start: FilePosition) -> Iterator[FileLine]:
     base, number = start
     file.seek(base)
-    held, at = b"", 0
+    buffer, at = b"", 0
     while True:
-        gap = _GAP.match(held, at)
+        gap = _GAP.match(buffer, at)
         assert gap
         number, at = number + gap[0].count(b"\n"), gap.end()
-        if layout.is_list and held.startswith(b"]", at):
-            if not layout.is_wrapped and (held[at + 1 :] + file.read(BLOCK_BYTES)).strip():
+        if layout.is_list and buffer.startswith(b"]", at):
+            if not layout.is_wrapped and (buffer[at + 1 :] + file.read(BLOCK_BYTES)).strip():
                 raise unreadable(f"More follows the list that ends on line {number:,}. Make it one list.")
             return
-        if end := _end_of_item(held, at, line=number):
-            after = FilePosition(base + end, number + held.count(b"\n", at, end))
-            yield FileLine(number, _parse(held[at:end]), after)
+        if end := _end_of_item(buffer, at, line=number):
+            after = FilePosition(base + end, number + buffer.count(b"\n", at, end))
+            yield FileLine(number, _parse(buffer[at:end]), after)
             at, number = end, after.line
             continue
-        if len(held) - at > limits.MAX_REQUEST_BYTES:
+        if len(buffer) - at > limits.MAX_REQUEST_BYTES:
             problem = f"The JSON value that starts on line {number:,} is too long. Save the file as JSONL."
             raise OverLimit(problem, limit="MAX_REQUEST_BYTES")
-        # Twice as much each time, so that a long item is not scanned over and over.
-        more = file.read(max(BLOCK_BYTES, len(held) - at))
+        # The buffer doubles each time, so that a long item is not scanned over and over.
+        more = file.read(max(BLOCK_BYTES, len(buffer) - at))
         if not more:
-            if at < len(held) or (layout.is_list and base + at > start.byte):
-                cut = BadLine("The JSON is cut off, or a quote or bracket from here on is never closed.")
-                yield FileLine(number, cut, FilePosition(base + len(held), number))
+            if at < len(buffer) or (layout.is_list and base + at > start.byte):
+                bad_line = BadLine("The JSON is cut off, or a quote or bracket from here on is never closed.")
+                yield FileLine(number, bad_line, FilePosition(base + len(buffer), number))
             return
-        base, held, at = base + at, held[at:] + more, 0
+        base, buffer, at = base + at, buffer[at:] + more, 0
 
 
 def _end_of_item(data: bytes, at: int, *, line: int) -> int | None:
+    """Returns where the item that starts at `at` ends, or None if its end is not in the data yet."""
     if not data.startswith((b"{", b"["), at):
         scalar = _SCALAR.match(data, at)
         return scalar.end() if scalar else None
@@ -120,6 +129,6 @@ def _end_of_item(data: bytes, at: int, *, line: int) -> int | None:
         depth += 1 if match[1] in b"[{" else -1
         if not depth:
             return at
-        if depth > 10 * limits.MAX_JSON_DEPTH:  # a little too deep is only a bad line
+        if depth > 10 * limits.MAX_JSON_DEPTH:  # An item that is only a little too deep is a bad line.
             raise OverLimit(f"The JSON on line {line:,} is nested too deeply.", limit="MAX_JSON_DEPTH")
     return None

@@ -1,10 +1,14 @@
-"""Uploading, previewing, starting and ending an import."""
+"""Uploads, previews, starts and ends an import, and keeps its list of bad lines.
+
+A bad line's message may quote a cell. So its entry also keeps the digests that the tombstones of the line's
+session and user would have, and the message is redacted once one of those exists.
+"""
 
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired, TypedDict
 from uuid import UUID
 
 import msgspec
@@ -36,6 +40,14 @@ from autopop.traffic import tombstones
 
 PREVIEW_LINES = 20
 PREVIEW_CHARACTERS = 200
+MAX_LISTED_ERRORS = 100
+ERASED_LINE = "This line was erased."
+
+
+class BadLineEntry(TypedDict):
+    line: int
+    message: str
+    digests: NotRequired[list[str]]
 
 
 @dataclass
@@ -43,21 +55,21 @@ class ImportPreview:
     layout: FileLayout
     mapping: dict[str, str | None]
     key: str
-    lines: list[dict[str, str]]  # the start of each cell
-    errors: list[dict[str, Any]]
-    known_ids: int = 0  # of sessions in these lines, which the source already has
+    lines: list[dict[str, str]]  # They hold only the start of each cell.
+    errors: list[BadLineEntry]
+    known_ids: int = 0  # The number of session ids in these lines that the source already has.
 
 
-def target_of(job: Import, options: ImportOptions, layout: FileLayout) -> Importer:
+def importer_for(job: Import, options: ImportOptions, layout: FileLayout) -> Importer:
     return RowImporter(job, options, layout) if job.dataset_id else SessionImporter(job, options)
 
 
-def prepare(target: Importer, line: FileLine) -> PreparedLine | str:
-    """The line as it waits to be stored, or what is wrong with it."""
+def prepare(importer: Importer, line: FileLine) -> PreparedLine | str:
+    """Returns the line ready for staging, or a message that says what is wrong with it."""
     if isinstance(line.value, BadLine):
         return str(line.value)
     try:
-        return target.prepare(line.value)
+        return importer.prepare(line.value)
     except BadLine as error:
         return str(error)
     except (ValidationError, OverLimit) as error:
@@ -73,7 +85,7 @@ def upload(
     options: ImportOptions | None = None,
     by: User | None = None,
 ) -> Import:
-    """Keep the file as a draft."""
+    """Stores the file as a draft import."""
     options = options or ImportOptions()
     job = Import.objects.create(
         team_id=into.team_id,
@@ -84,76 +96,76 @@ def upload(
         started_by=by,
         created_at=clock.now(),
     )
-    job.size = files.keep(job, file, encoding=encoding or "utf-8")
+    job.size = files.store(job, file, encoding=encoding or "utf-8")
     job.save(update_fields=["size"])
     return job
 
 
 def preview(job: Import, options: ImportOptions) -> ImportPreview:
-    """What would become of the first lines."""
+    """Shows what would become of the file's first lines."""
     if job.status != ImportStatus.DRAFT:
         raise ValidationError("This import has been started or cancelled. Upload the file again.")
     layout = files.layout_of(job, options)
-    target = target_of(job, options, layout)
+    importer = importer_for(job, options, layout)
     if layout.added and job.dataset_id:
         layout.notes.append("This is an export from autopop, so the columns that it added are left out.")
     lines = files.read(job, layout, FilePosition(layout.start, layout.first_line))
-    shown = ImportPreview(layout, {}, "", [], [])
+    result = ImportPreview(layout, {}, "", [], [])
     names = dict.fromkeys(filter(None, layout.names))
     lists: set[str] = set()
     session_ids: set[str] = set()
     has_own_keys = False
     for line in islice((line for line in islice(lines, 10_000) if line.value is not None), PREVIEW_LINES):
-        if isinstance(prepared := prepare(target, line), str):
-            shown.errors.append({"line": line.number, "message": prepared})
+        if isinstance(prepared := prepare(importer, line), str):
+            result.errors.append({"line": line.number, "message": prepared})
         else:
             session_ids.add(prepared.group[1])
         if isinstance(line.value, dict) or (job.source_id and isinstance(line.value, list)):
-            columns = target.columns(line.value)
+            columns = importer.columns(line.value)
             names |= dict.fromkeys(columns)
-            shown.lines.append({n: jsontext.as_text(v)[:PREVIEW_CHARACTERS] for n, v in columns.items()})
+            result.lines.append({n: jsontext.as_text(v)[:PREVIEW_CHARACTERS] for n, v in columns.items()})
             has_own_keys |= is_exported(line.value)
-            if isinstance(target, SessionImporter):
-                lists.update(target.message_lists(columns))
-    if not shown.lines and not shown.errors:
+            if isinstance(importer, SessionImporter):
+                lists.update(importer.message_lists(columns))
+    if not result.lines and not result.errors:
         raise unreadable("The file has no data: nothing follows its header, or its list is empty.")
-    mapping = target.mapping([name for name in names if name not in lists])
-    shown.mapping = {name: mapping.get(name, MESSAGES) for name in names}
-    if isinstance(target, RowImporter):
-        shown.key = (options.key or "") if has_own_keys else target.key_column(names)
+    mapping = importer.mapping([name for name in names if name not in lists])
+    result.mapping = {name: mapping.get(name, MESSAGES) for name in names}
+    if isinstance(importer, RowImporter):
+        result.key = (options.key or "") if has_own_keys else importer.key_column(names)
     elif job.source:
-        shown.known_ids = len(job.source.sessions.filter(external_id__among=session_ids).values("pk"))
-    return shown
+        result.known_ids = len(job.source.sessions.filter(external_id__among=session_ids).values("pk"))
+    return result
 
 
 def start(job: Import, options: ImportOptions) -> Import:
-    shown = preview(job, options)
-    _check(job, options, shown)
+    result = preview(job, options)
+    _check(job, options, result)
     Import.objects.filter(pk=job.pk, status=ImportStatus.DRAFT).update(
         status=ImportStatus.QUEUED,
         options=options.model_dump(),
-        layout=msgspec.to_builtins(shown.layout),
-        read_bytes=shown.layout.start,
-        next_line=shown.layout.first_line,
+        layout=msgspec.to_builtins(result.layout),
+        read_bytes=result.layout.start,
+        next_line=result.layout.first_line,
     )
     queue.wake(queue.RUN_IMPORT, job.pk)
     job.refresh_from_db()
     return job
 
 
-def _check(job: Import, options: ImportOptions, shown: ImportPreview) -> None:
+def _check(job: Import, options: ImportOptions, result: ImportPreview) -> None:
     # JSON may have a key further down that its first lines lack.
     for field, names in {"mapping": list(options.mapping), "key": [options.key or ""]}.items():
-        if shown.layout.names and (unknown := [n for n in names if n and n not in shown.mapping]):
-            problem = f"The file has no column “{unknown[0][:40]}”. It has: {', '.join(shown.mapping)}."
+        if result.layout.names and (unknown := [n for n in names if n and n not in result.mapping]):
+            problem = f"The file has no column “{unknown[0][:40]}”. It has: {', '.join(result.mapping)}."
             raise ValidationError({field: problem})
-    kept = Counter(filter(None, shown.mapping.values()))
+    kept = Counter(filter(None, result.mapping.values()))
     check_column_names(filter(None, options.mapping.values()), field="mapping")
     if twice := [name for name, count in kept.items() if count > 1 and (job.dataset_id or name != MESSAGES)]:
         raise ValidationError({"mapping": f"Two columns would both be “{twice[0]}”. Change one."})
-    if shown.mapping and not kept:
+    if result.mapping and not kept:
         raise ValidationError({"mapping": "Every column is left out. Keep at least one."})
-    if job.source_id and shown.layout.names and MESSAGES not in kept:
+    if job.source_id and result.layout.names and MESSAGES not in kept:
         if not ({"role", "content"} <= kept.keys() or kept.keys() & {"input", "output"}):
             raise ValidationError(
                 {"mapping": "Say which columns hold the role and the content, or the input and the output."}
@@ -164,7 +176,7 @@ def _check(job: Import, options: ImportOptions, shown: ImportPreview) -> None:
 
 @transaction.atomic
 def accept(job: Import, offer: Literal["restore", "update"]) -> None:
-    """Set this option. A completed import then goes on with the lines that it held."""
+    """Switches the option on. A completed import is queued again, to store its conflicting lines."""
     job = Import.objects.locked().get(pk=job.pk)
     if job.is_active and not job.options.get(offer):
         raise ValidationError("This import is still running. Ask again when it has completed.")
@@ -181,7 +193,7 @@ def accept(job: Import, offer: Literal["restore", "update"]) -> None:
 
 @transaction.atomic
 def end(job: Import, status: ImportStatus, *, error: str = "") -> None:
-    """What it has added stays. The file goes now, and a worker clears away the lines."""
+    """What the import has added stays. Its file is deleted now, and a worker deletes its staged lines."""
     still_open = Import.objects.filter(pk=job.pk, status__in=Import.OPEN)
     if still_open.update(status=status, error=error, finished_at=clock.now(), **leases.FREE):
         job.chunks.all().delete()
@@ -193,15 +205,15 @@ def cancel(job: Import) -> None:
     end(job, ImportStatus.CANCELLED)
 
 
-MESSAGE = "This line was erased."
-
-
-def marks_of(job: Import, value: object) -> dict[str, list[str]]:
-    """What a bad line's entry is to keep, given what the line held."""
-    if not job.source:
-        return {}
-    ids = SessionImporter(job, ImportOptions(**job.options)).ids_of(value)
-    return {"digests": [digest.hex for digest in tombstones.digests_of(job.source, **ids)]}
+def record_bad_line(job: Import, number: int, problem: str, value: object = None) -> None:
+    """Adds to the job's errors, without saving it. `value` is what the line held, if that is known."""
+    job.error_count += 1
+    if len(job.errors) < MAX_LISTED_ERRORS:
+        entry: BadLineEntry = {"line": number, "message": problem[:1000]}
+        if job.source:
+            ids = SessionImporter(job, ImportOptions(**job.options)).ids_of(value)
+            entry["digests"] = [digest.hex for digest in tombstones.digests_of(job.source, **ids)]
+        job.errors.append(entry)
 
 
 @transaction.atomic
@@ -211,10 +223,10 @@ def redact_errors(import_id: int, *, quotes_erased: Callable[[str], bool] = lamb
     erased = tombstones.look_up(job.team_id, (digest for entry in job.errors for digest in _digests(entry)))
     for entry in job.errors:
         if erased.keys() & _digests(entry) or quotes_erased(entry["message"]):
-            job.error = job.error.replace(entry["message"], MESSAGE)
-            entry.update(message=MESSAGE, digests=[])
+            job.error = job.error.replace(entry["message"], ERASED_LINE)
+            entry.update(message=ERASED_LINE, digests=[])
     job.save(update_fields=["errors", "error"])
 
 
-def _digests(entry: dict[str, Any]) -> set[UUID]:
+def _digests(entry: BadLineEntry) -> set[UUID]:
     return {UUID(digest) for digest in entry.get("digests", ())}

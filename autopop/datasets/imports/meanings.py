@@ -1,4 +1,4 @@
-"""What the columns of a file of conversations can mean, and the headers that usually say so."""
+"""Guesses what each column of a file of conversations means, and reads the times in its time column."""
 
 import re
 from contextlib import suppress
@@ -12,7 +12,7 @@ from autopop.db import clock
 
 METADATA = "metadata."
 
-# The first header of a meaning that the file has gets it.
+# Each meaning has a label and its usual headers. The first of those that the file has gets the meaning.
 _MEANINGS = {
     "session": ("Session id", "sessionid session conversationid convid threadid chatid dialogueid dialogid"
                 " conversation thread chat id"),
@@ -38,20 +38,20 @@ _MEANINGS = {
     "metadata": ("Metadata, as a JSON object", "metadata"),
 }  # fmt: skip
 LABELS = {meaning: label for meaning, (label, _) in _MEANINGS.items()}
-# A line that holds a whole conversation has no single speaker or place.
-OF_PARTS = ("role", "content", "input", "tool_calls", "tool_call_id", "order")
+# These apply only to a line that holds one message or turn, and not a whole conversation.
+MESSAGE_MEANINGS = ("role", "content", "input", "tool_calls", "tool_call_id", "order")
 # These go on the line's answer, and are kept as metadata too.
-OF_ANSWER = ("model", "input_tokens", "output_tokens", "tokens", "usage", "cost", "latency_ms")
+ANSWER_MEANINGS = ("model", "input_tokens", "output_tokens", "tokens", "usage", "cost", "latency_ms")
 
 
-def plain(name: str) -> str:
+def normalize_header(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
 @lru_cache(maxsize=64)
 def guess(names: tuple[str, ...], taken: frozenset[str]) -> dict[str, str]:
-    """A meaning for each column. Those that are `taken` belong to other columns."""
-    by_header = {plain(name): name for name in reversed(names)}
+    """Returns a meaning for each column. The `taken` meanings already belong to other columns."""
+    by_header = {normalize_header(name): name for name in reversed(names)}
     found: dict[str, str] = {}
     for meaning, (_, usual) in _MEANINGS.items():
         name = next((by_header[header] for header in usual.split() if header in by_header), None)
@@ -65,7 +65,7 @@ def guess(names: tuple[str, ...], taken: frozenset[str]) -> dict[str, str]:
         # Beside an answer, "message" or "user" is the question.
         if "content" in found:
             found["input"] = found.pop("content")
-        elif "user" in by_header and plain(found.get("output", "")) in ("assistant", "bot"):
+        elif "user" in by_header and normalize_header(found.get("output", "")) in ("assistant", "bot"):
             found = {meaning: name for meaning, name in found.items() if name != by_header["user"]}
             found["input"] = by_header["user"]
     meanings = {name: meaning for meaning, name in found.items()}
@@ -73,11 +73,12 @@ def guess(names: tuple[str, ...], taken: frozenset[str]) -> dict[str, str]:
 
 
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
-_NO_DATE = datetime(4, 1, 1, tzinfo=UTC).replace(tzinfo=None)  # so that a time with no year is refused
+_NO_DATE = datetime(4, 1, 1, tzinfo=UTC).replace(tzinfo=None)  # A time with no year gets year 4, and fails.
 _YEAR_LAST = re.compile(r"(?<![\d/.:-])(\d\d?)([/.-])(\d\d?)\2\d{2,4}\b")
 
 
 def read_time(value: object, *, dates: str | None) -> datetime:
+    """Reads a time as people and spreadsheets write it. It never guesses between day and month."""
     text = str(value).strip()[:100]
     found = _YEAR_LAST.search(text)
     is_day_first = bool(found and (dates == "day_first" or (not dates and found[2] == ".")))
@@ -86,13 +87,13 @@ def read_time(value: object, *, dates: str | None) -> datetime:
         problem = f"“{text}” could have the day or the month first."
         raise BadLine(f"{problem} Set the order of dates, or write it as 2026-01-31.")
     with suppress(ValueError, ArithmeticError, OSError):
-        moment = _parse(text, is_day_first=is_day_first)
+        moment = _parse_time(text, is_day_first=is_day_first)
         if 1900 < moment.year < 9000:
             return clock.in_utc(moment)
     raise BadLine(f"“{text}” is not a time. Write it as 2026-01-31 14:05 +01:00, or leave the column out.")
 
 
-def _parse(text: str, *, is_day_first: bool) -> datetime:
+def _parse_time(text: str, *, is_day_first: bool) -> datetime:
     if re.fullmatch(r"\d{5}([.,]\d+)?", text):
         return _SPREADSHEET_EPOCH + timedelta(seconds=round(float(text.replace(",", ".")) * 86400))
     if since_1970 := re.fullmatch(r"(\d{10}|\d{13}|\d{16}|\d{19})(\.\d+)?", text):

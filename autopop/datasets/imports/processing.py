@@ -1,4 +1,4 @@
-"""Works through an import in slices. Each batch commits together with its position."""
+"""The worker's side of an import. It works in time slices, and each batch commits with its position."""
 
 import logging
 import time
@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from itertools import compress
+from operator import itemgetter
 
 import msgspec
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
@@ -15,13 +16,14 @@ from django.db.models import Exists, OuterRef, Q
 from autopop.datasets.imports import files, manage, staging
 from autopop.datasets.imports.base import (
     FileLayout,
+    FileLine,
     FilePosition,
     Importer,
     ImportOptions,
     LineGroup,
     PreparedLine,
 )
-from autopop.db import clock, leases, queue
+from autopop.db import batches, clock, leases, queue
 from autopop.errors import OverLimit, describe, is_outage
 from autopop.models import ConflictingLine, Import, ImportLine, ImportStatus
 from autopop.teams import flags
@@ -29,11 +31,10 @@ from autopop.teams import flags
 logger = logging.getLogger(__name__)
 
 SLICE_SECONDS = 2.0
-MAX_LISTED_ERRORS = 100
 DRAFT_LIFE = timedelta(hours=24)
 
 
-class _Overtaken(Exception):
+class _LostImport(Exception):
     """The import has ended, or another worker has taken it further."""
 
 
@@ -43,8 +44,8 @@ def sweep() -> None:
         manage.end(job, ImportStatus.CANCELLED, error="It was not started within a day.")
     has_lines = Exists(ImportLine.objects.filter(file=OuterRef("pk")))
     has_conflicting_lines = Exists(ConflictingLine.objects.filter(file=OuterRef("pk")))
-    has_lapsed_offer = Q(has_conflicting_lines, finished_at__lte=clock.now() - Import.OFFER_LIFE)
-    unfinished = Import.objects.filter(Q(status__in=Import.ACTIVE) | has_lines | has_lapsed_offer)
+    has_expired_offer = Q(has_conflicting_lines, finished_at__lte=clock.now() - Import.OFFER_LIFE)
+    unfinished = Import.objects.filter(Q(status__in=Import.ACTIVE) | has_lines | has_expired_offer)
     queue.wake_all(queue.RUN_IMPORT, unfinished.values_list("pk", flat=True))
 
 
@@ -61,7 +62,7 @@ def step(*, import_id: int) -> None:
         return
     try:
         _work(job)
-    except (_Overtaken, ObjectDoesNotExist):
+    except (_LostImport, ObjectDoesNotExist):
         return
     except Exception as error:
         if is_outage(error):
@@ -81,19 +82,19 @@ def _work(job: Import) -> None:
         )
     deadline = time.monotonic() + SLICE_SECONDS
     options, layout = ImportOptions(**job.options), msgspec.convert(job.layout, FileLayout)
-    target = manage.target_of(job, options, layout)
+    importer = manage.importer_for(job, options, layout)
     if not job.is_read:
-        _read(job, target, layout, deadline=deadline)
+        _read(job, importer, layout, deadline=deadline)
         return
     while job.cursor < job.lines_read:
         with _batch(job):
-            _store(job, target, staging.take(job))
+            _store(job, importer, staging.take(job))
         if time.monotonic() > deadline:
             return
     for is_deleted in compress((False, True), (options.update, options.restore)):
         while job.conflicting_lines.filter(is_deleted=is_deleted).exists():
             with _batch(job):
-                _store(job, target, staging.take_held(job, is_deleted=is_deleted))
+                _store(job, importer, staging.take_conflicts(job, is_deleted=is_deleted))
             if time.monotonic() > deadline:
                 return
     if job.error_count and not (
@@ -108,62 +109,62 @@ def _work(job: Import) -> None:
 def _batch(job: Import) -> Iterator[None]:
     with transaction.atomic():
         # The source or dataset comes first in the order of locks, and cannot be deleted while it is held.
-        type(job.target).objects.locked().get(pk=job.target.pk)
-        place = {name: getattr(job, name) for name in ("read_bytes", "next_line", "is_read", "cursor")}
-        if not Import.objects.locked().filter(pk=job.pk, status=ImportStatus.RUNNING, **place):
-            raise _Overtaken
+        type(job.target).objects.lock(job.target.pk)
+        position = {name: getattr(job, name) for name in ("read_bytes", "next_line", "is_read", "cursor")}
+        if not Import.objects.locked().filter(pk=job.pk, status=ImportStatus.RUNNING, **position):
+            raise _LostImport
         yield
         job.refresh_from_db(fields=["file_name"])  # An erasure may have redacted it.
         job.save()
         leases.renew(job, has_progressed=True)
 
 
-def _read(job: Import, target: Importer, layout: FileLayout, *, deadline: float) -> None:
+def _read(job: Import, importer: Importer, layout: FileLayout, *, deadline: float) -> None:
     position = FilePosition(job.read_bytes, job.next_line)
-    lines = files.read(job, layout, position)
+    lines = _with_sizes(files.read(job, layout, position), start=position.byte)
+    pending = batches.split(
+        lines, size=itemgetter(1), budget=staging.BATCH_BYTES, max_items=staging.BATCH_LINES
+    )
     while not job.is_read:
+        batch = next(pending, [])
         good: list[tuple[int, PreparedLine]] = []
-        start, is_read = position, True
-        for count, line in enumerate(lines, start=1):
+        for line, _ in batch:
             position = line.end
-            if line.value is not None:
-                prepared = manage.prepare(target, line)
-                if isinstance(prepared, str):
-                    _report(job, line.number, prepared, line.value)
-                else:
-                    good.append((line.number, prepared))
-            if count == staging.BATCH_LINES or position.byte - start.byte > staging.BATCH_BYTES:
-                is_read = False
-                break
+            if line.value is None:
+                continue
+            if isinstance(prepared := manage.prepare(importer, line), str):
+                manage.record_bad_line(job, line.number, prepared, line.value)
+            else:
+                good.append((line.number, prepared))
         with _batch(job):
             staging.add(job, good)
-            (job.read_bytes, job.next_line), job.is_read = position, is_read
-        # A workbook cannot be entered midway, so it is read in one slice, which its own limit bounds.
+            (job.read_bytes, job.next_line), job.is_read = position, not batch
+        # Resuming a workbook means parsing it again, so it is read in one slice. Its size limit bounds that.
         if time.monotonic() > deadline and layout.format != "xlsx":
             return
 
 
-def _store(job: Import, target: Importer, units: Sequence[LineGroup]) -> None:
-    """Halve a batch that is refused, until the lines to blame stand alone."""
-    if not units:
+def _with_sizes(lines: Iterator[FileLine], *, start: int) -> Iterator[tuple[FileLine, int]]:
+    for line in lines:
+        yield line, line.end.byte - start
+        start = line.end.byte
+
+
+def _store(job: Import, importer: Importer, groups: Sequence[LineGroup]) -> None:
+    """Stores a batch. If it is refused, each half is tried in turn, until the bad lines are isolated."""
+    if not groups:
         return
     try:
-        if not all(unit.parts for unit in units):
+        if not all(group.parts for group in groups):
             raise OverLimit("The session that starts here is too long.", limit="MAX_SESSION_MESSAGES")
         with transaction.atomic():
-            counts = target.store(units)
+            counts = importer.store(groups)
     except (ValidationError, OverLimit) as error:
-        if len(units) == 1:
-            _report(job, units[0].number, describe(error))
+        if len(groups) == 1:
+            manage.record_bad_line(job, groups[0].number, describe(error))
         else:
-            _store(job, target, units[: len(units) // 2])
-            _store(job, target, units[len(units) // 2 :])
+            _store(job, importer, groups[: len(groups) // 2])
+            _store(job, importer, groups[len(groups) // 2 :])
     else:
         for name, count in counts.items():
             setattr(job, name, getattr(job, name) + count)
-
-
-def _report(job: Import, number: int, problem: str, value: object = None) -> None:
-    job.error_count += 1
-    if len(job.errors) < MAX_LISTED_ERRORS:
-        job.errors.append({"line": number, "message": problem[:1000]} | manage.marks_of(job, value))

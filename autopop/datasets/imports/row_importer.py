@@ -1,13 +1,17 @@
-"""A file's lines as rows of a dataset."""
+"""Imports a file's lines as rows of a dataset.
+
+A line whose row is new is added. If its row has other cells or is deleted, the line is kept as a
+`ConflictingLine`, until someone chooses to update or restore such rows.
+"""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict, cast
 from uuid import UUID
 
 import msgspec
-from django.db.models import F
+from django.db.models import QuerySet
 
 from autopop import limits
 from autopop.datasets import export_format
@@ -18,7 +22,6 @@ from autopop.datasets.keys import RowKeys
 from autopop.datasets.records import Cells
 from autopop.datasets.rows import check_cell_sizes, check_column_names
 from autopop.db import bulk
-from autopop.db.bulk import Record
 from autopop.errors import OverLimit
 from autopop.models import ConflictingLine, Dataset, Import, Row, RowOrigin, RowState, RowVersion
 from autopop.models.base import prefer_indexes
@@ -28,27 +31,37 @@ from autopop.text.hashing import hash_of, identity_of
 
 class RowLine(NamedTuple):
     number: int
-    case: RowInput  # as it is added, if it has no row
+    input: RowInput  # This is added if the line has no row yet.
     row: ExportedRow | None
     is_keyed: bool
-    is_repeat: bool  # an earlier line of the file has the same key, row id or cells
+    is_repeat: bool  # An earlier line of the file has the same key, row id or cells.
 
 
-class _Staged(msgspec.Struct, array_like=True):
+class _MatchedRow(TypedDict):
+    id: int
+    dataset_id: int
+    identity: UUID | None
+    state: str
+    is_erased: bool
+    occurred_at: datetime
+    version_id: int
+
+
+class _StagedRow(msgspec.Struct, array_like=True):
     group: tuple[str, str]
     cells: Cells
     row: ExportedRow | None = None
 
 
-_decode = msgspec.json.Decoder(_Staged).decode
-_HELD = ("row", "")  # the group of a line that waits for an offer to be accepted
+_decode = msgspec.json.Decoder(_StagedRow).decode
+_CONFLICT_GROUP = ("row", "")  # A conflicting line is staged with this in place of its own group.
 
 
 class RowImporter:
     def __init__(self, job: Import, options: ImportOptions, layout: FileLayout) -> None:
         self.job, self.options, self.layout = job, options, layout
         assert job.dataset
-        guessed = dict.fromkeys(layout.added) or _in_other_case(layout.names, job.dataset.columns)
+        guessed = dict.fromkeys(layout.added) or _match_letter_case(layout.names, job.dataset.columns)
         self.new_names: dict[str, str | None] = {**guessed, **options.mapping}
 
     def columns(self, value: Any) -> dict[str, Any]:
@@ -70,12 +83,12 @@ class RowImporter:
     def prepare(self, value: Any) -> PreparedLine:
         cells = given = self.columns(value)
         has_own_key = given is not value and not self.options.key
-        facts = (
+        fields = (
             value if given is not value else {usual: value[name] for name, usual in self.layout.added.items()}
         )
         if self.layout.added:
             try:
-                given = with_types(given, facts.get(TYPES_COLUMN, ""))
+                given = with_types(given, fields.get(TYPES_COLUMN, ""))
             except ValueError as error:
                 raise BadLine(str(error)) from None
         if self.new_names:
@@ -90,46 +103,49 @@ class RowImporter:
         check_cell_sizes(cells, row="this line")
         found = value.get("key") if has_own_key else given.get(self.key_column(given))
         key = "" if found is None else jsontext.as_text(found)
-        row = export_format.row_of(facts) if facts else None
+        row = export_format.row_of(fields) if fields else None
         if key.strip():
             group = "key", key
         elif row:
             group = "row", jsontext.as_text(row)
         else:
             group = "cells", hash_of(jsontext.encode_sorted(cells)).hex
-        return PreparedLine(group, jsontext.encode(_Staged(group, cells, row)))
+        return PreparedLine(group, jsontext.encode(_StagedRow(group, cells, row)))
 
-    def store(self, units: Sequence[LineGroup]) -> Counter[str]:
+    def store(self, groups: Sequence[LineGroup]) -> Counter[str]:
         dataset = Dataset.objects.get(pk=self.job.target.pk)
         keys = RowKeys(dataset)
         removed = set(dataset.columns_since(self.job.created_at)).difference(dataset.columns)
-        lines = [line for unit in units if (line := _line(unit, keys, removed_columns=removed))]
-        counts = Counter(duplicates=len(units) - len(lines))
+        lines = [line for group in groups if (line := _decode_line(group, keys, removed_columns=removed))]
+        counts = Counter(duplicates=len(groups) - len(lines))
         new: list[RowInput] = []
-        known: dict[int, list[tuple[RowLine, Record]]] = {}  # by the row's version
-        for line, row in zip(lines, find(dataset, lines, since=self.job.created_at), strict=True):
+        known: dict[int, list[tuple[RowLine, _MatchedRow]]] = {}  # by the row's version
+        for line, row in zip(lines, _match_rows(dataset, lines, since=self.job.created_at), strict=True):
             if row is None:
-                new.append(line.case)
+                new.append(line.input)
             elif row["is_erased"]:
                 counts["erased"] += 1
             elif row["state"] == RowState.CURRENT and not (line.is_keyed or line.row):
-                counts["duplicates"] += 1  # it is the line that made the row, even if that was edited since
+                counts["duplicates"] += 1  # This line made the row, even if that was edited since.
             else:
                 known.setdefault(row["version_id"], []).append((line, row))
         added = append(dataset_id=dataset.pk, rows=new, origin=RowOrigin.FILE).added if new else []
         counts.update(imported=len(added), duplicates=len(new) - len(added))
         return counts + self._store_known(dataset, known)
 
-    def _store_known(self, dataset: Dataset, known: dict[int, list[tuple[RowLine, Record]]]) -> Counter[str]:
-        """Restore or update the rows if the options say so. Otherwise hold the lines, to offer that."""
+    def _store_known(
+        self, dataset: Dataset, known: dict[int, list[tuple[RowLine, _MatchedRow]]]
+    ) -> Counter[str]:
+        """Restores or updates the rows if the options say so, and otherwise keeps conflicting lines."""
         counts: Counter[str] = Counter()
         edits: dict[int, RowInput] = {}
-        held: list[Record] = []
-        for version_id, cells in stored_cells(list(known)):
+        conflicts = []
+        versions = RowVersion.objects.filter(pk__among=known).values_list("pk", "cells")
+        for version_id, cells in versions.iterator(100):
             # A deleted row may still hold a column that has since been removed.
             stored = {name: cells[name] for name in cells if name in dataset.columns}
             for line, row in known[version_id]:
-                changes = differences(dataset, line.case.cells, stored, is_table=bool(self.layout.names))
+                changes = _differences(dataset, line.input.cells, stored, is_table=bool(self.layout.names))
                 is_deleted = row["state"] != RowState.CURRENT
                 if not (is_deleted or changes):
                     counts["duplicates"] += 1
@@ -138,87 +154,78 @@ class RowImporter:
                     edits[row["id"]] = RowInput(stored | changes, edits_row=row["id"])
                 else:
                     counts["deleted" if is_deleted else "changed"] += 1
-                    data = jsontext.encode(_Staged(_HELD, changes, ExportedRow(row["id"], None)))
+                    data = jsontext.encode(_StagedRow(_CONFLICT_GROUP, changes, ExportedRow(row["id"], None)))
                     place = {"file_id": self.job.pk, "number": line.number, "row_id": row["id"]}
-                    held.append({**place, "is_deleted": is_deleted, "size": len(data), "data": data})
+                    conflicts.append({**place, "is_deleted": is_deleted, "size": len(data), "data": data})
         if edits:
             append(dataset_id=dataset.pk, rows=list(edits.values()), origin=RowOrigin.FILE)
-        bulk.insert(ConflictingLine, held)
+        bulk.insert(ConflictingLine, conflicts)
         return counts
 
 
-def _in_other_case(header: Sequence[str], columns: Sequence[str]) -> dict[str, str]:
-    """The dataset's column for each name of the header that differs from it only in letter case."""
+def _match_letter_case(header: Sequence[str], columns: Sequence[str]) -> dict[str, str]:
+    """Maps each header name to the dataset's column that differs from it only in letter case."""
     known = {column.casefold(): column for column in columns}
     repeats = Counter(map(str.casefold, header))
     unknown = [name for name in header if name not in columns and repeats[name.casefold()] == 1]
     return {name: known[name.casefold()] for name in unknown if name.casefold() in known}
 
 
-def _line(unit: LineGroup, keys: RowKeys, *, removed_columns: set[str]) -> RowLine | None:
-    """None for a row's further lines in a run's export, which has one for each evaluator."""
-    staged = _decode(unit.parts[0])
-    if staged.group == _HELD:
+def _decode_line(group: LineGroup, keys: RowKeys, *, removed_columns: set[str]) -> RowLine | None:
+    """Returns None for all but a row's first line in a run's export, which has one for each evaluator."""
+    staged = _decode(group.parts[0])
+    if staged.group == _CONFLICT_GROUP:
         staged.cells = {name: cell for name, cell in staged.cells.items() if name not in removed_columns}
     kind, name = staged.group
-    if unit.rank and kind == "row" and staged.row and staged.row.occurred_at is None:
+    if group.rank and kind == "row" and staged.row and staged.row.occurred_at is None:
         return None
     # Counting repeats keeps every line of one file, and still knows each of them the next time.
-    if unit.rank:
-        case = RowInput(staged.cells, identity_of(kind, name, unit.rank))
+    if group.rank:
+        given = RowInput(staged.cells, identity_of(kind, name, group.rank))
     elif kind == "key":
-        case = RowInput(staged.cells, keys.identity(name), key=name)
+        given = RowInput(staged.cells, keys.identity(name), key=name)
     else:
-        case = RowInput(staged.cells, identity_of(kind, name))
-    return RowLine(unit.number, case, staged.row, is_keyed=kind == "key", is_repeat=bool(unit.rank))
+        given = RowInput(staged.cells, identity_of(kind, name))
+    return RowLine(group.number, given, staged.row, is_keyed=kind == "key", is_repeat=bool(group.rank))
 
 
-_FIELDS = ("id", "dataset_id", "identity", "state", "is_erased", "occurred_at", "version_id")
-
-
-def find(dataset: Dataset, lines: Sequence[RowLine], *, since: datetime) -> list[Record | None]:
-    """A line is known by its key. Without one it is known by its exported id, or else by its cells.
+def _match_rows(dataset: Dataset, lines: Sequence[RowLine], *, since: datetime) -> list[_MatchedRow | None]:
+    """Finds each line's row by its key. A line with no key is matched by its exported id, or by its cells.
 
     Rows added from `since` on are not matched by their cells, so that a file's own repeats are all kept.
     """
     prefer_indexes()
-    identities = [line.case.identity for line in lines]
-    same = Row.objects.filter(identity__among=identities, identity__isnull=False)
-    by_identity = {
-        row["identity"]: row for row in same.filter(dataset_id__unindexed=dataset.pk).values(*_FIELDS)
-    }
+    same = Row.objects.in_dataset(dataset.pk).with_identities([line.input.identity for line in lines])
+    by_identity = {row["identity"]: row for row in _read_rows(same)}
     named = Row.objects.filter(pk__among=[line.row.id for line in lines if line.row])
-    by_id = {row["id"]: row for row in named.filter(dataset__team=dataset.team_id).values(*_FIELDS)}
-    found: list[Record | None] = []
+    by_id = {row["id"]: row for row in _read_rows(named.filter(dataset__team=dataset.team_id))}
+    found: list[_MatchedRow | None] = []
     digests: dict[int, UUID] = {}
     for index, line in enumerate(lines):
-        row: Any = by_identity.get(line.case.identity)
-        if (
-            line.row
-            and (its := by_id.get(line.row.id))
-            and line.row.occurred_at in (None, its["occurred_at"])
-        ):
+        row = by_identity.get(line.input.identity)
+        exported = by_id.get(line.row.id) if line.row else None
+        if line.row and exported and line.row.occurred_at in (None, exported["occurred_at"]):
             # An old export must not carry erased text into another dataset either.
-            is_own = its["dataset_id"] == dataset.pk and not line.is_keyed and not line.is_repeat
-            row = its if its["is_erased"] or is_own else row
+            is_own = exported["dataset_id"] == dataset.pk and not line.is_keyed and not line.is_repeat
+            row = exported if exported["is_erased"] or is_own else row
         if not row and not line.is_keyed and (line.row or not line.is_repeat):
-            digests[index] = hash_of(jsontext.encode_sorted(line.case.cells))
+            digests[index] = hash_of(jsontext.encode_sorted(line.input.cells))
         found.append(row)
-    versions = RowVersion.objects.filter(digest__among=digests.values(), dataset_id__unindexed=dataset.pk)
-    older = versions.filter(created_at__lt=since, row__version=F("pk"), row__state=RowState.CURRENT)
-    twins = dict(older.values_list("digest", "pk"))
+    versions = RowVersion.objects.current_with_digests(dataset.pk, digests.values())
+    row_ids = dict(versions.filter(created_at__lt=since).values_list("digest", "row"))
+    by_id = {row["id"]: row for row in _read_rows(Row.objects.filter(pk__among=row_ids.values()))}
     for index, digest in digests.items():
-        if digest in twins:
-            found[index] = {"state": RowState.CURRENT, "is_erased": False, "version_id": twins[digest]}
+        if digest in row_ids:
+            found[index] = by_id[row_ids[digest]]
     return found
 
 
-def stored_cells(version_ids: Sequence[int]) -> Iterator[tuple[int, Cells]]:
-    return RowVersion.objects.filter(pk__among=version_ids).values_list("pk", "cells").iterator(100)
+def _read_rows(rows: QuerySet[Row]) -> Iterable[_MatchedRow]:
+    return cast(Iterable[_MatchedRow], rows.values(*_MatchedRow.__annotations__))
 
 
-def differences(dataset: Dataset, given: Cells, stored: Mapping[str, Any], *, is_table: bool) -> Cells:
-    """The given cells that the row does not have yet, masked as it would store them."""
+def _differences(dataset: Dataset, given: Cells, stored: Mapping[str, Any], *, is_table: bool) -> Cells:
+    """Returns the given cells that the row does not have yet, masked as it would store them."""
 
     def is_stored(name: str, value: Any) -> bool:
         if is_table and isinstance(value, str):

@@ -1,4 +1,9 @@
-"""A file's lines as sessions. A line holds a whole conversation, or else one message or turn of it."""
+"""Imports a file's lines as sessions. A line holds a whole conversation, or one message or turn of it.
+
+session,role,text,plan
+a,user,Hello,pro          ->  the session "a", with two messages and the metadata {"plan": "pro"}
+a,assistant,Hi,pro
+"""
 
 import re
 from collections import Counter
@@ -13,7 +18,7 @@ from msgspec.structs import replace
 from autopop.datasets.imports import known_sessions, meanings
 from autopop.datasets.imports.base import BadLine, ImportOptions, LineGroup, PreparedLine
 from autopop.datasets.imports.known_sessions import ImportedSession
-from autopop.datasets.imports.meanings import METADATA, plain, read_time
+from autopop.datasets.imports.meanings import METADATA, normalize_header, read_time
 from autopop.errors import from_pydantic
 from autopop.models import Import, Session, Source
 from autopop.text import jsontext
@@ -28,7 +33,11 @@ _REPLIES = ("response", "output", "completion", "outputs", "answer")
 
 
 class SessionPart(msgspec.Struct, omit_defaults=True):
-    """What one line says."""
+    """The part of a session that one line holds.
+
+    Staged lines are stored in this form, and a session with no id is named by its hash. So its fields must
+    keep their names.
+    """
 
     id: str
     messages: list[ParsedMessage]
@@ -38,7 +47,7 @@ class SessionPart(msgspec.Struct, omit_defaults=True):
     metadata: dict[str, Any]
     time: datetime | None
     order: float | None
-    of_answer: dict[str, Any] = {}
+    of_answer: dict[str, Any] = {}  # The model, usage and latency of the line's answer.
 
     @property
     def speaker(self) -> str | None:
@@ -57,12 +66,12 @@ class SessionImporter:
         if isinstance(value, list):
             return {MESSAGES: value}
         columns: dict[str, Any] = {}
-        for name, held in value.items():
+        for name, cell in value.items():
             # A logged request keeps its messages, and its system prompt, one level down.
-            if isinstance(held, dict) and any(map(_holds_messages, held.values())):
-                columns |= {f"{name}.{key}" if key in value else key: each for key, each in held.items()}
+            if isinstance(cell, dict) and any(map(_holds_messages, cell.values())):
+                columns |= {f"{name}.{key}" if key in value else key: each for key, each in cell.items()}
             else:
-                columns[name] = held
+                columns[name] = cell
         return columns
 
     def mapping(self, names: Sequence[str]) -> dict[str, str | None]:
@@ -72,7 +81,7 @@ class SessionImporter:
         return {name: given[name] if name in given else guessed[name] for name in names}
 
     def ids_of(self, value: Any) -> dict[str, str]:
-        """The `session` and `user` that a line names, even if it is bad."""
+        """Returns the `session` and `user` that a line names, even if the line is bad."""
         columns = self.columns(value) if isinstance(value, dict) else {}
         return {
             meaning: jsontext.as_text(columns[name]).strip()
@@ -81,15 +90,15 @@ class SessionImporter:
         }
 
     def message_lists(self, columns: dict[str, Any]) -> list[str]:
-        """The columns that hold the conversation: a history, and perhaps the reply to it."""
+        """Returns the columns that hold the conversation: a history, and perhaps the reply to it."""
         mapping = self.options.mapping
         if chosen := [name for name in columns if mapping.get(name) == MESSAGES]:
             return chosen
         found = [name for name, value in columns.items() if name not in mapping and _holds_messages(value)]
         if found and {"role", "content"} <= {*self.mapping(list(columns)).values()}:
             found = [name for name in found if self.mapping(list(columns))[name] != "content"]
-        histories = [name for name in found if plain(name) not in _REPLIES]
-        histories.sort(key=lambda name: plain(name) != MESSAGES)
+        histories = [name for name in found if normalize_header(name) not in _REPLIES]
+        histories.sort(key=lambda name: normalize_header(name) != MESSAGES)
         return histories[:1] + [name for name in found if name not in histories][:1]
 
     def prepare(self, value: Any) -> PreparedLine:
@@ -97,40 +106,44 @@ class SessionImporter:
         lists = self.message_lists(columns)
         fields: dict[str, Any] = {}
         metadata: dict[str, Any] = {}
-        of_answer: dict[str, Any] = {}
+        of_answer: dict[str, Any] = {}  # The model, usage and latency of the line's answer.
         for name, meaning in self.mapping([name for name in columns if name not in lists]).items():
-            held = columns[name]
-            if not meaning or held is None or held == "":
+            cell = columns[name]
+            if not meaning or cell is None or cell == "":
                 continue
-            if meaning == "metadata" and isinstance(inner := _unpacked(held), dict):
+            if meaning == "metadata" and isinstance(inner := _parse_cell(cell), dict):
                 metadata |= inner
-            elif meaning == "metadata" or _is_misplaced(meaning, held, has_lists=bool(lists)):
-                metadata[name] = held
-            elif meaning in meanings.OF_ANSWER:
-                metadata[name], of_answer[meaning] = held, _unpacked(held)
+            elif meaning == "metadata" or _is_misplaced(meaning, cell, has_lists=bool(lists)):
+                metadata[name] = cell
+            elif meaning in meanings.ANSWER_MEANINGS:
+                metadata[name], of_answer[meaning] = cell, _parse_cell(cell)
             elif meaning in meanings.LABELS:
-                fields[meaning] = held
+                fields[meaning] = cell
             else:
-                metadata[meaning.removeprefix(METADATA)] = held
+                metadata[meaning.removeprefix(METADATA)] = cell
         try:
-            piece = self._piece(fields, metadata, [_unpacked(columns[name]) for name in lists])
+            part = self._read_part(fields, metadata, [_parse_cell(columns[name]) for name in lists])
         except UnreadableMessage as error:
             raise BadLine(str(error)) from None
         except pydantic.ValidationError as error:
             field, problems = next(iter(from_pydantic(error, prefix="session").message_dict.items()))
             raise BadLine(f"{field}: {problems[0]}.") from None
-        piece.of_answer = of_answer
-        if piece.id:
-            return PreparedLine(("part" if not lists else "id", piece.id), jsontext.encode(piece), not lists)
+        part.of_answer = of_answer
+        if part.id:
+            return PreparedLine(("part" if not lists else "id", part.id), jsontext.encode(part), not lists)
         if "role" in fields and not lists:
             raise BadLine("This message has no session id. Give it one, or say which column holds it.")
-        return PreparedLine(("content", identity_of(_content(piece)).hex), jsontext.encode(piece))
+        return PreparedLine(("content", identity_of(_content_key(part)).hex), jsontext.encode(part))
 
-    def _piece(self, fields: dict[str, Any], metadata: dict[str, Any], lists: list[Any]) -> SessionPart:
-        messages = [said for each in lists for said in read_messages(each)] if lists else _spoken(fields)
+    def _read_part(self, fields: dict[str, Any], metadata: dict[str, Any], lists: list[Any]) -> SessionPart:
+        messages = (
+            [message for each in lists for message in read_messages(each)]
+            if lists
+            else _messages_from_fields(fields)
+        )
         if lists and "output" in fields:
             if messages and messages[-1].role != "assistant":
-                messages += _spoken({"output": fields["output"]})
+                messages += _messages_from_fields({"output": fields["output"]})
             else:
                 metadata["output"] = fields["output"]
         if not messages:
@@ -139,13 +152,13 @@ class SessionImporter:
                 "or an input and an output. Say which columns hold them."
             )
         time = read_time(fields["time"], dates=self.options.dates) if "time" in fields else None
-        for said in messages:
-            said.created_at = said.created_at or (None if lists else time)
-            said.as_record()  # refuses one that is too large
+        for message in messages:
+            message.created_at = message.created_at or (None if lists else time)
+            message.as_record()  # This raises if the message is too large.
         session_id = jsontext.as_text(fields.get("session", "")).strip()
         user = jsontext.as_text(fields.get("user", "")).strip() or None
         tags = _tags(fields.get("tags", []))
-        SessionUpdate(id=session_id or "-", user=user, tags=tags)
+        SessionUpdate(id=session_id or "-", user=user, tags=tags)  # This validates the three.
         system = (
             read_messages([{"role": "system", "content": fields["system"]}]) if "system" in fields else []
         )
@@ -154,14 +167,14 @@ class SessionImporter:
             session_id, messages, system, user, tags, metadata, time, order and float(order[1])
         )
 
-    def store(self, units: Sequence[LineGroup]) -> Counter[str]:
-        apart_as = f"{self.job.file_name}/{self.job.size}" if self.options.keep_apart else ""
+    def store(self, groups: Sequence[LineGroup]) -> Counter[str]:
+        file_salt = f"{self.job.file_name}/{self.job.size}" if self.options.keep_apart else ""
         # Conversations with one id go in separate rounds, so that each is compared with those before it.
         rounds: dict[int, list[ImportedSession]] = {}
         seen: Counter[str] = Counter()
-        for unit in units:
-            for pieces in _split([_decode(part) for part in unit.parts]):
-                conversation = _conversation(pieces, rank=unit.rank, apart_as=apart_as)
+        for group in groups:
+            for parts in _split_conversations([_decode(data) for data in group.parts]):
+                conversation = _imported_session(parts, rank=group.rank, file_salt=file_salt)
                 rounds.setdefault(seen[conversation.update.id], []).append(conversation)
                 seen[conversation.update.id] += 1
         source = Source.objects.get(pk=self.job.target.pk)
@@ -197,21 +210,23 @@ def _revisions(source: Source, ids: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _unpacked(value: Any) -> Any:
+def _parse_cell(value: Any) -> Any:
     """A table's cell may hold JSON."""
     return jsontext.parse_if_json(value) if isinstance(value, str) and value[:1] in "[{" else value
 
 
 def _holds_messages(value: Any) -> bool:
-    return isinstance(found := _unpacked(value), list) and looks_like_messages(found)
+    return isinstance(found := _parse_cell(value), list) and looks_like_messages(found)
 
 
 def _is_misplaced(meaning: str, value: Any, *, has_lists: bool) -> bool:
     is_label = meaning in ("session", "user", "time")
-    return (has_lists and meaning in meanings.OF_PARTS) or (is_label and isinstance(value, dict | list))
+    return (has_lists and meaning in meanings.MESSAGE_MEANINGS) or (
+        is_label and isinstance(value, dict | list)
+    )
 
 
-def _spoken(fields: dict[str, Any]) -> list[ParsedMessage]:
+def _messages_from_fields(fields: dict[str, Any]) -> list[ParsedMessage]:
     if "role" in fields and fields.keys() & {"content", "tool_calls"}:
         sent = [{"role": str(fields["role"]).strip().lower(), "content": fields.get("content", "")}]
         if "tool_call_id" in fields:
@@ -220,112 +235,108 @@ def _spoken(fields: dict[str, Any]) -> list[ParsedMessage]:
         roles = {"input": "user", "output": "assistant"}
         sent = [{"role": role, "content": fields[name]} for name, role in roles.items() if name in fields]
     if sent and "tool_calls" in fields:
-        sent[-1]["tool_calls"] = _unpacked(fields["tool_calls"])
+        sent[-1]["tool_calls"] = _parse_cell(fields["tool_calls"])
     return read_messages(sent) if sent else []
 
 
 def _tags(value: Any) -> list[str]:
-    found = _unpacked(value)
+    found = _parse_cell(value)
     tags = found if isinstance(found, list) else re.split(r"[,;|]", jsontext.as_text(found))
     return [text for tag in tags if (text := jsontext.as_text(tag).strip())]
 
 
-def _content(piece: SessionPart) -> bytes:
-    """What a line with no id is known by. Usage is left out, so that a new price makes no new session."""
+def _content_key(part: SessionPart) -> bytes:
+    """Identifies a line that has no id. Usage is left out, so that a new price makes no new session."""
 
     def without_usage(message: ParsedMessage) -> ParsedMessage:
         tokens = message.tokens if message.input_tokens is message.output_tokens is None else None
         return replace(message, tokens=tokens, input_tokens=None, output_tokens=None, cost=None)
 
-    return jsontext.encode_sorted(
-        replace(piece, messages=[*map(without_usage, piece.messages)], of_answer={})
-    )
+    return jsontext.encode_sorted(replace(part, messages=[*map(without_usage, part.messages)], of_answer={}))
 
 
-def _add_to_answer(piece: SessionPart) -> None:
-    """Fill the gaps in the line's answer. With several answers, nothing says which one the columns are of."""
-    answers = [message for message in piece.messages if message.role == "assistant"]
-    if not piece.of_answer or len(answers) != 1:
+def _add_to_answer(part: SessionPart) -> None:
+    """Gives the line's answer the model and usage from its columns, if the line has exactly one answer."""
+    answers = [message for message in part.messages if message.role == "assistant"]
+    if not part.of_answer or len(answers) != 1:
         return
     [answer] = answers
-    names = [name for name in meanings.OF_ANSWER if name != "usage"]
+    names = [name for name in meanings.ANSWER_MEANINGS if name != "usage"]
     own = {name: value for name in names if (value := getattr(answer, name)) not in (None, "")}
-    time = answer.created_at or piece.time
-    [filled] = read_messages({"role": "assistant", "content": "", "created_at": time} | piece.of_answer | own)
+    time = answer.created_at or part.time
+    [filled] = read_messages({"role": "assistant", "content": "", "created_at": time} | part.of_answer | own)
     for name in names:
         setattr(answer, name, getattr(filled, name))
 
 
-def _split(pieces: list[SessionPart]) -> list[list[SessionPart]]:
-    """The conversations among lines with one id. Another user has their own, and so has a new first turn."""
-    speakers = dict.fromkeys(filter(None, (piece.speaker for piece in pieces)))
+def _split_conversations(parts: list[SessionPart]) -> list[list[SessionPart]]:
+    """Splits lines with one id into conversations: by user, and wherever the turn numbers start again."""
+    speakers = dict.fromkeys(filter(None, (part.speaker for part in parts)))
     by_user: dict[str | None, list[SessionPart]] = {}
     user = next(iter(speakers), None)
-    for piece in pieces:
-        user = piece.user if piece.user in speakers else user
-        by_user.setdefault(user, []).append(piece)
-    return [part for theirs in by_user.values() for part in _split_at_new_starts(theirs)]
+    for part in parts:
+        user = part.user if part.user in speakers else user
+        by_user.setdefault(user, []).append(part)
+    return [each for theirs in by_user.values() for each in _split_at_new_starts(theirs)]
 
 
-def _split_at_new_starts(pieces: list[SessionPart]) -> list[list[SessionPart]]:
-    if any(piece.order is None for piece in pieces):
-        return [pieces]
-    first = min(pieces, key=lambda piece: piece.order or 0)
-    parts: list[list[SessionPart]] = [[]]
-    roles: set[str] = set()  # of the messages since the last start
-    for piece in pieces:
-        is_start = (piece.order, piece.messages[0].role) == (first.order, first.messages[0].role)
+def _split_at_new_starts(parts: list[SessionPart]) -> list[list[SessionPart]]:
+    if any(part.order is None for part in parts):
+        return [parts]
+    first = min(parts, key=lambda part: part.order or 0)
+    conversations: list[list[SessionPart]] = [[]]
+    roles: set[str] = set()  # These are the roles that have spoken since the last start.
+    for part in parts:
+        is_start = (part.order, part.messages[0].role) == (first.order, first.messages[0].role)
         if is_start and roles >= {"user", "assistant"}:
-            parts.append([])
+            conversations.append([])
             roles.clear()
         if is_start or roles:
-            roles.update(message.role for message in piece.messages)
-        parts[-1].append(piece)
-    return parts
+            roles.update(message.role for message in part.messages)
+        conversations[-1].append(part)
+    return conversations
 
 
-def _conversation(pieces: list[SessionPart], *, rank: int, apart_as: str) -> ImportedSession:
-    update = _joined(pieces, rank=rank)
-    dialogue = [message for piece in pieces for message in piece.messages if message.role != "system"]
+def _imported_session(parts: list[SessionPart], *, rank: int, file_salt: str) -> ImportedSession:
+    update = _session_update(parts, rank=rank)
+    dialogue = [message for part in parts for message in part.messages if message.role != "system"]
     return ImportedSession(
         update,
         digests=[message.digest for message in dialogue],
-        names={piece.user for piece in pieces if piece.user},
+        names={part.user for part in parts if part.user},
         opens_with_user=bool(dialogue) and dialogue[0].role == "user",
-        first_number=min((piece.order for piece in pieces if piece.order is not None), default=None),
-        apart_as=apart_as,
+        first_number=min((part.order for part in parts if part.order is not None), default=None),
+        file_salt=file_salt,
         is_repeat=bool(rank),
     )
 
 
-def _joined(pieces: list[SessionPart], *, rank: int) -> SessionUpdate:
-    """The session that these lines make up, in their order, else in that of their times, else the file's."""
-    times = [piece.time for piece in pieces if piece.time]
-    if len(times) == len(pieces):
-        pieces.sort(key=lambda piece: piece.time or 0)
-    if all(piece.order is not None for piece in pieces):
-        pieces.sort(key=lambda piece: piece.order or 0)
-    first = pieces[0]
-    session_id = first.id or f"file-{identity_of(_content(first), rank).hex[:20]}"
+def _session_update(parts: list[SessionPart], *, rank: int) -> SessionUpdate:
+    """Joins the lines into a session. They are sorted by their order column, and then by their times."""
+    times = [part.time for part in parts if part.time]
+    if len(times) == len(parts):
+        parts.sort(key=lambda part: part.time or 0)
+    if all(part.order is not None for part in parts):
+        parts.sort(key=lambda part: part.order or 0)
+    first = parts[0]
+    session_id = first.id or f"file-{identity_of(_content_key(first), rank).hex[:20]}"
     # What differs from line to line is about the message, and the rest is about the session.
-    metadata = {name: value for piece in pieces for name, value in piece.metadata.items()}
-    varying = {name for piece in pieces for name, value in piece.metadata.items() if value != metadata[name]}
+    metadata = {name: value for part in parts for name, value in part.metadata.items()}
+    varying = {name for part in parts for name, value in part.metadata.items() if value != metadata[name]}
     messages: list[ParsedMessage] = []
     system: list[ParsedMessage] = []
-    for piece in pieces:
-        _add_to_answer(piece)
-        if own := {name: value for name, value in piece.metadata.items() if name in varying}:
-            piece.messages[-1].metadata = own
-        if piece.system and piece.system != system and piece.messages[0].role != "system":
-            messages += (system := piece.system)
-        messages += piece.messages
+    for part in parts:
+        _add_to_answer(part)
+        if own := {name: value for name, value in part.metadata.items() if name in varying}:
+            part.messages[-1].metadata = own
+        if part.system and part.system != system and part.messages[0].role != "system":
+            messages += (system := part.system)
+        messages += part.messages
     return SessionUpdate.model_construct(
         id=session_id,
         messages=messages,  # type: ignore[arg-type]
-        user=next(
-            filter(None, [*(piece.speaker for piece in pieces), *(piece.user for piece in pieces)]), None
-        ),
-        tags=list(dict.fromkeys(tag for piece in pieces for tag in piece.tags)),
+        user=next(filter(None, [*(part.speaker for part in parts), *(part.user for part in parts)]), None),
+        tags=list(dict.fromkeys(tag for part in parts for tag in part.tags)),
         metadata={name: value for name, value in metadata.items() if name not in varying},
         started_at=min(times, default=None),
         ended=True,

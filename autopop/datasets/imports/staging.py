@@ -1,4 +1,8 @@
-"""The lines of a file between reading and storing."""
+"""Keeps a file's lines in the database between reading and storing, and hands them back in groups.
+
+Lines with the same id share a `group`, and `rank` counts them from 0. So lines with the ids a, b, a, each
+holding one message, come back as two groups: lines 1 and 3, and then line 2.
+"""
 
 from collections.abc import Sequence
 from operator import itemgetter
@@ -16,6 +20,7 @@ from autopop.text.hashing import identity_of
 BATCH_LINES = 2000
 BATCH_BYTES = 4 * limits.MIB
 
+# Both queries look each group up in the index. With GROUP BY, PostgreSQL might read the whole table.
 _COUNTS = """
 SELECT wanted, (SELECT max(rank) + 1 FROM autopop_importline WHERE "group" = wanted)
 FROM unnest(%s::uuid[]) AS wanted
@@ -51,7 +56,7 @@ def add(job: Import, lines: Sequence[tuple[int, PreparedLine]]) -> None:
 
 
 def take(job: Import) -> list[LineGroup]:
-    """The next rows or sessions, with the cursor moved past them. One that is too large has no parts."""
+    """Returns the next groups, and moves the job's cursor past them. One that is too large has no parts."""
     end = min(job.cursor + BATCH_LINES, job.lines_read)
     ahead = (
         job.lines.filter(place__gt=job.cursor, place__lte=end)
@@ -65,11 +70,11 @@ def take(job: Import) -> list[LineGroup]:
     fitting = len(batches.first_batch(sizes, size=itemgetter(1), budget=BATCH_BYTES))
     if fitting < len(firsts):
         firsts, sizes, end = firsts[:fitting], sizes[:fitting], firsts[fitting - 1].place
-    units = {line.place: LineGroup(line.number, line.rank, []) for line in firsts}
+    groups = {line.place: LineGroup(line.number, line.rank, []) for line in firsts}
     for place, data in ahead.filter(place__lte=end, is_part=False).values_list("place", "data"):
-        units[place].parts.append(bytes(data))
+        groups[place].parts.append(bytes(data))
     joined = {
-        line.group: units[line.place]
+        line.group: groups[line.place]
         for line, (count, size) in zip(firsts, sizes, strict=True)
         if line.is_part and count <= limits.MAX_SESSION_MESSAGES and size <= limits.MAX_SESSION_BYTES
     }
@@ -78,37 +83,37 @@ def take(job: Import) -> list[LineGroup]:
         joined[group].parts.append(bytes(data))
     job.cursor = end
     job.lines_stored += sum(count for count, _ in sizes)
-    return list(units.values())
+    return list(groups.values())
 
 
-def take_held(job: Import, *, is_deleted: bool) -> list[LineGroup]:
-    """The next lines that were held for a deleted row, or for one that differs. They are held no longer."""
+def take_conflicts(job: Import, *, is_deleted: bool) -> list[LineGroup]:
+    """Removes and returns the next conflicting lines: those of deleted rows, or those of changed rows."""
     ahead = job.conflicting_lines.filter(is_deleted=is_deleted).order_by("number")
     sizes = dict(ahead.values_list("pk", "size")[:BATCH_LINES])
     taken = ConflictingLine.objects.filter(
         pk__among=batches.first_batch(sizes, size=sizes.__getitem__, budget=BATCH_BYTES)
     )
     lines = taken.order_by("number").values_list("number", "data")
-    units = [LineGroup(number, 0, [bytes(data)]) for number, data in lines]
+    groups = [LineGroup(number, 0, [bytes(data)]) for number, data in lines]
     taken.delete()
     if is_deleted:
-        job.deleted -= len(units)
+        job.deleted -= len(groups)
     else:
-        job.changed -= len(units)
-    return units
+        job.changed -= len(groups)
+    return groups
 
 
 def _totals(groups: list[UUID]) -> dict[UUID, tuple[int, int]]:
-    """The number of lines in each group, and their bytes."""
+    """Returns the number of lines in each group, and their bytes."""
     with connection.cursor() as cursor:
         cursor.execute(_TOTALS, [groups])
         return {group: (count, size) for group, count, size in cursor.fetchall()}
 
 
 def clear_some(job: Import) -> bool:
-    """Whether there were any left."""
-    held = ConflictingLine.objects.filter(pk__in=job.conflicting_lines.values("pk")[: 25 * BATCH_LINES])
-    if not job.has_open_offer and held.delete()[0]:
+    """Deletes a batch of an ended import's lines, and returns whether there were any."""
+    conflicts = ConflictingLine.objects.filter(pk__in=job.conflicting_lines.values("pk")[: 25 * BATCH_LINES])
+    if not job.has_open_offer and conflicts.delete()[0]:
         return True
     last = job.lines.order_by("-place").values_list("place", flat=True).first()
     return bool(last and job.lines.filter(place__gt=last - 25 * BATCH_LINES).delete()[0])

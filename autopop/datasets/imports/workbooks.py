@@ -1,4 +1,4 @@
-"""Reads xlsx, a row at a time."""
+"""Reads Excel workbooks, a row at a time."""
 
 import re
 import zipfile
@@ -27,7 +27,7 @@ from autopop.errors import OverLimit
 from autopop.text import jsontext
 
 LAST_ROW = 1_048_576
-# How a workbook spells what XML cannot hold, and the underscore of text that looks like that.
+# A workbook writes a control character as _x0001_, and a literal _x as _x005F_x. openpyxl leaves both as is.
 _ESCAPE = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_", re.IGNORECASE)
 
 
@@ -50,7 +50,7 @@ def layout_of(file: IO[bytes], options: ImportOptions) -> FileLayout:
                 found.append((len(names) > 1 and any(map(headers.width, rows[header + 1 :])), layout))
     if not found:
         raise unreadable("No header was found. Start the table with a row of column names.")
-    _, layout = max(found, key=lambda each: each[0])  # the first that is a table, and not a cover
+    _, layout = max(found, key=lambda each: each[0])  # This is the first sheet that holds a real table.
     if sum(not (layout.added and each.sheet == LONG_CELLS) for _, each in found) > 1:
         layout.notes.append(f"Only the sheet “{layout.sheet}” is read.")
     return layout
@@ -71,14 +71,14 @@ def read(file: IO[bytes], layout: FileLayout, start: FilePosition) -> Iterator[F
 
 
 def _long_cells(book: Any, sheet: str) -> dict[str, str]:
-    """The whole text of each cell that an export cut short, by what the cell shows."""
+    """Returns the whole text of each cell that an export cut short, by the text that the cell shows."""
     rows = _rows(book[LONG_CELLS], first=2) if LONG_CELLS in book.sheetnames else ()
     return {shortened(row[2], place=row[1]): "".join(row[2:]) for row in rows if row[2:] and row[0] == sheet}
 
 
 @contextmanager
 def _opened(file: IO[bytes]) -> Iterator[Any]:
-    import openpyxl  # slow to import, and seldom needed
+    import openpyxl  # It is slow to import, and seldom needed.
 
     try:
         # zipfile never unpacks more than a part's stated size.
@@ -89,12 +89,12 @@ def _opened(file: IO[bytes]) -> Iterator[Any]:
         yield openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
     except (OverLimit, ValidationError, DatabaseError, ObjectDoesNotExist):
         raise
-    except Exception as error:  # a damaged workbook can fail in any way
+    except Exception as error:  # A damaged workbook can fail in any way.
         raise unreadable("This is not a whole xlsx workbook. Save it again as xlsx or CSV.") from error
 
 
 def _rows(sheet: Any, *, first: int = 1, is_exact: bool = False) -> Iterator[list[str]]:
-    sheet.reset_dimensions()  # which many programs state wrongly
+    sheet.reset_dimensions()  # Many programs state a sheet's size wrongly.
     for row in islice(sheet.iter_rows(min_row=first), LAST_ROW):
         yield [_text(cell, is_exact=is_exact) for cell in row]
 

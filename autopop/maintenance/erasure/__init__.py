@@ -1,4 +1,26 @@
-"""Really deletes the text of a session, an end user or a row, wherever autopop has copied it."""
+"""Erases a session, an end user or some rows, together with every copy of their text.
+
+An erasure runs inside the request that asks for it. For a session or a user, these are its steps:
+
+1. Describe what is about to go as an `ErasedText`, so that quotations of it can be recognised.
+2. While that text is still stored, take its ids and words out of saved filters (`from_filters`) and out
+   of the error messages and file names of imports (`from_imports`). Delete draft uploads that hold it.
+3. In one transaction, which locks sources, then datasets, then configs:
+   a. Store tombstones, which are hashes of the erased ids, and delete the sessions with their messages
+      and traces (`from_traffic`). Their rows become orphans, which keep hashes of the session's and the
+      user's ids (`datasets/origins.py`), just as they do when retention deletes a session.
+   b. Find the rows by those hashes, blank them, and clear what runs and reviewers made of them.
+   c. Rewrite the rows of other people into which a rule had copied the text (`from_other_rows`).
+   d. Delete the team's cached reports and the error messages of its providers, which may quote any row.
+4. After the commit, redact the error messages of imports whose bad lines now have a tombstone.
+
+Steps 3b and 3d are all that erasing rows needs. A user's own tombstone is committed before step 1, so
+that their traffic stops being stored while the erasure works.
+
+Nothing brings the text back. `traffic/tombstones.py` leaves out a resend or an import of it, and a blanked
+row keeps its identity, so no rule or file adds it again. A run that is scoring the row drops its text when it
+commits (`runs/commits.py`).
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,12 +30,10 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from autopop import replay_marks
 from autopop.analysis import reports
 from autopop.datasets import origins, redaction
 from autopop.datasets.rows import delete_rows
-from autopop.maintenance import retention
-from autopop.maintenance.erasure import from_filters, from_imports, from_other_rows
+from autopop.maintenance.erasure import from_filters, from_imports, from_other_rows, from_traffic
 from autopop.maintenance.erasure.erased_text import ErasedText
 from autopop.models import (
     Call,
@@ -21,7 +41,6 @@ from autopop.models import (
     Dataset,
     EvaluationConfig,
     EvaluationResult,
-    Message,
     Outage,
     Replay,
     Review,
@@ -29,128 +48,135 @@ from autopop.models import (
     RunJob,
     Session,
     Source,
-    Span,
     Team,
-    Trace,
     WaitCause,
 )
+from autopop.models.datasets import RowQuerySet
 from autopop.teams import audit
 from autopop.text import hashing
-from autopop.traffic import texts, tombstones
-from autopop.traffic.otlp.trace_storage import delete_sessionless
+from autopop.traffic import tombstones
 
 
 class Erased(NamedTuple):
     sessions: int
     rows: int
-    rules: list[str]  # whose filters held an erased id or erased words, as DATASET/RULE
-    feedback: int = 0  # other people's sessions that lost the user's feedback
+    rules: list[str]  # The rules whose filters were redacted, each as DATASET/RULE.
+    feedback: int = 0  # The number of other people's sessions that lost the user's feedback.
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {"sessions": self.sessions, "rows": self.rows}
 
 
 def erase_session(source: Source, session_id: str) -> Erased:
-    """It need not be there any more, or yet."""
-    _check(session_id, field="session")
+    """The session need not be stored. Retention may have deleted it, or it may be yet to arrive."""
+    _check_id(session_id, field="session")
     team, source_pks = source.team, tombstones.source_ids_with_same_name(source)
     theirs = Q(session_key__among=[hashing.session_key(pk, session_id) for pk in source_pks])
     their_rows = Row.objects.filter(theirs, session_key__isnull=False, dataset__team=team)
     sessions = source.sessions.filter(external_id=session_id)
-    text = ErasedText("", {session_id.lower()}, _ids(sessions), set(), their_rows, source_pks)
+    text = ErasedText({session_id.lower()}, _ids(sessions), their_rows, source_pks)
     rules = from_filters.redact(team, text)
     from_imports.redact(team, text)
     from_imports.cancel_drafts(Q(source=source), meaning="session", name=session_id)
-    with _erasing(team, Q(pk=source.pk)) as sources:
+    with _erasure_transaction(team, Q(pk=source.pk)) as sources:
         count = 0
-        if source in sources:
+        if source in sources:  # It may have just been deleted.
             tombstones.add(source, session_keys=[hashing.session_key(source.pk, session_id)])
-            count = _erase_traffic(source, sessions, naming=Q(named_session=session_id))
-        erased = Erased(count, _erase_rows(team, their_rows, sources), rules)
-        audit.record(team, "session.erased", "(not recorded)", after=_counts(erased))
+            count = from_traffic.erase_sessions(
+                source, sessions, sessionless_traces=Q(named_session=session_id)
+            )
+        erased = Erased(count, _blank_rows(team, their_rows, sources), rules)
+        audit.record(team, "session.erased", "(not recorded)", after=erased.counts)
     from_imports.redact_own_lines(team)
     return erased
 
 
 def erase_stored(source: Source, session_ids: list[str]) -> None:
-    for session_id in source.sessions.filter(external_id__among=session_ids).values_list(
-        "external_id", flat=True
-    ):
+    """Erases any of these sessions that were stored before they were known to be an erased user's."""
+    stored = source.sessions.filter(external_id__among=session_ids)
+    for session_id in stored.values_list("external_id", flat=True):
         erase_session(source, session_id)
 
 
 def erase_user(team: Team, user: str) -> Erased:
-    """All of their sessions, in every source of the team."""
-    _check(user, field="user")
+    """Erases the user's sessions in every source of the team, and their feedback on other sessions."""
+    _check_id(user, field="user")
     tombstones.add_user(team, user)
-    # Rows remember the sessions that retention has deleted. One that resumed may not have named them again.
+    # Orphans show which deleted sessions were the user's. If such a session was resumed later without
+    # naming a user, it counts as theirs too. These queries are lazy, so they also find step 3a's orphans.
     theirs = Q(session_key__isnull=False, user_keys__contains=[hashing.user_key(user)], dataset__team=team)
-    gone = Row.objects.filter(theirs).values_list("session_key", flat=True)
-    their_rows = Row.objects.filter(theirs | Q(session_key__in=gone, user_keys=[hashing.user_key("")]))
+    orphan_keys = Row.objects.filter(theirs).values_list("session_key", flat=True)
+    their_rows = Row.objects.filter(theirs | Q(session_key__in=orphan_keys, user_keys=[hashing.user_key("")]))
     in_team = Session.objects.filter(source__team=team)
     sessions = in_team.alias(key=origins.SESSION_KEY).filter(
-        Q(user=user) | Q(former_users__contains=[user]) | Q(key__in=gone, user="", former_users=[])
+        Q(user=user) | Q(former_users__contains=[user]) | Q(key__in=orphan_keys, user="", former_users=[])
     )
     with_feedback = in_team.filter(feedback__contains=[{"user": user}])
 
     found = dict(sessions.values_list("pk", "external_id"))
     source_pks = list(team.source_names.values_list("source_pk", flat=True))
     session_ids = {session_id.lower() for session_id in found.values()}
-    text = ErasedText(user, session_ids, set(found), _ids(with_feedback), their_rows, source_pks)
+    text = ErasedText(session_ids, set(found), their_rows, source_pks, user, feedback_pks=_ids(with_feedback))
     rules = from_filters.redact(team, text)
     from_imports.redact(team, text)
     from_imports.cancel_drafts(Q(team=team), meaning="user", name=user)
-    with _erasing(team, Q()) as sources:
+    with _erasure_transaction(team, Q()) as sources:
         tombstones.add_feedback(team, user, with_feedback.values_list("external_id", flat=True))
-        feedback_pks = _remove_feedback(with_feedback, user)
-        tombstones.add_sessions(team, filter(None, gone.all()))
+        feedback_pks = from_traffic.remove_feedback(with_feedback, user)
+        tombstones.add_sessions(team, filter(None, orphan_keys.all()))
         count = sum(
-            _erase_traffic(source, sessions.filter(source=source), naming=Q(named_user=user))
+            from_traffic.erase_sessions(
+                source, sessions.filter(source=source), sessionless_traces=Q(named_user=user)
+            )
             for source in sources
         )
-        rated = Session.objects.filter(pk__among=feedback_pks).count()
-        erased = Erased(count, _erase_rows(team, their_rows, sources), rules, rated)
+        feedback_count = Session.objects.filter(pk__among=feedback_pks).count()
+        erased = Erased(count, _blank_rows(team, their_rows, sources), rules, feedback_count)
         from_other_rows.remove_feedback(team, user, feedback_pks)
-        audit.record(team, "user.erased", "(not recorded)", after=_counts(erased))
+        audit.record(team, "user.erased", "(not recorded)", after=erased.counts)
     from_imports.redact_own_lines(team)
     return erased
 
 
-def erase_rows(*, dataset: Dataset, rows: QuerySet[Row]) -> int:
-    """Wherever they came from, and even if they were deleted. Their sessions stay."""
+def erase_rows(*, dataset: Dataset, rows: RowQuerySet) -> int:
+    """Erases rows of any origin, even deleted ones, and returns their number. Their sessions stay."""
     team = dataset.team
-    chosen = rows.filter(dataset_id__unindexed=dataset.pk, is_erased=False)
+    chosen = rows.in_dataset(dataset.pk).filter(is_erased=False)
     if not chosen.exists():
         return 0
-    with _erasing(team, Q(pk__in=[])) as sources:
-        if count := _erase_rows(team, chosen, sources):
+    with _erasure_transaction(team, Q(pk__in=[])) as sources:
+        if count := _blank_rows(team, chosen, sources):
             audit.record(team, "rows.erased", dataset, after={"rows": count})
     return count
 
 
 @contextmanager
-def _erasing(team: Team, sources: Q) -> Iterator[list[Source]]:
-    """A transaction that locks these sources. It ends by clearing what may echo any of the team's rows."""
+def _erasure_transaction(team: Team, sources: Q) -> Iterator[list[Source]]:
+    """Opens the transaction of step 3 with these sources locked, and ends it with step 3d."""
     with transaction.atomic():
         # Any source may hold a record of the rows' replays, and sources are locked before datasets.
         yield list(team.sources.locked().filter(Q() if _has_replayed(team) else sources))
         reports.delete_all(team)
-        # A service's error may echo a row. The next attempt says it again if it still holds.
+        # If the service is still failing, the next attempt stores its error message again.
         Outage.objects.filter(provider__team=team).update(reason="It has not answered.")
         RunJob.objects.filter(run__team=team, waits_for=WaitCause.PROVIDER).update(
             wait_reason="It has not answered."
         )
-    # Again, for any that was asked for meanwhile, from the rows as they were.
+    # A report that was requested during the transaction was computed from the rows as they were before it.
     reports.delete_all(team)
     from_imports.clear_staged_lines(team)
 
 
-def _erase_rows(team: Team, chosen: QuerySet[Row], sources: list[Source]) -> int:
-    """Sessions are deleted first, which leaves on their rows the hashes that `chosen` looks for."""
+def _blank_rows(team: Team, chosen: RowQuerySet, sources: list[Source]) -> int:
+    """Step 3b. It returns the number of rows that were not already erased."""
     datasets = list(team.datasets.locked())
-    list(EvaluationConfig.with_deleted.locked().filter(dataset__team=team).values("pk"))
+    EvaluationConfig.with_deleted.filter(dataset__team=team).lock_all()
     count = chosen.filter(is_erased=False).count()
     row_ids = _ids(chosen)
     found = Row.objects.filter(pk__among=row_ids)
     for source in sources if row_ids and _has_replayed(team) else ():
-        _erase_replays(source, row_ids)
+        from_traffic.erase_replays(source, row_ids)
     for dataset in datasets:
         delete_rows(dataset=dataset, rows=found)
     redaction.blank_rows(row_ids)
@@ -163,66 +189,7 @@ def _erase_rows(team: Team, chosen: QuerySet[Row], sources: list[Source]) -> int
     return count
 
 
-def _remove_feedback(sessions: QuerySet[Session], user: str) -> list[int]:
-    found = list(sessions.only("feedback"))
-    for session in found:
-        session.feedback = [entry for entry in session.feedback if entry.get("user") != user]
-        session.save(update_fields=["feedback"])
-    return [session.pk for session in found]
-
-
-def _erase_traffic(source: Source, sessions: QuerySet[Session], *, naming: Q) -> int:
-    """`naming` finds the traces that are theirs, among those that have no session yet."""
-    texts.lock(source.pk)
-    found = dict(sessions.values_list("pk", "external_id"))
-    unplaced = source.traces.filter(naming, session=None)
-    placed = Trace.objects.filter(session_id__among=found, session__isnull=False)
-    trace_ids = [*unplaced.values_list("trace_id", flat=True), *placed.values_list("trace_id", flat=True)]
-    keys = [hashing.session_key(source.pk, session_id) for session_id in found.values()]
-    tombstones.add(source, session_keys=keys, traces=trace_ids)
-    delete_sessionless(source.pk, unplaced)
-    deleted = retention.delete_sessions(source, Session.objects.filter(pk__among=found))
-    if trace_ids:
-        _empty_messages(source, source.messages.filter(retired=True, trace_id__among=trace_ids))
-    return deleted
-
-
-def _empty_messages(source: Source, messages: QuerySet[Message]) -> None:
-    """Remove the text of the retired messages that a trace left behind when it moved to another session.
-
-    The records stay, because rules find changed turns by their messages' revisions.
-    """
-    found = Message.objects.filter(pk__among=list(messages.values_list("pk", flat=True)))
-    from_other_rows.remove_moved(found)
-    with texts.releasing(source.pk, spans=Span.objects.none(), messages=found):
-        found.update(
-            own_content="",
-            digest=0,
-            size=0,
-            name="",
-            error="",
-            tags=[],
-            tool_calls=None,
-            metadata=None,
-            context=None,
-        )
-
-
-def _erase_replays(source: Source, row_ids: set[int]) -> None:
-    """What a traced bot sent back when these rows were replayed against it."""
-    marked = source.sessions.filter(external_id__startswith=replay_marks.SESSION_PREFIX)
-    found = {
-        pk: name
-        for pk, name in marked.values_list("pk", "external_id")
-        if replay_marks.row_of(name) in row_ids
-    }
-    if found:
-        _erase_traffic(
-            source, Session.objects.filter(pk__among=found), naming=Q(named_session__in=found.values())
-        )
-
-
-def _check(text: str, *, field: str) -> None:
+def _check_id(text: str, *, field: str) -> None:
     if not text or "\0" in text:
         raise ValidationError({field: "Give the id as your app sends it."})
 
@@ -233,7 +200,3 @@ def _has_replayed(team: Team) -> bool:
 
 def _ids(records: QuerySet[Any]) -> set[int]:
     return set(records.values_list("pk", flat=True))
-
-
-def _counts(erased: Erased) -> dict[str, int]:
-    return {"sessions": erased.sessions, "rows": erased.rows}

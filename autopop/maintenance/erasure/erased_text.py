@@ -1,8 +1,8 @@
-"""What an erasure is about to remove, so that quotations of it can be found elsewhere."""
+"""Describes what an erasure is about to remove, so that quotations of it can be found elsewhere."""
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -14,25 +14,25 @@ from autopop.models import Message, Row, RowVersion, Session
 from autopop.models.traffic import message_content
 from autopop.text import hashing
 
-# In bytes. Anything shorter says nothing about a person, and would be found by chance.
+# A text of fewer bytes says nothing about a person, and would be found by chance.
 SHORTEST_QUOTE = 4
 
 
 @dataclass
 class ErasedText:
-    user: str  # empty if only a session is erased
-    session_ids: set[str]  # in lower case, whether they are stored or not
+    session_ids: set[str]  # They are in lower case, and their sessions need not be stored.
     session_pks: set[int]
-    feedback_pks: set[int]  # other people's sessions, on which the user gave feedback
-    outlived_rows: QuerySet[Row]  # those whose sessions are gone
-    source_pks: list[int]  # that those sessions may have been in
+    orphans: QuerySet[Row]  # The rows to erase whose sessions have already been deleted.
+    source_pks: list[int]  # The sources, even deleted ones, that those sessions may have been in.
+    user: str = ""  # It is empty if only a session is erased.
+    feedback_pks: set[int] = field(default_factory=set)  # Other people's sessions with the user's feedback.
 
     def is_session(self, session_id: str) -> bool:
         keys = {hashing.session_key(pk, session_id) for pk in self.source_pks}
-        return session_id.lower() in self.session_ids or not keys.isdisjoint(self._outlived_keys)
+        return session_id.lower() in self.session_ids or not keys.isdisjoint(self._orphan_keys)
 
     def find(self, quotes: Collection[str]) -> set[str]:
-        """Those of these lower-case texts that stand in it as whole words."""
+        """Returns those of these lower-case texts that occur in the erased text as whole words."""
         left = {quote for quote in quotes if len(quote.encode()) >= SHORTEST_QUOTE}
         found: set[str] = set()
         for record in self._records() if left else ():
@@ -49,14 +49,14 @@ class ErasedText:
         return min(filter(None, times), default=clock.now())
 
     @cached_property
-    def _outlived_keys(self) -> set[Any]:
-        return set(self.outlived_rows.values_list("session_key", flat=True))
+    def _orphan_keys(self) -> set[Any]:
+        return set(self.orphans.values_list("session_key", flat=True))
 
     def _messages(self) -> QuerySet[Message]:
         return Message.objects.filter(session_id__among=self.session_pks)
 
     def _versions(self) -> QuerySet[RowVersion]:
-        return RowVersion.objects.filter(row_id__among=list(self.outlived_rows.values_list("pk", flat=True)))
+        return RowVersion.objects.filter(row_id__among=list(self.orphans.values_list("pk", flat=True)))
 
     def _records(self) -> Iterator[Any]:
         yield [self.user, *self.session_ids]
@@ -69,13 +69,13 @@ class ErasedText:
 
 
 def message_parts(messages: QuerySet[Message]) -> Iterator[tuple[Any, ...]]:
-    """Everything in each message that its sender wrote."""
+    """Yields, for each message, every field that holds something that its sender wrote."""
     parts = message_content(), "tool_calls", "context", "metadata", "tags", "name", "error"
     return messages.values_list(*parts).iterator(100)
 
 
 def texts_in(value: Any) -> Iterator[str]:
-    """The strings among a JSON value's values, at any depth."""
+    """Yields the strings in a JSON value, at any depth. Keys are left out."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list | tuple):
@@ -84,12 +84,12 @@ def texts_in(value: Any) -> Iterator[str]:
 
 
 def is_distinctive(name: str) -> bool:
-    """Whether an id can be looked for outside its own field. A short number is too easily something else."""
+    """Whether an id is long enough to be searched for in free text without matching by chance."""
     return len(name) >= (4 if name.isdecimal() else 3)
 
 
 def whole_word(word: str) -> re.Pattern[str]:
-    """Only Latin letters and digits join it to a neighbour, because some scripts have no spaces."""
+    """Only Latin letters and digits count as parts of a longer word, since some scripts have no spaces."""
     return re.compile(rf"(?<![a-z0-9]){re.escape(word)}(?![a-z0-9])", re.IGNORECASE)
 
 

@@ -1,4 +1,7 @@
-"""What an erasure does to imports. One that is under way goes on, and tombstones leave the erased out."""
+"""Takes erased text out of imports: their error messages, file names, staged lines and draft uploads.
+
+An import that is under way goes on, and tombstones make it leave out the erased sessions.
+"""
 
 import re
 
@@ -13,12 +16,13 @@ from autopop.filters.erased import ERASED
 from autopop.maintenance.erasure.erased_text import ErasedText, is_distinctive, texts_in, whole_word
 from autopop.models import Import, ImportLine, ImportStatus, Team
 
+# A bad line's error message may quote one of its cells, or name its session.
 _QUOTED = re.compile(r'“([^”]+)”|the role "([^"]+)"')
 _NAMED_SESSION = re.compile(r"[Ss]ession (.+) (?:would|are too large|is in the request)")
 
 
 def redact(team: Team, text: ErasedText) -> None:
-    """Takes quotations out of bad lines, and ids out of file names. Call it before the erasure."""
+    """Redacts error messages that quote the text, and ids in file names. The text must still be stored."""
     messages = [
         entry["message"] for errors in team.imports.values_list("errors", flat=True) for entry in errors
     ]
@@ -36,7 +40,7 @@ def redact(team: Team, text: ErasedText) -> None:
 
 
 def redact_own_lines(team: Team) -> None:
-    """Redacts the bad lines of erased sessions and users. Call it once their tombstones are there."""
+    """Redacts the bad lines of erased sessions and users. Call it after their tombstones are stored."""
     for pk in team.imports.filter(source__isnull=False, error_count__gt=0).values_list("pk", flat=True):
         manage.redact_errors(pk)
 
@@ -47,11 +51,11 @@ def clear_staged_lines(team: Team) -> None:
 
 
 def cancel_drafts(drafts: Q, *, meaning: str, name: str) -> None:
-    """Delete the uploads that nobody has started, in which this is a line's `user` or `session`."""
+    """Deletes the uploads that nobody has started, if a line has this name as its `user` or `session`."""
     for job in Import.objects.filter(drafts, source__isnull=False, status=ImportStatus.DRAFT):
         try:
             holds_it = _may_hold(job, name) and _holds(job, meaning, name)
-        except (ValidationError, OverLimit):
+        except (ValidationError, OverLimit, UnicodeError):
             holds_it = is_distinctive(name)  # It cannot be read, but the id is in it.
         except ObjectDoesNotExist:
             continue  # It has just ended.
@@ -61,7 +65,7 @@ def cancel_drafts(drafts: Q, *, meaning: str, name: str) -> None:
 
 
 def _may_hold(job: Import, name: str) -> bool:
-    """A quick look for a part of the id that no format escapes."""
+    """Searches the raw bytes for a part of the id that no format escapes, to avoid parsing most files."""
     part = max(re.findall(r"[A-Za-z0-9]*", name), key=len).encode()
     file, tail = files.open_file(job), b""
     if file.peek(len(files.ZIP)).startswith(files.ZIP):

@@ -37,24 +37,24 @@ SHORTEST_PART = 12
 
 
 def remove_feedback(team: Team, user: str, session_pks: Collection[int]) -> None:
-    """The user's feedback has just been taken off these sessions."""
+    """Takes the user's feedback out of cells, once it has been taken off these sessions."""
     if not (columns := _feedback_columns(team)):
         return
-    outlived = Row.objects.filter(dataset__team=team, session=None, session_key__isnull=False)
-    # Rows that outlived their sessions under version 0.1.0 do not say who gave feedback, but cells may.
-    signed = outlived.filter(feedback_keys=None).alias(text=Cast("version__cells", TextField()))
+    orphans = Row.objects.filter(dataset__team=team, session=None, session_key__isnull=False)
+    # Orphans from release 0.1.0 have no hashes of who gave feedback, so their cells are searched.
+    legacy_orphans = orphans.filter(feedback_keys=None).alias(text=Cast("version__cells", TextField()))
     row_ids = [
         pk
         for rows in (
             Row.objects.filter(session_id__among=session_pks),
-            outlived.filter(feedback_keys__contains=[hashing.user_key(user)]),
-            signed.filter(text__contains=f'"user":{jsontext.encode(user).decode()}'),
+            orphans.filter(feedback_keys__contains=[hashing.user_key(user)]),
+            legacy_orphans.filter(text__contains=f'"user":{jsontext.encode(user).decode()}'),
         )
         for pk in rows.values_list("pk", flat=True)
     ]
-    left = dict(Session.objects.filter(pk__among=session_pks).values_list("pk", "feedback"))
+    remaining = dict(Session.objects.filter(pk__among=session_pks).values_list("pk", "feedback"))
     for dataset, sessions in _by_dataset(Row.objects.filter(pk__among=row_ids)):
-        others = {row_id: left.get(session_pk, []) for row_id, session_pk in sessions.items()}
+        others = {row_id: remaining.get(session_pk, []) for row_id, session_pk in sessions.items()}
         _remove_feedback_in(dataset, user, columns, others)
 
 
@@ -83,7 +83,7 @@ def _remove_feedback_in(dataset: Dataset, user: str, columns: set[str], others: 
 
 
 def _feedback_columns(team: Team) -> set[str]:
-    """The audit log has every mapping that a rule has had."""
+    """Returns the columns that a rule has ever filled from feedback. The audit log has old mappings."""
     mappings = list(Rule.objects.filter(dataset__team=team).values_list("mapping", flat=True))
     for sides in team.audit_entries.filter(kind="rule").values_list("before", "after").iterator():
         mappings += [side["mapping"] for side in sides if side.get("mapping")]
@@ -93,7 +93,7 @@ def _feedback_columns(team: Team) -> set[str]:
 
 
 def remove_moved(messages: QuerySet[Message]) -> None:
-    """These are the retired messages that erased traces left in their former sessions."""
+    """Redacts the rows of the sessions in which erased traces left these retired messages."""
     for session_pk in set(messages.values_list("session", flat=True)):
         theirs = messages.filter(session=session_pk)
         rest = Message.objects.filter(session=session_pk).exclude(pk__in=theirs.values("pk"))
@@ -136,15 +136,18 @@ def _without(texts: Collection[str], value: Any) -> Any:
 
 
 def _remove_derived(versions: dict[int, int], change: Callable[[Any], Any]) -> None:
-    """A model may have put the text in its own words, so what it said of these versions goes whole.
+    """Clears the reasons and replays made from these versions, because a model may have reworded the text.
 
-    A result that still counts has the same inputs as before, so it never saw the text.
+    A result that is still the latest has the same inputs as before, so its evaluator never saw the text.
     """
     row_ids = set(versions.values())
     of_versions = {"row_id__among": row_ids, "row_version_id__among": versions}
     results = EvaluationResult.objects.filter(**of_versions)
-    counts = results.filter(is_latest=True, run=OuterRef("run"), row_version=OuterRef("row_version"))
-    outdated, replays = results.filter(is_latest=False), Replay.objects.filter(~Exists(counts), **of_versions)
+    still_latest = results.filter(is_latest=True, run=OuterRef("run"), row_version=OuterRef("row_version"))
+    outdated, replays = (
+        results.filter(is_latest=False),
+        Replay.objects.filter(~Exists(still_latest), **of_versions),
+    )
     Call.objects.filter(Q(pk__in=outdated.values("call")) | Q(pk__in=replays.values("call"))).delete()
     outdated.update(reason="", call=None)
     replays.update(**Replay.ERASED | {"error": "It held text that was erased."})
@@ -152,7 +155,7 @@ def _remove_derived(versions: dict[int, int], change: Callable[[Any], Any]) -> N
 
 
 def _by_dataset(rows: QuerySet[Row]) -> Iterator[tuple[Dataset, dict[int, Any]]]:
-    """With each dataset come its rows' sessions, by row."""
+    """Yields each dataset with a dict from the ids of its rows to the ids of their sessions."""
     found: dict[int, dict[int, Any]] = defaultdict(dict)
     for pk, dataset_id, session_pk in rows.filter(is_erased=False).values_list("pk", "dataset", "session"):
         found[dataset_id][pk] = session_pk

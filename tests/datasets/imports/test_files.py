@@ -8,7 +8,7 @@ import pytest
 from django.core.exceptions import ValidationError
 
 from autopop import limits, tasks
-from autopop.datasets.imports import manage, processing, staging
+from autopop.datasets.imports import files, manage, processing, staging
 from autopop.datasets.imports.base import BadLine
 from autopop.datasets.imports.meanings import read_time
 from autopop.errors import OverLimit
@@ -91,14 +91,30 @@ def test_an_import_that_keeps_killing_its_worker_fails(dataset, drain, monkeypat
 
 
 def test_bad_lines_are_numbered_while_the_rest_go_in(load, dataset, monkeypatch):
-    monkeypatch.setattr(processing, "MAX_LISTED_ERRORS", 3)
-    job = load(dataset, b'a,b\n"1\n1",2\n1,2,3\n\xe9,2\n"open,2\n5,6\n7\n')
+    monkeypatch.setattr(manage, "MAX_LISTED_ERRORS", 3)
+    job = load(dataset, b'a,b\n"1\n1",2\n1,2,3\n2\n"open,2\n5,6\n7\n')
     assert [each["line"] for each in job.errors] == [4, 5, 6]
     assert job.error_count == 4
     assert cells(dataset) == [{"a": "1\n1", "b": "2"}, {"a": "5", "b": "6"}]
     job = load(dataset, '[\n{"a": 1},\n7,\n{"a": nope},\n{"a": 2},\n{"a": "cut', "a.json")
     assert [each["line"] for each in job.errors] == [3, 4, 6]
     assert job.imported == 2
+
+
+@pytest.mark.parametrize(
+    ("encoding", "cause"), [("windows-1252", "Line 3 is not valid"), ("utf-16le", "holds NUL bytes")]
+)
+def test_a_file_in_another_encoding_is_refused_until_that_is_named(load, dataset, encoding, cause):
+    content = "a,b\n1,2\n3,“4”".encode(encoding)
+    with pytest.raises(ValidationError, match=cause):
+        started(dataset, content)
+    assert load(dataset, content, encoding=encoding).imported == 2
+
+
+def test_a_character_may_cross_the_end_of_the_sample_that_gives_the_layout(load, dataset, monkeypatch):
+    monkeypatch.setattr(files, "HEAD_BYTES", 11)
+    load(dataset, "a,b\n1,2\n3,é\n")
+    assert cells(dataset)[1] == {"a": "3", "b": "é"}
 
 
 def test_a_line_that_the_dataset_refuses_fails_alone(load, dataset, monkeypatch):
