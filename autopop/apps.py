@@ -8,5 +8,4 @@ class AutopopConfig(AppConfig):
 
     def ready(self) -> None:
         import_module("autopop.receivers")
-        import_module("autopop.demo.endpoints")
         import_module("autopop.teams.usernames").replace_djangos_validator()

@@ -5,6 +5,7 @@ import socket
 from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import Any
 
@@ -19,7 +20,7 @@ Address = IPv4Address | IPv6Address
 
 _NAT64 = ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ip_network("2000::/3")
-# What `is_global` lets by in some versions of Python, and Azure's address for its host's own services.
+# Networks that some versions of Python count as global, and Azure's address for its host's own services.
 _ALSO_PRIVATE = [
     ip_network(each) for each in ("192.0.0.0/24", "192.88.99.0/24", "168.63.129.16/32", "3fff::/20")
 ]
@@ -30,17 +31,19 @@ class NotAllowed(Exception):
 
 
 def check_url(url: str) -> None:
-    """For saving an address. A name that does not resolve yet passes, as each call checks again."""
+    """Check an address before it is saved. A name that does not resolve passes, as each call checks again."""
     host, port = _host_and_port(url)
     with suppress(OSError):
         _checked_addresses(host, port)
 
 
 @asynccontextmanager
-async def client() -> AsyncIterator[Post]:
-    import aiohttp  # Most processes never call out, and are spared its memory.
+async def client(*, allow_private: bool = False) -> AsyncIterator[Post]:
+    """Yield a function that posts JSON. `allow_private` is only for an address that autopop itself wrote."""
+    import aiohttp  # It is imported late to save memory, because most processes never call out.
 
-    # Its own threads, so that one caller's slow name server holds up no other.
+    addresses_of = partial(_checked_addresses, allow_private=allow_private)
+    # Each client has its own threads, so that one caller's slow name server holds up no other.
     loop, look_ups = asyncio.get_running_loop(), ThreadPoolExecutor(4)
 
     class Resolver(aiohttp.abc.AbstractResolver):
@@ -56,7 +59,7 @@ async def client() -> AsyncIterator[Post]:
                     "proto": 0,
                     "flags": socket.AI_NUMERICHOST,
                 }
-                for address in await loop.run_in_executor(look_ups, _checked_addresses, host, port)
+                for address in await loop.run_in_executor(look_ups, addresses_of, host, port)
             ]
 
         async def close(self) -> None:
@@ -65,8 +68,8 @@ async def client() -> AsyncIterator[Post]:
     async def post(url: str, headers: Mapping[str, str], body: bytes) -> HttpReply:
         try:
             host, port = _host_and_port(url)
-            if _literal(host):  # aiohttp asks no resolver about these
-                _checked_addresses(host, port)
+            if _ip_literal(host):  # aiohttp does not pass an IP address to the resolver.
+                addresses_of(host, port)
             async with session.post(url, headers=headers, data=body, allow_redirects=False) as response:
                 return HttpReply(response.status, response.headers, await _read(response.content.iter_any()))
         except NotAllowed as error:
@@ -80,7 +83,7 @@ async def client() -> AsyncIterator[Post]:
         except aiohttp.ClientConnectorError as error:
             raise TransientError(f"Could not connect to {host}:{port}: {_cause(error.os_error)}.") from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
-            # Only the type is told, because the message can quote the server, and so the key.
+            # Only the error's type is shown, because its message may quote a reply that echoes the key.
             raise TransientError(f"{host} sent no whole HTTP reply ({type(error).__name__}).") from None
 
     async with aiohttp.ClientSession(
@@ -116,7 +119,7 @@ def _cause(error: OSError) -> str:
 
 
 def _host_and_port(url: str) -> tuple[str, int]:
-    """Read by the parser that aiohttp uses, so that both see the same host."""
+    """This uses the same parser as aiohttp, so that both see the same host."""
     with suppress(ValueError):
         parsed = URL(url)
         host, port = parsed.raw_host, parsed.port
@@ -124,24 +127,24 @@ def _host_and_port(url: str) -> tuple[str, int]:
             raise NotAllowed("Take the user name and password out of the address.")
         is_clean = url.isprintable() and " " not in url
         if is_clean and parsed.scheme in ("http", "https") and host and port:
-            host.encode("idna")  # fails for an empty or overlong label
-            if ":" not in host or _literal(host):
+            host.encode("idna")  # This raises for an empty or overlong label.
+            if ":" not in host or _ip_literal(host):
                 return host, port
     raise NotAllowed("The address is not valid. Write it like https://example.com/path.")
 
 
-def _literal(host: str) -> Address | None:
+def _ip_literal(host: str) -> Address | None:
     with suppress(ValueError):
         return ip_address(host)
     with suppress(OSError):
-        return IPv4Address(socket.inet_aton(host.rstrip(".")))  # such as 127.1 and 0x7f000001
+        return IPv4Address(socket.inet_aton(host.rstrip(".")))  # Spellings such as 127.1 and 0x7f000001.
     return None
 
 
-def _checked_addresses(host: str, port: int) -> list[Address]:
-    literal = _literal(host)
+def _checked_addresses(host: str, port: int, *, allow_private: bool = False) -> list[Address]:
+    literal = _ip_literal(host)
     addresses = [literal] if literal else [ip_address(each) for each in look_up(host)]
-    if not all(_is_public(each) or _is_listed(host, port, each) for each in addresses):
+    if not allow_private and not all(_is_public(each) or _is_listed(host, port, each) for each in addresses):
         raise NotAllowed(
             f"{host} is not a public address. "
             "To use it, whoever runs autopop must add it to AUTOPOP_ALLOWED_OUTBOUND_HOSTS."

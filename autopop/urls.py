@@ -1,6 +1,7 @@
 from django.urls import include, path
 
 from autopop import admin
+from autopop.demo import endpoints
 from autopop.views import health, monitoring
 
 urlpatterns = [
@@ -9,6 +10,8 @@ urlpatterns = [
     path("status", monitoring.status, name="status"),
     path("api/", include("autopop.api.urls")),
     path("v1/", include("autopop.api.otlp")),
+    path("demo/judge/<path:path>", endpoints.judge),
+    path("demo/bot", endpoints.bot),
     path("admin/", admin.site.urls),
     path("", include("autopop.views.urls")),
 ]

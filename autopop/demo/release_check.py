@@ -9,22 +9,11 @@ from autopop.demo import endpoints
 from autopop.demo.conversations import NEW_BOT, OLD_BOT
 from autopop.evaluation.configs import EvaluatorUse, save_config
 from autopop.evaluation.evaluators import save_evaluator
-from autopop.evaluation.providers import save_provider
-from autopop.models import (
-    Dataset,
-    EvaluationConfig,
-    Evaluator,
-    Mode,
-    Provider,
-    ProviderKind,
-    RowOrigin,
-    RunType,
-    Team,
-    Trigger,
-)
+from autopop.models import Dataset, EvaluationConfig, Evaluator, Mode, RowOrigin, RunType, Team, Trigger
 from autopop.reviews import labels
 from autopop.reviews.store import ReviewTarget
 from autopop.runs.queueing import start_run
+from autopop.teams import changes
 
 RECORDED = {"old": OLD_BOT, "new": NEW_BOT}
 # The script knows which answers it spoiled. The name says that no person judged them.
@@ -40,7 +29,7 @@ LOOKS_HELPFUL = """def evaluate(output):
 MODEL = "a-script"
 
 
-def create(team: Team) -> None:
+def create(team: Team, web_url: str) -> None:
     dataset = save_dataset(Dataset(team=team, name="script-labelled-cases", mode=Mode.MESSAGE))
     add_rows(dataset=dataset, rows=[(cells, None) for cells in _rows()], origin=RowOrigin.API)
     helpful = save_evaluator(
@@ -49,7 +38,14 @@ def create(team: Team) -> None:
     close = save_evaluator(
         Evaluator(team=team, name="close-to-expected"), kind="token_f1", settings={"threshold": 0.8}
     )
-    correct = _create_judge(team)
+    prices = {MODEL: {"input": 1, "output": 4}}
+    judge = team.providers.create(name="scripted-judge", kind="openai", prices=prices, is_builtin=True)
+    bot = team.providers.create(name="made-up-fixed-bot", kind="http", is_builtin=True)
+    endpoints.point_providers_at(web_url)
+    for provider in team.providers.all():
+        changes.saved(provider, None)
+    asks = endpoints.JUDGE_SETTINGS | {"provider": judge.name, "model": MODEL}
+    correct = save_evaluator(Evaluator(team=team, name="judged-correct"), kind="llm_judge", settings=asks)
 
     def run(config: EvaluationConfig, output: str) -> None:
         uses = [
@@ -63,22 +59,12 @@ def create(team: Team) -> None:
         run(EvaluationConfig(dataset=dataset, name=f"{age}-bot"), f"{age}_output")
         for evaluator in (helpful, close, correct):
             labels.start(ReviewTarget(dataset, evaluator.name, config=f"{age}-bot"), path=f"{age}_{LABEL}")
-    bot = Provider(team=team, name="made-up-fixed-bot", kind=ProviderKind.HTTP, base_url=endpoints.BOT_URL)
-    candidate = {"provider": save_provider(bot).name}
+    candidate = {"provider": bot.name}
     run(EvaluationConfig(dataset=dataset, name="fixed-bot", candidate=candidate), "candidate.output")
 
 
-def _create_judge(team: Team) -> Evaluator:
-    provider = Provider(
-        team=team, name="scripted-judge", kind=ProviderKind.OPENAI, base_url=endpoints.JUDGE_URL
-    )
-    provider.prices = {MODEL: {"input": 1, "output": 4}}
-    settings = endpoints.JUDGE_SETTINGS | {"provider": save_provider(provider).name, "model": MODEL}
-    return save_evaluator(Evaluator(team=team, name="judged-correct"), kind="llm_judge", settings=settings)
-
-
 def _rows() -> Iterator[Cells]:
-    for question, (scenario, expected, answers) in endpoints.by_question().items():
+    for question, (scenario, expected, answers) in endpoints.cases_by_question().items():
         recorded = {age: answers[bot] for age, bot in RECORDED.items()}
         yield {
             "input": question,

@@ -34,9 +34,12 @@ class Demo(NamedTuple):
 
 
 @transaction.atomic
-def prepare() -> Demo:
-    """Make the team and its history if there is none, and give its user a fresh password."""
-    team = Team.objects.locked().filter(is_demo=True).first() or _create_team()
+def prepare(web_url: str) -> Demo:
+    """Make the team and its history if there is none, and give its user a fresh password.
+
+    `web_url` is the address at which workers reach the web server, which serves the demo's providers.
+    """
+    team = Team.objects.locked().filter(is_demo=True).first() or _create_team(web_url)
     user = _own_user() or User(username=_free_name(User.objects, "username"), **DEMO_USER)
     password = get_random_string(16)
     user.set_password(password)
@@ -56,7 +59,7 @@ def _free_name(among: Manager[Any], field: str) -> str:
     return next(name for name in names if not among.filter(**{f"{field}__iexact": name}).exists())
 
 
-def _create_team() -> Team:
+def _create_team(web_url: str) -> Team:
     team = create_team(name=_free_name(Team.objects, "name"), is_demo=True)
     # Where a feature is being rolled out team by team, the demo is one of those teams.
     team.flags.set(Flag.objects.filter(everyone=None))
@@ -78,7 +81,7 @@ def _create_team() -> Team:
         cases, "follow-through", [case_number, check("says-how-long", "regex", pattern=TIME_FRAME), length]
     )
 
-    release_check.create(team)
+    release_check.create(team, web_url)
 
     # This comes last, because rules and configs take only what arrives after they are made.
     store(source_id=source.pk, updates=traffic.history(clock.now()))

@@ -20,7 +20,6 @@ from autopop.models import (
     Team,
     WaitCause,
 )
-from autopop.runs.remote import scripts
 from autopop.runs.remote.budget import resolve_if_renewed
 from autopop.teams import audit, changes, secrets
 
@@ -50,9 +49,11 @@ def save_provider(provider: Provider, *, api_key: str | None = None) -> Provider
         raise ValidationError(
             {"base_url": "Every member can read the address, so give its secret as the key."}
         )
+    unchanged = Provider.objects.filter(pk=provider.pk, kind=provider.kind, base_url=provider.base_url)
+    provider.is_builtin = unchanged.filter(is_builtin=True).exists()
     try:
         provider.prices = _PRICES.dump_python(_PRICES.validate_python(provider.prices))
-        if provider.base_url not in scripts.BY_ADDRESS:
+        if not provider.is_builtin:
             outbound.check_url(provider.base_url)
     except pydantic.ValidationError as error:
         raise errors.from_pydantic(error, prefix="prices") from None

@@ -85,5 +85,5 @@ async def _ask(check: RemoteCheck, provider: Provider, questions: list[Values]) 
         except (TransientError, SetupError, ProviderUnavailable, TimeoutError) as error:
             return scoring.unscored(CannotScore(str(error) or "There was no answer in time.")), None
 
-    async with outbound.client() as post:
+    async with outbound.client(allow_private=provider.is_builtin) as post:
         return await asyncio.gather(*map(ask_once, questions))

@@ -28,6 +28,9 @@ class Provider(NamedModel):
     prices = ExactJSONField(
         default=dict, blank=True, help_text="By model: the `input` and `output` price of a million tokens."
     )
+    # autopop serves the demo's providers itself, so the outbound guard lets them have a private address.
+    # Only the demo sets this, and editing the provider's address or kind clears it.
+    is_builtin = models.BooleanField(default=False, editable=False)
 
     objects = LockingQuerySet["Provider"].as_manager()
 

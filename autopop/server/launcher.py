@@ -11,6 +11,7 @@ from http.client import HTTPConnection, HTTPException
 from importlib import import_module
 
 from django.conf import settings
+from django.http.request import split_domain_port, validate_host
 
 from autopop.server import tuning
 from autopop.server.errors import LaunchError
@@ -47,6 +48,12 @@ class Listener:
     def add_arguments(parser: ArgumentParser) -> None:
         parser.add_argument("--host", default="127.0.0.1", help="address to listen on (%(default)s)")
         parser.add_argument("--port", default=8000, type=_port, help="port, or 0 for any (%(default)s)")
+
+    @property
+    def url_for_workers(self) -> str:
+        """The direct address, unless Django would refuse requests for its host."""
+        is_allowed = validate_host(split_domain_port(self.address)[0], settings.ALLOWED_HOSTS)
+        return self.local_url if is_allowed else settings.BASE_URL
 
     def is_healthy(self) -> bool:
         try:
@@ -98,7 +105,7 @@ def clusters() -> list[Service]:
     return [service(name) for name in heartbeats.CLUSTERS]
 
 
-def demo() -> Service:
+def demo(listener: Listener) -> Service:
     # -P keeps the current folder's files from being imported.
-    command = [sys.executable, "-P", "-u", "-m", "autopop", "demo"]
+    command = [sys.executable, "-P", "-u", "-m", "autopop", "demo", "--web-url", listener.url_for_workers]
     return Service("demo", partial(ProcessGroup, command), runs_once=True)

@@ -22,14 +22,14 @@ NOW = datetime(2026, 6, 8, 12, tzinfo=UTC)
 
 
 @pytest.fixture
-def run_demo(team, monkeypatch):
+def run_demo(team, monkeypatch, web_url):
     """Runs a small demo, calling `meanwhile` in place of each pause, and returns whom it lets sign in."""
     monkeypatch.setattr(traffic, "HISTORY_CONVERSATIONS", 20)
     monkeypatch.setattr(traffic, "TRICKLE_CONVERSATIONS", 3)
 
     def run(meanwhile=lambda: None):
         monkeypatch.setattr(traffic, "sleep", lambda seconds: meanwhile())
-        call_command("demo", url="http://localhost:8123", stdout=(output := StringIO()))
+        call_command("demo", url="http://localhost:8123", web_url=web_url, stdout=(output := StringIO()))
         found = re.search(r"http://localhost:8123\s+Username +(\S+)\s+Password +(\S+)", output.getvalue())
         return authenticate(username=found[1], password=found[2])
 
@@ -39,10 +39,10 @@ def run_demo(team, monkeypatch):
         signal.signal(number, handler)
 
 
-def test_real_runs_score_the_history_and_show_the_bad_version(team, drain, monkeypatch):
+def test_real_runs_score_the_history_and_show_the_bad_version(team, drain, monkeypatch, web_url):
     history = traffic.history(NOW)  # the hour decides which conversations meet which version
     monkeypatch.setattr(traffic, "history", lambda now: history)
-    demo = prepare()
+    demo = prepare(web_url)
     assert not EvaluationResult.objects.exists()
     drain()
     drain(after=5)

@@ -3,14 +3,26 @@
 from datetime import timedelta
 
 import pytest
+from django.core.exceptions import ValidationError
 
 from autopop import outbound
 from autopop.datasets.rows import add_rows
 from autopop.db import clock
 from autopop.demo import traffic
-from autopop.demo.endpoints import JUDGE_SETTINGS
+from autopop.demo.endpoints import JUDGE_SETTINGS, point_providers_at
 from autopop.demo.team import prepare
-from autopop.models import Alert, AlertKind, Call, EvaluationResult, EvaluationRun, Review, Row
+from autopop.evaluation.providers import save_provider
+from autopop.models import (
+    Alert,
+    AlertKind,
+    Call,
+    EvaluationResult,
+    EvaluationRun,
+    Provider,
+    Review,
+    Row,
+    RunJob,
+)
 from autopop.teams.keys import create_key
 from tests.helpers.sent_form import SentForm
 
@@ -20,11 +32,11 @@ def stored():
 
 
 @pytest.fixture
-def release_check(team, monkeypatch):
+def release_check(team, monkeypatch, web_url):
     """The demo without its week of traffic, on a machine that can reach nobody."""
     monkeypatch.setattr(traffic, "HISTORY_CONVERSATIONS", 0)
     monkeypatch.setattr(outbound, "look_up", lambda host: pytest.fail(f"It looked up {host}."))
-    return prepare()
+    return prepare(web_url)
 
 
 @pytest.fixture
@@ -32,10 +44,12 @@ def headers(release_check):
     return {"Authorization": f"Bearer {create_key(team=release_check.team, name='test')}"}
 
 
-def test_the_worse_bot_raises_an_alert_without_waiting_for_a_sweep(team, drain, pass_time, monkeypatch):
+def test_the_worse_bot_raises_an_alert_without_waiting_for_a_sweep(
+    team, drain, pass_time, monkeypatch, web_url
+):
     now = clock.now()  # The hour decides which conversations meet which version.
     pass_time((now.replace(hour=4, minute=0) + timedelta(days=1) - now).total_seconds())
-    demo = prepare()
+    demo = prepare(web_url)
     drain()
     drain(after=5)
     assert not Alert.objects.exists()
@@ -49,7 +63,7 @@ def test_the_worse_bot_raises_an_alert_without_waiting_for_a_sweep(team, drain, 
     assert alert.resolved_at is None
 
 
-def test_the_release_check_has_a_regression_and_script_made_labels(headers, drain, client):
+def test_the_release_check_has_a_regression_and_script_made_labels(headers, drain, client, web_url):
     assert not EvaluationResult.objects.exists()
     drain()
     old, new, _ = EvaluationRun.objects.order_by("pk")
@@ -64,7 +78,7 @@ def test_the_release_check_has_a_regression_and_script_made_labels(headers, drai
     assert all("script_made" in review.reviewer for review in Review.objects.all())
 
     before = stored()
-    prepare()
+    prepare(web_url)
     drain()
     assert stored() == before
 
@@ -128,3 +142,42 @@ def test_an_evaluator_is_tried_on_the_dataset_and_columns_that_it_scores(release
     form = admin_client.get(url)
     tried = admin_client.post(url, SentForm(form.text).data | {"try": form.context["datasets"][0]})
     assert tried.text.count('class="text reason" dir="auto">Scripted verdict') == 5
+
+
+def test_the_providers_follow_the_web_server_to_another_port(release_check, serve, drain):
+    new_url = serve()
+    point_providers_at(new_url)
+    drain()
+    assert all(provider.base_url.startswith(new_url) for provider in Provider.objects.all())
+    assert set(EvaluationRun.objects.values_list("status", flat=True)) == {"completed"}
+
+
+@pytest.mark.parametrize("path", ["/demo/judge/chat/completions", "/demo/bot"])
+def test_the_endpoints_answer_nobody_without_the_key(client, path):
+    response = client.post(path, {}, content_type="application/json", headers={"Authorization": "Bearer x"})
+    assert response.status_code == 401
+
+
+def test_no_other_provider_may_have_the_demos_address(release_check):
+    address = Provider.objects.get(name="scripted-judge").base_url
+    with pytest.raises(ValidationError, match="not a public address"):
+        save_provider(Provider(team=release_check.team, name="own", kind="openai", base_url=address))
+
+
+def test_a_demo_provider_can_be_edited_but_not_moved_to_another_private_address(release_check, web_url):
+    judge = Provider.objects.get(name="scripted-judge")
+    judge.prices = {}
+    assert save_provider(judge).is_builtin
+    judge.base_url = f"{web_url}/api"
+    with pytest.raises(ValidationError, match="not a public address"):
+        save_provider(judge, api_key="")
+
+
+def test_a_demo_provider_with_a_new_address_is_guarded_at_each_call(release_check, web_url, settings, drain):
+    judge = Provider.objects.get(name="scripted-judge")
+    judge.base_url = f"{web_url}/api"
+    settings.ALLOWED_OUTBOUND_HOSTS = ["127.0.0.1"]
+    save_provider(judge, api_key="")
+    settings.ALLOWED_OUTBOUND_HOSTS = []
+    drain()
+    assert "not a public address" in RunJob.objects.filter(waits_for="provider").first().wait_reason

@@ -5,7 +5,7 @@ from django.conf import settings
 from django.core.management import BaseCommand, CommandError
 from django.db import InterfaceError, OperationalError
 
-from autopop.demo import team, traffic
+from autopop.demo import endpoints, team, traffic
 from autopop.server import supervisor
 from autopop.teams.flags import FeatureOff
 
@@ -26,11 +26,14 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--url", default=settings.BASE_URL, help="address to print (%(default)s)")
+        parser.add_argument("--web-url", help="address at which workers reach the web server, if not --url")
 
-    def handle(self, *, url: str, **options: Any) -> None:
+    def handle(self, *, url: str, web_url: str | None, **options: Any) -> None:
         try:
             with supervisor.until_interrupted():
-                demo = team.prepare()
+                demo = team.prepare((web_url or url).rstrip("/"))
+                if web_url:
+                    endpoints.point_providers_at(web_url.rstrip("/"))
                 self.stdout.write(SIGN_IN.format(url=url, demo=demo))
                 if demo.source:
                     self.stdout.write("New conversations will arrive for the next few minutes.")

@@ -16,13 +16,13 @@ def spent_today(team: Team) -> DailyUsage:
     return team.usage.filter(day=today).first() or DailyUsage(team=team, day=today)
 
 
-def calls_left(team: Team, *, reserved: int) -> tuple[int, str]:
+def calls_left(team: Team, *, reserved: int = 0) -> tuple[int, str]:
     """How many more calls the team may make today, and the sentence to show when they run out."""
-    usage, calls, cost = spent_today(team), team.daily_call_budget, team.daily_cost_budget
-    if cost is not None and usage.cost >= cost:
-        return 0, f"The team has spent its daily budget of {cost:,.2f}."
-    reason = f"The team has used its daily budget of {calls:,} judge calls."
-    return max(0, calls - usage.calls - reserved), reason
+    usage = spent_today(team)
+    left, limit = team.daily_call_budget - usage.calls - reserved, f"{team.daily_call_budget:,} judge calls"
+    if team.daily_cost_budget is not None and usage.cost >= team.daily_cost_budget:
+        left, limit = 0, f"{team.daily_cost_budget:,.2f} {settings.CURRENCY}"
+    return max(0, left), f"The team has used its daily budget of {limit}."
 
 
 def record_spending(provider: Provider, calls: Sequence[CallDetails]) -> None:
@@ -45,25 +45,18 @@ def record_spending(provider: Provider, calls: Sequence[CallDetails]) -> None:
 
 def alert_if_spent(team: Team) -> None:
     """A job also waits when others have only reserved the rest of the budget, and that raises no alert."""
-    if limit := _limit_reached(team):
-        message = (
-            f"The team has used its daily budget of {limit}. Runs wait until it is raised, or 00:00 UTC."
-        )
+    left, reason = calls_left(team)
+    if not left:
+        message = f"{reason} Runs wait until it is raised, or 00:00 UTC."
         incidents.open_alert(team_id=team.pk, kind=AlertKind.BUDGET_SPENT, subject="budget", message=message)
 
 
 def resolve_if_renewed(team: Team) -> None:
-    if not _limit_reached(team):
+    left, _ = calls_left(team)
+    if left:
         incidents.resolve(team.alerts.filter(kind=AlertKind.BUDGET_SPENT))
 
 
 def sweep() -> None:
     for team in Team.objects.filter(alerts__kind=AlertKind.BUDGET_SPENT, alerts__resolved_at=None):
         resolve_if_renewed(team)
-
-
-def _limit_reached(team: Team) -> str:
-    usage = spent_today(team)
-    if team.daily_cost_budget is not None and usage.cost >= team.daily_cost_budget:
-        return f"{team.daily_cost_budget:,.2f} {settings.CURRENCY}"
-    return f"{team.daily_call_budget:,} judge calls" if usage.calls >= team.daily_call_budget else ""

@@ -8,7 +8,7 @@ they get 16 each.
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -92,8 +92,7 @@ class ConcurrencyLimiter:
     @transaction.atomic
     def release(self) -> None:
         """Give everything back, and wake the jobs that wait for it."""
-        with suppress(Team.DoesNotExist):
-            Team.objects.lock(self.reservation.team_id)
+        Team.objects.filter(pk=self.reservation.team_id).lock_all()
         if self.reservation.reserved:
             self._wake_waiting(WaitCause.BUDGET)
         # A job that was woken for a slot and did not need it passes the wake-up on.

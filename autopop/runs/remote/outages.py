@@ -1,6 +1,5 @@
 """Tracks providers that are down. Their jobs back off, and an alert opens if a provider stays down."""
 
-from contextlib import suppress
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -76,8 +75,7 @@ def end(provider: Provider, *, caller: Caller) -> None:
 @transaction.atomic
 def close_unneeded(team_id: int) -> None:
     """Delete the outages that no job waits on any more, and resolve the alerts that have no outage left."""
-    with suppress(Team.DoesNotExist):
-        Team.objects.lock(team_id)
+    Team.objects.filter(pk=team_id).lock_all()
     judging = RunEvaluator.objects.filter(job__run__team=team_id).values("version")
     replaying = RunJob.objects.filter(run__team=team_id, is_replay=True).values("run")
     outages = Outage.objects.filter(provider__team=team_id)

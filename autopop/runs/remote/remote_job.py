@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
@@ -60,11 +60,10 @@ class Grant(NamedTuple):
 class RemoteJob:
     """A claimed `RunJob` of the remote lane. Its methods block on the database, and make no calls."""
 
-    def __init__(self, record: RunJob, strategy: CallStrategy[Any]) -> None:
+    def __init__(self, record: RunJob, strategy: CallStrategy) -> None:
         self.record, self.strategy, self.provider = record, strategy, strategy.provider
         self.limiter = ConcurrencyLimiter(provider=self.provider, job=record)
         self.pending: dict[UUID, PendingCall] = {}  # By digest, oldest first.
-        self.results: list[Any] = []  # The next step commits these.
         self.read_to, self.has_more_rows = record.cursor, True
         self.has_had_answer = self.awaits_replay = False
 
@@ -152,12 +151,12 @@ class RemoteJob:
         for row in rows:
             self.read_to = row.version_id
             if row.outcome:
-                self.results.append(self.strategy.result_of(row, row.outcome))
+                self.strategy.add_result(row, row.outcome)
                 continue
             try:
                 digest, values = self.strategy.inputs_of(row)
             except Exception as error:
-                self.results.append(self.strategy.result_of(row, scoring.unscored(error)))
+                self.strategy.add_result(row, scoring.unscored(error))
                 continue
             self.pending.setdefault(digest, PendingCall(digest, values)).rows.append(row._replace(cells={}))
 
@@ -174,24 +173,24 @@ class RemoteJob:
                     self._resolve(SavedCall(digest, verdict, pk))
 
     def _resolve(self, call: SavedCall) -> None:
-        rows = self.pending.pop(call.digest).rows
-        self.results += [self.strategy.result_of(row, call.outcome, call.call_id) for row in rows]
+        for row in self.pending.pop(call.digest).rows:
+            self.strategy.add_result(row, call.outcome, call.call_id)
 
     def _commit(self) -> bool:
         """Save the results and the cursor, and renew the lease. Returns whether the job goes on."""
-        results, self.results = self.results, []
         # Answers come out of order, so the cursor stays behind the oldest row that has none.
         oldest = next(iter(self.pending.values()), None)
         self.record.cursor = oldest.rows[0].version_id - 1 if oldest else self.read_to
         is_last = not self.pending and not self.has_more_rows
-        return self.strategy.commit(results, is_last=is_last) and not is_last
+        return self.strategy.commit(is_last=is_last) and not is_last
 
     def _grant_or_defer(self, *, slots_in_use: int, is_stopping: bool) -> Grant | None:
         waiting = [call for call in self.pending.values() if not call.is_granted]
         if self.record.waits_for == WaitCause.PROVIDER:
             # One bad row may have looked like an outage, so other rows get the chance to go first.
             random.shuffle(waiting)
-        has_database_work = bool(self.results) or not (self.pending or self.awaits_replay or is_stopping)
+        needs_rows = not (self.pending or self.awaits_replay or is_stopping)
+        has_database_work = bool(self.strategy.results) or needs_rows
         with self.limiter.locked():
             blocker = self._blocker()
             allowance = self.limiter.acquire(

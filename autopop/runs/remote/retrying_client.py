@@ -28,7 +28,6 @@ from autopop.evaluators.remote import (
 from autopop.models import Provider
 from autopop.runs import scoring
 from autopop.runs.commits import CallDetails
-from autopop.runs.remote import scripts
 from autopop.runs.scoring import ScoreOutcome
 from autopop.teams import secrets
 from autopop.text import jsontext
@@ -75,7 +74,6 @@ class RetryingClient:
         except secrets.WrongKey as error:
             key, self.failure = "", ProviderUnavailable(f"Its key cannot be read. {error}")
         quirks = _quirks(provider.pk, provider.base_url, hour=time.monotonic() // 3600)
-        post = scripts.BY_ADDRESS.get(provider.base_url, post)
         self.connection = ProviderConnection(provider.kind, provider.base_url, key, post, quirks)
 
     @property

@@ -63,7 +63,7 @@ def hand_over(job: RemoteJob, grant: Grant, lease_ends: float) -> None:
 async def work(job: RemoteJob, grant: Grant, lease_ends: float) -> None:
     try:
         try:
-            async with outbound.client() as post:
+            async with outbound.client(allow_private=job.provider.is_builtin) as post:
                 client = job.strategy.make_client(post)
                 client.extend_lease(lease_ends)
                 await JobRunner(job, client).run(grant)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, cast
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
@@ -13,6 +13,7 @@ from autopop.evaluators.remote import CallLog, Post, RemoteCheck
 from autopop.models import Call, EvaluationRun, Provider, ReplayStatus, RunJob, Trigger
 from autopop.runs import commits, inputs, scoring
 from autopop.runs.commits import CallDetails, NewReplay
+from autopop.runs.inputs import RowToScore
 from autopop.runs.remote.outages import Caller
 from autopop.runs.remote.retrying_client import RetryingClient, Values
 from autopop.runs.replay.candidate import Candidate, FreshAnswer
@@ -24,49 +25,46 @@ from autopop.text.hashing import identity_of
 RECORDED_REQUEST_CHARACTERS = 100_000
 
 
-Made = TypeVar("Made", NewResult, NewReplay)
-
-
 class CandidateOutcome(ScoreOutcome):
     answer: inputs.Cells
 
 
-class CallStrategy(ABC, Generic[Made]):
+class CallStrategy(ABC):
     """What a job sends and stores for each row. Making one raises ValidationError if the job cannot run."""
 
     provider: Provider
     caller: Caller
+    results: Sequence[object]  # Those that have been added since the last commit.
 
     @abstractmethod
     def make_client(self, post: Post) -> RetryingClient: ...
 
     @abstractmethod
-    def next_batch(self, *, after: int, limit: int) -> tuple[list[inputs.RowToScore], bool]:
+    def next_batch(self, *, after: int, limit: int) -> tuple[list[RowToScore], bool]:
         """The next rows that have no result yet, and whether there are more."""
 
     @abstractmethod
-    def inputs_of(self, row: inputs.RowToScore) -> tuple[UUID, Values]:
+    def inputs_of(self, row: RowToScore) -> tuple[UUID, Values]:
         """The digest under which the row's answer is stored and reused, and the values to send."""
 
     def reusable_calls(self, digests: Sequence[UUID]) -> QuerySet[Call]:
         return Call.objects.with_verdict(digests)
 
     @abstractmethod
-    def result_of(
-        self, row: inputs.RowToScore, outcome: ScoreOutcome, call_id: int | None = None
-    ) -> Made: ...
+    def add_result(self, row: RowToScore, outcome: ScoreOutcome, call_id: int | None = None) -> None: ...
 
     @abstractmethod
-    def commit(self, results: Sequence[Made], *, is_last: bool) -> bool:
+    def commit(self, *, is_last: bool) -> bool:
         """Save the results and renew the lease. Returns False if the lease was lost."""
 
 
-class ScoringStrategy(CallStrategy[NewResult]):
+class ScoringStrategy(CallStrategy):
     """Asks a judge, or another remote evaluator, for verdicts, and stores each as an `EvaluationResult`."""
 
     def __init__(self, job: RunJob) -> None:
         run_evaluator = job.evaluators.select_related("version").get()
         self.job, self.version, self.mapping = job, run_evaluator.version, run_evaluator.column_mapping
+        self.results: list[NewResult] = []
         self.caller = Caller(version_id=self.version.pk)
         try:
             check = check_of(self.version)
@@ -78,10 +76,10 @@ class ScoringStrategy(CallStrategy[NewResult]):
     def make_client(self, post: Post) -> RetryingClient:
         return RetryingClient(self.check, self.provider, post)
 
-    def next_batch(self, *, after: int, limit: int) -> tuple[list[inputs.RowToScore], bool]:
+    def next_batch(self, *, after: int, limit: int) -> tuple[list[RowToScore], bool]:
         return inputs.next_batch(self.job, after=after, limit=limit, unscored_by=self.version.evaluator_id)
 
-    def inputs_of(self, row: inputs.RowToScore) -> tuple[UUID, Values]:
+    def inputs_of(self, row: RowToScore) -> tuple[UUID, Values]:
         values = scoring.inputs_of(self.check, self.mapping, row.cells)
         return identity_of(self.version.pk, jsontext.encode_sorted(values).decode()), values
 
@@ -89,21 +87,21 @@ class ScoringStrategy(CallStrategy[NewResult]):
         # A run that asks for fresh verdicts reuses only its own.
         return Call.objects.with_verdict(digests, run_id=self.job.run_id if self.job.run.is_fresh else None)
 
-    def result_of(
-        self, row: inputs.RowToScore, outcome: ScoreOutcome, call_id: int | None = None
-    ) -> NewResult:
-        return inputs.result_of(self.job, row, self.version.evaluator_id, outcome, call_id)
+    def add_result(self, row: RowToScore, outcome: ScoreOutcome, call_id: int | None = None) -> None:
+        self.results.append(inputs.result_of(self.job, row, self.version.evaluator_id, outcome, call_id))
 
-    def commit(self, results: Sequence[NewResult], *, is_last: bool) -> bool:
+    def commit(self, *, is_last: bool) -> bool:
+        results, self.results = self.results, []
         return commits.save_results(self.job, results, is_last=is_last)
 
 
-class ReplayStrategy(CallStrategy[NewReplay]):
+class ReplayStrategy(CallStrategy):
     """Asks the run's candidate for fresh answers, and stores each as a `Replay` for other jobs to score."""
 
     def __init__(self, job: RunJob) -> None:
         self.job, self.masks = job, job.run.dataset.masks
         self.candidate = Candidate.model_validate(job.run.candidate)
+        self.results: list[NewReplay] = []
         self.caller = Caller(run_id=job.run_id)
         self.first_run_id = _before_retries(job.run).pk
         try:
@@ -114,19 +112,17 @@ class ReplayStrategy(CallStrategy[NewReplay]):
     def make_client(self, post: Post) -> RetryingClient:
         return CandidateClient(self.candidate, self.provider, post, masks=self.masks)
 
-    def next_batch(self, *, after: int, limit: int) -> tuple[list[inputs.RowToScore], bool]:
+    def next_batch(self, *, after: int, limit: int) -> tuple[list[RowToScore], bool]:
         return inputs.next_to_replay(self.job, after=after, limit=limit)
 
-    def inputs_of(self, row: inputs.RowToScore) -> tuple[UUID, Values]:
+    def inputs_of(self, row: RowToScore) -> tuple[UUID, Values]:
         # Only the run and its retries reuse an answer, because the bot behind an address can change.
         digest = identity_of("replay", self.first_run_id, row.version_id)
         return digest, self.candidate.values_for(row.row_id, row.cells)
 
-    def result_of(
-        self, row: inputs.RowToScore, outcome: ScoreOutcome, call_id: int | None = None
-    ) -> NewReplay:
+    def add_result(self, row: RowToScore, outcome: ScoreOutcome, call_id: int | None = None) -> None:
         answer = cast(CandidateOutcome, outcome).get("answer", {})
-        return {
+        replay: NewReplay = {
             "run_id": self.job.run_id,
             "row_id": row.row_id,
             "row_version_id": row.version_id,
@@ -140,8 +136,10 @@ class ReplayStrategy(CallStrategy[NewReplay]):
             "latency_ms": answer.get("latency_ms"),
             "tokens": answer.get("tokens"),
         }
+        self.results.append(replay)
 
-    def commit(self, results: Sequence[NewReplay], *, is_last: bool) -> bool:
+    def commit(self, *, is_last: bool) -> bool:
+        results, self.results = self.results, []
         return commits.save_replays(self.job, results, is_last=is_last)
 
 
