@@ -88,7 +88,7 @@ class RuleForm(NamedForm[Rule]):
 
     preview: Preview | None = None
     preview_problem = ""
-    dropped: waiting.Count | None = None
+    dropped: waiting.DroppedCount | None = None
 
     class Meta:
         model = Rule

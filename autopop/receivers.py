@@ -13,8 +13,7 @@ from autopop.datasets.signals import rows_appended, rows_superseded
 from autopop.db import queue
 from autopop.maintenance import erasure
 from autopop.models import Flag, Rule, Source
-from autopop.rules import moves as row_moves
-from autopop.rules import skipped_items
+from autopop.rules import orphans, skipped_items
 from autopop.runs import totals
 from autopop.traffic.moves import TurnRef, turns_moved
 from autopop.traffic.tombstones import erased_sessions_resent
@@ -44,7 +43,7 @@ def erase_resent_sessions(source: Source, session_ids: list[str], **_: Any) -> N
 def move_rows(
     source_id: int, moves: list[tuple[TurnRef, TurnRef]], emptied: dict[int, int | None], **_: Any
 ) -> None:
-    row_moves.follow(source_id=source_id, moves=moves, emptied=emptied)
+    orphans.move_rows(source_id=source_id, moves=moves, emptied=emptied)
 
 
 @receiver(pre_delete, sender=Rule)

@@ -2,15 +2,13 @@
 
 from autopop.filters.filterset import ConversationFilter, candidates, check, matching, matching_sessions
 from autopop.filters.syntax import Condition, parse, unparse
-from autopop.filters.vocabulary import FIELDS, OPERATORS, Field, Operator
+from autopop.filters.vocabulary import FIELDS, OPERATORS
 
 __all__ = [
     "FIELDS",
     "OPERATORS",
     "Condition",
     "ConversationFilter",
-    "Field",
-    "Operator",
     "candidates",
     "check",
     "matching",

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from django.db.models import Case, F, Func, IntegerField, JSONField, When
+from django.db.models import Case, F, Func, IntegerField, When
 from django.db.models.lookups import LessThan
 
 from autopop.filters.vocabulary import FIELDS
@@ -17,15 +17,8 @@ MAX_OFFERED = 100
 MAX_LENGTH = 100
 MAX_METADATA_BYTES = 2000  # Larger metadata is not read. This is the stored size, after compression.
 
-_SMALL_METADATA = Case(
-    When(
-        LessThan(
-            Func("metadata", function="pg_column_size", output_field=IntegerField()), MAX_METADATA_BYTES
-        ),
-        then=F("metadata"),
-    ),
-    output_field=JSONField(),
-)
+_METADATA_BYTES = Func("metadata", function="pg_column_size", output_field=IntegerField())
+_SMALL_METADATA = Case(When(LessThan(_METADATA_BYTES, MAX_METADATA_BYTES), then=F("metadata")))
 
 
 class Suggestions:
@@ -33,23 +26,16 @@ class Suggestions:
 
     def __init__(self, source: Source) -> None:
         self._seen: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-        self._count(None, **{name: list(field.choices) for name, field in FIELDS.items() if field.choices})
+        for name, field in FIELDS.items():
+            self._seen[name, ""].update(field.choices)
         recent = source.sessions.order_by("-revision", "-id")[:RECENT_SESSIONS]
         sessions = list(recent.values_list("pk", "user", "tags", _SMALL_METADATA))
         for _, user, tags, metadata in sessions:
             self._count(metadata, user=[user], tags=tags)
         messages = Message.objects.filter(session__in=[pk for pk, *_ in sessions], retired=False)
         columns = messages.order_by("-session_id").values_list("model", "tools", "tags", _SMALL_METADATA)
-        found = list(columns[:RECENT_MESSAGES])
-        self._count(
-            None,
-            model=[model for model, *_ in found],
-            tool=[tool for _, tools, *_ in found for tool in tools],
-            tags=[tag for *_, tags, _ in found for tag in tags],
-        )
-        for *_, metadata in found:
-            if metadata:
-                self._count(metadata)
+        for model, tools, tags, metadata in columns[:RECENT_MESSAGES]:
+            self._count(metadata, model=[model], tool=tools, tags=tags)
 
     def values(self, field: str, key: str = "") -> list[str]:
         return _offered(self._seen.get((field, key), Counter()))
@@ -57,10 +43,9 @@ class Suggestions:
     def metadata_keys(self) -> list[str]:
         return _offered(Counter({key: seen.total() for (_, key), seen in self._seen.items()}))
 
-    def _count(self, metadata: Any, **fields: list[str]) -> None:
+    def _count(self, metadata: dict[str, Any] | None, **fields: list[str]) -> None:
         for field, values in fields.items():
-            if values:
-                self._seen[field, ""].update(values)
+            self._seen[field, ""].update(values)
         for key, value in _leaves(metadata or {}):
             self._seen["metadata", key][jsontext.as_text(value)] += 1
 

@@ -63,7 +63,7 @@ class PeriodForm(SavingForm, forms.Form):
         days = {"since": given["since"], "until": given["until"] and given["until"] + timedelta(days=1)}
         return {name: datetime.combine(day, time.min, given["zone"]) for name, day in days.items() if day}
 
-    def store(self) -> backfills.Count | Backfill:
+    def store(self) -> backfills.RowCount | Backfill:
         return backfills.count(self.rule, **self.bounds())
 
 

@@ -6,14 +6,6 @@ from autopop.models.channels import Channel, ChannelType, Delivery, DeliveryEven
 from autopop.models.datasets import Dataset, HistoryTurn, Mode, Row, RowOrigin, RowState, RowVersion
 from autopop.models.evaluation import ConfigEvaluator, EvaluationConfig, Evaluator, EvaluatorVersion
 from autopop.models.imports import ConflictingLine, Import, ImportChunk, ImportLine, ImportStatus
-from autopop.models.ingestion import (
-    Backfill,
-    BackfillStatus,
-    IngestionCounts,
-    RuleActivity,
-    SkippedItem,
-    SkippedItemState,
-)
 from autopop.models.maintenance import MaskJob, Purge, SourceName, TeamSalt, Tombstone
 from autopop.models.monitoring import (
     Heartbeat,
@@ -29,12 +21,18 @@ from autopop.models.reports import Report
 from autopop.models.results import EvaluationResult, HourlyRollup, ResultStatus, ScoredRowCount
 from autopop.models.reviews import LabelImport, Review, ReviewOrigin, VerdictType
 from autopop.models.rules import (
+    Backfill,
+    BackfillStatus,
     DatasetAutoPopulationRule,
     DatasetIngestionEntry,
     FormerFilter,
+    IngestionCounts,
     IngestionStatus,
     PendingSession,
     Rule,
+    RuleActivity,
+    SkippedItem,
+    SkippedItemState,
 )
 from autopop.models.runs import (
     ACTIVE_STATUSES,

@@ -1,6 +1,10 @@
+"""Rules, their cursors and pending lists, the record of what they did, and backfills."""
+
 from collections.abc import Collection
 from typing import Self
 
+from django.conf import settings
+from django.contrib.postgres.fields import ArrayField
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.db.models import Q, Sum
@@ -24,7 +28,7 @@ class IngestionStatus(models.TextChoices):
 class DatasetAutoPopulationRule(NamedModel, LeasedModel):
     """Appends a source's matching sessions, or turns, to a dataset."""
 
-    MAX_CRASHES = 3  # This many count as one failed tick.
+    MAX_CRASHES = 3  # This many count as one failed run.
 
     dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="rules")
     source = models.ForeignKey(Source, models.CASCADE, related_name="rules")
@@ -39,16 +43,16 @@ class DatasetAutoPopulationRule(NamedModel, LeasedModel):
     )
     skip_duplicates = models.BooleanField(default=False)
 
-    # The source's revision when the rule began, and when it last changed its mind about what is behind it.
+    # The source's revision when the rule was created, when its criteria last changed, and when it last
+    # skipped ahead. It adds nothing that is unchanged since it skipped ahead.
     start_revision = models.BigIntegerField(default=0, editable=False)
-    changed_revision = models.BigIntegerField(default=0, editable=False)
-    # The source's revision when the rule last skipped ahead. It adds nothing that is unchanged since.
-    skipped_revision = models.BigIntegerField(default=0, db_default=0, editable=False)
-    # The last session read, in the order of (revision, id).
+    criteria_revision = models.BigIntegerField(default=0, editable=False)
+    skip_ahead_revision = models.BigIntegerField(default=0, db_default=0, editable=False)
+    # The last session that it read, in the order of (revision, id).
     cursor_revision = models.BigIntegerField(default=0, editable=False)
     cursor_session = models.BigIntegerField(default=0, editable=False)
-    # Where it last had read everything. A session that keeps changing stays ahead of the cursor, so
-    # its unread messages are those after this, not those after the cursor.
+    # The revision at which it last had read everything. A session that keeps changing stays ahead of the
+    # cursor, so its unread messages are those after this revision, and not only those after the cursor.
     caught_up_revision = models.BigIntegerField(default=0, editable=False)
 
     last_ingested_at = models.DateTimeField(null=True, blank=True, editable=False)
@@ -72,7 +76,7 @@ class DatasetAutoPopulationRule(NamedModel, LeasedModel):
 
     @property
     def was_backfilled_last(self) -> bool:
-        """Only a backfill stores rows later than the last run. An error stays in view all the same."""
+        """Whether a backfill added rows after the rule's last run, and there is no error to show instead."""
         stored, ran = self.last_ingested_at, self.last_run_at
         return bool(stored and not self.last_error and (not ran or stored > ran))
 
@@ -82,7 +86,7 @@ class DatasetAutoPopulationRule(NamedModel, LeasedModel):
 
     @property
     def awaits_first_rows(self) -> bool:
-        """Whether its dataset is empty, but for single sessions that someone had it add."""
+        """Whether its dataset is empty, apart from single sessions that someone told the rule to add."""
         chosen = self.backfills.exclude(session_ids=None).aggregate(rows=Sum("added", default=0))["rows"]
         return bool(self.dataset.row_count <= chosen)
 
@@ -95,13 +99,13 @@ Rule = DatasetAutoPopulationRule
 
 
 class FormerFilter(models.Model):
-    """How a rule chose before an edit. It is kept while sessions that it would have added still wait."""
+    """A rule's criteria from before an edit, kept while sessions that they would add are still waiting."""
 
     rule = models.ForeignKey(Rule, models.CASCADE, related_name="former_filters")
     source = models.ForeignKey(Source, models.CASCADE, related_name="+")
     filter = models.TextField(blank=True)
     sample_rate = models.FloatField()
-    last_message_id = models.BigIntegerField(help_text="Turns that start after this came after the edit.")
+    last_message_id = models.BigIntegerField(help_text="The newest message at the time of the edit.")
 
     def __str__(self) -> str:
         return f"Former filter {self.pk} of rule {self.rule_id}"
@@ -114,16 +118,15 @@ class RuleSessionQuerySet(models.QuerySet[M]):
 
 
 class PendingSession(models.Model):
-    """A session that a rule's cursor has passed, but that must wait."""
+    """A session that a rule's cursor has passed, but that the rule must read again later."""
 
     rule = models.ForeignKey(Rule, models.CASCADE, related_name="pending", **UNCHECKED)
     session = models.ForeignKey(Session, models.CASCADE, related_name="+", **UNCHECKED)
-    since_revision = models.BigIntegerField(help_text="Its changes after this are unread.")
+    since_revision = models.BigIntegerField(help_text="Changes after this revision are unread.")
     due_at = models.DateTimeField()
     is_capped = models.BooleanField(help_text="It waits for the daily cap, and not for quiet.")
-    first_filter_id = models.BigIntegerField(
-        null=True, blank=True, help_text="This former filter of the rule, and each later one, can add it too."
-    )
+    # This `FormerFilter` of the rule, and each later one, can add the session too.
+    first_filter_id = models.BigIntegerField(null=True, blank=True)
 
     objects = RuleSessionQuerySet["PendingSession"].as_manager()
 
@@ -143,7 +146,7 @@ class PendingSession(models.Model):
 
 
 class DatasetIngestionEntry(models.Model):
-    """Which rule took which session, or which turn (by its first message), into which row."""
+    """Records that a rule selected a session, or a turn (named by its first message), for a row."""
 
     rule = models.ForeignKey(Rule, models.DO_NOTHING, related_name="entries", **UNCHECKED)
     row = models.ForeignKey(Row, models.DO_NOTHING, related_name="entries", **UNCHECKED)
@@ -172,3 +175,113 @@ class DatasetIngestionEntry(models.Model):
 
     def __str__(self) -> str:
         return f"Rule {self.rule_id} took row {self.row_id}"
+
+
+class SkippedItemState(models.TextChoices):
+    CURRENT = "standing", "Standing"
+    OUTDATED = "outdated"  # The row that it duplicated has changed or gone.
+    REOPENED = "reopened"  # It was outdated, and the rule has put its session on the pending list.
+
+
+class SkippedItem(models.Model):
+    """A session or turn that a rule wanted but did not add, and why."""
+
+    rule = models.ForeignKey(Rule, models.CASCADE, related_name="skipped_items", db_constraint=False)
+    session = models.ForeignKey(Session, models.CASCADE, related_name="+", db_constraint=False)
+    turn = models.IntegerField(null=True, blank=True)
+    revision = models.BigIntegerField(help_text="The session's revision when it was read.")
+    since_revision = models.BigIntegerField(default=0, help_text="Reading from this revision finds it again.")
+    duplicate_of = models.ForeignKey(
+        Row, models.DO_NOTHING, null=True, blank=True, related_name="+", db_constraint=False
+    )
+    reason = models.TextField(blank=True, help_text="Why it could not be read, if it is no duplicate.")
+    state = models.CharField(
+        max_length=10, choices=SkippedItemState, db_default=SkippedItemState.CURRENT.value
+    )
+
+    objects = RuleSessionQuerySet["SkippedItem"].as_manager()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["rule"], condition=models.Q(state="outdated"), name="skipped_item_outdated")
+        ]
+
+    def __str__(self) -> str:
+        return f"Rule {self.rule_id} left out session {self.session_id}"
+
+
+class IngestionCounts(models.Model):
+    read = models.BigIntegerField(default=0, help_text="Sessions that were read.")
+    matched = models.BigIntegerField(default=0, help_text="Sessions or, in message mode, turns.")
+    added = models.BigIntegerField(default=0)
+    refreshed = models.BigIntegerField(default=0, help_text="Rows that got a new version, or were retired.")
+    duplicates = models.BigIntegerField(default=0)
+    skipped = models.BigIntegerField(default=0, help_text="Items that could not be read.")
+    error = models.TextField(blank=True)
+
+    class Meta:
+        abstract = True
+
+
+class RuleActivity(IngestionCounts):
+    """An entry of a rule's history: an error, one minute's runs, or a period in which nothing was added."""
+
+    rule = models.ForeignKey(Rule, models.CASCADE, related_name="history", db_index=False)
+    status = models.CharField(max_length=10, choices=IngestionStatus)
+    is_backfill = models.BooleanField(default=False)
+    ticks = models.BigIntegerField(default=0)  # The number of runs. The REST API uses this name.
+    duration_ms = models.FloatField(default=0, help_text="The total of all its runs.")
+    started_at = models.DateTimeField()
+    ended_at = models.DateTimeField(db_index=True)
+
+    class Meta:
+        verbose_name_plural = "rule activities"
+        indexes = [models.Index(fields=["rule", "id"], name="activity_by_rule")]
+
+    def __str__(self) -> str:
+        return f"Rule {self.rule_id} at {self.started_at:%Y-%m-%d %H:%M}"
+
+
+class BackfillStatus(models.TextChoices):
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Backfill(IngestionCounts, LeasedModel):
+    """Adds past sessions to a dataset: those that a rule matches or, with no rule, those that were picked."""
+
+    MAX_CRASHES = Rule.MAX_CRASHES * MAX_FAILURES  # As many as disable a rule.
+
+    dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="backfills")
+    source = models.ForeignKey(Source, models.CASCADE, related_name="backfills")
+    rule = models.ForeignKey(Rule, models.CASCADE, null=True, blank=True, related_name="backfills")
+    since = models.DateTimeField(null=True, blank=True)
+    until = models.DateTimeField(null=True, blank=True)
+    session_ids = ArrayField(models.BigIntegerField(), null=True, blank=True)
+    filter = models.TextField(blank=True)
+    filter_mode = models.CharField(max_length=10, choices=Mode, default=Mode.SESSION)
+    # If the rule is edited while its backfill runs, this and `filter` keep the criteria from before.
+    sample_rate = models.FloatField(null=True, blank=True)
+
+    status = models.CharField(max_length=10, choices=BackfillStatus, default=BackfillStatus.RUNNING)
+    total = models.BigIntegerField(default=0, help_text="Sessions to read.")
+    # The last session read, in the order of (started_at, id).
+    cursor_time = models.DateTimeField(null=True, blank=True)
+    cursor_session = models.BigIntegerField(default=0)
+    waiting_ids = ArrayField(models.BigIntegerField(), default=list, blank=True)  # Sessions not yet quiet.
+    started_by = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.SET_NULL, null=True, blank=True, related_name="+"
+    )
+    created_at = models.DateTimeField()
+    finished_at = models.DateTimeField(null=True, blank=True)
+
+    objects = LockingQuerySet["Backfill"].as_manager()
+
+    def __str__(self) -> str:
+        return f"Backfill {self.pk}"
+
+    @property
+    def is_active(self) -> bool:
+        return self.status == BackfillStatus.RUNNING

@@ -1,3 +1,5 @@
+"""Sources, and the sessions, messages and shared texts that they hold."""
+
 from typing import Any, Self
 
 from django.contrib.postgres.fields import ArrayField
@@ -46,52 +48,38 @@ class Session(models.Model):
     source = models.ForeignKey(Source, models.DO_NOTHING, related_name="sessions", **UNCHECKED)
     external_id = models.TextField()
     user = models.TextField(blank=True)
-    former_users = ArrayField(
-        models.TextField(), db_default=[], blank=True, help_text="Kept so that erasure finds it."
-    )
+    # Users that the session had before `user` was replaced. Erasing one of them erases the session.
+    former_users = ArrayField(models.TextField(), db_default=[], blank=True)
     tags = ArrayField(models.TextField(), db_default=[], blank=True)
-    rule_tags = models.JSONField(
-        null=True, blank=True, help_text="For each tag that only tag rules have set, the results that set it."
-    )
+    # Maps each tag that only tag rules have set to the results that set it.
+    rule_tags = models.JSONField(null=True, blank=True)
     metadata = models.JSONField(blank=True)
-    feedback = models.JSONField(db_default=[], blank=True, help_text="From end users.")
+    feedback = models.JSONField(
+        db_default=[], blank=True, help_text="Thumbs, ratings and comments from end users."
+    )
     started_at = models.DateTimeField()
     ended = models.BooleanField()
 
-    # Of the messages that stand. `size` is about their length in bytes, and bounds batches.
+    # These leave out retired messages. `size` is roughly the session's bytes, and is used to bound batches.
     message_count = models.IntegerField()
     turn_count = models.IntegerField()
     size = models.BigIntegerField()
 
-    # The source's revision at the last change of any kind, to the messages, and to the labels
-    # (user, tags, metadata, feedback and start).
+    # The source's revision at the last change of any kind, at the last change to the messages, and at the
+    # last change to the properties (user, tags, metadata, feedback and start).
     revision = models.BigIntegerField()
     messages_revision = models.BigIntegerField()
     properties_revision = models.BigIntegerField()
     messages_changed_at = models.DateTimeField()
-    trimmed_transcripts = ArrayField(
-        models.BigIntegerField(),
-        db_default=[],
-        blank=True,
-        help_text="Digests of transcripts with a trimmed middle.",
-    )
-    sent_properties = ArrayField(
-        models.BigIntegerField(),
-        db_default=[],
-        blank=True,
-        help_text="Digests of the labels sent with the present transcript.",
-    )
-    resends_history = models.BooleanField(
-        null=True,
-        blank=True,
-        help_text="Whether its client posts earlier turns again. Null until that shows.",
-    )
-    awaited_turns = ArrayField(
-        models.BigIntegerField(),
-        db_default=[],
-        blank=True,
-        help_text="Digests of turns that its traces' histories name, and whose own traces have not come.",
-    )
+
+    # Digests by which retries are recognised: of transcripts that came with their middle trimmed, and of the
+    # properties that came with the current transcript.
+    trimmed_transcripts = ArrayField(models.BigIntegerField(), db_default=[], blank=True)
+    sent_properties = ArrayField(models.BigIntegerField(), db_default=[], blank=True)
+    # Whether the client sends earlier turns again with each new one. It is null until a request shows that.
+    resends_history = models.BooleanField(null=True, blank=True)
+    # Digests of turns that appear in the history of a trace, but whose own trace has not arrived.
+    awaited_turns = ArrayField(models.BigIntegerField(), db_default=[], blank=True)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["external_id", "source"], name="session_once")]
@@ -115,7 +103,7 @@ class Session(models.Model):
 
 
 def references_index(name: str) -> GinIndex:
-    """Finds what refers to a text. Every lookup reads its list of new entries, so that is kept short."""
+    """Index what refers to a text. Every look-up scans the index's pending list, so that is kept short."""
     return GinIndex(fields=["refs"], condition=Q(refs__isnull=False), gin_pending_list_limit=64, name=name)
 
 
@@ -125,9 +113,7 @@ class Text(models.Model):
     source = models.ForeignKey(Source, models.DO_NOTHING, related_name="texts", **UNCHECKED)
     digest = models.BigIntegerField()
     content = models.TextField()
-    refs = ArrayField(
-        models.BigIntegerField(), null=True, blank=True, help_text="Digests of the texts that it refers to."
-    )
+    refs = ArrayField(models.BigIntegerField(), null=True, blank=True)  # Digests of the texts it refers to.
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["source", "digest"], name="text_once")]
@@ -143,7 +129,7 @@ def message_content() -> Any:
     return Coalesce("own_content", Subquery(shared.values("content")))
 
 
-# The same in SQL, for a message named `m`.
+# The same as `message_content` in SQL, for a message named `m`.
 MESSAGE_CONTENT = """coalesce(m.own_content, (
     SELECT content FROM autopop_text WHERE source_id = m.source_id AND digest = m.digest
 ))"""
@@ -163,20 +149,20 @@ class MessageQuerySet(models.QuerySet["Message"]):
 
 
 class Message(models.Model):
-    """A message's words never change. It is retired when a regenerated ending takes its position.
+    """A message's role and text never change. It is retired when a regenerated answer takes its position.
 
-    A late span can still bring its details up to date, such as its tokens and latency.
+    A late span can still update its details, such as its tokens and latency.
     """
 
     source = models.ForeignKey(Source, models.DO_NOTHING, related_name="messages", **UNCHECKED)
     session = models.ForeignKey(Session, models.CASCADE, related_name="messages", **UNCHECKED)
     position = models.IntegerField()
-    turn = models.IntegerField(help_text="From 1. Messages before the first user message have 0.")
+    turn = models.IntegerField(help_text="Counted from 1. Messages before the first question have 0.")
     starts_turn = models.BooleanField()
     retired = models.BooleanField()
-    is_open = models.BooleanField(db_default=False, help_text="It ends a turn that an agent is still at.")
+    is_open = models.BooleanField(db_default=False, help_text="An agent is still working on its turn.")
     revision = models.BigIntegerField(help_text="The source's revision when it last changed.")
-    digest = models.BigIntegerField(help_text="Of the role, content and tool calls.")
+    digest = models.BigIntegerField(help_text="A hash of the role, content and tool calls.")
     size = models.IntegerField()
 
     external_id = models.TextField(blank=True)
@@ -188,8 +174,8 @@ class Message(models.Model):
     tool_call_id = models.TextField(blank=True)
     tools = ArrayField(models.TextField(), db_default=[], blank=True, help_text="The names in tool_calls.")
     name = models.TextField(blank=True)
-    created_at = models.DateTimeField(help_text="By the sender's clock.")
-    has_sent_time = models.BooleanField(db_default=False, help_text="If not, `created_at` is a default.")
+    created_at = models.DateTimeField(help_text="The time by the sender's clock.")
+    has_sent_time = models.BooleanField(db_default=False, help_text="Whether the sender gave its time.")
     received_at = models.DateTimeField()
     model = models.TextField(blank=True)
     tokens = models.BigIntegerField(null=True, blank=True, help_text="Input and output together.")
@@ -201,7 +187,7 @@ class Message(models.Model):
     tags = ArrayField(models.TextField(), db_default=[], blank=True)
     metadata = models.JSONField(null=True, blank=True)
     context = ExactJSONField(null=True, blank=True)
-    trace_id = models.UUIDField(null=True, blank=True, help_text="Of the trace that it was derived from.")
+    trace_id = models.UUIDField(null=True, blank=True, help_text="The trace that it was derived from.")
 
     objects = MessageQuerySet.as_manager()
 

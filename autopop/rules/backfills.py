@@ -31,12 +31,12 @@ OPEN_TURN_RETRY = timedelta(seconds=5)
 COUNT_SECONDS = 2.0
 
 
-class Count(NamedTuple):
+class RowCount(NamedTuple):
     rows: int  # Rows that are not in the dataset yet, including any that would be skipped as duplicates.
     is_exact: bool  # If not, the sessions that there was no time to read were estimated from a sample.
 
 
-def count(rule: Rule, *, since: datetime | None = None, until: datetime | None = None) -> Count:
+def count(rule: Rule, *, since: datetime | None = None, until: datetime | None = None) -> RowCount:
     """Count the rows that a backfill of this period would add."""
     plan = _for_period(rule, since=since, until=until)
     deadline = time.monotonic() + COUNT_SECONDS
@@ -46,9 +46,9 @@ def count(rule: Rule, *, since: datetime | None = None, until: datetime | None =
         rows += _count_new(rule, sessions)
         _advance(plan, sessions)
     if not has_more:
-        return Count(rows, is_exact=True)
+        return RowCount(rows, is_exact=True)
     sample, left = cursor.load_sample(_unread(plan))
-    return Count(rows + round(_count_new(rule, sample) * left / max(len(sample), 1)), is_exact=False)
+    return RowCount(rows + round(_count_new(rule, sample) * left / max(len(sample), 1)), is_exact=False)
 
 
 def _count_new(rule: Rule, sessions: list[SessionToRead]) -> int:
@@ -91,10 +91,8 @@ def pick(
     if source.team_id != dataset.team_id:
         raise ValidationError({"dataset": "Choose one of this team's datasets."})
     filters.check(filter, mode=filter_mode)
-    ids = None if session_ids is None else list(session_ids)
-    backfill = Backfill(
-        dataset=dataset, source=source, filter=filter, filter_mode=filter_mode, session_ids=ids
-    )
+    backfill = Backfill(dataset=dataset, source=source, filter=filter, filter_mode=filter_mode)
+    backfill.session_ids = None if session_ids is None else list(session_ids)
     return _enqueue(backfill, by=by)
 
 
@@ -110,7 +108,7 @@ def sweep() -> None:
 
 
 def step(*, backfill_id: int) -> None:
-    """Take one batch, which commits together with the backfill's cursor."""
+    """Ingest one batch, which commits together with the backfill's cursor."""
     with leases.atomic(Backfill, backfill_id):
         _step(backfill_id)
 
@@ -207,14 +205,9 @@ def _enqueue(backfill: Backfill, *, by: User | None) -> Backfill:
 
 
 def _sessions(backfill: Backfill) -> QuerySet[Session]:
-    bounds = {
-        "started_at__gte": backfill.since,
-        "started_at__lt": backfill.until,
-        "pk__among": backfill.session_ids,
-    }
-    return Session.objects.filter(
-        source=backfill.source_id, **{k: v for k, v in bounds.items() if v is not None}
-    )
+    bounds = {"started_at__gte": backfill.since, "started_at__lt": backfill.until}
+    sessions = Session.objects.filter(source=backfill.source_id, **{k: v for k, v in bounds.items() if v})
+    return sessions if backfill.session_ids is None else sessions.filter(pk__among=backfill.session_ids)
 
 
 def _unread(backfill: Backfill) -> QuerySet[Session]:

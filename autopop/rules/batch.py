@@ -25,6 +25,8 @@ from autopop.rules import documents, orphans, selection, skipped_items, whole_hi
 from autopop.rules.cursor import SessionToRead
 from autopop.rules.selection import TrafficItem, load_items
 
+KnownRows = dict[UUID | None, RowRecord]
+
 
 @dataclass
 class BatchResult:
@@ -56,38 +58,35 @@ def ingest_batch(
     known = selection.known_rows(rule, items)
     new, stale = _needing_cells(rule, items, wanted, known)
     needed = [item for item in items if item in stale or (item in new and max_new_rows != 0)]
-    cases, unreadable = documents.make_cases(rule, needed)
+    inputs, unreadable = documents.map_items(rule, needed)
 
     # The dataset is locked before the sessions are checked again. So none can be merged or erased before
     # this commits, and two racing rules cannot both add the same cells.
-    dataset = Dataset.objects.locked().get(pk=rule.dataset_id) if cases else None
+    dataset = Dataset.objects.locked().get(pk=rule.dataset_id) if inputs else None
     if dataset:
-        whole_history.attach(rule, dataset, cases)
+        whole_history.attach(rule, dataset, inputs)
     result = BatchResult(changed=_changed_meanwhile(sessions))
-    result.oversize = _sessions(item for item in needed if item not in cases and item not in unreadable)
+    result.oversize = _sessions(item for item in needed if item not in inputs and item not in unreadable)
     items = [item for item in items if item.session["id"] not in result.changed]
-    addable = [item for item in items if item in cases and item in new]
-    same_cells = (
-        find_duplicates(dataset, {item: cases[item] for item in addable})
-        if dataset and rule.skip_duplicates
-        else {}
-    )
+    addable = [item for item in items if item in inputs and item in new]
+    same_cells = {}
+    if dataset and rule.skip_duplicates:
+        same_cells = find_duplicates(dataset, {item: inputs[item] for item in addable})
     admitted = set([item for item in addable if item not in same_cells][:max_new_rows])
-    appending = [item for item in items if item in admitted or (item in cases and item in stale)]
+    appending = [item for item in items if item in admitted or (item in inputs and item in stale)]
 
     row_ids = {item: known[item.identity]["id"] for item in items if item.identity in known}
     added: set[int] = set()
-    superseded = _retire_vanished(rule, items, known) if rule.mode == Mode.MESSAGE else []
+    superseded = _retire_replaced(rule, items, known) if rule.mode == Mode.MESSAGE else []
     if appending:
         origin = RowOrigin.RULE if rule.pk else RowOrigin.PICKED
-        chosen = [cases[item] for item in appending]
+        chosen = [inputs[item] for item in appending]
         appended = append(dataset_id=rule.dataset_id, rows=chosen, origin=origin, rule_id=rule.pk)
         row_ids.update(zip(appending, appended.row_ids, strict=True))
         added = set(appended.added)
         superseded += appended.revised
-    originals = {
-        item: other if isinstance(other, int) else row_ids.get(other) for item, other in same_cells.items()
-    }
+    # A duplicate is of a stored row, or of another item in this batch, which the cap may have left out.
+    originals = {item: of if isinstance(of, int) else row_ids.get(of) for item, of in same_cells.items()}
     duplicates = {item: row_id for item, row_id in originals.items() if row_id}
     if len(admitted) == max_new_rows:
         result.capped = _sessions(new.difference(admitted, duplicates, unreadable))
@@ -109,10 +108,7 @@ def ingest_batch(
 
 
 def _needing_cells(
-    rule: Rule,
-    items: Sequence[TrafficItem],
-    wanted: set[TrafficItem],
-    known: dict[UUID | None, RowRecord],
+    rule: Rule, items: Sequence[TrafficItem], wanted: set[TrafficItem], known: KnownRows
 ) -> tuple[set[TrafficItem], set[TrafficItem]]:
     """Return the wanted items that have no row yet, and the items whose row this rule must refresh."""
     new, stale = set(), set()
@@ -124,7 +120,7 @@ def _needing_cells(
             item in wanted or (rule.pk and row["rule_id"] == rule.pk)
         ):
             stale.add(item)
-    # An item that was skipped is not tried again until its session changes, or the reason for skipping it.
+    # A skipped item is not tried again until its session, or the row that it duplicates, changes.
     for item, skip in skipped_items.of(rule, list(new)).items():
         if skip.state == SkippedItemState.CURRENT and skip.revision == item.session["revision"]:
             new.remove(item)
@@ -141,24 +137,19 @@ def _changed_meanwhile(sessions: Sequence[SessionToRead]) -> dict[int, SessionTo
     return {pk: session for pk, session in by_id.items() if revisions.get(pk) != session["messages_revision"]}
 
 
-def _retire_vanished(
-    rule: Rule, items: Sequence[TrafficItem], known: dict[UUID | None, RowRecord]
-) -> list[int]:
-    now_there = {(item.session["id"], item.turn): item for item in items}
-    vanished: dict[int, list[int]] = {}
+def _retire_replaced(rule: Rule, items: Sequence[TrafficItem], known: KnownRows) -> list[int]:
+    """Retire the rows of turns that are gone or now have another question, and return their ids."""
+    by_turn = {(item.session["id"], item.turn): item for item in items}
+    replaced: dict[int, list[int]] = {}
     for row in known.values():
-        item = now_there.get((row["session_id"], row["turn"]))
-        if (
-            item
-            and item.identity != row["identity"]
-            and row["state"] == RowState.CURRENT
-            and not row["edited"]
-        ):
-            vanished.setdefault(item.revision, []).append(row["id"])
-    for revision, row_ids in vanished.items():
+        item = by_turn.get((row["session_id"], row["turn"]))
+        is_retirable = row["state"] == RowState.CURRENT and not row["edited"]
+        if item and item.identity != row["identity"] and is_retirable:
+            replaced.setdefault(item.revision, []).append(row["id"])
+    for revision, row_ids in replaced.items():
         gone = Row.objects.filter(pk__among=row_ids)
         rows.retire_rows(dataset_id=rule.dataset_id, rows=gone, revision=revision)
-    return [row_id for row_ids in vanished.values() for row_id in row_ids]
+    return [row_id for row_ids in replaced.values() for row_id in row_ids]
 
 
 def _add_entries(rule: Rule, row_ids: dict[TrafficItem, int], *, added: set[int], now: datetime) -> None:

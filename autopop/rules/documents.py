@@ -69,11 +69,11 @@ Messages = Sequence[StoredMessage]
 
 
 class MappedItems(NamedTuple):
-    cases: dict[TrafficItem, RowInput]
+    inputs: dict[TrafficItem, RowInput]
     unreadable: dict[TrafficItem, str]  # The error for each item whose cells could not be made.
 
 
-def make_cases(rule: Rule, items: Sequence[TrafficItem]) -> MappedItems:
+def map_items(rule: Rule, items: Sequence[TrafficItem]) -> MappedItems:
     """Map the first items, up to `BATCH_BYTES`. Rows repeat prompts, so they can far outweigh messages."""
     columns = rule.mapping or DEFAULT_MAPPING[rule.mode]
     mapped, size = MappedItems({}, {}), 0
@@ -85,7 +85,7 @@ def make_cases(rule: Rule, items: Sequence[TrafficItem]) -> MappedItems:
             logger.warning("Could not read session %s: %s", item.session["id"], type(error).__name__)
             mapped.unreadable[item] = f"Its messages could not be read. {type(error).__name__}: {error}"[:500]
             continue
-        mapped.cases[item] = RowInput(
+        mapped.inputs[item] = RowInput(
             cells=values,
             identity=item.identity,
             occurred_at=item.occurred_at,

@@ -90,8 +90,8 @@ def run_now(rule: Rule) -> None:
 
 def mark_criteria_changed(rule: Rule) -> None:
     """Record that the rule judged all earlier traffic by other criteria, so that explanations can say so."""
-    rule.changed_revision = Source.objects.get(pk=rule.source_id).revision
-    rule.save(update_fields=["changed_revision"])
+    rule.criteria_revision = Source.objects.get(pk=rule.source_id).revision
+    rule.save(update_fields=["criteria_revision"])
 
 
 def _leave_source(rule: Rule) -> None:
@@ -102,9 +102,9 @@ def _leave_source(rule: Rule) -> None:
 
 def _start_from_now(rule: Rule) -> None:
     mark_criteria_changed(rule)
-    cursor.move_to(rule, revision=rule.changed_revision)
-    rule.start_revision, rule.skipped_revision = rule.changed_revision, 0
-    rule.save(update_fields=[*cursor.FIELDS, "start_revision", "skipped_revision"])
+    cursor.move_to(rule, revision=rule.criteria_revision)
+    rule.start_revision, rule.skip_ahead_revision = rule.criteria_revision, 0
+    rule.save(update_fields=[*cursor.FIELDS, "start_revision", "skip_ahead_revision"])
 
 
 def _skip_ahead(rule: Rule) -> None:
@@ -112,7 +112,7 @@ def _skip_ahead(rule: Rule) -> None:
     waiting.drop(rule)
     rule.skipped_items.exclude(state=SkippedItemState.CURRENT).delete()
     # Sessions that already have a row are still read, so that no row stays half finished.
-    its_rows = Row.objects.filter(rule_id__unindexed=rule.pk, session=OuterRef("pk"))
+    its_rows = Row.objects.of_rule(rule.pk).filter(session=OuterRef("pk"))
     with_rows = rule.source.sessions.filter(Exists(its_rows))
     rule.pending.exclude(session__in=with_rows).delete()
     unread = with_rows.filter(revision__gt=rule.caught_up_revision).exclude(
@@ -122,9 +122,9 @@ def _skip_ahead(rule: Rule) -> None:
     cursor.defer(
         rule, ((each, now) for each in unread.values("id", since_revision=Value(rule.caught_up_revision)))
     )
-    cursor.move_to(rule, revision=rule.changed_revision)
-    rule.skipped_revision = rule.changed_revision
-    rule.save(update_fields=[*cursor.FIELDS, "skipped_revision"])
+    cursor.move_to(rule, revision=rule.criteria_revision)
+    rule.skip_ahead_revision = rule.criteria_revision
+    rule.save(update_fields=[*cursor.FIELDS, "skip_ahead_revision"])
 
 
 def check(rule: Rule, dataset: Dataset) -> None:

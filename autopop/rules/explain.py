@@ -147,7 +147,7 @@ class _Explainer:
         if changed <= rule.start_revision:
             reason = "It has not changed since the rule was made. A backfill adds it."
             return ItemStatus(ItemState.BEFORE_RULE, reason)
-        if changed <= rule.changed_revision:
+        if changed <= rule.criteria_revision:
             reason = "The rule had other settings then, or was told to skip ahead. A backfill adds it."
             return ItemStatus(ItemState.PASSED_OVER, reason)
         return ItemStatus(ItemState.MISSING, "The rule should have added it. A backfill does so now.")

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from django.core.exceptions import ValidationError
@@ -26,7 +26,6 @@ from autopop.models import (
 from autopop.models.rules import MAX_FAILURES
 from autopop.rules import cursor, skipped_items, waiting
 from autopop.rules.batch import BatchResult, ingest_batch
-from autopop.rules.cursor import SessionToRead
 from autopop.rules.selection import sessions_with_open_turns
 from autopop.teams import audit, changes, flags
 
@@ -53,7 +52,7 @@ def sweep() -> None:
 
 
 def run_rule(*, rule_id: int, is_asked_for: bool = False) -> None:
-    if is_asked_for:  # so nothing will retry it
+    if is_asked_for:  # A person asked for it, so nothing retries it and it needs no lease.
         _run_rule(rule_id, is_asked_for=True)
         return
     with leases.atomic(Rule, rule_id) as is_claimed:
@@ -67,7 +66,7 @@ def _run_rule(rule_id: int, *, is_asked_for: bool = False, is_claimed: bool = Fa
     rule = enabled.locked(skip_locked=not is_claimed).select_related("dataset").first()
     now, started = clock.now(), time.perf_counter()
     if rule is None:
-        # Whoever holds the lock may have read before the change that woke us.
+        # Whoever holds the lock may have read before the change that caused this wake-up.
         if enabled.exists():
             queue.wake(queue.RUN_RULE, rule_id, at=now + BUSY_RETRY)
         return
@@ -85,11 +84,11 @@ def _run_rule(rule_id: int, *, is_asked_for: bool = False, is_claimed: bool = Fa
         if is_outage(error):
             raise
         logger.exception("Rule %s failed", rule.pk)
-        record_failure(rule, describe(error), now=now, started=started)
+        _record_failure(rule, describe(error), now=now, started=started)
     else:
         # A wake-up that read nothing is not recorded, since it would hide the status of the last real run.
         if counts or is_asked_for or rule.last_run_at is None or rule.last_error:
-            record_success(rule, counts, now=now, started=started)
+            _record_success(rule, counts, now=now, started=started)
 
 
 def _read_batch(rule: Rule, *, now: datetime) -> BatchResult:
@@ -108,15 +107,16 @@ def _read_batch(rule: Rule, *, now: datetime) -> BatchResult:
 
     again = result.changed | result.oversize
     capped = [session for pk, session in result.capped.items() if pk not in again]
-    cursor.defer(
-        rule, [*(wait for wait in waits if wait[1] > now), *((each, now) for each in again.values())]
-    )
+    not_quiet = [(session, due) for session, due in waits if due > now]
+    cursor.defer(rule, not_quiet + [(session, now) for session in again.values()])
     cursor.defer(rule, ((session, today + timedelta(days=1)) for session in capped), is_capped=True)
     # A session that an edit kept would lose its mark if it left the pending list with a turn still open.
     unfinished -= {*again, *result.capped}
     cursor.defer(rule, ((kept[pk], now + OPEN_TURN_RETRY) for pk in unfinished))
     if kept:
-        _release_former_sources_rows(rule, kept.values())
+        # The rule no longer follows a former source, so another rule may keep those rows up to date.
+        if former := [pk for pk, session in kept.items() if session["source_id"] != rule.source_id]:
+            origins.release_from_rule(rule, session_ids=former)
         waiting.delete_unused_filters(rule)
     rule.cap_day, rule.cap_used = today, used + result.counts.get("added", 0)
     rule.save(update_fields=[*cursor.FIELDS, "cap_day", "cap_used"])
@@ -125,13 +125,7 @@ def _read_batch(rule: Rule, *, now: datetime) -> BatchResult:
     return result
 
 
-def _release_former_sources_rows(rule: Rule, sessions: Iterable[SessionToRead]) -> None:
-    """The rule no longer follows these conversations, so another rule may keep their rows up to date."""
-    if ids := [session["id"] for session in sessions if session["source_id"] != rule.source_id]:
-        origins.release_from_rule(rule, session_ids=ids)
-
-
-def record_success(rule: Rule, counts: Mapping[str, int], *, now: datetime, started: float) -> None:
+def _record_success(rule: Rule, counts: Mapping[str, int], *, now: datetime, started: float) -> None:
     if rule.last_error:
         incidents.resolve(rule.alerts.all())
     rule.last_run_at, rule.last_run_status = now, _status(counts)
@@ -151,11 +145,8 @@ def record_activity(
     recent = rule.history.order_by("-pk")[:2]
     activity = next((each for each in recent if each.is_backfill == is_backfill), None)
     is_still_idle = activity and activity.status == status == IngestionStatus.NO_OP
-    if (
-        not activity
-        or activity.error
-        or not (is_still_idle or now - activity.started_at < timedelta(minutes=1))
-    ):
+    is_this_minute = activity and now - activity.started_at < timedelta(minutes=1)
+    if not activity or activity.error or not (is_still_idle or is_this_minute):
         activity = RuleActivity(rule=rule, status=status, is_backfill=is_backfill, started_at=now)
     if status == IngestionStatus.SUCCESS:
         activity.status = status
@@ -165,7 +156,7 @@ def record_activity(
     activity.save()
 
 
-def record_failure(rule: Rule, error: str, *, now: datetime, started: float) -> None:
+def _record_failure(rule: Rule, error: str, *, now: datetime, started: float) -> None:
     """Retry after a growing delay. The third failure in a row disables the rule and raises an alert."""
     rule.last_run_at, rule.last_run_status, rule.last_error = now, IngestionStatus.ERROR, error
     rule.consecutive_failure_count += 1

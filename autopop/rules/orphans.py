@@ -1,17 +1,21 @@
-"""Decides what becomes of an orphan, a row whose session was deleted, when its session id comes again.
+"""Keeps rows linked to their conversations when a session is deleted and resent, or when its turns move.
 
-The orphan keeps the digests of its messages. If the new session starts with the same messages, it is the same
-conversation, and the row is linked to it. Otherwise the row gives up its identity, and a new row is added.
+An orphan is a row whose session was deleted. It keeps the digests of its messages. If a session with the same
+id comes and starts with the same messages, the row is linked to it. Otherwise the row gives up its identity,
+and a new row is added.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from uuid import UUID
+
+from django.db.models import Q
 
 from autopop.datasets import origins
 from autopop.datasets.origins import OrphanLink
-from autopop.models import Dataset, Message, MessageRole, Row, RowState
-from autopop.rules.selection import TrafficItem
+from autopop.models import Dataset, Message, MessageRole, Row, RowState, Rule
+from autopop.rules.selection import TrafficItem, row_identity
+from autopop.traffic.moves import TurnRef
 
 Turns = dict[int | None, list[int]]  # The digests of each turn's messages. None stands for the session.
 
@@ -64,3 +68,22 @@ def _digests(session_ids: set[int]) -> dict[int, Turns]:
             turns[turn].append(digest)
             turns[None].append(digest)
     return found
+
+
+def move_rows(
+    *, source_id: int, moves: Sequence[tuple[TurnRef, TurnRef]], emptied: Mapping[int, int | None]
+) -> None:
+    """Handle `turns_moved`. Rows follow their turns, so that they keep their scores and are not doubled."""
+    sessions = {*emptied, *(old.session["id"] for old, _ in moves)}
+    with_rows = Row.objects.filter(session_id__among=sessions).values("dataset")
+    # A dataset with no such row is locked too, because its rule may be about to add one for the old place.
+    with_rules = Rule.objects.filter(source=source_id).values("dataset")
+    destinations = {
+        row_identity(*old): origins.Destination(row_identity(*new), new.session["id"], new.turn)
+        for old, new in moves
+    }
+    for dataset in Dataset.objects.locked().filter(Q(pk__in=with_rules) | Q(pk__in=with_rows)):
+        origins.move_rows(dataset, destinations, emptied=list(emptied))
+    for old_pk, new_pk in emptied.items():
+        if new_pk:
+            origins.reassign_session(old_pk, new_pk)

@@ -66,10 +66,12 @@ def preview(rule: Rule) -> Preview:
 
 
 def _samples(rule: Rule, wanted: list[TrafficItem]) -> list[SampleRow]:
-    cases = documents.make_cases(rule, wanted[: DOCUMENTS if rule.skip_duplicates else SAMPLES]).cases
-    duplicates = find_duplicates(rule.dataset, cases) if rule.skip_duplicates else {}
-    shown = [item for item in cases if item not in duplicates][:SAMPLES]
-    return [SampleRow(item.session, item.turn, mask_cells(rule.dataset, cases[item].cells)) for item in shown]
+    inputs = documents.map_items(rule, wanted[: DOCUMENTS if rule.skip_duplicates else SAMPLES]).inputs
+    duplicates = find_duplicates(rule.dataset, inputs) if rule.skip_duplicates else {}
+    shown = [item for item in inputs if item not in duplicates][:SAMPLES]
+    return [
+        SampleRow(item.session, item.turn, mask_cells(rule.dataset, inputs[item].cells)) for item in shown
+    ]
 
 
 def _documents(rule: Rule, items: list[TrafficItem]) -> list[dict[str, Any]]:

@@ -42,23 +42,23 @@ SET first_filter_id = coalesce(pending.first_filter_id, excluded.first_filter_id
 """
 
 
-class Count(NamedTuple):
+class DroppedCount(NamedTuple):
     sessions: int
     is_exact: bool  # If not, the sessions that there was no time to read were estimated from a sample.
 
 
-def count_dropped(edited: Rule) -> Count:
+def count_dropped(edited: Rule) -> DroppedCount:
     """Count the waiting sessions that would give a row under the stored settings, but not the edited ones."""
     stored = Rule.objects.get(pk=edited.pk)
     dropped, rest = _scan(stored, edited)
     if rest is None:
-        return Count(len(dropped), is_exact=True)
+        return DroppedCount(len(dropped), is_exact=True)
     sample, left = cursor.load_sample(rest)
     try:
         share = len(_dropped_among(sample, stored, edited)) / max(len(sample), 1)
     except TooSlow:
         share = 1
-    return Count(len(dropped) + round(share * left), is_exact=False)
+    return DroppedCount(len(dropped) + round(share * left), is_exact=False)
 
 
 def keep(stored: Rule, edited: Rule) -> None:
@@ -138,7 +138,7 @@ def passed_over(rule: Rule, items: Sequence[TrafficItem]) -> set[TrafficItem]:
 
     Two kinds are still wanted: a turn that replaces one with a row, and a duplicate whose original is gone.
     """
-    old = [item for item in items if last_change(item) <= rule.skipped_revision and not item.is_open]
+    old = [item for item in items if last_change(item) <= rule.skip_ahead_revision and not item.is_open]
     rows = selection.known_rows(rule, old).values()
     with_rows = {(row["session_id"], row["turn"]) for row in rows if row["state"] != RowState.DELETED}
     reopened = {

@@ -43,21 +43,21 @@ LATERAL (
 """
 
 
-def attach(rule: Rule, dataset: Dataset, cases: Mapping[TrafficItem, RowInput]) -> None:
-    """Set each case's `history`. The caller locks the dataset, and then checks that no session changed."""
+def attach(rule: Rule, dataset: Dataset, inputs: Mapping[TrafficItem, RowInput]) -> None:
+    """Set each input's `history`. The caller locks the dataset, and then checks that no session changed."""
     if rule.mode != Mode.MESSAGE:
         return
     columns = _history_columns(rule)
-    long = [item for item in cases if item.has_long_history] if any(columns.values()) else []
+    long = [item for item in inputs if item.has_long_history] if any(columns.values()) else []
     ends, unsaved = _chains(dataset, long) if long else ({}, {})
     whole, cut = histories.History(None, {}), histories.History(None, dict.fromkeys(columns))
-    for item, case in cases.items():
+    for item, row_input in inputs.items():
         if not item.has_long_history:
-            case.history = whole
+            row_input.history = whole
         elif item.message_id in ends:
-            case.history = histories.History(ends[item.message_id]["id"], columns, unsaved)
+            row_input.history = histories.History(ends[item.message_id]["id"], columns, unsaved)
         else:
-            case.history = cut
+            row_input.history = cut
 
 
 def _history_columns(rule: Rule) -> HistoryColumns:
@@ -103,9 +103,7 @@ def _unstored_turns(
     """Each turn from a session's first unstored one on, with the message that follows it."""
     # The latest turns were loaded for the rows' cells, so only a gap before those may be left to read.
     ranges = {pk: (first_turns.get(pk, 0), items[0].dialogue[0].turn - 1) for pk, items in by_session.items()}
-    gaps = documents.load_messages(
-        {pk: (first, last) for pk, (first, last) in ranges.items() if first <= last}
-    )
+    gaps = documents.load_messages({pk: turns for pk, turns in ranges.items() if turns[0] <= turns[1]})
     pairs = []
     for pk, items in by_session.items():
         first, last = first_turns.get(pk, 0), items[-1].turn or 0

@@ -82,9 +82,8 @@ class SessionDraft:
         """Apply the change to the messages, and the update's properties. Its own messages are not read."""
         session = self.session
         starts = [update.started_at, change.new[0]["created_at"] if change.new else None]
-        started_at = min(
-            filter(None, [session["started_at"] if self._has_start else None, *starts]), default=self.now
-        )
+        starts.append(session["started_at"] if self._has_start else None)
+        started_at = min(filter(None, starts), default=self.now)
         self._has_start = True
         if change.trimmed_digest is not None:
             self.set_bookkeeping(trimmed_transcripts=[*session["trimmed_transcripts"], change.trimmed_digest])
@@ -95,9 +94,8 @@ class SessionDraft:
         if change.new:
             # A message with no time gets its session's start if the two come together, and else the present.
             self._add(change.new, default_time=started_at if self.is_new else self.now)
-        self._merge_properties(
-            update, started_at=started_at, is_stale=change.is_stale or self._is_retry(update)
-        )
+        is_stale = change.is_stale or self._is_retry(update)
+        self._merge_properties(update, started_at=started_at, is_stale=is_stale)
         if update.tags and session["rule_tags"]:
             # Once the client has sent a tag itself, no tag rule may remove it.
             others = {tag: setters for tag, setters in session["rule_tags"].items() if tag not in update.tags}

@@ -7,7 +7,6 @@ spans does so inside `releasing`, which then deletes the texts that nothing else
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from operator import itemgetter
-from typing import TypedDict
 
 from django.db import connection
 from django.db.models import BigIntegerField, Func, QuerySet
@@ -48,13 +47,6 @@ RETURNING refs
 """
 
 
-class TextRecord(TypedDict):
-    source_id: int
-    digest: int
-    content: str
-    refs: list[int] | None
-
-
 def lock(source_id: int, *, shared: bool = False) -> None:
     """Lock the source's spans and texts until commit.
 
@@ -73,16 +65,16 @@ def share_long(source_id: int, messages: Sequence[MessageRecord]) -> None:
         if (content := message["own_content"]) and len(content) >= shortest and not message["tool_calls"]:
             contents[message["digest"]], message["own_content"] = content, None
     missing = contents.keys() - stored(source_id, contents)
-    save([record(source_id, digest, contents[digest]) for digest in missing])
+    save(source_id, [(digest, contents[digest], None) for digest in missing])
 
 
-def record(source_id: int, digest: int, content: str, refs: list[int] | None = None) -> TextRecord:
-    return {"source_id": source_id, "digest": digest, "content": content, "refs": refs or None}
-
-
-def save(records: Sequence[TextRecord]) -> None:
-    """Store the texts that are new. They are sorted so that two writers cannot deadlock."""
-    bulk.insert_missing(Text, sorted(records, key=itemgetter("digest")))
+def save(source_id: int, texts: Sequence[tuple[int, str, list[int] | None]]) -> None:
+    """Store each digest, content and refs that is new. They are sorted so that writers cannot deadlock."""
+    records = [
+        {"source_id": source_id, "digest": digest, "content": content, "refs": refs or None}
+        for digest, content, refs in sorted(texts, key=itemgetter(0))
+    ]
+    bulk.insert_missing(Text, records)
 
 
 def stored(source_id: int, digests: Collection[int]) -> set[int]:

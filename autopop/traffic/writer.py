@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 from typing import NamedTuple, cast
 
 from django.db import transaction
@@ -137,37 +136,29 @@ class SourceWriter:
         bulk.update(Session, [draft.session for draft in self._drafts.values() if draft.needs_update])
         if is_received:
             self.source.last_received_at = self.now
-        return _save(
-            self.source, [draft for draft in self._drafts.values() if draft.is_changed], now=self.now
+        source, now = self.source, self.now
+        drafts = [draft for draft in self._drafts.values() if draft.is_changed]
+        if not drafts:
+            return WriteCounts(0, 0, 0)
+        source.revision += 1
+        created = [draft.session for draft in drafts if draft.is_new]
+        messages = [message for draft in drafts for message in draft.new]
+        bulk.insert(Session, created)
+        bulk.update(Message, [message for draft in drafts for message in draft.updated])
+        if retired := [pk for draft in drafts for pk in draft.retired_ids]:
+            Message.objects.filter(pk__among=retired).update(retired=True, revision=source.revision)
+        texts.share_long(source.pk, messages)
+        bulk.insert(Message, messages)
+
+        source.session_count += len(created)
+        source.message_count += sum(draft.session["message_count"] - draft.stored_count for draft in drafts)
+        counts = source.session_count, source.message_count
+        [(has_rules,)] = prepared.rows(
+            _SAVE_SOURCE, source.revision, now, *counts, source.last_received_at, source.pk
         )
-
-
-def _save(source: Source, drafts: list[SessionDraft], *, now: datetime) -> WriteCounts:
-    if not drafts:
-        return WriteCounts(0, 0, 0)
-    source.revision += 1
-    created = [draft.session for draft in drafts if draft.is_new]
-    messages = [message for draft in drafts for message in draft.new]
-    bulk.insert(Session, created)
-    bulk.update(Message, [message for draft in drafts for message in draft.updated])
-    if retired := [pk for draft in drafts for pk in draft.retired_ids]:
-        Message.objects.filter(pk__among=retired).update(retired=True, revision=source.revision)
-    texts.share_long(source.pk, messages)
-    bulk.insert(Message, messages)
-
-    source.session_count += len(created)
-    source.message_count += sum(draft.session["message_count"] - draft.stored_count for draft in drafts)
-    counts = source.session_count, source.message_count
-    [(has_rules,)] = prepared.rows(
-        _SAVE_SOURCE, source.revision, now, *counts, source.last_received_at, source.pk
-    )
-    counters.add_at(
-        source.team_id,
-        {
-            Metric.SESSIONS: (session["started_at"] for session in created),
-            Metric.MESSAGES: (message["created_at"] or now for message in messages),
-        },
-    )
-    if has_rules:
-        queue.wake(queue.WAKE_RULES, source.pk)
-    return WriteCounts(len(created), len(drafts) - len(created), len(messages))
+        session_times = (session["started_at"] for session in created)
+        message_times = (message["created_at"] or now for message in messages)
+        counters.add_at(source.team_id, {Metric.SESSIONS: session_times, Metric.MESSAGES: message_times})
+        if has_rules:
+            queue.wake(queue.WAKE_RULES, source.pk)
+        return WriteCounts(len(created), len(drafts) - len(created), len(messages))

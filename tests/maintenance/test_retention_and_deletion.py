@@ -155,14 +155,14 @@ def test_a_rule_that_has_read_a_session_cannot_add_it_after_its_erasure(
 ):
     make_rule()
     send("s", chat("q", "zebra"))
-    real_cases = documents.make_cases
+    real_cases = documents.map_items
 
     def interrupted(rule, units):
         made = real_cases(rule, units)
         erase_session(source, "s")
         return made
 
-    monkeypatch.setattr(documents, "make_cases", interrupted)
+    monkeypatch.setattr(documents, "map_items", interrupted)
     drain()
     assert not Row.objects.exists()
 

@@ -128,13 +128,13 @@ class TestUnfinishedConversations:
     ):
         rule = make_rule("session", quiet_seconds=60)
         send("s", chat("q", "a"))
-        real_cases = documents.make_cases
+        real_cases = documents.map_items
 
         def interrupted(rule, units):
             send("s", chat("q", "a", "q2", "half"))
             return real_cases(rule, units)
 
-        monkeypatch.setattr(documents, "make_cases", interrupted)
+        monkeypatch.setattr(documents, "map_items", interrupted)
         drain(after=60)
         assert cells(rule.dataset) == []
         drain(after=60)

@@ -77,7 +77,7 @@ def test_sessions_that_an_edit_kept_are_counted_once(owner, url, rule, send):
 
 
 def test_an_estimate_says_so(owner, url, monkeypatch):
-    monkeypatch.setattr(backfills, "count", lambda rule: backfills.Count(1200, is_exact=False))
+    monkeypatch.setattr(backfills, "count", lambda rule: backfills.RowCount(1200, is_exact=False))
     assert "Also add about 1,200 past" in read(owner, f"{url}backfills/+count", period="all", offer=1)
     assert "about 1,200 rows" in read(owner, f"{url}backfills/+count", period="all")
 

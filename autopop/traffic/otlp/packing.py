@@ -114,9 +114,9 @@ class Packer:
                     inner = [ref for ref in inner if ref not in in_messages]
                 else:
                     content = self._contents[digest]
-                records.append(texts.record(source_id, digest, content, inner))
+                records.append((digest, content, inner))
                 waiting += inner
-        texts.save(records)
+        texts.save(source_id, records)
 
     def _in_blocks(self, messages: list[ParsedMessage], session_id: str) -> Sequence[Item]:
         if len(messages) <= AVERAGE_BLOCK:
