@@ -18,6 +18,7 @@ from autopop import limits
 from autopop.datasets import rows
 from autopop.datasets.bulk_edits import EditProgress, RowSelection
 from autopop.datasets.imports.csv_files import read_pasted
+from autopop.datasets.records import Cells
 from autopop.datasets.search import OUTCOMES
 from autopop.form_parts.base import SavingForm
 from autopop.form_parts.fields import normalize_newlines
@@ -106,7 +107,7 @@ class RowForm(CellsForm):
         except msgspec.DecodeError:
             raise BadRequest("The form does not say which columns it shows. Open it again.") from None
 
-    def changes(self) -> rows.Cells:
+    def changes(self) -> Cells:
         changes = {}
         for column, cell in self.cells.items():
             if column in self.stored:
