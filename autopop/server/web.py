@@ -5,7 +5,8 @@ docs/performance.md compares it with other servers.
 
 import asyncio
 import socket
-from typing import Any
+import time
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 import h11
@@ -28,8 +29,11 @@ class TimeoutProtocol(H11Protocol):
     httptools drops the body of a request that offers an upgrade to HTTP/2, as Java's client does.
     """
 
+    instances: ClassVar[set["TimeoutProtocol"]] = set()
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.instances.add(self)
         self._start_read_timer()
         if hasattr(socket, "TCP_USER_TIMEOUT"):  # Only Linux has it.
             milliseconds = 1000 * self.config.timeout_keep_alive
@@ -44,10 +48,28 @@ class TimeoutProtocol(H11Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._read_timer.cancel()
+        self.instances.discard(self)
         super().connection_lost(exc)
 
     def _start_read_timer(self) -> None:
         self._read_timer = self.loop.call_later(self.config.timeout_keep_alive, self.transport.close)
+
+
+class SharedSocket(socket.socket):
+    """The listening socket. A process that has clients waits a moment, so that an idler one accepts first.
+
+    Without this, two clients often share one process while another has nothing to do.
+    """
+
+    _waited_at = 0.0
+
+    def accept(self) -> tuple[socket.socket, Any]:
+        # The wait blocks the event loop, so a burst of connections waits only once.
+        if (clients := TimeoutProtocol.instances) and time.monotonic() > self._waited_at + 0.001:
+            is_busy = any(client.conn.their_state is not h11.IDLE for client in clients)
+            time.sleep(0.0015 if is_busy else 0.0005)
+            self._waited_at = time.monotonic()
+        return super().accept()
 
 
 class Worker(UvicornWorker):  # type: ignore[misc]
@@ -64,6 +86,10 @@ class Worker(UvicornWorker):  # type: ignore[misc]
         # Sign-in limits read X-Forwarded-For themselves, and only as far as AUTOPOP_PROXY_COUNT trusts it.
         "proxy_headers": False,
     }
+
+    def run(self) -> None:
+        self.sockets: list[socket.socket] = [SharedSocket(fileno=each.detach()) for each in self.sockets]
+        super().run()
 
 
 class WebServer(BaseApplication):  # type: ignore[misc]

@@ -1,5 +1,6 @@
 """The HTTP server and its adapter, with two threads, in front of a small WSGI application."""
 
+import itertools
 import socket
 import sys
 import threading
@@ -52,7 +53,7 @@ def site():
     adapter = asgi.ASGIAdapter(application, threads=2, url_scheme="http")
     options = web.Worker.CONFIG_KWARGS | {"timeout_keep_alive": TIMEOUT_SECONDS, "log_config": None}
     server = uvicorn.Server(uvicorn.Config(adapter, **options))
-    listener = socket.create_server(("127.0.0.1", 0))
+    listener = web.SharedSocket(fileno=socket.create_server(("127.0.0.1", 0)).detach())
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     thread.start()
@@ -100,6 +101,17 @@ def test_one_client_is_served_by_one_thread(site):
     for _ in range(10):
         site.http.get("/")
     assert len(site.threads) == 1
+
+
+def test_only_a_process_with_clients_leaves_others_time_to_accept_first(site, monkeypatch):
+    waits = []
+    monkeypatch.setattr(
+        web, "time", SimpleNamespace(sleep=waits.append, monotonic=itertools.count(1).__next__)
+    )
+    site.http.get("/")
+    assert waits == []
+    site.send(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n").recv(100)
+    assert waits != []
 
 
 @pytest.mark.parametrize("request_bytes", [HALF_AN_UPLOAD, DOWNLOAD], ids=["uploads", "downloads"])
