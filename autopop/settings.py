@@ -12,7 +12,7 @@ import environ
 from django.http.request import split_domain_port
 
 from autopop import limits
-from autopop.server import database, datafolder, keys
+from autopop.server import database, installation, keys
 from autopop.server.errors import LaunchError
 from autopop.server.postgres import PrivatePostgres
 
@@ -23,7 +23,7 @@ env = environ.Env()
 PACKAGE_DIR = Path(__file__).resolve().parent
 
 DEBUG = False
-# The random key only lets commands such as `check` load: wsgi.py refuses to serve with it.
+# The random key only lets commands such as `check` load: `up`, `web` and `worker` refuse to run with it.
 SECRET_KEY = env.str(keys.SECRET_KEY, "") or keys.generate()
 ENCRYPTION_KEY = env.str(keys.ENCRYPTION_KEY, "")
 
@@ -45,7 +45,7 @@ WEB_THREADS = limits.whole_number("WEB_THREADS", 8 if WEB_PROCESSES <= 2 else 4)
 DATA_UPLOAD_MAX_MEMORY_SIZE = limits.MAX_REQUEST_BYTES
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 1000 + 2 * limits.MAX_COLUMNS  # A row's form has two for each column.
 
-DATABASE_URL = env.str("DATABASE_URL", "") or PrivatePostgres(datafolder.path()).url
+DATABASE_URL = env.str("DATABASE_URL", "") or PrivatePostgres(installation.data_folder()).url
 DATABASES = {"default": database.django_settings(DATABASE_URL)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 

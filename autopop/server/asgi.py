@@ -8,6 +8,7 @@ into memory before sending it. The usual WSGI adapters keep a thread for as long
 """
 
 import asyncio
+import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from tempfile import SpooledTemporaryFile
@@ -16,6 +17,7 @@ from urllib.parse import unquote
 from wsgiref.types import WSGIEnvironment
 
 from asgiref.typing import ASGIReceiveCallable, ASGISendCallable, HTTPScope
+from django.core.exceptions import RequestAborted, RequestDataTooBig
 from django.http import HttpResponse, HttpResponseBase
 
 from autopop import limits
@@ -26,10 +28,6 @@ T = TypeVar("T")
 MAX_BODY_BYTES = max(1024 * limits.MIB, 2 * limits.MAX_REQUEST_BYTES)
 # A larger body waits in a temporary file.
 MAX_BODY_BYTES_IN_MEMORY = 4 * limits.MIB
-
-
-class BodyTooLarge(Exception):
-    pass
 
 
 class ThreadPool:
@@ -59,9 +57,9 @@ class ASGIAdapter:
         with SpooledTemporaryFile(MAX_BODY_BYTES_IN_MEMORY) as body:
             try:
                 await _read_body(receive, body, stated_size=int(environ.get("CONTENT_LENGTH", 0)))
-            except ConnectionAbortedError:
+            except RequestAborted:
                 return
-            except BodyTooLarge:
+            except RequestDataTooBig:
                 message = f"The request is over {MAX_BODY_BYTES:,} bytes.\n"
                 response: Any = HttpResponse(message, "text/plain", 413, headers={"Connection": "close"})
             else:
@@ -72,7 +70,8 @@ class ASGIAdapter:
         await send(_response_start(response))
         if response.streaming:
             await self._stream(response, receive, send)
-        await send({"type": "http.response.body", "body": b"" if response.streaming else response.content})
+        rest = b"" if response.streaming else response.content
+        await send({"type": "http.response.body", "body": rest, "more_body": False})
 
     def _get_response(self, environ: WSGIEnvironment) -> HttpResponseBase:
         response = self._django(environ, lambda status, headers: None)
@@ -101,10 +100,10 @@ async def _read_body(receive: ASGIReceiveCallable, body: IO[bytes], *, stated_si
             return
         event = await receive()
         if event["type"] != "http.request":
-            raise ConnectionAbortedError
+            raise RequestAborted
         body.write(event["body"])
         has_more = event["more_body"]
-    raise BodyTooLarge
+    raise RequestDataTooBig
 
 
 def _build_environ(scope: HTTPScope) -> WSGIEnvironment:
@@ -125,6 +124,8 @@ def _build_environ(scope: HTTPScope) -> WSGIEnvironment:
             key = key if key in ("CONTENT_LENGTH", "CONTENT_TYPE") else f"HTTP_{key}"
             text = value.decode("latin-1")
             environ[key] = f"{environ[key]}, {text}" if key in environ else text
+    # autopop reads only UTF-8. Django would use any charset that this header names, so that part is removed.
+    environ["CONTENT_TYPE"] = re.sub(r"(?i);(?!\s*boundary=)[^;]*", "", environ.get("CONTENT_TYPE", ""))
     return environ
 
 

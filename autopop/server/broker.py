@@ -15,7 +15,6 @@ from django_q.signing import SignedPackage
 from psycopg import Error as DriverError
 
 from autopop.db import queue
-from autopop.models import Wakeup
 
 logger = logging.getLogger(__name__)
 
@@ -31,10 +30,6 @@ DELETE FROM autopop_wakeup WHERE id = (
 _SECONDS_TO_NEXT = """
 SELECT extract(epoch FROM min(due_at) - clock_timestamp())::float FROM autopop_wakeup WHERE cluster = %s
 """
-
-
-class TaskFailed(Exception):
-    pass
 
 
 class WakeupBroker(Broker):  # type: ignore[misc]
@@ -63,15 +58,6 @@ class WakeupBroker(Broker):  # type: ignore[misc]
             connection.close()
             time.sleep(MAX_WAIT_SECONDS)
         return []
-
-    def queue_size(self) -> int:
-        return Wakeup.objects.filter(cluster=self.list_key).count()
-
-    def ping(self) -> bool:
-        return True
-
-    def info(self) -> str:
-        return "PostgreSQL"
 
     def _listen(self) -> None:
         connection.ensure_connection()
@@ -107,5 +93,5 @@ def run_task(path: str, *ids: int) -> None:
         name = f"{path}({', '.join(map(str, ids))})"
         logger.exception("The task %s failed", name)
         # A timeout keeps its type, so that django-q2 replaces the worker.
-        error_type = TimeoutException if isinstance(error, TimeoutException) else TaskFailed
+        error_type = TimeoutException if isinstance(error, TimeoutException) else RuntimeError
         raise error_type(f"{name} raised {type(error).__name__}") from None

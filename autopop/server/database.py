@@ -76,15 +76,10 @@ def is_migrated() -> bool:
 def migrate() -> None:
     """Brings the schema up to date. Any number of processes may call this at once."""
     try:
-        # The lock is polled, because a blocked query would deadlock with CREATE INDEX CONCURRENTLY.
-        while not _try_migration_lock():
-            time.sleep(0.1)
+        with connection.cursor() as cursor:
+            # The lock is polled, because a blocked query would deadlock with CREATE INDEX CONCURRENTLY.
+            while not cursor.execute("SELECT pg_try_advisory_lock(%s)", [MIGRATION_LOCK]).fetchone()[0]:
+                time.sleep(0.1)
         call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
     finally:
         connection.close()  # This releases the lock.
-
-
-def _try_migration_lock() -> bool:
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_try_advisory_lock(%s)", [MIGRATION_LOCK])
-        return bool(cursor.fetchone()[0])

@@ -1,19 +1,22 @@
 """Gives a command its keys and its database for as long as it runs."""
 
+import json
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
 import django
+import platformdirs
 from django.conf import settings
 from django.db import connections
 
-from autopop.server import database, datafolder, keys, tuning
+from autopop.server import database, keys, tuning
 from autopop.server.errors import LaunchError
-from autopop.server.postgres import PrivatePostgres
+from autopop.server.postgres import PrivatePostgres, try_lock
 
 SERVICE_COMMANDS = {"up", "web", "worker"}
 # These take the database as it is: it is not migrated for them, and its key is not checked.
@@ -26,6 +29,51 @@ SCHEMA_COMMANDS = {
     "showmigrations",
     "sqlmigrate",
 }
+
+
+def data_folder() -> Path:
+    """Returns the folder that holds the private database and the keys."""
+    default = "/var/lib/autopop" if os.geteuid() == 0 else platformdirs.user_data_dir("autopop")
+    return Path(os.environ.get("AUTOPOP_DATA_DIR") or default).expanduser().resolve()
+
+
+@dataclass(frozen=True)
+class LockHolder:
+    """Is written into the lock's file, for the processes that find the lock taken."""
+
+    command: str
+    pid: int
+    has_private_database: bool
+    is_ready: bool = False
+
+    def __str__(self) -> str:
+        return f"`autopop {self.command}` (process {self.pid})"
+
+
+class FolderLock:
+    """Held by the process that may start the private database and write the keys."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._file = os.fdopen(os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0)
+        # A fork that kept the file open would keep the lock after this process had died.
+        os.register_at_fork(after_in_child=self._file.close)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def try_acquire(self, holder: LockHolder) -> bool:
+        """Takes the lock if it is free. Its holder may call this again, to update what others are told."""
+        if taken := try_lock(self._file.fileno()):
+            os.ftruncate(self._file.fileno(), 0)
+            os.pwrite(self._file.fileno(), json.dumps(asdict(holder)).encode(), 0)
+        return taken
+
+    def holder(self) -> LockHolder | None:
+        try:
+            return LockHolder(**json.loads(os.pread(self._file.fileno(), 4096, 0)))
+        except ValueError:
+            return None  # The holder is writing the file.
 
 
 class Installation(ExitStack):
@@ -41,11 +89,11 @@ class Installation(ExitStack):
     def __init__(self, command: str) -> None:
         super().__init__()
         self._command = command
-        self._folder = datafolder.path()
-        self._holder = datafolder.LockHolder(
+        self._folder = data_folder()
+        self._holder = LockHolder(
             command, os.getpid(), has_private_database=not os.environ.get("DATABASE_URL")
         )
-        self._lock: datafolder.Lock | None = None
+        self._lock: FolderLock | None = None
 
     def load_keys(self) -> None:
         is_web_or_worker = self._command in ("web", "worker")
@@ -66,7 +114,7 @@ class Installation(ExitStack):
             keys.require()
 
     def open_database(self, *, during_initdb: Callable[[], None] = lambda: None) -> PrivatePostgres | None:
-        """Checks and migrates the database. Returns the private server, unless DATABASE_URL names another."""
+        """Checks and migrates the database. Returns the private server, if this process has started it."""
         postgres = None
         if self._holder.has_private_database:
             postgres = PrivatePostgres(self._folder, during_initdb=during_initdb)
@@ -84,11 +132,11 @@ class Installation(ExitStack):
             keys.check_against_database(settings.ENCRYPTION_KEY)
         if self._lock and self._command == "up":
             self._lock.try_acquire(replace(self._holder, is_ready=True))
-        return postgres
+        return postgres if self._lock else None
 
-    def _lock_or_join_up(self) -> datafolder.Lock | None:
+    def _lock_or_join_up(self) -> FolderLock | None:
         """Waits until the lock is free and returns it, or until a running `up` is ready and returns None."""
-        lock, reported = self.enter_context(datafolder.Lock(self._folder)), None
+        lock, reported = self.enter_context(closing(FolderLock(self._folder))), None
         while not lock.try_acquire(self._holder):
             if holder := lock.holder():
                 if holder.command == self._command == "up":

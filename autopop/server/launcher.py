@@ -4,19 +4,16 @@ import errno
 import os
 import socket
 import sys
-from argparse import ArgumentParser, ArgumentTypeError
 from contextlib import closing
 from functools import partial
 from http.client import HTTPConnection, HTTPException
 from importlib import import_module
 
 from django.conf import settings
-from django.http.request import split_domain_port, validate_host
 
 from autopop.server import tuning
 from autopop.server.errors import LaunchError
-from autopop.server.process import ProcessGroup
-from autopop.server.supervisor import Service
+from autopop.server.supervisor import ProcessGroup, Service
 from autopop.server.web import WebServer
 
 LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -29,6 +26,8 @@ class Listener:
     """
 
     def __init__(self, host: str, port: int) -> None:
+        if not 0 <= port <= 65535:
+            raise LaunchError("--port must be a number from 0 to 65535.")
         is_ipv6 = ":" in host
         try:
             family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
@@ -43,17 +42,6 @@ class Listener:
         self.address = f"{f'[{host}]' if is_ipv6 else host}:{self.socket.getsockname()[1]}"
         self.local_url = f"http://{self.address}"
         os.environ["AUTOPOP_BASE_URL"] = os.environ.get("AUTOPOP_BASE_URL") or self.local_url
-
-    @staticmethod
-    def add_arguments(parser: ArgumentParser) -> None:
-        parser.add_argument("--host", default="127.0.0.1", help="address to listen on (%(default)s)")
-        parser.add_argument("--port", default=8000, type=_port, help="port, or 0 for any (%(default)s)")
-
-    @property
-    def url_for_workers(self) -> str:
-        """The direct address, unless Django would refuse requests for its host."""
-        is_allowed = validate_host(split_domain_port(self.address)[0], settings.ALLOWED_HOSTS)
-        return self.local_url if is_allowed else settings.BASE_URL
 
     def is_healthy(self) -> bool:
         try:
@@ -73,17 +61,10 @@ class Listener:
         print(*lines, sep="\n", flush=True)
 
 
-def _port(text: str) -> int:
-    if not text.isdecimal() or int(text) > 65535:
-        raise ArgumentTypeError("must be a number from 0 to 65535")
-    return int(text)
-
-
 def preload_web() -> None:
     """Imports what the web server needs, the price table included, so that its processes share one copy."""
-    modules = [settings.ROOT_URLCONF, "autopop.wsgi", "genai_prices.data", "genai_prices.data_snapshot"]
     with tuning.long_lived_objects():
-        for module in modules:
+        for module in (settings.ROOT_URLCONF, "genai_prices.data", "genai_prices.data_snapshot"):
             import_module(module)
 
 

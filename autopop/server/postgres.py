@@ -21,7 +21,7 @@ import psycopg
 
 from autopop.server import programs
 from autopop.server.errors import LaunchError
-from autopop.server.process import ProcessGroup
+from autopop.server.supervisor import ProcessGroup
 
 NAME = "autopop"  # The role and the database both have this name.
 PORT = 5432  # It only names the socket's file.

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import h11
 from django.conf import settings
+from django.core.handlers.wsgi import WSGIHandler
 from gunicorn.app.base import BaseApplication
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn_worker import UvicornWorker
@@ -102,6 +103,7 @@ class WebServer(BaseApplication):  # type: ignore[misc]
             "bind": f"fd://{self._listener.dup().detach()}",  # gunicorn closes the descriptor.
             "workers": settings.WEB_PROCESSES,
             "worker_class": Worker,
+            "preload_app": True,
             "timeout": 120,  # A process that is frozen for this many seconds is replaced.
             "logconfig_dict": settings.LOGGING,
             "control_socket_disable": True,
@@ -110,8 +112,6 @@ class WebServer(BaseApplication):  # type: ignore[misc]
             self.cfg.set(name, value)
 
     def load(self) -> ASGIAdapter:
-        from autopop.wsgi import application  # This needs Django to be set up.
-
         # Behind an HTTPS proxy every request counts as secure, so no header has to be trusted.
         scheme = urlsplit(settings.BASE_URL).scheme
-        return ASGIAdapter(application, threads=settings.WEB_THREADS, url_scheme=scheme)
+        return ASGIAdapter(WSGIHandler(), threads=settings.WEB_THREADS, url_scheme=scheme)

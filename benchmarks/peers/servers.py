@@ -12,7 +12,7 @@ from pathlib import Path
 import psycopg
 
 from autopop.server.postgres import NAME, PrivatePostgres
-from autopop.server.process import ProcessGroup
+from autopop.server.supervisor import ProcessGroup
 from e2e.harness import answers, free_port
 
 TOOLS = Path(__file__).resolve().parents[2] / ".tools"

@@ -60,9 +60,10 @@ def test_an_encryption_key_of_the_wrong_form_is_refused(monkeypatch):
         keys.require()
 
 
-def test_no_wsgi_server_can_serve_without_keys():
-    environment = os.environ | dict.fromkeys(keys.FILES, "")
-    result = subprocess.run([sys.executable, "-m", "autopop.wsgi"], env=environment, capture_output=True)
+@pytest.mark.parametrize("command", ["web", "worker"])
+def test_no_service_runs_without_keys(command):
+    environment = os.environ | dict.fromkeys(keys.FILES, "") | {"DATABASE_URL": "postgres:///unused"}
+    result = subprocess.run([sys.executable, "-m", "autopop", command], env=environment, capture_output=True)
     assert result.returncode == 1
     assert b"Set AUTOPOP_SECRET_KEY" in result.stderr
 

@@ -81,6 +81,11 @@ def test_a_path_is_decoded_and_loses_a_doubled_first_slash(site):
     assert site.http.get(f"{site.url}//v1/caf%C3%A9").json()["path"] == "/v1/café"
 
 
+def test_a_charset_is_removed_but_a_multipart_boundary_is_kept(site):
+    response = site.http.post("/", headers={"Content-Type": "multipart/form-data; charset=hex; boundary=x"})
+    assert response.json()["headers"]["Content-Type"] == "multipart/form-data; boundary=x"
+
+
 def test_proxy_headers_are_passed_on_but_not_trusted(site):
     headers = {"X-Forwarded-For": "192.0.2.1", "X_Forwarded_For": "192.0.2.2", "X-Forwarded-Proto": "https"}
     seen = site.http.get("/", headers=headers).json()

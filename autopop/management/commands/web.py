@@ -5,26 +5,32 @@ from django.core.management import BaseCommand
 
 from autopop.server import launcher
 from autopop.server.installation import Installation, set_up_django
-from autopop.server.supervisor import Supervisor, until_interrupted
+from autopop.server.supervisor import Service, Supervisor, until_interrupted
 
 
 class Command(BaseCommand):
     help = "Runs only the web server, on the database in DATABASE_URL."
     requires_system_checks = ()
+    name = "web"
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        launcher.Listener.add_arguments(parser)
+        parser.add_argument("--host", default="127.0.0.1", help="address to listen on (%(default)s)")
+        parser.add_argument("--port", default=8000, type=int, help="port, or 0 for any (%(default)s)")
 
-    def handle(self, *, host: str, port: int, **options: Any) -> None:
-        with until_interrupted(), Installation("web") as installation:
+    def handle(self, *, host: str, port: int, demo: bool = False, **options: Any) -> None:
+        with until_interrupted(), Installation(self.name) as installation:
             installation.load_keys()
             listener = launcher.Listener(host, port)
             set_up_django()
             from autopop.teams.accounts import first_admin_path  # This needs Django to be set up.
 
-            installation.open_database()
+            postgres = installation.open_database(during_initdb=launcher.preload_web)
+            database = Service("database", postgres.start, postgres.process) if postgres else None
             admin_path = first_admin_path()
-            with Supervisor([launcher.web_server(listener)]) as supervisor:
+            services = [launcher.web_server(listener), *(launcher.clusters() if self.name == "up" else [])]
+            with Supervisor(services, database=database) as supervisor:
                 supervisor.run(until=listener.is_healthy)
                 listener.announce(admin_path)
+                if demo:
+                    supervisor.services.append(launcher.demo())
                 supervisor.run()
