@@ -28,10 +28,8 @@ class ConditionFilter(django_filters.Filter):  # type: ignore[misc]
     def field(self) -> forms.Field:
         condition = self.condition
         field = FIELDS.get(condition.field)
-        if self.position >= limits.MAX_FILTER_CONDITIONS:
-            problem = (
-                f"A filter takes {limits.MAX_FILTER_CONDITIONS} conditions (AUTOPOP_MAX_FILTER_CONDITIONS)."
-            )
+        if self.position >= (limit := limits.MAX_FILTER_CONDITIONS):
+            problem = f"A filter takes {limit} conditions (AUTOPOP_MAX_FILTER_CONDITIONS)."
         elif field is None or (condition.key and field.name != "metadata"):
             problem = f"There is no such field. Use one of: {', '.join(FIELDS)}."
         elif field.name == "metadata" and (not condition.key or "\0" in condition.key):

@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import BooleanField, Expression, F, OuterRef, Q, Subquery
 from django.db.models.expressions import RawSQL
 
-from autopop.filters import erased
+from autopop.filters import syntax
 from autopop.filters.syntax import Condition
 from autopop.filters.vocabulary import FIELDS, IN_SESSION, IN_TURN
 from autopop.models import Mode, Session
@@ -42,10 +42,10 @@ class TemplateSql(Expression):
 
 def holds(condition: Condition, value: Any, mode: str) -> Q:
     """Return the expression that is true where the condition holds. `value` is its validated value."""
-    if erased.ERASED in (value if isinstance(value, list) else [condition.value]):
+    if syntax.ERASED in (value if isinstance(value, list) else [condition.value]):
         if condition.operator != "any":
             return Q(TemplateSql("false", {}))
-        value = [item for item in value if item != erased.ERASED]
+        value = [item for item in value if item != syntax.ERASED]
     if condition.operator == "all":
         return Q(*(_some_value_passes(condition, [item], mode) for item in value))
     passes = Q(_some_value_passes(condition, value, mode))
@@ -62,9 +62,11 @@ def _some_value_passes(condition: Condition, value: Any, mode: str) -> TemplateS
         items = value if isinstance(value, list) else [value]
         params["numbers"] = [item for item in items if _JSON_NUMBER.fullmatch(item)]
         test += " OR item = ANY({numbers}::text[]::jsonb[])"
-    if condition.operator in erased.KEEPS_HASH and (hashes := erased.hashes_in(condition.value)):
+    if condition.operator in syntax.EXCLUDING_OPERATORS and (
+        hashes := syntax.erased_hashes_in(condition.value)
+    ):
         params["hashes"] = hashes
-        test += f" OR {erased.hash_sql('value')} = ANY({{hashes}}::text[])"
+        test += f" OR {syntax.hash_sql('value')} = ANY({{hashes}}::text[])"
 
     is_turn = mode == Mode.MESSAGE
     sources = []

@@ -2,12 +2,27 @@
 
 Conditions with the same prefix (or none) form a group. The filter matches if all conditions of any one group
 hold. The example matches what is tagged `refund`, and also what has the plan `pro`.
+
+Erasure replaces a value with a placeholder, which never lets the filter match more than before:
+
+    user__none=bob,[erased:HASH]    leaves out bob, and still the user whose id has that hash
+    user__any=bob,[erased]          matches only bob
+    input__not_contains=[erased]    never holds, as with any other operator
 """
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlencode
+
+from django.db import connection
+
+from autopop.filters.vocabulary import fold
+
+ERASED = "[erased]"
+# These operators exclude a value, so they keep its hash and can go on excluding it.
+EXCLUDING_OPERATORS = ("ne", "none")
+_HASHED = re.compile(r"\[erased:([0-9a-f]{16})\]")
 
 
 @dataclass(frozen=True)
@@ -40,3 +55,17 @@ def parse(query: str) -> list[Condition]:
 
 def unparse(conditions: Iterable[Condition]) -> str:
     return urlencode([(condition.name, condition.value) for condition in conditions], safe=",:")
+
+
+def hash_sql(text: str) -> str:
+    return f"left(encode(sha256(convert_to({fold(text)}, 'UTF8')), 'hex'), 16)"
+
+
+def erased_hash(value: str) -> str:
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT {hash_sql('%s::text')}", [value])
+        return f"[erased:{cursor.fetchone()[0]}]"
+
+
+def erased_hashes_in(text: str) -> list[str]:
+    return _HASHED.findall(text)

@@ -154,7 +154,9 @@ def _ingest_next_batch(backfill: Backfill, rule: Rule | None) -> datetime | None
     if rule:
         waits |= {each["id"]: due for each in sessions if (due := cursor.quiet_at(rule, each)) > now}
     ready = [each for each in sessions if each["id"] not in waits]
-    selector, ready = (_rule_at_start(backfill, rule), ready) if rule else _picked(backfill, ready)
+    selector, ready = (rule, ready) if rule else _for_pick(backfill, ready)
+    if backfill.sample_rate is not None:  # The rule has been edited since the backfill began.
+        selector = with_criteria(selector, filter=backfill.filter, sample_rate=backfill.sample_rate)
     result = ingest_batch(selector, ready, now=now)
     waits |= dict.fromkeys(result.changed, now)
     if result.oversize:
@@ -173,14 +175,7 @@ def _ingest_next_batch(backfill: Backfill, rule: Rule | None) -> datetime | None
     return min(waits.values(), default=now) if backfill.waiting_ids else None
 
 
-def _rule_at_start(backfill: Backfill, rule: Rule) -> Rule:
-    """Return the rule with the filter and sample rate that it had when the backfill began."""
-    if backfill.sample_rate is None:
-        return rule
-    return with_criteria(rule, filter=backfill.filter, sample_rate=backfill.sample_rate)
-
-
-def _picked(backfill: Backfill, sessions: list[SessionToRead]) -> tuple[Rule, list[SessionToRead]]:
+def _for_pick(backfill: Backfill, sessions: list[SessionToRead]) -> tuple[Rule, list[SessionToRead]]:
     """Return an unsaved rule that stands for the pick, and the sessions to give it."""
     selector = Rule(dataset=backfill.dataset, mode=backfill.filter_mode, filter=backfill.filter)
     if selector.mode == backfill.dataset.mode:

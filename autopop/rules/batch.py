@@ -142,7 +142,7 @@ def _retire_replaced(rule: Rule, items: Sequence[TrafficItem], known: KnownRows)
     by_turn = {(item.session["id"], item.turn): item for item in items}
     replaced: dict[int, list[int]] = {}
     for row in known.values():
-        item = by_turn.get((row["session_id"], row["turn"]))
+        item = by_turn.get((row["session_id"] or 0, row["turn"]))
         is_retirable = row["state"] == RowState.CURRENT and not row["edited"]
         if item and item.identity != row["identity"] and is_retirable:
             replaced.setdefault(item.revision, []).append(row["id"])

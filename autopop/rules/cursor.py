@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, cast
 
-from django.db.models import F, Min, Q, QuerySet, Value
+from django.db.models import F, Q, QuerySet, Value
 from django.db.models.lookups import GreaterThan
 
 from autopop.db import batches, bulk
@@ -124,5 +124,4 @@ def is_unread(rule: Rule, session: SessionToRead) -> bool:
 
 
 def next_due(rule: Rule) -> datetime | None:
-    due: datetime | None = rule.pending.aggregate(due=Min("due_at"))["due"]
-    return due
+    return rule.pending.order_by("due_at").values_list("due_at", flat=True).first()

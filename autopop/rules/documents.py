@@ -7,7 +7,7 @@ A document is a dict with the keys in `FIELDS`. For example, the mapping `{"ques
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby, starmap
 from operator import attrgetter
@@ -134,8 +134,7 @@ def load_messages(ranges: Mapping[int, tuple[int, int]]) -> dict[int, list[Store
 
 def _turn_documents(
     wanted: dict[int | None, TrafficItem], messages: Messages
-) -> dict[TrafficItem, DocumentBuilder]:
-    documents: dict[TrafficItem, DocumentBuilder] = {}
+) -> Iterator[tuple[TrafficItem, DocumentBuilder]]:
     earlier: list[StoredMessage] = []
     prompt: list[StoredMessage] = []
     for turn, grouped in groupby(messages, attrgetter("turn")):
@@ -151,14 +150,14 @@ def _turn_documents(
         if dialogue and (item := wanted.get(turn)):
             history = earlier[-CELL_MESSAGES:]
             item.dialogue, item.has_long_history = earlier, len(earlier) > CELL_MESSAGES
-            documents[item] = partial(_turn_document, item.session, dialogue, history, prompt_when_answered)
+            yield item, partial(_turn_document, item.session, dialogue, history, prompt_when_answered)
         earlier += dialogue
-    return documents
 
 
 def _session_document(session: SessionRecord, messages: Messages) -> dict[str, Any]:
     first_turn = [message for message in messages if message.turn == 1]
-    prompt = system_prompt([message.chat for message in _until_answered(messages)])
+    last_answer = max((i for i, message in enumerate(messages) if message.role == "assistant"), default=None)
+    prompt = system_prompt([message.chat for message in messages[:last_answer]])
     return _document(session, messages, input_turn=first_turn, prompt=prompt)
 
 
@@ -235,11 +234,6 @@ def _feedback_on(entries: Sequence[FeedbackEntry], turn: Messages) -> list[Feedb
         return []
     named = {None, *(name for message in turn for name in (message.external_id, message.position))}
     return [entry for entry in entries if entry.get("message_id", entry.get("position")) in named]
-
-
-def _until_answered(messages: Messages) -> Messages:
-    answers = [index for index, message in enumerate(messages) if message.role == "assistant"]
-    return messages[: answers[-1]] if answers else messages
 
 
 def _flat_call(call: dict[str, Any]) -> dict[str, Any]:

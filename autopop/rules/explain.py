@@ -82,7 +82,7 @@ class _Explainer:
         self.conditions, self.filter_error = filters.parse(rule.filter), ""
         try:
             self.verdicts = self._verdicts()
-            self.former_matches = waiting.kept_matches(rule, self.items, seconds=SECONDS)
+            self.former_matches = waiting.former_matches(rule, self.items, seconds=SECONDS)
         except ValidationError as error:
             self.verdicts, self.former_matches, self.filter_error = {}, set(), describe(error)
 

@@ -150,7 +150,8 @@ def record_activity(
         activity = RuleActivity(rule=rule, status=status, is_backfill=is_backfill, started_at=now)
     if status == IngestionStatus.SUCCESS:
         activity.status = status
-    for name, amount in {**counts, "ticks": 1, "duration_ms": _milliseconds_since(started)}.items():
+    duration = (time.perf_counter() - started) * 1000
+    for name, amount in {**counts, "ticks": 1, "duration_ms": duration}.items():
         setattr(activity, name, getattr(activity, name) + amount)
     activity.ended_at = now
     activity.save()
@@ -164,7 +165,7 @@ def _record_failure(rule: Rule, error: str, *, now: datetime, started: float) ->
     rule.retry_at = now + FIRST_RETRY_DELAY * rule.consecutive_failure_count**2 if rule.is_enabled else None
     rule.save(update_fields=[*_STATUS_FIELDS, "is_enabled"])
     counters.add(rule.dataset.team_id, {Metric.FAILED_TICKS: 1})
-    duration = _milliseconds_since(started)
+    duration = (time.perf_counter() - started) * 1000
     rule.history.create(
         status=IngestionStatus.ERROR, error=error, ticks=1, duration_ms=duration, started_at=now, ended_at=now
     )
@@ -190,7 +191,3 @@ def _status(counts: Mapping[str, int]) -> IngestionStatus:
     return (
         IngestionStatus.SUCCESS if counts.get("added") or counts.get("refreshed") else IngestionStatus.NO_OP
     )
-
-
-def _milliseconds_since(started: float) -> float:
-    return (time.perf_counter() - started) * 1000

@@ -64,14 +64,18 @@ SELECT wanted.id, turn.* FROM unnest(%s::bigint[], %s::bigint[]) AS wanted (id, 
 def load_items(sessions: Sequence[SessionToRead], *, mode: str) -> list[TrafficItem]:
     """Return an item for each session or, in message mode, for each turn that has unread changes."""
     by_id = {session["id"]: session for session in sessions}
+    items = []
     if mode == Mode.SESSION:
         open_ids = sessions_with_open_turns(by_id)
-        return [_session_item(session, is_open=session["id"] in open_ids) for session in sessions]
+        for session in sessions:
+            revision, is_open = session["messages_revision"], session["id"] in open_ids
+            identity = row_identity(session) if session["message_count"] and not is_open else None
+            items.append(TrafficItem(session, revision, session["started_at"], identity, is_open=is_open))
+        return items
     since = [_unread_since(session) for session in by_id.values()]
     with connection.cursor() as cursor:
         cursor.execute(_CHANGED_TURNS, [list(by_id), since])
         turns = cursor.fetchall()
-    items = []
     for session_id, turn, revision, is_answered, is_open, message_id, question, asked_at in turns:
         session = by_id[session_id]
         is_ready = is_answered and message_id and not is_open
@@ -88,13 +92,6 @@ def _unread_since(session: SessionToRead) -> int:
 
 def sessions_with_open_turns(session_ids: Collection[int]) -> set[int]:
     return set(Message.objects.open().filter(session_id__among=session_ids).values_list("session", flat=True))
-
-
-def _session_item(session: SessionToRead, *, is_open: bool) -> TrafficItem:
-    identity = row_identity(session) if session["message_count"] and not is_open else None
-    return TrafficItem(
-        session, session["messages_revision"], session["started_at"], identity, is_open=is_open
-    )
 
 
 def row_identity(session: SessionRecord, turn: int | None = None, question: int | None = None) -> UUID:

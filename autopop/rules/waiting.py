@@ -94,12 +94,13 @@ def delete_unused_filters(rule: Rule) -> None:
 def wanted(rule: Rule, items: Sequence[TrafficItem], *, seconds: float | None = None) -> list[TrafficItem]:
     """Return the items that the present or a former filter wants, unless the rule skipped ahead past them."""
     own = [item for item in items if item.session["source_id"] == rule.source_id]
-    chosen = {*selection.wanted(rule, own, seconds=seconds), *kept_matches(rule, items, seconds=seconds)}
-    chosen -= passed_over(rule, own)
+    chosen = {*selection.wanted(rule, own, seconds=seconds), *former_matches(rule, items, seconds=seconds)}
+    if rule.skip_ahead_revision:
+        chosen -= passed_over(rule, own)
     return [item for item in items if item in chosen]
 
 
-def kept_matches(
+def former_matches(
     rule: Rule, items: Sequence[TrafficItem], *, seconds: float | None = None
 ) -> set[TrafficItem]:
     """Return the items that a former filter matches. Pass `seconds` if a person waits for the answer."""
@@ -141,9 +142,8 @@ def passed_over(rule: Rule, items: Sequence[TrafficItem]) -> set[TrafficItem]:
     old = [item for item in items if last_change(item) <= rule.skip_ahead_revision and not item.is_open]
     rows = selection.known_rows(rule, old).values()
     with_rows = {(row["session_id"], row["turn"]) for row in rows if row["state"] != RowState.DELETED}
-    reopened = {
-        item for item, skip in skipped_items.of(rule, old).items() if skip.state != SkippedItemState.CURRENT
-    }
+    skips = skipped_items.of(rule, old)
+    reopened = {item for item, skip in skips.items() if skip.state != SkippedItemState.CURRENT}
     return {item for item in old if (item.session["id"], item.turn) not in with_rows} - reopened
 
 
@@ -190,9 +190,8 @@ def _waiting(rule: Rule) -> QuerySet[Session]:
 
 def _dropped_among(sessions: Sequence[SessionToRead], stored: Rule, edited: Rule) -> set[int]:
     seconds = 2 * COUNT_SECONDS
-    expected = selection.without_rows(
-        stored, wanted(stored, _unread_items(stored, sessions), seconds=seconds)
-    )
+    unread = _unread_items(stored, sessions)
+    expected = selection.without_rows(stored, wanted(stored, unread, seconds=seconds))
     in_source = [item for item in expected if item.session["source_id"] == edited.source_id]
     still_wanted = set(selection.wanted(edited, in_source, seconds=seconds))
     return {item.session["id"] for item in expected if item not in still_wanted}
@@ -201,11 +200,9 @@ def _dropped_among(sessions: Sequence[SessionToRead], stored: Rule, edited: Rule
 def _unread_items(rule: Rule, sessions: Sequence[SessionToRead]) -> list[TrafficItem]:
     """Return what the rule has yet to read of these sessions, treating open turns as finished."""
     by_id = {session["id"]: session | {"since_revision": rule.caught_up_revision} for session in sessions}
-    pending = PendingSession.objects.of_sessions(rule, by_id)
-    cursor.apply_pending(by_id, pending)
+    cursor.apply_pending(by_id, PendingSession.objects.of_sessions(rule, by_id))
     items = [item for item in load_items(list(by_id.values()), mode=rule.mode) if not item.is_open]
     # The cursor may have passed an open turn, so these sessions are read from their start.
-    whole = load_items(
-        [by_id[pk] | {"since_revision": 0} for pk in sessions_with_open_turns(by_id)], mode=rule.mode
-    )
-    return items + [replace(u, identity=row_identity(u.session, u.turn)) for u in whole if u.is_open]
+    unfinished = [by_id[pk] | {"since_revision": 0} for pk in sessions_with_open_turns(by_id)]
+    open_items = [item for item in load_items(unfinished, mode=rule.mode) if item.is_open]
+    return items + [replace(item, identity=row_identity(item.session, item.turn)) for item in open_items]

@@ -33,10 +33,6 @@ def _in_utc(time: datetime) -> datetime:
     return clock.in_utc(time)
 
 
-def _object_or_none(value: Any) -> Any:
-    return value if isinstance(value, dict | TokenUsage) else None
-
-
 def _first_not_none(*values: Any) -> Any:
     return next((value for value in values if value is not None), None)
 
@@ -88,11 +84,11 @@ class TokenUsage(BaseModel):
         """The input tokens including the cached ones, which only Anthropic counts separately."""
         if self.prompt_tokens is not None or self.input_tokens is None:
             return self.prompt_tokens
-        return (
-            self.input_tokens + (self.cache_read_input_tokens or 0) + (self.cache_creation_input_tokens or 0)
-        )
+        cached = (self.cache_read_input_tokens or 0) + (self.cache_creation_input_tokens or 0)
+        return self.input_tokens + cached
 
 
+_IGNORE_NON_OBJECTS = BeforeValidator(lambda value: value if isinstance(value, dict | TokenUsage) else None)
 _NO_USAGE = TokenUsage()
 
 
@@ -130,7 +126,7 @@ class ChatMessage(BaseModel):
     input_tokens: Tokens | None = Field(None, description="With the cached ones.")
     output_tokens: Tokens | None = None
     cost: Cost = Field(None, description="In AUTOPOP_CURRENCY. By default, the model's list price.")
-    usage: Annotated[TokenUsage | None, BeforeValidator(_object_or_none)] = None
+    usage: Annotated[TokenUsage | None, _IGNORE_NON_OBJECTS] = None
     latency_ms: float | None = Field(None, ge=0, allow_inf_nan=False)
     error: str | None = None
     tags: Tags | None = None

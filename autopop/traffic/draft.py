@@ -6,7 +6,7 @@ A session has messages and properties. The properties are its user, tags, metada
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, Final
+from typing import Any, Final, Self
 
 from autopop import limits
 from autopop.errors import OverLimit
@@ -41,9 +41,7 @@ class SessionDraft:
         self.stored_count = session["message_count"]
 
     @classmethod
-    def blank(
-        cls, *, pk: int, source_id: int, external_id: str, revision: int, now: datetime
-    ) -> "SessionDraft":
+    def blank(cls, *, pk: int, source_id: int, external_id: str, revision: int, now: datetime) -> Self:
         session: FullSessionRecord = {
             "id": pk,
             "source_id": source_id,
@@ -73,10 +71,6 @@ class SessionDraft:
     @property
     def is_changed(self) -> bool:
         return self.session["revision"] == self.revision
-
-    @property
-    def needs_update(self) -> bool:
-        return not self.is_new and (self.is_changed or self.has_new_bookkeeping)
 
     def apply(self, update: SessionUpdate, change: transcript.TranscriptChange) -> None:
         """Apply the change to the messages, and the update's properties. Its own messages are not read."""
@@ -129,9 +123,7 @@ class SessionDraft:
             self.set_bookkeeping(rule_tags=moved | (self.session["rule_tags"] or {}))
 
     def set_rule_tags(self, tags_by_setter: Mapping[str, Collection[str]]) -> None:
-        """Replace the tags that each setter (a result of a tag rule) gives. A tag stays while any setter
-        gives it.
-        """
+        """Replace the tags of each setter, which is a tag rule's result. A tag stays while any gives it."""
         session = self.session
         before = session["rule_tags"] or {}
         setters = {tag: [each for each in by if each not in tags_by_setter] for tag, by in before.items()}

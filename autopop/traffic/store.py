@@ -16,6 +16,8 @@ from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.records import MessageOutline, MessageRecord
 from autopop.traffic.writer import SourceWriter, WriteCounts, open_writer
 
+Transcript = list[MessageRecord]
+
 
 def store(
     *,
@@ -35,10 +37,10 @@ def store(
         if repeats > limits.MAX_SESSION_REPEATS:
             problem = f"Session {session_id} is in the request {repeats:,} times. Send its transcript once."
             raise OverLimit(problem, limit="MAX_SESSION_REPEATS")
-    sent = [[_record(message) for message in update.messages or []] for update in updates]
+    sent = [[_parsed(message).as_record() for message in update.messages or []] for update in updates]
     with open_writer(source_id) as writer:
         if writer.source.has_tombstones:
-            updates, sent = _without_erased(writer.source, updates, sent, began_by=began_by)
+            updates, sent = _without_erased(writer.source, updates, sent, began_by)
         drafts = writer.open_sessions(dict.fromkeys(update.id for update in updates))
         batch = [(drafts[update.id], messages) for update, messages in zip(updates, sent, strict=True)]
         _load_what_is_compared(writer, batch, append=append)
@@ -49,9 +51,7 @@ def store(
                 change = transcript.compare(draft.messages, messages, session=draft.session)
             draft.apply(update, change)
         # Spans cannot change a turn that these messages follow, so an open turn would never close.
-        writer.close_turns(
-            [d for d in drafts.values() if d.new and any(message["trace_id"] for message in d.messages)]
-        )
+        writer.close_turns([d for d in drafts.values() if d.new and any(m["trace_id"] for m in d.messages)])
         return writer.save()
 
 
@@ -65,12 +65,8 @@ def set_rule_tags(*, source_id: int, tags: Mapping[int, Mapping[str, Collection[
 
 
 def _without_erased(
-    source: Source,
-    updates: Sequence[SessionUpdate],
-    sent: list[list[MessageRecord]],
-    *,
-    began_by: datetime | None,
-) -> tuple[list[SessionUpdate], list[list[MessageRecord]]]:
+    source: Source, updates: Sequence[SessionUpdate], sent: list[Transcript], began_by: datetime | None
+) -> tuple[list[SessionUpdate], list[Transcript]]:
     incoming = [
         tombstones.IncomingSession(u.id, u.user, u.started_at or (m and m[0]["created_at"]) or began_by)
         for u, m in zip(updates, sent, strict=True)
@@ -84,12 +80,12 @@ def _without_erased(
     return list(compress(updates, is_kept)), list(compress(sent, is_kept))
 
 
-def _record(message: ChatMessage | ParsedMessage) -> MessageRecord:
-    return (message if isinstance(message, ParsedMessage) else message.as_parsed()).as_record()
+def _parsed(message: ChatMessage | ParsedMessage) -> ParsedMessage:
+    return message if isinstance(message, ParsedMessage) else message.as_parsed()
 
 
 def _load_what_is_compared(
-    writer: SourceWriter, batch: Sequence[tuple[SessionDraft, list[MessageRecord]]], *, append: bool
+    writer: SourceWriter, batch: Sequence[tuple[SessionDraft, Transcript]], *, append: bool
 ) -> None:
     """A transcript is compared with the whole session. Appended messages and lone turns need far less."""
     first_turns: dict[SessionDraft, int] = {}
@@ -108,9 +104,7 @@ def _load_what_is_compared(
     writer.load_outlines(first_turns, ids=ids, digests=digests)
 
 
-def _without_repeats(
-    stored: Sequence[MessageOutline], sent: Sequence[MessageRecord]
-) -> transcript.TranscriptChange:
+def _without_repeats(stored: Sequence[MessageOutline], sent: Transcript) -> transcript.TranscriptChange:
     """Leave out appended messages whose id is already known."""
     seen = {message["external_id"] for message in stored}
     new = []

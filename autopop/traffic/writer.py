@@ -133,7 +133,8 @@ class SourceWriter:
                 by_pk[session_pk].mark_messages_changed()
 
     def save(self, *, is_received: bool = True) -> WriteCounts:
-        bulk.update(Session, [draft.session for draft in self._drafts.values() if draft.needs_update])
+        existing = [draft for draft in self._drafts.values() if not draft.is_new]
+        bulk.update(Session, [d.session for d in existing if d.is_changed or d.has_new_bookkeeping])
         if is_received:
             self.source.last_received_at = self.now
         source, now = self.source, self.now

@@ -155,10 +155,10 @@ def test_a_rule_that_has_read_a_session_cannot_add_it_after_its_erasure(
 ):
     make_rule()
     send("s", chat("q", "zebra"))
-    real_cases = documents.map_items
+    real_map_items = documents.map_items
 
-    def interrupted(rule, units):
-        made = real_cases(rule, units)
+    def interrupted(rule, items):
+        made = real_map_items(rule, items)
         erase_session(source, "s")
         return made
 

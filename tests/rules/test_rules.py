@@ -128,11 +128,11 @@ class TestUnfinishedConversations:
     ):
         rule = make_rule("session", quiet_seconds=60)
         send("s", chat("q", "a"))
-        real_cases = documents.map_items
+        real_map_items = documents.map_items
 
-        def interrupted(rule, units):
+        def interrupted(rule, items):
             send("s", chat("q", "a", "q2", "half"))
-            return real_cases(rule, units)
+            return real_map_items(rule, items)
 
         monkeypatch.setattr(documents, "map_items", interrupted)
         drain(after=60)

@@ -18,7 +18,7 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from autopop import filters
-from autopop.filters import Condition, erased
+from autopop.filters import Condition, syntax
 from autopop.filters.values import ListField
 from autopop.maintenance.erasure.erased_text import ErasedText, has_word
 from autopop.models import AuditEntry, Backfill, BackfillStatus, FormerFilter, Mode, Rule, Session, Team
@@ -73,7 +73,7 @@ def _redact_rule(rule: Rule, to_erase: set[FilterValue]) -> None:
     rule.save(update_fields=["filter"])
     changes.record(rule, "redacted", after={"filter": rule.filter})
     # Such a condition now leaves out everyone. A paused rule misses nothing while it waits for an edit.
-    if any((c.operator, c.value) == ("not_contains", erased.ERASED) for c in filters.parse(rule.filter)):
+    if any((c.operator, c.value) == ("not_contains", syntax.ERASED) for c in filters.parse(rule.filter)):
         editing.pause(rule)
 
 
@@ -177,7 +177,8 @@ def _redacted(query: str, to_erase: set[FilterValue], *, is_in_use: bool) -> str
     def item_in(condition: Condition, item: str) -> str:
         if to_erase.isdisjoint(_values_of(condition, item)):
             return item
-        return erased.hashed(item) if is_in_use and condition.operator in erased.KEEPS_HASH else erased.ERASED
+        keeps_hash = is_in_use and condition.operator in syntax.EXCLUDING_OPERATORS
+        return syntax.erased_hash(item) if keeps_hash else syntax.ERASED
 
     conditions = []
     for condition in filters.parse(query):

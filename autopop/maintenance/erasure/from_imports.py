@@ -12,7 +12,7 @@ from autopop.datasets.imports import files, manage
 from autopop.datasets.imports.base import FilePosition, ImportOptions
 from autopop.datasets.imports.session_importer import SessionImporter
 from autopop.errors import OverLimit
-from autopop.filters.erased import ERASED
+from autopop.filters.syntax import ERASED
 from autopop.maintenance.erasure.erased_text import ErasedText, is_distinctive, texts_in, whole_word
 from autopop.models import Import, ImportLine, ImportStatus, Team
 

@@ -14,7 +14,7 @@ from django.db.models.functions import Cast
 
 from autopop.datasets import redaction
 from autopop.datasets.records import Cells
-from autopop.filters.erased import ERASED
+from autopop.filters.syntax import ERASED
 from autopop.maintenance import rewriting
 from autopop.maintenance.erasure.erased_text import message_parts, texts_in
 from autopop.models import (
