@@ -36,7 +36,7 @@ MUST_BE_EMPTY = {
     "Doubled versions": "SELECT row_id FROM autopop_rowversion GROUP BY row_id, digest HAVING count(*) > 1",
     "Stuck or failed runs": """SELECT id, status, error FROM autopop_evaluationrun
         WHERE status NOT IN ('completed', 'partial')""",
-    "Jobs left": "SELECT id, lane, attempts, waits_for FROM autopop_runjob",
+    "Jobs left": "SELECT id, lane, crashes, waits_for FROM autopop_runjob",
     "Stuck or failed backfills": "SELECT id, status, error FROM autopop_backfill WHERE status <> 'completed'",
     "Disabled rules": "SELECT name, last_error FROM autopop_datasetautopopulationrule WHERE NOT is_enabled",
     "Miscounted sources": """SELECT name FROM autopop_source o WHERE (session_count, message_count) <> (

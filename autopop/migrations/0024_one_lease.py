@@ -1,11 +1,14 @@
+from typing import Any
+
 from django.db import migrations, models
+from django.db.migrations.operations.base import Operation
 
 COUNTED_ATTEMPTS = ["runjob", "import", "datasetautopopulationrule", "backfill"]
 HAD_EXPIRY = ["runjob", "import"]
 LEASED = [*COUNTED_ATTEMPTS, "delivery", "report", "labelimport", "maskjob", "purge"]
 
 
-def _operation(model, name, field, *, exists):
+def _operation(model: str, name: str, field: Any, *, exists: bool) -> Operation:
     return (migrations.AlterField if exists else migrations.AddField)(model, name, field)
 
 

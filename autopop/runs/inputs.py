@@ -57,8 +57,8 @@ def answer_sizes(run: EvaluationRun, version_ids: Collection[int]) -> dict[int, 
 
 
 def are_same(paths: Iterable[str], one: Cells, other: Cells) -> bool:
-    # They are compared as JSON, because to Python 1 and true are equal.
     """Whether the two rows have equal values at all of these paths."""
+    # They are compared as JSON, because to Python 1 and true are equal.
     return all(
         jsontext.encode_sorted(mapping.resolve(path, one))
         == jsontext.encode_sorted(mapping.resolve(path, other))
@@ -141,9 +141,8 @@ def _read(
     fitting = batches.first_batch(found[:limit], size=lambda row: row[2] or 0, budget=BATCH_BYTES)
     wanted = {pk: evaluator_ids for pk, evaluator_ids, _ in fitting}
     versions = RowVersion.objects.filter(pk__among=wanted).order_by("pk").values_list("pk", "row", "cells")
-    return [RowToScore(pk, row_id, wanted[pk], cells) for pk, row_id, cells in versions], len(wanted) < len(
-        found
-    )
+    rows = [RowToScore(pk, row_id, wanted[pk], cells) for pk, row_id, cells in versions]
+    return rows, len(wanted) < len(found)
 
 
 def _replayed_row(row: RowToScore, replay: Replay | None) -> RowToScore:

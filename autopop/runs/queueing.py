@@ -54,7 +54,7 @@ def start_run(
 def stranded_runs(*configs: EvaluationConfig) -> dict[int, int]:
     """The runs that wait for a provider with an evaluator version or candidate that is no longer in use.
 
-    Gives each run's config id by the run's id.
+    Returns each run's config id by the run's id.
     """
     in_use = ConfigEvaluator.objects.filter(
         config=OuterRef("run__config"), evaluator__current=OuterRef("version")
@@ -150,7 +150,7 @@ def queue_run(*, config: EvaluationConfig, rows: QuerySet[Any], **details: Any) 
 
 @transaction.atomic
 def cancel(run: EvaluationRun) -> EvaluationRun:
-    """Stop it. What it has scored stays, and the rest of its rows count as unscored."""
+    """Stop the run. What it has scored stays, and the rest of its rows count as unscored."""
     config = _locked_config(run.config_id)
     if EvaluationRun.objects.locked().get(pk=run.pk).is_active:
         _cancel_runs([run.pk], team_id=run.team_id)

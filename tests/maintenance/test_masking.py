@@ -140,7 +140,7 @@ def test_it_is_started_and_followed_over_rest(team, dataset, add_outputs, drain)
     add_outputs(dataset, ANN, "clean")
     assert list(api.refusal(422, "PATCH", "/datasets/cases", {"mask_existing": True})) == ["masks"]
     started = api("PATCH", "/datasets/cases", {"masks": ["email"], "mask_existing": True})
-    assert started["masking"] == {"total": 2, "read": 0, "changed": 0, "finished_at": None}
+    assert started["masking"] == {"total": 2, "read": 0, "changed": 0, "error": "", "finished_at": None}
     drain()
     assert api("GET", "/datasets/cases")["masking"]["finished_at"]
     assert cells(dataset) == ["[email]", "clean"]

@@ -76,7 +76,7 @@ def test_failed_attempts_are_counted(scrape, make_rule, make_config, send, drain
     job = queueing.start_run(config=config, type="full", trigger="manual").jobs.get()
     jobs.claim(job.pk)
     drain(after=RunJob.LEASE_TIME.seconds + 1)
-    monkeypatch.setattr(ingestion, "take", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(ingestion, "ingest_batch", lambda *_, **__: 1 / 0)
     send("b", CHAT)
     drain()
     figures = scrape()

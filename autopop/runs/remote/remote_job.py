@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
@@ -170,7 +170,7 @@ class RemoteJob:
             stored = self.strategy.reusable_calls(digests).order_by("-pk")
             for digest, verdict, pk in stored.values_list("digest", "verdict", "pk"):
                 if digest in self.pending:
-                    self._resolve(SavedCall(digest, verdict, pk))
+                    self._resolve(SavedCall(digest, cast(scoring.ScoreOutcome, verdict), pk))
 
     def _resolve(self, call: SavedCall) -> None:
         for row in self.pending.pop(call.digest).rows:

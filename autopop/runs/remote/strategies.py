@@ -160,10 +160,9 @@ class CandidateClient(RetryingClient):
 
     def _details(self, log: CallLog, attempts: int, started: float) -> CallDetails:
         details = super()._details(log, attempts, started)
-        return details | {
-            "prompt": _without_middle(details["prompt"]),
-            "reply": self._masked(details["reply"]),
-        }
+        details["prompt"] = _without_middle(details["prompt"])
+        details["reply"] = self._masked(details["reply"])
+        return details
 
     def _masked(self, value: Any) -> Any:
         return personal_data.mask(value, self.masks) if self.masks else value
