@@ -73,7 +73,7 @@ def test_a_file_is_imported_collected_scored_watched_and_exported(signed_in, tmp
     page.get_by_role("button", name="Break down").click()
     expect(page.locator("#breakdown tbody")).to_contain_text("transfer_to_human_agents")
 
-    expect(page.locator("#watches")).to_contain_text("takes 130 rows")
+    expect(page.locator("#monitors")).to_contain_text("takes 130 rows")
     click(page, "Change")
     expect(page.get_by_label("Threshold", exact=True)).to_be_hidden()
     page.get_by_label("Worse than a fixed threshold").check()

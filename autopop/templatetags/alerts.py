@@ -2,7 +2,7 @@ from django import template
 from django.db.models import Count, Model, Q, QuerySet
 
 from autopop.alerts.drop_detection import MIN_BASELINE_ROWS
-from autopop.alerts.score_drops import alerts_on_rise, monitors_of, threshold_problem
+from autopop.alerts.score_drops import alerts_on_rise, threshold_problem
 from autopop.models import (
     Alert,
     AlertKind,
@@ -16,9 +16,8 @@ from autopop.models import (
 )
 
 register = template.Library()
-register.filter("watches", monitors_of)
-register.filter("watches_for_a_rise", alerts_on_rise)
-register.filter("threshold_problem", threshold_problem)
+register.filter(alerts_on_rise)
+register.filter(threshold_problem)
 
 BANNERS = 3
 _CONFIG_THAT_WAITS = "provider__outages__version__evaluator__uses__config"
@@ -61,5 +60,6 @@ def open_alert_count(team: Team) -> int:
 
 
 @register.filter
-def rows_for_a_fall(watch: ScoreMonitor) -> int:
-    return MIN_BASELINE_ROWS + watch.min_rows
+def rows_needed(monitor: ScoreMonitor) -> int:
+    """The fewest rows in which a monitor can tell a drop from chance: a baseline and a sample."""
+    return MIN_BASELINE_ROWS + monitor.min_rows

@@ -1,6 +1,6 @@
 """Small parts that many pages share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from functools import cache
 from inspect import getdoc
@@ -11,7 +11,7 @@ from django.conf import settings
 from django.template import RequestContext
 from django.templatetags.static import static
 from django.urls import reverse
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.safestring import mark_safe
 
 from autopop import filters
@@ -77,6 +77,17 @@ def score(result: EvaluationResult, name: str = "") -> str:
         name and format_html("<span>{}</span> {}", name, mark),
         word,
     )
+
+
+@register.simple_tag
+def scores(results: Iterable[Any]) -> str:
+    """A row's latest results, as `summaries.scores_by_row` gives them."""
+    shown = format_html_join("", "{}", ([score(each, each.evaluator_name)] for each in results))
+    return format_html('<div class="scores">{}</div>', shown or muted("Not scored"))
+
+
+def muted(text: str) -> str:
+    return format_html('<span class="muted">{}</span>', text)
 
 
 @register.inclusion_tag("components/field.html")

@@ -19,6 +19,7 @@ from autopop.reviews.matching import cells_of, current_versions, match_rows
 from autopop.reviews.scales import PASSED
 from autopop.reviews.scopes import ReviewScope
 from autopop.reviews.store import ReviewTarget
+from autopop.tables.evaluation import ReviewedRowTable
 from autopop.teams.flags import EVALUATIONS
 from autopop.text import mapping
 from autopop.views.access import TeamRequest, team_view
@@ -39,7 +40,14 @@ REASONS = {
 }
 
 
-class Link(NamedTuple):
+class ReviewedRow(NamedTuple):
+    pk: int
+    inputs: dict[str, Any]
+    reviews: list[Review]
+    result: EvaluationResult | None
+
+
+class MatrixCell(NamedTuple):
     people: str
     evaluator: str
     rows: int
@@ -56,8 +64,8 @@ def _table(version: int, matrix: agreement.ConfusionMatrix) -> dict[str, Any]:
         ["pass", "fail"] if matrix.aspect == PASSED else sorted({name for pair in counts for name in pair})
     )
 
-    def link(people: str, judge: str) -> Link:
-        return Link(people, judge, counts[people, judge], _query(version, matrix.aspect, people, judge))
+    def link(people: str, judge: str) -> MatrixCell:
+        return MatrixCell(people, judge, counts[people, judge], _query(version, matrix.aspect, people, judge))
 
     if len(classes) > GRID_CLASSES:
         return {"matrix": matrix, "fullest": [link(*pair) for pair, _ in counts.most_common(LISTED_CELLS)]}
@@ -107,7 +115,7 @@ def rows(request: TeamRequest, dataset: str, config: str, evaluator: str) -> Htt
         "reason": "" if is_cell else REASONS[part[0]],
         "reading": reading,
         "count": len(ids),
-        "lines": _lines(scope, version.pk, page),
+        "table": ReviewedRowTable(_reviewed_rows(scope, version.pk, page)),
         "has_previous": start > 0,
         "previous": ids[start - PAGE_ITEMS - 1] if start > PAGE_ITEMS else None,
         "next": page[-1] if start + PAGE_ITEMS < len(ids) else None,
@@ -115,25 +123,31 @@ def rows(request: TeamRequest, dataset: str, config: str, evaluator: str) -> Htt
     return render(request, "reviews/rows.html", context)
 
 
-def _lines(scope: ReviewScope, version_id: int, row_ids: list[int]) -> list[dict[str, Any]]:
-    lines: list[dict[str, Any]] = []
-    for case in match_rows(scope, current_versions(scope, row_ids)):
-        judged, given = case.results.get(version_id, (None, None))
-        if seen := judged.seen if judged else case.seen:
-            review_ids = [each.id for each in given or case.reviews]
-            lines.append(
-                {"id": case.row_id, "seen": seen, "result": judged and judged.id, "reviews": review_ids}
-            )
-    results = EvaluationResult.objects.in_bulk([line["result"] for line in lines if line["result"]])
-    reviews = Review.objects.in_bulk([pk for line in lines for pk in line["reviews"]])
-    for replay_id in {line["seen"].replay_id for line in lines}:
-        alike = [line for line in lines if line["seen"].replay_id == replay_id]
-        cells = cells_of([line["seen"].version_id for line in alike], replay_id)
-        for line in alike:
-            line["inputs"] = mapping.apply(line["seen"].mapping, cells[line["seen"].version_id])
-            line["result"] = results.get(line["result"])
-            line["reviews"] = [reviews[pk] for pk in line["reviews"] if pk in reviews]
-    return lines
+def _reviewed_rows(scope: ReviewScope, version_id: int, row_ids: list[int]) -> list[ReviewedRow]:
+    """Each row as that evaluator version scored it or, if it has not, as it was reviewed."""
+    found = []
+    for match in match_rows(scope, current_versions(scope, row_ids)):
+        judged, reviews = match.results.get(version_id, (None, None))
+        if seen := judged.seen if judged else match.seen:
+            review_ids = [each.id for each in reviews or match.reviews]
+            found.append((match.row_id, seen, judged.id if judged else 0, review_ids))
+    results = EvaluationResult.objects.in_bulk([result_id for _, _, result_id, _ in found])
+    stored = Review.objects.in_bulk([pk for *_, review_ids in found for pk in review_ids])
+    cells = {
+        replay_id: cells_of(
+            [seen.version_id for _, seen, *_ in found if seen.replay_id == replay_id], replay_id
+        )
+        for replay_id in {seen.replay_id for _, seen, *_ in found}
+    }
+    return [
+        ReviewedRow(
+            row_id,
+            mapping.apply(seen.mapping, cells[seen.replay_id][seen.version_id]),
+            [stored[pk] for pk in review_ids if pk in stored],
+            results.get(result_id),
+        )
+        for row_id, seen, result_id, review_ids in found
+    ]
 
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)

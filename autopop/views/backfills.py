@@ -6,17 +6,18 @@ from django.views.decorators.http import require_POST
 from autopop.form_parts.backfill_forms import BackfillForm, PeriodForm
 from autopop.models import Role
 from autopop.rules import backfills
+from autopop.tables.datasets import BackfillTable
 from autopop.teams.flags import AUTO_POPULATE
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.common import page_of, posted
+from autopop.views.common import paged_table, posted
 from autopop.views.rules import find_rule
 
 
 @team_view(Role.VIEWER, flag=AUTO_POPULATE)
 def index(request: TeamRequest, dataset: str, rule: str) -> HttpResponse:
     found = find_rule(request, dataset, rule)
-    page = page_of(request, found.backfills.select_related("started_by"), "-id")
-    return render(request, "rules/backfills.html", {"dataset": found.dataset, "rule": found, "page": page})
+    listing = paged_table(request, BackfillTable, found.backfills.select_related("started_by"))
+    return render(request, "rules/backfills.html", {"dataset": found.dataset, "rule": found, **listing})
 
 
 @team_view(Role.EDITOR, flag=AUTO_POPULATE)

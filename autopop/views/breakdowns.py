@@ -10,11 +10,12 @@ from django.http import HttpRequest
 from autopop.analysis import breakdown
 from autopop.datasets import facets
 from autopop.models import EvaluationConfig, Evaluator
+from autopop.tables.evaluation import BreakdownTable
 
 KINDS = {facets.METADATA: "Metadata", facets.COLUMN: "Column"}
 
 
-class Line(NamedTuple):
+class GroupWithRows(NamedTuple):
     group: breakdown.BreakdownGroup
     rows_url: str
 
@@ -37,23 +38,24 @@ def broken_down(
     keys = breakdown.keys_of(config.dataset).read()
     offered = dict.fromkeys([*breakdown.facets_of(config.dataset, keys.figures or []), by])
     groups = reading.figures.groups if reading.figures else []
-    url = config.dataset.get_absolute_url()
+    url, has_verdicts = config.dataset.get_absolute_url(), any(group.interval for group in groups)
+    lines = [
+        GroupWithRows(each, f"{url}?{urlencode(breakdown.search(config, evaluator, by, each))}")
+        for each in groups
+    ]
     return {
         "breakdown": {
             "reading": reading,
             "evaluators": evaluators,
             "evaluator": evaluator,
             "by": by,
-            "title": facets.title(by),
             "choices": [
                 (KINDS.get(each.partition(".")[0], "Conversation"), each, facets.title(each))
                 for each in offered
             ],
-            "has_verdicts": any(group.interval for group in groups),
+            "has_verdicts": has_verdicts,
             "few_rows": breakdown.FEW_ROWS,
-            "lines": [
-                Line(each, f"{url}?{urlencode(breakdown.search(config, evaluator, by, each))}")
-                for each in groups
-            ],
+            "lines": lines,
+            "table": BreakdownTable(lines, title=facets.title(by), has_verdicts=has_verdicts),
         }
     }

@@ -9,9 +9,10 @@ from django.views.decorators.http import require_POST
 
 from autopop.alerts import channels
 from autopop.form_parts.alert_forms import ChannelForm
-from autopop.models import AlertKind, Channel, ChannelType, Role
+from autopop.models import Channel, ChannelType, Role
+from autopop.tables.teams import ChannelTable, DeliveryTable
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.common import delete_page, page_of, posted
+from autopop.views.common import delete_page, paged_table, posted
 
 
 def find_channel(request: TeamRequest, name: str) -> Channel:
@@ -20,16 +21,16 @@ def find_channel(request: TeamRequest, name: str) -> Channel:
 
 @team_view(Role.ADMIN)
 def index(request: TeamRequest) -> HttpResponse:
-    page = page_of(request, channels.with_last_status(request.team), "name")
-    context = {"page": page, "kinds": AlertKind.choices, "has_email": settings.HAS_EMAIL}
+    listing = paged_table(request, ChannelTable, channels.with_last_status(request.team))
+    context = {**listing, "has_email": settings.HAS_EMAIL}
     return render(request, "alerts/channels.html", context)
 
 
 @team_view(Role.ADMIN)
 def detail(request: TeamRequest, channel: str) -> HttpResponse:
     found = find_channel(request, channel)
-    page = page_of(request, found.deliveries.select_related("alert"), "-id")
-    return render(request, "alerts/channel.html", {"channel": found, "page": page})
+    listing = paged_table(request, DeliveryTable, found.deliveries.select_related("alert"))
+    return render(request, "alerts/channel.html", {"channel": found, **listing})
 
 
 @never_cache

@@ -8,6 +8,7 @@ from django.shortcuts import redirect, render
 from autopop.form_parts.row_forms import RemoveColumnForm
 from autopop.maintenance.columns import check_removal, columns_of
 from autopop.models import Role
+from autopop.tables.datasets import ColumnTable
 from autopop.teams.flags import EVALUATIONS
 from autopop.templatetags.ui import counted
 from autopop.views.access import TeamRequest, team_view
@@ -21,7 +22,8 @@ def delete(request: TeamRequest, dataset: str) -> HttpResponse:
     found = find_dataset(request, dataset)
     columns = columns_of(found)
     if "column" not in request.GET:
-        return render(request, "datasets/columns.html", {"dataset": found, "columns": list(columns.values())})
+        context: dict[str, object] = {"dataset": found, "table": ColumnTable(columns.values(), request)}
+        return render(request, "datasets/columns.html", context)
     name = request.GET["column"]
     try:
         if name not in columns:

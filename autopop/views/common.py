@@ -13,6 +13,7 @@ from django.utils.http import url_has_allowed_host_and_scheme, urlencode
 from autopop import limits
 from autopop.db import paging
 from autopop.form_parts.base import SavingForm
+from autopop.tables.base import Table
 
 T = TypeVar("T")
 
@@ -34,6 +35,20 @@ def page_of(
         return paging.page(queryset, order=order, cursor=cursor, limit=limit, fullness=fullness)
     except ValidationError as error:
         raise BadRequest(*error.messages) from None
+
+
+def paged_table(
+    request: HttpRequest,
+    table_class: type[Table],
+    queryset: QuerySet[Any],
+    *,
+    limit: int = PAGE_ITEMS,
+    **options: Any,
+) -> dict[str, Any]:
+    """The context's `table` and `page`, with the sort and the page that the address asks for."""
+    queryset, order = table_class.sorted_for_paging(request, queryset)
+    page = page_of(request, queryset, *order, limit=limit)
+    return {"table": table_class(page, request, **options), "page": page}
 
 
 def posted(request: HttpRequest) -> QueryDict | None:

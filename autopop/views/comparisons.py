@@ -9,7 +9,7 @@ from django.shortcuts import get_object_or_404, render
 from autopop.analysis import compared_rows
 from autopop.analysis.comparison import Comparison, ComparisonTotals
 from autopop.models import EvaluationRun, Role, RunStatus, RunType
-from autopop.tables import listed_runs
+from autopop.tables.evaluation import listed_runs
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.rows import listed_columns

@@ -1,12 +1,16 @@
+from typing import Any
+
 from django.core.exceptions import BadRequest
 from django.http import HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_POST
 
+from autopop.alerts.score_drops import monitors_of
 from autopop.analysis import summaries
 from autopop.evaluation.evaluators import input_warnings
 from autopop.models import EvaluationConfig, Role, RunType, Trigger
 from autopop.runs import debounce, queueing
+from autopop.tables.teams import MonitorTable
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.breakdowns import broken_down
@@ -28,7 +32,7 @@ def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
     itself = EvaluationConfig.objects.filter(pk=found.pk)
     summary = summaries.summary(found)
     uses = found.evaluators.select_related("evaluator__current")
-    context = {
+    context: dict[str, Any] = {
         "dataset": found.dataset,
         "config": found,
         "summary": summary,
@@ -37,10 +41,12 @@ def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
         "warnings": [warning for use in uses for warning in input_warnings(use)],
         "offers_past_rows": has_rows_from_before(found),
         "preview_rows": queueing.PREVIEW_ROWS,
+        "monitors": MonitorTable(monitors_of(found)),
         **over_time(request, found),
         **broken_down(request, found, [each for each, rollup in summary.evaluators.items() if rollup.done]),
         **history(request, found.runs.all(), itself, without=("dataset", "config")),
     }
+    context["table"].anchor = "#runs"
     return render(request, "configs/detail.html", context)
 
 

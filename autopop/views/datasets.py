@@ -10,10 +10,11 @@ from autopop.forms import DatasetForm
 from autopop.maintenance import masking
 from autopop.maintenance.deletion import delete_dataset
 from autopop.models import Dataset, MaskJob, Role
+from autopop.tables.datasets import DatasetTable
 from autopop.teams.flags import EVALUATIONS
 from autopop.text import personal_data
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.common import delete_page, form_page, page_of, posted
+from autopop.views.common import delete_page, form_page, paged_table, posted
 
 
 def find_dataset(request: TeamRequest, name: str) -> Dataset:
@@ -22,8 +23,9 @@ def find_dataset(request: TeamRequest, name: str) -> Dataset:
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def index(request: TeamRequest) -> HttpResponse:
-    page = page_of(request, with_automation(request.team.datasets.all()), "name")
-    return render(request, "datasets/index.html", {"page": page})
+    hidden = () if request.access.auto_populate else ("auto_evals", "rule_count")
+    context = paged_table(request, DatasetTable, with_automation(request.team.datasets.all()), exclude=hidden)
+    return render(request, "datasets/index.html", context)
 
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)

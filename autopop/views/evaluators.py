@@ -20,10 +20,11 @@ from autopop.reviews import drafts
 from autopop.reviews.scopes import ReviewScope
 from autopop.runs import queueing
 from autopop.runs.scoring import check_of
+from autopop.tables.evaluation import EvaluatorTable
 from autopop.teams.flags import EVALUATIONS
 from autopop.text import jsontext
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.common import delete_page, form_page, page_of, posted
+from autopop.views.common import delete_page, form_page, page_of, paged_table, posted
 from autopop.views.evaluator_trials import ReviewedTrial, RowTrial, offered_paths
 
 JUDGE = "llm_judge"
@@ -43,8 +44,8 @@ def find_evaluator(request: TeamRequest, name: str) -> Evaluator:
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def index(request: TeamRequest) -> HttpResponse:
-    page = page_of(request, request.team.evaluators.select_related("current"), "name")
-    return render(request, "evaluators/index.html", {"page": page})
+    context = paged_table(request, EvaluatorTable, request.team.evaluators.select_related("current"))
+    return render(request, "evaluators/index.html", context)
 
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)

@@ -10,9 +10,10 @@ from autopop.datasets.imports.base import ImportOptions
 from autopop.errors import OverLimit, describe
 from autopop.form_parts.import_forms import FileOptionsForm, MappingForm, UploadForm
 from autopop.models import Dataset, Import, ImportStatus, Role, Source
+from autopop.tables.datasets import BadLineTable, ConflictingLineTable, ImportTable
 from autopop.teams import flags
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.common import page_of, posted
+from autopop.views.common import paged_table, posted
 
 LISTED_LINES = 20
 
@@ -44,8 +45,13 @@ def _upload_page(request: TeamRequest, into: Source | Dataset) -> HttpResponse:
     form = UploadForm(posted(request), request.FILES or None, into, request.user)
     if job := form.submit():
         return redirect("edit_import", request.team.name, job.pk)
-    page = page_of(request, into.imports.select_related("started_by").defer("errors"), "-id")
-    context = {"form": form, "into": into, "is_source": isinstance(into, Source), "page": page}
+    listing = paged_table(
+        request,
+        ImportTable,
+        into.imports.select_related("started_by").defer("errors"),
+        exclude=["restored"] if isinstance(into, Source) else (),
+    )
+    context = {"form": form, "into": into, "is_source": isinstance(into, Source), **listing}
     return render(request, "imports/upload.html", context)
 
 
@@ -59,8 +65,9 @@ def _find(request: TeamRequest, job: int) -> Import:
 @team_view(Role.VIEWER)
 def detail(request: TeamRequest, job: int) -> HttpResponse:
     found = _find(request, job)
-    held = found.conflicting_lines.order_by("is_deleted", "number").defer("data")[:LISTED_LINES]
-    context = {"job": found, "into": found.target, "held": held if found.has_open_offer else ()}
+    conflicts = found.conflicting_lines.order_by("is_deleted", "number").defer("data")[:LISTED_LINES]
+    context = {"job": found, "into": found.target, "bad_lines": BadLineTable(found.errors)}
+    context["conflicts"] = ConflictingLineTable(conflicts if found.has_open_offer else ())
     return render(request, "imports/detail.html", context)
 
 
@@ -88,7 +95,8 @@ def edit(request: TeamRequest, job: int) -> HttpResponse:
                 return redirect(found)
     except (ValidationError, OverLimit) as error:
         return render(request, "imports/preview.html", context | {"problem": describe(error)})
-    return render(request, "imports/preview.html", context | {"form": form, "shown": shown})
+    context |= {"form": form, "shown": shown, "bad_lines": BadLineTable(shown.errors)}
+    return render(request, "imports/preview.html", context)
 
 
 def _accept_offer(request: TeamRequest, job: Import) -> HttpResponse:

@@ -9,9 +9,10 @@ from django.views.decorators.cache import never_cache
 
 from autopop.form_parts.team_forms import KeyForm
 from autopop.models import Role
+from autopop.tables.teams import KeyTable
 from autopop.teams.keys import revoke_key
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.common import page_of, posted
+from autopop.views.common import paged_table, posted
 
 
 @never_cache
@@ -20,8 +21,8 @@ def index(request: TeamRequest) -> HttpResponse:
     form = KeyForm(posted(request), request.team)
     # Shown in this answer alone. To redirect first, the secret would have to be stored.
     secret = form.submit()
-    page = page_of(request, request.team.api_keys.all(), "-id")
-    context = {"form": form, "form_token": uuid4(), "secret": secret, "page": page}
+    listing = paged_table(request, KeyTable, request.team.api_keys.all())
+    context = {"form": form, "form_token": uuid4(), "secret": secret, **listing}
     return render(request, "teams/keys.html", context)
 
 

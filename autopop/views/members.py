@@ -15,10 +15,11 @@ from django.views.decorators.http import require_POST
 from autopop.form_parts.account_forms import JoinForm
 from autopop.form_parts.team_forms import InviteForm
 from autopop.models import Membership, Role
+from autopop.tables.teams import InvitationTable, MemberTable
 from autopop.teams import invitations, keys, members
 from autopop.views.access import TeamRequest, team_view, teams_of
 from autopop.views.accounts import ask_for_missing_address
-from autopop.views.common import page_of, posted
+from autopop.views.common import paged_table, posted
 
 
 @never_cache
@@ -32,16 +33,10 @@ def index(request: TeamRequest) -> HttpResponse:
             messages.success(request, f"Sent the link to {to}.")
         else:
             messages.error(request, "The mail server did not take the e-mail. Pass the link on yourself.")
-    context = {
-        "form": form,
-        "link": link,
-        "roles": Role.choices,
-        "page": page_of(request, team.memberships.select_related("user"), "id"),
-        "invitations": invitations.still_open()
-        .filter(team=team)
-        .select_related("invited_by")
-        .order_by("-id"),
-    }
+    invited = invitations.still_open().filter(team=team).select_related("invited_by").order_by("-id")
+    context = paged_table(request, MemberTable, team.memberships.select_related("user"))
+    context |= {"form": form, "link": link, "roles": Role.choices}
+    context["invitations"] = InvitationTable(invited, request)
     return render(request, "accounts/members.html", context)
 
 

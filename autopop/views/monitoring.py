@@ -12,6 +12,7 @@ from prometheus_client.exposition import choose_encoder
 from autopop.models import Heartbeat
 from autopop.monitoring.metrics import MetricsCollector
 from autopop.server import heartbeats
+from autopop.tables.teams import HeartbeatTable
 from autopop.views.access import UserRequest, signed_in
 
 
@@ -36,9 +37,10 @@ def metrics(request: HttpRequest) -> HttpResponse:
 def status(request: UserRequest) -> HttpResponse:
     if not request.user.is_superuser:
         raise PermissionDenied("Only an operator of this installation can see its status.")
+    workers = Heartbeat.objects.order_by("machine", "cluster", "-seen_at")
     context = {
         "families": sorted(MetricsCollector().collect(), key=lambda family: family.type != "gauge"),
-        "heartbeats": Heartbeat.objects.order_by("machine", "cluster", "-seen_at"),
+        "table": HeartbeatTable(workers, request, empty_text="None is running."),
         "alive": set(heartbeats.alive().values_list("pk", flat=True)),
         "has_metrics": bool(settings.METRICS_TOKEN),
     }

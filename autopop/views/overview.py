@@ -10,7 +10,7 @@ from autopop.analysis.summaries import summaries
 from autopop.models import EvaluationConfig, Role
 from autopop.monitoring import checklist
 from autopop.monitoring.activity import PERIODS, Activity, activity
-from autopop.tables import RunTable, listed_runs
+from autopop.tables.evaluation import RecentScoreTable, RunTable, listed_runs
 from autopop.templatetags.alerts import SUBJECTS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.charts import Chart, Point
@@ -43,9 +43,9 @@ def detail(request: TeamRequest) -> HttpResponse:
         context |= {
             "datasets": team.datasets.order_by("-row_count", "name")[:AT_A_GLANCE],
             "scores": list(zip(shown, summaries(shown).values(), strict=True)),
-            "rates": recent.pass_rates[:AT_A_GLANCE],
-            "means": recent.means[:AT_A_GLANCE],
-            "table": RunTable(list(listed_runs(team.runs.order_by("-id"))[:AT_A_GLANCE])),
+            "rates": RecentScoreTable(recent.pass_rates[:AT_A_GLANCE], kind="rate", period=period),
+            "means": RecentScoreTable(recent.means[:AT_A_GLANCE], kind="mean", period=period),
+            "table": RunTable(listed_runs(team.runs.order_by("-id"))[:AT_A_GLANCE]),
         }
     return render(request, "teams/home.html", context)
 

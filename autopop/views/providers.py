@@ -10,9 +10,10 @@ from autopop.evaluation.providers import delete_provider, evaluators_of, replays
 from autopop.form_parts.provider_forms import BudgetForm, ProviderForm
 from autopop.models import Outage, Provider, ProviderKind, Role
 from autopop.runs.remote.budget import spent_today
+from autopop.tables.evaluation import ProviderTable
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.common import delete_page, form_page, page_of, posted
+from autopop.views.common import delete_page, form_page, paged_table, posted
 
 OUTAGES = Prefetch("outages", Outage.objects.order_by("-retry_at"))
 
@@ -23,8 +24,8 @@ def find_provider(request: TeamRequest, name: str) -> Provider:
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def index(request: TeamRequest) -> HttpResponse:
-    page = page_of(request, request.team.providers.prefetch_related(OUTAGES), "name")
-    return render(request, "providers/index.html", {"page": page, "usage": spent_today(request.team)})
+    listing = paged_table(request, ProviderTable, request.team.providers.prefetch_related(OUTAGES))
+    return render(request, "providers/index.html", {**listing, "usage": spent_today(request.team)})
 
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)

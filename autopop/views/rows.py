@@ -15,6 +15,7 @@ from autopop.datasets.search import RowSearch
 from autopop.db import paging
 from autopop.errors import TooSlow
 from autopop.models import Dataset, Role
+from autopop.tables.datasets import RowTable
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import PAGE_BYTES, PAGE_ITEMS, page_of
@@ -25,7 +26,7 @@ LISTED_VERSIONS = 50
 # Default cells that are long, or much the same in every row. The side panel has them.
 BACKGROUND = {"history", "messages", "system", "context", "metadata"}
 # What the address holds besides the search.
-PAGE_STATE = ("cursor", "show", "pick", "open", "version")
+PAGE_STATE = ("cursor", "sort", "show", "pick", "open", "version")
 
 
 def ids_in(request: TeamRequest, name: str) -> list[int]:
@@ -46,15 +47,16 @@ def usual_columns(columns: list[str]) -> list[str]:
 
 
 def _found_page(request: TeamRequest, dataset: Dataset, search: RowSearch) -> paging.Page[Any]:
-    sized = dataset.current_rows().annotate(size=F("version__size"))
+    rows, order = RowTable.sorted_for_paging(request, dataset.current_rows())
+    sized = rows.annotate(size=F("version__size"))
     if not search.is_set:
-        return page_of(request, sized, "-id", size=lambda row: row.size)
+        return page_of(request, sized, *order, size=lambda row: row.size)
     try:
         if not search.errors:
             return paging.scan(
                 sized,
                 search.filter_queryset,
-                order=["-id"],
+                order=order,
                 cursor=request.GET.get("cursor"),
                 limit=PAGE_ITEMS,
                 fullness=lambda row: row.size / PAGE_BYTES,
@@ -64,12 +66,6 @@ def _found_page(request: TeamRequest, dataset: Dataset, search: RowSearch) -> pa
     except ValidationError as error:
         raise BadRequest(*error.messages) from None
     return paging.Page([], next=None, previous=None)
-
-
-def _stopped_at(request: TeamRequest, dataset: Dataset, row_id: int) -> dict[str, Any]:
-    """Where a search ran out of time. After Previous, it was heading for newer rows."""
-    start = page_of(request, dataset.current_rows(), "-id", limit=1).items
-    return {"searched_to": dataset.rows.get(pk=row_id), "goes_back": all(row.pk >= row_id for row in start)}
 
 
 def _row_context(dataset: Dataset, row_id: int, version_id: int | None) -> dict[str, Any]:
@@ -99,22 +95,32 @@ def index(request: TeamRequest, dataset: str) -> HttpResponse:
     search = RowSearch(found, request.GET, besides=PAGE_STATE)
     page = _found_page(request, found, search)
     prefetch_related_objects(page.items, "version")
-    picked = set(ids_in(request, "pick"))
+    picked, opened = set(ids_in(request, "pick")), next(iter(ids_in(request, "open")), None)
+    columns = listed_columns(found, request.GET.getlist("show"))
+    table = RowTable(
+        page,
+        request,
+        columns=columns,
+        results=scores_by_row(row.pk for row in page.items),
+        picked=picked if request.access.can_edit else None,
+        open_id=opened,
+    )
     context = {
         "dataset": found,
         "page": page,
         "search": search,
         "has_more_filters": bool((search.data.keys() | search.errors.keys()) - {"q", "column", "outcome"}),
-        "columns": listed_columns(found, request.GET.getlist("show")),
+        "columns": columns,
         "shown": request.GET.getlist("show"),
-        "scores": scores_by_row(row.pk for row in page.items),
+        "table": table,
         "picked": picked,
         "picked_elsewhere": sorted(picked - {row.pk for row in page.items}),
     }
     if page.searched_to:
-        context |= _stopped_at(request, found, page.searched_to[0])
-    if opened := ids_in(request, "open"):
-        context |= _row_context(found, opened[0], next(iter(ids_in(request, "version")), None))
+        context["searched_to"] = found.rows.get(pk=page.searched_to[0])
+        context["goes_back"] = page.searched_onward == table.order_by[0].is_descending
+    if opened is not None:
+        context |= _row_context(found, opened, next(iter(ids_in(request, "version")), None))
     return render(request, "datasets/rows.html", context)
 
 

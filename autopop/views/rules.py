@@ -9,14 +9,16 @@ from autopop.errors import describe
 from autopop.maintenance import deletion
 from autopop.models import Role, Rule
 from autopop.rules import cursor, documents, editing
+from autopop.tables.datasets import BackfillTable, RuleActivityTable, RuleTable
 from autopop.teams.flags import AUTO_POPULATE
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.common import delete_page, page_of
+from autopop.views.common import delete_page, paged_table
 from autopop.views.datasets import find_dataset
 from autopop.views.rule_status import history_chart, waiting
 
 RECENT_BACKFILLS = 3
 HISTORY_LINES = 20
+NO_HISTORY = "The rule has no recent runs."
 
 
 def find_rule(request: TeamRequest, dataset: str, name: str) -> Rule:
@@ -26,8 +28,8 @@ def find_rule(request: TeamRequest, dataset: str, name: str) -> Rule:
 @team_view(Role.VIEWER, flag=AUTO_POPULATE)
 def index(request: TeamRequest, dataset: str) -> HttpResponse:
     found = find_dataset(request, dataset)
-    page = page_of(request, found.rules.select_related("source__team"), "name")
-    return render(request, "rules/index.html", {"dataset": found, "page": page})
+    listing = paged_table(request, RuleTable, found.rules.select_related("source__team"))
+    return render(request, "rules/index.html", {"dataset": found, **listing})
 
 
 @team_view(Role.VIEWER, flag=AUTO_POPULATE)
@@ -39,9 +41,13 @@ def detail(request: TeamRequest, dataset: str, rule: str) -> HttpResponse:
         "mapping": (found.mapping or documents.DEFAULT_MAPPING[found.mode]).items(),
         "next_due_at": cursor.next_due(found),
         "waiting": waiting(found),
-        "backfills": found.backfills.select_related("started_by").order_by("-id")[:RECENT_BACKFILLS],
+        "backfills": BackfillTable(
+            found.backfills.select_related("started_by").order_by("-id")[:RECENT_BACKFILLS]
+        ),
         "chart": history_chart(found),
-        "page": page_of(request, found.history.all(), "-id", limit=HISTORY_LINES),
+        **paged_table(
+            request, RuleActivityTable, found.history.all(), limit=HISTORY_LINES, empty_text=NO_HISTORY
+        ),
     }
     return render(request, "rules/detail.html", context)
 

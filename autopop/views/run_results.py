@@ -1,10 +1,10 @@
 """A run's page, and its single results."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.db.models import F, prefetch_related_objects
+from django.db.models import F
 from django.db.models.functions import Left
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
@@ -15,19 +15,17 @@ from autopop.evaluators.base import Lane
 from autopop.form_parts.input_paths import suggest
 from autopop.form_parts.row_forms import ResultFilterForm
 from autopop.models import (
-    EvaluationResult,
     EvaluationRun,
-    Evaluator,
+    ReplayStatus,
     Role,
     RowVersion,
     RunEvaluator,
-    ScopedRow,
 )
 from autopop.runs import inputs, queueing
 from autopop.runs.jobs import waits_of
 from autopop.runs.replay.candidate import versions_with_cut_history
 from autopop.runs.result_search import ResultSearch
-from autopop.tables import listed_runs
+from autopop.tables.evaluation import FreshAnswer, ResultTable, RunRowTable, listed_runs
 from autopop.teams.flags import EVALUATIONS
 from autopop.text import mapping
 from autopop.views.access import TeamRequest, team_view
@@ -40,23 +38,16 @@ OPENING_LENGTH = 400
 DISTRIBUTION_STAGES = 5
 
 
-class Outcome(NamedTuple):
-    evaluator: Evaluator
-    result: EvaluationResult | None
-    is_due: bool  # a delta run leaves out what another run has scored
-
-
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def detail(request: TeamRequest, run: int) -> HttpResponse:
     found = get_object_or_404(listed_runs(request.team.runs.select_related("started_by")), pk=run)
     frozen = list(found.evaluators.select_related("version__evaluator"))
-    evaluators = [each.version.evaluator for each in frozen]
-    form = ResultFilterForm(request.GET, evaluators)
-    listed = (
-        _matches(request, found, form, evaluators)
-        if form.has_changed()
-        else _rows(request, found, evaluators)
-    )
+    form = ResultFilterForm(request.GET, [each.version.evaluator for each in frozen])
+    columns = _columns_beside_results(found, frozen)
+    if form.has_changed():
+        listing = _matching_results(request, form, run=found, evaluators=frozen, columns=columns)
+    else:
+        listing = _every_row(request, run=found, evaluators=frozen, columns=columns)
     context = {
         "run": found,
         "waits": waits_of([found])[found.pk],
@@ -65,8 +56,8 @@ def detail(request: TeamRequest, run: int) -> HttpResponse:
         "stage": DISTRIBUTION_STAGES * found.done // found.total if found.is_active else "end",
         "calls_outside": any(KINDS[each.version.kind].lane == Lane.REMOTE for each in frozen),
         "filter": form,
-        "columns": _columns_beside_results(found, frozen),
-        **listed,
+        "columns": columns,
+        **listing,
     }
     return render(request, "runs/detail.html", context)
 
@@ -115,42 +106,40 @@ def result(request: TeamRequest, run: int, result: int) -> HttpResponse:
     return render(request, "runs/result.html", context)
 
 
-def _fresh_answers(run: EvaluationRun, version_ids: Sequence[int]) -> dict[int, Any]:
-    """Only as much of each as a list shows."""
-    found = run.replays.filter(row_version_id__among=version_ids) if run.is_replay else run.replays.none()
-    shown = found.values("row_version", "status", "tool_calls", opening=Left("output", OPENING_LENGTH))
+def _fresh_answers(run: EvaluationRun, version_ids: Sequence[int]) -> dict[int, FreshAnswer]:
+    if not run.is_replay:
+        return {}
+    replays = run.replays.filter(row_version_id__among=version_ids)
     cut = versions_with_cut_history(run, version_ids)
-    return {each["row_version"]: {**each, "is_history_cut": each["row_version"] in cut} for each in shown}
+    return {
+        pk: FreshAnswer(status == ReplayStatus.ANSWERED, opening or tool_calls, pk in cut)
+        for pk, status, tool_calls, opening in replays.values_list(
+            "row_version", "status", "tool_calls", Left("output", OPENING_LENGTH)
+        )
+    }
 
 
-def _rows(request: TeamRequest, run: EvaluationRun, evaluators: Sequence[Evaluator]) -> dict[str, Any]:
-    """Each row of the run, scored or not, with what each evaluator said."""
+def _every_row(request: TeamRequest, *, run: EvaluationRun, **options: Any) -> dict[str, Any]:
     scope = run.scope.annotate(size=F("row_version__size"))
     page = page_of(request, scope, "row_version_id", size=lambda each: each.size)
-    prefetch_related_objects(page.items, "row_version")
-    shown = run.results.filter(row_version_id__among=[row.row_version_id for row in page.items])
-    results = {(result.row_version_id, result.evaluator_id): result for result in shown}
-
-    def outcome(row: ScopedRow, evaluator: Evaluator) -> Outcome:
-        result = results.get((row.row_version_id, evaluator.pk))
-        return Outcome(evaluator, result, is_due=evaluator.pk in row.evaluator_ids)
-
-    fresh = _fresh_answers(run, [row.row_version_id for row in page.items])
-    rows = [
-        (
-            row.row_version,
-            fresh.get(row.row_version_id),
-            [outcome(row, evaluator) for evaluator in evaluators],
-        )
-        for row in page.items
-    ]
-    return {"page": page, "rows": rows}
+    ids = [row.row_version_id for row in page.items]
+    versions = RowVersion.objects.filter(pk__among=ids).values_list("pk", "row", "cells")
+    table = RunRowTable(
+        page,
+        request,
+        run=run,
+        row_ids={pk: row_id for pk, row_id, _ in versions},
+        cells={pk: cells for pk, _, cells in versions},
+        answers=_fresh_answers(run, ids),
+        results=run.results.filter(row_version_id__among=ids),
+        **options,
+    )
+    return {"page": page, "table": table}
 
 
-def _matches(
-    request: TeamRequest, run: EvaluationRun, form: ResultFilterForm, evaluators: Sequence[Evaluator]
+def _matching_results(
+    request: TeamRequest, form: ResultFilterForm, *, run: EvaluationRun, **options: Any
 ) -> dict[str, Any]:
-    """The results that the filter keeps, one to a line."""
     if not form.is_valid():
         return {}
     try:
@@ -158,13 +147,8 @@ def _matches(
     except ValidationError as error:
         form.add_error("evaluator" if "evaluator" in error.error_dict else None, error.messages[0])
         return {}
-    wanted = [result.row_version_id for result in page.items]
-    small = RowVersion.objects.filter(pk__among=wanted, size__lte=PAGE_BYTES // PAGE_ITEMS)
-    cells = dict(small.values_list("pk", "cells"))
-    by_id = {evaluator.pk: evaluator for evaluator in evaluators}
-    fresh = _fresh_answers(run, wanted)
-    matches = [
-        (each, by_id[each.evaluator_id], cells.get(each.row_version_id), fresh.get(each.row_version_id))
-        for each in page.items
-    ]
-    return {"page": page, "matches": matches}
+    row_ids = {result.row_version_id: result.row_id for result in page.items}
+    small = RowVersion.objects.filter(pk__among=list(row_ids), size__lte=PAGE_BYTES // PAGE_ITEMS)
+    cells, answers = dict(small.values_list("pk", "cells")), _fresh_answers(run, list(row_ids))
+    table = ResultTable(page, request, run=run, row_ids=row_ids, cells=cells, answers=answers, **options)
+    return {"page": page, "table": table}

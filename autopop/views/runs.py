@@ -12,10 +12,10 @@ from django.views.decorators.http import require_POST
 
 from autopop.models import EvaluationConfig, EvaluationRun, Role
 from autopop.runs import queueing
-from autopop.tables import RunFilter, RunTable, listed_runs
+from autopop.tables.evaluation import RunFilter, RunTable, listed_runs
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.common import page_of
+from autopop.views.common import paged_table
 from autopop.views.datasets import find_dataset
 
 MOST_FAILING = 10
@@ -30,12 +30,11 @@ def history(
 ) -> dict[str, Any]:
     """The context of runs/history.html. `without` names the columns that the page makes obvious."""
     run_filter = RunFilter(request.GET, runs, team=request.team, without=without)
-    page = page_of(request, listed_runs(run_filter.qs if run_filter.is_valid() else runs.none()), "-id")
+    matching = listed_runs(run_filter.qs if run_filter.is_valid() else runs.none())
     failing = configs.filter(consecutive_failure_count__gt=0).select_related("dataset__team")
     return {
         "filter": run_filter,
-        "page": page,
-        "table": RunTable(page.items, exclude=without),
+        **paged_table(request, RunTable, matching, exclude=without),
         "failing": failing.order_by("-consecutive_failure_count", "pk")[:MOST_FAILING],
     }
 

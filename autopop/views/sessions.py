@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Self
 from urllib.parse import urlencode
@@ -20,12 +20,14 @@ from autopop.errors import TooSlow
 from autopop.form_parts.filter_builder import FilterBuilder
 from autopop.models import Backfill, Message, MessageRole, Mode, Role, Row, RowState, Session, Source
 from autopop.models.traffic import message_content
+from autopop.tables.sources import SessionTable
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import PAGE_ITEMS, page_of
 from autopop.views.sources import find_source
 
 CHAT_MESSAGES = 200
-ORDER = ("-started_at", "-id")
+NOT_CONDITIONS = ("mode", "sort", "cursor")
+NEWEST_FIRST = ("-started_at", "-id")
 MOST_COUNTED, COUNT_SECONDS = 10_000, 2
 PICK_SHOWN_FOR = timedelta(minutes=2)
 # Only what would change a filter's meaning is escaped, so that it stays readable in its box.
@@ -34,18 +36,19 @@ _ESCAPES = str.maketrans({"%": "%25", "&": "%26", "+": "%2B", "\n": "%0A"})
 
 @dataclass(frozen=True)
 class Search:
-    """What an address asks for. Every parameter but `mode` and `cursor` is a condition."""
+    """What an address asks for. Every parameter but `mode`, `sort` and `cursor` is a condition."""
 
     conditions: list[filters.Condition]
     mode: str
+    is_oldest_first: bool = False
 
     @classmethod
     def of(cls, parameters: QueryDict) -> Self:
-        given = [(name, values) for name, values in parameters.lists() if name not in ("mode", "cursor")]
+        given = [(name, values) for name, values in parameters.lists() if name not in NOT_CONDITIONS]
         mode = parameters.get("mode", Mode.SESSION)
         if mode not in Mode.values:
             raise BadRequest("The address's mode must be session or message.")
-        return cls(filters.parse(urlencode(given, doseq=True)), mode)
+        return cls(filters.parse(urlencode(given, doseq=True)), mode, parameters.get("sort") == "started_at")
 
     @property
     def is_by_turn(self) -> bool:
@@ -65,7 +68,8 @@ class Search:
     @property
     def suffix(self) -> str:
         """For the end of an address."""
-        parameters = "&".join(filter(None, [self.query, "mode=message" if self.is_by_turn else ""]))
+        parts = [self.query, self.is_by_turn and "mode=message", self.is_oldest_first and "sort=started_at"]
+        parameters = "&".join(part for part in parts if part)
         return parameters and f"?{parameters}"
 
     def narrow(self, sessions: QuerySet[Session]) -> QuerySet[Session]:
@@ -82,10 +86,10 @@ def index(request: TeamRequest, source: str) -> HttpResponse:
     builder = FilterBuilder(source=found, mode=search.mode, conditions=search.conditions)
     # Both forms lead to the filter's own query string.
     if "filter" in request.GET:
-        return redirect(request.path + Search(_typed(request.GET["filter"]), search.mode).suffix)
+        return redirect(request.path + replace(search, conditions=_typed(request.GET["filter"])).suffix)
     if "built" in request.GET:
         builder = FilterBuilder.from_data(request.GET, source=found, mode=search.mode)
-        search = Search(builder.conditions, search.mode)
+        search = replace(search, conditions=builder.conditions)
         if not builder.has_acted:
             return redirect(request.path + search.suffix)
     context: dict[str, Any] = {"source": found, "search": search, "builder": builder}
@@ -109,21 +113,24 @@ def _typed(text: str) -> list[filters.Condition]:
 
 
 def _results(request: TeamRequest, source: Source, search: Search) -> dict[str, Any]:
-    sessions = _with_snippets(source.sessions.defer("metadata", "feedback"))
-    if not search.conditions:
-        return {"page": page_of(request, sessions, *ORDER)}
-    page = paging.scan(
-        sessions, search.narrow, order=ORDER, cursor=request.GET.get("cursor"), limit=PAGE_ITEMS
-    )
-    turns = _matching_turns(page.items, search) if search.is_by_turn else {}
-    return {"page": page, "turns": turns, "is_going_back": page.searched_onward}
+    sessions, order = SessionTable.sorted_for_paging(request, source.sessions.defer("metadata", "feedback"))
+    sessions, turns = _with_snippets(sessions), {}
+    if search.conditions:
+        cursor = request.GET.get("cursor")
+        page = paging.scan(sessions, search.narrow, order=order, cursor=cursor, limit=PAGE_ITEMS)
+        turns = _matching_turns(page.items, search) if search.is_by_turn else {}
+    else:
+        page = page_of(request, sessions, *order)
+    can_pick = request.access.can_edit and request.access.evaluations
+    table = SessionTable(page, request, turns=turns, can_pick=can_pick)
+    return {"page": page, "table": table, "goes_back": page.searched_onward != search.is_oldest_first}
 
 
 @team_view(Role.VIEWER)
 def count(request: TeamRequest, source: str) -> HttpResponse:
     """A fragment, for a search of several pages. It reads far more than a page, and so only once."""
     found = find_source(request, source)
-    newest = Session.objects.filter(pk__in=found.sessions.order_by(*ORDER).values("pk")[:MOST_COUNTED])
+    newest = Session.objects.filter(pk__in=found.sessions.order_by(*NEWEST_FIRST).values("pk")[:MOST_COUNTED])
     context: dict[str, Any] = {"among": MOST_COUNTED if found.session_count > MOST_COUNTED else None}
     try:
         matching = Search.of(request.GET).narrow(newest)

@@ -5,8 +5,9 @@ from django.urls import reverse
 from autopop.forms import SourceForm
 from autopop.maintenance.deletion import delete_source
 from autopop.models import Role, Source
+from autopop.tables.sources import SourceTable
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.common import delete_page, form_page, page_of, posted
+from autopop.views.common import delete_page, form_page, paged_table, posted
 
 
 def find_source(request: TeamRequest, name: str) -> Source:
@@ -15,8 +16,8 @@ def find_source(request: TeamRequest, name: str) -> Source:
 
 @team_view(Role.VIEWER)
 def index(request: TeamRequest) -> HttpResponse:
-    page = page_of(request, request.team.sources.all(), "name")
-    return render(request, "sources/index.html", {"page": page})
+    context = paged_table(request, SourceTable, request.team.sources.all())
+    return render(request, "sources/index.html", context)
 
 
 @team_view(Role.EDITOR)

@@ -17,6 +17,7 @@ from autopop.db import clock
 from autopop.filters import Condition
 from autopop.filters.suggestions import Suggestions
 from autopop.models import Mode, Role, Source
+from autopop.tables.sources import UsageTable
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.charts import Chart, Point
 from autopop.views.sessions import Search
@@ -26,6 +27,11 @@ from autopop.views.trend_charts import readers_zone
 RANGES = {"7": "Last 7 days", "30": "Last 30 days", "90": "Last 90 days", "all": "All time"}
 STEPS = {"day": timedelta(days=1), "week": timedelta(weeks=1)}
 MOST_GROUPS, MOST_BARS, MOST_POINTS = 100, 10, 400
+
+
+class GroupWithSessions(NamedTuple):
+    group: UsageGroup
+    url: str
 
 
 class Bars(NamedTuple):
@@ -91,13 +97,17 @@ def index(request: TeamRequest, source: str) -> HttpResponse:
         "zone": grouping.zone,
         "is_by_time": by in STEPS,
         "reading": reading,
-        "lines": [(group, grouping.sessions_url(group.key)) for group in groups],
+        "lines": [GroupWithSessions(group, grouping.sessions_url(group.key)) for group in groups],
     }
     if groups and by in STEPS:
         context["charts"] = _charts(grouping, _every_period(groups, STEPS[by], first=first, today=today))
         context["lines"].reverse()
     elif groups:
         context["bars"] = _bars(groups[:MOST_BARS])
+    title = context["key"] or ("Week of" if by == "week" else by.capitalize())
+    # Sorting a list that is cut short would put the wrong group first.
+    is_whole = reading.figures and not reading.figures.groups_left_out
+    context["table"] = UsageTable(context["lines"], request if is_whole else None, title=title)
     return render(request, "sources/usage.html", context)
 
 

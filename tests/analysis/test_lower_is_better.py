@@ -122,8 +122,8 @@ def test_a_runs_column_sorts_the_worst_first(config, add, owner):
     add([5, 900, 20])
     url = config.runs.get().get_absolute_url()
     link = re.search(r'href="(\?evaluator=speed&amp;sort=[^"]+)"', owner.get(url).text)[1]
-    matches = owner.get(url + link.replace("&amp;", "&")).context["matches"]
-    assert [result.score for result, *_ in matches] == [900, 20, 5]
+    matches = owner.get(url + link.replace("&amp;", "&")).context["page"].items
+    assert [result.score for result in matches] == [900, 20, 5]
 
 
 def test_a_run_over_rest_has_each_evaluators_figures(config, add, api):

@@ -95,7 +95,7 @@ def test_a_worker_makes_large_figures_and_a_cell_opens_its_rows(
     link = unescape(re.search('href="([^"]*)" aria-label="2 rows: people pass, evaluator fail', page.text)[1])
     first = settled(link)
     second = owner.get(f"{link}&after={first.context['next']}")
-    assert [line["id"] for each in (first, second) for line in each.context["lines"]] == rows[1:]
+    assert [row.pk for each in (first, second) for row in each.context["table"].data] == rows[1:]
     assert second.context["next"] is None
 
 

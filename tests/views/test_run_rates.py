@@ -23,7 +23,7 @@ def run(dataset, make_config, make_evaluator, add_outputs, drain):
 
 @pytest.mark.parametrize("page", ["", "runs/", "datasets/cases/runs/", "datasets/cases/configs/checks/"])
 def test_each_evaluator_has_its_own_figure(page, run, owner):
-    line = re.search(rf'<tr id="record-{run.pk}">.*?</tr>', owner.get(f"/t/acme/{page}").text, re.DOTALL)[0]
+    line = re.search(rf'<tr id="run-{run.pk}">.*?</tr>', owner.get(f"/t/acme/{page}").text, re.DOTALL)[0]
     words = " ".join(strip_tags(line).split())
     assert "polite 25% short 100% size mean 3.00" in words
     assert "62" not in words

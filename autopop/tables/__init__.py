@@ -1,0 +1,1 @@
+"""The pages' lists, as django-tables2 tables. `base.py` explains how one is declared, sorted and paged."""

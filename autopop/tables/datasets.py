@@ -1,0 +1,188 @@
+"""The tables of datasets and what fills them: rows, columns, imports, rules and backfills."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from django.http import HttpRequest
+from django.template.defaultfilters import floatformat, truncatechars
+from django.utils.html import format_html
+from django.utils.safestring import mark_safe
+
+from autopop.db.paging import Page
+from autopop.models import Import, Row, Rule
+from autopop.tables.base import Actions, Column, Number, Table, Time
+from autopop.templatetags import cells, ui
+
+CELLS = "tables/datasets.html"
+
+
+class DatasetTable(Table):
+    record_name, default_sort = "dataset", "name"
+
+    name = Column("Name", "name", linkify=True, sort=True)
+    mode = Column("Mode", "wide-only muted", sort=True)
+    auto_evals = Column("Scoring", template="datasets/badge.html", sort=True)
+    rule_count = Number("Rules", "wide-only", sort=True)
+    row_count = Number("Rows", sort=True)
+
+
+class CellColumn(Column):
+    """One of a dataset's own columns. Its table's `render_cell` draws it."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(truncatechars(name, 30), "case", label=name, accessor="pk")
+        self.name = name
+
+    def render(self, value: object, record: object, table: Table) -> object:
+        return table.render_cell(record, self.name)
+
+
+def cell_columns(names: list[str]) -> dict[str, Column]:
+    """They are keyed by position, because a user's name for one could be that of another column."""
+    return {f"cell_{position}": CellColumn(name) for position, name in enumerate(names)}
+
+
+class RowTable(Table):
+    default_sort, css = "-id", "stacks cases"
+    panel_attrs = {"id": "row-table"}
+
+    id = Column("Row", "key", sort=True)
+    scores = Column("Scores", "verdicts", accessor="pk")
+    occurred_at = Time("Time", "number key muted corner")
+
+    def __init__(
+        self,
+        page: Page[Row],
+        request: HttpRequest,
+        *,
+        columns: list[str],
+        results: Mapping[int, list[Any]],
+        picked: Collection[int] | None,
+        open_id: int | None,
+    ) -> None:
+        """`picked` is None for a reader who may not select rows. `open_id` is the row in the side panel."""
+        extra = cell_columns(columns)
+        super().__init__(page, request, extra_columns=extra.items(), sequence=["id", *extra])
+        self.results, self.picked, self.open_id = results, picked, open_id
+        query = request.GET.copy()
+        query.pop("version", None)
+        query.pop("open", None)
+        query["open"] = ""
+        self.open_url = f"?{query.urlencode()}"  # A row's id goes on its end.
+        if picked is not None:
+            self.columns["id"].column.before_header = mark_safe(
+                '<input class="form-check-input" type="checkbox" id="pick-page" '
+                'aria-label="Select this page">'
+            )
+
+    def attrs_of(self, record: Row) -> str:
+        return format_html(
+            ' id="row-{}" class="{}"', record.pk, "is-open" if record.pk == self.open_id else ""
+        )
+
+    def render_id(self, record: Row) -> str:
+        html = '<a data-panel href="{0}{1}">{2}</a>'
+        if self.picked is not None:
+            html = (
+                '<input class="form-check-input" type="checkbox" id="pick-{1}" form="picks" name="pick" '
+                'value="{1}" aria-label="Select {2}"{3}>' + html
+            )
+        checked = " checked" if record.pk in (self.picked or ()) else ""
+        return format_html(html, self.open_url, record.pk, record, checked)
+
+    def render_cell(self, record: Row, name: str) -> str:
+        html = '<a class="clipped quiet" data-panel href="{}{}" tabindex="-1" dir="auto">{}</a>'
+        return format_html(html, self.open_url, record.pk, cells.preview(record.version.cells.get(name)))
+
+    def render_scores(self, value: int) -> str:
+        return ui.scores(self.results[value])
+
+
+class ColumnTable(Table):
+    """A dataset's columns, with what uses each."""
+
+    record_name, panel_attrs = "column", {"tabindex": 0}
+
+    name = Column("Column", "text", sort=True)
+    rules = Column("Filled by the rules", "text", template=f"{CELLS}#rules")
+    inputs = Column("Read by the configs", "text", template=f"{CELLS}#configs")
+    actions = Actions(f"{CELLS}#remove")
+
+
+class ImportTable(Table):
+    record_name, default_sort = "job", "-created_at"
+
+    file_name = Column("File", linkify=True, attrs={"a": {"dir": "auto"}})
+    created_at = Time("Uploaded", template=f"{CELLS}#uploaded", sort="id")
+    status = Column("Status")
+    imported = Number("Imported")
+    duplicates = Number("Already there")
+    restored = Number("Restored or updated")
+    left_out = Number("Left out")
+    error_count = Number("Bad lines")
+
+    def render_status(self, value: str, record: Import) -> str:
+        return ui.status(record.status, value)
+
+    def render_restored(self, record: Import) -> str:
+        return ui.whole(record.restored + record.updated)
+
+
+class BadLineTable(Table):
+    panel_attrs = {"tabindex": 0}
+
+    line = Number("Line", "import-line")
+    message = Column("Problem", "text")
+
+
+class ConflictingLineTable(Table):
+    record_name, panel_attrs = "line", {"tabindex": 0}
+
+    number = Number("Line", "import-line")
+    row_id = Column("Row", template=f"{CELLS}#row")
+    is_deleted = Column("Why", show=lambda is_deleted: "It was deleted" if is_deleted else "Its cells differ")
+
+
+class RuleTable(Table):
+    record_name, default_sort, css = "rule", "name", "stacks"
+
+    name = Column("Name", "name", linkify=True, sort=True)
+    is_enabled = Column("State", "corner", template="rules/state.html", sort=True)
+    source = Column("Source", label="Source", linkify=True, sort="source__name")
+    mode = Column("Mode", label="Mode")
+    filter = Column("Filter", label="Filter", template=f"{CELLS}#filter")
+    last_run_at = Time("Last run", label="Last run", template=f"{CELLS}#last_run", sort=True)
+    rows_added = Number("Rows added", label="Rows", sort=True)
+
+    def render_mode(self, record: Rule) -> str:
+        return record.mode.capitalize()
+
+
+class RuleActivityTable(Table):
+    record_name, default_sort, anchor = "activity", "-ended_at", "#history"
+    panel_attrs = {"id": "history", "tabindex": 0}
+
+    ended_at = Time("When", "key", sort="id")
+    status = Column("Outcome", "fills", template=f"{CELLS}#outcome")
+    read = Number("Read")
+    matched = Number("Matched")
+    added = Number("Added")
+    refreshed = Number("Updated")
+    duplicates = Number("Duplicates")
+    skipped = Number("Skipped")
+    duration_ms = Number("Duration", show=lambda ms: f"{floatformat(ms, '0g')} ms")
+
+
+class BackfillTable(Table):
+    record_name, default_sort, css = "backfill", "-created_at", "stacks"
+    panel_attrs = {"tabindex": 0}
+
+    created_at = Time("Started", template=f"{CELLS}#started", sort="id")
+    since = Column("Sessions", label="Sessions", template=f"{CELLS}#period")
+    status = Column("Status", "corner", template=f"{CELLS}#progress")
+    read = Number("Read", label="Read", template=f"{CELLS}#read")
+    matched = Number("Matched", label="Matched")
+    added = Number("Added", label="Added")
+    duplicates = Number("Duplicates", label="Duplicates")
+    skipped = Number("Skipped", label="Skipped")
+    actions = Actions(f"{CELLS}#cancel")

@@ -1,0 +1,306 @@
+"""The tables of evaluators, providers, runs and results, and of the figures that are drawn from them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import django_filters
+from django.db.models import QuerySet, prefetch_related_objects
+from django.http import HttpRequest, QueryDict
+from django.template.defaultfilters import truncatechars
+from django.urls import reverse
+from django.utils.html import format_html
+
+from autopop.db.paging import Page
+from autopop.models import (
+    EvaluationConfig,
+    EvaluationResult,
+    EvaluationRun,
+    RunEvaluator,
+    RunStatus,
+    RunType,
+    ScopedRow,
+    Team,
+    Trigger,
+)
+from autopop.runs.jobs import waits_of
+from autopop.tables.base import Column, Number, Table, Time
+from autopop.tables.datasets import cell_columns
+from autopop.templatetags import cells, ui
+
+CELLS = "tables/evaluation.html"
+REASON_LENGTH = 300
+
+
+class EvaluatorTable(Table):
+    record_name, default_sort = "evaluator", "name"
+
+    name = Column("Name", "name", linkify=True, sort=True)
+    kind = Column("Kind", accessor="version__kind", show=ui.kind_title)
+    settings = Column("Settings", "wide-only", template=f"{CELLS}#settings")
+    version = Number("Version", accessor="version__number")
+
+
+class ProviderTable(Table):
+    record_name, default_sort = "provider", "name"
+
+    name = Column("Name", "name", linkify=True, sort=True)
+    kind = Column("Kind", "wide-only", sort=True)
+    base_url = Column("Address", "wide-only muted text", sort=True)
+    state = Column("State", template=f"{CELLS}#provider_state")
+
+
+def listed_runs(runs: QuerySet[EvaluationRun]) -> QuerySet[EvaluationRun]:
+    return runs.select_related("team", "dataset__team", "config__dataset__team")
+
+
+def _config_url(value: EvaluationConfig) -> str | None:
+    return None if value.deleted_at else value.get_absolute_url()
+
+
+class RunTable(Table):
+    record_name, default_sort = "run", "-id"
+
+    id = Column("Run", "key", show="Run {}".format, linkify=True, sort=True)
+    status = Column("Status", template=f"{CELLS}#run_status")
+    dataset = Column("Dataset", "name wide-only", linkify=True)
+    config = Column("Config", "name wide-only", linkify=lambda record: _config_url(record.config))
+    type = Column("Type", "wide-only")
+    trigger = Column("Trigger", "wide-only")
+    row_count = Number("Rows", "wide-only")
+    rates = Number("Pass rates", template=f"{CELLS}#pass_rates")
+    errors = Number("Errors", "wide-only")
+    duration = Number("Duration", "wide-only")
+    cost = Number("Cost", "wide-only", show=ui.money)
+    created_at = Time("Queued", "number wide-only")
+    compare = Column("Compare", "key")
+
+    against: EvaluationRun | None = None  # Set while the reader chooses a run to compare this one with.
+
+    def before_render(self, request: HttpRequest) -> None:
+        runs = list(self.data)
+        self.waits = waits_of(runs)
+        prefetch_related_objects(runs, "evaluators__version__evaluator")
+
+    def render_config(self, value: EvaluationConfig) -> object:
+        return format_html('{} <span class="muted">(deleted)</span>', value) if value.deleted_at else value
+
+    def render_type(self, value: str, record: EvaluationRun) -> str:
+        return f"{value} replay" if record.is_replay else value
+
+    def render_errors(self, value: int) -> str:
+        return format_html('<span class="{}">{}</span>', "text-bad" if value else "muted", f"{value:,}")
+
+    def render_duration(self, record: EvaluationRun) -> str:
+        return ui.duration(record)
+
+    def render_compare(self, record: EvaluationRun) -> str:
+        if self.against is None:
+            url = reverse("choose_comparison", args=[record.team.name, record.pk])
+            return format_html('<a href="{}" aria-label="Compare run {} with…">With…</a>', url, record.pk)
+        earlier, later = sorted([record.pk, self.against.pk])
+        url = reverse("comparison", args=[record.team.name, later, earlier])
+        return format_html('<a href="{}" aria-label="Compare with run {}">Compare</a>', url, record.pk)
+
+
+class RunFilter(django_filters.FilterSet):  # type: ignore[misc]
+    dataset = django_filters.ModelChoiceFilter(
+        label="Dataset", to_field_name="name", empty_label="Any dataset"
+    )
+    status = django_filters.ChoiceFilter(label="Status", choices=RunStatus.choices, empty_label="Any status")
+    type = django_filters.ChoiceFilter(label="Type", choices=RunType.choices, empty_label="Any type")
+    trigger = django_filters.ChoiceFilter(label="Trigger", choices=Trigger.choices, empty_label="Any trigger")
+
+    def __init__(
+        self, data: QueryDict, runs: QuerySet[EvaluationRun], *, team: Team, without: Sequence[str]
+    ) -> None:
+        super().__init__(data, runs)
+        self.filters["dataset"].queryset = team.datasets.order_by("name")
+        for name in without:
+            self.filters.pop(name, None)
+
+
+class FreshAnswer(NamedTuple):
+    """As much of a replay's answer as a list shows."""
+
+    is_answered: bool
+    opening: object
+    is_history_cut: bool
+
+
+class ScoredCellsTable(Table):
+    """What a run's two tables share: a link to the row version, its cells, and any fresh answer.
+
+    `cells` and `answers` are keyed by row version. `cells` lacks a version that is too large to list.
+    """
+
+    css, anchor, panel_attrs = "stacks cases", "#results-heading", {"id": "results"}
+
+    row_version_id = Column("Row", "key")
+    answer = Column("Fresh answer", "case", label="Fresh", accessor="row_version_id")
+
+    def __init__(
+        self,
+        page: Page[Any],
+        request: HttpRequest,
+        *,
+        run: EvaluationRun,
+        columns: list[str],
+        row_ids: Mapping[int, int],
+        cells: Mapping[int, Mapping[str, object]],
+        answers: Mapping[int, FreshAnswer],
+        last_columns: Mapping[str, Column] = {},
+    ) -> None:
+        first = cell_columns(columns)
+        extra, exclude = {**first, **last_columns}.items(), () if run.is_replay else ["answer"]
+        super().__init__(
+            page, request, extra_columns=extra, sequence=["row_version_id", *first], exclude=exclude
+        )
+        self.run, self.row_ids, self.cells, self.answers = run, row_ids, cells, answers
+        self.results_url = f"{run.get_absolute_url()}results/"
+        names = run.team.name, run.dataset.name
+        self.urls = {pk: reverse("row_version", args=[*names, row_id, pk]) for pk, row_id in row_ids.items()}
+
+    def render_row_version_id(self, value: int) -> str:
+        return format_html('<a href="{}">Row {}</a>', self.urls[value], self.row_ids[value])
+
+    def render_cell(self, record: ScopedRow | EvaluationResult, name: str) -> str:
+        found = self.cells.get(record.row_version_id)
+        text = ui.muted("A large row. Open it to read.") if found is None else cells.preview(found.get(name))
+        html = '<a class="clipped quiet" href="{}" tabindex="-1" dir="auto">{}</a>'
+        return format_html(html, self.urls[record.row_version_id], text)
+
+    def render_answer(self, value: int) -> str:
+        if not (answer := self.answers.get(value)):
+            return ui.muted("Waiting" if self.run.is_active else "Not asked")
+        html = '<span class="clipped" dir="auto">{}</span>' if answer.is_answered else "{}"
+        if answer.is_history_cut:
+            why = "The row has only the end of its history, so the candidate was not sent the start."
+            html += f'<span class="label tone-warn" title="{why}">History cut</span>'
+        return format_html(
+            html, cells.preview(answer.opening) if answer.is_answered else ui.muted("No answer")
+        )
+
+
+class OutcomeColumn(Column):
+    """One evaluator's result for each row. Its header leads to that evaluator's results, the worst first."""
+
+    def __init__(self, used: RunEvaluator) -> None:
+        self.evaluator_id, name = used.version.evaluator_id, used.version.evaluator.name
+        html = '<a class="clipped" href="?evaluator={0}&amp;sort={1}" title="Sort the worst first">{0}</a>'
+        header = format_html(html, name, "-score" if used.lower_is_better else "score")
+        super().__init__(header, "outcome", label=name, accessor="pk")
+
+    def render(self, value: object, record: Any, table: Table) -> object:
+        result = table.results.get((record.row_version_id, self.evaluator_id))
+        if result is None:
+            if self.evaluator_id not in record.evaluator_ids:
+                return ui.muted("In another run")  # A delta run leaves out what another run has scored.
+            return ui.muted("Waiting" if table.run.is_active else "Not scored")
+        has_both = None not in (result.score, result.passed) and result.score != result.passed
+        score = format_html(' <span class="small">{}</span>', ui.figure(result.score)) if has_both else ""
+        html = '<a class="quiet" href="{}{}/">{}{}<div class="clipped small muted" dir="auto">{}</div></a>'
+        return format_html(
+            html, table.results_url, result.pk, ui.score(result), score, result.reason[:REASON_LENGTH]
+        )
+
+
+class RunRowTable(ScoredCellsTable):
+    """Each row of a run, scored or not, with a column for each evaluator."""
+
+    def __init__(
+        self,
+        *args: Any,
+        evaluators: Sequence[RunEvaluator],
+        results: Iterable[EvaluationResult],
+        **options: Any,
+    ) -> None:
+        outcomes = {f"outcome_{used.pk}": OutcomeColumn(used) for used in evaluators}
+        super().__init__(*args, last_columns=outcomes, **options)
+        self.results = {(result.row_version_id, result.evaluator_id): result for result in results}
+
+    def attrs_of(self, record: ScopedRow) -> str:
+        return format_html(' id="version-{}"', record.row_version_id)
+
+
+class ResultTable(ScoredCellsTable):
+    """The results that a run's filter keeps, one to a line. `runs.results.ResultSearch` sorts them."""
+
+    record_name = "result"
+
+    evaluator_id = Column("Evaluator", "key")
+    score = Column("Score", "number", label="Score", show=ui.figure, sort=True)
+    reason = Column("Reason", "case")
+
+    def __init__(self, *args: Any, evaluators: Sequence[RunEvaluator], **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.names = {used.version.evaluator_id: used.version.evaluator.name for used in evaluators}
+        # The scores of different evaluators cannot be ranked together.
+        if len(evaluators) > 1 and self.request and not self.request.GET.get("evaluator"):
+            self.columns["score"].column.orderable = False
+
+    def render_evaluator_id(self, value: int, record: EvaluationResult) -> str:
+        return ui.score(record, self.names[value])
+
+    def render_reason(self, value: str, record: EvaluationResult) -> str:
+        html = '<a class="clipped" href="{}{}/" dir="auto">{}</a>'
+        return format_html(html, self.results_url, record.pk, value[:REASON_LENGTH] or "Open the result")
+
+
+class BreakdownTable(Table):
+    """Its records are `GroupWithRows` tuples. They are ranked and cut short, so it does not sort."""
+
+    record_name = "line"
+
+    name = Column("", "group-name", template=f"{CELLS}#group")
+    figure = Number("Pass rate", template=f"{CELLS}#group_figure")
+    interval = Number("95% interval", "muted", template=f"{CELLS}#interval")
+    range = Column("", "wide-only range", template=f"{CELLS}#range")
+    scored = Number("Scored", accessor="group__scored")
+    failed = Number("Failed", "wide-only", accessor="group__failed")
+    error = Number("Errors", "wide-only", accessor="group__errors")
+    skipped = Number("Skipped", "wide-only", accessor="group__skipped")
+
+    def __init__(self, groups: list[Any], *, title: str, has_verdicts: bool) -> None:
+        super().__init__(groups, exclude=() if has_verdicts else ["range"])
+        self.columns["name"].column.verbose_name = truncatechars(title, 40)
+        self.columns["figure"].column.verbose_name = "Pass rate" if has_verdicts else "Mean"
+
+    def render_scored(self, value: int, record: Any, bound_column: Any) -> str:
+        html = '<a href="{}&amp;outcome={}">{}</a>'
+        return format_html(html, record.rows_url, bound_column.name, f"{value:,}") if value else ui.muted("0")
+
+    render_failed = render_error = render_skipped = render_scored
+
+
+class RecentScoreTable(Table):
+    """The overview's pass rates or, with `kind="mean"`, its mean scores, against the period before."""
+
+    record_name = "scores"
+
+    evaluator = Column("Evaluator", "fills", template=f"{CELLS}#recent_evaluator")
+    scored = Number("Scored", "wide-only", accessor="total__scored")
+    rate = Number("Pass rate", accessor="total__pass_rate", show=ui.percent)
+    rate_change = Number("", template=f"{CELLS}#rate_change")
+    mean = Number("Mean score", accessor="total__mean", show=ui.figure)
+    mean_change = Number("", template=f"{CELLS}#mean_change")
+
+    def __init__(self, scores: list[Any], *, kind: str, period: str) -> None:
+        super().__init__(
+            scores, exclude=["rate", "rate_change"] if kind == "mean" else ["mean", "mean_change"]
+        )
+        self.kind = kind
+        self.columns[f"{kind}_change"].column.verbose_name = f"Against the {period} before"
+
+    def attrs_of(self, record: Any) -> str:
+        return format_html(' id="{}-{}"', self.kind, record.use.pk)
+
+
+class ReviewedRowTable(Table):
+    """The rows behind one figure of an agreement page. Its records are `views.agreement.ReviewedRow`s."""
+
+    record_name, css = "row", "stacks behind"
+
+    pk = Column("Row", "key", template=f"{CELLS}#reviewed_row")
+    inputs = Column("What was judged", template=f"{CELLS}#judged_inputs")
+    reviews = Column("Reviews", label="Reviews", template=f"{CELLS}#reviews")
+    result = Column("The evaluator", label="Evaluator", template=f"{CELLS}#judged_result")
