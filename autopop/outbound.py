@@ -81,7 +81,9 @@ async def client(*, allow_private: bool = False) -> AsyncIterator[Post]:
         except TimeoutError:
             raise TransientError(f"{host} did not answer within {limits.CALL_SECONDS} seconds.") from None
         except aiohttp.ClientConnectorError as error:
-            raise TransientError(f"Could not connect to {host}:{port}: {_cause(error.os_error)}.") from None
+            is_refused = isinstance(error.os_error, ConnectionRefusedError)
+            cause = "the connection was refused" if is_refused else error.os_error
+            raise TransientError(f"Could not connect to {host}:{port}: {cause}.") from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             # Only the error's type is shown, because its message may quote a reply that echoes the key.
             raise TransientError(f"{host} sent no whole HTTP reply ({type(error).__name__}).") from None
@@ -112,10 +114,6 @@ async def _read(chunks: AsyncIterator[bytes]) -> bytes:
                 f"The reply is over {limits.MAX_REPLY_BYTES:,} bytes (AUTOPOP_MAX_REPLY_BYTES)."
             )
     return bytes(body)
-
-
-def _cause(error: OSError) -> str:
-    return "the connection was refused" if isinstance(error, ConnectionRefusedError) else str(error)
 
 
 def _host_and_port(url: str) -> tuple[str, int]:

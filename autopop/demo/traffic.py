@@ -55,13 +55,9 @@ def trickle(source: Source) -> None:
         except Source.DoesNotExist:
             return
         if due_at in starts:
-            _check_scores(source)
-
-
-def _check_scores(source: Source) -> None:
-    """Workers look for a drop in scores once a minute, which is too long for a visitor to wait."""
-    configs = EvaluationConfig.objects.filter(dataset__team=source.team_id, auto_run_on_append=True)
-    queue.wake_all(queue.CHECK_SCORES, configs.values_list("pk", flat=True))
+            # Workers look for a drop in scores once a minute, which is too long for a visitor to wait.
+            configs = EvaluationConfig.objects.filter(dataset__team=source.team_id, auto_run_on_append=True)
+            queue.wake_all(queue.CHECK_SCORES, configs.values_list("pk", flat=True))
 
 
 def _random_conversation(

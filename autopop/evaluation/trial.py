@@ -9,13 +9,13 @@ from django.core.exceptions import ValidationError
 from autopop import outbound
 from autopop.evaluation.mappings import checked_mapping
 from autopop.evaluators.base import CannotScore, Check, Verdict
-from autopop.evaluators.remote import RemoteCheck, SetupError, TransientError
+from autopop.evaluators.remote import ProviderError, RemoteCheck
 from autopop.models import Dataset, Provider
 from autopop.runs import scoring
 from autopop.runs.commits import CallDetails
 from autopop.runs.remote import budget
 from autopop.runs.remote.limiter import ConcurrencyLimiter
-from autopop.runs.remote.retrying_client import ProviderUnavailable, RetryingClient, Values
+from autopop.runs.remote.retrying_client import ClientStopped, RetryingClient, Values
 from autopop.runs.scoring import ScoreOutcome, build_usable, provider_for
 
 ROWS = 5
@@ -82,7 +82,7 @@ async def _ask(check: RemoteCheck, provider: Provider, questions: list[Values]) 
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 return await RetryingClient(check, provider, post).ask_once(values)
-        except (TransientError, SetupError, ProviderUnavailable, TimeoutError) as error:
+        except (ProviderError, ClientStopped, TimeoutError) as error:
             return scoring.unscored(CannotScore(str(error) or "There was no answer in time.")), None
 
     async with outbound.client(allow_private=provider.is_builtin) as post:

@@ -108,7 +108,7 @@ class Http(RemoteCheck):
         return verdict_from(await provider_api.post_json(connection, "", dict(values), log))
 
 
-def _inputs_of(code: str) -> dict[str, Input]:
+def find_evaluate(code: str) -> ast.FunctionDef:
     try:
         module = ast.parse(code)
         compile(module, "evaluator.py", "exec")  # This finds more errors than parsing does, and runs nothing.
@@ -121,7 +121,11 @@ def _inputs_of(code: str) -> dict[str, Input]:
     ]
     if not functions:
         raise ValueError("Define a plain function named evaluate, such as “def evaluate(output):”.")
-    given = functions[-1].args
+    return functions[-1]
+
+
+def _inputs_of(code: str) -> dict[str, Input]:
+    given = find_evaluate(code).args
     if given.vararg or given.kwarg or given.posonlyargs or not (given.args or given.kwonlyargs):
         raise ValueError("Name each input of evaluate as a plain parameter, such as “def evaluate(output):”.")
     defaults = [*[None] * (len(given.args) - len(given.defaults)), *given.defaults, *given.kw_defaults]

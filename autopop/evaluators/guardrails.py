@@ -86,7 +86,7 @@ class NoRefusal(Negatable):
 
     def run(self, values: Mapping[str, Any]) -> Verdict:
         # Silence is neither an answer nor a refusal, so it fails even when the result is reversed.
-        if is_blank(jsontext.as_text(values["output"])):
+        if not unicode_regex(r"[^\s\p{Cf}]").search(jsontext.as_text(values["output"])):
             return Verdict(passed=False, reason="The output is empty")
         return super().run(values)
 
@@ -124,10 +124,6 @@ def _replies(value: Any, name: str) -> Counter[str]:
 
 def _plain(text: str) -> str:
     return " ".join(normalized(text.replace("’", "'"), case_sensitive=False).split())
-
-
-def is_blank(text: str) -> bool:
-    return not unicode_regex(r"[^\s\p{Cf}]").search(text)
 
 
 def refusal_in(output: str, phrases: Iterable[str]) -> str:

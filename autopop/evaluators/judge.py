@@ -71,9 +71,9 @@ class LlmJudge(RemoteCheck):
             raise ValueError("The judge would see nothing of the row. Add an input, such as {{ output }}.")
         if len(inputs) > MAX_INPUTS:
             raise ValueError(f"A prompt can have at most {MAX_INPUTS} inputs.")
-        if path := judge_prompt.path_in(prompt):
+        if path := judge_prompt.PATH.search(judge_prompt.PLACEHOLDER.sub("", prompt)):
             raise ValueError(
-                f"{path} is not an input. Use a plain name, and map that to the path in a config."
+                f"{path[0]} is not an input. Use a plain name, and map that to the path in a config."
             )
         return prompt
 

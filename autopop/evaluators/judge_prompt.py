@@ -13,7 +13,8 @@ from autopop.evaluators.base import CannotScore, Input
 from autopop.text import jsontext
 
 PLACEHOLDER = re.compile(r"\{\{\s*(\w+)(\??)\s*\}\}")
-_PATH = re.compile(r"\{\{ ?\w+[ .|\[-][\w .|\[\]-]{1,100}\}\}")
+# A placeholder such as {{ metadata.plan }}, which would reach the judge unfilled.
+PATH = re.compile(r"\{\{ ?\w+[ .|\[-][\w .|\[\]-]{1,100}\}\}")
 
 
 def inputs_of(prompt: str) -> dict[str, Input]:
@@ -21,12 +22,6 @@ def inputs_of(prompt: str) -> dict[str, Input]:
     found = PLACEHOLDER.findall(prompt)
     required = {name for name, mark in found if not mark}
     return {name: Input(is_required=name in required) for name, _ in found}
-
-
-def path_in(prompt: str) -> str | None:
-    """The first placeholder such as `{{ metadata.plan }}`, which would reach the judge unfilled."""
-    found = _PATH.search(PLACEHOLDER.sub("", prompt))
-    return found[0] if found else None
 
 
 def fill(prompt: str, values: Mapping[str, Any]) -> tuple[str, str]:

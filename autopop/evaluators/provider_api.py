@@ -145,7 +145,7 @@ def _parse_error(body: Any) -> tuple[str, set[str]]:
     return jsontext.as_text(body), set()
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def _retry_after(headers: Mapping[str, str]) -> float:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(ValueError, OverflowError):
             text = headers.get(name, "")
@@ -153,4 +153,4 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
             seconds = mktime_tz(date) - time.time() if date else float(text) * unit
             if seconds > 0:
                 return min(seconds, MAX_RETRY_AFTER_SECONDS)
-    return None
+    return 0

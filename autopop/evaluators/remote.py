@@ -17,8 +17,6 @@ class HttpReply(NamedTuple):
 
 # Sends a JSON body to an address, with headers.
 Post = Callable[[str, Mapping[str, str], bytes], Awaitable[HttpReply]]
-# The request options that a provider has been found to reject, for each kind of request.
-Quirks = dict[Hashable, frozenset[str]]
 
 
 @dataclass
@@ -29,7 +27,8 @@ class ProviderConnection:
     base_url: str
     api_key: str = field(repr=False)
     post: Post
-    quirks: Quirks = field(default_factory=dict)
+    # The request options that the provider has been found to reject, for each kind of request.
+    quirks: dict[Hashable, frozenset[str]] = field(default_factory=dict)
 
 
 @dataclass
@@ -42,19 +41,23 @@ class CallLog:
     output_tokens: int = 0
 
 
-class TransientError(Exception):
-    """No connection, no answer in time, or a server error. The same call may work later."""
+class ProviderError(Exception):
+    """A call failed, and the provider seems to be at fault. `retry_after` is the wait that it asked for."""
 
-    def __init__(self, message: str, *, retry_after: float | None = None) -> None:
+    def __init__(self, message: str, *, retry_after: float = 0) -> None:
         super().__init__(message)
         self.retry_after = retry_after
+
+
+class TransientError(ProviderError):
+    """No connection, no answer in time, or a server error. The same call may work later."""
 
 
 class RateLimited(TransientError):
     """The provider answered 429. That never becomes the row's error, however often it happens."""
 
 
-class SetupError(Exception):
+class SetupError(ProviderError):
     """No call will work until a person acts: a wrong key, no credit, or an address that is not allowed."""
 
 
@@ -65,5 +68,5 @@ class RemoteCheck(Check):
     provider: str = Field(min_length=1)
 
     async def ask(self, values: Mapping[str, Any], connection: ProviderConnection, log: CallLog) -> Verdict:
-        """Make one attempt, without retries. Raises CannotScore, TransientError or SetupError."""
+        """Make one attempt, without retries. Raises CannotScore or ProviderError."""
         raise NotImplementedError

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from autopop.evaluators.base import Check
-from autopop.evaluators.custom import Http, Python
+from autopop.evaluators.custom import Http, Python, find_evaluate
 from autopop.evaluators.embeddings import LocalEmbedding
 from autopop.evaluators.judge import LlmJudge
 from autopop.evaluators.ranges import Number
@@ -48,7 +48,7 @@ class ScoreRange:
 
 def score_range_of(check: Check) -> ScoreRange:
     match check:
-        case Python() if any(map(_is_verdict, _returned_by(_evaluate_function(check)))):
+        case Python() if any(map(_is_verdict, _returned_by(find_evaluate(check.code)))):
             return ScoreRange(has_verdicts=True)
         case Python() | Http():
             return ScoreRange(has_verdicts=None, low=-math.inf, high=math.inf)
@@ -61,11 +61,6 @@ def score_range_of(check: Check) -> ScoreRange:
         case Similarity(threshold=None):
             return ScoreRange(has_verdicts=False, low=-1 if isinstance(check, LocalEmbedding) else 0)
     return ScoreRange(has_verdicts=True)
-
-
-def _evaluate_function(check: Python) -> ast.FunctionDef:
-    functions = (node for node in reversed(ast.parse(check.code).body) if isinstance(node, ast.FunctionDef))
-    return next(node for node in functions if node.name == "evaluate")
 
 
 def _returned_by(function: ast.FunctionDef) -> list[ast.expr]:
@@ -119,7 +114,7 @@ def lower_is_better(check: Check, *, chosen: bool | None, name: str, columns: Ma
     costs = {each for each in check.inputs if names_a_cost(each) or names_a_cost(columns.get(each, ""))}
     if isinstance(check, Python):
         with suppress(RecursionError):
-            if slope := _slope_of(_evaluate_function(check), costs):
+            if slope := _slope_of(find_evaluate(check.code), costs):
                 return slope > 0
     if isinstance(check, Number) and costs:
         return True

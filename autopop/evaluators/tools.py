@@ -5,16 +5,9 @@ from typing import Any, Literal
 from pydantic import Field
 
 from autopop import limits
+from autopop.evaluators import cells
 from autopop.evaluators.base import CannotScore, Lane, Negatable, Verdict
-from autopop.evaluators.cells import (
-    CalledTool,
-    canonical_json,
-    messages_of,
-    parsed,
-    text_of,
-    tool_calls_of,
-    tool_results_of,
-)
+from autopop.evaluators.cells import CalledTool
 from autopop.evaluators.words import Phrase, counted, quoted
 from autopop.text import jsontext
 
@@ -32,7 +25,7 @@ class ToolUsed(Negatable):
     )
 
     def evaluate(self, tool_calls: Any) -> Verdict:
-        called = dict.fromkeys(call.name for call in tool_calls_of(tool_calls, "tool_calls"))
+        called = dict.fromkeys(call.name for call in cells.tool_calls_of(tool_calls, "tool_calls"))
         found = [name for name in self.tools or called if name in called]
         missing = [name for name in self.tools if name not in called]
         if found and (self.match == "any" or not missing):
@@ -57,7 +50,10 @@ class ToolCallsMatch(Negatable):
     )
 
     def evaluate(self, tool_calls: Any, expected: Any) -> Verdict:
-        made, wanted = tool_calls_of(tool_calls, "tool_calls"), tool_calls_of(expected, "expected")
+        made, wanted = (
+            cells.tool_calls_of(tool_calls, "tool_calls"),
+            cells.tool_calls_of(expected, "expected"),
+        )
         if max(len(made), len(wanted)) > limits.MAX_COMPARED_CALLS:
             raise CannotScore(
                 f"There are over {limits.MAX_COMPARED_CALLS:,} calls to compare (AUTOPOP_MAX_COMPARED_CALLS)."
@@ -112,10 +108,10 @@ class NoToolErrors(Negatable):
 
     def evaluate(self, messages: Any = None, context: Any = None) -> Verdict:
         if messages is not None:
-            tools = tool_results_of(messages_of(messages, "messages"))
-            results = [each if _has_error_field(each) else text_of(each) for each in tools]
+            tools = cells.tool_results_of(cells.messages_of(messages, "messages"))
+            results = [each if _has_error_field(each) else cells.text_of(each) for each in tools]
         elif context is not None:
-            results = found if isinstance(found := parsed(context), list) else [context]
+            results = found if isinstance(found := cells.parsed(context), list) else [context]
         else:
             raise CannotScore("There are no tool results to read. Map “messages” or “context”.")
         total = counted(len(results), "tool result")
@@ -130,7 +126,7 @@ class NoToolErrors(Negatable):
         text = result.lstrip().casefold()
         if text.startswith(tuple(prefix.casefold() for prefix in self.prefixes)):
             return True
-        return "error" in text and _has_error_field(parsed(result))
+        return "error" in text and _has_error_field(cells.parsed(result))
 
 
 def _has_error_field(result: Any) -> bool:
@@ -150,8 +146,8 @@ def _check_arguments(calls: list[CalledTool], name: str) -> None:
 
 def _argument_set(call: CalledTool) -> set[bytes]:
     if isinstance(call.arguments, dict):
-        return {canonical_json([name, value]) for name, value in call.arguments.items()}
-    return set() if call.arguments in (None, "") else {canonical_json(call.arguments)}
+        return {cells.canonical_json([name, value]) for name, value in call.arguments.items()}
+    return set() if call.arguments in (None, "") else {cells.canonical_json(call.arguments)}
 
 
 def _assign(index: int, candidates: list[list[int]], taken: dict[int, int], seen: set[int]) -> bool:

@@ -305,7 +305,7 @@ def test_retry_after_is_read_in_each_form(ask):
     assert wait({"Retry-After": "7", "retry-after-ms": "1500"}) == 1.5
     assert wait({"Retry-After": formatdate(time.time() + 600, usegmt=True)}) == pytest.approx(600, abs=60)
     assert wait({"Retry-After": "1e99"}) == 3600
-    assert [wait({"Retry-After": text}) for text in ("soon", "-1", "nan")] == [None] * 3
+    assert [wait({"Retry-After": text}) for text in ("soon", "-1", "nan")] == [0] * 3
 
 
 def test_an_echoed_key_is_never_kept(ask):

@@ -8,8 +8,9 @@ from django.db.models import Q
 
 from autopop.alerts import incidents
 from autopop.db import clock, queue
+from autopop.evaluators.remote import ProviderError
 from autopop.models import Alert, AlertKind, Outage, Provider, RunEvaluator, RunJob, Team, WaitCause
-from autopop.runs.remote.retrying_client import ProviderUnavailable
+from autopop.text import jsontext
 
 FIRST_WAIT_SECONDS = 5
 LONGEST_WAIT_SECONDS = 120
@@ -22,19 +23,13 @@ class Caller(NamedTuple):
     version_id: int | None = None
     run_id: int | None = None
 
-    @property
-    def job_filter(self) -> Q:
-        return (
-            Q(evaluators__version=self.version_id) if self.version_id else Q(run=self.run_id, is_replay=True)
-        )
-
 
 def ongoing(caller: Caller) -> Outage | None:
     return Outage.objects.filter(**caller._asdict(), retry_at__gt=clock.now()).first()
 
 
 @transaction.atomic
-def record_failure(provider: Provider, *, caller: Caller, failure: ProviderUnavailable) -> Outage:
+def record_failure(provider: Provider, *, caller: Caller, failure: ProviderError) -> Outage:
     Team.objects.lock(provider.team_id)
     now = clock.now()
     outage, _ = Outage.objects.get_or_create(
@@ -44,7 +39,8 @@ def record_failure(provider: Provider, *, caller: Caller, failure: ProviderUnava
     outage.failures += outage.retry_at <= now
     backoff = min(FIRST_WAIT_SECONDS * 2 ** min(outage.failures - 1, 10), LONGEST_WAIT_SECONDS)
     wait = timedelta(seconds=max(backoff, failure.retry_after))
-    outage.reason, outage.retry_at = f"{provider.name}: {failure}", max(outage.retry_at, now + wait)
+    outage.reason = jsontext.storable(f"{provider.name}: {str(failure)[:1000]}")
+    outage.retry_at = max(outage.retry_at, now + wait)
     outage.save()
     if outage.failures >= FAILURES_TO_ALERT:
         incidents.open_alert(
@@ -64,9 +60,8 @@ def end(provider: Provider, *, caller: Caller) -> None:
     if not provider.outages.exists() or ongoing(caller):
         return
     Team.objects.lock(provider.team_id)
-    waiting = RunJob.objects.filter(
-        caller.job_filter, run__team=provider.team_id, waits_for=WaitCause.PROVIDER
-    )
+    own = Q(evaluators__version=caller.version_id) if caller.version_id else Q(run=caller.run_id)
+    waiting = RunJob.objects.filter(own, run__team=provider.team_id, waits_for=WaitCause.PROVIDER)
     queue.wake_all(queue.RUN_CALLS, waiting.values_list("pk", flat=True))
     provider.outages.filter(**caller._asdict()).delete()
     close_unneeded(provider.team_id)

@@ -13,12 +13,13 @@ from django.db import OperationalError, connection, transaction
 from psycopg.errors import LockNotAvailable
 
 from autopop.db import bulk, clock, counters
+from autopop.evaluators.remote import ProviderError
 from autopop.models import Call, Metric, RunJob, WaitCause
 from autopop.runs import commits, inputs, jobs, scoring
 from autopop.runs.commits import CallDetails
 from autopop.runs.remote import budget, outages
 from autopop.runs.remote.limiter import ConcurrencyLimiter, Deferral
-from autopop.runs.remote.retrying_client import CallResult, ProviderUnavailable, Values
+from autopop.runs.remote.retrying_client import CallResult, Values
 from autopop.runs.remote.strategies import CallStrategy, ReplayStrategy, ScoringStrategy
 from autopop.text import jsontext
 
@@ -135,7 +136,7 @@ class RemoteJob:
         self._reuse_verdicts()
         return self._grant_or_defer(slots_in_use=slots_in_use, is_stopping=is_stopping)
 
-    def stop(self, failure: ProviderUnavailable | None) -> None:
+    def stop(self, failure: ProviderError | None) -> None:
         """Give the job up after its client stopped, because the provider failed or the lease expired."""
         if failure is None:
             jobs.release(self.record)
@@ -169,7 +170,7 @@ class RemoteJob:
         if digests := [call.digest for call in self.pending.values() if not call.is_granted]:
             stored = self.strategy.reusable_calls(digests).order_by("-pk")
             for digest, verdict, pk in stored.values_list("digest", "verdict", "pk"):
-                if digest in self.pending:
+                if verdict and digest in self.pending:
                     self._resolve(SavedCall(digest, cast(scoring.ScoreOutcome, verdict), pk))
 
     def _resolve(self, call: SavedCall) -> None:

@@ -9,22 +9,14 @@ import asyncio
 import math
 import random
 import time
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from autopop import limits
+from autopop.evaluators import remote
 from autopop.evaluators.base import CannotScore, Verdict
-from autopop.evaluators.remote import (
-    CallLog,
-    Post,
-    ProviderConnection,
-    Quirks,
-    RateLimited,
-    RemoteCheck,
-    SetupError,
-    TransientError,
-)
+from autopop.evaluators.remote import CallLog, Post, ProviderError, RateLimited, RemoteCheck, SetupError
 from autopop.models import Provider
 from autopop.runs import scoring
 from autopop.runs.commits import CallDetails
@@ -41,16 +33,8 @@ RETRYING_SECONDS = 45
 LONGEST_PAUSE_SECONDS = 5
 
 
-class ProviderUnavailable(Exception):
-    """The provider is at fault and the row is not, so the row is scored later."""
-
-    def __init__(self, reason: str, *, retry_after: float = 0) -> None:
-        super().__init__(jsontext.storable(reason[:1000]))
-        self.retry_after = retry_after
-
-
-class LeaseExpired(Exception):
-    """This worker was held up past its lease, so its job and its slots may belong to another worker now."""
+class ClientStopped(Exception):
+    """The provider is down, or this worker's lease has expired. The row is left to be scored later."""
 
 
 class CallResult(NamedTuple):
@@ -64,7 +48,7 @@ class RetryingClient:
 
     def __init__(self, check: RemoteCheck, provider: Provider, post: Post) -> None:
         self.check, self.provider = check, provider
-        self.failure: ProviderUnavailable | None = None  # Once this is set, no more requests are sent.
+        self.failure: ProviderError | None = None  # Once this is set, no more requests are sent.
         self.billed: list[CallDetails] = []  # The caller takes these, and counts them against the budget.
         self._lease_ends = math.inf
         self._paused_until = 0.0
@@ -72,9 +56,9 @@ class RetryingClient:
         try:
             key = secrets.decrypt(provider.encrypted_key)
         except secrets.WrongKey as error:
-            key, self.failure = "", ProviderUnavailable(f"Its key cannot be read. {error}")
+            key, self.failure = "", SetupError(f"Its key cannot be read. {error}")
         quirks = _quirks(provider.pk, provider.base_url, hour=time.monotonic() // 3600)
-        self.connection = ProviderConnection(provider.kind, provider.base_url, key, post, quirks)
+        self.connection = remote.ProviderConnection(provider.kind, provider.base_url, key, post, quirks)
 
     @property
     def has_stopped(self) -> bool:
@@ -86,24 +70,22 @@ class RetryingClient:
             self._lease_ends = until
 
     async def ask(self, values: Values) -> CallResult:
-        """Get a row's verdict or its error. Raises ProviderUnavailable or LeaseExpired to leave it be."""
+        """Get a row's verdict or its error. If the provider is at fault, stop and raise ClientStopped."""
         try:
             return await self._ask_with_retries(values)
-        except (TransientError, SetupError) as error:
-            retry_after = _retry_after(error)
-            if self.failure is None or retry_after > self.failure.retry_after:
-                self.failure = ProviderUnavailable(str(error), retry_after=retry_after)
-            raise self.failure from None
+        except ProviderError as error:
+            if self.failure is None or error.retry_after > self.failure.retry_after:
+                self.failure = error
+            raise ClientStopped from None
 
     async def _ask_with_retries(self, values: Values) -> CallResult:
         started = time.monotonic()
         for attempt in range(1, ATTEMPTS + 1):
             try:
                 return await self.ask_once(values, attempt=attempt)
-            except (TransientError, SetupError) as error:
+            except ProviderError as error:
                 is_last = attempt == ATTEMPTS or time.monotonic() - started > RETRYING_SECONDS
-                is_rate_limited = is_last and isinstance(error, RateLimited)
-                if is_rate_limited or _retry_after(error) > LONGEST_PAUSE_SECONDS:
+                if (is_last and isinstance(error, RateLimited)) or error.retry_after > LONGEST_PAUSE_SECONDS:
                     raise
                 if is_last or isinstance(error, SetupError):
                     break
@@ -112,24 +94,24 @@ class RetryingClient:
         log, attempt = CallLog(), attempt + 1
         try:
             return await self.ask_once(values, attempt=attempt, log=log)
-        except (TransientError, SetupError) as error:
-            if isinstance(error, RateLimited) or _retry_after(error) > LONGEST_PAUSE_SECONDS:
+        except ProviderError as error:
+            if isinstance(error, RateLimited) or error.retry_after > LONGEST_PAUSE_SECONDS:
                 raise
             cause = CannotScore(f"{error} This row failed {attempt} times while the provider was up.")
         return CallResult(scoring.unscored(cause), self._details(log, attempt, started))
 
     async def ask_once(self, values: Values, *, attempt: int = 1, log: CallLog | None = None) -> CallResult:
-        """Make one attempt. TransientError and SetupError are raised, and any other error is the row's."""
+        """Make one attempt. A ProviderError is raised, and any other error is the row's."""
         while (seconds := self._paused_until - time.monotonic()) > 0:
             await asyncio.sleep(seconds)
         if self.has_stopped:
-            raise self.failure or LeaseExpired
+            raise ClientStopped(self.failure)
         log, started = log or CallLog(), time.monotonic()
         try:
             outcome = self._outcome(await self.check.ask(values, self.connection, log))
-        except (TransientError, SetupError) as error:
-            if (seconds := _retry_after(error)) <= LONGEST_PAUSE_SECONDS:
-                self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+        except ProviderError as error:
+            if error.retry_after <= LONGEST_PAUSE_SECONDS:
+                self._paused_until = max(self._paused_until, time.monotonic() + error.retry_after)
             if time.monotonic() - started >= limits.CALL_SECONDS:
                 # The provider may bill a request that timed out.
                 self.billed.append(self._details(log, attempt, started))
@@ -156,11 +138,7 @@ class RetryingClient:
         )
 
 
-def _retry_after(error: TransientError | SetupError) -> float:
-    return (error.retry_after or 0) if isinstance(error, TransientError) else 0
-
-
 @lru_cache(maxsize=256)
-def _quirks(provider_id: int, base_url: str, *, hour: float) -> Quirks:
+def _quirks(provider_id: int, base_url: str, *, hour: float) -> dict[Hashable, frozenset[str]]:
     """A process forgets each hour which options a provider rejects, in case the rejection was transient."""
     return {}

@@ -33,7 +33,7 @@ from django.db import close_old_connections
 from autopop import outbound
 from autopop.models import RunJob
 from autopop.runs.remote.remote_job import Grant, PendingCall, RemoteJob, SavedCall
-from autopop.runs.remote.retrying_client import CallResult, LeaseExpired, ProviderUnavailable, RetryingClient
+from autopop.runs.remote.retrying_client import CallResult, ClientStopped, RetryingClient
 
 logger = logging.getLogger(__name__)
 
@@ -109,8 +109,7 @@ class JobRunner:
             task.add_done_callback(self._on_call_ended)
 
     async def _call(self, call: PendingCall) -> None:
-        # After either error the client has stopped, and the row is left for the job's next turn.
-        with suppress(ProviderUnavailable, LeaseExpired):
+        with suppress(ClientStopped):
             result = await self.client.ask(call.values)
             self.answered.append((call, result))
 

@@ -141,11 +141,8 @@ class Candidate(RemoteCheck):
             body["max_tokens" if uses_old_name else "max_completion_tokens"] = self.max_tokens
         elif connection.kind == "http":
             body |= {"session_id": session_id, "input": values["input"], "history": history}
-            body |= {
-                "system": system or None,
-                "metadata": values.get("metadata"),
-                "max_tokens": self.max_tokens,
-            }
+            body |= {"system": system or None, "metadata": values.get("metadata")}
+            body["max_tokens"] = self.max_tokens
         return {name: value for name, value in body.items() if value is not None}
 
 
