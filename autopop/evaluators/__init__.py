@@ -6,8 +6,7 @@ from autopop.evaluators.embeddings import EmbeddingSimilarity, LocalEmbedding
 from autopop.evaluators.guardrails import NoPersonalData, NoRefusal, NoRepeatedReplies
 from autopop.evaluators.json_checks import JsonSchema, ValidJson
 from autopop.evaluators.judge import LlmJudge
-from autopop.evaluators.numeric import NumericMatch
-from autopop.evaluators.ranges import Length, Number, NumberInRange, WordCount
+from autopop.evaluators.numeric import Length, Number, NumberInRange, NumericMatch, WordCount
 from autopop.evaluators.similarity import Bleu, Chrf, FuzzyMatch, RougeL, TokenF1
 from autopop.evaluators.text import Contains, Equals, Regex, StartsOrEndsWith
 from autopop.evaluators.tools import NoToolErrors, ToolCallsMatch, ToolUsed

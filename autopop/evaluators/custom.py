@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import Field, field_validator
 
 from autopop import limits
-from autopop.evaluators import provider_api
+from autopop.evaluators import remote
 from autopop.evaluators.base import CannotScore, Check, Input, Lane, Verdict
 from autopop.evaluators.remote import CallLog, ProviderConnection, RemoteCheck
 from autopop.text import jsontext
@@ -105,7 +105,7 @@ class Http(RemoteCheck):
 
     async def ask(self, values: Mapping[str, Any], connection: ProviderConnection, log: CallLog) -> Verdict:
         log.prompt = jsontext.as_text(dict(values))
-        return verdict_from(await provider_api.post_json(connection, "", dict(values), log))
+        return verdict_from(await remote.post_json(connection, "", dict(values), log))
 
 
 def find_evaluate(code: str) -> ast.FunctionDef:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
-from autopop.evaluators import provider_api
+from autopop.evaluators import remote
 from autopop.evaluators.base import CannotScore, Input, Verdict
 from autopop.evaluators.remote import CallLog, ProviderConnection, RemoteCheck
 from autopop.evaluators.similarity import Similarity
@@ -122,16 +122,12 @@ class EmbeddingSimilarity(RemoteCheck):
         if not output.strip():
             return Verdict(passed=False, reason="The output is empty")
         log.prompt = jsontext.as_text(texts)
-        reply = await provider_api.post_json(
-            connection, "/embeddings", {"model": self.model, "input": texts}, log
-        )
-        provider_api.count_tokens(reply, log)
+        reply = await remote.post_json(connection, "/embeddings", {"model": self.model, "input": texts}, log)
+        remote.count_tokens(reply, log)
         try:
             first, second = _Embeddings.model_validate(reply).data
         except ValidationError:
-            raise CannotScore(
-                f"The reply does not hold two embeddings: {provider_api.excerpt(reply)}"
-            ) from None
+            raise CannotScore(f"The reply does not hold two embeddings: {remote.excerpt(reply)}") from None
         log.reply = f"Two vectors of {len(first.embedding)} numbers"
         score = cosine(first.embedding, second.embedding)
         return Verdict(passed=score >= self.threshold, score=score, reason=f"Cosine similarity {score:.3f}")

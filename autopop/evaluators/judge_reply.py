@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from autopop.evaluators.base import CannotScore
-from autopop.evaluators.provider_api import excerpt
+from autopop.evaluators.remote import excerpt
 from autopop.evaluators.words import normalized
 
 # Each false start and each field can cost a pass over a text, so these limits keep the time linear.

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from autopop.evaluators import provider_api
+from autopop.evaluators import remote
 from autopop.evaluators.base import CannotScore
 from autopop.evaluators.remote import CallLog, ProviderConnection
 from autopop.text import jsontext
@@ -42,12 +42,12 @@ async def complete(request: JudgeRequest, connection: ProviderConnection, log: C
     # A provider may reject one judge's schema or settings and accept another's, so each has its own entry.
     key = (request.model, jsontext.encode(request.schema), request.temperature, request.max_tokens)
     dropped: frozenset[str] = connection.quirks.get(key, frozenset())
-    path = provider_api.chat_path(connection)
+    path = remote.chat_path(connection)
     while True:
         try:
-            reply = await provider_api.post_json(connection, path, build(request, dropped), log)
+            reply = await remote.post_json(connection, path, build(request, dropped), log)
             break
-        except provider_api.InvalidRequest as rejection:
+        except remote.InvalidRequest as rejection:
             # Until a request has worked, a rejection that names no cause may be about the format.
             has_worked = connection.quirks.get(key) == dropped
             option = _option_to_drop(str(rejection).lower(), connection.kind, dropped, has_worked=has_worked)
@@ -56,11 +56,11 @@ async def complete(request: JudgeRequest, connection: ProviderConnection, log: C
             dropped |= {option}
     # Only a success shows that the dropped options were at fault, and not the row.
     connection.quirks[key] = dropped
-    provider_api.count_tokens(reply, log)
+    remote.count_tokens(reply, log)
     text = read(reply)
     if not text.strip():
         raise CannotScore("The model's reply is empty.")
-    log.reply = text[: provider_api.MAX_KEPT_REPLY_LENGTH]
+    log.reply = text[: remote.MAX_KEPT_REPLY_LENGTH]
     return text
 
 
@@ -97,9 +97,7 @@ def _openai_body(request: JudgeRequest, dropped: frozenset[str]) -> dict[str, An
 
 
 def _anthropic_body(request: JudgeRequest, dropped: frozenset[str]) -> dict[str, Any]:
-    body = _common_body(request, dropped) | {
-        "max_tokens": request.max_tokens or provider_api.ANTHROPIC_MAX_TOKENS
-    }
+    body = _common_body(request, dropped) | {"max_tokens": request.max_tokens or remote.ANTHROPIC_MAX_TOKENS}
     if "system" not in dropped:
         body["system"] = request.system
     if "output_config" not in dropped:
@@ -113,12 +111,12 @@ def _anthropic_body(request: JudgeRequest, dropped: frozenset[str]) -> dict[str,
 def _openai_text(reply: Any) -> str:
     match reply:
         case {"choices": [{"message": {"refusal": str(refusal)}}, *_]} if refusal:
-            raise CannotScore(f"The model refused to judge this row: {provider_api.excerpt(refusal)}")
+            raise CannotScore(f"The model refused to judge this row: {remote.excerpt(refusal)}")
         case {"choices": [dict(choice), *_]}:
             _check_finished(choice.get("finish_reason"))
             message = choice.get("message")
             return _text_of(message.get("content")) if isinstance(message, dict) else ""
-    raise CannotScore(f"The reply is not a chat completion: {provider_api.excerpt(reply)}")
+    raise CannotScore(f"The reply is not a chat completion: {remote.excerpt(reply)}")
 
 
 def _anthropic_text(reply: Any) -> str:
@@ -126,7 +124,7 @@ def _anthropic_text(reply: Any) -> str:
         case {"content": content}:
             _check_finished(reply.get("stop_reason"))
             return _text_of(content)
-    raise CannotScore(f"The reply is not an Anthropic message: {provider_api.excerpt(reply)}")
+    raise CannotScore(f"The reply is not an Anthropic message: {remote.excerpt(reply)}")
 
 
 def _text_of(content: Any) -> str:
@@ -142,7 +140,7 @@ def _text_of(content: Any) -> str:
 
 
 def _check_finished(cause: Any) -> None:
-    if cause in provider_api.CUT_OFF_REASONS:
+    if cause in remote.CUT_OFF_REASONS:
         raise CannotScore("The reply was cut off at the token limit. Raise max tokens, or send less text.")
     if cause in ("content_filter", "refusal"):
         raise CannotScore(f"The model refused to judge this row ({cause}).")

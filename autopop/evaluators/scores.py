@@ -16,7 +16,7 @@ from autopop.evaluators.base import Check
 from autopop.evaluators.custom import Http, Python, find_evaluate
 from autopop.evaluators.embeddings import LocalEmbedding
 from autopop.evaluators.judge import LlmJudge
-from autopop.evaluators.ranges import Number
+from autopop.evaluators.numeric import Number
 from autopop.evaluators.similarity import Similarity
 
 # For these kinds, depending on their settings, a person may choose the direction.

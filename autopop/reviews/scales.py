@@ -11,7 +11,7 @@ from autopop.evaluators import Check
 from autopop.evaluators.custom import MAX_LABEL_LENGTH, Http, Python
 from autopop.evaluators.embeddings import EmbeddingSimilarity
 from autopop.evaluators.judge import LlmJudge
-from autopop.evaluators.ranges import Number
+from autopop.evaluators.numeric import Number
 from autopop.evaluators.similarity import Similarity
 from autopop.models import VerdictType
 

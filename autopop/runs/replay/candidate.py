@@ -10,7 +10,7 @@ from pydantic import Field, field_validator
 
 from autopop import replay_marks
 from autopop.datasets import histories
-from autopop.evaluators import provider_api
+from autopop.evaluators import remote
 from autopop.evaluators.base import CannotScore, Input, Verdict
 from autopop.evaluators.cells import parsed
 from autopop.evaluators.remote import CallLog, ProviderConnection, RemoteCheck
@@ -110,18 +110,18 @@ class Candidate(RemoteCheck):
         session_id, marks = replay_marks.new_mark(values.get("row_id", 0))
         post = connection.post
         marked = replace(connection, post=lambda url, headers, body: post(url, {**headers, **marks}, body))
-        path = "" if connection.kind == "http" else provider_api.chat_path(connection)
+        path = "" if connection.kind == "http" else remote.chat_path(connection)
         body = self._body(values, connection, session_id)
         log.prompt, started = jsontext.as_text(body), time.monotonic()
         try:
-            reply = await provider_api.post_json(marked, path, body, log)
-        except provider_api.InvalidRequest as rejection:
+            reply = await remote.post_json(marked, path, body, log)
+        except remote.InvalidRequest as rejection:
             if "max_completion_tokens" not in body or "max_completion_tokens" not in str(rejection):
                 raise
             connection.quirks[self.model] = frozenset({"max_completion_tokens"})
             return await self.ask(values, connection, log)
         latency_ms = round((time.monotonic() - started) * 1000, 1)
-        provider_api.count_tokens(reply, log)
+        remote.count_tokens(reply, log)
         tokens = log.input_tokens + log.output_tokens or None
         return FreshAnswer(cells=formats.answer_in(reply) | {"latency_ms": latency_ms, "tokens": tokens})
 
@@ -132,7 +132,7 @@ class Candidate(RemoteCheck):
         if connection.kind == "anthropic":
             body |= {"system": system or None, "messages": formats.for_anthropic(messages)}
             body |= formats.anthropic_tools(self.tools, messages)
-            body["max_tokens"] = self.max_tokens or provider_api.ANTHROPIC_MAX_TOKENS
+            body["max_tokens"] = self.max_tokens or remote.ANTHROPIC_MAX_TOKENS
         else:
             prompt = [{"role": "system", "content": system}] if system else []
             body |= {"messages": prompt + messages, "tools": self.tools or None}

@@ -6,7 +6,7 @@ from typing import Any
 import pydantic
 
 from autopop import errors
-from autopop.evaluators import provider_api
+from autopop.evaluators import remote
 from autopop.evaluators.base import CannotScore
 from autopop.evaluators.cells import parsed, text_of, tool_calls_of
 from autopop.text import jsontext
@@ -94,7 +94,7 @@ def answer_in(reply: Any) -> Json:
         case {"tool_calls": [_, *_] as calls} if reply.get("output") is None:
             return _answer("", calls, reply.get("context"))
     raise CannotScore(
-        f'The reply is neither {{"output": "…"}} nor a chat completion: {provider_api.excerpt(reply)}'
+        f'The reply is neither {{"output": "…"}} nor a chat completion: {remote.excerpt(reply)}'
     )
 
 
@@ -106,7 +106,7 @@ def _answer(output: str, calls: Any, context: Any = None) -> Json:
 
 
 def _check_whole(cause: Any) -> None:
-    if cause in provider_api.CUT_OFF_REASONS:
+    if cause in remote.CUT_OFF_REASONS:
         raise CannotScore("The answer was cut off at the token limit. Raise the candidate's max tokens.")
 
 
