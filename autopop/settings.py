@@ -35,7 +35,7 @@ ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", split_domain_port(_base.netl
 ALLOWED_HOSTS += [host.strip() for host in env.list("AUTOPOP_ALLOWED_HOSTS", default=[])]
 ALLOWED_OUTBOUND_HOSTS = [host.strip() for host in env.list("AUTOPOP_ALLOWED_OUTBOUND_HOSTS", default=[])]
 CSRF_TRUSTED_ORIGINS = [BASE_URL]
-CSRF_FAILURE_VIEW = "autopop.views.errors.csrf_failure"
+CSRF_FAILURE_VIEW = "autopop.views.common.csrf_failure"
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _base.scheme == "https"
 SECURE_HSTS_SECONDS = 365 * 24 * 3600 if _base.scheme == "https" else 0
 PROXY_COUNT = limits.whole_number("PROXY_COUNT", 0, least=0) if env.str("AUTOPOP_PROXY_COUNT", "") else None

@@ -2,10 +2,10 @@ from django.urls import include, path
 
 from autopop import admin
 from autopop.demo import endpoints
-from autopop.views import health, monitoring
+from autopop.views import monitoring
 
 urlpatterns = [
-    path("healthz", health.healthz, name="healthz"),
+    path("healthz", monitoring.healthz, name="healthz"),
     path("metrics", monitoring.metrics, name="metrics"),
     path("status", monitoring.status, name="status"),
     path("api/", include("autopop.api.urls")),
@@ -16,4 +16,4 @@ urlpatterns = [
     path("", include("autopop.views.urls")),
 ]
 
-handler400 = "autopop.views.errors.bad_request"
+handler400 = "autopop.views.common.bad_request"

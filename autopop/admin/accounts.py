@@ -97,7 +97,7 @@ def _revocable(request: HttpRequest, maker: User) -> QuerySet[ApiKey]:
 
 def _warn_of_keys(request: HttpRequest, maker: User, working: QuerySet[ApiKey]) -> None:
     if working:
-        offer = render_to_string("accounts/working_keys.html", {"maker": maker, "keys": working})
+        offer = render_to_string("members/working_keys.html", {"maker": maker, "keys": working})
         messages.warning(request, offer)
 
 

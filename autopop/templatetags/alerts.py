@@ -1,3 +1,5 @@
+"""Finds the open alerts that a page shows as banners, and describes score monitors."""
+
 from django import template
 from django.db.models import Count, Model, Q, QuerySet
 
@@ -21,8 +23,8 @@ register.filter(threshold_problem)
 
 BANNERS = 3
 _CONFIG_THAT_WAITS = "provider__outages__version__evaluator__uses__config"
-# How an alert leads to each kind of thing whose pages show it. A team's page here is its run history.
-PATHS: dict[type[Model], list[str]] = {
+# The lookups from an alert to each model whose pages show it. For a team, that page is its run history.
+ALERT_PATHS: dict[type[Model], list[str]] = {
     Rule: ["rule"],
     Source: ["source"],
     Provider: ["provider"],
@@ -38,15 +40,15 @@ SUBJECTS = (
     "source__team",
     "evaluator",
 )
-# These are about no one thing, and show wherever work would be missed.
+# These alerts have no single subject, so they show on every page whose work they hold up.
 TEAM_WIDE = [AlertKind.BUDGET_SPENT, AlertKind.WORK_OVERDUE]
 
 
 @register.filter
-def open_alerts(thing: Model) -> QuerySet[Alert]:
-    is_about = Q(*((path, thing) for path in PATHS[type(thing)]), _connector=Q.OR)
-    if isinstance(thing, Team | Dataset | EvaluationConfig):
-        owner = thing.dataset if isinstance(thing, EvaluationConfig) else thing
+def open_alerts(subject: Model) -> QuerySet[Alert]:
+    is_about = Q(*((path, subject) for path in ALERT_PATHS[type(subject)]), _connector=Q.OR)
+    if isinstance(subject, Team | Dataset | EvaluationConfig):
+        owner = subject.dataset if isinstance(subject, EvaluationConfig) else subject
         is_about |= Q(kind__in=TEAM_WIDE, team=owner.pk if isinstance(owner, Team) else owner.team_id)
     # In two steps, because there is seldom an alert, and planning all the joins at once takes 10 ms.
     ids = list(Alert.objects.filter(is_about, resolved_at=None).values_list("pk", flat=True))

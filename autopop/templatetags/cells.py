@@ -58,7 +58,7 @@ def preview(value: Any) -> str:
 
 @register.filter
 def is_tall(value: Any) -> bool:
-    """A chat never is, since it folds its own steps, and is what the reader came for."""
+    """Whether a cell is long enough to start collapsed. A chat never is, as it collapses its own steps."""
     if isinstance(value, str):
         return len(value) > TALL_TEXT_CHARACTERS or value.count("\n") > TALL_TEXT_LINES
     return not _is_chat(value) and len(jsontext.as_text(value)) > TALL_LIST_CHARACTERS

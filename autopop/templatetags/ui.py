@@ -1,4 +1,4 @@
-"""Small parts that many pages share."""
+"""Tags and filters that many pages share: links, icons, statuses, scores, and formats for numbers."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -17,6 +17,7 @@ from django.utils.safestring import mark_safe
 from autopop import filters
 from autopop.evaluators import KINDS
 from autopop.models import EvaluationResult, EvaluationRun, ResultStatus
+from autopop.server.heartbeats import missing_clusters
 
 register = template.Library()
 
@@ -26,6 +27,7 @@ TONES = {
     **dict.fromkeys(["partial", "error"], "warn"),
     **dict.fromkeys(["queued", "running"], "busy"),
 }
+register.simple_tag(missing_clusters)
 
 
 @register.simple_tag(takes_context=True)
@@ -68,7 +70,7 @@ def score(result: EvaluationResult, name: str = "") -> str:
         word = "pass" if result.passed else "fail"
     else:
         word = result.label[:40] or figure(result.score)
-    # Outside the name, which may be cut short.
+    # The mark goes outside the name's element, because a long name is clipped.
     mark = mark_safe("<i>(replay)</i> ") if getattr(result, "is_replay", False) else ""
     return format_html(
         '<span class="score tone-{}" title="{}">{}<b dir="auto">{}</b></span>',
@@ -109,7 +111,7 @@ def filter_reference() -> dict[str, Any]:
 
 @register.filter
 def when(moment: datetime | None) -> str:
-    """In UTC, until the page's script puts it in the reader's zone."""
+    """A time in UTC, which app.js then shows in the reader's time zone."""
     if not moment:
         return "Never"
     exact = moment.isoformat(timespec="seconds")
@@ -151,7 +153,7 @@ def whole(number: float | None) -> str:
 
 @register.filter
 def amount(cost: float | None) -> str:
-    """Without its currency. One call can cost far less than a cent."""
+    """A cost without its currency. Small ones get four decimals, since a call can cost under a cent."""
     if cost is not None and 0 < cost < 1:
         return "<0.0001" if cost < 0.0001 else f"{cost:.4f}"
     return figure(cost)
@@ -173,12 +175,12 @@ def counted(count: int, noun: str) -> str:
 
 
 @register.filter
-def at(mapping: Mapping[Any, Any], key: Any) -> Any:
+def get_item(mapping: Mapping[Any, Any], key: Any) -> Any:
     return mapping.get(key)
 
 
 @register.filter
-def pairs(mapping: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
+def dict_items(mapping: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
     """For users' data, where `mapping.items` would find a key named "items" first."""
     return list(mapping.items())
 

@@ -81,13 +81,13 @@ def _section(figures: agreement.VersionAgreement) -> dict[str, Any]:
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
     found = find_config(request, dataset, config)
-    reading = agreement.query(agreement.of_config, found).read()
+    report = agreement.query(agreement.of_config, found).read()
     evaluators = [
         (name, each.outdated, list(map(_section, each.versions)))
-        for name, each in (reading.figures or {}).items()
+        for name, each in (report.figures or {}).items()
     ]
-    context = {"dataset": found.dataset, "config": found, "reading": reading, "evaluators": evaluators}
-    return render(request, "reviews/agreement.html", context | {"few_rows": stats.FEW_ROWS})
+    context = {"dataset": found.dataset, "config": found, "report": report, "evaluators": evaluators}
+    return render(request, "agreement/detail.html", context | {"few_rows": stats.FEW_ROWS})
 
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)
@@ -101,10 +101,10 @@ def rows(request: TeamRequest, dataset: str, config: str, evaluator: str) -> Htt
     )
     if not is_cell and not (len(part) == 1 and part[0] in REASONS):
         raise BadRequest("The address names no cell of a matrix. Open one from the agreement page.")
-    reading = agreement.query(
+    report = agreement.query(
         agreement.rows_behind, scope.config, evaluator=evaluator, version=number, part=part
     ).read()
-    ids = reading.figures or []
+    ids = report.figures or []
     start = bisect_right(ids, next(iter(ids_in(request, "after")), 0))
     page = ids[start : start + PAGE_ITEMS]
     context = {
@@ -113,14 +113,14 @@ def rows(request: TeamRequest, dataset: str, config: str, evaluator: str) -> Htt
         "version": version,
         "part": part,
         "reason": "" if is_cell else REASONS[part[0]],
-        "reading": reading,
+        "report": report,
         "count": len(ids),
         "table": ReviewedRowTable(_reviewed_rows(scope, version.pk, page)),
         "has_previous": start > 0,
         "previous": ids[start - PAGE_ITEMS - 1] if start > PAGE_ITEMS else None,
         "next": page[-1] if start + PAGE_ITEMS < len(ids) else None,
     }
-    return render(request, "reviews/rows.html", context)
+    return render(request, "agreement/rows.html", context)
 
 
 def _reviewed_rows(scope: ReviewScope, version_id: int, row_ids: list[int]) -> list[ReviewedRow]:
@@ -172,7 +172,7 @@ def import_labels(request: TeamRequest, dataset: str, config: str, evaluator: st
             for job in jobs
         ],
     }
-    return render(request, "reviews/labels.html", context)
+    return render(request, "agreement/labels.html", context)
 
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)

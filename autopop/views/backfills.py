@@ -1,3 +1,5 @@
+"""Listing, counting, starting and cancelling a rule's backfills."""
+
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -17,7 +19,7 @@ from autopop.views.rules import find_rule
 def index(request: TeamRequest, dataset: str, rule: str) -> HttpResponse:
     found = find_rule(request, dataset, rule)
     listing = paged_table(request, BackfillTable, found.backfills.select_related("started_by"))
-    return render(request, "rules/backfills.html", {"dataset": found.dataset, "rule": found, **listing})
+    return render(request, "backfills/index.html", {"dataset": found.dataset, "rule": found, **listing})
 
 
 @team_view(Role.EDITOR, flag=AUTO_POPULATE)
@@ -27,7 +29,7 @@ def create(request: TeamRequest, dataset: str, rule: str) -> HttpResponse:
     if form.submit():
         messages.success(request, "The backfill has started.")
         return redirect(found)
-    return render(request, "rules/new_backfill.html", {"dataset": found.dataset, "rule": found, "form": form})
+    return render(request, "backfills/form.html", {"dataset": found.dataset, "rule": found, "form": form})
 
 
 @team_view(Role.EDITOR, flag=AUTO_POPULATE)
@@ -35,7 +37,7 @@ def count(request: TeamRequest, dataset: str, rule: str) -> HttpResponse:
     """A fragment, as counting can take seconds: for the backfill form, or the offer to a new rule."""
     found = find_rule(request, dataset, rule)
     form = PeriodForm(request.GET, found)
-    template = "rules/offer.html" if "offer" in request.GET else "rules/count.html"
+    template = "backfills/offer.html" if "offer" in request.GET else "backfills/count.html"
     return render(request, template, {"rule": found, "form": form, "count": form.submit()})
 
 

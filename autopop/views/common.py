@@ -1,4 +1,4 @@
-"""The shapes that most pages take: a list, a form, and a question before deleting."""
+"""What many views share: paged lists, form pages, confirming a deletion, and error pages."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -7,6 +7,7 @@ from django.contrib import messages
 from django.core.exceptions import BadRequest, ValidationError
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, QueryDict
+from django.middleware.csrf import get_token
 from django.shortcuts import redirect, render
 from django.utils.http import url_has_allowed_host_and_scheme, urlencode
 
@@ -14,6 +15,7 @@ from autopop import limits
 from autopop.db import paging
 from autopop.form_parts.base import SavingForm
 from autopop.tables.base import Table
+from autopop.views import htmx
 
 T = TypeVar("T")
 
@@ -65,7 +67,7 @@ def form_page(
 ) -> HttpResponse:
     """Show the form until it saves. Then go to what it saved, or back to the address's `next`.
 
-    `passing_on` is added to the query of that.
+    `passing_on` is added to the query string of `next`.
     """
     saved = form.submit()
     if saved is None:
@@ -80,24 +82,39 @@ def form_page(
 
 def delete_page(
     request: HttpRequest,
-    thing: T,
+    instance: T,
     *,
     delete: Callable[[T], object],
     effect: str,
     then: str,
     is_typed: bool = False,
 ) -> HttpResponse:
-    """Ask, delete, and go on to the address `then`. With `is_typed`, the answer is the thing's name."""
-    is_mistyped = request.method == "POST" and is_typed and request.POST.get("name", "").strip() != str(thing)
+    """Ask, delete, and go on to the address `then`. With `is_typed`, the answer is the instance's name."""
+    is_mistyped = (
+        request.method == "POST" and is_typed and request.POST.get("name", "").strip() != str(instance)
+    )
     if request.method != "POST" or is_mistyped:
         context = {
-            "thing": thing,
+            "instance": instance,
             "effect": effect,
             "back": then,
             "is_typed": is_typed,
             "is_mistyped": is_mistyped,
         }
         return render(request, "confirm_delete.html", context)
-    delete(thing)
-    messages.success(request, f"Deleted {thing}.")
+    delete(instance)
+    messages.success(request, f"Deleted {instance}.")
     return redirect(then)
+
+
+def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
+    # Django's other causes, such as a refused host, are for the log and not for the reader.
+    problem = str(exception) if isinstance(exception, BadRequest) else ""
+    return render(request, "400.html", {"problem": problem}, status=400)
+
+
+def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
+    if "HX-Request" in request.headers and not request.user.is_authenticated:
+        return htmx.ask_to_sign_in(request)
+    get_token(request)  # sets the cookie if it was lost, so that the next try works
+    return render(request, "403_csrf.html", status=403)

@@ -45,17 +45,17 @@ def choose(request: TeamRequest, run: int) -> HttpResponse:
         pk__lt=found.pk, type=RunType.FULL, status__in=[RunStatus.COMPLETED, RunStatus.PARTIAL]
     )
     previous = whole.filter(config=found.config_id).last() or whole.last()
-    return render(request, "analysis/choose.html", {"run": found, "previous": previous, **context})
+    return render(request, "comparisons/choose.html", {"run": found, "previous": previous, **context})
 
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def detail(request: TeamRequest, run: int, baseline: int) -> HttpResponse:
     try:
         comparison = Comparison(_find(request, baseline), _find(request, run))
-        reading = comparison.figures().read()
-        context: dict[str, Any] = {"before": comparison.before, "after": comparison.after, "reading": reading}
+        report = comparison.figures().read()
+        context: dict[str, Any] = {"before": comparison.before, "after": comparison.after, "report": report}
         context |= {"comparison": comparison, "runs": [comparison.before, comparison.after]}
-        if figures := reading.figures:
+        if figures := report.figures:
             context["evaluators"] = [
                 (n, each, each.difference(figures), each.outcome(figures))
                 for n, each in comparison.shared.items()
@@ -63,16 +63,16 @@ def detail(request: TeamRequest, run: int, baseline: int) -> HttpResponse:
             context |= {"counts": figures.rows, **_listed(request, comparison, figures)}
     except ValidationError as error:
         raise BadRequest(*error.messages) from None
-    if reading.is_current and "listing" in context:
-        context["reading"] = context["listing"]
-    return render(request, "analysis/comparison.html", context)
+    if report.is_current and "listing" in context:
+        context["report"] = context["listing"]
+    return render(request, "comparisons/detail.html", context)
 
 
 def _listed(request: TeamRequest, comparison: Comparison, figures: ComparisonTotals) -> dict[str, Any]:
-    """The rows that the address asks for, or else the most telling ones."""
+    """The rows that the address asks for, or else those that changed for the worse."""
     change, evaluator = request.GET.get("change", ""), request.GET.get("evaluator", "")
     if not change:
-        change, evaluator = _most_telling(comparison, figures, evaluator)
+        change, evaluator = _default_change(comparison, figures, evaluator)
     if not change:
         return {}
     listing = comparison.row_ids(change, evaluator).read()
@@ -90,7 +90,7 @@ def _listed(request: TeamRequest, comparison: Comparison, figures: ComparisonTot
     }
 
 
-def _most_telling(comparison: Comparison, figures: ComparisonTotals, wanted: str) -> tuple[str, str]:
+def _default_change(comparison: Comparison, figures: ComparisonTotals, wanted: str) -> tuple[str, str]:
     """Rows that got worse come before those that got better."""
     found = []
     for name, each in comparison.shared.items():

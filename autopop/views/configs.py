@@ -1,21 +1,45 @@
+"""A dataset's configs: the list, the form, and a config's page with its scores and breakdown."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
 from django.contrib import messages
-from django.core.exceptions import ValidationError
+from django.core.exceptions import BadRequest, ValidationError
 from django.db import transaction
-from django.http import HttpResponse
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
-from autopop.analysis.summaries import summaries
+from autopop.alerts.score_drops import monitors_of
+from autopop.analysis import breakdown, summaries
+from autopop.datasets import facets
 from autopop.evaluation.configs import delete_config, save_config
+from autopop.evaluation.evaluators import input_warnings
 from autopop.forms import ConfigForm
-from autopop.models import ACTIVE_STATUSES, EvaluationConfig, Role, RunJob, RunType, Trigger, WaitCause
+from autopop.models import (
+    ACTIVE_STATUSES,
+    EvaluationConfig,
+    Evaluator,
+    Role,
+    RunJob,
+    RunType,
+    Trigger,
+    WaitCause,
+)
 from autopop.runs import debounce, queueing
+from autopop.tables.evaluation import BreakdownTable
+from autopop.tables.teams import MonitorTable
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
+from autopop.views.charts import trend_context
 from autopop.views.common import delete_page, form_page, page_of, posted
 from autopop.views.datasets import find_dataset
 from autopop.views.htmx import is_partial
+from autopop.views.runs import history
+
+FACET_HEADINGS = {facets.METADATA: "Metadata", facets.COLUMN: "Column"}
 
 
 def find_config(request: TeamRequest, dataset: str, name: str) -> EvaluationConfig:
@@ -23,7 +47,7 @@ def find_config(request: TeamRequest, dataset: str, name: str) -> EvaluationConf
 
 
 def score(request: TeamRequest, config: EvaluationConfig, type: str) -> HttpResponse:
-    """Start a run, and go to it. If other runs have all of its rows, go to the last of those."""
+    """Starts a run and redirects to it or, if active runs have all its rows, to the newest of them."""
     try:
         with transaction.atomic():
             run = queueing.start_run(config=config, type=type, trigger=Trigger.MANUAL, by=request.user)
@@ -42,7 +66,7 @@ def score(request: TeamRequest, config: EvaluationConfig, type: str) -> HttpResp
 def index(request: TeamRequest, dataset: str) -> HttpResponse:
     found = find_dataset(request, dataset)
     page = page_of(request, found.configs.all(), "name")
-    scores = summaries(page.items)
+    scores = summaries.summaries(page.items)
     held = RunJob.objects.filter(
         run__config__in=page.items, waits_for__in=[WaitCause.PROVIDER, WaitCause.BUDGET]
     )
@@ -50,7 +74,7 @@ def index(request: TeamRequest, dataset: str) -> HttpResponse:
         "dataset": found,
         "page": page,
         "configs": [(config, scores[config.pk]) for config in page.items],
-        "outlooks": debounce.forecasts(page.items),
+        "forecasts": debounce.forecasts(page.items),
         "held": held.select_related("run").order_by("run__config", "pk").distinct("run__config"),
     }
     return render(request, "configs/index.html", context)
@@ -94,3 +118,92 @@ def delete(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
         effect="Its unfinished runs are cancelled. Its runs and their results stay in the history.",
         then=reverse("configs", args=[request.team.name, dataset]),
     )
+
+
+def has_rows_from_before(config: EvaluationConfig) -> bool:
+    """Whether the dataset had rows when the config was made, and nobody has yet asked to score them."""
+    first_stored = config.dataset.versions.order_by("number").values_list("created_at", flat=True).first()
+    was_asked = config.runs.exclude(trigger=Trigger.AUTO).exclude(type=RunType.PREVIEW).exists()
+    return first_stored is not None and first_stored < config.created_at and not was_asked
+
+
+@team_view(Role.VIEWER, flag=EVALUATIONS)
+def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
+    found = find_config(request, dataset, config)
+    itself = EvaluationConfig.objects.filter(pk=found.pk)
+    summary = summaries.summary(found)
+    uses = found.evaluators.select_related("evaluator__current")
+    context: dict[str, Any] = {
+        "dataset": found.dataset,
+        "config": found,
+        "summary": summary,
+        "forecast": debounce.forecasts([found])[found.pk],
+        "stranded_runs": len(queueing.stranded_runs(found)),
+        "warnings": [warning for use in uses for warning in input_warnings(use)],
+        "offers_past_rows": has_rows_from_before(found),
+        "preview_rows": queueing.PREVIEW_ROWS,
+        "monitors": MonitorTable(monitors_of(found)),
+        **trend_context(request, found),
+        **_breakdown_context(
+            request, found, [each for each, rollup in summary.evaluators.items() if rollup.done]
+        ),
+        **history(request, found.runs.all(), itself, without=("dataset", "config")),
+    }
+    context["table"].anchor = "#runs"
+    return render(request, "configs/detail.html", context)
+
+
+@team_view(Role.EDITOR, flag=EVALUATIONS)
+@require_POST
+def start_run(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
+    found = find_config(request, dataset, config)
+    type = request.POST.get("type", "")
+    if type not in RunType.values:
+        raise BadRequest(f"A run's type is one of: {', '.join(RunType.values)}.")
+    return score(request, found, type)
+
+
+class GroupWithRows(NamedTuple):
+    group: breakdown.BreakdownGroup
+    rows_url: str
+
+
+def _breakdown_context(
+    request: HttpRequest, config: EvaluationConfig, evaluators: Collection[Evaluator]
+) -> dict[str, Any]:
+    """The context of configs/breakdown.html. Its parameter is `breakdown`, as the charts use `by`."""
+    if not evaluators:
+        return {}
+    # An evaluator may have left the config since the address was made.
+    evaluator = next(
+        (each for each in evaluators if each.name == request.GET.get("of")), next(iter(evaluators))
+    )
+    by = request.GET.get("breakdown") or breakdown.first_facet(config.dataset)
+    try:
+        report = breakdown.query(config, evaluator, by).read()
+    except ValidationError as error:
+        raise BadRequest(*error.messages) from None
+    keys = breakdown.keys_of(config.dataset).read()
+    offered = dict.fromkeys([*breakdown.facets_of(config.dataset, keys.figures or []), by])
+    groups = report.figures.groups if report.figures else []
+    url, has_verdicts = config.dataset.get_absolute_url(), any(group.interval for group in groups)
+    lines = [
+        GroupWithRows(each, f"{url}?{urlencode(breakdown.search(config, evaluator, by, each))}")
+        for each in groups
+    ]
+    return {
+        "breakdown": {
+            "report": report,
+            "evaluators": evaluators,
+            "evaluator": evaluator,
+            "by": by,
+            "choices": [
+                (FACET_HEADINGS.get(each.partition(".")[0], "Conversation"), each, facets.title(each))
+                for each in offered
+            ],
+            "has_verdicts": has_verdicts,
+            "few_rows": breakdown.FEW_ROWS,
+            "lines": lines,
+            "table": BreakdownTable(lines, title=facets.title(by), has_verdicts=has_verdicts),
+        }
+    }

@@ -1,17 +1,23 @@
+"""Listing, editing, masking and deleting datasets, and removing a column."""
+
 from contextlib import suppress
 
+from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.http import HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
 from autopop.analysis.summaries import with_automation
+from autopop.form_parts.row_forms import RemoveColumnForm
 from autopop.forms import DatasetForm
 from autopop.maintenance import masking
+from autopop.maintenance.columns import check_removal, columns_of
 from autopop.maintenance.deletion import delete_dataset
 from autopop.models import Dataset, MaskJob, Role
-from autopop.tables.datasets import DatasetTable
+from autopop.tables.datasets import ColumnTable, DatasetTable
 from autopop.teams.flags import EVALUATIONS
+from autopop.templatetags.ui import counted
 from autopop.text import personal_data
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, paged_table, posted
@@ -64,3 +70,30 @@ def delete(request: TeamRequest, dataset: str) -> HttpResponse:
         effect="Its rows, rules, configs, runs and results are deleted too. Sessions stay in their sources.",
         then=reverse("datasets", args=[request.team.name]),
     )
+
+
+@team_view(Role.EDITOR, flag=EVALUATIONS)
+def delete_column(request: TeamRequest, dataset: str) -> HttpResponse:
+    """With no `column` in the address, it lists them all."""
+    found = find_dataset(request, dataset)
+    columns = columns_of(found)
+    if "column" not in request.GET:
+        context: dict[str, object] = {"dataset": found, "table": ColumnTable(columns.values(), request)}
+        return render(request, "datasets/columns.html", context)
+    name = request.GET["column"]
+    try:
+        if name not in columns:
+            raise ValidationError(
+                f"The dataset has no column “{name[:200]}”. It may have been removed already."
+            )
+        check_removal(found, name)
+    except ValidationError as error:
+        messages.error(request, " ".join(error.messages))
+        return redirect(request.path)
+    form = RemoveColumnForm(posted(request), found, name)
+    progress = form.submit()
+    if progress and not progress.cursor:
+        messages.success(request, f"Removed the column “{name}” from {counted(progress.changed, 'row')}.")
+        return redirect(found)
+    context = {"form": form, "dataset": found, "column": columns[name], "progress": progress}
+    return render(request, "datasets/remove_column.html", context)

@@ -1,3 +1,5 @@
+"""Erasing a session, an end user or a row."""
+
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render

@@ -1,8 +1,11 @@
+"""Listing and editing evaluators, and trying a form's unsaved settings on rows."""
+
 from collections import Counter, defaultdict
 from inspect import getdoc
 from typing import Any, NamedTuple
 
 from django.contrib import messages
+from django.core.exceptions import ValidationError
 from django.db.models import Exists, OuterRef
 from django.http import Http404, HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404, render
@@ -10,28 +13,37 @@ from django.urls import reverse
 
 from autopop.evaluation import trial
 from autopop.evaluation.evaluators import delete_evaluator, warnings_of
-from autopop.evaluators import KINDS
+from autopop.evaluators import KINDS, Check
 from autopop.evaluators.judge_presets import PRESETS
 from autopop.form_parts.fields import as_shown, free_name
-from autopop.form_parts.input_paths import all_tried
+from autopop.form_parts.input_paths import TRIED, InputPaths, ReplayPaths, all_tried, mapping_of, tried_on
+from autopop.form_parts.mapping_editor import MappedPath
 from autopop.forms import EvaluatorForm
-from autopop.models import Evaluator, EvaluatorVersion, Review, Role
+from autopop.models import (
+    ConfigEvaluator,
+    Dataset,
+    EvaluationResult,
+    Evaluator,
+    EvaluatorVersion,
+    Review,
+    Role,
+)
 from autopop.reviews import drafts
 from autopop.reviews.scopes import ReviewScope
 from autopop.runs import queueing
-from autopop.runs.scoring import check_of
+from autopop.runs.scoring import build, check_of
 from autopop.tables.evaluation import EvaluatorTable
 from autopop.teams.flags import EVALUATIONS
-from autopop.text import jsontext
+from autopop.text import jsontext, mapping
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, page_of, paged_table, posted
-from autopop.views.evaluator_trials import ReviewedTrial, RowTrial, offered_paths
 
 JUDGE = "llm_judge"
 FIRST_CHOICES = {"No refusal", "No tool errors", "Number in range"}
+LISTED_DIFFERENCES = 50
 
 
-class Card(NamedTuple):
+class KindChoice(NamedTuple):
     kind: str
     title: str
     description: str
@@ -80,11 +92,11 @@ def _changes(old: EvaluatorVersion | None, new: EvaluatorVersion) -> list[str]:
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)
 def choose_kind(request: TeamRequest) -> HttpResponse:
-    groups: dict[str, list[Card]] = defaultdict(list)
+    groups: dict[str, list[KindChoice]] = defaultdict(list)
     for kind, check in KINDS.items():
-        groups[check.group].append(Card(kind, check.title, (getdoc(check) or "").partition("\n\n")[0]))
+        groups[check.group].append(KindChoice(kind, check.title, (getdoc(check) or "").partition("\n\n")[0]))
     for name, ready in PRESETS.items():
-        groups[KINDS[JUDGE].group].append(Card(JUDGE, ready.title, ready.description, name))
+        groups[KINDS[JUDGE].group].append(KindChoice(JUDGE, ready.title, ready.description, name))
     context = {
         "groups": list(groups.items()),
         "first_choices": [card for cards in groups.values() for card in cards if card.title in FIRST_CHOICES],
@@ -119,7 +131,7 @@ def edit(request: TeamRequest, evaluator: str) -> HttpResponse:
         if use is None:
             raise Http404
         scope = ReviewScope(use.config, found.version, use.column_mapping)
-        return render(request, "reviews/draft.html", {"trial": ReviewedTrial(form, scope)})
+        return render(request, "evaluators/draft.html", {"trial": ReviewedTrial(form, scope)})
     back = request.GET.get("next", "")
     reviewed = sorted(uses, key=lambda use: f"/{use.config.dataset}/configs/{use.config}/" not in back)
     response = _save_or_try(
@@ -156,7 +168,7 @@ def _save_or_try(request: TeamRequest, form: EvaluatorForm, **context: Any) -> H
 
 
 def _datasets_to_try(request: TeamRequest, evaluator: Evaluator) -> list[str]:
-    """First the one last chosen, then the one whose config it is for, then those that it scores."""
+    """Dataset names: the one chosen last, the one the reader came from, those it scores, the rest."""
     names = request.team.datasets.filter(row_count__gt=0).order_by("name").values_list("name", flat=True)
     chosen, back = request.POST.get("chosen_dataset"), request.GET.get("next", "")
     scored = set(evaluator.uses.values_list("config__dataset__name", flat=True) if evaluator.pk else [])
@@ -174,3 +186,82 @@ def delete(request: TeamRequest, evaluator: str) -> HttpResponse:
         effect="It is taken out of every config. Its results stay in their runs.",
         then=reverse("evaluators", args=[request.team.name]),
     )
+
+
+def offered_paths(form: EvaluatorForm, dataset: Dataset) -> dict[str, Any]:
+    """The context of evaluators/paths.html. It has no lines until the settings determine the inputs."""
+    paths = InputPaths(dataset, form.data)  # type: ignore[arg-type]
+    try:
+        lines = _lines(paths, form, _draft(form))
+    except ValidationError:
+        lines = []
+    # Typed paths are kept while their inputs are hidden, as when another dataset is chosen.
+    kept = all_tried(form.data) | {f"{TRIED}{dataset.name}.{line.name}": line.path for line in lines}
+    return {"paths": paths, "lines": lines, "kept": kept}
+
+
+def _draft(form: EvaluatorForm) -> Check:
+    kind = KINDS[form.kind]
+    if kind.inputs is Check.inputs:
+        return kind.model_construct()
+    # The provider and model do not affect the inputs, and are often filled in last.
+    stand_ins = {name: "any" for name in ("provider", "model") if name in form.schemas}
+    return build(form.kind, form.settings | stand_ins)
+
+
+def _lines(paths: InputPaths, form: EvaluatorForm, check: Check) -> list[MappedPath]:
+    uses = ConfigEvaluator.objects.filter(evaluator=form.instance.pk, config__dataset=paths.dataset)
+    recorded = (use for use in uses.select_related("config").order_by("pk") if not use.config.candidate)
+    in_use: dict[str, str] = next((use.column_mapping for use in recorded), {})
+    return paths.lines(check, f"try.{paths.dataset.name}", known=in_use | tried_on(paths.dataset, form.data))
+
+
+class RowTrial:
+    """Scores a dataset's newest rows with the form's settings. The evaluator needs no name for this."""
+
+    def __init__(self, form: EvaluatorForm, dataset: Dataset) -> None:
+        self.paths = InputPaths(dataset, form.data)  # type: ignore[arg-type]
+        self.lines: list[MappedPath] = []
+        self.rows: list[Any] = []
+        form.errors.pop("name", None)
+        try:
+            if not form.errors:
+                self._run(form, dataset)
+        except ValidationError as error:
+            form.add_save_errors(error)
+        self.problems = [
+            f"{form[name].label}: {problem}" if name in form.fields else str(problem)
+            for name, problems in form.errors.items()
+            for problem in problems
+        ]
+
+    def _run(self, form: EvaluatorForm, dataset: Dataset) -> None:
+        self.lines = _lines(self.paths, form, build(form.kind, form.settings))
+        if any(line.is_required and not line.path for line in self.lines):
+            return
+        columns = mapping_of(self.lines)
+        tried = trial.try_on_rows(
+            dataset=dataset, kind=form.kind, settings=form.settings, column_mapping=columns
+        )
+        for row in tried:
+            inputs = {name: mapping.resolve(path, row.cells) for name, path in columns.items()}
+            self.rows.append((row, EvaluationResult(**row.result), inputs))
+
+
+class ReviewedTrial(RowTrial):
+    """The form's settings against the current version, on rows that people have reviewed."""
+
+    def __init__(self, form: EvaluatorForm, scope: ReviewScope) -> None:
+        self.scope = scope
+        self.test: drafts.DraftTest | None = None
+        super().__init__(form, scope.config.dataset)
+
+    def _run(self, form: EvaluatorForm, dataset: Dataset) -> None:
+        if self.scope.is_replay:
+            self.paths = ReplayPaths(dataset, self.paths.data, has_switched=False)
+        lines = self.paths.lines(build(form.kind, form.settings), f"test.{self.scope.config.pk}")
+        self.lines = [line for line in lines if line.name not in self.scope.mapping]
+        self.test = drafts.try_draft(
+            self.scope, kind=form.kind, settings=form.settings, column_mapping=mapping_of(self.lines)
+        )
+        self.rows = self.test.differences[:LISTED_DIFFERENCES]

@@ -20,7 +20,7 @@ from autopop.views.sessions import find_session
 
 RULES_AT_ONCE = 10
 ROWS_SHOWN = 10
-SPANS_SHOWN = 8
+RANGES_SHOWN = 8
 FOR_BACKFILL = {ItemState.BEFORE_RULE, ItemState.PASSED_OVER, ItemState.MISSING}
 TONES = {
     ItemState.IN_ROW: "good",
@@ -31,8 +31,8 @@ TONES = {
 
 
 @dataclass
-class Outcome:
-    """What became of a session, or of those of its turns that fared alike."""
+class TurnGroup:
+    """A session, or those of its turns that have the same status and the same verdicts."""
 
     members: list[Explanation]
 
@@ -61,8 +61,8 @@ class Outcome:
         turns = [member.turn for member in self.members if member.turn]
         spans = [[turn for _, turn in run] for _, run in groupby(enumerate(turns), lambda at: at[1] - at[0])]
         shown = [f"{span[0]}\N{EN DASH}{span[-1]}" if span[1:] else str(span[0]) for span in spans]
-        rest = sum(map(len, spans[SPANS_SHOWN:]))
-        words = ", ".join(shown[:SPANS_SHOWN]) + (f" and {rest:,} more" if rest else "")
+        rest = sum(map(len, spans[RANGES_SHOWN:]))
+        words = ", ".join(shown[:RANGES_SHOWN]) + (f" and {rest:,} more" if rest else "")
         return words and f"Turn{'s' if turns[1:] else ''} {words}"
 
     @property
@@ -74,11 +74,11 @@ class Outcome:
         return len(self.members[ROWS_SHOWN:]) if self.status.row_id else 0
 
 
-def fold(explanations: list[Explanation]) -> list[Outcome]:
-    outcomes: dict[object, Outcome] = {}
+def group_turns(explanations: list[Explanation]) -> list[TurnGroup]:
+    outcomes: dict[object, TurnGroup] = {}
     for each in explanations:
         alike = each.status._replace(row_id=None), tuple(each.verdicts)
-        outcomes.setdefault(alike, Outcome([])).members.append(each)
+        outcomes.setdefault(alike, TurnGroup([])).members.append(each)
     return list(outcomes.values())
 
 
@@ -86,11 +86,11 @@ def fold(explanations: list[Explanation]) -> list[Outcome]:
 def of_session(request: TeamRequest, source: str, session: int) -> HttpResponse:
     found = find_session(request, source, session)
     page = page_of(request, found.source.rules.select_related("dataset__team"), "id", limit=RULES_AT_ONCE)
-    explained = [(rule, fold(explain(rule, found))) for rule in page.items]
+    explained = [(rule, group_turns(explain(rule, found))) for rule in page.items]
     shown = [each for _, outcomes in explained for outcome in outcomes for each in outcome.with_rows]
     scores = scores_by_row(filter(None, (each.status.row_id for each in shown)))
     context = {"session": found, "page": page, "explained": explained, "scores": scores}
-    return render(request, "sources/explanations.html", context)
+    return render(request, "explanations/rules.html", context)
 
 
 @team_view(Role.EDITOR, flag=AUTO_POPULATE)

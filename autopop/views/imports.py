@@ -1,3 +1,5 @@
+"""Uploading a file, previewing and mapping it, and following its import."""
+
 from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.http import HttpResponse
@@ -77,20 +79,20 @@ def edit(request: TeamRequest, job: int) -> HttpResponse:
     found = _find(request, job)
     if found.status != ImportStatus.DRAFT:
         return _accept_offer(request, found)
-    reading = FileOptionsForm(request.GET.dict() | request.POST.dict())
-    context = {"job": found, "into": found.target, "reading": reading}
-    options = reading.options(found)
+    file_options = FileOptionsForm(request.GET.dict() | request.POST.dict())
+    context = {"job": found, "into": found.target, "file_options": file_options}
+    options = file_options.options(found)
     try:
         shown = manage.preview(found, options)
         form = MappingForm(posted(request), found, options, shown)
-        if form.is_bound and reading.is_valid():
+        if form.is_bound and file_options.is_valid():
             if "check" in request.POST:
                 if form.posted_columns() != form.own_columns():
-                    return redirect(request.path + reading.query())
+                    return redirect(request.path + file_options.query())
                 shown = manage.preview(found, form.chosen()) if form.is_valid() else shown
             elif form.posted_columns() - form.own_columns():
                 is_started = _start_with_new_columns(request, found, form.switched())
-                return redirect(found if is_started else request.path + reading.query())
+                return redirect(found if is_started else request.path + file_options.query())
             elif form.submit():
                 return redirect(found)
     except (ValidationError, OverLimit) as error:
@@ -100,7 +102,7 @@ def edit(request: TeamRequest, job: int) -> HttpResponse:
 
 
 def _accept_offer(request: TeamRequest, job: Import) -> HttpResponse:
-    """All that is left to choose once an import has started."""
+    """Restores or updates the rows that a finished import left out, if the reader asked for that."""
     try:
         if offer := request.POST.get("offer"):
             manage.accept(job, "restore" if offer == "restore" else "update")
@@ -110,7 +112,7 @@ def _accept_offer(request: TeamRequest, job: Import) -> HttpResponse:
 
 
 def _start_with_new_columns(request: TeamRequest, job: Import, options: ImportOptions) -> bool:
-    """The file now reads otherwise than the page showed. Choices made for the old columns cannot apply."""
+    """New reading options changed the columns. The import starts only if the old ones were not remapped."""
     seen = FileOptionsForm(request.GET).options(job)
     try:
         old = MappingForm(request.POST, job, seen, manage.preview(job, seen))

@@ -26,7 +26,7 @@ from autopop.views.common import paged_table, posted
 @team_view(Role.ADMIN)
 def index(request: TeamRequest) -> HttpResponse:
     team, form = request.team, InviteForm(posted(request), request.team, request.user)
-    # Shown in this answer alone. To redirect first, the link would have to be stored.
+    # ReviewCell in this answer alone. To redirect first, the link would have to be stored.
     link = form.submit()
     if link and settings.HAS_EMAIL and (to := form.cleaned_data["email"]):
         if invitations.send(link, team=team, by=request.user, to=to):
@@ -37,7 +37,7 @@ def index(request: TeamRequest) -> HttpResponse:
     context = paged_table(request, MemberTable, team.memberships.select_related("user"))
     context |= {"form": form, "link": link, "roles": Role.choices}
     context["invitations"] = InvitationTable(invited, request)
-    return render(request, "accounts/members.html", context)
+    return render(request, "members/index.html", context)
 
 
 @team_view(Role.ADMIN)
@@ -62,7 +62,7 @@ def remove(request: TeamRequest, member: int) -> HttpResponse:
     if request.method != "POST":
         listed = others.select_related("invited_by").order_by("pk")
         context = {"membership": membership, "keys": their_keys, "invitations": listed}
-        return render(request, "accounts/remove.html", context)
+        return render(request, "members/remove.html", context)
 
     def change() -> None:
         members.remove(
@@ -81,7 +81,7 @@ def _offer_to_revoke_keys(request: TeamRequest, membership: Membership) -> None:
     working = keys.made_by(membership.user).filter(team=request.team)
     # An admin who has just stepped down could not follow the links.
     if working and membership.user != request.user:
-        offer = render_to_string("accounts/working_keys.html", {"maker": membership.user, "keys": working})
+        offer = render_to_string("members/working_keys.html", {"maker": membership.user, "keys": working})
         messages.warning(request, offer)
 
 
@@ -116,11 +116,11 @@ def join(request: HttpRequest, token: str) -> HttpResponse:
         invitations.check_may_accept(invitation, request.user)
         held = invitation.team.memberships.filter(user=request.user).first()
         is_promotion = held is not None and Role(invitation.role).outranks(held.role)
-        return render(request, "accounts/join.html", context | {"held": held, "is_promotion": is_promotion})
+        return render(request, "members/join.html", context | {"held": held, "is_promotion": is_promotion})
     form = JoinForm(posted(request), token=token)
     form.initial.update(username=invitation.email, email=invitation.email)
     if team := form.submit():
         login(request, form.instance)
         ask_for_missing_address(request, form.instance)
         return redirect(team)
-    return render(request, "accounts/join.html", context | {"form": form})
+    return render(request, "members/join.html", context | {"form": form})

@@ -13,15 +13,14 @@ from autopop.monitoring.activity import PERIODS, Activity, activity
 from autopop.tables.evaluation import RecentScoreTable, RunTable, listed_runs
 from autopop.templatetags.alerts import SUBJECTS
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.charts import Chart, Point
-from autopop.views.trend_charts import readers_zone
+from autopop.views.charts import Chart, ChartPoint, reader_time_zone
 
-AT_A_GLANCE = 5
+LISTED_ITEMS = 5
 
 
 @team_view(Role.VIEWER)
 def detail(request: TeamRequest) -> HttpResponse:
-    team, zone = request.team, readers_zone(request)
+    team, zone = request.team, reader_time_zone(request)
     period = next((each for each in PERIODS if each == request.GET.get("period")), None) or "week"
     recent = activity(team, period=period, evaluations=request.access.evaluations, zone=zone)
     steps = checklist.steps(team, flags_on=request.access.flags)
@@ -34,25 +33,27 @@ def detail(request: TeamRequest) -> HttpResponse:
         "steps": steps,
         # A team that scores uploaded rows has started too, with no source or rule.
         "next_step": None if steps[-1].is_done else next(step for step in steps if not step.is_done),
-        "alerts": alerts[:AT_A_GLANCE],
-        "sources": team.sources.order_by("-session_count", "name")[:AT_A_GLANCE],
+        "alerts": alerts[:LISTED_ITEMS],
+        "sources": team.sources.order_by("-session_count", "name")[:LISTED_ITEMS],
     }
     if request.access.evaluations:
         configs = EvaluationConfig.objects.filter(dataset__team=team).select_related("dataset__team")
-        shown = list(configs.order_by("-dataset__row_count", "pk")[:AT_A_GLANCE])
+        shown = list(configs.order_by("-dataset__row_count", "pk")[:LISTED_ITEMS])
         context |= {
-            "datasets": team.datasets.order_by("-row_count", "name")[:AT_A_GLANCE],
+            "datasets": team.datasets.order_by("-row_count", "name")[:LISTED_ITEMS],
             "scores": list(zip(shown, summaries(shown).values(), strict=True)),
-            "rates": RecentScoreTable(recent.pass_rates[:AT_A_GLANCE], kind="rate", period=period),
-            "means": RecentScoreTable(recent.means[:AT_A_GLANCE], kind="mean", period=period),
-            "table": RunTable(listed_runs(team.runs.order_by("-id"))[:AT_A_GLANCE]),
+            "rates": RecentScoreTable(recent.pass_rates[:LISTED_ITEMS], kind="rate", period=period),
+            "means": RecentScoreTable(recent.means[:LISTED_ITEMS], kind="mean", period=period),
+            "table": RunTable(listed_runs(team.runs.order_by("-id"))[:LISTED_ITEMS]),
         }
-    return render(request, "teams/home.html", context)
+    return render(request, "overview/detail.html", context)
 
 
 def _charts(recent: Activity) -> dict[str, Chart]:
     def chart(title: str, series: dict[str, Any], **style: Any) -> Chart:
-        points = [Point(time, values) for time, *values in zip(recent.starts, *series.values(), strict=True)]
+        points = [
+            ChartPoint(time, values) for time, *values in zip(recent.starts, *series.values(), strict=True)
+        ]
         name = title.lower().replace(" ", "-")
         return Chart(f"chart-{name}", title, list(series), points, trends.STEPS[recent.by], **style)
 
@@ -69,7 +70,7 @@ def _charts(recent: Activity) -> dict[str, Chart]:
         f"{rate.use.evaluator} in {rate.use.config.dataset}/{rate.use.config}": [
             s.pass_rate for s in rate.steps
         ]
-        for rate in recent.pass_rates[:AT_A_GLANCE]
+        for rate in recent.pass_rates[:LISTED_ITEMS]
     }:
         charts["rates"] = chart("Pass rates", rates, kind="lines", is_percent=True)
     return charts

@@ -1,3 +1,5 @@
+"""A team's providers and its daily budget."""
+
 from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.db.models import Prefetch

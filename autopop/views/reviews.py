@@ -21,13 +21,13 @@ from autopop.views.access import TeamRequest, team_view
 from autopop.views.configs import find_config
 from autopop.views.datasets import find_dataset
 
-USUAL_SIZE = 20
+DEFAULT_SIZE = 20
 LISTED_REVIEWS = 20
 CONVERSATION = ["system", "history", "messages", "input", "tool_calls", "context", "output"]
 _MOVES = {"next": 1, "previous": -1}
 
 
-class Shown(NamedTuple):
+class ReviewCell(NamedTuple):
     path: str
     value: Any
     read_as: list[str]  # the evaluator's inputs
@@ -49,7 +49,7 @@ def index(request: TeamRequest, dataset: str) -> HttpResponse:
         groups = [(run.config, scopes.of_run(run))]
     else:
         groups = list(scopes.of_configs(found.configs.order_by("name")).items())
-    context = {"dataset": found, "run": run, "groups": groups, "sizes": SIZES, "usual_size": USUAL_SIZE}
+    context = {"dataset": found, "run": run, "groups": groups, "sizes": SIZES, "usual_size": DEFAULT_SIZE}
     return render(request, "reviews/index.html", context)
 
 
@@ -127,7 +127,7 @@ def _round(request: TeamRequest, scope: ReviewScope, address: dict[str, Any]) ->
     return queues.pick_round(
         scope,
         address["queue"] or queues.RANDOM,
-        size=address["size"] or USUAL_SIZE,
+        size=address["size"] or DEFAULT_SIZE,
         after=address["after"],
         only_by=request.user.get_username() if address["again"] else "",
         narrow=narrow,
@@ -154,7 +154,7 @@ def _row_context(
     typed["expected"] = expected_in(row.version.cells)
     context["form"] = form or ReviewForm(None, scope, row, username, initial=initial | typed)
     if own is None:
-        # No other verdict is so much as read, so none can reach the page.
+        # Other verdicts are not loaded until the reader has given one, so they cannot bias it.
         return context
     context["others"] = reviews.exclude(pk=own.pk).order_by("-created_at")[:LISTED_REVIEWS]
     opinion = next(each.opinion for each in case.reviews if each.id == own.pk)
@@ -168,8 +168,8 @@ def _row_context(
     return context
 
 
-def _shown(scope: ReviewScope, seen: InputSource) -> list[Shown]:
-    """The conversation in its order, then the other cells. What the evaluator finds is always open."""
+def _shown(scope: ReviewScope, seen: InputSource) -> list[ReviewCell]:
+    """The conversation in its order, then the other cells. Those that the evaluator reads are open."""
     cells = cells_of([seen.version_id], seen.replay_id)[seen.version_id]
     paths = dict.fromkeys(
         [*(name for name in CONVERSATION if name in cells), *cells, *scope.mapping.values()]
@@ -181,5 +181,5 @@ def _shown(scope: ReviewScope, seen: InputSource) -> list[Shown]:
             path in ("system", "context") or isinstance(value, dict) or (path == "output" and scope.is_replay)
         )
         if (read_as and value is not None) or value not in (None, "", [], {}):
-            shown.append(Shown(path, value, read_as, bool(read_as) or not is_aside))
+            shown.append(ReviewCell(path, value, read_as, bool(read_as) or not is_aside))
     return sorted(shown, key=lambda each: not each.is_open)

@@ -1,24 +1,46 @@
-"""Run history, and what can be done to a run."""
+"""The history of runs, a run's page and results, and cancelling or repeating a run."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from django.contrib import messages
 from django.core.exceptions import ValidationError
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
+from django.db.models.functions import Left
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from autopop.models import EvaluationConfig, EvaluationRun, Role
-from autopop.runs import queueing
-from autopop.tables.evaluation import RunFilter, RunTable, listed_runs
+from autopop.analysis import distributions
+from autopop.evaluators import KINDS
+from autopop.evaluators.base import Lane
+from autopop.form_parts.input_paths import suggest
+from autopop.form_parts.row_forms import ResultFilterForm
+from autopop.models import (
+    EvaluationConfig,
+    EvaluationRun,
+    ReplayStatus,
+    Role,
+    RowVersion,
+    RunEvaluator,
+)
+from autopop.runs import inputs, queueing
+from autopop.runs.jobs import waits_of
+from autopop.runs.replay.candidate import versions_with_cut_history
+from autopop.runs.result_search import ResultSearch
+from autopop.tables.evaluation import FreshAnswer, ResultTable, RunFilter, RunRowTable, RunTable, listed_runs
 from autopop.teams.flags import EVALUATIONS
+from autopop.text import mapping
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.common import paged_table
+from autopop.views.common import PAGE_BYTES, PAGE_ITEMS, page_of, paged_table
 from autopop.views.datasets import find_dataset
+from autopop.views.rows import default_columns
 
-MOST_FAILING = 10
+MAX_FAILING = 10
+CELLS_BESIDE_RESULTS = 2
+OPENING_LENGTH = 400
+# How many times a distribution is fetched again as its run goes on.
+DISTRIBUTION_STAGES = 5
 
 
 def history(
@@ -28,14 +50,14 @@ def history(
     *,
     without: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """The context of runs/history.html. `without` names the columns that the page makes obvious."""
+    """The context of runs/history.html. `without` names the columns and filters to leave out."""
     run_filter = RunFilter(request.GET, runs, team=request.team, without=without)
     matching = listed_runs(run_filter.qs if run_filter.is_valid() else runs.none())
     failing = configs.filter(consecutive_failure_count__gt=0).select_related("dataset__team")
     return {
         "filter": run_filter,
         **paged_table(request, RunTable, matching, exclude=without),
-        "failing": failing.order_by("-consecutive_failure_count", "pk")[:MOST_FAILING],
+        "failing": failing.order_by("-consecutive_failure_count", "pk")[:MAX_FAILING],
     }
 
 
@@ -55,27 +77,143 @@ def of_dataset(request: TeamRequest, dataset: str) -> HttpResponse:
 @team_view(Role.EDITOR, flag=EVALUATIONS)
 @require_POST
 def cancel(request: TeamRequest, run: int) -> HttpResponse:
-    return _act(request, run, queueing.cancel)
+    return _run_action(request, run, queueing.cancel)
 
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)
 @require_POST
 def retry(request: TeamRequest, run: int) -> HttpResponse:
-    return _act(request, run, lambda found: queueing.retry(found, by=request.user))
+    return _run_action(request, run, lambda found: queueing.retry(found, by=request.user))
 
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)
 @require_POST
 def rescore(request: TeamRequest, run: int) -> HttpResponse:
     fresh = "fresh" in request.POST
-    return _act(request, run, lambda found: queueing.rescore(found, fresh=fresh, by=request.user))
+    return _run_action(request, run, lambda found: queueing.rescore(found, fresh=fresh, by=request.user))
 
 
-def _act(request: TeamRequest, run: int, action: Callable[[EvaluationRun], EvaluationRun]) -> HttpResponse:
-    """Go to the run that the action gives, or back with the reason why there is none."""
+def _run_action(
+    request: TeamRequest, run: int, action: Callable[[EvaluationRun], EvaluationRun]
+) -> HttpResponse:
+    """Redirects to the run that the action returns or, if it is refused, back with the reason."""
     found = get_object_or_404(request.team.runs, pk=run)
     try:
         return redirect(action(found))
     except ValidationError as error:
         messages.error(request, " ".join(error.messages))
         return redirect(found)
+
+
+@team_view(Role.VIEWER, flag=EVALUATIONS)
+def detail(request: TeamRequest, run: int) -> HttpResponse:
+    found = get_object_or_404(listed_runs(request.team.runs.select_related("started_by")), pk=run)
+    used = list(found.evaluators.select_related("version__evaluator"))
+    form = ResultFilterForm(request.GET, [each.version.evaluator for each in used])
+    columns = _columns_beside_results(found, used)
+    if form.has_changed():
+        listing = _matching_results(request, form, run=found, evaluators=used, columns=columns)
+    else:
+        listing = _every_row(request, run=found, evaluators=used, columns=columns)
+    context = {
+        "run": found,
+        "waits": waits_of([found])[found.pk],
+        "is_stranded": found.is_active and found.pk in queueing.stranded_runs(found.config),
+        "evaluators": used,
+        "stage": DISTRIBUTION_STAGES * found.done // found.total if found.is_active else "end",
+        "calls_outside": any(KINDS[each.version.kind].lane == Lane.REMOTE for each in used),
+        "filter": form,
+        "columns": columns,
+        **listing,
+    }
+    return render(request, "runs/detail.html", context)
+
+
+def _columns_beside_results(run: EvaluationRun, used: Sequence[RunEvaluator]) -> list[str]:
+    """The dataset's first column and the scored answer's. Another answer would be mistaken for it."""
+    columns = run.dataset.columns_since(run.created_at)
+    listed = default_columns(columns)
+    if run.is_replay:
+        answers = list(suggest(["output"], columns).values())
+    else:
+        paths = filter(None, (each.column_mapping.get("output") for each in used))
+        answers = [name for path in paths for name in (path, *mapping.fields_read(path))] + listed
+    wanted = dict.fromkeys([*listed[:1], *answers])
+    return [name for name in wanted if name in columns][:CELLS_BESIDE_RESULTS]
+
+
+@team_view(Role.VIEWER, flag=EVALUATIONS)
+def distribution(request: TeamRequest, run: int, evaluator: str) -> HttpResponse:
+    its_run = get_object_or_404(request.team.runs, pk=run)
+    used = get_object_or_404(its_run.evaluators, version__evaluator__name=evaluator)
+    report = distributions.distribution(used).read()
+    bars = report.figures.bars if report.figures else []
+    most = max((bar.count for bar in bars), default=0)
+    context = {"used": used, "report": report, "bars": bars, "most": most}
+    return render(request, "runs/distribution.html", context)
+
+
+@team_view(Role.VIEWER, flag=EVALUATIONS)
+def result(request: TeamRequest, run: int, result: int) -> HttpResponse:
+    its_run = get_object_or_404(listed_runs(request.team.runs.all()), pk=run)
+    found = get_object_or_404(its_run.results.select_related("call"), pk=result)
+    used = its_run.evaluators.select_related("version__evaluator").get(version__evaluator=found.evaluator_id)
+    context: dict[str, Any] = {"run": its_run, "result": found, "used": used}
+    if its_run.candidate:
+        recorded = found.row_version.cells
+        answer_columns = suggest(["output", "tool_calls"], list(recorded))
+        context |= {
+            "recorded": {name: recorded.get(column) for name, column in answer_columns.items()},
+            "asked": mapping.resolve(its_run.candidate["column_mapping"].get("input", "input"), recorded),
+            "replay": inputs.replays_of(its_run, [found.row_version_id]).get(found.row_version_id),
+            "is_history_cut": bool(versions_with_cut_history(its_run, [found.row_version_id])),
+        }
+    return render(request, "runs/result.html", context)
+
+
+def _fresh_answers(run: EvaluationRun, version_ids: Sequence[int]) -> dict[int, FreshAnswer]:
+    if not run.is_replay:
+        return {}
+    replays = run.replays.filter(row_version_id__among=version_ids)
+    cut = versions_with_cut_history(run, version_ids)
+    return {
+        pk: FreshAnswer(status == ReplayStatus.ANSWERED, opening or tool_calls, pk in cut)
+        for pk, status, tool_calls, opening in replays.values_list(
+            "row_version", "status", "tool_calls", Left("output", OPENING_LENGTH)
+        )
+    }
+
+
+def _every_row(request: TeamRequest, *, run: EvaluationRun, **options: Any) -> dict[str, Any]:
+    scope = run.scope.annotate(size=F("row_version__size"))
+    page = page_of(request, scope, "row_version_id", size=lambda each: each.size)
+    ids = [row.row_version_id for row in page.items]
+    versions = RowVersion.objects.filter(pk__among=ids).values_list("pk", "row", "cells")
+    table = RunRowTable(
+        page,
+        request,
+        run=run,
+        row_ids={pk: row_id for pk, row_id, _ in versions},
+        cells={pk: cells for pk, _, cells in versions},
+        answers=_fresh_answers(run, ids),
+        results=run.results.filter(row_version_id__among=ids),
+        **options,
+    )
+    return {"page": page, "table": table}
+
+
+def _matching_results(
+    request: TeamRequest, form: ResultFilterForm, *, run: EvaluationRun, **options: Any
+) -> dict[str, Any]:
+    if not form.is_valid():
+        return {}
+    try:
+        page = ResultSearch(**form.cleaned_data).page(run, cursor=request.GET.get("cursor"), limit=PAGE_ITEMS)
+    except ValidationError as error:
+        form.add_error("evaluator" if "evaluator" in error.error_dict else None, error.messages[0])
+        return {}
+    row_ids = {result.row_version_id: result.row_id for result in page.items}
+    small = RowVersion.objects.filter(pk__among=list(row_ids), size__lte=PAGE_BYTES // PAGE_ITEMS)
+    cells, answers = dict(small.values_list("pk", "cells")), _fresh_answers(run, list(row_ids))
+    table = ResultTable(page, request, run=run, row_ids=row_ids, cells=cells, answers=answers, **options)
+    return {"page": page, "table": table}

@@ -1,11 +1,20 @@
+"""Listing, editing and deleting sources, and the page that shows how to send to one."""
+
+from functools import partial
+
+from django.core.exceptions import PermissionDenied
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
+from django.views.decorators.cache import never_cache
 
+from autopop.form_parts.filter_builder import FilterBuilder
+from autopop.form_parts.team_forms import IngestKeyForm
 from autopop.forms import SourceForm
 from autopop.maintenance.deletion import delete_source
-from autopop.models import Role, Source
+from autopop.models import Mode, Role, Source
 from autopop.tables.sources import SourceTable
+from autopop.traffic.recipes import exports, recipes
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, paged_table, posted
 
@@ -36,3 +45,38 @@ def delete(request: TeamRequest, source: str) -> HttpResponse:
         effect="Its sessions, and the rules that read it, are deleted too. Rows made from it stay.",
         then=reverse("sources", args=[request.team.name]),
     )
+
+
+@never_cache
+@team_view(Role.VIEWER)
+def connect(request: TeamRequest, source: str) -> HttpResponse:
+    found = find_source(request, source)
+    if request.POST.get("form_token") and not request.access.is_admin:
+        raise PermissionDenied("Only an admin of this team can create a key.")
+    form = IngestKeyForm(posted(request), found)
+    secret = form.submit()  # shown in this answer alone
+    address = f"{request.scheme}://{request.get_host()}"
+    exports_for = partial(exports, address=address, key=secret or "$AUTOPOP_KEY", source=found.name)
+    way = request.POST.get("way") or request.GET.get("way")
+    context = {
+        "source": found,
+        "form": form,
+        "secret": secret,
+        "address": address,
+        "way": way if way in {*recipes(), "curl", "python"} else "opentelemetry",
+        "recipes": [(recipe, exports_for(recipe)) for recipe in recipes().values()],
+        "plain_exports": exports_for(None),
+        "plain_turn": recipes()["openai"].turn,  # a span around the turn, which works with any framework
+        "latest": found.sessions.defer("metadata").order_by("-revision", "-id").first(),
+    }
+    return render(request, "sources/connect.html", context)
+
+
+@team_view(Role.VIEWER)
+def redraw_filter(request: TeamRequest, source: str) -> HttpResponse:
+    """The builder after a change to it or to its form's source. The page takes the notes and suggestions."""
+    found = get_object_or_404(request.team.sources, name=request.POST.get("source", source))
+    mode = Mode.MESSAGE if request.GET.get("mode") == Mode.MESSAGE else Mode.SESSION
+    builder = FilterBuilder.from_data(request.POST, source=found, mode=mode)
+    builder.is_being_edited = True
+    return render(request, "components/filter_groups.html", {"builder": builder})

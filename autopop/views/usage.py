@@ -19,14 +19,13 @@ from autopop.filters.suggestions import Suggestions
 from autopop.models import Mode, Role, Source
 from autopop.tables.sources import UsageTable
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.charts import Chart, Point
-from autopop.views.sessions import Search
+from autopop.views.charts import Chart, ChartPoint, reader_time_zone
+from autopop.views.sessions import SessionSearch
 from autopop.views.sources import find_source
-from autopop.views.trend_charts import readers_zone
 
 RANGES = {"7": "Last 7 days", "30": "Last 30 days", "90": "Last 90 days", "all": "All time"}
 STEPS = {"day": timedelta(days=1), "week": timedelta(weeks=1)}
-MOST_GROUPS, MOST_BARS, MOST_POINTS = 100, 10, 400
+MAX_GROUPS, MAX_BARS, MAX_POINTS = 100, 10, 400
 
 
 class GroupWithSessions(NamedTuple):
@@ -34,7 +33,7 @@ class GroupWithSessions(NamedTuple):
     url: str
 
 
-class Bars(NamedTuple):
+class BarChart(NamedTuple):
     title: str
     values: list[tuple[str | None, float | None]]
     is_money: bool = False
@@ -45,7 +44,7 @@ class Bars(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Grouping:
+class UsageGrouping:
     source: Source
     by: str
     zone: tzinfo
@@ -59,13 +58,13 @@ class Grouping:
             day = date.fromisoformat(key)
             edges = {"gte": self.midnight(day), "lt": self.midnight(day + STEPS[self.by])}
             period = [Condition("started_at", name, f"{at:%Y-%m-%dT%H:%M}") for name, at in edges.items()]
-            return self.source.get_absolute_url() + Search(period, Mode.SESSION).suffix
+            return self.source.get_absolute_url() + SessionSearch(period, Mode.SESSION).suffix
         # Lists, objects and long values are named by text that a filter would not match.
         if key and (key.startswith(("[", "{")) or len(key) >= LONGEST_VALUE):
             return ""
         field, _, path = self.by.partition(".")
         condition = Condition(field, "eq", key, path) if key else Condition(field, "exists", "false", path)
-        return self.source.get_absolute_url() + Search([condition], Mode.MESSAGE).suffix
+        return self.source.get_absolute_url() + SessionSearch([condition], Mode.MESSAGE).suffix
 
 
 @team_view(Role.VIEWER)
@@ -77,15 +76,15 @@ def index(request: TeamRequest, source: str) -> HttpResponse:
     )
     if days not in RANGES:
         raise BadRequest(f"The address's days must be one of: {', '.join(RANGES)}.")
-    grouping = Grouping(found, by, _zone(request))
+    grouping = UsageGrouping(found, by, _zone(request))
     today = clock.now().astimezone(grouping.zone).date()
     first = None if days == "all" else today - timedelta(days=int(days) - 1)
     since = grouping.midnight(first) if first else None
     try:
-        reading = usage.query(found, by=by, zone=str(grouping.zone), since=since, limit=MOST_GROUPS).read()
+        report = usage.query(found, by=by, zone=str(grouping.zone), since=since, limit=MAX_GROUPS).read()
     except ValidationError as error:
         raise BadRequest(*error.messages) from None
-    groups = reading.figures.items if reading.figures else []
+    groups = report.figures.items if report.figures else []
     chosen_key = [by.removeprefix(usage.METADATA)] if by.startswith(usage.METADATA) else []
     context: dict[str, Any] = {
         "source": found,
@@ -96,23 +95,23 @@ def index(request: TeamRequest, source: str) -> HttpResponse:
         "ranges": RANGES,
         "zone": grouping.zone,
         "is_by_time": by in STEPS,
-        "reading": reading,
+        "report": report,
         "lines": [GroupWithSessions(group, grouping.sessions_url(group.key)) for group in groups],
     }
     if groups and by in STEPS:
         context["charts"] = _charts(grouping, _every_period(groups, STEPS[by], first=first, today=today))
         context["lines"].reverse()
     elif groups:
-        context["bars"] = _bars(groups[:MOST_BARS])
+        context["bars"] = _bars(groups[:MAX_BARS])
     title = context["key"] or ("Week of" if by == "week" else by.capitalize())
     # Sorting a list that is cut short would put the wrong group first.
-    is_whole = reading.figures and not reading.figures.groups_left_out
+    is_whole = report.figures and not report.figures.groups_left_out
     context["table"] = UsageTable(context["lines"], request if is_whole else None, title=title)
-    return render(request, "sources/usage.html", context)
+    return render(request, "usage/index.html", context)
 
 
 def _zone(request: TeamRequest) -> tzinfo:
-    zone = readers_zone(request)
+    zone = reader_time_zone(request)
     try:
         usage.check_zone(str(zone))
     except ValidationError:
@@ -123,22 +122,22 @@ def _zone(request: TeamRequest) -> tzinfo:
 def _every_period(
     groups: Sequence[UsageGroup], step: timedelta, *, first: date | None, today: date
 ) -> dict[date, UsageGroup]:
-    """The quiet ones too. One turn that is dated far from the rest must not push them out of view."""
+    """A group for each day or week, empty ones included. Dates far from the rest are left out."""
     known = {date.fromisoformat(group.key or ""): group for group in groups}
     last = max((day for day in known if day <= today + step), default=max(known))
     if first and last < today:
         last += (today - last) // step * step
-    days = [last - back * step for back in range(MOST_POINTS, -1, -1)]
+    days = [last - back * step for back in range(MAX_POINTS, -1, -1)]
     start = first or next(day for day in days if day in known)
     return {day: known.get(day, UsageGroup()) for day in days if day + step > start}
 
 
-def _charts(grouping: Grouping, periods: dict[date, UsageGroup]) -> list[Chart]:
+def _charts(grouping: UsageGrouping, periods: dict[date, UsageGroup]) -> list[Chart]:
     urls = {day: grouping.sessions_url(group.key) for day, group in periods.items() if group.turns}
 
     def chart(name: str, title: str, series: dict[str, str], **style: Any) -> Chart:
         points = [
-            Point(grouping.midnight(day), [getattr(group, each) for each in series], urls.get(day, ""))
+            ChartPoint(grouping.midnight(day), [getattr(group, each) for each in series], urls.get(day, ""))
             for day, group in periods.items()
         ]
         return Chart(f"usage-{name}", title, list(series.values()), points, STEPS[grouping.by], **style)
@@ -152,7 +151,7 @@ def _charts(grouping: Grouping, periods: dict[date, UsageGroup]) -> list[Chart]:
     return [each for each in charts if each.listed]
 
 
-def _bars(groups: Sequence[UsageGroup]) -> list[Bars]:
+def _bars(groups: Sequence[UsageGroup]) -> list[BarChart]:
     titles = {
         "turns": "Turns",
         "cost": f"Cost ({settings.CURRENCY})",
@@ -160,7 +159,7 @@ def _bars(groups: Sequence[UsageGroup]) -> list[Bars]:
         "latency_p95_ms": "p95 latency (ms)",
     }
     bars = [
-        Bars(title, [(group.key, getattr(group, name)) for group in groups], is_money=name == "cost")
+        BarChart(title, [(group.key, getattr(group, name)) for group in groups], is_money=name == "cost")
         for name, title in titles.items()
     ]
     return [each for each in bars if any(value for _, value in each.values)]

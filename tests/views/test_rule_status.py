@@ -10,7 +10,6 @@ from django.utils.html import strip_tags
 from autopop.models import Rule
 from autopop.rules import backfills
 from autopop.rules.editing import save_rule
-from autopop.views import rule_status
 from tests.helpers.chats import chat
 from tests.helpers.pages import text
 
@@ -135,7 +134,7 @@ def test_the_page_says_why_sessions_wait(owner, make_rule, send, drain, monkeypa
     drain()
     assert "1 session held for the quiet period" in read(owner, url)
     assert "2 sessions held back by the daily cap" in read(owner, url)
-    monkeypatch.setattr(rule_status, "MOST_COUNTED", 1)
+    monkeypatch.setattr("autopop.views.rules.MAX_COUNTED", 1)
     assert "Over 1 session held back" in read(owner, url)
 
 

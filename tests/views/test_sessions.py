@@ -118,7 +118,7 @@ def test_a_search_says_how_many_sessions_match(owner, send, monkeypatch):
     counter = re.search(r'hx-get="([^"]+count[^"]+)"', text(owner.get(f"{LIST}?tags__any=odd")))[1]
     assert "<b>2 sessions</b> match" in owner.get(counter).text
     assert owner.get(f"{counter}&nope=1").status_code == 400
-    monkeypatch.setattr(sessions, "MOST_COUNTED", 3)
+    monkeypatch.setattr(sessions, "MAX_COUNTED", 3)
     assert "<b>1</b> of the newest 3 sessions matches" in owner.get(counter).text
     monkeypatch.setattr(
         sessions.Search, "narrow", lambda self, among: among.extra(where=["pg_sleep(1) IS NULL"])
