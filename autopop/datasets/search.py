@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from functools import reduce
 from operator import or_
-from typing import Any
+from typing import Any, TypeVar
 
 import django_filters
 from django import forms
@@ -17,6 +17,8 @@ from autopop.filters.values import MAX_LENGTH, TimeField
 from autopop.filters.vocabulary import fold
 from autopop.models import ConfigEvaluator, Dataset, EvaluationResult, ResultStatus, RowOrigin
 from autopop.text.hashing import identity_of
+
+RowsT = TypeVar("RowsT", bound=QuerySet[Any])
 
 OUTCOMES = {
     "passed": Q(status=ResultStatus.SCORED, passed=True),
@@ -160,7 +162,7 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
         if self.errors:
             raise ValidationError(self.errors.as_data())
 
-    def filter_queryset(self, queryset: QuerySet[Any], *, to_erase: bool = False) -> QuerySet[Any]:
+    def filter_queryset(self, queryset: RowsT, *, to_erase: bool = False) -> RowsT:
         """For an erasure, `q` is also looked for in earlier versions and keys, which old runs export."""
         self.check()
         given = self._given()

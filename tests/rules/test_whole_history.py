@@ -153,7 +153,7 @@ def test_an_edit_that_masks_the_history_cell_keeps_the_history_and_masks_it(rule
 
 
 def test_stored_turns_can_be_masked_afterwards(rule, dataset, talk, monkeypatch):
-    monkeypatch.setattr(histories, "MASKED_AT_ONCE", 4)
+    monkeypatch.setattr(histories, "MASK_BATCH_TURNS", 4)
     talk(chat(*(f"Write to ann{number}@example.com" for number in range(30))))
     set_masks(dataset, "email")
     last = 0
