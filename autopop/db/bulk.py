@@ -16,8 +16,6 @@ from django.db import connection, models
 from autopop.db import prepared
 from autopop.text import jsontext
 
-Record = dict[str, Any]
-
 
 def reserve_ids(model: type[models.Model], count: int) -> list[int]:
     """Ids for records that must refer to each other before they are stored."""

@@ -91,9 +91,7 @@ def _read_batch(job: LabelImport) -> None:
             job.unreadable += 1
             job.unreadable_rows = [*job.unreadable_rows, row_id][:NAMED_ROWS]
     save_reviews(job.dataset_id, entries)
-    earlier = Review.objects.filter(
-        row_id__among=without, evaluator_id__unindexed=job.evaluator_id, slot=job.slot
-    )
+    earlier = Review.objects.of_rows(without, evaluator_id=job.evaluator_id).filter(slot=job.slot)
     delete_reviews(job.dataset_id, earlier)
     job.reviewed += len(entries)
     job.cursor = rows[-1][0] if rows else job.cursor

@@ -80,9 +80,7 @@ def reviewed_rows(scope: ReviewScope) -> Iterator[ReviewedRow]:
 
 def current_versions(scope: ReviewScope, row_ids: Collection[int]) -> dict[int, int]:
     """The version to review of each row that is still there: the run's, if there is a run."""
-    rows = Row.objects.filter(
-        pk__among=row_ids, dataset_id__unindexed=scope.config.dataset_id, state=RowState.CURRENT
-    )
+    rows = Row.objects.in_dataset(scope.config.dataset_id).filter(pk__among=row_ids, state=RowState.CURRENT)
     current = dict(rows.order_by("pk").values_list("pk", "version"))
     if scope.run is None:
         return current

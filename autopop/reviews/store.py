@@ -21,7 +21,6 @@ from autopop.models import (
     RowState,
     RowVersion,
 )
-from autopop.models.base import prefer_indexes
 from autopop.reviews import scopes
 from autopop.reviews.matching import InputSource, current_versions, match_rows
 from autopop.reviews.scales import Opinion, Scale
@@ -55,7 +54,7 @@ def save_reviews(dataset_id: int, entries: Sequence[NewReview]) -> list[int]:
     """Gives each review's id. A reviewer's new verdict on a row replaces their last, and keeps its id."""
     dataset, now = _begin_write(dataset_id), clock.now()
     row_ids = {entry.row_id for entry in entries}
-    rows = Row.objects.filter(pk__among=row_ids, dataset_id__unindexed=dataset_id, state=RowState.CURRENT)
+    rows = Row.objects.in_dataset(dataset_id).filter(pk__among=row_ids, state=RowState.CURRENT)
     if gone := row_ids.difference(rows.values_list("pk", flat=True)):
         raise ValidationError({"row": f"Row {min(gone)} is no longer in this dataset."})
     found = Review.objects.filter(row_id__among=row_ids)
@@ -120,10 +119,9 @@ def write_expected(row: Row, *, text: str, base: RowVersion, seen: InputSource) 
 
 
 def _begin_write(dataset_id: int) -> Dataset:
-    """Lock the dataset, mark its agreement reports as out of date, and make batch lookups use indexes."""
-    dataset = Dataset.objects.locked().get(pk=dataset_id)
+    """Lock the dataset, and mark its agreement reports as out of date."""
+    dataset = Dataset.objects.lock_for_batch().get(pk=dataset_id)
     Dataset.objects.filter(pk=dataset_id).update(review_revision=F("review_revision") + 1)
-    prefer_indexes()
     return dataset
 
 

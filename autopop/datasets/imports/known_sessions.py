@@ -79,7 +79,7 @@ def _possible_ids(imported: ImportedSession) -> list[str]:
 
 
 def _load(source: Source, ids: list[str]) -> dict[str, _StoredSession]:
-    sessions = Session.objects.filter(external_id__among=ids, source_id__unindexed=source.pk)
+    sessions = Session.objects.with_external_ids(ids, source_id=source.pk)
     by_pk, by_id = {}, {}
     for pk, name, user, former, turns in sessions.values_list(
         "pk", "external_id", "user", "former_users", "turn_count"

@@ -203,7 +203,7 @@ class SessionImporter:
 
 
 def _revisions(source: Source, ids: Sequence[str]) -> dict[str, Any]:
-    found = Session.objects.filter(external_id__among=ids, source_id__unindexed=source.pk)
+    found = Session.objects.with_external_ids(ids, source_id=source.pk)
     return {
         each.external_id: each
         for each in found.values_list("external_id", "revision", "messages_revision", named=True)
