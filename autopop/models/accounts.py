@@ -8,6 +8,7 @@ from django.db.models.functions import Now
 from django.db.models.signals import post_save
 from django.dispatch import receiver
 
+from autopop.models.base import RecordModel
 from autopop.models.teams import Role, Team
 
 
@@ -27,13 +28,10 @@ class Invitation(models.Model):
         return self.email or f"link {self.pk}"
 
 
-class FirstAdmin(models.Model):
+class FirstAdmin(RecordModel):
     """Says that the installation has had a superuser, so that the first-admin link stays dead."""
 
     created_at = models.DateTimeField(db_default=Now(), editable=False)
-
-    def __str__(self) -> str:
-        return "First admin"
 
 
 @receiver(post_save, sender=settings.AUTH_USER_MODEL)

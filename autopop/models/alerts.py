@@ -9,7 +9,7 @@ from django.db import models
 from django.db.models import Q
 from django.urls import reverse
 
-from autopop.models.base import LockingQuerySet
+from autopop.models.base import LockingQuerySet, RecordModel
 from autopop.models.calls import Provider
 from autopop.models.evaluation import EvaluationConfig, Evaluator
 from autopop.models.rules import Rule
@@ -155,7 +155,7 @@ class ScoreMonitor(models.Model):
         return self.evaluator.is_better_when_lower(self.evaluator.version, use.column_mapping if use else {})
 
 
-class TrafficBaseline(models.Model):
+class TrafficBaseline(RecordModel):
     """The hours in which a source's traffic arrived, whatever times its conversations give."""
 
     source = models.OneToOneField(Source, models.CASCADE, related_name="traffic_baseline")
@@ -163,15 +163,9 @@ class TrafficBaseline(models.Model):
     last_hour = models.DateTimeField(null=True, blank=True, help_text="The start of the last of those hours.")
     checked_hour = models.IntegerField(default=0, help_text="The hour of the last check for silence.")
 
-    def __str__(self) -> str:
-        return f"Traffic baseline of source {self.source_id}"
 
-
-class Backlog(models.Model):
+class Backlog(RecordModel):
     """A team's work that was due at the last sweep, with nothing to hold it back."""
 
     team = models.OneToOneField(Team, models.CASCADE, related_name="backlog")
     first_seen = models.JSONField(default=dict, help_text="The Unix time when each position was first seen.")
-
-    def __str__(self) -> str:
-        return f"Backlog of team {self.team_id}"

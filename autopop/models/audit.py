@@ -3,7 +3,7 @@
 from django.db import models
 from django.db.models.functions import Now
 
-from autopop.models.base import ExactJSONField
+from autopop.models.base import ExactJSONField, RecordModel
 from autopop.models.teams import Team
 
 
@@ -13,7 +13,7 @@ class ActorKind(models.TextChoices):
     SYSTEM = "system", "The system"
 
 
-class AuditEntry(models.Model):
+class AuditEntry(RecordModel):
     """One change. It holds names and not links, so it outlives whoever made it and whatever it changed."""
 
     team = models.ForeignKey(
@@ -40,9 +40,6 @@ class AuditEntry(models.Model):
             models.Index(fields=["team", "id"], name="audit_by_team"),
             models.Index(fields=["team", "kind", "id"], name="audit_by_kind"),
         ]
-
-    def __str__(self) -> str:
-        return f"{self.action}: {self.subject}"
 
     @property
     def verb(self) -> str:

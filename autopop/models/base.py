@@ -133,7 +133,17 @@ class LockingQuerySet(models.QuerySet[M]):
         list(self.locked().values("pk"))
 
 
-class LeasedModel(models.Model):
+class RecordModel(models.Model):
+    """A model with no name of its own. Its records are shown by their ids, such as "Row 14"."""
+
+    class Meta:
+        abstract = True
+
+    def __str__(self) -> str:
+        return f"{self._meta.verbose_name} {self.pk}".capitalize()
+
+
+class LeasedModel(RecordModel):
     """Background work that one worker at a time claims. `db/leases.py` explains how."""
 
     LEASE_TIME: ClassVar[timedelta]  # Work that is one transaction needs none.

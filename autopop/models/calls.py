@@ -7,7 +7,7 @@ from uuid import UUID
 from django.db import models
 from django.urls import reverse
 
-from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, NamedModel
+from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, NamedModel, RecordModel
 from autopop.models.evaluation import EvaluatorVersion
 from autopop.models.teams import Team
 
@@ -58,7 +58,7 @@ class CallQuerySet(models.QuerySet["Call"]):
         return calls.filter(run_id__unindexed=run_id) if run_id else calls
 
 
-class Call(models.Model):
+class Call(RecordModel):
     """One answered call to a provider. Its verdict is reused for every later row with the same inputs."""
 
     # This is null in a call to a run's candidate.
@@ -80,11 +80,8 @@ class Call(models.Model):
 
     objects = CallQuerySet.as_manager()
 
-    def __str__(self) -> str:
-        return f"Call {self.pk}"
 
-
-class Outage(models.Model):
+class Outage(RecordModel):
     """A provider is down for an evaluator's version or a run's candidate. Its next answer ends this."""
 
     provider = models.ForeignKey(Provider, models.CASCADE, related_name="outages")
@@ -96,11 +93,8 @@ class Outage(models.Model):
     failures = models.IntegerField(default=0)
     retry_at = models.DateTimeField()
 
-    def __str__(self) -> str:
-        return self.reason
 
-
-class Reservation(models.Model):
+class Reservation(RecordModel):
     """One job's share of the team's calls at once and of its budget. It expires unless it is renewed."""
 
     team = models.ForeignKey(Team, models.CASCADE, related_name="reservations")
@@ -111,11 +105,8 @@ class Reservation(models.Model):
     reserved = models.IntegerField(default=0, help_text="Calls set aside from the day's budget.")
     until = models.DateTimeField()
 
-    def __str__(self) -> str:
-        return f"{self.slots} calls at once"
 
-
-class DailyUsage(models.Model):
+class DailyUsage(RecordModel):
     """What a team has spent on judges and embeddings in one UTC day."""
 
     team = models.ForeignKey(Team, models.CASCADE, related_name="usage", db_index=False)
@@ -127,6 +118,3 @@ class DailyUsage(models.Model):
     class Meta:
         verbose_name_plural = "daily usage"
         constraints = [models.UniqueConstraint(fields=["team", "day"], name="usage_once")]
-
-    def __str__(self) -> str:
-        return f"{self.team} on {self.day:%Y-%m-%d}"

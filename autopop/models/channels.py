@@ -77,6 +77,3 @@ class Delivery(LeasedModel):
             models.Index(fields=["channel", "id"], name="delivery_by_channel"),
             models.Index(fields=["due_at"], condition=Q(status="pending"), name="delivery_pending"),
         ]
-
-    def __str__(self) -> str:
-        return f"Delivery {self.pk}"

@@ -10,7 +10,14 @@ from django.db import models
 from django.db.models import F, Q
 from django.urls import reverse
 
-from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, NamedModel, prefer_indexes
+from autopop.models.base import (
+    UNCHECKED,
+    ExactJSONField,
+    LockingQuerySet,
+    NamedModel,
+    RecordModel,
+    prefer_indexes,
+)
 from autopop.models.teams import Team
 from autopop.models.traffic import Session
 from autopop.text import personal_data
@@ -106,7 +113,7 @@ class RowVersionQuerySet(models.QuerySet["RowVersion"]):
         return self.filter(digest__among=digests, dataset_id__unindexed=dataset_id).current()
 
 
-class Row(models.Model):
+class Row(RecordModel):
     """The identity and origin of one test case in a dataset. Its cells are in its versions."""
 
     dataset = models.ForeignKey(Dataset, models.DO_NOTHING, related_name="rows", **UNCHECKED)
@@ -157,14 +164,11 @@ class Row(models.Model):
             models.Index(fields=["session", "turn"], condition=Q(session__isnull=False), name="row_by_turn"),
         ]
 
-    def __str__(self) -> str:
-        return f"Row {self.pk}"
-
     def get_absolute_url(self) -> str:
         return reverse("row", args=[self.dataset.team.name, self.dataset.name, self.pk])
 
 
-class RowVersion(models.Model):
+class RowVersion(RecordModel):
     """A row's cells at one time. It never changes, so an old run shows exactly what it saw."""
 
     dataset = models.ForeignKey(Dataset, models.DO_NOTHING, related_name="versions", **UNCHECKED)
@@ -199,11 +203,8 @@ class RowVersion(models.Model):
             models.Index(fields=["history"], condition=Q(history__isnull=False), name="version_by_history"),
         ]
 
-    def __str__(self) -> str:
-        return f"Version {self.number} of row {self.row_id}"
 
-
-class HistoryTurn(models.Model):
+class HistoryTurn(RecordModel):
     """An earlier turn of a long conversation, which a dataset stores once for all the rows that follow it."""
 
     dataset = models.ForeignKey(Dataset, models.DO_NOTHING, related_name="history_turns", **UNCHECKED)
@@ -223,6 +224,3 @@ class HistoryTurn(models.Model):
         indexes = [
             models.Index(fields=["dataset", "session_pk", "next_message_pk"], name="history_by_session")
         ]
-
-    def __str__(self) -> str:
-        return f"History turn {self.pk}"

@@ -10,7 +10,7 @@ from django.db.models.functions import Now
 from django.urls import reverse
 
 from autopop.evaluators import KINDS, scores
-from autopop.models.base import ExactJSONField, LockingQuerySet, M, NamedModel
+from autopop.models.base import ExactJSONField, LockingQuerySet, M, NamedModel, RecordModel
 from autopop.models.datasets import Dataset
 from autopop.models.teams import Team
 from autopop.text.hashing import identity_of
@@ -110,7 +110,7 @@ class EvaluationConfig(NamedModel):
         return reverse("config", args=[self.dataset.team.name, self.dataset.name, self.name])
 
 
-class ConfigEvaluator(models.Model):
+class ConfigEvaluator(RecordModel):
     """A config's use of an evaluator, with the path from which each of its inputs is read."""
 
     config = models.ForeignKey(EvaluationConfig, models.CASCADE, related_name="evaluators")
@@ -124,9 +124,6 @@ class ConfigEvaluator(models.Model):
     class Meta:
         ordering = ["id"]
         constraints = [models.UniqueConstraint(fields=["config", "evaluator"], name="config_evaluator")]
-
-    def __str__(self) -> str:
-        return f"{self.evaluator} in {self.config}"
 
     @property
     def lower_is_better(self) -> bool:

@@ -8,7 +8,7 @@ from django.db.models import Q
 from django.urls import reverse
 
 from autopop.db import clock
-from autopop.models.base import UNCHECKED, ExactJSONField, LeasedModel, LockingQuerySet
+from autopop.models.base import UNCHECKED, ExactJSONField, LeasedModel, LockingQuerySet, RecordModel
 from autopop.models.datasets import Dataset, Row
 from autopop.models.teams import Team
 from autopop.models.traffic import Source
@@ -113,7 +113,7 @@ class Import(LeasedModel):
         return min(50 * self.read_bytes // max(self.size, 1), 50)
 
 
-class ImportChunk(models.Model):
+class ImportChunk(RecordModel):
     """A part of an uploaded file. Any worker on any machine can read it."""
 
     file = models.ForeignKey(Import, models.CASCADE, related_name="chunks", db_index=False)
@@ -123,11 +123,8 @@ class ImportChunk(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["file", "number"], name="chunk_number")]
 
-    def __str__(self) -> str:
-        return f"Chunk {self.number} of import {self.file_id}"
 
-
-class ImportLine(models.Model):
+class ImportLine(RecordModel):
     """A good line that has been read and waits to be stored. See `datasets/imports/staging.py`."""
 
     file = models.ForeignKey(Import, models.CASCADE, related_name="lines", **UNCHECKED)
@@ -145,11 +142,8 @@ class ImportLine(models.Model):
             models.Index(fields=["group", "rank"], name="line_by_group"),
         ]
 
-    def __str__(self) -> str:
-        return f"Line {self.number} of import {self.file_id}"
 
-
-class ConflictingLine(models.Model):
+class ConflictingLine(RecordModel):
     """A line whose row is deleted or has other cells. It waits for someone to restore or update the row."""
 
     file = models.ForeignKey(Import, models.CASCADE, related_name="conflicting_lines", **UNCHECKED)
@@ -164,6 +158,3 @@ class ConflictingLine(models.Model):
             models.Index(fields=["file", "is_deleted", "number"], name="conflicting_line_by_number"),
             models.Index(fields=["row"], name="conflicting_line_by_row"),
         ]
-
-    def __str__(self) -> str:
-        return f"Conflicting line {self.number} of import {self.file_id}"

@@ -4,7 +4,7 @@ from uuid import uuid4
 
 from django.db import models
 
-from autopop.models.base import ExactJSONField, LeasedModel, LockingQuerySet
+from autopop.models.base import ExactJSONField, LeasedModel, LockingQuerySet, RecordModel
 from autopop.models.datasets import Dataset
 from autopop.models.teams import Team
 
@@ -17,22 +17,16 @@ class Purge(LeasedModel):
 
     objects = LockingQuerySet["Purge"].as_manager()
 
-    def __str__(self) -> str:
-        return f"{self.model} records to delete"
 
-
-class Tombstone(models.Model):
+class Tombstone(RecordModel):
     """A hash of an erased session, trace or end user, so that a resend cannot bring it back."""
 
     team = models.ForeignKey(Team, models.CASCADE, related_name="tombstones")
     digest = models.UUIDField(unique=True)
     erased_at = models.DateTimeField()
 
-    def __str__(self) -> str:
-        return self.digest.hex
 
-
-class SourceName(models.Model):
+class SourceName(RecordModel):
     """Keeps a deleted source's name, so that its tombstones apply to a new source of that name."""
 
     team = models.ForeignKey(Team, models.CASCADE, related_name="source_names", db_index=False)
@@ -42,11 +36,8 @@ class SourceName(models.Model):
     class Meta:
         indexes = [models.Index(fields=["team", "name"], name="source_name_by_team")]
 
-    def __str__(self) -> str:
-        return self.name
 
-
-class TeamSalt(models.Model):
+class TeamSalt(RecordModel):
     """The secrets that a team's hashes are made with. They are in the database, so a backup has them."""
 
     team = models.OneToOneField(Team, models.CASCADE, related_name="salt")
@@ -56,9 +47,6 @@ class TeamSalt(models.Model):
         blank=True,
         help_text="Version 0.1.0 hashed erased users with each source's id. This is the oldest of those.",
     )
-
-    def __str__(self) -> str:
-        return f"Salt of team {self.team_id}"
 
 
 class MaskJob(LeasedModel):
@@ -75,6 +63,3 @@ class MaskJob(LeasedModel):
     finished_at = models.DateTimeField(null=True, blank=True)
 
     objects = LockingQuerySet["MaskJob"].as_manager()
-
-    def __str__(self) -> str:
-        return f"Masking of dataset {self.dataset_id}"

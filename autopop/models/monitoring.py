@@ -2,6 +2,8 @@
 
 from django.db import models
 
+from autopop.models.base import RecordModel
+
 
 class Metric(models.TextChoices):
     SESSIONS = "sessions"
@@ -18,15 +20,12 @@ class Metric(models.TextChoices):
     OUTPUT_TOKENS = "output_tokens"
 
 
-class MetricAmount(models.Model):
+class MetricAmount(RecordModel):
     metric = models.CharField(max_length=20, choices=Metric)
     amount = models.BigIntegerField()
 
     class Meta:
         abstract = True
-
-    def __str__(self) -> str:
-        return f"{self.amount} {self.metric}"
 
 
 class MetricIncrement(MetricAmount):
@@ -52,7 +51,7 @@ class MetricTotal(MetricAmount):
         constraints = [models.UniqueConstraint(fields=["metric"], name="total_once")]
 
 
-class Heartbeat(models.Model):
+class Heartbeat(RecordModel):
     """A cluster of workers on one machine, which is running or did not stop cleanly."""
 
     machine = models.CharField(max_length=255)
@@ -64,6 +63,3 @@ class Heartbeat(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["machine", "cluster", "pid"], name="heartbeat_once")]
-
-    def __str__(self) -> str:
-        return f"The {self.cluster} cluster on {self.machine}"

@@ -2,8 +2,10 @@
 
 from django.db import models
 
+from autopop.models.base import RecordModel
 
-class Wakeup(models.Model):
+
+class Wakeup(RecordModel):
     """A call of a task that is yet to happen. Waking the same task again can only make it earlier."""
 
     task = models.CharField(max_length=100)
@@ -14,6 +16,3 @@ class Wakeup(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["task", "target"], name="wakeup_once")]
         indexes = [models.Index(fields=["cluster", "due_at"], name="wakeup_by_due")]
-
-    def __str__(self) -> str:
-        return f"{self.task}({self.target or ''})"

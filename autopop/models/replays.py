@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from django.db import models
 
-from autopop.models.base import UNCHECKED, ExactJSONField
+from autopop.models.base import UNCHECKED, ExactJSONField, RecordModel
 from autopop.models.calls import Call
 from autopop.models.datasets import Row, RowVersion
 from autopop.models.runs import EvaluationRun
@@ -16,7 +16,7 @@ class ReplayStatus(models.TextChoices):
     SKIPPED = "skipped"
 
 
-class Replay(models.Model):
+class Replay(RecordModel):
     """What a run's candidate answered to one row, or why it did not."""
 
     # The fields of a replay whose row has been erased.
@@ -44,6 +44,3 @@ class Replay(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["run", "row_version"], name="replay_once")]
-
-    def __str__(self) -> str:
-        return f"Replay of row {self.row_id} in run {self.run_id}"

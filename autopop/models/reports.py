@@ -30,6 +30,3 @@ class Report(LeasedModel):
         constraints = [
             models.CheckConstraint(condition=Q(dataset=None) ^ Q(source=None), name="report_of_one_thing")
         ]
-
-    def __str__(self) -> str:
-        return f"Report {self.pk}"

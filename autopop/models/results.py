@@ -7,7 +7,7 @@ from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Coalesce
 
-from autopop.models.base import UNCHECKED, RowChildQuerySet
+from autopop.models.base import UNCHECKED, RecordModel, RowChildQuerySet
 from autopop.models.calls import Call
 from autopop.models.datasets import Row, RowVersion
 from autopop.models.evaluation import EvaluationConfig, Evaluator
@@ -24,7 +24,7 @@ class ResultStatus(models.TextChoices):
     SKIPPED = "skipped"
 
 
-class EvaluationResult(models.Model):
+class EvaluationResult(RecordModel):
     """What one evaluator made of one row version in one run."""
 
     run = models.ForeignKey(EvaluationRun, models.DO_NOTHING, related_name="results", **UNCHECKED)
@@ -58,9 +58,6 @@ class EvaluationResult(models.Model):
             ),
         ]
 
-    def __str__(self) -> str:
-        return f"Result {self.pk}"
-
 
 class HourlyRollup(ResultCounts):
     """Totals over the latest results, by the hour of their conversations, so that summaries are quick."""
@@ -79,11 +76,8 @@ class HourlyRollup(ResultCounts):
             ),
         ]
 
-    def __str__(self) -> str:
-        return f"Rollup for {self.hour:%Y-%m-%d %H:00}"
 
-
-class ScoredRowCount(models.Model):
+class ScoredRowCount(RecordModel):
     """How many current rows have results from exactly these evaluators. Used to count unscored rows."""
 
     config = models.ForeignKey(
@@ -94,6 +88,3 @@ class ScoredRowCount(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["config", "evaluator_ids"], name="coverage_once")]
-
-    def __str__(self) -> str:
-        return f"{self.row_count} rows scored by {self.evaluator_ids}"

@@ -3,7 +3,14 @@
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
-from autopop.models.base import UNCHECKED, ExactJSONField, LeasedModel, LockingQuerySet, RowChildQuerySet
+from autopop.models.base import (
+    UNCHECKED,
+    ExactJSONField,
+    LeasedModel,
+    LockingQuerySet,
+    RecordModel,
+    RowChildQuerySet,
+)
 from autopop.models.datasets import Dataset, Row, RowVersion
 from autopop.models.evaluation import Evaluator
 from autopop.models.runs import EvaluationRun
@@ -23,7 +30,7 @@ class VerdictType(models.TextChoices):
     LABEL = "label", "A label"
 
 
-class Review(models.Model):
+class Review(RecordModel):
     dataset = models.ForeignKey(Dataset, models.DO_NOTHING, related_name="reviews", **UNCHECKED)
     row = models.ForeignKey(Row, models.DO_NOTHING, related_name="reviews", **UNCHECKED)
     evaluator = models.ForeignKey(Evaluator, models.DO_NOTHING, related_name="+", **UNCHECKED)
@@ -51,9 +58,6 @@ class Review(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["row", "evaluator", "slot"], name="review_once")]
         indexes = [models.Index(fields=["dataset", "evaluator", "row"], name="review_by_dataset")]
-
-    def __str__(self) -> str:
-        return f"Review {self.pk}"
 
 
 class LabelImport(LeasedModel):

@@ -10,7 +10,15 @@ from django.db import models
 from django.db.models import Q, Sum
 from django.urls import reverse
 
-from autopop.models.base import UNCHECKED, ExactJSONField, LeasedModel, LockingQuerySet, M, NamedModel
+from autopop.models.base import (
+    UNCHECKED,
+    ExactJSONField,
+    LeasedModel,
+    LockingQuerySet,
+    M,
+    NamedModel,
+    RecordModel,
+)
 from autopop.models.datasets import Dataset, Mode, Row
 from autopop.models.traffic import Message, Session, Source
 
@@ -98,7 +106,7 @@ class DatasetAutoPopulationRule(NamedModel, LeasedModel):
 Rule = DatasetAutoPopulationRule
 
 
-class FormerFilter(models.Model):
+class FormerFilter(RecordModel):
     """A rule's criteria from before an edit, kept while sessions that they would add are still waiting."""
 
     rule = models.ForeignKey(Rule, models.CASCADE, related_name="former_filters")
@@ -107,9 +115,6 @@ class FormerFilter(models.Model):
     sample_rate = models.FloatField()
     last_message_id = models.BigIntegerField(help_text="The newest message at the time of the edit.")
 
-    def __str__(self) -> str:
-        return f"Former filter {self.pk} of rule {self.rule_id}"
-
 
 class RuleSessionQuerySet(models.QuerySet[M]):
     def of_sessions(self, rule: Rule, session_ids: Collection[int]) -> Self:
@@ -117,7 +122,7 @@ class RuleSessionQuerySet(models.QuerySet[M]):
         return self.filter(rule_id__unindexed=rule.pk, session_id__among=session_ids)
 
 
-class PendingSession(models.Model):
+class PendingSession(RecordModel):
     """A session that a rule's cursor has passed, but that the rule must read again later."""
 
     rule = models.ForeignKey(Rule, models.CASCADE, related_name="pending", **UNCHECKED)
@@ -141,11 +146,8 @@ class PendingSession(models.Model):
             ),
         ]
 
-    def __str__(self) -> str:
-        return f"Session {self.session_id} waits for rule {self.rule_id}"
 
-
-class DatasetIngestionEntry(models.Model):
+class DatasetIngestionEntry(RecordModel):
     """Records that a rule selected a session, or a turn (named by its first message), for a row."""
 
     rule = models.ForeignKey(Rule, models.DO_NOTHING, related_name="entries", **UNCHECKED)
@@ -173,9 +175,6 @@ class DatasetIngestionEntry(models.Model):
         ]
         indexes = [models.Index(fields=["row"], name="entry_by_row")]
 
-    def __str__(self) -> str:
-        return f"Rule {self.rule_id} took row {self.row_id}"
-
 
 class SkippedItemState(models.TextChoices):
     CURRENT = "standing", "Standing"
@@ -183,7 +182,7 @@ class SkippedItemState(models.TextChoices):
     REOPENED = "reopened"  # It was outdated, and the rule has put its session on the pending list.
 
 
-class SkippedItem(models.Model):
+class SkippedItem(RecordModel):
     """A session or turn that a rule wanted but did not add, and why."""
 
     rule = models.ForeignKey(Rule, models.CASCADE, related_name="skipped_items", db_constraint=False)
@@ -206,11 +205,8 @@ class SkippedItem(models.Model):
             models.Index(fields=["rule"], condition=models.Q(state="outdated"), name="skipped_item_outdated")
         ]
 
-    def __str__(self) -> str:
-        return f"Rule {self.rule_id} left out session {self.session_id}"
 
-
-class IngestionCounts(models.Model):
+class IngestionCounts(RecordModel):
     read = models.BigIntegerField(default=0, help_text="Sessions that were read.")
     matched = models.BigIntegerField(default=0, help_text="Sessions or, in message mode, turns.")
     added = models.BigIntegerField(default=0)
@@ -237,9 +233,6 @@ class RuleActivity(IngestionCounts):
     class Meta:
         verbose_name_plural = "rule activities"
         indexes = [models.Index(fields=["rule", "id"], name="activity_by_rule")]
-
-    def __str__(self) -> str:
-        return f"Rule {self.rule_id} at {self.started_at:%Y-%m-%d %H:%M}"
 
 
 class BackfillStatus(models.TextChoices):
@@ -278,9 +271,6 @@ class Backfill(IngestionCounts, LeasedModel):
     finished_at = models.DateTimeField(null=True, blank=True)
 
     objects = LockingQuerySet["Backfill"].as_manager()
-
-    def __str__(self) -> str:
-        return f"Backfill {self.pk}"
 
     @property
     def is_active(self) -> bool:

@@ -10,7 +10,7 @@ from django.db.models import Q
 from django.urls import reverse
 
 from autopop.evaluators.base import Lane
-from autopop.models.base import UNCHECKED, ExactJSONField, LeasedModel, LockingQuerySet
+from autopop.models.base import UNCHECKED, ExactJSONField, LeasedModel, LockingQuerySet, RecordModel
 from autopop.models.datasets import Dataset, RowVersion
 from autopop.models.evaluation import EvaluationConfig, EvaluatorVersion, settings_digest
 from autopop.models.teams import Team
@@ -42,7 +42,7 @@ class RunStatus(models.TextChoices):
 ACTIVE_STATUSES = (RunStatus.QUEUED, RunStatus.RUNNING)
 
 
-class ResultCounts(models.Model):
+class ResultCounts(RecordModel):
     """Totals over some results. Errors and skips are in neither the pass rate nor the mean."""
 
     scored = models.BigIntegerField(default=0)
@@ -73,16 +73,13 @@ class ResultCounts(models.Model):
 COUNT_FIELDS = [field.name for field in ResultCounts._meta.fields]
 
 
-class TokenBucket(models.Model):
+class TokenBucket(RecordModel):
     """Limits how often a team's automatic runs start. Taking a token moves `full_at` later."""
 
     team = models.OneToOneField(Team, models.CASCADE, related_name="token_bucket")
     full_at = models.DateTimeField()
 
     objects = LockingQuerySet["TokenBucket"].as_manager()
-
-    def __str__(self) -> str:
-        return f"Automatic runs of {self.team}"
 
 
 class EvaluationRun(ResultCounts):
@@ -144,7 +141,7 @@ class EvaluationRun(ResultCounts):
         return self.candidate is not None
 
 
-class ScopedRow(models.Model):
+class ScopedRow(RecordModel):
     """A row version that a run is to score."""
 
     run = models.ForeignKey(EvaluationRun, models.DO_NOTHING, related_name="scope", **UNCHECKED)
@@ -153,9 +150,6 @@ class ScopedRow(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["run", "row_version"], name="scoped_once")]
-
-    def __str__(self) -> str:
-        return f"Row version {self.row_version_id} in run {self.run_id}"
 
 
 class WaitCause(models.TextChoices):
@@ -178,9 +172,6 @@ class RunJob(LeasedModel):
     wait_reason = models.TextField(blank=True)
     waits_until = models.DateTimeField(null=True, blank=True)
 
-    def __str__(self) -> str:
-        return f"Job {self.pk} of run {self.run_id}"
-
 
 class RunEvaluator(ResultCounts):
     """An evaluator version as one run uses it, with the totals of its results in that run."""
@@ -193,9 +184,6 @@ class RunEvaluator(ResultCounts):
 
     class Meta:
         ordering = ["id"]
-
-    def __str__(self) -> str:
-        return f"{self.version} in run {self.run_id}"
 
     @property
     def lower_is_better(self) -> bool:

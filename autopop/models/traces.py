@@ -4,11 +4,11 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 
-from autopop.models.base import UNCHECKED
+from autopop.models.base import UNCHECKED, RecordModel
 from autopop.models.traffic import Session, Source, references_index
 
 
-class Trace(models.Model):
+class Trace(RecordModel):
     """A trace. Its spans are turned into turns of a session, usually one, which is called deriving it."""
 
     source = models.ForeignKey(Source, models.DO_NOTHING, related_name="traces", **UNCHECKED)
@@ -43,11 +43,8 @@ class Trace(models.Model):
             ),
         ]
 
-    def __str__(self) -> str:
-        return self.trace_id.hex
 
-
-class Span(models.Model):
+class Span(RecordModel):
     """A span or log record as it was parsed. `traffic/otlp/packing.py` describes the form of `data`."""
 
     source = models.ForeignKey(Source, models.DO_NOTHING, related_name="+", **UNCHECKED)
@@ -61,9 +58,6 @@ class Span(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["trace", "key"], name="span_once")]
         indexes = [references_index("span_refs")]
-
-    def __str__(self) -> str:
-        return f"span {self.key % 2**64:016x}"
 
 
 class DiagnosticKind(models.TextChoices):

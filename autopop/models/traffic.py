@@ -11,7 +11,7 @@ from django.db.models.functions import Coalesce
 from django.urls import reverse
 
 from autopop import replay_marks
-from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, NamedModel
+from autopop.models.base import UNCHECKED, ExactJSONField, LockingQuerySet, NamedModel, RecordModel
 from autopop.models.teams import Team
 
 
@@ -107,7 +107,7 @@ def references_index(name: str) -> GinIndex:
     return GinIndex(fields=["refs"], condition=Q(refs__isnull=False), gin_pending_list_limit=64, name=name)
 
 
-class Text(models.Model):
+class Text(RecordModel):
     """A text that a source stores once, for all the messages and spans that hold it."""
 
     source = models.ForeignKey(Source, models.DO_NOTHING, related_name="texts", **UNCHECKED)
@@ -118,9 +118,6 @@ class Text(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["source", "digest"], name="text_once")]
         indexes = [references_index("text_refs")]
-
-    def __str__(self) -> str:
-        return f"text {self.digest}"
 
 
 def message_content() -> Any:
@@ -148,7 +145,7 @@ class MessageQuerySet(models.QuerySet["Message"]):
         return self.filter(is_open=True, retired=False)
 
 
-class Message(models.Model):
+class Message(RecordModel):
     """A message's role and text never change. It is retired when a regenerated answer takes its position.
 
     A late span can still update its details, such as its tokens and latency.
@@ -201,6 +198,3 @@ class Message(models.Model):
             models.Index(fields=["digest", "source"], condition=Q(own_content=None), name="message_by_text"),
             models.Index(fields=["session"], condition=Q(is_open=True, retired=False), name="message_open"),
         ]
-
-    def __str__(self) -> str:
-        return f"{self.role} message {self.position}"
