@@ -1,5 +1,6 @@
 """Sources, and the sessions, messages and shared texts that they hold."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 from django.contrib.postgres.fields import ArrayField
@@ -42,6 +43,12 @@ class Source(NamedModel):
         return reverse("source", args=[self.team.name, self.name])
 
 
+class SessionQuerySet(models.QuerySet["Session"]):
+    def with_external_ids(self, ids: Iterable[str], *, source_id: int) -> Self:
+        """Looks the sessions up by their ids. The planner might otherwise read the whole source."""
+        return self.filter(external_id__among=ids, source_id__unindexed=source_id)
+
+
 class Session(models.Model):
     """One conversation."""
 
@@ -80,6 +87,8 @@ class Session(models.Model):
     resends_history = models.BooleanField(null=True, blank=True)
     # Digests of turns that appear in the history of a trace, but whose own trace has not arrived.
     awaited_turns = ArrayField(models.BigIntegerField(), db_default=[], blank=True)
+
+    objects = SessionQuerySet.as_manager()
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["external_id", "source"], name="session_once")]
