@@ -94,15 +94,15 @@ class Number(Column):
     """A right-aligned column, of whole numbers unless `show` says otherwise. It sorts the largest first."""
 
     def __init__(self, header: str, css: str = "", **options: Any) -> None:
-        options = {"show": ui.whole, "initial_sort_descending": True} | options
-        super().__init__(header, f"number {css}".strip(), **options)
+        options.setdefault("show", ui.whole)
+        super().__init__(header, f"number {css}".strip(), initial_sort_descending=True, **options)
 
 
 class Time(Column):
     """A column of times. It sorts the newest first."""
 
     def __init__(self, header: str, css: str = "", **options: Any) -> None:
-        super().__init__(header, css, **{"show": ui.when, "initial_sort_descending": True} | options)
+        super().__init__(header, css, show=ui.when, initial_sort_descending=True, **options)
 
 
 class Actions(Column):

@@ -82,9 +82,9 @@ def score(result: EvaluationResult, name: str = "") -> str:
 
 
 @register.simple_tag
-def scores(results: Iterable[Any]) -> str:
+def scores(results: Iterable[Any] | None) -> str:
     """A row's latest results, as `summaries.scores_by_row` gives them."""
-    shown = format_html_join("", "{}", ([score(each, each.evaluator_name)] for each in results))
+    shown = format_html_join("", "{}", ([score(each, each.evaluator_name)] for each in results or ()))
     return format_html('<div class="scores">{}</div>', shown or muted("Not scored"))
 
 

@@ -121,7 +121,7 @@ def test_a_search_says_how_many_sessions_match(owner, send, monkeypatch):
     monkeypatch.setattr(sessions, "MAX_COUNTED", 3)
     assert "<b>1</b> of the newest 3 sessions matches" in owner.get(counter).text
     monkeypatch.setattr(
-        sessions.Search, "narrow", lambda self, among: among.extra(where=["pg_sleep(1) IS NULL"])
+        sessions.SessionSearch, "narrow", lambda self, among: among.extra(where=["pg_sleep(1) IS NULL"])
     )
     monkeypatch.setattr(sessions, "COUNT_SECONDS", 0.01)
     assert "too slow to count" in owner.get(counter).text
