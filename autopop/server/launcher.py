@@ -10,6 +10,7 @@ from http.client import HTTPConnection, HTTPException
 from importlib import import_module
 
 from django.conf import settings
+from django.http.request import split_domain_port, validate_host
 
 from autopop.server import tuning
 from autopop.server.errors import LaunchError
@@ -42,6 +43,12 @@ class Listener:
         self.address = f"{f'[{host}]' if is_ipv6 else host}:{self.socket.getsockname()[1]}"
         self.local_url = f"http://{self.address}"
         os.environ["AUTOPOP_BASE_URL"] = os.environ.get("AUTOPOP_BASE_URL") or self.local_url
+
+    @property
+    def url_for_workers(self) -> str:
+        """The direct address, unless Django would refuse requests for its host."""
+        is_allowed = validate_host(split_domain_port(self.address)[0], settings.ALLOWED_HOSTS)
+        return self.local_url if is_allowed else settings.BASE_URL
 
     def is_healthy(self) -> bool:
         try:

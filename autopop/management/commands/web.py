@@ -22,15 +22,20 @@ class Command(BaseCommand):
             installation.load_keys()
             listener = launcher.Listener(host, port)
             set_up_django()
-            from autopop.teams.accounts import first_admin_path  # This needs Django to be set up.
+            # These need Django to be set up.
+            from autopop.demo.endpoints import point_providers_at
+            from autopop.teams.accounts import first_admin_path
 
             postgres = installation.open_database(during_initdb=launcher.preload_web)
             database = Service("database", postgres.start, postgres.process) if postgres else None
             admin_path = first_admin_path()
-            services = [launcher.web_server(listener), *(launcher.clusters() if self.name == "up" else [])]
+            services = [launcher.web_server(listener)]
+            if self.name == "up":
+                point_providers_at(listener.url_for_workers)  # A demo from an earlier start may be there.
+                services += launcher.clusters()
             with Supervisor(services, database=database) as supervisor:
                 supervisor.run(until=listener.is_healthy)
                 listener.announce(admin_path)
                 if demo:
-                    supervisor.services.append(launcher.demo())
+                    supervisor.services.append(launcher.demo(listener))
                 supervisor.run()
