@@ -1,5 +1,7 @@
 """A team's providers and its daily budget."""
 
+from typing import Any
+
 from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.db.models import Prefetch
@@ -17,7 +19,7 @@ from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import delete_page, form_page, paged_table, posted
 
-OUTAGES = Prefetch("outages", Outage.objects.order_by("-retry_at"))
+OUTAGES: Any = Prefetch("outages", Outage.objects.order_by("-retry_at"))
 
 
 def find_provider(request: TeamRequest, name: str) -> Provider:
