@@ -1,6 +1,5 @@
 """Endpoints for alerts, the channels that deliver them, and the settings of score alerts."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated
 
@@ -10,7 +9,7 @@ from pydantic import Field
 
 from autopop.alerts import channels, score_drops
 from autopop.alerts.payloads import link_to
-from autopop.api.base import OPTIONAL, Body, Listing, Name, PageQuery, Request, Router, fill, find, key_scope
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Out, PageQuery, Request, Router, find, key_scope
 from autopop.api.configs import find_config
 from autopop.models import (
     AlertKind,
@@ -33,8 +32,7 @@ monitors_router = Router("Score alerts", flag=flags.EVALUATIONS)
 MONITOR_PATH = "/datasets/{dataset}/configs/{config}/score-alerts/{evaluator}"
 
 
-@dataclass
-class AlertOut:
+class AlertOut(Out):
     id: int
     kind: AlertKind
     message: str
@@ -59,8 +57,7 @@ class NewChannel(ChannelChange):
     type: ChannelType
 
 
-@dataclass
-class ChannelOut:
+class ChannelOut(Out):
     id: int
     name: str
     type: ChannelType
@@ -71,8 +68,7 @@ class ChannelOut:
     created_at: datetime
 
 
-@dataclass
-class DeliveryOut:
+class DeliveryOut(Out):
     id: int
     alert_id: int | None
     event: DeliveryEvent
@@ -90,8 +86,7 @@ class ScoreAlertChange(Body):
     min_rows: Annotated[int, Field(description="The fewest rows to judge by. 30 by default.")] = OPTIONAL
 
 
-@dataclass
-class ScoreAlertOut:
+class ScoreAlertOut(Out):
     mode: MonitorMode
     threshold: float | None
     min_rows: int
@@ -103,7 +98,7 @@ def _find_channel(request: Request, name: str) -> Channel:
 
 
 def _show_channel(channel: Channel, secret: str | None = None) -> ChannelOut:
-    return fill(ChannelOut, channel, secret=secret)
+    return ChannelOut.of(channel, secret=secret)
 
 
 def _save_channel(channel: Channel, body: ChannelChange) -> ChannelOut:
@@ -118,14 +113,14 @@ def _find_monitor(request: Request, dataset: str, config: str, evaluator: str) -
 
 
 def _show_monitor(monitor: ScoreMonitor) -> ScoreAlertOut:
-    return fill(ScoreAlertOut, monitor, lower_is_better=score_drops.alerts_on_rise(monitor))
+    return ScoreAlertOut.of(monitor, lower_is_better=score_drops.alerts_on_rise(monitor))
 
 
 @router.get("/alerts", response=Listing[AlertOut])
 def list_alerts(request: Request, pagination: PageQuery) -> Listing[AlertOut]:
     """The newest comes first."""
     alerts = request.auth.alerts.select_related(*SUBJECTS)
-    return pagination.listing(alerts, lambda alert: fill(AlertOut, alert, url=link_to(alert)), order=("-id",))
+    return pagination.listing(alerts, lambda alert: AlertOut.of(alert, url=link_to(alert)), order=("-id",))
 
 
 @channels_router.get("/channels", response=Listing[ChannelOut])
@@ -160,7 +155,7 @@ def delete_channel(request: Request, channel: str) -> None:
 @channels_router.post("/channels/{channel}/test", response={202: DeliveryOut})
 def send_test(request: Request, channel: str) -> DeliveryOut:
     """The test is sent once, with no retry. The channel's deliveries show how it went."""
-    return fill(DeliveryOut, channels.send_test(_find_channel(request, channel)))
+    return DeliveryOut.of(channels.send_test(_find_channel(request, channel)))
 
 
 @channels_router.get("/channels/{channel}/deliveries", response=Listing[DeliveryOut])
@@ -168,7 +163,7 @@ def send_test(request: Request, channel: str) -> DeliveryOut:
 def list_deliveries(request: Request, channel: str, pagination: PageQuery) -> Listing[DeliveryOut]:
     """The newest comes first."""
     deliveries = _find_channel(request, channel).deliveries.all()
-    return pagination.listing(deliveries, lambda each: fill(DeliveryOut, each), order=("-id",))
+    return pagination.listing(deliveries, DeliveryOut.of, order=("-id",))
 
 
 @monitors_router.get(MONITOR_PATH, response=ScoreAlertOut)

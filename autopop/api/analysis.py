@@ -1,6 +1,5 @@
 """Endpoints that compare two runs, or break a config's results down by a facet."""
 
-from dataclasses import dataclass
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
@@ -10,18 +9,18 @@ from pydantic import Field
 from autopop import limits
 from autopop.analysis import breakdown, compared_rows, comparison_sql
 from autopop.analysis.comparison import Comparison, EvaluatorDifference, Outcome, RowCounts
-from autopop.api.base import Listing, PageQuery, Request, Router, fill
+from autopop.api.base import Listing, Out, PageQuery, Request, Router
 from autopop.api.configs import find_config
 from autopop.api.datasets import find_dataset
+from autopop.api.rows import VerdictOut
 from autopop.api.runs import find_run
-from autopop.models import EvaluationRun, ResultStatus, RunEvaluator, RunStatus
+from autopop.models import EvaluationRun, RunEvaluator, RunStatus
 from autopop.teams import flags
 
 router = Router("Comparisons and breakdowns", flag=flags.EVALUATIONS)
 
 
-@dataclass
-class ComparedRunOut:
+class ComparedRunOut(Out):
     id: int
     config: str
     status: RunStatus
@@ -31,24 +30,21 @@ class ComparedRunOut:
     own_evaluators: Annotated[list[str], Field(description="Evaluators that the other run lacks.")]
 
 
-@dataclass
-class EvaluatorInRunOut:
+class EvaluatorInRunOut(Out):
     version: int
     column_mapping: dict[str, str]
     errors: int
     skipped: int
 
 
-@dataclass(frozen=True, kw_only=True)
-class DifferenceOut(EvaluatorDifference):
+class DifferenceOut(EvaluatorDifference, Out, frozen=True, kw_only=True):
     before: EvaluatorInRunOut
     after: EvaluatorInRunOut
     lower_is_better: bool
     outcome: Annotated[Outcome | None, Field(description="By the pass rate or, without one, the mean.")]
 
 
-@dataclass
-class ComparisonOut:
+class ComparisonOut(Out):
     before: ComparedRunOut
     after: ComparedRunOut
     rows: RowCounts
@@ -59,18 +55,11 @@ class ComparisonOut:
     ]
 
 
-@dataclass
-class SideResultOut:
+class SideResultOut(VerdictOut):
     id: int
-    status: ResultStatus
-    score: float | None
-    passed: bool | None
-    label: str
-    reason: str
 
 
-@dataclass
-class SideOut:
+class SideOut(Out):
     version_id: int
     inputs: Annotated[
         dict[str, Any], Field(description="The evaluator's inputs, or the cells if none is named.")
@@ -78,21 +67,18 @@ class SideOut:
     result: SideResultOut | None
 
 
-@dataclass
-class PairedRowOut:
+class PairedRowOut(Out):
     row_id: int
     is_edited: Annotated[bool, Field(description="Its cells differ between the runs.")]
     before: SideOut | None
     after: SideOut | None
 
 
-@dataclass(frozen=True)
-class GroupOut(breakdown.BreakdownGroup):
+class GroupOut(breakdown.BreakdownGroup, Out, frozen=True):
     search: Annotated[str, Field(description="The query string that lists or exports just its rows.")]
 
 
-@dataclass
-class BreakdownOut:
+class BreakdownOut(Out):
     evaluator: str
     groups: Annotated[
         list[GroupOut], Field(description="The worst first. A null `value` is for rows with none.")
@@ -101,8 +87,7 @@ class BreakdownOut:
     lower_is_better: Annotated[bool, Field(description="The groups are ranked by means, the highest first.")]
 
 
-@dataclass
-class FacetsOut:
+class FacetsOut(Out):
     facets: list[str]
 
 
@@ -113,15 +98,15 @@ def _comparison(request: Request, run: int, baseline: int) -> Comparison:
 
 def _show_run(run: EvaluationRun, own: list[RunEvaluator]) -> ComparedRunOut:
     names = [each.version.evaluator.name for each in own]
-    return fill(ComparedRunOut, run, config=run.config.name, own_evaluators=names)
+    return ComparedRunOut.of(run, config=run.config.name, own_evaluators=names)
 
 
 def _show_evaluator(frozen: RunEvaluator) -> EvaluatorInRunOut:
-    return fill(EvaluatorInRunOut, frozen, version=frozen.version.number)
+    return EvaluatorInRunOut.of(frozen, version=frozen.version.number)
 
 
 def _show_side(side: compared_rows.RowInRun | None) -> SideOut | None:
-    return fill(SideOut, side, result=side.result and fill(SideResultOut, side.result)) if side else None
+    return SideOut.of(side, result=side.result and SideResultOut.of(side.result)) if side else None
 
 
 @router.get("/runs/{int:run}/comparisons/{int:baseline}", response=ComparisonOut)
@@ -130,8 +115,7 @@ def read_comparison(request: Request, run: int, baseline: int) -> ComparisonOut:
     comparison = _comparison(request, run, baseline)
     figures = comparison.figures().answer()
     evaluators = {
-        name: fill(
-            DifferenceOut,
+        name: DifferenceOut.of(
             each.difference(figures),
             before=_show_evaluator(each.before),
             after=_show_evaluator(each.after),
@@ -171,8 +155,7 @@ def list_compared_rows(
         comparison, row_ids, evaluator=evaluator, size=limits.MAX_PAGE_BYTES, **pagination.model_dump()
     )
     rows = [
-        fill(PairedRowOut, row, before=_show_side(row.before), after=_show_side(row.after))
-        for row in page.items
+        PairedRowOut.of(row, before=_show_side(row.before), after=_show_side(row.after)) for row in page.items
     ]
     return Listing(rows, page.next)
 
@@ -193,7 +176,7 @@ def read_breakdown(
         raise ValidationError({"evaluator": f"Name one of the config's: {', '.join(used) or 'it has none'}."})
     figures = breakdown.query(found, used[evaluator], by).answer()
     groups = [
-        fill(GroupOut, each, search=urlencode(breakdown.search(found, used[evaluator], by, each)))
+        GroupOut.of(each, search=urlencode(breakdown.search(found, used[evaluator], by, each)))
         for each in figures.groups
     ]
     return BreakdownOut(evaluator, groups, figures.groups_left_out, figures.lower_is_better)

@@ -1,6 +1,5 @@
 """Endpoints that add past sessions to a dataset, by a rule's backfill or by picking them."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Self
 
@@ -9,7 +8,7 @@ from django.db.models import QuerySet
 from ninja import Query
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from autopop.api.base import OPTIONAL, Body, Listing, Name, PageQuery, Request, Router, fill, find
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Out, PageQuery, Request, Router, find
 from autopop.api.datasets import find_dataset
 from autopop.api.rules import ProgressOut, find_rule, named_source
 from autopop.db import clock
@@ -62,13 +61,11 @@ class NewPick(Body):
         return self
 
 
-@dataclass
-class CountOut:
+class CountOut(Out):
     rows: Annotated[int, Field(description="Matches not yet in the dataset, duplicates included.")]
     is_exact: Annotated[bool, Field(description="False if it is estimated from a part of the period.")]
 
 
-@dataclass
 class BackfillOut(ProgressOut):
     id: int
     status: BackfillStatus
@@ -95,7 +92,7 @@ def _show(backfill: Backfill) -> BackfillOut:
     rule = backfill.rule.name if backfill.rule else None
     names = {"dataset": backfill.dataset.name, "source": backfill.source.name, "rule": rule}
     chosen = None if backfill.session_ids is None else backfill.total
-    return fill(BackfillOut, backfill, chosen_sessions=chosen, **names)
+    return BackfillOut.of(backfill, chosen_sessions=chosen, **names)
 
 
 def _session_ids(source: Source, names: list[str]) -> list[int]:
@@ -108,7 +105,7 @@ def _session_ids(source: Source, names: list[str]) -> list[int]:
 @rules_router.get("/datasets/{dataset}/rules/{rule}/backfill", response=CountOut)
 def count_backfill(request: Request, dataset: str, rule: str, period: Query[Period]) -> CountOut:
     """How many rows a backfill would add. It changes nothing."""
-    return fill(CountOut, backfills.count(find_rule(request, dataset, rule), **period.model_dump()))
+    return CountOut.of(backfills.count(find_rule(request, dataset, rule), **period.model_dump()))
 
 
 @rules_router.post("/datasets/{dataset}/rules/{rule}/backfill", response={202: BackfillOut})

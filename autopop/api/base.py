@@ -1,6 +1,6 @@
 """What every endpoint shares: authentication, request bodies, pagination and lookups.
 
-Bodies are pydantic models. Responses are dataclasses, which are encoded without being validated again.
+Bodies are pydantic models. Responses are `Out` dataclasses, which are encoded without being validated again.
 """
 
 import dataclasses
@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from functools import wraps
 from io import BytesIO
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, Self, TypeVar, dataclass_transform
 
 import ninja
 import ninja.parser
@@ -145,6 +145,20 @@ class Body(BaseModel):
         return instance
 
 
+@dataclass_transform()
+class Out:
+    """The base of response bodies. It makes each subclass a dataclass."""
+
+    def __init_subclass__(cls, *, frozen: bool = False, kw_only: bool = False) -> None:
+        dataclasses.dataclass(frozen=frozen, kw_only=kw_only)(cls)
+
+    @classmethod
+    def of(cls, instance: object, /, **given: Any) -> Self:
+        """Builds a response. Each field that is not `given` is the instance's attribute of the same name."""
+        names = vars(cls)["__dataclass_fields__"]
+        return cls(**{name: getattr(instance, name) for name in names if name not in given}, **given)
+
+
 @dataclasses.dataclass
 class Listing(Generic[T]):
     items: list[T]
@@ -171,12 +185,6 @@ class Pagination(BaseModel):
 
 
 PageQuery = ninja.Query[Pagination]
-
-
-def fill(schema: type[T], instance: object, **given: Any) -> T:
-    """Builds a response. Each field that is not `given` is the instance's attribute of the same name."""
-    names = schema.__dataclass_fields__  # type: ignore[attr-defined]
-    return schema(**{name: getattr(instance, name) for name in names if name not in given}, **given)
 
 
 def find(queryset: QuerySet[M], noun: str, *, hint: str = "", **lookup: str | int) -> M:

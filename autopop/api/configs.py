@@ -1,6 +1,5 @@
 """Endpoints for evaluation configs, with their summaries and forecasts."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -10,7 +9,7 @@ from django.db.models import prefetch_related_objects
 from pydantic import Field
 
 from autopop.analysis import summaries
-from autopop.api.base import OPTIONAL, Body, Listing, Name, PageQuery, Request, Router, fill, find
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Out, PageQuery, Request, Router, find
 from autopop.api.datasets import find_dataset
 from autopop.api.evaluators import team_evaluators
 from autopop.evaluation import configs
@@ -57,15 +56,13 @@ class NewConfig(ConfigChange):
     evaluators: EvaluatorList
 
 
-@dataclass
-class ConfigEvaluatorOut:
+class ConfigEvaluatorOut(Out):
     evaluator: str
     column_mapping: dict[str, str]
     tag_rules: list[dict[str, Any]]
 
 
-@dataclass
-class ConfigOut:
+class ConfigOut(Out):
     id: int
     name: str
     evaluators: list[ConfigEvaluatorOut]
@@ -76,8 +73,7 @@ class ConfigOut:
     created_at: datetime
 
 
-@dataclass
-class CountsOut:
+class CountsOut(Out):
     scored: int
     passed: int
     failed: int
@@ -87,21 +83,18 @@ class CountsOut:
     pass_rate: float | None
 
 
-@dataclass
 class TotalsOut(CountsOut):
     lower_is_better: bool
     unscored: Annotated[int, Field(description="Current rows that lack a result from this evaluator.")]
     outdated: Annotated[int, Field(description="Counted results from an earlier version or mapping.")]
 
 
-@dataclass
-class SummaryOut:
+class SummaryOut(Out):
     unscored: Annotated[int, Field(description="Current rows that lack a result from some evaluator.")]
     evaluators: dict[str, TotalsOut]
 
 
-@dataclass
-class ForecastOut:
+class ForecastOut(Out):
     waiting: Annotated[int, Field(description="New or changed rows that no automatic run has taken.")]
     next_run_at: datetime | None
     held_by: str
@@ -114,11 +107,8 @@ def find_config(request: Request, dataset: str, name: str) -> EvaluationConfig:
 
 def _show(config: EvaluationConfig) -> ConfigOut:
     prefetch_related_objects([config], "evaluators__evaluator")
-    uses = [
-        ConfigEvaluatorOut(use.evaluator.name, use.column_mapping, use.tag_rules)
-        for use in config.evaluators.all()
-    ]
-    return fill(ConfigOut, config, evaluators=uses)
+    uses = [ConfigEvaluatorOut.of(use, evaluator=use.evaluator.name) for use in config.evaluators.all()]
+    return ConfigOut.of(config, evaluators=uses)
 
 
 def _save(request: Request, config: EvaluationConfig, body: ConfigChange) -> ConfigOut:
@@ -176,8 +166,7 @@ def read_summary(request: Request, dataset: str, config: str) -> SummaryOut:
     """Totals over the current rows' latest results. Means and pass rates leave out errors and skips."""
     summary = summaries.summary(find_config(request, dataset, config))
     totals = {
-        each.evaluator.name: fill(
-            TotalsOut,
+        each.evaluator.name: TotalsOut.of(
             each.counts,
             unscored=each.unscored,
             outdated=each.outdated,
@@ -192,4 +181,4 @@ def read_summary(request: Request, dataset: str, config: str) -> SummaryOut:
 def read_outlook(request: Request, dataset: str, config: str) -> ForecastOut:
     """What automatic runs will do next."""
     found = find_config(request, dataset, config)
-    return fill(ForecastOut, debounce.forecasts([found])[found.pk])
+    return ForecastOut.of(debounce.forecasts([found])[found.pk])

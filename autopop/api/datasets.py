@@ -1,6 +1,5 @@
 """Endpoints for datasets and their columns."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
@@ -9,7 +8,7 @@ from django.db import transaction
 from django.http import Http404
 from pydantic import Field, StrictBool
 
-from autopop.api.base import OPTIONAL, Body, Listing, Name, PageQuery, Request, Router, fill, find
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Out, PageQuery, Request, Router, find
 from autopop.datasets import manage
 from autopop.maintenance import deletion, masking
 from autopop.maintenance.columns import Column, columns_of, remove_column
@@ -40,8 +39,7 @@ class NewDataset(DatasetSettings):
     mode: Mode = Field(Mode.MESSAGE, description="Whether a row is a turn or a session. It is fixed.")
 
 
-@dataclass
-class MaskingOut:
+class MaskingOut(Out):
     total: Annotated[int, Field(description="Rows to read, deleted ones included.")]
     read: int
     changed: Annotated[int, Field(description="Rows whose cells or key held something to mask.")]
@@ -49,8 +47,7 @@ class MaskingOut:
     finished_at: datetime | None
 
 
-@dataclass
-class DatasetOut:
+class DatasetOut(Out):
     id: int
     name: str
     mode: Mode
@@ -61,13 +58,11 @@ class DatasetOut:
     created_at: datetime
 
 
-@dataclass
-class ColumnsOut:
+class ColumnsOut(Out):
     columns: list[Column]
 
 
-@dataclass
-class RemovedOut:
+class RemovedOut(Out):
     changed: Annotated[int, Field(description="How many rows got a new version.")]
     column: Annotated[Column, Field(description="The column as it was. Its `rules` no longer fill it.")]
 
@@ -78,7 +73,7 @@ def find_dataset(request: Request, name: str) -> Dataset:
 
 def _show(dataset: Dataset) -> DatasetOut:
     job = getattr(dataset, "mask_job", None)
-    return fill(DatasetOut, dataset, masking=job and fill(MaskingOut, job))
+    return DatasetOut.of(dataset, masking=job and MaskingOut.of(job))
 
 
 @router.get("/datasets", response=Listing[DatasetOut])

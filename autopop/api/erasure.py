@@ -1,13 +1,13 @@
 """Endpoints that erase a session, an end user or rows for good."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
 from django.core.exceptions import ValidationError
 from pydantic import Field
 
-from autopop.api.base import Body, Request, Router, fill
+from autopop.api.base import Body, Out, Request, Router
 from autopop.api.rows import SEARCH, ChangedOut, SelectedRows, select_rows
 from autopop.api.sources import find_source
 from autopop.maintenance import erasure
@@ -26,8 +26,7 @@ class UserErasure(Body):
     user: ShortText
 
 
-@dataclass
-class ErasedOut:
+class ErasedOut(Out):
     sessions: int
     rows: int
     rules: Annotated[list[str], Field(description="Rules whose filters were redacted, as DATASET/RULE.")]
@@ -38,13 +37,13 @@ class ErasedOut:
 @router.post("/sources/{source}/erasures", response=ErasedOut)
 def erase_session(request: Request, source: str, body: SessionErasure) -> ErasedOut:
     """Deletes the session's text everywhere, for good. If the session is sent again, it is not stored."""
-    return fill(ErasedOut, erasure.erase_session(find_source(request, source), body.session))
+    return ErasedOut.of(erasure.erase_session(find_source(request, source), body.session))
 
 
 @router.post("/erasures", response=ErasedOut)
 def erase_user(request: Request, body: UserErasure) -> ErasedOut:
     """Erases all of an end user's sessions, in every source."""
-    return fill(ErasedOut, erasure.erase_user(request.auth, body.user))
+    return ErasedOut.of(erasure.erase_user(request.auth, body.user))
 
 
 @rows_router.post("/datasets/{dataset}/rows/erase", response=ChangedOut, openapi_extra=SEARCH)

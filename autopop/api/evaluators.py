@@ -1,7 +1,6 @@
 """Endpoints for evaluators, their versions, and trying one on a few rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -9,7 +8,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from pydantic import Field
 
-from autopop.api.base import OPTIONAL, Body, Listing, Name, PageQuery, Request, Router, fill, find
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Out, PageQuery, Request, Router, find
 from autopop.api.datasets import find_dataset
 from autopop.evaluation import evaluators, trial
 from autopop.evaluators import KINDS
@@ -44,8 +43,7 @@ class NewEvaluator(EvaluatorChange):
     settings: Settings = Field(default_factory=dict)
 
 
-@dataclass
-class EvaluatorOut:
+class EvaluatorOut(Out):
     id: int
     name: str
     kind: Kind
@@ -56,8 +54,7 @@ class EvaluatorOut:
     created_at: datetime
 
 
-@dataclass
-class EvaluatorVersionOut:
+class EvaluatorVersionOut(Out):
     number: int
     kind: Kind
     settings: dict[str, Any]
@@ -72,8 +69,7 @@ class NewTrial(Body):
     ] = OPTIONAL
 
 
-@dataclass
-class TrialResultOut:
+class TrialResultOut(Out):
     row_id: int
     status: str
     score: float | None
@@ -83,8 +79,7 @@ class TrialResultOut:
     call: Annotated[Mapping[str, Any] | None, Field(description="The prompt, reply, tokens, cost and time.")]
 
 
-@dataclass
-class TrialOut:
+class TrialOut(Out):
     results: list[TrialResultOut]
 
 
@@ -98,8 +93,7 @@ def _find(request: Request, name: str) -> Evaluator:
 
 def _show(evaluator: Evaluator) -> EvaluatorOut:
     version = evaluator.version
-    return fill(
-        EvaluatorOut,
+    return EvaluatorOut.of(
         evaluator,
         kind=version.kind,
         settings=version.settings,
@@ -130,9 +124,7 @@ def list_evaluator_versions(
 ) -> Listing[EvaluatorVersionOut]:
     """The newest comes first."""
     versions = _find(request, evaluator).versions.all()
-    return pagination.listing(
-        versions, lambda version: fill(EvaluatorVersionOut, version), order=("-number",)
-    )
+    return pagination.listing(versions, EvaluatorVersionOut.of, order=("-number",))
 
 
 @router.patch("/evaluators/{evaluator}", response=EvaluatorOut)

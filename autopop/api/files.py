@@ -1,6 +1,5 @@
 """Endpoints that import files into a source or dataset, and that export rows or results as files."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -12,7 +11,7 @@ from django.http.multipartparser import MultiPartParserError
 from ninja import Query
 from pydantic import Field
 
-from autopop.api.base import Request, Router, fill, find
+from autopop.api.base import Out, Request, Router, find
 from autopop.api.datasets import find_dataset
 from autopop.api.rows import SEARCH
 from autopop.api.runs import find_run
@@ -39,14 +38,12 @@ class Upload(ImportOptions):
     draft: bool = Field(False, description="Only keep the file, to preview it and start it later.")
 
 
-@dataclass
-class LineError:
+class LineError(Out):
     line: int
     message: str
 
 
-@dataclass
-class ImportOut:
+class ImportOut(Out):
     id: int
     status: ImportStatus
     file_name: str
@@ -70,8 +67,7 @@ class ImportOut:
     finished_at: datetime | None
 
 
-@dataclass
-class ImportPreviewOut:
+class ImportPreviewOut(Out):
     mapping: Annotated[dict[str, str | None], Field(description="The mapping given, or else the guess.")]
     key: str
     lines: Annotated[list[dict[str, str]], Field(description="The first lines, with long cells cut short.")]
@@ -99,7 +95,7 @@ def _find(request: Request, job: int) -> Import:
 def _show(job: Import) -> ImportOut:
     names = {"source": job.source and job.source.name, "dataset": job.dataset and job.dataset.name}
     errors = [LineError(entry["line"], entry["message"]) for entry in job.errors]
-    return fill(ImportOut, job, **names, errors=errors, notes=job.layout.get("notes", []))
+    return ImportOut.of(job, **names, errors=errors, notes=job.layout.get("notes", []))
 
 
 def _read_form(request: Request) -> tuple[Any, Upload]:
@@ -157,7 +153,7 @@ def preview_import(request: Request, job: int, body: ImportOptions = ImportOptio
     """Shows how a draft's first lines would be imported. It changes nothing."""
     found = _find(request, job)
     shown = manage.preview(found, _options(found, body))
-    return fill(ImportPreviewOut, shown, notes=shown.layout.notes)
+    return ImportPreviewOut.of(shown, notes=shown.layout.notes)
 
 
 @router.post("/imports/{int:job}/start", response={202: ImportOut})

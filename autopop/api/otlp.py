@@ -63,7 +63,8 @@ def export(request: HttpRequest, signal: Signal | Literal["metrics"]) -> HttpRes
     except exceptions.PermissionDenied as error:
         return _error(request, 403, str(error))
     except exceptions.ValidationError as error:
-        return _error(request, 400, describe(error))
+        is_unsupported = "Content-Encoding" in error.update_error_dict({})
+        return _error(request, 415 if is_unsupported else 400, describe(error))
     except InvalidOtlp as error:
         return _error(request, 400, str(error))
     except exceptions.RequestDataTooBig:
@@ -96,11 +97,7 @@ def _export(request: HttpRequest, signal: Signal | Literal["metrics"]) -> HttpRe
         warning = ExportMetricsServiceResponse()
         warning.partial_success.error_message = NO_METRICS
         return _respond(request, warning)
-    try:
-        body = read_body(request)
-    except exceptions.ValidationError as error:
-        return _error(request, 415 if "Content-Encoding" in error.error_dict else 400, describe(error))
-    decoded = decode(body, signal, is_json=request.content_type == JSON)
+    decoded = decode(read_body(request), signal, is_json=request.content_type == JSON)
     rejected = ingest_request(team=team, request=decoded, signal=signal, source_name=source_name)
     response, count_field = _RESPONSES[signal]
     if not rejected:

@@ -1,13 +1,12 @@
 """Endpoints for model providers and the team's daily budget."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated
 
 from django.db import transaction
 from pydantic import Field
 
-from autopop.api.base import OPTIONAL, Body, Listing, Name, PageQuery, Request, Router, fill, find
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Out, PageQuery, Request, Router, find
 from autopop.evaluation import providers
 from autopop.models import Provider, ProviderKind, Team
 from autopop.runs.remote.budget import spent_today
@@ -33,8 +32,7 @@ class NewProvider(ProviderChange):
     kind: ProviderKind
 
 
-@dataclass
-class ProviderOut:
+class ProviderOut(Out):
     id: int
     name: str
     kind: str
@@ -50,8 +48,7 @@ class BudgetChange(Body):
     daily_cost_budget: float | None = Field(None, description="In AUTOPOP_CURRENCY. Null for none.")
 
 
-@dataclass
-class BudgetOut:
+class BudgetOut(Out):
     daily_call_budget: int
     daily_cost_budget: float | None
     calls_today: int
@@ -65,7 +62,7 @@ def _find(request: Request, name: str) -> Provider:
 
 def _show(provider: Provider) -> ProviderOut:
     latest = max(provider.outages.all(), key=lambda outage: outage.retry_at, default=None)
-    return fill(ProviderOut, provider, has_key=bool(provider.encrypted_key), outage=latest and latest.reason)
+    return ProviderOut.of(provider, has_key=bool(provider.encrypted_key), outage=latest and latest.reason)
 
 
 def _save(provider: Provider, body: ProviderChange) -> ProviderOut:
@@ -74,7 +71,7 @@ def _save(provider: Provider, body: ProviderChange) -> ProviderOut:
 
 def _show_budget(team: Team) -> BudgetOut:
     usage = spent_today(team)
-    return fill(BudgetOut, team, calls_today=usage.calls, tokens_today=usage.tokens, cost_today=usage.cost)
+    return BudgetOut.of(team, calls_today=usage.calls, tokens_today=usage.tokens, cost_today=usage.cost)
 
 
 @router.get("/providers", response=Listing[ProviderOut])

@@ -3,14 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any
 
 from django.core.exceptions import ValidationError
 from pydantic import Field, StrictBool, StrictFloat, StrictInt
 
-from autopop.api.base import OPTIONAL, Body, Listing, PageQuery, Request, Router, fill, find
+from autopop.api.base import OPTIONAL, Body, Listing, Out, PageQuery, Request, Router, find
 from autopop.api.configs import find_config
 from autopop.api.datasets import find_dataset
 from autopop.models import Dataset, LabelImport, Review, ReviewOrigin, VerdictType
@@ -53,8 +52,7 @@ class NewLabelImport(ReviewedEvaluator):
     reads_as: VerdictType = OPTIONAL
 
 
-@dataclass
-class ReviewOut:
+class ReviewOut(Out):
     id: int
     row_id: int
     row_version_id: int
@@ -70,13 +68,11 @@ class ReviewOut:
     created_at: datetime
 
 
-@dataclass
-class SavedOut:
+class SavedOut(Out):
     ids: list[int]
 
 
-@dataclass
-class LabelImportOut:
+class LabelImportOut(Out):
     id: int
     evaluator: str
     path: str
@@ -96,19 +92,16 @@ class DraftEvaluator(Body):
     column_mapping: dict[str, str] = OPTIONAL
 
 
-@dataclass
-class EvaluatorAgreementOut(VersionAgreement):
+class EvaluatorAgreementOut(VersionAgreement, Out):
     outdated: Annotated[int, Field(description="Reviewed rows whose inputs have changed since.")]
     earlier_versions: list[VersionAgreement]
 
 
-@dataclass
-class AgreementOut:
+class AgreementOut(Out):
     evaluators: dict[str, EvaluatorAgreementOut]
 
 
-@dataclass
-class ChangedVerdictOut:
+class ChangedVerdictOut(Out):
     row_id: int
     people: dict[str, Any]
     current: dict[str, Any]
@@ -117,8 +110,7 @@ class ChangedVerdictOut:
     change: Annotated[int, Field(description="1 if the draft agrees more with people, -1 if less.")]
 
 
-@dataclass
-class DraftTestOut:
+class DraftTestOut(Out):
     current: VersionAgreement
     draft: VersionAgreement
     tried: int
@@ -131,12 +123,12 @@ class DraftTestOut:
 
 
 def _show(review: Review) -> ReviewOut:
-    return fill(ReviewOut, review, evaluator=review.evaluator.name)
+    return ReviewOut.of(review, evaluator=review.evaluator.name)
 
 
 def _show_import(job: LabelImport) -> LabelImportOut:
     status = "failed" if job.error else "completed" if job.finished_at else "running"
-    return fill(LabelImportOut, job, evaluator=job.evaluator.name, status=status)
+    return LabelImportOut.of(job, evaluator=job.evaluator.name, status=status)
 
 
 @contextmanager
@@ -245,9 +237,7 @@ def read_agreement(request: Request, dataset: str, config: str) -> AgreementOut:
     found, evaluators = find_config(request, dataset, config), {}
     for name, each in agreement.query(agreement.of_config, found).answer().items():
         current, *earlier = each.versions
-        evaluators[name] = fill(
-            EvaluatorAgreementOut, current, outdated=each.outdated, earlier_versions=earlier
-        )
+        evaluators[name] = EvaluatorAgreementOut.of(current, outdated=each.outdated, earlier_versions=earlier)
     return AgreementOut(evaluators)
 
 
@@ -267,4 +257,4 @@ def try_on_reviewed_rows(request: Request, dataset: str, config: str, body: Draf
         )
         for d in test.differences
     ]
-    return fill(DraftTestOut, test, differences=differences)
+    return DraftTestOut.of(test, differences=differences)

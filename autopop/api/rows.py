@@ -1,7 +1,6 @@
 """Endpoints for a dataset's rows and their versions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -13,7 +12,7 @@ from pydantic import Field, StrictBool, StrictInt
 
 from autopop import limits
 from autopop.analysis.summaries import scores_by_row
-from autopop.api.base import OPTIONAL, Body, Listing, PageQuery, Pagination, Request, Router, fill, find
+from autopop.api.base import OPTIONAL, Body, Listing, Out, PageQuery, Pagination, Request, Router, find
 from autopop.api.datasets import find_dataset
 from autopop.api.sources import find_source
 from autopop.datasets import histories, rows
@@ -57,37 +56,35 @@ class RowsChange(SelectedRows):
     cells: Cells
 
 
-@dataclass
-class ChangedOut:
+class ChangedOut(Out):
     changed: Annotated[int, Field(description="How many rows were deleted, or got a new version.")]
 
 
-@dataclass
-class VersionOut:
+class VersionOut(Out):
     id: int
     cells: Cells
     created_at: datetime
 
 
-@dataclass
-class HistoryOut:
+class HistoryOut(Out):
     cells: Cells
     cut_columns: Annotated[list[str], Field(description="Columns that hold only the end of the history.")]
 
 
-@dataclass
-class AddedOut:
+class AddedOut(Out):
     ids: Annotated[list[int], Field(description="The id of each row that was sent, new or not.")]
     added: Annotated[int, Field(description="How many were new.")]
 
 
-@dataclass
-class ScoreOut:
+class VerdictOut(Out):
     status: ResultStatus
     score: float | None
     passed: bool | None
     label: str
     reason: str
+
+
+class ScoreOut(VerdictOut):
     config: str
     run_id: int
     is_replay: Annotated[
@@ -95,8 +92,7 @@ class ScoreOut:
     ]
 
 
-@dataclass
-class RowOut:
+class RowOut(Out):
     id: int
     cells: Cells
     key: str | None
@@ -112,8 +108,7 @@ class RowOut:
     ]
 
 
-@dataclass
-class SessionRowOut:
+class SessionRowOut(Out):
     id: int
     dataset: str
     turn: int | None
@@ -133,8 +128,7 @@ def _show(row_ids: Sequence[int]) -> list[RowOut]:
     )
     scores = scores_by_row(row_ids)
     return [
-        fill(
-            RowOut,
+        RowOut.of(
             record,
             cells=msgspec.Raw(record[-1]),
             key=record.key or None,
@@ -152,7 +146,7 @@ def show_scores(results: list[EvaluationResult]) -> dict[str, ScoreOut]:
         config, evaluator = result.config_name, result.evaluator_name  # type: ignore[attr-defined]
         is_replay = vars(result)["is_replay"]
         name = f"{config}/{evaluator}" if evaluator in scores or is_replay else evaluator
-        scores[name] = fill(ScoreOut, result, config=config)
+        scores[name] = ScoreOut.of(result, config=config)
     return scores
 
 
@@ -234,7 +228,7 @@ def list_row_versions(request: Request, dataset: str, row: int, pagination: Page
     versions = _find(request, dataset, row).versions
     page = pagination.page(versions.values("id", "size"), order=["-id"], fullness=_fullness)
     shown = versions.filter(pk__among=[version["id"] for version in page.items]).order_by("-id")
-    return Listing([fill(VersionOut, version) for version in shown], page.next)
+    return Listing([VersionOut.of(version) for version in shown], page.next)
 
 
 @router.patch("/datasets/{dataset}/rows/{int:row}", response=RowOut)

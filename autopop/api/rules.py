@@ -1,6 +1,5 @@
 """Endpoints for rules, for previewing an unsaved rule, and for explaining what a rule did with a session."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -11,7 +10,7 @@ from pydantic import Field
 
 from autopop import filters
 from autopop.analysis.summaries import scores_by_row
-from autopop.api.base import OPTIONAL, Body, Listing, Name, PageQuery, Request, Router, fill, find, key_scope
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Out, PageQuery, Request, Router, find, key_scope
 from autopop.api.datasets import find_dataset
 from autopop.api.rows import ScoreOut, show_scores
 from autopop.maintenance import deletion
@@ -60,8 +59,7 @@ class ResumeOptions(Body):
     skip_ahead: bool = Field(False, description="Skip the sessions that arrived while it was paused.")
 
 
-@dataclass
-class RuleOut:
+class RuleOut(Out):
     id: int
     name: str
     source: str
@@ -83,21 +81,18 @@ class RuleOut:
     created_at: datetime
 
 
-@dataclass
-class WaitingOut:
+class WaitingOut(Out):
     """The waiting sessions that would give a row under the earlier settings, but not under the new ones."""
 
     sessions: int
     is_exact: Annotated[bool, Field(description="False if the count is estimated from a sample.")]
 
 
-@dataclass
 class EditedRuleOut(RuleOut):
     waiting: WaitingOut
 
 
-@dataclass
-class ProgressOut:
+class ProgressOut(Out):
     read: Annotated[int, Field(description="How many sessions were read.")]
     matched: Annotated[int, Field(description="How many sessions or, in message mode, turns matched.")]
     added: int
@@ -107,7 +102,6 @@ class ProgressOut:
     error: str
 
 
-@dataclass
 class ActivityOut(ProgressOut):
     status: IngestionStatus
     is_backfill: bool
@@ -122,15 +116,13 @@ class DraftRule(RuleChange):
     replaces: Annotated[Name, Field(description="Preview the body as an edit of this rule.")] = OPTIONAL
 
 
-@dataclass
-class SampleOut:
+class SampleOut(Out):
     session_id: str
     turn: int | None
     cells: dict[str, Any]
 
 
-@dataclass
-class PreviewOut:
+class PreviewOut(Out):
     looked_at: Annotated[int, Field(description="How many of the latest sessions were tried.")]
     since: Annotated[datetime | None, Field(description="When the oldest of them started.")]
     is_everything: bool
@@ -142,15 +134,13 @@ class PreviewOut:
     waiting: Annotated[WaitingOut | None, Field(description="Null without `replaces`.")]
 
 
-@dataclass
-class ConditionOut:
+class ConditionOut(Out):
     condition: str
     group: Annotated[int, Field(description="The filter matches if all conditions of one group hold.")]
     holds: bool
 
 
-@dataclass
-class OutcomeOut:
+class OutcomeOut(Out):
     turn: int | None
     matches: bool
     conditions: list[ConditionOut]
@@ -161,7 +151,6 @@ class OutcomeOut:
     scores: dict[str, ScoreOut]
 
 
-@dataclass
 class ExplanationOut(OutcomeOut):
     session: str
     turns: Annotated[list[OutcomeOut], Field(description="Empty in session mode.")]
@@ -184,7 +173,7 @@ def _rules(request: Request, dataset: str) -> QuerySet[Rule]:
 
 
 def _show(rule: Rule) -> RuleOut:
-    return fill(RuleOut, rule, source=rule.source.name, last_run_status=rule.last_run_status or None)
+    return RuleOut.of(rule, source=rule.source.name, last_run_status=rule.last_run_status or None)
 
 
 def _changed(request: Request, rule: Rule, body: RuleChange) -> Rule:
@@ -194,8 +183,7 @@ def _changed(request: Request, rule: Rule, body: RuleChange) -> Rule:
 
 def _show_outcome(explanation: Explanation, scores: dict[int, list[EvaluationResult]]) -> OutcomeOut:
     status = explanation.status
-    return fill(
-        OutcomeOut,
+    return OutcomeOut.of(
         status,
         place=status.state,
         turn=explanation.turn,
@@ -206,20 +194,10 @@ def _show_outcome(explanation: Explanation, scores: dict[int, list[EvaluationRes
 
 
 def _progress_of(outcome: OutcomeOut) -> tuple[bool, bool, bool, int]:
-    is_wanted = outcome.place not in (
-        ItemState.NOT_READY,
-        ItemState.REPLAY,
-        ItemState.NO_MATCH,
-        ItemState.SAMPLED_OUT,
-    )
-    held = sum(verdict.holds for verdict in outcome.conditions)
     is_ready = outcome.place != ItemState.NOT_READY
-    return (
-        outcome.place == ItemState.IN_ROW,
-        is_wanted,
-        is_ready and outcome.matches,
-        held if is_ready else -1,
-    )
+    is_refused = outcome.place in (ItemState.REPLAY, ItemState.NO_MATCH, ItemState.SAMPLED_OUT)
+    held = sum(verdict.holds for verdict in outcome.conditions) if is_ready else -1
+    return outcome.place == ItemState.IN_ROW, is_ready and not is_refused, is_ready and outcome.matches, held
 
 
 # This comes first, or the path of a single rule would take "+preview" for a name.
@@ -229,20 +207,18 @@ def preview_rule(request: Request, dataset: str, body: DraftRule) -> PreviewOut:
     """Shows the rows that recent sessions would give. It takes a new rule's body, and saves nothing."""
     target = find_dataset(request, dataset)
     is_edit = "replaces" in body.model_fields_set
-    rule = Rule(dataset=target, mode=target.mode)
-    if is_edit:
-        try:
-            rule = target.rules.get(name=body.replaces)
-        except Rule.DoesNotExist:
-            raise ValidationError({"replaces": f"There is no rule “{body.replaces}” in {target}."}) from None
+    blank = Rule(dataset=target, mode=target.mode)
+    rule = target.rules.filter(name=body.replaces).first() if is_edit else blank
+    if rule is None:
+        raise ValidationError({"replaces": f"There is no rule “{body.replaces}” in {target}."})
     body.apply_to(rule, source=named_source(request, body.source))
     rule.clean_fields(exclude={"name", "quiet_seconds"})
     editing.check(rule, target)
     found = preview(rule)
     samples = [SampleOut(each.session["external_id"], each.turn, each.cells) for each in found.samples]
     overlaps = {other.name: shared for other, shared in found.overlaps}
-    affected = fill(WaitingOut, waiting.count_dropped(rule)) if is_edit else None
-    return fill(PreviewOut, found, samples=samples, overlaps=overlaps, waiting=affected)
+    affected = WaitingOut.of(waiting.count_dropped(rule)) if is_edit else None
+    return PreviewOut.of(found, samples=samples, overlaps=overlaps, waiting=affected)
 
 
 @router.get("/datasets/{dataset}/rules", response=Listing[RuleOut])
@@ -268,9 +244,9 @@ def update_rule(request: Request, dataset: str, rule: str, body: RuleEdit) -> Ed
     # Locked, so that two changes at once cannot undo each other.
     edited = _changed(request, find(find_dataset(request, dataset).rules.locked(), "rule", name=rule), body)
     editing.check(edited, edited.dataset)
-    affected = fill(WaitingOut, waiting.count_dropped(edited))
+    affected = WaitingOut.of(waiting.count_dropped(edited))
     saved = editing.save_rule(edited, drop_waiting=body.drop_waiting)
-    return fill(EditedRuleOut, _show(saved), waiting=affected)
+    return EditedRuleOut.of(_show(saved), waiting=affected)
 
 
 @router.delete("/datasets/{dataset}/rules/{rule}", response={204: None})
@@ -304,7 +280,7 @@ def read_rule_history(
 ) -> Listing[ActivityOut]:
     """The newest comes first. An item covers an error, a minute, or a period that added no rows."""
     history = find_rule(request, dataset, rule).history.all()
-    return pagination.listing(history, lambda activity: fill(ActivityOut, activity), order=("-id",))
+    return pagination.listing(history, ActivityOut.of, order=("-id",))
 
 
 @router.get("/datasets/{dataset}/rules/{rule}/explain", response=ExplanationOut)
@@ -318,4 +294,4 @@ def explain_session(request: Request, dataset: str, rule: str, session: str) -> 
     scores = scores_by_row(filter(None, (each.status.row_id for each in explanations)))
     outcomes = [_show_outcome(each, scores) for each in explanations]
     turns = [outcome for outcome in outcomes if outcome.turn]
-    return fill(ExplanationOut, max(outcomes, key=_progress_of), session=session, turns=turns)
+    return ExplanationOut.of(max(outcomes, key=_progress_of), session=session, turns=turns)

@@ -1,6 +1,6 @@
 """Endpoints for runs, their results, and a config's trend."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -8,10 +8,11 @@ from django.db.models import QuerySet, prefetch_related_objects
 from pydantic import Field
 
 from autopop.analysis import distributions, trends
-from autopop.api.base import Body, Listing, PageQuery, Request, Router, fill, find
+from autopop.api.base import Body, Listing, Out, PageQuery, Request, Router, find
 from autopop.api.configs import CountsOut, find_config
 from autopop.api.datasets import find_dataset
-from autopop.models import EvaluationRun, ReplayStatus, ResultStatus, RunStatus, RunType, Trigger, WaitCause
+from autopop.api.rows import VerdictOut
+from autopop.models import EvaluationRun, ReplayStatus, RunStatus, RunType, Trigger, WaitCause
 from autopop.runs import inputs, queueing
 from autopop.runs.jobs import RunWait, waits_of
 from autopop.runs.replay.candidate import versions_with_cut_history
@@ -29,14 +30,12 @@ class NewRun(Rescore):
     type: RunType = Field(description="Every row (full), the unscored (delta), or the newest few (preview).")
 
 
-@dataclass
 class RunTotalsOut(CountsOut):
     version: int
     lower_is_better: bool
 
 
-@dataclass
-class RunOut:
+class RunOut(Out):
     id: int
     dataset: str
     config: str
@@ -70,25 +69,18 @@ class RunOut:
     finished_at: datetime | None
 
 
-@dataclass
-class ResultOut:
+class ResultOut(VerdictOut):
     id: int
     run_id: int
     config_id: int
     row_id: int
     evaluator: str
-    status: ResultStatus
-    score: float | None
-    passed: bool | None
-    label: str
-    reason: str
     is_history_cut: Annotated[
         bool, Field(description="A replay could send only the end of the row's history.")
     ]
 
 
-@dataclass
-class CallOut:
+class CallOut(Out):
     run_id: Annotated[int, Field(description="The run that made the call. Others reuse its verdict.")]
     prompt: str
     reply: str
@@ -100,8 +92,7 @@ class CallOut:
     created_at: datetime
 
 
-@dataclass
-class ReplayOut:
+class ReplayOut(Out):
     status: ReplayStatus
     error: str
     output: str
@@ -112,30 +103,25 @@ class ReplayOut:
     call: CallOut | None
 
 
-@dataclass
 class ResultDetailOut(ResultOut):
     call: CallOut | None
     candidate: Annotated[ReplayOut | None, Field(description="In a replay, the answer that was scored.")]
 
 
-@dataclass
 class RunEvaluatorOut(RunTotalsOut):
     distribution: distributions.Distribution
 
 
-@dataclass
-class RunSummaryOut:
+class RunSummaryOut(Out):
     evaluators: dict[str, RunEvaluatorOut]
 
 
-@dataclass
 class PeriodOut(CountsOut):
     since: datetime
     until: datetime
 
 
-@dataclass
-class TrendOut:
+class TrendOut(Out):
     by: trends.Granularity
     evaluators: dict[str, list[PeriodOut]]
     earlier: Annotated[datetime | None, Field(description="Send it as `until` to get earlier periods.")]
@@ -149,31 +135,20 @@ def find_run(request: Request, run: int) -> EvaluationRun:
     return find(_runs(request), "run", pk=run)
 
 
-def _show_all(runs: list[EvaluationRun]) -> list[RunOut]:
+def _show_all(runs: list[EvaluationRun]) -> Iterator[RunOut]:
     waits = waits_of(runs)
     prefetch_related_objects(runs, "evaluators__version__evaluator")
-    return [
-        fill(
-            RunOut,
-            run,
-            dataset=run.dataset.name,
-            config=run.config.name,
-            waits=waits[run.pk],
-            evaluators=_totals(run),
-        )
-        for run in runs
-    ]
-
-
-def _totals(run: EvaluationRun) -> dict[str, RunTotalsOut]:
-    return {
-        each.version.evaluator.name: fill(RunTotalsOut, each, version=each.version.number)
-        for each in run.evaluators.all()
-    }
+    for run in runs:
+        totals = {
+            each.version.evaluator.name: RunTotalsOut.of(each, version=each.version.number)
+            for each in run.evaluators.all()
+        }
+        names = {"dataset": run.dataset.name, "config": run.config.name}
+        yield RunOut.of(run, **names, waits=waits[run.pk], evaluators=totals)
 
 
 def _show(run: EvaluationRun) -> RunOut:
-    return _show_all([run])[0]
+    return next(_show_all([run]))
 
 
 @router.post("/datasets/{dataset}/configs/{config}/runs", response={201: RunOut})
@@ -190,7 +165,7 @@ def list_runs(request: Request, pagination: PageQuery, dataset: str | None = Non
     if dataset is not None:
         runs = runs.filter(dataset=find_dataset(request, dataset))
     page = pagination.page(runs, order=("-id",))
-    return Listing(_show_all(page.items), page.next)
+    return Listing(list(_show_all(page.items)), page.next)
 
 
 @router.get("/runs/{int:run}", response=RunOut)
@@ -222,8 +197,8 @@ def read_run_summary(request: Request, run: int) -> RunSummaryOut:
     summaries = {}
     for each in find_run(request, run).evaluators.select_related("version__evaluator"):
         spread = distributions.distribution(each).answer()
-        summaries[each.version.evaluator.name] = fill(
-            RunEvaluatorOut, each, version=each.version.number, distribution=spread
+        summaries[each.version.evaluator.name] = RunEvaluatorOut.of(
+            each, version=each.version.number, distribution=spread
         )
     return RunSummaryOut(summaries)
 
@@ -249,7 +224,7 @@ def list_results(
     prefetch_related_objects(page.items, "evaluator")
     cut = versions_with_cut_history(found, {each.row_version_id for each in page.items})
     results = [
-        fill(ResultOut, each, evaluator=each.evaluator.name, is_history_cut=each.row_version_id in cut)
+        ResultOut.of(each, evaluator=each.evaluator.name, is_history_cut=each.row_version_id in cut)
         for each in page.items
     ]
     return Listing(results, page.next)
@@ -261,17 +236,11 @@ def read_result(request: Request, run: int, result: int) -> ResultDetailOut:
     found_run = find_run(request, run)
     found = find(found_run.results.select_related("evaluator", "call"), "result", pk=result)
     replay = inputs.replays_of(found_run, [found.row_version_id]).get(found.row_version_id)
-    candidate = replay and fill(ReplayOut, replay, call=replay.call and fill(CallOut, replay.call))
-    call = fill(CallOut, found.call) if found.call else None
+    candidate = replay and ReplayOut.of(replay, call=replay.call and CallOut.of(replay.call))
+    call = CallOut.of(found.call) if found.call else None
     is_cut = bool(versions_with_cut_history(found_run, [found.row_version_id]))
-    return fill(
-        ResultDetailOut,
-        found,
-        evaluator=found.evaluator.name,
-        call=call,
-        candidate=candidate,
-        is_history_cut=is_cut,
-    )
+    name = found.evaluator.name
+    return ResultDetailOut.of(found, evaluator=name, call=call, candidate=candidate, is_history_cut=is_cut)
 
 
 @router.get("/datasets/{dataset}/configs/{config}/trend", response=TrendOut)
@@ -289,7 +258,7 @@ def read_trend(
     trend = trends.trend(found, by=by, zone=trends.zone_named(zone), until=until)
     evaluators = {
         evaluator.name: [
-            fill(PeriodOut, rollup, since=start, until=end)
+            PeriodOut.of(rollup, since=start, until=end)
             for (start, end), rollup in zip(trend.periods, rollups, strict=True)
         ]
         for evaluator, rollups in trend.evaluators.items()

@@ -1,7 +1,6 @@
 """Endpoints that store, search and read sessions, with their messages and feedback."""
 
 import time
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any
 from urllib.parse import urlencode
@@ -14,7 +13,7 @@ from django.urls.converters import StringConverter
 from pydantic import Field
 
 from autopop import filters, limits, replay_marks
-from autopop.api.base import Body, Listing, PageQuery, Pagination, Request, Router, fill, find, key_scope
+from autopop.api.base import Body, Listing, Out, PageQuery, Pagination, Request, Router, find, key_scope
 from autopop.api.sources import find_source
 from autopop.db import paging
 from autopop.models import KeyScope, Message, MessageRole, Mode, Session
@@ -62,15 +61,13 @@ class MessageBatch(Body):
     messages: list[ChatMessage] = Field(fail_fast=True, description="Only the messages to append.")
 
 
-@dataclass
-class StoredOut:
+class StoredOut(Out):
     sessions_created: int
     sessions_updated: int
     messages_added: int
 
 
-@dataclass
-class SessionOut:
+class SessionOut(Out):
     id: str
     user: str
     tags: list[str]
@@ -81,8 +78,7 @@ class SessionOut:
     turn_count: int
 
 
-@dataclass
-class MessageOut:
+class MessageOut(Out):
     role: MessageRole
     content: str
     tool_calls: list[ToolCall]
@@ -103,14 +99,12 @@ class MessageOut:
     trace_id: UUID | None
 
 
-@dataclass
 class TranscriptOut(SessionOut):
     messages: list[MessageOut]
     feedback: list[Feedback]
 
 
-@dataclass
-class StepsOut:
+class StepsOut(Out):
     steps: Annotated[
         list[Any],
         Field(description="Each has a name, kind, depth, model, tokens, error, inputs and outputs."),
@@ -118,14 +112,14 @@ class StepsOut:
 
 
 def _show_message(message: Message) -> MessageOut:
-    return fill(MessageOut, message, id=message.external_id or None, tool_calls=message.tool_calls or [])
+    return MessageOut.of(message, id=message.external_id or None, tool_calls=message.tool_calls or [])
 
 
 def _store(request: Request, source: str, updates: list[SessionUpdate], *, append: bool = False) -> StoredOut:
     if mark := replay_marks.mark_in(request.headers):
         for update in updates:
             update.id = replay_marks.marked(update.id, mark)
-    return fill(StoredOut, store(source_id=find_source(request, source).pk, updates=updates, append=append))
+    return StoredOut.of(store(source_id=find_source(request, source).pk, updates=updates, append=append))
 
 
 def _fullness(session: Any) -> float:
@@ -170,7 +164,7 @@ def list_sessions(
     query = urlencode(conditions, doseq=True)
     page = _search(sized, query, mode, pagination) if query else pagination.page(sized, ORDER, _fullness)
     shown = Session.objects.defer("feedback").filter(pk__among=[session["id"] for session in page.items])
-    items = [fill(SessionOut, each, id=each.external_id) for each in shown.order_by(*ORDER)]
+    items = [SessionOut.of(each, id=each.external_id) for each in shown.order_by(*ORDER)]
     return Listing(items, page.next)
 
 
@@ -221,4 +215,4 @@ def read_session_whose_id_ends_in_messages(request: Request, source: str, sessio
 def read_session(request: Request, source: str, session: str) -> TranscriptOut:
     found = find(find_source(request, source).sessions.all(), "session", external_id=session)
     messages = [_show_message(message) for message in found.transcript()]
-    return fill(TranscriptOut, found, id=found.external_id, messages=messages)
+    return TranscriptOut.of(found, id=found.external_id, messages=messages)

@@ -1,6 +1,5 @@
 """Endpoints for sources and their usage."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated
 
@@ -10,7 +9,7 @@ from ninja import Query
 from pydantic import BaseModel, Field
 
 from autopop.analysis import usage
-from autopop.api.base import OPTIONAL, Body, Listing, Name, PageQuery, Request, Router, fill, find, key_scope
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Out, PageQuery, Request, Router, find, key_scope
 from autopop.maintenance import deletion
 from autopop.models import KeyScope, Source
 from autopop.teams import edits
@@ -31,8 +30,7 @@ class NewSource(SourceChange):
     name: Name
 
 
-@dataclass
-class SourceOut:
+class SourceOut(Out):
     id: int
     name: str
     retention_days: int | None
@@ -49,8 +47,7 @@ class UsageQuery(BaseModel):
     zone: str = Field("UTC", description="The time zone of days and weeks.")
 
 
-@dataclass(frozen=True)
-class UsageOut(usage.UsageSummary):
+class UsageOut(usage.UsageSummary, Out, frozen=True):
     currency: str
     next: Annotated[None, Field(description="Always null, because the groups come in one answer.")]
 
@@ -60,38 +57,34 @@ def find_source(request: Request, name: str) -> Source:
     return find(request.auth.sources.all(), "source", name=name, hint=hint)
 
 
-def _show(source: Source) -> SourceOut:
-    return fill(SourceOut, source)
-
-
 @router.get("/sources", response=Listing[SourceOut])
 def list_sources(request: Request, pagination: PageQuery) -> Listing[SourceOut]:
-    return pagination.listing(request.auth.sources.all(), _show)
+    return pagination.listing(request.auth.sources.all(), SourceOut.of)
 
 
 @router.post("/sources", response={201: SourceOut})
 @key_scope(KeyScope.INGEST)
 def create_source(request: Request, body: NewSource) -> SourceOut:
     """A source is one chatbot or app that sends traffic."""
-    return _show(sources.save_source(body.apply_to(Source(team=request.auth))))
+    return SourceOut.of(sources.save_source(body.apply_to(Source(team=request.auth))))
 
 
 @router.get("/sources/{source}", response=SourceOut)
 def read_source(request: Request, source: str) -> SourceOut:
-    return _show(find_source(request, source))
+    return SourceOut.of(find_source(request, source))
 
 
 @router.get("/sources/{source}/usage", response=UsageOut)
 def read_usage(request: Request, source: str, query: Query[UsageQuery]) -> UsageOut:
     """Turns, tokens, cost and latency. Days and weeks come oldest first, and other groups costliest first."""
     summary = usage.query(find_source(request, source), **dict(query), limit=MOST_USAGE_GROUPS).answer()
-    return fill(UsageOut, summary, currency=settings.CURRENCY, next=None)
+    return UsageOut.of(summary, currency=settings.CURRENCY, next=None)
 
 
 @router.patch("/sources/{source}", response=SourceOut)
 @transaction.atomic
 def update_source(request: Request, source: str, body: SourceChange) -> SourceOut:
-    return _show(sources.save_source(body.apply_to(edits.locked(find_source(request, source)))))
+    return SourceOut.of(sources.save_source(body.apply_to(edits.locked(find_source(request, source)))))
 
 
 @router.delete("/sources/{source}", response={204: None})

@@ -1,6 +1,5 @@
 """Endpoints about the team as a whole: its overview and its audit log."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -8,7 +7,7 @@ from ninja import Query
 from pydantic import Field
 
 from autopop.analysis import trends
-from autopop.api.base import Listing, Pagination, Request, Router, fill, key_scope
+from autopop.api.base import Listing, Out, Pagination, Request, Router, key_scope
 from autopop.models import ActorKind, KeyScope
 from autopop.monitoring import checklist
 from autopop.monitoring.activity import EvaluatorScores, Period, activity
@@ -19,8 +18,7 @@ router = Router("Overview", flag=None)
 audit_router = Router("Audit log", flag=None)
 
 
-@dataclass
-class PassRateOut:
+class PassRateOut(Out):
     dataset: str
     config: str
     evaluator: str
@@ -31,8 +29,7 @@ class PassRateOut:
     series: list[float | None]
 
 
-@dataclass
-class MeanOut:
+class MeanOut(Out):
     dataset: str
     config: str
     evaluator: str
@@ -43,8 +40,7 @@ class MeanOut:
     series: list[float | None]
 
 
-@dataclass
-class OverviewOut:
+class OverviewOut(Out):
     starts: list[datetime]
     series: dict[str, list[int]]
     totals: dict[str, int]
@@ -62,8 +58,7 @@ class AuditQuery(Pagination):
     actor: str = Field("", description="Part of the actor's name.")
 
 
-@dataclass
-class AuditEntryOut:
+class AuditEntryOut(Out):
     id: int
     created_at: datetime
     actor_kind: ActorKind
@@ -81,12 +76,12 @@ def _names(scores: EvaluatorScores) -> dict[str, str]:
 
 def _show_pass_rate(scores: EvaluatorScores) -> PassRateOut:
     previous, series = scores.before.pass_rate, [step.pass_rate for step in scores.steps]
-    return fill(PassRateOut, scores.total, **_names(scores), previous_pass_rate=previous, series=series)
+    return PassRateOut.of(scores.total, **_names(scores), previous_pass_rate=previous, series=series)
 
 
 def _show_mean(scores: EvaluatorScores) -> MeanOut:
     means = {"previous_mean": scores.before.mean, "series": [step.mean for step in scores.steps]}
-    return fill(MeanOut, scores.total, **_names(scores), **means, lower_is_better=scores.use.lower_is_better)
+    return MeanOut.of(scores.total, **_names(scores), **means, lower_is_better=scores.use.lower_is_better)
 
 
 @router.get("/overview", response=OverviewOut)
@@ -113,4 +108,4 @@ def list_audit_entries(request: Request, query: Query[AuditQuery]) -> Listing[Au
     found = audit.entries(
         request.auth, **query.model_dump(exclude=set(Pagination.model_fields), exclude_none=True)
     )
-    return query.listing(found, lambda entry: fill(AuditEntryOut, entry), order=("-id",))
+    return query.listing(found, AuditEntryOut.of, order=("-id",))

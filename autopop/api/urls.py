@@ -13,25 +13,7 @@ from ninja.openapi.schema import REF_TEMPLATE, OpenAPISchema, get_schema
 from ninja.schema import NinjaGenerateJsonSchema
 from pydantic import TypeAdapter
 
-from autopop.api import (
-    alerts,
-    analysis,
-    backfills,
-    configs,
-    datasets,
-    erasure,
-    errors,
-    evaluators,
-    files,
-    providers,
-    reviews,
-    rows,
-    rules,
-    runs,
-    sessions,
-    sources,
-    team,
-)
+from autopop.api import errors
 from autopop.api.base import RESPONSES, Parser
 
 
@@ -76,32 +58,32 @@ api = Api(
 )
 # The API reference lists its sections in this order.
 ROUTERS = [
-    sources.router,
-    sessions.router,
-    datasets.router,
-    rows.router,
-    rules.router,
-    backfills.router,
-    backfills.rules_router,
-    files.router,
-    files.datasets_router,
-    providers.router,
-    evaluators.router,
-    configs.router,
-    runs.router,
-    analysis.router,
-    reviews.router,
-    files.exports_router,
-    erasure.router,
-    erasure.rows_router,
-    alerts.router,
-    team.audit_router,
-    alerts.channels_router,
-    alerts.monitors_router,
-    team.router,
+    "sources.router",
+    "sessions.router",
+    "datasets.router",
+    "rows.router",
+    "rules.router",
+    "backfills.router",
+    "backfills.rules_router",
+    "files.router",
+    "files.datasets_router",
+    "providers.router",
+    "evaluators.router",
+    "configs.router",
+    "runs.router",
+    "analysis.router",
+    "reviews.router",
+    "files.exports_router",
+    "erasure.router",
+    "erasure.rows_router",
+    "alerts.router",
+    "team.audit_router",
+    "alerts.channels_router",
+    "alerts.monitors_router",
+    "team.router",
 ]
 for router in ROUTERS:
-    api.add_router("", router)
+    api.add_router("", f"autopop.api.{router}")
 
 
 @csrf_exempt
