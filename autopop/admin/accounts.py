@@ -1,4 +1,4 @@
-"""Accounts, groups and invitations. Every change to an account or group is audited."""
+"""Accounts and groups. Every change to one is audited."""
 
 from typing import Any
 
@@ -13,17 +13,9 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.template.loader import render_to_string
 
-from autopop.admin.base import ReadOnlyAdmin, site
-from autopop.models import ApiKey, FirstAdmin, Invitation, Role
+from autopop.admin.base import site
+from autopop.models import ApiKey, Role
 from autopop.teams import account_changes, audit, keys, members, usernames
-
-site.register(FirstAdmin, ReadOnlyAdmin)
-
-
-@admin.register(Invitation, site=site)
-class InvitationAdmin(ReadOnlyAdmin):
-    hidden_fields = ("digest",)
-    list_display = ["id", "team", "email", "role", "invited_by", "expires_at"]
 
 
 class UserChangeForm(auth_forms.UserChangeForm[User]):
@@ -38,7 +30,7 @@ class PasswordForm(auth_forms.AdminPasswordChangeForm):  # type: ignore[type-arg
     @transaction.atomic
     def save(self, commit: bool = True) -> Any:
         user: Any = super().save(commit)
-        account_changes.password_set(user)
+        audit.record(None, "account.password_set", user, after={"has_password": user.has_usable_password()})
         return user
 
 

@@ -19,9 +19,18 @@ from django.shortcuts import redirect
 from django.urls import reverse
 
 from autopop.form_parts.base import EditForm
+from autopop.models import ApiKey, Channel, Invitation, Provider, TeamSalt
 from autopop.teams.flags import FeatureOff
 
 OLDER_THAN = "id__lt"
+# No page of the admin shows these.
+SECRET_FIELDS: dict[type[models.Model], list[str]] = {
+    ApiKey: ["digest"],
+    Invitation: ["digest"],
+    Channel: ["encrypted_url", "encrypted_secret"],
+    Provider: ["encrypted_key"],
+    TeamSalt: ["secret"],
+}
 
 
 class KeysetList(ChangeList):
@@ -54,7 +63,6 @@ class BaseAdmin(admin.ModelAdmin[Any]):
     list_per_page = 50
 
     fixed_fields: ClassVar[tuple[str, ...]] = ()  # These can be set when adding, and never changed.
-    hidden_fields: ClassVar[tuple[str, ...]] = ()
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
         return KeysetList
@@ -69,7 +77,8 @@ class BaseAdmin(admin.ModelAdmin[Any]):
         chosen = list(self.fields or [])
         if obj and not self.has_change_permission(request, obj):
             chosen = [name for name in chosen if name not in self.form.declared_fields]
-        rest = [field.name for field in self.opts.fields if field.name not in [*chosen, *self.hidden_fields]]
+        left_out = [*chosen, *SECRET_FIELDS.get(self.model, [])]
+        rest = [field.name for field in self.opts.fields if field.name not in left_out]
         return chosen + rest if obj else chosen
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:

@@ -15,7 +15,6 @@ from autopop.evaluation.evaluators import delete_evaluator, save_evaluator, warn
 from autopop.evaluation.providers import delete_provider, save_provider
 from autopop.evaluators import KINDS
 from autopop.maintenance import deletion
-from autopop.maintenance.deletion import delete_dataset, delete_source
 from autopop.models import Dataset, EvaluationConfig, Evaluator, Provider, Rule, Source
 from autopop.rules import editing
 from autopop.traffic.sources import save_source
@@ -46,7 +45,7 @@ class SourceAdmin(EditableAdmin):
     autocomplete_fields = ["team"]
     list_display = ["name", "team", "session_count", "message_count", "last_received_at"]
     deletion_note = "its conversations and rules go with it. Rows that came from it stay."
-    delete = staticmethod(delete_source)
+    delete = staticmethod(deletion.delete_source)
 
 
 class DatasetAdminForm(AdminForm):
@@ -62,7 +61,7 @@ class DatasetAdmin(EditableAdmin):
     autocomplete_fields = ["team"]
     list_display = ["name", "team", "mode", "row_count", "created_at"]
     deletion_note = "its rows, rules, configs, runs and results go with it."
-    delete = staticmethod(delete_dataset)
+    delete = staticmethod(deletion.delete_dataset)
 
 
 class RuleAdminForm(AdminForm):
@@ -181,7 +180,6 @@ class ProviderAdmin(EditableAdmin):
     form = ProviderAdminForm
     fields = ["team", "name", "kind", "base_url", "api_key", "prices"]
     fixed_fields = ("team",)
-    hidden_fields = ("encrypted_key",)
     autocomplete_fields = ["team"]
     list_display = ["name", "team", "kind", "base_url"]
     deletion_note = "its key and prices go with it."

@@ -56,6 +56,8 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.Span: ["source", "trace_id"],
     models.Text: ["source", "digest"],
     models.SourceDiagnostic: ["source", "kind", "text", "count", "last_seen_at"],
+    models.Invitation: ["team", "email", "role", "invited_by", "expires_at"],
+    models.TeamSalt: ["team"],
     models.Purge: ["model"],
     models.Tombstone: ["team", "erased_at"],
     models.SourceName: ["team", "name", "source_pk"],
@@ -69,6 +71,8 @@ COLUMNS: dict[type[Model], list[str]] = {
 
 for model, columns in COLUMNS.items():
     site.register(model, ReadOnlyAdmin, list_display=["id", *columns])
+site.register(models.FirstAdmin, ReadOnlyAdmin)
+site.register(models.Channel, ReadOnlyAdmin, list_display=["name", "team", "type", "host"])
 
 
 @admin.register(models.EvaluationRun, site=site)
@@ -87,18 +91,6 @@ class RunAdmin(ReadOnlyAdmin):
             + (f"mean {figure(each.mean)}" if each.pass_rate is None else f"{percent(each.pass_rate)} pass")
             for each in run.evaluators.all()
         )
-
-
-@admin.register(models.Channel, site=site)
-class ChannelAdmin(ReadOnlyAdmin):
-    list_display = ["name", "team", "type", "host"]
-    hidden_fields = ("encrypted_url", "encrypted_secret")
-
-
-@admin.register(models.TeamSalt, site=site)
-class TeamSaltAdmin(ReadOnlyAdmin):
-    list_display = ["id", "team"]
-    hidden_fields = ("secret",)
 
 
 @admin.register(models.Session, site=site)

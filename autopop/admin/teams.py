@@ -46,7 +46,6 @@ class MembershipAdmin(ReadOnlyAdmin):
 @admin.register(ApiKey, site=site)
 class ApiKeyAdmin(BaseAdmin):
     fields = ["name"]
-    hidden_fields = ("digest",)
     list_display = ["name", "prefix", "scope", "team", "created_at", "last_used_at", "revoked_at"]
     search_fields = ["name", "prefix", "team__name"]
 

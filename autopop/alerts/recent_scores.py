@@ -33,7 +33,7 @@ class RecentScores(NamedTuple):
         """The parameters of a row search that lists the rows from this slice on."""
         second = int(self.series.times[start])
         search = {"since": f"{datetime.fromtimestamp(second, UTC):%Y-%m-%dT%H:%M:%S}"}
-        # The rows of one upload normalised a time, so only their ids tell where a window starts.
+        # The rows of one upload share a time, so only their ids tell where a window starts.
         if start and self.series.times[start - 1] >= second and (first := min(self.row_ids[start:])):
             search["from_row"] = str(first)
         return search

@@ -217,11 +217,8 @@ def _has_scores_since(recent: RecentScores, moment: datetime) -> bool:
 def _check_baseline(monitor: ScoreMonitor, recent: RecentScores, now: datetime) -> None:
     series, seconds = recent.series, now.timestamp()
     if monitor.drop_started_at and monitor.baseline is not None and _open_alerts(monitor).exists():
-        monitor.last_low_at, since, baseline = (
-            now,
-            monitor.drop_started_at.timestamp(),
-            recent.normalise(monitor.baseline),
-        )
+        monitor.last_low_at = now
+        since, baseline = monitor.drop_started_at.timestamp(), recent.normalise(monitor.baseline)
         if now - monitor.drop_started_at > HORIZON:
             reason = f"After {HORIZON.days} days, the newer scores are the baseline."
             incidents.close(_open_alerts(monitor), f"{reason} {_describe_current(monitor, recent)}.")

@@ -12,6 +12,7 @@ from django.db.models import F, Q
 
 from autopop.alerts import incidents
 from autopop.db import clock
+from autopop.db.counters import hour_of
 from autopop.models import Alert, AlertKind, Source, TrafficBaseline
 
 HOUR = timedelta(hours=1)
@@ -55,12 +56,12 @@ def sweep() -> None:
     )
     quiet = TrafficBaseline.objects.filter(
         source__last_received_at__range=(retired_at, now - MIN_MISSED_HOURS * HOUR),
-        checked_hour__lt=_hour(now),
+        checked_hour__lt=hour_of(now),
     )
     for baseline in quiet.filter(hours__len__gte=MIN_BUSY_HOURS):
-        if is_unusual(baseline.hours, now=_hour(now)):
+        if is_unusual(baseline.hours, now=hour_of(now)):
             _open(baseline)
-    quiet.update(checked_hour=_hour(now))
+    quiet.update(checked_hour=hour_of(now))
 
 
 def _record_busy_hours() -> None:
@@ -69,7 +70,7 @@ def _record_busy_hours() -> None:
     baselines = []
     for pk, received_at, hours in sources.values_list("pk", "last_received_at", "traffic_baseline__hours"):
         assert received_at is not None
-        hour = _hour(received_at)
+        hour = hour_of(received_at)
         kept = [each for each in hours or [] if each > hour - WEEKS_KEPT * WEEK_HOURS]
         last_hour = datetime.fromtimestamp(hour * HOUR.seconds, UTC)
         baselines.append(TrafficBaseline(source_id=pk, hours=[*kept, hour], last_hour=last_hour))
@@ -82,7 +83,7 @@ def _record_busy_hours() -> None:
 def _open(baseline: TrafficBaseline) -> None:
     # A locked source is receiving traffic at this moment, so it is skipped.
     source = Source.objects.locked(skip_locked=True).filter(pk=baseline.source_id).first()
-    if source and source.last_received_at and _hour(source.last_received_at) == baseline.hours[-1]:
+    if source and source.last_received_at and hour_of(source.last_received_at) == baseline.hours[-1]:
         incidents.open_alert(
             team_id=source.team_id,
             kind=AlertKind.SOURCE_SILENT,
@@ -91,7 +92,3 @@ def _open(baseline: TrafficBaseline) -> None:
             "though it is usually busy at these hours.",
             source=source,
         )
-
-
-def _hour(moment: datetime) -> int:
-    return int(moment.timestamp() // HOUR.seconds)

@@ -172,19 +172,12 @@ def compute(
         """
         interval = group.interval if has_verdicts else group.mean_interval
         best = max(sign * end for end in interval) if interval else math.inf
-        return (
-            not group.scored,
-            group.is_small,
-            best,
-            sign * (group.mean or 0),
-            -group.scored,
-            group.value or "",
-        )
+        mean = sign * (group.mean or 0)
+        return not group.scored, group.is_small, best, mean, -group.scored, group.value or ""
 
     named = [group for group in groups if group.value is not None]
-    shown = heapq.nsmallest(MAX_GROUPS, named, key=worst_first) + [
-        each for each in groups if each.value is None
-    ]
+    unnamed = [group for group in groups if group.value is None]
+    shown = heapq.nsmallest(MAX_GROUPS, named, key=worst_first) + unnamed
     return Breakdown(sorted(shown, key=worst_first), len(groups) - len(shown), lower_is_better=sign < 0)
 
 

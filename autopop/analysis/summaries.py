@@ -77,14 +77,9 @@ def summaries(configs: Sequence[EvaluationConfig]) -> dict[int, Summary]:
 
     def totals(use: ConfigEvaluator) -> EvaluatorTotals:
         by_digest = sums[use.config_id, use.evaluator_id]
-        present = _sum_of([by_digest.get(use.settings_digest, [])])
-        return EvaluatorTotals(
-            use.evaluator,
-            _sum_of(by_digest.values()),
-            present,
-            unscored(use.config_id, {use.evaluator_id}),
-            use,
-        )
+        counts, present = _sum_of(by_digest.values()), _sum_of([by_digest.get(use.settings_digest, [])])
+        lacking = unscored(use.config_id, {use.evaluator_id})
+        return EvaluatorTotals(use.evaluator, counts, present, lacking, use)
 
     return {
         config.pk: Summary(

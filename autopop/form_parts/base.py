@@ -6,7 +6,7 @@ API and the admin call too. That function raises ValidationError, and the form s
 
 import json
 from copy import copy
-from typing import Any, TypeVar
+from typing import Any
 
 from django import forms
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
@@ -18,9 +18,8 @@ from django.http import Http404, QueryDict
 
 from autopop.errors import OverLimit
 from autopop.form_parts.fields import NameField
+from autopop.models.base import M
 from autopop.teams import audit, edits
-
-M = TypeVar("M", bound=Model)
 
 
 class SavingForm(forms.BaseForm):

@@ -118,11 +118,8 @@ class ConditionLine:
     @property
     def input_type(self) -> str:
         wanted = self.choice.input
-        return (
-            wanted
-            if wanted in _INPUT_FORMATS and re.fullmatch(_INPUT_FORMATS[wanted], self.value)
-            else "text"
-        )
+        fits = wanted in _INPUT_FORMATS and re.fullmatch(_INPUT_FORMATS[wanted], self.value)
+        return wanted if fits else "text"
 
     @property
     def items(self) -> list[str]:

@@ -44,20 +44,16 @@ class ProviderForm(NamedForm[Provider]):
             lines = dict(enumerate([*stored, *[blank] * SPARE_PRICES]))
         else:
             lines = dict.fromkeys(line_numbers(data, "price", "model"), blank)
-        self.price_lines = [self._price_line(number, *line) for number, line in lines.items()]
+        self.price_lines = [self._price_line(number, line) for number, line in lines.items()]
 
-    def _price_line(
-        self, number: int, model: Any, input_price: Any, output_price: Any
-    ) -> list[forms.BoundField]:
+    def _price_line(self, number: int, initial: tuple[Any, Any, Any]) -> list[forms.BoundField]:
         fields = {
-            f"price.{number}.model": forms.CharField(label="Model", required=False, initial=model),
-            f"price.{number}.input": forms.FloatField(
-                label="Input", required=False, min_value=0, initial=input_price
-            ),
-            f"price.{number}.output": forms.FloatField(
-                label="Output", required=False, min_value=0, initial=output_price
-            ),
+            f"price.{number}.model": forms.CharField(label="Model"),
+            f"price.{number}.input": forms.FloatField(label="Input", min_value=0),
+            f"price.{number}.output": forms.FloatField(label="Output", min_value=0),
         }
+        for field, value in zip(fields.values(), initial, strict=True):
+            field.required, field.initial = False, value
         self.fields.update(fields)
         return [self[name] for name in fields]
 

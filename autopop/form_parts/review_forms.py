@@ -51,11 +51,8 @@ def own_review(
 
 
 def expected_in(cells: dict[str, Any]) -> str:
-    return (
-        ""
-        if cells.get(store.EXPECTED) is None
-        else normalize_newlines(jsontext.as_text(cells[store.EXPECTED]))
-    )
+    expected = cells.get(store.EXPECTED)
+    return "" if expected is None else normalize_newlines(jsontext.as_text(expected))
 
 
 class ReviewForm(SavingForm, forms.Form):
@@ -93,11 +90,9 @@ class ReviewForm(SavingForm, forms.Form):
         shown = seen = InputSource(given["version"], given["replay"], self.scope.mapping)
         own = self._own_review(shown)
         before = (Opinion(own.passed, own.score, own.label), own.note) if own else (Opinion(), "")
-        opinion, note = (
-            (Opinion(), "")
-            if given["withdraw"]
-            else (self._opinion(before[0]), normalize_newlines(given["note"]))
-        )
+        opinion, note = Opinion(), ""
+        if not given["withdraw"]:
+            opinion, note = self._opinion(before[0]), normalize_newlines(given["note"])
         # An unchanged verdict is not checked again, because the scale may have changed since it was given.
         if (opinion.is_given and opinion != before[0]) or (note and not opinion.is_given):
             opinion = self.scope.scale.checked(opinion)

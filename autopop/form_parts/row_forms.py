@@ -21,7 +21,7 @@ from autopop.datasets.imports.csv_files import read_pasted
 from autopop.datasets.records import Cells
 from autopop.datasets.search import OUTCOMES
 from autopop.form_parts.base import SavingForm
-from autopop.form_parts.fields import normalize_newlines
+from autopop.form_parts.fields import ExactTextField, normalize_newlines
 from autopop.maintenance import erasure
 from autopop.maintenance.columns import remove_column
 from autopop.models import Dataset, Evaluator, Row, RowOrigin, RowVersion
@@ -39,12 +39,9 @@ def _as_input(value: Any) -> tuple[str, bool]:
     return msgspec.json.format(jsontext.encode(value)).decode(), True
 
 
-class CellTextField(forms.CharField):
+class CellTextField(ExactTextField):
     def __init__(self, *, lines: int = 2, **options: Any) -> None:
         super().__init__(required=False, strip=False, widget=forms.Textarea({"rows": lines}), **options)
-
-    def to_python(self, value: Any) -> str:
-        return normalize_newlines(value or "")
 
 
 class CellInput(NamedTuple):
@@ -110,12 +107,11 @@ class RowForm(CellsForm):
     def changes(self) -> Cells:
         changes = {}
         for column, cell in self.cells.items():
+            typed = self.typed(cell)
             if column in self.stored:
-                is_touched = cell.text.name in self.data and self.typed(cell) != _as_input(
-                    self.stored[column]
-                )
+                is_touched = cell.text.name in self.data and typed != _as_input(self.stored[column])
             else:
-                is_touched = bool(self.typed(cell)[0])
+                is_touched = bool(typed[0])
             if is_touched:
                 changes[column] = self.value(cell)
         for cell in self.new_cells:
@@ -143,9 +139,8 @@ class RowForm(CellsForm):
             raise ValidationError("This row has been deleted since you opened it.") from None
         except rows.EditConflict as conflict:
             self.seen = conflict.version
-            raise ValidationError(
-                [self._describe_conflict(name, conflict.version) for name in conflict.columns]
-            ) from None
+            problems = [self._describe_conflict(name, conflict.version) for name in conflict.columns]
+            raise ValidationError(problems) from None
         return self.base.row
 
     def _describe_conflict(self, column: str, theirs: RowVersion) -> str:

@@ -68,12 +68,8 @@ class Alert(models.Model):
         return self.message
 
     def get_absolute_url(self) -> str:
-        about = (
-            self.rule
-            or self.provider
-            or self.source
-            or (self.config if self.config and not self.config.deleted_at else None)
-        )
+        config = self.config if self.config and not self.config.deleted_at else None
+        about = self.rule or self.provider or self.source or config
         page = "providers" if self.kind == AlertKind.BUDGET_SPENT else "alerts"
         return about.get_absolute_url() if about else reverse(page, args=[self.team.name])
 

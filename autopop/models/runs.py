@@ -188,10 +188,7 @@ class RunEvaluator(ResultCounts):
     @property
     def lower_is_better(self) -> bool:
         # Scores that only repeat the verdicts are 1 for a pass, whatever the evaluator measures.
-        if self.score_count and (self.score_count, self.score_sum) == (
-            self.passed + self.failed,
-            self.passed,
-        ):
+        if 0 < self.score_count == self.passed + self.failed and self.score_sum == self.passed:
             return False
         return self.version.evaluator.is_better_when_lower(self.version, self.column_mapping)
 

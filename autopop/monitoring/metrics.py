@@ -18,7 +18,6 @@ from autopop.db import clock, counters
 from autopop.models import Alert, Heartbeat, Message, Metric, PendingSession, Rule, RunJob, Session, Wakeup
 from autopop.models.base import as_tuple
 from autopop.server import heartbeats
-from autopop.server.heartbeats import CLUSTERS
 from autopop.teams import flags
 
 FAILURES = {
@@ -107,16 +106,14 @@ def rule_lag(now: datetime) -> float:
 def oldest_waiting(now: datetime) -> dict[str, float]:
     """By cluster, how long ago the oldest task that no worker has taken fell due."""
     due = dict(Wakeup.objects.values_list("cluster").annotate(Min("due_at")))
-    return {cluster: _seconds(due.get(cluster), now) for cluster in CLUSTERS}
+    return {cluster: _seconds(due.get(cluster), now) for cluster in heartbeats.CLUSTERS}
 
 
 def oldest_run(now: datetime) -> float:
     jobs = RunJob.objects.values_list("run__team", "run__trigger").annotate(since=Min("run__created_at"))
     flags_of = cache(flags.active)
-    for team, trigger, since in jobs.order_by("since"):
-        if flags.of_run(trigger) in flags_of(team):
-            return _seconds(since, now)
-    return 0
+    waiting = (at for team, trigger, at in jobs.order_by("since") if flags.of_run(trigger) in flags_of(team))
+    return _seconds(next(waiting, None), now)
 
 
 def _seconds(since: datetime | None, now: datetime) -> float:

@@ -176,16 +176,7 @@ def _reviews(scope: ReviewScope, row_ids: Collection[int]) -> dict[int, list[Sto
     """Each row's reviews, the oldest first."""
     found = Review.objects.of_rows(row_ids, evaluator_id=scope.version.evaluator_id)
     records = found.order_by("created_at", "pk").values_list(
-        "row",
-        "pk",
-        "origin",
-        "reviewer",
-        "passed",
-        "score",
-        "label",
-        "row_version",
-        "replay",
-        "column_mapping",
+        "row", "pk", "origin", "reviewer", *Opinion._fields, "row_version", "replay", "column_mapping"
     )
     scales = cache(lambda: [Scale.of(check_of(version)) for version in scope.evaluator.versions.all()])
     reviews = defaultdict(list)

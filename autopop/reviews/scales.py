@@ -54,9 +54,8 @@ class Scale:
         if isinstance(check, Number):
             return cls([PASSED, SCORE])
         if isinstance(check, LlmJudge) and check.output == "label":
-            return cls(
-                [LABEL, PASSED] if check.passing_labels else [LABEL], check.labels, check.passing_labels
-            )
+            aspects = [LABEL, PASSED] if check.passing_labels else [LABEL]
+            return cls(aspects, check.labels, check.passing_labels)
         if isinstance(check, LlmJudge) and check.output == "score":
             aspects = [SCORE] if check.threshold is None else [SCORE, PASSED]
             return cls(

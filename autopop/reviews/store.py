@@ -109,7 +109,7 @@ def delete_reviews(dataset_id: int, reviews: QuerySet[Review]) -> int:
 def write_expected(row: Row, *, text: str, base: RowVersion, seen: InputSource) -> InputSource:
     """Set the row's `expected` cell, and give the version that the reviewer can now be taken to have seen.
 
-    It raises ChangedMeanwhile if someone has changed that cell since `base`.
+    It raises EditConflict if someone has changed that cell since `base`.
     """
     Dataset.objects.lock(row.dataset_id)
     version_id = Row.objects.filter(pk=row.pk).values_list("version", flat=True)

@@ -48,10 +48,6 @@ def changed(user: User, before: audit.Values) -> None:
         invitations.revoke_all(Invitation.objects.filter(invited_by=user).exclude(team__in=own_teams))
 
 
-def password_set(user: User) -> None:
-    audit.record(None, "account.password_set", user, after={"has_password": user.has_usable_password()})
-
-
 def delete(user: User) -> None:
     """It may leave a team with no admin, because an operator must be able to shut anyone out."""
     _end_access(user)

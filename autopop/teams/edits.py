@@ -1,15 +1,14 @@
 """Saves settings under the right lock, so that two edits at once cannot undo each other."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from django.db import connection, transaction
 from django.db.models import Model
 
 from autopop.models import Channel, Dataset, EvaluationConfig, Provider, Rule, ScoreMonitor, Source, Team
+from autopop.models.base import M
 from autopop.teams import changes
-
-M = TypeVar("M", bound=Model)
 
 
 def locked(instance: M) -> M:

@@ -1,6 +1,5 @@
 """Single-use links into a team, which are the only way to sign up."""
 
-import hashlib
 import logging
 import secrets
 from datetime import timedelta
@@ -18,7 +17,7 @@ from django.urls import reverse
 
 from autopop.db import clock
 from autopop.models import AuditEntry, Invitation, Membership, Role, Team
-from autopop.teams import audit, usernames
+from autopop.teams import audit, keys, usernames
 
 LIFETIME = timedelta(days=7)
 
@@ -68,7 +67,7 @@ def invite(team: Team, *, by: User, role: str, email: str = "") -> str:
         invited_by=by,
         role=role,
         email=email,
-        digest=_digest(token),
+        digest=keys.digest_of(token),
         expires_at=clock.now() + LIFETIME,
     )
     invitation.clean_fields()
@@ -108,7 +107,7 @@ def revoke_all(chosen: QuerySet[Invitation]) -> int:
 
 
 def find(token: str) -> Invitation:
-    if invitation := still_open().select_related("team").filter(digest=_digest(token)).first():
+    if invitation := still_open().select_related("team").filter(digest=keys.digest_of(token)).first():
         return invitation
     raise PermissionDenied(
         "This invitation is used, revoked, expired or mistyped. Ask an admin of the team for a new one."
@@ -132,7 +131,7 @@ def check_may_accept(invitation: Invitation, user: User) -> None:
 @transaction.atomic
 def accept(token: str, user: User) -> Membership:
     """Add the user, who is saved first if new, or raise their role. If neither, the link stays unused."""
-    list(Team.objects.locked().filter(pk=find(token).team_id))
+    Team.objects.filter(pk=find(token).team_id).lock_all()
     invitation = find(token)  # It may have been used while we waited for the lock.
     team, role = invitation.team, Role(invitation.role)
     if user.pk:
@@ -158,7 +157,3 @@ def _sign_up(user: User) -> None:
         user.save()
     except IntegrityError:
         raise ValidationError({"username": usernames.TAKEN}) from None
-
-
-def _digest(token: str) -> str:
-    return hashlib.sha256(token.encode()).hexdigest()

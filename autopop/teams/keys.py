@@ -40,7 +40,7 @@ def create_key(*, team: Team, name: str, scope: str = KeyScope.FULL, form_token:
         )
     secret = f"ap_{secrets.token_urlsafe(32)}"
     key = ApiKey(
-        team=team, name=name, scope=scope, form_token=form_token, prefix=secret[:9], digest=_digest(secret)
+        team=team, name=name, scope=scope, form_token=form_token, prefix=secret[:9], digest=digest_of(secret)
     )
     key.clean_fields(exclude={"created_at"})
     _, key.created_by = audit.current_actor()
@@ -79,7 +79,7 @@ def authorize(secret: str, *, needs: KeyScope) -> ApiKey | None:
 
 
 def find_key(secret: str) -> ApiKey | None:
-    for row in prepared.first_read(_FIND_KEY, _digest(secret)):
+    for row in prepared.first_read(_FIND_KEY, digest_of(secret)):
         count = len(ApiKey._meta.concrete_fields)
         key = prepared.instance(ApiKey, row[:count])
         key.team = prepared.instance(Team, row[count:])
@@ -105,6 +105,6 @@ def _record_use(key: ApiKey) -> None:
         )
 
 
-def _digest(secret: str) -> str:
+def digest_of(secret: str) -> str:
     # The secret is long and random, so a quick hash is as safe as a slow one.
     return hashlib.sha256(secret.encode()).hexdigest()

@@ -35,18 +35,12 @@ class Adapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
     @transaction.atomic
     def _sign_up(self, request: HttpRequest, sociallogin: SocialLogin) -> None:
         token, from_provider = _invitation_token(sociallogin.state.get("next", "")), sociallogin.user
-        user = User(username=self._free_username(from_provider))
+        candidates = [from_provider.username, from_provider.email, "user"]
+        user = User(username=get_account_adapter().generate_unique_username(candidates))
         user.set_unusable_password()
         sociallogin.state["next"] = invitations.accept(token, user).team.get_absolute_url()
         sociallogin.user = user
         sociallogin.save(request, connect=True)
-
-    def _free_username(self, from_provider: User) -> str:
-        return str(
-            get_account_adapter().generate_unique_username(
-                [from_provider.username, from_provider.email, "user"]
-            )
-        )
 
     def get_connect_redirect_url(self, request: HttpRequest, socialaccount: object) -> str:
         return reverse("account")
