@@ -3,10 +3,12 @@
 Bad input raises Django's ValidationError. Pages show it beside its field, and the API answers 422 or 409.
 """
 
+from collections.abc import Mapping
+from typing import Any
+
 import pydantic
 from django.core.exceptions import ValidationError
 from django.db import InterfaceError, OperationalError
-from pydantic_core import ErrorDetails
 
 
 class OverLimit(Exception):
@@ -39,7 +41,7 @@ def is_outage(error: BaseException) -> bool:
     return is_lost and not state.startswith(("54", "57014"))
 
 
-def pydantic_message(problem: ErrorDetails) -> str:
+def pydantic_message(problem: Mapping[str, Any]) -> str:
     """Returns a validator's own message where there is one, without the prefix that pydantic adds."""
     return str(problem.get("ctx", {}).get("error") if problem["type"] == "value_error" else problem["msg"])
 
