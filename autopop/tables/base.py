@@ -16,6 +16,7 @@ A list that grows without bound may offer only the sorts that an index serves.
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cached_property
+from inspect import signature
 from typing import Any, NamedTuple
 
 import django_tables2 as tables
@@ -26,8 +27,11 @@ from django.http import HttpRequest
 from django.template import NodeList
 from django.template.loader import get_template
 from django.template.loader_tags import BlockNode
-from django.utils.html import format_html
+from django.utils.html import conditional_escape, format_html
+from django.utils.safestring import mark_safe
+from django_tables2.columns import BoundColumn
 from django_tables2.data import TableListData
+from django_tables2.rows import BoundRow
 from django_tables2.utils import Accessor, OrderBy
 
 from autopop.db.paging import Page
@@ -132,6 +136,9 @@ class Table(tables.Table):  # type: ignore[misc]
     sort_parameter = "sort"
     css = ""
     panel_attrs: dict[str, object] = {}
+    # The library inspects each cell's field and render method, which slows a big page by a fifth. A table
+    # skips that if every column is a direct attribute of the record, with no choices and no `linkify`.
+    has_plain_columns = False
     anchor = ""  # Where on its page a click on a header leads, for a table that is far down.
 
     def __init__(
@@ -178,11 +185,23 @@ class Table(tables.Table):  # type: ignore[misc]
                 bound.column, f"?{query.urlencode()}{self.anchor}", direction if bound.is_ordered else "none"
             )
 
-    def body(self) -> Iterator[tuple[str, list[tuple[str, object]]]]:
-        """Each row's attributes, with the attributes and content of its cells."""
-        columns = [(bound.name, bound.column.cell_attrs) for bound in self.columns]
+    def body(self) -> Iterator[tuple[str, str]]:
+        """Each row's attributes and cells, as HTML. A template's loop over the cells would be slower."""
+        columns = [(bound.column.cell_attrs, self._cell_renderer(bound)) for bound in self.columns]
         for row in self.rows:
-            yield self.attrs_of(row.record), [(attrs, row.get_cell(name)) for name, attrs in columns]
+            cells = (f"<td{attrs}>{conditional_escape(render(row))}</td>" for attrs, render in columns)
+            yield self.attrs_of(row.record), mark_safe(" ".join(cells))
+
+    def _cell_renderer(self, bound: BoundColumn) -> Callable[[BoundRow], Any]:
+        if not self.has_plain_columns:
+            return lambda row: row.get_cell(bound.name)
+        wanted = list(signature(bound.render).parameters)
+
+        def render(row: BoundRow) -> Any:
+            given = {"value": getattr(row.record, bound.accessor), "record": row.record, "table": self}
+            return bound.render(*(given[name] for name in wanted))
+
+        return render
 
     def attrs_of(self, record: Any) -> str:
         """An id lets a row keep its element, and so its focus, when a refresh moves it."""

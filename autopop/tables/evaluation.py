@@ -134,6 +134,7 @@ class ScoredCellsTable(Table):
     """
 
     css, anchor, panel_attrs = "stacks cases", "#results-heading", {"id": "results"}
+    has_plain_columns = True
 
     row_version_id = Column("Row", "key")
     answer = Column("Fresh answer", "case", label="Fresh", accessor="row_version_id")

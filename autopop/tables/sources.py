@@ -30,7 +30,7 @@ class SessionTable(Table):
     """`turns` has the matching turns of each session, in a search by turn."""
 
     record_name, default_sort, css = "session", "-started_at", "stacks sessions"
-    panel_attrs = {"id": "sessions"}
+    panel_attrs, has_plain_columns = {"id": "sessions"}, True
 
     external_id = Column("Session", "key")
     snippet = Column("First message", "fills")
