@@ -11,7 +11,7 @@ from pydantic import Field, StrictBool
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Out, PageQuery, Request, Router, find
 from autopop.datasets import manage
 from autopop.maintenance import deletion, masking
-from autopop.maintenance.columns import Column, columns_of, remove_column
+from autopop.maintenance.columns import ColumnUses, columns_of, remove_column
 from autopop.models import Dataset, Mode
 from autopop.teams import edits, flags
 from autopop.text import personal_data
@@ -59,12 +59,12 @@ class DatasetOut(Out):
 
 
 class ColumnsOut(Out):
-    columns: list[Column]
+    columns: list[ColumnUses]
 
 
 class RemovedOut(Out):
     changed: Annotated[int, Field(description="How many rows got a new version.")]
-    column: Annotated[Column, Field(description="The column as it was. Its `rules` no longer fill it.")]
+    column: Annotated[ColumnUses, Field(description="The column as it was. Its `rules` no longer fill it.")]
 
 
 def find_dataset(request: Request, name: str) -> Dataset:

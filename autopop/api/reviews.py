@@ -30,7 +30,7 @@ class ReviewedEvaluator(Body):
     config: str = Field("", description="Needed only where configs map the evaluator differently.")
 
 
-class NewReview(ReviewedEvaluator):
+class ReviewBody(ReviewedEvaluator):
     run: Annotated[Id, Field(description="Review the row as this run saw it.")] = OPTIONAL
     passed: StrictBool = OPTIONAL
     score: StrictFloat = OPTIONAL
@@ -39,7 +39,7 @@ class NewReview(ReviewedEvaluator):
     reviewer: str = Field("", max_length=200, description="Whose verdict it is. By default, the key's.")
 
 
-class RowReview(NewReview):
+class RowReview(ReviewBody):
     row: Id
 
 
@@ -139,7 +139,7 @@ def _prefixed_errors(prefix: str) -> Iterator[None]:
         raise ValidationError({prefix + name: each for name, each in error.message_dict.items()}) from None
 
 
-def _save(dataset: Dataset, given: Sequence[tuple[str, int, NewReview]]) -> list[int]:
+def _save(dataset: Dataset, given: Sequence[tuple[str, int, ReviewBody]]) -> list[int]:
     """Saves reviews, each given as (prefix for its errors' fields, row id, review). Returns their ids."""
     by_target: dict[Any, list[int]] = defaultdict(list)
     for position, (*_, each) in enumerate(given):
@@ -169,7 +169,7 @@ def _find_import(request: Request, dataset: str, pk: int) -> LabelImport:
 
 
 @router.post("/datasets/{dataset}/rows/{int:row}/reviews", response={201: ReviewOut})
-def create_review(request: Request, dataset: str, row: int, body: NewReview) -> ReviewOut:
+def create_review(request: Request, dataset: str, row: int, body: ReviewBody) -> ReviewOut:
     """It replaces the same reviewer's last verdict on the row, and changes no result."""
     found = find_dataset(request, dataset)
     (pk,) = _save(found, [("", find(found.current_rows(), "row", pk=row).pk, body)])

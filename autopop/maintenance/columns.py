@@ -25,16 +25,16 @@ class MappedInput:
 
 
 @dataclass
-class Column:
+class ColumnUses:
     name: str
     rules: list[str]  # The rules that fill the column.
     inputs: list[MappedInput]  # The inputs that read it.
     label_imports: list[str]  # The paths into it from which labels were imported as reviews.
 
 
-def columns_of(dataset: Dataset) -> dict[str, Column]:
+def columns_of(dataset: Dataset) -> dict[str, ColumnUses]:
     """Returns each column with its uses, by name."""
-    columns = {name: Column(name, [], [], []) for name in dataset.columns}
+    columns = {name: ColumnUses(name, [], [], []) for name in dataset.columns}
     in_replay = {name_in_replay(name, columns): column for name, column in columns.items()}
     for rule in dataset.rules.order_by("name"):
         for name in _mapping_of(rule).keys() & columns.keys():
@@ -80,6 +80,6 @@ def _mapping_of(rule: Rule) -> Mapping[str, str]:
     return rule.mapping or DEFAULT_MAPPING[rule.mode]
 
 
-def _read_by(path: str, columns: Mapping[str, Column]) -> list[Column]:
+def _read_by(path: str, columns: Mapping[str, ColumnUses]) -> list[ColumnUses]:
     names = {path} if path in columns else mapping.fields_read(path)
     return [columns[name] for name in names if name in columns]

@@ -49,7 +49,7 @@ class StoredReview(NamedTuple):
     seen: InputSource
 
 
-class StoredResult(NamedTuple):
+class ReviewableResult(NamedTuple):
     id: int
     status: str
     opinion: Opinion
@@ -62,7 +62,7 @@ class ReviewedRow(NamedTuple):
     reviews: list[StoredReview]  # each reviewer's newest review that still holds
     is_outdated: bool  # it was reviewed, but its inputs have changed
     # By evaluator version id, newest first: its newest result that still holds, and the matching reviews.
-    results: dict[int, tuple[StoredResult, list[StoredReview]]]
+    results: dict[int, tuple[ReviewableResult, list[StoredReview]]]
 
 
 def cells_of(version_ids: Collection[int], replay_id: int | None) -> dict[int, dict[str, Any]]:
@@ -188,7 +188,7 @@ def _reviews(scope: ReviewScope, row_ids: Collection[int]) -> dict[int, list[Sto
     return reviews
 
 
-def _results(scope: ReviewScope, row_ids: Collection[int]) -> dict[int, list[tuple[int, StoredResult]]]:
+def _results(scope: ReviewScope, row_ids: Collection[int]) -> dict[int, list[tuple[int, ReviewableResult]]]:
     """Each row's results with their evaluator versions' ids, the newest first."""
     parent = {"run_id": scope.run.pk} if scope.run else {"config_id": scope.config.pk}
     found = EvaluationResult.objects.of_rows(row_ids, evaluator_id=scope.version.evaluator_id, **parent)
@@ -202,7 +202,7 @@ def _results(scope: ReviewScope, row_ids: Collection[int]) -> dict[int, list[tup
     for row_id, run_id, pk, status, passed, score, label, version_id in records:
         if run_id in runs:
             evaluator_version, replay_id, read = runs[run_id]
-            result = StoredResult(
+            result = ReviewableResult(
                 pk, status, Opinion(passed, score, label), InputSource(version_id, replay_id, read)
             )
             results[row_id].append((evaluator_version, result))

@@ -94,7 +94,7 @@ class Column(tables.Column):  # type: ignore[misc]
         return self.show(value) if self.show else "" if value is None else value
 
 
-class Number(Column):
+class NumberColumn(Column):
     """A right-aligned column, of whole numbers unless `show` says otherwise. It sorts the largest first."""
 
     def __init__(self, header: str, css: str = "", **options: Any) -> None:

@@ -10,7 +10,7 @@ from django.utils.safestring import mark_safe
 
 from autopop.db.paging import Page
 from autopop.models import Import, Row, Rule
-from autopop.tables.base import Actions, Column, Number, Table, Time
+from autopop.tables.base import Actions, Column, NumberColumn, Table, Time
 from autopop.templatetags import cells, ui
 
 CELLS = "tables/datasets.html"
@@ -22,8 +22,8 @@ class DatasetTable(Table):
     name = Column("Name", "name", linkify=True, sort=True)
     mode = Column("Mode", "wide-only muted", sort=True)
     auto_evals = Column("Scoring", template="datasets/badge.html", sort=True)
-    rule_count = Number("Rules", "wide-only", sort=True)
-    row_count = Number("Rows", sort=True)
+    rule_count = NumberColumn("Rules", "wide-only", sort=True)
+    row_count = NumberColumn("Rows", sort=True)
 
 
 class CellColumn(Column):
@@ -115,11 +115,11 @@ class ImportTable(Table):
     file_name = Column("File", linkify=True, attrs={"a": {"dir": "auto"}})
     created_at = Time("Uploaded", template=f"{CELLS}#uploaded", sort="id")
     status = Column("Status")
-    imported = Number("Imported")
-    duplicates = Number("Already there")
-    restored = Number("Restored or updated")
-    left_out = Number("Left out")
-    error_count = Number("Bad lines")
+    imported = NumberColumn("Imported")
+    duplicates = NumberColumn("Already there")
+    restored = NumberColumn("Restored or updated")
+    left_out = NumberColumn("Left out")
+    error_count = NumberColumn("Bad lines")
 
     def render_status(self, value: str, record: Import) -> str:
         return ui.status(record.status, value)
@@ -131,14 +131,14 @@ class ImportTable(Table):
 class BadLineTable(Table):
     panel_attrs = {"tabindex": 0}
 
-    line = Number("Line", "import-line")
+    line = NumberColumn("Line", "import-line")
     message = Column("Problem", "text")
 
 
 class ConflictingLineTable(Table):
     record_name, panel_attrs = "line", {"tabindex": 0}
 
-    number = Number("Line", "import-line")
+    number = NumberColumn("Line", "import-line")
     row_id = Column("Row", template=f"{CELLS}#row")
     is_deleted = Column("Why", show=lambda is_deleted: "It was deleted" if is_deleted else "Its cells differ")
 
@@ -152,7 +152,7 @@ class RuleTable(Table):
     mode = Column("Mode", label="Mode")
     filter = Column("Filter", label="Filter", template=f"{CELLS}#filter")
     last_run_at = Time("Last run", label="Last run", template=f"{CELLS}#last_run", sort=True)
-    rows_added = Number("Rows added", label="Rows", sort=True)
+    rows_added = NumberColumn("Rows added", label="Rows", sort=True)
 
     def render_mode(self, record: Rule) -> str:
         return record.mode.capitalize()
@@ -164,13 +164,13 @@ class RuleActivityTable(Table):
 
     ended_at = Time("When", "key", sort="id")
     status = Column("Outcome", "fills", template=f"{CELLS}#outcome")
-    read = Number("Read")
-    matched = Number("Matched")
-    added = Number("Added")
-    refreshed = Number("Updated")
-    duplicates = Number("Duplicates")
-    skipped = Number("Skipped")
-    duration_ms = Number("Duration", show=lambda ms: f"{floatformat(ms, '0g')} ms")
+    read = NumberColumn("Read")
+    matched = NumberColumn("Matched")
+    added = NumberColumn("Added")
+    refreshed = NumberColumn("Updated")
+    duplicates = NumberColumn("Duplicates")
+    skipped = NumberColumn("Skipped")
+    duration_ms = NumberColumn("Duration", show=lambda ms: f"{floatformat(ms, '0g')} ms")
 
 
 class BackfillTable(Table):
@@ -180,9 +180,9 @@ class BackfillTable(Table):
     created_at = Time("Started", template=f"{CELLS}#started", sort="id")
     since = Column("Sessions", label="Sessions", template=f"{CELLS}#period")
     status = Column("Status", "corner", template=f"{CELLS}#progress")
-    read = Number("Read", label="Read", template=f"{CELLS}#read")
-    matched = Number("Matched", label="Matched")
-    added = Number("Added", label="Added")
-    duplicates = Number("Duplicates", label="Duplicates")
-    skipped = Number("Skipped", label="Skipped")
+    read = NumberColumn("Read", label="Read", template=f"{CELLS}#read")
+    matched = NumberColumn("Matched", label="Matched")
+    added = NumberColumn("Added", label="Added")
+    duplicates = NumberColumn("Duplicates", label="Duplicates")
+    skipped = NumberColumn("Skipped", label="Skipped")
     actions = Actions(f"{CELLS}#cancel")

@@ -23,7 +23,7 @@ from autopop.models import (
     Trigger,
 )
 from autopop.runs.jobs import waits_of
-from autopop.tables.base import Column, Number, Table, Time
+from autopop.tables.base import Column, NumberColumn, Table, Time
 from autopop.tables.datasets import cell_columns
 from autopop.templatetags import cells, ui
 
@@ -37,7 +37,7 @@ class EvaluatorTable(Table):
     name = Column("Name", "name", linkify=True, sort=True)
     kind = Column("Kind", accessor="version__kind", show=ui.kind_title)
     settings = Column("Settings", "wide-only", template=f"{CELLS}#settings")
-    version = Number("Version", accessor="version__number")
+    version = NumberColumn("Version", accessor="version__number")
 
 
 class ProviderTable(Table):
@@ -66,11 +66,11 @@ class RunTable(Table):
     config = Column("Config", "name wide-only", linkify=lambda record: _config_url(record.config))
     type = Column("Type", "wide-only")
     trigger = Column("Trigger", "wide-only")
-    row_count = Number("Rows", "wide-only")
-    rates = Number("Pass rates", template=f"{CELLS}#pass_rates")
-    errors = Number("Errors", "wide-only")
-    duration = Number("Duration", "wide-only")
-    cost = Number("Cost", "wide-only", show=ui.money)
+    row_count = NumberColumn("Rows", "wide-only")
+    rates = NumberColumn("Pass rates", template=f"{CELLS}#pass_rates")
+    errors = NumberColumn("Errors", "wide-only")
+    duration = NumberColumn("Duration", "wide-only")
+    cost = NumberColumn("Cost", "wide-only", show=ui.money)
     created_at = Time("Queued", "number wide-only")
     compare = Column("Compare", "key")
 
@@ -119,7 +119,7 @@ class RunFilter(django_filters.FilterSet):  # type: ignore[misc]
             self.filters.pop(name, None)
 
 
-class FreshAnswer(NamedTuple):
+class AnswerPreview(NamedTuple):
     """As much of a replay's answer as a list shows."""
 
     is_answered: bool
@@ -148,7 +148,7 @@ class ScoredCellsTable(Table):
         columns: list[str],
         row_ids: Mapping[int, int],
         cells: Mapping[int, Mapping[str, object]],
-        answers: Mapping[int, FreshAnswer],
+        answers: Mapping[int, AnswerPreview],
         last_columns: Mapping[str, Column] = {},
     ) -> None:
         first = cell_columns(columns)
@@ -253,13 +253,13 @@ class BreakdownTable(Table):
     record_name = "line"
 
     name = Column("", "group-name", template=f"{CELLS}#group")
-    figure = Number("Pass rate", template=f"{CELLS}#group_figure")
-    interval = Number("95% interval", "muted", template=f"{CELLS}#interval")
+    figure = NumberColumn("Pass rate", template=f"{CELLS}#group_figure")
+    interval = NumberColumn("95% interval", "muted", template=f"{CELLS}#interval")
     range = Column("", "wide-only range", template=f"{CELLS}#range")
-    scored = Number("Scored", accessor="group__scored")
-    failed = Number("Failed", "wide-only", accessor="group__failed")
-    error = Number("Errors", "wide-only", accessor="group__errors")
-    skipped = Number("Skipped", "wide-only", accessor="group__skipped")
+    scored = NumberColumn("Scored", accessor="group__scored")
+    failed = NumberColumn("Failed", "wide-only", accessor="group__failed")
+    error = NumberColumn("Errors", "wide-only", accessor="group__errors")
+    skipped = NumberColumn("Skipped", "wide-only", accessor="group__skipped")
 
     def __init__(self, groups: list[Any], *, title: str, has_verdicts: bool) -> None:
         super().__init__(groups, exclude=() if has_verdicts else ["range"])
@@ -279,11 +279,11 @@ class RecentScoreTable(Table):
     record_name = "scores"
 
     evaluator = Column("Evaluator", "fills", template=f"{CELLS}#recent_evaluator")
-    scored = Number("Scored", "wide-only", accessor="total__scored")
-    rate = Number("Pass rate", accessor="total__pass_rate", show=ui.percent)
-    rate_change = Number("", template=f"{CELLS}#rate_change")
-    mean = Number("Mean score", accessor="total__mean", show=ui.figure)
-    mean_change = Number("", template=f"{CELLS}#mean_change")
+    scored = NumberColumn("Scored", "wide-only", accessor="total__scored")
+    rate = NumberColumn("Pass rate", accessor="total__pass_rate", show=ui.percent)
+    rate_change = NumberColumn("", template=f"{CELLS}#rate_change")
+    mean = NumberColumn("Mean score", accessor="total__mean", show=ui.figure)
+    mean_change = NumberColumn("", template=f"{CELLS}#mean_change")
 
     def __init__(self, scores: list[Any], *, kind: str, period: str) -> None:
         super().__init__(

@@ -10,7 +10,7 @@ from django.utils.html import format_html, format_html_join
 
 from autopop.db.paging import Page
 from autopop.models import Session
-from autopop.tables.base import Column, Number, Table, Time
+from autopop.tables.base import Column, NumberColumn, Table, Time
 from autopop.templatetags import cells
 
 CELLS = "tables/sources.html"
@@ -21,8 +21,8 @@ class SourceTable(Table):
     record_name, default_sort = "source", "name"
 
     name = Column("Name", "name", linkify=True, sort=True)
-    session_count = Number("Sessions", sort=True)
-    message_count = Number("Messages", "wide-only", sort=True)
+    session_count = NumberColumn("Sessions", sort=True)
+    message_count = NumberColumn("Messages", "wide-only", sort=True)
     last_received_at = Time("Last received", "number muted", sort=True)
 
 
@@ -36,7 +36,7 @@ class SessionTable(Table):
     snippet = Column("First message", "fills")
     id = Column("Matching turns", "key", label="Turns")
     tags = Column("Tags", "key")
-    message_count = Number("Messages", "wide-only")
+    message_count = NumberColumn("Messages", "wide-only")
     started_at = Time("Started", "number muted corner", sort=True)
 
     def __init__(
@@ -80,12 +80,12 @@ class UsageTable(Table):
     panel_attrs = {"id": "usage-groups", "tabindex": 0}
 
     name = Column("", "group-name", template=f"{CELLS}#group", sort="group__key")
-    turns = Number("Turns", accessor="group__turns", sort=True)
-    input = Number("Input tokens", "wide-only", template=f"{CELLS}#input", sort="group__input_tokens")
-    output = Number("Output tokens", "wide-only", accessor="group__output_tokens", sort=True)
-    cost = Number("", template=f"{CELLS}#cost", sort="group__cost")
-    median = Number("Median (ms)", template=f"{CELLS}#median", sort="group__latency_p50_ms")
-    p95 = Number("p95 (ms)", "wide-only", accessor="group__latency_p95_ms", sort=True)
+    turns = NumberColumn("Turns", accessor="group__turns", sort=True)
+    input = NumberColumn("Input tokens", "wide-only", template=f"{CELLS}#input", sort="group__input_tokens")
+    output = NumberColumn("Output tokens", "wide-only", accessor="group__output_tokens", sort=True)
+    cost = NumberColumn("", template=f"{CELLS}#cost", sort="group__cost")
+    median = NumberColumn("Median (ms)", template=f"{CELLS}#median", sort="group__latency_p50_ms")
+    p95 = NumberColumn("p95 (ms)", "wide-only", accessor="group__latency_p95_ms", sort=True)
 
     def __init__(self, groups: list[Any], request: HttpRequest | None, *, title: str) -> None:
         super().__init__(groups, request)

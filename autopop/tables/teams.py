@@ -3,7 +3,7 @@
 from django.utils.html import format_html
 
 from autopop.models import AlertKind, ApiKey, Channel, Invitation
-from autopop.tables.base import Actions, Column, Number, Table, Time
+from autopop.tables.base import Actions, Column, NumberColumn, Table, Time
 
 CELLS = "tables/teams.html"
 
@@ -75,7 +75,7 @@ class DeliveryTable(Table):
     status = Column("State", template=f"{CELLS}#delivery_state")
     event = Column("Event", "key corner")
     error = Column("Details", "fills", template=f"{CELLS}#delivery_details")
-    attempts = Number("Attempts", label="Attempts")
+    attempts = NumberColumn("Attempts", label="Attempts")
     created_at = Time("Created", "key muted", sort="id")
 
 
@@ -97,4 +97,4 @@ class HeartbeatTable(Table):
     cluster = Column("Cluster", sort=True)
     state = Column("State", template=f"{CELLS}#worker_state")
     seen_at = Time("Last heartbeat", sort=True)
-    busy = Number("Busy", template=f"{CELLS}#busy_workers")
+    busy = NumberColumn("Busy", template=f"{CELLS}#busy_workers")

@@ -21,7 +21,7 @@ _TEXT = '<div class="text diff" dir="auto">{}</div>'
 _LEFT_OUT = {"folded": "{} not shown", "unread": "{} more, not compared. Open the row to read on."}
 
 
-class Line(NamedTuple):
+class DiffLine(NamedTuple):
     name: str
     is_same: bool
     before: str
@@ -61,7 +61,7 @@ def inputs_side_by_side(row: PairedRow) -> dict[str, Any]:
         sides = (
             _marked(pieces, side) if text else "" for side, text in (("before", before), ("after", after))
         )
-        lines.append(Line(name, before == after and bool(row.before and row.after), *sides))
+        lines.append(DiffLine(name, before == after and bool(row.before and row.after), *sides))
     return {"lines": lines, "more": len(names) - len(lines), "row": row}
 
 

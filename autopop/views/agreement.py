@@ -40,14 +40,14 @@ REASONS = {
 }
 
 
-class ReviewedRow(NamedTuple):
+class ListedReview(NamedTuple):
     pk: int
     inputs: dict[str, Any]
     reviews: list[Review]
     result: EvaluationResult | None
 
 
-class MatrixCell(NamedTuple):
+class LinkedCell(NamedTuple):
     people: str
     evaluator: str
     rows: int
@@ -64,8 +64,8 @@ def _table(version: int, matrix: agreement.ConfusionMatrix) -> dict[str, Any]:
         ["pass", "fail"] if matrix.aspect == PASSED else sorted({name for pair in counts for name in pair})
     )
 
-    def link(people: str, judge: str) -> MatrixCell:
-        return MatrixCell(people, judge, counts[people, judge], _query(version, matrix.aspect, people, judge))
+    def link(people: str, judge: str) -> LinkedCell:
+        return LinkedCell(people, judge, counts[people, judge], _query(version, matrix.aspect, people, judge))
 
     if len(classes) > GRID_CLASSES:
         return {"matrix": matrix, "fullest": [link(*pair) for pair, _ in counts.most_common(LISTED_CELLS)]}
@@ -123,7 +123,7 @@ def rows(request: TeamRequest, dataset: str, config: str, evaluator: str) -> Htt
     return render(request, "agreement/rows.html", context)
 
 
-def _reviewed_rows(scope: ReviewScope, version_id: int, row_ids: list[int]) -> list[ReviewedRow]:
+def _reviewed_rows(scope: ReviewScope, version_id: int, row_ids: list[int]) -> list[ListedReview]:
     """Each row as that evaluator version scored it or, if it has not, as it was reviewed."""
     found = []
     for match in match_rows(scope, current_versions(scope, row_ids)):
@@ -140,7 +140,7 @@ def _reviewed_rows(scope: ReviewScope, version_id: int, row_ids: list[int]) -> l
         for replay_id in {seen.replay_id for _, seen, *_ in found}
     }
     return [
-        ReviewedRow(
+        ListedReview(
             row_id,
             mapping.apply(seen.mapping, cells[seen.replay_id][seen.version_id]),
             [stored[pk] for pk in review_ids if pk in stored],

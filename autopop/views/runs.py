@@ -28,7 +28,14 @@ from autopop.runs import inputs, queueing
 from autopop.runs.jobs import waits_of
 from autopop.runs.replay.candidate import versions_with_cut_history
 from autopop.runs.result_search import ResultSearch
-from autopop.tables.evaluation import FreshAnswer, ResultTable, RunFilter, RunRowTable, RunTable, listed_runs
+from autopop.tables.evaluation import (
+    AnswerPreview,
+    ResultTable,
+    RunFilter,
+    RunRowTable,
+    RunTable,
+    listed_runs,
+)
 from autopop.teams.flags import EVALUATIONS
 from autopop.text import mapping
 from autopop.views.access import TeamRequest, team_view
@@ -171,13 +178,13 @@ def result(request: TeamRequest, run: int, result: int) -> HttpResponse:
     return render(request, "runs/result.html", context)
 
 
-def _fresh_answers(run: EvaluationRun, version_ids: Sequence[int]) -> dict[int, FreshAnswer]:
+def _fresh_answers(run: EvaluationRun, version_ids: Sequence[int]) -> dict[int, AnswerPreview]:
     if not run.is_replay:
         return {}
     replays = run.replays.filter(row_version_id__among=version_ids)
     cut = versions_with_cut_history(run, version_ids)
     return {
-        pk: FreshAnswer(status == ReplayStatus.ANSWERED, opening or tool_calls, pk in cut)
+        pk: AnswerPreview(status == ReplayStatus.ANSWERED, opening or tool_calls, pk in cut)
         for pk, status, tool_calls, opening in replays.values_list(
             "row_version", "status", "tool_calls", Left("output", OPENING_LENGTH)
         )

@@ -75,7 +75,7 @@ def read_usage(builder: SpanBuilder, attributes: Attributes | None = None) -> No
     builder.set_model(get("gen_ai.response.model") or get("gen_ai.request.model"))
     if response_id := get("gen_ai.response.id"):
         builder.set_response_id(response_id)
-    counts = usage.TokenUsage(
+    counts = usage.SpanUsage(
         count(get("gen_ai.usage.input_tokens", get("gen_ai.usage.prompt_tokens"))),
         count(get("gen_ai.usage.output_tokens", get("gen_ai.usage.completion_tokens"))),
     )

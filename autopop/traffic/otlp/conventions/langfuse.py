@@ -56,7 +56,7 @@ def read(builder: SpanBuilder) -> None:
         span.error = short_text(own.get("observation.status_message")) or "The span failed."
 
 
-def _usage(details: dict[str, Any]) -> usage.TokenUsage:
+def _usage(details: dict[str, Any]) -> usage.SpanUsage:
     """Langfuse leaves counts such as `input_cache_read` out of `input` and `output`. This adds them back."""
     counts = usage.from_object(details)
     if counts.input is None or counts.output is None or "input" not in details:

@@ -11,7 +11,7 @@ from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp import problems
 from autopop.traffic.otlp.conventions.common import free_form, message_lists, streams, tool_spans, usage
 from autopop.traffic.otlp.conventions.common.attribute_values import MAX_TAGS, identifier, parsed
-from autopop.traffic.otlp.conventions.common.usage import TokenUsage
+from autopop.traffic.otlp.conventions.common.usage import SpanUsage
 from autopop.traffic.otlp.spans import Attributes, ParsedSpan, RawSpan, SpanKind
 from autopop.traffic.parts import first_present, short_text, text_of
 from autopop.traffic.records import Role
@@ -53,7 +53,7 @@ class SpanBuilder:
         self.kind: SpanKind | None = None
         self.system: Any = None  # a system prompt that was sent apart from the messages
         self.call: dict[str, Any] = {}  # See `set_call`.
-        self.usage: TokenUsage | None = None
+        self.usage: SpanUsage | None = None
         self.ignores_usage = False  # set if the span's counts are copied from another span
         self._has_unreadable_output = False
 
@@ -92,7 +92,7 @@ class SpanBuilder:
         if not self.span.response_id and not short_text(value).startswith(("run-", "lc_run")):
             self.span.response_id = identifier(value)
 
-    def set_usage(self, counts: TokenUsage) -> None:
+    def set_usage(self, counts: SpanUsage) -> None:
         if self.usage is None:
             self.usage = counts
         else:

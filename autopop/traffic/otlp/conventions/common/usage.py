@@ -34,7 +34,7 @@ _CACHE_WRITE = (
 )  # fmt: skip
 
 
-class TokenUsage(msgspec.Struct, gc=False):
+class SpanUsage(msgspec.Struct, gc=False):
     input: int | None = None
     output: int | None = None
     total: int | None = None
@@ -45,7 +45,7 @@ class TokenUsage(msgspec.Struct, gc=False):
     def cached(self) -> int:
         return (self.cache_read or 0) + (self.cache_write or 0)
 
-    def fill_from(self, other: "TokenUsage") -> None:
+    def fill_from(self, other: "SpanUsage") -> None:
         """Take the counts that this one lacks."""
         if self.input is None or (other.cached and self.input + other.cached == other.input):
             self.input = other.input
@@ -69,12 +69,12 @@ class TokenUsage(msgspec.Struct, gc=False):
         span.cache_read_tokens, span.cache_write_tokens = self.cache_read, self.cache_write
 
 
-def from_counts(*counts: Any) -> TokenUsage:
+def from_counts(*counts: Any) -> SpanUsage:
     """From attributes' values, in the order of Usage's fields."""
-    return TokenUsage(*map(count, counts))
+    return SpanUsage(*map(count, counts))
 
 
-def from_object(fields: dict[str, Any]) -> TokenUsage:
+def from_object(fields: dict[str, Any]) -> SpanUsage:
     """From a `usage` object in any provider's or framework's shape."""
     flat = as_dict(first_present(fields, *_DETAILS)) | fields
     usage = from_counts(
