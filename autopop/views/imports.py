@@ -80,7 +80,7 @@ def edit(request: TeamRequest, job: int) -> HttpResponse:
     if found.status != ImportStatus.DRAFT:
         return _accept_offer(request, found)
     file_options = FileOptionsForm(request.GET.dict() | request.POST.dict())
-    context = {"job": found, "into": found.target, "file_options": file_options}
+    context: dict[str, object] = {"job": found, "into": found.target, "file_options": file_options}
     options = file_options.options(found)
     try:
         shown = manage.preview(found, options)
