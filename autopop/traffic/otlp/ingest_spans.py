@@ -46,20 +46,20 @@ def ingest_request(*, team: Team, request: DecodedRequest, signal: Signal, sourc
     groups = request.groups or ([({}, [])] if source_name or rejected else [])
     for resource, spans in groups:
         name = sources.valid_name(source_name or str(resource.get("service.name") or UNNAMED_SERVICE))
-        trace_storage = by_source.setdefault(name, defaultdict(list))
+        traces = by_source.setdefault(name, defaultdict(list))
         for raw in spans:
             if span := _parse_span(raw, rejected):
-                trace_storage[raw.trace_id].append(span)
+                traces[raw.trace_id].append(span)
     invalid = [problems.FAILED if reason == UNREADABLE else problems.INVALID for reason in rejected]
-    for name, trace_storage in by_source.items():
-        refused = _ingest_into_source(team, name, trace_storage) if trace_storage else {}
+    for name, traces in by_source.items():
+        refused = _ingest_into_source(team, name, traces) if traces else {}
         for trace_id, reason in refused.items():
-            rejected[reason] += len(trace_storage[trace_id])
+            rejected[reason] += len(traces[trace_id])
         # Nearly every request has one source, so invalid spans are simply reported on all of its sources.
         for problem in set(invalid):
             report_problem(team, name, problem)
         # A collector may forward the logs of many services, so logs alone do not create a source.
-        if not trace_storage and not invalid and (source_name or sources.find_id(team, name)):
+        if not traces and not invalid and (source_name or sources.find_id(team, name)):
             report_problem(team, name, problems.ONLY_LOGS if signal == "logs" else problems.NO_SPANS)
     return rejected
 
@@ -71,12 +71,12 @@ def report_problem(team: Team, source_name: str, problem: str) -> None:
         diagnostics.record_problem(source_id, problem)
 
 
-def _ingest_into_source(team: Team, name: str, trace_storage: dict[str, list[ParsedSpan]]) -> dict[str, str]:
+def _ingest_into_source(team: Team, name: str, traces: dict[str, list[ParsedSpan]]) -> dict[str, str]:
     try:
         source_id = sources.find_or_create(team=team, name=name)
     except OverLimit as error:
-        return dict.fromkeys(trace_storage, str(error))
-    return ingest(source_id=source_id, spans=trace_storage)
+        return dict.fromkeys(traces, str(error))
+    return ingest(source_id=source_id, spans=traces)
 
 
 def _parse_span(raw: RawSpan, rejected: Counter[str]) -> ParsedSpan | None:
