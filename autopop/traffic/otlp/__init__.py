@@ -9,12 +9,15 @@
 
 A late span takes the same path. Say that a trace's turn is already a dataset's row when the span arrives:
 
-- `ingest_spans._append` stores the span. The request derives the trace if the span is its root, or if the
-  trace is short and has its root or an answer. Otherwise the task `derive_traces` does, some seconds later.
+- `ingest_spans._append` stores the span. The request derives the trace if the span is its root. It also
+  derives a short trace that has its root already, or that has a session id and now gets an answer.
+  Otherwise the task `derive_traces` does, some seconds later.
 - `derive_turns.derive` builds the turn again. Under the source's lock, `plan_changes` compares it with the
   stored messages. Those with the same text are kept and get any new details, such as tokens. From the first
   that differs, they are retired and replaced.
-- `apply_changes` saves this as a new revision of the source, which wakes its rules. A rule reads the changed
-  turn and gives its row a new version, unless a person has edited or deleted the row. If the turn changed its
-  number or session, `traffic/moves.py` has already given the row its new identity, so no second row is made.
+- `apply_changes` saves this as a new revision of the source, which wakes its rules. If the turn changed its
+  number or session, `traffic/moves.py` updates the row's identity too, so no second row is made.
+- A rule (`rules/batch.py`) gives the row a new version if its cells or history changed, unless a person has
+  edited or deleted it. If the turn's question changed, the rule retires the row and may add a new one.
+- `runs/totals.py` withdraws the results whose inputs changed, and the next automatic run replaces them.
 """

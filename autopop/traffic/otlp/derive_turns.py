@@ -81,7 +81,7 @@ def worker_delay(span_count: int) -> timedelta:
 
 
 def derive(source_id: int, *, new: Mapping[UUID, SpansByKey], stored: Sequence[LoadedTrace]) -> None:
-    """The spans in `new` are not stored yet. The slow work of building turns comes before the lock."""
+    """Build the traces' turns, then lock the source and save them. The spans in `new` are not stored yet."""
     packer = Packer()
     traces = [_from_new(trace_id, spans, packer) for trace_id, spans in new.items()]
     traces += map(_from_stored, stored)
