@@ -76,7 +76,7 @@ def _without_erased(
         u.model_copy(update={"feedback": kept}) if u.feedback else u
         for u, kept in zip(updates, tombstones.without_erased_feedback(source, given), strict=True)
     ]
-    is_kept = [not is_erased for is_erased in tombstones.are_erased(source, incoming)]
+    is_kept = [not is_erased for is_erased in tombstones.match_and_erase(source, incoming)]
     return list(compress(updates, is_kept)), list(compress(sent, is_kept))
 
 

@@ -22,7 +22,7 @@ from autopop.traffic.chat import Feedback
 # stored already, if those came before the request that named their user.
 erased_sessions_resent = Signal()
 
-_SCOPES = """
+_HASH_INPUTS = """
 SELECT team_id, (SELECT tombstone_scope FROM autopop_teamsalt WHERE team_id = source.team_id),
     ARRAY(SELECT source_pk FROM autopop_sourcename WHERE team_id = source.team_id AND name = source.name)
 FROM autopop_source AS source WHERE id = %s
@@ -48,7 +48,7 @@ def add_sessions(team: Team, session_keys: Iterable[UUID]) -> None:
 
 def add_feedback(team: Team, user: str, session_ids: Iterable[str]) -> None:
     """Add tombstones for an erased user's feedback on these sessions. Call `add_user` first."""
-    digest = _user_digest(team.pk, _scope(team.pk), user)
+    digest = _user_digest(team.pk, _legacy_salt(team.pk), user)
     _save(team.pk, {identity_of(digest.hex, session_id) for session_id in session_ids})
 
 
@@ -56,7 +56,7 @@ def add_feedback(team: Team, user: str, session_ids: Iterable[str]) -> None:
 def add_user(team: Team, user: str) -> None:
     """Add a tombstone that covers the team's present and future sources. This takes its own locks."""
     Team.objects.lock(team.pk)  # This stops a source from being created meanwhile.
-    _save(team.pk, {_user_digest(team.pk, _scope(team.pk), user)})
+    _save(team.pk, {_user_digest(team.pk, _legacy_salt(team.pk), user)})
     unmarked = list(team.sources.locked().filter(has_tombstones=False).values_list("pk", flat=True))
     Source.objects.filter(pk__among=unmarked).update(has_tombstones=True)
 
@@ -78,8 +78,8 @@ def source_ids_with_same_name(source: Source) -> list[int]:
     return list({source.pk, *names.values_list("source_pk", flat=True)})
 
 
-def are_erased(source: Source, sessions: Sequence[IncomingSession]) -> list[bool]:
-    """Like `match`, but also have the parts of these sessions that are already stored erased."""
+def match_and_erase(source: Source, sessions: Sequence[IncomingSession]) -> list[bool]:
+    """Like `match`, but after the commit it also erases whatever is stored of the sessions that match."""
     if not source.has_tombstones:
         return [False] * len(sessions)
     matches = match(source.pk, sessions)
@@ -91,11 +91,11 @@ def are_erased(source: Source, sessions: Sequence[IncomingSession]) -> list[bool
 
 def match(source_id: int, sessions: Sequence[IncomingSession]) -> list[bool]:
     """Say whether a tombstone covers each session. A user's covers what they began before the erasure."""
-    if not (found := prepared.rows(_SCOPES, source_id)):
+    if not (found := prepared.rows(_HASH_INPUTS, source_id)):
         raise Source.DoesNotExist
-    [(team_id, scope, earlier_pks)] = found
+    [(team_id, salt, earlier_pks)] = found
     source_pks = {source_id, *earlier_pks}
-    users = {s.user: _user_digest(team_id, scope, s.user) for s in sessions if s.user}
+    users = {s.user: _user_digest(team_id, salt, s.user) for s in sessions if s.user}
     digests = [
         [d for pk in source_pks for d in (session_key(pk, s.session_id), identity_of(pk, s.trace_id))]
         for s in sessions
@@ -125,8 +125,8 @@ def without_erased_feedback(
     the session began before the erasure.
     """
     authors = {(each.user, session.session_id) for session, given in sent for each in given if each.user}
-    scope = _scope(source.team_id) if authors else None
-    users = {user: _user_digest(source.team_id, scope, user) for user, _ in authors}
+    salt = _legacy_salt(source.team_id) if authors else None
+    users = {user: _user_digest(source.team_id, salt, user) for user, _ in authors}
     marks = {(user, session_id): identity_of(users[user].hex, session_id) for user, session_id in authors}
     erased_at = look_up(source.team_id, [*users.values(), *marks.values()]) if authors else {}
 
@@ -143,16 +143,16 @@ def without_erased_feedback(
 
 def digests_of(source: Source, *, session: str = "", user: str = "") -> list[UUID]:
     """Return the digests that the tombstones of this session and this user have, or would have."""
-    return [session_key(source.pk, session), _user_digest(source.team_id, _scope(source.team_id), user)]
+    return [session_key(source.pk, session), _user_digest(source.team_id, _legacy_salt(source.team_id), user)]
 
 
-def _scope(team_id: int) -> int | None:
+def _legacy_salt(team_id: int) -> int | None:
     """Return the number that version 0.1.0 hashed this team's erased users with, if there is one."""
     return TeamSalt.objects.filter(team=team_id).values_list("tombstone_scope", flat=True).first()
 
 
-def _user_digest(team_id: int, scope: int | None, user: str) -> UUID:
-    return identity_of(scope or f"team {team_id}", user)
+def _user_digest(team_id: int, salt: int | None, user: str) -> UUID:
+    return identity_of(salt or f"team {team_id}", user)
 
 
 def look_up(team_id: int, digests: Iterable[UUID]) -> dict[UUID, datetime]:

@@ -243,7 +243,7 @@ def _without_erased(traces: list[_Derivation], writer: SourceWriter) -> list[_De
     if not writer.source.has_tombstones:
         return traces
     arrivals = [trace_storage.as_incoming_session(each.trace_id, each.parsed) for each in traces]
-    if not (erased := list(compress(traces, tombstones.are_erased(writer.source, arrivals)))):
+    if not (erased := list(compress(traces, tombstones.match_and_erase(writer.source, arrivals)))):
         return traces
     # A trace's other spans may not name the session or user, so the trace itself gets a tombstone.
     tombstones.add(writer.source, traces=[trace.trace_id for trace in erased])
