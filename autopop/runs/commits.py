@@ -1,7 +1,7 @@
 """Commits what a job has made: results, a candidate's answers, and outside calls.
 
 Each function is one transaction under the config's lock. Erasure and masking take that lock too, so
-checking for them here is enough to keep work in flight from bringing text back.
+a commit sees which rows were erased or masked while it was scoring them, and drops or masks their text.
 """
 
 from collections import defaultdict

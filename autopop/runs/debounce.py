@@ -47,8 +47,8 @@ def window_closes_at(config: EvaluationConfig) -> datetime | None:
 def is_still_running(config: EvaluationConfig) -> bool:
     """Whether new rows must wait for an automatic run that is under way.
 
-    They wait for its quick checks, or if all of the config's evaluators are busy. So one slow evaluator
-    does not hold up the others.
+    They wait while its quick checks are running, or while every evaluator of the config is. So one slow
+    evaluator does not hold up the others.
     """
     jobs = RunJob.objects.filter(run__config=config, run__trigger=Trigger.AUTO)
     if jobs.filter(is_replay=True).exists():

@@ -1,4 +1,4 @@
-"""Shares out a team's calls at once, and its daily budget, between the jobs of all workers.
+"""Shares out a team's concurrent calls, and its daily budget, between the jobs of all workers.
 
 Each job keeps its share in a `Reservation`, which it renews under the team's lock at every step. A slot is
 the right to have one call in flight. For example, a team may make 64 calls at once, and has two busy configs
@@ -107,10 +107,10 @@ class ConcurrencyLimiter:
         own_limit = EvaluationConfig.with_deleted.filter(pk=config_id or 0).values_list("max_concurrent")
         (config_limit,) = own_limit.first() or (team_limit,)
         # The config of each other job that has slots or waits for them.
-        rivals = [other.config_id for other in others]
-        rivals += self._waiting(WaitCause.SLOTS).values_list("run__config", flat=True)
-        config_share = min(config_limit, math.ceil(team_limit / len({config_id, *rivals})))
-        job_share = math.ceil(config_share / (1 + rivals.count(config_id)))
+        competing = [other.config_id for other in others]
+        competing += self._waiting(WaitCause.SLOTS).values_list("run__config", flat=True)
+        config_share = min(config_limit, math.ceil(team_limit / len({config_id, *competing})))
+        job_share = math.ceil(config_share / (1 + competing.count(config_id)))
         free_in_config = config_share - sum(other.slots for other in others if other.config_id == config_id)
         free_in_team = team_limit - sum(other.slots for other in others)
         is_config_full = free_in_config <= 0 and config_share == config_limit
@@ -123,7 +123,7 @@ class ConcurrencyLimiter:
         reservation.slots, reservation.until = slots, until
         reservation.reserved = calls if self.is_billed else 0
         reservation.save()
-        # A job that gets its first slots wakes the next in line too, in case there are more to be had.
+        # A job that gets its first slots wakes the next waiting job too, in case there are more to be had.
         if slots < slots_before or (slots and not slots_before):
             self._wake_waiting(WaitCause.SLOTS)
 

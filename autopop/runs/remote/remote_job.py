@@ -137,7 +137,7 @@ class RemoteJob:
         return self._grant_or_defer(slots_in_use=slots_in_use, is_stopping=is_stopping)
 
     def stop(self, failure: ProviderError | None) -> None:
-        """Give the job up after its client stopped, because the provider failed or the lease expired."""
+        """Pause the job if its provider failed. Otherwise its lease expired, so release it."""
         if failure is None:
             jobs.release(self.record)
             return

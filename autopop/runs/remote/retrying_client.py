@@ -140,5 +140,5 @@ class RetryingClient:
 
 @lru_cache(maxsize=256)
 def _quirks(provider_id: int, base_url: str, *, hour: float) -> dict[Hashable, frozenset[str]]:
-    """A process forgets each hour which options a provider rejects, in case the rejection was transient."""
+    """The options that a provider has rejected. They are forgotten each hour, in case that was transient."""
     return {}

@@ -1,4 +1,4 @@
-"""Runs the jobs that call outside services. Start reading here.
+"""Runs the jobs that call outside services.
 
 A call to a judge travels like this:
 
@@ -12,8 +12,11 @@ A call to a judge travels like this:
 5. A few times a second, the runner saves the finished calls as `Call` records. Then `RemoteJob.step` commits
    their results, renews the lease, and repeats steps 2 and 3.
 
+If the provider is down, the client stops and the job waits with its rows unscored (outages.py). If the worker
+is killed, another claims the job when its lease expires, and repeats only the calls that were not saved.
+
 All the jobs of a slow worker share one event loop, so any number can wait on a slow service while the worker
-stays free. Their database work runs in a few threads.
+stays free. After a job's first step, its database work runs in a few threads.
 """
 
 import asyncio
@@ -49,7 +52,7 @@ _team_locks: WeakValueDictionary[tuple[int, bool], asyncio.Lock] = WeakValueDict
 def start(*, job_id: int) -> None:
     """Claim the job, and hand it to the event loop unless it has to wait.
 
-    The first step is taken here, so that a crowd of waiting jobs cannot slow the loop down.
+    The first step is taken here, so that jobs that only have to wait cannot slow the loop down.
     """
     lease_ends = time.monotonic() + RunJob.LEASE_TIME.total_seconds()
     if (job := RemoteJob.claim(job_id)) and (grant := job.begin()):
@@ -68,7 +71,7 @@ async def work(job: RemoteJob, grant: Grant, lease_ends: float) -> None:
                 client.extend_lease(lease_ends)
                 await JobRunner(job, client).run(grant)
         finally:
-            await _in_turn(job, job.limiter.release)
+            await _in_team_queue(job, job.limiter.release)
     except Exception:
         logger.exception("Job %s stopped, and will go on when its lease ends", job.record.pk)
 
@@ -119,7 +122,7 @@ class JobRunner:
         self._start_calls()
 
     async def wait_for_answers(self) -> None:
-        """Wait until the queue runs dry, there are answers to commit, or the lease needs renewing."""
+        """Wait until the queue is empty, there are answers to commit, or the lease needs renewing."""
         started = asyncio.get_running_loop().time()
         with suppress(TimeoutError):
             async with asyncio.timeout(RENEW_SECONDS) as timeout:
@@ -141,7 +144,7 @@ class JobRunner:
         saved, self.saved = self.saved, []
         lease_ends = time.monotonic() + RunJob.LEASE_TIME.total_seconds()
         step = partial(self.job.step, saved, slots_in_use=in_use, is_stopping=is_stopping)
-        stepping = asyncio.create_task(_in_turn(self.job, step))
+        stepping = asyncio.create_task(_in_team_queue(self.job, step))
         await asyncio.wait([stepping], timeout=COMMIT_SECONDS)
         while not stepping.done():
             # The step can wait a long time for a lock. Answers that arrive meanwhile are saved anyway.
@@ -149,7 +152,7 @@ class JobRunner:
             await asyncio.wait([stepping], timeout=COMMIT_SECONDS)
         grant = stepping.result()
         if grant and is_stopping and not in_use and not grant.has_database_work:
-            await _in_turn(self.job, partial(self.job.stop, self.client.failure))
+            await _in_team_queue(self.job, partial(self.job.stop, self.client.failure))
             return None
         self.client.extend_lease(lease_ends)
         return grant
@@ -159,10 +162,10 @@ class JobRunner:
         billed, self.client.billed = self.client.billed, []
         if answered or billed:
             save = partial(self.job.save_calls, answered, billed)
-            self.saved += await _in_turn(self.job, save, is_saving=True)
+            self.saved += await _in_team_queue(self.job, save, is_saving=True)
 
 
-async def _in_turn(job: RemoteJob, function: Callable[[], T], *, is_saving: bool = False) -> T:
+async def _in_team_queue(job: RemoteJob, function: Callable[[], T], *, is_saving: bool = False) -> T:
     """Run a team's database work one piece at a time, so that a blocked team cannot take every thread.
 
     Saving calls has a queue of its own, because a crash before they are saved means paying for them again.
