@@ -1,4 +1,4 @@
-"""What django-q2's workers call. Each task takes an id, and is safe to call at any time."""
+"""What django-q2's workers call. Each task takes at most an id, and is safe to call at any time."""
 
 from autopop.alerts import deliveries, score_drops
 from autopop.analysis import reports

@@ -33,7 +33,7 @@ Work = TypeVar("Work", bound=LeasedModel)
 FREE = {"lease": None, "leased_until": None, "crashes": 0}
 OUTAGE_SECONDS = 60
 
-# These run for each tick of each rule, so they are prepared. The claim does not wait for the disk: only a
+# Every run of a rule makes these, so they are prepared. The claim does not wait for the disk: only a
 # crash of the database can lose it, and that is not the work's fault.
 _CLAIM_UNLESS_LOCKED = """
 UPDATE {table} SET lease = %s, crashes = crashes + (lease IS NOT NULL)::int

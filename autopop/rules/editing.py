@@ -85,7 +85,7 @@ def run_now(rule: Rule) -> None:
     """Read a batch at once, without waiting for the retry delay after an error."""
     if not rule.is_enabled:
         raise ValidationError({"is_enabled": "This rule is off. Resume it first."})
-    ingestion.run_rule(rule_id=rule.pk, is_asked_for=True)
+    ingestion.run_rule(rule_id=rule.pk, is_manual=True)
 
 
 def mark_criteria_changed(rule: Rule) -> None:

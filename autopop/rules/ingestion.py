@@ -51,16 +51,16 @@ def sweep() -> None:
     queue.wake_all(queue.RUN_RULE, busy.values_list("pk", flat=True))
 
 
-def run_rule(*, rule_id: int, is_asked_for: bool = False) -> None:
-    if is_asked_for:  # A person asked for it, so nothing retries it and it needs no lease.
-        _run_rule(rule_id, is_asked_for=True)
+def run_rule(*, rule_id: int, is_manual: bool = False) -> None:
+    if is_manual:  # A person asked for it, so nothing retries it and it needs no lease.
+        _run_rule(rule_id, is_manual=True)
         return
     with leases.atomic(Rule, rule_id) as is_claimed:
         _run_rule(rule_id, is_claimed=is_claimed)
 
 
 @transaction.atomic(savepoint=False)
-def _run_rule(rule_id: int, *, is_asked_for: bool = False, is_claimed: bool = False) -> None:
+def _run_rule(rule_id: int, *, is_manual: bool = False, is_claimed: bool = False) -> None:
     enabled = Rule.objects.filter(pk=rule_id, is_enabled=True)
     # A worker that has claimed the rule waits for its lock. Any other tries again shortly.
     rule = enabled.locked(skip_locked=not is_claimed).select_related("dataset").first()
@@ -72,7 +72,7 @@ def _run_rule(rule_id: int, *, is_asked_for: bool = False, is_claimed: bool = Fa
         return
     if not flags.is_on(flags.AUTO_POPULATE, rule.dataset.team_id):
         return
-    if rule.retry_at and rule.retry_at > now and not is_asked_for:
+    if rule.retry_at and rule.retry_at > now and not is_manual:
         queue.wake(queue.RUN_RULE, rule_id, at=rule.retry_at)
         return
     try:
@@ -87,7 +87,7 @@ def _run_rule(rule_id: int, *, is_asked_for: bool = False, is_claimed: bool = Fa
         _record_failure(rule, describe(error), now=now, started=started)
     else:
         # A wake-up that read nothing is not recorded, since it would hide the status of the last real run.
-        if counts or is_asked_for or rule.last_run_at is None or rule.last_error:
+        if counts or is_manual or rule.last_run_at is None or rule.last_error:
             _record_success(rule, counts, now=now, started=started)
 
 
@@ -100,9 +100,9 @@ def _read_batch(rule: Rule, *, now: datetime) -> BatchResult:
     cap_left = None if rule.daily_cap is None else max(0, rule.daily_cap - used)
     waits = [(session, cursor.quiet_at(rule, session)) for session in sessions]
     ready = [session for session, due in waits if due <= now]
-    kept = {session["id"]: session for session in ready if session.get("first_filter_id")}
+    by_former_filter = {session["id"]: session for session in ready if session.get("first_filter_id")}
     # This is checked before they are read, so that a turn that closes in between is not missed.
-    unfinished = sessions_with_open_turns(kept) if kept else set()
+    unfinished = sessions_with_open_turns(by_former_filter) if by_former_filter else set()
     result = ingest_batch(rule, ready, now=now, max_new_rows=cap_left, choose=waiting.wanted)
 
     again = result.changed | result.oversize
@@ -110,12 +110,14 @@ def _read_batch(rule: Rule, *, now: datetime) -> BatchResult:
     not_quiet = [(session, due) for session, due in waits if due > now]
     cursor.defer(rule, not_quiet + [(session, now) for session in again.values()])
     cursor.defer(rule, ((session, today + timedelta(days=1)) for session in capped), is_capped=True)
-    # A session that an edit kept would lose its mark if it left the pending list with a turn still open.
+    # A session stays pending while it has an open turn, because only that list records its `FormerFilter`.
     unfinished -= {*again, *result.capped}
-    cursor.defer(rule, ((kept[pk], now + OPEN_TURN_RETRY) for pk in unfinished))
-    if kept:
+    cursor.defer(rule, ((by_former_filter[pk], now + OPEN_TURN_RETRY) for pk in unfinished))
+    if by_former_filter:
         # The rule no longer follows a former source, so another rule may keep those rows up to date.
-        if former := [pk for pk, session in kept.items() if session["source_id"] != rule.source_id]:
+        if former := [
+            pk for pk, session in by_former_filter.items() if session["source_id"] != rule.source_id
+        ]:
             origins.release_from_rule(rule, session_ids=former)
         waiting.delete_unused_filters(rule)
     rule.cap_day, rule.cap_used = today, used + result.counts.get("added", 0)

@@ -104,7 +104,7 @@ def test_no_table_keeps_anything_of_an_erased_user(
     type(rule).objects.filter(pk=rule.pk).update(filter=f"user__eq={USER}&colour__eq=red")
     send("public", tags=["again"])
     for _ in range(3):
-        ingestion.run_rule(rule_id=rule.pk, is_asked_for=True)
+        ingestion.run_rule(rule_id=rule.pk, is_manual=True)
     assert Alert.objects.exists()
 
     # Rows that belong to no session, an edit, a review and a report.
