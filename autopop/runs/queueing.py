@@ -41,17 +41,17 @@ def start_run(
 ) -> EvaluationRun:
     """Queue a run of every row (full), the unscored rows (delta), or the newest few (preview).
 
-    A full or delta run cancels the config's `stranded_runs`, and takes over their rows.
+    A full or delta run cancels the config's `outdated_runs`, and takes over their rows.
     """
     config = _locked_config(config.pk)
     if type != RunType.PREVIEW:
-        _cancel_runs(sorted(stranded_runs(config)), team_id=config.dataset.team_id, error=TAKEN_OVER)
+        _cancel_runs(sorted(outdated_runs(config)), team_id=config.dataset.team_id, error=TAKEN_OVER)
     rows = config.dataset.current_rows().values_list("pk", "version")
     rows = rows.reverse()[:PREVIEW_ROWS] if type == RunType.PREVIEW else rows.order_by()
     return queue_run(config=config, rows=rows, type=type, trigger=trigger, is_fresh=fresh, started_by=by)
 
 
-def stranded_runs(*configs: EvaluationConfig) -> dict[int, int]:
+def outdated_runs(*configs: EvaluationConfig) -> dict[int, int]:
     """The runs that wait for a provider with an evaluator version or candidate that is no longer in use.
 
     Returns each run's config id by the run's id.
@@ -60,13 +60,13 @@ def stranded_runs(*configs: EvaluationConfig) -> dict[int, int]:
         config=OuterRef("run__config"), evaluator__current=OuterRef("version")
     )
     judging = RunEvaluator.objects.filter(job__run__config__in=configs, version__outage__isnull=False)
-    stranded = dict(judging.filter(~Exists(in_use)).values_list("run", "run__config"))
+    outdated = dict(judging.filter(~Exists(in_use)).values_list("run", "run__config"))
     candidates = {config.pk: config.candidate for config in configs}
     waiting = RunJob.objects.filter(run__config__in=configs, waits_for=WaitCause.PROVIDER)
     for run_id, config_id, candidate in waiting.values_list("run", "run__config", "run__candidate"):
         if candidate != candidates[config_id]:
-            stranded[run_id] = config_id
-    return stranded
+            outdated[run_id] = config_id
+    return outdated
 
 
 @transaction.atomic

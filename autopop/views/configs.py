@@ -138,7 +138,7 @@ def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
         "config": found,
         "summary": summary,
         "forecast": debounce.forecasts([found])[found.pk],
-        "stranded_runs": len(queueing.stranded_runs(found)),
+        "outdated_runs": len(queueing.outdated_runs(found)),
         "warnings": [warning for use in uses for warning in input_warnings(use)],
         "offers_past_rows": has_rows_from_before(found),
         "preview_rows": queueing.PREVIEW_ROWS,

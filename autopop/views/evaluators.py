@@ -67,13 +67,13 @@ def detail(request: TeamRequest, evaluator: str) -> HttpResponse:
     earlier = found.versions.filter(number__in=[version.number - 1 for version in page.items])
     before = {version.number + 1: version for version in earlier}
     uses = found.uses.select_related("config__dataset__team")
-    stranded = Counter(queueing.stranded_runs(*(use.config for use in uses)).values())
+    outdated = Counter(queueing.outdated_runs(*(use.config for use in uses)).values())
     context = {
         "evaluator": found,
         "inputs": check_of(found.version).inputs,
         "page": page,
         "versions": [(each, _as_texts(each), _changes(before.get(each.number), each)) for each in page.items],
-        "uses": [(use, stranded[use.config_id]) for use in uses],
+        "uses": [(use, outdated[use.config_id]) for use in uses],
     }
     return render(request, "evaluators/detail.html", context)
 

@@ -125,7 +125,7 @@ def detail(request: TeamRequest, run: int) -> HttpResponse:
     context = {
         "run": found,
         "waits": waits_of([found])[found.pk],
-        "is_stranded": found.is_active and found.pk in queueing.stranded_runs(found.config),
+        "is_outdated": found.is_active and found.pk in queueing.outdated_runs(found.config),
         "evaluators": used,
         "stage": DISTRIBUTION_STAGES * found.done // found.total if found.is_active else "end",
         "calls_outside": any(KINDS[each.version.kind].lane == Lane.REMOTE for each in used),
