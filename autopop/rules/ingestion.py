@@ -100,9 +100,9 @@ def _read_batch(rule: Rule, *, now: datetime) -> BatchResult:
     cap_left = None if rule.daily_cap is None else max(0, rule.daily_cap - used)
     waits = [(session, cursor.quiet_at(rule, session)) for session in sessions]
     ready = [session for session, due in waits if due <= now]
-    by_former_filter = {session["id"]: session for session in ready if session.get("first_filter_id")}
+    of_old_filter = {session["id"]: session for session in ready if session.get("first_filter_id")}
     # This is checked before they are read, so that a turn that closes in between is not missed.
-    unfinished = sessions_with_open_turns(by_former_filter) if by_former_filter else set()
+    unfinished = sessions_with_open_turns(of_old_filter) if of_old_filter else set()
     result = ingest_batch(rule, ready, now=now, max_new_rows=cap_left, choose=waiting.wanted)
 
     again = result.changed | result.oversize
@@ -112,12 +112,10 @@ def _read_batch(rule: Rule, *, now: datetime) -> BatchResult:
     cursor.defer(rule, ((session, today + timedelta(days=1)) for session in capped), is_capped=True)
     # A session stays pending while it has an open turn, because only that list records its `FormerFilter`.
     unfinished -= {*again, *result.capped}
-    cursor.defer(rule, ((by_former_filter[pk], now + OPEN_TURN_RETRY) for pk in unfinished))
-    if by_former_filter:
+    cursor.defer(rule, ((of_old_filter[pk], now + OPEN_TURN_RETRY) for pk in unfinished))
+    if of_old_filter:
         # The rule no longer follows a former source, so another rule may keep those rows up to date.
-        if former := [
-            pk for pk, session in by_former_filter.items() if session["source_id"] != rule.source_id
-        ]:
+        if former := [pk for pk, session in of_old_filter.items() if session["source_id"] != rule.source_id]:
             origins.release_from_rule(rule, session_ids=former)
         waiting.delete_unused_filters(rule)
     rule.cap_day, rule.cap_used = today, used + result.counts.get("added", 0)

@@ -35,7 +35,7 @@ def updating_sessions(
     drafts = writer.open_sessions(session_ids, pks=old)
     by_pk = {draft.session["id"]: draft for draft in drafts.values()}
     arrivals: dict[int, list[DerivedTrace]] = {pk: [] for pk in by_pk}
-    departures: dict[int, int | None] = {}  # the sessions that a trace has left, and where it went
+    vacated: dict[int, int | None] = {}  # the sessions that a trace has left, and where it went
     shared: set[int] = set()
     for trace in changed:
         if trace.session_id:
@@ -43,7 +43,7 @@ def updating_sessions(
             arrivals[pk].append(trace)
             shared |= trace.shared_texts
         if trace.old_session_pk and trace.old_session_pk != trace.session_pk:
-            departures[trace.old_session_pk], trace.position = trace.session_pk, None
+            vacated[trace.old_session_pk], trace.position = trace.session_pk, None
 
     plans = {
         pk: plan
@@ -53,9 +53,7 @@ def updating_sessions(
         and len(plan.positions) == len(arrivals[pk])  # None of its traces was dropped as erased.
     }
     unplanned = {pk: draft for pk, draft in by_pk.items() if pk not in plans}
-    plans |= plan_sessions(
-        writer, unplanned, arrivals, {trace.pk for trace in changed}, from_start=departures
-    )
+    plans |= plan_sessions(writer, unplanned, arrivals, {trace.pk for trace in changed}, from_start=vacated)
     _fill_in_texts(writer, plans, shared)
     writer.update_details({by_pk[pk]: plan.kept for pk, plan in plans.items() if plan.kept})
     shifted = []
@@ -65,8 +63,8 @@ def updating_sessions(
         by_pk[pk].set_bookkeeping(awaited_turns=plan.awaited_turns)
         shifted += _set_positions(by_pk[pk], plan)
     _set_session_texts(by_pk, arrivals)
-    emptied = [pk for pk in departures if not by_pk[pk].session["message_count"]]
-    moved_to = {pk: destination for pk, destination in departures.items() if destination}
+    emptied = [pk for pk in vacated if not by_pk[pk].session["message_count"]]
+    moved_to = {pk: destination for pk, destination in vacated.items() if destination}
     for pk in moved_to.keys() & emptied:
         by_pk[moved_to[pk]].inherit_properties(by_pk[pk])
     writer.save()
