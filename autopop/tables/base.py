@@ -4,7 +4,7 @@
         record_name, default_sort = "source", "name"
 
         name = Column("Name", "name", linkify=True, sort=True)
-        session_count = Number("Sessions", sort=True)
+        session_count = NumberColumn("Sessions", sort=True)
 
 A view calls `paged_table(request, SourceTable, team.sources.all())`, and its template has
 `{% render_table table %}`. With `?sort=-session_count` in the address, the database is asked for one page in
