@@ -22,10 +22,8 @@ def reserve_ids(model: type[models.Model], count: int) -> list[int]:
     if not count:
         return []
     sequence = f"(SELECT pg_get_serial_sequence('{model._meta.db_table}', 'id')::regclass)"
-    ids: list[int] = prepared.rows(
-        f"SELECT ARRAY(SELECT nextval({sequence}) FROM generate_series(1, %s))", count
-    )[0][0]
-    return ids
+    [(ids,)] = prepared.rows(f"SELECT ARRAY(SELECT nextval({sequence}) FROM generate_series(1, %s))", count)
+    return cast(list[int], ids)
 
 
 def insert(model: type[models.Model], records: Sequence[Mapping[str, Any]]) -> None:
@@ -56,14 +54,8 @@ def _copy_statement(model: type[models.Model], columns: tuple[str, ...]) -> tupl
 
 def insert_missing(model: type[models.Model], records: Sequence[Mapping[str, Any]]) -> None:
     """Like `insert`, but leaves out the records whose unique keys are taken."""
-    if not records:
-        return
-    table, columns = model._meta.db_table, _quoted(records[0])
-    prepared.rows(
-        f"INSERT INTO {table} ({columns}) "
-        f"SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s) ON CONFLICT DO NOTHING",
-        jsontext.as_text(records),
-    )
+    if records:
+        _upsert(model, records, on_conflict="DO NOTHING")
 
 
 def update(model: type[models.Model], records: Sequence[Mapping[str, Any]]) -> None:
@@ -91,17 +83,20 @@ def add(
     """Add each record's numbers to the stored record with the same key, which is made if absent."""
     if not records:
         return
-    table, columns = model._meta.db_table, _quoted(records[0])
+    table = model._meta.db_table
     sums = ", ".join(
         f'"{column}" = excluded."{column}"' + ("" if column in replacing else f' + {table}."{column}"')
         for column in records[0]
         if column not in key
     )
-    prepared.rows(
-        f"INSERT INTO {table} ({columns}) SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s) "
-        f"ON CONFLICT ({_quoted(key)}) DO UPDATE SET {sums}",
-        jsontext.as_text(records),
-    )
+    _upsert(model, records, on_conflict=f"({_quoted(key)}) DO UPDATE SET {sums}")
+
+
+def _upsert(model: type[models.Model], records: Sequence[Mapping[str, Any]], *, on_conflict: str) -> None:
+    table, columns = model._meta.db_table, _quoted(records[0])
+    given = f"SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s)"
+    statement = f"INSERT INTO {table} ({columns}) {given} ON CONFLICT {on_conflict}"
+    prepared.rows(statement, jsontext.as_text(records))
 
 
 def array(numbers: Iterable[int | UUID]) -> str:
