@@ -86,10 +86,8 @@ def delete_dataset(dataset: Dataset) -> None:
     for start in range(0, len(run_ids), RUNS_PER_PURGE):
         for model in (Call, EvaluationResult, Replay, ScopedRow):
             purging.later(model, run_id__among=run_ids[start : start + RUNS_PER_PURGE])
-    purging.later(Review, dataset_id=dataset.pk)
-    purging.later(RowVersion, dataset_id=dataset.pk)
-    purging.later(HistoryTurn, dataset_id=dataset.pk)
-    purging.later(Row, dataset_id=dataset.pk)
+    for table in (Review, RowVersion, HistoryTurn, Row):
+        purging.later(table, dataset_id=dataset.pk)
     dataset.delete()
 
 

@@ -54,26 +54,21 @@ def _mask_batch(dataset: Dataset, job: MaskJob) -> None:
     if not dataset.masks:
         job.delete()
         return
-    if row_ids := _next_rows(job):
+    ahead = Row.objects.filter(dataset=dataset, pk__gt=job.row_cursor, pk__lte=job.last_row)
+    sizes = ahead.order_by("pk").values_list("pk", "version__size")[:BATCH_ROWS]
+    if row_ids := [pk for pk, _ in batches.first_batch(sizes, size=itemgetter(1), budget=BATCH_BYTES)]:
         job.changed += _mask_rows(dataset, row_ids)
         job.read, job.row_cursor = job.read + len(row_ids), row_ids[-1]
     elif last_turn := histories.mask_stored(dataset, after=job.turn_cursor):
         job.turn_cursor = last_turn
     else:
-        rewriting.rewrite(
-            dataset.imports.all(), ["errors", "error"], partial(personal_data.mask, kinds=dataset.masks)
-        )
+        mask = partial(personal_data.mask, kinds=dataset.masks)
+        rewriting.rewrite(dataset.imports.all(), ["errors", "error"], mask)
         dataset.reports.all().delete()
         job.finished_at = clock.now()
     job.save()
     if not job.finished_at:
         queue.wake(queue.MASK_DATASET, dataset.pk)
-
-
-def _next_rows(job: MaskJob) -> list[int]:
-    ahead = Row.objects.filter(dataset=job.dataset_id, pk__gt=job.row_cursor, pk__lte=job.last_row)
-    sizes = ahead.order_by("pk").values_list("pk", "version__size")[:BATCH_ROWS]
-    return [pk for pk, _ in batches.first_batch(sizes, size=itemgetter(1), budget=BATCH_BYTES)]
 
 
 def _mask_rows(dataset: Dataset, row_ids: list[int]) -> int:

@@ -105,9 +105,9 @@ def layout_of(job: Import, options: ImportOptions) -> FileLayout:
     return csv_files.layout_of(head.decode(errors="ignore").encode(), options, is_tsv=suffix == ".tsv")
 
 
-def read(job: Import, layout: FileLayout, start: FilePosition) -> Iterator[FileLine]:
-    readers = {"csv": csv_files.read, "xlsx": workbooks.read}
-    return readers.get(layout.format, json_files.read)(open_file(job), layout, start)
+def read(job: Import, layout: FileLayout, start: FilePosition | None = None) -> Iterator[FileLine]:
+    reader = {"csv": csv_files.read, "xlsx": workbooks.read}.get(layout.format, json_files.read)
+    return reader(open_file(job), layout, start or FilePosition(layout.start, layout.first_line))
 
 
 def open_file(job: Import) -> io.BufferedReader:

@@ -51,7 +51,9 @@ def load(path: Path, *, replace: bool, given_key: str | None, key_is_lost: bool)
             cause = error.diag.message_primary or error  # Its details can hold conversation text.
             raise CommandError(f"The restore failed, and nothing was changed: {cause}") from None
     database.migrate()
-    _release_leases()
+    # The workers that held the backup's leases are gone. A starting worker's sweep wakes their jobs.
+    Reservation.objects.all().delete()
+    RunJob.objects.update(**leases.FREE)
     with connection.cursor() as cursor:
         cursor.execute("ANALYZE")
     return manifest
@@ -135,9 +137,3 @@ def _change_key(db: Database, old_key: str | None) -> None:
         for row_id, token in db.execute(SQL("SELECT id, {1} FROM {0} WHERE {1} <> ''").format(*names)):
             with suppress(InvalidToken):  # The secret's key was already lost before the backup.
                 db.execute(update, [both.rotate(token).decode(), row_id])
-
-
-def _release_leases() -> None:
-    """The workers that held the backup's leases are gone. A starting worker's sweep wakes their jobs."""
-    Reservation.objects.all().delete()
-    RunJob.objects.update(**leases.FREE)

@@ -24,17 +24,17 @@ commits (`runs/commits.py`).
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 
 from autopop.analysis import reports
 from autopop.datasets import origins, redaction
 from autopop.datasets.rows import delete_rows
 from autopop.maintenance.erasure import from_filters, from_imports, from_other_rows, from_traffic
-from autopop.maintenance.erasure.erased_text import ErasedText
+from autopop.maintenance.erasure.erased_text import ErasedText, pks_of
 from autopop.models import (
     Call,
     ConflictingLine,
@@ -75,7 +75,7 @@ def erase_session(source: Source, session_id: str) -> Erased:
     theirs = Q(session_key__among=[hashing.session_key(pk, session_id) for pk in source_pks])
     their_rows = Row.objects.filter(theirs, session_key__isnull=False, dataset__team=team)
     sessions = source.sessions.filter(external_id=session_id)
-    text = ErasedText({session_id.lower()}, _ids(sessions), their_rows, source_pks)
+    text = ErasedText({session_id.lower()}, pks_of(sessions), their_rows, source_pks)
     rules = from_filters.redact(team, text)
     from_imports.redact(team, text)
     from_imports.cancel_drafts(Q(source=source), meaning="session", name=session_id)
@@ -117,7 +117,7 @@ def erase_user(team: Team, user: str) -> Erased:
     found = dict(sessions.values_list("pk", "external_id"))
     source_pks = list(team.source_names.values_list("source_pk", flat=True))
     session_ids = {session_id.lower() for session_id in found.values()}
-    text = ErasedText(session_ids, set(found), their_rows, source_pks, user, feedback_pks=_ids(with_feedback))
+    text = ErasedText(session_ids, set(found), their_rows, source_pks, user, pks_of(with_feedback))
     rules = from_filters.redact(team, text)
     from_imports.redact(team, text)
     from_imports.cancel_drafts(Q(team=team), meaning="user", name=user)
@@ -173,7 +173,7 @@ def _blank_rows(team: Team, chosen: RowQuerySet, sources: list[Source]) -> int:
     datasets = list(team.datasets.locked())
     EvaluationConfig.with_deleted.filter(dataset__team=team).lock_all()
     count = chosen.filter(is_erased=False).count()
-    row_ids = _ids(chosen)
+    row_ids = pks_of(chosen)
     found = Row.objects.filter(pk__among=row_ids)
     for source in sources if row_ids and _has_replayed(team) else ():
         from_traffic.erase_replays(source, row_ids)
@@ -196,7 +196,3 @@ def _check_id(text: str, *, field: str) -> None:
 
 def _has_replayed(team: Team) -> bool:
     return team.runs.filter(replayed__gt=0).exists()
-
-
-def _ids(records: QuerySet[Any]) -> set[int]:
-    return set(records.values_list("pk", flat=True))

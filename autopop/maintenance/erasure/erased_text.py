@@ -56,7 +56,7 @@ class ErasedText:
         return Message.objects.filter(session_id__among=self.session_pks)
 
     def _versions(self) -> QuerySet[RowVersion]:
-        return RowVersion.objects.filter(row_id__among=list(self.orphans.values_list("pk", flat=True)))
+        return RowVersion.objects.filter(row_id__among=pks_of(self.orphans))
 
     def _records(self) -> Iterator[Any]:
         yield [self.user, *self.session_ids]
@@ -68,19 +68,26 @@ class ErasedText:
         yield from self._versions().values_list("cells").iterator(100)
 
 
+def pks_of(records: QuerySet[Any]) -> set[int]:
+    return set(records.values_list("pk", flat=True))
+
+
 def message_parts(messages: QuerySet[Message]) -> Iterator[tuple[Any, ...]]:
     """Yields, for each message, every field that holds something that its sender wrote."""
     parts = message_content(), "tool_calls", "context", "metadata", "tags", "name", "error"
     return messages.values_list(*parts).iterator(100)
 
 
-def texts_in(value: Any) -> Iterator[str]:
-    """Yields the strings in a JSON value, at any depth. Keys are left out."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
+def values_in(value: Any) -> Iterator[Any]:
+    """Yields a JSON value and all that it holds, at any depth. Keys are left out."""
+    yield value
+    if isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from texts_in(item)
+            yield from values_in(item)
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    return (each for each in values_in(value) if isinstance(each, str))
 
 
 def is_distinctive(name: str) -> bool:

@@ -21,7 +21,7 @@ from autopop import filters
 from autopop.filters import Condition, syntax
 from autopop.filters.values import ListField
 from autopop.maintenance.erasure.erased_text import ErasedText, has_word
-from autopop.models import AuditEntry, Backfill, BackfillStatus, FormerFilter, Mode, Rule, Session, Team
+from autopop.models import Backfill, BackfillStatus, FormerFilter, Mode, Rule, Session, Team
 from autopop.rules import editing
 from autopop.teams import changes
 
@@ -60,7 +60,7 @@ def redact(team: Team, text: ErasedText) -> list[str]:
         for backfill in Backfill.objects.locked().filter(dataset__team=team, filter__among=queries):
             backfill.filter = _redacted(backfill.filter, to_erase, is_in_use=backfill.is_active)
             backfill.save(update_fields=["filter"])
-        for entry in _rule_audit_entries(team):
+        for entry in team.audit_entries.filter(kind="rule").iterator():
             if sides := [side for side in (entry.before, entry.after) if side.get("filter") in queries]:
                 for side in sides:
                     side["filter"] = _redacted(side["filter"], to_erase, is_in_use=False)
@@ -77,13 +77,9 @@ def _redact_rule(rule: Rule, to_erase: set[FilterValue]) -> None:
         editing.pause(rule)
 
 
-def _rule_audit_entries(team: Team) -> Iterator[AuditEntry]:
-    return team.audit_entries.filter(kind="rule").iterator()
-
-
 def _stored_filters(team: Team) -> Iterator[_StoredFilter]:
     written = {}
-    for entry in _rule_audit_entries(team):
+    for entry in team.audit_entries.filter(kind="rule").iterator():
         for side in (entry.before, entry.after):
             if query := side.get("filter"):
                 written[query] = entry.created_at
@@ -184,9 +180,8 @@ def _redacted(query: str, to_erase: set[FilterValue], *, is_in_use: bool) -> str
     for condition in filters.parse(query):
         items = [item_in(condition, item) for item in _items(condition)]
         if items != _items(condition):
-            condition = replace(
-                condition, value=_joined(items) if _value_kind(condition) == "list" else items[0]
-            )
+            value = _joined(items) if _value_kind(condition) == "list" else items[0]
+            condition = replace(condition, value=value)
         conditions.append(condition)
     return filters.unparse(conditions)
 

@@ -9,7 +9,7 @@ from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.db.models import Q
 
 from autopop.datasets.imports import files, manage
-from autopop.datasets.imports.base import FilePosition, ImportOptions
+from autopop.datasets.imports.base import ImportOptions
 from autopop.datasets.imports.session_importer import SessionImporter
 from autopop.errors import OverLimit
 from autopop.filters.syntax import ERASED
@@ -80,7 +80,7 @@ def _may_hold(job: Import, name: str) -> bool:
 def _holds(job: Import, meaning: str, name: str) -> bool:
     options = ImportOptions(**job.options)
     layout, target = files.layout_of(job, options), SessionImporter(job, options)
-    for line in files.read(job, layout, FilePosition(layout.start, layout.first_line)):
+    for line in files.read(job, layout):
         if target.ids_of(line.value).get(meaning) == name:
             return True
         # Nobody has yet said which columns hold the ids.

@@ -5,7 +5,7 @@ before a late root span moves it to its real session. The caller locks the team'
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from autopop.datasets import redaction
 from autopop.datasets.records import Cells
 from autopop.filters.syntax import ERASED
 from autopop.maintenance import rewriting
-from autopop.maintenance.erasure.erased_text import message_parts, texts_in
+from autopop.maintenance.erasure.erased_text import message_parts, pks_of, texts_in, values_in
 from autopop.models import (
     Call,
     Dataset,
@@ -43,15 +43,9 @@ def remove_feedback(team: Team, user: str, session_pks: Collection[int]) -> None
     orphans = Row.objects.filter(dataset__team=team, session=None, session_key__isnull=False)
     # Orphans from release 0.1.0 have no hashes of who gave feedback, so their cells are searched.
     legacy_orphans = orphans.filter(feedback_keys=None).alias(text=Cast("version__cells", TextField()))
-    row_ids = [
-        pk
-        for rows in (
-            Row.objects.filter(session_id__among=session_pks),
-            orphans.filter(feedback_keys__contains=[hashing.user_key(user)]),
-            legacy_orphans.filter(text__contains=f'"user":{jsontext.encode(user).decode()}'),
-        )
-        for pk in rows.values_list("pk", flat=True)
-    ]
+    row_ids = pks_of(Row.objects.filter(session_id__among=session_pks))
+    row_ids |= pks_of(orphans.filter(feedback_keys__contains=[hashing.user_key(user)]))
+    row_ids |= pks_of(legacy_orphans.filter(text__contains=f'"user":{jsontext.encode(user).decode()}'))
     remaining = dict(Session.objects.filter(pk__among=session_pks).values_list("pk", "feedback"))
     for dataset, sessions in _by_dataset(Row.objects.filter(pk__among=row_ids)):
         others = {row_id: remaining.get(session_pk, []) for row_id, session_pk in sessions.items()}
@@ -76,7 +70,7 @@ def _remove_feedback_in(dataset: Dataset, user: str, columns: set[str], others: 
         return None
 
     def change(row_id: int, cells: Cells) -> Cells:
-        kept = list(_parts([others[row_id], personal_data.mask(others[row_id], dataset.masks)]))
+        kept = list(values_in([others[row_id], personal_data.mask(others[row_id], dataset.masks)]))
         return {name: without(value, kept) if name in columns else value for name, value in cells.items()}
 
     _remove_derived(redaction.rewrite_cells(dataset.pk, others, change), partial(_without, removed))
@@ -106,9 +100,8 @@ def remove_moved(messages: QuerySet[Message]) -> None:
 def _remove_moved_in(dataset: Dataset, session_pk: int, row_ids: Collection[int], texts: set[str]) -> None:
     change = partial(_without, texts | {personal_data.mask(text, dataset.masks) for text in texts})
     _remove_derived(redaction.rewrite_cells(dataset.pk, row_ids, lambda _, cells: change(cells)), change)
-    rewriting.rewrite(
-        HistoryTurn.objects.filter(dataset=dataset, session_pk=session_pk), ["messages"], change
-    )
+    turns = HistoryTurn.objects.filter(dataset=dataset, session_pk=session_pk)
+    rewriting.rewrite(turns, ["messages"], change)
     # Even a row whose cells are clean may have been replayed with its whole history.
     rewriting.rewrite_derived(row_ids, change)
 
@@ -135,7 +128,7 @@ def _without(texts: Collection[str], value: Any) -> Any:
     return "\n\n".join(ERASED if part in texts else part for part in value.split("\n\n"))
 
 
-def _remove_derived(versions: dict[int, int], change: Callable[[Any], Any]) -> None:
+def _remove_derived(versions: dict[int, int], change: rewriting.JsonChange) -> None:
     """Clears the reasons and replays made from these versions, because a model may have reworded the text.
 
     A result that is still the latest has the same inputs as before, so its evaluator never saw the text.
@@ -144,10 +137,8 @@ def _remove_derived(versions: dict[int, int], change: Callable[[Any], Any]) -> N
     of_versions = {"row_id__among": row_ids, "row_version_id__among": versions}
     results = EvaluationResult.objects.filter(**of_versions)
     still_latest = results.filter(is_latest=True, run=OuterRef("run"), row_version=OuterRef("row_version"))
-    outdated, replays = (
-        results.filter(is_latest=False),
-        Replay.objects.filter(~Exists(still_latest), **of_versions),
-    )
+    outdated = results.filter(is_latest=False)
+    replays = Replay.objects.filter(~Exists(still_latest), **of_versions)
     Call.objects.filter(Q(pk__in=outdated.values("call")) | Q(pk__in=replays.values("call"))).delete()
     outdated.update(reason="", call=None)
     replays.update(**Replay.ERASED | {"error": "It held text that was erased."})
@@ -160,10 +151,3 @@ def _by_dataset(rows: QuerySet[Row]) -> Iterator[tuple[Dataset, dict[int, Any]]]
     for pk, dataset_id, session_pk in rows.filter(is_erased=False).values_list("pk", "dataset", "session"):
         found[dataset_id][pk] = session_pk
     return ((dataset, found[dataset.pk]) for dataset in Dataset.objects.filter(pk__among=found))
-
-
-def _parts(value: Any) -> Iterator[Any]:
-    yield value
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _parts(item)

@@ -57,17 +57,10 @@ def _blank_moved_messages(source: Source, messages: QuerySet[Message]) -> None:
 def erase_replays(source: Source, row_ids: set[int]) -> None:
     """Erases the sessions that a traced bot reported when these rows were replayed against it."""
     marked = source.sessions.filter(external_id__startswith=replay_marks.SESSION_PREFIX)
-    found = {
-        pk: name
-        for pk, name in marked.values_list("pk", "external_id")
-        if replay_marks.row_of(name) in row_ids
-    }
-    if found:
-        erase_sessions(
-            source,
-            Session.objects.filter(pk__among=found),
-            sessionless_traces=Q(named_session__in=found.values()),
-        )
+    names = dict(marked.values_list("pk", "external_id"))
+    if found := {pk: name for pk, name in names.items() if replay_marks.row_of(name) in row_ids}:
+        sessions = Session.objects.filter(pk__among=found)
+        erase_sessions(source, sessions, sessionless_traces=Q(named_session__in=found.values()))
 
 
 def remove_feedback(sessions: QuerySet[Session], user: str) -> list[int]:
