@@ -9,7 +9,7 @@ from django.dispatch import receiver
 from django_q.signals import post_spawn
 
 from autopop.alerts import incidents
-from autopop.datasets.signals import rows_appended, rows_superseded
+from autopop.datasets.append import rows_appended, rows_superseded
 from autopop.db import queue
 from autopop.maintenance import erasure
 from autopop.models import Flag, Rule, Source

@@ -8,13 +8,13 @@ from uuid import UUID
 
 from django.db import transaction
 from django.db.models import F
+from django.dispatch import Signal
 
 from autopop import limits
 from autopop.datasets import histories
 from autopop.datasets.histories import History
 from autopop.datasets.keys import RowKeys, is_hashed
-from autopop.datasets.records import AppendedRow, Cells, RowRecord, VersionRecord
-from autopop.datasets.signals import rows_appended, rows_superseded
+from autopop.datasets.records import AppendedRow, Cells, RowRecord
 from autopop.db import bulk, clock, counters
 from autopop.errors import OverLimit
 from autopop.models import Dataset, Metric, Row, RowOrigin, RowState, RowVersion
@@ -23,6 +23,13 @@ from autopop.text import jsontext, personal_data
 from autopop.text.hashing import hash_of
 
 K = TypeVar("K")
+
+# Sent after the commit, with `dataset_id` and the `row_ids` that got a first or a new version.
+rows_appended = Signal()
+
+# Sent inside the transaction, under the dataset's lock, with `dataset_id` and the `row_ids` whose
+# cells are no longer current, because they were revised, retired or deleted.
+rows_superseded = Signal()
 
 
 @dataclass(slots=True)
@@ -212,7 +219,7 @@ def _store_versions(dataset: Dataset, versions: list[_NewVersion], *, now: datet
     """Numbers and stores the versions, points their rows at them, and adds any new columns to the dataset."""
     columns = dict.fromkeys(dataset.columns)
     histories.store([version.history for version in versions])
-    records: list[VersionRecord] = []
+    records = []
     for pk, version in zip(bulk.reserve_ids(RowVersion, len(versions)), versions, strict=True):
         dataset.last_number += 1
         version.row["version_id"] = pk

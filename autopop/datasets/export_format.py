@@ -13,6 +13,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
+from django.core.exceptions import ValidationError
 
 from autopop.text import jsontext
 
@@ -67,7 +68,7 @@ def with_types(texts: Mapping[str, str], written: str) -> dict[str, Any]:
     try:
         types = msgspec.json.decode(written or "{}", type=_CellTypes)
     except msgspec.DecodeError:
-        raise ValueError(f"Its {TYPES_COLUMN} is not as the export wrote it. Empty that cell.") from None
+        raise ValidationError(f"Its {TYPES_COLUMN} is not as the export wrote it. Empty that cell.") from None
     missing = set(types.missing)
     cells: dict[str, Any] = {name: text for name, text in texts.items() if text or name not in missing}
     cells |= {name: None for name in types.null if texts.get(name) == ""}
@@ -77,10 +78,8 @@ def with_types(texts: Mapping[str, str], written: str) -> dict[str, Any]:
         try:
             cells[name] = jsontext.parse(text.encode())
         except jsontext.JsonError:
-            problem = (
-                f"The cell “{name[:40]}” is no longer JSON. Mend it, or take its name out of {TYPES_COLUMN}."
-            )
-            raise ValueError(problem) from None
+            cure = f"Mend it, or take its name out of {TYPES_COLUMN}."
+            raise ValidationError(f"The cell “{name[:40]}” is no longer JSON. {cure}") from None
     return cells
 
 
@@ -131,12 +130,10 @@ def added_columns(header: Sequence[str]) -> dict[str, str]:
 
 def row_of(fields: dict[str, Any]) -> ExportedRow | None:
     """Returns the row that a line was exported from, or None if someone added the line to the file."""
-    found = (
-        fields.get("row_id", fields.get("id")),
-        None if "evaluator" in fields else fields.get("occurred_at", ""),
-    )
+    row_id = fields.get("row_id", fields.get("id"))
+    occurred_at = None if "evaluator" in fields else fields.get("occurred_at", "")
     try:
-        row = msgspec.convert(found, ExportedRow, strict=False)
+        row = msgspec.convert((row_id, occurred_at), ExportedRow, strict=False)
     except msgspec.ValidationError:
         return None
     return row if 0 < row.id < 2**63 else None

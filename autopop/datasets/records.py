@@ -34,21 +34,6 @@ class AppendedRow(RowRecord):
     occurred_at: NotRequired[datetime]
 
 
-class VersionRecord(TypedDict):
-    """All the fields of a `RowVersion`."""
-
-    id: int
-    dataset_id: int
-    row_id: int
-    number: int
-    cells: Cells
-    digest: UUID
-    size: int
-    history_id: int | None
-    history_columns: HistoryColumns | None
-    created_at: datetime
-
-
 class ChainEnd(TypedDict):
     """What a new `HistoryTurn` needs to know of the turn before it."""
 

@@ -6,9 +6,8 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from autopop import limits
-from autopop.datasets.append import AppendResult, RowInput, append
+from autopop.datasets.append import AppendResult, RowInput, append, rows_superseded
 from autopop.datasets.records import Cells
-from autopop.datasets.signals import rows_superseded
 from autopop.errors import OverLimit
 from autopop.models import Dataset, Row, RowOrigin, RowState, RowVersion
 from autopop.models.datasets import RowQuerySet

@@ -48,11 +48,8 @@ _HAS_TEXT = f"""EXISTS (
 def _text_condition(text: str, column: str | None, *, to_erase: bool) -> Q:
     sql = _HAS_TEXT.replace("CELLS", "v.cells" if column is None else "v.cells -> {column}::text")
     sql = sql.replace("WHICH", "v.row_id = {row}" if to_erase else "v.id = {version}")
-    condition = Q(
-        TemplateSql(
-            sql, {"row": F("pk"), "version": F("version"), "text": Value(text), "column": Value(column)}
-        )
-    )
+    parts = {"row": F("pk"), "version": F("version"), "text": Value(text), "column": Value(column)}
+    condition = Q(TemplateSql(sql, parts))
     if to_erase and column is None:
         # A masked key is stored as a hash, so only the whole key finds it.
         is_in_key = Q(key__icontains=text) & ~Q(key__startswith=keys.PREFIX)
@@ -86,12 +83,9 @@ def _number(field: type[forms.Field], label: str, help_text: str) -> Any:
 
 
 def _text(label: str, help_text: str, *, placeholder: str = "", **more: Any) -> Any:
-    options = more | {
-        "strip": False,
-        "max_length": MAX_LENGTH,
-        "widget": forms.TextInput({"placeholder": placeholder}),
-    }
-    return django_filters.CharFilter(label=label, help_text=help_text, **options)
+    options = {"strip": False, "max_length": MAX_LENGTH, **more}
+    widget = forms.TextInput({"placeholder": placeholder})
+    return django_filters.CharFilter(label=label, help_text=help_text, widget=widget, **options)
 
 
 class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
@@ -177,9 +171,8 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
             parts = {"group": Value(given["group"]), "values": facets.values_of(given["by"])}
             condition &= Q(TemplateSql("ARRAY[{group}::text] <@ {values}", parts))
         if "without" in given:
-            condition &= Q(
-                TemplateSql("cardinality({values}) = 0", {"values": facets.values_of(given["without"])})
-            )
+            values = facets.values_of(given["without"])
+            condition &= Q(TemplateSql("cardinality({values}) = 0", {"values": values}))
         return queryset.filter(condition)
 
     def _given(self) -> dict[str, Any]:

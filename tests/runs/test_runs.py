@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from autopop import limits, tasks
 from autopop.analysis.summaries import scores_by_row, summary
+from autopop.datasets.append import rows_appended
 from autopop.datasets.rows import add_rows, delete_rows, edit_row
-from autopop.datasets.signals import rows_appended
 from autopop.db import queue
 from autopop.evaluation.configs import delete_config, save_config
 from autopop.evaluation.evaluators import delete_evaluator, save_evaluator

@@ -70,9 +70,8 @@ def example(cells: Cells) -> Example:
     answer = next((cells[name] for name in ("expected", "output") if _has(cells, name)), None)
     if turn := _messages(cells, "messages"):
         is_answered = any(message["role"] == "assistant" for message in turn)
-        if turn[-1]["role"] != "assistant" and (
-            _has(cells, "expected") if is_answered else answer is not None
-        ):
+        has_answer_to_add = _has(cells, "expected") if is_answered else answer is not None
+        if turn[-1]["role"] != "assistant" and has_answer_to_add:
             turn.append(_message("assistant", answer))
     elif not _has(cells, "input"):
         raise UnusableRow("has neither `messages` nor `input`")

@@ -31,20 +31,10 @@ def header(export: Export) -> list[str]:
 def body(export: Export) -> Iterator[list[list[Any]]]:
     """Yields the table's rows in batches."""
     known = set(export.columns)
-    others = export.fields[1:]
     for batch in export.batches():
         if not all(known.issuperset(line["cells"]) for line in batch):
             raise ValidationError("The dataset gained a column meanwhile.")
-        yield [
-            [
-                line["row_id"],
-                *map(line["cells"].get, export.columns),
-                *map(line.get, others),
-                *_scores(line, export),
-                types_of(line["cells"], export.columns),
-            ]
-            for line in batch
-        ]
+        yield [_row(line, export) for line in batch]
 
 
 def as_csv(export: Export) -> Iterator[bytes]:
@@ -52,9 +42,15 @@ def as_csv(export: Export) -> Iterator[bytes]:
     yield from map(_csv, body(export))
 
 
-def _scores(line: ExportLine, export: Export) -> list[Any]:
+def _row(line: ExportLine, export: Export) -> list[Any]:
     scores = line.get("scores", {})
-    return [scores.get(name, {}).get(part) for name in export.score_names for part in SCORE_PARTS]
+    return [
+        line["row_id"],
+        *map(line["cells"].get, export.columns),
+        *map(line.get, export.fields[1:]),
+        *[scores.get(name, {}).get(part) for name in export.score_names for part in SCORE_PARTS],
+        types_of(line["cells"], export.columns),
+    ]
 
 
 def _csv(rows: list[list[Any]]) -> bytes:

@@ -37,9 +37,8 @@ def as_xlsx(export: Export) -> Iterator[bytes]:
 
     with TemporaryDirectory() as folder, TemporaryFile() as long_cells:
         path = Path(folder, "export.xlsx")
-        with xlsxwriter.Workbook(
-            path, {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
-        ) as book:
+        options = {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
+        with xlsxwriter.Workbook(path, options) as book:
             rows = chain.from_iterable(tables.body(export))
             _write_table(book, "Rows", tables.header(export), rows, long_cells)
             if long_cells.tell():

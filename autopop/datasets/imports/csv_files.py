@@ -11,8 +11,7 @@ from typing import IO
 from django.core.exceptions import ValidationError
 
 from autopop import limits
-from autopop.datasets import export_format
-from autopop.datasets.export_format import unguarded
+from autopop.datasets.export_format import added_columns, unguarded
 from autopop.datasets.imports import headers
 from autopop.datasets.imports.base import (
     BadLine,
@@ -62,14 +61,13 @@ def layout_of(head: bytes, options: ImportOptions, *, is_tsv: bool) -> FileLayou
         header = next((row for row in spaced if row.number == header.number), header)
         is_spaced = not isinstance(header.value, BadLine)
     names = (header if is_spaced else rows[index]).value
-    added = export_format.added_columns(list(map(unguarded, names)))
+    exported_names = list(map(unguarded, names))
+    added = added_columns(exported_names)
     return FileLayout(
         "csv",
         start=header.end.byte,
         first_line=header.end.line,
-        names=headers.names_of(
-            list(map(unguarded, names)) if added else names, line=header.number, is_exact=bool(added)
-        ),
+        names=headers.names_of(exported_names if added else names, line=header.number, is_exact=bool(added)),
         separator=separator,
         is_spaced=is_spaced,
         added=added,

@@ -81,9 +81,8 @@ def _possible_ids(imported: ImportedSession) -> list[str]:
 def _load(source: Source, ids: list[str]) -> dict[str, _StoredSession]:
     sessions = Session.objects.with_external_ids(ids, source_id=source.pk)
     by_pk, by_id = {}, {}
-    for pk, name, user, former, turns in sessions.values_list(
-        "pk", "external_id", "user", "former_users", "turn_count"
-    ):
+    stored = sessions.values_list("pk", "external_id", "user", "former_users", "turn_count")
+    for pk, name, user, former, turns in stored:
         by_pk[pk] = by_id[name] = _StoredSession([user, *former] if user else [], turns)
     messages = Message.objects.filter(session_id__among=by_pk).exclude(role="system").order_by("pk")
     for pk, role, digest, is_retired in messages.values_list("session", "role", "digest", "retired"):

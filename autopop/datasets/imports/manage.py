@@ -23,7 +23,6 @@ from autopop.datasets.imports.base import (
     BadLine,
     FileLayout,
     FileLine,
-    FilePosition,
     Importer,
     ImportOptions,
     PreparedLine,
@@ -109,7 +108,7 @@ def preview(job: Import, options: ImportOptions) -> ImportPreview:
     importer = importer_for(job, options, layout)
     if layout.added and job.dataset_id:
         layout.notes.append("This is an export from autopop, so the columns that it added are left out.")
-    lines = files.read(job, layout, FilePosition(layout.start, layout.first_line))
+    lines = files.read(job, layout)
     result = ImportPreview(layout, {}, "", [], [])
     names = dict.fromkeys(filter(None, layout.names))
     lists: set[str] = set()

@@ -97,9 +97,8 @@ def _work(job: Import) -> None:
                 _store(job, importer, staging.take_conflicts(job, is_deleted=is_deleted))
             if time.monotonic() > deadline:
                 return
-    if job.error_count and not (
-        job.imported or job.duplicates or job.left_out or job.restored or job.updated
-    ):
+    has_good_lines = job.imported or job.duplicates or job.left_out or job.restored or job.updated
+    if job.error_count and not has_good_lines:
         manage.end(job, ImportStatus.FAILED, error=f"No line could be imported. {job.errors[0]['message']}")
     else:
         manage.end(job, ImportStatus.COMPLETED)

@@ -14,9 +14,8 @@ import msgspec
 from django.db.models import QuerySet
 
 from autopop import limits
-from autopop.datasets import export_format
 from autopop.datasets.append import RowInput, append, mask_cells
-from autopop.datasets.export_format import TYPES_COLUMN, ExportedRow, is_exported, with_types
+from autopop.datasets.export_format import TYPES_COLUMN, ExportedRow, is_exported, row_of, with_types
 from autopop.datasets.imports.base import BadLine, FileLayout, ImportOptions, LineGroup, PreparedLine
 from autopop.datasets.keys import RowKeys
 from autopop.datasets.records import Cells
@@ -82,15 +81,11 @@ class RowImporter:
 
     def prepare(self, value: Any) -> PreparedLine:
         cells = given = self.columns(value)
-        has_own_key = given is not value and not self.options.key
-        fields = (
-            value if given is not value else {usual: value[name] for name, usual in self.layout.added.items()}
-        )
+        is_export = given is not value
+        has_own_key = is_export and not self.options.key
+        fields = value if is_export else {usual: value[name] for name, usual in self.layout.added.items()}
         if self.layout.added:
-            try:
-                given = with_types(given, fields.get(TYPES_COLUMN, ""))
-            except ValueError as error:
-                raise BadLine(str(error)) from None
+            given = with_types(given, fields.get(TYPES_COLUMN, ""))
         if self.new_names:
             kept = [(new, given[name]) for name, new in self.mapping(given).items() if new]
             if len(cells := dict(kept)) < len(kept):
@@ -103,7 +98,7 @@ class RowImporter:
         check_cell_sizes(cells, row="this line")
         found = value.get("key") if has_own_key else given.get(self.key_column(given))
         key = "" if found is None else jsontext.as_text(found)
-        row = export_format.row_of(fields) if fields else None
+        row = row_of(fields) if fields else None
         if key.strip():
             group = "key", key
         elif row:

@@ -106,7 +106,7 @@ class SessionImporter:
         lists = self.message_lists(columns)
         fields: dict[str, Any] = {}
         metadata: dict[str, Any] = {}
-        of_answer: dict[str, Any] = {}  # The model, usage and latency of the line's answer.
+        of_answer: dict[str, Any] = {}
         for name, meaning in self.mapping([name for name in columns if name not in lists]).items():
             cell = columns[name]
             if not meaning or cell is None or cell == "":
@@ -136,12 +136,10 @@ class SessionImporter:
         return PreparedLine(("content", identity_of(_content_key(part)).hex), jsontext.encode(part))
 
     def _read_part(self, fields: dict[str, Any], metadata: dict[str, Any], lists: list[Any]) -> SessionPart:
-        messages = (
-            [message for each in lists for message in read_messages(each)]
-            if lists
-            else _messages_from_fields(fields)
-        )
-        if lists and "output" in fields:
+        messages = [message for each in lists for message in read_messages(each)]
+        if not lists:
+            messages = _messages_from_fields(fields)
+        elif "output" in fields:
             if messages and messages[-1].role != "assistant":
                 messages += _messages_from_fields({"output": fields["output"]})
             else:
@@ -204,10 +202,8 @@ class SessionImporter:
 
 def _revisions(source: Source, ids: Sequence[str]) -> dict[str, Any]:
     found = Session.objects.with_external_ids(ids, source_id=source.pk)
-    return {
-        each.external_id: each
-        for each in found.values_list("external_id", "revision", "messages_revision", named=True)
-    }
+    revisions = found.values_list("external_id", "revision", "messages_revision", named=True)
+    return {each.external_id: each for each in revisions}
 
 
 def _parse_cell(value: Any) -> Any:
@@ -220,10 +216,9 @@ def _holds_messages(value: Any) -> bool:
 
 
 def _is_misplaced(meaning: str, value: Any, *, has_lists: bool) -> bool:
-    is_label = meaning in ("session", "user", "time")
-    return (has_lists and meaning in meanings.MESSAGE_MEANINGS) or (
-        is_label and isinstance(value, dict | list)
-    )
+    if meaning in ("session", "user", "time"):
+        return isinstance(value, dict | list)
+    return has_lists and meaning in meanings.MESSAGE_MEANINGS
 
 
 def _messages_from_fields(fields: dict[str, Any]) -> list[ParsedMessage]:

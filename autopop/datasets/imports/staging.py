@@ -7,7 +7,6 @@ holding one message, come back as two groups: lines 1 and 3, and then line 2.
 from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
-from uuid import UUID
 
 from django.db import connection
 
@@ -65,7 +64,9 @@ def take(job: Import) -> list[LineGroup]:
     )
     columns = ("place", "number", "rank", "size", "group", "is_part")
     firsts: list[Any] = list(ahead.values_list(*columns, named=True))
-    totals = _totals([line.group for line in firsts if line.is_part])
+    with connection.cursor() as cursor:
+        cursor.execute(_TOTALS, [[line.group for line in firsts if line.is_part]])
+        totals = {group: (count, size) for group, count, size in cursor.fetchall()}
     sizes = [totals.get(line.group, (1, line.size)) for line in firsts]
     fitting = len(batches.first_batch(sizes, size=itemgetter(1), budget=BATCH_BYTES))
     if fitting < len(firsts):
@@ -101,13 +102,6 @@ def take_conflicts(job: Import, *, is_deleted: bool) -> list[LineGroup]:
     else:
         job.changed -= len(groups)
     return groups
-
-
-def _totals(groups: list[UUID]) -> dict[UUID, tuple[int, int]]:
-    """Returns the number of lines in each group, and their bytes."""
-    with connection.cursor() as cursor:
-        cursor.execute(_TOTALS, [groups])
-        return {group: (count, size) for group, count, size in cursor.fetchall()}
 
 
 def clear_some(job: Import) -> bool:

@@ -12,8 +12,7 @@ from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.db import Error as DatabaseError
 
 from autopop import limits
-from autopop.datasets import export_format
-from autopop.datasets.export_format import LONG_CELL_NOTE, LONG_CELLS, shortened
+from autopop.datasets.export_format import LONG_CELL_NOTE, LONG_CELLS, added_columns, shortened
 from autopop.datasets.imports import headers
 from autopop.datasets.imports.base import (
     BadLine,
@@ -41,7 +40,7 @@ def layout_of(file: IO[bytes], options: ImportOptions) -> FileLayout:
             rows = list(islice(_rows(book[name]), headers.SAMPLE_ROWS))
             header = options.header_line - 1 if options.header_line else headers.find(rows)
             if header is not None and header < len(rows):
-                added = export_format.added_columns(rows[header])
+                added = added_columns(rows[header])
                 names = headers.names_of(rows[header], line=header + 1, is_exact=bool(added))
                 notes = headers.note_above(rows[:header], line=header + 1)
                 layout = FileLayout(
