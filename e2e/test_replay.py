@@ -45,6 +45,9 @@ def test_a_replay_shows_a_broken_rows_diff_and_feeds_no_rule(signed_in, team, bo
     def get(path):
         return team.api.get(path).raise_for_status().json()
 
+    def replayed_sessions():
+        return [each["id"] for each in get("/sources/bot/sessions")["items"] if "replay" in each["id"]]
+
     post(team, "/sources", name="bot")
     post(team, "/datasets", name="cases", mode="message")
     post(team, "/datasets/cases/rules", name="all", source="bot", quiet_seconds=0)
@@ -76,6 +79,8 @@ def test_a_replay_shows_a_broken_rows_diff_and_feeds_no_rule(signed_in, team, bo
     expect(page.locator("del", has_text="sorry")).to_be_visible()
     expect(page.locator("ins", has_text="sure")).to_be_visible()
 
+    # A replay's trace has no root span, so a worker derives it a few seconds later.
+    wait_for(lambda: len(replayed_sessions()) == 2)
     # A real user's request comes after the replays, so once the rule has taken it, it has read them too.
     httpx.post(
         bot, json={"messages": [{"role": "user", "content": "Hi"}]}, trust_env=False
@@ -83,7 +88,7 @@ def test_a_replay_shows_a_broken_rows_diff_and_feeds_no_rule(signed_in, team, bo
     wait_for(lambda: any(row["cells"]["input"] == "Hi" for row in get("/datasets/cases/rows")["items"]))
     assert get("/datasets/cases")["row_count"] == 3
     assert get("/sources/bot/sessions/chat-1")["message_count"] == 2
-    replayed = [each["id"] for each in get("/sources/bot/sessions")["items"] if "replay" in each["id"]]
+    replayed = replayed_sessions()
     answers = {get(f"/sources/bot/sessions/{each}")["messages"][-1]["content"] for each in replayed}
     assert answers == set(FRESH.values())
     assert get(f"/datasets/cases/rules/all/explain?session={replayed[0]}")["place"] == "replay"
