@@ -36,7 +36,7 @@ def reconsider_duplicates(row_ids: list[int], **_: Any) -> None:
 
 @receiver(erased_sessions_resent)
 def erase_resent_sessions(source: Source, session_ids: list[str], **_: Any) -> None:
-    transaction.on_commit(lambda: erasure.erase_stored(source, session_ids))
+    transaction.on_commit(lambda: erasure.erase_sessions_if_stored(source, session_ids))
 
 
 @receiver(turns_moved)

@@ -9,17 +9,18 @@ An erasure runs inside the request that asks for it. For a session or a user, th
    a. Store tombstones, which are hashes of the erased ids, and delete the sessions with their messages
       and traces (`from_traffic`). Their rows become orphans, which keep hashes of the session's and the
       user's ids (`datasets/origins.py`), just as they do when retention deletes a session.
-   b. Find the rows by those hashes, blank them, and clear what runs and reviewers made of them.
-   c. Rewrite the rows of other people into which a rule had copied the text (`from_other_rows`).
+      If one of the traces was in another session before, redact that session's rows (`from_other_rows`).
+   b. Find the orphans by their hashes, blank them, and clear their results' text, replays and reviews.
+   c. For a user, take their feedback out of other people's rows. Step 3a took it off those sessions.
    d. Delete the team's cached reports and the error messages of its providers, which may quote any row.
-4. After the commit, redact the error messages of imports whose bad lines now have a tombstone.
+4. After the commit, clear ended imports' staged lines, and redact the bad lines that now have a tombstone.
 
-Steps 3b and 3d are all that erasing rows needs. A user's own tombstone is committed before step 1, so
-that their traffic stops being stored while the erasure works.
+Erasing rows skips steps 1, 2, 3a and 3c. A user's tombstone is committed before step 1. It covers the
+sessions that they began until then, and not later ones. An interrupted erasure must be requested again.
 
-Nothing brings the text back. `traffic/tombstones.py` leaves out a resend or an import of it, and a blanked
-row keeps its identity, so no rule or file adds it again. A run that is scoring the row drops its text when it
-commits (`runs/commits.py`).
+Three things keep the text from coming back. `traffic/tombstones.py` leaves out a resend or an import of it.
+A blanked row keeps its identity, so no rule or file adds it again. A run that is scoring a blanked row drops
+its text when it commits (`runs/commits.py`).
 """
 
 from collections.abc import Iterator
@@ -88,11 +89,11 @@ def erase_session(source: Source, session_id: str) -> Erased:
             )
         erased = Erased(count, _blank_rows(team, their_rows, sources), rules)
         audit.record(team, "session.erased", "(not recorded)", after=erased.counts)
-    from_imports.redact_own_lines(team)
+    from_imports.redact_erased_lines(team)
     return erased
 
 
-def erase_stored(source: Source, session_ids: list[str]) -> None:
+def erase_sessions_if_stored(source: Source, session_ids: list[str]) -> None:
     """Erases any of these sessions that were stored before they were known to be an erased user's."""
     stored = source.sessions.filter(external_id__among=session_ids)
     for session_id in stored.values_list("external_id", flat=True):
@@ -135,7 +136,7 @@ def erase_user(team: Team, user: str) -> Erased:
         erased = Erased(count, _blank_rows(team, their_rows, sources), rules, feedback_count)
         from_other_rows.remove_feedback(team, user, feedback_pks)
         audit.record(team, "user.erased", "(not recorded)", after=erased.counts)
-    from_imports.redact_own_lines(team)
+    from_imports.redact_erased_lines(team)
     return erased
 
 
@@ -153,7 +154,7 @@ def erase_rows(*, dataset: Dataset, rows: RowQuerySet) -> int:
 
 @contextmanager
 def _erasure_transaction(team: Team, sources: Q) -> Iterator[list[Source]]:
-    """Opens the transaction of step 3 with these sources locked, and ends it with step 3d."""
+    """Opens the transaction of step 3, locks at least these sources, and ends it with step 3d."""
     with transaction.atomic():
         # Any source may hold a record of the rows' replays, and sources are locked before datasets.
         yield list(team.sources.locked().filter(Q() if _has_replayed(team) else sources))

@@ -39,7 +39,7 @@ def redact(team: Team, text: ErasedText) -> None:
             Import.objects.filter(pk=pk).update(file_name=whole_word(name).sub(ERASED, file_name)[-255:])
 
 
-def redact_own_lines(team: Team) -> None:
+def redact_erased_lines(team: Team) -> None:
     """Redacts the bad lines of erased sessions and users. Call it after their tombstones are stored."""
     for pk in team.imports.filter(source__isnull=False, error_count__gt=0).values_list("pk", flat=True):
         manage.redact_errors(pk)

@@ -1,7 +1,7 @@
 """Takes erased text out of other people's rows, which otherwise stay.
 
 It gets there in two ways. A mapping copies one user's feedback on another's session, or a rule reads a trace
-before a late root span moves it to its real session. The caller locks the team's sources and datasets.
+before a late root span moves it to its real session. The caller locks the sources and the datasets.
 """
 
 from collections import defaultdict
