@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from copy import copy
-from typing import NamedTuple
 
 from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp.spans import ParsedSpan
@@ -17,15 +16,10 @@ _LOGGED_FIELDS = (
 )  # fmt: skip
 
 
-class _Ancestry(NamedTuple):
-    ancestors: tuple[ParsedSpan, ...]  # nearest first
-    kinds: tuple[str, ...]
-
-
 class SpanTree:
     def __init__(self, spans: Iterable[ParsedSpan]) -> None:
         self._by_id: dict[str, ParsedSpan] = {}
-        self._ancestries: dict[str, _Ancestry] = {}  # by the parent's id, so that siblings share one
+        self._ancestors: dict[str, list[ParsedSpan]] = {}  # by the parent's id, so that siblings share them
         logs: dict[str, list[ParsedSpan]] = defaultdict(list)
         for span in spans:
             if span.is_log:
@@ -36,33 +30,28 @@ class SpanTree:
         for span_id, records in logs.items():
             self._by_id[span_id] = _with_logs(self._by_id.get(span_id), records)
         self.spans = sorted(self._by_id.values(), key=lambda span: (span.start, -span.end, span.span_id))
+        self._kinds = {span.kind for span in self.spans}
 
-    def ancestors(self, span: ParsedSpan) -> tuple[ParsedSpan, ...]:
-        return self._ancestry(span.parent_id).ancestors
+    def ancestors(self, span: ParsedSpan) -> list[ParsedSpan]:
+        """The spans around this one, nearest first."""
+        if span.parent_id not in self._ancestors:
+            found: dict[str, ParsedSpan] = {}
+            parent = self._by_id.get(span.parent_id)
+            while parent is not None and len(found) < MAX_DEPTH:
+                if parent.span_id in found:
+                    found.clear()  # spans that are each other's parents have no place in the tree
+                    break
+                found[parent.span_id] = parent
+                parent = self._by_id.get(parent.parent_id)
+            self._ancestors[span.parent_id] = list(found.values())
+        return self._ancestors[span.parent_id]
 
     def depth(self, span: ParsedSpan) -> int:
-        return len(self._ancestry(span.parent_id).ancestors)
-
-    def count_above(self, span: ParsedSpan, kind: str) -> int:
-        return self._ancestry(span.parent_id).kinds.count(kind)
+        return len(self.ancestors(span))
 
     def is_inside(self, span: ParsedSpan, kind: str) -> bool:
         """Whether the span or one of its ancestors is of this kind."""
-        return span.kind == kind or kind in self._ancestry(span.parent_id).kinds
-
-    def _ancestry(self, parent_id: str) -> _Ancestry:
-        if (ancestry := self._ancestries.get(parent_id)) is None:
-            ancestors: dict[str, ParsedSpan] = {}
-            parent = self._by_id.get(parent_id)
-            while parent is not None and len(ancestors) < MAX_DEPTH:
-                if parent.span_id in ancestors:
-                    ancestors.clear()  # spans that are each other's parents have no place in the tree
-                    break
-                ancestors[parent.span_id] = parent
-                parent = self._by_id.get(parent.parent_id)
-            ancestry = _Ancestry(tuple(ancestors.values()), tuple(span.kind for span in ancestors.values()))
-            self._ancestries[parent_id] = ancestry
-        return ancestry
+        return span.kind == kind or (kind in self._kinds and kind in [s.kind for s in self.ancestors(span)])
 
 
 def _with_logs(span: ParsedSpan | None, records: list[ParsedSpan]) -> ParsedSpan:

@@ -195,7 +195,7 @@ class _TurnBuilder:
                 merger.add_history(prompt.tail, span.start, keeps_text=has_text)
                 if (call := self.calls[span.span_id])[0] is span:
                     fullest = max(call, key=_tool_call_detail) if len(call) > 1 else span
-                    layer = self.tree.count_above(span, "model")
+                    layer = [outer.kind for outer in self.tree.ancestors(span)].count("model")
                     merger.add_model_output(fullest, layer=layer, keeps_text=has_text)
         # Wrappers come last, so they add only what no inner span has recorded.
         for prompt in self.steps:
