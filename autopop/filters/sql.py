@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from django.db.models import BooleanField, Expression, F, OuterRef, Q, Subquery
+from django.db.models import BooleanField, F, Func, OuterRef, Q, Subquery
 from django.db.models.expressions import RawSQL
 
 from autopop.filters import syntax
@@ -15,25 +15,18 @@ _PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,40})(\.[0-9]{1,40})?")
 
 
-class TemplateSql(Expression):
+class TemplateSql(Func):
     """A piece of SQL, by default true or false, in which each `{name}` stands for an expression."""
 
     def __init__(self, template: str, parts: dict[str, Any], output_field: Any = None) -> None:
-        super().__init__(output_field=output_field or BooleanField())
-        self.template = template
-        self.parts = parts
+        super().__init__(*parts.values(), output_field=output_field or BooleanField())
+        self.template, self.names = template, list(parts)
 
-    def get_source_expressions(self) -> list[Any]:
-        return list(self.parts.values())
-
-    def set_source_expressions(self, exprs: Any) -> None:
-        self.parts = dict(zip(self.parts, exprs, strict=True))
-
-    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, list[Any]]:
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> tuple[str, list[Any]]:
         params: list[Any] = []
 
         def fill(placeholder: re.Match[str]) -> str:
-            sql, more = compiler.compile(self.parts[placeholder[1]])
+            sql, more = compiler.compile(self.source_expressions[self.names.index(placeholder[1])])
             params.extend(more)
             return str(sql)
 
@@ -62,9 +55,8 @@ def _some_value_passes(condition: Condition, value: Any, mode: str) -> TemplateS
         items = value if isinstance(value, list) else [value]
         params["numbers"] = [item for item in items if _JSON_NUMBER.fullmatch(item)]
         test += " OR item = ANY({numbers}::text[]::jsonb[])"
-    if condition.operator in syntax.EXCLUDING_OPERATORS and (
-        hashes := syntax.erased_hashes_in(condition.value)
-    ):
+    hashes = syntax.ERASED_HASH.findall(condition.value)
+    if hashes and condition.operator in syntax.EXCLUDING_OPERATORS:
         params["hashes"] = hashes
         test += f" OR {syntax.hash_sql('value')} = ANY({{hashes}}::text[])"
 

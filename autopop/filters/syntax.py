@@ -22,7 +22,7 @@ from autopop.filters.vocabulary import fold
 ERASED = "[erased]"
 # These operators exclude a value, so they keep its hash and can go on excluding it.
 EXCLUDING_OPERATORS = ("ne", "none")
-_HASHED = re.compile(r"\[erased:([0-9a-f]{16})\]")
+ERASED_HASH = re.compile(r"\[erased:([0-9a-f]{16})\]")
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,3 @@ def erased_hash(value: str) -> str:
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT {hash_sql('%s::text')}", [value])
         return f"[erased:{cursor.fetchone()[0]}]"
-
-
-def erased_hashes_in(text: str) -> list[str]:
-    return _HASHED.findall(text)

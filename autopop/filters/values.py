@@ -42,7 +42,7 @@ class RegexField(TextField):
         try:
             # RE2 refuses back-references, which can take Postgres exponential time.
             UserRegex(given)
-            pattern = _to_postgres_regex(given)
+            pattern = "".join(map(_to_postgres, tokens(given)))
             with transaction.atomic(), connection.cursor() as cursor:
                 cursor.execute("""SELECT '' COLLATE "und-x-icu" ~* %s""", [pattern])
         except ValueError as error:
@@ -104,16 +104,12 @@ def field_for(operator: Operator) -> forms.Field:
             return YesOrNoField()
 
 
-def _to_postgres_regex(pattern: str) -> str:
-    r"""Translate a regex for PostgreSQL, so that a filter finds the same words as an evaluator.
+def _to_postgres(token: Token) -> str:
+    r"""Translate a regex's token for PostgreSQL, so that a filter finds the same words as an evaluator.
 
     PostgreSQL reads \b as a backspace. Its own word boundary and its \w leave out combining marks, and so
     would cut a Hindi or Thai word at each vowel sign.
     """
-    return "".join(map(_translate_token, tokens(pattern)))
-
-
-def _translate_token(token: Token) -> str:
     if token.text in (r"\b", r"\B"):
         edges = _boundary(rf"[\w{_ranges(WORD_MARK)}]") + "|" + _boundary(f"[{_ranges(UNSPACED_CHARACTER)}]")
         return f"(?:{edges})" if token.text == r"\b" else f"(?!{edges})"
