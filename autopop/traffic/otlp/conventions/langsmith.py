@@ -1,6 +1,7 @@
 """LangSmith's OpenTelemetry export, which traces LangChain and LangGraph."""
 
 import base64
+from contextlib import suppress
 from typing import Any
 
 from autopop.text import jsontext
@@ -58,8 +59,6 @@ def read(builder: SpanBuilder) -> None:
 def _payload(value: Any) -> Any:
     """Older releases send the JSON as bytes, which reach this code in base64."""
     if isinstance(value, str) and value.startswith("eyJ"):
-        try:
+        with suppress(ValueError):
             return jsontext.parse(base64.b64decode(value, validate=True))
-        except ValueError:
-            return value
     return value

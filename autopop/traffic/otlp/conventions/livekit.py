@@ -5,7 +5,6 @@ from typing import Any
 from autopop.traffic.otlp.conventions.common import free_form, usage
 from autopop.traffic.otlp.conventions.common.attribute_values import as_dict, identifier, parsed, with_prefix
 from autopop.traffic.otlp.conventions.common.span_builder import SpanBuilder
-from autopop.traffic.otlp.spans import Attributes
 from autopop.traffic.parts import first_present, short_text
 
 TITLE = "LiveKit Agents"
@@ -41,7 +40,11 @@ def read(builder: SpanBuilder) -> None:
     if span.name == "eou_detection" or any(key.startswith("eou.prob") for key in fields):
         builder.set_kind("other")  # it reads the chat only to judge whether the user has finished speaking
     elif "function_tool.name" in fields:
-        _read_tool(builder, with_prefix(fields, "function_tool."))
+        tool = with_prefix(fields, "function_tool.").get
+        builder.set_kind("tool")
+        builder.set_call(name=tool("name"), id=tool("id"), arguments=tool("arguments"), result=tool("output"))
+        if tool("is_error") is True and not span.error:
+            span.error = short_text(tool("output")) or "The tool failed."
     elif question is not None or ("response.text" in fields and "chat_ctx" not in fields):
         builder.set_kind("agent")
         builder.system = fields.get("instructions")
@@ -54,15 +57,6 @@ def read(builder: SpanBuilder) -> None:
         builder.set_reply(*reply)
     elif "llm_metrics" in fields:
         builder.set_kind("model")
-
-
-def _read_tool(builder: SpanBuilder, tool: Attributes) -> None:
-    builder.set_kind("tool")
-    builder.set_call(
-        name=tool["name"], id=tool.get("id"), arguments=tool.get("arguments"), result=tool.get("output")
-    )
-    if tool.get("is_error") is True and not builder.span.error:
-        builder.span.error = short_text(tool.get("output")) or "The tool failed."
 
 
 def _chat_items(context: Any) -> Any:

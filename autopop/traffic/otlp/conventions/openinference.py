@@ -39,9 +39,9 @@ def read(builder: SpanBuilder) -> None:
     builder.set_inputs(inputs)
     builder.set_outputs(outputs)
     if builder.kind == "tool":
-        builder.set_call(
-            name=get("tool.name"), id=get("tool.id", "tool_call.id"), parameters=_parameters(builder)
-        )
+        parameters = as_dict(get("tool.parameters"))
+        parameters = parameters.get("properties", parameters)  # Some senders give a whole JSON schema.
+        builder.set_call(name=get("tool.name"), id=get("tool.id", "tool_call.id"), parameters=parameters)
     if builder.kind == "retriever" and not builder.span.documents:
         documents = indexed(attributes, "retrieval.documents.")
         documents = documents or indexed(attributes, "reranker.output_documents.")
@@ -51,7 +51,9 @@ def read(builder: SpanBuilder) -> None:
     if builder.kind == "model":  # The older completions API has texts in place of messages.
         builder.set_free_form(get("llm.prompts.0.prompt.text"), get("llm.choices.0.completion.text"))
     if builder.kind == "agent" and not builder.span.inputs:
-        _read_task(builder)
+        match as_dict(get("output.value")):  # CrewAI records what was asked only in its output.
+            case {"description": str(task), "raw": _} | {"tasks_output": [{"description": str(task)}, *_]}:
+                builder.set_inputs([{"role": "user", "content": task}])
     builder.add_tags(get("tag.tags"))
     builder.add_metadata(as_dict(get("metadata")))
 
@@ -65,12 +67,6 @@ def _read_usage(builder: SpanBuilder) -> None:
     builder.set_cost(get("llm.cost.total"))
     builder.set_cost(usage.sum_of(get("llm.cost.prompt"), get("llm.cost.completion")))
     genai.read_usage(builder)
-
-
-def _parameters(builder: SpanBuilder) -> Any:
-    """A tool's parameters by name, which some senders give inside a JSON schema."""
-    parameters = as_dict(builder.get("tool.parameters"))
-    return parameters.get("properties", parameters)
 
 
 def _message(flat: Attributes) -> dict[str, Any]:
@@ -106,10 +102,3 @@ def _document(flat: Attributes) -> dict[str, Any]:
 
 def _visible(value: Any) -> Any:
     return None if value == "__REDACTED__" else value
-
-
-def _read_task(builder: SpanBuilder) -> None:
-    """CrewAI records what was asked only in its output."""
-    match as_dict(builder.get("output.value")):
-        case {"description": str(task), "raw": _} | {"tasks_output": [{"description": str(task)}, *_]}:
-            builder.set_inputs([{"role": "user", "content": task}])

@@ -21,6 +21,7 @@ _OUTPUT = (
     "output_tokens", "completion_tokens", "output", "outputTokens", "completionTokens",
     "candidates_token_count", "candidatesTokenCount", "eval_count",
 )  # fmt: skip
+_USAGE = ("usage_metadata", "usageMetadata", "usage", "token_usage", "tokenUsage")
 _TOTAL = ("total_tokens", "total", "totalTokens", "total_token_count", "totalTokenCount")
 _DETAILS = ("prompt_tokens_details", "input_tokens_details", "input_token_details", "inputTokenDetails")
 _CACHE_READ = (
@@ -70,7 +71,7 @@ class SpanUsage(msgspec.Struct, gc=False):
 
 
 def from_counts(*counts: Any) -> SpanUsage:
-    """From attributes' values, in the order of Usage's fields."""
+    """From attributes' values, in the order of `SpanUsage`'s fields."""
     return SpanUsage(*map(count, counts))
 
 
@@ -97,11 +98,7 @@ def in_response(response: Any) -> dict[str, Any]:
         case {"prompt_eval_count": _}:  # Ollama
             return dict(response)
         case dict():
-            if fields := as_dict(
-                first_present(
-                    response, "usage_metadata", "usageMetadata", "usage", "token_usage", "tokenUsage"
-                )
-            ):
+            if fields := as_dict(first_present(response, *_USAGE)):
                 return fields
             keys = ("generations", "message", "kwargs", "llm_output", "llmOutput", "response_metadata", "raw")
             return next((fields for key in keys if (fields := in_response(response.get(key)))), {})
