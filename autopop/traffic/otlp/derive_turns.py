@@ -6,24 +6,23 @@ A request calls `derive` for the traces that it completes, and a worker calls `d
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import accumulate, compress, starmap
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 from uuid import UUID
 
 from django.db import IntegrityError, transaction
 
 from autopop import limits, replay_marks
-from autopop.db import batches, bulk, clock, prepared, queue
+from autopop.db import batches, bulk, clock, queue
 from autopop.errors import OverLimit, describe, is_outage
 from autopop.models import Source, Span, Trace
 from autopop.text import jsontext
 from autopop.traffic import texts, tombstones
 from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp import diagnostics, problems, trace_storage
-from autopop.traffic.otlp.diagnostics import Diagnosis, diagnose
-from autopop.traffic.otlp.packing import PackedSpan, Packer
+from autopop.traffic.otlp.diagnostics import diagnose
+from autopop.traffic.otlp.packing import Packer
 from autopop.traffic.otlp.trace_storage import DerivedTrace, LoadedTrace, SpansByKey, TraceRef
 from autopop.traffic.otlp.transcripts import apply_changes, plan_changes
 from autopop.traffic.otlp.turns import stored_turns
@@ -42,39 +41,6 @@ KEEP_SESSIONLESS = timedelta(hours=6)
 MAX_SWEPT_TRACES = 50_000
 
 
-class _State(NamedTuple):
-    """A stored trace's columns, read again once the source is locked."""
-
-    id: int
-    session_pk: int | None
-    position: int
-    turns_before: int
-    summary: bytes | None
-    span_count: int
-    derived_spans: int
-    received_at: datetime
-
-
-_STATES = """
-SELECT id, session_id, position, turns_before, summary, span_count, derived_spans, received_at
-FROM autopop_trace WHERE id = ANY(%s::bigint[])
-"""
-
-
-@dataclass(slots=True, eq=False, kw_only=True)
-class _Derivation(DerivedTrace):
-    """A derived trace, with all that is needed to save it."""
-
-    span_count: int  # how many spans its turns were built from
-    digests: set[int]  # of its spans' messages
-    diagnosis: Diagnosis
-    encoded_summary: bytes
-    packed: Sequence[PackedSpan] = ()  # the spans that are still to be stored
-    loaded: LoadedTrace | None = None  # None for a trace that is not stored yet, as is `state`
-    state: _State | None = None
-    due_at: datetime | None = None
-
-
 def worker_delay(span_count: int) -> timedelta:
     """How long an incomplete trace waits for a worker. A long trace is slower to derive, so waits longer."""
     return timedelta(seconds=3 + span_count / 200)
@@ -82,9 +48,15 @@ def worker_delay(span_count: int) -> timedelta:
 
 def derive(source_id: int, *, new: Mapping[UUID, SpansByKey], stored: Sequence[LoadedTrace]) -> None:
     """Build the traces' turns, then lock the source and save them. The spans in `new` are not stored yet."""
-    packer = Packer()
-    traces = [_from_new(trace_id, spans, packer) for trace_id, spans in new.items()]
-    traces += map(_from_stored, stored)
+    packer, traces = Packer(), []
+    for trace_id, spans in new.items():
+        trace = _from_spans(trace_id, spans, len(spans))
+        trace.packed = [packer.pack(key, span, session_id=trace.session_id) for key, span in spans.items()]
+        traces.append(trace)
+    for loaded in stored:
+        trace = _from_spans(loaded.ref.trace_id, loaded.spans, loaded.ref.span_count)
+        trace.loaded, trace.pk = loaded, loaded.ref.pk
+        traces.append(trace)
     new_sessions = plan_changes.plan_new_sessions(traces)
     with open_writer(source_id) as writer:
         texts.lock(source_id)
@@ -177,7 +149,7 @@ def isolate_failures(
     return {}
 
 
-def _from_spans(trace_id: UUID, spans: SpansByKey, span_count: int) -> _Derivation:
+def _from_spans(trace_id: UUID, spans: SpansByKey, span_count: int) -> DerivedTrace:
     parsed = build_turns(spans.values())
     diagnosis = diagnose(parsed, spans.values())
     for turn in parsed.turns:
@@ -188,7 +160,7 @@ def _from_spans(trace_id: UUID, spans: SpansByKey, span_count: int) -> _Derivati
     digests = {message.digest for span in spans.values() for message in span.inputs + span.outputs}
     # A replay's trace gets a session of its own, so that it cannot add to the real one that the bot names.
     session_id = replay_marks.session_of_trace(name := trace_id.hex) or parsed.session_id or name
-    return _Derivation(
+    return DerivedTrace(
         trace_id,
         summary,
         parsed=parsed,
@@ -209,28 +181,16 @@ def _shorten_context(message: ParsedMessage) -> bool:
     return len(message.context) < len(documents)
 
 
-def _from_new(trace_id: UUID, spans: SpansByKey, packer: Packer) -> _Derivation:
-    trace = _from_spans(trace_id, spans, len(spans))
-    trace.packed = [packer.pack(key, span, session_id=trace.session_id) for key, span in spans.items()]
-    return trace
-
-
-def _from_stored(loaded: LoadedTrace) -> _Derivation:
-    trace = _from_spans(loaded.ref.trace_id, loaded.spans, loaded.ref.span_count)
-    trace.loaded, trace.pk, trace.shared_texts = loaded, loaded.ref.pk, trace.digests - loaded.in_messages
-    return trace
-
-
-def _still_current(traces: list[_Derivation], counts: diagnostics.DiagnosticCounts) -> list[_Derivation]:
+def _still_current(traces: list[DerivedTrace], counts: diagnostics.DiagnosticCounts) -> list[DerivedTrace]:
     """Give each stored trace its state. Leave out any that was just deleted, or derived from more spans."""
     by_pk = {trace.pk: trace for trace in traces if trace.pk}
-    for state in map(_State._make, prepared.rows(_STATES, bulk.array(by_pk))):
+    for state in trace_storage.read_again(by_pk):
         trace = by_pk[state.id]
         if state.derived_spans > trace.span_count:
             continue
         trace.state = state
-        if state.session_pk:
-            trace.old_session_pk = state.session_pk
+        if state.session_id:
+            trace.old_session_pk = state.session_id
             trace.position, trace.turns_before = state.position, state.turns_before
         if state.summary:
             before = stored_turns.decode(state.summary)
@@ -239,7 +199,7 @@ def _still_current(traces: list[_Derivation], counts: diagnostics.DiagnosticCoun
     return [trace for trace in traces if trace.state or not trace.loaded]
 
 
-def _without_erased(traces: list[_Derivation], writer: SourceWriter) -> list[_Derivation]:
+def _without_erased(traces: list[DerivedTrace], writer: SourceWriter) -> list[DerivedTrace]:
     if not writer.source.has_tombstones:
         return traces
     arrivals = [trace_storage.as_incoming_session(each.trace_id, each.parsed) for each in traces]
@@ -249,7 +209,7 @@ def _without_erased(traces: list[_Derivation], writer: SourceWriter) -> list[_De
     tombstones.add(writer.source, traces=[trace.trace_id for trace in erased])
     for state in (trace.state for trace in erased if trace.state):
         record = Trace.objects.filter(pk=state.id)
-        if state.session_pk is None:
+        if state.session_id is None:
             trace_storage.delete_sessionless(writer.source.pk, record)
         else:
             # Only the new spans are deleted. The earlier ones belong to a session that was not erased.
@@ -259,12 +219,12 @@ def _without_erased(traces: list[_Derivation], writer: SourceWriter) -> list[_De
             record.update(due_at=None, span_count=state.derived_spans, named_session="", named_user="")
             # This needs a writer of its own, because the caller's may go on to open the same session.
             closing = SourceWriter(writer.source)
-            closing.close_turns(closing.open_sessions([], pks=[state.session_pk]).values())
+            closing.close_turns(closing.open_sessions([], pks=[state.session_id]).values())
             closing.save(is_received=False)
     return [trace for trace in traces if trace not in erased]
 
 
-def _set_deadlines(trace: _Derivation, now: datetime) -> None:
+def _set_deadlines(trace: DerivedTrace, now: datetime) -> None:
     """Set when a worker must look at the trace again, and act on the waits that are over.
 
     An open turn is closed once its spans have stopped. A trace that names no session gets one of its own,
@@ -293,7 +253,7 @@ def _set_deadlines(trace: _Derivation, now: datetime) -> None:
     trace.encoded_summary = stored_turns.encode(summary, in_spans=trace.digests)
 
 
-def _save(writer: SourceWriter, traces: Sequence[_Derivation], packer: Packer) -> None:
+def _save(writer: SourceWriter, traces: Sequence[DerivedTrace], packer: Packer) -> None:
     source_id = writer.source.pk
     new_ids = iter(bulk.reserve_ids(Trace, sum(not trace.state for trace in traces)))
     new, changed, spans = [], [], []

@@ -67,7 +67,10 @@ def diagnose(trace: ParsedTrace, spans: Collection[ParsedSpan]) -> Diagnosis:
         for text in span.problems:
             found[text, span.sender] = span.attribute_names
     if found:
-        resolved = _resolved_problems(turns, spans)
+        # The rest of the trace may make up for the problem of a single span.
+        resolved = list(_MISSING_TEXT) if turns and all(map(_is_finished, turns)) else []
+        if any(span.kind == "model" for span in spans):
+            resolved.append(problems.UNKNOWN_CONVENTION)
         found = {problem: names for problem, names in found.items() if problem[0] not in resolved}
     has_cause = found and any(text in (*_MISSING_TEXT, problems.UNKNOWN_CONVENTION) for text, _ in found)
     if not has_cause and (missing := _what_is_missing(turns, spans)):
@@ -101,14 +104,6 @@ def _may_be_at_fault(span: ParsedSpan) -> bool:
 
 def _fault_rank(span: ParsedSpan) -> tuple[bool, bool, bool, int]:
     return bool(span.attribute_names), span.kind == "model", bool(span.conventions), span.end
-
-
-def _resolved_problems(turns: Sequence[TraceTurn], spans: Collection[ParsedSpan]) -> list[str]:
-    """The problems of single spans that the rest of the trace makes up for."""
-    resolved = list(_MISSING_TEXT) if turns and all(map(_is_finished, turns)) else []
-    if any(span.kind == "model" for span in spans):
-        resolved.append(problems.UNKNOWN_CONVENTION)
-    return resolved
 
 
 def _is_finished(turn: TraceTurn) -> bool:

@@ -50,13 +50,13 @@ def ingest_request(*, team: Team, request: DecodedRequest, signal: Signal, sourc
         for raw in spans:
             if span := _parse_span(raw, rejected):
                 traces[raw.trace_id].append(span)
-    invalid = [problems.FAILED if reason == UNREADABLE else problems.INVALID for reason in rejected]
+    invalid = {problems.FAILED if reason == UNREADABLE else problems.INVALID for reason in rejected}
     for name, traces in by_source.items():
         refused = _ingest_into_source(team, name, traces) if traces else {}
         for trace_id, reason in refused.items():
             rejected[reason] += len(traces[trace_id])
         # Nearly every request has one source, so invalid spans are simply reported on all of its sources.
-        for problem in set(invalid):
+        for problem in invalid:
             report_problem(team, name, problem)
         # A collector may forward the logs of many services, so logs alone do not create a source.
         if not traces and not invalid and (source_name or sources.find_id(team, name)):

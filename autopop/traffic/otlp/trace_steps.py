@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from django.db import transaction
 from django.db.models import QuerySet
 
 from autopop.models import Trace
+from autopop.models.base import prefer_indexes
 from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.otlp import trace_storage
 from autopop.traffic.otlp.problems import NO_CONTENT
@@ -25,9 +27,12 @@ class TraceStep:
     outputs: list[ParsedMessage]
 
 
+@transaction.atomic
 def steps_of(traces: QuerySet[Trace]) -> list[TraceStep]:
-    """The spans that hold messages or a problem, in the order of their starts."""
-    tree = SpanTree(trace_storage.spans_of_first(traces))
+    """The first trace's spans that hold messages or a problem, in the order of their starts."""
+    prefer_indexes()  # The tables' statistics may be behind.
+    found = traces.values_list("source", "pk", "trace_id").first()
+    tree = SpanTree(trace_storage.spans_of(*found) if found else [])
     return [
         TraceStep(
             name=span.name,

@@ -21,7 +21,8 @@ from autopop.models.base import prefer_indexes
 from autopop.text import jsontext
 from autopop.traffic import texts, tombstones
 from autopop.traffic.messages import digest_of
-from autopop.traffic.otlp.packing import Packer, Unpacker
+from autopop.traffic.otlp.diagnostics import Diagnosis
+from autopop.traffic.otlp.packing import PackedSpan, Packer, Unpacker
 from autopop.traffic.otlp.spans import ParsedSpan
 from autopop.traffic.otlp.turns import stored_turns
 from autopop.traffic.otlp.turns.stored_turns import StoredSummary
@@ -109,18 +110,6 @@ class SessionTrace:
     turns_before: int = 0
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class DerivedTrace(SessionTrace):
-    """A trace whose turns have just been built from its spans, and may change its session."""
-
-    parsed: ParsedTrace
-    shared_texts: Set[int] = frozenset()  # digests of the `Text`s that its stored spans refer to
-    old_session_pk: int | None = None
-    session_id: str = ""  # the client's id of the session that it belongs in, or "" if it has none yet
-    session_pk: int | None = None
-    session_texts: Set[int] = frozenset()  # digests of that session's latest messages
-
-
 class TraceRef(NamedTuple):
     pk: int
     trace_id: UUID
@@ -131,6 +120,38 @@ class LoadedTrace(NamedTuple):
     ref: TraceRef
     spans: SpansByKey
     in_messages: set[int]  # digests of the texts that were found in messages, and not among shared texts
+
+
+class TraceColumns(NamedTuple):
+    """A stored trace's columns, read again once the source is locked."""
+
+    id: int
+    session_id: int | None
+    position: int
+    turns_before: int
+    summary: bytes | None
+    span_count: int
+    derived_spans: int
+    received_at: datetime
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class DerivedTrace(SessionTrace):
+    """A trace whose turns have just been built from its spans, and may change its session."""
+
+    parsed: ParsedTrace
+    span_count: int  # how many spans its turns were built from
+    digests: set[int]  # of its spans' messages
+    diagnosis: Diagnosis
+    encoded_summary: bytes
+    session_id: str  # the client's id of the session that it belongs in, or "" if it has none yet
+    packed: Sequence[PackedSpan] = ()  # the spans that are still to be stored
+    loaded: LoadedTrace | None = None  # None for a trace that is not stored yet, as is `state`
+    state: TraceColumns | None = None
+    due_at: datetime | None = None
+    old_session_pk: int | None = None
+    session_pk: int | None = None
+    session_texts: Set[int] = frozenset()  # digests of that session's latest messages
 
 
 def by_key(spans: Iterable[ParsedSpan]) -> SpansByKey:
@@ -167,6 +188,11 @@ def look_up(source_id: int, sent: Mapping[UUID, SpansByKey]) -> tuple[bool, dict
         raise Source.DoesNotExist
     [(has_tombstones, rows)] = found
     return has_tombstones, {UUID(trace_id): TraceState(*state) for trace_id, *state in rows or ()}
+
+
+def read_again(pks: Collection[int]) -> Iterable[TraceColumns]:
+    query = f"SELECT {', '.join(TraceColumns._fields)} FROM autopop_trace WHERE id = ANY(%s::bigint[])"
+    return map(TraceColumns._make, prepared.rows(query, bulk.array(pks)))
 
 
 def append(
@@ -224,14 +250,6 @@ def load(source_id: int, wanted: Sequence[TraceRef]) -> list[LoadedTrace]:
 
 def spans_of(source_id: int, pk: int, trace_id: UUID) -> list[ParsedSpan]:
     return [span for trace in load(source_id, [TraceRef(pk, trace_id, 0)]) for span in trace.spans.values()]
-
-
-@transaction.atomic
-def spans_of_first(traces: QuerySet[Trace]) -> list[ParsedSpan]:
-    """The spans of the first of these traces, read by index even if the tables' statistics are behind."""
-    prefer_indexes()
-    found = traces.values_list("source", "pk", "trace_id").first()
-    return spans_of(*found) if found else []
 
 
 def find_texts(source_id: int, session_pks: Collection[int], digests: set[int]) -> dict[int, str]:

@@ -36,12 +36,13 @@ def updating_sessions(
     by_pk = {draft.session["id"]: draft for draft in drafts.values()}
     arrivals: dict[int, list[DerivedTrace]] = {pk: [] for pk in by_pk}
     vacated: dict[int, int | None] = {}  # the sessions that a trace has left, and where it went
-    shared: set[int] = set()
+    shared: set[int] = set()  # digests of the `Text`s that their stored spans refer to
     for trace in changed:
         if trace.session_id:
             trace.session_pk = pk = drafts[trace.session_id].session["id"]
             arrivals[pk].append(trace)
-            shared |= trace.shared_texts
+            if trace.loaded:
+                shared |= trace.digests - trace.loaded.in_messages
         if trace.old_session_pk and trace.old_session_pk != trace.session_pk:
             vacated[trace.old_session_pk], trace.position = trace.session_pk, None
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from autopop.traffic.messages import ParsedMessage, split_turns
 from autopop.traffic.otlp import packing
 from autopop.traffic.otlp.turns.prompts import is_answer
-from autopop.traffic.otlp.turns.turn_builder import ParsedTrace, TraceTurn
+from autopop.traffic.otlp.turns.turn_builder import ParsedTrace
 
 KEPT_HISTORY_TURNS = 3
 
@@ -46,7 +46,11 @@ class StoredSummary(msgspec.Struct, array_like=True, omit_defaults=True, gc=Fals
 
 
 def from_trace(trace: ParsedTrace, problems: Iterable[Problem]) -> StoredSummary:
-    turns = list(map(_stored, trace.turns))
+    turns = []
+    for turn in trace.turns:
+        history = split_turns(turn.history) if turn.history else []
+        end = list(map(key_of, history[-KEPT_HISTORY_TURNS:]))
+        turns.append(StoredTurn(turn.messages, turn.system, end, len(history), turn.is_resumed, turn.is_open))
     return StoredSummary(trace.start, turns, trace.user, trace.metadata, list(problems))
 
 
@@ -77,12 +81,3 @@ def key_of(messages: Sequence[ParsedMessage]) -> TurnKey:
         elif is_answer(message):
             answer = message.digest
     return TurnKey(question, answer)
-
-
-def _stored(turn: TraceTurn) -> StoredTurn:
-    stored = StoredTurn(turn.messages, turn.system, is_resumed=turn.is_resumed, is_open=turn.is_open)
-    if turn.history:
-        history = split_turns(turn.history)
-        stored.history_end = list(map(key_of, history[-KEPT_HISTORY_TURNS:]))
-        stored.history_turns = len(history)
-    return stored

@@ -108,13 +108,12 @@ class ToolCallMerger:
     def messages(self, *, only_new: bool = False) -> Iterator[tuple[ParsedMessage, int]]:
         """Each message with its time. `only_new` leaves out the calls that an earlier turn made."""
         for entry in self._entries:
-            if not entry.calls:
-                yield entry.message, entry.time
-                continue
             calls = entry.calls
             if only_new:
                 calls = [call for call in calls if call.model_span or not call.is_in_history]
-            if calls:
+            if not entry.calls:
+                yield entry.message, entry.time
+            elif calls:
                 yield _with_calls(entry.message, calls), entry.time
             for call in entry.calls:
                 if (result := call.result) and (not only_new or call.has_tool_span or call in calls):
@@ -186,8 +185,6 @@ class ToolCallMerger:
     def _first_unseen(self, key: Hashable, recorder: _Recorder) -> _MergedCall | None:
         if not (calls := self._index.get(key)):
             return None
-        if len(calls) == 1:
-            return None if calls[0] in recorder.seen else calls[0]
         position = recorder.cursors.get(key, 0)
         while position < len(calls) and calls[position] in recorder.seen:
             position += 1
