@@ -156,8 +156,12 @@ def last_change(item: TrafficItem) -> int:
 def _scan(stored: Rule, edited: Rule) -> tuple[set[int], QuerySet[Session] | None]:
     """Return the ids of the sessions that the edit would drop, and any that there was no time to read."""
     dropped: set[int] = set()
-    if all(getattr(stored, name) == getattr(edited, name) for name in CRITERIA) or not _can_run(stored):
+    if all(getattr(stored, name) == getattr(edited, name) for name in CRITERIA):
         return dropped, None
+    try:
+        filters.check(stored.filter, mode=stored.mode)
+    except ValidationError:
+        return dropped, None  # A filter that cannot run has nothing to lose.
     everything = rest = _waiting(stored)
     deadline = time.monotonic() + COUNT_SECONDS
     while time.monotonic() < deadline:
@@ -170,14 +174,6 @@ def _scan(stored: Rule, edited: Rule) -> tuple[set[int], QuerySet[Session] | Non
             return dropped, None
         rest = everything.filter(pk__gt=sessions[-1]["id"])
     return dropped, rest
-
-
-def _can_run(rule: Rule) -> bool:
-    try:
-        filters.check(rule.filter, mode=rule.mode)
-    except ValidationError:
-        return False
-    return True
 
 
 def _waiting(rule: Rule) -> QuerySet[Session]:

@@ -37,26 +37,21 @@ class IncomingSession(NamedTuple):
 
 
 def add(source: Source, *, session_keys: Iterable[UUID] = (), traces: Iterable[UUID] = ()) -> None:
-    _save(source.team_id, {*session_keys, *(identity_of(source.pk, trace_id) for trace_id in traces)})
+    add_digests(source.team_id, {*session_keys, *(identity_of(source.pk, trace_id) for trace_id in traces)})
     Source.objects.filter(pk=source.pk).update(has_tombstones=True)
-
-
-def add_sessions(team: Team, session_keys: Iterable[UUID]) -> None:
-    """Add tombstones for an erased user's sessions that are no longer stored. Call `add_user` first."""
-    _save(team.pk, set(session_keys))
 
 
 def add_feedback(team: Team, user: str, session_ids: Iterable[str]) -> None:
     """Add tombstones for an erased user's feedback on these sessions. Call `add_user` first."""
     digest = _user_digest(team.pk, _legacy_salt(team.pk), user)
-    _save(team.pk, {identity_of(digest.hex, session_id) for session_id in session_ids})
+    add_digests(team.pk, {identity_of(digest.hex, session_id) for session_id in session_ids})
 
 
 @transaction.atomic
 def add_user(team: Team, user: str) -> None:
     """Add a tombstone that covers the team's present and future sources. This takes its own locks."""
     Team.objects.lock(team.pk)  # This stops a source from being created meanwhile.
-    _save(team.pk, {_user_digest(team.pk, _legacy_salt(team.pk), user)})
+    add_digests(team.pk, {_user_digest(team.pk, _legacy_salt(team.pk), user)})
     unmarked = list(team.sources.locked().filter(has_tombstones=False).values_list("pk", flat=True))
     Source.objects.filter(pk__among=unmarked).update(has_tombstones=True)
 
@@ -161,7 +156,8 @@ def look_up(team_id: int, digests: Iterable[UUID]) -> dict[UUID, datetime]:
     return dict(found.values_list("digest", "erased_at"))
 
 
-def _save(team_id: int, digests: set[UUID]) -> None:
+def add_digests(team_id: int, digests: set[UUID]) -> None:
+    """Only sources with `has_tombstones` look for these, so call `add` or `add_user` as well."""
     now = clock.now()
     Tombstone.objects.bulk_create(
         [Tombstone(team_id=team_id, digest=digest, erased_at=now) for digest in digests],

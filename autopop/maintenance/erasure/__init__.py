@@ -125,7 +125,7 @@ def erase_user(team: Team, user: str) -> Erased:
     with _erasure_transaction(team, Q()) as sources:
         tombstones.add_feedback(team, user, with_feedback.values_list("external_id", flat=True))
         feedback_pks = from_traffic.remove_feedback(with_feedback, user)
-        tombstones.add_sessions(team, filter(None, orphan_keys.all()))
+        tombstones.add_digests(team.pk, set(filter(None, orphan_keys.all())))
         count = sum(
             from_traffic.erase_sessions(
                 source, sessions.filter(source=source), sessionless_traces=Q(named_user=user)
