@@ -64,7 +64,7 @@ def count_dropped(edited: Rule) -> DroppedCount:
 def keep(stored: Rule, edited: Rule) -> None:
     """Store the former filter, and mark the sessions that the edit would drop. The caller locks the rule."""
     dropped, rest = _scan(stored, edited)
-    kept = [Session.objects.filter(pk__among=dropped)] if dropped else []
+    kept: list[QuerySet[Session]] = [Session.objects.filter(pk__among=dropped)] if dropped else []
     if rest is not None:
         kept.append(rest)
     if not kept:
