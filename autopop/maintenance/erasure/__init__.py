@@ -15,7 +15,7 @@ An erasure runs inside the request that asks for it. For a session or a user, th
    d. Delete the team's cached reports and the error messages of its providers, which may quote any row.
 4. After the commit, clear ended imports' staged lines, and redact the bad lines that now have a tombstone.
 
-Erasing rows skips steps 1, 2, 3a and 3c. A user's tombstone is committed before step 1. It covers the
+Erasing rows needs only steps 3b and 3d. A user's tombstone is committed before step 1. It covers the
 sessions that they began until then, and not later ones. An interrupted erasure must be requested again.
 
 Three things keep the text from coming back. `traffic/tombstones.py` leaves out a resend or an import of it.
