@@ -6,14 +6,144 @@ import django.contrib.postgres.fields
 import django.core.validators
 import django.db.models.deletion
 from django.db import migrations, models
+from django.db.migrations.state import ProjectState
 
 import autopop.models.base
 
+HELP_TEXTS = {
+    "alert": {
+        "message": "It never holds conversation text, since erasure does not look here.",
+        "resolved_at": "When it ended.",
+        "row_search": "The search for the affected rows.",
+    },
+    "apikey": {"form_token": "Keeps a resent form from making a second key."},
+    "auditentry": {"kind": "The kind of subject, such as rule."},
+    "backfill": {
+        "crashes": "Attempts in a row that never ended.",
+        "read": "Sessions that were read.",
+        "skipped": "Items that could not be read.",
+        "waiting_ids": "",
+    },
+    "backlog": {"first_seen": "The Unix time when each position was first seen."},
+    "call": {
+        "cost": "Empty if the model has no price.",
+        "digest": "A hash of the evaluator's version and its inputs.",
+    },
+    "dataset": {
+        "last_number": "The number of its newest row version.",
+        "review_revision": "It goes up whenever one of its reviews changes.",
+    },
+    "datasetautopopulationrule": {"crashes": "Attempts in a row that never ended."},
+    "delivery": {"due_at": "When the next attempt may start."},
+    "evaluationconfig": {
+        "candidate": "The model or bot that its runs replay rows against.",
+        "cursor": "The number of the last row version that an automatic run took.",
+    },
+    "evaluationresult": {
+        "is_latest": "It is the newest result on the row's present inputs. Only these are summarised."
+    },
+    "evaluationrun": {
+        "calls": "Outside calls, not counting reused verdicts.",
+        "candidate": "The config's candidate when the run was queued.",
+        "is_fresh": "It does not reuse earlier runs' verdicts.",
+        "replayed": "How many rows the candidate has finished.",
+    },
+    "hourlycount": {"hour": "Hours since 1970, by the conversation's own time."},
+    "import": {
+        "duplicates": "Rows or sessions that were there already.",
+        "next_line": "The number of the next line to read.",
+        "size": "The stored file's size in bytes.",
+    },
+    "importline": {
+        "number": "Its line number in the file.",
+        "place": "Its position among the file's good lines.",
+    },
+    "invitation": {"email": "Whom it is meant for. The link works for anyone who has it."},
+    "labelimport": {
+        "slot": "The slot of the reviews that it makes.",
+        "unreadable_rows": "The first few of them.",
+    },
+    "message": {
+        "created_at": "The time by the sender's clock.",
+        "digest": "A hash of the role, content and tool calls.",
+        "has_sent_time": "Whether the sender gave its time.",
+        "is_open": "An agent is still working on its turn.",
+        "trace_id": "The trace that it was derived from.",
+        "turn": "Counted from 1. Messages before the first question have 0.",
+    },
+    "metricincrement": {"hour": "Hours since 1970, if a chart shows it."},
+    "pendingsession": {"since_revision": "Changes after this revision are unread."},
+    "replay": {"size": "Its rough size in bytes, used to limit batches."},
+    "reservation": {
+        "reserved": "Calls set aside from the day's budget.",
+        "slots": "How many calls the job may have in flight.",
+    },
+    "review": {"slot": "A hash of the reviewer, mapping and replay. A row has one review for each."},
+    "row": {
+        "edited": "A person has edited it, so rules no longer refresh it.",
+        "source_revision": "The source revision that its cells were made from.",
+    },
+    "rowversion": {
+        "digest": "A hash of the cells.",
+        "number": "Versions are numbered across the dataset, in commit order.",
+        "size": "The size of the cells in bytes.",
+    },
+    "ruleactivity": {
+        "duration_ms": "The total of all its runs.",
+        "read": "Sessions that were read.",
+        "skipped": "Items that could not be read.",
+    },
+    "scopedrow": {"evaluator_ids": "The evaluators that are to score it."},
+    "scoremonitor": {
+        "baseline": "The level from which scores last dropped.",
+        "comparable_since": "Earlier rows were scored with other settings.",
+        "drop_started_at": "The time of that drop's first row.",
+        "last_checked_run": "The newest run at the last check, or 0 if any run was still active.",
+        "last_low_at": "The last check that found low scores.",
+        "scoring_settings": "The evaluator version, mapping and candidate at the last check.",
+    },
+    "session": {
+        "awaited_turns": "",
+        "feedback": "Thumbs, ratings and comments from end users.",
+        "former_users": "",
+        "resends_history": "",
+        "sent_properties": "",
+        "trimmed_transcripts": "",
+    },
+    "skippeditem": {
+        "revision": "The session's revision when it was read.",
+        "since_revision": "Reading from this revision finds it again.",
+    },
+    "sourcediagnostic": {"attribute_names": "From one recent span."},
+    "team": {"daily_cost_budget": "In the installation's currency."},
+    "text": {"refs": ""},
+    "trace": {
+        "position": "The position of its first message.",
+        "received_at": "When its latest span arrived.",
+        "summary": "A `StoredSummary` of its turns, in MessagePack.",
+        "turns_before": "How many turns precede that message.",
+    },
+    "trafficbaseline": {
+        "checked_hour": "The hour of the last check for silence.",
+        "hours": "Hours since 1970, in order.",
+        "last_hour": "The start of the last of those hours.",
+    },
+}
+
+
+class SetHelpTexts(migrations.SeparateDatabaseAndState):
+    """Django tracks help texts, which are not in the database. This keeps them apart from real changes."""
+
+    def state_forwards(self, app_label: str, state: ProjectState) -> None:
+        for model, texts in HELP_TEXTS.items():
+            fields = state.models[app_label, model].fields
+            for name, text in texts.items():
+                fields[name] = fields[name].clone()
+                fields[name].help_text = text
+
 
 class Migration(migrations.Migration):
-    dependencies = [
-        ("autopop", "0006_plain_names"),
-    ]
+    dependencies = [("autopop", "0006_plain_names")]
 
     operations = [
         migrations.CreateModel(
@@ -212,18 +342,6 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="backfill",
-            name="lease",
-            field=models.UUIDField(
-                editable=False, help_text="Identifies the attempt that has not ended.", null=True
-            ),
-        ),
-        migrations.AddField(
-            model_name="backfill",
-            name="leased_until",
-            field=models.DateTimeField(editable=False, null=True),
-        ),
-        migrations.AddField(
-            model_name="backfill",
             name="sample_rate",
             field=models.FloatField(blank=True, null=True),
         ),
@@ -248,39 +366,8 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="datasetautopopulationrule",
-            name="lease",
-            field=models.UUIDField(
-                editable=False, help_text="Identifies the attempt that has not ended.", null=True
-            ),
-        ),
-        migrations.AddField(
-            model_name="datasetautopopulationrule",
-            name="leased_until",
-            field=models.DateTimeField(editable=False, null=True),
-        ),
-        migrations.AddField(
-            model_name="datasetautopopulationrule",
             name="skip_ahead_revision",
             field=models.BigIntegerField(db_default=0, default=0, editable=False),
-        ),
-        migrations.AddField(
-            model_name="delivery",
-            name="crashes",
-            field=models.IntegerField(
-                default=0, editable=False, help_text="Attempts in a row that never ended."
-            ),
-        ),
-        migrations.AddField(
-            model_name="delivery",
-            name="lease",
-            field=models.UUIDField(
-                editable=False, help_text="Identifies the attempt that has not ended.", null=True
-            ),
-        ),
-        migrations.AddField(
-            model_name="delivery",
-            name="leased_until",
-            field=models.DateTimeField(editable=False, null=True),
         ),
         migrations.AddField(
             model_name="delivery",
@@ -350,13 +437,6 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="import",
-            name="lease",
-            field=models.UUIDField(
-                editable=False, help_text="Identifies the attempt that has not ended.", null=True
-            ),
-        ),
-        migrations.AddField(
-            model_name="import",
             name="restored",
             field=models.BigIntegerField(
                 db_default=0, default=0, help_text="Deleted rows that it brought back."
@@ -369,27 +449,8 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="labelimport",
-            name="crashes",
-            field=models.IntegerField(
-                default=0, editable=False, help_text="Attempts in a row that never ended."
-            ),
-        ),
-        migrations.AddField(
-            model_name="labelimport",
             name="error",
             field=models.TextField(blank=True, help_text="Why it failed."),
-        ),
-        migrations.AddField(
-            model_name="labelimport",
-            name="lease",
-            field=models.UUIDField(
-                editable=False, help_text="Identifies the attempt that has not ended.", null=True
-            ),
-        ),
-        migrations.AddField(
-            model_name="labelimport",
-            name="leased_until",
-            field=models.DateTimeField(editable=False, null=True),
         ),
         migrations.AddField(
             model_name="pendingsession",
@@ -400,44 +461,6 @@ class Migration(migrations.Migration):
             model_name="provider",
             name="is_builtin",
             field=models.BooleanField(default=False, editable=False),
-        ),
-        migrations.AddField(
-            model_name="purge",
-            name="crashes",
-            field=models.IntegerField(
-                default=0, editable=False, help_text="Attempts in a row that never ended."
-            ),
-        ),
-        migrations.AddField(
-            model_name="purge",
-            name="lease",
-            field=models.UUIDField(
-                editable=False, help_text="Identifies the attempt that has not ended.", null=True
-            ),
-        ),
-        migrations.AddField(
-            model_name="purge",
-            name="leased_until",
-            field=models.DateTimeField(editable=False, null=True),
-        ),
-        migrations.AddField(
-            model_name="report",
-            name="crashes",
-            field=models.IntegerField(
-                default=0, editable=False, help_text="Attempts in a row that never ended."
-            ),
-        ),
-        migrations.AddField(
-            model_name="report",
-            name="lease",
-            field=models.UUIDField(
-                editable=False, help_text="Identifies the attempt that has not ended.", null=True
-            ),
-        ),
-        migrations.AddField(
-            model_name="report",
-            name="leased_until",
-            field=models.DateTimeField(editable=False, null=True),
         ),
         migrations.AddField(
             model_name="row",
@@ -470,108 +493,6 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AlterField(
-            model_name="alert",
-            name="message",
-            field=models.TextField(
-                help_text="It never holds conversation text, since erasure does not look here."
-            ),
-        ),
-        migrations.AlterField(
-            model_name="alert",
-            name="resolved_at",
-            field=models.DateTimeField(blank=True, db_index=True, help_text="When it ended.", null=True),
-        ),
-        migrations.AlterField(
-            model_name="alert",
-            name="row_search",
-            field=models.JSONField(blank=True, default=dict, help_text="The search for the affected rows."),
-        ),
-        migrations.AlterField(
-            model_name="apikey",
-            name="form_token",
-            field=models.UUIDField(
-                blank=True,
-                editable=False,
-                help_text="Keeps a resent form from making a second key.",
-                null=True,
-                unique=True,
-            ),
-        ),
-        migrations.AlterField(
-            model_name="auditentry",
-            name="kind",
-            field=models.CharField(help_text="The kind of subject, such as rule.", max_length=40),
-        ),
-        migrations.AlterField(
-            model_name="backfill",
-            name="crashes",
-            field=models.IntegerField(
-                default=0, editable=False, help_text="Attempts in a row that never ended."
-            ),
-        ),
-        migrations.AlterField(
-            model_name="backfill",
-            name="read",
-            field=models.BigIntegerField(default=0, help_text="Sessions that were read."),
-        ),
-        migrations.AlterField(
-            model_name="backfill",
-            name="skipped",
-            field=models.BigIntegerField(default=0, help_text="Items that could not be read."),
-        ),
-        migrations.AlterField(
-            model_name="backfill",
-            name="waiting_ids",
-            field=django.contrib.postgres.fields.ArrayField(
-                base_field=models.BigIntegerField(), blank=True, default=list, size=None
-            ),
-        ),
-        migrations.AlterField(
-            model_name="backlog",
-            name="first_seen",
-            field=models.JSONField(
-                default=dict, help_text="The Unix time when each position was first seen."
-            ),
-        ),
-        migrations.AlterField(
-            model_name="call",
-            name="cost",
-            field=models.FloatField(blank=True, help_text="Empty if the model has no price.", null=True),
-        ),
-        migrations.AlterField(
-            model_name="call",
-            name="digest",
-            field=models.UUIDField(
-                db_index=True, help_text="A hash of the evaluator's version and its inputs."
-            ),
-        ),
-        migrations.AlterField(
-            model_name="dataset",
-            name="last_number",
-            field=models.BigIntegerField(
-                default=0, editable=False, help_text="The number of its newest row version."
-            ),
-        ),
-        migrations.AlterField(
-            model_name="dataset",
-            name="review_revision",
-            field=models.BigIntegerField(
-                db_default=0, editable=False, help_text="It goes up whenever one of its reviews changes."
-            ),
-        ),
-        migrations.AlterField(
-            model_name="datasetautopopulationrule",
-            name="crashes",
-            field=models.IntegerField(
-                default=0, editable=False, help_text="Attempts in a row that never ended."
-            ),
-        ),
-        migrations.AlterField(
-            model_name="delivery",
-            name="due_at",
-            field=models.DateTimeField(help_text="When the next attempt may start."),
-        ),
-        migrations.AlterField(
             model_name="delivery",
             name="event",
             field=models.CharField(
@@ -583,54 +504,6 @@ class Migration(migrations.Migration):
                 ],
                 max_length=20,
             ),
-        ),
-        migrations.AlterField(
-            model_name="evaluationconfig",
-            name="candidate",
-            field=autopop.models.base.ExactJSONField(
-                blank=True,
-                editable=False,
-                help_text="The model or bot that its runs replay rows against.",
-                null=True,
-            ),
-        ),
-        migrations.AlterField(
-            model_name="evaluationconfig",
-            name="cursor",
-            field=models.BigIntegerField(
-                default=0,
-                editable=False,
-                help_text="The number of the last row version that an automatic run took.",
-            ),
-        ),
-        migrations.AlterField(
-            model_name="evaluationresult",
-            name="is_latest",
-            field=models.BooleanField(
-                help_text="It is the newest result on the row's present inputs. Only these are summarised."
-            ),
-        ),
-        migrations.AlterField(
-            model_name="evaluationrun",
-            name="calls",
-            field=models.BigIntegerField(default=0, help_text="Outside calls, not counting reused verdicts."),
-        ),
-        migrations.AlterField(
-            model_name="evaluationrun",
-            name="candidate",
-            field=autopop.models.base.ExactJSONField(
-                blank=True, help_text="The config's candidate when the run was queued.", null=True
-            ),
-        ),
-        migrations.AlterField(
-            model_name="evaluationrun",
-            name="is_fresh",
-            field=models.BooleanField(default=False, help_text="It does not reuse earlier runs' verdicts."),
-        ),
-        migrations.AlterField(
-            model_name="evaluationrun",
-            name="replayed",
-            field=models.BigIntegerField(default=0, help_text="How many rows the candidate has finished."),
         ),
         migrations.AlterField(
             model_name="evaluationrun",
@@ -645,11 +518,6 @@ class Migration(migrations.Migration):
                 ],
                 max_length=10,
             ),
-        ),
-        migrations.AlterField(
-            model_name="hourlycount",
-            name="hour",
-            field=models.IntegerField(help_text="Hours since 1970, by the conversation's own time."),
         ),
         migrations.AlterField(
             model_name="hourlyrollup",
@@ -670,115 +538,8 @@ class Migration(migrations.Migration):
         ),
         migrations.AlterField(
             model_name="import",
-            name="duplicates",
-            field=models.BigIntegerField(default=0, help_text="Rows or sessions that were there already."),
-        ),
-        migrations.AlterField(
-            model_name="import",
             name="leased_until",
             field=models.DateTimeField(editable=False, null=True),
-        ),
-        migrations.AlterField(
-            model_name="import",
-            name="next_line",
-            field=models.BigIntegerField(default=1, help_text="The number of the next line to read."),
-        ),
-        migrations.AlterField(
-            model_name="import",
-            name="size",
-            field=models.BigIntegerField(default=0, help_text="The stored file's size in bytes."),
-        ),
-        migrations.AlterField(
-            model_name="importline",
-            name="number",
-            field=models.BigIntegerField(help_text="Its line number in the file."),
-        ),
-        migrations.AlterField(
-            model_name="importline",
-            name="place",
-            field=models.BigIntegerField(help_text="Its position among the file's good lines."),
-        ),
-        migrations.AlterField(
-            model_name="invitation",
-            name="email",
-            field=models.EmailField(
-                blank=True,
-                help_text="Whom it is meant for. The link works for anyone who has it.",
-                max_length=254,
-            ),
-        ),
-        migrations.AlterField(
-            model_name="labelimport",
-            name="slot",
-            field=models.UUIDField(help_text="The slot of the reviews that it makes."),
-        ),
-        migrations.AlterField(
-            model_name="labelimport",
-            name="unreadable_rows",
-            field=django.contrib.postgres.fields.ArrayField(
-                base_field=models.BigIntegerField(),
-                blank=True,
-                default=list,
-                help_text="The first few of them.",
-                size=None,
-            ),
-        ),
-        migrations.AlterField(
-            model_name="message",
-            name="created_at",
-            field=models.DateTimeField(help_text="The time by the sender's clock."),
-        ),
-        migrations.AlterField(
-            model_name="message",
-            name="digest",
-            field=models.BigIntegerField(help_text="A hash of the role, content and tool calls."),
-        ),
-        migrations.AlterField(
-            model_name="message",
-            name="has_sent_time",
-            field=models.BooleanField(db_default=False, help_text="Whether the sender gave its time."),
-        ),
-        migrations.AlterField(
-            model_name="message",
-            name="is_open",
-            field=models.BooleanField(db_default=False, help_text="An agent is still working on its turn."),
-        ),
-        migrations.AlterField(
-            model_name="message",
-            name="trace_id",
-            field=models.UUIDField(blank=True, help_text="The trace that it was derived from.", null=True),
-        ),
-        migrations.AlterField(
-            model_name="message",
-            name="turn",
-            field=models.IntegerField(help_text="Counted from 1. Messages before the first question have 0."),
-        ),
-        migrations.AlterField(
-            model_name="metricincrement",
-            name="hour",
-            field=models.IntegerField(
-                blank=True, help_text="Hours since 1970, if a chart shows it.", null=True
-            ),
-        ),
-        migrations.AlterField(
-            model_name="pendingsession",
-            name="since_revision",
-            field=models.BigIntegerField(help_text="Changes after this revision are unread."),
-        ),
-        migrations.AlterField(
-            model_name="replay",
-            name="size",
-            field=models.IntegerField(default=0, help_text="Its rough size in bytes, used to limit batches."),
-        ),
-        migrations.AlterField(
-            model_name="reservation",
-            name="reserved",
-            field=models.IntegerField(default=0, help_text="Calls set aside from the day's budget."),
-        ),
-        migrations.AlterField(
-            model_name="reservation",
-            name="slots",
-            field=models.IntegerField(default=0, help_text="How many calls the job may have in flight."),
         ),
         migrations.AlterField(
             model_name="reservation",
@@ -786,55 +547,6 @@ class Migration(migrations.Migration):
             field=models.ForeignKey(
                 on_delete=django.db.models.deletion.CASCADE, related_name="reservations", to="autopop.team"
             ),
-        ),
-        migrations.AlterField(
-            model_name="review",
-            name="slot",
-            field=models.UUIDField(
-                help_text="A hash of the reviewer, mapping and replay. A row has one review for each."
-            ),
-        ),
-        migrations.AlterField(
-            model_name="row",
-            name="edited",
-            field=models.BooleanField(help_text="A person has edited it, so rules no longer refresh it."),
-        ),
-        migrations.AlterField(
-            model_name="row",
-            name="source_revision",
-            field=models.BigIntegerField(help_text="The source revision that its cells were made from."),
-        ),
-        migrations.AlterField(
-            model_name="rowversion",
-            name="digest",
-            field=models.UUIDField(help_text="A hash of the cells."),
-        ),
-        migrations.AlterField(
-            model_name="rowversion",
-            name="number",
-            field=models.BigIntegerField(
-                help_text="Versions are numbered across the dataset, in commit order."
-            ),
-        ),
-        migrations.AlterField(
-            model_name="rowversion",
-            name="size",
-            field=models.BigIntegerField(help_text="The size of the cells in bytes."),
-        ),
-        migrations.AlterField(
-            model_name="ruleactivity",
-            name="duration_ms",
-            field=models.FloatField(default=0, help_text="The total of all its runs."),
-        ),
-        migrations.AlterField(
-            model_name="ruleactivity",
-            name="read",
-            field=models.BigIntegerField(default=0, help_text="Sessions that were read."),
-        ),
-        migrations.AlterField(
-            model_name="ruleactivity",
-            name="skipped",
-            field=models.BigIntegerField(default=0, help_text="Items that could not be read."),
         ),
         migrations.AlterField(
             model_name="runjob",
@@ -869,15 +581,6 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AlterField(
-            model_name="scopedrow",
-            name="evaluator_ids",
-            field=django.contrib.postgres.fields.ArrayField(
-                base_field=models.BigIntegerField(),
-                help_text="The evaluators that are to score it.",
-                size=None,
-            ),
-        ),
-        migrations.AlterField(
             model_name="scoredrowcount",
             name="config",
             field=models.ForeignKey(
@@ -889,45 +592,12 @@ class Migration(migrations.Migration):
         ),
         migrations.AlterField(
             model_name="scoremonitor",
-            name="baseline",
-            field=models.FloatField(
-                blank=True, help_text="The level from which scores last dropped.", null=True
-            ),
-        ),
-        migrations.AlterField(
-            model_name="scoremonitor",
-            name="comparable_since",
-            field=models.DateTimeField(
-                blank=True, help_text="Earlier rows were scored with other settings.", null=True
-            ),
-        ),
-        migrations.AlterField(
-            model_name="scoremonitor",
             name="config",
             field=models.ForeignKey(
                 db_index=False,
                 on_delete=django.db.models.deletion.CASCADE,
                 related_name="monitors",
                 to="autopop.evaluationconfig",
-            ),
-        ),
-        migrations.AlterField(
-            model_name="scoremonitor",
-            name="drop_started_at",
-            field=models.DateTimeField(blank=True, help_text="The time of that drop's first row.", null=True),
-        ),
-        migrations.AlterField(
-            model_name="scoremonitor",
-            name="last_checked_run",
-            field=models.BigIntegerField(
-                default=0, help_text="The newest run at the last check, or 0 if any run was still active."
-            ),
-        ),
-        migrations.AlterField(
-            model_name="scoremonitor",
-            name="last_low_at",
-            field=models.DateTimeField(
-                blank=True, help_text="The last check that found low scores.", null=True
             ),
         ),
         migrations.AlterField(
@@ -944,60 +614,6 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AlterField(
-            model_name="scoremonitor",
-            name="scoring_settings",
-            field=models.JSONField(
-                blank=True,
-                default=dict,
-                help_text="The evaluator version, mapping and candidate at the last check.",
-            ),
-        ),
-        migrations.AlterField(
-            model_name="session",
-            name="awaited_turns",
-            field=django.contrib.postgres.fields.ArrayField(
-                base_field=models.BigIntegerField(), blank=True, db_default=[], size=None
-            ),
-        ),
-        migrations.AlterField(
-            model_name="session",
-            name="feedback",
-            field=models.JSONField(
-                blank=True, db_default=[], help_text="Thumbs, ratings and comments from end users."
-            ),
-        ),
-        migrations.AlterField(
-            model_name="session",
-            name="former_users",
-            field=django.contrib.postgres.fields.ArrayField(
-                base_field=models.TextField(), blank=True, db_default=[], size=None
-            ),
-        ),
-        migrations.AlterField(
-            model_name="session",
-            name="resends_history",
-            field=models.BooleanField(blank=True, null=True),
-        ),
-        migrations.AlterField(
-            model_name="session",
-            name="sent_properties",
-            field=django.contrib.postgres.fields.ArrayField(
-                base_field=models.BigIntegerField(), blank=True, db_default=[], size=None
-            ),
-        ),
-        migrations.AlterField(
-            model_name="session",
-            name="trimmed_transcripts",
-            field=django.contrib.postgres.fields.ArrayField(
-                base_field=models.BigIntegerField(), blank=True, db_default=[], size=None
-            ),
-        ),
-        migrations.AlterField(
-            model_name="skippeditem",
-            name="revision",
-            field=models.BigIntegerField(help_text="The session's revision when it was read."),
-        ),
-        migrations.AlterField(
             model_name="skippeditem",
             name="rule",
             field=models.ForeignKey(
@@ -1005,22 +621,6 @@ class Migration(migrations.Migration):
                 on_delete=django.db.models.deletion.CASCADE,
                 related_name="skipped_items",
                 to="autopop.datasetautopopulationrule",
-            ),
-        ),
-        migrations.AlterField(
-            model_name="skippeditem",
-            name="since_revision",
-            field=models.BigIntegerField(default=0, help_text="Reading from this revision finds it again."),
-        ),
-        migrations.AlterField(
-            model_name="sourcediagnostic",
-            name="attribute_names",
-            field=django.contrib.postgres.fields.ArrayField(
-                base_field=models.TextField(),
-                blank=True,
-                db_default=[],
-                help_text="From one recent span.",
-                size=None,
             ),
         ),
         migrations.AlterField(
@@ -1034,69 +634,10 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AlterField(
-            model_name="team",
-            name="daily_cost_budget",
-            field=models.FloatField(
-                blank=True,
-                help_text="In the installation's currency.",
-                null=True,
-                validators=[django.core.validators.MinValueValidator(0)],
-            ),
-        ),
-        migrations.AlterField(
-            model_name="text",
-            name="refs",
-            field=django.contrib.postgres.fields.ArrayField(
-                base_field=models.BigIntegerField(), blank=True, null=True, size=None
-            ),
-        ),
-        migrations.AlterField(
             model_name="tokenbucket",
             name="team",
             field=models.OneToOneField(
                 on_delete=django.db.models.deletion.CASCADE, related_name="token_bucket", to="autopop.team"
-            ),
-        ),
-        migrations.AlterField(
-            model_name="trace",
-            name="position",
-            field=models.IntegerField(db_default=0, help_text="The position of its first message."),
-        ),
-        migrations.AlterField(
-            model_name="trace",
-            name="received_at",
-            field=models.DateTimeField(help_text="When its latest span arrived."),
-        ),
-        migrations.AlterField(
-            model_name="trace",
-            name="summary",
-            field=models.BinaryField(help_text="A `StoredSummary` of its turns, in MessagePack.", null=True),
-        ),
-        migrations.AlterField(
-            model_name="trace",
-            name="turns_before",
-            field=models.IntegerField(db_default=0, help_text="How many turns precede that message."),
-        ),
-        migrations.AlterField(
-            model_name="trafficbaseline",
-            name="checked_hour",
-            field=models.IntegerField(default=0, help_text="The hour of the last check for silence."),
-        ),
-        migrations.AlterField(
-            model_name="trafficbaseline",
-            name="hours",
-            field=django.contrib.postgres.fields.ArrayField(
-                base_field=models.IntegerField(),
-                default=list,
-                help_text="Hours since 1970, in order.",
-                size=None,
-            ),
-        ),
-        migrations.AlterField(
-            model_name="trafficbaseline",
-            name="last_hour",
-            field=models.DateTimeField(
-                blank=True, help_text="The start of the last of those hours.", null=True
             ),
         ),
         migrations.AlterField(
@@ -1264,4 +805,44 @@ class Migration(migrations.Migration):
             model_name="sourcename",
             index=models.Index(fields=["team", "name"], name="source_name_by_team"),
         ),
+        *(
+            migrations.AddField(
+                model,
+                "lease",
+                models.UUIDField(
+                    editable=False, help_text="Identifies the attempt that has not ended.", null=True
+                ),
+            )
+            for model in [
+                "backfill",
+                "datasetautopopulationrule",
+                "delivery",
+                "import",
+                "labelimport",
+                "purge",
+                "report",
+            ]
+        ),
+        *(
+            migrations.AddField(model, "leased_until", models.DateTimeField(editable=False, null=True))
+            for model in [
+                "backfill",
+                "datasetautopopulationrule",
+                "delivery",
+                "labelimport",
+                "purge",
+                "report",
+            ]
+        ),
+        *(
+            migrations.AddField(
+                model,
+                "crashes",
+                models.IntegerField(
+                    default=0, editable=False, help_text="Attempts in a row that never ended."
+                ),
+            )
+            for model in ["delivery", "labelimport", "purge", "report"]
+        ),
+        SetHelpTexts(),
     ]
