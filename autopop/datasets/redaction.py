@@ -12,7 +12,7 @@ from autopop.datasets import histories
 from autopop.datasets.append import RowInput, append
 from autopop.datasets.keys import RowKeys
 from autopop.datasets.records import Cells
-from autopop.db import batches, bulk
+from autopop.db import batches, bulk, clock
 from autopop.models import Dataset, Row, RowOrigin, RowState, RowVersion
 from autopop.models.datasets import RowVersionQuerySet
 from autopop.text import jsontext
@@ -33,6 +33,11 @@ def blank_rows(row_ids: Collection[int]) -> None:
     Row.objects.filter(pk__among=row_ids).update(state=RowState.DELETED, is_erased=True, key="", **hashes)
     histories.erase(row_ids)
     RowVersion.objects.filter(row_id__among=row_ids).update(cells={}, size=0, digest=UUID(int=0))
+
+
+def mark_redacted(row_ids: Collection[int]) -> None:
+    """Tells the runs under way that what they read of these rows may hold erased text."""
+    Row.objects.filter(pk__among=row_ids).update(redacted_at=clock.now())
 
 
 def mask_keys(dataset: Dataset, row_ids: Collection[int]) -> set[int]:

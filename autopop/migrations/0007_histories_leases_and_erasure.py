@@ -464,6 +464,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="row",
+            name="redacted_at",
+            field=models.DateTimeField(help_text="When an erasure last took text out of it.", null=True),
+        ),
+        migrations.AddField(
+            model_name="row",
             name="feedback_keys",
             field=django.contrib.postgres.fields.ArrayField(
                 base_field=models.UUIDField(), blank=True, null=True, size=None

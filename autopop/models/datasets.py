@@ -145,6 +145,7 @@ class Row(RecordModel):
     # The digests of its deleted messages show whether a new session with the same id is a resend.
     orphan_digests = ArrayField(models.BigIntegerField(), null=True, blank=True)
     is_erased = models.BooleanField(db_default=False)
+    redacted_at = models.DateTimeField(null=True, help_text="When an erasure last took text out of it.")
     source_revision = models.BigIntegerField(help_text="The source revision that its cells were made from.")
 
     objects = RowQuerySet.as_manager()

@@ -11,7 +11,7 @@ from typing import Any, TypedDict, cast
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import F, Model
+from django.db.models import F, Model, Q
 
 from autopop.db import bulk, counters, leases
 from autopop.models import (
@@ -93,7 +93,7 @@ def save_results(job: RunJob, results: Sequence[NewResult], *, is_last: bool) ->
     if run is None or not leases.renew(job, cursor=job.cursor, has_progressed=bool(results)):
         return False
     if results:
-        _blank_erased(results)
+        _blank_erased(run, results)
         _mask_if_needed(run, EvaluationResult, results)
         if may_be_latest:
             totals.mark_latest(run, results)
@@ -119,7 +119,7 @@ def save_replays(job: RunJob, replays: Sequence[NewReplay], *, is_last: bool) ->
     if run is None or not leases.renew(job, cursor=job.cursor, has_progressed=bool(replays)):
         return False
     if replays:
-        erased = _erased_rows(replays)
+        erased = _erased_rows(run, replays)
         _mask_if_needed(run, Replay, replays)
         bulk.insert(
             Replay, [{**each, **Replay.ERASED} if each["row_id"] in erased else each for each in replays]
@@ -138,7 +138,7 @@ def save_calls(job: RunJob, calls: Sequence[NewCall]) -> None:
     """Store calls even if the lease was lost, because they are paid for and can be reused."""
     if not calls or (run := jobs.lock_run(job)) is None:
         return
-    erased = _erased_rows(calls)
+    erased = _erased_rows(run, calls)
     calls = [call for call in calls if call["row_id"] not in erased]
     _mask_if_needed(run, Call, calls)
     bulk.insert(Call, calls)
@@ -150,18 +150,21 @@ def save_calls(job: RunJob, calls: Sequence[NewCall]) -> None:
     counters.add(run.team_id, {Metric.FAILED_CALLS: sum(call["attempts"] - 1 for call in calls)})
 
 
-def _erased_rows(records: Sequence[NewResult | NewReplay | NewCall]) -> set[int]:
-    """The ids of the rows that were erased while they were being scored."""
-    row_ids = {each["row_id"] for each in records}
-    return set(Row.objects.filter(pk__among=row_ids, is_erased=True).values_list("pk", flat=True))
+def _erased_rows(run: EvaluationRun, records: Sequence[NewResult | NewReplay | NewCall]) -> dict[int, bool]:
+    """The rows from which text was erased during the run, each with whether the whole row was."""
+    rows = Row.objects.filter(pk__among={each["row_id"] for each in records})
+    return dict(
+        rows.filter(Q(is_erased=True) | Q(redacted_at__gt=run.created_at)).values_list("pk", "is_erased")
+    )
 
 
-def _blank_erased(results: Sequence[NewResult]) -> None:
-    if erased := _erased_rows(results):
+def _blank_erased(run: EvaluationRun, results: Sequence[NewResult]) -> None:
+    if erased := _erased_rows(run, results):
         blanked = [result for result in results if result["row_id"] in erased]
         Call.objects.filter(pk__in=[result["call_id"] for result in blanked]).delete()
         for result in blanked:
-            result.update({"reason": "", "label": "", "call_id": None})
+            label = "" if erased[result["row_id"]] else result["label"]
+            result.update({"reason": "", "label": label, "call_id": None})
 
 
 def _mask_if_needed(run: EvaluationRun, model: type[Model], records: Sequence[Mapping[str, object]]) -> None:

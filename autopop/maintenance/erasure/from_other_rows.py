@@ -104,6 +104,7 @@ def _remove_moved_in(dataset: Dataset, session_pk: int, row_ids: Collection[int]
     rewriting.rewrite(turns, ["messages"], change)
     # Even a row whose cells are clean may have been replayed with its whole history.
     rewriting.rewrite_derived(row_ids, change)
+    redaction.mark_redacted(row_ids)
 
 
 def _texts_of(messages: QuerySet[Message]) -> set[str]:
@@ -143,6 +144,7 @@ def _remove_derived(versions: dict[int, int], change: rewriting.JsonChange) -> N
     outdated.update(reason="", call=None)
     replays.update(**Replay.ERASED | {"error": "It held text that was erased."})
     rewriting.rewrite_derived(row_ids, change)
+    redaction.mark_redacted(row_ids)
 
 
 def _by_dataset(rows: QuerySet[Row]) -> Iterator[tuple[Dataset, dict[int, Any]]]:

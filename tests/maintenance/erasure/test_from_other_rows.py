@@ -11,6 +11,7 @@ from autopop.maintenance.erasure import erase_session, erase_user
 from autopop.models import EvaluationResult, Row, Session, Source
 from autopop.rules import backfills
 from autopop.rules.editing import save_rule
+from autopop.runs import commits
 from autopop.traffic.sources import save_source
 from tests.helpers import fake_provider as fake
 from tests.helpers.chats import cells, chat
@@ -140,3 +141,22 @@ def test_feedback_that_they_give_after_the_erasure_is_stored(team, send, pass_ti
     send("old", feedback=[{"comment": "Later", "user": ANN, "created_at": clock.now()}])
     send("new", chat("q", "a"), feedback=[{"comment": "Later", "user": ANN}])
     assert [each.feedback[-1]["comment"] for each in Session.objects.all()] == ["Later", "Later"]
+
+
+def test_a_call_in_flight_keeps_no_erased_feedback(
+    team, make_rule, make_config, judge, send, drain, monkeypatch
+):
+    make_config(make_rule(mapping={"output": "feedback"}).dataset, judge)
+    save_calls, after_erasure = commits.save_calls, []
+
+    def erase_first(job, calls):
+        if calls and not after_erasure:
+            erase_user(team, ANN)
+            after_erasure.append(columns_holding("zebra"))
+        save_calls(job, calls)
+
+    monkeypatch.setattr(commits, "save_calls", erase_first)
+    send("s", chat("q", "a"), user="bob", feedback=FEEDBACK)
+    drain()
+    assert after_erasure == [[]]
+    assert columns_holding("zebra") == []
