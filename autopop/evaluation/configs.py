@@ -61,12 +61,9 @@ def save_config(
         if stored and evaluators is None:
             kept = stored.evaluators.select_related("evaluator__current")
             evaluators = [EvaluatorUse(use.evaluator, use.column_mapping, use.tag_rules) for use in kept]
-    is_replay = config.candidate is not None
-    uses = (
-        None
-        if stored and evaluators is None
-        else _checked_uses(evaluators or [], dataset, is_replay=is_replay)
-    )
+    uses = None
+    if stored is None or evaluators is not None:
+        uses = _checked_uses(evaluators or [], dataset, is_replay=config.candidate is not None)
     before = changes.stored(config)
     config.save(update_fields=fields if stored else None)
     if stored and config.candidate != stored.candidate:
@@ -117,16 +114,15 @@ def _checked_use(use: EvaluatorUse, dataset: Dataset, *, is_replay: bool) -> Eva
         return ValidationError({field: ValidationError("%(evaluator)s: %(problem)s", params=params)})
 
     if is_replay and use.tag_rules:
-        problem = "A defaults answer's score says nothing of the recorded session, so a replay cannot tag it."
+        problem = "A fresh answer's score says nothing of the recorded session, so a replay cannot tag it."
         raise invalid("tag_rules", problem)
     try:
         check = check_of(use.evaluator.version)
         defaults = mappings.REPLAY_DEFAULTS if is_replay else {}
         columns = mappings.checked_mapping(check, use.column_mapping, defaults=defaults)
         mappings.check_paths(columns, dataset, is_replay=is_replay)
-        return EvaluatorUse(
-            use.evaluator, columns, _TAG_RULES.dump_python(_TAG_RULES.validate_python(use.tag_rules))
-        )
+        tag_rules = _TAG_RULES.dump_python(_TAG_RULES.validate_python(use.tag_rules))
+        return EvaluatorUse(use.evaluator, columns, tag_rules)
     except ValidationError as error:
         raise invalid("column_mapping", " ".join(error.messages)) from None
     except pydantic.ValidationError as error:

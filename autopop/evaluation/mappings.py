@@ -21,10 +21,6 @@ def checked_mapping(
     check: Check, columns: dict[str, str] | None, *, defaults: dict[str, str] | None = None
 ) -> dict[str, str]:
     """The mapping to store. If `columns` is None, each input reads its default or the column of its name."""
-
-    def invalid(problem: str) -> ValidationError:
-        return ValidationError({"column_mapping": problem})
-
     inputs = check.inputs
     defaults = {name: path for name, path in (defaults or {}).items() if name in inputs}
     if columns is None:
@@ -33,14 +29,15 @@ def checked_mapping(
     columns = {name: path for name, path in defaults.items() if inputs[name].is_required} | columns
     for name, path in columns.items():
         if name not in inputs:
-            raise invalid(f"It has no input “{name}”. Its inputs are: {', '.join(inputs)}.")
+            problem = f"It has no input “{name}”. Its inputs are: {', '.join(inputs)}."
+            raise ValidationError({"column_mapping": problem})
         try:
             mapping.check(path)
         except mapping.PathError as error:
-            raise invalid(f"{name}: {error}") from None
+            raise ValidationError({"column_mapping": f"{name}: {error}"}) from None
     for name, each in inputs.items():
         if each.is_required and name not in columns:
-            raise invalid(f"Map its input “{name}” to a column.")
+            raise ValidationError({"column_mapping": f"Map its input “{name}” to a column."})
     return columns
 
 

@@ -99,14 +99,12 @@ def save_budget(team: Team) -> Team:
 
 def _encrypted_key(provider: Provider, stored: Provider | None, api_key: str | None) -> str:
     if api_key is None:
-        if (
-            stored
-            and stored.encrypted_key
-            and (stored.base_url, stored.kind) != (provider.base_url, provider.kind)
-        ):
+        if not stored or not stored.encrypted_key:
+            return ""
+        if (stored.base_url, stored.kind) != (provider.base_url, provider.kind):
             # Otherwise anyone who can edit a provider could have its key sent to their own server.
             raise ValidationError({"api_key": "The address has changed, so type the key again."})
-        return stored.encrypted_key if stored else ""
+        return stored.encrypted_key
     api_key = api_key.strip()
     if len(api_key) > MAX_KEY_LENGTH or not (api_key.isascii() and api_key.isprintable()):
         raise ValidationError({"api_key": "A key is one line of plain ASCII. Copy it again."})

@@ -47,22 +47,21 @@ def try_on(
     if not isinstance(check, RemoteCheck):
         return [TrialResult(pk, cells, scoring.score(check, columns, cells)) for pk, cells in rows.items()]
 
-    tried, questions = {}, {}
+    tried: dict[int, Answer] = {}
+    questions = {}
     for pk, cells in rows.items():
         try:
             questions[pk] = scoring.inputs_of(check, columns, cells)
         except scoring.MissingInput as error:
-            tried[pk] = TrialResult(pk, cells, scoring.unscored(error))
-    answers = _ask_within_limits(check, provider_for(check, team_id=team_id), list(questions.values()))
-    for pk, (outcome, call) in zip(questions, answers, strict=True):
-        tried[pk] = TrialResult(pk, rows[pk], outcome, call)
-    return [tried[pk] for pk in rows]
+            tried[pk] = scoring.unscored(error), None
+    provider = provider_for(check, team_id=team_id)
+    answers = _ask_within_limits(check, provider, list(questions.values())) if questions else []
+    tried |= zip(questions, answers, strict=True)
+    return [TrialResult(pk, cells, *tried[pk]) for pk, cells in rows.items()]
 
 
 def _ask_within_limits(check: RemoteCheck, provider: Provider, questions: list[Values]) -> list[Answer]:
     """The rows that the team's limits leave no room for are skipped."""
-    if not questions:
-        return []
     limiter = ConcurrencyLimiter(provider=provider)
     with limiter.locked():
         _, count, limit = limiter.acquire(wanted=len(questions), calls_per_slot=1, seconds=TIMEOUT_SECONDS)
