@@ -95,12 +95,10 @@ def _call(value: Any, name: str) -> CalledTool:
 
 def _named_call(tool: str, fields: dict[str, Any]) -> CalledTool:
     keys = {key.lower().replace("_", ""): key for key, value in fields.items() if value is not None}
-    given = [parsed(fields[keys[key]]) for key in _ARGUMENT_KEYS if key in keys]
-    if given:
+    if given := [parsed(fields[keys[key]]) for key in _ARGUMENT_KEYS if key in keys]:
         return CalledTool(tool, next(filter(None, given), given[0]))
-    return CalledTool(
-        tool, unknown_key=next((key for plain, key in keys.items() if plain not in _OTHER_KEYS), "")
-    )
+    unknown = (key for plain, key in keys.items() if plain not in _OTHER_KEYS)
+    return CalledTool(tool, unknown_key=next(unknown, ""))
 
 
 def canonical_json(value: Any) -> bytes:

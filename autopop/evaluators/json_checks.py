@@ -1,7 +1,8 @@
 """Checks that an answer is JSON, or fits a schema. The schema library is imported only when it is needed."""
 
 import re
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
@@ -59,13 +60,11 @@ class JsonSchema(ValidJson):
         return schema
 
     @cached_property
-    def _validator(self) -> Any:
+    def _first_problem(self) -> Callable[[Any], str]:
         from autopop.evaluators import schema_validation
 
-        return schema_validation.validator(self.json_schema)
+        return partial(schema_validation.first_problem, schema_validation.validator(self.json_schema))
 
     def _of_value(self, value: Any) -> Verdict:
-        from autopop.evaluators import schema_validation
-
-        problem = schema_validation.first_problem(self._validator, value)
+        problem = self._first_problem(value)
         return Verdict(passed=not problem, reason=problem or "Fits the schema")

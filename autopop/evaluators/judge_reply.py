@@ -36,13 +36,10 @@ _ELLIPSIS = re.compile(r"\.\.\.|…")
 class VerdictObject(NamedTuple):
     """An object in the reply that has a verdict."""
 
+    verdict: Any
     fields: dict[str, Any]
     start: int
     end: int
-
-    @property
-    def verdict(self) -> Any:
-        return self.fields["verdict"]
 
 
 def read_answer(reply: str, *, judged: Iterable[str], is_fail: Callable[[Any], bool]) -> dict[str, Any]:
@@ -108,7 +105,7 @@ def _objects_in(text: str) -> list[VerdictObject]:
                 raise CannotScore(f"The reply's JSON is broken or cut off: {excerpt(text)}") from error
             continue
         if "verdict" in fields:
-            found.append(VerdictObject(fields, start.start(), position))
+            found.append(VerdictObject(fields["verdict"], fields, start.start(), position))
     return found
 
 

@@ -50,10 +50,8 @@ class ToolCallsMatch(Negatable):
     )
 
     def evaluate(self, tool_calls: Any, expected: Any) -> Verdict:
-        made, wanted = (
-            cells.tool_calls_of(tool_calls, "tool_calls"),
-            cells.tool_calls_of(expected, "expected"),
-        )
+        made = cells.tool_calls_of(tool_calls, "tool_calls")
+        wanted = cells.tool_calls_of(expected, "expected")
         if max(len(made), len(wanted)) > limits.MAX_COMPARED_CALLS:
             raise CannotScore(
                 f"There are over {limits.MAX_COMPARED_CALLS:,} calls to compare (AUTOPOP_MAX_COMPARED_CALLS)."
@@ -62,10 +60,9 @@ class ToolCallsMatch(Negatable):
             compared = {call.name for call in wanted if call.arguments is not None}
             _check_arguments(wanted, "expected")
             _check_arguments([call for call in made if call.name in compared], "tool_calls")
-        mismatch = self._mismatch(made, wanted)
-        return Verdict(
-            passed=not mismatch, reason=mismatch or f"Made {counted(len(wanted), 'expected call')}"
-        )
+        if mismatch := self._mismatch(made, wanted):
+            return Verdict(passed=False, reason=mismatch)
+        return Verdict(passed=True, reason=f"Made {counted(len(wanted), 'expected call')}")
 
     def _mismatch(self, made: list[CalledTool], wanted: list[CalledTool]) -> str:
         given = [(call.name, _argument_set(call)) for call in made]
@@ -74,9 +71,8 @@ class ToolCallsMatch(Negatable):
         for index, call in enumerate(wanted):
             if not _assign(index, candidates, taken, set()):
                 near = [each for n, each in enumerate(made) if each.name == call.name and n not in taken]
-                return f"Expected {_shown(call)}, but " + (
-                    f"got {_shown(near[0])}" if near else "it is missing"
-                )
+                problem = f"got {_shown(near[0])}" if near else "it is missing"
+                return f"Expected {_shown(call)}, but {problem}"
         if not self.allow_extra and (extra := [call for n, call in enumerate(made) if n not in taken]):
             return f"Did not expect {_shown(extra[0])}"
         position = -1

@@ -29,9 +29,7 @@ def sweep() -> None:
 
 def start_due_runs(*, dataset_id: int) -> None:
     # The configs that are furthest behind go first, so that the team's rate limit starves none.
-    behind = list(
-        _BEHIND.filter(dataset=dataset_id).order_by("cursor", "pk").values_list("pk", "dataset__team")
-    )
+    behind = _BEHIND.filter(dataset=dataset_id).order_by("cursor", "pk").values_list("pk", "dataset__team")
     if behind and flags.is_on(flags.AUTO_POPULATE, behind[0][1]):
         for config_id, _ in behind:
             _start_if_due(config_id)

@@ -24,13 +24,10 @@ def run_job(*, job_id: int) -> None:
     if (job := jobs.claim(job_id)) is None:
         return
     try:
-        scorers = {
-            each.version.evaluator_id: (
-                build_usable(each.version.kind, each.version.settings),
-                each.column_mapping,
-            )
-            for each in job.evaluators.select_related("version")
-        }
+        scorers: dict[int, Scorer] = {}
+        for each in job.evaluators.select_related("version"):
+            check = build_usable(each.version.kind, each.version.settings)
+            scorers[each.version.evaluator_id] = check, each.column_mapping
     except ValidationError as error:
         jobs.give_up(job, f"An evaluator cannot run. {' '.join(error.messages)}")
         return

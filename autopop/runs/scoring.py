@@ -112,15 +112,11 @@ def build_usable(kind: str, settings: dict[str, Any]) -> Check:
 
 
 def provider_for(check: RemoteCheck, *, team_id: int) -> Provider:
-    provider = Provider.objects.filter(
-        team=team_id, name=check.provider, kind__in=check.provider_kinds
-    ).first()
-    if provider is None:
-        kinds = " or ".join(check.provider_kinds)
-        raise ValidationError(
-            {"settings.provider": f"There is no {kinds} provider “{check.provider}”. Add it."}
-        )
-    return provider
+    usable = Provider.objects.filter(team=team_id, kind__in=check.provider_kinds)
+    if provider := usable.filter(name=check.provider).first():
+        return provider
+    kinds = " or ".join(check.provider_kinds)
+    raise ValidationError({"settings.provider": f"There is no {kinds} provider “{check.provider}”. Add it."})
 
 
 def check_of(version: EvaluatorVersion) -> Check:

@@ -130,10 +130,8 @@ class PrivatePostgres:
     @cached_property
     def _owner(self) -> pwd.struct_passwd:
         """Returns the account that the server runs as. PostgreSQL refuses to be root."""
-        if self.folder.exists() and self.folder.stat().st_uid != 0:
-            uid = self.folder.stat().st_uid
-        else:
-            uid = os.geteuid()
+        folder_uid = self.folder.stat().st_uid if self.folder.exists() else 0
+        uid = folder_uid or os.geteuid()
         try:
             return pwd.getpwuid(uid) if uid else pwd.getpwnam("postgres")
         except KeyError:

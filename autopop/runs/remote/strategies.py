@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 
 from autopop.evaluators.base import Verdict
 from autopop.evaluators.remote import CallLog, Post, RemoteCheck
-from autopop.models import Call, EvaluationRun, Provider, ReplayStatus, RunJob, Trigger
+from autopop.models import Call, Provider, ReplayStatus, RunJob, Trigger
 from autopop.runs import commits, inputs, scoring
 from autopop.runs.commits import CallDetails, NewReplay
 from autopop.runs.inputs import RowToScore
@@ -103,7 +103,10 @@ class ReplayStrategy(CallStrategy):
         self.candidate = Candidate.model_validate(job.run.candidate)
         self.results: list[NewReplay] = []
         self.caller = Caller(run_id=job.run_id)
-        self.first_run_id = _before_retries(job.run).pk
+        first = job.run
+        while first.trigger == Trigger.RETRY and first.repeats and first.repeats.candidate == first.candidate:
+            first = first.repeats
+        self.first_run_id = first.pk  # The run that this one retries, through any number of retries.
         try:
             self.provider = provider_for(self.candidate, team_id=job.run.team_id)
         except ValidationError as error:
@@ -173,10 +176,3 @@ def _without_middle(request: str) -> str:
         return request
     half = RECORDED_REQUEST_CHARACTERS // 2
     return f"{request[:half]}\n[{excess:,} characters left out of this record]\n{request[-half:]}"
-
-
-def _before_retries(run: EvaluationRun) -> EvaluationRun:
-    """The run that this one is a retry of, through any number of retries with the same candidate."""
-    while run.trigger == Trigger.RETRY and run.repeats and run.repeats.candidate == run.candidate:
-        run = run.repeats
-    return run

@@ -66,10 +66,8 @@ class Candidate(RemoteCheck):
     @classmethod
     def _are_functions(cls, tools: list[Json]) -> list[Json]:
         for tool in tools:
-            if (
-                not isinstance(function := tool.get("function"), dict)
-                or type(function.get("name")) is not str
-            ):
+            function = tool.get("function")
+            if not isinstance(function, dict) or type(function.get("name")) is not str:
                 raise ValueError('Give each as {"type": "function", "function": {"name": …}}.')
         return [{"type": "function"} | tool for tool in tools]
 
