@@ -53,17 +53,13 @@ def listed_runs(runs: QuerySet[EvaluationRun]) -> QuerySet[EvaluationRun]:
     return runs.select_related("team", "dataset__team", "config__dataset__team")
 
 
-def _config_url(value: EvaluationConfig) -> str | None:
-    return None if value.deleted_at else value.get_absolute_url()
-
-
 class RunTable(Table):
     record_name, default_sort = "run", "-id"
 
     id = Column("Run", "key", show="Run {}".format, linkify=True, sort=True)
     status = Column("Status", template=f"{CELLS}#run_status")
     dataset = Column("Dataset", "name wide-only", linkify=True)
-    config = Column("Config", "name wide-only", linkify=lambda record: _config_url(record.config))
+    config = Column("Config", "name wide-only")
     type = Column("Type", "wide-only")
     trigger = Column("Trigger", "wide-only")
     row_count = NumberColumn("Rows", "wide-only")
@@ -81,8 +77,10 @@ class RunTable(Table):
         self.waits = waits_of(runs)
         prefetch_related_objects(runs, "evaluators__version__evaluator")
 
-    def render_config(self, value: EvaluationConfig) -> object:
-        return format_html('{} <span class="muted">(deleted)</span>', value) if value.deleted_at else value
+    def render_config(self, value: EvaluationConfig) -> str:
+        if value.deleted_at:
+            return format_html('{} <span class="muted">(deleted)</span>', value)
+        return format_html('<a href="{}">{}</a>', value.get_absolute_url(), value)
 
     def render_type(self, value: str, record: EvaluationRun) -> str:
         return f"{value} replay" if record.is_replay else value
@@ -224,7 +222,7 @@ class RunRowTable(ScoredCellsTable):
 
 
 class ResultTable(ScoredCellsTable):
-    """The results that a run's filter keeps, one to a line. `runs.results.ResultSearch` sorts them."""
+    """The results that a run's filter keeps, one to a line. `ResultSearch` sorts them."""
 
     record_name = "result"
 
@@ -297,7 +295,7 @@ class RecentScoreTable(Table):
 
 
 class ReviewedRowTable(Table):
-    """The rows behind one figure of an agreement page. Its records are `views.agreement.ReviewedRow`s."""
+    """The rows behind one figure of an agreement page. Its records are `ListedReview` tuples."""
 
     record_name, css = "row", "stacks behind"
 

@@ -29,7 +29,7 @@ from autopop.views.datasets import find_dataset
 from autopop.views.reviews import find_scope
 from autopop.views.rows import ids_in
 
-GRID_CLASSES = 12  # past which a matrix is a list of its fullest cells
+GRID_CLASSES = 12  # A matrix with more classes is shown as a list of its largest cells.
 LISTED_CELLS = 50
 REASONS = {
     "error": "with an error",

@@ -34,7 +34,7 @@ def create(request: TeamRequest, dataset: str, rule: str) -> HttpResponse:
 
 @team_view(Role.EDITOR, flag=AUTO_POPULATE)
 def count(request: TeamRequest, dataset: str, rule: str) -> HttpResponse:
-    """A fragment, as counting can take seconds: for the backfill form, or the offer to a new rule."""
+    """Counts a backfill's sessions. That can take seconds, so pages load it as a separate fragment."""
     found = find_rule(request, dataset, rule)
     form = PeriodForm(request.GET, found)
     template = "backfills/offer.html" if "offer" in request.GET else "backfills/count.html"

@@ -7,12 +7,13 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlencode
 
-from django.core.exceptions import BadRequest, ValidationError
+from django.core.exceptions import ValidationError
 from django.http import HttpRequest
 
 from autopop.analysis import trends
 from autopop.filters.values import TimeField
 from autopop.models import EvaluationConfig, Evaluator
+from autopop.views.common import invalid_as_bad_request
 
 
 class ChartPoint(NamedTuple):
@@ -53,10 +54,8 @@ class Chart:
 
 def trend_context(request: HttpRequest, config: EvaluationConfig) -> dict[str, Any]:
     """The context of configs/trend.html."""
-    try:
+    with invalid_as_bad_request():
         until = TimeField(day_means_its_end=False).to_python(request.GET.get("until"))
-    except ValidationError as error:
-        raise BadRequest(*error.messages) from None
     by = next((unit for unit in trends.STEPS if unit == request.GET.get("by")), None)
     zone = reader_time_zone(request)
     trend = trends.trend(config, by=by, zone=zone, until=until)

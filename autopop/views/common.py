@@ -1,6 +1,7 @@
 """What many views share: paged lists, form pages, confirming a deletion, and error pages."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from django.contrib import messages
@@ -13,6 +14,7 @@ from django.utils.http import url_has_allowed_host_and_scheme, urlencode
 
 from autopop import limits
 from autopop.db import paging
+from autopop.errors import describe
 from autopop.form_parts.base import SavingForm
 from autopop.tables.base import Table
 from autopop.views import htmx
@@ -21,6 +23,23 @@ T = TypeVar("T")
 
 PAGE_ITEMS = 50
 PAGE_BYTES = 4 * limits.MIB
+
+
+@contextmanager
+def invalid_as_bad_request() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise BadRequest(*error.messages) from None
+
+
+@contextmanager
+def invalid_as_message(request: HttpRequest) -> Iterator[None]:
+    """A ValidationError ends the block, and is shown on the next page."""
+    try:
+        yield
+    except ValidationError as error:
+        messages.error(request, describe(error))
 
 
 def page_of(
@@ -32,11 +51,9 @@ def page_of(
 ) -> paging.Page[T]:
     """The page that the address asks for. With `size`, in bytes, large items end it early."""
     fullness = (lambda item: size(item) / PAGE_BYTES) if size else None
-    try:
+    with invalid_as_bad_request():
         cursor = request.GET.get("cursor")
         return paging.page(queryset, order=order, cursor=cursor, limit=limit, fullness=fullness)
-    except ValidationError as error:
-        raise BadRequest(*error.messages) from None
 
 
 def paged_table(
@@ -90,17 +107,9 @@ def delete_page(
     is_typed: bool = False,
 ) -> HttpResponse:
     """Ask, delete, and go on to the address `then`. With `is_typed`, the answer is the instance's name."""
-    is_mistyped = (
-        request.method == "POST" and is_typed and request.POST.get("name", "").strip() != str(instance)
-    )
-    if request.method != "POST" or is_mistyped:
-        context = {
-            "instance": instance,
-            "effect": effect,
-            "back": then,
-            "is_typed": is_typed,
-            "is_mistyped": is_mistyped,
-        }
+    is_confirmed = not is_typed or request.POST.get("name", "").strip() == str(instance)
+    if request.method != "POST" or not is_confirmed:
+        context = {"instance": instance, "effect": effect, "back": then, "is_typed": is_typed}
         return render(request, "confirm_delete.html", context)
     delete(instance)
     messages.success(request, f"Deleted {instance}.")

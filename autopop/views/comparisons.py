@@ -2,21 +2,20 @@
 
 from typing import Any
 
-from django.core.exceptions import BadRequest, ValidationError
 from django.http import HttpResponse
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import render
 
 from autopop.analysis import compared_rows
 from autopop.analysis.comparison import Comparison, ComparisonTotals
-from autopop.models import EvaluationRun, Role, RunStatus, RunType
-from autopop.tables.evaluation import listed_runs
+from autopop.models import Role, RunStatus, RunType
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
+from autopop.views.common import invalid_as_bad_request
 from autopop.views.rows import listed_columns
-from autopop.views.runs import history
+from autopop.views.runs import find_run, history
 
 PAGE_ROWS = 20
-# Small, because all of it may be diffed.
+# A page holds little text, because all of it may have to be diffed.
 PAGE_BYTES = 160 * 1024
 TITLES = {
     "broken": "Broken rows",
@@ -31,13 +30,9 @@ TITLES = {
 }
 
 
-def _find(request: TeamRequest, run: int) -> EvaluationRun:
-    return get_object_or_404(listed_runs(request.team.runs.all()), pk=run)
-
-
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def choose(request: TeamRequest, run: int) -> HttpResponse:
-    found = _find(request, run)
+    found = find_run(request, run)
     others = found.dataset.runs.exclude(pk=found.pk)
     context = history(request, others, found.dataset.configs.none(), without=("dataset",))
     context["table"].against = found
@@ -50,8 +45,8 @@ def choose(request: TeamRequest, run: int) -> HttpResponse:
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def detail(request: TeamRequest, run: int, baseline: int) -> HttpResponse:
-    try:
-        comparison = Comparison(_find(request, baseline), _find(request, run))
+    with invalid_as_bad_request():
+        comparison = Comparison(find_run(request, baseline), find_run(request, run))
         report = comparison.figures().read()
         context: dict[str, Any] = {"before": comparison.before, "after": comparison.after, "report": report}
         context |= {"comparison": comparison, "runs": [comparison.before, comparison.after]}
@@ -61,8 +56,6 @@ def detail(request: TeamRequest, run: int, baseline: int) -> HttpResponse:
                 for n, each in comparison.shared.items()
             ]
             context |= {"counts": figures.rows, **_listed(request, comparison, figures)}
-    except ValidationError as error:
-        raise BadRequest(*error.messages) from None
     if report.is_current and "listing" in context:
         context["report"] = context["listing"]
     return render(request, "comparisons/detail.html", context)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from django.contrib import messages
-from django.core.exceptions import BadRequest, ValidationError
+from django.core.exceptions import BadRequest
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -34,7 +34,14 @@ from autopop.tables.teams import MonitorTable
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.charts import trend_context
-from autopop.views.common import delete_page, form_page, page_of, posted
+from autopop.views.common import (
+    delete_page,
+    form_page,
+    invalid_as_bad_request,
+    invalid_as_message,
+    page_of,
+    posted,
+)
 from autopop.views.datasets import find_dataset
 from autopop.views.htmx import is_partial
 from autopop.views.runs import history
@@ -48,7 +55,7 @@ def find_config(request: TeamRequest, dataset: str, name: str) -> EvaluationConf
 
 def score(request: TeamRequest, config: EvaluationConfig, type: str) -> HttpResponse:
     """Starts a run and redirects to it or, if active runs have all its rows, to the newest of them."""
-    try:
+    with invalid_as_message(request):
         with transaction.atomic():
             run = queueing.start_run(config=config, type=type, trigger=Trigger.MANUAL, by=request.user)
             other = config.runs.filter(status__in=ACTIVE_STATUSES).order_by("pk").last()
@@ -57,9 +64,7 @@ def score(request: TeamRequest, config: EvaluationConfig, type: str) -> HttpResp
             run.delete()
         messages.info(request, "No new run was needed: every unscored row is already queued.")
         return redirect(other)
-    except ValidationError as error:
-        messages.error(request, " ".join(error.messages))
-        return redirect(config)
+    return redirect(config)
 
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)
@@ -179,10 +184,8 @@ def _breakdown_context(
         (each for each in evaluators if each.name == request.GET.get("of")), next(iter(evaluators))
     )
     by = request.GET.get("breakdown") or breakdown.first_facet(config.dataset)
-    try:
+    with invalid_as_bad_request():
         report = breakdown.query(config, evaluator, by).read()
-    except ValidationError as error:
-        raise BadRequest(*error.messages) from None
     keys = breakdown.keys_of(config.dataset).read()
     offered = dict.fromkeys([*breakdown.facets_of(config.dataset, keys.figures or []), by])
     groups = report.figures.groups if report.figures else []

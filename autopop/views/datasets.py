@@ -74,7 +74,7 @@ def delete(request: TeamRequest, dataset: str) -> HttpResponse:
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)
 def delete_column(request: TeamRequest, dataset: str) -> HttpResponse:
-    """With no `column` in the address, it lists them all."""
+    """Asks before removing the `column` that the address names. Without one, it lists the columns."""
     found = find_dataset(request, dataset)
     columns = columns_of(found)
     if "column" not in request.GET:

@@ -168,7 +168,7 @@ def _save_or_try(request: TeamRequest, form: EvaluatorForm, **context: Any) -> H
 
 
 def _datasets_to_try(request: TeamRequest, evaluator: Evaluator) -> list[str]:
-    """Dataset names: the one chosen last, the one the reader came from, those it scores, the rest."""
+    """The last chosen dataset comes first, then the one the reader came from, then those already scored."""
     names = request.team.datasets.filter(row_count__gt=0).order_by("name").values_list("name", flat=True)
     chosen, back = request.POST.get("chosen_dataset"), request.GET.get("next", "")
     scored = set(evaluator.uses.values_list("config__dataset__name", flat=True) if evaluator.pk else [])

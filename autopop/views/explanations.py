@@ -57,7 +57,7 @@ class TurnGroup:
 
     @property
     def turns(self) -> str:
-        """Such as "Turns 1-3, 7"."""
+        """The group's turns as ranges, such as "Turns 1-3, 7"."""
         turns = [member.turn for member in self.members if member.turn]
         spans = [[turn for _, turn in run] for _, run in groupby(enumerate(turns), lambda at: at[1] - at[0])]
         shown = [f"{span[0]}\N{EN DASH}{span[-1]}" if span[1:] else str(span[0]) for span in spans]

@@ -15,7 +15,7 @@ from autopop.models import Dataset, Import, ImportStatus, Role, Source
 from autopop.tables.datasets import BadLineTable, ConflictingLineTable, ImportTable
 from autopop.teams import flags
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.common import paged_table, posted
+from autopop.views.common import invalid_as_message, paged_table, posted
 
 LISTED_LINES = 20
 
@@ -75,7 +75,7 @@ def detail(request: TeamRequest, job: int) -> HttpResponse:
 
 @team_view(Role.EDITOR)
 def edit(request: TeamRequest, job: int) -> HttpResponse:
-    """The preview and the mapping. How the file was read for the page is in its address."""
+    """Shows the preview and the mapping form. The address holds the options for reading the file."""
     found = _find(request, job)
     if found.status != ImportStatus.DRAFT:
         return _accept_offer(request, found)
@@ -103,25 +103,21 @@ def edit(request: TeamRequest, job: int) -> HttpResponse:
 
 def _accept_offer(request: TeamRequest, job: Import) -> HttpResponse:
     """Restores or updates the rows that a finished import left out, if the reader asked for that."""
-    try:
+    with invalid_as_message(request):
         if offer := request.POST.get("offer"):
             manage.accept(job, "restore" if offer == "restore" else "update")
-    except ValidationError as error:
-        messages.error(request, describe(error))
     return redirect(job)
 
 
 def _start_with_new_columns(request: TeamRequest, job: Import, options: ImportOptions) -> bool:
     """New reading options changed the columns. The import starts only if the old ones were not remapped."""
     seen = FileOptionsForm(request.GET).options(job)
-    try:
+    with invalid_as_message(request):
         old = MappingForm(request.POST, job, seen, manage.preview(job, seen))
         if old.chosen() == old.switched():
             manage.start(job, options)
             return True
         messages.warning(request, "Read this way, the file has other columns. Check them, and press Import.")
-    except ValidationError as error:
-        messages.error(request, describe(error))
     return False
 
 

@@ -1,11 +1,8 @@
 """A team's members, and the invitations that bring them in."""
 
-from collections.abc import Callable
-
 from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import login
-from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.template.loader import render_to_string
@@ -19,14 +16,14 @@ from autopop.tables.teams import InvitationTable, MemberTable
 from autopop.teams import invitations, keys, members
 from autopop.views.access import TeamRequest, team_view, teams_of
 from autopop.views.accounts import ask_for_missing_address
-from autopop.views.common import paged_table, posted
+from autopop.views.common import invalid_as_message, paged_table, posted
 
 
 @never_cache
 @team_view(Role.ADMIN)
 def index(request: TeamRequest) -> HttpResponse:
     team, form = request.team, InviteForm(posted(request), request.team, request.user)
-    # ReviewCell in this answer alone. To redirect first, the link would have to be stored.
+    # The link is shown only in this response. Redirecting first would mean storing it.
     link = form.submit()
     if link and settings.HAS_EMAIL and (to := form.cleaned_data["email"]):
         if invitations.send(link, team=team, by=request.user, to=to):
@@ -44,13 +41,12 @@ def index(request: TeamRequest) -> HttpResponse:
 @require_POST
 def change_role(request: TeamRequest, member: int) -> HttpResponse:
     membership, role = get_object_or_404(request.team.memberships, pk=member), request.POST.get("role", "")
-
-    def change() -> None:
+    with invalid_as_message(request):
         members.change_role(membership, role)
         if membership.role == Role.ADMIN != role:
             _offer_to_revoke_keys(request, membership)
-
-    return _attempt(request, change, f"Saved {membership.user}.")
+        messages.success(request, f"Saved {membership.user}.")
+    return _redirect_after_change(request)
 
 
 @team_view(Role.ADMIN)
@@ -63,8 +59,7 @@ def remove(request: TeamRequest, member: int) -> HttpResponse:
         listed = others.select_related("invited_by").order_by("pk")
         context = {"membership": membership, "keys": their_keys, "invitations": listed}
         return render(request, "members/remove.html", context)
-
-    def change() -> None:
+    with invalid_as_message(request):
         members.remove(
             membership,
             revoke_keys=[key for key in their_keys if str(key.pk) in request.POST.getlist("keys")],
@@ -73,8 +68,8 @@ def remove(request: TeamRequest, member: int) -> HttpResponse:
             ],
         )
         _offer_to_revoke_keys(request, membership)
-
-    return _attempt(request, change, f"Removed {membership.user}.")
+        messages.success(request, f"Removed {membership.user}.")
+    return _redirect_after_change(request)
 
 
 def _offer_to_revoke_keys(request: TeamRequest, membership: Membership) -> None:
@@ -89,15 +84,14 @@ def _offer_to_revoke_keys(request: TeamRequest, membership: Membership) -> None:
 @require_POST
 def revoke(request: TeamRequest, invitation: int) -> HttpResponse:
     found = get_object_or_404(request.team.invitations, pk=invitation)
-    return _attempt(request, lambda: invitations.revoke(found), "Revoked the invitation.")
+    with invalid_as_message(request):
+        invitations.revoke(found)
+        messages.success(request, "Revoked the invitation.")
+    return _redirect_after_change(request)
 
 
-def _attempt(request: TeamRequest, change: Callable[[], None], done: str) -> HttpResponse:
-    try:
-        change()
-        messages.success(request, done)
-    except ValidationError as error:
-        messages.error(request, " ".join(error.messages))
+def _redirect_after_change(request: TeamRequest) -> HttpResponse:
+    """Goes back to the members page, unless the reader has just stepped down as admin or left the team."""
     user = request.user
     if user.is_superuser or request.team.memberships.filter(user=user, role=Role.ADMIN).exists():
         return redirect("members", request.team.name)

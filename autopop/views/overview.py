@@ -16,6 +16,7 @@ from autopop.views.access import TeamRequest, team_view
 from autopop.views.charts import Chart, ChartPoint, reader_time_zone
 
 LISTED_ITEMS = 5
+CHART_TITLES = {"messages": "Messages", "rows_added": "Rows added", "rows_scored": "Rows scored"}
 
 
 @team_view(Role.VIEWER)
@@ -59,11 +60,7 @@ def _charts(recent: Activity) -> dict[str, Chart]:
 
     charts = {
         name: chart(title, {title: recent.series[name]})
-        for name, title in (
-            ("messages", "Messages"),
-            ("rows_added", "Rows added"),
-            ("rows_scored", "Rows scored"),
-        )
+        for name, title in CHART_TITLES.items()
         if name in recent.series
     }
     if rates := {

@@ -3,7 +3,6 @@
 from typing import Any
 
 from django.contrib import messages
-from django.core.exceptions import ValidationError
 from django.db.models import Prefetch
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -17,7 +16,7 @@ from autopop.runs.remote.budget import spent_today
 from autopop.tables.evaluation import ProviderTable
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.common import delete_page, form_page, paged_table, posted
+from autopop.views.common import delete_page, form_page, invalid_as_message, paged_table, posted
 
 OUTAGES: Any = Prefetch("outages", Outage.objects.order_by("-retry_at"))
 
@@ -52,7 +51,7 @@ def edit(request: TeamRequest, provider: str | None = None) -> HttpResponse:
 @team_view(Role.EDITOR, flag=EVALUATIONS)
 def delete(request: TeamRequest, provider: str) -> HttpResponse:
     found = find_provider(request, provider)
-    try:
+    with invalid_as_message(request):
         return delete_page(
             request,
             found,
@@ -60,9 +59,7 @@ def delete(request: TeamRequest, provider: str) -> HttpResponse:
             effect="Its key and prices go with it. Results stay in their runs.",
             then=reverse("providers", args=[request.team.name]),
         )
-    except ValidationError as error:
-        messages.error(request, " ".join(error.messages))
-        return redirect(found)
+    return redirect(found)
 
 
 @team_view(Role.ADMIN, flag=EVALUATIONS)

@@ -85,11 +85,9 @@ def step(request: TeamRequest, dataset: str, config: str, evaluator: str) -> Htt
         "scope": scope,
         "config": scope.config,
         "dataset": scope.config.dataset,
-        "queue": address["queue"] or queues.RANDOM,
-        "title": "Rows of an alert or search"
-        if _is_narrowed(request)
-        else queues.QUEUES[address["queue"] or queues.RANDOM],
-        "is_chosen_by_verdict": _is_narrowed(request) or address["queue"] not in ("", queues.RANDOM),
+        "queue": address["queue"],
+        "title": "Rows of an alert or search" if _is_narrowed(request) else queues.QUEUES[address["queue"]],
+        "is_chosen_by_verdict": _is_narrowed(request) or address["queue"] != queues.RANDOM,
         "places": [(url(at=number), pk in own) for number, pk in enumerate(row_ids, 1)],
         "at": at,
         "done": len(own),
@@ -107,7 +105,7 @@ def _address(request: TeamRequest) -> dict[str, Any]:
     form = RoundForm(request.GET)
     if not form.is_valid():
         raise BadRequest(f"In the address, “{next(iter(form.errors))}” is not valid. Start the review again.")
-    return form.cleaned_data
+    return form.cleaned_data | {"queue": form.cleaned_data["queue"] or queues.RANDOM}
 
 
 def _is_narrowed(request: TeamRequest) -> bool:
@@ -126,7 +124,7 @@ def _round(request: TeamRequest, scope: ReviewScope, address: dict[str, Any]) ->
         narrow = search.filter_queryset
     return queues.pick_round(
         scope,
-        address["queue"] or queues.RANDOM,
+        address["queue"],
         size=address["size"] or DEFAULT_SIZE,
         after=address["after"],
         only_by=request.user.get_username() if address["again"] else "",

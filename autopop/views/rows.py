@@ -33,7 +33,7 @@ LISTED_COLUMNS = 4
 LISTED_VERSIONS = 50
 # Default cells that are long, or much the same in every row. The side panel has them.
 UNLISTED_COLUMNS = {"history", "messages", "system", "context", "metadata"}
-# What the address holds besides the search.
+# The query parameters that are not part of the search.
 PAGE_STATE = ("cursor", "sort", "show", "pick", "open", "version")
 
 
@@ -93,7 +93,7 @@ def _row_context(dataset: Dataset, row_id: int, version_id: int | None) -> dict[
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def index(request: TeamRequest, dataset: str) -> HttpResponse:
     found = find_dataset(request, dataset)
-    # The form sends its empty fields too.
+    # The search form submits its empty fields too. Redirecting keeps them out of the address.
     if blank := [name for name in RowSearch.base_filters if request.GET.getlist(name) == [""]]:
         query = request.GET.copy()
         for name in blank:

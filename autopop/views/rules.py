@@ -137,7 +137,7 @@ def edit(request: TeamRequest, dataset: str, rule: str | None = None) -> HttpRes
 
 
 def _new_rule(request: TeamRequest, dataset: Dataset) -> Rule:
-    """Filled in from the address: as a copy of a rule, or with a source and a filter."""
+    """An unsaved rule, which is a copy of another or has the source and filter that the address gives."""
     if name := request.GET.get("copy"):
         original = get_object_or_404(dataset.rules, name=name)
         settings = {field: getattr(original, field) for field in COPIED}
@@ -173,7 +173,7 @@ def waiting(rule: Rule) -> list[str]:
 
 
 def history_chart(rule: Rule) -> Chart:
-    """By the minute while the rule is young, and then by the hour, for up to a week."""
+    """Charts a rule's first two hours by the minute, and after that up to a week by the hour."""
     now = clock.now()
     age, last = now - rule.created_at, now.replace(second=0, microsecond=0)
     unit, step = ("minute", MINUTE) if age < 2 * HOUR else ("hour", HOUR)

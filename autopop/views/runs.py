@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.db.models import F, QuerySet
 from django.db.models.functions import Left
@@ -39,7 +38,7 @@ from autopop.tables.evaluation import (
 from autopop.teams.flags import EVALUATIONS
 from autopop.text import mapping
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.common import PAGE_BYTES, PAGE_ITEMS, page_of, paged_table
+from autopop.views.common import PAGE_BYTES, PAGE_ITEMS, invalid_as_message, page_of, paged_table
 from autopop.views.datasets import find_dataset
 from autopop.views.rows import default_columns
 
@@ -48,6 +47,10 @@ CELLS_BESIDE_RESULTS = 2
 OPENING_LENGTH = 400
 # How many times a distribution is fetched again as its run goes on.
 DISTRIBUTION_STAGES = 5
+
+
+def find_run(request: TeamRequest, run: int) -> EvaluationRun:
+    return get_object_or_404(listed_runs(request.team.runs.all()), pk=run)
 
 
 def history(
@@ -105,11 +108,9 @@ def _run_action(
 ) -> HttpResponse:
     """Redirects to the run that the action returns or, if it is refused, back with the reason."""
     found = get_object_or_404(request.team.runs, pk=run)
-    try:
+    with invalid_as_message(request):
         return redirect(action(found))
-    except ValidationError as error:
-        messages.error(request, " ".join(error.messages))
-        return redirect(found)
+    return redirect(found)
 
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)
@@ -162,7 +163,7 @@ def distribution(request: TeamRequest, run: int, evaluator: str) -> HttpResponse
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def result(request: TeamRequest, run: int, result: int) -> HttpResponse:
-    its_run = get_object_or_404(listed_runs(request.team.runs.all()), pk=run)
+    its_run = find_run(request, run)
     found = get_object_or_404(its_run.results.select_related("call"), pk=result)
     used = its_run.evaluators.select_related("version__evaluator").get(version__evaluator=found.evaluator_id)
     context: dict[str, Any] = {"run": its_run, "result": found, "used": used}

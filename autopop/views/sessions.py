@@ -30,7 +30,7 @@ from autopop.tables.sources import SessionTable
 from autopop.teams.flags import AUTO_POPULATE, EVALUATIONS
 from autopop.traffic.otlp.trace_steps import steps_of
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.common import PAGE_ITEMS, page_of
+from autopop.views.common import PAGE_ITEMS, invalid_as_bad_request, invalid_as_message, page_of
 from autopop.views.datasets import find_dataset
 from autopop.views.sources import find_source
 
@@ -143,10 +143,8 @@ def count(request: TeamRequest, source: str) -> HttpResponse:
     found = find_source(request, source)
     newest = Session.objects.filter(pk__in=found.sessions.order_by(*NEWEST_FIRST).values("pk")[:MAX_COUNTED])
     context: dict[str, Any] = {"among": MAX_COUNTED if found.session_count > MAX_COUNTED else None}
-    try:
+    with invalid_as_bad_request():
         matching = SessionSearch.of(request.GET).narrow(newest)
-    except ValidationError as error:
-        raise BadRequest(*error.messages) from None
     with suppress(TooSlow), clock.time_limit(COUNT_SECONDS):
         context["matches"] = matching.aggregate(count=Count("pk"))["count"]
     return render(request, "sessions/match_count.html", context)
@@ -231,7 +229,7 @@ def start_pick(request: TeamRequest, source: str) -> HttpResponse:
         return render(request, "sessions/new_dataset.html", context)
     # When sessions are selected by hand, the filter serves only to choose their turns.
     query = search.query if ids is None or search.is_by_turn else ""
-    try:
+    with invalid_as_message(request):
         backfills.pick(
             dataset=dataset,
             source=found,
@@ -240,8 +238,6 @@ def start_pick(request: TeamRequest, source: str) -> HttpResponse:
             session_ids=ids,
             by=request.user,
         )
-    except ValidationError as error:
-        messages.error(request, describe(error))
     return back
 
 

@@ -54,7 +54,7 @@ def connect(request: TeamRequest, source: str) -> HttpResponse:
     if request.POST.get("form_token") and not request.access.is_admin:
         raise PermissionDenied("Only an admin of this team can create a key.")
     form = IngestKeyForm(posted(request), found)
-    secret = form.submit()  # shown in this answer alone
+    secret = form.submit()  # The secret is shown only in this response.
     address = f"{request.scheme}://{request.get_host()}"
     exports_for = partial(exports, address=address, key=secret or "$AUTOPOP_KEY", source=found.name)
     way = request.POST.get("way") or request.GET.get("way")
@@ -74,8 +74,8 @@ def connect(request: TeamRequest, source: str) -> HttpResponse:
 
 @team_view(Role.VIEWER)
 def redraw_filter(request: TeamRequest, source: str) -> HttpResponse:
-    """The builder after a change to it or to its form's source. The page takes the notes and suggestions."""
-    found = get_object_or_404(request.team.sources, name=request.POST.get("source", source))
+    """Renders the filter builder again after an edit, so that the page gets new notes and suggestions."""
+    found = find_source(request, request.POST.get("source", source))
     mode = Mode.MESSAGE if request.GET.get("mode") == Mode.MESSAGE else Mode.SESSION
     builder = FilterBuilder.from_data(request.POST, source=found, mode=mode)
     builder.is_being_edited = True

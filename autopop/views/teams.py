@@ -46,7 +46,7 @@ def delete(request: TeamRequest) -> HttpResponse:
 @team_view(Role.ADMIN)
 def api_keys(request: TeamRequest) -> HttpResponse:
     form = KeyForm(posted(request), request.team)
-    # ReviewCell in this answer alone. To redirect first, the secret would have to be stored.
+    # The secret is shown only in this response. Redirecting first would mean storing it.
     secret = form.submit()
     listing = paged_table(request, KeyTable, request.team.api_keys.all())
     context = {"form": form, "form_token": uuid4(), "secret": secret, **listing}

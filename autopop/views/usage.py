@@ -20,6 +20,7 @@ from autopop.models import Mode, Role, Source
 from autopop.tables.sources import UsageTable
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.charts import Chart, ChartPoint, reader_time_zone
+from autopop.views.common import invalid_as_bad_request
 from autopop.views.sessions import SessionSearch
 from autopop.views.sources import find_source
 
@@ -53,7 +54,7 @@ class UsageGrouping:
         return datetime.combine(day, time.min, self.zone).astimezone(UTC)
 
     def sessions_url(self, key: str | None) -> str:
-        """Empty where no filter can say which sessions the group's turns are in."""
+        """The address of a search for the group's sessions, or "" if no filter can select them."""
         if key and self.by in STEPS:
             day = date.fromisoformat(key)
             edges = {"gte": self.midnight(day), "lt": self.midnight(day + STEPS[self.by])}
@@ -69,21 +70,16 @@ class UsageGrouping:
 
 @team_view(Role.VIEWER)
 def index(request: TeamRequest, source: str) -> HttpResponse:
-    found, by, days = (
-        find_source(request, source),
-        request.GET.get("by", "day"),
-        request.GET.get("days", "30"),
-    )
+    found = find_source(request, source)
+    by, days = request.GET.get("by", "day"), request.GET.get("days", "30")
     if days not in RANGES:
         raise BadRequest(f"The address's days must be one of: {', '.join(RANGES)}.")
     grouping = UsageGrouping(found, by, _zone(request))
     today = clock.now().astimezone(grouping.zone).date()
     first = None if days == "all" else today - timedelta(days=int(days) - 1)
     since = grouping.midnight(first) if first else None
-    try:
+    with invalid_as_bad_request():
         report = usage.query(found, by=by, zone=str(grouping.zone), since=since, limit=MAX_GROUPS).read()
-    except ValidationError as error:
-        raise BadRequest(*error.messages) from None
     groups = report.figures.items if report.figures else []
     chosen_key = [by.removeprefix(usage.METADATA)] if by.startswith(usage.METADATA) else []
     context: dict[str, Any] = {
