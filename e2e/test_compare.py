@@ -73,7 +73,7 @@ def test_a_breakdown_opens_its_rows_and_a_run_opens_its_diffs(signed_in, team, b
     page.goto(config)
     page.get_by_label("Break down by").select_option("column.model")
     page.get_by_role("button", name="Break down").click()
-    expect(page.locator("#breakdown .group-name")).to_have_text(["m0", "m1"])
+    expect(page.locator("#breakdown td.group-name")).to_have_text(["m0", "m1"])
     page.locator("#breakdown tr", has_text="m1").get_by_role("link", name="2", exact=True).click()
     expect(page.locator("#row-table tbody tr")).to_have_count(2)
 
