@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cached_property
 from inspect import signature
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import django_tables2 as tables
@@ -137,7 +138,7 @@ class Table(tables.Table):  # type: ignore[misc]
     css = ""
     panel_attrs: dict[str, object] = {}
     # The library inspects each cell's field and render method, which slows a big page by a fifth. A table
-    # skips that if every column is a direct attribute of the record, with no choices and no `linkify`.
+    # skips that if every column is a template or an attribute of the record, with no choices or `linkify`.
     has_plain_columns = False
     anchor = ""  # Where on its page a click on a header leads, for a table that is far down.
 
@@ -196,9 +197,11 @@ class Table(tables.Table):  # type: ignore[misc]
         if not self.has_plain_columns:
             return lambda row: row.get_cell(bound.name)
         wanted = list(signature(bound.render).parameters)
+        value_of = attrgetter(bound.accessor.replace("__", "."))
 
         def render(row: BoundRow) -> Any:
-            given = {"value": getattr(row.record, bound.accessor), "record": row.record, "table": self}
+            value = None if bound.column.template else value_of(row.record)
+            given = {"value": value, "record": row.record, "table": self, "bound_column": bound}
             return bound.render(*(given[name] for name in wanted))
 
         return render

@@ -249,6 +249,7 @@ class BreakdownTable(Table):
     """Its records are `GroupWithRows` tuples. They are ranked and cut short, so it does not sort."""
 
     record_name = "line"
+    has_plain_columns = True
 
     name = Column("", "group-name", template=f"{CELLS}#group")
     figure = NumberColumn("Pass rate", template=f"{CELLS}#group_figure")

@@ -78,6 +78,7 @@ class UsageTable(Table):
 
     record_name, anchor = "line", "#usage-groups"
     panel_attrs = {"id": "usage-groups", "tabindex": 0}
+    has_plain_columns = True
 
     name = Column("", "group-name", template=f"{CELLS}#group", sort="group__key")
     turns = NumberColumn("Turns", accessor="group__turns", sort=True)
