@@ -61,7 +61,7 @@ def save_monitor(monitor: ScoreMonitor) -> ScoreMonitor:
     monitor.clean_fields()
     if problem := threshold_problem(monitor):
         raise ValidationError({"threshold": problem})
-    EvaluationConfig.with_deleted.lock(monitor.config_id)
+    EvaluationConfig.with_deleted.filter(pk=monitor.config_id).lock_all()
     stored, _ = monitor.config.monitors.get_or_create(evaluator=monitor.evaluator)
     before, after = ({name: getattr(each, name) for name in SETTINGS} for each in (stored, monitor))
     if before != after:

@@ -28,9 +28,6 @@ class NotDeletedManager(models.Manager[M]):
     def get_queryset(self) -> LockingQuerySet[M]:
         return LockingQuerySet[Any](self.model).filter(NOT_DELETED)
 
-    def lock(self, pk: int) -> None:
-        self.get_queryset().lock(pk)
-
 
 class Evaluator(NamedModel):
     team = models.ForeignKey(Team, models.CASCADE, related_name="evaluators")

@@ -151,7 +151,7 @@ def save_calls(job: RunJob, calls: Sequence[NewCall]) -> None:
 
 
 def _erased_rows(run: EvaluationRun, records: Sequence[NewResult | NewReplay | NewCall]) -> dict[int, bool]:
-    """The rows from which text was erased during the run, each with whether the whole row was."""
+    """The ids of the rows that lost text to an erasure. A value is True if the whole row was erased."""
     rows = Row.objects.filter(pk__among={each["row_id"] for each in records})
     return dict(
         rows.filter(Q(is_erased=True) | Q(redacted_at__gt=run.created_at)).values_list("pk", "is_erased")

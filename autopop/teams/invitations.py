@@ -93,7 +93,7 @@ def send(link: str, *, team: Team, by: User, to: str) -> bool:
 
 @transaction.atomic
 def revoke(invitation: Invitation) -> None:
-    Team.objects.lock(invitation.team_id)
+    Team.objects.filter(pk=invitation.team_id).lock_all()
     if not revoke_all(Invitation.objects.filter(pk=invitation.pk)):
         raise ValidationError("This invitation has already been used or revoked.")
 

@@ -52,7 +52,7 @@ def is_last_admin(membership: Membership) -> bool:
 
 
 def _locked(membership: Membership) -> Membership:
-    Team.objects.lock(membership.team_id)
+    Team.objects.filter(pk=membership.team_id).lock_all()
     if stored := Membership.objects.filter(pk=membership.pk).first():
         return stored
     raise ValidationError("This person has already left the team.")

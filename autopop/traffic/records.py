@@ -95,9 +95,7 @@ class MessageRecord(MessageOutline):
 
 
 class StoredMessage(msgspec.Struct, gc=False):
-    """A stored message with its text, as rules read it. A struct is several times quicker to make than a
-    dict.
-    """
+    """A stored message with its text, as rules read it. A struct is much quicker to make than a dict."""
 
     id: int
     session_id: int
