@@ -1,0 +1,22 @@
+"""The exceptions that the client raises."""
+
+from collections.abc import Sequence
+
+
+class AutopopError(Exception):
+    """The base of the client's exceptions. Its message says what to do."""
+
+
+class Unreachable(AutopopError):
+    """No answer came from autopop, even after retries."""
+
+
+class ApiError(AutopopError):
+    """autopop answered with an error status. Each of `problems` is a field, or None, and a message."""
+
+    def __init__(
+        self, message: str, status: int = 0, problems: Sequence[tuple[str | None, str]] = ()
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.problems = list(problems)
