@@ -35,6 +35,10 @@ def count(**options: Any) -> Any:
     return BigIntegerField(db_default=0, default=0, **options)
 
 
+def one() -> Any:
+    return models.SmallIntegerField(db_default=1, default=1)
+
+
 def digests() -> Any:
     return ArrayField(BigIntegerField(), db_default=[], blank=True)
 
@@ -187,6 +191,14 @@ NEW_FIELDS = AddFields(
         "sent_to": ArrayField(models.EmailField(), blank=True, default=list),
         **lease(),
     },
+    evaluationresult={"trial": one()},
+    evaluationrun={
+        "name": models.CharField(max_length=200, blank=True, db_default="", default=""),
+        "metadata": ExactJSONField(blank=True, default=dict),
+        "is_experiment": BooleanField(db_default=False, default=False),
+        "trials": one(),
+        "answered_at": models.DateTimeField(**OPTIONAL),
+    },
     evaluator={"lower_is_better": BooleanField(**OPTIONAL)},
     hourlyrollup={"settings_digest": models.UUIDField()},
     labelimport={
@@ -210,6 +222,7 @@ NEW_FIELDS = AddFields(
         "encrypted_headers": TextField(blank=True, editable=False, default="", db_default=""),
     },
     purge=lease(),
+    replay={"trial": one()},
     report={
         "source": models.ForeignKey("autopop.source", CASCADE, related_name="reports", **OPTIONAL),
         **lease(),
@@ -258,6 +271,7 @@ NEW_INDEXES = [
             name="pending_kept",
         ),
     ),
+    ("replay", Index(fields=["run", "id"], name="replay_by_arrival")),
     ("row", Index(fields=["identity"], condition=Q(orphan_digests__isnull=False), name="row_orphan")),
     ("rowversion", Index(fields=["history"], condition=Q(history__isnull=False), name="version_by_history")),
     ("skippeditem", Index(fields=["rule"], condition=Q(state="outdated"), name="skipped_item_outdated")),
@@ -273,6 +287,10 @@ NEW_CONSTRAINTS = {
     "hourlyrollup": models.UniqueConstraint(
         fields=("config", "evaluator", "hour", "settings_digest"), name="rollup_once"
     ),
+    "evaluationresult": models.UniqueConstraint(
+        fields=("run", "row_version", "evaluator", "trial"), name="result_once"
+    ),
+    "replay": models.UniqueConstraint(fields=("run", "row_version", "trial"), name="replay_once"),
     "report": models.CheckConstraint(condition=Q(dataset=None) ^ Q(source=None), name="report_of_one_thing"),
     "sourcediagnostic": models.UniqueConstraint(
         fields=("source", "kind", "text", "sender"), name="diagnostic_once"
@@ -298,6 +316,8 @@ class Migration(migrations.Migration):
     dependencies = [("autopop", "0003_plain_names")]
 
     operations = [
+        migrations.RemoveConstraint("evaluationresult", "result_once"),
+        migrations.RemoveConstraint("replay", "replay_once"),
         migrations.RemoveConstraint("hourlyrollup", "tally_once"),
         migrations.RemoveConstraint("sourcediagnostic", "note_once"),
         migrations.RemoveField("message", "derivation"),

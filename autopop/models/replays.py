@@ -32,6 +32,7 @@ class Replay(RecordModel):
     run = models.ForeignKey(EvaluationRun, models.DO_NOTHING, related_name="replays", **UNCHECKED)
     row = models.ForeignKey(Row, models.DO_NOTHING, related_name="+", db_constraint=False)
     row_version = models.ForeignKey(RowVersion, models.DO_NOTHING, related_name="+", **UNCHECKED)
+    trial = models.SmallIntegerField(default=1, db_default=1, help_text="From 1 to the run's `trials`.")
     status = models.CharField(max_length=10, choices=ReplayStatus, default=ReplayStatus.ANSWERED)
     error = models.TextField(blank=True)
     output = models.TextField(blank=True)
@@ -43,4 +44,5 @@ class Replay(RecordModel):
     call = models.ForeignKey(Call, models.DO_NOTHING, null=True, blank=True, related_name="+", **UNCHECKED)
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["run", "row_version"], name="replay_once")]
+        constraints = [models.UniqueConstraint(fields=["run", "row_version", "trial"], name="replay_once")]
+        indexes = [models.Index(fields=["run", "id"], name="replay_by_arrival")]

@@ -25,13 +25,14 @@ class ResultStatus(models.TextChoices):
 
 
 class EvaluationResult(RecordModel):
-    """What one evaluator made of one row version in one run."""
+    """What one evaluator made of one row version in one run or, in an experiment, in one trial."""
 
     run = models.ForeignKey(EvaluationRun, models.DO_NOTHING, related_name="results", **UNCHECKED)
     config = models.ForeignKey(EvaluationConfig, models.DO_NOTHING, related_name="+", **UNCHECKED)
     row = models.ForeignKey(Row, models.DO_NOTHING, related_name="results", **UNCHECKED)
     row_version = models.ForeignKey(RowVersion, models.DO_NOTHING, related_name="+", **UNCHECKED)
     evaluator = models.ForeignKey(Evaluator, models.DO_NOTHING, related_name="+", **UNCHECKED)
+    trial = models.SmallIntegerField(default=1, db_default=1, help_text="From 1 to the run's `trials`.")
     status = models.CharField(max_length=10, choices=ResultStatus)
     score = models.FloatField(null=True, blank=True)
     passed = models.BooleanField(null=True, blank=True)
@@ -46,7 +47,7 @@ class EvaluationResult(RecordModel):
 
     class Meta:
         constraints = [
-            models.UniqueConstraint(fields=["run", "row_version", "evaluator"], name="result_once")
+            models.UniqueConstraint(fields=["run", "row_version", "evaluator", "trial"], name="result_once")
         ]
         indexes = [
             models.Index(fields=["row"], name="result_by_row"),

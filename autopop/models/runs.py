@@ -93,6 +93,8 @@ class EvaluationRun(ResultCounts):
     started_by = models.ForeignKey(
         settings.AUTH_USER_MODEL, models.SET_NULL, null=True, blank=True, related_name="+"
     )
+    name = models.CharField(max_length=200, blank=True, db_default="", default="")
+    metadata = ExactJSONField(blank=True, default=dict, help_text="The client's own, such as a commit.")
     status = models.CharField(max_length=10, choices=RunStatus, default=RunStatus.QUEUED)
     error = models.TextField(blank=True, help_text="Why it could not be carried out.")
     scoped_rows: "models.ManyToManyField[RowVersion, ScopedRow]" = models.ManyToManyField(
@@ -104,7 +106,12 @@ class EvaluationRun(ResultCounts):
     candidate = ExactJSONField(
         null=True, blank=True, help_text="The config's candidate when the run was queued."
     )
-    replayed = models.BigIntegerField(default=0, help_text="How many rows the candidate has finished.")
+    is_experiment = models.BooleanField(
+        default=False, db_default=False, help_text="It is a replay whose candidate is the client."
+    )
+    trials = models.SmallIntegerField(default=1, db_default=1, help_text="How often each row is answered.")
+    replayed = models.BigIntegerField(default=0, help_text="How many answers the candidate has finished.")
+    answered_at = models.DateTimeField(null=True, blank=True, help_text="When the client last answered.")
     repeats = models.ForeignKey("self", models.SET_NULL, null=True, blank=True, related_name="+")
     calls = models.BigIntegerField(default=0, help_text="Outside calls, not counting reused verdicts.")
     tokens = models.BigIntegerField(default=0)
@@ -139,6 +146,11 @@ class EvaluationRun(ResultCounts):
     @property
     def is_replay(self) -> bool:
         return self.candidate is not None
+
+    @property
+    def task_count(self) -> int:
+        """How many answers a replay asks for."""
+        return self.row_count * self.trials
 
 
 class ScopedRow(RecordModel):
