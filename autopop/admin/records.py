@@ -38,6 +38,7 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.EvaluatorVersion: ["evaluator", "number", "kind", "created_at"],
     models.ConfigEvaluator: ["config", "evaluator", "column_mapping"],
     models.ScopedRow: ["run_id", "row_version_id", "evaluator_ids"],
+    models.Baseline: ["dataset", "name", "run_id", "updated_at"],
     models.RunJob: ["run_id", "cursor", "leased_until", "crashes"],
     models.RunEvaluator: ["run_id", "version_id", *_COUNTS],
     models.EvaluationResult: ["run_id", "row_id", "evaluator", "status", "passed", "score", "is_latest"],

@@ -9,7 +9,7 @@ from django.db.models import CASCADE, DO_NOTHING, BigIntegerField, BooleanField,
 from django.db.models.functions import Now
 
 from autopop.migrations._operations import AddFields, SetFieldOption, link, primary_key
-from autopop.models.base import ExactJSONField
+from autopop.models.base import ExactJSONField, validate_name
 
 OPTIONAL: dict[str, Any] = {"null": True, "blank": True}
 IMPORT_COUNTS = ("changed", "deleted", "erased", "joined", "kept_apart", "restored", "skipped", "updated")
@@ -75,6 +75,14 @@ NEW_TABLES = [
         "RunLabelCount",
         Index("run", "evaluator", F("count") * -1, "label", name="run_label_by_count"),
         run=link("evaluationrun", CASCADE, "label_counts", db_constraint=True),
+    ),
+    table(
+        "Baseline",
+        name=models.CharField(max_length=100, validators=[validate_name]),
+        created_at=models.DateTimeField(db_default=Now(), editable=False),
+        updated_at=models.DateTimeField(),
+        dataset=models.ForeignKey("autopop.dataset", CASCADE, related_name="baselines", db_index=False),
+        run=models.ForeignKey("autopop.evaluationrun", CASCADE, related_name="baselines"),
     ),
     table(
         "ConflictingLine",
@@ -277,6 +285,7 @@ NEW_INDEXES = [
     ("skippeditem", Index(fields=["rule"], condition=Q(state="outdated"), name="skipped_item_outdated")),
 ]
 NEW_CONSTRAINTS = {
+    "baseline": models.UniqueConstraint(fields=("dataset", "name"), name="baseline_name"),
     "configlabelcount": models.UniqueConstraint(
         fields=("config", "evaluator", "settings_digest", "label"), name="config_label_once"
     ),

@@ -2,6 +2,7 @@
 
 from autopop.models.alerts import Alert, AlertKind, Backlog, MonitorMode, ScoreMonitor, TrafficBaseline
 from autopop.models.audit import ActorKind, AuditEntry
+from autopop.models.baselines import Baseline
 from autopop.models.calls import Call, DailyUsage, Outage, Provider, ProviderApi, ProviderKind, Reservation
 from autopop.models.channels import Channel, ChannelType, Delivery, DeliveryEvent, DeliveryStatus
 from autopop.models.datasets import Dataset, HistoryTurn, Mode, Row, RowOrigin, RowState, RowVersion
