@@ -18,6 +18,7 @@ from django.urls import URLResolver, reverse
 from hypothesis import HealthCheck, settings
 
 from autopop import outbound
+from autopop.datasets import snapshots
 from autopop.datasets.manage import save_dataset
 from autopop.datasets.rows import add_rows
 from autopop.db import clock
@@ -286,6 +287,7 @@ def names(settings, dataset, make_rule, make_config, send, drain):
     named["provider"] = dataset.team.providers.create(name="service", kind="http", base_url=SERVICE_URL).name
     named["channel"] = dataset.team.channels.create(name="ops", type="slack").name
     named["label_import"] = labels.start(ReviewTarget(dataset, "polite"), path="output", reads_as="label").pk
+    named["snapshot"] = snapshots.create(dataset, "v1").name
     named["column"] = "context"
     named["review"] = dataset.reviews.get().pk
     named["job"] = draft(rule.source).pk
@@ -349,6 +351,7 @@ def loop(team, source, dataset, make_rule, make_config, send, drain):
         "session": session.pk,
         "message": session.messages.first().pk,
         "row": row.pk,
+        "snapshot": snapshots.create(dataset, "v1"),
         "version": row.version_id,
         "run": run.pk,
         "baseline": run.pk,

@@ -17,6 +17,7 @@ from autopop.evaluators import KINDS
 from autopop.evaluators.scores import ScoreRange, score_range_of
 from autopop.models import (
     ACTIVE_STATUSES,
+    SUMMARISED,
     Alert,
     AlertKind,
     ConfigEvaluator,
@@ -177,6 +178,7 @@ def _follow_scoring_settings(monitor: ScoreMonitor, use: ConfigEvaluator, now: d
     monitor.scoring_settings = settings
     if monitor.comparable_since:
         rescored = monitor.config.runs.filter(
+            SUMMARISED,
             type=RunType.FULL,
             repeats=None,
             status__in=[RunStatus.COMPLETED, RunStatus.PARTIAL],

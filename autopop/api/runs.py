@@ -12,6 +12,7 @@ from autopop.api.base import Body, Listing, Out, PageQuery, Request, Router, fin
 from autopop.api.configs import CountsOut, LabelledCountsOut, find_config
 from autopop.api.datasets import find_dataset
 from autopop.api.rows import VerdictOut
+from autopop.api.snapshots import snapshot_if_named
 from autopop.models import EvaluationRun, ReplayStatus, RunEvaluator, RunStatus, RunType, Trigger, WaitCause
 from autopop.runs import inputs, queueing
 from autopop.runs.jobs import RunWait, waits_of
@@ -28,6 +29,7 @@ class Rescore(Body):
 
 class NewRun(Rescore):
     type: RunType = Field(description="Every row (full), the unscored (delta), or the newest few (preview).")
+    snapshot: str | None = Field(None, description="Score its rows. The results then count in no summary.")
 
 
 class RunTotalsOut(LabelledCountsOut):
@@ -40,6 +42,7 @@ class RunOut(Out):
     dataset: str
     config: str
     config_id: int
+    snapshot: Annotated[str | None, Field(description="The snapshot whose rows it scores.")]
     type: RunType
     trigger: Trigger
     status: RunStatus
@@ -135,7 +138,7 @@ class TrendOut(Out):
 
 
 def _runs(request: Request) -> QuerySet[EvaluationRun]:
-    return request.auth.runs.select_related("dataset", "config")
+    return request.auth.runs.select_related("dataset", "config", "snapshot")
 
 
 def find_run(request: Request, run: int) -> EvaluationRun:
@@ -156,7 +159,8 @@ def _show_all(runs: list[EvaluationRun]) -> Iterator[RunOut]:
             for each in run.evaluators.all()
         }
         names = {"dataset": run.dataset.name, "config": run.config.name}
-        yield RunOut.of(run, **names, waits=waits[run.pk], evaluators=totals)
+        snapshot = run.snapshot.name if run.snapshot else None
+        yield RunOut.of(run, **names, snapshot=snapshot, waits=waits[run.pk], evaluators=totals)
 
 
 def _show(run: EvaluationRun) -> RunOut:
@@ -167,7 +171,12 @@ def _show(run: EvaluationRun) -> RunOut:
 def start_run(request: Request, dataset: str, config: str, body: NewRun) -> RunOut:
     """Queues a run. Its rows, evaluator versions and mappings are frozen now."""
     found = find_config(request, dataset, config)
-    return _show(queueing.start_run(config=found, type=body.type, trigger=Trigger.API, fresh=body.fresh))
+    snapshot = snapshot_if_named(found.dataset, body.snapshot)
+    return _show(
+        queueing.start_run(
+            config=found, type=body.type, trigger=Trigger.API, fresh=body.fresh, snapshot=snapshot
+        )
+    )
 
 
 @router.get("/runs", response=Listing[RunOut])

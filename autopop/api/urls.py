@@ -62,6 +62,7 @@ ROUTERS = [
     "sessions.router",
     "datasets.router",
     "rows.router",
+    "snapshots.router",
     "rules.router",
     "backfills.router",
     "backfills.rules_router",

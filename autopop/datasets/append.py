@@ -230,6 +230,7 @@ def _store_versions(dataset: Dataset, versions: list[_NewVersion], *, now: datet
                 "dataset_id": dataset.pk,
                 "row_id": version.row["id"],
                 "number": dataset.last_number,
+                "edited": version.row["edited"],
                 "cells": version.cells,
                 "digest": version.digest,
                 "size": version.size,

@@ -88,12 +88,15 @@ def retire_rows(*, dataset_id: int, rows: RowQuerySet, revision: int | None = No
 @transaction.atomic
 def _remove(dataset_id: int, rows: RowQuerySet, **changes: str | int) -> int:
     dataset = Dataset.objects.locked().get(pk=dataset_id)
-    row_ids = list(rows.in_dataset(dataset_id).filter(state=RowState.CURRENT).values_list("pk", flat=True))
-    if row_ids:
+    versions = dict(rows.in_dataset(dataset_id).filter(state=RowState.CURRENT).values_list("pk", "version"))
+    if row_ids := list(versions):
+        # Removals are numbered so that a snapshot can tell those before it from those after it.
+        dataset.last_removal += 1
+        RowVersion.objects.filter(pk__among=versions.values()).update(removal=dataset.last_removal)
         Row.objects.filter(pk__among=row_ids).update(**changes)
         rows_superseded.send(Dataset, dataset_id=dataset_id, row_ids=row_ids)
         dataset.row_count -= len(row_ids)
-        dataset.save(update_fields=["row_count"])
+        dataset.save(update_fields=["row_count", "last_removal"])
     return len(row_ids)
 
 

@@ -172,6 +172,19 @@ NEW_TABLES = [
         replay=models.ForeignKey("autopop.evaluationrun", CASCADE, related_name="+", **OPTIONAL),
     ),
     table(
+        "Snapshot",
+        name=models.CharField(max_length=100, validators=[validate_name]),
+        created_at=models.DateTimeField(db_default=Now(), editable=False),
+        last_number=BigIntegerField(editable=False),
+        last_removal=BigIntegerField(editable=False),
+        last_row=BigIntegerField(editable=False),
+        columns=ArrayField(TextField(), blank=True, editable=False),
+        row_count=BigIntegerField(editable=False),
+        erased_count=BigIntegerField(default=0, editable=False),
+        deleted_at=models.DateTimeField(editable=False, **OPTIONAL),
+        dataset=models.ForeignKey("autopop.dataset", CASCADE, related_name="snapshots"),
+    ),
+    table(
         "SourceName",
         Index(fields=["team", "name"], name="source_name_by_team"),
         name=models.CharField(max_length=100),
@@ -193,7 +206,10 @@ NEW_FIELDS = AddFields(
     backfill={"sample_rate": models.FloatField(**OPTIONAL), **lease("crashes")},
     call={"is_list_price": BooleanField(db_default=False, default=False)},
     configevaluator={"unused_mapping": ExactJSONField(blank=True, default=dict)},
-    dataset={"removed_columns": models.JSONField(blank=True, db_default=[], editable=False)},
+    dataset={
+        "removed_columns": models.JSONField(blank=True, db_default=[], editable=False),
+        "last_removal": count(editable=False),
+    },
     datasetautopopulationrule={"skip_ahead_revision": count(editable=False), **lease("crashes")},
     delivery={
         "sent_to": ArrayField(models.EmailField(), blank=True, default=list),
@@ -201,6 +217,7 @@ NEW_FIELDS = AddFields(
     },
     evaluationresult={"trial": one()},
     evaluationrun={
+        "snapshot": models.ForeignKey("autopop.snapshot", CASCADE, related_name="runs", **OPTIONAL),
         "name": models.CharField(max_length=200, blank=True, db_default="", default=""),
         "metadata": ExactJSONField(blank=True, default=dict),
         "is_experiment": BooleanField(db_default=False, default=False),
@@ -246,6 +263,8 @@ NEW_FIELDS = AddFields(
         "feedback_keys": ArrayField(models.UUIDField(), **OPTIONAL),
     },
     rowversion={
+        "removal": BigIntegerField(**OPTIONAL),
+        "edited": BooleanField(db_default=False),
         "history_columns": ExactJSONField(**OPTIONAL),
         "history": link("historyturn", DO_NOTHING, **OPTIONAL),
     },
@@ -282,6 +301,10 @@ NEW_INDEXES = [
     ("replay", Index(fields=["run", "id"], name="replay_by_arrival")),
     ("row", Index(fields=["identity"], condition=Q(orphan_digests__isnull=False), name="row_orphan")),
     ("rowversion", Index(fields=["history"], condition=Q(history__isnull=False), name="version_by_history")),
+    (
+        "rowversion",
+        Index(fields=["dataset", "removal"], condition=Q(removal__isnull=False), name="version_removed"),
+    ),
     ("skippeditem", Index(fields=["rule"], condition=Q(state="outdated"), name="skipped_item_outdated")),
 ]
 NEW_CONSTRAINTS = {
@@ -301,6 +324,9 @@ NEW_CONSTRAINTS = {
     ),
     "replay": models.UniqueConstraint(fields=("run", "row_version", "trial"), name="replay_once"),
     "report": models.CheckConstraint(condition=Q(dataset=None) ^ Q(source=None), name="report_of_one_thing"),
+    "snapshot": models.UniqueConstraint(
+        fields=("dataset", "name"), condition=Q(deleted_at__isnull=True), name="snapshot_name"
+    ),
     "sourcediagnostic": models.UniqueConstraint(
         fields=("source", "kind", "text", "sender"), name="diagnostic_once"
     ),

@@ -87,6 +87,12 @@ WHERE team_id IN (SELECT team_id FROM autopop_tombstone) GROUP BY team_id;
 UPDATE autopop_source SET has_tombstones = true WHERE team_id IN (SELECT team_id FROM autopop_tombstone)
 """
 
+# Removal 0 comes before every snapshot. No snapshot can hold a version that had been replaced by now.
+MARK_VERSIONS = """
+UPDATE autopop_rowversion SET removal = CASE WHEN state <> 'current' THEN 0 END, edited = autopop_row.edited
+FROM autopop_row WHERE version_id = autopop_rowversion.id AND (state <> 'current' OR autopop_row.edited)
+"""
+
 # Until now, a duplicate was not reconsidered when a person deleted, edited or erased its original.
 OUTDATE_DUPLICATES = """
 UPDATE autopop_skippeditem SET state = 'outdated' FROM autopop_row AS original
@@ -156,5 +162,5 @@ class Migration(migrations.Migration):
         migrations.RunPython(fit_mappings),
         migrations.RunSQL([NAME_SOURCES, SHARE_TOMBSTONES]),
         migrations.RunPython(mask_keys),
-        migrations.RunSQL([OUTDATE_DUPLICATES, UPDATE_JOBS, MARK_DEMO_PROVIDERS]),
+        migrations.RunSQL([OUTDATE_DUPLICATES, UPDATE_JOBS, MARK_DEMO_PROVIDERS, MARK_VERSIONS]),
     ]

@@ -41,6 +41,7 @@ from autopop.models.rules import (
 from autopop.models.runs import (
     ACTIVE_STATUSES,
     COUNT_FIELDS,
+    SUMMARISED,
     EvaluationRun,
     ResultCounts,
     RunEvaluator,
@@ -52,6 +53,7 @@ from autopop.models.runs import (
     Trigger,
     WaitCause,
 )
+from autopop.models.snapshots import Snapshot
 from autopop.models.teams import ApiKey, FirstAdmin, Flag, Invitation, KeyScope, Membership, Role, Team
 from autopop.models.traces import DiagnosticKind, SourceDiagnostic, Span, Trace
 from autopop.models.traffic import Message, MessageRole, Session, Source, Text

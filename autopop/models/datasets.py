@@ -52,6 +52,9 @@ class Dataset(NamedModel):
     last_number = models.BigIntegerField(
         default=0, editable=False, help_text="The number of its newest row version."
     )
+    last_removal = models.BigIntegerField(
+        db_default=0, default=0, editable=False, help_text="It goes up whenever rows are deleted or retired."
+    )
     review_revision = models.BigIntegerField(
         db_default=0, editable=False, help_text="It goes up whenever one of its reviews changes."
     )
@@ -175,6 +178,10 @@ class RowVersion(RecordModel):
     dataset = models.ForeignKey(Dataset, models.DO_NOTHING, related_name="versions", **UNCHECKED)
     row = models.ForeignKey(Row, models.DO_NOTHING, related_name="versions", **UNCHECKED)
     number = models.BigIntegerField(help_text="Versions are numbered across the dataset, in commit order.")
+    removal = models.BigIntegerField(
+        null=True, blank=True, help_text="If the row was removed at this version, the number of that removal."
+    )
+    edited = models.BooleanField(db_default=False, help_text="A person had edited the row by then.")
     cells = ExactJSONField()
     digest = models.UUIDField(help_text="A hash of the cells.")
     size = models.BigIntegerField(help_text="The size of the cells in bytes.")
@@ -202,6 +209,9 @@ class RowVersion(RecordModel):
             models.Index(fields=["row"], name="version_by_row"),
             models.Index(fields=["digest"], name="version_by_digest"),
             models.Index(fields=["history"], condition=Q(history__isnull=False), name="version_by_history"),
+            models.Index(
+                fields=["dataset", "removal"], condition=Q(removal__isnull=False), name="version_removed"
+            ),
         ]
 
 

@@ -13,6 +13,7 @@ from autopop.evaluators.base import Lane
 from autopop.models.base import UNCHECKED, ExactJSONField, LeasedModel, LockingQuerySet, RecordModel
 from autopop.models.datasets import Dataset, RowVersion
 from autopop.models.evaluation import EvaluationConfig, EvaluatorVersion, settings_digest
+from autopop.models.snapshots import Snapshot
 from autopop.models.teams import Team
 
 
@@ -40,6 +41,8 @@ class RunStatus(models.TextChoices):
 
 
 ACTIVE_STATUSES = (RunStatus.QUEUED, RunStatus.RUNNING)
+# The runs whose results can be a config's latest. `EvaluationRun.is_summarised` says the same of one run.
+SUMMARISED = Q(snapshot=None) & ~Q(type=RunType.PREVIEW)
 
 
 class ResultCounts(RecordModel):
@@ -88,6 +91,7 @@ class EvaluationRun(ResultCounts):
     team = models.ForeignKey(Team, models.CASCADE, related_name="runs", db_index=False)
     dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="runs", db_index=False)
     config = models.ForeignKey(EvaluationConfig, models.CASCADE, related_name="runs", db_index=False)
+    snapshot = models.ForeignKey(Snapshot, models.CASCADE, null=True, blank=True, related_name="runs")
     type = models.CharField(max_length=10, choices=RunType)
     trigger = models.CharField(max_length=10, choices=Trigger)
     started_by = models.ForeignKey(
@@ -142,6 +146,11 @@ class EvaluationRun(ResultCounts):
     @property
     def is_active(self) -> bool:
         return self.status in ACTIVE_STATUSES
+
+    @property
+    def is_summarised(self) -> bool:
+        """If not, its results stay its own: they reach no summary, trend or alert, and tag no session."""
+        return self.snapshot_id is None and self.type != RunType.PREVIEW
 
     @property
     def is_replay(self) -> bool:

@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models import F
 
 from autopop.db import clock
-from autopop.models import Dataset, DrawnFrom, EvaluatorVersion, ReviewDraw, RunType
+from autopop.models import SUMMARISED, Dataset, DrawnFrom, EvaluatorVersion, ReviewDraw
 from autopop.reviews.scopes import ReviewScope
 from autopop.text.hashing import identity_of
 
@@ -23,7 +23,7 @@ def begin(scope: ReviewScope, drawn_from: str) -> ReviewDraw:
         numbers = run.scope.order_by("-row_version_id").values_list("row_version__number", flat=True)
         draw.last_number = numbers.first() or 0
     if scope.is_replay:
-        draw.replay = run or scope.config.runs.exclude(type=RunType.PREVIEW).order_by("pk").last()
+        draw.replay = run or scope.config.runs.filter(SUMMARISED).order_by("pk").last()
     return draw
 
 

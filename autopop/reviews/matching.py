@@ -13,6 +13,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from autopop.models import (
+    SUMMARISED,
     EvaluationResult,
     EvaluationRun,
     Replay,
@@ -22,7 +23,6 @@ from autopop.models import (
     RowState,
     RowVersion,
     RunEvaluator,
-    RunType,
 )
 from autopop.reviews.scales import Opinion, Scale, contradicts_itself
 from autopop.reviews.scopes import ReviewScope
@@ -229,7 +229,9 @@ def fitting_runs(
         run_id__among=run_ids, version__evaluator=scope.version.evaluator_id
     )
     if scope.run is None:
-        run_evaluators = run_evaluators.exclude(run__type=RunType.PREVIEW)
+        run_evaluators = run_evaluators.filter(
+            run__in=EvaluationRun.objects.filter(SUMMARISED, pk__among=run_ids)
+        )
     records = list(run_evaluators.values_list("run", "version", "run__candidate", "column_mapping"))
     versions = scope.evaluator.versions.filter(pk__among={record[1] for record in records})
     inputs = {version.pk: check_of(version).inputs for version in versions}

@@ -24,7 +24,6 @@ from autopop.models import (
     Replay,
     Row,
     RunJob,
-    RunType,
 )
 from autopop.runs import jobs, judge_examples, label_counts, scoring, tagging, totals
 from autopop.runs.scoring import NewResult, ScoreOutcome
@@ -87,7 +86,7 @@ def save_results(job: RunJob, results: Sequence[NewResult], *, is_last: bool) ->
     for result in results:
         by_evaluator[result["evaluator_id"]].append(result)
     evaluators = list(job.evaluators.annotate(evaluator_id=F("version__evaluator"))) if results else []
-    may_be_latest = job.run.type != RunType.PREVIEW
+    may_be_latest = job.run.is_summarised
     tag_changes = tagging.prepare(
         [(each, by_evaluator[each.evaluator_id]) for each in evaluators if may_be_latest]
     )

@@ -18,7 +18,6 @@ from autopop.models import (
     ResultStatus,
     RunJob,
     RunStatus,
-    RunType,
     WaitCause,
 )
 from autopop.teams import flags
@@ -130,7 +129,7 @@ def end(run: EvaluationRun, job: RunJob) -> None:
     run.status = RunStatus.FAILED if has_failed else RunStatus.PARTIAL if run.errors else RunStatus.COMPLETED
     run.finished_at = clock.now()
     run.save(update_fields=["status", "error", "finished_at"])
-    if run.type != RunType.PREVIEW and (has_failed or run.scored):
+    if run.is_summarised and (has_failed or run.scored):
         _count_failures(run, has_failed=has_failed)
 
 

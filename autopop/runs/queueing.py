@@ -10,10 +10,13 @@ from django.core.exceptions import ValidationError
 from django.db import connection, transaction
 from django.db.models import Exists, F, OuterRef, QuerySet
 
+from autopop.datasets import snapshots
 from autopop.db import clock, counters, queue
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
 from autopop.models import (
+    ACTIVE_STATUSES,
+    SUMMARISED,
     ConfigEvaluator,
     EvaluationConfig,
     EvaluationRun,
@@ -25,6 +28,7 @@ from autopop.models import (
     RunJob,
     RunStatus,
     RunType,
+    Snapshot,
     Trigger,
     WaitCause,
 )
@@ -37,18 +41,28 @@ TAKEN_OVER = "It was waiting for a provider with settings that have since change
 
 @transaction.atomic
 def start_run(
-    *, config: EvaluationConfig, type: str, trigger: Trigger, fresh: bool = False, by: User | None = None
+    *,
+    config: EvaluationConfig,
+    type: str,
+    trigger: Trigger,
+    fresh: bool = False,
+    snapshot: Snapshot | None = None,
+    by: User | None = None,
 ) -> EvaluationRun:
     """Queue a run of every row (full), the unscored rows (delta), or the newest few (preview).
 
-    A full or delta run cancels the config's `outdated_runs`, and takes over their rows.
+    A full or delta run of the current rows cancels the config's `outdated_runs`, and takes over their rows.
     """
+    if snapshot and type == RunType.DELTA:
+        raise ValidationError({"type": "A snapshot keeps no scores to add to. Use full or preview."})
     config = _locked_config(config.pk)
-    if type != RunType.PREVIEW:
+    if type != RunType.PREVIEW and not snapshot:
         _cancel_runs(sorted(outdated_runs(config)), team_id=config.dataset.team_id, error=TAKEN_OVER)
-    rows = config.dataset.current_rows().values_list("pk", "version")
+    rows = snapshots.rows_of(config.dataset, snapshot).values_list("pk", snapshots.of_version(snapshot))
     rows = rows.reverse()[:PREVIEW_ROWS] if type == RunType.PREVIEW else rows.order_by()
-    return queue_run(config=config, rows=rows, type=type, trigger=trigger, is_fresh=fresh, started_by=by)
+    return queue_run(
+        config=config, rows=rows, type=type, trigger=trigger, snapshot=snapshot, is_fresh=fresh, started_by=by
+    )
 
 
 def outdated_runs(*configs: EvaluationConfig) -> dict[int, int]:
@@ -59,10 +73,12 @@ def outdated_runs(*configs: EvaluationConfig) -> dict[int, int]:
     in_use = ConfigEvaluator.objects.filter(
         config=OuterRef("run__config"), evaluator__current=OuterRef("version")
     )
-    judging = RunEvaluator.objects.filter(job__run__config__in=configs, version__outage__isnull=False)
+    # No run of the current rows can take over from one of a snapshot.
+    runs = EvaluationRun.objects.filter(config__in=configs, status__in=ACTIVE_STATUSES, snapshot=None)
+    judging = RunEvaluator.objects.filter(job__run__in=runs, version__outage__isnull=False)
     outdated = dict(judging.filter(~Exists(in_use)).values_list("run", "run__config"))
     candidates = {config.pk: config.candidate for config in configs}
-    waiting = RunJob.objects.filter(run__config__in=configs, waits_for=WaitCause.PROVIDER)
+    waiting = RunJob.objects.filter(run__in=runs, waits_for=WaitCause.PROVIDER)
     for run_id, config_id, candidate in waiting.values_list("run", "run__config", "run__candidate"):
         if candidate != candidates[config_id]:
             outdated[run_id] = config_id
@@ -76,9 +92,10 @@ def retry(run: EvaluationRun, *, by: User | None = None) -> EvaluationRun:
     unscored = run.results.filter(status__in=[ResultStatus.ERROR, ResultStatus.SKIPPED])
     again = queue_run(
         config=_locked_config(run.config_id),
-        rows=unscored.filter(row__state=RowState.CURRENT).values_list("row", "row__version").distinct(),
+        rows=_rows_again(run, unscored, version="row_version").distinct(),
         type=RunType.PREVIEW if is_preview else RunType.DELTA,
         trigger=Trigger.RETRY,
+        snapshot=run.snapshot,
         repeats=run,
         is_fresh=run.is_fresh,
         started_by=by,
@@ -95,13 +112,21 @@ def rescore(run: EvaluationRun, *, fresh: bool = False, by: User | None = None) 
     """Queue a run of the same rows and evaluators, both as they now are."""
     return queue_run(
         config=_locked_config(run.config_id),
-        rows=run.scoped_rows.filter(row__state=RowState.CURRENT).values_list("row", "row__version"),
+        rows=_rows_again(run, run.scoped_rows.all(), version="pk"),
         type=RunType.PREVIEW if run.type == RunType.PREVIEW else RunType.FULL,
         trigger=Trigger.RESCORE,
+        snapshot=run.snapshot,
         repeats=run,
         is_fresh=fresh,
         started_by=by,
     )
+
+
+def _rows_again(run: EvaluationRun, records: QuerySet[Any], *, version: str) -> QuerySet[Any]:
+    """The records' rows as they now are or, in a run of a snapshot, at the `version` that it scored."""
+    if run.snapshot_id:
+        return records.filter(row__is_erased=False).values_list("row", version)
+    return records.filter(row__state=RowState.CURRENT).values_list("row", "row__version")
 
 
 @transaction.atomic
@@ -121,7 +146,7 @@ def queue_run(*, config: EvaluationConfig, rows: QuerySet[Any], **details: Any) 
         raise ValidationError({"evaluators": "This config has no evaluators, or has been deleted."})
     run = EvaluationRun(team_id=config.dataset.team_id, dataset=config.dataset, config=config, **details)
     run.created_at, run.candidate = clock.now(), config.candidate
-    if config.auto_run_on_append and run.trigger != Trigger.AUTO:
+    if config.auto_run_on_append and run.trigger != Trigger.AUTO and run.is_summarised:
         run.covers_from = config.cursor
     run.save()
     _freeze_scope(run, rows=rows, uses=uses)
@@ -197,7 +222,7 @@ SELECT ARRAY(
     ) AS scored, ARRAY({_QUEUED}) AS queued OFFSET 0
 ) AS so_far OFFSET 0
 """
-# A retry leaves out skips that would only be repeated and, unless it is of a preview, what another run has
+# A retry leaves out skips that would only be repeated and, if it is summarised, what another run has
 # scored since. `run_id + 0` keeps Postgres on the index of rows.
 _EVALUATORS_TO_RETRY = f"""
 SELECT ARRAY(
@@ -207,7 +232,7 @@ SELECT ARRAY(
             row_version_id = wanted.version_id AND evaluator_id = ANY(%(would_skip_again)s::bigint[])
         ))
     EXCEPT SELECT evaluator_id FROM autopop_evaluationresult
-    WHERE NOT %(is_preview)s AND row_id = wanted.row_id AND config_id = %(config)s AND is_latest
+    WHERE %(is_summarised)s AND row_id = wanted.row_id AND config_id = %(config)s AND is_latest
         AND run_id <> %(repeats)s
     EXCEPT {_QUEUED}
 ) OFFSET 0
@@ -230,9 +255,8 @@ def _freeze_scope(run: EvaluationRun, *, rows: QuerySet[Any], uses: list[ConfigE
     A delta run leaves out what the config has scored, or has queued in another run with its present
     settings. A retry takes only the errors and skips that nothing has replaced.
     """
-    unfinished = RunEvaluator.objects.filter(job__run__config=run.config_id).exclude(
-        run__type=RunType.PREVIEW
-    )
+    others = run.config.runs.filter(SUMMARISED, status__in=ACTIVE_STATUSES)
+    unfinished = RunEvaluator.objects.filter(job__run__in=others if run.is_summarised else [])
     if run.trigger == Trigger.AUTO:
         # Earlier automatic runs cannot have these rows, and an outage can leave thousands of them waiting.
         unfinished = unfinished.exclude(run__trigger=Trigger.AUTO)
@@ -250,7 +274,7 @@ def _freeze_scope(run: EvaluationRun, *, rows: QuerySet[Any], uses: list[ConfigE
         unchanged = _with_present_settings(run.repeats.evaluators.all(), uses=uses, candidate=run.candidate)
         params |= {
             "repeats": run.repeats_id,
-            "is_preview": run.type == RunType.PREVIEW,
+            "is_summarised": run.is_summarised,
             # With no errors to retry, the skips are what was asked for.
             "would_skip_again": [evaluator_id for _, evaluator_id in unchanged if run.repeats.errors],
         }

@@ -6,10 +6,20 @@ from urllib.parse import urlsplit
 
 from django.utils.crypto import salted_hmac
 
-from autopop.models import ApiKey, Dataset, EvaluationConfig, Evaluator, Provider, Rule, Source, Team
+from autopop.models import (
+    ApiKey,
+    Dataset,
+    EvaluationConfig,
+    Evaluator,
+    Provider,
+    Rule,
+    Snapshot,
+    Source,
+    Team,
+)
 from autopop.teams import audit, secrets
 
-Audited = Team | ApiKey | Source | Dataset | Rule | EvaluationConfig | Evaluator | Provider
+Audited = Team | ApiKey | Source | Dataset | Snapshot | Rule | EvaluationConfig | Evaluator | Provider
 
 # Each model's name in the log, and its audited fields. They are listed, so that no new secret is logged.
 AUDITED: dict[type[Audited], tuple[str, str]] = {
@@ -17,6 +27,7 @@ AUDITED: dict[type[Audited], tuple[str, str]] = {
     ApiKey: ("key", "name scope"),
     Source: ("source", "name retention_days"),
     Dataset: ("dataset", "name mode masks"),
+    Snapshot: ("snapshot", "name row_count"),
     Rule: ("rule", "name filter mapping sample_rate skip_duplicates quiet_seconds daily_cap is_enabled"),
     EvaluationConfig: ("config", "name auto_run_on_append debounce_seconds max_concurrent"),
     Evaluator: ("evaluator", "name"),
@@ -47,7 +58,7 @@ def deleting(instance: Audited) -> None:
 def record(
     instance: Audited, verb: str, *, before: audit.Values | None = None, after: audit.Values | None = None
 ) -> None:
-    if isinstance(instance, Rule | EvaluationConfig):
+    if isinstance(instance, Snapshot | Rule | EvaluationConfig):
         team_id, subject = instance.dataset.team_id, f"{instance.dataset}/{instance}"
     else:
         team_id, subject = instance.pk if isinstance(instance, Team) else instance.team_id, str(instance)

@@ -20,6 +20,7 @@ from autopop.evaluation.evaluators import input_warnings
 from autopop.forms import ConfigForm
 from autopop.models import (
     ACTIVE_STATUSES,
+    SUMMARISED,
     EvaluationConfig,
     Role,
     RunJob,
@@ -63,7 +64,7 @@ def score(request: TeamRequest, config: EvaluationConfig, type: str) -> HttpResp
     with invalid_as_message(request):
         with transaction.atomic():
             run = queueing.start_run(config=config, type=type, trigger=Trigger.MANUAL, by=request.user)
-            other = config.runs.filter(status__in=ACTIVE_STATUSES).order_by("pk").last()
+            other = config.runs.filter(SUMMARISED, status__in=ACTIVE_STATUSES).order_by("pk").last()
             if run.row_count or other is None:
                 return redirect(run)
             run.delete()
@@ -133,7 +134,7 @@ def delete(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
 def has_rows_from_before(config: EvaluationConfig) -> bool:
     """Whether the dataset had rows when the config was made, and nobody has yet asked to score them."""
     first_stored = config.dataset.versions.order_by("number").values_list("created_at", flat=True).first()
-    was_asked = config.runs.exclude(trigger=Trigger.AUTO).exclude(type=RunType.PREVIEW).exists()
+    was_asked = config.runs.filter(SUMMARISED).exclude(trigger=Trigger.AUTO).exists()
     return first_stored is not None and first_stored < config.created_at and not was_asked
 
 

@@ -25,6 +25,7 @@ NULLABLE = {
     "quiet_seconds",
     "daily_cap",
     "since",
+    "snapshot",
     "until",
     *Feedback.model_fields,
 }
@@ -67,7 +68,7 @@ def test_another_team_with_the_same_names_still_finds_nothing(outsider, path_val
     for name, *request in requests(path_values):
         if (
             re.search(
-                "{(row|review|label_import|rule|config|evaluator|run|job|backfill|channel)}",
+                "{(row|snapshot|review|label_import|rule|config|evaluator|run|job|backfill|channel)}",
                 OPERATIONS[name][1],
             )
             or name == "read_session"
@@ -152,6 +153,7 @@ def test_lists_page_and_their_query_counts_do_not_grow(
         send(name, CHAT)
     for name in "abcd":
         api("POST", "/channels/ops/test", status=202)
+        api("POST", "/datasets/cases/snapshots", {"name": name})
         Alert.objects.create(team=team, kind="rule_disabled", subject=name, opened_at=clock.now())
         api("PATCH", f"/datasets/cases/rows/{path_values['row']}", {"cells": {"note": name}})
         labelled = {"evaluator": "polite", "path": f"note.{name}"}

@@ -21,6 +21,7 @@ BODIES = {
     "send_feedback": {"thumb": "up", "rating": 5},
     "create_dataset": {"name": "new", "mode": "session"},
     "update_dataset": {"name": "new", "mode": "message"},
+    "create_snapshot": {"name": "new"},
     "add_rows": {"rows": [{"cells": {"output": "Hi"}}]},
     "update_row": {"cells": {"output": "Hi"}},
     "update_rows": {"all": True, "cells": {"output": "Hi"}},
