@@ -247,7 +247,11 @@ NEW_FIELDS = AddFields(
         "encrypted_headers": TextField(blank=True, editable=False, default="", db_default=""),
     },
     purge=lease(),
-    replay={"trial": one()},
+    replay={
+        "trial": one(),
+        "messages": ExactJSONField(**OPTIONAL),
+        "ending": models.CharField(max_length=20, blank=True, default="", db_default=""),
+    },
     report={
         "source": models.ForeignKey("autopop.source", CASCADE, related_name="reports", **OPTIONAL),
         **lease(),

@@ -20,7 +20,7 @@ from autopop.models.monitoring import (
     MetricTotal,
 )
 from autopop.models.queue import Wakeup
-from autopop.models.replays import Replay, ReplayStatus
+from autopop.models.replays import Ending, Replay, ReplayStatus
 from autopop.models.reports import Report
 from autopop.models.results import EvaluationResult, HourlyRollup, ResultStatus, ScoredRowCount
 from autopop.models.reviews import DrawnFrom, LabelImport, Review, ReviewDraw, ReviewOrigin, VerdictType

@@ -16,6 +16,14 @@ class ReplayStatus(models.TextChoices):
     SKIPPED = "skipped"
 
 
+class Ending(models.TextChoices):
+    """Why a replayed conversation ended."""
+
+    RECORDING_ENDED = "recording_ended", "Every recorded turn was sent"
+    USER_DONE = "user_done", "The simulated user was done"
+    MAX_TURNS = "max_turns", "It reached the most turns allowed"
+
+
 class Replay(RecordModel):
     """What a run's candidate answered to one row, or why it did not."""
 
@@ -26,6 +34,7 @@ class Replay(RecordModel):
         "output": "",
         "tool_calls": [],
         "context": None,
+        "messages": None,
         "call_id": None,
     }
 
@@ -38,6 +47,8 @@ class Replay(RecordModel):
     output = models.TextField(blank=True)
     tool_calls = ExactJSONField(default=list, blank=True)
     context = ExactJSONField(null=True, blank=True)
+    messages = ExactJSONField(null=True, blank=True, help_text="The new transcript of a whole conversation.")
+    ending = models.CharField(max_length=20, choices=Ending, blank=True, default="", db_default="")
     latency_ms = models.FloatField(null=True, blank=True)
     tokens = models.BigIntegerField(null=True, blank=True)
     size = models.IntegerField(default=0, help_text="Its rough size in bytes, used to limit batches.")

@@ -33,7 +33,7 @@ from autopop.text import personal_data
 QUOTING_FIELDS: dict[type[Model], list[str]] = {
     EvaluationResult: ["reason", "label"],
     Call: ["prompt", "reply", "verdict"],
-    Replay: ["output", "tool_calls", "context", "error"],
+    Replay: ["output", "tool_calls", "context", "messages", "error"],
 }
 
 
@@ -50,6 +50,8 @@ class NewReplay(TypedDict):
     output: str
     tool_calls: list[Any]
     context: Any
+    messages: list[Any] | None
+    ending: str
     latency_ms: float | None
     tokens: int | None
 

@@ -13,8 +13,10 @@ from autopop.datasets import histories
 from autopop.db import batches
 from autopop.evaluators.base import CannotScore
 from autopop.models import (
+    Dataset,
     EvaluationResult,
     EvaluationRun,
+    Mode,
     Replay,
     ReplayStatus,
     RowVersion,
@@ -29,6 +31,7 @@ Cells = dict[str, Any]
 
 CANDIDATE = "candidate"
 ANSWER_FIELDS = ("output", "tool_calls", "context", "latency_ms", "tokens")
+CONVERSATION_FIELDS = (*ANSWER_FIELDS, "messages", "ending")
 BATCH_ROWS = 1000
 BATCH_BYTES = 16 * 1024 * 1024
 
@@ -69,8 +72,13 @@ def are_same(paths: Iterable[str], one: Cells, other: Cells) -> bool:
 def with_answer(recorded: Mapping[str, Any], replay: Replay | None) -> Cells:
     cells = {name_in_replay(name, recorded): value for name, value in recorded.items()}
     if replay and replay.status == ReplayStatus.ANSWERED:
-        cells[CANDIDATE] = {name: getattr(replay, name) for name in ANSWER_FIELDS}
+        fields = CONVERSATION_FIELDS if replay.ending else ANSWER_FIELDS
+        cells[CANDIDATE] = {name: getattr(replay, name) for name in fields}
     return cells
+
+
+def answer_fields(dataset: Dataset) -> tuple[str, ...]:
+    return CONVERSATION_FIELDS if dataset.mode == Mode.SESSION else ANSWER_FIELDS
 
 
 def name_in_replay(column: str, columns: Collection[str]) -> str:

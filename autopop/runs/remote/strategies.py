@@ -136,6 +136,8 @@ class ReplayStrategy(CallStrategy):
             "output": answer.get("output", ""),
             "tool_calls": answer.get("tool_calls", []),
             "context": answer.get("context"),
+            "messages": answer.get("messages"),
+            "ending": answer.get("ending", ""),
             "latency_ms": answer.get("latency_ms"),
             "tokens": answer.get("tokens"),
         }
