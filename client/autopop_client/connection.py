@@ -4,7 +4,8 @@ import json
 import os
 import random
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, is_dataclass
 from datetime import date
 from decimal import Decimal
 from email.utils import parsedate_to_datetime
@@ -19,7 +20,7 @@ from autopop_client.errors import ApiError, AutopopError, Unreachable
 # The request was turned away unread, so even one that must not happen twice can be sent again.
 NOT_STARTED_ERRORS = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 NOT_STARTED_STATUSES = frozenset({408, 429, 503})
-TRANSIENT_STATUSES = NOT_STARTED_STATUSES | {500, 502, 504}
+ATTEMPTS_AFTER_A_FAULT = 3
 FIRST_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 15.0
 PAGE_SIZE = 1000
@@ -28,7 +29,7 @@ PAGE_SIZE = 1000
 class Connection:
     def __init__(self, url: str, key: str, *, timeout: float, retry_seconds: float) -> None:
         self.url = url
-        self.retry_seconds = retry_seconds
+        self._retry_seconds = retry_seconds
         self._key = key
         self._timeout = timeout
         self._clients: dict[int, httpx.Client] = {}
@@ -40,32 +41,39 @@ class Connection:
         *,
         params: Mapping[str, Any] | None = None,
         content: bytes | None = None,
-        repeatable: bool | None = None,
-        retry_seconds: float | None = None,
+        repeatable: bool = False,
+        keep_trying: Callable[[AutopopError], bool] | None = None,
+        timeout: float | None = None,
     ) -> Any:
-        """Returns the decoded answer. A request is `repeatable` if sending it twice does no harm."""
-        if repeatable is None:
-            repeatable = method in ("GET", "PUT")
+        """Returns the decoded answer.
+
+        A request is `repeatable` if sending it twice does no harm, as with any GET or PUT. After a transient
+        error it is tried again for `retry_seconds` or, if that is given, for as long as `keep_trying` says.
+        """
+        repeatable = repeatable or method in ("GET", "PUT")
         given = {name: value for name, value in (params or {}).items() if value is not None}
-        deadline = time.monotonic() + (self.retry_seconds if retry_seconds is None else retry_seconds)
-        backoff = FIRST_PAUSE_SECONDS
+        deadline = time.monotonic() + self._retry_seconds
+        backoff, attempts = FIRST_PAUSE_SECONDS, 0
         failure: AutopopError
         while True:
+            attempts += 1
             pause = random.uniform(backoff / 2, backoff)
             try:
-                response = self._http().request(method, path, params=given or None, content=content)
+                response = self._http().request(
+                    method, path, params=given or None, content=content, timeout=timeout or self._timeout
+                )
             except httpx.RequestError as error:
                 failure = Unreachable(f"autopop at {self.url} did not answer: {error!r}")
-                may_retry = repeatable or isinstance(error, NOT_STARTED_ERRORS)
+                is_transient = repeatable or isinstance(error, NOT_STARTED_ERRORS)
             else:
                 if response.is_success:
                     return self._decode(response)
                 failure = self._failure(response)
-                may_retry = response.status_code in (
-                    TRANSIENT_STATUSES if repeatable else NOT_STARTED_STATUSES
-                )
+                is_transient = _is_transient(response.status_code, repeatable, attempts)
                 pause = max(pause, _retry_after(response))
-            if not may_retry or time.monotonic() + pause > deadline:
+            if not is_transient:
+                raise failure
+            if not (keep_trying(failure) if keep_trying else time.monotonic() + pause < deadline):
                 raise failure
             time.sleep(pause)
             backoff = min(backoff * 2, LONGEST_PAUSE_SECONDS)
@@ -91,7 +99,7 @@ class Connection:
                 "Content-Type": "application/json",
                 "User-Agent": "autopop-client",
             }
-            client = httpx.Client(base_url=f"{self.url}/api/v1", headers=headers, timeout=self._timeout)
+            client = httpx.Client(base_url=f"{self.url}/api/v1", headers=headers)
             self._clients[os.getpid()] = client
         return client
 
@@ -133,9 +141,19 @@ def _plain(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, UUID | Decimal):
         return str(value)
+    if is_dataclass(value) and not isinstance(value, type):
+        return asdict(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value)
     if isinstance(value, Mapping):
         return dict(value)
     raise TypeError(f"JSON cannot hold a value of type {type(value).__name__}")
+
+
+def _is_transient(status: int, repeatable: bool, attempts: int) -> bool:
+    if status == 500:  # The request itself may be the cause, and then no wait helps.
+        return repeatable and attempts < ATTEMPTS_AFTER_A_FAULT
+    return status in NOT_STARTED_STATUSES or (repeatable and status > 501)
 
 
 def _retry_after(response: httpx.Response) -> float:

@@ -20,3 +20,7 @@ class ApiError(AutopopError):
         super().__init__(message)
         self.status = status
         self.problems = list(problems)
+
+
+class Stalled(AutopopError):
+    """A run has stopped being scored, because it has no worker or is waiting for a provider or a budget."""

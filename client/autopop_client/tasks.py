@@ -1,0 +1,117 @@
+"""Calls the function under test, and turns whatever comes of it into an answer."""
+
+import asyncio
+import inspect
+import logging
+import os
+import threading
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Future
+from itertools import count
+from typing import Any, TypedDict
+
+from autopop_client.connection import encode
+
+logger = logging.getLogger("autopop_client")
+
+Task = Callable[[dict[str, Any]], Any]
+
+MAX_ERROR_CHARACTERS = 2000
+LOGGED_TRACEBACKS = 3
+# Anything else, such as Ctrl-C or a test runner's timeout, ends the whole run.
+ROW_ERRORS = (Exception, SystemExit, asyncio.CancelledError)
+
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
+
+
+class Answer(TypedDict, total=False):
+    """What a task returns if it has more than text to show."""
+
+    output: Any
+    tool_calls: list[Any]
+    context: Any
+    error: str
+
+
+class TaskCaller:
+    """Any number of threads can call `answer`. Whatever must be awaited runs on one event loop."""
+
+    def __init__(self, task: Task, loop: asyncio.AbstractEventLoop | None) -> None:
+        self._task = task
+        self._loop = loop
+        self._awaited: set[Future[Any]] = set()
+        self._failures = count(1)
+
+    def answer(self, item: Mapping[str, Any]) -> tuple[bytes, bool]:
+        """Returns the answer as JSON, and whether it is an error."""
+        try:
+            returned = self._task(item["cells"])
+            while inspect.isawaitable(returned):
+                returned = self._await(returned)
+        except ROW_ERRORS as error:
+            if next(self._failures) <= LOGGED_TRACEBACKS:
+                logger.warning("The task raised an exception on row %s.", item["row_id"], exc_info=error)
+            return error_answer(item, f"{type(error).__name__}: {error}".removesuffix(": ")), True
+        try:
+            answer = _as_answer(returned)
+            return encode({"row_id": item["row_id"], "trial": item["trial"], **answer}), "error" in answer
+        except Exception as error:
+            return error_answer(item, f"The task's answer cannot be sent: {error}"), True
+
+    def cancel(self) -> None:
+        self._failures = count(LOGGED_TRACEBACKS + 1)
+        for future in self._awaited.copy():
+            future.cancel()
+
+    def _await(self, awaitable: Awaitable[Any]) -> Any:
+        async def outcome() -> tuple[Any, BaseException | None]:
+            try:
+                return await awaitable, None
+            except BaseException as error:  # SystemExit would otherwise stop the loop.
+                return None, error
+
+        future = asyncio.run_coroutine_threadsafe(outcome(), self._loop or _shared_loop())
+        self._awaited.add(future)
+        try:
+            returned, error = future.result()
+        finally:
+            future.cancel()
+            self._awaited.discard(future)
+        if error is not None:
+            raise error
+        return returned
+
+
+def error_answer(item: Mapping[str, Any], message: str) -> bytes:
+    return encode({"row_id": item["row_id"], "trial": item["trial"], "error": message[:MAX_ERROR_CHARACTERS]})
+
+
+def _as_answer(returned: Any) -> Mapping[str, Any]:
+    if returned is None:
+        return {"error": "The task returned None."}
+    if hasattr(returned, "model_dump"):
+        returned = returned.model_dump(mode="json")
+    if not isinstance(returned, Mapping):
+        return {"output": returned}
+    if returned.get("role") == "assistant" and "output" not in returned:
+        returned = {**returned, "output": returned.get("content")}
+    if not ("output" in returned or "tool_calls" in returned or returned.keys() == {"error"}):
+        return {"output": returned}
+    if returned.get("error"):
+        return {"error": str(returned["error"])[:MAX_ERROR_CHARACTERS]}
+    if returned.get("output") is None and not returned.get("tool_calls"):
+        return {"error": "The task returned neither an output nor tool calls."}
+    return {
+        key: returned[key] for key in ("output", "tool_calls", "context") if returned.get(key) is not None
+    }
+
+
+def _shared_loop() -> asyncio.AbstractEventLoop:
+    """One loop serves the process, since an SDK's async client stays bound to the first that uses it."""
+    if os.getpid() not in _loops:
+        loop = asyncio.new_event_loop()
+        if _loops.setdefault(os.getpid(), loop) is loop:
+            threading.Thread(target=loop.run_forever, name="autopop-tasks", daemon=True).start()
+        else:
+            loop.close()
+    return _loops[os.getpid()]
