@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, TypedDict
 
 from autopop_client import batches, ci
-from autopop_client.connection import Connection, encode, path_of
+from autopop_client.connection import Connection, encode, is_web_address, path_of
 from autopop_client.errors import AutopopError
 from autopop_client.experiment import Experiment
 from autopop_client.runs import STALL_SECONDS, Run
@@ -47,7 +47,7 @@ class Client:
     ) -> None:
         url = (url or os.environ.get("AUTOPOP_URL", "")).strip().rstrip("/").removesuffix("/api/v1")
         key = (key or os.environ.get("AUTOPOP_KEY", "")).strip()
-        if not url.startswith(("http://", "https://")):
+        if not is_web_address(url):
             raise AutopopError("Set AUTOPOP_URL to autopop's address, such as http://127.0.0.1:8000.")
         if not (key and key.isascii() and key.isprintable()):
             raise AutopopError("Set AUTOPOP_KEY to an API key. `autopop create_key TEAM` makes one.")

@@ -123,6 +123,14 @@ class Connection:
         return ApiError(message, response.status_code, problems)
 
 
+def is_web_address(url: str) -> bool:
+    try:
+        parsed = httpx.URL(url)
+    except httpx.InvalidURL:
+        return False
+    return parsed.scheme in ("http", "https") and bool(parsed.host)
+
+
 def path_of(*parts: str | int) -> str:
     """Joins names and ids into a path, whatever characters they hold."""
     return "".join("/" + quote(str(part), safe="").replace(".", "%2E") for part in parts)

@@ -3,8 +3,8 @@
 import logging
 import threading
 import time
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, TypedDict
 
 from tqdm import tqdm
 
@@ -19,14 +19,35 @@ WARN_SECONDS = 10
 CANCEL_SECONDS = 5
 
 
+class BrokenRow(TypedDict):
+    row_id: int
+    evaluator: str
+    outcome: str
+    reason: str
+    url: str
+
+
 @dataclass(frozen=True)
 class Gate:
     passed: bool
     reasons: list[str]
+    notes: list[str]  # worth knowing, but no reason to fail
+    broken: list[BrokenRow]  # the first few
+    broken_count: int
     markdown: str  # a summary for the pull request
+    url: str
 
     def __bool__(self) -> bool:
         return self.passed
+
+    def __str__(self) -> str:
+        rows = [
+            f"  row {row['row_id']}, {row['evaluator']} ({row['outcome']}): {' '.join(row['reason'].split())}"
+            for row in self.broken
+        ]
+        if rows and self.broken_count > len(rows):
+            rows.append(f"  and {self.broken_count - len(rows):,} more")
+        return "\n".join([*(self.reasons or ["The gate passed."]), *rows, *self.notes, f"See {self.url}"])
 
 
 class Run:
@@ -118,7 +139,7 @@ class Run:
             "allow_noise": allow_noise,
         }
         answer = self._connection.request("GET", path_of("runs", self.id, "gate"), params=params)
-        return Gate(answer["passed"], answer["reasons"], answer["markdown"])
+        return Gate(**{field.name: answer[field.name] for field in fields(Gate)})
 
     def assert_passes(
         self,
@@ -135,7 +156,7 @@ class Run:
         )
         ci.add_to_summary(gate.markdown)
         if not gate.passed:
-            raise AssertionError("\n".join([*gate.reasons, self.url]))
+            raise AssertionError(str(gate))
         return gate
 
     def set_baseline(self, name: str, *, allow_errors: bool = False) -> None:

@@ -37,6 +37,7 @@ class Sender:
         self._hurry = threading.Event()
         self._warned_at: dict[str, float] = {}
         self.dropped = self._dropped_at_last_flush = 0
+        self._overflow = 0  # dropped from a full queue, and not yet in a logged total
 
     def add(self, source: str, session: dict[str, Any]) -> None:
         try:
@@ -59,8 +60,7 @@ class Sender:
         with self._changed:
             if self._count and not self._is_closed:
                 self._drop(self._count, f"Gave up on {self._count:,} unsent conversations after {timeout} s.")
-            elif self.dropped and not is_stored:
-                logger.error("%s conversations were dropped in all.", f"{self.dropped:,}")
+            self._log_overflow()
             self._is_closed = True
             self._waiting.clear()
             self._finished = self._added
@@ -72,6 +72,7 @@ class Sender:
                 raise AutopopError("The client is closed, or the program is ending.")
             if self._count and self._bytes + len(session) > self._max_bytes:
                 self.dropped += 1
+                self._overflow += 1
                 self._warn("full", "The queue is full, so new conversations are being dropped.")
                 return
             if not self._is_working:
@@ -103,6 +104,7 @@ class Sender:
                 for batch in batches.cut(sessions, most=BATCH_SESSIONS):
                     self._deliver(source, batch)
             with self._changed:
+                self._log_overflow()
                 self._finished = max(self._finished, added)
                 self._changed.notify_all()
 
@@ -158,6 +160,11 @@ class Sender:
         with self._changed:
             self.dropped += count
         logger.error("%s", message)
+
+    def _log_overflow(self) -> None:
+        if self._overflow:
+            logger.error("%d conversations were dropped, because the queue was full.", self._overflow)
+            self._overflow = 0
 
     def _warn(self, kind: str, message: str) -> None:
         now = time.monotonic()
