@@ -7,6 +7,7 @@ from django.test import Client
 from django.test.client import BOUNDARY, MULTIPART_CONTENT, encode_multipart
 
 from autopop.teams.keys import create_key
+from tests.helpers import contract
 
 CHAT = [{"role": "user", "content": "Where is my parcel?"}, {"role": "assistant", "content": "Sorry, lost."}]
 SERVICE_URL = "http://127.0.0.1/score"  # saved, but never called
@@ -18,7 +19,7 @@ def multipart(content=b"input,output\nHello,Hi\n", name="cases.csv", **fields):
 
 
 class Api:
-    """A client that checks each answer's status, and returns its JSON."""
+    """A client that checks each answer's status, holds it to the OpenAPI document, and returns its JSON."""
 
     def __init__(self, team):
         self.headers = {"Authorization": f"Bearer {create_key(team=team, name='Tests')}"}
@@ -30,7 +31,9 @@ class Api:
             MULTIPART_CONTENT if data[: len(BOUNDARY) + 2] == f"--{BOUNDARY}".encode() else "application/json"
         )
         extra = {"content_type": kind, "headers": self.headers | (headers or {})} | extra
-        return self.client.generic(method, f"/api/v1{path}", data, **extra)
+        response = self.client.generic(method, f"/api/v1{path}", data, **extra)
+        contract.check(method, response)
+        return response
 
     def __call__(self, method, path, body=b"", *, status=None, **options):
         response = self.send(method, path, body, **options)
