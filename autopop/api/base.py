@@ -118,7 +118,7 @@ class Parser(ninja.parser.Parser):
 
 def read_body(request: HttpRequest) -> bytes:
     """Returns the body, decompressed. Django rejects a Content-Length past the limit without reading."""
-    encoding = request.headers.get("Content-Encoding", "").strip().lower()
+    encoding = request.META.get("HTTP_CONTENT_ENCODING", "").strip().lower()
     if encoding in ("", "identity"):
         return request.body
     if encoding not in ("gzip", "x-gzip"):

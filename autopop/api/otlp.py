@@ -66,11 +66,11 @@ def export(request: HttpRequest, signal: AnySignal) -> HttpResponse:
     if request.method != "POST":
         return _error(request, 405, "Use POST.", Allow="POST")
     try:
-        key = authenticate(request.headers.get("Authorization", ""))
+        key = authenticate(request.META.get("HTTP_AUTHORIZATION", ""))
         if request.content_type not in (JSON, PROTOBUF):
             return _error(request, 415, f"Content-Type must be {PROTOBUF} or {JSON}. {GRPC_HINT}")
         body = b"" if signal == "metrics" else read_body(request)
-        source_name = request.headers.get("X-Autopop-Source", "")
+        source_name = request.META.get("HTTP_X_AUTOPOP_SOURCE", "")
         return _respond(request, store(key, signal, body, source_name, is_json=request.content_type == JSON))
     except Exception as error:
         status, message = explain(error, signal)

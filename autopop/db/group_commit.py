@@ -4,11 +4,11 @@ While one batch is being written, the items that arrive gather in the next. The 
 does its work, and the others wait for the result. A thread that is alone waits for nothing.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from threading import Lock
 from typing import Generic, TypeVar
+from weakref import WeakValueDictionary
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
@@ -20,7 +20,7 @@ class GroupCommit(Generic[K, T, R]):
         self._work = work
         self._guard = Lock()
         self._gathering: dict[K, tuple[list[T], Future[R]]] = {}
-        self._writing: dict[K, Lock] = defaultdict(Lock)
+        self._writing: WeakValueDictionary[K, Lock] = WeakValueDictionary()
 
     def submit(self, key: K, item: T) -> R:
         """Gives the result of the batch that the item went into, or raises its error."""
@@ -30,7 +30,7 @@ class GroupCommit(Generic[K, T, R]):
                 self._gathering[key] = [], Future()
             items, result = self._gathering[key]
             items.append(item)
-            writing = self._writing[key]
+            writing = self._writing.setdefault(key, Lock())
         if is_first:
             with writing:
                 with self._guard:

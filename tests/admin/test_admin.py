@@ -61,7 +61,8 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         backfills.start(rule)
         processing.step(import_id=started(rule.dataset, "input\nHello\n").pk)
         span = ParsedSpan("01", 1, 2, inputs=[ParsedMessage("system", name * 100)], conventions=["GenAI"])
-        ingest(source_id=rule.source_id, spans={name.encode().hex().zfill(32): [span]})
+        spans = {name.encode().hex().zfill(32): [span]}
+        ingest(team=rule.source.team, source_name=rule.source.name, spans=spans)
         rule.former_filters.create(source=rule.source, sample_rate=1, last_message_id=0)
         rule.skipped_items.create(session=rule.source.sessions.last(), revision=1, reason=name)
         team.channels.create(name=name, type="slack")

@@ -44,7 +44,7 @@ def post(source, spans):
     traces = {}
     for trace_id, span in deepcopy(spans):
         traces.setdefault(trace_id, []).append(span)
-    return ingest(source_id=source.pk, spans=traces)
+    return ingest(team=source.team, source_name=source.name, spans=traces)
 
 
 def transcript(source):

@@ -53,7 +53,7 @@ def ingest_request(*, team: Team, request: DecodedRequest, signal: Signal, sourc
                 traces[raw.trace_id].append(span)
     invalid = {problems.FAILED if reason == UNREADABLE else problems.INVALID for reason in rejected}
     for name, traces in by_source.items():
-        refused = _ingest_into_source(team, name, traces) if traces else {}
+        refused = ingest(team=team, source_name=name, spans=traces) if traces else {}
         for trace_id, reason in refused.items():
             rejected[reason] += len(traces[trace_id])
         # Nearly every request has one source, so invalid spans are simply reported on all of its sources.
@@ -70,14 +70,6 @@ def report_problem(team: Team, source_name: str, problem: str) -> None:
     with suppress(OverLimit):
         source_id = sources.find_or_create(team=team, name=sources.valid_name(source_name))
         diagnostics.record_problem(source_id, problem)
-
-
-def _ingest_into_source(team: Team, name: str, traces: dict[str, list[ParsedSpan]]) -> dict[str, str]:
-    try:
-        source_id = sources.find_or_create(team=team, name=name)
-    except OverLimit as error:
-        return dict.fromkeys(traces, str(error))
-    return ingest(source_id=source_id, spans=traces)
 
 
 def parse(raw: RawSpan) -> ParsedSpan | None:
@@ -97,13 +89,13 @@ def _parse_span(raw: RawSpan, rejected: Counter[str]) -> ParsedSpan | None:
         return None
 
 
-def ingest(*, source_id: int, spans: Mapping[str, Sequence[ParsedSpan]]) -> dict[str, str]:
+def ingest(*, team: Team, source_name: str, spans: Mapping[str, Sequence[ParsedSpan]]) -> dict[str, str]:
     """Store spans, which are given by trace id. Returns the reason for each trace that is refused."""
     sent = {
         UUID(int=int(trace_id, 16)): trace_storage.by_key(map(prepare, trace_spans))
         for trace_id, trace_spans in spans.items()
     }
-    refused = _group_commit.submit(source_id, sent)
+    refused = _group_commit.submit((team, source_name), sent)
     return {trace_id.hex: reason for trace_id, reason in refused.items() if trace_id in sent}
 
 
@@ -116,10 +108,15 @@ def ingest_whole(source_id: int, traces: Mapping[UUID, SpansByKey]) -> dict[UUID
     return derive_turns.isolate_failures(source_id, traces, partial(_store_and_derive, is_whole=True))
 
 
-def _ingest_together(source_id: int, requests: list[dict[UUID, SpansByKey]]) -> dict[UUID, str]:
+def _ingest_together(source: tuple[Team, str], requests: list[dict[UUID, SpansByKey]]) -> dict[UUID, str]:
     sent, *others = requests
     for request in others:
         sent = sent | {trace_id: sent.get(trace_id, {}) | spans for trace_id, spans in request.items()}
+    team, name = source
+    try:
+        source_id = sources.find_or_create(team=team, name=name)
+    except OverLimit as error:
+        return dict.fromkeys(sent, str(error))
     return derive_turns.isolate_failures(source_id, sent, _store_and_derive)
 
 
