@@ -1,6 +1,6 @@
 """The data that components/chart.html draws, and the charts of a config's scores over time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -9,13 +9,14 @@ from typing import Any, Literal, NamedTuple
 
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest
-from django.template.defaultfilters import truncatechars
+from django.template.defaultfilters import floatformat, truncatechars
+from django.utils.html import format_html, format_html_join
 
 from autopop.analysis import trends
 from autopop.filters.values import TimeField
 from autopop.models import EvaluationConfig, Evaluator
 from autopop.templatetags.labels import LinkedShare, between, rows_url
-from autopop.templatetags.ui import label_text
+from autopop.templatetags.ui import amount, label_text, percent, when
 from autopop.views.common import invalid_as_bad_request
 
 
@@ -24,10 +25,6 @@ class ChartPoint(NamedTuple):
     values: Sequence[float | None]  # one for each series; None leaves a gap
     url: str = ""
     value_urls: Sequence[str] = ()  # one for each series, if each value has rows of its own
-
-    @property
-    def cells(self) -> Iterator[tuple[float | None, str | None]]:
-        return zip_longest(self.values, self.value_urls)
 
 
 @dataclass(frozen=True)
@@ -49,6 +46,17 @@ class Chart:
         return [point for point in reversed(self.points) if set(point.values) - blank]
 
     @property
+    def table_rows(self) -> str:
+        """A page can have hundreds of rows, and a template takes several times as long to write them."""
+        rows = ((_linked(when(point.time), point.url), self._cells(point)) for point in self.listed)
+        return format_html_join("\n", "<tr><td>{}</td>{}</tr>", rows)
+
+    def _cells(self, point: ChartPoint) -> str:
+        as_text = percent if self.is_percent else amount if self.is_money else _number
+        cells = ([_linked(as_text(value), url)] for value, url in zip_longest(point.values, point.value_urls))
+        return format_html_join("", '<td class="number">{}</td>', cells)
+
+    @property
     def data(self) -> dict[str, Any]:
         return {
             "kind": self.kind,
@@ -60,6 +68,14 @@ class Chart:
             "points": [[point.time.timestamp(), *point.values] for point in self.points],
             "urls": [point.url for point in self.points],
         }
+
+
+def _linked(text: str, url: str | None) -> str:
+    return format_html('<a href="{}">{}</a>', url, text) if url else text
+
+
+def _number(value: float | None) -> str:
+    return floatformat(value, "-2g") or "—"
 
 
 def trend_context(
