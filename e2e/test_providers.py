@@ -10,7 +10,7 @@ from autopop.evaluators.base import CannotScore
 from e2e.harness import post, wait_for
 from tests.helpers import fake_provider as fake
 from tests.helpers import provider_replies as replies
-from tests.helpers.official_types import problems_with
+from tests.helpers.official_types import problems_under_its_version, problems_with
 
 PROVIDERS = {
     "chat": {"kind": "openai"},
@@ -109,9 +109,12 @@ def test_every_request_fits_the_official_types(team, models, api):
         (result,) = bench.results(run)
         assert result["status"] == "scored", result["reason"]
 
-    # Anthropic's package has dropped `temperature`, which its older models and other servers still take.
-    allowed = {"body.temperature is unknown"} if api == "anthropic" else set()
-    assert {p for each in models.requests for p in problems_with(each.path, each.json)} == allowed
+    current = models.requests
+    if api == "anthropic":
+        assert problems_under_its_version(models.requests) == []
+        # The current package is for a later version of the API, which has no temperature.
+        current = [each for each in current if "temperature" not in each.json]
+    assert [p for each in current for p in problems_with(each.path, each.json)] == []
     # The plain judge went through every fallback: the temperature, two formats, the system role, the limit.
     judged = [each for each in models.requests if each.json["model"] == "plain" and "Kind?" in str(each.json)]
     assert len(judged) == (6 if api == "chat" else 5)

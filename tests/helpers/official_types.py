@@ -3,8 +3,12 @@
 pydantic cannot do this: it checks an `Iterable` only when that is read, so a union takes any list.
 """
 
+import json
+import subprocess
+import sys
 from collections.abc import Iterable, Mapping
 from functools import cache
+from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NotRequired, Required, Union, get_args, get_origin
 
@@ -20,6 +24,20 @@ TYPES = {
     "/embeddings": EmbeddingCreateParams,
     "/messages": MessageCreateParamsNonStreaming,
 }
+UV = Path(__file__).resolve().parents[2] / ".tools/bin/uv"
+# Anthropic has a package for each version of its API. This is the last that describes all of 2023-06-01.
+ANTHROPIC_PACKAGES = {"2023-06-01": "anthropic==0.125.0"}
+
+
+def problems_under_its_version(requests):
+    """Checks requests to Anthropic with the package for the API version that they name, which uv fetches."""
+    [version] = {each.headers["anthropic-version"] for each in requests}
+    uv = [UV, "run", "--quiet", "--no-project", "--python", sys.executable]
+    command = [*uv, "--with", ANTHROPIC_PACKAGES[version], "python", "-P", __file__]
+    bodies = json.dumps([each.json for each in requests])
+    return json.loads(
+        subprocess.run(command, input=bodies, text=True, stdout=subprocess.PIPE, check=True).stdout
+    )
 
 
 def problems_with(path, body):
@@ -66,3 +84,9 @@ def _is_list(origin):
 @cache
 def _fields(typed_dict):
     return get_type_hints(typed_dict, include_extras=True)
+
+
+if __name__ == "__main__":
+    json.dump(
+        [each for body in json.load(sys.stdin) for each in problems_with("/messages", body)], sys.stdout
+    )

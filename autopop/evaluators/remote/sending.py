@@ -9,7 +9,7 @@ from autopop.evaluators.remote.base import CallLog, ProviderConnection
 from autopop.evaluators.remote.usage import usage_in
 from autopop.text import jsontext
 
-ANTHROPIC_VERSION = "2023-06-01"
+ANTHROPIC_VERSION = "2023-06-01"  # The next version refuses a temperature even for models that can use one.
 MAX_KEPT_REPLY_LENGTH = 100_000
 SHORTEST_SECRET = 8
 
