@@ -5,6 +5,7 @@ import inspect
 import logging
 import os
 import threading
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
 from itertools import count
@@ -44,6 +45,7 @@ class TaskCaller:
 
     def answer(self, item: Mapping[str, Any]) -> tuple[bytes, bool]:
         """Returns the answer as JSON, and whether it is an error."""
+        started = time.perf_counter()
         try:
             returned = self._task(item["cells"])
             while inspect.isawaitable(returned):
@@ -52,9 +54,10 @@ class TaskCaller:
             if next(self._failures) <= LOGGED_TRACEBACKS:
                 logger.warning("The task raised an exception on row %s.", item["row_id"], exc_info=error)
             return error_answer(item, f"{type(error).__name__}: {error}".removesuffix(": ")), True
+        latency_ms = round((time.perf_counter() - started) * 1000, 3)
         try:
-            answer = _as_answer(returned)
-            return encode({"row_id": item["row_id"], "trial": item["trial"], **answer}), "error" in answer
+            answer = {"row_id": item["row_id"], "trial": item["trial"], **_as_answer(returned)}
+            return encode(answer | {"latency_ms": latency_ms}), "error" in answer
         except Exception as error:
             return error_answer(item, f"The task's answer cannot be sent: {error}"), True
 
