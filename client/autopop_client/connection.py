@@ -1,6 +1,7 @@
 """Requests to the REST API, with retries."""
 
 import json
+import logging
 import os
 import random
 import time
@@ -17,10 +18,13 @@ import httpx
 
 from autopop_client.errors import ApiError, AutopopError, Unreachable
 
+logger = logging.getLogger("autopop_client")
+
 # The request was turned away unread, so even one that must not happen twice can be sent again.
 NOT_STARTED_ERRORS = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 NOT_STARTED_STATUSES = frozenset({408, 429, 503})
 ATTEMPTS_AFTER_A_FAULT = 3
+ATTEMPTS_BEFORE_A_WARNING = 4
 FIRST_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 15.0
 PAGE_SIZE = 1000
@@ -75,6 +79,8 @@ class Connection:
                 raise failure
             if not (keep_trying(failure) if keep_trying else time.monotonic() + pause < deadline):
                 raise failure
+            if attempts == ATTEMPTS_BEFORE_A_WARNING and not keep_trying:
+                logger.warning("Trying again for up to %g s. %s", self._retry_seconds, failure)
             time.sleep(pause)
             backoff = min(backoff * 2, LONGEST_PAUSE_SECONDS)
 

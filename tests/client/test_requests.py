@@ -54,6 +54,13 @@ def test_a_request_is_repeated_only_if_that_is_safe_and_may_help(mock, client, m
     assert len(mock.requests) == attempts
 
 
+@pytest.mark.parametrize(("failures", "warnings"), [(1, 0), (6, 1)])
+def test_a_long_wait_is_explained_once(mock, client, caplog, failures, warnings):
+    answer_in_turn(mock, *[status(503)] * failures, raw({}))
+    client.request("GET", "/sources")
+    assert caplog.text.count("Trying again for up to 60 s") == warnings
+
+
 @pytest.mark.parametrize("header", [lambda: "20", lambda: formatdate(time.time() + 20, usegmt=True)])
 def test_retry_after_is_followed(mock, client, monkeypatch, header):
     pauses = []
