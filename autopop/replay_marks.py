@@ -19,9 +19,12 @@ _SESSION = re.compile(rf"{SESSION_PREFIX}(\d{{1,13}})-[0-9a-f]{{10}}")
 _TRACE = re.compile(rf"{TRACE_PREFIX}([0-9a-f]{{10}})([0-9a-f]{{10}})")
 
 
-def new_mark(row_id: int) -> tuple[str, dict[str, str]]:
-    """Return a session id and headers. Each attempt gets its own, so a bot with a memory starts clean."""
-    trace_id = f"{TRACE_PREFIX}{row_id:010x}{secrets.token_hex(5)}"
+def new_mark(row_id: int, conversation: str = "") -> tuple[str, dict[str, str]]:
+    """Return a session id and headers. Each attempt gets its own, so a bot with a memory starts clean.
+
+    The turns of a whole conversation share a session instead, by giving the same ten hexadecimal digits.
+    """
+    trace_id = f"{TRACE_PREFIX}{row_id:010x}{conversation or secrets.token_hex(5)}"
     session_id = session_of_trace(trace_id)
     return session_id, {
         "traceparent": f"00-{trace_id}-{secrets.token_hex(8)}-01",

@@ -7,7 +7,7 @@ import pydantic
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from autopop import errors
+from autopop import errors, limits
 from autopop.alerts import incidents
 from autopop.db import clock, queue
 from autopop.evaluation import mappings
@@ -22,7 +22,8 @@ from autopop.models import (
     ProviderKind,
 )
 from autopop.runs import queueing, totals
-from autopop.runs.replay.candidate import Candidate
+from autopop.runs.replay.candidate import INPUTS, Candidate
+from autopop.runs.replay.users import SimulatedUser
 from autopop.runs.scoring import check_of
 from autopop.runs.tagging import TagRule
 from autopop.teams import changes, flags
@@ -63,7 +64,7 @@ def save_config(
             evaluators = [EvaluatorUse(use.evaluator, use.column_mapping, use.tag_rules) for use in kept]
     uses = None
     if stored is None or evaluators is not None:
-        uses = _checked_uses(evaluators or [], dataset, is_replay=config.candidate is not None)
+        uses = _checked_uses(evaluators or [], dataset, candidate=config.candidate)
     before = changes.stored(config)
     config.save(update_fields=fields if stored else None)
     if stored and config.candidate != stored.candidate:
@@ -94,34 +95,38 @@ def delete_config(config: EvaluationConfig) -> None:
         queueing.cancel(run)
 
 
-def _checked_uses(uses: Sequence[EvaluatorUse], dataset: Dataset, *, is_replay: bool) -> list[EvaluatorUse]:
+def _checked_uses(
+    uses: Sequence[EvaluatorUse], dataset: Dataset, *, candidate: dict[str, Any] | None
+) -> list[EvaluatorUse]:
     if not uses:
         raise ValidationError({"evaluators": "Choose at least one evaluator."})
     if any(evaluator.team_id != dataset.team_id or evaluator.deleted_at for evaluator, *_ in uses):
         raise ValidationError({"evaluators": "Choose from this team's evaluators."})
     if len({evaluator.pk for evaluator, *_ in uses}) < len(uses):
         raise ValidationError({"evaluators": "Each evaluator can be in a config only once."})
-    checked = [_checked_use(EvaluatorUse(*use), dataset, is_replay=is_replay) for use in uses]
+    checked = [_checked_use(EvaluatorUse(*use), dataset, candidate=candidate) for use in uses]
     paths = [path for use in checked for path in (use.column_mapping or {}).values()]
-    if is_replay and not any(map(mappings.reads_answer, paths)):
+    if candidate and not any(map(mappings.reads_answer, paths)):
         problem = "No evaluator reads the candidate's answer. Map an input to candidate.output."
         raise ValidationError({"evaluators": problem})
     return checked
 
 
-def _checked_use(use: EvaluatorUse, dataset: Dataset, *, is_replay: bool) -> EvaluatorUse:
+def _checked_use(use: EvaluatorUse, dataset: Dataset, *, candidate: dict[str, Any] | None) -> EvaluatorUse:
     def invalid(field: str, problem: str) -> ValidationError:
         params = {"evaluator": use.evaluator.name, "problem": problem}  # The config's form reads these.
         return ValidationError({field: ValidationError("%(evaluator)s: %(problem)s", params=params)})
 
-    if is_replay and use.tag_rules:
+    if candidate and use.tag_rules:
         problem = "A fresh answer's score says nothing of the recorded session, so a replay cannot tag it."
         raise invalid("tag_rules", problem)
     try:
         check = check_of(use.evaluator.version)
-        defaults = mappings.REPLAY_DEFAULTS if is_replay else {}
+        defaults = mappings.replay_defaults(dataset) if candidate else {}
         columns = mappings.checked_mapping(check, use.column_mapping, defaults=defaults)
-        mappings.check_paths(columns, dataset, is_replay=is_replay)
+        mappings.check_paths(columns, dataset, is_replay=candidate is not None)
+        if candidate and dataset.mode == Mode.SESSION:
+            mappings.check_reads_new_transcript(columns, candidate)
         tag_rules = _TAG_RULES.dump_python(_TAG_RULES.validate_python(use.tag_rules))
         return EvaluatorUse(use.evaluator, columns, tag_rules)
     except ValidationError as error:
@@ -132,20 +137,43 @@ def _checked_use(use: EvaluatorUse, dataset: Dataset, *, is_replay: bool) -> Eva
 
 
 def _checked_candidate(settings: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
-    if dataset.mode != Mode.MESSAGE:
-        problem = "A replay answers one turn at a time, so it needs a dataset in message mode."
-        raise ValidationError({"candidate": problem})
+    if dataset.mode == Mode.SESSION and settings.get("user") is None:
+        settings = settings | {"user": {"kind": "recorded"}}
+    elif dataset.mode != Mode.SESSION and settings.get("user") is not None:
+        problem = "A row in message mode is one turn. Only a dataset in session mode takes a `user`."
+        raise ValidationError({"candidate.user": problem})
     try:
         candidate = Candidate.model_validate(settings)
     except pydantic.ValidationError as error:
         raise errors.from_pydantic(error, prefix="candidate") from None
-    # The lock keeps the provider from being renamed or deleted until this config is saved.
-    named = Provider.objects.filter(team=dataset.team_id, name=candidate.provider)
-    if (provider := named.locked().first()) is None:
-        raise ValidationError({"candidate.provider": f"There is no provider “{candidate.provider}”. Add it."})
-    if provider.kind != ProviderKind.HTTP and not candidate.model.strip():
-        raise ValidationError({"candidate.model": f"Give the model's name at {provider}."})
-    if dataset.columns and "input" not in {*dataset.columns, *candidate.column_mapping}:
-        problem = "The dataset has no column “input”. Map `input` to the one that holds the user's message."
+    _check_providers(candidate, team_id=dataset.team_id)
+    if isinstance(candidate.user, SimulatedUser) and candidate.user.max_turns > limits.MAX_REPLAY_TURNS:
+        problem = f"It can be at most {limits.MAX_REPLAY_TURNS:,}, which AUTOPOP_MAX_REPLAY_TURNS sets."
+        raise ValidationError({"candidate.user.max_turns": problem})
+    inputs = INPUTS[dataset.mode]
+    if unknown := sorted(candidate.column_mapping.keys() - inputs):
+        problem = f"There is no input “{unknown[0]}” in {dataset.mode} mode. Use {', '.join(inputs)}."
+        raise ValidationError({"candidate.column_mapping": problem})
+    if dataset.columns and (required := inputs[0]) not in {*dataset.columns, *candidate.column_mapping}:
+        held = "the conversation" if candidate.user else "the user's message"
+        problem = f"The dataset has no column “{required}”. Map `{required}` to the one that holds {held}."
         raise ValidationError({"candidate.column_mapping": problem})
     return candidate.model_dump(mode="json")
+
+
+def _check_providers(candidate: Candidate, *, team_id: int) -> None:
+    speakers: dict[str, Candidate | SimulatedUser] = {"candidate": candidate}
+    if isinstance(candidate.user, SimulatedUser):
+        speakers["candidate.user"] = candidate.user
+    # The lock keeps the providers from being renamed or deleted until this config is saved.
+    named = Provider.objects.filter(team=team_id, name__in=[each.provider for each in speakers.values()])
+    providers = {provider.name: provider for provider in named.locked()}
+    for field, speaker in speakers.items():
+        if (provider := providers.get(speaker.provider)) is None:
+            problem = f"There is no provider “{speaker.provider}”. Add it."
+            raise ValidationError({f"{field}.provider": problem})
+        if provider.kind == ProviderKind.HTTP and speaker is not candidate:
+            problem = "A model plays the user, so choose a provider of kind openai or anthropic."
+            raise ValidationError({f"{field}.provider": problem})
+        if provider.kind != ProviderKind.HTTP and not speaker.model.strip():
+            raise ValidationError({f"{field}.model": f"Give the model's name at {provider}."})

@@ -5,16 +5,23 @@ A mapping gives the path in a row from which each input is read, as in `{"output
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from django.core.exceptions import ValidationError
 
 from autopop.evaluators import Check
-from autopop.models import ConfigEvaluator, Dataset
-from autopop.runs.inputs import ANSWER_FIELDS, CANDIDATE, name_in_replay, with_answer
+from autopop.models import ConfigEvaluator, Dataset, Mode
+from autopop.runs.inputs import ANSWER_FIELDS, CANDIDATE, answer_fields, name_in_replay, with_answer
 from autopop.text import mapping
 
 # In a replay these inputs read the fresh answer by default. `context` does not, as few candidates give one.
 REPLAY_DEFAULTS = {name: f"{CANDIDATE}.{name}" for name in ANSWER_FIELDS if name != "context"}
+# A recorded conversation's context is of turns that the new one does not have, so there it does too.
+_CONVERSATION_DEFAULTS = {name: f"{CANDIDATE}.{name}" for name in (*ANSWER_FIELDS, "messages")}
+
+
+def replay_defaults(dataset: Dataset) -> dict[str, str]:
+    return _CONVERSATION_DEFAULTS if dataset.mode == Mode.SESSION else REPLAY_DEFAULTS
 
 
 def checked_mapping(
@@ -47,7 +54,7 @@ def fit_to_new_version(use: ConfigEvaluator, *, before: Check, after: Check) -> 
     A new input reads the column of its name, or the path that it had in an earlier version. An optional
     input that was left unmapped on purpose stays so.
     """
-    defaults = REPLAY_DEFAULTS if use.config.candidate else {}
+    defaults = replay_defaults(use.config.dataset) if use.config.candidate else {}
     known = use.unused_mapping | use.column_mapping
     use.column_mapping = {
         name: known.get(name) or defaults.get(name, name)
@@ -79,9 +86,10 @@ def reads_answer(path: str) -> bool:
 def check_paths(paths: Mapping[str, str], dataset: Dataset, *, is_replay: bool) -> None:
     """Refuse a path under `candidate` that would find nothing, or not what its writer meant."""
     own = [column for column in dataset.columns if name_in_replay(column, dataset.columns) != column]
+    fields = answer_fields(dataset)
     for name, path in paths.items():
         key = re.match(rf"{CANDIDATE}\.(\w+)", path)
-        is_of_answer = bool(key and key[1] in ANSWER_FIELDS)
+        is_of_answer = bool(key and key[1] in fields)
         if not is_replay:
             if is_of_answer and not own:
                 raise ValidationError(f"Its {name} reads “{path}”, but the config has no candidate.")
@@ -89,4 +97,21 @@ def check_paths(paths: Mapping[str, str], dataset: Dataset, *, is_replay: bool) 
             other = name_in_replay(path, dataset.columns)
             raise ValidationError(f"In a replay, the dataset's own column “{path}” is named “{other}”.")
         elif key and not is_of_answer:
-            raise ValidationError(f"A fresh answer has no “{key[1]}”. It has: {', '.join(ANSWER_FIELDS)}.")
+            raise ValidationError(f"A fresh answer has no “{key[1]}”. It has: {', '.join(fields)}.")
+
+
+def check_reads_new_transcript(paths: Mapping[str, str], candidate: Mapping[str, Any]) -> None:
+    """Refuse a mapping under which a whole conversation's replay would get the recorded one's score."""
+    transcript = candidate["column_mapping"].get("messages", "messages")
+    recorded = {transcript, *mapping.fields_read(transcript), *_CONVERSATION_DEFAULTS}
+    for name, path in paths.items():
+        if reads_answer(path) or recorded.isdisjoint({path, *mapping.fields_read(path)}):
+            continue
+        # Beside the new conversation, the recorded one may serve as the reference.
+        new = f"{CANDIDATE}.{name}" if name in ("messages", "output", "tool_calls") else CANDIDATE
+        if not any(reads_answer(other) and new in other for other in paths.values()):
+            instead = _CONVERSATION_DEFAULTS.get(name) or _CONVERSATION_DEFAULTS.get(path)
+            raise ValidationError(
+                f"Its {name} reads “{path}”, so it would score the recorded conversation, not the new one. "
+                f"Map it to {instead or f'{CANDIDATE}.messages'}."
+            )

@@ -24,6 +24,7 @@ from autopop.models import (
 )
 from autopop.runs.remote import pricing
 from autopop.runs.remote.budget import resolve_if_renewed
+from autopop.runs.replay.candidate import models_of
 from autopop.teams import audit, changes, secrets
 
 DEFAULT_URLS: dict[str, str] = {
@@ -175,14 +176,16 @@ def evaluators_of(provider: Provider) -> list[Evaluator]:
 
 def replays_of(provider: Provider) -> list[EvaluationConfig]:
     configs = EvaluationConfig.objects.filter(dataset__team=provider.team_id).select_related("dataset__team")
-    return [each for each in configs if (each.candidate or {}).get("provider") == provider.name]
+    return [each for each in configs if provider.name in dict(models_of(each.candidate))]
 
 
 def prices_of(provider: Provider) -> dict[str, pricing.Price | None]:
     """The price that applies to each model that is in use, or has a typed one."""
     settings = [each.version.settings for each in evaluators_of(provider)]
-    settings += [each.candidate or {} for each in replays_of(provider)]
-    models = {*provider.prices, *filter(None, (each.get("model") for each in settings))}
+    used = [each.get("model") for each in settings]
+    for config in replays_of(provider):
+        used += [model for name, model in models_of(config.candidate) if name == provider.name]
+    models = {*provider.prices, *filter(None, used)}
     return {model: pricing.price_of(provider, model) for model in sorted(models)}
 
 
@@ -192,9 +195,11 @@ def _refuse_if_used(provider: Provider, *, field: str) -> None:
     # Saving a config takes this lock too, so no config can start to use the provider meanwhile.
     Provider.objects.filter(pk=provider.pk).lock_all()
     if users := [f"{config.dataset}/{config}" for config in replays_of(provider)]:
-        raise ValidationError({field: f"It is the candidate of: {', '.join(users)}. Change them first."})
+        raise ValidationError(
+            {field: f"It is the simulated user or the candidate of: {', '.join(users)}. Change them first."}
+        )
     runs = provider.team.runs.filter(status__in=ACTIVE_STATUSES, jobs__is_replay=True)
-    if run := next((run for run in runs if (run.candidate or {})["provider"] == provider.name), None):
+    if run := next((run for run in runs if provider.name in dict(models_of(run.candidate))), None):
         raise ValidationError({field: f"{run} is replaying against it. Wait for its end, or cancel it."})
 
 

@@ -8,7 +8,7 @@ from django.core.exceptions import ValidationError
 
 from autopop.analysis import stats
 from autopop.evaluation import trial
-from autopop.evaluation.mappings import REPLAY_DEFAULTS, checked_mapping
+from autopop.evaluation.mappings import checked_mapping, replay_defaults
 from autopop.evaluators import Check
 from autopop.evaluators.base import Lane
 from autopop.reviews.agreement import (
@@ -93,7 +93,8 @@ def try_draft(
     draft = build_usable(kind, settings)
     refuse_problems(draft)
     kept = {name: path for name, path in scope.mapping.items() if name in draft.inputs}
-    usual = checked_mapping(draft, None, defaults=REPLAY_DEFAULTS if scope.is_replay else None)
+    defaults = replay_defaults(scope.config.dataset) if scope.is_replay else None
+    usual = checked_mapping(draft, None, defaults=defaults)
     columns = checked_mapping(draft, usual | kept | (column_mapping or {}))
     is_quick = draft.lane == check_of(scope.version).lane == Lane.QUICK
     example_ids = {*judge_examples.ids_of(scope.version), *getattr(draft, "examples", ())}

@@ -117,10 +117,10 @@ def save_results(job: RunJob, results: Sequence[NewResult], *, is_last: bool) ->
 
 
 @transaction.atomic
-def save_replays(job: RunJob, replays: Sequence[NewReplay], *, is_last: bool) -> bool:
+def save_replays(job: RunJob, replays: Sequence[NewReplay], *, is_last: bool, has_progressed: bool) -> bool:
     """Like `save_results`, for a candidate's answers. The run's other jobs score up to this cursor."""
     run = jobs.lock_run(job)
-    if run is None or not leases.renew(job, cursor=job.cursor, has_progressed=bool(replays)):
+    if run is None or not leases.renew(job, cursor=job.cursor, has_progressed=has_progressed):
         return False
     if replays:
         erased = _erased_rows(run, replays)
@@ -138,12 +138,15 @@ def save_replays(job: RunJob, replays: Sequence[NewReplay], *, is_last: bool) ->
 
 
 @transaction.atomic
-def save_calls(job: RunJob, calls: Sequence[NewCall]) -> None:
-    """Store calls even if the lease was lost, because they are paid for and can be reused."""
+def save_calls(job: RunJob, calls: Sequence[NewCall]) -> set[int]:
+    """Store calls even if the lease was lost, because they are paid for and can be reused.
+
+    Returns the ids of the rows whose calls were left out because of an erasure.
+    """
     if not calls or (run := jobs.lock_run(job)) is None:
-        return
+        return set()
     if _may_quote_erased_example(job, calls[0]["version_id"]):
-        return
+        return set()
     erased = _erased_rows(run, calls)
     calls = [call for call in calls if call["row_id"] not in erased]
     _mask_if_needed(run, Call, calls)
@@ -154,6 +157,7 @@ def save_calls(job: RunJob, calls: Sequence[NewCall]) -> None:
         run.cost = (run.cost or 0) + sum(costs)
     run.save(update_fields=["calls", "tokens", "cost"])
     counters.add(run.team_id, {Metric.FAILED_CALLS: sum(call["attempts"] - 1 for call in calls)})
+    return set(erased)
 
 
 def _may_quote_erased_example(job: RunJob, version_id: int | None) -> bool:

@@ -11,7 +11,7 @@ from autopop.models import EvaluationResult, EvaluationRun, RowVersion
 from autopop.runs import inputs
 from autopop.runs.result_search import ResultSearch
 
-ANSWER_COLUMNS = {name: f"{inputs.CANDIDATE}.{name}" for name in inputs.ANSWER_FIELDS}
+ANSWER_COLUMNS = {name: f"{inputs.CANDIDATE}.{name}" for name in inputs.CONVERSATION_FIELDS}
 
 
 def of_results(run: EvaluationRun, search: ResultSearch) -> Export:
@@ -21,7 +21,8 @@ def of_results(run: EvaluationRun, search: ResultSearch) -> Export:
     names = {pk: name for pk, name in evaluators if search.evaluator in ("", name)}
     columns = run.dataset.columns_since(run.created_at)
     if run.is_replay:
-        columns = [*(inputs.name_in_replay(column, columns) for column in columns), *ANSWER_COLUMNS.values()]
+        answers = [ANSWER_COLUMNS[name] for name in inputs.answer_fields(run.dataset)]
+        columns = [*(inputs.name_in_replay(column, columns) for column in columns), *answers]
     lines = partial(_lines, run, search, names)
     return Export(
         f"{run.dataset.name}-run-{run.pk}", columns, ("row_id", "evaluator"), [*names.values()], lines

@@ -515,7 +515,7 @@ class TestErasure:
             if calls:
                 monkeypatch.setattr(commits, "save_calls", save_calls)
                 api("POST", "/erasures", {"user": "ann"}, status=200)
-            save_calls(job, calls)
+            return save_calls(job, calls)
 
         monkeypatch.setattr(commits, "save_calls", erase_first)
         fake_provider.requests.clear()

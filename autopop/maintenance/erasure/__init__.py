@@ -200,4 +200,5 @@ def _check_id(text: str, *, field: str) -> None:
 
 
 def _has_replayed(team: Team) -> bool:
-    return team.runs.filter(replayed__gt=0).exists()
+    """A bot may have been sent part of a conversation before any row counts as replayed."""
+    return team.runs.filter(candidate__isnull=False).exists()

@@ -147,6 +147,9 @@ def _remove_derived(versions: dict[int, int], change: rewriting.JsonChange) -> N
     with totals.relabelling(row_ids):
         outdated.update(reason="", label="", call=None)
     replays.update(**Replay.ERASED | {"error": "It held text that was erased."})
+    # The turns of a replayed conversation, finished or not, are stored in calls that no replay names.
+    named = Replay.objects.filter(row_id__among=row_ids, call__isnull=False).values("call")
+    Call.objects.filter(row_id__among=row_ids, version=None).exclude(pk__in=named).delete()
     from_judges.erase_rows(row_ids)
     rewriting.rewrite_derived(row_ids, change)
     redaction.mark_redacted(row_ids)

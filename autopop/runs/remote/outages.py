@@ -40,7 +40,7 @@ def record_failure(provider: Provider, *, caller: Caller, failure: ProviderError
     backoff = min(FIRST_WAIT_SECONDS * 2 ** min(outage.failures - 1, 10), LONGEST_WAIT_SECONDS)
     wait = timedelta(seconds=max(backoff, failure.retry_after))
     outage.reason = jsontext.storable(f"{provider.name}: {str(failure)[:1000]}")
-    outage.retry_at = max(outage.retry_at, now + wait)
+    outage.provider, outage.retry_at = provider, max(outage.retry_at, now + wait)
     outage.save()
     if outage.failures >= FAILURES_TO_ALERT:
         incidents.open_alert(

@@ -14,13 +14,14 @@ from psycopg.errors import LockNotAvailable
 
 from autopop.db import bulk, clock, counters
 from autopop.evaluators.remote import ProviderError
-from autopop.models import Call, Metric, RunJob, WaitCause
+from autopop.models import Call, Metric, Provider, RunJob, WaitCause
 from autopop.runs import commits, inputs, jobs, scoring
 from autopop.runs.commits import CallDetails
 from autopop.runs.remote import budget, outages
+from autopop.runs.remote.conversation_strategy import ConversationStrategy
 from autopop.runs.remote.limiter import ConcurrencyLimiter, Deferral
 from autopop.runs.remote.retrying_client import CallResult, Values
-from autopop.runs.remote.strategies import CallStrategy, ReplayStrategy, ScoringStrategy
+from autopop.runs.remote.strategies import CallStrategy, NextCall, ReplayStrategy, SavedCall, ScoringStrategy
 from autopop.text import jsontext
 
 # A job reads no more rows while it has this many pending calls, or this much text in them.
@@ -36,18 +37,13 @@ class PendingCall:
 
     digest: UUID
     values: Values
+    provider_index: int = 0
     rows: list[inputs.RowToScore] = field(default_factory=list)
     is_granted: bool = False
 
     @cached_property
     def size(self) -> int:
         return len(jsontext.encode(self.values))
-
-
-class SavedCall(NamedTuple):
-    digest: UUID
-    outcome: scoring.ScoreOutcome
-    call_id: int
 
 
 class Grant(NamedTuple):
@@ -62,18 +58,21 @@ class RemoteJob:
     """A claimed `RunJob` of the remote lane. Its methods block on the database, and make no calls."""
 
     def __init__(self, record: RunJob, strategy: CallStrategy) -> None:
-        self.record, self.strategy, self.provider = record, strategy, strategy.provider
-        self.limiter = ConcurrencyLimiter(provider=self.provider, job=record)
-        self.pending: dict[UUID, PendingCall] = {}  # By digest, oldest first.
+        self.record, self.strategy = record, strategy
+        # If either side of a conversation is billed, neither goes on without budget.
+        billed_if_any = max(strategy.providers, key=lambda provider: provider.is_billed)
+        self.limiter = ConcurrencyLimiter(provider=billed_if_any, job=record)
+        self.pending: dict[UUID, PendingCall] = {}  # By digest.
         self.read_to, self.has_more_rows = record.cursor, True
-        self.has_had_answer = self.awaits_replay = False
+        self.awaits_replay = False
+        self.have_answered: set[int] = set()  # The indexes of these providers.
 
     @classmethod
     def claim(cls, job_id: int) -> "RemoteJob | None":
         if (record := jobs.claim(job_id)) is None:
             return None
         try:
-            return cls(record, ReplayStrategy(record) if record.is_replay else ScoringStrategy(record))
+            return cls(record, _strategy_for(record))
         except ValidationError as error:
             jobs.give_up(record, " ".join(error.messages))
             return None
@@ -99,14 +98,16 @@ class RemoteJob:
             return Grant(has_database_work=True)
 
     def save_calls(
-        self, answered: Sequence[tuple[PendingCall, CallResult]], billed: Sequence[CallDetails]
+        self,
+        answered: Sequence[tuple[PendingCall, CallResult]],
+        billed: Sequence[tuple[Provider, list[CallDetails]]],
     ) -> list[SavedCall]:
         """Save what has been paid for. This changes nothing in the job, so it can run during a step."""
-        budget.record_spending(self.provider, billed)
+        for provider, calls in billed:
+            budget.record_spending(provider, calls)
         records: list[commits.NewCall] = []
-        saved, now = [], clock.now()
+        now = clock.now()
         for pk, (call, result) in zip(bulk.reserve_ids(Call, len(answered)), answered, strict=True):
-            saved.append(SavedCall(call.digest, result.outcome, pk))
             records.append(
                 {
                     "id": pk,
@@ -119,32 +120,36 @@ class RemoteJob:
                     **result.details,
                 }
             )
-        commits.save_calls(self.record, records)
-        return saved
+        erased = commits.save_calls(self.record, records)
+        return [
+            SavedCall(record["digest"], result.outcome, record["id"], is_erased=record["row_id"] in erased)
+            for record, (_, result) in zip(records, answered, strict=True)
+        ]
 
     def step(self, saved: Sequence[SavedCall], *, slots_in_use: int, is_stopping: bool) -> Grant | None:
         """Commit results and grant more calls. Returns None if the job ended, was deferred or was lost."""
+        for index in {self.pending[call.digest].provider_index for call in saved} - self.have_answered:
+            self.have_answered.add(index)
+            outages.end(self.strategy.providers[index], caller=self.strategy.caller)
         for call in saved:
             self._resolve(call)
-        if saved and not self.has_had_answer:
-            self.has_had_answer = True
-            outages.end(self.provider, caller=self.strategy.caller)
-        if not self._commit():
+        if not self._commit(has_new_answers=bool(saved)):
             return None
         if self.has_more_rows and self._backlog_has_room() and not is_stopping:
             self._read_rows()
         self._reuse_verdicts()
         return self._grant_or_defer(slots_in_use=slots_in_use, is_stopping=is_stopping)
 
-    def stop(self, failure: ProviderError | None) -> None:
-        """Pause the job if its provider failed. Otherwise its lease expired, so release it."""
-        if failure is None:
+    def stop(self, failures: Sequence[tuple[Provider, ProviderError]]) -> None:
+        """Pause the job if a provider failed. Otherwise its lease expired, so release it."""
+        if not failures:
             jobs.release(self.record)
             return
-        outage = outages.record_failure(self.provider, caller=self.strategy.caller, failure=failure)
+        provider, failure = max(failures, key=lambda each: each[1].retry_after)
+        outage = outages.record_failure(provider, caller=self.strategy.caller, failure=failure)
         with transaction.atomic():
             self._defer(Deferral(WaitCause.PROVIDER, outage.reason, outage.retry_at))
-            counters.add(self.provider.team_id, {Metric.FAILED_CALLS: 1})
+            counters.add(provider.team_id, {Metric.FAILED_CALLS: 1})
 
     def _read_rows(self) -> None:
         rows, self.has_more_rows = self.strategy.next_batch(after=self.read_to, limit=BACKLOG_ROWS)
@@ -155,38 +160,48 @@ class RemoteJob:
                 self.strategy.add_result(row, row.outcome)
                 continue
             try:
-                digest, values = self.strategy.inputs_of(row)
+                call = self.strategy.first_call(row)
             except Exception as error:
                 self.strategy.add_result(row, scoring.unscored(error))
                 continue
-            self.pending.setdefault(digest, PendingCall(digest, values)).rows.append(row._replace(cells={}))
+            self._add_pending(call, row._replace(cells={}))
+
+    def _add_pending(self, call: NextCall, row: inputs.RowToScore) -> None:
+        self.pending.setdefault(call.digest, PendingCall(*call)).rows.append(row)
 
     def _backlog_has_room(self) -> bool:
-        calls = self.pending.values()
-        return len(calls) < BACKLOG_ROWS and sum(call.size for call in calls) < BACKLOG_BYTES
+        calls, room = self.pending.values(), BACKLOG_BYTES - self.strategy.held_bytes
+        return len(calls) < BACKLOG_ROWS and sum(call.size for call in calls) < room
 
     def _reuse_verdicts(self) -> None:
         """Resolve the calls that have a stored verdict. Another job's calls in flight are not waited for."""
-        if digests := [call.digest for call in self.pending.values() if not call.is_granted]:
+        digests = [call.digest for call in self.pending.values() if not call.is_granted]
+        while digests:
+            known = set(self.pending)
             stored = self.strategy.reusable_calls(digests).order_by("-pk")
             for digest, verdict, pk in stored.values_list("digest", "verdict", "pk"):
                 if verdict and digest in self.pending:
                     self._resolve(SavedCall(digest, cast(scoring.ScoreOutcome, verdict), pk))
+            # A conversation's next turn may be stored too. This is how it resumes.
+            digests = [digest for digest in self.pending if digest not in known]
 
     def _resolve(self, call: SavedCall) -> None:
         for row in self.pending.pop(call.digest).rows:
-            self.strategy.add_result(row, call.outcome, call.call_id)
+            if next_call := self.strategy.take_answer(row, call):
+                self._add_pending(next_call, row)
 
-    def _commit(self) -> bool:
+    def _commit(self, *, has_new_answers: bool) -> bool:
         """Save the results and the cursor, and renew the lease. Returns whether the job goes on."""
         # Answers come out of order, so the cursor stays behind the oldest row that has none.
-        oldest = next(iter(self.pending.values()), None)
-        self.record.cursor = oldest.rows[0].version_id - 1 if oldest else self.read_to
+        unanswered = (call.rows[0].version_id - 1 for call in self.pending.values())
+        self.record.cursor = min(unanswered, default=self.read_to)
         is_last = not self.pending and not self.has_more_rows
-        return self.strategy.commit(is_last=is_last) and not is_last
+        return self.strategy.commit(is_last=is_last, has_new_answers=has_new_answers) and not is_last
 
     def _grant_or_defer(self, *, slots_in_use: int, is_stopping: bool) -> Grant | None:
         waiting = [call for call in self.pending.values() if not call.is_granted]
+        # The oldest rows go first, so that conversations are finished before more are begun.
+        waiting.sort(key=lambda call: call.rows[0].version_id)
         if self.record.waits_for == WaitCause.PROVIDER:
             # One bad row may have looked like an outage, so other rows get the chance to go first.
             random.shuffle(waiting)
@@ -227,6 +242,12 @@ class RemoteJob:
         jobs.pause(self.record, deferral.cause, deferral.reason, until=deferral.until)
         if deferral.recheck_at:
             jobs.wake([self.record], at=deferral.recheck_at)
+
+
+def _strategy_for(job: RunJob) -> CallStrategy:
+    if not job.is_replay:
+        return ScoringStrategy(job)
+    return ConversationStrategy(job) if "user" in (job.run.candidate or {}) else ReplayStrategy(job)
 
 
 @contextmanager

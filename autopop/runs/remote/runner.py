@@ -10,7 +10,8 @@ A call to a judge travels like this:
 4. A `JobRunner` keeps the slots busy. Each call goes through the `RetryingClient` (retrying_client.py), the
    evaluator's `ask` method and the outbound guard (outbound/).
 5. A few times a second, the runner saves the finished calls as `Call` records. Then `RemoteJob.step` commits
-   their results, renews the lease, and repeats steps 2 and 3.
+   their results, renews the lease, and repeats steps 2 and 3. In the replay of a whole conversation, each
+   answer leads to the row's next call, until the conversation ends.
 
 If the provider is down, the client stops and the job waits with its rows unscored (outages.py). If the worker
 is killed, another claims the job when its lease expires, and repeats only the calls that were not saved.
@@ -24,9 +25,9 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from functools import cache, partial
 from typing import TypeVar
 from weakref import WeakValueDictionary
@@ -35,8 +36,9 @@ from django.db import close_old_connections
 
 from autopop import outbound
 from autopop.models import RunJob
-from autopop.runs.remote.remote_job import Grant, PendingCall, RemoteJob, SavedCall
+from autopop.runs.remote.remote_job import Grant, PendingCall, RemoteJob
 from autopop.runs.remote.retrying_client import CallResult, ClientStopped, RetryingClient
+from autopop.runs.remote.strategies import SavedCall
 
 logger = logging.getLogger(__name__)
 
@@ -66,10 +68,13 @@ def hand_over(job: RemoteJob, grant: Grant, lease_ends: float) -> None:
 async def work(job: RemoteJob, grant: Grant, lease_ends: float) -> None:
     try:
         try:
-            async with outbound.client(allow_private=job.provider.is_builtin) as post:
-                client = job.strategy.make_client(post)
-                client.extend_lease(lease_ends)
-                await JobRunner(job, client).run(grant)
+            async with AsyncExitStack() as stack:
+                clients = []
+                for index, provider in enumerate(job.strategy.providers):
+                    post = await stack.enter_async_context(outbound.client(allow_private=provider.is_builtin))
+                    clients.append(job.strategy.make_client(index, post))
+                    clients[index].extend_lease(lease_ends)
+                await JobRunner(job, clients).run(grant)
         finally:
             await _in_team_queue(job, job.limiter.release)
     except Exception:
@@ -79,8 +84,8 @@ async def work(job: RemoteJob, grant: Grant, lease_ends: float) -> None:
 class JobRunner:
     """Keeps one call in flight for each slot that a job has, and takes the job's steps between answers."""
 
-    def __init__(self, job: RemoteJob, client: RetryingClient) -> None:
-        self.job, self.client = job, client
+    def __init__(self, job: RemoteJob, clients: Sequence[RetryingClient]) -> None:
+        self.job, self.clients = job, clients  # There is a client for each of the strategy's providers.
         self.slots = 0
         # A call passes through these four collections in order.
         self.queued: deque[PendingCall] = deque()
@@ -88,6 +93,10 @@ class JobRunner:
         self.answered: list[tuple[PendingCall, CallResult]] = []
         self.saved: list[SavedCall] = []
         self._call_ended = asyncio.Event()
+
+    @property
+    def has_stopped(self) -> bool:
+        return any(client.has_stopped for client in self.clients)
 
     async def run(self, grant: Grant | None) -> None:
         try:
@@ -106,14 +115,14 @@ class JobRunner:
             await self._save_calls()
 
     def _start_calls(self) -> None:
-        while self.queued and len(self.in_flight) < self.slots and not self.client.has_stopped:
+        while self.queued and len(self.in_flight) < self.slots and not self.has_stopped:
             task = asyncio.create_task(self._call(self.queued.popleft()))
             self.in_flight.add(task)
             task.add_done_callback(self._on_call_ended)
 
     async def _call(self, call: PendingCall) -> None:
         with suppress(ClientStopped):
-            result = await self.client.ask(call.values)
+            result = await self.clients[call.provider_index].ask(call.values)
             self.answered.append((call, result))
 
     def _on_call_ended(self, task: asyncio.Task[None]) -> None:
@@ -126,7 +135,7 @@ class JobRunner:
         started = asyncio.get_running_loop().time()
         with suppress(TimeoutError):
             async with asyncio.timeout(RENEW_SECONDS) as timeout:
-                while self.in_flight or not self.client.has_stopped:
+                while self.in_flight or not self.has_stopped:
                     if self.answered or self.saved:
                         if not (self.queued and self.in_flight):
                             return
@@ -136,7 +145,7 @@ class JobRunner:
 
     async def _step(self) -> Grant | None:
         """Commit the answers so far, and get the next grant. Returns None when this worker is to stop."""
-        is_stopping = self.client.has_stopped
+        is_stopping = self.has_stopped
         # Queued calls keep starting during the step, so their slots count as in use too.
         may_start = 0 if is_stopping else len(self.queued)
         in_use = max(len(self.in_flight), min(self.slots, len(self.in_flight) + may_start))
@@ -152,14 +161,18 @@ class JobRunner:
             await asyncio.wait([stepping], timeout=COMMIT_SECONDS)
         grant = stepping.result()
         if grant and is_stopping and not in_use and not grant.has_database_work:
-            await _in_team_queue(self.job, partial(self.job.stop, self.client.failure))
+            failures = [(client.provider, client.failure) for client in self.clients if client.failure]
+            await _in_team_queue(self.job, partial(self.job.stop, failures))
             return None
-        self.client.extend_lease(lease_ends)
+        for client in self.clients:
+            client.extend_lease(lease_ends)
         return grant
 
     async def _save_calls(self) -> None:
         answered, self.answered = self.answered, []
-        billed, self.client.billed = self.client.billed, []
+        billed = [(client.provider, client.billed) for client in self.clients if client.billed]
+        for client in self.clients:
+            client.billed = []
         if answered or billed:
             save = partial(self.job.save_calls, answered, billed)
             self.saved += await _in_team_queue(self.job, save, is_saving=True)
@@ -170,7 +183,7 @@ async def _in_team_queue(job: RemoteJob, function: Callable[[], T], *, is_saving
 
     Saving calls has a queue of its own, because a crash before they are saved means paying for them again.
     """
-    async with _team_locks.setdefault((job.provider.team_id, is_saving), asyncio.Lock()):
+    async with _team_locks.setdefault((job.record.run.team_id, is_saving), asyncio.Lock()):
         return await in_database(function)
 
 

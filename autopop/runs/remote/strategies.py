@@ -1,8 +1,11 @@
-"""The two kinds of remote job: scoring rows with an evaluator, and replaying them against a candidate."""
+"""The kinds of remote job that make one call for a row: scoring it, and replaying it against a candidate.
+
+A whole conversation takes many calls, and its strategy is in conversation_strategy.py.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
@@ -21,31 +24,50 @@ from autopop.runs.scoring import NewResult, ScoreOutcome, check_of, provider_for
 from autopop.text import jsontext, personal_data
 from autopop.text.hashing import identity_of
 
-# Each replayed request repeats its conversation so far, so recording all of it would take quadratic space.
-RECORDED_REQUEST_CHARACTERS = 100_000
-
 
 class CandidateOutcome(ScoreOutcome):
     answer: inputs.Cells
 
 
+class SavedCall(NamedTuple):
+    digest: UUID
+    outcome: ScoreOutcome
+    call_id: int
+    is_erased: bool = False  # If so, an erasure reached its row meanwhile, and it was not stored.
+
+
+class NextCall(NamedTuple):
+    digest: UUID  # Its answer is stored and reused under this.
+    values: Values
+    provider_index: int = 0  # Which of the strategy's providers it goes to.
+
+
 class CallStrategy(ABC):
     """What a job sends and stores for each row. Making one raises ValidationError if the job cannot run."""
 
-    provider: Provider
+    providers: list[Provider]
     caller: Caller
     results: Sequence[object]  # Those that have been added since the last commit.
 
+    @property
+    def held_bytes(self) -> int:
+        """The size of what it keeps in memory for unfinished rows, apart from their calls' values."""
+        return 0
+
     @abstractmethod
-    def make_client(self, post: Post) -> RetryingClient: ...
+    def make_client(self, provider_index: int, post: Post) -> RetryingClient: ...
 
     @abstractmethod
     def next_batch(self, *, after: int, limit: int) -> tuple[list[RowToScore], bool]:
         """The next rows that have no result yet, and whether there are more."""
 
     @abstractmethod
-    def inputs_of(self, row: RowToScore) -> tuple[UUID, Values]:
-        """The digest under which the row's answer is stored and reused, and the values to send."""
+    def first_call(self, row: RowToScore) -> NextCall: ...
+
+    def take_answer(self, row: RowToScore, call: SavedCall) -> NextCall | None:
+        """Add the row's result, or else return the call that the row needs next."""
+        self.add_result(row, call.outcome, call.call_id)
+        return None
 
     def reusable_calls(self, digests: Sequence[UUID]) -> QuerySet[Call]:
         return Call.objects.with_verdict(digests)
@@ -54,7 +76,7 @@ class CallStrategy(ABC):
     def add_result(self, row: RowToScore, outcome: ScoreOutcome, call_id: int | None = None) -> None: ...
 
     @abstractmethod
-    def commit(self, *, is_last: bool) -> bool:
+    def commit(self, *, is_last: bool, has_new_answers: bool) -> bool:
         """Save the results and renew the lease. Returns False if the lease was lost."""
 
 
@@ -69,19 +91,19 @@ class ScoringStrategy(CallStrategy):
         try:
             check = judge_examples.loaded(check_of(self.version), team_id=job.run.team_id)
             assert isinstance(check, RemoteCheck)
-            self.check, self.provider = check, provider_for(check, team_id=job.run.team_id)
+            self.check, self.providers = check, [provider_for(check, team_id=job.run.team_id)]
         except ValidationError as error:
             raise ValidationError(f"{self.version} cannot run. {' '.join(error.messages)}") from None
 
-    def make_client(self, post: Post) -> RetryingClient:
-        return RetryingClient(self.check, self.provider, post)
+    def make_client(self, provider_index: int, post: Post) -> RetryingClient:
+        return RetryingClient(self.check, self.providers[provider_index], post)
 
     def next_batch(self, *, after: int, limit: int) -> tuple[list[RowToScore], bool]:
         return inputs.next_batch(self.job, after=after, limit=limit, unscored_by=self.version.evaluator_id)
 
-    def inputs_of(self, row: RowToScore) -> tuple[UUID, Values]:
+    def first_call(self, row: RowToScore) -> NextCall:
         values = scoring.inputs_of(self.check, self.mapping, row.cells)
-        return identity_of(self.version.pk, jsontext.encode_sorted(values).decode()), values
+        return NextCall(identity_of(self.version.pk, jsontext.encode_sorted(values).decode()), values)
 
     def reusable_calls(self, digests: Sequence[UUID]) -> QuerySet[Call]:
         # A run that asks for fresh verdicts reuses only its own.
@@ -90,7 +112,7 @@ class ScoringStrategy(CallStrategy):
     def add_result(self, row: RowToScore, outcome: ScoreOutcome, call_id: int | None = None) -> None:
         self.results.append(inputs.result_of(self.job, row, self.version.evaluator_id, outcome, call_id))
 
-    def commit(self, *, is_last: bool) -> bool:
+    def commit(self, *, is_last: bool, has_new_answers: bool) -> bool:
         results, self.results = self.results, []
         return commits.save_results(self.job, results, is_last=is_last)
 
@@ -98,30 +120,35 @@ class ScoringStrategy(CallStrategy):
 class ReplayStrategy(CallStrategy):
     """Asks the run's candidate for fresh answers, and stores each as a `Replay` for other jobs to score."""
 
+    # Each request repeats its conversation so far, so recording all of it would take quadratic space.
+    recorded_characters = 100_000
+
     def __init__(self, job: RunJob) -> None:
         self.job, self.masks = job, job.run.dataset.masks
         self.candidate = Candidate.model_validate(job.run.candidate)
         self.results: list[NewReplay] = []
         self.caller = Caller(run_id=job.run_id)
-        first = job.run
-        while first.trigger == Trigger.RETRY and first.repeats and first.repeats.candidate == first.candidate:
-            first = first.repeats
-        self.first_run_id = first.pk  # The run that this one retries, through any number of retries.
+        run, self.run_ids = job.run, [job.run_id]  # This run, then the one that it retries, and so on.
+        while run.trigger == Trigger.RETRY and run.repeats and run.repeats.candidate == run.candidate:
+            run = run.repeats
+            self.run_ids.append(run.pk)
+        self.speakers = self.candidate.speakers()
         try:
-            self.provider = provider_for(self.candidate, team_id=job.run.team_id)
+            self.providers = [provider_for(each, team_id=job.run.team_id) for each in self.speakers]
         except ValidationError as error:
             raise ValidationError(f"The candidate cannot be asked. {' '.join(error.messages)}") from None
 
-    def make_client(self, post: Post) -> RetryingClient:
-        return CandidateClient(self.candidate, self.provider, post, masks=self.masks)
+    def make_client(self, provider_index: int, post: Post) -> RetryingClient:
+        speaker, provider = self.speakers[provider_index], self.providers[provider_index]
+        return CandidateClient(speaker, provider, post, masks=self.masks, recorded=self.recorded_characters)
 
     def next_batch(self, *, after: int, limit: int) -> tuple[list[RowToScore], bool]:
         return inputs.next_to_replay(self.job, after=after, limit=limit)
 
-    def inputs_of(self, row: RowToScore) -> tuple[UUID, Values]:
+    def first_call(self, row: RowToScore) -> NextCall:
         # Only the run and its retries reuse an answer, because the bot behind an address can change.
-        digest = identity_of("replay", self.first_run_id, row.version_id)
-        return digest, self.candidate.values_for(row.row_id, row.cells)
+        digest = identity_of("replay", self.run_ids[-1], row.version_id)
+        return NextCall(digest, self.candidate.values_for(row.row_id, row.cells))
 
     def add_result(self, row: RowToScore, outcome: ScoreOutcome, call_id: int | None = None) -> None:
         answer = cast(CandidateOutcome, outcome).get("answer", {})
@@ -130,7 +157,9 @@ class ReplayStrategy(CallStrategy):
             "row_id": row.row_id,
             "row_version_id": row.version_id,
             "call_id": call_id,
-            "status": ReplayStatus.ANSWERED.value if answer else outcome["status"],
+            "status": ReplayStatus.ANSWERED.value
+            if outcome["status"] == scoring.SCORED
+            else outcome["status"],
             "error": outcome.get("reason", ""),
             "size": len(jsontext.encode(answer)),
             "output": answer.get("output", ""),
@@ -143,9 +172,10 @@ class ReplayStrategy(CallStrategy):
         }
         self.results.append(replay)
 
-    def commit(self, *, is_last: bool) -> bool:
+    def commit(self, *, is_last: bool, has_new_answers: bool) -> bool:
         results, self.results = self.results, []
-        return commits.save_replays(self.job, results, is_last=is_last)
+        has_progressed = has_new_answers or bool(results)
+        return commits.save_replays(self.job, results, is_last=is_last, has_progressed=has_progressed)
 
 
 class CandidateClient(RetryingClient):
@@ -154,9 +184,12 @@ class CandidateClient(RetryingClient):
     # A bot may act on what it is asked, so no row is sent again just to see whether the bot is up.
     may_probe_with_rows = False
 
-    def __init__(self, candidate: Candidate, provider: Provider, post: Post, *, masks: list[str]) -> None:
+    def __init__(
+        self, candidate: Candidate, provider: Provider, post: Post, *, masks: list[str], recorded: int
+    ) -> None:
+        """`recorded` is how many characters of each request and reply to keep."""
         super().__init__(candidate, provider, post)
-        self.masks = masks
+        self.masks, self.recorded = masks, recorded
 
     def _outcome(self, verdict: Verdict) -> CandidateOutcome:
         assert isinstance(verdict, FreshAnswer)
@@ -165,16 +198,15 @@ class CandidateClient(RetryingClient):
 
     def _details(self, log: CallLog, started: float) -> CallDetails:
         details = super()._details(log, started)
-        details["prompt"] = _without_middle(details["prompt"])
-        details["reply"] = self._masked(details["reply"])
+        details["prompt"] = _without_middle(details["prompt"], self.recorded)
+        details["reply"] = _without_middle(self._masked(details["reply"]), self.recorded)
         return details
 
     def _masked(self, value: Any) -> Any:
         return personal_data.mask(value, self.masks) if self.masks else value
 
 
-def _without_middle(request: str) -> str:
-    if (excess := len(request) - RECORDED_REQUEST_CHARACTERS) <= 0:
-        return request
-    half = RECORDED_REQUEST_CHARACTERS // 2
-    return f"{request[:half]}\n[{excess:,} characters left out of this record]\n{request[-half:]}"
+def _without_middle(text: str, kept: int) -> str:
+    if (excess := len(text) - kept) <= 0:
+        return text
+    return f"{text[: kept // 2]}\n[{excess:,} characters left out of this record]\n{text[-kept // 2 :]}"

@@ -44,8 +44,7 @@ def for_openai(history: list[ParsedMessage]) -> list[Json]:
                 place = ids.index(each.tool_call_id) if each.tool_call_id in ids else 0
                 unanswered.pop(place)[1]["content"] = each.content
         elif each.role == "assistant" and each.tool_calls:
-            # Nine letters and digits is the one form that every provider takes.
-            calls = [{**call, "id": f"call{next(numbers):05}"} for call in each.tool_calls]
+            calls = [{**call, "id": call_id(next(numbers))} for call in each.tool_calls]
             results = [{"role": "tool", "tool_call_id": call["id"], "content": NO_RESULT} for call in calls]
             messages += [
                 {"role": "assistant", "content": each.content or None, "tool_calls": calls},
@@ -57,6 +56,11 @@ def for_openai(history: list[ParsedMessage]) -> list[Json]:
             messages.append({"role": each.role, "content": each.content})
             unanswered = []
     return messages
+
+
+def call_id(number: int) -> str:
+    """Nine letters and digits is the one form that every provider takes."""
+    return f"call{number:05}"
 
 
 def endpoint_answer(reply: Any) -> tuple[Answer, Any]:

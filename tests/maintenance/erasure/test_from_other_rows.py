@@ -164,7 +164,7 @@ def test_a_call_in_flight_keeps_no_erased_feedback(
         if calls and not after_erasure:
             erase_user(team, ANN)
             after_erasure.append(columns_holding("zebra"))
-        save_calls(job, calls)
+        return save_calls(job, calls)
 
     monkeypatch.setattr(commits, "save_calls", erase_first)
     send("s", chat("q", "a"), user="bob", feedback=FEEDBACK)

@@ -57,7 +57,7 @@ def test_a_job_that_has_stopped_asking_does_not_wait_for_its_next_renewal(monkey
 
     async def ends():
         waiting = asyncio.create_task(
-            runner.JobRunner(None, SimpleNamespace(has_stopped=True)).wait_for_answers()
+            runner.JobRunner(None, [SimpleNamespace(has_stopped=True)]).wait_for_answers()
         )
         await asyncio.wait([waiting], timeout=30)
         return waiting.done()

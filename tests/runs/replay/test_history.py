@@ -138,7 +138,7 @@ def test_long_histories_are_read_a_few_at_a_time(make_rule, dataset, talk, start
 def test_a_very_long_request_is_sent_whole_and_recorded_without_its_middle(
     long_row, replay, bot, monkeypatch
 ):
-    monkeypatch.setattr(strategies, "RECORDED_REQUEST_CHARACTERS", 400)
+    monkeypatch.setattr(strategies.ReplayStrategy, "recorded_characters", 400)
     long_row()
     recorded = replay().replays.get().call.prompt
     assert sent(bot) == turns(14)

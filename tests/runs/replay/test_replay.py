@@ -356,11 +356,7 @@ def test_a_config_that_cannot_work_is_refused(
         make_config(dataset, EvaluatorUse(make_evaluator(), *use), candidate=candidate)
 
 
-def test_a_candidate_needs_turns_and_an_input_and_keeps_its_provider(
-    dataset, add, make_dataset, make_config, make_evaluator
-):
-    with pytest.raises(ValidationError, match="message mode"):
-        make_config(make_dataset("whole", "session"), candidate=BOT)
+def test_a_candidate_needs_an_input_and_keeps_its_provider(dataset, add, make_config, make_evaluator):
     make_config(
         dataset,
         (make_evaluator("tools"), {"output": "join(',', candidate.tool_calls[].name)"}),
