@@ -25,7 +25,7 @@ from autopop.form_parts.fields import ExamplesField, PercentField, free_name, is
 from autopop.form_parts.filter_builder import FilterBuilder
 from autopop.form_parts.input_paths import InputPaths, ReplayPaths, mapping_of, tried_on
 from autopop.form_parts.mapping_editor import ColumnEditor, MappedPath
-from autopop.models import ConfigEvaluator, Dataset, EvaluationConfig, Evaluator, Mode, Rule, Source
+from autopop.models import ConfigEvaluator, Dataset, EvaluationConfig, Evaluator, Rule, Source
 from autopop.models.rules import DEFAULT_QUIET_SECONDS
 from autopop.rules import documents, waiting
 from autopop.rules.editing import save_rule
@@ -219,8 +219,8 @@ class ConfigForm(NamedForm[EvaluationConfig]):
             self.initial.update(name=free_name("checks", config.dataset.configs), auto_run_on_append=True)
         # This takes no input. It shows errors about the whole list of evaluators.
         self.fields["evaluators"] = forms.Field(required=False, disabled=True)
-        self.candidate = CandidateControls(self, config) if config.dataset.mode == Mode.MESSAGE else None
-        self.is_replay = bool(self.candidate and self.candidate.is_chosen)
+        self.candidate = CandidateControls(self, config)
+        self.is_replay = self.candidate.is_chosen
         has_switched = data is not None and self.is_replay != (data.get("paths_for") == "fresh")
         paths_class = ReplayPaths if self.is_replay else InputPaths
         self.paths = paths_class(config.dataset, data, has_switched=has_switched)
@@ -250,17 +250,18 @@ class ConfigForm(NamedForm[EvaluationConfig]):
         return [choice for choice in self.choices if choice.chosen.value()]
 
     @property
-    def estimate(self) -> dict[str, int] | None:
+    def estimate(self) -> dict[str, float | None] | None:
         """Estimates the outside calls a day, or returns None if the config makes none."""
         callers = sum(KINDS[each.evaluator.version.kind].lane == Lane.REMOTE for each in self.chosen)
-        if not (callers := callers + self.is_replay):
+        replay = self.candidate.estimate()
+        if not (callers := callers + round(replay.calls)):
             return None
         rows = debounce.rows_per_day(self.instance.dataset)
-        return {"rows": round(rows), "callers": callers, "calls": round(rows * callers)}
+        return {"rows": round(rows), "callers": callers, "calls": round(rows * callers), "cost": replay.cost}
 
     def store(self) -> EvaluationConfig:
         uses = [EvaluatorUse(each.evaluator, mapping_of(each.lines), each.tag_rules) for each in self.chosen]
-        self.instance.candidate = self.candidate.settings() if self.candidate else None
+        self.instance.candidate = self.candidate.settings()
         return save_config(self.instance, evaluators=uses)
 
     def add_save_error(self, name: str, error: ValidationError) -> None:
@@ -268,6 +269,8 @@ class ConfigForm(NamedForm[EvaluationConfig]):
         if name in ("column_mapping", "tag_rules") and error.params:
             problem = ("Tag rule: " if name == "tag_rules" else "") + error.params["problem"]
             name = f"use.{error.params['evaluator']}"
+        elif name.startswith("candidate.user.simulated."):
+            name = name.replace(".simulated", "")
         elif name.startswith("candidate") and name not in self.fields:
             problem = f"Sent from each row: {problem}" if "column_mapping" in name else problem
             name = "candidate.tools" if name.startswith("candidate.tools") else "candidate.provider"

@@ -20,6 +20,13 @@ document.addEventListener("change", ({ target }) => {
   }
 });
 
+// Only a simulated user has settings.
+document.addEventListener("change", ({ target }) => {
+  if (target.name !== "candidate.user.provider") return;
+  const settings = document.getElementById("simulated-user");
+  settings.hidden = settings.disabled = !target.value;
+});
+
 // An evaluator's tag rules always end in an empty line, where another can be typed.
 document.addEventListener("input", ({ target }) => {
   const line = target.closest(".tag-rule");

@@ -110,6 +110,8 @@ class ForecastOut(Out):
     next_run_at: datetime | None
     held_by: str
     calls_per_day: Annotated[float, Field(description="An estimate of outside calls, from recent rows.")]
+    replay_calls: Annotated[float, Field(description="An estimate of the calls that replay one row.")]
+    replay_cost: Annotated[float | None, Field(description="In session mode, roughly what those calls cost.")]
 
 
 def find_config(request: Request, dataset: str, name: str) -> EvaluationConfig:

@@ -104,6 +104,8 @@ class ReplayOut(Out):
     output: str
     tool_calls: list[Any]
     context: Any
+    messages: Annotated[list[Any] | None, Field(description="A whole conversation's new transcript.")]
+    ending: Annotated[str, Field(description="Why it ended: recording_ended, user_done or max_turns.")]
     latency_ms: float | None
     tokens: int | None
     call: CallOut | None

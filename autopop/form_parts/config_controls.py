@@ -3,20 +3,24 @@
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import pydantic
 from django import forms
+from django.core.exceptions import ValidationError
 from django.http import QueryDict
 
 from autopop.form_parts.fields import ExactTextField, JsonField, as_shown, line_numbers
 from autopop.form_parts.input_paths import InputPaths
-from autopop.models import EvaluationConfig
+from autopop.models import EvaluationConfig, Mode, ProviderKind
+from autopop.runs import replay_estimate
 from autopop.runs.replay.candidate import Candidate
+from autopop.runs.replay.users import RecordedUser, SimulatedUser
 
 
 class CandidateControls:
     """Adds the candidate's fields to the form. Each is named `candidate.SETTING`, as in errors."""
 
     def __init__(self, form: forms.BaseForm, config: EvaluationConfig) -> None:
-        self.form = form
+        self.form, self.dataset = form, config.dataset
         stored = config.candidate or {}
         providers = config.dataset.team.providers.order_by("name").values_list("name", flat=True)
         choices = [("", "Recorded answers"), *((name, f"Fresh answers from {name}") for name in providers)]
@@ -40,15 +44,45 @@ class CandidateControls:
                 label="Extra body", help_text=Candidate.model_fields["extra_body"].description or ""
             ),
         }
-        for name, field in fields.items():
-            field.required, field.initial = False, None if stored.get(name) == [] else stored.get(name)
-            form.fields[f"candidate.{name}"] = field
-        self.bound = {name: form[f"candidate.{name}"] for name in fields}
+        self.bound = self._add("candidate", fields, stored)
+        is_whole = config.dataset.mode == Mode.SESSION
+        self.user = (
+            self._add("candidate.user", self._user_fields(), stored.get("user", {})) if is_whole else {}
+        )
         self.is_chosen = bool(self.bound["provider"].value())
         paths = InputPaths(config.dataset, form.data if form.is_bound else None)  # type: ignore[arg-type]
-        own_names = {name: name for name in Candidate(provider="any").inputs if name in paths.columns}
+        blank = Candidate(provider="any", user=RecordedUser(kind="recorded") if is_whole else None)
+        own_names = {name: name for name in blank.inputs if name in paths.columns}
         mapped = own_names | stored["column_mapping"] if stored else None
-        self.lines = paths.lines(Candidate(provider="any"), "sent", mapped)
+        self.lines = paths.lines(blank, "sent", mapped)
+
+    def _add(
+        self, prefix: str, fields: dict[str, forms.Field], stored: dict[str, Any]
+    ) -> dict[str, forms.BoundField]:
+        for name, field in fields.items():
+            field.required, field.initial = (
+                False,
+                None if stored.get(name) == [] else stored.get(name, field.initial),
+            )
+            self.form.fields[f"{prefix}.{name}"] = field
+        return {name: self.form[f"{prefix}.{name}"] for name in fields}
+
+    def _user_fields(self) -> dict[str, forms.Field]:
+        models = self.dataset.team.providers.exclude(kind=ProviderKind.HTTP).order_by("name")
+        simulated = [(each.name, f"Simulated by a model at {each}") for each in models]
+        return {
+            "provider": forms.ChoiceField(
+                label="The user",
+                choices=[("", "Says the recorded turns, in order"), *simulated],
+                help_text="A simulated user has the recorded user's goal, and reacts to the new answers.",
+                widget=forms.Select({"autocomplete": "off"}),
+            ),
+            "model": forms.CharField(label="User's model"),
+            "max_turns": forms.IntegerField(
+                label="Most turns", initial=SimulatedUser.model_fields["max_turns"].default
+            ),
+            "extra_body": JsonField(label="User's extra body"),
+        }
 
     @property
     def has_options(self) -> bool:
@@ -56,10 +90,23 @@ class CandidateControls:
         return any(each.errors or each.value() not in (None, "") for each in options)
 
     def settings(self) -> dict[str, Any] | None:
-        typed = {name: self.form.cleaned_data[each.name] for name, each in self.bound.items()}
-        given = {name: value for name, value in typed.items() if value is not None}
-        paths = {line.name: line.path for line in self.lines}
-        return given | {"column_mapping": paths} if self.is_chosen else None
+        if not self.is_chosen:
+            return None
+        settings = _given(self.bound) | {"column_mapping": {line.name: line.path for line in self.lines}}
+        if user := _given(self.user):
+            settings["user"] = {"kind": "simulated", **user} if user["provider"] else {"kind": "recorded"}
+        return settings
+
+    def estimate(self) -> replay_estimate.Estimate:
+        try:
+            return replay_estimate.per_row(self.settings(), self.dataset)
+        except (ValidationError, pydantic.ValidationError):  # Saving says what is wrong.
+            return replay_estimate.Estimate(calls=1)
+
+
+def _given(fields: dict[str, forms.BoundField]) -> dict[str, Any]:
+    typed = {name: each.field.clean(each.value()) for name, each in fields.items()}
+    return {name: value for name, value in typed.items() if value is not None}
 
 
 OUTCOMES = {

@@ -7,13 +7,13 @@ from typing import Any
 
 from django.http import QueryDict
 
-from autopop.evaluation.mappings import REPLAY_DEFAULTS, reads_answer
+from autopop.evaluation.mappings import reads_answer, replay_defaults
 from autopop.evaluators import Check
 from autopop.form_parts.fields import as_shown
 from autopop.form_parts.mapping_editor import MappedPath
-from autopop.models import Dataset, RowVersion
+from autopop.models import Dataset, Mode, RowVersion
 from autopop.rules.documents import DEFAULT_MAPPING
-from autopop.runs.inputs import ANSWER_FIELDS, CANDIDATE, with_answer
+from autopop.runs.inputs import CANDIDATE, answer_fields, with_answer
 from autopop.text import path_suggestions
 
 # Paths that were typed to try a new evaluator are passed on to the config's form as `tried.DATASET.INPUT`.
@@ -21,13 +21,14 @@ TRIED = "tried."
 SAMPLE_ROWS = 50
 SAMPLE_ROW_BYTES = 500_000  # Larger rows would slow the form, so paths are not tried on them.
 
+_TRANSCRIPT = "messages history conversation transcript chat_history dialogue"
 # Each entry lists column names with the same meaning, the likeliest first.
 SYNONYMS = [
     "input question query prompt user_input user_message instruction problem",
     "output response completion prediction generated_answer model_output reply actual answer",
     "expected expected_output expected_answer best_answer ground_truth reference reference_answer "
     "correct_answer gold ideal target",
-    "messages history conversation transcript chat_history dialogue",
+    _TRANSCRIPT,
     "context contexts retrieved_context retrieved_contexts documents passages knowledge",
     "tool_calls tools_called function_calls",
     "expected_tool_calls expected_calls expected_tools reference_tool_calls",
@@ -93,7 +94,12 @@ class InputPaths:
         return reads_answer(path)
 
     def _other_path(self, line: MappedPath, check: Check) -> str | None:
-        return REPLAY_DEFAULTS.get(line.name)
+        return self._fresh_path(line.name, line.path)
+
+    def _fresh_path(self, name: str, recorded_path: str) -> str | None:
+        """The path of an input that reads the candidate's answer by default."""
+        is_transcript = self.dataset.mode == Mode.SESSION and recorded_path and name in _TRANSCRIPT.split()
+        return replay_defaults(self.dataset).get("messages" if is_transcript else name)
 
     def _line(self, control: str, name: str, offered: str) -> MappedPath:
         typed = self.data.get(control, offered) if self.data else offered
@@ -128,10 +134,10 @@ class ReplayPaths(InputPaths):
         self.columns = list(with_answer(dict.fromkeys(self.columns), None))
 
     def _suggest(self, check: Check) -> dict[str, str]:
-        return {name: REPLAY_DEFAULTS.get(name, path) for name, path in super()._suggest(check).items()}
+        return {name: self._fresh_path(name, path) or path for name, path in super()._suggest(check).items()}
 
     def _is_outdated(self, name: str, path: str) -> bool:
-        return name in REPLAY_DEFAULTS and not reads_answer(path)
+        return bool(self._fresh_path(name, path)) and not reads_answer(path)
 
     def _other_path(self, line: MappedPath, check: Check) -> str | None:
         return suggest(check.inputs, self._recorded_columns)[line.name] if reads_answer(line.path) else None
@@ -147,7 +153,7 @@ class ReplayPaths(InputPaths):
 
     @cached_property
     def known_paths(self) -> list[str]:
-        return [*(f"{CANDIDATE}.{name}" for name in ANSWER_FIELDS), *super().known_paths]
+        return [*(f"{CANDIDATE}.{name}" for name in answer_fields(self.dataset)), *super().known_paths]
 
 
 def mapping_of(lines: list[MappedPath]) -> dict[str, str]:

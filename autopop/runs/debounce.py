@@ -16,7 +16,7 @@ from autopop.db import clock, queue
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
 from autopop.models import ConfigEvaluator, Dataset, EvaluationConfig, RunJob, TokenBucket, Trigger
-from autopop.runs import queueing
+from autopop.runs import queueing, replay_estimate
 from autopop.teams import flags
 
 SAMPLE_ROWS = 1000
@@ -104,6 +104,8 @@ class Forecast(NamedTuple):
     next_run_at: datetime | None = None
     held_by: str = ""
     calls_per_day: float = 0
+    replay_calls: float = 0  # For one row.
+    replay_cost: float | None = None
 
 
 def forecasts(configs: Iterable[EvaluationConfig]) -> dict[int, Forecast]:
@@ -113,12 +115,15 @@ def forecasts(configs: Iterable[EvaluationConfig]) -> dict[int, Forecast]:
     remote_kinds = [kind for kind, check in KINDS.items() if check.lane == Lane.REMOTE]
     uses = ConfigEvaluator.objects.filter(config__in=configs, evaluator__current__kind__in=remote_kinds)
     remote_uses = list(uses.values_list("config", flat=True))
-    return {
-        config.pk: _next_run(config)._replace(
-            calls_per_day=rates[config.dataset_id] * (remote_uses.count(config.pk) + bool(config.candidate))
+    found = {}
+    for config in configs:
+        replay = replay_estimate.per_row(config.candidate, config.dataset)
+        found[config.pk] = _next_run(config)._replace(
+            calls_per_day=rates[config.dataset_id] * (remote_uses.count(config.pk) + replay.calls),
+            replay_calls=replay.calls,
+            replay_cost=replay.cost,
         )
-        for config in configs
-    }
+    return found
 
 
 def rows_per_day(dataset: Dataset) -> float:

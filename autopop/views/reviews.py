@@ -194,9 +194,8 @@ def _shown(scope: ReviewScope, seen: InputSource) -> list[ReviewCell]:
     shown = []
     for path in paths:
         value, read_as = mapping.resolve(path, cells), [n for n, p in scope.mapping.items() if p == path]
-        is_aside = (
-            path in ("system", "context") or isinstance(value, dict) or (path == "output" and scope.is_replay)
-        )
+        is_replaced = scope.is_replay and path in ("output", "messages")
+        is_aside = is_replaced or path in ("system", "context") or isinstance(value, dict)
         if (read_as and value is not None) or value not in (None, "", [], {}):
             shown.append(ReviewCell(path, value, read_as, bool(read_as) or not is_aside))
     return sorted(shown, key=lambda each: not each.is_open)

@@ -173,6 +173,9 @@ def result(request: TeamRequest, run: int, result: int) -> HttpResponse:
         context |= {
             "recorded": {name: recorded.get(column) for name, column in answer_columns.items()},
             "asked": mapping.resolve(its_run.candidate["column_mapping"].get("input", "input"), recorded),
+            "recorded_messages": mapping.resolve(
+                its_run.candidate["column_mapping"].get("messages", "messages"), recorded
+            ),
             "replay": inputs.replays_of(its_run, [found.row_version_id]).get(found.row_version_id),
             "is_history_cut": bool(versions_with_cut_history(its_run, [found.row_version_id])),
         }
