@@ -18,6 +18,7 @@ from django.urls import URLResolver, reverse
 from hypothesis import HealthCheck, settings
 
 from autopop import outbound
+from autopop.analysis import baselines
 from autopop.datasets import snapshots
 from autopop.datasets.manage import save_dataset
 from autopop.datasets.rows import add_rows
@@ -292,6 +293,7 @@ def names(settings, dataset, make_rule, make_config, send, drain):
     named["review"] = dataset.reviews.get().pk
     named["job"] = draft(rule.source).pk
     named["baseline"] = config.runs.get().pk
+    named["baseline_name"] = baselines.save(dataset, "main", run=config.runs.get()).name
     named["backfill"] = backfills.start(rule).pk
     return named | {"session": "s1", "row": dataset.rows.get().pk, "run": config.runs.get().pk}
 

@@ -6,11 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
+from django.db.models import Q
+
 from autopop.analysis.comparison import Comparison
 from autopop.db import paging
-from autopop.models import EvaluationResult, EvaluationRun, Row, RowVersion, RunEvaluator
+from autopop.models import EvaluationResult, EvaluationRun, ResultStatus, Row, RowVersion, RunEvaluator
 from autopop.runs.inputs import answer_sizes, cells_seen
 from autopop.text import mapping
+
+IN_TROUBLE = Q(status__in=["error", "skipped"]) | Q(passed=False)
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,11 @@ def page(
     return paging.Page(
         [PairedRow(pk, before.get(pk), after.get(pk)) for pk in shown], found.next, found.previous
     )
+
+
+def merit(result: EvaluationResult) -> tuple[bool, bool, int]:
+    """Orders a row's trials: errors and skips, then failures, then passes."""
+    return result.status == ResultStatus.SCORED, bool(result.passed), result.trial
 
 
 def _versions(run: EvaluationRun, row_ids: Sequence[int]) -> dict[int, RowVersion]:

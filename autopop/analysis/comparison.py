@@ -1,16 +1,19 @@
 """Compares two runs: for each evaluator, the rows that broke or were fixed, and the change in its figures."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from django.core.exceptions import ValidationError
 
 from autopop.analysis import comparison_sql, reports, stats
 from autopop.models import EvaluationRun, RunEvaluator
+from autopop.text import mapping
 
 Direction = Literal["up", "down", "same", "unclear"]
 Outcome = Literal["better", "worse", "same", "unclear"]
+
+ANSWER_INPUTS = ("output", "tool_calls")
+FIRST_BROKEN = 10
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,13 @@ class EvaluatorDifference:
 
     compared: int = 0  # scored in both runs
     uncompared: int = 0  # in both runs, but with an error, a skip or no result in one
-    passed_before: int = 0
+    passed_before: int = 0  # in every trial
     passed_after: int = 0
     fixed: int = 0
     broken: int = 0
+    flaky: int = 0  # passed in some trials and failed in others, in either run
+    fell: int = 0  # broken, or flaky and passing less often
+    lost: int = 0  # passed before, and now with an error, a skip or no result
     higher: int = 0
     lower: int = 0
     relabelled: int = 0
@@ -51,9 +57,21 @@ class RowCounts:
 
 
 @dataclass(frozen=True)
+class Setbacks:
+    """Counts of rows, over all shared evaluators."""
+
+    broken: int = 0  # including those that are lost
+    lost: int = 0
+    flaky: int = 0  # and not broken
+    first: list[tuple[int, list[int]]] = field(default_factory=list)  # broken rows' ids, with evaluators'
+
+
+@dataclass(frozen=True)
 class ComparisonTotals:
     rows: RowCounts
     evaluators: dict[str, EvaluatorDifference]  # by id, since a name can change while a report is cached
+    setbacks: Setbacks
+    other_inputs: int  # edited rows that differ in more than the answer
 
 
 @dataclass(frozen=True)
@@ -102,8 +120,13 @@ class Comparison:
         self.only_before = [each for pk, each in old.items() if pk not in new]
         self.only_after = [each for pk, each in new.items() if pk not in old]
 
+    @property
+    def has_trials(self) -> bool:
+        return self.before.trials > 1 or self.after.trials > 1
+
     def figures(self) -> reports.Query[ComparisonTotals]:
-        return self._query(compute, evaluators=[each.id for each in self.shared.values()])
+        evaluators = [each.id for each in self.shared.values()]
+        return self._query(compute, evaluators=evaluators, answers=self._answer_columns())
 
     def row_ids(self, change: str, evaluator: str) -> reports.Query[list[int]]:
         changes = [*comparison_sql.OF_RESULTS, comparison_sql.UNCOMPARED, *comparison_sql.OF_ROWS]
@@ -114,6 +137,14 @@ class Comparison:
             raise ValidationError({"evaluator": f"Name an evaluator that both runs have: {names}."})
         chosen = None if change in comparison_sql.OF_ROWS else self.shared[evaluator].id
         return self._query(comparison_sql.row_ids, evaluator=chosen, change=change)
+
+    def _answer_columns(self) -> list[str]:
+        """The columns that are read only as the answer. A replay has none, since it answers afresh."""
+        answers, others = set[str](), set[str]()
+        for each in () if self.after.is_replay else self.shared.values():
+            for name, path in each.after.column_mapping.items():
+                (answers if name in ANSWER_INPUTS else others).update({path, *mapping.fields_read(path)})
+        return sorted(answers - others)
 
     def _query(self, function: Any, **arguments: Any) -> reports.Query[Any]:
         runs = self.before, self.after
@@ -126,45 +157,47 @@ class Comparison:
         )
 
 
-def compute(*, before: int, after: int, evaluators: list[int]) -> ComparisonTotals:
+def compute(*, before: int, after: int, evaluators: list[int], answers: list[str]) -> ComparisonTotals:
     rows = RowCounts(**comparison_sql.count_rows(before=before, after=after))
     counts = comparison_sql.count_results(before=before, after=after, evaluators=evaluators)
-    return ComparisonTotals(
-        rows, {str(pk): _difference(counts.get(pk), shared=rows.shared) for pk in evaluators}
-    )
+    differences = {str(pk): _difference(counts.get(pk), shared=rows.shared) for pk in evaluators}
+    setbacks, other_inputs = Setbacks(), rows.edited
+    if any(each.broken or each.lost or each.flaky for each in differences.values()):
+        found = comparison_sql.count_setbacks(
+            before=before, after=after, evaluators=evaluators, most=FIRST_BROKEN
+        )
+        setbacks = Setbacks(**found)
+    if rows.edited and answers:
+        other_inputs = comparison_sql.count_other_inputs(before=before, after=after, answers=answers)
+    return ComparisonTotals(rows, differences, setbacks, other_inputs)
 
 
 def _difference(found: dict[str, Any] | None, *, shared: int) -> EvaluatorDifference:
     if found is None:
         return EvaluatorDifference(uncompared=shared)
-    judged, fixed, broken = found["judged"], found["fixed"], found["broken"]
-    before, after = found["kept"] + broken, found["kept"] + fixed
     pass_rate = mean = None
-    if judged:
-        # Each row's change is 1, -1 or 0.
-        deviation = math.sqrt((fixed + broken - (fixed - broken) ** 2 / judged) / max(judged - 1, 1))
-        rates = before / judged, after / judged, (fixed - broken) / judged
-        pass_rate = _change(judged, *rates, deviation, is_significant=stats.is_beyond_chance(fixed, broken))
-    if found["measured"] and found["graded"]:
-        means = found["mean_before"], found["mean_after"], found["mean_change"]
+    if found["share_count"]:
+        pass_rate = _change(
+            found, "share", is_significant=stats.is_beyond_chance(found["rose"], found["fell"])
+        )
+    if found["score_count"] and found["graded"]:
         # A few large falls can outweigh many small rises, so only the number of changes is tested.
         is_significant = stats.is_beyond_chance(found["higher"] + found["lower"], 0)
-        mean = _change(found["measured"], *means, found["deviation"] or 0, is_significant=is_significant)
+        mean = _change(found, "score", is_significant=is_significant)
+    counts = "compared", "passed_before", "passed_after", "fell", *comparison_sql.OF_RESULTS
     return EvaluatorDifference(
-        compared=found["compared"],
         uncompared=shared - found["compared"],
-        passed_before=before,
-        passed_after=after,
         pass_rate=pass_rate,
         mean=mean,
-        **{name: found[name] for name in comparison_sql.OF_RESULTS},
+        **{name: found[name] for name in counts},
     )
 
 
-def _change(
-    count: int, before: float, after: float, change: float, deviation: float, *, is_significant: bool
-) -> MetricChange:
+def _change(found: dict[str, Any], column: str, *, is_significant: bool) -> MetricChange:
     """The interval alone does not decide, because two rows that changed equally give one of no width."""
+    count, before, after, change, deviation = (
+        found[f"{column}_{name}"] or 0 for name in ("count", "before", "after", "change", "deviation")
+    )
     interval = stats.mean_interval(mean=change, deviation=deviation, count=count)
     direction: Direction = "unclear" if change or deviation else "same"
     if is_significant and interval and interval.excludes_zero:

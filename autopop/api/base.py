@@ -97,7 +97,7 @@ class Router(ninja.Router):
             content = jsontext.encode(result) if schema else b""
             return HttpResponse(content, status=status, content_type="application/json")
 
-        has_body = "POST" in methods or "PATCH" in methods
+        has_body = bool({"POST", "PUT", "PATCH"} & set(methods))
         failures = (401, 403, 404, 409, 413, 422, 503) if has_body else (401, 403, 404, 422, 503)
         responses = RESPONSES[view_func.__name__] = {status: schema} | dict.fromkeys(failures, ErrorResponse)
         scope = getattr(view_func, "scope", KeyScope.READ if methods == ["GET"] else KeyScope.FULL)

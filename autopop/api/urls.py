@@ -73,6 +73,7 @@ ROUTERS = [
     "configs.router",
     "runs.router",
     "analysis.router",
+    "gate.router",
     "labels.router",
     "reviews.router",
     "drafts.router",

@@ -19,8 +19,13 @@ from autopop import filters
 from autopop.evaluators import KINDS
 from autopop.models import EvaluationResult, EvaluationRun, ResultStatus
 from autopop.server.heartbeats import missing_clusters
+from autopop.text.numbers import counted as counted
+from autopop.text.numbers import figure as figure
+from autopop.text.numbers import percent as percent
 
 register = template.Library()
+for number_format in (counted, figure, percent):
+    register.filter(number_format.__name__, number_format)
 
 TONES = {
     **dict.fromkeys(["completed", "success", "pass", "on"], "good"),
@@ -136,24 +141,6 @@ def duration(run: EvaluationRun) -> str:
 
 
 @register.filter
-def percent(share: float | None) -> str:
-    if share is None:
-        return "—"
-    # Rounding must not hide the only failure, or the only pass.
-    if 0.999 < share < 1:
-        return ">99.9%"
-    return "<0.1%" if 0 < share < 0.001 else f"{round(share * 100, 1):g}%"
-
-
-@register.filter
-def figure(number: float | None) -> str:
-    if number is None:
-        return "—"
-    # A mean cost is often far below a cent, and must not read as nothing.
-    return f"{number:.6f}".rstrip("0") if 1e-6 <= abs(number) < 0.01 else f"{number:,.2f}"
-
-
-@register.filter
 def whole(number: float | None) -> str:
     return "—" if number is None else f"{number:,.0f}"
 
@@ -174,11 +161,6 @@ def money(cost: float | None) -> str:
 @register.simple_tag
 def currency() -> str:
     return settings.CURRENCY
-
-
-@register.filter
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 @register.filter

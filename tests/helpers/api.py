@@ -11,7 +11,7 @@ from tests.helpers import contract
 
 CHAT = [{"role": "user", "content": "Where is my parcel?"}, {"role": "assistant", "content": "Sorry, lost."}]
 SERVICE_URL = "http://127.0.0.1/score"  # saved, but never called
-USUAL_STATUS = {"GET": 200, "POST": 201, "PATCH": 200, "DELETE": 204}
+USUAL_STATUS = {"GET": 200, "POST": 201, "PUT": 200, "PATCH": 200, "DELETE": 204}
 
 
 def multipart(content=b"input,output\nHello,Hi\n", name="cases.csv", **fields):

@@ -46,6 +46,7 @@ BODIES = {
     "update_config": {"debounce_seconds": 1},
     "start_run": {"type": "full"},
     "rescore_run": {},
+    "set_baseline": {"run": 1},
     "create_review": {"evaluator": "polite", "passed": True},
     "add_reviews": {"reviews": []},
     "import_labels": {"evaluator": "polite", "path": "output"},
