@@ -16,6 +16,7 @@ from autopop.api.datasets import find_dataset
 from autopop.api.rows import SEARCH
 from autopop.api.runs import find_run
 from autopop.api.sessions import MessageOut, show_message
+from autopop.api.snapshots import SnapshotName, snapshot_if_named
 from autopop.datasets.exports import contents
 from autopop.datasets.exports.download import CONTENT_TYPES, GZIP_TYPE, ExportOptions, download
 from autopop.datasets.imports import dry_run, files, manage
@@ -217,12 +218,14 @@ def cancel_import(request: Request, job: int) -> ImportOut:
 
 
 @exports_router.get("/datasets/{dataset}/export", response=None, openapi_extra=SEARCH | FILE)
-def export_rows(request: Request, dataset: str, options: Query[ExportOptions]) -> StreamingHttpResponse:
+def export_rows(
+    request: Request, dataset: str, options: Query[ExportOptions], snapshot: SnapshotName = None
+) -> StreamingHttpResponse:
     """The rows that match the search, with their latest scores. The oldest comes first."""
     found = find_dataset(request, dataset)
-    return download(
-        contents.of_rows(found, RowSearch(found, request.GET, besides=ExportOptions.model_fields)), options
-    )
+    besides = [*ExportOptions.model_fields, "snapshot"]
+    search = RowSearch(found, request.GET, besides=besides, snapshot=snapshot_if_named(found, snapshot))
+    return download(contents.of_rows(found, search), options)
 
 
 @exports_router.get("/runs/{int:run}/export", response=None, openapi_extra=FILE)

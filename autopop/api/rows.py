@@ -14,12 +14,14 @@ from autopop import limits
 from autopop.analysis.summaries import scores_by_row
 from autopop.api.base import OPTIONAL, Body, Listing, Out, PageQuery, Pagination, Request, Router, find
 from autopop.api.datasets import find_dataset
+from autopop.api.snapshots import SnapshotName, snapshot_if_named
 from autopop.api.sources import find_source
-from autopop.datasets import histories, rows
+from autopop.datasets import histories, rows, snapshots
 from autopop.datasets.bulk_edits import RowSelection
 from autopop.datasets.search import RowSearch
 from autopop.db import paging
-from autopop.models import EvaluationResult, ResultStatus, Row, RowOrigin, RowState
+from autopop.models import EvaluationResult, ResultStatus, Row, RowOrigin, RowState, Snapshot
+from autopop.models.datasets import RowVersionQuerySet
 from autopop.teams import flags
 from autopop.traffic.chat import ShortText
 
@@ -114,24 +116,43 @@ class SessionRowOut(Out):
     turn: int | None
 
 
-def _find(request: Request, dataset: str, row: int) -> Row:
-    return find(find_dataset(request, dataset).current_rows(), "row", pk=row)
+def _find(request: Request, dataset: str, row: int, snapshot: str | None) -> tuple[Row, Snapshot | None]:
+    found = find_dataset(request, dataset)
+    held_by = snapshot_if_named(found, snapshot)
+    return find(snapshots.rows_of(found, held_by), "row", pk=row), held_by
 
 
-def _show(row_ids: Sequence[int]) -> list[RowOut]:
+def _versions(row: Row, snapshot: Snapshot | None) -> RowVersionQuerySet:
+    """The newest comes first."""
+    versions = row.versions.order_by("-id")
+    return versions.filter(number__lte=snapshot.last_number) if snapshot else versions
+
+
+def _find_to_change(request: Request, dataset: str, row: int) -> Row:
+    found = find(find_dataset(request, dataset).current_rows(), "row", pk=row)
+    if "snapshot" in request.GET:
+        raise ValidationError(
+            {"snapshot": "A snapshot cannot change. Leave it out to change the current row."}
+        )
+    return found
+
+
+def _show(row_ids: Sequence[int], snapshot: Snapshot | None = None) -> list[RowOut]:
     found = Row.objects.filter(pk__among=row_ids).order_by("id")
+    found = found.annotate(was_edited=snapshot.of_version("edited") if snapshot else F("edited"))
     records = found.values_list(
-        *("id", "key", "session__external_id", "turn", "rule__name", "origin", "edited", "occurred_at"),
+        *("id", "key", "session__external_id", "turn", "rule__name", "origin", "was_edited", "occurred_at"),
         # The stored JSON goes out as it is, without being parsed.
-        Cast("version__cells", TextField()),
+        Cast(snapshots.of_version(snapshot, "cells"), TextField()),
         named=True,
     )
-    scores = scores_by_row(row_ids)
+    scores = {} if snapshot else scores_by_row(row_ids)
     return [
         RowOut.of(
             record,
             cells=msgspec.Raw(record[-1]),
             key=record.key or None,
+            edited=record.was_edited,
             session_id=record.session__external_id,
             rule=record.rule__name,
             scores=show_scores(scores.get(record.id, [])),
@@ -150,8 +171,8 @@ def show_scores(results: list[EvaluationResult]) -> dict[str, ScoreOut]:
     return scores
 
 
-def _show_one(row: Row) -> RowOut:
-    if shown := _show([row.pk]):
+def _show_one(row: Row, snapshot: Snapshot | None = None) -> RowOut:
+    if shown := _show([row.pk], snapshot):
         return shown[0]
     raise Row.DoesNotExist  # Its dataset has just been deleted.
 
@@ -168,16 +189,19 @@ def select_rows(request: Request, name: str, body: SelectedRows) -> RowSelection
 
 
 @router.get("/datasets/{dataset}/rows", response=Listing[RowOut], openapi_extra=SEARCH)
-def list_rows(request: Request, dataset: str, pagination: PageQuery) -> Listing[RowOut]:
+def list_rows(
+    request: Request, dataset: str, pagination: PageQuery, snapshot: SnapshotName = None
+) -> Listing[RowOut]:
     """The oldest comes first. Large rows or a slow search end a page early, so follow `next` to the end."""
     found = find_dataset(request, dataset)
-    sizes = found.current_rows().values("id", size=F("version__size"))
-    if request.GET.keys() - Pagination.model_fields:
-        narrow = RowSearch(found, request.GET, besides=Pagination.model_fields).filter_queryset
+    held_by, besides = snapshot_if_named(found, snapshot), {*Pagination.model_fields, "snapshot"}
+    sizes = snapshots.rows_of(found, held_by).values("id", size=snapshots.of_version(held_by, "size"))
+    if request.GET.keys() - besides:
+        narrow = RowSearch(found, request.GET, besides=besides, snapshot=held_by).filter_queryset
         page = paging.scan(sizes, narrow, order=["id"], fullness=_fullness, **pagination.model_dump())
     else:
         page = pagination.page(sizes, fullness=_fullness)
-    return Listing(_show([row["id"] for row in page.items]), page.next)
+    return Listing(_show([row["id"] for row in page.items], held_by), page.next)
 
 
 @router.get("/sources/{source}/rows", response=Listing[SessionRowOut])
@@ -211,30 +235,32 @@ def add_rows(request: Request, dataset: str, body: RowBatch) -> AddedOut:
 
 
 @router.get("/datasets/{dataset}/rows/{int:row}", response=RowOut)
-def read_row(request: Request, dataset: str, row: int) -> RowOut:
-    return _show_one(_find(request, dataset, row))
+def read_row(request: Request, dataset: str, row: int, snapshot: SnapshotName = None) -> RowOut:
+    return _show_one(*_find(request, dataset, row, snapshot))
 
 
 @router.get("/datasets/{dataset}/rows/{int:row}/history", response=HistoryOut)
-def read_row_history(request: Request, dataset: str, row: int) -> HistoryOut:
+def read_row_history(request: Request, dataset: str, row: int, snapshot: SnapshotName = None) -> HistoryOut:
     """The row's cells as a replay reads them: with the whole history in place of the last 20 messages."""
-    version = _find(request, dataset, row).version
+    version = _versions(*_find(request, dataset, row, snapshot))[:1].get()
     return HistoryOut(histories.whole_cells(version), histories.cut_columns([version.pk])[version.pk])
 
 
 @router.get("/datasets/{dataset}/rows/{int:row}/versions", response=Listing[VersionOut])
-def list_row_versions(request: Request, dataset: str, row: int, pagination: PageQuery) -> Listing[VersionOut]:
+def list_row_versions(
+    request: Request, dataset: str, row: int, pagination: PageQuery, snapshot: SnapshotName = None
+) -> Listing[VersionOut]:
     """The newest comes first."""
-    versions = _find(request, dataset, row).versions
+    versions = _versions(*_find(request, dataset, row, snapshot))
     page = pagination.page(versions.values("id", "size"), order=["-id"], fullness=_fullness)
-    shown = versions.filter(pk__among=[version["id"] for version in page.items]).order_by("-id")
+    shown = versions.filter(pk__among=[version["id"] for version in page.items])
     return Listing([VersionOut.of(version) for version in shown], page.next)
 
 
 @router.patch("/datasets/{dataset}/rows/{int:row}", response=RowOut)
 def update_row(request: Request, dataset: str, row: int, body: RowChange) -> RowOut:
     """Changes the given cells and keeps the rest. The row's conversation no longer refreshes it."""
-    found = _find(request, dataset, row)
+    found = _find_to_change(request, dataset, row)
     rows.edit_row(found, changes=body.cells)
     return _show_one(found)
 
@@ -242,5 +268,5 @@ def update_row(request: Request, dataset: str, row: int, body: RowChange) -> Row
 @router.delete("/datasets/{dataset}/rows/{int:row}", response={204: None})
 def delete_row(request: Request, dataset: str, row: int) -> None:
     """Neither a rule nor its key adds the row again. Runs that scored it keep their results."""
-    found = _find(request, dataset, row)
+    found = _find_to_change(request, dataset, row)
     rows.delete_rows(dataset=found.dataset, rows=Row.objects.filter(pk=found.pk))

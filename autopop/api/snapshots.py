@@ -15,6 +15,10 @@ from autopop.teams import flags
 
 router = Router("Snapshots", flag=flags.EVALUATIONS)
 
+SnapshotName = Annotated[
+    str | None, Field(description="Read the rows as this snapshot holds them, with no scores.")
+]
+
 
 class NewSnapshot(Body):
     name: Name

@@ -12,10 +12,11 @@ from django.core.exceptions import ValidationError
 from django.db.models import F, OuterRef, Subquery, TextField, Value
 from django.db.models.expressions import RawSQL
 
+from autopop.datasets import snapshots
 from autopop.filters.sql import TemplateSql
 from autopop.filters.values import MAX_LENGTH
 from autopop.filters.vocabulary import FIELDS, IN_SESSION
-from autopop.models import ConfigEvaluator, Dataset, Session
+from autopop.models import ConfigEvaluator, Dataset, Session, Snapshot
 
 FIXED = {"model": "Model", "tags": "Tag", "tool": "Tool"}
 METADATA, COLUMN, LABEL, OUTCOME = "metadata", "column", "label", "outcome"
@@ -98,7 +99,7 @@ def use_of(facet: str, uses: Sequence[Use], *, config: str | None) -> Use | None
     return found[0]
 
 
-def values_of(facet: str, use: Use | None = None) -> TemplateSql:
+def values_of(facet: str, use: Use | None = None, *, snapshot: Snapshot | None = None) -> TemplateSql:
     """Returns an expression, for a query on rows, that gives each row's distinct values as an array."""
     kind, _, key = facet.partition(".")
     if use:
@@ -108,8 +109,8 @@ def values_of(facet: str, use: Use | None = None) -> TemplateSql:
     found, value = _IN_CELLS[kind]
     in_cells = f"SELECT {value} #>> '{{}}' AS value FROM {_ITEMS.format(found)}"
     if kind == COLUMN:
-        return _array(None, None, in_cells, key=key)
-    return _array(FIELDS[kind].of_session, FIELDS[kind].of_message, in_cells, key=key)
+        return _array(None, None, in_cells, key=key, snapshot=snapshot)
+    return _array(FIELDS[kind].of_session, FIELDS[kind].of_message, in_cells, key=key, snapshot=snapshot)
 
 
 def metadata_keys() -> TemplateSql:
@@ -118,7 +119,14 @@ def metadata_keys() -> TemplateSql:
     return _array(*map(_KEYS.format, places))
 
 
-def _array(of_session: str | None, of_message: str | None, of_cells: str, *, key: str = "") -> TemplateSql:
+def _array(
+    of_session: str | None,
+    of_message: str | None,
+    of_cells: str,
+    *,
+    key: str = "",
+    snapshot: Snapshot | None = None,
+) -> TemplateSql:
     def distinct(values: str) -> str:
         return f"ARRAY(SELECT DISTINCT {SHORTENED} FROM ({values}) AS every WHERE value <> '')"
 
@@ -134,7 +142,7 @@ def _array(of_session: str | None, of_message: str | None, of_cells: str, *, key
     parts: dict[str, Any] = {
         "id": F("session"),
         "turn": F("turn"),
-        "version": F("version"),
+        "version": snapshots.of_version(snapshot),
         # These are subqueries, because for a join PostgreSQL might read every session.
         "tags": Subquery(session.values("tags")),
         "metadata": Subquery(session.values("metadata")),

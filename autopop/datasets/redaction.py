@@ -8,7 +8,7 @@ from operator import itemgetter
 from uuid import UUID
 
 from autopop import limits
-from autopop.datasets import histories
+from autopop.datasets import histories, snapshots
 from autopop.datasets.append import RowInput, append
 from autopop.datasets.keys import RowKeys
 from autopop.datasets.records import Cells
@@ -29,6 +29,7 @@ def blank_rows(row_ids: Collection[int]) -> None:
 
     The records stay, so that a row's identity keeps it from coming back and old runs still add up.
     """
+    snapshots.count_erased(row_ids)
     hashes = dict.fromkeys(["session_key", "user_keys", "feedback_keys", "orphan_digests"])
     Row.objects.filter(pk__among=row_ids).update(state=RowState.DELETED, is_erased=True, key="", **hashes)
     histories.erase(row_ids)

@@ -11,11 +11,11 @@ from django.core.exceptions import ValidationError
 from django.db.models import Exists, F, OuterRef, Q, QuerySet, Value
 from django.http import QueryDict
 
-from autopop.datasets import facets, keys
+from autopop.datasets import facets, keys, snapshots
 from autopop.filters.sql import TemplateSql
 from autopop.filters.values import MAX_LENGTH, TimeField
 from autopop.filters.vocabulary import fold
-from autopop.models import Dataset, EvaluationResult, ResultStatus, RowOrigin
+from autopop.models import Dataset, EvaluationResult, ResultStatus, RowOrigin, Snapshot
 from autopop.text.hashing import identity_of
 
 RowsT = TypeVar("RowsT", bound=QuerySet[Any])
@@ -38,6 +38,7 @@ _RESULT_LOOKUPS = {"score_min": "score__gte", "score_max": "score__lte", "label"
 _ON_RESULT = ("config", "evaluator", "outcome", *_RESULT_LOOKUPS)
 # The parameters with this prefix are about a second result of the same row.
 SECOND = "and_"
+NO_SCORES = "A snapshot holds no scores. Run a config on it, and filter that run's results."
 
 # Only the JSON's leaves are read, so neither keys nor escapes match.
 # OFFSET 0 makes PostgreSQL run the subquery for each row. It might otherwise search every version there is.
@@ -48,10 +49,11 @@ _HAS_TEXT = f"""EXISTS (
     OFFSET 0)"""
 
 
-def _text_condition(text: str, column: str | None, *, to_erase: bool) -> Q:
+def _text_condition(text: str, column: str | None, *, snapshot: Snapshot | None, to_erase: bool) -> Q:
     sql = _HAS_TEXT.replace("CELLS", "v.cells" if column is None else "v.cells -> {column}::text")
     sql = sql.replace("WHICH", "v.row_id = {row}" if to_erase else "v.id = {version}")
-    parts = {"row": F("pk"), "version": F("version"), "text": Value(text), "column": Value(column)}
+    version = snapshots.of_version(snapshot)
+    parts = {"row": F("pk"), "version": version, "text": Value(text), "column": Value(column)}
     condition = Q(TemplateSql(sql, parts))
     if to_erase and column is None:
         # A masked key is stored as a hash, so only the whole key finds it.
@@ -139,18 +141,26 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
         validators=[facets.check],
     )
 
-    def __init__(self, dataset: Dataset, query: QueryDict, *, besides: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        query: QueryDict,
+        *,
+        besides: Collection[str] = (),
+        snapshot: Snapshot | None = None,
+    ) -> None:
         """`besides` names the parameters in the query that the caller handles itself."""
         data = query.copy()
         for name in besides:
             data.pop(name, None)
-        super().__init__(data, dataset.current_rows())
+        super().__init__(data, snapshots.rows_of(dataset, snapshot))
+        self.snapshot, self.columns = snapshot, (snapshot or dataset).columns
         self.rules = dict(dataset.rules.order_by("name").values_list("name", "pk"))
         self.uses = facets.uses_in(dataset)
         configs = sorted({use.config for use in self.uses})
         evaluators = sorted({use.evaluator for use in self.uses})
         for name, values in {
-            "column": dataset.columns,
+            "column": self.columns,
             "rule": list(self.rules),
             "config": configs,
             "evaluator": evaluators,
@@ -180,7 +190,9 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
         for on_result in self._on_results(given).values():
             condition &= self._score_condition(on_result)
         if "q" in given:
-            condition &= _text_condition(given["q"], given.get("column"), to_erase=to_erase)
+            condition &= _text_condition(
+                given["q"], given.get("column"), snapshot=self.snapshot, to_erase=to_erase
+            )
         if "by" in given:
             parts = {"group": Value(given["group"]), "values": self._values_of(given["by"])}
             condition &= Q(TemplateSql("ARRAY[{group}::text] <@ {values}", parts))
@@ -193,7 +205,10 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
         return {name: value for name, value in self.form.cleaned_data.items() if value not in (None, "")}
 
     def _values_of(self, facet: str) -> TemplateSql:
-        return facets.values_of(facet, facets.use_of(facet, self.uses, config=self.data.get("config")))
+        if self.snapshot and facets.is_of_result(facet):
+            raise ValidationError(NO_SCORES)
+        use = facets.use_of(facet, self.uses, config=self.data.get("config"))
+        return facets.values_of(facet, use, snapshot=self.snapshot)
 
     def _on_results(self, given: dict[str, Any]) -> dict[str, dict[str, Any]]:
         """The conditions on each result, by their prefix and then by their names without it."""
@@ -227,6 +242,8 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
                 yield None, f"There is no parameter “{name[:40]}”. Use: {', '.join(self.filters)}."
             elif len(values) > 1:
                 yield name, "Give this once."
+            elif self.snapshot and name.removeprefix(SECOND) in _ON_RESULT:
+                yield None, NO_SCORES
             elif name not in given and name not in self.errors:
                 yield name, "Give a value, or leave this out."
         if "column" in given and "q" not in self.data:

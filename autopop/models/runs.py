@@ -148,6 +148,11 @@ class EvaluationRun(ResultCounts):
         return self.status in ACTIVE_STATUSES
 
     @property
+    def columns(self) -> list[str]:
+        """The columns that its rows may have."""
+        return self.snapshot.columns if self.snapshot else self.dataset.columns_since(self.created_at)
+
+    @property
     def is_summarised(self) -> bool:
         """If not, its results stay its own: they reach no summary, trend or alert, and tag no session."""
         return self.snapshot_id is None and self.type != RunType.PREVIEW

@@ -37,20 +37,23 @@ class Snapshot(NamedModel):
     def get_absolute_url(self) -> str:
         return reverse("snapshot", args=[self.dataset.team.name, self.dataset.name, self.name])
 
+    def get_rows_url(self) -> str:
+        return f"{self.dataset.get_absolute_url()}?snapshot={self.name}"
+
     def rows(self) -> RowQuerySet:
         """Their `version` is today's. `of_version` reads the one that the snapshot holds."""
-        return self.among(Row.objects.filter(dataset=self.dataset_id)).order_by("id")
+        then = Row.objects.filter(dataset=self.dataset_id, pk__lte=self.last_row, is_erased=False)
+        return then.filter(self.holds()).order_by("id")
 
-    def among(self, rows: RowQuerySet) -> RowQuerySet:
-        """Narrows some of the dataset's rows to those that the snapshot holds."""
-        is_held = Case(When(removal__lte=self.last_removal, then=False), default=True)
-        return rows.filter(self._newest(is_held), pk__lte=self.last_row, is_erased=False)
+    def holds(self, *, row: str = "pk") -> Subquery:
+        """Whether the row was current then. It is null if the row came later."""
+        return self._newest(Case(When(removal__lte=self.last_removal, then=False), default=True), row)
 
-    def of_version(self, field: str = "pk") -> Subquery:
-        """For a query on its rows, a field of the version that the snapshot holds."""
-        return self._newest(F(field))
+    def of_version(self, field: str = "pk", *, row: str = "pk") -> Subquery:
+        """A field of the row's version at that time. `row` is the outer query's name for the row's id."""
+        return self._newest(F(field), row)
 
-    def _newest(self, value: Any) -> Subquery:
+    def _newest(self, value: Any, row: str) -> Subquery:
         # This is a subquery, because for a join PostgreSQL might read every version to fill one page.
-        versions: QuerySet[Any] = RowVersion.objects.filter(row=OuterRef("pk"), number__lte=self.last_number)
+        versions: QuerySet[Any] = RowVersion.objects.filter(row=OuterRef(row), number__lte=self.last_number)
         return Subquery(versions.order_by("-number").values(value=value)[:1])

@@ -19,7 +19,7 @@ def of_results(run: EvaluationRun, search: ResultSearch) -> Export:
     search.page(run, cursor=None, limit=1)  # A bad search must be refused before the file starts.
     evaluators = run.evaluators.order_by("pk").values_list("version__evaluator", "version__evaluator__name")
     names = {pk: name for pk, name in evaluators if search.evaluator in ("", name)}
-    columns = run.dataset.columns_since(run.created_at)
+    columns = run.columns
     if run.is_replay:
         answers = [ANSWER_COLUMNS[name] for name in inputs.answer_fields(run.dataset)]
         columns = [*(inputs.name_in_replay(column, columns) for column in columns), *answers]

@@ -56,14 +56,18 @@ class RowTable(Table):
         request: HttpRequest,
         *,
         columns: list[str],
-        results: Mapping[int, list[Any]],
+        results: Mapping[int, list[Any]] | None,
         picked: Collection[int] | None,
         open_id: int | None,
     ) -> None:
-        """`picked` is None for a reader who may not select rows. `open_id` is the row in the side panel."""
+        """`picked` is None for a reader who may not select rows. `open_id` is the row in the side panel.
+
+        `results` is None for a snapshot, which holds no scores.
+        """
         extra = cell_columns(columns)
-        super().__init__(page, request, extra_columns=extra.items(), sequence=["id", *extra])
-        self.results, self.picked, self.open_id = results, picked, open_id
+        hidden = ["scores"] if results is None else []
+        super().__init__(page, request, extra_columns=extra.items(), sequence=["id", *extra], exclude=hidden)
+        self.results, self.picked, self.open_id = results or {}, picked, open_id
         query = request.GET.copy()
         query.pop("version", None)
         query.pop("open", None)
@@ -95,7 +99,7 @@ class RowTable(Table):
         return format_html(html, self.open_url, record.pk, cells.preview(record.version.cells.get(name)))
 
     def render_scores(self, value: int) -> str:
-        return ui.scores(self.results[value])
+        return ui.scores(self.results.get(value, []))
 
 
 class ColumnTable(Table):

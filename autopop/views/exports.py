@@ -16,13 +16,14 @@ from autopop.runs.result_search import ResultSearch
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.datasets import find_dataset
-from autopop.views.rows import PAGE_STATE
+from autopop.views.rows import PAGE_STATE, snapshot_in
 
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def of_rows(request: TeamRequest, dataset: str) -> HttpResponseBase:
     found = find_dataset(request, dataset)
-    search = RowSearch(found, request.GET, besides=[*PAGE_STATE, *ExportOptions.model_fields])
+    besides = [*PAGE_STATE, *ExportOptions.model_fields, "snapshot"]
+    search = RowSearch(found, request.GET, besides=besides, snapshot=snapshot_in(request, found))
     return _download(request, found, lambda: contents.of_rows(found, search))
 
 

@@ -9,22 +9,23 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.core.exceptions import BadRequest, ValidationError
-from django.db.models import F, prefetch_related_objects
+from django.db.models import prefetch_related_objects
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
 from autopop.analysis.summaries import scores_by_row
-from autopop.datasets import histories
+from autopop.datasets import histories, snapshots
 from autopop.datasets.bulk_edits import RowSelection
 from autopop.datasets.rows import delete_rows
 from autopop.datasets.search import RowSearch
 from autopop.db import paging
 from autopop.errors import TooSlow
 from autopop.form_parts.row_forms import BulkAction, BulkForm, PasteForm, RowForm
-from autopop.models import Dataset, Role, Row, RowVersion
+from autopop.models import Dataset, Role, Row, RowVersion, Snapshot
 from autopop.tables.datasets import RowTable
 from autopop.teams.flags import EVALUATIONS
 from autopop.templatetags.ui import counted
+from autopop.text import jsontext
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import PAGE_BYTES, PAGE_ITEMS, delete_page, page_of, posted
 from autopop.views.datasets import find_dataset
@@ -46,7 +47,14 @@ def ids_in(request: TeamRequest, name: str) -> list[int]:
         raise BadRequest(f"In the address, “{name}” takes an id, such as 7.") from None
 
 
-def listed_columns(dataset: Dataset, chosen: Collection[str] = ()) -> list[str]:
+def snapshot_in(request: TeamRequest, dataset: Dataset) -> Snapshot | None:
+    """The snapshot that the address names, if it names one."""
+    if (name := request.GET.get("snapshot")) is None:
+        return None
+    return get_object_or_404(dataset.snapshots, name=jsontext.storable(name))
+
+
+def listed_columns(dataset: Dataset | Snapshot, chosen: Collection[str] = ()) -> list[str]:
     return [name for name in dataset.columns if name in chosen] or default_columns(dataset.columns)
 
 
@@ -55,8 +63,10 @@ def default_columns(columns: list[str]) -> list[str]:
 
 
 def _found_page(request: TeamRequest, dataset: Dataset, search: RowSearch) -> paging.Page[Any]:
-    rows, order = RowTable.sorted_for_paging(request, dataset.current_rows())
-    sized = rows.annotate(size=F("version__size"))
+    rows, order = RowTable.sorted_for_paging(request, snapshots.rows_of(dataset, search.snapshot))
+    sized = rows.annotate(
+        size=snapshots.of_version(search.snapshot, "size"), shown_id=snapshots.of_version(search.snapshot)
+    )
     if not search.is_set:
         return page_of(request, sized, *order, size=lambda row: row.size)
     try:
@@ -100,21 +110,25 @@ def index(request: TeamRequest, dataset: str) -> HttpResponse:
             del query[name]
         return redirect(f"{request.path}?{query.urlencode()}".removesuffix("?"))
 
-    search = RowSearch(found, request.GET, besides=PAGE_STATE)
+    snapshot = snapshot_in(request, found)
+    search = RowSearch(found, request.GET, besides=[*PAGE_STATE, "snapshot"], snapshot=snapshot)
     page = _found_page(request, found, search)
+    for row in page.items:
+        row.version_id = row.shown_id
     prefetch_related_objects(page.items, "version")
     picked, opened = set(ids_in(request, "pick")), next(iter(ids_in(request, "open")), None)
-    columns = listed_columns(found, request.GET.getlist("show"))
+    columns = listed_columns(snapshot or found, request.GET.getlist("show"))
     table = RowTable(
         page,
         request,
         columns=columns,
-        results=scores_by_row(row.pk for row in page.items),
-        picked=picked if request.access.can_edit else None,
+        results=None if snapshot else scores_by_row(row.pk for row in page.items),
+        picked=picked if request.access.can_edit and not snapshot else None,
         open_id=opened,
     )
     context = {
         "dataset": found,
+        "snapshot": snapshot,
         "page": page,
         "search": search,
         "has_more_filters": bool((search.data.keys() | search.errors.keys()) - {"q", "column", "outcome"}),
@@ -128,8 +142,11 @@ def index(request: TeamRequest, dataset: str) -> HttpResponse:
         context["searched_to"] = found.rows.get(pk=page.searched_to[0])
         context["goes_back"] = page.searched_onward == table.order_by[0].is_descending
     if opened is not None:
-        context |= _row_context(found, opened, next(iter(ids_in(request, "version")), None))
-    return render(request, "rows/index.html", context)
+        version_ids = ids_in(request, "version")
+        if snapshot:
+            version_ids += snapshot.rows().filter(pk=opened).values_list(snapshot.of_version(), flat=True)
+        context |= _row_context(found, opened, next(iter(version_ids), None))
+    return render(request, "snapshots/rows.html" if snapshot else "rows/index.html", context)
 
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)

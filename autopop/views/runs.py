@@ -139,7 +139,7 @@ def detail(request: TeamRequest, run: int) -> HttpResponse:
 
 def _columns_beside_results(run: EvaluationRun, used: Sequence[RunEvaluator]) -> list[str]:
     """The dataset's first column and the scored answer's. Another answer would be mistaken for it."""
-    columns = run.dataset.columns_since(run.created_at)
+    columns = run.columns
     listed = default_columns(columns)
     if run.is_replay:
         answers = list(suggest(["output"], columns).values())

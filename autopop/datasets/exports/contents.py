@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Required, TypedDict, cast
 
-from django.db.models import F, Max
+from django.db.models import Max
 
 from autopop import limits
+from autopop.datasets import snapshots
 from autopop.datasets.export_format import ROW_FIELDS, SCORE_PARTS
 from autopop.datasets.records import Cells
 from autopop.datasets.search import RowSearch
@@ -45,8 +46,14 @@ class Export:
 
 
 def of_rows(dataset: Dataset, search: RowSearch) -> Export:
-    """Exports the matching rows among those that the dataset has now, with their latest results."""
+    """Exports the matching rows among those that the dataset has now, with their latest results.
+
+    If the search is of a snapshot, it exports those that the snapshot holds, with no results.
+    """
     search.check()
+    if snapshot := search.snapshot:
+        batches = partial(_row_batches, dataset, search, last=snapshot.last_row, names={})
+        return Export(f"{dataset}-{snapshot}", snapshot.columns, ("row_id", *ROW_FIELDS), [], batches)
     last = dataset.rows.aggregate(last=Max("id", default=0))["last"]
     dataset.refresh_from_db(fields=["columns"])
     replaying = {config.pk for config in dataset.configs.all() if config.candidate}
@@ -62,12 +69,16 @@ def of_rows(dataset: Dataset, search: RowSearch) -> Export:
 def _row_batches(
     dataset: Dataset, search: RowSearch, *, last: int, names: dict[tuple[int, int], str]
 ) -> Iterator[list[ExportLine]]:
-    sized = dataset.current_rows().filter(pk__lte=last).values("id", size=F("version__size"))
+    among, of_version = (
+        snapshots.rows_of(dataset, search.snapshot),
+        partial(snapshots.of_version, search.snapshot),
+    )
+    sized = among.filter(pk__lte=last).values("id", size=of_version("size"))
     page = partial(paging.page, sized, order=["id"], fullness=lambda row: row["size"] / BATCH_BYTES)
     for batch in pages(page):
-        rows = search.filter_queryset(dataset.current_rows().filter(pk__among=[row["id"] for row in batch]))
+        rows = search.filter_queryset(among.filter(pk__among=[row["id"] for row in batch]))
         found = rows.values_list(
-            "id", "version", "version__cells", "key", "session__external_id", "turn", "occurred_at"
+            "id", of_version("pk"), of_version("cells"), "key", "session__external_id", "turn", "occurred_at"
         )
         lines: dict[int, ExportLine] = {}
         for pk, version_id, cells, key, session_id, turn, occurred_at in found:
@@ -75,7 +86,7 @@ def _row_batches(
             filled = {name: value for name, value in fields.items() if value}
             filled |= {"version_id": version_id, "occurred_at": occurred_at.isoformat()}
             lines[pk] = cast(ExportLine, {"cells": cells, **filled})
-        results = EvaluationResult.objects.filter(row_id__among=lines, is_latest=True)
+        results = EvaluationResult.objects.filter(row_id__among=lines if names else [], is_latest=True)
         for pk, config, evaluator, *parts in results.values_list("row", "config", "evaluator", *SCORE_PARTS):
             if name := names.get((config, evaluator)):
                 lines[pk].setdefault("scores", {})[name] = dict(zip(SCORE_PARTS, parts, strict=True))

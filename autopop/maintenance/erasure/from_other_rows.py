@@ -44,7 +44,7 @@ def remove_feedback(team: Team, user: str, session_pks: Collection[int]) -> None
         return
     orphans = Row.objects.filter(dataset__team=team, session=None, session_key__isnull=False)
     # Orphans from release 0.1.0 have no hashes of who gave feedback, so their cells are searched.
-    legacy_orphans = orphans.filter(feedback_keys=None).alias(text=Cast("version__cells", TextField()))
+    legacy_orphans = orphans.filter(feedback_keys=None).alias(text=Cast("versions__cells", TextField()))
     row_ids = pks_of(Row.objects.filter(session_id__among=session_pks))
     row_ids |= pks_of(orphans.filter(feedback_keys__contains=[hashing.user_key(user)]))
     row_ids |= pks_of(legacy_orphans.filter(text__contains=f'"user":{jsontext.encode(user).decode()}'))
