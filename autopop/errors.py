@@ -11,6 +11,9 @@ from django.core.exceptions import ValidationError
 from django.core.management import CommandError
 from django.db import InterfaceError, OperationalError
 
+# The code of a ValidationError that the API answers with 409: the input is sound, but comes too late.
+CONFLICT = "conflict"
+
 
 class OverLimit(Exception):
     """Input past one of the limits. The API answers 413."""

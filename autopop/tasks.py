@@ -8,7 +8,7 @@ from autopop.maintenance import deletion, masking, retention
 from autopop.monitoring import alert_checks
 from autopop.reviews import labels
 from autopop.rules import backfills, ingestion
-from autopop.runs import debounce, execution, jobs
+from autopop.runs import debounce, execution, jobs, queueing
 from autopop.runs.remote import limiter, outages, runner
 from autopop.server import heartbeats
 from autopop.traffic.otlp import derive_turns
@@ -89,6 +89,7 @@ def sweep() -> None:
     labels.sweep()
     ingestion.prune_activity()
     debounce.sweep()
+    queueing.cancel_abandoned()
     jobs.sweep()
     outages.sweep()
     limiter.prune()

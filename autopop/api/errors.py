@@ -13,7 +13,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from psycopg.errors import ForeignKeyViolation
 
 from autopop import limits
-from autopop.errors import OverLimit, is_outage, pydantic_message
+from autopop.errors import CONFLICT, OverLimit, is_outage, pydantic_message
 from autopop.models.base import NAME_TAKEN
 from autopop.teams.keys import Revoked
 from autopop.text import jsontext
@@ -81,7 +81,9 @@ def response_for(request: HttpRequest, error: BaseException) -> HttpResponse:
             return error_response(413, ("body", str(error)))
         case exceptions.ValidationError():
             by_field = error.update_error_dict({})
-            is_conflict = any(each.code == NAME_TAKEN for found in by_field.values() for each in found)
+            is_conflict = any(
+                each.code in (NAME_TAKEN, CONFLICT) for found in by_field.values() for each in found
+            )
             problems = [
                 (None if field == exceptions.NON_FIELD_ERRORS else field, message)
                 for field, messages in exceptions.ValidationError(by_field).message_dict.items()

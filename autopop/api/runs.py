@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
+from django.core.exceptions import ValidationError
 from django.db.models import QuerySet, prefetch_related_objects
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from autopop import limits
 from autopop.analysis import distributions, labels, trends
 from autopop.api.base import Body, Listing, Out, PageQuery, Request, Router, find
 from autopop.api.configs import CountsOut, LabelledCountsOut, find_config
@@ -14,11 +16,12 @@ from autopop.api.datasets import find_dataset
 from autopop.api.rows import VerdictOut
 from autopop.api.snapshots import snapshot_if_named
 from autopop.models import EvaluationRun, ReplayStatus, RunEvaluator, RunStatus, RunType, Trigger, WaitCause
-from autopop.runs import inputs, queueing
+from autopop.runs import inputs, queueing, run_search
 from autopop.runs.jobs import RunWait, waits_of
 from autopop.runs.replay.candidate import versions_with_cut_history
 from autopop.runs.result_search import ResultSearch
 from autopop.teams import flags
+from autopop.text import jsontext
 
 router = Router("Runs", flag=flags.EVALUATIONS)
 
@@ -28,17 +31,41 @@ class Rescore(Body):
 
 
 class NewRun(Rescore):
-    type: RunType = Field(description="Every row (full), the unscored (delta), or the newest few (preview).")
+    type: RunType = Field(
+        RunType.FULL,
+        description="Every row (full), the unscored (delta), or the newest few (preview). "
+        "It can be left out only beside `answers` or `snapshot`.",
+    )
+    name: str = Field("", max_length=200)
+    metadata: dict[str, Any] = Field(
+        {}, examples=[{"commit": "4f2a9c1", "link": "https://example.com/pull/7"}]
+    )
+    answers: Literal["client"] | None = Field(None, description="With `client`, the run is an experiment.")
+    trials: int = Field(1, ge=1, le=limits.MAX_TRIALS, description="How often an experiment asks each row.")
     snapshot: str | None = Field(None, description="Score its rows. The results then count in no summary.")
+
+    @field_validator("metadata")
+    @classmethod
+    def _is_small(cls, metadata: dict[str, Any]) -> dict[str, Any]:
+        if len(jsontext.encode(metadata)) > limits.MAX_RUN_METADATA_BYTES:
+            raise ValueError(
+                f"It is over {limits.MAX_RUN_METADATA_BYTES:,} bytes (AUTOPOP_MAX_RUN_METADATA_BYTES)."
+            )
+        return metadata
 
 
 class RunTotalsOut(LabelledCountsOut):
     version: int
     lower_is_better: bool
+    reads_fresh_answer: Annotated[
+        bool, Field(description="In a replay or experiment, false means that it scored only recorded cells.")
+    ]
 
 
 class RunOut(Out):
     id: int
+    name: str
+    metadata: dict[str, Any]
     dataset: str
     config: str
     config_id: int
@@ -62,7 +89,9 @@ class RunOut(Out):
     cost: float | None
     is_fresh: bool
     candidate: Annotated[dict[str, Any] | None, Field(description="In a replay, what gives the answers.")]
-    replayed: Annotated[int, Field(description="Rows that the candidate has answered or failed on.")]
+    answers: Annotated[Literal["client"] | None, Field(description="It is `client` in an experiment.")]
+    trials: int
+    replayed: Annotated[int, Field(description="Answers and errors so far, of `row_count` times `trials`.")]
     repeats_id: Annotated[int | None, Field(description="The run that it retries or re-scores.")]
     waits: Annotated[
         list[RunWait], Field(description=f"Each `cause` is one of: {', '.join(WaitCause.values)}.")
@@ -77,6 +106,7 @@ class ResultOut(VerdictOut):
     run_id: int
     config_id: int
     row_id: int
+    trial: int
     evaluator: str
     is_history_cut: Annotated[
         bool, Field(description="A replay could send only the end of the row's history.")
@@ -149,7 +179,12 @@ def find_run(request: Request, run: int) -> EvaluationRun:
 
 def _totals(used: RunEvaluator) -> dict[str, Any]:
     shares = labels.in_run(used)
-    return {"version": used.version.number, "labels": shares.labels, "has_more_labels": shares.has_more}
+    return {
+        "version": used.version.number,
+        "labels": shares.labels,
+        "has_more_labels": shares.has_more,
+        "reads_fresh_answer": inputs.reads_fresh_answer(used),
+    }
 
 
 def _show_all(runs: list[EvaluationRun]) -> Iterator[RunOut]:
@@ -162,7 +197,10 @@ def _show_all(runs: list[EvaluationRun]) -> Iterator[RunOut]:
         }
         names = {"dataset": run.dataset.name, "config": run.config.name}
         snapshot = run.snapshot.name if run.snapshot else None
-        yield RunOut.of(run, **names, snapshot=snapshot, waits=waits[run.pk], evaluators=totals)
+        answers = "client" if run.is_experiment else None
+        yield RunOut.of(
+            run, **names, answers=answers, snapshot=snapshot, waits=waits[run.pk], evaluators=totals
+        )
 
 
 def _show(run: EvaluationRun) -> RunOut:
@@ -173,18 +211,30 @@ def _show(run: EvaluationRun) -> RunOut:
 def start_run(request: Request, dataset: str, config: str, body: NewRun) -> RunOut:
     """Queues a run. Its rows, evaluator versions and mappings are frozen now."""
     found = find_config(request, dataset, config)
+    if "type" not in body.model_fields_set and not (body.answers or body.snapshot):
+        raise ValidationError({"type": "This is required. Add it."})
     snapshot = snapshot_if_named(found.dataset, body.snapshot)
     return _show(
         queueing.start_run(
-            config=found, type=body.type, trigger=Trigger.API, fresh=body.fresh, snapshot=snapshot
+            config=found,
+            type=body.type,
+            trigger=Trigger.API,
+            fresh=body.fresh,
+            snapshot=snapshot,
+            name=body.name.strip(),
+            metadata=body.metadata,
+            is_experiment=body.answers is not None,
+            trials=body.trials,
         )
     )
 
 
 @router.get("/runs", response=Listing[RunOut])
-def list_runs(request: Request, pagination: PageQuery, dataset: str | None = None) -> Listing[RunOut]:
-    """The team's runs, or one dataset's. The newest comes first."""
-    runs = _runs(request)
+def list_runs(
+    request: Request, pagination: PageQuery, dataset: str | None = None, q: str = ""
+) -> Listing[RunOut]:
+    """The team's runs, or one dataset's. The newest comes first. `q` searches names and metadata."""
+    runs = run_search.matching(_runs(request), q)
     if dataset is not None:
         runs = runs.filter(dataset=find_dataset(request, dataset))
     page = pagination.page(runs, order=("-id",))
@@ -204,7 +254,10 @@ def cancel_run(request: Request, run: int) -> RunOut:
 
 @router.post("/runs/{int:run}/retry", response={201: RunOut})
 def retry_run(request: Request, run: int) -> RunOut:
-    """Queues a new run of the errors and skipped rows, with the rows and evaluators as they now are."""
+    """Queues a new run of the errors and skipped rows, with the rows and evaluators as they now are.
+
+    Of an experiment, it keeps the answers, and has a task for each that failed or never came.
+    """
     return _show(queueing.retry(find_run(request, run)))
 
 
@@ -259,7 +312,7 @@ def read_result(request: Request, run: int, result: int) -> ResultDetailOut:
     """Includes the call that gave the result: the prompt, the raw reply, tokens and cost."""
     found_run = find_run(request, run)
     found = find(found_run.results.select_related("evaluator", "call"), "result", pk=result)
-    replay = inputs.replays_of(found_run, [found.row_version_id]).get(found.row_version_id)
+    replay = inputs.replays_of(found_run, [found.row_version_id], trial=found.trial).get(found.row_version_id)
     candidate = replay and ReplayOut.of(replay, call=replay.call and CallOut.of(replay.call))
     call = CallOut.of(found.call) if found.call else None
     is_cut = bool(versions_with_cut_history(found_run, [found.row_version_id]))

@@ -72,6 +72,7 @@ ROUTERS = [
     "evaluators.router",
     "configs.router",
     "runs.router",
+    "experiments.router",
     "analysis.router",
     "gate.router",
     "labels.router",

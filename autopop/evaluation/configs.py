@@ -21,7 +21,7 @@ from autopop.models import (
     Provider,
     ProviderKind,
 )
-from autopop.runs import queueing, totals
+from autopop.runs import inputs, queueing, totals
 from autopop.runs.replay.candidate import INPUTS, Candidate
 from autopop.runs.replay.users import SimulatedUser
 from autopop.runs.scoring import check_of
@@ -92,7 +92,7 @@ def delete_config(config: EvaluationConfig) -> None:
     config.deleted_at, config.auto_run_on_append = clock.now(), False
     config.save(update_fields=["deleted_at", "auto_run_on_append"])
     for run in config.runs.filter(status__in=ACTIVE_STATUSES).order_by("pk"):
-        queueing.cancel(run)
+        queueing.cancel(run, reason="The config was deleted.")
 
 
 def _checked_uses(
@@ -106,7 +106,7 @@ def _checked_uses(
         raise ValidationError({"evaluators": "Each evaluator can be in a config only once."})
     checked = [_checked_use(EvaluatorUse(*use), dataset, candidate=candidate) for use in uses]
     paths = [path for use in checked for path in (use.column_mapping or {}).values()]
-    if candidate and not any(map(mappings.reads_answer, paths)):
+    if candidate and not any(map(inputs.reads_answer, paths)):
         problem = "No evaluator reads the candidate's answer. Map an input to candidate.output."
         raise ValidationError({"evaluators": problem})
     return checked

@@ -11,7 +11,14 @@ from django.core.exceptions import ValidationError
 
 from autopop.evaluators import Check
 from autopop.models import ConfigEvaluator, Dataset, Mode
-from autopop.runs.inputs import ANSWER_FIELDS, CANDIDATE, answer_fields, name_in_replay, with_answer
+from autopop.runs.inputs import (
+    ANSWER_FIELDS,
+    CANDIDATE,
+    answer_fields,
+    name_in_replay,
+    reads_answer,
+    with_answer,
+)
 from autopop.text import mapping
 
 # In a replay these inputs read the fresh answer by default. `context` does not, as few candidates give one.
@@ -77,10 +84,6 @@ def inputs_without_column(use: ConfigEvaluator) -> list[str]:
         for name, path in use.column_mapping.items()
         if path not in columns and (read := mapping.fields_read(path)) and read.isdisjoint(columns)
     ]
-
-
-def reads_answer(path: str) -> bool:
-    return CANDIDATE in mapping.fields_read(path)
 
 
 def check_paths(paths: Mapping[str, str], dataset: Dataset, *, is_replay: bool) -> None:

@@ -1,38 +1,25 @@
 """An evaluator's inputs as form controls: a path suggested for each, beside what it finds in real rows."""
 
-import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
 from django.http import QueryDict
 
-from autopop.evaluation.mappings import reads_answer, replay_defaults
+from autopop.evaluation.mappings import replay_defaults
 from autopop.evaluators import Check
 from autopop.form_parts.fields import as_shown
 from autopop.form_parts.mapping_editor import MappedPath
 from autopop.models import Dataset, Mode, RowVersion
 from autopop.rules.documents import DEFAULT_MAPPING
-from autopop.runs.inputs import CANDIDATE, answer_fields, with_answer
+from autopop.runs.inputs import CANDIDATE, answer_fields, reads_answer, with_answer
 from autopop.text import path_suggestions
+from autopop.text.column_names import SYNONYMS, meaning_of, normalized
 
 # Paths that were typed to try a new evaluator are passed on to the config's form as `tried.DATASET.INPUT`.
 TRIED = "tried."
 SAMPLE_ROWS = 50
 SAMPLE_ROW_BYTES = 500_000  # Larger rows would slow the form, so paths are not tried on them.
-
-_TRANSCRIPT = "messages history conversation transcript chat_history dialogue"
-# Each entry lists column names with the same meaning, the likeliest first.
-SYNONYMS = [
-    "input question query prompt user_input user_message instruction problem",
-    "output response completion prediction generated_answer model_output reply actual answer",
-    "expected expected_output expected_answer best_answer ground_truth reference reference_answer "
-    "correct_answer gold ideal target",
-    _TRANSCRIPT,
-    "context contexts retrieved_context retrieved_contexts documents passages knowledge",
-    "tool_calls tools_called function_calls",
-    "expected_tool_calls expected_calls expected_tools reference_tool_calls",
-]
 
 
 def suggest(inputs: Iterable[str], columns: list[str]) -> dict[str, str]:
@@ -40,20 +27,16 @@ def suggest(inputs: Iterable[str], columns: list[str]) -> dict[str, str]:
 
     The inputs `output` and `expected`, with the columns `Response` and `answer`, get those two in that order.
     """
-    known = {_normalized(column): column for column in reversed(columns)}
-    found = {name: name if name in columns else known.get(_normalized(name), "") for name in inputs}
+    known = {normalized(column): column for column in reversed(columns)}
+    found = {name: name if name in columns else known.get(normalized(name), "") for name in inputs}
     for name in [name for name, column in found.items() if not column]:
         alike = [word for words in map(str.split, SYNONYMS) if name in words for word in words]
         # Beside a model's response, a column of answers holds the right ones.
         if name == "expected" and "output" in found:
             alike.append("answer")
-        matches = (known[key] for key in map(_normalized, alike) if key in known)
+        matches = (known[key] for key in map(normalized, alike) if key in known)
         found[name] = next((column for column in matches if column not in found.values()), "")
     return found
-
-
-def _normalized(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).casefold()
 
 
 class InputPaths:
@@ -98,7 +81,7 @@ class InputPaths:
 
     def _fresh_path(self, name: str, recorded_path: str) -> str | None:
         """The path of an input that reads the candidate's answer by default."""
-        is_transcript = self.dataset.mode == Mode.SESSION and recorded_path and name in _TRANSCRIPT.split()
+        is_transcript = self.dataset.mode == Mode.SESSION and recorded_path and meaning_of(name) == "messages"
         return replay_defaults(self.dataset).get("messages" if is_transcript else name)
 
     def _line(self, control: str, name: str, offered: str) -> MappedPath:

@@ -40,6 +40,7 @@ from autopop.models.rules import (
 )
 from autopop.models.runs import (
     ACTIVE_STATUSES,
+    AWAITING_CLIENT,
     COUNT_FIELDS,
     SUMMARISED,
     EvaluationRun,

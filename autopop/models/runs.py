@@ -6,7 +6,7 @@ from uuid import UUID
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
-from django.db.models import Q
+from django.db.models import F, Q
 from django.urls import reverse
 
 from autopop.evaluators.base import Lane
@@ -42,7 +42,9 @@ class RunStatus(models.TextChoices):
 
 ACTIVE_STATUSES = (RunStatus.QUEUED, RunStatus.RUNNING)
 # The runs whose results can be a config's latest. `EvaluationRun.is_summarised` says the same of one run.
-SUMMARISED = Q(snapshot=None) & ~Q(type=RunType.PREVIEW)
+SUMMARISED = Q(snapshot=None, is_experiment=False) & ~Q(type=RunType.PREVIEW)
+# The experiments that lack some of their answers.
+AWAITING_CLIENT = Q(is_experiment=True, status__in=ACTIVE_STATUSES, replayed__lt=F("row_count") * F("trials"))
 
 
 class ResultCounts(RecordModel):
@@ -155,7 +157,7 @@ class EvaluationRun(ResultCounts):
     @property
     def is_summarised(self) -> bool:
         """If not, its results stay its own: they reach no summary, trend or alert, and tag no session."""
-        return self.snapshot_id is None and self.type != RunType.PREVIEW
+        return self.snapshot_id is None and not self.is_experiment and self.type != RunType.PREVIEW
 
     @property
     def is_replay(self) -> bool:
@@ -193,7 +195,9 @@ class RunJob(LeasedModel):
     run = models.ForeignKey(EvaluationRun, models.CASCADE, related_name="jobs")
     lane = models.CharField(max_length=10, choices=[(lane.value, lane.value) for lane in Lane])
     is_replay = models.BooleanField(default=False, help_text="It asks the candidate, and has no evaluator.")
-    cursor = models.BigIntegerField(default=0, help_text="Row versions up to this id are done.")
+    cursor = models.BigIntegerField(
+        default=0, help_text="Row versions or, in an experiment, replays up to this id are done."
+    )
     waits_for = models.CharField(max_length=10, choices=WaitCause, blank=True)
     wait_reason = models.TextField(blank=True)
     waits_until = models.DateTimeField(null=True, blank=True)

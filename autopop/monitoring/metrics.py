@@ -8,14 +8,26 @@ from datetime import datetime
 from functools import cache
 
 from django.db.models import Case, Exists, F, Max, Min, OuterRef, Subquery, Sum, When
-from django.db.models.functions import Least
+from django.db.models.functions import Coalesce, Least
 from django.db.models.lookups import GreaterThan
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.core import Metric as Family
 from prometheus_client.registry import Collector
 
 from autopop.db import clock, counters
-from autopop.models import Alert, Heartbeat, Message, Metric, PendingSession, Rule, RunJob, Session, Wakeup
+from autopop.models import (
+    AWAITING_CLIENT,
+    Alert,
+    EvaluationRun,
+    Heartbeat,
+    Message,
+    Metric,
+    PendingSession,
+    Rule,
+    RunJob,
+    Session,
+    Wakeup,
+)
 from autopop.models.base import as_tuple
 from autopop.server import heartbeats
 from autopop.teams import flags
@@ -110,7 +122,10 @@ def oldest_waiting(now: datetime) -> dict[str, float]:
 
 
 def oldest_run(now: datetime) -> float:
-    jobs = RunJob.objects.values_list("run__team", "run__trigger").annotate(since=Min("run__created_at"))
+    # An experiment goes at its client's pace, and waits for workers only from its last answer.
+    ours = RunJob.objects.exclude(run__in=EvaluationRun.objects.filter(AWAITING_CLIENT))
+    since = Min(Coalesce("run__answered_at", "run__created_at"))
+    jobs = ours.values_list("run__team", "run__trigger").annotate(since=since)
     flags_of = cache(flags.active)
     waiting = (at for team, trigger, at in jobs.order_by("since") if flags.of_run(trigger) in flags_of(team))
     return _seconds(next(waiting, None), now)

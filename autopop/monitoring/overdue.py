@@ -18,6 +18,7 @@ from django.db.models import Exists, F, OuterRef, Q, Subquery, Sum
 from autopop.alerts import incidents
 from autopop.db import clock
 from autopop.models import (
+    AWAITING_CLIENT,
     Alert,
     AlertKind,
     Backlog,
@@ -153,6 +154,7 @@ def _jobs(now: datetime) -> Iterator[DueWork]:
     # Until its candidate is done, a replay is late only if the job that asks the candidate is.
     is_replaying = Exists(RunJob.objects.filter(run=OuterRef("run"), is_replay=True))
     due = RunJob.objects.filter(Q(waits_for="") | Q(waits_until__lt=now), Q(is_replay=True) | ~is_replaying)
+    due = due.exclude(run__in=EvaluationRun.objects.filter(AWAITING_CLIENT))
     jobs = due.annotate(
         done=Sum(F("evaluators__scored") + F("evaluators__errors") + F("evaluators__skipped"))
     )

@@ -122,19 +122,27 @@ def save_replays(job: RunJob, replays: Sequence[NewReplay], *, is_last: bool, ha
     run = jobs.lock_run(job)
     if run is None or not leases.renew(job, cursor=job.cursor, has_progressed=has_progressed):
         return False
-    if replays:
-        erased = _erased_rows(run, replays)
-        _mask_if_needed(run, Replay, replays)
-        bulk.insert(
-            Replay, [{**each, **Replay.ERASED} if each["row_id"] in erased else each for each in replays]
-        )
-        run.replayed += len(replays)
-        run.save(update_fields=["replayed"])
-    if replays or is_last:
-        jobs.wake(run.jobs.filter(is_replay=False, waits_for=""))
+    add_replays(run, replays)
     if is_last:
+        _wake_scoring(run)
         jobs.end(run, job)
     return True
+
+
+def add_replays(run: EvaluationRun, replays: Sequence[NewReplay]) -> None:
+    """Store the answers, and have them scored. The caller locks the config and the run."""
+    if not replays:
+        return
+    erased = _erased_rows(run, replays)
+    _mask_if_needed(run, Replay, replays)
+    bulk.insert(Replay, [{**each, **Replay.ERASED} if each["row_id"] in erased else each for each in replays])
+    run.replayed += len(replays)
+    run.save(update_fields=["replayed"])
+    _wake_scoring(run)
+
+
+def _wake_scoring(run: EvaluationRun) -> None:
+    jobs.wake(run.jobs.filter(is_replay=False, waits_for=""))
 
 
 @transaction.atomic

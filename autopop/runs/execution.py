@@ -39,7 +39,7 @@ def run_job(*, job_id: int) -> None:
             jobs.wait_for_replay(job, next_batch=partial(inputs.next_batch, job, after=job.cursor, limit=1))
             return
         results = _score(job, batch, scorers)
-        is_last = not has_more and (not batch or job.cursor == batch[-1].version_id)
+        is_last = not has_more and (not batch or job.cursor == batch[-1].position)
         if not commits.save_results(job, results, is_last=is_last) or is_last:
             return
         if time.monotonic() > deadline:
@@ -57,7 +57,7 @@ def _score(job: RunJob, batch: list[inputs.RowToScore], scorers: dict[int, Score
         done = {}
         for row in waiting:
             wanted = [pk for pk in row.evaluator_ids if pk in scorers]
-            done[row.version_id] = [
+            done[row.position] = [
                 inputs.result_of(job, row, pk, row.outcome or scoring.score(*scorers[pk], row.cells))
                 for pk in wanted
             ]
@@ -72,4 +72,4 @@ def _score(job: RunJob, batch: list[inputs.RowToScore], scorers: dict[int, Score
         for helper in helpers:
             done |= helper.result()
     job.cursor = max(done, default=job.cursor)
-    return [result for version_id in sorted(done) for result in done[version_id]]
+    return [result for position in sorted(done) for result in done[position]]

@@ -12,6 +12,7 @@ from autopop.runs import inputs
 from autopop.runs.result_search import ResultSearch
 
 ANSWER_COLUMNS = {name: f"{inputs.CANDIDATE}.{name}" for name in inputs.CONVERSATION_FIELDS}
+TRIAL_COLUMN = f"{inputs.CANDIDATE}.trial"
 
 
 def of_results(run: EvaluationRun, search: ResultSearch) -> Export:
@@ -23,6 +24,8 @@ def of_results(run: EvaluationRun, search: ResultSearch) -> Export:
     if run.is_replay:
         answers = [ANSWER_COLUMNS[name] for name in inputs.answer_fields(run.dataset)]
         columns = [*(inputs.name_in_replay(column, columns) for column in columns), *answers]
+    if run.trials > 1:
+        columns.append(TRIAL_COLUMN)
     lines = partial(_lines, run, search, names)
     return Export(
         f"{run.dataset.name}-run-{run.pk}", columns, ("row_id", "evaluator"), [*names.values()], lines
@@ -32,12 +35,10 @@ def of_results(run: EvaluationRun, search: ResultSearch) -> Export:
 def _lines(run: EvaluationRun, search: ResultSearch, names: dict[int, str]) -> Iterator[list[ExportLine]]:
     for page in contents.pages(partial(search.page, run)):
         for results in _split_by_size(run, page):
-            cells = inputs.cells_seen(run, {result.row_version_id for result in results})
-            for seen in cells.values() if run.is_replay else ():
-                seen.update({ANSWER_COLUMNS[name]: v for name, v in seen.pop(inputs.CANDIDATE, {}).items()})
+            cells = _cells(run, results)
             yield [
                 {
-                    "cells": cells[result.row_version_id],
+                    "cells": cells[result.row_version_id, result.trial],
                     "row_id": result.row_id,
                     "version_id": result.row_version_id,
                     "evaluator": names[result.evaluator_id],
@@ -47,6 +48,18 @@ def _lines(run: EvaluationRun, search: ResultSearch, names: dict[int, str]) -> I
             ]
     # This raises if the run was deleted midway, so that the file does not pass for a whole one.
     EvaluationRun.objects.get(pk=run.pk)
+
+
+def _cells(run: EvaluationRun, results: list[EvaluationResult]) -> dict[tuple[int, int], inputs.Cells]:
+    """The cells by version id and trial, with a column for each part of a fresh answer."""
+    found = {}
+    for trial in {result.trial for result in results}:
+        version_ids = {result.row_version_id for result in results if result.trial == trial}
+        for pk, seen in inputs.cells_seen(run, version_ids, trial=trial).items():
+            answer = seen.pop(inputs.CANDIDATE, {}) if run.is_replay else {}
+            seen |= {ANSWER_COLUMNS[name]: value for name, value in answer.items()}
+            found[pk, trial] = seen | {TRIAL_COLUMN: trial} if run.trials > 1 else seen
+    return found
 
 
 def _split_by_size(run: EvaluationRun, results: list[EvaluationResult]) -> Iterator[list[EvaluationResult]]:

@@ -6,7 +6,7 @@ Those are a row's recorded cells and, in a replay, the candidate's answer under 
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from django.db.models import Exists, OuterRef, QuerySet, Subquery
+from django.db.models import Exists, F, OuterRef, QuerySet, Subquery
 from django.db.models.functions import Coalesce
 
 from autopop.datasets import histories
@@ -20,6 +20,7 @@ from autopop.models import (
     Replay,
     ReplayStatus,
     RowVersion,
+    RunEvaluator,
     RunJob,
     ScopedRow,
 )
@@ -40,22 +41,23 @@ def recorded_cells(version_ids: Collection[int]) -> dict[int, Cells]:
     return dict(RowVersion.objects.filter(pk__among=version_ids).values_list("pk", "cells"))
 
 
-def cells_seen(run: EvaluationRun, version_ids: Collection[int]) -> dict[int, Cells]:
+def cells_seen(run: EvaluationRun, version_ids: Collection[int], *, trial: int = 1) -> dict[int, Cells]:
     """The cells that the run's evaluators see, by version id. An unanswered row has no `candidate`."""
     recorded = recorded_cells(version_ids)
     if not run.is_replay:
         return recorded
-    replays = replays_of(run, recorded)
+    replays = replays_of(run, recorded, trial=trial)
     return {pk: with_answer(cells, replays.get(pk)) for pk, cells in recorded.items()}
 
 
-def replays_of(run: EvaluationRun, version_ids: Collection[int]) -> dict[int, Replay]:
-    found = run.replays.filter(row_version_id__among=version_ids) if run.is_replay else ()
+def replays_of(run: EvaluationRun, version_ids: Collection[int], *, trial: int = 1) -> dict[int, Replay]:
+    found = run.replays.filter(row_version_id__among=version_ids, trial=trial) if run.is_replay else ()
     return {replay.row_version_id: replay for replay in found}
 
 
 def answer_sizes(run: EvaluationRun, version_ids: Collection[int]) -> dict[int, int]:
-    found = run.replays.filter(row_version_id__among=version_ids)
+    """The size of each row version's largest answer."""
+    found = run.replays.filter(row_version_id__among=version_ids).order_by("size")
     return dict(found.values_list("row_version", "size")) if run.is_replay else {}
 
 
@@ -72,13 +74,21 @@ def are_same(paths: Iterable[str], one: Cells, other: Cells) -> bool:
 def with_answer(recorded: Mapping[str, Any], replay: Replay | None) -> Cells:
     cells = {name_in_replay(name, recorded): value for name, value in recorded.items()}
     if replay and replay.status == ReplayStatus.ANSWERED:
-        fields = CONVERSATION_FIELDS if replay.ending else ANSWER_FIELDS
+        fields = CONVERSATION_FIELDS if replay.ending or replay.messages else ANSWER_FIELDS
         cells[CANDIDATE] = {name: getattr(replay, name) for name in fields}
     return cells
 
 
 def answer_fields(dataset: Dataset) -> tuple[str, ...]:
     return CONVERSATION_FIELDS if dataset.mode == Mode.SESSION else ANSWER_FIELDS
+
+
+def reads_answer(path: str) -> bool:
+    return CANDIDATE in mapping.fields_read(path)
+
+
+def reads_fresh_answer(used: RunEvaluator) -> bool:
+    return used.run.is_replay and any(map(reads_answer, used.column_mapping.values()))
 
 
 def name_in_replay(column: str, columns: Collection[str]) -> str:
@@ -96,17 +106,26 @@ class RowToScore(NamedTuple):
     evaluator_ids: list[int]
     cells: Cells
     outcome: ScoreOutcome | None = None  # Every evaluator's, if a replay gave no answer to score.
+    trial: int = 1
+    replay_id: int | None = None  # It is set only in an experiment.
+
+    @property
+    def position(self) -> int:
+        """What its job's cursor counts. An experiment's answers are scored in their order of arrival."""
+        return self.replay_id or self.version_id
 
 
 def next_batch(
     job: RunJob, *, after: int, limit: int | None = None, unscored_by: int | None = None
 ) -> tuple[list[RowToScore], bool]:
-    """The job's next rows after a version id, and whether there are more.
+    """The job's next rows after a position, and whether there are more.
 
     A job that finishes rows out of order passes its evaluator's id as `unscored_by`, to leave out the rows
     that are done. In a replay the batch can be empty although there are more, because the candidate has yet
     to answer them.
     """
+    if job.run.is_experiment:
+        return _next_answers(job.run, after=after, limit=limit or BATCH_ROWS, unscored_by=unscored_by)
     run, ahead = job.run, _scope_after(job, after)
     if unscored_by:
         done = EvaluationResult.objects.filter(run=job.run_id, row_version=OuterRef("row_version"))
@@ -123,6 +142,30 @@ def next_batch(
     replays = replays_of(run, [row.version_id for row in rows])
     rows = [_replayed_row(row, replays.get(row.version_id)) for row in rows]
     return rows, has_more or answered_to is not None
+
+
+def _next_answers(
+    run: EvaluationRun, *, after: int, limit: int, unscored_by: int | None
+) -> tuple[list[RowToScore], bool]:
+    # This is read first, so that an answer which comes meanwhile cannot be taken for scored.
+    is_waiting = EvaluationRun.objects.filter(pk=run.pk, replayed__lt=run.task_count).exists()
+    ahead = run.replays.filter(pk__gt=after).order_by("pk")
+    if unscored_by:
+        done = run.results.filter(row_version=OuterRef("row_version"), trial=OuterRef("trial"))
+        # Unlike EXISTS, a subquery is never planned as a join that reads all of the run's results.
+        ahead = ahead.alias(done=Subquery(done.filter(evaluator=unscored_by).values("pk"))).filter(done=None)
+    row_size = Subquery(RowVersion.objects.filter(pk=OuterRef("row_version")).values("size"))
+    found = list(ahead.values_list("pk", row_size + F("size"))[: limit + 1])
+    fitting = batches.first_batch(found[:limit], size=lambda each: each[1] or 0, budget=BATCH_BYTES)
+    replays = list(Replay.objects.filter(pk__among=[pk for pk, _ in fitting]).order_by("pk"))
+    cells = recorded_cells({replay.row_version_id for replay in replays})
+    evaluator_ids = list(run.evaluators.values_list("version__evaluator", flat=True))
+    rows = [
+        _replayed_row(RowToScore(pk, each.row_id, evaluator_ids, cells[pk], None, each.trial, each.pk), each)
+        for each in replays
+        if (pk := each.row_version_id) in cells
+    ]
+    return rows, is_waiting or len(fitting) < len(found)
 
 
 def next_to_replay(job: RunJob, *, after: int, limit: int) -> tuple[list[RowToScore], bool]:
@@ -159,7 +202,8 @@ def _replayed_row(row: RowToScore, replay: Replay | None) -> RowToScore:
     if replay and replay.status == ReplayStatus.SKIPPED:
         return row._replace(outcome=scoring.unscored(scoring.MissingInput(f"Not replayed. {replay.error}")))
     cause = replay.error if replay else "The candidate could not be asked."
-    return row._replace(outcome=scoring.unscored(CannotScore(f"The replay failed. {cause}")))
+    failed = "task" if row.replay_id else "replay"
+    return row._replace(outcome=scoring.unscored(CannotScore(f"The {failed} failed. {cause}")))
 
 
 def result_of(
@@ -170,6 +214,7 @@ def result_of(
         "config_id": job.run.config_id,
         "row_id": row.row_id,
         "row_version_id": row.version_id,
+        "trial": row.trial,
         "evaluator_id": evaluator_id,
         "call_id": call_id,
         "is_latest": False,

@@ -3,19 +3,23 @@
 Queueing freezes a run's scope (which row versions it scores, and with which evaluators) and makes its jobs.
 """
 
+from datetime import timedelta
 from typing import Any
 
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.db import connection, transaction
 from django.db.models import Exists, F, OuterRef, QuerySet
+from django.db.models.functions import Coalesce
 
+from autopop import limits
 from autopop.datasets import snapshots
 from autopop.db import clock, counters, queue
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
 from autopop.models import (
     ACTIVE_STATUSES,
+    AWAITING_CLIENT,
     SUMMARISED,
     ConfigEvaluator,
     EvaluationConfig,
@@ -33,6 +37,8 @@ from autopop.models import (
     WaitCause,
 )
 from autopop.runs import jobs
+from autopop.runs.experiments import answers, mappings
+from autopop.runs.inputs import reads_answer
 from autopop.runs.remote import outages
 
 PREVIEW_ROWS = 10
@@ -48,6 +54,10 @@ def start_run(
     fresh: bool = False,
     snapshot: Snapshot | None = None,
     by: User | None = None,
+    name: str = "",
+    metadata: dict[str, Any] | None = None,
+    is_experiment: bool = False,
+    trials: int = 1,
 ) -> EvaluationRun:
     """Queue a run of every row (full), the unscored rows (delta), or the newest few (preview).
 
@@ -55,13 +65,27 @@ def start_run(
     """
     if snapshot and type == RunType.DELTA:
         raise ValidationError({"type": "A snapshot keeps no scores to add to. Use full or preview."})
+    if is_experiment and type == RunType.DELTA:
+        raise ValidationError({"type": "An experiment keeps no scores to add to. Use full or preview."})
+    if trials > 1 and not is_experiment:
+        raise ValidationError({"trials": 'Only an experiment has trials. Add "answers": "client".'})
     config = _locked_config(config.pk)
-    if type != RunType.PREVIEW and not snapshot:
+    if type != RunType.PREVIEW and not snapshot and not is_experiment:
         _cancel_runs(sorted(outdated_runs(config)), team_id=config.dataset.team_id, error=TAKEN_OVER)
     rows = snapshots.rows_of(config.dataset, snapshot).values_list("pk", snapshots.of_version(snapshot))
     rows = rows.reverse()[:PREVIEW_ROWS] if type == RunType.PREVIEW else rows.order_by()
     return queue_run(
-        config=config, rows=rows, type=type, trigger=trigger, snapshot=snapshot, is_fresh=fresh, started_by=by
+        config=config,
+        rows=rows,
+        type=type,
+        trigger=trigger,
+        snapshot=snapshot,
+        is_fresh=fresh,
+        started_by=by,
+        name=name,
+        metadata=metadata or {},
+        is_experiment=is_experiment,
+        trials=trials,
     )
 
 
@@ -73,8 +97,10 @@ def outdated_runs(*configs: EvaluationConfig) -> dict[int, int]:
     in_use = ConfigEvaluator.objects.filter(
         config=OuterRef("run__config"), evaluator__current=OuterRef("version")
     )
-    # No run of the current rows can take over from one of a snapshot.
-    runs = EvaluationRun.objects.filter(config__in=configs, status__in=ACTIVE_STATUSES, snapshot=None)
+    # No run of the current rows can take over from one of a snapshot, or from an experiment.
+    runs = EvaluationRun.objects.filter(
+        config__in=configs, status__in=ACTIVE_STATUSES, snapshot=None, is_experiment=False
+    )
     judging = RunEvaluator.objects.filter(job__run__in=runs, version__outage__isnull=False)
     outdated = dict(judging.filter(~Exists(in_use)).values_list("run", "run__config"))
     candidates = {config.pk: config.candidate for config in configs}
@@ -88,6 +114,8 @@ def outdated_runs(*configs: EvaluationConfig) -> dict[int, int]:
 @transaction.atomic
 def retry(run: EvaluationRun, *, by: User | None = None) -> EvaluationRun:
     """Queue a run of this one's errors and skips, with the rows and evaluators as they now are."""
+    if run.is_experiment:
+        return _repeat_experiment(run, trigger=Trigger.RETRY, fresh=run.is_fresh, by=by)
     is_preview = run.type == RunType.PREVIEW
     unscored = run.results.filter(status__in=[ResultStatus.ERROR, ResultStatus.SKIPPED])
     again = queue_run(
@@ -110,6 +138,8 @@ def retry(run: EvaluationRun, *, by: User | None = None) -> EvaluationRun:
 @transaction.atomic
 def rescore(run: EvaluationRun, *, fresh: bool = False, by: User | None = None) -> EvaluationRun:
     """Queue a run of the same rows and evaluators, both as they now are."""
+    if run.is_experiment:
+        return _repeat_experiment(run, trigger=Trigger.RESCORE, fresh=fresh, by=by)
     return queue_run(
         config=_locked_config(run.config_id),
         rows=_rows_again(run, run.scoped_rows.all(), version="pk"),
@@ -120,6 +150,33 @@ def rescore(run: EvaluationRun, *, fresh: bool = False, by: User | None = None) 
         is_fresh=fresh,
         started_by=by,
     )
+
+
+def _repeat_experiment(
+    run: EvaluationRun, *, trigger: Trigger, fresh: bool, by: User | None
+) -> EvaluationRun:
+    """Queue a whole experiment, so that it can be gated, with this one's row versions and answers.
+
+    A retry asks the client again for the answers that failed or never came.
+    """
+    config = _locked_config(run.config_id)
+    run = EvaluationRun.objects.get(pk=run.pk)
+    if run.is_active:
+        raise ValidationError(f"{run} has not ended. Wait for its end, or cancel it.")
+    if trigger == Trigger.RETRY and run.scored == run.total:
+        raise ValidationError("There is nothing to retry. Every answer has been scored.")
+    again = queue_run(
+        config=config,
+        rows=run.scoped_rows.values_list("row", "pk"),
+        trigger=trigger,
+        repeats=run,
+        is_fresh=fresh,
+        started_by=by,
+        **{name: getattr(run, name) for name in ("type", "snapshot", "is_experiment", "trials")},
+    )
+    answers.copy(run, again, asks_again=trigger == Trigger.RETRY)
+    jobs.wake(again.jobs.all())
+    return again
 
 
 def _rows_again(run: EvaluationRun, records: QuerySet[Any], *, version: str) -> QuerySet[Any]:
@@ -146,6 +203,10 @@ def queue_run(*, config: EvaluationConfig, rows: QuerySet[Any], **details: Any) 
         raise ValidationError({"evaluators": "This config has no evaluators, or has been deleted."})
     run = EvaluationRun(team_id=config.dataset.team_id, dataset=config.dataset, config=config, **details)
     run.created_at, run.candidate = clock.now(), config.candidate
+    if run.repeats:
+        run.name, run.metadata = run.repeats.name, run.repeats.metadata
+    if run.is_experiment:
+        _make_experiment(run, uses)
     if config.auto_run_on_append and run.trigger != Trigger.AUTO and run.is_summarised:
         run.covers_from = config.cursor
     run.save()
@@ -162,7 +223,10 @@ def queue_run(*, config: EvaluationConfig, rows: QuerySet[Any], **details: Any) 
         settings = {"column_mapping": use.column_mapping, "tag_rules": use.tag_rules}
         frozen.append(RunEvaluator(run=run, job=new_jobs.get(key), version=use.evaluator.version, **settings))
     RunEvaluator.objects.bulk_create(frozen)
-    if new_jobs and run.is_replay:
+    if new_jobs and run.is_experiment:
+        # The client's answers wake the jobs.
+        run.status, run.started_at = RunStatus.RUNNING, run.created_at
+    elif new_jobs and run.is_replay:
         # Only the job that asks the candidate starts now. Its commits wake the evaluators' jobs.
         jobs.wake([run.jobs.create(lane=Lane.REMOTE, is_replay=True)])
     elif new_jobs:
@@ -173,12 +237,42 @@ def queue_run(*, config: EvaluationConfig, rows: QuerySet[Any], **details: Any) 
     return run
 
 
+def _make_experiment(run: EvaluationRun, uses: list[ConfigEvaluator]) -> None:
+    """Point the uses, which are not saved, at the fresh answer. Its scores say nothing of sessions to tag."""
+    columns = run.dataset.columns_since((run.snapshot or run.repeats or run).created_at)
+    paths, candidate = mappings.plan(
+        [use.column_mapping for use in uses], columns, has_candidate=run.candidate is not None
+    )
+    if not any(reads_answer(path) for each in paths for path in each.values()):
+        problem = "No evaluator of this config would read the fresh answer. Name one's input “output”."
+        raise ValidationError({"answers": problem})
+    run.candidate = dict(candidate)
+    for use, fresh in zip(uses, paths, strict=True):
+        use.column_mapping, use.tag_rules = fresh, []
+
+
+def cancel_abandoned() -> None:
+    """Cancel the experiments whose clients have gone away."""
+    wait = timedelta(seconds=limits.ANSWER_WAIT_SECONDS)
+    now = clock.now()
+    waiting = EvaluationRun.objects.filter(AWAITING_CLIENT).alias(
+        heard_at=Coalesce("answered_at", "created_at")
+    )
+    abandoned = waiting.filter(heard_at__lt=now - wait)
+    for run in abandoned:
+        silence = "an hour" if wait == timedelta(hours=1) else f"{limits.ANSWER_WAIT_SECONDS:,} seconds"
+        with transaction.atomic():
+            _locked_config(run.config_id)
+            if abandoned.filter(pk=run.pk).exists():
+                _cancel_runs([run.pk], team_id=run.team_id, error=f"The client sent no answer for {silence}.")
+
+
 @transaction.atomic
-def cancel(run: EvaluationRun) -> EvaluationRun:
+def cancel(run: EvaluationRun, *, reason: str = "") -> EvaluationRun:
     """Stop the run. What it has scored stays, and the rest of its rows count as unscored."""
     config = _locked_config(run.config_id)
     if EvaluationRun.objects.locked().get(pk=run.pk).is_active:
-        _cancel_runs([run.pk], team_id=run.team_id)
+        _cancel_runs([run.pk], team_id=run.team_id, **{"error": reason} if reason else {})
         queue.wake(queue.START_DUE_RUNS, run.dataset_id)
         if run.covers_from is not None and config.auto_run_on_append and config.evaluators.exists():
             # Automatic runs left these rows out only because this run had them.
@@ -269,7 +363,7 @@ def _freeze_scope(run: EvaluationRun, *, rows: QuerySet[Any], uses: list[ConfigE
         "queued_evaluators": [evaluator_id for _, evaluator_id in queued],
     }
     evaluators = _EVALUATORS_YET_TO_SCORE if run.type == RunType.DELTA else _EVERY_EVALUATOR
-    if run.trigger == Trigger.RETRY and run.repeats:
+    if run.trigger == Trigger.RETRY and run.repeats and not run.is_experiment:
         evaluators = _EVALUATORS_TO_RETRY
         unchanged = _with_present_settings(run.repeats.evaluators.all(), uses=uses, candidate=run.candidate)
         params |= {
@@ -281,7 +375,8 @@ def _freeze_scope(run: EvaluationRun, *, rows: QuerySet[Any], uses: list[ConfigE
     with connection.cursor() as cursor:
         rows_sql = cursor.mogrify(*rows.query.sql_with_params()).replace("%", "%%")
         cursor.execute(_FREEZE.format(rows=rows_sql, evaluators=evaluators), params)
-        run.row_count, run.total = cursor.fetchone()
+        run.row_count, result_count = cursor.fetchone()
+    run.total = result_count * run.trials
 
 
 def _with_present_settings(

@@ -23,11 +23,11 @@ class ResultSearch:
 
     def page(self, run: EvaluationRun, *, cursor: str | None, limit: int) -> paging.Page[EvaluationResult]:
         results = self._matching(run)
-        order: tuple[str, ...] = ("row_version_id", "evaluator_id")
+        order: tuple[str, ...] = ("row_version_id", "evaluator_id", "trial")
         if self.sort == "score":
-            results, order = results.annotate(rank=RANK), ("rank", "row_version_id")
+            results, order = results.annotate(rank=RANK), ("rank", "row_version_id", "trial")
         elif self.sort:
-            order = ("-rank", "-row_version_id")
+            order = ("-rank", "-row_version_id", "-trial")
             # The index ranks unscored results highest, but they must come last. So a page of each kind is
             # read by the index, and the two are then merged.
             ranked, last = results.alias(indexed=RANK), Value(-UNSCORED_RANK)

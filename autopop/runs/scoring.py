@@ -46,6 +46,7 @@ class Result(TypedDict):
 class NewResult(Result):
     """An `EvaluationResult` on its way to the database."""
 
+    trial: int
     reason: str
     call_id: int | None
     is_latest: bool

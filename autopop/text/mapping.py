@@ -5,9 +5,10 @@ A path is tried as a column's exact name, then as dotted keys (`metadata.plan`),
 """
 
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import jmespath
 from jmespath.exceptions import JMESPathError
@@ -21,6 +22,7 @@ MAX_PATH_LENGTH = 500
 MAX_COPIES = 1000
 
 _FUNCTIONS: Collection[str] = Functions.FUNCTION_TABLE
+_STEP = re.compile(r"""(?:^|\.)(?:(?P<key>\w++)(?!\()|(?P<quoted>"(?:[^"\\]|\\.)*"))|\[(?P<index>-?\d+)\]""")
 
 
 class PathError(ValueError):
@@ -67,6 +69,32 @@ def fields_read(path: str) -> set[str]:
     """The document's own keys that the path starts from."""
     expression = _compile(path)
     return _roots(expression.parsed) if expression else {path.split(".")[0]}
+
+
+class Steps(NamedTuple):
+    keys: tuple[str | int, ...]
+    is_whole: bool  # If not, the path goes on with a filter or a function.
+
+
+def steps_of(path: str, columns: Collection[str]) -> Steps:
+    """The keys and indexes that lead to all that the path reads: `a.b[0][?c]` gives `a`, `b` and 0."""
+    if path in columns:
+        return Steps((path,), True)
+    if _compile(path) is None:
+        return Steps(
+            tuple(
+                int(key) if key.isdecimal() and place else key for place, key in enumerate(path.split("."))
+            ),
+            True,
+        )
+    keys: list[str | int] = []
+    end = 0
+    while step := _STEP.match(path, end):
+        keys.append(int(step["index"]) if step["index"] else step["key"] or jsontext.decode(step["quoted"]))
+        end = step.end()
+    # An operator, as in `a.b || c`, reads more than what the steps lead to.
+    is_chain = end == len(path) or (path[end] in ".[" and not re.search(r"\|\||&&", path))
+    return Steps(tuple(keys) if is_chain else (), end == len(path))
 
 
 def _roots(node: Any) -> set[str]:

@@ -55,6 +55,7 @@ from autopop.models import (
 )
 from autopop.models.datasets import RowQuerySet
 from autopop.runs import totals
+from autopop.runs.experiments import answers
 from autopop.teams import audit
 from autopop.text import hashing
 from autopop.traffic import tombstones
@@ -188,6 +189,7 @@ def _blank_rows(team: Team, chosen: RowQuerySet, sources: list[Source]) -> int:
     with totals.relabelling(row_ids):
         results.update(reason="", label="", call=None)
     Replay.objects.filter(row_id__among=row_ids).update(**Replay.ERASED)
+    answers.skip_erased(team.pk, row_ids)
     Review.objects.filter(row_id__among=row_ids).delete()
     ConflictingLine.objects.filter(row_id__among=row_ids).delete()
     from_judges.erase_rows(row_ids)

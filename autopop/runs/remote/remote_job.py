@@ -155,7 +155,7 @@ class RemoteJob:
         rows, self.has_more_rows = self.strategy.next_batch(after=self.read_to, limit=BACKLOG_ROWS)
         self.awaits_replay = self.has_more_rows and not rows
         for row in rows:
-            self.read_to = row.version_id
+            self.read_to = row.position
             if row.outcome:
                 self.strategy.add_result(row, row.outcome)
                 continue
@@ -193,7 +193,7 @@ class RemoteJob:
     def _commit(self, *, has_new_answers: bool) -> bool:
         """Save the results and the cursor, and renew the lease. Returns whether the job goes on."""
         # Answers come out of order, so the cursor stays behind the oldest row that has none.
-        unanswered = (call.rows[0].version_id - 1 for call in self.pending.values())
+        unanswered = (call.rows[0].position - 1 for call in self.pending.values())
         self.record.cursor = min(unanswered, default=self.read_to)
         is_last = not self.pending and not self.has_more_rows
         return self.strategy.commit(is_last=is_last, has_new_answers=has_new_answers) and not is_last
@@ -201,7 +201,7 @@ class RemoteJob:
     def _grant_or_defer(self, *, slots_in_use: int, is_stopping: bool) -> Grant | None:
         waiting = [call for call in self.pending.values() if not call.is_granted]
         # The oldest rows go first, so that conversations are finished before more are begun.
-        waiting.sort(key=lambda call: call.rows[0].version_id)
+        waiting.sort(key=lambda call: call.rows[0].position)
         if self.record.waits_for == WaitCause.PROVIDER:
             # One bad row may have looked like an outage, so other rows get the chance to go first.
             random.shuffle(waiting)

@@ -186,7 +186,7 @@ def models_of(settings: Json | None) -> list[tuple[str, str]]:
 
 def versions_with_cut_history(run: EvaluationRun, version_ids: Collection[int]) -> set[int]:
     """The row versions that store only the end of their history, so that the replay sent no more."""
-    if not run.candidate or "user" in run.candidate:
+    if not run.candidate or run.is_experiment or "user" in run.candidate:
         return set()
     paths = [run.candidate["column_mapping"].get(name, name) for name in ("history", "input")]
     read = {column for path in paths if path for column in (path, *mapping.fields_read(path))}
