@@ -21,7 +21,13 @@ from autopop.evaluators.judge import LlmJudge
 from autopop.evaluators.remote import RemoteCheck
 from autopop.evaluators.scores import KINDS_WITH_CHOICE
 from autopop.form_parts.base import NamedForm, SavingForm
-from autopop.form_parts.config_controls import OUTCOMES, CandidateControls, TagLine, tag_lines
+from autopop.form_parts.config_controls import (
+    OUTCOMES,
+    CandidateControls,
+    TagLine,
+    VersionControls,
+    tag_lines,
+)
 from autopop.form_parts.fields import (
     ExamplesField,
     NameField,
@@ -33,7 +39,16 @@ from autopop.form_parts.fields import (
 from autopop.form_parts.filter_builder import FilterBuilder
 from autopop.form_parts.input_paths import InputPaths, ReplayPaths, mapping_of, tried_on
 from autopop.form_parts.mapping_editor import ColumnEditor, MappedPath
-from autopop.models import ConfigEvaluator, Dataset, EvaluationConfig, Evaluator, Rule, Snapshot, Source
+from autopop.models import (
+    ConfigEvaluator,
+    Dataset,
+    EvaluationConfig,
+    Evaluator,
+    EvaluatorVersion,
+    Rule,
+    Snapshot,
+    Source,
+)
 from autopop.models.rules import DEFAULT_QUIET_SECONDS
 from autopop.rules import documents, waiting
 from autopop.rules.editing import save_rule
@@ -193,16 +208,23 @@ class RuleForm(NamedForm[Rule]):
 
 
 class EvaluatorChoice(NamedTuple):
-    """One evaluator's part of a config's form: its checkbox, its input paths and its tag rules."""
+    """One evaluator's part of a config's form: its checkbox, version, input paths and tag rules."""
 
     evaluator: Evaluator
     chosen: forms.BoundField
+    pin: forms.BoundField
+    version: EvaluatorVersion
     lines: list[MappedPath]
     tag_lines: list[TagLine]
 
     @property
     def tag_rules(self) -> list[dict[str, Any]]:
         return [line.rule for line in self.tag_lines if line.tag.strip()]
+
+    @property
+    def use(self) -> EvaluatorUse:
+        pinned = self.version if self.pin.value() else None
+        return EvaluatorUse(self.evaluator, mapping_of(self.lines), self.tag_rules, pinned)
 
 
 class ConfigForm(NamedForm[EvaluationConfig]):
@@ -243,13 +265,14 @@ class ConfigForm(NamedForm[EvaluationConfig]):
         has_switched = data is not None and self.is_replay != (data.get("paths_for") == "fresh")
         paths_class = ReplayPaths if self.is_replay else InputPaths
         self.paths = paths_class(config.dataset, data, has_switched=has_switched)
-        stored = {use.evaluator_id: use for use in config.evaluators.all()} if config.pk else {}
+        stored = {use.evaluator_id: use for use in config.evaluators.with_versions()} if config.pk else {}
         evaluators = list(config.dataset.team.evaluators.select_related("current").order_by("name"))
         # The evaluators in use come first and keep their order, which is that of the scores on every page.
         places = {pk: place for place, pk in enumerate(stored)}
         evaluators.sort(key=lambda each: places.get(each.pk, len(places)))
         added = max((each.pk for each in evaluators), default=None) if "newest" in query else None
         self._tried = tried_on(config.dataset, query)
+        self._versions = VersionControls(self, evaluators)
         self.choices = [self._choice(each, stored.get(each.pk), each.pk == added) for each in evaluators]
 
     def _choice(self, evaluator: Evaluator, use: ConfigEvaluator | None, is_added: bool) -> EvaluatorChoice:
@@ -257,12 +280,15 @@ class ConfigForm(NamedForm[EvaluationConfig]):
         self.fields[prefix] = forms.BooleanField(
             label=evaluator.name, required=False, initial=use is not None or is_added
         )
-        check = check_of(evaluator.version)
-        lines = self.paths.lines(
-            check, prefix, use.column_mapping if use else None, self._tried if is_added else {}
-        )
+        pin, version = self._versions.add(evaluator, use.pinned_version if use else None)
+        if use is None:
+            lines = self.paths.lines(check_of(version), prefix, known=self._tried if is_added else {})
+        elif version == use.version:
+            lines = self.paths.lines(check_of(version), prefix, use.column_mapping)
+        else:  # Another version may have other inputs.
+            lines = self.paths.lines(check_of(version), prefix, known=use.column_mapping)
         tags = tag_lines(self.paths.data, f"tags.{evaluator.name}", use.tag_rules if use else [])
-        return EvaluatorChoice(evaluator, self[prefix], lines, tags)
+        return EvaluatorChoice(evaluator, self[prefix], pin, version, lines, tags)
 
     @property
     def chosen(self) -> list[EvaluatorChoice]:
@@ -271,7 +297,7 @@ class ConfigForm(NamedForm[EvaluationConfig]):
     @property
     def estimate(self) -> dict[str, float | None] | None:
         """Estimates the outside calls a day, or returns None if the config makes none."""
-        callers = sum(KINDS[each.evaluator.version.kind].lane == Lane.REMOTE for each in self.chosen)
+        callers = sum(KINDS[each.version.kind].lane == Lane.REMOTE for each in self.chosen)
         replay = self.candidate.estimate()
         if not (callers := callers + round(replay.calls)):
             return None
@@ -279,13 +305,12 @@ class ConfigForm(NamedForm[EvaluationConfig]):
         return {"rows": round(rows), "callers": callers, "calls": round(rows * callers), "cost": replay.cost}
 
     def store(self) -> EvaluationConfig:
-        uses = [EvaluatorUse(each.evaluator, mapping_of(each.lines), each.tag_rules) for each in self.chosen]
         self.instance.candidate = self.candidate.settings()
-        return save_config(self.instance, evaluators=uses)
+        return save_config(self.instance, evaluators=[choice.use for choice in self.chosen])
 
     def add_save_error(self, name: str, error: ValidationError) -> None:
         (problem,) = error.messages
-        if name in ("column_mapping", "tag_rules") and error.params:
+        if name in ("column_mapping", "tag_rules", "version") and error.params:
             problem = ("Tag rule: " if name == "tag_rules" else "") + error.params["problem"]
             name = f"use.{error.params['evaluator']}"
         elif name.startswith("candidate.user.simulated."):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 from django import forms
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.contrib.admin.views.main import ChangeList
 from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import PermissionDenied, ValidationError
@@ -139,6 +139,13 @@ class EditableAdmin(BaseAdmin):
 
     def delete_model(self, request: HttpRequest, obj: Any) -> None:
         self.delete(obj)
+
+    def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        try:
+            return super().delete_view(request, *args, **kwargs)
+        except ValidationError as error:
+            messages.error(request, " ".join(error.messages))
+            return redirect(request.path)
 
     def get_deleted_objects(self, objs: Iterable[Any], request: HttpRequest) -> Any:
         # Django would load and list every record that goes with it.

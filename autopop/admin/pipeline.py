@@ -6,7 +6,6 @@ from django import forms
 from django.contrib import admin, messages
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
 
 from autopop.admin.base import AdminForm, EditableAdmin, site
 from autopop.datasets.manage import save_dataset
@@ -137,16 +136,14 @@ class ConfigAdminForm(AdminForm):
 
     def store(self) -> None:
         known = {evaluator.name: evaluator for evaluator in self.instance.dataset.team.evaluators.all()}
-        stored = (
-            self.instance.evaluators.values_list("evaluator__name", "tag_rules") if self.instance.pk else []
-        )
-        uses, tag_rules = [], dict(stored)
+        stored = self.instance.evaluators.with_versions() if self.instance.pk else []
+        uses, kept = [], {use.evaluator.name: (use.tag_rules, use.pinned_version) for use in stored}
         for name, columns in self.cleaned_data["evaluators"].items():
             if name not in known:
                 raise ValidationError({"evaluators": f"The team has no evaluator “{name}”."})
             if not isinstance(columns, dict | None):
                 raise ValidationError({"evaluators": f"{name}: Give an object of inputs and paths, or null."})
-            uses.append(configs.EvaluatorUse(known[name], columns, tag_rules.get(name, [])))
+            uses.append(configs.EvaluatorUse(known[name], columns, *kept.get(name, ([], None))))
         configs.save_config(self.instance, evaluators=uses)
 
 
@@ -187,10 +184,3 @@ class ProviderAdmin(EditableAdmin):
     list_display = ["name", "team", "kind", "base_url"]
     deletion_note = "its key and prices go with it."
     delete = staticmethod(delete_provider)
-
-    def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        try:
-            return super().delete_view(request, *args, **kwargs)
-        except ValidationError as error:
-            messages.error(request, " ".join(error.messages))
-            return redirect(request.path)

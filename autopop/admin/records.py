@@ -37,7 +37,7 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.Backlog: ["team"],
     models.Delivery: ["channel_id", "alert_id", "event", "status", "attempts", "created_at"],
     models.EvaluatorVersion: ["evaluator", "number", "kind", "created_at"],
-    models.ConfigEvaluator: ["config", "evaluator", "column_mapping"],
+    models.ConfigEvaluator: ["config", "evaluator", "pinned_version_id", "column_mapping"],
     models.ScopedRow: ["run_id", "row_version_id", "evaluator_ids"],
     models.Baseline: ["dataset", "name", "run_id", "updated_at"],
     models.RunJob: ["run_id", "cursor", "leased_until", "crashes"],

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
+from django.db.models import Exists, Max, OuterRef, Q, QuerySet, Subquery
 
 from autopop.alerts import drop_detection, incidents, recent_scores
 from autopop.alerts.recent_scores import RecentScores
@@ -98,7 +98,7 @@ def alerts_on_rise(monitor: ScoreMonitor) -> bool:
 
 
 def _scores(monitor: ScoreMonitor, is_pass_rate: bool | None) -> ScoreRange:
-    version = monitor.evaluator.version
+    version = monitor.use.version
     scores = score_range_of(KINDS[version.kind].model_validate(version.settings))
     if is_pass_rate is None and scores.has_verdicts is None:
         newest = RunEvaluator.objects.filter(version=version, scored__gt=0).last()
@@ -140,7 +140,7 @@ def check(*, config_id: int) -> None:
     if config is None:
         return
     alerts, now = config.alerts.filter(kind=AlertKind.SCORE_DROP, resolved_at=None), clock.now()
-    uses = {use.evaluator_id: use for use in config.evaluators.select_related("evaluator__current")}
+    uses = {use.evaluator_id: use for use in config.evaluators.with_versions()}
     for alert in alerts.exclude(evaluator__in=uses):
         reason = f"{alert.evaluator} is no longer in {config.dataset}/{config}."
         incidents.close(alerts.filter(pk=alert.pk), reason)
@@ -161,18 +161,17 @@ def check(*, config_id: int) -> None:
 
 def _follow_scoring_settings(monitor: ScoreMonitor, use: ConfigEvaluator, now: datetime) -> None:
     """Keep scores from an earlier version or mapping out of the baseline, until a full run replaces them."""
-    version = use.evaluator.version
+    version = use.version
     settings = {"version": version.pk, "mapping": use.column_mapping, "candidate": monitor.config.candidate}
     if not monitor.scoring_settings:
-        earlier = RunEvaluator.objects.filter(run__config=monitor.config, version__evaluator=use.evaluator)
-        if version.number > 1 and earlier.exclude(version=version).exists():
-            monitor.comparable_since = version.created_at
+        monitor.comparable_since = _version_in_use_since(use)
     elif changed := [
         name for name, value in settings.items() if monitor.scoring_settings.get(name, value) != value
     ]:
         # A change of candidate has already removed the earlier results from the rollups.
         if changed != ["candidate"]:
-            monitor.comparable_since = now if "mapping" in changed else version.created_at
+            since = now if "mapping" in changed else _version_in_use_since(use)
+            monitor.comparable_since = since or version.created_at
         change = _SETTING_CHANGES[changed[0]].format(evaluator=monitor.evaluator)
         _close(monitor, f"{change}, so new scores cannot be compared with the earlier ones.")
     monitor.scoring_settings = settings
@@ -186,6 +185,13 @@ def _follow_scoring_settings(monitor: ScoreMonitor, use: ConfigEvaluator, now: d
         )
         if now - monitor.comparable_since > HORIZON or rescored.exists():
             monitor.comparable_since = None
+
+
+def _version_in_use_since(use: ConfigEvaluator) -> datetime | None:
+    """None if the config has run no other version. A pin can delay a version past the time it was made."""
+    runs = RunEvaluator.objects.filter(run__config=use.config_id, version__evaluator=use.evaluator_id)
+    last = runs.exclude(version=use.version).aggregate(at=Max("run__created_at"))["at"]
+    return max(use.version.created_at, last + timedelta.resolution) if last else None
 
 
 def _read(monitor: ScoreMonitor, now: datetime) -> RecentScores:

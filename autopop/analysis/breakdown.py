@@ -77,7 +77,7 @@ def grouping_use(config: EvaluationConfig, by: str) -> facets.Use | None:
 
 def query(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Query[Breakdown]:
     dataset, grouping = config.dataset, grouping_use(config, by)
-    use = config.evaluators.filter(evaluator=evaluator).select_related("evaluator__current").first()
+    use = config.evaluators.filter(evaluator=evaluator).with_versions().first()
     cost = _cost(dataset)
     groups_stamp = _results_stamp(grouping.config_id) if grouping else _traffic_stamp(dataset, cost)
     return reports.Query(

@@ -64,7 +64,7 @@ def summaries(configs: Sequence[EvaluationConfig]) -> dict[int, Summary]:
     for config_id, evaluator_id, digest, *counts in rollups.annotate(*map(Sum, COUNT_FIELDS)):
         sums[config_id, evaluator_id][digest] = counts
     uses = defaultdict(list)
-    for use in ConfigEvaluator.objects.filter(config__in=configs).select_related("evaluator__current"):
+    for use in ConfigEvaluator.objects.filter(config__in=configs).with_versions():
         uses[use.config_id].append(use)
     # This is one query, so that a dataset's row count and its scored rows are from the same moment.
     found = EvaluationConfig.with_deleted.filter(pk__in=list(uses)).values_list(

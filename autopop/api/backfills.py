@@ -124,7 +124,7 @@ def start_backfill(
 @router.post("/datasets/{dataset}/picks", response={202: BackfillOut})
 def pick_sessions(request: Request, dataset: str, body: NewPick) -> BackfillOut:
     """Adds sessions once, as they now stand and with the default cells. It needs no rule."""
-    target, source = find_dataset(request, dataset), named_source(request, body.source)
+    target, source = find_dataset(request, dataset), named_source(request.auth, body.source)
     ids = _session_ids(source, body.sessions) if "sessions" in body.model_fields_set else None
     picked = backfills.pick(
         dataset=target, source=source, filter=body.filter or "", filter_mode=body.filter_mode, session_ids=ids

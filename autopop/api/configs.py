@@ -6,16 +6,15 @@ from typing import Annotated, Any, TypeVar
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import prefetch_related_objects
+from django.db.models import Prefetch, prefetch_related_objects
 from pydantic import Field
 
 from autopop.analysis import summaries
 from autopop.analysis.labels import MAX_LABELS, LabelShare
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Out, PageQuery, Request, Router, find
 from autopop.api.datasets import find_dataset
-from autopop.api.evaluators import team_evaluators
 from autopop.evaluation import configs
-from autopop.models import EvaluationConfig
+from autopop.models import ConfigEvaluator, EvaluationConfig, Team
 from autopop.runs import debounce
 from autopop.runs.replay.candidate import Candidate
 from autopop.runs.tagging import TagRule
@@ -25,8 +24,10 @@ router = Router("Configs", flag=flags.EVALUATIONS)
 
 T = TypeVar("T")
 
+USES = Prefetch("evaluators", ConfigEvaluator.objects.with_versions())
 
-class NewConfigEvaluator(Body):
+
+class EvaluatorUse(Body):
     evaluator: Name
     column_mapping: dict[str, str] | None = Field(
         None,
@@ -36,6 +37,14 @@ class NewConfigEvaluator(Body):
     )
     tag_rules: list[TagRule] = Field(
         default_factory=list, description="Which results tag the row's session. Previews tag nothing."
+    )
+
+
+class NewConfigEvaluator(EvaluatorUse):
+    version: int | None = Field(
+        None,
+        description="Pins this version. If null, the config follows the evaluator's edits.",
+        examples=[None],
     )
 
 
@@ -64,6 +73,7 @@ class ConfigEvaluatorOut(Out):
     evaluator: str
     column_mapping: dict[str, str]
     tag_rules: list[dict[str, Any]]
+    version: Annotated[int | None, Field(description="The pinned version, or null.")]
 
 
 class ConfigOut(Out):
@@ -130,40 +140,51 @@ def choose_evaluator(by_name: Mapping[str, T], name: str, *, of: str = "config")
 
 
 def _show(config: EvaluationConfig) -> ConfigOut:
-    prefetch_related_objects([config], "evaluators__evaluator")
-    uses = [ConfigEvaluatorOut.of(use, evaluator=use.evaluator.name) for use in config.evaluators.all()]
+    prefetch_related_objects([config], USES)
+    uses = [
+        ConfigEvaluatorOut.of(
+            use,
+            evaluator=use.evaluator.name,
+            version=use.pinned_version.number if use.pinned_version else None,
+        )
+        for use in config.evaluators.all()
+    ]
     return ConfigOut.of(config, evaluators=uses)
 
 
-def _save(request: Request, config: EvaluationConfig, body: ConfigChange) -> ConfigOut:
-    uses = _resolve(request, body.evaluators) if "evaluators" in body.model_fields_set else None
+def save(team: Team, config: EvaluationConfig, body: ConfigChange) -> EvaluationConfig:
+    uses = _resolve(team, body.evaluators) if "evaluators" in body.model_fields_set else None
     candidate = body.candidate and body.candidate.model_dump(mode="json")
-    return _show(configs.save_config(body.apply_to(config, candidate=candidate), evaluators=uses))
+    return configs.save_config(body.apply_to(config, candidate=candidate), evaluators=uses)
 
 
-def _resolve(request: Request, uses: list[NewConfigEvaluator]) -> list[configs.EvaluatorUse]:
-    named = team_evaluators(request).filter(name__among={use.evaluator for use in uses})
+def _resolve(team: Team, uses: list[NewConfigEvaluator]) -> list[configs.EvaluatorUse]:
+    named = team.evaluators.select_related("current").filter(name__among={use.evaluator for use in uses})
     known = {evaluator.name: evaluator for evaluator in named}
+    resolved = []
     for position, use in enumerate(uses):
-        if use.evaluator not in known:
+        if (evaluator := known.get(use.evaluator)) is None:
             problem = f"There is no evaluator “{use.evaluator}”. Make it first."
             raise ValidationError({f"evaluators.{position}.evaluator": problem})
-    return [
-        configs.EvaluatorUse(known[use.evaluator], use.column_mapping, use.model_dump()["tag_rules"])
-        for use in uses
-    ]
+        pinned = None
+        if use.version is not None and not (pinned := evaluator.versions.filter(number=use.version).first()):
+            problem = f"{evaluator} has no version {use.version}. List its versions to find it."
+            raise ValidationError({f"evaluators.{position}.version": problem})
+        tag_rules = use.model_dump()["tag_rules"]
+        resolved.append(configs.EvaluatorUse(evaluator, use.column_mapping, tag_rules, pinned))
+    return resolved
 
 
 @router.get("/datasets/{dataset}/configs", response=Listing[ConfigOut])
 def list_configs(request: Request, dataset: str, pagination: PageQuery) -> Listing[ConfigOut]:
-    found = find_dataset(request, dataset).configs.prefetch_related("evaluators__evaluator")
+    found = find_dataset(request, dataset).configs.prefetch_related(USES)
     return pagination.listing(found, _show)
 
 
 @router.post("/datasets/{dataset}/configs", response={201: ConfigOut})
 def create_config(request: Request, dataset: str, body: NewConfig) -> ConfigOut:
     """Automatic runs score the rows that come from now on. A delta run scores the older ones."""
-    return _save(request, EvaluationConfig(dataset=find_dataset(request, dataset)), body)
+    return _show(save(request.auth, EvaluationConfig(dataset=find_dataset(request, dataset)), body))
 
 
 @router.get("/datasets/{dataset}/configs/{config}", response=ConfigOut)
@@ -176,7 +197,7 @@ def read_config(request: Request, dataset: str, config: str) -> ConfigOut:
 def update_config(request: Request, dataset: str, config: str, body: ConfigChange) -> ConfigOut:
     # Locked, so that two changes at once cannot undo each other.
     locked = find(request.auth.datasets.locked(), "dataset", name=dataset)
-    return _save(request, find(locked.configs.all(), "config", name=config), body)
+    return _show(save(request.auth, find(locked.configs.all(), "config", name=config), body))
 
 
 @router.delete("/datasets/{dataset}/configs/{config}", response={204: None})

@@ -109,7 +109,7 @@ def continue_draft_test(request: Request, dataset: str, config: str, judge: str)
 
 @router.post(f"{DRAFT}/accept", response=EvaluatorOut)
 def accept_draft(request: Request, dataset: str, config: str, judge: str) -> EvaluatorOut:
-    """Makes a tested draft the judge's next version, in every config that uses the judge."""
+    """Makes a tested draft the judge's next version, in every config that follows its edits."""
     return show_evaluator(improvement.accept(_find_draft(_find_scope(request, dataset, config, judge))))
 
 

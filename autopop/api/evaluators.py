@@ -149,7 +149,10 @@ def update_evaluator(request: Request, evaluator: str, body: EvaluatorChange) ->
 
 @router.delete("/evaluators/{evaluator}", response={204: None})
 def delete_evaluator(request: Request, evaluator: str) -> None:
-    """Removes the evaluator from every config. Its results stay in their runs."""
+    """Removes the evaluator from every config. Its results stay in their runs.
+
+    Refused while a config pins a version of it.
+    """
     evaluators.delete_evaluator(_find(request, evaluator))
 
 

@@ -14,7 +14,7 @@ from autopop.api.base import OPTIONAL, Body, Listing, Name, Out, PageQuery, Requ
 from autopop.api.datasets import find_dataset
 from autopop.api.rows import ScoreOut, show_scores
 from autopop.maintenance import deletion
-from autopop.models import EvaluationResult, IngestionStatus, KeyScope, Mode, Rule, Source
+from autopop.models import EvaluationResult, IngestionStatus, KeyScope, Mode, Rule, Source, Team
 from autopop.rules import editing, waiting
 from autopop.rules.explain import Explanation, ItemState, explain
 from autopop.rules.preview import preview
@@ -160,9 +160,9 @@ def find_rule(request: Request, dataset: str, rule: str) -> Rule:
     return find(_rules(request, dataset), "rule", name=rule)
 
 
-def named_source(request: Request, name: str) -> Source:
+def named_source(team: Team, name: str) -> Source:
     """Finds a source that the body names. An unknown one is a 422, where one in the path is a 404."""
-    source = request.auth.sources.filter(name=name).first()
+    source = team.sources.filter(name=name).first()
     if source is None:
         raise ValidationError({"source": f"There is no source “{name}”. Make it first."})
     return source
@@ -176,8 +176,8 @@ def _show(rule: Rule) -> RuleOut:
     return RuleOut.of(rule, source=rule.source.name, last_run_status=rule.last_run_status or None)
 
 
-def _changed(request: Request, rule: Rule, body: RuleChange) -> Rule:
-    source = named_source(request, body.source) if "source" in body.model_fields_set else None
+def changed(team: Team, rule: Rule, body: RuleChange) -> Rule:
+    source = named_source(team, body.source) if "source" in body.model_fields_set else None
     return body.apply_to(rule, source=source)
 
 
@@ -211,7 +211,7 @@ def preview_rule(request: Request, dataset: str, body: DraftRule) -> PreviewOut:
     rule = target.rules.filter(name=body.replaces).first() if is_edit else blank
     if rule is None:
         raise ValidationError({"replaces": f"There is no rule “{body.replaces}” in {target}."})
-    body.apply_to(rule, source=named_source(request, body.source))
+    body.apply_to(rule, source=named_source(request.auth, body.source))
     rule.clean_fields(exclude={"name", "quiet_seconds"})
     editing.check(rule, target)
     found = preview(rule)
@@ -229,7 +229,7 @@ def list_rules(request: Request, dataset: str, pagination: PageQuery) -> Listing
 @router.post("/datasets/{dataset}/rules", response={201: RuleOut})
 def create_rule(request: Request, dataset: str, body: NewRule) -> RuleOut:
     """A rule appends a source's matching sessions, or turns, that change from now on."""
-    return _show(editing.save_rule(_changed(request, Rule(dataset=find_dataset(request, dataset)), body)))
+    return _show(editing.save_rule(changed(request.auth, Rule(dataset=find_dataset(request, dataset)), body)))
 
 
 @router.get("/datasets/{dataset}/rules/{rule}", response=RuleOut)
@@ -242,7 +242,9 @@ def read_rule(request: Request, dataset: str, rule: str) -> RuleOut:
 def update_rule(request: Request, dataset: str, rule: str, body: RuleEdit) -> EditedRuleOut:
     """An edit changes no row. Waiting sessions that matched before it are still added, unless dropped."""
     # Locked, so that two changes at once cannot undo each other.
-    edited = _changed(request, find(find_dataset(request, dataset).rules.locked(), "rule", name=rule), body)
+    edited = changed(
+        request.auth, find(find_dataset(request, dataset).rules.locked(), "rule", name=rule), body
+    )
     editing.check(edited, edited.dataset)
     affected = WaitingOut.of(waiting.count_dropped(edited))
     saved = editing.save_rule(edited, drop_waiting=body.drop_waiting)

@@ -11,12 +11,14 @@ from autopop import errors, limits
 from autopop.alerts import incidents
 from autopop.db import clock, queue
 from autopop.evaluation import mappings
+from autopop.evaluators.remote import RemoteCheck
 from autopop.models import (
     ACTIVE_STATUSES,
     ConfigEvaluator,
     Dataset,
     EvaluationConfig,
     Evaluator,
+    EvaluatorVersion,
     Mode,
     Provider,
     ProviderKind,
@@ -24,7 +26,7 @@ from autopop.models import (
 from autopop.runs import inputs, queueing, totals
 from autopop.runs.replay.candidate import INPUTS, Candidate
 from autopop.runs.replay.users import SimulatedUser
-from autopop.runs.scoring import check_of
+from autopop.runs.scoring import check_of, provider_for
 from autopop.runs.tagging import TagRule
 from autopop.teams import changes, flags
 
@@ -39,6 +41,7 @@ class EvaluatorUse(NamedTuple):
     evaluator: Evaluator
     column_mapping: dict[str, str] | None = None  # Without one, each input reads the column of its name.
     tag_rules: Sequence[dict[str, Any]] = ()
+    pinned_version: EvaluatorVersion | None = None
 
 
 @transaction.atomic
@@ -60,8 +63,10 @@ def save_config(
         if config.candidate is not None:
             config.candidate = _checked_candidate(config.candidate, dataset)
         if stored and evaluators is None:
-            kept = stored.evaluators.select_related("evaluator__current")
-            evaluators = [EvaluatorUse(use.evaluator, use.column_mapping, use.tag_rules) for use in kept]
+            evaluators = [
+                EvaluatorUse(use.evaluator, use.column_mapping, use.tag_rules, use.pinned_version)
+                for use in stored.evaluators.with_versions()
+            ]
     uses = None
     if stored is None or evaluators is not None:
         uses = _checked_uses(evaluators or [], dataset, candidate=config.candidate)
@@ -121,14 +126,19 @@ def _checked_use(use: EvaluatorUse, dataset: Dataset, *, candidate: dict[str, An
         problem = "A fresh answer's score says nothing of the recorded session, so a replay cannot tag it."
         raise invalid("tag_rules", problem)
     try:
-        check = check_of(use.evaluator.version)
+        check = check_of(use.pinned_version or use.evaluator.version)
+        if use.pinned_version and isinstance(check, RemoteCheck):
+            provider_for(check, team_id=dataset.team_id)
+    except ValidationError as error:
+        raise invalid("version", " ".join(error.messages)) from None
+    try:
         defaults = mappings.replay_defaults(dataset) if candidate else {}
         columns = mappings.checked_mapping(check, use.column_mapping, defaults=defaults)
         mappings.check_paths(columns, dataset, is_replay=candidate is not None)
         if candidate and dataset.mode == Mode.SESSION:
             mappings.check_reads_new_transcript(columns, candidate)
         tag_rules = _TAG_RULES.dump_python(_TAG_RULES.validate_python(use.tag_rules))
-        return EvaluatorUse(use.evaluator, columns, tag_rules)
+        return use._replace(column_mapping=columns, tag_rules=tag_rules)
     except ValidationError as error:
         raise invalid("column_mapping", " ".join(error.messages)) from None
     except pydantic.ValidationError as error:

@@ -6,6 +6,7 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.db.models import Max
 
 from autopop.db import clock
 from autopop.evaluation import mappings
@@ -33,21 +34,12 @@ def save_evaluator(evaluator: Evaluator, *, kind: str, settings: dict[str, Any])
     team = Team.objects.locked().get(pk=evaluator.team_id)
     evaluator.validate(among=team.evaluators)
     check = _reconcile_direction(evaluator, build_usable(kind, settings))
-    # Settings that an earlier release stored may be kept, or gone back to, even if they would be refused now.
-    stored = evaluator.versions.filter(kind=kind).values_list("settings", flat=True) if evaluator.pk else ()
-    if check.model_dump(mode="json") not in stored:
-        refuse_problems(check)
-    if isinstance(check, RemoteCheck):
-        provider_for(check, team_id=team.pk)
-    if isinstance(check, LlmJudge) and check.examples:
-        check = check.model_copy(update={"examples": checked_examples(evaluator, check)})
-    settings = check.model_dump(mode="json")
+    settings = _checked_settings(evaluator, check)
     before = changes.stored(evaluator)
     evaluator.save(update_fields=["name", "lower_is_better"] if evaluator.pk else None)
-    last = evaluator.versions.order_by("number").last()
+    last = Evaluator.objects.select_related("current").get(pk=evaluator.pk).current
     if last is None or (last.kind, last.settings) != (kind, settings):
-        number = last.number + 1 if last else 1
-        evaluator.current = evaluator.versions.create(number=number, kind=kind, settings=settings)
+        evaluator.current = _next_version(evaluator, kind=kind, settings=settings)
         evaluator.save(update_fields=["current"])
         if last:
             _update_mappings(evaluator, before=check_of(last), after=check)
@@ -55,6 +47,33 @@ def save_evaluator(evaluator: Evaluator, *, kind: str, settings: dict[str, Any])
     ScoreMonitor.objects.filter(evaluator=evaluator).update(last_checked_run=0)
     changes.saved(evaluator, before)
     return evaluator
+
+
+@transaction.atomic
+def add_version(evaluator: Evaluator, *, kind: str, settings: dict[str, Any]) -> EvaluatorVersion:
+    """Store a version for a config to pin. The evaluator's current version stays as it is."""
+    Team.objects.lock(evaluator.team_id)
+    settings = _checked_settings(evaluator, build_usable(kind, settings))
+    version = _next_version(evaluator, kind=kind, settings=settings)
+    changes.record(evaluator, "version_added", after=changes.described_version(version))
+    return version
+
+
+def _next_version(evaluator: Evaluator, *, kind: str, settings: dict[str, Any]) -> EvaluatorVersion:
+    number = evaluator.versions.aggregate(last=Max("number", default=0))["last"] + 1
+    return evaluator.versions.create(number=number, kind=kind, settings=settings)
+
+
+def _checked_settings(evaluator: Evaluator, check: Check) -> dict[str, Any]:
+    # Settings that an earlier release stored may be kept, or gone back to, even if they would be refused now.
+    stored = EvaluatorVersion.objects.filter(evaluator=evaluator.pk, kind=check.kind)
+    if check.model_dump(mode="json") not in stored.values_list("settings", flat=True):
+        refuse_problems(check)
+    if isinstance(check, RemoteCheck):
+        provider_for(check, team_id=evaluator.team_id)
+    if isinstance(check, LlmJudge) and check.examples:
+        check = check.model_copy(update={"examples": checked_examples(evaluator, check)})
+    return check.model_dump(mode="json")
 
 
 def checked_examples(evaluator: Evaluator, judge: LlmJudge) -> list[int]:
@@ -78,7 +97,7 @@ def _update_mappings(evaluator: Evaluator, *, before: Check, after: Check) -> No
     # The lock keeps a run from being queued with the new version and the old mapping.
     for config in EvaluationConfig.with_deleted.locked().filter(pk__in=evaluator.uses.values("config")):
         settings = changes.stored(config)
-        for use in config.evaluators.filter(evaluator=evaluator):
+        for use in config.evaluators.filter(evaluator=evaluator, pinned_version=None):
             mappings.fit_to_new_version(use, before=before, after=after)
         changes.saved(config, settings)
 
@@ -89,14 +108,16 @@ def warnings_of(evaluator: Evaluator) -> list[str]:
         return []
     earlier = evaluator.versions.filter(number=evaluator.version.number - 1).first()
     new = check_of(evaluator.version).inputs.keys() - check_of(earlier or evaluator.version).inputs.keys()
-    return [warning for use in uses for warning in input_warnings(use, also=new)]
+    return [
+        warning for use in uses for warning in input_warnings(use, also=() if use.pinned_version_id else new)
+    ]
 
 
 def input_warnings(use: ConfigEvaluator, *, also: Collection[str] = ()) -> list[str]:
     """Warns of the required inputs, and those in `also`, for which the dataset has no column."""
     warnings = []
     for name in mappings.inputs_without_column(use):
-        is_required = check_of(use.evaluator.version).inputs[name].is_required
+        is_required = check_of(use.version).inputs[name].is_required
         if is_required or name in also:
             effect = "skips every row" if is_required else "runs without it"
             warnings.append(
@@ -111,6 +132,10 @@ def input_warnings(use: ConfigEvaluator, *, also: Collection[str] = ()) -> list[
 def delete_evaluator(evaluator: Evaluator) -> None:
     """Take it out of every config. Its results stay in their runs."""
     Team.objects.lock(evaluator.team_id)
+    if pins := [f"{use.config.dataset}/{use.config}" for use in evaluator.uses.exclude(pinned_version=None)]:
+        raise ValidationError(
+            {"name": f"These configs pin a version of it: {', '.join(pins)}. Change them first."}
+        )
     changes.deleting(evaluator)
     configs = [(use.config, changes.stored(use.config)) for use in evaluator.uses.all()]
     evaluator.uses.all().delete()

@@ -13,6 +13,7 @@ from autopop.alerts import incidents
 from autopop.db import queue
 from autopop.models import (
     ACTIVE_STATUSES,
+    ConfigEvaluator,
     EvaluationConfig,
     Evaluator,
     Provider,
@@ -174,6 +175,13 @@ def evaluators_of(provider: Provider) -> list[Evaluator]:
     return [each for each in evaluators if each.version.settings.get("provider") == provider.name]
 
 
+def pins_of(provider: Provider) -> list[ConfigEvaluator]:
+    """The configs' uses of pinned versions that call it."""
+    pins = ConfigEvaluator.objects.filter(evaluator__team=provider.team_id, pinned_version__isnull=False)
+    uses = pins.with_versions().select_related("config__dataset__team")
+    return [use for use in uses if use.version.settings.get("provider") == provider.name]
+
+
 def replays_of(provider: Provider) -> list[EvaluationConfig]:
     configs = EvaluationConfig.objects.filter(dataset__team=provider.team_id).select_related("dataset__team")
     return [each for each in configs if provider.name in dict(models_of(each.candidate))]
@@ -182,6 +190,7 @@ def replays_of(provider: Provider) -> list[EvaluationConfig]:
 def prices_of(provider: Provider) -> dict[str, pricing.Price | None]:
     """The price that applies to each model that is in use, or has a typed one."""
     settings = [each.version.settings for each in evaluators_of(provider)]
+    settings += [use.version.settings for use in pins_of(provider)]
     used = [each.get("model") for each in settings]
     for config in replays_of(provider):
         used += [model for name, model in models_of(config.candidate) if name == provider.name]
@@ -192,6 +201,9 @@ def prices_of(provider: Provider) -> dict[str, pricing.Price | None]:
 def _refuse_if_used(provider: Provider, *, field: str) -> None:
     if users := [each.name for each in evaluators_of(provider)]:
         raise ValidationError({field: f"These evaluators use it: {', '.join(users)}. Change them first."})
+    if users := [f"{use.config.dataset}/{use.config}" for use in pins_of(provider)]:
+        problem = f"These configs pin a version that uses it: {', '.join(users)}. Change them first."
+        raise ValidationError({field: problem})
     # Saving a config takes this lock too, so no config can start to use the provider meanwhile.
     Provider.objects.filter(pk=provider.pk).lock_all()
     if users := [f"{config.dataset}/{config}" for config in replays_of(provider)]:

@@ -1,5 +1,6 @@
-"""The parts of a config's form that choose its candidate and each evaluator's tag rules."""
+"""The parts of a config's form that choose its candidate, and each evaluator's version and tag rules."""
 
+from collections import defaultdict
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from django.http import QueryDict
 
 from autopop.form_parts.fields import ExactTextField, JsonField, as_shown, line_numbers
 from autopop.form_parts.input_paths import InputPaths
-from autopop.models import EvaluationConfig, Mode, ProviderKind
+from autopop.models import EvaluationConfig, Evaluator, EvaluatorVersion, Mode, ProviderKind
 from autopop.runs import replay_estimate
 from autopop.runs.replay.candidate import Candidate
 from autopop.runs.replay.users import RecordedUser, SimulatedUser
@@ -107,6 +108,34 @@ class CandidateControls:
 def _given(fields: dict[str, forms.BoundField]) -> dict[str, Any]:
     typed = {name: each.field.clean(each.value()) for name, each in fields.items()}
     return {name: value for name, value in typed.items() if value is not None}
+
+
+class VersionControls:
+    """Adds a field for each evaluator, which either follows its edits or pins one of its versions."""
+
+    def __init__(self, form: forms.BaseForm, evaluators: list[Evaluator]) -> None:
+        self.form = form
+        self.numbers: dict[int, list[str]] = defaultdict(list)
+        versions = EvaluatorVersion.objects.filter(evaluator__in=evaluators).order_by("-number")
+        for evaluator_id, number in versions.values_list("evaluator", "number"):
+            self.numbers[evaluator_id].append(str(number))
+
+    def add(
+        self, evaluator: Evaluator, pinned: EvaluatorVersion | None
+    ) -> tuple[forms.BoundField, EvaluatorVersion]:
+        """Returns the field, and the version that it stands for."""
+        name, numbers = f"version.{evaluator.name}", self.numbers[evaluator.pk]
+        follow = "", f"Follow edits (now version {evaluator.version.number})"
+        self.form.fields[name] = forms.ChoiceField(
+            choices=[follow, *((number, f"Pin version {number}") for number in numbers)],
+            required=False,
+            initial=str(pinned.number) if pinned else "",
+            widget=forms.Select({"class": "form-select", "aria-label": f"Version of {evaluator}"}),
+        )
+        field = self.form[name]
+        if (number := field.value()) not in numbers:
+            return field, evaluator.version
+        return field, pinned if pinned and number == field.initial else evaluator.versions.get(number=number)
 
 
 OUTCOMES = {

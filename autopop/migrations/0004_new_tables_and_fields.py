@@ -205,7 +205,10 @@ NEW_FIELDS = AddFields(
     },
     backfill={"sample_rate": models.FloatField(**OPTIONAL), **lease("crashes")},
     call={"is_list_price": BooleanField(db_default=False, default=False)},
-    configevaluator={"unused_mapping": ExactJSONField(blank=True, default=dict)},
+    configevaluator={
+        "unused_mapping": ExactJSONField(blank=True, default=dict),
+        "pinned_version": models.ForeignKey("autopop.evaluatorversion", CASCADE, related_name="+", **OPTIONAL),
+    },
     dataset={
         "removed_columns": models.JSONField(blank=True, db_default=[], editable=False),
         "last_removal": count(editable=False),

@@ -11,7 +11,7 @@ from django.urls import reverse
 
 from autopop.models.base import LockingQuerySet, RecordModel
 from autopop.models.calls import Provider
-from autopop.models.evaluation import EvaluationConfig, Evaluator
+from autopop.models.evaluation import ConfigEvaluator, EvaluationConfig, Evaluator
 from autopop.models.rules import Rule
 from autopop.models.teams import Team
 from autopop.models.traffic import Source
@@ -147,8 +147,13 @@ class ScoreMonitor(models.Model):
     @property
     def lower_is_better(self) -> bool:
         """This is about the evaluator's scores. A pass rate is always better when it is higher."""
-        use = self.config.evaluators.filter(evaluator=self.evaluator_id).first()
-        return self.evaluator.is_better_when_lower(self.evaluator.version, use.column_mapping if use else {})
+        return self.use.lower_is_better
+
+    @property
+    def use(self) -> ConfigEvaluator:
+        """If the evaluator has left the config, this is an unsaved one that maps nothing."""
+        use = self.config.evaluators.with_versions().filter(evaluator=self.evaluator_id).first()
+        return use or ConfigEvaluator(evaluator=self.evaluator, column_mapping={})
 
 
 class TrafficBaseline(RecordModel):

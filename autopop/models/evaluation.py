@@ -1,12 +1,12 @@
 """Evaluators and configs. Deleted ones are only hidden, because runs refer to them."""
 
-from typing import Any
+from typing import Any, Self
 from uuid import UUID
 
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.db.models import Q
-from django.db.models.functions import Now
+from django.db.models.functions import Coalesce, Now
 from django.urls import reverse
 
 from autopop.evaluators import KINDS, scores
@@ -107,25 +107,49 @@ class EvaluationConfig(NamedModel):
         return reverse("config", args=[self.dataset.team.name, self.dataset.name, self.name])
 
 
+class ConfigEvaluatorQuerySet(models.QuerySet["ConfigEvaluator"]):
+    def with_versions(self) -> Self:
+        """Fetches each one's `version` too. Queries can filter by `used_version` and `used_kind`."""
+        return self.select_related("evaluator__current", "pinned_version").alias(
+            used_version=Coalesce("pinned_version", "evaluator__current"),
+            used_kind=Coalesce("pinned_version__kind", "evaluator__current__kind"),
+        )
+
+
 class ConfigEvaluator(RecordModel):
     """A config's use of an evaluator, with the path from which each of its inputs is read."""
 
     config = models.ForeignKey(EvaluationConfig, models.CASCADE, related_name="evaluators")
     evaluator = models.ForeignKey(Evaluator, models.CASCADE, related_name="uses")
+    pinned_version = models.ForeignKey(
+        EvaluatorVersion,
+        models.CASCADE,
+        null=True,
+        blank=True,
+        related_name="+",
+        help_text="Without one, the config follows the evaluator's edits.",
+    )
     column_mapping = ExactJSONField()
     unused_mapping = ExactJSONField(
         default=dict, blank=True, help_text="Paths of inputs that the evaluator had, in case they come back."
     )
     tag_rules = ExactJSONField(default=list, blank=True, help_text="Which results tag the row's session.")
 
+    objects = ConfigEvaluatorQuerySet.as_manager()
+
     class Meta:
         ordering = ["id"]
         constraints = [models.UniqueConstraint(fields=["config", "evaluator"], name="config_evaluator")]
 
     @property
+    def version(self) -> EvaluatorVersion:
+        """The version that the config's runs use."""
+        return self.pinned_version or self.evaluator.version
+
+    @property
     def lower_is_better(self) -> bool:
-        return self.evaluator.is_better_when_lower(self.evaluator.version, self.column_mapping)
+        return self.evaluator.is_better_when_lower(self.version, self.column_mapping)
 
     @property
     def settings_digest(self) -> UUID:
-        return settings_digest(self.evaluator.current_id, self.column_mapping)
+        return settings_digest(self.pinned_version_id or self.evaluator.current_id, self.column_mapping)

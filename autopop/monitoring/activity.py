@@ -110,7 +110,7 @@ def activity(team: Team, *, period: Period, evaluations: bool, zone: tzinfo = UT
 
 def _scores(team: Team, *, since: datetime, edges: list[datetime]) -> list[EvaluatorScores]:
     in_team = ConfigEvaluator.objects.filter(config__dataset__team=team, config__deleted_at=None)
-    uses = list(in_team.select_related("evaluator__current", "config__dataset__team").order_by("pk"))
+    uses = list(in_team.with_versions().select_related("config__dataset__team").order_by("pk"))
     step = trends.period_number(edges)  # Step 0 is the period before.
     rollups = HourlyRollup.objects.filter(
         config_id__among={use.config_id for use in uses}, hour__gte=since, hour__lt=edges[-1]

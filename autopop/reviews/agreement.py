@@ -197,9 +197,8 @@ def query(function: Callable[..., T], config: EvaluationConfig, **arguments: Any
     """A cached report of `of_config` or `rows_behind`."""
     dataset, uses = config.dataset, config.evaluators.values_list
     stamp = data_stamp(config)
-    stamp.append(
-        list(uses("evaluator__name", "evaluator__lower_is_better", "evaluator__current", "column_mapping"))
-    )
+    version = "evaluator__current", "pinned_version"
+    stamp.append(list(uses("evaluator__name", "evaluator__lower_is_better", *version, "column_mapping")))
     reviews = Review.objects.filter(dataset=dataset, evaluator_id__among=list(uses("evaluator", flat=True)))
     size = reviews.order_by("evaluator_id", "row_id")[: reports.MAX_INLINE_RESULTS].count() * REVIEW_COST
     return reports.Query(function, dataset, stamp, size, {"config_id": config.pk, **arguments})

@@ -149,6 +149,7 @@ def accept(draft: JudgeDraft) -> Evaluator:
     if scope is None:
         raise ValidationError(OUTDATED)
     _check_current(found, scope)
+    _judge_of(scope)
     if left := progress_of(found).left:
         raise ValidationError(f"Finish the test first. Held-out rows that are left: {left:,}.")
     found.new_examples.update(draft=None)
@@ -160,6 +161,12 @@ def _judge_of(scope: ReviewScope) -> LlmJudge:
     if not isinstance(judge := check_of(scope.version), LlmJudge):
         raise ValidationError(
             f"Only an LLM judge can learn from reviews, and “{scope.evaluator}” is not one."
+        )
+    if scope.version.pk != scope.evaluator.current_id:
+        # Accepting a draft of that version would undo the judge's later edits in every other config.
+        raise ValidationError(
+            f"This config pins version {scope.version.number} of {scope.evaluator}, and only the current "
+            "version can be improved. Unpin it, or use another config."
         )
     return judge
 

@@ -57,9 +57,9 @@ def of_configs(configs: Iterable[EvaluationConfig]) -> dict[EvaluationConfig, di
     by_id = {config.pk: config for config in configs}
     found: dict[EvaluationConfig, dict[str, ReviewScope]] = {config: {} for config in by_id.values()}
     uses = ConfigEvaluator.objects.filter(config__in=list(by_id))
-    for use in uses.select_related("evaluator__current__evaluator"):
+    for use in uses.select_related("evaluator__current__evaluator", "pinned_version__evaluator"):
         config = by_id[use.config_id]
-        found[config][use.evaluator.name] = ReviewScope(config, use.evaluator.version, use.column_mapping)
+        found[config][use.evaluator.name] = ReviewScope(config, use.version, use.column_mapping)
     return found
 
 

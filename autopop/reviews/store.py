@@ -189,6 +189,6 @@ def _only_mapping(dataset: Dataset, evaluator: Evaluator) -> dict[str, str]:
     uses = ConfigEvaluator.objects.filter(config__dataset=dataset, evaluator=evaluator).select_related(
         "config"
     )
-    found = [scopes.ReviewScope(use.config, evaluator.version, use.column_mapping) for use in uses]
+    found = [scopes.ReviewScope(use.config, use.version, use.column_mapping) for use in uses]
     mappings = [scope.mapping for scope in found if not scope.is_replay]
     return mappings[0] if mappings and all(each == mappings[0] for each in mappings) else {}

@@ -56,7 +56,7 @@ def is_still_running(config: EvaluationConfig) -> bool:
     busy = dict(jobs.values_list("evaluators__version", "lane").distinct())
     return (
         Lane.QUICK in busy.values()
-        or not config.evaluators.exclude(evaluator__current__in=list(busy)).exists()
+        or not config.evaluators.with_versions().exclude(used_version__in=list(busy)).exists()
     )
 
 
@@ -113,7 +113,7 @@ def forecasts(configs: Iterable[EvaluationConfig]) -> dict[int, Forecast]:
     configs = list(configs)
     rates = {dataset.pk: rows_per_day(dataset) for dataset in {config.dataset for config in configs}}
     remote_kinds = [kind for kind, check in KINDS.items() if check.lane == Lane.REMOTE]
-    uses = ConfigEvaluator.objects.filter(config__in=configs, evaluator__current__kind__in=remote_kinds)
+    uses = ConfigEvaluator.objects.with_versions().filter(config__in=configs, used_kind__in=remote_kinds)
     remote_uses = list(uses.values_list("config", flat=True))
     found = {}
     for config in configs:

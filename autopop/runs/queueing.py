@@ -94,8 +94,8 @@ def outdated_runs(*configs: EvaluationConfig) -> dict[int, int]:
 
     Returns each run's config id by the run's id.
     """
-    in_use = ConfigEvaluator.objects.filter(
-        config=OuterRef("run__config"), evaluator__current=OuterRef("version")
+    in_use = ConfigEvaluator.objects.with_versions().filter(
+        config=OuterRef("run__config"), used_version=OuterRef("version")
     )
     # No run of the current rows can take over from one of a snapshot, or from an experiment.
     runs = EvaluationRun.objects.filter(
@@ -198,7 +198,7 @@ def queue_automatic(config: EvaluationConfig, *, versions: QuerySet[RowVersion])
 
 def queue_run(*, config: EvaluationConfig, rows: QuerySet[Any], **details: Any) -> EvaluationRun:
     """`rows` has (row id, version id) pairs, and `details` the run's fields. The caller locks the config."""
-    uses = list(config.evaluators.select_related("evaluator__current"))
+    uses = list(config.evaluators.with_versions())
     if not uses:
         raise ValidationError({"evaluators": "This config has no evaluators, or has been deleted."})
     run = EvaluationRun(team_id=config.dataset.team_id, dataset=config.dataset, config=config, **details)
@@ -216,12 +216,12 @@ def queue_run(*, config: EvaluationConfig, rows: QuerySet[Any], **details: Any) 
     new_jobs: dict[int | None, RunJob] = {}
     frozen = []
     for use in uses:
-        lane = KINDS[use.evaluator.version.kind].lane
+        lane = KINDS[use.version.kind].lane
         key = None if lane == Lane.QUICK else use.pk
         if run.row_count and key not in new_jobs:
             new_jobs[key] = run.jobs.create(lane=lane)
         settings = {"column_mapping": use.column_mapping, "tag_rules": use.tag_rules}
-        frozen.append(RunEvaluator(run=run, job=new_jobs.get(key), version=use.evaluator.version, **settings))
+        frozen.append(RunEvaluator(run=run, job=new_jobs.get(key), version=use.version, **settings))
     RunEvaluator.objects.bulk_create(frozen)
     if new_jobs and run.is_experiment:
         # The client's answers wake the jobs.

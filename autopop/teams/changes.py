@@ -11,6 +11,7 @@ from autopop.models import (
     Dataset,
     EvaluationConfig,
     Evaluator,
+    EvaluatorVersion,
     Provider,
     Rule,
     Snapshot,
@@ -45,6 +46,11 @@ def described(instance: Audited) -> dict[str, Any]:
     return {name: getattr(instance, name) for name in AUDITED[type(instance)][1].split()} | _derived(instance)
 
 
+def described_version(version: EvaluatorVersion) -> dict[str, Any]:
+    settings = {f"settings.{name}": value for name, value in version.settings.items()}
+    return {"version": version.number, "kind": version.kind, **settings}
+
+
 def saved(instance: Audited, before: audit.Values | None) -> None:
     """`before` is what `stored` gave before the save."""
     record(instance, "created" if before is None else "changed", before=before, after=stored(instance))
@@ -70,15 +76,18 @@ def _derived(instance: Audited) -> dict[str, Any]:
         case Rule():
             return {"source": instance.source.name}
         case EvaluationConfig():
-            uses = instance.evaluators.values_list("evaluator__name", "column_mapping", "tag_rules")
+            uses = instance.evaluators.values_list(
+                "evaluator__name", "column_mapping", "tag_rules", "pinned_version__number"
+            )
             return {
-                f"evaluators.{name}": {"column_mapping": columns} | ({"tag_rules": tags} if tags else {})
-                for name, columns, tags in uses
+                f"evaluators.{name}": {"column_mapping": columns}
+                | ({"tag_rules": tags} if tags else {})
+                | ({"version": pinned} if pinned else {})
+                for name, columns, tags, pinned in uses
             } | {f"candidate.{name}": value for name, value in (instance.candidate or {}).items()}
         case Evaluator(current=version) if version:
-            settings = {f"settings.{name}": value for name, value in version.settings.items()}
             chosen = {} if instance.lower_is_better is None else {"lower_is_better": instance.lower_is_better}
-            return {"version": version.number, "kind": version.kind, **settings, **chosen}
+            return described_version(version) | chosen
         case Provider():
             return {
                 "base_url": _public_part(instance.base_url),

@@ -24,7 +24,7 @@ def corrected_rate(
     if not hasattr(request, "drawn_versions"):
         drawn = ReviewDraw.objects.filter(dataset__team=request.team).values_list("dataset", "version")
         request.drawn_versions = set(drawn.distinct())
-    version = use.version if isinstance(use, RunEvaluator) else use.evaluator.version
+    version = use.version
     if (owner.dataset_id, version.pk) not in request.drawn_versions:
         return {}
     config, run = (owner.config, owner) if isinstance(owner, EvaluationRun) else (owner, None)

@@ -100,7 +100,7 @@ def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
         (name, each.outdated, [_section(one, corrected.get((name, one.version))) for one in each.versions])
         for name, each in (report.figures or {}).items()
     ]
-    judges = found.evaluators.filter(evaluator__current__kind=LlmJudge.kind)
+    judges = found.evaluators.with_versions().filter(used_kind=LlmJudge.kind)
     context = {
         "dataset": found.dataset,
         "config": found,

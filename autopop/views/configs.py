@@ -143,7 +143,7 @@ def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
     found = find_config(request, dataset, config)
     itself = EvaluationConfig.objects.filter(pk=found.pk)
     summary = summaries.summary(found)
-    uses = found.evaluators.select_related("evaluator__current")
+    uses = found.evaluators.with_versions()
     context: dict[str, Any] = {
         "dataset": found.dataset,
         "config": found,

@@ -8,7 +8,7 @@ from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.db.models import Exists, OuterRef
 from django.http import Http404, HttpResponse, HttpResponseRedirect
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
 from autopop.evaluation import trial
@@ -36,7 +36,7 @@ from autopop.tables.evaluation import EvaluatorTable
 from autopop.teams.flags import EVALUATIONS
 from autopop.text import jsontext, mapping
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.common import delete_page, form_page, page_of, paged_table, posted
+from autopop.views.common import delete_page, form_page, invalid_as_message, page_of, paged_table, posted
 
 JUDGE = "llm_judge"
 FIRST_CHOICES = {"No refusal", "No tool errors", "Number in range"}
@@ -65,7 +65,7 @@ def detail(request: TeamRequest, evaluator: str) -> HttpResponse:
     page = page_of(request, found.versions.all(), "-number")
     earlier = found.versions.filter(number__in=[version.number - 1 for version in page.items])
     before = {version.number + 1: version for version in earlier}
-    uses = found.uses.select_related("config__dataset__team")
+    uses = found.uses.with_versions().select_related("config__dataset__team")
     outdated = Counter(queueing.outdated_runs(*(use.config for use in uses)).values())
     ids = {pk for version in page.items for pk in judge_examples.ids_of(version)}
     examples = judge_examples.stored(ids, team_id=request.team.pk).in_bulk()
@@ -143,7 +143,7 @@ def edit(request: TeamRequest, evaluator: str) -> HttpResponse:
         use = next((each for each in uses if str(each.config_id) == request.POST["test"]), None)
         if use is None:
             raise Http404
-        scope = ReviewScope(use.config, found.version, use.column_mapping)
+        scope = ReviewScope(use.config, use.version, use.column_mapping)
         return render(request, "evaluators/draft.html", {"trial": ReviewedTrial(form, scope)})
     back = request.GET.get("next", "")
     reviewed = sorted(uses, key=lambda use: f"/{use.config.dataset}/configs/{use.config}/" not in back)
@@ -192,13 +192,16 @@ def _datasets_to_try(request: TeamRequest, evaluator: Evaluator) -> list[str]:
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)
 def delete(request: TeamRequest, evaluator: str) -> HttpResponse:
-    return delete_page(
-        request,
-        find_evaluator(request, evaluator),
-        delete=delete_evaluator,
-        effect="It is taken out of every config. Its results stay in their runs.",
-        then=reverse("evaluators", args=[request.team.name]),
-    )
+    found = find_evaluator(request, evaluator)
+    with invalid_as_message(request):
+        return delete_page(
+            request,
+            found,
+            delete=delete_evaluator,
+            effect="It is taken out of every config. Its results stay in their runs.",
+            then=reverse("evaluators", args=[request.team.name]),
+        )
+    return redirect(found)
 
 
 def offered_paths(form: EvaluatorForm, dataset: Dataset) -> dict[str, Any]:

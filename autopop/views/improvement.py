@@ -45,11 +45,10 @@ def _act(request: TeamRequest, scope: ReviewScope, action: str | None) -> HttpRe
             return _page(request, scope, is_testing=True)
     elif action == "accept":
         judge = improvement.accept(draft)
-        messages.success(
-            request,
-            f"Saved version {judge.version.number} of {judge}. It scores new rows from now on. "
-            "Start a full run to score the others again.",
-        )
+        effect = "It scores new rows from now on. Start a full run to score the others again."
+        if scope.config.evaluators.filter(evaluator=judge, pinned_version__isnull=False).exists():
+            effect = f"This config still pins version {scope.version.number}. Edit it to use the new one."
+        messages.success(request, f"Saved version {judge.version.number} of {judge}. {effect}")
         return redirect(scope.config)
     elif action == "discard":
         draft.delete()
