@@ -27,6 +27,8 @@ TRACE_WAIT_SECONDS = whole_number("TRACE_WAIT_SECONDS", 60, least=0)  # for a ro
 OPEN_TURN_SECONDS = whole_number("OPEN_TURN_SECONDS", 600)  # for the next span of an unfinished turn
 MAX_JSON_OBJECTS = whole_number("MAX_JSON_OBJECTS", 300_000)
 MAX_JSON_DEPTH = whole_number("MAX_JSON_DEPTH", 64)
+MAX_YAML_BYTES = whole_number("MAX_YAML_BYTES", 4 * MIB)  # of definitions, with aliases written out
+MAX_DEFINITION_CHANGES = whole_number("MAX_DEFINITION_CHANGES", 1000)  # created or updated by one document
 MAX_OTLP_SPANS = whole_number("MAX_OTLP_SPANS", 50_000)  # or log records, in one request
 MAX_OTLP_VALUES = whole_number("MAX_OTLP_VALUES", 1_000_000)  # attributes, events and items in one request
 MAX_TEAM_SOURCES = whole_number("MAX_TEAM_SOURCES", 200)  # past which a new service name makes no source

@@ -1,7 +1,7 @@
 """Turns every exception in the API into a JSON error response, all of one shape."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -101,16 +101,18 @@ def response_for(request: HttpRequest, error: BaseException) -> HttpResponse:
 
 
 def from_contexts(contexts: Sequence[ninja.errors.ValidationErrorContext]) -> ninja.errors.ValidationError:  # type: ignore[type-arg]
-    problems = []
-    for context in contexts:
-        error = context.pydantic_validation_error
-        if error.error_count() > 10_000:  # Listing millions of errors would take gigabytes.
-            hint = f"There are {error.error_count():,} problems. Send a small part to see what they are."
-            problems.append({"field": "body", "message": hint})
-            continue
-        for each in error.errors(include_url=False, include_input=False):
-            # A location starts with the name of the endpoint's argument, which says nothing to a client.
-            field = ".".join(map(str, each["loc"][1:] or each["loc"]))
-            message = pydantic_message(each).removesuffix(".") + "."
-            problems.append({"field": field, "message": _CLEARER_MESSAGES.get(each["type"], message)})
-    return ninja.errors.ValidationError(problems)
+    # A location starts with the name of the endpoint's argument, which says nothing to a client.
+    problems = (
+        each for context in contexts for each in problems_of(context.pydantic_validation_error, skip=1)
+    )
+    return ninja.errors.ValidationError([{"field": field, "message": message} for field, message in problems])
+
+
+def problems_of(error: pydantic.ValidationError, *, skip: int = 0) -> Iterator[tuple[str, str]]:
+    """Each problem's dotted field, without its first `skip` parts, and its message."""
+    if error.error_count() > 10_000:  # Listing millions of errors would take gigabytes.
+        yield "body", f"There are {error.error_count():,} problems. Send a small part to see what they are."
+        return
+    for each in error.errors(include_url=False, include_input=False):
+        field = ".".join(map(str, each["loc"][skip:] or each["loc"])) or "body"
+        yield field, _CLEARER_MESSAGES.get(each["type"], pydantic_message(each).removesuffix(".") + ".")

@@ -32,7 +32,7 @@ def _openapi_document(api: ninja.NinjaAPI, path_prefix: str) -> OpenAPISchema:
         for status, schema in RESPONSES[operation["operationId"]].items():
             if schema:
                 content = {"application/json": {"schema": references[schema, "serialization"]}}
-                operation["responses"][status]["content"] = content
+                operation["responses"][status].setdefault("content", {}).update(content)
     return document
 
 
@@ -85,6 +85,7 @@ ROUTERS = [
     "team.audit_router",
     "alerts.channels_router",
     "alerts.monitors_router",
+    "definitions.router",
     "team.router",
 ]
 for router in ROUTERS:

@@ -121,6 +121,11 @@ def clean_address(provider: Provider) -> None:
         raise ValidationError({"base_url": str(error)}) from None
 
 
+def address_without_secrets(address: str) -> str:
+    """An earlier release let the query hold a key."""
+    return address.partition("?")[0] if _SECRET_IN_QUERY.search(address) else address
+
+
 def set_secrets(
     provider: Provider, stored: Provider | None, *, api_key: str | None, headers: Mapping[str, str] | None
 ) -> None:

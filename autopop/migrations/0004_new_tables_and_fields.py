@@ -207,7 +207,9 @@ NEW_FIELDS = AddFields(
     call={"is_list_price": BooleanField(db_default=False, default=False)},
     configevaluator={
         "unused_mapping": ExactJSONField(blank=True, default=dict),
-        "pinned_version": models.ForeignKey("autopop.evaluatorversion", CASCADE, related_name="+", **OPTIONAL),
+        "pinned_version": models.ForeignKey(
+            "autopop.evaluatorversion", CASCADE, related_name="+", **OPTIONAL
+        ),
     },
     dataset={
         "removed_columns": models.JSONField(blank=True, db_default=[], editable=False),

@@ -45,11 +45,13 @@ class Connection:
         *,
         params: Mapping[str, Any] | None = None,
         content: bytes | None = None,
+        content_type: str = "application/json",
+        as_bytes: bool = False,
         repeatable: bool = False,
         keep_trying: Callable[[AutopopError], bool] | None = None,
         timeout: float | None = None,
     ) -> Any:
-        """Returns the decoded answer.
+        """Returns the decoded answer or, with `as_bytes`, the body of one that has `content_type`.
 
         A request is `repeatable` if sending it twice does no harm, as with any GET or PUT. After a transient
         error it is tried again for `retry_seconds` or, if that is given, for as long as `keep_trying` says.
@@ -64,14 +66,21 @@ class Connection:
             pause = random.uniform(backoff / 2, backoff)
             try:
                 response = self._http().request(
-                    method, path, params=given or None, content=content, timeout=timeout or self._timeout
+                    method,
+                    path,
+                    params=given or None,
+                    content=content,
+                    headers={"Content-Type": content_type},
+                    timeout=timeout or self._timeout,
                 )
             except httpx.RequestError as error:
                 failure = Unreachable(f"autopop at {self.url} did not answer: {error!r}")
                 is_transient = repeatable or isinstance(error, NOT_STARTED_ERRORS)
             else:
                 if response.is_success:
-                    return self._decode(response)
+                    # A proxy's sign-in page must not pass for the file.
+                    is_file = as_bytes and response.headers.get("Content-Type", "").startswith(content_type)
+                    return response.content if is_file else self._decode(response)
                 failure = self._failure(response)
                 is_transient = _is_transient(response.status_code, repeatable, attempts)
                 pause = max(pause, _retry_after(response))
@@ -100,11 +109,7 @@ class Connection:
     def _http(self) -> httpx.Client:
         # A forked process must neither use nor close its parent's sockets.
         if (client := self._clients.get(os.getpid())) is None:
-            headers = {
-                "Authorization": f"Bearer {self._key}",
-                "Content-Type": "application/json",
-                "User-Agent": "autopop-client",
-            }
+            headers = {"Authorization": f"Bearer {self._key}", "User-Agent": "autopop-client"}
             client = httpx.Client(base_url=f"{self.url}/api/v1", headers=headers)
             self._clients[os.getpid()] = client
         return client

@@ -17,5 +17,8 @@ def test_every_response_is_described_with_its_fields():
             if returned:
                 reference = operation["responses"][status]["content"]["application/json"]["schema"]["$ref"]
                 described = document["components"]["schemas"][reference.rpartition("/")[2]]["properties"]
-                fields = dataclasses.fields(getattr(returned, "__origin__", returned))
-                assert list(described) == [field.name for field in fields], operation["operationId"]
+                schema = getattr(returned, "__origin__", returned)
+                fields = (
+                    schema.__dataclass_fields__ if dataclasses.is_dataclass(schema) else schema.model_fields
+                )
+                assert list(described) == list(fields), operation["operationId"]

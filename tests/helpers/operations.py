@@ -41,6 +41,7 @@ BODIES = {
     "create_channel": {"name": "new", "type": "webhook", "url": SERVICE_URL},
     "update_channel": {"kinds": ["score_drop"]},
     "update_score_alert": {"min_rows": 50},
+    "apply_definitions": {"sources": [{"name": "new"}]},
     "update_budget": {"daily_call_budget": 5},
     "create_config": {"name": "new", "evaluators": [{"evaluator": "polite"}]},
     "update_config": {"debounce_seconds": 1},

@@ -11,7 +11,9 @@ JUDGE = {"provider": "models", "model": "small", "prompt": "Is this polite? {{ o
 
 
 def pin(api, version, *, status=200, **more):
-    return api("PATCH", CONFIG, {"evaluators": [{"evaluator": "polite", "version": version, **more}]}, status=status)
+    return api(
+        "PATCH", CONFIG, {"evaluators": [{"evaluator": "polite", "version": version, **more}]}, status=status
+    )
 
 
 def edit(api, kind="contains", **settings):
