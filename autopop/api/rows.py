@@ -20,7 +20,7 @@ from autopop.datasets import histories, rows, snapshots
 from autopop.datasets.bulk_edits import RowSelection
 from autopop.datasets.search import RowSearch
 from autopop.db import paging
-from autopop.models import EvaluationResult, ResultStatus, Row, RowOrigin, RowState, Snapshot
+from autopop.models import Dataset, EvaluationResult, ResultStatus, Row, RowOrigin, RowState, Snapshot
 from autopop.models.datasets import RowVersionQuerySet
 from autopop.teams import flags
 from autopop.traffic.chat import ShortText
@@ -128,13 +128,15 @@ def _versions(row: Row, snapshot: Snapshot | None) -> RowVersionQuerySet:
     return versions.filter(number__lte=snapshot.last_number) if snapshot else versions
 
 
-def _find_to_change(request: Request, dataset: str, row: int) -> Row:
-    found = find(find_dataset(request, dataset).current_rows(), "row", pk=row)
+def _dataset_to_change(request: Request, name: str) -> Dataset:
+    found = find_dataset(request, name)
     if "snapshot" in request.GET:
-        raise ValidationError(
-            {"snapshot": "A snapshot cannot change. Leave it out to change the current row."}
-        )
+        raise ValidationError({"snapshot": "A snapshot cannot change. Leave it out to change the dataset."})
     return found
+
+
+def _find_to_change(request: Request, dataset: str, row: int) -> Row:
+    return find(_dataset_to_change(request, dataset).current_rows(), "row", pk=row)
 
 
 def _show(row_ids: Sequence[int], snapshot: Snapshot | None = None) -> list[RowOut]:
@@ -182,7 +184,7 @@ def _fullness(item: Mapping[str, Any]) -> float:
 
 
 def select_rows(request: Request, name: str, body: SelectedRows) -> RowSelection:
-    dataset = find_dataset(request, name)
+    dataset = _dataset_to_change(request, name)
     if body.all == (body.ids is not None):
         raise ValidationError({"ids": 'Give either `ids`, or "all": true for every row that matches.'})
     return RowSelection(dataset, RowSearch(dataset, request.GET), body.ids, dataset.last_number)
@@ -230,7 +232,7 @@ def delete_rows(request: Request, dataset: str, body: SelectedRows) -> ChangedOu
 def add_rows(request: Request, dataset: str, body: RowBatch) -> AddedOut:
     """Adds all of the rows or none."""
     given = [(row.cells, row.key) for row in body.rows]
-    appended = rows.add_rows(dataset=find_dataset(request, dataset), rows=given, origin=RowOrigin.API)
+    appended = rows.add_rows(dataset=_dataset_to_change(request, dataset), rows=given, origin=RowOrigin.API)
     return AddedOut(ids=appended.row_ids, added=len(appended.added))
 
 
