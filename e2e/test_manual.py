@@ -98,7 +98,7 @@ def test_the_rest_examples_run_and_answer_as_shown(shell, team, models, tmp_path
 
 
 def test_an_endpoint_that_follows_the_replay_page_is_understood(team, models):
-    request, reply = json_examples("replay")
+    request, reply, _ = json_examples("replay")
     models.behaviour = lambda _: raw(reply)
     post(team, "/providers", name="bot", kind="http", base_url=models.url)
     post(team, "/evaluators", name="found", kind="contains", settings={"text": "Leeds"})
