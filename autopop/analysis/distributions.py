@@ -1,12 +1,12 @@
 """The distribution of one evaluator's results in a run: passes, a histogram of scores, or labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from django.db.models import Count, F, Func, IntegerField, Max, Min, Q, QuerySet, Value
 from django.db.models.functions import Least
 
-from autopop.analysis import reports
+from autopop.analysis import reports, trials
 from autopop.models import EvaluationResult, ResultStatus, RunEvaluator
 
 BINS = 10
@@ -23,6 +23,7 @@ class Bar:
 class Distribution:
     kind: Literal["passes", "scores", "labels"]
     bars: list[Bar]
+    rows: trials.RowFigures | None = None  # Only an experiment has them.
 
 
 def distribution(run_evaluator: RunEvaluator) -> reports.Query[Distribution]:
@@ -37,10 +38,15 @@ def distribution(run_evaluator: RunEvaluator) -> reports.Query[Distribution]:
 
 
 def compute(*, run_evaluator_id: int) -> Distribution:
-    run_evaluator = RunEvaluator.objects.select_related("version").get(pk=run_evaluator_id)
+    run_evaluator = RunEvaluator.objects.select_related("version", "run").get(pk=run_evaluator_id)
     results = EvaluationResult.objects.filter(
         run=run_evaluator.run_id, evaluator=run_evaluator.version.evaluator_id, status=ResultStatus.SCORED
     )
+    found = _of_results(results, run_evaluator)
+    return replace(found, rows=trials.by_row(results)) if run_evaluator.run.is_experiment else found
+
+
+def _of_results(results: QuerySet[EvaluationResult], run_evaluator: RunEvaluator) -> Distribution:
     mirrors_verdict = Q(passed=True, score=1) | Q(passed=False, score=0)
     found = results.aggregate(
         labelled=Count("pk", filter=~Q(label="")),

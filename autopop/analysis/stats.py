@@ -25,7 +25,7 @@ class Interval(NamedTuple):
         return self.low > 0 or self.high < 0
 
 
-def rate_interval(passed: int, count: int) -> Interval | None:
+def rate_interval(passed: float, count: int) -> Interval | None:
     """The Wilson score interval, which is accurate for few rows and for rates near 0 or 1."""
     if not count:
         return None

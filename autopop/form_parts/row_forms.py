@@ -25,7 +25,7 @@ from autopop.form_parts.fields import ExactTextField, normalize_newlines
 from autopop.maintenance import erasure
 from autopop.maintenance.columns import remove_column
 from autopop.models import Dataset, Evaluator, Row, RowOrigin, RowVersion
-from autopop.runs.result_search import SORTS
+from autopop.runs.result_search import FLAKY, SORTS
 from autopop.text import jsontext
 
 STEP_SECONDS = 2  # A change to many rows works for this long in each request.
@@ -213,14 +213,14 @@ class RemoveColumnForm(SavingForm, forms.Form):
 
 
 class ResultFilterForm(forms.Form):
-    outcome = forms.ChoiceField(
-        required=False, choices=[("", "Any outcome"), *((name, name.capitalize()) for name in OUTCOMES)]
-    )
+    outcome = forms.ChoiceField(required=False)
     evaluator = forms.ChoiceField(required=False)
     label = forms.CharField(required=False, strip=False, widget=forms.TextInput({"placeholder": "Any label"}))
     sort = forms.ChoiceField(required=False, choices=[("", "In row order"), *SORTS.items()])
 
-    def __init__(self, data: QueryDict, evaluators: Sequence[Evaluator]) -> None:
+    def __init__(self, data: QueryDict, evaluators: Sequence[Evaluator], *, has_trials: bool = False) -> None:
         super().__init__(data)
+        outcomes = [(name, name.capitalize()) for name in (*OUTCOMES, *[FLAKY] * has_trials)]
+        self.fields["outcome"] = forms.ChoiceField(required=False, choices=[("", "Any outcome"), *outcomes])
         names = [(evaluator.name, evaluator.name) for evaluator in evaluators]
         self.fields["evaluator"] = forms.ChoiceField(required=False, choices=[("", "Any evaluator"), *names])

@@ -33,7 +33,7 @@ from autopop.reviews.matching import (
     reviewed_rows,
 )
 from autopop.reviews.sampling import JudgedRow
-from autopop.reviews.scopes import ReviewScope
+from autopop.reviews.scopes import REVIEWED_TRIAL, ReviewScope
 
 # Drawn rows that were since changed or removed still count, until this share of the other rows has gone too.
 MAX_GONE_SHARE = 0.1
@@ -209,7 +209,9 @@ class _Population:
             for pk, (version_id, _, read) in fitting_runs(scope, run_ids).items()
             if (version_id, read) == (scope.version.pk, scope.mapping)
         ]
-        results = EvaluationResult.objects.filter(run_id__among=fitting, evaluator=scope.version.evaluator_id)
+        results = EvaluationResult.objects.filter(
+            run_id__among=fitting, evaluator=scope.version.evaluator_id, trial=REVIEWED_TRIAL
+        )
         newest = results.order_by("row_id", "-run_id").distinct("row_id")
         return {each[0]: each[1:] for each in newest.values_list("row", "run", "row_version", "passed")}
 

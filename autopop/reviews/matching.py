@@ -25,7 +25,7 @@ from autopop.models import (
     RunEvaluator,
 )
 from autopop.reviews.scales import Opinion, Scale, contradicts_itself
-from autopop.reviews.scopes import ReviewScope
+from autopop.reviews.scopes import REVIEWED_TRIAL, ReviewScope
 from autopop.runs.inputs import cells_seen, recorded_cells
 from autopop.runs.scoring import check_of
 from autopop.text import jsontext, mapping
@@ -180,7 +180,7 @@ def _digest(path: str, cells: dict[str, Any]) -> bytes:
 
 def _answers(row_ids: Collection[int]) -> set[tuple[int, int]]:
     """The row version and run of each answer that a replay got."""
-    found = Replay.objects.filter(row_id__among=row_ids, status=ReplayStatus.ANSWERED)
+    found = Replay.objects.filter(row_id__among=row_ids, trial=REVIEWED_TRIAL, status=ReplayStatus.ANSWERED)
     return set(found.values_list("row_version", "run"))
 
 
@@ -205,9 +205,9 @@ def _results(scope: ReviewScope, row_ids: Collection[int]) -> dict[int, list[tup
     parent = {"run_id": scope.run.pk} if scope.run else {"config_id": scope.config.pk}
     found = EvaluationResult.objects.of_rows(row_ids, evaluator_id=scope.version.evaluator_id, **parent)
     records = list(
-        found.order_by("-run_id").values_list(
-            "row", "run", "pk", "status", "passed", "score", "label", "row_version"
-        )
+        found.filter(trial=REVIEWED_TRIAL)
+        .order_by("-run_id")
+        .values_list("row", "run", "pk", "status", "passed", "score", "label", "row_version")
     )
     runs = fitting_runs(scope, {record[1] for record in records})
     results = defaultdict(list)

@@ -8,7 +8,7 @@ from django.db.models.functions import Cast
 
 from autopop.models import EvaluationResult, ReviewOrigin, Row, RowState, RowVersion
 from autopop.reviews.matching import match_rows
-from autopop.reviews.scopes import ReviewScope
+from autopop.reviews.scopes import REVIEWED_TRIAL, ReviewScope
 from autopop.runs.scoring import SCORED
 from autopop.text import jsontext
 
@@ -110,7 +110,7 @@ def _waiting(scope: ReviewScope, queue: str, only_by: str) -> QuerySet[Any]:
     if scope.run:
         waiting = scope.run.scope.annotate(version_pk=F("row_version"))
         waiting = waiting.filter(evaluator_ids__contains=[evaluator_id])
-        results = scope.run.results.filter(row_version=OuterRef("row_version"))
+        results = scope.run.results.filter(row_version=OuterRef("row_version"), trial=REVIEWED_TRIAL)
     else:
         waiting = dataset.current_rows().annotate(version_pk=F("version"))
         results = EvaluationResult.objects.filter(row=OuterRef("pk"), config=scope.config, is_latest=True)

@@ -17,6 +17,9 @@ from autopop.models import (
 from autopop.reviews.scales import Scale
 from autopop.runs.scoring import check_of
 
+# A person gives one verdict for a row, so of an experiment's trials only the first is reviewed.
+REVIEWED_TRIAL = 1
+
 
 @dataclass
 class ReviewScope:

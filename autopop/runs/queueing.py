@@ -239,7 +239,7 @@ def queue_run(*, config: EvaluationConfig, rows: QuerySet[Any], **details: Any) 
 
 def _make_experiment(run: EvaluationRun, uses: list[ConfigEvaluator]) -> None:
     """Point the uses, which are not saved, at the fresh answer. Its scores say nothing of sessions to tag."""
-    columns = run.dataset.columns_since((run.snapshot or run.repeats or run).created_at)
+    columns = (run.repeats or run).columns
     paths, candidate = mappings.plan(
         [use.column_mapping for use in uses], columns, has_candidate=run.candidate is not None
     )
@@ -259,12 +259,12 @@ def cancel_abandoned() -> None:
         heard_at=Coalesce("answered_at", "created_at")
     )
     abandoned = waiting.filter(heard_at__lt=now - wait)
+    reason = f"The client sent no answer for {answers.longest_wait()}."
     for run in abandoned:
-        silence = "an hour" if wait == timedelta(hours=1) else f"{limits.ANSWER_WAIT_SECONDS:,} seconds"
         with transaction.atomic():
             _locked_config(run.config_id)
             if abandoned.filter(pk=run.pk).exists():
-                _cancel_runs([run.pk], team_id=run.team_id, error=f"The client sent no answer for {silence}.")
+                _cancel_runs([run.pk], team_id=run.team_id, error=reason)
 
 
 @transaction.atomic

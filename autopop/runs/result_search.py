@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from django.core.exceptions import ValidationError
-from django.db.models import F, QuerySet, Value
+from django.db.models import F, OuterRef, Q, QuerySet, Subquery, Value
 from django.db.models.functions import Coalesce
 
 from autopop.datasets.search import OUTCOMES
@@ -11,6 +11,7 @@ from autopop.db import paging
 from autopop.models import EvaluationResult, EvaluationRun
 from autopop.models.results import RANK, UNSCORED_RANK
 
+FLAKY = "flaky"  # Each trial of the rows that an evaluator passed once and failed another time.
 SORTS = {"score": "Lowest score first", "-score": "Highest score first"}
 
 
@@ -42,10 +43,12 @@ class ResultSearch:
 
     def _matching(self, run: EvaluationRun) -> QuerySet[EvaluationResult]:
         ids = dict(run.evaluators.values_list("version__evaluator__name", "version__evaluator"))
-        for name, choices in {"outcome": [*OUTCOMES], "evaluator": [*ids], "sort": [*SORTS]}.items():
+        for name, choices in {"outcome": [*OUTCOMES, FLAKY], "evaluator": [*ids], "sort": [*SORTS]}.items():
             if getattr(self, name) not in ("", *choices):
                 raise ValidationError({name: f"Use one of: {', '.join(choices)}."})
-        results = run.results.filter(OUTCOMES[self.outcome]) if self.outcome else run.results.all()
+        results = (
+            _flaky(run) if self.outcome == FLAKY else run.results.filter(OUTCOMES.get(self.outcome, Q()))
+        )
         if "\0" in self.label:
             raise ValidationError({"label": "No label holds a null character."})
         if self.label:
@@ -55,3 +58,13 @@ class ResultSearch:
         if not self.evaluator and len(ids) > 1:
             raise ValidationError({"evaluator": "Choose the evaluator whose scores to sort by."})
         return results.filter(evaluator=ids[self.evaluator or next(iter(ids))])
+
+
+def _flaky(run: EvaluationRun) -> QuerySet[EvaluationResult]:
+    if run.trials == 1:
+        return run.results.none()
+    trials = run.results.filter(row_version=OuterRef("row_version"), evaluator=OuterRef("evaluator"))
+    # Unlike EXISTS, a subquery is never planned as a join that reads all of the run's results.
+    one_pass, one_fail = (Subquery(trials.filter(passed=each).values("pk")[:1]) for each in (True, False))
+    found = run.results.alias(one_pass=one_pass, one_fail=one_fail)
+    return found.filter(one_pass__isnull=False, one_fail__isnull=False)

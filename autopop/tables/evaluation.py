@@ -1,15 +1,17 @@
 """The tables of evaluators, providers, runs and results, and of the figures that are drawn from them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import django_filters
+from django import forms
 from django.db.models import QuerySet, prefetch_related_objects
 from django.http import HttpRequest, QueryDict
 from django.template.defaultfilters import truncatechars
 from django.urls import reverse
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 
 from autopop.analysis import labels
 from autopop.db.paging import Page
@@ -17,6 +19,7 @@ from autopop.models import (
     EvaluationConfig,
     EvaluationResult,
     EvaluationRun,
+    ResultStatus,
     RunEvaluator,
     RunStatus,
     RunType,
@@ -25,6 +28,7 @@ from autopop.models import (
     Trigger,
 )
 from autopop.monitoring.activity import EvaluatorScores, LabelScores
+from autopop.runs import run_search
 from autopop.runs.jobs import waits_of
 from autopop.tables.base import Actions, Column, NumberColumn, Table, Time
 from autopop.tables.datasets import cell_columns
@@ -33,6 +37,7 @@ from autopop.templatetags.labels import LinkedShare, between, rows_url
 
 CELLS = "tables/evaluation.html"
 REASON_LENGTH = 300
+LISTED_TRIALS = 5
 
 
 class EvaluatorTable(Table):
@@ -60,7 +65,7 @@ def listed_runs(runs: QuerySet[EvaluationRun]) -> QuerySet[EvaluationRun]:
 class RunTable(Table):
     record_name, default_sort = "run", "-id"
 
-    id = Column("Run", "key", show="Run {}".format, linkify=True, sort=True)
+    id = Column("Run", "key", template=f"{CELLS}#run", sort=True)
     status = Column("Status", template=f"{CELLS}#run_status")
     dataset = Column("Dataset", "name wide-only", linkify=True)
     config = Column("Config", "name wide-only")
@@ -87,6 +92,8 @@ class RunTable(Table):
         return format_html('<a href="{}">{}</a>', value.get_absolute_url(), value)
 
     def render_type(self, value: str, record: EvaluationRun) -> str:
+        if record.is_experiment:
+            return "Experiment" if record.type == RunType.FULL else f"{value} experiment"
         return f"{value} replay" if record.is_replay else value
 
     def render_errors(self, value: int) -> str:
@@ -105,6 +112,11 @@ class RunTable(Table):
 
 
 class RunFilter(django_filters.FilterSet):  # type: ignore[misc]
+    q = django_filters.CharFilter(
+        label="Search",
+        method=lambda runs, _, words: run_search.matching(runs, words),
+        widget=forms.SearchInput({"placeholder": "Name or metadata"}),
+    )
     dataset = django_filters.ModelChoiceFilter(
         label="Dataset", to_field_name="name", empty_label="Any dataset"
     )
@@ -132,7 +144,8 @@ class AnswerPreview(NamedTuple):
 class ScoredCellsTable(Table):
     """What a run's two tables share: a link to the row version, its cells, and any fresh answer.
 
-    `cells` and `answers` are keyed by row version. `cells` lacks a version that is too large to list.
+    `cells` is keyed by row version, and lacks one that is too large to list. `answers` is keyed by row
+    version and trial.
     """
 
     css, anchor, panel_attrs = "stacks cases", "#results-heading", {"id": "results"}
@@ -149,7 +162,7 @@ class ScoredCellsTable(Table):
         columns: list[str],
         row_ids: Mapping[int, int],
         cells: Mapping[int, Mapping[str, object]],
-        answers: Mapping[int, AnswerPreview],
+        answers: Mapping[tuple[int, int], AnswerPreview],
         last_columns: Mapping[str, Column] = {},
     ) -> None:
         first = cell_columns(columns)
@@ -165,16 +178,23 @@ class ScoredCellsTable(Table):
     def render_row_version_id(self, value: int) -> str:
         return format_html('<a href="{}">Row {}</a>', self.urls[value], self.row_ids[value])
 
+    def trial_shown(self, record: Any) -> int:
+        return int(record.trial)
+
     def render_cell(self, record: ScopedRow | EvaluationResult, name: str) -> str:
         found = self.cells.get(record.row_version_id)
         text = ui.muted("A large row. Open it to read.") if found is None else cells.preview(found.get(name))
         html = '<a class="clipped quiet" href="{}" tabindex="-1" dir="auto">{}</a>'
         return format_html(html, self.urls[record.row_version_id], text)
 
-    def render_answer(self, value: int) -> str:
-        if not (answer := self.answers.get(value)):
-            return ui.muted("Waiting" if self.run.is_active else "Not asked")
+    def render_answer(self, value: int, record: ScopedRow | EvaluationResult) -> str:
+        trial = self.trial_shown(record)
+        if not (answer := self.answers.get((value, trial))):
+            never = "Never sent" if self.run.is_experiment else "Not asked"
+            return ui.muted("Waiting" if self.run.is_active else never)
         html = '<span class="clipped" dir="auto">{}</span>' if answer.is_answered else "{}"
+        if self.run.trials > 1:
+            html += f'<div class="small muted">Trial {trial}</div>'
         if answer.is_history_cut:
             why = "The row has only the end of its history, so the candidate was not sent the start."
             html += f'<span class="label tone-warn" title="{why}">History cut</span>'
@@ -193,17 +213,43 @@ class OutcomeColumn(Column):
         super().__init__(header, "outcome", label=name, accessor="pk")
 
     def render(self, value: object, record: Any, table: Table) -> object:
-        result = table.results.get((record.row_version_id, self.evaluator_id))
-        if result is None:
+        results = table.results[record.row_version_id, self.evaluator_id]
+        if not results:
             if self.evaluator_id not in record.evaluator_ids:
                 return ui.muted("In another run")  # A delta run leaves out what another run has scored.
             return ui.muted("Waiting" if table.run.is_active else "Not scored")
+        if table.run.trials > 1:
+            return self._trials(results, table)
+        [result] = results
         has_both = None not in (result.score, result.passed) and result.score != result.passed
         score = format_html(' <span class="small">{}</span>', ui.figure(result.score)) if has_both else ""
         html = '<a class="quiet" href="{}{}/">{}{}<div class="clipped small muted" dir="auto">{}</div></a>'
         return format_html(
             html, table.results_url, result.pk, ui.score(result), score, result.reason[:REASON_LENGTH]
         )
+
+    def _trials(self, results: Sequence[EvaluationResult], table: Table) -> str:
+        verdicts = [result.passed for result in results if result.passed is not None]
+        worst = min(results, key=_worst_first)
+        listed = (
+            results[:LISTED_TRIALS]
+            if worst in results[:LISTED_TRIALS]
+            else [*results[: LISTED_TRIALS - 1], worst]
+        )
+        link = '<a class="quiet" href="{}{}/"><span class="visually-hidden">Trial {}: </span>{}</a>'
+        return format_html(
+            '<div class="small-print">{}{}</div><div class="scores">{}</div>'
+            '<div class="clipped small muted" dir="auto">{}</div>',
+            ui.status("partial", "Flaky") if len(set(verdicts)) > 1 else "",
+            f"{sum(verdicts)} of {len(results)} passed" if verdicts else "",
+            format_html_join("", link, ((table.results_url, r.pk, r.trial, ui.score(r)) for r in listed)),
+            worst.reason[:REASON_LENGTH],
+        )
+
+
+def _worst_first(result: EvaluationResult) -> tuple[bool, bool, int]:
+    """Sorts a row's failed trials first, and then those with no score."""
+    return result.passed is not False, result.status == ResultStatus.SCORED, result.trial
 
 
 class RunRowTable(ScoredCellsTable):
@@ -213,12 +259,20 @@ class RunRowTable(ScoredCellsTable):
         self,
         *args: Any,
         evaluators: Sequence[RunEvaluator],
-        results: Iterable[EvaluationResult],
+        results: Collection[EvaluationResult],
         **options: Any,
     ) -> None:
         outcomes = {f"outcome_{used.pk}": OutcomeColumn(used) for used in evaluators}
         super().__init__(*args, last_columns=outcomes, **options)
-        self.results = {(result.row_version_id, result.evaluator_id): result for result in results}
+        self.results: dict[tuple[int, int], list[EvaluationResult]] = defaultdict(list)
+        self.worst_trials: dict[int, int] = {}
+        for result in sorted(results, key=lambda each: each.trial):
+            self.results[result.row_version_id, result.evaluator_id].append(result)
+        for result in sorted(results, key=_worst_first):
+            self.worst_trials.setdefault(result.row_version_id, result.trial)
+
+    def trial_shown(self, record: ScopedRow) -> int:
+        return self.worst_trials.get(record.row_version_id, 1)
 
     def attrs_of(self, record: ScopedRow) -> str:
         return format_html(' id="version-{}"', record.row_version_id)

@@ -1,5 +1,6 @@
 """Users' data as something to read: text as text, a transcript as a chat, and JSON as nested lists."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -121,3 +122,10 @@ def _pieces(value: Any, depth: int = 0) -> Iterator[str]:
                 yield from _pieces(parsed(item), depth + 1)
         case _:
             yield jsontext.as_text(value)
+
+
+@register.filter
+def metadata_entries(metadata: dict[str, Any]) -> list[tuple[str, str, str]]:
+    """Each key with its value as text, and that again if it is a web address to link to."""
+    texts = {key: jsontext.as_text(value) for key, value in metadata.items()}
+    return [(key, text, text if re.fullmatch(r"https?://\S+", text) else "") for key, text in texts.items()]

@@ -24,6 +24,7 @@ from autopop.models import (
     RunEvaluator,
 )
 from autopop.runs import inputs, queueing
+from autopop.runs.experiments import answers, tasks
 from autopop.runs.jobs import waits_of
 from autopop.runs.replay.candidate import versions_with_cut_history
 from autopop.runs.result_search import ResultSearch
@@ -45,6 +46,8 @@ from autopop.views.rows import default_columns
 MAX_FAILING = 10
 CELLS_BESIDE_RESULTS = 2
 OPENING_LENGTH = 400
+# What a further trial counts as in the size of a page, so that many trials give fewer rows to a page.
+TRIAL_BYTES = PAGE_BYTES // 1000
 # How many times a distribution is fetched again as its run goes on.
 DISTRIBUTION_STAGES = 5
 
@@ -117,7 +120,9 @@ def _run_action(
 def detail(request: TeamRequest, run: int) -> HttpResponse:
     found = get_object_or_404(listed_runs(request.team.runs.select_related("started_by")), pk=run)
     used = list(labels.with_labels(found.evaluators.all()))
-    form = ResultFilterForm(request.GET, [each.version.evaluator for each in used])
+    form = ResultFilterForm(
+        request.GET, [each.version.evaluator for each in used], has_trials=found.trials > 1
+    )
     columns = _columns_beside_results(found, used)
     if form.has_changed():
         listing = _matching_results(request, form, run=found, evaluators=used, columns=columns)
@@ -130,6 +135,10 @@ def detail(request: TeamRequest, run: int) -> HttpResponse:
         "evaluators": used,
         "stage": DISTRIBUTION_STAGES * found.done // found.total if found.is_active else "end",
         "calls_outside": any(KINDS[each.version.kind].lane == Lane.REMOTE for each in used),
+        "recorded_only": [
+            each for each in used if found.is_experiment and not inputs.reads_fresh_answer(each)
+        ],
+        "answer_wait": answers.longest_wait(),
         "filter": form,
         "columns": columns,
         **listing,
@@ -142,11 +151,11 @@ def _columns_beside_results(run: EvaluationRun, used: Sequence[RunEvaluator]) ->
     columns = run.columns
     listed = default_columns(columns)
     if run.is_replay:
-        answers = list(suggest(["output"], columns).values())
+        scored = list(suggest(["output"], columns).values())
     else:
         paths = filter(None, (each.column_mapping.get("output") for each in used))
-        answers = [name for path in paths for name in (path, *mapping.fields_read(path))] + listed
-    wanted = dict.fromkeys([*listed[:1], *answers])
+        scored = [name for path in paths for name in (path, *mapping.fields_read(path))] + listed
+    wanted = dict.fromkeys([*listed[:1], *scored])
     return [name for name in wanted if name in columns][:CELLS_BESIDE_RESULTS]
 
 
@@ -156,6 +165,8 @@ def distribution(request: TeamRequest, run: int, evaluator: str) -> HttpResponse
     used = get_object_or_404(its_run.evaluators, version__evaluator__name=evaluator)
     report = distributions.distribution(used).read()
     bars = report.figures.bars if report.figures else []
+    if its_run.is_experiment and report.figures and report.figures.kind == "labels":
+        bars = []  # The tile lists the labels itself.
     most = max((bar.count for bar in bars), default=0)
     context = {"used": used, "report": report, "bars": bars, "most": most}
     return render(request, "runs/distribution.html", context)
@@ -167,37 +178,48 @@ def result(request: TeamRequest, run: int, result: int) -> HttpResponse:
     found = get_object_or_404(its_run.results.select_related("call"), pk=result)
     used = its_run.evaluators.select_related("version__evaluator").get(version__evaluator=found.evaluator_id)
     context: dict[str, Any] = {"run": its_run, "result": found, "used": used}
-    if its_run.candidate:
+    if its_run.is_replay:
         recorded = found.row_version.cells
         answer_columns = suggest(["output", "tool_calls"], list(recorded))
         context |= {
             "recorded": {name: recorded.get(column) for name, column in answer_columns.items()},
+            "replay": its_run.replays.filter(row_version=found.row_version_id, trial=found.trial).first(),
+        }
+    if its_run.is_experiment:
+        trials = its_run.results.filter(row_version=found.row_version_id, evaluator=found.evaluator_id)
+        context |= {
+            "asked": tasks.cells_of(its_run, [found.row_version_id])[found.row_version_id],
+            "trials": trials.order_by("trial"),
+        }
+    elif its_run.candidate:
+        context |= {
             "asked": mapping.resolve(its_run.candidate["column_mapping"].get("input", "input"), recorded),
             "recorded_messages": mapping.resolve(
                 its_run.candidate["column_mapping"].get("messages", "messages"), recorded
             ),
-            "replay": inputs.replays_of(its_run, [found.row_version_id]).get(found.row_version_id),
             "is_history_cut": bool(versions_with_cut_history(its_run, [found.row_version_id])),
         }
     return render(request, "runs/result.html", context)
 
 
-def _fresh_answers(run: EvaluationRun, version_ids: Sequence[int]) -> dict[int, AnswerPreview]:
+def _fresh_answers(run: EvaluationRun, version_ids: Sequence[int]) -> dict[tuple[int, int], AnswerPreview]:
     if not run.is_replay:
         return {}
     replays = run.replays.filter(row_version_id__among=version_ids)
     cut = versions_with_cut_history(run, version_ids)
     return {
-        pk: AnswerPreview(status == ReplayStatus.ANSWERED, opening or tool_calls, pk in cut)
-        for pk, status, tool_calls, opening in replays.values_list(
-            "row_version", "status", "tool_calls", Left("output", OPENING_LENGTH)
+        (pk, trial): AnswerPreview(status == ReplayStatus.ANSWERED, opening or tool_calls, pk in cut)
+        for pk, trial, status, tool_calls, opening in replays.values_list(
+            "row_version", "trial", "status", "tool_calls", Left("output", OPENING_LENGTH)
         )
     }
 
 
 def _every_row(request: TeamRequest, *, run: EvaluationRun, **options: Any) -> dict[str, Any]:
     scope = run.scope.annotate(size=F("row_version__size"))
-    page = page_of(request, scope, "row_version_id", size=lambda each: each.size)
+    page = page_of(
+        request, scope, "row_version_id", size=lambda each: each.size + TRIAL_BYTES * (run.trials - 1)
+    )
     ids = [row.row_version_id for row in page.items]
     versions = RowVersion.objects.filter(pk__among=ids).values_list("pk", "row", "cells")
     table = RunRowTable(
@@ -225,6 +247,6 @@ def _matching_results(
         return {}
     row_ids = {result.row_version_id: result.row_id for result in page.items}
     small = RowVersion.objects.filter(pk__among=list(row_ids), size__lte=PAGE_BYTES // PAGE_ITEMS)
-    cells, answers = dict(small.values_list("pk", "cells")), _fresh_answers(run, list(row_ids))
-    table = ResultTable(page, request, run=run, row_ids=row_ids, cells=cells, answers=answers, **options)
+    cells, fresh = dict(small.values_list("pk", "cells")), _fresh_answers(run, list(row_ids))
+    table = ResultTable(page, request, run=run, row_ids=row_ids, cells=cells, answers=fresh, **options)
     return {"page": page, "table": table}

@@ -15,4 +15,5 @@ def path_values(names, team, provider, make_dataset, make_evaluator, make_config
     improving.finish_test(api, draft)
     results = team.runs.get(pk=names["run"]).results
     results.update(status="error")
-    return names | {"result": results.get().pk, "judge": "kind"}
+    experiment = api("POST", "/datasets/judged/configs/checks/runs", {"answers": "client"})["id"]
+    return names | {"experiment": experiment, "result": results.get().pk, "judge": "kind"}

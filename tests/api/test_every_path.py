@@ -17,6 +17,7 @@ from tests.helpers.operations import BODIES, OPERATIONS, QUERIES, UPLOADS, reque
 
 MAY_BE_EMPTY = {"rescore_run", "resume_rule", "start_backfill"}
 NULLABLE = {
+    "answers",
     "candidate",
     "lower_is_better",
     "retention_days",
@@ -31,6 +32,7 @@ NULLABLE = {
 }
 LISTS = [name for name in OPERATIONS if name.startswith("list_")]
 LISTS.remove("list_compared_rows")  # it needs two runs that differ, which test_comparison.py has
+LISTS.remove("list_tasks")  # test_experiments.py pages through these
 LISTS = [name for name in LISTS if not name.endswith("_labels")]  # test_labels.py pages through these
 
 

@@ -47,6 +47,7 @@ BODIES = {
     "update_config": {"debounce_seconds": 1},
     "start_run": {"type": "full"},
     "rescore_run": {},
+    "add_answers": {"answers": []},
     "set_baseline": {"run": 1},
     "create_review": {"evaluator": "polite", "passed": True},
     "add_reviews": {"reviews": []},
@@ -65,6 +66,8 @@ def requests(names):
     """A valid request for each operation."""
     for name, (method, path, _) in OPERATIONS.items():
         path = path.replace("{dataset}", "judged") if "{judge}" in path else path
+        if name in ("list_tasks", "add_answers"):
+            path = path.replace("{run}", str(names.get("experiment", 0)))
         yield name, method, path.format(**names) + QUERIES.get(name, ""), (BODIES | UPLOADS).get(name, b"")
 
 

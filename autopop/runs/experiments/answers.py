@@ -48,6 +48,11 @@ class Receipt(NamedTuple):
     remaining: int
 
 
+def longest_wait() -> str:
+    """How long a run waits for its next answer, in words."""
+    return "an hour" if limits.ANSWER_WAIT_SECONDS == 3600 else f"{limits.ANSWER_WAIT_SECONDS:,} seconds"
+
+
 def add(run: EvaluationRun, answers: Sequence[Answer]) -> Receipt:
     """Store all of the answers or none. The first answer for each row and trial is the one that stays."""
     transcripts, versions = plan_of(run)["transcripts"], _versions(run, answers)

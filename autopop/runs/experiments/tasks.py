@@ -1,6 +1,7 @@
 """Lists what an experiment's client has yet to answer."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import islice
 from typing import cast
@@ -16,7 +17,7 @@ from autopop.db.paging import Page
 from autopop.models import EvaluationRun, RowVersion
 from autopop.runs.experiments import cells
 from autopop.runs.experiments.mappings import ClientCandidate
-from autopop.runs.inputs import Cells
+from autopop.runs.inputs import Cells, recorded_cells
 
 Place = tuple[int, int]  # A row version's id and a trial. Tasks are listed in this order.
 
@@ -37,7 +38,7 @@ def plan_of(run: EvaluationRun) -> ClientCandidate:
 
 def page(run: EvaluationRun, *, cursor: str, limit: int) -> Page[Task]:
     """A run that has ended has no tasks."""
-    plan = plan_of(run)
+    plan_of(run)
     found = _unanswered(run, after=_read_cursor(cursor), limit=limit + 1) if run.is_active else []
     versions = RowVersion.objects.filter(pk__among={pk for pk, _ in found})
     sized = list(versions.values_list("pk", "row", "size", "history__total_size"))
@@ -46,13 +47,18 @@ def page(run: EvaluationRun, *, cursor: str, limit: int) -> Page[Task]:
     places = batches.first_batch(
         found[:limit], size=lambda each: sizes[each[0]], budget=limits.MAX_PAGE_BYTES
     )
-    stored = dict(RowVersion.objects.filter(pk__among={pk for pk, _ in places}).values_list("pk", "cells"))
-    handed = {
-        pk: cells.for_task(whole, withheld=plan["withheld"], transcripts=plan["transcripts"])
-        for pk, whole in histories.with_whole_history(stored)
-    }
+    handed = cells_of(run, {pk for pk, _ in places})
     after = "{}-{}".format(*places[-1]) if len(places) < len(found) else None
     return Page([Task(row_ids[pk], trial, handed[pk]) for pk, trial in places], next=after, previous=None)
+
+
+def cells_of(run: EvaluationRun, version_ids: Collection[int]) -> dict[int, Cells]:
+    """The cells that the client is handed, by version id."""
+    plan = plan_of(run)
+    return {
+        pk: cells.for_task(whole, withheld=plan["withheld"], transcripts=plan["transcripts"])
+        for pk, whole in histories.with_whole_history(recorded_cells(version_ids))
+    }
 
 
 def _unanswered(run: EvaluationRun, *, after: Place, limit: int) -> list[Place]:
