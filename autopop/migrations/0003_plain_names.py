@@ -2,6 +2,8 @@
 
 from django.db import migrations
 
+from autopop.migrations._operations import Batch
+
 MODELS = {
     "Coverage": "ScoredRowCount",
     "Hold": "Reservation",
@@ -35,7 +37,8 @@ FIELDS = [
     ("trafficbaseline", "judged_hour", "checked_hour"),
     ("trafficbaseline", "noted_hour", "last_hour"),
 ]
-# Django renames a model's content type, but not its permissions, which groups may hold.
+# Groups may hold a model's permissions, so these and its content type must follow its name.
+RENAME_CONTENT_TYPE = "UPDATE django_content_type SET model = %s WHERE app_label = 'autopop' AND model = %s"
 RENAME_PERMISSIONS = "UPDATE auth_permission SET codename = regexp_replace(codename, %s, %s)"
 
 
@@ -44,8 +47,9 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.RemoveIndex("row", "row_outlived"),
-        *(migrations.RenameModel(old, new) for old, new in MODELS.items()),
-        *(migrations.RenameField(*names) for names in FIELDS),
+        Batch(*(migrations.RenameModel(old, new) for old, new in MODELS.items())),
+        Batch(*(migrations.RenameField(*names) for names in FIELDS)),
+        migrations.RunSQL([(RENAME_CONTENT_TYPE, [new.lower(), old.lower()]) for old, new in MODELS.items()]),
         migrations.RunSQL(
             [(RENAME_PERMISSIONS, [f"_{old.lower()}$", f"_{new.lower()}"]) for old, new in MODELS.items()]
         ),

@@ -8,7 +8,7 @@ from django.db import migrations, models
 from django.db.models import CASCADE, DO_NOTHING, BigIntegerField, BooleanField, F, Index, Q, TextField
 from django.db.models.functions import Now
 
-from autopop.migrations._operations import AddFields, SetFieldOption, link, primary_key
+from autopop.migrations._operations import Batch, SetFieldOption, add_fields, link, primary_key
 from autopop.models.base import ExactJSONField, validate_name
 
 OPTIONAL: dict[str, Any] = {"null": True, "blank": True}
@@ -198,7 +198,7 @@ NEW_TABLES = [
         team=models.OneToOneField("autopop.team", CASCADE, related_name="salt"),
     ),
 ]
-NEW_FIELDS = AddFields(
+NEW_FIELDS = add_fields(
     alert={
         "is_closed": BooleanField(db_default=False, default=False),
         "resolution": TextField(blank=True, db_default=""),
@@ -360,38 +360,42 @@ class Migration(migrations.Migration):
     dependencies = [("autopop", "0003_plain_names")]
 
     operations = [
-        migrations.RemoveConstraint("evaluationresult", "result_once"),
-        migrations.RemoveConstraint("replay", "replay_once"),
-        migrations.RemoveConstraint("hourlyrollup", "tally_once"),
-        migrations.RemoveConstraint("sourcediagnostic", "note_once"),
-        migrations.RemoveField("message", "derivation"),
-        migrations.RemoveField("reservation", "digests"),
-        migrations.RemoveField("runjob", "awaited"),
-        *NEW_TABLES,
-        NEW_FIELDS,
+        Batch(
+            migrations.RemoveConstraint("evaluationresult", "result_once"),
+            migrations.RemoveConstraint("replay", "replay_once"),
+            migrations.RemoveConstraint("hourlyrollup", "tally_once"),
+            migrations.RemoveConstraint("sourcediagnostic", "note_once"),
+            migrations.RemoveField("message", "derivation"),
+            migrations.RemoveField("reservation", "digests"),
+            migrations.RemoveField("runjob", "awaited"),
+            *NEW_TABLES,
+            *NEW_FIELDS,
+        ),
         migrations.RunSQL(FILL_IN_MESSAGES),
-        migrations.AlterField("message", "source", link("source", DO_NOTHING, "messages")),
-        migrations.AlterField("message", "received_at", models.DateTimeField()),
-        migrations.AlterField("message", "tags", texts()),
-        migrations.AlterField("message", "tools", texts()),
-        migrations.AlterField(
-            "report",
-            "dataset",
-            models.ForeignKey("autopop.dataset", CASCADE, related_name="reports", **OPTIONAL),
+        Batch(
+            migrations.AlterField("message", "source", link("source", DO_NOTHING, "messages")),
+            migrations.AlterField("message", "received_at", models.DateTimeField()),
+            migrations.AlterField("message", "tags", texts()),
+            migrations.AlterField("message", "tools", texts()),
+            migrations.AlterField(
+                "report",
+                "dataset",
+                models.ForeignKey("autopop.dataset", CASCADE, related_name="reports", **OPTIONAL),
+            ),
+            *(migrations.AlterField("session", name, texts()) for name in ("former_users", "tags")),
+            *(
+                migrations.AlterField("session", name, digests())
+                for name in ("sent_properties", "trimmed_transcripts")
+            ),
+            *(migrations.AddIndex(model, index) for model, index in NEW_INDEXES),
+            *(migrations.AddConstraint(model, constraint) for model, constraint in NEW_CONSTRAINTS.items()),
+            migrations.AlterModelOptions("dailyusage", {"verbose_name_plural": "daily usage"}),
+            *(
+                migrations.AlterModelOptions(model, {})
+                for model in ("hourlyrollup", "scoredrowcount", "scoremonitor")
+            ),
+            SetFieldOption("related_name", **RELATED_NAMES),
+            SetFieldOption("editable", **NOT_EDITABLE),
+            SetFieldOption("blank", **NOT_EDITABLE),
         ),
-        *(migrations.AlterField("session", name, texts()) for name in ("former_users", "tags")),
-        *(
-            migrations.AlterField("session", name, digests())
-            for name in ("sent_properties", "trimmed_transcripts")
-        ),
-        *(migrations.AddIndex(model, index) for model, index in NEW_INDEXES),
-        *(migrations.AddConstraint(model, constraint) for model, constraint in NEW_CONSTRAINTS.items()),
-        migrations.AlterModelOptions("dailyusage", {"verbose_name_plural": "daily usage"}),
-        *(
-            migrations.AlterModelOptions(model, {})
-            for model in ("hourlyrollup", "scoredrowcount", "scoremonitor")
-        ),
-        SetFieldOption("related_name", **RELATED_NAMES),
-        SetFieldOption("editable", **NOT_EDITABLE),
-        SetFieldOption("blank", **NOT_EDITABLE),
     ]

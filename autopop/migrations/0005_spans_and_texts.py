@@ -14,7 +14,7 @@ from django.contrib.postgres.indexes import GinIndex
 from django.db import migrations, models
 from django.db.models import CASCADE, DO_NOTHING, IntegerField, Q
 
-from autopop.migrations._operations import AddFields, link, primary_key
+from autopop.migrations._operations import Batch, add_fields, link, primary_key
 
 BATCH_TRACES, BATCH_BYTES = 2000, 2_000_000
 SHORTEST_SHARED = 100
@@ -258,7 +258,7 @@ class Migration(migrations.Migration):
         migrations.RenameField("trace", "summary", "old_summary"),
         migrations.AddField("trace", "has_root", models.BooleanField(default=False), preserve_default=False),
         migrations.AddField("trace", "span_count", IntegerField(default=0), preserve_default=False),
-        AddFields(trace=TRACE_FIELDS),
+        Batch(*add_fields(trace=TRACE_FIELDS)),
         migrations.CreateModel(
             "Text",
             [

@@ -1,4 +1,4 @@
-"""Operations that change many fields at once, and fields that migrations share.
+"""Operations that make many changes at once, and fields that migrations share.
 
 Django rebuilds its models after each operation, so a hundred `AddField`s would add seconds to the first start.
 Released migrations use this module, so what it does must never change.
@@ -7,25 +7,29 @@ Released migrations use this module, so what it does must never change.
 from typing import Any
 
 from django.db import models
+from django.db.migrations import AddField
 from django.db.migrations.operations.base import Operation
 
 
-class AddFields(Operation):
-    """Takes a dictionary of new fields for each model."""
+class Batch(Operation):
+    """Applies operations in order, and has Django rebuild its models only once, at the end.
 
-    def __init__(self, **fields: dict[str, Any]) -> None:
-        self.fields = fields
+    Each operation sees the models as they are before and after the whole batch. So none may depend on a model
+    or field that another adds or renames, except that a foreign key may point to a new table.
+    """
+
+    def __init__(self, *operations: Operation) -> None:
+        self.operations = operations
 
     def state_forwards(self, app_label: str, state: Any) -> None:
-        for model, fields in self.fields.items():
-            state.models[app_label, model].fields.update(fields)
-        state.reload_models([(app_label, model) for model in self.fields])
+        # The models are a cached property. While they are not cached, no operation rebuilds them.
+        vars(state).pop("apps", None)
+        for operation in self.operations:
+            operation.state_forwards(app_label, state)
 
     def database_forwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
-        for name, fields in self.fields.items():
-            model = to_state.apps.get_model(app_label, name)
-            for field in fields:
-                schema_editor.add_field(model, model._meta.get_field(field))
+        for operation in self.operations:
+            operation.database_forwards(app_label, schema_editor, from_state, to_state)
 
 
 class SetFieldOption(Operation):
@@ -43,6 +47,11 @@ class SetFieldOption(Operation):
 
     def database_forwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
         pass
+
+
+def add_fields(**fields: dict[str, Any]) -> list[Operation]:
+    """Takes a dictionary of new fields for each model."""
+    return [AddField(model, name, field) for model, new in fields.items() for name, field in new.items()]
 
 
 def primary_key() -> tuple[str, Any]:
