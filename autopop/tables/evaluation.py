@@ -38,6 +38,7 @@ from autopop.templatetags.labels import LinkedShare, between, rows_url
 CELLS = "tables/evaluation.html"
 REASON_LENGTH = 300
 LISTED_TRIALS = 5
+EXPERIMENT = "experiment"
 
 
 class EvaluatorTable(Table):
@@ -121,7 +122,12 @@ class RunFilter(django_filters.FilterSet):  # type: ignore[misc]
         label="Dataset", to_field_name="name", empty_label="Any dataset"
     )
     status = django_filters.ChoiceFilter(label="Status", choices=RunStatus.choices, empty_label="Any status")
-    type = django_filters.ChoiceFilter(label="Type", choices=RunType.choices, empty_label="Any type")
+    type = django_filters.ChoiceFilter(
+        label="Type",
+        choices=[*RunType.choices, (EXPERIMENT, "Experiment")],
+        empty_label="Any type",
+        method="of_type",
+    )
     trigger = django_filters.ChoiceFilter(label="Trigger", choices=Trigger.choices, empty_label="Any trigger")
 
     def __init__(
@@ -131,6 +137,10 @@ class RunFilter(django_filters.FilterSet):  # type: ignore[misc]
         self.filters["dataset"].queryset = team.datasets.order_by("name")
         for name in without:
             self.filters.pop(name, None)
+
+    def of_type(self, runs: QuerySet[EvaluationRun], _: str, chosen: str) -> QuerySet[EvaluationRun]:
+        experiments, others = runs.filter(is_experiment=True), runs.filter(is_experiment=False)
+        return experiments if chosen == EXPERIMENT else others.filter(type=chosen)
 
 
 class AnswerPreview(NamedTuple):
@@ -194,7 +204,7 @@ class ScoredCellsTable(Table):
             return ui.muted("Waiting" if self.run.is_active else never)
         html = '<span class="clipped" dir="auto">{}</span>' if answer.is_answered else "{}"
         if self.run.trials > 1:
-            html += f'<div class="small muted">Trial {trial}</div>'
+            html = f'<div>{html}<div class="small muted">Trial {trial}</div></div>'
         if answer.is_history_cut:
             why = "The row has only the end of its history, so the candidate was not sent the start."
             html += f'<span class="label tone-warn" title="{why}">History cut</span>'
@@ -238,8 +248,8 @@ class OutcomeColumn(Column):
         )
         link = '<a class="quiet" href="{}{}/"><span class="visually-hidden">Trial {}: </span>{}</a>'
         return format_html(
-            '<div class="small-print">{}{}</div><div class="scores">{}</div>'
-            '<div class="clipped small muted" dir="auto">{}</div>',
+            '<div><div class="small-print">{}{}</div><div class="scores">{}</div>'
+            '<div class="clipped small muted" dir="auto">{}</div></div>',
             ui.status("partial", "Flaky") if len(set(verdicts)) > 1 else "",
             f"{sum(verdicts)} of {len(results)} passed" if verdicts else "",
             format_html_join("", link, ((table.results_url, r.pk, r.trial, ui.score(r)) for r in listed)),

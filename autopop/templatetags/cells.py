@@ -127,5 +127,7 @@ def _pieces(value: Any, depth: int = 0) -> Iterator[str]:
 @register.filter
 def metadata_entries(metadata: dict[str, Any]) -> list[tuple[str, str, str]]:
     """Each key with its value as text, and that again if it is a web address to link to."""
-    texts = {key: jsontext.as_text(value) for key, value in metadata.items()}
+    # Lists have room for only the first two.
+    keys = sorted(metadata, key=lambda key: key not in ("commit", "link"))
+    texts = {key: jsontext.as_text(metadata[key]) for key in keys}
     return [(key, text, text if re.fullmatch(r"https?://\S+", text) else "") for key, text in texts.items()]
