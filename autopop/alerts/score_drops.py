@@ -44,13 +44,13 @@ _SETTING_CHANGES = {
 
 def monitors_of(config: EvaluationConfig) -> list[ScoreMonitor]:
     """One for each of its evaluators. One that is not stored yet has the defaults."""
-    stored = {
-        monitor.evaluator_id: monitor for monitor in config.monitors.select_related("evaluator__current")
-    }
-    return [
-        stored.get(use.evaluator_id) or ScoreMonitor(config=config, evaluator=use.evaluator)
-        for use in config.evaluators.select_related("evaluator__current")
-    ]
+    stored = {monitor.evaluator_id: monitor for monitor in config.monitors.all()}
+    monitors = []
+    for use in config.evaluators.with_versions():
+        monitor = stored.get(use.evaluator_id) or ScoreMonitor(config=config)
+        monitor.evaluator, monitor.use = use.evaluator, use
+        monitors.append(monitor)
+    return monitors
 
 
 def monitor_named(config: EvaluationConfig, evaluator: str) -> ScoreMonitor | None:

@@ -149,7 +149,7 @@ class ScoreMonitor(models.Model):
         """This is about the evaluator's scores. A pass rate is always better when it is higher."""
         return self.use.lower_is_better
 
-    @property
+    @cached_property
     def use(self) -> ConfigEvaluator:
         """If the evaluator has left the config, this is an unsaved one that maps nothing."""
         use = self.config.evaluators.with_versions().filter(evaluator=self.evaluator_id).first()
