@@ -26,7 +26,7 @@ def test_a_rule_and_a_config_made_in_the_browser_score_a_conversation_as_it_arri
     follow(page, "Home", "New config", "New evaluator", "Contains")
     page.get_by_label("Text", exact=True).fill("sorry")
     save(page, "apologises")
-    page.get_by_label("apologises").check()
+    page.get_by_role("checkbox", name="apologises").check()
     page.get_by_label("Score new rows automatically").check()
     page.get_by_label("Debounce").fill("0")
     save(page, "tone")

@@ -66,7 +66,7 @@ def test_a_replay_shows_a_broken_rows_diff_and_feeds_no_rule(signed_in, team, bo
     page = signed_in
     page.goto(f"/t/{team.name}/datasets/cases/configs/")
     page.get_by_role("link", name="New config").click()
-    page.get_by_label("polite").check()
+    page.get_by_role("checkbox", name="polite").check()
     page.get_by_label("Answers to score").select_option("staging")
     expect(page.get_by_label("Column or path for its output")).to_have_value("candidate.output")
     page.get_by_role("button", name="Save").click()

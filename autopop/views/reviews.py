@@ -188,13 +188,13 @@ def _row_context(
 def _shown(scope: ReviewScope, seen: InputSource) -> list[ReviewCell]:
     """The conversation in its order, then the other cells. Those that the evaluator reads are open."""
     cells = cells_of([seen.version_id], seen.replay_id)[seen.version_id]
-    paths = dict.fromkeys(
-        [*(name for name in CONVERSATION if name in cells), *cells, *scope.mapping.values()]
-    )
+    new_transcript = ["candidate.messages"] if "user" in ((scope.run or scope.config).candidate or {}) else []
+    recorded = [name for name in CONVERSATION if name in cells]
+    paths = dict.fromkeys([*recorded, *new_transcript, *cells, *scope.mapping.values()])
     shown = []
     for path in paths:
         value, read_as = mapping.resolve(path, cells), [n for n, p in scope.mapping.items() if p == path]
-        is_replaced = scope.is_replay and path in ("output", "messages")
+        is_replaced = scope.is_replay and path in ("output", "tool_calls", "messages")
         is_aside = is_replaced or path in ("system", "context") or isinstance(value, dict)
         if (read_as and value is not None) or value not in (None, "", [], {}):
             shown.append(ReviewCell(path, value, read_as, bool(read_as) or not is_aside))

@@ -362,3 +362,41 @@ def test_the_form_saves_either_user_and_keeps_it(dataset, add, make_config, subm
     assert user_after({}) == simulated
     assert "takes about 6 calls" in owner.get(config.get_absolute_url()).text
     assert user_after({"provider": ""}) == {"kind": "recorded"}
+
+
+def test_a_reviewer_is_shown_the_new_conversation(dataset, add, replay, owner):
+    add(THREE_TURNS)
+    page = owner.get(f"{replay(BOT).config.get_absolute_url()}review/polite", follow=True).text
+    assert page.index("Re: Where is it?") < page.index("Old two")
+
+
+def test_a_snapshot_is_replayed_as_it_stood(dataset, add, make_config, server, api, drain):
+    add(chat("Hi"))
+    api("POST", "/datasets/cases/snapshots", {"name": "v1"})
+    add(THREE_TURNS)
+    make_config(dataset, candidate=BOT, auto_run_on_append=False)
+    api.send("POST", f"{CONFIGS}/checks/runs", {"type": "full", "snapshot": "v1"})
+    drain()
+    assert [each["input"] for each in to_bot(server)] == ["Hi"]
+
+
+@pytest.mark.parametrize("candidate", [BOT, SIMULATED])
+def test_exported_definitions_keep_the_user(dataset, make_config, api, candidate):
+    config = make_config(dataset, candidate=candidate)
+    user, exported = config.candidate["user"], api("GET", "/definitions")
+    assert api("PUT", "/definitions", exported, status=200)["changes"] == []
+    api("DELETE", f"{CONFIGS}/checks")
+    api("PUT", "/definitions", exported, status=200)
+    assert api("GET", f"{CONFIGS}/checks")["candidate"]["user"] == user
+
+
+def test_an_experiment_asks_neither_the_candidate_nor_its_user(dataset, add, make_config, server, api, drain):
+    add(THREE_TURNS)
+    make_config(dataset, candidate=SIMULATED, auto_run_on_append=False)
+    run = api.send("POST", f"{CONFIGS}/checks/runs", {"type": "full", "answers": "client"}).json()["id"]
+    drain()
+    (task,) = api.items(f"/runs/{run}/tasks")
+    api.send("POST", f"/runs/{run}/answers", {"answers": [{"row_id": task["row_id"], "output": "sorry"}]})
+    drain()
+    assert api("GET", f"/runs/{run}")["passed"] == 1
+    assert server.requests == []
