@@ -17,6 +17,7 @@ from autopop.datasets import facets
 from autopop.db import clock
 from autopop.models import (
     ACTIVE_STATUSES,
+    SUMMARISED,
     ConfigEvaluator,
     Dataset,
     EvaluationConfig,
@@ -112,7 +113,7 @@ def _traffic_stamp(dataset: Dataset, cost: int) -> list[Any]:
 
 
 def _results_stamp(config_id: int) -> list[Any]:
-    its_runs = EvaluationRun.objects.filter(config=config_id)
+    its_runs = EvaluationRun.objects.filter(SUMMARISED, config=config_id)
     # Only an active run adds results. The newest run's id also shows that runs have started and ended since.
     newest = its_runs.order_by("-pk").values("pk")[:1]
     active = its_runs.filter(status__in=ACTIVE_STATUSES).values("pk")

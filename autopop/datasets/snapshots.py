@@ -8,13 +8,15 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from django.db import transaction
-from django.db.models import F, Max, Subquery
-from django.db.models.functions import Coalesce
+from django.db.models import Case, F, Max, OuterRef, Q, Subquery, When
+from django.db.models.lookups import Exact
 
 from autopop.db import clock
-from autopop.models import Dataset, Row, Snapshot
+from autopop.models import Dataset, Row, RowState, RowVersion, Snapshot
 from autopop.models.datasets import RowQuerySet, RowVersionQuerySet
 from autopop.teams import changes
+
+FEW_VERSIONS = 2000
 
 
 @transaction.atomic
@@ -65,21 +67,43 @@ def count_erased(row_ids: Collection[int]) -> None:
 
 
 class Changes(NamedTuple):
-    """The rows that differ from a snapshot, each as its newest version."""
+    """The rows that differ from a snapshot."""
 
-    added: RowVersionQuerySet
-    edited: RowVersionQuerySet
-    deleted: RowVersionQuerySet
+    added: RowQuerySet
+    edited: RowQuerySet
+    deleted: RowQuerySet
+    restored: RowQuerySet  # They had been deleted or retired before the snapshot, and are back.
 
 
 def changes_since(snapshot: Snapshot) -> Changes:
-    """It reads only later versions and removals. A row that is back as it was has not changed."""
-    versions = snapshot.dataset.versions.alias(was_held=Coalesce(snapshot.holds(row="row"), False))
-    newer = versions.filter(number__gt=snapshot.last_number).current()
-    removed = versions.filter(removal__gt=snapshot.last_removal, row__version=F("pk"), row__is_erased=False)
-    held = {"row__lte": snapshot.last_row, "was_held": True}
+    """A row that is back as it was has not changed, and neither has one that was erased."""
+    dataset, versions = snapshot.dataset, snapshot.dataset.versions
+    newer = versions.filter(number__gt=snapshot.last_number)
+    removed_since = versions.filter(removal__gt=snapshot.last_removal)
+    came_back = versions.filter(removal__lte=snapshot.last_removal, row__state=RowState.CURRENT)
+    # Ids rise with numbers, so a row shows by itself whether its version is newer than the snapshot.
+    first_newer = newer.order_by("number").values_list("pk", flat=True).first()
+    is_newer = Q(state=RowState.CURRENT, version__gte=first_newer) if first_newer else Q(pk__in=[])
+    digest = Subquery(RowVersion.objects.filter(pk=OuterRef("version")).values("digest"))
+    differs = ~Q(Exact(digest, snapshot.of_version("digest")))
+    is_gone, was_held = ~Q(state=RowState.CURRENT) & Q(is_erased=False), Q(snapshot.holds())
+
+    def older(candidates: Q, condition: Q) -> RowQuerySet:
+        # Inside a CASE the cheap tests come first, and stale statistics cannot make PostgreSQL test every
+        # row in order to sort them.
+        in_order = Case(When(condition, then=True), default=False)
+        return dataset.rows.filter(candidates, in_order, pk__lte=snapshot.last_row)
+
+    among_newer = _rows_if_few(newer)
     return Changes(
-        added=newer.filter(was_held=False),
-        edited=newer.filter(**held).exclude(digest=snapshot.of_version("digest", row="row")),
-        deleted=removed.filter(**held),
+        added=dataset.current_rows().filter(pk__gt=snapshot.last_row),
+        edited=older(among_newer, is_newer & was_held & differs),
+        deleted=older(_rows_if_few(removed_since), is_gone & was_held),
+        restored=older(among_newer or _rows_if_few(came_back), is_newer & ~was_held),
     )
+
+
+def _rows_if_few(versions: RowVersionQuerySet) -> Q:
+    """Narrows a query to the rows of these versions. Among many, it is quicker to go through every row."""
+    row_ids = list(versions.values_list("row", flat=True)[: FEW_VERSIONS + 1])
+    return Q(pk__among=row_ids) if len(row_ids) <= FEW_VERSIONS else Q()

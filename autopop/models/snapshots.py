@@ -45,15 +45,15 @@ class Snapshot(NamedModel):
         then = Row.objects.filter(dataset=self.dataset_id, pk__lte=self.last_row, is_erased=False)
         return then.filter(self.holds()).order_by("id")
 
-    def holds(self, *, row: str = "pk") -> Subquery:
-        """Whether the row was current then. It is null if the row came later."""
-        return self._newest(Case(When(removal__lte=self.last_removal, then=False), default=True), row)
+    def holds(self) -> Subquery:
+        """For a query on rows, whether each was current then. It is null for one that came later."""
+        return self._newest(Case(When(removal__lte=self.last_removal, then=False), default=True))
 
-    def of_version(self, field: str = "pk", *, row: str = "pk") -> Subquery:
-        """A field of the row's version at that time. `row` is the outer query's name for the row's id."""
-        return self._newest(F(field), row)
+    def of_version(self, field: str = "pk") -> Subquery:
+        """For a query on rows, a field of each one's version at that time."""
+        return self._newest(F(field))
 
-    def _newest(self, value: Any, row: str) -> Subquery:
+    def _newest(self, value: Any) -> Subquery:
         # This is a subquery, because for a join PostgreSQL might read every version to fill one page.
-        versions: QuerySet[Any] = RowVersion.objects.filter(row=OuterRef(row), number__lte=self.last_number)
+        versions: QuerySet[Any] = RowVersion.objects.filter(row=OuterRef("pk"), number__lte=self.last_number)
         return Subquery(versions.order_by("-number").values(value=value)[:1])

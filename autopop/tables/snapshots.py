@@ -35,7 +35,7 @@ class ChangedRowTable(Table):
     now = Column("Now", "case", label="Now")
 
     def __init__(self, rows: list[ChangedRow], dataset: Dataset, *, kind: str) -> None:
-        hidden = {"added": ["changed", "then"], "deleted": ["changed", "now"]}.get(kind, [])
+        hidden = {"edited": [], "deleted": ["changed", "now"]}.get(kind, ["changed", "then"])
         super().__init__(rows, exclude=hidden)
         self.names = dataset.team.name, dataset.name
 

@@ -1,7 +1,7 @@
 """Listing, making and deleting snapshots, what has changed since one, and its runs."""
 
 from django.core.exceptions import BadRequest
-from django.db.models import F
+from django.db.models import OuterRef, Subquery
 from django.db.models.functions import Coalesce
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -10,7 +10,7 @@ from django.views.decorators.http import require_POST
 
 from autopop.datasets import snapshots
 from autopop.forms import SnapshotForm
-from autopop.models import Role, RowVersion, RunType, Snapshot, Trigger
+from autopop.models import Role, Row, RowVersion, RunType, Snapshot, Trigger
 from autopop.runs import queueing
 from autopop.tables.snapshots import ChangedRow, ChangedRowTable, SnapshotTable
 from autopop.teams.flags import EVALUATIONS
@@ -21,7 +21,7 @@ from autopop.views.datasets import find_dataset
 from autopop.views.rows import default_columns
 from autopop.views.runs import history
 
-MOST_COUNTED = 10_000
+MOST_COUNTED = 1000
 
 
 def _find(request: TeamRequest, dataset: str, name: str) -> Snapshot:
@@ -46,22 +46,22 @@ def detail(request: TeamRequest, dataset: str, snapshot: str) -> HttpResponse:
     """Counts each kind of change since the snapshot, and lists the rows of one kind."""
     found = _find(request, dataset, snapshot)
     changes = snapshots.changes_since(found)._asdict()
-    # The order keeps each count on an index, so that it stops early.
-    orders = {kind: ["-removal", "-id"] if kind == "deleted" else ["-number"] for kind in changes}
-    counts = {kind: changes[kind].order_by(*orders[kind])[: MOST_COUNTED + 1].count() for kind in changes}
+    ids = {
+        kind: list(rows.order_by().values_list("pk", flat=True)[: MOST_COUNTED + 1])
+        for kind, rows in changes.items()
+    }
+    counts = {kind: len(ids[kind]) for kind in ids}
     kind = request.GET.get("change") or next((kind for kind in counts if counts[kind]), "added")
     if kind not in changes:
         raise BadRequest(f"In the address, “change” takes one of: {', '.join(changes)}.")
-    sized = changes[kind].values(
-        *("id", "number", "removal", "row"),
-        then=found.of_version(row="row"),
-        both_sizes=F("size") + Coalesce(found.of_version("size", row="row"), 0),
+    listed = changes[kind] if counts[kind] > MOST_COUNTED else Row.objects.filter(pk__among=ids[kind])
+    size_now = Subquery(RowVersion.objects.filter(pk=OuterRef("version")).values("size"))
+    sized = listed.values(
+        "id", "version", then=found.of_version(), size=size_now + Coalesce(found.of_version("size"), 0)
     )
-    page = page_of(request, sized, *orders[kind], size=lambda each: each["both_sizes"])
-    versions = RowVersion.objects.in_bulk(
-        [pk for each in page.items for pk in (each["id"], each["then"]) if pk]
-    )
-    rows = [_changed_row(kind, versions.get(each["then"]), versions[each["id"]]) for each in page.items]
+    page = page_of(request, sized, "-id", size=lambda row: row["size"])
+    versions = RowVersion.objects.in_bulk([row[side] for row in page.items for side in ("then", "version")])
+    rows = [_changed_row(kind, versions.get(row["then"]), versions[row["version"]]) for row in page.items]
     context = {
         "dataset": found.dataset,
         "snapshot": found,
@@ -76,7 +76,7 @@ def detail(request: TeamRequest, dataset: str, snapshot: str) -> HttpResponse:
 
 
 def _changed_row(kind: str, then: RowVersion | None, now: RowVersion) -> ChangedRow:
-    if kind == "added" or then is None:
+    if kind == "restored" or then is None:
         return ChangedRow(now.row_id, default_columns(list(now.cells)), None, now)
     if kind == "deleted":
         return ChangedRow(now.row_id, default_columns(list(then.cells)), then, None)

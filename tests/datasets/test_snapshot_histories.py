@@ -24,12 +24,16 @@ def read(api, query=""):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_only_erasure_changes_a_snapshot(seed, api, dataset, source, make_rule, make_config, send, drain):
+def test_only_erasure_changes_a_snapshot(
+    seed, api, dataset, source, make_rule, make_config, send, drain, monkeypatch
+):
     dice = random.Random(seed)
     make_rule(dataset=dataset, mapping={"input": "input", "output": "output"})
     make_config(dataset, auto_run_on_append=False)
     api("PATCH", "/sources/bot", {"retention_days": 1})
-    remembered, columns, log, texts, sessions = {}, {}, [], {}, ["s", "t"]
+    remembered, columns, existing, log, texts, sessions = {}, {}, {}, [], {}, ["s", "t"]
+    if seed % 2:
+        monkeypatch.setattr(snapshots, "FEW_VERSIONS", 0)
 
     def cells():
         return {"output": dice.choice("abc"), dice.choice("xy"): dice.choice([1, True, None, ["a"]])}
@@ -69,6 +73,7 @@ def test_only_erasure_changes_a_snapshot(seed, api, dataset, source, make_rule, 
         elif step == "snapshot":
             name = api("POST", f"{D}/snapshots", {"name": f"v{number}"})["name"]
             remembered[name], columns[name] = now, api("GET", D)["columns"]
+            existing[name] = set(dataset.rows.values_list("pk", flat=True))
         elif step == "drop snapshot" and remembered:
             api("DELETE", f"{D}/snapshots/{(name := dice.choice([*remembered]))}")
             del remembered[name]
@@ -102,8 +107,9 @@ def test_only_erasure_changes_a_snapshot(seed, api, dataset, source, make_rule, 
             return json.dumps(row["cells"], sort_keys=True)
 
         changes = snapshots.changes_since(dataset.snapshots.get(name=name))
-        assert [sorted(versions.values_list("row", flat=True)) for versions in changes] == [
-            sorted(now.keys() - held),
+        assert [sorted(each.values_list("pk", flat=True)) for each in changes] == [
+            sorted(now.keys() - existing[name]),
             sorted(pk for pk in held if pk in now and text(held[pk]) != text(now[pk])),
             sorted(held.keys() - now),
+            sorted(now.keys() & existing[name] - held.keys()),
         ]
