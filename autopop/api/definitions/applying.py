@@ -197,6 +197,11 @@ def _note(kind: str, old: Stored | None, new: Stored | None) -> str:
         return "It has no key or headers. If it needs them, set them on its page."
     if old and old.examples != new.examples:
         return "A judge's examples change."
+    if old and kind == "dataset":
+        had, has = (set(each.instance.masks) for each in (old, new))
+        if had - has:
+            return f"New rows are no longer masked for: {', '.join(sorted(had - has))}."
+        return "Rows that it already has stay as they are. Mask them on its page." if has - had else ""
     days = new.values.get("retention_days")
     if days and old and days < old.values.get("retention_days", days + 1):
         return f"Sessions older than {days:,} days will be deleted."

@@ -69,7 +69,7 @@ def _data(instance: Any) -> str | None:
             }
         case Dataset():
             tables = {
-                "rows": instance.rows,
+                "rows, or deleted rows": instance.rows,
                 "uploaded files": Import.objects.filter(dataset=instance),
                 "a backfill that is running": instance.backfills.filter(finished_at=None),
             }
