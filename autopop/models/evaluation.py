@@ -109,7 +109,7 @@ class EvaluationConfig(NamedModel):
 
 class ConfigEvaluatorQuerySet(models.QuerySet["ConfigEvaluator"]):
     def with_versions(self) -> Self:
-        """Fetches each one's `version` too. Queries can filter by `used_version` and `used_kind`."""
+        """Fetches each one's `version` too. A `Q` can filter by `used_version` and `used_kind`."""
         return self.select_related("evaluator__current", "pinned_version").alias(
             used_version=Coalesce("pinned_version", "evaluator__current"),
             used_kind=Coalesce("pinned_version__kind", "evaluator__current__kind"),

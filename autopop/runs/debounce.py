@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from django.db import transaction
-from django.db.models import F
+from django.db.models import F, Q
 
 from autopop import limits
 from autopop.db import clock, queue
@@ -56,7 +56,7 @@ def is_still_running(config: EvaluationConfig) -> bool:
     busy = dict(jobs.values_list("evaluators__version", "lane").distinct())
     return (
         Lane.QUICK in busy.values()
-        or not config.evaluators.with_versions().exclude(used_version__in=list(busy)).exists()
+        or not config.evaluators.with_versions().exclude(Q(used_version__in=list(busy))).exists()
     )
 
 
@@ -113,7 +113,7 @@ def forecasts(configs: Iterable[EvaluationConfig]) -> dict[int, Forecast]:
     configs = list(configs)
     rates = {dataset.pk: rows_per_day(dataset) for dataset in {config.dataset for config in configs}}
     remote_kinds = [kind for kind, check in KINDS.items() if check.lane == Lane.REMOTE]
-    uses = ConfigEvaluator.objects.with_versions().filter(config__in=configs, used_kind__in=remote_kinds)
+    uses = ConfigEvaluator.objects.with_versions().filter(Q(used_kind__in=remote_kinds), config__in=configs)
     remote_uses = list(uses.values_list("config", flat=True))
     found = {}
     for config in configs:

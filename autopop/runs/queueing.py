@@ -9,7 +9,7 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.db import connection, transaction
-from django.db.models import Exists, F, OuterRef, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.db.models.functions import Coalesce
 
 from autopop import limits
@@ -95,7 +95,7 @@ def outdated_runs(*configs: EvaluationConfig) -> dict[int, int]:
     Returns each run's config id by the run's id.
     """
     in_use = ConfigEvaluator.objects.with_versions().filter(
-        config=OuterRef("run__config"), used_version=OuterRef("version")
+        Q(used_version=OuterRef("version")), config=OuterRef("run__config")
     )
     # No run of the current rows can take over from one of a snapshot, or from an experiment.
     runs = EvaluationRun.objects.filter(

@@ -42,7 +42,7 @@ class Document:
         """The line of the value at this path or, if there is none, of the nearest one around it."""
         while path and path not in self.lines:
             path = path.rpartition(".")[0]
-        return self.lines.get(path)
+        return self.lines[path] if path else None
 
 
 def parse(data: bytes) -> Document:

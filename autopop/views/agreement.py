@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from django.core.exceptions import BadRequest
+from django.db.models import Q
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -100,7 +101,7 @@ def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
         (name, each.outdated, [_section(one, corrected.get((name, one.version))) for one in each.versions])
         for name, each in (report.figures or {}).items()
     ]
-    judges = found.evaluators.with_versions().filter(used_kind=LlmJudge.kind)
+    judges = found.evaluators.with_versions().filter(Q(used_kind=LlmJudge.kind))
     context = {
         "dataset": found.dataset,
         "config": found,

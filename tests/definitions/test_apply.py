@@ -103,7 +103,9 @@ def test_a_change_that_puts_data_at_risk_has_a_note(api, applied):
     def note(text):
         return put(api, text)["changes"][0]["note"]
 
-    assert "older than 7 days will be deleted" in note(FILE.replace("name: bot", "{name: bot, retention_days: 7}"))
+    assert "older than 7 days will be deleted" in note(
+        FILE.replace("name: bot", "{name: bot, retention_days: 7}")
+    )
     put(api, FILE)
     assert "Rows that it already has" in note(FILE.replace("    rules:", "    masks: [email]\n    rules:"))
     assert "no longer masked for: email" in note(FILE)
@@ -137,7 +139,11 @@ def test_the_audit_log_has_each_change_and_the_whole(api, applied):
         ("name: cases", "name: a/b", "datasets.0.name: Line 13: "),
         ("name: tagged", "name: a/b", "datasets.0.rules.0.name: Line 15: "),
         ("name: checks", "name: ''", "datasets.0.configs.0.name: Line 19: "),
-        ("  - name: bot\n", "  - name: bot\n  - name: bot\n", "sources.1: Line 3: “bot” is in this list twice"),
+        (
+            "  - name: bot\n",
+            "  - name: bot\n  - name: bot\n",
+            "sources.1: Line 3: “bot” is in this list twice",
+        ),
         ("kind: openai", "kind: openai\n    api_key: sk-1", "api_key: Line 6: Definitions hold no secrets"),
         ("kind: openai", "kind: openai\n    headers: {a: b}", "headers: Line 6: Definitions hold no secrets"),
         (SERVICE_URL, "ftp://127.0.0.1", "providers.0.base_url: Line 6: "),
@@ -201,7 +207,9 @@ def test_what_the_file_still_uses_is_not_pruned(api, applied, name, user):
 
 def test_a_file_that_was_cut_short_prunes_nothing(api, applied):
     assert "cut short" in problems(api, applied.partition("    configs:")[0], "prune=true")
-    assert "datasets: To prune, give this list too" in problems(api, FILE.partition("datasets")[0], "prune=true")
+    assert "datasets: To prune, give this list too" in problems(
+        api, FILE.partition("datasets")[0], "prune=true"
+    )
 
 
 def test_a_new_name_is_a_new_thing_and_its_users_move_to_it(api, applied):

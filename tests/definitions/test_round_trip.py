@@ -86,7 +86,9 @@ def test_it_holds_no_secret_and_no_id(awkward, team):
     old = {"name": "old", "kind": "http", "base_url": f"{SERVICE_URL}?api_key=made-up-query"}
     team.providers.create(**old)  # An earlier release allowed this.
     text = exported(awkward)
-    assert [word for word in [*definitions.SECRETS, "X-Token", "made-up", " id:", "version:"] if word in text] == []
+    assert [
+        word for word in [*definitions.SECRETS, "X-Token", "made-up", " id:", "version:"] if word in text
+    ] == []
     assert put(awkward, text)["changes"] == []
 
 

@@ -12,7 +12,9 @@ SETTINGS = {
     "starts_or_ends_with": {"text": TEXT, "position": "end"},
     "regex": {"pattern": r"^\s*[!&*]: 'x'$"},
     "length": {"min": 0},
-    "json_schema": {"json_schema": {"type": "object", "properties": {"<<": {}, "1": {"const": 1e22}, "": {}}}},
+    "json_schema": {
+        "json_schema": {"type": "object", "properties": {"<<": {}, "1": {"const": 1e22}, "": {}}}
+    },
     "python": {"code": "\ndef evaluate(output):\n\treturn True \n"},
     "embedding_similarity": {"model": "1.10", "threshold": 0.123456789},
     "llm_judge": {"model": "m", "prompt": TEXT, "output": "label", "labels": ["yes", "null", "12:30"]},
@@ -22,7 +24,7 @@ JUDGE |= {"threshold": 0.00001, "temperature": 0, "max_tokens": 9, "extra_body":
 
 
 def fill(api, address):
-    """`api` takes a method, a path and a body. `address` is one that providers may have, and is not called."""
+    """`api` takes a method, a path and a body. `address` is for the providers, and is never called."""
     api("POST", "/sources", {"name": "010", "retention_days": 30})
     api("POST", "/sources", {"name": "null"})
     secrets = {"api_key": SECRETS[0], "headers": {"X-Token": SECRETS[1]}}

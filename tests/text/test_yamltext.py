@@ -5,7 +5,15 @@ from hypothesis import strategies as st
 
 from autopop.text import yamltext
 
-PIECES = [*" \t\n\r-:#'\"|>!&*%{[,.0189eExon_~é\x85\u2028\ufeff\x7f😀", "---", "...", "<<", "=", "null", "yes"]
+PIECES = [
+    *" \t\n\r-:#'\"|>!&*%{[,.0189eExon_~é\x85\u2028\ufeff\x7f😀",
+    "---",
+    "...",
+    "<<",
+    "=",
+    "null",
+    "yes",
+]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=8).map("".join)
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**63) | st.floats(-1e300, 1e300) | TEXTS,

@@ -15,7 +15,7 @@ from autopop.api.definitions import schemas
 from autopop.api.evaluators import NewEvaluator
 from autopop.api.rules import NewRule
 from autopop.api.sources import NewSource
-from autopop.evaluation.providers import address_without_secrets
+from autopop.evaluation.providers import Price, address_without_secrets
 from autopop.evaluators import KINDS
 from autopop.evaluators.judge import LlmJudge
 from autopop.models import (
@@ -151,8 +151,12 @@ def describe(instance: Model) -> Values:
         case Source():
             return _values(instance, NewSource)
         case Provider():
-            address = address_without_secrets(instance.base_url)
-            return _values(instance, schemas.ProviderDefinition) | {"base_url": address}
+            shown: Values = {"base_url": address_without_secrets(instance.base_url)}
+            if instance.prices:  # As a save would store them, so that 1 does not come back as 1.0.
+                shown["prices"] = {
+                    model: Price(**each).model_dump() for model, each in instance.prices.items()
+                }
+            return _values(instance, schemas.ProviderDefinition, **shown)
         case Evaluator():
             check = describe_version(instance.version)
             if check["kind"] == LlmJudge.kind:  # A judge's setting only repeats the evaluator's own.
