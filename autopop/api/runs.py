@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
+from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet, prefetch_related_objects
 from pydantic import Field, field_validator
@@ -64,6 +65,7 @@ class RunTotalsOut(LabelledCountsOut):
 
 class RunOut(Out):
     id: int
+    url: Annotated[str, Field(description="The address of its page.")]
     name: str
     metadata: dict[str, Any]
     dataset: str
@@ -196,10 +198,11 @@ def _show_all(runs: list[EvaluationRun]) -> Iterator[RunOut]:
             for each in run.evaluators.all()
         }
         names = {"dataset": run.dataset.name, "config": run.config.name}
+        url = settings.BASE_URL + run.get_absolute_url()
         snapshot = run.snapshot.name if run.snapshot else None
         answers = "client" if run.is_experiment else None
         yield RunOut.of(
-            run, **names, answers=answers, snapshot=snapshot, waits=waits[run.pk], evaluators=totals
+            run, **names, url=url, answers=answers, snapshot=snapshot, waits=waits[run.pk], evaluators=totals
         )
 
 
