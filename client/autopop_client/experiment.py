@@ -40,6 +40,7 @@ class Experiment:
         self._path, self._body = path, body
         self._concurrency, self._progress, self._stall_seconds = concurrency, progress, stall_seconds
         self._stopped = threading.Event()
+        self._outcomes: SimpleQueue[BaseException | None] = SimpleQueue()  # of the threads that call the task
         self._reading, self._collecting = threading.Lock(), threading.Lock()
         self._unposted: list[bytes] = []
         self._unposted_bytes = self._errors = 0
@@ -72,6 +73,7 @@ class Experiment:
     def stop(self) -> None:
         self._stopped.set()
         self._caller.cancel()
+        self._outcomes.put(None)
 
     def _cancel(self) -> None:
         try:
@@ -85,7 +87,7 @@ class Experiment:
         disable = None if self._progress is None else not self._progress
         with tqdm(total=total, desc="Answering", unit=" answers", disable=disable) as self._bar:
             # The caller's own thread suits debuggers, and tasks that use SQLite or a test's transaction.
-            if self._concurrency == 1 and not _is_in_event_loop():
+            if self._concurrency == 1 and not (self._caller.loop or _is_in_event_loop()):
                 self._work()
             else:
                 self._work_in_threads(min(self._concurrency, total))
@@ -93,21 +95,22 @@ class Experiment:
 
     def _work_in_threads(self, count: int) -> None:
         """They are daemons, so that a task which hangs does not outlive Ctrl-C."""
-        outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
 
         def work() -> None:
             try:
                 self._work()
             except BaseException as error:
-                outcomes.put(error)
+                self._outcomes.put(error)
             else:
-                outcomes.put(None)
+                self._outcomes.put(None)
 
         for _ in range(count):
             threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
         for _ in range(count):
-            if (error := outcomes.get()) is not None:
+            if (error := self._outcomes.get()) is not None:
                 raise error
+            if self._stopped.is_set():
+                return
 
     def _work(self) -> None:
         while not self._stopped.is_set():

@@ -39,9 +39,10 @@ class TaskCaller:
 
     def __init__(self, task: Task, loop: asyncio.AbstractEventLoop | None) -> None:
         self._task = task
-        self._loop = loop
+        self.loop = loop
         self._awaited: set[Future[Any]] = set()
         self._failures = count(1)
+        self._is_cancelled = False
 
     def answer(self, item: Mapping[str, Any]) -> tuple[bytes, bool]:
         """Returns the answer as JSON, and whether it is an error."""
@@ -51,7 +52,7 @@ class TaskCaller:
             while inspect.isawaitable(returned):
                 returned = self._await(returned)
         except ROW_ERRORS as error:
-            if next(self._failures) <= LOGGED_TRACEBACKS:
+            if not self._is_cancelled and next(self._failures) <= LOGGED_TRACEBACKS:
                 logger.warning("The task raised an exception on row %s.", item["row_id"], exc_info=error)
             return error_answer(item, f"{type(error).__name__}: {error}".removesuffix(": ")), True
         latency_ms = round((time.perf_counter() - started) * 1000, 3)
@@ -62,7 +63,7 @@ class TaskCaller:
             return error_answer(item, f"The task's answer cannot be sent: {error}"), True
 
     def cancel(self) -> None:
-        self._failures = count(LOGGED_TRACEBACKS + 1)
+        self._is_cancelled = True
         for future in self._awaited.copy():
             future.cancel()
 
@@ -73,8 +74,10 @@ class TaskCaller:
             except BaseException as error:  # SystemExit would otherwise stop the loop.
                 return None, error
 
-        future = asyncio.run_coroutine_threadsafe(outcome(), self._loop or _shared_loop())
+        future = asyncio.run_coroutine_threadsafe(outcome(), self.loop or _shared_loop())
         self._awaited.add(future)
+        if self._is_cancelled:  # `cancel` may have run just before the future was added.
+            future.cancel()
         try:
             returned, error = future.result()
         finally:
