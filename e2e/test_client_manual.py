@@ -1,4 +1,4 @@
-"""The client's page of the manual, as it is written, in an environment that has only the client and pytest."""
+"""The client's page of the manual, as it is written, in an environment with only the client and pytest."""
 
 import os
 import re
