@@ -321,3 +321,104 @@ def test_runs_are_found_by_name_and_metadata(config, start, api):
         "%00": [],
     }.items():
         assert [run["id"] for run in api.items(f"/runs?q={words}")] == ids
+
+
+def test_a_snapshot_and_a_column_can_be_deleted_in_the_middle(config, add, start, drain, api, owner):
+    add({"input": "One", "plan": "pro"})
+    api("POST", "/datasets/cases/snapshots", {"name": "v1"})
+    add("Later")
+    run = start(snapshot="v1")
+    api("DELETE", "/datasets/cases/snapshots/v1")
+    api("DELETE", "/datasets/cases/columns/plan", status=200)
+    api("PATCH", "/datasets/cases", {"name": "renamed"})
+    drain()
+    assert [task["cells"] for task in run.tasks()] == [{"input": "One", "plan": "pro"}]
+    run.answer(output="sorry")
+    drain()
+    again = run.then("rescore")
+    drain()
+    assert (again.state["status"], again.state["passed"], again.state["total"]) == ("completed", 1, 1)
+    assert owner.get(f"/t/acme{run.path}/results/{run.results()[0]['id']}/").status_code == 200
+
+
+def test_a_mask_that_is_added_later_reaches_stored_answers(config, add, start, api, drain):
+    add({"input": "One", "output": "Nothing personal"})
+    run = start()
+    run.answer(output="Write to ann@example.com", context=["ann@example.com"])
+    drain()
+    api("PATCH", "/datasets/cases", {"masks": ["email"]})
+    api("POST", "/datasets/cases/masking", status=202)
+    drain()
+    assert "Write to" in Replay.objects.get().output
+    assert "ann@" not in str(Replay.objects.values().get())
+
+
+@pytest.mark.parametrize(
+    "field", ["output", "tool_calls", "context", "error", "latency_ms", "tokens", "trial"]
+)
+def test_no_value_in_an_answer_is_a_fault_or_holds_up_the_run(config, add, start, drain, api, owner, field):
+    odd = [
+        "\0\ud800",
+        0,
+        -1,
+        10**30,
+        1e308,
+        False,
+        [],
+        [None],
+        {},
+        {"\0": ["\0"]},
+        [{"name": "\0", "arguments": 7}],
+    ]
+    rows = add(*map(str, range(len(odd))))
+    run = start()
+    for row, value in zip(rows, odd, strict=True):
+        body = {"answers": [{"row_id": row, "output": "sorry", field: value}]}
+        assert api.send("POST", f"{run.path}/answers", body).status_code in (200, 422), value
+    run.answer(output="sorry")
+    drain()
+    assert run.state["status"] in ("completed", "partial")
+    for path in ("/", *(f"/results/{each['id']}/" for each in run.results())):
+        assert owner.get(f"/t/acme{run.path}{path}").status_code == 200
+
+
+def test_an_experiment_with_no_rows_ends_at_once(config, start):
+    run = start()
+    assert (run.state["status"], run.tasks()) == ("completed", [])
+
+
+@pytest.mark.parametrize("mode", ["message", "session"])
+def test_rows_from_traffic_hide_their_answer_from_the_task_and_from_each_check(
+    make_dataset, make_rule, make_config, make_evaluator, send, start, drain, mode
+):
+    dataset = make_dataset(mode=mode)
+    make_rule(dataset=dataset)
+    same = make_evaluator("same", "equals"), {"output": "output", "expected": "output"}
+    make_config(
+        dataset, same, (make_evaluator("varied", "no_repeated_replies"), None), auto_run_on_append=False
+    )
+    send("s1", chat("Hi", "Hello, how can I help you?", "A refund", "The secret answer"))
+    drain()
+    run = start()
+    last = run.tasks()[-1]
+    assert "A refund" in str(last)
+    assert "secret" not in str(run.tasks())
+    run.answer([last], output="Hello, how can I help you?")
+    drain()
+    assert [(each["evaluator"], each["passed"]) for each in run.results()] == [
+        ("same", False),
+        ("varied", False),
+    ]
+
+
+def test_a_config_with_a_candidate_takes_the_clients_answers_and_asks_no_model(
+    dataset, make_config, add, start, drain, api, provider, fake_provider
+):
+    add("One")
+    make_config(dataset, candidate={"provider": "models", "model": "small"}, auto_run_on_append=False)
+    run = start()
+    assert [task["cells"] for task in run.tasks()] == [{"input": "One"}]
+    api("PATCH", "/datasets/cases/configs/checks", {"candidate": {"provider": "models", "model": "large"}})
+    run.answer(output="No")
+    drain()
+    assert (run.state["status"], run.state["failed"], fake_provider.requests) == ("completed", 1, [])
