@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -122,3 +123,13 @@ def test_the_opentelemetry_examples_give_a_session(shell, team, models, tmp_path
     app = {"OPENAI_BASE_URL": models.url, "OPENAI_API_KEY": "none", "OTEL_SERVICE_NAME": "app"}
     shell(example("opentelemetry") + '"$PYTHON" app.py', PYTHON=sys.executable, **app)
     assert team.api.get("/sources/app/sessions/traced").json()["messages"][0]["content"] == "Hi"
+
+
+@pytest.mark.skipif(not shutil.which("jq"), reason="The example needs jq.")
+def test_the_experiments_page_answers_a_run_from_the_shell(shell, team):
+    post(team, "/datasets", name="refunds")
+    post(team, "/datasets/refunds/rows", rows=[{"cells": {"input": "It broke.", "output": "No."}}])
+    post(team, "/evaluators", name="polite", kind="contains", settings={"text": "sorry"})
+    post(team, "/datasets/refunds/configs", name="checks", evaluators=[{"evaluator": "polite"}])
+    assert json.loads(shell(example("experiments"))) == {"stored": 1, "repeated": 0, "remaining": 0}
+    wait_for(lambda: team.api.get("/runs?q=4f2a9c1").json()["items"][0]["passed"] == 1)

@@ -346,8 +346,7 @@ def test_a_mask_that_is_added_later_reaches_stored_answers(config, add, start, a
     run = start()
     run.answer(output="Write to ann@example.com", context=["ann@example.com"])
     drain()
-    api("PATCH", "/datasets/cases", {"masks": ["email"]})
-    api("POST", "/datasets/cases/masking", status=202)
+    api("PATCH", "/datasets/cases", {"masks": ["email"], "mask_existing": True})
     drain()
     assert "Write to" in Replay.objects.get().output
     assert "ann@" not in str(Replay.objects.values().get())
@@ -389,14 +388,14 @@ def test_an_experiment_with_no_rows_ends_at_once(config, start):
 
 @pytest.mark.parametrize("mode", ["message", "session"])
 def test_rows_from_traffic_hide_their_answer_from_the_task_and_from_each_check(
-    make_dataset, make_rule, make_config, make_evaluator, send, start, drain, mode
+    make_dataset, make_rule, api, send, start, drain, mode
 ):
     dataset = make_dataset(mode=mode)
     make_rule(dataset=dataset)
-    same = make_evaluator("same", "equals"), {"output": "output", "expected": "output"}
-    make_config(
-        dataset, same, (make_evaluator("varied", "no_repeated_replies"), None), auto_run_on_append=False
-    )
+    api("POST", "/evaluators", {"name": "same", "kind": "equals", "settings": {}})
+    api("POST", "/evaluators", {"name": "varied", "kind": "no_repeated_replies", "settings": {}})
+    same = {"evaluator": "same", "column_mapping": {"output": "output", "expected": "output"}}
+    api("POST", "/datasets/cases/configs", {"name": "checks", "evaluators": [same, {"evaluator": "varied"}]})
     send("s1", chat("Hi", "Hello, how can I help you?", "A refund", "The secret answer"))
     drain()
     run = start()
