@@ -26,6 +26,7 @@ PAGES = """
     /datasets/{name}/rules/ /datasets/{name}/rules/refunds/ /datasets/{name}/rules/refunds/edit
     /datasets/{name}/configs/ /datasets/{name}/configs/checks/ /datasets/{name}/configs/checks/?by=hour
     /datasets/{name}/configs/checks/edit /datasets/{name}/runs/
+    /datasets/{name}/snapshots/all/ /datasets/{name}/?snapshot=all
     /runs/{run}/ /runs/{run}/?{last} /runs/{run}/?outcome=failed /runs/{run}/?evaluator=short&sort=-score
     /runs/{run}/distributions/short /runs/{run}/compare/ /runs/{later}/compare/{run}/
     /runs/{later}/compare/{run}/?{last} /datasets/{name}/configs/checks/?breakdown=metadata.plan
@@ -42,6 +43,7 @@ LISTS = """
     /sources/{name}/sessions /sources/{name}/sessions?{last} /sources/{name}/sessions?tags__any=refund
     /sources/{name}/usage?by=day /sources/{name}/usage?by=metadata.plan
     /datasets/{name}/rows /datasets/{name}/rows?{last} /datasets/{name}/rows?outcome=failed
+    /datasets/{name}/rows?snapshot=all
     /datasets/{name}/configs/checks/summary /datasets/{name}/configs/checks/trend
     /datasets/{name}/rules/refunds/explain?session=s0 /runs /runs/{run}/results /runs/{run}/results?{last}
     /runs/{later}/comparisons/{run} /runs/{later}/comparisons/{run}/rows?change=broken
@@ -85,6 +87,7 @@ def measure(product: Product) -> Iterator[Figure]:
     for name in ("small", "big"):
         _prepare_comparison(product, name)
         _prepare_reviews(product, name)
+        product.post(f"/datasets/{name}/snapshots", name="all")
         product.installation.python(_AS_REPLAY.format(name=name))
     yield from _first_figures(product)
     small = _time(product, product.browser, PAGES, "small", requests=5)

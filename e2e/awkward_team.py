@@ -71,8 +71,8 @@ def fill(team, server, models):
     def get(path):
         return team.api.get(path).raise_for_status().json()
 
-    def run(config):
-        started = post(team, f"{rows}/configs/{config}/runs", type="full")["id"]
+    def run(config, **options):
+        started = post(team, f"{rows}/configs/{config}/runs", type="full", **options)["id"]
         wait_for(lambda: get(f"/runs/{started}")["finished_at"])
         return started
 
@@ -109,7 +109,9 @@ def fill(team, server, models):
     wait_for(lambda: team.api.get(f"/sources/{source}/sessions/traced").is_success)
 
     ids = sorted(row["id"] for row in get(f"{rows}/rows")["items"])
+    snapshot = post(team, f"{rows}/snapshots", name=long_name("snapshot"))["name"]
     team.api.patch(f"{rows}/rows/{ids[0]}", json={"cells": {CJK: ARABIC, "expected": LABELS[1]}})
+    run(config, snapshot=snapshot)
     baseline, replayed = run(config), run(replay)
     about = {"evaluator": judge, "config": config}
     verdicts = [
@@ -131,6 +133,7 @@ def fill(team, server, models):
         "team": team.name,
         "kind": "llm_judge",
         "row": ids[0],
+        "snapshot": snapshot,
         "run": replayed,
         "baseline": baseline,
         "result": get(f"/runs/{replayed}/results")["items"][0]["id"],

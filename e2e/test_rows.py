@@ -1,5 +1,7 @@
 from playwright.sync_api import expect
 
+from e2e.harness import post
+
 
 def test_rows_are_added_searched_and_changed_while_the_page_refreshes(signed_in, team):
     page = signed_in
@@ -74,3 +76,31 @@ def test_a_search_that_is_sent_again_keeps_a_line_break(signed_in, team):
     page.get_by_label("Search", exact=True).fill("twol")
     page.get_by_role("button", name="Search").click()
     expect(page.locator("tbody tr")).to_have_count(2)
+
+
+def test_a_snapshot_is_made_searched_and_run(signed_in, team):
+    page = signed_in
+    post(team, "/datasets", name="cases")
+    post(team, "/evaluators", name="polite", kind="contains", settings={"text": "sorry"})
+    post(team, "/datasets/cases/configs", name="checks", evaluators=[{"evaluator": "polite"}])
+    post(team, "/datasets/cases/rows", rows=[{"cells": {"output": text}} for text in ("So sorry", "No")])
+    page.goto(f"/t/{team.name}/datasets/cases/snapshots/")
+    page.get_by_role("link", name="Make a snapshot").click()
+    page.get_by_label("Name").fill("v1")
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_text("Nothing has changed")).to_be_visible()
+    post(team, "/datasets/cases/rows/update", all=True, cells={"output": "Rewritten"})
+    expect(page.get_by_role("link", name="2 edited")).to_be_visible()
+
+    page.get_by_role("link", name="Rows", exact=True).click()
+    page.get_by_label("Search", exact=True).fill("sorry")
+    page.get_by_role("button", name="Search").click()
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.get_by_role("link", name="So sorry").click()
+    expect(page.locator(".row-panel")).to_contain_text("So sorry")
+    page.keyboard.press("Escape")
+
+    page.get_by_text("Run a config").click()
+    page.get_by_role("button", name="checks").click()
+    expect(page.get_by_text("2 rows in snapshot v1")).to_be_visible()
+    expect(page.get_by_role("link", name="1 failed")).to_be_visible()

@@ -175,3 +175,17 @@ def test_erasure_leaves_no_text_of_an_old_session(upgraded, client):
 def test_erasure_leaves_the_texts_that_another_old_session_shares(client):
     client.post("/sources/bot/erasures", session="twin")
     assert long("A shared instruction") in json.dumps(steps(client, "inner", 1))
+
+
+@pytest.mark.parametrize("dataset", ["turns", "chats"])
+def test_a_snapshot_holds_the_old_rows_that_were_current(client, dataset):
+    def read(query):
+        return {row["id"]: row["cells"] for row in client.items(f"/datasets/{dataset}/rows{query}")}
+
+    client.catch_up(f"before-snapshot-of-{dataset}", rows=3)
+    client.post(f"/datasets/{dataset}/snapshots", name="v1")
+    before = read("")
+    edited, deleted, *_ = before
+    client.post(f"/datasets/{dataset}/rows/update", ids=[edited], cells={"output": "Edited"})
+    client.post(f"/datasets/{dataset}/rows/delete", ids=[deleted])
+    assert read("?snapshot=v1") == before != read("")
