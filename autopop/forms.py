@@ -11,6 +11,7 @@ from django.core.exceptions import ValidationError
 from django.http import QueryDict
 
 from autopop import filters
+from autopop.analysis import baselines
 from autopop.datasets import snapshots
 from autopop.datasets.manage import save_dataset
 from autopop.evaluation.configs import EvaluatorUse, save_config
@@ -40,9 +41,11 @@ from autopop.form_parts.filter_builder import FilterBuilder
 from autopop.form_parts.input_paths import InputPaths, ReplayPaths, mapping_of, tried_on
 from autopop.form_parts.mapping_editor import ColumnEditor, MappedPath
 from autopop.models import (
+    Baseline,
     ConfigEvaluator,
     Dataset,
     EvaluationConfig,
+    EvaluationRun,
     Evaluator,
     EvaluatorVersion,
     Rule,
@@ -84,6 +87,17 @@ class SnapshotForm(SavingForm, forms.Form):
 
     def store(self) -> Snapshot:
         return snapshots.create(self.dataset, self.cleaned_data["name"])
+
+
+class BaselineForm(SavingForm, forms.Form):
+    name = NameField(max_length=100, initial="main", widget=forms.TextInput({"autofocus": True}))
+
+    def __init__(self, data: QueryDict | None, run: EvaluationRun) -> None:
+        super().__init__(data)
+        self.run = run
+
+    def store(self) -> Baseline:
+        return baselines.save(self.run.dataset, self.cleaned_data["name"], run=self.run)
 
 
 class DatasetForm(NamedForm[Dataset]):

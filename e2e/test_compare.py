@@ -1,16 +1,10 @@
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from autopop.analysis.reports import MAX_INLINE_RESULTS
 from e2e.harness import post, wait_for
-
-DOC = Path(__file__).parents[1] / "docs/compare.md"
 
 
 @pytest.fixture
@@ -42,20 +36,25 @@ def score_instead(team, column):
     team.api.patch("/datasets/cases/configs/checks", json={"evaluators": reading(column)}).raise_for_status()
 
 
-def test_the_documented_recipe_fails_the_build_unless_the_scores_hold(server, team, baseline):
-    (recipe,) = re.findall(r"```python\n(.*?)```", DOC.read_text(), re.DOTALL)
-    given = {"AUTOPOP_URL": server.url, "AUTOPOP_KEY": team.key, "BASELINE": str(baseline), "no_proxy": "*"}
+def test_a_baseline_made_on_a_runs_page_gates_the_next_run(signed_in, team, baseline):
+    page = signed_in
+    page.goto(f"/t/{team.name}/runs/{baseline}/")
+    page.get_by_role("link", name="Make baseline").click()
+    page.get_by_role("button", name="Make baseline").click()
+    expect(page.get_by_text("Baseline: main")).to_be_visible()
 
-    def build(column):
-        score_instead(team, column)
-        done = subprocess.run(
-            [sys.executable, "-c", recipe], env=os.environ | given, capture_output=True, text=True, timeout=60
-        )
-        return done.returncode, done.stdout.strip(), re.sub(r"^Run \d+ ", "", done.stderr.strip())
+    for row in team.api.get("/datasets/cases/rows").json()["items"][:5]:
+        team.api.patch(f"/datasets/cases/rows/{row['id']}", json={"cells": {"old": "No"}}).raise_for_status()
+    run = post(team, "/datasets/cases/configs/checks/runs", type="full")["id"]
+    wait_for(lambda: team.api.get(f"/runs/{run}").json()["status"] == "completed")
+    page.goto(f"/t/{team.name}/runs/{run}/compare/")
+    page.get_by_role("link", name="the baseline “main”").click()
+    expect(page.locator("#gate")).to_contain_text("The gate fails")
+    expect(page.locator("#difference-polite .label")).to_have_text(["5 broken", "No clear change"])
 
-    assert build("old") == (0, "polite: 0 broken and 0 fixed of 12", "")
-    assert build("new") == (1, "polite: 8 broken and 0 fixed of 12", "is worse on: polite.")
-    assert build("old.absent")[::2] == (1, "is failed.")
+    page.goto(team.api.get(f"/runs/{run}/gate?baseline=main&allow_noise=true").json()["url"])
+    page.get_by_role("link", name="0 fixed").click()
+    expect(page.locator("#gate")).to_contain_text("The gate passes")
 
 
 def test_a_breakdown_opens_its_rows_and_a_run_opens_its_diffs(signed_in, team, baseline):

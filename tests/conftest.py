@@ -357,6 +357,7 @@ def loop(team, source, dataset, make_rule, make_config, send, drain):
         "version": row.version_id,
         "run": run.pk,
         "baseline": run.pk,
+        "baseline_name": baselines.save(dataset, "main", run=run),
         "result": run.results.get().pk,
         "backfill": rule.backfills.create(
             dataset=dataset, source=source, status="completed", created_at=run.created_at

@@ -20,6 +20,7 @@ from autopop.models import (
 from autopop.models.base import validate_name
 from autopop.teams import audit
 
+RECENT_BASELINES = 10
 RECENT_RUNS = 20
 SAMPLE_ROWS = 100
 
@@ -61,6 +62,19 @@ def check_name(name: str, *, field: str) -> None:
     if name.isdecimal() or len(name) > 100:
         problem = "Use a name of up to 100 characters, such as main. Digits alone would mean a run's id."
         raise ValidationError({field: problem})
+
+
+def recent(dataset: Dataset) -> list[Baseline]:
+    """Those that were set last."""
+    return list(dataset.baselines.select_related("run__team").order_by("-updated_at")[:RECENT_BASELINES])
+
+
+def best_named(run: EvaluationRun) -> Baseline | None:
+    """Of the baselines that share an evaluator with it, the latest of its own config, or else the latest."""
+    evaluators = run.evaluators.values("version__evaluator")
+    alike = run.dataset.baselines.filter(run__evaluators__version__evaluator__in=evaluators)
+    latest = alike.exclude(run=run).order_by("-updated_at")
+    return latest.filter(run__config=run.config_id).first() or latest.first()
 
 
 def best_earlier_run(run: EvaluationRun) -> EvaluationRun | None:

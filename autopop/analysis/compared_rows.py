@@ -24,6 +24,7 @@ class RowInRun:
     cells: dict[str, Any]
     inputs: dict[str, Any]  # what the evaluator was given or, without one, the cells
     result: EvaluationResult | None
+    passed_trials: int
 
 
 @dataclass(frozen=True)
@@ -88,20 +89,26 @@ def _sizes(run: EvaluationRun, versions: dict[int, RowVersion]) -> Counter[int]:
 def _rows_in_run(
     run: EvaluationRun, run_evaluator: RunEvaluator | None, versions: list[RowVersion]
 ) -> dict[int, RowInRun]:
-    ids = [version.pk for version in versions]
-    cells, results = cells_seen(run, ids), {}
+    """A row with several trials is shown by its worst."""
+    results: list[EvaluationResult] = []
     if run_evaluator:
-        found = EvaluationResult.objects.of_rows(
+        results += EvaluationResult.objects.of_rows(
             [each.row_id for each in versions], run_id=run.pk, evaluator_id=run_evaluator.version.evaluator_id
         )
-        results = {result.row_id: result for result in found}
+    worst = {each.row_id: each for each in sorted(results, key=merit, reverse=True)}
+    passes = Counter(each.row_id for each in results if each.passed)
+    trials = {each.pk: worst[each.row_id].trial if each.row_id in worst else 1 for each in versions}
+    cells = {}
+    for trial in set(trials.values()):
+        cells |= cells_seen(run, [pk for pk in trials if trials[pk] == trial], trial=trial)
     return {
         each.row_id: RowInRun(
             each.pk,
             each.digest,
             cells[each.pk],
             mapping.apply(run_evaluator.column_mapping, cells[each.pk]) if run_evaluator else cells[each.pk],
-            results.get(each.row_id),
+            worst.get(each.row_id),
+            passes[each.row_id],
         )
         for each in versions
     }

@@ -6,26 +6,14 @@ from typing import Any, Literal
 from django.core.exceptions import ValidationError
 
 from autopop.analysis import comparison_sql, reports, stats
+from autopop.analysis.changes import MetricChange, change_of, pass_rate_change
 from autopop.models import EvaluationRun, RunEvaluator
 from autopop.text import mapping
 
-Direction = Literal["up", "down", "same", "unclear"]
 Outcome = Literal["better", "worse", "same", "unclear"]
 
 ANSWER_INPUTS = ("output", "tool_calls")
 FIRST_BROKEN = 10
-
-
-@dataclass(frozen=True)
-class MetricChange:
-    """The change in a pass rate or a mean, over the rows that have a value in both runs."""
-
-    count: int
-    before: float
-    after: float
-    change: float
-    interval: stats.Interval | None  # paired, at 95%
-    direction: Direction  # up or down only if the interval excludes zero and enough rows changed
 
 
 @dataclass(frozen=True)
@@ -177,13 +165,11 @@ def _difference(found: dict[str, Any] | None, *, shared: int) -> EvaluatorDiffer
         return EvaluatorDifference(uncompared=shared)
     pass_rate = mean = None
     if found["share_count"]:
-        pass_rate = _change(
-            found, "share", is_significant=stats.is_beyond_chance(found["rose"], found["fell"])
-        )
+        pass_rate = pass_rate_change(found)
     if found["score_count"] and found["graded"]:
         # A few large falls can outweigh many small rises, so only the number of changes is tested.
         is_significant = stats.is_beyond_chance(found["higher"] + found["lower"], 0)
-        mean = _change(found, "score", is_significant=is_significant)
+        mean = change_of(found, "score", is_significant=is_significant)
     counts = "compared", "passed_before", "passed_after", "fell", *comparison_sql.OF_RESULTS
     return EvaluatorDifference(
         uncompared=shared - found["compared"],
@@ -191,18 +177,6 @@ def _difference(found: dict[str, Any] | None, *, shared: int) -> EvaluatorDiffer
         mean=mean,
         **{name: found[name] for name in counts},
     )
-
-
-def _change(found: dict[str, Any], column: str, *, is_significant: bool) -> MetricChange:
-    """The interval alone does not decide, because two rows that changed equally give one of no width."""
-    count, before, after, change, deviation = (
-        found[f"{column}_{name}"] or 0 for name in ("count", "before", "after", "change", "deviation")
-    )
-    interval = stats.mean_interval(mean=change, deviation=deviation, count=count)
-    direction: Direction = "unclear" if change or deviation else "same"
-    if is_significant and interval and interval.excludes_zero:
-        direction = "up" if change > 0 else "down"
-    return MetricChange(count, before, after, change, interval, direction)
 
 
 def _evaluators_by_id(run: EvaluationRun) -> dict[int, RunEvaluator]:

@@ -10,16 +10,14 @@ from typing import Any
 
 from django.db import connection
 
+from autopop.analysis.changes import FAR
 from autopop.models import EvaluationRun
-
-# A row is broken or fixed if its share moves by more than two thirds. Any smaller move shows it to be flaky.
-_FAR = 0.6667
 
 # `b` is the run before, and `a` the run after. An error or a skip has no verdict and no score.
 OF_RESULTS = {
-    "broken": f"b.share - a.share > {_FAR}",
-    "fixed": f"a.share - b.share > {_FAR}",
-    "flaky": f"abs(a.share - b.share) <= {_FAR} AND (a.share NOT IN (0, 1) OR b.share NOT IN (0, 1))",
+    "broken": f"b.share - a.share > {FAR}",
+    "fixed": f"a.share - b.share > {FAR}",
+    "flaky": f"abs(a.share - b.share) <= {FAR} AND (a.share NOT IN (0, 1) OR b.share NOT IN (0, 1))",
     # It passed before, or had only a score. Now it has an error, a skip or no result, in any trial.
     "lost": """(b.share > 0 OR b.share IS NULL AND b.score IS NOT NULL)
         AND (a.row_id IS NULL OR b.share > 0 AND a.share IS NULL OR b.is_whole AND NOT a.is_whole)
@@ -68,12 +66,12 @@ def count_results(*, before: int, after: int, evaluators: list[int]) -> dict[int
         "compared": _IN_BOTH,
         "passed_before": "b.share = 1 AND a.share IS NOT NULL",
         "passed_after": "a.share = 1 AND b.share IS NOT NULL",
-        "rose": "a.share > b.share",
         "fell": "a.share < b.share",
         "graded": f"{_IN_BOTH} AND (a.is_graded OR b.is_graded)",
         **OF_RESULTS,
     }
-    query = f"""SELECT evaluator_id, {_counts(counts)}, {_means("share")}, {_means("score")}
+    query = f"""SELECT evaluator_id, {_counts(counts)}, {_means("share")}, {_means("score")},
+            sum(abs(a.share - b.share)) AS share_moves, sum((a.share - b.share) ^ 2) AS share_squares
         FROM {_results(before, after)} GROUP BY evaluator_id"""
     return {found["evaluator_id"]: found for found in _select(query, before, after, evaluators=evaluators)}
 

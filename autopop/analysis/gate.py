@@ -18,12 +18,13 @@ from django.urls import reverse
 from django.utils.http import urlencode
 from pydantic import BaseModel, Field
 
+from autopop.analysis.changes import is_clear_fall
 from autopop.analysis.comparison import Comparison, ComparisonTotals, Setbacks, SharedEvaluator
 from autopop.models import EvaluationRun, RunEvaluator, RunStatus, RunType, Trigger
+from autopop.runs.inputs import reads_answer
+from autopop.text.column_names import meaning_of
 from autopop.text.numbers import counted, figure, percent
 
-# A pass rate that falls by more than this is never put down to chance, however few rows there are.
-COLLAPSE = 0.5
 MAX_QUOTED = 300
 UNSCORED = "an error, a skip or no result"
 TOO_FAR = "which is too far to put down to chance"
@@ -177,10 +178,14 @@ def _other_evaluators(comparison: Comparison, options: Options) -> Iterator[str]
 
 
 def _reads_fresh_answer(comparison: Comparison, shared: SharedEvaluator, name: str) -> bool:
-    """Whether the input's paths differ only as they must, between a replay's answer and a recorded one."""
-    sides = zip((comparison.before, comparison.after), shared.remapped[name], strict=True)
-    answers = {f"candidate.{name}"} | ({"candidate.messages"} if name == "output" else set())
-    return any(run.is_replay and path in answers for run, path in sides)
+    """Whether the input's paths differ only as they must, between a fresh answer and one from elsewhere."""
+    before, after = comparison.before, comparison.after
+    sides = zip((before, after), shared.remapped[name], strict=True)
+    fresh = {path for run, path in sides if run.is_replay and path and reads_answer(path)}
+    if (before.is_replay, before.is_experiment) == (after.is_replay, after.is_experiment):
+        return False
+    # A reference that reads the fresh answer would always match it.
+    return bool(fresh) and not meaning_of(name).startswith("expected")
 
 
 def _other_rows(comparison: Comparison, figures: ComparisonTotals) -> Iterator[str]:
@@ -191,6 +196,11 @@ def _other_rows(comparison: Comparison, figures: ComparisonTotals) -> Iterator[s
         yield (
             f"The baseline scored only part of the dataset, and has {rows.shared:,} of this run's "
             f"{counted(comparison.after.row_count, 'row')}. Make a full run the baseline."
+        )
+    elif rows.only_after > rows.shared:
+        yield (
+            f"The baseline has only {rows.shared:,} of this run's "
+            f"{counted(comparison.after.row_count, 'row')}. Run both on one snapshot, or {RERUN}."
         )
     if figures.other_inputs:
         yield (
@@ -222,15 +232,15 @@ def _setbacks(comparison: Comparison, figures: ComparisonTotals, options: Option
             f"Run both on one snapshot. {RENEW}"
         )
     for name, shared in comparison.shared.items():
-        difference, is_worse = shared.difference(figures), shared.outcome(figures) == "worse"
+        difference = shared.difference(figures)
         if rate := difference.pass_rate:
             is_told = has_too_many and not difference.flaky
-            if (is_worse or rate.change < -COLLAPSE) and difference.fell > allowed and not is_told:
+            if is_clear_fall(rate) and difference.fell > allowed and not is_told:
                 yield (
                     f"The pass rate of {quoted(name)} fell from {percent(rate.before)} to "
                     f"{percent(rate.after)} over {counted(rate.count, 'row')}, {TOO_FAR}."
                 )
-        elif is_worse and (mean := difference.mean):
+        elif shared.outcome(figures) == "worse" and (mean := difference.mean):
             yield (
                 f"The mean score of {quoted(name)} went from {figure(mean.before)} to {figure(mean.after)} "
                 f"over {counted(mean.count, 'row')}, {TOO_FAR}."

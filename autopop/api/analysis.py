@@ -63,7 +63,8 @@ class SideOut(Out):
     inputs: Annotated[
         dict[str, Any], Field(description="The evaluator's inputs, or the cells if none is named.")
     ]
-    result: SideResultOut | None
+    result: Annotated[SideResultOut | None, Field(description="With trials, the worst trial's.")]
+    passed_trials: int
 
 
 class PairedRowOut(Out):
@@ -143,8 +144,8 @@ def list_compared_rows(
 ) -> Listing[PairedRowOut]:
     """The rows behind one of a comparison's counts.
 
-    `change` is broken, fixed, lower, higher, relabelled or uncompared, which need an `evaluator` where the
-    runs share several, or else only_before, only_after or edited.
+    `change` is broken, lost, flaky, fixed, lower, higher, relabelled or uncompared, which need an `evaluator`
+    where the runs share several, or else only_before, only_after or edited.
     """
     comparison = _comparison(request, run, baseline)
     if not evaluator and change not in comparison_sql.OF_ROWS and len(comparison.shared) == 1:

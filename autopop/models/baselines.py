@@ -16,3 +16,6 @@ class Baseline(NamedModel):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["dataset", "name"], name="baseline_name")]
+
+    def get_absolute_url(self) -> str:
+        return self.run.get_absolute_url()

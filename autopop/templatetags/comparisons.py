@@ -8,8 +8,8 @@ from django.utils.html import escape
 from django.utils.safestring import mark_safe
 
 from autopop.analysis import stats
+from autopop.analysis.changes import MetricChange
 from autopop.analysis.compared_rows import PairedRow
-from autopop.analysis.comparison import MetricChange
 from autopop.analysis.diff import Segment, diff
 from autopop.templatetags.ui import counted
 from autopop.text import jsontext

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import pydantic
+from django.core.exceptions import BadRequest
 from django.http import HttpResponse
 from django.shortcuts import render
 
-from autopop.analysis import compared_rows
+from autopop.analysis import baselines, compared_rows, gate
 from autopop.analysis.comparison import Comparison, ComparisonTotals
-from autopop.models import Role, RunStatus, RunType
+from autopop.models import Role
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import invalid_as_bad_request
@@ -19,6 +21,8 @@ PAGE_ROWS = 20
 PAGE_BYTES = 160 * 1024
 TITLES = {
     "broken": "Broken rows",
+    "lost": "Rows that passed, and now have an error, a skip or no result",
+    "flaky": "Flaky rows",
     "fixed": "Fixed rows",
     "lower": "Rows that scored lower",
     "higher": "Rows that scored higher",
@@ -36,11 +40,8 @@ def choose(request: TeamRequest, run: int) -> HttpResponse:
     others = found.dataset.runs.exclude(pk=found.pk)
     context = history(request, others, found.dataset.configs.none(), without=("dataset",))
     context["table"].against = found
-    whole = others.filter(
-        pk__lt=found.pk, type=RunType.FULL, status__in=[RunStatus.COMPLETED, RunStatus.PARTIAL]
-    )
-    previous = whole.filter(config=found.config_id).last() or whole.last()
-    return render(request, "comparisons/choose.html", {"run": found, "previous": previous, **context})
+    context |= {"named": baselines.best_named(found), "previous": baselines.best_earlier_run(found)}
+    return render(request, "comparisons/choose.html", {"run": found, **context})
 
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)
@@ -56,9 +57,20 @@ def detail(request: TeamRequest, run: int, baseline: int) -> HttpResponse:
                 for n, each in comparison.shared.items()
             ]
             context |= {"counts": figures.rows, **_listed(request, comparison, figures)}
+            if report.is_current:
+                context["decision"] = gate.decide(comparison, figures, _gate_options(request))
     if report.is_current and "listing" in context:
         context["report"] = context["listing"]
     return render(request, "comparisons/detail.html", context)
+
+
+def _gate_options(request: TeamRequest) -> gate.Options:
+    """The gate's link carries its options, so that the page gives the same verdict."""
+    try:
+        return gate.Options.model_validate(request.GET.dict())
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        raise BadRequest(f"In the address, “{first['loc'][0]}” is not valid. {first['msg']}.") from None
 
 
 def _listed(request: TeamRequest, comparison: Comparison, figures: ComparisonTotals) -> dict[str, Any]:
@@ -88,7 +100,7 @@ def _default_change(comparison: Comparison, figures: ComparisonTotals, wanted: s
     found = []
     for name, each in comparison.shared.items():
         scores = ("higher", "lower") if each.after.lower_is_better else ("lower", "higher")
-        for rank, change in enumerate(("broken", "fixed", *scores, "relabelled")):
+        for rank, change in enumerate(("broken", "lost", "flaky", "fixed", *scores, "relabelled")):
             if (count := getattr(each.difference(figures), change)) and wanted in ("", name):
                 found.append((rank, -count, change, name))
     if found:

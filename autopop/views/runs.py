@@ -10,7 +10,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from autopop.analysis import distributions, labels
+from autopop.analysis import baselines, distributions, labels
 from autopop.evaluators import KINDS
 from autopop.evaluators.base import Lane
 from autopop.form_parts.input_paths import suggest
@@ -84,6 +84,7 @@ def index(request: TeamRequest) -> HttpResponse:
 def of_dataset(request: TeamRequest, dataset: str) -> HttpResponse:
     found = find_dataset(request, dataset)
     context = history(request, found.runs.all(), found.configs.all(), without=("dataset",))
+    context["baselines"] = baselines.recent(found)
     return render(request, "runs/of_dataset.html", {"dataset": found, **context})
 
 

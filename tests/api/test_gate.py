@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from autopop.datasets.rows import add_rows, delete_rows, edit_row
@@ -5,6 +7,7 @@ from autopop.evaluation.evaluators import save_evaluator
 from autopop.maintenance import deletion
 from autopop.maintenance.erasure import erase_rows
 from autopop.models import Baseline, RowOrigin
+from tests.helpers.pages import text
 
 ECHO = "def evaluate(output):\n    return output"
 ERROR, SKIP = [1], None  # The echo cannot make a verdict of a list, and a missing input is skipped.
@@ -252,3 +255,46 @@ def test_a_bad_or_misspelt_option_is_refused(api, run):
     for name in ("a%00", "9" * 30, "%C2%B2", "@everyone"):
         assert "baseline" in api.refusal(422, "GET", f"{path}?baseline={name}")
     api.refusal(404, "GET", f"{path}?baseline={'9' * 19}")
+
+
+def test_a_runs_page_makes_and_moves_a_baseline_and_run_history_deletes_it(owner, dataset, run, why):
+    first, second, bad = run(True), run(True), run(ERROR)
+    for each in (first, second):
+        page = owner.post(f"/t/acme/runs/{each}/baseline", {"name": "main"}, follow=True)
+        assert "Baseline: main" in page.text
+    assert "Baseline: main" not in owner.get(f"/t/acme/runs/{first}/").text
+    assert "Digits alone" in owner.post(f"/t/acme/runs/{first}/baseline", {"name": "7"}).text
+    assert "no verdict on most rows" in owner.post(f"/t/acme/runs/{bad}/baseline", {"name": "main"}).text
+    assert dataset.baselines.get().run_id == second
+    delete = "/t/acme/datasets/cases/baselines/main/delete"
+    assert delete in owner.get("/t/acme/datasets/cases/runs/").text
+    owner.post(delete)
+    assert "has no baseline “main”" in why(first, "main")
+
+
+def test_the_page_says_what_broke_first_and_gives_the_gates_verdict(owner, run, gate):
+    before, after = run(*[True] * 30), run(*[False] * 5)
+    page = text(owner.get(gate(after, before)["url"]))
+    assert page.index("5 broken") < page.index("The gate fails") < page.index("No clear change")
+    lenient = gate(after, before, "allow_broken=5&min_pass_rate=0.5&allow_noise=true")["url"]
+    assert "The gate passes" in owner.get(lenient).text
+    assert owner.get(lenient.replace("=5", "=five")).status_code == 400
+    page = text(owner.get(gate(run(ERROR, *[True] * 4), before)["url"]))
+    assert "1 now without a verdict" in page
+    assert ">No change<" not in page
+
+
+def test_the_page_offers_the_baseline_and_a_run_of_the_same_rows(api, owner, dataset, add_outputs, run):
+    def offered(run):
+        page = owner.get(f"/t/acme/runs/{run}/compare/").text
+        return [int(pk) for pk in re.findall(r'id="compare-\w+" href="[^"]*/(\d+)/"', page)]
+
+    oldest = run(*[True] * 7)
+    add_outputs(dataset, True, True, True)
+    delta, whole = run(type="delta"), run()
+    api("POST", f"/runs/{delta}/rescore", {})
+    latest = run()
+    assert offered(latest) == [whole]
+    api("PUT", "/datasets/cases/baselines/main", {"run": oldest})
+    assert offered(latest) == [oldest, whole]
+    assert offered(oldest) == []
