@@ -38,7 +38,7 @@ TITLES = {
 def choose(request: TeamRequest, run: int) -> HttpResponse:
     found = find_run(request, run)
     others = found.dataset.runs.exclude(pk=found.pk)
-    context = history(request, others, found.dataset.configs.none(), without=("dataset",))
+    context = history(request, others, found.dataset.configs.none(), without=("dataset", "duration"))
     context["table"].against = found
     context |= {"named": baselines.best_named(found), "previous": baselines.best_earlier_run(found)}
     return render(request, "comparisons/choose.html", {"run": found, **context})

@@ -275,7 +275,7 @@ def test_a_runs_page_makes_and_moves_a_baseline_and_run_history_deletes_it(owner
 def test_the_page_says_what_broke_first_and_gives_the_gates_verdict(owner, run, gate):
     before, after = run(*[True] * 30), run(*[False] * 5)
     page = text(owner.get(gate(after, before)["url"]))
-    assert page.index("5 broken") < page.index("The gate fails") < page.index("No clear change")
+    assert page.index("The gate fails") < page.index("5 broken") < page.index("No clear change")
     lenient = gate(after, before, "allow_broken=5&min_pass_rate=0.5&allow_noise=true")["url"]
     assert "The gate passes" in owner.get(lenient).text
     assert owner.get(lenient.replace("=5", "=five")).status_code == 400

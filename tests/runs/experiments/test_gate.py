@@ -150,7 +150,7 @@ def test_the_page_shows_a_flaky_rows_failing_trial(owner, config, add, run, gate
     add("One", "Two")
     baseline, later = run("PPP", "PPP"), run("PFP", "PPP")
     page = text(owner.get(gate(later, baseline)["url"]))
-    for words in ("The gate passes", "Flaky rows", "Trial 2. 2 of 3 pass", "<ins>No way</ins>"):
+    for words in ("The gate passes", "Flaky rows", "Trial 2 (2 of 3 pass)", "<ins>No way</ins>"):
         assert words in page
 
 
