@@ -38,8 +38,9 @@ TITLES = {
 def choose(request: TeamRequest, run: int) -> HttpResponse:
     found = find_run(request, run)
     others = found.dataset.runs.exclude(pk=found.pk)
-    context = history(request, others, found.dataset.configs.none(), without=("dataset", "duration"))
+    context = history(request, others, found.dataset.configs.none(), without=("dataset",))
     context["table"].against = found
+    context["table"].columns.hide("duration")  # This makes room for the longer links.
     context |= {"named": baselines.best_named(found), "previous": baselines.best_earlier_run(found)}
     return render(request, "comparisons/choose.html", {"run": found, **context})
 
