@@ -125,7 +125,7 @@ class VersionControls:
     ) -> tuple[forms.BoundField, EvaluatorVersion]:
         """Returns the field, and the version that it stands for."""
         name, numbers = f"version.{evaluator.name}", self.numbers[evaluator.pk]
-        follow = "", f"Follow edits (now version {evaluator.version.number})"
+        follow = "", f"Follow edits (now {evaluator.version.number})"
         self.form.fields[name] = forms.ChoiceField(
             choices=[follow, *((number, f"Pin version {number}") for number in numbers)],
             required=False,

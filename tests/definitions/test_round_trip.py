@@ -10,6 +10,10 @@ from tests.definitions.sending import exported, put
 from tests.helpers import definitions
 from tests.helpers.api import SERVICE_URL, Api
 
+CONFIG = "/datasets/cases/configs/checks"
+PYTHON = {"kind": "python", "settings": {"code": "def evaluate(question):\n    return 7\n"}}
+NEW_INPUTS = "PATCH", "/evaluators/polite", PYTHON
+
 
 @pytest.fixture
 def awkward(api):
@@ -107,3 +111,51 @@ def test_the_page_shows_and_downloads_the_same_file(awkward, owner):
     awkward("POST", "/evaluators", {"name": "html", "kind": "contains", "settings": {"text": "<script>"}})
     assert "text: &lt;script&gt;" in owner.get("/t/acme/settings/definitions").text
     assert owner.get("/t/acme/settings/definitions/autopop.yaml").text == exported(awkward)
+
+
+def reading(path):
+    return "PATCH", CONFIG, {"evaluators": [{"evaluator": "polite", "column_mapping": {"output": path}}]}
+
+
+def adding(cells):
+    return "POST", "/datasets/cases/rows", {"rows": [{"cells": cells}]}
+
+
+def send_all(api, requests):
+    for request in requests:
+        assert api.send(*request).status_code < 300
+
+
+@pytest.mark.parametrize(
+    "requests",
+    [
+        [NEW_INPUTS],
+        [("PATCH", "/evaluators/polite", {"name": "kind"}), ("PATCH", "/sources/bot", {"name": "shop"})],
+        [("DELETE", "/sources/bot"), ("DELETE", "/datasets/cases/columns/context")],
+        [adding({"a.b c": {"d": "e"}}), reading("a.b c.d")],
+        [adding({"candidate": {"d": "e"}}), reading("candidate.d")],
+    ],
+)
+def test_they_come_back_identical_after_what_they_depend_on_has_changed(api, outsider, names, requests):
+    send_all(api, requests)
+    check_round_trip(api, outsider)
+
+
+@pytest.mark.parametrize(
+    ("requests", "expected"),
+    [
+        ([("DELETE", "/evaluators/polite")], "Choose at least one evaluator"),
+        (
+            [
+                ("PATCH", "/evaluators/polite", {"kind": "number", "settings": {}}),
+                ("PATCH", f"{CONFIG}/score-alerts/polite", {"mode": "threshold", "threshold": 40}),
+                ("PATCH", "/evaluators/polite", {"kind": "contains", "settings": {"text": "sorry"}}),
+            ],
+            "A pass rate goes from 0 to 1",
+        ),
+    ],
+)
+def test_what_an_edit_has_broken_may_stay_but_is_not_copied(api, outsider, names, requests, expected):
+    send_all(api, requests)
+    assert put(api, text := exported(api), "prune=true")["changes"] == []
+    assert expected in put(outsider, text, status=422)["detail"]
