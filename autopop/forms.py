@@ -11,8 +11,6 @@ from django.core.exceptions import ValidationError
 from django.http import QueryDict
 
 from autopop import filters
-from autopop.analysis import baselines
-from autopop.datasets import snapshots
 from autopop.datasets.manage import save_dataset
 from autopop.evaluation.configs import EvaluatorUse, save_config
 from autopop.evaluation.evaluators import save_evaluator
@@ -21,7 +19,7 @@ from autopop.evaluators.base import Lane
 from autopop.evaluators.judge import LlmJudge
 from autopop.evaluators.remote import RemoteCheck
 from autopop.evaluators.scores import KINDS_WITH_CHOICE
-from autopop.form_parts.base import NamedForm, SavingForm
+from autopop.form_parts.base import NamedForm
 from autopop.form_parts.config_controls import (
     OUTCOMES,
     CandidateControls,
@@ -31,7 +29,6 @@ from autopop.form_parts.config_controls import (
 )
 from autopop.form_parts.fields import (
     ExamplesField,
-    NameField,
     PercentField,
     free_name,
     is_nullable,
@@ -41,15 +38,12 @@ from autopop.form_parts.filter_builder import FilterBuilder
 from autopop.form_parts.input_paths import InputPaths, ReplayPaths, mapping_of, tried_on
 from autopop.form_parts.mapping_editor import ColumnEditor, MappedPath
 from autopop.models import (
-    Baseline,
     ConfigEvaluator,
     Dataset,
     EvaluationConfig,
-    EvaluationRun,
     Evaluator,
     EvaluatorVersion,
     Rule,
-    Snapshot,
     Source,
 )
 from autopop.models.rules import DEFAULT_QUIET_SECONDS
@@ -76,28 +70,6 @@ class SourceForm(NamedForm[Source]):
 
     def store(self) -> Source:
         return save_source(self.instance)
-
-
-class SnapshotForm(SavingForm, forms.Form):
-    name = NameField(max_length=100, widget=forms.TextInput({"autofocus": True, "autocomplete": "off"}))
-
-    def __init__(self, data: QueryDict | None, dataset: Dataset) -> None:
-        super().__init__(data)
-        self.dataset = dataset
-
-    def store(self) -> Snapshot:
-        return snapshots.create(self.dataset, self.cleaned_data["name"])
-
-
-class BaselineForm(SavingForm, forms.Form):
-    name = NameField(max_length=100, initial="main", widget=forms.TextInput({"autofocus": True}))
-
-    def __init__(self, data: QueryDict | None, run: EvaluationRun) -> None:
-        super().__init__(data)
-        self.run = run
-
-    def store(self) -> Baseline:
-        return baselines.save(self.run.dataset, self.cleaned_data["name"], run=self.run)
 
 
 class DatasetForm(NamedForm[Dataset]):

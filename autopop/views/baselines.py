@@ -5,7 +5,7 @@ from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
 from autopop.analysis import baselines, gate
-from autopop.forms import BaselineForm
+from autopop.form_parts.naming_forms import BaselineForm
 from autopop.models import Role
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view

@@ -9,7 +9,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from autopop.datasets import snapshots
-from autopop.forms import SnapshotForm
+from autopop.form_parts.naming_forms import SnapshotForm
 from autopop.models import Role, Row, RowVersion, RunType, Snapshot, Trigger
 from autopop.runs import queueing
 from autopop.tables.snapshots import ChangedRow, ChangedRowTable, SnapshotTable

@@ -186,7 +186,7 @@ def _changes(before: Inventory, after: Inventory) -> Iterator[DefinitionChange]:
 
 def _diff(old: Stored | None, new: Stored | None) -> str:
     lines = [yamltext.encode(each.values).splitlines() if each and each.values else [] for each in (old, new)]
-    hunks = list(difflib.unified_diff(*lines, n=3))[3:]
+    hunks = list(difflib.unified_diff(lines[0], lines[1]))[3:]
     return "".join(" …\n" if line.startswith("@@") else f"{line}\n" for line in hunks)
 
 

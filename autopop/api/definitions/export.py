@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
-from django.db.models import Model, Prefetch
+from django.db.models import NOT_PROVIDED, Model, Prefetch
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
@@ -201,9 +201,9 @@ def _describe_use(use: ConfigEvaluator) -> Values:
 def defaults(model: type[Model], body: type[Body]) -> Values:
     """The default of each of the body's settings that is a plain column of the model."""
     return {
-        field.name: field.db_default
-        if field.has_db_default() and not field.has_default()
-        else field.get_default()
+        field.name: field.get_default()
+        if field.has_default() or field.db_default is NOT_PROVIDED
+        else field.db_default
         for field in model._meta.concrete_fields
         if field.name in body.model_fields and not field.is_relation
     }
