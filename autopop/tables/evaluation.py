@@ -97,12 +97,6 @@ class RunTable(Table):
             return "Experiment" if record.type == RunType.FULL else f"{value} experiment"
         return f"{value} replay" if record.is_replay else value
 
-    def render_row_count(self, value: int, record: EvaluationRun) -> str:
-        if record.snapshot is None:
-            return f"{value:,}"
-        html = '{}<div class="run-name one-line small muted" title="Snapshot">{}</div>'
-        return format_html(html, f"{value:,}", record.snapshot)
-
     def render_errors(self, value: int) -> str:
         return format_html('<span class="{}">{}</span>', "text-bad" if value else "muted", f"{value:,}")
 

@@ -72,6 +72,7 @@ def test_a_run_names_its_snapshot_even_once_that_is_deleted(owner, dataset, rows
     run = owner.post(f"{D}snapshots/v1/run", {"config": "checks"}).url
     assert f'snapshot <a href="{D}snapshots/v1/">v1</a>' in owner.get(run).text
     assert run in owner.get(f"{D}snapshots/v1/runs/").text
+    assert "snapshot: v1" in owner.get(f"{D}runs/").text
     submit(f"{D}snapshots/v1/delete")
     assert "snapshot v1 (deleted)" in owner.get(run).text
 
