@@ -24,6 +24,7 @@ POST_ONLY = {
     "pause_rule",
     "cancel_rule_backfill",
     "start_run",
+    "run_snapshot",
     "switch_config",
     "cancel_run",
     "retry_run",
