@@ -9,13 +9,17 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from enum import Enum
 from functools import partial
 
+import numpy as np
 import pytest
-from openai.types.chat import ChatCompletionMessage
+from anthropic.types import TextBlock, ToolUseBlock
+from openai.types.chat import ChatCompletion, ChatCompletionMessage
 
-from autopop_client import Answer, ApiError, AutopopError, Client, Row, Stalled, connection, runs
-from e2e.harness import post, wait_for
+from autopop_client import Answer, ApiError, AutopopError, Client, Row, Stalled, connection, experiment, runs
+from e2e.conftest import MAKE_TEAM
+from e2e.harness import Installation, post, wait_for
 from tests.helpers.chats import chat
 from tests.helpers.fake_provider import FakeProvider, raw, status
 
@@ -30,13 +34,18 @@ def client(server, team, monkeypatch):
         yield client
 
 
-@pytest.fixture
-def evaluate(client, team):
-    """On the dataset `cases`. Row N has the input N, and passes if it is answered with “Sorry N”."""
-    post(team, "/datasets", name="cases")
-    post(team, "/evaluators", name="same", kind="equals", settings={})
-    post(team, "/datasets/cases/configs", name="checks", evaluators=[{"evaluator": "same"}])
+def add_cases(client):
+    """In the dataset `cases`, row N has the input N, and passes if it is answered with “Sorry N”."""
+    create = partial(client.request, "POST")
+    create("/datasets", json={"name": "cases"})
+    create("/evaluators", json={"name": "same", "kind": "equals", "settings": {}})
+    create("/datasets/cases/configs", json={"name": "checks", "evaluators": [{"evaluator": "same"}]})
     client.add_rows("cases", [{"input": n, "output": "Old", "expected": f"Sorry {n}"} for n in range(12)])
+
+
+@pytest.fixture
+def evaluate(client):
+    add_cases(client)
     return partial(client.evaluate, "cases", config="checks")
 
 
@@ -218,20 +227,29 @@ def test_an_answer_can_have_tool_calls_and_context(client, evaluate):
         order: int
 
     call = {"id": "c", "type": "function", "function": {"name": "refund", "arguments": '{"order": 7}'}}
+    block = ToolUseBlock(type="tool_use", id="c", name="refund", input={"order": 7})
     returned = [
         Answer(output="Done", tool_calls=[{"name": "refund", "arguments": {"order": 7}}], context=["Policy"]),
         ChatCompletionMessage(role="assistant", tool_calls=[call]),
         Refund(7),
         0,
+        ChatCompletion.construct(object="chat.completion", choices=[{"message": chat("Hi", "Done")[1]}]),
+        {"role": "assistant", "content": [TextBlock(type="text", text="Done"), block]},
+        Enum("Intent", {"REFUND": "refund"}).REFUND,
+        np.array([1, 2]),
     ]
-    run = evaluate(task=lambda cells: returned[cells["input"] % 4])
-    stored = [client.request("GET", f"/runs/{run.id}/results/{each['id']}") for each in in_order(run)[:4]]
+    run = evaluate(task=lambda cells: returned[cells["input"] % 8])
+    stored = [client.request("GET", f"/runs/{run.id}/results/{each['id']}") for each in in_order(run)[:8]]
     calls = [{"name": "refund", "arguments": {"order": 7}}]
     assert [[each["candidate"][key] for key in ("output", "tool_calls", "context")] for each in stored] == [
         ["Done", calls, ["Policy"]],
         ["", calls, None],
         ['{"order":7}', [], None],
         ["0", [], None],
+        ["Done", [], None],
+        ["Done", calls, None],
+        ["refund", [], None],
+        ["[1,2]", [], None],
     ]
 
 
@@ -295,6 +313,30 @@ def test_cancelling_the_coroutine_cancels_the_run_though_tasks_hang(client, eval
     assert finished == []
     released.set()
     assert client.request("GET", "/runs")["items"][0]["status"] == "cancelled"
+
+
+def test_an_experiment_and_conversations_outlast_a_restart(migrated, tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setattr(experiment, "POST_SECONDS", 0)
+    with Installation(migrated(tmp_path)) as installation:
+        launcher = installation.up()
+        key = installation.python(MAKE_TEAM.format(name="acme", username="admin", password=None))
+        asked = []
+
+        def task(cells):
+            asked.append(cells["input"])
+            if cells["input"] == 3:
+                launcher.stop()
+                installation.start("up", "--port", launcher.url.rpartition(":")[2])
+            client.send("bot", f"chat-{cells['input']}", chat("Hi"))
+            return good(cells)
+
+        with Client(launcher.url, key, retry_seconds=120) as client:
+            add_cases(client)
+            assert client.evaluate("cases", config="checks", task=task).data["passed"] == 12
+            assert asked == list(range(12))
+            assert client.flush(120)
+            assert client.request("GET", "/sources/bot")["message_count"] == 12
 
 
 def test_a_run_that_someone_cancels_is_returned_and_fails_the_gate(client, evaluate):

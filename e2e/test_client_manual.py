@@ -89,13 +89,14 @@ def test_the_workflow_passes_an_unchanged_bot_and_fails_a_broken_one(shell, tmp_
     def failure(bot):
         done = workflow("pull_request", bot)
         assert done.returncode == 1, done
-        assert "autopop_client/runs.py" not in done.stdout
+        assert not re.search(r"autopop_client/\w+\.py:\d+: ", done.stdout)
         return "".join(re.findall(r"^E .*\n", done.stdout, re.MULTILINE))
 
     def shape(text):
         return re.sub(r"\d+|(?<=/t/)[\w-]+", "N", text)
 
     assert len(TEST.splitlines()) < 10
+    assert "There is no snapshot “v3”" in failure("return 'Sorry.'")
     assert shell("python snapshot.py").returncode == 0
     assert "no baseline" in failure("return 'Sorry.'")
     assert workflow("push", "return 'Sorry.'").returncode == 0

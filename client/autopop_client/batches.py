@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from autopop_client.errors import ApiError
+from autopop_client.errors import ApiError, is_explained
+
+__tracebackhide__ = is_explained
 
 MAX_ITEMS = 1000
 MAX_BYTES = 1_000_000  # nginx refuses more than 1 MiB unless it is told otherwise.

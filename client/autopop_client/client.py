@@ -8,11 +8,13 @@ from typing import Any, TypedDict
 
 from autopop_client import batches, ci
 from autopop_client.connection import Connection, encode, is_web_address, path_of
-from autopop_client.errors import AutopopError
+from autopop_client.errors import AutopopError, is_explained
 from autopop_client.experiment import Experiment
 from autopop_client.runs import STALL_SECONDS, Run
 from autopop_client.sender import Sender
 from autopop_client.tasks import Task, TaskCaller
+
+__tracebackhide__ = is_explained
 
 
 class Row(TypedDict):

@@ -10,13 +10,17 @@ from dataclasses import asdict, is_dataclass
 from datetime import date
 from decimal import Decimal
 from email.utils import parsedate_to_datetime
+from enum import Enum
+from pathlib import PurePath
 from typing import Any
 from urllib.parse import quote
 from uuid import UUID
 
 import httpx
 
-from autopop_client.errors import ApiError, AutopopError, Unreachable
+from autopop_client.errors import ApiError, AutopopError, Unreachable, is_explained
+
+__tracebackhide__ = is_explained
 
 logger = logging.getLogger("autopop_client")
 
@@ -158,8 +162,12 @@ def _plain(value: Any) -> Any:
         return value.model_dump(mode="json", exclude_none=True)
     if isinstance(value, date):
         return value.isoformat()
-    if isinstance(value, UUID | Decimal):
+    if isinstance(value, UUID | Decimal | PurePath):
         return str(value)
+    if isinstance(value, Enum):
+        return value.value
+    if hasattr(value, "tolist"):  # NumPy's numbers and arrays have it.
+        return value.tolist()
     if is_dataclass(value) and not isinstance(value, type):
         return asdict(value)
     if isinstance(value, set | frozenset):

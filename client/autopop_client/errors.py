@@ -1,6 +1,7 @@
 """The exceptions that the client raises."""
 
 from collections.abc import Sequence
+from typing import Any
 
 
 class AutopopError(Exception):
@@ -24,3 +25,8 @@ class ApiError(AutopopError):
 
 class Stalled(AutopopError):
     """A run has stopped being scored, because it has no worker or is waiting for a provider or a budget."""
+
+
+def is_explained(excinfo: Any) -> bool:
+    """As a module's `__tracebackhide__`, this makes pytest show the message without the client's code."""
+    return isinstance(getattr(excinfo, "value", None), AutopopError)

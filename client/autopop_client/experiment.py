@@ -15,9 +15,11 @@ from tqdm import tqdm
 
 from autopop_client import batches
 from autopop_client.connection import Connection, encode, path_of
-from autopop_client.errors import ApiError, AutopopError
+from autopop_client.errors import ApiError, AutopopError, is_explained
 from autopop_client.runs import Run
 from autopop_client.tasks import TaskCaller, error_answer
+
+__tracebackhide__ = is_explained
 
 logger = logging.getLogger("autopop_client")
 

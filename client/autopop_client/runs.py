@@ -10,7 +10,9 @@ from tqdm import tqdm
 
 from autopop_client import ci
 from autopop_client.connection import Connection, encode, path_of
-from autopop_client.errors import AutopopError, Stalled
+from autopop_client.errors import AutopopError, Stalled, is_explained
+
+__tracebackhide__ = is_explained
 
 logger = logging.getLogger("autopop_client")
 

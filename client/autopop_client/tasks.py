@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import json
 import logging
 import os
 import threading
@@ -99,8 +100,10 @@ def _as_answer(returned: Any) -> Mapping[str, Any]:
         returned = returned.model_dump(mode="json")
     if not isinstance(returned, Mapping):
         return {"output": returned}
+    if returned.get("object") == "chat.completion":
+        returned = returned["choices"][0]["message"]
     if returned.get("role") == "assistant" and "output" not in returned:
-        returned = {**returned, "output": returned.get("content")}
+        returned = _from_message(returned)
     if not ("output" in returned or "tool_calls" in returned or returned.keys() == {"error"}):
         return {"output": returned}
     if returned.get("error"):
@@ -110,6 +113,17 @@ def _as_answer(returned: Any) -> Mapping[str, Any]:
     return {
         key: returned[key] for key in ("output", "tool_calls", "context") if returned.get(key) is not None
     }
+
+
+def _from_message(message: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Its content is text, or a list of blocks. In Anthropic's, the tool calls are blocks too."""
+    content = message.get("content")
+    if not isinstance(content, list):
+        return {**message, "output": content}
+    blocks = json.loads(encode(content))
+    text = "".join(block if isinstance(block, str) else block.get("text") or "" for block in blocks)
+    calls = [block for block in blocks if isinstance(block, dict) and block.get("type") == "tool_use"]
+    return {**message, "output": text, "tool_calls": message.get("tool_calls") or calls}
 
 
 def _shared_loop() -> asyncio.AbstractEventLoop:
