@@ -230,7 +230,7 @@ def _every_row(request: TeamRequest, *, run: EvaluationRun, **options: Any) -> d
         row_ids={pk: row_id for pk, row_id, _ in versions},
         cells={pk: cells for pk, _, cells in versions},
         answers=_fresh_answers(run, ids),
-        results=run.results.filter(row_version_id__among=ids),
+        results=list(run.results.filter(row_version_id__among=ids)),
         **options,
     )
     return {"page": page, "table": table}
