@@ -67,7 +67,9 @@ def list_baselines(request: Request, dataset: str, pagination: PageQuery) -> Lis
 def set_baseline(request: Request, dataset: str, baseline_name: str, body: NewBaseline) -> BaselineOut:
     """Makes the baseline, or moves it to another run."""
     found = find_dataset(request, dataset)
-    return _show(baselines.save(found, baseline_name, run=find_run(request, body.run)))
+    if (run := found.team.runs.filter(pk=body.run).first()) is None:
+        raise ValidationError({"run": "The team has no run with that id."})
+    return _show(baselines.save(found, baseline_name, run=run))
 
 
 @router.get(BASELINE, response=BaselineOut)

@@ -126,6 +126,7 @@ def test_no_value_in_a_path_or_query_is_a_fault(api, path_values, odd):
             address = path.format(**path_values | {parameter: odd}) + QUERIES.get(name, "")
             request = method, address, (BODIES | UPLOADS).get(name, b"")
             makes_it = name in ("append_messages", "send_feedback") and parameter == "session"
+            makes_it |= (name, parameter) == ("set_baseline", "baseline_name")
             assert status_of(api, *request) in ((200, 422) if makes_it else (404,)), (name, parameter)
         if name in LISTS:
             for parameter in ("limit", "cursor"):
@@ -156,6 +157,7 @@ def test_lists_page_and_their_query_counts_do_not_grow(
     for name in "abcd":
         api("POST", "/channels/ops/test", status=202)
         api("POST", "/datasets/cases/snapshots", {"name": name})
+        api("PUT", f"/datasets/cases/baselines/{name}", {"run": path_values["run"]})
         Alert.objects.create(team=team, kind="rule_disabled", subject=name, opened_at=clock.now())
         api("PATCH", f"/datasets/cases/rows/{path_values['row']}", {"cells": {"note": name}})
         labelled = {"evaluator": "polite", "path": f"note.{name}"}

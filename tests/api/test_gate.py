@@ -84,6 +84,7 @@ def test_only_a_usable_run_of_the_dataset_can_be_its_baseline(api, make_dataset,
         return api.refusal(422, "PUT", f"/datasets/{dataset}/baselines/{name}", {"run": run})
 
     assert "no verdict on most rows" in refusal(bad)["run"]
+    assert "has no run with that id" in refusal(10**30)["run"]
     assert "is unfinished" in refusal(unfinished)["run"]
     assert "is on the dataset “cases”" in refusal(good, dataset="more")["run"]
     for name in ("123", "a%20b", "x" * 101, "a%00"):

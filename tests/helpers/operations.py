@@ -68,7 +68,8 @@ def requests(names):
         path = path.replace("{dataset}", "judged") if "{judge}" in path else path
         if name in ("list_tasks", "add_answers"):
             path = path.replace("{run}", str(names.get("experiment", 0)))
-        yield name, method, path.format(**names) + QUERIES.get(name, ""), (BODIES | UPLOADS).get(name, b"")
+        body = {"run": names["run"]} if name == "set_baseline" else (BODIES | UPLOADS).get(name, b"")
+        yield name, method, path.format(**names) + QUERIES.get(name, ""), body
 
 
 def status_of(api, *request):
