@@ -98,7 +98,7 @@ def _rows_in_run(
     worst = {each.row_id: each for each in sorted(results, key=merit, reverse=True)}
     passes = Counter(each.row_id for each in results if each.passed)
     trials = {each.pk: worst[each.row_id].trial if each.row_id in worst else 1 for each in versions}
-    cells = {}
+    cells: dict[int, dict[str, Any]] = {}
     for trial in set(trials.values()):
         cells |= cells_seen(run, [pk for pk in trials if trials[pk] == trial], trial=trial)
     return {

@@ -17,8 +17,9 @@ from autopop.views.runs import find_run
 @team_view(Role.EDITOR, flag=EVALUATIONS)
 def create(request: TeamRequest, run: int) -> HttpResponse:
     found = find_run(request, run)
-    context = {"run": found, "problem": gate.why_unusable(found), "others": baselines.recent(found.dataset)}
-    return form_page(request, BaselineForm(posted(request), found), "baselines/form.html", **context)
+    form, problem = BaselineForm(posted(request), found), gate.why_unusable(found)
+    others = baselines.recent(found.dataset)
+    return form_page(request, form, "baselines/form.html", run=found, problem=problem, others=others)
 
 
 @team_view(Role.EDITOR, flag=EVALUATIONS)

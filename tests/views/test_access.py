@@ -33,6 +33,7 @@ POST_ONLY = {
 FOR_ADMINS = {"erase_session", "erase_user", "keys", "revoke_key", "audit", "delete_team"}
 FOR_ADMINS |= {"channels", "channel", "new_channel", "edit_channel", "test_channel", "delete_channel"}
 FOR_ADMINS |= {"members", "change_role", "remove_member", "revoke_invitation"}
+FOR_ADMINS |= {"definitions", "export_definitions"}
 UNFLAGGED = {
     "erase_session",
     "erase_user",
