@@ -136,6 +136,7 @@ def fill(team, server, models):
         "snapshot": snapshot,
         "run": replayed,
         "baseline": baseline,
+        "baseline_name": team.api.put(f"{rows}/baselines/main", json={"run": baseline}).json()["name"],
         "result": get(f"/runs/{replayed}/results")["items"][0]["id"],
         "labels_id": post(team, f"{rows}/label-imports", **about, path="expected", reads_as="label")["id"],
         "job": upload(draft="true"),

@@ -126,7 +126,7 @@ def index(request: TeamRequest, dataset: str) -> HttpResponse:
         picked=picked if request.access.can_edit and not snapshot else None,
         open_id=opened,
     )
-    context = {
+    context: dict[str, Any] = {
         "dataset": found,
         "snapshot": snapshot,
         "page": page,
