@@ -12,6 +12,7 @@ from autopop import models
 from autopop.admin import site
 from autopop.admin.base import BaseAdmin
 from autopop.alerts import incidents
+from autopop.datasets import snapshots
 from autopop.datasets.imports import processing
 from autopop.db import clock, counters
 from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Rule, Source, Team
@@ -92,6 +93,8 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         provider.outages.create(version=version, reason=name, retry_at=run.created_at)
         spent = {"input_tokens": 1, "output_tokens": 1, "duration_ms": 1, "attempts": 1}
         version.calls.create(run=run, row_id=1, digest=uuid4(), created_at=run.created_at, **spent)
+        snapshots.create(rule.dataset, name)
+        rule.dataset.baselines.create(name=name, run=run, updated_at=run.created_at)
         run.replays.create(row_id=1, row_version_id=1)
         labelled = {"evaluator": version.evaluator, "label": name, "count": 1}
         run.label_counts.create(**labelled)
