@@ -11,11 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import Enum
 from functools import partial
+from itertools import repeat
 
 import numpy as np
 import pytest
 from anthropic.types import TextBlock, ToolUseBlock
 from openai.types.chat import ChatCompletion, ChatCompletionMessage
+from openai.types.responses import Response
 
 from autopop_client import Answer, ApiError, AutopopError, Client, Row, Stalled, connection, experiment, runs
 from e2e.conftest import MAKE_TEAM
@@ -128,6 +130,34 @@ def test_any_kind_of_callable_can_be_the_task(evaluate, concurrency):
         assert evaluate(task=task, concurrency=concurrency).data["passed"] == 12
 
 
+def test_a_stream_of_text_is_joined(evaluate):
+    def stream(cells):
+        yield from ("Sorry", None, " ", str(cells["input"]))
+
+    async def async_stream(cells):
+        for chunk in stream(cells):
+            yield chunk
+
+    async def opens_stream(cells):
+        return async_stream(cells)
+
+    for task in (stream, async_stream, opens_stream):
+        assert evaluate(task=task).data["passed"] == 12
+
+
+def test_a_stream_that_goes_wrong_is_that_rows_error(evaluate):
+    def broken():
+        yield "Sorry 0"
+        raise ConnectionError("Cut off")
+
+    streams = [broken(), iter([]), iter([{"delta": "Sorry"}]), repeat("x" * 1000)]
+    reasons = ["Cut off", "neither an output", "Yield each chunk's text", "more than 10,000,000 characters"]
+    run = evaluate(task=lambda cells: dict(enumerate(streams)).get(cells["input"], good(cells)))
+    assert run.data["errors"] == 4
+    for result, reason in zip(in_order(run), reasons, strict=False):
+        assert reason in result["reason"]
+
+
 def test_it_works_inside_a_running_loop(client, evaluate):
     async def main():
         loop = asyncio.get_running_loop()
@@ -228,6 +258,11 @@ def test_an_answer_can_have_tool_calls_and_context(client, evaluate):
 
     call = {"id": "c", "type": "function", "function": {"name": "refund", "arguments": '{"order": 7}'}}
     block = ToolUseBlock(type="tool_use", id="c", name="refund", input={"order": 7})
+    items = [
+        {"type": "reasoning", "id": "r", "summary": []},
+        {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Done"}]},
+        {"type": "function_call", "call_id": "c", **call["function"]},
+    ]
     returned = [
         Answer(output="Done", tool_calls=[{"name": "refund", "arguments": {"order": 7}}], context=["Policy"]),
         ChatCompletionMessage(role="assistant", tool_calls=[call]),
@@ -237,9 +272,11 @@ def test_an_answer_can_have_tool_calls_and_context(client, evaluate):
         {"role": "assistant", "content": [TextBlock(type="text", text="Done"), block]},
         Enum("Intent", {"REFUND": "refund"}).REFUND,
         np.array([1, 2]),
+        Response.construct(object="response", output=items),
+        {"type": "ai", "content": "Done", "tool_calls": [{"name": "refund", "args": {"order": 7}}]},
     ]
-    run = evaluate(task=lambda cells: returned[cells["input"] % 8])
-    stored = [client.request("GET", f"/runs/{run.id}/results/{each['id']}") for each in in_order(run)[:8]]
+    run = evaluate(task=lambda cells: returned[cells["input"] % 10])
+    stored = [client.request("GET", f"/runs/{run.id}/results/{each['id']}") for each in in_order(run)[:10]]
     calls = [{"name": "refund", "arguments": {"order": 7}}]
     assert [[each["candidate"][key] for key in ("output", "tool_calls", "context")] for each in stored] == [
         ["Done", calls, ["Policy"]],
@@ -250,6 +287,8 @@ def test_an_answer_can_have_tool_calls_and_context(client, evaluate):
         ["Done", calls, None],
         ["refund", [], None],
         ["[1,2]", [], None],
+        ["Done", calls, None],
+        ["Done", calls, None],
     ]
 
 

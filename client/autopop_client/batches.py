@@ -13,7 +13,7 @@ REFUSALS = frozenset({400, 413, 422, 500})
 
 
 def cut(items: Iterable[bytes], *, most: int = MAX_ITEMS) -> Iterator[list[bytes]]:
-    """An item that is larger than a batch goes alone."""
+    """Yields batches of up to `most` items and MAX_BYTES. A larger item gets a batch of its own."""
     batch: list[bytes] = []
     size = 0
     for item in items:

@@ -1,4 +1,4 @@
-"""The client's public face."""
+"""`Client`, through which a program sends conversations, reads rows and runs experiments."""
 
 import asyncio
 import os

@@ -27,7 +27,7 @@ logger = logging.getLogger("autopop_client")
 # The request was turned away unread, so even one that must not happen twice can be sent again.
 NOT_STARTED_ERRORS = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 NOT_STARTED_STATUSES = frozenset({408, 429, 503})
-ATTEMPTS_AFTER_A_FAULT = 3
+ATTEMPTS_ON_STATUS_500 = 3
 ATTEMPTS_BEFORE_A_WARNING = 4
 FIRST_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 15.0
@@ -179,7 +179,7 @@ def _plain(value: Any) -> Any:
 
 def _is_transient(status: int, repeatable: bool, attempts: int) -> bool:
     if status == 500:  # The request itself may be the cause, and then no wait helps.
-        return repeatable and attempts < ATTEMPTS_AFTER_A_FAULT
+        return repeatable and attempts < ATTEMPTS_ON_STATUS_500
     return status in NOT_STARTED_STATUSES or (repeatable and status > 501)
 
 

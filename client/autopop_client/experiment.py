@@ -96,7 +96,7 @@ class Experiment:
         self._post(self._unposted)
 
     def _work_in_threads(self, count: int) -> None:
-        """They are daemons, so that a task which hangs does not outlive Ctrl-C."""
+        """The threads are daemons, so that a task which hangs does not outlive Ctrl-C."""
 
         def work() -> None:
             try:

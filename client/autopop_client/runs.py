@@ -82,7 +82,7 @@ class Run:
         return self
 
     def cancel(self) -> None:
-        """It is tried once, and briefly, since someone may have pressed Ctrl-C."""
+        """Asks once, with a short timeout, since someone may have pressed Ctrl-C."""
         path = path_of("runs", self.id, "cancel")
         self.data = self._connection.request(
             "POST", path, keep_trying=lambda _: False, timeout=CANCEL_SECONDS
@@ -116,10 +116,10 @@ class Run:
                     return self
                 if now - moved_at >= stall_seconds:
                     raise Stalled(
-                        f"Run {self.id} has scored nothing for {now - moved_at:.0f} s. {self._hold_up()} "
+                        f"Run {self.id} has scored nothing for {now - moved_at:.0f} s. {self._why_waiting()} "
                         f"It will go on when it can: {self.url}"
                     )
-                if now - moved_at >= WARN_SECONDS and (reason := self._hold_up()) not in warned:
+                if now - moved_at >= WARN_SECONDS and (reason := self._why_waiting()) not in warned:
                     warned.add(reason)
                     logger.warning("Run %s is waiting. %s %s", self.id, reason, self.url)
                 if stop.wait(min(0.05 + (now - started) / 20, 2)):
@@ -171,6 +171,6 @@ class Run:
         path = path_of("datasets", self.data["dataset"], "baselines", name)
         self._connection.request("PUT", path, content=encode({"run": self.id}))
 
-    def _hold_up(self) -> str:
+    def _why_waiting(self) -> str:
         reasons = dict.fromkeys(wait["reason"] for wait in self.data["waits"])
         return " ".join(reasons) or "Check that autopop's workers are running."

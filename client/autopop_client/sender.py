@@ -127,7 +127,7 @@ class Sender:
             batches.post_in_halves(batch, post, on_refusal)
         except Exception as error:
             if not self._is_closed:
-                self._drop(left, f"{left:,} conversations for {source!r} were dropped: {error}")
+                self._drop(left, f"Dropped {left:,} of the conversations for {source!r}: {error}")
         with self._changed:
             self._count -= len(batch)
             self._bytes -= sum(map(len, batch))

@@ -2,12 +2,13 @@
 
 import asyncio
 import inspect
+import io
 import json
 import logging
 import os
 import threading
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
 from itertools import count
 from typing import Any, TypedDict
@@ -19,6 +20,7 @@ logger = logging.getLogger("autopop_client")
 Task = Callable[[dict[str, Any]], Any]
 
 MAX_ERROR_CHARACTERS = 2000
+MAX_STREAM_CHARACTERS = 10_000_000  # A stream that never ends would otherwise fill the memory.
 LOGGED_TRACEBACKS = 3
 # Anything else, such as Ctrl-C or a test runner's timeout, ends the whole run.
 ROW_ERRORS = (Exception, SystemExit, asyncio.CancelledError)
@@ -52,6 +54,10 @@ class TaskCaller:
             returned = self._task(item["cells"])
             while inspect.isawaitable(returned):
                 returned = self._await(returned)
+            if isinstance(returned, AsyncIterator):
+                returned = self._await(_join_async(returned))
+            elif isinstance(returned, Iterator):
+                returned = _join(returned)
         except ROW_ERRORS as error:
             if not self._is_cancelled and next(self._failures) <= LOGGED_TRACEBACKS:
                 logger.warning("The task raised an exception on row %s.", item["row_id"], exc_info=error)
@@ -93,6 +99,28 @@ def error_answer(item: Mapping[str, Any], message: str) -> bytes:
     return encode({"row_id": item["row_id"], "trial": item["trial"], "error": message[:MAX_ERROR_CHARACTERS]})
 
 
+def _join(chunks: Iterator[Any]) -> str:
+    text = io.StringIO()
+    for chunk in chunks:
+        _append(text, chunk)
+    return text.getvalue()
+
+
+async def _join_async(chunks: AsyncIterator[Any]) -> str:
+    text = io.StringIO()
+    async for chunk in chunks:
+        _append(text, chunk)
+    return text.getvalue()
+
+
+def _append(text: io.StringIO, chunk: Any) -> None:
+    if not isinstance(chunk, str | None):  # An SDK gives None as the text of a chunk that has none.
+        raise TypeError(f"The stream gave a value of type {type(chunk).__name__}. Yield each chunk's text.")
+    text.write(chunk or "")
+    if text.tell() > MAX_STREAM_CHARACTERS:
+        raise ValueError(f"The stream gave more than {MAX_STREAM_CHARACTERS:,} characters.")
+
+
 def _as_answer(returned: Any) -> Mapping[str, Any]:
     if returned is None:
         return {"error": "The task returned None."}
@@ -102,7 +130,10 @@ def _as_answer(returned: Any) -> Mapping[str, Any]:
         return {"output": returned}
     if returned.get("object") == "chat.completion":
         returned = returned["choices"][0]["message"]
-    if returned.get("role") == "assistant" and "output" not in returned:
+    elif returned.get("object") == "response":
+        returned = _from_response(returned)
+    is_message = returned.get("role") == "assistant" or returned.get("type") == "ai"  # as in LangChain
+    if is_message and "output" not in returned:
         returned = _from_message(returned)
     if not ("output" in returned or "tool_calls" in returned or returned.keys() == {"error"}):
         return {"output": returned}
@@ -115,8 +146,16 @@ def _as_answer(returned: Any) -> Mapping[str, Any]:
     }
 
 
+def _from_response(response: Mapping[str, Any]) -> Mapping[str, Any]:
+    """In OpenAI's Responses API, `output` is a list of messages, tool calls and reasoning."""
+    items = response["output"]
+    blocks = [block for item in items if item["type"] == "message" for block in item["content"]]
+    calls = [item for item in items if item["type"] == "function_call"]
+    return _from_message({"content": blocks, "tool_calls": calls, "error": response.get("error")})
+
+
 def _from_message(message: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Its content is text, or a list of blocks. In Anthropic's, the tool calls are blocks too."""
+    """A message's content is text, or a list of blocks. Anthropic's tool calls are among those blocks."""
     content = message.get("content")
     if not isinstance(content, list):
         return {**message, "output": content}
