@@ -213,7 +213,7 @@ def _refuse_if_used(provider: Provider, *, field: str) -> None:
     Provider.objects.filter(pk=provider.pk).lock_all()
     if users := [f"{config.dataset}/{config}" for config in replays_of(provider)]:
         raise ValidationError(
-            {field: f"It is the simulated user or the candidate of: {', '.join(users)}. Change them first."}
+            {field: f"These configs replay with it: {', '.join(users)}. Change them first."}
         )
     runs = provider.team.runs.filter(status__in=ACTIVE_STATUSES, jobs__is_replay=True)
     if run := next((run for run in runs if provider.name in dict(models_of(run.candidate))), None):

@@ -108,7 +108,7 @@ class Candidate(RemoteCheck):
                 asked = formats.read_messages(conversation, "input")
             case _:
                 asked = [ParsedMessage("user", content=jsontext.as_text(found["input"]))]
-        if asked[-1].role != "user":
+        if not asked or asked[-1].role != "user":
             raise CannotScore("“input” is a conversation that does not end with the user's message.")
         if not asked[-1].content.strip():
             raise scoring.MissingInput("The input “input” is empty.")

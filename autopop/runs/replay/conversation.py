@@ -30,12 +30,13 @@ from autopop.runs.replay.candidate import Candidate
 from autopop.text import jsontext
 from autopop.traffic.messages import ParsedMessage, tool_call, turn_starts
 
-# A model is asked again after its tool calls. In one turn, this many of its answers may get no new result.
-FRUITLESS_ANSWERS = 2
+# A model is asked again after its tool calls. To stop a loop, its turn ends after this many rounds of calls
+# for which the recording has no unused result.
+MAX_UNMATCHED_ROUNDS = 2
 
 
 class Speaker(IntEnum):
-    """Each is its place in `Candidate.speakers`."""
+    """The values are indexes into `Candidate.speakers()`."""
 
     CANDIDATE = 0
     USER = 1
@@ -65,8 +66,8 @@ class Conversation:
 
         self.transcript: list[Json] = [{"role": "assistant", "content": greeting}] if greeting else []
         self.answers: list[Json] = []  # The candidate's, as `Candidate.ask` gives them.
-        self.turn = self.size = self.fruitless = self.call_count = 0
-        self.is_user_done = False
+        self.turn = self.size = self.unmatched_rounds = self.call_count = 0
+        self.output, self.is_user_done = "", False
         self.ending: Ending | None = None
         self._start_turn(turns[0])
 
@@ -87,7 +88,7 @@ class Conversation:
             self._add_from_candidate(answer)
 
     def cells(self) -> Json:
-        """What evaluators see as `candidate`. Each is what the same cell of a recorded session would be."""
+        """What evaluators see as `candidate`, in the same form as a recorded session's cells."""
 
         def each(name: str) -> list[Any]:
             return [answer[name] for answer in self.answers if answer[name] not in (None, "")]
@@ -97,7 +98,7 @@ class Conversation:
             context += found if isinstance(found, list) else [found]
         system = [{"role": "system", "content": self.system}] if self.system else []
         return {
-            "output": next(reversed(each("output")), ""),
+            "output": self.output,
             "tool_calls": [call for calls in each("tool_calls") for call in calls],
             "context": context,
             "messages": system + self.transcript,
@@ -108,7 +109,7 @@ class Conversation:
 
     def _start_turn(self, said: str) -> None:
         self.transcript.append({"role": "user", "content": said})
-        self.speaker, self.turn, self.fruitless = Speaker.CANDIDATE, self.turn + 1, 0
+        self.speaker, self.turn, self.unmatched_rounds = Speaker.CANDIDATE, self.turn + 1, 0
 
     def _end_turn(self) -> None:
         if self.is_user_done:
@@ -131,6 +132,10 @@ class Conversation:
 
     def _add_from_candidate(self, answer: Json) -> None:
         self.answers.append(answer)
+        # If the candidate meets the user with silence, an earlier turn's answer must not be scored for it.
+        is_silence = self.transcript[-1]["role"] == "user" and not answer["tool_calls"]
+        if answer["output"].strip() or is_silence:
+            self.output = answer["output"]
         calls = []
         for call in answer["tool_calls"]:
             self.call_count += 1
@@ -141,18 +146,18 @@ class Conversation:
         self.transcript.append(message | {name: value for name, value in details.items() if value})
         if calls and not self.is_bot:
             self._add_results(calls)
-            if self.fruitless < FRUITLESS_ANSWERS:
+            if self.unmatched_rounds < MAX_UNMATCHED_ROUNDS:
                 return
         self._end_turn()
 
     def _add_results(self, calls: list[Json]) -> None:
-        self.fruitless += not any(map(self.results.has_new, calls))
+        self.unmatched_rounds += not any(map(self.results.has_new, calls))
         self.transcript += [
             {"role": "tool", "tool_call_id": call["id"], "content": self.results.take(call)} for call in calls
         ]
 
     def _history(self) -> list[Json]:
-        """A bot is sent back what it said, as a chat's client does. Its calls stand in only for no words."""
+        """The transcript to send. A bot's tool calls are left out, unless its answer had no text."""
         messages = (
             ParsedMessage(
                 each["role"],

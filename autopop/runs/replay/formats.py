@@ -3,29 +3,27 @@
 from itertools import count
 from typing import Any
 
-import pydantic
-
-from autopop import errors
 from autopop.evaluators import remote
 from autopop.evaluators.base import CannotScore
 from autopop.evaluators.cells import parsed, tool_calls_of
 from autopop.evaluators.llm import anthropic_messages, chat_completions, responses
 from autopop.evaluators.llm.base import Answer, Json
 from autopop.text import jsontext
-from autopop.traffic.chat import ChatMessage
+from autopop.traffic import formats
 from autopop.traffic.messages import ParsedMessage
 
 NO_RESULT = "(No result was recorded.)"
 
-_MESSAGES = pydantic.TypeAdapter(list[ChatMessage])
-
 
 def read_messages(value: Any, name: str) -> list[ParsedMessage]:
+    """Read a cell's messages, in any format that an import takes."""
+    problem = f"“{name}” must be a list of chat messages."
+    if not isinstance(messages := parsed(value) or [], list):
+        raise CannotScore(problem)
     try:
-        return [message.as_parsed() for message in _MESSAGES.validate_python(parsed(value) or [])]
-    except pydantic.ValidationError as error:
-        problem = errors.from_pydantic(error, prefix=name).messages[0]
-        raise CannotScore(f"“{name}” must be a list of chat messages. {problem}.") from None
+        return formats.read_messages(messages, details=False)
+    except formats.UnreadableMessage as error:
+        raise CannotScore(f"{problem} {error}") from None
 
 
 def for_openai(history: list[ParsedMessage]) -> list[Json]:

@@ -9,6 +9,7 @@ from autopop import limits
 from autopop.datasets.exports.tables import header
 from autopop.datasets.rows import add_rows
 from autopop.evaluation.providers import save_provider
+from autopop.evaluators.base import CannotScore
 from autopop.maintenance import erasure
 from autopop.models import Call, Outage, Provider, Replay, RowOrigin
 from autopop.runs import queueing
@@ -16,6 +17,7 @@ from autopop.runs.export import of_results
 from autopop.runs.jobs import waits_of
 from autopop.runs.remote.remote_job import RemoteJob
 from autopop.runs.replay import formats, users
+from autopop.runs.replay.candidate import Candidate
 from autopop.runs.result_search import ResultSearch
 from tests.helpers import fake_provider as fake
 from tests.helpers.chats import chat
@@ -116,6 +118,16 @@ class TestTheRecordedUser:
         add([{"role": "assistant", "content": "Welcome"}, *chat("Hi"), *chat("Help", "Old")])
         assert said(replay(BOT).replays.get().messages) == ["Welcome", "Hi\n\nHelp", "Re: Hi\n\nHelp"]
 
+    def test_a_candidate_that_falls_silent_is_not_scored_on_an_earlier_answer(self, add, replay, server):
+        answers = {"Silence": {"output": ""}, "Call": {"tool_calls": [{"name": "hang_up"}]}}
+        server.behaviour = lambda request: fake.raw(answers.get(request.json["input"], {"output": "sorry"}))
+        add(chat("Hi", "Old", "Silence"), chat("Hi", "Old", "Call"), chat("Silence", "Old", "Hi"))
+        assert outcomes(replay(BOT)) == [False, True, True]
+
+    def test_an_unreadable_message_is_named(self, add, replay):
+        add([*chat("Hi", "Old"), {"content": "Who said this?"}])
+        assert "Message 3 has no role" in replay(BOT).results.get().reason
+
     def test_a_row_with_nothing_to_say_or_too_much_costs_no_call(self, add, replay, server, monkeypatch):
         monkeypatch.setattr(limits, "MAX_REPLAY_TURNS", 2)
         add([{"role": "assistant", "content": "Anyone?"}], 7, THREE_TURNS)
@@ -139,14 +151,25 @@ class TestAModelsToolCalls:
         {"role": "assistant", "content": "Old"},
     ]
 
+    ANTHROPIC = [
+        *chat("Order 7?"),
+        {
+            "role": "assistant",
+            "content": [{"type": "tool_use", "id": "t", "name": "find", "input": {"id": 7}}],
+        },
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "t", "content": "In Leeds"}]},
+        {"role": "assistant", "content": "Old"},
+    ]
+
     def calling(self, arguments):
         call = LOOKUP | {"function": {"name": "find", "arguments": json.dumps(arguments)}}
         message = {"role": "assistant", "content": None, "tool_calls": [call]}
         return fake.raw({"choices": [{"message": message, "finish_reason": "tool_calls"}]})
 
-    def test_the_same_call_gets_its_recorded_result(self, add, replay, server):
+    @pytest.mark.parametrize("recorded", [RECORDED, ANTHROPIC])
+    def test_the_same_call_gets_its_recorded_result(self, add, replay, server, recorded):
         server.behaviour = unless(lambda body: len(body["messages"]) == 1, self.calling({"id": 7}))
-        add(self.RECORDED)
+        add(recorded)
         answer = replay(MODEL).replays.get()
         assert said(answer.messages) == ["Order 7?", "", "In Leeds", "Re: In Leeds"]
         assert answer.tool_calls == [{"name": "find", "arguments": {"id": 7}}]
@@ -335,6 +358,11 @@ def test_a_config_that_cannot_work_is_refused(dataset, make_evaluator, api, cand
     use = {"evaluator": make_evaluator().name} | ({"column_mapping": paths} if paths else {})
     body = {"name": "new", "candidate": candidate, "evaluators": [use]}
     assert problem in str(api.refusal(422, "POST", CONFIGS, body))
+
+
+def test_an_input_that_holds_only_reasoning_is_refused():
+    with pytest.raises(CannotScore, match="does not end with the user's message"):
+        Candidate(provider="bot").values_for(1, {"input": [{"role": "reasoning", "content": "Hmm"}]})
 
 
 def test_only_a_dataset_in_session_mode_has_a_user(dataset, make_dataset, make_evaluator, api):

@@ -366,10 +366,10 @@ def test_a_candidate_needs_an_input_and_keeps_its_provider(dataset, add, make_co
     with pytest.raises(ValidationError, match="no column “input”"):
         make_config(dataset, candidate=BOT, name="second")
     bot = Provider.objects.get(name="bot")
-    with pytest.raises(ValidationError, match="candidate of: cases/checks"):
+    with pytest.raises(ValidationError, match="replay with it: cases/checks"):
         delete_provider(bot)
     bot.name = "renamed"
-    with pytest.raises(ValidationError, match="candidate of: cases/checks"):
+    with pytest.raises(ValidationError, match="replay with it: cases/checks"):
         save_provider(bot)
 
 
