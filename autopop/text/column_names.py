@@ -25,3 +25,8 @@ _MEANINGS = {normalized(name): names[0] for names in map(str.split, SYNONYMS) fo
 def meaning_of(name: str) -> str:
     """The first of the name's synonyms, such as `output` for `Response`. It is empty for an unknown name."""
     return _MEANINGS.get(normalized(name), "")
+
+
+def rank_of(name: str) -> int:
+    """Sorts synonyms with the likeliest first, and unknown names last."""
+    return [*_MEANINGS, normalized(name)].index(normalized(name))

@@ -16,13 +16,16 @@ from typing import Literal, TypedDict
 
 from autopop.runs.inputs import CANDIDATE, name_in_replay, reads_answer
 from autopop.text import jsontext, mapping
-from autopop.text.column_names import meaning_of, normalized
+from autopop.text.column_names import meaning_of, normalized, rank_of
 
 Paths = dict[str, str]
 
 _ALWAYS_FRESH = ("output", "tool_calls")
 _MEASURES = ("latency_ms", "tokens")
-_REFERENCE = re.compile(r"expected|reference|groundtruth|gold(en)?$|solution|truth$|correct|ideal")
+_REFERENCE = re.compile(
+    r"expected|reference|groundtruth|gold(en)?$|solution|truth$|correct|ideal|answerkey|labels?$"
+    r"|grading|.*(rubrics?|criteria|criterion)$"
+)
 # A path such as `chat[-1].content` finds the answer within a conversation.
 _LAST_MESSAGE = re.compile(r"([\w.]+)\[(?:-1\]\.content|\?\s*role\b)")
 
@@ -56,6 +59,7 @@ def plan(
         {name: _role(name, path, each) for name, path in read.items()}
         for each, read in zip(mappings, recorded, strict=True)
     ]
+    _keep_one_output_each(recorded, roles)
     found = [
         (read[name], role) for read, each in zip(recorded, roles, strict=True) for name, role in each.items()
     ]
@@ -106,6 +110,20 @@ def _role(name: str, path: str, inputs: Collection[str]) -> str:
     if meaning in _ALWAYS_FRESH and meaning in inputs:
         return "reference"
     return meaning
+
+
+def _keep_one_output_each(recorded: Sequence[Paths], roles: Sequence[dict[str, str]]) -> None:
+    """Where several of an evaluator's inputs look like the answer, all but the likeliest become references.
+
+    Otherwise a judge of `response` against `answer` would compare the fresh answer with itself.
+    """
+    pairs = list(zip(recorded, roles, strict=True))
+    named = [(name, read[name]) for read, role in pairs for name in role if role[name] == "output"]
+    outputs = [*(path for name, path in sorted(named, key=lambda each: rank_of(each[0]))), "output"]
+    for read, role in pairs:
+        alike = [name for name in read if read[name] in outputs and role[name] in ("output", "")]
+        alike.sort(key=lambda name: (name != "output", outputs.index(read[name]), rank_of(name)))
+        role.update(dict.fromkeys(alike[1:], "reference"))
 
 
 def _is_reference(name: str) -> bool:

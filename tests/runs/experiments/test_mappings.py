@@ -64,6 +64,30 @@ CASES = {
         {"output": "NEW!", "answer": "REF"},
         {"q": "Q"},
     ),
+    "an answer beside a likelier name for the output": (
+        {"q": "Q", "response": "OLD", "answer": "REF"},
+        {"answer": "answer", "response": "response"},
+        {"answer": "REF", "response": "NEW!"},
+        {"q": "Q"},
+    ),
+    "two inputs mapped to one answer": (
+        {"q": "Q", "a": "REF"},
+        {"output": "a", "wanted": "a"},
+        {"output": "NEW!", "wanted": "REF"},
+        {"q": "Q"},
+    ),
+    "what a judge grades by": (
+        {"q": "Q", "output": "OLD", "notes": "R", "Success criteria": "C", "label": "L", "policy": "P"},
+        {"output": "output", "rubric": "notes", "c": "Success criteria", "label": "label", "p": "policy"},
+        {"output": "NEW!", "rubric": "R", "c": "C", "label": "L", "p": "P"},
+        {"q": "Q", "policy": "P"},
+    ),
+    "criteria that are the question": (
+        {"criteria": "Q", "output": "OLD"},
+        {"output": "output", "input": "criteria", "criteria": "criteria"},
+        {"output": "NEW!", "input": "Q", "criteria": "Q"},
+        {"criteria": "Q"},
+    ),
     "a function of the answer": (
         {"input": "Q", "output": "OLD"},
         {"value": "length(output)", "text": "output"},
@@ -129,6 +153,13 @@ def test_evaluators_read_the_fresh_answer_and_the_task_sees_no_answer(row, paths
     replay = Replay(**answer, messages=next(filter(None, whole), None))
     assert mapping.apply(fresh, inputs.with_answer(row, replay)) == read
     assert cells.for_task(row, withheld=plan["withheld"], transcripts=plan["transcripts"]) == handed
+
+
+def test_no_evaluator_compares_the_fresh_answer_with_itself():
+    paths = [{"output": "bot"}, {"text": "bot", "answer": "answer"}]
+    (_, fresh), plan = mappings.plan(paths, ["q", "bot", "answer"], has_candidate=False)
+    assert fresh == {"text": "candidate.output", "answer": "answer"}
+    assert {"bot", "answer"} <= set(plan["withheld"])
 
 
 def test_a_replays_config_keeps_what_it_reads_from_the_recording_on_purpose():
