@@ -18,8 +18,8 @@ OF_RESULTS = {
     "broken": f"b.share - a.share > {FAR}",
     "fixed": f"a.share - b.share > {FAR}",
     "flaky": f"abs(a.share - b.share) <= {FAR} AND (a.share NOT IN (0, 1) OR b.share NOT IN (0, 1))",
-    # It passed before, or had only a score. Now it has an error, a skip or no result, in any trial.
-    "lost": """(b.share > 0 OR b.share IS NULL AND b.score IS NOT NULL)
+    # It passed before, or had only a score or label. Now it has an error, a skip or no result, in any trial.
+    "lost": """(b.share > 0 OR b.share IS NULL AND b.row_id IS NOT NULL)
         AND (a.row_id IS NULL OR b.share > 0 AND a.share IS NULL OR b.is_whole AND NOT a.is_whole)
         AND NOT (SELECT is_erased FROM autopop_row WHERE id = b.row_id)""",
     "lower": "a.score < b.score",

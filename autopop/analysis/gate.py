@@ -18,10 +18,11 @@ from django.urls import reverse
 from django.utils.http import urlencode
 from pydantic import BaseModel, Field
 
+from autopop.analysis import stats
 from autopop.analysis.changes import is_clear_fall
 from autopop.analysis.comparison import Comparison, ComparisonTotals, Setbacks, SharedEvaluator
-from autopop.models import EvaluationRun, RunEvaluator, RunStatus, RunType, Trigger
-from autopop.runs.inputs import reads_answer
+from autopop.models import EvaluationRun, ResultStatus, RunEvaluator, RunStatus, RunType, Trigger
+from autopop.runs.inputs import reads_answer, reads_fresh_answer
 from autopop.text.column_names import meaning_of
 from autopop.text.numbers import counted, figure, percent
 
@@ -72,13 +73,13 @@ def without_baseline(run: EvaluationRun, options: Options) -> Decision:
     """With nothing to compare it with, every row must pass, unless `min_pass_rate` asks for less."""
     if problem := why_unusable(run):
         return Decision(run, options, [problem])
-    if options.min_pass_rate is not None:
-        return Decision(run, options, list(_low_pass_rates(run, options.min_pass_rate)))
-    if reasons := list(_low_pass_rates(run, 1)):
+    least = options.min_pass_rate
+    reasons = list(_low_pass_rates(run, 1 if least is None else least))
+    if reasons and least is None:
         reasons.append(
             "With no baseline, every row must pass. To allow less, give a baseline or min_pass_rate."
         )
-    return Decision(run, options, reasons)
+    return Decision(run, options, reasons, list(_notes_on_run(run)))
 
 
 def against_name(run: EvaluationRun, name: str, options: Options) -> Decision:
@@ -134,7 +135,10 @@ def why_unusable(run: EvaluationRun) -> str | None:
         return f"{run} was cancelled, with {run.done:,} of {counted(run.total, 'result')}. Start another."
     if not run.row_count:
         return f"{run} has no rows. Start a full run, on a dataset or snapshot that has some."
-    used = [each for each in _evaluators(run) if each.done]
+    evaluators = _evaluators(run)
+    if run.total < run.task_count * len(evaluators):
+        return f"{run} left out results that other runs have, as a delta run or retry can. Start a full run."
+    used = [each for each in evaluators if each.done]
     # An evaluator may skip the rows that it does not apply to, as long as another scores them.
     troubled = [each for each in used if each.errors * 2 > each.done]
     if troubled or (used and all(each.scored * 2 < each.done for each in used)):
@@ -168,13 +172,19 @@ def _other_evaluators(comparison: Comparison, options: Options) -> Iterator[str]
                 f"The evaluator {quoted(name)} reads {quoted(inputs[0])} from another path than in the "
                 f"baseline. Restore the mapping, or {RERUN}."
             )
-    used = [each.before for each in comparison.shared.values()]
-    has_means = options.allow_noise and any(each.score_count for each in used)
-    if used and not has_means and not any(each.passed or each.failed for each in used):
+    used = [each.before for each in comparison.shared.values() if _judges_answers(each.after)]
+    most_scored = max((each.score_count for each in used), default=0) // comparison.before.trials
+    tests_means = options.allow_noise and stats.is_beyond_chance(most_scored, 0)
+    if comparison.shared and not tests_means and not any(each.passed or each.failed for each in used):
         yield (
-            "The baseline has no pass or fail verdicts, so no row could break. "
-            "Give an evaluator a threshold, or use allow_noise to test mean scores."
+            "The baseline has no pass or fail verdicts on its answers, so no row could break. "
+            "Give an evaluator a threshold, or use allow_noise to test the mean scores of six rows or more."
         )
+
+
+def _judges_answers(used: RunEvaluator) -> bool:
+    """In a replay, an evaluator that reads only recorded cells says the same whatever the answers are."""
+    return reads_fresh_answer(used) or not used.run.is_replay
 
 
 def _reads_fresh_answer(comparison: Comparison, shared: SharedEvaluator, name: str) -> bool:
@@ -231,6 +241,9 @@ def _setbacks(comparison: Comparison, figures: ComparisonTotals, options: Option
             f"This run lacks {figures.rows.only_before:,} of the baseline's rows. "
             f"Run both on one snapshot. {RENEW}"
         )
+    erring = _new_rows_with_errors(comparison) if figures.rows.only_after else 0
+    if erring and erring + (lost if options.allow_noise else broken) > allowed:
+        yield f"{counted(erring, 'new row')} got an error, which counts against allow_broken."
     for name, shared in comparison.shared.items():
         difference = shared.difference(figures)
         if rate := difference.pass_rate:
@@ -247,12 +260,17 @@ def _setbacks(comparison: Comparison, figures: ComparisonTotals, options: Option
             )
 
 
+def _new_rows_with_errors(comparison: Comparison) -> int:
+    erring = comparison.after.results.filter(status=ResultStatus.ERROR).values("row")
+    return erring.difference(comparison.before.scoped_rows.values("row")).count()
+
+
 def _low_pass_rates(run: EvaluationRun, least: float) -> Iterator[str]:
     """Unlike in a run's own pass rate, errors and skips count, or one answer in 37 could make 100%."""
-    if not run.passed and not run.failed:
-        yield f"{run} has no pass or fail verdicts. Give an evaluator a threshold."
-    noun = "row" if run.trials == 1 else "trial"
-    for each in _evaluators(run):
+    evaluators, noun = _evaluators(run), "row" if run.trials == 1 else "trial"
+    if not any(each.passed or each.failed for each in evaluators if _judges_answers(each)):
+        yield f"{run} has no pass or fail verdicts on its answers. Give an evaluator a threshold."
+    for each in evaluators:
         gives_verdicts = each.passed or each.failed or not each.scored
         if gives_verdicts and each.done and each.passed / each.done < least:
             unscored = f" That counts {_unscored(each)} as not passing." if each.scored < each.done else ""
@@ -263,21 +281,36 @@ def _low_pass_rates(run: EvaluationRun, least: float) -> Iterator[str]:
 
 
 def _notes(comparison: Comparison, figures: ComparisonTotals, *, has_passed: bool) -> Iterator[str]:
-    setbacks, rows, run = figures.setbacks, figures.rows, comparison.after
+    setbacks, rows, baseline, run = figures.setbacks, figures.rows, comparison.before, comparison.after
     if setbacks.broken and has_passed:
         yield f"The options allow the {counted(setbacks.broken, 'broken row')}."
     if setbacks.flaky:
         yield f"{counted(setbacks.flaky, 'flaky row')} passed in some trials and failed in others."
     if rows.only_after:
-        yield f"The baseline lacks {counted(rows.only_after, 'new row')}, which only min_pass_rate judges."
+        new = counted(rows.only_after, "new row")
+        yield f"The baseline lacks {new}, whose verdicts only min_pass_rate judges."
     if rows.only_before:
         yield f"This run lacks {counted(rows.only_before, 'row')} of the baseline."
-    if run.errors:
-        yield f"This run has {counted(run.errors, 'error')}."
+    yield from _notes_on_run(run)
     for each in comparison.only_after:
         yield f"The baseline lacks the evaluator {_name(each)}, which only min_pass_rate judges."
-    if run.is_replay and not comparison.before.is_replay:
-        yield "The baseline scored the recorded answers, and this run scored fresh ones."
+    for name, shared in comparison.shared.items():
+        if (difference := shared.difference(figures)).relabelled and not difference.pass_rate:
+            relabelled = counted(difference.relabelled, "row")
+            yield f"{quoted(name)} gives {relabelled} another label. Labels do not fail the gate."
+    if baseline.is_replay != run.is_replay:
+        old, new = ("fresh" if each.is_replay else "recorded" for each in (baseline, run))
+        yield f"The baseline scored {old} answers, and this run scored {new} answers."
+    if baseline.trials != run.trials:
+        trials = counted(baseline.trials, "trial")
+        yield f"The baseline has {trials} of each row, and this run has {run.trials}."
+
+
+def _notes_on_run(run: EvaluationRun) -> Iterator[str]:
+    if not _is_of_every_row(run):
+        yield "This is not a full run, so it may lack some of the dataset's rows."
+    if run.errors:
+        yield f"This run has {counted(run.errors, 'error')} among its {counted(run.total, 'result')}."
 
 
 def _evaluators(run: EvaluationRun) -> list[RunEvaluator]:

@@ -45,7 +45,8 @@ def broken_rows(decision: Decision) -> list[BrokenRow]:
 
 def _not_passing(run: EvaluationRun) -> list[BrokenRow]:
     names = dict(run.evaluators.values_list("version__evaluator", "version__evaluator__name"))
-    first = run.results.filter(compared_rows.IN_TROUBLE).order_by("row_version")[: MOST_LINES * run.trials]
+    enough = MOST_LINES * run.trials * len(names)
+    first = run.results.filter(compared_rows.IN_TROUBLE).order_by("row_version")[:enough]
     by_row = {each.row_id: _broken_row(run, each.row_id, names[each.evaluator_id], each) for each in first}
     return list(by_row.values())[:MOST_LINES]
 

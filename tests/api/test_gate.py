@@ -121,6 +121,7 @@ def test_a_row_that_breaks_two_evaluators_counts_once(dataset, echo, make_evalua
     before, after = run(True, True, True, config="both"), run(False, config="both")
     assert gate(after, before)["broken_count"] == 1
     assert gate(after, before, "allow_broken=1")["passed"]
+    assert len(gate(run(*[False] * 11, config="both"))["broken"]) == 10
 
 
 @pytest.mark.parametrize("nothing", [ERROR, SKIP])
@@ -205,6 +206,46 @@ def test_new_rows_are_noted_and_judged_only_by_the_pass_rate(run, gate, why):
     assert why(after, before) == ""
     assert "lacks 1 new row" in gate(after, before)["markdown"]
     assert "passes 2 of 3 rows (66.7%), and needs 70%" in why(after, before, "min_pass_rate=0.7")
+
+
+def test_errors_on_new_rows_count_as_broken_rows_do(run, why):
+    before, after = run(*[True] * 5), run(False, *[True] * 4, ERROR, ERROR)
+    assert "2 new rows got an error" in why(after, before, "allow_noise=true")
+    assert "2 new rows got an error" in why(after, before, "allow_broken=2")
+    assert why(after, before, "allow_broken=3") == ""
+    assert why(after, before, "allow_broken=2&allow_noise=true") == ""
+
+
+def test_a_run_that_left_out_an_evaluator_neither_passes_nor_is_a_baseline(api, make_evaluator, run, why):
+    run(True, True)
+    make_evaluator("lenient", "python", code="def evaluate(output):\n    return True")
+    uses = [{"evaluator": "echo"}, {"evaluator": "lenient"}]
+    api("PATCH", "/datasets/cases/configs/checks", {"evaluators": uses})
+    delta = run(type="delta")
+    assert "left out results that other runs have" in why(run(False, False), delta)
+    assert "left out results that other runs have" in why(delta)
+    api.refusal(422, "PUT", "/datasets/cases/baselines/main", {"run": delta})
+
+
+def test_a_pass_says_when_the_run_had_only_some_rows(run, gate):
+    answer = gate(run(False, *[True] * 10, type="preview"))
+    assert answer["passed"]
+    assert "may lack some of the dataset's rows" in answer["notes"][0]
+
+
+def test_a_changed_label_is_noted_and_a_missing_one_is_broken(
+    dataset, echo, make_evaluator, make_config, run, gate
+):
+    lenient = make_evaluator("lenient", "python", code="def evaluate(output):\n    return True")
+    make_config(dataset, echo, lenient, name="both", auto_run_on_append=False)
+    before, after = (run({"label": each}, {"label": "safe"}, config="both") for each in ("safe", "toxic"))
+    assert gate(after, before)["notes"] == ["“echo” gives 1 row another label. Labels do not fail the gate."]
+    assert gate(run(ERROR, config="both"), before)["broken_count"] == 1
+
+
+def test_too_few_scores_for_the_statistical_test_do_not_pass(run, why):
+    before, after = run(*[{"score": 5}] * 5), run(*[{"score": 1}] * 5)
+    assert "no row could break" in why(after, before, "allow_noise=true")
 
 
 def test_errors_and_skips_count_against_the_least_pass_rate(run, why):

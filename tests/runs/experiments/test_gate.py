@@ -130,6 +130,27 @@ def test_a_run_on_recorded_answers_is_a_baseline_for_an_experiment(
     assert gate(run("P", "F"), baseline)["broken_count"] == 1
 
 
+def test_verdicts_on_recorded_cells_alone_pass_no_experiment(
+    api, dataset, make_config, make_evaluator, add, run, gate
+):
+    size = make_evaluator("size", "python", code="def evaluate(output):\n    return {'score': len(output)}")
+    stars = make_evaluator("stars", "number_in_range", min=1), {"value": "stars"}
+    add({"input": "Q", "output": "Recorded", "stars": 3})
+    make_config(dataset, size, stars, auto_run_on_append=False)
+    baseline, later = run("P"), run("F")
+    assert "no row could break" in gate(later, baseline)["reasons"][0]
+    assert "no pass or fail verdicts on its answers" in api("GET", f"/runs/{later}/gate")["reasons"][0]
+
+
+def test_a_pass_says_when_the_run_scored_no_fresh_answer(config, add, run, recorded, gate):
+    add("One")
+    baseline = run("PPP")
+    assert gate(recorded(), baseline)["notes"] == [
+        "The baseline scored fresh answers, and this run scored recorded answers.",
+        "The baseline has 3 trials of each row, and this run has 1.",
+    ]
+
+
 def test_a_snapshot_keeps_a_baseline_comparable_while_the_dataset_changes(
     api, dataset, config, add, run, gate
 ):
