@@ -1,5 +1,6 @@
 """The `autopop-client` command and the manual's page, against a running autopop."""
 
+import json
 import os
 import subprocess
 import sys
@@ -66,4 +67,8 @@ def test_the_manuals_file_applies_with_the_diff_and_the_error_that_it_shows(team
     team.api.post("/datasets/refunds/rows", json={"rows": [{"cells": {"output": "Hi"}}]}).raise_for_status()
     refusal = apply(nothing, "--prune", status=1)
     assert refusal.startswith("autopop.yaml: The dataset “refunds” cannot be pruned. It holds rows")
+    assert "This holds no definitions" in apply("", "--prune", status=1)
+    evaluator = {"name": "smiles", "kind": "contains", "settings": {"text": "😀"}}
+    (tmp_path / "more.json").write_text(json.dumps({"evaluators": [evaluator]}))
+    assert "Made 1 change." in shell(team, "autopop-client apply more.json")
     assert "Cannot read gone.yaml" in shell(team, "autopop-client apply gone.yaml", status=1)

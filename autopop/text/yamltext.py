@@ -97,16 +97,24 @@ class _Reader:
                 self._value(each, f"{prefix}{n}", depth=depth + 1) for n, each in enumerate(self._parts())
             ]
         else:
-            value = {}
-            for key in self._parts():
-                name = _key(key, taken=value)
-                self._count(key, len(name), depth=depth)
-                self.document.lines[(prefix + name)[:300]] = key.start_mark.line + 1
-                value[name] = self._value(next(self.events), prefix + name, depth=depth + 1)
+            value = self._mapping(prefix, depth=depth)
         if event.anchor:
             self.anchors[event.anchor] = value, self.size - size_before, self.deepest - depth
         self.deepest = max(self.deepest, deepest_before)
         return value
+
+    def _mapping(self, prefix: str, *, depth: int) -> dict[str, Any]:
+        """Its own keys win over those that `<<` merges in, wherever that stands."""
+        own: dict[str, Any] = {}
+        merged = None
+        for key in self._parts():
+            name = _key(key, taken=own)
+            self._count(key, len(name), depth=depth)
+            self.document.lines[(prefix + name)[:300]] = key.start_mark.line + 1
+            own[name] = self._value(next(self.events), prefix + name, depth=depth + 1)
+            if name == "<<" and not key.style:
+                merged = _merged(key, own[name])
+        return own if merged is None else merged | {name: own[name] for name in own if name != "<<"}
 
     def _parts(self) -> Iterator[Any]:
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
@@ -138,11 +146,17 @@ def _scalar(event: Any) -> Any:
 def _key(event: Any, *, taken: dict[str, Any]) -> str:
     if not isinstance(event, yaml.ScalarEvent) or event.tag:
         raise _error(event, "A key must be text. Put quotes around a value that starts with “{{”.")
-    if event.value == "<<" and not event.style:
-        raise _error(event, "Merge keys are not read. Write the keys out.")
     if (name := jsontext.storable(event.value)) in taken:
         raise _error(event, f"The key “{name[:100]}” is there twice. Keep one.")
     return name
+
+
+def _merged(key: Any, value: Any) -> dict[str, Any]:
+    """Of several mappings that have a key, the first wins."""
+    mappings = value if isinstance(value, list) else [value]
+    if not all(isinstance(each, dict) for each in mappings):
+        raise _error(key, "After “<<”, give an alias of keys and values, or a list of such aliases.")
+    return {name: each[name] for each in reversed(mappings) for name in each}
 
 
 def _error(event: Any, problem: str) -> YamlError:

@@ -42,9 +42,11 @@ def apply(client: Client, options: argparse.Namespace) -> None:
     except OSError as error:
         raise AutopopError(f"Cannot read {options.file}: {error.strerror}.") from None
     params = {"dry_run": options.dry_run, "prune": options.prune}
+    # Not all JSON is YAML: an emoji that is escaped as two halves is not.
+    kind = "application/json" if options.file.endswith(".json") else YAML
     try:
         answer = client._connection.request(
-            "PUT", "/definitions", params=params, content=content, content_type=YAML, timeout=APPLY_SECONDS
+            "PUT", "/definitions", params=params, content=content, content_type=kind, timeout=APPLY_SECONDS
         )
     except ApiError as error:
         if error.status != 422 or not error.problems:

@@ -5,7 +5,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from autopop import limits
-from autopop.models import Flag, Wakeup
+from autopop.models import Flag, Rule, Wakeup
+from autopop.models.rules import MAX_FAILURES
 from autopop.teams import flags
 from tests.definitions.sending import exported, put
 from tests.helpers import improving
@@ -93,10 +94,21 @@ def test_a_dry_run_shows_the_same_diff_and_changes_nothing(api, applied):
 def test_a_setting_that_is_left_out_goes_back_to_its_default(api, applied):
     api("PATCH", f"{CONFIG}/score-alerts/polite", {"mode": "off"})
     api("PATCH", "/sources/bot", {"retention_days": 5})
-    api("POST", "/datasets/cases/rules/tagged/pause", status=200)
-    expected = ["update source bot", "update rule cases/tagged", "update score_alert cases/checks/polite"]
-    assert changes(put(api, FILE)) == expected
+    api("PATCH", "/datasets/cases/rules/tagged", {"quiet_seconds": 1})
+    api("PATCH", CONFIG, {"evaluators": [{"evaluator": "polite", "column_mapping": {"output": "input"}}]})
+    assert [each["kind"] for each in put(api, FILE)["changes"]] == ["source", "rule", "config", "score_alert"]
     assert exported(api) == applied
+
+
+@pytest.mark.parametrize("failures", [0, MAX_FAILURES])
+def test_a_stopped_rule_is_resumed_only_if_the_file_says_so(api, applied, failures):
+    Rule.objects.update(is_enabled=False, consecutive_failure_count=failures)
+    assert changes(put(api, FILE)) == []
+    assert changes(put(api, FILE.replace("0.5", "0.75"))) == ["update rule cases/tagged"]
+    assert not Rule.objects.get().is_enabled
+    (change,) = put(api, FILE.replace("0.5", "0.75\n        is_enabled: true"))["changes"]
+    assert "It resumes" in change["note"]
+    assert Rule.objects.get().is_enabled
 
 
 def test_a_change_that_puts_data_at_risk_has_a_note(api, applied):
@@ -149,7 +161,8 @@ def test_the_audit_log_has_each_change_and_the_whole(api, applied):
         (SERVICE_URL, "ftp://127.0.0.1", "providers.0.base_url: Line 6: "),
         ("    kind: openai", "   kind: openai", "body: Line 5: This is not valid YAML"),
         (FILE, "# Nothing.", "body: This holds no definitions"),
-        (FILE, "[1]", "body: "),
+        (FILE, "hello", "body: This holds no definitions"),
+        ("  - name: bot\n", "", "sources: Line 1: Give a list, with a dash before each entry. For none,"),
     ],
 )
 def test_an_error_names_its_place_and_nothing_is_saved(api, old, new, expected):
@@ -285,6 +298,16 @@ def test_the_queries_of_an_export_and_an_unchanged_apply_do_not_grow(api, applie
     for name in "abc":
         put(api, PINNED.replace("cases", name).replace("polite", name).replace("bot", name))
     assert count() == before
+
+
+def test_a_file_that_omits_or_spells_out_defaults_is_compared_without_being_saved(api, applied):
+    def count(text):
+        with CaptureQueriesContext(connection) as queries:
+            put(api, text)
+        return len(queries)
+
+    spelt_out = FILE.replace("0.5", "0.5\n        skip_duplicates: false\n        mode: message")
+    assert count(FILE) == count(spelt_out) == count(applied)
 
 
 @pytest.mark.django_db(transaction=True)

@@ -46,6 +46,11 @@ def test_an_alias_repeats_its_value():
     assert yamltext.parse(b"a: &x [1]\nb: *x").value == {"a": [1], "b": [1]}
 
 
+def test_merge_keys_read_as_in_yaml_1_1():
+    text = b"a: &a {x: 1, y: 1}\nb: &b {y: 2, z: 2}\nc: {x: 3, <<: [*a, *b]}\nd: {<<: *b}\ne: {'<<': *a}"
+    assert yamltext.parse(text).value == yaml.safe_load(text)
+
+
 def doubling(times):
     return "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(times))
 
@@ -57,7 +62,7 @@ def doubling(times):
         (b"a: 1\na: 2", "Line 2: The key “a” is there twice"),
         (b"a: 1\n---\nb: 2", "Line 2: A second document"),
         (b"a: &a [*a]", "Line 1: No anchor"),
-        (b"a: &a {}\nb: {<<: *a}", "Line 2: Merge keys"),
+        (b"a: &a 1\nb: {<<: *a}", "Line 2: After “<<”"),
         (b"a: 1\nb: \xff", "Line 2: This is not valid YAML in UTF-8"),
         (b"[" * 1000, "AUTOPOP_MAX_JSON_DEPTH"),
         (doubling(25).encode(), "AUTOPOP_MAX_YAML_BYTES"),

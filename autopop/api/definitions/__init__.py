@@ -17,6 +17,12 @@ router = Router("Definitions", flag=None)
 YAML = "application/yaml"
 _SCHEMA = {"schema": {"$ref": "#/components/schemas/Definitions"}}
 _BODY = {"requestBody": {"required": True, "content": {"application/json": _SCHEMA, YAML: _SCHEMA}}}
+# Messages about JSON, by how they start, and what to say in their place about YAML.
+_IN_YAML = {
+    "Input should be a valid string": "Give text. Put quotes around it, as in '1.10', 'true' or ''.",
+    "Input should be a valid list": "Give a list, with a dash before each entry. For none, write [].",
+    "Give a JSON object": "Give keys and values. For none, write {}.",
+}
 _ALSO_YAML = {"responses": {200: {"content": {f"{YAML}; charset=utf-8": _SCHEMA}}}}
 
 
@@ -38,7 +44,7 @@ def apply_definitions(request: Request, dry_run: bool = False, prune: bool = Fal
         raise ValidationError({min(unknown): "There is no such parameter. Use dry_run and prune."})
     is_yaml = "yaml" in (request.content_type or "")
     sent = _read_yaml(read_body(request)) if is_yaml else yamltext.Document(Parser().parse_body(request))
-    if not sent.value:
+    if not sent.value or not isinstance(sent.value, dict):
         raise ValidationError({"body": "This holds no definitions. Start from an export."})
     try:
         return applying.apply(request.auth, _validated(sent.value), dry_run=dry_run, prune=prune)
@@ -51,9 +57,7 @@ def apply_definitions(request: Request, dry_run: bool = False, prune: bool = Fal
 
 
 def _in_yaml(message: str) -> str:
-    if message.startswith("Input should be a valid string"):
-        return "Give text. Put quotes around text that looks like a number, as in '1.10'."
-    return message.replace("Give a JSON object", "Give keys and values")
+    return next((text for start, text in _IN_YAML.items() if message.startswith(start)), message)
 
 
 def _read_yaml(data: bytes) -> yamltext.Document:

@@ -7,6 +7,7 @@ it back.
 
 import difflib
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
 
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
@@ -53,7 +54,11 @@ class Wanted(NamedTuple):
     values: export.Values
 
     def differs_from(self, stored: Stored | None) -> bool:
-        return stored is None or stored.values != self.values
+        """It can be true of an unusual spelling of what is stored, which only saving it shows."""
+        if stored is None or stored.values == self.values:
+            return stored is None
+        filled = partial(export.with_defaults, instance=stored.instance, body=type(self.body))
+        return filled(stored.values) != filled(self.values)
 
 
 @transaction.atomic
@@ -173,9 +178,8 @@ def _changes(before: Inventory, after: Inventory) -> Iterator[DefinitionChange]:
     for kind in before:
         for name in sorted(before[kind].keys() | after[kind].keys()):
             old, new = before[kind].get(name), after[kind].get(name)
-            if (
-                kind == "score_alert"
-            ):  # Each of a config's evaluators has one, which starts with the defaults.
+            # Each of a config's evaluators has a score alert, which starts with the defaults.
+            if kind == "score_alert":
                 if new is None:
                     continue
                 old = old or new._replace(values={})
@@ -195,6 +199,8 @@ def _note(kind: str, old: Stored | None, new: Stored | None) -> str:
         return pruning.EFFECTS.get(kind, "")
     if kind == "provider" and old is None:
         return "It has no key or headers. If it needs them, set them on its page."
+    if old and kind == "rule" and new.instance.is_enabled and not old.instance.is_enabled:
+        return "It resumes, and catches up on the traffic that came meanwhile."
     if old and old.examples != new.examples:
         return "A judge's examples change."
     if old and kind == "dataset":

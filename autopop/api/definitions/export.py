@@ -15,6 +15,7 @@ from autopop.api.definitions import schemas
 from autopop.api.evaluators import NewEvaluator
 from autopop.api.rules import NewRule
 from autopop.api.sources import NewSource
+from autopop.evaluation import mappings
 from autopop.evaluation.providers import Price, address_without_secrets
 from autopop.evaluators import KINDS
 from autopop.evaluators.judge import LlmJudge
@@ -30,8 +31,10 @@ from autopop.models import (
     Source,
     Team,
 )
+from autopop.models.rules import DEFAULT_QUIET_SECONDS
 from autopop.runs import judge_examples
 from autopop.runs.replay.candidate import Candidate
+from autopop.runs.scoring import check_of
 from autopop.teams import flags
 from autopop.text import yamltext
 
@@ -195,6 +198,25 @@ def _describe_use(use: ConfigEvaluator) -> Values:
     if use.tag_rules:
         given["tag_rules"] = [{k: v for k, v in rule.items() if v is not None} for rule in use.tag_rules]
     return _values(use, schemas.UseDefinition, **given)
+
+
+def with_defaults(values: Values, instance: Model, body: type[Body]) -> Values:
+    """Adds what saving these values over the instance would fill in."""
+    values = defaults(type(instance), body) | values
+    match instance:
+        case Rule():
+            values["mode"] = values["mode"] or instance.mode
+            if values["quiet_seconds"] is None:
+                values["quiet_seconds"] = DEFAULT_QUIET_SECONDS[instance.mode]
+        case EvaluationConfig():
+            replayed = mappings.replay_defaults(instance.dataset) if instance.candidate else {}
+            usual = {
+                use.evaluator.name: mappings.checked_mapping(check_of(use.version), None, defaults=replayed)
+                for use in instance.evaluators.all()
+            }
+            uses = values["evaluators"]
+            values["evaluators"] = [{"column_mapping": usual.get(use["evaluator"])} | use for use in uses]
+    return values
 
 
 @cache

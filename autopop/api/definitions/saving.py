@@ -45,8 +45,7 @@ def save(team: Team, name: str, body: Body, stored: Any) -> Any:
         case schemas.DatasetDefinition():
             return save_dataset(body.apply_to(_reset(stored or Dataset(team=team), body)))
         case rules.NewRule():
-            rule = stored or Rule(dataset=team.datasets.get(name=dataset))
-            return save_rule(rules.changed(team, _reset(rule, body), body))
+            return _save_rule(team, stored or Rule(dataset=team.datasets.get(name=dataset)), body)
         case schemas.ConfigDefinition():
             return _save_config(
                 team, stored or EvaluationConfig(dataset=team.datasets.get(name=dataset)), body
@@ -59,6 +58,13 @@ def _reset(instance: M, body: Body) -> M:
     for name, default in export.defaults(type(instance), type(body)).items():
         setattr(instance, name, deepcopy(default))
     return instance
+
+
+def _save_rule(team: Team, rule: Rule, body: rules.NewRule) -> Rule:
+    """A rule that a person or its errors have stopped is resumed only if the body says so."""
+    was_enabled = rule.is_enabled
+    _reset(rule, body).is_enabled = was_enabled
+    return save_rule(rules.changed(team, rule, body))
 
 
 def _save_provider(provider: Provider, body: schemas.ProviderDefinition) -> Provider:
