@@ -5,6 +5,7 @@ Bodies are pydantic models. Responses are `Out` dataclasses, which are encoded w
 
 import dataclasses
 import gzip
+import inspect
 import zlib
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -89,8 +90,14 @@ class Router(ninja.Router):
         declared = options.pop("response")
         ((status, schema),) = declared.items() if isinstance(declared, dict) else [(200, declared)]
 
+        takes_snapshot = "snapshot" in inspect.signature(view_func).parameters
+
         @wraps(view_func)
         def endpoint(request: Request, **arguments: Any) -> HttpResponseBase:
+            # If it were ignored, a request that was meant for a snapshot would read or change today's rows.
+            if "dataset" in arguments and not takes_snapshot and "snapshot" in request.GET:
+                problem = "A snapshot cannot change, and only rows, exports and runs take one. Leave it out."
+                raise ValidationError({"snapshot": problem})
             result = view_func(request, **arguments)
             if isinstance(result, HttpResponseBase):
                 return result

@@ -20,7 +20,7 @@ from autopop.datasets import histories, rows, snapshots
 from autopop.datasets.bulk_edits import RowSelection
 from autopop.datasets.search import RowSearch
 from autopop.db import paging
-from autopop.models import Dataset, EvaluationResult, ResultStatus, Row, RowOrigin, RowState, Snapshot
+from autopop.models import EvaluationResult, ResultStatus, Row, RowOrigin, RowState, Snapshot
 from autopop.models.datasets import RowVersionQuerySet
 from autopop.teams import flags
 from autopop.traffic.chat import ShortText
@@ -116,7 +116,9 @@ class SessionRowOut(Out):
     turn: int | None
 
 
-def _find(request: Request, dataset: str, row: int, snapshot: str | None) -> tuple[Row, Snapshot | None]:
+def _find(
+    request: Request, dataset: str, row: int, snapshot: str | None = None
+) -> tuple[Row, Snapshot | None]:
     found = find_dataset(request, dataset)
     held_by = snapshot_if_named(found, snapshot)
     return find(snapshots.rows_of(found, held_by), "row", pk=row), held_by
@@ -128,22 +130,14 @@ def _versions(row: Row, snapshot: Snapshot | None) -> RowVersionQuerySet:
     return versions.filter(number__lte=snapshot.last_number) if snapshot else versions
 
 
-def _dataset_to_change(request: Request, name: str) -> Dataset:
-    found = find_dataset(request, name)
-    if "snapshot" in request.GET:
-        raise ValidationError({"snapshot": "A snapshot cannot change. Leave it out to change the dataset."})
-    return found
-
-
-def _find_to_change(request: Request, dataset: str, row: int) -> Row:
-    return find(_dataset_to_change(request, dataset).current_rows(), "row", pk=row)
-
-
 def _show(row_ids: Sequence[int], snapshot: Snapshot | None = None) -> list[RowOut]:
     found = Row.objects.filter(pk__among=row_ids).order_by("id")
-    found = found.annotate(was_edited=snapshot.of_version("edited") if snapshot else F("edited"))
+    found = found.annotate(
+        was_edited=snapshot.of_version("edited") if snapshot else F("edited"),
+        session_name=snapshots.session_id(snapshot),
+    )
     records = found.values_list(
-        *("id", "key", "session__external_id", "turn", "rule__name", "origin", "was_edited", "occurred_at"),
+        *("id", "key", "session_name", "turn", "rule__name", "origin", "was_edited", "occurred_at"),
         # The stored JSON goes out as it is, without being parsed.
         Cast(snapshots.of_version(snapshot, "cells"), TextField()),
         named=True,
@@ -155,7 +149,7 @@ def _show(row_ids: Sequence[int], snapshot: Snapshot | None = None) -> list[RowO
             cells=msgspec.Raw(record[-1]),
             key=record.key or None,
             edited=record.was_edited,
-            session_id=record.session__external_id,
+            session_id=record.session_name or None,
             rule=record.rule__name,
             scores=show_scores(scores.get(record.id, [])),
         )
@@ -184,7 +178,7 @@ def _fullness(item: Mapping[str, Any]) -> float:
 
 
 def select_rows(request: Request, name: str, body: SelectedRows) -> RowSelection:
-    dataset = _dataset_to_change(request, name)
+    dataset = find_dataset(request, name)
     if body.all == (body.ids is not None):
         raise ValidationError({"ids": 'Give either `ids`, or "all": true for every row that matches.'})
     return RowSelection(dataset, RowSearch(dataset, request.GET), body.ids, dataset.last_number)
@@ -232,7 +226,7 @@ def delete_rows(request: Request, dataset: str, body: SelectedRows) -> ChangedOu
 def add_rows(request: Request, dataset: str, body: RowBatch) -> AddedOut:
     """Adds all of the rows or none."""
     given = [(row.cells, row.key) for row in body.rows]
-    appended = rows.add_rows(dataset=_dataset_to_change(request, dataset), rows=given, origin=RowOrigin.API)
+    appended = rows.add_rows(dataset=find_dataset(request, dataset), rows=given, origin=RowOrigin.API)
     return AddedOut(ids=appended.row_ids, added=len(appended.added))
 
 
@@ -262,7 +256,7 @@ def list_row_versions(
 @router.patch("/datasets/{dataset}/rows/{int:row}", response=RowOut)
 def update_row(request: Request, dataset: str, row: int, body: RowChange) -> RowOut:
     """Changes the given cells and keeps the rest. The row's conversation no longer refreshes it."""
-    found = _find_to_change(request, dataset, row)
+    found, _ = _find(request, dataset, row)
     rows.edit_row(found, changes=body.cells)
     return _show_one(found)
 
@@ -270,5 +264,5 @@ def update_row(request: Request, dataset: str, row: int, body: RowChange) -> Row
 @router.delete("/datasets/{dataset}/rows/{int:row}", response={204: None})
 def delete_row(request: Request, dataset: str, row: int) -> None:
     """Neither a rule nor its key adds the row again. Runs that scored it keep their results."""
-    found = _find_to_change(request, dataset, row)
+    found, _ = _find(request, dataset, row)
     rows.delete_rows(dataset=found.dataset, rows=Row.objects.filter(pk=found.pk))

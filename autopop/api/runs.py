@@ -15,7 +15,7 @@ from autopop.api.base import Body, Listing, Out, PageQuery, Request, Router, fin
 from autopop.api.configs import CountsOut, LabelledCountsOut, find_config
 from autopop.api.datasets import find_dataset
 from autopop.api.rows import VerdictOut
-from autopop.api.snapshots import snapshot_if_named
+from autopop.api.snapshots import SnapshotName, snapshot_if_named
 from autopop.models import EvaluationRun, ReplayStatus, RunEvaluator, RunStatus, RunType, Trigger, WaitCause
 from autopop.runs import inputs, queueing, run_search
 from autopop.runs.jobs import RunWait, waits_of
@@ -211,19 +211,23 @@ def _show(run: EvaluationRun) -> RunOut:
 
 
 @router.post("/datasets/{dataset}/configs/{config}/runs", response={201: RunOut})
-def start_run(request: Request, dataset: str, config: str, body: NewRun) -> RunOut:
+def start_run(
+    request: Request, dataset: str, config: str, body: NewRun, snapshot: SnapshotName = None
+) -> RunOut:
     """Queues a run. Its rows, evaluator versions and mappings are frozen now."""
     found = find_config(request, dataset, config)
-    if "type" not in body.model_fields_set and not (body.answers or body.snapshot):
+    if len({snapshot, body.snapshot} - {None}) > 1:
+        raise ValidationError({"snapshot": "The query and the body name different snapshots. Give one."})
+    held_by = snapshot_if_named(found.dataset, body.snapshot if snapshot is None else snapshot)
+    if "type" not in body.model_fields_set and not (body.answers or held_by):
         raise ValidationError({"type": "This is required. Add it."})
-    snapshot = snapshot_if_named(found.dataset, body.snapshot)
     return _show(
         queueing.start_run(
             config=found,
             type=body.type,
             trigger=Trigger.API,
             fresh=body.fresh,
-            snapshot=snapshot,
+            snapshot=held_by,
             name=body.name.strip(),
             metadata=body.metadata,
             is_experiment=body.answers is not None,

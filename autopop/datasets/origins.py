@@ -2,6 +2,7 @@
 
 A row whose session has been deleted is an orphan. It keeps hashes of the session's id and of its users, so
 that erasure can still find it. It also keeps the digests of its messages, so that a resend is recognised.
+The session's id itself is kept only for a snapshot, which must not change.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -22,6 +23,10 @@ SESSION_KEY = RawSQL(_SESSION_KEY, [], UUIDField())
 _DETACH = f"""
 UPDATE autopop_row SET session_id = NULL,
     session_key = {_SESSION_KEY},
+    former_session = CASE WHEN EXISTS (
+        SELECT FROM autopop_snapshot
+        WHERE dataset_id = autopop_row.dataset_id AND last_row >= autopop_row.id AND deleted_at IS NULL
+    ) AND NOT is_erased THEN session.external_id ELSE '' END,
     user_keys = user_keys || ARRAY(SELECT md5(unnest(session.former_users || session."user"))::uuid),
     feedback_keys = feedback_keys || ARRAY(
         SELECT md5(entry ->> 'user')::uuid FROM jsonb_array_elements(session.feedback) AS entry

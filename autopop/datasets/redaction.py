@@ -31,7 +31,9 @@ def blank_rows(row_ids: Collection[int]) -> None:
     """
     snapshots.count_erased(row_ids)
     hashes = dict.fromkeys(["session_key", "user_keys", "feedback_keys", "orphan_digests"])
-    Row.objects.filter(pk__among=row_ids).update(state=RowState.DELETED, is_erased=True, key="", **hashes)
+    Row.objects.filter(pk__among=row_ids).update(
+        state=RowState.DELETED, is_erased=True, key="", former_session="", **hashes
+    )
     histories.erase(row_ids)
     RowVersion.objects.filter(row_id__among=row_ids).update(cells={}, size=0, digest=UUID(int=0))
 

@@ -8,7 +8,8 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from django.db import transaction
-from django.db.models import Case, F, Max, OuterRef, Q, Subquery, When
+from django.db.models import Case, F, Max, OuterRef, Q, Subquery, TextField, When
+from django.db.models.functions import Coalesce
 from django.db.models.lookups import Exact
 
 from autopop.db import clock
@@ -40,10 +41,13 @@ def create(dataset: Dataset, name: str) -> Snapshot:
 
 @transaction.atomic
 def delete(snapshot: Snapshot) -> None:
-    """Frees its name. No row changes, and its runs stay."""
+    """Frees its name, and drops the ids of deleted sessions that only it needed. Its runs stay."""
     Dataset.objects.lock(snapshot.dataset_id)
     changes.deleting(snapshot)
     Snapshot.objects.filter(pk=snapshot.pk).update(deleted_at=clock.now())
+    last_held = snapshot.dataset.snapshots.aggregate(last=Max("last_row", default=0))["last"]
+    freed = snapshot.dataset.rows.filter(pk__gt=last_held, pk__lte=snapshot.last_row)
+    freed.exclude(former_session="").update(former_session="")
 
 
 def rows_of(dataset: Dataset, snapshot: Snapshot | None) -> RowQuerySet:
@@ -54,6 +58,12 @@ def rows_of(dataset: Dataset, snapshot: Snapshot | None) -> RowQuerySet:
 def of_version(snapshot: Snapshot | None, field: str = "pk") -> F | Subquery:
     """For a query on `rows_of`, a field of each row's version."""
     return snapshot.of_version(field) if snapshot else F(f"version__{field}")
+
+
+def session_id(snapshot: Snapshot | None) -> F | Coalesce:
+    """For a query on `rows_of`, the id of each row's session. In a snapshot it outlasts the session."""
+    linked = F("session__external_id")
+    return Coalesce(linked, "former_session", output_field=TextField()) if snapshot else linked
 
 
 def count_erased(row_ids: Collection[int]) -> None:

@@ -269,6 +269,7 @@ NEW_FIELDS = add_fields(
     },
     row={
         "redacted_at": models.DateTimeField(null=True),
+        "former_session": TextField(db_default="", blank=True),
         "feedback_keys": ArrayField(models.UUIDField(), **OPTIONAL),
     },
     rowversion={

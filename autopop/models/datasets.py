@@ -147,6 +147,9 @@ class Row(RecordModel):
     feedback_keys = ArrayField(models.UUIDField(), null=True, blank=True)
     # The digests of its deleted messages show whether a new session with the same id is a resend.
     orphan_digests = ArrayField(models.BigIntegerField(), null=True, blank=True)
+    former_session = models.TextField(
+        db_default="", blank=True, help_text="The id of its deleted session, if a snapshot has to show it."
+    )
     is_erased = models.BooleanField(db_default=False)
     redacted_at = models.DateTimeField(null=True, help_text="When an erasure last took text out of it.")
     source_revision = models.BigIntegerField(help_text="The source revision that its cells were made from.")

@@ -92,8 +92,11 @@ def test_a_change_that_names_a_snapshot_is_refused(api, changed):
         ("POST", "rows/update", {"all": True, **cells}),
         ("POST", "rows/delete", {"all": True}),
         ("POST", "rows/erase", {"all": True}),
+        ("DELETE", "columns/output", b""),
+        ("GET", "columns", b""),
     ]:
         assert "cannot change" in api.refusal(422, method, f"{D}/{path}?snapshot=v1", body)["snapshot"]
+    api.refusal(422, "DELETE", f"{D}?snapshot=v1")
     assert outputs(api, "") == ["no", "new"]
 
 
@@ -150,6 +153,48 @@ def test_a_whole_history_stays_when_its_conversation_is_rewritten_and_expires(
     assert b"I want a refund" in before[0]
 
 
+@pytest.mark.parametrize("cause", ["retention", "deletion"])
+def test_rows_and_exports_keep_the_id_of_a_session_that_is_gone(
+    api, dataset, source, make_rule, send, drain, cause
+):
+    def read():
+        ids = [row["session_id"] for row in api.items(f"{D}/rows?snapshot=v1")]
+        return ids, api.send("GET", f"{D}/export?snapshot=v1").getvalue()
+
+    make_rule(dataset=dataset)
+    send("held-chat", chat("Hi", "Hello"))
+    drain()
+    api("POST", f"{D}/snapshots", {"name": "v1"})
+    before = read()
+    send("later-chat", chat("Hi", "Bye"))
+    if cause == "retention":
+        api("PATCH", "/sources/bot", {"retention_days": 1})
+        drain()
+        drain(2 * 24 * 3600)
+        retention.apply(source_id=source.pk)
+    else:
+        drain()
+        api("DELETE", "/sources/bot")
+    assert read() == before
+    assert [row["session_id"] for row in api.items(f"{D}/rows")] == [None, None]
+    assert [row.former_session for row in dataset.current_rows()] == ["held-chat", ""]
+
+
+@pytest.mark.parametrize(
+    "request_", [("POST", "/erasures", {"user": "u1"}), ("DELETE", f"{D}/snapshots/v1")], ids=lambda r: r[0]
+)
+def test_a_kept_session_id_goes_with_its_user_or_its_snapshot(api, dataset, make_rule, send, drain, request_):
+    make_rule(dataset=dataset)
+    send("held-chat", chat("Hi", "Hello"), user="u1")
+    drain()
+    api("POST", f"{D}/snapshots", {"name": "v1"})
+    api("DELETE", "/sources/bot")
+    drain()
+    assert columns_holding("held-chat")
+    api.send(*request_)
+    assert columns_holding("held-chat") == []
+
+
 def test_masking_what_is_there_reaches_rows_that_only_a_snapshot_holds(api, dataset, add_outputs, drain):
     edited, deleted, _ = add_outputs(dataset, *["Write to ada@example.com"] * 3)
     api("POST", f"{D}/snapshots", {"name": "v1"})
@@ -180,6 +225,14 @@ def test_a_run_scores_the_versions_that_the_snapshot_holds(api, dataset, changed
     drain()
     assert run["snapshot"] == "v1"
     assert verdicts(api, run) == [(changed[0], True), (changed[1], True)]
+
+
+def test_a_run_takes_its_snapshot_from_the_query_too(api, dataset, changed, make_config):
+    make_config(dataset)
+    path = f"{D}/configs/checks/runs?snapshot="
+    assert api("POST", f"{path}v1", {"type": "full"})["snapshot"] == "v1"
+    assert "snapshot" in api.refusal(422, "POST", path, {"type": "full"})
+    assert "different" in api.refusal(422, "POST", f"{path}v1", {"snapshot": "v2"})["snapshot"]
 
 
 def test_a_delta_run_of_a_snapshot_is_refused(api, dataset, changed, make_config):

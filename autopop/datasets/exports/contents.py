@@ -69,16 +69,14 @@ def of_rows(dataset: Dataset, search: RowSearch) -> Export:
 def _row_batches(
     dataset: Dataset, search: RowSearch, *, last: int, names: dict[tuple[int, int], str]
 ) -> Iterator[list[ExportLine]]:
-    among, of_version = (
-        snapshots.rows_of(dataset, search.snapshot),
-        partial(snapshots.of_version, search.snapshot),
-    )
+    among, session = snapshots.rows_of(dataset, search.snapshot), snapshots.session_id(search.snapshot)
+    of_version = partial(snapshots.of_version, search.snapshot)
     sized = among.filter(pk__lte=last).values("id", size=of_version("size"))
     page = partial(paging.page, sized, order=["id"], fullness=lambda row: row["size"] / BATCH_BYTES)
     for batch in pages(page):
         rows = search.filter_queryset(among.filter(pk__among=[row["id"] for row in batch]))
         found = rows.values_list(
-            "id", of_version("pk"), of_version("cells"), "key", "session__external_id", "turn", "occurred_at"
+            "id", of_version("pk"), of_version("cells"), "key", session, "turn", "occurred_at"
         )
         lines: dict[int, ExportLine] = {}
         for pk, version_id, cells, key, session_id, turn, occurred_at in found:
