@@ -71,6 +71,8 @@ def recent(dataset: Dataset) -> list[Baseline]:
 
 def best_named(run: EvaluationRun) -> Baseline | None:
     """Of the baselines that share an evaluator with it, the latest of its own config, or else the latest."""
+    if not run.dataset.baselines.exists():
+        return None
     evaluators = run.evaluators.values("version__evaluator")
     alike = run.dataset.baselines.filter(run__evaluators__version__evaluator__in=evaluators)
     latest = alike.exclude(run=run).order_by("-updated_at")
@@ -82,14 +84,14 @@ def best_earlier_run(run: EvaluationRun) -> EvaluationRun | None:
 
     Ties go to a run of the same config, and then to the latest.
     """
+    finished = run.dataset.runs.filter(status__in=[RunStatus.COMPLETED, RunStatus.PARTIAL])
+    earlier = finished.filter(pk__lt=run.pk).order_by("-pk").values_list("pk", flat=True)
+    if not (recent := set(earlier[:RECENT_RUNS])):
+        return None
+    if len(recent) == RECENT_RUNS:  # Many delta runs must not crowd out the full ones.
+        full = earlier.filter(type=RunType.FULL)
+        recent |= {*full[:RECENT_RUNS], *full.filter(config=run.config_id)[:RECENT_RUNS]}
     evaluators = run.evaluators.values("version__evaluator")
-    earlier = run.dataset.runs.filter(pk__lt=run.pk, status__in=[RunStatus.COMPLETED, RunStatus.PARTIAL])
-    pools = (
-        earlier,
-        earlier.filter(type=RunType.FULL),
-        earlier.filter(type=RunType.FULL, config=run.config_id),
-    )
-    recent = {pk for pool in pools for pk in pool.order_by("-pk").values_list("pk", flat=True)[:RECENT_RUNS]}
     alike = RunEvaluator.objects.filter(run_id__among=recent, version__evaluator__in=evaluators)
     overlap = _rows_in_common(run, set(alike.values_list("run", flat=True)))
     return max(

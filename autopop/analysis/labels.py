@@ -11,11 +11,19 @@ from django.contrib.postgres.expressions import ArraySubquery
 from django.db.models import Case, Exists, OuterRef, Prefetch, QuerySet, Subquery, Sum, Value, When
 from django.db.models.functions import JSONArray
 
+from autopop.db import prepared
 from autopop.models import ConfigEvaluator, ConfigLabelCount, HourlyRollup, RunEvaluator, RunLabelCount
 from autopop.models.labels import ANY_SETTINGS, RARITY
 
 MAX_LABELS = 10
 COMMONEST_FIRST = ("rarity", "label")
+_LABELLED = """
+SELECT used.id FROM autopop_configevaluator AS used, LATERAL (
+    SELECT FROM autopop_configlabelcount
+    WHERE (config_id, evaluator_id) = (used.config_id, used.evaluator_id) LIMIT 1
+) AS one
+WHERE used.id = ANY(%s::bigint[])
+"""
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,12 @@ def counts_in_config(config: Any, evaluator: Any, settings: Any = ANY_SETTINGS) 
 
 def counts_in_run(run: Any, evaluator: Any) -> QuerySet[RunLabelCount]:
     return RunLabelCount.objects.filter(run=run, evaluator=evaluator).annotate(rarity=RARITY)
+
+
+def only_labelled(uses: Sequence[ConfigEvaluator]) -> list[ConfigEvaluator]:
+    """Most evaluators give no labels, and this finds that out far more cheaply than `in_configs`."""
+    labelled = {pk for (pk,) in prepared.rows(_LABELLED, [use.pk for use in uses])}
+    return [use for use in uses if use.pk in labelled]
 
 
 def in_configs(uses: Iterable[ConfigEvaluator], *, only_present: bool = False) -> dict[int, LabelShares]:

@@ -76,7 +76,7 @@ def summaries(configs: Sequence[EvaluationConfig]) -> dict[int, Summary]:
         scored_rows[pk].append((set(evaluator_ids or []), covered or 0))
 
     every_use = [use for each in uses.values() for use in each]
-    shares = labels.in_configs(every_use)
+    shares = labels.in_configs(labels.only_labelled(every_use))
     mixed = [
         use
         for use in every_use

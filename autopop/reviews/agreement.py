@@ -195,11 +195,10 @@ def rows_behind(config_id: int, evaluator: str, version: int, part: list[str]) -
 
 def query(function: Callable[..., T], config: EvaluationConfig, **arguments: Any) -> reports.Query[T]:
     """A cached report of `of_config` or `rows_behind`."""
-    dataset, uses = config.dataset, config.evaluators.values_list
-    stamp = data_stamp(config)
-    version = "evaluator__current", "pinned_version"
-    stamp.append(list(uses("evaluator__name", "evaluator__lower_is_better", *version, "column_mapping")))
-    reviews = Review.objects.filter(dataset=dataset, evaluator_id__among=list(uses("evaluator", flat=True)))
+    fields = "evaluator__name", "evaluator__lower_is_better", "evaluator__current", "pinned_version"
+    uses = list(config.evaluators.values_list("evaluator", *fields, "column_mapping"))
+    dataset, stamp = config.dataset, [*data_stamp(config), uses]
+    reviews = Review.objects.filter(dataset=dataset, evaluator_id__among=[use[0] for use in uses])
     size = reviews.order_by("evaluator_id", "row_id")[: reports.MAX_INLINE_RESULTS].count() * REVIEW_COST
     return reports.Query(function, dataset, stamp, size, {"config_id": config.pk, **arguments})
 
@@ -232,6 +231,8 @@ class _VersionScales:
 
 
 def _of_scope(scope: scopes.ReviewScope) -> Agreement:
+    if not scope.reviews.exists():
+        return Agreement([AgreementCounter().figures(scope.version.number)], outdated=0)
     versions, outdated = _VersionScales(scope, scope.evaluator.versions.all()), 0
     counts = defaultdict(AgreementCounter, {scope.version.number: AgreementCounter()})
     for row in reviewed_rows(scope):

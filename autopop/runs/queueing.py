@@ -94,12 +94,14 @@ def outdated_runs(*configs: EvaluationConfig) -> dict[int, int]:
 
     Returns each run's config id by the run's id.
     """
-    in_use = ConfigEvaluator.objects.with_versions().filter(
-        Q(used_version=OuterRef("version")), config=OuterRef("run__config")
-    )
     # No run of the current rows can take over from one of a snapshot, or from an experiment.
     runs = EvaluationRun.objects.filter(
         config__in=configs, status__in=ACTIVE_STATUSES, snapshot=None, is_experiment=False
+    )
+    if not runs.exists():
+        return {}
+    in_use = ConfigEvaluator.objects.with_versions().filter(
+        Q(used_version=OuterRef("version")), config=OuterRef("run__config")
     )
     judging = RunEvaluator.objects.filter(job__run__in=runs, version__outage__isnull=False)
     outdated = dict(judging.filter(~Exists(in_use)).values_list("run", "run__config"))

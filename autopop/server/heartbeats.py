@@ -7,12 +7,14 @@ from datetime import timedelta
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
+from autopop.db import prepared
 from autopop.models import Heartbeat
 
 CLUSTERS = ("quick", "slow")
 INTERVAL_SECONDS = 5
 DEAD_AFTER = timedelta(seconds=20)
 PRUNE_AFTER = timedelta(hours=1)
+_RUNNING = "SELECT cluster FROM autopop_heartbeat WHERE seen_at > statement_timestamp() - %s::interval"
 
 
 def beat(cluster: str, *, workers: int, busy: int) -> None:
@@ -33,7 +35,7 @@ def alive() -> QuerySet[Heartbeat]:
 
 
 def missing_clusters() -> list[str]:
-    running = set(alive().values_list("cluster", flat=True))
+    running = {cluster for (cluster,) in prepared.rows(_RUNNING, DEAD_AFTER)}
     return [cluster for cluster in CLUSTERS if cluster not in running]
 
 

@@ -1,10 +1,11 @@
 """Finds the open alerts that a page shows as banners, and describes score monitors."""
 
 from django import template
-from django.db.models import Count, Model, Q, QuerySet
+from django.db.models import Model, Q, QuerySet
 
 from autopop.alerts.drop_detection import MIN_BASELINE_ROWS
 from autopop.alerts.score_drops import alerts_on_rise, threshold_problem
+from autopop.db import prepared
 from autopop.models import (
     Alert,
     AlertKind,
@@ -22,6 +23,7 @@ register.filter(alerts_on_rise)
 register.filter(threshold_problem)
 
 BANNERS = 3
+_OPEN_ALERTS = "SELECT count(*) FROM autopop_alert WHERE team_id = %s AND resolved_at IS NULL"
 _CONFIG_THAT_WAITS = "provider__outages__version__evaluator__uses__config"
 # The lookups from an alert to each model whose pages show it. For a team, that page is its run history.
 ALERT_PATHS: dict[type[Model], list[str]] = {
@@ -57,8 +59,8 @@ def open_alerts(subject: Model) -> QuerySet[Alert]:
 
 @register.filter
 def open_alert_count(team: Team) -> int:
-    count: int = team.alerts.filter(resolved_at=None).aggregate(count=Count("pk"))["count"]
-    return count
+    [(count,)] = prepared.rows(_OPEN_ALERTS, team.pk)
+    return int(count)
 
 
 @register.filter
