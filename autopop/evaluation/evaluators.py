@@ -27,6 +27,7 @@ from autopop.models import (
 from autopop.runs import judge_examples
 from autopop.runs.scoring import build_usable, check_of, provider_for, refuse_problems
 from autopop.teams import changes
+from autopop.text import jsontext
 
 
 @transaction.atomic
@@ -38,7 +39,7 @@ def save_evaluator(evaluator: Evaluator, *, kind: str, settings: dict[str, Any])
     before = changes.stored(evaluator)
     evaluator.save(update_fields=["name", "lower_is_better"] if evaluator.pk else None)
     last = Evaluator.objects.select_related("current").get(pk=evaluator.pk).current
-    if last is None or (last.kind, last.settings) != (kind, settings):
+    if last is None or last.kind != kind or not jsontext.are_equal(last.settings, settings):
         evaluator.current = _next_version(evaluator, kind=kind, settings=settings)
         evaluator.save(update_fields=["current"])
         if last:

@@ -82,3 +82,12 @@ def _too_deep() -> JsonError:
     return JsonError(
         f"The JSON is nested more than {limits.MAX_JSON_DEPTH} levels deep (AUTOPOP_MAX_JSON_DEPTH)."
     )
+
+
+def are_equal(one: Any, other: Any) -> bool:
+    """As `==`, to which 1 and 1.0 are equal, except that true and false are not numbers."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(are_equal(one[key], other[key]) for key in one)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(are_equal, one, other))
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)

@@ -257,6 +257,20 @@ def test_editing_a_pin_adds_a_version_and_leaves_the_evaluator(api):
     assert api("GET", CONFIG)["evaluators"][0]["version"] is None
 
 
+def test_a_change_from_1_to_true_is_a_change(api):
+    def with_constant(value):
+        text = PINNED.replace("contains", "json_schema")
+        return text.replace("text: sorry", f"json_schema: {{const: {value}}}")
+
+    put(api, with_constant("1"))
+    assert changes(put(api, with_constant("1.0"))) == []
+    assert changes(put(api, with_constant("true"))) == [
+        "update evaluator polite",
+        "update config cases/checks",
+    ]
+    assert exported(api).count("const: true") == 2
+
+
 def test_a_judge_keeps_its_examples_and_the_file_has_none(
     api, provider, fake_provider, dataset, make_evaluator, make_config, drain
 ):

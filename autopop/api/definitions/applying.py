@@ -23,7 +23,7 @@ from autopop.api.definitions.schemas import Definitions
 from autopop.errors import OverLimit
 from autopop.models import Dataset, EvaluationConfig, Rule, Team
 from autopop.teams import audit, flags
-from autopop.text import yamltext
+from autopop.text import jsontext, yamltext
 
 # These parts of a body are definitions of their own.
 _NESTED: dict[str, Any] = {
@@ -54,11 +54,11 @@ class Wanted(NamedTuple):
     values: export.Values
 
     def differs_from(self, stored: Stored | None) -> bool:
-        """It can be true of an unusual spelling of what is stored, which only saving it shows."""
-        if stored is None or stored.values == self.values:
+        """A difference may vanish on saving, as a slash at the end of an address does."""
+        if stored is None or jsontext.are_equal(stored.values, self.values):
             return stored is None
         filled = partial(export.with_defaults, instance=stored.instance, body=type(self.body))
-        return filled(stored.values) != filled(self.values)
+        return not jsontext.are_equal(filled(stored.values), filled(self.values))
 
 
 @transaction.atomic

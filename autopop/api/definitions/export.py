@@ -36,7 +36,7 @@ from autopop.runs import judge_examples
 from autopop.runs.replay.candidate import Candidate
 from autopop.runs.scoring import check_of
 from autopop.teams import flags
-from autopop.text import yamltext
+from autopop.text import jsontext, yamltext
 
 Values = dict[str, Any]
 
@@ -62,7 +62,7 @@ class Stored(NamedTuple):
     examples: list[int]  # The ids of its judges' examples, which the values leave out.
 
     def is_like(self, other: "Stored") -> bool:
-        return (self.values, self.examples) == (other.values, other.examples)
+        return jsontext.are_equal(self.values, other.values) and self.examples == other.examples
 
 
 # By kind, and then by full name. A score alert's is DATASET/CONFIG/EVALUATOR.

@@ -29,6 +29,7 @@ from autopop.models.base import M
 from autopop.rules.editing import save_rule
 from autopop.runs import judge_examples
 from autopop.runs.scoring import build
+from autopop.text import jsontext
 from autopop.traffic.sources import save_source
 
 
@@ -139,7 +140,7 @@ def _version_with(
     described = export.describe_check(wanted.kind, build(wanted.kind, settings).model_dump(mode="json"))
     may_have_examples = "examples" not in wanted.settings
     for version in filter(None, [pinned, evaluator.version, *evaluator.versions.order_by("-number")]):
-        if export.describe_version(version) == described and (
+        if jsontext.are_equal(export.describe_version(version), described) and (
             may_have_examples or not judge_examples.ids_of(version)
         ):
             return version
