@@ -146,6 +146,9 @@ def test_a_restored_backup_carries_on_with_nothing_missed_or_repeated(tmp_path, 
             wait_for(lambda: summary(team)["evaluators"]["judge0"]["scored"] == 3)
             config = "/datasets/cases/configs/checks0"
             team.api.patch(config, json={"debounce_seconds": 300}).raise_for_status()
+            post(team, "/datasets/cases/snapshots", name="v1")
+            snapshot = "/datasets/cases/export?snapshot=v1"
+            exported = team.api.get(snapshot).raise_for_status().text
             add(team, "waiting")
             send(team, "bot", "talking")
             assert "also holds the encryption key" in answer(old.run(*backup))
@@ -166,6 +169,7 @@ def test_a_restored_backup_carries_on_with_nothing_missed_or_repeated(tmp_path, 
             wait_for(lambda: not summary(team)["unscored"])
             runs = [f"/runs/{run['id']}/results" for run in team.api.get("/runs").json()["items"]]
             assert sum(len(team.api.get(run).json()["items"]) for run in runs) == 18
+            assert team.api.get(snapshot).text == exported
     owed = ["slow 1", "slow 2", "slow 3", "waiting", "Answer talking.", "Answer later."]
     assert [sum(text in each.text for each in models.requests) for text in owed] == [1] * 6
     assert [each.headers["Authorization"] for each in models.requests] == ["Bearer made-up"] * 6
