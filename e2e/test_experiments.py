@@ -2,7 +2,10 @@
 
 from playwright.sync_api import expect
 
-from e2e.harness import post
+from e2e.harness import answers as is_up
+from e2e.harness import is_alive, post, wait_for
+from e2e.steps import set_up
+from tests.helpers import fake_provider as fake
 
 ANSWERS = {
     "Where is my parcel?": ["Sorry, it is late.", "Sorry, it comes on Monday.", "I am sorry, it is late."],
@@ -53,3 +56,35 @@ def test_the_page_follows_the_answers_and_leads_to_the_flaky_row(signed_in, team
     expect(page.locator("#fresh")).to_have_text("Read the terms.")
     page.locator("#trials a").last.click()
     expect(page.locator("#fresh")).to_have_text("Sorry, of course.")
+
+    page.set_viewport_size({"width": 1280, "height": 800})
+    page.goto(f"/t/{team.name}/runs/")
+    expect(page.get_by_role("link", name=f"Compare run {run} with…")).to_be_in_viewport(ratio=1)
+
+
+def test_each_answer_gets_one_verdict_through_a_kill_of_the_workers_and_web_server(server, team):
+    def get(path):
+        return team.api.get(path).raise_for_status().json()
+
+    with fake.FakeProvider() as models:
+        models.behaviour = lambda _: fake.hang()
+        set_up(team, models, auto_run_on_append=False)
+        post(team, "/datasets/cases/rows", rows=[{"cells": {"input": each}} for each in ANSWERS])
+        config = get("/datasets/cases/configs")["items"][0]["name"]
+        run = post(team, f"/datasets/cases/configs/{config}/runs", answers="client", trials=2)["id"]
+        tasks = get(f"/runs/{run}/tasks")["items"]
+        answers = [{"row_id": each["row_id"], "trial": each["trial"], "output": "sorry"} for each in tasks]
+        post(team, f"/runs/{run}/answers", answers=answers[:3])
+        wait_for(lambda: models.requests)
+        killed = [*server.launcher.family("cluster"), *server.launcher.family("web server")]
+        for process in killed:
+            process.kill()
+        wait_for(lambda: not any(map(is_alive, killed)))
+        models.behaviour = fake.usual
+        wait_for(lambda: is_up(f"{server.url}/healthz"))
+
+        assert get(f"/runs/{run}/tasks")["items"] == tasks[3:]
+        assert post(team, f"/runs/{run}/answers", answers=answers)["repeated"] == 3
+        wait_for(lambda: get(f"/runs/{run}")["status"] == "completed", seconds=120)
+    assert len(get(f"/runs/{run}/results")["items"]) == 2 * len(tasks)
+    assert get(f"/runs/{run}/gate")["passed"]
