@@ -30,7 +30,7 @@ from autopop.models import (
 from autopop.monitoring.activity import EvaluatorScores, LabelScores
 from autopop.runs import run_search
 from autopop.runs.jobs import waits_of
-from autopop.tables.base import Actions, Column, NumberColumn, Table, Time
+from autopop.tables.base import Actions, Column, NumberColumn, Table
 from autopop.tables.datasets import cell_columns
 from autopop.templatetags import cells, ui
 from autopop.templatetags.labels import LinkedShare, between, rows_url
@@ -70,14 +70,11 @@ class RunTable(Table):
     status = Column("Status", template=f"{CELLS}#run_status")
     dataset = Column("Dataset", "name wide-only", linkify=True)
     config = Column("Config", "name wide-only")
-    type = Column("Type", "wide-only")
-    trigger = Column("Trigger", "wide-only")
+    type = Column("Type and trigger", "wide-only")
     row_count = NumberColumn("Rows", "wide-only")
     rates = NumberColumn("Pass rates", template=f"{CELLS}#pass_rates")
     errors = NumberColumn("Errors", "wide-only")
-    duration = NumberColumn("Duration", "wide-only")
-    cost = NumberColumn("Cost", "wide-only", show=ui.money)
-    created_at = Time("Queued", "number wide-only")
+    created_at = NumberColumn("Queued", "wide-only", template=f"{CELLS}#run_time_and_cost")
     compare = Column("Compare", "key")
 
     against: EvaluationRun | None = None  # Set while the reader chooses a run to compare this one with.
@@ -94,14 +91,13 @@ class RunTable(Table):
 
     def render_type(self, value: str, record: EvaluationRun) -> str:
         if record.is_experiment:
-            return "Experiment" if record.type == RunType.FULL else f"{value} experiment"
-        return f"{value} replay" if record.is_replay else value
+            value = "Experiment" if record.type == RunType.FULL else f"{value} experiment"
+        elif record.is_replay:
+            value = f"{value} replay"
+        return format_html('{}<div class="small muted">{}</div>', value, record.get_trigger_display())
 
     def render_errors(self, value: int) -> str:
         return format_html('<span class="{}">{}</span>', "text-bad" if value else "muted", f"{value:,}")
-
-    def render_duration(self, record: EvaluationRun) -> str:
-        return ui.duration(record)
 
     def render_compare(self, record: EvaluationRun) -> str:
         if self.against is None:

@@ -40,7 +40,6 @@ def choose(request: TeamRequest, run: int) -> HttpResponse:
     others = found.dataset.runs.exclude(pk=found.pk)
     context = history(request, others, found.dataset.configs.none(), without=("dataset",))
     context["table"].against = found
-    context["table"].columns.hide("duration")  # This makes room for the longer links.
     context |= {"named": baselines.best_named(found), "previous": baselines.best_earlier_run(found)}
     return render(request, "comparisons/choose.html", {"run": found, **context})
 
