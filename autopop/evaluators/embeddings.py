@@ -1,12 +1,8 @@
-"""Evaluators that compare meaning by embeddings, made by a provider or by the optional fastembed."""
+"""Evaluators that compare meaning by embeddings, made by a provider or on this server."""
 
 import math
-import threading
-import time
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
-from importlib import import_module
-from importlib.util import find_spec
+from functools import cached_property
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
@@ -16,16 +12,10 @@ from autopop.evaluators.base import CannotScore, Input, Verdict
 from autopop.evaluators.remote import CallLog, ProviderConnection, RemoteCheck
 from autopop.evaluators.similarity import Similarity
 from autopop.evaluators.words import normalized
-from autopop.text import jsontext
+from autopop.text import embeddings, jsontext
 
-RETRY_SECONDS = 60
-MODELS = {
-    "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
-    "english": "Xenova/all-MiniLM-L6-v2",
-}
-
-_loading = threading.Lock()
-_failures: dict[str, tuple[float, str]] = {}
+# Scores are compared over time, so English keeps the full weights, which no other text in a batch affects.
+MODELS = {"multilingual": "multilingual", "english": "english-full"}
 
 
 class LocalEmbedding(Similarity):
@@ -38,47 +28,18 @@ class LocalEmbedding(Similarity):
         "multilingual", description="It is downloaded on first use, and reads the first paragraph or so."
     )
 
-    def check_usable(self) -> None:
-        if not find_spec("fastembed"):
-            raise ValueError(
-                "Local embeddings are not installed. Ask whoever runs autopop to install its “embeddings” "
-                "extra, or use a provider's embeddings."
-            )
-
     def compare(self, output: str, expected: str) -> tuple[float, str]:
         if not output.strip():
             return 0, "The output is empty"
-        vectors = _model(MODELS[self.model]).embed([normalized(output), normalized(expected)])
-        score = cosine(*(vector.tolist() for vector in vectors))
+        try:
+            embedder = embeddings.load(MODELS[self.model])
+        except embeddings.EmbeddingError as error:
+            raise CannotScore(str(error)) from None
+        texts = [normalized(output), normalized(expected)]
+        if not any(map(embedder.knows_script, texts)):
+            raise CannotScore(f"The {self.model} model cannot read the script of these texts.")
+        score = cosine(*embedder.embed(texts).tolist())
         return score, f"Cosine similarity {score:.3f}"
-
-
-def _model(name: str) -> Any:
-    with _loading:
-        # A failed download is slow, so it is not tried again for every row.
-        retry_at, cause = _failures.get(name, (0, ""))
-        if time.monotonic() >= retry_at:
-            try:
-                return _load(name)
-            except Exception as error:
-                cause = f"The model {name} could not be loaded from Hugging Face: {error}"
-                _failures[name] = (time.monotonic() + RETRY_SECONDS, cause)
-        raise CannotScore(cause)
-
-
-@lru_cache(maxsize=len(MODELS))
-def _load(name: str) -> Any:
-    embedding = import_module("fastembed").TextEmbedding
-    if name not in (known["model"] for known in embedding.list_supported_models()):
-        described = import_module("fastembed.common.model_description")
-        embedding.add_custom_model(
-            name,
-            described.PoolingType.MEAN,
-            normalization=True,
-            sources=described.ModelSource(hf=name),
-            dim=384,
-        )
-    return embedding(name, threads=1)
 
 
 def cosine(a: Sequence[float], b: Sequence[float]) -> float:

@@ -57,6 +57,48 @@ def label_counts(model: str, index: Index, **fields: Any) -> migrations.CreateMo
 
 
 NEW_TABLES = [
+    table(
+        "Topic",
+        name=models.CharField(max_length=100),
+        is_named_by_person=BooleanField(default=False),
+        is_retired=BooleanField(default=False),
+        created_at=models.DateTimeField(db_default=Now(), editable=False),
+        centre=models.BinaryField(null=True),
+        min_similarity=models.FloatField(default=1, editable=False),
+        source=models.ForeignKey("autopop.source", CASCADE, related_name="topic_set"),
+        parent=models.ForeignKey("autopop.topic", CASCADE, related_name="children", **OPTIONAL),
+        merged_into=models.ForeignKey("autopop.topic", CASCADE, related_name="merged", **OPTIONAL),
+    ),
+    table(
+        "SessionVector",
+        Index(fields=["source", "session"], name="vector_by_source"),
+        Index(
+            fields=["found_topic", "-similarity"],
+            condition=Q(found_topic__isnull=False),
+            name="vector_by_topic",
+        ),
+        digest=BigIntegerField(),
+        vector=models.BinaryField(null=True),
+        similarity=models.FloatField(default=0),
+        session=models.OneToOneField("autopop.session", CASCADE, related_name="vector", db_constraint=False),
+        source=link("source", DO_NOTHING, "vectors"),
+        found_topic=link("topic", DO_NOTHING, **OPTIONAL),
+    ),
+    table(
+        "TopicJob",
+        **lease(),
+        **{name: TextField(blank=True) for name in ("progress", "error", "model")},
+        **{name: models.DateTimeField(**OPTIONAL) for name in ("retry_at", "first_grouped_at", "grouped_at")},
+        **{
+            name: BigIntegerField(default=0)
+            for name in ("cursor_revision", "cursor_session", "grouped_count", "changed_count")
+        },
+        caught_up_revision=BigIntegerField(default=-1),
+        mean=models.BinaryField(null=True),
+        is_grouping_due=BooleanField(default=True),
+        is_naming_due=BooleanField(default=False),
+        source=models.OneToOneField("autopop.source", CASCADE, related_name="topic_job"),
+    ),
     label_counts(
         "ConfigLabelCount",
         Index(
@@ -282,7 +324,9 @@ NEW_FIELDS = add_fields(
         "resends_history": BooleanField(**OPTIONAL),
         "awaited_turns": digests(),
         "rule_tags": models.JSONField(**OPTIONAL),
+        "topic": link("topic", DO_NOTHING, "sessions", **OPTIONAL),
     },
+    source={"topics": BooleanField("find topics", default=False, db_default=False)},
     skippeditem={"state": models.CharField(max_length=10, db_default="standing")},
     sourcediagnostic={
         "sender": models.CharField(max_length=200, db_default="", blank=True),
@@ -291,6 +335,10 @@ NEW_FIELDS = add_fields(
     **{"import": {name: count() for name in IMPORT_COUNTS} | lease("crashes", "leased_until")},
 )
 NEW_INDEXES = [
+    (
+        "session",
+        Index(fields=["topic", "started_at"], condition=Q(topic__isnull=False), name="session_by_topic"),
+    ),
     (
         "evaluationresult",
         Index(

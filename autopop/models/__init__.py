@@ -56,5 +56,6 @@ from autopop.models.runs import (
 )
 from autopop.models.snapshots import Snapshot
 from autopop.models.teams import ApiKey, FirstAdmin, Flag, Invitation, KeyScope, Membership, Role, Team
+from autopop.models.topics import SessionVector, Topic, TopicJob, TopicStatus
 from autopop.models.traces import DiagnosticKind, SourceDiagnostic, Span, Trace
 from autopop.models.traffic import Message, MessageRole, Session, Source, Text

@@ -27,6 +27,9 @@ class Source(NamedModel):
         validators=[MinValueValidator(1), MaxValueValidator(36_500)],
         help_text="From their last message. Empty keeps them for good. Dataset rows always stay.",
     )
+    topics = models.BooleanField(
+        "find topics", default=False, db_default=False, help_text="Groups sessions by what users came for."
+    )
     has_tombstones = models.BooleanField(default=False, editable=False)
     revision = models.BigIntegerField(default=0, editable=False)
     revised_at = models.DateTimeField(null=True, blank=True, editable=False)
@@ -66,6 +69,10 @@ class Session(models.Model):
     )
     started_at = models.DateTimeField()
     ended = models.BooleanField()
+    # Its narrow topic, which is never a merged or retired one.
+    topic = models.ForeignKey(
+        "Topic", models.DO_NOTHING, related_name="sessions", null=True, blank=True, **UNCHECKED
+    )
 
     # These leave out retired messages. `size` is roughly the session's bytes, and is used to bound batches.
     message_count = models.IntegerField()
@@ -95,6 +102,9 @@ class Session(models.Model):
         indexes = [
             models.Index(fields=["source", "revision", "id"], name="session_by_revision"),
             models.Index(fields=["source", "started_at", "id"], name="session_by_start"),
+            models.Index(
+                fields=["topic", "started_at"], condition=Q(topic__isnull=False), name="session_by_topic"
+            ),
         ]
 
     def __str__(self) -> str:

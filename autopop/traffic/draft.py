@@ -47,6 +47,7 @@ class SessionDraft:
             "source_id": source_id,
             "external_id": external_id,
             "user": "",
+            "topic_id": None,
             "former_users": [],
             "tags": [],
             "rule_tags": None,

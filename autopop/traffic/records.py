@@ -44,6 +44,7 @@ class SessionRecord(TypedDict):
 
 
 class FullSessionRecord(SessionRecord):
+    topic_id: int | None
     former_users: list[str]
     rule_tags: dict[str, list[str]] | None
     trimmed_transcripts: list[int]

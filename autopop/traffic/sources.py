@@ -18,7 +18,7 @@ _BY_NAME = f"SELECT {prepared.columns(Source, 's')} FROM autopop_source s WHERE 
 
 @transaction.atomic
 def save_source(source: Source) -> Source:
-    save_in_team(source, fields=["name", "retention_days"])
+    save_in_team(source, fields=["name", "retention_days", "topics"])
     tombstones.inherit(source)
     return source
 

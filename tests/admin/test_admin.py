@@ -69,6 +69,9 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         team.channels.create(name=name, type="slack")
         config.monitors.create(evaluator=config.evaluators.get().evaluator)
         models.TrafficBaseline.objects.get_or_create(source=rule.source)
+        rule.source.topic_set.create(name=name)
+        rule.source.vectors.create(session=rule.source.sessions.last(), digest=1)
+        models.TopicJob.objects.get_or_create(source=rule.source)
         models.Backlog.objects.get_or_create(team=team)
         incidents.open_alert(team_id=team.pk, kind="rule_disabled", subject=name, message=name, rule=rule)
         row, about = rule.dataset.rows.first(), {"evaluator": team.evaluators.last(), "column_mapping": {}}

@@ -1,9 +1,6 @@
-from importlib.util import find_spec
-
 import pytest
 import sacrebleu
 
-from autopop.evaluators import KINDS
 from autopop.evaluators.base import CannotScore
 from tests.helpers.judging import judge
 
@@ -21,7 +18,6 @@ TEXTS = [
     ("char", "月曜日の朝にお荷物を発送いたします", "火曜日の朝にお荷物を発送いたします", "ダメ"),
     ("char", "เราจะส่งพัสดุของคุณในเช้าวันจันทร์", "เราจะส่งพัสดุของคุณในเช้าวันศุกร์", "ไม่"),
 ]
-has_extra = bool(find_spec("fastembed"))
 
 
 @pytest.mark.parametrize("kind", SCORES)
@@ -68,13 +64,11 @@ def test_a_huge_text_or_an_empty_reference_is_an_error(kind):
         judge(kind, output="a", expected=" ")
 
 
-@pytest.mark.skipif(has_extra, reason="The embeddings extra is installed.")
-def test_local_embeddings_say_what_to_install():
-    with pytest.raises(ValueError, match="“embeddings” extra"):
-        KINDS["local_embedding"]().check_usable()
+def test_the_english_model_does_not_score_a_script_that_it_cannot_read():
+    with pytest.raises(CannotScore, match="cannot read the script"):
+        judge("local_embedding", {"model": "english"}, output="ขอบคุณมาก", expected="พัสดุของคุณ")
 
 
-@pytest.mark.skipif(not has_extra, reason="The embeddings extra is not installed.")
 def test_local_embeddings_go_by_meaning():
     same, near, far = (
         judge("local_embedding", {"model": "english"}, output=output, expected="We will refund you.").score

@@ -1,0 +1,241 @@
+"""Turns texts into vectors, with a model on this server or at a provider.
+
+Only slow workers call `load`. The libraries are imported there, so no other process pays for them.
+"""
+
+import os
+import re
+import threading
+import time
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Vectors = NDArray[np.float32]
+
+Progress = Callable[[str], object]
+
+
+class HubModel(NamedTuple):
+    repository: str
+    weights: str
+
+
+HUB_MODELS = {
+    "english": HubModel("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    "english-full": HubModel("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "multilingual": HubModel("Qdrant/paraphrase-multilingual-MiniLM-L12-v2-onnx-Q", "model_optimized.onnx"),
+}
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
+WEIGHT_FILES = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_optimized.onnx", "model.onnx")
+RETRY_SECONDS = 30
+PROVIDER_SECONDS = 30
+# English models share BERT's vocabulary of 30,522 tokens, to which some add a few.
+ENGLISH_VOCABULARY_SIZES = range(30_522, 30_600)
+MAX_UNKNOWN_SHARE = 0.25
+MIN_ENGLISH_SHARE = 0.5
+
+_WORD = re.compile(r"[^\W\d_]+")
+_loading = threading.Lock()
+_loaded: dict[str, "Embedder"] = {}
+_failures: dict[str, tuple[float, str]] = {}
+
+
+class EmbeddingError(Exception):
+    """The model cannot be loaded or did not answer. The message is for people, and quotes no text."""
+
+
+class Embedder(ABC):
+    @abstractmethod
+    def _embed(self, texts: Sequence[str]) -> Any: ...
+
+    def embed(self, texts: Sequence[str]) -> "Vectors":
+        """Return a row of length 1 for each text. There must be at least one."""
+        import numpy as np
+
+        vectors = np.asarray(self._embed(texts), dtype=np.float32)
+        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        return vectors
+
+    def knows_script(self, text: str) -> bool:
+        """Whether the model has tokens for the text's characters. If not, unrelated texts look the same."""
+        return True
+
+    def can_read(self, text: str) -> bool:
+        """Whether the text has words in a language that the model knows. No other text may be grouped."""
+        return bool(_WORD.search(text)) and self.knows_script(text)
+
+
+class LocalEmbedder(Embedder):
+    def __init__(self, folder: Path, weights: str) -> None:
+        from fastembed import TextEmbedding
+        from fastembed.common.model_description import ModelSource, PoolingType
+        from tokenizers import Tokenizer
+
+        name = str(folder / weights)
+        if name not in (known["model"] for known in TextEmbedding.list_supported_models()):
+            # fastembed asks for a source and a width, but uses neither for a model in a folder.
+            TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), 384, weights)
+        self._model = TextEmbedding(name, specific_model_path=str(folder), threads=1)
+        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        vocabulary = self._tokenizer.get_vocab()
+        self._unknown = vocabulary.get("[UNK]", vocabulary.get("<unk>"))
+        self._padding = vocabulary.get("[PAD]", vocabulary.get("<pad>"))
+        is_english = len(vocabulary) in ENGLISH_VOCABULARY_SIZES
+        self._english_words = {token for token in vocabulary if token.isascii()} if is_english else None
+
+    def _embed(self, texts: Sequence[str]) -> Any:
+        # A batch is padded to its longest text, so texts of like length go together.
+        order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
+        found = dict(zip(order, self._model.embed([texts[i] for i in order], batch_size=16), strict=True))
+        return [found[index] for index in range(len(texts))]
+
+    def knows_script(self, text: str) -> bool:
+        if text.isascii():
+            return True
+        encoded = self._tokenizer.encode(" ".join(text[:2000].split()), add_special_tokens=False)
+        ids = [each for each in encoded.ids if each != self._padding]
+        return ids.count(self._unknown) <= MAX_UNKNOWN_SHARE * len(ids)
+
+    def can_read(self, text: str) -> bool:
+        if self._english_words is None:
+            return super().can_read(text)
+        # An English model spells other languages out in pieces, and would group them by their spelling.
+        words = _WORD.findall(unicodedata.normalize("NFKC", text).lower())
+        known = sum(len(word) for word in words if self._is_english(word))
+        return known > 0 and known >= MIN_ENGLISH_SHARE * sum(map(len, words))
+
+    def _is_english(self, word: str) -> bool:
+        """The vocabulary lacks many forms of the words that it has, such as "cancelling"."""
+        known = self._english_words or ()
+        return (
+            word in known
+            or (word.isascii() and len(word) > 5 and word[:-1] in known)
+            or (word.endswith(("ed", "ing")) and any(word[:-cut] in known for cut in (2, 3, 4)))
+        )
+
+
+class ProviderEmbedder(Embedder):
+    """Calls an OpenAI-compatible `/embeddings`. Whoever runs the server chose its address."""
+
+    BATCH = 64
+
+    def __init__(self, url: str, model: str, key: str) -> None:
+        self._url, self._model = f"{url.rstrip('/')}/embeddings", model
+        self._headers = {"Authorization": f"Bearer {key}"} if key else {}
+
+    def _embed(self, texts: Sequence[str]) -> Any:
+        import numpy as np
+        import requests
+
+        found = []
+        try:
+            for start in range(0, len(texts), self.BATCH):
+                body = {"model": self._model, "input": list(texts[start : start + self.BATCH])}
+                reply = requests.post(self._url, json=body, headers=self._headers, timeout=PROVIDER_SECONDS)
+                if not reply.ok:
+                    raise EmbeddingError(
+                        f"The embedding provider answered with status {reply.status_code}. Check "
+                        "AUTOPOP_EMBEDDING_URL, AUTOPOP_EMBEDDING_MODEL and AUTOPOP_EMBEDDING_KEY."
+                    )
+                items = sorted(reply.json()["data"], key=lambda item: item.get("index", 0))
+                found += [item["embedding"] for item in items]
+            vectors = np.asarray(found, dtype=np.float32)
+            if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
+                raise ValueError
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise EmbeddingError(
+                "AUTOPOP_EMBEDDING_URL did not answer with an embedding for each text."
+            ) from None
+        except requests.RequestException as error:
+            raise EmbeddingError(
+                f"AUTOPOP_EMBEDDING_URL cannot be reached: {type(error).__name__}."
+            ) from None
+        return vectors
+
+
+def _setting(name: str) -> str:
+    return os.environ.get(f"AUTOPOP_EMBEDDING_{name}", "").strip()
+
+
+def configured_model() -> str:
+    """The name of the installation's model. Vectors of two models cannot be compared."""
+    return _setting("MODEL") or "english"
+
+
+def load(model: str | None = None, *, progress: Progress = lambda message: None) -> Embedder:
+    """Return the named local model, or else the installation's. Raises `EmbeddingError`.
+
+    The first use downloads it, and calls `progress` with a sentence about once a second.
+    """
+    if model is None and _setting("URL"):
+        if not _setting("MODEL"):
+            raise EmbeddingError("Set AUTOPOP_EMBEDDING_MODEL to the model's name at AUTOPOP_EMBEDDING_URL.")
+        return ProviderEmbedder(_setting("URL"), _setting("MODEL"), _setting("KEY"))
+    name = model or configured_model()
+    with _loading:
+        if name not in _loaded:
+            # A failed download is slow, so it is not tried again for every row.
+            retry_at, cause = _failures.get(name, (0, ""))
+            if time.monotonic() < retry_at:
+                raise EmbeddingError(cause)
+            try:
+                _loaded[name] = _load_local(name, progress)
+            except EmbeddingError as error:
+                _failures[name] = (time.monotonic() + RETRY_SECONDS, str(error))
+                raise
+        return _loaded[name]
+
+
+def _load_local(name: str, progress: Progress) -> Embedder:
+    if hub_model := HUB_MODELS.get(name):
+        folder, weights = _download(hub_model, progress), hub_model.weights
+    else:
+        folder = Path(name).expanduser()
+        weights = next((each for each in WEIGHT_FILES if (folder / each).is_file()), "")
+        if not weights:
+            raise EmbeddingError(
+                f"AUTOPOP_EMBEDDING_MODEL is “{name}”. It must be english, multilingual, or a folder that "
+                "holds model.onnx, tokenizer.json and tokenizer_config.json."
+            )
+    try:
+        return LocalEmbedder(folder, weights)
+    except Exception as error:
+        raise EmbeddingError(f"The embedding model in {folder} cannot be loaded: {error}") from error
+
+
+def _download(model: HubModel, progress: Progress) -> Path:
+    """Return the model's folder in Hugging Face's cache. Files that are there already need no network."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from tqdm import tqdm
+
+    class Reporter(tqdm):  # type: ignore[type-arg]
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(total=options.get("total"), initial=options.get("initial", 0), mininterval=1)
+
+        def display(self, *args: Any, **options: Any) -> None:
+            if self.total:
+                progress(f"Downloading the embedding model: {self.n / 1e6:.0f} of {self.total / 1e6:.0f} MB.")
+
+        def close(self) -> None:
+            self.disable = True
+
+    files = (*TOKENIZER_FILES, model.weights)
+    paths = [try_to_load_from_cache(model.repository, file) for file in files]
+    if not all(isinstance(path, str) for path in paths):
+        progress("Downloading the embedding model.")
+        try:
+            paths = [hf_hub_download(model.repository, file, tqdm_class=Reporter) for file in files]
+        except Exception as error:
+            raise EmbeddingError(
+                f"The embedding model {model.repository} could not be downloaded from Hugging Face "
+                f"({type(error).__name__}). Let the server reach huggingface.co, or copy the model to it: "
+                "see AUTOPOP_EMBEDDING_MODEL in the settings."
+            ) from error
+    return Path(str(paths[0])).parent
