@@ -51,6 +51,8 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.HourlyLabelCount: ["config", "evaluator", "hour", "count"],
     models.Report: ["dataset", "source", "function", "made_at", "error"],
     models.Review: ["row_id", "evaluator", "origin", "reviewer", "passed", "score", "created_at"],
+    models.Note: ["team", "session_id", "position", "row_id", "author", "created_at"],
+    models.FailureMode: ["team", "name", "created_at"],
     models.ReviewDraw: ["dataset", "version_id", "drawn_from", "row_count", "created_at"],
     models.LabelImport: ["dataset", "evaluator", "path", "reviewed", "unreadable", "finished_at"],
     models.JudgeExample: ["dataset", "row_id", "draft_id", "passed", "score"],

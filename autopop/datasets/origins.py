@@ -15,7 +15,7 @@ from django.db.models.expressions import RawSQL
 
 from autopop.datasets import rows
 from autopop.db import bulk
-from autopop.models import Dataset, PendingSession, Row, Rule, Session, SkippedItem
+from autopop.models import Dataset, Note, PendingSession, Row, Rule, Session, SkippedItem
 
 # These hashes must match `session_key` and `user_key` in text/hashing.py.
 _SESSION_KEY = "md5(source_id || '/' || external_id)::uuid"
@@ -113,6 +113,8 @@ def detach_rows(sessions: QuerySet[Session], *, team_id: int, may_return: bool) 
     SkippedItem.objects.filter(session__in=sessions).delete()
     # A rule that has read one of the sessions waits for this lock, finds it gone, and adds no row for it.
     Dataset.objects.filter(team=team_id).lock_all()
+    # A row's notes stay with it. The sessions' own notes are deleted with them.
+    Note.objects.filter(session__in=sessions, row__isnull=False).update(source=None, session=None)
     sql, params = sessions.values("pk").query.sql_with_params()
     with connection.cursor() as cursor:
         if may_return:

@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 
 from autopop.datasets.redaction import BATCH_BYTES, BATCH_RECORDS
 from autopop.db import batches, bulk
-from autopop.models import HeldOutRow, Review
+from autopop.models import HeldOutRow, Note, Review
 from autopop.runs import commits, totals
 from autopop.text import jsontext
 
@@ -20,6 +20,7 @@ def rewrite_derived(row_ids: Collection[int], change: JsonChange) -> None:
         for model, fields in commits.QUOTING_FIELDS.items():
             rewrite(model._base_manager.filter(row_id__among=row_ids), fields, change)
     rewrite(Review.objects.filter(row_id__among=row_ids), ["note", "label"], change)
+    rewrite(Note.objects.filter(row_id__among=row_ids), ["text"], change)
     rewrite(HeldOutRow.objects.filter(row_id__among=row_ids), ["outcomes"], change)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from django.contrib.postgres.fields import ArrayField
 from django.db import migrations, models
 from django.db.models import CASCADE, DO_NOTHING, BigIntegerField, BooleanField, F, Index, Q, TextField
-from django.db.models.functions import Now
+from django.db.models.functions import Lower, Now
 
 from autopop.migrations._operations import Batch, SetFieldOption, add_fields, link, primary_key
 from autopop.models.base import ExactJSONField, validate_name
@@ -136,6 +136,29 @@ NEW_TABLES = [
         data=models.BinaryField(),
         file=link("import", CASCADE, "conflicting_lines"),
         row=link("row", DO_NOTHING),
+    ),
+    table(
+        "FailureMode",
+        name=models.CharField(max_length=100),
+        description=TextField(blank=True),
+        created_at=models.DateTimeField(db_default=Now(), editable=False),
+        team=models.ForeignKey("autopop.team", CASCADE, related_name="failure_modes", db_index=False),
+    ),
+    table(
+        "Note",
+        Index(fields=["team", "id"], name="note_by_team"),
+        position=models.IntegerField(**OPTIONAL),
+        turn=models.IntegerField(**OPTIONAL),
+        author=TextField(blank=True),
+        text=TextField(),
+        created_at=models.DateTimeField(db_default=Now(), editable=False),
+        team=models.ForeignKey("autopop.team", CASCADE, related_name="notes", db_index=False),
+        source=models.ForeignKey("autopop.source", CASCADE, related_name="notes", **OPTIONAL),
+        session=link("session", CASCADE, "notes", db_index=True, **OPTIONAL),
+        dataset=models.ForeignKey("autopop.dataset", CASCADE, related_name="notes", **OPTIONAL),
+        row=link("row", DO_NOTHING, "notes", db_index=True, **OPTIONAL),
+        review=link("review", DO_NOTHING, db_index=True, **OPTIONAL),
+        failure_modes=models.ManyToManyField("autopop.failuremode", related_name="notes", blank=True),
     ),
     table(
         "FormerFilter",
@@ -370,6 +393,7 @@ NEW_CONSTRAINTS = {
     "configlabelcount": models.UniqueConstraint(
         fields=("config", "evaluator", "settings_digest", "label"), name="config_label_once"
     ),
+    "failuremode": models.UniqueConstraint(F("team"), Lower("name"), name="failure_mode_name"),
     "hourlylabelcount": models.UniqueConstraint(
         fields=("config", "evaluator", "label", "hour"), name="hourly_label_once"
     ),

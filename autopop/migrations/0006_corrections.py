@@ -110,6 +110,20 @@ MARK_DEMO_PROVIDERS = """
 UPDATE autopop_provider SET is_builtin = true
 WHERE base_url IN ('https://scripted-judge.invalid/v1', 'https://made-up-shop-bot.invalid/chat')
 """
+# A review's note is also a note on its row. A replay's answer is no part of the row's session.
+NOTES_OF_REVIEWS = """
+INSERT INTO autopop_note
+    (team_id, dataset_id, row_id, review_id, source_id, session_id, turn, author, text, created_at)
+SELECT dataset.team_id, dataset.id, review.row_id, review.id, source.id,
+    CASE WHEN source.id IS NOT NULL THEN session.id END, r.turn,
+    review.reviewer, review.note, review.created_at
+FROM autopop_review review
+JOIN autopop_dataset dataset ON dataset.id = review.dataset_id
+JOIN autopop_row r ON r.id = review.row_id
+LEFT JOIN autopop_session session ON session.id = r.session_id AND review.replay_id IS NULL
+LEFT JOIN autopop_source source ON source.id = session.source_id
+WHERE review.note <> '' ORDER BY review.created_at, review.id
+"""
 
 
 def fit_mappings(apps: Any, schema_editor: Any) -> None:
@@ -163,4 +177,5 @@ class Migration(migrations.Migration):
         migrations.RunSQL([NAME_SOURCES, SHARE_TOMBSTONES]),
         migrations.RunPython(mask_keys),
         migrations.RunSQL([OUTDATE_DUPLICATES, UPDATE_JOBS, MARK_DEMO_PROVIDERS, MARK_VERSIONS]),
+        migrations.RunSQL(NOTES_OF_REVIEWS),
     ]

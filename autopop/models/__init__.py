@@ -19,6 +19,7 @@ from autopop.models.monitoring import (
     MetricIncrement,
     MetricTotal,
 )
+from autopop.models.notes import FailureMode, Note
 from autopop.models.queue import Wakeup
 from autopop.models.replays import Ending, Replay, ReplayStatus
 from autopop.models.reports import Report

@@ -23,6 +23,7 @@ from autopop.models import (
     RowState,
     RowVersion,
 )
+from autopop.notes.store import follow_reviews
 from autopop.reviews import draws, scopes
 from autopop.reviews.matching import InputSource, current_versions, match_rows
 from autopop.reviews.scales import Opinion, Scale
@@ -85,6 +86,10 @@ def save_reviews(dataset_id: int, entries: Sequence[NewReview]) -> list[int]:
     Review.objects.filter(pk__among=ids.values()).delete()
     fresh = [key for key in last if key not in ids]
     ids.update(zip(fresh, bulk.reserve_ids(Review, len(fresh)), strict=True))
+    notes = {
+        ids[key]: entry.note and personal_data.mask(jsontext.storable(entry.note), dataset.masks)
+        for key, entry in last.items()
+    }
     records = [
         {
             "id": ids[key],
@@ -102,19 +107,21 @@ def save_reviews(dataset_id: int, entries: Sequence[NewReview]) -> list[int]:
             "passed": entry.opinion.passed,
             "score": entry.opinion.score,
             "label": entry.opinion.label,
-            "note": entry.note and personal_data.mask(jsontext.storable(entry.note), dataset.masks),
+            "note": notes[ids[key]],
             "created_at": now,
         }
         for key, entry in last.items()
     ]
     bulk.insert(Review, records)
+    follow_reviews(dataset, notes)
     return [ids[key] for key in keys]
 
 
 @transaction.atomic
 def delete_reviews(dataset_id: int, reviews: QuerySet[Review]) -> int:
-    _begin_write(dataset_id)
-    return reviews.filter(dataset_id__unindexed=dataset_id).delete()[0]
+    dataset, reviews = _begin_write(dataset_id), reviews.filter(dataset_id__unindexed=dataset_id)
+    follow_reviews(dataset, dict.fromkeys(reviews.exclude(note="").values_list("pk", flat=True), ""))
+    return reviews.delete()[0]
 
 
 @transaction.atomic

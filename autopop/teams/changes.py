@@ -12,6 +12,7 @@ from autopop.models import (
     EvaluationConfig,
     Evaluator,
     EvaluatorVersion,
+    FailureMode,
     Provider,
     Rule,
     Snapshot,
@@ -20,7 +21,9 @@ from autopop.models import (
 )
 from autopop.teams import audit, secrets
 
-Audited = Team | ApiKey | Source | Dataset | Snapshot | Rule | EvaluationConfig | Evaluator | Provider
+Audited = (
+    Team | ApiKey | Source | Dataset | Snapshot | Rule | EvaluationConfig | Evaluator | Provider | FailureMode
+)
 
 # Each model's name in the log, and its audited fields. They are listed, so that no new secret is logged.
 AUDITED: dict[type[Audited], tuple[str, str]] = {
@@ -32,6 +35,7 @@ AUDITED: dict[type[Audited], tuple[str, str]] = {
     Rule: ("rule", "name filter mapping sample_rate skip_duplicates quiet_seconds daily_cap is_enabled"),
     EvaluationConfig: ("config", "name auto_run_on_append debounce_seconds max_concurrent"),
     Evaluator: ("evaluator", "name"),
+    FailureMode: ("failure_mode", "name description"),
     Provider: ("provider", "name kind api prices"),
 }
 

@@ -178,6 +178,9 @@ class SessionDraft:
         session.update({"message_count": position, "turn_count": turn, "ended": False, "sent_properties": []})
         self.mark_messages_changed()
 
+    def mark_properties_changed(self) -> None:
+        self.session["revision"] = self.session["properties_revision"] = self.revision
+
     def mark_messages_changed(self) -> None:
         self.session["revision"] = self.session["messages_revision"] = self.revision
         self.session["messages_changed_at"] = self.now

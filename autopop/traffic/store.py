@@ -1,7 +1,7 @@
 """Stores the sessions, messages and tags that come over REST, from files and from tag rules."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import compress
@@ -78,6 +78,22 @@ def _without_erased(
     ]
     is_kept = [not is_erased for is_erased in tombstones.match_and_erase(source, incoming)]
     return list(compress(updates, is_kept)), list(compress(sent, is_kept))
+
+
+def mark_changed(sessions: Iterable[tuple[int | None, int | None]]) -> None:
+    """Make rules read these sessions again, after a change to what filters see of them, such as a note.
+
+    Each is a source's id and a session's. Those that are None or have been deleted are left out.
+    """
+    by_source: dict[int, set[int]] = defaultdict(set)
+    for source_id, session_id in sessions:
+        if source_id and session_id:
+            by_source[source_id].add(session_id)
+    for source_id, pks in sorted(by_source.items()):
+        with suppress(Source.DoesNotExist), open_writer(source_id) as writer:
+            for draft in writer.open_sessions([], pks=pks).values():
+                draft.mark_properties_changed()
+            writer.save(is_received=False)
 
 
 def _parsed(message: ChatMessage | ParsedMessage) -> ParsedMessage:

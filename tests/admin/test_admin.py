@@ -106,6 +106,8 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         team.reservations.create(config=config, until=run.created_at)
         team.invitations.create(digest=name, expires_at=clock.now(), invited_by=User.objects.first())
         models.FirstAdmin.objects.get_or_create(pk=1)
+        team.notes.create(dataset=rule.dataset, row=row, text=name)
+        team.failure_modes.create(name=name)
         team.usage.create(day=clock.now())
         rule.dataset.reports.create(key=uuid4(), arguments={}, not_before=clock.now())
         counters.fold()

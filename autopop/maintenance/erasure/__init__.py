@@ -10,8 +10,8 @@ An erasure runs inside the request that asks for it. For a session or a user, th
       and traces (`from_traffic`). Their rows become orphans, which keep hashes of the session's and the
       user's ids (`datasets/origins.py`), just as they do when retention deletes a session.
       If one of the traces was in another session before, redact that session's rows (`from_other_rows`).
-   b. Find the orphans by their hashes, blank them, and clear their results' text, replays and reviews.
-      Take them out of the judges that have them as examples (`from_judges`).
+   b. Find the orphans by their hashes, blank them, and clear their results' text, replays, reviews and
+      notes. Take them out of the judges that have them as examples (`from_judges`).
    c. For a user, take their feedback out of other people's rows. Step 3a took it off those sessions.
    d. Delete the team's cached reports and the error messages of its providers, which may quote any row.
 4. After the commit, clear ended imports' staged lines, and redact the bad lines that now have a tombstone.
@@ -43,6 +43,7 @@ from autopop.models import (
     Dataset,
     EvaluationConfig,
     EvaluationResult,
+    Note,
     Outage,
     Replay,
     Review,
@@ -191,6 +192,7 @@ def _blank_rows(team: Team, chosen: RowQuerySet, sources: list[Source]) -> int:
     Replay.objects.filter(row_id__among=row_ids).update(**Replay.ERASED)
     answers.skip_erased(team.pk, row_ids)
     Review.objects.filter(row_id__among=row_ids).delete()
+    Note.objects.filter(row_id__among=row_ids).delete()
     ConflictingLine.objects.filter(row_id__among=row_ids).delete()
     from_judges.erase_rows(row_ids)
     return count

@@ -1,0 +1,1 @@
+"""People's notes on sessions and rows, and the failure modes that group them."""
