@@ -369,6 +369,7 @@ def loop(team, source, dataset, make_rule, make_config, send, drain):
         "labels_id": dataset.label_imports.create(
             evaluator=team.evaluators.get(), slot=uuid4(), column_mapping={}, finished_at=run.created_at
         ).pk,
+        "mode": team.failure_modes.create(name="Vague answer").pk,
         "kind": "regex",
         "job": draft(source).pk,
         "key": team.api_keys.get().pk,

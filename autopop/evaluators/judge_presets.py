@@ -15,16 +15,23 @@ _HEADINGS = {
     "history": "The conversation before this turn",
     "input": "The user's message",
     "context": "The sources: retrieved documents and tool results",
+    "tool_calls": "The assistant's tool calls",
     "expected": "The reference answer",
     "output": "The assistant's answer",
     "messages": "The conversation",
 }
 
 
-def _judge(title: str, description: str, *, shows: str, task: str, **settings: Any) -> JudgePreset:
+def prompt_for(inputs: list[str], task: str) -> str:
     """The material comes first, because models heed a question best when it follows a long text."""
-    material = [f"{_HEADINGS[name.removesuffix('?')]}:\n{{{{ {name} }}}}" for name in shows.split()]
-    prompt = "\n\n".join([*material, cleandoc(task)])
+    names = [each.removesuffix("?") for each in inputs]
+    headings = [_HEADINGS.get(name, name) for name in names]
+    material = [f"{heading}:\n{{{{ {each} }}}}" for heading, each in zip(headings, inputs, strict=True)]
+    return "\n\n".join([*material, task])
+
+
+def _judge(title: str, description: str, *, shows: str, task: str, **settings: Any) -> JudgePreset:
+    prompt = prompt_for(shows.split(), cleandoc(task))
     return JudgePreset(title, description, {"prompt": prompt, "output": "boolean"} | settings)
 
 

@@ -29,6 +29,8 @@ POST_ONLY = {
     "cancel_run",
     "retry_run",
     "rescore_run",
+    "group_notes",
+    "ungroup_notes",
 }
 FOR_ADMINS = {"erase_session", "erase_user", "keys", "revoke_key", "audit", "delete_team"}
 FOR_ADMINS |= {"channels", "channel", "new_channel", "edit_channel", "test_channel", "delete_channel"}
@@ -56,6 +58,8 @@ UNFLAGGED = {
     "session",
     *FOR_ADMINS,
 }
+UNFLAGGED |= {"notes", "group_notes", "ungroup_notes"}
+UNFLAGGED |= {"failure_mode", "new_failure_mode", "edit_failure_mode", "delete_failure_mode"}
 FOR_ADMINS |= {"erase_row", "erase_rows"}
 INLINE = re.compile(
     r"<style|<script(?![^>]* (src=\"/static/|type=\"application/json))|<[^>]*\s(style|on\w+|hx-on[^=]*)="

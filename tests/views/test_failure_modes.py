@@ -1,0 +1,142 @@
+"""The team's notes page, the pages of failure modes, and making a judge from a mode."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from autopop.datasets.rows import add_rows
+from autopop.maintenance.erasure import erase_session
+from autopop.models import AuditEntry, Note, Review, RowOrigin
+from autopop.notes import store
+from autopop.runs import queueing
+from tests.helpers.chats import chat
+from tests.helpers.pages import text
+
+NOTES = "/t/acme/notes/"
+
+
+@pytest.fixture
+def note(source, send):
+    def note(session, words, *modes, position=None, **fields):
+        if not source.sessions.filter(external_id=session).exists():
+            send(session, chat("Refund?", "Yes, in full.", "When?", "Today."), **fields)
+        found = source.sessions.get(external_id=session)
+        return store.add_session_note(found, text=words, position=position, failure_modes=modes)
+
+    return note
+
+
+def page_of(team, name="False promise"):
+    return f"{NOTES}modes/{team.failure_modes.get(name=name).pk}/"
+
+
+def test_ticked_notes_become_a_named_failure_mode(owner, team, note):
+    first, second, _ = note("a", "Promised cash"), note("b", "Promised <b>miles</b>"), note("c", "Rude")
+    given = {"name": "False promise", "note": [first.pk, second.pk]}
+    assert "“False promise” now has 2 notes" in text(owner.post(NOTES + "group", given, follow=True))
+    page = owner.get(page_of(team))
+    assert "Promised &lt;b&gt;miles" in page.text
+    assert "Rude" not in page.text
+    assert [each.text for each in owner.get(NOTES + "?show=ungrouped").context["page"].items] == ["Rude"]
+    assert [each.pk for each in owner.get(NOTES + "?q=CASH").context["page"].items] == [first.pk]
+
+
+@pytest.mark.parametrize(
+    ("given", "problem"),
+    [
+        ({"name": "Rude"}, "Tick the notes"),
+        ({"note": 1}, "Give the failure mode a name"),
+        ({"name": "Rude", "note": "x"}, "These are not ids"),
+        ({"name": "a, b", "note": 1}, "cannot hold a comma"),
+    ],
+)
+def test_a_bad_grouping_says_why_and_makes_nothing(owner, team, given, problem):
+    assert problem in text(owner.post(NOTES + "group", given, follow=True))
+    assert not team.failure_modes.exists()
+
+
+def test_another_teams_notes_are_neither_listed_nor_grouped(member, other_team, team, note):
+    ours, outsider = note("a", "Promised cash", "False promise"), member("admin", other_team)
+    outsider.post("/t/globex/notes/group", {"name": "Theirs", "note": ours.pk})
+    assert ours.mode_names == ["False promise"]
+    assert "Promised cash" not in outsider.get("/t/globex/notes/").text
+    assert outsider.get(page_of(team).replace("acme", "globex")).status_code == 404
+
+
+def test_a_mode_is_charted_by_the_day_of_its_conversations(owner, team, note):
+    for session, month, day in [("a", 6, 1), ("b", 6, 3), ("c", 6, 3), ("old", 1, 1)]:
+        note(session, "Promised", "False promise", started_at=datetime(2025, month, day, 12, tzinfo=UTC))
+    page = owner.get(page_of(team))
+    assert [point.values for point in page.context["chart"].points[-3:]] == [[1], [0], [2]]
+    assert "leaves out 1 note" in page.text
+
+
+def test_a_mode_is_edited_emptied_and_deleted_and_its_notes_stay(owner, submit, team, note):
+    first, _ = note("a", "Promised cash", "False promise"), note("b", "Promised miles", "False promise")
+    page = page_of(team)
+    submit(page + "edit", {"name": "Broken promise", "description": "Offers what it cannot give."})
+    owner.post(page + "ungroup", {"note": first.pk})
+    assert list(team.failure_modes.counted().values_list("name", "count")) == [("Broken promise", 1)]
+    owner.post(page + "delete")
+    assert (team.failure_modes.count(), team.notes.count()) == (0, 2)
+
+
+def test_a_judge_gets_a_dataset_of_the_marked_conversations_and_their_reviews(
+    submit, team, note, provider, fake_provider, drain
+):
+    for session in "ab":
+        note(session, "Promised cash", "False promise")
+    note("c", "Rude")
+    made = submit(page_of(team) + "judge", {"model": "small"})
+    config = team.datasets.get(name="false-promise").configs.get()
+    assert made.url == config.get_absolute_url()
+    reviews = Review.objects.order_by("row__session__external_id")
+    found = reviews.values_list("row__session__external_id", "passed", "draw")
+    assert list(found) == [("a", False, None), ("b", False, None)]
+    assert Note.objects.count() == 3
+    drain()
+    assert not team.runs.exists()
+    run = queueing.start_run(config=config, type="full", trigger="manual")
+    drain()
+    assert [each.status for each in run.results.all()] == ["scored", "scored"]
+
+
+def test_in_a_dataset_of_turns_only_the_noted_turn_is_reviewed(
+    submit, team, note, provider, make_rule, drain
+):
+    rule = make_rule("message")
+    note("a", "Promised a day", "False promise", position=3)
+    note("b", "Promised something", "False promise")
+    drain()
+    submit(page_of(team) + "judge", {"model": "small"})
+    (review,) = rule.dataset.reviews.all()
+    assert review.row.version.cells["output"] == "Today."
+
+
+def test_a_judge_reads_the_columns_of_a_dataset_with_names_of_its_own(submit, team, dataset, provider):
+    add_rows(dataset=dataset, rows=[({"the question": "Hi", "reply": "Cash"}, None)], origin=RowOrigin.API)
+    store.add_row_note(dataset.rows.get(), text="Promised cash", failure_modes=["False promise"])
+    submit(page_of(team) + "judge", {"model": "small"})
+    mapping = dataset.configs.get().evaluators.get().column_mapping
+    assert mapping == {"the_question": "the question", "reply": "reply"}
+
+
+def test_a_judge_that_cannot_be_saved_leaves_nothing_behind(submit, team, note, provider, dataset):
+    note("a", "Promised cash", "False promise")
+    page = submit(page_of(team) + "judge", {"model": "small", "name": dataset.name})
+    assert list(page.context["form"].errors) == ["name"]
+    assert not team.evaluators.exists()
+
+
+def test_a_judge_keeps_no_word_of_a_note_or_an_erased_conversation(submit, team, source, note, provider):
+    note("a", "Promised Zebediah cash", "False promise")
+    submit(page_of(team) + "judge", {"model": "small"})
+    erase_session(source, "a")
+    kept = [team.evaluators.get().version.settings, list(AuditEntry.objects.values())]
+    assert "Zebediah" not in str(kept)
+    assert not Review.objects.exists()
+
+
+def test_without_a_provider_the_judges_page_leads_to_one(owner, team, note):
+    note("a", "Promised cash", "False promise")
+    assert "First, a provider" in owner.get(page_of(team) + "judge").text
