@@ -18,7 +18,7 @@ from autopop.filters.values import MAX_LENGTH
 from autopop.filters.vocabulary import FIELDS, IN_SESSION
 from autopop.models import ConfigEvaluator, Dataset, Session, Snapshot
 
-FIXED = {"model": "Model", "tags": "Tag", "tool": "Tool"}
+FIXED = {"model": "Model", "tags": "Tag", "tool": "Tool", "topic": "Topic"}
 METADATA, COLUMN, LABEL, OUTCOME = "metadata", "column", "label", "outcome"
 NAMES = f"{', '.join(FIXED)}, {METADATA}.KEY, {COLUMN}.NAME, {LABEL}.EVALUATOR, {OUTCOME}.EVALUATOR"
 LONGEST_VALUE = 200
@@ -47,6 +47,9 @@ _IN_RESULT = {
 _OF_RESULT = """ARRAY(SELECT VALUE::text
     FROM (SELECT * FROM autopop_evaluationresult WHERE row_id = {row} OFFSET 0) AS r
     WHERE r.is_latest AND r.config_id = {config} AND r.evaluator_id = {evaluator} AND VALUE <> '')"""
+# Only a conversation has a topic. The value is the name of its narrow topic.
+_OF_TOPIC = """ARRAY(SELECT name::text FROM autopop_topic
+    WHERE id = (SELECT topic_id FROM autopop_session WHERE id = {id}))"""
 # This lists an object's keys, two levels deep. For {"a": 1, "b": {"c": 2}} it gives a and b.c.
 _KEYS = """SELECT concat_ws('.', entry.key, below) AS value
     FROM jsonb_each(CASE jsonb_typeof({0}) WHEN 'object' THEN {0} END) AS entry
@@ -106,6 +109,8 @@ def values_of(facet: str, use: Use | None = None, *, snapshot: Snapshot | None =
         parts = {"row": F("pk"), "config": Value(use.config_id), "evaluator": Value(use.evaluator_id)}
         template = _OF_RESULT.replace("VALUE", _IN_RESULT[kind])
         return TemplateSql(template, parts, output_field=ArrayField(TextField()))
+    if kind == "topic":
+        return TemplateSql(_OF_TOPIC, {"id": F("session")}, output_field=ArrayField(TextField()))
     found, value = _IN_CELLS[kind]
     in_cells = f"SELECT {value} #>> '{{}}' AS value FROM {_ITEMS.format(found)}"
     if kind == COLUMN:

@@ -1,5 +1,6 @@
 """Validates a filter's conditions with django-filter, and applies them to sessions or turns."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
@@ -40,9 +41,18 @@ class ConditionFilter(django_filters.Filter):  # type: ignore[misc]
             field.choices and condition.operator != "exists" and condition.value.lower() not in field.choices
         ):
             problem = f"Give {' or '.join(field.choices)}."
+        elif field.takes_ids and not _holds_ids(condition):
+            problem = f"Give the {field.name}'s id, which is a number. Its page shows it."
         else:
             return values.field_for(field.operators[condition.operator])
         return values.AlwaysInvalidField(problem)
+
+
+def _holds_ids(condition: Condition) -> bool:
+    takes = FIELDS[condition.field].operators[condition.operator].takes
+    return takes == "boolean" or bool(
+        re.fullmatch('[0-9, "]*' if takes == "list" else "[0-9]*", condition.value)
+    )
 
 
 class ConversationFilter(django_filters.FilterSet):  # type: ignore[misc]

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 from django.db.models import Case, F, Func, IntegerField, When
@@ -25,6 +26,7 @@ class Suggestions:
     """Each list of suggestions has the most common value first."""
 
     def __init__(self, source: Source) -> None:
+        self._source = source
         self._seen: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         for name, field in FIELDS.items():
             self._seen[name, ""].update(field.choices)
@@ -42,7 +44,16 @@ class Suggestions:
                 self._seen["metadata", key][jsontext.as_text(value)] += 1
 
     def values(self, field: str, key: str = "") -> list[str]:
+        if field == "topic":
+            return list(self.topics)
         return _offered(self._seen.get((field, key), Counter()))
+
+    @cached_property
+    def topics(self) -> dict[str, str]:
+        """The name of each current topic, by its id. Each broad one comes before its narrow ones."""
+        current = self._source.topic_set.current().values_list("pk", "parent__name", "name")
+        names = {str(pk): " › ".join(filter(None, path)) for pk, *path in current}
+        return dict(sorted(names.items(), key=lambda each: each[1]))
 
     def metadata_keys(self) -> list[str]:
         return _offered(Counter({key: seen.total() for (_, key), seen in self._seen.items()}))

@@ -87,6 +87,7 @@ class Field:
     of_message: str | None = None
     of_turn: str | None = None  # This replaces `of_session` in message mode.
     choices: tuple[str, ...] = ()  # If given, these are the only valid values.
+    takes_ids: bool = False
 
 
 def _text(sql: str) -> str:
@@ -132,6 +133,11 @@ def _feedback(name: str, label: str, operators: dict[str, Operator], *choices: s
     return Field(name, label, operators, values, of_turn=f"{values} AND {_ABOUT_TURN}", choices=choices)
 
 
+# A session has the id of its narrow topic, of the broad one above it, and of each topic merged into either.
+_TOPIC_IDS = """
+    SELECT unnest(kept || ARRAY(SELECT id FROM autopop_topic WHERE merged_into_id = kept))::text AS value
+    FROM autopop_topic own, unnest(ARRAY[own.id, own.parent_id]) AS kept WHERE own.id = {topic}"""
+
 FIELDS = {
     field.name: field
     for field in [
@@ -140,6 +146,7 @@ FIELDS = {
         Field("output", "Assistant's text", _TEXT, of_message=_content("assistant")),
         Field("tool", "Tool called", _NAMES, of_message=_each("m.tools")),
         Field("model", "Model", _NAMES, of_message=_text("m.model")),
+        Field("topic", "Topic", _operators("any", "none", "eq", "ne", "exists"), _TOPIC_IDS, takes_ids=True),
         Field("session", "Session id", _NAME, of_session=_text("{external_id}")),
         Field("user", "End user", _NAME, of_session=_text("{user}")),
         Field(

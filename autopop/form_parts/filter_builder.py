@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count
+from itertools import count, zip_longest
 from typing import NamedTuple, Self
 
 from django.core.exceptions import ValidationError
@@ -19,6 +19,7 @@ from django.urls import reverse
 from autopop import limits
 from autopop.filters import FIELDS, Condition, ConversationFilter, parse, unparse
 from autopop.filters.suggestions import Suggestions
+from autopop.filters.topic_names import topic_names
 from autopop.filters.values import MAX_LENGTH, ListField, YesOrNoField
 from autopop.form_parts.fields import as_shown, line_numbers
 from autopop.models import Source
@@ -70,6 +71,9 @@ class ConditionLine:
     original: str = ""
     problem: str = ""
     offered: Iterable[str] = ()
+    # These two are the names that go with the offered and the chosen ids, for a field that takes ids.
+    offered_names: Iterable[str] = ()
+    chosen_names: Iterable[str] = ()
 
     @classmethod
     def of(cls, condition: Condition, number: int) -> Self:
@@ -136,6 +140,10 @@ class ConditionLine:
         return [start + _as_item(value) for value in self.offered]
 
     @property
+    def options(self) -> list[tuple[str, str]]:
+        return list(zip_longest(self.completions, self.offered_names, fillvalue=""))
+
+    @property
     def is_unfinished(self) -> bool:
         return bool(self.problem and self.choice.takes) and not self._as_typed().value
 
@@ -198,7 +206,12 @@ class FilterBuilder:
         for position, line in enumerate(self.lines):
             problem = "".join(self.problems[position : position + 1])
             offered = self.suggestions.values(line.field, line.key)
-            groups.setdefault(line.group, []).append(replace(line, problem=problem, offered=offered))
+            shown = replace(line, problem=problem, offered=offered)
+            if line.field == "topic" and line.choice.takes != "boolean":
+                shown.offered_names = list(self.suggestions.topics.values())
+                is_valid = position < len(self.problems) and not problem and line.value
+                shown.chosen_names = topic_names(line.items, team_id=self.source.team_id) if is_valid else ()
+            groups.setdefault(line.group, []).append(shown)
         return list(groups.values())
 
     @property

@@ -9,8 +9,9 @@ from django.core.exceptions import ValidationError
 
 from autopop import filters
 from autopop.db import clock
+from autopop.filters.topic_names import topic_names
 from autopop.filters.values import ListField, YesOrNoField
-from autopop.models import Backfill, DiagnosticKind, Source, SourceDiagnostic
+from autopop.models import Backfill, DiagnosticKind, Source, SourceDiagnostic, Team
 from autopop.templatetags.ui import counted
 from autopop.traffic.otlp.problems import advice_for
 
@@ -68,15 +69,15 @@ class Phrase(NamedTuple):
 
 
 @register.filter
-def filter_in_words(query: str) -> list[list[Phrase]]:
+def filter_in_words(query: str, team: Team) -> list[list[Phrase]]:
     """A filter's conditions as phrases, in a list for each OR group."""
     groups = defaultdict(list)
     for condition in sorted(filters.parse(query), key=lambda each: each.group):
-        groups[condition.group].append(_phrase(condition))
+        groups[condition.group].append(_phrase(condition, team))
     return list(groups.values())
 
 
-def _phrase(condition: filters.Condition) -> Phrase:
+def _phrase(condition: filters.Condition, team: Team) -> Phrase:
     try:
         field = filters.FIELDS[condition.field]
         operator = field.operators[condition.operator]
@@ -88,4 +89,6 @@ def _phrase(condition: filters.Condition) -> Phrase:
     except (KeyError, ValidationError):
         # The page of a rule that fails on its filter must still open.
         return Phrase(condition.name, "", "=", [condition.value])
+    if field.name == "topic":
+        values = topic_names(values, team_id=team.pk)
     return Phrase(field.label, condition.key, label, values)

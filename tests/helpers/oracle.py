@@ -48,6 +48,7 @@ def conditions(draw, kinds=st.sampled_from(EVERY_CONDITION)):  # noqa: B008
     texts = words | st.sampled_from(["ref", "NOW", "STRASSE", "%"]) if field in TEXTS else names
     texts = texts | numbers.map(str) if field == "metadata" else texts
     texts = st.sampled_from(["s0", "S1", "s", "2"]) if field == "session" else texts
+    texts = numbers.map(str) if field == "topic" else texts
     texts = st.sampled_from(["up", "DOWN"]) if field == "thumb" else texts
     value = {
         "text": texts,

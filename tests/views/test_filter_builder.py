@@ -26,8 +26,9 @@ def test_every_field_and_operator_reopens_unchanged(reopen):
     values = {"number": "1.5", "time": "2026-03-31", "boolean": "false", "list": "a,b"}
     for field in filters.FIELDS.values():
         key = "plan" if field.name == "metadata" else ""
+        ids = {"list": "1,2", "text": "1"} if field.takes_ids else {}
         conditions = [
-            filters.Condition(field.name, name, values.get(operator.takes, "up"), key)
+            filters.Condition(field.name, name, (values | ids).get(operator.takes, "up"), key)
             for name, operator in field.operators.items()
         ]
         builder = reopen(filters.unparse(conditions))

@@ -147,7 +147,9 @@ def _values(query: str) -> Iterator[FilterValue]:
 
 def _value_kind(condition: Condition) -> str:
     field = filters.FIELDS.get(condition.field)
-    operator = field.operators.get(condition.operator) if field and not field.choices else None
+    operator = (
+        field.operators.get(condition.operator) if field and not (field.choices or field.takes_ids) else None
+    )
     return operator.takes if operator else ""
 
 
