@@ -38,6 +38,7 @@ from autopop.models import (
     Source,
     Wakeup,
 )
+from autopop.notes.store import add_row_note, add_session_note
 from autopop.reviews import labels
 from autopop.reviews.store import ReviewTarget
 from autopop.rules import backfills
@@ -291,6 +292,8 @@ def names(settings, dataset, make_rule, make_config, send, drain):
     named["snapshot"] = snapshots.create(dataset, "v1").name
     named["column"] = "context"
     named["review"] = dataset.reviews.get().pk
+    named["note"] = add_row_note(dataset.rows.get(), text="Curt", failure_modes=["tone"]).pk
+    named["failure_mode"] = "tone"
     named["job"] = draft(rule.source).pk
     named["baseline"] = config.runs.get().pk
     named["baseline_name"] = baselines.save(dataset, "main", run=config.runs.get()).name
@@ -370,6 +373,7 @@ def loop(team, source, dataset, make_rule, make_config, send, drain):
             evaluator=team.evaluators.get(), slot=uuid4(), column_mapping={}, finished_at=run.created_at
         ).pk,
         "mode": team.failure_modes.create(name="Vague answer").pk,
+        "note": add_session_note(session, text="No date given", failure_modes=["Vague"]).pk,
         "kind": "regex",
         "job": draft(source).pk,
         "key": team.api_keys.get().pk,

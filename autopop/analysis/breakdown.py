@@ -9,7 +9,7 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import connection
-from django.db.models import F, OuterRef, Q, QuerySet, Subquery, Sum
+from django.db.models import Count, F, Max, OuterRef, Q, QuerySet, Subquery, Sum
 
 from autopop.analysis import reports, stats
 from autopop.analysis.labels import COMMONEST_FIRST, LabelShare, LabelShares, counts_in_config
@@ -24,6 +24,7 @@ from autopop.models import (
     EvaluationRun,
     Evaluator,
     HourlyRollup,
+    Note,
     Row,
     RowState,
     RowVersion,
@@ -81,6 +82,8 @@ def query(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Qu
     use = config.evaluators.filter(evaluator=evaluator).with_versions().first()
     cost = _cost(dataset)
     groups_stamp = _results_stamp(grouping.config_id) if grouping else _traffic_stamp(dataset, cost)
+    if by == "failure_mode":
+        groups_stamp.append(_failure_modes_stamp(dataset))
     return reports.Query(
         compute,
         dataset,
@@ -110,6 +113,13 @@ def _traffic_stamp(dataset: Dataset, cost: int) -> list[Any]:
         ).read()
         sources = sources.filter(pk__in=linked.figures or []) if linked.is_current else sources
     return list(sources.values_list("pk", "revision", "session_count"))
+
+
+def _failure_modes_stamp(dataset: Dataset) -> list[Any]:
+    """No source's revision shows a rename, or a note on a row that has no session."""
+    links = Note.failure_modes.through.objects.filter(failuremode__team=dataset.team_id)
+    by_mode = links.values_list("failuremode__name").annotate(Count("pk"), Max("pk"))
+    return list(by_mode.order_by("failuremode__name"))
 
 
 def _results_stamp(config_id: int) -> list[Any]:

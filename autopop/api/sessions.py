@@ -10,13 +10,15 @@ from django.db.models import QuerySet, TextField
 from django.db.models.functions import Cast, Length
 from django.urls import register_converter
 from django.urls.converters import StringConverter
-from pydantic import Field
+from pydantic import Field, StrictInt
 
 from autopop import filters, limits, replay_marks
 from autopop.api.base import Body, Listing, Out, PageQuery, Pagination, Request, Router, find, key_scope
+from autopop.api.notes import NewNote, NoteOut, read_note
 from autopop.api.sources import find_source
 from autopop.db import paging
 from autopop.models import KeyScope, Message, MessageRole, Mode, Session
+from autopop.notes.store import add_session_note
 from autopop.traffic.chat import ChatMessage, Feedback, Identifier, SessionUpdate, ToolCall
 from autopop.traffic.otlp.trace_steps import steps_of
 from autopop.traffic.store import store
@@ -59,6 +61,12 @@ class SessionBatch(Body):
 
 class MessageBatch(Body):
     messages: list[ChatMessage] = Field(fail_fast=True, description="Only the messages to append.")
+
+
+class NewSessionNote(NewNote):
+    position: Annotated[StrictInt, Field(ge=0, lt=2**31)] | None = Field(
+        None, description="That of the message that it is about, from 0."
+    )
 
 
 class StoredOut(Out):
@@ -195,6 +203,20 @@ def send_feedback(request: Request, source: str, session: Identifier, body: Feed
     """Adds feedback to a session or a message, even before it arrives. Repeating it changes nothing."""
     update = SessionUpdate(id=session, feedback=[body])
     return _store(request, source, [update])
+
+
+@router.post("/sources/{source}/sessions/{any_text:session}/notes", response={201: NoteOut})
+def create_session_note(request: Request, source: str, session: str, body: NewSessionNote) -> NoteOut:
+    """Writes a note on the session, or on one of its messages."""
+    found = find(find_source(request, source).sessions.all(), "session", external_id=session)
+    return read_note(request, add_session_note(found, **body.model_dump()).pk)
+
+
+@router.get(
+    "/sources/{source}/sessions/{any_text:session}/notes", response=TranscriptOut, include_in_schema=False
+)
+def read_session_whose_id_ends_in_notes(request: Request, source: str, session: str) -> TranscriptOut:
+    return read_session(request, source, f"{session}/notes")
 
 
 @router.get(

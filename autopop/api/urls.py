@@ -78,6 +78,8 @@ ROUTERS = [
     "labels.router",
     "reviews.router",
     "drafts.router",
+    "notes.router",
+    "notes.rows_router",
     "files.exports_router",
     "erasure.router",
     "erasure.rows_router",

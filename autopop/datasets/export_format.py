@@ -94,9 +94,10 @@ def with_types(values: Mapping[str, Any], written: str | None) -> dict[str, Any]
 
 
 ROW_FIELDS = ("key", "session_id", "turn", "occurred_at")
+NOTE_FIELDS = ("notes", "failure_modes")
 _SCORE = re.compile(rf".+\.(?:{'|'.join(SCORE_PARTS)})")
 # What a JSONL export, or the API's list of rows, puts beside the cells.
-_BESIDE_CELLS = {"id", "row_id", "rule", "origin", *ROW_FIELDS}
+_BESIDE_CELLS = {"id", "row_id", "rule", "origin", *ROW_FIELDS, *NOTE_FIELDS}
 
 
 class ExportedRow(NamedTuple):
@@ -134,7 +135,8 @@ def added_columns(header: Sequence[str]) -> dict[str, str]:
     end = max((last[name] for name in fields), default=len(header))
     scores = [index for index in range(end, len(header)) if _SCORE.fullmatch(header[index])]
     types = [last[TYPES_COLUMN]] if last.get(TYPES_COLUMN, -1) > end or not fields else []
-    added = [usual.index("row_id"), *(last[name] for name in fields), *scores, *types]
+    notes = [last[name] for name in NOTE_FIELDS if end < last.get(name, -1) < last.get(TYPES_COLUMN, -1)]
+    added = [usual.index("row_id"), *(last[name] for name in fields), *scores, *notes, *types]
     return {header[index]: usual[index] for index in added}
 
 

@@ -15,12 +15,14 @@ from django.db.models.expressions import RawSQL
 from autopop.datasets import snapshots
 from autopop.filters.sql import TemplateSql
 from autopop.filters.values import MAX_LENGTH
-from autopop.filters.vocabulary import FIELDS, IN_SESSION
+from autopop.filters.vocabulary import FIELDS, IN_SESSION, NOTE_MODES
 from autopop.models import ConfigEvaluator, Dataset, Session, Snapshot
+from autopop.models.notes import NOTE_OF_ROW
 
-FIXED = {"model": "Model", "tags": "Tag", "tool": "Tool", "topic": "Topic"}
+FIXED = {"model": "Model", "tags": "Tag", "tool": "Tool", "topic": "Topic", "failure_mode": "Failure mode"}
 METADATA, COLUMN, LABEL, OUTCOME = "metadata", "column", "label", "outcome"
 NAMES = f"{', '.join(FIXED)}, {METADATA}.KEY, {COLUMN}.NAME, {LABEL}.EVALUATOR, {OUTCOME}.EVALUATOR"
+NOTE_PARTS: dict[str, Any] = {"row": F("pk"), "id": F("session"), "turn": F("turn")}
 LONGEST_VALUE = 200
 # A long value ends in its hash, so that two with the same start stay apart.
 SHORTENED = f"""CASE WHEN length(value) <= {LONGEST_VALUE} THEN value
@@ -111,11 +113,18 @@ def values_of(facet: str, use: Use | None = None, *, snapshot: Snapshot | None =
         return TemplateSql(template, parts, output_field=ArrayField(TextField()))
     if kind == "topic":
         return TemplateSql(_OF_TOPIC, {"id": F("session")}, output_field=ArrayField(TextField()))
+    if kind == "failure_mode":
+        return of_notes(f"SELECT DISTINCT value FROM ({NOTE_MODES} {NOTE_OF_ROW}) AS every ORDER BY value")
     found, value = _IN_CELLS[kind]
     in_cells = f"SELECT {value} #>> '{{}}' AS value FROM {_ITEMS.format(found)}"
     if kind == COLUMN:
         return _array(None, None, in_cells, key=key, snapshot=snapshot)
     return _array(FIELDS[kind].of_session, FIELDS[kind].of_message, in_cells, key=key, snapshot=snapshot)
+
+
+def of_notes(select: str) -> TemplateSql:
+    """Like `values_of`, for a query on the notes that a row shows."""
+    return TemplateSql(f"ARRAY({select})", NOTE_PARTS, output_field=ArrayField(TextField()))
 
 
 def metadata_keys() -> TemplateSql:

@@ -14,8 +14,9 @@ from django.http import QueryDict
 from autopop.datasets import facets, keys, snapshots
 from autopop.filters.sql import TemplateSql
 from autopop.filters.values import MAX_LENGTH, TimeField
-from autopop.filters.vocabulary import fold
+from autopop.filters.vocabulary import NOTE_MODES, NOTE_TEXTS, OPERATORS, fold
 from autopop.models import Dataset, EvaluationResult, ResultStatus, RowOrigin, Snapshot
+from autopop.models.notes import NOTE_OF_ROW
 from autopop.text.hashing import identity_of
 
 RowsT = TypeVar("RowsT", bound=QuerySet[Any])
@@ -47,6 +48,10 @@ _HAS_TEXT = f"""EXISTS (
     WHERE WHICH AND jsonb_typeof(leaf) IN ('string', 'number', 'boolean')
         AND strpos({fold("leaf #>> '{}'")}, {fold("{text}::text")}) > 0
     OFFSET 0)"""
+_ON_NOTES = {
+    name: f"EXISTS (SELECT FROM ({values} {NOTE_OF_ROW}) AS found WHERE {OPERATORS[test].test} OFFSET 0)"
+    for name, values, test in [("note", NOTE_TEXTS, "contains"), ("failure_mode", NOTE_MODES, "eq")]
+}
 
 
 def _text_condition(text: str, column: str | None, *, snapshot: Snapshot | None, to_erase: bool) -> Q:
@@ -120,6 +125,8 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
     and_label = _text("Its label", "Like `label`, for `and_evaluator`.")
     and_score_min = _number(forms.FloatField, "Its score at least", "Like `score_min`, for `and_evaluator`.")
     and_score_max = _number(forms.FloatField, "Its score at most", "Like `score_max`, for `and_evaluator`.")
+    note = _text("Note", "Text in one of the notes on the row or its conversation, in any case.")
+    failure_mode = _text("Failure mode", "The name of a failure mode that one of those notes has.")
     origin = _choice(
         "Origin", "rule, api, picked, file or manual.", [(o.value, str(o.label)) for o in RowOrigin]
     )
@@ -193,6 +200,9 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
             condition &= _text_condition(
                 given["q"], given.get("column"), snapshot=self.snapshot, to_erase=to_erase
             )
+        for name in given.keys() & _ON_NOTES:
+            parts = facets.NOTE_PARTS | {"given": Value(given[name])}
+            condition &= Q(TemplateSql(_ON_NOTES[name], parts))
         if "by" in given:
             parts = {"group": Value(given["group"]), "values": self._values_of(given["by"])}
             condition &= Q(TemplateSql("ARRAY[{group}::text] <@ {values}", parts))

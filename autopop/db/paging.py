@@ -115,6 +115,13 @@ def scan(
     return replace(found, previous=onward, searched_to=searched_to)
 
 
+def cursor_past(item: Any, order: Sequence[str], *, is_back: bool = False) -> str:
+    """The cursor of the items that follow this one or, with `is_back`, of those before it."""
+    return _write_cursor(
+        BEFORE if is_back else AFTER, _values(item, [name.removeprefix("-") for name in order])
+    )
+
+
 def near(queryset: QuerySet[Any], ids: Sequence[int], *, cursor: str | None, limit: int) -> Sequence[int]:
     """The few of these ascending ids that `page` needs, so that a long list is not sent to the database."""
     side, edge = _read_cursor(cursor, queryset, ["id"]) if cursor else (AFTER, [])

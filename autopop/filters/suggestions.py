@@ -9,7 +9,7 @@ from django.db.models import Case, F, Func, IntegerField, When
 from django.db.models.lookups import LessThan
 
 from autopop.filters.vocabulary import FIELDS
-from autopop.models import Message, Source
+from autopop.models import FailureMode, Message, Source
 from autopop.text import jsontext
 
 RECENT_SESSIONS = 200
@@ -46,6 +46,9 @@ class Suggestions:
     def values(self, field: str, key: str = "") -> list[str]:
         if field == "topic":
             return list(self.topics)
+        if field == "failure_mode":
+            modes = FailureMode.objects.filter(team=self._source.team_id).counted().order_by("-count", "name")
+            return list(modes.values_list("name", flat=True)[:MAX_OFFERED])
         return _offered(self._seen.get((field, key), Counter()))
 
     @cached_property

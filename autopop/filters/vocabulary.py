@@ -7,6 +7,7 @@ negative one if none does. In the SQL, `m` is a message and `{name}` a column of
 from dataclasses import dataclass
 from typing import Literal
 
+from autopop.models.notes import NOTE_IN_TURN
 from autopop.models.traffic import MESSAGE_CONTENT
 
 ValueType = Literal["text", "list", "regex", "number", "time", "boolean"]
@@ -137,6 +138,17 @@ def _feedback(name: str, label: str, operators: dict[str, Operator], *choices: s
 _TOPIC_IDS = """
     SELECT unnest(kept || ARRAY(SELECT id FROM autopop_topic WHERE merged_into_id = kept))::text AS value
     FROM autopop_topic own, unnest(ARRAY[own.id, own.parent_id]) AS kept WHERE own.id = {topic}"""
+# Each of these selects values of the notes that a further condition on `n` picks.
+NOTE_TEXTS = "SELECT n.text AS value FROM autopop_note n WHERE"
+NOTE_MODES = """SELECT mode.name AS value FROM autopop_note n, autopop_note_failure_modes link
+    JOIN autopop_failuremode mode ON mode.id = link.failuremode_id WHERE link.note_id = n.id AND"""
+
+
+def _of_notes(name: str, label: str, operators: dict[str, Operator], values: str) -> Field:
+    return Field(
+        name, label, operators, f"{values} n.session_id = {{id}}", of_turn=f"{values} {NOTE_IN_TURN}"
+    )
+
 
 FIELDS = {
     field.name: field
@@ -160,6 +172,11 @@ FIELDS = {
         _feedback("thumb", "Feedback: thumb", _operators("eq", "ne", "exists"), "up", "down"),
         _feedback("rating", "Feedback: rating", _NUMBER),
         _feedback("comment", "Feedback: comment", _TEXT),
+        _of_notes("note", "Note", _TEXT, NOTE_TEXTS),
+        # These operators take whole names only, so that a rename can rewrite every filter that it affects.
+        _of_notes(
+            "failure_mode", "Failure mode", _operators("any", "all", "none", "eq", "ne", "exists"), NOTE_MODES
+        ),
         Field(
             "message_count",
             "Number of messages",

@@ -12,6 +12,7 @@ from autopop.models.datasets import Dataset, Row
 from autopop.models.reviews import Review
 from autopop.models.teams import Team
 from autopop.models.traffic import Session, Source
+from autopop.text import personal_data
 
 _OPTIONAL: dict[str, Any] = {"null": True, "blank": True}
 _INDEXED: dict[str, Any] = UNCHECKED | _OPTIONAL | {"db_index": True}
@@ -54,6 +55,11 @@ class NoteQuerySet(models.QuerySet["Note"]):
         return self.filter(Q(row=row) | Q(in_turn, session=row.session_id))
 
 
+# The same as `of_row` in SQL, for a note named `n`. Without the row, it is what a session's turn shows.
+NOTE_IN_TURN = "n.session_id = {id} AND coalesce(n.turn = {turn}, true)"
+NOTE_OF_ROW = f"(n.row_id = {{row}} OR {NOTE_IN_TURN})"
+
+
 class Note(RecordModel):
     """A note on a session, on one of its messages (with `position`), or on a row.
 
@@ -88,6 +94,11 @@ class Note(RecordModel):
         else:
             page = reverse("session", args=[self.team.name, str(self.source), self.session_id])
         return f"{page}#note-{self.pk}"
+
+    def masked_for(self, dataset: Dataset) -> Self:
+        """Masks its text, without saving it, for a row of this dataset to show."""
+        self.text = personal_data.mask(self.text, dataset.masks)
+        return self
 
     @property
     def mode_names(self) -> list[str]:

@@ -27,7 +27,10 @@ class SourceTable(Table):
 
 
 class SessionTable(Table):
-    """`turns` has the matching turns of each session, in a search by turn."""
+    """`turns` has the matching turns of each session, in a search by turn.
+
+    Its links carry the search's `query`, so that a session's page can lead to the next match.
+    """
 
     record_name, default_sort, css = "session", "-started_at", "stacks sessions"
     panel_attrs = {"id": "sessions"}
@@ -40,11 +43,17 @@ class SessionTable(Table):
     started_at = Time("Started", "number muted corner", sort=True)
 
     def __init__(
-        self, page: Page[Session], request: HttpRequest, *, turns: Mapping[int, list[int]], can_pick: bool
+        self,
+        page: Page[Session],
+        request: HttpRequest,
+        *,
+        turns: Mapping[int, list[int]],
+        can_pick: bool,
+        query: str = "",
     ) -> None:
         super().__init__(page, request, exclude=() if turns else ["id"])
         self.turns, self.can_pick = turns, can_pick
-        self.urls = {session.pk: session.get_absolute_url() for session in page.items}
+        self.urls = {session.pk: session.get_absolute_url() + query for session in page.items}
         select_all = self._checkbox('id="select-sessions" aria-label="Select all {}"', "on this page")
         header = format_html('<div class="selectable">{}Session</div>', select_all)
         self.columns["external_id"].column.verbose_name = header

@@ -16,12 +16,15 @@ from autopop import limits
 from autopop.db import paging
 from autopop.errors import describe
 from autopop.form_parts.base import SavingForm
+from autopop.models.notes import NoteQuerySet
 from autopop.tables.base import Table
 from autopop.views import htmx
+from autopop.views.access import TeamRequest
 
 T = TypeVar("T")
 
 PAGE_ITEMS = 50
+SHOWN_NOTES = 200
 PAGE_BYTES = 4 * limits.MIB
 
 
@@ -68,6 +71,19 @@ def paged_table(
     queryset, order = table_class.sorted_for_paging(request, queryset)
     page = page_of(request, queryset, *order, limit=limit)
     return {"table": table_class(page, request, **options), "page": page}
+
+
+def notes_context(request: TeamRequest, notes: NoteQuerySet) -> dict[str, Any]:
+    """The context of notes/writer.html."""
+    query = request.GET.copy()
+    query.pop("history", None)  # This belongs to a row's own page, and not to its list.
+    newest = list(notes.for_display().order_by("-id")[: SHOWN_NOTES + 1])
+    return {
+        "notes": newest[:SHOWN_NOTES][::-1],
+        "list_query": f"?{query.urlencode()}".removesuffix("?"),
+        "has_more_notes": len(newest) > SHOWN_NOTES,
+        "mode_names": request.team.failure_modes.order_by("name").values_list("name", flat=True),
+    }
 
 
 def posted(request: HttpRequest) -> QueryDict | None:

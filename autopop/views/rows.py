@@ -21,13 +21,13 @@ from autopop.datasets.search import RowSearch
 from autopop.db import paging
 from autopop.errors import TooSlow
 from autopop.form_parts.row_forms import BulkAction, BulkForm, PasteForm, RowForm
-from autopop.models import Dataset, Role, Row, RowVersion, Snapshot
+from autopop.models import Dataset, Note, Role, Row, RowVersion, Snapshot
 from autopop.tables.datasets import RowTable
 from autopop.teams.flags import EVALUATIONS
 from autopop.templatetags.ui import counted
 from autopop.text import jsontext
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.common import PAGE_BYTES, PAGE_ITEMS, delete_page, page_of, posted
+from autopop.views.common import PAGE_BYTES, PAGE_ITEMS, delete_page, notes_context, page_of, posted
 from autopop.views.datasets import find_dataset
 
 LISTED_COLUMNS = 4
@@ -62,7 +62,7 @@ def default_columns(columns: list[str]) -> list[str]:
     return ([name for name in columns if name not in UNLISTED_COLUMNS] or columns)[:LISTED_COLUMNS]
 
 
-def _found_page(request: TeamRequest, dataset: Dataset, search: RowSearch) -> paging.Page[Any]:
+def found_page(request: TeamRequest, dataset: Dataset, search: RowSearch) -> paging.Page[Any]:
     rows, order = RowTable.sorted_for_paging(request, snapshots.rows_of(dataset, search.snapshot))
     sized = rows.annotate(
         size=snapshots.of_version(search.snapshot, "size"), shown_id=snapshots.of_version(search.snapshot)
@@ -86,10 +86,15 @@ def _found_page(request: TeamRequest, dataset: Dataset, search: RowSearch) -> pa
     return paging.Page([], next=None, previous=None)
 
 
-def _row_context(dataset: Dataset, row_id: int, version_id: int | None) -> dict[str, Any]:
+def _row_context(
+    request: TeamRequest, dataset: Dataset, row_id: int, version_id: int | None
+) -> dict[str, Any]:
     row = get_object_or_404(dataset.rows.select_related("rule", "session__source__team"), pk=row_id)
     shown = get_object_or_404(row.versions, pk=row.version_id if version_id is None else version_id)
-    return {
+    notes = notes_context(request, Note.objects.of_row(row))
+    for note in notes["notes"]:
+        note.masked_for(dataset)
+    return notes | {
         "row": row,
         "version": shown,
         "cut_columns": histories.cut_columns([shown.pk])[shown.pk] if row.turn else [],
@@ -112,7 +117,7 @@ def index(request: TeamRequest, dataset: str) -> HttpResponse:
 
     snapshot = snapshot_in(request, found)
     search = RowSearch(found, request.GET, besides=[*PAGE_STATE, "snapshot"], snapshot=snapshot)
-    page = _found_page(request, found, search)
+    page = found_page(request, found, search)
     for row in page.items:
         row.version_id = row.shown_id
     prefetch_related_objects(page.items, "version")
@@ -145,7 +150,7 @@ def index(request: TeamRequest, dataset: str) -> HttpResponse:
         version_ids = ids_in(request, "version")
         if snapshot:
             version_ids += snapshot.rows().filter(pk=opened).values_list(snapshot.of_version(), flat=True)
-        context |= _row_context(found, opened, next(iter(version_ids), None))
+        context |= _row_context(request, found, opened, next(iter(version_ids), None))
     return render(request, "snapshots/rows.html" if snapshot else "rows/index.html", context)
 
 
@@ -153,7 +158,7 @@ def index(request: TeamRequest, dataset: str) -> HttpResponse:
 def detail(request: TeamRequest, dataset: str, row: int, version: int | None = None) -> HttpResponse:
     """The row's current version, or the earlier one that a run links to."""
     found = find_dataset(request, dataset)
-    context = {"dataset": found, **_row_context(found, row, version)}
+    context = {"dataset": found, **_row_context(request, found, row, version)}
     if request.GET.get("history") == "whole":
         context["whole_cells"] = histories.whole_cells(context["version"])
     return render(request, "rows/detail.html", context)

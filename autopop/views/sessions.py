@@ -23,14 +23,32 @@ from autopop.errors import TooSlow, describe
 from autopop.form_parts.backfill_forms import PickForm
 from autopop.form_parts.filter_builder import FilterBuilder
 from autopop.forms import DatasetForm
-from autopop.models import Backfill, Dataset, Message, MessageRole, Mode, Role, Row, RowState, Session, Source
+from autopop.models import (
+    Backfill,
+    Dataset,
+    Message,
+    MessageRole,
+    Mode,
+    Note,
+    Role,
+    Row,
+    RowState,
+    Session,
+    Source,
+)
 from autopop.models.traffic import message_content
 from autopop.rules import backfills
 from autopop.tables.sources import SessionTable
 from autopop.teams.flags import AUTO_POPULATE, EVALUATIONS
 from autopop.traffic.otlp.trace_steps import steps_of
 from autopop.views.access import TeamRequest, team_view
-from autopop.views.common import PAGE_ITEMS, invalid_as_bad_request, invalid_as_message, page_of
+from autopop.views.common import (
+    PAGE_ITEMS,
+    invalid_as_bad_request,
+    invalid_as_message,
+    notes_context,
+    page_of,
+)
 from autopop.views.datasets import find_dataset
 from autopop.views.sources import find_source
 
@@ -116,11 +134,12 @@ def index(request: TeamRequest, source: str) -> HttpResponse:
 
 
 def _typed(text: str) -> list[filters.Condition]:
-    """A filter, or plain words to look for in what either side said."""
+    """A filter, or plain words to look for in what either side said and in notes."""
     words = text.strip()
     if not words or "=" in words:
         return filters.parse(text)
-    return [filters.Condition(side, "contains", words, group=n) for n, side in enumerate(("input", "output"))]
+    fields = ("input", "output", "note")
+    return [filters.Condition(field, "contains", words, group=n) for n, field in enumerate(fields)]
 
 
 def _results(request: TeamRequest, source: Source, search: SessionSearch) -> dict[str, Any]:
@@ -133,7 +152,7 @@ def _results(request: TeamRequest, source: Source, search: SessionSearch) -> dic
     else:
         page = page_of(request, sessions, *order)
     can_pick = request.access.can_edit and request.access.evaluations
-    table = SessionTable(page, request, turns=turns, can_pick=can_pick)
+    table = SessionTable(page, request, turns=turns, can_pick=can_pick, query=search.suffix)
     return {"page": page, "table": table, "goes_back": page.searched_onward != search.is_oldest_first}
 
 
@@ -173,7 +192,18 @@ def detail(request: TeamRequest, source: str, session: int) -> HttpResponse:
     page = page_of(request, found.transcript(), "position", limit=CHAT_MESSAGES, size=lambda each: each.size)
     rows = _rows_from(found, page.items) if request.access.evaluations else []
     context = {"session": found, "page": page, "rows": rows, "scores": scores_by_row(row.pk for row in rows)}
-    return render(request, "sessions/detail.html", context | _feedback(found, page.items))
+    context |= _feedback(found, page.items) | _notes(request, found, page.items)
+    return render(request, "sessions/detail.html", context)
+
+
+def _notes(request: TeamRequest, session: Session, messages: list[Message]) -> dict[str, Any]:
+    """Each note goes under its message if that is shown, and else beside the transcript."""
+    context = notes_context(request, Note.objects.filter(session=session))
+    pks: dict[int | None, int] = {message.position: message.pk for message in messages}
+    placed = defaultdict(list)
+    for note in context["notes"]:
+        placed[pks.get(note.position)].append(note)
+    return context | {"notes": placed.pop(None, []), "message_notes": placed}
 
 
 def _feedback(session: Session, messages: list[Message]) -> dict[str, Any]:

@@ -23,6 +23,7 @@ NULLABLE = {
     "retention_days",
     "threshold",
     "daily_cost_budget",
+    "position",
     "quiet_seconds",
     "daily_cap",
     "since",
@@ -70,7 +71,7 @@ def test_another_team_with_the_same_names_still_finds_nothing(outsider, path_val
     for name, *request in requests(path_values):
         if (
             re.search(
-                "{(row|snapshot|review|label_import|rule|config|evaluator|run|job|backfill|channel)}",
+                "{(row|note|failure_mode|snapshot|review|label_import|rule|config|evaluator|run|job|backfill|channel)}",
                 OPERATIONS[name][1],
             )
             or name == "read_session"
@@ -160,6 +161,11 @@ def test_lists_page_and_their_query_counts_do_not_grow(
         api("PUT", f"/datasets/cases/baselines/{name}", {"run": path_values["run"]})
         Alert.objects.create(team=team, kind="rule_disabled", subject=name, opened_at=clock.now())
         api("PATCH", f"/datasets/cases/rows/{path_values['row']}", {"cells": {"note": name}})
+        api(
+            "POST",
+            f"/datasets/cases/rows/{path_values['row']}/notes",
+            {"text": name, "failure_modes": [name]},
+        )
         labelled = {"evaluator": "polite", "path": f"note.{name}"}
         api("POST", "/datasets/cases/label-imports", labelled, status=202)
         api(

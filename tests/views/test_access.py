@@ -17,6 +17,8 @@ POST_ONLY = {
     "change_role",
     "revoke_invitation",
     "test_channel",
+    "new_session_note",
+    "new_row_note",
     "add_by_rule",
     "cancel_pick",
     "cancel_import",
@@ -56,6 +58,11 @@ UNFLAGGED = {
     "filter_builder",
     "count_sessions",
     "session",
+    "new_session_note",
+    "next_session",
+    "previous_session",
+    "edit_note",
+    "delete_note",
     *FOR_ADMINS,
 }
 UNFLAGGED |= {"notes", "group_notes", "ungroup_notes"}

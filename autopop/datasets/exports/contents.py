@@ -8,15 +8,18 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Required, TypedDict, cast
 
-from django.db.models import Max
+from django.db.models import Exists, Max, OuterRef, Q
 
 from autopop import limits
-from autopop.datasets import snapshots
-from autopop.datasets.export_format import ROW_FIELDS, SCORE_PARTS
+from autopop.datasets import facets, snapshots
+from autopop.datasets.export_format import NOTE_FIELDS, ROW_FIELDS, SCORE_PARTS
 from autopop.datasets.records import Cells
 from autopop.datasets.search import RowSearch
 from autopop.db import paging
-from autopop.models import Dataset, EvaluationResult
+from autopop.filters.vocabulary import NOTE_TEXTS
+from autopop.models import Dataset, EvaluationResult, Note, Row
+from autopop.models.notes import NOTE_OF_ROW
+from autopop.text import personal_data
 
 BATCH_LINES = 2000
 BATCH_BYTES = 4 * limits.MIB
@@ -34,6 +37,8 @@ class ExportLine(TypedDict, total=False):
     occurred_at: str
     evaluator: str
     scores: dict[str, dict[str, Any]]  # by the score's name, and then by each of SCORE_PARTS
+    notes: list[str]
+    failure_modes: list[str]
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,7 @@ class Export:
     fields: tuple[str, ...]  # The fields of a line that a table shows beside its cells and scores.
     score_names: list[str]
     batches: Callable[[], Iterator[list[ExportLine]]]
+    note_fields: tuple[str, ...] = ()  # A table shows these after its scores.
 
 
 def of_rows(dataset: Dataset, search: RowSearch) -> Export:
@@ -62,12 +68,21 @@ def of_rows(dataset: Dataset, search: RowSearch) -> Export:
         # A replay's score is not the recorded answer's, so it never has the evaluator's plain name.
         is_taken = name in names.values() or config_id in replaying
         names[config_id, evaluator_id] = f"{config}/{name}" if is_taken else name
-    batches = partial(_row_batches, dataset, search, last=last, names=names)
-    return Export(dataset.name, dataset.columns, ("row_id", *ROW_FIELDS), list(names.values()), batches)
+    notes = Note.objects.filter(team=dataset.team_id)
+    in_dataset = Row.objects.in_dataset(dataset.pk).filter(session=OuterRef("session"), session__isnull=False)
+    has_notes = notes.filter(Q(dataset=dataset) | Exists(in_dataset)).exists()
+    batches = partial(_row_batches, dataset, search, last=last, names=names, has_notes=has_notes)
+    fields, note_fields = ("row_id", *ROW_FIELDS), NOTE_FIELDS if has_notes else ()
+    return Export(dataset.name, dataset.columns, fields, list(names.values()), batches, note_fields)
 
 
 def _row_batches(
-    dataset: Dataset, search: RowSearch, *, last: int, names: dict[tuple[int, int], str]
+    dataset: Dataset,
+    search: RowSearch,
+    *,
+    last: int,
+    names: dict[tuple[int, int], str],
+    has_notes: bool = False,
 ) -> Iterator[list[ExportLine]]:
     among, session = snapshots.rows_of(dataset, search.snapshot), snapshots.session_id(search.snapshot)
     of_version = partial(snapshots.of_version, search.snapshot)
@@ -88,9 +103,21 @@ def _row_batches(
         for pk, config, evaluator, *parts in results.values_list("row", "config", "evaluator", *SCORE_PARTS):
             if name := names.get((config, evaluator)):
                 lines[pk].setdefault("scores", {})[name] = dict(zip(SCORE_PARTS, parts, strict=True))
+        if has_notes:
+            _add_notes(dataset, lines)
         yield list(lines.values())
     # This raises if the dataset was deleted midway, so that the file does not pass for a whole one.
     Dataset.objects.get(pk=dataset.pk)
+
+
+def _add_notes(dataset: Dataset, lines: dict[int, ExportLine]) -> None:
+    texts = facets.of_notes(f"{NOTE_TEXTS} {NOTE_OF_ROW} ORDER BY n.id")
+    rows = Row.objects.filter(pk__among=lines)
+    for pk, notes, modes in rows.values_list("pk", texts, facets.values_of("failure_mode")):
+        if notes:
+            lines[pk]["notes"] = personal_data.mask(notes, dataset.masks)
+        if modes:
+            lines[pk]["failure_modes"] = modes
 
 
 def pages(page: Callable[..., paging.Page[Any]]) -> Iterator[list[Any]]:

@@ -49,6 +49,7 @@ def _write(export: Export, cell_types: dict[str, str]) -> Iterator[bytes]:
 
     known = _ADDED_TYPES | {"occurred_at": pa.timestamp("us", "UTC")}
     added = [known.get(name, "string") for name in [*export.fields, *SCORE_PARTS * len(export.score_names)]]
+    added += ["string"] * len(export.note_fields)
     types = [added[0], *map(cell_types.get, export.columns), *added[1:], "string"]
     schema = pa.schema(zip(tables.header(export), types, strict=True))
 

@@ -13,14 +13,14 @@ from autopop.text import jsontext
 
 
 def header(export: Export) -> list[str]:
-    """The columns are the row's id, its cells, its other fields, its scores and its cells' types.
+    """The columns are the row's id, its cells, its other fields, its scores, any notes and its cells' types.
 
     An added column gets underscores in front if the dataset has a column of that name.
     """
     taken = {column.casefold() for column in export.columns}
     added = []
     scores = [f"{score}.{part}" for score in export.score_names for part in SCORE_PARTS]
-    for name in [*export.fields, *scores, TYPES_COLUMN]:
+    for name in [*export.fields, *scores, *export.note_fields, TYPES_COLUMN]:
         while name.casefold() in taken:
             name = f"_{name}"
         taken.add(name.casefold())
@@ -49,6 +49,7 @@ def _row(line: ExportLine, export: Export, floats: Collection[str]) -> list[Any]
         *map(line["cells"].get, export.columns),
         *map(line.get, export.fields[1:]),
         *[scores.get(name, {}).get(part) for name in export.score_names for part in SCORE_PARTS],
+        *map(line.get, export.note_fields),
         types_of(line["cells"], export.columns, floats),
     ]
 

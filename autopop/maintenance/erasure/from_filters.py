@@ -147,9 +147,8 @@ def _values(query: str) -> Iterator[FilterValue]:
 
 def _value_kind(condition: Condition) -> str:
     field = filters.FIELDS.get(condition.field)
-    operator = (
-        field.operators.get(condition.operator) if field and not (field.choices or field.takes_ids) else None
-    )
+    # A field that cannot be searched for text, such as `thumb` or `failure_mode`, holds no end user's words.
+    operator = field.operators.get(condition.operator) if field and "contains" in field.operators else None
     return operator.takes if operator else ""
 
 
