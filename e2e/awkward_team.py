@@ -133,6 +133,9 @@ def fill(team, server, models):
         "team": team.name,
         "kind": "llm_judge",
         "row": ids[0],
+        "note": post(team, f"{rows}/rows/{ids[0]}/notes", text=UNBROKEN, failure_modes=[UNBROKEN[:100]])[
+            "id"
+        ],
         "snapshot": snapshot,
         "run": replayed,
         "baseline": baseline,

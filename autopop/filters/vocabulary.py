@@ -140,7 +140,7 @@ _TOPIC_IDS = """
     FROM autopop_topic own, unnest(ARRAY[own.id, own.parent_id]) AS kept WHERE own.id = {topic}"""
 # Each of these selects values of the notes that a further condition on `n` picks.
 NOTE_TEXTS = "SELECT n.text AS value FROM autopop_note n WHERE"
-NOTE_MODES = """SELECT mode.name AS value FROM autopop_note n, autopop_note_failure_modes link
+NOTE_MODES = """SELECT mode.name::text AS value FROM autopop_note n, autopop_note_failure_modes link
     JOIN autopop_failuremode mode ON mode.id = link.failuremode_id WHERE link.note_id = n.id AND"""
 
 

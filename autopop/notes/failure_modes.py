@@ -8,7 +8,6 @@ from django.db import transaction
 from django.db.models import Value
 from django.db.models.functions import Lower
 
-from autopop.errors import CONFLICT
 from autopop.filters import Condition, syntax
 from autopop.filters.values import ListField
 from autopop.models import Backfill, FailureMode, FormerFilter, Rule, Team
@@ -89,7 +88,7 @@ def rules_naming(team: Team, name: str) -> list[Rule]:
 def _refuse_if_used(team: Team, name: str, effect: str) -> None:
     if rules := rules_naming(team, name):
         message = f"The rule {rules[0].dataset}/{rules[0]} names “{name}”, {effect}. Edit its filter first."
-        raise ValidationError({"name": ValidationError(message, code=CONFLICT)})
+        raise ValidationError({"name": message})
 
 
 def _rename_in_filters(team: Team, old: str, new: str) -> None:

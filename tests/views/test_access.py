@@ -90,7 +90,7 @@ def reader(client):
 
     @cache
     def read(url):
-        response = client.get(url)
+        response = client.get(url, follow=True)
         return SimpleNamespace(status_code=response.status_code, text=response.getvalue().decode())
 
     return read
@@ -114,7 +114,7 @@ def test_an_admin_opens_every_page_with_no_write_and_no_inline_script_or_style(l
 
 
 def test_a_superuser_can_open_every_page(loop, admin_client):
-    assert statuses(admin_client.get, loop.urls) == all_open(loop.urls)
+    assert statuses(reader(admin_client), loop.urls) == all_open(loop.urls)
 
 
 def test_to_an_outsider_the_team_does_not_exist(loop, member, other_team):

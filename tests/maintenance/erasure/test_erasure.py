@@ -36,7 +36,7 @@ PLANTED = {
         "AuditEntry.before",
         "AuditEntry.after",
     ),
-    *("Import.errors", "Import.file_name", "ImportChunk.data", "Report.figures"),
+    *("Import.errors", "Import.file_name", "ImportChunk.data", "Report.figures", "Note.text"),
 }
 
 
@@ -116,6 +116,8 @@ def test_no_table_keeps_anything_of_an_erased_user(
     api("PATCH", f"/datasets/cases/rows/{theirs}", {"cells": {"expected": WORDS}})
     review = {"row": theirs, "evaluator": "judge", "config": "recorded", "passed": True, "note": WORDS}
     api("POST", "/datasets/cases/reviews", {"reviews": [review]})
+    for noted in (f"/datasets/cases/rows/{theirs}", "/sources/bot/sessions/zebra-rest"):
+        api("POST", f"{noted}/notes", {"text": WORDS, "failure_modes": ["Off topic"]})
     drain()
     api("GET", "/datasets/cases/configs/recorded/breakdown?by=metadata.pet")
     with transaction.atomic():
