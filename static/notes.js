@@ -37,7 +37,7 @@
     const hasModifier = (event.ctrlKey || event.metaKey) && !event.getModifierState("AltGraph");
     const isTyping = target.matches("input:not([type=checkbox]), textarea, select");
     if (key === "Enter" && hasModifier && form() && (isInForm || !isTyping)) {
-      if (!form().inert) form().requestSubmit(form().elements.next);
+      if (!form().inert) form().elements.next.click();
     } else if (key === "Escape" && (isInForm || isWritten())) {
       // The key would otherwise also close a row's panel.
       event.stopPropagation();
