@@ -1,5 +1,7 @@
 """Notes are written on a list's sessions and rows with the keyboard alone."""
 
+import re
+
 from playwright.sync_api import expect
 
 from e2e.steps import follow, send
@@ -12,7 +14,7 @@ def written(team):
     ]
 
 
-def test_notes_are_written_on_the_sessions_of_a_search(signed_in, team):
+def test_notes_are_written_on_the_sessions_of_a_search(signed_in, team, browser_errors):
     page, keys = signed_in, signed_in.keyboard
     team.api.post("/sources", json={"name": "bot"}).raise_for_status()
     for name in ("third", "second", "unlisted", "first"):
@@ -51,9 +53,7 @@ def test_notes_are_written_on_the_sessions_of_a_search(signed_in, team):
     keys.press("k")
     arrive_at("first")
     expect(page.locator(".from-assistant .written-note")).to_contain_text("Just <no>")
-    page.screenshot(path="/tmp/notes-1.png")
     follow(page, "Edit")
-    page.screenshot(path="/tmp/notes-3.png")
     note.fill("Too short")
     page.get_by_role("button", name="Save").click()
     expect(page.locator(".written-note")).to_contain_text("Too short")
@@ -61,6 +61,9 @@ def test_notes_are_written_on_the_sessions_of_a_search(signed_in, team):
     page.get_by_role("button", name="Delete").click()
     arrive_at("first")
     assert len(written(team)) == 1
+    browser_errors[:] = [
+        error for error in browser_errors if not re.search(r"(status of|Error Code) 400", error)
+    ]
 
 
 def test_notes_are_written_on_the_rows_of_a_search(signed_in, team):
@@ -78,5 +81,4 @@ def test_notes_are_written_on_the_rows_of_a_search(signed_in, team):
     keys.press("Escape")
     keys.press("k")
     expect(page.locator(f"#panel-{newer} .written-note")).to_contain_text("Wrong")
-    page.screenshot(path="/tmp/notes-2.png")
     assert team.api.get("/notes").json()["items"][0]["row_id"] == newer

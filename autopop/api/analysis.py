@@ -164,7 +164,7 @@ def list_compared_rows(
 def read_breakdown(
     request: Request, dataset: str, config: str, by: str = "model", evaluator: str = ""
 ) -> BreakdownOut:
-    """An evaluator's latest results by model, tags, tool, topic, metadata.KEY or column.NAME.
+    """An evaluator's latest results by model, tags, tool, topic, failure_mode, metadata.KEY or column.NAME.
 
     With label.EVALUATOR or outcome.EVALUATOR, they are grouped by that evaluator's result on the same row.
     Name the `evaluator` where the config has several.

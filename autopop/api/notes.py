@@ -116,24 +116,24 @@ def list_notes(
     return pagination.listing(notes, _show, order=["-id"])
 
 
-@router.get("/notes/{note}", response=NoteOut)
+@router.get("/notes/{int:note}", response=NoteOut)
 def read_note(request: Request, note: int) -> NoteOut:
     return _show(find(_notes(request), "note", pk=note))
 
 
-@router.patch("/notes/{note}", response=NoteOut)
+@router.patch("/notes/{int:note}", response=NoteOut)
 def update_note(request: Request, note: int, body: NoteChange) -> NoteOut:
     """`failure_modes` replaces those that it has."""
     store.edit_note(find(_notes(request), "note", pk=note), text=body.text, failure_modes=body.failure_modes)
     return read_note(request, note)
 
 
-@router.delete("/notes/{note}", response={204: None})
+@router.delete("/notes/{int:note}", response={204: None})
 def delete_note(request: Request, note: int) -> None:
     store.delete_note(find(_notes(request), "note", pk=note))
 
 
-@rows_router.get("/datasets/{dataset}/rows/{row}/notes", response=Listing[NoteOut])
+@rows_router.get("/datasets/{dataset}/rows/{int:row}/notes", response=Listing[NoteOut])
 def list_row_notes(request: Request, dataset: str, row: int, pagination: PageQuery) -> Listing[NoteOut]:
     """The row's own notes and its conversation's, the oldest first, masked as the dataset is."""
     found = find_dataset(request, dataset)
@@ -141,7 +141,7 @@ def list_row_notes(request: Request, dataset: str, row: int, pagination: PageQue
     return pagination.listing(notes, lambda note: _show(note.masked_for(found)))
 
 
-@rows_router.post("/datasets/{dataset}/rows/{row}/notes", response={201: NoteOut})
+@rows_router.post("/datasets/{dataset}/rows/{int:row}/notes", response={201: NoteOut})
 def create_row_note(request: Request, dataset: str, row: int, body: NewNote) -> NoteOut:
     found = find(find_dataset(request, dataset).current_rows(), "row", pk=row)
     return read_note(request, store.add_row_note(found, text=body.text, failure_modes=body.failure_modes).pk)
