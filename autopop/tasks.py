@@ -11,6 +11,7 @@ from autopop.rules import backfills, ingestion
 from autopop.runs import debounce, execution, jobs, queueing
 from autopop.runs.remote import limiter, outages, runner
 from autopop.server import heartbeats
+from autopop.topics import jobs as topic_jobs
 from autopop.traffic.otlp import derive_turns
 
 
@@ -58,6 +59,12 @@ def make_report(report_id: int) -> None:
     reports.make(report_id=report_id)
 
 
+def find_topics(source_id: int) -> None:
+    from autopop.topics import worker  # Quick workers never need numpy.
+
+    worker.step(source_id=source_id)
+
+
 def purge() -> None:
     deletion.purge_batch()
 
@@ -87,6 +94,7 @@ def sweep() -> None:
     backfills.sweep()
     processing.sweep()
     labels.sweep()
+    topic_jobs.sweep()
     ingestion.prune_activity()
     debounce.sweep()
     queueing.cancel_abandoned()

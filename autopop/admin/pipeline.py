@@ -40,7 +40,7 @@ class SourceAdminForm(AdminForm):
 @admin.register(Source, site=site)
 class SourceAdmin(EditableAdmin):
     form = SourceAdminForm
-    fields = ["team", "name", "retention_days"]
+    fields = ["team", "name", "retention_days", "topics"]
     fixed_fields = ("team",)
     autocomplete_fields = ["team"]
     list_display = ["name", "team", "session_count", "message_count", "last_received_at"]

@@ -84,6 +84,7 @@ class SessionOut(Out):
     ended: bool
     message_count: int
     turn_count: int
+    topic: Annotated[int | None, Field(description="The id of its narrow topic.")]
 
 
 class MessageOut(Out):
@@ -172,7 +173,7 @@ def list_sessions(
     query = urlencode(conditions, doseq=True)
     page = _search(sized, query, mode, pagination) if query else pagination.page(sized, ORDER, _fullness)
     shown = Session.objects.defer("feedback").filter(pk__among=[session["id"] for session in page.items])
-    items = [SessionOut.of(each, id=each.external_id) for each in shown.order_by(*ORDER)]
+    items = [SessionOut.of(each, id=each.external_id, topic=each.topic_id) for each in shown.order_by(*ORDER)]
     return Listing(items, page.next)
 
 
@@ -237,4 +238,4 @@ def read_session_whose_id_ends_in_messages(request: Request, source: str, sessio
 def read_session(request: Request, source: str, session: str) -> TranscriptOut:
     found = find(find_source(request, source).sessions.all(), "session", external_id=session)
     messages = [show_message(message) for message in found.transcript()]
-    return TranscriptOut.of(found, id=found.external_id, messages=messages)
+    return TranscriptOut.of(found, id=found.external_id, topic=found.topic_id, messages=messages)

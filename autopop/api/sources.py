@@ -1,10 +1,12 @@
 """Endpoints for sources and their usage."""
 
+from collections import Counter
 from datetime import datetime
 from typing import Annotated
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import Count
 from django.http import Http404
 from ninja import Query
 from pydantic import BaseModel, Field
@@ -12,8 +14,9 @@ from pydantic import BaseModel, Field
 from autopop.analysis import usage
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Out, PageQuery, Request, Router, key_scope
 from autopop.maintenance import deletion
-from autopop.models import KeyScope, Source
+from autopop.models import KeyScope, Source, TopicStatus
 from autopop.teams import edits
+from autopop.topics import jobs as topic_jobs
 from autopop.traffic import sources
 from autopop.traffic.chat import Timestamp
 
@@ -25,6 +28,7 @@ MOST_USAGE_GROUPS = 10_000
 class SourceChange(Body):
     name: Name = OPTIONAL
     retention_days: int | None = OPTIONAL
+    topics: bool = OPTIONAL
 
 
 class NewSource(SourceChange):
@@ -35,6 +39,7 @@ class SourceOut(Out):
     id: int
     name: str
     retention_days: int | None
+    topics: bool
     session_count: int
     message_count: int
     last_received_at: datetime | None
@@ -51,6 +56,20 @@ class UsageQuery(BaseModel):
 class UsageOut(usage.UsageSummary, Out, frozen=True):
     currency: str
     next: Annotated[None, Field(description="Always null, because the groups come in one answer.")]
+
+
+class TopicOut(Out):
+    id: int
+    name: str
+    parent: Annotated[int | None, Field(description="The id of its broad topic. Null if it is one.")]
+    session_count: int
+
+
+class TopicsOut(Out):
+    status: TopicStatus
+    message: Annotated[str, Field(description="What the worker is doing, or why it failed.")]
+    items: list[TopicOut]
+    next: Annotated[None, Field(description="Always null, because the topics come in one answer.")]
 
 
 def find_source(request: Request, name: str) -> Source:
@@ -82,6 +101,20 @@ def read_usage(request: Request, source: str, query: Query[UsageQuery]) -> Usage
     """Turns, tokens, cost and latency. Days and weeks come oldest first, and other groups costliest first."""
     summary = usage.query(find_source(request, source), **dict(query), limit=MOST_USAGE_GROUPS).answer()
     return UsageOut.of(summary, currency=settings.CURRENCY, next=None)
+
+
+@router.get("/sources/{source}/topics", response=TopicsOut)
+def list_topics(request: Request, source: str) -> TopicsOut:
+    """Broad and narrow topics, the largest first. Set `topics` on the source to find them."""
+    found = find_source(request, source)
+    status, message = topic_jobs.state(found)
+    topics = list(found.topic_set.current().defer("centre").order_by("pk"))
+    sizes = Counter(dict(found.sessions.values_list("topic").annotate(Count("pk")))) if topics else Counter()
+    for topic in topics:
+        if topic.parent_id:
+            sizes[topic.parent_id] += sizes[topic.pk]
+    items = [TopicOut(each.pk, each.name, each.parent_id, sizes[each.pk]) for each in topics]
+    return TopicsOut(status, message, sorted(items, key=lambda item: -item.session_count), None)
 
 
 @router.patch("/sources/{source}", response=SourceOut)

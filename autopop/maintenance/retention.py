@@ -11,6 +11,7 @@ from autopop.datasets import origins
 from autopop.db import clock, queue
 from autopop.models import Backfill, DailyUsage, Import, PendingSession, Rule, Session, Source
 from autopop.models.rules import MAX_FAILURES
+from autopop.topics import jobs as topic_jobs
 from autopop.traffic import texts
 
 BATCH_SESSIONS = 500
@@ -52,6 +53,7 @@ def delete_sessions(source: Source, sessions: QuerySet[Session]) -> int:
         session_count=F("session_count") - gone["sessions"],
         message_count=F("message_count") - gone["messages"],
     )
+    topic_jobs.count_deleted(source, gone["sessions"])
     return int(gone["sessions"])
 
 

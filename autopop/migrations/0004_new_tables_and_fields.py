@@ -96,7 +96,7 @@ NEW_TABLES = [
         caught_up_revision=BigIntegerField(default=-1),
         mean=models.BinaryField(null=True),
         is_grouping_due=BooleanField(default=True),
-        is_naming_due=BooleanField(default=False),
+        reassigned_to=BigIntegerField(**OPTIONAL),
         source=models.OneToOneField("autopop.source", CASCADE, related_name="topic_job"),
     ),
     label_counts(

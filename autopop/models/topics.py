@@ -76,7 +76,7 @@ class TopicStatus(models.TextChoices):
 class TopicJob(LeasedModel):
     """How far a source's topics have got. It exists once `Source.topics` has been switched on."""
 
-    LEASE_TIME = timedelta(minutes=2)
+    LEASE_TIME = timedelta(minutes=1)
 
     source = models.OneToOneField(Source, models.CASCADE, related_name="topic_job")
     progress = models.TextField(blank=True, help_text="What the worker is doing, for people to read.")
@@ -93,4 +93,6 @@ class TopicJob(LeasedModel):
     grouped_count = models.BigIntegerField(default=0, help_text="Vectors at the last grouping.")
     changed_count = models.BigIntegerField(default=0, help_text="Vectors made or deleted since then.")
     is_grouping_due = models.BooleanField(default=True)
-    is_naming_due = models.BooleanField(default=False)
+    reassigned_to = models.BigIntegerField(
+        null=True, blank=True, help_text="After a grouping, the last session that has been assigned again."
+    )

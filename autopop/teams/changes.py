@@ -29,7 +29,7 @@ Audited = (
 AUDITED: dict[type[Audited], tuple[str, str]] = {
     Team: ("team", "name"),
     ApiKey: ("key", "name scope"),
-    Source: ("source", "name retention_days"),
+    Source: ("source", "name retention_days topics"),
     Dataset: ("dataset", "name mode masks"),
     Snapshot: ("snapshot", "name row_count"),
     Rule: ("rule", "name filter mapping sample_rate skip_duplicates quiet_seconds daily_cap is_enabled"),

@@ -3,6 +3,7 @@
 Only slow workers call `load`. The libraries are imported there, so no other process pays for them.
 """
 
+import json
 import os
 import re
 import threading
@@ -39,7 +40,7 @@ PROVIDER_SECONDS = 30
 # English models share BERT's vocabulary of 30,522 tokens, to which some add a few.
 ENGLISH_VOCABULARY_SIZES = range(30_522, 30_600)
 MAX_UNKNOWN_SHARE = 0.25
-MIN_ENGLISH_SHARE = 0.5
+MIN_ENGLISH_LETTERS, MIN_ENGLISH_WORDS = 0.5, 0.66
 
 _WORD = re.compile(r"[^\W\d_]+")
 _loading = threading.Lock()
@@ -76,17 +77,16 @@ class LocalEmbedder(Embedder):
     def __init__(self, folder: Path, weights: str) -> None:
         from fastembed import TextEmbedding
         from fastembed.common.model_description import ModelSource, PoolingType
-        from tokenizers import Tokenizer
 
         name = str(folder / weights)
         if name not in (known["model"] for known in TextEmbedding.list_supported_models()):
             # fastembed asks for a source and a width, but uses neither for a model in a folder.
             TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), 384, weights)
-        self._model = TextEmbedding(name, specific_model_path=str(folder), threads=1)
-        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        vocabulary = self._tokenizer.get_vocab()
+        self._model: Any = TextEmbedding(name, specific_model_path=str(folder), threads=1)
+        vocabulary = json.loads((folder / "tokenizer.json").read_bytes())["model"]["vocab"]
+        if isinstance(vocabulary, list):  # Some kinds of tokenizer list each token with its score.
+            vocabulary = {token: number for number, (token, _) in enumerate(vocabulary)}
         self._unknown = vocabulary.get("[UNK]", vocabulary.get("<unk>"))
-        self._padding = vocabulary.get("[PAD]", vocabulary.get("<pad>"))
         is_english = len(vocabulary) in ENGLISH_VOCABULARY_SIZES
         self._english_words = {token for token in vocabulary if token.isascii()} if is_english else None
 
@@ -99,8 +99,7 @@ class LocalEmbedder(Embedder):
     def knows_script(self, text: str) -> bool:
         if text.isascii():
             return True
-        encoded = self._tokenizer.encode(" ".join(text[:2000].split()), add_special_tokens=False)
-        ids = [each for each in encoded.ids if each != self._padding]
+        ids = list(self._model.model.tokenize([text[:2000]])[0].ids)[1:-1]  # Two mark the start and end.
         return ids.count(self._unknown) <= MAX_UNKNOWN_SHARE * len(ids)
 
     def can_read(self, text: str) -> bool:
@@ -108,8 +107,10 @@ class LocalEmbedder(Embedder):
             return super().can_read(text)
         # An English model spells other languages out in pieces, and would group them by their spelling.
         words = _WORD.findall(unicodedata.normalize("NFKC", text).lower())
-        known = sum(len(word) for word in words if self._is_english(word))
-        return known > 0 and known >= MIN_ENGLISH_SHARE * sum(map(len, words))
+        known = list(filter(self._is_english, words))
+        has_most_letters = len("".join(known)) >= MIN_ENGLISH_LETTERS * len("".join(words))
+        has_most_words = len(known) >= MIN_ENGLISH_WORDS * len(words) and "".join(words).isascii()
+        return bool(known) and (has_most_letters or has_most_words)
 
     def _is_english(self, word: str) -> bool:
         """The vocabulary lacks many forms of the words that it has, such as "cancelling"."""
@@ -220,7 +221,7 @@ def _download(model: HubModel, progress: Progress) -> Path:
             super().__init__(total=options.get("total"), initial=options.get("initial", 0), mininterval=1)
 
         def display(self, *args: Any, **options: Any) -> None:
-            if self.total:
+            if self.total and self.total > 1e6:
                 progress(f"Downloading the embedding model: {self.n / 1e6:.0f} of {self.total / 1e6:.0f} MB.")
 
         def close(self) -> None:

@@ -7,7 +7,7 @@ import unicodedata
 from django.db import transaction
 
 from autopop import limits
-from autopop.db import prepared
+from autopop.db import prepared, queue
 from autopop.errors import OverLimit
 from autopop.models import Source, Team
 from autopop.teams.edits import save_in_team
@@ -20,6 +20,8 @@ _BY_NAME = f"SELECT {prepared.columns(Source, 's')} FROM autopop_source s WHERE 
 def save_source(source: Source) -> Source:
     save_in_team(source, fields=["name", "retention_days", "topics"])
     tombstones.inherit(source)
+    if source.topics:
+        queue.wake(queue.FIND_TOPICS, source.pk)
     return source
 
 

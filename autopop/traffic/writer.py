@@ -162,4 +162,6 @@ class SourceWriter:
         counters.add_at(source.team_id, {Metric.SESSIONS: session_times, Metric.MESSAGES: message_times})
         if has_rules:
             queue.wake(queue.WAKE_RULES, source.pk)
+        if source.topics:
+            queue.wake(queue.FIND_TOPICS, source.pk)
         return WriteCounts(len(created), len(drafts) - len(created), len(messages))

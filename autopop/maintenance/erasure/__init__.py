@@ -9,6 +9,7 @@ An erasure runs inside the request that asks for it. For a session or a user, th
    a. Store tombstones, which are hashes of the erased ids, and delete the sessions with their messages
       and traces (`from_traffic`). Their rows become orphans, which keep hashes of the session's and the
       user's ids (`datasets/origins.py`), just as they do when retention deletes a session.
+      Take their words out of the names of topics (`from_topics`).
       If one of the traces was in another session before, redact that session's rows (`from_other_rows`).
    b. Find the orphans by their hashes, blank them, and clear their results' text, replays, reviews and
       notes. Take them out of the judges that have them as examples (`from_judges`).

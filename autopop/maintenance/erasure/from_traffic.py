@@ -4,7 +4,7 @@ from django.db.models import Q, QuerySet
 
 from autopop import replay_marks
 from autopop.maintenance import retention
-from autopop.maintenance.erasure import from_other_rows
+from autopop.maintenance.erasure import from_other_rows, from_topics
 from autopop.models import Message, Session, Source, Span, Trace
 from autopop.text import hashing
 from autopop.traffic import texts, tombstones
@@ -27,7 +27,9 @@ def erase_sessions(source: Source, sessions: QuerySet[Session], *, sessionless_t
     keys = [hashing.session_key(source.pk, session_id) for session_id in found.values()]
     tombstones.add(source, session_keys=keys, traces=trace_ids)
     delete_sessionless(source.pk, sessionless)
-    deleted = retention.delete_sessions(source, Session.objects.filter(pk__among=found))
+    chosen = Session.objects.filter(pk__among=found)
+    with from_topics.erasing(source, chosen):
+        deleted = retention.delete_sessions(source, chosen)
     if trace_ids:
         _blank_moved_messages(source, source.messages.filter(retired=True, trace_id__among=trace_ids))
     return deleted
