@@ -161,7 +161,7 @@ def _leiden(
 
 
 def _join_alike(points: Floats, labels: Labels, *, at_most: float = np.inf) -> Labels:
-    """Join the two most similar groups again and again, while they are nearly the same or too many."""
+    """Join groups that are nearly the same. While there are too many, join the smallest to its nearest."""
     found, labels = np.unique(labels, return_inverse=True)
     count = len(found)
     sums = np.zeros((count, points.shape[1]), np.float32)
@@ -171,6 +171,9 @@ def _join_alike(points: Floats, labels: Labels, *, at_most: float = np.inf) -> L
     np.fill_diagonal(similarities, -np.inf)
     while count > at_most or similarities.max(initial=0) >= SAME_CENTRE:
         kept, gone = np.unravel_index(similarities.argmax(), similarities.shape)
+        if similarities[kept, gone] < SAME_CENTRE:
+            gone = min(np.unique(labels), key=np.bincount(labels).__getitem__)
+            kept = similarities[gone].argmax()
         labels[labels == gone] = kept
         sums[kept] += sums[gone]
         directions[kept] = normalised(sums[kept])

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 from django.db import connection, transaction
-from django.db.models import F
 
 from autopop.db import clock, leases
 from autopop.models import SessionVector, Source, Topic, TopicJob
@@ -49,17 +48,18 @@ def regroup(job: TopicJob) -> None:
     # People may have renamed, merged or erased meanwhile, so all that depends on that is under the lock.
     with transaction.atomic():
         Source.objects.lock(source.pk)
-        if not leases.held(job).exists():
+        if (current := leases.held(job).first()) is None:
             return
         found = _save_topics(source, sample, narrow, broad) if sample else {}
         _retire_others(source, found)
-        now = clock.now()
+        now, deleted_meanwhile = clock.now(), current.changed_count - job.changed_count
         leases.held(job).update(
             mean=clustering.pack(sample.mean) if sample else None,
             first_grouped_at=job.first_grouped_at or (now if found else None),
             grouped_at=now,
             grouped_count=count,
-            changed_count=F("changed_count") - job.changed_count,
+            changed_count=deleted_meanwhile,
+            is_grouping_due=current.is_grouping_due and deleted_meanwhile > 0,
             reassigned_to=0,
         )
 
@@ -69,14 +69,18 @@ def _sample(source: Source) -> Sample | None:
         cursor.execute(_TEXTS, [source.pk, SAMPLE_TEXTS])
         texts = {digest: (session_id, weight) for session_id, digest, weight in cursor.fetchall()}
     for topic_id in _pinned(source):
-        typical = SessionVector.objects.filter(found_topic=topic_id, vector__isnull=False).order_by("-similarity")
+        typical = SessionVector.objects.filter(found_topic=topic_id, vector__isnull=False).order_by(
+            "-similarity"
+        )
         for digest, session_id in typical.values_list("digest", "session")[:PINNED_TEXTS]:
             texts.setdefault(digest, (session_id, 1))
     weights = dict(texts.values())
     chosen = SessionVector.objects.filter(session_id__among=weights).order_by("digest")
     rows = [
         (session_id, digest, weights[session_id], topic_id or NONE, vector)
-        for session_id, digest, topic_id, vector in chosen.values_list("session", "digest", "found_topic", "vector")
+        for session_id, digest, topic_id, vector in chosen.values_list(
+            "session", "digest", "found_topic", "vector"
+        )
     ]
     if not rows:
         return None

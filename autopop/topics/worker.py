@@ -88,14 +88,8 @@ def _work(job: TopicJob) -> bool:
     due = jobs.next_grouping(job, now=(now := clock.now()))
     if has_unread or due is None or due > now or not _may_group(job):
         return has_unread
-    # An erasure that comes after this makes another grouping due.
-    was_due = job.is_grouping_due
-    _save(job, progress="Grouping sessions.", is_grouping_due=False, reassigned_to=0)
-    try:
-        grouping.regroup(job)
-    except Exception:
-        leases.held(job).update(is_grouping_due=was_due)
-        raise
+    _save(job, progress="Grouping sessions.")
+    grouping.regroup(job)
     return True
 
 

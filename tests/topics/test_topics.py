@@ -7,6 +7,8 @@ import pytest
 from huggingface_hub import try_to_load_from_cache
 
 from autopop import tasks
+from autopop.db import queue
+from autopop.topics import examples
 from autopop.maintenance import deletion, erasure
 from autopop.models import Message, Session, SessionVector, Topic, TopicJob
 from autopop.text import embeddings
@@ -130,6 +132,33 @@ def test_finding_topics_makes_no_rule_take_history(api, source, talk, make_rule,
     drain()
     assert topic_of("refund-0")
     assert not rule.dataset.rows.exists()
+
+
+def taken(rule):
+    return set(rule.dataset.current_rows().values_list("session__external_id", flat=True))
+
+
+@pytest.mark.parametrize("mode", ["message", "session"])
+def test_a_rule_takes_a_new_session_once_it_has_its_topic_and_no_history(
+    found, make_rule, send, drain, talk, mode
+):
+    send("just-before", chat("Please refund my hat"))
+    rule = make_rule(mode, filter=f"topic__any={topic_of('refund-0').pk}")
+    send("new", chat("Refund my shoes please"))
+    send("other", chat("Will the weather be sunny?"))
+    drain(only=[queue.WAKE_RULES, queue.RUN_RULE])
+    assert taken(rule) == set()
+    drain()
+    assert topic_of("just-before") == topic_of("new")
+    assert taken(rule) == {"new"}
+    talk("recipe")
+    assert taken(rule) == {"new"}
+
+
+def test_sessions_like_a_given_one_are_found_from_stored_vectors(found):
+    similar = examples.similar(Session.objects.get(external_id="weather-0"))
+    assert len(similar) == examples.SIMILAR
+    assert all("weather" in each.text.lower() for each in similar)
 
 
 def test_retention_reaches_vectors_centres_and_names(found, api, source, drain):
