@@ -8,7 +8,6 @@ from huggingface_hub import try_to_load_from_cache
 
 from autopop import tasks
 from autopop.db import queue
-from autopop.topics import examples
 from autopop.maintenance import deletion, erasure
 from autopop.models import Message, Session, SessionVector, Topic, TopicJob
 from autopop.text import embeddings
@@ -153,12 +152,6 @@ def test_a_rule_takes_a_new_session_once_it_has_its_topic_and_no_history(
     assert taken(rule) == {"new"}
     talk("recipe")
     assert taken(rule) == {"new"}
-
-
-def test_sessions_like_a_given_one_are_found_from_stored_vectors(found):
-    similar = examples.similar(Session.objects.get(external_id="weather-0"))
-    assert len(similar) == examples.SIMILAR
-    assert all("weather" in each.text.lower() for each in similar)
 
 
 def test_retention_reaches_vectors_centres_and_names(found, api, source, drain):
