@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import random
 import time
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ from benchmarks.product import Product, add_checks, bodies, running
 
 INTENTS = Path(__file__).resolve().parents[2] / "shared/data/intents"
 TARGETS = {"banking77_test.csv": 58, "clinc150_test.csv": 66, "sgd_dev.jsonl": None}
-MANY = int(os.environ.get("BENCH_TOPIC_SESSIONS", "100000"))
+MANY = 100_000
 
 Messages = list[dict[str, str]]
 
@@ -29,8 +28,8 @@ def measure(folder: Path) -> Iterator[Figure]:
     with running(folder) as product:
         for name, target in TARGETS.items():
             yield from quality(product, name, target)
-        if MANY:
-            yield from scale(product)
+        load_many(product)
+        yield from scale(product)
 
 
 def labelled(name: str) -> list[tuple[Messages, str]]:
@@ -80,7 +79,7 @@ def quality(product: Product, name: str, target: float | None) -> Iterator[Figur
     yield Figure("  unassigned", 100 * narrow.count(0) / len(narrow), "%")
 
 
-def scale(product: Product) -> Iterator[Figure]:
+def load_many(product: Product) -> None:
     """Nearly every opening is different: a question from the files, and a sentence from a real dialogue."""
     chance = random.Random(1)
     questions = [each[0]["content"] for name in list(TARGETS)[:2] for each, _ in labelled(name)]
@@ -88,6 +87,9 @@ def scale(product: Product) -> Iterator[Figure]:
     replies = sorted(text for text in said if len(text) < 30)
     pairs = ((chance.choice(questions), chance.choice(replies)) for _ in range(MANY))
     load(product, "many", [exchange(question) + exchange(reply) for question, reply in pairs])
+
+
+def scale(product: Product) -> Iterator[Figure]:
     product.post("/datasets", name="scored")
     product.post("/datasets/scored/rows", rows=[{"cells": {"output": f"refund {n}"}} for n in range(1000)])
     product.add_config("scored", "checks", add_checks(product))
@@ -109,7 +111,8 @@ def scale(product: Product) -> Iterator[Figure]:
     yield Figure("  5,000 checks meanwhile, at worst", max(busy, default=idle), "s")
 
     def get_topic() -> None:
-        product.post("/sources/many/sessions", sessions=[{"id": "new", "messages": exchange(questions[1])}])
+        new = {"id": "new", "messages": exchange("My new card has still not arrived.")}
+        product.post("/sources/many/sessions", sessions=[new])
         product.wait(lambda: product.get("/sources/many/sessions/new")["topic"], seconds=30)
 
     yield Figure("  a new conversation gets its topic", seconds(get_topic), "s", at_most=5)

@@ -24,6 +24,7 @@ STAY_WITHIN = 0.15  # A member leaves its group only for a centre that is this m
 SAME_CENTRE = 0.85  # Leiden cuts any large group into parts. Parts this similar are joined again.
 MIN_COHESION = 0.15  # The mean similarity of two members, below which a group is only leftovers.
 MIN_FIT = 0.55  # A member is at least this share as similar to the centre as the median member is.
+SURE_FIT = 0.4  # This similarity is always enough, however alike the members are.
 _BLOCK = 256
 
 
@@ -96,7 +97,7 @@ def centres(points: Floats, labels: Labels) -> Centres:
     for index, label in enumerate(found):
         members = points[labels == label]
         vectors[index] = normalised(members.mean(axis=0))
-        least[index] = MIN_FIT * np.median(members @ vectors[index])
+        least[index] = min(MIN_FIT * float(np.median(members @ vectors[index])), SURE_FIT)
     return Centres(found, vectors, least)
 
 

@@ -25,7 +25,7 @@ JUDGE |= {"threshold": 0.00001, "temperature": 0, "max_tokens": 9, "extra_body":
 
 def fill(api, address):
     """`api` takes a method, a path and a body. `address` is for the providers, and is never called."""
-    api("POST", "/sources", {"name": "010", "retention_days": 30})
+    api("POST", "/sources", {"name": "010", "retention_days": 30, "topics": True})
     api("POST", "/sources", {"name": "null"})
     secrets = {"api_key": SECRETS[0], "headers": {"X-Token": SECRETS[1]}}
     options = {"api": "responses", "prices": {"1.10": {"input": 1e-7, "output": 2}}, **secrets}

@@ -141,7 +141,7 @@ def taken(rule):
 def test_a_rule_takes_a_new_session_once_it_has_its_topic_and_no_history(
     found, make_rule, send, drain, talk, mode
 ):
-    send("just-before", chat("Please refund my hat"))
+    send("just-before", chat("Please refund my purchase of a hat"))
     rule = make_rule(mode, filter=f"topic__any={topic_of('refund-0').pk}")
     send("new", chat("Refund my shoes please"))
     send("other", chat("Will the weather be sunny?"))
