@@ -31,7 +31,7 @@ def test_rows_are_added_searched_and_changed_while_the_page_refreshes(signed_in,
     expect(panel).to_have_count(0)
 
     page.get_by_text("Columns: 3 of 3").click()
-    page.get_by_label("note").uncheck()
+    page.get_by_role("checkbox", name="note").uncheck()
     expect(page.get_by_role("columnheader", name="note")).to_have_count(0)
     page.get_by_label("Search", exact=True).fill("REFUND")
     page.get_by_role("button", name="Search").click()

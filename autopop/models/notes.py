@@ -14,8 +14,7 @@ from autopop.models.teams import Team
 from autopop.models.traffic import Session, Source
 from autopop.text import personal_data
 
-_OPTIONAL: dict[str, Any] = {"null": True, "blank": True}
-_INDEXED: dict[str, Any] = UNCHECKED | _OPTIONAL | {"db_index": True}
+_INDEXED: dict[str, Any] = UNCHECKED | {"db_index": True}
 
 
 class FailureModeQuerySet(models.QuerySet["FailureMode"]):
@@ -68,14 +67,22 @@ class Note(RecordModel):
     """
 
     team = models.ForeignKey(Team, models.CASCADE, related_name="notes", db_index=False)
-    source = models.ForeignKey(Source, models.CASCADE, related_name="notes", **_OPTIONAL)
-    session = models.ForeignKey(Session, models.CASCADE, related_name="notes", **_INDEXED)
-    position = models.IntegerField(help_text="That of the message that it is about.", **_OPTIONAL)
-    turn = models.IntegerField(help_text="Empty if it is about the whole session.", **_OPTIONAL)
-    dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="notes", **_OPTIONAL)
-    row = models.ForeignKey(Row, models.DO_NOTHING, related_name="notes", **_INDEXED)
+    source = models.ForeignKey(Source, models.CASCADE, related_name="notes", null=True, blank=True)
+    session = models.ForeignKey(
+        Session, models.CASCADE, related_name="notes", null=True, blank=True, **_INDEXED
+    )
+    position = models.IntegerField(help_text="That of the message that it is about.", null=True, blank=True)
+    turn = models.IntegerField(help_text="Empty if it is about the whole session.", null=True, blank=True)
+    dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="notes", null=True, blank=True)
+    row = models.ForeignKey(Row, models.DO_NOTHING, related_name="notes", null=True, blank=True, **_INDEXED)
     review = models.ForeignKey(
-        Review, models.DO_NOTHING, related_name="+", help_text="The review whose note it is.", **_INDEXED
+        Review,
+        models.DO_NOTHING,
+        related_name="+",
+        help_text="The review whose note it is.",
+        null=True,
+        blank=True,
+        **_INDEXED,
     )
     author = models.TextField(blank=True, help_text="A user's name, or a key's.")
     text = models.TextField()

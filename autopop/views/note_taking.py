@@ -92,7 +92,7 @@ def _step_session(request: TeamRequest, session: Session, *, is_back: bool) -> s
     sessions, order = SessionTable.sorted_for_paging(request, session.source.sessions.all())
     found, cursor = _neighbour(request, session, sessions, search.narrow, order, is_back=is_back)
     if found:
-        return found.get_absolute_url() + search.suffix
+        return f"{found.get_absolute_url()}{search.suffix}"
     return session.source.get_absolute_url() + _query(request, cursor=cursor)
 
 
