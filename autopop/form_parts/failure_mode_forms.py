@@ -7,6 +7,7 @@ from typing import Any
 from django import forms
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.db.models import Count
 from django.http import QueryDict
 from django.utils.text import slugify
 
@@ -99,7 +100,7 @@ class ModeJudgeForm(SavingForm, forms.Form):
         self.choices = [
             (each.name, f"{each}, which has {counted(rows, 'marked row')}") for each, rows in found
         ]
-        if sessions := mode_judges.marked_sessions(mode).count():
+        if sessions := mode.notes.aggregate(sessions=Count("session", distinct=True))["sessions"]:
             self.choices.append(
                 (NEW_DATASET, f"A new dataset of the {counted(sessions, 'marked conversation')}")
             )

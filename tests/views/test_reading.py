@@ -51,7 +51,7 @@ def test_users_text_stays_text_on_every_page(
         *(thing.get_absolute_url() for thing in things),
         f"{loop.urls['source']}?{MARKUP}",
     ]
-    pages = {url: page.text for url in urls if not (page := owner.get(url)).streaming}
+    pages = {url: page.text for url in urls if "text/html" in (page := owner.get(url))["Content-Type"]}
     assert [url for url, page in pages.items() if "<xmp" in page] == []
     assert sum(escape(MARKUP) in page for page in pages.values()) > 12
 
