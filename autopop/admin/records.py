@@ -49,7 +49,7 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.RunLabelCount: ["run_id", "evaluator", "count"],
     models.ConfigLabelCount: ["config", "evaluator", "count"],
     models.HourlyLabelCount: ["config", "evaluator", "hour", "count"],
-    models.Report: ["dataset", "source", "function", "made_at", "error"],
+    models.Report: ["dataset", "source", "team", "function", "made_at", "error"],
     models.Review: ["row_id", "evaluator", "origin", "reviewer", "passed", "score", "created_at"],
     models.Note: ["team", "session_id", "position", "row_id", "author", "created_at"],
     models.FailureMode: ["team", "name", "created_at"],

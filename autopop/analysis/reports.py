@@ -19,6 +19,7 @@ from autopop.db import clock, leases, queue
 from autopop.errors import TooSlow, is_outage
 from autopop.models import Dataset, Report, Source, Team
 from autopop.text import jsontext
+from autopop.text.embeddings import EmbeddingError
 from autopop.text.hashing import hash_of
 
 logger = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ class Query(Generic[T]):
     """What `function(**arguments)` gives. It only reads, and msgspec can encode its declared return type."""
 
     function: Callable[..., T]
-    about: Dataset | Source  # kept figures are deleted with it
+    about: Dataset | Source | Team  # kept figures are deleted with it
     stamp: object  # any JSON value that changes whenever what it reads does
     results: int  # about how many it reads
     arguments: dict[str, Any]
@@ -108,6 +109,8 @@ def make(*, report_id: int) -> None:
             made = {"figures": import_string(report.function)(**report.arguments), "error": ""}
     except TooSlow:
         made = {"error": f"These figures took over {LONGEST_SECONDS} seconds to work out."}
+    except EmbeddingError as error:
+        made = {"error": str(error)}
     except Exception as error:
         if is_outage(error):
             raise
@@ -123,7 +126,7 @@ def make(*, report_id: int) -> None:
 
 def delete_all(team: Team) -> None:
     """For an erasure, because the name of a group can be an end user's text."""
-    Report.objects.filter(Q(dataset__team=team) | Q(source__team=team)).delete()
+    Report.objects.filter(Q(dataset__team=team) | Q(source__team=team) | Q(team=team)).delete()
 
 
 def prune() -> None:

@@ -17,7 +17,7 @@ from autopop.form_parts.base import EditForm, SavingForm
 from autopop.form_parts.fields import CODE, NameField, free_name, normalize_newlines
 from autopop.models import FailureMode, Team
 from autopop.notes import failure_modes, store
-from autopop.reviews import mode_judges
+from autopop.reviews import mode_judges, suggested_modes
 
 NEW_DATASET = "+new"
 
@@ -61,6 +61,7 @@ class GroupForm(SavingForm, forms.Form):
 
     name = forms.CharField(error_messages={"required": "Give the failure mode a name."})
     note = IdsField(required=False)
+    result = IdsField(required=False)  # Judges' reasons, which become notes.
 
     def __init__(self, data: QueryDict, team: Team) -> None:
         super().__init__(data)
@@ -69,9 +70,10 @@ class GroupForm(SavingForm, forms.Form):
     @transaction.atomic
     def store(self) -> FailureMode:
         given = self.cleaned_data
-        if not given["note"]:
+        if not given["note"] and not given["result"]:
             raise ValidationError("Tick the notes that belong together.")
         (mode,) = failure_modes.get_or_create(self.team, [given["name"]])
+        suggested_modes.note_reasons(mode, given["result"])
         store.set_failure_mode(mode, given["note"])
         return mode
 

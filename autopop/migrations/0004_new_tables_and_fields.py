@@ -324,6 +324,7 @@ NEW_FIELDS = add_fields(
     },
     report={
         "source": models.ForeignKey("autopop.source", CASCADE, related_name="reports", **OPTIONAL),
+        "team": models.ForeignKey("autopop.team", CASCADE, related_name="reports", **OPTIONAL),
         **lease(),
     },
     review={
@@ -405,7 +406,11 @@ NEW_CONSTRAINTS = {
         fields=("run", "row_version", "evaluator", "trial"), name="result_once"
     ),
     "replay": models.UniqueConstraint(fields=("run", "row_version", "trial"), name="replay_once"),
-    "report": models.CheckConstraint(condition=Q(dataset=None) ^ Q(source=None), name="report_of_one_thing"),
+    "report": models.CheckConstraint(
+        condition=Q(team=None) & (Q(dataset=None) ^ Q(source=None))
+        | Q(team__isnull=False, dataset=None, source=None),
+        name="report_of_one_thing",
+    ),
     "snapshot": models.UniqueConstraint(
         fields=("dataset", "name"), condition=Q(deleted_at__isnull=True), name="snapshot_name"
     ),

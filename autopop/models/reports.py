@@ -5,17 +5,19 @@ from django.db.models import Q
 
 from autopop.models.base import ExactJSONField, LeasedModel
 from autopop.models.datasets import Dataset
+from autopop.models.teams import Team
 from autopop.models.traffic import Source
 
 
 class Report(LeasedModel):
-    """Figures over a large dataset or source, kept because they take too long to work out for a page."""
+    """Figures about a dataset, source or team, kept because they take too long to work out for a page."""
 
     LEASE_TIME = timedelta(seconds=100)
     MAX_CRASHES = 3
 
     dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="reports", null=True, blank=True)
     source = models.ForeignKey(Source, models.CASCADE, related_name="reports", null=True, blank=True)
+    team = models.ForeignKey(Team, models.CASCADE, related_name="reports", null=True, blank=True)
     key = models.UUIDField(unique=True, help_text="A hash of the function and its arguments.")
     function = models.CharField(max_length=200)
     arguments = ExactJSONField()
@@ -28,5 +30,9 @@ class Report(LeasedModel):
 
     class Meta:
         constraints = [
-            models.CheckConstraint(condition=Q(dataset=None) ^ Q(source=None), name="report_of_one_thing")
+            models.CheckConstraint(
+                condition=Q(team=None) & (Q(dataset=None) ^ Q(source=None))
+                | Q(team__isnull=False, dataset=None, source=None),
+                name="report_of_one_thing",
+            )
         ]

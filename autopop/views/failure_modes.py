@@ -20,6 +20,7 @@ from autopop.evaluators.words import counted
 from autopop.form_parts.failure_mode_forms import FailureModeForm, GroupForm, IdsField, ModeJudgeForm
 from autopop.models import FailureMode, Note, Role, Source
 from autopop.notes import failure_modes, store
+from autopop.reviews import suggested_modes
 from autopop.teams.flags import EVALUATIONS
 from autopop.text import jsontext
 from autopop.views.access import TeamRequest, team_view
@@ -52,6 +53,17 @@ def index(request: TeamRequest) -> HttpResponse:
         "is_narrowed": is_ungrouped or bool(words),
     }
     return render(request, "failure_modes/index.html", context)
+
+
+@team_view(Role.VIEWER, flag=EVALUATIONS)
+def suggested(request: TeamRequest) -> HttpResponse:
+    context = {
+        "found": suggested_modes.read(request.team),
+        "modes": request.team.failure_modes.order_by("name"),
+        "min_size": suggested_modes.MIN_SIZE,
+        "most_read": suggested_modes.MOST_READ,
+    }
+    return render(request, "failure_modes/suggested.html", context)
 
 
 @team_view(Role.EDITOR)

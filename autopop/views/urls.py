@@ -158,6 +158,7 @@ of_team: list[URLPattern | URLResolver] = [
     path("imports/<int:job>/cancel", imports.cancel, name="cancel_import"),
     path("notes/", failure_modes.index, name="notes"),
     path("notes/group", failure_modes.group, name="group_notes"),
+    path("notes/suggestions", failure_modes.suggested, name="suggested_modes"),
     path("notes/modes/+new", failure_modes.edit, name="new_failure_mode"),
     path("notes/modes/<int:mode>/", failure_modes.detail, name="failure_mode"),
     path("notes/modes/<int:mode>/edit", failure_modes.edit, name="edit_failure_mode"),

@@ -5,10 +5,11 @@ from datetime import UTC, datetime
 import pytest
 
 from autopop.datasets.rows import add_rows
-from autopop.maintenance.erasure import erase_session
-from autopop.models import AuditEntry, Note, Review, RowOrigin
+from autopop.maintenance.erasure import erase_rows, erase_session
+from autopop.models import AuditEntry, Note, Report, Review, RowOrigin
 from autopop.notes import store
 from autopop.runs import queueing
+from tests.helpers import fake_provider as fake
 from tests.helpers.chats import chat
 from tests.helpers.pages import text
 
@@ -140,3 +141,88 @@ def test_a_judge_keeps_no_word_of_a_note_or_an_erased_conversation(submit, team,
 def test_without_a_provider_the_judges_page_leads_to_one(owner, team, note):
     note("a", "Promised cash", "False promise")
     assert "First, a provider" in owner.get(page_of(team) + "judge").text
+
+
+CASH = ["Promised cash back", "Promised some cash back", "Promised a cash back"]
+RUDE = ["Unkind unruly grunt", "Unkind and unruly grunt", "Unkind unruly grunting"]
+
+
+@pytest.fixture
+def letter_vectors(monkeypatch, fake_provider):
+    """The embeddings come from a provider that counts letters."""
+    fake_provider.behaviour = lambda request: fake.embeddings()
+    monkeypatch.setenv("AUTOPOP_EMBEDDING_URL", fake_provider.url)
+    monkeypatch.setenv("AUTOPOP_EMBEDDING_MODEL", "letters")
+
+
+@pytest.fixture
+def suggestions(owner, drain, letter_vectors):
+    def suggestions():
+        owner.get(NOTES + "suggestions")
+        drain(after=120)
+        return owner.get(NOTES + "suggestions")
+
+    return suggestions
+
+
+def test_a_worker_suggests_groups_and_one_becomes_a_mode(owner, team, note, suggestions, fake_provider):
+    for number, words in enumerate(CASH + RUDE):
+        note(str(number), words)
+    assert "Working out" in owner.get(NOTES + "suggestions").text
+    assert not fake_provider.requests
+    groups = suggestions().context["found"].notes
+    assert sorted(sorted(each.text for each in group) for group in groups) == [sorted(CASH), sorted(RUDE)]
+    owner.post(NOTES + "group", {"name": "First", "note": [each.pk for each in groups[0]]})
+    assert owner.get(NOTES + "suggestions").context["found"].notes == groups[1:]
+
+
+def test_suggestions_keep_no_text_and_go_with_an_erasure(source, note, suggestions):
+    for number, words in enumerate(CASH + RUDE):
+        note(str(number), words)
+    suggestions()
+    assert "cash" not in str(Report.objects.values().get())
+    erase_session(source, "0")
+    assert not Report.objects.exists()
+
+
+def test_a_failure_to_embed_is_shown_with_its_cause(note, suggestions, fake_provider):
+    fake_provider.behaviour = lambda request: fake.status(401)
+    for number, words in enumerate(CASH):
+        note(str(number), words)
+    assert "answered with status 401" in suggestions().text
+
+
+def test_judges_reasons_become_notes_that_go_with_their_rows(
+    owner,
+    member,
+    other_team,
+    dataset,
+    provider,
+    fake_provider,
+    make_evaluator,
+    make_config,
+    add_outputs,
+    drain,
+    suggestions,
+):
+    def answer(request):
+        if "input" in request.json:
+            return fake.embeddings()
+        return fake.verdict(False, reason=next(each for each in CASH + RUDE if f"[{each}]" in request.text))
+
+    fake_provider.behaviour = answer
+    make_config(
+        dataset, make_evaluator("fair", "llm_judge", provider="models", model="m", prompt="{{ output }}")
+    )
+    add_outputs(dataset, *(f"[{each}]" for each in CASH + RUDE))
+    drain()
+    group = next(each for each in suggestions().context["found"].results if each[0].reason in CASH)
+    given = {"name": "False promise", "result": [each.pk for each in group]}
+    member("admin", other_team).post("/t/globex/notes/group", given)
+    for _ in range(2):
+        owner.post(NOTES + "group", given)
+    assert sorted(Note.objects.values_list("text", flat=True)) == [
+        f"The judge fair said: {each}" for each in sorted(CASH)
+    ]
+    erase_rows(dataset=dataset, rows=dataset.rows.all())
+    assert not Note.objects.exists()
