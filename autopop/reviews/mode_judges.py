@@ -95,7 +95,7 @@ def make_judge(
     reviewer: str,
 ) -> MadeJudge:
     """With no dataset, it makes one of the marked conversations. Nothing is run, so nothing is paid for."""
-    shown = _inputs(dataset.columns if dataset else ["messages", "system"])
+    shown = _inputs(dataset.columns if dataset else ["messages"])
     settings = {"provider": provider, "model": model, "prompt": prompt_for(list(shown), question)}
     evaluator = save_evaluator(Evaluator(team=mode.team, name=name), kind=LlmJudge.kind, settings=settings)
     dataset = dataset or _dataset_of_conversations(mode, name)
@@ -116,7 +116,7 @@ def make_judge(
 def _inputs(columns: list[str]) -> dict[str, str]:
     """The column that each of the prompt's inputs reads. An optional input ends in a question mark."""
     if "messages" in columns:
-        usual = ["system?", "messages"]
+        usual = ["messages"]
     elif "output" in columns:
         usual = ["system?", "history?", "input?", "tool_calls?", "context?", "output"]
     else:
