@@ -34,6 +34,7 @@ print(
 )
 """
 FINISHED = ["member", "key", "token", "session", "traced", "message", "version"]
+FAILURE_MODE = "from autopop.models import FailureMode\nprint(FailureMode.objects.get(team__name={!r}).pk)"
 
 
 def long_name(noun):
@@ -136,6 +137,7 @@ def fill(team, server, models):
         "note": post(team, f"{rows}/rows/{ids[0]}/notes", text=UNBROKEN, failure_modes=[UNBROKEN[:100]])[
             "id"
         ],
+        "mode": server.python(FAILURE_MODE.format(team.name)),
         "snapshot": snapshot,
         "run": replayed,
         "baseline": baseline,

@@ -14,7 +14,7 @@ from tests.helpers.fake_provider import FakeProvider
 ACTIONS = {"add_by_rule", "cancel_pick", "run_rule", "pause_rule", "cancel_rule_backfill", "switch_config"}
 ACTIONS |= {"start_run", "retry_run", "rescore_run", "cancel_run", "cancel_import", "test_channel"}
 ACTIONS |= {"change_role", "revoke_invitation", "sign_out", "openid_connect_login", "openid_connect_callback"}
-ACTIONS |= {"new_session_note", "new_row_note", "run_snapshot"}
+ACTIONS |= {"new_session_note", "new_row_note", "run_snapshot", "group_notes", "ungroup_notes"}
 FRAGMENTS = {"filter_builder", "count_sessions", "count_rule_backfill", "run_distribution", "session_rules"}
 DOWNLOADS = {"export_rows", "export_results", "export_definitions"}
 # An installation has these only before its first admin, or for one reset. They share the invitation's frame.
