@@ -27,13 +27,16 @@ rule = team.datasets.get().rules.get()
 alert = {{"subject": "made-up", "message": f"{{rule}} failed.", "opened_at": clock.now()}}
 team.alerts.create(kind="rule_disabled", rule=rule, **alert)
 session = rule.source.sessions.get(external_id="traced")
+broad = rule.source.topic_set.create(name={broad!r})
+rule.source.sessions.update(topic=rule.source.topic_set.create(name={key!r}, parent=broad))
 print(
+    broad.pk,
     team.memberships.create(user=colleague).pk, team.api_keys.latest("pk").pk, link.rpartition("/")[2],
     rule.source.sessions.earliest("pk").pk, session.pk, session.messages.earliest("pk").pk,
     rule.dataset.rows.earliest("pk").version_id,
 )
 """
-FINISHED = ["member", "key", "token", "session", "traced", "message", "version"]
+FINISHED = ["topic", "member", "key", "token", "session", "traced", "message", "version"]
 FAILURE_MODE = "from autopop.models import FailureMode\nprint(FailureMode.objects.get(team__name={!r}).pk)"
 
 
@@ -127,7 +130,9 @@ def fill(team, server, models):
     post(team, f"{rows}/rules/{rule}/backfill")
     colleague = f"{UNBROKEN[:60]}@{team.name[:20]}.example"
     made = server.python(
-        FINISH.format(team=team.name, username=team.username, colleague=colleague, key=ARABIC)
+        FINISH.format(
+            team=team.name, username=team.username, colleague=colleague, key=ARABIC, broad=UNBROKEN[:100]
+        )
     )
     return names | {
         **dict(zip(FINISHED, made.split(), strict=True)),

@@ -290,6 +290,7 @@ def names(settings, dataset, make_rule, make_config, send, drain):
     named["channel"] = dataset.team.channels.create(name="ops", type="slack").name
     named["label_import"] = labels.start(ReviewTarget(dataset, "polite"), path="output", reads_as="label").pk
     named["snapshot"] = snapshots.create(dataset, "v1").name
+    named["topic"], named["other_topic"] = (rule.source.topic_set.create(name=name).pk for name in "ab")
     named["column"] = "context"
     named["review"] = dataset.reviews.get().pk
     named["note"] = add_row_note(dataset.rows.get(), text="Curt", failure_modes=["tone"]).pk
@@ -374,6 +375,7 @@ def loop(team, source, dataset, make_rule, make_config, send, drain):
         ).pk,
         "mode": team.failure_modes.create(name="Vague answer").pk,
         "note": add_session_note(session, text="No date given", failure_modes=["Vague"]).pk,
+        "topic": source.topic_set.create(name="made up").pk,
         "kind": "regex",
         "job": draft(source).pk,
         "key": team.api_keys.get().pk,

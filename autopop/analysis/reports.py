@@ -90,7 +90,8 @@ class Query(Generic[T]):
         return self.about.reports.get_or_create(key=key, defaults=details)[0], wanted
 
     def _figures(self, report: Report) -> T | None:
-        figures: T | None = msgspec.convert(report.figures, get_type_hints(self.function)["return"] | None)
+        declared = get_type_hints(self.function)["return"]
+        figures: T | None = msgspec.convert(report.figures, declared | None, str_keys=True)
         return figures
 
 

@@ -12,10 +12,11 @@ from ninja import Query
 from pydantic import BaseModel, Field
 
 from autopop.analysis import usage
-from autopop.api.base import OPTIONAL, Body, Listing, Name, Out, PageQuery, Request, Router, key_scope
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Out, PageQuery, Request, Router, find, key_scope
 from autopop.maintenance import deletion
-from autopop.models import KeyScope, Source, TopicStatus
+from autopop.models import KeyScope, Session, Source, Topic, TopicStatus
 from autopop.teams import edits
+from autopop.topics import editing
 from autopop.topics import jobs as topic_jobs
 from autopop.traffic import sources
 from autopop.traffic.chat import Timestamp
@@ -56,6 +57,14 @@ class UsageQuery(BaseModel):
 class UsageOut(usage.UsageSummary, Out, frozen=True):
     currency: str
     next: Annotated[None, Field(description="Always null, because the groups come in one answer.")]
+
+
+class TopicChange(Body):
+    name: str
+
+
+class TopicMerge(Body):
+    into: int = Field(description="The id of the topic to keep, which must be of the same level.")
 
 
 class TopicOut(Out):
@@ -115,6 +124,25 @@ def list_topics(request: Request, source: str) -> TopicsOut:
             sizes[topic.parent_id] += sizes[topic.pk]
     items = [TopicOut(each.pk, each.name, each.parent_id, sizes[each.pk]) for each in topics]
     return TopicsOut(status, message, sorted(items, key=lambda item: -item.session_count), None)
+
+
+@router.patch("/sources/{source}/topics/{int:topic}", response=TopicOut)
+def rename_topic(request: Request, source: str, topic: int, body: TopicChange) -> TopicOut:
+    """Regrouping keeps this name."""
+    found = find(find_source(request, source).topic_set.all(), "topic", pk=topic)
+    return _show_topic(editing.rename(found, body.name))
+
+
+@router.post("/sources/{source}/topics/{int:topic}/merge", response=TopicOut)
+def merge_topic(request: Request, source: str, topic: int, body: TopicMerge) -> TopicOut:
+    """Answers with the topic that is kept. Filters that name either topic then match both."""
+    found = find(find_source(request, source).topic_set.all(), "topic", pk=topic)
+    return _show_topic(editing.merge(found, into=body.into))
+
+
+def _show_topic(topic: Topic) -> TopicOut:
+    sessions = topic.sessions if topic.parent_id else Session.objects.filter(topic__parent=topic)
+    return TopicOut(topic.pk, topic.name, topic.parent_id, sessions.count())
 
 
 @router.patch("/sources/{source}", response=SourceOut)

@@ -6,6 +6,7 @@ from typing import Self
 from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
+from django.urls import reverse
 
 from autopop.models.base import UNCHECKED, LeasedModel, RecordModel
 from autopop.models.traffic import Session, Source
@@ -40,6 +41,9 @@ class Topic(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("topic", args=[self.source.team.name, self.source.name, self.pk])
 
 
 class SessionVector(RecordModel):

@@ -35,12 +35,18 @@ from autopop.views import (
     snapshots,
     sources,
     teams,
+    topics,
     usage,
 )
 
 of_source = [
     path("", sessions.index, name="source"),
     path("usage", usage.index, name="source_usage"),
+    path("topics/", topics.index, name="topics"),
+    path("topics/switch", topics.switch, name="switch_topics"),
+    path("topics/<int:topic>/", topics.detail, name="topic"),
+    path("topics/<int:topic>/edit", topics.rename, name="edit_topic"),
+    path("topics/<int:topic>/merge", topics.merge, name="merge_topic"),
     path("connect", sources.connect, name="connect_source"),
     path("edit", sources.edit, name="edit_source"),
     path("delete", sources.delete, name="delete_source"),
@@ -52,6 +58,7 @@ of_source = [
     path("sessions/<int:session>/notes/+new", note_taking.add_to_session, name="new_session_note"),
     path("sessions/<int:session>/next", note_taking.step_session, name="next_session"),
     path("sessions/<int:session>/previous", note_taking.step_session, {"is_back": True}, "previous_session"),
+    path("sessions/<int:session>/similar", topics.similar, name="similar_sessions"),
     path("sessions/<int:session>/erase", erasure.erase_session, name="erase_session"),
     path("sessions/<int:session>/rules", explanations.of_session, name="session_rules"),
     path("sessions/<int:session>/rules/<slug:dataset>/<slug:rule>", explanations.add, name="add_by_rule"),

@@ -72,7 +72,7 @@ def test_another_team_with_the_same_names_still_finds_nothing(outsider, path_val
     for name, *request in requests(path_values):
         if (
             re.search(
-                "{(row|note|failure_mode|snapshot|review|label_import|rule|config|evaluator|run|job|backfill|channel)}",
+                "{(topic|row|note|failure_mode|snapshot|review|label_import|rule|config|evaluator|run|job|backfill|channel)}",
                 OPERATIONS[name][1],
             )
             or name == "read_session"

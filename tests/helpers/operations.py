@@ -16,6 +16,8 @@ BODIES = {
     "erase_user": {"user": "u1"},
     "create_source": {"name": "new"},
     "update_source": {"name": "new"},
+    "rename_topic": {"name": "new"},
+    "merge_topic": {"into": 1},
     "send_sessions": {"sessions": [{"id": "new", "messages": CHAT}]},
     "append_messages": {"messages": CHAT},
     "send_feedback": {"thumb": "up", "rating": 5},
@@ -74,6 +76,7 @@ def requests(names):
         if name in ("list_tasks", "add_answers"):
             path = path.replace("{run}", str(names.get("experiment", 0)))
         body = {"run": names["run"]} if name == "set_baseline" else (BODIES | UPLOADS).get(name, b"")
+        body = {"into": names.get("other_topic", 0)} if name == "merge_topic" else body
         yield name, method, path.format(**names) + QUERIES.get(name, ""), body
 
 

@@ -15,6 +15,7 @@ from tests.helpers.pages import switch_off, text
 
 POST_ONLY = {
     "change_role",
+    "switch_topics",
     "revoke_invitation",
     "test_channel",
     "new_session_note",
@@ -49,6 +50,7 @@ UNFLAGGED = {
     "new_source",
     "edit_source",
     "source_usage",
+    *("topics", "switch_topics", "topic", "edit_topic", "merge_topic", "similar_sessions"),
     "connect_source",
     "delete_source",
     "import_sessions",
@@ -136,7 +138,7 @@ def test_a_viewer_can_read_but_neither_writes_nor_is_offered_to(loop, member):
     viewer = member("viewer")
     writing = {name for name in loop.urls if name.startswith(("new_", "edit_", "delete_", "import_"))}
     writing |= {*POST_ONLY, *FOR_ADMINS, "evaluator_kinds", "resume_rule", "count_rule_backfill"}
-    writing |= {"review", "improve"}
+    writing |= {"review", "improve", "merge_topic"}
     assert refused(viewer.post, loop.urls) == writing
     read = reader(viewer)
     assert refused(read, loop.urls) == writing
