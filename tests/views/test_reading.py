@@ -66,6 +66,8 @@ def test_no_pages_queries_grow_with_its_data(
         return len(queries)
 
     del loop.urls["session_rules"]  # it asks about each rule, but only about ten at once
+    send("s2", chat("a", "b"))  # so that the row has a neighbour, and the snapshot a change
+    drain()
     start_run(config=loop.config, type="full", trigger=Trigger.MANUAL)  # so that no list of runs is empty
     drain()
     before = {name: count(url) for name, url in loop.urls.items()}
