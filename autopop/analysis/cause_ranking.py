@@ -1,0 +1,253 @@
+"""Finds the groups of rows that explain a worsening, or in which bad results gather.
+
+Say that a pass rate fell from 90% to 85%. If the model `small` has a fifth of the rows and fell from 90% to
+65%, it got *worse*. If it always passed 50%, and went from a few rows to many, it *grew*. If every group
+fell by about five points, there is no cause.
+
+Each group is tested against all other rows. The best is taken, its rows are set aside, and the other
+findings are tested again. So a group that only overlaps with a cause is not reported as a second one.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from statistics import NormalDist, fmean
+from typing import Literal, NamedTuple
+
+FALSE_ALARMS = 0.03  # The chance of any finding where there is no cause, shared among all the tests.
+MAX_CAUSES = 3
+MIN_SESSIONS = 5
+MIN_SHARE = 0.1  # of the worsening
+MIN_GAP = 0.03  # of the range of scores
+SAME_ROWS = 0.8  # Two groups say the same if both have this share of the rows that either has.
+MANY_GROUPS = 10
+CLEAR = 2  # The z-score that a supporting test needs.
+
+Kind = Literal["worse", "grew", "new", "gathers"]
+Group = tuple[str, str | None]  # a facet and its value
+
+
+class Observation(NamedTuple):
+    session: Hashable
+    is_recent: bool  # With no change to explain, every row is recent.
+    badness: float  # 1 for a failure and 0 for a pass, or any score of which higher is worse
+
+
+class Finding(NamedTuple):
+    group: Group
+    kind: Kind
+    z: float
+    share: float | None  # of the worsening, if all the rows together got worse
+    has_recent_rest: bool = True  # If not, it was compared with the other rows of both periods.
+    same: tuple[Group, ...] = ()
+
+
+class _Tally(NamedTuple):
+    rows: int
+    total: float
+    squares: float
+    pairs: int  # ordered pairs of rows that share a session
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.rows if self.rows else 0
+
+    def plus(self, other: "_Tally") -> "_Tally":
+        return _Tally(
+            self.rows + other.rows,
+            self.total + other.total,
+            self.squares + other.squares,
+            self.pairs + other.pairs,
+        )
+
+
+class _Period:
+    """The rows from before the change, or those since."""
+
+    def __init__(self, rows: Mapping[int, Observation]) -> None:
+        self.rows = rows
+        self.sizes = Counter(row.session for row in rows.values())
+        self.all = self.split(rows)[0] if rows else _Tally(0, 0, 0, 0)
+        self.correlation = self._correlation()
+
+    def split(self, members: Iterable[int]) -> tuple[_Tally, int]:
+        """The tally of these rows, and the number of pairs that the other rows lose without them."""
+        own = [self.rows[each] for each in members if each in self.rows]
+        sizes = [(size, self.sizes[key]) for key, size in Counter(row.session for row in own).items()]
+        total, squares = sum(row.badness for row in own), sum(row.badness**2 for row in own)
+        tally = _Tally(len(own), total, squares, sum(size * (size - 1) for size, _ in sizes))
+        return tally, sum(size * (2 * whole - size - 1) for size, whole in sizes)
+
+    def sides(self, members: Iterable[int]) -> tuple[_Tally, _Tally]:
+        """The tallies of these rows and of all others."""
+        own, lost_pairs = self.split(members)
+        return own, self.all.plus(_Tally(-own.rows, -own.total, -own.squares, -lost_pairs))
+
+    def _correlation(self) -> float:
+        """The intraclass correlation, which is 1 if a session's rows always score alike."""
+        sums: dict[Hashable, float] = defaultdict(float)
+        for row in self.rows.values():
+            sums[row.session] += row.badness - self.all.mean
+        squares = self.all.squares - self.all.total * self.all.mean
+        if not self.all.pairs or squares < 1e-9:
+            return 0
+        covariance = (sum(each**2 for each in sums.values()) - squares) / self.all.pairs
+        return min(1, max(0, covariance / (squares / self.all.rows)))
+
+
+class _Search:
+    def __init__(self, rows: Mapping[int, Observation], groups: Mapping[Group, Collection[int]]) -> None:
+        self.before = _Period({key: row for key, row in rows.items() if not row.is_recent})
+        self.recent = _Period({key: row for key, row in rows.items() if row.is_recent})
+        self.correlation = max(self.before.correlation, self.recent.correlation)
+        self.dispersion = _dispersion(self.before.all.plus(self.recent.all))
+        self.sides = {
+            group: (*self.before.sides(members), *self.recent.sides(members))
+            for group, members in groups.items()
+        }
+        squares = defaultdict(list)
+        for (facet, _), (own, rest, _, _) in self.sides.items():
+            if own.rows:
+                squares[facet].append(self.z(own, rest) ** 2)
+        # This is about 1 for a facet whose groups differed only by chance before the change.
+        self.spreads = {facet: fmean(each) for facet, each in squares.items() if len(each) >= MANY_GROUPS}
+
+    def size(self, tally: _Tally) -> float:
+        """The number of independent passes and failures that would say as much as these rows."""
+        if not tally.rows:
+            return 0
+        design_effect = 1 + self.correlation * tally.pairs / tally.rows
+        return tally.rows / design_effect / max(self.dispersion, _dispersion(tally))
+
+    def z(self, one: _Tally, other: _Tally, *, allowed: float = 0) -> float:
+        """The evidence that `one` is worse than `other` by more than is `allowed`."""
+        means = one.mean - min(allowed, 0), other.mean + max(allowed, 0)
+        return _z(means[0], self.size(one), means[1], self.size(other))
+
+    def gathering(self, group: Group) -> Finding | None:
+        _, _, own, rest = self.sides[group]
+        return Finding(group, "gathers", self.z(own, rest), None) if own.mean - rest.mean >= MIN_GAP else None
+
+    def worsening(self, group: Group) -> Finding | None:
+        own_before, rest_before, own, rest = self.sides[group]
+        if not own.rows or not rest_before.rows:
+            return None
+        # A new version may leave few recent rows to compare with. Earlier ones serve, if they are alike.
+        has_recent_rest = own.rows < 2 * rest.rows or self.z(rest, rest_before) >= CLEAR
+        if not has_recent_rest:
+            rest = rest_before = rest.plus(rest_before)
+        share_before, share_now = own_before.rows / self.before.all.rows, own.rows / self.recent.all.rows
+        gap, gap_before = own.mean - rest.mean, own_before.mean - rest_before.mean
+        growth = _z(share_now, _sessions(self.recent.all), share_before, _sessions(self.before.all))
+
+        # Each part is how much the mean of all rows moved for that reason, with its evidence and kind.
+        parts: list[tuple[float, float, Kind]] = []
+        if self.z(own, own_before) >= CLEAR and gap - gap_before >= MIN_GAP:
+            z = self._widening(group[0], own_before, rest_before, own, rest)
+            parts.append((share_now * (gap - gap_before), z, "worse"))
+        if gap >= MIN_GAP and growth > 0:
+            kind: Kind = "grew" if own_before.rows else "new"
+            # A new group needs no evidence of growth. A group that was always bad needs it in full.
+            was_bad = self.z(own_before, rest_before) > 0 or growth < CLEAR
+            z = min(self.z(own, rest), growth) if was_bad else self.z(own, rest)
+            parts.append(((share_now - share_before) * (gap_before if parts else gap), z, kind))
+        if not parts:
+            return None
+        change = self.recent.all.mean - self.before.all.mean
+        share = (share_now * gap - share_before * gap_before) / change if change > 0 else None
+        if share is not None and share < MIN_SHARE:
+            return None
+        z = max(z for _, z, _ in parts)
+        return Finding(group, max(parts)[2], z, share and min(share, 1), has_recent_rest)
+
+    def _widening(self, facet: str, own_before: _Tally, rest_before: _Tally, own: _Tally, rest: _Tally) -> float:
+        """The evidence that the gap between a group and the rest has widened: a difference in differences.
+
+        Where a facet's many groups were alike before, a group's earlier gap is mostly noise. It is then
+        shrunk towards zero, which finds a cause from fewer rows.
+        """
+        spread = max(1, self.spreads.get(facet, math.inf), max(0, self.z(own_before, rest_before)) ** 2)
+        weight = 1 - 1 / spread
+        allowed = weight * (own_before.mean - rest_before.mean)
+
+        def variance(tally: _Tally, *means: float) -> float:
+            return max(1e-9, *(mean * (1 - mean) for mean in means)) / self.size(tally)
+
+        now = variance(own, own.mean, rest.mean + allowed) + variance(rest, rest.mean)
+        earlier = variance(own_before, own_before.mean, rest_before.mean)
+        earlier += variance(rest_before, rest_before.mean)
+        return self.z(own, rest, allowed=allowed) * math.sqrt(now / (now + weight * earlier))
+
+
+def rank(observations: Sequence[Observation], groups: Mapping[Group, Collection[int]]) -> list[Finding]:
+    """The likeliest first. A group lists its rows' places in `observations`. Ties go to the earlier group."""
+    rows = dict(enumerate(_scaled(observations)))
+    is_change = not all(row.is_recent for row in observations)
+    recent = {
+        group: frozenset(each for each in members if rows[each].is_recent) for group, members in groups.items()
+    }
+    tried = {
+        group: groups[group]
+        for group, members in recent.items()
+        if len({rows[each].session for each in members}) >= MIN_SESSIONS
+    }
+    if not tried:
+        return []
+    # This is Bonferroni's correction. Groups with the very same rows are one test.
+    needed = -NormalDist().inv_cdf(FALSE_ALARMS / len({recent[group] for group in tried}))
+    causes: list[Finding] = []
+    first: dict[Group, Finding] = {}
+    while tried and len(causes) < MAX_CAUSES:
+        search = _Search(rows, tried)
+        tested = map(search.worsening if is_change else search.gathering, tried)
+        if not (found := {each.group: each for each in tested if each and each.z >= needed}):
+            break
+        first = first or found
+        best = max(found, key=lambda group: round(found[group].z, 6))
+        same = tuple(each for each in found if each != best and _are_same(recent[each], recent[best]))
+        causes.append(first[best]._replace(same=same))
+        taken = set(groups[best])
+        rows = {key: row for key, row in rows.items() if key not in taken}
+        tried = {group: groups[group] for group in found if group != best and group not in same}
+    return causes
+
+
+def _scaled(rows: Sequence[Observation]) -> list[Observation]:
+    """Puts scores between 0 and 1. The outer hundredths are capped, so that one timeout decides nothing."""
+    if not rows:
+        return []
+    ordered, tail = sorted(row.badness for row in rows), len(rows) // 100
+    low, high = ordered[tail], ordered[-1 - tail]
+    if low == high:
+        low, high = ordered[0], ordered[-1]
+    return [row._replace(badness=(min(max(row.badness, low), high) - low) / (high - low or 1)) for row in rows]
+
+
+def _are_same(one: frozenset[int], other: frozenset[int]) -> bool:
+    return len(one & other) >= SAME_ROWS * len(one | other)
+
+
+def _sessions(tally: _Tally) -> float:
+    """The effective number of sessions, for a facet that all of a session's rows may share."""
+    return tally.rows**2 / (tally.rows + tally.pairs)
+
+
+def _dispersion(tally: _Tally) -> float:
+    """The scores' variance, as a share of what passes and failures with the same mean would have."""
+    most = tally.mean * (1 - tally.mean)
+    return max(1e-3, (tally.squares / tally.rows - tally.mean**2) / most) if most > 1e-9 else 1
+
+
+def _z(rate: float, size: float, other_rate: float, other_size: float) -> float:
+    """The signed root of the G-test of two rates. Unlike a plain z-test, it holds up for rare failures."""
+    if not size or not other_size:
+        return 0
+    rate, other_rate = (min(max(each, 0), 1) for each in (rate, other_rate))
+    pooled = (rate * size + other_rate * other_size) / (size + other_size)
+    g = 2 * (size * _divergence(rate, pooled) + other_size * _divergence(other_rate, pooled))
+    return math.copysign(math.sqrt(max(g, 0)), rate - other_rate)
+
+
+def _divergence(rate: float, expected: float) -> float:
+    pairs = (rate, expected), (1 - rate, 1 - expected)
+    return sum(one * math.log(one / other) for one, other in pairs if one > 0 and other > 0)

@@ -1,0 +1,236 @@
+"""Searches all of a breakdown's facets for what explains a worsening, or for where bad results gather.
+
+This reads the rows and words the answer. `cause_ranking` does the statistics.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from django.db.models import F, JSONField, Q, Sum
+from django.db.models.functions import Cast
+
+from autopop.analysis import breakdown, cause_ranking, reports
+from autopop.analysis.cause_ranking import Group, Kind, Observation
+from autopop.datasets import facets
+from autopop.models import (
+    ConfigEvaluator,
+    EvaluationConfig,
+    Evaluator,
+    HourlyRollup,
+    ResultStatus,
+    Row,
+    RowState,
+    RunEvaluator,
+)
+from autopop.text.numbers import figure, percent
+
+MAX_ROWS = 10_000  # of each period
+MAX_SAME = 3
+# These columns of a rule's rows are the answer itself, are long texts, or have a facet of their own.
+SKIPPED_COLUMNS = {"output", "history", "messages", "context", "model", "tags", "tool_calls", "metadata"}
+
+
+class Start(NamedTuple):
+    """Where a change begins. The rows of one upload share a time, so it may also take a row's id."""
+
+    since: datetime
+    from_row: int = 0
+
+    @property
+    def search(self) -> dict[str, str]:
+        since = {"since": self.since.isoformat().removesuffix("+00:00")}
+        return since | ({"from_row": str(self.from_row)} if self.from_row else {})
+
+
+@dataclass(frozen=True)
+class Cause:
+    by: str
+    group: str | None  # None for the rows that have no value
+    kind: Kind
+    share: float | None  # of the worsening
+    rows: int
+    sessions: int
+    users: int  # A session that names no user counts as one.
+    level: float  # its pass rate or, without verdicts, its mean score
+    level_elsewhere: float
+    level_before: float | None
+    size: float  # its share of the rows
+    size_before: float | None
+    same: list[Group]  # groups of other facets that have nearly the same rows
+
+
+@dataclass(frozen=True)
+class Causes:
+    causes: list[Cause]  # the likeliest first
+    rows: int
+    rows_before: int
+    level: float | None
+    level_before: float | None
+    is_pass_rate: bool
+    lower_is_better: bool
+
+    def format(self, level: float | None) -> str:
+        return percent(level) if self.is_pass_rate else figure(level)
+
+    def sentence(self, cause: Cause, name: str) -> str:
+        """For example, "Most of the fall is bot_version 2.4.0: 65%, against 96% elsewhere."."""
+        change = "rise" if self.lower_is_better else "fall"
+        if cause.kind == "gathers":
+            bad = "High scores" if self.lower_is_better else "Failures" if self.is_pass_rate else "Low scores"
+            start = f"{bad} gather in"
+        elif cause.share is None:
+            start = f"There is no {change} overall, but there is trouble in"
+        else:
+            start = f"{'Most' if cause.share > 0.5 else 'Part'} of the {change} is"
+        return f"{start} {name}: {self.format(cause.level)}, against {self.format(cause.level_elsewhere)} elsewhere."
+
+    def history(self, cause: Cause) -> str:
+        """Says whether the group got worse, or was bad and grew."""
+        return {
+            "worse": f"It got worse, from {self.format(cause.level_before)}.",
+            "grew": f"It grew from {percent(cause.size_before)} to {percent(cause.size)} of the rows.",
+            "new": f"It is new, and has {percent(cause.size)} of the rows.",
+            "gathers": f"It has {percent(cause.size)} of the rows.",
+        }[cause.kind]
+
+
+class _Scored(NamedTuple):
+    pk: int
+    session: Any
+    user: Any
+    is_recent: bool
+    passed: bool | None
+    score: float | None
+
+
+def query(config: EvaluationConfig, evaluator: Evaluator, start: Start | None) -> reports.Query[Causes]:
+    # The first facet reads only traffic, and the others may also read any config's results.
+    plain = breakdown.query(config, evaluator, "model")
+    others = config.dataset.configs.exclude(pk=config.pk).values_list("pk", flat=True)
+    use = config.evaluators.with_versions().get(evaluator=evaluator)
+    return replace(
+        plain,  # type: ignore[arg-type]
+        function=compute,
+        stamp=[plain.stamp, [breakdown.results_stamp(each) for each in others]],
+        arguments={"use_id": use.pk, "start": start and [start.since.isoformat(), start.from_row]},
+        variant=[str(use.settings_digest), use.lower_is_better],
+    )
+
+
+def name_of(by: str, group: str | None) -> str:
+    title = facets.title(by)
+    title = title if by.partition(".")[0] in (facets.METADATA, facets.COLUMN) else title[0].lower() + title[1:]
+    return f"rows with no {title}" if group is None else f"{title} {group}"
+
+
+def search(config: EvaluationConfig, evaluator: Evaluator, cause: Cause, start: Start | None) -> dict[str, str]:
+    """The parameters of the row search that finds the cause's rows."""
+    of_group = {"without": cause.by} if cause.group is None else {"by": cause.by, "group": cause.group}
+    return {"config": config.name, "evaluator": evaluator.name, **of_group, **(start.search if start else {})}
+
+
+def compute(*, use_id: int, start: Sequence[Any] | None) -> Causes:
+    use = ConfigEvaluator.objects.with_versions().select_related("config__dataset").filter(pk=use_id).first()
+    rows = _scored(use, Start(datetime.fromisoformat(start[0]), start[1]) if start else None) if use else []
+    is_pass_rate = any(row.passed is not None for row in rows)
+    lower_is_better = use is not None and not is_pass_rate and use.lower_is_better
+    rows = [row for row in rows if (row.passed if is_pass_rate else row.score) is not None]
+    values = [float((row.passed if is_pass_rate else row.score) or 0) for row in rows]
+    recent = {place for place, row in enumerate(rows) if row.is_recent}
+    before = set(range(len(rows))) - recent
+
+    def level(places: set[int]) -> float | None:
+        return fmean(values[each] for each in places) if places else None
+
+    groups = _groups(use, rows) if use and recent and len(set(values)) > 1 else {}
+    sign = 1 if lower_is_better else -1
+    observations = [
+        Observation(row.session, row.is_recent, sign * value) for row, value in zip(rows, values, strict=True)
+    ]
+    causes = []
+    for found in cause_ranking.rank(observations, groups):
+        members = set(groups[found.group])
+        own = members & recent
+        cause = Cause(
+            *found.group,
+            kind=found.kind,
+            share=found.share,
+            rows=len(own),
+            sessions=len({rows[each].session for each in own}),
+            users=len({rows[each].user for each in own}),
+            level=level(own) or 0,
+            level_elsewhere=level((recent if found.has_recent_rest else recent | before) - members) or 0,
+            level_before=level(members & before),
+            size=len(own) / len(recent),
+            size_before=len(members & before) / len(before) if before else None,
+            same=list(found.same[:MAX_SAME]),
+        )
+        causes.append(cause)
+    return Causes(causes, len(recent), len(before), level(recent), level(before), is_pass_rate, lower_is_better)
+
+
+def _scored(use: ConfigEvaluator, start: Start | None) -> list[_Scored]:
+    """The newest rows of each period. Results of other versions or mappings would pass for a change."""
+    runs = RunEvaluator.objects.filter(run__config=use.config_id, version=use.version)
+    runs = runs.alias(mapping=Cast("column_mapping", JSONField())).filter(mapping=use.column_mapping)
+    rows = Row.objects.filter(
+        dataset=use.config.dataset_id,
+        state=RowState.CURRENT,
+        results__config=use.config_id,
+        results__evaluator=use.evaluator_id,
+        results__is_latest=True,
+        results__status=ResultStatus.SCORED,
+        results__run__in=runs.values("run"),
+    ).annotate(verdict=F("results__passed"), number=F("results__score"))
+    found = rows.order_by("-occurred_at", "-pk").values_list(
+        "pk", "session", "session_key", "session__user", "verdict", "number"
+    )
+    periods = {True: found}
+    if start:
+        is_recent = Q(occurred_at__gte=start.since, pk__gte=start.from_row)
+        periods = {True: found.filter(is_recent), False: found.exclude(is_recent)}
+    scored = []
+    for is_after, period in periods.items():
+        for pk, session_id, former_session, user, passed, score in period[:MAX_ROWS]:
+            session = session_id or former_session or -pk
+            scored.append(_Scored(pk, session, user or session, is_after, passed, score))
+    return scored
+
+
+def _groups(use: ConfigEvaluator, rows: Sequence[_Scored]) -> dict[Group, list[int]]:
+    """The places of each group's rows, for the groups that are large enough to be tested."""
+    places = {row.pk: place for place, row in enumerate(rows)}
+    chosen = Row.objects.filter(pk__among=list(places))
+    groups: dict[Group, list[int]] = {}
+    for facet, grouping in _facets(use).items():
+        found = defaultdict(list)
+        for pk, values in chosen.values_list("pk", facets.values_of(facet, grouping)):
+            for value in values or [None]:
+                found[facet, value].append(places[pk])
+        groups |= {group: each for group, each in found.items() if len(each) >= cause_ranking.MIN_SESSIONS}
+    # Of two groups that say the same, the one with a value says it better.
+    return dict(sorted(groups.items(), key=lambda item: item[0][1] is None))
+
+
+def _facets(use: ConfigEvaluator) -> dict[str, facets.Use | None]:
+    """A breakdown's facets, without those that only repeat a verdict or what the evaluator read."""
+    dataset = use.config.dataset
+    uses = facets.uses_in(dataset)
+    rollups = HourlyRollup.objects.filter(config__dataset=dataset).values_list("config", "evaluator")
+    judging = {each[:2] for each in rollups.annotate(verdicts=Sum("passed") + Sum("failed")) if each[2]}
+    judging.add((use.config_id, use.evaluator_id))
+    paths = use.column_mapping.values()
+    skipped = {f"{facets.COLUMN}.{name}" for name in [*SKIPPED_COLUMNS, *paths]}
+    skipped |= {f"{facets.COLUMN}.{path.partition('.')[0]}" for path in paths}
+    skipped |= {path for path in paths if path.startswith(f"{facets.METADATA}.")}
+    found = {}
+    for facet in breakdown.facets_of(dataset, breakdown.keys_of(dataset).answer()):
+        if facet not in skipped and not facet.startswith(f"{facets.OUTCOME}."):
+            grouping = facets.use_of(facet, uses, config=use.config.name)
+            if not grouping or grouping[:2] not in judging:
+                found[facet] = grouping
+    return found
