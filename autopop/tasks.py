@@ -5,7 +5,7 @@ from autopop.analysis import reports
 from autopop.datasets.imports import processing
 from autopop.db import counters
 from autopop.maintenance import deletion, masking, retention
-from autopop.monitoring import alert_checks
+from autopop.monitoring import alert_causes, alert_checks
 from autopop.reviews import labels
 from autopop.rules import backfills, ingestion
 from autopop.runs import debounce, execution, jobs, queueing
@@ -81,7 +81,12 @@ def check_scores(config_id: int) -> None:
     score_drops.check(config_id=config_id)
 
 
+def explain_alert(alert_id: int) -> None:
+    alert_causes.explain(alert_id=alert_id)
+
+
 def deliver(delivery_id: int) -> None:
+    alert_causes.explain_before_sending(delivery_id=delivery_id)
     deliveries.send(delivery_id=delivery_id)
 
 

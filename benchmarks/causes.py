@@ -26,6 +26,7 @@ class Traffic(NamedTuple):
     spread: float = 0  # Each group's own pass rate is lower by up to this much, in both periods.
     planted: tuple[float, float] | None = None  # one group's pass rates, before and after
     growth: int = 1  # of that group's sessions
+    has_before: bool = True  # If not, the question is where failures gather.
     is_score: bool = False  # Rows have a skewed latency, whose mean is in proportion to the failure rate.
 
 
@@ -33,6 +34,7 @@ CAUSES = {
     "one group falls from 90% to 50%": Traffic(planted=(0.9, 0.5)),
     "the same, in sessions of 4 turns": Traffic(planted=(0.9, 0.5), turns=4),
     "a group that passes 40% grows fivefold": Traffic(planted=(0.4, 0.4), growth=5),
+    "with no change to explain, one group passes 50%": Traffic(planted=(0.5, 0.5), has_before=False),
     "one group's latency triples": Traffic(planted=(0.9, 0.7), is_score=True),
 }
 HARDER_CAUSES = {
@@ -47,6 +49,7 @@ NO_CAUSES = {
     "all fall by 5 points, and one was always bad": Traffic(even_fall=0.05, planted=(0.5, 0.45)),
     "every latency doubles": Traffic(even_fall=0.1, is_score=True),
     "nothing changes": Traffic(),
+    "with no change to explain, all pass 90%": Traffic(has_before=False),
 }
 
 
@@ -78,7 +81,8 @@ def simulate(traffic: Traffic, seed: int) -> list[Finding]:
         rates, growth = (usual, usual - traffic.even_fall), 1
         if number == 0 and traffic.planted:
             rates, growth = traffic.planted, traffic.growth
-        for is_recent, rate in zip((False, True), rates, strict=True):
+        for is_recent in (False, True) if traffic.has_before else (True,):
+            rate = rates[is_recent]
             for _ in range(traffic.sessions * (growth if is_recent else 1)):
                 if traffic.is_score:
                     badness = (1 - rate) * chance.lognormvariate(0, 0.7)

@@ -15,7 +15,9 @@ SECRET_PREFIX = "whsec_"
 
 
 def link_to(alert: Alert) -> str:
-    return settings.BASE_URL + (alert.rows_url or alert.get_absolute_url())
+    return settings.BASE_URL + (
+        (alert.cause and alert.cause_url) or alert.rows_url or alert.get_absolute_url()
+    )
 
 
 def email(delivery: Delivery) -> EmailMessage:
@@ -70,7 +72,7 @@ def _title_text_link(delivery: Delivery) -> tuple[str, str, str]:
     title, alert = f"[autopop/{delivery.channel.team}] {delivery.get_event_display()}", delivery.alert
     if alert is None:
         return title, TEST_MESSAGE, settings.BASE_URL + delivery.channel.get_absolute_url()
-    text = alert.message
+    text = alert.text
     if delivery.event != DeliveryEvent.OPENED and alert.resolution:
-        text = f"{alert.resolution}\nThe alert was: {alert.message}"
+        text = f"{alert.resolution}\nThe alert was: {alert.text}"
     return f"{title}: {alert.get_kind_display()}", text, link_to(alert)

@@ -33,6 +33,7 @@ from autopop.teams import audit, flags
 
 SETTINGS = ["mode", "threshold", "min_rows"]
 GOOD_TIME_TO_RESOLVE = timedelta(hours=1)
+LONGEST_WAIT_FOR_CAUSE = timedelta(hours=1)
 STILL_HIGH = 1.2  # A latency or cost at this many times its baseline has not recovered.
 HORIZON = timedelta(seconds=drop_detection.HORIZON)
 _SETTING_CHANGES = {
@@ -157,6 +158,9 @@ def check(*, config_id: int) -> None:
             _update_alert(monitor, now)
             monitor.last_checked_run = 0 if is_busy else newest_run
             monitor.save()
+    # A cause can take more rows to show than the drop did, so the search is repeated, ever less often.
+    for pk, opened_at in alerts.exclude(cause__gt="").values_list("pk", "opened_at"):
+        queue.wake(queue.EXPLAIN_ALERT, pk, at=now + min(now - opened_at, LONGEST_WAIT_FOR_CAUSE))
 
 
 def _follow_scoring_settings(monitor: ScoreMonitor, use: ConfigEvaluator, now: datetime) -> None:

@@ -81,13 +81,13 @@ def query(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Qu
     dataset, grouping = config.dataset, grouping_use(config, by)
     use = config.evaluators.filter(evaluator=evaluator).with_versions().first()
     cost = _cost(dataset)
-    groups_stamp = _results_stamp(grouping.config_id) if grouping else _traffic_stamp(dataset, cost)
+    groups_stamp = results_stamp(grouping.config_id) if grouping else _traffic_stamp(dataset, cost)
     if by == "failure_mode":
         groups_stamp.append(_failure_modes_stamp(dataset))
     return reports.Query(
         compute,
         dataset,
-        stamp=[dataset.last_number, dataset.row_count, _results_stamp(config.pk), groups_stamp],
+        stamp=[dataset.last_number, dataset.row_count, results_stamp(config.pk), groups_stamp],
         results=cost,
         arguments={
             "dataset_id": dataset.pk,
@@ -122,7 +122,7 @@ def _failure_modes_stamp(dataset: Dataset) -> list[Any]:
     return list(by_mode.order_by("failuremode__name"))
 
 
-def _results_stamp(config_id: int) -> list[Any]:
+def results_stamp(config_id: int) -> list[Any]:
     its_runs = EvaluationRun.objects.filter(SUMMARISED, config=config_id)
     # Only an active run adds results. The newest run's id also shows that runs have started and ended since.
     newest = its_runs.order_by("-pk").values("pk")[:1]
@@ -190,8 +190,12 @@ def find_sources(*, dataset_id: int) -> list[int]:
 
 
 def find_keys(*, dataset_id: int) -> list[str]:
-    """The metadata keys that most rows have."""
-    rows = _current(dataset_id).values(keys=facets.metadata_keys())
+    return common_keys(_current(dataset_id))
+
+
+def common_keys(among: QuerySet[Row]) -> list[str]:
+    """The metadata keys that most of these rows have."""
+    rows = among.values(keys=facets.metadata_keys())
     sql = "SELECT key FROM ({}) AS r, unnest(keys) AS key GROUP BY key ORDER BY count(*) DESC, key"
     return sorted(key for (key,) in _select(f"{sql} LIMIT {MAX_KEYS}", rows))
 

@@ -17,9 +17,11 @@ from typing import Literal, NamedTuple
 FALSE_ALARMS = 0.03  # The chance of any finding where there is no cause, shared among all the tests.
 MAX_CAUSES = 3
 MIN_SESSIONS = 5
+MIN_INDEPENDENT_ROWS = 4
 MIN_SHARE = 0.1  # of the worsening
 MIN_GAP = 0.03  # of the range of scores
 SAME_ROWS = 0.8  # Two groups say the same if both have this share of the rows that either has.
+RARE = 0.05  # of the rows
 MANY_GROUPS = 10
 CLEAR = 2  # The z-score that a supporting test needs.
 
@@ -96,7 +98,10 @@ class _Period:
 
 
 class _Search:
-    def __init__(self, rows: Mapping[int, Observation], groups: Mapping[Group, Collection[int]]) -> None:
+    def __init__(
+        self, rows: Mapping[int, Observation], groups: Mapping[Group, Collection[int]], *, has_change: bool
+    ) -> None:
+        self.has_change = has_change
         self.before = _Period({key: row for key, row in rows.items() if not row.is_recent})
         self.recent = _Period({key: row for key, row in rows.items() if row.is_recent})
         self.correlation = max(self.before.correlation, self.recent.correlation)
@@ -114,10 +119,13 @@ class _Search:
 
     def size(self, tally: _Tally) -> float:
         """The number of independent passes and failures that would say as much as these rows."""
-        if not tally.rows:
-            return 0
-        design_effect = 1 + self.correlation * tally.pairs / tally.rows
-        return tally.rows / design_effect / max(self.dispersion, _dispersion(tally))
+        return _independent_rows(tally, self.correlation) / max(self.dispersion, _dispersion(tally))
+
+    def test(self, group: Group) -> Finding | None:
+        # A group that is mostly one long session proves little, however many short ones it also has.
+        if _independent_rows(self.sides[group][2], self.correlation) < MIN_INDEPENDENT_ROWS:
+            return None
+        return self.worsening(group) if self.has_change else self.gathering(group)
 
     def z(self, one: _Tally, other: _Tally, *, allowed: float = 0) -> float:
         """The evidence that `one` is worse than `other` by more than is `allowed`."""
@@ -130,19 +138,26 @@ class _Search:
 
     def worsening(self, group: Group) -> Finding | None:
         own_before, rest_before, own, rest = self.sides[group]
-        if not own.rows or not rest_before.rows:
+        if not rest_before.rows:
             return None
-        # A new version may leave few recent rows to compare with. Earlier ones serve, if they are alike.
-        has_recent_rest = own.rows < 2 * rest.rows or self.z(rest, rest_before) >= CLEAR
+        share_before, share_now = own_before.rows / self.before.all.rows, own.rows / self.recent.all.rows
+        sessions_before, sessions = (_independent_rows(each.all, 1) for each in (self.before, self.recent))
+        growth = _z(share_now, sessions, share_before, sessions_before)
+        got_worse = self.z(own, own_before) >= CLEAR
+        # A new version that takes over leaves few recent rows to compare with. Earlier ones serve too,
+        # unless either side has itself got worse.
+        took_over = own.rows >= 2 * rest.rows and growth >= CLEAR and (share_before < RARE or not got_worse)
+        has_recent_rest = not took_over or self.z(rest, rest_before) >= CLEAR
         if not has_recent_rest:
             rest = rest_before = rest.plus(rest_before)
-        share_before, share_now = own_before.rows / self.before.all.rows, own.rows / self.recent.all.rows
+        if not rest.rows:
+            return None
         gap, gap_before = own.mean - rest.mean, own_before.mean - rest_before.mean
-        growth = _z(share_now, _sessions(self.recent.all), share_before, _sessions(self.before.all))
 
         # Each part is how much the mean of all rows moved for that reason, with its evidence and kind.
         parts: list[tuple[float, float, Kind]] = []
-        if self.z(own, own_before) >= CLEAR and gap - gap_before >= MIN_GAP:
+        # The gap also widens when the others get better, which is not this group's fault.
+        if MIN_GAP <= gap - gap_before <= 2 * (own.mean - own_before.mean):
             z = self._widening(group[0], own_before, rest_before, own, rest)
             parts.append((share_now * (gap - gap_before), z, "worse"))
         if gap >= MIN_GAP and growth > 0:
@@ -160,7 +175,9 @@ class _Search:
         z = max(z for _, z, _ in parts)
         return Finding(group, max(parts)[2], z, share and min(share, 1), has_recent_rest)
 
-    def _widening(self, facet: str, own_before: _Tally, rest_before: _Tally, own: _Tally, rest: _Tally) -> float:
+    def _widening(
+        self, facet: str, own_before: _Tally, rest_before: _Tally, own: _Tally, rest: _Tally
+    ) -> float:
         """The evidence that the gap between a group and the rest has widened: a difference in differences.
 
         Where a facet's many groups were alike before, a group's earlier gap is mostly noise. It is then
@@ -182,9 +199,10 @@ class _Search:
 def rank(observations: Sequence[Observation], groups: Mapping[Group, Collection[int]]) -> list[Finding]:
     """The likeliest first. A group lists its rows' places in `observations`. Ties go to the earlier group."""
     rows = dict(enumerate(_scaled(observations)))
-    is_change = not all(row.is_recent for row in observations)
+    has_change = not all(row.is_recent for row in observations)
     recent = {
-        group: frozenset(each for each in members if rows[each].is_recent) for group, members in groups.items()
+        group: frozenset(each for each in members if rows[each].is_recent)
+        for group, members in groups.items()
     }
     tried = {
         group: groups[group]
@@ -198,9 +216,8 @@ def rank(observations: Sequence[Observation], groups: Mapping[Group, Collection[
     causes: list[Finding] = []
     first: dict[Group, Finding] = {}
     while tried and len(causes) < MAX_CAUSES:
-        search = _Search(rows, tried)
-        tested = map(search.worsening if is_change else search.gathering, tried)
-        if not (found := {each.group: each for each in tested if each and each.z >= needed}):
+        search = _Search(rows, tried, has_change=has_change)
+        if not (found := {each.group: each for each in map(search.test, tried) if each and each.z >= needed}):
             break
         first = first or found
         best = max(found, key=lambda group: round(found[group].z, 6))
@@ -220,16 +237,18 @@ def _scaled(rows: Sequence[Observation]) -> list[Observation]:
     low, high = ordered[tail], ordered[-1 - tail]
     if low == high:
         low, high = ordered[0], ordered[-1]
-    return [row._replace(badness=(min(max(row.badness, low), high) - low) / (high - low or 1)) for row in rows]
+    return [
+        row._replace(badness=(min(max(row.badness, low), high) - low) / (high - low or 1)) for row in rows
+    ]
 
 
 def _are_same(one: frozenset[int], other: frozenset[int]) -> bool:
     return len(one & other) >= SAME_ROWS * len(one | other)
 
 
-def _sessions(tally: _Tally) -> float:
-    """The effective number of sessions, for a facet that all of a session's rows may share."""
-    return tally.rows**2 / (tally.rows + tally.pairs)
+def _independent_rows(tally: _Tally, correlation: float) -> float:
+    """The rows divided by the design effect. With a correlation of 1, it is about the number of sessions."""
+    return tally.rows**2 / (tally.rows + correlation * tally.pairs) if tally.rows else 0
 
 
 def _dispersion(tally: _Tally) -> float:

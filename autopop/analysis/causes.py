@@ -5,7 +5,7 @@ This reads the rows and words the answer. `cause_ranking` does the statistics.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -86,7 +86,8 @@ class Causes:
             start = f"There is no {change} overall, but there is trouble in"
         else:
             start = f"{'Most' if cause.share > 0.5 else 'Part'} of the {change} is"
-        return f"{start} {name}: {self.format(cause.level)}, against {self.format(cause.level_elsewhere)} elsewhere."
+        level, elsewhere = self.format(cause.level), self.format(cause.level_elsewhere)
+        return f"{start} {name}: {level}, against {elsewhere} elsewhere."
 
     def history(self, cause: Cause) -> str:
         """Says whether the group got worse, or was bad and grew."""
@@ -108,26 +109,33 @@ class _Scored(NamedTuple):
 
 
 def query(config: EvaluationConfig, evaluator: Evaluator, start: Start | None) -> reports.Query[Causes]:
-    # The first facet reads only traffic, and the others may also read any config's results.
+    # The figures change whenever a breakdown does, or another config's labels.
     plain = breakdown.query(config, evaluator, "model")
     others = config.dataset.configs.exclude(pk=config.pk).values_list("pk", flat=True)
     use = config.evaluators.with_versions().get(evaluator=evaluator)
-    return replace(
-        plain,  # type: ignore[arg-type]
-        function=compute,
+    return reports.Query(
+        compute,
+        config.dataset,
+        results=plain.results,
         stamp=[plain.stamp, [breakdown.results_stamp(each) for each in others]],
         arguments={"use_id": use.pk, "start": start and [start.since.isoformat(), start.from_row]},
         variant=[str(use.settings_digest), use.lower_is_better],
     )
 
 
-def name_of(by: str, group: str | None) -> str:
+def noun(by: str) -> str:
+    """A facet's title, for the middle of a sentence."""
     title = facets.title(by)
-    title = title if by.partition(".")[0] in (facets.METADATA, facets.COLUMN) else title[0].lower() + title[1:]
-    return f"rows with no {title}" if group is None else f"{title} {group}"
+    return title if by.partition(".")[0] in (facets.METADATA, facets.COLUMN) else title[0].lower() + title[1:]
 
 
-def search(config: EvaluationConfig, evaluator: Evaluator, cause: Cause, start: Start | None) -> dict[str, str]:
+def name_of(by: str, group: str | None) -> str:
+    return f"rows with no {noun(by)}" if group is None else f"{noun(by)} {group}"
+
+
+def search(
+    config: EvaluationConfig, evaluator: Evaluator, cause: Cause, start: Start | None
+) -> dict[str, str]:
     """The parameters of the row search that finds the cause's rows."""
     of_group = {"without": cause.by} if cause.group is None else {"by": cause.by, "group": cause.group}
     return {"config": config.name, "evaluator": evaluator.name, **of_group, **(start.search if start else {})}
@@ -170,7 +178,9 @@ def compute(*, use_id: int, start: Sequence[Any] | None) -> Causes:
             same=list(found.same[:MAX_SAME]),
         )
         causes.append(cause)
-    return Causes(causes, len(recent), len(before), level(recent), level(before), is_pass_rate, lower_is_better)
+    return Causes(
+        causes, len(recent), len(before), level(recent), level(before), is_pass_rate, lower_is_better
+    )
 
 
 def _scored(use: ConfigEvaluator, start: Start | None) -> list[_Scored]:
@@ -206,7 +216,7 @@ def _groups(use: ConfigEvaluator, rows: Sequence[_Scored]) -> dict[Group, list[i
     places = {row.pk: place for place, row in enumerate(rows)}
     chosen = Row.objects.filter(pk__among=list(places))
     groups: dict[Group, list[int]] = {}
-    for facet, grouping in _facets(use).items():
+    for facet, grouping in _facets(use, breakdown.common_keys(chosen)).items():
         found = defaultdict(list)
         for pk, values in chosen.values_list("pk", facets.values_of(facet, grouping)):
             for value in values or [None]:
@@ -216,7 +226,7 @@ def _groups(use: ConfigEvaluator, rows: Sequence[_Scored]) -> dict[Group, list[i
     return dict(sorted(groups.items(), key=lambda item: item[0][1] is None))
 
 
-def _facets(use: ConfigEvaluator) -> dict[str, facets.Use | None]:
+def _facets(use: ConfigEvaluator, keys: list[str]) -> dict[str, facets.Use | None]:
     """A breakdown's facets, without those that only repeat a verdict or what the evaluator read."""
     dataset = use.config.dataset
     uses = facets.uses_in(dataset)
@@ -228,7 +238,7 @@ def _facets(use: ConfigEvaluator) -> dict[str, facets.Use | None]:
     skipped |= {f"{facets.COLUMN}.{path.partition('.')[0]}" for path in paths}
     skipped |= {path for path in paths if path.startswith(f"{facets.METADATA}.")}
     found = {}
-    for facet in breakdown.facets_of(dataset, breakdown.keys_of(dataset).answer()):
+    for facet in breakdown.facets_of(dataset, keys):
         if facet not in skipped and not facet.startswith(f"{facets.OUTCOME}."):
             grouping = facets.use_of(facet, uses, config=use.config.name)
             if not grouping or grouping[:2] not in judging:

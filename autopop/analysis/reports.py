@@ -126,8 +126,9 @@ def make(*, report_id: int) -> None:
 
 
 def delete_all(team: Team) -> None:
-    """For an erasure, because the name of a group can be an end user's text."""
+    """For an erasure, because the name of a group can be an end user's text. An alert's cause has one."""
     Report.objects.filter(Q(dataset__team=team) | Q(source__team=team) | Q(team=team)).delete()
+    team.alerts.exclude(cause="").update(cause="")
 
 
 def prune() -> None:

@@ -120,7 +120,9 @@ def _show_monitor(monitor: ScoreMonitor) -> ScoreAlertOut:
 def list_alerts(request: Request, pagination: PageQuery) -> Listing[AlertOut]:
     """The newest comes first."""
     alerts = request.auth.alerts.select_related(*SUBJECTS)
-    return pagination.listing(alerts, lambda alert: AlertOut.of(alert, url=link_to(alert)), order=("-id",))
+    return pagination.listing(
+        alerts, lambda alert: AlertOut.of(alert, message=alert.text, url=link_to(alert)), order=("-id",)
+    )
 
 
 @channels_router.get("/channels", response=Listing[ChannelOut])

@@ -3,16 +3,20 @@
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
+from django.core.exceptions import ValidationError
 from pydantic import Field
 
 from autopop import limits
-from autopop.analysis import breakdown, compared_rows, comparison_sql
+from autopop.analysis import breakdown, causes, compared_rows, comparison_sql
+from autopop.analysis.cause_ranking import Kind
 from autopop.analysis.comparison import Comparison, EvaluatorDifference, Outcome, RowCounts
 from autopop.api.base import Listing, Out, PageQuery, Request, Router
 from autopop.api.configs import choose_evaluator, find_config
 from autopop.api.datasets import find_dataset
 from autopop.api.rows import VerdictOut
 from autopop.api.runs import find_run
+from autopop.db import clock
+from autopop.filters.values import TimeField
 from autopop.models import EvaluationRun, RunEvaluator, RunStatus
 from autopop.teams import flags
 
@@ -85,6 +89,37 @@ class BreakdownOut(Out):
     ]
     groups_left_out: int
     lower_is_better: Annotated[bool, Field(description="The groups are ranked by means, the highest first.")]
+
+
+class SameGroupOut(Out):
+    by: str
+    group: str | None
+
+
+class CauseOut(Out):
+    by: str
+    group: Annotated[str | None, Field(description="Null for the rows that have no value.")]
+    search: Annotated[str, Field(description="The query string that lists or exports its rows.")]
+    kind: Kind
+    summary: str
+    share: Annotated[float | None, Field(description="How much of the worsening it accounts for, up to 1.")]
+    rows: int
+    sessions: int
+    level: Annotated[float, Field(description="Its pass rate or, without verdicts, its mean score.")]
+    level_elsewhere: float
+    level_before: float | None
+    same: Annotated[list[SameGroupOut], Field(description="Groups that have nearly the same rows.")]
+
+
+class CausesOut(Out):
+    evaluator: str
+    causes: Annotated[list[CauseOut], Field(description="The likeliest first. Empty if nothing stands out.")]
+    rows: Annotated[int, Field(description="The scored rows that were read, from `since` on.")]
+    rows_before: int
+    level: float | None
+    level_before: float | None
+    is_pass_rate: bool
+    lower_is_better: bool
 
 
 class FacetsOut(Out):
@@ -178,6 +213,35 @@ def read_breakdown(
         for each in figures.groups
     ]
     return BreakdownOut(chosen.name, groups, figures.groups_left_out, figures.lower_is_better)
+
+
+@router.get("/datasets/{dataset}/configs/{config}/causes", response=CausesOut)
+def read_causes(
+    request: Request, dataset: str, config: str, evaluator: str = "", since: str = ""
+) -> CausesOut:
+    """The groups that explain a worsening from `since` on or, without it, in which bad results gather.
+
+    Name the `evaluator` where the config has several.
+    """
+    found = find_config(request, dataset, config)
+    used = {use.evaluator.name: use.evaluator for use in found.evaluators.select_related("evaluator")}
+    chosen = choose_evaluator(used, evaluator)
+    try:
+        moment = TimeField(day_means_its_end=False).to_python(since)
+    except ValidationError as error:
+        raise ValidationError({"since": error.messages}) from None
+    start = causes.Start(clock.in_utc(moment)) if moment else None
+    figures = causes.query(found, chosen, start).answer()
+    shown = [
+        CauseOut.of(
+            each,
+            search=urlencode(causes.search(found, chosen, each, start)),
+            summary=f"{figures.sentence(each, causes.name_of(each.by, each.group))} {figures.history(each)}",
+            same=[SameGroupOut(*group) for group in each.same],
+        )
+        for each in figures.causes
+    ]
+    return CausesOut.of(figures, evaluator=chosen.name, causes=shown)
 
 
 @router.get("/datasets/{dataset}/facets", response=FacetsOut)

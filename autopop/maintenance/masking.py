@@ -66,6 +66,7 @@ def _mask_batch(dataset: Dataset, job: MaskJob) -> None:
         mask = partial(personal_data.mask, kinds=dataset.masks)
         rewriting.rewrite(dataset.imports.all(), ["errors", "error"], mask)
         dataset.reports.all().delete()
+        dataset.team.alerts.filter(config__dataset=dataset).update(cause="")
         job.finished_at = clock.now()
     job.save()
     if not job.finished_at:

@@ -265,6 +265,7 @@ NEW_TABLES = [
 ]
 NEW_FIELDS = add_fields(
     alert={
+        "cause": TextField(**OPTIONAL, db_default=""),
         "is_closed": BooleanField(db_default=False, default=False),
         "resolution": TextField(blank=True, db_default=""),
     },

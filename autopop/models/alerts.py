@@ -42,6 +42,9 @@ class Alert(models.Model):
     message = models.TextField(
         help_text="It never holds conversation text, since erasure does not look here."
     )
+    cause = models.TextField(  # noqa: DJ001
+        null=True, blank=True, db_default="", help_text="Its likely cause. Null during the search for one."
+    )
     rule = models.ForeignKey(Rule, models.SET_NULL, null=True, blank=True, related_name="alerts")
     config = models.ForeignKey(
         EvaluationConfig, models.SET_NULL, null=True, blank=True, related_name="alerts"
@@ -74,6 +77,10 @@ class Alert(models.Model):
         return about.get_absolute_url() if about else reverse(page, args=[self.team.name])
 
     @property
+    def text(self) -> str:
+        return f"{self.message} {self.cause}" if self.cause else self.message
+
+    @property
     def state(self) -> AlertState:
         if self.resolved_at is None:
             return AlertState.OPEN
@@ -92,6 +99,14 @@ class Alert(models.Model):
         if self.resolved_at and "since" in search:
             search["until"] = f"{self.resolved_at:%Y-%m-%dT%H:%M:%S}"
         return f"{self.config.dataset.get_absolute_url()}?{urlencode(search)}"
+
+    @property
+    def cause_url(self) -> str:
+        """The config's page, which explains the change since the alert's first row."""
+        if self.kind != AlertKind.SCORE_DROP or not (self.rows_url and self.config and self.evaluator):
+            return ""
+        start = {name: self.row_search[name] for name in ("since", "from_row") if name in self.row_search}
+        return f"{self.config.get_absolute_url()}?{urlencode({'of': self.evaluator.name, **start})}"
 
     @property
     def review_url(self) -> str:

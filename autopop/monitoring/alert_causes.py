@@ -38,7 +38,7 @@ def explain(*, alert_id: int) -> None:
     sentence = ""
     try:
         with suppress(TooSlow), clock.time_limit(QUERY_SECONDS):
-            found = causes.query(alert.config, alert.evaluator, start_of(alert)).answer()
+            found = causes.compute(**causes.query(alert.config, alert.evaluator, start_of(alert)).arguments)
             if found.causes:
                 sentence = found.sentence(found.causes[0], public_name(found.causes[0]))
     except Exception as error:
@@ -62,9 +62,6 @@ def public_name(cause: causes.Cause) -> str:
         return f"one {kind} value"
     if cause.group is None or (kind in NAMED_KINDS and is_common and IDENTIFIER.fullmatch(cause.group)):
         return causes.name_of(cause.by, cause.group)
-    return f"one value of {key}" if kind in (facets.METADATA, facets.COLUMN) else f"one {_noun(cause.by)}"
-
-
-def _noun(facet: str) -> str:
-    title = facets.title(facet)
-    return title[0].lower() + title[1:]
+    return (
+        f"one value of {key}" if kind in (facets.METADATA, facets.COLUMN) else f"one {causes.noun(cause.by)}"
+    )

@@ -18,6 +18,7 @@ KEPT_FOR = timedelta(days=180)
 def close_orphans() -> None:
     """Close the alerts whose config or source was deleted in bulk, which sends no signal."""
     of_configs = Alert.objects.filter(kind__in=[AlertKind.CONFIG_FAILING, AlertKind.SCORE_DROP])
+    of_configs.filter(config=None).exclude(cause="").update(cause="")
     incidents.close(of_configs.filter(config=None), "The config was deleted with its dataset.")
     failing = Alert.objects.filter(kind=AlertKind.CONFIG_FAILING, config__isnull=False)
     incidents.close(failing.filter(config__evaluators=None), "The config has no evaluators left.")

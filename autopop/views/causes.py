@@ -47,7 +47,9 @@ def lead_of(request: HttpRequest, config: EvaluationConfig, summary: summaries.S
     evaluators = [each for each, its in totals.items() if its.pass_rate is not None or its.mean is not None]
     if not evaluators:
         return None
-    open_alerts = config.alerts.filter(kind=AlertKind.SCORE_DROP, resolved_at=None, row_search__has_key="since")
+    open_alerts = config.alerts.filter(
+        kind=AlertKind.SCORE_DROP, resolved_at=None, row_search__has_key="since"
+    )
     alerts = {alert.evaluator_id: alert for alert in open_alerts.order_by("-pk")}
     named = [each for each in evaluators if each.name == request.GET.get("of")]
     alerting = [each for pk in alerts for each in evaluators if each.pk == pk]
@@ -63,7 +65,9 @@ def lead_of(request: HttpRequest, config: EvaluationConfig, summary: summaries.S
     lines = []
     for cause in report.figures.causes if report.figures else []:
         assert report.figures
-        url = f"{config.dataset.get_absolute_url()}?{urlencode(causes.search(config, evaluator, cause, start))}"
+        url = (
+            f"{config.dataset.get_absolute_url()}?{urlencode(causes.search(config, evaluator, cause, start))}"
+        )
         line = CauseLine(
             cause,
             report.figures.sentence(cause, causes.name_of(cause.by, cause.group)),
@@ -79,4 +83,8 @@ def lead_of(request: HttpRequest, config: EvaluationConfig, summary: summaries.S
 def _start_in(request: HttpRequest) -> causes.Start | None:
     since = TimeField(day_means_its_end=False).to_python(request.GET["since"])
     row = request.GET.get("from_row", "")
-    return causes.Start(clock.in_utc(since), int(row) if row.isdecimal() and len(row) < 19 else 0) if since else None
+    return (
+        causes.Start(clock.in_utc(since), int(row) if row.isdecimal() and len(row) < 19 else 0)
+        if since
+        else None
+    )

@@ -34,6 +34,7 @@ from autopop.tables.teams import MonitorTable
 from autopop.teams.flags import EVALUATIONS
 from autopop.templatetags.labels import LinkedShares
 from autopop.views.access import TeamRequest, team_view
+from autopop.views.causes import Lead, lead_of
 from autopop.views.charts import trend_context
 from autopop.views.common import (
     delete_page,
@@ -144,7 +145,9 @@ def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
     itself = EvaluationConfig.objects.filter(pk=found.pk)
     summary = summaries.summary(found)
     uses = found.evaluators.with_versions()
+    lead = lead_of(request, found, summary)
     context: dict[str, Any] = {
+        "lead": lead,
         "dataset": found.dataset,
         "config": found,
         "summary": summary,
@@ -160,7 +163,7 @@ def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
             if counts.scored and counts.pass_rate is None and counts.mean is None
         ],
         **trend_context(request, found),
-        **_breakdown_context(request, found, summary),
+        **_breakdown_context(request, found, summary, lead),
         **history(request, found.runs.all(), itself, without=("dataset", "config")),
     }
     context["table"].anchor = "#runs"
@@ -196,16 +199,18 @@ def _grouping_totals(
 
 
 def _breakdown_context(
-    request: HttpRequest, config: EvaluationConfig, summary: summaries.Summary
+    request: HttpRequest, config: EvaluationConfig, summary: summaries.Summary, lead: Lead | None
 ) -> dict[str, Any]:
     """The context of configs/breakdown.html. Its parameter is `breakdown`, as the charts use `by`."""
     if not (evaluators := [each for each, rollup in summary.evaluators.items() if rollup.done]):
         return {}
     # An evaluator may have left the config since the address was made.
     evaluator = next(
-        (each for each in evaluators if each.name == request.GET.get("of")), next(iter(evaluators))
+        (each for each in evaluators if each.name == request.GET.get("of")),
+        lead.evaluator if lead else evaluators[0],
     )
-    by = request.GET.get("breakdown") or breakdown.first_facet(config.dataset)
+    likeliest = lead.lines[0].cause.by if lead and lead.lines and lead.evaluator == evaluator else ""
+    by = request.GET.get("breakdown") or likeliest or breakdown.first_facet(config.dataset)
     with invalid_as_bad_request():
         facets.check(by)
     try:

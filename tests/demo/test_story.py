@@ -61,6 +61,7 @@ def test_the_worse_bot_raises_an_alert_without_waiting_for_a_sweep(
     alert = Alert.objects.get(evaluator__name="finishes-its-sentence")
     assert alert.kind == AlertKind.SCORE_DROP
     assert alert.resolved_at is None
+    assert alert.cause.startswith("Most of the fall is bot_version 2.4.0: ")
 
 
 def test_the_release_check_has_a_regression_and_script_made_labels(headers, drain, client, web_url):

@@ -1,0 +1,190 @@
+"""Causes over REST, on a config's page, and in alerts."""
+
+import json
+from datetime import timedelta
+from itertools import count
+
+import pytest
+
+from autopop.analysis import reports
+from autopop.datasets.rows import add_rows
+from autopop.db import clock
+from autopop.evaluation.evaluators import save_evaluator
+from autopop.maintenance import erasure
+from autopop.maintenance.deletion import delete_dataset
+from autopop.models import Alert, Report, RowOrigin, Session, Topic
+from autopop.monitoring import alert_checks
+from autopop.traffic.chat import SessionUpdate
+from autopop.traffic.store import store
+from tests.helpers.chats import chat
+from tests.helpers.fake_provider import raw
+
+PATH = "/datasets/cases/configs/checks/causes"
+FALL = "Most of the fall is version 2.4.0: 25%, against 100% elsewhere."
+
+
+@pytest.fixture
+def config(dataset, make_rule, make_config):
+    make_rule(dataset=dataset)
+    return make_config(dataset)
+
+
+@pytest.fixture
+def talk(config, source, drain):
+    numbers = count()
+
+    def talk(passing, failing=0, *, hours_ago, user=None, **metadata):
+        at = clock.now() - timedelta(hours=hours_ago)
+        updates = [
+            SessionUpdate(
+                id=f"s{(number := next(numbers))}",
+                messages=[each | {"created_at": at} for each in chat(f"Why {number}?", answer)],
+                user=user,
+                metadata=metadata,
+            )
+            for answer in ["no"] * failing + ["sorry"] * passing
+        ]
+        store(source_id=source.pk, updates=updates)
+        drain()
+
+    return talk
+
+
+@pytest.fixture
+def fall(talk):
+    def fall(version="2.4.0", **more):
+        talk(150, hours_ago=30, version="2.3.0")
+        talk(10, 30, hours_ago=2, version=version, **more)
+        talk(20, hours_ago=2, version="2.3.0")
+        return f"{clock.now() - timedelta(hours=3):%Y-%m-%dT%H:%M}"
+
+    return fall
+
+
+@pytest.fixture
+def delivered(api, fake_provider, drain):
+    """Opens the alert, and returns what a webhook is told."""
+    fake_provider.behaviour = lambda request: raw(b"ok")
+    api("POST", "/channels", {"name": "hook", "type": "webhook", "url": fake_provider.url})
+
+    def delivered():
+        api(
+            "PATCH",
+            "/datasets/cases/configs/checks/score-alerts/polite",
+            {"mode": "threshold", "threshold": 0.8, "min_rows": 60},
+        )
+        alert_checks.sweep()
+        drain()
+        [request] = fake_provider.requests
+        return request.body["data"]
+
+    return delivered
+
+
+def test_a_causes_search_finds_its_rows(api, fall):
+    [cause] = api("GET", f"{PATH}?evaluator=polite&since={fall(build='b7')}")["causes"]
+    assert (cause["by"], cause["group"], cause["kind"]) == ("metadata.build", "b7", "new")
+    assert cause["same"] == [{"by": "metadata.version", "group": "2.4.0"}]
+    assert len(api.items(f"/datasets/cases/rows?{cause['search']}")) == cause["rows"] == 40
+
+
+def test_without_since_it_says_where_failures_gather(api, fall):
+    fall()
+    [cause] = api("GET", PATH)["causes"]
+    assert cause["summary"].startswith("Failures gather in version 2.4.0: 25%, against 100% elsewhere.")
+
+
+def test_an_even_fall_has_no_cause(api, talk, config, admin_client):
+    for plan in ("free", "pro"):
+        talk(60, hours_ago=30, plan=plan)
+        talk(15, 15, hours_ago=2, plan=plan)
+    since = f"{clock.now() - timedelta(hours=3):%Y-%m-%dT%H:%M}"
+    assert api("GET", f"{PATH}?since={since}")["causes"] == []
+    assert "Nothing stands out." in admin_client.get(config.get_absolute_url(), {"since": since}).text
+
+
+def test_a_bad_time_is_explained(api, talk, config, admin_client):
+    talk(1, hours_ago=1)
+    assert "since" in api.refusal(422, "GET", f"{PATH}?since=soon")
+    assert "Give a date or time" in admin_client.get(config.get_absolute_url(), {"since": "soon"}).text
+
+
+def test_scores_of_an_earlier_version_are_left_out(api, fall, team):
+    fall()
+    save_evaluator(team.evaluators.get(), kind="contains", settings={"text": "no"})
+    answer = api("GET", PATH)
+    assert (answer["causes"], answer["rows"]) == ([], 0)
+
+
+@pytest.mark.parametrize(("is_lower_better", "worst"), [(True, "slow"), (False, "fast")])
+def test_an_evaluator_with_only_scores_has_causes_in_its_own_direction(
+    api, dataset, drain, is_lower_better, worst
+):
+    code = "def evaluate(seconds):\n    return {'score': seconds}"
+    body = {"name": "wait", "kind": "python", "settings": {"code": code}, "lower_is_better": is_lower_better}
+    api("POST", "/evaluators", body)
+    api("POST", "/datasets/cases/configs", {"name": "checks", "evaluators": [{"evaluator": "wait"}]})
+    cells = [
+        {"seconds": usual + n % 3, "region": region}
+        for region, usual in (("fast", 1), ("slow", 9))
+        for n in range(20)
+    ]
+    add_rows(dataset=dataset, rows=[(each, None) for each in cells], origin=RowOrigin.API)
+    api("POST", "/datasets/cases/configs/checks/runs", {"type": "full"})
+    drain()
+    assert [(each["by"], each["group"]) for each in api("GET", PATH)["causes"]] == [("column.region", worst)]
+
+
+def test_a_worker_finds_the_causes_of_many_rows(fall, config, admin_client, drain, monkeypatch):
+    monkeypatch.setattr(reports, "MAX_INLINE_RESULTS", 0)
+    since = fall()
+    assert "Looking for causes…" in admin_client.get(config.get_absolute_url(), {"since": since}).text
+    drain()
+    assert FALL in admin_client.get(config.get_absolute_url(), {"since": since}).text
+
+
+def test_an_alert_names_its_cause_and_its_config_opens_on_it(api, fall, delivered, config, admin_client):
+    fall()
+    sent = delivered()
+    assert sent["message"].endswith(FALL)
+    assert api.items("/alerts")[0]["message"] == sent["message"]
+    for url in (sent["url"], config.get_absolute_url()):
+        page = admin_client.get(url)
+        assert [line.sentence for line in page.context["lead"].lines] == [FALL]
+        assert page.context["breakdown"]["by"] == "metadata.version"
+
+
+@pytest.mark.parametrize("private", [{"version": "my secret plan"}, {"version": "secret", "user": "u1"}])
+def test_no_text_or_value_of_few_users_is_delivered(fall, delivered, private):
+    fall(**private)
+    sent = delivered()
+    assert "Most of the fall is one " in sent["message"]
+    assert "secret" not in json.dumps(sent)
+
+
+def test_a_topic_is_named_on_the_page_but_never_delivered(fall, delivered, source, config, admin_client):
+    fall("2.3.0")
+    topic = Topic.objects.create(source=source, name="secrets")
+    Session.objects.filter(external_id__in=[f"s{n}" for n in range(150, 190)]).update(topic=topic)
+    sent = delivered()
+    assert "Most of the fall is one topic: " in sent["message"]
+    assert "secrets" not in json.dumps(sent)
+    assert "Most of the fall is topic secrets: " in admin_client.get(sent["url"]).text
+
+
+def test_erasure_reaches_stored_causes(api, fall, delivered, source, monkeypatch):
+    monkeypatch.setattr(reports, "MAX_INLINE_RESULTS", 0)
+    api("GET", f"{PATH}?since={fall()}")
+    delivered()
+    erasure.erase_session(source, "s150")
+    assert Alert.objects.get().cause == ""
+    assert not Report.objects.exists()
+
+
+def test_a_cause_goes_with_its_dataset(fall, delivered, dataset, drain):
+    fall()
+    delivered()
+    delete_dataset(dataset)
+    drain()
+    alert_checks.sweep()
+    assert Alert.objects.get().cause == ""
