@@ -157,7 +157,8 @@ class _Search:
         # Each part is how much the mean of all rows moved for that reason, with its evidence and kind.
         parts: list[tuple[float, float, Kind]] = []
         # The gap also widens when the others get better, which is not this group's fault.
-        if MIN_GAP <= gap - gap_before <= 2 * (own.mean - own_before.mean):
+        own_change = own.mean - own_before.mean if own_before.rows >= MIN_INDEPENDENT_ROWS else 0
+        if MIN_GAP <= gap - gap_before <= 2 * own_change:
             z = self._widening(group[0], own_before, rest_before, own, rest)
             parts.append((share_now * (gap - gap_before), z, "worse"))
         if gap >= MIN_GAP and growth > 0:

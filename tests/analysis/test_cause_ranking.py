@@ -1,6 +1,8 @@
 from collections import defaultdict
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from autopop.analysis.cause_ranking import Observation, rank
 from benchmarks import causes as simulation
@@ -85,3 +87,19 @@ def test_one_long_bad_session_is_no_cause():
 def test_one_timeout_is_no_cause():
     rows = [Observation(number, True, 1e9 if number == 0 else 100 + number % 7) for number in range(500)]
     assert rank(rows, {("model", "a"): range(20)}) == []
+
+
+BLOCKS = st.tuples(
+    st.booleans(),
+    st.sampled_from([0, 1, 6, 40]),
+    st.sampled_from([0, 1, 20, 40]),
+    st.fixed_dictionaries({"model": st.sampled_from("abc"), "plan": st.sampled_from("xy")}),
+)
+
+
+@given(st.lists(BLOCKS, max_size=8))
+def test_a_cause_always_has_recent_failures(blocks):
+    for found in ranked(*blocks):
+        assert any(
+            recent and rows and failed and found.group in of.items() for recent, rows, failed, of in blocks
+        )
