@@ -109,8 +109,8 @@ class _Scored(NamedTuple):
 
 
 def query(config: EvaluationConfig, evaluator: Evaluator, start: Start | None) -> reports.Query[Causes]:
-    # The figures change whenever a breakdown does, or another config's labels.
-    plain = breakdown.query(config, evaluator, "model")
+    # No other breakdown's stamp covers more. Labels may also come from the results of other configs.
+    plain = breakdown.query(config, evaluator, "failure_mode")
     others = config.dataset.configs.exclude(pk=config.pk).values_list("pk", flat=True)
     use = config.evaluators.with_versions().get(evaluator=evaluator)
     return reports.Query(
