@@ -21,9 +21,8 @@ def test_a_config_opens_on_where_failures_gather_and_leads_to_those_rows(signed_
 
     page = signed_in
     page.goto(f"/t/{team.name}/datasets/cases/configs/checks/")
-    expect(page.locator("#causes")).to_contain_text("Failures gather in region north: 25%, against 100%")
+    expect(page.locator("#causes")).to_contain_text("Failures gather in region north: 25% pass, against")
     expect(page.locator("#breakdown td.group-name")).to_have_text(["north", "south"])
-    page.screenshot(path="/tmp/causes-1.png")
     page.get_by_label("Explain the change since").fill("2999-01-01")
     page.get_by_role("button", name="Explain").click()
     expect(page.locator("#causes")).to_contain_text("No rows since then")

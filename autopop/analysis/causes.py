@@ -87,7 +87,8 @@ class Causes:
         else:
             start = f"{'Most' if cause.share > 0.5 else 'Part'} of the {change} is"
         level, elsewhere = self.format(cause.level), self.format(cause.level_elsewhere)
-        return f"{start} {name}: {level}, against {elsewhere} elsewhere."
+        verb = " pass" if self.is_pass_rate and cause.kind == "gathers" else ""
+        return f"{start} {name}: {level}{verb}, against {elsewhere} elsewhere."
 
     def history(self, cause: Cause) -> str:
         """Says whether the group got worse, or was bad and grew."""

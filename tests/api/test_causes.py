@@ -76,7 +76,7 @@ def delivered(api, fake_provider, drain):
         alert_checks.sweep()
         drain()
         [request] = fake_provider.requests
-        return request.body["data"]
+        return request.json["data"]
 
     return delivered
 
@@ -91,7 +91,7 @@ def test_a_causes_search_finds_its_rows(api, fall):
 def test_without_since_it_says_where_failures_gather(api, fall):
     fall()
     [cause] = api("GET", PATH)["causes"]
-    assert cause["summary"].startswith("Failures gather in version 2.4.0: 25%, against 100% elsewhere.")
+    assert cause["summary"].startswith("Failures gather in version 2.4.0: 25% pass, against 100% elsewhere.")
 
 
 def test_an_even_fall_has_no_cause(api, talk, config, admin_client):
