@@ -10,7 +10,18 @@ from benchmarks.figures import HEADER
 from benchmarks.peers import compare
 from benchmarks.peers.servers import PEERS
 
-SUITES = ["throughput", "storage", "latency", "scale", "imports", "rates", "experiments", "gate", "causes", "topics"]
+SUITES = [
+    "throughput",
+    "storage",
+    "latency",
+    "scale",
+    "imports",
+    "rates",
+    "experiments",
+    "gate",
+    "causes",
+    "topics",
+]
 
 
 def parse(arguments: list[str]) -> tuple[list[str], list[str]]:

@@ -81,13 +81,13 @@ def query(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Qu
     dataset, grouping = config.dataset, grouping_use(config, by)
     use = config.evaluators.filter(evaluator=evaluator).with_versions().first()
     cost = _cost(dataset)
-    groups_stamp = results_stamp(grouping.config_id) if grouping else _traffic_stamp(dataset, cost)
+    groups_stamp = results_stamp(Q(config=grouping.config_id)) if grouping else _traffic_stamp(dataset, cost)
     if by == "failure_mode":
         groups_stamp.append(_failure_modes_stamp(dataset))
     return reports.Query(
         compute,
         dataset,
-        stamp=[dataset.last_number, dataset.row_count, results_stamp(config.pk), groups_stamp],
+        stamp=[dataset.last_number, dataset.row_count, results_stamp(Q(config=config.pk)), groups_stamp],
         results=cost,
         arguments={
             "dataset_id": dataset.pk,
@@ -122,14 +122,14 @@ def _failure_modes_stamp(dataset: Dataset) -> list[Any]:
     return list(by_mode.order_by("failuremode__name"))
 
 
-def results_stamp(config_id: int) -> list[Any]:
-    its_runs = EvaluationRun.objects.filter(SUMMARISED, config=config_id)
+def results_stamp(of_configs: Q) -> list[Any]:
+    its_runs = EvaluationRun.objects.filter(SUMMARISED, of_configs)
     # Only an active run adds results. The newest run's id also shows that runs have started and ended since.
     newest = its_runs.order_by("-pk").values("pk")[:1]
     active = its_runs.filter(status__in=ACTIVE_STATUSES).values("pk")
     runs = EvaluationRun.objects.filter(pk__in=active.union(newest)).order_by("pk")
     # A change of candidate withdraws results without any run, and deletes their rollups.
-    has_rollups = HourlyRollup.objects.filter(config=config_id).exists()
+    has_rollups = HourlyRollup.objects.filter(of_configs).exists()
     return [list(runs.values_list("pk", "scored", "errors", "skipped")), has_rollups]
 
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import starmap
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -30,6 +31,7 @@ from autopop.text.numbers import figure, percent
 
 MAX_ROWS = 10_000  # of each period
 MAX_SAME = 3
+FACETS_AT_ONCE = 20
 # These columns of a rule's rows are the answer itself, are long texts, or have a facet of their own.
 SKIPPED_COLUMNS = {"output", "history", "messages", "context", "model", "tags", "tool_calls", "metadata"}
 
@@ -112,13 +114,12 @@ class _Scored(NamedTuple):
 def query(config: EvaluationConfig, evaluator: Evaluator, start: Start | None) -> reports.Query[Causes]:
     # No other breakdown's stamp covers more. Labels may also come from the results of other configs.
     plain = breakdown.query(config, evaluator, "failure_mode")
-    others = config.dataset.configs.exclude(pk=config.pk).values_list("pk", flat=True)
     use = config.evaluators.with_versions().get(evaluator=evaluator)
     return reports.Query(
         compute,
         config.dataset,
         results=plain.results,
-        stamp=[plain.stamp, [breakdown.results_stamp(each) for each in others]],
+        stamp=[plain.stamp, breakdown.results_stamp(Q(config__dataset=config.dataset_id))],
         arguments={"use_id": use.pk, "start": start and [start.since.isoformat(), start.from_row]},
         variant=[str(use.settings_digest), use.lower_is_better],
     )
@@ -155,7 +156,7 @@ def compute(*, use_id: int, start: Sequence[Any] | None) -> Causes:
     def level(places: set[int]) -> float | None:
         return fmean(values[each] for each in places) if places else None
 
-    groups = _groups(use, rows) if use and recent and len(set(values)) > 1 else {}
+    groups = _groups(use, rows) if use and recent else {}
     sign = 1 if lower_is_better else -1
     observations = [
         Observation(row.session, row.is_recent, sign * value) for row, value in zip(rows, values, strict=True)
@@ -217,11 +218,15 @@ def _groups(use: ConfigEvaluator, rows: Sequence[_Scored]) -> dict[Group, list[i
     places = {row.pk: place for place, row in enumerate(rows)}
     chosen = Row.objects.filter(pk__among=list(places))
     groups: dict[Group, list[int]] = {}
-    for facet, grouping in _facets(use, breakdown.common_keys(chosen)).items():
-        found = defaultdict(list)
-        for pk, values in chosen.values_list("pk", facets.values_of(facet, grouping)):
-            for value in values or [None]:
-                found[facet, value].append(places[pk])
+    tried = list(_facets(use, breakdown.common_keys(chosen)).items())
+    for first in range(0, len(tried), FACETS_AT_ONCE):
+        batch = dict(tried[first : first + FACETS_AT_ONCE])
+        by_facet: dict[str, dict[str | None, list[int]]] = {facet: defaultdict(list) for facet in batch}
+        for pk, *arrays in chosen.values_list("pk", *starmap(facets.values_of, batch.items())):
+            for by_value, values in zip(by_facet.values(), arrays, strict=True):
+                for value in values or [None]:
+                    by_value[value].append(places[pk])
+        found = {(facet, value): each for facet in batch for value, each in by_facet[facet].items()}
         groups |= {group: each for group, each in found.items() if len(each) >= cause_ranking.MIN_SESSIONS}
     # Of two groups that say the same, the one with a value says it better.
     return dict(sorted(groups.items(), key=lambda item: item[0][1] is None))
