@@ -25,7 +25,7 @@ def test_a_config_keeps_what_a_change_leaves_out(api, dataset, make_evaluator):
     make_evaluator()
     made = api("POST", CONFIGS, {"name": "checks", "evaluators": [{"evaluator": "polite"}]})
     assert made["evaluators"] == [
-        {"evaluator": "polite", "column_mapping": {"output": "output"}, "tag_rules": []}
+        {"evaluator": "polite", "column_mapping": {"output": "output"}, "tag_rules": [], "version": None}
     ]
     assert made["auto_run_on_append"] is False
     assert made["debounce_seconds"] == 30
@@ -75,6 +75,7 @@ def test_a_run_gives_results_and_a_summary_that_outlast_its_config(
         "config_id": config.pk,
         "row_id": kind,
         "is_history_cut": False,
+        "trial": 1,
         "evaluator": "polite",
         "status": "scored",
         "score": 1,
