@@ -113,7 +113,7 @@ class _Scored(NamedTuple):
 
 def query(config: EvaluationConfig, evaluator: Evaluator, start: Start | None) -> reports.Query[Causes]:
     # No other breakdown's stamp covers more. Labels may also come from the results of other configs.
-    plain = breakdown.query(config, evaluator, "failure_mode")
+    plain = breakdown.query(config, evaluator, "topic")
     use = config.evaluators.with_versions().get(evaluator=evaluator)
     return reports.Query(
         compute,
@@ -243,6 +243,7 @@ def _facets(use: ConfigEvaluator, keys: list[str]) -> dict[str, facets.Use | Non
     skipped = {f"{facets.COLUMN}.{name}" for name in [*SKIPPED_COLUMNS, *paths]}
     skipped |= {f"{facets.COLUMN}.{path.partition('.')[0]}" for path in paths}
     skipped |= {path for path in paths if path.startswith(f"{facets.METADATA}.")}
+    skipped.add("failure_mode")  # People put these on bad answers, so they would hide the real cause.
     found = {}
     for facet in breakdown.facets_of(dataset, keys):
         if facet not in skipped and not facet.startswith(f"{facets.OUTCOME}."):

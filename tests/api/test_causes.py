@@ -172,6 +172,15 @@ def test_a_topic_is_named_on_the_page_but_never_delivered(fall, delivered, sourc
     assert "Most of the fall is topic secrets: " in admin_client.get(sent["url"]).text
 
 
+def test_a_failure_mode_that_people_put_on_the_failures_is_no_cause(api, fall):
+    since = fall()
+    for number in range(150, 180):
+        api("POST", f"/sources/bot/sessions/s{number}/notes", {"text": "Curt.", "failure_modes": ["Rude"]})
+    found = api("GET", f"{PATH}?evaluator=polite&since={since}")["causes"]
+    assert [each["by"] for each in found] == ["metadata.version"]
+    assert "Rude" not in json.dumps(found)
+
+
 def test_erasure_reaches_stored_causes(api, fall, delivered, source, monkeypatch):
     monkeypatch.setattr(reports, "MAX_INLINE_RESULTS", 0)
     api("GET", f"{PATH}?since={fall()}")
