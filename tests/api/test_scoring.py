@@ -31,7 +31,8 @@ def test_a_config_keeps_what_a_change_leaves_out(api, dataset, make_evaluator):
     assert made["debounce_seconds"] == 30
     assert made["max_concurrent"] == 5
     tag_rules = [{"when": "score_below", "value": 0.5, "tag": "weak"}]
-    uses = [{"evaluator": "polite", "column_mapping": {"output": "Best Answer"}, "tag_rules": tag_rules}]
+    mapping = {"output": "Best Answer"}
+    uses = [{"evaluator": "polite", "column_mapping": mapping, "tag_rules": tag_rules, "version": None}]
     for change in ({"auto_run_on_append": True}, {"evaluators": uses}, {}):
         made |= change
         assert api("PATCH", f"{CONFIGS}/checks", change) == made

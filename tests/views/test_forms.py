@@ -85,7 +85,7 @@ def test_deleting_asks_first_and_breaks_no_other_page(thing, loop, owner):
     typed = {"name": "bot" if thing == "source" else "cases"}
     assert "Deleted" in owner.post(loop.urls[f"delete_{thing}"], typed, follow=True).text
     assert owner.get(loop.urls[thing]).status_code == 404
-    assert {owner.get(url).status_code for url in loop.urls.values()} <= {200, 404, 405}
+    assert {owner.get(url, follow=True).status_code for url in loop.urls.values()} <= {200, 404, 405}
 
 
 def test_a_run_started_by_hand_can_be_cancelled(loop, owner, team):

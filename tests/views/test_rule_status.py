@@ -37,7 +37,8 @@ def url(rule):
 
 def test_a_filter_reads_as_words():
     query = 'tags__any=a,"b, c"&error__exists=no&or1.metadata.plan__eq=pro'
-    assert words(render_to_string("components/filter_words.html", {"filter": query})) == (
+    context = {"filter": query, "request": {"team": None}}
+    assert words(render_to_string("components/filter_words.html", context)) == (
         "Tags is any of a, b, c and Error is absent or Metadata plan is pro"
     )
 
