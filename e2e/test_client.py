@@ -217,7 +217,8 @@ def test_trials_name_and_metadata_reach_the_run_and_the_reference_reaches_no_tas
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-def test_whatever_goes_wrong_is_only_that_rows_error(evaluate, is_async):
+def test_whatever_goes_wrong_is_only_that_rows_error(evaluate, is_async, caplog):
+    caplog.set_level("ERROR", "autopop_client")  # pytest-xdist cannot report a log with a lone surrogate.
     deep = "x"
     for _ in range(100):
         deep = [deep]
