@@ -64,7 +64,9 @@ def test_a_file_is_imported_collected_scored_watched_and_exported(signed_in, tmp
     page.get_by_placeholder("Pick or type a path").fill("metadata.reward")
     click(page, "Save")
     expect(page.get_by_role("heading", name="New config")).to_be_visible()
-    expect(page.get_by_placeholder("Pick or type a path")).to_have_value("metadata.reward")
+    expect(page.get_by_placeholder("Pick or type a path").filter(visible=True)).to_have_value(
+        "metadata.reward"
+    )
     click(page, "Create and score 2 rows")
     expect(page.locator(".tile-figure")).to_contain_text("50%")
 

@@ -179,7 +179,7 @@ def test_a_config_keeps_what_was_typed_for_either_kind_of_answer(config_form):
     held.wait_for_one()
     path.fill("input")
     held.release()
-    expect(page.locator(".choice .found")).to_contain_text("Hi")
+    expect(page.locator(".choice .found:not(.muted)")).to_contain_text("Hi")
     expect(path).to_have_value("input")
     answers.select_option("models")
     expect(page.get_by_label("Model", exact=True)).to_have_value("small")
