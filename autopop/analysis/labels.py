@@ -71,7 +71,7 @@ def counts_in_run(run: Any, evaluator: Any) -> QuerySet[RunLabelCount]:
 
 
 def only_labelled(uses: Sequence[ConfigEvaluator]) -> list[ConfigEvaluator]:
-    """Most evaluators give no labels, and this finds that out far more cheaply than `in_configs`."""
+    """The uses that have labels. Most have none, and this query is far cheaper than that of `in_configs`."""
     labelled = {pk for (pk,) in prepared.rows(_LABELLED, [use.pk for use in uses])}
     return [use for use in uses if use.pk in labelled]
 

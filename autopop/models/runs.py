@@ -1,5 +1,6 @@
 """Runs, with the rows and evaluators that each has frozen, and the jobs that carry it out."""
 
+from collections.abc import Collection
 from datetime import timedelta
 from uuid import UUID
 
@@ -167,6 +168,12 @@ class EvaluationRun(ResultCounts):
     def task_count(self) -> int:
         """How many answers a replay asks for."""
         return self.row_count * self.trials
+
+    def versions_of(self, row_ids: Collection[int]) -> dict[int, int]:
+        """The id of the version that the run has of each of these rows. Rows that it lacks are left out."""
+        row_of = dict(RowVersion.objects.filter(row_id__among=row_ids).values_list("pk", "row"))
+        scoped = self.scope.filter(row_version_id__among=row_of).values_list("row_version", flat=True)
+        return {row_of[pk]: pk for pk in scoped}
 
 
 class ScopedRow(RecordModel):

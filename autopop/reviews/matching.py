@@ -21,7 +21,6 @@ from autopop.models import (
     Review,
     Row,
     RowState,
-    RowVersion,
     RunEvaluator,
 )
 from autopop.reviews.scales import Opinion, Scale, contradicts_itself
@@ -94,11 +93,7 @@ def current_versions(scope: ReviewScope, row_ids: Collection[int]) -> dict[int, 
     """The version to review of each row that is still there: the run's, if there is a run."""
     rows = Row.objects.in_dataset(scope.config.dataset_id).filter(pk__among=row_ids, state=RowState.CURRENT)
     current = dict(rows.order_by("pk").values_list("pk", "version"))
-    if scope.run is None:
-        return current
-    row_of = dict(RowVersion.objects.filter(row_id__among=current).values_list("pk", "row"))
-    scoped = scope.run.scope.filter(row_version_id__among=row_of).values_list("row_version", flat=True)
-    return {row_of[pk]: pk for pk in scoped}
+    return scope.run.versions_of(current) if scope.run else current
 
 
 def match_rows(scope: ReviewScope, versions: Mapping[int, int]) -> list[ReviewedRow]:

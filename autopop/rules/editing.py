@@ -150,7 +150,7 @@ def check(rule: Rule, dataset: Dataset) -> None:
 
 
 def _check_topic_conditions(conditions: Sequence[filters.Condition]) -> None:
-    """A new session has no topic at first, so each group of conditions must wait for one."""
+    """Refuses a condition on topics that would match a new session before its topic is found."""
     on_topic = [each for each in conditions if each.field == "topic"]
     needing_one = {
         each.group

@@ -20,7 +20,6 @@ from autopop.models import (
     EvaluationRun,
     Replay,
     ReplayStatus,
-    RowVersion,
 )
 from autopop.runs import commits, inputs
 from autopop.runs.commits import NewReplay
@@ -89,11 +88,7 @@ def add(run: EvaluationRun, answers: Sequence[Answer]) -> Receipt:
 
 def _versions(run: EvaluationRun, answers: Sequence[Answer]) -> dict[int, int]:
     """The version that the run has of each answer's row. Raises ValidationError if one names no task."""
-    row_of = dict(
-        RowVersion.objects.filter(row_id__among={each["row_id"] for each in answers}).values_list("pk", "row")
-    )
-    scoped = run.scope.filter(row_version_id__among=row_of).values_list("row_version", flat=True)
-    versions = {row_of[pk]: pk for pk in scoped}
+    versions = run.versions_of({each["row_id"] for each in answers})
     problems = {}
     for index, answer in enumerate(answers):
         if answer["row_id"] not in versions:
@@ -159,10 +154,8 @@ def skip_erased(team_id: int, row_ids: Collection[int]) -> None:
     runs = list(
         EvaluationRun.objects.locked().filter(team=team_id, is_experiment=True, status__in=ACTIVE_STATUSES)
     )
-    row_of = dict(RowVersion.objects.filter(row_id__among=row_ids).values_list("pk", "row")) if runs else {}
     for run in runs:
-        scoped = run.scope.filter(row_version_id__among=row_of).values_list("row_version", flat=True)
-        _close_tasks(run, {pk: row_of[pk] for pk in scoped})
+        _close_tasks(run, {pk: row_id for row_id, pk in run.versions_of(row_ids).items()})
 
 
 def _close_tasks(run: EvaluationRun, row_of: Mapping[int, int]) -> None:

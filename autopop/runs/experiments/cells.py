@@ -46,7 +46,7 @@ def _replaced(value: Any, keys: Sequence[str | int], new: Any) -> Any:
 
 
 def _up_to_question(value: Any) -> list[Message] | None:
-    """A conversation up to the user's last message that was answered, or whole if it ends with a question."""
+    """A conversation up to the user's last message, without any answer to it. None for any other value."""
     messages = parsed(value)
     if not isinstance(messages, list) or not all(isinstance(m, dict) and "role" in m for m in messages):
         return None
