@@ -281,7 +281,12 @@ NEW_FIELDS = add_fields(
         "removed_columns": models.JSONField(blank=True, db_default=[], editable=False),
         "last_removal": count(editable=False),
     },
-    datasetautopopulationrule={"skip_ahead_revision": count(editable=False), **lease("crashes")},
+    datasetautopopulationrule={
+        "skip_ahead_revision": count(editable=False),
+        "skip_similar": ExactJSONField(**OPTIONAL),
+        "max_per_group": ExactJSONField(**OPTIONAL),
+        **lease("crashes"),
+    },
     delivery={
         "sent_to": ArrayField(models.EmailField(), blank=True, default=list),
         **lease(),
@@ -352,7 +357,11 @@ NEW_FIELDS = add_fields(
         "topic": link("topic", DO_NOTHING, "sessions", **OPTIONAL),
     },
     source={"topics": BooleanField("find topics", default=False, db_default=False)},
-    skippeditem={"state": models.CharField(max_length=10, db_default="standing")},
+    skippeditem={
+        "state": models.CharField(max_length=10, db_default="standing"),
+        "similarity": models.FloatField(**OPTIONAL),
+        "full_group": TextField(**OPTIONAL),
+    },
     sourcediagnostic={
         "sender": models.CharField(max_length=200, db_default="", blank=True),
         "attribute_names": texts(),

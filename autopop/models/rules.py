@@ -50,6 +50,9 @@ class DatasetAutoPopulationRule(NamedModel, LeasedModel):
         null=True, blank=True, validators=[MinValueValidator(1)], help_text="The rest wait for the next day."
     )
     skip_duplicates = models.BooleanField(default=False)
+    # For example {"columns": ["input"], "threshold": 0.9}, and {"by": "topic", "rows": 20}.
+    skip_similar = ExactJSONField(null=True, blank=True)
+    max_per_group = ExactJSONField(null=True, blank=True)
 
     # The source's revision when the rule was created, when its criteria last changed, and when it last
     # skipped ahead. It adds nothing that is unchanged since it skipped ahead.
@@ -190,10 +193,15 @@ class SkippedItem(RecordModel):
     turn = models.IntegerField(null=True, blank=True)
     revision = models.BigIntegerField(help_text="The session's revision when it was read.")
     since_revision = models.BigIntegerField(default=0, help_text="Reading from this revision finds it again.")
+    # The row that it repeats or, if it has a similarity, resembles.
     duplicate_of = models.ForeignKey(
         Row, models.DO_NOTHING, null=True, blank=True, related_name="+", db_constraint=False
     )
-    reason = models.TextField(blank=True, help_text="Why it could not be read, if it is no duplicate.")
+    similarity = models.FloatField(null=True, blank=True)
+    full_group = models.TextField(  # noqa: DJ001
+        null=True, blank=True, help_text="Its group that had no room. That of rows with no value is empty."
+    )
+    reason = models.TextField(blank=True, help_text="Why it could not be read, if it could not.")
     state = models.CharField(
         max_length=10, choices=SkippedItemState, db_default=SkippedItemState.CURRENT.value
     )
