@@ -12,7 +12,7 @@ from autopop.alerts import incidents
 from autopop.datasets.append import rows_appended, rows_superseded
 from autopop.db import queue
 from autopop.maintenance import erasure
-from autopop.models import Flag, Rule, Source
+from autopop.models import Flag, RowVector, Rule, Source
 from autopop.rules import orphans, skipped_items
 from autopop.runs import totals
 from autopop.traffic.moves import TurnRef, turns_moved
@@ -32,6 +32,11 @@ def withdraw_results(dataset_id: int, row_ids: list[int], **_: Any) -> None:
 @receiver(rows_superseded)
 def reconsider_duplicates(row_ids: list[int], **_: Any) -> None:
     skipped_items.mark_outdated(row_ids=row_ids)
+
+
+@receiver(rows_superseded)
+def delete_vectors(row_ids: list[int], **_: Any) -> None:
+    RowVector.objects.filter(row_id__among=row_ids).delete()
 
 
 @receiver(erased_sessions_resent)

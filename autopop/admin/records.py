@@ -18,6 +18,7 @@ _COUNTS = ["scored", "passed", "failed", "errors", "skipped"]
 COLUMNS: dict[type[Model], list[str]] = {
     models.Row: ["dataset", "state", "origin", "rule", "session_id", "turn", "occurred_at"],
     models.RowVersion: ["dataset", "row_id", "number", "size", "created_at"],
+    models.RowVector: ["dataset", "row_id", "passages"],
     models.Snapshot: ["dataset", "name", "row_count", "created_at"],
     models.HistoryTurn: ["dataset", "session_pk", "previous_id", "total_size"],
     models.FormerFilter: ["rule", "source", "filter", "sample_rate"],

@@ -27,6 +27,7 @@ from autopop.models import (
     Replay,
     Review,
     Row,
+    RowVector,
     RowVersion,
     Rule,
     ScopedRow,
@@ -100,7 +101,7 @@ def delete_dataset(dataset: Dataset) -> None:
     for start in range(0, len(run_ids), RUNS_PER_PURGE):
         for model in (Call, EvaluationResult, Replay, ScopedRow):
             purge_later(model, run_id__among=run_ids[start : start + RUNS_PER_PURGE])
-    for table in (Review, RowVersion, HistoryTurn, Row):
+    for table in (Review, RowVector, RowVersion, HistoryTurn, Row):
         purge_later(table, dataset_id=dataset.pk)
     dataset.delete()
 

@@ -85,6 +85,17 @@ NEW_TABLES = [
         found_topic=link("topic", DO_NOTHING, **OPTIONAL),
     ),
     table(
+        "RowVector",
+        Index(fields=["dataset"], name="vector_by_dataset"),
+        method=models.UUIDField(),
+        words=BigIntegerField(),
+        shape=BigIntegerField(),
+        passages=models.IntegerField(),
+        vectors=models.BinaryField(),
+        dataset=link("dataset", DO_NOTHING, "vectors"),
+        row=link("row", DO_NOTHING),
+    ),
+    table(
         "TopicJob",
         **lease(),
         **{name: TextField(blank=True) for name in ("progress", "error", "model")},
@@ -408,6 +419,7 @@ NEW_CONSTRAINTS = {
     "hourlylabelcount": models.UniqueConstraint(
         fields=("config", "evaluator", "label", "hour"), name="hourly_label_once"
     ),
+    "rowvector": models.UniqueConstraint(fields=("row", "method"), name="row_vector_once"),
     "runlabelcount": models.UniqueConstraint(fields=("run", "evaluator", "label"), name="run_label_once"),
     "hourlyrollup": models.UniqueConstraint(
         fields=("config", "evaluator", "hour", "settings_digest"), name="rollup_once"

@@ -5,7 +5,16 @@ from autopop.models.audit import ActorKind, AuditEntry
 from autopop.models.baselines import Baseline
 from autopop.models.calls import Call, DailyUsage, Outage, Provider, ProviderApi, ProviderKind, Reservation
 from autopop.models.channels import Channel, ChannelType, Delivery, DeliveryEvent, DeliveryStatus
-from autopop.models.datasets import Dataset, HistoryTurn, Mode, Row, RowOrigin, RowState, RowVersion
+from autopop.models.datasets import (
+    Dataset,
+    HistoryTurn,
+    Mode,
+    Row,
+    RowOrigin,
+    RowState,
+    RowVector,
+    RowVersion,
+)
 from autopop.models.evaluation import ConfigEvaluator, EvaluationConfig, Evaluator, EvaluatorVersion
 from autopop.models.examples import HeldOutRow, JudgeDraft, JudgeExample
 from autopop.models.imports import ConflictingLine, Import, ImportChunk, ImportLine, ImportStatus

@@ -218,6 +218,22 @@ class RowVersion(RecordModel):
         ]
 
 
+class RowVector(RecordModel):
+    """What is compared of a current row's cells, to find similar rows. `text/similarity.py` explains it."""
+
+    dataset = models.ForeignKey(Dataset, models.DO_NOTHING, related_name="vectors", **UNCHECKED)
+    row = models.ForeignKey(Row, models.DO_NOTHING, related_name="+", **UNCHECKED)
+    method = models.UUIDField(help_text="A hash of the model's name and the compared columns.")
+    words = models.BigIntegerField()
+    shape = models.BigIntegerField()
+    passages = models.IntegerField()
+    vectors = models.BinaryField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["row", "method"], name="row_vector_once")]
+        indexes = [models.Index(fields=["dataset"], name="vector_by_dataset")]
+
+
 class HistoryTurn(RecordModel):
     """An earlier turn of a long conversation, which a dataset stores once for all the rows that follow it."""
 

@@ -64,6 +64,10 @@ class Embedder(ABC):
         vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
         return vectors
 
+    def embed_apart(self, texts: Sequence[str]) -> "Vectors":
+        """Like `embed`, but a text's vector does not depend on the other texts."""
+        return self.embed(texts)
+
     def knows_script(self, text: str) -> bool:
         """Whether the model has tokens for the text's characters. If not, unrelated texts look the same."""
         return True
@@ -95,6 +99,12 @@ class LocalEmbedder(Embedder):
         order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
         found = dict(zip(order, self._model.embed([texts[i] for i in order], batch_size=16), strict=True))
         return [found[index] for index in range(len(texts))]
+
+    def embed_apart(self, texts: Sequence[str]) -> "Vectors":
+        import numpy as np
+
+        # A quantized model rounds by the range of the whole batch.
+        return np.concatenate([self.embed([text]) for text in texts])
 
     def knows_script(self, text: str) -> bool:
         if text.isascii():

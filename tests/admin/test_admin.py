@@ -70,6 +70,8 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         config.monitors.create(evaluator=config.evaluators.get().evaluator)
         models.TrafficBaseline.objects.get_or_create(source=rule.source)
         rule.source.topic_set.create(name=name)
+        first = rule.dataset.rows.first()
+        rule.dataset.vectors.create(row=first, method=first.identity, words=1, shape=1, passages=0)
         rule.source.vectors.create(session=rule.source.sessions.last(), digest=1)
         models.TopicJob.objects.get_or_create(source=rule.source)
         models.Backlog.objects.get_or_create(team=team)

@@ -1,0 +1,121 @@
+"""These use the real English model, which the first run downloads."""
+
+import pytest
+from django.db import transaction
+
+from autopop.datasets import rows, similar_rows
+from autopop.datasets.similar_rows import Search
+from autopop.maintenance import deletion
+from autopop.models import RowOrigin, RowVector
+from autopop.text import embeddings
+
+REFUND, PASSWORD = "I want a refund for my order", "How do I reset my password?"
+
+
+def add(dataset, *texts):
+    cells = [({"input": text}, None) for text in texts]
+    return rows.add_rows(dataset=dataset, rows=cells, origin=RowOrigin.API).added
+
+
+def search_for(dataset, *texts, threshold=0.9, ignore=()):
+    candidates = {text: {"input": text} for text in texts}
+    search = Search(dataset, columns=["input"], threshold=threshold, candidates=candidates)
+    assert search.prepare()
+    assert search.look_up(ignore=ignore)
+    return search
+
+
+def similar_row(dataset, text, **options):
+    nearest = search_for(dataset, text, **options).nearest(text)
+    return nearest.row_id if nearest and nearest.is_similar else None
+
+
+def test_a_candidate_resembles_the_row_that_means_the_same(dataset):
+    refund, _ = add(dataset, REFUND, PASSWORD)
+    assert similar_row(dataset, "I would like a refund for my order") == refund
+
+
+def test_the_nearest_row_is_given_below_the_threshold_too(dataset):
+    refund, _ = add(dataset, REFUND, PASSWORD)
+    nearest = search_for(dataset, "Where is my order?").nearest("Where is my order?")
+    assert (nearest.row_id, nearest.is_similar) == (refund, False)
+    assert 0.3 < nearest.score < 0.9
+
+
+def test_only_an_admitted_candidate_is_resembled(dataset):
+    search = search_for(dataset, "hi", "Hi!")
+    assert search.nearest("Hi!") is None
+    search.admit("hi")
+    assert search.nearest("Hi!") == similar_rows.Nearest(1, True, candidate="hi")
+
+
+def test_the_same_words_need_no_model(dataset, monkeypatch):
+    monkeypatch.setenv("AUTOPOP_EMBEDDING_MODEL", "/no/such/folder")
+    [refund] = add(dataset, REFUND)
+    assert similar_row(dataset, f" {REFUND.upper()}!", threshold=1) == refund
+    with pytest.raises(embeddings.EmbeddingError):
+        similar_row(dataset, REFUND)
+
+
+def test_the_search_follows_edits_and_deletions(dataset):
+    [row] = add(dataset, REFUND)
+    assert similar_row(dataset, REFUND) == row
+    assert similar_row(dataset, REFUND, ignore=[row]) is None
+    rows.edit_row(dataset.rows.get(), changes={"input": PASSWORD})
+    assert (similar_row(dataset, REFUND), similar_row(dataset, PASSWORD)) == (None, row)
+    rows.delete_rows(dataset=dataset, rows=dataset.rows.all())
+    assert not RowVector.objects.exists()
+    assert similar_row(dataset, PASSWORD) is None
+
+
+def test_a_row_that_comes_after_the_embedding_is_found_under_the_lock(dataset):
+    search = Search(dataset, columns=["input"], threshold=0.9, candidates={1: {"input": REFUND}})
+    search.prepare()
+    [row] = add(dataset, REFUND)
+    assert search.look_up()
+    assert search.nearest(1).row_id == row
+
+
+def test_a_row_that_was_rolled_back_is_forgotten(dataset):
+    with transaction.atomic():
+        add(dataset, REFUND)
+        assert similar_row(dataset, REFUND)
+        transaction.set_rollback(True)
+    add(dataset, PASSWORD)
+    assert similar_row(dataset, REFUND) is None
+
+
+def test_rows_are_embedded_in_slices_and_only_once(dataset, monkeypatch):
+    monkeypatch.setattr(similar_rows, "SLICE_SECONDS", 0)
+    monkeypatch.setattr(similar_rows, "EMBED_ROWS", 2)
+    added = add(dataset, *(f"question {word}" for word in ["one", "two", "three", "four"]), REFUND)
+    slices = [Search(dataset, columns=["input"], threshold=0.9, candidates={}).prepare() for _ in range(3)]
+    assert slices == [False, False, True]
+    similar_rows._caches.clear()
+    assert similar_row(dataset, REFUND) == added[-1]
+    assert RowVector.objects.count() == 5
+
+
+def test_no_vector_is_stored_of_a_row_that_was_deleted_while_it_was_embedded(dataset):
+    add(dataset, REFUND)
+    search = Search(dataset, columns=["input"], threshold=0.9, candidates={})
+    search.prepare()
+    rows.delete_rows(dataset=dataset, rows=dataset.rows.all())
+    search.look_up()
+    assert not RowVector.objects.exists()
+
+
+def test_candidates_are_compared_as_the_dataset_would_mask_them(dataset):
+    dataset.masks = ["email"]
+    dataset.save()
+    [row] = add(dataset, "Write to ann@example.com")
+    assert similar_row(dataset, "Write to bob@example.org", threshold=1) == row
+
+
+def test_vectors_go_with_their_dataset(dataset, drain):
+    add(dataset, REFUND)
+    similar_row(dataset, REFUND)
+    assert RowVector.objects.count() == 1
+    deletion.delete_dataset(dataset)
+    drain()
+    assert not RowVector.objects.exists()
