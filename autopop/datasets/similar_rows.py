@@ -195,9 +195,8 @@ class Fingerprints:
         key = self.dataset.pk, self.dataset.created_at, self._method
         cache = _caches.pop(key, None) or _Cache()
         yield cache
-        while (
-            _caches and sum(each.index.size for each in [cache, *_caches.values()]) > limits.MAX_VECTOR_BYTES
-        ):
+        room = limits.MAX_VECTOR_BYTES - cache.index.size
+        while _caches and sum(each.index.size for each in list(_caches.values())) > room:
             _caches.pop(next(iter(_caches)), None)
         _caches[key] = cache
 

@@ -170,7 +170,7 @@ class Index:
     def nearest(
         self, prints: Sequence[Fingerprint], *, ignore: Collection[int] = ()
     ) -> list[tuple[int, float] | None]:
-        """For each, the id and score of the nearest entry that could be similar. A tie goes to the lowest id."""
+        """For each, the id and score of the nearest entry that could be similar. Low ids win ties."""
         if not len(self):
             return [None] * len(prints)
         ids, words, shapes = self._keys[:, : len(self)]
