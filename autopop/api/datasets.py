@@ -4,6 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
 
+from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.http import Http404
 from pydantic import Field, StrictBool
@@ -69,6 +70,13 @@ class RemovedOut(Out):
 
 def find_dataset(request: Request, name: str) -> Dataset:
     return find(request.auth.datasets.all(), "dataset", name=name)
+
+
+def named_target(request: Request, name: str) -> Dataset:
+    """The dataset that a body names in `to`."""
+    if found := request.auth.datasets.filter(name=name).first():
+        return found
+    raise ValidationError({"to": f"There is no dataset “{name}”. Make it first."})
 
 
 def _show(dataset: Dataset) -> DatasetOut:

@@ -12,11 +12,11 @@ from pydantic import Field, StrictBool, StrictInt
 
 from autopop import limits
 from autopop.analysis.summaries import scores_by_row
-from autopop.api.base import OPTIONAL, Body, Listing, Out, PageQuery, Pagination, Request, Router, find
-from autopop.api.datasets import find_dataset
+from autopop.api.base import OPTIONAL, Body, Listing, Name, Out, PageQuery, Pagination, Request, Router, find
+from autopop.api.datasets import find_dataset, named_target
 from autopop.api.snapshots import SnapshotName, snapshot_if_named
 from autopop.api.sources import find_source
-from autopop.datasets import histories, rows, snapshots
+from autopop.datasets import copies, histories, rows, snapshots
 from autopop.datasets.bulk_edits import RowSelection
 from autopop.datasets.search import RowSearch
 from autopop.db import paging
@@ -56,6 +56,19 @@ class SelectedRows(Body):
 
 class RowsChange(SelectedRows):
     cells: Cells
+
+
+class RowsCopy(SelectedRows):
+    to: Name = Field(description="The name of another dataset with the same mode.", examples=["regressions"])
+
+
+class CopiedOut(Out):
+    added: int
+    corrected: Annotated[int, Field(description="Were there already, and got their corrected answers.")]
+    present: Annotated[int, Field(description="Left out, because they were there already.")]
+    deleted: Annotated[int, Field(description="Left out, because someone had deleted them there.")]
+    key_taken: Annotated[int, Field(description="Left out, because other rows there have their keys.")]
+    not_found: Annotated[int, Field(description="`ids` that are not current rows that match the search.")]
 
 
 class ChangedOut(Out):
@@ -220,6 +233,14 @@ def update_rows(request: Request, dataset: str, body: RowsChange) -> ChangedOut:
 def delete_rows(request: Request, dataset: str, body: SelectedRows) -> ChangedOut:
     """Deletes the chosen rows that match the search. Batches commit separately."""
     return ChangedOut(select_rows(request, dataset, body).delete().changed)
+
+
+@router.post("/datasets/{dataset}/rows/copy", response=CopiedOut, openapi_extra=SEARCH)
+def copy_rows(request: Request, dataset: str, body: RowsCopy) -> CopiedOut:
+    """Copies the chosen rows that match the search to another dataset. Batches commit separately."""
+    selection = select_rows(request, dataset, body)
+    counts, _ = copies.copy_selection(selection, to=named_target(request, body.to))
+    return CopiedOut.of(counts, not_found=len(set(body.ids)) - counts.total if body.ids else 0)
 
 
 @router.post("/datasets/{dataset}/rows", response={201: AddedOut})

@@ -45,6 +45,7 @@ class RowInput:
     source_revision: int = 0
     edits_row: int | None = None
     is_automatic: bool = False  # Unlike a person's edit, this one lets rules go on refreshing the row.
+    was_edited: bool = False  # The new row is a copy of one that a person edited, so rules leave it alone.
     encoded: bytes = b""  # The result of `encode_sorted(cells)`, if the caller has it already.
     history: History = histories.NONE  # An edit takes its history from the version that it replaces.
 
@@ -204,7 +205,7 @@ def _new_row(
         "identity": given.identity,
         "key": given.key,
         "state": RowState.CURRENT,
-        "edited": False,
+        "edited": given.was_edited,
         "version_id": 0,  # `_store_versions` sets it.
         "occurred_at": given.occurred_at or now,
         "origin": origin,

@@ -111,6 +111,48 @@ def after_edits(dataset: Dataset, edits: Mapping[int, Cells], *, by_people: bool
     return kept
 
 
+def copies_for(dataset: Dataset, versions: Sequence[RowVersion], *, masks: Collection[str]) -> list[History]:
+    """Returns a history in this dataset for each version of another, whose `masks` apply too.
+
+    The turns that the dataset has already are shared. The caller locks both datasets.
+    """
+    ends = {version.history_id for version in versions if version.history_id}
+    if not ends:
+        return [History(None, version.history_columns) for version in versions]
+    turns, all_masks = list(_chains(ends).defer("messages").order_by("pk")), {*masks, *dataset.masks}
+    stored = HistoryTurn.objects.filter(
+        dataset=dataset,
+        session_pk__among={turn.session_pk for turn in turns},
+        next_message_pk__among={turn.next_message_pk for turn in turns},
+    )
+    shared = {
+        (next_pk, frozenset(applied)): pk
+        for pk, next_pk, applied in stored.values_list("pk", "next_message_pk", "masks")
+    }
+    new_ids: dict[int | None, int] = {
+        turn.pk: pk
+        for turn in turns
+        if (pk := shared.get((turn.next_message_pk, frozenset(all_masks.union(turn.masks)))))
+    }
+    missing = {turn.pk: turn for turn in turns if turn.pk not in new_ids}
+    new_ids.update(zip(missing, bulk.reserve_ids(HistoryTurn, len(missing)), strict=True))
+    messages = dict(HistoryTurn.objects.filter(pk__among=missing).values_list("pk", "messages"))
+    unsaved: dict[int, HistoryTurnRecord] = {
+        new_ids[pk]: {
+            "id": new_ids[pk],
+            "dataset_id": dataset.pk,
+            "previous_id": new_ids.get(turn.previous_id),
+            "messages": _masked(messages[pk], all_masks.difference(turn.masks)),
+            "masks": sorted(all_masks.union(turn.masks)),
+            "total_size": turn.total_size,
+            "session_pk": turn.session_pk,
+            "next_message_pk": turn.next_message_pk,
+        }
+        for pk, turn in missing.items()
+    }
+    return [History(new_ids.get(each.history_id), each.history_columns, unsaved) for each in versions]
+
+
 def with_whole_history(cells: Mapping[int, Cells]) -> Iterator[tuple[int, Cells]]:
     """Takes cells by version id, and yields them in that order with whole histories in their columns."""
     chained = RowVersion.objects.filter(pk__among=cells, history__isnull=False).values(

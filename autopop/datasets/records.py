@@ -10,6 +10,8 @@ ChatMessage = dict[str, Any]  # A message in OpenAI's shape, as a cell holds it.
 # The path is None if the whole history is not available.
 HistoryColumns = dict[str, str | None]
 
+EXPECTED = "expected"  # The column for the right answer, in which a reviewer writes a corrected one.
+
 
 class RowRecord(TypedDict):
     """The fields of a `Row` that say where it came from, and whether a rule may refresh it."""

@@ -128,7 +128,7 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
     note = _text("Note", "Text in one of the notes on the row or its conversation, in any case.")
     failure_mode = _text("Failure mode", "The name of a failure mode that one of those notes has.")
     origin = _choice(
-        "Origin", "rule, api, picked, file or manual.", [(o.value, str(o.label)) for o in RowOrigin]
+        "Origin", "rule, api, picked, file, copy or manual.", [(o.value, str(o.label)) for o in RowOrigin]
     )
     rule = _choice("Rule", "The rule that the row came from.")
     since = _TimeFilter(label="From (UTC)", help_text="`occurred_at` is this time or later.")

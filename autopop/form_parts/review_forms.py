@@ -8,6 +8,7 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.http import QueryDict
 
+from autopop.datasets.records import EXPECTED
 from autopop.datasets.rows import EditConflict
 from autopop.errors import OverLimit
 from autopop.form_parts.base import SavingForm
@@ -52,7 +53,7 @@ def own_review(
 
 
 def expected_in(cells: dict[str, Any]) -> str:
-    expected = cells.get(store.EXPECTED)
+    expected = cells.get(EXPECTED)
     return "" if expected is None else normalize_newlines(jsontext.as_text(expected))
 
 

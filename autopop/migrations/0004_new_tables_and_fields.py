@@ -4,6 +4,7 @@ import uuid
 from typing import Any
 
 from django.contrib.postgres.fields import ArrayField
+from django.contrib.postgres.indexes import GinIndex
 from django.db import migrations, models
 from django.db.models import CASCADE, DO_NOTHING, BigIntegerField, BooleanField, F, Index, Q, TextField
 from django.db.models.functions import Lower, Now
@@ -352,6 +353,7 @@ NEW_FIELDS = add_fields(
     },
     row={
         "redacted_at": models.DateTimeField(null=True),
+        "copied_from": ArrayField(BigIntegerField(), **OPTIONAL),
         "former_session": TextField(db_default="", blank=True),
         "feedback_keys": ArrayField(models.UUIDField(), **OPTIONAL),
     },
@@ -403,6 +405,7 @@ NEW_INDEXES = [
     ),
     ("replay", Index(fields=["run", "id"], name="replay_by_arrival")),
     ("row", Index(fields=["identity"], condition=Q(orphan_digests__isnull=False), name="row_orphan")),
+    ("row", GinIndex(fields=["copied_from"], condition=Q(copied_from__isnull=False), name="row_copy")),
     ("rowversion", Index(fields=["history"], condition=Q(history__isnull=False), name="version_by_history")),
     (
         "rowversion",

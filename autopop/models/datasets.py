@@ -6,6 +6,7 @@ from typing import Self
 from uuid import UUID
 
 from django.contrib.postgres.fields import ArrayField
+from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import F, Q
 from django.urls import reverse
@@ -91,6 +92,7 @@ class RowOrigin(models.TextChoices):
     PICKED = "picked", "Picked from sessions"
     MANUAL = "manual", "Added by hand"
     FILE = "file", "Imported from a file"
+    COPY = "copy", "Copied from a dataset"
 
 
 class RowQuerySet(models.QuerySet["Row"]):
@@ -150,6 +152,12 @@ class Row(RecordModel):
     former_session = models.TextField(
         db_default="", blank=True, help_text="The id of its deleted session, if a snapshot has to show it."
     )
+    copied_from = ArrayField(
+        models.BigIntegerField(),
+        null=True,
+        blank=True,
+        help_text="The ids of the rows that it descends from, starting with the first original.",
+    )
     is_erased = models.BooleanField(db_default=False)
     redacted_at = models.DateTimeField(null=True, help_text="When an erasure last took text out of it.")
     source_revision = models.BigIntegerField(help_text="The source revision that its cells were made from.")
@@ -169,6 +177,7 @@ class Row(RecordModel):
             ),
             models.Index(fields=["identity"], condition=Q(orphan_digests__isnull=False), name="row_orphan"),
             models.Index(fields=["session", "turn"], condition=Q(session__isnull=False), name="row_by_turn"),
+            GinIndex(fields=["copied_from"], condition=Q(copied_from__isnull=False), name="row_copy"),
         ]
 
     def get_absolute_url(self) -> str:

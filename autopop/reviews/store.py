@@ -9,6 +9,7 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import F, QuerySet
 
+from autopop.datasets.records import EXPECTED
 from autopop.datasets.rows import edit_row
 from autopop.db import bulk, clock
 from autopop.models import (
@@ -32,7 +33,6 @@ from autopop.text import jsontext, personal_data
 from autopop.text.hashing import identity_of
 
 MAX_NOTE_LENGTH = 10_000
-EXPECTED = "expected"
 
 
 class NewReview(NamedTuple):

@@ -146,15 +146,21 @@ def erase_user(team: Team, user: str) -> Erased:
 
 
 def erase_rows(*, dataset: Dataset, rows: RowQuerySet) -> int:
-    """Erases rows of any origin, even deleted ones, and returns their number. Their sessions stay."""
+    """Erases rows of any origin, even deleted ones, with their copies in other datasets.
+
+    It returns their number, without the copies. Their sessions stay.
+    """
     team = dataset.team
     chosen = rows.in_dataset(dataset.pk).filter(is_erased=False)
     if not chosen.exists():
         return 0
     with _erasure_transaction(team, Q(pk__in=[])) as sources:
-        if count := _blank_rows(team, chosen, sources):
+        team.datasets.lock_all()  # No more copies can be made now.
+        row_ids = list(pks_of(chosen))
+        with_copies = Row.objects.filter(Q(pk__among=row_ids) | Q(copied_from__overlap=row_ids))
+        if count := _blank_rows(team, with_copies.filter(is_erased=False), sources):
             audit.record(team, "rows.erased", dataset, after={"rows": count})
-    return count
+    return len(row_ids)
 
 
 @contextmanager
