@@ -81,6 +81,7 @@ class TopicJob(LeasedModel):
     """How far a source's topics have got. It exists once `Source.topics` has been switched on."""
 
     LEASE_TIME = timedelta(minutes=1)
+    REGROUP_SHARE, REGROUP_COUNT = 0.02, 5  # Topics are found again soon once both of these have changed.
 
     source = models.OneToOneField(Source, models.CASCADE, related_name="topic_job")
     progress = models.TextField(blank=True, help_text="What the worker is doing, for people to read.")
@@ -100,3 +101,8 @@ class TopicJob(LeasedModel):
     reassigned_to = models.BigIntegerField(
         null=True, blank=True, help_text="After a grouping, the last session that has been assigned again."
     )
+
+    @property
+    def needs_grouping(self) -> bool:
+        enough = max(self.REGROUP_COUNT, self.REGROUP_SHARE * self.grouped_count)
+        return self.is_grouping_due or self.changed_count >= enough

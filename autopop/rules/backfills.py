@@ -17,7 +17,7 @@ from autopop.db import clock, leases, queue
 from autopop.errors import describe, is_outage
 from autopop.models import Backfill, BackfillStatus, Dataset, Mode, Rule, Session, Source
 from autopop.models.base import as_tuple
-from autopop.rules import cursor, ingestion, selection
+from autopop.rules import cursor, ingestion, selection, topic_wait
 from autopop.rules.batch import ingest_batch
 from autopop.rules.cursor import SessionToRead
 from autopop.rules.editing import mark_criteria_changed
@@ -27,7 +27,7 @@ from autopop.teams import flags
 
 logger = logging.getLogger(__name__)
 
-OPEN_TURN_RETRY = timedelta(seconds=5)
+OPEN_TURN_RETRY = TOPIC_RETRY = timedelta(seconds=5)
 COUNT_SECONDS = 2.0
 
 
@@ -152,6 +152,8 @@ def _ingest_next_batch(backfill: Backfill, rule: Rule | None) -> datetime | None
         sessions, has_more = cursor.load_batch(waiting)
     waits = dict.fromkeys(sessions_with_open_turns([each["id"] for each in sessions]), now + OPEN_TURN_RETRY)
     if rule:
+        awaited = topic_wait.awaited_among(rule, [each["id"] for each in sessions])
+        waits |= dict.fromkeys(awaited, now + TOPIC_RETRY)
         waits |= {each["id"]: due for each in sessions if (due := cursor.quiet_at(rule, each)) > now}
     ready = [each for each in sessions if each["id"] not in waits]
     selector, ready = (rule, ready) if rule else _for_pick(backfill, ready)

@@ -1,7 +1,5 @@
 """Creates, edits, pauses and resumes rules. Pages, the API and the admin all go through here."""
 
-from collections.abc import Sequence
-
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Exists, OuterRef, Value
@@ -10,10 +8,9 @@ from autopop import filters, limits
 from autopop.datasets import origins
 from autopop.datasets.rows import check_column_names
 from autopop.db import clock, queue
-from autopop.filters.values import YesOrNoField
 from autopop.models import BackfillStatus, Dataset, Row, Rule, SkippedItemState, Source
 from autopop.models.rules import DEFAULT_QUIET_SECONDS
-from autopop.rules import cursor, documents, ingestion, waiting
+from autopop.rules import cursor, documents, ingestion, topic_wait, waiting
 from autopop.teams import changes
 from autopop.text import mapping
 
@@ -137,8 +134,7 @@ def check(rule: Rule, dataset: Dataset) -> None:
     if rule.mode != dataset.mode:
         raise ValidationError({"mode": f"The dataset is in {dataset.mode} mode, so its rules must be too."})
     filters.check(rule.filter, mode=rule.mode)
-    if rule.source.topics:
-        _check_topic_conditions(filters.parse(rule.filter))
+    _check_topic_ids(rule)
     if not isinstance(rule.mapping, dict) or len(rule.mapping) > limits.MAX_COLUMNS:
         raise ValidationError({"mapping": f"Give an object of up to {limits.MAX_COLUMNS} columns and paths."})
     check_column_names(rule.mapping, field="mapping")
@@ -149,17 +145,8 @@ def check(rule: Rule, dataset: Dataset) -> None:
             raise ValidationError({"mapping": f"{column}: {error}"}) from None
 
 
-def _check_topic_conditions(conditions: Sequence[filters.Condition]) -> None:
-    """Refuses a condition on topics that would match a new session before its topic is found."""
-    on_topic = [each for each in conditions if each.field == "topic"]
-    needing_one = {
-        each.group
-        for each in on_topic
-        if each.operator in ("any", "eq") or (each.operator == "exists" and YesOrNoField().clean(each.value))
-    }
-    if any(each.group not in needing_one for each in on_topic):
-        problem = (
-            "A new session has no topic for a moment, so this rule would take it whatever it is about. "
-            "Add the condition that Topic exists (topic__exists=true)."
-        )
+def _check_topic_ids(rule: Rule) -> None:
+    named = topic_wait.topic_ids(rule)
+    if unknown := named - set(rule.source.topic_set.filter(pk__in=named).values_list("pk", flat=True)):
+        problem = f"The source {rule.source} has no topic {min(unknown)}. Choose one from its Topics tab."
         raise ValidationError({"filter": problem})

@@ -12,7 +12,7 @@ from autopop import filters, limits
 from autopop.db import clock
 from autopop.errors import describe
 from autopop.models import Mode, PendingSession, RowState, Rule, Session, SkippedItemState
-from autopop.rules import cursor, selection, skipped_items, waiting
+from autopop.rules import cursor, selection, skipped_items, topic_wait, waiting
 from autopop.rules.selection import TrafficItem, load_items
 from autopop.teams import flags
 
@@ -76,6 +76,7 @@ class _Explainer:
         self.in_backfill = rule.backfills.filter(
             waiting_ids__contains=[session_pk], finished_at=None
         ).exists()
+        self.awaits_topic = bool(topic_wait.awaited_among(rule, [session_pk]))
         self.rows = selection.known_rows(rule, self.items)
         self.skipped_items = skipped_items.of(rule, self.items)
         self.passed_over = waiting.passed_over(rule, self.items)
@@ -130,6 +131,8 @@ class _Explainer:
         if is_unread and item in self.former_matches:
             status = self._waiting_status()
             return status._replace(reason=f"It matched before the rule was edited. {status.reason}")
+        if self.awaits_topic and (is_unread or self.in_backfill):
+            return ItemStatus(ItemState.WAITING, "The rule waits until the session's topic is known.")
         if not matches:
             return ItemStatus(ItemState.NO_MATCH, "The filter does not match it.")
         if not selection.is_sampled(rule, item):

@@ -24,7 +24,7 @@ from autopop.models import (
     SkippedItemState,
 )
 from autopop.models.rules import MAX_FAILURES
-from autopop.rules import cursor, skipped_items, waiting
+from autopop.rules import cursor, skipped_items, topic_wait, waiting
 from autopop.rules.batch import BatchResult, ingest_batch
 from autopop.rules.selection import sessions_with_open_turns
 from autopop.teams import audit, changes, flags
@@ -92,13 +92,17 @@ def _run_rule(rule_id: int, *, is_manual: bool = False, is_claimed: bool = False
 
 
 def _read_batch(rule: Rule, *, now: datetime) -> BatchResult:
-    """Ingest the sessions that are ready, and defer the others until they are quiet or the cap allows."""
+    """Ingest the sessions that are ready, and defer those that wait for quiet, a topic or the daily cap."""
     has_reopened = skipped_items.reopen(rule)
     sessions, has_more = cursor.advance(rule, now=now)
     today = clock.start_of_day(now)
     used = rule.cap_used if rule.cap_day == today else 0
     cap_left = None if rule.daily_cap is None else max(0, rule.daily_cap - used)
-    waits = [(session, cursor.quiet_at(rule, session)) for session in sessions]
+    awaited = topic_wait.awaited_among(rule, [session["id"] for session in sessions])
+    waits = [
+        (session, now + topic_wait.RETRY if session["id"] in awaited else cursor.quiet_at(rule, session))
+        for session in sessions
+    ]
     ready = [session for session, due in waits if due <= now]
     of_old_filter = {session["id"]: session for session in ready if session.get("first_filter_id")}
     # This is checked before they are read, so that a turn that closes in between is not missed.
@@ -107,8 +111,8 @@ def _read_batch(rule: Rule, *, now: datetime) -> BatchResult:
 
     again = result.changed | result.oversize
     capped = [session for pk, session in result.capped.items() if pk not in again]
-    not_quiet = [(session, due) for session, due in waits if due > now]
-    cursor.defer(rule, not_quiet + [(session, now) for session in again.values()])
+    not_ready = [(session, due) for session, due in waits if due > now]
+    cursor.defer(rule, not_ready + [(session, now) for session in again.values()])
     cursor.defer(rule, ((session, today + timedelta(days=1)) for session in capped), is_capped=True)
     # A session stays pending while it has an open turn, because only that list records its `FormerFilter`.
     unfinished -= {*again, *result.capped}

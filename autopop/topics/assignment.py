@@ -12,8 +12,8 @@ from django.db import connection
 from django.db.models import F
 
 from autopop.db import bulk, queue
-from autopop.filters import syntax
 from autopop.models import Rule, Session, Source, Topic, TopicJob
+from autopop.rules import topic_wait
 from autopop.topics import clustering
 
 _SET_TOPICS = """
@@ -65,15 +65,11 @@ def assign(
     return fields
 
 
-def topic_conditions(rule: Rule) -> list[syntax.Condition]:
-    return [condition for condition in syntax.parse(rule.filter) if condition.field == "topic"]
-
-
 def _offer_to_rules(job: TopicJob, session_ids: Collection[int]) -> None:
     """Have each rule on a topic read these sessions again, if they had messages after it was last edited."""
     rules = Rule.objects.filter(source=job.source_id, filter__contains="topic")
     for rule in rules.locked() if session_ids else ():
-        if topic_conditions(rule):
+        if topic_wait.topic_conditions(rule):
             since = max(rule.start_revision, rule.criteria_revision, rule.skip_ahead_revision)
             with connection.cursor() as cursor:
                 cursor.execute(_OFFER, {"rule": rule.pk, "since": since, "sessions": bulk.array(session_ids)})

@@ -1,7 +1,6 @@
 """Finds a source's topics from a sample of its vectors, and keeps the ids and names of those still there."""
 
 import json
-import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -10,7 +9,8 @@ from django.db import connection, transaction
 
 from autopop.db import clock, leases
 from autopop.models import SessionVector, Source, Topic, TopicJob
-from autopop.topics import assignment, clustering, naming, openings
+from autopop.rules import topic_wait
+from autopop.topics import clustering, naming, openings
 from autopop.topics.clustering import NONE, Floats, Labels
 
 SAMPLE_TEXTS = 15_000
@@ -94,8 +94,7 @@ def _sample(source: Source) -> Sample | None:
 def _pinned(source: Source) -> set[int]:
     """The topics that people rely on: those that they named or merged, or that a rule's filter names."""
     topics = list(source.topic_set.filter(is_retired=False).defer("centre"))
-    values = [each.value for rule in source.rules.all() for each in assignment.topic_conditions(rule)]
-    ids = {int(number) for value in values for number in re.findall(r"[0-9]{1,18}", value)}
+    ids = {pk for rule in source.rules.all() for pk in topic_wait.topic_ids(rule)}
     ids |= {topic.merged_into_id for topic in topics if topic.merged_into_id}
     return {t.pk for t in topics if t.pk in ids or t.is_named_by_person or t.merged_into_id}
 

@@ -8,7 +8,6 @@ from django.db.models import F, Q
 from autopop.db import queue
 from autopop.models import Source, TopicJob, TopicStatus
 
-REGROUP_SHARE, REGROUP_COUNT = 0.02, 5  # Topics are found again soon once both of these have changed.
 REGROUP_ANYWAY = timedelta(hours=1)
 PAUSE_PER_THOUSAND = timedelta(seconds=2)  # This keeps regrouping to a small share of a worker's time.
 
@@ -26,20 +25,15 @@ def state(source: Source) -> State:
         return State(TopicStatus.WORKING, "Waiting for a worker.")
     if job.error:
         return State(TopicStatus.FAILED, job.error)
-    if job.caught_up_revision < source.revision or job.reassigned_to is not None or needs_grouping(job):
+    if job.caught_up_revision < source.revision or job.reassigned_to is not None or job.needs_grouping:
         return State(TopicStatus.WORKING, job.progress)
     return State(TopicStatus.READY)
-
-
-def needs_grouping(job: TopicJob) -> bool:
-    enough = max(REGROUP_COUNT, REGROUP_SHARE * job.grouped_count)
-    return job.is_grouping_due or job.changed_count >= enough
 
 
 def next_grouping(job: TopicJob, *, now: datetime) -> datetime | None:
     if job.grouped_at is None or job.is_grouping_due:
         return now
-    if needs_grouping(job):
+    if job.needs_grouping:
         return job.grouped_at + PAUSE_PER_THOUSAND * (job.grouped_count // 1000)
     return job.grouped_at + REGROUP_ANYWAY if job.changed_count else None
 

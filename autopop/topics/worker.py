@@ -14,6 +14,7 @@ from autopop.db import bulk, clock, leases, queue
 from autopop.errors import describe, is_outage
 from autopop.models import Session, SessionVector, Source, TopicJob
 from autopop.models.base import as_tuple, prefer_indexes
+from autopop.rules import topic_wait
 from autopop.text import embeddings, hashing
 from autopop.topics import assignment, clustering, grouping, jobs, openings
 
@@ -130,6 +131,7 @@ def _embed_batch(job: TopicJob) -> bool:
             prefer_indexes()
             remaining = Session.objects.filter(pk__among=changed).values_list("pk", flat=True)
             _store(job, {pk: (digests[pk], vectors.get(changed[pk])) for pk in remaining})
+        topic_wait.release(job.source_id, [pk for _, pk, _ in batch])
         done = min(job.changed_count + job.grouped_count + len(changed), job.source.session_count)
         _save(
             job,
@@ -189,5 +191,6 @@ def _reassign_batch(job: TopicJob) -> None:
         if has_moved or new["found_topic_id"] != each["found_topic_id"]:
             changes.append({"id": each["id"], **new})
     bulk.update(SessionVector, changes)
+    topic_wait.release(job.source_id, grouped)
     last = batch[-1]["session_id"] if len(batch) == ASSIGN_BATCH else None
     _save(job, reassigned_to=last, progress="Giving sessions their topics.")

@@ -18,7 +18,7 @@ from autopop.form_parts.fields import free_name
 from autopop.forms import RuleForm
 from autopop.maintenance import deletion
 from autopop.models import Dataset, IngestionStatus, Role, Rule
-from autopop.rules import cursor, documents, editing
+from autopop.rules import cursor, documents, editing, topic_wait
 from autopop.tables.datasets import BackfillTable, RuleActivityTable, RuleTable
 from autopop.teams.flags import AUTO_POPULATE
 from autopop.templatetags.ui import counted
@@ -153,11 +153,13 @@ def waiting(rule: Rule) -> list[str]:
     """How many sessions wait, in a phrase for each reason."""
     kept = rule.pending.filter(first_filter_id__isnull=False)
     pending = rule.pending.filter(first_filter_id=None)
+    awaits_topic = Exists(topic_wait.awaited(rule).filter(pk=OuterRef("session")))
     reasons: dict[str, QuerySet[Any]] = {
         "new or changed since the rule last read": cursor.unread(rule).filter(
             ~Exists(kept.filter(session=OuterRef("pk")))
         ),
-        "held for the quiet period": pending.filter(is_capped=False),
+        "held for the quiet period": pending.filter(~awaits_topic, is_capped=False),
+        "held until topics are found": pending.filter(awaits_topic, is_capped=False),
         "held back by the daily cap": pending.filter(is_capped=True),
         "that matched before an edit": kept,
     }

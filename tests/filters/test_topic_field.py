@@ -36,16 +36,16 @@ def test_a_name_in_place_of_an_id_is_refused(topics, api):
     assert "id" in api.refusal(422, "GET", "/sources/bot/sessions?topic__any=refunds")["filter"]
 
 
-@pytest.mark.parametrize(
-    "early", ["topic__none=1", "topic__ne=1", "topic__exists=false", "topic__exists=true&or1.topic__ne=1"]
-)
-def test_a_rule_cannot_take_a_session_for_a_topic_that_it_does_not_have_yet(source, dataset, api, early):
-    source.topics = True
-    source.save()
+def test_a_rule_names_only_topics_of_its_source(topics, team, dataset, api):
+    elsewhere = team.sources.create(name="other").topic_set.create(name="refunds")
     rule = {"name": "others", "source": "bot"}
-    refusal = api.refusal(422, "POST", "/datasets/cases/rules", rule | {"filter": early})
-    assert "topic__exists=true" in refusal["filter"]
-    api("POST", "/datasets/cases/rules", rule | {"filter": "topic__none=1&topic__exists=true"})
+    for unknown in (elsewhere.pk, elsewhere.pk + 1):
+        body = rule | {"filter": f"topic__none={topics.refunds.pk},{unknown}"}
+        assert f"no topic {unknown}." in api.refusal(422, "POST", "/datasets/cases/rules", body)["filter"]
+    api("POST", "/datasets/cases/rules", rule | {"filter": f"topic__any={topics.refunds.pk}&topic__exists=1"})
+    assert (
+        "no topic" in api.refusal(422, "PATCH", "/datasets/cases/rules/others", {"source": "other"})["filter"]
+    )
 
 
 def test_a_rule_takes_a_topic_and_shows_its_present_name(topics, dataset, make_rule, api, drain, owner):

@@ -10,6 +10,8 @@ from autopop import tasks
 from autopop.db import queue
 from autopop.maintenance import deletion, erasure
 from autopop.models import Message, Session, SessionVector, Topic, TopicJob
+from autopop.rules import backfills
+from autopop.rules.explain import explain
 from autopop.text import embeddings
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.store import store
@@ -151,6 +153,50 @@ def test_a_rule_takes_a_new_session_once_it_has_its_topic_and_no_history(
     assert topic_of("just-before") == topic_of("new")
     assert taken(rule) == {"new"}
     talk("recipe")
+    assert taken(rule) == {"new"}
+
+
+RULES_ONLY = [queue.WAKE_RULES, queue.RUN_RULE, queue.RUN_BACKFILL]
+
+
+@pytest.mark.parametrize("mode", ["message", "session"])
+@pytest.mark.parametrize(
+    ("filter", "expected"), [("topic__none={}", {"weather", "stray"}), ("topic__exists=false", {"stray"})]
+)
+def test_a_rule_waits_for_a_sessions_topic(found, make_rule, send, drain, owner, mode, filter, expected):
+    rule = make_rule(mode, filter=filter.format(topic_of("refund-0").pk))
+    send("refund", chat("Refund my shoes please"))
+    send("weather", chat("Will the weather be sunny?"))
+    send("stray", chat("Who composed the ninth symphony?"))
+    drain(only=RULES_ONLY)
+    assert taken(rule) == set()
+    assert "3 sessions held until topics are found" in owner.get(rule.get_absolute_url()).text
+    assert "topic is known" in explain(rule, Session.objects.get(external_id="stray"))[0].status.reason
+    drain()
+    assert taken(rule) == expected
+    assert not rule.pending.exists()
+
+
+def test_a_rule_and_its_backfill_wait_for_the_first_grouping(api, talk, make_rule, send, drain, monkeypatch):
+    for name, value in {"SLICE_SECONDS": 0, "EMBED_BATCH": 7, "ASSIGN_BATCH": 5}.items():
+        monkeypatch.setattr(f"autopop.topics.worker.{name}", value)
+    send("stray", chat("🙂"))
+    talk("refund", "password")
+    rule = make_rule(filter="topic__exists=false")
+    api("PATCH", "/sources/bot", {"topics": True})
+    backfills.start(rule)
+    send("unreadable", chat("Где мой заказ"))
+    talk("weather")
+    drain(after=6)
+    assert taken(rule) == {"unreadable", "stray"}
+
+
+def test_a_rule_stops_waiting_when_topics_are_switched_off(found, api, make_rule, send, drain):
+    rule = make_rule(filter="topic__exists=false")
+    send("new", chat("Refund my shoes please"))
+    drain(only=RULES_ONLY)
+    api("PATCH", "/sources/bot", {"topics": False})
+    drain(after=61)
     assert taken(rule) == {"new"}
 
 
