@@ -32,13 +32,21 @@ opinions = st.builds(
     st.just({}) | st.fixed_dictionaries({"position": st.integers(0, 7)}),
 )
 feedback = st.lists(opinions, max_size=3, unique_by=lambda entry: entry.get("position"))
+
+
+def with_notes(session):
+    place = {"position": st.integers(0, len(session["messages"]) - 1)}
+    note = st.fixed_dictionaries({"text": words, "failure_modes": name_lists}, optional=place)
+    return st.lists(note, max_size=2).map(lambda notes: session | {"notes": notes})
+
+
 sessions = st.fixed_dictionaries(
     {
         "messages": st.lists(messages | messages | asides, min_size=2, max_size=7),
         "started_at": st.sampled_from(DAYS),
     },
     optional={"tags": name_lists, "metadata": metadata, "user": names, "feedback": feedback},
-)
+).flatmap(with_notes)
 EVERY_CONDITION = [(field.name, name) for field in FIELDS.values() for name in field.operators]
 
 
@@ -62,7 +70,7 @@ def conditions(draw, kinds=st.sampled_from(EVERY_CONDITION)):  # noqa: B008
     return Condition(field, name, draw(value), key, group=draw(st.integers(0, 1)))
 
 
-TEXTS = {"input": "user", "output": "assistant", "error": None, "comment": None}
+TEXTS = {"input": "user", "output": "assistant", "error": None, "comment": None, "note": None}
 
 
 def units(session, mode):
@@ -80,6 +88,22 @@ def units(session, mode):
     return {n: turn for n, turn in enumerate(turns, 1) if any(m["role"] == "assistant" for m in turn)}
 
 
+def _about(messages, session, entries):
+    """The feedback or notes that are about one of these messages, or about the whole session."""
+    places = {None, *(m.get("position") for m in messages)}
+    is_whole = messages is session["messages"]
+    return [each for each in entries if is_whole or each.get("position") in places]
+
+
+def _notes(session):
+    """A note on a system message belongs to the turn of the message before it."""
+    for note in session["notes"]:
+        position = note.get("position")
+        while position and session["messages"][position]["role"] == "system":
+            position -= 1
+        yield note | {"position": position}
+
+
 def values(condition, session, messages):
     match condition.field:
         case "input" | "output":
@@ -87,10 +111,12 @@ def values(condition, session, messages):
         case "tool":
             found = [call["function"]["name"] for m in messages for call in m.get("tool_calls", [])]
         case "thumb" | "rating" | "comment":
-            places = {None, *(m.get("position") for m in messages)}
-            is_whole = messages is session["messages"]
-            entries = [e for e in session.get("feedback", []) if is_whole or e.get("position") in places]
+            entries = _about(messages, session, session.get("feedback", []))
             found = [entry.get(condition.field) for entry in entries]
+        case "note":
+            found = [note["text"] for note in _about(messages, session, _notes(session))]
+        case "failure_mode":
+            found = [note["failure_modes"] for note in _about(messages, session, _notes(session))]
         case "session":
             found = [session["id"]]
         case "message_count":

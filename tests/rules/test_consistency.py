@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from autopop import filters
 from autopop.models import Session, Source
+from autopop.notes.store import add_session_note
 from autopop.rules import backfills
 from autopop.rules.explain import explain
 from autopop.rules.preview import preview
@@ -25,6 +26,14 @@ serial = count()
 
 def fresh_source(team):
     return save_source(Source(team=team, name=f"source-{next(serial)}"))
+
+
+def store_with_notes(source, sessions):
+    sent = [{key: value for key, value in session.items() if key != "notes"} for session in sessions]
+    store(source_id=source.pk, updates=[SessionUpdate(**session) for session in sent])
+    for session in sessions:
+        for note in session["notes"]:
+            add_session_note(source.sessions.get(external_id=session["id"]), **note)
 
 
 def rows_of(rule):
@@ -49,7 +58,7 @@ def test_list_preview_explanation_backfill_and_ingestion_agree_with_an_oracle(
     source, query = fresh_source(team), filters.unparse(filter)
     rule = {"source": source, "filter": query, "sample_rate": sample_rate}
     live = make_rule(mode, name=f"live-{source.pk}", **rule)
-    store(source_id=source.pk, updates=[SessionUpdate(**session) for session in sessions])
+    store_with_notes(source, sessions)
     late = make_rule(mode, name=f"late-{source.pk}", **rule)
     expected = oracle.matches(filter, sessions, mode)
     previewed, counted = preview(late), backfills.count(late)
@@ -80,7 +89,7 @@ def test_list_preview_explanation_backfill_and_ingestion_agree_with_an_oracle(
 @given(sessions=some_sessions, data=st.data())
 def test_every_field_and_operator_agrees_with_an_oracle(team, mode, sessions, data):
     source = fresh_source(team)
-    store(source_id=source.pk, updates=[SessionUpdate(**session) for session in sessions])
+    store_with_notes(source, sessions)
     if mode == "session":
         among, columns = Session.objects.filter(source=source), ["external_id"]
     else:
