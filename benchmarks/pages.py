@@ -61,10 +61,17 @@ SEARCHES = (
 COUNTS = (
     "/sources/{name}/sessions/+count?tags__any=refund /sources/{name}/sessions/+count?output__contains=refund"
 )
+CURATED_PAGES = """
+    /datasets/{name}/ /datasets/{name}/?{last} /datasets/{name}/coverage/ /datasets/{name}/coverage/line
+    /datasets/{name}/rows/{first}/ /datasets/{name}/rows/{first}/skipped
+    /datasets/{name}/configs/checks/ /datasets/{name}/configs/checks/?weighted=true
+"""
+CURATED_LISTS = "/datasets/{name}/rows /datasets/{name}/configs/checks/weighted-summary"
 _IDS = """
 from autopop.models import Dataset
 dataset = Dataset.objects.get(name={name!r})
 row = dataset.current_rows().last()
+print(dataset.current_rows().first().pk)
 print(row.session_id, row.pk, dataset.runs.order_by("pk").first().pk, dataset.runs.order_by("pk").last().pk)
 """
 # Gives the last run a stored answer for each row, so that its pages read as a replay's do.
@@ -80,6 +87,32 @@ connection.cursor().execute(
     "FROM autopop_evaluationresult WHERE run_id = %s ON CONFLICT DO NOTHING",
     [run.pk],
 )
+"""
+# Stores 300 topics, of which those of the sessions with no row are gaps. Four turns of each of those are
+# skipped as repeats of the first thousand rows. The lease keeps workers from replacing the topics.
+_CURATE = """
+from django.db import connection
+from autopop.models import Rule, Source, TopicJob
+rule = Rule.objects.get(dataset__name={name!r})
+source, rows = rule.source, list(rule.dataset.current_rows().values_list("pk", flat=True)[:1000])
+broad = source.topic_set.create(name="broad")
+topics = [source.topic_set.create(name=f"topic {{n}}", parent=broad).pk for n in range(300)]
+TopicJob.objects.create(source=source, lease_expires_at="2100-01-01T00:00Z")
+Source.objects.filter(pk=source.pk).update(topics=True)
+Rule.objects.filter(pk=rule.pk).update(skip_duplicates=True)
+for sql in (
+    "UPDATE autopop_session s SET topic_id = (%(topics)s::bigint[])[1 + id %% 150 + 150 * "
+    "EXISTS (SELECT FROM autopop_row WHERE session_id = s.id)::int] WHERE source_id = %(source)s",
+    "INSERT INTO autopop_sessionvector (session_id, source_id, digest, vector, found_topic_id, similarity) "
+    "SELECT id, source_id, id, decode(repeat('0028', 384), 'hex'), topic_id, round(random()::numeric, 2) "
+    "FROM autopop_session WHERE source_id = %(source)s",
+    "INSERT INTO autopop_skippeditem "
+    "(rule_id, session_id, turn, revision, since_revision, duplicate_of_id, reason) "
+    "SELECT %(rule)s, id, turn, revision, 0, (%(rows)s::bigint[])[1 + (id * turn) %% 1000], '' "
+    "FROM autopop_session, generate_series(2, 5) AS turn WHERE topic_id = ANY((%(topics)s::bigint[])[:150])",
+    "ANALYZE",
+):
+    connection.cursor().execute(sql, dict(topics=topics, source=source.pk, rule=rule.pk, rows=rows))
 """
 
 
@@ -105,6 +138,20 @@ def measure(product: Product) -> Iterator[Figure]:
     ]
     yield Figure("A rule's preview, p95", p95(previews) * 1000, "ms", at_most=150)
     yield from _during_ingest(product)
+    yield from curated(product, "big")
+
+
+def curated(product: Product, name: str) -> Iterator[Figure]:
+    """Coverage and weights, which need topics and skipped turns."""
+    product.installation.python(_CURATE.format(name=name))
+    for title, client, paths in (
+        ("Page", product.browser, CURATED_PAGES),
+        ("REST", product.api, CURATED_LISTS),
+    ):
+        for path, taken in _time(product, client, paths, name).items():
+            yield Figure(f"{title}, curated {path}"[:66], taken, "ms", at_most=150)
+    product.api.patch(f"/sources/{name}", json={"topics": False}).raise_for_status()
+    product.api.patch(f"/datasets/{name}/rules/refunds", json={"skip_duplicates": False}).raise_for_status()
 
 
 def _prepare_comparison(product: Product, name: str) -> None:
@@ -130,8 +177,8 @@ def _first_figures(product: Product) -> Iterator[Figure]:
 
 def _paths(product: Product, paths: str, name: str) -> dict[str, str]:
     """By their labels."""
-    session, row, run, later = product.installation.python(_IDS.format(name=name)).split()
-    ids = {"session": session, "row": row, "run": run, "later": later}
+    first, session, row, run, later = product.installation.python(_IDS.format(name=name)).split()
+    ids = {"first": first, "session": session, "row": row, "run": run, "later": later}
     shown = {**dict.fromkeys(ids, "ID"), "later": "REPLAY", "last": "(last page)"}
     real = {**ids, "last": LAST_PAGE}
     return {path.format(name=name, **shown): path.format(name=name, **real) for path in paths.split()}

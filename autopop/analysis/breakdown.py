@@ -81,7 +81,7 @@ def query(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Qu
     dataset, grouping = config.dataset, grouping_use(config, by)
     use = config.evaluators.filter(evaluator=evaluator).with_versions().first()
     cost = _cost(dataset)
-    groups_stamp = results_stamp(Q(config=grouping.config_id)) if grouping else _traffic_stamp(dataset, cost)
+    groups_stamp = results_stamp(Q(config=grouping.config_id)) if grouping else traffic_stamp(dataset, cost)
     if by == "failure_mode":
         groups_stamp.append(_failure_modes_stamp(dataset))
     return reports.Query(
@@ -100,7 +100,7 @@ def query(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Qu
     )
 
 
-def _traffic_stamp(dataset: Dataset, cost: int) -> list[Any]:
+def traffic_stamp(dataset: Dataset, cost: int) -> list[Any]:
     """Tags and metadata can change while the dataset does not, so a stamp has the sources' revisions."""
     sources = dataset.team.sources.order_by("pk")
     if cost > reports.MAX_INLINE_RESULTS:

@@ -88,7 +88,7 @@ def _find(request: Request, backfill: int) -> Backfill:
     return find(_backfills(request), "backfill", pk=backfill)
 
 
-def _show(backfill: Backfill) -> BackfillOut:
+def show_backfill(backfill: Backfill) -> BackfillOut:
     rule = backfill.rule.name if backfill.rule else None
     names = {"dataset": backfill.dataset.name, "source": backfill.source.name, "rule": rule}
     chosen = None if backfill.session_ids is None else backfill.total
@@ -118,7 +118,7 @@ def start_backfill(
     """Adds the rule's past matches. It never adds one twice, and the daily cap does not apply."""
     found = find_rule(request, dataset, rule)
     ids = _session_ids(found.source, body.sessions) if "sessions" in body.model_fields_set else None
-    return _show(backfills.start(found, since=body.since, until=body.until, session_ids=ids))
+    return show_backfill(backfills.start(found, since=body.since, until=body.until, session_ids=ids))
 
 
 @router.post("/datasets/{dataset}/picks", response={202: BackfillOut})
@@ -129,23 +129,23 @@ def pick_sessions(request: Request, dataset: str, body: NewPick) -> BackfillOut:
     picked = backfills.pick(
         dataset=target, source=source, filter=body.filter or "", filter_mode=body.filter_mode, session_ids=ids
     )
-    return _show(picked)
+    return show_backfill(picked)
 
 
 @router.get("/datasets/{dataset}/backfills", response=Listing[BackfillOut])
 def list_backfills(request: Request, dataset: str, pagination: PageQuery) -> Listing[BackfillOut]:
     """Lists the dataset's backfills and picks. The newest comes first."""
     found = _backfills(request).filter(dataset=find_dataset(request, dataset))
-    return pagination.listing(found, _show, order=("-id",))
+    return pagination.listing(found, show_backfill, order=("-id",))
 
 
 @router.get("/backfills/{int:backfill}", response=BackfillOut)
 def read_backfill(request: Request, backfill: int) -> BackfillOut:
-    return _show(_find(request, backfill))
+    return show_backfill(_find(request, backfill))
 
 
 @router.post("/backfills/{int:backfill}/cancel", response=BackfillOut)
 def cancel_backfill(request: Request, backfill: int) -> BackfillOut:
     """The rows that it has added stay."""
     backfills.cancel(_find(request, backfill))
-    return _show(_find(request, backfill))
+    return show_backfill(_find(request, backfill))

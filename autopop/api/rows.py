@@ -11,6 +11,7 @@ from django.db.models.functions import Cast
 from pydantic import Field, StrictBool, StrictInt
 
 from autopop import limits
+from autopop.analysis import weights
 from autopop.analysis.summaries import scores_by_row
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Out, PageQuery, Pagination, Request, Router, find
 from autopop.api.datasets import find_dataset, named_target
@@ -20,7 +21,7 @@ from autopop.datasets import copies, histories, rows, snapshots
 from autopop.datasets.bulk_edits import RowSelection
 from autopop.datasets.search import RowSearch
 from autopop.db import paging
-from autopop.models import EvaluationResult, ResultStatus, Row, RowOrigin, RowState, Snapshot
+from autopop.models import Dataset, EvaluationResult, ResultStatus, Row, RowOrigin, RowState, Snapshot
 from autopop.models.datasets import RowVersionQuerySet
 from autopop.teams import flags
 from autopop.traffic.chat import ShortText
@@ -117,6 +118,9 @@ class RowOut(Out):
     origin: RowOrigin
     edited: bool
     occurred_at: datetime
+    stands_for: Annotated[
+        int | None, Field(description="Itself, and what rules skipped as repeats of it. Null in a snapshot.")
+    ]
     scores: Annotated[
         dict[str, ScoreOut],
         Field(description="The latest results, by evaluator. A second config's go under CONFIG/EVALUATOR."),
@@ -143,7 +147,7 @@ def _versions(row: Row, snapshot: Snapshot | None) -> RowVersionQuerySet:
     return versions.filter(number__lte=snapshot.last_number) if snapshot else versions
 
 
-def _show(row_ids: Sequence[int], snapshot: Snapshot | None = None) -> list[RowOut]:
+def _show(dataset: Dataset, row_ids: Sequence[int], snapshot: Snapshot | None = None) -> list[RowOut]:
     found = Row.objects.filter(pk__among=row_ids).order_by("id")
     found = found.annotate(
         was_edited=snapshot.of_version("edited") if snapshot else F("edited"),
@@ -156,6 +160,8 @@ def _show(row_ids: Sequence[int], snapshot: Snapshot | None = None) -> list[RowO
         named=True,
     )
     scores = {} if snapshot else scores_by_row(row_ids)
+    weighing = None if snapshot else weights.of_rows(dataset, row_ids)
+    stands_for = weighing.answer() if weighing else {}
     return [
         RowOut.of(
             record,
@@ -164,6 +170,7 @@ def _show(row_ids: Sequence[int], snapshot: Snapshot | None = None) -> list[RowO
             edited=record.was_edited,
             session_id=record.session_name or None,
             rule=record.rule__name,
+            stands_for=None if snapshot else stands_for.get(record.id, 1),
             scores=show_scores(scores.get(record.id, [])),
         )
         for record in records
@@ -181,7 +188,7 @@ def show_scores(results: list[EvaluationResult]) -> dict[str, ScoreOut]:
 
 
 def _show_one(row: Row, snapshot: Snapshot | None = None) -> RowOut:
-    if shown := _show([row.pk], snapshot):
+    if shown := _show(row.dataset, [row.pk], snapshot):
         return shown[0]
     raise Row.DoesNotExist  # Its dataset has just been deleted.
 
@@ -210,7 +217,7 @@ def list_rows(
         page = paging.scan(sizes, narrow, order=["id"], fullness=_fullness, **pagination.model_dump())
     else:
         page = pagination.page(sizes, fullness=_fullness)
-    return Listing(_show([row["id"] for row in page.items], held_by), page.next)
+    return Listing(_show(found, [row["id"] for row in page.items], held_by), page.next)
 
 
 @router.get("/sources/{source}/rows", response=Listing[SessionRowOut])

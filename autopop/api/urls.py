@@ -74,6 +74,7 @@ ROUTERS = [
     "runs.router",
     "experiments.router",
     "analysis.router",
+    "coverage.router",
     "gate.router",
     "labels.router",
     "reviews.router",

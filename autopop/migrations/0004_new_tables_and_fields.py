@@ -281,7 +281,12 @@ NEW_FIELDS = add_fields(
         "is_closed": BooleanField(db_default=False, default=False),
         "resolution": TextField(blank=True, db_default=""),
     },
-    backfill={"sample_rate": models.FloatField(**OPTIONAL), **lease("crashes")},
+    backfill={
+        "sample_rate": models.FloatField(**OPTIONAL),
+        "mapping": ExactJSONField(**OPTIONAL),
+        "last_turn": models.IntegerField(**OPTIONAL),
+        **lease("crashes"),
+    },
     call={"is_list_price": BooleanField(db_default=False, default=False)},
     configevaluator={
         "unused_mapping": ExactJSONField(blank=True, default=dict),

@@ -68,6 +68,11 @@ class Dataset(NamedModel):
     def get_absolute_url(self) -> str:
         return reverse("dataset", args=[self.team.name, self.name])
 
+    @property
+    def item_noun(self) -> str:
+        """What each of its rows is made of."""
+        return "turn" if self.mode == Mode.MESSAGE else "conversation"
+
     def columns_since(self, time: datetime) -> list[str]:
         """Returns its columns and those removed since that time, which a run from then may have scored."""
         columns = list(self.columns)

@@ -265,6 +265,9 @@ class Backfill(IngestionCounts, LeasedModel):
     filter_mode = models.CharField(max_length=10, choices=Mode, default=Mode.SESSION)
     # If the rule is edited while its backfill runs, this and `filter` keep the criteria from before.
     sample_rate = models.FloatField(null=True, blank=True)
+    # These two are for a pick. Without them it gives the default cells to every turn.
+    mapping = ExactJSONField(null=True, blank=True)
+    last_turn = models.IntegerField(null=True, blank=True)
 
     status = models.CharField(max_length=10, choices=BackfillStatus, default=BackfillStatus.RUNNING)
     total = models.BigIntegerField(default=0, help_text="Sessions to read.")

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import partial
 from typing import NamedTuple
 
 from django.contrib.auth.models import User
@@ -21,7 +22,7 @@ from autopop.rules import cursor, ingestion, selection, topic_wait
 from autopop.rules.batch import ingest_batch
 from autopop.rules.cursor import SessionToRead
 from autopop.rules.editing import mark_criteria_changed
-from autopop.rules.selection import load_items, sessions_with_open_turns
+from autopop.rules.selection import TrafficItem, load_items, sessions_with_open_turns
 from autopop.rules.waiting import with_criteria
 from autopop.teams import flags
 
@@ -82,17 +83,21 @@ def pick(
     filter: str = "",
     filter_mode: str = Mode.SESSION,
     session_ids: Sequence[int] | None = None,
+    mapping: dict[str, str] | None = None,
+    last_turn: int | None = None,
     by: User | None = None,
 ) -> Backfill:
-    """Add the sessions that match, or only some of them, as they are now and with the default cells.
+    """Add the sessions that match, or only some of them, as they are now.
 
     If the filter and the dataset are both in message mode, only the matching turns are added.
+    Turns after `last_turn` never are. With no mapping, the rows get the default cells.
     """
     if source.team_id != dataset.team_id:
         raise ValidationError({"dataset": "Choose one of this team's datasets."})
     filters.check(filter, mode=filter_mode)
     backfill = Backfill(dataset=dataset, source=source, filter=filter, filter_mode=filter_mode)
     backfill.session_ids = None if session_ids is None else list(session_ids)
+    backfill.mapping, backfill.last_turn = mapping, last_turn
     return _enqueue(backfill, by=by)
 
 
@@ -159,7 +164,7 @@ def _ingest_next_batch(backfill: Backfill, rule: Rule | None) -> datetime | None
     selector, ready = (rule, ready) if rule else _for_pick(backfill, ready)
     if backfill.sample_rate is not None:  # The rule has been edited since the backfill began.
         selector = with_criteria(selector, filter=backfill.filter, sample_rate=backfill.sample_rate)
-    result = ingest_batch(selector, ready, now=now)
+    result = ingest_batch(selector, ready, now=now, choose=partial(_wanted, last_turn=backfill.last_turn))
     waits |= dict.fromkeys(result.changed, now)
     if result.oversize:
         # The whole batch is read again, so only its new rows count this time.
@@ -177,14 +182,19 @@ def _ingest_next_batch(backfill: Backfill, rule: Rule | None) -> datetime | None
     return min(waits.values(), default=now) if backfill.waiting_ids else None
 
 
+def _wanted(rule: Rule, items: Sequence[TrafficItem], *, last_turn: int | None) -> list[TrafficItem]:
+    return selection.wanted(rule, [item for item in items if not last_turn or (item.turn or 0) <= last_turn])
+
+
 def _for_pick(backfill: Backfill, sessions: list[SessionToRead]) -> tuple[Rule, list[SessionToRead]]:
     """Return an unsaved rule that stands for the pick, and the sessions to give it."""
-    selector = Rule(dataset=backfill.dataset, mode=backfill.filter_mode, filter=backfill.filter)
+    unsaved_rule = partial(Rule, dataset=backfill.dataset, mapping=backfill.mapping or {})
+    selector = unsaved_rule(mode=backfill.filter_mode, filter=backfill.filter)
     if selector.mode == backfill.dataset.mode:
         return selector, sessions
     matches = selection.matching(selector, load_items(sessions, mode=selector.mode))
     chosen = {item.session["id"]: item.session for item in matches}
-    return Rule(dataset=backfill.dataset, mode=backfill.dataset.mode), list(chosen.values())
+    return unsaved_rule(mode=backfill.dataset.mode), list(chosen.values())
 
 
 def _for_period(rule: Rule, *, since: datetime | None, until: datetime | None) -> Backfill:

@@ -8,8 +8,9 @@ from django.template.defaultfilters import floatformat, truncatechars
 from django.utils.html import format_html
 from django.utils.safestring import mark_safe
 
+from autopop.analysis.reports import ReportState
 from autopop.db.paging import Page
-from autopop.models import Import, Row, Rule
+from autopop.models import Import, Row, Rule, SkippedItem
 from autopop.tables.base import Actions, Column, NumberColumn, Table, Time
 from autopop.templatetags import cells, ui
 
@@ -48,6 +49,7 @@ class RowTable(Table):
 
     id = Column("Row", "key", sort=True)
     scores = Column("Scores", "verdicts", accessor="pk")
+    stands_for = NumberColumn("Stands for", "key", label="Stands for", accessor="pk")
     occurred_at = Time("Time", "number key muted corner")
 
     def __init__(
@@ -59,15 +61,18 @@ class RowTable(Table):
         results: Mapping[int, list[Any]] | None,
         picked: Collection[int] | None,
         open_id: int | None,
+        weights: ReportState[dict[int, int]] | None = None,
     ) -> None:
         """`picked` is None for a reader who may not select rows. `open_id` is the row in the side panel.
 
-        `results` is None for a snapshot, which holds no scores.
+        `results` is None for a snapshot, which holds no scores. `weights` is None if each of these rows
+        stands only for itself.
         """
         extra = cell_columns(columns)
-        hidden = ["scores"] if results is None else []
+        hidden = ["scores"] * (results is None) + ["stands_for"] * (weights is None)
         super().__init__(page, request, extra_columns=extra.items(), sequence=["id", *extra], exclude=hidden)
         self.results, self.picked, self.open_id = results or {}, picked, open_id
+        self.weights = weights.figures if weights else None
         query = request.GET.copy()
         query.pop("version", None)
         query.pop("open", None)
@@ -100,6 +105,38 @@ class RowTable(Table):
 
     def render_scores(self, value: int) -> str:
         return ui.scores(self.results.get(value, []))
+
+    def render_stands_for(self, record: Row) -> str:
+        if self.weights is None:
+            return ui.muted("Counting…")
+        if record.pk not in self.weights:
+            return ui.muted("1")
+        return format_html(
+            '<a href="{}skipped">{}</a>', record.get_absolute_url(), ui.whole(self.weights[record.pk])
+        )
+
+
+class RepeatTable(Table):
+    """The skipped items that a row stands for. Each has the user's `question`."""
+
+    record_name, css = "item", "stacks"
+
+    id = Column("Session", "key")
+    turn = NumberColumn("Turn", label="Turn")
+    question = Column("User's message", "fills")
+    similarity = Column("Skipped as", "key", label="Skipped as")
+    rule = Column("Rule", "key", label="Rule")
+    started_at = Time("Started", "number key muted corner", accessor="session__started_at")
+
+    def render_id(self, record: SkippedItem) -> str:
+        html = '<a class="one-line" href="{}" dir="auto">{}</a>'
+        return format_html(html, record.session.get_absolute_url(), record.session)
+
+    def render_question(self, value: str | None) -> str:
+        return format_html('<span class="one-line" dir="auto">{}</span>', cells.preview(value))
+
+    def render_similarity(self, value: float | None) -> str:
+        return "Duplicate" if value is None else f"Similar, {value:.2f}"
 
 
 class ColumnTable(Table):

@@ -33,6 +33,7 @@ from autopop.tables.evaluation import BreakdownTable
 from autopop.tables.teams import MonitorTable
 from autopop.teams.flags import EVALUATIONS
 from autopop.templatetags.labels import LinkedShares
+from autopop.views import weights
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.causes import Lead, lead_of
 from autopop.views.charts import trend_context
@@ -162,6 +163,7 @@ def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
             for evaluator, counts in summary.evaluators.items()
             if counts.scored and counts.pass_rate is None and counts.mean is None
         ],
+        **weights.summary_context(request, found, summary),
         **trend_context(request, found),
         **_breakdown_context(request, found, summary, lead),
         **history(request, found.runs.all(), itself, without=("dataset", "config")),

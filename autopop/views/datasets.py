@@ -9,6 +9,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
 from autopop.analysis.summaries import with_automation
+from autopop.analysis.weights import with_curation
 from autopop.form_parts.row_forms import RemoveColumnForm
 from autopop.forms import DatasetForm
 from autopop.maintenance import masking
@@ -24,7 +25,7 @@ from autopop.views.common import delete_page, form_page, paged_table, posted
 
 
 def find_dataset(request: TeamRequest, name: str) -> Dataset:
-    return get_object_or_404(with_automation(request.team.datasets.all()), name=name)
+    return get_object_or_404(with_curation(with_automation(request.team.datasets.all())), name=name)
 
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)

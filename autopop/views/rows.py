@@ -26,6 +26,7 @@ from autopop.tables.datasets import RowTable
 from autopop.teams.flags import EVALUATIONS
 from autopop.templatetags.ui import counted
 from autopop.text import jsontext
+from autopop.views import weights
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import PAGE_BYTES, PAGE_ITEMS, delete_page, notes_context, page_of, posted
 from autopop.views.datasets import find_dataset
@@ -100,6 +101,7 @@ def _row_context(
         "cut_columns": histories.cut_columns([shown.pk])[shown.pk] if row.turn else [],
         "longer_columns": [name for name, path in (shown.history_columns or {}).items() if path],
         "versions": list(row.versions.order_by("-id").values("id", "created_at")[:LISTED_VERSIONS]),
+        "weights": weights.of_rows(dataset, [row.pk]),
         "most_versions": LISTED_VERSIONS,
         "results": scores_by_row([row.pk])[row.pk] if shown.pk == row.version_id else [],
     }
@@ -130,6 +132,7 @@ def index(request: TeamRequest, dataset: str) -> HttpResponse:
         results=None if snapshot else scores_by_row(row.pk for row in page.items),
         picked=picked if request.access.can_edit and not snapshot else None,
         open_id=opened,
+        weights=None if snapshot else weights.of_rows(found, [row.pk for row in page.items]),
     )
     context: dict[str, Any] = {
         "dataset": found,

@@ -12,6 +12,7 @@ from autopop.views import (
     baselines,
     comparisons,
     configs,
+    coverage,
     datasets,
     definitions,
     erasure,
@@ -37,6 +38,7 @@ from autopop.views import (
     teams,
     topics,
     usage,
+    weights,
 )
 
 of_source = [
@@ -88,6 +90,11 @@ of_dataset = [
     path("rows/<int:row>/delete", rows.delete, name="delete_row"),
     path("rows/<int:row>/erase", erasure.erase_row, name="erase_row"),
     path("rows/<int:row>/versions/<int:version>/", rows.detail, name="row_version"),
+    path("rows/<int:row>/skipped", weights.repeats, name="row_repeats"),
+    path("coverage/", coverage.detail, name="coverage"),
+    path("coverage/line", coverage.line, name="coverage_line"),
+    path("coverage/gaps/<int:topic>/fill", coverage.fill, name="fill_gap"),
+    path("coverage/sources/<slug:source>/switch", coverage.switch_topics_on, name="switch_coverage_on"),
     path("snapshots/", snapshots.index, name="snapshots"),
     path("snapshots/+new", snapshots.create, name="new_snapshot"),
     path("snapshots/<slug:snapshot>/", snapshots.detail, name="snapshot"),

@@ -2,6 +2,7 @@ import pytest
 
 from tests.helpers import improving
 from tests.helpers.api import Api
+from tests.helpers.topics_by_hand import add_vector
 
 
 @pytest.fixture
@@ -16,4 +17,8 @@ def path_values(names, team, provider, make_dataset, make_evaluator, make_config
     results = team.runs.get(pk=names["run"]).results
     results.update(status="error")
     experiment = api("POST", "/datasets/judged/configs/checks/runs", {"answers": "client"})["id"]
-    return names | {"experiment": experiment, "result": results.get().pk, "judge": "kind"}
+    source = team.sources.get(name="bot")
+    gap = source.topic_set.create(name="gap", parent_id=names["other_topic"])
+    source.sessions.update(topic=gap)
+    add_vector(source.sessions.get())
+    return names | {"gap": gap.pk, "experiment": experiment, "result": results.get().pk, "judge": "kind"}

@@ -34,6 +34,7 @@ NULLABLE = {
 LISTS = [name for name in OPERATIONS if name.startswith("list_")]
 LISTS.remove("list_compared_rows")  # it needs two runs that differ, which test_comparison.py has
 LISTS.remove("list_topics")  # they come in one answer
+LISTS.remove("list_repeats")  # test_weights.py pages through these
 LISTS.remove("list_tasks")  # test_experiments.py pages through these
 LISTS = [name for name in LISTS if not name.endswith("_labels")]  # test_labels.py pages through these
 

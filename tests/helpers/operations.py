@@ -34,6 +34,7 @@ BODIES = {
     "preview_rule": {"source": "bot"},
     "resume_rule": {},
     "start_backfill": {},
+    "fill_gap": {"topic": 1},
     "pick_sessions": {"source": "bot", "filter": ""},
     "create_evaluator": {"name": "new", "kind": "length", "settings": {"max": 5}},
     "update_evaluator": {"settings": {"text": "thanks"}},
@@ -72,11 +73,12 @@ QUERIES = {
 def requests(names):
     """A valid request for each operation."""
     for name, (method, path, _) in OPERATIONS.items():
-        path = path.replace("{dataset}", "judged") if "{judge}" in path else path
+        path = path.replace("{dataset}", "judged") if "{judge}" in path or name == "fill_gap" else path
         if name in ("list_tasks", "add_answers"):
             path = path.replace("{run}", str(names.get("experiment", 0)))
         body = {"run": names["run"]} if name == "set_baseline" else (BODIES | UPLOADS).get(name, b"")
         body = {"into": names.get("other_topic", 0)} if name == "merge_topic" else body
+        body = {"topic": names.get("gap", 0)} if name == "fill_gap" else body
         yield name, method, path.format(**names) + QUERIES.get(name, ""), body
 
 

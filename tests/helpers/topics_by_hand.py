@@ -2,6 +2,10 @@
 
 from types import SimpleNamespace
 
+import numpy as np
+
+from autopop.models import SessionVector
+from autopop.topics import clustering
 from tests.helpers.chats import chat
 
 OPENINGS = {
@@ -22,3 +26,15 @@ def add_topics(source, send):
         source.sessions.filter(external_id__startswith=name).update(topic=made[name])
     send("other", chat("Hello", "So sorry."))
     return SimpleNamespace(**made)
+
+
+def add_vector(session, vector=(1, 0), *, similarity=0.9, digest=None):
+    """Stores a vector for a session that has its topic."""
+    return SessionVector.objects.create(
+        session=session,
+        source=session.source,
+        digest=session.pk if digest is None else digest,
+        vector=clustering.pack(clustering.normalised(np.array(vector, dtype=float))),
+        found_topic=session.topic,
+        similarity=similarity,
+    )

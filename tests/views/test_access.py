@@ -16,6 +16,8 @@ from tests.helpers.pages import switch_off, text
 POST_ONLY = {
     "change_role",
     "switch_topics",
+    "switch_coverage_on",
+    "fill_gap",
     "revoke_invitation",
     "test_channel",
     "new_session_note",
