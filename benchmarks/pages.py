@@ -91,13 +91,14 @@ connection.cursor().execute(
 # Stores 300 topics, of which those of the sessions with no row are gaps. Four turns of each of those are
 # skipped as repeats of the first thousand rows. The lease keeps workers from replacing the topics.
 _CURATE = """
+from uuid import uuid4
 from django.db import connection
 from autopop.models import Rule, Source, TopicJob
 rule = Rule.objects.get(dataset__name={name!r})
 source, rows = rule.source, list(rule.dataset.current_rows().values_list("pk", flat=True)[:1000])
 broad = source.topic_set.create(name="broad")
 topics = [source.topic_set.create(name=f"topic {{n}}", parent=broad).pk for n in range(300)]
-TopicJob.objects.create(source=source, lease_expires_at="2100-01-01T00:00Z")
+TopicJob.objects.create(source=source, lease=uuid4(), leased_until="2100-01-01T00:00Z")
 Source.objects.filter(pk=source.pk).update(topics=True)
 Rule.objects.filter(pk=rule.pk).update(skip_duplicates=True)
 for sql in (

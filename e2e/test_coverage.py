@@ -6,10 +6,12 @@ from e2e.steps import follow, send
 
 # The lease keeps workers from replacing these topics.
 STORE_TOPICS = """
+from uuid import uuid4
+
 from autopop.models import Source, TopicJob
 
 source = Source.objects.get(team__name={team!r})
-TopicJob.objects.create(source=source, lease_expires_at="2100-01-01T00:00Z")
+TopicJob.objects.create(source=source, lease=uuid4(), leased_until="2100-01-01T00:00Z")
 broad = source.topic_set.create(name="support")
 for name in ("greetings", "invoices"):
     topic = source.topic_set.create(name=name, parent=broad)

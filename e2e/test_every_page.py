@@ -16,8 +16,8 @@ ACTIONS |= {"start_run", "retry_run", "rescore_run", "cancel_run", "cancel_impor
 ACTIONS |= {"change_role", "revoke_invitation", "sign_out", "openid_connect_login", "openid_connect_callback"}
 ACTIONS |= {"new_session_note", "new_row_note", "run_snapshot", "group_notes", "ungroup_notes"}
 FRAGMENTS = {"filter_builder", "count_sessions", "count_rule_backfill", "run_distribution", "session_rules"}
-ACTIONS |= {"switch_topics"}
-FRAGMENTS |= {"similar_sessions"}
+ACTIONS |= {"switch_topics", "switch_coverage_on", "fill_gap"}
+FRAGMENTS |= {"similar_sessions", "coverage_line"}
 DOWNLOADS = {"export_rows", "export_results", "export_definitions"}
 # An installation has these only before its first admin, or for one reset. They share the invitation's frame.
 ONE_TIME = {"first_admin", "set_password"}

@@ -149,11 +149,9 @@ def caveats(rules: Sequence[Rule]) -> list[str]:
     for rule in rules:
         if cap := rule.max_per_group:
             group = f"{counted(cap['rows'], 'row')} for each group ({facets.title(cap['by'])})"
-            found.append(f"The rule {rule} keeps at most {group}, and nothing stands for the rest.")
+            found.append(f"The rule “{rule}” keeps at most {group}, and nothing stands for the rest.")
         if rule.sample_rate < 1:
-            found.append(
-                f"The rule {rule} takes only a sample of {percent(rule.sample_rate)} of its matches."
-            )
+            found.append(f"The rule “{rule}” takes a sample of {percent(rule.sample_rate)} of its matches.")
     return found
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
@@ -52,7 +53,7 @@ ORDER BY wanted.id, candidate.similarity DESC, candidate.session_id"""
 def examples(dataset: Dataset, topics: Sequence[Topic]) -> dict[int, list[Example]]:
     """The conversations that `fill` would add for each narrow topic, by the topic's id."""
     candidates: dict[int, dict[int, bytes]] = defaultdict(dict)
-    parameters = {
+    parameters: dict[str, Any] = {
         "topics": bulk.array(topic.pk for topic in topics),
         "dataset": dataset.pk,
         "replay_prefix": replay_marks.SESSION_PREFIX,

@@ -57,10 +57,8 @@ def detail(request: TeamRequest, dataset: str) -> HttpResponse:
 def line(request: TeamRequest, dataset: str) -> HttpResponse:
     """The dataset's page loads this after its rows, and not at each refresh."""
     found = find_dataset(request, dataset)
-    context: dict[str, Any] = {"dataset": found}
-    if request.team.sources.filter(topics=True).exists():
-        report = coverage.query(found).read()
-        context |= {"report": report, "coverage": report.figures}
+    report = coverage.query(found).read()
+    context = {"dataset": found, "report": report, "coverage": report.figures}
     return render(request, "coverage/line.html", context)
 
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from django.contrib import messages
 from django.core.exceptions import ValidationError
+from django.db.models import Exists
 from django.http import HttpResponse, HttpResponseRedirect
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -25,7 +26,9 @@ from autopop.views.common import delete_page, form_page, paged_table, posted
 
 
 def find_dataset(request: TeamRequest, name: str) -> Dataset:
-    return get_object_or_404(with_curation(with_automation(request.team.datasets.all())), name=name)
+    datasets = with_curation(with_automation(request.team.datasets.all()))
+    has_topics = Exists(request.team.sources.filter(topics=True))
+    return get_object_or_404(datasets.annotate(team_has_topics=has_topics), name=name)
 
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)

@@ -217,3 +217,9 @@ def test_the_datasets_page_reads_no_topic_itself(topics, owner):
     with CaptureQueriesContext(connection) as queries:
         assert f"{TAB}line" in owner.get("/t/acme/datasets/cases/").text
     assert not [query for query in queries if "autopop_topic" in query["sql"]]
+
+
+def test_a_copied_row_covers_its_conversations_topic(topics, make_dataset, api):
+    make_dataset("copies")
+    api("POST", "/datasets/cases/rows/copy", {"to": "copies", "all": True}, status=200)
+    assert api("GET", "/datasets/copies/coverage") == api("GET", PATH)
