@@ -1,5 +1,6 @@
 """Compares two runs: for each evaluator, the rows that broke or were fixed, and the change in its figures."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -99,7 +100,8 @@ class Comparison:
             problem = f"{before} is on the dataset “{before.dataset}”. Choose a run on “{after.dataset}”."
             raise ValidationError({"baseline": problem})
         self.before, self.after = before, after
-        old, new = _evaluators_by_id(before), _evaluators_by_id(after)
+        used = RunEvaluator.objects.filter(run__in=[before, after]).select_related("version__evaluator")
+        old, new = _evaluators_by_id(before, used), _evaluators_by_id(after, used)
         self.shared = {
             each.version.evaluator.name: SharedEvaluator(old[pk], each)
             for pk, each in new.items()
@@ -179,5 +181,8 @@ def _difference(found: dict[str, Any] | None, *, shared: int) -> EvaluatorDiffer
     )
 
 
-def _evaluators_by_id(run: EvaluationRun) -> dict[int, RunEvaluator]:
-    return {each.version.evaluator_id: each for each in run.evaluators.select_related("version__evaluator")}
+def _evaluators_by_id(run: EvaluationRun, used: Iterable[RunEvaluator]) -> dict[int, RunEvaluator]:
+    own = {each.version.evaluator_id: each for each in used if each.run_id == run.pk}
+    for each in own.values():
+        each.run = run  # This saves a query.
+    return own

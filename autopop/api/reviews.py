@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.db.models import F, QuerySet
 from pydantic import Field, StrictBool, StrictFloat, StrictInt
 
 from autopop.api.base import OPTIONAL, Body, Listing, Out, PageQuery, Request, Router, find
@@ -161,14 +162,15 @@ class DraftTestOut(Out):
     problems: list[str]
 
 
-def _show(review: Review) -> ReviewOut:
-    return ReviewOut.of(
-        review,
-        evaluator=review.evaluator.name,
-        is_random_sample=review.draw is not None,
-        drawn_from=review.draw and review.draw.drawn_from,
-        drawn_at=review.draw and review.draw.created_at,
+def _for_showing(reviews: QuerySet[Review]) -> QuerySet[Review]:
+    return reviews.annotate(
+        evaluator_name=F("evaluator__name"), drawn_from=F("draw__drawn_from"), drawn_at=F("draw__created_at")
     )
+
+
+def _show(review: Review) -> ReviewOut:
+    name = vars(review)["evaluator_name"]
+    return ReviewOut.of(review, evaluator=name, is_random_sample=review.draw_id is not None)
 
 
 def _show_import(job: LabelImport) -> LabelImportOut:
@@ -245,13 +247,13 @@ def create_review(request: Request, dataset: str, row: int, body: ReviewBody) ->
     """It replaces the same reviewer's last verdict on the row, and changes no result."""
     found = find_dataset(request, dataset)
     (pk,) = _save(found, [("", find(found.current_rows(), "row", pk=row).pk, body)])
-    return _show(found.reviews.get(pk=pk))
+    return _show(_for_showing(found.reviews.all()).get(pk=pk))
 
 
 @router.get("/datasets/{dataset}/rows/{int:row}/reviews", response=Listing[ReviewOut])
 def list_row_reviews(request: Request, dataset: str, row: int, pagination: PageQuery) -> Listing[ReviewOut]:
     found = find(find_dataset(request, dataset).current_rows(), "row", pk=row)
-    return pagination.listing(found.reviews.select_related("evaluator", "draw"), _show)
+    return pagination.listing(_for_showing(found.reviews.all()), _show)
 
 
 @router.post("/datasets/{dataset}/reviews", response={201: SavedOut})
@@ -266,7 +268,7 @@ def list_reviews(
     request: Request, dataset: str, pagination: PageQuery, evaluator: str = ""
 ) -> Listing[ReviewOut]:
     """Ordered by evaluator and row. It includes reviews of inputs that have changed since."""
-    reviews = find_dataset(request, dataset).reviews.prefetch_related("evaluator", "draw")
+    reviews = _for_showing(find_dataset(request, dataset).reviews.all())
     if evaluator:
         reviews = reviews.filter(evaluator=find(request.auth.evaluators.all(), "evaluator", name=evaluator))
     return pagination.listing(reviews, _show, order=("evaluator_id", "row_id", "id"))
@@ -308,7 +310,7 @@ def delete_label_import(request: Request, dataset: str, label_import: int) -> No
 def read_agreement(request: Request, dataset: str, config: str) -> AgreementOut:
     """How well each evaluator agrees with people's reviews. A figure that is not defined is null."""
     found, evaluators = find_config(request, dataset, config), {}
-    drawn = correction.drawn_versions(found)
+    drawn = correction.drawn_versions(found.dataset, scopes.of_config(found).values())
     for name, each in agreement.query(agreement.of_config, found).answer().items():
         current, *earlier = (_show_version(one, drawn.get((name, one.version))) for one in each.versions)
         evaluators[name] = EvaluatorAgreementOut.of(current, outdated=each.outdated, earlier_versions=earlier)

@@ -144,7 +144,9 @@ class ConfigEvaluator(RecordModel):
     @property
     def version(self) -> EvaluatorVersion:
         """The version that the config's runs use."""
-        return self.pinned_version or self.evaluator.version
+        version = self.pinned_version or self.evaluator.version
+        version.evaluator = self.evaluator  # This saves a query.
+        return version
 
     @property
     def lower_is_better(self) -> bool:

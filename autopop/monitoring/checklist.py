@@ -18,6 +18,11 @@ class ChecklistItem(NamedTuple):
     url: str  # empty until an earlier step is done
 
 
+def has_scores(team: Team) -> bool:
+    configs = EvaluationConfig.objects.filter(dataset__team=team)
+    return HourlyRollup.objects.filter(config__in=configs, scored__gt=0).exists()
+
+
 def steps(team: Team, *, flags_on: Collection[str]) -> list[ChecklistItem]:
     def url(name: str, *things: object) -> str:
         return reverse(name, args=[team.name, *things]) if all(things) else ""
@@ -45,10 +50,10 @@ def steps(team: Team, *, flags_on: Collection[str]) -> list[ChecklistItem]:
         found.append(
             ChecklistItem("rule", has_rule, "Add a rule", text, "New rule", url("new_rule", dataset))
         )
-    configs = EvaluationConfig.objects.filter(dataset__team=team)
-    has_scores = HourlyRollup.objects.filter(config__in=configs, scored__gt=0).exists()
     text = "A config chooses the evaluators that score a dataset's rows."
     return [
         *found,
-        ChecklistItem("scores", has_scores, "Score the rows", text, "New config", url("new_config", dataset)),
+        ChecklistItem(
+            "scores", has_scores(team), "Score the rows", text, "New config", url("new_config", dataset)
+        ),
     ]

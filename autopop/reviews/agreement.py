@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, NamedTuple, TypeVar
 
-from django.db.models import Count, QuerySet, Sum
+from django.db.models import Count, Exists, OuterRef, QuerySet, Sum
 
 from autopop.analysis import reports, stats
 from autopop.models import EvaluationConfig, EvaluatorVersion, Review
@@ -176,7 +176,14 @@ def outcome_of(status: str, judge: Opinion, opinions: list[Opinion], scale: Scal
 
 def of_config(config_id: int) -> dict[str, Agreement]:
     config = EvaluationConfig.with_deleted.get(pk=config_id)
-    return {name: _of_scope(scope) for name, scope in scopes.of_config(config).items()}
+    reviews = Review.objects.filter(dataset=config.dataset_id, evaluator=OuterRef("evaluator"))
+    reviewed = set(config.evaluators.filter(Exists(reviews)).values_list("evaluator", flat=True))
+    return {
+        name: _of_scope(scope)
+        if scope.evaluator.pk in reviewed
+        else Agreement([AgreementCounter().figures(scope.version.number)], outdated=0)
+        for name, scope in scopes.of_config(config).items()
+    }
 
 
 def rows_behind(config_id: int, evaluator: str, version: int, part: list[str]) -> list[int]:
@@ -231,8 +238,6 @@ class _VersionScales:
 
 
 def _of_scope(scope: scopes.ReviewScope) -> Agreement:
-    if not scope.reviews.exists():
-        return Agreement([AgreementCounter().figures(scope.version.number)], outdated=0)
     versions, outdated = _VersionScales(scope, scope.evaluator.versions.all()), 0
     counts = defaultdict(AgreementCounter, {scope.version.number: AgreementCounter()})
     for row in reviewed_rows(scope):

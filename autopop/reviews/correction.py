@@ -6,7 +6,7 @@ statistics.
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from django.db.models import QuerySet
 
 from autopop.analysis import reports
 from autopop.models import (
+    Dataset,
     DrawnFrom,
     EvaluationConfig,
     EvaluationResult,
@@ -23,7 +24,7 @@ from autopop.models import (
     Row,
     RowVersion,
 )
-from autopop.reviews import agreement, draws, estimator, queues, sampling, scopes
+from autopop.reviews import agreement, draws, estimator, queues, sampling
 from autopop.reviews.matching import (
     InputComparer,
     InputSource,
@@ -76,12 +77,10 @@ def read(scope: ReviewScope) -> reports.ReportState[Correction | None]:
     return query(scope).read()
 
 
-def drawn_versions(config: EvaluationConfig) -> dict[tuple[str, int], ReviewScope]:
-    """The scope of each version of the config's evaluators that has a draw, by name and version number."""
-    offered = {scope.evaluator.pk: scope for scope in scopes.of_config(config).values()}
-    drawn = EvaluatorVersion.objects.filter(
-        evaluator__in=offered, pk__in=config.dataset.draws.values("version")
-    )
+def drawn_versions(dataset: Dataset, current: Iterable[ReviewScope]) -> dict[tuple[str, int], ReviewScope]:
+    """The scope of each version of these evaluators that has a draw, by name and version number."""
+    offered = {scope.evaluator.pk: scope for scope in current}
+    drawn = EvaluatorVersion.objects.filter(evaluator__in=offered, pk__in=dataset.draws.values("version"))
     return {
         (each.evaluator.name, each.number): replace(offered[each.evaluator_id], version=each)
         for each in drawn.select_related("evaluator")

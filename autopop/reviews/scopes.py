@@ -59,8 +59,7 @@ def of_config(config: EvaluationConfig) -> dict[str, ReviewScope]:
 def of_configs(configs: Iterable[EvaluationConfig]) -> dict[EvaluationConfig, dict[str, ReviewScope]]:
     by_id = {config.pk: config for config in configs}
     found: dict[EvaluationConfig, dict[str, ReviewScope]] = {config: {} for config in by_id.values()}
-    uses = ConfigEvaluator.objects.filter(config__in=list(by_id))
-    for use in uses.select_related("evaluator__current__evaluator", "pinned_version__evaluator"):
+    for use in ConfigEvaluator.objects.filter(config__in=list(by_id)).with_versions():
         config = by_id[use.config_id]
         found[config][use.evaluator.name] = ReviewScope(config, use.version, use.column_mapping)
     return found

@@ -6,6 +6,7 @@ rows that come at 0 s, 10 s and 29 s are scored by one run that is queued at 30 
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from functools import cache
 from typing import NamedTuple
 
 from django.db import transaction
@@ -111,15 +112,16 @@ class Forecast(NamedTuple):
 def forecasts(configs: Iterable[EvaluationConfig]) -> dict[int, Forecast]:
     """Each config's forecast, by its id."""
     configs = list(configs)
-    rates = {dataset.pk: rows_per_day(dataset) for dataset in {config.dataset for config in configs}}
+    rate = cache(rows_per_day)
     remote_kinds = [kind for kind, check in KINDS.items() if check.lane == Lane.REMOTE]
     uses = ConfigEvaluator.objects.with_versions().filter(Q(used_kind__in=remote_kinds), config__in=configs)
     remote_uses = list(uses.values_list("config", flat=True))
     found = {}
     for config in configs:
         replay = replay_estimate.per_row(config.candidate, config.dataset)
+        calls_per_row = remote_uses.count(config.pk) + replay.calls
         found[config.pk] = _next_run(config)._replace(
-            calls_per_day=rates[config.dataset_id] * (remote_uses.count(config.pk) + replay.calls),
+            calls_per_day=calls_per_row and calls_per_row * rate(config.dataset),
             replay_calls=replay.calls,
             replay_cost=replay.cost,
         )

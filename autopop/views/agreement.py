@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from django.core.exceptions import BadRequest
-from django.db.models import Q
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -95,13 +94,14 @@ def _section(figures: agreement.VersionAgreement, corrected: correction.Correcti
 def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
     found = find_config(request, dataset, config)
     report = agreement.query(agreement.of_config, found).read()
-    states = {key: correction.read(scope) for key, scope in correction.drawn_versions(found).items()}
+    current = scopes.of_config(found)
+    drawn = correction.drawn_versions(found.dataset, current.values())
+    states = {key: correction.read(scope) for key, scope in drawn.items()}
     corrected = {key: state.figures for key, state in states.items()}
     evaluators = [
         (name, each.outdated, [_section(one, corrected.get((name, one.version))) for one in each.versions])
         for name, each in (report.figures or {}).items()
     ]
-    judges = found.evaluators.with_versions().filter(Q(used_kind=LlmJudge.kind))
     context = {
         "dataset": found.dataset,
         "config": found,
@@ -109,10 +109,8 @@ def detail(request: TeamRequest, dataset: str, config: str) -> HttpResponse:
             (each for each in states.values() if report.is_current and not each.is_current), report
         ),
         "evaluators": evaluators,
-        "with_verdicts": [
-            name for name, each in scopes.of_config(found).items() if PASSED in each.scale.aspects
-        ],
-        "judges": set(judges.values_list("evaluator__name", flat=True)),
+        "with_verdicts": [name for name, each in current.items() if PASSED in each.scale.aspects],
+        "judges": {name for name, each in current.items() if each.version.kind == LlmJudge.kind},
         "few_rows": stats.FEW_ROWS,
         "min_reviews": estimator.MIN_REVIEWS,
     }

@@ -27,7 +27,9 @@ def detail(request: TeamRequest) -> HttpResponse:
     team, zone = request.team, reader_time_zone(request)
     period = next((each for each in PERIODS if each == request.GET.get("period")), None) or "week"
     recent = activity(team, period=period, evaluations=request.access.evaluations, zone=zone)
-    steps = checklist.steps(team, flags_on=request.access.flags)
+    # A team that scores uploaded rows has started too, with no source or rule.
+    has_started = request.access.evaluations and checklist.has_scores(team)
+    steps = [] if has_started else checklist.steps(team, flags_on=request.access.flags)
     alerts = team.alerts.filter(resolved_at=None).select_related(*SUBJECTS).order_by("-pk")
     context: dict[str, Any] = {
         "period": period,
@@ -35,8 +37,7 @@ def detail(request: TeamRequest) -> HttpResponse:
         "recent": recent,
         "charts": _charts(recent),
         "steps": steps,
-        # A team that scores uploaded rows has started too, with no source or rule.
-        "next_step": None if steps[-1].is_done else next(step for step in steps if not step.is_done),
+        "next_step": next((step for step in steps if not step.is_done), None),
         "alerts": alerts[:LISTED_ITEMS],
         "sources": team.sources.order_by("-session_count", "name")[:LISTED_ITEMS],
     }

@@ -74,7 +74,8 @@ def step(request: TeamRequest, dataset: str, config: str, evaluator: str) -> Htt
             query.setlist(name, [] if value in (None, "") else [str(value)])
         return f"{request.path}?{query.urlencode()}"
 
-    row = scope.config.dataset.rows.filter(pk__in=row_ids[at - 1 : at], is_erased=False).first()
+    rows = scope.config.dataset.rows.select_related("version")
+    row = rows.filter(pk__in=row_ids[at - 1 : at], is_erased=False).first()
     form = None
     if request.method == "POST":
         if not address["rows"]:
@@ -164,7 +165,7 @@ def _row_context(
     scope: ReviewScope, row: Row, case: ReviewedRow, seen: InputSource, form: ReviewForm | None, username: str
 ) -> dict[str, Any]:
     reviews = Review.objects.filter(pk__among=[each.id for each in case.reviews])
-    own = reviews.filter(origin=ReviewOrigin.PAGE, reviewer=username).first()
+    own = reviews.filter(origin=ReviewOrigin.PAGE, reviewer=username).first() if case.reviews else None
     initial = {"version": seen.version_id, "replay": seen.replay_id, "base": row.version_id}
     context: dict[str, Any] = {"row": row, "own": own, "cells": _shown(scope, seen)}
     typed = {"score": own.score, "label": own.label, "note": own.note} if own else {}

@@ -53,7 +53,10 @@ DISTRIBUTION_STAGES = 5
 
 
 def find_run(request: TeamRequest, run: int) -> EvaluationRun:
-    return get_object_or_404(listed_runs(request.team.runs.all()), pk=run)
+    found = get_object_or_404(request.team.runs.select_related("dataset", "config", "snapshot"), pk=run)
+    # These save queries for links.
+    found.dataset.team, found.config.dataset = request.team, found.dataset
+    return found
 
 
 def history(
@@ -119,7 +122,7 @@ def _run_action(
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def detail(request: TeamRequest, run: int) -> HttpResponse:
-    found = get_object_or_404(listed_runs(request.team.runs.select_related("started_by")), pk=run)
+    found = find_run(request, run)
     used = list(labels.with_labels(found.evaluators.all()))
     form = ResultFilterForm(
         request.GET, [each.version.evaluator for each in used], has_trials=found.trials > 1
