@@ -37,7 +37,7 @@ def test_a_newcomer_goes_from_the_empty_tab_to_a_judge_that_scores_rows(signed_i
 
         expect(page.get_by_label("correct", exact=True)).to_be_checked()
         expect(page.get_by_text("About 2 outside calls a day")).to_be_visible()
-        page.get_by_text("Tag the session by the result").click()
+        page.get_by_text("Tag the turn or session by the result").click()
         tags = page.get_by_label("Tag", exact=True)
         tags.fill("wrong")
         expect(tags).to_have_count(2)
@@ -51,7 +51,7 @@ def test_a_newcomer_goes_from_the_empty_tab_to_a_judge_that_scores_rows(signed_i
         expect(page.get_by_text("Completed").first).to_be_visible()
     (use,) = team.api.get("/datasets/cases/configs/quality").json()["evaluators"]
     assert use["column_mapping"]["topic"] == "Question"
-    assert use["tag_rules"] == [{"when": "failed", "value": None, "tag": "wrong"}]
+    assert use["tag_rules"] == [{"when": "failed", "value": None, "tag": "wrong", "scope": "turn"}]
 
 
 def test_a_typed_path_outlives_broken_code_another_dataset_and_a_refused_save(signed_in, team):

@@ -30,6 +30,7 @@ QUERIES = {
     "config": "?breakdown=metadata.topic",
     "agreement_rows": "?part=passed&part=fail&part=fail",
     "edit_rows": "?all=true",
+    "copy_rows": "?all=true",
     "delete_rows": "?all=true",
 }
 

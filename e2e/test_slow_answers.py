@@ -188,7 +188,7 @@ def test_a_config_keeps_what_was_typed_for_either_kind_of_answer(config_form):
 def test_a_config_takes_several_tag_rules_without_an_answer(config_form, api):
     page = config_form
     HeldRequests(page)
-    page.get_by_text("Tag the session by the result").click()
+    page.get_by_text("Tag the turn or session by the result").click()
     for place, tag in enumerate(["rude", "check"]):
         page.get_by_label("Tag", exact=True).nth(place).fill(tag)
     save(page, "checks")

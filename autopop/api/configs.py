@@ -36,7 +36,7 @@ class EvaluatorUse(Body):
         examples=[{"output": "output"}],
     )
     tag_rules: list[TagRule] = Field(
-        default_factory=list, description="Which results tag the row's session. Previews tag nothing."
+        default_factory=list, description="Which results tag the row's turn or session. Previews tag nothing."
     )
 
 
@@ -170,7 +170,7 @@ def _resolve(team: Team, uses: list[NewConfigEvaluator]) -> list[configs.Evaluat
         if use.version is not None and not (pinned := evaluator.versions.filter(number=use.version).first()):
             problem = f"{evaluator} has no version {use.version}. List its versions to find it."
             raise ValidationError({f"evaluators.{position}.version": problem})
-        tag_rules = use.model_dump()["tag_rules"]
+        tag_rules = [rule.as_stored() for rule in use.tag_rules]
         resolved.append(configs.EvaluatorUse(evaluator, use.column_mapping, tag_rules, pinned))
     return resolved
 

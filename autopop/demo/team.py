@@ -14,13 +14,27 @@ from autopop.db import clock
 from autopop.demo import release_check, traffic
 from autopop.evaluation.configs import EvaluatorUse, save_config
 from autopop.evaluation.evaluators import save_evaluator
-from autopop.models import Dataset, EvaluationConfig, Evaluator, Flag, Mode, Role, Rule, Source, Team
+from autopop.models import (
+    Dataset,
+    EvaluationConfig,
+    Evaluator,
+    Flag,
+    Mode,
+    Role,
+    Rule,
+    Source,
+    Team,
+    TopicStatus,
+)
+from autopop.reviews import regression_sets
 from autopop.rules.editing import save_rule
 from autopop.teams.accounts import DEMO_USER, create_team
+from autopop.topics import jobs as topic_jobs
 from autopop.traffic.sources import save_source
 from autopop.traffic.store import store
 
 SOURCE = "made-up-shop-bot"
+REGRESSION_SET = "regression-set"
 
 SENTENCE_END = r"[.!?。？؟]$"
 TIME_FRAME = r"\d+ ?(working days|hours|minutes|días|Minuten|営業日|أيام)"
@@ -66,6 +80,18 @@ def prepare(web_url: str) -> Demo:
     return Demo(team, user.username, password, team.sources.filter(name=SOURCE).first())
 
 
+def do_without_model(source: Source) -> str | None:
+    """If workers cannot get the embedding model, return why, and have the regression set compare words."""
+    state = topic_jobs.state(source)
+    if state.status != TopicStatus.FAILED:
+        return None
+    for rule in source.rules.filter(dataset__name=REGRESSION_SET):
+        if rule.skip_similar:
+            rule.skip_similar |= {"threshold": 1.0}
+            save_rule(rule)
+    return state.message
+
+
 def _own_user() -> User | None:
     """The demo's user, unless it has gained access to anything real, because its password gets printed."""
     ordinary = User.objects.filter(**DEMO_USER, is_active=True, is_staff=False, is_superuser=False)
@@ -81,7 +107,7 @@ def _create_team(web_url: str) -> Team:
     team = create_team(name=_free_name(Team.objects, "name"), is_demo=True)
     # Where a feature is being rolled out team by team, the demo is one of those teams.
     team.flags.set(Flag.objects.filter(everyone=None))
-    source = save_source(Source(team=team, name=SOURCE))
+    source = save_source(Source(team=team, name=SOURCE, topics=True))
 
     def check(name: str, kind: str, **settings: Any) -> Evaluator:
         return save_evaluator(Evaluator(team=team, name=name), kind=kind, settings=settings)
@@ -90,7 +116,7 @@ def _create_team(web_url: str) -> Team:
     save_rule(Rule(dataset=answers, source=source, name="every-answer", quiet_seconds=4))
     length = check("sensible-length", "length", min=30, max=500)
     finishes = check("finishes-its-sentence", "regex", pattern=SENTENCE_END)
-    _score(answers, "answer-quality", [finishes, length, check("subject", "python", code=SUBJECT)])
+    quality = _score(answers, "answer-quality", [finishes, length, check("subject", "python", code=SUBJECT)])
 
     cases = save_dataset(Dataset(team=team, name="refunds-and-escalations", mode=Mode.SESSION))
     tagged = "tags__any=refund,escalated"
@@ -102,11 +128,14 @@ def _create_team(web_url: str) -> Team:
 
     release_check.create(team, web_url)
 
+    regressions = Dataset(team=team, name=REGRESSION_SET, mode=Mode.MESSAGE)
+    regression_sets.set_up(quality, to=regressions, evaluator_ids=[finishes.pk, length.pk])
+
     # This comes last, because rules and configs take only what arrives after they are made.
     store(source_id=source.pk, updates=traffic.history(clock.now()))
     return team
 
 
-def _score(dataset: Dataset, name: str, evaluators: Sequence[Evaluator]) -> None:
+def _score(dataset: Dataset, name: str, evaluators: Sequence[Evaluator]) -> EvaluationConfig:
     config = EvaluationConfig(dataset=dataset, name=name, auto_run_on_append=True, debounce_seconds=2)
-    save_config(config, evaluators=[EvaluatorUse(evaluator) for evaluator in evaluators])
+    return save_config(config, evaluators=[EvaluatorUse(evaluator) for evaluator in evaluators])

@@ -1,6 +1,6 @@
 """When the made-up conversations happen, and how they reach the source."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from operator import itemgetter
 from random import Random
@@ -38,7 +38,7 @@ def history(now: datetime) -> list[SessionUpdate]:
     return conversations
 
 
-def trickle(source: Source) -> None:
+def trickle(source: Source, *, at_each_start: Callable[[], None] = lambda: None) -> None:
     """Send overlapping conversations as they happen, until they run out or the source is deleted."""
     random = Random(SEED + source.session_count)
     now = clock.now()
@@ -58,6 +58,7 @@ def trickle(source: Source) -> None:
             # Workers look for a drop in scores once a minute, which is too long for a visitor to wait.
             configs = EvaluationConfig.objects.filter(dataset__team=source.team_id, auto_run_on_append=True)
             queue.wake_all(queue.CHECK_SCORES, configs.values_list("pk", flat=True))
+            at_each_start()
 
 
 def _random_conversation(

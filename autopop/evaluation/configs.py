@@ -137,7 +137,7 @@ def _checked_use(use: EvaluatorUse, dataset: Dataset, *, candidate: dict[str, An
         mappings.check_paths(columns, dataset, is_replay=candidate is not None)
         if candidate and dataset.mode == Mode.SESSION:
             mappings.check_reads_new_transcript(columns, candidate)
-        tag_rules = _TAG_RULES.dump_python(_TAG_RULES.validate_python(use.tag_rules))
+        tag_rules = [rule.as_stored() for rule in _TAG_RULES.validate_python(use.tag_rules)]
         return use._replace(column_mapping=columns, tag_rules=tag_rules)
     except ValidationError as error:
         raise invalid("column_mapping", " ".join(error.messages)) from None

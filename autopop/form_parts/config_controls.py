@@ -15,6 +15,7 @@ from autopop.models import EvaluationConfig, Evaluator, EvaluatorVersion, Mode, 
 from autopop.runs import replay_estimate
 from autopop.runs.replay.candidate import Candidate
 from autopop.runs.replay.users import RecordedUser, SimulatedUser
+from autopop.runs.tagging import TagRule
 
 
 class CandidateControls:
@@ -153,6 +154,7 @@ class TagLine(NamedTuple):
     when: str = "failed"
     value: str = ""
     tag: str = ""
+    scope: str = "turn"
 
     @property
     def rule(self) -> dict[str, Any]:
@@ -160,15 +162,16 @@ class TagLine(NamedTuple):
         if self.when.startswith("score_"):
             with suppress(ValueError):  # Saving then rejects the text, and says why.
                 value = float(value)
-        return {"when": self.when, "value": value, "tag": self.tag}
+        scope = {"scope": self.scope} if self.scope == "turn" else {}
+        return {"when": self.when, "value": value, "tag": self.tag, **scope}
 
 
 def tag_lines(data: QueryDict | None, prefix: str, stored: list[dict[str, Any]]) -> list[TagLine]:
     """Returns an evaluator's tag rules as lines. The last is always empty, for a new rule."""
     if data is None:
         lines = [
-            TagLine(number, rule["when"], "" if rule["value"] is None else str(rule["value"]), rule["tag"])
-            for number, rule in enumerate(stored)
+            TagLine(number, rule.when, "" if rule.value is None else str(rule.value), rule.tag, rule.scope)
+            for number, rule in enumerate(map(TagRule.model_validate, stored))
         ]
     else:
         lines = [

@@ -327,6 +327,7 @@ NEW_FIELDS = add_fields(
     message={
         "source": link("source", DO_NOTHING, "messages", null=True),
         "received_at": models.DateTimeField(null=True),
+        "rule_tags": models.JSONField(**OPTIONAL),
         "input_tokens": BigIntegerField(**OPTIONAL),
         "output_tokens": BigIntegerField(**OPTIONAL),
         "cost": models.FloatField(**OPTIONAL),

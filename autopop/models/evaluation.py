@@ -133,7 +133,9 @@ class ConfigEvaluator(RecordModel):
     unused_mapping = ExactJSONField(
         default=dict, blank=True, help_text="Paths of inputs that the evaluator had, in case they come back."
     )
-    tag_rules = ExactJSONField(default=list, blank=True, help_text="Which results tag the row's session.")
+    tag_rules = ExactJSONField(
+        default=list, blank=True, help_text="Which results tag the row's session or turn."
+    )
 
     objects = ConfigEvaluatorQuerySet.as_manager()
 

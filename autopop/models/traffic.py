@@ -201,6 +201,7 @@ class Message(RecordModel):
     latency_ms = models.FloatField(null=True, blank=True)
     error = models.TextField(blank=True)
     tags = ArrayField(models.TextField(), db_default=[], blank=True)
+    rule_tags = models.JSONField(null=True, blank=True)  # As on a session, for a turn's first message.
     metadata = models.JSONField(null=True, blank=True)
     context = ExactJSONField(null=True, blank=True)
     trace_id = models.UUIDField(null=True, blank=True, help_text="The trace that it was derived from.")

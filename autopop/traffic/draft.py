@@ -124,17 +124,9 @@ class SessionDraft:
             self.set_bookkeeping(rule_tags=moved | (self.session["rule_tags"] or {}))
 
     def set_rule_tags(self, tags_by_setter: Mapping[str, Collection[str]]) -> None:
-        """Replace the tags of each setter, which is a tag rule's result. A tag stays while any gives it."""
-        session = self.session
-        before = session["rule_tags"] or {}
-        setters = {tag: [each for each in by if each not in tags_by_setter] for tag, by in before.items()}
-        for setter, tags in tags_by_setter.items():
-            for tag in tags:
-                if tag in before or tag not in session["tags"]:
-                    setters.setdefault(tag, []).append(setter)
-        tags = [tag for tag in dict.fromkeys([*session["tags"], *sorted(setters)]) if setters.get(tag, True)]
-        self._set_properties(session | {"tags": tags})
-        self.set_bookkeeping(rule_tags={tag: sorted(by) for tag, by in setters.items() if by} or None)
+        tags, setters = with_rule_tags(self.session["tags"], self.session["rule_tags"], tags_by_setter)
+        self._set_properties(self.session | {"tags": tags})
+        self.set_bookkeeping(rule_tags=setters)
 
     def _retire(self, position: int) -> None:
         turn_count = 0
@@ -232,6 +224,23 @@ class SessionDraft:
             wanted["former_users"] = [*session["former_users"], session["user"]]
         wanted["revision"] = wanted["properties_revision"] = self.revision
         session.update(wanted)
+
+
+def with_rule_tags(
+    tags: Sequence[str], before: Mapping[str, list[str]] | None, tags_by_setter: Mapping[str, Collection[str]]
+) -> tuple[list[str], dict[str, list[str]] | None]:
+    """Replace the tags of each setter, which is a tag rule's result. A tag stays while any gives it.
+
+    It takes and returns the `tags` and `rule_tags` of a session or message.
+    """
+    before = before or {}
+    setters = {tag: [each for each in by if each not in tags_by_setter] for tag, by in before.items()}
+    for setter, given in tags_by_setter.items():
+        for tag in given:
+            if tag in before or tag not in tags:
+                setters.setdefault(tag, []).append(setter)
+    kept = [tag for tag in dict.fromkeys([*tags, *sorted(setters)]) if setters.get(tag, True)]
+    return kept, {tag: sorted(by) for tag, by in setters.items() if by} or None
 
 
 def _properties_size(session: FullSessionRecord) -> int:

@@ -1,7 +1,7 @@
 """Stores the sessions, messages and tags that come over REST, from files and from tag rules."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import compress
@@ -9,11 +9,12 @@ from itertools import compress
 from autopop import limits
 from autopop.errors import OverLimit
 from autopop.models import Source
-from autopop.traffic import tombstones, transcript
+from autopop.traffic import tombstones, transcript, turn_tags
 from autopop.traffic.chat import ChatMessage, SessionUpdate
 from autopop.traffic.draft import SessionDraft
 from autopop.traffic.messages import ParsedMessage
 from autopop.traffic.records import MessageOutline, MessageRecord
+from autopop.traffic.turn_tags import TagsBySetter
 from autopop.traffic.writer import SourceWriter, WriteCounts, open_writer
 
 Transcript = list[MessageRecord]
@@ -55,12 +56,33 @@ def store(
         return writer.save()
 
 
-def set_rule_tags(*, source_id: int, tags: Mapping[int, Mapping[str, Collection[str]]]) -> None:
-    """Set tags, given by session pk and setter. A session that would pass its size limit gets none."""
+def set_rule_tags(
+    *,
+    source_id: int,
+    of_sessions: Mapping[int, TagsBySetter],
+    of_turns: Mapping[int, TagsBySetter],
+    wakes_rules: bool = True,
+) -> None:
+    """Set tags, given by the pk of a session or of a turn's first message, and then by setter.
+
+    A session that would pass its size limit gets none. Without `wakes_rules` the sessions do not count as
+    changed, so only a backfill takes them.
+    """
     with open_writer(source_id) as writer:
-        for draft in writer.open_sessions([], pks=tags).values():
-            with suppress(OverLimit):
-                draft.set_rule_tags(tags[draft.session["id"]])
+        with_changed_turns = turn_tags.replace(of_turns)
+        for draft in writer.open_sessions([], pks={*of_sessions, *with_changed_turns}).values():
+            session = draft.session
+            revisions = {
+                "revision": session["revision"],
+                "properties_revision": session["properties_revision"],
+            }
+            if session["id"] in of_sessions:
+                with suppress(OverLimit):
+                    draft.set_rule_tags(of_sessions[session["id"]])
+            if session["id"] in with_changed_turns:
+                draft.mark_properties_changed()
+            if not wakes_rules:
+                draft.set_bookkeeping(**revisions)
         writer.save(is_received=False)
 
 

@@ -8,7 +8,7 @@ from django.db import transaction
 
 from autopop.db import bulk, clock, counters, prepared, queue
 from autopop.models import Message, Metric, Rule, Session, Source
-from autopop.traffic import texts
+from autopop.traffic import texts, turn_tags
 from autopop.traffic.draft import DETAILS, SessionDraft
 from autopop.traffic.records import FullSessionRecord, MessageOutline, MessageRecord
 
@@ -150,6 +150,8 @@ class SourceWriter:
             Message.objects.filter(pk__among=retired).update(retired=True, revision=source.revision)
         texts.share_long(source.pk, messages)
         bulk.insert(Message, messages)
+        if retired:
+            turn_tags.carry_over(retired, messages)
 
         source.session_count += len(created)
         source.message_count += sum(draft.session["message_count"] - draft.stored_count for draft in drafts)

@@ -1,11 +1,14 @@
 """Choosing what to review, and stepping through a round of rows."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 from django.contrib import messages
 from django.core.exceptions import BadRequest
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 
 from autopop.datasets.search import RowSearch
 from autopop.form_parts.review_forms import SIZES, ReviewForm, RoundForm, expected_in, own_review
@@ -74,6 +77,10 @@ def step(request: TeamRequest, dataset: str, config: str, evaluator: str) -> Htt
             query.setlist(name, [] if value in (None, "") else [str(value)])
         return f"{request.path}?{query.urlencode()}"
 
+    def copy_url(picked: Iterable[int]) -> str:
+        query = urlencode({"pick": sorted(picked), "back": url()}, doseq=True)
+        return f"{reverse('copy_rows', args=[request.team.name, dataset])}?{query}"
+
     rows = scope.config.dataset.rows.select_related("version")
     row = rows.filter(pk__in=row_ids[at - 1 : at], is_erased=False).first()
     form = None
@@ -85,12 +92,14 @@ def step(request: TeamRequest, dataset: str, config: str, evaluator: str) -> Htt
         if form is None or (seen := form.submit()):
             if form and seen and row:
                 _warn_if_changed(request, scope, row, seen)
+            if row and request.POST.get("go") == "copy":
+                return redirect(copy_url([row.pk]))
             return redirect(url(at=max(1, at + _MOVES.get(request.POST.get("go", ""), 0))))
 
     cases = {case.row_id: case for case in match_rows(scope, current_versions(scope, row_ids))}
-    own = {
-        pk for pk, case in cases.items() for each in case.reviews if each.by == (ReviewOrigin.PAGE, username)
-    }
+    by = ReviewOrigin.PAGE, username
+    own = {pk: each.opinion for pk, case in cases.items() for each in case.reviews if each.by == by}
+    failed = [pk for pk, opinion in own.items() if opinion.passed is False]
     context = {
         "scope": scope,
         "config": scope.config,
@@ -102,6 +111,9 @@ def step(request: TeamRequest, dataset: str, config: str, evaluator: str) -> Htt
         "at": at,
         "done": len(own),
         "here": url(),
+        "to_copy": failed or own,
+        "has_failed": bool(failed),
+        "copy_url": copy_url(failed or own),
         "can_count_reviewed": draw and not row_ids and scope.reviews.exists(),
         "next_round": then is not None and url(rows=None, at=None, then=None, after=then),
         "form": form,

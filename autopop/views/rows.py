@@ -3,7 +3,7 @@
 The edit pages carry the list's query string, so that they can lead back to the same search and page.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from django import forms
@@ -167,7 +167,7 @@ def detail(request: TeamRequest, dataset: str, row: int, version: int | None = N
     return render(request, "rows/detail.html", context)
 
 
-def _table_url(request: TeamRequest, dataset: Dataset, *without: str, open: int | None = None) -> str:
+def table_url(request: TeamRequest, dataset: Dataset, *without: str, open: int | None = None) -> str:
     query = request.GET.copy()
     for name in ("all", "open", "version", *without):
         query.pop(name, None)
@@ -186,8 +186,8 @@ def _posted_version(request: TeamRequest, row: Row, name: str) -> RowVersion:
 def _row_form_page(request: TeamRequest, form: RowForm, row: Row | None) -> HttpResponse:
     if saved := form.submit():
         messages.success(request, f"Saved {saved}.")
-        return redirect(_table_url(request, form.dataset, open=saved.pk))
-    back = _table_url(request, form.dataset, open=row.pk if row else None)
+        return redirect(table_url(request, form.dataset, open=saved.pk))
+    back = table_url(request, form.dataset, open=row.pk if row else None)
     context = {"form": form, "dataset": form.dataset, "row": row, "back": back}
     return render(request, "rows/form.html", context)
 
@@ -228,7 +228,7 @@ def delete(request: TeamRequest, dataset: str, row: int) -> HttpResponse:
         get_object_or_404(found.current_rows(), pk=row),
         delete=lambda gone: delete_rows(dataset=found, rows=Row.objects.filter(pk=gone.pk)),
         effect="No rule adds it again. Runs that scored it keep their results.",
-        then=_table_url(request, found),
+        then=table_url(request, found),
     )
 
 
@@ -247,23 +247,29 @@ def erase_many(request: TeamRequest, dataset: str) -> HttpResponse:
     return _bulk_page(request, find_dataset(request, dataset), action="erase")
 
 
-def _bulk_page(request: TeamRequest, dataset: Dataset, *, action: BulkAction) -> HttpResponse:
-    """Ask, then change the picked rows or, with `all=true` and none picked, all that match."""
-    search = RowSearch(dataset, request.GET, besides=[*PAGE_STATE, "all"])
+def chosen_rows(
+    request: TeamRequest, dataset: Dataset, *, besides: Sequence[str] = (), to_erase: bool = False
+) -> RowSelection:
+    """The picked rows or, with `all=true` and none picked, all that match."""
+    search = RowSearch(dataset, request.GET, besides=[*PAGE_STATE, "all", *besides])
     if search.errors:
         problems = " ".join(problem for found in search.errors.values() for problem in found)
         raise BadRequest(f"Nothing was changed, because the search is not valid. {problems}")
     picked = ids_in(request, "pick")
     takes_all = not picked and request.GET.get("all") == "true"
-    selection = RowSelection(
-        dataset, search, None if takes_all else picked, dataset.last_number, to_erase=action == "erase"
-    )
+    return RowSelection(dataset, search, None if takes_all else picked, dataset.last_number, to_erase)
+
+
+def _bulk_page(request: TeamRequest, dataset: Dataset, *, action: BulkAction) -> HttpResponse:
+    """Ask, then change the chosen rows."""
+    selection = chosen_rows(request, dataset, to_erase=action == "erase")
+    search = selection.search
     form = BulkForm(posted(request), selection, action=action)
     progress = form.submit()
     if progress and not progress.cursor:
         verb = {"edit": "Changed", "delete": "Deleted", "erase": "Erased"}[action]
         messages.success(request, f"{verb} {counted(progress.changed, 'row')}.")
-        return redirect(_table_url(request, dataset, "pick", "cursor"))
+        return redirect(table_url(request, dataset, "pick", "cursor"))
     context = {
         "form": form,
         "action": action,
@@ -271,8 +277,8 @@ def _bulk_page(request: TeamRequest, dataset: Dataset, *, action: BulkAction) ->
         "selection": selection,
         "conditions": [(search.form[name].label, value) for name, value in search.data.items()],
         "progress": progress,
-        "count": selection.count() if not progress and (takes_all or picked) else 0,
+        "count": selection.count() if not progress and selection.ids != [] else 0,
         "last_number": request.POST.get("last_number", dataset.last_number),
-        "back": _table_url(request, dataset),
+        "back": table_url(request, dataset),
     }
     return render(request, "rows/bulk.html", context)

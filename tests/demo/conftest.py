@@ -23,3 +23,9 @@ def serve():
 @pytest.fixture
 def web_url(serve):
     return serve()
+
+
+@pytest.fixture(autouse=True)
+def no_model(monkeypatch, tmp_path):
+    """The embedding model is a folder that holds none, so these tests need no download."""
+    monkeypatch.setenv("AUTOPOP_EMBEDDING_MODEL", str(tmp_path))

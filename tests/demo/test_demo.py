@@ -14,6 +14,7 @@ from autopop.demo import traffic
 from autopop.demo.conversations import NEW_BOT, OLD_BOT, Bot, ScriptedConversation, shop
 from autopop.demo.team import prepare
 from autopop.maintenance.deletion import delete_team
+from autopop.management.commands.demo import Command
 from autopop.models import EvaluationResult, Flag, Message, Session, Team
 from autopop.teams import flags
 from autopop.teams.accounts import create_team
@@ -47,7 +48,7 @@ def test_real_runs_score_the_history_and_show_the_bad_version(team, drain, monke
     drain()
     drain(after=5)
 
-    answers, cases, _ = demo.team.datasets.order_by("pk")
+    answers, cases, *_ = demo.team.datasets.order_by("pk")
     assert answers.row_count == Message.objects.filter(starts_turn=True).count()
     assert cases.row_count == Session.objects.filter(tags__overlap=["refund", "escalated"]).count() > 50
     of_traffic = EvaluationResult.objects.filter(row__dataset__in=[answers, cases])
@@ -100,6 +101,22 @@ def test_the_trickle_arrives_a_message_at_a_time_and_ends(run_demo):
     assert counts == list(range(counts[0], Message.objects.count()))
     assert max(unfinished) >= 1
     assert Session.objects.filter(ended=True).count() == 23
+
+
+def test_without_the_model_it_says_what_it_left_out_and_still_collects_failures(
+    team, drain, monkeypatch, web_url
+):
+    monkeypatch.setattr(traffic, "HISTORY_CONVERSATIONS", 60)
+    demo, command = prepare(web_url), Command(stdout=(output := StringIO()))
+    drain()
+    for _ in range(2):
+        command.check_model(demo.source)
+        drain(after=60)
+    assert output.getvalue().count("left out topics and coverage") == 1
+    assert "AUTOPOP_EMBEDDING_MODEL" in output.getvalue()
+    failing = EvaluationResult.objects.filter(config__name="answer-quality", passed=False)
+    collected = set(demo.team.datasets.get(name="regression-set").rows.values_list("session", "turn"))
+    assert set() < collected <= set(failing.values_list("row__session", "row__turn"))
 
 
 def test_a_later_start_signs_in_again_and_adds_no_history(run_demo):

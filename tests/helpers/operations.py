@@ -26,6 +26,7 @@ BODIES = {
     "create_snapshot": {"name": "new"},
     "add_rows": {"rows": [{"cells": {"output": "Hi"}}]},
     "update_row": {"cells": {"output": "Hi"}},
+    "copy_rows": {"to": "judged", "all": True},
     "update_rows": {"all": True, "cells": {"output": "Hi"}},
     "delete_rows": {"all": True},
     "erase_rows": {"all": True},

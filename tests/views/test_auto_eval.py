@@ -62,7 +62,7 @@ def test_tag_rules_are_added_refused_and_cleared(dataset, make_config, submit):
     assert "tags.polite.1.tag" in submit(edit, rule, headers=LIVE).text
     assert "as a number" in submit(edit, rule | {"tags.polite.0.value": "low"}).text
     submit(edit, rule | {"tags.polite.0.value": "1"})
-    assert uses.get().tag_rules == [{"when": "score_below", "value": 1, "tag": "weak"}]
+    assert uses.get().tag_rules == [{"when": "score_below", "value": 1, "tag": "weak", "scope": "turn"}]
     submit(edit, {"tags.polite.0.tag": ""})
     assert uses.get().tag_rules == []
 

@@ -50,6 +50,7 @@ def _blank_moved_messages(source: Source, messages: QuerySet[Message]) -> None:
             name="",
             error="",
             tags=[],
+            rule_tags=None,
             tool_calls=None,
             metadata=None,
             context=None,
