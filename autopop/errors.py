@@ -23,6 +23,10 @@ class OverLimit(Exception):
         self.limit = limit
 
 
+class Unavailable(Exception):
+    """What a request needs from a worker is not ready. The API answers 503."""
+
+
 class TooSlow(ValidationError):
     def __init__(self, seconds: float) -> None:
         hint = "Make it simpler, or give it less to search."

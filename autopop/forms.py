@@ -4,6 +4,7 @@ All other forms are in `form_parts`, beside the base classes, fields and editors
 """
 
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 from django import forms
@@ -11,7 +12,9 @@ from django.core.exceptions import ValidationError
 from django.http import QueryDict
 
 from autopop import filters
+from autopop.analysis import reports, rule_previews
 from autopop.datasets.manage import save_dataset
+from autopop.db import clock
 from autopop.evaluation.configs import EvaluatorUse, save_config
 from autopop.evaluation.evaluators import save_evaluator
 from autopop.evaluators import KINDS
@@ -19,6 +22,7 @@ from autopop.evaluators.base import Lane
 from autopop.evaluators.judge import LlmJudge
 from autopop.evaluators.remote import RemoteCheck
 from autopop.evaluators.scores import KINDS_WITH_CHOICE
+from autopop.form_parts import rule_options
 from autopop.form_parts.base import NamedForm
 from autopop.form_parts.config_controls import (
     OUTCOMES,
@@ -47,15 +51,16 @@ from autopop.models import (
     Source,
 )
 from autopop.models.rules import DEFAULT_QUIET_SECONDS
-from autopop.rules import documents, waiting
+from autopop.rules import documents, options, waiting
 from autopop.rules.editing import save_rule
-from autopop.rules.preview import Preview, preview
+from autopop.rules.preview import Preview, Skips, add_skips, preview
 from autopop.runs import debounce
 from autopop.runs.scoring import check_of
 from autopop.text import path_suggestions, personal_data
 from autopop.traffic.sources import save_source
 
 SETTING = "settings."
+RECENT_PREVIEW = timedelta(seconds=30)
 
 
 class SourceForm(NamedForm[Source]):
@@ -108,6 +113,7 @@ class RuleForm(NamedForm[Rule]):
 
     preview: Preview | None = None
     preview_problem = ""
+    skips_report: reports.ReportState[Skips] | None = None
     dropped: waiting.DroppedCount | None = None
 
     class Meta:
@@ -133,6 +139,7 @@ class RuleForm(NamedForm[Rule]):
         choice.queryset = sources
         del self.fields["name"].widget.attrs["autofocus"]  # htmx would refocus it after each preview.
         self.initial["source"] = rule.source.name
+        self.fields.update(rule_options.fields(rule))
         if rule.quiet_seconds is None:
             self.initial["quiet_seconds"] = DEFAULT_QUIET_SECONDS[mode]
 
@@ -150,6 +157,13 @@ class RuleForm(NamedForm[Rule]):
         self.instance.mapping = self.columns.mapping
         self.is_draft = is_draft or self.builder.has_acted or self.columns.has_acted
         self.fields["name"].required = not self.is_draft
+
+    def clean(self) -> None:
+        super().clean()
+        rule_options.apply(self, self.instance)
+
+    def add_save_error(self, name: str, error: ValidationError) -> None:
+        super().add_save_error(rule_options.ERROR_FIELDS.get(name, name), error)
 
     def submit(self) -> Any:
         return None if self.is_draft else super().submit()
@@ -175,13 +189,26 @@ class RuleForm(NamedForm[Rule]):
             self.preview_problem = "Finish or remove each condition to see what matches."
             return
         try:
+            options.clean(self.instance)
             self.preview = preview(self.instance)
+            if self.preview.wanted and (query := rule_previews.query(self.instance)):
+                self.skips_report = query.read()
+                if skips := self.skips_report.figures:
+                    add_skips(self.instance, self.preview, skips)
             self.dropped = waiting.count_dropped(self.instance) if self.instance.pk else None
         except ValidationError as error:
             self.preview_problem = " ".join(error.messages)
             return
         for line in self.columns.lines:
             line.try_on(self.preview.documents)
+
+    @property
+    def awaits_skips(self) -> bool:
+        """Under steady traffic the figures are never current, so the page settles for recent ones."""
+        report = self.skips_report
+        if report is None or report.is_current:
+            return False
+        return report.made_at is None or clock.now() - report.made_at > RECENT_PREVIEW
 
     @property
     def suggested_paths(self) -> list[str]:

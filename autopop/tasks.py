@@ -31,6 +31,14 @@ def run_backfill(backfill_id: int) -> None:
     backfills.step(backfill_id=backfill_id)
 
 
+def run_slow_rule(rule_id: int) -> None:
+    ingestion.run_slow_rule(rule_id=rule_id)
+
+
+def run_slow_backfill(backfill_id: int) -> None:
+    backfills.slow_step(backfill_id=backfill_id)
+
+
 def run_import(import_id: int) -> None:
     processing.step(import_id=import_id)
 

@@ -6,7 +6,7 @@ from collections import Counter
 import httpx
 
 from chaos import judge as judging
-from chaos.traffic import DATASETS, EVALUATORS
+from chaos.traffic import DATASETS, EVALUATORS, GROUP_CASES, GROUP_ROWS
 
 UNCOMMITTED_SECONDS = 1
 # A cluster that loses an idle worker ends at its next look, and calls go on until a commit fails.
@@ -17,7 +17,12 @@ CONTENT = """coalesce(m.own_content,
 ROWS = """
 SELECT d.name, coalesce(s.external_id, r.key), r.turn, v.cells->>'output' FROM autopop_row r
 JOIN autopop_dataset d ON d.id = r.dataset_id JOIN autopop_rowversion v ON v.id = r.version_id
-LEFT JOIN autopop_session s ON s.id = r.session_id WHERE r.state = 'current'
+LEFT JOIN autopop_session s ON s.id = r.session_id WHERE r.state = 'current' AND d.name <> 'varied'
+"""
+VARIED = """
+SELECT ((v.cells->>'input')::json->>'case')::int FROM autopop_row r
+JOIN autopop_dataset d ON d.id = r.dataset_id JOIN autopop_rowversion v ON v.id = r.version_id
+WHERE d.name = 'varied'
 """
 LATEST = """
 SELECT d.name, e.name, v.cells->>'output', x.status, x.passed, x.reason FROM autopop_evaluationresult x
@@ -69,6 +74,7 @@ def wrong_in_database(product, traffic):
         **_compare("messages", stored, sent_messages(traffic)),
         **_compare("rows", product.sql(ROWS), rows),
         **_compare("results", [each[:3] for each in latest], results),
+        **wrong_in_varied([case for (case,) in product.sql(VARIED)], traffic.cases),
         "Rows made from unfinished turns": [output for output, _ in too_soon],
         "Scores of unfinished turns": [output for output, scores in too_soon if scores],
         "Traces with spans or texts missing": list(_incomplete_traces(product, traffic)),
@@ -77,6 +83,16 @@ def wrong_in_database(product, traffic):
         "Summaries that differ from a recount": list(_wrong_summaries(product, latest)),
     }
     return [f"{name}: {len(cases)}, such as {cases[:3]}" for name, cases in found.items() if cases]
+
+
+def wrong_in_varied(stored, sent):
+    """Takes the case of each row, and the cases that were sent."""
+    groups = Counter(case // GROUP_CASES for case in sent)
+    wanted = [group for group, cases in groups.items() for _ in range(min(cases, GROUP_ROWS))]
+    return {
+        "Similar rows": [case for case, rows in Counter(stored).items() if rows > 1],
+        **_compare("rows of limited groups", [case // GROUP_CASES for case in stored], wanted),
+    }
 
 
 def sent_messages(traffic):

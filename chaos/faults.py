@@ -35,6 +35,8 @@ SELECT 'autopop.tasks.' || task, cluster, id, now() FROM (
     UNION SELECT unnest(ARRAY['wake_rules', 'derive_traces']), 'quick', id FROM autopop_source
     UNION SELECT 'start_due_runs', 'quick', id FROM autopop_dataset
     UNION SELECT 'run_backfill', 'quick', id FROM autopop_backfill WHERE status = 'running'
+    UNION SELECT 'run_slow_rule', 'slow', id FROM autopop_datasetautopopulationrule
+        WHERE skip_similar IS NOT NULL
     UNION SELECT 'run_job', 'quick', id FROM autopop_runjob WHERE lane = 'quick'
     UNION SELECT 'run_calls', 'slow', id FROM autopop_runjob WHERE lane = 'remote'
 ) AS tasks (task, cluster, id) ORDER BY 1, 3

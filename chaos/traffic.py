@@ -19,6 +19,13 @@ DATASETS = {"turns": "message", "chats": "session", "cases": "message"}
 # Two datasets share answers, and their jobs may both pay for one at the same instant. With a judge for each
 # dataset, only a fault can repeat a call.
 EVALUATORS = {dataset: ("quick", f"{dataset}-judge") for dataset in DATASETS}
+# The dataset `varied` must get one row for a case, however it is worded, and only some cases of each group.
+WORDINGS = [
+    "I want a refund for my order",
+    "I would like a refund for my order",
+    "i want a REFUND for my order!",
+]
+GROUP_CASES, GROUP_ROWS = 3, 2
 
 
 def set_up(product, judge):
@@ -44,6 +51,17 @@ def set_up(product, judge):
         post(rules, name="kept", source="bot", filter="tags__any=keep", quiet_seconds=0)
         post(rules, name="rival", source="bot", filter="tags__any=keep", quiet_seconds=1)
         post(rules, name="traced", source="traced", quiet_seconds=1)
+    post("/datasets", name="varied", mode="message")
+    for tag in ("left", "right"):
+        post(
+            "/datasets/varied/rules",
+            name=tag,
+            source="bot",
+            filter=f"tags__any={tag}",
+            quiet_seconds=0,
+            skip_similar={"columns": ["input"]},
+            max_per_group={"by": "metadata.group", "rows": GROUP_ROWS},
+        )
 
 
 @dataclass
@@ -72,11 +90,13 @@ class Traffic:
         self.product, self.pause = product, pause
         self.conversations = defaultdict(Conversation)
         self.rows = {}
+        self.cases = set()  # the numbers of those that were sent for `varied`
         self.traces = {}  # by id, the texts of each model call in an agent's trace
         self.answers = Counter()
         self.problems = []
         self._is_stopping, self._is_abandoned = threading.Event(), False
         clients = [self._transcripts, self._appends, self._spans, self._keyed_rows, self._agent, self._agent]
+        clients.append(self._repeats)
         self._threads = [
             threading.Thread(target=self._drive, args=[client(random.Random(f"{seed}/{n}"))], daemon=True)
             for n, client in enumerate(clients)
@@ -176,6 +196,22 @@ class Traffic:
                 texts, history = texts + exchange, history + messages
                 transcript = [message.content for message in history]
                 self.conversations[name] = Conversation(texts, is_wanted=True, transcript=transcript)
+
+    def _repeats(self, dice):
+        """Each case comes in every wording at once, for two rules and a backfill to race for."""
+        for case in itertools.count():
+            sessions = {}
+            for number, wording in enumerate(dice.sample(WORDINGS, len(WORDINGS))):
+                name = f"repeat-{case}-{number}"
+                # Numbers in JSON must be equal, so no case resembles another.
+                texts = [json.dumps({"case": case, "text": wording}), _answer(dice, name)]
+                fields = {"tags": [("left", "right")[number % 2]], "metadata": {"group": case // GROUP_CASES}}
+                sessions[name] = texts, {"id": name, "messages": chat(texts), **fields}
+            yield "/api/v1/sources/bot/sessions", {"sessions": [sent for _, sent in sessions.values()]}
+            self.conversations.update({name: Conversation(texts) for name, (texts, _) in sessions.items()})
+            self.cases.add(case)
+            if case % 30 == 5:
+                yield "/api/v1/datasets/varied/rules/left/backfill", {}
 
     def _keyed_rows(self, dice):
         for number in itertools.count():

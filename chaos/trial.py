@@ -24,7 +24,8 @@ class Report:
 def withstand_faults(product, judge, *, count, seed, pause=PAUSE_SECONDS, say=print):
     set_up(product, judge)
     with Progress(product) as progress, Traffic(product, seed, pause=pause) as traffic:
-        stages = 2 + sum(1 + len(EVALUATORS[dataset]) for dataset in DATASETS)
+        # Two sources, the dataset `varied`, and the rows and scores of each other dataset.
+        stages = 3 + sum(1 + len(EVALUATORS[dataset]) for dataset in DATASETS)
         wait_for(lambda: len(progress.moves) == stages, explain=lambda: f"{traffic.problems}{product.output}")
         faults = Faults(product, judge, progress, seed)
         faults.inflict(count, say=say)

@@ -11,6 +11,8 @@ htmx.defineExtension("feedback", {
       const shown = document.getElementById(update.id);
       if (shown) Idiomorph.morph(shown, update);
     }
+    // A worker is still at part of the feedback, so the form asks again.
+    if (target.querySelector("[data-unfinished]")) htmx.trigger(target, "unfinished");
     return [];
   },
 });

@@ -5,7 +5,9 @@ shows the last figures with their time. The page's polling makes up for a lost w
 """
 
 import logging
+import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Generic, TypeVar, cast, get_type_hints
@@ -16,7 +18,7 @@ from django.db.models import F, Q
 from django.utils.module_loading import import_string
 
 from autopop.db import clock, leases, queue
-from autopop.errors import TooSlow, is_outage
+from autopop.errors import OverLimit, TooSlow, Unavailable, is_outage
 from autopop.models import Dataset, Report, Source, Team
 from autopop.text import jsontext
 from autopop.text.embeddings import EmbeddingError
@@ -32,6 +34,13 @@ LONGEST_SECONDS = Report.LEASE_TIME.seconds
 REST = 4
 PAUSE_AFTER_CRASHES = timedelta(hours=1)
 KEPT = timedelta(days=1)
+WAIT_SECONDS, POLL_SECONDS = 25, 0.1
+
+
+def embeds(function: Callable[..., T]) -> Callable[..., T]:
+    """Marks a function that loads the embedding model. Only a slow worker calls it, outside a transaction."""
+    vars(function)["embeds"] = True
+    return function
 
 
 @dataclass(frozen=True)
@@ -55,7 +64,7 @@ class Query(Generic[T]):
 
     def read(self) -> ReportState[T]:
         """For a page, which does not wait."""
-        if self.results <= MAX_INLINE_RESULTS:
+        if self.results <= MAX_INLINE_RESULTS and not _embeds(self.function):
             return ReportState(self.function(**self.arguments))
         report, wanted = self._report()
         is_current = report.stamp == wanted
@@ -66,6 +75,8 @@ class Query(Generic[T]):
 
     def answer(self) -> T:
         """Never stale or missing: unless the kept figures are current, they are worked out here and kept."""
+        if _embeds(self.function):
+            return self._wait_for_worker()
         if self.results <= MAX_INLINE_RESULTS:
             return self.function(**self.arguments)
         report, wanted = self._report()
@@ -76,6 +87,15 @@ class Query(Generic[T]):
             figures=figures, stamp=wanted, wanted_stamp=wanted, made_at=now, error=""
         )
         return figures
+
+    def _wait_for_worker(self) -> T:
+        Report.objects.filter(pk=self._report()[0].pk, error="").update(not_before=clock.now())
+        deadline = time.monotonic() + WAIT_SECONDS
+        while not (state := self.read()).is_current:
+            if state.error or time.monotonic() > deadline:
+                raise Unavailable(state.error or "A worker has not finished this yet. Send it again.")
+            time.sleep(POLL_SECONDS)
+        return cast(T, state.figures)
 
     def _report(self) -> tuple[Report, str]:
         """Also the stamp that current figures have."""
@@ -106,11 +126,12 @@ def make(*, report_id: int) -> None:
         leases.release(report, error=cause, not_before=started + PAUSE_AFTER_CRASHES)
         return
     try:
-        with clock.time_limit(LONGEST_SECONDS):
-            made = {"figures": import_string(report.function)(**report.arguments), "error": ""}
+        function = import_string(report.function)
+        with nullcontext() if _embeds(function) else clock.time_limit(LONGEST_SECONDS):
+            made = {"figures": function(**report.arguments), "error": ""}
     except TooSlow:
         made = {"error": f"These figures took over {LONGEST_SECONDS} seconds to work out."}
-    except EmbeddingError as error:
+    except (EmbeddingError, OverLimit) as error:
         made = {"error": str(error)}
     except Exception as error:
         if is_outage(error):
@@ -133,6 +154,10 @@ def delete_all(team: Team) -> None:
 
 def prune() -> None:
     Report.objects.filter(not_before__lt=clock.now() - KEPT).delete()
+
+
+def _embeds(function: Callable[..., object]) -> bool:
+    return hasattr(function, "embeds")
 
 
 def _digest(value: object) -> UUID:

@@ -13,7 +13,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from psycopg.errors import ForeignKeyViolation
 
 from autopop import limits
-from autopop.errors import CONFLICT, OverLimit, is_outage, pydantic_message
+from autopop.errors import CONFLICT, OverLimit, Unavailable, is_outage, pydantic_message
 from autopop.models.base import NAME_TAKEN
 from autopop.teams.keys import Revoked
 from autopop.text import jsontext
@@ -79,6 +79,8 @@ def response_for(request: HttpRequest, error: BaseException) -> HttpResponse:
             return response_for(request, too_large())
         case OverLimit():
             return error_response(413, ("body", str(error)))
+        case Unavailable():
+            return error_response(503, (None, str(error)), **{"Retry-After": str(RETRY_SECONDS)})
         case exceptions.ValidationError():
             by_field = error.update_error_dict({})
             is_conflict = any(

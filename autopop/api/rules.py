@@ -9,15 +9,17 @@ from django.db.models import QuerySet
 from pydantic import Field
 
 from autopop import filters
+from autopop.analysis import rule_previews
 from autopop.analysis.summaries import scores_by_row
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Out, PageQuery, Request, Router, find, key_scope
 from autopop.api.datasets import find_dataset
 from autopop.api.rows import ScoreOut, show_scores
 from autopop.maintenance import deletion
 from autopop.models import EvaluationResult, IngestionStatus, KeyScope, Mode, Rule, Source, Team
-from autopop.rules import editing, waiting
+from autopop.rules import backfills, editing, waiting
 from autopop.rules.explain import Explanation, ItemState, explain
-from autopop.rules.preview import preview
+from autopop.rules.options import MaxPerGroup, SkipSimilar
+from autopop.rules.preview import add_skips, preview
 from autopop.teams import flags
 
 router = Router("Rules", flag=flags.AUTO_POPULATE)
@@ -41,6 +43,8 @@ class RuleChange(Body):
     skip_duplicates: Annotated[
         bool, Field(description="Skip matches whose cells equal an existing row's. False by default.")
     ] = OPTIONAL
+    skip_similar: SkipSimilar | None = OPTIONAL
+    max_per_group: MaxPerGroup | None = OPTIONAL
     is_enabled: Annotated[bool, Field(description="True by default.")] = OPTIONAL
 
 
@@ -53,6 +57,15 @@ class RuleEdit(RuleChange):
     drop_waiting: bool = Field(
         False, description="Leave out the waiting sessions that only the earlier settings would add."
     )
+
+
+class SkippedTurn(Body):
+    session: str
+    turn: Annotated[int | None, Field(description="Required in message mode.")] = None
+
+
+class AddedOut(Out):
+    row_id: int
 
 
 class ResumeOptions(Body):
@@ -70,6 +83,8 @@ class RuleOut(Out):
     sample_rate: float
     daily_cap: int | None
     skip_duplicates: bool
+    skip_similar: SkipSimilar | None
+    max_per_group: MaxPerGroup | None
     is_enabled: bool
     rows_added: int
     last_ingested_at: datetime | None
@@ -97,7 +112,7 @@ class ProgressOut(Out):
     matched: Annotated[int, Field(description="How many sessions or, in message mode, turns matched.")]
     added: int
     refreshed: int
-    duplicates: int
+    duplicates: Annotated[int, Field(description="Left out as duplicates, as similar, or for a full group.")]
     skipped: int
     error: str
 
@@ -122,14 +137,32 @@ class SampleOut(Out):
     cells: dict[str, Any]
 
 
+class PairOut(Out):
+    is_skipped: bool
+    similarity: float
+    session_id: str
+    turn: int | None
+    text: str
+    row_id: Annotated[int | None, Field(description="Null if the other text is of an earlier match.")]
+    other_text: str
+
+
+class SkipsOut(Out):
+    repeats: Annotated[int, Field(description="How many matches are duplicates or similar.")]
+    in_full_group: int
+    is_exact: Annotated[bool, Field(description="False if there was too much text to compare it all.")]
+    pairs: Annotated[list[PairOut], Field(description="Those nearest to the threshold, on each side of it.")]
+
+
 class PreviewOut(Out):
     looked_at: Annotated[int, Field(description="How many of the latest sessions were tried.")]
     since: Annotated[datetime | None, Field(description="When the oldest of them started.")]
     is_everything: bool
     sessions: Annotated[int, Field(description="How many of them match.")]
-    rows: Annotated[int, Field(description="How many rows that makes, after sampling.")]
+    rows: Annotated[int, Field(description="How many rows that makes, after sampling and `skips`.")]
     rows_per_day: Annotated[float | None, Field(description="Null if they span too little time to tell.")]
     samples: list[SampleOut]
+    skips: Annotated[SkipsOut | None, Field(description="Null without `skip_similar` or `max_per_group`.")]
     overlaps: Annotated[dict[str, int], Field(description="How many of the rows each other rule matches.")]
     waiting: Annotated[WaitingOut | None, Field(description="Null without `replaces`.")]
 
@@ -147,7 +180,8 @@ class OutcomeOut(Out):
     place: ItemState
     reason: str
     until: Annotated[datetime | None, Field(description="When the rule stops waiting for it.")]
-    row_id: Annotated[int | None, Field(description="Its row, or the one that it duplicates.")]
+    row_id: Annotated[int | None, Field(description="Its row, or the one that it duplicates or resembles.")]
+    similarity: Annotated[float | None, Field(description="To that row, if it was skipped as similar.")]
     scores: dict[str, ScoreOut]
 
 
@@ -178,7 +212,7 @@ def _show(rule: Rule) -> RuleOut:
 
 def changed(team: Team, rule: Rule, body: RuleChange) -> Rule:
     source = named_source(team, body.source) if "source" in body.model_fields_set else None
-    return body.apply_to(rule, source=source)
+    return body.apply_to(rule, source=source, **body.model_dump(include={"skip_similar", "max_per_group"}))
 
 
 def _show_outcome(explanation: Explanation, scores: dict[int, list[EvaluationResult]]) -> OutcomeOut:
@@ -211,14 +245,26 @@ def preview_rule(request: Request, dataset: str, body: DraftRule) -> PreviewOut:
     rule = target.rules.filter(name=body.replaces).first() if is_edit else blank
     if rule is None:
         raise ValidationError({"replaces": f"There is no rule “{body.replaces}” in {target}."})
-    body.apply_to(rule, source=named_source(request.auth, body.source))
+    changed(request.auth, rule, body)
     rule.clean_fields(exclude={"name", "quiet_seconds"})
     editing.check(rule, target)
-    found = preview(rule)
+    found, skips = preview(rule), None
+    if query := rule_previews.query(rule):
+        add_skips(rule, found, figures := query.answer())
+        skips = SkipsOut.of(figures, pairs=[PairOut.of(pair) for pair in figures.pairs])
+    total = found.skips or found
     samples = [SampleOut(each.session["external_id"], each.turn, each.cells) for each in found.samples]
     overlaps = {other.name: shared for other, shared in found.overlaps}
     affected = WaitingOut.of(waiting.count_dropped(rule)) if is_edit else None
-    return PreviewOut.of(found, samples=samples, overlaps=overlaps, waiting=affected)
+    return PreviewOut.of(
+        found,
+        rows=total.rows,
+        rows_per_day=total.rows_per_day,
+        skips=skips,
+        samples=samples,
+        overlaps=overlaps,
+        waiting=affected,
+    )
 
 
 @router.get("/datasets/{dataset}/rules", response=Listing[RuleOut])
@@ -271,9 +317,21 @@ def resume_rule(request: Request, dataset: str, rule: str, body: ResumeOptions =
 
 @router.post("/datasets/{dataset}/rules/{rule}/run", response=RuleOut)
 def run_rule(request: Request, dataset: str, rule: str) -> RuleOut:
-    """Reads a batch of sessions now, without waiting for the next retry after an error."""
+    """Reads a batch of sessions now, without waiting for the next retry after an error.
+
+    With `skip_similar` a worker does that, just after this answers.
+    """
     editing.run_now(find_rule(request, dataset, rule))
     return read_rule(request, dataset, rule)
+
+
+@router.post("/datasets/{dataset}/rules/{rule}/add", response=AddedOut)
+def add_skipped(request: Request, dataset: str, rule: str, body: SkippedTurn) -> AddedOut:
+    """Adds a session or turn that the rule skipped as a duplicate, as similar, or for a full group."""
+    found = find_rule(request, dataset, rule)
+    if (session := found.source.sessions.filter(external_id=body.session).first()) is None:
+        raise ValidationError({"session": f"There is no session “{body.session}” in {found.source}."})
+    return AddedOut(backfills.add_skipped(found, session, turn=body.turn))
 
 
 @router.get("/datasets/{dataset}/rules/{rule}/history", response=Listing[ActivityOut])

@@ -9,15 +9,18 @@ from typing import Any, NamedTuple
 
 from django.contrib.postgres.fields import ArrayField
 from django.core.exceptions import ValidationError
+from django.db import connection
 from django.db.models import F, OuterRef, Subquery, TextField, Value
 from django.db.models.expressions import RawSQL
 
 from autopop.datasets import snapshots
+from autopop.datasets.records import Cells
 from autopop.filters.sql import TemplateSql
 from autopop.filters.values import MAX_LENGTH
 from autopop.filters.vocabulary import FIELDS, IN_SESSION, NOTE_MODES
 from autopop.models import ConfigEvaluator, Dataset, Session, Snapshot
 from autopop.models.notes import NOTE_OF_ROW
+from autopop.text import jsontext
 
 FIXED = {"model": "Model", "tags": "Tag", "tool": "Tool", "topic": "Topic", "failure_mode": "Failure mode"}
 METADATA, COLUMN, LABEL, OUTCOME = "metadata", "column", "label", "outcome"
@@ -57,6 +60,19 @@ _KEYS = """SELECT concat_ws('.', entry.key, below) AS value
     FROM jsonb_each(CASE jsonb_typeof({0}) WHEN 'object' THEN {0} END) AS entry
     LEFT JOIN jsonb_object_keys(CASE jsonb_typeof(entry.value) WHEN 'object' THEN entry.value END) AS below
         ON true"""
+_VERSIONS = "autopop_rowversion v"
+_FROM_UNSAVED = """FROM unnest(%(sessions)s::bigint[], %(turns)s::int[], %(cells)s::text[]::json[])
+    WITH ORDINALITY AS unsaved (session_id, turn, cells, place) ORDER BY place"""
+_UNSAVED_PARTS = {
+    "row": "NULL",
+    "id": "unsaved.session_id",
+    "turn": "unsaved.turn",
+    "version": "0",
+    "tags": "(SELECT tags FROM autopop_session WHERE id = unsaved.session_id)",
+    "metadata": "(SELECT metadata FROM autopop_session WHERE id = unsaved.session_id)",
+    "key": "%(key)s",
+    "keys": "%(keys)s",
+}
 
 
 class Use(NamedTuple):
@@ -122,6 +138,26 @@ def values_of(facet: str, use: Use | None = None, *, snapshot: Snapshot | None =
     return _array(FIELDS[kind].of_session, FIELDS[kind].of_message, in_cells, key=key, snapshot=snapshot)
 
 
+def values_of_unsaved(facet: str, rows: Sequence[tuple[int | None, int | None, Cells]]) -> list[list[str]]:
+    """Returns the values that rows with these sessions, turns and cells would have. They have no results."""
+    sql = values_of(facet).template.replace(_VERSIONS, "(SELECT 0 AS id, unsaved.cells) v")
+    for name, part in _UNSAVED_PARTS.items():
+        sql = sql.replace(f"{{{name}}}", part)
+    kind, _, key = facet.partition(".")
+    read = {key, key.partition(".")[0]} if kind == COLUMN else {kind, "tool_calls"}
+    cells = [jsontext.encode({name: each[name] for name in read & each.keys()}) for _, _, each in rows]
+    given = {
+        "sessions": [session for session, _, _ in rows],
+        "turns": [turn for _, turn, _ in rows],
+        "cells": [each.decode() for each in cells],
+        "key": key,
+        "keys": key.split("."),
+    }
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT {sql} {_FROM_UNSAVED}", given)
+        return [values for (values,) in cursor.fetchall()]
+
+
 def of_notes(select: str) -> TemplateSql:
     """Like `values_of`, for a query on the notes that a row shows."""
     return TemplateSql(f"ARRAY({select})", NOTE_PARTS, output_field=ArrayField(TextField()))
@@ -147,7 +183,7 @@ def _array(
     def within(table: str, values: str, where: str) -> str:
         return f"SELECT value FROM {table}, LATERAL ({values}) AS found WHERE {where}"
 
-    template = distinct(within("autopop_rowversion v", of_cells, "v.id = {version}"))
+    template = distinct(within(_VERSIONS, of_cells, "v.id = {version}"))
     if of_message:
         values = within("autopop_message m", of_message, _ITS_MESSAGES)
         values += f" UNION ALL SELECT value FROM ({of_session}) AS own" if of_session else ""

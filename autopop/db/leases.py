@@ -79,15 +79,17 @@ def release(record: LeasedModel, **changes: object) -> None:
 
 
 @contextmanager
-def atomic(model: type[LeasedModel], pk: int) -> Iterator[bool]:
+def atomic(model: type[LeasedModel], pk: int, *, is_claimed: bool = False) -> Iterator[bool]:
     """Claim the record, and run the block in a transaction whose commit releases it.
 
     The block must lock the record. That lock keeps other workers out, so this lease needs no expiry time, and
     the work can resume as soon as its worker dies. If the record is locked already, the block runs without
     a lease and is given False.
+
+    An exception leaves the lease in place. Pass `is_claimed` to go on with that same attempt.
     """
     table = model._meta.db_table
-    is_claimed = bool(prepared.rows(_CLAIM_UNLESS_LOCKED.format(table=table), uuid4(), pk))
+    is_claimed = is_claimed or bool(prepared.rows(_CLAIM_UNLESS_LOCKED.format(table=table), uuid4(), pk))
     try:
         with transaction.atomic():
             yield is_claimed

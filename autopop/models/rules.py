@@ -102,6 +102,10 @@ class DatasetAutoPopulationRule(NamedModel, LeasedModel):
         return bool(self.dataset.row_count <= chosen)
 
     @property
+    def is_limited_by_topic(self) -> bool:
+        return bool(self.max_per_group and self.max_per_group["by"] == "topic")
+
+    @property
     def is_disabled_by_errors(self) -> bool:
         return not self.is_enabled and self.consecutive_failure_count >= MAX_FAILURES
 

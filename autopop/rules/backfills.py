@@ -3,6 +3,8 @@
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from copy import copy
 from datetime import datetime, timedelta
 from functools import partial
 from typing import NamedTuple
@@ -16,15 +18,17 @@ from django.db.models.lookups import GreaterThan
 from autopop import filters
 from autopop.db import clock, leases, queue
 from autopop.errors import describe, is_outage
-from autopop.models import Backfill, BackfillStatus, Dataset, Mode, Rule, Session, Source
+from autopop.models import Backfill, BackfillStatus, Dataset, Mode, RowState, Rule, Session, Source
 from autopop.models.base import as_tuple
-from autopop.rules import cursor, ingestion, selection, topic_wait
+from autopop.rules import cursor, ingestion, selection, similar, skipped_items, topic_wait
 from autopop.rules.batch import ingest_batch
 from autopop.rules.cursor import SessionToRead
 from autopop.rules.editing import mark_criteria_changed
 from autopop.rules.selection import TrafficItem, load_items, sessions_with_open_turns
+from autopop.rules.similar import Comparer
 from autopop.rules.waiting import with_criteria
 from autopop.teams import flags
+from autopop.text.embeddings import EmbeddingError
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +37,7 @@ COUNT_SECONDS = 2.0
 
 
 class RowCount(NamedTuple):
-    rows: int  # Rows that are not in the dataset yet, including any that would be skipped as duplicates.
+    rows: int  # Rows that are not in the dataset yet, including any that the rule's options would skip.
     is_exact: bool  # If not, the sessions that there was no time to read were estimated from a sample.
 
 
@@ -101,6 +105,37 @@ def pick(
     return _enqueue(backfill, by=by)
 
 
+@transaction.atomic
+def add_skipped(rule: Rule, session: Session, *, turn: int | None) -> int:
+    """Add at once an item that one of the rule's options left out, and return its row's id."""
+    rule = Rule.objects.locked().select_related("dataset").get(pk=rule.pk)
+    now, started = clock.now(), time.perf_counter()
+    if (turn is None) != (rule.mode == Mode.SESSION):
+        raise ValidationError({"turn": "Give the turn's number in message mode, and none in session mode."})
+    sessions, _ = cursor.load_batch(Session.objects.filter(pk=session.pk))
+    items = [item for item in load_items(sessions, mode=rule.mode) if item.turn == turn and item.identity]
+    if row_id := _current_row_id(rule, items):
+        return row_id
+    if not (skips := skipped_items.of(rule, items)):
+        raise ValidationError("The rule has not skipped this. Its explanation says why it has no row.")
+    skipped_items.delete(list(skips.values()))
+    lenient = copy(rule)
+    lenient.skip_duplicates, lenient.skip_similar, lenient.max_per_group = False, None, None
+    result = ingest_batch(
+        lenient, sessions, now=now, choose=lambda _, read: [i for i in read if i.turn == turn and i.identity]
+    )
+    if not (row_id := _current_row_id(rule, items)):
+        problem = "It cannot be added: its row was deleted, or its messages cannot be read or are changing."
+        raise ValidationError(problem)
+    ingestion.record_activity(rule, result.counts, now=now, started=started, is_backfill=True)
+    return row_id
+
+
+def _current_row_id(rule: Rule, items: Sequence[TrafficItem]) -> int | None:
+    row = selection.known_rows(rule, items).get(items[0].identity) if items else None
+    return row["id"] if row and row["state"] == RowState.CURRENT else None
+
+
 def cancel(backfill: Backfill) -> None:
     """Stop the backfill. The rows that it has added stay."""
     running = Backfill.objects.filter(pk=backfill.pk, status=BackfillStatus.RUNNING)
@@ -114,11 +149,23 @@ def sweep() -> None:
 
 def step(*, backfill_id: int) -> None:
     """Ingest one batch, which commits together with the backfill's cursor."""
-    with leases.atomic(Backfill, backfill_id):
-        _step(backfill_id)
+    if not Rule.objects.filter(similar.NEEDS_SLOW_WORKER, backfills=backfill_id).exists():
+        with suppress(similar.NotEmbedded):  # The rule has just been edited.
+            _attempt(backfill_id, None)
+            return
+    queue.wake(queue.RUN_SLOW_BACKFILL, backfill_id)
 
 
-def _step(backfill_id: int) -> None:
+def slow_step(*, backfill_id: int) -> None:
+    similar.run(queue.RUN_SLOW_BACKFILL, backfill_id, partial(_attempt, backfill_id))
+
+
+def _attempt(backfill_id: int, comparer: Comparer | None) -> None:
+    with leases.atomic(Backfill, backfill_id, is_claimed=comparer is not None):
+        _step(backfill_id, comparer)
+
+
+def _step(backfill_id: int, comparer: Comparer | None) -> None:
     running = Backfill.objects.filter(pk=backfill_id, status=BackfillStatus.RUNNING)
     rule = Rule.objects.locked().filter(pk__in=running.values("rule")).first()
     # A pick has no rule, so its dataset's lock keeps the dataset and its source from being deleted.
@@ -132,7 +179,17 @@ def _step(backfill_id: int) -> None:
         if backfill.keeps_crashing:
             raise ValidationError(backfill.crash_message("reading the same sessions"))
         with transaction.atomic():
-            resume_at = _ingest_next_batch(backfill, rule)
+            resume_at = _ingest_next_batch(backfill, rule, comparer)
+        backfill.error = ""
+    except similar.NotEmbedded:
+        raise
+    except similar.NotReady:
+        queue.wake(queue.RUN_SLOW_BACKFILL, backfill.pk)
+        return
+    except EmbeddingError as error:
+        running.update(error=similar.waiting_message(error))
+        queue.wake(queue.RUN_BACKFILL, backfill.pk, at=clock.now() + similar.MODEL_RETRY)
+        return
     except Exception as error:
         if is_outage(error):
             raise
@@ -146,7 +203,7 @@ def _step(backfill_id: int) -> None:
     backfill.save()
 
 
-def _ingest_next_batch(backfill: Backfill, rule: Rule | None) -> datetime | None:
+def _ingest_next_batch(backfill: Backfill, rule: Rule | None, comparer: Comparer | None) -> datetime | None:
     """Ingest the next sessions or, after the last, those that had to wait. Return when to resume, if ever."""
     now, started = clock.now(), time.perf_counter()
     unread, has_more = cursor.load_batch(_unread(backfill))
@@ -164,7 +221,8 @@ def _ingest_next_batch(backfill: Backfill, rule: Rule | None) -> datetime | None
     selector, ready = (rule, ready) if rule else _for_pick(backfill, ready)
     if backfill.sample_rate is not None:  # The rule has been edited since the backfill began.
         selector = with_criteria(selector, filter=backfill.filter, sample_rate=backfill.sample_rate)
-    result = ingest_batch(selector, ready, now=now, choose=partial(_wanted, last_turn=backfill.last_turn))
+    choose = partial(_wanted, last_turn=backfill.last_turn)
+    result = ingest_batch(selector, ready, now=now, choose=choose, comparer=comparer)
     waits |= dict.fromkeys(result.changed, now)
     if result.oversize:
         # The whole batch is read again, so only its new rows count this time.

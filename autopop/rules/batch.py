@@ -6,7 +6,7 @@ from datetime import datetime
 from uuid import UUID
 
 from autopop.datasets import rows
-from autopop.datasets.append import append, find_duplicates, is_stale
+from autopop.datasets.append import append, is_stale
 from autopop.datasets.records import RowRecord
 from autopop.db import bulk
 from autopop.models import (
@@ -18,12 +18,13 @@ from autopop.models import (
     RowState,
     Rule,
     Session,
-    SkippedItemState,
 )
 from autopop.models.base import prefer_indexes
 from autopop.rules import documents, orphans, selection, skipped_items, whole_history
+from autopop.rules.admission import Admission, admit
 from autopop.rules.cursor import SessionToRead
 from autopop.rules.selection import TrafficItem, load_items
+from autopop.rules.similar import Comparer, NotEmbedded
 
 KnownRows = dict[UUID | None, RowRecord]
 
@@ -44,10 +45,12 @@ def ingest_batch(
     now: datetime,
     max_new_rows: int | None = None,
     choose: Callable[[Rule, Sequence[TrafficItem]], list[TrafficItem]] = selection.wanted,
+    comparer: Comparer | None = None,
 ) -> BatchResult:
     """Add rows for the items that `choose` selects, and refresh or retire rows whose messages changed.
 
     The caller locks the rule. An unsaved rule stands for a person's pick, and records no ingestion entries.
+    For `comparer`, see `similar`.
     """
     if not sessions:
         return BatchResult()
@@ -57,51 +60,71 @@ def ingest_batch(
     orphans.reconcile(rule.dataset_id, items)
     known = selection.known_rows(rule, items)
     new, stale = _needing_cells(rule, items, wanted, known)
+    skips = skipped_items.of(rule, [*new, *stale])
+    # A skipped item is not tried again until its session, or the row that it repeats, changes.
+    new -= {item for item, skip in skips.items() if skipped_items.is_standing(skip, item)}
     needed = [item for item in items if item in stale or (item in new and max_new_rows != 0)]
     inputs, unreadable = documents.map_items(rule, needed)
+    candidates = {item: each for item, each in inputs.items() if item in new}
+    if not (rule.skip_similar and candidates):
+        comparer = None
+    elif comparer is None:
+        raise NotEmbedded(Comparer(rule, candidates))
+    else:
+        embedded = comparer.select(rule, candidates)
+        inputs = {item: each for item, each in inputs.items() if item in embedded or item not in candidates}
 
     # The dataset is locked before the sessions are checked again. So none can be merged or erased before
     # this commits, and two racing rules cannot both add the same cells.
     dataset = Dataset.objects.locked().get(pk=rule.dataset_id) if inputs else None
     if dataset:
         whole_history.attach(rule, dataset, inputs)
+    if dataset and (rule.skip_similar or rule.max_per_group):
+        # Another rule may have just added one of these items, whose own row must not keep it out.
+        known = selection.known_rows(rule, items)
+        new = {item for item in new if item.identity not in known}
     result = BatchResult(changed=_changed_meanwhile(sessions))
     result.oversize = _sessions(item for item in needed if item not in inputs and item not in unreadable)
     items = [item for item in items if item.session["id"] not in result.changed]
-    addable = [item for item in items if item in inputs and item in new]
-    same_cells = {}
-    if dataset and rule.skip_duplicates:
-        same_cells = find_duplicates(dataset, {item: inputs[item] for item in addable})
-    admitted = set([item for item in addable if item not in same_cells][:max_new_rows])
+    # A replaced row is retired first, so that it does not keep out the turn that replaces it.
+    retired = _retire_replaced(rule, items, known) if rule.mode == Mode.MESSAGE else []
+    addable = {item: inputs[item] for item in items if item in inputs and item in new}
+    if comparer and addable and not comparer.look_up():
+        result.oversize |= _sessions(addable)
+        addable = {}
+    decided = Admission()
+    if dataset:
+        decided = admit(rule, dataset, addable, comparer=comparer, max_rows=max_new_rows)
+    admitted = set(decided.admitted)
     appending = [item for item in items if item in admitted or (item in inputs and item in stale)]
 
     row_ids = {item: known[item.identity]["id"] for item in items if item.identity in known}
     added: set[int] = set()
-    superseded = _retire_replaced(rule, items, known) if rule.mode == Mode.MESSAGE else []
+    revised: list[int] = []
     if appending:
         origin = RowOrigin.RULE if rule.pk else RowOrigin.PICKED
         chosen = [inputs[item] for item in appending]
         appended = append(dataset_id=rule.dataset_id, rows=chosen, origin=origin, rule_id=rule.pk)
         row_ids.update(zip(appending, appended.row_ids, strict=True))
-        added = set(appended.added)
-        superseded += appended.revised
-    # A duplicate is of a stored row, or of another item in this batch, which the cap may have left out.
-    originals = {item: of if isinstance(of, int) else row_ids.get(of) for item, of in same_cells.items()}
-    duplicates = {item: row_id for item, row_id in originals.items() if row_id}
+        added, revised = set(appended.added), appended.revised
+        if comparer:
+            comparer.store(row_ids)
+    settled = {*appending, *decided.repeats, *decided.in_full_group, *unreadable}
     if len(admitted) == max_new_rows:
-        result.capped = _sessions(new.difference(admitted, duplicates, unreadable))
+        result.capped = _sessions(new - settled)
     if rule.pk:
-        skipped_items.record(rule, duplicates=duplicates, unreadable=unreadable)
+        skipped_items.delete([skip for item, skip in skips.items() if item in settled])
+        skipped_items.record(rule, decided, row_ids=row_ids, unreadable=unreadable)
         # A row may have been refreshed just above, before its duplicates were recorded.
-        if duplicates and superseded:
-            skipped_items.mark_outdated(row_ids=superseded)
+        if decided.repeats and revised:
+            skipped_items.mark_outdated(row_ids=revised)
         _add_entries(rule, {item: pk for item, pk in row_ids.items() if item in wanted}, added=added, now=now)
     result.counts = {
         "read": len(sessions) - len(result.changed | result.oversize),
         "matched": sum(item in wanted and item.session["id"] not in result.oversize for item in items),
         "added": len(added),
-        "refreshed": len(superseded),
-        "duplicates": len(duplicates),
+        "refreshed": len(retired) + len(revised),
+        "duplicates": len(decided.repeats) + len(decided.in_full_group),
         "skipped": len(unreadable),
     }
     return result
@@ -120,10 +143,6 @@ def _needing_cells(
             item in wanted or (rule.pk and row["rule_id"] == rule.pk)
         ):
             stale.add(item)
-    # A skipped item is not tried again until its session, or the row that it duplicates, changes.
-    for item, skip in skipped_items.of(rule, list(new)).items():
-        if skip.state == SkippedItemState.CURRENT and skip.revision == item.session["revision"]:
-            new.remove(item)
     return new, stale
 
 

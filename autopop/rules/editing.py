@@ -10,12 +10,12 @@ from autopop.datasets.rows import check_column_names
 from autopop.db import clock, queue
 from autopop.models import BackfillStatus, Dataset, Row, Rule, SkippedItemState, Source
 from autopop.models.rules import DEFAULT_QUIET_SECONDS
-from autopop.rules import cursor, documents, ingestion, topic_wait, waiting
+from autopop.rules import cursor, documents, ingestion, options, topic_wait, waiting
 from autopop.teams import changes
 from autopop.text import mapping
 
 # These settings decide what becomes a row.
-_ROW_SETTINGS = ["filter", "mapping", "sample_rate", "skip_duplicates"]
+_ROW_SETTINGS = ["filter", "mapping", "sample_rate", "skip_duplicates", "skip_similar", "max_per_group"]
 SETTINGS = ["name", "source", *_ROW_SETTINGS, "quiet_seconds", "daily_cap", "is_enabled"]
 
 
@@ -128,7 +128,7 @@ def _skip_ahead(rule: Rule) -> None:
 
 
 def check(rule: Rule, dataset: Dataset) -> None:
-    """Raise ValidationError if the rule's source, mode, filter or mapping does not suit the dataset."""
+    """Raise ValidationError if the rule's settings do not suit the dataset or each other."""
     if rule.source.team_id != dataset.team_id:
         raise ValidationError({"source": "Choose one of this team's sources."})
     if rule.mode != dataset.mode:
@@ -143,6 +143,7 @@ def check(rule: Rule, dataset: Dataset) -> None:
             mapping.check(path, fields=documents.FIELDS[rule.mode])
         except mapping.PathError as error:
             raise ValidationError({"mapping": f"{column}: {error}"}) from None
+    options.clean(rule)
 
 
 def _check_topic_ids(rule: Rule) -> None:

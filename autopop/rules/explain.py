@@ -9,9 +9,10 @@ from django.db import models
 from django.db.models import BooleanField, ExpressionWrapper
 
 from autopop import filters, limits
+from autopop.datasets import facets
 from autopop.db import clock
 from autopop.errors import describe
-from autopop.models import Mode, PendingSession, RowState, Rule, Session, SkippedItemState
+from autopop.models import Mode, PendingSession, RowState, Rule, Session, SkippedItem, SkippedItemState
 from autopop.rules import cursor, selection, skipped_items, topic_wait, waiting
 from autopop.rules.selection import TrafficItem, load_items
 from autopop.teams import flags
@@ -32,6 +33,8 @@ class ItemState(models.TextChoices):
     CAPPED = "capped", "Over the daily cap"
     HELD = "held", "Held back"
     DUPLICATE = "duplicate", "Duplicate"
+    SIMILAR = "similar", "Similar to a row"
+    GROUP_FULL = "group_full", "Its group was full"
     SKIPPED = "skipped", "Skipped"
     BEFORE_RULE = "before_rule", "From before the rule"
     PASSED_OVER = "passed_over", "Passed over earlier"
@@ -42,7 +45,8 @@ class ItemStatus(NamedTuple):
     state: ItemState
     reason: str
     until: datetime | None = None
-    row_id: int | None = None  # The item's own row, or the row that it duplicates.
+    row_id: int | None = None  # The item's own row, or the row that it duplicates or resembles.
+    similarity: float | None = None
 
 
 @dataclass
@@ -132,7 +136,9 @@ class _Explainer:
             status = self._waiting_status()
             return status._replace(reason=f"It matched before the rule was edited. {status.reason}")
         if self.awaits_topic and (is_unread or self.in_backfill):
-            return ItemStatus(ItemState.WAITING, "The rule waits until the session's topic is known.")
+            reason = "The rule waits until the session's topic is known."
+            hint = "" if rule.source.topics else " Switch topics on for the source."
+            return ItemStatus(ItemState.WAITING, reason + hint)
         if not matches:
             return ItemStatus(ItemState.NO_MATCH, "The filter does not match it.")
         if not selection.is_sampled(rule, item):
@@ -141,9 +147,7 @@ class _Explainer:
         if is_unread or (skip and skip.state == SkippedItemState.OUTDATED):
             return self._waiting_status()
         if skip and skip.state == SkippedItemState.CURRENT:
-            if original := skip.duplicate_of_id:
-                return ItemStatus(ItemState.DUPLICATE, "A row had just the same cells.", row_id=original)
-            return ItemStatus(ItemState.SKIPPED, skip.reason)
+            return self._skipped_status(skip)
         if self.in_backfill:
             reason = "A backfill adds it once the conversation has ended or gone quiet."
             return ItemStatus(ItemState.WAITING, reason, until=cursor.quiet_at(rule, self.session))
@@ -154,6 +158,20 @@ class _Explainer:
             reason = "The rule had other settings then, or was told to skip ahead. A backfill adds it."
             return ItemStatus(ItemState.PASSED_OVER, reason)
         return ItemStatus(ItemState.MISSING, "The rule should have added it. A backfill does so now.")
+
+    def _skipped_status(self, skip: SkippedItem) -> ItemStatus:
+        original = skip.duplicate_of_id
+        if original and skip.similarity is not None:
+            reason = "A row says nearly the same."
+            return ItemStatus(ItemState.SIMILAR, reason, row_id=original, similarity=skip.similarity)
+        if original:
+            return ItemStatus(ItemState.DUPLICATE, "A row had just the same cells.", row_id=original)
+        if skip.full_group is not None and (limit := self.rule.max_per_group):
+            facet = facets.title(limit["by"])
+            group = f"{facet} “{skip.full_group}”" if skip.full_group else f"no value for {facet}"
+            reason = f"The dataset had reached its limit of {limit['rows']:,} for rows with {group}."
+            return ItemStatus(ItemState.GROUP_FULL, reason)
+        return ItemStatus(ItemState.SKIPPED, skip.reason)
 
     def _waiting_status(self) -> ItemStatus:
         rule = self.rule
@@ -167,6 +185,8 @@ class _Explainer:
         if self.pending and self.pending.is_capped:
             reason = f"The rule has added its {rule.daily_cap} rows for today."
             return ItemStatus(ItemState.CAPPED, reason, until=self.pending.due_at)
+        if rule.retry_at and not rule.consecutive_failure_count:
+            return ItemStatus(ItemState.WAITING, rule.last_error, until=rule.retry_at)
         if rule.retry_at:
             reason = f"The rule failed, and will try again. {rule.last_error}"
             return ItemStatus(ItemState.WAITING, reason, until=rule.retry_at)

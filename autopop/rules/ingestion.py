@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from functools import partial
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
@@ -24,10 +25,12 @@ from autopop.models import (
     SkippedItemState,
 )
 from autopop.models.rules import MAX_FAILURES
-from autopop.rules import cursor, skipped_items, topic_wait, waiting
+from autopop.rules import cursor, similar, skipped_items, topic_wait, waiting
 from autopop.rules.batch import BatchResult, ingest_batch
 from autopop.rules.selection import sessions_with_open_turns
+from autopop.rules.similar import Comparer
 from autopop.teams import audit, changes, flags
+from autopop.text.embeddings import EmbeddingError
 
 logger = logging.getLogger(__name__)
 
@@ -52,15 +55,34 @@ def sweep() -> None:
 
 
 def run_rule(*, rule_id: int, is_manual: bool = False) -> None:
-    if is_manual:  # A person asked for it, so nothing retries it and it needs no lease.
-        _run_rule(rule_id, is_manual=True)
+    slow = Rule.objects.filter(similar.NEEDS_SLOW_WORKER, pk=rule_id)
+    if slow.exists():
+        if is_manual:
+            slow.update(retry_at=None)
+        queue.wake(queue.RUN_SLOW_RULE, rule_id)
         return
-    with leases.atomic(Rule, rule_id) as is_claimed:
-        _run_rule(rule_id, is_claimed=is_claimed)
+    try:
+        if is_manual:  # A person asked for it, so nothing retries it and it needs no lease.
+            _run_rule(rule_id, is_manual=True)
+        else:
+            _attempt(rule_id, None)
+    except similar.NotEmbedded:  # The rule has just been edited.
+        queue.wake(queue.RUN_SLOW_RULE, rule_id)
+
+
+def run_slow_rule(*, rule_id: int) -> None:
+    similar.run(queue.RUN_SLOW_RULE, rule_id, partial(_attempt, rule_id))
+
+
+def _attempt(rule_id: int, comparer: Comparer | None) -> None:
+    with leases.atomic(Rule, rule_id, is_claimed=comparer is not None) as is_claimed:
+        _run_rule(rule_id, is_claimed=is_claimed, comparer=comparer)
 
 
 @transaction.atomic(savepoint=False)
-def _run_rule(rule_id: int, *, is_manual: bool = False, is_claimed: bool = False) -> None:
+def _run_rule(
+    rule_id: int, *, is_manual: bool = False, is_claimed: bool = False, comparer: Comparer | None = None
+) -> None:
     enabled = Rule.objects.filter(pk=rule_id, is_enabled=True)
     # A worker that has claimed the rule waits for its lock. Any other tries again shortly.
     rule = enabled.locked(skip_locked=not is_claimed).select_related("dataset").first()
@@ -79,7 +101,13 @@ def _run_rule(rule_id: int, *, is_manual: bool = False, is_claimed: bool = False
         if is_claimed and rule.keeps_crashing:
             raise ValidationError(rule.crash_message("reading the same sessions"))
         with transaction.atomic():
-            counts = _read_batch(rule, now=now).counts
+            counts = _read_batch(rule, now=now, comparer=comparer).counts
+    except similar.NotEmbedded:
+        raise
+    except similar.NotReady:
+        queue.wake(queue.RUN_SLOW_RULE, rule_id)
+    except EmbeddingError as error:
+        _record_wait(rule, similar.waiting_message(error), now=now)
     except Exception as error:
         if is_outage(error):
             raise
@@ -91,7 +119,7 @@ def _run_rule(rule_id: int, *, is_manual: bool = False, is_claimed: bool = False
             _record_success(rule, counts, now=now, started=started)
 
 
-def _read_batch(rule: Rule, *, now: datetime) -> BatchResult:
+def _read_batch(rule: Rule, *, now: datetime, comparer: Comparer | None) -> BatchResult:
     """Ingest the sessions that are ready, and defer those that wait for quiet, a topic or the daily cap."""
     has_reopened = skipped_items.reopen(rule)
     sessions, has_more = cursor.advance(rule, now=now)
@@ -107,7 +135,9 @@ def _read_batch(rule: Rule, *, now: datetime) -> BatchResult:
     of_old_filter = {session["id"]: session for session in ready if session.get("first_filter_id")}
     # This is checked before they are read, so that a turn that closes in between is not missed.
     unfinished = sessions_with_open_turns(of_old_filter) if of_old_filter else set()
-    result = ingest_batch(rule, ready, now=now, max_new_rows=cap_left, choose=waiting.wanted)
+    result = ingest_batch(
+        rule, ready, now=now, max_new_rows=cap_left, choose=waiting.wanted, comparer=comparer
+    )
 
     again = result.changed | result.oversize
     capped = [session for pk, session in result.capped.items() if pk not in again]
@@ -159,6 +189,16 @@ def record_activity(
         setattr(activity, name, getattr(activity, name) + amount)
     activity.ended_at = now
     activity.save()
+
+
+def _record_wait(rule: Rule, reason: str, *, now: datetime) -> None:
+    """A missing model is not the rule's fault, so it never disables the rule."""
+    if reason != rule.last_error:
+        rule.history.create(status=IngestionStatus.ERROR, error=reason, ticks=1, started_at=now, ended_at=now)
+    rule.last_run_at, rule.last_run_status, rule.last_error = now, IngestionStatus.ERROR, reason
+    rule.consecutive_failure_count, rule.retry_at = 0, now + similar.MODEL_RETRY
+    rule.save(update_fields=_STATUS_FIELDS)
+    queue.wake(queue.RUN_RULE, rule.pk, at=rule.retry_at)
 
 
 def _record_failure(rule: Rule, error: str, *, now: datetime, started: float) -> None:

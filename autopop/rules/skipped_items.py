@@ -1,6 +1,6 @@
-"""Records the items that a rule wanted but skipped, because they were duplicates or could not be read.
+"""Records the items that a rule wanted but skipped: repeats, those of a full group, and unreadable ones.
 
-When the row that an item duplicated changes or goes, the item becomes outdated. Its rule then reopens it,
+When the row that an item repeats changes or goes, the item becomes outdated. Its rule then reopens it,
 which puts its session on the pending list to be read again.
 """
 
@@ -9,8 +9,9 @@ from collections.abc import Mapping, Sequence
 from django.db import connection
 
 from autopop.db import bulk, queue
-from autopop.models import Rule, SkippedItem
+from autopop.models import Rule, SkippedItem, SkippedItemState
 from autopop.rules import cursor
+from autopop.rules.admission import Admission
 from autopop.rules.selection import TrafficItem
 
 # A locked record is being deleted by a transaction that may be waiting for the dataset, so it is left alone.
@@ -61,12 +62,25 @@ def of(rule: Rule, items: Sequence[TrafficItem]) -> dict[TrafficItem, SkippedIte
     return {item: each for each in found if (item := by_turn.get((each.session_id, each.turn)))}
 
 
+def is_standing(skip: SkippedItem, item: TrafficItem) -> bool:
+    return skip.state == SkippedItemState.CURRENT and skip.revision == item.session["revision"]
+
+
+def delete(skips: Sequence[SkippedItem]) -> None:
+    if skips:
+        SkippedItem.objects.filter(pk__among=[skip.pk for skip in skips]).delete()
+
+
 def record(
-    rule: Rule, *, duplicates: Mapping[TrafficItem, int], unreadable: Mapping[TrafficItem, str]
+    rule: Rule,
+    decided: Admission,
+    *,
+    row_ids: Mapping[TrafficItem, int],
+    unreadable: Mapping[TrafficItem, str],
 ) -> None:
-    items = [*duplicates, *unreadable]
-    if older := of(rule, items):
-        SkippedItem.objects.filter(pk__among=[skip.pk for skip in older.values()]).delete()
+    """`row_ids` has the rows of the admitted items. The caller has deleted these items' earlier records."""
+    repeats = decided.repeats
+    originals = {item: of if isinstance(of, int) else row_ids[of] for item, (of, _) in repeats.items()}
     records = [
         {
             "rule_id": rule.pk,
@@ -74,9 +88,11 @@ def record(
             "turn": item.turn,
             "revision": item.session["revision"],
             "since_revision": item.revision - 1,
-            "duplicate_of_id": duplicates.get(item),
+            "duplicate_of_id": originals.get(item),
+            "similarity": repeats[item].similarity if item in repeats else None,
+            "full_group": decided.in_full_group.get(item),
             "reason": unreadable.get(item, ""),
         }
-        for item in items
+        for item in [*repeats, *decided.in_full_group, *unreadable]
     ]
     bulk.insert(SkippedItem, records)

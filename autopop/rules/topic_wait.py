@@ -20,7 +20,7 @@ RETRY = timedelta(minutes=1)  # A waiting session is checked this often, in case
 
 
 def depends_on_topics(rule: Rule) -> bool:
-    return bool(topic_conditions(rule))
+    return rule.is_limited_by_topic or bool(topic_conditions(rule))
 
 
 def topic_conditions(rule: Rule) -> list[filters.Condition]:
@@ -35,9 +35,12 @@ def topic_ids(rule: Rule) -> set[int]:
 
 def awaited(rule: Rule) -> QuerySet[Session]:
     """The sessions that the rule may not judge yet."""
-    if not depends_on_topics(rule) or not rule.source.topics:
+    if not depends_on_topics(rule):
         return Session.objects.none()
     sessions = Session.objects.filter(source=rule.source_id)
+    if not rule.source.topics:
+        # Under a limit for each topic, all new sessions would count as one group, and most would be lost.
+        return sessions.filter(topic=None) if rule.is_limited_by_topic else sessions.none()
     if (job := TopicJob.objects.filter(source=rule.source_id).defer("mean").first()) is None:
         return sessions
     position = as_tuple(Value(job.cursor_revision), Value(job.cursor_session))

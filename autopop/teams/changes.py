@@ -32,7 +32,11 @@ AUDITED: dict[type[Audited], tuple[str, str]] = {
     Source: ("source", "name retention_days topics"),
     Dataset: ("dataset", "name mode masks"),
     Snapshot: ("snapshot", "name row_count"),
-    Rule: ("rule", "name filter mapping sample_rate skip_duplicates quiet_seconds daily_cap is_enabled"),
+    Rule: (
+        "rule",
+        "name filter mapping sample_rate skip_duplicates skip_similar max_per_group "
+        "quiet_seconds daily_cap is_enabled",
+    ),
     EvaluationConfig: ("config", "name auto_run_on_append debounce_seconds max_concurrent"),
     Evaluator: ("evaluator", "name"),
     FailureMode: ("failure_mode", "name description"),

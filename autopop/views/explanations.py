@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from itertools import groupby
 
+from django import forms
 from django.contrib import messages
+from django.core.exceptions import ValidationError
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
 from autopop.analysis.summaries import scores_by_row
+from autopop.errors import describe
 from autopop.filters import unparse
 from autopop.models import Role
 from autopop.rules import backfills
@@ -22,6 +25,7 @@ RULES_AT_ONCE = 10
 ROWS_SHOWN = 10
 RANGES_SHOWN = 8
 FOR_BACKFILL = {ItemState.BEFORE_RULE, ItemState.PASSED_OVER, ItemState.MISSING}
+LEFT_OUT = {ItemState.DUPLICATE, ItemState.SIMILAR, ItemState.GROUP_FULL}
 TONES = {
     ItemState.IN_ROW: "good",
     ItemState.WAITING: "busy",
@@ -49,6 +53,10 @@ class TurnGroup:
         return self.status.state in FOR_BACKFILL
 
     @property
+    def is_left_out(self) -> bool:
+        return self.status.state in LEFT_OUT
+
+    @property
     def groups(self) -> list[list[tuple[str, bool]]]:
         """Each condition, as a filter of its own, with its verdict."""
         verdicts = sorted(self.members[0].verdicts, key=lambda verdict: verdict[0].group)
@@ -67,17 +75,20 @@ class TurnGroup:
 
     @property
     def with_rows(self) -> list[Explanation]:
+        """The members that get a line each. Every one that was left out does, so that it can be added."""
+        if self.is_left_out:
+            return self.members
         return self.members[:ROWS_SHOWN] if self.status.row_id else []
 
     @property
     def rows_not_shown(self) -> int:
-        return len(self.members[ROWS_SHOWN:]) if self.status.row_id else 0
+        return len(self.members) - len(self.with_rows) if self.status.row_id else 0
 
 
 def group_turns(explanations: list[Explanation]) -> list[TurnGroup]:
     outcomes: dict[object, TurnGroup] = {}
     for each in explanations:
-        alike = each.status._replace(row_id=None), tuple(each.verdicts)
+        alike = each.status._replace(row_id=None, similarity=None), tuple(each.verdicts)
         outcomes.setdefault(alike, TurnGroup([])).members.append(each)
     return list(outcomes.values())
 
@@ -98,6 +109,14 @@ def of_session(request: TeamRequest, source: str, session: int) -> HttpResponse:
 def add(request: TeamRequest, source: str, session: int, dataset: str, rule: str) -> HttpResponse:
     found = find_session(request, source, session)
     chosen = get_object_or_404(found.source.rules, dataset__name=dataset, name=rule)
-    backfills.start(chosen, session_ids=[found.pk], by=request.user)
-    messages.success(request, f"Adding it to {chosen.dataset}.")
+    if "skipped" in request.POST:
+        try:
+            turn = forms.IntegerField(required=False).clean(request.POST["skipped"])
+            backfills.add_skipped(chosen, found, turn=turn)
+            messages.success(request, f"Added it to {chosen.dataset}.")
+        except ValidationError as error:
+            messages.error(request, describe(error))
+    else:
+        backfills.start(chosen, session_ids=[found.pk], by=request.user)
+        messages.success(request, f"Adding it to {chosen.dataset}.")
     return redirect(found)

@@ -18,7 +18,7 @@ from autopop.form_parts.fields import free_name
 from autopop.forms import RuleForm
 from autopop.maintenance import deletion
 from autopop.models import Dataset, IngestionStatus, Role, Rule
-from autopop.rules import cursor, documents, editing, topic_wait
+from autopop.rules import cursor, documents, editing, similar, topic_wait
 from autopop.tables.datasets import BackfillTable, RuleActivityTable, RuleTable
 from autopop.teams.flags import AUTO_POPULATE
 from autopop.templatetags.ui import counted
@@ -31,7 +31,7 @@ from autopop.views.htmx import is_partial
 RECENT_BACKFILLS = 3
 HISTORY_LINES = 20
 NO_HISTORY = "The rule has no recent runs."
-COPIED = ["source", "filter", "mapping", "sample_rate", "daily_cap", "quiet_seconds", "skip_duplicates"]
+COPIED = [name for name in editing.SETTINGS if name not in ("name", "is_enabled")]
 MAX_COUNTED = 10_000
 MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)
 
@@ -77,7 +77,9 @@ def run_now(request: TeamRequest, dataset: str, rule: str) -> HttpResponse:
         messages.error(request, describe(error))
         return redirect(found)
     ran = find_rule(request, dataset, rule)
-    if ran.last_run_at == found.last_run_at:
+    if Rule.objects.filter(similar.NEEDS_SLOW_WORKER, pk=found.pk).exists():
+        messages.success(request, "A worker is about to run the rule.")
+    elif ran.last_run_at == found.last_run_at:
         messages.success(request, "The rule is busy, and will run again as soon as it is free.")
     elif ran.last_error:
         messages.error(request, f"The run failed. {ran.last_error}")

@@ -34,6 +34,7 @@ BODIES = {
     "update_rule": {"is_enabled": False},
     "preview_rule": {"source": "bot"},
     "resume_rule": {},
+    "add_skipped": {"session": "s1", "turn": 1},
     "start_backfill": {},
     "fill_gap": {"topic": 1},
     "pick_sessions": {"source": "bot", "filter": ""},

@@ -1,5 +1,6 @@
 """What you preview is what runs."""
 
+from collections import Counter
 from itertools import count
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from autopop import filters
+from autopop.analysis import rule_previews
 from autopop.models import Session, Source
 from autopop.notes.store import add_session_note
 from autopop.rules import backfills
@@ -16,6 +18,7 @@ from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.sources import save_source
 from autopop.traffic.store import store
 from tests.helpers import oracle
+from tests.helpers.chats import chat
 
 both_modes = pytest.mark.parametrize("mode", ["message", "session"])
 some_sessions = st.lists(oracle.sessions, min_size=5, max_size=8).map(
@@ -82,6 +85,89 @@ def test_list_preview_explanation_backfill_and_ingestion_agree_with_an_oracle(
             assert found.matches == (key in expected)
             assert found.status.state == place
             assert found.verdicts == [(each, oracle.holds(each, session, messages)) for each in filter]
+
+
+# Texts on one line mean the same, and the first two of them have the same words.
+MEANINGS = [
+    ["I want a refund for my order", "i want a REFUND for my order!", "I would like a refund for my order"],
+    ["I do not want a refund for my order"],
+    ["How do I reset my password?", "how do I reset my password", "How can I reset my password?"],
+    ["返金してください"],
+]
+questions = st.sampled_from(
+    [(meaning, place) for meaning, texts in enumerate(MEANINGS) for place in range(len(texts))]
+)
+tagged_chats = st.tuples(
+    st.lists(questions, min_size=1, max_size=3), st.sets(st.sampled_from("abc"), max_size=2)
+)
+
+
+def expected_places(chats, mode, *, threshold, group_rows):
+    """What the manual says becomes of each session or turn."""
+    seen, sizes, found = set(), Counter(), {}
+    for number, (asked, tags) in enumerate(chats):
+        for turn, (meaning, place) in enumerate(asked, 1) if mode == "message" else [(None, asked[0])]:
+            sense, groups = (meaning, threshold == 1 and place == 2), tags or {None}
+            if threshold and sense in seen:
+                found[f"s{number}", turn] = "similar"
+            elif group_rows and any(sizes[group] >= group_rows for group in groups):
+                found[f"s{number}", turn] = "group_full"
+            else:
+                found[f"s{number}", turn] = "in_row"
+                seen.add(sense)
+                sizes.update(groups)
+    return found
+
+
+@both_modes
+@settings(max_examples=10)
+@given(
+    chats=st.lists(tagged_chats, min_size=4, max_size=7),
+    options=st.sampled_from([(0.9, 2), (0.9, None), (1, 1), (None, 2)]),
+    batch=st.integers(1, 7),
+)
+def test_they_agree_on_what_is_similar_and_which_groups_are_full(
+    team, make_rule, drain, mode, chats, options, batch
+):
+    source, (threshold, group_rows) = fresh_source(team), options
+    rule = {
+        "source": source,
+        "skip_similar": threshold and {"columns": ["input"], "threshold": threshold},
+        "max_per_group": group_rows and {"by": "tags", "rows": group_rows},
+    }
+    live = make_rule(mode, name=f"live-{source.pk}", **rule)
+    for number, (asked, tags) in enumerate(chats):
+        texts = [text for meaning, place in asked for text in (MEANINGS[meaning][place], "Sorry.")]
+        store(
+            source_id=source.pk,
+            updates=[SessionUpdate(id=f"s{number}", messages=chat(*texts), tags=sorted(tags))],
+        )
+        if number % batch == 0:
+            drain()
+    late = make_rule(mode, name=f"late-{source.pk}", **rule)
+    rule_previews.query(late).read()
+    drain()
+    previewed = rule_previews.query(late).answer()
+    backfills.start(late)
+    drain()
+
+    expected = expected_places(chats, mode, threshold=threshold, group_rows=group_rows)
+    names, rows = dict(source.sessions.values_list("pk", "external_id")), rows_of(live)
+    assert set(rows) == {key for key, place in expected.items() if place == "in_row"}
+    assert rows_of(late) == rows
+    assert ({(names[pk], turn) for pk, turn in previewed.kept}, previewed.rows) == (set(rows), len(rows))
+    for each in (live, late):
+        each.refresh_from_db()
+        explained = {
+            (session.external_id, found.turn): found.status
+            for session in source.sessions.all()
+            for found in explain(each, session)
+        }
+        assert {key: status.state for key, status in explained.items()} == expected
+        for pair in previewed.pairs:
+            assert explained[pair.session_id, pair.turn].similarity == (
+                pair.similarity if pair.is_skipped else None
+            )
 
 
 @both_modes
