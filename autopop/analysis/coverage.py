@@ -77,17 +77,13 @@ def query(dataset: Dataset) -> reports.Query[Coverage]:
     with_topics = dataset.team.sources.filter(topics=True).order_by("pk")
     sizes = dict(with_topics.values_list("pk", "session_count"))
     cost = dataset.row_count + sum(sizes.values())
-    rules = list(
-        dataset.rules.order_by("pk").values_list("pk", "source__revision", "source__session_count", "source")
-    )
-    repeats = weights.recorded_repeats().filter(rule__in=[rule[0] for rule in rules])
     # A merge moves sessions without a new revision.
     topics = Topic.objects.current().filter(source__in=sizes).aggregate(Count("pk"), Max("pk"))
     return reports.Query(
         compute,
         dataset,
         stamp=[
-            [dataset.last_number, dataset.last_removal, rules, weights.repeats_stamp(repeats)],
+            weights.repeats_stamp(dataset),  # It has the dataset's rows and its rules' sources too.
             [list(sizes), topics, breakdown.traffic_stamp(dataset, cost), clock.now().toordinal()],
         ],
         results=cost,

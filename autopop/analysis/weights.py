@@ -7,9 +7,12 @@ turns and a complaint that fails for 1, the plain pass rate is 50% and the weigh
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+from django.contrib.postgres.expressions import ArraySubquery
 from django.db import connection
-from django.db.models import Count, Exists, Max, OuterRef, Q, QuerySet
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet
+from django.db.models.functions import JSONArray
 
 from autopop.analysis import reports
 from autopop.analysis.breakdown import results_stamp
@@ -23,6 +26,7 @@ from autopop.models import (
     Row,
     RowState,
     Rule,
+    RuleActivity,
     SkippedItem,
     SkippedItemState,
 )
@@ -111,24 +115,34 @@ def repeats(dataset: Dataset, row_ids: Collection[int] | None = None) -> QuerySe
     return found.filter(~Exists(own_row))
 
 
-def repeats_stamp(found: QuerySet[SkippedItem]) -> tuple[int, int | None]:
-    """How many there are, and the newest. An item that is skipped again gets a new id."""
-    figures = found.aggregate(count=Count("pk"), newest=Max("pk"))
-    return figures["count"], figures["newest"]
+def repeats_stamp(dataset: Dataset) -> list[Any]:
+    """Changes whenever the dataset's repeats do. Counting them would take longer the more there are."""
+    # A rule adds to one of its two newest activities, one for its own runs and one for its backfills.
+    history = RuleActivity.objects.filter(rule=OuterRef("pk")).order_by("-pk")
+    recent = ArraySubquery(history.values(activity=JSONArray("pk", "read"))[:2])
+    state = ("pk", "source", "source__revision", "source__session_count", "criteria_revision")
+    rules = list(dataset.rules.order_by("pk").values_list(*state, recent))
+    # An edit deletes all of a rule's skipped items, and may change nothing else that is read here.
+    have_any = [recorded_repeats().filter(rule=rule[0]).exists() for rule in rules if is_curated(dataset)]
+    return [dataset.last_number, dataset.last_removal, rules, have_any]
+
+
+def _cost(found: QuerySet[SkippedItem]) -> int:
+    """Counts only as far as it takes to know that a worker should do the rest."""
+    return found[: reports.MAX_INLINE_RESULTS + 1].count()
 
 
 def of_rows(dataset: Dataset, row_ids: Sequence[int]) -> reports.Query[dict[int, int]] | None:
     """What these rows stand for, or None if each stands only for itself. One row can have millions."""
     if not is_curated(dataset):
         return None
-    count, newest = repeats_stamp(recorded_repeats().filter(duplicate_of_id__among=row_ids))
-    if not count:
+    if not (cost := _cost(recorded_repeats().filter(duplicate_of_id__among=row_ids))):
         return None
     return reports.Query(
         compute_rows,
         dataset,
-        stamp=[count, newest, dataset.last_number, dataset.last_removal],
-        results=count,
+        stamp=cost > reports.MAX_INLINE_RESULTS and repeats_stamp(dataset),
+        results=cost,
         arguments={"dataset_id": dataset.pk, "row_ids": sorted(row_ids)},
     )
 
@@ -158,14 +172,13 @@ def caveats(rules: Sequence[Rule]) -> list[str]:
 def summary(config: EvaluationConfig) -> reports.Query[WeightedSummary]:
     dataset = config.dataset
     rule_ids = list(dataset.rules.values_list("pk", flat=True))
-    count, newest = repeats_stamp(recorded_repeats().filter(rule__in=rule_ids))
     uses = list(config.evaluators.order_by("evaluator").values_list("evaluator", flat=True))
     results = results_stamp(Q(config=config.pk))
     return reports.Query(
         compute_summary,
         dataset,
-        stamp=[count, newest, dataset.last_number, dataset.last_removal, uses, results],
-        results=count + dataset.row_count * len(uses),
+        stamp=[repeats_stamp(dataset), uses, results],
+        results=_cost(recorded_repeats().filter(rule__in=rule_ids)) + dataset.row_count * len(uses),
         arguments={"dataset_id": dataset.pk, "config_id": config.pk},
     )
 

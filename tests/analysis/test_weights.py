@@ -107,7 +107,12 @@ def test_sampling_and_caps_are_named(greeting, api, owner):
     assert f"not production's.</b> {' '.join(caveats)}" in text(owner.get(f"{CONFIG}?weighted=true"))
 
 
-def test_a_repeat_that_is_added_erased_or_forgotten_no_longer_counts(greeting, api, drain):
+@pytest.mark.parametrize("most_inline", [5000, 0], ids=["at once", "kept"])
+def test_a_repeat_that_is_added_erased_or_forgotten_no_longer_counts(
+    greeting, api, drain, monkeypatch, most_inline
+):
+    monkeypatch.setattr(reports, "MAX_INLINE_RESULTS", most_inline)
+    assert weights(api) == [9, 1]
     api("POST", "/datasets/cases/picks", {"source": "bot", "sessions": ["hi-1"]}, status=202)
     drain()
     assert weights(api) == [8, 1, 1]
@@ -115,8 +120,10 @@ def test_a_repeat_that_is_added_erased_or_forgotten_no_longer_counts(greeting, a
     api("POST", "/sources/bot/erasures", {"session": "hi-2"}, status=200)
     api("DELETE", "/datasets/cases/rules/rule")
     assert weights(api) == [7, 1, 1]
+    assert api("GET", WEIGHTED)["stands_for"] == 9
     api("PATCH", "/datasets/cases/rules/second", {"filter": "input__contains=Hi"})
     assert weights(api) == [1, 1, 1]
+    assert api("GET", WEIGHTED)["stands_for"] == 3
     api("POST", "/datasets/cases/rules/second/backfill", status=202)
     drain()
     assert weights(api) == [7, 1, 1]
