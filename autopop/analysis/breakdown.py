@@ -28,6 +28,7 @@ from autopop.models import (
     Row,
     RowState,
     RowVersion,
+    Topic,
 )
 
 MAX_GROUPS = 50
@@ -84,6 +85,8 @@ def query(config: EvaluationConfig, evaluator: Evaluator, by: str) -> reports.Qu
     groups_stamp = results_stamp(Q(config=grouping.config_id)) if grouping else traffic_stamp(dataset, cost)
     if by == "failure_mode":
         groups_stamp.append(_failure_modes_stamp(dataset))
+    if by == "topic":
+        groups_stamp.append(_topics_stamp(dataset))
     return reports.Query(
         compute,
         dataset,
@@ -120,6 +123,12 @@ def _failure_modes_stamp(dataset: Dataset) -> list[Any]:
     links = Note.failure_modes.through.objects.filter(failuremode__team=dataset.team_id)
     by_mode = links.values_list("failuremode__name").annotate(Count("pk"), Max("pk"))
     return list(by_mode.order_by("failuremode__name"))
+
+
+def _topics_stamp(dataset: Dataset) -> list[Any]:
+    """No source's revision shows a merge, or a new name from a person, a provider or a regrouping."""
+    topics = Topic.objects.filter(source__team=dataset.team_id)
+    return list(topics.order_by("pk").values_list("pk", "name", "merged_into"))
 
 
 def results_stamp(of_configs: Q) -> list[Any]:

@@ -9,7 +9,8 @@ findings are tested again. So a group that only overlaps with a cause is not rep
 """
 
 import math
-from collections import Counter, defaultdict
+import operator
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from statistics import NormalDist, fmean
 from typing import Literal, NamedTuple
@@ -45,56 +46,65 @@ class Finding(NamedTuple):
 
 
 class _Tally(NamedTuple):
-    rows: int
-    total: float
-    squares: float
-    pairs: int  # ordered pairs of rows that share a session
+    """Some rows. If the rows of a session score alike, a long one weighs little more than a short one."""
+
+    rows: int = 0
+    plain_total: float = 0  # without weights
+    weight: float = 0  # the number of independent rows that would say as much
+    total: float = 0
+    squares: float = 0
 
     @property
     def mean(self) -> float:
-        return self.total / self.rows if self.rows else 0
+        return self.total / self.weight if self.rows else 0
 
     def plus(self, other: "_Tally") -> "_Tally":
-        return _Tally(
-            self.rows + other.rows,
-            self.total + other.total,
-            self.squares + other.squares,
-            self.pairs + other.pairs,
-        )
+        return _Tally(*map(operator.add, self, other))
+
+    def minus(self, other: "_Tally") -> "_Tally":
+        return _Tally(*map(operator.sub, self, other))
+
+
+class _Sums(NamedTuple):
+    """Of rows from one session."""
+
+    rows: int
+    total: float
+    squares: float
 
 
 class _Period:
     """The rows from before the change, or those since."""
 
-    def __init__(self, rows: Mapping[int, Observation]) -> None:
-        self.rows = rows
-        self.sizes = Counter(row.session for row in rows.values())
-        self.all = self.split(rows)[0] if rows else _Tally(0, 0, 0, 0)
-        self.correlation = self._correlation()
-
-    def split(self, members: Iterable[int]) -> tuple[_Tally, int]:
-        """The tally of these rows, and the number of pairs that the other rows lose without them."""
-        own = [self.rows[each] for each in members if each in self.rows]
-        sizes = [(size, self.sizes[key]) for key, size in Counter(row.session for row in own).items()]
-        total, squares = sum(row.badness for row in own), sum(row.badness**2 for row in own)
-        tally = _Tally(len(own), total, squares, sum(size * (size - 1) for size, _ in sizes))
-        return tally, sum(size * (2 * whole - size - 1) for size, whole in sizes)
+    def __init__(self, rows: Mapping[int, Observation], correlation: float) -> None:
+        self.rows, self.correlation = rows, correlation
+        self.sessions = _by_session(rows.values())
+        self.all = self._tally(self.sessions.values())
+        # This is the number of sessions if they are equally long, and less if a few have most of the rows.
+        self.effective_sessions = len(rows) ** 2 / (sum(each.rows**2 for each in self.sessions.values()) or 1)
 
     def sides(self, members: Iterable[int]) -> tuple[_Tally, _Tally]:
         """The tallies of these rows and of all others."""
-        own, lost_pairs = self.split(members)
-        return own, self.all.plus(_Tally(-own.rows, -own.total, -own.squares, -lost_pairs))
+        own = _by_session(self.rows[each] for each in members if each in self.rows)
+        whole = [self.sessions[key] for key in own]
+        # A session can have rows on both sides, such as one turn that used a tool and one that did not.
+        left = [
+            _Sums(*map(operator.sub, one, part))
+            for one, part in zip(whole, own.values(), strict=True)
+            if one.rows > part.rows
+        ]
+        return self._tally(own.values()), self.all.minus(self._tally(whole)).plus(self._tally(left))
 
-    def _correlation(self) -> float:
-        """The intraclass correlation, which is 1 if a session's rows always score alike."""
-        sums: dict[Hashable, float] = defaultdict(float)
-        for row in self.rows.values():
-            sums[row.session] += row.badness - self.all.mean
-        squares = self.all.squares - self.all.total * self.all.mean
-        if not self.all.pairs or squares < 1e-9:
-            return 0
-        covariance = (sum(each**2 for each in sums.values()) - squares) / self.all.pairs
-        return min(1, max(0, covariance / (squares / self.all.rows)))
+    def _tally(self, sessions: Iterable[_Sums]) -> _Tally:
+        count, plain_total, weight, total, squares = 0, 0.0, 0.0, 0.0, 0.0
+        for rows, its_total, its_squares in sessions:
+            design_effect = 1 + self.correlation * (rows - 1)
+            count += rows
+            plain_total += its_total
+            weight += rows / design_effect
+            total += its_total / design_effect
+            squares += its_squares / design_effect
+        return _Tally(count, plain_total, weight, total, squares)
 
 
 class _Search:
@@ -102,9 +112,10 @@ class _Search:
         self, rows: Mapping[int, Observation], groups: Mapping[Group, Collection[int]], *, has_change: bool
     ) -> None:
         self.has_change = has_change
-        self.before = _Period({key: row for key, row in rows.items() if not row.is_recent})
-        self.recent = _Period({key: row for key, row in rows.items() if row.is_recent})
-        self.correlation = max(self.before.correlation, self.recent.correlation)
+        before = {key: row for key, row in rows.items() if not row.is_recent}
+        recent = {key: row for key, row in rows.items() if row.is_recent}
+        correlation = max(_correlation(before.values()), _correlation(recent.values()))
+        self.before, self.recent = _Period(before, correlation), _Period(recent, correlation)
         self.dispersion = _dispersion(self.before.all.plus(self.recent.all))
         self.sides = {
             group: (*self.before.sides(members), *self.recent.sides(members))
@@ -119,11 +130,10 @@ class _Search:
 
     def size(self, tally: _Tally) -> float:
         """The number of independent passes and failures that would say as much as these rows."""
-        return _independent_rows(tally, self.correlation) / max(self.dispersion, _dispersion(tally))
+        return tally.weight / max(self.dispersion, _dispersion(tally))
 
     def test(self, group: Group) -> Finding | None:
-        # A group that is mostly one long session proves little, however many short ones it also has.
-        if _independent_rows(self.sides[group][2], self.correlation) < MIN_INDEPENDENT_ROWS:
+        if self.sides[group][2].weight < MIN_INDEPENDENT_ROWS:
             return None
         return self.worsening(group) if self.has_change else self.gathering(group)
 
@@ -141,8 +151,7 @@ class _Search:
         if not rest_before.rows:
             return None
         share_before, share_now = own_before.rows / self.before.all.rows, own.rows / self.recent.all.rows
-        sessions_before, sessions = (_independent_rows(each.all, 1) for each in (self.before, self.recent))
-        growth = _z(share_now, sessions, share_before, sessions_before)
+        growth = _z(share_now, self.recent.effective_sessions, share_before, self.before.effective_sessions)
         got_worse = self.z(own, own_before) >= CLEAR
         # A new version that takes over leaves few recent rows to compare with. Earlier ones serve too,
         # unless either side has itself got worse.
@@ -169,12 +178,25 @@ class _Search:
             parts.append(((share_now - share_before) * (gap_before if parts else gap), z, kind))
         if not parts:
             return None
-        change = self.recent.all.mean - self.before.all.mean
-        share = (share_now * gap - share_before * gap_before) / change if change > 0 else None
+        share = self._share(own_before, rest_before, own, rest)
         if share is not None and share < MIN_SHARE:
             return None
         z = max(z for _, z, _ in parts)
         return Finding(group, max(parts)[2], z, share and min(share, 1), has_recent_rest)
+
+    def _share(self, own_before: _Tally, rest_before: _Tally, own: _Tally, rest: _Tally) -> float | None:
+        """The part of the worsening that would be gone if the group had always scored like the rest.
+
+        It has no weights, since the worsening that people see has none.
+        """
+
+        def mean(tally: _Tally) -> float:
+            return tally.plain_total / tally.rows if tally.rows else 0
+
+        now = own.rows / self.recent.all.rows * (mean(own) - mean(rest))
+        earlier = own_before.rows / self.before.all.rows * (mean(own_before) - mean(rest_before))
+        change = mean(self.recent.all) - mean(self.before.all)
+        return (now - earlier) / change if change > 0 else None
 
     def _widening(
         self, facet: str, own_before: _Tally, rest_before: _Tally, own: _Tally, rest: _Tally
@@ -182,9 +204,11 @@ class _Search:
         """The evidence that the gap between a group and the rest has widened: a difference in differences.
 
         Where a facet's many groups were alike before, a group's earlier gap is mostly noise. It is then
-        shrunk towards zero, which finds a cause from fewer rows.
+        shrunk towards zero, unless it was clear, which finds a cause from fewer rows.
         """
-        spread = max(1, self.spreads.get(facet, math.inf), max(0, self.z(own_before, rest_before)) ** 2)
+        spread = max(
+            1, self.spreads.get(facet, math.inf), max(0, self.z(own_before, rest_before) / CLEAR) ** 2
+        )
         weight = 1 - 1 / spread
         allowed = weight * (own_before.mean - rest_before.mean)
 
@@ -247,15 +271,33 @@ def _are_same(one: frozenset[int], other: frozenset[int]) -> bool:
     return len(one & other) >= SAME_ROWS * len(one | other)
 
 
-def _independent_rows(tally: _Tally, correlation: float) -> float:
-    """The rows divided by the design effect. With a correlation of 1, it is about the number of sessions."""
-    return tally.rows**2 / (tally.rows + correlation * tally.pairs) if tally.rows else 0
+def _by_session(rows: Iterable[Observation]) -> dict[Hashable, _Sums]:
+    sums: dict[Hashable, _Sums] = {}
+    for session, _, badness in rows:
+        count, total, squares = sums.get(session, (0, 0, 0))
+        sums[session] = _Sums(count + 1, total + badness, squares + badness**2)
+    return sums
+
+
+def _correlation(rows: Collection[Observation]) -> float:
+    """The intraclass correlation, which is 1 if a session's rows always score alike."""
+    mean = fmean(row.badness for row in rows) if rows else 0
+    sessions = _by_session(
+        Observation(row.session, row.is_recent, row.badness - mean) for row in rows
+    ).values()
+    squares, longer = sum(each.squares for each in sessions), [each for each in sessions if each.rows > 1]
+    if not longer or squares < 1e-9:
+        return 0
+    # A session counts by its rows and not by its pairs of rows, so that the longest does not decide alone.
+    products = sum((each.total**2 - each.squares) / (each.rows - 1) for each in longer)
+    covariance = products / sum(each.rows for each in longer)
+    return min(1, max(0, covariance / (squares / len(rows))))
 
 
 def _dispersion(tally: _Tally) -> float:
     """The scores' variance, as a share of what passes and failures with the same mean would have."""
     most = tally.mean * (1 - tally.mean)
-    return max(1e-3, (tally.squares / tally.rows - tally.mean**2) / most) if most > 1e-9 else 1
+    return max(1e-3, (tally.squares / tally.weight - tally.mean**2) / most) if most > 1e-9 else 1
 
 
 def _z(rate: float, size: float, other_rate: float, other_size: float) -> float:

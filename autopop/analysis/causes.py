@@ -11,7 +11,7 @@ from itertools import starmap
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from django.db.models import F, JSONField, Q, Sum
+from django.db.models import F, JSONField, Q, QuerySet, Sum
 from django.db.models.functions import Cast
 
 from autopop.analysis import breakdown, cause_ranking, reports
@@ -27,11 +27,14 @@ from autopop.models import (
     RowState,
     RunEvaluator,
 )
+from autopop.text.hashing import user_key
 from autopop.text.numbers import figure, percent
 
 MAX_ROWS = 10_000  # of each period
 MAX_SAME = 3
+NO_USER = user_key("")
 FACETS_AT_ONCE = 20
+BREAKDOWNS = 10  # A search takes about as long as this many.
 # These columns of a rule's rows are the answer itself, are long texts, or have a facet of their own.
 SKIPPED_COLUMNS = {"output", "history", "messages", "context", "model", "tags", "tool_calls", "metadata"}
 
@@ -74,6 +77,7 @@ class Causes:
     level_before: float | None
     is_pass_rate: bool
     lower_is_better: bool
+    first: Start | None = None  # where the rows begin, if earlier ones were left out
 
     def format(self, level: float | None) -> str:
         return percent(level) if self.is_pass_rate else figure(level)
@@ -87,7 +91,9 @@ class Causes:
         elif cause.share is None:
             start = f"There is no {change} overall, but there is trouble in"
         else:
-            start = f"{'Most' if cause.share > 0.5 else 'Part'} of the {change} is"
+            # Causes that overlap can each account for over half.
+            is_most = cause.share > 0.5 and cause == max(self.causes, key=lambda each: each.share or 0)
+            start = f"{'Most' if is_most else 'Part'} of the {change} is"
         level, elsewhere = self.format(cause.level), self.format(cause.level_elsewhere)
         verb = " pass" if self.is_pass_rate and cause.kind == "gathers" else ""
         return f"{start} {name}: {level}{verb}, against {elsewhere} elsewhere."
@@ -104,6 +110,7 @@ class Causes:
 
 class _Scored(NamedTuple):
     pk: int
+    occurred_at: datetime
     session: Any
     user: Any
     is_recent: bool
@@ -112,16 +119,21 @@ class _Scored(NamedTuple):
 
 
 def query(config: EvaluationConfig, evaluator: Evaluator, start: Start | None) -> reports.Query[Causes]:
-    # No other breakdown's stamp covers more. Labels may also come from the results of other configs.
+    # A breakdown by topic is stamped with the rows, their traffic and the topics. Labels add other configs.
     plain = breakdown.query(config, evaluator, "topic")
     use = config.evaluators.with_versions().get(evaluator=evaluator)
     return reports.Query(
         compute,
         config.dataset,
-        results=plain.results,
+        results=plain.results * BREAKDOWNS,
         stamp=[plain.stamp, breakdown.results_stamp(Q(config__dataset=config.dataset_id))],
         arguments={"use_id": use.pk, "start": start and [start.since.isoformat(), start.from_row]},
-        variant=[str(use.settings_digest), use.lower_is_better],
+        # The name of a label's facet has the names of its evaluator and config.
+        variant=[
+            str(use.settings_digest),
+            use.lower_is_better,
+            sorted(map(list, facets.uses_in(config.dataset))),
+        ],
     )
 
 
@@ -140,7 +152,8 @@ def search(
 ) -> dict[str, str]:
     """The parameters of the row search that finds the cause's rows."""
     of_group = {"without": cause.by} if cause.group is None else {"by": cause.by, "group": cause.group}
-    return {"config": config.name, "evaluator": evaluator.name, **of_group, **(start.search if start else {})}
+    of_result = {"config": config.name, "evaluator": evaluator.name, "outcome": "scored"}
+    return of_result | of_group | (start.search if start else {})
 
 
 def compute(*, use_id: int, start: Sequence[Any] | None) -> Causes:
@@ -180,15 +193,23 @@ def compute(*, use_id: int, start: Sequence[Any] | None) -> Causes:
             same=list(found.same[:MAX_SAME]),
         )
         causes.append(cause)
+    first = None
+    if use and recent and (len(recent) == MAX_ROWS or _runs(use).filter(is_comparable=False).exists()):
+        first = Start(min(rows[each].occurred_at for each in recent), min(rows[each].pk for each in recent))
     return Causes(
-        causes, len(recent), len(before), level(recent), level(before), is_pass_rate, lower_is_better
+        causes, len(recent), len(before), level(recent), level(before), is_pass_rate, lower_is_better, first
     )
+
+
+def _runs(use: ConfigEvaluator) -> QuerySet[Any]:
+    """The evaluator's runs in the config. A comparable one had the present version and mapping."""
+    runs = RunEvaluator.objects.filter(run__config=use.config_id, version__evaluator=use.evaluator_id)
+    runs = runs.alias(mapping=Cast("column_mapping", JSONField()))
+    return runs.alias(is_comparable=Q(version=use.version, mapping=use.column_mapping))
 
 
 def _scored(use: ConfigEvaluator, start: Start | None) -> list[_Scored]:
     """The newest rows of each period. Results of other versions or mappings would pass for a change."""
-    runs = RunEvaluator.objects.filter(run__config=use.config_id, version=use.version)
-    runs = runs.alias(mapping=Cast("column_mapping", JSONField())).filter(mapping=use.column_mapping)
     rows = Row.objects.filter(
         dataset=use.config.dataset_id,
         state=RowState.CURRENT,
@@ -196,10 +217,10 @@ def _scored(use: ConfigEvaluator, start: Start | None) -> list[_Scored]:
         results__evaluator=use.evaluator_id,
         results__is_latest=True,
         results__status=ResultStatus.SCORED,
-        results__run__in=runs.values("run"),
+        results__run__in=_runs(use).filter(is_comparable=True).values("run"),
     ).annotate(verdict=F("results__passed"), number=F("results__score"))
     found = rows.order_by("-occurred_at", "-pk").values_list(
-        "pk", "session", "session_key", "session__user", "verdict", "number"
+        "pk", "occurred_at", "session", "session_key", "session__user", "user_keys", "verdict", "number"
     )
     periods = {True: found}
     if start:
@@ -207,9 +228,11 @@ def _scored(use: ConfigEvaluator, start: Start | None) -> list[_Scored]:
         periods = {True: found.filter(is_recent), False: found.exclude(is_recent)}
     scored = []
     for is_after, period in periods.items():
-        for pk, session_id, former_session, user, passed, score in period[:MAX_ROWS]:
+        for pk, at, session_id, former_session, user, former_users, passed, score in period[:MAX_ROWS]:
             session = session_id or former_session or -pk
-            scored.append(_Scored(pk, session, user or session, is_after, passed, score))
+            # A row keeps hashes of its users once retention has deleted its session.
+            users = [user_key(user)] if user else [each for each in former_users or [] if each != NO_USER]
+            scored.append(_Scored(pk, at, session, users[-1] if users else session, is_after, passed, score))
     return scored
 
 

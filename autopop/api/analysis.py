@@ -235,7 +235,7 @@ def read_causes(
     shown = [
         CauseOut.of(
             each,
-            search=urlencode(causes.search(found, chosen, each, start)),
+            search=urlencode(causes.search(found, chosen, each, figures.first or start)),
             summary=f"{figures.sentence(each, causes.name_of(each.by, each.group))} {figures.history(each)}",
             same=[SameGroupOut(*group) for group in each.same],
         )

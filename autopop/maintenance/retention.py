@@ -9,7 +9,7 @@ from django_q.models import Failure
 
 from autopop.datasets import origins
 from autopop.db import clock, queue
-from autopop.models import Backfill, DailyUsage, Import, PendingSession, Rule, Session, Source
+from autopop.models import Alert, Backfill, DailyUsage, Import, PendingSession, Rule, Session, Source
 from autopop.models.rules import MAX_FAILURES
 from autopop.topics import jobs as topic_jobs
 from autopop.traffic import texts
@@ -20,6 +20,10 @@ BATCH_SESSIONS = 500
 def sweep() -> None:
     retained = Source.objects.filter(retention_days__isnull=False)
     queue.wake_all(queue.APPLY_RETENTION, retained.values_list("pk", flat=True))
+    # An alert's cause can name a tag or a metadata value of the sessions that it was found in.
+    for team, days in retained.values_list("team").annotate(Min("retention_days")):
+        old = Alert.objects.filter(team=team, opened_at__lt=clock.now() - timedelta(days=days))
+        old.filter(resolved_at__isnull=False, cause__gt="").update(cause="")
 
 
 def prune() -> None:

@@ -37,10 +37,13 @@ def explain(*, alert_id: int) -> None:
     unexplained.update(cause=None)
     sentence = ""
     try:
+        query = causes.query(alert.config, alert.evaluator, start_of(alert))
         with suppress(TooSlow), clock.time_limit(QUERY_SECONDS):
-            found = causes.compute(**causes.query(alert.config, alert.evaluator, start_of(alert)).arguments)
+            found = causes.compute(**query.arguments)
             if found.causes:
                 sentence = found.sentence(found.causes[0], public_name(found.causes[0]))
+        if sentence:
+            query.read()  # A worker gets the answer ready for the page that the alert links to.
     except Exception as error:
         if is_outage(error):
             raise

@@ -4,7 +4,7 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from autopop.models import Report, Source, Topic
+from autopop.models import Source, Topic
 from autopop.teams import audit
 
 MAX_NAME = 100
@@ -58,6 +58,4 @@ def _locked(topic: Topic) -> Topic:
 
 def _changed(topic: Topic, verb: str, **values: int) -> None:
     team = topic.source.team_id
-    # Kept breakdowns hold the names of topics.
-    Report.objects.filter(dataset__team=team).update(stamp="")
     audit.record(team, f"topic.{verb}", f"{topic.source}/{topic.pk}", after=values)

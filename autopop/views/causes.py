@@ -65,16 +65,17 @@ def lead_of(request: HttpRequest, config: EvaluationConfig, summary: summaries.S
     lines = []
     for cause in report.figures.causes if report.figures else []:
         assert report.figures
-        url = (
-            f"{config.dataset.get_absolute_url()}?{urlencode(causes.search(config, evaluator, cause, start))}"
-        )
+        url = config.dataset.get_absolute_url()
+        search = causes.search(config, evaluator, cause, report.figures.first or start)
         line = CauseLine(
             cause,
             report.figures.sentence(cause, causes.name_of(cause.by, cause.group)),
             report.figures.history(cause),
             [causes.name_of(*each) for each in cause.same],
-            rows_url=url,
-            failed_url=f"{url}&outcome=failed" if report.figures.is_pass_rate else "",
+            rows_url=f"{url}?{urlencode(search)}",
+            failed_url=f"{url}?{urlencode(search | {'outcome': 'failed'})}"
+            if report.figures.is_pass_rate
+            else "",
         )
         lines.append(line)
     return Lead(evaluator, evaluators, start, problem, report, lines)

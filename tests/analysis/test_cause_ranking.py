@@ -84,6 +84,19 @@ def test_one_long_bad_session_is_no_cause():
     assert rank(rows, {("model", "a"): range(380, 430)}) == []
 
 
+def test_one_long_bad_session_does_not_make_a_cause_of_a_large_group():
+    rows = [Observation(number, True, number < 8 or 100 <= number < 103) for number in range(200)]
+    rows += [Observation("long", True, 1)] * 60
+    assert rank(rows, {("model", "a"): [*range(100), *range(200, 260)]}) == []
+
+
+@pytest.mark.parametrize("long_fails", [False, True])
+def test_one_long_session_hides_no_cause(long_fails):
+    rows = [Observation(number, True, number < 20 or number % 20 == 0) for number in range(400)]
+    rows += [Observation("long", True, long_fails)] * 100
+    assert [each.group for each in rank(rows, {("model", "a"): range(40)})] == [("model", "a")]
+
+
 def test_one_timeout_is_no_cause():
     rows = [Observation(number, True, 1e9 if number == 0 else 100 + number % 7) for number in range(500)]
     assert rank(rows, {("model", "a"): range(20)}) == []

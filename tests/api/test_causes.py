@@ -6,13 +6,13 @@ from itertools import count
 
 import pytest
 
-from autopop.analysis import reports
+from autopop.analysis import causes, reports
 from autopop.datasets.rows import add_rows
-from autopop.db import clock
+from autopop.db import clock, queue
 from autopop.evaluation.evaluators import save_evaluator
-from autopop.maintenance import erasure
+from autopop.maintenance import erasure, masking, retention
 from autopop.maintenance.deletion import delete_dataset
-from autopop.models import Alert, Report, RowOrigin, Session, Topic
+from autopop.models import Alert, Dataset, Report, RowOrigin, Session, Source, Topic
 from autopop.monitoring import alert_checks
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.store import store
@@ -81,11 +81,48 @@ def delivered(api, fake_provider, drain):
     return delivered
 
 
+@pytest.fixture
+def page(config, admin_client, drain):
+    """Opens the config's page, and returns it once a worker has searched."""
+
+    def page(url=None, **query):
+        admin_client.get(url or config.get_absolute_url(), query)
+        drain()
+        return admin_client.get(url or config.get_absolute_url(), query)
+
+    return page
+
+
 def test_a_causes_search_finds_its_rows(api, fall):
     [cause] = api("GET", f"{PATH}?evaluator=polite&since={fall(build='b7')}")["causes"]
     assert (cause["by"], cause["group"], cause["kind"]) == ("metadata.build", "b7", "new")
     assert cause["same"] == [{"by": "metadata.version", "group": "2.4.0"}]
     assert len(api.items(f"/datasets/cases/rows?{cause['search']}")) == cause["rows"] == 40
+
+
+@pytest.mark.parametrize("value", ["a&b=c+d %20#?", " 日本語\r\n", "x" * 500, None])
+def test_a_causes_search_finds_its_rows_whatever_its_value(api, talk, value):
+    talk(30, hours_ago=1, **{"a&b": "usual"})
+    talk(0, 10, hours_ago=1, **{"a&b": value})
+    [cause] = api("GET", PATH)["causes"]
+    assert len(api.items(f"/datasets/cases/rows?{cause['search']}")) == cause["rows"] == 10
+
+
+def test_a_causes_search_leaves_out_the_rows_of_an_earlier_version(api, talk, team):
+    talk(5, hours_ago=9, plan="free")
+    save_evaluator(team.evaluators.get(), kind="contains", settings={"text": "sorr"})
+    talk(30, hours_ago=1, plan="pro")
+    talk(0, 10, hours_ago=1, plan="free")
+    [cause] = api("GET", PATH)["causes"]
+    assert len(api.items(f"/datasets/cases/rows?{cause['search']}")) == cause["rows"] == 10
+
+
+def test_only_one_of_two_overlapping_causes_is_most_of_the_fall(api, talk):
+    for plan, region, size in [("a", "a", 15), ("a", "b", 20), ("b", "a", 20), ("b", "b", 100)]:
+        talk(size, hours_ago=30, plan=plan, region=region)
+        talk(*((0, size) if "a" in (plan, region) else (size,)), hours_ago=2, plan=plan, region=region)
+    found = api("GET", f"{PATH}?since={clock.now() - timedelta(hours=3):%Y-%m-%dT%H:%M}")["causes"]
+    assert [each["summary"][:4] for each in found] == ["Most", "Part"]
 
 
 def test_without_since_it_says_where_failures_gather(api, fall):
@@ -94,13 +131,13 @@ def test_without_since_it_says_where_failures_gather(api, fall):
     assert cause["summary"].startswith("Failures gather in version 2.4.0: 25% pass, against 100% elsewhere.")
 
 
-def test_an_even_fall_has_no_cause(api, talk, config, admin_client):
+def test_an_even_fall_has_no_cause(api, talk, page):
     for plan in ("free", "pro"):
         talk(60, hours_ago=30, plan=plan)
         talk(15, 15, hours_ago=2, plan=plan)
     since = f"{clock.now() - timedelta(hours=3):%Y-%m-%dT%H:%M}"
     assert api("GET", f"{PATH}?since={since}")["causes"] == []
-    assert "Nothing stands out." in admin_client.get(config.get_absolute_url(), {"since": since}).text
+    assert "Nothing stands out." in page(since=since).text
 
 
 def test_a_bad_time_is_explained(api, talk, config, admin_client):
@@ -135,8 +172,7 @@ def test_an_evaluator_with_only_scores_has_causes_in_its_own_direction(
     assert [(each["by"], each["group"]) for each in api("GET", PATH)["causes"]] == [("column.region", worst)]
 
 
-def test_a_worker_finds_the_causes_of_many_rows(fall, config, admin_client, drain, monkeypatch):
-    monkeypatch.setattr(reports, "MAX_INLINE_RESULTS", 0)
+def test_a_worker_finds_the_causes_of_a_few_hundred_rows(fall, config, admin_client, drain):
     since = fall()
     assert "Looking for causes…" in admin_client.get(config.get_absolute_url(), {"since": since}).text
     drain()
@@ -162,7 +198,7 @@ def test_no_text_or_value_of_few_users_is_delivered(fall, delivered, private):
     assert "secret" not in json.dumps(sent)
 
 
-def test_a_topic_is_named_on_the_page_but_never_delivered(fall, delivered, source, config, admin_client):
+def test_a_topic_is_named_on_the_page_but_never_delivered(fall, delivered, source, admin_client):
     fall("2.3.0")
     topic = Topic.objects.create(source=source, name="secrets")
     Session.objects.filter(external_id__in=[f"s{n}" for n in range(150, 190)]).update(topic=topic)
@@ -170,6 +206,22 @@ def test_a_topic_is_named_on_the_page_but_never_delivered(fall, delivered, sourc
     assert "Most of the fall is one topic: " in sent["message"]
     assert "secrets" not in json.dumps(sent)
     assert "Most of the fall is topic secrets: " in admin_client.get(sent["url"]).text
+
+
+def test_stored_causes_follow_a_topics_new_name(api, fall, source):
+    fall("2.3.0")
+    topic = Topic.objects.create(source=source, name="refunds")
+    Session.objects.filter(external_id__in=[f"s{n}" for n in range(150, 190)]).update(topic=topic)
+    assert api("GET", PATH)["causes"][0]["group"] == "refunds"
+    Topic.objects.update(name="returns")  # Regrouping does this, even if no session moves.
+    assert api("GET", PATH)["causes"][0]["group"] == "returns"
+
+
+def test_the_sessions_of_one_user_are_still_one_users_after_retention(talk, source, config):
+    talk(0, 12, hours_ago=1, user="u1")
+    talk(0, 3, hours_ago=1)
+    retention.delete_sessions(source, source.sessions.all())
+    assert len({row.user for row in causes._scored(config.evaluators.get(), None)}) == 4
 
 
 def test_a_failure_mode_that_people_put_on_the_failures_is_no_cause(api, fall):
@@ -186,6 +238,26 @@ def test_erasure_reaches_stored_causes(api, fall, delivered, source, monkeypatch
     api("GET", f"{PATH}?since={fall()}")
     delivered()
     erasure.erase_session(source, "s150")
+    assert Alert.objects.get().cause == ""
+    assert not Report.objects.exists()
+
+
+@pytest.mark.parametrize(("days_old", "kept"), [(6, FALL), (8, "")])
+def test_the_cause_of_an_ended_alert_is_kept_no_longer_than_sessions(fall, delivered, days_old, kept):
+    fall()
+    delivered()
+    Source.objects.update(retention_days=7)
+    Alert.objects.update(opened_at=clock.now() - timedelta(days=days_old), resolved_at=clock.now())
+    retention.sweep()
+    assert Alert.objects.get().cause == kept
+
+
+def test_masking_reaches_stored_causes(fall, delivered, dataset, drain):
+    fall()
+    delivered()
+    Dataset.objects.update(masks=["email"])
+    masking.start(dataset)
+    drain(only=[queue.MASK_DATASET])
     assert Alert.objects.get().cause == ""
     assert not Report.objects.exists()
 
