@@ -21,11 +21,14 @@ def test_a_config_opens_on_where_failures_gather_and_leads_to_those_rows(signed_
 
     page = signed_in
     page.goto(f"/t/{team.name}/datasets/cases/configs/checks/")
-    expect(page.locator("#causes")).to_contain_text("Failures gather in region north: 25% pass, against")
+    # A worker searches, and the page shows its answer without being reloaded.
+    answer = page.locator("#causes")
+    expect(answer).to_contain_text("Failures gather in region north: 25% pass, against", timeout=30_000)
+    expect(page.get_by_label("Break down by")).to_have_value("column.region")
     expect(page.locator("#breakdown td.group-name")).to_have_text(["north", "south"])
     page.get_by_label("Explain the change since").fill("2999-01-01")
     page.get_by_role("button", name="Explain").click()
-    expect(page.locator("#causes")).to_contain_text("No rows since then")
+    expect(answer).to_contain_text("No rows since then", timeout=30_000)
     page.go_back()
     page.get_by_role("link", name="Only the failures").click()
     expect(page.get_by_role("cell", name="north")).to_have_count(18)

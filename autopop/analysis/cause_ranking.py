@@ -204,11 +204,9 @@ class _Search:
         """The evidence that the gap between a group and the rest has widened: a difference in differences.
 
         Where a facet's many groups were alike before, a group's earlier gap is mostly noise. It is then
-        shrunk towards zero, unless it was clear, which finds a cause from fewer rows.
+        shrunk towards zero, which finds a cause from fewer rows.
         """
-        spread = max(
-            1, self.spreads.get(facet, math.inf), max(0, self.z(own_before, rest_before) / CLEAR) ** 2
-        )
+        spread = max(1, self.spreads.get(facet, math.inf), max(0, self.z(own_before, rest_before)) ** 2)
         weight = 1 - 1 / spread
         allowed = weight * (own_before.mean - rest_before.mean)
 

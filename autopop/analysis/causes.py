@@ -3,8 +3,9 @@
 This reads the rows and words the answer. `cause_ranking` does the statistics.
 """
 
+import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import starmap
@@ -34,6 +35,7 @@ MAX_ROWS = 10_000  # of each period
 MAX_SAME = 3
 NO_USER = user_key("")
 FACETS_AT_ONCE = 20
+SAMPLE_ROWS = 1000
 BREAKDOWNS = 10  # A search takes about as long as this many.
 # These columns of a rule's rows are the answer itself, are long texts, or have a facet of their own.
 SKIPPED_COLUMNS = {"output", "history", "messages", "context", "model", "tags", "tool_calls", "metadata"}
@@ -169,11 +171,11 @@ def compute(*, use_id: int, start: Sequence[Any] | None) -> Causes:
     def level(places: set[int]) -> float | None:
         return fmean(values[each] for each in places) if places else None
 
-    groups = _groups(use, rows) if use and recent else {}
     sign = 1 if lower_is_better else -1
     observations = [
         Observation(row.session, row.is_recent, sign * value) for row, value in zip(rows, values, strict=True)
     ]
+    groups = _groups(use, rows, observations) if use and recent else {}
     causes = []
     for found in cause_ranking.rank(observations, groups):
         members = set(groups[found.group])
@@ -236,23 +238,45 @@ def _scored(use: ConfigEvaluator, start: Start | None) -> list[_Scored]:
     return scored
 
 
-def _groups(use: ConfigEvaluator, rows: Sequence[_Scored]) -> dict[Group, list[int]]:
+def _groups(
+    use: ConfigEvaluator, rows: Sequence[_Scored], observations: Sequence[Observation]
+) -> dict[Group, list[int]]:
     """The places of each group's rows, for the groups that are large enough to be tested."""
     places = {row.pk: place for place, row in enumerate(rows)}
+    sample = {rows[place].pk: place for place in _sample(observations)}
+    tried = _facets(use, breakdown.common_keys(Row.objects.filter(pk__among=list(sample))))
+    if len(sample) < len(places):
+        # Reading a facet is slow, and one explains nothing if it is the same in every row, or in no two.
+        telling = {facet for (facet, _), each in _read(tried, sample) if 1 < len(each) < len(sample)}
+        tried = {facet: grouping for facet, grouping in tried.items() if facet in telling}
+    groups = [
+        (group, each) for group, each in _read(tried, places) if len(each) >= cause_ranking.MIN_SESSIONS
+    ]
+    # Of two groups that say the same, the one with a value says it better.
+    return dict(sorted(groups, key=lambda item: item[0][1] is None))
+
+
+def _sample(rows: Sequence[Observation]) -> Sequence[int]:
+    """The places of some rows. Half are recent bad ones, so that even a small cause is among them."""
+    if len(rows) <= 4 * SAMPLE_ROWS:
+        return range(len(rows))
+    chance, usual = random.Random(0), fmean(row.badness for row in rows if row.is_recent)
+    bad = [place for place, row in enumerate(rows) if row.is_recent and row.badness > usual]
+    return chance.sample(bad, min(len(bad), SAMPLE_ROWS)) + chance.sample(range(len(rows)), SAMPLE_ROWS)
+
+
+def _read(tried: dict[str, facets.Use | None], places: dict[int, int]) -> Iterator[tuple[Group, list[int]]]:
+    """Every group of these facets, with the places of its rows. `places` has each row's place by its id."""
     chosen = Row.objects.filter(pk__among=list(places))
-    groups: dict[Group, list[int]] = {}
-    tried = list(_facets(use, breakdown.common_keys(chosen)).items())
     for first in range(0, len(tried), FACETS_AT_ONCE):
-        batch = dict(tried[first : first + FACETS_AT_ONCE])
-        by_facet: dict[str, dict[str | None, list[int]]] = {facet: defaultdict(list) for facet in batch}
-        for pk, *arrays in chosen.values_list("pk", *starmap(facets.values_of, batch.items())):
+        batch = list(tried.items())[first : first + FACETS_AT_ONCE]
+        by_facet: dict[str, dict[str | None, list[int]]] = {facet: defaultdict(list) for facet, _ in batch}
+        for pk, *arrays in chosen.values_list("pk", *starmap(facets.values_of, batch)):
             for by_value, values in zip(by_facet.values(), arrays, strict=True):
                 for value in values or [None]:
                     by_value[value].append(places[pk])
-        found = {(facet, value): each for facet in batch for value, each in by_facet[facet].items()}
-        groups |= {group: each for group, each in found.items() if len(each) >= cause_ranking.MIN_SESSIONS}
-    # Of two groups that say the same, the one with a value says it better.
-    return dict(sorted(groups.items(), key=lambda item: item[0][1] is None))
+        for facet, by_value in by_facet.items():
+            yield from (((facet, value), each) for value, each in by_value.items())
 
 
 def _facets(use: ConfigEvaluator, keys: list[str]) -> dict[str, facets.Use | None]:

@@ -131,6 +131,13 @@ def test_without_since_it_says_where_failures_gather(api, fall):
     assert cause["summary"].startswith("Failures gather in version 2.4.0: 25% pass, against 100% elsewhere.")
 
 
+def test_choosing_facets_from_a_sample_misses_no_small_cause(api, talk, monkeypatch):
+    monkeypatch.setattr(causes, "SAMPLE_ROWS", 8)
+    talk(45, hours_ago=1)
+    talk(0, 6, hours_ago=1, rare="yes")
+    assert [(each["by"], each["rows"]) for each in api("GET", PATH)["causes"]] == [("metadata.rare", 6)]
+
+
 def test_an_even_fall_has_no_cause(api, talk, page):
     for plan in ("free", "pro"):
         talk(60, hours_ago=30, plan=plan)
