@@ -33,6 +33,7 @@ MAX_OTLP_SPANS = whole_number("MAX_OTLP_SPANS", 50_000)  # or log records, in on
 MAX_OTLP_VALUES = whole_number("MAX_OTLP_VALUES", 1_000_000)  # attributes, events and items in one request
 MAX_TEAM_SOURCES = whole_number("MAX_TEAM_SOURCES", 200)  # past which a new service name makes no source
 MAX_COLUMNS = whole_number("MAX_COLUMNS", 500)
+MAX_SAMPLE_ROWS = whole_number("MAX_SAMPLE_ROWS", 10_000)
 MAX_VECTOR_BYTES = whole_number("MAX_VECTOR_BYTES", 512 * MIB)  # of rows, in the memory of one slow worker
 MAX_FILTER_CONDITIONS = whole_number("MAX_FILTER_CONDITIONS", 50)
 MAX_DELTA_ROWS = whole_number("MAX_DELTA_ROWS", 10_000)

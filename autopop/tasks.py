@@ -2,6 +2,7 @@
 
 from autopop.alerts import deliveries, score_drops
 from autopop.analysis import reports
+from autopop.datasets import samples
 from autopop.datasets.imports import processing
 from autopop.db import counters
 from autopop.maintenance import deletion, masking, retention
@@ -85,6 +86,12 @@ def mask_dataset(dataset_id: int) -> None:
     masking.step(dataset_id=dataset_id)
 
 
+def take_sample(job_id: int) -> None:
+    from autopop.datasets import sample_worker  # Quick workers never need numpy.
+
+    sample_worker.step(job_id=job_id)
+
+
 def check_scores(config_id: int) -> None:
     score_drops.check(config_id=config_id)
 
@@ -118,6 +125,7 @@ def sweep() -> None:
     counters.fold()
     heartbeats.prune()
     masking.sweep()
+    samples.sweep()
     deletion.sweep_purges()
     retention.sweep()
     retention.prune()

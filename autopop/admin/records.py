@@ -84,6 +84,7 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.Purge: ["model"],
     models.Tombstone: ["team", "erased_at"],
     models.SourceName: ["team", "name", "source_pk"],
+    models.SampleJob: ["dataset", "to", "rows", "read", "total", "added", "finished_at"],
     models.MaskJob: ["dataset", "read", "total", "changed", "finished_at"],
     models.MetricIncrement: ["team_id", "metric", "hour", "amount"],
     models.HourlyCount: ["team_id", "metric", "hour", "amount"],

@@ -49,12 +49,23 @@ class MaskingOut(Out):
     finished_at: datetime | None
 
 
+class SamplingOut(Out):
+    rows: Annotated[int, Field(description="How many were asked for.")]
+    total: Annotated[int, Field(description="Rows to read, whether or not they match the search.")]
+    read: int
+    added: int
+    left_out: Annotated[int, Field(description="Chosen rows that this dataset has, or once had.")]
+    error: Annotated[str, Field(description="Why it failed, if it did.")]
+    finished_at: Annotated[datetime | None, Field(description="When it ended, with or without an error.")]
+
+
 class DatasetOut(Out):
     id: int
     name: str
     mode: Mode
     masks: Masks
     masking: Annotated[MaskingOut | None, Field(description="The progress of the latest `mask_existing`.")]
+    sampling: Annotated[SamplingOut | None, Field(description="The latest diverse sample into it.")]
     row_count: int
     columns: list[str]
     created_at: datetime
@@ -81,13 +92,15 @@ def named_target(request: Request, name: str) -> Dataset:
 
 
 def _show(dataset: Dataset) -> DatasetOut:
-    job = getattr(dataset, "mask_job", None)
-    return DatasetOut.of(dataset, masking=job and MaskingOut.of(job))
+    mask, sample = getattr(dataset, "mask_job", None), getattr(dataset, "sample_job", None)
+    return DatasetOut.of(
+        dataset, masking=mask and MaskingOut.of(mask), sampling=sample and SamplingOut.of(sample)
+    )
 
 
 @router.get("/datasets", response=Listing[DatasetOut])
 def list_datasets(request: Request, pagination: PageQuery) -> Listing[DatasetOut]:
-    return pagination.listing(request.auth.datasets.select_related("mask_job"), _show)
+    return pagination.listing(request.auth.datasets.select_related("mask_job", "sample_job"), _show)
 
 
 @router.post("/datasets", response={201: DatasetOut})

@@ -14,10 +14,10 @@ from autopop import limits
 from autopop.analysis import weights
 from autopop.analysis.summaries import scores_by_row
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Out, PageQuery, Pagination, Request, Router, find
-from autopop.api.datasets import find_dataset, named_target
+from autopop.api.datasets import SamplingOut, find_dataset, named_target
 from autopop.api.snapshots import SnapshotName, snapshot_if_named
 from autopop.api.sources import find_source
-from autopop.datasets import copies, histories, rows, snapshots
+from autopop.datasets import copies, histories, rows, samples, snapshots
 from autopop.datasets.bulk_edits import RowSelection
 from autopop.datasets.search import RowSearch
 from autopop.db import paging
@@ -61,6 +61,14 @@ class RowsChange(SelectedRows):
 
 class RowsCopy(SelectedRows):
     to: Name = Field(description="The name of another dataset with the same mode.", examples=["regressions"])
+
+
+class RowsSample(Body):
+    to: Name = Field(description="The name of another dataset with the same mode.", examples=["varied"])
+    rows: StrictInt = Field(description="How many rows to copy.", examples=[100])
+    columns: Annotated[list[str], Field(description="To compare. By default `input`, or else all.")] = (
+        OPTIONAL
+    )
 
 
 class CopiedOut(Out):
@@ -248,6 +256,14 @@ def copy_rows(request: Request, dataset: str, body: RowsCopy) -> CopiedOut:
     selection = select_rows(request, dataset, body)
     counts, _ = copies.copy_selection(selection, to=named_target(request, body.to))
     return CopiedOut.of(counts, not_found=len(set(body.ids)) - counts.total if body.ids else 0)
+
+
+@router.post("/datasets/{dataset}/rows/sample", response={202: SamplingOut}, openapi_extra=SEARCH)
+def sample_rows(request: Request, dataset: str, body: RowsSample) -> SamplingOut:
+    """Starts to copy a diverse sample of the rows that match. The other dataset's `sampling` follows it."""
+    found, to = find_dataset(request, dataset), named_target(request, body.to)
+    search = RowSearch(found, request.GET)
+    return SamplingOut.of(samples.start(found, search, to=to, rows=body.rows, columns=body.columns))
 
 
 @router.post("/datasets/{dataset}/rows", response={201: AddedOut})

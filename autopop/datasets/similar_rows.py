@@ -41,13 +41,14 @@ from autopop.datasets.records import Cells
 from autopop.db import batches, bulk
 from autopop.errors import OverLimit
 from autopop.models import Dataset, Row, RowState, RowVector, RowVersion
-from autopop.text import embeddings, similarity
+from autopop.text import calibration, embeddings, similarity
 from autopop.text.hashing import identity_of
 from autopop.text.similarity import Fingerprint, Index
 
 K = TypeVar("K", bound=Hashable)
 
 METHOD = 1  # Raise this whenever fingerprints change, so that stored ones are made again.
+KEPT_METHODS = 5  # A row keeps its fingerprints for the last few choices of model and columns.
 SLICE_SECONDS = 3.0
 LOCKED_SECONDS = 0.1
 READ_VERSIONS = 2000
@@ -71,6 +72,7 @@ class Search(Generic[K]):
         self._threshold, self._candidates = threshold, candidates
         self._prints: dict[K, Fingerprint] = {}
         self._nearest_rows: dict[K, tuple[int, float] | None] = {}
+        self._scale: calibration.Scale = float
         self._admitted: list[K] = []
         self._admitted_index = Index()
 
@@ -83,6 +85,8 @@ class Search(Generic[K]):
         dataset, columns = self._reader.dataset, self._reader.columns
         compared = [{name: cells.get(name) for name in columns} for cells in self._candidates.values()]
         prints = self._reader.make([mask_cells(dataset, cells) for cells in compared])
+        if any(each.passages for each in prints):
+            self._scale = calibration.installed_scale()
         self._prints = dict(zip(self._candidates, prints, strict=True))
         return True
 
@@ -116,7 +120,7 @@ class Search(Generic[K]):
         self._reader.store({row_id: self._prints[candidate] for candidate, row_id in row_ids.items()})
 
     def _judge(self, cosine: float) -> tuple[float, bool]:
-        score = round(cosine, 3)
+        score = 1.0 if cosine == 1 else min(round(self._scale(cosine), 3), similarity.BELOW_ONE)
         return score, score >= self._threshold
 
 
@@ -183,11 +187,15 @@ class Fingerprints:
         """Takes fingerprints by row id. The caller locks the dataset."""
         if not prints:
             return
-        stored = RowVector.objects.filter(row_id__among=prints, method=self._method)
-        present = set(stored.values_list("row", flat=True))
+        stored: dict[int, dict[UUID, int]] = {row: {} for row in prints}
+        newest_first = RowVector.objects.filter(row_id__among=prints).order_by("-pk")
+        for pk, row, method in newest_first.values_list("pk", "row", "method"):
+            stored[row][method] = pk
+        new = [row for row in prints if self._method not in stored[row]]
+        if outdated := [pk for row in new for pk in list(stored[row].values())[KEPT_METHODS - 1 :]]:
+            RowVector.objects.filter(pk__among=outdated).delete()
         shared = {"dataset_id": self.dataset.pk, "method": self._method}
-        new = [{**shared, "row_id": pk, **each._asdict()} for pk, each in prints.items() if pk not in present]
-        bulk.insert(RowVector, new)
+        bulk.insert(RowVector, [{**shared, "row_id": row, **prints[row]._asdict()} for row in new])
 
     @contextmanager
     def cached(self) -> Iterator[_Cache]:

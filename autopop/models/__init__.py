@@ -64,6 +64,7 @@ from autopop.models.runs import (
     Trigger,
     WaitCause,
 )
+from autopop.models.samples import SampleJob
 from autopop.models.snapshots import Snapshot
 from autopop.models.teams import ApiKey, FirstAdmin, Flag, Invitation, KeyScope, Membership, Role, Team
 from autopop.models.topics import SessionVector, Topic, TopicJob, TopicStatus

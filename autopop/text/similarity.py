@@ -109,16 +109,21 @@ def unit_vectors(vectors: Sequence[bytes], passages: int) -> NDArray[np.float32]
     return found
 
 
-def sketches(prints: Sequence[Fingerprint], width: int = SKETCH_WIDTH) -> NDArray[np.float32]:
-    """Short vectors whose cosines are near the means of the passages' cosines. No passages give zeros."""
+def sketches(
+    prints: Sequence[Fingerprint], width: int = SKETCH_WIDTH, *, shift: int = 1
+) -> NDArray[np.float32]:
+    """Short vectors whose cosines are near the means of the passages' cosines. No passages give zeros.
+
+    Each passage's part is shifted by its place, so that it meets only the passage in the same place. With a
+    `shift` of 0, a sketch stands for what the passages say together.
+    """
     found = np.zeros((len(prints), width), np.float32)
     counts = np.array([each.passages for each in prints])
     for passages in set(counts.tolist()) - {0}:
         places = np.flatnonzero(counts == passages)
         full = unit_vectors([prints[place].vectors for place in places], passages)
         projection = _projection(full.shape[2], width)
-        # Shifting each passage's part by its place keeps the passages apart.
-        found[places] = sum(np.roll(full[:, place] @ projection, place, axis=1) for place in range(passages))
+        found[places] = sum(np.roll(full[:, at] @ projection, at * shift, axis=1) for at in range(passages))
     found /= np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1e-12)
     return found
 

@@ -118,6 +118,7 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         models.Purge.objects.create(model="autopop.Row", lookups={"pk": 0})
         tombstones.add_user(team, name)
         models.TeamSalt.objects.get_or_create(team=team)
+        models.SampleJob.objects.create(to=rule.dataset, columns=["input"], rows=1, last_number=0, total=0)
         models.MaskJob.objects.create(dataset=rule.dataset, last_row=0, total=0)
         return rule
 

@@ -29,6 +29,7 @@ BODIES = {
     "copy_rows": {"to": "judged", "all": True},
     "update_rows": {"all": True, "cells": {"output": "Hi"}},
     "delete_rows": {"all": True},
+    "sample_rows": {"to": "judged", "rows": 1},
     "erase_rows": {"all": True},
     "create_rule": {"name": "new", "source": "bot"},
     "update_rule": {"is_enabled": False},

@@ -24,6 +24,7 @@ POST_ONLY = {
     "new_row_note",
     "add_by_rule",
     "cancel_pick",
+    "cancel_sample",
     "cancel_import",
     "run_rule",
     "pause_rule",
