@@ -21,6 +21,7 @@ SUITES = [
     "gate",
     "causes",
     "topics",
+    "curation",
 ]
 
 

@@ -79,16 +79,19 @@ class Search(Generic[K]):
     def prepare(self) -> bool:
         """Reads the dataset's new rows for a few seconds. If that was all of them, embeds the candidates."""
         with self._reader.cached() as cache:
-            if not self._reader.catch_up(cache, seconds=SLICE_SECONDS):
-                self._reader.store_made()
-                return False
+            is_ready = self._reader.catch_up(cache, seconds=SLICE_SECONDS)
+        if is_ready:
+            self._embed_candidates()
+        self._reader.store_made()  # This comes last, since it locks the dataset.
+        return is_ready
+
+    def _embed_candidates(self) -> None:
         dataset, columns = self._reader.dataset, self._reader.columns
         compared = [{name: cells.get(name) for name in columns} for cells in self._candidates.values()]
         prints = self._reader.make([mask_cells(dataset, cells) for cells in compared])
         if any(each.passages for each in prints):
             self._scale = calibration.installed_scale()
         self._prints = dict(zip(self._candidates, prints, strict=True))
-        return True
 
     def look_up(self, *, ignore: Collection[int] = ()) -> bool:
         """Finds each candidate's nearest row, apart from the rows in `ignore`.
@@ -128,8 +131,15 @@ class Search(Generic[K]):
 class _Cache:
     index: Index = field(default_factory=Index)
     last_number: int = 0
-    last_version: int = 0  # The id of the version with that number. It differs after a rollback.
-    last_removal: int | None = None
+    last_removal: int = 0
+    # The ids of the last version that it read as added, and as removed. They show if that was rolled back.
+    last_added: int = 0
+    last_removed: int = 0
+
+    def was_rolled_back(self) -> bool:
+        ids = {self.last_added, self.last_removed} - {0}
+        removals = dict(RowVersion.objects.filter(pk__in=ids).values_list("pk", "removal"))
+        return len(removals) < len(ids) or (self.last_removed > 0 and not removals[self.last_removed])
 
 
 _caches: dict[tuple[int, datetime, UUID], _Cache] = {}  # The most recently used is last.
@@ -201,7 +211,9 @@ class Fingerprints:
     def cached(self) -> Iterator[_Cache]:
         """Takes the index out of the worker's cache for a while, so that no two threads share one."""
         key = self.dataset.pk, self.dataset.created_at, self._method
-        cache = _caches.pop(key, None) or _Cache()
+        cache = _caches.pop(key, None)
+        if cache is None or cache.was_rolled_back():
+            cache = _Cache()
         yield cache
         room = limits.MAX_VECTOR_BYTES - cache.index.size
         while _caches and sum(each.index.size for each in list(_caches.values())) > room:
@@ -214,12 +226,13 @@ class Fingerprints:
         counters = Dataset.objects.values_list("last_number", "last_removal")
         last_number, last_removal = counters.get(pk=self.dataset.pk)
         versions = RowVersion.objects.filter(dataset=self.dataset)
-        if cache.last_number and not versions.filter(pk=cache.last_version).exists():
-            vars(cache).update(vars(_Cache()))
-        if cache.last_removal is not None and cache.last_removal != last_removal:
-            removed = versions.filter(removal__gt=cache.last_removal, removal__lte=last_removal)
-            cache.index.remove(list(removed.values_list("row", flat=True)))
-        cache.last_removal = last_removal
+        if cache.last_removal != last_removal:
+            # An empty index has nothing to remove, and reads the last removal only to remember it.
+            after = cache.last_removal if cache.last_number else last_removal - 1
+            removed = versions.filter(removal__gt=after, removal__lte=last_removal).order_by("removal")
+            row_ids = dict(removed.values_list("pk", "row"))
+            cache.index.remove(row_ids.values())
+            cache.last_removal, cache.last_removed = last_removal, next(reversed(row_ids), 0)
         while cache.last_number < last_number:
             end = min(last_number, cache.last_number + READ_VERSIONS)
             page = versions.filter(number__gt=cache.last_number, number__lte=end).order_by("number")
@@ -231,7 +244,7 @@ class Fingerprints:
             cache.index.remove([each[1] for each in current])
             cache.index.add({each[1]: made for each, made in zip(current, prints, strict=False)})
             last = found[-1] if len(prints) == len(current) else current[len(prints) - 1]
-            cache.last_version, cache.last_number = last[0], last[3]
+            cache.last_added, cache.last_number = last[0], last[3]
             if cache.index.size > limits.MAX_VECTOR_BYTES:
                 problem = (
                     f"The dataset {self.dataset} has too much text to compare: its vectors take over "

@@ -11,6 +11,7 @@ import time
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -103,8 +104,10 @@ class LocalEmbedder(Embedder):
     def embed_apart(self, texts: Sequence[str]) -> "Vectors":
         import numpy as np
 
-        # A quantized model rounds by the range of the whole batch.
-        return np.concatenate([self.embed([text]) for text in texts])
+        # A quantized model rounds by the range of its whole batch, which can move a cosine by 0.1. One text
+        # at a time is half as fast, and a second thread makes up for that.
+        with ThreadPoolExecutor(2) as threads:
+            return np.concatenate(list(threads.map(self.embed, ([text] for text in texts))))
 
     def knows_script(self, text: str) -> bool:
         if text.isascii():

@@ -3,9 +3,11 @@
 import pytest
 from django.db import transaction
 
+from autopop import limits
 from autopop.datasets import rows, similar_rows
 from autopop.datasets.similar_rows import Search
-from autopop.maintenance import deletion
+from autopop.errors import OverLimit
+from autopop.maintenance import deletion, erasure, masking
 from autopop.models import RowOrigin, RowVector
 from autopop.text import embeddings
 
@@ -85,6 +87,44 @@ def test_a_row_that_was_rolled_back_is_forgotten(dataset):
     assert similar_row(dataset, REFUND) is None
 
 
+def test_a_row_whose_deletion_was_rolled_back_is_found_again(dataset):
+    refund, password = add(dataset, REFUND, PASSWORD)
+    with transaction.atomic():
+        rows.delete_rows(dataset=dataset, rows=dataset.rows.filter(pk=refund))
+        assert similar_row(dataset, REFUND) is None
+        transaction.set_rollback(True)
+    rows.delete_rows(dataset=dataset, rows=dataset.rows.filter(pk=password))
+    assert similar_row(dataset, REFUND) == refund
+
+
+def test_a_row_keeps_the_vectors_of_only_the_last_few_choices_of_columns(dataset):
+    add(dataset, REFUND)
+    for number in range(similar_rows.KEPT_METHODS + 2):
+        Search(dataset, columns=["input", f"more{number}"], threshold=1, candidates={}).prepare()
+    assert RowVector.objects.count() == similar_rows.KEPT_METHODS
+
+
+def test_a_dataset_whose_vectors_do_not_fit_in_memory_is_refused(dataset, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_VECTOR_BYTES", 100)
+    add(dataset, REFUND)
+    with pytest.raises(OverLimit, match="too much text"):
+        similar_row(dataset, REFUND)
+
+
+@pytest.mark.parametrize("action", ["erase", "mask"])
+def test_vectors_go_with_the_text_that_they_were_made_of(dataset, drain, action):
+    add(dataset, "Write to ann@example.com")
+    assert similar_row(dataset, "Write to ann@example.com")
+    if action == "erase":
+        erasure.erase_rows(dataset=dataset, rows=dataset.rows.all())
+    else:
+        dataset.masks = ["email"]
+        dataset.save(update_fields=["masks"])
+        masking.start(dataset)
+        drain()
+    assert not RowVector.objects.exists()
+
+
 def test_rows_are_embedded_in_slices_and_only_once(dataset, monkeypatch):
     monkeypatch.setattr(similar_rows, "SLICE_SECONDS", 0)
     monkeypatch.setattr(similar_rows, "EMBED_ROWS", 2)
@@ -98,10 +138,10 @@ def test_rows_are_embedded_in_slices_and_only_once(dataset, monkeypatch):
 
 def test_no_vector_is_stored_of_a_row_that_was_deleted_while_it_was_embedded(dataset):
     add(dataset, REFUND)
-    search = Search(dataset, columns=["input"], threshold=0.9, candidates={})
-    search.prepare()
+    reader = similar_rows.Fingerprints(dataset, ["input"], by_meaning=True)
+    assert reader.read(dataset.rows.values_list("version", "pk", "version__size"), until=0)
     rows.delete_rows(dataset=dataset, rows=dataset.rows.all())
-    search.look_up()
+    reader.store_made()
     assert not RowVector.objects.exists()
 
 
