@@ -150,7 +150,7 @@ class Fingerprints:
 
     def __init__(self, dataset: Dataset, columns: Sequence[str], *, by_meaning: bool) -> None:
         self.dataset, self.columns, self._by_meaning = dataset, sorted(set(columns)), by_meaning
-        self._method = identity_of(METHOD, by_meaning and embeddings.configured_model(), self.columns)
+        self._method = identity_of(METHOD, by_meaning and embeddings.model_key(), self.columns)
         self._made: dict[int, tuple[int, Fingerprint]] = {}  # by version id, with the row's id
 
     @cached_property

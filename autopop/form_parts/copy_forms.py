@@ -1,20 +1,23 @@
-"""Forms that send rows to another dataset, which may be new: by copying them, or by collecting failures."""
+"""Forms that send rows to another dataset, which may be new: by copying, sampling or collecting failures."""
 
 from dataclasses import asdict, fields, replace
 from typing import Any, NamedTuple
 
 from django import forms
 from django.core.exceptions import ValidationError
+from django.db import transaction
 from django.http import QueryDict
 
-from autopop.datasets import copies
+from autopop import limits
+from autopop.datasets import copies, samples
 from autopop.datasets.bulk_edits import RowSelection
 from autopop.datasets.copies import CopyCounts
 from autopop.datasets.manage import save_dataset
+from autopop.datasets.search import RowSearch
 from autopop.form_parts.base import SavingForm
 from autopop.form_parts.fields import NameField
 from autopop.form_parts.row_forms import STEP_SECONDS
-from autopop.models import Dataset, EvaluationConfig
+from autopop.models import Dataset, EvaluationConfig, SampleJob
 from autopop.reviews import regression_sets, scopes
 
 
@@ -73,6 +76,28 @@ class CopyForm(TargetForm):
         counts, cursor = copies.copy_selection(chosen, to=to, cursor=typed["cursor"], seconds=STEP_SECONDS)
         earlier = CopyCounts(*(typed[each.name] or 0 for each in fields(CopyCounts)))
         return CopyProgress(to, earlier + counts, cursor)
+
+
+class SampleForm(TargetForm):
+    rows = forms.IntegerField(label="Rows to take", min_value=1, max_value=limits.MAX_SAMPLE_ROWS)
+
+    def __init__(self, data: QueryDict | None, dataset: Dataset, search: RowSearch) -> None:
+        initial = {"rows": 100, "columns": samples.default_columns(dataset), "name": f"{dataset}-sample"}
+        super().__init__(data, dataset, initial=initial)
+        self.search = search
+        self.fields["columns"] = forms.MultipleChoiceField(
+            label="Columns to compare",
+            choices=[(name, name) for name in dataset.columns],
+            widget=forms.CheckboxSelectMultiple,
+            error_messages={"required": "Choose at least one column to compare."},
+        )
+
+    @transaction.atomic
+    def store(self) -> SampleJob:
+        typed, to = self.cleaned_data, self.target()
+        if to.pk is None:
+            save_dataset(to)
+        return samples.start(self.dataset, self.search, to=to, rows=typed["rows"], columns=typed["columns"])
 
 
 class CollectProgress(NamedTuple):

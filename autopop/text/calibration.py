@@ -63,7 +63,7 @@ def scale_of(embedder: embeddings.Embedder) -> Scale:
 
 def installed_scale() -> Scale:
     """The scale of the installation's model, which each process works out once. Raises `EmbeddingError`."""
-    name = embeddings.configured_model()
+    name = embeddings.model_key()
     if name not in _scales:
         _scales[name] = float if name in REFERENCE_MODELS else scale_of(embeddings.load())
     return _scales[name]

@@ -183,6 +183,11 @@ def configured_model() -> str:
     return _setting("MODEL") or "english"
 
 
+def model_key() -> str:
+    """Like `configured_model`, but two providers' models of the same name differ."""
+    return f"{configured_model()} {_setting('URL')}".strip()
+
+
 def load(model: str | None = None, *, progress: Progress = lambda message: None) -> Embedder:
     """Return the named local model, or else the installation's. Raises `EmbeddingError`.
 

@@ -23,7 +23,7 @@ _PUNCTUATION = re.compile(
 )
 _WORD = re.compile(r"\w+|\S")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")
-_MINUS = re.compile(r"(?<![\w)-])[-−–][$€£]?\.?\d")
+_MINUS_OR_UN = re.compile(r"(?<![\w)-])(?:[-−–][$€£]?\.?\d|un-)", re.IGNORECASE)
 
 
 def _set(text: str) -> frozenset[str]:
@@ -50,7 +50,7 @@ _NEGATIVE_PREFIX = re.compile(
     | dis(?=abl|agree|allow|appr|arm|connect|contin|hon|lik|satisf|trust)
     | de(?=activ|regist|select|auth|link|crypt)
     | in(?=activ|accura|access|adeq|appropr|capab|compat|complet|consist|correct|eligib|secur|suffic|valid)
-    | im(?=possib|proper|polite) | il(?=leg) | ir(?=relev|regul|revers))(\w{3,})""",
+    | im(?=possib|proper|polite) | il(?=leg) | ir(?=relev|regul|revers))(\w{2,})""",
     re.VERBOSE,
 )
 
@@ -64,7 +64,7 @@ def words(text: str) -> list[str]:
 
 def negations(text: str, its_words: Sequence[str]) -> list[str]:
     """Each negation with the start of the word that it applies to. Similar texts have the same list."""
-    found = ["-"] * len(_MINUS.findall(text))
+    found = ["-"] * len(_MINUS_OR_UN.findall(text))
     is_open = False
     for word in its_words:
         if word in _NOT:

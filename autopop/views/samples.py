@@ -8,7 +8,7 @@ from django.views.decorators.http import require_POST
 from autopop.datasets import samples
 from autopop.datasets.bulk_edits import RowSelection
 from autopop.datasets.search import RowSearch
-from autopop.form_parts.sample_form import SampleForm
+from autopop.form_parts.copy_forms import SampleForm
 from autopop.models import Role
 from autopop.teams.flags import EVALUATIONS
 from autopop.views.access import TeamRequest, team_view
@@ -27,17 +27,18 @@ def create(request: TeamRequest, dataset: str) -> HttpResponse:
     form = SampleForm(posted(request), found, search)
     if job := form.submit():
         return redirect(job.to)
+    matching = RowSelection(found, search, None, found.last_number)
     context = {
         "form": form,
         "dataset": found,
         "conditions": [(search.form[name].label, value) for name, value in search.data.items()],
-        "count": RowSelection(found, search, None, found.last_number).count(),
+        "count": matching.count() if search.is_set else found.row_count,
     }
     return render(request, "rows/sample.html", context)
 
 
-@require_POST
 @team_view(Role.EDITOR, flag=EVALUATIONS)
+@require_POST
 def cancel(request: TeamRequest, dataset: str) -> HttpResponse:
     found = find_dataset(request, dataset)
     samples.cancel(found)

@@ -91,7 +91,7 @@ def test_a_failed_sample_says_why(api, owner, dataset, small, drain, monkeypatch
 def test_the_form_makes_a_dataset_with_the_same_masks_and_shows_progress(owner, team, dataset, small, drain):
     dataset.masks = ["email"]
     dataset.save(update_fields=["masks"])
-    typed = {"to": "varied", "rows": "4", "columns": ["input"]}
+    typed = {"name": "varied", "rows": "4", "columns": ["input"]}
     page = owner.post("/t/acme/datasets/cases/rows/sample", typed, follow=True)
     assert "0 of 63 rows read" in page.text
     drain()

@@ -78,6 +78,8 @@ def test_a_paraphrase_is_similar(one, other):
         ("I can log in", "I cannot log in"),
         ("A room with a view", "A room without a view"),
         ("Lock my card", "Unlock my card"),
+        ("Subscribe me", "Un-subscribe me"),
+        ("Do the last change", "Undo the last change"),
         ("Install the app", "Uninstall the app"),
         ("I was able to pay", "I was unable to pay"),
         ("A refundable ticket", "A non-refundable ticket"),
