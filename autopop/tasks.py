@@ -13,6 +13,7 @@ from autopop.runs import debounce, execution, jobs, queueing
 from autopop.runs.remote import limiter, outages, runner
 from autopop.server import heartbeats
 from autopop.topics import jobs as topic_jobs
+from autopop.topics import provider_names
 from autopop.traffic.otlp import derive_turns
 
 
@@ -72,6 +73,10 @@ def find_topics(source_id: int) -> None:
     from autopop.topics import worker  # Quick workers never need numpy.
 
     worker.step(source_id=source_id)
+
+
+def name_topics(source_id: int) -> None:
+    provider_names.name_next(source_id=source_id)
 
 
 def purge() -> None:

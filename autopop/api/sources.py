@@ -30,6 +30,8 @@ class SourceChange(Body):
     name: Name = OPTIONAL
     retention_days: int | None = OPTIONAL
     topics: bool = OPTIONAL
+    naming_provider: Annotated[str, Field(description="It names the topics. Empty is none.")] = OPTIONAL
+    naming_model: str = OPTIONAL
 
 
 class NewSource(SourceChange):
@@ -41,6 +43,8 @@ class SourceOut(Out):
     name: str
     retention_days: int | None
     topics: bool
+    naming_provider: str
+    naming_model: str
     session_count: int
     message_count: int
     last_received_at: datetime | None
@@ -77,6 +81,7 @@ class TopicOut(Out):
 class TopicsOut(Out):
     status: TopicStatus
     message: Annotated[str, Field(description="What the worker is doing, or why it failed.")]
+    naming_error: Annotated[str, Field(description="Why the naming provider gave no names, if it failed.")]
     items: list[TopicOut]
     next: Annotated[None, Field(description="Always null, because the topics come in one answer.")]
 
@@ -116,14 +121,14 @@ def read_usage(request: Request, source: str, query: Query[UsageQuery]) -> Usage
 def list_topics(request: Request, source: str) -> TopicsOut:
     """Broad and narrow topics, the largest first. Set `topics` on the source to find them."""
     found = find_source(request, source)
-    status, message = topic_jobs.state(found)
+    status, message, naming_error = topic_jobs.state(found)
     topics = list(found.topic_set.current().defer("centre").order_by("pk"))
     sizes = Counter(dict(found.sessions.values_list("topic").annotate(Count("pk")))) if topics else Counter()
     for topic in topics:
         if topic.parent_id:
             sizes[topic.parent_id] += sizes[topic.pk]
     items = [TopicOut(each.pk, each.name, each.parent_id, sizes[each.pk]) for each in topics]
-    return TopicsOut(status, message, sorted(items, key=lambda item: -item.session_count), None)
+    return TopicsOut(status, message, naming_error, sorted(items, key=lambda item: -item.session_count), None)
 
 
 @router.patch("/sources/{source}/topics/{int:topic}", response=TopicOut)

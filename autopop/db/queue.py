@@ -37,6 +37,7 @@ RUN_IMPORT = Task("autopop.tasks.run_import", cluster="slow")
 READ_LABELS = Task("autopop.tasks.read_labels", cluster="slow")
 MAKE_REPORT = Task("autopop.tasks.make_report", cluster="slow")
 FIND_TOPICS = Task("autopop.tasks.find_topics", cluster="slow")
+NAME_TOPICS = Task("autopop.tasks.name_topics", cluster="slow")
 RUN_CALLS = Task("autopop.tasks.run_calls", cluster="slow")
 
 # The sweep makes up for a lost wake-up, so this commit need not wait for the disk.

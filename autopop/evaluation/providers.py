@@ -20,7 +20,9 @@ from autopop.models import (
     ProviderApi,
     ProviderKind,
     RunJob,
+    Source,
     Team,
+    TopicJob,
     WaitCause,
 )
 from autopop.runs.remote import pricing
@@ -79,6 +81,8 @@ def save_provider(
         # The new settings may work, so the jobs that wait for this provider try again at once.
         provider.outages.update(retry_at=provider.created_at)
         _wake_waiting(team, WaitCause.PROVIDER)
+        naming = TopicJob.objects.filter(source__team=team, source__naming_provider=provider.name)
+        naming.exclude(naming_error="").update(naming_at=None)
     return provider
 
 
@@ -192,6 +196,11 @@ def replays_of(provider: Provider) -> list[EvaluationConfig]:
     return [each for each in configs if provider.name in dict(models_of(each.candidate))]
 
 
+def sources_of(provider: Provider) -> list[Source]:
+    """The sources whose topics it names."""
+    return list(provider.team.sources.filter(naming_provider=provider.name).order_by("name"))
+
+
 def prices_of(provider: Provider) -> dict[str, pricing.Price | None]:
     """The price that applies to each model that is in use, or has a typed one."""
     settings = [each.version.settings for each in evaluators_of(provider)]
@@ -199,6 +208,7 @@ def prices_of(provider: Provider) -> dict[str, pricing.Price | None]:
     used = [each.get("model") for each in settings]
     for config in replays_of(provider):
         used += [model for name, model in models_of(config.candidate) if name == provider.name]
+    used += [source.naming_model for source in sources_of(provider)]
     models = {*provider.prices, *filter(None, used)}
     return {model: pricing.price_of(provider, model) for model in sorted(models)}
 
@@ -208,6 +218,11 @@ def _refuse_if_used(provider: Provider, *, field: str) -> None:
         raise ValidationError({field: f"These evaluators use it: {', '.join(users)}. Change them first."})
     if users := [f"{use.config.dataset}/{use.config}" for use in pins_of(provider)]:
         problem = f"These configs pin a version that uses it: {', '.join(users)}. Change them first."
+        raise ValidationError({field: problem})
+    if users := [source.name for source in sources_of(provider)]:
+        problem = (
+            f"It names the topics of these sources: {', '.join(users)}. Change that on their Topics tabs."
+        )
         raise ValidationError({field: problem})
     # Saving a config takes this lock too, so no config can start to use the provider meanwhile.
     Provider.objects.filter(pk=provider.pk).lock_all()

@@ -67,12 +67,12 @@ def try_on(
         except scoring.MissingInput as error:
             tried[pk] = scoring.unscored(error), None
     provider, check = provider_for(check, team_id=team_id), judge_examples.loaded(check, team_id=team_id)
-    answers = _ask_within_limits(check, provider, list(questions.values())) if questions else []
+    answers = ask_within_limits(check, provider, list(questions.values())) if questions else []
     tried |= zip(questions, answers, strict=True)
     return [TrialResult(pk, cells, *tried[pk]) for pk, cells in rows.items()]
 
 
-def _ask_within_limits(check: RemoteCheck, provider: Provider, questions: list[Values]) -> list[Answer]:
+def ask_within_limits(check: RemoteCheck, provider: Provider, questions: list[Values]) -> list[Answer]:
     """The rows that the team's limits leave no room for are skipped."""
     limiter = ConcurrencyLimiter(provider=provider)
     with limiter.locked():

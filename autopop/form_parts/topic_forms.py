@@ -1,11 +1,16 @@
-"""Forms that rename and merge topics."""
+"""Forms that rename and merge topics, and choose the provider that names them."""
+
+from typing import cast
 
 from django import forms
+from django.db import transaction
 from django.http import QueryDict
 
 from autopop.form_parts.base import SavingForm
-from autopop.models import Topic
+from autopop.models import Source, Topic
+from autopop.teams import edits
 from autopop.topics import editing
+from autopop.traffic.sources import save_source
 
 
 class RenameTopicForm(SavingForm, forms.Form):
@@ -21,6 +26,35 @@ class RenameTopicForm(SavingForm, forms.Form):
 
     def store(self) -> Topic:
         return editing.rename(self.topic, self.cleaned_data["name"])
+
+
+class NamingForm(SavingForm, forms.Form):
+    naming_provider = forms.ChoiceField(
+        label="Provider",
+        required=False,
+        help_text="It is sent the opening turns of a few typical conversations of each topic, without e-mail "
+        "addresses, keys and long numbers. The calls count against the team's daily budget.",
+    )
+    naming_model = forms.CharField(
+        label="Model",
+        required=False,
+        max_length=200,
+        help_text="Its name at the provider. A small one will do.",
+    )
+
+    def __init__(self, data: QueryDict | None, source: Source) -> None:
+        super().__init__(data, initial={name: getattr(source, name) for name in self.base_fields})
+        self.source = source
+        usable = source.team.providers.filter(kind__in=Source.NAMING_PROVIDER_KINDS).order_by("name")
+        field = cast(forms.ChoiceField, self.fields["naming_provider"])
+        field.choices = [("", "None: use distinctive words"), *usable.values_list("name", "name")]
+
+    @transaction.atomic
+    def store(self) -> Source:
+        source = edits.locked(self.source)
+        source.naming_provider = self.cleaned_data["naming_provider"]
+        source.naming_model = self.cleaned_data["naming_model"]
+        return save_source(source)
 
 
 class MergeTopicForm(SavingForm, forms.Form):

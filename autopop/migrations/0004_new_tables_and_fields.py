@@ -62,6 +62,7 @@ NEW_TABLES = [
         "Topic",
         name=models.CharField(max_length=100),
         is_named_by_person=BooleanField(default=False),
+        is_named_by_provider=BooleanField(default=False),
         is_retired=BooleanField(default=False),
         created_at=models.DateTimeField(db_default=Now(), editable=False),
         centre=models.BinaryField(null=True),
@@ -99,7 +100,7 @@ NEW_TABLES = [
     table(
         "TopicJob",
         **lease(),
-        **{name: TextField(blank=True) for name in ("progress", "error", "model")},
+        **{name: TextField(blank=True) for name in ("progress", "error", "model", "naming_error")},
         **{name: models.DateTimeField(**OPTIONAL) for name in ("retry_at", "first_grouped_at", "grouped_at")},
         **{
             name: BigIntegerField(default=0)
@@ -108,6 +109,7 @@ NEW_TABLES = [
         caught_up_revision=BigIntegerField(default=-1),
         mean=models.BinaryField(null=True),
         is_grouping_due=BooleanField(default=True),
+        naming_at=models.DateTimeField(**OPTIONAL),
         reassigned_to=BigIntegerField(**OPTIONAL),
         source=models.OneToOneField("autopop.source", CASCADE, related_name="topic_job"),
     ),
@@ -389,7 +391,11 @@ NEW_FIELDS = add_fields(
         "rule_tags": models.JSONField(**OPTIONAL),
         "topic": link("topic", DO_NOTHING, "sessions", **OPTIONAL),
     },
-    source={"topics": BooleanField("find topics", default=False, db_default=False)},
+    source={
+        "topics": BooleanField("find topics", default=False, db_default=False),
+        "naming_provider": models.CharField(max_length=100, blank=True, default="", db_default=""),
+        "naming_model": models.CharField(max_length=200, blank=True, default="", db_default=""),
+    },
     skippeditem={
         "state": models.CharField(max_length=10, db_default="standing"),
         "similarity": models.FloatField(**OPTIONAL),

@@ -28,6 +28,7 @@ class Topic(models.Model):
     parent = models.ForeignKey("self", models.CASCADE, related_name="children", null=True, blank=True)
     name = models.CharField(max_length=100)
     is_named_by_person = models.BooleanField(default=False)
+    is_named_by_provider = models.BooleanField(default=False)
     merged_into = models.ForeignKey("self", models.CASCADE, related_name="merged", null=True, blank=True)
     is_retired = models.BooleanField(
         default=False, help_text="Regrouping no longer finds it. It is kept because filters may name it."
@@ -101,6 +102,8 @@ class TopicJob(LeasedModel):
     reassigned_to = models.BigIntegerField(
         null=True, blank=True, help_text="After a grouping, the last session that has been assigned again."
     )
+    naming_error = models.TextField(blank=True, help_text="Why the naming provider gave no names.")
+    naming_at = models.DateTimeField(null=True, blank=True, help_text="It is not called again before this.")
 
     @property
     def needs_grouping(self) -> bool:

@@ -19,6 +19,8 @@ from autopop.models.teams import Team
 class Source(NamedModel):
     """One chatbot or app that sends traffic."""
 
+    NAMING_PROVIDER_KINDS = ("openai", "anthropic")
+
     team = models.ForeignKey(Team, models.CASCADE, related_name="sources")
     retention_days = models.PositiveIntegerField(
         "keep sessions for, in days",
@@ -30,6 +32,14 @@ class Source(NamedModel):
     topics = models.BooleanField(
         "find topics", default=False, db_default=False, help_text="Groups sessions by what users came for."
     )
+    naming_provider = models.CharField(
+        max_length=100,
+        blank=True,
+        default="",
+        db_default="",
+        help_text="The name of the provider that names its topics.",
+    )
+    naming_model = models.CharField(max_length=200, blank=True, default="", db_default="")
     has_tombstones = models.BooleanField(default=False, editable=False)
     revision = models.BigIntegerField(default=0, editable=False)
     revised_at = models.DateTimeField(null=True, blank=True, editable=False)
@@ -44,6 +54,10 @@ class Source(NamedModel):
 
     def get_absolute_url(self) -> str:
         return reverse("source", args=[self.team.name, self.name])
+
+    @property
+    def naming(self) -> tuple[str, str]:
+        return self.naming_provider, self.naming_model
 
 
 class SessionQuerySet(models.QuerySet["Session"]):

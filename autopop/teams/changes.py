@@ -29,7 +29,7 @@ Audited = (
 AUDITED: dict[type[Audited], tuple[str, str]] = {
     Team: ("team", "name"),
     ApiKey: ("key", "name scope"),
-    Source: ("source", "name retention_days topics"),
+    Source: ("source", "name retention_days topics naming_provider naming_model"),
     Dataset: ("dataset", "name mode masks"),
     Snapshot: ("snapshot", "name row_count"),
     Rule: (

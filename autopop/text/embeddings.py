@@ -6,14 +6,20 @@ Only slow workers call `load`. The libraries are imported there, so no other pro
 import json
 import os
 import re
+import socket
 import threading
 import time
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import urlsplit
+
+from autopop.text import personal_data
 
 if TYPE_CHECKING:
     import numpy as np
@@ -148,11 +154,17 @@ class ProviderEmbedder(Embedder):
         import numpy as np
         import requests
 
-        found = []
+        found, masked = [], personal_data.mask(list(texts), personal_data.KINDS)
         try:
             for start in range(0, len(texts), self.BATCH):
-                body = {"model": self._model, "input": list(texts[start : start + self.BATCH])}
-                reply = requests.post(self._url, json=body, headers=self._headers, timeout=PROVIDER_SECONDS)
+                body = {"model": self._model, "input": masked[start : start + self.BATCH]}
+                reply = requests.post(
+                    self._url,
+                    json=body,
+                    headers=self._headers,
+                    proxies=_proxies(self._url),
+                    timeout=PROVIDER_SECONDS,
+                )
                 if not reply.ok:
                     raise EmbeddingError(
                         f"The embedding provider answered with status {reply.status_code}. Check "
@@ -172,6 +184,22 @@ class ProviderEmbedder(Embedder):
                 f"AUTOPOP_EMBEDDING_URL cannot be reached: {type(error).__name__}."
             ) from None
         return vectors
+
+
+def _proxies(url: str) -> dict[str, str]:
+    """As for other outside calls, AUTOPOP_OUTBOUND_PROXY is used unless the host has a private address."""
+    if not (proxy := os.environ.get("AUTOPOP_OUTBOUND_PROXY", "").strip()):
+        return {}
+    host = urlsplit(url).hostname or ""
+    return {"no_proxy": host} if _is_private(host) else {"http": proxy, "https": proxy}
+
+
+@cache
+def _is_private(host: str) -> bool:
+    try:
+        return not all(ip_address(found[4][0]).is_global for found in socket.getaddrinfo(host, None))
+    except OSError:
+        return False  # On some networks only the proxy can look up public names.
 
 
 def _setting(name: str) -> str:

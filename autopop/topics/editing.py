@@ -10,16 +10,21 @@ from autopop.teams import audit
 MAX_NAME = 100
 
 
+def is_valid_name(name: str) -> bool:
+    # Some scripts need the two joiners, which Python does not count as printable.
+    return 0 < len(name) <= MAX_NAME and name.replace("\u200c", "").replace("\u200d", "").isprintable()
+
+
 @transaction.atomic
 def rename(topic: Topic, name: str) -> Topic:
     """Give it a name that regrouping keeps."""
     topic, name = _locked(topic), " ".join(name.split())
-    if not 0 < len(name) <= MAX_NAME or not name.replace("\u200c", "").replace("\u200d", "").isprintable():
+    if not is_valid_name(name):
         raise ValidationError({"name": f"Give a name of 1 to {MAX_NAME} printable characters."})
     if peers_of(topic).filter(name__iexact=name).exists():
         raise ValidationError({"name": "Another topic has this name. Choose another, or merge the two."})
-    topic.name, topic.is_named_by_person = name, True
-    topic.save(update_fields=["name", "is_named_by_person"])
+    topic.name, topic.is_named_by_person, topic.is_named_by_provider = name, True, False
+    topic.save(update_fields=["name", "is_named_by_person", "is_named_by_provider"])
     _changed(topic, "renamed")
     return topic
 

@@ -146,7 +146,7 @@ def _save_topics(source: Source, sample: Sample, narrow: Labels, broad: Labels) 
 
 
 def _name(topics: Mapping[int, Topic], examples: Mapping[int, list[int]]) -> None:
-    """A name stays if a person gave it, or if its topic's typical sessions still have all its words."""
+    """A name stays if a person or a provider gave it, or if typical sessions still have all its words."""
     texts = openings.of_sessions({pk for ids in examples.values() for pk in ids})
     narrow = {pk: [texts[each] for each in ids if each in texts] for pk, ids in examples.items()}
     broad: dict[int, list[str]] = {pk: [] for pk in topics if pk not in narrow}
@@ -162,7 +162,7 @@ def _name(topics: Mapping[int, Topic], examples: Mapping[int, list[int]]) -> Non
 
 
 def _name_holds(topic: Topic, texts: list[str]) -> bool:
-    if topic.is_named_by_person:
+    if topic.is_named_by_person or topic.is_named_by_provider:
         return True
     words = set(naming.words_of(topic.name))
     has_name = words and topic.name != naming.placeholder(topic.pk)
@@ -177,5 +177,5 @@ def _retire_others(source: Source, found: Mapping[int, Topic]) -> None:
         topic.centre = None
         topic.is_retired = topic.pk not in needed
         if not topic.is_named_by_person:
-            topic.name = naming.placeholder(topic.pk)
-        topic.save(update_fields=["centre", "is_retired", "name"])
+            topic.name, topic.is_named_by_provider = naming.placeholder(topic.pk), False
+        topic.save(update_fields=["centre", "is_retired", "name", "is_named_by_provider"])

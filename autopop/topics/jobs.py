@@ -15,6 +15,7 @@ PAUSE_PER_THOUSAND = timedelta(seconds=2)  # This keeps regrouping to a small sh
 class State(NamedTuple):
     status: TopicStatus
     message: str = ""  # What the worker is doing, or why it failed.
+    naming_error: str = ""
 
 
 def state(source: Source) -> State:
@@ -26,8 +27,8 @@ def state(source: Source) -> State:
     if job.error:
         return State(TopicStatus.FAILED, job.error)
     if job.caught_up_revision < source.revision or job.reassigned_to is not None or job.needs_grouping:
-        return State(TopicStatus.WORKING, job.progress)
-    return State(TopicStatus.READY)
+        return State(TopicStatus.WORKING, job.progress, job.naming_error)
+    return State(TopicStatus.READY, naming_error=job.naming_error)
 
 
 def next_grouping(job: TopicJob, *, now: datetime) -> datetime | None:
@@ -49,3 +50,5 @@ def sweep() -> None:
     # A source that is on is always woken, which also notices a change of model.
     busy = Source.objects.filter(Q(topics=True) | unfinished | Q(topic_job__changed_count__gt=0))
     queue.wake_all(queue.FIND_TOPICS, busy.values_list("pk", flat=True))
+    named = Source.objects.filter(topics=True).exclude(naming_provider="")
+    queue.wake_all(queue.NAME_TOPICS, named.values_list("pk", flat=True))

@@ -194,3 +194,5 @@ def _reassign_batch(job: TopicJob) -> None:
     topic_wait.release(job.source_id, grouped)
     last = batch[-1]["session_id"] if len(batch) == ASSIGN_BATCH else None
     _save(job, reassigned_to=last, progress="Giving sessions their topics.")
+    if last is None and job.source.naming_provider:
+        queue.wake(queue.NAME_TOPICS, job.source_id)

@@ -4,12 +4,14 @@ import hashlib
 import re
 import unicodedata
 
+from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from autopop import limits
 from autopop.db import prepared, queue
 from autopop.errors import OverLimit
-from autopop.models import Source, Team
+from autopop.models import Provider, Source, Team, TopicJob
+from autopop.teams import flags
 from autopop.teams.edits import save_in_team
 from autopop.traffic import tombstones
 
@@ -18,11 +20,35 @@ _BY_NAME = f"SELECT {prepared.columns(Source, 's')} FROM autopop_source s WHERE 
 
 @transaction.atomic
 def save_source(source: Source) -> Source:
-    save_in_team(source, fields=["name", "retention_days", "topics"])
+    Team.objects.lock(source.team_id)  # Deleting a provider takes this lock too.
+    stored = Source.objects.filter(pk=source.pk).first() or Source()
+    if not source.naming_provider:
+        source.naming_model = ""
+    elif source.naming != stored.naming:
+        _check_naming(source)
+    save_in_team(source, fields=["name", "retention_days", "topics", "naming_provider", "naming_model"])
     tombstones.inherit(source)
-    if source.topics:
+    job = TopicJob.objects.filter(source=source)
+    if source.naming != stored.naming:
+        # The grouping gives these topics their distinctive words, and then any new provider is asked.
+        source.topic_set.update(is_named_by_provider=False)
+        job.update(is_grouping_due=True)
+    if source.topics or source.naming != stored.naming:
+        job.exclude(naming_error="").update(naming_error="", naming_at=None)
         queue.wake(queue.FIND_TOPICS, source.pk)
+    if source.naming_provider:
+        queue.wake(queue.NAME_TOPICS, source.pk)
     return source
+
+
+def _check_naming(source: Source) -> None:
+    flags.require(flags.EVALUATIONS, source.team_id)
+    usable = Provider.objects.filter(team=source.team_id, kind__in=Source.NAMING_PROVIDER_KINDS)
+    if source.naming_provider not in usable.values_list("name", flat=True):
+        problem = f"There is no openai or anthropic provider “{source.naming_provider}”. Add it first."
+        raise ValidationError({"naming_provider": problem})
+    if not source.naming_model.strip():
+        raise ValidationError({"naming_model": "Give the model's name at the provider."})
 
 
 def valid_name(text: str) -> str:

@@ -10,7 +10,14 @@ from django.urls import reverse
 from django.views.decorators.debug import sensitive_post_parameters
 
 from autopop.evaluation.provider_presets import PRESETS
-from autopop.evaluation.providers import delete_provider, evaluators_of, pins_of, prices_of, replays_of
+from autopop.evaluation.providers import (
+    delete_provider,
+    evaluators_of,
+    pins_of,
+    prices_of,
+    replays_of,
+    sources_of,
+)
 from autopop.form_parts.provider_forms import BudgetForm, ProviderForm
 from autopop.models import Outage, Provider, ProviderKind, Role
 from autopop.runs.remote.budget import spent_today
@@ -37,7 +44,7 @@ def index(request: TeamRequest) -> HttpResponse:
 def detail(request: TeamRequest, provider: str) -> HttpResponse:
     found = find_provider(request, provider)
     context = {"provider": found, "evaluators": evaluators_of(found), "replays": replays_of(found)}
-    context["pins"] = pins_of(found)
+    context |= {"pins": pins_of(found), "sources": sources_of(found)}
     return render(request, "providers/detail.html", context | {"prices": prices_of(found)})
 
 

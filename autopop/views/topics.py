@@ -10,10 +10,11 @@ from django.views.decorators.http import require_POST
 from autopop.analysis import topic_figures
 from autopop.analysis.topic_figures import POINTS, RECENT, UNASSIGNED, SourceFigures, TopicFigures
 from autopop.db import clock
-from autopop.form_parts.topic_forms import MergeTopicForm, RenameTopicForm
+from autopop.form_parts.topic_forms import MergeTopicForm, NamingForm, RenameTopicForm
 from autopop.models import Role, Source, Topic, TopicJob
 from autopop.tables.topics import TopicLine, TopicTable
 from autopop.teams import edits
+from autopop.teams.flags import EVALUATIONS
 from autopop.topics import examples, jobs
 from autopop.traffic.sources import save_source
 from autopop.views.access import TeamRequest, team_view
@@ -104,6 +105,15 @@ def switch(request: TeamRequest, source: str) -> HttpResponse:
     return redirect("topics", request.team.name, found.name)
 
 
+@team_view(Role.EDITOR, flag=EVALUATIONS)
+def naming(request: TeamRequest, source: str) -> HttpResponse:
+    found = find_source(request, source)
+    form = NamingForm(posted(request), found)
+    if form.submit():
+        return redirect("topics", request.team.name, found.name)
+    return render(request, "topics/naming.html", {"form": form, "source": found})
+
+
 @team_view(Role.VIEWER)
 def detail(request: TeamRequest, source: str, topic: int) -> HttpResponse:
     found = find_topic(request, source, topic)
@@ -155,6 +165,6 @@ def merge(request: TeamRequest, source: str, topic: int) -> HttpResponse:
 @team_view(Role.VIEWER)
 def similar(request: TeamRequest, source: str, session: int) -> HttpResponse:
     found = find_session(request, source, session)
-    return render(
-        request, "topics/examples.html", {"source": found.source, "examples": examples.similar(found)}
-    )
+    context = {"source": found.source, "examples": examples.similar(found)}
+    searched = examples.SEARCHED if found.source.session_count > examples.SEARCHED else None
+    return render(request, "topics/examples.html", context | {"searched": searched})

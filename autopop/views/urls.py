@@ -48,6 +48,7 @@ of_source = [
     path("usage", usage.index, name="source_usage"),
     path("topics/", topics.index, name="topics"),
     path("topics/switch", topics.switch, name="switch_topics"),
+    path("topics/naming", topics.naming, name="topic_naming"),
     path("topics/<int:topic>/", topics.detail, name="topic"),
     path("topics/<int:topic>/edit", topics.rename, name="edit_topic"),
     path("topics/<int:topic>/merge", topics.merge, name="merge_topic"),

@@ -80,7 +80,7 @@ def test_every_field_of_the_apis_bodies_is_exported(awkward):
     found = {kind: document[f"{kind}s"] for kind in ("source", "provider", "evaluator", "dataset")}
     found |= {"rule": [rule for dataset in document["datasets"] for rule in dataset["rules"]]}
     found |= {"config": configs, "score_alert": [use.get("score_alert", {}) for use in uses]}
-    left_out = {"provider": set(schemas.SECRETS), "rule": {"mode"}}
+    left_out = {"provider": set(schemas.SECRETS), "rule": {"mode", "topics_from"}}
     for kind, (body, _) in export.KINDS_OF_DEFINITION.items():
         assert set(body.model_fields).difference(*found[kind]) == left_out.get(kind, set()), kind
     assert set(schemas.UseDefinition.model_fields).difference(*uses) == set()

@@ -2,6 +2,7 @@
 
 import pytest
 
+from autopop.models import Source
 from autopop.topics import editing
 from tests.helpers.pages import text
 from tests.helpers.topics_by_hand import add_topics
@@ -46,6 +47,20 @@ def test_a_rule_names_only_topics_of_its_source(topics, team, dataset, api):
     assert (
         "no topic" in api.refusal(422, "PATCH", "/datasets/cases/rules/others", {"source": "other"})["filter"]
     )
+
+
+def test_definitions_do_not_carry_a_topics_id_to_another_source(topics, source, dataset, make_rule, api):
+    make_rule(dataset=dataset, filter=f"topic__any={topics.refunds.pk}")
+    document = api("GET", "/definitions")
+    assert api("PUT", "/definitions", document)["changes"] == []
+    # Another installation can have a source and a topic with the same ids.
+    Source.objects.update(created_at="2020-01-01T00:00Z")
+    assert (
+        "Topics tab of bot"
+        in api.refusal(422, "PUT", "/definitions", document)["datasets.0.rules.0.topics_from"]
+    )
+    del document["datasets"][0]["rules"][0]["topics_from"]
+    assert api("PUT", "/definitions", document)["changes"] == []
 
 
 def test_a_rule_takes_a_topic_and_shows_its_present_name(topics, dataset, make_rule, api, drain, owner):

@@ -30,6 +30,7 @@ def fill(api, address):
     secrets = {"api_key": SECRETS[0], "headers": {"X-Token": SECRETS[1]}}
     options = {"api": "responses", "prices": {"1.10": {"input": 1e-7, "output": 2}}, **secrets}
     api("POST", "/providers", {"name": "on", "kind": "openai", "base_url": address, **options})
+    api("PATCH", "/sources/010", {"naming_provider": "on", "naming_model": "1.10"})
     api("POST", "/providers", {"name": "1e3", "kind": "http", "base_url": f"{address}/score?v=1"})
     for kind, check in KINDS.items():
         settings = SETTINGS.get(kind, {})

@@ -1,6 +1,7 @@
 """These use the real English model, which the first run downloads."""
 
 import shutil
+import socket
 from itertools import product
 
 import pytest
@@ -13,6 +14,7 @@ from autopop.models import Message, Session, SessionVector, Topic, TopicJob
 from autopop.rules import backfills
 from autopop.rules.explain import explain
 from autopop.text import embeddings
+from autopop.topics import openings
 from autopop.traffic.chat import SessionUpdate
 from autopop.traffic.store import store
 from tests.helpers import fake_provider as fake
@@ -68,7 +70,13 @@ def topics_of(subject):
 
 def test_one_switch_groups_the_sessions_that_a_source_has(api, talk, drain):
     talk("refund", "password", "weather")
-    assert api("GET", "/sources/bot/topics") == {"status": "off", "message": "", "items": [], "next": None}
+    assert api("GET", "/sources/bot/topics") == {
+        "status": "off",
+        "message": "",
+        "naming_error": "",
+        "items": [],
+        "next": None,
+    }
     assert api("PATCH", "/sources/bot", {"topics": True})["topics"] is True
     assert api("GET", "/sources/bot/topics")["status"] == "working"
     drain()
@@ -287,6 +295,51 @@ def test_a_provider_can_replace_the_model(found, api, fake_provider, drain, monk
     assert api("GET", "/sources/bot/topics")["status"] == "ready"
     assert {len(each.vector) for each in SessionVector.objects.all()} == {2 * len(ASKS)}
     assert dict(Session.objects.values_list("pk", "topic")) == before
+
+
+def test_a_provider_of_embeddings_gets_masked_text_through_the_proxy(fake_provider, monkeypatch):
+    def look_up(host, *args, real=socket.getaddrinfo, **options):
+        if host != "127.0.0.1":
+            raise socket.gaierror
+        return real(host, *args, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    monkeypatch.setenv("AUTOPOP_OUTBOUND_PROXY", fake_provider.url.removesuffix("/v1"))
+    fake_provider.behaviour = lambda request: fake.raw({"data": [{"embedding": [1, 0]}]})
+    for url in ("http://embeddings.example/v1", fake_provider.url):
+        embeddings.ProviderEmbedder(url, "small", "").embed(["Write to ann@example.com"])
+    # A proxy is asked for the whole address, and a private host directly for its path.
+    paths = [each.path for each in fake_provider.requests]
+    assert paths == ["http://embeddings.example/v1/embeddings", "/v1/embeddings"]
+    assert fake_provider.requests[0].json["input"] == ["Write to [email]"]
+
+
+@pytest.mark.parametrize(
+    ("text", "opening"),
+    [
+        ("Call 555 123 4567 or józef@example.com about #12345 now", "Call or about now"),
+        ("My key sk-abcdefghijklmnopQrstuv fails", "My key fails"),
+        ("注文12345はどこですか", "注文 はどこですか"),
+    ],
+)
+def test_an_opening_leaves_out_what_identifies_its_user(source, send, text, opening):
+    send("one", chat(text))
+    assert list(openings.of_sessions([source.sessions.get().pk]).values()) == [opening]
+
+
+@pytest.mark.parametrize(
+    ("first", "is_kept"),
+    [
+        ("Hi!", False),
+        ("Good morning, I need some help please.", False),
+        ("Hi, refund?", True),
+        ("Who are you?", True),
+    ],
+)
+def test_an_opening_passes_over_a_greeting(source, send, first, is_kept):
+    send("one", chat(first) + chat("My card is lost."))
+    [opening] = openings.of_sessions([source.sessions.get().pk]).values()
+    assert opening == (f"{first} My card is lost." if is_kept else "My card is lost.")
 
 
 def test_a_failed_download_says_what_to_do(monkeypatch):

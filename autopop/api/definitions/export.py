@@ -13,7 +13,6 @@ from autopop.api.base import Body
 from autopop.api.configs import USES
 from autopop.api.definitions import schemas
 from autopop.api.evaluators import NewEvaluator
-from autopop.api.rules import NewRule
 from autopop.api.sources import NewSource
 from autopop.evaluation import mappings
 from autopop.evaluation.providers import Price, address_without_secrets
@@ -32,11 +31,12 @@ from autopop.models import (
     Team,
 )
 from autopop.models.rules import DEFAULT_QUIET_SECONDS
+from autopop.rules import topic_wait
 from autopop.runs import judge_examples
 from autopop.runs.replay.candidate import Candidate
 from autopop.runs.scoring import check_of
 from autopop.teams import flags
-from autopop.text import jsontext, yamltext
+from autopop.text import hashing, jsontext, yamltext
 
 Values = dict[str, Any]
 
@@ -46,11 +46,11 @@ LAST_LINE = "# End of the definitions."
 
 # The body and the flag of each kind, in the order in which they are saved.
 KINDS_OF_DEFINITION: dict[str, tuple[type[Body], str | None]] = {
-    "source": (NewSource, None),
     "provider": (schemas.ProviderDefinition, flags.EVALUATIONS),
+    "source": (NewSource, None),
     "evaluator": (NewEvaluator, flags.EVALUATIONS),
     "dataset": (schemas.DatasetDefinition, flags.EVALUATIONS),
-    "rule": (NewRule, flags.AUTO_POPULATE),
+    "rule": (schemas.RuleDefinition, flags.AUTO_POPULATE),
     "config": (schemas.ConfigDefinition, flags.EVALUATIONS),
     "score_alert": (ScoreAlertChange, flags.EVALUATIONS),
 }
@@ -168,7 +168,9 @@ def describe(instance: Model) -> Values:
         case Dataset():
             return _values(instance, schemas.DatasetDefinition, mode=instance.mode)
         case Rule():
-            values = _values(instance, NewRule, source=instance.source.name)
+            values = _values(instance, schemas.RuleDefinition, source=instance.source.name)
+            if topic_wait.topic_ids(instance):
+                values["topics_from"] = fingerprint(instance.source)
             del values["mode"]  # It is the dataset's.
             return values
         case EvaluationConfig():
@@ -177,6 +179,11 @@ def describe(instance: Model) -> Values:
                 given["candidate"] = _without_defaults(instance.candidate, Candidate)
             return _values(instance, schemas.ConfigDefinition, **given)
     return _values(instance, ScoreAlertChange)
+
+
+def fingerprint(source: Source) -> str:
+    """Tells the source from any other of its name, in which a topic's id would mean another topic."""
+    return f"source-{hashing.identity_of(source.pk, source.created_at.timestamp()).hex[:8]}"
 
 
 def describe_version(version: EvaluatorVersion) -> Values:

@@ -22,7 +22,7 @@ from autopop.models import (
 from autopop.traffic import texts
 
 # Each kind goes before those that it depends on. A score alert goes with its config's evaluator.
-ORDER = ["config", "rule", "dataset", "evaluator", "provider", "source"]
+ORDER = ["config", "rule", "dataset", "evaluator", "source", "provider"]
 EFFECTS = {
     "config": "Its summary goes, and its unfinished runs are cancelled. Its runs stay in the history.",
     "rule": "Its rows stay. Its history and its waiting sessions go.",

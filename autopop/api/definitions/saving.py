@@ -45,7 +45,7 @@ def save(team: Team, name: str, body: Body, stored: Any) -> Any:
             return _save_evaluator(stored or Evaluator(team=team), body)
         case schemas.DatasetDefinition():
             return save_dataset(body.apply_to(_reset(stored or Dataset(team=team), body)))
-        case rules.NewRule():
+        case schemas.RuleDefinition():
             return _save_rule(team, stored or Rule(dataset=team.datasets.get(name=dataset)), body)
         case schemas.ConfigDefinition():
             return _save_config(
@@ -61,11 +61,18 @@ def _reset(instance: M, body: Body) -> M:
     return instance
 
 
-def _save_rule(team: Team, rule: Rule, body: rules.NewRule) -> Rule:
+def _save_rule(team: Team, rule: Rule, body: schemas.RuleDefinition) -> Rule:
     """A rule that a person or its errors have stopped is resumed only if the body says so."""
     was_enabled = rule.is_enabled
     _reset(rule, body).is_enabled = was_enabled
-    return save_rule(rules.changed(team, rule, body))
+    rule = rules.changed(team, rule, body)
+    if body.topics_from not in ("", export.fingerprint(rule.source)):
+        problem = (
+            "This filter has the ids of topics that were found in another source, team or installation. "
+            f"Take the ids from the Topics tab of {rule.source} here, and remove topics_from."
+        )
+        raise ValidationError({"topics_from": problem})
+    return save_rule(rule)
 
 
 def _save_provider(provider: Provider, body: schemas.ProviderDefinition) -> Provider:

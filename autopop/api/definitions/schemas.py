@@ -45,8 +45,12 @@ class ConfigDefinition(NewConfig):
     evaluators: list[UseDefinition]  # type: ignore[assignment]
 
 
+class RuleDefinition(NewRule):
+    topics_from: str = Field("", description="An export sets it, so that topics' ids are not used elsewhere.")
+
+
 class DatasetDefinition(NewDataset):
-    rules: list[NewRule] = Field(default_factory=list)
+    rules: list[RuleDefinition] = Field(default_factory=list)
     configs: list[ConfigDefinition] = Field(default_factory=list)
 
 

@@ -19,6 +19,8 @@ def erasing(source: Source, sessions: QuerySet[Session]) -> Iterator[None]:
     job = TopicJob.objects.filter(source=source)
     found = list(sessions.values_list("pk", "external_id", "user")) if job.exists() else []
     texts = openings.of_sessions(pk for pk, *_ in found).values() if found else ()
+    places = sessions.values_list("topic", "topic__parent") if found else ()
+    their_topics = {pk for place in places for pk in place}
     yield
     if not found:
         return
@@ -27,10 +29,14 @@ def erasing(source: Source, sessions: QuerySet[Session]) -> Iterator[None]:
     for topic in source.topic_set.defer("centre"):
         has_id = any(has_word(topic.name.lower(), name) for name in erased_ids)
         words = set() if topic.is_named_by_person else erased_words.intersection(naming.words_of(topic.name))
-        if has_id or (words and not words <= _words_left(topic)):
+        # A provider may have put the erased text in its own words.
+        is_reworded = topic.is_named_by_provider and topic.pk in their_topics
+        if has_id or is_reworded or (words and not words <= _words_left(topic)):
             source.topic_set.filter(pk=topic.pk).update(
-                name=naming.placeholder(topic.pk), is_named_by_person=False
+                name=naming.placeholder(topic.pk), is_named_by_person=False, is_named_by_provider=False
             )
+    # A provider's error may quote what it was sent.
+    job.exclude(naming_error="").update(naming_error="", naming_at=None)
     job.update(is_grouping_due=True)
     queue.wake(queue.FIND_TOPICS, source.pk)
 
