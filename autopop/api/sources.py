@@ -121,7 +121,8 @@ def read_usage(request: Request, source: str, query: Query[UsageQuery]) -> Usage
 def list_topics(request: Request, source: str) -> TopicsOut:
     """Broad and narrow topics, the largest first. Set `topics` on the source to find them."""
     found = find_source(request, source)
-    status, message, naming_error = topic_jobs.state(found)
+    status, message = topic_jobs.state(found)
+    naming_error = topic_jobs.naming_error(found)
     topics = list(found.topic_set.current().defer("centre").order_by("pk"))
     sizes = Counter(dict(found.sessions.values_list("topic").annotate(Count("pk")))) if topics else Counter()
     for topic in topics:

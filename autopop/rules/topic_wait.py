@@ -44,8 +44,8 @@ def awaited(rule: Rule) -> QuerySet[Session]:
     if (job := TopicJob.objects.filter(source=rule.source_id).defer("mean").first()) is None:
         return sessions
     position = as_tuple(Value(job.cursor_revision), Value(job.cursor_session))
-    is_ahead = GreaterThan(as_tuple(F("revision"), F("id")), position)
-    is_unknown = Q(is_ahead, messages_revision__gt=job.caught_up_revision)
+    is_ahead = Q(GreaterThan(as_tuple(F("revision"), F("id")), position))
+    is_unknown = is_ahead & Q(messages_revision__gt=job.caught_up_revision)
     # A grouping that is due or under way may still find a topic for an unassigned session.
     if job.needs_grouping:
         is_unknown |= Q(topic=None)

@@ -15,7 +15,6 @@ PAUSE_PER_THOUSAND = timedelta(seconds=2)  # This keeps regrouping to a small sh
 class State(NamedTuple):
     status: TopicStatus
     message: str = ""  # What the worker is doing, or why it failed.
-    naming_error: str = ""
 
 
 def state(source: Source) -> State:
@@ -27,8 +26,14 @@ def state(source: Source) -> State:
     if job.error:
         return State(TopicStatus.FAILED, job.error)
     if job.caught_up_revision < source.revision or job.reassigned_to is not None or job.needs_grouping:
-        return State(TopicStatus.WORKING, job.progress, job.naming_error)
-    return State(TopicStatus.READY, naming_error=job.naming_error)
+        return State(TopicStatus.WORKING, job.progress)
+    return State(TopicStatus.READY)
+
+
+def naming_error(source: Source) -> str:
+    """Why the naming provider gave no names, while it is still being tried."""
+    jobs = TopicJob.objects.filter(source=source, source__topics=True)
+    return (source.naming_provider and jobs.values_list("naming_error", flat=True).first()) or ""
 
 
 def next_grouping(job: TopicJob, *, now: datetime) -> datetime | None:

@@ -89,6 +89,7 @@ def index(request: TeamRequest, source: str) -> HttpResponse:
     found = find_source(request, source)
     job = TopicJob.objects.filter(source=found).defer("mean").first()
     context: dict[str, Any] = {"source": found, "job": job, "state": jobs.state(found)}
+    context["naming_error"] = jobs.naming_error(found)
     if found.topic_set.current().exists():
         overview = Overview(request, found)
         context |= {"overview": overview, "report": overview.report, "table": overview.table(None)}

@@ -61,8 +61,8 @@ def problems(api, document, query=""):
 
 def test_a_handwritten_file_changes_nothing_the_second_time(api):
     assert changes(put(api, FILE)) == [
-        "create source bot",
         "create provider models",
+        "create source bot",
         "create evaluator polite",
         "create dataset cases",
         "create rule cases/tagged",
