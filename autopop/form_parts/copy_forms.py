@@ -38,7 +38,8 @@ class TargetForm(SavingForm, forms.Form):
 
     def target(self) -> Dataset:
         """A new one is not saved yet. It masks what the rows' own dataset masks."""
-        typed, like = self.cleaned_data, self.dataset
+        typed = self.cleaned_data
+        like = self.dataset
         if typed["to"]:
             return self.others[typed["to"]]
         if not typed["name"]:
@@ -69,7 +70,8 @@ class CopyForm(TargetForm):
             self.fields[each.name] = forms.IntegerField(min_value=0, required=False)
 
     def store(self) -> CopyProgress:
-        typed, to = self.cleaned_data, self.target()
+        typed = self.cleaned_data
+        to = self.target()
         if to.pk is None:
             save_dataset(to)
         chosen = replace(self.selection, last_number=typed["last_number"])
@@ -126,7 +128,8 @@ class CollectForm(TargetForm):
         )
 
     def store(self) -> CollectProgress:
-        typed, to = self.cleaned_data, self.target()
+        typed = self.cleaned_data
+        to = self.target()
         ids = [self.evaluators[name] for name in typed["evaluators"]]
         if not typed["cursor"]:
             regression_sets.set_up(self.config, to=to, evaluator_ids=ids)

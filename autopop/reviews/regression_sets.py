@@ -30,6 +30,7 @@ from autopop.models import (
     RunEvaluator,
     Source,
 )
+from autopop.models.rules import DEFAULT_QUIET_SECONDS
 from autopop.rules import backfills
 from autopop.rules.editing import save_rule
 from autopop.runs import tagging
@@ -168,7 +169,7 @@ def _save_rule(dataset: Dataset, to: Dataset, source: Source, tag: str) -> Rule:
         name=_free("failures", [rule.name for rule in rules]),
         filter=syntax.unparse([filters.Condition(field="tags", operator="any", value=tag)]),
         mapping=mapping,
-        quiet_seconds=like.quiet_seconds if like else None,
+        quiet_seconds=like.quiet_seconds if like else DEFAULT_QUIET_SECONDS[to.mode],
         skip_similar={"columns": columns},
     )
     return save_rule(rule)
