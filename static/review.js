@@ -29,6 +29,10 @@
     } catch {
       response = Response.error();
     }
+    if (response.ok && new URL(response.url).pathname.endsWith("/rows/copy")) {
+      isEdited = false;
+      return void (queue.splice(0), setTimeout(() => location.assign(response.url)));
+    }
     if (!page?.getElementById("review")) {
       // The only other page that a save leads to is the sign-in.
       const detail = { status: response.ok ? SIGNED_OUT : response.status, html, more: dropQueue() };
