@@ -13,6 +13,11 @@ from autopop.models.results import RANK, UNSCORED_RANK
 
 FLAKY = "flaky"  # Each trial of the rows that an evaluator passed once and failed another time.
 SORTS = {"score": "Lowest score first", "-score": "Highest score first"}
+_ORDERS = {
+    "": ("row_version_id", "evaluator_id", "trial"),
+    "score": ("rank", "row_version_id", "trial"),
+    "-score": ("-rank", "-row_version_id", "-trial"),
+}
 
 
 @dataclass(frozen=True)
@@ -23,12 +28,10 @@ class ResultSearch:
     label: str = ""
 
     def page(self, run: EvaluationRun, *, cursor: str | None, limit: int) -> paging.Page[EvaluationResult]:
-        results = self._matching(run)
-        order: tuple[str, ...] = ("row_version_id", "evaluator_id", "trial")
+        results, order = self._matching(run), _ORDERS[self.sort]
         if self.sort == "score":
-            results, order = results.annotate(rank=RANK), ("rank", "row_version_id", "trial")
+            results = results.annotate(rank=RANK)
         elif self.sort:
-            order = ("-rank", "-row_version_id", "-trial")
             # The index ranks unscored results highest, but they must come last. So a page of each kind is
             # read by the index, and the two are then merged.
             ranked, last = results.alias(indexed=RANK), Value(-UNSCORED_RANK)
@@ -40,6 +43,15 @@ class ResultSearch:
             near = EvaluationResult.objects.filter(pk__among=[each.pk for p in pages for each in p.items])
             results = near.annotate(rank=Coalesce("score", last))
         return paging.page(results, order=order, cursor=cursor, limit=limit)
+
+    def neighbour(
+        self, run: EvaluationRun, result: EvaluationResult, *, is_back: bool = False
+    ) -> EvaluationResult | None:
+        """The match that follows this result in the list or, with `is_back`, the one before it."""
+        unscored = -UNSCORED_RANK if self.sort == "-score" else UNSCORED_RANK
+        place = vars(result) | {"rank": unscored if result.score is None else result.score}
+        cursor = paging.cursor_past(place, _ORDERS.get(self.sort, ()), is_back=is_back)
+        return next(iter(self.page(run, cursor=cursor, limit=1).items), None)
 
     def _matching(self, run: EvaluationRun) -> QuerySet[EvaluationResult]:
         ids = dict(run.evaluators.values_list("version__evaluator__name", "version__evaluator"))

@@ -181,8 +181,11 @@ class ScoredCellsTable(Table):
         names = run.team.name, run.dataset.name
         self.urls = {pk: reverse("row_version", args=[*names, row_id, pk]) for pk, row_id in row_ids.items()}
 
-    def render_row_version_id(self, value: int) -> str:
-        return format_html('<a href="{}">Row {}</a>', self.urls[value], self.row_ids[value])
+    def url_of(self, record: Any) -> str:
+        return self.urls[record.row_version_id]
+
+    def render_row_version_id(self, value: int, record: ScopedRow | EvaluationResult) -> str:
+        return format_html('<a href="{}">Row {}</a>', self.url_of(record), self.row_ids[value])
 
     def trial_shown(self, record: Any) -> int:
         return int(record.trial)
@@ -191,7 +194,7 @@ class ScoredCellsTable(Table):
         found = self.cells.get(record.row_version_id)
         text = ui.muted("A large row. Open it to read.") if found is None else cells.preview(found.get(name))
         html = '<a class="clipped quiet" href="{}" tabindex="-1" dir="auto">{}</a>'
-        return format_html(html, self.urls[record.row_version_id], text)
+        return format_html(html, self.url_of(record), text)
 
     def render_answer(self, value: int, record: ScopedRow | EvaluationResult) -> str:
         trial = self.trial_shown(record)
@@ -217,6 +220,7 @@ class OutcomeColumn(Column):
         html = '<a class="clipped" href="?evaluator={0}&amp;sort={1}" title="Sort the worst first">{0}</a>'
         header = format_html(html, name, "-score" if used.lower_is_better else "score")
         super().__init__(header, "outcome", label=name, accessor="pk")
+        self.list_query = f"?evaluator={name}"  # From a result, Next then goes down this column.
 
     def render(self, value: object, record: Any, table: Table) -> object:
         results = table.results[record.row_version_id, self.evaluator_id]
@@ -229,10 +233,9 @@ class OutcomeColumn(Column):
         [result] = results
         has_both = None not in (result.score, result.passed) and result.score != result.passed
         score = format_html(' <span class="small">{}</span>', ui.figure(result.score)) if has_both else ""
-        html = '<a class="quiet" href="{}{}/">{}{}<div class="clipped small muted" dir="auto">{}</div></a>'
-        return format_html(
-            html, table.results_url, result.pk, ui.score(result), score, result.reason[:REASON_LENGTH]
-        )
+        html = '<a class="quiet" href="{}">{}{}<div class="clipped small muted" dir="auto">{}</div></a>'
+        url = f"{table.results_url}{result.pk}/{self.list_query}"
+        return format_html(html, url, ui.score(result), score, result.reason[:REASON_LENGTH])
 
     def _trials(self, results: Sequence[EvaluationResult], table: Table) -> str:
         verdicts = [result.passed for result in results if result.passed is not None]
@@ -304,8 +307,16 @@ class ResultTable(ScoredCellsTable):
         return ui.score(record, self.names[value])
 
     def render_reason(self, value: str, record: EvaluationResult) -> str:
-        html = '<a class="clipped" href="{}{}/" dir="auto">{}</a>'
-        return format_html(html, self.results_url, record.pk, value[:REASON_LENGTH] or "Open the result")
+        html = '<a class="clipped" href="{}" dir="auto">{}</a>'
+        return format_html(html, self._result_url(record), value[:REASON_LENGTH] or "Open the result")
+
+    def url_of(self, record: EvaluationResult) -> str:
+        """A result's page shows its row, and Next there follows this list. A replay's shows the answers."""
+        return super().url_of(record) if self.run.is_replay else self._result_url(record)
+
+    def _result_url(self, result: EvaluationResult) -> str:
+        query = self.request.GET.urlencode() if self.request else ""
+        return f"{self.results_url}{result.pk}/?{query}".removesuffix("?")
 
 
 class BreakdownTable(Table):

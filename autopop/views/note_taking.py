@@ -1,9 +1,10 @@
-"""Writing notes on sessions and rows, and stepping through the list that they were opened from.
+"""Writing notes on sessions, rows and results, and stepping through the list that they were opened from.
 
 The addresses carry that list's query string. `static/notes.js` has the keys.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from typing import Any
 
 from django.contrib import messages
@@ -11,14 +12,16 @@ from django.core.exceptions import BadRequest
 from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect
+from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_POST
 
 from autopop.datasets.search import RowSearch
 from autopop.db import paging
 from autopop.form_parts.note_forms import EditNoteForm, NewNoteForm
-from autopop.models import Note, Role, Row, Session
+from autopop.models import EvaluationResult, Note, Role, Row, Session
 from autopop.notes import store
+from autopop.runs.result_search import ResultSearch
 from autopop.tables.datasets import RowTable
 from autopop.tables.sources import SessionTable
 from autopop.teams.flags import EVALUATIONS
@@ -52,6 +55,19 @@ def add_to_row(request: TeamRequest, dataset: str, row: int) -> HttpResponse:
     return redirect(page.get_absolute_url() + _query(request))
 
 
+@team_view(Role.EDITOR, flag=EVALUATIONS)
+@require_POST
+def add_to_result(request: TeamRequest, run: int, result: int) -> HttpResponse:
+    """The note is on the result's row. A replay's results are about other answers, so they take none."""
+    found = _find_result(request, run, result)
+    if found.run.is_replay:
+        raise BadRequest("To write a note on a replay's answer, review it.")
+    _save(request, found.row)
+    if "next" in request.POST:
+        return redirect(_step_result(request, found, is_back=False) + WRITING)
+    return redirect(_result_url(request, found))
+
+
 @team_view(Role.VIEWER)
 def step_session(request: TeamRequest, source: str, session: int, is_back: bool = False) -> HttpResponse:
     return redirect(_step_session(request, find_session(request, source, session), is_back=is_back))
@@ -61,6 +77,11 @@ def step_session(request: TeamRequest, source: str, session: int, is_back: bool 
 def step_row(request: TeamRequest, dataset: str, row: int, is_back: bool = False) -> HttpResponse:
     found = get_object_or_404(find_dataset(request, dataset).rows, pk=row)
     return redirect(_step_row(request, found, is_back=is_back))
+
+
+@team_view(Role.VIEWER, flag=EVALUATIONS)
+def step_result(request: TeamRequest, run: int, result: int, is_back: bool = False) -> HttpResponse:
+    return redirect(_step_result(request, _find_result(request, run, result), is_back=is_back))
 
 
 @team_view(Role.EDITOR)
@@ -108,6 +129,23 @@ def _step_row(request: TeamRequest, row: Row, *, is_back: bool) -> str:
     return dataset.get_absolute_url() + _query(request, cursor=cursor, open=found and found.pk, version=None)
 
 
+def _find_result(request: TeamRequest, run: int, result: int) -> EvaluationResult:
+    return get_object_or_404(get_object_or_404(request.team.runs, pk=run).results, pk=result)
+
+
+def _result_url(request: TeamRequest, result: EvaluationResult) -> str:
+    return reverse("result", args=[request.team.name, result.run_id, result.pk]) + _query(request)
+
+
+def _step_result(request: TeamRequest, result: EvaluationResult, *, is_back: bool) -> str:
+    search = ResultSearch(**{each.name: request.GET.get(each.name, "") for each in fields(ResultSearch)})
+    with invalid_as_bad_request():
+        if found := search.neighbour(result.run, result, is_back=is_back):
+            return _result_url(request, found)
+    _say_list_ended(request, is_back=is_back)
+    return result.run.get_absolute_url() + _query(request)
+
+
 def _neighbour(
     request: TeamRequest,
     item: Session | Row,
@@ -125,8 +163,12 @@ def _neighbour(
         return page.items[0], None
     if page.searched_to:
         return None, page.previous if is_back else page.next
-    messages.info(request, f"That was the {'first' if is_back else 'last'} of this list.")
+    _say_list_ended(request, is_back=is_back)
     return None, None
+
+
+def _say_list_ended(request: TeamRequest, *, is_back: bool) -> None:
+    messages.info(request, f"That was the {'first' if is_back else 'last'} of this list.")
 
 
 def _query(request: TeamRequest, **changes: Any) -> str:

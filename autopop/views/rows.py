@@ -87,7 +87,7 @@ def found_page(request: TeamRequest, dataset: Dataset, search: RowSearch) -> pag
     return paging.Page([], next=None, previous=None)
 
 
-def _row_context(
+def row_context(
     request: TeamRequest, dataset: Dataset, row_id: int, version_id: int | None
 ) -> dict[str, Any]:
     row = get_object_or_404(dataset.rows.select_related("rule", "session__source__team"), pk=row_id)
@@ -153,7 +153,7 @@ def index(request: TeamRequest, dataset: str) -> HttpResponse:
         version_ids = ids_in(request, "version")
         if snapshot:
             version_ids += snapshot.rows().filter(pk=opened).values_list(snapshot.of_version(), flat=True)
-        context |= _row_context(request, found, opened, next(iter(version_ids), None))
+        context |= row_context(request, found, opened, next(iter(version_ids), None))
     return render(request, "snapshots/rows.html" if snapshot else "rows/index.html", context)
 
 
@@ -161,7 +161,7 @@ def index(request: TeamRequest, dataset: str) -> HttpResponse:
 def detail(request: TeamRequest, dataset: str, row: int, version: int | None = None) -> HttpResponse:
     """The row's current version, or the earlier one that a run links to."""
     found = find_dataset(request, dataset)
-    context = {"dataset": found, **_row_context(request, found, row, version)}
+    context = {"dataset": found, **row_context(request, found, row, version)}
     if request.GET.get("history") == "whole":
         context["whole_cells"] = histories.whole_cells(context["version"])
     return render(request, "rows/detail.html", context)

@@ -41,7 +41,7 @@ from autopop.text import mapping
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.common import PAGE_BYTES, PAGE_ITEMS, invalid_as_message, page_of, paged_table
 from autopop.views.datasets import find_dataset
-from autopop.views.rows import default_columns
+from autopop.views.rows import default_columns, row_context
 
 MAX_FAILING = 10
 CELLS_BESIDE_RESULTS = 2
@@ -181,8 +181,10 @@ def result(request: TeamRequest, run: int, result: int) -> HttpResponse:
     its_run = find_run(request, run)
     found = get_object_or_404(its_run.results.select_related("call"), pk=result)
     used = its_run.evaluators.select_related("version__evaluator").get(version__evaluator=found.evaluator_id)
-    context: dict[str, Any] = {"run": its_run, "result": found, "used": used}
-    if its_run.is_replay:
+    context: dict[str, Any] = {"run": its_run, "result": found, "used": used, "dataset": its_run.dataset}
+    if not its_run.is_replay:
+        context |= row_context(request, its_run.dataset, found.row_id, found.row_version_id)
+    else:
         recorded = found.row_version.cells
         answer_columns = suggest(["output", "tool_calls"], list(recorded))
         context |= {

@@ -22,6 +22,7 @@ POST_ONLY = {
     "test_channel",
     "new_session_note",
     "new_row_note",
+    "new_result_note",
     "add_by_rule",
     "cancel_pick",
     "cancel_sample",
