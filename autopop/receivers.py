@@ -13,6 +13,7 @@ from autopop.datasets.append import rows_appended, rows_superseded
 from autopop.db import queue
 from autopop.maintenance import erasure
 from autopop.models import Flag, RowVector, Rule, Source
+from autopop.notes.moves import move_notes
 from autopop.rules import orphans, skipped_items
 from autopop.runs import totals
 from autopop.traffic.moves import TurnRef, turns_moved
@@ -45,10 +46,11 @@ def erase_resent_sessions(source: Source, session_ids: list[str], **_: Any) -> N
 
 
 @receiver(turns_moved)
-def move_rows(
+def move_rows_and_notes(
     source_id: int, moves: list[tuple[TurnRef, TurnRef]], emptied: dict[int, int | None], **_: Any
 ) -> None:
     orphans.move_rows(source_id=source_id, moves=moves, emptied=emptied)
+    move_notes(moves, emptied)
 
 
 @receiver(pre_delete, sender=Rule)

@@ -11,13 +11,16 @@ from pydantic import Field
 from autopop.api.base import OPTIONAL, Body, Listing, Out, PageQuery, Request, Router, find
 from autopop.api.datasets import find_dataset
 from autopop.api.sources import find_source
-from autopop.models import FailureMode, Note
+from autopop.models import Dataset, FailureMode, Note
+from autopop.models.notes import NoteQuerySet
 from autopop.notes import failure_modes, store
 from autopop.teams import flags
 from autopop.text import jsontext
 
 router = Router("Notes", flag=None)
 rows_router = Router("Notes", flag=flags.EVALUATIONS)
+
+MOST_NESTED = 200
 
 ModeNames = Annotated[list[str], Field(description="Names. A failure mode that the team lacks is created.")]
 
@@ -44,6 +47,9 @@ class NoteOut(Out):
     row_id: int | None
     review_id: Annotated[int | None, Field(description="The review whose note it is.")]
     created_at: datetime
+
+
+NewestNotes = Annotated[list[NoteOut], Field(description=f"The newest {MOST_NESTED}, the oldest first.")]
 
 
 class NewFailureMode(Body):
@@ -73,6 +79,11 @@ def _show(note: Note) -> NoteOut:
         session_id=vars(note)["session_name"],
         dataset=note.dataset and note.dataset.name,
     )
+
+
+def show_newest(notes: NoteQuerySet, *, masked_for: Dataset | None = None) -> list[NoteOut]:
+    newest = list(notes.for_display().order_by("-id")[:MOST_NESTED])
+    return [_show(note.masked_for(masked_for) if masked_for else note) for note in reversed(newest)]
 
 
 def _notes(request: Request) -> QuerySet[Note]:

@@ -15,13 +15,14 @@ from autopop.analysis import weights
 from autopop.analysis.summaries import scores_by_row
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Out, PageQuery, Pagination, Request, Router, find
 from autopop.api.datasets import SamplingOut, find_dataset, named_target
+from autopop.api.notes import NewestNotes, show_newest
 from autopop.api.snapshots import SnapshotName, snapshot_if_named
 from autopop.api.sources import find_source
 from autopop.datasets import copies, histories, rows, samples, snapshots
 from autopop.datasets.bulk_edits import RowSelection
 from autopop.datasets.search import RowSearch
 from autopop.db import paging
-from autopop.models import Dataset, EvaluationResult, ResultStatus, Row, RowOrigin, RowState, Snapshot
+from autopop.models import Dataset, EvaluationResult, Note, ResultStatus, Row, RowOrigin, RowState, Snapshot
 from autopop.models.datasets import RowVersionQuerySet
 from autopop.teams import flags
 from autopop.traffic.chat import ShortText
@@ -135,6 +136,10 @@ class RowOut(Out):
     ]
 
 
+class NotedRowOut(RowOut):
+    notes: NewestNotes
+
+
 class SessionRowOut(Out):
     id: int
     dataset: str
@@ -195,9 +200,10 @@ def show_scores(results: list[EvaluationResult]) -> dict[str, ScoreOut]:
     return scores
 
 
-def _show_one(row: Row, snapshot: Snapshot | None = None) -> RowOut:
+def _show_one(row: Row, snapshot: Snapshot | None = None) -> NotedRowOut:
     if shown := _show(row.dataset, [row.pk], snapshot):
-        return shown[0]
+        notes = [] if snapshot else show_newest(Note.objects.of_row(row), masked_for=row.dataset)
+        return NotedRowOut.of(shown[0], notes=notes)
     raise Row.DoesNotExist  # Its dataset has just been deleted.
 
 
@@ -209,7 +215,9 @@ def select_rows(request: Request, name: str, body: SelectedRows) -> RowSelection
     dataset = find_dataset(request, name)
     if body.all == (body.ids is not None):
         raise ValidationError({"ids": 'Give either `ids`, or "all": true for every row that matches.'})
-    return RowSelection(dataset, RowSearch(dataset, request.GET), body.ids, dataset.last_number)
+    # A program that deletes rows by their text must not lose another because someone wrote a note on it.
+    search = RowSearch(dataset, request.GET, cells_only=True)
+    return RowSelection(dataset, search, body.ids, dataset.last_number)
 
 
 @router.get("/datasets/{dataset}/rows", response=Listing[RowOut], openapi_extra=SEARCH)
@@ -274,8 +282,9 @@ def add_rows(request: Request, dataset: str, body: RowBatch) -> AddedOut:
     return AddedOut(ids=appended.row_ids, added=len(appended.added))
 
 
-@router.get("/datasets/{dataset}/rows/{int:row}", response=RowOut)
-def read_row(request: Request, dataset: str, row: int, snapshot: SnapshotName = None) -> RowOut:
+@router.get("/datasets/{dataset}/rows/{int:row}", response=NotedRowOut)
+def read_row(request: Request, dataset: str, row: int, snapshot: SnapshotName = None) -> NotedRowOut:
+    """With its own notes and its conversation's, masked as the dataset is. A snapshot holds no notes."""
     return _show_one(*_find(request, dataset, row, snapshot))
 
 
@@ -297,8 +306,8 @@ def list_row_versions(
     return Listing([VersionOut.of(version) for version in shown], page.next)
 
 
-@router.patch("/datasets/{dataset}/rows/{int:row}", response=RowOut)
-def update_row(request: Request, dataset: str, row: int, body: RowChange) -> RowOut:
+@router.patch("/datasets/{dataset}/rows/{int:row}", response=NotedRowOut)
+def update_row(request: Request, dataset: str, row: int, body: RowChange) -> NotedRowOut:
     """Changes the given cells and keeps the rest. The row's conversation no longer refreshes it."""
     found, _ = _find(request, dataset, row)
     rows.edit_row(found, changes=body.cells)

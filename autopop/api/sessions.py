@@ -14,10 +14,10 @@ from pydantic import Field, StrictInt
 
 from autopop import filters, limits, replay_marks
 from autopop.api.base import Body, Listing, Out, PageQuery, Pagination, Request, Router, find, key_scope
-from autopop.api.notes import NewNote, NoteOut, read_note
+from autopop.api.notes import NewestNotes, NewNote, NoteOut, read_note, show_newest
 from autopop.api.sources import find_source
 from autopop.db import paging
-from autopop.models import KeyScope, Message, MessageRole, Mode, Session
+from autopop.models import KeyScope, Message, MessageRole, Mode, Note, Session
 from autopop.notes.store import add_session_note
 from autopop.traffic.chat import ChatMessage, Feedback, Identifier, SessionUpdate, ToolCall
 from autopop.traffic.otlp.trace_steps import steps_of
@@ -111,6 +111,7 @@ class MessageOut(Out):
 class TranscriptOut(SessionOut):
     messages: list[MessageOut]
     feedback: list[Feedback]
+    notes: NewestNotes
 
 
 class StepsOut(Out):
@@ -238,4 +239,5 @@ def read_session_whose_id_ends_in_messages(request: Request, source: str, sessio
 def read_session(request: Request, source: str, session: str) -> TranscriptOut:
     found = find(find_source(request, source).sessions.all(), "session", external_id=session)
     messages = [show_message(message) for message in found.transcript()]
-    return TranscriptOut.of(found, id=found.external_id, topic=found.topic_id, messages=messages)
+    notes = show_newest(Note.objects.filter(session=found))
+    return TranscriptOut.of(found, id=found.external_id, topic=found.topic_id, messages=messages, notes=notes)

@@ -67,6 +67,10 @@ def _text_condition(text: str, column: str | None, *, snapshot: Snapshot | None,
     return condition
 
 
+def _note_condition(name: str, given: str) -> Q:
+    return Q(TemplateSql(_ON_NOTES[name], facets.NOTE_PARTS | {"given": Value(given)}))
+
+
 class _TimeFilter(django_filters.Filter):  # type: ignore[misc]
     @property
     def field(self) -> forms.Field:
@@ -109,7 +113,7 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
     The conditions on scores all apply to the same result, and those that start with `and_` to a second one.
     """
 
-    q = _text("Search", "Text in a cell, in any case.", placeholder="Search the cells")
+    q = _text("Search", "Text in a cell or a note, in any case.", placeholder="Search cells and notes")
     column = _choice("Column", "Look for `q` in this column only.", blank="Any column")
     outcome = _outcome("Outcome", "passed, failed, scored, error, skipped or unscored.")
     evaluator = _choice("Evaluator", "Only this evaluator's results count.")
@@ -155,8 +159,13 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
         *,
         besides: Collection[str] = (),
         snapshot: Snapshot | None = None,
+        cells_only: bool = False,
     ) -> None:
-        """`besides` names the parameters in the query that the caller handles itself."""
+        """`besides` names the parameters in the query that the caller handles itself.
+
+        With `cells_only`, `q` is not looked for in notes.
+        """
+        self.cells_only = cells_only
         data = query.copy()
         for name in besides:
             data.pop(name, None)
@@ -197,12 +206,13 @@ class RowSearch(django_filters.FilterSet):  # type: ignore[misc]
         for on_result in self._on_results(given).values():
             condition &= self._score_condition(on_result)
         if "q" in given:
-            condition &= _text_condition(
-                given["q"], given.get("column"), snapshot=self.snapshot, to_erase=to_erase
-            )
+            column = given.get("column")
+            has_text = _text_condition(given["q"], column, snapshot=self.snapshot, to_erase=to_erase)
+            if not (self.cells_only or self.snapshot or column):
+                has_text |= _note_condition("note", given["q"])
+            condition &= has_text
         for name in given.keys() & _ON_NOTES:
-            parts = facets.NOTE_PARTS | {"given": Value(given[name])}
-            condition &= Q(TemplateSql(_ON_NOTES[name], parts))
+            condition &= _note_condition(name, given[name])
         if "by" in given:
             parts = {"group": Value(given["group"]), "values": self._values_of(given["by"])}
             condition &= Q(TemplateSql("ARRAY[{group}::text] <@ {values}", parts))

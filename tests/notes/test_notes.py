@@ -3,13 +3,17 @@
 import csv
 import io
 import json
+from importlib import import_module
 
 import pytest
+from django.db import connection
 
+from autopop import limits
 from autopop.maintenance import deletion, masking, retention
 from autopop.models import Dataset, Note
 from tests.helpers.chats import chat
 from tests.helpers.erasing import columns_holding
+from tests.helpers.spans import call, post, trace
 from tests.helpers.uploading import started
 
 ROWS = "/datasets/cases/rows"
@@ -224,3 +228,75 @@ def test_an_erasure_leaves_a_rules_failure_mode_alone(api, make_rule, rows):
     api("POST", "/sources/bot/erasures", {"session": "s1"}, status=200)
     rule.refresh_from_db()
     assert rule.filter == "failure_mode__none=refund"
+
+
+def test_a_session_and_a_row_are_read_with_their_notes(api, rows, note):
+    note("s1", "Write to ann@example.com")
+    note("s1", "Curt", "Tone", position=1)
+    api("POST", "/datasets/cases/snapshots", {"name": "v1"}, status=201)
+    Dataset.objects.update(masks=["email"])
+
+    def read(path):
+        return [each["text"] for each in api("GET", path)["notes"]]
+
+    assert read("/sources/bot/sessions/s1") == ["Write to ann@example.com", "Curt"]
+    assert read(f"{ROWS}/{rows[0]}") == ["Write to [email]", "Curt"]
+    assert read(f"{ROWS}/{rows[1]}") == ["Write to [email]"]
+    assert read(f"{ROWS}/{rows[0]}?snapshot=v1") == read("/sources/bot/sessions/s2") == []
+
+
+def test_the_search_of_rows_finds_text_in_notes_but_a_program_deletes_by_cells_alone(api, rows, note):
+    note("s1", "Never says hello", position=1)
+    assert ids(api, f"{ROWS}?q=HELLO") == [rows[0], rows[2]]
+    assert ids(api, f"{ROWS}?q=HELLO&column=input") == [rows[2]]
+    api("POST", f"{ROWS}/delete?q=HELLO", {"all": True}, status=200)
+    assert ids(api, ROWS) == rows[:2]
+
+
+def test_notes_follow_a_trace_to_its_real_session(api, source, dataset, make_rule, drain, note):
+    make_rule(dataset=dataset)
+    root, child = trace((None, "other", [], []), (0, "model", ["u:1"], ["a:1"]))
+    post(source, [child])
+    drain()
+    drain(after=limits.TRACE_WAIT_SECONDS)
+    note(child[0], "On the session", "Tone")
+    note(child[0], "On the answer", position=1)
+    api("POST", f"{ROWS}/{dataset.rows.get().pk}/notes", {"text": "On the row"}, status=201)
+    post(source, [root])
+    found = api("GET", "/sources/bot/sessions/s")["notes"]
+    assert [(each["text"], each["position"], each["failure_modes"]) for each in found] == [
+        ("On the session", None, ["Tone"]),
+        ("On the answer", 1, []),
+        ("On the row", None, []),
+    ]
+
+
+def test_notes_stay_with_their_turn_when_an_earlier_one_comes_late(
+    api, source, dataset, make_rule, drain, note
+):
+    make_rule(dataset=dataset)
+    first, second = (call([f"u:{n}"], f"a:{n}") for n in "12")
+    post(source, second)
+    drain()
+    row = dataset.rows.get()
+    note("s", "On the answer", position=1)
+    api("POST", f"{ROWS}/{row.pk}/notes", {"text": "On the row"}, status=201)
+    post(source, first)
+    drain()
+    assert [each["position"] for each in api.items(f"{ROWS}/{row.pk}/notes")] == [3, None]
+    assert ids(api, f"{ROWS}?note=On the") == [row.pk]
+
+
+def test_an_upgrade_makes_a_note_of_each_reviews_note(api, source, dataset, make_config, add_outputs, rows):
+    def stored():
+        fields = ("team", "source", "session", "turn", "dataset", "row", "review", "author", "text")
+        return list(Note.objects.order_by("id").values_list(*fields))
+
+    make_config(dataset)
+    for row, text in zip([*rows, *add_outputs(dataset, "Typed")], ["Curt", "", "Rude", "Vague"], strict=True):
+        api("POST", f"{ROWS}/{row}/reviews", {"evaluator": "polite", "passed": False, "note": text})
+    written = stored()
+    Note.objects.all().delete()
+    connection.cursor().execute(import_module("autopop.migrations.0006_corrections").NOTES_OF_REVIEWS)
+    assert stored() == written
+    assert texts(api) == ["Vague", "Rude", "Curt"]
