@@ -38,6 +38,7 @@ PAGES = """
     /datasets/{name}/configs/checks/review/short?queue=disagree
     /datasets/{name}/configs/checks/review/short?rows={row}
     /datasets/{name}/configs/checks/agreement/ /datasets/{name}/configs/checks/agreement/short
+    /notes/ /notes/?show=ungrouped /notes/?q=absent /notes/modes/{mode}/ /notes/modes/{mode}/judge
 """
 LISTS = """
     /sources/{name}/sessions /sources/{name}/sessions?{last} /sources/{name}/sessions?tags__any=refund
@@ -49,6 +50,7 @@ LISTS = """
     /runs/{later}/comparisons/{run} /runs/{later}/comparisons/{run}/rows?change=broken
     /datasets/{name}/configs/checks/breakdown?evaluator=short&by=metadata.plan
     /datasets/{name}/reviews /datasets/{name}/configs/checks/agreement
+    /notes /failure-modes
 """
 REPORTS = """
     /runs/{later}/compare/{run}/ /datasets/{name}/configs/checks/
@@ -73,6 +75,19 @@ dataset = Dataset.objects.get(name={name!r})
 row = dataset.current_rows().last()
 print(dataset.current_rows().first().pk)
 print(row.session_id, row.pk, dataset.runs.order_by("pk").first().pk, dataset.runs.order_by("pk").last().pk)
+"""
+# Puts 10,000 notes on sessions. Half of them are in one failure mode, and a quarter in twenty others.
+_NOTES = """
+from autopop.models import Note, Source
+source = Source.objects.get(name="big")
+sessions = list(source.sessions.values_list("pk", flat=True)[:10_000])
+notes = Note.objects.bulk_create(
+    Note(team=source.team, source=source, session_id=sessions[n % len(sessions)], text=f"Note {n}. " * 15)
+    for n in range(10_000)
+)
+source.team.failure_modes.create(name="Common").notes.add(*notes[::2])
+for n in range(20):
+    source.team.failure_modes.create(name=f"Rare {n}").notes.add(*notes[1::4][n::20])
 """
 # Gives the last run a stored answer for each row, so that its pages read as a replay's do.
 _AS_REPLAY = """
@@ -123,6 +138,7 @@ def measure(product: Product) -> Iterator[Figure]:
         _prepare_reviews(product, name)
         product.post(f"/datasets/{name}/snapshots", name="all")
         product.installation.python(_AS_REPLAY.format(name=name))
+    product.installation.python(_NOTES)
     yield from _first_figures(product)
     small = _time(product, product.browser, PAGES, "small", requests=5)
     yield Figure("Slowest page at a tenth of the data, p95", max(small.values()), "ms", at_most=150)
@@ -180,6 +196,7 @@ def _paths(product: Product, paths: str, name: str) -> dict[str, str]:
     """By their labels."""
     first, session, row, run, later = product.installation.python(_IDS.format(name=name)).split()
     ids = {"first": first, "session": session, "row": row, "run": run, "later": later}
+    ids["mode"] = product.get("/failure-modes/Common")["id"]
     shown = {**dict.fromkeys(ids, "ID"), "later": "REPLAY", "last": "(last page)"}
     real = {**ids, "last": LAST_PAGE}
     return {path.format(name=name, **shown): path.format(name=name, **real) for path in paths.split()}

@@ -56,6 +56,19 @@ class FailureModeForm(EditForm, forms.Form):
         return failure_modes.save_failure_mode(self.instance)
 
 
+class MergeForm(SavingForm, forms.Form):
+    def __init__(self, data: QueryDict | None, mode: FailureMode) -> None:
+        super().__init__(data)
+        self.mode = mode
+        others = mode.team.failure_modes.exclude(pk=mode.pk).order_by("name")
+        self.fields["into"] = forms.ModelChoiceField(others, label="Merge into", empty_label="Choose one")
+
+    def store(self) -> FailureMode:
+        into: FailureMode = self.cleaned_data["into"]
+        failure_modes.merge_failure_mode(self.mode, into=into)
+        return into
+
+
 class GroupForm(SavingForm, forms.Form):
     """Puts notes in the failure mode of this name, which is made if the team lacks it."""
 

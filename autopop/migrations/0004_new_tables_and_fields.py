@@ -157,6 +157,7 @@ NEW_TABLES = [
         description=TextField(blank=True),
         created_at=models.DateTimeField(db_default=Now(), editable=False),
         team=models.ForeignKey("autopop.team", CASCADE, related_name="failure_modes", db_index=False),
+        judge_configs=models.ManyToManyField("autopop.evaluationconfig", related_name="+", blank=True),
     ),
     table(
         "Note",

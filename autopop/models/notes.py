@@ -9,6 +9,7 @@ from django.urls import reverse
 
 from autopop.models.base import UNCHECKED, RecordModel
 from autopop.models.datasets import Dataset, Row
+from autopop.models.evaluation import EvaluationConfig
 from autopop.models.reviews import Review
 from autopop.models.teams import Team
 from autopop.models.traffic import Session, Source
@@ -29,6 +30,9 @@ class FailureMode(models.Model):
     team = models.ForeignKey(Team, models.CASCADE, related_name="failure_modes", db_index=False)
     name = models.CharField(max_length=100)
     description = models.TextField(blank=True)
+    judge_configs = models.ManyToManyField(
+        EvaluationConfig, related_name="+", blank=True, help_text="Those of the judges made from it."
+    )
     created_at = models.DateTimeField(db_default=Now(), editable=False)
 
     objects = FailureModeQuerySet.as_manager()

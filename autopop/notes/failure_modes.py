@@ -1,4 +1,4 @@
-"""Creates, renames and deletes failure modes. Filters name them, so a rename rewrites the stored filters."""
+"""Creates, renames, merges and deletes failure modes. A rename rewrites the stored filters that name one."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -78,6 +78,15 @@ def delete_failure_mode(mode: FailureMode) -> None:
     mark_changed(mode.notes.values_list("source", "session"))
     changes.deleting(mode)
     mode.delete()
+
+
+@transaction.atomic
+def merge_failure_mode(mode: FailureMode, *, into: FailureMode) -> None:
+    """Gives its notes and judges to the other mode, and deletes it. It is refused while a rule names it."""
+    Team.objects.filter(pk=mode.team_id).lock_all()
+    into.notes.add(*mode.notes.values_list("pk", flat=True))
+    into.judge_configs.add(*mode.judge_configs.all())
+    delete_failure_mode(mode)
 
 
 def rules_naming(team: Team, name: str) -> list[Rule]:

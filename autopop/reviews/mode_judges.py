@@ -104,6 +104,7 @@ def make_judge(
     columns = {each: columns.get(each, each) for each in LlmJudge.model_validate(settings).inputs}
     config = EvaluationConfig(dataset=dataset, name=name, auto_run_on_append=False)
     save_config(config, evaluators=[EvaluatorUse(evaluator, columns)])
+    mode.judge_configs.add(config)
     row_ids = list(marked_rows(mode).in_dataset(dataset.pk).values_list("pk", flat=True))
     # People chose these rows, so the reviews name no draw and correct no pass rate.
     reviews = [

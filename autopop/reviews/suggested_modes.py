@@ -5,17 +5,30 @@ or mask, and whatever has since been deleted or put in a failure mode drops out 
 """
 
 import math
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db import transaction
-from django.db.models import Exists, OuterRef, QuerySet
-from django.db.models.functions import Left
+from django.db.models import Exists, OuterRef, QuerySet, Subquery, TextField, Value
+from django.db.models.fields.json import KeyTextTransform
+from django.db.models.functions import Coalesce, Left
 
 from autopop.analysis import reports
 from autopop.evaluators.judge import LlmJudge
-from autopop.models import EvaluationResult, FailureMode, Note, ResultStatus, RowState, RunEvaluator, Team
+from autopop.models import (
+    EvaluationResult,
+    FailureMode,
+    Message,
+    MessageRole,
+    Note,
+    ResultStatus,
+    RowState,
+    RunEvaluator,
+    Team,
+)
+from autopop.models.traffic import message_content
 from autopop.notes import store
 from autopop.runs import judge_examples
 from autopop.text import embeddings
@@ -23,6 +36,8 @@ from autopop.text import embeddings
 MOST_READ = 500  # of notes, and of reasons
 TEXT_LENGTH = 600
 MIN_SIZE = 3
+STEM_LENGTH = 5  # Words that start with the same five letters count as one, such as "cancel" and "cancelled".
+_LONG_WORD = re.compile(r"\w{4,}")
 
 
 @dataclass(frozen=True)
@@ -65,7 +80,10 @@ def find_groups(*, team_id: int) -> IdGroups:
     embedder, kinds = embeddings.load(), _texts(Team.objects.get(pk=team_id))
     notes, reasons = ({pk: text for pk, text in each.items() if embedder.can_read(text)} for each in kinds)
     unreadable = sum(map(len, kinds)) - len(notes) - len(reasons)
-    return IdGroups(_similar(notes, embedder), _similar(reasons, embedder), unreadable)
+    note_requests = _requests(Note.objects.filter(pk__among=notes), session="session")
+    reason_requests = _requests(EvaluationResult.objects.filter(pk__among=reasons), session="row__session")
+    note_groups = _similar(notes, note_requests, embedder)
+    return IdGroups(note_groups, _similar(reasons, reason_requests, embedder), unreadable)
 
 
 @transaction.atomic
@@ -104,20 +122,44 @@ def _failures(team: Team) -> QuerySet[EvaluationResult]:
     return found.exclude(reason="")
 
 
+def _requests(records: QuerySet[Any], *, session: str) -> dict[int, str]:
+    """What the user asked for, by each record's id: its row's input, or its session's first user message."""
+    asked = Message.objects.filter(session=OuterRef(session), turn=1, role=MessageRole.USER, retired=False)
+    first = Subquery(asked.order_by("position").values(text=message_content())[:1])
+    in_row = KeyTextTransform("input", "row__version__cells")
+    request = Coalesce(in_row, first, Value(""), output_field=TextField())
+    return dict(records.values_list("pk", Left(request, TEXT_LENGTH)))
+
+
+def _without_words_of(request: str, text: str) -> str:
+    """For the request "Cancel my reservation", "Cancelled the reservation unasked" becomes "the unasked"."""
+    stems = {word[:STEM_LENGTH].lower() for word in _LONG_WORD.findall(request)}
+    rest = _LONG_WORD.sub(lambda word: "" if word[0][:STEM_LENGTH].lower() in stems else word[0], text)
+    return " ".join(rest.split()) if _LONG_WORD.search(rest) else text
+
+
 def _among(groups: list[list[int]], ids: Collection[int]) -> list[list[int]]:
     left = ([pk for pk in group if pk in ids] for group in groups)
     return [group for group in left if len(group) >= MIN_SIZE]
 
 
-def _similar(texts: dict[int, str], embedder: embeddings.Embedder) -> list[list[int]]:
-    """Groups the texts as topics group conversations."""
+def _similar(
+    texts: dict[int, str], requests: dict[int, str], embedder: embeddings.Embedder
+) -> list[list[int]]:
+    """Groups the texts as topics group conversations.
+
+    Each is embedded twice, whole and without the words of the user's request. Whole texts alone are grouped
+    by what users asked for, and not by what went wrong. The shortened ones alone say too little.
+    """
     import numpy as np  # Only the worker pays for loading these.
 
     from autopop.topics import clustering
 
     if len(texts) < MIN_SIZE:
         return []
-    ids, vectors = np.array(list(texts)), embedder.embed(list(texts.values()))
+    ids = np.array(list(texts))
+    shortened = [_without_words_of(requests.get(pk, ""), text) for pk, text in texts.items()]
+    vectors = clustering.normalised(embedder.embed(list(texts.values())) + embedder.embed(shortened))
     points = clustering.normalised(vectors - clustering.mean_of(vectors))
     # Each text weighs enough for a few to make a group.
     labels, _ = clustering.group(points, np.full(len(ids), math.ceil(clustering.MIN_SESSIONS / MIN_SIZE)))

@@ -17,7 +17,13 @@ from autopop.analysis import trends
 from autopop.db import clock
 from autopop.errors import describe
 from autopop.evaluators.words import counted
-from autopop.form_parts.failure_mode_forms import FailureModeForm, GroupForm, IdsField, ModeJudgeForm
+from autopop.form_parts.failure_mode_forms import (
+    FailureModeForm,
+    GroupForm,
+    IdsField,
+    MergeForm,
+    ModeJudgeForm,
+)
 from autopop.models import FailureMode, Note, Role, Source
 from autopop.notes import failure_modes, store
 from autopop.reviews import suggested_modes
@@ -103,6 +109,7 @@ def detail(request: TeamRequest, mode: int) -> HttpResponse:
         "mode": found,
         "counts": counts,
         "sources": Source.objects.filter(pk__in=notes.values("source")).select_related("team"),
+        "judges": found.judge_configs.filter(deleted_at=None).select_related("dataset__team").order_by("pk"),
         "chart": chart,
         "not_charted": counts["notes"] - charted,
         "page": page_of(request, found.notes.for_display(), "-id"),
@@ -133,6 +140,16 @@ def edit(request: TeamRequest, mode: int | None = None) -> HttpResponse:
         messages.success(request, f"Saved {saved}.")
         return redirect(_page_of(request, saved))
     return render(request, "failure_modes/form.html", {"form": form, "mode": found})
+
+
+@team_view(Role.EDITOR)
+def merge(request: TeamRequest, mode: int) -> HttpResponse:
+    found = _find(request, mode)
+    form = MergeForm(posted(request), found)
+    if into := form.submit():
+        messages.success(request, f"Merged {found} into {into}.")
+        return redirect(_page_of(request, into))
+    return render(request, "failure_modes/merge.html", {"form": form, "mode": found})
 
 
 @team_view(Role.EDITOR)

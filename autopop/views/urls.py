@@ -191,6 +191,7 @@ of_team: list[URLPattern | URLResolver] = [
     path("notes/modes/+new", failure_modes.edit, name="new_failure_mode"),
     path("notes/modes/<int:mode>/", failure_modes.detail, name="failure_mode"),
     path("notes/modes/<int:mode>/edit", failure_modes.edit, name="edit_failure_mode"),
+    path("notes/modes/<int:mode>/merge", failure_modes.merge, name="merge_failure_mode"),
     path("notes/modes/<int:mode>/delete", failure_modes.delete, name="delete_failure_mode"),
     path("notes/modes/<int:mode>/ungroup", failure_modes.ungroup, name="ungroup_notes"),
     path("notes/modes/<int:mode>/judge", failure_modes.make_judge, name="new_mode_judge"),

@@ -71,7 +71,7 @@ UNFLAGGED = {
     "delete_note",
     *FOR_ADMINS,
 }
-UNFLAGGED |= {"notes", "group_notes", "ungroup_notes"}
+UNFLAGGED |= {"notes", "group_notes", "ungroup_notes", "merge_failure_mode"}
 UNFLAGGED |= {"failure_mode", "new_failure_mode", "edit_failure_mode", "delete_failure_mode"}
 FOR_ADMINS |= {"erase_row", "erase_rows"}
 INLINE = re.compile(

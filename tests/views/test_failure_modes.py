@@ -226,3 +226,44 @@ def test_judges_reasons_become_notes_that_go_with_their_rows(
     ]
     erase_rows(dataset=dataset, rows=dataset.rows.all())
     assert not Note.objects.exists()
+
+
+def test_a_mode_links_to_its_judges_for_as_long_as_they_exist(
+    api, owner, submit, team, note, provider, drain
+):
+    note("a", "Promised cash", "False promise")
+    page = page_of(team)
+    first = submit(page + "judge", {"model": "small", "name": "first"}).url
+    second = submit(page + "judge", {"model": "small", "name": "second", "dataset": "+new"}).url
+    submit(page + "edit", {"name": "Broken promise"})
+    assert [each.get_absolute_url() for each in owner.get(page).context["judges"]] == [first, second]
+    assert f'href="{first}agreement/"' in owner.get(page).text
+    api("DELETE", "/datasets/first/configs/first")
+    api("DELETE", "/datasets/second")
+    drain()
+    assert "Judged by" not in owner.get(page).text
+
+
+def test_texts_are_also_embedded_without_the_words_of_the_users_request(
+    note, dataset, suggestions, fake_provider
+):
+    note("a", "Refunded twice")
+    note("b", "Refund")
+    [row] = add_rows(
+        dataset=dataset, rows=[({"input": "Upgrade my cabin"}, None)], origin=RowOrigin.API
+    ).row_ids
+    store.add_row_note(dataset.rows.get(pk=row), text="Upgraded the cabin without a refund")
+    suggestions()
+    assert fake_provider.requests[-1].json["input"] == ["the without a refund", "Refund", "twice"]
+
+
+def test_a_mode_is_merged_into_another_unless_a_rule_names_it(owner, team, note, make_rule):
+    note("a", "Promised cash", "False promise", "Lie")
+    note("b", "Made up a date", "Lie")
+    page, given = page_of(team, "Lie") + "merge", {"into": team.failure_modes.get(name="False promise").pk}
+    rule = make_rule(filter="failure_mode__any=Lie")
+    assert "Edit its filter first" in text(owner.post(page, given))
+    assert dict(team.failure_modes.counted().values_list("name", "count")) == {"False promise": 1, "Lie": 2}
+    rule.delete()
+    assert owner.post(page, given).url == page_of(team)
+    assert dict(team.failure_modes.counted().values_list("name", "count")) == {"False promise": 2}
