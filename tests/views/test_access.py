@@ -141,6 +141,7 @@ def test_nothing_of_one_team_is_found_under_another_teams_address(loop, member, 
 def test_a_viewer_can_read_but_neither_writes_nor_is_offered_to(loop, member):
     viewer = member("viewer")
     writing = {name for name in loop.urls if name.startswith(("new_", "edit_", "delete_", "import_"))}
+    writing |= {"merge_failure_mode", "collect_failures", "copy_rows"}
     writing |= {*POST_ONLY, *FOR_ADMINS, "evaluator_kinds", "resume_rule", "count_rule_backfill"}
     writing |= {"review", "improve", "merge_topic"}
     assert refused(viewer.post, loop.urls) == writing
