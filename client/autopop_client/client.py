@@ -27,6 +27,7 @@ class Row(TypedDict):
     origin: str
     edited: bool
     occurred_at: str
+    stands_for: int | None
     scores: dict[str, dict[str, Any]]
 
 

@@ -151,3 +151,25 @@ def test_a_dataset_that_skips_nothing_shows_and_reads_no_weights(
         assert weights(api) == [api("GET", f"{ROWS}/{row.pk}")["stands_for"]] == [1]
     assert not [page for page in pages if "Stands for" in page or 'id="weighting"' in page]
     assert not [query for query in queries if "autopop_skippeditem" in query["sql"]]
+
+
+def test_a_similar_conversation_counts_and_one_of_a_full_group_does_not(
+    dataset, add_rule, make_config, send, drain, api, owner
+):
+    similar, cap = {"columns": ["input"], "threshold": 1}, {"by": "tags", "rows": 1}
+    add_rule(skip_duplicates=False, skip_similar=similar, max_per_group=cap)
+    make_config(dataset)
+    send("first", chat("Hi", "So sorry."), tags=["a"])
+    send("capped", chat("Where is it?", "No."), tags=["a"])
+    drain()
+    page = text(owner.get(f"{CONFIG}?weighted=true"))
+    assert "Each row counts once" in page
+    assert "keeps at most 1 row for each group" in page
+    send("similar", chat("hi!", "No."), tags=["a"])
+    drain()
+    assert weights(api) == [2]
+    row = dataset.rows.get()
+    assert [(each["session_id"], each["similarity"]) for each in api.items(f"{ROWS}/{row.pk}/skipped")] == [
+        ("similar", 1)
+    ]
+    assert "Similar, 1.00" in owner.get(f"{row.get_absolute_url()}skipped").text
