@@ -146,7 +146,7 @@ def values_of_unsaved(facet: str, rows: Sequence[tuple[int | None, int | None, C
     kind, _, key = facet.partition(".")
     read = {key, key.partition(".")[0]} if kind == COLUMN else {kind, "tool_calls"}
     cells = [jsontext.encode({name: each[name] for name in read & each.keys()}) for _, _, each in rows]
-    given = {
+    given: dict[str, Any] = {
         "sessions": [session for session, _, _ in rows],
         "turns": [turn for _, turn, _ in rows],
         "cells": [each.decode() for each in cells],

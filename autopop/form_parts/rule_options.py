@@ -7,7 +7,8 @@ from django import forms
 from autopop.datasets import facets
 from autopop.models import Rule
 
-LEVELS = {
+LEVELS: dict[float | None, str] = {
+    None: "Skip nothing",
     1.0: "The same words",
     0.95: "Nearly the same words",
     0.9: "The same meaning (recommended)",
@@ -30,7 +31,7 @@ def fields(rule: Rule) -> dict[str, forms.Field]:
     threshold, by = similar.get("threshold"), limit.get("by", "")
     kind, _, key = by.partition(".")
     by, key = (kind, key) if kind == facets.METADATA else (by, "")
-    levels = {None: "Skip nothing", **LEVELS}
+    levels = dict(LEVELS)
     levels.setdefault(threshold, f"A similarity of {threshold} or more")
     groupings = {"": "No limit", **GROUPINGS, facets.METADATA: "Metadata value"}
     groupings.setdefault(by, facets.FIXED.get(by, by))
@@ -52,7 +53,7 @@ def fields(rule: Rule) -> dict[str, forms.Field]:
             label="Limit the rows for each", choices=groupings.items(), initial=by, required=False
         ),
         "group_rows": forms.IntegerField(
-            label="Most rows for each", min_value=1, initial=limit.get("rows", DEFAULT_ROWS), required=False
+            label="Most rows for each", initial=limit.get("rows", DEFAULT_ROWS), required=False
         ),
         "group_key": forms.CharField(label="Metadata key", initial=key, required=False),
     }
@@ -74,7 +75,7 @@ def apply(form: forms.BaseForm, rule: Rule) -> None:
     if by := given.get("group_by"):
         if by == facets.METADATA and not given.get("group_key"):
             form.add_error("group_key", "Give the key whose values are the groups.")
-        elif given.get("group_rows"):
+        elif given.get("group_rows") is not None:
             by = f"{by}.{given['group_key']}" if by == facets.METADATA else by
             rule.max_per_group = {"by": by, "rows": given["group_rows"]}
         elif "group_rows" in given:
