@@ -9,6 +9,7 @@ from django.db import transaction
 
 from autopop.datasets.bulk_edits import EditProgress, remove_cells
 from autopop.models import Dataset, Rule
+from autopop.rules import options
 from autopop.rules.documents import DEFAULT_MAPPING
 from autopop.rules.editing import save_rule
 from autopop.runs.inputs import name_in_replay
@@ -59,6 +60,9 @@ def check_removal(dataset: Dataset, name: str) -> None:
     for rule in dataset.rules.all():
         if list(_mapping_of(rule)) == [name]:
             problem = f"The rule {rule} fills no other column. Give it another, or delete it, first."
+            raise ValidationError({"column": problem})
+        if name in options.columns_read(rule):
+            problem = f"The rule {rule} compares or groups rows by this column. Change that option first."
             raise ValidationError({"column": problem})
 
 

@@ -53,6 +53,12 @@ def clean(rule: Rule) -> None:
         rule.max_per_group = limit.model_dump()
 
 
+def columns_read(rule: Rule) -> set[str]:
+    columns = set(rule.skip_similar["columns"]) if rule.skip_similar else set()
+    grouping = _grouping_column(rule, rule.max_per_group["by"]) if rule.max_per_group else None
+    return columns | {grouping} if grouping else columns
+
+
 def _parse(option: type[AnyOption], given: Any, *, field: str) -> AnyOption:
     try:
         return option.model_validate(given)
@@ -76,6 +82,13 @@ def _check_grouping(rule: Rule, by: str) -> None:
         facets.check(by)
     except ValidationError:
         raise ValidationError({field: f"Use one of: {GROUPINGS}."}) from None
+    if column := _grouping_column(rule, by):
+        _check_column(rule, column, field=field)
+
+
+def _grouping_column(rule: Rule, by: str) -> str | None:
+    """`column.a.b` reads the column `a.b` if there is one, and otherwise a key in the column `a`."""
     kind, _, key = by.partition(".")
-    if kind == facets.COLUMN and key not in rule.mapping:
-        _check_column(rule, key.partition(".")[0], field=field)
+    if kind != facets.COLUMN:
+        return None
+    return key if key in rule.mapping else key.partition(".")[0] or key

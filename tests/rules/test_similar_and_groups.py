@@ -352,6 +352,13 @@ def test_a_bad_option_is_refused_with_its_cause(api, source, dataset, body, fiel
         assert words in api.refusal(422, "POST", path, {"name": "r", "source": "bot", **body})[field]
 
 
+@pytest.mark.parametrize("column", ["input", "output"])
+def test_a_column_that_an_option_reads_cannot_be_removed(api, make_rule, dataset, ask, column):
+    make_rule(dataset=dataset, skip_similar=SIMILAR, max_per_group={"by": "column.output", "rows": 1})
+    ask(REFUND)
+    assert "Change that option" in api.refusal(422, "DELETE", f"/datasets/cases/columns/{column}")["column"]
+
+
 def test_the_options_are_read_back_exported_audited_and_cleared(api, team, source, dataset):
     limit = {"by": "tags", "rows": 3}
     made = api("POST", RULES, {"name": "r", "source": "bot", "skip_similar": SIMILAR, "max_per_group": limit})
