@@ -67,3 +67,24 @@ def test_ten_rows_are_reviewed_from_the_keyboard_and_the_agreement_changes(signe
     page.locator(".matrix .tone-bad a").press("Enter")
     expect(page.locator(f"#row-{order[0]}")).to_contain_text("just a pfaff")
     assert api.get(f"/datasets/cases/rows/{order[1]}").json()["cells"]["expected"] == "Just find it"
+
+
+def test_a_corrected_row_is_copied_from_the_keyboard_and_the_round_goes_on(signed_in, team):
+    page, api = signed_in, team.api
+    api.post("/datasets", json={"name": "cases"})
+    api.post("/evaluators", json={"name": "polite", "kind": "contains", "settings": {"text": "sorry"}})
+    api.post("/datasets/cases/configs", json={"name": "checks", "evaluators": [{"evaluator": "polite"}]})
+    api.post("/datasets/cases/rows", json={"rows": [{"cells": {"output": "Lost."}}] * 2})
+    page.goto(f"/t/{team.name}/datasets/cases/configs/checks/review/polite")
+    page.wait_for_url("**rows=*")
+    page.keyboard.type("eSorry.")
+    page.keyboard.press("Escape")
+    page.keyboard.press("d")
+    page.get_by_label("Name of the new dataset").fill("fixed")
+    page.get_by_role("button", name="Copy", exact=True).click()
+    expect(page.get_by_text("Copied 1 row to fixed.")).to_be_visible()
+    page.wait_for_load_state()
+    page.keyboard.press("j")
+    expect(page.get_by_text("Row 2 of 2")).to_be_visible()
+    [row] = api.get("/datasets/fixed/rows").json()["items"]
+    assert row["cells"] == {"output": "Lost.", "expected": "Sorry."}

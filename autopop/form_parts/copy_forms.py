@@ -1,7 +1,7 @@
 """Forms that send rows to another dataset, which may be new: by copying, sampling or collecting failures."""
 
-from dataclasses import asdict, fields, replace
-from typing import Any, NamedTuple
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
@@ -47,7 +47,8 @@ class TargetForm(SavingForm, forms.Form):
         return Dataset(team=like.team, name=typed["name"], mode=like.mode, masks=like.masks)
 
 
-class CopyProgress(NamedTuple):
+@dataclass(frozen=True)
+class CopyProgress:
     to: Dataset
     counts: CopyCounts
     cursor: str | None
@@ -102,7 +103,8 @@ class SampleForm(TargetForm):
         return samples.start(self.dataset, self.search, to=to, rows=typed["rows"], columns=typed["columns"])
 
 
-class CollectProgress(NamedTuple):
+@dataclass(frozen=True)
+class CollectProgress:
     to: Dataset
     cursor: str | None
 

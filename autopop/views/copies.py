@@ -71,7 +71,7 @@ def collect_failures(request: TeamRequest, dataset: str, config: str) -> HttpRes
     progress = form.submit()
     if progress and not progress.cursor:
         messages.success(
-            request, f"{progress.to} now collects the failures of {found}, those so far included."
+            request, f"{progress.to} now collects the failures of {found}. Earlier ones are on their way."
         )
         return redirect(progress.to)
     context = {"form": form, "dataset": found.dataset, "config": found, "progress": progress}
