@@ -121,7 +121,7 @@ class CollectForm(TargetForm):
         initial = {"name": f"{config.dataset.name[:91]}-failures", "evaluators": list(self.evaluators)}
         super().__init__(data, config.dataset, initial=initial)
         if self.targets or initial["name"] in self.others:
-            self.initial |= {"to": self.targets[0].name if self.targets else initial["name"], "name": ""}
+            self.initial.update({"to": self.targets[0].name if self.targets else initial["name"], "name": ""})
         self.fields["evaluators"] = forms.MultipleChoiceField(
             label="Collect what these evaluators fail",
             choices=[(name, name) for name in self.evaluators],
