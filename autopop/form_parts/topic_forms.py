@@ -33,7 +33,8 @@ class NamingForm(SavingForm, forms.Form):
         label="Provider",
         required=False,
         help_text="It is sent the opening turns of a few typical conversations of each topic, without e-mail "
-        "addresses, keys and long numbers. The calls count against the team's daily budget.",
+        "addresses, keys and long numbers, but with any names of people. "
+        "The calls count against the team's daily budget.",
     )
     naming_model = forms.CharField(
         label="Model",

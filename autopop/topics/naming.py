@@ -14,11 +14,11 @@ MIN_TEXTS = 3  # A word in fewer of a group's texts may be one person's, so it i
 _STOP_WORDS = """
 a about after again all also am an and any anything are as at be because been before being but by can can't
 cannot could did didn't do does doesn't doing don't for from get getting give go going got had has hasn't have
-haven't having he hello help her here hey hi him his how i i'd i'll i'm i've if in into is isn't it it's its
-just know let like looking make may me might more much my need no not now of ok okay on one or our out please
-see she should so some something still sure tell than thank thanks that that's the their them then there these
-they this those to up us very want was wasn't way we were what what's when where where's which who why will
-wish with won't would yes yet you you're your
+haven't having he hello help her here hey hi him his how i i'd i'll i'm i've id if in into is isn't it it's
+its just know let like looking make may me might more much my need no not now of ok okay on one or our out
+please really see she should so some something still sure tell than thank thanks that that's the their them
+then there these they this those to up us very want was wasn't way we were what what's when where where's
+which who why will wish with won't would yes yet you you're your
 """
 STOP_WORDS = frozenset(_STOP_WORDS.split())
 
