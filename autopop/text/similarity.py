@@ -24,7 +24,7 @@ MAX_PASSAGES = 12  # of one cell. Those before its last twelve must have the sam
 SKETCH_WIDTH = 64
 SKETCH_MARGIN = 0.2
 MAX_FINALISTS = 100
-SCORES_AT_ONCE = 8_000_000
+SCORES_AT_ONCE = 5_000_000
 BELOW_ONE = 0.999  # Only the same words score 1.
 
 
@@ -121,7 +121,7 @@ def sketches(
     counts = np.array([each.passages for each in prints])
     for passages in set(counts.tolist()) - {0}:
         places = np.flatnonzero(counts == passages)
-        full = unit_vectors([prints[place].vectors for place in places], passages)
+        full = unit_vectors([prints[place].vectors for place in places.tolist()], passages)
         projection = _projection(full.shape[2], width)
         found[places] = sum(np.roll(full[:, at] @ projection, at * shift, axis=1) for at in range(passages))
     found /= np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1e-12)
@@ -183,35 +183,45 @@ class Index:
         is_wanted[self._places(ignore)] = False
         found: dict[Fingerprint, tuple[int, float]] = {}
         by_meaning = []
+        same = np.isin(words, [each.words for each in prints]) & is_wanted
+        lowest_ids = dict(sorted(zip(words[same].tolist(), ids[same].tolist(), strict=True), reverse=True))
         for each in set(prints):
-            same = np.flatnonzero(words == each.words)
-            if each.words and len(same := same[is_wanted[same]]):
-                found[each] = int(ids[same].min()), 1.0
+            if each.words and each.words in lowest_ids:
+                found[each] = lowest_ids[each.words], 1.0
             elif each.passages:
                 by_meaning.append(each)
         step = max(1, SCORES_AT_ONCE // len(self))
+        # Fresh memory for each batch would cost more than the multiplication.
+        room = np.empty((min(step, len(by_meaning)), len(self)), np.float32)
         for start in range(0, len(by_meaning), step):
             batch = by_meaning[start : start + step]
-            for each, rough in zip(batch, sketches(batch) @ self._sketches[: len(self)].T, strict=True):
-                if len(places := _finalists(rough, (shapes == each.shape) & is_wanted)):
+            rough_scores = np.matmul(sketches(batch), self._sketches[: len(self)].T, out=room[: len(batch)])
+            for each, rough in zip(batch, rough_scores, strict=True):
+                if len(places := _finalists(rough, shapes, each.shape, is_wanted)):
                     places = places[np.argsort(ids[places])]
                     scores = self._scores(each, places)
                     found[each] = int(ids[places[scores.argmax()]]), min(float(scores.max()), BELOW_ONE)
         return [found.get(each) for each in prints]
 
     def _scores(self, of: Fingerprint, places: NDArray[np.intp]) -> NDArray[np.float32]:
-        vectors = unit_vectors([of.vectors, *(self._vectors[place] for place in places)], of.passages)
+        vectors = unit_vectors([of.vectors, *map(self._vectors.__getitem__, places.tolist())], of.passages)
         return np.asarray(np.einsum("fpd,pd->fp", vectors[1:], vectors[0]).min(axis=1))
 
     def _places(self, ids: Collection[int]) -> NDArray[np.intp]:
         return np.flatnonzero(np.isin(self._keys[0, : len(self)], list(ids)) if ids else [])
 
 
-def _finalists(rough: NDArray[np.float32], is_allowed: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """The places of the allowed entries whose rough scores are near the best."""
-    rough += 2
-    rough *= is_allowed
-    places = np.flatnonzero(rough >= max(rough.max() - SKETCH_MARGIN, 0.5))
+def _finalists(
+    rough: NDArray[np.float32], shapes: NDArray[np.int64], shape: int, is_wanted: NDArray[np.bool_]
+) -> NDArray[np.intp]:
+    """The places of the wanted entries of this shape whose rough scores are near their best."""
+    best = rough.argmax()
+    if shapes[best] == shape and is_wanted[best]:  # This is usual, and saves passes over every entry.
+        places = np.flatnonzero(rough >= rough[best] - SKETCH_MARGIN)
+        places = places[(shapes[places] == shape) & is_wanted[places]]
+    else:
+        places = np.flatnonzero((shapes == shape) & is_wanted)
+        places = places[rough[places] >= rough[places].max(initial=-1) - SKETCH_MARGIN]
     if len(places) > MAX_FINALISTS:
         return places[np.argpartition(rough[places], -MAX_FINALISTS)[-MAX_FINALISTS:]]
     return places
