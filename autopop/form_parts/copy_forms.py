@@ -97,7 +97,8 @@ class SampleForm(TargetForm):
 
     @transaction.atomic
     def store(self) -> SampleJob:
-        typed, to = self.cleaned_data, self.target()
+        typed = self.cleaned_data
+        to = self.target()
         if to.pk is None:
             save_dataset(to)
         return samples.start(self.dataset, self.search, to=to, rows=typed["rows"], columns=typed["columns"])
