@@ -215,7 +215,6 @@ def _finalists(
     rough: NDArray[np.float32], shapes: NDArray[np.int64], shape: int, is_wanted: NDArray[np.bool_]
 ) -> NDArray[np.intp]:
     """The places of the wanted entries of this shape whose rough scores are near their best."""
-    places: NDArray[np.intp]
     best = rough.argmax()
     if shapes[best] == shape and is_wanted[best]:  # This is usual, and saves passes over every entry.
         places = np.flatnonzero(rough >= rough[best] - SKETCH_MARGIN)
@@ -225,4 +224,4 @@ def _finalists(
         places = places[rough[places] >= rough[places].max(initial=-1) - SKETCH_MARGIN]
     if len(places) > MAX_FINALISTS:
         places = places[np.argpartition(rough[places], -MAX_FINALISTS)[-MAX_FINALISTS:]]
-    return places
+    return np.asarray(places, np.intp)
