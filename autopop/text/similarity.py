@@ -118,10 +118,9 @@ def sketches(
     `shift` of 0, a sketch stands for what the passages say together.
     """
     found = np.zeros((len(prints), width), np.float32)
-    counts = np.array([each.passages for each in prints])
-    for passages in set(counts.tolist()) - {0}:
-        places = np.flatnonzero(counts == passages)
-        full = unit_vectors([prints[place].vectors for place in places.tolist()], passages)
+    for passages in {each.passages for each in prints} - {0}:
+        places = [place for place, each in enumerate(prints) if each.passages == passages]
+        full = unit_vectors([prints[place].vectors for place in places], passages)
         projection = _projection(full.shape[2], width)
         found[places] = sum(np.roll(full[:, at] @ projection, at * shift, axis=1) for at in range(passages))
     found /= np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1e-12)

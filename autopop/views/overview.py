@@ -12,7 +12,8 @@ from autopop.analysis.summaries import summaries
 from autopop.models import EvaluationConfig, Role
 from autopop.monitoring import checklist
 from autopop.monitoring.activity import PERIODS, Activity, EvaluatorScores, activity
-from autopop.tables.evaluation import RecentLabelTable, RecentScoreTable, RunTable, listed_runs
+from autopop.tables.evaluation import RecentLabelTable, RecentScoreTable
+from autopop.tables.runs import RunTable, listed_runs
 from autopop.templatetags.alerts import SUBJECTS
 from autopop.views.access import TeamRequest, team_view
 from autopop.views.charts import Chart, ChartPoint, label_chart, reader_time_zone

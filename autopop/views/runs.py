@@ -28,14 +28,8 @@ from autopop.runs.experiments import answers, tasks
 from autopop.runs.jobs import waits_of
 from autopop.runs.replay.candidate import versions_with_cut_history
 from autopop.runs.result_search import ResultSearch
-from autopop.tables.evaluation import (
-    AnswerPreview,
-    ResultTable,
-    RunFilter,
-    RunRowTable,
-    RunTable,
-    listed_runs,
-)
+from autopop.tables.results import AnswerPreview, ResultTable, RunRowTable
+from autopop.tables.runs import RunFilter, RunTable, listed_runs
 from autopop.teams.flags import EVALUATIONS
 from autopop.text import mapping
 from autopop.views.access import TeamRequest, team_view
