@@ -19,7 +19,7 @@ FEW, MANY, BURST, SINGLES = 1000, 100_000, 10_000, 40
 _SKIPPED = """
 import json
 from autopop.models import SkippedItem
-skipped = SkippedItem.objects.filter(rule__dataset__name="{}")
+skipped = SkippedItem.objects.filter(dataset__name="{}")
 print(json.dumps(list(skipped.values_list("session__external_id", "duplicate_of__session__external_id"))))
 """
 
@@ -60,7 +60,7 @@ def send(product: Product, name: str, texts: Sequence[str], *, every: float = 0.
     def checked() -> int:
         history = product.get(f"/datasets/{name}/rules/new/history")["items"]
         assert not any(each["error"] for each in history), history
-        return sum(each["added"] + each["duplicates"] for each in history)
+        return sum(each["added"] + each["similar"] for each in history)
 
     before = checked()
     sessions = [{"id": str(n), "messages": exchange(text)} for n, text in enumerate(texts, start=before)]

@@ -116,6 +116,7 @@ topics = [source.topic_set.create(name=f"topic {{n}}", parent=broad).pk for n in
 TopicJob.objects.create(source=source, lease=uuid4(), leased_until="2100-01-01T00:00Z")
 Source.objects.filter(pk=source.pk).update(topics=True)
 Rule.objects.filter(pk=rule.pk).update(skip_duplicates=True)
+Dataset.objects.filter(pk=rule.dataset_id).update(has_skipped_items=True)
 for sql in (
     "UPDATE autopop_session s SET topic_id = (%(topics)s::bigint[])[1 + id %% 150 + 150 * "
     "EXISTS (SELECT FROM autopop_row WHERE session_id = s.id)::int] WHERE source_id = %(source)s",
@@ -123,12 +124,14 @@ for sql in (
     "SELECT id, source_id, id, decode(repeat('0028', 384), 'hex'), topic_id, round(random()::numeric, 2) "
     "FROM autopop_session WHERE source_id = %(source)s",
     "INSERT INTO autopop_skippeditem "
-    "(rule_id, session_id, turn, revision, since_revision, duplicate_of_id, reason) "
-    "SELECT %(rule)s, id, turn, revision, 0, (%(rows)s::bigint[])[1 + (id * turn) %% 1000], '' "
+    "(dataset_id, rule_id, session_id, turn, revision, since_revision, duplicate_of_id, reason) "
+    "SELECT %(dataset)s, %(rule)s, id, turn, revision, 0, "
+    "(%(rows)s::bigint[])[1 + (id * turn) %% 1000], '' "
     "FROM autopop_session, generate_series(2, 5) AS turn WHERE topic_id = ANY((%(topics)s::bigint[])[:150])",
     "ANALYZE",
 ):
-    connection.cursor().execute(sql, dict(topics=topics, source=source.pk, rule=rule.pk, rows=rows))
+    ids = dict(topics=topics, source=source.pk, dataset=rule.dataset_id, rule=rule.pk, rows=rows)
+    connection.cursor().execute(sql, ids)
 """
 
 

@@ -25,6 +25,7 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.PendingSession: ["rule", "session_id", "due_at"],
     models.DatasetIngestionEntry: ["rule", "row_id", "source_session_id", "source_message_id", "created_at"],
     models.SkippedItem: [
+        "dataset",
         "rule",
         "session_id",
         "turn",

@@ -135,5 +135,5 @@ def _topics_of_repeats(dataset: Dataset) -> set[int | None]:
     The row's own conversation may be in another source, or retention may have deleted it. Later turns are
     left out, because the same "Thanks" ends conversations about anything.
     """
-    found = weights.recorded_repeats().filter(Q(turn=None) | Q(turn=1), rule__dataset=dataset)
+    found = weights.recorded_repeats().filter(Q(turn=None) | Q(turn=1), dataset=dataset)
     return set(found.values_list("session__topic", flat=True).distinct())

@@ -25,7 +25,6 @@ from autopop.models import (
     ResultStatus,
     Row,
     RowState,
-    Rule,
     RuleActivity,
     SkippedItem,
     SkippedItemState,
@@ -83,17 +82,6 @@ class WeightedSummary:
         return self.evaluators.get(evaluator_id, WeightedTotals(unscored=self.stands_for))
 
 
-def with_curation(datasets: QuerySet[Dataset]) -> QuerySet[Dataset]:
-    """Add `is_curated`: whether a rule skips repeats or caps groups. It spares other datasets a query."""
-    curating = Q(skip_duplicates=True) | Q(skip_similar__isnull=False) | Q(max_per_group__isnull=False)
-    return datasets.annotate(is_curated=Exists(Rule.objects.filter(curating, dataset=OuterRef("pk"))))
-
-
-def is_curated(dataset: Dataset) -> bool:
-    """Only a dataset that was found through `with_curation` is known not to be."""
-    return bool(getattr(dataset, "is_curated", True))
-
-
 def recorded_repeats() -> QuerySet[SkippedItem]:
     return SkippedItem.objects.filter(state=SkippedItemState.CURRENT, duplicate_of__isnull=False)
 
@@ -103,15 +91,14 @@ def repeats(dataset: Dataset, row_ids: Collection[int] | None = None) -> QuerySe
 
     An item that has since got a row of its own is left out. One that two rules skipped counts for the first.
     """
-    rule_ids = list(dataset.rules.values_list("pk", flat=True))
     same = {"session": OuterRef("session")}
     if dataset.mode == Mode.MESSAGE:
         same["turn"] = OuterRef("turn")
     own_row = Row.objects.filter(dataset=dataset.pk, state=RowState.CURRENT, **same)
-    of_rules = recorded_repeats().filter(rule__in=rule_ids)
-    found = of_rules if row_ids is None else recorded_repeats().filter(duplicate_of_id__among=row_ids)
-    if len(rule_ids) > 1:
-        found = found.filter(~Exists(of_rules.filter(pk__lt=OuterRef("pk"), **same)))
+    every = recorded_repeats().filter(dataset=dataset.pk)
+    found = every if row_ids is None else recorded_repeats().filter(duplicate_of_id__among=row_ids)
+    if dataset.rules.count() > 1 or _count_detached(dataset):
+        found = found.filter(~Exists(every.filter(pk__lt=OuterRef("pk"), **same)))
     return found.filter(~Exists(own_row))
 
 
@@ -122,9 +109,11 @@ def repeats_stamp(dataset: Dataset) -> list[Any]:
     recent = ArraySubquery(history.values(activity=JSONArray("pk", "read"))[:2])
     state = ("pk", "source", "source__revision", "source__session_count", "criteria_revision")
     rules = list(dataset.rules.order_by("pk").values_list(*state, recent))
-    # An edit deletes all of a rule's skipped items, and may change nothing else that is read here.
-    have_any = [recorded_repeats().filter(rule=rule[0]).exists() for rule in rules if is_curated(dataset)]
-    return [dataset.last_number, dataset.last_removal, rules, have_any]
+    return [dataset.last_number, dataset.last_removal, rules, _count_detached(dataset)]
+
+
+def _count_detached(dataset: Dataset) -> int:
+    return dataset.skipped_items.filter(rule=None).count() if dataset.has_skipped_items else 0
 
 
 def _cost(found: QuerySet[SkippedItem]) -> int:
@@ -134,7 +123,7 @@ def _cost(found: QuerySet[SkippedItem]) -> int:
 
 def of_rows(dataset: Dataset, row_ids: Sequence[int]) -> reports.Query[dict[int, int]] | None:
     """What these rows stand for, or None if each stands only for itself. One row can have millions."""
-    if not is_curated(dataset):
+    if not dataset.has_skipped_items:
         return None
     if not (cost := _cost(recorded_repeats().filter(duplicate_of_id__among=row_ids))):
         return None
@@ -157,28 +146,39 @@ def _by_row(found: QuerySet[SkippedItem]) -> QuerySet[SkippedItem, tuple[int, in
     return found.values_list("duplicate_of").annotate(Count("pk"))
 
 
-def caveats(rules: Sequence[Rule]) -> list[str]:
-    """Sentences on what the rules leave out without a row to stand for it."""
-    found = []
+def caveats(dataset: Dataset) -> list[str]:
+    """Sentences on what no row stands for, and on what was skipped under other settings."""
+    found, rules = [], dataset.rules.select_related("source").order_by("name")
     for rule in rules:
         if cap := rule.max_per_group:
             group = f"{counted(cap['rows'], 'row')} for each group ({facets.title(cap['by'])})"
             found.append(f"The rule “{rule}” keeps at most {group}, and nothing stands for the rest.")
         if rule.sample_rate < 1:
             found.append(f"The rule “{rule}” takes a sample of {percent(rule.sample_rate)} of its matches.")
+    for source in dict.fromkeys(rule.source for rule in rules if dataset.has_skipped_items):
+        if source.retention_days is not None:
+            kept = counted(source.retention_days, "day")
+            found.append(
+                f"The source “{source}” keeps conversations for {kept}, and older repeats do not count."
+            )
+    if detached := _count_detached(dataset):
+        items = counted(detached, f"skipped {dataset.item_noun}")
+        found.append(
+            f"For {items}, the decision is from before a rule was edited, backfilled or deleted. "
+            "A backfill decides again on those that its rule matches."
+        )
     return found
 
 
 def summary(config: EvaluationConfig) -> reports.Query[WeightedSummary]:
     dataset = config.dataset
-    rule_ids = list(dataset.rules.values_list("pk", flat=True))
     uses = list(config.evaluators.order_by("evaluator").values_list("evaluator", flat=True))
     results = results_stamp(Q(config=config.pk))
     return reports.Query(
         compute_summary,
         dataset,
         stamp=[repeats_stamp(dataset), uses, results],
-        results=_cost(recorded_repeats().filter(rule__in=rule_ids)) + dataset.row_count * len(uses),
+        results=_cost(recorded_repeats().filter(dataset=dataset.pk)) + dataset.row_count * len(uses),
         arguments={"dataset_id": dataset.pk, "config_id": config.pk},
     )
 

@@ -63,7 +63,7 @@ class RepeatOut(Out):
     source: str
     session_id: str
     turn: int | None
-    rule: str
+    rule: Annotated[str | None, Field(description="Null if it has since been edited, backfilled or deleted.")]
     similarity: Annotated[float | None, Field(description="Null for a duplicate, whose cells were the same.")]
 
 
@@ -124,8 +124,8 @@ def list_repeats(request: Request, dataset: str, row: int, pagination: PageQuery
 
 
 def _show_repeat(item: SkippedItem) -> RepeatOut:
-    session = item.session
-    return RepeatOut.of(item, source=session.source.name, session_id=session.external_id, rule=item.rule.name)
+    session, rule = item.session, item.rule.name if item.rule else None
+    return RepeatOut.of(item, source=session.source.name, session_id=session.external_id, rule=rule)
 
 
 @router.get("/datasets/{dataset}/configs/{config}/weighted-summary", response=WeightedSummaryOut)
@@ -138,5 +138,5 @@ def read_weighted_summary(request: Request, dataset: str, config: str) -> Weight
         totals = figures.of(pk)
         shares = totals.labels
         evaluators[name] = WeightedTotalsOut.of(totals, labels=shares.labels, has_more_labels=shares.has_more)
-    caveats = weights.caveats(list(found.dataset.rules.order_by("name")))
+    caveats = weights.caveats(found.dataset)
     return WeightedSummaryOut.of(figures, caveats=caveats, evaluators=evaluators)

@@ -9,7 +9,6 @@ from django.db import transaction
 from django.http import Http404
 from pydantic import Field, StrictBool
 
-from autopop.analysis.weights import with_curation
 from autopop.api.base import OPTIONAL, Body, Listing, Name, Out, PageQuery, Request, Router, find
 from autopop.datasets import manage
 from autopop.maintenance import deletion, masking
@@ -81,7 +80,7 @@ class RemovedOut(Out):
 
 
 def find_dataset(request: Request, name: str) -> Dataset:
-    return find(with_curation(request.auth.datasets.all()), "dataset", name=name)
+    return find(request.auth.datasets.all(), "dataset", name=name)
 
 
 def named_target(request: Request, name: str) -> Dataset:

@@ -112,8 +112,10 @@ class ProgressOut(Out):
     matched: Annotated[int, Field(description="How many sessions or, in message mode, turns matched.")]
     added: int
     refreshed: int
-    duplicates: Annotated[int, Field(description="Left out as duplicates, as similar, or for a full group.")]
-    skipped: int
+    duplicates: Annotated[int, Field(description="Left out by `skip_duplicates`.")]
+    similar: Annotated[int, Field(description="Left out by `skip_similar`.")]
+    in_full_group: Annotated[int, Field(description="Left out by `max_per_group`.")]
+    skipped: Annotated[int, Field(description="Left out because they could not be read.")]
     error: str
 
 

@@ -37,6 +37,7 @@ from autopop.models import (
     Text,
     Trace,
 )
+from autopop.rules import skipped_items
 from autopop.teams import audit, changes
 from autopop.teams.accounts import DEMO_USER
 from autopop.traffic import texts
@@ -113,6 +114,7 @@ def delete_rule(rule: Rule) -> None:
     Dataset.objects.filter(pk=rule.dataset_id).lock_all()
     changes.deleting(rule)
     _detach_rule(rule)
+    skipped_items.detach(rule.skipped_items.all())
     rule.delete()
 
 

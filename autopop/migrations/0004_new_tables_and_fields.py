@@ -20,6 +20,14 @@ DELETE FROM autopop_message WHERE NOT EXISTS (SELECT FROM autopop_session WHERE 
 UPDATE autopop_message SET source_id = session.source_id, received_at = session.messages_changed_at
 FROM autopop_session AS session WHERE session.id = session_id
 """
+FILL_IN_SKIPPED_ITEMS = """
+UPDATE autopop_skippeditem SET dataset_id = rule.dataset_id
+FROM autopop_datasetautopopulationrule AS rule WHERE rule.id = rule_id;
+DELETE FROM autopop_skippeditem WHERE dataset_id IS NULL;
+UPDATE autopop_dataset SET has_skipped_items = true
+WHERE id IN (SELECT dataset_id FROM autopop_skippeditem WHERE duplicate_of_id IS NOT NULL);
+SET CONSTRAINTS ALL IMMEDIATE
+"""
 
 
 def lease(*present: str) -> dict[str, Any]:
@@ -302,6 +310,8 @@ NEW_FIELDS = add_fields(
         "sample_rate": models.FloatField(**OPTIONAL),
         "mapping": ExactJSONField(**OPTIONAL),
         "last_turn": models.IntegerField(**OPTIONAL),
+        "similar": count(),
+        "in_full_group": count(),
         **lease("crashes"),
     },
     call={"is_list_price": BooleanField(db_default=False, default=False)},
@@ -314,6 +324,7 @@ NEW_FIELDS = add_fields(
     dataset={
         "removed_columns": models.JSONField(blank=True, db_default=[], editable=False),
         "last_removal": count(editable=False),
+        "has_skipped_items": BooleanField(db_default=False, default=False, editable=False),
     },
     datasetautopopulationrule={
         "skip_ahead_revision": count(editable=False),
@@ -386,6 +397,7 @@ NEW_FIELDS = add_fields(
         "history_columns": ExactJSONField(**OPTIONAL),
         "history": link("historyturn", DO_NOTHING, **OPTIONAL),
     },
+    ruleactivity={"similar": count(), "in_full_group": count()},
     session={
         "resends_history": BooleanField(**OPTIONAL),
         "awaited_turns": digests(),
@@ -398,6 +410,7 @@ NEW_FIELDS = add_fields(
         "naming_model": models.CharField(max_length=200, blank=True, default="", db_default=""),
     },
     skippeditem={
+        "dataset": link("dataset", CASCADE, "skipped_items", null=True),
         "state": models.CharField(max_length=10, db_default="standing"),
         "similarity": models.FloatField(**OPTIONAL),
         "full_group": TextField(**OPTIONAL),
@@ -439,6 +452,7 @@ NEW_INDEXES = [
         Index(fields=["dataset", "removal"], condition=Q(removal__isnull=False), name="version_removed"),
     ),
     ("skippeditem", Index(fields=["rule"], condition=Q(state="outdated"), name="skipped_item_outdated")),
+    ("skippeditem", Index(fields=["dataset", "rule"], name="skipped_item_by_dataset")),
 ]
 NEW_CONSTRAINTS = {
     "baseline": models.UniqueConstraint(fields=("dataset", "name"), name="baseline_name"),
@@ -475,7 +489,6 @@ RELATED_NAMES = {
     "reservation": {"team": "reservations"},
     "scoredrowcount": {"config": "scored_row_counts"},
     "scoremonitor": {"config": "monitors"},
-    "skippeditem": {"rule": "skipped_items"},
     "sourcediagnostic": {"source": "diagnostics"},
     "tokenbucket": {"team": "token_bucket"},
     "trafficbaseline": {"source": "traffic_baseline"},
@@ -501,8 +514,14 @@ class Migration(migrations.Migration):
             *NEW_TABLES,
             *NEW_FIELDS,
         ),
-        migrations.RunSQL(FILL_IN_MESSAGES),
+        migrations.RunSQL([FILL_IN_MESSAGES, FILL_IN_SKIPPED_ITEMS]),
         Batch(
+            migrations.AlterField("skippeditem", "dataset", link("dataset", CASCADE, "skipped_items")),
+            migrations.AlterField(
+                "skippeditem",
+                "rule",
+                link("datasetautopopulationrule", CASCADE, "skipped_items", db_index=True, **OPTIONAL),
+            ),
             migrations.AlterField("message", "source", link("source", DO_NOTHING, "messages")),
             migrations.AlterField("message", "received_at", models.DateTimeField()),
             migrations.AlterField("message", "tags", texts()),

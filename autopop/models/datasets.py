@@ -56,6 +56,12 @@ class Dataset(NamedModel):
     last_removal = models.BigIntegerField(
         db_default=0, default=0, editable=False, help_text="It goes up whenever rows are deleted or retired."
     )
+    has_skipped_items = models.BooleanField(
+        db_default=False,
+        default=False,
+        editable=False,
+        help_text="A rule has at some time left out a repeat, or a match whose group was full.",
+    )
     review_revision = models.BigIntegerField(
         db_default=0, editable=False, help_text="It goes up whenever one of its reviews changes."
     )

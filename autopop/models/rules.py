@@ -192,7 +192,11 @@ class SkippedItemState(models.TextChoices):
 class SkippedItem(RecordModel):
     """A session or turn that a rule wanted but did not add, and why."""
 
-    rule = models.ForeignKey(Rule, models.CASCADE, related_name="skipped_items", db_constraint=False)
+    dataset = models.ForeignKey(Dataset, models.CASCADE, related_name="skipped_items", **UNCHECKED)
+    # It has none once it is detached, which `rules/skipped_items.py` explains.
+    rule = models.ForeignKey(
+        Rule, models.CASCADE, null=True, blank=True, related_name="skipped_items", db_constraint=False
+    )
     session = models.ForeignKey(Session, models.CASCADE, related_name="+", db_constraint=False)
     turn = models.IntegerField(null=True, blank=True)
     revision = models.BigIntegerField(help_text="The session's revision when it was read.")
@@ -214,7 +218,8 @@ class SkippedItem(RecordModel):
 
     class Meta:
         indexes = [
-            models.Index(fields=["rule"], condition=models.Q(state="outdated"), name="skipped_item_outdated")
+            models.Index(fields=["rule"], condition=models.Q(state="outdated"), name="skipped_item_outdated"),
+            models.Index(fields=["dataset", "rule"], name="skipped_item_by_dataset"),
         ]
 
 
@@ -224,6 +229,8 @@ class IngestionCounts(RecordModel):
     added = models.BigIntegerField(default=0)
     refreshed = models.BigIntegerField(default=0, help_text="Rows that got a new version, or were retired.")
     duplicates = models.BigIntegerField(default=0)
+    similar = models.BigIntegerField(default=0, db_default=0)
+    in_full_group = models.BigIntegerField(default=0, db_default=0)
     skipped = models.BigIntegerField(default=0, help_text="Items that could not be read.")
     error = models.TextField(blank=True)
 

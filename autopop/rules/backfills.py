@@ -75,7 +75,7 @@ def start(
     backfill = _for_period(rule, since=since, until=until)
     backfill.session_ids = session_ids
     # Items that the rule skipped before are tried again.
-    if rule.skipped_items.filter(session__in=_sessions(backfill)).delete()[0]:
+    if skipped_items.detach(rule.skipped_items.filter(session__in=_sessions(backfill))):
         mark_criteria_changed(rule)
     return _enqueue(backfill, by=by)
 

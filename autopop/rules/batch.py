@@ -114,17 +114,24 @@ def ingest_batch(
         result.capped = _sessions(new - settled)
     if rule.pk:
         skipped_items.delete([skip for item, skip in skips.items() if item in settled])
+        if dataset:
+            skipped_items.delete_detached(dataset, settled)
         skipped_items.record(rule, decided, row_ids=row_ids, unreadable=unreadable)
+        if dataset and not dataset.has_skipped_items and (decided.repeats or decided.in_full_group):
+            Dataset.objects.filter(pk=dataset.pk).update(has_skipped_items=True)
         # A row may have been refreshed just above, before its duplicates were recorded.
         if decided.repeats and revised:
             skipped_items.mark_outdated(row_ids=revised)
         _add_entries(rule, {item: pk for item, pk in row_ids.items() if item in wanted}, added=added, now=now)
+    duplicates = sum(match.similarity is None for match in decided.repeats.values())
     result.counts = {
         "read": len(sessions) - len(result.changed | result.oversize),
         "matched": sum(item in wanted and item.session["id"] not in result.oversize for item in items),
         "added": len(added),
         "refreshed": len(retired) + len(revised),
-        "duplicates": len(decided.repeats) + len(decided.in_full_group),
+        "duplicates": duplicates,
+        "similar": len(decided.repeats) - duplicates,
+        "in_full_group": len(decided.in_full_group),
         "skipped": len(unreadable),
     }
     return result

@@ -10,7 +10,7 @@ from autopop.datasets.rows import check_column_names
 from autopop.db import clock, queue
 from autopop.models import BackfillStatus, Dataset, Row, Rule, SkippedItemState, Source
 from autopop.models.rules import DEFAULT_QUIET_SECONDS
-from autopop.rules import cursor, documents, ingestion, options, topic_wait, waiting
+from autopop.rules import cursor, documents, ingestion, options, skipped_items, topic_wait, waiting
 from autopop.teams import changes
 from autopop.text import mapping
 
@@ -52,7 +52,7 @@ def save_rule(rule: Rule, *, drop_waiting: bool = False) -> Rule:
             _leave_source(rule)
         _start_from_now(rule)
     if changed(*_ROW_SETTINGS):
-        rule.skipped_items.filter(state=SkippedItemState.CURRENT).delete()
+        skipped_items.detach(rule.skipped_items.filter(state=SkippedItemState.CURRENT))
         mark_criteria_changed(rule)
     if changed("quiet_seconds", "daily_cap", *_ROW_SETTINGS):
         rule.pending.update(due_at=clock.now())

@@ -162,13 +162,14 @@ class _Explainer:
     def _skipped_status(self, skip: SkippedItem) -> ItemStatus:
         original = skip.duplicate_of_id
         if original and skip.similarity is not None:
-            reason = "A row says nearly the same."
+            reason = "A row has the same words." if skip.similarity == 1 else "A row says nearly the same."
             return ItemStatus(ItemState.SIMILAR, reason, row_id=original, similarity=skip.similarity)
         if original:
             return ItemStatus(ItemState.DUPLICATE, "A row had just the same cells.", row_id=original)
         if skip.full_group is not None and (limit := self.rule.max_per_group):
             facet = facets.title(limit["by"])
             group = f"{facet} “{skip.full_group}”" if skip.full_group else f"no value for {facet}"
+            group = "the same topic" if self.rule.is_limited_by_topic else group
             reason = f"The dataset had reached its limit of {limit['rows']:,} for rows with {group}."
             return ItemStatus(ItemState.GROUP_FULL, reason)
         return ItemStatus(ItemState.SKIPPED, skip.reason)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import cached_property
 
 from django.db import connection
 
@@ -29,11 +30,16 @@ class Groups:
         self.of_item = {
             item: sorted(values) or [NO_VALUE] for item, values in zip(inputs, found, strict=True)
         }
-        current = dataset.current_rows().order_by().values(found=facets.values_of(by))
+        self._dataset, self._by = dataset, by
+
+    @cached_property
+    def sizes(self) -> Counter[str]:
+        """This reads every row, which a batch of nothing but repeats never needs."""
+        current = self._dataset.current_rows().order_by().values(found=facets.values_of(self._by))
         sql, params = current.query.sql_with_params()
         with connection.cursor() as cursor:
             cursor.execute(_SIZES.format(sql), [*params, list(set().union(*self.of_item.values()))])
-            self.sizes = Counter(dict(cursor.fetchall()))
+            return Counter(dict(cursor.fetchall()))
 
     def first_full(self, item: TrafficItem) -> str | None:
         return next((group for group in self.of_item[item] if self.sizes[group] >= self.limit), None)

@@ -2,22 +2,35 @@
 
 When the row that an item repeats changes or goes, the item becomes outdated. Its rule then reopens it,
 which puts its session on the pending list to be read again.
+
+Editing or deleting a rule leaves its rows in the dataset, so what they stand for must stay too. Its items are
+then detached: they lose their rule, and count for their row until it goes or a rule decides on them again.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from django.db import connection
+from django.db.models import Q, QuerySet
 
 from autopop.db import bulk, queue
-from autopop.models import Rule, SkippedItem, SkippedItemState
+from autopop.models import Dataset, Rule, SkippedItem, SkippedItemState
 from autopop.rules import cursor
 from autopop.rules.admission import Admission
 from autopop.rules.selection import TrafficItem
 
 # A locked record is being deleted by a transaction that may be waiting for the dataset, so it is left alone.
 _OUTDATE = """
-UPDATE autopop_skippeditem SET state = 'outdated' WHERE id IN (
-    SELECT id FROM autopop_skippeditem WHERE duplicate_of_id = ANY(%s::bigint[]) AND state = 'standing'
+WITH detached AS (
+    DELETE FROM autopop_skippeditem WHERE id IN (
+        SELECT id FROM autopop_skippeditem
+        WHERE duplicate_of_id = ANY(%(rows)s::bigint[]) AND rule_id IS NULL
+            AND (SELECT state FROM autopop_row WHERE id = duplicate_of_id) <> 'current'
+        FOR UPDATE SKIP LOCKED
+    )
+)
+UPDATE autopop_skippeditem SET state = 'outdated', duplicate_of_id = NULL, similarity = NULL WHERE id IN (
+    SELECT id FROM autopop_skippeditem
+    WHERE duplicate_of_id = ANY(%(rows)s::bigint[]) AND state = 'standing' AND rule_id IS NOT NULL
     FOR UPDATE SKIP LOCKED
 )
 RETURNING rule_id
@@ -43,7 +56,7 @@ def mark_outdated(*, row_ids: Sequence[int]) -> None:
     step.
     """
     with connection.cursor() as database:
-        database.execute(_OUTDATE, [list(row_ids)])
+        database.execute(_OUTDATE, {"rows": list(row_ids)})
         queue.wake_all(queue.RUN_RULE, (rule_id for (rule_id,) in database.fetchall()))
 
 
@@ -52,6 +65,13 @@ def reopen(rule: Rule) -> bool:
     with connection.cursor() as database:
         database.execute(_REOPEN, {"rule": rule.pk, "limit": cursor.BATCH_SESSIONS})
         return bool(database.rowcount)
+
+
+def detach(items: QuerySet[SkippedItem]) -> int:
+    """Have a rule forget these items, and return their number. The caller locks the rule."""
+    is_left_out = Q(duplicate_of__isnull=False) | Q(full_group__isnull=False)
+    kept = items.filter(is_left_out, state=SkippedItemState.CURRENT).update(rule=None, full_group=None)
+    return kept + items.delete()[0]
 
 
 def of(rule: Rule, items: Sequence[TrafficItem]) -> dict[TrafficItem, SkippedItem]:
@@ -64,6 +84,17 @@ def of(rule: Rule, items: Sequence[TrafficItem]) -> dict[TrafficItem, SkippedIte
 
 def is_standing(skip: SkippedItem, item: TrafficItem) -> bool:
     return skip.state == SkippedItemState.CURRENT and skip.revision == item.session["revision"]
+
+
+def delete_detached(dataset: Dataset, items: Collection[TrafficItem]) -> None:
+    """A rule has now decided on these items again."""
+    if dataset.has_skipped_items and items:
+        turns = {(item.session["id"], item.turn) for item in items}
+        sessions = {session_id for session_id, _ in turns}
+        found = SkippedItem.objects.filter(
+            dataset_id__unindexed=dataset.pk, session_id__among=sessions, rule=None
+        )
+        delete([each for each in found if (each.session_id, each.turn) in turns])
 
 
 def delete(skips: Sequence[SkippedItem]) -> None:
@@ -80,9 +111,12 @@ def record(
 ) -> None:
     """`row_ids` has the rows of the admitted items. The caller has deleted these items' earlier records."""
     repeats = decided.repeats
+    # A topic's name is made of other conversations' words, which an erasure would not find here.
+    groups = dict.fromkeys(decided.in_full_group, "") if rule.is_limited_by_topic else decided.in_full_group
     originals = {item: of if isinstance(of, int) else row_ids[of] for item, (of, _) in repeats.items()}
     records = [
         {
+            "dataset_id": rule.dataset_id,
             "rule_id": rule.pk,
             "session_id": item.session["id"],
             "turn": item.turn,
@@ -90,9 +124,9 @@ def record(
             "since_revision": item.revision - 1,
             "duplicate_of_id": originals.get(item),
             "similarity": repeats[item].similarity if item in repeats else None,
-            "full_group": decided.in_full_group.get(item),
+            "full_group": groups.get(item),
             "reason": unreadable.get(item, ""),
         }
-        for item in [*repeats, *decided.in_full_group, *unreadable]
+        for item in [*repeats, *groups, *unreadable]
     ]
     bulk.insert(SkippedItem, records)

@@ -210,7 +210,9 @@ class RuleActivityTable(Table):
     added = NumberColumn("Added")
     refreshed = NumberColumn("Updated")
     duplicates = NumberColumn("Duplicates")
-    skipped = NumberColumn("Skipped")
+    similar = NumberColumn("Similar")
+    in_full_group = NumberColumn("Group full")
+    skipped = NumberColumn("Unreadable")
     duration_ms = NumberColumn("Duration", show=lambda ms: f"{floatformat(ms, '0g')} ms")
 
 
@@ -225,5 +227,7 @@ class BackfillTable(Table):
     matched = NumberColumn("Matched", label="Matched")
     added = NumberColumn("Added", label="Added")
     duplicates = NumberColumn("Duplicates", label="Duplicates")
-    skipped = NumberColumn("Skipped", label="Skipped")
+    similar = NumberColumn("Similar", label="Similar")
+    in_full_group = NumberColumn("Group full", label="Group full")
+    skipped = NumberColumn("Unreadable", label="Unreadable")
     actions = Actions(f"{CELLS}#cancel")

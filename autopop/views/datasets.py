@@ -10,7 +10,6 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
 from autopop.analysis.summaries import with_automation
-from autopop.analysis.weights import with_curation
 from autopop.form_parts.row_forms import RemoveColumnForm
 from autopop.forms import DatasetForm
 from autopop.maintenance import masking
@@ -26,7 +25,7 @@ from autopop.views.common import delete_page, form_page, paged_table, posted
 
 
 def find_dataset(request: TeamRequest, name: str) -> Dataset:
-    datasets = with_curation(with_automation(request.team.datasets.all()))
+    datasets = with_automation(request.team.datasets.all())
     has_topics = Exists(request.team.sources.filter(topics=True))
     return get_object_or_404(datasets.annotate(team_has_topics=has_topics), name=name)
 

@@ -11,7 +11,7 @@ from django.shortcuts import get_object_or_404, render
 from autopop.analysis import weights
 from autopop.analysis.reports import ReportState
 from autopop.analysis.summaries import Summary
-from autopop.models import Dataset, EvaluationConfig, Message, MessageRole, Mode, Role, SkippedItem
+from autopop.models import Dataset, EvaluationConfig, Message, MessageRole, Mode, Role
 from autopop.models.traffic import message_content
 from autopop.tables.datasets import RepeatTable
 from autopop.teams.flags import EVALUATIONS
@@ -30,14 +30,11 @@ def of_rows(dataset: Dataset, row_ids: Sequence[int]) -> ReportState[dict[int, i
 
 def summary_context(request: TeamRequest, config: EvaluationConfig, summary: Summary) -> dict[str, Any]:
     """The context of weights/summary.html. It is empty if the dataset's rules have left nothing out."""
-    if not weights.is_curated(config.dataset):
+    if not config.dataset.has_skipped_items:
         return {}
-    rules = list(config.dataset.rules.order_by("name"))
-    has_repeats = weights.recorded_repeats().filter(rule__in=rules).exists()
-    if not has_repeats and not SkippedItem.objects.filter(rule__in=rules, full_group__isnull=False).exists():
-        return {}
-    weighting: dict[str, Any] = {"has_repeats": has_repeats, "caveats": weights.caveats(rules)}
-    if has_repeats and request.GET.get("weighted") == "true":
+    weighting: dict[str, Any] = {"report": None}
+    if request.GET.get("weighted") == "true":
+        weighting["caveats"] = weights.caveats(config.dataset)
         report = weighting["report"] = weights.summary(config).read()
         weighting["tiles"] = [
             (

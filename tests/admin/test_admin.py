@@ -65,7 +65,9 @@ def fill(team, make_rule, make_config, make_evaluator, send, drain):
         spans = {name.encode().hex().zfill(32): [span]}
         ingest(team=rule.source.team, source_name=rule.source.name, spans=spans)
         rule.former_filters.create(source=rule.source, sample_rate=1, last_message_id=0)
-        rule.skipped_items.create(session=rule.source.sessions.last(), revision=1, reason=name)
+        rule.skipped_items.create(
+            dataset=rule.dataset, session=rule.source.sessions.last(), revision=1, reason=name
+        )
         team.channels.create(name=name, type="slack")
         config.monitors.create(evaluator=config.evaluators.get().evaluator)
         models.TrafficBaseline.objects.get_or_create(source=rule.source)

@@ -5,6 +5,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from autopop.analysis import reports
+from autopop.datasets import rows
+from autopop.maintenance import retention
 from autopop.models import EvaluationResult, Rule, SkippedItem
 from tests.helpers.chats import chat
 from tests.helpers.pages import text
@@ -108,9 +110,7 @@ def test_sampling_and_caps_are_named(greeting, api, owner):
 
 
 @pytest.mark.parametrize("most_inline", [5000, 0], ids=["at once", "kept"])
-def test_a_repeat_that_is_added_erased_or_forgotten_no_longer_counts(
-    greeting, api, drain, monkeypatch, most_inline
-):
+def test_a_repeat_that_is_added_or_erased_no_longer_counts(greeting, api, drain, monkeypatch, most_inline):
     monkeypatch.setattr(reports, "MAX_INLINE_RESULTS", most_inline)
     assert weights(api) == [9, 1]
     api("POST", "/datasets/cases/picks", {"source": "bot", "sessions": ["hi-1"]}, status=202)
@@ -121,12 +121,57 @@ def test_a_repeat_that_is_added_erased_or_forgotten_no_longer_counts(
     api("DELETE", "/datasets/cases/rules/rule")
     assert weights(api) == [7, 1, 1]
     assert api("GET", WEIGHTED)["stands_for"] == 9
-    api("PATCH", "/datasets/cases/rules/second", {"filter": "input__contains=Hi"})
-    assert weights(api) == [1, 1, 1]
-    assert api("GET", WEIGHTED)["stands_for"] == 3
-    api("POST", "/datasets/cases/rules/second/backfill", status=202)
+
+
+@pytest.mark.parametrize("most_inline", [5000, 0], ids=["at once", "kept"])
+@pytest.mark.parametrize(
+    "edit",
+    [{"skip_duplicates": False}, {"filter": "input__contains=broken"}, {"sample_rate": 0.5}, None],
+    ids=str,
+)
+def test_editing_or_deleting_a_rule_changes_no_weight(
+    greeting, api, owner, drain, monkeypatch, edit, most_inline
+):
+    monkeypatch.setattr(reports, "MAX_INLINE_RESULTS", most_inline)
+    for name in ("rule", "second"):
+        api("PATCH" if edit else "DELETE", f"/datasets/cases/rules/{name}", edit)
+    rows.edit_row(greeting, changes={"expected": "Hello"})
     drain()
-    assert weights(api) == [7, 1, 1]
+    assert weights(api) == [9, 1]
+    found = api("GET", WEIGHTED)
+    assert found["evaluators"]["polite"]["pass_rate"] == 0.9
+    assert "before a rule was edited" in found["caveats"][-1]
+    assert "Each row counts once" in owner.get(CONFIG).text
+    assert [each["rule"] for each in api.items(f"{ROWS}/{greeting.pk}/skipped")] == [None] * 8
+    assert owner.get(f"{greeting.get_absolute_url()}skipped").status_code == 200
+    api("DELETE", f"{ROWS}/{greeting.pk}")
+    drain()
+    assert (weights(api), SkippedItem.objects.count()) == ([1], 0)
+
+
+def test_a_backfill_replaces_earlier_decisions_and_loses_none_meanwhile(greeting, api, drain):
+    api("DELETE", "/datasets/cases/rules/second")
+    api("POST", "/datasets/cases/rules/rule/backfill", status=202)
+    assert weights(api) == [9, 1]
+    drain()
+    assert (weights(api), SkippedItem.objects.count()) == ([9, 1], 8)
+    assert api("GET", WEIGHTED)["caveats"] == []
+
+
+def test_retention_takes_repeats_away_and_the_summary_says_so(greeting, dataset, api, drain):
+    api("PATCH", "/sources/bot", {"retention_days": 1})
+    assert "keeps conversations for 1 day" in api("GET", WEIGHTED)["caveats"][0]
+    api("DELETE", "/datasets/cases/rules/second")
+    drain(2 * 24 * 3600)
+    retention.sweep()
+    drain()
+    assert (weights(api), SkippedItem.objects.count()) == ([1, 1], 0)
+
+
+def test_the_plain_summary_reads_no_skipped_item(greeting, owner):
+    with CaptureQueriesContext(connection) as queries:
+        assert "Each row counts once" in owner.get(CONFIG).text
+    assert not [query for query in queries if "autopop_skippeditem" in query["sql"]]
 
 
 def test_the_repeats_of_a_deleted_row_pass_to_the_next(greeting, api, drain):
@@ -163,7 +208,7 @@ def test_a_similar_conversation_counts_and_one_of_a_full_group_does_not(
     send("capped", chat("Where is it?", "No."), tags=["a"])
     drain()
     page = text(owner.get(f"{CONFIG}?weighted=true"))
-    assert "Each row counts once" in page
+    assert "1 row stands for 1 " in page
     assert "keeps at most 1 row for each group" in page
     send("similar", chat("hi!", "No."), tags=["a"])
     drain()

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
 from autopop import tasks
@@ -64,7 +65,7 @@ def test_only_what_is_new_is_added_within_a_batch_and_across_batches(make_rule, 
     ask(PASSWORD, REFUND.upper())
     assert inputs(rule) == [REFUND, NEGATED, PASSWORD]
     assert places(rule, REWORDED) == ["similar"]
-    assert rule.history.get().duplicates == 2
+    assert rule.history.values_list("duplicates", "similar", "in_full_group").get() == (0, 2, 0)
 
 
 def test_quick_workers_never_load_the_model_and_no_transaction_is_open_while_embedding(
@@ -142,7 +143,7 @@ def test_much_text_and_many_unread_rows_are_taken_in_slices(make_rule, ask, monk
     ask()
     backfill.refresh_from_db()
     assert inputs(live) == [REWORDED, NEGATED, PASSWORD]
-    assert (backfill.status, backfill.added, backfill.duplicates, backfill.crashes) == ("completed", 2, 1, 0)
+    assert (backfill.status, backfill.added, backfill.similar, backfill.crashes) == ("completed", 2, 1, 0)
 
 
 def test_without_the_model_a_rule_and_its_backfill_wait_and_say_why(
@@ -278,6 +279,7 @@ def test_a_group_gets_at_most_its_rows(make_rule, send, drain, mode, by, session
         drain()
     assert [row.session.external_id for row in rule.dataset.current_rows()] == ["a1", "a2", "b1", "b2"]
     assert places(rule, "b3") == ["group_full"]
+    assert rule.history.values_list("duplicates", "similar", "in_full_group").get() == (0, 0, 3)
 
 
 def test_each_value_needs_room_and_no_value_is_a_group(make_rule, ask):
@@ -318,6 +320,17 @@ def test_what_a_full_group_leaves_out_keeps_nothing_similar_out(make_rule, send,
     assert [places(rule, f"s{n}")[0] for n in range(4)] == ["in_row", "group_full", "in_row", "similar"]
 
 
+def test_a_batch_of_repeats_counts_no_groups(make_rule, ask):
+    make_rule(skip_similar=SIMILAR, max_per_group={"by": "tags", "rows": 5})
+
+    def counts_groups(question):
+        with CaptureQueriesContext(connection) as queries:
+            ask(question)
+        return any("LEFT JOIN unnest(found)" in query["sql"] for query in queries)
+
+    assert [counts_groups(each) for each in (REFUND, REWORDED)] == [True, False]
+
+
 def test_a_limit_by_topic_waits_for_topics(api, owner, make_rule, ask, drain):
     rule = make_rule(max_per_group={"by": "topic", "rows": 2})
     forms = ["I want {}", "Please help me with {}", "I need {}", "Can I get {}?", "What about {}?", "{} now"]
@@ -331,6 +344,7 @@ def test_a_limit_by_topic_waits_for_topics(api, owner, make_rule, ask, drain):
     topics = set(rule.source.sessions.values_list("topic", flat=True)) - {None}
     assert len(topics) > 1
     assert {rule.dataset.current_rows().filter(session__topic=each).count() for each in topics} == {2}
+    assert set(rule.skipped_items.values_list("full_group", flat=True)) == {""}
 
 
 @pytest.mark.parametrize(
