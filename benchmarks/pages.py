@@ -108,7 +108,7 @@ connection.cursor().execute(
 _CURATE = """
 from uuid import uuid4
 from django.db import connection
-from autopop.models import Rule, Source, TopicJob
+from autopop.models import Dataset, Rule, Source, TopicJob
 rule = Rule.objects.get(dataset__name={name!r})
 source, rows = rule.source, list(rule.dataset.current_rows().values_list("pk", flat=True)[:1000])
 broad = source.topic_set.create(name="broad")
