@@ -13,6 +13,7 @@ from django.db import InterfaceError, OperationalError
 
 # The code of a ValidationError that the API answers with 409: the input is sound, but comes too late.
 CONFLICT = "conflict"
+RETRY_SECONDS = 5
 
 
 class OverLimit(Exception):
@@ -24,7 +25,15 @@ class OverLimit(Exception):
 
 
 class Unavailable(Exception):
-    """What a request needs from a worker is not ready. The API answers 503."""
+    """The server is busy, or what a request needs from a worker is not ready. The API answers 503."""
+
+
+class Throttled(Exception):
+    """A team is past its share of the server for now. The API answers 429."""
+
+    def __init__(self, problem: str, *, retry_seconds: int = RETRY_SECONDS) -> None:
+        super().__init__(problem)
+        self.retry_seconds = retry_seconds
 
 
 class TooSlow(ValidationError):

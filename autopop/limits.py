@@ -15,6 +15,10 @@ def whole_number(name: str, default: int, *, least: int = 1) -> int:
 
 
 MAX_REQUEST_BYTES = whole_number("MAX_REQUEST_BYTES", 32 * MIB)
+MAX_BYTES_IN_FLIGHT = whole_number("MAX_BYTES_IN_FLIGHT", 48 * MIB)  # of large requests, in one web process
+MAX_TEAM_INGEST_BYTES = whole_number("MAX_TEAM_INGEST_BYTES", 2048 * MIB)  # in a minute, to one web process
+MAX_TEAM_DOWNLOADS = whole_number("MAX_TEAM_DOWNLOADS", 16)  # at once, from one web process
+MAX_DOWNLOADS = whole_number("MAX_DOWNLOADS", 64)  # the same, of all teams
 MAX_UPLOAD_BYTES = whole_number("MAX_UPLOAD_BYTES", 500 * MIB)
 MAX_WORKBOOK_BYTES = whole_number("MAX_WORKBOOK_BYTES", 100 * MIB)  # an xlsx file, once unpacked
 MAX_TEXT_BYTES = whole_number("MAX_TEXT_BYTES", 4 * MIB)  # one message, or one uploaded cell

@@ -17,6 +17,7 @@ SUITES = [
     "scale",
     "imports",
     "rates",
+    "load",
     "experiments",
     "gate",
     "causes",

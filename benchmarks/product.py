@@ -29,9 +29,9 @@ print(create_key(team=team, name="bench"), browser.cookies["sessionid"].value)
 
 
 class Product:
-    def __init__(self, installation: Installation) -> None:
+    def __init__(self, installation: Installation, *options: str) -> None:
         self.installation = installation
-        self.launcher = installation.up()
+        self.launcher = installation.up(*options)
         self.url: str = self.launcher.url
         key, cookie = installation.python(_SET_UP).split()
         self.headers = {"Authorization": f"Bearer {key}"}
@@ -106,9 +106,9 @@ class Product:
 
 
 @contextmanager
-def running(folder: Path) -> Iterator[Product]:
+def running(folder: Path, *options: str) -> Iterator[Product]:
     with Installation(folder, AUTOPOP_ALLOWED_OUTBOUND_HOSTS="127.0.0.1") as installation:
-        yield Product(installation)
+        yield Product(installation, *options)
 
 
 def bodies(key: str, items: Sequence[Any], size: int) -> list[bytes]:

@@ -27,10 +27,18 @@ from tests.helpers.otlp import PROTOBUF, as_protobuf, chat_span, traces
 Code = grpc.StatusCode
 EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 MAX_BYTES = 6_000_000  # This is above grpcio's own default of 4 MiB.
-LIMITS = {"AUTOPOP_MAX_REQUEST_BYTES": str(MAX_BYTES), "AUTOPOP_MAX_OTLP_SPANS": "10"}
+LIMITS = {
+    "AUTOPOP_MAX_REQUEST_BYTES": str(MAX_BYTES),
+    "AUTOPOP_MAX_OTLP_SPANS": "10",
+    "AUTOPOP_MAX_TEAM_INGEST_BYTES": str(2 * MAX_BYTES),
+}
+OTHER_TEAM = """
+from autopop.models import Team
+print(create_key(team=Team.objects.create(name="{}"), name="Other"))
+"""
 READ_KEY = """
 from autopop.models import Team
-print(create_key(team=Team.objects.get(), name="Reader", scope="read"))
+print(create_key(team=Team.objects.earliest("pk"), name="Reader", scope="read"))
 """
 # Until its transaction ends, storing spans waits at its first query.
 LOCK = """
@@ -154,6 +162,31 @@ def test_a_caller_with_no_key_is_refused_before_it_sends_its_body(site):
     answered.set()
     assert raised.value.code() == Code.UNAUTHENTICATED
     assert "Send a valid API key" in raised.value.details()
+
+
+def test_one_teams_stalled_calls_hold_up_no_other_team(site):
+    finished = threading.Event()
+
+    def body():
+        finished.wait(60)
+        yield b""
+
+    slow = metadata(site.python(OTHER_TEAM.format("slow")))
+    calls = [site.channel.stream_unary(EXPORT).future(body(), metadata=slow, timeout=60) for _ in range(40)]
+    export(site, chat("beside"))
+    assert not any(call.done() for call in calls)
+    finished.set()
+    assert {call.code() for call in calls} == {Code.OK}
+
+
+def test_a_team_past_its_rate_is_asked_to_retry(site):
+    key, body = site.python(OTHER_TEAM.format("eager")), chat("eager", name="x" * (MAX_BYTES - 10_000))
+    with pytest.raises(grpc.RpcError) as raised:  # noqa: PT012
+        for _ in range(20):
+            export(site, body, key=key)
+    assert raised.value.code() == Code.RESOURCE_EXHAUSTED
+    (detail,) = Status.FromString(dict(raised.value.trailing_metadata())["grpc-status-details-bin"]).details
+    assert RetryInfo.FromString(detail.value).retry_delay.seconds > 0
 
 
 def test_a_body_that_is_not_otlp_is_refused(site):

@@ -25,6 +25,7 @@ from autopop.api.errors import ErrorResponse, too_large
 from autopop.db import paging
 from autopop.models import KeyScope, Team
 from autopop.models.base import M
+from autopop.server import admission
 from autopop.teams import audit, flags, keys
 from autopop.text import jsontext
 
@@ -63,6 +64,8 @@ class ApiKey(HttpBearer):
             return None
         if self.flag:
             flags.require(self.flag, key.team_id)
+        if self.scope == KeyScope.INGEST:
+            admission.count_ingest(key.team_id, admission.body_size(request.META))
         audit.attribute_request_to(key)
         return key.team
 
@@ -105,9 +108,11 @@ class Router(ninja.Router):
             return HttpResponse(content, status=status, content_type="application/json")
 
         has_body = bool({"POST", "PUT", "PATCH"} & set(methods))
-        failures = (401, 403, 404, 409, 413, 422, 503) if has_body else (401, 403, 404, 422, 503)
-        responses = RESPONSES[view_func.__name__] = {status: schema} | dict.fromkeys(failures, ErrorResponse)
+        failures = [401, 403, 404, 409, 413, 422, 503] if has_body else [401, 403, 404, 422, 503]
         scope = getattr(view_func, "scope", KeyScope.READ if methods == ["GET"] else KeyScope.FULL)
+        if scope == KeyScope.INGEST or path.endswith("/export"):
+            failures = sorted([*failures, 429])
+        responses = RESPONSES[view_func.__name__] = {status: schema} | dict.fromkeys(failures, ErrorResponse)
         options["auth"] = ApiKey(self.flag, scope)
         options["openapi_extra"] = {"x-key-scope": scope.value, **(options.get("openapi_extra") or {})}
         options["operation_id"] = view_func.__name__

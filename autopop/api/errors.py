@@ -13,7 +13,15 @@ from django.http import Http404, HttpRequest, HttpResponse
 from psycopg.errors import ForeignKeyViolation
 
 from autopop import limits
-from autopop.errors import CONFLICT, OverLimit, Unavailable, is_outage, pydantic_message
+from autopop.errors import (
+    CONFLICT,
+    RETRY_SECONDS,
+    OverLimit,
+    Throttled,
+    Unavailable,
+    is_outage,
+    pydantic_message,
+)
 from autopop.models.base import NAME_TAKEN
 from autopop.teams.keys import Revoked
 from autopop.text import jsontext
@@ -22,7 +30,6 @@ logger = logging.getLogger(__name__)
 
 MAX_PROBLEMS = 20
 MAX_TEXT = 1000  # A message may quote its input, which can be of any length.
-RETRY_SECONDS = 5
 
 _CLEARER_MESSAGES = {
     "missing": "This is required. Add it.",
@@ -79,6 +86,8 @@ def response_for(request: HttpRequest, error: BaseException) -> HttpResponse:
             return response_for(request, too_large())
         case OverLimit():
             return error_response(413, ("body", str(error)))
+        case Throttled():
+            return error_response(429, (None, str(error)), **{"Retry-After": str(error.retry_seconds)})
         case Unavailable():
             return error_response(503, (None, str(error)), **{"Retry-After": str(RETRY_SECONDS)})
         case exceptions.ValidationError():

@@ -225,7 +225,7 @@ def export_rows(
     found = find_dataset(request, dataset)
     besides = [*ExportOptions.model_fields, "snapshot"]
     search = RowSearch(found, request.GET, besides=besides, snapshot=snapshot_if_named(found, snapshot))
-    return download(contents.of_rows(found, search), options)
+    return download(contents.of_rows(found, search), options, team_id=request.auth.pk)
 
 
 @exports_router.get("/runs/{int:run}/export", response=None, openapi_extra=FILE)
@@ -239,6 +239,5 @@ def export_results(
     label: str = "",
 ) -> StreamingHttpResponse:
     """Exports each result with the cells that were scored. It takes the same filters as listing them."""
-    return download(
-        export.of_results(find_run(request, run), ResultSearch(outcome, evaluator, sort, label)), options
-    )
+    results = export.of_results(find_run(request, run), ResultSearch(outcome, evaluator, sort, label))
+    return download(results, options, team_id=request.auth.pk)

@@ -1,6 +1,6 @@
 """The OTLP/HTTP endpoints under /v1/. Each response is protobuf or JSON, whichever its request was.
 
-The gRPC server shares `authenticate`, `store` and `explain`.
+The gRPC server shares `authenticate`, `store`, `explain` and `retry_seconds`.
 """
 
 import logging
@@ -19,9 +19,10 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from autopop.api.base import read_body
-from autopop.api.errors import RETRY_SECONDS, too_large
-from autopop.errors import OverLimit, describe, is_outage
+from autopop.api.errors import too_large
+from autopop.errors import RETRY_SECONDS, OverLimit, Throttled, Unavailable, describe, is_outage
 from autopop.models import ApiKey, KeyScope
+from autopop.server import admission
 from autopop.teams import audit, keys
 from autopop.traffic.otlp import problems
 from autopop.traffic.otlp.decode_request import InvalidOtlp, Signal, decode
@@ -39,7 +40,6 @@ _RESPONSES: dict[str, tuple[Any, str]] = {
 }
 NO_METRICS = "autopop keeps no metrics, so these were discarded. OTEL_METRICS_EXPORTER=none stops them."
 GRPC_HINT = "For gRPC, start autopop with --grpc-port and send to that port."
-_ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(RETRY_SECONDS)}}
 
 
 class NoValidKey(Exception):
@@ -74,7 +74,10 @@ def export(request: HttpRequest, signal: AnySignal) -> HttpResponse:
         return _respond(request, store(key, signal, body, source_name, is_json=request.content_type == JSON))
     except Exception as error:
         status, message = explain(error, signal)
-        return _error(request, status, message, **_ERROR_HEADERS.get(status, {}))
+        headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+        if seconds := retry_seconds(error, status):
+            headers["Retry-After"] = str(seconds)
+        return _error(request, status, message, **headers)
 
 
 def authenticate(authorization: str) -> ApiKey:
@@ -93,6 +96,7 @@ def store(key: ApiKey, signal: AnySignal, body: bytes, source_name: str, *, is_j
             warning = ExportMetricsServiceResponse()
             warning.partial_success.error_message = NO_METRICS
             return warning
+        admission.count_ingest(key.team_id, len(body))
         decoded = decode(body, signal, is_json=is_json)
         rejected = ingest_request(team=key.team, request=decoded, signal=signal, source_name=source_name)
     response_class, count_field = _RESPONSES[signal]
@@ -117,12 +121,21 @@ def explain(error: Exception, signal: AnySignal) -> tuple[int, str]:
             return 413, str(too_large())
         case OverLimit():
             return 413, str(error)
+        case Throttled():
+            return 429, str(error)
+        case Unavailable():
+            return 503, str(error)
     # Exporters retry a 503 but not a 500. A source that was just deleted is created again by the retry.
     if is_outage(error) or isinstance(error, OperationalError | exceptions.ObjectDoesNotExist):
         logger.warning("Could not store OTLP %s for now: %s", signal, error)
         return 503, f"This could not be stored just now. Send it again in {RETRY_SECONDS} seconds."
     logger.error("Could not store OTLP %s", signal, exc_info=error)
     return 500, "This is a fault in autopop. The server's log has the details."
+
+
+def retry_seconds(error: Exception, status: int) -> int | None:
+    """How long an exporter should wait before it sends the request again, if it should."""
+    return error.retry_seconds if isinstance(error, Throttled) else RETRY_SECONDS if status == 503 else None
 
 
 def _error(request: HttpRequest, status: int, message: str, **headers: str) -> HttpResponse:

@@ -7,7 +7,8 @@ import asyncio
 import logging
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -19,7 +20,8 @@ from google.rpc.status_pb2 import Status
 
 from autopop import limits
 from autopop.api import otlp
-from autopop.api.errors import RETRY_SECONDS
+from autopop.errors import Throttled
+from autopop.server import admission
 from autopop.server.asgi import ThreadPool
 from autopop.server.supervisor import GRACE_SECONDS
 from autopop.server.web import CLIENT_TIMEOUT_SECONDS
@@ -41,11 +43,13 @@ CODES = {
     401: grpc.StatusCode.UNAUTHENTICATED,
     403: grpc.StatusCode.PERMISSION_DENIED,
     413: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    429: grpc.StatusCode.RESOURCE_EXHAUSTED,
     500: grpc.StatusCode.INTERNAL,
     503: grpc.StatusCode.UNAVAILABLE,
 }
-# Bodies are held in memory, so further calls wait before theirs is read.
-MAX_BODIES = 32
+# grpcio reads a body into memory before it tells its size, so a team's further calls wait unread. Each team
+# has its own count, so that one's slow senders hold up no other.
+MAX_TEAM_BODIES = 4
 
 
 def serve(address: str) -> None:
@@ -59,6 +63,8 @@ async def _serve(address: str) -> None:
         "grpc.so_reuseport": 0,
         "grpc.max_receive_message_length": min(limits.MAX_REQUEST_BYTES, 2**31 - 1),
         "grpc.max_connection_idle_ms": 1000 * CLIENT_TIMEOUT_SECONDS,
+        # Probing widens each call's window, until even the calls that wait unread hold megabytes.
+        "grpc.http2.bdp_probe": 0,
     }
     server = grpc.aio.server(handlers=Receiver().handlers(), options=list(options.items()))
     try:
@@ -76,7 +82,8 @@ async def _serve(address: str) -> None:
 class Receiver:
     def __init__(self) -> None:
         self._threads = ThreadPool(settings.WEB_THREADS)
-        self._bodies = asyncio.Semaphore(MAX_BODIES)
+        self._memory = admission.MemoryBudget(threads=settings.WEB_THREADS)
+        self._bodies = admission.Shares(MAX_TEAM_BODIES)
 
     def handlers(self) -> list[grpc.GenericRpcHandler]:
         """Export is a unary method. It is served as a stream, which is the same on the wire, so that the key
@@ -94,32 +101,63 @@ class Receiver:
         metadata = {key: str(value) for key, value in call.invocation_metadata() or ()}
         try:
             key = await self._in_thread(otlp.authenticate, metadata.get("authorization", ""))
-            async with self._bodies:
-                body = await asyncio.wait_for(call.read(), CLIENT_TIMEOUT_SECONDS)
-                if not isinstance(body, bytes):
-                    # Where the body was too large or not valid gzip, grpcio has already answered.
-                    raise InvalidOtlp("The call holds no request.")
-                response = await self._in_thread(
-                    otlp.store, key, name, body, metadata.get("x-autopop-source", "")
-                )
+            async with self._turn(key.team_id):
+                body = await _read(call, key.team_id)
+                async with self._memory.reserve(len(body), sender=key.team_id):
+                    source_name = metadata.get("x-autopop-source", "")
+                    response = await self._in_thread(otlp.store, key, name, body, source_name)
             return response.SerializeToString()
         except TimeoutError:
             await call.abort(grpc.StatusCode.DEADLINE_EXCEEDED, "The request took too long to arrive.")
         except Exception as error:
             status, message = otlp.explain(error, name)
-            await call.abort(CODES[status], message, _retry_info(message) if status == 503 else ())
+            seconds = otlp.retry_seconds(error, status)
+            trailers = _retry_info(CODES[status], message, seconds) if seconds else ()
+            await call.abort(CODES[status], message, trailers)
+
+    @asynccontextmanager
+    async def _turn(self, team_id: int) -> AsyncIterator[None]:
+        share = self._bodies.of(team_id)
+        try:
+            async with asyncio.timeout(admission.WAIT_SECONDS):
+                await share.acquire()
+        except TimeoutError:
+            problem = f"This team has {MAX_TEAM_BODIES} calls in progress. Send this again in a few seconds."
+            raise Throttled(problem) from None
+        try:
+            yield
+        finally:
+            share.release()
 
     async def _in_thread(self, function: Callable[..., T], *args: object) -> T:
         def work() -> T:
             close_old_connections()  # Django does this for each web request, to replace a broken connection.
             return function(*args)
 
-        # A call is cancelled when its client gives up. The thread works on, so it must not count as idle.
-        return await asyncio.shield(self._threads.run(work))
+        # A call is cancelled when its client gives up. The thread works on, so until it has finished,
+        # neither it nor the call's memory may count as free.
+        working = asyncio.ensure_future(self._threads.run(work))
+        try:
+            return await asyncio.shield(working)
+        except asyncio.CancelledError:
+            await asyncio.gather(working, return_exceptions=True)
+            raise
 
 
-def _retry_info(message: str) -> tuple[tuple[str, bytes]]:
+async def _read(call: grpc.aio.ServicerContext[Any, Any], team_id: int) -> bytes:
+    try:
+        body = await asyncio.wait_for(call.read(), CLIENT_TIMEOUT_SECONDS)
+    except TimeoutError:
+        logger.warning("Ended a gRPC call of team %s, because its request stalled.", team_id)
+        raise
+    if not isinstance(body, bytes):
+        # Where the body was too large or not valid gzip, grpcio has already answered.
+        raise InvalidOtlp("The call holds no request.")
+    return body
+
+
+def _retry_info(code: grpc.StatusCode, message: str, seconds: int) -> tuple[tuple[str, bytes]]:
     """The trailer that is gRPC's form of Retry-After."""
-    status = Status(code=grpc.StatusCode.UNAVAILABLE.value[0], message=message)
-    status.details.add().Pack(RetryInfo(retry_delay={"seconds": RETRY_SECONDS}))
+    status = Status(code=code.value[0], message=message)
+    status.details.add().Pack(RetryInfo(retry_delay={"seconds": seconds}))
     return (("grpc-status-details-bin", status.SerializeToString()),)

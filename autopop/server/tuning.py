@@ -49,3 +49,10 @@ def tune_interpreter() -> None:
         mallopt(M_ARENA_MAX, 1)
         mallopt(M_TRIM_THRESHOLD, 16 * MIB)
         mallopt(M_MMAP_THRESHOLD, 4 * MIB)
+
+
+def release_memory() -> None:
+    """Hands free memory back to the system. By itself, glibc does so only at the end of its heap."""
+    gc.collect()
+    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        malloc_trim(0)

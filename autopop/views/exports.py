@@ -10,6 +10,7 @@ from django.shortcuts import get_object_or_404, render
 from autopop.datasets.exports import contents
 from autopop.datasets.exports.download import CONTENT_TYPES, ExportOptions, download
 from autopop.datasets.search import RowSearch
+from autopop.errors import RETRY_SECONDS, Throttled, Unavailable
 from autopop.models import Dataset, EvaluationRun, Role
 from autopop.runs import export
 from autopop.runs.result_search import ResultSearch
@@ -38,9 +39,15 @@ def _download(
     request: TeamRequest, origin: Dataset | EvaluationRun, choose: Callable[[], contents.Export]
 ) -> HttpResponseBase:
     try:
-        return download(choose(), ExportOptions.model_validate(request.GET.dict()))
+        return download(choose(), ExportOptions.model_validate(request.GET.dict()), team_id=request.team.pk)
     except pydantic.ValidationError:
         formats = ", ".join(CONTENT_TYPES)
         raise BadRequest(f"“format” takes one of {formats}, and the other options true or false.") from None
     except ValidationError as error:
         return render(request, "exports/refused.html", {"origin": origin, "error": error}, status=400)
+    except (Throttled, Unavailable) as error:
+        context = {"origin": origin, "error": ValidationError(str(error))}
+        status = 429 if isinstance(error, Throttled) else 503
+        response = render(request, "exports/refused.html", context, status=status)
+        response["Retry-After"] = RETRY_SECONDS
+        return response

@@ -22,7 +22,7 @@ from autopop.models.notes import NOTE_OF_ROW
 from autopop.text import personal_data
 
 BATCH_LINES = 2000
-BATCH_BYTES = 4 * limits.MIB
+BATCH_BYTES = limits.MIB  # A paused download holds a batch, which takes about four times this.
 
 
 class ExportLine(TypedDict, total=False):

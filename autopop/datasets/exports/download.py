@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import Literal
 
 from django.core.exceptions import ValidationError
-from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
 from pydantic import BaseModel, Field
 
 from autopop.datasets.exports import fine_tuning, parquet, tables, xlsx
 from autopop.datasets.exports.contents import Export, ExportLine
+from autopop.server.downloads import Download
 from autopop.text import jsontext
 
 CONTENT_TYPES = {
@@ -32,7 +32,7 @@ class ExportOptions(BaseModel):
     )
 
 
-def download(export: Export, options: ExportOptions) -> StreamingHttpResponse:
+def download(export: Export, options: ExportOptions, *, team_id: int) -> Download:
     match options.format:
         case "csv":
             chunks = tables.as_csv(export)
@@ -51,7 +51,7 @@ def download(export: Export, options: ExportOptions) -> StreamingHttpResponse:
     if options.gzip:
         chunks, content_type, name = _gzipped(chunks), GZIP_TYPE, f"{name}.gz"
     headers = {"Content-Disposition": content_disposition_header(True, name), "Cache-Control": "no-store"}
-    return StreamingHttpResponse(chunks, content_type=content_type, headers=headers)
+    return Download(chunks, team_id=team_id, content_type=content_type, headers=headers)
 
 
 def _gzipped(chunks: Iterator[bytes]) -> Iterator[bytes]:

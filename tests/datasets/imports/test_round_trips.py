@@ -35,7 +35,8 @@ AWKWARD = [
 
 
 def downloaded(export, format):
-    return b"".join(download(export, ExportOptions(format=format.removesuffix(".gz"), gzip=".gz" in format)))
+    options = ExportOptions(format=format.removesuffix(".gz"), gzip=".gz" in format)
+    return b"".join(download(export, options, team_id=0))
 
 
 def exported(dataset, format):
