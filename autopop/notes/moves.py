@@ -28,6 +28,7 @@ def move_notes(moves: Sequence[tuple[TurnRef, TurnRef]], emptied: Mapping[int, i
 
 def _first_position(turn: TurnRef) -> int:
     """The place that a turn has left still has its messages, which are retired."""
-    assert turn.turn is not None and turn.question is not None
+    assert turn.turn is not None
+    assert turn.question is not None
     starts = Message.objects.filter(session=turn.session["id"], turn=turn.turn, starts_turn=True)
     return starts.filter(digest=turn.question).values_list("position", flat=True).latest("pk")
