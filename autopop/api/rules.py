@@ -253,7 +253,7 @@ def preview_rule(request: Request, dataset: str, body: DraftRule) -> PreviewOut:
     found, skips = preview(rule), None
     if query := rule_previews.query(rule):
         add_skips(rule, found, figures := query.answer())
-        skips = SkipsOut.of(figures, pairs=[PairOut.of(pair) for pair in figures.pairs])
+        skips = SkipsOut.of(figures, pairs=[PairOut.of(pair) for pair in found.pairs])
     total = found.skips or found
     samples = [SampleOut(each.session["external_id"], each.turn, each.cells) for each in found.samples]
     overlaps = {other.name: shared for other, shared in found.overlaps}

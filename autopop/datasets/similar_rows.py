@@ -23,6 +23,7 @@ A row's fingerprint is stored as a `RowVector` when a search first needs it, and
 being current. Each worker keeps an `Index` of them, which follows the dataset's versions and removals.
 """
 
+import threading
 import time
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -47,8 +48,11 @@ from autopop.text.similarity import Fingerprint, Index
 
 K = TypeVar("K", bound=Hashable)
 
-METHOD = 1  # Raise this whenever fingerprints change, so that stored ones are made again.
+METHOD = 2  # Raise this whenever fingerprints change, so that stored ones are made again.
 KEPT_METHODS = 5  # A row keeps its fingerprints for the last few choices of model and columns.
+IDLE_SECONDS = (
+    3600  # Only a search takes erased rows out of an index, so one that is not searched is dropped.
+)
 SLICE_SECONDS = 3.0
 LOCKED_SECONDS = 0.1
 READ_VERSIONS = 2000
@@ -135,6 +139,7 @@ class _Cache:
     # The ids of the last version that it read as added, and as removed. They show if that was rolled back.
     last_added: int = 0
     last_removed: int = 0
+    expiry: threading.Timer | None = None
 
     def was_rolled_back(self) -> bool:
         ids = {self.last_added, self.last_removed} - {0}
@@ -212,6 +217,8 @@ class Fingerprints:
         """Takes the index out of the worker's cache for a while, so that no two threads share one."""
         key = self.dataset.pk, self.dataset.created_at, self._method
         cache = _caches.pop(key, None)
+        if cache and cache.expiry:
+            cache.expiry.cancel()
         if cache is None or cache.was_rolled_back():
             cache = _Cache()
         yield cache
@@ -219,6 +226,9 @@ class Fingerprints:
         while _caches and sum(each.index.size for each in list(_caches.values())) > room:
             _caches.pop(next(iter(_caches)), None)
         _caches[key] = cache
+        cache.expiry = threading.Timer(IDLE_SECONDS, _caches.pop, [key, None])
+        cache.expiry.daemon = True
+        cache.expiry.start()
 
     def catch_up(self, cache: _Cache, *, seconds: float) -> bool:
         """Brings the index nearer to the dataset's current rows, and returns whether it now has them all."""

@@ -1,6 +1,7 @@
 """Previews what a rule would make of a source's recent sessions, with the same code that workers run."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -13,7 +14,7 @@ from django.utils.text import Truncator
 from autopop import filters
 from autopop.datasets.append import RowInput, find_duplicates, mask_cells
 from autopop.datasets.records import Cells
-from autopop.models import Row, RowState, Rule, Session
+from autopop.models import RowState, Rule, Session
 from autopop.rules import cursor, documents, selection, similar
 from autopop.rules.admission import admit
 from autopop.rules.selection import TrafficItem, load_items
@@ -35,9 +36,26 @@ class SampleRow(NamedTuple):
     cells: dict[str, Any]
 
 
+ItemKey = tuple[int, int | None]  # A session's pk and a turn.
+
+
+@dataclass
+class Comparison:
+    """A recent item, and the row or earlier match that is nearest to it.
+
+    It is stored with the preview, and has no text so that none outlives its session or row.
+    """
+
+    is_skipped: bool
+    similarity: float
+    item: ItemKey
+    row_id: int | None
+    other_item: ItemKey | None
+
+
 @dataclass
 class Pair:
-    """A recent session or turn, and the row or earlier match that is nearest to it."""
+    """A `Comparison` with its texts."""
 
     is_skipped: bool
     similarity: float
@@ -53,13 +71,13 @@ class Pair:
 class Skips:
     """What `skip_similar` and `max_per_group` make of the matches, taken from the oldest to the newest."""
 
-    kept: list[tuple[int, int | None]]  # Each is a session's pk and a turn. Those that have a row are kept.
+    kept: list[ItemKey]  # Those that have a row are kept.
     repeats: int
     in_full_group: int
     is_exact: bool  # If not, only the newest were compared, and the next two are estimated from those.
     rows: int
     rows_per_day: float | None
-    pairs: list[Pair]  # Those nearest to the threshold, on each side of it.
+    comparisons: list[Comparison]  # Those nearest to the threshold, on each side of it.
 
 
 @dataclass
@@ -74,6 +92,7 @@ class Preview:
     documents: list[dict[str, Any]]  # Of the matches or, if there are none, of any recent items.
     overlaps: list[tuple[Rule, int]]  # The dataset's other rules, and how many of these items each wants.
     skips: Skips | None = None  # A worker may have to find these, so they come later, through `add_skips`.
+    pairs: Sequence[Pair] = ()
 
     @property
     def rows(self) -> int:
@@ -106,8 +125,8 @@ def preview(rule: Rule) -> Preview:
 
 def add_skips(rule: Rule, found: Preview, skips: Skips) -> None:
     kept = set(skips.kept)
-    found.skips = skips
-    found.samples = _samples(rule, [item for item in found.wanted if (item.session["id"], item.turn) in kept])
+    found.skips, found.pairs = skips, _pairs(rule, found.wanted, skips.comparisons)
+    found.samples = _samples(rule, [item for item in found.wanted if _key(item) in kept])
 
 
 def find_skips(rule: Rule) -> Skips:
@@ -131,14 +150,14 @@ def find_skips(rule: Rule) -> Skips:
     readable = len(new) - len(mapped.unreadable)
     rows = len(with_rows) + round(len(decided.admitted) * readable / max(len(inputs), 1))
     return Skips(
-        kept=[(item.session["id"], item.turn) for item in [*with_rows, *decided.admitted]],
+        kept=[_key(item) for item in [*with_rows, *decided.admitted]],
         repeats=len(decided.repeats),
         in_full_group=len(decided.in_full_group),
         is_exact=len(inputs) == readable,
         rows=rows,
         rows_per_day=_per_day(rows, sessions),
-        pairs=_pairs(rule, inputs, decided.repeats, is_skipped=True)
-        + _pairs(rule, inputs, decided.nearest, is_skipped=False),
+        comparisons=_closest(rule, inputs, decided.repeats, is_skipped=True)
+        + _closest(rule, inputs, decided.nearest, is_skipped=False),
     )
 
 
@@ -162,29 +181,49 @@ def _prepared_comparer(rule: Rule, inputs: dict[TrafficItem, RowInput]) -> simil
     return comparer
 
 
-def _pairs(
+def _closest(
     rule: Rule,
     inputs: dict[TrafficItem, RowInput],
     matches: dict[TrafficItem, similar.Match],
     *,
     is_skipped: bool,
-) -> list[Pair]:
-    def text(cells: Cells) -> str:
-        shown = mask_cells(rule.dataset, {name: cells.get(name) for name in rule.skip_similar["columns"]})
-        parts = (jsontext.as_text(cell) for cell in shown.values() if cell is not None)
-        return " · ".join(Truncator(part[: 2 * PAIR_CHARACTERS]).chars(PAIR_CHARACTERS) for part in parts)
-
+) -> list[Comparison]:
+    """The few comparisons of different texts that came closest to the threshold."""
     scored = [(score, item, of) for item, (of, score) in matches.items() if score is not None]
-    pairs: dict[str, Pair] = {}
+    by_text: dict[str, Comparison] = {}
     for score, item, of in sorted(scored, key=itemgetter(0), reverse=not is_skipped):
-        if len(pairs) == PAIRS:
+        if len(by_text) == PAIRS:
             break
-        if (own := text(inputs[item].cells)) not in pairs:
-            row_id = of if isinstance(of, int) else None
-            other = Row.objects.get(pk=of).version.cells if isinstance(of, int) else inputs[of].cells
+        other = (of, None) if isinstance(of, int) else (None, _key(of))
+        by_text.setdefault(_text(rule, inputs[item].cells), Comparison(is_skipped, score, _key(item), *other))
+    return list(by_text.values())
+
+
+def _pairs(rule: Rule, wanted: list[TrafficItem], comparisons: list[Comparison]) -> list[Pair]:
+    """Leaves out a comparison whose session or row has gone."""
+    keys = {key for each in comparisons for key in (each.item, each.other_item)}
+    inputs = documents.map_items(rule, [item for item in wanted if _key(item) in keys]).inputs
+    items = {_key(item): item for item in inputs}
+    rows = rule.dataset.current_rows().filter(pk__in=[each.row_id for each in comparisons if each.row_id])
+    cells: dict[int | ItemKey | None, Cells] = dict(rows.values_list("pk", "version__cells"))
+    cells.update((key, inputs[item].cells) for key, item in items.items())
+    pairs = []
+    for each in comparisons:
+        if (item := items.get(each.item)) and (other := cells.get(each.row_id or each.other_item)):
             origin = item.session["id"], item.session["external_id"], item.turn
-            pairs[own] = Pair(is_skipped, score, *origin, own, row_id, text(other))
-    return list(pairs.values())
+            own_text, other_text = _text(rule, cells[each.item]), _text(rule, other)
+            pairs.append(Pair(each.is_skipped, each.similarity, *origin, own_text, each.row_id, other_text))
+    return pairs
+
+
+def _key(item: TrafficItem) -> ItemKey:
+    return item.session["id"], item.turn
+
+
+def _text(rule: Rule, cells: Cells) -> str:
+    shown = mask_cells(rule.dataset, {name: cells.get(name) for name in rule.skip_similar["columns"]})
+    parts = (jsontext.as_text(cell) for cell in shown.values() if cell is not None)
+    return " · ".join(Truncator(part[: 2 * PAIR_CHARACTERS]).chars(PAIR_CHARACTERS) for part in parts)
 
 
 def _samples(rule: Rule, wanted: list[TrafficItem]) -> list[SampleRow]:

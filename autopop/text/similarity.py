@@ -6,8 +6,8 @@ A `Fingerprint` holds all that is compared. For the cells ["I can't pay", {"amou
     shape     a hash of "not pay" and {"amount": 5}        Unequal shapes are never similar.
     vectors   one for each passage, here "I can't pay"     The score is the lowest of their cosines.
 
-The shape is whatever a model cannot be trusted with: negations, JSON's keys and numbers, messages' roles,
-and text that it cannot read.
+The shape is whatever a model cannot be trusted with: negations, signs in numbers, JSON's keys and numbers,
+messages' roles, tools' names, and text that it cannot read.
 """
 
 from collections.abc import Collection, Sequence
@@ -26,6 +26,7 @@ SKETCH_MARGIN = 0.2
 MAX_FINALISTS = 100
 SCORES_AT_ONCE = 5_000_000
 BELOW_ONE = 0.999  # Only the same words score 1.
+_CALL_LABELS = ("id", "type", "function", "name")
 
 
 class Fingerprint(NamedTuple):
@@ -60,6 +61,10 @@ def _outline(values: Sequence[Any], embedder: Embedder | None) -> tuple[int, int
         words.append([skeleton, [wording.words(text) for text in texts]])
         if embedder is None:
             continue
+        texts = [wording.without_ids(text) for text in texts]
+        if not any(map(embedder.can_read, texts)):
+            shape.append(words[-1])  # These have the ids, which may be all that the cell says.
+            continue
         split = [wording.passages(text) for text in texts]
         shape.append([skeleton, [len(passages) for passages in split]])
         passages = [passage for passages in split for passage in passages]
@@ -67,7 +72,7 @@ def _outline(values: Sequence[Any], embedder: Embedder | None) -> tuple[int, int
             its_words = wording.words(passage)
             if from_end < MAX_PASSAGES and embedder.can_read(passage):
                 unknown = [word for word in its_words if not embedder.knows_script(word)]
-                shape.append({"negations": wording.negations(passage, its_words), "unknown": unknown})
+                shape.append({"exact": [wording.negations(passage), wording.signs(passage), unknown]})
                 to_embed.append(passage)
             else:
                 shape.append(its_words)
@@ -89,12 +94,13 @@ def _take_texts(value: Any, texts: list[str]) -> Any:
         return [_take_texts(item, texts) for item in value] or None
     if not isinstance(value, dict):
         return value
-    if isinstance(value.get("role"), str) and "content" in value:
-        # A message's ids, times and usage differ even when it says the same.
-        calls = value.get("tool_calls")
-        if isinstance(calls, list):
-            calls = [call | {"id": None} if isinstance(call, dict) else call for call in calls]
-        return [value["role"], _take_texts(value["content"], texts), _take_texts(calls, texts)]
+    # The ids, times and usage of a message or a tool call differ even when it says the same.
+    if isinstance(value.get("role"), str) and ("content" in value or "tool_calls" in value):
+        return [value["role"], *(_take_texts(value.get(key), texts) for key in ("content", "tool_calls"))]
+    call = value.get("function", value)
+    if isinstance(call, dict) and "arguments" in call and isinstance(call.get("name"), str):
+        said = {key: part for key, part in (value | call).items() if key not in _CALL_LABELS}
+        return [call["name"], _take_texts(said, texts)]
     return {key: _take_texts(value[key], texts) for key in sorted(value)} or None
 
 
@@ -170,6 +176,7 @@ class Index:
             self._keys[:, place], self._sketches[place] = self._keys[:, last], self._sketches[last]
             self._vectors[place] = self._vectors[last]
             self._vectors.pop()
+            self._keys[:, last], self._sketches[last] = 0, 0  # Nothing may stay of an erased row.
 
     def nearest(
         self, prints: Sequence[Fingerprint], *, ignore: Collection[int] = ()

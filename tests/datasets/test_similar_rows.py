@@ -125,6 +125,17 @@ def test_vectors_go_with_the_text_that_they_were_made_of(dataset, drain, action)
     assert not RowVector.objects.exists()
 
 
+def test_a_worker_drops_an_index_that_nothing_searches(dataset, monkeypatch):
+    similar_rows._caches.clear()
+    add(dataset, REFUND)
+    search = search_for(dataset, REFUND)
+    [cache] = similar_rows._caches.values()
+    monkeypatch.setattr(similar_rows, "IDLE_SECONDS", 0)
+    search.look_up()
+    cache.expiry.join()
+    assert similar_rows._caches == {}
+
+
 def test_rows_are_embedded_in_slices_and_only_once(dataset, monkeypatch):
     monkeypatch.setattr(similar_rows, "SLICE_SECONDS", 0)
     monkeypatch.setattr(similar_rows, "EMBED_ROWS", 2)

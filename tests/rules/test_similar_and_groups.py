@@ -15,6 +15,7 @@ from autopop.models import Row, RowOrigin, Wakeup
 from autopop.rules import backfills, documents, editing, ingestion, similar
 from autopop.text import embeddings
 from tests.helpers.chats import cells, chat
+from tests.helpers.erasing import columns_holding
 from tests.helpers.rules import DAY, both_modes, places
 from tests.helpers.sent_form import SentForm
 from tests.helpers.threads import together
@@ -210,6 +211,19 @@ def test_when_a_row_goes_the_first_that_resembled_it_takes_its_place(api, make_r
     assert rule.skipped_items.get().duplicate_of == rule.dataset.current_rows().last()
 
 
+@pytest.mark.parametrize("rule_is", ["paused", "deleted"])
+def test_an_erasure_leaves_no_vector_or_score_of_its_text(api, make_rule, dataset, ask, rule_is):
+    rule = make_rule(dataset=dataset, skip_similar=SIMILAR, max_per_group={"by": "tags", "rows": 1})
+    ask(REFUND, PASSWORD, tags=["zebra"], user="ann")
+    ask(REWORDED)
+    editing.pause(rule) if rule_is == "paused" else api("DELETE", f"{RULES}/rule")
+    assert (dataset.vectors.count(), dataset.skipped_items.count()) == (1, 2)
+    api("POST", "/erasures", {"user": "ann"}, status=200)
+    assert not dataset.vectors.exists()
+    assert not dataset.skipped_items.exclude(similarity=None, duplicate_of=None).exists()
+    assert not columns_holding("zebra", REFUND)
+
+
 def test_what_the_daily_cap_holds_back_keeps_nothing_out(make_rule, ask, drain):
     rule = make_rule(skip_similar=SIMILAR, daily_cap=1)
     ask(PASSWORD, REFUND, REWORDED)
@@ -393,6 +407,7 @@ def test_the_apis_preview_waits_for_a_worker_and_shows_pairs(api, dataset, ask, 
     pairs = [(each["is_skipped"], each["text"], each["other_text"]) for each in found["skips"]["pairs"]]
     assert pairs == [(True, REWORDED, REFUND), (False, "Where is my order?", REFUND)]
     assert not dataset.rows.exists()
+    assert not [column for column in columns_holding("refund") if column.startswith("Report")]
 
 
 def test_the_apis_preview_says_that_the_model_is_unavailable(api, dataset, ask, worker, no_model):

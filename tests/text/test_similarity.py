@@ -9,6 +9,10 @@ from autopop.text.similarity import Fingerprint, Index
 POLICY = " ".join(
     f"Rule {number} of our policy covers returns of goods within a month." for number in range(90)
 )
+LOOKED = (
+    "I have checked with my neighbours and with the post office as you suggested, "
+    "and also looked in the shed and behind the bins in the yard"
+)
 
 
 def score(one, other, *, by_meaning=True):
@@ -25,6 +29,11 @@ def said(text, **more):
     return [{"role": "user", "content": text, **more}, {"role": "assistant", "content": "One moment."}]
 
 
+def called(name, call_id="1"):
+    call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": "{}"}}
+    return [{"role": "assistant", "tool_calls": [call]}]
+
+
 @pytest.mark.parametrize(
     ("one", "other"),
     [
@@ -34,6 +43,10 @@ def said(text, **more):
         ("2+2", "2 + 2"),
         ("Order 5, please", "order 5 please"),
         ("你好。", "你好"),
+        ("你好 吗", "你好吗"),
+        ("ＨＩ\u200b", "hi"),
+        (called("find", "call_1"), called("find", "call_2")),
+        (called("find", "1")[0]["tool_calls"], [{"id": "2", "name": "find", "arguments": "{}"}]),
         ({"a": "Hi", "b": 1}, '{"b": 1, "a": "hi!"}'),
         (said("Hi", id="m1"), said("hi", id="m2")),
         (("hi", None), ("hi", "")),
@@ -48,6 +61,7 @@ def test_the_same_words_score_one(one, other):
     [
         *[("-5", "5"), ("1.5", "15"), ("1.5", "1,5"), ("1.5", "1 5"), (".5", "5"), ("–5", "5"), ("$5", "5")],
         *[("a != b", "a = b"), ("C++", "C"), ("👍", "👎"), ("?", "!"), ("कल", "काल"), ("12:30", "1230")],
+        *[("1'000", "1 000"), ("１，０００", "１ ０００")],
         *[(5, 6), ({"a": "x"}, {"b": "x"}), (("a b", "c"), ("a", "b c")), (None, None), ("", " ")],
     ],
 )
@@ -59,6 +73,11 @@ def test_other_words_do_not(one, other):
     ("one", "other"),
     [
         ("I want a refund for my order", "I would like a refund for my order"),
+        ("hi (request 8f3a2c)", "hi (request 91bd07)"),
+        ("hi #1042", "hi #2211"),
+        ("Hello 550e8400-e29b-41d4-a716-446655440000", "Hello 6ba7b810-9dad-11d1-80b4-00c04fd430c8"),
+        ({"text": "hi", "id": "req_8Fq3zK2c1eXw"}, {"text": "hi", "id": "req_0bT9d4Lm72Pa"}),
+        ({"text": "hi", "id": "8f3a2c1e"}, {"text": "hi", "id": "0b9d4e72"}),
         ("My card doesn't work", "My card is not working"),
         ("I can't log in to my account", "I cannot log into my account"),
         ("I don't understand this bill", "I do not understand the bill"),
@@ -87,6 +106,13 @@ def test_a_paraphrase_is_similar(one, other):
         ("Enable the alarm", "Disable the alarm"),
         ("I can pay but not log in", "I can log in but not pay"),
         ("My balance is 5", "My balance is -5"),
+        ("My balance is ¥5", "My balance is -¥5"),
+        *(("I can open it", f"I {no} open it") for no in ["canʼt", "can t", "can 't", "cannt", "rarely"]),
+        *(("A pizza with cheese", f"A {no}") for no in ["pizza w/o cheese", "cheese-free pizza"]),
+        ("Turn on the alarm", "Turn off the alarm"),
+        ("No, cancel it", "Do not cancel it"),
+        ("Do not cancel order A, cancel order B", "Cancel order A, do not cancel order B"),
+        ("I don't want to cancel, I want to pay", "I want to cancel, I don't want to pay"),
         ("Bitte das Konto schließen", "Bitte das Konto nicht schließen"),
     ],
 )
@@ -100,6 +126,12 @@ def test_texts_that_differ_by_a_negation_are_never_similar(one, other):
         ("ฉันต้องการคืนเงิน", "วันนี้อากาศดีมาก"),
         ("That was a fine answer 👍", "That was a fine answer 👎"),
         ("10482", "10483"),
+        ("8f3a2c1e", "8f3a2c1f"),
+        (("Hello", "8f3a2c1e"), ("Hello", "0b9d4e72")),
+        ("Transfer 1,500 dollars to my savings", "Transfer 1.500 dollars to my savings"),
+        ("Is x > 5?", "Is x < 5?"),
+        (called("get_order"), called("get_orders")),
+        (f"{LOOKED} so please refund me", f"{LOOKED} so can I speak to your manager"),
         (f"{POLICY} Where is my parcel?", f"{POLICY} Can I pay by card?"),
         (f"Where is my parcel? {POLICY}", f"Can I pay by card? {POLICY}"),
         (f"{POLICY[:300]} So. Where is my parcel?", f"{POLICY[:300]} So. Can I pay by card?"),
