@@ -23,10 +23,12 @@ from autopop.models import (
     EvaluationConfig,
     Evaluator,
     HourlyRollup,
+    Message,
     ResultStatus,
     Row,
     RowState,
     RunEvaluator,
+    Session,
 )
 from autopop.text.hashing import user_key
 from autopop.text.numbers import figure, percent
@@ -249,11 +251,24 @@ def _groups(
         # Reading a facet is slow, and one explains nothing if it is the same in every row, or in no two.
         telling = {facet for (facet, _), each in _read(tried, sample) if 1 < len(each) < len(sample)}
         tried = {facet: grouping for facet, grouping in tried.items() if facet in telling}
+    from_results = {("tags", tag) for tag in _rule_tags(list(sample))} if "tags" in tried else set()
     groups = [
-        (group, each) for group, each in _read(tried, places) if len(each) >= cause_ranking.MIN_SESSIONS
+        (group, each)
+        for group, each in _read(tried, places)
+        if len(each) >= cause_ranking.MIN_SESSIONS and group not in from_results
     ]
     # Of two groups that say the same, the one with a value says it better.
     return dict(sorted(groups, key=lambda item: item[0][1] is None))
+
+
+def _rule_tags(row_ids: list[int]) -> set[str]:
+    """The tags that tag rules put on these rows' conversations. They follow from results, and cause none."""
+    linked = Row.objects.filter(pk__among=row_ids, session__isnull=False)
+    session_ids = set(linked.values_list("session", flat=True))
+    sessions = Session.objects.filter(pk__among=session_ids, rule_tags__isnull=False)
+    turns = Message.objects.filter(session_id__among=session_ids, rule_tags__isnull=False)
+    setters = sessions.values_list("rule_tags").union(turns.values_list("rule_tags"), all=True)
+    return {tag for (by_tag,) in setters for tag in by_tag or ()}
 
 
 def _sample(rows: Sequence[Observation]) -> Sequence[int]:

@@ -121,8 +121,12 @@ class CollectForm(TargetForm):
         }
         initial = {"name": f"{config.dataset.name[:91]}-failures", "evaluators": list(self.evaluators)}
         super().__init__(data, config.dataset, initial=initial)
-        if self.targets or initial["name"] in self.others:
-            self.initial.update({"to": self.targets[0].name if self.targets else initial["name"], "name": ""})
+        if self.targets:
+            first = self.targets[0]
+            ticked = [name for name, pk in self.evaluators.items() if pk in first.evaluator_ids]
+            self.initial.update({"to": first.dataset.name, "name": "", "evaluators": ticked})
+        elif initial["name"] in self.others:
+            self.initial.update({"to": initial["name"], "name": ""})
         self.fields["evaluators"] = forms.MultipleChoiceField(
             label="Collect what these evaluators fail",
             choices=[(name, name) for name in self.evaluators],

@@ -8,8 +8,10 @@ The parts are an ordinary tag rule and rule. The tag is the target's, so several
 
 import time
 from collections.abc import Collection, Iterator
-from itertools import chain, count
+from itertools import chain, count, groupby
 from math import inf
+from operator import attrgetter
+from typing import NamedTuple
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
@@ -23,6 +25,7 @@ from autopop.evaluation.configs import EvaluatorUse, save_config
 from autopop.filters import syntax
 from autopop.models import (
     ACTIVE_STATUSES,
+    ConfigEvaluator,
     Dataset,
     EvaluationConfig,
     EvaluationResult,
@@ -36,10 +39,19 @@ from autopop.rules.editing import save_rule
 from autopop.runs import tagging
 from autopop.runs.tagging import TagRule
 from autopop.teams import flags
+from autopop.text import personal_data
 
 TAG_PREFIX = "failure-for-"
 COMPARED = ("input", "output")
 BATCH_RESULTS = 1000
+
+
+class Target(NamedTuple):
+    """A dataset that has been set up to collect a config's failures."""
+
+    dataset: Dataset
+    evaluator_ids: list[int]  # those that tag their failures for it
+    missed_sources: list[Source]  # those that have no enabled rule for that tag
 
 
 def obstacle(config: EvaluationConfig) -> str | None:
@@ -60,11 +72,26 @@ def failures(config: EvaluationConfig, evaluator_ids: Collection[int]) -> QueryS
     return latest.filter(evaluator__in=evaluator_ids, passed=False)
 
 
-def targets(config: EvaluationConfig) -> list[Dataset]:
-    """The datasets that collect the config's failures already."""
-    tags = {rule["tag"] for use in config.evaluators.all() for rule in use.tag_rules}
+def targets(config: EvaluationConfig) -> list[Target]:
+    uses, sources = list(config.evaluators.all()), _sources(config.dataset)
     found = _collecting_rules(config.dataset.team_id).select_related("dataset").order_by("dataset__name")
-    return list(dict.fromkeys(rule.dataset for rule in found if _tag_of(rule) in tags))
+    rules = [rule for rule in found if any(_feeds(use, rule) for use in uses)]
+    result = []
+    for dataset, group in groupby(rules, key=attrgetter("dataset")):
+        own = list(group)
+        read = {rule.source_id for rule in own if rule.is_enabled}
+        evaluator_ids = [use.evaluator_id for use in uses if any(_feeds(use, rule) for rule in own)]
+        result.append(Target(dataset, evaluator_ids, [each for each in sources if each.pk not in read]))
+    return result
+
+
+def feeding_configs(rule: Rule) -> list[EvaluationConfig] | None:
+    """The configs that set the tag which the rule collects, or None if it is not part of such a chain."""
+    if _tag_of(rule) is None:
+        return None
+    uses = ConfigEvaluator.objects.filter(config__dataset__team=rule.dataset.team_id, config__deleted_at=None)
+    in_order = uses.select_related("config__dataset__team").order_by("config")
+    return list(dict.fromkeys(use.config for use in in_order if _feeds(use, rule)))
 
 
 @transaction.atomic
@@ -73,6 +100,10 @@ def set_up(config: EvaluationConfig, *, to: Dataset, evaluator_ids: Collection[i
     if problem := obstacle(config):
         raise ValidationError(problem)
     copies.check_target(config.dataset, to)
+    # The rule reads the conversations themselves, so the scored dataset's masks would not apply.
+    if lacking := [personal_data.KINDS[kind] for kind in config.dataset.masks if kind not in to.masks]:
+        problem = f"“{to}” would store what “{config.dataset}” masks: {', '.join(lacking)}."
+        raise ValidationError({"to": f"{problem} Mask that in its settings, or choose another dataset."})
     if to.pk is None:
         save_dataset(to)
     # These are locked in the usual order, and so that two requests cannot both add a part.
@@ -138,6 +169,10 @@ def _tag_of(rule: Rule) -> str | None:
         each.value for each in filters.parse(rule.filter) if (each.field, each.operator) == ("tags", "any")
     )
     return next((value for value in wanted if value.startswith(TAG_PREFIX) and "," not in value), None)
+
+
+def _feeds(use: ConfigEvaluator, rule: Rule) -> bool:
+    return _tag_of(rule) in {each["tag"] for each in use.tag_rules}
 
 
 def _tag_for(to: Dataset) -> str:

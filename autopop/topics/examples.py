@@ -26,7 +26,7 @@ def most_typical(topics: Iterable[Topic]) -> dict[int, Example]:
     nearest = SessionVector.objects.filter(found_topic=OuterRef("pk")).order_by("-similarity")
     chosen = Topic.objects.filter(pk__in=[topic.pk for topic in topics])
     sessions = dict(chosen.values_list("pk", Subquery(nearest.values("session")[:1])))
-    examples = {each.session_id: each for each in _examples(list(filter(None, sessions.values())))}
+    examples = {each.session_id: each for each in of_sessions(list(filter(None, sessions.values())))}
     return {topic: examples[session] for topic, session in sessions.items() if session in examples}
 
 
@@ -34,7 +34,7 @@ def typical(topic: Topic) -> list[Example]:
     """A narrow topic's most typical sessions, each with different words."""
     found_as = Topic.objects.filter(Q(pk=topic.pk) | Q(merged_into=topic)).values_list("pk", flat=True)
     vectors = SessionVector.objects.filter(found_topic__in=list(found_as)).order_by("-similarity")
-    return _examples(_distinct(vectors.values_list("session", "digest")[:CANDIDATES])[:EXAMPLES])
+    return of_sessions(_distinct(vectors.values_list("session", "digest")[:CANDIDATES])[:EXAMPLES])
 
 
 def similar(session: Session) -> list[Example]:
@@ -55,7 +55,7 @@ def similar(session: Session) -> list[Example]:
         return []
     vectors = clustering.unpack([own, *(vector for _, _, vector in candidates)])
     nearest = (vectors[1:] @ -vectors[0]).argsort().tolist()
-    return _examples(_distinct(candidates[place][:2] for place in nearest)[:SIMILAR])
+    return of_sessions(_distinct(candidates[place][:2] for place in nearest)[:SIMILAR])
 
 
 def _distinct(sessions: Iterable[tuple[int, int]]) -> list[int]:
@@ -66,6 +66,6 @@ def _distinct(sessions: Iterable[tuple[int, int]]) -> list[int]:
     return list(first.values())
 
 
-def _examples(session_ids: list[int]) -> list[Example]:
-    texts = openings.of_sessions(session_ids)
+def of_sessions(session_ids: list[int]) -> list[Example]:
+    texts = openings.of_sessions(session_ids, omission="…")
     return [Example(each, texts[each]) for each in session_ids if each in texts]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from django.contrib.auth.models import User
@@ -13,7 +14,7 @@ from autopop.db import bulk
 from autopop.models import Backfill, Dataset, Topic
 from autopop.rules import backfills
 from autopop.topics import openings
-from autopop.topics.examples import Example
+from autopop.topics.examples import Example, of_sessions
 
 EXAMPLES = 3
 CANDIDATES = 40
@@ -63,8 +64,8 @@ def examples(dataset: Dataset, topics: Sequence[Topic]) -> dict[int, list[Exampl
         for topic, session, vector in cursor.fetchall():
             candidates[topic][session] = vector
     chosen = {topic.pk: _varied(candidates[topic.pk]) for topic in topics}
-    texts = openings.of_sessions(session for each in chosen.values() for session in each)
-    return {pk: [Example(each, texts[each]) for each in ids if each in texts] for pk, ids in chosen.items()}
+    found = {each.session_id: each for each in of_sessions(list(chain(*chosen.values())))}
+    return {pk: [found[each] for each in ids if each in found] for pk, ids in chosen.items()}
 
 
 def _varied(vectors: dict[int, bytes]) -> list[int]:

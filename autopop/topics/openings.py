@@ -28,15 +28,15 @@ SELECT wanted.id, opening.text FROM unnest(%s::bigint[]) AS wanted (id), LATERAL
 """
 
 
-def of_sessions(session_ids: Iterable[int]) -> dict[int, str]:
-    """A session in which no user has written is left out."""
+def of_sessions(session_ids: Iterable[int], *, omission: str = "") -> dict[int, str]:
+    """A session in which no user has written is left out. `omission` takes the place of each identifier."""
     texts: dict[int, str] = {}
     with connection.cursor() as cursor:
         cursor.execute(_FIRST_TURNS, [bulk.array(session_ids)])
         for pk, text in cursor.fetchall():
             so_far = "" if _is_greeting(texts.get(pk, "")) else texts.get(pk, "")
             if len(so_far) < ENOUGH_CHARACTERS:
-                words = _without_identifiers(text or "").split()
+                words = _without_identifiers(text or "", omission).split()
                 texts[pk] = " ".join([so_far, *words]).strip()[:MAX_CHARACTERS]
     return texts
 
@@ -47,6 +47,6 @@ def _is_greeting(text: str) -> bool:
     return greeting is not None and set(naming.words_of(text[greeting.end() :])) <= {"anyone", "question"}
 
 
-def _without_identifiers(text: str) -> str:
+def _without_identifiers(text: str, omission: str) -> str:
     masked = personal_data.mask(text, personal_data.KINDS)
-    return _WORD.sub(lambda word: " " if _IDENTIFIER.search(word[0]) else word[0], masked)
+    return _WORD.sub(lambda word: f" {omission} " if _IDENTIFIER.search(word[0]) else word[0], masked)

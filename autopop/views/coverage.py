@@ -55,7 +55,7 @@ def detail(request: TeamRequest, dataset: str) -> HttpResponse:
 
 @team_view(Role.VIEWER, flag=EVALUATIONS)
 def line(request: TeamRequest, dataset: str) -> HttpResponse:
-    """The dataset's page loads this after its rows, and not at each refresh."""
+    """The dataset's page loads this after its rows, and again every few seconds."""
     found = find_dataset(request, dataset)
     report = coverage.query(found).read()
     context = {"dataset": found, "report": report, "coverage": report.figures}

@@ -18,6 +18,7 @@ from autopop.form_parts.fields import free_name
 from autopop.forms import RuleForm
 from autopop.maintenance import deletion
 from autopop.models import Dataset, IngestionStatus, Role, Rule
+from autopop.reviews import regression_sets
 from autopop.rules import cursor, documents, editing, similar, topic_wait
 from autopop.tables.datasets import BackfillTable, RuleActivityTable, RuleTable
 from autopop.teams.flags import AUTO_POPULATE
@@ -56,6 +57,7 @@ def detail(request: TeamRequest, dataset: str, rule: str) -> HttpResponse:
         "mapping": (found.mapping or documents.DEFAULT_MAPPING[found.mode]).items(),
         "next_due_at": cursor.next_due(found),
         "waiting": waiting(found),
+        "feeding_configs": regression_sets.feeding_configs(found),
         "backfills": BackfillTable(
             found.backfills.select_related("started_by").order_by("-id")[:RECENT_BACKFILLS]
         ),

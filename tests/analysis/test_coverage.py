@@ -60,7 +60,7 @@ def test_the_share_in_gaps_is_given_with_what_has_no_topic(
     add_outputs(dataset, "By hand", "Imported")
     api("POST", "/datasets/cases/picks", {"source": "bot", "sessions": ["other"]}, status=202)
     work()
-    assert ("hx-get" in owner.get(f"{TAB}line").text) == (not most_inline)
+    assert (HEADLINE in owner.get(f"{TAB}line").text) == bool(most_inline)
     work()
     line, page = text(owner.get(f"{TAB}line")), text(owner.get(TAB))
     assert f"60% {HEADLINE}" in line
@@ -113,6 +113,12 @@ def test_examples_are_typical_varied_and_answered(topics, source, send, api):
         add_vector(source.sessions.get(external_id=name), vector, similarity=similarity, digest=digest)
     examples = api("GET", PATH)["gaps"][0]["examples"]
     assert [each["session_id"] for each in examples] == ["centre", "one-way", "other-way"]
+
+
+def test_an_example_shows_where_an_identifier_was(topics, send, api):
+    send("parcels-0", chat("Has TW-48213 shipped to ann@example.com yet?", "No."), append=True)
+    [example] = api("GET", PATH)["gaps"][1]["examples"]
+    assert example["text"] == "My parcel is late. Has … shipped to … yet?"
 
 
 def test_a_deleted_row_opens_its_gap_and_is_not_offered_again(topics, dataset, api, owner):

@@ -117,6 +117,16 @@ def test_a_causes_search_leaves_out_the_rows_of_an_earlier_version(api, talk, te
     assert len(api.items(f"/datasets/cases/rows?{cause['search']}")) == cause["rows"] == 10
 
 
+@pytest.mark.parametrize("scope", ["turn", "session"])
+def test_a_tag_that_the_failures_were_given_is_not_their_cause(api, talk, scope):
+    use = {"evaluator": "polite", "tag_rules": [{"when": "failed", "tag": "bad", "scope": scope}]}
+    api("PATCH", "/datasets/cases/configs/checks", {"evaluators": [use]})
+    talk(60, hours_ago=1, plan="pro")
+    talk(15, 15, hours_ago=1, plan="free")
+    assert len(api.items("/datasets/cases/rows?by=tags&group=bad")) == 15
+    assert [(each["by"], each["group"]) for each in api("GET", PATH)["causes"]] == [("metadata.plan", "free")]
+
+
 def test_only_one_of_two_overlapping_causes_is_most_of_the_fall(api, talk):
     for plan, region, size in [("a", "a", 15), ("a", "b", 20), ("b", "a", 20), ("b", "b", 100)]:
         talk(size, hours_ago=30, plan=plan, region=region)

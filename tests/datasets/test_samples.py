@@ -105,3 +105,9 @@ def test_a_cancelled_sample_copies_nothing(api, owner, small, drain):
     owner.post("/t/acme/datasets/small/sample/cancel")
     drain()
     assert inputs(small) == []
+
+
+def test_the_form_offers_no_sample_of_no_rows(owner, small):
+    page = owner.get("/t/acme/datasets/cases/rows/sample?q=nowhere").text
+    assert "no rows to choose among" in page
+    assert "Take the sample" not in page

@@ -3,6 +3,7 @@
 from html import unescape
 
 import pytest
+from django.utils.html import strip_tags
 
 from autopop.datasets import bulk_edits
 from autopop.datasets.manage import save_dataset
@@ -23,6 +24,10 @@ COPY, COLLECT = "/t/acme/datasets/cases/rows/copy", f"{CONFIG}/collect"
 
 def named(name):
     return Dataset.objects.get(name=name)
+
+
+def words(page):
+    return strip_tags(page.text)
 
 
 @pytest.fixture
@@ -133,6 +138,46 @@ def test_doing_it_again_adds_nothing_even_after_a_rename_and_a_pause(config, fin
     assert collected("renamed") == ["bbb", "eee"]
     finish(COLLECT, to="", name="cases-failures")
     assert named("cases-failures").rules.get().filter != target.rules.get().filter
+
+
+def test_the_page_says_which_sources_failures_do_not_arrive(config, finish, owner, api):
+    finish(COLLECT)
+    assert "already go to cases-failures" in words(owner.get(COLLECT))
+    editing.pause(named("cases-failures").rules.get())
+    api("POST", "/sources", {"name": "second"})
+    api("POST", "/datasets/cases/rules", {"name": "second", "source": "second"})
+    assert "Failures from bot, second do not reach cases-failures" in words(owner.get(COLLECT))
+    finish(COLLECT)
+    assert "already go to cases-failures" in words(owner.get(COLLECT))
+
+
+def test_doing_it_again_ticks_only_the_evaluators_that_were_chosen(config, finish, api, make_evaluator):
+    make_evaluator(name="other")
+    uses = [{"evaluator": "polite"}, {"evaluator": "other"}]
+    api("PATCH", "/datasets/cases/configs/checks", {"evaluators": uses})
+    finish(COLLECT, evaluators="polite")
+    finish(COLLECT)
+    assert not config.evaluators.get(evaluator__name="other").tag_rules
+
+
+@pytest.mark.parametrize("gone", ["/evaluators/polite", "/datasets/cases/configs/checks", "/datasets/cases"])
+def test_the_rules_page_names_what_feeds_it_until_nothing_does(config, finish, owner, api, gone):
+    finish(COLLECT)
+    url = named("cases-failures").rules.get().get_absolute_url()
+    assert "It collects the failures of cases/checks" in words(owner.get(url))
+    assert "feeding-configs" not in owner.get(config.dataset.rules.get().get_absolute_url()).text
+    api("DELETE", gone)
+    assert "No config sets this rule's tag" in words(owner.get(url))
+
+
+def test_failures_are_not_collected_where_masked_data_would_be_stored(config, finish, dataset, make_dataset):
+    set_masks(dataset, "email")
+    target = make_dataset("plain")
+    assert "E-mail addresses" in finish(COLLECT, to="plain").context["form"].errors["to"][0]
+    assert not target.rules.exists()
+    set_masks(target, "email", "card")
+    finish(COLLECT, to="plain")
+    assert target.rules.exists()
 
 
 def test_two_datasets_that_collect_each_others_failures_settle(config, finish, make_config, talk, dataset):
