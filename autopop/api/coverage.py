@@ -4,7 +4,8 @@ from datetime import datetime
 from typing import Annotated
 
 from django.core.exceptions import ValidationError
-from pydantic import Field, StrictInt
+from ninja import Query
+from pydantic import BaseModel, Field, StrictInt
 
 from autopop.analysis import coverage, weights
 from autopop.api.backfills import BackfillOut, show_backfill
@@ -16,6 +17,12 @@ from autopop.teams import flags
 from autopop.topics import gaps, jobs
 
 router = Router("Coverage and weights", flag=flags.EVALUATIONS)
+
+
+class CoverageQuery(BaseModel):
+    with_examples: int = Field(
+        gaps.SHOWN_GAPS, ge=0, description="How many of the largest gaps get examples."
+    )
 
 
 class GapFill(Body):
@@ -40,7 +47,10 @@ class GapOut(Out):
     source: str
     conversations: int
     share: float
-    examples: Annotated[list[ExampleOut], Field(description="What filling the gap would add.")]
+    examples: Annotated[
+        list[ExampleOut] | None,
+        Field(description="What filling the gap would add. Null past `with_examples`."),
+    ]
 
 
 class CoverageOut(Out):
@@ -79,27 +89,24 @@ class WeightedSummaryOut(Out):
 
 
 @router.get("/datasets/{dataset}/coverage", response=CoverageOut)
-def read_coverage(request: Request, dataset: str) -> CoverageOut:
+def read_coverage(request: Request, dataset: str, query: Query[CoverageQuery]) -> CoverageOut:
     """The topics of last week's conversations that have no row in the dataset."""
     found = find_dataset(request, dataset)
     figures = coverage.query(found).answer()
     every_gap = figures.gaps()
-    examples = gaps.examples(found, [gap.topic for gap in every_gap])
+    examples = gaps.examples(found, [gap.topic for gap in every_gap[: query.with_examples]])
     shown = Session.objects.filter(pk__among=[each.session_id for of in examples.values() for each in of])
     names = dict(shown.values_list("pk", "external_id"))
+    by_topic = {
+        topic: [ExampleOut(names[pk], text) for pk, text in of if pk in names]
+        for topic, of in examples.items()
+    }
     sources = [
         ComparedSourceOut(each.name, *jobs.state(each), each.pk in figures.compared_ids)
         for each in figures.sources()
     ]
     shown_gaps = [
-        GapOut(
-            topic.pk,
-            topic.name,
-            topic.source.name,
-            conversations,
-            share,
-            [ExampleOut(names[pk], text) for pk, text in examples[topic.pk] if pk in names],
-        )
+        GapOut(topic.pk, topic.name, topic.source.name, conversations, share, by_topic.get(topic.pk))
         for topic, conversations, share in every_gap
     ]
     return CoverageOut.of(figures, sources=sources, gaps=shown_gaps)

@@ -16,6 +16,8 @@ from autopop.rules import backfills
 from autopop.topics import openings
 from autopop.topics.examples import Example, of_sessions
 
+# Choosing examples takes milliseconds for each gap, so by default only the largest get them.
+SHOWN_GAPS = 10
 EXAMPLES = 3
 CANDIDATES = 40
 # Many sessions may have the same words, so more are read than can be candidates.

@@ -24,7 +24,6 @@ from autopop.views.datasets import find_dataset
 from autopop.views.sessions import PICK_SHOWN_FOR
 from autopop.views.sources import find_source
 
-SHOWN_GAPS = 10
 SHOWN_PICKS = 3
 
 
@@ -40,7 +39,7 @@ def detail(request: TeamRequest, dataset: str) -> HttpResponse:
     context: dict[str, Any] = {"dataset": found, "report": report, "coverage": report.figures}
     if report.figures:
         every_gap = report.figures.gaps()
-        shown = every_gap if request.GET.get("all") == "true" else every_gap[:SHOWN_GAPS]
+        shown = every_gap if request.GET.get("all") == "true" else every_gap[: gaps.SHOWN_GAPS]
         examples = gaps.examples(found, [gap.topic for gap in shown])
         own = Q(started_by=request.user, created_at__gt=clock.now() - PICK_SHOWN_FOR, rule=None)
         context |= {

@@ -115,6 +115,12 @@ def test_examples_are_typical_varied_and_answered(topics, source, send, api):
     assert [each["session_id"] for each in examples] == ["centre", "one-way", "other-way"]
 
 
+def test_the_api_lists_every_gap_and_gives_the_largest_examples(topics, api):
+    largest, other = api("GET", f"{PATH}?with_examples=1")["gaps"]
+    assert (len(largest["examples"]), other["examples"]) == (2, None)
+    assert "with_examples" in api.refusal(422, "GET", f"{PATH}?with_examples=-1")
+
+
 def test_an_example_shows_where_an_identifier_was(topics, send, api):
     send("parcels-0", chat("Has TW-48213 shipped to ann@example.com yet?", "No."), append=True)
     [example] = api("GET", PATH)["gaps"][1]["examples"]
