@@ -187,9 +187,9 @@ WAFFLE_CACHE_NAME = "none"
 Q_CLUSTER: dict[str, Any] = {
     "name": "quick",
     "broker_class": "autopop.server.broker.WakeupBroker",
-    "workers": limits.whole_number("QUICK_WORKERS", 2),
+    "workers": limits.whole_number("QUICK_WORKERS", 3),
     "cache": "local",
-    "queue_limit": 1,
+    "ack_failures": True,  # The broker counts the tasks that are running.
     "timeout": 120,
     "retry": 600,
     "save_limit": -1,

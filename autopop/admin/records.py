@@ -91,7 +91,7 @@ COLUMNS: dict[type[Model], list[str]] = {
     models.HourlyCount: ["team_id", "metric", "hour", "amount"],
     models.MetricTotal: ["metric", "amount"],
     models.Heartbeat: ["machine", "cluster", "workers", "busy", "seen_at"],
-    models.Wakeup: ["task", "target", "cluster", "due_at"],
+    models.Wakeup: ["task", "target", "cluster", "team", "is_background", "due_at"],
 }
 
 for model, columns in COLUMNS.items():

@@ -4,10 +4,13 @@ With a budget of 10, items of sizes 4, 5, 3, 20 and 1 make the batches [4, 5], [
 An item that is over the budget by itself still gets a batch, so that work always moves on.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from time import monotonic
 from typing import TypeVar
 
 T = TypeVar("T")
+
+MOST_GROWTH = 8
 
 
 def split(
@@ -30,3 +33,22 @@ def split(
 def first_batch(items: Iterable[T], *, size: Callable[[T], float], budget: float) -> list[T]:
     """Returns the leading items that fit in the budget, and at least one if there are any."""
     return next(split(items, size=size, budget=budget), [])
+
+
+def for_seconds(
+    items: Sequence[T], *, size: Callable[[T], float], first_budget: float, seconds: float
+) -> Iterator[list[T]]:
+    """Yields the leading items in batches, until the caller has spent about this long on them.
+
+    Each batch has what fits in the time that is left, at the speed of the batch before it. It grows only so
+    much at a time, because later items may be slower.
+    """
+    deadline, budget, taken = monotonic() + seconds, first_budget, 0
+    while batch := first_batch(items[taken:], size=size, budget=budget):
+        started = monotonic()
+        yield batch
+        now = monotonic()
+        if now >= deadline:
+            return
+        taken += len(batch)
+        budget = sum(map(size, batch)) * min(MOST_GROWTH, (deadline - now) / max(now - started, 1e-6))

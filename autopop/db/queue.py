@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 from django.db import transaction
@@ -14,37 +15,65 @@ from autopop.models import Wakeup
 class Task(NamedTuple):
     path: str
     cluster: str = "quick"
+    team: str = "NULL"  # SQL that gives the id of the team whose work it is, from `target`.
+    is_background: bool = False  # It gives way to live work (`server/turns.py`).
 
+
+def _team_of(table: str, pk: str = "target") -> str:
+    return f"(SELECT team_id FROM autopop_{table} WHERE id = {pk})"
+
+
+def _team_through(table: str, link: str, parent: str) -> str:
+    return _team_of(parent, f"(SELECT {link}_id FROM autopop_{table} WHERE id = target)")
+
+
+_SOURCE, _DATASET = _team_of("source"), _team_of("dataset")
+_RULE = _team_through("datasetautopopulationrule", "dataset", "dataset")
+_BACKFILL = _team_through("backfill", "dataset", "dataset")
+_CONFIG = _team_through("evaluationconfig", "dataset", "dataset")
+_JOB = _team_through("runjob", "run", "evaluationrun")
+_DELIVERY = _team_through("delivery", "channel", "channel")
+_SAMPLE = _team_through("samplejob", "to", "dataset")
+_LABELS = _team_through("labelimport", "dataset", "dataset")
+_REPORT = "coalesce({}, {}, {})".format(
+    _team_through("report", "dataset", "dataset"),
+    _team_through("report", "source", "source"),
+    _team_of("report"),
+)
+_background = partial(Task, is_background=True)
 
 SWEEP = Task("autopop.tasks.sweep")
-DERIVE_TRACES = Task("autopop.tasks.derive_traces")
-WAKE_RULES = Task("autopop.tasks.wake_rules")
-RUN_RULE = Task("autopop.tasks.run_rule")
-RUN_BACKFILL = Task("autopop.tasks.run_backfill")
-RUN_SLOW_RULE = Task("autopop.tasks.run_slow_rule", cluster="slow")
-RUN_SLOW_BACKFILL = Task("autopop.tasks.run_slow_backfill", cluster="slow")
-START_DUE_RUNS = Task("autopop.tasks.start_due_runs")
-PURGE = Task("autopop.tasks.purge", cluster="slow")
-APPLY_RETENTION = Task("autopop.tasks.apply_retention", cluster="slow")
-MASK_DATASET = Task("autopop.tasks.mask_dataset", cluster="slow")
-TAKE_SAMPLE = Task("autopop.tasks.take_sample", cluster="slow")
-CHECK_SCORES = Task("autopop.tasks.check_scores")
-EXPLAIN_ALERT = Task("autopop.tasks.explain_alert", cluster="slow")
-DELIVER = Task("autopop.tasks.deliver", cluster="slow")
-RUN_JOB = Task("autopop.tasks.run_job")
-RUN_HEAVY_JOB = Task("autopop.tasks.run_heavy_job", cluster="slow")
-RUN_IMPORT = Task("autopop.tasks.run_import", cluster="slow")
-READ_LABELS = Task("autopop.tasks.read_labels", cluster="slow")
-MAKE_REPORT = Task("autopop.tasks.make_report", cluster="slow")
-FIND_TOPICS = Task("autopop.tasks.find_topics", cluster="slow")
-NAME_TOPICS = Task("autopop.tasks.name_topics", cluster="slow")
-RUN_CALLS = Task("autopop.tasks.run_calls", cluster="slow")
+DERIVE_TRACES = Task("autopop.tasks.derive_traces", "quick", _SOURCE)
+WAKE_RULES = Task("autopop.tasks.wake_rules", "quick", _SOURCE)
+RUN_RULE = Task("autopop.tasks.run_rule", "quick", _RULE)
+RUN_SLOW_RULE = Task("autopop.tasks.run_slow_rule", "slow", _RULE)
+START_DUE_RUNS = Task("autopop.tasks.start_due_runs", "quick", _DATASET)
+RUN_JOB = Task("autopop.tasks.run_job", "quick", _JOB)
+RUN_HEAVY_JOB = Task("autopop.tasks.run_heavy_job", "slow", _JOB)
+RUN_CALLS = Task("autopop.tasks.run_calls", "slow", _JOB)
+CHECK_SCORES = Task("autopop.tasks.check_scores", "quick", _CONFIG)
+DELIVER = Task("autopop.tasks.deliver", "slow", _DELIVERY)
+
+RUN_BACKFILL = _background("autopop.tasks.run_backfill", "quick", _BACKFILL)
+RUN_SLOW_BACKFILL = _background("autopop.tasks.run_slow_backfill", "slow", _BACKFILL)
+RUN_IMPORT = _background("autopop.tasks.run_import", "slow", _team_of("import"))
+READ_LABELS = _background("autopop.tasks.read_labels", "slow", _LABELS)
+MAKE_REPORT = _background("autopop.tasks.make_report", "slow", _REPORT)
+EXPLAIN_ALERT = _background("autopop.tasks.explain_alert", "slow", _team_of("alert"))
+FIND_TOPICS = _background("autopop.tasks.find_topics", "slow", _SOURCE)
+NAME_TOPICS = _background("autopop.tasks.name_topics", "slow", _SOURCE)
+TAKE_SAMPLE = _background("autopop.tasks.take_sample", "slow", _SAMPLE)
+MASK_DATASET = _background("autopop.tasks.mask_dataset", "slow", _DATASET)
+APPLY_RETENTION = _background("autopop.tasks.apply_retention", "slow", _SOURCE)
+PURGE = _background("autopop.tasks.purge", "slow")
 
 # The sweep makes up for a lost wake-up, so this commit need not wait for the disk.
 _WAKE = """
 WITH woken AS (
-    INSERT INTO autopop_wakeup (task, cluster, target, due_at)
-    SELECT %s::text, %s::text, unnest(%s::bigint[]), coalesce(%s::timestamptz, clock_timestamp())
+    INSERT INTO autopop_wakeup (task, cluster, is_background, due_at, target, team)
+    SELECT %s::text, %s::text, %s::boolean, coalesce(%s::timestamptz, clock_timestamp()), target,
+        coalesce({team}, 0)
+    FROM unnest(%s::bigint[]) AS target
     ON CONFLICT (task, target) DO UPDATE SET due_at = excluded.due_at
     WHERE autopop_wakeup.due_at > excluded.due_at
     RETURNING 1
@@ -77,7 +106,8 @@ def wake_all(task: Task, targets: Iterable[int], *, at: datetime | None = None) 
     ids = sorted(set(targets))
 
     def send() -> None:
-        prepared.rows(_WAKE, task.path, task.cluster, ids, at, channel(task.cluster))
+        sql = _WAKE.format(team=task.team)
+        prepared.rows(sql, task.path, task.cluster, task.is_background, at, ids, channel(task.cluster))
 
     if ids:
         transaction.on_commit(send, robust=True)

@@ -420,6 +420,7 @@ NEW_FIELDS = add_fields(
         "attribute_names": texts(),
     },
     **{"import": {name: count() for name in IMPORT_COUNTS} | lease("crashes", "leased_until")},
+    wakeup={"team": BigIntegerField(db_default=0), "is_background": BooleanField(db_default=False)},
 )
 NEW_INDEXES = [
     (

@@ -11,6 +11,8 @@ class Wakeup(RecordModel):
     task = models.CharField(max_length=100)
     target = models.BigIntegerField(help_text="The id that the task is given, or 0 for none.")
     cluster = models.CharField(max_length=20)
+    team = models.BigIntegerField(db_default=0, help_text="The id of the team that it is for, or 0.")
+    is_background = models.BooleanField(db_default=False, help_text="It gives way to live work.")
     due_at = models.DateTimeField()
 
     class Meta:

@@ -218,7 +218,7 @@ def _ingest_next_batch(backfill: Backfill, rule: Rule | None, comparer: Comparer
         waits |= dict.fromkeys(awaited, now + TOPIC_RETRY)
         waits |= {each["id"]: due for each in sessions if (due := cursor.quiet_at(rule, each)) > now}
     ready = [each for each in sessions if each["id"] not in waits]
-    selector, ready = (rule, ready) if rule else _for_pick(backfill, ready)
+    selector, ready, unreached = (rule, ready, []) if rule else _for_pick(backfill, ready)
     if backfill.sample_rate is not None:  # The rule has been edited since the backfill began.
         selector = with_criteria(selector, filter=backfill.filter, sample_rate=backfill.sample_rate)
     choose = partial(_wanted, last_turn=backfill.last_turn)
@@ -233,9 +233,14 @@ def _ingest_next_batch(backfill: Backfill, rule: Rule | None, comparer: Comparer
         setattr(backfill, name, getattr(backfill, name) + result.counts[name])
     if result.oversize:
         return now
+    if left := result.unreached or unreached:
+        # The batch ends where the time ran out.
+        end = sessions.index(left[0])
+        sessions, unread = sessions[:end], unread[:end]
+        waits = {each["id"]: waits[each["id"]] for each in sessions if each["id"] in waits}
     _advance(backfill, unread)
     backfill.waiting_ids = list({*backfill.waiting_ids} - {each["id"] for each in sessions} | {*waits})
-    if has_more and (unread or len(waits) < len(sessions)):
+    if left or (has_more and (unread or len(waits) < len(sessions))):
         return now
     return min(waits.values(), default=now) if backfill.waiting_ids else None
 
@@ -244,15 +249,20 @@ def _wanted(rule: Rule, items: Sequence[TrafficItem], *, last_turn: int | None) 
     return selection.wanted(rule, [item for item in items if not last_turn or (item.turn or 0) <= last_turn])
 
 
-def _for_pick(backfill: Backfill, sessions: list[SessionToRead]) -> tuple[Rule, list[SessionToRead]]:
-    """Return an unsaved rule that stands for the pick, and the sessions to give it."""
+def _for_pick(
+    backfill: Backfill, sessions: list[SessionToRead]
+) -> tuple[Rule, list[SessionToRead], list[SessionToRead]]:
+    """Return an unsaved rule that stands for the pick, the sessions to give it, and those not reached."""
     unsaved_rule = partial(Rule, dataset=backfill.dataset, mapping=backfill.mapping or {})
     selector = unsaved_rule(mode=backfill.filter_mode, filter=backfill.filter)
     if selector.mode == backfill.dataset.mode:
-        return selector, sessions
-    matches = selection.matching(selector, load_items(sessions, mode=selector.mode))
+        return selector, sessions, []
+    matches, reached = [], 0
+    for part in selection.one_slice(selector, sessions):
+        matches += selection.matching(selector, load_items(part, mode=selector.mode))
+        reached += len(part)
     chosen = {item.session["id"]: item.session for item in matches}
-    return unsaved_rule(mode=backfill.dataset.mode), list(chosen.values())
+    return unsaved_rule(mode=backfill.dataset.mode), list(chosen.values()), sessions[reached:]
 
 
 def _for_period(rule: Rule, *, since: datetime | None, until: datetime | None) -> Backfill:

@@ -36,6 +36,7 @@ class BatchResult:
     changed: dict[int, SessionToRead] = field(default_factory=dict)  # They changed while being read.
     oversize: dict[int, SessionToRead] = field(default_factory=dict)  # Their rows did not fit the batch.
     capped: dict[int, SessionToRead] = field(default_factory=dict)
+    unreached: Sequence[SessionToRead] = ()  # The last sessions, for which a slow filter left no time.
 
 
 def ingest_batch(
@@ -55,8 +56,15 @@ def ingest_batch(
     if not sessions:
         return BatchResult()
     prefer_indexes()  # Every query below looks up a batch of keys in a table that is filling.
-    items = load_items(sessions, mode=rule.mode)
-    wanted = set(choose(rule, items))
+    items: list[TrafficItem] = []
+    wanted: set[TrafficItem] = set()
+    reached = 0
+    for part in selection.one_slice(rule, sessions):
+        loaded = load_items(part, mode=rule.mode)
+        items += loaded
+        wanted.update(choose(rule, loaded))
+        reached += len(part)
+    sessions, unreached = sessions[:reached], sessions[reached:]
     orphans.reconcile(rule.dataset_id, items)
     known = selection.known_rows(rule, items)
     new, stale = _needing_cells(rule, items, wanted, known)
@@ -83,7 +91,7 @@ def ingest_batch(
         # Another rule may have just added one of these items, whose own row must not keep it out.
         known = selection.known_rows(rule, items)
         new = {item for item in new if item.identity not in known}
-    result = BatchResult(changed=_changed_meanwhile(sessions))
+    result = BatchResult(changed=_changed_meanwhile(sessions), unreached=unreached)
     result.oversize = _sessions(item for item in needed if item not in inputs and item not in unreadable)
     items = [item for item in items if item.session["id"] not in result.changed]
     # A replaced row is retired first, so that it does not keep out the turn that replaces it.

@@ -139,7 +139,7 @@ def _read_batch(rule: Rule, *, now: datetime, comparer: Comparer | None) -> Batc
         rule, ready, now=now, max_new_rows=cap_left, choose=waiting.wanted, comparer=comparer
     )
 
-    again = result.changed | result.oversize
+    again = result.changed | result.oversize | {session["id"]: session for session in result.unreached}
     capped = [session for pk, session in result.capped.items() if pk not in again]
     not_ready = [(session, due) for session, due in waits if due > now]
     cursor.defer(rule, not_ready + [(session, now) for session in again.values()])

@@ -1,9 +1,10 @@
 """Lists the items (sessions or turns) that can become rows, and selects those that a rule wants."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from operator import itemgetter
 from typing import Any, cast
 from uuid import UUID
 
@@ -12,13 +13,15 @@ from django.db.models import QuerySet
 
 from autopop import filters, replay_marks
 from autopop.datasets.records import RowRecord
-from autopop.db import clock
+from autopop.db import batches, clock
 from autopop.models import Message, Mode, Row, RowState, Rule, Session
 from autopop.rules.cursor import SessionToRead
 from autopop.text.hashing import identity_of
 from autopop.traffic.records import SessionRecord, StoredMessage
 
 FILTER_SECONDS = 30.0
+SLICE_SECONDS = 0.5
+FIRST_PART_BYTES = 32 * 1024
 
 
 @dataclass(slots=True, eq=False)
@@ -97,6 +100,14 @@ def sessions_with_open_turns(session_ids: Collection[int]) -> set[int]:
 def row_identity(session: SessionRecord, turn: int | None = None, question: int | None = None) -> UUID:
     """A turn is identified by its number and its question's digest, so a new answer keeps its row."""
     return identity_of("session", session["source_id"], session["external_id"], turn, question)
+
+
+def one_slice(rule: Rule, sessions: Sequence[SessionToRead]) -> Iterable[Sequence[SessionToRead]]:
+    """Yield the first sessions in parts, for as long as a worker may filter them before others get a turn."""
+    if not rule.filter and not any(session.get("first_filter_id") for session in sessions):
+        return [sessions]
+    size = itemgetter("size")
+    return batches.for_seconds(sessions, size=size, first_budget=FIRST_PART_BYTES, seconds=SLICE_SECONDS)
 
 
 def wanted(rule: Rule, items: Sequence[TrafficItem], *, seconds: float | None = None) -> list[TrafficItem]:

@@ -1,7 +1,8 @@
 """Runs one django-q2 cluster, and exits when it cannot go on, so that the launcher starts a new one.
 
 django-q2 has no public hook for this, so pyproject.toml pins its version. This module relies on `Conf`, on
-`Sentinel` (the loop that supervises workers) with its `pool` and `reincarnate`, and on a worker's `timer`.
+`Sentinel` (the loop that supervises workers) with its `pool`, `broker` and `reincarnate`, and on a worker's
+`timer`.
 """
 
 import logging
@@ -27,6 +28,7 @@ logger = logging.getLogger(__name__)
 STOP_SIGNAL = signal.SIGUSR1
 WATCHDOG_SECONDS = 2
 IDLE = -1  # A worker's timer has this value while the worker has no task.
+RECYCLED = -2  # It has this one when the worker has left between tasks, to be replaced.
 
 
 class Cluster(Sentinel):  # type: ignore[misc]
@@ -37,6 +39,8 @@ class Cluster(Sentinel):  # type: ignore[misc]
         if was_killed and (process not in self.pool or process.timer.value == IDLE):
             logger.error("Process %s of the %s cluster was killed.", process.pid, Conf.CLUSTER_NAME)
             os._exit(1)
+        if process not in self.pool or process.timer.value != RECYCLED:
+            self.broker.forget_running()
         super().reincarnate(process)
 
 

@@ -111,10 +111,11 @@ def test_racing_writers_rules_and_workers_miss_nothing_and_repeat_nothing(
         """Take real wake-ups, and call every task twice."""
         broker = WakeupBroker("quick")
         while writers_left:
-            for _, package in broker.dequeue():
+            for task_id, package in broker.dequeue():
                 task = SignedPackage.loads(package)
                 for _ in range(2):
                     pydoc.locate(task["func"])(*task["args"])
+                broker.acknowledge(task_id)
 
     def meddle():
         chance = random.Random(1)
