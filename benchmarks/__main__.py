@@ -14,6 +14,7 @@ SUITES = [
     "throughput",
     "storage",
     "latency",
+    "fairness",
     "scale",
     "imports",
     "rates",

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from autopop.models import Team
 from autopop.teams.accounts import create_team
 from autopop.teams.keys import create_key
 user, _ = User.objects.get_or_create(username="bench")
-team = Team.objects.filter(name="bench").first() or create_team(name="bench", admin=user)
+team = Team.objects.filter(name="{team}").first() or create_team(name="{team}", admin=user)
 (browser := Client()).force_login(user)
 print(create_key(team=team, name="bench"), browser.cookies["sessionid"].value)
 """
@@ -33,13 +34,22 @@ class Product:
         self.installation = installation
         self.launcher = installation.up(*options)
         self.url: str = self.launcher.url
-        key, cookie = installation.python(_SET_UP).split()
+        self._join(TEAM)
+
+    def as_team(self, team: str) -> "Product":
+        """The same server, as another team reaches it."""
+        other = copy(self)
+        other._join(team)
+        return other
+
+    def _join(self, team: str) -> None:
+        key, cookie = self.installation.python(_SET_UP.format(team=team)).split()
         self.headers = {"Authorization": f"Bearer {key}"}
         self.api = httpx.Client(
             base_url=f"{self.url}/api/v1", headers=self.headers, timeout=600, trust_env=False
         )
         self.browser = httpx.Client(
-            base_url=f"{self.url}/t/{TEAM}", cookies={"sessionid": cookie}, timeout=600, trust_env=False
+            base_url=f"{self.url}/t/{team}", cookies={"sessionid": cookie}, timeout=600, trust_env=False
         )
 
     def otlp_headers(self, source: str) -> dict[str, str]:

@@ -17,7 +17,7 @@ from tests.helpers import fake_provider as fake
 from tests.helpers import manual
 
 # What docs/deployment.md tells operators to allow.
-WEB_CONNECTIONS, WORKER_CONNECTIONS = 16, 28
+WEB_CONNECTIONS, WORKER_CONNECTIONS = 16, 29
 
 
 @pytest.fixture

@@ -239,4 +239,4 @@ def test_a_bad_setting_is_named(installation, setting):
 def test_each_cluster_has_its_own_number_of_workers(server):
     server.python("from autopop.server import heartbeats")
     count = "print(*sorted(heartbeats.alive().values_list('cluster', 'workers')))"
-    wait_for(lambda: server.python(count) == "('quick', 2) ('slow', 4)", explain=lambda: server.python(count))
+    wait_for(lambda: server.python(count) == "('quick', 3) ('slow', 4)", explain=lambda: server.python(count))
