@@ -106,11 +106,16 @@ def reassign_session(old_pk: int, new_pk: int) -> None:
     Row.objects.filter(session=old_pk).update(session=new_pk)
 
 
-def detach_rows(sessions: QuerySet[Session], *, team_id: int, may_return: bool) -> None:
-    """Makes orphans of the rows of sessions that are about to be deleted. The caller locks their source."""
-    # These go before any dataset is locked, because a rule that has locked them may be waiting for one.
+def drop_waiting(sessions: QuerySet[Session]) -> None:
+    """Deletes the records by which a rule would read these sessions again."""
     PendingSession.objects.filter(session__in=sessions).delete()
     SkippedItem.objects.filter(session__in=sessions).delete()
+
+
+def detach_rows(sessions: QuerySet[Session], *, team_id: int, may_return: bool) -> None:
+    """Makes orphans of the rows of sessions that are about to be deleted. The caller locks their source."""
+    # This goes before any dataset is locked, because a rule that has locked those records may wait for one.
+    drop_waiting(sessions)
     # A rule that has read one of the sessions waits for this lock, finds it gone, and adds no row for it.
     Dataset.objects.filter(team=team_id).lock_all()
     # A row's notes stay with it. The sessions' own notes are deleted with them.

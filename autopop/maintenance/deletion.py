@@ -1,6 +1,6 @@
 """Deletes a team, source, dataset or rule with what it holds.
 
-Each function first takes the locks that writers take, so that none can leave records behind. The records in
+Each deletion holds the locks that writers take, so that none can leave records behind. The records in
 big tables are listed in a `Purge`, and a worker deletes them in batches.
 """
 
@@ -11,7 +11,8 @@ from typing import Any
 from django.apps import apps
 from django.contrib.auth.models import User
 from django.db import transaction
-from django.db.models import Model
+from django.db.models import Exists, F, Model, OuterRef, QuerySet, Value
+from django.db.models.lookups import GreaterThan
 
 from autopop.datasets import origins
 from autopop.db import clock, leases, queue
@@ -37,7 +38,8 @@ from autopop.models import (
     Text,
     Trace,
 )
-from autopop.rules import skipped_items
+from autopop.models.base import as_tuple, prefer_indexes
+from autopop.rules import cursor, skipped_items
 from autopop.teams import audit, changes
 from autopop.teams.accounts import DEMO_USER
 from autopop.traffic import texts
@@ -47,6 +49,7 @@ logger = logging.getLogger(__name__)
 RUNS_PER_PURGE = 1000
 PAUSE_AFTER_CRASHES = timedelta(hours=1)
 BATCH_RECORDS = 20_000
+BATCH_ROWS = 5000
 BATCH_SESSIONS = 500  # or traces, each of which takes its messages or spans with it
 
 
@@ -55,29 +58,67 @@ def delete_team(team: Team) -> None:
     """The demo's own user is deleted too, once it has no team left."""
     Team.objects.filter(pk=team.pk).lock_all()
     sources = list(team.sources.locked())
+    for source in sources:
+        texts.lock(source.pk)
     Rule.objects.filter(dataset__team=team).lock_all()
     for dataset in team.datasets.locked():
         delete_dataset(dataset)
     for source in sources:
-        delete_source(source, rows_stay=False)
+        _delete_source(source)
     audit.record(None, "team.deleted", team)
     team.delete()
     User.objects.filter(**DEMO_USER, is_superuser=False, memberships=None).delete()
 
 
-@transaction.atomic
-def delete_source(source: Source, *, rows_stay: bool = True) -> None:
-    """Deletes it with its sessions and rules. The rows that came from it stay in their datasets."""
+def delete_source(source: Source) -> None:
+    """Deletes it with its sessions and rules. The rows that came from it stay in their datasets.
+
+    Those rows are unlinked first, a batch to a transaction, so that no writer waits for all of them.
+    """
+    with transaction.atomic():
+        _lock_with_rules(source)
+        source.backfills.all().delete()
+    with transaction.atomic():
+        source.rules.lock_all()
+        # This also stops a rule that has moved to another source from adding any more of these sessions.
+        origins.drop_waiting(source.sessions.all())
+    for rule in source.rules.all():
+        delete_rule(rule)
+    linked = source.sessions.filter(Exists(Row.objects.filter(session=OuterRef("pk"))))
+    revision = Source.objects.filter(pk=source.pk).values_list("revision", flat=True).first() or 0
+    _detach_in_batches(source, linked.filter(revision__lte=revision))
+    with transaction.atomic():
+        rules = _lock_with_rules(source)
+        # A rule or pick that someone has made in the meantime can have linked rows to any session.
+        is_read_again = rules or source.backfills.exists()
+        changed = source.sessions.filter(revision__gt=-1 if is_read_again else revision)
+        origins.detach_rows(changed, team_id=source.team_id, may_return=False)
+        for rule in rules:
+            delete_rule(rule)
+        _delete_source(source)
+
+
+def _lock_with_rules(source: Source) -> list[Rule]:
     Source.objects.filter(pk=source.pk).lock_all()
     texts.lock(source.pk)
-    rules = list(source.rules.locked())
-    for rule in rules:
-        changes.deleting(rule)
+    return list(source.rules.locked())
+
+
+def _detach_in_batches(source: Source, sessions: QuerySet[Session]) -> None:
+    ahead = sessions = sessions.order_by("revision", "id")
+    while batch := cursor.load_batch(ahead)[0]:
+        with transaction.atomic():
+            Source.objects.filter(pk=source.pk).lock_all()
+            prefer_indexes()
+            found = Session.objects.filter(pk__among=[session["id"] for session in batch])
+            origins.detach_rows(found, team_id=source.team_id, may_return=False)
+        position = as_tuple(Value(batch[-1]["revision"]), Value(batch[-1]["id"]))
+        ahead = sessions.filter(GreaterThan(as_tuple(F("revision"), F("id")), position))
+
+
+def _delete_source(source: Source) -> None:
+    """The caller locks it and its texts, and has deleted its rules."""
     changes.deleting(source)
-    if rows_stay:
-        origins.detach_rows(source.sessions.all(), team_id=source.team_id, may_return=False)
-    for rule in rules:
-        _detach_rule(rule)
     purge_later(Session, source_id=source.pk)
     purge_later(Trace, source_id=source.pk, session=None)
     purge_later(Text, source_id=source.pk)
@@ -96,7 +137,7 @@ def delete_dataset(dataset: Dataset) -> None:
         changes.deleting(config)
     changes.deleting(dataset)
     for rule in rules:
-        _detach_rule(rule, rows_stay=False)
+        _purge_entries(rule)
     from_judges.erase_dataset(dataset)
     run_ids = list(dataset.runs.values_list("pk", flat=True))
     for start in range(0, len(run_ids), RUNS_PER_PURGE):
@@ -107,21 +148,30 @@ def delete_dataset(dataset: Dataset) -> None:
     dataset.delete()
 
 
-@transaction.atomic
 def delete_rule(rule: Rule) -> None:
-    """The rows that the rule added stay."""
+    """The rows that the rule added stay. They are unlinked from it a batch to a transaction."""
+    rows = Row.objects.filter(dataset=rule.dataset_id, rule=rule).order_by("pk").values_list("pk", flat=True)
+    last_row = 0
+    while len(row_ids := list(rows.filter(pk__gt=last_row)[:BATCH_ROWS])) == BATCH_ROWS:
+        with transaction.atomic():
+            _lock_with_dataset(rule)
+            Row.objects.filter(pk__among=row_ids).of_rule(rule.pk).update(rule=None)
+        last_row = row_ids[-1]
+    with transaction.atomic():
+        _lock_with_dataset(rule)
+        changes.deleting(rule)
+        origins.release_from_rule(rule)
+        _purge_entries(rule)
+        skipped_items.detach(rule.skipped_items.all())
+        rule.delete()
+
+
+def _lock_with_dataset(rule: Rule) -> None:
     Rule.objects.filter(pk=rule.pk).lock_all()
     Dataset.objects.filter(pk=rule.dataset_id).lock_all()
-    changes.deleting(rule)
-    _detach_rule(rule)
-    skipped_items.detach(rule.skipped_items.all())
-    rule.delete()
 
 
-def _detach_rule(rule: Rule, *, rows_stay: bool = True) -> None:
-    """Prepares a rule for deletion. The caller locks it and its dataset."""
-    if rows_stay:
-        origins.release_from_rule(rule)
+def _purge_entries(rule: Rule) -> None:
     for is_whole_session in (True, False):
         purge_later(DatasetIngestionEntry, rule_id=rule.pk, source_message__isnull=is_whole_session)
 
