@@ -25,7 +25,7 @@ being current. Each worker keeps an `Index` of them, which follows the dataset's
 
 import threading
 import time
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -97,8 +97,8 @@ class Search(Generic[K]):
             self._scale = calibration.installed_scale()
         self._prints = dict(zip(self._candidates, prints, strict=True))
 
-    def look_up(self, *, ignore: Collection[int] = ()) -> bool:
-        """Finds each candidate's nearest row, apart from the rows in `ignore`.
+    def look_up(self) -> bool:
+        """Finds each candidate's nearest row.
 
         Returns False if too many rows have come since `prepare` to read them under a lock.
         """
@@ -106,7 +106,7 @@ class Search(Generic[K]):
             is_ready = self._reader.catch_up(cache, seconds=LOCKED_SECONDS)
             self._reader.store_made()
             if is_ready:
-                found = cache.index.nearest(list(self._prints.values()), ignore=ignore)
+                found = cache.index.nearest(list(self._prints.values()))
                 self._nearest_rows = dict(zip(self._prints, found, strict=True))
         return is_ready
 

@@ -11,7 +11,7 @@ LEVELS: dict[float | None, str] = {
     None: "Skip nothing",
     1.0: "The same words",
     0.95: "Nearly the same words",
-    0.9: "The same meaning (recommended)",
+    0.9: "The same meaning",
     0.8: "A similar meaning",
 }
 GROUPINGS = {name: facets.FIXED[name] for name in ("topic", "tool", "tags", "model")}
@@ -42,6 +42,7 @@ def fields(rule: Rule) -> dict[str, forms.Field]:
             coerce=float,
             initial=str(threshold or ""),
             required=False,
+            help_text="“The same meaning” suits most datasets.",
         ),
         "similar_columns": forms.CharField(
             label="Columns to compare",

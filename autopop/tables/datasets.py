@@ -136,7 +136,7 @@ class RepeatTable(Table):
         return format_html('<span class="one-line" dir="auto">{}</span>', cells.preview(value))
 
     def render_similarity(self, value: float | None) -> str:
-        return "Duplicate" if value is None else f"Similar, {value:.2f}"
+        return "Duplicate" if value is None else f"Similar, {value:.3f}"
 
 
 class ColumnTable(Table):

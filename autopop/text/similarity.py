@@ -178,18 +178,14 @@ class Index:
             self._vectors.pop()
             self._keys[:, last], self._sketches[last] = 0, 0  # Nothing may stay of an erased row.
 
-    def nearest(
-        self, prints: Sequence[Fingerprint], *, ignore: Collection[int] = ()
-    ) -> list[tuple[int, float] | None]:
+    def nearest(self, prints: Sequence[Fingerprint]) -> list[tuple[int, float] | None]:
         """For each, the id and score of the nearest entry that could be similar. Low ids win ties."""
         if not len(self):
             return [None] * len(prints)
         ids, words, shapes = self._keys[:, : len(self)]
-        is_wanted = np.ones(len(self), bool)
-        is_wanted[self._places(ignore)] = False
         found: dict[Fingerprint, tuple[int, float]] = {}
         by_meaning = []
-        same = np.isin(words, [each.words for each in prints]) & is_wanted
+        same = np.isin(words, [each.words for each in prints])
         lowest_ids = dict(sorted(zip(words[same].tolist(), ids[same].tolist(), strict=True), reverse=True))
         for each in set(prints):
             if each.words and each.words in lowest_ids:
@@ -203,7 +199,7 @@ class Index:
             batch = by_meaning[start : start + step]
             rough_scores = np.matmul(sketches(batch), self._sketches[: len(self)].T, out=room[: len(batch)])
             for each, rough in zip(batch, rough_scores, strict=True):
-                if len(places := _finalists(rough, shapes, each.shape, is_wanted)):
+                if len(places := _finalists(rough, shapes, each.shape)):
                     places = places[np.argsort(ids[places])]
                     scores = self._scores(each, places)
                     found[each] = int(ids[places[scores.argmax()]]), min(float(scores.max()), BELOW_ONE)
@@ -217,16 +213,14 @@ class Index:
         return np.flatnonzero(np.isin(self._keys[0, : len(self)], list(ids)) if ids else [])
 
 
-def _finalists(
-    rough: NDArray[np.float32], shapes: NDArray[np.int64], shape: int, is_wanted: NDArray[np.bool_]
-) -> NDArray[np.intp]:
-    """The places of the wanted entries of this shape whose rough scores are near their best."""
+def _finalists(rough: NDArray[np.float32], shapes: NDArray[np.int64], shape: int) -> NDArray[np.intp]:
+    """The places of the entries of this shape whose rough scores are near their best."""
     best = rough.argmax()
-    if shapes[best] == shape and is_wanted[best]:  # This is usual, and saves passes over every entry.
+    if shapes[best] == shape:  # This is usual, and saves passes over every entry.
         places = np.flatnonzero(rough >= rough[best] - SKETCH_MARGIN)
-        places = places[(shapes[places] == shape) & is_wanted[places]]
+        places = places[shapes[places] == shape]
     else:
-        places = np.flatnonzero((shapes == shape) & is_wanted)
+        places = np.flatnonzero(shapes == shape)
         places = places[rough[places] >= rough[places].max(initial=-1) - SKETCH_MARGIN]
     if len(places) > MAX_FINALISTS:
         places = places[np.argpartition(rough[places], -MAX_FINALISTS)[-MAX_FINALISTS:]]

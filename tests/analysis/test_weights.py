@@ -217,4 +217,4 @@ def test_a_similar_conversation_counts_and_one_of_a_full_group_does_not(
     assert [(each["session_id"], each["similarity"]) for each in api.items(f"{ROWS}/{row.pk}/skipped")] == [
         ("similar", 1)
     ]
-    assert "Similar, 1.00" in owner.get(f"{row.get_absolute_url()}skipped").text
+    assert "Similar, 1.000" in owner.get(f"{row.get_absolute_url()}skipped").text

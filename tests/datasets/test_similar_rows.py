@@ -19,11 +19,11 @@ def add(dataset, *texts):
     return rows.add_rows(dataset=dataset, rows=cells, origin=RowOrigin.API).added
 
 
-def search_for(dataset, *texts, threshold=0.9, ignore=()):
+def search_for(dataset, *texts, threshold=0.9):
     candidates = {text: {"input": text} for text in texts}
     search = Search(dataset, columns=["input"], threshold=threshold, candidates=candidates)
     assert search.prepare()
-    assert search.look_up(ignore=ignore)
+    assert search.look_up()
     return search
 
 
@@ -62,7 +62,6 @@ def test_the_same_words_need_no_model(dataset, monkeypatch):
 def test_the_search_follows_edits_and_deletions(dataset):
     [row] = add(dataset, REFUND)
     assert similar_row(dataset, REFUND) == row
-    assert similar_row(dataset, REFUND, ignore=[row]) is None
     rows.edit_row(dataset.rows.get(), changes={"input": PASSWORD})
     assert (similar_row(dataset, REFUND), similar_row(dataset, PASSWORD)) == (None, row)
     rows.delete_rows(dataset=dataset, rows=dataset.rows.all())

@@ -260,6 +260,8 @@ def test_a_sessions_page_links_to_the_row_and_adds_just_one_turn(owner, member, 
     page = owner.get(reverse("session_rules", args=["acme", "bot", session.pk])).text
     assert page.count(f'href="{first_row(rule).get().get_absolute_url()}"') == 3
     assert "Similarity 1.00" in page
+    assert "Turn 1: row" in page
+    assert "Turn 2 is like row" in page
     assert 'name="skipped" value="2"' in page
     add = reverse("add_by_rule", args=["acme", "bot", session.pk, rule.dataset, rule])
     owner.post(add, {"skipped": "2"})
