@@ -153,7 +153,21 @@ def _results(request: TeamRequest, source: Source, search: SessionSearch) -> dic
         page = page_of(request, sessions, *order)
     can_pick = request.access.can_edit and request.access.evaluations
     table = SessionTable(page, request, turns=turns, can_pick=can_pick, query=search.suffix)
-    return {"page": page, "table": table, "goes_back": page.searched_onward != search.is_oldest_first}
+    return {
+        "page": page,
+        "table": table,
+        "goes_back": page.searched_onward != search.is_oldest_first,
+        "named": _named_session(source, search),
+    }
+
+
+def _named_session(source: Source, search: SessionSearch) -> Session | None:
+    """The session whose id is all that was searched for. An index finds it, however old it is."""
+    asked = {(each.field, each.operator) for each in search.conditions}
+    values = {each.value for each in search.conditions}
+    if len(values) == 1 and asked & {("input", "contains"), ("session", "eq"), ("session", "any")}:
+        return source.sessions.filter(external_id=values.pop()).first()
+    return None
 
 
 @team_view(Role.VIEWER)

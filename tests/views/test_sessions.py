@@ -131,3 +131,15 @@ def test_plain_words_are_looked_for_in_what_either_side_said(owner, send):
     for name, said in {"asked": ("R&D 100%", "No"), "told": ("Hi", "r&d 100%"), "other": ("R", "D")}.items():
         send(name, chat(*said))
     assert sorted(listed(owner.get(LIST, {"filter": " r&d 100% "}, follow=True))) == ["asked", "told"]
+
+
+@pytest.mark.parametrize("typed", [" <b>7 ", "session__eq=<b>7"])
+def test_a_session_is_found_by_its_id_but_only_in_its_own_source(typed, owner, source, other_team, send):
+    theirs = other_team.sources.create(name=source.name)
+    send("other", chat("q", "a"))
+    send("<b>7", chat("q", "a"), source=theirs)
+    assert "has this id" not in owner.get(LIST, {"filter": typed}, follow=True).text
+    send("<b>7", chat("q", "a"))
+    address = source.sessions.get(external_id="<b>7").get_absolute_url()
+    page = owner.get(LIST, {"filter": typed}, follow=True)
+    assert f'has this id: <a href="{address}">&lt;b&gt;7</a>' in page.text
