@@ -18,7 +18,7 @@ def pytest_configure(config):
     # Before any test runs, so that not even a stray query can reach a real database.
     settings.DATABASES["default"].update(database.django_settings(config.postgres.url))
     # A test is one long transaction, which a busy machine can leave idle.
-    settings.DATABASES["default"]["OPTIONS"]["options"] += " -c idle_in_transaction_session_timeout=0"
+    settings.DATABASES["default"]["OPTIONS"]["options"] = "-c idle_in_transaction_session_timeout=0"
     settings.OUTBOUND_PROXY = ""
     settings.ENCRYPTION_KEY = keys.generate()
     settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]  # quick, for tests only

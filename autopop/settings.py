@@ -48,6 +48,12 @@ DATA_UPLOAD_MAX_NUMBER_FIELDS = 1000 + 2 * limits.MAX_COLUMNS  # A row's form ha
 
 DATABASE_URL = env.str("DATABASE_URL", "") or PrivatePostgres(installation.data_folder()).url
 DATABASES = {"default": database.django_settings(DATABASE_URL)}
+DIRECT_DATABASE_URL = env.str(database.DIRECT_URL, "")
+if DIRECT_DATABASE_URL and not env.str("DATABASE_URL", ""):
+    raise LaunchError(f"{database.DIRECT_URL} needs DATABASE_URL too.")
+DIRECT_DATABASE = (
+    database.django_settings(DIRECT_DATABASE_URL, variable=database.DIRECT_URL) if DIRECT_DATABASE_URL else {}
+)
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 HAS_EMAIL = bool(env.str("AUTOPOP_EMAIL_URL", ""))

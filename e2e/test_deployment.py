@@ -1,8 +1,10 @@
 """Several machines on one database, and backups."""
 
 import json
+import os
+import subprocess
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from zipfile import ZipFile
 
 import psycopg
@@ -13,8 +15,10 @@ from autopop.server.postgres import TUNING, PrivatePostgres
 from e2e.examples import NEW_TEAM, client, send
 from e2e.harness import Installation, free_port, post, wait_for
 from e2e.steps import add, set_up, summary
+from scripts.install import find_pgbouncer
 from tests.helpers import fake_provider as fake
 from tests.helpers import manual
+from tests.helpers.otlp import chat_span, traces
 
 # What docs/deployment.md tells operators to allow.
 WEB_CONNECTIONS, WORKER_CONNECTIONS = 16, 29
@@ -227,3 +231,95 @@ def test_an_older_backup_is_migrated(backed_up, db):
     answer(backed_up.run("backup", str(backed_up.file), "--overwrite"))
     answer(backed_up.run("restore", str(backed_up.file), "--replace"))
     assert db("SELECT count(*) FROM django_session") == [(0,)]
+
+
+@contextmanager
+def pgbouncer(postgres, mode):
+    """Runs the manual's configuration, with each transaction on another session. Yields its address."""
+    if not (program := find_pgbouncer()):
+        pytest.skip("PgBouncer is not installed: `python scripts/install.py pgbouncer` installs it.")
+    folder, port = postgres.socket_folder, free_port()
+    (example,) = manual.examples("docs/deployment.md", "ini")
+    (folder / "users").write_text('"autopop" ""\n')
+    (folder / "pgbouncer.ini").write_text(
+        example.replace("db.example.com", str(folder)).replace("= transaction", f"= {mode}")
+        + f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nserver_round_robin = 1\n"
+        + f"auth_type = trust\nauth_file = {folder}/users\n"
+        + ("default_pool_size = 60\n" if mode == "session" else "")
+    )
+    url = f"postgres://autopop@127.0.0.1:{port}/autopop"
+
+    def is_open():
+        with suppress(psycopg.OperationalError), psycopg.connect(url):
+            return True
+
+    user = folder.stat().st_uid if os.geteuid() == 0 else None  # PgBouncer refuses to run as root.
+    with subprocess.Popen([program, "--quiet", folder / "pgbouncer.ini"], user=user) as process:
+        try:
+            wait_for(is_open)
+            yield url
+        finally:
+            process.kill()
+
+
+THROUGH_THE_POOLER = """
+from django.db import connection
+from autopop.models import Message
+from autopop.server.database import try_lock
+with try_lock("name") as is_taken, connection.cursor() as cursor:
+    locks = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1"
+    held = cursor.execute(locks).fetchone()[0]
+    streamed = sum(1 for _ in Message.objects.iterator(chunk_size=1))
+    plans = {cursor.execute("SHOW plan_cache_mode").fetchone()[0] for _ in range(30)}
+with try_lock("name") as is_taken_again:
+    print(connection.is_pooled, is_taken, held > 0, is_taken_again, streamed, *plans)
+"""
+
+
+@pytest.mark.parametrize("mode", ["session", "transaction"])
+def test_traffic_is_scored_erased_and_backed_up_behind_pgbouncer(
+    tmp_path, postgres, shared, db, models, mode
+):
+    models.behaviour = lambda request: fake.verdict(True)
+    direct = {"AUTOPOP_DIRECT_DATABASE_URL": postgres.url} if mode == "transaction" else {}
+    with (
+        pgbouncer(postgres, mode) as url,
+        Installation(tmp_path / "data", **shared | direct | {"DATABASE_URL": url}) as installation,
+    ):
+        launcher = installation.up()
+        with client(launcher.url, installation.python(NEW_TEAM)) as team:
+            set_up(team, models, judges=1, max_concurrent=4)
+            post(team, "/sources", name="bot")
+            post(team, "/datasets/cases/rules", name="all", source="bot", quiet_seconds=0)
+            for number in range(1, 6):
+                send(team, "bot", f"rest-{number}")
+                spans = traces(chat_span(session=f"otlp-{number}", trace=number))
+                team.api.post(f"{launcher.url}/v1/traces", json=spans).raise_for_status()
+            wait_for(
+                lambda: db("SELECT count(*) FROM autopop_evaluationresult WHERE is_latest") == [(20,)],
+                explain=lambda: launcher.output,
+            )
+            assert installation.python(THROUGH_THE_POOLER) == "True True True True 20 force_generic_plan"
+            answer(installation.run("backup", str(tmp_path / "backup")))
+            post(team, "/sources/bot/erasures", session="rest-1")
+            assert len(team.api.get("/datasets/cases/export?format=jsonl").text.splitlines()) == 9
+        assert "ERROR" not in launcher.output
+        if mode == "transaction":
+            with psycopg.connect(url, autocommit=True, prepare_threshold=None) as pooled:
+                asked = "SELECT current_setting('synchronous_commit'), count(*) FROM pg_listening_channels()"
+                assert {pooled.execute(asked).fetchone() for _ in range(40)} == {("on", 0)}
+
+
+def test_in_transaction_mode_only_a_web_server_runs_without_a_direct_address(tmp_path, postgres, shared, db):
+    with (
+        pgbouncer(postgres, "transaction") as url,
+        Installation(tmp_path / "data", **shared | {"DATABASE_URL": url}) as installation,
+    ):
+        for command in (["worker"], ["backup", str(tmp_path / "backup")]):
+            assert "Set AUTOPOP_DIRECT_DATABASE_URL" in refusal(installation.run(*command))
+        installation.start("web", "--port", "0").wait_until_running().stop()
+        db("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        assert "Migrating the database needs" in refusal(installation.run("web", "--port", "0"))
+        installation.start(
+            "web", "--port", "0", AUTOPOP_DIRECT_DATABASE_URL=postgres.url
+        ).wait_until_running()

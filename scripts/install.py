@@ -1,4 +1,4 @@
-"""Installs one thing that `make` needs, if it is missing: uv, postgres, chromium or nginx."""
+"""Installs one thing that `make` needs, if it is missing: uv, postgres, chromium, nginx or pgbouncer."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ PACKAGES = {
         "brew": ["--cask", "google-chrome"],
     },
     "nginx": {"apt-get": ["nginx"], "dnf": ["nginx"], "brew": ["nginx"]},
+    "pgbouncer": {"apt-get": ["pgbouncer"], "dnf": ["pgbouncer"], "brew": ["pgbouncer"]},
 }
 BROWSERS = [
     "chromium-headless-shell",  # opens a page for a third of the work, as it builds no window around it
@@ -73,6 +74,15 @@ def find_nginx() -> str | None:
     return shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
 
 
+def pgbouncer() -> None:
+    if not find_pgbouncer():
+        install_from_system("pgbouncer")
+
+
+def find_pgbouncer() -> str | None:
+    return shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")
+
+
 def find_chromium() -> str | None:
     chosen = os.environ.get("AUTOPOP_CHROMIUM")
     return next(filter(None, map(shutil.which, [chosen] if chosen else BROWSERS)), None)
@@ -103,4 +113,4 @@ def run(command: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    {"uv": uv, "postgres": postgres, "chromium": chromium, "nginx": nginx}[sys.argv[1]]()
+    {each.__name__: each for each in (uv, postgres, chromium, nginx, pgbouncer)}[sys.argv[1]]()

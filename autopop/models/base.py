@@ -46,9 +46,7 @@ class TimeLoader(Loader):
 
 @receiver(connection_created)
 def _tune_connection(**sent: Any) -> None:
-    driver = sent["connection"].connection
-    driver.adapters.register_loader("timestamptz", TimeLoader)
-    driver.prepare_threshold = 0  # Django's own cursors never prepare, so this is for `prepared.rows` alone.
+    sent["connection"].connection.adapters.register_loader("timestamptz", TimeLoader)
 
 
 class ExactJSONField(models.JSONField):

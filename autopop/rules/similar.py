@@ -5,19 +5,18 @@ is rolled back. The worker embeds those, and the second attempt compares them un
 item that came or changed in between is left for the next batch.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, NamedTuple
 from uuid import UUID
 
-from django import db
 from django.db.models import Q
 
 from autopop.datasets.append import RowInput
-from autopop.db import batches, clock, prepared, queue
+from autopop.db import batches, clock, queue
 from autopop.models import Rule
 from autopop.rules.selection import TrafficItem
+from autopop.server import database
 from autopop.text import jsontext
 from autopop.text.embeddings import RETRY_SECONDS, EmbeddingError
 from autopop.text.hashing import hash_of
@@ -122,7 +121,8 @@ def _key(given: RowInput) -> Key:
 
 def run(task: queue.Task, pk: int, attempt: Callable[[Comparer | None], None]) -> None:
     """Call `attempt` with no comparer and then, if it asks for one, with a prepared one."""
-    with _alone(f"{task.path}/{pk}") as is_alone:
+    # The lock keeps other workers from embedding the same batch. Nothing ever waits for it.
+    with database.try_lock(f"{task.path}/{pk}") as is_alone:
         if not is_alone:
             queue.wake(task, pk, at=clock.now() + BUSY_RETRY)
             return
@@ -137,15 +137,3 @@ def run(task: queue.Task, pk: int, attempt: Callable[[Comparer | None], None]) -
 
 def waiting_message(error: EmbeddingError) -> str:
     return f"Waiting for the embedding model. {error}"
-
-
-@contextmanager
-def _alone(name: str) -> Iterator[bool]:
-    """Keeps other workers from embedding the same batch. Nothing ever waits for this lock."""
-    [(is_taken,)] = prepared.rows("SELECT pg_try_advisory_lock(hashtextextended(%s, 0))", name)
-    try:
-        yield is_taken
-    finally:
-        if is_taken:
-            with suppress(db.Error):  # A lost connection has released it.
-                prepared.rows("SELECT pg_advisory_unlock(hashtextextended(%s, 0))", name)

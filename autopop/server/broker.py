@@ -17,6 +17,7 @@ from django_q.signing import SignedPackage
 from psycopg import Error as DriverError
 
 from autopop.db import queue
+from autopop.server import database
 from autopop.server.turns import Turns
 
 logger = logging.getLogger(__name__)
@@ -96,6 +97,7 @@ class WakeupBroker(Broker):  # type: ignore[misc]
         return []
 
     def _listen(self) -> None:
+        database.connect_directly()
         connection.ensure_connection()
         if self._listening_connection is not connection.connection:
             with connection.cursor() as cursor:

@@ -19,6 +19,9 @@ from autopop.server import database, keys, tuning
 from autopop.server.postgres import PrivatePostgres, try_lock
 
 SERVICE_COMMANDS = {"up", "web", "worker"}
+WORKER_COMMANDS = {"up", "worker"}
+# These go past any pooler, because they change their session's settings.
+DIRECT_COMMANDS = {"backup", "restore", "migrate", "dbshell"}
 # These take the database as it is: it is not migrated for them, and its key is not checked.
 SCHEMA_COMMANDS = {
     "accept_new_key",
@@ -126,6 +129,10 @@ class Installation(ExitStack):
                 os.environ["DATABASE_URL"] = postgres.url
                 os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), str(postgres.program_folder)])
         database.check_server()
+        if self._command in DIRECT_COMMANDS | WORKER_COMMANDS and not database.has_own_sessions():
+            raise database.no_own_sessions(f"`autopop {self._command}`")
+        if self._command in DIRECT_COMMANDS:
+            database.connect_directly()
         if self._command not in SCHEMA_COMMANDS:
             if self._lock or self._command in SERVICE_COMMANDS or database.is_blank():
                 database.migrate()

@@ -52,7 +52,14 @@ def test_a_database_url_keeps_its_own_options():
     assert entry["PASSWORD"] == "p@ss"
     assert entry["PORT"] == "6000"
     assert entry["OPTIONS"]["sslmode"] == "require"
-    assert entry["OPTIONS"]["options"] == f"{database.SESSION_OPTIONS} -cwork_mem=1GB"
+    assert entry["OPTIONS"]["options"] == "-cwork_mem=1GB"
+
+
+def test_a_connection_gets_the_session_settings_that_its_address_does_not_give(db):
+    with connection.cursor() as cursor:
+        assert cursor.execute("SHOW plan_cache_mode").fetchone() == ("force_generic_plan",)
+        assert cursor.execute("SHOW idle_in_transaction_session_timeout").fetchone() == ("0",)
+    assert connection.connection.prepare_threshold == 0
 
 
 def test_an_encryption_key_of_the_wrong_form_is_refused(monkeypatch):

@@ -17,7 +17,7 @@ from autopop.server import programs
 
 
 def dump(target: IO[bytes], *, snapshot: str) -> None:
-    conninfo = conninfo_to_dict(settings.DATABASE_URL)
+    conninfo = conninfo_to_dict(settings.DIRECT_DATABASE_URL or settings.DATABASE_URL)
     # The password goes in the environment, because anyone on the machine can read a command line.
     password = conninfo.pop("password", None)
     conninfo.pop("sslpassword", None)
