@@ -164,8 +164,8 @@ def test_they_agree_on_what_is_similar_and_which_groups_are_full(
             for found in explain(each, session)
         }
         assert {key: status.state for key, status in explained.items()} == expected
-        for pair in previewed.pairs:
-            assert explained[pair.session_id, pair.turn].similarity == (
+        for pair in previewed.comparisons:
+            assert explained[names[pair.item[0]], pair.item[1]].similarity == (
                 pair.similarity if pair.is_skipped else None
             )
 
