@@ -45,6 +45,8 @@ class RowSelection:
 
     def count(self) -> int | None:
         """Returns None if counting takes too long."""
+        if self.ids == []:
+            return 0
         try:
             with clock.time_limit(COUNT_SECONDS):
                 return self._narrow(self._candidates()).count()

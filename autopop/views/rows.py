@@ -277,7 +277,7 @@ def _bulk_page(request: TeamRequest, dataset: Dataset, *, action: BulkAction) ->
         "selection": selection,
         "conditions": [(search.form[name].label, value) for name, value in search.data.items()],
         "progress": progress,
-        "count": selection.count() if not progress and selection.ids != [] else 0,
+        "count": 0 if progress else selection.count(),
         "last_number": request.POST.get("last_number", dataset.last_number),
         "back": table_url(request, dataset),
     }

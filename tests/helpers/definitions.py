@@ -47,6 +47,8 @@ def fill(api, address):
     rule = {"name": "true", "source": "010", "filter": "tags__any=a%26b,é&output__contains=%23+x"}
     rule |= {"mapping": {"output": "output", "yes": "input", "a: b": "metadata.x"}, "quiet_seconds": 0}
     rule |= {"sample_rate": 0.25, "daily_cap": 7, "skip_duplicates": True, "is_enabled": False}
+    rule |= {"skip_similar": {"columns": ["yes", "a: b"], "threshold": 1}}
+    rule |= {"max_per_group": {"by": "metadata.x", "rows": 3}}
     api("POST", "/datasets/No/rules", rule)
     api("POST", "/datasets/1_000/rules", {"name": "true", "source": "null"})
 

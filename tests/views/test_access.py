@@ -143,7 +143,7 @@ def test_a_viewer_can_read_but_neither_writes_nor_is_offered_to(loop, member):
     writing = {name for name in loop.urls if name.startswith(("new_", "edit_", "delete_", "import_"))}
     writing |= {"merge_failure_mode", "collect_failures", "copy_rows"}
     writing |= {*POST_ONLY, *FOR_ADMINS, "evaluator_kinds", "resume_rule", "count_rule_backfill"}
-    writing |= {"review", "improve", "merge_topic"}
+    writing |= {"review", "improve", "merge_topic", "topic_naming"}
     assert refused(viewer.post, loop.urls) == writing
     read = reader(viewer)
     assert refused(read, loop.urls) == writing
