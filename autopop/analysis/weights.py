@@ -97,7 +97,7 @@ def repeats(dataset: Dataset, row_ids: Collection[int] | None = None) -> QuerySe
     own_row = Row.objects.filter(dataset=dataset.pk, state=RowState.CURRENT, **same)
     every = recorded_repeats().filter(dataset=dataset.pk)
     found = every if row_ids is None else recorded_repeats().filter(duplicate_of_id__among=row_ids)
-    if dataset.rules.count() > 1 or _count_detached(dataset):
+    if dataset.rules.all()[:2].count() > 1 or _count_detached(dataset):
         found = found.filter(~Exists(every.filter(pk__lt=OuterRef("pk"), **same)))
     return found.filter(~Exists(own_row))
 
