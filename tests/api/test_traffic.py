@@ -43,6 +43,7 @@ def test_a_session_reads_back_as_it_was_sent_and_a_resend_changes_nothing(api, s
     ]
     assert post(api, labels | {"messages": read.pop("messages")}) == (0, 0, 0)
     assert read.pop("feedback") == []
+    assert read.pop("notes") == []
     assert api.items(SESSIONS) == [read]
 
 

@@ -18,8 +18,8 @@ from tests.helpers.pages import text
 
 MARKUP = "\"'><xmp>{{ 7 }}"
 
-# Counting is fine where it stops at a limit.
-UNBOUNDED = re.compile(r"OFFSET|COUNT\(\*\)(?! FROM \(.* LIMIT \d+\) subquery$)")
+# Counting is fine where it stops at a limit. OFFSET 0 skips nothing, and only guides the planner.
+UNBOUNDED = re.compile(r"OFFSET (?!0\b)|COUNT\(\*\)(?! FROM \(.* LIMIT \d+\) subquery$)")
 
 
 def listed(response):
