@@ -195,7 +195,6 @@ Q_CLUSTER: dict[str, Any] = {
     "broker_class": "autopop.server.broker.WakeupBroker",
     "workers": limits.whole_number("QUICK_WORKERS", 3),
     "cache": "local",
-    "ack_failures": True,  # The broker counts the tasks that are running.
     "timeout": 120,
     "retry": 600,
     "save_limit": -1,

@@ -49,7 +49,7 @@ class Shares:
 class _Claim:
     size: int
     sender: Hashable
-    rank: int  # The sender's bytes that were running or waiting when this came, with its own.
+    rank: int  # The sender's bytes that were running or waiting when this came.
     is_granted: asyncio.Future[bool] = field(default_factory=asyncio.Future)
 
 
@@ -73,7 +73,7 @@ class MemoryBudget:
             yield
             return
         earlier = sum(each.size for each in self._running + self._waiting if each.sender == sender)
-        claim = _Claim(size, sender, rank=earlier + size)
+        claim = _Claim(size, sender, rank=earlier)
         bisect.insort(self._waiting, claim, key=lambda each: each.rank)
         try:
             self._grant()

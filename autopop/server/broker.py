@@ -122,6 +122,7 @@ def _package(task_id: str, path: str, target: int) -> str:
         "args": (path, target) if target else (path,),
         "kwargs": {},
         "started": timezone.now(),
+        "ack_failure": True,  # Otherwise a task that failed would count as running for good.
     }
     package: str = SignedPackage.dumps({"id": task_id, "name": task_id, **task})
     return package

@@ -48,7 +48,11 @@ def test_small_requests_never_wait():
 
 
 def test_a_request_over_the_whole_budget_runs_alone():
-    assert rounds("a2", "b99", "a2") == (["a2 a2", "b99"], [])
+    assert rounds("a2", "b99", "a2") == (["a2", "b99", "a2"], [])
+
+
+def test_a_stream_of_smaller_requests_does_not_keep_a_large_one_waiting():
+    assert rounds("a2", "a2", "a2", "a2", "b20", threads=4) == (["a2 a2", "a2 b20", "a2"], [])
 
 
 def test_large_requests_take_at_most_half_of_the_threads():

@@ -1,6 +1,10 @@
+from queue import SimpleQueue
+
 import pytest
 from django.db import connection
+from django.utils import timezone
 from django_q.conf import Conf
+from django_q.monitor import monitor
 from django_q.signing import SignedPackage
 
 from autopop.db import queue
@@ -100,6 +104,18 @@ def test_the_team_that_has_had_the_least_time_goes_first(make_cluster):
     assert cluster.end(11, after=0.5) == [21]
     assert cluster.end(21, after=0.01) == [22]
     assert cluster.end(22, after=1) == [12]
+
+
+@pytest.mark.parametrize("success", [True, False])
+def test_django_q_reports_each_tasks_end(make_cluster, success):
+    cluster, results = make_cluster(1), SimpleQueue()
+    cluster.wake(LIVE, 11, 12)
+    [(task_id, package)] = cluster.broker.dequeue()
+    outcome = {"ack_id": task_id, "success": success, "result": "", "stopped": timezone.now()}
+    results.put(SignedPackage.loads(package) | outcome)
+    results.put("STOP")
+    monitor(results, cluster.broker)
+    assert cluster.start_all() == [12]
 
 
 def test_a_dead_workers_task_does_not_hold_its_place_for_good(make_cluster):
