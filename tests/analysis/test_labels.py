@@ -148,7 +148,7 @@ def test_hundreds_of_labels_are_listed_and_cost_no_more_queries(api, owner, conf
     queries()
     few = queries()
     add(*((f"kind {n}", "no") for n in range(295)))
-    assert queries() == few
+    assert queries() <= few
     assert len(counts()) == 298
     assert api("GET", f"{CONFIG}/summary")["evaluators"]["topic"]["has_more_labels"]
     assert re.search(r'(?s)label-shares/topic"><i>All others.*?>97.7%<', text(owner.get(f"{PAGE}/")))

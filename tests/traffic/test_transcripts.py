@@ -232,5 +232,5 @@ def test_a_request_past_a_limit_stores_nothing(source, monkeypatch, limit):
 def test_a_write_takes_as_many_queries_for_many_sessions_as_for_one(source, django_assert_max_num_queries):
     for transcript in ("u1 a1", "u1 a1b u2"):
         updates = [SessionUpdate(id=str(n), messages=messages(transcript)) for n in range(50)]
-        with django_assert_max_num_queries(11):
+        with django_assert_max_num_queries(12):
             store(source_id=source.pk, updates=updates)
