@@ -15,13 +15,14 @@ ACTIONS = {"add_by_rule", "cancel_pick", "run_rule", "pause_rule", "cancel_rule_
 ACTIONS |= {"start_run", "retry_run", "rescore_run", "cancel_run", "cancel_import", "test_channel"}
 ACTIONS |= {"change_role", "revoke_invitation", "sign_out", "openid_connect_login", "openid_connect_callback"}
 ACTIONS |= {"new_session_note", "new_row_note", "run_snapshot", "group_notes", "ungroup_notes"}
+ACTIONS |= {"new_result_note", "switch_topics", "switch_coverage_on", "fill_gap", "cancel_sample"}
 FRAGMENTS = {"filter_builder", "count_sessions", "count_rule_backfill", "run_distribution", "session_rules"}
-ACTIONS |= {"switch_topics", "switch_coverage_on", "fill_gap"}
 FRAGMENTS |= {"similar_sessions", "coverage_line"}
 DOWNLOADS = {"export_rows", "export_results", "export_definitions"}
 # An installation has these only before its first admin, or for one reset. They share the invitation's frame.
 ONE_TIME = {"first_admin", "set_password"}
 REDIRECTS = {None, "home", "next_session", "previous_session", "next_row", "previous_row"}
+REDIRECTS |= {"next_result", "previous_result"}
 NOT_OPENED = ACTIONS | FRAGMENTS | DOWNLOADS | ONE_TIME | REDIRECTS
 SIGNED_OUT = {"sign_in", "forgotten_password", "invitation"}
 QUERIES = {
