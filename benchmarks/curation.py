@@ -15,7 +15,7 @@ from benchmarks.topics import INTENTS, exchange, labelled, slow_workers_memory
 
 FILES = ("clinc150_test.csv", "banking77_test.csv")
 DRAWS, SKEW = 20_000, 1.3
-FEW, MANY, BURST, SINGLES = 1000, 100_000, 10_000, 40
+FEW, MANY, BURST, SINGLES = 1000, 100_000, 5000, 40
 _SKIPPED = """
 import json
 from autopop.models import SkippedItem
@@ -135,8 +135,11 @@ def scale(product: Product) -> Iterator[Figure]:
     few, many = (1000 * statistics.median(each) for each in zip(*times, strict=True))
     yield Figure(f"One new turn against {FEW:,} rows, median", few, "ms")
     yield Figure(f"One new turn against {MANY:,} rows, median", many, "ms", at_most=1.5 * few)
-    rate = BURST / send(product, "many", burst)
-    yield Figure(f"Checking {BURST:,} new turns against {MANY:,} rows", rate, "turns/s", at_least=500)
+    requests = sorted({each[0]["content"] for name in FILES for each, _ in labelled(name)})
+    random.Random(1).shuffle(requests)
+    for kind, turns in [("real requests", requests), ("turns of two sentences", burst)]:
+        rate = len(turns) / send(product, "many", turns)
+        yield Figure(f"Checking {len(turns):,} {kind} against {MANY:,} rows", rate, "turns/s", at_least=500)
     yield Figure("  memory of all slow workers together", slow_workers_memory(product) / 1e6, "MB")
     yield Figure(
         "A diverse sample of 1,000 of those rows", seconds(lambda: take_sample(product, "many", 1000)), "s"

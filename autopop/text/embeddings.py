@@ -59,17 +59,21 @@ class EmbeddingError(Exception):
     """The model cannot be loaded or did not answer. The message is for people, and quotes no text."""
 
 
+def _of_length_one(rows: Any) -> "Vectors":
+    import numpy as np
+
+    vectors = np.asarray(rows, dtype=np.float32)
+    vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+    return vectors
+
+
 class Embedder(ABC):
     @abstractmethod
     def _embed(self, texts: Sequence[str]) -> Any: ...
 
     def embed(self, texts: Sequence[str]) -> "Vectors":
         """Return a row of length 1 for each text. There must be at least one."""
-        import numpy as np
-
-        vectors = np.asarray(self._embed(texts), dtype=np.float32)
-        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
-        return vectors
+        return _of_length_one(self._embed(texts))
 
     def embed_apart(self, texts: Sequence[str]) -> "Vectors":
         """Like `embed`, but a text's vector does not depend on the other texts."""
@@ -108,12 +112,15 @@ class LocalEmbedder(Embedder):
         return [found[index] for index in range(len(texts))]
 
     def embed_apart(self, texts: Sequence[str]) -> "Vectors":
-        import numpy as np
-
         # A quantized model rounds by the range of its whole batch, which can move a cosine by 0.1. One text
         # at a time is half as fast, and a second thread makes up for that.
+        def singly(part: Sequence[str]) -> list[Any]:
+            return list(self._model.embed(part, batch_size=1))
+
+        found: list[Any] = [None] * len(texts)
         with ThreadPoolExecutor(2) as threads:
-            return np.concatenate(list(threads.map(self.embed, ([text] for text in texts))))
+            found[::2], found[1::2] = threads.map(singly, [texts[::2], texts[1::2]])
+        return _of_length_one(found)
 
     def knows_script(self, text: str) -> bool:
         if text.isascii():
