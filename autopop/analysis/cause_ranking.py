@@ -24,6 +24,7 @@ MIN_GAP = 0.03  # of the range of scores
 SAME_ROWS = 0.8  # Two groups say the same if both have this share of the rows that either has.
 RARE = 0.05  # of the rows
 MANY_GROUPS = 10
+FEW_ROWS = 30
 CLEAR = 2  # The z-score that a supporting test needs.
 
 Kind = Literal["worse", "grew", "new", "gathers"]
@@ -156,7 +157,9 @@ class _Search:
         # A new version that takes over leaves few recent rows to compare with. Earlier ones serve too,
         # unless either side has itself got worse.
         took_over = own.rows >= 2 * rest.rows and growth >= CLEAR and (share_before < RARE or not got_worse)
-        has_recent_rest = not took_over or self.z(rest, rest_before) >= CLEAR
+        # An alert dates a fall from where failures begin, so the last few rows before a new version look bad.
+        needed = CLEAR if rest.weight >= FEW_ROWS else 2 * CLEAR
+        has_recent_rest = not took_over or self.z(rest, rest_before) >= needed
         if not has_recent_rest:
             rest = rest_before = rest.plus(rest_before)
         if not rest.rows:

@@ -35,6 +35,11 @@ def test_among_50_groups_an_even_fall_has_no_cause(turns):
     assert simulation.found_any(simulation.Traffic(even_fall=0.15, turns=turns, sessions=20), 40) <= 5
 
 
+def test_a_few_failures_just_before_a_new_version_do_not_hide_it():
+    assert kinds((False, 466, 18, A), (True, 12, 3, A), (True, 136, 46, B)) == [("b", "new")]
+    assert kinds((False, 466, 18, A), (True, 60, 20, A), (True, 136, 46, B)) == []
+
+
 def test_a_group_that_got_worse_is_told_from_a_bad_one_that_grew():
     steady = (False, 400, 20, A), (True, 400, 20, A)
     assert kinds(*steady, (False, 100, 5, B), (True, 100, 50, B)) == [("b", "worse")]

@@ -44,11 +44,12 @@ def headers(release_check):
     return {"Authorization": f"Bearer {create_key(team=release_check.team, name='test')}"}
 
 
+@pytest.mark.parametrize(("hour", "minute"), [(4, 0), (14, 46)])
 def test_the_worse_bot_raises_an_alert_without_waiting_for_a_sweep(
-    team, drain, pass_time, monkeypatch, web_url
+    team, drain, pass_time, monkeypatch, web_url, hour, minute
 ):
     now = clock.now()  # The hour decides which conversations meet which version.
-    pass_time((now.replace(hour=4, minute=0) + timedelta(days=1) - now).total_seconds())
+    pass_time((now.replace(hour=hour, minute=minute) + timedelta(days=1) - now).total_seconds())
     demo = prepare(web_url)
     drain()
     drain(after=5)
