@@ -184,5 +184,5 @@ def _difference(found: dict[str, Any] | None, *, shared: int) -> EvaluatorDiffer
 def _evaluators_by_id(run: EvaluationRun, used: Iterable[RunEvaluator]) -> dict[int, RunEvaluator]:
     own = {each.version.evaluator_id: each for each in used if each.run_id == run.pk}
     for each in own.values():
-        each.run = run  # This saves a query.
+        each.run = run  # Otherwise Django would fetch the run again.
     return own

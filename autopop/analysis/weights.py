@@ -29,6 +29,7 @@ from autopop.models import (
     SkippedItem,
     SkippedItemState,
 )
+from autopop.models.runs import RatesMixin
 from autopop.text.numbers import counted, percent
 
 _WEIGHTED = """
@@ -45,7 +46,7 @@ UNION ALL SELECT NULL, NULL, NULL, NULL, coalesce(sum(weight), 0)::bigint, count
 
 
 @dataclass
-class WeightedTotals:
+class WeightedTotals(RatesMixin):
     """One evaluator's latest results, each counted once for everything that its row stands for."""
 
     scored: int = 0
@@ -61,15 +62,6 @@ class WeightedTotals:
     @property
     def left_out(self) -> int:
         return self.errors + self.skipped + self.unscored
-
-    @property
-    def pass_rate(self) -> float | None:
-        judged = self.passed + self.failed
-        return self.passed / judged if judged else None
-
-    @property
-    def mean(self) -> float | None:
-        return self.score_sum / self.score_count if self.score_count else None
 
 
 @dataclass(frozen=True)
@@ -113,6 +105,7 @@ def repeats_stamp(dataset: Dataset) -> list[Any]:
 
 
 def _count_detached(dataset: Dataset) -> int:
+    """Counts the items that were skipped before their rule was edited, backfilled or deleted."""
     return dataset.skipped_items.filter(rule=None).count() if dataset.has_skipped_items else 0
 
 

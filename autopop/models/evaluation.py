@@ -147,7 +147,7 @@ class ConfigEvaluator(RecordModel):
     def version(self) -> EvaluatorVersion:
         """The version that the config's runs use."""
         version = self.pinned_version or self.evaluator.version
-        version.evaluator = self.evaluator  # This saves a query.
+        version.evaluator = self.evaluator  # Otherwise Django would fetch the evaluator again.
         return version
 
     @property

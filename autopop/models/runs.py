@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from datetime import timedelta
+from typing import Any
 from uuid import UUID
 
 from django.conf import settings
@@ -48,8 +49,26 @@ SUMMARISED = Q(snapshot=None, is_experiment=False) & ~Q(type=RunType.PREVIEW)
 AWAITING_CLIENT = Q(is_experiment=True, status__in=ACTIVE_STATUSES, replayed__lt=F("row_count") * F("trials"))
 
 
-class ResultCounts(RecordModel):
-    """Totals over some results. Errors and skips are in neither the pass rate nor the mean."""
+class RatesMixin:
+    """The pass rate and mean of some totals. Errors and skips are in neither."""
+
+    passed: Any
+    failed: Any
+    score_count: Any
+    score_sum: Any
+
+    @property
+    def pass_rate(self) -> float | None:
+        judged = self.passed + self.failed
+        return self.passed / judged if judged else None
+
+    @property
+    def mean(self) -> float | None:
+        return self.score_sum / self.score_count if self.score_count else None
+
+
+class ResultCounts(RatesMixin, RecordModel):
+    """Totals over some results."""
 
     scored = models.BigIntegerField(default=0)
     passed = models.BigIntegerField(default=0)
@@ -65,15 +84,6 @@ class ResultCounts(RecordModel):
     @property
     def done(self) -> int:
         return self.scored + self.errors + self.skipped
-
-    @property
-    def pass_rate(self) -> float | None:
-        judged = self.passed + self.failed
-        return self.passed / judged if judged else None
-
-    @property
-    def mean(self) -> float | None:
-        return self.score_sum / self.score_count if self.score_count else None
 
 
 COUNT_FIELDS = [field.name for field in ResultCounts._meta.fields]

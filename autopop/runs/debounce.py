@@ -121,7 +121,7 @@ def forecasts(configs: Iterable[EvaluationConfig]) -> dict[int, Forecast]:
         replay = replay_estimate.per_row(config.candidate, config.dataset)
         calls_per_row = remote_uses.count(config.pk) + replay.calls
         found[config.pk] = _next_run(config)._replace(
-            calls_per_day=calls_per_row and calls_per_row * rate(config.dataset),
+            calls_per_day=calls_per_row * rate(config.dataset) if calls_per_row else 0,
             replay_calls=replay.calls,
             replay_cost=replay.cost,
         )

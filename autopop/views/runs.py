@@ -48,7 +48,7 @@ DISTRIBUTION_STAGES = 5
 
 def find_run(request: TeamRequest, run: int) -> EvaluationRun:
     found = get_object_or_404(request.team.runs.select_related("dataset", "config", "snapshot"), pk=run)
-    # These save queries for links.
+    # Otherwise Django would fetch the team and the dataset again, for the page's links.
     found.dataset.team, found.config.dataset = request.team, found.dataset
     return found
 
